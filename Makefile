@@ -1,0 +1,57 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+UV := $(BIN)/uv
+UV_VERSION := 0.13.15
+PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header
+SUITES = $(or $(BROKER),$(shell $(PYTHON) tests/suites.py))
+
+.PHONY: install demo test test-brokers check format broker bench pin
+
+install: $(VENV)/.dev
+
+demo: install
+	@$(BIN)/python scripts/demo.py
+
+test: install
+	$(BIN)/pytest -q -n 4
+
+# One pytest run per suite, two at a time, so that few brokers are up at once.
+test-brokers: $(VENV)/.brokers
+	@$(MAKE) --no-print-directory --keep-going --output-sync=target -j2 $(SUITES:%=suite-%)
+
+suite-%:
+	$(BIN)/pytest -q --broker $*
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+broker: $(VENV)/.brokers
+	@$(BIN)/python -m tests.brokers $(BROKER)
+
+bench: $(VENV)/.brokers
+	$(BIN)/python -m benchmarks $(BENCH)
+
+pin: $(UV)
+	$(PIN) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt
+	$(PIN) requirements/brokers.in -o requirements/brokers.txt
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check uv==$(UV_VERSION)
+
+$(VENV)/.dev: pyproject.toml requirements/dev.txt | $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python -r requirements/dev.txt
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation -e .
+	@touch $@
+
+$(VENV)/.brokers: requirements/brokers.txt $(VENV)/.dev
+	$(UV) pip install --quiet --python $(BIN)/python -r requirements/brokers.txt
+	@touch $@

@@ -1,0 +1,1 @@
+"""What an AI agent is given: the MCP server and the installable skill."""

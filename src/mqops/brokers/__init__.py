@@ -1,0 +1,1 @@
+"""The broker model, the capability protocols, and one folder per backend."""

@@ -1,0 +1,1 @@
+"""Parsing and rendering for the three commands, and nothing else."""

@@ -1,0 +1,1 @@
+"""Context files and credential stores."""

@@ -1,0 +1,1 @@
+"""MQTT and AMQP clients served from NATS JetStream."""

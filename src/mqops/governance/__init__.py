@@ -1,0 +1,1 @@
+"""Risk, policy, approvals and the audit log. Knows no broker."""

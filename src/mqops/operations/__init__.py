@@ -1,0 +1,1 @@
+"""Broker-neutral use cases, one module per noun."""

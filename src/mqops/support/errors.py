@@ -1,0 +1,174 @@
+"""The errors that mqops raises on purpose.
+
+Each says what failed and on which target; `suggestion` says what to do next. Only a command's
+boundary turns one into text and an exit status.
+"""
+
+from typing import ClassVar
+
+# Code -> mqgov's exit status. Both are public, so rows are only ever added.
+EXIT_STATUS = {
+    "USAGE_ERROR": 1,
+    "NETWORK_ERROR": 2,
+    "BACKEND_UNREACHABLE": 2,
+    "AUTH_FAILED": 3,
+    "RESOURCE_NOT_FOUND": 4,
+    "RESOURCE_ALREADY_EXISTS": 5,
+    "LOCAL_IO_ERROR": 6,
+    "CREDENTIAL_STORE_ERROR": 6,
+    "CREDENTIAL_STORE_MISSING": 6,
+    "SERVER_ERROR": 7,
+    "BACKEND_ERROR": 7,
+    "AUTHORIZATION_REQUIRED": 8,
+    "VALIDATION_FAILED": 9,
+    "CONFLICT": 10,
+    "PARTIAL_FAILURE": 11,
+    "AUDIT_INCOMPLETE": 11,
+    "UNSUPPORTED_PROTOCOL": 12,
+    "NOT_IMPLEMENTED": 12,
+    "NO_CHANGE_REQUIRED": 13,
+    "INTERRUPTED": 130,
+}
+
+
+class MqopsError(Exception):
+    """Base of every deliberate failure. `details` become extra keys of the JSON error."""
+
+    code: ClassVar[str] = "BACKEND_ERROR"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        suggestion: str | None = None,
+        cause: str | None = None,
+        details: dict[str, object] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.suggestion = suggestion
+        self.cause = cause
+        self.details = details or {}
+
+    def __str__(self) -> str:
+        return f"{self.message}: {self.cause}" if self.cause else self.message
+
+
+class UsageError(MqopsError):
+    """A flag, argument or setting is missing or malformed."""
+
+    code = "USAGE_ERROR"
+
+
+class NetworkError(MqopsError):
+    """A connected peer stalled or went away. A write that ends so may have landed."""
+
+    code = "NETWORK_ERROR"
+
+
+class UnreachableError(MqopsError):
+    """No connection could be made, so nothing was sent."""
+
+    code = "BACKEND_UNREACHABLE"
+
+
+class AuthError(MqopsError):
+    """The peer refused our credentials or rights, or we refused its certificate."""
+
+    code = "AUTH_FAILED"
+
+
+class NotFoundError(MqopsError):
+    code = "RESOURCE_NOT_FOUND"
+
+
+class AlreadyExistsError(MqopsError):
+    code = "RESOURCE_ALREADY_EXISTS"
+
+
+class LocalIOError(MqopsError):
+    """A local file is unreadable, unwritable, malformed or open to other users."""
+
+    code = "LOCAL_IO_ERROR"
+
+
+class CredentialStoreError(MqopsError):
+    code = "CREDENTIAL_STORE_ERROR"
+
+
+class BackendError(MqopsError):
+    """The broker answered, and refused or made no sense."""
+
+    code = "BACKEND_ERROR"
+
+
+class AuthorizationError(MqopsError):
+    """Governance refused: a role or an approval is missing."""
+
+    code = "AUTHORIZATION_REQUIRED"
+
+
+class ValidationError(MqopsError):
+    """Something was checked and failed: a schema, an input file, the audit log."""
+
+    code = "VALIDATION_FAILED"
+
+
+class ConflictError(MqopsError):
+    """The world is no longer what a plan or a context recorded."""
+
+    code = "CONFLICT"
+
+
+class PartialFailureError(MqopsError):
+    """A write stopped halfway. Each list describes pieces of the work in words."""
+
+    code = "PARTIAL_FAILURE"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        succeeded: list[str] | None = None,
+        failed: list[str] | None = None,
+        uncertain: list[str] | None = None,
+        suggestion: str | None = None,
+        cause: str | None = None,
+    ) -> None:
+        pieces: dict[str, object] = {
+            "succeeded": succeeded or [],
+            "failed": failed or [],
+            "uncertain": uncertain or [],
+        }
+        super().__init__(message, suggestion=suggestion, cause=cause, details=pieces)
+
+
+class AuditIncompleteError(MqopsError):
+    """A write ran, but its outcome could not be recorded."""
+
+    code = "AUDIT_INCOMPLETE"
+
+
+class UnsupportedFormatError(MqopsError):
+    """A file is of a foreign kind, or of a version newer than this program."""
+
+    code = "UNSUPPORTED_PROTOCOL"
+
+
+class NotSupportedError(MqopsError):
+    """This backend or installation cannot do it. The message gives the reason."""
+
+    code = "NOT_IMPLEMENTED"
+
+
+class InterruptError(MqopsError):
+    """Ctrl-C or SIGTERM arrived while nothing was being changed."""
+
+    code = "INTERRUPTED"
+
+
+def missing_extra(feature: str, extra: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"{feature} needs the '{extra}' extra of mqops, which is not installed",
+        suggestion=f"From your clone of mqops, run: pip install '.[{extra}]'",
+    )
