@@ -1,0 +1,41 @@
+"""The gateway's settings: their model, and the loader of the config file."""
+
+from mqops.gateway.config.model import (
+    Account,
+    Address,
+    Amqp,
+    AmqpLimits,
+    Auth,
+    Binding,
+    Bucket,
+    Config,
+    Credentials,
+    Limits,
+    Listener,
+    ListenerTls,
+    Log,
+    Mqtt,
+    MqttLimits,
+    Nats,
+    NatsTls,
+)
+
+__all__ = [
+    "Account",
+    "Address",
+    "Amqp",
+    "AmqpLimits",
+    "Auth",
+    "Binding",
+    "Bucket",
+    "Config",
+    "Credentials",
+    "Limits",
+    "Listener",
+    "ListenerTls",
+    "Log",
+    "Mqtt",
+    "MqttLimits",
+    "Nats",
+    "NatsTls",
+]

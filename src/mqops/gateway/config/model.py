@@ -1,0 +1,191 @@
+"""The gateway's settings as frozen values.
+
+A `Config` is final: secrets are read, paths are absolute, durations are seconds, sizes are bytes,
+and every account carries its own copy of what it inherits. An empty domain means the JetStream
+domain of the connection itself.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from secrets import token_hex
+from typing import Literal
+
+KIB = 1024
+MIB = 1024 * KIB
+
+AuthMode = Literal["password", "token", "jwt"]
+LogLevel = Literal["debug", "info", "warn", "error"]
+LogFormat = Literal["text", "json"]
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where to listen. An empty host means every interface, and port 0 any free port."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """One way to log in to NATS; all empty is anonymous.
+
+    A creds file gives `jwt` and `seed`, and an nkey gives `seed` alone.
+    """
+
+    user: str = ""
+    password: str = field(default="", repr=False)
+    token: str = field(default="", repr=False)
+    jwt: str = field(default="", repr=False)
+    seed: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class NatsTls:
+    ca: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+
+@dataclass(frozen=True)
+class Nats:
+    """`urls` each have a scheme (nats or tls), a host and a port, and never credentials."""
+
+    urls: tuple[str, ...] = ("nats://localhost:4222",)
+    tls: NatsTls | None = None
+    outage_limit: float = 30.0
+    store_dir: Path | None = None
+
+
+@dataclass(frozen=True)
+class ListenerTls:
+    cert: Path
+    key: Path
+    client_ca: Path | None = None
+
+
+@dataclass(frozen=True)
+class Auth:
+    mode: AuthMode = "password"
+    timeout: float = 5.0
+    refresh: float = 30.0
+    share: bool = True
+
+
+@dataclass(frozen=True)
+class Listener:
+    """`auth` is the top-level block with this listener's overrides applied."""
+
+    addr: Address
+    tls: bool = False
+    websocket: bool = False
+    path: str = "/mqtt"
+    origins: tuple[str, ...] = ()
+    fixed: Credentials | None = None
+    auth: Auth = Auth()
+
+
+@dataclass(frozen=True)
+class Binding:
+    subjects: tuple[str, ...]
+    stream: str
+    domain: str = ""
+
+
+@dataclass(frozen=True)
+class Bucket:
+    name: str
+    domain: str = ""
+
+
+@dataclass(frozen=True)
+class Account:
+    """One NATS account and its routing.
+
+    `name` is the key under `accounts`, or empty for the account of the `nats` credential, whose
+    name only NATS knows. `mqtt_bindings` and `amqp_bindings` are the entries of `bindings` that
+    each protocol uses, and are empty for a protocol that is off.
+    """
+
+    name: str = ""
+    credentials: Credentials = Credentials()
+    domain: str = ""
+    bindings: tuple[Binding, ...] = ()
+    mqtt_bindings: tuple[Binding, ...] = ()
+    amqp_bindings: tuple[Binding, ...] = ()
+    sessions: Bucket = Bucket("mqgw_sessions")
+    retained: Bucket = Bucket("mqgw_retained")
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_connections: int = 10_000
+    max_packet: int = MIB
+    max_buffered: int = 4 * MIB
+    connect_timeout: float = 10.0
+    stop_timeout: float = 10.0
+
+
+@dataclass(frozen=True)
+class MqttLimits:
+    """`max_keepalive` and `max_session_expiry` are whole seconds, where 0 is no cap."""
+
+    receive_maximum: int = 256
+    max_inflight: int = 256
+    max_subscriptions: int = 256
+    topic_aliases: int = 16
+    max_keepalive: int = 0
+    max_session_expiry: int = 168 * 3600
+
+
+@dataclass(frozen=True)
+class Mqtt:
+    listeners: tuple[Listener, ...] = (Listener(Address("", 1883)),)
+    limits: MqttLimits = MqttLimits()
+
+
+@dataclass(frozen=True)
+class AmqpLimits:
+    """`heartbeat` is whole seconds, where 0 proposes none."""
+
+    max_frame: int = 128 * KIB
+    max_channels: int = 256
+    credit: int = 256
+    heartbeat: int = 60
+    ack_wait: float = 30.0
+
+
+@dataclass(frozen=True)
+class Amqp:
+    listeners: tuple[Listener, ...] = (Listener(Address("", 5672)),)
+    limits: AmqpLimits = AmqpLimits()
+
+
+@dataclass(frozen=True)
+class Log:
+    level: LogLevel = "info"
+    format: LogFormat = "text"
+
+
+def random_id() -> str:
+    return f"gw-{token_hex(4)}"
+
+
+@dataclass(frozen=True)
+class Config:
+    """`accounts[0]` is the account of the `nats` credential. A protocol that is `None` is off."""
+
+    id: str = field(default_factory=random_id)
+    log: Log = Log()
+    monitor: Address | None = None
+    ldm_duration: float = 120.0
+    ui: Address | None = None
+    nats: Nats = Nats()
+    tls: ListenerTls | None = None
+    limits: Limits = Limits()
+    mqtt: Mqtt | None = None
+    amqp: Amqp | None = None
+    accounts: tuple[Account, ...] = (Account(),)
