@@ -1,0 +1,1 @@
+"""AMQP 1.0: its codec, connections, sessions and links."""
