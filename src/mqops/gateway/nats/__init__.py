@@ -1,0 +1,1 @@
+"""The gateway's own NATS client: small, and without a task or future per message."""

@@ -1,0 +1,211 @@
+"""The part of the JetStream API that the gateway uses, in one domain.
+
+Calls raise `ApiError` when JetStream refuses, `AuthError` when NATS denies the subject, and
+`NetworkError` when no answer comes, in which case a write may have landed.
+"""
+
+import asyncio
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+
+from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.link import REPLY_TIMEOUT, Link
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+SECOND = 1_000_000_000  # JetStream counts in nanoseconds
+
+CONSUMER_NOT_FOUND = 10014
+NO_MESSAGE = 10037
+STREAM_NOT_FOUND = 10059
+WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
+
+# A reconnect storm queues here, where no timeout runs, instead of in the server.
+_CONCURRENT_CALLS = 64
+
+
+class ApiFault(msgspec.Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class ApiError(BackendError):
+    def __init__(self, subject: str, fault: ApiFault) -> None:
+        super().__init__(f'JetStream refused "{subject}"', cause=fault.description)
+        self.err_code = fault.err_code
+        self.status = fault.code
+
+
+def is_transient(error: MqopsError) -> bool:
+    """Whether the same call may succeed soon, as after the election of a leader."""
+    return isinstance(error, NetworkError) or (isinstance(error, ApiError) and error.status == 503)
+
+
+class Response(msgspec.Struct, kw_only=True):
+    error: ApiFault | None = None
+
+
+class PubAck(Response):
+    """The answer to a publish, or, with `type` set, a note on a batch under way."""
+
+    stream: str = ""
+    domain: str = ""
+    seq: int = 0
+    count: int | None = None
+    type: str = ""
+
+
+class StreamConfig(msgspec.Struct):
+    name: str = ""
+    subjects: list[str] = []
+    retention: str = "limits"
+    max_consumers: int = -1
+    max_msgs: int = -1
+    max_bytes: int = -1
+    max_age: int = 0
+    max_msgs_per_subject: int = -1
+    max_msg_size: int = -1
+    num_replicas: int = 1
+    no_ack: bool = False
+    sealed: bool = False
+    deny_delete: bool = False
+    deny_purge: bool = False
+    allow_rollup_hdrs: bool = False
+    allow_msg_ttl: bool = False
+    allow_batched: bool = False
+
+
+class StreamState(msgspec.Struct):
+    messages: int = 0
+    first_seq: int = 0
+    last_seq: int = 0
+    consumer_count: int = 0
+
+
+class Cluster(msgspec.Struct):
+    leader: str = ""
+
+
+class StreamInfo(Response):
+    config: StreamConfig = msgspec.field(default_factory=StreamConfig)
+    state: StreamState = msgspec.field(default_factory=StreamState)
+    cluster: Cluster | None = None
+    created: str = ""
+
+
+class Progress(msgspec.Struct):
+    consumer_seq: int = 0
+    stream_seq: int = 0
+
+
+class ConsumerInfo(Response):
+    name: str = ""
+    created: str = ""
+    config: dict[str, object] = {}
+    delivered: Progress = msgspec.field(default_factory=Progress)
+    ack_floor: Progress = msgspec.field(default_factory=Progress)
+    num_ack_pending: int = 0
+    num_waiting: int = 0
+    num_pending: int = 0
+
+
+class Stored(msgspec.Struct):
+    subject: str
+    seq: int
+    hdrs: bytes = b""
+    data: bytes = b""
+    time: str = ""
+
+    def message(self) -> Message:
+        return Message(self.subject, "", self.hdrs, self.data)
+
+
+class _Got(Response):
+    message: Stored | None = None
+
+
+R = TypeVar("R", bound=Response)
+
+
+def decode_response(subject: str, payload: bytes, kind: type[R]) -> R:
+    try:
+        response = msgspec.json.decode(payload, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BackendError(f'the answer to "{subject}" is not JetStream\'s') from error
+    if response.error is not None:
+        raise ApiError(subject, response.error)
+    return response
+
+
+class JetStream:
+    def __init__(self, link: Link, domain: str = "") -> None:
+        self.link = link
+        self.domain = domain
+        self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
+        self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
+
+    async def call(
+        self,
+        operation: str,
+        body: Mapping[str, object] | None,
+        kind: type[R],
+        timeout: float = REPLY_TIMEOUT,
+    ) -> R:
+        subject = f"{self.prefix}.{operation}"
+        payload = b"" if body is None else msgspec.json.encode(body)
+        async with self._slots:
+            reply = await self.link.request(subject, payload, timeout=timeout)
+        return decode_response(subject, reply.payload, kind)
+
+    async def stream_info(self, stream: str) -> StreamInfo:
+        return await self.call(f"STREAM.INFO.{stream}", None, StreamInfo)
+
+    async def last_sequence(self, stream: str) -> int:
+        info = await self.stream_info(stream)
+        if info.config.num_replicas > 1 and not (info.cluster and info.cluster.leader):
+            # A replica answers for a stream without a leader, and may be behind.
+            raise NetworkError(f'stream "{stream}" has no leader')
+        return info.state.last_seq
+
+    async def get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+        """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
+        try:
+            return (await self.call(f"STREAM.MSG.GET.{stream}", query, _Got)).message
+        except ApiError as error:
+            if error.err_code == NO_MESSAGE:
+                return None
+            raise
+
+    async def purge(self, stream: str, subject: str, below: int) -> None:
+        if below > 1:  # 0, and on old servers 1, would mean everything
+            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": below}, Response)
+
+    async def create_consumer(
+        self, stream: str, name: str, config: Mapping[str, object], timeout: float = REPLY_TIMEOUT
+    ) -> ConsumerInfo:
+        """Create the consumer, or update it. A durable one has `durable_name` in `config`."""
+        body = {"stream_name": stream, "config": {"name": name, **config}}
+        return await self.call(f"CONSUMER.CREATE.{stream}.{name}", body, ConsumerInfo, timeout)
+
+    async def consumer_info(self, stream: str, name: str) -> ConsumerInfo | None:
+        try:
+            return await self.call(f"CONSUMER.INFO.{stream}.{name}", None, ConsumerInfo)
+        except ApiError as error:
+            if error.err_code == CONSUMER_NOT_FOUND:
+                return None
+            raise
+
+    async def delete_consumer(self, stream: str, name: str) -> None:
+        """Succeeds too if the consumer, or its stream, is gone already."""
+        try:
+            await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, Response)
+        except ApiError as error:
+            if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
+                raise
+
+    def discard_consumer(self, stream: str, name: str) -> None:
+        """Delete a consumer that would expire anyway, without waiting."""
+        subject = f"{self.prefix}.CONSUMER.DELETE.{stream}.{name}"
+        self.link.publish(subject, f"{self.link.inbox}.r.unheard", b"", b"")

@@ -1,0 +1,232 @@
+"""Reading JetStream consumers no faster than their receiver has room."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.jetstream import SECOND, JetStream, is_transient
+from mqops.support.errors import MqopsError
+
+log = logging.getLogger("mqops.gateway.nats")
+
+HEARTBEAT: Final = 3
+PULL_EXPIRY: Final = 60
+RETRY_PAUSE: Final = 0.25
+CREATE_TIMEOUT: Final = 2.0  # a consumer placed on a dead server never answers
+READER_IDLE_LIMIT: Final = 60
+_ROOM_FOR_SUBJECTS: Final = 8192
+
+
+class Puller:
+    """Keeps at most one pull request open on a consumer that exists.
+
+    Call `pull` whenever there is room: it does nothing while a request is open. `on_messages`
+    gets the deliveries. `on_idle(healthy)` is called when a request has ended, to let the receiver
+    pull again; `healthy` is false if the consumer may be gone or deliveries may have been lost.
+    """
+
+    def __init__(
+        self,
+        jetstream: JetStream,
+        stream: str,
+        consumer: str,
+        on_messages: Callable[[list[Message]], None],
+        on_idle: Callable[[bool], None],
+    ) -> None:
+        self.outstanding = 0
+        self._link = jetstream.link
+        self._subject = f"{jetstream.prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._on_messages = on_messages
+        self._on_idle = on_idle
+        self._inbox = f"{self._link.inbox}.p.{self._link.token()}"
+        self._subscription = self._link.subscribe(f"{self._inbox}.*", self._receive)
+        self._requests = 0
+        self._heard = False
+        self._closed = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    def pull(self, count: int, max_bytes: int, wait: bool = True) -> None:
+        """Ask for up to `count` messages. Without `wait`, take only what is there now."""
+        if self.outstanding or self._closed or count <= 0:
+            return
+        self.outstanding = count
+        self._requests += 1
+        # Less than the largest message would stall at that message for good.
+        max_bytes = max(max_bytes, self._link.info.max_payload + _ROOM_FOR_SUBJECTS)
+        waiting = f'"expires":{PULL_EXPIRY * SECOND},"idle_heartbeat":{HEARTBEAT * SECOND}'
+        mode = waiting if wait else '"no_wait":true'
+        body = f'{{"batch":{count},"max_bytes":{max_bytes},{mode}}}'
+        self._link.publish(self._subject, f"{self._inbox}.{self._requests}", b"", body.encode())
+        self._link.on_drop[self._inbox] = self._dropped
+        self._heard = True
+        if self._timer is None:
+            self._watch()
+
+    def close(self) -> None:
+        """Stop. Deliveries on their way are lost to us, and return after the ack wait."""
+        self._closed = True
+        self._link.unsubscribe(self._subscription)
+        self._link.on_drop.pop(self._inbox, None)
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def _receive(self, messages: list[Message]) -> None:
+        self._heard = True
+        deliveries: list[Message] = []
+        ending = 0
+        for message in messages:
+            if message.reply:
+                deliveries.append(message)
+            elif message.status() != 100 and message.subject == f"{self._inbox}.{self._requests}":
+                # 404 and 408 are an empty stream; one kind of 409 is the byte limit.
+                full = b"MaxBytes" in message.headers or b"Batch Completed" in message.headers
+                ending = 1 if full or message.status() in (404, 408) else -1
+        was_open = self.outstanding > 0
+        if deliveries:
+            # The request counts as open meanwhile, so that `on_messages` cannot start another.
+            self._on_messages(deliveries)
+        self.outstanding = 0 if ending else max(0, self.outstanding - len(deliveries))
+        if was_open and not self.outstanding and not self._closed:
+            self._on_idle(ending >= 0)
+
+    def _watch(self) -> None:
+        self._timer = None
+        if self.outstanding and not self._heard:
+            self._dropped()
+        elif self.outstanding:
+            self._heard = False
+            self._timer = self._link.turn.loop.call_later(HEARTBEAT + 1.5, self._watch)
+
+    def _dropped(self) -> None:
+        if self.outstanding and not self._closed:
+            self.outstanding = 0
+            self._on_idle(False)
+
+
+class OrderedReader:
+    """Delivers a stream's messages that match `filters`, from `start` on, in order and once.
+
+    The consumer behind it is disposable: on any doubt it is replaced by one that starts after the
+    last delivery. `room()` says how many messages the receiver can take; call `pump` when that
+    has grown. With `last_per_subject`, older values of a subject may still come after a
+    replacement. `on_start(pending)` is called for each consumer, and `on_error` for each failure
+    to make one that retrying may not cure.
+    """
+
+    def __init__(
+        self,
+        jetstream: JetStream,
+        stream: str,
+        filters: list[str],
+        start: int,
+        room: Callable[[], int],
+        deliver: Callable[[Message, Position], None],
+        max_bytes: int,
+    ) -> None:
+        self.last = start - 1
+        self.last_per_subject = False
+        self.replicas = 1  # 0 follows the stream, which only limits retention lets us avoid
+        self.on_start: Callable[[int], None] | None = None
+        self.on_error: Callable[[MqopsError], None] | None = None
+        self._jetstream = jetstream
+        self._stream = stream
+        self._filters = filters
+        self._room = room
+        self._deliver = deliver
+        self._max_bytes = max_bytes
+        self._name = ""
+        self._expected = 1
+        self._batch = 32  # grows while there is a backlog, so that a crowd of readers starts gently
+        self._puller: Puller | None = None
+        self._opening: asyncio.Task[object] | None = None
+
+    def open(self) -> None:
+        self._replace(0.0)
+
+    def close(self) -> None:
+        if self._opening is not None:
+            self._opening.cancel()
+            self._opening = None
+        if self._puller is not None:
+            self._puller.close()
+            self._puller = None
+        self._discard()
+
+    def pump(self) -> None:
+        puller = self._puller
+        if puller is not None and not puller.outstanding:
+            puller.pull(min(self._room(), self._batch), self._max_bytes)
+
+    def _discard(self) -> None:
+        if self._name:
+            self._jetstream.discard_consumer(self._stream, self._name)
+            self._name = ""
+
+    def _replace(self, pause: float) -> None:
+        self.close()
+        self._opening = self._jetstream.link.turn.spawn(self._create(pause))
+
+    def _config(self) -> dict[str, object]:
+        config: dict[str, object] = {
+            "ack_policy": "none",
+            "filter_subjects": self._filters,
+            "inactive_threshold": READER_IDLE_LIMIT * SECOND,
+            "mem_storage": True,
+            "num_replicas": self.replicas,
+        }
+        if self.last_per_subject and not self.last:
+            config["deliver_policy"] = "last_per_subject"
+        else:
+            config["deliver_policy"] = "by_start_sequence"
+            config["opt_start_seq"] = self.last + 1
+        return config
+
+    async def _create(self, pause: float) -> None:
+        jetstream = self._jetstream
+        timeout = CREATE_TIMEOUT
+        while True:
+            if pause:
+                await asyncio.sleep(pause)
+            self._discard()
+            self._name = f"mqgw_r_{jetstream.link.token()}"
+            try:
+                info = await jetstream.create_consumer(
+                    self._stream, self._name, self._config(), timeout
+                )
+                break
+            except MqopsError as error:
+                pause, timeout = RETRY_PAUSE, min(timeout + 1, 10.0)
+                if not is_transient(error):
+                    pause = 8 * RETRY_PAUSE
+                    log.warning(str(error), extra={"stream": self._stream})
+                    if self.on_error is not None:
+                        self.on_error(error)
+        self._opening = None
+        self._expected = 1
+        self._puller = Puller(jetstream, self._stream, self._name, self._receive, self._idle)
+        if self.on_start is not None:
+            self.on_start(info.num_pending)
+        self.pump()
+
+    def _receive(self, messages: list[Message]) -> None:
+        puller = self._puller
+        for message in messages:
+            if self._puller is not puller:
+                return
+            position = Position(message.reply)
+            if position.consumer_sequence != self._expected:
+                self._replace(0.0)
+                return
+            self._expected += 1
+            if position.sequence > self.last:
+                self.last = position.sequence
+                self._deliver(message, position)
+
+    def _idle(self, healthy: bool) -> None:
+        if healthy:
+            self._batch = min(self._batch * 2, 4096)
+            self.pump()
+        else:
+            self._replace(RETRY_PAUSE / 5)
