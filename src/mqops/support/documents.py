@@ -1,0 +1,122 @@
+"""YAML and JSON files that people write.
+
+An error names the line and never quotes it, because the line may hold a password.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import yaml
+
+from mqops.support.errors import LocalIOError
+
+MAX_DEPTH = 64
+MAX_NODES = 1_000_000
+
+_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_Dumper: type[yaml.SafeDumper] = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_MERGE_TAG = "tag:yaml.org,2002:merge"
+
+
+class _TextDatesLoader(_Loader):  # type: ignore[misc, valid-type]
+    """Leaves `2026-01-31` as text, for the reader of that key to interpret."""
+
+
+_TextDatesLoader.add_constructor(
+    "tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node)
+)
+
+
+def _malformed(source: str, line: int | None, problem: str) -> LocalIOError:
+    where = source if line is None else f"{source}, line {line + 1}"
+    return LocalIOError(
+        f"{where}: {problem}",
+        suggestion="Correct that line. YAML is indented with spaces, and a value that holds "
+        "': ' or starts with a symbol needs quotes.",
+    )
+
+
+def _check_nesting(text: str, source: str) -> None:
+    """Runs on events, because composing deep nesting would overflow the C stack."""
+    depth = 0
+    for event in yaml.parse(text, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            line = event.start_mark.line if event.start_mark else None
+            raise _malformed(source, line, f"nested over {MAX_DEPTH} levels deep")
+
+
+def _check_nodes(root: yaml.Node, source: str) -> None:
+    """Refuses a repeated key, and aliases that expand without bound."""
+    pending = [root]
+    for _ in range(MAX_NODES):
+        if not pending:
+            return
+        node = pending.pop()
+        if isinstance(node, yaml.SequenceNode):
+            pending.extend(node.value)
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
+                    if key.value in seen:
+                        problem = f"the key {key.value!r} appears twice"
+                        raise _malformed(source, key.start_mark.line, problem)
+                    seen.add(key.value)
+                pending.append(value)
+        if len(pending) > MAX_NODES:
+            break
+    raise _malformed(source, None, f"it expands to over {MAX_NODES:,} values")
+
+
+def parse_all(text: str, source: str) -> list[Any]:
+    """Every non-empty document of a YAML stream. JSON is YAML too."""
+    try:
+        _check_nesting(text, source)
+        loader = _TextDatesLoader(text)
+        documents = []
+        while loader.check_node():
+            node = loader.get_node()
+            _check_nodes(node, source)
+            documents.append(loader.construct_document(node))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else None
+        constructing = isinstance(error, yaml.constructor.ConstructorError)
+        problem = "unknown tag or unusable key" if constructing else str(error.problem)
+        raise _malformed(source, line, f"not valid YAML: {problem}") from None
+    except (yaml.YAMLError, ValueError):
+        raise _malformed(source, None, "not valid YAML: an unreadable character or value") from None
+    return [document for document in documents if document is not None]
+
+
+def parse(text: str, source: str) -> Any:
+    """The one document in `text`, or None if it is empty."""
+    documents = parse_all(text, source)
+    if len(documents) > 1:
+        raise LocalIOError(
+            f"{source} holds {len(documents)} YAML documents, and one is expected",
+            suggestion="Remove the '---' lines between them and merge their keys.",
+        )
+    return documents[0] if documents else None
+
+
+def line_of(text: str, path: Sequence[str | int]) -> int:
+    """The line of the key at `path` in text that parsed, or of its nearest present parent."""
+    node = next(yaml.compose_all(text, _Loader), None)
+    line = 1
+    for step in path:
+        if isinstance(node, yaml.MappingNode):
+            found = [(key, value) for key, value in node.value if key.value == str(step)]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            found = [(item, item) for item in node.value[step : step + 1]]
+        else:
+            found = []
+        if not found:
+            break
+        line, node = found[0][0].start_mark.line + 1, found[0][1]
+    return line
+
+
+def dump(document: object) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,168 @@
+"""The one way to read, write and lock a file.
+
+A write is whole or absent, synced, and readable by its owner only.
+"""
+
+import codecs
+import errno
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from mqops.support import system
+from mqops.support.errors import AlreadyExistsError, LocalIOError
+
+MAX_FILE_BYTES = 16 * 1024 * 1024
+LOCK_TIMEOUT = 30.0
+
+_NEXT_STEP = {
+    errno.ENOSPC: "Free some disk space, then run the command again.",
+    errno.EDQUOT: "Free some disk space, then run the command again.",
+    errno.ENOENT: "Check the path.",
+    errno.EISDIR: "Give the path of a file, not of a directory.",
+    errno.ELOOP: "Replace the symbolic link with the file itself.",
+}
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def io_error(doing: str, error: OSError) -> LocalIOError:
+    return LocalIOError(
+        f"cannot {doing}",
+        cause=error.strerror or str(error),
+        suggestion=_NEXT_STEP.get(error.errno or 0, "Check the path and its permissions."),
+    )
+
+
+@contextmanager
+def translating(doing: str) -> Iterator[None]:
+    """Turns an OSError into "cannot `doing`", with its cause and a next step."""
+    try:
+        yield
+    except OSError as error:
+        raise io_error(doing, error) from error
+
+
+def open_private(path: Path, flags: int) -> int:
+    """Opens one of our own files: never through a link, and only if no one else can use it."""
+    descriptor = os.open(path, flags | system.NO_FOLLOW | system.BINARY, 0o600)
+    if not system.is_private(os.fstat(descriptor)):
+        os.close(descriptor)
+        raise LocalIOError(
+            f"{path} is open to other users, or belongs to one",
+            suggestion=f"Make sure that it is yours, then run: chmod 600 {path}",
+        )
+    return descriptor
+
+
+def read_bytes(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES) -> bytes:
+    with translating(f"read {path}"):
+        stream = os.fdopen(open_private(path, os.O_RDONLY), "rb") if private else path.open("rb")
+        with stream:
+            data = stream.read(limit + 1)
+    if len(data) > limit:
+        raise LocalIOError(
+            f"{path} is larger than the limit of {limit:,} bytes",
+            suggestion="Check that it is the file you meant.",
+        )
+    return data
+
+
+def sniff_encoding(start: bytes) -> str:
+    """The codec for text that begins with these bytes; it also drops a byte order mark."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if start.startswith(mark):
+            return encoding
+    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
+        return "utf-16-be" if start[0] == 0 else "utf-16-le"
+    return "utf-8-sig"
+
+
+def decode_text(data: bytes, source: str) -> str:
+    """Text as editors save it (UTF-8 or UTF-16, any line ending), with `\\n` for line ends."""
+    encoding = sniff_encoding(data[:4])
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise LocalIOError(
+            f"{source}, line {line}: the text is neither UTF-8 nor UTF-16",
+            suggestion="Save the file as UTF-8.",
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def read_text(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES) -> str:
+    return decode_text(read_bytes(path, private=private, limit=limit), str(path))
+
+
+def make_private_directory(path: Path) -> None:
+    with translating(f"create the directory {path}"):
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def refuse_existing(path: Path) -> None:
+    if os.path.lexists(path):
+        raise AlreadyExistsError(
+            f"{path} already exists, and is never overwritten",
+            suggestion="Choose another name, or move that file away.",
+        )
+
+
+@contextmanager
+def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[BinaryIO]:
+    """A stream whose content appears at `path` only once the block has ended well."""
+    if not replace:
+        refuse_existing(path)
+    draft = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | system.BINARY
+    with translating(f"write {path}"):
+        try:
+            with os.fdopen(os.open(draft, flags, mode), "wb") as stream:
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                refuse_existing(path)
+                os.link(draft, path)  # unlike a rename, this fails if the name was just taken
+            system.sync_directory(path.parent)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -> None:
+    with writing(path, replace=replace, mode=mode) as stream:
+        stream.write(data)
+
+
+def lock_path(path: Path) -> Path:
+    return path.with_name(path.name + ".lock")
+
+
+@contextmanager
+def locked(path: Path, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
+    """Holds the sibling `.lock` of `path` against other processes and threads. Not re-entrant."""
+    make_private_directory(path.parent)
+    with translating(f"lock {path}"):
+        descriptor = os.open(lock_path(path), os.O_RDWR | os.O_CREAT | system.NO_FOLLOW, 0o600)
+    try:
+        deadline = time.monotonic() + timeout
+        while not system.try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise LocalIOError(
+                    f"another command has held {lock_path(path)} for over {timeout:g} seconds",
+                    suggestion="Let it finish, or stop it, then try again.",
+                )
+            time.sleep(0.005)
+        yield
+    finally:
+        os.close(descriptor)

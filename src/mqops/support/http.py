@@ -1,0 +1,224 @@
+"""The one HTTP client.
+
+It never resends a request and never follows a redirect, and it bounds each reply in size and time.
+Any status is returned; what a status means is the caller's business.
+"""
+
+import ssl
+import time
+import urllib.request
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+import msgspec
+import urllib3
+from urllib3 import exceptions
+
+from mqops.support.addresses import parse_address
+from mqops.support.errors import (
+    BackendError,
+    MqopsError,
+    NetworkError,
+    UnreachableError,
+    UsageError,
+)
+from mqops.support.pins import PinStore
+from mqops.support.redaction import redact_url
+from mqops.support.tls import TlsFiles, client_context, handshake_error
+
+MAX_REPLY_BYTES = 256 * 1024 * 1024
+_DEFAULT_PORTS = {"http": 80, "https": 443}
+
+Query = Mapping[str, str | int | None]
+
+
+def segment(name: str) -> str:
+    """`name` as exactly one piece of a path."""
+    if name in ("", ".", ".."):
+        raise UsageError(
+            f"the name {name!r} cannot be addressed over HTTP",
+            suggestion="Servers read it as part of the path. Use another name.",
+        )
+    return quote(name, safe="", errors="surrogateescape")
+
+
+def basic_auth(user: str, password: str) -> dict[str, str]:
+    return urllib3.make_headers(basic_auth=f"{user}:{password}", basic_auth_encoding="utf-8")
+
+
+@dataclass(frozen=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+    origin: str
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    def json(self) -> Any:
+        try:
+            return msgspec.json.decode(self.body)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            raise BackendError(
+                f"{self.origin} answered HTTP {self.status} with something that is not JSON",
+                suggestion="Check that the URL is the service's own API.",
+            ) from None
+
+    def excerpt(self) -> str:
+        return " ".join(self.body[:500].decode("utf-8", "replace").split())
+
+
+class HttpClient:
+    """Speaks to one base URL. Safe to share between threads, up to `connections` at once."""
+
+    def __init__(
+        self,
+        base_url: str,
+        *,
+        timeout: float,
+        headers: Mapping[str, str] | None = None,
+        tls: TlsFiles | ssl.SSLContext | None = None,
+        pins: PinStore | None = None,
+        connections: int = 4,
+    ) -> None:
+        scheme = base_url.partition("://")[0].lower()
+        if scheme not in _DEFAULT_PORTS or "://" not in base_url:
+            raise UsageError(
+                f"{redact_url(base_url)!r} is not an HTTP URL",
+                suggestion="Start it with http:// or https://.",
+            )
+        self.address = parse_address(base_url, _DEFAULT_PORTS[scheme])
+        self.origin = f"{scheme}://{self.address}"
+        self._prefix = urlsplit(base_url).path.rstrip("/")
+        self._timeout = timeout
+        self._headers = dict(headers or {})
+        options: dict[str, Any] = {"maxsize": connections, "retries": False}
+        if scheme == "https":
+            if not isinstance(tls, ssl.SSLContext):
+                tls = client_context(tls or TlsFiles(), pins, port=self.address.port)
+            options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
+        proxy = _proxy_for(scheme, self.address.host)
+        manager = _proxy_manager(proxy, options) if proxy else urllib3.PoolManager(**options)
+        self._pool = manager.connection_from_url(self.origin)
+        if proxy and scheme == "http":
+            self._prefix = self.origin + self._prefix
+            self._headers |= {"Host": str(self.address), **self._pool.proxy_headers}
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Query | None = None,
+        json: object = None,
+        body: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        limit: int = MAX_REPLY_BYTES,
+    ) -> Reply:
+        """`path` is sent as given: build it with `segment`. None values leave the query."""
+        timeout = timeout or self._timeout
+        deadline = time.monotonic() + timeout
+        if json is not None:
+            body = msgspec.json.encode(json)
+        content_type = {} if body is None else {"Content-Type": "application/json"}
+        pairs = {key: value for key, value in (query or {}).items() if value is not None}
+        suffix = "?" + urlencode(pairs, quote_via=quote) if pairs else ""
+        with self._translating(timeout):
+            response = self._pool.urlopen(
+                method,
+                self._prefix + path + suffix,
+                body=body,
+                headers={**content_type, **self._headers, **(headers or {})},
+                timeout=urllib3.Timeout(total=timeout),
+                redirect=False,
+                assert_same_host=False,
+                preload_content=False,
+            )
+            try:
+                content = self._read(response, deadline, limit)
+            except BaseException:
+                response.close()
+                raise
+            finally:
+                response.release_conn()
+        if response.status >= 400:
+            self._drop_idle_connection()
+        return Reply(response.status, response.headers, content, self.origin)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _read(self, response: urllib3.BaseHTTPResponse, deadline: float, limit: int) -> bytes:
+        content = bytearray()
+        while chunk := response.read1(1 << 20):
+            content += chunk
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            if len(content) > limit:
+                raise BackendError(
+                    f"{self.origin} sent a reply of over {limit:,} bytes",
+                    suggestion="Ask for less at once.",
+                )
+        return bytes(content)
+
+    def _drop_idle_connection(self) -> None:
+        """A server may hang up after a refusal, which would fail the next write for no reason."""
+        idle = self._pool.pool
+        for connection in list(idle.queue) if idle else []:
+            if connection is not None:
+                connection.close()
+
+    @contextmanager
+    def _translating(self, timeout: float) -> Iterator[None]:
+        try:
+            yield
+        except (exceptions.HTTPError, OSError) as error:
+            raise self._explain(error, timeout) from error
+        except (ValueError, UnicodeError):
+            # The library's message would quote the header, which may be a token.
+            raise UsageError(
+                f"a header or path for {self.origin} holds a character that HTTP cannot carry",
+                suggestion="Look for a line break or a non-ASCII character in the token or name.",
+            ) from None
+
+    def _explain(self, error: Exception, timeout: float) -> MqopsError:
+        reason = error.__cause__ or (error.args[-1] if error.args else error)
+        if isinstance(reason, ssl.SSLError) and not isinstance(reason, ssl.SSLEOFError):
+            return handshake_error(self.address, reason)
+        if isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError):
+            return UnreachableError(
+                f"cannot connect to {self.origin}",
+                cause=getattr(reason, "strerror", None) or str(reason),
+                suggestion="Check the address, and that the server is running.",
+            )
+        if isinstance(error, exceptions.TimeoutError | TimeoutError):
+            return NetworkError(
+                f"{self.origin} did not answer within {timeout:g} seconds",
+                suggestion="Check the server's health, or allow a longer timeout.",
+            )
+        return NetworkError(
+            f"the connection to {self.origin} broke",
+            cause=str(reason),
+            suggestion="Check the server's health, and whether the port wants http or https.",
+        )
+
+
+def _proxy_for(scheme: str, host: str) -> str | None:
+    if host in ("localhost", "::1") or host.startswith("127.") or urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(scheme)
+
+
+def _proxy_manager(proxy: str, options: dict[str, Any]) -> urllib3.ProxyManager:
+    url = proxy if "://" in proxy else f"http://{proxy}"
+    parts = urlsplit(url)
+    login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
+    return urllib3.ProxyManager(
+        url, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **options
+    )

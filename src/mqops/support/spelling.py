@@ -1,0 +1,38 @@
+"""Keys as people spell them: `token-ref`, `tokenRef` and `TOKEN_REF` are one key."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from typing import TypeVar
+
+from mqops.support.errors import ValidationError
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def fold(key: object) -> str:
+    return str(key).strip().lower().replace("-", "").replace("_", "")
+
+
+def known_keys(given: Mapping[K, V], known: Collection[str], where: str) -> dict[str, V]:
+    """`given` under the spellings of `known`. An unknown or repeated key is refused."""
+    spellings = {fold(name): name for name in known}
+    found: dict[str, V] = {}
+    for key, value in given.items():
+        name = spellings.get(fold(key))
+        if name is None:
+            close = difflib.get_close_matches(fold(key), spellings, n=1, cutoff=0.75)
+            hint = f"Did you mean {spellings[close[0]]}?" if close else f"Use {', '.join(known)}."
+            raise ValidationError(f"{where}: unknown key {str(key)[:80]!r}", suggestion=hint)
+        if name in found:
+            raise ValidationError(f"{where}: the key {name} appears twice", suggestion="Keep one.")
+        found[name] = value
+    return found
+
+
+def text_value(keys: Mapping[str, object], name: str, where: str) -> str:
+    """The text under `name`; empty if there is none. YAML reads a bare `1.10` or `no` otherwise."""
+    value = keys.get(name)
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise ValidationError(f"{where}: {name} must be text", suggestion="Put its value in quotes.")

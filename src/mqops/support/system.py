@@ -1,0 +1,74 @@
+"""The few calls that differ between Unix and Windows."""
+
+import os
+import socket
+import sys
+from typing import Any
+
+NO_FOLLOW: int = getattr(os, "O_NOFOLLOW", 0)
+BINARY: int = getattr(os, "O_BINARY", 0)
+
+if sys.platform == "win32":
+    import msvcrt
+    import subprocess
+
+    DETACHED: dict[str, Any] = {
+        "creationflags": subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
+    }
+
+    def try_lock(descriptor: int) -> bool:
+        try:
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        except OSError:
+            return False
+        return True
+
+    def sync_directory(path: os.PathLike[str]) -> None:
+        """Windows cannot open a directory; NTFS journals the rename."""
+
+    def is_private(status: os.stat_result) -> bool:
+        return True  # the profile folder's access list does this job
+
+    def user_name() -> str:
+        return os.getlogin()
+
+else:
+    import fcntl
+    import pwd
+
+    DETACHED: dict[str, Any] = {"start_new_session": True}
+
+    def try_lock(descriptor: int) -> bool:
+        """An exclusive lock that ends with the descriptor, so `kill -9` leaves none behind."""
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def sync_directory(path: os.PathLike[str]) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def is_private(status: os.stat_result) -> bool:
+        return status.st_uid == os.geteuid() and not status.st_mode & 0o077
+
+    def user_name() -> str:
+        try:
+            return pwd.getpwuid(os.getuid()).pw_name
+        except KeyError:
+            return f"uid-{os.getuid()}"
+
+
+def identity() -> str:
+    """`user@host`, from the system and never from a variable."""
+    return f"{user_name()}@{socket.gethostname()}"
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
