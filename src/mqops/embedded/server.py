@@ -1,0 +1,135 @@
+"""Starts and stops a nats-server with JetStream on loopback.
+
+Everything about one server lives in its directory, so any process can find it again.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from mqops.embedded.binary import Notify, find_nats_server
+from mqops.support import files, system
+from mqops.support.errors import LocalIOError, UnreachableError
+
+START_TIMEOUT = 60.0
+STOP_TIMEOUT = 15.0
+_STATE_FILE = "server.json"
+
+# Holding our children lets us reap them, and keeps Popen from warning that they still run.
+_children: dict[int, subprocess.Popen[bytes]] = {}
+
+
+@dataclass(frozen=True)
+class LocalServer:
+    pid: int
+    port: int
+    server_id: str
+    version: str
+
+    @property
+    def url(self) -> str:
+        return f"nats://127.0.0.1:{self.port}"
+
+    def is_running(self) -> bool:
+        """Asks the port, because after a reboot the pid may be a stranger's."""
+        return _greeting(self.port).get("server_id") == self.server_id
+
+
+def _greeting(port: int) -> dict[str, str]:
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
+            line = connection.makefile("rb").readline(65536)
+        info = json.loads(line.removeprefix(b"INFO "))
+    except (OSError, ValueError):
+        return {}
+    return info if isinstance(info, dict) else {}
+
+
+def running_server(directory: Path) -> LocalServer | None:
+    try:
+        server = LocalServer(**json.loads((directory / _STATE_FILE).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+    return server if server.is_running() else None
+
+
+def start_server(
+    directory: Path,
+    notify: Notify,
+    *,
+    port: int = 0,
+    config: str = "",
+    store: Path | None = None,
+    detach: bool = False,
+) -> LocalServer:
+    """Returns once it serves. Port 0 takes a free one; `config` is more of NATS's own syntax.
+
+    A detached server outlives this process and ignores its Ctrl-C.
+    """
+    program = find_nats_server(notify)
+    directory = directory.resolve()
+    files.make_private_directory(directory)
+    files.write_bytes(directory / "server.conf", (config or "debug: false\n").encode())
+    log = directory / "server.log"
+    command: list[str | Path] = [program, "-c", directory / "server.conf", "-a", "127.0.0.1"]
+    command += ["-p", str(port or -1), "-js", "-sd", store or directory]
+    with files.translating(f"start {program}"), log.open("wb") as output:
+        child = subprocess.Popen(
+            [*command, "--ports_file_dir", directory],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **(system.DETACHED if detach else {}),
+        )
+    try:
+        server = _await_greeting(child, directory, log)
+        files.write_bytes(directory / _STATE_FILE, json.dumps(asdict(server)).encode())
+    except BaseException:
+        child.kill()
+        child.wait()
+        raise
+    _children[child.pid] = child
+    return server
+
+
+def _await_greeting(child: subprocess.Popen[bytes], directory: Path, log: Path) -> LocalServer:
+    deadline = time.monotonic() + START_TIMEOUT
+    while child.poll() is None and time.monotonic() < deadline:
+        for ports_file in directory.glob(f"*_{child.pid}.ports"):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                port = int(json.loads(ports_file.read_bytes())["nats"][0].rpartition(":")[2])
+                info = _greeting(port)
+                return LocalServer(child.pid, port, info["server_id"], info["version"])
+        time.sleep(0.01)
+    last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
+    raise UnreachableError(
+        "the local nats-server did not start",
+        cause=last_lines[0] if last_lines else None,
+        suggestion=f"Its log is {log}.",
+    )
+
+
+def stop_server(directory: Path) -> bool:
+    """Returns once the store is closed; False if no server was running."""
+    server = running_server(directory)
+    if server is None:
+        return False
+    os.kill(server.pid, signal.SIGINT)
+    deadline = time.monotonic() + STOP_TIMEOUT
+    child = _children.pop(server.pid, None)
+    # The ports file is the last thing that a stopping server removes.
+    while child.poll() is None if child else any(directory.glob(f"*_{server.pid}.ports")):
+        if time.monotonic() > deadline:
+            raise LocalIOError(
+                f"nats-server (pid {server.pid}) did not stop within {STOP_TIMEOUT:g} seconds",
+                suggestion=f"End it with: kill -9 {server.pid}",
+            )
+        time.sleep(0.01)
+    (directory / _STATE_FILE).unlink(missing_ok=True)
+    return True
