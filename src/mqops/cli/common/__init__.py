@@ -1,0 +1,1 @@
+"""What the three commands share: parsing, the console, tables and the error boundary."""

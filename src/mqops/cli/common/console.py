@@ -1,0 +1,41 @@
+"""The three standard streams. Data goes to stdout, everything else to stderr."""
+
+import io
+import sys
+from dataclasses import dataclass
+from typing import TextIO
+
+from mqops.support.text import printable_lines
+
+
+@dataclass(frozen=True)
+class Console:
+    stdin: TextIO
+    stdout: TextIO
+    stderr: TextIO
+
+    @classmethod
+    def of_process(cls) -> "Console":
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        # A stream that the caller closed is None.
+        return cls(sys.stdin or io.StringIO(), sys.stdout, sys.stderr or io.StringIO())
+
+    @property
+    def interactive(self) -> bool:
+        return self.stdin.isatty()
+
+    def out(self, text: str) -> None:
+        """Writes finished lines, and flushes so that a closed pipe is noticed at once."""
+        self.stdout.write(text + "\n")
+        self.stdout.flush()
+
+    def note(self, text: str) -> None:
+        self.stderr.write(printable_lines(text) + "\n")
+        self.stderr.flush()
+
+    def confirm(self, question: str) -> bool:
+        self.stderr.write(printable_lines(question) + " [y/N] ")
+        self.stderr.flush()
+        return self.stdin.readline().strip().lower() in ("y", "yes")
