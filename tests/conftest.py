@@ -1,0 +1,72 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.brokers import nats, toolchains
+from tests.brokers.registry import server_fixtures
+from tests.suites import SUITES
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+# `nats_server`, `kafka_server` and so on: one for each module of tests/brokers that has `start`.
+globals().update(server_fixtures())
+
+_PRODUCT_VARIABLES = (
+    "MQGOV_",
+    "KAFKA_",
+    "NATS_",
+    "RABBITMQ_",
+    "PULSAR_",
+    "ROCKETMQ_",
+    "QUEEN_",
+    "VAULT_",
+    "OTEL_",
+    "XDG_CONFIG_HOME",
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--broker", choices=list(SUITES), help="run this suite of tests/suites.py")
+
+
+def pytest_configure(config):
+    os.environ.setdefault("MQOPS_CACHE", str(toolchains.CACHE.parent))
+    for name in [name for name in os.environ if name.startswith(_PRODUCT_VARIABLES)]:
+        del os.environ[name]
+
+
+def _suite_of(item):
+    marker = item.get_closest_marker("broker")
+    if marker and marker.args[0] not in SUITES:
+        raise pytest.UsageError(f"{item.nodeid} names the unknown suite {marker.args[0]!r}")
+    return marker.args[0] if marker else None
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = config.getoption("--broker")
+    config.hook.pytest_deselected(items=[item for item in items if _suite_of(item) != chosen])
+    items[:] = [item for item in items if _suite_of(item) == chosen]
+
+
+@pytest.fixture(scope="session")
+def nats_binary():
+    return nats.binary()
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch, nats_binary):
+    """Every test has a home of its own, so none can touch the developer's contexts or log."""
+    directory = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(directory))
+    monkeypatch.setenv("USERPROFILE", str(directory))
+    monkeypatch.setenv("MQOPS_NATS_SERVER", str(nats_binary))
+    return directory
