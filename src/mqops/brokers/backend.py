@@ -1,0 +1,131 @@
+"""What a backend is, and what it is given."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar, cast
+
+from mqops.brokers.model import Cluster
+from mqops.support.addresses import Address
+from mqops.support.errors import MqopsError, NotSupportedError
+from mqops.support.pins import PinStore
+from mqops.support.tls import TlsFiles
+
+Capability = TypeVar("Capability")
+SettingValue = str | int | bool | list[str]
+SettingKind = Literal["text", "list", "number", "switch", "url", "file", "secret", "command"]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One connection setting: its key in config.yaml, its flag of `ctx set`, and its variable.
+
+    A `url` may hide a password, a `file` may hold a key, and a `command` is a program to run.
+    """
+
+    key: str
+    flag: str
+    help: str
+    kind: SettingKind = "text"
+    variable: str | None = None
+
+
+def tls_settings(key_prefix: str, variable_prefix: str) -> tuple[Setting, ...]:
+    rows: tuple[tuple[str, str, str, SettingKind, str], ...] = (
+        ("Tls", "--tls", "Connect with TLS.", "switch", "TLS"),
+        ("CaCertFile", "--ca-cert", "PEM file of authorities to trust.", "file", "CA_CERT_FILE"),
+        ("ClientCertFile", "--client-cert", "PEM client certificate.", "file", "CLIENT_CERT_FILE"),
+        ("ClientKeyFile", "--client-key", "PEM key of the client.", "file", "CLIENT_KEY_FILE"),
+    )
+    return tuple(
+        Setting(key_prefix + key, flag, text, kind, f"{variable_prefix}_{variable}")
+        for key, flag, text, kind, variable in rows
+    )
+
+
+@dataclass(frozen=True)
+class Connection:
+    """A context's settings, with variables applied and secrets resolved. Unset keys are absent."""
+
+    values: Mapping[str, SettingValue] = field(repr=False)
+    timeout: float = 30.0
+    pins: PinStore | None = None
+    namespace: str = ""
+
+    def text(self, key: str, default: str = "") -> str:
+        return str(self.values.get(key) or default)
+
+    def items(self, key: str) -> list[str]:
+        value = self.values.get(key)
+        return list(value) if isinstance(value, list) else []
+
+    def switch(self, key: str) -> bool:
+        return self.values.get(key) is True
+
+    def tls_files(self, key_prefix: str) -> TlsFiles:
+        keys = ("CaCertFile", "ClientCertFile", "ClientKeyFile")
+        return TlsFiles(*(self.text(key_prefix + key) or None for key in keys))
+
+
+@dataclass(frozen=True)
+class NodeCheck:
+    address: str
+    error: MqopsError | None = None
+
+
+class Backend(ABC):
+    """One cluster, as a set of parts that implement the protocols in `capabilities`.
+
+    Building one checks the settings and does no I/O; it connects when first asked something.
+    """
+
+    name: str
+    parts: Sequence[object]
+    # Why a capability is missing, as the end of a sentence.
+    reasons: Mapping[type, str]
+    # What results show as their namespace, such as a vhost.
+    namespace: str = ""
+
+    def __init__(self) -> None:
+        # Harmless traces and blind spots, for the command's result to name.
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def identify(self) -> Cluster:
+        """Connects, logs in, and says which cluster answered."""
+
+    @abstractmethod
+    def check_nodes(self) -> list[NodeCheck]:
+        """Connects to every configured and advertised endpoint."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Never raises, and does not wait for a broker that has stalled."""
+
+    def find(self, capability: Callable[..., Capability]) -> Capability | None:
+        wanted = cast(type[Capability], capability)
+        return next((part for part in self.parts if isinstance(part, wanted)), None)
+
+    def require(self, capability: Callable[..., Capability], doing: str) -> Capability:
+        part = self.find(capability)
+        if part is None:
+            raise NotSupportedError(
+                f"the {self.name} backend cannot {doing}",
+                cause=self.reasons.get(cast(type, capability)),
+                suggestion="See what it can do with: mqgov capabilities",
+            )
+        return part
+
+
+@dataclass(frozen=True)
+class BackendSpec:
+    """What is known of a backend before its client library is loaded."""
+
+    name: str
+    # The login goes by the shared keys `username` and `password`.
+    settings: Sequence[Setting]
+    # The configured endpoints, with defaults applied. Needs no secret, and does no I/O.
+    addresses: Callable[[Connection], list[Address]]
+    build: Callable[[Connection], Backend]
+    # Settings under which every capability is present, for the documented matrix.
+    example: Mapping[str, SettingValue]

@@ -1,0 +1,331 @@
+"""What all brokers have in common, as frozen values.
+
+Unknown is None, never 0 or -1. An offset is an integer that grows along its partition, and
+`offset + 1` always means "just after that message"; the gap between two offsets is not a count.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Literal, Self
+
+from msgspec import Struct
+
+# A number, except where the broker itself names its partitions.
+PartitionId = int | str
+Headers = tuple[tuple[str, bytes | None], ...]
+Accuracy = Literal["exact", "upper-bound", "lower-bound", "unknown"]
+UndoQuality = Literal["exact", "approximate", "impossible"]
+
+# Where a broker has no keys, a key travels in this header.
+KEY_HEADER = "x-mqgov-message-key"
+
+
+class Count(Struct, frozen=True):
+    """A number of messages that still exist, and how far it can be trusted."""
+
+    value: int | None
+    accuracy: Accuracy = "exact"
+
+    @classmethod
+    def unknown(cls) -> Self:
+        return cls(None, "unknown")
+
+    @classmethod
+    def total(cls, counts: Iterable["Count"]) -> Self:
+        parts = list(counts)
+        known = [part.value for part in parts if part.value is not None]
+        doubts = {part.accuracy for part in parts} - {"exact"}
+        if not doubts:
+            return cls(sum(known))
+        if not known:
+            return cls.unknown()
+        if doubts == {"upper-bound"}:
+            return cls(sum(known), "upper-bound")
+        return cls(sum(known), "unknown" if "upper-bound" in doubts else "lower-bound")
+
+
+class Advice(Struct, frozen=True):
+    """Sentences for a preview. A blocker says why the broker would refuse, and stops the write."""
+
+    blockers: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+    def __add__(self, other: "Advice") -> "Advice":
+        return Advice(
+            tuple(dict.fromkeys(self.blockers + other.blockers)),
+            tuple(dict.fromkeys(self.warnings + other.warnings)),
+        )
+
+
+class Cluster(Struct, frozen=True):
+    """`id` is set only where the broker has a lasting, unique one. `nodes` are `host:port`."""
+
+    id: str | None = None
+    name: str | None = None
+    version: str | None = None
+    nodes: tuple[str, ...] = ()
+
+
+class Partition(Struct, frozen=True):
+    """Holds the offsets from `start` up to, but not including, `end`."""
+
+    id: PartitionId
+    start: int
+    end: int
+    # Below `end` while a transaction is open: readers stop here.
+    stable_end: int | None = None
+    leader: str | None = None
+    replicas: tuple[str, ...] = ()
+    in_sync: tuple[str, ...] = ()
+
+    @property
+    def readable_end(self) -> int:
+        return self.end if self.stable_end is None else max(self.start, self.stable_end)
+
+
+class Topic(Struct, frozen=True):
+    """`partitions` is filled by a describe, and stays None for a queue that has no offsets."""
+
+    name: str
+    partition_count: int | None
+    internal: bool = False
+    partitions: tuple[Partition, ...] | None = None
+    # What the broker itself counts, where that costs nothing.
+    messages: Count | None = None
+    # Facts for a describe to show, such as a queue's type or a stream's subjects.
+    config: dict[str, str] = {}
+    # Differs once the topic was deleted and created again, or its partitions were renumbered.
+    incarnation: str | None = None
+
+
+class TopicSpec(Struct, frozen=True):
+    """None leaves a choice to the broker. A backend refuses what it would otherwise ignore."""
+
+    name: str
+    partitions: int | None = None
+    replicas: int | None = None
+    settings: dict[str, str] = {}
+    subjects: tuple[str, ...] = ()
+
+
+class Span(Struct, frozen=True):
+    """The offsets of one partition from `start` up to, but not including, `end`."""
+
+    partition: PartitionId
+    start: int
+    end: int
+
+
+class Message(Struct, frozen=True, gc=False):
+    """A message that was read, or one to send. In one to send, `offset` is ignored."""
+
+    key: bytes | None = None
+    body: bytes | None = None
+    # A name that was not UTF-8 is decoded with `surrogateescape`.
+    headers: Headers = ()
+    partition: PartitionId | None = None
+    offset: int | None = None
+    timestamp: datetime | None = None
+    # A routing name beside the topic, such as a NATS subject.
+    subject: str | None = None
+    # Where the schema's id travels beside the body, not inside it.
+    schema_id: int | None = None
+
+
+class Receipt(Struct, frozen=True):
+    partition: PartitionId | None
+    offset: int | None
+
+
+class Chunk(Struct, frozen=True):
+    """A stretch of a scan: `scanned` messages, ending before `next_offset`, held `candidates`."""
+
+    partition: PartitionId
+    next_offset: int
+    scanned: int
+    candidates: list[Message]
+    problems: tuple[str, ...] = ()
+
+
+class RawBatch(Struct, frozen=True):
+    """Committed messages in a broker's own encoding. `body_digests` joins their SHA-256s."""
+
+    span: Span
+    count: int
+    size: int
+    body_digests: bytes
+    data: bytes
+
+
+class Member(Struct, frozen=True):
+    id: str
+    host: str | None = None
+    assignments: tuple[tuple[str, PartitionId], ...] = ()
+
+
+class Group(Struct, frozen=True):
+    """`state` is the broker's own word, in lower case."""
+
+    name: str
+    state: str | None = None
+    member_count: int | None = None
+    members: tuple[Member, ...] = ()
+    topics: tuple[str, ...] = ()
+    rebalancing: bool = False
+    # The group's own settings, in a form that `create_group` takes back.
+    definition: str | None = None
+
+
+class Seek(Struct, frozen=True):
+    """Makes `offset` the next one that a group reads. None takes its position away."""
+
+    partition: PartitionId
+    offset: int | None
+    # The time that `offset` was resolved from, for a broker that can only seek by time.
+    moment: datetime | None = None
+    # Whatever else the backend saved in order to put the position back exactly.
+    state: str | None = None
+
+
+class Progress(Struct, frozen=True):
+    """Where a group stands in one partition. With no commit, `position.offset` is None."""
+
+    position: Seek
+    lag: Count
+    # Offsets that retention removed before the group had read them.
+    expired: int = 0
+    oldest_unread: datetime | None = None
+    # Whether seeking to `position` later would bring back just this state.
+    restorable: UndoQuality = "exact"
+
+
+class Move(Struct, frozen=True):
+    """What one seek would do: unread messages never delivered, read ones delivered again."""
+
+    partition: PartitionId
+    skipped: Count
+    replayed: Count
+
+
+class ResetPreview(Struct, frozen=True):
+    moves: tuple[Move, ...]
+    advice: Advice = Advice()
+
+
+class Cut(Struct, frozen=True):
+    """What a purge takes from one partition. A queue without offsets has no `start` or `end`."""
+
+    partition: PartitionId
+    start: int | None
+    end: int | None
+    count: Count
+    # Whatever else the backend needs in order to remove exactly this.
+    state: str | None = None
+
+
+class PurgePreview(Struct, frozen=True):
+    """Unless `bounded`, the purge also takes whatever arrives before it runs."""
+
+    cuts: tuple[Cut, ...]
+    advice: Advice = Advice()
+    bounded: bool = True
+
+
+class Purged(Struct, frozen=True):
+    removed: Count
+    # Where a purge only moves cursors.
+    still_stored: Count | None = None
+
+
+class ConfigEntry(Struct, frozen=True):
+    """`overridden` says that the topic sets it, so that unsetting it means something."""
+
+    name: str
+    value: str | None
+    overridden: bool
+
+
+class ConfigPreview(Struct, frozen=True):
+    """`at_risk` is None unless the change can delete data, now or later."""
+
+    advice: Advice = Advice()
+    at_risk: Count | None = None
+
+
+class DlqListing(Struct, frozen=True):
+    name: str
+    native_model: str
+    messages: Count
+    source: str | None = None
+    group: str | None = None
+
+
+class Dlq(Struct, frozen=True):
+    """A resolved dead-letter queue. `group` narrows one that several groups share."""
+
+    topic: Topic
+    group: str | None = None
+    # False for a topic that shows no sign of being one, on a broker that has such signs.
+    recognized: bool = True
+
+
+class DeadLetter(Struct, frozen=True):
+    """`message` has the dead letter's content, and its position in the DLQ."""
+
+    message: Message
+    origin: str | None = None
+    reason: str | None = None
+
+
+class AclBinding(Struct, frozen=True, order=True):
+    """Enumerated fields are in lower case, with hyphens."""
+
+    principal: str
+    resource_type: str
+    resource_name: str
+    pattern_type: str
+    operation: str
+    permission: str
+    host: str = "*"
+    vhost: str = ""
+
+
+class SchemaReference(Struct, frozen=True):
+    name: str
+    subject: str
+    version: int
+
+
+class Schema(Struct, frozen=True):
+    subject: str
+    text: str
+    type: str
+    version: int | None = None
+    id: int | None = None
+    references: tuple[SchemaReference, ...] = ()
+    properties: dict[str, str] = {}
+
+
+class Verdict(Struct, frozen=True):
+    compatible: bool
+    reasons: tuple[str, ...] = ()
+
+
+class SchemaDeletion(Struct, frozen=True):
+    """Resolved versions. In a result, `permanent` is what happened, not what was asked for."""
+
+    subject: str
+    versions: tuple[int, ...]
+    whole_subject: bool
+    permanent: bool
+    advice: Advice = Advice()
+
+
+class Encoded(Struct, frozen=True):
+    """A payload without its framing, its schema, and the texts that the schema refers to."""
+
+    schema: Schema
+    payload: bytes
+    imports: dict[str, str] = {}
+    # For Protobuf: the path to the message type within the schema.
+    message_indexes: tuple[int, ...] = (0,)

@@ -1,0 +1,43 @@
+"""A context: how to reach one cluster, and the policy that guards it."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from mqops.brokers.backend import SettingValue
+
+SANDBOX = "sandbox"
+DIRECT = "direct"
+ROLES = ("reader", "writer", "admin")
+
+
+class Policy(Struct, frozen=True):
+    protected: bool = False
+    protected_topics: tuple[str, ...] = ()
+    ticket_pattern: str = ""
+    ticket_validator: str = ""
+    roles: dict[str, str] = {}
+    # The text of an OpenSSH `allowed_signers` file, copied in.
+    approvers: str = ""
+    require_approval: Literal["R2", "R3"] | None = None
+    # A permission, not a guard: it alone does not make a context guarded.
+    reveal: bool = False
+
+    @property
+    def guarded(self) -> bool:
+        return self != Policy(reveal=self.reveal)
+
+
+class Context(Struct, frozen=True):
+    """`settings` holds every other key of the context as the file has it, secret references too."""
+
+    name: str
+    backend: str
+    settings: dict[str, SettingValue] = {}
+    policy: Policy = Policy()
+    cluster: str = ""
+    namespace: str = ""
+    env: str = ""
+    # The file that it came from; None for the sandbox and for `--backend` with variables.
+    source: Path | None = None

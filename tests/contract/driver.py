@@ -1,0 +1,102 @@
+"""What the contract suite needs of a broker: an independent client, never the product's own code.
+
+To join, a backend adds `drivers/NAME.py` with a subclass called `DRIVER`. What the suite tests on
+it follows from the capabilities that the backend implements.
+"""
+
+import uuid
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Record:
+    body: bytes | None
+    key: bytes | None = None
+    headers: tuple = ()
+    partition: int = 0
+
+
+def unique(prefix):
+    return f"{prefix}-{uuid.uuid4().hex[:10]}"
+
+
+class Driver:
+    """Built once for a session, from the value of the `NAME_server` fixture.
+
+    Topics are ones that can be read by offset; plain queues come from `create_queue`.
+    """
+
+    # The suite of tests/suites.py, or None for `make test`.
+    suite = None
+    # How many partitions `create_topic` can give a topic.
+    max_partitions = 1
+    # Which of these the broker stores unchanged: "keys", "headers", "repeated headers",
+    # "binary bodies", "null bodies", "empty bodies". Elsewhere the suite sends compact JSON.
+    keeps = frozenset()
+    # Legal topic names that careless code would take for a pattern, a path or a query.
+    awkward_names = ()
+    # A setting of `topic config` with a harmless value, and one that can delete data.
+    harmless_setting = None
+    risky_setting = None
+    # Flags of `acl grant` for two narrow rights on one resource of one principal.
+    acl_flags = None
+    # False where topics never answer to `topic purge`, and only `create_queue`'s do.
+    purges_topics = True
+
+    def __init__(self, server):
+        self.server = server
+
+    @property
+    def context_flags(self):
+        """Flags of `mqgov ctx set`."""
+        return self.server.context_flags
+
+    @property
+    def variables(self):
+        """Environment variables that mqgov needs, such as the password."""
+        return {}
+
+    def partition_id(self, number):
+        """What mqgov calls the partition that a `Record` calls `number`."""
+        return number
+
+    def create_topic(self, name, partitions=1):
+        raise NotImplementedError
+
+    def create_queue(self, name):
+        """A topic that can be purged; the same as `create_topic` on most brokers."""
+        self.create_topic(name)
+
+    def topic_names(self):
+        raise NotImplementedError
+
+    def send(self, topic, records):
+        """Returns once they are stored."""
+        raise NotImplementedError
+
+    def send_awkwardly(self, topic, records, rng):
+        """Stores the records so that offsets stop being counts: aborted writes, holes, batches."""
+        self.send(topic, records)
+
+    def stored(self, topic):
+        """Every record that can still be read, in order within each partition. Moves nothing."""
+        raise NotImplementedError
+
+    def create_group(self, group, topic):
+        """A group with a position at the start of each partition. `topic` has messages in all."""
+        raise NotImplementedError
+
+    def consume(self, group, topic, limit=None):
+        """Reads and acknowledges `limit` records as that group, or all, and leaves the group."""
+        raise NotImplementedError
+
+    def dead_letter(self, records):
+        """Makes the broker dead-letter the records; returns the names of the DLQ and the origin."""
+        raise NotImplementedError
+
+    def inventory(self):
+        """Every topic, group, position and message count, as a value to compare."""
+        raise NotImplementedError
+
+    def close(self):
+        pass
