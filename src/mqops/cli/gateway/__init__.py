@@ -1,0 +1,84 @@
+"""The `mq-gateway` command."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from mqops import __version__
+from mqops.cli.common.boundary import guarded, run_process
+from mqops.cli.common.console import Console
+from mqops.cli.common.parsing import Group, Lazy, Program
+from mqops.support.errors import InterruptError, MqopsError, UsageError
+from mqops.support.text import printable
+
+_HELP = """\
+Serve MQTT and AMQP clients from NATS JetStream.
+
+Without a command, mq-gateway serves. To try it with nothing set up: mq-gateway playground
+"""
+
+
+def _lazy(command: str, summary: str) -> Lazy:
+    return Lazy(f"{__name__}.{command}:{command}", summary)
+
+
+PROGRAM = Program(
+    "mq-gateway",
+    Group(
+        "mq-gateway",
+        help=_HELP,
+        params=[click.Option(["--version"], is_flag=True, help="Print the version and the build.")],
+        default="serve",
+        lazy={
+            "serve": _lazy("serve", "Serve MQTT, AMQP or both (the default command)"),
+            "check": _lazy("check", "Check the streams and buckets that a config file names"),
+            "generate": _lazy("generate", "Print the streams, buckets and permissions to set up"),
+            "binding": _lazy("binding", "Print a bindings entry for MQTT topic filters"),
+            "playground": _lazy("playground", "Serve with a NATS server of its own, ready to try"),
+            "bench": _lazy("bench", "Drive a gateway or broker; report throughput and latency"),
+            "signal": _lazy("signal", "Put a running gateway into lame duck mode"),
+        },
+    ),
+)
+
+
+def main() -> NoReturn:
+    run_process(run)
+
+
+def run(argv: Sequence[str], console: Console) -> int:
+    return guarded(lambda: _dispatch(argv, console), lambda error: _report(error, console))
+
+
+def _dispatch(argv: Sequence[str], console: Console) -> int:
+    if list(argv) in (["--version"], ["serve", "--version"]):
+        console.out(f"mq-gateway {__version__} ({build_name()} build)")
+        return 0
+    invocation = PROGRAM.parse(argv)
+    if invocation.help is not None:
+        console.out(invocation.help)
+        return 0
+    return int(invocation.run(console) or 0)
+
+
+def build_name() -> str:
+    from mqops.gateway.nats import codec
+
+    return "plain Python" if codec.__file__.endswith(".py") else "compiled"
+
+
+def describe(error: MqopsError) -> str:
+    """The cause and the next step, on one line."""
+    return f"{str(error).rstrip('.')}. {error.suggestion}" if error.suggestion else str(error)
+
+
+def complain(console: Console, level: str, message: str) -> None:
+    console.note(f"mq-gateway: {level}: {printable(message)}")
+
+
+def _report(error: MqopsError, console: Console) -> int:
+    complain(console, "error", describe(error))
+    if isinstance(error, InterruptError):
+        return 130
+    return 2 if isinstance(error, UsageError) else 1

@@ -1,0 +1,3 @@
+from mqops.cli.gateway import main
+
+main()

@@ -1,0 +1,169 @@
+"""Reads the routing tables, and resolves what each account inherits from the top level."""
+
+import re
+
+from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
+from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
+from mqops.gateway.config.settings import Setting
+from mqops.gateway.subjects import is_reserved, is_valid
+
+AMQP_PREFIX = "amqp."
+
+_NAME = re.compile(r"[^\s.*>/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}")
+_BUCKET_NAME = re.compile(r"[A-Za-z0-9_-]{1,252}")
+
+
+def name_problem(name: str) -> str | None:
+    """Why `name` cannot be a stream, a domain or a gateway id, which are each one subject token."""
+    if _NAME.fullmatch(name):
+        return None
+    return f"{name!r} must be 1 to 255 characters, without spaces or any of . * > / \\"
+
+
+def subject_problem(subject: str) -> str | None:
+    """Why a stream cannot store `subject` for the gateway."""
+    tokens = subject.split(".")
+    if not is_valid(subject):
+        return f"{subject!r} is not a NATS subject"
+    if tokens[0] in ("*", ">"):
+        return f"{subject!r} starts with a wildcard, so it would capture NATS's own traffic"
+    if tokens[0] == "_INBOX" or is_reserved(subject):
+        return f"subjects under {tokens[0]} are reserved"
+    if re.search(r"(^|[./])[+#]($|[./])", subject):
+        return f"{subject!r} looks like an MQTT filter"
+    return None
+
+
+def holds_amqp_queues(binding: Binding) -> bool:
+    return any(subject.startswith(AMQP_PREFIX) for subject in binding.subjects)
+
+
+def read_name(setting: Setting, default: str = "") -> str:
+    if setting and (problem := name_problem(setting.text())):
+        raise setting.error(problem, "Use letters, digits, - and _.")
+    return setting.text(default)
+
+
+def read_accounts(
+    root: Setting, own: Credentials, credentials: CredentialReader, protocols: set[str]
+) -> tuple[Account, ...]:
+    """The gateway's own account, then those under `accounts`. `protocols` are those turned on."""
+    accounts = [_account("", own, root, root, protocols)]
+    for name, block in root["accounts"].entries().items():
+        block.block(*CREDENTIAL_KEYS, "domain", "bindings", "buckets", "mqtt", "amqp")
+        block["mqtt"].block("bindings")
+        block["amqp"].block("bindings")
+        if not name or not name.isprintable():
+            raise block.error("is not an account name", "Use the name that NATS gives it.")
+        if not names_credentials(block):
+            fix = "Add the gateway's user in that account: user and password, token, creds or nkey."
+            raise block.error("has no credentials", fix)
+        accounts.append(_account(name, credentials.read(block), block, root, protocols))
+    return tuple(accounts)
+
+
+def _account(
+    name: str, credentials: Credentials, block: Setting, root: Setting, protocols: set[str]
+) -> Account:
+    domain = read_name(block["domain"] if "domain" in block else root["domain"])
+    table = block if "bindings" in block else root
+    bindings = _bindings(table["bindings"], domain)
+    used = {
+        protocol: _used_by(
+            protocol, (block if "bindings" in block[protocol] else table)[protocol], bindings
+        )
+        for protocol in ("mqtt", "amqp")
+    }
+    own, inherited = (each["buckets"].block("sessions", "retained") for each in (block, root))
+    sessions = _bucket(own["sessions"] or inherited["sessions"], Account.sessions, domain)
+    retained = _bucket(own["retained"] or inherited["retained"], Account.retained, domain)
+    if sessions == retained:
+        problem = f"sessions and retained are both {sessions.name!r}"
+        raise (own or inherited).error(problem, "Give each its own bucket.")
+    return Account(
+        name=name,
+        credentials=credentials,
+        domain=domain,
+        bindings=bindings,
+        mqtt_bindings=used["mqtt"] if "mqtt" in protocols else (),
+        amqp_bindings=used["amqp"] if "amqp" in protocols else (),
+        sessions=sessions,
+        retained=retained,
+    )
+
+
+def _bindings(table: Setting, domain: str) -> tuple[Binding, ...]:
+    bindings = []
+    seen = _BoundSubjects()
+    for entry in table.items():
+        entry.block("subjects", "stream", "domain")
+        subjects = entry["subjects"].items()
+        if not subjects:
+            raise entry["subjects"].error("missing", "Add it, such as `subjects: [orders.>]`.")
+        for subject in subjects:
+            seen.add(subject)
+        stream = read_name(entry["stream"].required("stream: ORDERS"))
+        names = tuple(subject.text() for subject in subjects)
+        bindings.append(Binding(names, stream, read_name(entry["domain"], domain)))
+    return tuple(bindings)
+
+
+class _BoundSubjects:
+    """A tree of tokens, so that finding an overlap does not compare every pair of subjects."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, _BoundSubjects] = {}
+        self._ends_here: Setting | None = None
+        self._first_below: Setting | None = None
+
+    def add(self, subject: Setting) -> None:
+        if problem := subject_problem(subject.text()):
+            fix = "`mq-gateway binding --mqtt FILTER --stream NAME` prints a valid entry."
+            raise subject.error(problem, fix)
+        tokens = subject.text().split(".")
+        if other := self._overlap(tokens):
+            problem = f"{subject.text()!r} overlaps {other.text()!r} at {other.origin}"
+            raise subject.error(problem, "Bind each subject once: narrow or remove one of them.")
+        node = self
+        for token in tokens:
+            node._first_below = node._first_below or subject
+            node = node._children.setdefault(token, _BoundSubjects())
+        node._ends_here = subject
+
+    def _overlap(self, tokens: list[str]) -> Setting | None:
+        level = [self]
+        for token in tokens:
+            for node in level:
+                if node._first_below and token == ">":
+                    return node._first_below
+                if ">" in node._children:
+                    return node._children[">"]._ends_here
+            level = [child for node in level for child in node._matching(token)]
+        return next((node._ends_here for node in level if node._ends_here), None)
+
+    def _matching(self, token: str) -> list["_BoundSubjects"]:
+        names = self._children if token == "*" else (token, "*")
+        return [self._children[name] for name in names if name in self._children]
+
+
+def _used_by(protocol: str, block: Setting, bindings: tuple[Binding, ...]) -> tuple[Binding, ...]:
+    if "bindings" not in block:
+        return tuple(each for each in bindings if protocol == "amqp" or not holds_amqp_queues(each))
+    streams = dict.fromkeys(binding.stream for binding in bindings)
+    for item in block["bindings"].items():
+        if item.text() not in streams:
+            known = f", or use one of: {', '.join(streams)}" if streams else ""
+            fix = f"Add an entry for it under `bindings`{known}."
+            raise item.error(f"no bindings entry has the stream {item.text()!r}", fix)
+    listed = {item.text() for item in block["bindings"].items()}
+    return tuple(binding for binding in bindings if binding.stream in listed)
+
+
+def _bucket(setting: Setting, default: Bucket, domain: str) -> Bucket:
+    name = setting
+    if isinstance(setting.value, dict):
+        name = setting.block("name", "domain")["name"]
+        domain = read_name(setting["domain"], domain)
+    if not _BUCKET_NAME.fullmatch(name.text(default.name)):
+        raise name.error(f"{name.text()!r} is not a bucket name", "Use letters, digits, - and _.")
+    return Bucket(name.text(default.name), domain)

@@ -1,0 +1,138 @@
+"""Reads NATS credentials from wherever a config file says they are.
+
+Commands run without a shell, once per reference. Neither their output nor a secret ever reaches
+a message.
+"""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+from mqops.gateway.config.model import Credentials
+from mqops.gateway.config.settings import Setting
+from mqops.support.errors import MqopsError
+from mqops.support.files import read_text
+
+CREDENTIAL_KEYS = ("user", "password", "token", "creds", "nkey")
+COMMAND_TIMEOUT = 60
+MAX_SECRET_BYTES = 1024 * 1024
+
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
+_SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
+_NSC_USER = re.compile(r"nsc://[^/?]+/[^/?]+/[^/?]+")
+
+
+def names_credentials(block: Setting) -> bool:
+    return any(block[key] for key in CREDENTIAL_KEYS)
+
+
+class CredentialReader:
+    """With `read_secrets` off it checks the keys alone, and touches no file, variable or tool."""
+
+    def __init__(self, *, read_secrets: bool) -> None:
+        self.read_secrets = read_secrets
+        self._outputs: dict[tuple[str, ...], str] = {}
+
+    def read(self, block: Setting) -> Credentials:
+        given = [key for key in ("user", "token", "creds", "nkey") if block[key].text()]
+        if len(given) > 1:
+            fix = "Keep one of: user with password, token, creds, nkey."
+            raise block[given[1]].error(f"cannot be combined with {given[0]}", fix)
+        if block["password"].text() and given != ["user"]:
+            raise block["password"].error("needs a user", "Add `user:` beside it.")
+        if not self.read_secrets:
+            return Credentials()
+        if block["creds"]:
+            creds = self._file_like(block["creds"])
+            return Credentials(
+                jwt=_find(_JWT, creds, block["creds"], "user JWT"),
+                seed=_find(_SEED, creds, block["creds"], "user seed"),
+            )
+        if block["nkey"]:
+            nkey = self._file_like(block["nkey"])
+            return Credentials(seed=_find(_SEED, nkey, block["nkey"], "user seed"))
+        return Credentials(
+            user=self._secret(block["user"]),
+            password=self._secret(block["password"]),
+            token=self._secret(block["token"]),
+        )
+
+    def _file_like(self, setting: Setting) -> str:
+        """For `creds` and `nkey`, whose literal form is a path."""
+        reference = setting.text()
+        if _SEED.search(reference) or _JWT.search(reference):
+            fix = "Give the path of a file that holds it, or env://VARIABLE."
+            raise setting.error("holds the secret itself", fix)
+        if reference.startswith("nsc://"):
+            return read_file(setting, self._nsc_creds_path(setting))
+        if reference.startswith(("file://", "env://", "op://")):
+            return self._secret(setting)
+        return read_file(setting, setting.locate(reference))
+
+    def _secret(self, setting: Setting) -> str:
+        reference = setting.text()
+        scheme, _, rest = reference.partition("://")
+        if not reference.startswith(("file://", "env://", "op://", "nsc://")):
+            return reference
+        if scheme == "nsc":
+            raise setting.error("nsc:// gives a creds file", "Use it under the key `creds`.")
+        if scheme == "env":
+            secret = os.environ.get(rest, "")
+        elif scheme == "file":
+            secret = read_file(setting, setting.locate(rest))
+        else:
+            secret = self._run(setting, "op", "read", reference)
+        if not secret.strip():
+            raise setting.error(f"{reference} is empty or not set", "Put the secret there.")
+        return secret.rstrip("\r\n")
+
+    def _nsc_creds_path(self, setting: Setting) -> Path:
+        if not _NSC_USER.fullmatch(setting.text()):
+            raise setting.error("does not name a user", "Write nsc://OPERATOR/ACCOUNT/USER.")
+        # `nsc generate creds` takes no operator, so it would use whichever one is selected.
+        profile = self._run(setting, "nsc", "generate", "profile", setting.text())
+        try:
+            return Path(json.loads(profile)["user_creds"])
+        except (ValueError, KeyError, TypeError):
+            fix = "Run `nsc generate creds` for that user, so that nsc holds its creds file."
+            raise setting.error("nsc named no creds file", fix) from None
+
+    def _run(self, setting: Setting, *command: str) -> str:
+        if command not in self._outputs:
+            self._outputs[command] = _output_of(setting, command)
+        return self._outputs[command]
+
+
+def _output_of(setting: Setting, command: tuple[str, ...]) -> str:
+    fix = f"Run `{' '.join(command)}` as the gateway's user to see why."
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=COMMAND_TIMEOUT
+        )
+    except FileNotFoundError:
+        raise setting.error(f"{command[0]} is not on PATH", f"Install {command[0]}.") from None
+    except subprocess.TimeoutExpired:
+        raise setting.error(f"{command[0]} took over {COMMAND_TIMEOUT}s", fix) from None
+    except (OSError, ValueError) as error:
+        raise setting.error(f"cannot run {command[0]}: {error}", fix) from None
+    if done.returncode:
+        raise setting.error(f"{command[0]} exited with status {done.returncode}", fix)
+    return done.stdout.decode(errors="replace")
+
+
+def read_file(setting: Setting, path: Path) -> str:
+    try:
+        return read_text(path, limit=MAX_SECRET_BYTES)
+    except MqopsError as error:
+        fix = "Check the path; a relative one starts at the config file's directory."
+        raise setting.error(str(error), fix) from None
+
+
+def _find(pattern: re.Pattern[str], text: str, setting: Setting, what: str) -> str:
+    match = pattern.search(text)
+    if match is None:
+        fix = "Point it at what nsc or nk wrote for a NATS user."
+        raise setting.error(f"{setting.text()} holds no {what}", fix)
+    return match[0]

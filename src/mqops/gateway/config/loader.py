@@ -1,0 +1,192 @@
+"""Turns a config file, and the flags that override it, into a `Config`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args
+
+from mqops.gateway.config.accounts import read_accounts, read_name
+from mqops.gateway.config.credentials import (
+    CREDENTIAL_KEYS,
+    CredentialReader,
+    names_credentials,
+    read_file,
+)
+from mqops.gateway.config.model import (
+    KIB,
+    MIB,
+    Amqp,
+    AmqpLimits,
+    Auth,
+    Config,
+    Limits,
+    Log,
+    LogFormat,
+    LogLevel,
+    Mqtt,
+    MqttLimits,
+    Nats,
+    random_id,
+)
+from mqops.gateway.config.network import (
+    ListenerReader,
+    read_address,
+    read_auth,
+    read_listener_tls,
+    read_nats_tls,
+    read_urls,
+)
+from mqops.gateway.config.settings import Setting, parse_settings
+from mqops.support.files import read_text
+
+MAX_FILE_BYTES = MIB
+PROTOCOLS = ("mqtt", "amqp")
+
+_TOP_LEVEL: tuple[str, ...] = (
+    "id",
+    "log",
+    "license",
+    "monitor",
+    "ldm",
+    "ui",
+    "nats",
+    "domain",
+    "tls",
+    "auth",
+)
+_TOP_LEVEL += ("bindings", "buckets", "limits", "mqtt", "amqp", "accounts")
+_U16 = 2**16 - 1
+
+
+def load_config(path: Path, *, read_secrets: bool = True) -> Config:
+    return build_config(read_settings(path), read_secrets=read_secrets)
+
+
+def parse_config(text: str, *, read_secrets: bool = True) -> Config:
+    return build_config(parse_settings(text, "config", Path.cwd()), read_secrets=read_secrets)
+
+
+def read_settings(path: Path | None) -> Setting:
+    if path is None:
+        return Setting(None)
+    return parse_settings(read_text(path, limit=MAX_FILE_BYTES), str(path), path.absolute().parent)
+
+
+def build_config(
+    root: Setting, *, switches: Mapping[str, bool] | None = None, read_secrets: bool = True
+) -> Config:
+    """`switches` turn a protocol on or off, whatever the file's blocks say."""
+    root.block(*_TOP_LEVEL)
+    root["license"].block("file", "token")
+    log = root["log"].block("level", "format")
+    nats = root["nats"].block("url", *CREDENTIAL_KEYS, "config", "tls", "outage_limit", "store-dir")
+    if nats["config"] and read_secrets:
+        _apply_cli_context(root, nats)
+    protocols = {name for name in PROTOCOLS if (switches or {}).get(name, name in root)}
+    for name in PROTOCOLS:
+        root[name].block("bindings", "listeners", "limits")
+
+    credentials = CredentialReader(read_secrets=read_secrets)
+    tls = read_listener_tls(root["tls"], must_exist=read_secrets)
+    listeners = ListenerReader(read_auth(root["auth"], Auth()), tls, credentials)
+    monitor = read_address(root["monitor"].block("addr")["addr"])
+    if monitor:
+        listeners.claim(monitor, root["monitor"]["addr"])
+    config = Config(
+        id=read_name(root["id"], random_id()),
+        log=Log(
+            level=log["level"].choice(Log.level, get_args(LogLevel)),
+            format=log["format"].choice(Log.format, get_args(LogFormat)),
+        ),
+        monitor=monitor,
+        ldm_duration=root["ldm"]
+        .block("duration")["duration"]
+        .duration(Config.ldm_duration, zero=True),
+        ui=read_address(root["ui"].block("addr")["addr"]),
+        nats=Nats(
+            urls=read_urls(nats["url"], Nats.urls),
+            tls=read_nats_tls(nats["tls"], must_exist=read_secrets),
+            outage_limit=nats["outage_limit"].duration(Nats.outage_limit),
+            store_dir=nats["store-dir"].path(),
+        ),
+        tls=tls,
+        limits=_limits(root["limits"]),
+        mqtt=_mqtt(root["mqtt"], listeners) if "mqtt" in protocols else None,
+        amqp=_amqp(root["amqp"], listeners) if "amqp" in protocols else None,
+        accounts=read_accounts(root, credentials.read(nats), credentials, protocols),
+    )
+    if not protocols:
+        fix = "Add an `mqtt:` or `amqp:` block to the config file, or serve with --mqtt or --amqp."
+        raise Setting(None, origin=root.origin).error("no protocol is turned on", fix)
+    return config
+
+
+def _apply_cli_context(root: Setting, nats: Setting) -> None:
+    """Fill in from a NATS CLI context file what the config file leaves unset."""
+    source = nats["config"]
+    path = source.locate(source.text())
+    try:
+        context = json.loads(read_file(source, path))
+    except (ValueError, RecursionError):
+        context = None
+    if not isinstance(context, dict):
+        fix = "Name a JSON file that `nats context add` wrote."
+        raise source.error(f"{path} is not a NATS CLI context", fix)
+    unset = {"url": "nats.url"} if not nats["url"] else {}
+    if not names_credentials(nats):
+        unset |= {key: f"nats.{key}" for key in CREDENTIAL_KEYS} | {"nsc": "nats.creds"}
+    unset |= {key: f"nats.tls.{key}" for key in ("ca", "cert", "key") if not nats["tls"][key]}
+    if not root["domain"]:
+        unset["jetstream_domain"] = "domain"
+    for key, target in unset.items():
+        if context.get(key):
+            root.put(target, Setting(str(context[key]), key, str(path), directory=path.parent))
+
+
+def _limits(block: Setting) -> Limits:
+    block.block("max_connections", "max_packet", "max_buffered", "connect_timeout", "stop_timeout")
+    max_packet = block["max_packet"].size(Limits.max_packet, 128, 256 * MIB)
+    return Limits(
+        max_connections=block["max_connections"].integer(Limits.max_connections, 1, 10**7),
+        max_packet=max_packet,
+        max_buffered=block["max_buffered"].size(
+            max(Limits.max_buffered, max_packet), KIB, 1024 * MIB
+        ),
+        connect_timeout=block["connect_timeout"].duration(Limits.connect_timeout),
+        stop_timeout=block["stop_timeout"].duration(Limits.stop_timeout),
+    )
+
+
+def _mqtt(block: Setting, listeners: ListenerReader) -> Mqtt:
+    limits = block["limits"].block(*MqttLimits.__dataclass_fields__)
+    default = Mqtt.limits
+    return Mqtt(
+        listeners=listeners.read(block["listeners"], Mqtt.listeners[0].addr, websocket=True),
+        limits=MqttLimits(
+            receive_maximum=limits["receive_maximum"].integer(default.receive_maximum, 1, _U16),
+            max_inflight=limits["max_inflight"].integer(default.max_inflight, 1, _U16),
+            max_subscriptions=limits["max_subscriptions"].integer(
+                default.max_subscriptions, 1, _U16
+            ),
+            topic_aliases=limits["topic_aliases"].integer(default.topic_aliases, 0, _U16),
+            max_keepalive=limits["max_keepalive"].whole_seconds(default.max_keepalive, _U16),
+            max_session_expiry=limits["max_session_expiry"].whole_seconds(
+                default.max_session_expiry, 2**32 - 1
+            ),
+        ),
+    )
+
+
+def _amqp(block: Setting, listeners: ListenerReader) -> Amqp:
+    limits = block["limits"].block(*AmqpLimits.__dataclass_fields__)
+    default = Amqp.limits
+    return Amqp(
+        listeners=listeners.read(block["listeners"], Amqp.listeners[0].addr, websocket=False),
+        limits=AmqpLimits(
+            max_frame=limits["max_frame"].size(default.max_frame, 4 * KIB, 256 * MIB),
+            max_channels=limits["max_channels"].integer(default.max_channels, 1, _U16),
+            credit=limits["credit"].integer(default.credit, 1, _U16),
+            heartbeat=limits["heartbeat"].whole_seconds(default.heartbeat, _U16),
+            ack_wait=limits["ack_wait"].duration(default.ack_wait),
+        ),
+    )

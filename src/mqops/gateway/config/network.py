@@ -1,0 +1,173 @@
+"""Reads the settings that name addresses: NATS servers, listeners and their certificates."""
+
+import re
+from pathlib import Path
+from typing import get_args
+from urllib.parse import urlsplit
+
+from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
+from mqops.gateway.config.model import (
+    Address,
+    Auth,
+    AuthMode,
+    Credentials,
+    Listener,
+    ListenerTls,
+    NatsTls,
+)
+from mqops.gateway.config.settings import Setting
+
+_ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%\w+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
+_ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")
+_NATS_PORT = 4222
+
+
+def read_address(setting: Setting) -> Address | None:
+    if not setting:
+        return None
+    match = _ADDRESS.fullmatch(setting.text().strip())
+    if not match or int(match[3]) > 65535:
+        fix = 'Write HOST:PORT, such as "127.0.0.1:1883", or ":1883" for every interface.'
+        raise setting.error(f"{setting.text()!r} is not an address", fix)
+    return Address(match[1] or match[2], int(match[3]))
+
+
+def read_urls(setting: Setting, default: tuple[str, ...]) -> tuple[str, ...]:
+    if not setting:
+        return default
+    parts = setting.items() if isinstance(setting.value, list) else [setting]
+    urls = [
+        _nats_url(url.strip(), part)
+        for part in parts
+        for url in part.text().split(",")
+        if url.strip()
+    ]
+    if not urls:
+        raise setting.error("names no server", "Write a URL such as nats://localhost:4222.")
+    return tuple(urls)
+
+
+def _nats_url(url: str, setting: Setting) -> str:
+    if "@" in setting.text():
+        fix = "Move them to nats.user and nats.password, or nats.token, in the config file."
+        raise setting.error("a URL must not hold credentials", fix)
+    try:
+        parts = urlsplit(url if "://" in url else f"nats://{url}")
+        port = _NATS_PORT if parts.port is None else parts.port
+    except ValueError:
+        port = 0
+    if (
+        not port
+        or parts.scheme not in ("nats", "tls")
+        or not re.fullmatch(r"[\w.:%-]+", parts.hostname or "")
+        or parts.path.strip("/")
+    ):
+        fix = "Write nats://HOST:PORT or tls://HOST:PORT, with commas between servers."
+        raise setting.error(f"{url!r} is not a NATS URL", fix)
+    return f"{parts.scheme}://{Address(parts.hostname or '', port)}"
+
+
+def read_nats_tls(block: Setting, *, must_exist: bool) -> NatsTls | None:
+    if not block:
+        return None
+    block.block("ca", "cert", "key")
+    if block["cert"] or block["key"]:
+        block["cert"].required("cert: gateway.pem")
+        block["key"].required("key: gateway.key")
+    return NatsTls(*(_pem_file(block[key], must_exist) for key in ("ca", "cert", "key")))
+
+
+def read_listener_tls(block: Setting, *, must_exist: bool) -> ListenerTls | None:
+    block.block("cert", "key", "client_ca")
+    cert, key, client_ca = (_pem_file(block[k], must_exist) for k in ("cert", "key", "client_ca"))
+    if cert and key:
+        return ListenerTls(cert, key, client_ca)
+    if cert or key or client_ca:
+        raise block.error("needs both cert and key", "Write {cert: server.pem, key: server.key}.")
+    return None
+
+
+def _pem_file(setting: Setting, must_exist: bool) -> Path | None:
+    path = setting.path()
+    if path and must_exist:
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            fix = "Check the path; a relative one starts at the config file's directory."
+            raise setting.error(f"cannot read {path}: {error.strerror}", fix) from None
+    return path
+
+
+def read_auth(block: Setting, inherited: Auth) -> Auth:
+    block.block("mode", "timeout", "refresh", "share")
+    return Auth(
+        mode=block["mode"].choice(inherited.mode, get_args(AuthMode)),
+        timeout=block["timeout"].duration(inherited.timeout),
+        refresh=block["refresh"].duration(inherited.refresh),
+        share=block["share"].flag(inherited.share),
+    )
+
+
+class ListenerReader:
+    """Reads the listeners of both protocols, and refuses an address that is used twice."""
+
+    def __init__(self, auth: Auth, tls: ListenerTls | None, credentials: CredentialReader) -> None:
+        self._auth = auth
+        self._tls = tls
+        self._credentials = credentials
+        self._taken: dict[Address, Setting] = {}
+
+    def read(
+        self, listeners: Setting, default: Address, *, websocket: bool
+    ) -> tuple[Listener, ...]:
+        if listeners.value is None:
+            self.claim(default, listeners)
+            return (Listener(default, auth=self._auth),)
+        if not listeners.items():
+            raise listeners.error("is empty", f'Add one, such as {{addr: "{default}"}}.')
+        keys = ("addr", "tls", "fixed", "auth")
+        web_keys = ("websocket", "path", "origins") if websocket else ()
+        return tuple(self._one(item.block(*keys, *web_keys)) for item in listeners.items())
+
+    def claim(self, address: Address, setting: Setting) -> None:
+        if address.port and address in self._taken:
+            problem = f"{address} is already used by {self._taken[address].key}"
+            raise setting.error(problem, "Give each its own port.")
+        self._taken[address] = setting
+
+    def _one(self, block: Setting) -> Listener:
+        address = read_address(block["addr"])
+        if address is None:
+            raise block["addr"].error("missing", 'Add it, for example `addr: ":1883"`.')
+        self.claim(address, block["addr"])
+        if block["tls"].flag() and self._tls is None:
+            fix = "Add a top-level block: `tls: {cert: server.pem, key: server.key}`."
+            raise block["tls"].error("there is no certificate to serve", fix)
+        for key in ("path", "origins"):
+            if block[key] and not block["websocket"].flag():
+                raise block[key].error("is for WebSocket listeners", "Add `websocket: true`.")
+        if not re.fullmatch(r"/[^\s?#]*", path := block["path"].text(Listener.path)):
+            raise block["path"].error(f"{path!r} is not a URL path", "Write one such as /mqtt.")
+        return Listener(
+            addr=address,
+            tls=block["tls"].flag(),
+            websocket=block["websocket"].flag(),
+            path=path,
+            origins=tuple(_origin(item) for item in block["origins"].items()),
+            fixed=self._fixed(block) if "fixed" in block else None,
+            auth=read_auth(block["auth"], self._auth),
+        )
+
+    def _fixed(self, listener: Setting) -> Credentials:
+        block = listener["fixed"].block(*CREDENTIAL_KEYS)
+        if not names_credentials(block):
+            raise block.error("names no user", "Add user and password, token, creds or nkey.")
+        return self._credentials.read(block)
+
+
+def _origin(setting: Setting) -> str:
+    origin = setting.text().lower().removesuffix("/")
+    if not _ORIGIN.fullmatch(origin):
+        fix = "Write it as a browser sends it, such as https://app.example.com."
+        raise setting.error(f"{setting.text()!r} is not a web origin", fix)
+    return origin

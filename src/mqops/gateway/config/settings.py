@@ -1,0 +1,254 @@
+"""A config file as a tree of settings, each of which knows where it was written.
+
+Scalars stay text until a reader asks for a type, so `password: 0123` and `stream: NO` mean what
+they say. Every refusal names the key, its line and the fix.
+"""
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+
+from mqops.support.errors import MqopsError, UsageError, ValidationError
+from mqops.support.times import parse_duration
+
+MAX_DEPTH = 16
+MAX_SETTINGS = 200_000
+
+_Choice = TypeVar("_Choice", bound=str)
+
+_TRUE = {"true", "yes", "on", "1"}
+_FALSE = {"false", "no", "off", "0"}
+_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?([a-z]*)")
+_SIZE_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_SIZE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+
+
+@dataclass
+class Setting:
+    """`origin` is `file:line`, or the flag or variable that gave the value."""
+
+    value: "dict[str, Setting] | list[Setting] | str | None"
+    key: str = ""
+    origin: str = ""
+    from_flag: bool = False
+    directory: Path = field(default_factory=Path.cwd)
+
+    def error(self, problem: str, fix: str) -> MqopsError:
+        if self.from_flag:
+            return UsageError(f"{self.origin}: {problem}", suggestion=fix)
+        where = ": ".join(part for part in (self.origin, self.key) if part)
+        return ValidationError(f"{where}: {problem}", suggestion=fix)
+
+    def __bool__(self) -> bool:
+        """Whether a value is given. `key:` and `key: ""` count as unset."""
+        return self.value is not None and self.value != ""
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.entries()
+
+    def __getitem__(self, name: str) -> "Setting":
+        found = self.entries().get(name)
+        if found is not None:
+            return found
+        key = f"{self.key}.{name}" if self.key else name
+        return Setting(None, key, self.origin, directory=self.directory)
+
+    def put(self, dotted_key: str, setting: "Setting") -> None:
+        """Set a value below this one, making the blocks on the way."""
+        name, _, rest = dotted_key.partition(".")
+        child = self[name] if rest else setting
+        if rest:
+            child.put(rest, setting)
+        self.value = {**self.entries(), name: child}
+
+    def entries(self) -> dict[str, "Setting"]:
+        if not self:
+            return {}
+        if not isinstance(self.value, dict):
+            raise self.error("expected a block of keys", "Write it as `name: value` pairs.")
+        return self.value
+
+    def block(self, *known: str) -> "Setting":
+        """This setting, once it is known to be a block with no other keys than `known`."""
+        for name, child in self.entries().items():
+            if name not in known:
+                close = difflib.get_close_matches(name.lower(), known, n=1)
+                hint = f"Did you mean {close[0]!r}? " if close else ""
+                raise child.error("unknown key", f"{hint}The keys here are: {', '.join(known)}.")
+        return self
+
+    def items(self) -> list["Setting"]:
+        if self.value is None:
+            return []
+        if not isinstance(self.value, list):
+            raise self.error("expected a list", "Put the values in brackets: [first, second].")
+        return self.value
+
+    def text(self, default: str = "") -> str:
+        if not self:
+            return default
+        if not isinstance(self.value, str):
+            raise self.error("expected one value", "Write one value, in quotes if it has : or [.")
+        return self.value
+
+    def required(self, example: str) -> "Setting":
+        if not self:
+            raise self.error("missing", f"Add it, for example `{example}`.")
+        return self
+
+    def choice(self, default: _Choice, choices: tuple[_Choice, ...]) -> _Choice:
+        given = self.text(default)
+        for choice in choices:
+            if choice == given.strip().lower():
+                return choice
+        raise self.error(f"unknown value {given!r}", f"Use one of: {', '.join(choices)}.")
+
+    def flag(self, default: bool = False) -> bool:
+        given = self.text(str(default))
+        if given.lower() not in _TRUE | _FALSE:
+            raise self.error(f"{given!r} is not true or false", "Write true or false.")
+        return given.lower() in _TRUE
+
+    def integer(self, default: int, low: int, high: int) -> int:
+        given = self.text(str(default))
+        if not re.fullmatch(r"-?[0-9][0-9_]{0,18}", given):
+            raise self.error(f"{given!r} is not a whole number", "Write digits only, such as 256.")
+        return self._within(int(given.replace("_", "")), low, high, "")
+
+    def size(self, default: int, low: int, high: int) -> int:
+        given = self.text(str(default))
+        match = _SIZE.fullmatch(given.lower())
+        if not match or match[2] not in _SIZE_UNITS:
+            fix = "Write bytes, or a number with KiB, MiB, GiB, KB, MB or GB, such as 1MiB."
+            raise self.error(f"{given!r} is not a size", fix)
+        return self._within(int(float(match[1]) * _SIZE_UNITS[match[2]]), low, high, " bytes")
+
+    def duration(self, default: float, *, zero: bool = False) -> float:
+        if not self:
+            return default
+        try:
+            seconds = parse_duration(self.text())
+        except UsageError:
+            fix = "Write a number with a unit (ms, s, m, h or d), such as 30s or 1h30m."
+            raise self.error(f"{self.text()!r} is not a duration", fix) from None
+        if seconds < 0 or (seconds == 0 and not zero):
+            raise self.error(f"{self.text()} is too short", "Use a duration above zero.")
+        return seconds
+
+    def whole_seconds(self, default: int, high: int) -> int:
+        """A duration that a protocol carries in seconds. A bare number is seconds too."""
+        if re.fullmatch(r"[0-9]*", self.text()):
+            return self.integer(default, 0, high)
+        seconds = self.duration(default, zero=True)
+        if seconds != int(seconds):
+            raise self.error("must be whole seconds", "Use a duration such as 60s.")
+        return self._within(int(seconds), 0, high, " seconds")
+
+    def path(self) -> Path | None:
+        """A relative path starts at the config file's directory."""
+        return self.locate(self.text()) if self else None
+
+    def locate(self, name: str) -> Path:
+        if "\0" in name:
+            raise self.error("the path holds a NUL character", "Remove it.")
+        return self.directory / (Path.home() / name[2:] if name.startswith("~/") else name)
+
+    def _within(self, number: int, low: int, high: int, unit: str) -> int:
+        if not low <= number <= high:
+            fix = f"Use a value from {low} to {high}{unit}."
+            raise self.error(f"{self.text()} is out of range", fix)
+        return number
+
+
+def parse_settings(text: str, source: str, directory: Path) -> Setting:
+    """Read YAML, or JSON, which is a subset of it."""
+    try:
+        documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
+    except RecursionError:
+        raise ValidationError(f"{source}: nested too deeply") from None
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, source) from None
+    if len(documents) > 1:
+        raise ValidationError(
+            f"{source}:{documents[1].start_mark.line + 1}: a second YAML document starts here",
+            suggestion="Remove the `---` line, so that the file is one document.",
+        )
+    if not documents:
+        return Setting(None, "", source, directory=directory)
+    return _TreeBuilder(source, directory).build(documents[0], "", documents[0], 0)
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> ValidationError:
+    # The parser's own text quotes the line, which may hold a password.
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        line, problem = error.problem_mark.line + 1, str(error.problem)
+    else:
+        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+        problem = "it holds a control character"
+    if "alias" in problem or "tag" in problem:
+        problem = "a value starts with * or !"
+    elif pasted := re.search("(?m)(^ *|:)\xa0", text):
+        line = text.count("\n", 0, pasted.end()) + 1
+        problem = "it holds a no-break space where a plain space belongs"
+    return ValidationError(
+        f"{source}:{line}: not valid YAML: {problem}",
+        suggestion="Indent with spaces, and quote values that start with * > # : or !.",
+    )
+
+
+def _is_null(node: yaml.Node) -> bool:
+    return bool(node.tag == "tag:yaml.org,2002:null")
+
+
+class _TreeBuilder:
+    """Expands aliases and merge keys within a budget, so that a small file cannot grow huge."""
+
+    def __init__(self, source: str, directory: Path) -> None:
+        self._source = source
+        self._directory = directory
+        self._count = 0
+
+    def build(self, node: yaml.Node, key: str, written_at: yaml.Node, depth: int) -> Setting:
+        origin = f"{self._source}:{written_at.start_mark.line + 1}"
+        setting = Setting(None, key, origin, directory=self._directory)
+        self._count += 1
+        if depth > MAX_DEPTH or self._count > MAX_SETTINGS:
+            problem = f"over {MAX_DEPTH} levels deep or {MAX_SETTINGS} values long"
+            raise setting.error(problem, "Look for an alias that repeats or contains itself.")
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            raise setting.error("the value starts with !", "Put it in quotes.")
+        if isinstance(node, yaml.MappingNode):
+            setting.value = dict(self._entries(node, setting, depth))
+        elif isinstance(node, yaml.SequenceNode):
+            setting.value = [
+                self.build(item, f"{key}[{index}]", item, depth + 1)
+                for index, item in enumerate(node.value)
+            ]
+        elif not _is_null(node):
+            setting.value = str(node.value)
+        return setting
+
+    def _entries(
+        self, node: yaml.MappingNode, parent: Setting, depth: int
+    ) -> Iterator[tuple[str, Setting]]:
+        own: dict[str, Setting] = {}
+        for name_node, value in node.value:
+            if name_node.tag == "tag:yaml.org,2002:merge":
+                bases = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                for base in reversed(bases):
+                    yield from self.build(base, parent.key, name_node, depth + 1).entries().items()
+                continue
+            if not isinstance(name_node, yaml.ScalarNode):
+                raise parent.error("a key must be a plain name", "Remove the braces around it.")
+            name = str(name_node.value)
+            key = f"{parent.key}.{name}" if parent.key else name
+            child = self.build(value, key, name_node, depth + 1)
+            if name in own:
+                raise child.error(f"already set at {own[name].origin}", "Keep one of the two.")
+            own[name] = child
+        yield from own.items()

@@ -1,0 +1,1 @@
+"""What a config needs of NATS: printed by `generate`, and verified by `check`."""

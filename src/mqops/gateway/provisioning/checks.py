@@ -1,0 +1,152 @@
+"""Asks NATS about the streams and buckets that an account's routing names. It changes nothing."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+import msgspec
+
+from mqops.gateway.config import Account, Binding, Bucket, Config
+from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.nats.jetstream import (
+    STREAM_NOT_FOUND,
+    ApiError,
+    JetStream,
+    Response,
+    StreamConfig,
+    StreamInfo,
+)
+from mqops.gateway.nats.link import Link, NoRespondersError
+from mqops.gateway.provisioning import rules
+from mqops.support.errors import MqopsError
+
+# From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
+_DEFAULT_CONSUMER_LIMIT_SINCE = (2, 15)
+
+
+@dataclass
+class Check:
+    """One bound subject or one bucket. It passes if it has no failures."""
+
+    target: str
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Limits(msgspec.Struct):
+    max_consumers: int = -1
+
+
+class _Tier(msgspec.Struct):
+    limits: _Limits = msgspec.field(default_factory=_Limits)
+
+
+class _AccountInfo(Response):
+    limits: _Limits = msgspec.field(default_factory=_Limits)
+    tiers: dict[str, _Tier] = msgspec.field(default_factory=dict)
+
+
+class _Names(Response):
+    streams: list[str] | None = None
+
+
+async def check_account(link: Link, config: Config, account: Account) -> list[Check]:
+    """`link` is logged in as the gateway's user in `account`."""
+    inspector = _Inspector(link, account)
+    streams: dict[tuple[str, str], list[Binding]] = {}
+    for binding in account.bindings:
+        streams.setdefault((binding.stream, binding.domain), []).append(binding)
+    jobs = [inspector.stream(bindings) for bindings in streams.values()]
+    jobs.append(inspector.bucket(account.sessions, "sessions"))
+    if config.mqtt:
+        jobs.append(inspector.bucket(account.retained, "retained"))
+    return [check for checks in await asyncio.gather(*jobs) for check in checks]
+
+
+class _Inspector:
+    def __init__(self, link: Link, account: Account) -> None:
+        self._link = link
+        self._account = account
+        domains = ["", account.sessions.domain, account.retained.domain]
+        domains += [binding.domain for binding in account.bindings]
+        self._apis = {domain: JetStream(link, domain) for domain in domains}
+
+    async def stream(self, bindings: list[Binding]) -> list[Check]:
+        """A warning about the stream as a whole is given once, with its first subject."""
+        name, domain = bindings[0].stream, bindings[0].domain
+        label = f'stream "{name}"'
+        checks = {
+            subject: Check(f'binding "{subject}" -> {label}{_in(domain)}')
+            for binding in bindings
+            for subject in binding.subjects
+        }
+        info = await self._describe(name, domain, label)
+        amqp = [binding for binding in bindings if binding in self._account.amqp_bindings]
+        use = rules.StreamUse(
+            mqtt=bindings[0] in self._account.mqtt_bindings,
+            amqp=bool(amqp),
+            queues=any(map(holds_amqp_queues, amqp)),
+        )
+        if isinstance(info, StreamInfo):
+            limit = await self._consumer_limit(info.config, domain)
+            next(iter(checks.values())).warnings += rules.stream_warnings(info.config, use, limit)
+        rivals = await asyncio.gather(*(self._rivals(each, name, domain) for each in checks))
+        for (subject, check), others in zip(checks.items(), rivals, strict=True):
+            check.warnings += [f'{other} also captures "{subject}"' for other in others]
+            if isinstance(info, StreamInfo):
+                check.failures += rules.subject_failures(info, subject, use)
+            else:
+                check.failures.append(info)
+        return list(checks.values())
+
+    async def bucket(self, bucket: Bucket, role: str) -> list[Check]:
+        label = f'bucket "{bucket.name}"'
+        check = Check(f"{role} {label}{_in(bucket.domain)}")
+        info = await self._describe(f"KV_{bucket.name}", bucket.domain, label)
+        if isinstance(info, StreamInfo):
+            check.failures += rules.write_failures(info, label)
+            check.warnings += rules.bucket_warnings(info.config, label, retained=role == "retained")
+        else:
+            check.failures.append(info)
+        return [check]
+
+    async def _describe(self, stream: str, domain: str, label: str) -> StreamInfo | str:
+        """The description, or why there is none."""
+        try:
+            return await self._apis[domain].stream_info(stream)
+        except NoRespondersError:
+            return f"no JetStream answers{_in(domain) or ' in this account'}"
+        except MqopsError as error:
+            if isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND:
+                return f"{label} does not exist; `mq-gateway generate` prints how to create it"
+            if isinstance(error, ApiError) and error.status == 503:
+                return f"{label} is unavailable and may have no leader: {error.cause}"
+            return f"cannot describe {label}: {error}"
+
+    async def _consumer_limit(self, config: StreamConfig, domain: str) -> int:
+        limits = [config.max_consumers]
+        try:
+            info = await self._apis[domain].call("INFO", None, _AccountInfo)
+            limits.append(info.tiers.get(f"R{config.num_replicas}", info).limits.max_consumers)
+        except MqopsError:
+            pass  # the account's limit stays unknown; the stream's is still judged
+        version = tuple(int(part) for part in self._link.info.version.split(".")[:2])
+        default = rules.FEW_CONSUMERS if version >= _DEFAULT_CONSUMER_LIMIT_SINCE else 0
+        return min((limit for limit in limits if limit > 0), default=default)
+
+    async def _rivals(self, subject: str, stream: str, domain: str) -> list[str]:
+        """Other streams on the subject, in every domain that the routing names."""
+        own_domain = self._link.info.domain
+        rivals: dict[tuple[str, str], str] = {}
+        for asked, api in self._apis.items():
+            try:
+                names = await api.call("STREAM.NAMES", {"subject": subject}, _Names)
+            except MqopsError:
+                continue  # a domain that the routing depends on fails its own check
+            for name in names.streams or []:
+                rivals[name, asked or own_domain] = f'stream "{name}"{_in(asked or own_domain)}'
+        rivals.pop((stream, domain or own_domain), None)
+        return list(rivals.values())
+
+
+def _in(domain: str) -> str:
+    return f' in domain "{domain}"' if domain else ""
