@@ -1,0 +1,36 @@
+"""The settings of a RabbitMQ context."""
+
+from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.rabbitmq.endpoints import endpoints
+from mqops.support.addresses import Address
+
+_SETTINGS = (
+    Setting("rabbitmqAmqpUrl", "--amqp-url", "AMQP URL.", "url", "RABBITMQ_AMQP_URL"),
+    Setting(
+        "rabbitmqManagementUrl",
+        "--management-url",
+        "URL of the management API.",
+        "url",
+        "RABBITMQ_MANAGEMENT_URL",
+    ),
+    Setting("rabbitmqHost", "--host", "Host, in place of the URLs.", variable="RABBITMQ_HOST"),
+    Setting("rabbitmqPort", "--port", "AMQP port of that host.", "number", "RABBITMQ_PORT"),
+    Setting("rabbitmqVhost", "--vhost", "Virtual host.", variable="RABBITMQ_VHOST"),
+    Setting("username", "--username", "User name.", variable="RABBITMQ_USERNAME"),
+    Setting("password", "--password", "Password.", "secret", "RABBITMQ_PASSWORD"),
+    *tls_settings("rabbitmq", "RABBITMQ"),
+)
+
+
+def _addresses(connection: Connection) -> list[Address]:
+    found = endpoints(connection)
+    return [found.amqp, found.management]
+
+
+def _build(connection: Connection) -> Backend:
+    from mqops.brokers.rabbitmq.backend import RabbitBackend
+
+    return RabbitBackend(connection)
+
+
+SPEC = BackendSpec("rabbitmq", _SETTINGS, _addresses, _build, {})
