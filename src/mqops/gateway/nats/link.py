@@ -29,6 +29,7 @@ REPLY_TIMEOUT: Final = 5.0
 TICK: Final = 0.25
 PING_AFTER: Final = 3.0  # of silence
 STALE_AFTER: Final = 8.0
+DENIALS_KEPT: Final = 4096
 HIGH_WATER: Final = 1 << 20
 MOVE_SPREAD: Final = 3.0  # links leave a server in lame duck mode within this time
 
@@ -70,6 +71,7 @@ class Link:
         self.congested = True  # publishers should wait: the link is down, moving or full
         self.down_since = turn.loop.time()
         self.denials = 0  # publishes that NATS refused, ever
+        self.denied: dict[str, int] = {}  # recent subject -> `denials` at its last refusal
         self.watchers: list[Callable[[bool], None]] = []
         self.on_drop: dict[str, Callable[[], None]] = {}  # by a key that lets its owner leave
         self.on_refused: Callable[[AuthError], None] | None = None
@@ -92,7 +94,11 @@ class Link:
         self._waiting: list[Callable[[], None]] = []
         self._quiet_ticks = 0
         self._timer: asyncio.TimerHandle | None = None
-        self.subscribe(f"{self.inbox}.r.>", self._on_replies)
+        self._inbox_subscription = self.subscribe(f"{self.inbox}.r.>", self._on_replies)
+
+    @property
+    def inbox_refused(self) -> bool:
+        return bool(self._inbox_subscription.refusal)
 
     async def connect(self) -> None:
         """The first login. Raises `AuthError` or `UnreachableError`; later ones are retried."""
@@ -252,8 +258,13 @@ class Link:
             for subscription in self._subscriptions.values():
                 if subscription.subject == subject and subscription.queue == queue:
                     subscription.refusal = reason
+            for token in list(self._replies) if self.inbox_refused else []:
+                self._fail_reply(token)
             return
         self.denials += 1
+        if len(self.denied) >= DENIALS_KEPT:
+            self.denied.clear()
+        self.denied[subject] = self.denials
         for token in [token for token, asked in self._requests.items() if asked == subject]:
             del self._requests[token]
             self._fail_reply(token)

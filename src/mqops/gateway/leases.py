@@ -1,0 +1,109 @@
+"""Which gateways of an account are alive, and which of them tidies up after the dead.
+
+Each gateway rewrites its `gw.<instance>` key. A peer whose own writes succeed, and which sees a
+key stand still for long enough, deletes it. From then on that instance is gone: no wall clocks are
+compared. A gateway that was wrongly given up learns so at its next write.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from mqops.gateway.nats.bucket import Entry, KeyValue
+from mqops.support.errors import ConflictError, MqopsError
+
+log = logging.getLogger("mqops.gateway.leases")
+
+RENEW_EVERY = 5.0
+DEAD_AFTER = 15.0
+SWEEP_EVERY = 60.0
+FORMAT = 1
+
+
+class Leases:
+    """`sweep_due` is set when this gateway should sweep. `on_doubt` says we were given up."""
+
+    def __init__(self, bucket: KeyValue, instance: str, on_doubt: Callable[[], None]) -> None:
+        self.instance = instance
+        self.live: set[str] = {instance}
+        self.sweep_due = asyncio.Event()
+        self._bucket = bucket
+        self._on_doubt = on_doubt
+        self._revision = 0
+        self._renewals = 0
+        self._still: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
+        self._rounds_to_sweep = 0
+
+    @property
+    def leading(self) -> bool:
+        return self.instance == min(self.live)
+
+    async def is_gone(self, instance: str) -> bool:
+        """Whether an instance has stopped or been given up. One that is new to us is looked up."""
+        return instance not in self.live and (await self._bucket.get(_key(instance))).value is None
+
+    async def renew(self) -> None:
+        self._renewals += 1
+        value = b'{"format":%d,"renewals":%d}' % (FORMAT, self._renewals)
+        key = _key(self.instance)
+        try:
+            self._revision = await self._bucket.swap(key, value, self._revision)
+        except ConflictError:
+            log.warning("a peer gave this gateway up for dead; checking its sessions")
+            self._revision = await self._bucket.put(key, value)
+            self._on_doubt()
+
+    async def release(self) -> None:
+        await self._bucket.put(_key(self.instance), None)
+
+    async def keep(self) -> None:
+        """Runs until cancelled, after a first `renew`."""
+        while True:
+            try:
+                await self._observe()
+                await asyncio.sleep(RENEW_EVERY)
+                await self.renew()
+            except MqopsError as error:
+                log.warning("cannot renew the lease", extra={"error": str(error)})
+                self._still.clear()  # our peers could not write either
+                await asyncio.sleep(RENEW_EVERY / 5)
+
+    async def _observe(self) -> None:
+        live = {self.instance}
+        for entry in (await self._bucket.get_few(_key("*"))).values():
+            if entry.value is None:
+                await self._bucket.forget(entry)
+                self._rounds_to_sweep = 0
+            elif await self._survives(entry):
+                live.add(_instance(entry))
+            else:
+                self._rounds_to_sweep = 0
+        if self.live - live:
+            self._rounds_to_sweep = 0
+        self.live = live
+        self._still = {name: seen for name, seen in self._still.items() if name in live}
+        self._rounds_to_sweep -= 1
+        if self.leading and self._rounds_to_sweep < 0:
+            self._rounds_to_sweep = int(SWEEP_EVERY / RENEW_EVERY) - 1
+            self.sweep_due.set()
+
+    async def _survives(self, entry: Entry) -> bool:
+        revision, rounds = self._still.get(_instance(entry), (0, 0))
+        rounds = rounds + 1 if revision == entry.revision else 0
+        self._still[_instance(entry)] = (entry.revision, rounds)
+        if rounds * RENEW_EVERY < DEAD_AFTER:
+            return True
+        try:
+            await self._bucket.swap(entry.key, None, entry.revision)
+        except ConflictError:
+            return True
+        log.warning("a gateway died", extra={"instance": _instance(entry)})
+        return False
+
+
+def _key(instance: str) -> str:
+    return f"gw.{instance}"
+
+
+def _instance(entry: Entry) -> str:
+    return entry.key.partition(".")[2]

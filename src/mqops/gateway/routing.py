@@ -1,0 +1,61 @@
+"""Which stream, if any, stores a subject. Bindings never overlap, so there is at most one."""
+
+from typing import Final
+
+from mqops.gateway.nats.jetstream import JetStream, StreamConfig
+from mqops.gateway.subjects import covers, intersection
+
+CACHE_LIMIT: Final = 65536
+
+
+class Stream:
+    """A bound stream, with the settings last read from it. `key` tells it from all others."""
+
+    def __init__(self, jetstream: JetStream, name: str) -> None:
+        self.jetstream = jetstream
+        self.name = name
+        self.domain = jetstream.domain
+        self.key = f"{self.domain}.{name}" if self.domain else name
+        self.retention = "limits"
+        self.batched = False
+        self.max_message = -1
+
+    def learn(self, config: StreamConfig) -> None:
+        self.retention = config.retention
+        self.batched = config.allow_batched
+        self.max_message = config.max_msg_size
+
+
+class Routes:
+    """One protocol's bindings in one account."""
+
+    def __init__(self, patterns: list[tuple[str, Stream]]) -> None:
+        self._patterns = patterns
+        self._known: dict[str, Stream | None] = {}
+        self.streams = {stream.key: stream for _, stream in patterns}
+
+    def stream_of(self, subject: str) -> Stream | None:
+        if subject in self._known:
+            return self._known[subject]
+        found: Stream | None = None
+        for pattern, stream in self._patterns:
+            if covers(pattern, subject):
+                found = stream
+                break
+        if len(self._known) >= CACHE_LIMIT:
+            self._known.clear()
+        self._known[subject] = found
+        return found
+
+    def bound_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
+        """The patterns cut down to each stream that they touch."""
+        parts: dict[Stream, list[str]] = {}
+        for wanted in patterns:
+            for pattern, stream in self._patterns:
+                part = intersection(pattern, wanted)
+                if part is not None:
+                    parts.setdefault(stream, []).append(part)
+        return parts
+
+    def wholly_bound(self, pattern: str) -> bool:
+        return any(covers(bound, pattern) for bound, _ in self._patterns)

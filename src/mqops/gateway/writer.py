@@ -1,0 +1,345 @@
+"""One client's publishes, sent to NATS in order and settled in order.
+
+A publish on a bound subject is settled as accepted only by its stream's acknowledgement. Plain
+pipelining would reorder, because a change of leader drops some publishes and stores later ones. So
+a client has one fast batch in flight per stream, where storing stops at the first hole, or, if the
+stream takes no batches, one publish per subject. Whatever has an unknown fate breaks the writer:
+nothing more is settled, and the client must be closed so that it sends those messages again.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+import msgspec
+
+from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.jetstream import ApiFault, PubAck
+from mqops.gateway.nats.link import Link
+from mqops.gateway.routing import Stream
+from mqops.gateway.wire import HOLD_WRITER, Wire
+
+# Outcomes
+ACCEPTED: Final = 0  # stored, or, if unbound, taken by NATS
+DENIED: Final = 1
+FULL: Final = 2  # the stream or the account is at a limit
+TOO_LARGE: Final = 3
+REFUSED: Final = 4  # for any other reason
+
+_WAITING: Final = -1
+_HELD: Final = -2
+_SENT: Final = -3
+
+MAX_BATCH: Final = 1000
+MAX_QUEUED: Final = 4096
+MAX_LINE: Final = 4000
+_FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
+_TOO_LARGE_CODES: Final = (10054, 10097)
+_ACK: Final = msgspec.json.Decoder(PubAck)
+
+
+class Publish:
+    """`tag` is the caller's. With None, nobody waits for the outcome and NATS is not asked."""
+
+    __slots__ = ("headers", "payload", "reply", "state", "stream", "subject", "tag")
+
+    def __init__(
+        self,
+        subject: str,
+        reply: str,
+        headers: bytes,
+        payload: bytes,
+        stream: Stream | None,
+        tag: object,
+    ) -> None:
+        self.subject = subject
+        self.reply = reply
+        self.headers = headers
+        self.payload = payload
+        self.stream = stream
+        self.tag = tag
+        self.state = _WAITING
+
+
+class Writer:
+    """`on_settled(tag, outcome)` comes in the order of the calls; `on_broken(reason)` at most once.
+
+    The caller tests permissions. The writer tests sizes, and stops the wire's reading while too
+    much is queued. Without a wire, the caller bounds what it queues.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        wire: Wire | None,
+        on_settled: Callable[[object, int], None],
+        on_broken: Callable[[str], None],
+    ) -> None:
+        self.link = link
+        self.broken = False
+        self._wire = wire
+        self._on_settled = on_settled
+        self._on_broken = on_broken
+        self._unsettled: deque[Publish] = deque()
+        self._unsent: deque[Publish] = deque()
+        self._bytes = 0
+        self._busy: set[str] = set()  # the lanes, streams or subjects, with something in flight
+        self._careful = False  # after a refusal, batches would only be refused again
+        self._pump_due = False
+        self._drained: asyncio.Future[None] | None = None
+
+    def fits(self, subject: str, reply: str, size: int, stream: Stream | None) -> bool:
+        """Whether NATS takes a message of this size, headers included, without closing the link."""
+        if size > self.link.info.max_payload:
+            return False
+        if stream is not None and 0 <= stream.max_message < size:
+            return False
+        return not reply or len(subject.encode()) + len(reply.encode()) <= MAX_LINE
+
+    def publish(
+        self,
+        subject: str,
+        reply: str,
+        headers: bytes,
+        payload: bytes,
+        stream: Stream | None,
+        tag: object,
+    ) -> None:
+        """Queue a publish. With a stream and a tag, `reply` is not used: the ack needs it."""
+        if not self.fits(subject, reply, len(headers) + len(payload), stream):
+            self.settle(tag, TOO_LARGE)
+        elif tag is None and not self._unsent and not self.link.congested and not self.broken:
+            self.link.publish(subject, reply, headers, payload)
+        else:
+            self._enqueue(Publish(subject, reply, headers, payload, stream, tag))
+
+    def hold(self, publish: Publish) -> None:
+        """Queue a publish that fits, but let neither it nor any later one go until `release`."""
+        publish.state = _HELD
+        self._enqueue(publish)
+
+    def release(self, publish: Publish, outcome: int | None = None) -> None:
+        """Send a held publish, or settle it unsent with `outcome`."""
+        publish.state = _WAITING if outcome is None else outcome
+        self._schedule()
+
+    def settle(self, tag: object, outcome: int) -> None:
+        """Report an outcome that is known already, in its turn."""
+        if tag is not None:
+            publish = Publish("", "", b"", b"", None, tag)
+            publish.state = outcome
+            self._enqueue(publish)
+
+    async def drain(self) -> None:
+        """Wait until everything is settled, or the writer is broken."""
+        if self._unsettled:
+            if self._drained is None:
+                self._drained = self.link.turn.loop.create_future()
+            await asyncio.shield(self._drained)
+
+    def abandon(self) -> None:
+        """Forget everything unsettled, and report nothing more."""
+        self.broken = True
+        self._unsettled.clear()
+        self._unsent.clear()
+        self._bytes = 0
+        self._relax()
+
+    def fail(self, reason: str) -> None:
+        if not self.broken:
+            self.abandon()
+            self._on_broken(reason)
+
+    def _enqueue(self, publish: Publish) -> None:
+        if self.broken:
+            return
+        self._unsettled.append(publish)
+        self._unsent.append(publish)
+        self._bytes += len(publish.payload) + len(publish.headers)
+        wire = self._wire
+        if wire is not None and (
+            self._bytes > wire.max_buffered or len(self._unsettled) > MAX_QUEUED
+        ):
+            wire.hold(HOLD_WRITER)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            self.link.turn.at_end(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        if self._unsent and self.link.congested:
+            self._pump_due = True
+            self.link.when_clear(self._pump)
+        elif self._unsent:
+            self._send()
+        self.report()
+
+    def _send(self) -> None:
+        going: list[tuple[Publish, Flight | None]] = []
+        flights: dict[str, Flight] = {}
+        unbound: list[Publish] = []
+        unsent = self._unsent
+        while unsent and unsent[0].state != _HELD:
+            publish = unsent[0]
+            if publish.state == _WAITING:
+                flight: Flight | None = None
+                stream = publish.stream
+                if publish.tag is None:
+                    publish.state = ACCEPTED
+                elif stream is None:
+                    publish.state = _SENT
+                    unbound.append(publish)
+                else:
+                    flight = self._board(publish, stream, flights)
+                    if flight is None:
+                        break
+                going.append((publish, flight))
+            unsent.popleft()
+        link = self.link
+        for publish, carrier in going:
+            reply = publish.reply if carrier is None else carrier.next_reply()
+            link.publish(publish.subject, reply, publish.headers, publish.payload)
+        if unbound:
+            denials = link.denials
+            link.ping(lambda ponged: self._ponged(unbound, denials, ponged))
+
+    def _board(
+        self, publish: Publish, stream: Stream, flights: "dict[str, Flight]"
+    ) -> "Flight | None":
+        """The flight that takes this publish, if one can leave now."""
+        lane = stream.key if stream.batched else f"{stream.key} {publish.subject}"
+        flight = flights.get(lane)
+        if flight is None:
+            if lane in self._busy:
+                return None
+            self._busy.add(lane)
+            flight = flights[lane] = Flight(self, stream, lane)
+        elif not stream.batched or self._careful or len(flight.publishes) >= MAX_BATCH:
+            return None
+        publish.state = _SENT
+        flight.publishes.append(publish)
+        return flight
+
+    def _ponged(self, publishes: list[Publish], denials: int, ponged: bool) -> None:
+        if not ponged:
+            self.fail("the connection to NATS was lost")
+            return
+        denied = self.link.denied
+        for publish in publishes:
+            publish.state = DENIED if denied.get(publish.subject, 0) > denials else ACCEPTED
+        self.report()
+
+    def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None:
+        """The first `stored` are stored, the next is refused, and the rest were not looked at."""
+        if self.broken:
+            return
+        self._busy.discard(flight.lane)
+        publishes = flight.publishes
+        for index in range(stored):
+            publishes[index].state = ACCEPTED
+        self._careful = refusal is not None
+        if refusal is not None:
+            publishes[stored].state = refusal
+            for publish in reversed(publishes[stored + 1 :]):
+                publish.state = _WAITING
+                self._unsent.appendleft(publish)
+        self.report()
+        if self._unsent:
+            self._schedule()
+
+    def report(self) -> None:
+        unsettled = self._unsettled
+        while unsettled and unsettled[0].state >= 0:
+            publish = unsettled.popleft()
+            self._bytes -= len(publish.payload) + len(publish.headers)
+            if publish.tag is not None:
+                self._on_settled(publish.tag, publish.state)
+        self._relax()
+
+    def _relax(self) -> None:
+        wire = self._wire
+        count = len(self._unsettled)
+        if wire is not None and self._bytes <= wire.max_buffered // 2 and count <= MAX_QUEUED // 2:
+            wire.release(HOLD_WRITER)
+        if not count and self._drained is not None:
+            self._drained.set_result(None)
+            self._drained = None
+
+
+class Flight:
+    """The publishes that one acknowledgement covers: a fast batch, or a single one."""
+
+    def __init__(self, writer: Writer, stream: Stream, lane: str) -> None:
+        self.lane = lane
+        self.publishes: list[Publish] = []
+        self._writer = writer
+        self._stream = stream
+        self._reply = writer.link.expect(self._answered)
+        self._sent = 0
+        self._refused_at = 0
+        self._refusal = REFUSED
+
+    def next_reply(self) -> str:
+        """`<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append or commit>`."""
+        self._sent += 1
+        count = len(self.publishes)
+        if count == 1:
+            return self._reply
+        operation = 0 if self._sent == 1 else 2 if self._sent == count else 1
+        return f"{self._reply}.{MAX_BATCH}.fail.{self._sent}.{operation}.$FI"
+
+    def _answered(self, message: Message | None) -> None:
+        name = self._stream.name
+        if message is None or message.status():
+            self._give_up(f'stream "{name}" did not acknowledge')
+            return
+        try:
+            ack: PubAck = _ACK.decode(message.payload)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return  # a core subscriber answered
+        if ack.type == "err" and ack.error is not None:
+            self._refused_at, self._refusal = ack.seq, _outcome_of(ack.error)
+        elif ack.type or ack.stream != name:
+            return
+        elif ack.error is not None:
+            self._refused_outright(message.subject, ack.error)
+        elif not self._stream.domain or ack.domain == self._stream.domain:
+            self._acknowledged(ack.count)
+
+    def _acknowledged(self, count: int | None) -> None:
+        total = len(self.publishes)
+        if self._refused_at and count == self._refused_at - 1:
+            self._land(self._refused_at - 1, self._refusal)
+        elif not self._refused_at and (count == total or total == 1):
+            self._land(total, None)
+        else:
+            self._give_up(f'stream "{self._stream.name}" lost a part of a batch')
+
+    def _refused_outright(self, reply: str, fault: ApiFault) -> None:
+        """An error in place of the acknowledgement tells the fate of no earlier message."""
+        outcome = _outcome_of(fault)
+        first = len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
+        # 503 and 429 are passing states, and 10158 a duplicate of a message not yet stored.
+        passing = fault.code in (429, 503) or fault.err_code == 10158
+        if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
+            self._land(0, outcome)
+        else:
+            self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
+
+    def _land(self, stored: int, refusal: int | None) -> None:
+        self._writer.link.forget(self._reply)
+        self._writer.landed(self, stored, refusal)
+
+    def _give_up(self, reason: str) -> None:
+        self._writer.link.forget(self._reply)
+        self._writer.fail(reason)
+
+
+def _outcome_of(fault: ApiFault) -> int:
+    if fault.err_code in _TOO_LARGE_CODES:
+        return TOO_LARGE
+    return FULL if fault.err_code in _FULL_CODES else REFUSED
