@@ -1,0 +1,1 @@
+"""Apache Kafka, and schema registries that speak the Confluent API."""

@@ -1,0 +1,76 @@
+"""Kafka's connection settings."""
+
+from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.support.addresses import Address, parse_address
+from mqops.support.errors import UsageError
+
+DEFAULT_PORT = 9092
+
+
+def bootstrap_addresses(connection: Connection) -> list[Address]:
+    brokers = [broker for broker in connection.items("kafkaBrokers") if broker.strip()]
+    if not brokers:
+        raise UsageError(
+            "no Kafka broker is configured",
+            suggestion="Give --brokers host:port to 'mqgov ctx set', or set KAFKA_BROKERS.",
+        )
+    return list(dict.fromkeys(parse_address(broker, DEFAULT_PORT) for broker in brokers))
+
+
+def _build(connection: Connection) -> Backend:
+    from mqops.brokers.kafka.backend import KafkaBackend
+
+    return KafkaBackend(connection, bootstrap_addresses(connection))
+
+
+SPEC = BackendSpec(
+    name="kafka",
+    settings=(
+        Setting("kafkaBrokers", "--brokers", "Brokers, as host:port,...", "list", "KAFKA_BROKERS"),
+        Setting(
+            "kafkaSaslMechanism",
+            "--sasl-mechanism",
+            "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER.",
+            variable="KAFKA_SASL_MECHANISM",
+        ),
+        Setting("username", "--username", "User to log in as.", variable="KAFKA_USERNAME"),
+        Setting("password", "--password", "The user's password.", "secret", "KAFKA_PASSWORD"),
+        Setting(
+            "kafkaTokenCommand",
+            "--token-command",
+            "Program that prints an OAUTHBEARER token. It runs without a shell.",
+            "command",
+        ),
+        *tls_settings("kafka", "KAFKA"),
+        Setting(
+            "kafkaSchemaRegistryUrl",
+            "--schema-registry-url",
+            "Base URL of a schema registry with the Confluent API.",
+            "url",
+            "KAFKA_SCHEMA_REGISTRY_URL",
+        ),
+        Setting(
+            "kafkaSchemaRegistryUsername",
+            "--schema-registry-username",
+            "User of the schema registry.",
+            variable="KAFKA_SCHEMA_REGISTRY_USERNAME",
+        ),
+        Setting(
+            "kafkaSchemaRegistryPassword",
+            "--schema-registry-password",
+            "Password of the schema registry.",
+            "secret",
+            "KAFKA_SCHEMA_REGISTRY_PASSWORD",
+        ),
+        Setting(
+            "kafkaSchemaRegistryCaFile",
+            "--schema-registry-ca-cert",
+            "PEM file of authorities to trust for the schema registry, if not --ca-cert.",
+            "file",
+            "KAFKA_SCHEMA_REGISTRY_CA_CERT_FILE",
+        ),
+    ),
+    addresses=bootstrap_addresses,
+    build=_build,
+    example={"kafkaBrokers": ["localhost:9092"], "kafkaSchemaRegistryUrl": "http://localhost:8081"},
+)
