@@ -1,0 +1,100 @@
+"""Where a context may connect.
+
+A broker can name another one, by a redirect or a lookup. The token follows only to an address that
+the context names or trusts, and never from TLS to plain text.
+"""
+
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Self
+
+from mqops.brokers.backend import Connection
+from mqops.support.addresses import Address, parse_address, resolve
+from mqops.support.errors import AuthError, UsageError
+from mqops.support.redaction import redact_url
+from mqops.support.tls import TlsFiles
+
+_PORTS = {"pulsar": 6650, "pulsar+ssl": 6651, "http": 80, "https": 443}
+_SECURE = ("pulsar+ssl", "https")
+
+
+@dataclass(frozen=True)
+class Service:
+    """One of the two URLs. `path` is what a reverse proxy puts before the admin API."""
+
+    scheme: str
+    addresses: tuple[Address, ...]
+    path: str
+    trusted_hosts: tuple[str, ...]
+
+    @property
+    def secure(self) -> bool:
+        return self.scheme in _SECURE
+
+    def admit(self, url: str) -> Address:
+        """The address of a URL that a broker sent us to, if we may go there."""
+        if not url.lower().startswith(f"{self.scheme}://"):
+            raise AuthError(
+                f"Pulsar points to {redact_url(url)!r}, which is not a {self.scheme}:// URL, "
+                "so nothing was sent there",
+                suggestion="Check the addresses that the brokers advertise.",
+            )
+        address = parse_address(url, _PORTS[self.scheme])
+        if address in self.addresses or self._matches(address):
+            return address
+        spellings = resolve(address)
+        for known in self.addresses:
+            if spellings & resolve(known):
+                return known
+        raise AuthError(
+            f"Pulsar points to {address}, which this context does not trust, "
+            "so nothing was sent there",
+            suggestion=f"If it is one of your brokers, add --trusted-hosts {address} to "
+            "`mqgov ctx set`. A glob such as '*.pulsar.example.com' covers them all.",
+        )
+
+    def _matches(self, address: Address) -> bool:
+        return any(
+            pattern == str(address)
+            or fnmatchcase(address.host, pattern)
+            or fnmatchcase(str(address), pattern)
+            for pattern in self.trusted_hosts
+        )
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    service: Service
+    admin: Service
+
+    @classmethod
+    def of(cls, connection: Connection) -> Self:
+        tls = connection.switch("pulsarTls")
+        service = "pulsar+ssl://127.0.0.1:6651" if tls else "pulsar://127.0.0.1:6650"
+        admin = "https://127.0.0.1:8443" if tls else "http://127.0.0.1:8080"
+        trusted = tuple(host.lower() for host in connection.items("pulsarTrustedHosts"))
+        endpoints = cls(
+            _parse(connection.text("pulsarServiceUrl", service), ("pulsar", "pulsar+ssl"), trusted),
+            _parse(connection.text("pulsarAdminUrl", admin), ("http", "https"), trusted),
+        )
+        wants_tls = tls or connection.tls_files("pulsar") != TlsFiles()
+        secure = [endpoints.service.secure, endpoints.admin.secure]
+        if (tls and not all(secure)) or (wants_tls and not any(secure)):
+            raise UsageError(
+                "TLS was asked for, but a Pulsar URL is plain text",
+                suggestion="Use pulsar+ssl:// for --service-url and https:// for --admin-url.",
+            )
+        return endpoints
+
+
+def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> Service:
+    scheme, _, rest = url.strip().partition("://")
+    scheme = scheme.lower()
+    if scheme not in schemes or not rest or "@" in rest:
+        raise UsageError(
+            f"{redact_url(url)!r} is not a {schemes[0]}:// or {schemes[1]}:// URL without a login",
+            suggestion=f"Write it as {schemes[0]}://HOST:PORT, and give a token with --password.",
+        )
+    hosts, slash, path = rest.replace(f",{scheme}://", ",").partition("/")
+    addresses = tuple(parse_address(host, _PORTS[scheme]) for host in hosts.split(","))
+    return Service(scheme, addresses, (slash + path).rstrip("/"), trusted)

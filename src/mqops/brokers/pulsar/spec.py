@@ -1,0 +1,52 @@
+"""Pulsar's settings."""
+
+from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.pulsar.endpoints import Endpoints
+from mqops.support.addresses import Address
+
+_SETTINGS = (
+    Setting(
+        "pulsarServiceUrl",
+        "--service-url",
+        "pulsar:// or pulsar+ssl:// URL; commas separate several hosts.",
+        "url",
+        "PULSAR_SERVICE_URL",
+    ),
+    Setting(
+        "pulsarAdminUrl",
+        "--admin-url",
+        "http:// or https:// URL of the admin API; commas separate several hosts.",
+        "url",
+        "PULSAR_ADMIN_URL",
+    ),
+    Setting("pulsarTenant", "--tenant", "Tenant of short topic names.", variable="PULSAR_TENANT"),
+    Setting(
+        "pulsarNamespace",
+        "--pulsar-namespace",
+        "Namespace of short topic names.",
+        variable="PULSAR_NAMESPACE",
+    ),
+    Setting(
+        "pulsarTrustedHosts",
+        "--trusted-hosts",
+        "Other brokers that a redirect may lead to, as globs of host or host:port.",
+        "list",
+        "PULSAR_TRUSTED_HOSTS",
+    ),
+    Setting("password", "--password", "The token.", "secret", "PULSAR_TOKEN"),
+    *tls_settings("pulsar", "PULSAR"),
+)
+
+
+def _addresses(connection: Connection) -> list[Address]:
+    endpoints = Endpoints.of(connection)
+    return [*endpoints.service.addresses, *endpoints.admin.addresses]
+
+
+def _build(connection: Connection) -> Backend:
+    from mqops.brokers.pulsar.backend import PulsarBackend
+
+    return PulsarBackend(connection)
+
+
+SPEC = BackendSpec("pulsar", _SETTINGS, _addresses, _build, example={})

@@ -1,0 +1,1 @@
+"""Apache RocketMQ, through a small client of its remoting protocol."""
