@@ -1,5 +1,7 @@
 """Where mqgov keeps its state."""
 
+import hashlib
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -38,3 +40,21 @@ class StatePaths:
     @property
     def undo_records(self) -> Path:
         return self.directory / "undo"
+
+    @property
+    def credentials(self) -> Path:
+        return self.directory / "credentials.enc"
+
+    @property
+    def contacts(self) -> Path:
+        return self.directory / "clusters.json"
+
+    def is_default(self, config: Path) -> bool:
+        return config.resolve() == self.default_config.resolve()
+
+    def key_of(self, config: Path | None, name: str) -> str:
+        """What is stored for a context goes by this key, which no other file can spell."""
+        if config is not None and self.is_default(config):
+            return name
+        origin = os.fsencode(config.resolve()) if config else b""
+        return f"{hashlib.sha256(origin).hexdigest()[:32]}:{name}"

@@ -1,0 +1,183 @@
+"""Which contexts reach the same cluster, so that policy follows it however it is named.
+
+What a context met at first contact is kept in `clusters.json`, so a read never rewrites a
+file of contexts.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from mqops.brokers.model import Cluster
+from mqops.contexts.connecting import addresses_of
+from mqops.contexts.model import Context
+from mqops.contexts.store import ContextStore
+from mqops.support import files
+from mqops.support.addresses import Address, parse_address, resolve
+from mqops.support.errors import (
+    ConflictError,
+    LocalIOError,
+    NotSupportedError,
+    UnsupportedFormatError,
+    UsageError,
+)
+
+VERSION = 1
+_LOOK_UP_SECONDS = 10.0
+
+
+class Contact(Struct, frozen=True):
+    """What answered at `configured`."""
+
+    configured: list[str]
+    id: str | None
+    addresses: list[str]
+
+
+class _Contacts(Struct):
+    version: int
+    contexts: dict[str, list[Contact]] = {}
+
+
+def guards_of(store: ContextStore, context: Context, cluster: Cluster | None) -> list[Context]:
+    """Every guarded context of the cluster that `context` reaches, itself first."""
+    guards = [context] if context.policy.guarded else []
+    others = [each for each in store.guarded() if _key(store, each) != _key(store, context)]
+    if not others:
+        return guards
+    contacts = _load(store).contexts
+    configured = _configured(context)
+    cluster_id = cluster.id if cluster else None
+    reached = {*configured, *(cluster.nodes if cluster else ())}
+    if cluster is None and (earlier := _at(contacts.get(_key(store, context), []), configured)):
+        cluster_id, reached = earlier.id, reached | set(earlier.addresses)
+    for other in others:
+        known = contacts.get(_key(store, other), [])
+        # A variable must not be able to move a guard away from its cluster.
+        theirs = {*_configured(other), *_configured(other, variables=False)}
+        # Two clusters may advertise the same names, so differing ids outweigh recorded addresses.
+        for contact in known:
+            if not (cluster_id and contact.id):
+                theirs.update(contact.addresses)
+        same_id = cluster_id is not None and any(each.id == cluster_id for each in known)
+        if same_id or _overlap(reached, theirs):
+            guards.append(other)
+    return guards
+
+
+def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> None:
+    """Notes the cluster at first contact, and any node that it has gained since."""
+    if context.source is None:
+        return
+    key, configured = _key(store, context), _configured(context)
+    earlier = _at(_load(store).contexts.get(key, []), configured)
+    if earlier and (earlier.id != cluster.id or set(cluster.nodes) <= set(earlier.addresses)):
+        return
+    addresses = _resolved({*configured, *cluster.nodes})
+    with files.locked(store.paths.contacts):
+        contacts = _load(store)
+        known = contacts.contexts.get(key, [])
+        if earlier := _at(known, configured):
+            if earlier.id != cluster.id:
+                return
+            addresses.update(earlier.addresses)
+        kept = [contact for contact in known if contact.configured != configured]
+        contacts.contexts[key] = [*kept, Contact(configured, cluster.id, sorted(addresses))]
+        _save(store, contacts)
+
+
+def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:
+    earlier = _at(_load(store).contexts.get(_key(store, context), []), _configured(context))
+    if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
+        raise ConflictError(
+            f"the context {context.name!r} first reached the cluster {earlier.id}, "
+            f"and now {cluster.id} answers at its address",
+            suggestion="Check your tunnel or DNS. If the cluster was replaced on purpose, run: "
+            f"mqgov ctx set {context.name} --forget-cluster",
+        )
+
+
+def forget_contacts(store: ContextStore, context: Context) -> None:
+    """For a context that is deleted, or that now points elsewhere."""
+    key = _key(store, context)
+    if key in _load(store).contexts:
+        with files.locked(store.paths.contacts):
+            contacts = _load(store)
+            contacts.contexts.pop(key, None)
+            _save(store, contacts)
+
+
+def _key(store: ContextStore, context: Context) -> str:
+    return store.paths.key_of(context.source, context.name)
+
+
+def _at(known: Iterable[Contact], configured: list[str]) -> Contact | None:
+    return next((contact for contact in known if contact.configured == configured), None)
+
+
+def _configured(context: Context, *, variables: bool = True) -> list[str]:
+    try:
+        return sorted(set(map(str, addresses_of(context, variables=variables))))
+    except (UsageError, NotSupportedError):
+        return []  # such a context reaches nothing; using it gives the error
+
+
+def _parsed(spellings: Iterable[str]) -> set[Address]:
+    addresses = set()
+    for spelling in spellings:
+        with suppress(UsageError):  # a broker may advertise anything
+            addresses.add(parse_address(spelling, 0))
+    return addresses
+
+
+def _overlap(ours: Collection[str], theirs: Collection[str]) -> bool:
+    sides = _parsed(ours), _parsed(theirs)
+    if sides[0] & sides[1]:
+        return True
+    ports = {address.port for address in sides[0]} & {address.port for address in sides[1]}
+    left, right = ({str(each) for each in side if each.port in ports} for side in sides)
+    return bool(ports and _resolved(left) & _resolved(right))
+
+
+def _resolved(spellings: Collection[str]) -> set[str]:
+    """With each IP address behind them. The resolver has no deadline, hence the threads."""
+    found: list[set[str]] = [set(spellings)]
+    threads = [
+        threading.Thread(target=lambda at: found.append(resolve(at)), args=[address], daemon=True)
+        for address in _parsed(spellings)
+    ]
+    for thread in threads:
+        thread.start()
+    deadline = time.monotonic() + _LOOK_UP_SECONDS
+    for thread in threads:
+        thread.join(max(0.0, deadline - time.monotonic()))
+    return set().union(*found)
+
+
+def _load(store: ContextStore) -> _Contacts:
+    path = store.paths.contacts
+    if not os.path.lexists(path):
+        return _Contacts(VERSION)
+    try:
+        contacts = msgspec.json.decode(files.read_bytes(path, private=True), type=_Contacts)
+    except msgspec.DecodeError as error:
+        raise LocalIOError(
+            f"{path} is damaged",
+            cause=str(error),
+            suggestion="Restore it, or remove it and run 'mqgov ctx test' on each guarded context.",
+        ) from None
+    if contacts.version != VERSION:
+        raise UnsupportedFormatError(
+            f"{path} is of version {contacts.version}, and this mqgov reads version {VERSION}",
+            suggestion="Upgrade mqops.",
+        )
+    return contacts
+
+
+def _save(store: ContextStore, contacts: _Contacts) -> None:
+    files.write_bytes(store.paths.contacts, msgspec.json.format(msgspec.json.encode(contacts)))

@@ -1,0 +1,61 @@
+"""Turns a context into what a backend is given.
+
+A setting comes from the context, then from its variable. A secret comes from its variable, then
+from the context's store, and a password last from MQGOV_PASSWORD.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+from mqops.brokers.backend import Connection, Setting, SettingValue
+from mqops.brokers.registry import backend_spec
+from mqops.contexts.credentials.keeper import Ask, Keeper
+from mqops.contexts.model import Context
+from mqops.contexts.paths import StatePaths
+from mqops.contexts.settings import PASSWORD, held, plain_values
+from mqops.support.addresses import Address
+from mqops.support.pins import PinStore
+from mqops.support.redaction import remember
+
+_URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]*)@")
+
+
+def connection_for(
+    context: Context,
+    paths: StatePaths,
+    *,
+    timeout: float,
+    pins: PinStore | None,
+    ask: Ask | None = None,
+) -> Connection:
+    """`ask` puts a hidden question to a person; without it, a passphrase must be in a variable."""
+    settings = backend_spec(context.backend).settings
+    values = plain_values(context, settings)
+    _remember_url_passwords(values.values())
+    keeper = Keeper(paths, timeout, ask)
+    for setting in settings:
+        if setting.kind == "secret" and (secret := _secret(context, setting, keeper)):
+            values[setting.key] = remember(secret)
+    return Connection(values, timeout, pins, context.namespace)
+
+
+def addresses_of(context: Context, *, variables: bool = True) -> list[Address]:
+    spec = backend_spec(context.backend)
+    values = plain_values(context, spec.settings, variables=variables)
+    return spec.addresses(Connection(values, namespace=context.namespace))
+
+
+def _secret(context: Context, setting: Setting, keeper: Keeper) -> str:
+    if setting.variable and (secret := os.environ.get(setting.variable)):
+        return secret
+    if setting in dict(held(context, "secret")):
+        return keeper.reveal(context, setting)
+    return os.environ.get("MQGOV_PASSWORD", "") if setting.key == PASSWORD else ""
+
+
+def _remember_url_passwords(values: Iterable[SettingValue]) -> None:
+    for value in values:
+        for password in _URL_PASSWORD.findall(str(value)):
+            remember(unquote(remember(password)))

@@ -1,0 +1,1 @@
+"""The places where the secrets of contexts are kept."""

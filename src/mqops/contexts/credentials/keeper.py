@@ -1,0 +1,125 @@
+"""Finds a context's secrets in the store that it names, and changes them all or none.
+
+In a context, a secret's key holds `credstore:<store>`. Anything else there is the secret itself,
+as older tools wrote it: that is read, and never written.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from mqops.brokers.backend import Setting
+from mqops.contexts.model import Context
+from mqops.contexts.paths import StatePaths
+from mqops.contexts.settings import PASSWORD
+from mqops.support.errors import CredentialStoreError, MqopsError, PartialFailureError
+from mqops.support.redaction import remember
+
+PLAIN = "plain-yaml"
+KEYCHAIN = "keychain"
+ENCRYPTED_FILE = "encrypted-file"
+VAULT = "vault"
+STORES = (KEYCHAIN, ENCRYPTED_FILE, VAULT)
+
+_REFERENCE = "credstore:"
+
+Ask = Callable[[str], str]
+
+
+class Store(Protocol):
+    def get(self, key: str) -> str | None: ...
+
+    def put(self, key: str, secret: str | None) -> None:
+        """None removes it."""
+
+
+@dataclass(frozen=True)
+class SecretChange:
+    """A new value, or None for none, at the place that `context` names for `setting`."""
+
+    context: Context
+    setting: Setting
+    secret: str | None = field(repr=False)
+
+
+def reference_to(store: str) -> str:
+    return _REFERENCE + store
+
+
+def store_named_by(value: object) -> str:
+    text = str(value)
+    return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else PLAIN
+
+
+class Keeper:
+    def __init__(self, paths: StatePaths, timeout: float, ask: Ask | None = None) -> None:
+        self._paths = paths
+        self._timeout = timeout
+        self._ask = ask
+
+    def find(self, context: Context, setting: Setting) -> str | None:
+        value = str(context.settings[setting.key])
+        if store_named_by(value) == PLAIN:
+            return remember(value)
+        store, key = self._place(context, setting)
+        secret = store.get(key)
+        return secret and remember(secret)
+
+    def reveal(self, context: Context, setting: Setting) -> str:
+        if secret := self.find(context, setting):
+            return secret
+        store = store_named_by(context.settings[setting.key])
+        raise CredentialStoreError(
+            f"the {store} store holds no {setting.key} for the context {context.name!r} "
+            f"of {context.source}",
+            suggestion="A secret is reached only through the file that stored it. Store it with: "
+            f"mqgov ctx set {context.name} {setting.flag}-stdin",
+        )
+
+    @contextmanager
+    def changing(self, changes: Sequence[SecretChange]) -> Iterator[None]:
+        """Makes the changes, and takes them back if one of them or the block fails."""
+        with ExitStack() as undo:
+            for change in changes:
+                store, key = self._place(change.context, change.setting)
+                before = store.get(key)
+                undo.callback(_restore, store, key, before and remember(before), change)
+                store.put(key, change.secret and remember(change.secret))
+            yield
+            undo.pop_all()
+
+    def _place(self, context: Context, setting: Setting) -> tuple[Store, str]:
+        name = store_named_by(context.settings[setting.key])
+        key = self._paths.key_of(context.source, context.name)
+        if setting.key != PASSWORD:
+            key += "/" + setting.flag.removeprefix("--").removesuffix("-password")
+        if name == KEYCHAIN:
+            from mqops.contexts.credentials.keychain import Keychain
+
+            return Keychain(), key
+        if name == ENCRYPTED_FILE:
+            from mqops.contexts.credentials.encrypted_file import EncryptedFile
+
+            return EncryptedFile(self._paths.credentials, self._ask), key
+        if name == VAULT:
+            from mqops.contexts.credentials.vault import Vault
+
+            return Vault(context, self._timeout), setting.key
+        raise CredentialStoreError(
+            f"the context {context.name!r} names the unknown credential store {name[:80]!r}",
+            suggestion=f"Use one of: {', '.join(STORES)}.",
+        )
+
+
+def _restore(store: Store, key: str, secret: str | None, change: SecretChange) -> None:
+    try:
+        if store.get(key) != secret:
+            store.put(key, secret)
+    except MqopsError as error:
+        raise PartialFailureError(
+            "the change failed, and a stored secret could not be put back",
+            cause=str(error),
+            uncertain=[f"the {change.setting.key} of the context {change.context.name}"],
+            suggestion="Mend the credential store, then set that secret again.",
+        ) from None

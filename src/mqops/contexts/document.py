@@ -1,0 +1,154 @@
+"""A context as the keys of a YAML mapping, in both directions.
+
+A key that we do not know is kept, unless it looks like a misspelled guard: ignoring that would
+leave a cluster open without a word.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Literal, TypeVar
+
+from mqops.brokers.backend import SettingValue
+from mqops.contexts.model import Context, Policy
+from mqops.contexts.settings import as_list, as_switch, as_text, settings_of, typed
+from mqops.support.errors import LocalIOError, UnsupportedFormatError
+from mqops.support.spelling import fold
+
+T = TypeVar("T")
+
+_LABELS = ("backend", "cluster", "namespace", "env")
+_POLICY_KEYS = (
+    "protected",
+    "protectedTopics",
+    "ticketPattern",
+    "ticketValidator",
+    "roles",
+    "approvers",
+    "requireApproval",
+    "revealPolicy",
+)
+
+
+def misshapen(where: str, problem: str, suggestion: str = "Correct the file.") -> LocalIOError:
+    return LocalIOError(f"{where}: {problem}", suggestion=suggestion)
+
+
+def respelled(
+    given: object, known: Collection[str], vital: Collection[str], where: str
+) -> dict[str, object]:
+    """A mapping's keys that have a value, as `known` spells them."""
+    if not isinstance(given, dict):
+        raise misshapen(where, "expected 'key: value' lines")
+    spellings = {fold(name): name for name in known}
+    found: dict[str, object] = {}
+    for key, value in given.items():
+        name = spellings.get(fold(key))
+        if name is None:
+            name = str(key)
+            if close := difflib.get_close_matches(fold(key), map(fold, vital), 1, 0.8):
+                hint = f"Did you mean {spellings[close[0]]}?"
+                raise misshapen(where, f"unknown key {name[:80]!r}", hint)
+        if name in found:
+            raise misshapen(where, f"the key {name} appears twice", "Keep one.")
+        found[name] = value
+    return {name: value for name, value in found.items() if value not in (None, "")}
+
+
+def check_version(keys: Mapping[str, object], expected: str, where: str) -> None:
+    if (version := str(keys.get("apiVersion", expected)).strip()) != expected:
+        raise UnsupportedFormatError(
+            f"{where} has the apiVersion {version[:80]!r}, and {expected} is expected",
+            suggestion="Check that it is the file you meant. If it is newer, upgrade mqops.",
+        )
+
+
+def parse_contexts(entries: object, where: str, source: Path | None) -> dict[str, Context]:
+    if not isinstance(entries, dict):
+        raise misshapen(where, "contexts must map each name to its settings")
+    contexts = {}
+    for name, entry in entries.items():
+        if not isinstance(name, str):
+            raise misshapen(where, f"the context name {name!r} is not text", "Put it in quotes.")
+        contexts[name] = parse_context(name, entry, f"{where}, context {name!r}", source)
+    return contexts
+
+
+def parse_context(name: str, entry: object, where: str, source: Path | None) -> Context:
+    backend = str(respelled(entry, ["backend"], (), where).get("backend", "")).strip().lower()
+    kinds = {setting.key: setting.kind for setting in settings_of(backend)}
+    keys = respelled(entry, [*_LABELS, *_POLICY_KEYS, *kinds], _POLICY_KEYS, where)
+
+    def take(key: str, read: Callable[[object], T], default: T) -> T:
+        try:
+            return read(keys.pop(key)) if key in keys else default
+        except ValueError as error:
+            raise misshapen(where, f"{key} {error}") from None
+
+    policy = Policy(
+        protected=take("protected", as_switch, False),
+        protected_topics=tuple(take("protectedTopics", as_list, [])),
+        ticket_pattern=take("ticketPattern", _as_pattern, ""),
+        ticket_validator=take("ticketValidator", as_text, ""),
+        roles=take("roles", _as_roles, {}),
+        approvers=take("approvers", as_text, ""),
+        require_approval=take("requireApproval", as_approval_tier, None),
+        reveal=take("revealPolicy", as_switch, False),
+    )
+    _, cluster, namespace, env = (take(key, as_text, "").strip() for key in _LABELS)
+    settings: dict[str, SettingValue] = {}
+    for key, value in keys.items():
+        try:
+            settings[key] = typed(kinds[key], value) if key in kinds else _as_it_is(value)
+        except ValueError as error:
+            raise misshapen(where, f"{key[:80]} {error}") from None
+    return Context(name, backend, settings, policy, cluster, namespace, env, source)
+
+
+def document_of(context: Context) -> dict[str, object]:
+    policy = context.policy
+    keys: dict[str, object] = {
+        "backend": context.backend,
+        "cluster": context.cluster,
+        "namespace": context.namespace,
+        "env": context.env,
+        **context.settings,
+        "protected": policy.protected,
+        "protectedTopics": list(policy.protected_topics),
+        "ticketPattern": policy.ticket_pattern,
+        "ticketValidator": policy.ticket_validator,
+        "roles": dict(policy.roles),
+        "approvers": policy.approvers,
+        "requireApproval": policy.require_approval,
+        "revealPolicy": policy.reveal,
+    }
+    return {key: value for key, value in keys.items() if value}
+
+
+def as_approval_tier(value: object) -> Literal["R2", "R3"]:
+    spelled = str(value).strip().upper()
+    if spelled not in ("R2", "R3"):
+        raise ValueError("must be R2 or R3")
+    return "R2" if spelled == "R2" else "R3"
+
+
+def _as_pattern(value: object) -> str:
+    try:
+        return re.compile(as_text(value)).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression ({error})") from None
+
+
+def _as_roles(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError("must map each user@host to a role")
+    return {str(operator).strip(): str(role).strip().lower() for operator, role in value.items()}
+
+
+def _as_it_is(value: object) -> SettingValue:
+    if isinstance(value, str | int):
+        return value
+    if isinstance(value, list):
+        return as_list(value)
+    raise ValueError("is not a key of a context; check its indentation")

@@ -1,0 +1,54 @@
+"""Keeps flags that name a file away from mqgov's own state, and from the keys of contexts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from mqops.contexts.settings import settings_of
+from mqops.contexts.store import ContextStore
+from mqops.support import files
+from mqops.support.errors import UsageError
+
+
+def refuse_own_file(store: ContextStore, path: Path) -> None:
+    """Sees through `..`, symbolic links and hard links. The file need not exist."""
+    refuse_state_file(store, path)
+    for owner, named in _files_of_contexts(store):
+        if _same(path, named):
+            raise UsageError(
+                f"{path} is a key or certificate of the context {owner!r}, "
+                "so no flag may read or write it",
+                suggestion="Name another file.",
+            )
+
+
+def refuse_state_file(store: ContextStore, path: Path) -> None:
+    paths = store.paths
+    beside = [paths.config, *paths.pin_files]
+    own = [paths.directory, *beside, *map(files.lock_path, beside)]
+    with suppress(OSError):
+        if path.stat().st_nlink > 1:
+            own += paths.directory.rglob("*")
+    parents = Path(os.path.realpath(path)).parents
+    if any(_same(path, each) for each in own) or any(_same(p, paths.directory) for p in parents):
+        raise UsageError(
+            f"{path} is among mqgov's own files, so no flag may read or write it",
+            suggestion=f"Name a file outside {paths.directory}.",
+        )
+
+
+def _files_of_contexts(store: ContextStore) -> Iterator[tuple[str, Path]]:
+    for context in store.everywhere():
+        for setting in settings_of(context.backend):
+            if setting.kind == "file":
+                variable = setting.variable and os.environ.get(setting.variable)
+                if named := context.settings.get(setting.key) or variable:
+                    yield context.name, Path(str(named)).expanduser()
+
+
+def _same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)

@@ -1,0 +1,116 @@
+"""The files of contexts. A missing file is empty; a broken one is an error, never a fallback."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mqops.contexts import document
+from mqops.contexts.model import DIRECT, SANDBOX, Context
+from mqops.contexts.paths import StatePaths
+from mqops.support import documents, files
+from mqops.support.errors import UsageError
+
+API_VERSION = "mqgov-cli.io/context/v1"
+RESERVED_NAMES = (SANDBOX, DIRECT)
+
+_KEYS = ("apiVersion", "current-context", "contexts")
+
+
+@dataclass
+class ConfigFile:
+    path: Path
+    current: str = ""
+    contexts: dict[str, Context] = field(default_factory=dict)
+    other_keys: dict[str, object] = field(default_factory=dict)
+
+    def named(self, name: str) -> Context:
+        if name in self.contexts:
+            return self.contexts[name]
+        if name == SANDBOX:
+            raise UsageError(
+                f"the context {SANDBOX!r} is built in, and is kept in no file",
+                suggestion="Manage it with: mqgov sandbox --help",
+            )
+        known = f"There are: {', '.join(sorted(self.contexts)[:20])}. " if self.contexts else ""
+        raise UsageError(
+            f"there is no context {name!r} in {self.path}",
+            suggestion=f"{known}Add one with: mqgov ctx set NAME --backend BACKEND ...",
+        )
+
+    def text(self) -> str:
+        contexts = {name: document.document_of(each) for name, each in self.contexts.items()}
+        keys = dict(zip(_KEYS, (API_VERSION, self.current, contexts), strict=True))
+        return documents.dump(keys | self.other_keys)
+
+
+class ContextStore:
+    """Names are looked up in one file: that of `--config`, or else the default one."""
+
+    def __init__(self, paths: StatePaths) -> None:
+        self.paths = paths
+
+    def read(self) -> ConfigFile:
+        return _load(self.paths.config)
+
+    def current_name(self) -> str | None:
+        return self.read().current or None
+
+    def get(self, name: str) -> Context:
+        return self.read().named(name)
+
+    def contexts(self) -> list[Context]:
+        return [context for _, context in sorted(self.read().contexts.items())]
+
+    def everywhere(self) -> list[Context]:
+        """The contexts of the default file and of `--config`."""
+        if self.paths.is_default(self.paths.config):
+            return self.contexts()
+        return [*_load(self.paths.default_config).contexts.values(), *self.contexts()]
+
+    def guarded(self) -> list[Context]:
+        return [context for context in self.everywhere() if context.policy.guarded]
+
+    @contextmanager
+    def locked(self) -> Iterator[ConfigFile]:
+        """The file as it is now, which no other command can change before the block ends."""
+        path = self.paths.config.resolve()
+        state = self.paths.directory.resolve()
+        if state in path.parents and (path.parent != state or path.suffix not in (".yaml", ".yml")):
+            raise UsageError(
+                f"{path} is among mqgov's own files, and cannot hold contexts",
+                suggestion="Give --config another path.",
+            )
+        with files.locked(self.paths.config):
+            yield self.read()
+
+    def save(self, config: ConfigFile) -> None:
+        """Only within `locked`."""
+        files.write_bytes(config.path, config.text().encode())
+
+    @contextmanager
+    def editing(self) -> Iterator[ConfigFile]:
+        """The file as it is now, saved whole when the block ends well."""
+        with self.locked() as config:
+            yield config
+            self.save(config)
+
+
+def _load(path: Path) -> ConfigFile:
+    where = str(path)
+    with files.translating(f"read {path}"):
+        try:
+            os.lstat(path)
+        except FileNotFoundError:
+            return ConfigFile(path)
+    parsed = documents.parse(files.read_text(path, private=True), where)
+    keys = document.respelled({} if parsed is None else parsed, _KEYS, _KEYS, where)
+    document.check_version(keys, API_VERSION, where)
+    others = {key: value for key, value in keys.items() if key not in _KEYS}
+    if others and not keys.keys() & {"apiVersion", "contexts"}:
+        raise document.misshapen(where, "not a file of mqgov contexts", "Check the path.")
+    contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
+    for name in contexts.keys() & set(RESERVED_NAMES):
+        raise document.misshapen(where, f"the context name {name!r} is reserved", "Rename it.")
+    return ConfigFile(path, str(keys.get("current-context", "")).strip(), contexts, others)
