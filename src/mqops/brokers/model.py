@@ -174,6 +174,8 @@ class Group(Struct, frozen=True):
     rebalancing: bool = False
     # The group's own settings, in a form that `create_group` takes back.
     definition: str | None = None
+    # Sentences on what holds the group up, where only this broker can tell.
+    findings: tuple[str, ...] = ()
 
 
 class Seek(Struct, frozen=True):
@@ -267,6 +269,8 @@ class Dlq(Struct, frozen=True):
     group: str | None = None
     # False for a topic that shows no sign of being one, on a broker that has such signs.
     recognized: bool = True
+    # Narrows one that several topics share.
+    source: str | None = None
 
 
 class DeadLetter(Struct, frozen=True):

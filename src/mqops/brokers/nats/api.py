@@ -1,0 +1,210 @@
+"""JetStream's request API, over whichever configured server answers."""
+
+import re
+import time
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from mqops.brokers.backend import Connection
+from mqops.brokers.nats.login import check_login
+from mqops.brokers.nats.names import NAME_RULE, is_name
+from mqops.brokers.nats.records import Answer, Consumer, Failure, Page, Stored, Stream
+from mqops.brokers.nats.spec import server_urls
+from mqops.brokers.nats.wire import Reply, Request, Wire
+from mqops.support.errors import (
+    AlreadyExistsError,
+    BackendError,
+    MqopsError,
+    NotFoundError,
+    UnreachableError,
+    UsageError,
+)
+
+_Shape = TypeVar("_Shape")
+# A server drops a client that has not answered its pings, as we do not while a person decides.
+_LONGEST_SILENCE = 20.0
+_NO_MESSAGE = 10037
+_ERRORS: dict[int, type[MqopsError]] = {
+    10013: AlreadyExistsError,
+    10014: NotFoundError,
+    10058: AlreadyExistsError,
+    10059: NotFoundError,
+    10148: AlreadyExistsError,
+}
+
+
+class _Failed(msgspec.Struct):
+    error: Failure | None = None
+
+
+class JetStream:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.urls = server_urls(connection)
+        self.domain = connection.text("natsDomain")
+        check_login(connection)
+        if self.domain and not is_name(self.domain):
+            raise UsageError(
+                f"{self.domain!r} is not a JetStream domain", suggestion=f"Use {NAME_RULE}."
+            )
+        for url in self.urls:
+            if "://" in url and not url.lower().startswith(("nats://", "tls://")):
+                raise UsageError(
+                    f"a NATS server cannot be reached by {url.partition('://')[0]}://",
+                    suggestion="Give its client port, as nats://HOST:4222 or tls://HOST:4222.",
+                )
+        self._prefix = f"$JS.{self.domain}.API." if self.domain else "$JS.API."
+        self._wire: Wire | None = None
+        self._last_used = 0.0
+
+    @property
+    def wire(self) -> Wire:
+        if time.monotonic() - self._last_used > _LONGEST_SILENCE:
+            self.close()
+        if self._wire is None or self._wire.closed:
+            self._wire = self._connect()
+        self._last_used = time.monotonic()
+        return self._wire
+
+    def close(self) -> None:
+        if self._wire:
+            self._wire.close()
+
+    def is_at_least(self, major: int, minor: int) -> bool:
+        numbers = re.findall(r"\d+", self.wire.greeting.version)
+        return tuple(map(int, numbers[:2])) >= (major, minor)
+
+    def request(self, operation: str, body: object = None) -> Request:
+        return Request(self._prefix + operation, b"" if body is None else msgspec.json.encode(body))
+
+    def call(self, doing: str, operation: str, body: object = None) -> Answer:
+        return self.ask(doing, operation, body, Answer)
+
+    def ask(self, doing: str, operation: str, body: object, shape: type[_Shape]) -> _Shape:
+        (reply,) = self.wire.exchange([self.request(operation, body)])
+        if failure := self._decode(reply, _Failed).error:
+            raise refusal(doing, failure)
+        return self._decode(reply, shape)
+
+    def stream(self, name: str, options: object = None) -> Stream:
+        try:
+            if is_name(name):
+                found = self.ask(f"describe {name}", f"STREAM.INFO.{name}", options, Stream)
+                return _led(found)
+        except NotFoundError:
+            pass
+        raise NotFoundError(
+            f"there is no stream called {name!r}", suggestion="List them with: mqgov topic list"
+        )
+
+    def consumer(self, stream: str, name: str) -> Consumer:
+        try:
+            if is_name(name):
+                operation = f"CONSUMER.INFO.{stream}.{name}"
+                return self.ask(f"describe {name}", operation, None, Consumer)
+        except NotFoundError:
+            pass
+        raise NotFoundError(
+            f"the stream {stream} has no consumer called {name!r}",
+            suggestion="List them with: mqgov group list",
+        )
+
+    def streams(self) -> list[Stream]:
+        pages = self._pages("list the streams", "STREAM.LIST")
+        return [_led(stream) for page in pages for stream in page.streams or ()]
+
+    def consumers(self, stream: str) -> list[Consumer]:
+        pages = self._pages(f"list the consumers of {stream}", f"CONSUMER.LIST.{stream}")
+        return [consumer for page in pages for consumer in page.consumers or ()]
+
+    def subject_counts(self, stream: str, pattern: str) -> Iterator[int]:
+        """How many messages each subject that matches `pattern` holds."""
+        seen = 0
+        while True:
+            page = self.stream(stream, {"subjects_filter": pattern, "offset": seen})
+            yield from page.state.subjects.values()
+            seen += len(page.state.subjects)
+            if seen >= page.total or not page.state.subjects:
+                return
+
+    def first_from(self, stream: str, starts: Sequence[int], pattern: str) -> list[Stored]:
+        """For each start that has one, the first message at or after it that matches."""
+        operation = f"STREAM.MSG.GET.{stream}"
+        requests = [self.request(operation, {"seq": n, "next_by_subj": pattern}) for n in starts]
+        found = []
+        for reply in self.wire.exchange(requests):
+            answer = self._decode(reply, Answer)
+            if answer.message:
+                found.append(answer.message)
+            elif not answer.error or answer.error.err_code != _NO_MESSAGE:
+                raise refusal(f"read {stream}", answer.error or Failure(description="empty reply"))
+        return found
+
+    def _pages(self, doing: str, operation: str) -> Iterator[Page]:
+        seen = 0
+        while True:
+            page = self.ask(doing, operation, {"offset": seen}, Page)
+            if page.missing:
+                raise UnreachableError(
+                    f"cannot {doing}: no server answers for {', '.join(page.missing[:10])}",
+                    suggestion="Bring the servers that hold them back.",
+                )
+            yield page
+            size = len(page.streams or page.consumers or ())
+            seen += size
+            if seen >= page.total or not size:
+                return
+
+    def _decode(self, reply: Reply, shape: type[_Shape]) -> _Shape:
+        if reply.status == b"503":
+            where = f"the domain {self.domain}" if self.domain else "this account"
+            raise BackendError(
+                f"NATS at {self.wire.address} has no JetStream that answers for {where}",
+                suggestion="Start the server with JetStream, and check the user and --domain.",
+            )
+        try:
+            return msgspec.json.decode(reply.payload, type=shape)
+        except msgspec.DecodeError as error:
+            raise BackendError(
+                "JetStream sent a reply that cannot be read",
+                cause=str(error),
+                suggestion="Check that nothing but the server answers on $JS.API subjects.",
+            ) from None
+
+    def _connect(self) -> Wire:
+        """Shares the timeout out, so that a silent server leaves time for the others."""
+        deadline = time.monotonic() + self.connection.timeout
+        failures: list[UnreachableError] = []
+        for index, url in enumerate(self.urls):
+            share = max(deadline - time.monotonic(), 0.01) / (len(self.urls) - index)
+            try:
+                return Wire(self.connection, url, share)
+            except UnreachableError as error:
+                failures.append(error)
+        if len(failures) == 1:
+            raise failures[0]
+        raise UnreachableError(
+            "no NATS server answers",
+            cause="; ".join(map(str, failures)),
+            suggestion=failures[0].suggestion,
+        )
+
+
+def refusal(doing: str, failure: Failure) -> MqopsError:
+    return _ERRORS.get(failure.err_code, BackendError)(
+        f"JetStream refused to {doing}",
+        cause=f"{failure.description} (error {failure.err_code or failure.code})",
+        suggestion="Compare it with the stream's settings: mqgov topic describe",
+    )
+
+
+def _led(stream: Stream) -> Stream:
+    """A replica without a leader still answers, with numbers that may be old."""
+    if stream.config.get("num_replicas", 1) > 1 and not (stream.cluster and stream.cluster.leader):
+        raise UnreachableError(
+            f"the stream {stream.name} has no leader",
+            suggestion="Bring a majority of its servers back, then try again.",
+        )
+    return stream

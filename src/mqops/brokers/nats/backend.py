@@ -1,0 +1,74 @@
+"""The NATS backend, put together from its parts."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from mqops.brokers import capabilities
+from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.model import Cluster
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.configuring import StreamSettings
+from mqops.brokers.nats.consumers import Consumers
+from mqops.brokers.nats.dead_letters import DeadLetters
+from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.resets import Resets
+from mqops.brokers.nats.spec import DEFAULT_PORT
+from mqops.brokers.nats.topics import Streams
+from mqops.brokers.nats.wire import Wire
+from mqops.support.addresses import parse_address
+from mqops.support.errors import MqopsError
+
+
+class NatsBackend(Backend):
+    name = "nats"
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._api = api = JetStream(connection)
+        self.namespace = api.domain
+        log = Log(api)
+        streams = Streams(api, log)
+        publisher = Publisher(api, self.warnings)
+        self.parts = (
+            streams,
+            log,
+            publisher,
+            StreamSettings(api, log),
+            Consumers(api, log),
+            Resets(api, log),
+            DeadLetters(api, log, streams, publisher, self.warnings),
+        )
+        self.reasons = {
+            capabilities.PartitionGrower: "a stream has exactly one partition",
+            capabilities.AclManager: "permissions live in the server's configuration or in JWTs",
+            capabilities.SchemaRegistry: "NATS has no schema registry",
+        }
+
+    def identify(self) -> Cluster:
+        wire = self._api.wire
+        nodes = dict.fromkeys([str(wire.address), *wire.greeting.connect_urls])
+        return Cluster(None, wire.greeting.cluster, wire.greeting.version, tuple(nodes))
+
+    def check_nodes(self) -> list[NodeCheck]:
+        urls = {str(parse_address(url, DEFAULT_PORT)): url for url in self._api.urls}
+        try:
+            advertised = self._api.wire.greeting.connect_urls
+        except MqopsError:
+            advertised = []  # the check of each configured server reports why
+        # An advertised server gets the scheme and the login of the first configured one.
+        for address in advertised:
+            urls.setdefault(address, re.sub(r"[^/@]+/?$", address, self._api.urls[0], count=1))
+        with ThreadPoolExecutor(max_workers=16) as pool:
+            return list(pool.map(self._check, urls, urls.values()))
+
+    def close(self) -> None:
+        self._api.close()
+
+    def _check(self, address: str, url: str) -> NodeCheck:
+        connection = self._api.connection
+        try:
+            Wire(connection, url, connection.timeout).close()
+        except MqopsError as error:
+            return NodeCheck(address, error)
+        return NodeCheck(address)

@@ -1,0 +1,206 @@
+"""Dead letters, which JetStream does not have as such.
+
+A stream that captures the server's advisories of exhausted and terminated deliveries stands for a
+DLQ. An advisory only points at its message, which is fetched from the stream that it names. In any
+other stream, each message is its own letter.
+"""
+
+import itertools
+import re
+from collections.abc import Generator, Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from mqops.brokers import model
+from mqops.brokers.capabilities import Redrive
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, PartitionId, Span, Topic
+from mqops.brokers.nats import headers
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.names import is_name, overlap
+from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.records import Stored, Stream
+from mqops.brokers.nats.topics import Streams, to_topic
+from mqops.support.errors import BackendError, NotFoundError, UsageError
+from mqops.support.text import plural
+
+_ADVISORY = "$JS.EVENT.ADVISORY.CONSUMER"
+_REASONS = {"MAX_DELIVERIES": "max-deliveries", "MSG_TERMINATED": "terminated"}
+_NAMED_AS_DLQ = re.compile(r"[-_]dlq$", re.IGNORECASE)
+_LETTERS_CHECKED = 1000
+
+
+class _Advisory(msgspec.Struct):
+    stream: str
+    stream_seq: int
+    domain: str = ""
+
+
+class DeadLetters:
+    selective = True
+
+    def __init__(
+        self, api: JetStream, log: Log, streams: Streams, publisher: Publisher, warnings: list[str]
+    ) -> None:
+        self._api = api
+        self._log = log
+        self._streams = streams
+        self._publisher = publisher
+        self._warnings = warnings
+
+    def list_dlqs(self) -> list[model.DlqListing]:
+        listings = []
+        for stream in self._api.streams():
+            if _captures_advisories(stream):
+                count = self._count(stream, _filters(stream, None, None))
+                source, group = _scope(stream)
+                listings.append(
+                    model.DlqListing(stream.name, "advisory-stream", count, source, group)
+                )
+            elif _NAMED_AS_DLQ.search(stream.name):
+                listings.append(
+                    model.DlqListing(stream.name, "stream", Count(stream.state.messages))
+                )
+        return listings
+
+    def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
+        stream = self._api.stream(name)
+        advisories = _captures_advisories(stream)
+        for narrowing in filter(None, (source, group)):
+            if not advisories:
+                raise UsageError(
+                    f"{name} holds no advisories, so it does not say where its messages came from",
+                    suggestion="Leave --topic and --group out.",
+                )
+            if not is_name(narrowing):
+                raise UsageError(
+                    f"{narrowing!r} cannot be the name of a stream or a consumer",
+                    suggestion=f"See the origins with: mqgov dlq peek {name}",
+                )
+        recognized = advisories or bool(_NAMED_AS_DLQ.search(name))
+        return Dlq(to_topic(stream), group, recognized, source=source)
+
+    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
+        stream = self._api.stream(dlq.topic.name)
+        return {0: self._count(stream, _filters(stream, dlq.source, dlq.group))}
+
+    def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
+        yield from itertools.islice(self._letters(dlq, None), limit)
+
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+        stream = self._api.stream(dlq.topic.name)
+        blockers = [
+            sentence for target in targets for sentence in self._publisher.obstacles(target)
+        ]
+        if stream.config.get("deny_delete") or stream.config.get("sealed"):
+            blockers.append(f"{stream.name} lets no message be deleted, so none can leave it.")
+        letters = list(self.dead_letters(dlq, _LETTERS_CHECKED))
+        warnings = []
+        if gone := sum(letter.message.body is None for letter in letters):
+            warnings.append(_left_behind(gone, stream.name))
+        if any(name == headers.ID_HEADER for x in letters for name, _ in x.message.headers):
+            warnings.append(
+                f"{headers.ID_HEADER} becomes {headers.FORMER_ID_HEADER}, "
+                "or JetStream would drop the copy as a duplicate."
+            )
+        if _captures_advisories(stream):
+            warnings.append(
+                "Each copy is a new message for every consumer of its subject; the original stays."
+            )
+        return Advice(tuple(blockers), tuple(warnings))
+
+    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+        name, moved, gone = dlq.topic.name, 0, 0
+        for letter in self._letters(dlq, job.spans):
+            if moved == job.limit:
+                break
+            if letter.message.body is None:
+                gone += 1
+            elif target := job.target_of(letter):
+                self._copy(letter.message, target)
+                body = {"seq": letter.message.offset, "no_erase": True}
+                self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
+                moved += 1
+                yield letter
+        if gone:
+            self._warnings.append(_left_behind(gone, name))
+
+    def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
+        filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
+        return self._streams.preview_purge(dlq.topic, None, exact, filters)
+
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
+        filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
+        return self._streams.purge(dlq.topic, cuts, filters)
+
+    def _count(self, stream: Stream, filters: Sequence[str]) -> Count:
+        if not filters:
+            return Count(stream.state.messages)
+        return Count(sum(sum(self._api.subject_counts(stream.name, each)) for each in filters))
+
+    def _letters(self, dlq: Dlq, spans: Sequence[Span] | None) -> Iterator[DeadLetter]:
+        stream = self._api.stream(dlq.topic.name)
+        filters = _filters(stream, dlq.source, dlq.group)
+        for span in [Span(0, stream.state.start, stream.state.end)] if spans is None else spans:
+            for stored in self._log.stored(stream.name, span.start, span.end, filters):
+                yield self._follow(stored) if filters else DeadLetter(headers.to_message(stored))
+
+    def _follow(self, advisory: Stored) -> DeadLetter:
+        """A letter whose message is gone has no body."""
+        *_, kind, origin, _ = advisory.subject.split(".")
+        original = self._original(advisory)
+        message = headers.to_message(original) if original else Message()
+        message = replace(message, partition=0, offset=advisory.seq, timestamp=advisory.moment)
+        return DeadLetter(message, origin, _REASONS[kind])
+
+    def _original(self, stored: Stored) -> Stored | None:
+        try:
+            advisory = msgspec.json.decode(stored.data, type=_Advisory)
+            if advisory.stream != stored.subject.split(".")[-2] or not is_name(advisory.stream):
+                return None
+            if self._api.domain and advisory.domain != self._api.domain:
+                return None
+            found = self._log.first(advisory.stream, advisory.stream_seq, advisory.stream_seq + 1)
+        except (msgspec.DecodeError, NotFoundError):
+            return None
+        # A younger message has that sequence once its stream was deleted and created again.
+        return found if found and found.moment <= stored.moment else None
+
+    def _copy(self, message: Message, target: Topic) -> None:
+        subject = self._publisher.subject_for(target, message)
+        if subject and target.config.get("retention") == "interest":
+            filters = [consumer.filters or [">"] for consumer in self._api.consumers(target.name)]
+            if not any(overlap(subject, pattern) for pattern in itertools.chain(*filters)):
+                raise BackendError(
+                    f"{target.name} would confirm the copy and drop it: it has interest "
+                    "retention, and no consumer of that subject",
+                    suggestion="Create the consumer first.",
+                )
+        copy = replace(message, headers=headers.without_id(message.headers))
+        self._publisher.produce(target, [copy])
+
+
+def _left_behind(count: int, name: str) -> str:
+    return f"No message is left for {plural(count, 'letter')}, which a redrive leaves in {name}."
+
+
+def _captures_advisories(stream: Stream) -> bool:
+    return any(
+        subject.startswith("$JS.") and overlap(subject, f"{_ADVISORY}.{kind}.*.*")
+        for subject, kind in itertools.product(stream.subjects, _REASONS)
+    )
+
+
+def _filters(stream: Stream, source: str | None, group: str | None) -> list[str]:
+    if not _captures_advisories(stream):
+        return []
+    return [f"{_ADVISORY}.{kind}.{source or '*'}.{group or '*'}" for kind in _REASONS]
+
+
+def _scope(stream: Stream) -> tuple[str | None, str | None]:
+    """The one stream, and the one consumer, that all of its subjects name."""
+    tails = [[*subject.split(".")[5:], ">", ">"] for subject in stream.subjects]
+    sources, groups = ({tail[index] for tail in tails} for index in (0, 1))
+    source, group = (names.pop() if len(names) == 1 else "" for names in (sources, groups))
+    return source if is_name(source) else None, group if is_name(group) else None

@@ -1,0 +1,139 @@
+"""Reads and counts a stream's messages by sequence. No consumer is ever made for it."""
+
+import heapq
+from collections.abc import Generator, Iterator, Sequence
+from datetime import datetime
+
+from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.brokers.nats import headers
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.records import Stored, Stream
+
+# Without `exact`, a count that needs reading stops here and gives a bound.
+READ_BOUND = 20_000
+_MOST_HOLES_LISTED = 100_000
+_MOST_IN_FLIGHT = 128
+_BYTES_IN_FLIGHT = 8 << 20
+
+
+class Log:
+    def __init__(self, api: JetStream) -> None:
+        self._api = api
+
+    def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
+        """Bisects, which every server version allows."""
+        (partition,) = topic.partitions or ()
+        low, high, found = partition.start, partition.end, partition.end
+        while low < high:
+            middle = (low + high) // 2
+            message = self.first(topic.name, middle, high)
+            if message and message.moment < moment:
+                low = message.seq + 1
+            else:
+                high, found = middle, message.seq if message else found
+        return {0: found}
+
+    def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
+        stream = self._api.stream(topic.name)
+        return [self.matching(stream, span.start, span.end, (), exact) for span in spans]
+
+    def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        for span in spans:
+            yield from map(headers.to_message, self.stored(topic.name, span.start, span.end))
+
+    def first(self, name: str, start: int, end: int, filters: Sequence[str] = ()) -> Stored | None:
+        return next(self.stored(name, start, end, filters), None)
+
+    def stored(
+        self, name: str, start: int, end: int, filters: Sequence[str] = ()
+    ) -> Iterator[Stored]:
+        """In order. As in a consumer, `filters` must not overlap, and none means every subject."""
+        walks = [self._walk(name, max(start, 1), end, pattern) for pattern in filters or [">"]]
+        return heapq.merge(*walks, key=lambda message: message.seq)
+
+    def matching(
+        self, stream: Stream, start: int, end: int, filters: Sequence[str], exact: bool
+    ) -> Count:
+        """How many messages `stored` would give."""
+        state = stream.state
+        start, end = max(start, state.start), min(end, state.end)
+        if start >= end:
+            return Count(0)
+        known = None if filters and ">" not in filters else self._count_all(stream, start, end)
+        if known is None:
+            known = self._count_directly(stream, start, end, filters)
+        if known is None:
+            known = self._count_by_subject(stream, start, end, filters)
+        if known is not None:
+            return Count(known)
+        for seen, _ in enumerate(self.stored(stream.name, start, end, filters), 1):
+            if seen > READ_BOUND and not exact:
+                return Count(min(end - start, state.messages), "upper-bound")
+            known = seen
+        return Count(known or 0)
+
+    def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
+        """Asks for many sequences at once; where they are sparse, the answers repeat."""
+        width = 1
+        while start < end:
+            starts = range(start, min(start + width, end))
+            answers = self._api.first_from(name, starts, pattern)
+            found = {message.seq: message for message in answers}
+            yield from (found[seq] for seq in sorted(found) if seq < end)
+            if len(answers) < len(starts):
+                return
+            start = max(found) + 1
+            largest = max(len(message.data) + len(message.hdrs) for message in answers)
+            width = min(2 * len(found), _MOST_IN_FLIGHT, 1 + _BYTES_IN_FLIGHT // (largest + 1))
+
+    def _count_all(self, stream: Stream, start: int, end: int) -> int | None:
+        state = stream.state
+        if (start, end) == (state.start, state.end):
+            return state.messages
+        if state.holes > _MOST_HOLES_LISTED:
+            return None
+        if state.holes:
+            state = self._api.stream(stream.name, {"deleted_details": True}).state
+            if len(state.deleted) != state.holes:
+                return None
+        start = max(start, state.start)
+        return max(end - start, 0) - sum(start <= seq < end for seq in state.deleted)
+
+    def _count_by_subject(
+        self, stream: Stream, start: int, end: int, filters: Sequence[str]
+    ) -> int | None:
+        """For a whole stream that is too long to read, if it stood still while we asked."""
+        state = stream.state
+        if not filters or (start, end) != (state.start, state.end) or state.messages <= READ_BOUND:
+            return None
+        total = sum(sum(self._api.subject_counts(stream.name, pattern)) for pattern in filters)
+        return total if self._api.stream(stream.name).state == state else None
+
+    def _count_directly(
+        self, stream: Stream, start: int, end: int, filters: Sequence[str]
+    ) -> int | None:
+        """A direct get says how many follow. A replica might say so from old data."""
+        config = stream.config
+        if not config.get("allow_direct") or config.get("num_replicas", 1) > 1:
+            return None
+        if end - start <= READ_BOUND or not self._api.is_at_least(2, 11):
+            return None
+        total = 0
+        for pattern in filters or [">"]:
+            beyond, within, beyond_again = (
+                self._from(stream.name, seq, pattern) for seq in (end, start, end)
+            )
+            if within is None or beyond is None or beyond != beyond_again:
+                return None
+            total += within - beyond
+        return total
+
+    def _from(self, name: str, start: int, pattern: str) -> int | None:
+        body = {"seq": start, "next_by_subj": pattern, "batch": 1}
+        (reply,) = self._api.wire.exchange([self._api.request(f"DIRECT.GET.{name}", body)])
+        if reply.status == b"404":
+            return 0
+        said = dict(headers.parse(reply.headers))
+        pending = said.get("Nats-Num-Pending", b"")
+        from_origin = said.get("Nats-Stream") == name.encode()
+        return int(pending) + 1 if from_origin and pending.isdigit() else None

@@ -1,0 +1,59 @@
+"""Turns a context's credentials into the fields of a CONNECT line."""
+
+import base64
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from mqops.brokers.backend import Connection
+from mqops.support.errors import CredentialStoreError, UsageError
+from mqops.support.files import read_text
+from mqops.support.redaction import remember
+
+_SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
+_JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
+
+
+def check_login(connection: Connection) -> None:
+    if connection.text("natsNkeyFile") and connection.text("natsCredsFile"):
+        raise UsageError(
+            "a NATS login has an nkey or a credentials file, not both",
+            suggestion="Give only one of --nkey and --creds.",
+        )
+
+
+def login_fields(connection: Connection, url: str, nonce: str) -> dict[str, str]:
+    """Settings win over the URL's own user and password. A secret with no user is a token."""
+    parts = urlsplit(url if "://" in url else f"nats://{url}")
+    url_user, url_password = unquote(parts.username or ""), unquote(parts.password or "")
+    user = connection.text("username", url_user if url_password else "")
+    secret = remember(connection.text("password", url_password or url_user))
+    fields = {"user": user, "pass": secret} if user else {"auth_token": secret}
+    if token := connection.text("natsToken"):
+        fields["auth_token"] = remember(token)
+    if path := connection.text("natsCredsFile"):
+        text = read_text(Path(path).expanduser())
+        fields["jwt"] = _find(_JWT, text, path, "user JWT")
+        _, fields["sig"] = _sign(text, path, nonce)
+    elif path := connection.text("natsNkeyFile"):
+        fields["nkey"], fields["sig"] = _sign(read_text(Path(path).expanduser()), path, nonce)
+    return {name: value for name, value in fields.items() if value}
+
+
+def _find(pattern: re.Pattern[str], text: str, path: str, what: str) -> str:
+    found = pattern.search(text)
+    if not found:
+        raise CredentialStoreError(
+            f"{path} holds no {what}",
+            suggestion="--creds takes a .creds file, and --nkey a file with a seed that starts SU.",
+        )
+    return remember(found.group())
+
+
+def _sign(text: str, path: str, nonce: str) -> tuple[str, str]:
+    """The public key of the seed in `text`, and its signature of the server's nonce."""
+    import nkeys
+
+    pair = nkeys.from_seed(bytearray(_find(_SEED, text, path, "user seed").encode()))
+    signature = base64.urlsafe_b64encode(pair.sign(nonce.encode()))
+    return pair.public_key.decode(), signature.decode().rstrip("=")

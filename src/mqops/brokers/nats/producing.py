@@ -1,0 +1,194 @@
+"""Publishes into a stream. A message counts as stored only when that stream says so.
+
+A message with a timestamp or an offset is a copy of one that was read. What NATS cannot keep of a
+copy is a warning; of a message that a person wrote, it is a blocker.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+from msgspec.structs import replace
+
+from mqops.brokers.model import Advice, Message, Receipt, Topic
+from mqops.brokers.nats import headers
+from mqops.brokers.nats.api import JetStream, refusal
+from mqops.brokers.nats.names import is_subject, overlap
+from mqops.brokers.nats.records import Answer, Stream
+from mqops.brokers.nats.wire import Reply, Request
+from mqops.support.errors import (
+    AlreadyExistsError,
+    BackendError,
+    MqopsError,
+    NetworkError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import plural
+
+_MOST_IN_FLIGHT = 256
+
+
+class Publisher:
+    def __init__(self, api: JetStream, warnings: list[str]) -> None:
+        self._api = api
+        self._warnings = warnings
+        self._streams: dict[tuple[str, str | None], Stream] = {}
+
+    def check_message(self, topic: Topic, message: Message) -> Advice:
+        stream = self._stream(topic)
+        blockers, warnings = list(self.obstacles(topic)), []
+        subject = self.subject_for(topic, message)
+        if subject is None and not blockers:
+            blockers.append(
+                f"{topic.name} listens on {', '.join(stream.subjects)}: "
+                "name one subject among those with --subject."
+            )
+        elif subject and message.subject not in (None, subject):
+            warnings.append(f"Subjects that {topic.name} does not listen on become {subject}.")
+        if message.partition not in (None, 0):
+            blockers.append("A stream has only partition 0.")
+        if len(message.body or b"") + len(headers.encode(message)) > self._size_limit(stream):
+            blockers.append(
+                f"{topic.name} takes no message over {self._size_limit(stream):,} bytes."
+            )
+        for loss, fatal in _losses(message):
+            (blockers if fatal and not _is_copy(message) else warnings).append(loss)
+        if stream.retention == "interest" and not stream.state.consumer_count:
+            warnings.append(
+                f"{topic.name} has interest retention and no consumer: it keeps nothing."
+            )
+        return Advice(tuple(blockers), tuple(dict.fromkeys(warnings)))
+
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+        receipts: list[Receipt] = []
+        for run in _runs(messages):
+            try:
+                outcomes = self._send(topic, run)
+            except NetworkError as error:
+                raise _partial(topic, len(messages), len(receipts), len(run), error) from error
+            except MqopsError as error:
+                outcomes = [error]
+            receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
+            for outcome in outcomes:
+                if isinstance(outcome, MqopsError) and receipts:
+                    raise _partial(topic, len(messages), len(receipts), 0, outcome)
+                if isinstance(outcome, MqopsError):
+                    raise outcome
+        return receipts
+
+    def obstacles(self, topic: Topic) -> Iterator[str]:
+        """Why the stream takes no message at all."""
+        stream = self._stream(topic)
+        if stream.config.get("sealed"):
+            yield f"{topic.name} is sealed, so it takes no message."
+        if not stream.subjects:
+            yield f"{topic.name} only copies other streams: send the message to its source."
+        if stream.config.get("no_ack"):
+            yield f"{topic.name} is marked no_ack, so it would never confirm a message."
+
+    def subject_for(self, topic: Topic, message: Message) -> str | None:
+        patterns = self._stream(topic).subjects
+        if (wanted := message.subject) is not None:
+            if is_subject(wanted) and any(overlap(pattern, wanted) for pattern in patterns):
+                return wanted
+            if not _is_copy(message):
+                return None
+        return patterns[0] if len(patterns) == 1 and is_subject(patterns[0]) else None
+
+    def _send(self, topic: Topic, run: Sequence[Message]) -> list[Receipt | MqopsError]:
+        replies = self._api.wire.exchange([self._request(topic, message) for message in run])
+        outcomes = [_outcome(topic, reply) for reply in replies]
+        if isinstance(outcomes[0], AlreadyExistsError) and _is_copy(run[0]) and _has_id(run[0]):
+            note = f"{topic.name} had seen some ids, which moved to {headers.FORMER_ID_HEADER}."
+            if note not in self._warnings:
+                self._warnings.append(note)
+            return self._send(topic, [replace(run[0], headers=headers.without_id(run[0].headers))])
+        return outcomes
+
+    def _request(self, topic: Topic, message: Message) -> Request:
+        if blockers := self.check_message(topic, message).blockers:
+            raise UsageError(f"cannot send the message to {topic.name}", suggestion=blockers[0])
+        subject = self.subject_for(topic, message) or ""
+        return Request(subject, message.body or b"", headers.encode(message))
+
+    def _stream(self, topic: Topic) -> Stream:
+        key = topic.name, topic.incarnation
+        if key not in self._streams:
+            self._streams[key] = self._api.stream(topic.name)
+        return self._streams[key]
+
+    def _size_limit(self, stream: Stream) -> int:
+        own: int = stream.config.get("max_msg_size", -1)
+        server = self._api.wire.greeting.max_payload
+        return min(own, server) if own > 0 else server
+
+
+def _is_copy(message: Message) -> bool:
+    return message.timestamp is not None or message.offset is not None
+
+
+def _has_id(message: Message) -> bool:
+    return any(name == headers.ID_HEADER for name, _ in message.headers)
+
+
+def _losses(message: Message) -> Iterator[tuple[str, bool]]:
+    """Each sentence, and whether it is more than a change of form."""
+    if message.body is None:
+        yield "NATS has no null body: it is stored as an empty one.", False
+    if message.timestamp is not None:
+        yield "NATS stamps each message with the time when it is stored.", False
+    for name, value in message.headers:
+        if headers.is_instruction(name):
+            yield "Headers that start with Nats- instruct the server, and are not sent.", True
+        elif not headers.fits(name, value):
+            yield "NATS cannot hold a header with a line break, or a name beyond ASCII words.", True
+        elif value is None:
+            yield "NATS has no null header: it is stored as an empty one.", False
+
+
+def _runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
+    """One with an id goes alone, so that sending it again under no id keeps the order."""
+    run: list[Message] = []
+    for message in messages:
+        if run and (len(run) == _MOST_IN_FLIGHT or _has_id(message) or _has_id(run[0])):
+            yield run
+            run = []
+        run.append(message)
+    if run:
+        yield run
+
+
+def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
+    try:
+        answer = msgspec.json.decode(reply.payload, type=Answer)
+    except msgspec.DecodeError:
+        answer = Answer()
+    if answer.error:
+        return refusal(f"store a message in {topic.name}", answer.error)
+    if answer.duplicate:
+        return AlreadyExistsError(
+            f"{topic.name} dropped the message as a duplicate of sequence {answer.seq}",
+            suggestion=f"Give it another {headers.ID_HEADER}, or none.",
+        )
+    if answer.stream != topic.name:
+        cause = "nothing listens there" if reply.status else "something else answered first"
+        return BackendError(
+            f"{topic.name} did not confirm the message",
+            cause=cause,
+            suggestion="Check that the stream still exists, and who listens on its subjects.",
+        )
+    return Receipt(0, answer.seq)
+
+
+def _partial(topic: Topic, total: int, stored: int, unsure: int, error: MqopsError) -> MqopsError:
+    def some(count: int) -> list[str]:
+        return [f"{plural(count, 'message')} to {topic.name}"] if count else []
+
+    return PartialFailureError(
+        f"{topic.name} confirmed {stored:,} of {plural(total, 'message')}",
+        succeeded=some(stored),
+        failed=some(total - stored - unsure),
+        uncertain=some(unsure),
+        cause=str(error),
+        suggestion=f"See what arrived with: mqgov message peek {topic.name} --last 10",
+    )

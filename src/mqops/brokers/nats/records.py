@@ -1,0 +1,146 @@
+"""The parts of JetStream's replies that we read.
+
+A `config` is kept whole, so that writing it back loses no setting of a newer server.
+"""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct, field
+
+Config = dict[str, Any]
+
+
+class Peer(Struct):
+    name: str
+    current: bool = False
+
+
+class Placement(Struct):
+    leader: str = ""
+    replicas: list[Peer] = []
+
+
+class StreamState(Struct):
+    messages: int
+    first_seq: int
+    last_seq: int
+    size: int = field(name="bytes")
+    consumer_count: int = 0
+    deleted: list[int] = []
+    subjects: dict[str, int] = {}
+
+    @property
+    def start(self) -> int:
+        return self.first_seq if self.messages else self.end
+
+    @property
+    def end(self) -> int:
+        return self.last_seq + 1
+
+    @property
+    def holes(self) -> int:
+        return self.end - self.start - self.messages
+
+
+class Stream(Struct):
+    config: Config
+    created: str
+    state: StreamState
+    cluster: Placement | None = None
+    # How many subjects there are, in a reply that holds one page of them.
+    total: int = 0
+
+    @property
+    def name(self) -> str:
+        return str(self.config["name"])
+
+    @property
+    def subjects(self) -> list[str]:
+        return list(self.config.get("subjects") or ())
+
+    @property
+    def retention(self) -> str:
+        return str(self.config.get("retention", "limits"))
+
+
+class Mark(Struct):
+    stream_seq: int
+
+
+class Consumer(Struct):
+    name: str
+    stream_name: str
+    config: Config
+    delivered: Mark
+    ack_floor: Mark
+    num_pending: int
+    num_ack_pending: int
+    num_redelivered: int = 0
+    num_waiting: int = 0
+    push_bound: bool = False
+    paused: bool = False
+
+    @property
+    def filters(self) -> list[str]:
+        single = self.config.get("filter_subject")
+        return list(self.config.get("filter_subjects") or ([single] if single else ()))
+
+    @property
+    def lag(self) -> int:
+        return self.num_pending + self.num_ack_pending
+
+    @property
+    def undelivered(self) -> int:
+        """The first sequence that it has not been given yet."""
+        return self.delivered.stream_seq + 1
+
+    @property
+    def position(self) -> int:
+        """It is done with every sequence below this one."""
+        if not self.num_ack_pending:
+            return self.undelivered
+        return max(self.ack_floor.stream_seq + 1, int(self.config.get("opt_start_seq", 0)))
+
+    @property
+    def clients(self) -> int:
+        """Pull requests that wait, or the one subscription of a push consumer."""
+        return self.num_waiting or int(self.push_bound)
+
+
+class Stored(Struct, gc=False):
+    subject: str
+    seq: int
+    time: str
+    hdrs: bytes = b""
+    data: bytes = b""
+
+    @property
+    def moment(self) -> datetime:
+        """Cut to microseconds, never rounded up, so that a read from it finds this message."""
+        return datetime.fromisoformat(self.time)
+
+
+class Failure(Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class Answer(Struct, gc=False):
+    """Any reply that is not a description of one stream or consumer."""
+
+    error: Failure | None = None
+    message: Stored | None = None
+    purged: int = 0
+    # In the answer to a publish.
+    stream: str = ""
+    seq: int = 0
+    duplicate: bool = False
+
+
+class Page(Struct):
+    total: int
+    streams: list[Stream] | None = None
+    consumers: list[Consumer] | None = None
+    missing: list[str] | None = None

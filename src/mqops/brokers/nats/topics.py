@@ -1,0 +1,128 @@
+"""Streams: listing, describing, creating, purging and deleting them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from mqops.brokers import model
+from mqops.brokers.model import Advice, Count, Cut, Span, Topic
+from mqops.brokers.nats import settings
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.names import NAME_RULE, is_name
+from mqops.brokers.nats.records import Config, Stream
+from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
+from mqops.support.text import plural
+
+# Key-value buckets, object stores, and the server's own MQTT state.
+_INTERNAL_PREFIXES = ("KV_", "OBJ_", "$")
+
+
+class Streams:
+    def __init__(self, api: JetStream, log: Log) -> None:
+        self._api = api
+        self._log = log
+
+    def list_topics(self) -> list[Topic]:
+        return [to_topic(stream) for stream in self._api.streams()]
+
+    def describe_topic(self, name: str) -> Topic:
+        return to_topic(self._api.stream(name))
+
+    def canonical_name(self, name: str) -> str:
+        return name
+
+    def is_internal(self, name: str) -> bool:
+        return name.startswith(_INTERNAL_PREFIXES)
+
+    def check_create(self, spec: model.TopicSpec) -> Advice:
+        return settings.check_stream(self._api, _config_of(spec))
+
+    def create_topic(self, spec: model.TopicSpec) -> None:
+        config = _config_of(spec)
+        # Creating a stream again with the same settings would pass for a success.
+        with suppress(NotFoundError):
+            self._api.stream(spec.name)
+            raise AlreadyExistsError(
+                f"the stream {spec.name} already exists", suggestion="Choose another name."
+            )
+        self._api.call(f"create {spec.name}", f"STREAM.CREATE.{spec.name}", config)
+
+    def check_delete(self, topic: Topic) -> Advice:
+        stream = self._api.stream(topic.name)
+        warnings = []
+        if consumers := stream.state.consumer_count:
+            warnings.append(f"The stream's {plural(consumers, 'consumer')} will be deleted too.")
+        for lock in ("sealed", "deny_delete", "deny_purge"):
+            if stream.config.get(lock):
+                warnings.append(f"{topic.name} is marked {lock}, which does not stop a deletion.")
+        return Advice(warnings=tuple(warnings))
+
+    def delete_topic(self, topic: Topic) -> None:
+        self._api.call(f"delete {topic.name}", f"STREAM.DELETE.{topic.name}")
+
+    def preview_purge(
+        self, topic: Topic, spans: Sequence[Span] | None, exact: bool, filters: Sequence[str] = ()
+    ) -> model.PurgePreview:
+        stream = self._api.stream(topic.name)
+        (span,) = spans or [Span(0, stream.state.start, stream.state.end)]
+        count = self._log.matching(stream, span.start, span.end, filters, exact)
+        blockers = [
+            f"{topic.name} is marked {lock}, so JetStream refuses to purge it."
+            for lock in ("sealed", "deny_purge")
+            if stream.config.get(lock)
+        ]
+        if filters and not self._api.is_at_least(2, 10):
+            blockers.append("Before NATS 2.10, purging a part of a stream makes consumers skip.")
+        return model.PurgePreview((Cut(0, span.start, span.end, count),), Advice(tuple(blockers)))
+
+    def purge(self, topic: Topic, cuts: Sequence[Cut], filters: Sequence[str] = ()) -> model.Purged:
+        removed = 0
+        for cut in cuts:
+            # A sequence of 0, and on old servers of 1, would purge everything.
+            if cut.start is None or cut.end is None or cut.end <= max(cut.start, 1):
+                continue
+            for pattern in filters or [""]:
+                body = {"seq": cut.end, "filter": pattern}
+                answer = self._api.call(f"purge {topic.name}", f"STREAM.PURGE.{topic.name}", body)
+                removed += answer.purged
+        return model.Purged(Count(removed))
+
+
+def to_topic(stream: Stream) -> Topic:
+    state = stream.state
+    leader = stream.cluster.leader if stream.cluster else ""
+    peers = stream.cluster.replicas if stream.cluster else []
+    leaders = (leader,) if leader else ()
+    partition = model.Partition(
+        0,
+        state.start,
+        state.end,
+        leader=leader or None,
+        replicas=leaders + tuple(peer.name for peer in peers),
+        in_sync=leaders + tuple(peer.name for peer in peers if peer.current),
+    )
+    return Topic(
+        stream.name,
+        1,
+        internal=stream.name.startswith(_INTERNAL_PREFIXES),
+        partitions=(partition,),
+        messages=Count(state.messages),
+        config=settings.summary(stream.config),
+        incarnation=stream.created,
+    )
+
+
+def _config_of(spec: model.TopicSpec) -> Config:
+    if not is_name(spec.name):
+        raise UsageError(f"{spec.name!r} cannot name a stream", suggestion=f"Use {NAME_RULE}.")
+    if spec.partitions not in (None, 1):
+        raise UsageError(
+            "a NATS stream has exactly one partition", suggestion="Leave --partitions out."
+        )
+    config: Config = {"name": spec.name, "subjects": [spec.name]}
+    config |= settings.parse_changes(spec.settings)
+    if spec.subjects:
+        config["subjects"] = settings.checked_subjects(spec.subjects)
+    if spec.replicas is not None:
+        config["num_replicas"] = spec.replicas
+    return config

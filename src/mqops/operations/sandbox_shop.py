@@ -1,0 +1,146 @@
+"""The sandbox's sample shop. Its consumers really run, so its dead letters are the server's own.
+
+The data is the same each time, so that the docs can quote its keys, offsets and counts.
+"""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing
+
+import msgspec
+
+from mqops.brokers.backend import Connection
+from mqops.brokers.model import Message, Seek, TopicSpec
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.consumers import Consumers
+from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.topics import Streams
+from mqops.brokers.nats.wire import Request
+from mqops.support.errors import BackendError
+
+ORDERS = 3000
+BILLING_LAG = 1204
+POISON_OFFSET = 2718
+_TIMEOUT = 60.0
+_HOUR = 3600 * 10**9
+_ADVISORIES = tuple(
+    f"$JS.EVENT.ADVISORY.CONSUMER.{kind}.>" for kind in ("MAX_DELIVERIES", "MSG_TERMINATED")
+)
+_ACK, _RETRY, _GIVE_UP = b"+ACK", b"-NAK", b"+TERM"
+_DEAD_LETTERS = 20
+_PRICES = {"mug": 1200, "teapot": 3400, "kettle": 5900, "sencha": 850, "assam": 700}
+
+
+def open_shop(url: str) -> None:
+    orders = _orders()
+    with closing(JetStream(Connection({"natsServers": [url]}, _TIMEOUT))) as api:
+        shop = _Shop(api)
+        shop.stock("dead-letters", [], _ADVISORIES)
+        shop.stock("orders", orders)
+        shop.stock("payments", [_payment(order) for order in orders[:600]])
+        shop.stock("notifications", [_notification(order) for order in orders[:60]])
+        shop.stock_bucket("feature-flags", {"gift-wrap": b"on", "express-checkout": b"off"})
+
+        shop.join("billing", "orders", ORDERS - BILLING_LAG + 1)
+        shop.join("ledger", "payments", 601)
+        shop.join("shipping", "orders", ORDERS - 24)
+        shop.work("shipping", "orders", 25, lambda offset: _ACK if offset % 5 else _GIVE_UP)
+        shop.join("mailer", "notifications", 1, max_deliver=3)
+        shop.work("mailer", "notifications", 200, _mail)
+        # One at a time and no limit on retries: the poison message holds up all behind it.
+        shop.join("invoicing", "orders", POISON_OFFSET, max_ack_pending=1, ack_wait=_HOUR)
+        shop.work("invoicing", "orders", 5, lambda _: _RETRY)
+        shop.await_dead_letters()
+
+
+class _Shop:
+    def __init__(self, api: JetStream) -> None:
+        self._api = api
+        self._streams = Streams(api, Log(api))
+        self._consumers = Consumers(api, Log(api))
+        self._publisher = Publisher(api, [])
+
+    def stock(self, name: str, messages: Sequence[Message], subjects: tuple[str, ...] = ()) -> None:
+        self._streams.create_topic(TopicSpec(name, subjects=subjects))
+        self._publisher.produce(self._streams.describe_topic(name), messages)
+
+    def stock_bucket(self, name: str, values: dict[str, bytes]) -> None:
+        entries = [Message(body=body, subject=f"$KV.{name}.{key}") for key, body in values.items()]
+        history = {"max_msgs_per_subject": "1", "allow_direct": "true", "discard": "new"}
+        self._streams.create_topic(TopicSpec(f"KV_{name}", None, None, history, (f"$KV.{name}.>",)))
+        self._publisher.produce(self._streams.describe_topic(f"KV_{name}"), entries)
+
+    def join(self, group: str, stream: str, offset: int, **settings: int) -> None:
+        config = {"durable_name": group, "ack_policy": "explicit", "deliver_policy": "all"}
+        definition = msgspec.json.encode({stream: config | settings}).decode()
+        topic = self._streams.describe_topic(stream)
+        self._consumers.create_group(group, topic, [Seek(0, offset)], definition)
+
+    def work(self, group: str, stream: str, limit: int, verdict: Callable[[int], bytes]) -> None:
+        """Takes up to `limit` deliveries, and answers each by its offset."""
+        pull = self._api.request(f"CONSUMER.MSG.NEXT.{stream}.{group}", {"no_wait": True})
+        for _ in range(limit):
+            (delivery,) = self._api.wire.exchange([pull])
+            if not delivery.reply_to:
+                return
+            tokens = delivery.reply_to.split(".")
+            offset = int(tokens[tokens.index(group) + 2])
+            self._api.wire.exchange([Request(delivery.reply_to, verdict(offset))])
+
+    def await_dead_letters(self) -> None:
+        """The server sends its advisories when it gets round to them."""
+        deadline = time.monotonic() + _TIMEOUT
+        while self._api.stream("dead-letters").state.messages < _DEAD_LETTERS:
+            if time.monotonic() > deadline:
+                raise BackendError(
+                    "the sandbox's server did not record its dead letters",
+                    suggestion="Try again with: mqgov sandbox reset",
+                )
+            self.work("mailer", "notifications", 200, _mail)
+            time.sleep(0.01)
+
+
+def _mail(offset: int) -> bytes:
+    if offset % 4:
+        return _ACK
+    return _RETRY if offset % 20 else _GIVE_UP
+
+
+def _event(key: bytes | None, source: bytes, **fields: object) -> Message:
+    headers = (("content-type", b"application/json"), ("source", source))
+    return Message(key, msgspec.json.encode(fields), headers)
+
+
+def _orders() -> list[Message]:
+    dice = random.Random(0)
+    orders = []
+    for offset in range(1, ORDERS + 1):
+        name = f"order-{10000 + offset}"
+        item = dice.choice(list(_PRICES))
+        quantity = dice.randint(1, 4)
+        poison = offset == POISON_OFFSET
+        order = _event(
+            name.encode(),
+            b"legacy-import" if poison else dice.choice([b"web", b"web", b"app"]),
+            order=name,
+            customer=f"customer-{dice.randint(1, 400)}",
+            item=item,
+            quantity=quantity,
+            totalCents="NaN" if poison else quantity * _PRICES[item],
+        )
+        orders.append(order)
+    return orders
+
+
+def _payment(order: Message) -> Message:
+    placed = msgspec.json.decode(order.body or b"")
+    amount = placed["totalCents"]
+    return _event(order.key, b"checkout", order=placed["order"], amountCents=amount, method="card")
+
+
+def _notification(order: Message) -> Message:
+    placed = msgspec.json.decode(order.body or b"")
+    address = f"{placed['customer']}@example.com"
+    return _event(order.key, b"checkout", template="order-confirmed", to=address)

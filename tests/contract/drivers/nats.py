@@ -1,0 +1,180 @@
+"""NATS through nats-py, which the backend does not use."""
+
+import asyncio
+import base64
+import json
+import threading
+
+import nats
+from nats.js.errors import NotFoundError
+
+from tests.brokers.processes import wait_until
+from tests.contract.driver import Driver, Record, unique
+
+KEY = "x-mqgov-message-key"
+ADVISORY = "$JS.EVENT.ADVISORY.CONSUMER"
+
+
+class _Pairs(dict):
+    """Lets nats-py send one header name twice."""
+
+    def __init__(self, pairs):
+        super().__init__(pairs)
+        self.items = lambda: pairs
+
+
+class NatsDriver(Driver):
+    keeps = frozenset({"keys", "headers", "repeated headers", "binary bodies", "empty bodies"})
+    awkward_names = ("a?b", "[a]", "a%20b#c", "größe")
+    harmless_setting = ("max_consumers", "50")
+    risky_setting = ("max_msgs", "1")
+
+    def __init__(self, server, **options):
+        super().__init__(server)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.client = self.run(nats.connect(server.url, connect_timeout=60, **options))
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(120)
+
+    def request(self, subject, payload=b"", headers=None):
+        return self.run(self.client.request(subject, payload, timeout=60, headers=headers))
+
+    def api(self, operation, body=None):
+        payload = json.dumps(body).encode() if body else b""
+        answer = json.loads(self.request(f"$JS.API.{operation}", payload).data)
+        if answer.get("error", {}).get("code") == 404:
+            raise NotFoundError(description=answer["error"]["description"])
+        assert "error" not in answer, answer
+        return answer
+
+    def state(self, topic):
+        return self.api(f"STREAM.INFO.{topic}")["state"]
+
+    def consumer(self, group, topic):
+        return self.api(f"CONSUMER.INFO.{topic}.{group}")
+
+    def create_topic(self, name, partitions=1, **config):
+        self.api(f"STREAM.CREATE.{name}", {"name": name, "subjects": [name]} | config)
+
+    def topic_names(self):
+        return [stream["config"]["name"] for stream in self._list("STREAM.LIST", "streams")]
+
+    def send(self, topic, records):
+        for record in records:
+            self.publish(topic, record)
+
+    def publish(self, subject, record):
+        pairs = [(KEY, record.key)] * (record.key is not None) + list(record.headers)
+        headers = _Pairs([(name, value.decode()) for name, value in pairs]) or None
+        answer = json.loads(self.request(subject, record.body or b"", headers).data)
+        assert "error" not in answer, answer
+        return answer["seq"]
+
+    def send_awkwardly(self, topic, records, rng):
+        for record in records:
+            while rng.random() < 0.3:
+                self.erase(topic, self.publish(topic, Record(b"a hole")))
+            self.publish(topic, record)
+
+    def erase(self, topic, sequence):
+        self.api(f"STREAM.MSG.DELETE.{topic}", {"seq": sequence, "no_erase": True})
+
+    def raw(self, topic):
+        """The server's own form of each message."""
+        found = []
+        while True:
+            wanted = {"seq": found[-1]["seq"] + 1 if found else 1, "next_by_subj": ">"}
+            try:
+                found.append(self.api(f"STREAM.MSG.GET.{topic}", wanted)["message"])
+            except NotFoundError:
+                return found
+
+    def stored(self, topic):
+        return [_record(message) for message in self.raw(topic)]
+
+    def create_group(self, group, topic, **config):
+        config = {"durable_name": group, "ack_policy": "explicit", "ack_wait": 600 * 10**9} | config
+        self.api(f"CONSUMER.CREATE.{topic}.{group}", {"stream_name": topic, "config": config})
+
+    def pull(self, group, topic, limit=None):
+        """Deliveries that are not yet answered."""
+
+        async def fetch():
+            inbox = self.client.new_inbox()
+            subscription = await self.client.subscribe(inbox)
+            wanted = json.dumps({"batch": limit or 10**6, "no_wait": True}).encode()
+            await self.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{topic}.{group}", wanted, inbox)
+            deliveries = []
+            while len(deliveries) != limit and (message := await subscription.next_msg(60)).reply:
+                deliveries.append(message)
+            await subscription.unsubscribe()
+            return deliveries
+
+        return [] if limit == 0 else self.run(fetch())
+
+    def answer(self, deliveries, verdict=b"+ACK"):
+        for delivery in deliveries:
+            self.request(delivery.reply, verdict)
+
+    def consume(self, group, topic, limit=None):
+        stored = {message["seq"]: _record(message) for message in self.raw(topic)}
+        records = []
+        wanted = 10**9 if limit is None else limit
+        while deliveries := self.pull(group, topic, min(500, wanted - len(records))):
+            self.answer(deliveries)
+            records += [stored[delivery.metadata.sequence.stream] for delivery in deliveries]
+        return records
+
+    def dead_letter(self, records, **config):
+        dlq, origin = unique("dead"), unique("origin")
+        kinds = ("MAX_DELIVERIES", "MSG_TERMINATED")
+        self.create_topic(dlq, subjects=[f"{ADVISORY}.{kind}.{origin}.*" for kind in kinds])
+        self.create_topic(origin, **config)
+        self.create_group("worker", origin)
+        self.send(origin, records)
+        self.answer(self.pull("worker", origin), b"+TERM")
+        wait_until(lambda: self.state(dlq)["messages"] == len(records), "the advisories")
+        return dlq, origin
+
+    def inventory(self):
+        return {
+            stream["config"]["name"]: (
+                stream["config"],
+                stream["state"],
+                {
+                    each["name"]: (each["delivered"], each["ack_floor"], each["num_pending"])
+                    for each in self._list(f"CONSUMER.LIST.{stream['config']['name']}", "consumers")
+                },
+            )
+            for stream in self._list("STREAM.LIST", "streams")
+        }
+
+    def close(self):
+        self.run(self.client.close())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _list(self, operation, key):
+        found = []
+        while True:
+            page = self.api(operation, {"offset": len(found)})
+            found += page[key] or []
+            if len(found) >= page["total"]:
+                return found
+
+
+def _record(message):
+    lines = base64.b64decode(message.get("hdrs", "")).split(b"\r\n")[1:-2]
+    pairs = [(name.decode(), value) for name, value in (line.split(b": ", 1) for line in lines)]
+    key = dict(pairs).get(KEY)
+    if encoded := [value for name, value in pairs if name == f"{KEY}-base64"]:
+        key = base64.b64decode(encoded[0])
+    headers = tuple(pair for pair in pairs if not pair[0].startswith(KEY))
+    return Record(base64.b64decode(message.get("data", "")), key, headers)
+
+
+DRIVER = NatsDriver
