@@ -11,6 +11,7 @@ from enum import Enum
 from typing import Protocol
 
 from mqops.gateway.config import Auth, Config, Credentials, Listener
+from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Handler, Link, Subscription
@@ -22,7 +23,6 @@ from mqops.support.errors import AuthError, MqopsError, NetworkError, Unreachabl
 log = logging.getLogger("mqops.gateway.identity")
 
 LINGER = 2.0  # a shared connection outlives its last client, for the next one
-_VERDICT_LIMIT = 65536
 
 
 class Eviction(Enum):
@@ -88,14 +88,14 @@ class Identity:
         """`permissions.may_publish`, remembered."""
         verdict = self._publishable.get(subject)
         if verdict is None:
-            verdict = _remember(self._publishable, subject, self.permissions.may_publish(subject))
+            verdict = remember(self._publishable, subject, self.permissions.may_publish(subject))
         return verdict
 
     def may_receive(self, subject: str) -> bool:
         """The test for each stored message that is delivered, remembered."""
         verdict = self._receivable.get(subject)
         if verdict is None:
-            verdict = _remember(self._receivable, subject, self.permissions.may_subscribe(subject))
+            verdict = remember(self._receivable, subject, self.permissions.may_subscribe(subject))
         return verdict
 
     def listen(self, subject: str, handler: Handler, queue: str = "") -> Listening:
@@ -129,13 +129,6 @@ class Identity:
     def evict_all(self, reason: Eviction) -> None:
         for member in list(self.members):
             member.evict(reason)
-
-
-def _remember(verdicts: dict[str, bool], subject: str, verdict: bool) -> bool:
-    if len(verdicts) >= _VERDICT_LIMIT:
-        verdicts.clear()
-    verdicts[subject] = verdict
-    return verdict
 
 
 def credentials_for(listener: Listener, user: str | None, password: bytes | None) -> Credentials:

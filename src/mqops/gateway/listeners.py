@@ -29,7 +29,7 @@ class Listeners:
         self._config = config
         self._servers: list[asyncio.Server] = []
         self._open = True
-        self._tls = _server_context(config.tls) if config.tls else None
+        self._tls = server_context(config.tls) if config.tls else None
 
     async def bind(self, protocol: str, service: Service, counters: Counters) -> None:
         for listener in service.listeners:
@@ -91,7 +91,7 @@ class Listeners:
         wire.counters.connections -= 1
 
 
-def _server_context(tls: ListenerTls) -> ssl.SSLContext:
+def server_context(tls: ListenerTls) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(tls.cert, tls.key, password="")

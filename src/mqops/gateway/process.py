@@ -32,7 +32,7 @@ async def serve(gateway: Gateway, on_ready: Callable[[], None] | None = None) ->
 
     Raises `MqopsError` if it cannot start.
     """
-    _raise_file_limit()
+    raise_file_limit()
 
     async def live() -> int:
         await gateway.start()
@@ -86,7 +86,7 @@ def _handling_signals(handler: Callable[[str], None]) -> Iterator[None]:
         yield
 
 
-def _raise_file_limit() -> None:
+def raise_file_limit() -> None:
     if sys.platform != "win32":
         import resource
 

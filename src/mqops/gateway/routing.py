@@ -1,11 +1,11 @@
 """Which stream, if any, stores a subject. Bindings never overlap, so there is at most one."""
 
-from typing import Final
+import asyncio
 
+from mqops.gateway.memo import remember
+from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.jetstream import JetStream, StreamConfig
 from mqops.gateway.subjects import covers, intersection
-
-CACHE_LIMIT: Final = 65536
 
 
 class Stream:
@@ -19,6 +19,22 @@ class Stream:
         self.retention = "limits"
         self.batched = False
         self.max_message = -1
+        self._asking = asyncio.Lock()
+        self._questions = 0
+        self._answer = (0, 0)  # the number of the question, and the sequence
+
+    async def last_sequence(self) -> int:
+        """As of some moment after this call. Callers that wait together share one request."""
+        asked_before = self._questions
+        async with self._asking:
+            if self._answer[0] <= asked_before:
+                self._questions += 1
+                sequence = await patiently(lambda: self.jetstream.last_sequence(self.name))
+                self._answer = (self._questions, sequence)
+            return self._answer[1]
+
+    async def delete_consumer(self, name: str) -> None:
+        await patiently(lambda: self.jetstream.delete_consumer(self.name, name))
 
     def learn(self, config: StreamConfig) -> None:
         self.retention = config.retention
@@ -42,10 +58,7 @@ class Routes:
             if covers(pattern, subject):
                 found = stream
                 break
-        if len(self._known) >= CACHE_LIMIT:
-            self._known.clear()
-        self._known[subject] = found
-        return found
+        return remember(self._known, subject, found)
 
     def bound_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
         """The patterns cut down to each stream that they touch."""

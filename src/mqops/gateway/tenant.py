@@ -13,6 +13,7 @@ from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.jetstream import STREAM_NOT_FOUND, ApiError, JetStream, StreamInfo
 from mqops.gateway.nats.link import Link
 from mqops.gateway.permissions import User, whoami
+from mqops.gateway.provisioning.checks import verify_account
 from mqops.gateway.routing import Routes, Stream
 from mqops.gateway.turn import Turn
 from mqops.support.errors import NotFoundError
@@ -26,6 +27,7 @@ class Tenant:
     ) -> None:
         self.settings = settings
         self.instance = instance
+        self._config = config
         self.link = Link(
             turn, dialer, settings.credentials, f"mq-gateway {config.id}", f"$MQGW.in.{instance}"
         )
@@ -61,6 +63,8 @@ class Tenant:
 
     async def inspect(self) -> None:
         """Read the settings of the streams, and see that the buckets exist."""
+        if not self.serving:
+            await verify_account(self.link, self._config, self.settings)
         for stream in self._streams.values():
             stream.learn((await _describe(stream.jetstream, stream.name)).config)
         for bucket in self._buckets:

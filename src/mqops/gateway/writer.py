@@ -15,7 +15,7 @@ from typing import Final
 import msgspec
 
 from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.jetstream import ApiFault, PubAck
+from mqops.gateway.nats.jetstream import ApiError, ApiFault, PubAck
 from mqops.gateway.nats.link import Link
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import HOLD_WRITER, Wire
@@ -36,6 +36,7 @@ MAX_QUEUED: Final = 4096
 MAX_LINE: Final = 4000
 _FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
 _TOO_LARGE_CODES: Final = (10054, 10097)
+_DUPLICATE_NOT_YET_STORED: Final = 10158
 _ACK: Final = msgspec.json.Decoder(PubAck)
 
 
@@ -107,12 +108,17 @@ class Writer:
         tag: object,
     ) -> None:
         """Queue a publish. With a stream and a tag, `reply` is not used: the ack needs it."""
-        if not self.fits(subject, reply, len(headers) + len(payload), stream):
-            self.settle(tag, TOO_LARGE)
-        elif tag is None and not self._unsent and not self.link.congested and not self.broken:
-            self.link.publish(subject, reply, headers, payload)
+        if self.fits(subject, reply, len(headers) + len(payload), stream):
+            self.submit(Publish(subject, reply, headers, payload, stream, tag))
         else:
-            self._enqueue(Publish(subject, reply, headers, payload, stream, tag))
+            self.settle(tag, TOO_LARGE)
+
+    def submit(self, publish: Publish) -> None:
+        """`publish`, for one that is known to fit."""
+        if publish.tag is None and not self._unsent and not self.link.congested and not self.broken:
+            self.link.publish(publish.subject, publish.reply, publish.headers, publish.payload)
+        else:
+            self._enqueue(publish)
 
     def hold(self, publish: Publish) -> None:
         """Queue a publish that fits, but let neither it nor any later one go until `release`."""
@@ -302,7 +308,7 @@ class Flight:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return  # a core subscriber answered
         if ack.type == "err" and ack.error is not None:
-            self._refused_at, self._refusal = ack.seq, _outcome_of(ack.error)
+            self._refused_at, self._refusal = ack.seq, _outcome_of(ack.error.err_code)
         elif ack.type or ack.stream != name:
             return
         elif ack.error is not None:
@@ -321,10 +327,9 @@ class Flight:
 
     def _refused_outright(self, reply: str, fault: ApiFault) -> None:
         """An error in place of the acknowledgement tells the fate of no earlier message."""
-        outcome = _outcome_of(fault)
+        outcome = _outcome_of(fault.err_code)
         first = len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
-        # 503 and 429 are passing states, and 10158 a duplicate of a message not yet stored.
-        passing = fault.code in (429, 503) or fault.err_code == 10158
+        passing = _is_passing(fault.code, fault.err_code)
         if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
             self._land(0, outcome)
         else:
@@ -339,7 +344,17 @@ class Flight:
         self._writer.fail(reason)
 
 
-def _outcome_of(fault: ApiFault) -> int:
-    if fault.err_code in _TOO_LARGE_CODES:
+def verdict_of(error: ApiError) -> int | None:
+    """The outcome of a write that JetStream refused, or None if trying again may succeed."""
+    outcome = _outcome_of(error.err_code)
+    return None if outcome == REFUSED and _is_passing(error.status, error.err_code) else outcome
+
+
+def _outcome_of(err_code: int) -> int:
+    if err_code in _TOO_LARGE_CODES:
         return TOO_LARGE
-    return FULL if fault.err_code in _FULL_CODES else REFUSED
+    return FULL if err_code in _FULL_CODES else REFUSED
+
+
+def _is_passing(status: int, err_code: int) -> bool:
+    return status in (429, 503) or err_code == _DUPLICATE_NOT_YET_STORED

@@ -6,7 +6,7 @@ A deleted key reads as an entry without a value, whose revision the next write m
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
@@ -73,6 +73,12 @@ class KeyValue:
         stored = await self._get({"seq": revision})
         return None if stored is None else self._from_stored(stored)
 
+    async def next_after(self, pattern: str, revision: int) -> Entry | None:
+        """The oldest matching entry that was written after `revision`."""
+        query = {"seq": revision + 1, "next_by_subj": self._stored_prefix + pattern}
+        stored = await self._get(query)
+        return None if stored is None else self._from_stored(stored)
+
     async def get_few(self, pattern: str) -> dict[str, Entry]:
         """Every key that matches, deleted ones too, at one request each. `scan` suits many."""
         entries: dict[str, Entry] = {}
@@ -82,6 +88,13 @@ class KeyValue:
             entries[entry.key] = entry
             query["seq"] = stored.seq + 1
         return entries
+
+    async def holds_any(self, patterns: list[str]) -> bool:
+        """Far cheaper than a scan that finds nothing, which makes and deletes a consumer."""
+        for pattern in patterns:
+            if await self.next_after(pattern, 0) is not None:
+                return True
+        return False
 
     async def put(self, key: str, value: bytes | None, headers: bytes = b"") -> int:
         """Write, or with None delete, whatever is there. One attempt; returns the revision."""
@@ -154,7 +167,7 @@ class KeyValue:
         reader.last_per_subject = True
         return reader
 
-    async def scan(self, patterns: list[str]) -> AsyncIterator[Entry]:
+    async def scan(self, patterns: list[str]) -> AsyncGenerator[Entry, None]:
         """Each matching key's last entry, deleted ones too, read no faster than it is taken.
 
         A key that changes meanwhile may come twice. Use `contextlib.aclosing` to leave early.

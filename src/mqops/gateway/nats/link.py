@@ -142,6 +142,14 @@ class Link:
         if self._subscriptions.pop(subscription.sid, None) is not None:
             self._write(f"UNSUB {subscription.sid}\r\n".encode())
 
+    async def drain(self, subscription: Subscription) -> None:
+        """Unsubscribe, but still hand over what the server sent before it knew."""
+        self._write(f"UNSUB {subscription.sid}\r\n".encode())
+        try:
+            await self.barrier()
+        finally:
+            self._subscriptions.pop(subscription.sid, None)
+
     def ping(self, callback: Callable[[bool], None]) -> None:
         """Call back with True once NATS has judged all sent so far, or False if the link drops."""
         if self.up:

@@ -72,6 +72,14 @@ class Puller:
         if self._timer is not None:
             self._timer.cancel()
 
+    async def finish(self) -> None:
+        """Like `close`, but deliveries on their way still arrive. Raises `NetworkError`."""
+        self._closed = True
+        try:
+            await self._link.drain(self._subscription)
+        finally:
+            self.close()
+
     def _receive(self, messages: list[Message]) -> None:
         self._heard = True
         deliveries: list[Message] = []

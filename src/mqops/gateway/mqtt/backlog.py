@@ -1,0 +1,123 @@
+"""One session's place in one stream.
+
+The record's cursor is the truth: it names the last sequence that was skipped or entered in the
+window, and any reader may be thrown away and started again after it.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from typing import Final
+
+from mqops.gateway.mqtt import codes
+from mqops.gateway.mqtt.content import content_of
+from mqops.gateway.mqtt.matching import Table
+from mqops.gateway.mqtt.outbox import Delivery, Source
+from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.pull import OrderedReader
+from mqops.gateway.routing import Stream
+from mqops.support.errors import MqopsError
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+READ_AHEAD: Final = 4096
+
+
+class Backlog(Source):
+    def __init__(self, table: Table, stream: Stream, filters: list[str]) -> None:
+        super().__init__(stream.key)
+        self.filters = filters
+        self._table = table
+        self._context = table.context
+        self._cursor = table.context.store.record.cursor
+        self._stream = stream
+        self._ready: deque[tuple[Message, int]] = deque()
+        self._bytes = 0
+        self._half_buffer = table.context.wire.max_buffered // 2
+        self._checking: asyncio.Task[object] | None = None
+        self._reader = self._open()
+
+    def close(self) -> None:
+        self._reader.close()
+        self._ready.clear()
+        self._bytes = 0
+        if self._checking is not None:
+            self._checking.cancel()
+
+    def take(self) -> Delivery | None:
+        while self._ready:
+            message, sequence = self._ready.popleft()
+            self._bytes -= len(message.payload) + len(message.headers)
+            self._cursor[self.name] = sequence
+            self._context.store.changed()
+            delivery = self._delivery(message, sequence)
+            if delivery is not None:
+                delivery.sequence = sequence
+                return delivery
+        return None
+
+    def refill(self) -> None:
+        self._reader.pump()
+
+    def _delivery(self, message: Message, sequence: int) -> Delivery | None:
+        matching = self._table.matching(message.subject)
+        for subscription in matching:
+            since = subscription.options.since.get(self.name)
+            if since is not None and sequence > since:
+                break
+        else:
+            return None
+        if not self._context.identity.may_receive(message.subject):
+            return None
+        return self._table.merged(matching, message, content_of(message.headers, ""))
+
+    def _open(self) -> OrderedReader:
+        stream = self._stream
+        reader = OrderedReader(
+            stream.jetstream,
+            stream.name,
+            self.filters,
+            self._cursor[self.name] + 1,
+            self._room,
+            self._arrived,
+            self._half_buffer,
+        )
+        reader.replicas = 1 if stream.retention == "limits" else 0
+        reader.on_start, reader.on_error = self._started, self._failed
+        reader.open()
+        return reader
+
+    def _room(self) -> int:
+        crowded = len(self._ready) > READ_AHEAD // 2 or self._bytes > self._half_buffer
+        return 0 if crowded else READ_AHEAD - len(self._ready)
+
+    def _arrived(self, message: Message, position: Position) -> None:
+        self._ready.append((message, position.sequence))
+        self._bytes += len(message.payload) + len(message.headers)
+        self._table.outbox.wake()
+
+    def _failed(self, error: MqopsError) -> None:
+        self._context.refuse(codes.IMPLEMENTATION_SPECIFIC, str(error))
+
+    def _started(self, pending: int) -> None:
+        if not pending and self._reader.last and self._checking is None:
+            self._checking = self._context.wire.turn.spawn(self._check_stream_is_the_same())
+
+    async def _check_stream_is_the_same(self) -> None:
+        """A stream that was made anew counts from 1, and would be silent up to our cursor."""
+        reached = self._reader.last
+        try:
+            last = await self._stream.last_sequence()
+        except MqopsError:
+            return
+        finally:
+            self._checking = None
+        if last < reached:
+            log.warning("the stream was made anew; reading it all", extra={"stream": self.name})
+            self.close()
+            self._cursor[self.name] = 0
+            for options in self._context.store.record.subs.values():
+                if self.name in options.since:
+                    options.since[self.name] = 0
+            self._context.store.changed()
+            self._reader = self._open()

@@ -1,0 +1,279 @@
+"""One MQTT connection: reads packets in order, and ends the connection properly however it ends.
+
+A packet that needs NATS to answer first (CONNECT, SUBSCRIBE, UNSUBSCRIBE) is a step: until it is
+done, the packets behind it wait, and the socket is not read.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, Final
+
+from mqops.gateway.identity import Eviction, Identity, NotServedError
+from mqops.gateway.mqtt import codes, packets, properties
+from mqops.gateway.mqtt.codes import RefusalError, malformed, violation
+from mqops.gateway.mqtt.framing import MAX_PACKET, Fields, Framer
+from mqops.gateway.mqtt.host import Host
+from mqops.gateway.mqtt.packets import Connect
+from mqops.gateway.mqtt.session import Session
+from mqops.gateway.wire import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.support.errors import AuthError, MqopsError
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+# Room for five fields of the greatest length, and their properties. Nobody has logged in yet.
+MAX_CONNECT: Final = 384 * 1024
+HANDOVER_GRACE: Final = 1.0
+_FLAGGED: Final = (codes.PUBREL, codes.SUBSCRIBE, codes.UNSUBSCRIBE)
+_CLIENT_FAULTS: Final = (
+    codes.MALFORMED_PACKET,
+    codes.PROTOCOL_ERROR,
+    codes.TOPIC_NAME_INVALID,
+    codes.RECEIVE_MAXIMUM_EXCEEDED,
+    codes.TOPIC_ALIAS_INVALID,
+    codes.PACKET_TOO_LARGE,
+)
+
+
+class Connection:
+    __slots__ = (
+        "_accepted",
+        "_client_id",
+        "_ending",
+        "_framer",
+        "_greeted",
+        "_host",
+        "_identity",
+        "_max_packet",
+        "_paused",
+        "_session",
+        "_step",
+        "_v5",
+        "_wire",
+    )
+
+    def __init__(self, host: Host, wire: Wire) -> None:
+        self._host = host
+        self._wire = wire
+        self._framer = Framer(min(wire.limits.max_packet, MAX_CONNECT))
+        self._v5 = False
+        self._greeted = False  # a CONNECT has begun
+        self._accepted = False  # its CONNACK has gone
+        self._paused = False  # for good: the gateway is seeing this client off
+        self._client_id = ""
+        self._max_packet = MAX_PACKET
+        self._identity: Identity | None = None
+        self._session: Session | None = None
+        self._step: asyncio.Task[object] | None = None
+        self._ending: asyncio.Task[object] | None = None
+
+    def received(self, data: bytes) -> None:
+        if not self._greeted:
+            self._greeted = True
+            if data[0] != codes.CONNECT << 4:
+                self.refuse(codes.PROTOCOL_ERROR, "the first packet is not CONNECT")
+                return
+        self._framer.feed(data)
+        self._work()
+
+    def writable(self) -> None:
+        if self._session is not None and self._session.subscriber is not None:
+            self._session.subscriber.outbox.wake()
+
+    def timed_out(self) -> None:
+        if self._accepted:
+            self.refuse(codes.KEEP_ALIVE_TIMEOUT, "the client fell silent")
+        elif self._step is not None:
+            self.refuse(codes.SERVER_UNAVAILABLE, "NATS was too slow to open the session")
+
+    def lost(self) -> None:
+        self._end()
+
+    async def dismiss(self) -> None:
+        self._paused = True
+        self._wire.hold(HOLD_CLOSING)
+        if self._step is not None:
+            await asyncio.wait([self._step])
+        session = self._session
+        if session is not None:
+            if session.subscriber is not None:
+                session.subscriber.outbox.hold()
+            await session.drain()
+        self.refuse(codes.USE_ANOTHER_SERVER, "the gateway is stopping")
+
+    def evict(self, reason: Eviction) -> None:
+        if self._session is not None:
+            self._session.abandon_publishes()
+        revoked = reason is Eviction.REVOKED
+        self.refuse(codes.NOT_AUTHORIZED if revoked else codes.SERVER_BUSY, reason.value)
+
+    async def give_way(self) -> None:
+        self.refuse(codes.SESSION_TAKEN_OVER, "another connection took the session")
+        if self._session is not None and self._session.publisher is not None:
+            self._wire.turn.loop.call_later(HANDOVER_GRACE, self._session.abandon_publishes)
+        await asyncio.wait([self._end()])
+
+    def doubt(self) -> None:
+        if self._session is not None and self._session.context is not None:
+            self._wire.turn.spawn(self._session.verify())
+
+    def refuse(self, code: int, reason: str) -> None:
+        """Close, and tell the client why, as far as its version allows."""
+        wire = self._wire
+        if wire.closed:
+            return
+        if code in _CLIENT_FAULTS:
+            wire.counters.protocol_errors += 1
+        about = {"client": self._client_id, "peer": wire.peer, "code": f"0x{code:02X}"}
+        level = logging.DEBUG if code == codes.USE_ANOTHER_SERVER else logging.INFO
+        log.log(level, "closing a client: %s", reason, extra=about)
+        explained = properties.string(
+            properties.REASON_STRING, reason[:1000].encode(errors="replace")
+        )
+        if len(explained) + 8 > self._max_packet:
+            explained = b""
+        if not self._accepted:
+            usable = codes.SERVER_BUSY if code == codes.SESSION_TAKEN_OVER else code
+            wire.send(packets.connack(self._v5, False, usable, explained) if self._greeted else b"")
+        elif self._v5:
+            wire.send(packets.disconnect(code, explained))
+        wire.close()
+
+    def _work(self) -> None:
+        framer, wire = self._framer, self._wire
+        try:
+            while self._step is None and not wire.closed and not self._paused and framer.advance():
+                first = framer.first
+                session = self._session
+                if session is None:
+                    self._on_connect(framer.fields())
+                elif first >> 4 == codes.PUBLISH:
+                    message = packets.read_publish(first, framer.fields(), self._v5)
+                    session.publishing().publish(message)
+                else:
+                    self._on_packet(session, first, framer.fields())
+        except RefusalError as refusal:
+            self.refuse(refusal.code, refusal.reason)
+
+    def _on_packet(self, session: Session, first: int, fields: Fields) -> None:
+        kind = first >> 4
+        if first & 0x0F != (2 if kind in _FLAGGED else 0):
+            raise malformed("a packet sets reserved flags")
+        if codes.PUBACK <= kind <= codes.PUBCOMP:
+            self._on_ack(session, kind, fields.packet_id(), packets.read_reason(fields, self._v5))
+        elif kind == codes.PINGREQ:
+            fields.finish()
+            self._wire.send(packets.PINGRESP)
+        elif kind == codes.SUBSCRIBE:
+            packet_id, requests = packets.read_subscribe(fields, self._v5)
+            self._take_step(_subscribe(session, packet_id, requests))
+        elif kind == codes.UNSUBSCRIBE:
+            packet_id, names = packets.read_unsubscribe(fields, self._v5)
+            self._take_step(session.subscribing().unsubscribe(packet_id, names))
+        elif kind == codes.DISCONNECT:
+            code, found = packets.read_disconnect(fields, self._v5)
+            session.on_disconnect(code, found.numbers.get(properties.SESSION_EXPIRY))
+            self._wire.close()
+        elif kind == 0:
+            raise malformed("packet type 0 is reserved")
+        else:
+            raise violation(f"a client may not send packet type {kind} here")
+
+    def _on_ack(self, session: Session, kind: int, packet_id: int, code: int) -> None:
+        if kind == codes.PUBACK:
+            session.subscribing().outbox.on_puback(packet_id)
+        elif kind == codes.PUBREC:
+            session.subscribing().outbox.on_pubrec(packet_id, code)
+        elif kind == codes.PUBREL:
+            session.publishing().release(packet_id)
+        else:
+            session.subscribing().outbox.on_pubcomp(packet_id)
+
+    def _on_connect(self, fields: Fields) -> None:
+        connect = packets.read_version(fields)
+        self._v5 = connect.v5
+        packets.read_connect(fields, connect)
+        self._client_id = connect.client_id
+        self._max_packet = connect.properties.numbers.get(
+            properties.MAXIMUM_PACKET_SIZE, MAX_PACKET
+        )
+        if self._wire.over_limit:
+            raise RefusalError(codes.QUOTA_EXCEEDED, "the gateway is at limits.max_connections")
+        if properties.AUTHENTICATION_METHOD in connect.properties.texts:
+            raise RefusalError(codes.BAD_AUTHENTICATION_METHOD, "use a user name and password")
+        if properties.AUTHENTICATION_DATA in connect.properties.blobs:
+            raise violation("CONNECT has authentication data but no method")
+        if not (connect.client_id or connect.clean_start or connect.v5):
+            raise RefusalError(codes.CLIENT_ID_INVALID, "a persistent session needs a client id")
+        self._take_step(self._open(connect))
+
+    async def _open(self, connect: Connect) -> None:
+        host, wire = self._host, self._wire
+        identity = self._identity = await self._login(connect)
+        if wire.closed:
+            return
+        session = self._session = Session(
+            host.registries[identity.tenant], host.encoder, host.limits, self, self.refuse
+        )
+        wire.send(await session.open(wire, identity, connect))
+        self._accepted = True
+        self._framer.limit = wire.limits.max_packet
+        wire.established(1.5 * session.keep_alive(connect))
+        session.resume()
+        if log.isEnabledFor(logging.DEBUG):
+            log.debug("client connected", extra={"client": self._client_id, "peer": wire.peer})
+
+    async def _login(self, connect: Connect) -> Identity:
+        identities = self._host.core.identities
+        try:
+            return await identities.login(self._wire.listener, connect.user, connect.password, self)
+        except AuthError as error:
+            self._wire.counters.logins_refused += 1
+            log.info("refused a login", extra={"client": self._client_id, "error": str(error)})
+            if connect.password is None or isinstance(error, NotServedError):
+                raise RefusalError(codes.NOT_AUTHORIZED, "not authorized") from error
+            raise RefusalError(codes.BAD_CREDENTIALS, "bad user name or password") from error
+
+    def _take_step(self, work: Coroutine[Any, Any, None]) -> None:
+        self._wire.hold(HOLD_PROTOCOL)
+        self._step = self._wire.turn.spawn(self._run_step(work))
+
+    async def _run_step(self, work: Coroutine[Any, Any, None]) -> None:
+        try:
+            await work
+        except RefusalError as refusal:
+            self.refuse(refusal.code, refusal.reason)
+        except MqopsError as error:
+            # The cause may name servers and accounts, so it is for the log alone.
+            log.warning(str(error), extra={"client": self._client_id})
+            code = codes.SERVER_BUSY if self._accepted else codes.SERVER_UNAVAILABLE
+            self.refuse(code, "NATS is not available")
+        except Exception:
+            log.exception("internal error", extra={"client": self._client_id})
+            self.refuse(codes.UNSPECIFIED_ERROR, "internal error")
+        self._step = None
+        self._wire.release(HOLD_PROTOCOL)
+        self._work()
+
+    def _end(self) -> "asyncio.Task[object]":
+        if self._ending is None:
+            self._ending = self._wire.turn.spawn(self._close())
+            self._host.ending.add(self._ending)
+            self._ending.add_done_callback(self._host.ending.discard)
+        return self._ending
+
+    async def _close(self) -> None:
+        try:
+            if self._step is not None:
+                await asyncio.wait([self._step])
+            if self._session is not None:
+                await self._session.close()
+        finally:
+            self._session = None
+            if self._identity is not None:
+                self._identity.leave(self)
+
+
+async def _subscribe(session: Session, packet_id: int, requests: list[packets.Request]) -> None:
+    await session.drain()  # a retained value that this client has just published must be found
+    await session.subscribing().subscribe(packet_id, requests)

@@ -1,0 +1,35 @@
+"""MQTT's plug into the gateway."""
+
+import asyncio
+
+from mqops.gateway.config import Mqtt
+from mqops.gateway.mqtt.connection import Connection
+from mqops.gateway.mqtt.host import Host
+from mqops.gateway.mqtt.registry import Registry
+from mqops.gateway.service import Core, Service
+from mqops.gateway.tenant import Tenant
+from mqops.gateway.wire import Client, Wire
+
+
+class MqttService:
+    def __init__(self, core: Core, settings: Mqtt) -> None:
+        self.listeners = settings.listeners
+        self._host = Host(core, settings)
+
+    async def start(self, tenant: Tenant) -> None:
+        if tenant not in self._host.registries:
+            self._host.registries[tenant] = Registry(tenant)
+
+    def accept(self, wire: Wire) -> Client:
+        return Connection(self._host, wire)
+
+    async def sweep(self, tenant: Tenant) -> None:
+        await self._host.registries[tenant].undertaker.sweep()
+
+    async def stop(self) -> None:
+        while self._host.ending:
+            await asyncio.wait(self._host.ending)
+
+
+def create_service(core: Core) -> Service:
+    return MqttService(core, core.config.mqtt or Mqtt())

@@ -1,0 +1,276 @@
+"""SUBSCRIBE and UNSUBSCRIBE, and the readers that follow from a session's subscriptions.
+
+Neither is acknowledged before the record holds it. One operation runs at a time.
+"""
+
+import functools
+import logging
+
+from mqops.gateway.mqtt import codes, packets
+from mqops.gateway.mqtt.backlog import Backlog
+from mqops.gateway.mqtt.codes import violation
+from mqops.gateway.mqtt.context import Context
+from mqops.gateway.mqtt.groups import Groups, group_key
+from mqops.gateway.mqtt.holders import Holders
+from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table
+from mqops.gateway.mqtt.outbox import Outbox
+from mqops.gateway.mqtt.packets import Request
+from mqops.gateway.mqtt.record import Subscribed
+from mqops.gateway.mqtt.replay import Replay
+from mqops.gateway.mqtt.shared import Share
+from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
+from mqops.gateway.nats.jetstream import ApiError
+from mqops.gateway.routing import Stream
+from mqops.gateway.subjects import disjoint_cover, is_valid
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+_MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
+
+
+class Subscriber:
+    def __init__(self, context: Context, groups: Groups, encoder: RunEncoder) -> None:
+        self.outbox = Outbox(context)
+        self._context = context
+        self._record = context.store.record
+        self._groups = groups
+        self._table = Table(context, self.outbox, encoder)
+        self._replay = Replay(self._table)
+        self._backlogs: dict[Stream, Backlog] = {}
+        self._shares: dict[str, list[Share]] = {}  # by the name of the subscription
+        self._holders: Holders | None = None
+
+    async def restore(self, crashed: bool) -> None:
+        """Take up a resumed session, with the rights of its new user. Sends nothing yet."""
+        self.outbox.hold()
+        self.outbox.suspect = self._context.window if crashed else 0
+        candidates = [
+            Subscription(self._table, name, options) for name, options in self._record.subs.items()
+        ]
+        for candidate, code in zip(candidates, await self._establish(candidates), strict=True):
+            if code >= codes.UNSPECIFIED_ERROR:
+                about = {"client": self._record.client_id, "filter": candidate.name}
+                log.warning("dropped a subscription that is now refused", extra=about)
+                self._table.remove(candidate.name)
+        await self._reconcile()
+
+    def resume(self) -> None:
+        """After CONNACK."""
+        self._replay.resend_unfinished()
+        self.outbox.release()
+
+    async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
+        held = self._table.subscriptions
+        results = [codes.SUCCESS] * len(requests)
+        candidates: dict[int, Subscription] = {}
+        names = set(held)
+        for index, request in enumerate(requests):
+            if not self._well_formed(request):
+                results[index] = codes.TOPIC_FILTER_INVALID
+            elif len(candidates) >= self._context.limits.max_subscriptions or (
+                request.topic_filter not in names
+                and len(names) >= self._context.limits.max_subscriptions
+            ):
+                results[index] = codes.QUOTA_EXCEEDED
+            else:
+                names.add(request.topic_filter)
+                candidates[index] = self._candidate(request)
+        retained = [
+            index
+            for index, candidate in candidates.items()
+            if candidate.group is None
+            and requests[index].retain_handling < (1 if candidate.name in held else 2)
+        ]
+        self.outbox.hold()
+        outcomes = await self._establish(list(candidates.values()))
+        for index, code in zip(candidates, outcomes, strict=True):
+            results[index] = code
+        await self._reconcile()
+        await self._commit()
+        self._context.wire.send(packets.suback(self._context.v5, packet_id, results))
+        self._replay.send_retained([candidates[at].name for at in retained if results[at] <= 2])
+        self.outbox.release()
+
+    async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
+        results = [
+            codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
+            for name in names
+        ]
+        await self._reconcile()
+        await self._commit()
+        self._context.wire.send(packets.unsuback(self._context.v5, packet_id, results))
+
+    async def close(self) -> None:
+        """Stop reading. The record keeps the subscriptions."""
+        self.outbox.hold()
+        self._replay.close()
+        for subscription in self._table.subscriptions.values():
+            subscription.unlisten()
+        while self._backlogs:
+            self._backlogs.popitem()[1].close()
+        while self._shares:
+            for share in self._shares.popitem()[1]:
+                await share.close(client_stays=False)
+        if self._holders is not None:
+            await self._holders.close()
+
+    def _well_formed(self, request: Request) -> bool:
+        group, topic_filter = split_share(request.topic_filter)
+        if group is not None and request.no_local:
+            raise violation("a shared subscription asks for No Local")
+        return valid_filter(topic_filter) and (group is None or valid_topic(group))
+
+    def _candidate(self, request: Request) -> Subscription:
+        bridge = self._context.bridge and not self._context.v5
+        options = Subscribed(
+            request.qos,
+            request.no_local or bridge,
+            request.retain_as_published or bridge,
+            request.identifier,
+        )
+        held = self._table.subscriptions.get(request.topic_filter)
+        if held is not None:
+            # Most clients subscribe again at every connect, and must not lose their backlog.
+            options.since = dict(held.options.since)
+        candidate = Subscription(self._table, request.topic_filter, options)
+        if not candidate.parts:
+            options.qos = 0
+        elif _group_parts(candidate):
+            options.qos = min(options.qos, 1)
+        return candidate
+
+    def _objection(self, candidate: Subscription) -> int:
+        rights = self._context.identity.permissions
+        if not all(is_valid(pattern) for pattern in candidate.patterns):
+            return codes.TOPIC_FILTER_INVALID
+        if len(candidate.queue) > _MAX_QUEUE_NAME:
+            return codes.TOPIC_FILTER_INVALID
+        if not rights.may_subscribe(candidate.patterns[-1], candidate.queue):
+            return codes.NOT_AUTHORIZED
+        # A group's consumer cannot pass over what this member may not see.
+        for parts in _group_parts(candidate).values():
+            if not all(rights.may_receive_all(part, candidate.queue) for part in parts):
+                return codes.NOT_AUTHORIZED
+        return codes.SUCCESS
+
+    async def _establish(self, candidates: list[Subscription]) -> list[int]:
+        """Add those that we and NATS allow. Returns each one's granted QoS, or refusal."""
+        results = [self._objection(candidate) for candidate in candidates]
+        allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
+        try:
+            for candidate in allowed:
+                candidate.listen()
+            if any(candidate.listenings for candidate in allowed):
+                await self._context.identity.link.barrier()
+            last_sequences: dict[Stream, int] = {}
+            for index, candidate in enumerate(candidates):
+                results[index] = results[index] or await self._prepare(candidate, last_sequences)
+            for index, candidate in enumerate(candidates):
+                if not results[index]:
+                    results[index] = candidate.options.qos
+                    self._table.add(candidate)
+            self._table.review()
+        finally:
+            for candidate in allowed:
+                if not candidate.active:
+                    candidate.unlisten()
+        return results
+
+    async def _prepare(self, candidate: Subscription, last_sequences: dict[Stream, int]) -> int:
+        if any(listening.refused for listening in candidate.listenings):
+            return codes.NOT_AUTHORIZED
+        options = candidate.options
+        since: dict[str, int] = {}
+        try:
+            for stream in _own_parts(candidate):
+                if stream.key not in options.since and stream not in last_sequences:
+                    last_sequences[stream] = await stream.last_sequence()
+                since[stream.key] = options.since.get(stream.key, last_sequences.get(stream, 0))
+            if _group_parts(candidate) and candidate.name not in self._shares:
+                await self._join(candidate)
+        except ApiError as error:
+            if error.status == 503:
+                raise
+            log.warning(str(error), extra={"client": self._record.client_id})
+            return codes.UNSPECIFIED_ERROR
+        options.since = since
+        return codes.SUCCESS
+
+    def _group_key(self, subscription: Subscription) -> str:
+        # No client can name a group with a slash in it.
+        return group_key(subscription.group or f"/{self._record.member}", subscription.topic_filter)
+
+    async def _join(self, subscription: Subscription) -> None:
+        key, parts = self._group_key(subscription), _group_parts(subscription)
+        if key not in self._record.groups:
+            self._record.groups.append(key)  # first, so that a sweeper could undo the rest
+            await self._context.store.commit()
+        rejoin = functools.partial(self._groups.join, key, self._record.member, parts)
+        consumer = await rejoin()
+        self._shares[subscription.name] = [
+            Share(self._table, subscription.name, stream, consumer, rejoin) for stream in parts
+        ]
+
+    async def _reconcile(self) -> None:
+        """Make groups, holders and readers agree with the table."""
+        self._table.review()
+        await self._leave_groups()
+        patterns: dict[Stream, list[str]] = {}
+        earliest: dict[str, int] = {}
+        for subscription in self._table.subscriptions.values():
+            for stream, parts in _own_parts(subscription).items():
+                patterns.setdefault(stream, []).extend(parts)
+                since = subscription.options.since[stream.key]
+                earliest[stream.key] = min(since, earliest.get(stream.key, since))
+        wanted = {stream: disjoint_cover(parts) for stream, parts in patterns.items()}
+        for stream, backlog in list(self._backlogs.items()):
+            if backlog.filters != wanted.get(stream):
+                self._backlogs.pop(stream).close()
+        cursor = self._record.cursor
+        positions = {key: max(since, cursor.get(key, 0)) for key, since in earliest.items()}
+        cursor.clear()
+        cursor.update(positions)
+        interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
+        if interested or self._record.holders:
+            self._holders = self._holders or Holders(self._context)
+            await self._holders.hold(interested)
+        for stream in wanted.keys() - self._backlogs.keys():
+            self._backlogs[stream] = Backlog(self._table, stream, wanted[stream])
+        shares = [share for group in self._shares.values() for share in group]
+        self.outbox.sources = [*self._backlogs.values(), *shares]
+        self.outbox.wake()
+
+    async def _leave_groups(self) -> None:
+        joined = {
+            name: self._group_key(subscription)
+            for name, subscription in self._table.subscriptions.items()
+            if _group_parts(subscription)
+        }
+        for name in self._shares.keys() - joined.keys():
+            for share in self._shares.pop(name):
+                await share.close(client_stays=True)
+        for key in set(self._record.groups) - set(joined.values()):
+            await self._groups.leave(key, self._record.member)
+            self._record.groups.remove(key)
+
+    async def _commit(self) -> None:
+        if self._context.store.durable:
+            await self._context.store.commit()
+
+
+def _own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+    """What the session reads from streams by itself."""
+    if subscription.group is not None or not subscription.options.qos:
+        return {}
+    parts = subscription.parts
+    return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
+
+
+def _group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+    """What it reads as a member of a group. On a work queue it is a group of one."""
+    parts = subscription.parts
+    if subscription.group is not None:
+        return parts
+    if not subscription.options.qos:
+        return {}
+    return {stream: parts[stream] for stream in parts if stream.retention == "workqueue"}
