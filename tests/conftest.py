@@ -22,6 +22,7 @@ globals().update(server_fixtures())
 
 _PRODUCT_VARIABLES = (
     "MQGOV_",
+    "MQGW_",
     "KAFKA_",
     "NATS_",
     "RABBITMQ_",

@@ -2,7 +2,6 @@
 
 from mqops.gateway.config.model import (
     Account,
-    Address,
     Amqp,
     AmqpLimits,
     Auth,
@@ -19,6 +18,7 @@ from mqops.gateway.config.model import (
     Nats,
     NatsTls,
 )
+from mqops.support.addresses import Address
 
 __all__ = [
     "Account",

@@ -79,7 +79,9 @@ def build_config(
     root.block(*_TOP_LEVEL)
     root["license"].block("file", "token")
     log = root["log"].block("level", "format")
-    nats = root["nats"].block("url", *CREDENTIAL_KEYS, "config", "tls", "outage_limit", "store-dir")
+    nats = root["nats"].block(
+        "url", *CREDENTIAL_KEYS, "config", "tls", "outage_limit", "store-dir", "port"
+    )
     if nats["config"] and read_secrets:
         _apply_cli_context(root, nats)
     protocols = {name for name in PROTOCOLS if (switches or {}).get(name, name in root)}

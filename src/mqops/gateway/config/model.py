@@ -2,7 +2,8 @@
 
 A `Config` is final: secrets are read, paths are absolute, durations are seconds, sizes are bytes,
 and every account carries its own copy of what it inherits. An empty domain means the JetStream
-domain of the connection itself.
+domain of the connection itself. In an address, an empty host is every interface, and port 0
+any free port.
 """
 
 from dataclasses import dataclass, field
@@ -10,23 +11,14 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Literal
 
+from mqops.support.addresses import Address
+
 KIB = 1024
 MIB = 1024 * KIB
 
 AuthMode = Literal["password", "token", "jwt"]
 LogLevel = Literal["debug", "info", "warn", "error"]
 LogFormat = Literal["text", "json"]
-
-
-@dataclass(frozen=True)
-class Address:
-    """Where to listen. An empty host means every interface, and port 0 any free port."""
-
-    host: str
-    port: int
-
-    def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 @dataclass(frozen=True)

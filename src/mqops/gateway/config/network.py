@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
 from mqops.gateway.config.model import (
-    Address,
     Auth,
     AuthMode,
     Credentials,
@@ -16,6 +15,7 @@ from mqops.gateway.config.model import (
     NatsTls,
 )
 from mqops.gateway.config.settings import Setting
+from mqops.support.addresses import Address
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%\w+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
 _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")

@@ -1,7 +1,9 @@
 """Asks NATS about the streams and buckets that an account's routing names. It changes nothing."""
 
 import asyncio
-from dataclasses import dataclass, field
+import logging
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 import msgspec
 
@@ -14,10 +16,15 @@ from mqops.gateway.nats.jetstream import (
     Response,
     StreamConfig,
     StreamInfo,
+    is_transient,
 )
-from mqops.gateway.nats.link import Link, NoRespondersError
+from mqops.gateway.nats.link import REPLY_TIMEOUT, Link, NoRespondersError
 from mqops.gateway.provisioning import rules
-from mqops.support.errors import MqopsError
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+log = logging.getLogger("mqops.gateway")
+
+_R = TypeVar("_R", bound=Response)
 
 # From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
 _DEFAULT_CONSUMER_LIMIT_SINCE = (2, 15)
@@ -49,9 +56,29 @@ class _Names(Response):
     streams: list[str] | None = None
 
 
-async def check_account(link: Link, config: Config, account: Account) -> list[Check]:
-    """`link` is logged in as the gateway's user in `account`."""
-    inspector = _Inspector(link, account)
+async def verify_account(link: Link, config: Config, account: Account) -> None:
+    """The start-up checks, on the bindings in use: logs each warning, and raises on a failure."""
+    used = tuple(dict.fromkeys(account.mqtt_bindings + account.amqp_bindings))
+    deadline = asyncio.get_running_loop().time() + REPLY_TIMEOUT
+    checks = await check_account(link, config, replace(account, bindings=used), deadline)
+    if failures := dict.fromkeys(failure for check in checks for failure in check.failures):
+        raise BackendError(
+            "; ".join(failures),
+            suggestion="`mq-gateway generate --format nats-cli` prints how to set them up",
+        )
+    where = {"account": account.name} if account.name else {}
+    for check in checks:
+        for warning in check.warnings:
+            log.warning("%s: %s", check.target, warning, extra=where)
+    if config.amqp and not any(map(holds_amqp_queues, account.amqp_bindings)):
+        log.info("AMQP queues and exchanges are off, since no binding holds amqp.>", extra=where)
+
+
+async def check_account(
+    link: Link, config: Config, account: Account, deadline: float
+) -> list[Check]:
+    """`link` is logged in as the gateway's user in `account`. `deadline` is in the loop's time."""
+    inspector = _Inspector(link, account, deadline)
     streams: dict[tuple[str, str], list[Binding]] = {}
     for binding in account.bindings:
         streams.setdefault((binding.stream, binding.domain), []).append(binding)
@@ -63,8 +90,9 @@ async def check_account(link: Link, config: Config, account: Account) -> list[Ch
 
 
 class _Inspector:
-    def __init__(self, link: Link, account: Account) -> None:
+    def __init__(self, link: Link, account: Account, deadline: float) -> None:
         self._link = link
+        self._deadline = deadline
         self._account = account
         domains = ["", account.sessions.domain, account.retained.domain]
         domains += [binding.domain for binding in account.bindings]
@@ -109,23 +137,33 @@ class _Inspector:
             check.failures.append(info)
         return [check]
 
+    async def _ask(
+        self, domain: str, operation: str, body: dict[str, object] | None, kind: type[_R]
+    ) -> _R:
+        left = self._deadline - asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(left):
+                return await self._apis[domain].call(operation, body, kind, left)
+        except TimeoutError:
+            raise NetworkError("JetStream gave no answer in time") from None
+
     async def _describe(self, stream: str, domain: str, label: str) -> StreamInfo | str:
         """The description, or why there is none."""
         try:
-            return await self._apis[domain].stream_info(stream)
+            return await self._ask(domain, f"STREAM.INFO.{stream}", None, StreamInfo)
         except NoRespondersError:
             return f"no JetStream answers{_in(domain) or ' in this account'}"
         except MqopsError as error:
             if isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND:
-                return f"{label} does not exist; `mq-gateway generate` prints how to create it"
-            if isinstance(error, ApiError) and error.status == 503:
-                return f"{label} is unavailable and may have no leader: {error.cause}"
+                return f"{label} does not exist"
+            if is_transient(error):
+                return f"{label} is unavailable, and may have no leader: {error}"
             return f"cannot describe {label}: {error}"
 
     async def _consumer_limit(self, config: StreamConfig, domain: str) -> int:
         limits = [config.max_consumers]
         try:
-            info = await self._apis[domain].call("INFO", None, _AccountInfo)
+            info = await self._ask(domain, "INFO", None, _AccountInfo)
             limits.append(info.tiers.get(f"R{config.num_replicas}", info).limits.max_consumers)
         except MqopsError:
             pass  # the account's limit stays unknown; the stream's is still judged
@@ -137,9 +175,9 @@ class _Inspector:
         """Other streams on the subject, in every domain that the routing names."""
         own_domain = self._link.info.domain
         rivals: dict[tuple[str, str], str] = {}
-        for asked, api in self._apis.items():
+        for asked in self._apis:
             try:
-                names = await api.call("STREAM.NAMES", {"subject": subject}, _Names)
+                names = await self._ask(asked, "STREAM.NAMES", {"subject": subject}, _Names)
             except MqopsError:
                 continue  # a domain that the routing depends on fails its own check
             for name in names.streams or []:

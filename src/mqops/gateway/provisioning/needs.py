@@ -22,7 +22,7 @@ GATEWAY_SUBJECTS = "$MQGW.>"
 _STREAM_API = (
     "STREAM.INFO.{}",
     "STREAM.MSG.GET.{}",
-    "CONSUMER.CREATE.{}.>",
+    "CONSUMER.CREATE.{}.*",
     "CONSUMER.INFO.{}.*",
     "CONSUMER.DELETE.{}.*",
     "CONSUMER.MSG.NEXT.{}.*",
@@ -73,6 +73,21 @@ class BucketNeed:
     name: str
     domain: str
     history: int
+
+    def stream_config(self, replicas: int, max_bytes: int) -> dict[str, object]:
+        """The body of STREAM.CREATE for the stream behind the bucket."""
+        return {
+            "name": f"KV_{self.name}",
+            "subjects": [f"$KV.{self.name}.>"],
+            "storage": "file",
+            "discard": "new",
+            "num_replicas": replicas,
+            "max_bytes": max_bytes,
+            "max_msgs_per_subject": self.history,
+            "allow_rollup_hdrs": True,
+            "allow_direct": True,
+            "deny_delete": True,
+        }
 
 
 @dataclass(frozen=True)
@@ -158,6 +173,8 @@ def _gateway_rights(
         publish.append(f"$KV.{bucket.name}.>")
         if bucket.domain:
             publish.append(f"$JS.{bucket.domain}.API.$KV.{bucket.name}.>")
+    if not account.name:
+        publish.append("_INBOX.>")  # to answer a request for lame duck mode
     # The gateway itself publishes MQTT wills and AMQP dead letters.
     publish += _subjects((*account.mqtt_bindings, *account.amqp_bindings))
     if wills:

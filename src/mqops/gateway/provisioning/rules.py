@@ -1,9 +1,11 @@
-"""Judges a stream or a bucket by its description. Nothing here talks to NATS."""
+"""Judges a stream, a bucket or a user by its description. Nothing here talks to NATS."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mqops.gateway.nats.jetstream import StreamConfig, StreamInfo
+from mqops.gateway.permissions import Rules
 from mqops.gateway.subjects import covers
 from mqops.support.text import join_words
 
@@ -85,4 +87,23 @@ def bucket_warnings(config: StreamConfig, label: str, *, retained: bool) -> Iter
         yield (
             f"{label} keeps one value per key (history 1), "
             "so a retained message that is overwritten in flight cannot be sent again"
+        )
+
+
+def permission_warnings(needed: Iterable[str], rules: Rules) -> Iterator[str]:
+    """Judges the subjects that serving cannot do without, by one example of each."""
+    allowed: dict[str, bool] = {}
+    for pattern in needed:
+        if (pattern.startswith("$") and pattern.endswith((">", "*"))) or ".MSG.GET." in pattern:
+            example = re.sub(r"[*>]$", "x", pattern)
+            permitted = not any(covers(rule, example) for rule in rules.deny or ()) and (
+                not rules.allow or any(covers(rule, example) for rule in rules.allow)
+            )
+            # A subject that names a domain and one that does not are two ways to one place.
+            plain = re.sub(r"^\$JS\.[^.]+\.API\.", "$JS.API.", pattern).replace("$JS.API.$", "$")
+            allowed[plain] = allowed.get(plain, False) or permitted
+    if missing := [pattern for pattern, permitted in allowed.items() if not permitted]:
+        yield (
+            f"it may not publish to {', '.join(missing)}; "
+            "`mq-gateway generate --format nats-server` prints what it needs"
         )

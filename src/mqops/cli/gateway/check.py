@@ -1,0 +1,127 @@
+import asyncio
+import json
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from mqops.cli.common.console import Console
+from mqops.cli.common.values import DURATION
+from mqops.cli.gateway import complain, describe
+from mqops.gateway.config.loader import load_config
+from mqops.gateway.provisioning.checks import Check
+from mqops.gateway.provisioning.survey import AccountReport, survey
+from mqops.support.errors import MqopsError, UsageError
+from mqops.support.text import printable
+
+JSON_VERSION = 1
+
+
+@click.command()
+@click.option("--config", "path", metavar="FILE", required=True, help="The config file to check.")
+@click.option(
+    "--timeout",
+    type=DURATION,
+    default="5s",
+    show_default=True,
+    help="Time for each account's check, connection included.",
+)
+@click.option("--verbose", is_flag=True, help="Print every check, passed or not, and a summary.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, and nothing else.")
+@click.option("--strict", is_flag=True, help="Exit 1 on warnings as well as failures.")
+@click.pass_obj
+def check(
+    console: Console, path: str, timeout: float, verbose: bool, as_json: bool, strict: bool
+) -> int:
+    """Check the streams and buckets that a config file names, without serving.
+
+    This prints nothing when every check passes. It reads credentials as serve does, so it runs any
+    op or nsc command that they name.
+
+    \b
+    Example:
+      mq-gateway check --config gateway.yaml --strict
+    """
+    if verbose and as_json:
+        raise UsageError("--json cannot be combined with --verbose", suggestion="Give one of them.")
+    if timeout <= 0:
+        raise UsageError("--timeout must be above zero", suggestion="Give one such as 5s.")
+    # What a link would log is in the report.
+    logging.getLogger("mqops").addHandler(logging.NullHandler())
+    try:
+        reports = asyncio.run(survey(load_config(Path(path)), timeout))
+    except MqopsError as error:
+        if not as_json:
+            raise
+        console.out(json.dumps(_document([], False) | {"error": describe(error)}, indent=2))
+        return 1
+    totals = _totals(reports)
+    ok = not (totals["failed"] or (strict and totals["warnings"]))
+    if as_json:
+        console.out(json.dumps(_document(reports, ok), indent=2))
+        return 0 if ok else 1
+    for level, line in _lines(reports):
+        if verbose:
+            console.out(printable(f"{level:<7} {line}"))
+        elif level != "ok":
+            complain(console, level, line)
+    summary = ", ".join(f"{count} {name}" for name, count in totals.items())
+    if verbose:
+        console.out(summary)
+    if not ok:
+        complain(console, "error", summary)
+    return 0 if ok else 1
+
+
+def _totals(reports: list[AccountReport]) -> dict[str, int]:
+    """An account that cannot be checked counts as one failed check."""
+    checks = [check for report in reports for check in report.checks]
+    unchecked = sum(report.error is not None for report in reports)
+    return {
+        "checked": len(checks) + unchecked,
+        "failed": sum(bool(check.failures) for check in checks) + unchecked,
+        "warnings": sum(len(check.warnings) for check in checks),
+    }
+
+
+def _status(check: Check) -> str:
+    return "failed" if check.failures else "warning" if check.warnings else "ok"
+
+
+def _lines(reports: list[AccountReport]) -> Iterator[tuple[str, str]]:
+    for report in reports:
+        account = f'account "{report.name}": ' if len(reports) > 1 and report.name else ""
+        if report.error:
+            yield "error", account + describe(report.error)
+        for check in report.checks:
+            yield from (("error", f"{account}{check.target}: {each}") for each in check.failures)
+            yield from (("warning", f"{account}{check.target}: {each}") for each in check.warnings)
+            if _status(check) == "ok":
+                yield "ok", account + check.target
+
+
+def _document(reports: list[AccountReport], ok: bool) -> dict[str, object]:
+    accounts = [
+        {
+            "account": report.name or None,
+            "error": describe(report.error) if report.error else None,
+            "checks": [
+                {
+                    "target": check.target,
+                    "status": _status(check),
+                    "failures": check.failures,
+                    "warnings": check.warnings,
+                }
+                for check in report.checks
+            ],
+        }
+        for report in reports
+    ]
+    return {
+        "version": JSON_VERSION,
+        "ok": ok,
+        "error": None,
+        **_totals(reports),
+        "accounts": accounts,
+    }

@@ -1,0 +1,63 @@
+import os
+
+import click
+
+from mqops.cli.gateway.serving import key_flags, overridden_settings, parameter_of, typed_flags
+from mqops.gateway.config import Config
+from mqops.gateway.config.loader import PROTOCOLS, build_config
+from mqops.gateway.config.settings import Setting
+from mqops.support.errors import UsageError
+
+_KEYS = ("config", "id", "nats.url", "log.level", "log.format", "license.file", "license.token")
+
+
+@click.command()
+@key_flags(*_KEYS)
+@click.option("--mqtt", is_flag=True, default=None, help="Serve MQTT; --mqtt=false turns it off.")
+@click.option("--amqp", is_flag=True, default=None, help="Serve AMQP; --amqp=false turns it off.")
+def serve(**flags: str | bool | None) -> int:
+    """Serve MQTT, AMQP or both. This is the default command.
+
+    Each flag overrides its key in the config file, and has a variable: MQGW_ and its name, such as
+    MQGW_LOG_LEVEL. A flag wins over its variable, and the variable over the file.
+
+    \b
+    Examples:
+      mq-gateway --config gateway.yaml
+      mq-gateway --mqtt --nats.url nats://nats:4222
+    """
+    config = config_from(flags)
+
+    from mqops.gateway.logs import start_logging
+    from mqops.gateway.process import run_loop
+
+    start_logging(config.log)
+    return run_loop(_serve(config))
+
+
+def config_from(flags: dict[str, str | bool | None]) -> Config:
+    keys = (*_KEYS, *PROTOCOLS)
+    variables = {key: f"MQGW_{parameter_of(key).upper()}" for key in keys}
+    overrides = {
+        key: Setting(os.environ[name], key, name, from_flag=True)
+        for key, name in variables.items()
+        if os.environ.get(name)
+    }
+    overrides |= typed_flags(keys, flags)
+    switches = {name: overrides.pop(name).flag() for name in PROTOCOLS if name in overrides}
+    if not overrides.get("config") and not any(switches.values()):
+        raise UsageError(
+            "nothing to serve: give --config FILE, --mqtt or --amqp",
+            suggestion="To try it with nothing set up, run: mq-gateway playground",
+        )
+    return build_config(overridden_settings(overrides), switches=switches)
+
+
+async def _serve(config: Config) -> int:
+    from mqops.gateway import process
+    from mqops.gateway.monitor import monitoring
+    from mqops.gateway.runtime import Gateway
+
+    gateway = Gateway(config)
+    async with monitoring(gateway):
+        return await process.serve(gateway)

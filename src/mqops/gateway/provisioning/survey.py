@@ -1,0 +1,67 @@
+"""Logs in to every account of a config as the gateway would, and runs its checks."""
+
+import asyncio
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from mqops.gateway.config import Account, Config
+from mqops.gateway.listeners import server_context
+from mqops.gateway.nats.dial import Dialer
+from mqops.gateway.nats.link import Link
+from mqops.gateway.permissions import whoami
+from mqops.gateway.provisioning.checks import Check, check_account
+from mqops.gateway.provisioning.needs import account_needs
+from mqops.gateway.provisioning.rules import permission_warnings
+from mqops.gateway.turn import Turn
+from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.times import format_duration
+
+
+@dataclass
+class AccountReport:
+    """`error` says why the account could not be checked. Its name may then be unknown."""
+
+    name: str
+    checks: list[Check] = field(default_factory=list)
+    error: MqopsError | None = None
+
+
+async def survey(config: Config, timeout: float) -> list[AccountReport]:
+    """`timeout` is for each account, its connection included."""
+    if config.tls:
+        server_context(config.tls)
+    turn, dialer = Turn(), Dialer(config.nats)
+    try:
+        return await asyncio.gather(
+            *(_survey_one(turn, dialer, config, account, timeout) for account in config.accounts)
+        )
+    finally:
+        await turn.cancel_all()
+
+
+async def _survey_one(
+    turn: Turn, dialer: Dialer, config: Config, account: Account, timeout: float
+) -> AccountReport:
+    report = AccountReport(account.name)
+    link = Link(turn, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}")
+    deadline = turn.loop.time() + timeout
+    try:
+        async with asyncio.timeout_at(deadline):
+            await link.connect()
+            user = await whoami(link, timeout)
+        report.name = account.name or user.account_name or user.account
+        report.checks = await check_account(link, config, account, deadline)
+        if user.rights.publish:
+            needed = account_needs(config, account).users["gateway"].publish
+            warnings = list(permission_warnings(needed, user.rights.publish))
+            report.checks.append(Check("permissions of the gateway's user", warnings=warnings))
+    except TimeoutError:
+        report.error = NetworkError(
+            f"no answer from NATS within {format_duration(timeout)}",
+            suggestion="Check nats.url, and that the user may subscribe to $MQGW.>",
+        )
+    except MqopsError as error:
+        report.error = error
+    finally:
+        link.close()
+    return report
