@@ -83,8 +83,10 @@ class Observer:
     def provision(self, settings, account=0, replicas=1, **changes):
         """Create an account's streams and buckets. `changes` are settings by stream name."""
         config = parse_config(json.dumps(settings))
-        for need in account_needs(config, config.accounts[account]).streams:
-            stream = need.config(replicas=replicas, max_bytes=-1)
+        needs = account_needs(config, config.accounts[account])
+        streams = [(need, need.config(replicas, -1)) for need in needs.streams]
+        buckets = [(need, need.stream_config(replicas, -1)) for need in needs.buckets]
+        for need, stream in streams + buckets:
             stream |= changes.get(stream["name"], {})
             operation = f"STREAM.CREATE.{stream['name']}"
             wait_until(
