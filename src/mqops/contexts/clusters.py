@@ -10,24 +10,26 @@ import time
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 
-import msgspec
 from msgspec import Struct
 
 from mqops.brokers.model import Cluster
+from mqops.contexts import queenctl
 from mqops.contexts.connecting import addresses_of
 from mqops.contexts.model import Context
+from mqops.contexts.settings import connection_settings, plain_values
 from mqops.contexts.store import ContextStore
 from mqops.support import files
 from mqops.support.addresses import Address, parse_address, resolve
 from mqops.support.errors import (
     ConflictError,
-    LocalIOError,
     NotSupportedError,
     UnsupportedFormatError,
     UsageError,
+    ValidationError,
 )
+from mqops.support.formats import Format
 
-VERSION = 1
+FORMAT = Format("mqgov-clusters", 1)
 _LOOK_UP_SECONDS = 10.0
 
 
@@ -40,14 +42,17 @@ class Contact(Struct, frozen=True):
 
 
 class _Contacts(Struct):
-    version: int
     contexts: dict[str, list[Contact]] = {}
 
 
-def guards_of(store: ContextStore, context: Context, cluster: Cluster | None) -> list[Context]:
+def guards_of(
+    store: ContextStore, context: Context, cluster: Cluster | None, more: Iterable[Context] = ()
+) -> list[Context]:
     """Every guarded context of the cluster that `context` reaches, itself first."""
     guards = [context] if context.policy.guarded else []
-    others = [each for each in store.guarded() if _key(store, each) != _key(store, context)]
+    everyone = [*store.guarded(), *queenctl.default_guards(context.backend), *more]
+    by_key = {_key(store, each): each for each in everyone}
+    others = [each for key, each in by_key.items() if key != _key(store, context)]
     if not others:
         return guards
     contacts = _load(store).contexts
@@ -67,6 +72,19 @@ def guards_of(store: ContextStore, context: Context, cluster: Cluster | None) ->
         same_id = cluster_id is not None and any(each.id == cluster_id for each in known)
         if same_id or _overlap(reached, theirs):
             guards.append(other)
+    return guards
+
+
+def guards_at(store: ContextStore, address: str) -> list[Context]:
+    """The guarded contexts that talk to `host:port`, or to any port of a bare host."""
+    contacts = _load(store).contexts
+    guards = []
+    for guard in store.guarded():
+        theirs = {*_configured(guard), *_configured(guard, variables=False), *_services(guard)}
+        theirs.update(*(contact.addresses for contact in contacts.get(_key(store, guard), [])))
+        ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
+        if _overlap(ours, theirs):
+            guards.append(guard)
     return guards
 
 
@@ -120,6 +138,10 @@ def _at(known: Iterable[Contact], configured: list[str]) -> Contact | None:
     return next((contact for contact in known if contact.configured == configured), None)
 
 
+def same_addresses(one: Context, other: Context) -> bool:
+    return _configured(one, variables=False) == _configured(other, variables=False)
+
+
 def _configured(context: Context, *, variables: bool = True) -> list[str]:
     try:
         return sorted(set(map(str, addresses_of(context, variables=variables))))
@@ -127,11 +149,21 @@ def _configured(context: Context, *, variables: bool = True) -> list[str]:
         return []  # such a context reaches nothing; using it gives the error
 
 
-def _parsed(spellings: Iterable[str]) -> set[Address]:
+def _services(context: Context) -> set[str]:
+    """Addresses beside the brokers', such as that of a schema registry."""
+    urls = [setting for setting in connection_settings(context.backend) if setting.kind == "url"]
+    return set(map(str, _parsed(map(str, plain_values(context, urls).values()), 443)))
+
+
+def _ports(spellings: Iterable[str]) -> set[int]:
+    return {address.port for address in _parsed(spellings)}
+
+
+def _parsed(spellings: Iterable[str], default_port: int = 0) -> set[Address]:
     addresses = set()
     for spelling in spellings:
         with suppress(UsageError):  # a broker may advertise anything
-            addresses.add(parse_address(spelling, 0))
+            addresses.add(parse_address(spelling, default_port))
     return addresses
 
 
@@ -139,7 +171,7 @@ def _overlap(ours: Collection[str], theirs: Collection[str]) -> bool:
     sides = _parsed(ours), _parsed(theirs)
     if sides[0] & sides[1]:
         return True
-    ports = {address.port for address in sides[0]} & {address.port for address in sides[1]}
+    ports = _ports(ours) & _ports(theirs)
     left, right = ({str(each) for each in side if each.port in ports} for side in sides)
     return bool(ports and _resolved(left) & _resolved(right))
 
@@ -162,22 +194,13 @@ def _resolved(spellings: Collection[str]) -> set[str]:
 def _load(store: ContextStore) -> _Contacts:
     path = store.paths.contacts
     if not os.path.lexists(path):
-        return _Contacts(VERSION)
+        return _Contacts()
     try:
-        contacts = msgspec.json.decode(files.read_bytes(path, private=True), type=_Contacts)
-    except msgspec.DecodeError as error:
-        raise LocalIOError(
-            f"{path} is damaged",
-            cause=str(error),
-            suggestion="Restore it, or remove it and run 'mqgov ctx test' on each guarded context.",
-        ) from None
-    if contacts.version != VERSION:
-        raise UnsupportedFormatError(
-            f"{path} is of version {contacts.version}, and this mqgov reads version {VERSION}",
-            suggestion="Upgrade mqops.",
-        )
-    return contacts
+        return FORMAT.decode(files.read_text(path, private=True), _Contacts, str(path))
+    except (UnsupportedFormatError, ValidationError) as error:
+        error.suggestion = "Restore it, or remove it and run 'mqgov ctx test' on each context."
+        raise
 
 
 def _save(store: ContextStore, contacts: _Contacts) -> None:
-    files.write_bytes(store.paths.contacts, msgspec.json.format(msgspec.json.encode(contacts)))
+    files.write_bytes(store.paths.contacts, FORMAT.encode(contacts, indent=2))

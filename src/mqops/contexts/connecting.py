@@ -14,7 +14,7 @@ from mqops.brokers.registry import backend_spec
 from mqops.contexts.credentials.keeper import Ask, Keeper
 from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
-from mqops.contexts.settings import PASSWORD, held, plain_values
+from mqops.contexts.settings import PASSWORD, plain_values
 from mqops.support.addresses import Address
 from mqops.support.pins import PinStore
 from mqops.support.redaction import remember
@@ -47,12 +47,19 @@ def addresses_of(context: Context, *, variables: bool = True) -> list[Address]:
     return spec.addresses(Connection(values, namespace=context.namespace))
 
 
+def secret_from_variables(setting: Setting) -> str:
+    shared = os.environ.get("MQGOV_PASSWORD", "") if setting.key == PASSWORD else ""
+    return _own_variable(setting) or shared
+
+
+def _own_variable(setting: Setting) -> str:
+    return os.environ.get(setting.variable, "") if setting.variable else ""
+
+
 def _secret(context: Context, setting: Setting, keeper: Keeper) -> str:
-    if setting.variable and (secret := os.environ.get(setting.variable)):
-        return secret
-    if setting in dict(held(context, "secret")):
+    if context.settings.get(setting.key) and not _own_variable(setting):
         return keeper.reveal(context, setting)
-    return os.environ.get("MQGOV_PASSWORD", "") if setting.key == PASSWORD else ""
+    return secret_from_variables(setting)
 
 
 def _remember_url_passwords(values: Iterable[SettingValue]) -> None:

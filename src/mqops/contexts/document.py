@@ -29,6 +29,7 @@ _POLICY_KEYS = (
     "requireApproval",
     "revealPolicy",
 )
+KEYS_OF_EVERY_CONTEXT = (*_LABELS, *_POLICY_KEYS)
 
 
 def misshapen(where: str, problem: str, suggestion: str = "Correct the file.") -> LocalIOError:
@@ -78,7 +79,7 @@ def parse_contexts(entries: object, where: str, source: Path | None) -> dict[str
 def parse_context(name: str, entry: object, where: str, source: Path | None) -> Context:
     backend = str(respelled(entry, ["backend"], (), where).get("backend", "")).strip().lower()
     kinds = {setting.key: setting.kind for setting in settings_of(backend)}
-    keys = respelled(entry, [*_LABELS, *_POLICY_KEYS, *kinds], _POLICY_KEYS, where)
+    keys = respelled(entry, [*KEYS_OF_EVERY_CONTEXT, *kinds], _POLICY_KEYS, where)
 
     def take(key: str, read: Callable[[object], T], default: T) -> T:
         try:

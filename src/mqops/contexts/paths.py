@@ -49,6 +49,10 @@ class StatePaths:
     def contacts(self) -> Path:
         return self.directory / "clusters.json"
 
+    @property
+    def allowed_programs(self) -> Path:
+        return self.directory / "allowed-programs"
+
     def is_default(self, config: Path) -> bool:
         return config.resolve() == self.default_config.resolve()
 

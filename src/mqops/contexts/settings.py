@@ -46,6 +46,10 @@ def settings_of(backend: str) -> tuple[Setting, ...]:
     return (*connection_settings(backend), *COMMON)
 
 
+def secret_settings(backend: str) -> dict[str, Setting]:
+    return {each.key: each for each in connection_settings(backend) if each.kind == "secret"}
+
+
 def held(context: Context, *kinds: SettingKind) -> Iterator[tuple[Setting, str]]:
     """The settings of these kinds that the context has, with their text."""
     for setting in settings_of(context.backend):

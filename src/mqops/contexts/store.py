@@ -1,5 +1,6 @@
 """The files of contexts. A missing file is empty; a broken one is an error, never a fallback."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +10,9 @@ from pathlib import Path
 from mqops.contexts import document
 from mqops.contexts.model import DIRECT, SANDBOX, Context
 from mqops.contexts.paths import StatePaths
+from mqops.contexts.settings import programs_of
 from mqops.support import documents, files
-from mqops.support.errors import UsageError
+from mqops.support.errors import AuthorizationError, UsageError
 
 API_VERSION = "mqgov-cli.io/context/v1"
 RESERVED_NAMES = (SANDBOX, DIRECT)
@@ -58,7 +60,7 @@ class ContextStore:
         return self.read().current or None
 
     def get(self, name: str) -> Context:
-        return self.read().named(name)
+        return self._usable(self.read().named(name))
 
     def contexts(self) -> list[Context]:
         return [context for _, context in sorted(self.read().contexts.items())]
@@ -70,7 +72,21 @@ class ContextStore:
         return [*_load(self.paths.default_config).contexts.values(), *self.contexts()]
 
     def guarded(self) -> list[Context]:
-        return [context for context in self.everywhere() if context.policy.guarded]
+        return [self._usable(context) for context in self.everywhere() if context.policy.guarded]
+
+    def may_run(self, context: Context, program: str) -> bool:
+        """Beside a guarded context, a file of `--config` runs only what `allow_program` saw."""
+        return (
+            context.source is None
+            or self.paths.is_default(context.source)
+            or self._program_mark(context, program).exists()
+            or not any(c.policy.guarded for c in _load(self.paths.default_config).contexts.values())
+        )
+
+    def allow_program(self, context: Context, program: str) -> None:
+        if context.source and not self.paths.is_default(context.source):
+            files.make_private_directory(self.paths.allowed_programs)
+            files.write_bytes(self._program_mark(context, program), b"")
 
     @contextmanager
     def locked(self) -> Iterator[ConfigFile]:
@@ -95,6 +111,20 @@ class ContextStore:
         with self.locked() as config:
             yield config
             self.save(config)
+
+    def _program_mark(self, context: Context, program: str) -> Path:
+        named = f"{self.paths.key_of(context.source, context.name)}\0{program}"
+        return self.paths.allowed_programs / hashlib.sha256(os.fsencode(named)).hexdigest()
+
+    def _usable(self, context: Context) -> Context:
+        if not all(self.may_run(context, program) for program in programs_of(context)):
+            raise AuthorizationError(
+                f"the context {context.name!r} of {context.source} names a program to run, "
+                "which beside a guarded context needs approval",
+                suggestion=f"Have it approved with: mqgov --config {context.source} "
+                f"ctx set {context.name} --dry-run",
+            )
+        return context
 
 
 def _load(path: Path) -> ConfigFile:

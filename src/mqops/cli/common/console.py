@@ -39,3 +39,16 @@ class Console:
         self.stderr.write(printable_lines(question) + " [y/N] ")
         self.stderr.flush()
         return self.stdin.readline().strip().lower() in ("y", "yes")
+
+    def ask_secret(self, question: str) -> str:
+        """Reads a line that the terminal does not echo."""
+        prompt = printable_lines(question) + ": "
+        if self.stdin is not sys.stdin:
+            self.stderr.write(prompt)
+            return self.stdin.readline().rstrip("\r\n")
+        import getpass
+
+        try:
+            return getpass.getpass(prompt, self.stderr)
+        except EOFError:
+            return ""

@@ -1,1 +1,7 @@
 """The places where the secrets of contexts are kept."""
+
+PLAIN = "plain-yaml"
+KEYCHAIN = "keychain"
+ENCRYPTED_FILE = "encrypted-file"
+VAULT = "vault"
+STORES = (KEYCHAIN, ENCRYPTED_FILE, VAULT)

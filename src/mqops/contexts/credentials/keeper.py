@@ -10,17 +10,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from mqops.brokers.backend import Setting
+from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT
 from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD
+from mqops.contexts.store import ContextStore
 from mqops.support.errors import CredentialStoreError, MqopsError, PartialFailureError
 from mqops.support.redaction import remember
-
-PLAIN = "plain-yaml"
-KEYCHAIN = "keychain"
-ENCRYPTED_FILE = "encrypted-file"
-VAULT = "vault"
-STORES = (KEYCHAIN, ENCRYPTED_FILE, VAULT)
 
 _REFERENCE = "credstore:"
 
@@ -50,6 +46,25 @@ def reference_to(store: str) -> str:
 def store_named_by(value: object) -> str:
     text = str(value)
     return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else PLAIN
+
+
+def vault_secret_of(context: Context) -> str | None:
+    """The API path of the context's secret in Vault, if it names one."""
+    mount = str(context.settings.get("vaultMount", "secret")).strip("/")
+    path = str(context.settings.get("vaultPath", "")).strip("/")
+    return f"{mount}/data/{path}" if path else None
+
+
+def usable_stores() -> list[str]:
+    """Those that could be used now with nothing more set up."""
+    from mqops.contexts.credentials import encrypted_file, keychain
+
+    usable = {
+        PLAIN: True,
+        KEYCHAIN: keychain.is_usable(),
+        ENCRYPTED_FILE: encrypted_file.passphrase_from_variable(),
+    }
+    return [store for store, ready in usable.items() if ready]
 
 
 class Keeper:
@@ -105,11 +120,22 @@ class Keeper:
         if name == VAULT:
             from mqops.contexts.credentials.vault import Vault
 
-            return Vault(context, self._timeout), setting.key
+            self._refuse_borrowed(context)
+            return Vault(context, vault_secret_of(context), self._timeout), setting.key
         raise CredentialStoreError(
             f"the context {context.name!r} names the unknown credential store {name[:80]!r}",
             suggestion=f"Use one of: {', '.join(STORES)}.",
         )
+
+    def _refuse_borrowed(self, context: Context) -> None:
+        """Vault's paths are not ours to key by file, so they are compared instead."""
+        secret = vault_secret_of(context)
+        for other in ContextStore(self._paths).everywhere():
+            if secret and other.source != context.source and vault_secret_of(other) == secret:
+                raise CredentialStoreError(
+                    f"{secret} in Vault belongs to the context {other.name!r} of {other.source}",
+                    suggestion="A secret is reached only through the file that stored it.",
+                )
 
 
 def _restore(store: Store, key: str, secret: str | None, change: SecretChange) -> None:

@@ -24,9 +24,13 @@ def is_usable() -> bool:
 
 
 class Keychain:
+    def __init__(self, service: str = SERVICE, prefix: str = f"{SERVICE}:") -> None:
+        self._service = service
+        self._prefix = prefix
+
     def get(self, key: str) -> str | None:
         with _translating():
-            secret = keyring.get_password(SERVICE, f"{SERVICE}:{key}")
+            secret = keyring.get_password(self._service, self._prefix + key)
             if secret and secret.startswith(_GO_ENCODING):
                 return base64.b64decode(secret.removeprefix(_GO_ENCODING)).decode()
             return secret
@@ -36,9 +40,9 @@ class Keychain:
             return
         with _translating():
             if secret is None:
-                keyring.delete_password(SERVICE, f"{SERVICE}:{key}")
+                keyring.delete_password(self._service, self._prefix + key)
             else:
-                keyring.set_password(SERVICE, f"{SERVICE}:{key}", secret)
+                keyring.set_password(self._service, self._prefix + key, secret)
         if self.get(key) != secret:
             raise _unavailable("it did not keep the change")
 

@@ -19,18 +19,17 @@ _MAX_REPLY_BYTES = 4 * 1024 * 1024
 
 
 class Vault:
-    def __init__(self, context: Context, timeout: float) -> None:
+    def __init__(self, context: Context, name: str | None, timeout: float) -> None:
         self._values = {key: str(value) for key, value in plain_values(context, COMMON).items()}
         self._timeout = timeout
         self._token = ""
         self._url = self._values.get("vaultAddr", "")
-        path = self._values.get("vaultPath", "").strip("/")
-        if not (self._url.lower().startswith("https://") and path):
+        if not (self._url.lower().startswith("https://") and name):
             raise UsageError(
                 f"the context {context.name!r} needs an https:// address of Vault, and a path",
                 suggestion="Give --vault-addr and --vault-path to: mqgov ctx set",
             )
-        self._name = f"{self._values.get('vaultMount', 'secret').strip('/')}/data/{path}"
+        self._name = name
         self._path = "/v1/" + "/".join(map(segment, self._name.split("/")))
 
     def get(self, key: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Contexts on their way to and from other machines and other tools."""

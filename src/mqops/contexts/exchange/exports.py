@@ -1,0 +1,93 @@
+"""The file that `ctx export` writes, and the choice among the kinds that `ctx import` reads."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from mqops.contexts import document
+from mqops.contexts.credentials import PLAIN
+from mqops.contexts.credentials.keeper import store_named_by
+from mqops.contexts.exchange.imported import Imported
+from mqops.contexts.exchange.kafka_client import is_client_properties, read_client_properties
+from mqops.contexts.exchange.nats_cli import is_nats_context, read_nats_context
+from mqops.contexts.model import Context
+from mqops.contexts.settings import held
+from mqops.contexts.showing import HIDDEN, known_document, shown_document
+from mqops.support import documents, files
+from mqops.support.errors import CredentialStoreError, LocalIOError, UsageError, ValidationError
+
+API_VERSION = "mqgov-cli.io/ctx-export/v1"
+MAX_BYTES = 4 * 1024 * 1024
+
+_KEYS = ("apiVersion", "name", "context", "contexts")
+
+
+def export_text(contexts: Sequence[Context], *, several: bool, with_secrets: bool) -> str:
+    entries = {each.name: _clear(each) if with_secrets else _redacted(each) for each in contexts}
+    if several:
+        return documents.dump({"apiVersion": API_VERSION, "name": "", "contexts": entries})
+    [(name, entry)] = entries.items()
+    return documents.dump({"apiVersion": API_VERSION, "name": name, "context": entry})
+
+
+def read_contexts(path: Path, data: bytes, brokers: list[str]) -> Imported:
+    """An export, a Kafka `client.properties` or a context of the NATS CLI."""
+    text = _text_of(path, data)
+    if is_client_properties(path, text):
+        return read_client_properties(path, text, brokers)
+    if brokers:
+        raise UsageError("--brokers goes only with a client.properties", suggestion="Leave it out.")
+    parsed = documents.parse(text, str(path))
+    if isinstance(parsed, dict) and is_nats_context(parsed):
+        return read_nats_context(path, parsed)
+    return _read_export(path, parsed if isinstance(parsed, dict) else {})
+
+
+def _redacted(context: Context) -> dict[str, object]:
+    return shown_document(context) | {setting.key: HIDDEN for setting, _ in held(context, "secret")}
+
+
+def _clear(context: Context) -> dict[str, object]:
+    for _, value in held(context, "secret"):
+        if store_named_by(value) != PLAIN:
+            raise CredentialStoreError(
+                f"the context {context.name!r} keeps a secret in a store, which it never leaves",
+                suggestion="Export without --include-credentials, and set it again after import.",
+            )
+    return known_document(context)
+
+
+def _text_of(path: Path, data: bytes) -> str:
+    try:
+        return files.decode_text(data, str(path))
+    except LocalIOError:
+        # Java reads properties as ISO 8859-1.
+        text = files.decode_text(data.decode("latin-1").encode(), str(path))
+        if is_client_properties(path, text):
+            return text
+        raise
+
+
+def _read_export(path: Path, parsed: object) -> Imported:
+    where = str(path)
+    keys = document.respelled(parsed, _KEYS, _KEYS, where)
+    document.check_version(keys, API_VERSION, where)
+    contexts = document.parse_contexts(keys.get("contexts") or {}, where, None)
+    if keys.get("context"):
+        contexts |= document.parse_contexts(
+            {keys.get("name", path.stem): keys["context"]}, where, None
+        )
+    if not contexts:
+        raise ValidationError(
+            f"{path} holds no context",
+            suggestion="Give a file from 'mqgov ctx export', a Kafka client.properties, "
+            "or a context of the NATS CLI.",
+        )
+    ignored = {key for key in keys if key not in _KEYS}
+    for name, context in contexts.items():
+        unknown = context.settings.keys() - known_document(context).keys()
+        ignored |= {key for key in unknown if context.settings[key]}
+        settings = {key: value for key, value in context.settings.items() if key not in unknown}
+        contexts[name] = replace(context, settings=settings)
+    return Imported(list(contexts.values()), sorted(ignored))

@@ -1,0 +1,20 @@
+"""What reading a file of contexts gives."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mqops.contexts.model import Context
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The contexts may hold secrets in clear, or `<REDACTED>` in their place."""
+
+    contexts: list[Context] = field(repr=False)
+    ignored_keys: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def beside(file: Path, named: str) -> str:
+    """A path that `file` names, made to work from any directory."""
+    return named and str(file.absolute().parent / Path(named).expanduser())

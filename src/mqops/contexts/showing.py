@@ -1,0 +1,58 @@
+"""A context as anyone may see it: with no secret, and no key that might hold one."""
+
+import hashlib
+import json
+from typing import Any
+
+from mqops.contexts.credentials.keeper import store_named_by
+from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT, document_of
+from mqops.contexts.logins import without_login
+from mqops.contexts.model import Context
+from mqops.contexts.settings import settings_of
+from mqops.support.redaction import redact
+
+HIDDEN = "<REDACTED>"
+
+
+def known_document(context: Context) -> dict[str, Any]:
+    known = {*KEYS_OF_EVERY_CONTEXT, *(each.key for each in settings_of(context.backend))}
+    return {key: value for key, value in document_of(context).items() if key in known}
+
+
+def shown_document(context: Context | None) -> dict[str, Any]:
+    """In place of each secret stands the name of the store that holds it."""
+    if context is None:
+        return {}
+    shown = known_document(context)
+    for setting in settings_of(context.backend):
+        if (value := shown.get(setting.key)) is None:
+            continue
+        if setting.kind == "secret":
+            shown[setting.key] = f"(in {store_named_by(value)[:40]})"
+        elif setting.kind in ("url", "list"):
+            shown[setting.key] = without_login(value, f"{HIDDEN}@")
+        elif setting.kind == "command":
+            shown[setting.key] = redact(value)
+    return shown
+
+
+def digest_of(context: Context | None) -> str:
+    """Changes whenever what is shown of the context does."""
+    return hashlib.sha256(json.dumps(shown_document(context), sort_keys=True).encode()).hexdigest()
+
+
+def shown_cells(context: Context | None) -> dict[str, str]:
+    """`shown_document`, with one line of text for each value."""
+    return {key: _cell(value) for key, value in shown_document(context).items()}
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{key}={item}" for key, item in value.items())
+    if isinstance(value, list):
+        return ",".join(value)
+    if isinstance(value, str) and "\n" in value:
+        lines = [line for line in value.splitlines() if line.strip()[:1] not in ("", "#")]
+        digest = hashlib.sha256(value.encode()).hexdigest()
+        return f"{', '.join(line.split()[0] for line in lines)} (sha256 {digest})"
+    return "true" if value is True else str(value)

@@ -1,0 +1,1 @@
+"""Reading and changing contexts, their roles and their secrets."""

@@ -1,0 +1,138 @@
+"""`ctx export` and `ctx import`."""
+
+import hashlib
+from functools import partial
+
+from msgspec import structs
+
+from mqops.brokers.backend import SettingValue
+from mqops.brokers.model import Advice
+from mqops.brokers.registry import backend_spec
+from mqops.contexts import clusters
+from mqops.contexts.credentials import PLAIN, VAULT, keeper
+from mqops.contexts.exchange import exports
+from mqops.contexts.logins import lift_logins, without_login
+from mqops.contexts.model import Context
+from mqops.contexts.settings import CREDENTIAL_BACKEND, held, settings_of
+from mqops.contexts.showing import HIDDEN
+from mqops.operations.contexts.revisions import Revision, plan_revisions, storing
+from mqops.operations.plan import Done, Plan, Request
+from mqops.operations.session import Session
+from mqops.operations.trail import audited_read
+from mqops.support import files
+from mqops.support.errors import AuthorizationError, UsageError
+from mqops.support.redaction import REDACTED, remember
+from mqops.support.text import join_words
+
+
+def export_contexts(session: Session, name: str | None, *, with_secrets: bool) -> str:
+    """The YAML of one context, or with no name of them all."""
+    with audited_read(session, "ctx export", name or "") as trail:
+        store = session.store
+        contexts = store.contexts() if name is None else [store.read().named(name)]
+        trail.diff = f"export count={len(contexts)} credentials={str(with_secrets).lower()}"
+        for context in contexts:
+            if with_secrets and clusters.guards_of(store, context, None):
+                raise AuthorizationError(
+                    f"the cluster of {context.name!r} is guarded, and its credentials would be "
+                    "a way round its policy",
+                    suggestion="Export without --include-credentials.",
+                )
+        return exports.export_text(contexts, several=name is None, with_secrets=with_secrets)
+
+
+class ImportContexts(Request, tag="ctx import", frozen=True):
+    """`store` is where the file's secrets go, if not where the file says."""
+
+    file: str
+    rename: str = ""
+    force: bool = False
+    store: str = ""
+    brokers: tuple[str, ...] = ()
+
+    def subject(self) -> tuple[str, str]:
+        return "ctx import", self.file
+
+    def plan(self, session: Session) -> Plan:
+        path = session.user_file(self.file)
+        data = files.read_bytes(path, limit=exports.MAX_BYTES)
+        imported = exports.read_contexts(path, data, list(self.brokers))
+        if self.rename and len(imported.contexts) > 1:
+            raise UsageError(
+                f"{path} holds several contexts, and --rename names one",
+                suggestion="Leave it out, or export that context alone.",
+            )
+        config = session.store.read()
+        warnings = list(imported.warnings)
+        if imported.ignored_keys:
+            warnings.append(f"These keys were ignored: {', '.join(imported.ignored_keys)}")
+        revisions = []
+        for context in imported.contexts:
+            named = structs.replace(context, name=self.rename or context.name, source=config.path)
+            revisions.append(self._revision(config.contexts.get(named.name), named, warnings))
+        names = [revision.name for revision in revisions]
+        result = {
+            "name": names[0] if len(names) == 1 else "",
+            "names": names,
+            "count": len(names),
+            "credentialRedacted": any(map(_is_redacted, imported.contexts)),
+            "ignoredKeys": imported.ignored_keys,
+        }
+        return plan_revisions(
+            session,
+            structs.replace(self, file=str(path)),
+            revisions,
+            f"{join_words(names)} will be imported from {path}",
+            Done(f"Imported {join_words(names)}", "ContextImportResult", result),
+            Advice(warnings=tuple(warnings)),
+            {"sha256 of the input": hashlib.sha256(data).hexdigest()},
+        )
+
+    def _revision(self, before: Context | None, context: Context, warnings: list[str]) -> Revision:
+        backend_spec(context.backend)
+        if before and not self.force:
+            raise UsageError(
+                f"there is already a context {context.name!r}",
+                suggestion="Choose another name with --rename, or replace it with --force.",
+            )
+        settings = lift_logins(context.backend, _unredacted(before, context, warnings))
+        if self.store:
+            settings[CREDENTIAL_BACKEND] = self.store
+        draft = structs.replace(context, settings=settings)
+        secrets = {
+            setting.key: partial(str, remember(value))
+            for setting, value in held(draft, "secret")
+            if keeper.store_named_by(value) == PLAIN
+        }
+        return storing(before, draft, secrets)
+
+
+def _is_redacted(context: Context) -> bool:
+    return any(HIDDEN in str(value) for value in context.settings.values())
+
+
+def _unredacted(
+    before: Context | None, context: Context, warnings: list[str]
+) -> dict[str, SettingValue]:
+    """The settings less what an export hid. A secret that is already stored here stays."""
+    settings = dict(context.settings)
+    earlier = before.settings if before and before.backend == context.backend else {}
+    for setting in settings_of(context.backend):
+        key, value = setting.key, settings.get(setting.key, "")
+        if HIDDEN not in str(value) and REDACTED not in str(value):
+            continue
+        if setting.kind in ("url", "list"):
+            settings[key] = without_login(value)
+        elif setting.kind == "secret" and settings.get(CREDENTIAL_BACKEND) == VAULT:
+            settings[key] = keeper.reference_to(VAULT)
+            continue
+        elif key in earlier:
+            settings[key] = earlier[key]
+            continue
+        else:
+            del settings[key]
+        warnings.append(
+            f"The file hides a secret in {key} of {context.name}. "
+            f"Give it with: mqgov ctx set {context.name} --keep"
+        )
+    return settings

@@ -1,0 +1,219 @@
+"""What every change of contexts shares: its preview, the policies that it must pass, its saving.
+
+New secrets are stored first and taken back if the file cannot be saved; old ones go last. So a
+failure leaves contexts and secrets as they were.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from msgspec import structs
+
+from mqops.brokers.model import Advice
+from mqops.contexts import clusters
+from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
+from mqops.contexts.credentials.keeper import Keeper, SecretChange
+from mqops.contexts.model import Context
+from mqops.contexts.own_files import refuse_state_file
+from mqops.contexts.settings import CREDENTIAL_BACKEND, held, programs_of, secret_settings
+from mqops.contexts.showing import digest_of, shown_cells
+from mqops.contexts.store import RESERVED_NAMES, ContextStore
+from mqops.governance.plans import Effect
+from mqops.operations.plan import Done, Plan, Request, Side, Undo
+from mqops.operations.session import Session
+from mqops.support.errors import ConflictError, MqopsError, UsageError
+
+_NAME = re.compile(r"\w[\w.@+-]{0,127}")
+
+Secrets = Mapping[str, Callable[[], str]]
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One context before and after; None where there is none. `secrets` are fetched on saving."""
+
+    name: str
+    before: Context | None
+    after: Context | None
+    secrets: Secrets = field(default_factory=dict)
+    forget_cluster: bool = False
+
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        before, after = shown_cells(self.before), shown_cells(self.after)
+        for key in before | after:
+            if before.get(key) != after.get(key) or key in self.secrets:
+                renewed = "a new value " * (key in self.secrets)
+                yield self.name, key, before.get(key, ""), renewed + after.get(key, "")
+        if self.forget_cluster:
+            yield self.name, "(cluster)", "as first met", "whichever answers next"
+
+
+def storing(before: Context | None, draft: Context, secrets: Secrets) -> Revision:
+    """The revision to `draft` that puts `secrets` into the store that the draft names."""
+    store = str(draft.settings.get(CREDENTIAL_BACKEND, PLAIN))
+    if store not in (PLAIN, *STORES) or (secrets and store == PLAIN):
+        raise UsageError(
+            f"the context {draft.name!r} needs a store: mqgov writes no secret in plain text",
+            suggestion="Add --credential-backend with keychain, encrypted-file or vault. "
+            "Or leave the secret out, and set MQGOV_PASSWORD when you run a command.",
+        )
+    if store == VAULT and not keeper.vault_secret_of(draft):
+        raise UsageError(
+            f"the context {draft.name!r} names no secret in Vault", suggestion="Add --vault-path."
+        )
+    references = dict.fromkeys(secrets, keeper.reference_to(store))
+    after = structs.replace(draft, settings=draft.settings | references)
+    return Revision(draft.name, before, after, secrets)
+
+
+def keeper_of(session: Session) -> Keeper:
+    return Keeper(session.paths, session.options.timeout, session.ask_secret)
+
+
+def plan_revisions(
+    session: Session,
+    request: Request,
+    revisions: Sequence[Revision],
+    summary: str,
+    done: Done,
+    advice: Advice | None = None,
+    facts: Mapping[str, str] | None = None,
+) -> Plan:
+    for revision in revisions:
+        _check(session.store, revision)
+    guards = _guards(session.store, revisions)
+    rows = tuple(row for revision in revisions for row in revision.rows())
+    held_still = {
+        "file": str(session.paths.config),
+        **{f"context {each.name}": digest_of(each.before) for each in revisions},
+        **(facts or {}),
+    }
+    advice = advice or Advice()
+    warnings = (*advice.warnings, *(w for each in revisions for w in _lockout(session, each)))
+
+    def apply() -> Done:
+        left_over = _save(session, revisions, guards)
+        keys = ",".join(dict.fromkeys(row[1] for row in rows))
+        return replace(done, diff=f"{summary}; keys={keys}", warnings=left_over)
+
+    context = (revisions[0].before or revisions[0].after) if len(revisions) == 1 else None
+    return Plan(
+        request,
+        Effect(summary, ("CONTEXT", "KEY", "BEFORE", "AFTER"), rows, held_still),
+        [Side.local(request.subject()[0], guards, context)],
+        apply,
+        structs.replace(advice, warnings=warnings),
+        Undo(note="but 'ctx set' can put back all except an old secret"),
+    )
+
+
+def _check(store: ContextStore, revision: Revision) -> None:
+    name, after = revision.name, revision.after
+    if revision.before is None and (name in RESERVED_NAMES or not _NAME.fullmatch(name)):
+        raise UsageError(
+            f"{name[:200]!r} cannot be the name of a context",
+            suggestion="Use up to 128 letters, digits and . _ @ + -, "
+            f"other than {' and '.join(RESERVED_NAMES)}.",
+        )
+    if after is None:
+        return
+    for setting, path in held(after, "file"):
+        if not (revision.before and revision.before.settings.get(setting.key) == path):
+            refuse_state_file(store, Path(path).expanduser())
+    if after.policy.require_approval and not after.policy.approvers:
+        raise UsageError(
+            f"the context {name!r} would require signatures that nobody can give",
+            suggestion="Name the approvers with --approvers FILE, or pass --require-approval ''.",
+        )
+
+
+def _lockout(session: Session, revision: Revision) -> Iterator[str]:
+    roles = revision.after.policy.roles if revision.after else {}
+    changed = revision.before is None or revision.before.policy.roles != roles
+    if roles and changed and roles.get(session.operator) != "admin":
+        yield (
+            f"{session.operator} is no admin of {revision.name}, and so cannot change it again. "
+            f"That takes an admin, or editing {session.paths.config}."
+        )
+
+
+def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]:
+    """The guarded contexts whose present policy these revisions must pass."""
+    afters = [each.after for each in revisions if each.after]
+    borrowed = set(filter(None, map(keeper.vault_secret_of, afters)))
+    gives_program = any(_new_programs(store, each) for each in revisions)
+    befores = [each.before for each in revisions]
+    return [
+        _with_runnable_validator(store, context)
+        for context in store.everywhere()
+        if context.policy.guarded
+        and (gives_program or context in befores or keeper.vault_secret_of(context) in borrowed)
+    ]
+
+
+def _new_programs(store: ContextStore, revision: Revision) -> set[str]:
+    before, after = revision.before, revision.after
+    had = {each for each in programs_of(before) if store.may_run(before, each)} if before else set()
+    return programs_of(after) - had if after else set()
+
+
+def _with_runnable_validator(store: ContextStore, context: Context) -> Context:
+    validator = context.policy.ticket_validator
+    if not validator or store.may_run(context, validator):
+        return context
+    return structs.replace(context, policy=structs.replace(context.policy, ticket_validator=""))
+
+
+def _save(session: Session, revisions: Sequence[Revision], guards: list[Context]) -> list[str]:
+    """Returns what could not be tidied away afterwards."""
+    store, secrets = session.store, keeper_of(session)
+    changes = [
+        SecretChange(each.after, secret_settings(each.after.backend)[key], fetch())
+        for each in revisions
+        for key, fetch in each.secrets.items()
+        if each.after
+    ]
+    for change in changes:
+        secrets.find(change.context, change.setting)  # any prompt comes before the lock
+    with store.locked() as config:
+        moved = any(config.contexts.get(each.name) != each.before for each in revisions)
+        if moved or _guards(store, revisions) != guards:
+            raise ConflictError(
+                f"another command has just changed {config.path}, so nothing was done",
+                suggestion="Run this one again.",
+            )
+        for each in revisions:
+            if each.after:
+                config.contexts[each.name] = each.after
+            else:
+                del config.contexts[each.name]
+                config.current = "" if config.current == each.name else config.current
+        with secrets.changing(changes):
+            store.save(config)
+        return [warning for each in revisions for warning in _tidy(store, secrets, each)]
+
+
+def _tidy(store: ContextStore, secrets: Keeper, revision: Revision) -> Iterator[str]:
+    before, after = revision.before, revision.after
+    try:
+        if after:
+            for program in programs_of(after):
+                store.allow_program(after, program)
+        stays = before and after and clusters.same_addresses(before, after)
+        if (context := before or after) and (revision.forget_cluster or not stays):
+            clusters.forget_contacts(store, context)
+    except MqopsError as error:
+        yield f"The records beside {revision.name} are not up to date: {error}"
+    if before is None:
+        return
+    for setting, reference in held(before, "secret"):
+        # Others may share a secret in Vault, so it is never removed.
+        ours = keeper.store_named_by(reference) in (KEYCHAIN, ENCRYPTED_FILE)
+        if ours and not (after and after.settings.get(setting.key) == reference):
+            try:
+                with secrets.changing([SecretChange(before, setting, None)]):
+                    pass
+            except MqopsError as error:
+                yield f"The old {setting.key} of {revision.name} is still stored: {error}"

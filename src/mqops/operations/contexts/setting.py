@@ -1,0 +1,173 @@
+"""`ctx set`: creates a context, or changes one."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from msgspec import field
+
+from mqops.brokers.backend import Setting, SettingValue
+from mqops.brokers.model import Advice
+from mqops.brokers.registry import BACKENDS, backend_spec
+from mqops.contexts import document, settings
+from mqops.contexts.connecting import addresses_of, secret_from_variables
+from mqops.contexts.credentials import VAULT, keeper
+from mqops.contexts.logins import lift_logins
+from mqops.contexts.model import Context
+from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
+from mqops.operations.contexts.reading import context_item
+from mqops.operations.contexts.revisions import plan_revisions, storing
+from mqops.operations.plan import Done, Plan, Request
+from mqops.operations.session import Session
+from mqops.support.errors import LocalIOError, UsageError
+from mqops.support.redaction import remember
+from mqops.support.text import join_words
+
+_LABELS = ("cluster", "namespace")
+
+
+class SetContext(Request, tag="ctx set", frozen=True):
+    """`values` are keys of the context file; an empty one removes its key.
+
+    Any connection setting among them replaces all the others, unless `keep`. `secrets` names the
+    keys that get a new secret, which waits in the session, in a variable or at a prompt.
+    """
+
+    name: str
+    backend: str
+    values: dict[str, SettingValue] = field(default_factory=dict)
+    secrets: tuple[str, ...] = ()
+    keep: bool = False
+    forget_cluster: bool = False
+
+    def subject(self) -> tuple[str, str]:
+        return "ctx set", self.name
+
+    def plan(self, session: Session) -> Plan:
+        config = session.store.read()
+        before = config.contexts.get(self.name)
+        self._check_keys()
+        kept = self._kept(before)
+        draft = self._draft(kept, config.path)
+        secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
+        fetchers = {each.key: partial(_new_secret, session, self.name, each) for each in secrets}
+        revision = replace(storing(before, draft, fetchers), forget_cluster=self.forget_cluster)
+        assert revision.after
+        blockers = [
+            f"the new {each.key} is not here: set {each.variable}, or run this at a terminal"
+            for each in secrets
+            if not (_known_secret(session, self.name, each) or session.ask_secret)
+        ]
+        warnings = [*_dropped(before, kept, self.values), *_unreachable(draft)]
+        verb = "changed" if before else "created"
+        item = context_item(revision.after, current=config.current == self.name)
+        return plan_revisions(
+            session,
+            self,
+            [revision],
+            f"The context {self.name} will be {verb}",
+            Done(f"The context {self.name} is {verb}", "ContextItem", item),
+            Advice(blockers=tuple(blockers), warnings=tuple(warnings)),
+        )
+
+    def _check_keys(self) -> None:
+        """A saved plan may have been written by hand."""
+        backend_spec(self.backend)
+        secret = settings.secret_settings(self.backend)
+        keys = {
+            *document.KEYS_OF_EVERY_CONTEXT,
+            *(s.key for s in settings.settings_of(self.backend)),
+        }
+        if (
+            self.values.keys() - (keys - {"backend", "roles"})
+            or set(self.secrets) - secret.keys()
+            or any(map(self.values.get, secret))
+            or lift_logins(self.backend, self.values) != self.values
+        ):
+            raise UsageError(
+                f"this change holds a secret, or a key that a {self.backend} context lacks",
+                suggestion="Make it with: mqgov ctx set",
+            )
+
+    def _kept(self, before: Context | None) -> dict[str, object]:
+        if before is None:
+            return {}
+        kept = document.document_of(before)
+        secret = settings.secret_settings(before.backend)
+        connection = {each.key for each in settings.connection_settings(before.backend)}
+        if before.backend != self.backend:
+            dropped = {*connection, *_LABELS, PASSWORD}
+        elif self.keep or not self.values.keys() & (connection - secret.keys()):
+            dropped = set()
+        else:
+            dropped = {*connection, *_LABELS} - secret.keys()
+            if "username" in kept and not self.values.get("username"):
+                dropped.add(PASSWORD)
+        return {key: value for key, value in kept.items() if key not in dropped}
+
+    def _draft(self, kept: dict[str, object], source: Path) -> Context:
+        entry = {**kept, **self.values, "backend": self.backend}
+        if self.values.get(CREDENTIAL_BACKEND) == VAULT:
+            # Someone else has usually put the secret there.
+            stored = settings.secret_settings(self.backend)
+            if stored and not (self.secrets or entry.keys() & stored.keys()):
+                entry[next(iter(stored))] = keeper.reference_to(VAULT)
+        entry = {key: value for key, value in entry.items() if value}
+        try:
+            return document.parse_context(self.name, entry, f"context {self.name!r}", source)
+        except LocalIOError as error:
+            raise UsageError(error.message, suggestion="See: mqgov ctx set --help") from None
+
+
+def backend_for(session: Session, name: str, typed: str | None) -> str:
+    existing = session.store.read().contexts.get(name)
+    backend = typed or (existing.backend if existing else "")
+    if not backend:
+        raise UsageError(
+            f"there is no context {name!r} yet, so --backend is needed",
+            suggestion=f"Choose one of: {', '.join(BACKENDS)}.",
+        )
+    return backend_spec(backend).name
+
+
+def set_context(
+    session: Session, name: str, backend: str, values: dict[str, SettingValue]
+) -> SetContext:
+    """The request for `values`, whose secrets are set aside in the session."""
+    values = lift_logins(backend, values)
+    secrets = [key for key in settings.secret_settings(backend) if values.get(key)]
+    for key in secrets:
+        session.new_secrets[name, key] = remember(str(values.pop(key)))
+    return SetContext(name, backend, values, tuple(secrets))
+
+
+def _dropped(
+    before: Context | None, kept: dict[str, object], typed: dict[str, SettingValue]
+) -> list[str]:
+    had = settings.connection_settings(before.backend) if before else ()
+    gone = [s.flag for s in had if before and s.key in before.settings.keys() - {*kept, *typed}]
+    if not gone:
+        return []
+    return [f"This replaces the connection, and so drops {join_words(gone)}. See --keep."]
+
+
+def _unreachable(context: Context) -> list[str]:
+    """Variables may supply it later, so a missing address is no error."""
+    try:
+        addresses_of(context)
+    except UsageError as error:
+        return [f"As it stands, the context reaches no broker: {error}"]
+    return []
+
+
+def _known_secret(session: Session, name: str, setting: Setting) -> str:
+    return session.new_secrets.get((name, setting.key)) or secret_from_variables(setting)
+
+
+def _new_secret(session: Session, name: str, setting: Setting) -> str:
+    secret = _known_secret(session, name, setting)
+    if not secret and session.ask_secret:
+        secret = session.ask_secret(f"New {setting.key} of {name}")
+    if not secret:
+        raise UsageError(f"the new {setting.key} is empty", suggestion="Try again.")
+    return secret
