@@ -1,0 +1,78 @@
+"""mqgov's Queen backend. A topic is a queue, and a queue is also the name of its own DLQ."""
+
+from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.capabilities import (
+    AclManager,
+    PartitionGrower,
+    Purger,
+    SchemaRegistry,
+    SchemaResolver,
+)
+from mqops.brokers.model import Cluster
+from mqops.brokers.queen.backend.cursors import Cursors
+from mqops.brokers.queen.backend.dlq import DeadLetters
+from mqops.brokers.queen.backend.groups import Groups
+from mqops.brokers.queen.backend.log import Log
+from mqops.brokers.queen.backend.offsets import Offsets
+from mqops.brokers.queen.backend.topics import Topics
+from mqops.brokers.queen.client import Client, route
+from mqops.brokers.queen.release import Health, Release
+from mqops.brokers.queen.spec import server_url
+from mqops.support.errors import MqopsError, UnreachableError, UsageError
+from mqops.support.tls import TlsFiles
+
+_REASONS: dict[type, str] = {
+    PartitionGrower: "its partitions are names, and each appears with its first message",
+    Purger: "the broker has no way to remove stored messages but retention or deleting the queue",
+    AclManager: "rights are a role inside each token, which the broker does not keep",
+    SchemaRegistry: "it has no schemas",
+    SchemaResolver: "its payloads are plain JSON",
+}
+
+
+class QueenBackend(Backend):
+    name = "queen"
+    reasons = _REASONS
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        url, tls = server_url(connection), connection.tls_files("queen")
+        if tls != TlsFiles() and not url.lower().startswith("https://"):
+            raise UsageError(
+                "certificate files are set, but the Queen server's URL is not https",
+                suggestion="Use an https:// URL, or leave the files out.",
+            )
+        token = connection.text("queenToken").strip()
+        self._client = Client(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins)
+        offsets = Offsets(self._client, self.warnings.append)
+        cursors = Cursors(offsets)
+        self.parts = (
+            Topics(offsets),
+            Log(offsets),
+            Groups(offsets, cursors),
+            DeadLetters(self._client, self.warnings.append),
+        )
+
+    def identify(self) -> Cluster:
+        health = self._client.health().parse(Health)
+        if not health.healthy:
+            raise UnreachableError(
+                f"the broker at {self._client.http.origin} is {health.status}",
+                cause=health.database and f"its database is {health.database}",
+                suggestion="Check the broker's log, and its PostgreSQL.",
+            )
+        self._client.release = Release.of(health)
+        # /health is public, so it says nothing of the token.
+        self._client.get(route("resources", "namespaces"))
+        return Cluster(version=health.version, nodes=(str(self._client.http.address),))
+
+    def check_nodes(self) -> list[NodeCheck]:
+        address = str(self._client.http.address)
+        try:
+            self.identify()
+        except MqopsError as error:
+            return [NodeCheck(address, error)]
+        return [NodeCheck(address)]
+
+    def close(self) -> None:
+        self._client.close()

@@ -1,0 +1,143 @@
+"""Reads a group's cursors as offsets, and puts them on offsets.
+
+The broker shows a cursor only as a lag, and seeks only by time, to the start of a pushed batch.
+Inside a batch we seek to its start and then acknowledge the message before the one wanted.
+"""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from mqops.brokers.model import Count, Progress, Seek
+from mqops.brokers.queen import delivery, groups, messages
+from mqops.brokers.queen.backend.offsets import Extent, Offsets, Snapshot, as_count
+from mqops.brokers.queen.backlog import backlog_now
+from mqops.brokers.queen.messages import TICK, Stored
+from mqops.support.errors import BackendError
+from mqops.support.times import EPOCH
+
+# The state of a saved position says how its offset was found.
+_SAVED_DARK = "dark"
+_SAVED_LISTED = "listed"
+
+
+@dataclass(frozen=True)
+class Route:
+    """How to reach an offset. Unless `exact`, it is the time alone that is known."""
+
+    moment: datetime
+    acknowledge: Stored | None = None
+    exact: bool = True
+
+
+@dataclass(frozen=True)
+class Standing:
+    snapshot: Snapshot
+    member: groups.Membership | None
+    cursors: dict[str, groups.Cursor]
+    offsets: dict[str, int]
+    # Partitions that grew while their cursor was read, and whose offset may be too low.
+    unsure: set[str]
+
+
+class Cursors:
+    def __init__(self, offsets: Offsets) -> None:
+        self._offsets = offsets
+        self._client = offsets.client
+
+    def standing(self, group: str, queue: str) -> Standing:
+        """A lag is a distance from an end that moves, so the ends are read before and after."""
+        before = self._offsets.snapshot(queue)
+        cursors = groups.cursors(self._client, group).get(queue, {})
+        after = self._offsets.snapshot(queue)
+        found, unsure = {}, set()
+        for name, cursor in cursors.items():
+            extent = after.extent(name)
+            earlier_end = before.extents[name].end if name in before.extents else 0
+            low = max(extent.start, earlier_end - cursor.offset_lag)
+            high = max(low, extent.end - cursor.offset_lag)
+            if low < high and extent.window.at(low) is None:
+                unsure.add(name)
+                found[name] = low
+            else:
+                found[name] = self._first_unread(group, extent, low, high)
+        member = groups.membership(self._client, group, queue)
+        return Standing(after, member, cursors, found, unsure)
+
+    def progress(self, group: str, queue: str) -> list[Progress]:
+        now = self.standing(group, queue)
+        backlog = backlog_now(self._client, now.snapshot.queue, now.cursors, now.member)
+        oldest = {
+            row.partition_name: row.oldest_unconsumed_at
+            for row in groups.lagging(self._client, -1).parse(list[groups.LaggingPartition])
+            if (row.consumer_group, row.queue_name) == (group, queue)
+        }
+        rows = []
+        for name, extent in now.snapshot.extents.items():
+            if (offset := now.offsets.get(name)) is None:
+                unset = Progress(Seek(name, None), as_count(backlog[name]))
+                rows.append(replace(unset, restorable="approximate") if now.cursors else unset)
+                continue
+            state = _SAVED_DARK if extent.dark else _SAVED_LISTED
+            # The time is what brings the cursor back once its offset has left the window.
+            moment = oldest.get(name) if offset < extent.end else _after_newest(extent)
+            exact = name not in now.unsure and (
+                offset in (extent.start, extent.end) or extent.window.at(offset) is not None
+            )
+            rows.append(
+                Progress(
+                    Seek(name, offset, moment, state),
+                    Count(extent.end - offset, "upper-bound" if name in now.unsure else "exact"),
+                    oldest_unread=oldest.get(name),
+                    restorable="exact" if exact else "approximate",
+                )
+            )
+        return rows
+
+    def move(self, group: str, extent: Extent, way: Route) -> None:
+        window = extent.window
+        if warning := groups.seek(self._client, group, window.queue, way.moment, window.partition):
+            self._offsets.warn(warning)
+        if last := way.acknowledge:
+            ack = delivery.Ack(last.transaction_id or "", last.partition_id, "completed")
+            verdict = delivery.acknowledge(self._client, group, [ack])[0]
+            if not verdict.success:
+                raise BackendError(
+                    f"partition {window.partition} is at the start of the batch, not inside it",
+                    cause=verdict.error,
+                )
+
+    def _first_unread(self, group: str, extent: Extent, low: int, high: int) -> int:
+        def unread(offset: int) -> bool:
+            message = extent.window.at(offset)
+            return message is None or not messages.is_consumed(self._client, message, group)
+
+        return low + bisect_left(range(low, high), True, key=unread)
+
+
+def route_to(extent: Extent, seek: Seek) -> Route | None:
+    """None if the broker cannot be made to stop there."""
+    offset = seek.offset or 0
+    by_time = Route(seek.moment, exact=False) if seek.moment else None
+    # A saved offset means nothing once the partition is counted the other way.
+    if seek.state and (extent.dark or (seek.state == _SAVED_DARK and extent.start > 0)):
+        return by_time
+    if offset >= extent.end:
+        return Route(_after_newest(extent))
+    if by_time and not seek.state:
+        return by_time
+    if offset <= extent.start:
+        return Route(EPOCH)
+    listed = [] if extent.dark else list(extent.window.read(offset - 1, offset + 1))
+    if not listed or listed[-1].offset != offset:
+        return by_time
+    if len(listed) == 1 or listed[0].created_at < listed[1].created_at:
+        return Route(listed[-1].created_at)
+    return Route(listed[0].created_at, acknowledge=listed[0])
+
+
+def _after_newest(extent: Extent) -> datetime:
+    """Unlike a seek to the end, this leaves whatever arrives meanwhile unread."""
+    return extent.newest_message + TICK if extent.newest_message else EPOCH

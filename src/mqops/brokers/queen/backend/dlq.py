@@ -1,0 +1,121 @@
+"""A queue's dead letters. They go by the queue's own name, and have no offsets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
+
+from mqops.brokers import model
+from mqops.brokers.capabilities import Redrive
+from mqops.brokers.model import Advice, Count, PartitionId, Topic
+from mqops.brokers.queen import dead_letters, maintenance, queues
+from mqops.brokers.queen.client import Client, for_each
+from mqops.brokers.queen.dead_letters import DeadLetter
+from mqops.support.errors import (
+    BackendError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import plural
+from mqops.support.times import format_instant, parse_instant
+
+
+class DeadLetters:
+    selective = True
+
+    def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
+        self._client = client
+        self._warn = warn
+
+    def list_dlqs(self) -> list[model.DlqListing]:
+        """Those that hold something: every queue has one."""
+        names = [one.name for one in queues.every(self._client)]
+        return [
+            model.DlqListing(queue.name, "queue-dlq", Count(queue.totals.dead_letter), queue.name)
+            for queue in for_each(lambda name: queues.find(self._client, name), names)
+            if queue and queue.totals.dead_letter
+        ]
+
+    def resolve_dlq(self, name: str, source: str | None, group: str | None) -> model.Dlq:
+        if source not in (None, "", name):
+            raise UsageError(
+                f"the dead letters of {source!r} go by that same name, not by {name!r}",
+                suggestion="Name the queue itself as the DLQ.",
+            )
+        queue = queues.describe(self._client, name)
+        letters = queue.totals.dead_letter
+        count = Count.unknown() if letters is None else Count(letters)
+        return model.Dlq(Topic(name, None, messages=count, incarnation=queue.id), group or None)
+
+    def count_dead_letters(self, dlq: model.Dlq, exact: bool) -> dict[PartitionId, Count]:
+        return {name: Count(len(rows)) for name, rows in _by_partition(self._rows(dlq)[0]).items()}
+
+    def dead_letters(self, dlq: model.Dlq, limit: int) -> Generator[model.DeadLetter, None, None]:
+        yield from map(_letter, self._rows(dlq)[0][:limit])
+
+    def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Advice:
+        removal = dead_letters.removal(*self._rows(dlq))
+        warnings = ["every group of the target gets the copies, not only the one that failed"]
+        if removal.shared:
+            warnings.append(dead_letters.shared_warning(removal))
+        if any(len(rows) > 1 for rows in removal.removable.values()):
+            warnings.append("a message that several groups gave up on is copied once")
+        if any(row.may_be_rounded for row in removal.rows):
+            warnings.append(dead_letters.ROUNDING_WARNING)
+        try:
+            maintenance.refuse_while_spooling(self._client)
+        except BackendError as error:
+            return Advice((error.message,), tuple(warnings))
+        return Advice(warnings=tuple(warnings))
+
+    def redrive(self, dlq: model.Dlq, job: Redrive) -> Generator[model.DeadLetter, None, None]:
+        rows, everything = self._rows(dlq)
+        targets: dict[str, Topic] = {}
+        for row in rows:
+            if len(targets) < job.limit and (target := job.target_of(_letter(row))):
+                targets[row.id] = target
+        removal = dead_letters.removal((row for row in rows if row.id in targets), everything)
+        if removal.shared:
+            self._warn(dead_letters.shared_warning(removal))
+        for together in removal.removable.values():
+            dead_letters.move_by_copy(self._client, together, targets[together[0].id].name)
+            yield from map(_letter, together)
+
+    def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview:
+        removal = dead_letters.removal(*self._rows(dlq))
+        cuts = [
+            model.Cut(
+                name, None, None, Count(len(rows)), format_instant(max(r.failed_at for r in rows))
+            )
+            for name, rows in _by_partition(removal.rows).items()
+        ]
+        warnings = (dead_letters.shared_warning(removal),) if removal.shared else ()
+        return model.PurgePreview(tuple(cuts), Advice(warnings=warnings))
+
+    def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
+        """A cut's state is the time of its newest letter, so later ones stay."""
+        newest = {cut.partition: parse_instant(cut.state) for cut in cuts if cut.state}
+        rows, everything = self._rows(dlq)
+        planned = [r for r in rows if r.partition in newest and r.failed_at <= newest[r.partition]]
+        removal = dead_letters.removal(planned, everything)
+        removed = dead_letters.delete_all(self._client, removal)
+        left = {row.id for row in self._rows(dlq)[1]} & {row.id for row in removal.rows}
+        if left:
+            failed = [f"{plural(len(left), 'dead letter')} still listed"]
+            raise PartialFailureError("the broker kept some dead letters", failed=failed)
+        return model.Purged(Count(removed))
+
+    def _rows(self, dlq: model.Dlq) -> tuple[list[DeadLetter], list[DeadLetter]]:
+        """The group's rows and everybody's, oldest first."""
+        everything = dead_letters.oldest_first(self._client, dlq.topic.name)
+        return [row for row in everything if dlq.group in (None, row.consumer_group)], everything
+
+
+def _by_partition(rows: list[DeadLetter]) -> dict[str, list[DeadLetter]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.partition].append(row)
+    return dict(sorted(grouped.items()))
+
+
+def _letter(row: DeadLetter) -> model.DeadLetter:
+    message = model.Message(body=bytes(row.data), partition=row.partition, timestamp=row.failed_at)
+    return model.DeadLetter(message, row.queue, row.error_message)

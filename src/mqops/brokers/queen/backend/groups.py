@@ -1,0 +1,206 @@
+"""Consumer groups. One name is one group, which can read several queues."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+import msgspec
+
+from mqops.brokers import model
+from mqops.brokers.model import Advice, Seek, Topic
+from mqops.brokers.queen import groups
+from mqops.brokers.queen.backend.cursors import Cursors, Route, Standing, route_to
+from mqops.brokers.queen.backend.offsets import Offsets, as_count
+from mqops.brokers.queen.backlog import Bounds, backlog_after, backlog_now
+from mqops.support.errors import (
+    BackendError,
+    MqopsError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import plural
+from mqops.support.times import EPOCH
+
+_STATES_WORST_FIRST = ("lagging", "stable", "dead")
+
+
+class _Subscription(msgspec.Struct):
+    start: datetime | None
+    conflation: bool = False
+
+
+class Groups:
+    groups_belong_to_topics = False
+
+    def __init__(self, offsets: Offsets, cursors: Cursors) -> None:
+        self._offsets = offsets
+        self._cursors = cursors
+        self._client = offsets.client
+
+    def list_groups(self) -> list[model.Group]:
+        by_name = defaultdict(list)
+        for row in groups.memberships(self._client):
+            by_name[row.name].append(row)
+        return [_group(name, rows) for name, rows in by_name.items()]
+
+    def describe_group(self, name: str, topic: Topic | None) -> model.Group:
+        """The broker knows a consumer only while it holds a lease, so their number is unknown."""
+        queue = topic.name if topic else None
+        everyone = groups.memberships(self._client)
+        rows = [row for row in everyone if row.name == name and queue in (None, row.queue_name)]
+        if not rows:
+            raise groups.no_group(name, queue)
+        leases = defaultdict(list)
+        for held_on, cursors in groups.cursors(self._client, name).items():
+            for cursor in cursors.values():
+                if cursor.lease_active and queue in (None, held_on):
+                    leases[cursor.worker_id].append((held_on, cursor.partition))
+        # Not the lease's own id, with which anybody could acknowledge its messages.
+        members = [
+            model.Member(f"lease-{number}", assignments=tuple(held))
+            for number, held in enumerate(leases.values(), 1)
+        ]
+        return msgspec.structs.replace(_group(name, rows), members=tuple(members))
+
+    def groups_of(self, topic: Topic) -> list[str]:
+        return [
+            row.name for row in groups.memberships(self._client) if row.queue_name == topic.name
+        ]
+
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.Progress]:
+        if not groups.cursors(self._client, group):
+            raise groups.no_group(group)
+        return self._cursors.progress(group, topic.name)
+
+    def preview_reset(
+        self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
+    ) -> model.ResetPreview:
+        now = self._cursors.standing(group, topic.name)
+        queue = now.snapshot.queue
+        before = backlog_now(self._client, queue, now.cursors, now.member)
+        by_time: dict[datetime, dict[str, Bounds]] = {}
+        moves, advice = [], Advice()
+        for seek in seeks:
+            name, extent = str(seek.partition), now.snapshot.extent(seek.partition)
+            way = _route(now, seek)
+            if way is not None and not way.exact:
+                if way.moment not in by_time:
+                    by_time[way.moment] = backlog_after(self._client, queue, way.moment)
+                after = by_time[way.moment][name]
+            else:
+                left = extent.end - min(extent.end, max(extent.start, seek.offset or 0))
+                after = Bounds(left, left)
+            was = before[name]
+            if name in now.offsets and name not in now.unsure:
+                was = Bounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
+            moves.append(model.Move(name, as_count(was.above(after)), as_count(after.above(was))))
+            advice += _advice(now, name, way)
+        return model.ResetPreview(tuple(moves), advice)
+
+    def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
+        now = self._cursors.standing(group, topic.name)
+        unset = {str(seek.partition) for seek in seeks if seek.offset is None}
+        if unset and len(unset) == len(seeks) and unset >= now.cursors.keys():
+            groups.delete(self._client, group, topic.name, metadata=False)
+            return
+        ways = {str(seek.partition): _route(now, seek) for seek in seeks}
+        if blockers := sum((_advice(now, *one) for one in ways.items()), Advice()).blockers:
+            raise BackendError("nothing was moved", cause="; ".join(blockers))
+        self._move_all(group, now, {name: way for name, way in ways.items() if way})
+        landed = self._cursors.standing(group, topic.name)
+        # A running consumer may already have gone on, but cannot have gone back.
+        short = [
+            f"partition {name} is at {landed.offsets.get(name)}, not at {seek.offset}"
+            for seek in seeks
+            if (way := ways[name := str(seek.partition)])
+            and way.exact
+            and name not in landed.unsure
+            if landed.offsets.get(name, -1) < min(seek.offset or 0, now.snapshot.extent(name).end)
+        ]
+        if short:
+            raise PartialFailureError("the group is not where it was sent", failed=short)
+
+    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+        if topic is None:
+            raise UsageError("a Queen group starts on a queue", suggestion="Add --topic QUEUE.")
+        if topic.partitions:
+            return Advice()
+        return Advice(
+            blockers=("the queue has no partition yet, so there is nowhere to put a cursor",)
+        )
+
+    def create_group(
+        self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
+    ) -> None:
+        assert topic is not None, "check_create_group refuses this"
+        saved = msgspec.json.decode(definition or "{}", type=dict[str, _Subscription])
+        # Without a subscription, it would skip partitions that appear before its first pop.
+        wanted = saved.get(topic.name, _Subscription(None))
+        groups.subscribe(self._client, name, topic.name, wanted.start, conflation=wanted.conflation)
+        self.reset(name, topic, [seek for seek in seeks if seek.offset is not None])
+
+    def check_delete_group(self, group: model.Group, topic: Topic | None) -> Advice:
+        if not group.members:
+            return Advice()
+        leases = plural(len(group.members), "lease")
+        return Advice(warnings=(f"the group holds {leases}; a running consumer creates it again",))
+
+    def delete_group(self, name: str, topic: Topic | None) -> None:
+        queue = topic.name if topic else None
+        groups.delete(self._client, name, queue, metadata=True)
+        if any(queue in (None, left) for left in groups.cursors(self._client, name)):
+            self._offsets.warn(f"a running consumer has already created the group {name} again")
+
+    def _move_all(self, group: str, now: Standing, ways: dict[str, Route]) -> None:
+        names = list(ways)
+        for done, name in enumerate(names):
+            try:
+                self._cursors.move(group, now.snapshot.extent(name), ways[name])
+            except (MqopsError, KeyboardInterrupt) as error:
+                if not done and ways[name].acknowledge is None:
+                    raise
+                raise PartialFailureError(
+                    f"the reset stopped after {done} of {plural(len(names), 'partition')}",
+                    cause=str(error) or "interrupted",
+                    succeeded=[f"partition {one}" for one in names[:done]],
+                    uncertain=[f"partition {name}"],
+                    failed=[f"partition {one}" for one in names[done + 1 :]],
+                ) from None
+
+
+def _group(name: str, rows: list[groups.Membership]) -> model.Group:
+    states = {(row.state or "").lower() for row in rows}
+    definition = {row.queue_name: _Subscription(row.start, row.conflation) for row in rows}
+    return model.Group(
+        name,
+        next((state for state in _STATES_WORST_FIRST if state in states), None),
+        topics=tuple(definition),
+        definition=msgspec.json.encode(definition).decode(),
+    )
+
+
+def _route(now: Standing, seek: Seek) -> Route | None:
+    if seek.offset is None:
+        # One partition's cursor cannot be removed, so it goes to where the group would start.
+        return Route((now.member and now.member.start) or EPOCH, exact=False)
+    return route_to(now.snapshot.extent(seek.partition), seek)
+
+
+def _advice(now: Standing, partition: str, way: Route | None) -> Advice:
+    if way is None:
+        return Advice(
+            blockers=(
+                f"that offset of partition {partition} is older than what the broker lists, so "
+                "only a time can reach it",
+            )
+        )
+    if partition not in now.cursors or not now.cursors[partition].lease_active:
+        return Advice()
+    if way.acknowledge:
+        return Advice(
+            blockers=(
+                f"a consumer holds partition {partition}, and an offset inside a pushed batch "
+                "takes two steps: stop the group first",
+            )
+        )
+    return Advice(warnings=("this voids the leases that the group's consumers hold",))

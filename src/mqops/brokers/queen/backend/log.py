@@ -1,0 +1,151 @@
+"""Reading a queue's window, and pushing to it."""
+
+from collections.abc import Generator, Iterator, Sequence
+from datetime import datetime
+
+import msgspec
+
+from mqops.brokers.model import Advice, Count, Message, PartitionId, Receipt, Span, Topic
+from mqops.brokers.queen import delivery
+from mqops.brokers.queen.backend.offsets import Offsets
+from mqops.brokers.queen.backlog import backlog_after
+from mqops.brokers.queen.delivery import PushItem
+from mqops.brokers.queen.messages import Window
+from mqops.support.errors import BackendError, MqopsError, NetworkError, PartialFailureError
+from mqops.support.text import plural
+
+MAX_BODY_BYTES = 32 * 1024 * 1024
+
+_BATCH = 1000
+_BATCH_BYTES = 16 * 1024 * 1024
+_RE_ENCODED = (
+    "the broker re-encodes the JSON that it lists (keys sorted, long numbers rounded), so bodies "
+    "and fingerprints are of that form, not of the bytes that were pushed"
+)
+
+
+class Log:
+    def __init__(self, offsets: Offsets) -> None:
+        self._offsets = offsets
+        self._client = offsets.client
+        self._ids = delivery.transaction_ids()
+
+    def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
+        snapshot = self._offsets.snapshot(topic.name)
+        backlog = backlog_after(self._client, snapshot.queue, moment)
+        if unsure := sum(not bounds.exact for bounds in backlog.values()):
+            self._offsets.warn(
+                f"that time is older than what the broker lists of {plural(unsure, 'partition')}, "
+                "so the offset shown for it there is the earliest that it could be"
+            )
+        return {name: snapshot.extent(name).end - left.most for name, left in backlog.items()}
+
+    def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
+        """A partition's offsets have no gaps."""
+        held = {partition.id: partition for partition in topic.partitions or ()}
+        return [
+            Count(max(0, span.end - max(span.start, held[span.partition].start))) for span in spans
+        ]
+
+    def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        for span in spans:
+            expected = span.start
+            window = Window(self._client, topic.name, str(span.partition))
+            for row in window.read(span.start, span.end):
+                if expected == span.start:
+                    self._offsets.warn(_RE_ENCODED)
+                self._note_hidden(window, row.offset - expected)
+                expected = row.offset + 1
+                yield Message(
+                    body=bytes(row.data),
+                    partition=span.partition,
+                    offset=row.offset,
+                    timestamp=row.created_at,
+                )
+            self._note_hidden(window, span.end - expected)
+
+    def check_message(self, topic: Topic, message: Message) -> Advice:
+        blockers = []
+        if not _is_json(message.body):
+            blockers.append("a Queen message must be one JSON value, in UTF-8")
+        elif len(message.body or b"") > MAX_BODY_BYTES:
+            blockers.append(f"a message is larger than {MAX_BODY_BYTES >> 20} MiB")
+        if any(char < " " for char in _partition(message)):
+            blockers.append("a partition's name cannot hold a control character")
+        lost = {
+            "Queen has no keys, so the key is not stored": message.key is not None,
+            "Queen has no headers, so they are not stored": bool(message.headers),
+            "Queen stamps each message with the time of its push": message.timestamp is not None,
+        }
+        return Advice(tuple(blockers), tuple(text for text, applies in lost.items() if applies))
+
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+        receipts: list[Receipt] = []
+        for items in self._batches(topic, messages):
+            stored = [plural(len(receipts), "message")] if receipts else []
+            try:
+                statuses = delivery.push(self._client, items, resend=False).statuses
+            except MqopsError as error:
+                if not stored:
+                    raise
+                doubt = [plural(len(items), "message")] if isinstance(error, NetworkError) else []
+                raise PartialFailureError(
+                    "the push stopped halfway", cause=str(error), succeeded=stored, uncertain=doubt
+                ) from None
+            _require_stored(statuses, len(receipts), len(messages))
+            receipts += [Receipt(item.partition, None) for item in items]
+        return receipts
+
+    def _batches(self, topic: Topic, messages: Sequence[Message]) -> Iterator[list[PushItem]]:
+        items: list[PushItem] = []
+        size = 0
+        for message in messages:
+            if not _is_json(message.body):  # it is set into the request as it is
+                raise BackendError("a Queen message must be one JSON value, in UTF-8")
+            body = message.body or b""
+            items.append(
+                PushItem(topic.name, msgspec.Raw(body), next(self._ids), _partition(message))
+            )
+            size += len(body)
+            if len(items) == _BATCH or size > _BATCH_BYTES:
+                yield items
+                items, size = [], 0
+        if items:
+            yield items
+
+    def _note_hidden(self, window: Window, count: int) -> None:
+        if count > 0:
+            self._offsets.warn(
+                f"{plural(count, 'older message')} in partition {window.partition} of "
+                f"{window.queue} could not be read: without consuming, the broker shows only "
+                "recent ones (an hour's, by default)"
+            )
+
+
+def _partition(message: Message) -> str:
+    return delivery.DEFAULT_PARTITION if message.partition in (None, "") else str(message.partition)
+
+
+def _is_json(body: bytes | None) -> bool:
+    try:
+        msgspec.json.decode((body or b"").decode(), type=msgspec.Raw)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return False
+    return True
+
+
+def _require_stored(statuses: list[str], earlier: int, total: int) -> None:
+    stored = earlier + sum(status in delivery.STORED for status in statuses)
+    if stored == earlier + len(statuses):
+        return
+    spooled = statuses.count("buffered")
+    if not stored and not spooled:
+        raise BackendError("the broker did not store the message")
+    failed = total - stored - spooled
+    raise PartialFailureError(
+        "the broker did not store every message",
+        succeeded=[plural(stored, "message")] if stored else None,
+        failed=[plural(failed, "message")] if failed else None,
+        uncertain=[f"{plural(spooled, 'message')} spooled on its disk"] if spooled else None,
+        suggestion="Do not send spooled messages again: they are stored when maintenance ends.",
+    )

@@ -1,0 +1,89 @@
+"""Gives a queue's partitions their offsets, which only the rows of the window show.
+
+A partition whose window is empty is *dark*. It is numbered from 0, which is right unless
+retention has trimmed it; counts are right either way.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+
+from mqops.brokers import model
+from mqops.brokers.queen import queues
+from mqops.brokers.queen.backlog import Bounds
+from mqops.brokers.queen.client import Client, for_each
+from mqops.brokers.queen.messages import Window
+from mqops.support.errors import NotFoundError
+from mqops.support.text import plural
+
+
+@dataclass(frozen=True)
+class Extent:
+    window: Window
+    start: int
+    end: int
+    newest_message: datetime | None
+    dark: bool
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A queue at one instant."""
+
+    queue: queues.Queue
+    extents: dict[str, Extent]
+
+    def extent(self, partition: model.PartitionId) -> Extent:
+        return self.extents[self.queue.partition(str(partition)).name]
+
+    def topic(self, config: dict[str, str]) -> model.Topic:
+        return model.Topic(
+            self.queue.name,
+            len(self.extents),
+            partitions=tuple(model.Partition(n, e.start, e.end) for n, e in self.extents.items()),
+            messages=model.Count(self.queue.totals.total),
+            config=config,
+            incarnation=self.queue.id,
+        )
+
+
+class Offsets:
+    def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
+        self.client = client
+        self.warn = warn
+        # By partition id: what it was described as, and what that came to. A tail asks often.
+        self._known: dict[str, tuple[tuple[int, datetime | None], Extent]] = {}
+
+    def snapshot(self, name: str) -> Snapshot:
+        try:
+            queue = queues.describe(self.client, name)
+        except NotFoundError as error:
+            error.suggestion = "See the names with: mqgov topic list"
+            raise
+        found = for_each(lambda partition: self._extent(name, partition), queue.partitions)
+        if dark := sum(extent.dark and extent.end > 0 for extent in found):
+            self.warn(
+                f"the broker lists no recent message in {plural(dark, 'partition')} of {name}, "
+                "so offsets there are counted from the oldest message that is still stored"
+            )
+        return Snapshot(queue, {extent.window.partition: extent for extent in found})
+
+    def _extent(self, queue: str, partition: queues.Partition) -> Extent:
+        total, newest = described = partition.stats.total, partition.newest_message
+        earlier = self._known.get(partition.id)
+        if earlier and earlier[0] == described:
+            return earlier[1]
+        window = Window(self.client, queue, partition.name)
+        if newest is None:
+            last = window.newest()
+            end = None if last is None or last.payload_available else last.offset + 1
+        else:
+            end = window.end_when(newest, total)
+        known_end = total if end is None else end
+        extent = Extent(window, max(0, known_end - total), known_end, newest, end is None)
+        self._known[partition.id] = described, extent
+        return extent
+
+
+def as_count(bounds: Bounds) -> model.Count:
+    return model.Count(bounds.most, "exact" if bounds.exact else "upper-bound")

@@ -1,0 +1,100 @@
+"""How many messages a group has left to read, now and after a seek, partition by partition."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.groups import Cursor, Membership
+from mqops.brokers.queen.messages import TICK, Window, stored_since
+from mqops.brokers.queen.queues import Partition, Queue
+
+# Each takes several requests, and a queue can have a partition per customer.
+MAX_SEARCHED_PARTITIONS = 500
+
+
+@dataclass(frozen=True)
+class Bounds:
+    least: int
+    most: int
+
+    @property
+    def exact(self) -> bool:
+        return self.least == self.most
+
+    def __add__(self, other: "Bounds") -> "Bounds":
+        return Bounds(self.least + other.least, self.most + other.most)
+
+    def above(self, other: "Bounds") -> "Bounds":
+        """By how much this exceeds `other`, never below zero."""
+        return Bounds(max(0, self.least - other.most), max(0, self.most - other.least))
+
+
+NOTHING = Bounds(0, 0)
+
+
+def backlog_now(
+    client: Client, queue: Queue, cursors: Mapping[str, Cursor], member: Membership | None
+) -> dict[str, Bounds]:
+    """The broker's own lag leaves out partitions that the group has not touched yet.
+
+    There the group will start where its subscription says; without one, its next pop decides.
+    """
+    backlog = {p.name: Bounds(0, p.stats.total) for p in queue.partitions}
+    if member and member.start and any(name not in cursors for name in backlog):
+        backlog = backlog_after(client, queue, member.start)
+    lags = {name: Bounds(cursor.offset_lag, cursor.offset_lag) for name, cursor in cursors.items()}
+    return {name: lags.get(name, untouched) for name, untouched in backlog.items()}
+
+
+def backlog_after(client: Client, queue: Queue, to: datetime | None) -> dict[str, Bounds]:
+    """For a seek to the time `to` or, with None, to the end.
+
+    A time before a partition's window gives bounds, which the queue's own total then narrows.
+    """
+    if to is None:
+        return {partition.name: NOTHING for partition in queue.partitions}
+    found = {partition.name: _from_dates(partition, to) for partition in queue.partitions}
+    straddling = [partition for partition in queue.partitions if not found[partition.name].exact]
+    for partition in straddling[:MAX_SEARCHED_PARTITIONS]:
+        window = Window(client, queue.name, partition.name)
+        found[partition.name] = _from_window(window, partition, to)
+    if all(bounds.exact for bounds in found.values()):
+        return found
+    return narrowed(found, stored_since(client, queue.name, to))
+
+
+def narrowed(parts: dict[str, Bounds], total: int) -> dict[str, Bounds]:
+    """The tightest bounds under which the parts can add up to `total`."""
+    spare = total - sum(bounds.least for bounds in parts.values())
+    excess = sum(bounds.most for bounds in parts.values()) - total
+    if spare < 0 or excess < 0:
+        # Messages arrived or expired between the two reads.
+        return parts
+    return {
+        name: Bounds(max(old.least, old.most - excess), min(old.most, old.least + spare))
+        for name, old in parts.items()
+    }
+
+
+def _from_dates(partition: Partition, since: datetime) -> Bounds:
+    if partition.created_at and since <= partition.created_at:
+        return Bounds(partition.stats.total, partition.stats.total)
+    if partition.newest_message and since >= partition.newest_message + TICK:
+        return NOTHING
+    return Bounds(0, partition.stats.total)
+
+
+def _from_window(window: Window, partition: Partition, since: datetime) -> Bounds:
+    """Counts up to the end that `partition` was described with, whatever has arrived since."""
+    total = partition.stats.total
+    end = window.end_when(partition.newest_message or since, total)
+    if end is None:
+        return Bounds(0, total)
+    first = window.oldest_since(since, total)
+    if first is None:
+        return NOTHING
+    count = max(0, min(total, end - first.offset))
+    if count == total or window.at(first.offset - 1) is not None:
+        return Bounds(count, count)
+    return Bounds(count, total)

@@ -1,0 +1,222 @@
+"""Dead letters: one row per message and group, and the only thing that can be deleted singly.
+
+Deletion goes by *address* (partition id and transaction id) and takes every group's row there.
+So a row may be deleted only when all the rows at its address are meant to go.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TypeAlias
+
+import msgspec
+
+from mqops.brokers.queen import delivery
+from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.messages import next_page_size, queue_of
+from mqops.support.errors import (
+    BackendError,
+    MqopsError,
+    NetworkError,
+    NotFoundError,
+    PartialFailureError,
+)
+from mqops.support.text import plural
+
+Address: TypeAlias = tuple[str, str]
+
+ROUNDING_WARNING = (
+    "a payload holds a number of over 15 digits, which the broker may have rounded in its dead "
+    "letter: the copy carries that value"
+)
+
+_FIRST_PAGE = 100
+# A float this long or this large may be a number that the broker's listing has rounded.
+_DOUBTFUL_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*"|(\d[eE]\+?\d|(?=[\d.]{17})\d*\.\d)')
+
+
+class DeadLetter(msgspec.Struct, rename="camel"):
+    id: str
+    transaction_id: str
+    partition_id: str
+    queue: str
+    partition: str
+    failed_at: datetime
+    consumer_group: str | None = None
+    error_message: str | None = None
+    retry_count: int | None = None
+    data: msgspec.Raw = msgspec.Raw(b"null")
+
+    @property
+    def address(self) -> Address:
+        return self.partition_id, self.transaction_id
+
+    @property
+    def may_be_rounded(self) -> bool:
+        return any(found[1] for found in _DOUBTFUL_NUMBER.finditer(bytes(self.data)))
+
+
+class _Paging(msgspec.Struct, rename="camel"):
+    has_more: bool | None = None
+
+
+class _Page(msgspec.Struct):
+    messages: list[msgspec.Raw]
+    pagination: _Paging = msgspec.field(default_factory=_Paging)
+
+
+class _Outcome(msgspec.Struct):
+    success: bool
+
+
+@dataclass(frozen=True)
+class Removal:
+    """A selection of rows, split by whether they can go without taking others along."""
+
+    removable: dict[Address, list[DeadLetter]]
+    shared: list[DeadLetter]
+
+    @property
+    def rows(self) -> list[DeadLetter]:
+        return [row for rows in self.removable.values() for row in rows]
+
+
+def listed(
+    client: Client,
+    queue: str | None,
+    group: str | None = None,
+    page_size: int | None = None,
+) -> Iterator[tuple[DeadLetter, msgspec.Raw]]:
+    """Every row, newest first, each with its text as the broker sent it."""
+    seen: set[str] = set()
+    skip, limit = 0, page_size or _FIRST_PAGE
+    while True:
+        query = {"queue": queue, "consumerGroup": group, "limit": limit, "offset": skip}
+        reply = client.get(route("dlq"), query)
+        page = reply.parse(_Page)
+        for text in page.messages:
+            row = reply.parse_part(text, DeadLetter)
+            # A new dead letter pushes rows that we have seen onto the next page.
+            if row.id not in seen:
+                seen.add(row.id)
+                yield row, text
+        more = page.pagination.has_more
+        if not page.messages or not (len(page.messages) >= limit if more is None else more):
+            return
+        skip += len(page.messages)
+        limit = page_size or min(1000, next_page_size(len(page.messages), len(reply.body)))
+
+
+def oldest_first(client: Client, queue: str | None) -> list[DeadLetter]:
+    return [row for row, _ in listed(client, queue)][::-1]
+
+
+def by_address(rows: Iterable[DeadLetter]) -> dict[Address, list[DeadLetter]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row.address].append(row)
+    return dict(grouped)
+
+
+def removal(selected: Iterable[DeadLetter], everything: Iterable[DeadLetter]) -> Removal:
+    chosen = by_address(selected)
+    ids = {row.id for rows in chosen.values() for row in rows}
+    taken = {row.address for row in everything if row.id not in ids}
+    return Removal(
+        removable={address: rows for address, rows in chosen.items() if address not in taken},
+        shared=[row for address, rows in chosen.items() if address in taken for row in rows],
+    )
+
+
+def no_dead_letter(address: Address) -> NotFoundError:
+    return NotFoundError(f"no dead letter {address[1]!r} is in partition {address[0]}")
+
+
+def delete(client: Client, address: Address) -> None:
+    missing = no_dead_letter(address)
+    reply = client.send("DELETE", route("messages", *address), missing=missing)
+    if not reply.parse(_Outcome).success:
+        raise missing
+
+
+def move_by_copy(client: Client, rows: Sequence[DeadLetter], queue: str) -> dict[str, str]:
+    """Push one address's message to `queue`, then delete it. Returns each copy's status by id.
+
+    The id comes from the oldest row, so the broker drops the copy of a second run. Rows of
+    several groups make one copy; a transaction id that was reused for another payload, two.
+    """
+    distinct: dict[bytes, DeadLetter] = {}
+    for row in sorted(rows, key=lambda row: (row.failed_at, row.id)):
+        distinct.setdefault(bytes(row.data), row)
+    items = [
+        delivery.PushItem(queue, row.data, f"dlq:{row.id}", row.partition)
+        for row in distinct.values()
+    ]
+    statuses = delivery.push(client, items).statuses
+    if "buffered" in statuses:
+        raise BackendError(
+            "the broker only spooled the copy, as it does in push maintenance, so the dead "
+            "letter was kept",
+            suggestion="Repeat this once maintenance is off. The broker drops the second copy.",
+        )
+    if any(status not in delivery.STORED for status in statuses):
+        raise BackendError("the broker did not store the copy, so the dead letter was kept")
+    try:
+        with suppress(NotFoundError):
+            delete(client, rows[0].address)
+    except MqopsError as error:
+        raise PartialFailureError(
+            "a copy is stored, but its dead letter may remain",
+            cause=str(error),
+            succeeded=[f"copied as {item.transaction_id}" for item in items],
+            suggestion="Run this again: the broker drops the second copy.",
+        ) from None
+    return {item.transaction_id: status for item, status in zip(items, statuses, strict=True)}
+
+
+def at_address(client: Client, address: Address) -> list[DeadLetter]:
+    """The rows at one address, newest first."""
+    rows = listed(client, queue_of(client, *address))
+    return [row for row, _ in rows if row.address == address]
+
+
+def replay(client: Client, address: Address) -> Reply:
+    """The broker's own move, where the release has one. Sent once; a 500 holds a verdict too."""
+    path = route("messages", *address, "retry")
+    return client.send("POST", path, missing=no_dead_letter(address), accept=(500,))
+
+
+def delete_all(client: Client, planned: Removal) -> int:
+    """How many rows went. It stops at the first failure, saying how far it got."""
+    total = len(planned.rows)
+    removed = gone = 0
+    for address, rows in planned.removable.items():
+        try:
+            delete(client, address)
+            removed += len(rows)
+        except NotFoundError:
+            gone += len(rows)
+        except (MqopsError, KeyboardInterrupt) as error:
+            in_doubt = len(rows) if isinstance(error, NetworkError | KeyboardInterrupt) else 0
+            if not removed and not in_doubt:
+                raise
+            left = total - removed - gone - in_doubt
+            raise PartialFailureError(
+                f"stopped after deleting {removed:,} of {plural(total, 'dead letter')}",
+                cause=str(error) or "interrupted",
+                succeeded=[f"{removed:,} deleted"],
+                failed=[f"{left:,} not deleted"] if left else None,
+                uncertain=[f"transaction {address[1]}"] if in_doubt else None,
+                suggestion="Preview and run it again for the rest.",
+            ) from None
+    return removed
+
+
+def shared_warning(planned: Removal) -> str:
+    return (
+        f"keeping {plural(len(planned.shared), 'matching dead letter')}: the broker deletes the "
+        "rows of all groups for a message at once, and not all of those match"
+    )

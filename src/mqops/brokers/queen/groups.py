@@ -1,0 +1,145 @@
+"""Consumer groups: their cursors, and moving and deleting them.
+
+A group has one cursor per partition that it has read or been moved on, and exists only through
+those. The broker takes any group name in a seek, and makes the cursors.
+"""
+
+from datetime import datetime
+
+import msgspec
+
+from mqops.brokers.queen import delivery
+from mqops.brokers.queen.client import Client, Reply, route
+from mqops.support.errors import BackendError, NotFoundError
+from mqops.support.times import EPOCH, format_instant
+
+
+class Membership(msgspec.Struct, rename="camel"):
+    """One group on one queue."""
+
+    name: str
+    queue_name: str
+    # The number of cursors, not of consumers.
+    members: int = 0
+    state: str | None = None
+    total_lag: int | None = None
+    max_time_lag: int | None = None
+    subscription_mode: str | None = None
+    subscription_timestamp: datetime | None = None
+    conflation: bool = False
+
+    @property
+    def start(self) -> datetime | None:
+        """From when it reads a partition that is new to it. None: its next pop decides."""
+        if self.name == delivery.QUEUE_MODE or self.subscription_mode == "all":
+            return EPOCH
+        return self.subscription_timestamp
+
+
+class Cursor(msgspec.Struct, rename="camel"):
+    partition: str
+    offset_lag: int
+    time_lag_seconds: int | None = None
+    lease_active: bool = False
+    worker_id: str | None = None
+
+
+class LaggingPartition(msgspec.Struct):
+    consumer_group: str
+    queue_name: str
+    partition_name: str
+    offset_lag: int
+    time_lag_seconds: int
+    oldest_unconsumed_at: datetime | None = None
+
+
+class _Cursors(msgspec.Struct):
+    partitions: list[Cursor]
+
+
+class _Outcome(msgspec.Struct):
+    success: bool
+    error: str | None = None
+    warning: str | None = None
+
+
+def no_group(name: str, queue: str | None = None) -> NotFoundError:
+    where = f"on queue {queue!r}" if queue else "on any queue"
+    return NotFoundError(f"consumer group {name!r} has no cursor {where}")
+
+
+def listing(client: Client) -> Reply:
+    return client.get(route("consumer-groups"))
+
+
+def memberships(client: Client) -> list[Membership]:
+    return listing(client).parse(list[Membership])
+
+
+def membership(client: Client, group: str, queue: str) -> Membership | None:
+    rows = memberships(client)
+    return next((row for row in rows if (row.name, row.queue_name) == (group, queue)), None)
+
+
+def description(client: Client, group: str) -> Reply:
+    if group == "lagging":
+        raise BackendError(
+            "the broker cannot describe a group named 'lagging': another route has that path"
+        )
+    return client.get(route("consumer-groups", group), missing=no_group(group))
+
+
+def cursors(client: Client, group: str) -> dict[str, dict[str, Cursor]]:
+    """By queue, then by partition. Empty for an unknown group."""
+    try:
+        queues = description(client, group).parse(dict[str, _Cursors])
+    except NotFoundError:
+        return {}
+    return {
+        queue: {cursor.partition: cursor for cursor in held.partitions}
+        for queue, held in queues.items()
+    }
+
+
+def seek(
+    client: Client, group: str, queue: str, to: datetime | None, partition: str | None = None
+) -> str | None:
+    """Move to the first batch stored at or after `to` (None: the end). Returns any warning."""
+    scope = () if partition is None else ("partitions", partition)
+    path = route("consumer-groups", group, "queues", queue, *scope, "seek")
+    body = {"toEnd": True} if to is None else {"timestamp": format_instant(to)}
+    outcome = client.send("POST", path, body).parse(_Outcome)
+    if not outcome.success:
+        raise BackendError(f"the broker did not move group {group!r}", cause=outcome.error)
+    return outcome.warning
+
+
+def subscribe(
+    client: Client, group: str, queue: str, since: datetime | None, *, conflation: bool = False
+) -> None:
+    """Fix where a new group starts (None: now) on partitions for which it has no cursor.
+
+    Only a pop records that, so whatever this one leases is handed back.
+    """
+    everything = since is not None and since <= EPOCH
+    source = delivery.Subscription(
+        queue,
+        group=group,
+        mode="all" if everything else "new",
+        since=None if everything else since,
+        conflation=conflation,
+    )
+    delivery.release(client, group, delivery.pop(client, source, 1, 0).messages)
+
+
+def lagging(client: Client, seconds: int) -> Reply:
+    """The partitions on which a group is more than `seconds` behind."""
+    return client.get(route("consumer-groups", "lagging"), {"minLagSeconds": seconds})
+
+
+def delete(client: Client, group: str, queue: str | None, *, metadata: bool) -> None:
+    scope = () if queue is None else ("queues", queue)
+    path = route("consumer-groups", group, *scope)
+    outcome = client.send("DELETE", path, query={"deleteMetadata": metadata}).parse(_Outcome)
+    if not outcome.success:
+        raise BackendError(f"the broker did not delete group {group!r}", cause=outcome.error)

@@ -1,0 +1,42 @@
+"""The broker's two switches: spool pushes to disk, and answer pops with nothing."""
+
+from mqops.brokers.queen.client import Client, Reply, route
+from mqops.support.errors import AuthError, BackendError, NotSupportedError, UsageError
+
+
+def state(client: Client, *, pop: bool) -> Reply:
+    return client.get(_path(client, pop))
+
+
+def is_on(client: Client, *, pop: bool) -> bool:
+    return _switch(state(client, pop=pop), pop)
+
+
+def switch(client: Client, *, pop: bool, on: bool) -> None:
+    reply = client.send("POST", _path(client, pop), {"enabled": on}, resend=True)
+    if _switch(reply, pop) != on:
+        raise BackendError(f"the broker left maintenance {'off' if on else 'on'}")
+
+
+def refuse_while_spooling(client: Client) -> None:
+    """For a write that needs its push stored, not spooled. Only an admin may look first."""
+    try:
+        spooling = client.release.has_maintenance and is_on(client, pop=False)
+    except (AuthError, UsageError):  # too low a role, or a proxy that hides the route
+        return
+    if spooling:
+        raise BackendError(
+            "the broker is in push maintenance, where it would only spool the copy",
+            suggestion="Repeat this once maintenance is off.",
+        )
+
+
+def _path(client: Client, pop: bool) -> str:
+    if not client.release.has_maintenance:
+        raise NotSupportedError(f"Queen {client.release.label} has no maintenance modes")
+    return route("system", "maintenance", *(["pop"] if pop else []))
+
+
+def _switch(reply: Reply, pop: bool) -> bool:
+    key = "popMaintenanceMode" if pop else "maintenanceMode"
+    return reply.parse(dict[str, object]).get(key) is True

@@ -1,0 +1,172 @@
+"""Queues: their live counts, their settings, and creating and deleting them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.options import DEFAULTS, Options
+from mqops.support.errors import BackendError, NotFoundError
+
+
+class Counts(msgspec.Struct, rename="camel"):
+    total: int
+    pending: int
+    processing: int | None = None
+    completed: int | None = None
+    failed: int | None = None
+    dead_letter: int | None = None
+
+
+class Partition(msgspec.Struct, rename="camel"):
+    id: str
+    name: str
+    stats: Counts
+    created_at: datetime | None = None
+    # The oldest that the slowest group has yet to read, not the oldest stored.
+    oldest_message: datetime | None = None
+    newest_message: datetime | None = None
+
+
+class Queue(msgspec.Struct, rename="camel"):
+    id: str
+    name: str
+    partitions: list[Partition]
+    totals: Counts
+    created_at: datetime | None = None
+    namespace: str | None = None
+    task: str | None = None
+    options: dict[str, object] | None = None
+
+    def partition(self, name: str) -> Partition:
+        for partition in self.partitions:
+            if partition.name == name:
+                return partition
+        raise NotFoundError(f"queue {self.name!r} has no partition {name!r}")
+
+
+class PartitionDepth(msgspec.Struct):
+    partition: str
+    pending: int
+
+
+class Depth(msgspec.Struct, rename="camel"):
+    pending: int
+    partitions: list[PartitionDepth]
+    partitions_pending: int | None = None
+    conflation: bool = False
+    effective_pending: int | None = None
+
+
+class _Total(msgspec.Struct):
+    total: int
+
+
+class Listed(msgspec.Struct):
+    name: str
+    partitions: int | None = None
+    messages: _Total | None = None
+
+
+class _Listing(msgspec.Struct):
+    queues: list[Listed]
+
+
+class _StatusQueue(msgspec.Struct):
+    priority: int | None = None
+    config: dict[str, object] = {}
+
+
+class _Status(msgspec.Struct):
+    queue: _StatusQueue
+
+
+class _Outcome(msgspec.Struct):
+    configured: bool = False
+    deleted: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`options` holds only those that this broker can show."""
+
+    namespace: str
+    task: str
+    options: Options
+
+    @property
+    def hidden(self) -> list[str]:
+        return [name for name in DEFAULTS if name not in self.options]
+
+
+def no_queue(name: str) -> NotFoundError:
+    return NotFoundError(f"queue {name!r} does not exist")
+
+
+def listing(client: Client) -> Reply:
+    return client.get(route("resources", "queues"))
+
+
+def every(client: Client) -> list[Listed]:
+    return listing(client).parse(_Listing).queues
+
+
+def description(client: Client, name: str) -> Reply:
+    return client.get(route("resources", "queues", name), missing=no_queue(name))
+
+
+def describe(client: Client, name: str) -> Queue:
+    return description(client, name).parse(Queue)
+
+
+def find(client: Client, name: str) -> Queue | None:
+    try:
+        return describe(client, name)
+    except NotFoundError:
+        return None
+
+
+def status(client: Client, name: str) -> Reply:
+    path = route("status", "queues", name)
+    return client.get(path, {"includePartitions": True}, missing=no_queue(name))
+
+
+def depth(client: Client, name: str, group: str | None) -> Reply:
+    path = route("resources", "queues", name, "depth")
+    return client.get(path, {"group": group}, missing=no_queue(name))
+
+
+def settings(client: Client, queue: Queue) -> Settings:
+    shown = queue.options
+    if shown is None:
+        old = status(client, queue.name).parse(_Status).queue
+        shown = {**old.config, "priority": old.priority, "maxSize": old.config.get("maxQueueSize")}
+    options: Options = {
+        name: value for name in DEFAULTS if isinstance(value := shown.get(name), int)
+    }
+    return Settings(queue.namespace or "", queue.task or "", options)
+
+
+def configure(
+    client: Client,
+    name: str,
+    options: Options,
+    *,
+    namespace: str | None,
+    task: str | None,
+    replace: bool,
+) -> Reply:
+    """Creates the queue if need be. Unless the release merges, every call is a replacement."""
+    labels = {"namespace": namespace, "task": task, "mode": "replace" if replace else None}
+    body = {"queue": name, "options": options, **{k: v for k, v in labels.items() if v}}
+    reply = client.send("POST", route("configure"), body, resend=True)
+    if not reply.parse(_Outcome).configured:
+        raise BackendError(f"the broker did not configure queue {name!r}")
+    return reply
+
+
+def delete(client: Client, name: str) -> None:
+    reply = client.send("DELETE", route("resources", "queues", name), missing=no_queue(name))
+    if not reply.parse(_Outcome).deleted:
+        raise no_queue(name)

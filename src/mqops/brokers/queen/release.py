@@ -1,0 +1,56 @@
+"""What a broker can do, read from its /health answer. Nothing is ever probed with a write."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+
+import msgspec
+
+
+class Health(msgspec.Struct):
+    status: str
+    database: str | None = None
+    version: str | None = None
+    engine: str | None = None
+    raft: object = None
+
+    @property
+    def healthy(self) -> bool:
+        return self.status == "healthy" and self.database in (None, "connected")
+
+
+@dataclass(frozen=True)
+class Release:
+    number: tuple[int, int]
+    label: str
+
+    @classmethod
+    def of(cls, health: Health) -> Self:
+        """An unknown version counts as the oldest of its line, whose rules are the careful ones."""
+        if health.engine is None:
+            # The 0.x line reports a fixed "1.0.0".
+            return cls((0, 15), "0.x")
+        found = re.match(r"v?(\d{1,9})\.(\d{1,9})", health.version or "")
+        number = (int(found[1]), int(found[2])) if found else (1, 0)
+        if health.raft is not None:
+            number = max(number, (2, 0))
+        return cls(number, health.version or "of unknown version")
+
+    @property
+    def merges_options(self) -> bool:
+        """Configuring keeps the options left out, and describing shows them all."""
+        return self.number >= (1, 6)
+
+    @property
+    def moves_dead_letters(self) -> bool:
+        """A replay appends the copy and removes its one row in a single transaction."""
+        return self.number >= (1, 6)
+
+    @property
+    def deletes_live_messages(self) -> bool:
+        """Deleting by address takes the stored message, not only its dead letters."""
+        return self.number < (1, 0)
+
+    @property
+    def has_maintenance(self) -> bool:
+        return self.number < (2, 0)

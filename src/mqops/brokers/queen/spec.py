@@ -1,0 +1,39 @@
+"""The settings of a Queen context."""
+
+from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.support.addresses import Address, parse_address
+from mqops.support.errors import UsageError
+
+_SETTINGS = (
+    Setting("queenServer", "--server", "URL of the Queen broker.", "url", "QUEEN_SERVER"),
+    Setting("queenToken", "--token", "Queen JWT or API key.", "secret", "QUEEN_TOKEN"),
+    # No --tls: the URL's scheme says it.
+    *tls_settings("queen", "QUEEN")[1:],
+)
+
+
+def server_url(connection: Connection) -> str:
+    url = connection.text("queenServer").strip()
+    if not url.lower().startswith(("http://", "https://")):
+        raise UsageError(
+            "the Queen server must be an http or https URL" if url else "no Queen server is set",
+            suggestion="Give the context --server http://HOST:6632, or set QUEEN_SERVER.",
+        )
+    return url
+
+
+def server_address(url: str) -> Address:
+    return parse_address(url, 443 if url.lower().startswith("https://") else 80)
+
+
+def _addresses(connection: Connection) -> list[Address]:
+    return [server_address(server_url(connection))]
+
+
+def _build(connection: Connection) -> Backend:
+    from mqops.brokers.queen.backend import QueenBackend
+
+    return QueenBackend(connection)
+
+
+SPEC = BackendSpec("queen", _SETTINGS, _addresses, _build, {"queenServer": "http://localhost:6632"})

@@ -1,0 +1,157 @@
+"""queenctl: Queen MQ's data and management plane."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+from mqops.cli.common.boundary import error_text, guarded, run_process
+from mqops.cli.common.console import Console
+from mqops.cli.common.parsing import Group, Lazy, Program
+from mqops.support.errors import MqopsError
+
+_COMMANDS = {
+    "push": ("data:push", "Push NDJSON lines to a queue."),
+    "pop": ("data:pop", "Pop once, and print the messages as NDJSON."),
+    "tail": ("data:tail", "Keep popping, and print the messages as NDJSON."),
+    "ack": ("data:ack", "Acknowledge popped messages."),
+    "tx": ("data:tx", "Commit acks and pushes in one transaction."),
+    "lease": ("data:lease", "Renew a lease."),
+    "queue": ("queues:queue", "List, inspect, configure and delete queues."),
+    "partition": ("queues:partition", "Inspect a queue's partitions."),
+    "namespace": ("queues:namespace", "List namespaces."),
+    "task": ("queues:task", "List tasks."),
+    "cg": ("groups:cg", "Inspect, move and delete consumer groups."),
+    "lag": ("groups:lag", "Show how far each consumer group is behind."),
+    "replay": ("groups:replay", "Move a consumer group to a time."),
+    "messages": ("messages:messages", "Look at stored messages without leasing them."),
+    "dlq": ("messages:dlq", "List, retry and drain dead letters."),
+    "traces": ("messages:traces", "Read trace events."),
+    "status": ("status:status", "Show depth and lag, of all queues or of one."),
+    "ping": ("status:ping", "Check that the broker is healthy."),
+    "version": ("status:version", "Show the versions of queenctl and of the broker."),
+    "metrics": ("status:metrics", "Print the broker's metrics."),
+    "analytics": ("status:analytics", "Read the broker's time series."),
+    "apply": ("operations:apply", "Apply Queue and ConsumerGroup manifests."),
+    "maintenance": ("operations:maintenance", "Switch push or pop maintenance."),
+    "bench": ("operations:bench", "Push and drain test messages, and time both."),
+    "config": ("contexts:config", "Manage contexts."),
+    "login": ("contexts:login", "Store a token for a context."),
+    "logout": ("contexts:logout", "Forget a context's token."),
+    "completion": ("utility:completion", "Print a shell's completion script."),
+    "docs": ("utility:docs", "Print links to Queen's documentation."),
+}
+_ALIASES = {
+    "queue": "queues q",
+    "partition": "partitions p",
+    "namespace": "namespaces ns",
+    "task": "tasks",
+    "cg": "consumer-group consumer-groups",
+    "messages": "msg msgs",
+    "analytics": "a an",
+    "maintenance": "maint",
+}
+_EXIT_STATUS = {
+    "USAGE_ERROR": 1,
+    "VALIDATION_FAILED": 1,
+    "LOCAL_IO_ERROR": 1,
+    "UNSUPPORTED_PROTOCOL": 1,
+    "AUTH_FAILED": 3,
+    "AUTHORIZATION_REQUIRED": 3,
+    "CREDENTIAL_STORE_ERROR": 3,
+}
+_HELP = """Push to, read from and manage a Queen MQ broker.
+
+\b
+Start with:
+  queenctl config set-context local --server http://localhost:6632
+  queenctl push orders --data '{"id": 1}'
+  queenctl pop orders --auto-ack
+
+Exit status: 0 done, 1 bad input, 2 server error, 3 not allowed, 4 nothing to do.
+"""
+
+
+def context_names(context: click.Context, _param: click.Parameter, _start: str) -> list[str]:
+    from mqops.contexts.queenctl import chosen_path, load
+
+    return list(load(chosen_path(context.params.get("config"))).contexts)
+
+
+def _switch(*names: str, text: str) -> click.Option:
+    return click.Option(names, is_flag=True, help=text)
+
+
+def _approval(what: str, text: str) -> click.Option:
+    return _switch(f"--allow-{what}", text=f"On a guarded server: approve {text}.")
+
+
+_GLOBAL_FLAGS = (
+    click.Option(
+        ["--context"],
+        metavar="NAME",
+        help="Context to use. [$QUEEN_CONTEXT]",
+        shell_complete=context_names,
+    ),
+    click.Option(["--server"], metavar="URL", help="The broker. [$QUEEN_SERVER]"),
+    click.Option(["--token"], metavar="TOKEN", help="JWT or API key. [$QUEEN_TOKEN]"),
+    click.Option(
+        ["--config"], metavar="PATH", help="Instead of ~/.queen/config.yaml. [$QUEEN_CONFIG]"
+    ),
+    click.Option(
+        ["-o", "--output"],
+        metavar="FORMAT",
+        help="table (on a terminal), json (elsewhere), wide, yaml, ndjson, raw or jsonpath=EXPR.",
+    ),
+    _switch("--color", text="Use colour, also in a pipe."),
+    _switch("--no-color", text="Use no colour."),
+    _switch("--no-headers", text="Leave out a table's header row."),
+    _switch("-q", "--quiet", text="Leave out confirmations and summaries."),
+    click.Option(["--insecure"], is_flag=True, default=None, help="Do not verify TLS."),
+    _switch("--yes", text="Confirm a deletion, or a write to a guarded server."),
+    click.Option(["--ticket"], metavar="ID", help="Change ticket, for a guarded server."),
+    click.Option(["--reason"], metavar="TEXT", help="Why, for the audit log."),
+    _approval("offset-reset", "a seek"),
+    _approval("topic-delete", "deleting a queue"),
+    _approval("topic-purge", "deleting messages"),
+    _approval("context-change", "changing its protected context"),
+    _approval("context-delete", "deleting its protected context"),
+    _approval("protected", "any other write of the top tier"),
+)
+
+PROGRAM = Program(
+    "queenctl",
+    Group(
+        "queenctl",
+        help=_HELP,
+        lazy={name: Lazy(f"{__name__}.{at}", text) for name, (at, text) in _COMMANDS.items()},
+        aliases={alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()},
+    ),
+    _GLOBAL_FLAGS,
+)
+
+
+def run(argv: Sequence[str], console: Console) -> int:
+    def action() -> int:
+        words = ["version", "--short"] if list(argv) == ["--version"] else argv
+        context, left = PROGRAM.locate(words)
+        # A group on its own prints its help, as it does in Go tools.
+        bare = isinstance(context.command, click.Group) and not left
+        invocation = PROGRAM.parse([*words, "--help"] if bare else words)
+        if invocation.help is not None:
+            console.out(invocation.help)
+            return 0
+        from mqops.cli.queenctl.session import Session
+
+        with Session(console, invocation) as session:
+            return int(invocation.run(session) or 0)
+
+    def report(error: MqopsError) -> int:
+        console.note(error_text(error, "queenctl: "))
+        return _EXIT_STATUS.get(error.code, 2)
+
+    return guarded(action, report)
+
+
+def main() -> NoReturn:
+    run_process(run)

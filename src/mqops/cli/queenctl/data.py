@@ -1,0 +1,283 @@
+"""The data plane: push, pop, tail, ack, tx and lease."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from typing import Literal, TypedDict, Unpack
+
+import click
+
+from mqops.brokers.queen import delivery
+from mqops.brokers.queen.client import MAX_CONNECTIONS
+from mqops.brokers.queen.delivery import Subscription
+from mqops.cli.common.values import DURATION, Parsed
+from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
+from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
+from mqops.operations.queen import acking, consuming, pushing, values
+from mqops.operations.queen.lines import Line, read_lines
+from mqops.support.errors import BackendError, UsageError
+from mqops.support.text import plural
+
+_MODE = click.Choice(["all", "new", "new-only", ""], case_sensitive=False)
+_MODE_HELP = "Where a new group starts: all (the oldest message) or new (the end, by default)."
+
+
+class _Source(TypedDict):
+    partition: str | None
+    mode: str | None
+    since: datetime | Literal["now"] | None
+    max_partitions: int | None
+    conflation: bool
+
+
+def _source_flags(command: Command) -> Command:
+    return flags.together(
+        click.option("--partition", type=OPTIONAL_NAME, help="Read this partition only."),
+        click.option("--max-partitions", type=COUNT, help="Partitions that one pop may lease."),
+        click.option(
+            "--since",
+            type=Parsed("time", values.subscription_time),
+            help=f"The time at which a new group starts: {flags.TIME_HELP}",
+        ),
+        click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
+        click.option("--auto-ack", is_flag=True, help="Acknowledge what was written out."),
+    )(command)
+
+
+@contextmanager
+def _lines(session: Session, data: str | None, path: str | None) -> Iterator[Iterator[Line]]:
+    if data:
+        yield iter([(1, os.fsencode(data))])
+        return
+    with session.open_input(path) as stream:
+        yield read_lines(stream)
+
+
+@click.command()
+@click.argument("queue", type=NAME)
+@click.option("--data", metavar="JSON", help="Push this one payload.")
+@click.option("-f", "--file", "path", metavar="FILE", help="Read this file instead of stdin.")
+@click.option("--batch", type=COUNT, default=100, show_default=True, help="Messages per request.")
+@click.option("--partition", type=OPTIONAL_NAME, help="Partition for lines that name none.")
+@click.option("--partition-key", metavar="DOT.PATH", help="Take the partition from this field.")
+@click.option("--wrapped", is_flag=True, help="Lines are {data, partition, transactionId}.")
+@click.option("--transaction-id", type=OPTIONAL_NAME, help="Id of the first unwrapped message.")
+@click.option("--trace-id", type=OPTIONAL_NAME, help="Sent along; 1.x brokers do not store it.")
+@flags.dry_run
+@click.pass_obj
+def push(
+    session: Session,
+    queue: str,
+    data: str | None,
+    path: str | None,
+    batch: int,
+    partition: str | None,
+    partition_key: str | None,
+    wrapped: bool,
+    transaction_id: str | None,
+    trace_id: str | None,
+    dry_run: bool,
+) -> int:
+    """Push NDJSON, one message a line. The queue is created if need be.
+
+    \b
+    Examples:
+      queenctl push events --batch 500 --partition-key user_id < events.ndjson
+      queenctl tail src --auto-ack | queenctl push dst --wrapped
+    """
+    request = pushing.PushRequest(
+        queue, batch or 100, partition, partition_key, wrapped, transaction_id, trace_id
+    )
+    with _lines(session, data, path) as lines:
+        if dry_run:
+            if not (counts := pushing.rehearse(request, lines)):
+                return NOTHING_TO_DO
+            amount = f"{plural(counts.total(), 'message')} to {plural(len(counts), 'partition')}"
+            session.line(f'[dry-run] would push {amount} of "{queue}"')
+            return 0
+        tally = pushing.push(session.client, request, lines)
+    if not tally.total:
+        return NOTHING_TO_DO
+    session.say(f"queued={tally.queued} duplicate={tally.duplicate} failed={tally.failed}")
+    if tally.spooled:
+        session.warn(f"{tally.spooled:,} are spooled on the broker's disk, and not yet readable")
+    if tally.failed:
+        raise BackendError(
+            f"the broker did not store {plural(tally.failed, 'message')}, the first of them on "
+            f"line {tally.first_failed_line}"
+        )
+    return 0
+
+
+def _reader(session: Session, source: Subscription, auto_ack: bool) -> consuming.Reader:
+    if source.conflation and source.group is None:
+        raise UsageError("--conflation needs a consumer group", suggestion="Add --cg NAME.")
+    return consuming.Reader(session.client, source, auto_ack, session.write_messages, session.warn)
+
+
+@click.command()
+@click.argument("queue", type=NAME, required=False)
+@click.option("--cg", type=OPTIONAL_NAME, help="Consumer group; without one, the shared cursor.")
+@click.option("-n", "--limit", type=COUNT, default=1, show_default=True, help="Most to take.")
+@click.option("--batch", type=COUNT, default=0, help="Most to take, if that is below --limit.")
+@click.option("--wait", is_flag=True, default=True, help="Wait for one; --wait=false does not.")
+@click.option("--timeout", type=DURATION, default="10s", show_default=True, help="How long.")
+@click.option("--from-mode", "mode", type=_MODE, metavar="MODE", help=_MODE_HELP)
+@_source_flags
+@flags.labels
+@click.pass_obj
+def pop(
+    session: Session,
+    queue: str | None,
+    cg: str | None,
+    limit: int,
+    batch: int,
+    wait: bool,
+    timeout: float,
+    auto_ack: bool,
+    namespace: str | None,
+    task: str | None,
+    **source: Unpack[_Source],
+) -> int:
+    """Pop once, from QUEUE or from any queue of a namespace or task. Exits 4 if none came.
+
+    \b
+    Example:
+      queenctl pop orders --cg billing --from-mode all -n 10 | queenctl ack --batch -
+    """
+    if queue is None and not (namespace or task):
+        raise UsageError("pop needs a queue, --namespace or --task")
+    if queue is None and source["partition"]:
+        raise UsageError("--partition needs a queue")
+    subscription = Subscription(queue, namespace=namespace, task=task, group=cg, **source)
+    count = min(filter(None, (limit, batch)), default=1)
+    reader = _reader(session, subscription, auto_ack)
+    seconds = (timeout or consuming.DEFAULT_WAIT) if wait else 0
+    return 0 if consuming.pop_once(reader, count, seconds) else NOTHING_TO_DO
+
+
+@click.command()
+@click.argument("queue", type=NAME)
+@click.option(
+    "--cg", type=OPTIONAL_NAME, help=f"Consumer group.  [default: {consuming.TAIL_GROUP}]"
+)
+@click.option("-f", "--follow", is_flag=True, help="Go on until interrupted.")
+@click.option("-n", "--limit", type=COUNT, default=0, help="Stop after this many messages.")
+@click.option("--batch", type=COUNT, default=0, help="Messages per pop.")
+@click.option("--from", "mode", type=_MODE, metavar="MODE", help=_MODE_HELP)
+@click.option("--idle-millis", type=COUNT, default=0, help="Stop after this long with no message.")
+@click.option(
+    "--concurrency", type=click.IntRange(0, MAX_CONNECTIONS), default=0, help="Pops at a time."
+)
+@click.option("--timeout", type=DURATION, default="30s", show_default=True, help="Wait per pop.")
+@_source_flags
+@click.pass_obj
+def tail(
+    session: Session,
+    queue: str,
+    cg: str | None,
+    follow: bool,
+    limit: int,
+    batch: int,
+    idle_millis: int,
+    concurrency: int,
+    timeout: float,
+    auto_ack: bool,
+    **source: Unpack[_Source],
+) -> None:
+    """Read QUEUE as a consumer group, whose cursor lasts.
+
+    Without --follow or --limit it stops after --batch messages (100), or once the queue is
+    drained. A partition gives its next batch only when the last one is acknowledged.
+
+    \b
+    Example:
+      queenctl tail orders --from all --auto-ack --follow | jq .data
+    """
+    subscription = Subscription(queue, group=cg or consuming.TAIL_GROUP, **source)
+    request = consuming.TailRequest(
+        follow=follow,
+        limit=limit or None,
+        batch=batch or None,
+        idle=idle_millis / 1000 or None,
+        wait=timeout or consuming.DEFAULT_WAIT,
+        workers=concurrency or 1,
+    )
+    consuming.Tail(_reader(session, subscription, auto_ack), request).run()
+
+
+@click.command()
+@click.argument("transaction_id", type=NAME, required=False)
+@click.option("--partition-id", type=flags.PARTITION_ID, help="The message's partitionId.")
+@click.option("--lease-id", type=OPTIONAL_NAME, help="The message's leaseId.")
+@click.option("--cg", type=OPTIONAL_NAME, help="Its group; a --batch line names its own.")
+@click.option("--failed", is_flag=True, help="Spend a retry instead of completing it.")
+@click.option("--error", help="Why it failed.")
+@click.option("--batch", "path", metavar="FILE", help="The lines of pop or tail; - is stdin.")
+@click.pass_obj
+def ack(
+    session: Session,
+    transaction_id: str | None,
+    partition_id: str | None,
+    lease_id: str | None,
+    cg: str | None,
+    failed: bool,
+    error: str | None,
+    path: str | None,
+) -> int:
+    """Acknowledge a message, which also completes every earlier one of its partition.
+
+    \b
+    Example:
+      queenctl tail orders --cg billing -n 100 | queenctl ack --batch -
+    """
+    if bool(path) == bool(transaction_id):
+        raise UsageError("ack takes either a transaction id or --batch FILE")
+    if transaction_id and not partition_id:
+        raise UsageError("--partition-id is required with a transaction id")
+    acks = acking.Acknowledger(session.client, cg, lease_id, failed, error or None)
+    if transaction_id and partition_id:
+        acks.send([acking.Receipt(transaction_id, partition_id)])
+        if acks.refused:
+            session.line(f"ack failed: {acks.first_refusal}")
+            return SERVER_ERROR
+        session.say("ack ok")
+        return 0
+    with session.open_input(path) as stream:
+        acks.send_lines(read_lines(stream))
+    if not acks.accepted + acks.refused:
+        return NOTHING_TO_DO
+    session.say(f"ok={acks.accepted} failed={acks.refused}")
+    if acks.refused:
+        raise BackendError(f"{plural(acks.refused, 'ack')} refused", cause=acks.first_refusal)
+    return 0
+
+
+@click.command()
+@click.option("-f", "--file", "path", required=True, metavar="FILE", help="The bundle; - is stdin.")
+@flags.dry_run
+@click.pass_obj
+def tx(session: Session, path: str, dry_run: bool) -> None:
+    """Commit a JSON bundle of acks and pushes: all of them, or none."""
+    from mqops.operations.queen import transactions
+
+    bundle = transactions.parse_bundle(*session.read_input(path, transactions.MAX_BUNDLE_BYTES))
+    if dry_run:
+        counts = len(bundle.operations), len(bundle.required_leases)
+        session.line("[dry-run] {} operations, {} required leases".format(*counts))
+        return
+    transactions.commit(session.client, bundle)
+    session.say("transaction committed")
+
+
+lease = flags.noun("lease", "Renew a lease.")
+
+
+@lease.command()
+@click.argument("lease_id", type=NAME)
+@click.pass_obj
+def extend(session: Session, lease_id: str) -> None:
+    """Make a lease last at least another minute."""
+    session.say(f"renewed {lease_id} -> {delivery.extend_lease(session.client, lease_id)}")

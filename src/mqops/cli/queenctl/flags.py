@@ -1,0 +1,61 @@
+"""Flag types and flags that several commands share."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from mqops.brokers.queen.options import LARGEST
+from mqops.cli.common.parsing import Group
+from mqops.cli.common.values import Parsed
+from mqops.operations.queen import values
+
+Command = TypeVar("Command", bound=Callable[..., object])
+
+NAME = Parsed("name", values.name)
+# Scripts pass an empty value to mean "not set". Flags that narrow a deletion take NAME instead.
+OPTIONAL_NAME = Parsed("name", lambda text: values.name(text) if text else None)
+PARTITION_ID = Parsed("id", values.partition_id)
+FILTER_TIME = Parsed("time", values.filter_time)
+COUNT = click.IntRange(0, LARGEST)
+POSITIVE = click.IntRange(1, LARGEST)
+
+LIST = {"ls": "list"}
+DESCRIBE = {"get": "describe", "show": "describe"}
+DELETE = {"rm": "delete"}
+TIME_HELP = "beginning, end, an age such as '5m ago', a date, or Unix seconds."
+
+
+def noun(name: str, text: str, aliases: dict[str, str] | None = None) -> Group:
+    return Group(name, help=text, aliases=aliases)
+
+
+def together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for flag in reversed(flags):
+            command = flag(command)
+        return command
+
+    return decorate
+
+
+def dry_run(command: Command) -> Command:
+    text = "Show what would happen, and change nothing."
+    return click.option("--dry-run", is_flag=True, help=text)(command)
+
+
+def labels(command: Command) -> Command:
+    command = click.option("--task", type=OPTIONAL_NAME, help="The queues' task.")(command)
+    return click.option("--namespace", type=OPTIONAL_NAME, help="The queues' namespace.")(command)
+
+
+def address(command: Command) -> Command:
+    command = click.argument("transaction_id", type=NAME)(command)
+    return click.argument("partition_id", type=PARTITION_ID)(command)
+
+
+def paging(limit: int, text: str = "Rows to show.") -> Callable[[Command], Command]:
+    return together(
+        click.option("--limit", type=COUNT, default=limit, show_default=True, help=text),
+        click.option("--offset", type=COUNT, default=0, help="Rows to pass over first."),
+    )

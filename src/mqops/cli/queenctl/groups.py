@@ -1,0 +1,112 @@
+"""cg, lag and replay."""
+
+import click
+
+from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME
+from mqops.cli.queenctl.formats import Column, age, seconds
+from mqops.cli.queenctl.session import Session
+from mqops.operations.queen import lag as lags
+from mqops.operations.queen import seeking, switches, values
+from mqops.operations.queen.changes import Change
+
+_GROUPS = (
+    Column("CG", "name"),
+    Column("QUEUE", "queueName"),
+    Column("MESSAGES", "totalLag"),
+    Column("LAG", "maxTimeLag", spell=seconds),
+    Column("CONFLATION", "conflation"),
+    Column("PARTITIONS", "members", wide=True),
+    Column("SUBSCRIBED", "subscriptionCreatedAt", wide=True, spell=age),
+)
+
+_to = click.option("--to", required=True, metavar="TIME", help=f"Where to: {flags.TIME_HELP}")
+
+cg = flags.noun("cg", "Inspect, move and delete consumer groups.", LIST | DESCRIBE | DELETE)
+
+
+def make_seek(session: Session, change: Change[str | None], dry_run: bool, done: str) -> None:
+    if dry_run:
+        session.preview(change)
+        return
+    if warning := session.make(change):
+        session.warn(warning)
+    session.say(done)
+
+
+@cg.command("list")
+@click.pass_obj
+def list_groups(session: Session) -> None:
+    """List each group on each queue, with its lag."""
+    session.show(lags.list_groups(session.client), _GROUPS)
+
+
+@cg.command()
+@click.option("--min-seconds", type=COUNT, default=0, help="Only what is further behind than this.")
+@click.pass_obj
+def lag(session: Session, min_seconds: int) -> None:
+    """Show how far each consumer group is behind."""
+    client = session.client
+    report = lags.lagging(client, min_seconds) if min_seconds else lags.list_groups(client)
+    session.show(report, _GROUPS)
+
+
+@cg.command()
+@click.argument("group", type=NAME)
+@click.pass_obj
+def describe(session: Session, group: str) -> None:
+    """Show a group's cursors, by queue and partition."""
+    session.show(lags.describe_group(session.client, group))
+
+
+@cg.command()
+@click.argument("group", type=NAME)
+@click.argument("queue", type=NAME)
+@_to
+@flags.dry_run
+@click.pass_obj
+def seek(session: Session, group: str, queue: str, to: str, dry_run: bool) -> None:
+    """Move a group to a time, on every partition of a queue."""
+    moment = values.seek_time(to)
+    change = seeking.plan_seek(session.client, group, queue, moment)
+    make_seek(session, change, dry_run, f"seek cg={group} queue={queue} to={to}")
+
+
+@click.command()
+@click.argument("queue", type=NAME)
+@click.option("--cg", "group", type=NAME, required=True, help="The consumer group to move.")
+@_to
+@flags.dry_run
+@click.pass_obj
+def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> None:
+    """Move a group so that its next pop starts at a time.
+
+    \b
+    Example, which first counts what would be replayed and skipped:
+      queenctl replay orders --cg billing --to '15m ago' --dry-run
+    """
+    moment = values.seek_time(to)
+    change = seeking.plan_seek(session.client, group, queue, moment)
+    make_seek(session, change, dry_run, f"replayed cg={group} queue={queue} to={to}")
+
+
+@cg.command()
+@click.argument("group", type=NAME)
+@click.option("--queue", type=NAME, help="Only on this queue.")
+@click.option("--metadata", is_flag=True, help="Also forget where it subscribed.")
+@click.pass_obj
+def delete(session: Session, group: str, queue: str | None, metadata: bool) -> None:
+    """Delete a group's cursors. Needs --yes."""
+    session.require_yes(f"delete group {group!r}")
+    if session.make(seeking.plan_delete_group(session.client, group, queue, metadata=metadata)):
+        session.say(f"deleted cg={group}")
+    else:
+        session.warn(f"group {group!r} had no cursor to delete")
+
+
+@cg.command("refresh-stats")
+@click.pass_obj
+def refresh_stats(session: Session) -> None:
+    """Make the broker count again now."""
+    session.make(switches.plan_stats_refresh(session.client))
+    session.say("refreshed")

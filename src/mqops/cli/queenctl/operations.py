@@ -1,0 +1,130 @@
+"""apply, maintenance and bench."""
+
+import click
+
+from mqops.brokers.queen.client import MAX_CONNECTIONS
+from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.flags import NAME, POSITIVE
+from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
+from mqops.operations.queen import bench as benchmark
+from mqops.operations.queen import health, manifests, switches
+from mqops.support.errors import MqopsError
+from mqops.support.times import format_duration
+
+_WORKERS = click.IntRange(1, MAX_CONNECTIONS)
+
+_pop = click.option("--pop", is_flag=True, help="Pop maintenance, instead of push maintenance.")
+
+
+@click.command()
+@click.option(
+    "-f", "--file", "path", required=True, metavar="FILE", help="YAML or JSON; - is stdin."
+)
+@flags.dry_run
+@click.pass_obj
+def apply(session: Session, path: str, dry_run: bool) -> int:
+    """Apply Queue and ConsumerGroup documents. An option that a Queue leaves out is reset.
+
+    \b
+    Example:
+      queenctl apply -f queues.yaml --dry-run
+    """
+    manifest = manifests.parse_manifest(*session.read_input(path))
+    for reason in manifest.skipped:
+        (session.warn if session.wants_data else session.say)(reason)
+    if not manifest.entries:
+        return NOTHING_TO_DO
+    steps = manifests.plan(session.client, manifest)
+    changes = [change for _, change in steps]
+    if dry_run:
+        session.preview(*changes, several=True)
+        return 0
+    session.authorize(changes)
+    for done, (label, change) in enumerate(steps):
+        try:
+            session.governor.perform(change)
+        except MqopsError as error:
+            error.message = f"{label}, after {done} of {len(steps)} were applied: {error.message}"
+            raise
+        session.say(f"applied {label}")
+    return 0
+
+
+maintenance = flags.noun("maintenance", "Switch push or pop maintenance.")
+
+
+@maintenance.command()
+@_pop
+@click.pass_obj
+def get(session: Session, pop: bool) -> None:
+    """Show whether maintenance is on."""
+    session.show(health.maintenance_state(session.client, pop=pop))
+
+
+@maintenance.command()
+@_pop
+@click.pass_obj
+def on(session: Session, pop: bool) -> None:
+    """Spool pushes to the broker's disk or, with --pop, answer pops with nothing. Needs --yes."""
+    session.require_yes("switch maintenance on")
+    _switch(session, pop, True)
+
+
+@maintenance.command()
+@_pop
+@click.pass_obj
+def off(session: Session, pop: bool) -> None:
+    """End maintenance."""
+    _switch(session, pop, False)
+
+
+def _switch(session: Session, pop: bool, enabled: bool) -> None:
+    change = switches.plan_maintenance(session.client, pop=pop, on=enabled)
+    session.make(change)
+    session.say(change.summary)
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--queue", type=NAME, default="queenctl-bench", help="The queue to use.")
+@click.option("--total", type=POSITIVE, default=10000, help="Messages to push.")
+@click.option("--batch", type=click.IntRange(1, 10000), default=100, help="Messages per request.")
+@click.option("--partitions", type=POSITIVE, default=4, help="Partitions to spread them over.")
+@click.option("--producers", type=_WORKERS, default=4, help="Pushes at a time.")
+@click.option("--consumers", type=_WORKERS, default=4, help="Pops at a time.")
+@click.option("--payload-size", type=click.IntRange(0, 1 << 24), default=64, help="Padding bytes.")
+@click.option("--skip-pop", is_flag=True, help="Only push.")
+@click.option("--auto-create", is_flag=True, default=True, help="Create a missing queue.")
+@click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards.")
+@click.pass_obj
+def bench(
+    session: Session,
+    /,
+    queue: str,
+    skip_pop: bool,
+    auto_create: bool,
+    auto_delete: bool,
+    **sizes: int,
+) -> None:
+    """Push test messages, drain them as the group queenctl-bench, and time both."""
+    run = benchmark.Bench(session.client, benchmark.Load(queue, **sizes))
+    before, after = run.plan(create=auto_create, delete=auto_delete)
+    session.authorize(before + after)
+    for change in before:
+        session.governor.perform(change)
+
+    def report(phase: str, seconds: float) -> None:
+        total = run.load.total
+        rate = f"{total / seconds:.0f} msg/s"
+        session.line(f"{phase:<11}{total} messages in {format_duration(seconds)} ({rate})")
+
+    try:
+        if not skip_pop:
+            run.subscribe()
+        report("PUSH", run.push())
+        if not skip_pop:
+            report("POP", run.pop())
+            times = map(format_duration, run.residency(50, 95, 99))
+            session.line("RESIDENCY  p50={} p95={} p99={}".format(*times))
+    finally:
+        for change in after:
+            session.governor.perform(change)

@@ -1,0 +1,201 @@
+"""queue, partition, namespace and task."""
+
+import click
+
+from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTIONAL_NAME, Command
+from mqops.cli.queenctl.formats import Column, joined, seconds
+from mqops.cli.queenctl.groups import make_seek
+from mqops.cli.queenctl.session import Session
+from mqops.operations.queen import configuring, inventory, seeking, values
+from mqops.support.errors import UsageError
+
+_QUEUES = (
+    Column("NAME", "name"),
+    Column("NAMESPACE", "namespace"),
+    Column("TASK", "task"),
+    Column("PARTITIONS", "partitions"),
+    Column("PRIORITY", "options.priority"),
+    Column("LEASE", "options.leaseTime", spell=seconds),
+    Column("RETRY", "options.retryLimit", wide=True),
+    Column("MAXSIZE", "options.maxSize", wide=True),
+    Column("ENCRYPTED", "options.encryptionEnabled", wide=True),
+)
+_PARTITIONS = (
+    Column("PARTITION", "name"),
+    Column("PENDING", "stats.pending"),
+    Column("PROCESSING", "stats.processing"),
+    Column("COMPLETED", "stats.completed", wide=True),
+    Column("FAILED", "stats.failed", wide=True),
+    Column("DLQ", "stats.deadLetter", wide=True),
+    Column("TOTAL", "stats.total", wide=True),
+    Column("MESSAGES", "messages.total", wide=True),
+)
+# Flag -> the broker's option, and its help.
+_NUMBERS = {
+    "lease-time": ("leaseTime", "Seconds that a consumer has for a batch."),
+    "retry-limit": ("retryLimit", "Failures before a message is dead-lettered."),
+    "delayed-processing": ("delayedProcessing", "Seconds before a new message can be popped."),
+    "window-buffer": ("windowBuffer", "Seconds of quiet before a partition can be popped."),
+    "retention": ("retentionSeconds", "Delete messages after this many seconds, read or not."),
+    "completed-retention": ("completedRetentionSeconds", "The same, for those that were read."),
+    "priority": ("priority", "Stored, but without effect on 1.x brokers."),
+    "max-size": ("maxSize", "Stored, but without effect on 1.x brokers."),
+}
+
+queue = flags.noun("queue", "List, inspect, configure and delete queues.", LIST | DESCRIBE | DELETE)
+partition = flags.noun("partition", "Inspect a queue's partitions.", LIST | DESCRIBE)
+namespace = flags.noun("namespace", "List namespaces.", LIST)
+task = flags.noun("task", "List tasks.", LIST)
+
+
+def _number_flags(command: Command) -> Command:
+    for flag, (_, text) in reversed(_NUMBERS.items()):
+        command = click.option(f"--{flag}", type=COUNT, default=0, help=text)(command)
+    return command
+
+
+@queue.command("list")
+@flags.labels
+@flags.paging(0, "Rows to show; 0 is all.")
+@click.pass_obj
+def list_queues(
+    session: Session, namespace: str | None, task: str | None, limit: int, offset: int
+) -> None:
+    """List queues."""
+    session.show(inventory.list_queues(session.client, namespace, task, limit, offset), _QUEUES)
+
+
+@queue.command("describe")
+@click.argument("name", type=NAME)
+@click.pass_obj
+def describe_queue(session: Session, name: str) -> None:
+    """Show a queue with its partitions and their counts."""
+    session.show(inventory.describe_queue(session.client, name))
+
+
+@queue.command()
+@click.argument("name", type=NAME)
+@click.option("--group", type=OPTIONAL_NAME, help="Count for this group, not the slowest.")
+@click.pass_obj
+def depth(session: Session, name: str, group: str | None) -> None:
+    """Show how many messages are waiting."""
+    session.show(inventory.queue_depth(session.client, name, group))
+
+
+@queue.command()
+@click.argument("name", type=NAME)
+@flags.labels
+@_number_flags
+@click.option("--dlq", is_flag=True, default=None, help="Dead-letter failures; =false drops them.")
+@click.option("--encrypt", is_flag=True, default=None, help="Encrypt, if the broker has a key.")
+@flags.dry_run
+@click.pass_obj
+def configure(
+    session: Session,
+    /,
+    name: str,
+    namespace: str | None,
+    task: str | None,
+    dlq: bool | None,
+    encrypt: bool | None,
+    dry_run: bool,
+    **numbers: int,
+) -> None:
+    """Create a queue, or change the options that you type and keep the others.
+
+    Brokers before 1.6 cannot keep some of the others. There it names them, and asks or takes --yes.
+
+    \b
+    Examples:
+      queenctl queue configure orders --lease-time 60
+      queenctl queue configure orders --dlq=false
+    """
+    typed = {option: numbers[flag.replace("-", "_")] for flag, (option, _) in _NUMBERS.items()}
+    options = configuring.from_flags({**typed, "encryptionEnabled": encrypt}, dlq)
+    wanted = configuring.QueueSettings(name, namespace, task, options)
+    change = configuring.plan_merge(session.client, wanted)
+    if dry_run:
+        session.preview(change)
+        return
+    report = session.make(change)
+    if session.wants_data:
+        session.show(report)
+    else:
+        session.say(f'configured "{name}"')
+
+
+@queue.command()
+@click.argument("name", type=NAME)
+@click.pass_obj
+def delete(session: Session, name: str) -> None:
+    """Delete a queue with its messages, dead letters and cursors. Needs --yes."""
+    session.require_yes(f"delete queue {name!r}")
+    session.make(configuring.plan_delete(session.client, name))
+    session.say(f'deleted "{name}"')
+
+
+@queue.command()
+@flags.labels
+@click.pass_obj
+def stats(session: Session, namespace: str | None, task: str | None) -> None:
+    """Show every queue's counters, which the broker refreshes every ten seconds."""
+    session.show(inventory.queue_stats(session.client, namespace, task))
+
+
+@partition.command("list")
+@click.argument("queue", type=NAME)
+@click.pass_obj
+def list_partitions(session: Session, queue: str) -> None:
+    """List a queue's partitions."""
+    session.show(inventory.list_partitions(session.client, queue), _PARTITIONS)
+
+
+@partition.command("describe")
+@click.argument("queue", type=NAME)
+@click.argument("name", type=NAME)
+@click.pass_obj
+def describe_partition(session: Session, queue: str, name: str) -> None:
+    """Show a partition's counts and its newest messages."""
+    session.show(inventory.describe_partition(session.client, queue, name))
+
+
+@partition.command()
+@click.argument("queue", type=NAME)
+@click.argument("name", type=NAME)
+@click.option("--cg", type=NAME, required=True, help="The consumer group to move.")
+@click.option("--to", default="end", show_default=True, help="Only the end: end, now or latest.")
+@flags.dry_run
+@click.pass_obj
+def seek(session: Session, queue: str, name: str, cg: str, to: str, dry_run: bool) -> None:
+    """Skip what a group has left to read in one partition."""
+    if to.strip().lower() not in ("", *values.END):
+        raise UsageError(
+            f"partition seek goes only to the end, not to {to!r}",
+            suggestion="For a time, move the whole queue with: queenctl cg seek",
+        )
+    change = seeking.plan_seek(session.client, cg, queue, None, name)
+    make_seek(session, change, dry_run, f"seek cg={cg} queue={queue} partition={name} to=end")
+
+
+def _show_labels(session: Session, label: str, other: str) -> None:
+    columns = (
+        Column(label.upper(), label),
+        Column("QUEUES", "queues"),
+        Column(f"{other.upper()}S", f"{other}s", wide=True, spell=joined),
+    )
+    session.show(inventory.list_labels(session.client, label, other), columns)
+
+
+@namespace.command("list")
+@click.pass_obj
+def list_namespaces(session: Session) -> None:
+    """List namespaces, and how many queues each has."""
+    _show_labels(session, "namespace", "task")
+
+
+@task.command("list")
+@click.pass_obj
+def list_tasks(session: Session) -> None:
+    """List tasks, and how many queues each has."""
+    _show_labels(session, "task", "namespace")

@@ -1,0 +1,176 @@
+"""What every command is handed: its streams, its flags, and the broker once it asks for it."""
+
+import io
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, cast
+
+from mqops.brokers.queen.client import Client
+from mqops.cli.common.console import Console
+from mqops.cli.common.parsing import Invocation
+from mqops.cli.queenctl.formats import Column, Format, for_terminal
+from mqops.contexts import queenctl as config_file
+from mqops.operations.queen.changes import Change
+from mqops.operations.queen.reports import Report
+from mqops.operations.queen.target import Target, resolve
+from mqops.support import files
+from mqops.support.errors import UsageError
+from mqops.support.text import printable
+
+if TYPE_CHECKING:
+    from mqops.operations.queen.governed import Governor
+
+T = TypeVar("T")
+
+SERVER_ERROR = 2
+NOTHING_TO_DO = 4
+
+
+class Session(ExitStack):
+    def __init__(self, console: Console, invocation: Invocation) -> None:
+        super().__init__()
+        self.console = console
+        self.flags = invocation.flags
+        self._terminal = console.stdout.isatty()
+        self.format = Format.parse(self.flags["output"] or ("table" if self._terminal else "json"))
+        self._writing = threading.Lock()
+
+    @cached_property
+    def config(self) -> config_file.QueenConfig:
+        return config_file.load(config_file.chosen_path(self.flags["config"]))
+
+    @cached_property
+    def target(self) -> Target:
+        chosen = {name: self.flags[name] for name in ("context", "server", "token", "insecure")}
+        return resolve(self.config, **chosen)
+
+    @cached_property
+    def client(self) -> Client:
+        return self.connect()
+
+    def connect(self, *, anonymous: bool = False) -> Client:
+        client = self.target.connect(anonymous=anonymous)
+        self.callback(client.close)
+        return client
+
+    @cached_property
+    def governor(self) -> "Governor":
+        return self.governor_of(self.target)
+
+    def governor_of(self, server: Target) -> "Governor":
+        from mqops.governance.policy import Approvals
+        from mqops.operations import session as mqgov
+        from mqops.operations.queen.governed import Governor
+
+        given = (name for name, value in self.flags.items() if value and name.startswith("allow_"))
+        allow = frozenset(name.replace("_", "-") for name in given)
+        approvals = Approvals(self.flags["yes"], self.flags["ticket"] or "", allow)
+        state = mqgov.Session(mqgov.Options(reason=self.flags["reason"] or ""), self.warn)
+        confirm = self.console.confirm if self.console.interactive else None
+        return Governor.of_server(state, server, approvals, confirm)
+
+    def require_yes(self, doing: str, remedy: str = "--yes") -> None:
+        """Refuses before any request. A guarded server's refusal comes later, and names more."""
+        if not (self.flags["yes"] or self.console.interactive or self.governor.guarded):
+            raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")
+
+    def make(self, change: Change[T]) -> T:
+        self.authorize([change])
+        return self.governor.perform(change)
+
+    def authorize(self, changes: Sequence[Change[object]]) -> None:
+        for change in changes:
+            self.warn(*change.warnings)
+        self.governor.authorize(changes)
+
+    def preview(
+        self, *changes: Change[object], listed: Sequence[str] = (), several: bool = False
+    ) -> None:
+        """Text, unless a format was asked for."""
+        for change in changes:
+            self.warn(*change.warnings)
+        needs = [self.governor.preview(change) for change in changes]
+        if self.wants_data:
+            documents = [
+                {"dryRun": True, "would": change.summary, **change.impact, **approvals}
+                for change, approvals in zip(changes, needs, strict=True)
+            ]
+            self.show(Report(documents if several else documents[0]))
+            return
+        for change, approvals in zip(changes, needs, strict=True):
+            self.line(f"[dry-run] would {change.summary}")
+            for fact in (*change.facts, *listed):
+                self.line(f"  {fact}")
+            if approvals["guarded"] and isinstance(required := approvals["required"], list):
+                self.line(
+                    f"  the server is guarded: {approvals['tier']}, needs {' '.join(required)}"
+                )
+
+    @property
+    def wants_data(self) -> bool:
+        return bool(self.flags["output"]) and not self.format.tabular
+
+    def show(self, report: Report, columns: Sequence[Column] = ()) -> None:
+        headers = not self.flags["no_headers"]
+        text = self.format.render(report, columns, headers=headers, color=self._color)
+        if text or self.format.name == "jsonpath":
+            # A table has escaped its cells, and may hold colour of its own.
+            write = self.console.out if columns and self.format.tabular else self.text
+            write(text)
+
+    def text(self, text: str) -> None:
+        self.console.out(for_terminal(text) if self._terminal else text)
+
+    def line(self, text: str) -> None:
+        self.console.out(printable(text))
+
+    def say(self, text: str) -> None:
+        """A confirmation or summary."""
+        if not self.flags["quiet"]:
+            self.line(text)
+
+    def warn(self, *warnings: str) -> None:
+        for warning in warnings:
+            self.console.note(f"queenctl: warning: {printable(warning)}")
+
+    def write_messages(self, lines: bytes) -> None:
+        if self._terminal:
+            lines = for_terminal(lines.decode(errors="replace")).encode()
+        with self._writing:
+            unwritten = memoryview(lines)
+            # Unbuffered output may take only a part, without calling that an error.
+            while unwritten:
+                unwritten = unwritten[self.console.stdout.buffer.write(unwritten) :]
+            self.console.stdout.flush()
+
+    @contextmanager
+    def open_input(self, path: str | None) -> Iterator[io.BufferedIOBase]:
+        """A file, or stdin for `-` and None."""
+        if path in (None, "", "-"):
+            yield cast(io.BufferedIOBase, getattr(self.console.stdin, "buffer", io.BytesIO()))
+            return
+        with files.translating(f"read {path}"):
+            stream = Path(str(path)).open("rb")  # noqa: SIM115
+        with stream:
+            yield stream
+
+    def read_input(self, path: str, limit: int = files.MAX_FILE_BYTES) -> tuple[str, str]:
+        """The text of a file or of `-`, and what to call it."""
+        source = "stdin" if path in ("", "-") else path
+        with self.open_input(path) as stream:
+            data = stream.read(limit + 1)
+        if len(data) > limit:
+            raise UsageError(f"{source} is larger than the limit of {limit >> 20} MiB")
+        return files.decode_text(data, source), source
+
+    @property
+    def _color(self) -> bool:
+        if self.flags["no_color"] or self.flags["color"]:
+            return not self.flags["no_color"]
+        if os.environ.get("NO_COLOR") or os.environ.get("CLICOLOR") == "0":
+            return False
+        return bool(os.environ.get("CLICOLOR_FORCE")) or self._terminal

@@ -1,0 +1,147 @@
+"""queenctl's config file: a list of named servers, one of which is current.
+
+The file may be absent. Its optional `version` is 1; a newer one is refused.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mqops.contexts.model import Context, Policy
+from mqops.support import documents, files
+from mqops.support.errors import UnsupportedFormatError, UsageError, ValidationError
+from mqops.support.spelling import fold, known_keys, text_value
+
+VERSION = 1
+
+_BACKEND = "queen"
+_SERVER = "queenServer"
+_FILE_KEYS = ("version", "current-context", "contexts")
+_CONTEXT_KEYS = ("name", "server", "token-ref", "insecure", "protected")
+
+
+@dataclass(frozen=True)
+class QueenContext:
+    name: str
+    server: str = ""
+    token_ref: str = field(default="", repr=False)
+    insecure: bool = False
+    protected: bool = False
+
+    def document(self) -> dict[str, object]:
+        optional = {
+            "token-ref": self.token_ref,
+            "insecure": self.insecure,
+            "protected": self.protected,
+        }
+        return {"name": self.name, "server": self.server} | {k: v for k, v in optional.items() if v}
+
+    def as_mqgov_context(self, source: Path | None) -> Context:
+        policy = Policy(protected=self.protected)
+        return Context(self.name, _BACKEND, {_SERVER: self.server}, policy, source=source)
+
+
+@dataclass
+class QueenConfig:
+    path: Path
+    current: str = ""
+    contexts: dict[str, QueenContext] = field(default_factory=dict)
+
+    def named(self, name: str) -> QueenContext:
+        if name not in self.contexts:
+            known = f"It has: {', '.join(self.contexts)}. " if self.contexts else ""
+            raise UsageError(
+                f"context {name!r} not found in {self.path}",
+                suggestion=f"{known}Add one with: queenctl config set-context NAME --server URL",
+            )
+        return self.contexts[name]
+
+    def document(self) -> dict[str, object]:
+        contexts = [context.document() for context in self.contexts.values()]
+        return {"current-context": self.current, "contexts": contexts}
+
+    def guards(self) -> list[Context]:
+        protected = (context for context in self.contexts.values() if context.protected)
+        return [context.as_mqgov_context(self.path) for context in protected]
+
+
+def default_guards(backend: str) -> list[Context]:
+    """The default file's protected contexts, which bind both commands whatever --config says."""
+    return load(default_path()).guards() if backend == _BACKEND else []
+
+
+def server_of(context: Context) -> str:
+    return str(context.settings.get(_SERVER, ""))
+
+
+def default_path() -> Path:
+    return Path.home() / ".queen" / "config.yaml"
+
+
+def chosen_path(flag: str | None) -> Path:
+    given = flag or os.environ.get("QUEEN_CONFIG")
+    return Path(given).expanduser() if given else default_path()
+
+
+def load(path: Path) -> QueenConfig:
+    with files.translating(f"read {path}"):
+        present = path.exists()
+    document = documents.parse(files.read_text(path), str(path)) if present else None
+    if document is None:
+        return QueenConfig(path)
+    if not isinstance(document, dict):
+        raise _misshapen(f"{path} is not a queenctl config")
+    version = next((value for key, value in document.items() if fold(key) == "version"), VERSION)
+    if version != VERSION:
+        raise UnsupportedFormatError(
+            f"{path} is of version {version!r}, and this queenctl reads version {VERSION}",
+            suggestion="Upgrade mqops.",
+        )
+    keys = known_keys(document, _FILE_KEYS, str(path))
+    entries = keys.get("contexts") or []
+    if not isinstance(entries, list):
+        raise _misshapen(f"{path}: contexts must be a list")
+    config = QueenConfig(path, text_value(keys, "current-context", str(path)))
+    for number, entry in enumerate(entries, 1):
+        context = _context(entry, f"{path}, context {number}")
+        if config.contexts.setdefault(context.name, context) is not context:
+            raise ValidationError(
+                f"{path} has two contexts named {context.name!r}", suggestion="Rename one."
+            )
+    return config
+
+
+@contextmanager
+def editing(path: Path) -> Iterator[QueenConfig]:
+    """The file as it is now, saved when the block ends well. A link to it stays a link."""
+    real = path.resolve()
+    with files.locked(real):
+        config = load(path)
+        yield config
+        files.write_bytes(real, documents.dump({"version": VERSION, **config.document()}).encode())
+
+
+def _context(entry: object, where: str) -> QueenContext:
+    if not isinstance(entry, dict):
+        raise _misshapen(f"{where} has no keys")
+    keys = known_keys(entry, _CONTEXT_KEYS, where)
+    name, server, token_ref = (text_value(keys, key, where).strip() for key in _CONTEXT_KEYS[:3])
+    if not name:
+        raise _misshapen(f"{where} has no name")
+    switches = [_switch(keys.get(key), f"{where}: {key}") for key in ("insecure", "protected")]
+    return QueenContext(name, server, token_ref, *switches)
+
+
+def _switch(value: object, what: str) -> bool:
+    spelled = str(value).lower()
+    if spelled not in ("true", "false", "none"):
+        raise ValidationError(f"{what} must be true or false")
+    return spelled == "true"
+
+
+def _misshapen(message: str) -> ValidationError:
+    return ValidationError(
+        message, suggestion="Under 'contexts:', each entry is '- name: NAME' with a 'server: URL'."
+    )

@@ -1,0 +1,250 @@
+"""`pop` and `tail`: lease, write out, and only then acknowledge.
+
+No more is leased than will be written. A batch that could not be written whole is handed back.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from mqops.brokers.queen import delivery, messages
+from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.delivery import Ack, Delivery, Subscription
+from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
+from mqops.support.text import plural
+
+TAIL_GROUP = "queenctl-tail"
+DEFAULT_WAIT = 30.0
+
+_DEFAULT_BATCH = 200
+_GLANCE = 100
+_DRAINED_AFTER = 1.0
+_SHORTEST_ROUND = 0.25
+_RECONNECT_PAUSE = 2.0
+_TIME_TO_FINISH = 10.0
+
+
+class _Line(msgspec.Struct, rename="camel", omit_defaults=True):
+    queue: str | None
+    partition: str | None
+    transaction_id: str
+    partition_id: str
+    consumer_group: str | None
+    created_at: str | None
+    retry_count: int
+    data: msgspec.Raw
+    lease_id: str | None = None
+    producer_sub: str | None = None
+
+
+@dataclass(frozen=True)
+class Reader:
+    """`write` takes one caller at a time, and returns once the bytes have left this process."""
+
+    client: Client
+    source: Subscription
+    auto_ack: bool
+    write: Callable[[bytes], None]
+    warn: Callable[[str], None]
+
+    def pop(self, batch: int, wait: float) -> list[Delivery]:
+        popped = delivery.pop(self.client, self.source, batch, wait)
+        if popped.conflation_conflict and popped.messages:
+            self.warn("the group keeps the conflation setting that it was first used with")
+        return popped.messages
+
+    def hand_over(self, batch: Sequence[Delivery], *, show_lease: bool) -> None:
+        try:
+            self.write(self._encode(batch, show_lease))
+        except BaseException:
+            self.give_back(batch)
+            raise
+        if self.auto_ack:
+            self._complete(batch)
+
+    def give_back(self, batch: Sequence[Delivery]) -> None:
+        with suppress(MqopsError):  # then the lease runs out instead
+            delivery.release(self.client, self.source.group, batch)
+
+    def _encode(self, batch: Sequence[Delivery], show_lease: bool) -> bytes:
+        samples = {message.partition_id: message for message in batch}
+        queues = {key: self.source.queue or self._queue_of(one) for key, one in samples.items()}
+        lines = [
+            _Line(
+                queues[message.partition_id],
+                message.partition,
+                message.transaction_id,
+                message.partition_id,
+                message.consumer_group or self.source.group,
+                message.created_at,
+                message.retry_count or max(0, (message.delivery_attempt or 1) - 1),
+                message.data,
+                message.lease_id or None if show_lease else None,
+                message.producer_sub or None,
+            )
+            for message in batch
+        ]
+        text = msgspec.json.Encoder().encode_lines(lines)
+        if text.count(b"\n") == len(lines) and b"\r" not in text:
+            return text
+        # A payload was pushed indented. In JSON a raw line break is never more than spacing.
+        return b"".join(msgspec.json.encode(one).translate(None, b"\r\n") + b"\n" for one in lines)
+
+    def _queue_of(self, message: Delivery) -> str | None:
+        """A pop by namespace or task does not say which queue it took from."""
+        with suppress(MqopsError):
+            address = message.partition_id, message.transaction_id
+            return message.queue or messages.queue_of(self.client, *address)
+        return None
+
+    def _complete(self, batch: Sequence[Delivery]) -> None:
+        """In one call: an old message can be acknowledged only along with its whole batch."""
+        acks = [Ack(m.transaction_id, m.partition_id, "completed", m.lease_id) for m in batch]
+        try:
+            verdicts = delivery.acknowledge(self.client, self.source.group, acks)
+        except MqopsError as error:
+            error.message = (
+                f"{plural(len(acks), 'message')} written may come again: {error.message}"
+            )
+            raise
+        if refused := [verdict for verdict in verdicts if not verdict.success]:
+            raise BackendError(
+                f"{plural(len(refused), 'message')} written but not acknowledged will come again",
+                cause=refused[0].error,
+                suggestion="If the reader is slower than the queue's lease, use a smaller --batch.",
+            )
+
+
+def pop_once(reader: Reader, count: int, wait: float) -> int:
+    if batch := reader.pop(count, wait):
+        reader.hand_over(batch, show_lease=not reader.auto_ack)
+    return len(batch)
+
+
+@dataclass(frozen=True)
+class TailRequest:
+    follow: bool = False
+    limit: int | None = None
+    batch: int | None = None
+    idle: float | None = None
+    wait: float = DEFAULT_WAIT
+    workers: int = 1
+
+
+class Tail:
+    """Workers pop side by side and write in turn. The calling thread only waits for Ctrl-C."""
+
+    def __init__(self, reader: Reader, request: TailRequest) -> None:
+        self._reader = reader
+        self._request = request
+        # Without a limit or --follow, this is one look at what is there.
+        self._glance = not request.follow and request.limit is None
+        self._unclaimed = (request.batch or _GLANCE) if self._glance else request.limit
+        self._state = threading.Condition()
+        self._claims = self._delivering = self._delivered = 0
+        self._running = request.workers
+        self._stopped = self._reached = False
+        self._failure: BaseException | None = None
+        self._last_message = time.monotonic()
+
+    def run(self) -> int:
+        try:
+            for _ in range(self._request.workers):
+                threading.Thread(target=self._work, daemon=True).start()
+            with self._state:
+                # Short waits, because on Windows an endless one would not notice Ctrl-C.
+                while self._running and not self._failure:
+                    self._state.wait(1)
+        except KeyboardInterrupt:
+            pass
+        with self._state:
+            self._stopped = True
+            self._state.notify_all()
+            self._state.wait_for(lambda: not self._delivering, _TIME_TO_FINISH)
+        if self._failure:
+            raise self._failure
+        return self._delivered
+
+    def _work(self) -> None:
+        try:
+            while claim := self._claim():
+                batch = []
+                try:
+                    batch = self._pop(claim)
+                    if batch:
+                        self._deliver(batch)
+                finally:
+                    self._settle(claim, len(batch))
+        except BaseException as error:
+            self._failure = self._failure or error
+        with self._state:
+            self._running -= 1
+            self._state.notify_all()
+
+    def _claim(self) -> int:
+        """How many this worker may lease: its share of what the limit leaves. 0 ends it."""
+        size = self._request.batch or _DEFAULT_BATCH
+        with self._state:
+            self._state.wait_for(lambda: self._stopped or self._unclaimed != 0 or not self._claims)
+            if self._stopped or self._unclaimed == 0:
+                return 0
+            if self._unclaimed is not None:
+                size = min(size, self._unclaimed)
+                self._unclaimed -= size
+            self._claims += 1
+            return size
+
+    def _settle(self, claim: int, taken: int) -> None:
+        with self._state:
+            self._claims -= 1
+            if self._unclaimed is not None:
+                self._unclaimed += claim - min(claim, taken)
+            if not taken and not self._delivering and self._patience() <= 0:
+                self._stopped = True
+            self._state.notify_all()
+
+    def _patience(self) -> float:
+        """Seconds of silence left before the tail ends."""
+        idle = self._request.idle
+        if idle is None and self._glance:
+            idle = (
+                min(_DRAINED_AFTER, self._request.wait) if self._delivered else self._request.wait
+            )
+        return float("inf") if idle is None else self._last_message + idle - time.monotonic()
+
+    def _pop(self, size: int) -> list[Delivery]:
+        started = time.monotonic()
+        wait = max(0.001, min(self._request.wait, self._patience()))
+        try:
+            batch = self._reader.pop(size, wait)
+        except (NetworkError, UnreachableError) as error:
+            if not (self._request.follow and self._reached) or self._patience() <= 0:
+                raise
+            self._reader.warn(f"{error}; trying again")
+            time.sleep(_RECONNECT_PAUSE)
+            return []
+        self._reached = True
+        if not batch:
+            # In pop maintenance the broker answers at once, however long we offered to wait.
+            time.sleep(max(0, started + min(wait, _SHORTEST_ROUND) - time.monotonic()))
+        return batch
+
+    def _deliver(self, batch: list[Delivery]) -> None:
+        with self._state:
+            self._delivering += 1
+            unwanted = self._stopped or self._failure is not None
+        try:
+            if unwanted:
+                self._reader.give_back(batch)
+                return
+            self._reader.hand_over(batch, show_lease=True)
+        finally:
+            with self._state:
+                self._delivering -= 1
+                self._delivered += 0 if unwanted else len(batch)
+                self._last_message = time.monotonic()
+                self._state.notify_all()

@@ -1,0 +1,166 @@
+"""The one path of queenctl's management writes: mqgov's risk table, approvals and audit log.
+
+On a guarded server a write needs its tier's approvals, and its intent on disk. On any other it
+needs only the consent that the command itself asks for, and is audited as far as that is possible.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Self, TypeVar
+
+from mqops.contexts import clusters
+from mqops.contexts import queenctl as config_file
+from mqops.contexts.model import DIRECT, Context
+from mqops.governance.policy import SIGNED_PLAN, Approvals
+from mqops.governance.risk import Circumstances, has_wildcard, looks_internal
+from mqops.operations import consent
+from mqops.operations.plan import Side
+from mqops.operations.queen.changes import Change
+from mqops.operations.queen.reports import Row
+from mqops.operations.queen.target import Target
+from mqops.operations.session import Session
+from mqops.operations.trail import Trail
+from mqops.support.errors import (
+    AuditIncompleteError,
+    AuthorizationError,
+    MqopsError,
+    NetworkError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.redaction import redact_url
+
+T = TypeVar("T")
+
+
+class Governor:
+    """`confirm` asks a person, where there is one; their yes stands for --yes."""
+
+    def __init__(
+        self,
+        session: Session,
+        context: Context,
+        guards: Sequence[Context],
+        approvals: Approvals,
+        confirm: Callable[[str], bool] | None,
+    ) -> None:
+        self._session = session
+        self._context = context
+        self._guards = guards
+        self._approvals = approvals
+        self._confirm = confirm
+        self._approved: list[Change[object]] = []
+
+    @classmethod
+    def of_server(
+        cls,
+        session: Session,
+        target: Target,
+        approvals: Approvals,
+        confirm: Callable[[str], bool] | None,
+    ) -> Self:
+        own = target.context and target.context.server == target.server
+        name = target.context.name if target.context and own else DIRECT
+        context = config_file.QueenContext(name, target.server).as_mqgov_context(None)
+        guards = clusters.guards_of(session.store, context, None, target.config.guards())
+        return cls(session, context, guards, approvals, confirm)
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self._guards)
+
+    def preview(self, change: Change[object]) -> Row:
+        """Records a dry run. Returns its tier, and the approvals that the real run needs."""
+        side = self._side(change)
+        trail = self._trail(change)
+        trail.fields["dryRun"] = True
+        self._record(trail.end)
+        required = consent.required([side]) or (["--yes"] if change.consent else [])
+        return {"tier": side.risk.tier.name, "guarded": self.guarded, "required": required}
+
+    def authorize(self, changes: Sequence[Change[object]]) -> None:
+        """All of them or none. A refusal names every approval that any of them lacks."""
+        if not changes:
+            return
+        worst_first = sorted(changes, key=lambda change: -self._side(change).risk.tier)
+        sides = [self._side(change) for change in worst_first]
+        ask = (lambda _, question: False) if self._confirm else None
+        try:
+            grant = consent.authorize(self._session, sides, consent.Consent(self._approvals, ask))
+            if grant.must_ask or (not self._approvals.yes and any(c.consent for c in changes)):
+                self._ask(changes)
+        except AuthorizationError as refusal:
+            if SIGNED_PLAN in str(refusal.details.get("required")):
+                refusal.suggestion = "queenctl makes no plans. Make this change with mqgov."
+            with self._trail(worst_first[0]).recording_failure():
+                raise
+        self._approved += changes
+
+    def perform(self, change: Change[T]) -> T:
+        if not any(change is approved for approved in self._approved):
+            raise RuntimeError(f"{change.action} was not authorized")
+        trail = self._trail(change)
+        self._record(trail.begin)
+        with trail.recording_failure():
+            try:
+                result = change.apply()
+            except (NetworkError, KeyboardInterrupt) as error:
+                raise PartialFailureError(
+                    "the change was cut short, and may or may not have been made",
+                    cause=str(error) or "interrupted",
+                    uncertain=[change.summary],
+                    suggestion="Look at the broker's state before you repeat it.",
+                ) from None
+        try:
+            self._record(trail.end)
+        except MqopsError as error:
+            raise AuditIncompleteError(
+                f"the change was made ({change.summary}), but its outcome is not in the audit log",
+                cause=str(error),
+                suggestion="Do not repeat the change. Check the log with: mqgov audit verify",
+            ) from None
+        return result
+
+    def _ask(self, changes: Sequence[Change[object]]) -> None:
+        if self._confirm is None:
+            reasons = "; ".join(change.consent for change in changes if change.consent)
+            raise UsageError(f"--yes is required: {reasons}", suggestion="Add --yes to go ahead.")
+        lines = [
+            line
+            for change in changes
+            for line in (f"About to {change.summary}", *(f"  {one}" for one in change.facts))
+        ]
+        if not self._confirm("\n".join([*lines, "Go ahead?"])):
+            raise UsageError("not confirmed, so nothing was done")
+
+    def _side(self, change: Change[object]) -> Side:
+        policies = [guard.policy for guard in self._guards]
+        protected = {name for policy in policies for name in policy.protected_topics}
+        facts = Circumstances(
+            wildcard=any(map(has_wildcard, [*change.queues, change.group or ""])),
+            protected_topic=not protected.isdisjoint(change.queues),
+            internal_topic=any(map(looks_internal, change.queues)),
+            protected_context=any(policy.protected for policy in policies),
+            aggravated=change.aggravated,
+        )
+        return Side(change.action, self._guards, facts, self._context, enforced=self.guarded)
+
+    def _trail(self, change: Change[object]) -> Trail:
+        resource = "/".join(filter(None, [change.group, ",".join(change.queues)]))
+        trail = Trail(self._session, change.action, resource)
+        trail.context = next(iter(self._guards), self._context)
+        trail.diff = "; ".join([change.summary, *change.facts])
+        trail.fields = {
+            "tool": "queenctl",
+            "server": redact_url(config_file.server_of(self._context)),
+            "tier": self._side(change).risk.tier.name,
+            "ticket": self._approvals.ticket,
+        }
+        return trail
+
+    def _record(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except MqopsError as error:
+            if self.guarded:
+                raise
+            self._session.notify(f"this is not audited: {error}")

@@ -1,0 +1,60 @@
+"""What a read returns: the broker's answer, and the rows in it if it is a list."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self, TypeAlias, TypeVar
+
+from mqops.brokers.queen.client import Reply
+from mqops.support.errors import BackendError
+
+T = TypeVar("T")
+Row: TypeAlias = dict[str, object]
+
+
+@dataclass(frozen=True)
+class Report:
+    body: object
+    rows: list[Row] | None = None
+    # The bytes as they came, while `body` is no more than their meaning.
+    raw: bytes | None = None
+    # Makes what a table shows, where that takes more requests than `rows` did.
+    summary: Callable[[], list[Row] | Row] | None = None
+
+    @classmethod
+    def of(cls, reply: Reply) -> Self:
+        return cls(reply.parse(object), raw=reply.body)
+
+    @classmethod
+    def listing(cls, reply: Reply, key: str | None) -> Self:
+        """The rows are under `key`, or with None the answer is the list itself."""
+        body = reply.parse(object)
+        rows = body if key is None else lookup(body, key)
+        if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+            raise BackendError(f"the answer of {reply.source} holds no list of {key or 'rows'}")
+        return cls(body, rows, reply.body)
+
+    def keeping(self, key: str | None, rows: list[Row]) -> "Report":
+        """The same answer with other rows."""
+        if rows == self.rows:
+            return self
+        if key is None or not isinstance(self.body, dict):
+            return Report(rows, rows)
+        total = {"total": len(rows)} if "total" in self.body else {}
+        return Report({**self.body, key: rows, **total}, rows)
+
+
+def lookup(value: object, path: str) -> object:
+    """What is at a dotted path; None if nothing is."""
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
+
+
+def page(rows: list[T], limit: int, offset: int) -> list[T]:
+    """A limit of 0 is none."""
+    return rows[offset : offset + limit if limit else None]
+
+
+def matching(rows: list[Row] | None, **wanted: str | None) -> list[Row]:
+    asked = {key: value for key, value in wanted.items() if value is not None}
+    return [row for row in rows or [] if all(row.get(key) == asked[key] for key in asked)]

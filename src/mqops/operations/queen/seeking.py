@@ -1,0 +1,133 @@
+"""Moving and deleting a consumer group's cursors."""
+
+from datetime import datetime
+
+from mqops.brokers.queen import groups, queues
+from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_after, backlog_now
+from mqops.brokers.queen.client import Client
+from mqops.operations.queen.changes import Change
+from mqops.operations.queen.reports import Row
+from mqops.support.errors import BackendError
+from mqops.support.text import plural
+from mqops.support.times import format_instant
+
+_LISTED_PARTITIONS = 50
+
+
+def plan_seek(
+    client: Client, group: str, queue_name: str, to: datetime | None, partition: str | None = None
+) -> Change[str | None]:
+    """`to` is a time, or None for the end. Applying it returns the broker's warning, if any."""
+    queue = queues.describe(client, queue_name)
+    names = [queue.partition(partition).name] if partition else [p.name for p in queue.partitions]
+    if not names:
+        return plan_first_position(client, group, queue_name, to)
+    cursors = groups.cursors(client, group).get(queue_name, {})
+    before = backlog_now(client, queue, cursors, groups.membership(client, group, queue_name))
+    after = backlog_after(client, queue, to)
+    moves = {
+        name: (after[name].above(before[name]), before[name].above(after[name])) for name in names
+    }
+    replayed = sum((again for again, _ in moves.values()), NOTHING)
+    skipped = sum((never for _, never in moves.values()), NOTHING)
+    details = [f"in all: {_move(replayed, skipped)}"]
+    details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
+    if len(names) > _LISTED_PARTITIONS:
+        details.append(f"and {len(names) - _LISTED_PARTITIONS:,} more, which -o json lists")
+    warnings = []
+    if not cursors:
+        warnings.append(f"group {group!r} has no cursor on {queue_name!r} yet: this creates it")
+    if leased := sum(name in cursors and cursors[name].lease_active for name in names):
+        warnings.append(f"this voids the group's leases on {plural(leased, 'partition')}")
+
+    def apply() -> str | None:
+        warning = groups.seek(client, group, queue_name, to, partition)
+        if not set(names) <= set(groups.cursors(client, group).get(queue_name, {})):
+            raise BackendError(f"the broker accepted the seek, but shows no cursor of {group!r}")
+        return warning
+
+    return Change(
+        "group reset-offset",
+        _summary(group, queue_name, to, partition),
+        apply,
+        queues=(queue_name,),
+        group=group,
+        impact={
+            "to": _position(to),
+            **_counts(replayed, skipped),
+            "partitions": [{"partition": name, **_counts(*moves[name])} for name in names],
+        },
+        details=tuple(details),
+        warnings=tuple(warnings),
+    )
+
+
+def plan_first_position(
+    client: Client, group: str, queue: str, to: datetime | None
+) -> Change[str | None]:
+    """For a queue that nothing was pushed to yet, where the broker refuses a seek."""
+
+    def apply() -> str | None:
+        if queues.describe(client, queue).partitions:
+            return groups.seek(client, group, queue, to)
+        groups.subscribe(client, group, queue, to)
+        return None
+
+    return Change(
+        "group reset-offset",
+        _summary(group, queue, to, None),
+        apply,
+        queues=(queue,),
+        group=group,
+        impact={"to": _position(to), **_counts(NOTHING, NOTHING), "partitions": []},
+        details=("the queue is empty, so this only sets where the group starts",),
+    )
+
+
+def plan_delete_group(
+    client: Client, group: str, queue: str | None, *, metadata: bool
+) -> Change[bool]:
+    """Applying it says whether there was a cursor. A subscription without one cannot be seen."""
+    held = {name: on for name, on in groups.cursors(client, group).items() if queue in (None, name)}
+    cursors = [cursor for on in held.values() for cursor in on.values()]
+
+    def apply() -> bool:
+        groups.delete(client, group, queue, metadata=metadata)
+        return bool(cursors)
+
+    unread = sum(cursor.offset_lag for cursor in cursors)
+    return Change(
+        "group delete",
+        f"delete cg={group}",
+        apply,
+        queues=tuple(held),
+        group=group,
+        impact={"cursors": len(cursors), "unread": unread, "metadata": metadata},
+        consent=f"this deletes {plural(len(cursors), 'cursor')} of group {group!r} on "
+        f"{plural(len(held), 'queue')}, with {unread:,} unread",
+    )
+
+
+def _position(to: datetime | None) -> str:
+    return "end" if to is None else format_instant(to)
+
+
+def _summary(group: str, queue: str, to: datetime | None, partition: str | None) -> str:
+    scope = f" partition={partition}" if partition else ""
+    return f"seek cg={group} queue={queue}{scope} to={_position(to)}"
+
+
+def _move(replayed: Bounds, skipped: Bounds) -> str:
+    def amount(bounds: Bounds) -> str:
+        return str(bounds.least) if bounds.exact else f"{bounds.least} to {bounds.most}"
+
+    return f"replay {amount(replayed)}, skip {amount(skipped)}"
+
+
+def _counts(replayed: Bounds, skipped: Bounds) -> Row:
+    def count(bounds: Bounds) -> Row:
+        if bounds.exact:
+            return {"count": bounds.most, "accuracy": "exact"}
+        return {"count": bounds.most, "accuracy": "upper-bound", "atLeast": bounds.least}
+
+    return {"replayed": count(replayed), "skipped": count(skipped)}

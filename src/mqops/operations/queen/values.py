@@ -1,0 +1,78 @@
+"""Names, ids and times as queenctl's users type them. The broker answers bad ones with a 500."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Literal
+
+from mqops.support import times
+from mqops.support.errors import UsageError
+
+END = ("now", "end", "latest")
+BEGINNING = ("beginning", "earliest", "start")
+
+_CONTROL = re.compile("[\x00-\x1f\ud800-\udfff]")
+_PARTITION_ID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]+")
+_MAX_NAME_BYTES = 65535
+_FIRST_UNIX_TIME = 1_000_000_000
+_FORMS = (
+    "Write an age such as '5m ago' or 1h30m, Unix seconds, or a date such as 2026-01-31, "
+    "'2026-01-31 14:30:00' or 2026-01-31T14:30:00+01:00."
+)
+
+
+def name(text: str) -> str:
+    """A queue, partition, group or transaction id. To the broker an empty filter means all."""
+    if not text:
+        raise UsageError("the name is empty", suggestion="Is a shell variable unset?")
+    if _CONTROL.search(text):
+        raise UsageError(f"{text[:80]!r} holds a control character, or is not UTF-8")
+    if len(text.encode()) > _MAX_NAME_BYTES:
+        raise UsageError(f"{text[:40]!r}... is longer than {_MAX_NAME_BYTES:,} bytes")
+    return text
+
+
+def partition_id(text: str) -> str:
+    if not _PARTITION_ID.fullmatch(text):
+        raise UsageError(
+            f"{text[:80]!r} is not a partition id",
+            suggestion="Give the partitionId of a popped or listed message, not a partition name.",
+        )
+    return text.lower()
+
+
+def seek_time(text: str) -> datetime | None:
+    """None is the end of the queue."""
+    word = text.strip().lower()
+    if word in END:
+        return None
+    return times.EPOCH if word in BEGINNING else _moment(text)
+
+
+def filter_time(text: str) -> datetime | None:
+    """None is no bound."""
+    word = text.strip().lower()
+    if word in ("", *BEGINNING):
+        return None
+    return times.now() if word == "now" else _moment(text)
+
+
+def subscription_time(text: str) -> datetime | Literal["now"] | None:
+    """The broker's own clock is the better judge of "now"."""
+    return (seek_time(text) or "now") if text.strip() else None
+
+
+def _moment(text: str) -> datetime:
+    word = text.strip().lower()
+    age = word.removesuffix("ago").strip()
+    if times.is_duration(age):
+        moment = times.now() - timedelta(seconds=times.parse_duration(age))
+        return max(times.EPOCH, moment.replace(microsecond=0))
+    try:
+        if not word.isdigit():
+            moment = datetime.fromisoformat(re.sub(r"\s?(UTC|GMT)$", "Z", word.upper()))
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        if int(word) > _FIRST_UNIX_TIME:
+            return datetime.fromtimestamp(int(word), UTC)
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise UsageError(f"{text[:80]!r} is not a time", suggestion=_FORMS)
