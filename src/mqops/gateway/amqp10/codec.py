@@ -1,6 +1,6 @@
 """Turns AMQP 1.0 composites into bytes and back, checking the type of every field."""
 
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec.structs import astuple
 
@@ -29,6 +29,8 @@ _WRAPPERS: Final[dict[str, type]] = {
     "y": Symbol,
 }
 
+C = TypeVar("C", bound=Composite)
+
 
 def decode_performative(body: bytes) -> tuple[Composite, int]:
     """The performative that starts a frame's body, and where the payload after it starts."""
@@ -38,8 +40,14 @@ def decode_performative(body: bytes) -> tuple[Composite, int]:
 
 def build(descriptor: object, values: object) -> Composite:
     composite = _composite_type(descriptor)
-    if composite is None or not isinstance(values, list):
+    if composite is None:
         raise malformed("a described value is not one that may stand here")
+    return build_as(composite, values)
+
+
+def build_as(composite: type[C], values: object) -> C:
+    if not isinstance(values, list):
+        raise malformed(f"{composite.__name__} is not a list")
     named: dict[str, object] = {}
     for name, letter, value in zip(
         composite.__struct_fields__, composite.layout, values, strict=False
@@ -99,7 +107,4 @@ def performative_frame(channel: int, performative: Composite) -> bytes:
 
 
 def wire_error(error: AmqpError) -> Error:
-    """The error as a peer is told it, short enough for the smallest frame."""
-    return Error(
-        error.fault.condition, error.text.encode(errors="replace")[:300].decode(errors="ignore")
-    )
+    return Error(error.fault.condition, error.text)

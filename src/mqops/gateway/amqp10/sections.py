@@ -145,7 +145,7 @@ def map_section(code: int, entries: dict[object, object], base: bytes = b"") -> 
     if base:
         decoder = types.Decoder(base)
         decoder.descriptor()
-        decoder.at += 3 if base[decoder.at] == 0xC1 else 9
+        decoder.at += 3 if base[decoder.at] == 0xC1 else 9  # which also passes a null
         while decoder.at < len(base):
             start = decoder.at
             key = decoder.value()

@@ -1,0 +1,160 @@
+"""The messages of one queue that this gateway holds and no client has, in the queue's order.
+
+A message is published once and routed here, when it is read: what no bind takes is acknowledged
+and skipped. That cannot be undone, so it waits until the record is known to be recent enough.
+"""
+
+import heapq
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.amqp import addresses, envelopes, fields, matching
+from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.records import Bind, Queue
+from mqops.gateway.envelope import decode_envelope
+from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.jetstream import SECOND
+
+_REMEMBERED_SUBJECTS: Final = 4096
+
+
+class Backlog:
+    """`doubtful` is set when `head` is held up by a message that no known bind takes."""
+
+    def __init__(self, queue: Queue, on_expired: Callable[[Held], None]) -> None:
+        self.queue = queue
+        self.doubtful = False
+        self.live_bytes = 0
+        self._subject = "" if queue.subscription else addresses.queue_subject(queue.name)
+        self._on_expired = on_expired
+        self._fresh: deque[Held] = deque()
+        self._returned: list[Held] = []  # a heap
+        self._binds: dict[str, list[Bind]] = {}  # those that take a subject
+
+    def size(self) -> int:
+        return len(self._fresh) + len(self._returned)
+
+    def follow(self, queue: Queue) -> None:
+        purged = queue.floor != self.queue.floor
+        self.queue = queue
+        self._binds = {}
+        if purged:
+            self.purge(queue.floor)
+
+    def add(self, held: Held) -> None:
+        if held.feed is None:
+            self.live_bytes += _size(held)
+        if held.redelivered:
+            heapq.heappush(self._returned, held)
+        else:
+            self._fresh.append(held)
+
+    def head(self, now: float) -> Held | None:
+        """The next message to deliver, once those before it are skipped or expired by `now`."""
+        self.doubtful = False
+        while self._returned or self._fresh:
+            held = self._returned[0] if self._returned else self._fresh[0]
+            if held.judged or self._judge(held):
+                if not held.deadline or held.deadline > now:
+                    return held
+                self._on_expired(self.pop())
+            elif held.feed is not None and held.sequence > held.feed.proven:
+                self.doubtful = True
+                return None
+            else:
+                self.pop().acknowledge()
+        return None
+
+    def pop(self) -> Held:
+        held = heapq.heappop(self._returned) if self._returned else self._fresh.popleft()
+        if held.feed is None:
+            self.live_bytes -= _size(held)
+        return held
+
+    def take_stored(self) -> list[Held]:
+        """Remove and return all that a stream also has."""
+        everything = self._take_all()
+        for held in everything:
+            if held.feed is None:
+                self.add(held)
+        return [held for held in everything if held.feed is not None]
+
+    def purge(self, floor: dict[str, int]) -> int:
+        """Drop what came live or lies at or below the floor. Returns how many were this queue's."""
+        count = 0
+        for held in self._take_all():
+            if held.feed is None or held.sequence <= floor.get(held.feed.stream.key, 0):
+                count += held.judged or self._judge(held)
+                held.acknowledge()
+            else:
+                self.add(held)
+        return count
+
+    def routes(self, message: Message, stream: str, sequence: int) -> bool:
+        """Whether the message is this queue's. One that came live has no stream."""
+        if message.subject == self._subject:
+            return True
+        binds = self._binds.get(message.subject)
+        if binds is None:
+            if len(self._binds) >= _REMEMBERED_SUBJECTS:
+                self._binds = {}
+            binds = [b for b in self.queue.binds if matching.routes_subject(b, message.subject)]
+            self._binds[message.subject] = binds
+        for bind in binds:
+            if _in_force(bind, stream, sequence) and (
+                bind.kind != "headers" or matching.routes_headers(bind, _table_of(message))
+            ):
+                return True
+        return False
+
+    def deadline(self, message: Message, stored_at: float) -> float:
+        """When the message expires, in seconds since 1970; 0 for never."""
+        ttl = self.queue.policy.message_ttl
+        deadline = 0.0 if ttl is None else stored_at + ttl / 1000
+        if b"Mqgw-Expires" in message.headers:
+            own = decode_envelope(message.headers).expires
+            if own is not None and (not deadline or own < deadline):
+                return max(own, 1.0)
+        return deadline
+
+    def _judge(self, held: Held) -> bool:
+        message = held.message
+        if not self.routes(message, held.feed.stream.key if held.feed else "", held.sequence):
+            return False
+        held.judged = True
+        if message.headers or self.queue.policy.message_ttl is not None:
+            held.deadline = self.deadline(message, int(held.stored_at) / SECOND)
+        return True
+
+    def add_live(self, message: Message) -> None:
+        now = time.time_ns()
+        held = Held(message, None, now, str(now))
+        if self._judge(held):
+            self.add(held)
+
+    def _take_all(self) -> list[Held]:
+        everything = [*sorted(self._returned), *self._fresh]
+        self._returned = []
+        self._fresh.clear()
+        self.live_bytes = 0
+        return everything
+
+
+def _in_force(bind: Bind, stream: str, sequence: int) -> bool:
+    if not stream:
+        return bind.until is None
+    if sequence <= bind.since.get(stream, sequence):
+        return False
+    return bind.until is None or sequence <= bind.until.get(stream, 0)
+
+
+def _table_of(message: Message) -> fields.Table:
+    properties = envelopes.properties_of(decode_envelope(message.headers))
+    return fields.decode_table(properties.headers or b"") | envelopes.deaths_of(message.headers)
+
+
+def _size(held: Held) -> int:
+    """With a share for the objects, so that empty messages cannot pile up without bound."""
+    return len(held.message.payload) + len(held.message.headers) + 256

@@ -1,0 +1,265 @@
+"""What a client's connection does alike in both versions of AMQP.
+
+Frames are handled as they come, with no task. One that needs an answer from NATS is deferred, and
+the connection reads nothing further until it is done, so requests take effect in their order.
+"""
+
+import asyncio
+import logging
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Final, Protocol
+
+from mqops.gateway.amqp.broker import Broker
+from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.inbound import Inbound
+from mqops.gateway.amqp.publisher import Publisher
+from mqops.gateway.config import AmqpLimits
+from mqops.gateway.identity import Eviction, Identity
+from mqops.gateway.service import Core
+from mqops.gateway.tenant import Tenant
+from mqops.gateway.wire import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.support.errors import AuthError, MqopsError
+
+log = logging.getLogger("mqops.gateway.amqp")
+
+PRODUCT: Final = "mq-gateway"
+HANDSHAKE_FRAME: Final = 32 * 1024  # room for a JWT as the password
+MAX_CONSUMERS: Final = 4096  # of one connection; for AMQP 1.0, links
+MAX_UNSETTLED: Final = 65536
+UNSETTLED_BUFFERS: Final = 16  # times `limits.max_buffered`
+PARTIAL_MESSAGES: Final = 16  # times `limits.max_packet`
+
+Job = Coroutine[object, object, None]
+
+
+async def all_of(jobs: list[Job]) -> None:
+    """Run every job to its end, whatever becomes of the others, then raise the first failure."""
+    for result in await asyncio.gather(*jobs, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+
+
+class Host(Protocol):
+    core: Core
+    limits: AmqpLimits
+    brokers: dict[Tenant, Broker]
+
+    def see_through(self, work: Job) -> "asyncio.Task[object]":
+        """Run work that must be finished before the gateway stops."""
+
+
+class Connection(ABC):
+    identity: Identity
+    broker: Broker
+    publisher: Publisher
+
+    def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
+        self.id = secrets.token_hex(8)
+        self.owned: set[str] = set()
+        self.wire = wire
+        self.limits = host.limits
+        self.closing = False
+        self.consumer_count = 0
+        self.logged_in = False
+        self._host = host
+        self._inbound = inbound
+        self._deferred: asyncio.Task[object] | None = None
+        self._winding_up: asyncio.Task[object] | None = None
+        self._heartbeat: asyncio.TimerHandle | None = None
+        self._unsettled = 0
+        self._unsettled_bytes = 0
+        self._partial_bytes = 0
+        self._starved = False
+
+    @abstractmethod
+    def step(self) -> bool:
+        """Handle the next frame, if all of it has come."""
+
+    @abstractmethod
+    def say_goodbye(self, error: AmqpError) -> None: ...
+
+    @abstractmethod
+    def wake_consumers(self) -> None: ...
+
+    @abstractmethod
+    async def release(self) -> None:
+        """End every consumer, and requeue what the client has not settled."""
+
+    def received(self, data: bytes) -> None:
+        self._inbound.feed(data)
+        self._work()
+
+    def writable(self) -> None:
+        self.wake_consumers()
+
+    def timed_out(self) -> None:
+        self.abort(AmqpError(Fault.TIMED_OUT, "the connection was silent for too long"))
+
+    def evict(self, reason: Eviction) -> None:
+        fault = Fault.ACCESS_REFUSED if reason is Eviction.REVOKED else Fault.CONNECTION_FORCED
+        self.abort(AmqpError(fault, reason.value))
+
+    def lost(self) -> None:
+        if self._heartbeat is not None:
+            self._heartbeat.cancel()
+        self._wind_up()
+
+    async def dismiss(self) -> None:
+        await self._wind_up()
+        self.abort(AmqpError(Fault.CONNECTION_FORCED, "the gateway is shutting down"))
+
+    def abort(self, error: AmqpError) -> None:
+        if not self.wire.closed:
+            if error.fault not in (Fault.CONNECTION_FORCED, Fault.INTERNAL_ERROR):
+                self.wire.counters.protocol_errors += 1
+            log.debug("closing a client", extra={"peer": self.wire.peer, "error": error.text})
+            self.say_goodbye(error)
+            self.closing = True
+            self.wire.close()
+
+    def close_when_done(self, last_frame: bytes) -> None:
+        """Answer the client's own close, once all that it sent has taken effect."""
+
+        def answer(_: object) -> None:
+            self.wire.send(last_frame)
+            self.wire.close()
+
+        self._wind_up().add_done_callback(answer)
+
+    def defer(self, job: Job, on_error: Callable[[AmqpError], None] | None = None) -> None:
+        """Handle no frame until the job is done. Jobs run one at a time, in order."""
+        self.wire.hold(HOLD_PROTOCOL)
+        self._deferred = self.wire.turn.spawn(
+            self._run(self._deferred, job, on_error or self.abort)
+        )
+
+    async def login(self, user: str | None, password: bytes | None) -> None:
+        wire = self.wire
+        if wire.over_limit:
+            raise AmqpError(Fault.RESOURCE_ERROR, "the gateway has reached limits.max_connections")
+        try:
+            self.identity = await self._host.core.identities.login(
+                wire.listener, user, password, self
+            )
+        except AuthError as error:
+            wire.counters.logins_refused += 1
+            log.info("login refused", extra={"peer": wire.peer, "error": str(error)})
+            raise AmqpError(Fault.ACCESS_REFUSED, "the login was refused") from error
+        self.logged_in = True
+        self.broker = self._host.brokers[self.identity.tenant]
+        self.publisher = Publisher(self.broker, self.identity, wire, self._writer_broke)
+
+    def beat(self, interval: float, frame: bytes) -> None:
+        def send() -> None:
+            if not self.wire.full:
+                self.wire.send(frame)
+            self.beat(interval, frame)
+
+        if not self.wire.closed:
+            self._heartbeat = self.wire.turn.loop.call_later(interval, send)
+
+    def room(self) -> int:
+        """How many more messages the connection takes, whatever its consumers ask for."""
+        if self.closing or self.wire.full:
+            return 0
+        if self._unsettled_bytes > UNSETTLED_BUFFERS * self.wire.max_buffered:
+            self._starved = True
+            return 0
+        self._starved = self._unsettled >= MAX_UNSETTLED - 1
+        return MAX_UNSETTLED - self._unsettled
+
+    def lent(self, held: Held) -> None:
+        """The client has a message that we must keep until it is settled."""
+        self._unsettled += 1
+        self._unsettled_bytes += len(held.message.payload) + len(held.message.headers)
+
+    def settled(self, held: Held) -> None:
+        self._unsettled -= 1
+        self._unsettled_bytes -= len(held.message.payload) + len(held.message.headers)
+        if self._starved:
+            self._starved = False
+            self.wake_consumers()
+
+    def buffering(self, size: int) -> None:
+        """Account for the parts of messages still coming in; negative when they are let go."""
+        self._partial_bytes += size
+        if size > 0 and self._partial_bytes > PARTIAL_MESSAGES * self.wire.limits.max_packet:
+            raise AmqpError(Fault.RESOURCE_ERROR, "too many messages are only partly sent")
+
+    def require_room_for_consumer(self) -> None:
+        if self.consumer_count >= MAX_CONSUMERS:
+            text = f"a connection may have {MAX_CONSUMERS} consumers or links"
+            raise AmqpError(Fault.RESOURCE_ERROR, text)
+
+    def _work(self) -> None:
+        try:
+            while self._deferred is None and not self.closing and self.step():
+                pass
+        except AmqpError as error:
+            self.abort(error)
+
+    async def _run(
+        self, earlier: Awaitable[object] | None, job: Job, on_error: Callable[[AmqpError], None]
+    ) -> None:
+        try:
+            if earlier is not None:
+                await earlier
+            await job
+        except AmqpError as error:
+            on_error(error)
+        except MqopsError as error:
+            log.warning("a request failed", extra={"peer": self.wire.peer, "error": str(error)})
+            self.abort(AmqpError(Fault.INTERNAL_ERROR, str(error)))
+        except Exception:
+            self.wire.abort()
+            raise
+        finally:
+            job.close()
+            if self._deferred is asyncio.current_task():
+                self._deferred = None
+                self.wire.turn.at_end(self._resume)
+
+    def _resume(self) -> None:
+        try:
+            self._work()
+        except Exception:
+            self.wire.abort()
+            raise
+        if self._deferred is None:
+            self.wire.release(HOLD_PROTOCOL)
+
+    def _writer_broke(self, reason: str) -> None:
+        self.abort(AmqpError(Fault.INTERNAL_ERROR, f"{reason}; send unconfirmed messages again"))
+
+    def _wind_up(self) -> "asyncio.Task[object]":
+        if self._winding_up is None:
+            self.closing = True
+            self.wire.hold(HOLD_CLOSING)
+            self._winding_up = self._host.see_through(self._let_go())
+        return self._winding_up
+
+    async def _let_go(self) -> None:
+        while self._deferred is not None:
+            await asyncio.wait([self._deferred])
+        if not self.logged_in:
+            return
+        try:
+            self.broker.disown(self)
+            await self._drain()
+            await self.release()
+            await self.broker.delete_orphans(self.owned)
+        except (MqopsError, AmqpError) as error:
+            log.warning("cannot tidy up after a client", extra={"error": str(error)})
+        finally:
+            self.publisher.writer.abandon()
+            self.identity.leave(self)
+
+    async def _drain(self) -> None:
+        try:
+            await asyncio.wait_for(self.publisher.writer.drain(), self.wire.limits.stop_timeout)
+        except TimeoutError:
+            self._writer_broke("NATS did not take the last messages in time")
+        await asyncio.sleep(0)  # their confirmations go out at the end of the turn

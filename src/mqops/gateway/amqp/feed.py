@@ -1,0 +1,169 @@
+"""One queue's JetStream consumer on one stream, and the messages that we hold of it.
+
+A held message is ours until we acknowledge it or give it back. If this gateway dies, JetStream
+hands it to another after the ack wait; until then `keep` restarts that wait.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.storage import consumer_info, consumer_name
+from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.jetstream import ConsumerInfo
+from mqops.gateway.nats.pull import RETRY_PAUSE, Puller
+from mqops.gateway.routing import Stream
+from mqops.support.errors import NetworkError
+
+_NAK: Final = b"-NAK"
+_IN_PROGRESS: Final = b"+WPI"
+
+
+class Held:
+    """A message taken from a queue. Without a feed it came live, and exists only here."""
+
+    __slots__ = (
+        "deadline",
+        "failures",
+        "feed",
+        "judged",
+        "message",
+        "redelivered",
+        "sequence",
+        "stored_at",
+    )
+
+    def __init__(self, message: Message, feed: "Feed | None", sequence: int, stored_at: str):
+        self.message = message
+        self.feed = feed
+        self.sequence = sequence
+        self.stored_at = stored_at  # nanoseconds since 1970
+        self.redelivered = False
+        self.failures = 0
+        self.judged = False  # known to belong to this queue, and `deadline` is set
+        self.deadline = 0.0
+
+    def __lt__(self, other: "Held") -> bool:
+        return self.sequence < other.sequence
+
+    def acknowledge(self) -> None:
+        if self.feed is not None:
+            self.feed.acknowledge(self)
+
+
+class Feed:
+    """`on_idle(healthy)` says that a pull has ended."""
+
+    def __init__(
+        self,
+        stream: Stream,
+        queue: Queue,
+        max_bytes: int,
+        on_held: Callable[[list[Held]], None],
+        on_idle: Callable[[bool], None],
+    ) -> None:
+        self.stream = stream
+        self.held: dict[int, Held] = {}
+        self.pending = 0  # behind the last delivery
+        self.proven = 0  # our record of the binds is good for messages up to this sequence
+        self._queue = queue
+        self._link = stream.jetstream.link
+        self._max_bytes = max_bytes
+        self._on_held = on_held
+        self._on_idle = on_idle
+        self._puller: Puller | None = None
+        self._fetched: asyncio.Future[bool] | None = None
+        self._received = 0
+        self._last_ack = ""
+
+    @property
+    def pulling(self) -> bool:
+        return self._puller is not None and self._puller.outstanding > 0
+
+    def pull(self, count: int, wait: bool = True) -> None:
+        if self._puller is None:
+            name = consumer_name(self._queue)
+            jetstream = self.stream.jetstream
+            self._puller = Puller(jetstream, self.stream.name, name, self._receive, self._idle)
+        self._puller.pull(count, self._max_bytes, wait)
+
+    async def rest(self) -> None:
+        """End a waiting pull. What it had brought by then is held."""
+        if self._puller is not None and self._puller.outstanding:
+            puller, self._puller = self._puller, None
+            with contextlib.suppress(NetworkError):  # the pull went with the connection
+                await puller.finish()
+
+    async def fetch(self, count: int) -> int:
+        """Take up to `count` of the messages that are there now. Returns how many came."""
+        before = self._received
+        await self.rest()
+        self._fetched = self._link.turn.loop.create_future()
+        self.pull(count, wait=False)
+        try:
+            healthy = await self._fetched
+        finally:
+            self._fetched = None
+        if not healthy and self._received == before:
+            await asyncio.sleep(RETRY_PAUSE)
+            raise NetworkError(f'the consumer on stream "{self.stream.name}" does not answer')
+        return self._received - before
+
+    async def info(self) -> ConsumerInfo | None:
+        """The consumer's state, once it has taken in our acknowledgements."""
+        await self.flush()
+        return await consumer_info(self.stream, self._queue)
+
+    async def flush(self) -> None:
+        last, self._last_ack = self._last_ack, ""
+        if last:
+            with contextlib.suppress(NetworkError):
+                await self._link.request(last, b"")
+
+    def acknowledge(self, held: Held) -> None:
+        if self.held.pop(held.sequence, None) is not None:
+            self._last_ack = held.message.reply
+            self._link.publish(held.message.reply, "", b"", b"")
+
+    async def give_back(self, messages: list[Held]) -> None:
+        """Return when JetStream will deliver these again, in this order, to whoever pulls."""
+        for held in messages:
+            self.held.pop(held.sequence, None)
+        for held in messages[:-1]:
+            self._link.publish(held.message.reply, "", b"", _NAK)
+        if messages:
+            with contextlib.suppress(NetworkError):  # they return after the ack wait instead
+                await self._link.request(messages[-1].message.reply, _NAK)
+
+    def keep(self) -> None:
+        for held in self.held.values():
+            self._link.publish(held.message.reply, "", b"", _IN_PROGRESS)
+
+    def close(self) -> None:
+        self.held = {}
+        if self._puller is not None:
+            self._puller.close()
+            self._puller = None
+        if self._fetched is not None and not self._fetched.done():
+            self._fetched.set_result(True)
+
+    def _receive(self, messages: list[Message]) -> None:
+        arrivals: list[Held] = []
+        for message in messages:
+            position = Position(message.reply)
+            self.pending = position.pending
+            # One that we hold comes again if its ack wait ran out while NATS was away.
+            if position.sequence not in self.held:
+                held = Held(message, self, position.sequence, position.timestamp)
+                held.redelivered = position.deliveries > 1
+                self.held[position.sequence] = held
+                arrivals.append(held)
+        self._received += len(messages)
+        self._on_held(arrivals)
+
+    def _idle(self, healthy: bool) -> None:
+        if self._fetched is not None and not self._fetched.done():
+            self._fetched.set_result(healthy)
+        self._on_idle(healthy)

@@ -1,0 +1,85 @@
+"""Which messages a bind routes, and the subject patterns wide enough to catch them."""
+
+from typing import Final
+
+from mqops.gateway import subjects
+from mqops.gateway.amqp import addresses
+from mqops.gateway.amqp.fields import Table, decode_table
+from mqops.gateway.amqp.records import Bind
+from mqops.gateway.mqtt.topics import hidden_from_wildcards
+
+_ANY_WORDS: Final = "#"
+
+
+def patterns(bind: Bind) -> list[str]:
+    if bind.kind == "subject":
+        return [bind.key]
+    prefix = addresses.exchange_prefix(bind.exchange)
+    if bind.kind == "direct":
+        return [addresses.through(bind.exchange, bind.key)]
+    if bind.kind != "topic":
+        return [prefix + ">"]
+    tokens = _tokens(bind.key)
+    if _ANY_WORDS not in tokens:
+        return [prefix + ".".join(tokens)]
+    fixed = tokens[: tokens.index(_ANY_WORDS)]
+    below = prefix + ".".join([*fixed, ">"])
+    may_end_here = fixed and set(tokens[len(fixed) :]) == {_ANY_WORDS}
+    return [prefix + ".".join(fixed), below] if may_end_here else [below]
+
+
+def routes_subject(bind: Bind, subject: str) -> bool:
+    """Whether the bind takes this subject. A headers bind also needs `routes_headers`."""
+    if bind.kind == "subject":
+        hidden = bind.key[0] in "*>" and _is_private(subject)
+        return not hidden and subjects.matches(bind.key, subject)
+    prefix = addresses.exchange_prefix(bind.exchange)
+    if not subject.startswith(prefix) or (not prefix and _is_private(subject)):
+        return False
+    if bind.kind == "direct":
+        return subject == patterns(bind)[0]
+    if bind.kind != "topic":
+        return True
+    key = subject[len(prefix) :]
+    return _topic_matches(
+        _tokens(bind.key) if bind.key else [], [] if key == "/" else key.split(".")
+    )
+
+
+def routes_headers(bind: Bind, headers: Table) -> bool:
+    wanted = decode_table(bind.arguments)
+    mode = str(wanted.pop("x-match", "all"))
+    results = [
+        name in headers and (value is None or headers[name] == value)
+        for name, value in wanted.items()
+        if mode.endswith("-with-x") or not name.startswith("x-")
+    ]
+    return any(results) if mode.startswith("any") else all(results)
+
+
+def _is_private(subject: str) -> bool:
+    """Replies, and what passes through other exchanges, are no business of a wildcard's."""
+    return hidden_from_wildcards(subject) or subject.startswith("amqp.")
+
+
+def _tokens(key: str) -> list[str]:
+    return [each if each in ("*", _ANY_WORDS) else addresses.token(each) for each in key.split(".")]
+
+
+def _topic_matches(pattern: list[str], words: list[str]) -> bool:
+    """Steps back only to the latest `#`, so that many of them cannot make this exponential."""
+    at = word = 0
+    retry: tuple[int, int] | None = None
+    while word < len(words):
+        if at < len(pattern) and pattern[at] == _ANY_WORDS:
+            at += 1
+            retry = at, word + 1
+        elif at < len(pattern) and pattern[at] in ("*", words[word]):
+            at += 1
+            word += 1
+        elif retry is None:
+            return False
+        else:
+            at, word = retry
+            retry = at, word + 1
+    return all(each == _ANY_WORDS for each in pattern[at:])

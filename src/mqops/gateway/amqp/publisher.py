@@ -1,0 +1,126 @@
+"""One connection's publishes: what is checked before the stream writer gets them."""
+
+from collections.abc import Callable
+from typing import Final, cast
+
+from mqops.gateway import subjects
+from mqops.gateway.amqp import addresses
+from mqops.gateway.amqp.broker import Broker
+from mqops.gateway.amqp.envelopes import Outgoing
+from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.identity import Identity
+from mqops.gateway.routing import Stream
+from mqops.gateway.wire import Wire
+from mqops.gateway.writer import ACCEPTED, DENIED, FULL, TOO_LARGE, Writer
+
+Settle = Callable[[int], None]
+
+_REMEMBERED_TARGETS: Final = 1024
+
+
+def refusal(outcome: int) -> AmqpError:
+    """Why the writer did not accept a message."""
+    if outcome == DENIED:
+        return AmqpError(Fault.ACCESS_REFUSED, "NATS denied the publish")
+    if outcome == TOO_LARGE:
+        return AmqpError(Fault.TOO_LARGE, "the message is larger than NATS or its stream allows")
+    if outcome == FULL:
+        return AmqpError(Fault.STREAM_FULL, "the stream is full")
+    return AmqpError(Fault.PRECONDITION_FAILED, "the stream refused the message")
+
+
+class Target:
+    """A subject that this client may publish to. `exchange` is None if nothing routes it."""
+
+    def __init__(self, subject: str, stream: Stream | None, exchange: str | None) -> None:
+        self.subject = subject
+        self.stream = stream
+        self.exchange = exchange
+        self.routed_at = -1  # the catalog's generation when any message here had a queue
+
+
+class Publisher:
+    def __init__(
+        self, broker: Broker, identity: Identity, wire: Wire, on_broken: Callable[[str], None]
+    ) -> None:
+        self.writer = Writer(identity.link, wire, _report, on_broken)
+        self._broker = broker
+        self._catalog = broker.catalog
+        self._identity = identity
+        self._counters = wire.counters
+        self._targets: dict[str, Target] = {}
+
+    def target(self, subject: str) -> Target:
+        target = self._targets.get(subject)
+        if target is None:
+            if len(self._targets) >= _REMEMBERED_TARGETS:
+                self._targets = {}
+            target = self._targets[subject] = self._new_target(subject)
+        return target
+
+    def check_user(self, outgoing: Outgoing) -> None:
+        if outgoing.user_id and outgoing.user_id != self._identity.user.user.encode():
+            text = "the message's user id is not the user that NATS knows this connection as"
+            raise AmqpError(Fault.PRECONDITION_FAILED, text)
+
+    def is_sure(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
+        """Whether the exchange takes the message and, if mandatory, a queue does.
+
+        If not, our records may just be behind: ask `routes`.
+        """
+        catalog = self._catalog
+        name = target.exchange
+        if name is None or target.routed_at == catalog.generation:
+            return True
+        exchange = catalog.exchanges.get(name)
+        if exchange is None or exchange.internal:
+            return False
+        if not mandatory:
+            return True
+        if name:
+            routed = catalog.routes(name, target.subject, outgoing.table)
+        else:
+            queue = catalog.queues.get(addresses.origin(target.subject)[1])
+            routed = queue is not None and not queue.subscription
+        if routed and exchange.kind != "headers":
+            target.routed_at = catalog.generation
+        return routed
+
+    async def routes(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
+        """`is_sure` by the latest records. Raises if the exchange does not take messages."""
+        await self.require_exchange(target)
+        return self.is_sure(target, outgoing, mandatory)
+
+    async def require_exchange(self, target: Target) -> None:
+        if target.exchange is not None:
+            exchange = await self._broker.exchanges.find(target.exchange)
+            if exchange.internal:
+                raise AmqpError(Fault.ACCESS_REFUSED, f"exchange '{exchange.name}' is internal")
+
+    def send(self, target: Target, outgoing: Outgoing, payload: bytes, settle: Settle) -> None:
+        """`settle` gets the writer's outcome, after those of all earlier messages."""
+        stream = target.stream
+        reply = outgoing.reply if stream is None else ""
+        self._counters.messages_received += 1
+        self.writer.publish(target.subject, reply, outgoing.headers(), payload, stream, settle)
+
+    def count(self, outcome: int) -> None:
+        if outcome == ACCEPTED:
+            self._counters.messages_stored += 1
+        else:
+            self._counters.messages_refused += 1
+
+    def _new_target(self, subject: str) -> Target:
+        if not subjects.is_valid(subject) or not subjects.is_literal(subject):
+            raise AmqpError(Fault.PRECONDITION_FAILED, f"cannot publish to '{subject}'")
+        if not self._identity.may_publish(subject):
+            raise AmqpError(Fault.ACCESS_REFUSED, f"no right to publish to '{subject}'")
+        exchange = addresses.origin(subject)[0]
+        if exchange == addresses.BRIDGE or not subject.startswith("amqp."):
+            # Subscribers of other protocols may want it, so it is never unroutable.
+            return Target(subject, self._identity.tenant.amqp_routes.stream_of(subject), None)
+        return Target(subject, self._broker.storage.home(subject), exchange)
+
+
+def _report(settle: object, outcome: int) -> None:
+    cast("Settle", settle)(outcome)

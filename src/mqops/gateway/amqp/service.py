@@ -1,0 +1,109 @@
+"""AMQP's place in the gateway: one port for both versions, told apart by the protocol header."""
+
+import asyncio
+from collections.abc import Awaitable
+
+from mqops.gateway.amqp import sweeper
+from mqops.gateway.amqp.broker import Broker
+from mqops.gateway.amqp.connection import Connection, Job
+from mqops.gateway.amqp.inbound import Inbound
+from mqops.gateway.amqp091 import frames as frames091
+from mqops.gateway.amqp091.connection import Connection091
+from mqops.gateway.amqp10 import frames as frames10
+from mqops.gateway.amqp10.connection import Connection10
+from mqops.gateway.config import Amqp, Listener
+from mqops.gateway.service import Core, Service
+from mqops.gateway.tenant import Tenant
+from mqops.gateway.wire import Client, Wire
+
+# Some clients, py-amqp among them, have named 0-9-1 in the older layout.
+_HEADERS_091 = (frames091.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
+
+
+def create_service(core: Core) -> Service:
+    return AmqpService(core)
+
+
+class AmqpService:
+    def __init__(self, core: Core) -> None:
+        self._settings = core.config.amqp or Amqp()
+        self.core = core
+        self.limits = self._settings.limits
+        self.brokers: dict[Tenant, Broker] = {}
+        self._chores: list[asyncio.Task[object]] = []
+        self._unfinished: set[asyncio.Task[object]] = set()
+
+    @property
+    def listeners(self) -> tuple[Listener, ...]:
+        return self._settings.listeners
+
+    async def start(self, tenant: Tenant) -> None:
+        if tenant not in self.brokers:
+            broker = self.brokers[tenant] = Broker(self.core, tenant, self.limits.ack_wait)
+            broker.catalog.open()
+            chores = sweeper.keep_held, sweeper.keep_expiring, sweeper.keep_records_true
+            self._chores += [self.core.turn.spawn(chore(broker)) for chore in chores]
+
+    def accept(self, wire: Wire) -> Client:
+        return _Greeter(self, wire)
+
+    async def sweep(self, tenant: Tenant) -> None:
+        await sweeper.sweep(self.brokers[tenant])
+
+    def see_through(self, work: Job) -> "asyncio.Task[object]":
+        task = self.core.turn.spawn(work)
+        self._unfinished.add(task)
+        task.add_done_callback(self._unfinished.discard)
+        return task
+
+    async def stop(self) -> None:
+        if self._unfinished:
+            await asyncio.wait(self._unfinished)
+        for chore in self._chores:
+            chore.cancel()
+        for broker in self.brokers.values():
+            for reader in list(broker.readers.values()):
+                await reader.dead_letters.finish()
+                await reader.give_back()
+            broker.catalog.close()
+
+
+class _Greeter:
+    """A wire's client until its protocol header has come."""
+
+    def __init__(self, service: AmqpService, wire: Wire) -> None:
+        self._service = service
+        self._wire = wire
+        self._inbound = Inbound()
+
+    def received(self, data: bytes) -> None:
+        self._inbound.feed(data)
+        header = self._inbound.take(8)
+        if header is None:
+            return
+        connection: Connection
+        if header in _HEADERS_091:
+            connection = Connection091(self._service, self._wire, self._inbound)
+        elif header in (frames10.SASL_HEADER, frames10.PROTOCOL_HEADER):
+            connection = Connection10(self._service, self._wire, self._inbound, header)
+        else:
+            # Both versions answer a header that they do not speak with one that they do.
+            newer = header.startswith(b"AMQP") and header[5:7] == b"\x01\x00"
+            self._wire.counters.protocol_errors += 1
+            self._wire.send(frames10.SASL_HEADER if newer else frames091.PROTOCOL_HEADER)
+            self._wire.close()
+            return
+        self._wire.client = connection
+        connection.received(b"")
+
+    def writable(self) -> None:
+        pass
+
+    def timed_out(self) -> None:
+        pass
+
+    def lost(self) -> None:
+        pass
+
+    def dismiss(self) -> Awaitable[None]:
+        return asyncio.sleep(0)

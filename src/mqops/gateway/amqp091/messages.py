@@ -1,0 +1,117 @@
+"""The properties that a 0-9-1 client sends, and those that it is given for any message."""
+
+import base64
+import contextlib
+from dataclasses import replace
+from functools import lru_cache
+from typing import Final
+
+from mqops.gateway.amqp import addresses, envelopes, fields
+from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.properties import (
+    NO_PROPERTIES,
+    Properties,
+    decode_properties,
+    encode_properties,
+)
+from mqops.gateway.envelope import decode_envelope
+
+# Clients expect an id to be text. One that is not is wrapped, and unwrapped when it is sent back.
+_BINARY: Final = b"urn:base64:"
+_DIRECT_REPLY: Final = addresses.DIRECT_REPLY.encode()
+_SHORT_HEADERS: Final = 1024
+
+
+def outgoing(encoded: bytes, inbox: str) -> envelopes.Outgoing:
+    """`inbox` is where the channel hears direct replies, if it does."""
+    properties = decode_properties(encoded)
+    if properties.reply_to == _DIRECT_REPLY:
+        if not inbox:
+            text = f"consume from {addresses.DIRECT_REPLY} on this channel before naming it"
+            raise AmqpError(Fault.PRECONDITION_FAILED, text)
+        properties.reply_to = addresses.as_reply_to(inbox).encode()
+        encoded = encode_properties(properties)
+    if properties.correlation_id and properties.correlation_id.startswith(_BINARY):
+        with contextlib.suppress(ValueError):
+            properties.correlation_id = _unwrapped(properties.correlation_id)
+    native = b"" if encoded == NO_PROPERTIES else encoded
+    message = envelopes.Outgoing(properties, envelopes.TAG_091, native)
+    if isinstance(message.table.get("CC"), list) or isinstance(message.table.get("BCC"), list):
+        raise AmqpError(Fault.PRECONDITION_FAILED, "the CC and BCC headers are not supported")
+    return message
+
+
+def properties_for(held: Held) -> bytes:
+    message = held.message
+    reply = message.reply if held.feed is None else ""
+    if len(message.headers) > _SHORT_HEADERS:
+        return _render(message.headers, reply)
+    return _render_remembered(message.headers, reply)
+
+
+def names_of(subject: str) -> tuple[str, str]:
+    """The exchange and the routing key, cut to what a short string holds."""
+    exchange, key = (
+        name.encode(errors="replace")[: addresses.MAX_NAME_BYTES].decode(errors="ignore")
+        for name in addresses.origin(subject)
+    )
+    return exchange, key
+
+
+@lru_cache(maxsize=4096)
+def route_of(subject: str) -> bytes:
+    """`names_of`, encoded."""
+    return b"".join([fields.short(name.encode()) for name in names_of(subject)])
+
+
+def _render(headers: bytes, reply: str) -> bytes:
+    envelope = decode_envelope(headers, reply)
+    properties = envelopes.properties_of(envelope)
+    additions = envelopes.deaths_of(headers)
+    if additions:
+        properties.expiration = None
+    if envelope.protocol != envelopes.TAG_091 or not _fits(properties):
+        properties = _fitted(properties, additions)
+    if additions:
+        properties.headers = fields.overlay_table(properties.headers or b"", additions)
+    return encode_properties(properties)
+
+
+_render_remembered: Final = lru_cache(maxsize=256)(_render)
+
+
+def _fits(properties: Properties) -> bool:
+    texts = properties.content_type, properties.correlation_id, properties.reply_to
+    return all(len(text or b"") <= addresses.MAX_NAME_BYTES for text in texts)
+
+
+def _fitted(properties: Properties, overflow: fields.Table) -> Properties:
+    """What is too long for its field goes into a header instead."""
+
+    def fit(name: str, value: bytes | None) -> bytes | None:
+        if value is None:
+            return None
+        text = value if _is_text(value) else _BINARY + base64.b64encode(value)
+        if len(text) <= addresses.MAX_NAME_BYTES:
+            return text
+        overflow[name] = text.decode()
+        return None
+
+    return replace(
+        properties,
+        content_type=fit("x-content-type", properties.content_type),
+        content_encoding=fit("x-content-encoding", properties.content_encoding),
+        correlation_id=fit("x-correlation-id", properties.correlation_id),
+        reply_to=fit("x-reply-to", properties.reply_to),
+        message_id=fit("x-message-id", properties.message_id),
+        user_id=fit("x-user-id", properties.user_id),
+    )
+
+
+def _is_text(value: bytes) -> bool:
+    return value.decode(errors="ignore").encode() == value
+
+
+def _unwrapped(value: bytes) -> bytes:
+    return base64.b64decode(value[len(_BINARY) :], validate=True)

@@ -1,0 +1,127 @@
+"""The messages that an AMQP 1.0 client sends, and those that it is given from any protocol."""
+
+import contextlib
+from functools import lru_cache
+from typing import Final
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp import addresses, crossing, envelopes, fields
+from mqops.gateway.amqp.errors import AmqpError
+from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.values import Array, Symbol, Timestamp, ULong
+from mqops.gateway.amqp10 import codec, sections
+from mqops.gateway.amqp10.performatives import Header, Properties
+from mqops.gateway.envelope import decode_envelope
+
+_SHORT_HEADERS: Final = 1024
+
+
+class Sent:
+    """A message from a client. `to` is the address in its properties."""
+
+    def __init__(self, encoded: bytes) -> None:
+        found = sections.read_sections(encoded)
+        self.parts = sections.split(found)
+        native = envelopes.pack_parts(self.parts)
+        self.outgoing = envelopes.Outgoing(crossing.from_sections(found), envelopes.TAG_10, native)
+        self.to: str | None = None
+        for section in found:
+            if section.code == sections.PROPERTIES:
+                properties = codec.build_as(Properties, section.value)
+                self.to = properties.to
+                if properties.absolute_expiry_time:
+                    self.outgoing.expire_at(properties.absolute_expiry_time / 1000)
+
+    def payload_of(self, encoded: bytes) -> bytes | None:
+        """The payload of another message, if that is all by which it differs from this one."""
+        parts = self.parts
+        return None if parts.after else sections.payload_after(parts.before, parts.form, encoded)
+
+
+def encoded_for(held: Held) -> bytes:
+    message = held.message
+    reply = message.reply if held.feed is None else ""
+    render = _render if len(message.headers) > _SHORT_HEADERS else _render_remembered
+    parts = render(message.subject, message.headers, reply, held.redelivered, held.failures)
+    form = parts.form if _suits(parts.form, message.payload) else sections.AS_DATA
+    return sections.join(parts.before, form, message.payload, parts.after)
+
+
+def _suits(form: int, payload: bytes) -> bool:
+    """A NATS publisher may have put another payload under the headers of a 1.0 message."""
+    try:
+        if form == sections.AS_STRING:
+            payload.decode()
+        elif form == sections.AS_ENCODED:
+            body = sections.read_sections(payload)
+            return all(sections.DATA <= each.code < sections.FOOTER for each in body)
+    except (UnicodeDecodeError, AmqpError):
+        return False
+    return True
+
+
+def _render(subject: str, headers: bytes, reply: str, again: bool, failures: int) -> sections.Parts:
+    parts, leading = _stored_sections(headers, reply)
+    deaths = envelopes.deaths_of(headers)
+    header, annotations, bare = Header(), b"", b""
+    for section in leading:
+        if section.code == sections.HEADER:
+            header = codec.build_as(Header, section.value)
+        elif section.code == sections.ANNOTATIONS:
+            annotations = section.encoded
+        else:
+            bare += section.encoded
+    header = replace(
+        header,
+        ttl=None if deaths else header.ttl,
+        first_acquirer=not again,
+        delivery_count=min(header.delivery_count + failures, 0xFFFFFFFF),
+    )
+    exchange, key = addresses.origin(subject)
+    notes = {"x-exchange": _text(exchange), "x-routing-key": _text(key), **_death_notes(deaths)}
+    annotations = sections.map_section(
+        sections.ANNOTATIONS, {Symbol(name): value for name, value in notes.items()}, annotations
+    )
+    parts.before = codec.encode_composite(header) + annotations + bare
+    return parts
+
+
+_render_remembered: Final = lru_cache(maxsize=256)(_render)
+
+
+def _stored_sections(headers: bytes, reply: str) -> tuple[sections.Parts, list[sections.Section]]:
+    envelope = decode_envelope(headers, reply)
+    if envelope.protocol == envelopes.TAG_10:
+        with contextlib.suppress(AmqpError):
+            parts, leading = envelopes.unpack_parts(envelope.properties)
+            crossing.from_sections(leading)  # which checks the type of every field
+            return parts, leading
+    before = crossing.to_sections(envelopes.properties_of(envelope))
+    return sections.Parts(before, sections.AS_DATA, b""), sections.read_sections(before)
+
+
+def _death_notes(deaths: fields.Table) -> dict[str, object]:
+    """The annotations in which RabbitMQ tells 1.0 clients what `x-death` tells the others."""
+    notes: dict[str, object] = {
+        _text(name): _text(value) for name, value in deaths.items() if isinstance(value, str)
+    }
+    history = [_death_note(death) for death in envelopes.history_of(deaths)]
+    return notes | {"x-opt-deaths": Array(history)} if history else notes
+
+
+def _death_note(death: fields.Table) -> object:
+    note: dict[str, object] = {name: _text(death.get(name)) for name in ("queue", "exchange")}
+    note["reason"] = Symbol(_text(death.get("reason")))
+    count, moment, keys = death.get("count"), death.get("time"), death.get("routing-keys")
+    if isinstance(count, int) and count > 0:
+        note["count"] = ULong(count)
+    if isinstance(moment, Timestamp) and moment < 1 << 40:
+        note["first-time"] = Timestamp(moment * 1000)
+    if isinstance(keys, list) and keys:
+        note["routing-keys"] = Array([_text(key) for key in keys])
+    return {Symbol(name): value for name, value in note.items()}
+
+
+def _text(value: object) -> str:
+    return str(value).encode(errors="replace").decode()

@@ -1,0 +1,1 @@
+from tests.gateway.amqp.fixtures import *  # noqa: F403
