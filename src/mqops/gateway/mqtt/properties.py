@@ -36,7 +36,7 @@ _TEXT: Final = 5
 _BINARY: Final = 6
 _PAIR: Final = 7
 
-_TYPES: Final = {
+TYPES: Final = {
     PAYLOAD_FORMAT: _FLAG,
     MESSAGE_EXPIRY: _LONG,
     CONTENT_TYPE: _TEXT,
@@ -59,6 +59,8 @@ _TYPES: Final = {
     TOPIC_ALIAS: _SHORT,
     USER_PROPERTY: _PAIR,
     MAXIMUM_PACKET_SIZE: _LONG,
+    # In other servers' CONNACK: maximum QoS; retain, wildcards, identifiers and sharing available.
+    **dict.fromkeys((0x24, 0x25, 0x28, 0x29, 0x2A), _FLAG),
 }
 _NEVER_ZERO: Final = frozenset({SUBSCRIPTION_ID, RECEIVE_MAXIMUM, MAXIMUM_PACKET_SIZE})
 
@@ -125,7 +127,7 @@ def _parse(fields: Fields, allowed: frozenset[int]) -> Properties:
             raise malformed(f"property 0x{key:02X} does not belong in this packet")
         if key in found.numbers or key in found.texts or key in found.blobs:
             raise violation(f"property 0x{key:02X} is given twice")
-        kind = _TYPES[key]
+        kind = TYPES[key]
         if kind == _PAIR:
             found.user.append((fields.text(), fields.text()))
         elif kind == _TEXT:
@@ -155,7 +157,7 @@ def _read_number(fields: Fields, key: int, kind: int) -> int:
 
 
 def number(key: int, value: int) -> bytes:
-    kind = _TYPES[key]
+    kind = TYPES[key]
     if kind == _FLAG:
         return BYTES[key] + BYTES[value]
     if kind == _SHORT:
