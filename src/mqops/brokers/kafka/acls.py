@@ -1,0 +1,155 @@
+"""Broker ACLs. Each binding stands alone, so a change touches only the one that it names."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.refusals import OPERATIONS, Outcome, require_ok
+from mqops.brokers.kafka.wire import admin
+from mqops.brokers.model import AclBinding
+from mqops.support.errors import UsageError
+from mqops.support.text import join_words
+
+_ANY = 1
+_CLUSTER_NAME = "kafka-cluster"
+_RESOURCE_TYPES = {
+    "topic": 2,
+    "group": 3,
+    "cluster": 4,
+    "transactional-id": 5,
+    "delegation-token": 6,
+    "user": 7,
+}
+_PATTERNS = {"literal": 3, "prefixed": 4}
+_PERMISSIONS = {"deny": 2, "allow": 3}
+
+
+def _bare(word: str) -> str:
+    return re.sub(r"[-_.\s]", "", word.lower())
+
+
+def _choose(word: str, choices: Mapping[str, int], flag: str) -> str:
+    for choice in choices:
+        if _bare(choice) == _bare(word):
+            return choice
+    problem = f"{word!r} is not a {flag} of a Kafka ACL" if word else f"a Kafka ACL needs {flag}"
+    if _bare(word) in ("any", "match"):
+        problem = f"{flag} {word} is a filter, and a grant or revoke names exactly one ACL"
+    raise UsageError(problem, suggestion=f"Use {join_words(list(choices), 'or')}.")
+
+
+def _word(number: int, choices: Mapping[str, int]) -> str:
+    return next((word for word, known in choices.items() if known == number), f"unknown-{number}")
+
+
+def _on_wire(binding: AclBinding) -> admin.Acl:
+    return admin.Acl(
+        _RESOURCE_TYPES[binding.resource_type],
+        binding.resource_name,
+        _PATTERNS[binding.pattern_type],
+        binding.principal,
+        binding.host,
+        OPERATIONS[binding.operation],
+        _PERMISSIONS[binding.permission],
+    )
+
+
+def _in_words(binding: AclBinding) -> str:
+    return (
+        f"{binding.permission} {binding.principal} to {binding.operation} "
+        f"{binding.resource_type} {binding.resource_name}"
+    )
+
+
+class Acls:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
+        kind = _ANY
+        if _bare(wanted.resource_type) not in ("", "any"):
+            kind = _RESOURCE_TYPES[
+                _choose(wanted.resource_type, _RESOURCE_TYPES, "--resource-type")
+            ]
+        name, principal = wanted.resource_name or None, wanted.principal or None
+        search = admin.Acl(kind, name, _ANY, principal, None, _ANY, _ANY)
+        return self._find(search, self._client.any_link())
+
+    def _find(self, search: admin.Acl, link: Link) -> list[AclBinding]:
+        reply = link.ask(admin.DescribeAcls(search))
+        require_ok(reply.status.error, "list ACLs", reply.status.message)
+        return sorted(
+            AclBinding(
+                right.principal,
+                _word(resource.resource_type, _RESOURCE_TYPES),
+                resource.name,
+                _word(resource.pattern, _PATTERNS),
+                _word(right.operation, OPERATIONS),
+                _word(right.permission, _PERMISSIONS),
+                right.host,
+            )
+            for resource in reply.resources
+            for right in resource.rights
+        )
+
+    def normalize_acl(self, binding: AclBinding) -> AclBinding:
+        if not re.fullmatch(r"[^:]+:.+", binding.principal):
+            raise UsageError(
+                f"{binding.principal!r} is not a Kafka principal",
+                suggestion="Give --principal a type and a name, such as User:billing.",
+            )
+        kind = _choose(binding.resource_type, _RESOURCE_TYPES, "--resource-type")
+        name = binding.resource_name or (_CLUSTER_NAME if kind == "cluster" else "")
+        if not name:
+            raise UsageError(
+                "a Kafka ACL needs --resource-name", suggestion="Give a name, a prefix, or '*'."
+            )
+        if kind == "cluster" and name != _CLUSTER_NAME:
+            raise UsageError(
+                f"the cluster resource is always called {_CLUSTER_NAME}",
+                suggestion="Leave out --resource-name.",
+            )
+        if binding.vhost not in ("", "/"):
+            raise UsageError("Kafka has no virtual hosts", suggestion="Leave out --vhost.")
+        return AclBinding(
+            binding.principal,
+            kind,
+            name,
+            _choose(binding.pattern_type, _PATTERNS, "--pattern"),
+            _choose(binding.operation, OPERATIONS, "--operation"),
+            _choose(binding.permission, _PERMISSIONS, "--permission"),
+            binding.host or "*",
+        )
+
+    def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
+        search = _on_wire(binding)
+        search.host, search.operation, search.permission = None, _ANY, _ANY
+        return self._find(search, self._client.any_link())
+
+    def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:
+        return []
+
+    def change_acls(self, add: Sequence[AclBinding], remove: Sequence[AclBinding]) -> None:
+        outcome = Outcome("change ACLs")
+        for binding in add:
+            piece = f"adding: {_in_words(binding)}"
+            with outcome.attempting(piece):
+                creation = admin.CreateAcls([_on_wire(binding)])
+                status = only(self._client.any_link().ask(creation).results)
+                outcome.note(piece, status.error, status.message)
+        for binding in remove:
+            piece = f"removing: {_in_words(binding)}"
+            with outcome.attempting(piece):
+                deletion = admin.DeleteAcls([_on_wire(binding)])
+                result = only(self._client.any_link().ask(deletion).results)
+                statuses = [result.status, *(match.status for match in result.matches)]
+                status = next((each for each in statuses if each.error), result.status)
+                outcome.note(piece, status.error, status.message)
+        outcome.conclude()
+
+        def shows_them(link: Link) -> bool:
+            added = all(self._find(_on_wire(binding), link) for binding in add)
+            return added and not any(self._find(_on_wire(binding), link) for binding in remove)
+
+        self._client.await_agreement("the change of ACLs", shows_them)

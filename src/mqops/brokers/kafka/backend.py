@@ -1,0 +1,97 @@
+"""Kafka as a backend.
+
+The client is our own, and small. librdkafka cannot show the server's certificate, so it cannot
+pin a key. kafka-python takes longer to import than a whole command may run, creates the topics
+that it reads, and reports a refused login as a timeout.
+"""
+
+from collections.abc import Callable, Sequence
+
+from mqops.brokers import capabilities
+from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.kafka.acls import Acls
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.copying import Copying
+from mqops.brokers.kafka.dead_letters import DeadLetters
+from mqops.brokers.kafka.groups import Groups
+from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.producing import Producing
+from mqops.brokers.kafka.purging import Purging
+from mqops.brokers.kafka.registry_api import RegistryApi
+from mqops.brokers.kafka.schemas import Schemas
+from mqops.brokers.kafka.settings import Settings
+from mqops.brokers.kafka.topics import Topics
+from mqops.brokers.model import Cluster
+from mqops.support.addresses import Address
+from mqops.support.errors import MqopsError
+
+_NO_REGISTRY = "the context has no --schema-registry-url"
+
+
+class KafkaBackend(Backend):
+    name = "kafka"
+
+    def __init__(self, connection: Connection, bootstrap: Sequence[Address]) -> None:
+        super().__init__()
+        self.reasons = {
+            capabilities.DlqLister: "Kafka does not mark dead-letter topics, so name the topic",
+            capabilities.QueueBrowser: "every Kafka topic is a log, and is read by offset",
+            capabilities.OffsetNotation: "Kafka's offsets are plain numbers",
+            capabilities.SchemaRegistry: _NO_REGISTRY,
+            capabilities.SchemaResolver: _NO_REGISTRY,
+        }
+        self._client = client = Client(connection, bootstrap, self.warnings)
+        has_registry = bool(connection.text("kafkaSchemaRegistryUrl"))
+        self._registry = RegistryApi(connection) if has_registry else None
+        topics, log, producing = Topics(client), Log(client), Producing(client)
+        purging = Purging(client, log)
+        self.parts = [
+            topics,
+            log,
+            producing,
+            purging,
+            Groups(client, log),
+            Settings(client, log),
+            Copying(client, producing),
+            DeadLetters(client, topics, log, producing, purging),
+            Acls(client),
+            *([Schemas(self._registry)] if self._registry else []),
+        ]
+
+    def identify(self) -> Cluster:
+        cluster_id = self._client.metadata().cluster_id
+        nodes = tuple(str(address) for _, address in sorted(self._client.brokers.items()))
+        return Cluster(cluster_id or None, nodes=nodes)
+
+    def check_nodes(self) -> list[NodeCheck]:
+        """Side by side, so that dead brokers cost one timeout for each of the two rounds."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        client = self._client
+
+        def check(address: Address) -> NodeCheck:
+            return _checked(address, lambda: client.metadata(link=client.link(address)))
+
+        with ThreadPoolExecutor(16) as pool:
+            checks = list(pool.map(check, client.bootstrap))
+            if not all(each.error for each in checks):
+                advertised = [
+                    each for each in client.brokers.values() if each not in client.bootstrap
+                ]
+                checks += pool.map(check, advertised)
+        if registry := self._registry:
+            checks.append(_checked(registry.http.address, Schemas(registry).list_subjects))
+        return checks
+
+    def close(self) -> None:
+        self._client.close()
+        if self._registry:
+            self._registry.close()
+
+
+def _checked(address: Address, probe: Callable[[], object]) -> NodeCheck:
+    try:
+        probe()
+    except MqopsError as error:
+        return NodeCheck(str(address), error)
+    return NodeCheck(str(address))

@@ -1,0 +1,262 @@
+"""Finds the broker that a request belongs to, and keeps the connections.
+
+No request that it sends can create a topic. It repeats a request only where the broker said that
+it did not act on it, or where the request only reads.
+"""
+
+import ssl
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from mqops.brokers.backend import Connection
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.login import login_for
+from mqops.brokers.kafka.refusals import Code, check_right, require_ok
+from mqops.brokers.kafka.wire import admin, cluster
+from mqops.brokers.kafka.wire.codec import Reply, Request
+from mqops.brokers.model import Advice
+from mqops.support import errors
+from mqops.support.addresses import Address
+from mqops.support.tls import TlsFiles, client_context
+
+# How long a partition may be without a leader before that is an error.
+ELECTION_SECONDS = 5.0
+NO_TOPIC_ID = bytes(16)
+
+
+def attempts(seconds: float) -> Iterator[None]:
+    """Yields at once, and again after growing pauses until `seconds` have passed."""
+    deadline = time.monotonic() + seconds
+    pause = 0.005
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 2, 0.25)
+        yield
+
+
+def address_of(host: str, port: int) -> Address:
+    return Address(host.lower().strip("[]"), port)
+
+
+class Client:
+    def __init__(
+        self, connection: Connection, bootstrap: Sequence[Address], warnings: list[str]
+    ) -> None:
+        self.timeout = connection.timeout
+        self.bootstrap = bootstrap
+        self.brokers: dict[int, Address] = {}
+        self._connection = connection
+        self._warnings = warnings
+        self._files = connection.tls_files("kafka")
+        if bool(self._files.cert) != bool(self._files.key):
+            raise errors.UsageError(
+                "a client certificate and its key go together",
+                suggestion="Give both --client-cert and --client-key.",
+            )
+        self._secured = connection.switch("kafkaTls") or self._files != TlsFiles()
+        self._login = login_for(connection, self._secured)
+        self._links: dict[Address, Link] = {}
+        self._seed: Address | None = None
+        self._advertiser: Address | None = None
+        self._controller = -1
+        self._topics: dict[str, cluster.TopicInfo] = {}
+
+    @property
+    def patience(self) -> float:
+        return min(self.timeout, ELECTION_SECONDS)
+
+    @property
+    def timeout_millis(self) -> int:
+        """For the broker's own waits: short enough that its verdict reaches us."""
+        return min(int(self.timeout * 900), 2**31 - 1)
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext | None:
+        return client_context(self._files, self._connection.pins) if self._secured else None
+
+    def warn(self, sentence: str) -> None:
+        if sentence not in self._warnings:
+            self._warnings.append(sentence)
+
+    def close(self) -> None:
+        while self._links:
+            self._links.popitem()[1].close()
+
+    def _connect(self, address: Address, timeout: float | None) -> Link:
+        try:
+            link = Link(address, self._tls, self._login, timeout or self.timeout)
+        except errors.UnreachableError as error:
+            if address in self.bootstrap:
+                raise
+            raise errors.UnreachableError(
+                f"{error.message}, the address that {self._advertiser} advertises",
+                cause=error.cause,
+                suggestion="Check that the broker is up, and that its advertised.listeners can "
+                "be reached from here.",
+            ) from None
+        link.timeout = self.timeout
+        return link
+
+    def link(
+        self,
+        address: Address,
+        timeout: float | None = None,
+        pool: dict[Address, Link] | None = None,
+    ) -> Link:
+        """`timeout` is for connecting. A caller with its own `pool` closes what is put there."""
+        pool = self._links if pool is None else pool
+        link = pool.pop(address, None)
+        if link and not link.is_usable():
+            link.close()
+            link = None
+        pool[address] = link = link or self._connect(address, timeout)
+        return link
+
+    def any_link(self) -> Link:
+        """The first broker that answers. Dead ones share one timeout between them."""
+        known = [self._seed] if self._seed else []
+        candidates = list(dict.fromkeys([*known, *self.bootstrap]))
+        deadline = time.monotonic() + self.timeout
+        failures = []
+        for index, address in enumerate(candidates):
+            share = (deadline - time.monotonic()) / (len(candidates) - index)
+            try:
+                link = self.link(address, max(share, 0.05))
+            except errors.UnreachableError as error:
+                failures.append(error)
+            else:
+                self._seed = address
+                return link
+        if len(failures) == 1:
+            raise failures[0]
+        raise errors.UnreachableError(
+            "none of the configured Kafka brokers can be reached",
+            cause="; ".join(map(str, failures)),
+            suggestion=failures[0].suggestion,
+        )
+
+    def metadata(
+        self, names: Iterable[str] | None = (), link: Link | None = None
+    ) -> cluster.MetadataReply:
+        """`names` is None for every topic."""
+        wanted = None if names is None else [cluster.NamedTopic(NO_TOPIC_ID, n) for n in names]
+        request = cluster.Metadata(wanted, with_topic_rights=bool(wanted))
+        link = link or self.any_link()
+        reply = link.ask(request)
+        if link.address in self.bootstrap:
+            self._advertiser = link.address
+        self.brokers = {each.id: address_of(each.host, each.port) for each in reply.brokers}
+        self._controller = reply.controller
+        return reply
+
+    def topic(self, name: str, fresh: bool = False) -> cluster.TopicInfo:
+        if fresh or name not in self._topics:
+            info = only(self.metadata([name]).topics)
+            if info.error in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC):
+                raise errors.NotFoundError(
+                    f"there is no topic called {name!r}",
+                    suggestion="See the topics: mqgov topic list",
+                )
+            require_ok(info.error, f"describe the topic {name}")
+            info.partitions.sort(key=lambda partition: partition.id)
+            self._topics[name] = info
+        return self._topics[name]
+
+    def check_right(self, topic: str, operation: str) -> Advice:
+        return check_right(self.topic(topic).rights, operation, f"the topic {topic}")
+
+    def configs(self, topic: str, link: Link | None = None) -> dict[str, admin.Config]:
+        request = admin.DescribeConfigs([admin.ConfigsOf(admin.TOPIC_RESOURCE, topic)])
+        result = only((link or self.any_link()).ask(request).results)
+        require_ok(result.error, f"show the settings of {topic}", result.message)
+        return result.configs
+
+    def visible_settings(self, topic: str) -> dict[str, str]:
+        """Empty, with a warning, for a user who may use the topic but not see its settings."""
+        try:
+            configs = self.configs(topic)
+        except errors.AuthError:
+            self.warn(
+                f"This user may not see the settings of {topic}, so Kafka may refuse more than "
+                "the preview says."
+            )
+            return {}
+        return {name: each.value for name, each in configs.items() if each.value is not None}
+
+    def leaders(self, topic: str, partitions: Iterable[int]) -> dict[Address, list[int]]:
+        """The partitions by the broker that leads them. Waits out a short election."""
+        wanted = list(partitions)
+        for attempt, _ in enumerate(attempts(self.patience)):
+            known = {each.id: each.leader for each in self.topic(topic, attempt > 0).partitions}
+            if missing := [partition for partition in wanted if partition not in known]:
+                raise no_partition(topic, missing[0], len(known))
+            orphans = [each for each in wanted if known[each] not in self.brokers]
+            if not orphans:
+                routes: dict[Address, list[int]] = {}
+                for partition in wanted:
+                    routes.setdefault(self.brokers[known[partition]], []).append(partition)
+                return routes
+        raise no_leader(topic, orphans)
+
+    def has_moved(self, topic: str, partitions: Iterable[int], address: Address) -> bool:
+        """Whether partitions whose broker cannot be reached have found another."""
+        self.topic(topic, fresh=True)
+        return address not in self.leaders(topic, partitions)
+
+    def ask_controller(self, request: Request[Reply], code_of: Callable[[Reply], int]) -> Reply:
+        """Under KRaft any broker passes the request on; under ZooKeeper only one takes it."""
+        link = self.any_link()
+        for _ in attempts(self.patience):
+            reply = link.ask(request)
+            if code_of(reply) != Code.NOT_CONTROLLER:
+                break
+            self.metadata()
+            link = self.link(self.brokers.get(self._controller, link.address))
+        return reply
+
+    def await_agreement(self, change: str, shows_it: Callable[[Link], bool]) -> None:
+        """Waits until each broker that answers knows of a change that the controller accepted."""
+        self.metadata()
+        seed = self.any_link().address
+        behind = list(dict.fromkeys([seed, *self.brokers.values()]))
+
+        def lags(address: Address) -> bool:
+            try:
+                return not shows_it(self.link(address, self.patience))
+            except (errors.UnreachableError, errors.NetworkError):
+                return address == seed
+
+        for _ in attempts(self.timeout):
+            behind = list(filter(lags, behind))
+            if not behind:
+                return
+        raise errors.PartialFailureError(
+            f"Kafka accepted the change, but {behind[0]} does not show it yet",
+            uncertain=[change],
+            suggestion="Look again in a moment, and check the cluster with: mqgov doctor",
+        )
+
+
+def only(results: Iterable[Reply]) -> Reply:
+    """The answer to a request that asked one thing."""
+    found = list(results)
+    if len(found) != 1:
+        raise errors.BackendError(f"Kafka gave {len(found)} answers to one question")
+    return found[0]
+
+
+def no_partition(topic: str, partition: object, count: int) -> errors.NotFoundError:
+    return errors.NotFoundError(
+        f"the topic {topic} has no partition {partition}",
+        suggestion=f"Its partitions are 0 to {count - 1}.",
+    )
+
+
+def no_leader(topic: str, partitions: Sequence[int]) -> errors.UnreachableError:
+    shown = ", ".join(map(str, partitions[:20])) + (", ..." if len(partitions) > 20 else "")
+    return errors.UnreachableError(
+        f"no broker leads partition {shown} of {topic}",
+        suggestion="A broker is down. Bring it back, then check with: mqgov doctor",
+    )

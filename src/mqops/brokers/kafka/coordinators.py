@@ -1,0 +1,204 @@
+"""Asks a group's coordinator who its members are and where it has committed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from mqops.brokers.kafka.client import Client, address_of, attempts, only
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, require_ok
+from mqops.brokers.kafka.wire import codec, groups
+from mqops.brokers.kafka.wire.codec import Reply, Request
+from mqops.brokers.model import Group, Member
+from mqops.support import errors
+from mqops.support.addresses import Address
+
+OFFSETS_TOPIC = "__consumer_offsets"
+_REBALANCING = ("preparingrebalance", "completingrebalance", "assigning", "reconciling")
+
+# Topic -> partition -> commit.
+Commits = dict[str, dict[int, groups.Commit]]
+
+
+@dataclass(frozen=True)
+class Membership:
+    """`members` is None for a kind of group, such as a share group, that we cannot look into."""
+
+    name: str
+    state: str | None
+    members: tuple[Member, ...] | None
+    rights: int | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self.state != "empty" if self.members is None else bool(self.members)
+
+    def as_group(self, committed_topics: Iterable[str] = ()) -> Group:
+        members = self.members or ()
+        assigned = {topic for member in members for topic, _ in member.assignments}
+        return Group(
+            self.name,
+            self.state,
+            None if self.members is None else len(members),
+            members,
+            tuple(sorted({*committed_topics, *assigned})),
+            self.state in _REBALANCING,
+        )
+
+
+class Coordinators:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._addresses: dict[str, Address] = {}
+
+    def ask(
+        self, group: str, request: Request[Reply], codes_of: Callable[[Reply], Iterable[int]]
+    ) -> Reply:
+        """Follows a coordinator that moves. Only for requests that are safe to repeat."""
+        for _ in attempts(self._client.timeout):
+            reply = self._link(group).ask(request)
+            if COORDINATOR_MOVING.isdisjoint(codes_of(reply)):
+                break
+            del self._addresses[group]
+        return reply
+
+    def _link(self, group: str) -> Link:
+        if group not in self._addresses:
+            for _ in attempts(self._client.timeout):
+                found = self._client.any_link().ask(groups.FindCoordinator(group))
+                if found.error not in COORDINATOR_MOVING:
+                    break
+            require_ok(found.error, f"name the coordinator of the group {group}")
+            self._addresses[group] = address_of(found.host, found.port)
+        return self._client.link(self._addresses[group])
+
+    def listed(self) -> dict[Address, list[groups.ListedGroup]]:
+        """Every broker's groups."""
+        store = only(self._client.metadata([OFFSETS_TOPIC]).topics)
+        if store.partitions:
+            # The groups of a broker that has dropped out would just be missing from the list.
+            self._client.topic(OFFSETS_TOPIC, fresh=True)
+            self._client.leaders(OFFSETS_TOPIC, range(len(store.partitions)))
+        found = {}
+        for address in list(self._client.brokers.values()):
+            for _ in attempts(self._client.timeout):
+                reply = self._client.link(address).ask(groups.ListGroups([], []))
+                if reply.error not in COORDINATOR_MOVING:
+                    break
+            require_ok(reply.error, "list the groups")
+            found[address] = reply.groups
+        return found
+
+    def memberships(self, address: Address, listed: list[groups.ListedGroup]) -> list[Membership]:
+        busy = [each.name for each in listed if (each.state or "").lower() != "empty"]
+        link = self._client.link(address)
+        described: dict[str, Membership] = {}
+        if busy:
+            classic = link.ask(groups.DescribeGroups(busy)).groups
+            described = {each.name: _classic(each) for each in classic if _is_alive(each)}
+        newer = [name for name in busy if name not in described]
+        if newer and link.supports(groups.ConsumerGroupDescribe.api):
+            modern = link.ask(groups.ConsumerGroupDescribe(newer)).groups
+            described |= {each.name: _modern(each) for each in modern if not each.error}
+        return [described.get(each.name) or _as_listed(each) for each in listed]
+
+    def find(self, group: str) -> Membership | None:
+        # Asking for a coordinator would make a cluster that has had no group create its store.
+        if group not in self._addresses:
+            store = only(self._client.metadata([OFFSETS_TOPIC]).topics)
+            if store.error == Code.UNKNOWN_TOPIC_OR_PARTITION and not any(self.listed().values()):
+                return None
+        doing = f"describe the group {group}"
+        request = groups.DescribeGroups([group])
+        classic = only(self.ask(group, request, lambda r: [only(r.groups).error]).groups)
+        if classic.error != Code.GROUP_ID_NOT_FOUND:
+            require_ok(classic.error, doing)
+        if _is_alive(classic):
+            return _classic(classic)
+        link = self._link(group)
+        if not link.supports(groups.ConsumerGroupDescribe.api):
+            return None
+        modern = only(link.ask(groups.ConsumerGroupDescribe([group])).groups)
+        if modern.error not in (Code.GROUP_ID_NOT_FOUND, Code.UNSUPPORTED_VERSION):
+            require_ok(modern.error, doing, modern.message)
+            return _modern(modern)
+        listing = link.ask(groups.ListGroups([], []))
+        require_ok(listing.error, doing)
+        return next((_as_listed(each) for each in listing.groups if each.name == group), None)
+
+    def require(self, group: str) -> Membership:
+        membership = self.find(group)
+        if membership is None:
+            raise errors.NotFoundError(
+                f"there is no group called {group!r}", suggestion="See the groups: mqgov group list"
+            )
+        return membership
+
+    def commits(self, group: str) -> Commits:
+        return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))
+
+    def commits_of_all(self, address: Address, names: Sequence[str]) -> dict[str, Commits]:
+        replies = self._client.link(address).ask_all([groups.OffsetFetch(name) for name in names])
+        return {
+            name: self.commits(name) if reply.error in COORDINATOR_MOVING else _commits(name, reply)
+            for name, reply in zip(names, replies, strict=True)
+            if not self._is_hidden(reply)
+        }
+
+    def _is_hidden(self, reply: groups.OffsetFetchReply) -> bool:
+        if reply.error == Code.GROUP_AUTHORIZATION_FAILED:
+            self._client.warn("This user may not see every group, so some readers may be missing.")
+        return reply.error == Code.GROUP_AUTHORIZATION_FAILED
+
+
+def _commits(group: str, reply: groups.OffsetFetchReply) -> Commits:
+    doing = f"show the offsets of the group {group}"
+    if reply.error != Code.GROUP_ID_NOT_FOUND:
+        require_ok(reply.error, doing)
+    commits: Commits = {}
+    for topic, partitions in reply.topics.items():
+        for partition, found in partitions.items():
+            require_ok(found.error, doing)
+            if found.offset >= 0:
+                commit = groups.Commit(found.offset, found.metadata)
+                commits.setdefault(topic, {})[partition] = commit
+    return commits
+
+
+def _is_alive(group: groups.ClassicGroup) -> bool:
+    return not group.error and group.state.lower() != "dead"
+
+
+def _member(name: str, host: str, assigned: dict[str, list[int]]) -> Member:
+    pairs = sorted((topic, partition) for topic in assigned for partition in assigned[topic])
+    return Member(name, host.lstrip("/") or None, tuple(pairs))
+
+
+def _classic(group: groups.ClassicGroup) -> Membership:
+    members = []
+    for member in group.members:
+        assigned = {}
+        # The bytes are the client's own, and empty during a rebalance.
+        with suppress(codec.MalformedError):
+            if group.protocol_type == "consumer":
+                assigned = codec.decode_embedded(groups.ClassicAssignment, member.assignment).topics
+        members.append(_member(member.id, member.host, assigned))
+    return Membership(group.name, group.state.lower(), tuple(members), group.rights)
+
+
+def _modern(group: groups.ConsumerGroup) -> Membership:
+    members = [
+        # These ids are random, where a classic one begins with the client's name.
+        _member(
+            f"{member.client}-{member.id}",
+            member.host,
+            {topic.name: topic.partitions for topic in member.assignment.topics},
+        )
+        for member in group.members
+    ]
+    return Membership(group.name, group.state.lower(), tuple(members), group.rights)
+
+
+def _as_listed(group: groups.ListedGroup) -> Membership:
+    state = group.state.lower() if group.state else None
+    return Membership(group.name, state, () if state == "empty" else None)

@@ -1,0 +1,169 @@
+"""Copies between Kafka topics batch by batch, without building a message for each record.
+
+A large batch is forwarded with its records untouched. Small ones, and those that compaction or the
+ends of the span have cut, are packed anew. A copy belongs to no producer and no transaction.
+"""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from hashlib import sha256
+
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.fetching import Stretch, cursors_for, fetch, reading
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.producing import BATCH_BYTES, Producing, appended
+from mqops.brokers.kafka.refusals import Outcome
+from mqops.brokers.kafka.wire import logs, packing, records
+from mqops.brokers.model import RawBatch, Span, Topic
+from mqops.support.addresses import Address
+from mqops.support.text import plural
+
+# Below this, a request for each batch costs more than packing its records again.
+_FORWARD_FROM_BYTES = 8 << 10
+
+
+class _Repacker:
+    """Gathers the records of consecutive batches of one partition."""
+
+    def __init__(self, partition: int) -> None:
+        self._partition = partition
+        self._offsets: list[int] = []
+        self._entries: list[packing.Entry] = []
+        self._codec = 0
+        self.size = 0
+
+    def add(self, batch: records.Batch, start: int, end: int) -> None:
+        contents = batch.contents()
+        for offset, millis, key_at, stop in records.records(batch, contents, start, end):
+            self._offsets.append(offset)
+            self._entries.append((millis, contents[key_at:stop]))
+        self._codec = batch.codec or self._codec
+        self.size += len(contents)
+
+    def drain(self) -> Iterator[RawBatch]:
+        first = 0
+        for count, data in packing.pack(self._entries, BATCH_BYTES, self._codec):
+            bodies = [records.body_at(each, 0) for _, each in self._entries[first : first + count]]
+            span = Span(self._partition, self._offsets[first], self._offsets[first + count - 1] + 1)
+            yield _raw(span, bodies, data)
+            first += count
+        self._offsets, self._entries, self._codec, self.size = [], [], 0, 0
+
+
+def _raw(span: Span, bodies: list[bytes], data: bytes) -> RawBatch:
+    digests = b"".join([sha256(body).digest() for body in bodies])
+    return RawBatch(span, len(bodies), sum(map(len, bodies)), digests, data)
+
+
+def _raw_batches(topic: str, stretch: Stretch) -> Iterator[RawBatch]:
+    partition = stretch.cursor.partition
+    gathered = _Repacker(partition)
+    for batch in stretch.batches:
+        inside = stretch.start <= batch.start and batch.end <= stretch.end
+        large = len(batch.data) >= _FORWARD_FROM_BYTES
+        with reading(topic, stretch.cursor, batch):
+            if inside and large and batch.is_dense and batch.is_plain:
+                yield from gathered.drain()
+                span = Span(partition, batch.start, batch.end)
+                yield _raw(span, records.bodies(batch), packing.forward(batch))
+                continue
+            gathered.add(batch, stretch.start, stretch.end)
+            if gathered.size >= BATCH_BYTES // 2:
+                yield from gathered.drain()
+    with reading(topic, stretch.cursor):
+        yield from gathered.drain()
+
+
+def _within(data: bytes, limit: int) -> list[tuple[int, bytes]]:
+    (batch,) = records.split_batches(memoryview(data))
+    if len(data) <= limit:
+        return [(batch.count, data)]
+    contents = batch.contents()
+    found = records.records(batch, contents, batch.start, batch.end)
+    entries = ((millis, contents[key_at:stop]) for _, millis, key_at, stop in found)
+    return list(packing.pack(entries, limit, batch.codec))
+
+
+class Copying:
+    batch_format = "kafka-v2"
+
+    def __init__(self, client: Client, producing: Producing) -> None:
+        self._client = client
+        self._producing = producing
+
+    def read_batches(self, topic: Topic, spans: Sequence[Span]) -> Generator[RawBatch, None, None]:
+        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _raw_batches(topic.name, stretch)
+
+    def write_batches(
+        self, topic: Topic, batches: Iterable[RawBatch]
+    ) -> Generator[RawBatch, None, None]:
+        """The broker stores one batch while the next is being read."""
+        rules = self._producing.rules(topic.name)
+        sender = _Sender(self._client, topic.name, rules.max_bytes or BATCH_BYTES)
+        source = iter(batches)
+        try:
+            while True:
+                try:
+                    batch = next(source, None)
+                except Exception:
+                    yield from sender.settle()
+                    raise
+                yield from sender.settle()
+                if batch is None:
+                    return
+                sender.send(batch)
+        finally:
+            sender.close()
+
+
+class _Sender:
+    """Has one batch on its way at a time, on connections that no read shares."""
+
+    def __init__(self, client: Client, topic: str, limit: int) -> None:
+        self._client = client
+        self._topic = topic
+        self._limit = limit
+        self._links: dict[Address, Link] = {}
+        self._outcome = Outcome(f"store messages in {topic}")
+        self._batch: RawBatch | None = None
+        self._waiting: tuple[int, str, Callable[[], logs.ProduceReply]] | None = None
+
+    def send(self, batch: RawBatch) -> None:
+        partition = int(batch.span.partition)
+        # Whatever came before has been yielded, and is the caller's to report.
+        self._outcome.succeeded.clear()
+        for count, data in _within(batch.data, self._limit):
+            self._confirm()
+            piece = (
+                f"partition {partition}: {plural(count, 'message')} from offsets "
+                f"{batch.span.start} to {batch.span.end - 1} of the source"
+            )
+            request = logs.Produce(
+                timeout_millis=self._client.timeout_millis, topics={self._topic: {partition: data}}
+            )
+            with self._outcome.attempting(piece):
+                self._waiting = partition, piece, self._link(partition).send(request)
+            self._outcome.conclude()
+        self._batch = batch
+
+    def settle(self) -> Iterator[RawBatch]:
+        self._confirm()
+        batch, self._batch = self._batch, None
+        if batch:
+            yield batch
+
+    def close(self) -> None:
+        for link in self._links.values():
+            link.close()
+
+    def _confirm(self) -> None:
+        if self._waiting:
+            (partition, piece, receive), self._waiting = self._waiting, None
+            with self._outcome.attempting(piece):
+                result = appended(receive(), self._topic, partition)
+                self._outcome.note(piece, result.error, result.message)
+            self._outcome.conclude()
+
+    def _link(self, partition: int) -> Link:
+        (address,) = self._client.leaders(self._topic, [partition])
+        return self._client.link(address, pool=self._links)

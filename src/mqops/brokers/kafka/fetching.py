@@ -1,0 +1,178 @@
+"""Fetches the committed batches of some spans, as a consumer would but without being one.
+
+It joins no group and commits nothing. Transaction markers and aborted batches are dropped here.
+A span ends only when it has been read through; a broker that yields nothing is an error.
+"""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka.client import Client, no_partition
+from mqops.brokers.kafka.refusals import LEADER_MOVING, Code, require_ok
+from mqops.brokers.kafka.wire import logs, records
+from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.records import Batch
+from mqops.brokers.model import Partition, PartitionId, Span, Topic
+from mqops.support import errors
+from mqops.support.addresses import Address
+
+# A fetch starts small, for a peek, and grows while the reader keeps asking.
+_FIRST_FETCH_BYTES = 32 << 10
+_PARTITION_FETCH_BYTES = 4 << 20
+_FETCH_BYTES = 8 << 20
+
+
+@dataclass(eq=False)
+class Cursor:
+    """How far one span has been read. Setting `done` gives up the rest of it."""
+
+    partition: int
+    position: int
+    end: int
+    # What the partition was known to reach when the read began.
+    known_end: int
+    done: bool
+    fetch_bytes: int = _FIRST_FETCH_BYTES
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """What one fetch held for a cursor. The outer batches may reach beyond `start` and `end`."""
+
+    cursor: Cursor
+    start: int
+    end: int
+    batches: list[Batch]
+    size: int
+
+
+def partition_of(topic: Topic, wanted: PartitionId) -> Partition:
+    partitions = topic.partitions or ()
+    if isinstance(wanted, int) and 0 <= wanted < len(partitions):
+        return partitions[wanted]
+    raise no_partition(topic.name, wanted, len(partitions))
+
+
+def cursors_for(topic: Topic, spans: Sequence[Span]) -> list[Cursor]:
+    cursors = []
+    for span in spans:
+        partition = partition_of(topic, span.partition)
+        start = max(span.start, partition.start)
+        known_end = min(span.end, partition.end)
+        cursors.append(Cursor(int(partition.id), start, span.end, known_end, start >= span.end))
+    return cursors
+
+
+@contextmanager
+def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[None]:
+    """Says where a batch that cannot be read lies."""
+    try:
+        yield
+    except MalformedError as error:
+        start = batch.start if batch else cursor.position
+        raise errors.BackendError(
+            f"the batch at offset {start} of {topic}, partition {cursor.partition}, cannot be read",
+            cause=str(error),
+            suggestion=f"Read on from offset {batch.end}." if batch else None,
+        ) from None
+
+
+def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Stretch]:
+    waiting = list(cursors)
+    give_up_at = time.monotonic() + client.timeout
+    while waiting := [cursor for cursor in waiting if not cursor.done]:
+        # A request names a partition once, so its later spans wait for their turn.
+        turn: dict[int, Cursor] = {}
+        for cursor in waiting:
+            turn.setdefault(cursor.partition, cursor)
+        moved = False
+        for address, led in client.leaders(topic, turn).items():
+            active = [turn[partition] for partition in led if not turn[partition].done]
+            for stretch in _fetch_once(client, topic, address, active) if active else ():
+                moved = True
+                yield stretch
+        if moved:
+            give_up_at = time.monotonic() + client.timeout
+        elif time.monotonic() < give_up_at:
+            time.sleep(0.05)
+            client.topic(topic, fresh=True)
+        else:
+            raise errors.NetworkError(
+                f"Kafka gave nothing of {topic}, partition {waiting[0].partition}, from offset "
+                f"{waiting[0].position} within {client.timeout:g} seconds",
+                suggestion="Check the broker's health and this user's quota, or raise --timeout.",
+            )
+
+
+def _fetch_once(
+    client: Client, topic: str, address: Address, cursors: Sequence[Cursor]
+) -> Iterator[Stretch]:
+    wanted = {
+        cursor.partition: logs.FetchFrom(offset=cursor.position, max_bytes=cursor.fetch_bytes)
+        for cursor in cursors
+    }
+    try:
+        reply = client.link(address).ask(logs.Fetch(max_bytes=_FETCH_BYTES, topics={topic: wanted}))
+    except (errors.UnreachableError, errors.NetworkError):
+        if client.has_moved(topic, wanted, address):
+            return
+        raise
+    require_ok(reply.error, f"read {topic}")
+    for cursor in cursors:
+        fetched = reply.topics.get(topic, {}).get(cursor.partition)
+        if cursor.done or fetched is None or fetched.error in LEADER_MOVING:
+            continue
+        if fetched.error == Code.OFFSET_OUT_OF_RANGE:
+            stretch = _step_into_log(client, topic, cursor)
+        else:
+            require_ok(fetched.error, f"read {topic}")
+            with reading(topic, cursor):
+                stretch = _advance(cursor, fetched)
+        if stretch.end > stretch.start or cursor.done:
+            yield stretch
+
+
+def _advance(cursor: Cursor, fetched: logs.Fetched) -> Stretch:
+    start = cursor.position
+    upcoming = sorted(fetched.aborted, key=lambda aborted: -aborted.first_offset)
+    aborting: set[int] = set()
+    batches = []
+    for batch in records.split_batches(fetched.records):
+        cursor.position = min(max(cursor.position, batch.end), cursor.end)
+        if batch.start >= cursor.end:
+            break
+        while upcoming and upcoming[-1].first_offset < batch.end:
+            aborting.add(upcoming.pop().producer)
+        if batch.attributes & records.CONTROL:
+            aborting.discard(batch.producer)
+        elif batch.attributes & records.TRANSACTIONAL and batch.producer in aborting:
+            continue
+        elif batch.count and batch.end > start:
+            batches.append(batch)
+    if fetched.records:
+        cursor.fetch_bytes = min(4 * cursor.fetch_bytes, _PARTITION_FETCH_BYTES)
+    # A leader that has just taken over can report an end below the true one for a moment.
+    at_stable_end = cursor.position >= fetched.stable_end >= 0 and fetched.end >= cursor.known_end
+    cursor.done = cursor.position >= cursor.end or at_stable_end
+    return Stretch(cursor, start, cursor.position, batches, len(fetched.records))
+
+
+def _step_into_log(client: Client, topic: str, cursor: Cursor) -> Stretch:
+    start = cursor.position
+    questions = offsets.START, offsets.END
+    first, end = offsets.list_offsets(client, topic, [cursor.partition], questions)[
+        cursor.partition
+    ]
+    if end < cursor.known_end:
+        raise errors.ConflictError(
+            f"partition {cursor.partition} of {topic} shrank while it was being read",
+            suggestion="It was truncated, or the topic was created anew. Run the command again.",
+        )
+    if first > start:
+        client.warn(f"Messages of {topic} were removed while it was being read.")
+        cursor.position = min(first, cursor.end)
+    cursor.done = cursor.position >= cursor.end or start > end
+    return Stretch(cursor, start, cursor.position, [], 0)

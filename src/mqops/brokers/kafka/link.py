@@ -1,0 +1,219 @@
+"""One connection to one broker: TLS, the login, and requests with their replies.
+
+Until a request starts to be sent, a failure is UnreachableError or AuthError; after that it is
+NetworkError, and the request may have been applied. Any failure closes the link.
+"""
+
+import socket
+import ssl
+import struct
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from mqops.brokers.kafka.login import Dialogue, Login
+from mqops.brokers.kafka.refusals import explain, require_ok
+from mqops.brokers.kafka.wire import cluster, codec
+from mqops.brokers.kafka.wire.codec import Api, MalformedError, Reply, Request
+from mqops.support import errors
+from mqops.support.addresses import Address
+from mqops.support.tls import handshake_error
+
+CLIENT_ID = "mqgov-cli"
+MAX_FRAME_BYTES = 256 << 20
+_REPLY_HEADER = struct.Struct(">ii")
+# So few small requests fit any socket buffer, so sending them never waits for our own reading.
+_PIPELINE_DEPTH = 32
+
+
+class Link:
+    def __init__(
+        self, address: Address, tls: ssl.SSLContext | None, login: Login | None, timeout: float
+    ) -> None:
+        """`timeout` covers the whole of connecting, and then each request until it is changed."""
+        self.address = address
+        self.timeout = timeout
+        self._secured, self._logs_in = tls is not None, login is not None
+        self._versions: dict[int, cluster.VersionRange] = {}
+        self._sent = self._received = 0
+        self._session_ends = float("inf")
+        dialogue = login.begin() if login else None
+        self._opening_until: float | None = time.monotonic() + timeout
+        self._socket = self._dial()
+        with self._guarded():
+            if tls:
+                self._socket = secured = tls.wrap_socket(
+                    self._socket, server_hostname=address.host, do_handshake_on_connect=False
+                )
+                self._limit(self._deadline())
+                secured.do_handshake()
+            offered = self.ask(cluster.ApiVersions())
+            require_ok(offered.error, "list the requests that it knows")
+            self._versions = offered.ranges
+            if login and dialogue:
+                self._log_in(login.mechanism, dialogue)
+        self._opening_until = None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.close()
+
+    def is_usable(self) -> bool:
+        """False once the broker has hung up, as it does on an idle connection."""
+        if self._sent != self._received or time.monotonic() > self._session_ends:
+            return False
+        try:
+            self._socket.settimeout(0)
+            self._socket.recv(1)
+        except (BlockingIOError, ssl.SSLWantReadError):
+            return True
+        except OSError:
+            pass
+        return False
+
+    def supports(self, api: Api) -> bool:
+        offered = self._versions.get(api.key)
+        return bool(offered and offered.oldest <= api.newest and api.oldest <= offered.newest)
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        return self.send(request)()
+
+    def ask_all(self, requests: Sequence[Request[Reply]]) -> list[Reply]:
+        """For small requests: many share one round trip."""
+        replies = []
+        for first in range(0, len(requests), _PIPELINE_DEPTH):
+            waiting = [self.send(each) for each in requests[first : first + _PIPELINE_DEPTH]]
+            replies += [receive() for receive in waiting]
+        return replies
+
+    def send(self, request: Request[Reply]) -> Callable[[], Reply]:
+        """Returns the function that waits for the reply. Replies are taken in order."""
+        version = self._version_of(request)
+        try:
+            frame = codec.encode_request(request, version, self._sent + 1, CLIENT_ID)
+        except ValueError:
+            raise errors.UsageError(
+                "a name, value or number is too large for Kafka's protocol",
+                suggestion="Names and values take 32,767 bytes at most, and counts 31 bits.",
+            ) from None
+        self._sent += 1
+        with self._guarded():
+            self._limit(self._deadline())
+            self._socket.sendall(frame)
+        return lambda: self._receive(request, version)
+
+    def _version_of(self, request: Request[Reply]) -> int:
+        if isinstance(request, cluster.ApiVersions):
+            return 0
+        if not self.supports(request.api):
+            raise errors.NotSupportedError(
+                f"the broker at {self.address} does not take our {type(request).__name__} request",
+                suggestion="Use the client port of a broker of Kafka 2.4 or newer.",
+            )
+        return min(request.api.newest, self._versions[request.api.key].newest)
+
+    def _receive(self, request: Request[Reply], version: int) -> Reply:
+        with self._guarded():
+            deadline = self._deadline()
+            size, correlation = _REPLY_HEADER.unpack(self._read(_REPLY_HEADER.size, deadline))
+            if correlation != self._received + 1 or not 4 <= size <= MAX_FRAME_BYTES:
+                raise MalformedError("what it sent is not a reply in Kafka's protocol")
+            body = self._read(size - 4, deadline)
+            self._received += 1
+            return codec.decode_reply(request, version, body)
+
+    def _read(self, size: int, deadline: float) -> memoryview:
+        buffer = memoryview(bytearray(size))
+        filled = 0
+        while filled < size:
+            self._limit(deadline)
+            got = self._socket.recv_into(buffer[filled:])
+            if not got:
+                raise ConnectionResetError(0, "the broker hung up")
+            filled += got
+        return buffer
+
+    def _deadline(self) -> float:
+        return self._opening_until or time.monotonic() + self.timeout
+
+    def _limit(self, deadline: float) -> None:
+        left = deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        self._socket.settimeout(left)
+
+    def _dial(self) -> socket.socket:
+        try:
+            connected = socket.create_connection(self.address, self.timeout)
+        except (OSError, UnicodeError, OverflowError) as error:
+            raise errors.UnreachableError(
+                f"cannot connect to Kafka at {self.address}",
+                cause=getattr(error, "strerror", None) or str(error),
+                suggestion="Check the address, and that the broker is running.",
+            ) from None
+        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connected
+
+    def _log_in(self, mechanism: str, dialogue: Dialogue) -> None:
+        greeting = self.ask(cluster.SaslHandshake(mechanism))
+        if greeting.error:
+            offered = ", ".join(greeting.mechanisms)
+            raise errors.AuthError(
+                f"Kafka at {self.address} does not take SASL {mechanism}",
+                cause=f"it offers {offered}" if offered else "this port wants no login",
+                suggestion="Check --sasl-mechanism and the port.",
+            )
+        with suppress(StopIteration):
+            data = next(dialogue)
+            while True:
+                reply = self.ask(cluster.SaslAuthenticate(data))
+                if reply.error:
+                    raise errors.AuthError(
+                        f"Kafka at {self.address} refused the {mechanism} login",
+                        cause=explain(reply.error, reply.message),
+                        suggestion="Check the user and password, or the token.",
+                    )
+                if reply.session_millis:
+                    self._session_ends = time.monotonic() + 0.8 * reply.session_millis / 1000
+                data = dialogue.send(reply.data)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, MalformedError) as error:
+            self.close()
+            raise self._explain(error) from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _explain(self, error: OSError | MalformedError) -> errors.MqopsError:
+        opening = self._opening_until is not None
+        kind = errors.UnreachableError if opening else errors.NetworkError
+        if isinstance(error, TimeoutError):
+            return kind(
+                f"Kafka at {self.address} did not answer within {self.timeout:.3g} seconds",
+                suggestion="Check the broker's health, or raise --timeout.",
+            )
+        if opening and isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+            return handshake_error(self.address, error)
+        cause = getattr(error, "strerror", None) or str(error)
+        if self._secured and not self._logs_in and (self._received, opening) == (1, False):
+            # A SASL port lists its versions to anyone, and hangs up on the next request.
+            return errors.AuthError(
+                f"Kafka at {self.address} hung up on the first request, so it wants a login",
+                suggestion="Give the context --sasl-mechanism, a user and a password.",
+            )
+        if not opening:
+            return kind(
+                f"the connection to Kafka at {self.address} broke",
+                cause=cause,
+                suggestion="Check the broker's health, and whether this port wants a login.",
+            )
+        wanted = "speaks TLS, and wants no client certificate" if self._secured else "wants no TLS"
+        return kind(
+            f"cannot talk to Kafka at {self.address}",
+            cause=cause,
+            suggestion=f"Check that this is a Kafka port, and that it {wanted}.",
+        )

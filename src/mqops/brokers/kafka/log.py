@@ -1,0 +1,126 @@
+"""Reads, searches and counts committed messages.
+
+A count is exact only where every batch of its span was seen. Whatever was not read, or lies behind
+an open transaction, adds its offsets, which makes the count an upper bound.
+"""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.fetching import Cursor, Stretch, cursors_for, fetch, reading
+from mqops.brokers.kafka.wire import records
+from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.model import Chunk, Count, Message, PartitionId, Span, Topic
+from mqops.support.errors import AuthError
+from mqops.support.times import to_millis
+
+# How much one count reads unless it is asked to be exact.
+CHEAP_OFFSETS = 250_000
+CHEAP_BYTES = 64 << 20
+
+
+@dataclass
+class Tally:
+    cursor: Cursor
+    wanted: bool = True
+    seen: int = 0
+    # The time of the first message.
+    oldest: datetime | None = None
+
+    @property
+    def count(self) -> Count:
+        unread = max(0, self.cursor.known_end - self.cursor.position)
+        return Count(self.seen + unread, "upper-bound" if unread else "exact")
+
+
+class Log:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
+        partitions = {int(each.id): each for each in topic.partitions or ()}
+        question = max(0, to_millis(moment)), False
+        answers = offsets.list_offsets(self._client, topic.name, partitions, [question])
+        found: dict[PartitionId, int] = {}
+        for number, partition in partitions.items():
+            (offset,) = answers[number]
+            in_log = min(max(offset, partition.start), partition.end)
+            found[number] = partition.end if offset < 0 else in_log
+        return found
+
+    def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
+        return [tally.count for tally in self.tally(topic, spans, exact)]
+
+    def tally(
+        self, topic: Topic, spans: Sequence[Span], exact: bool, dated: bool = False
+    ) -> list[Tally]:
+        """With `dated`, even a span that is too long to count has its first message read."""
+        tallies = {cursor: Tally(cursor) for cursor in cursors_for(topic, spans)}
+        allowance = CHEAP_OFFSETS
+        for cursor in sorted(tallies, key=lambda each: each.known_end - each.position):
+            allowance -= max(0, cursor.known_end - cursor.position)
+            tallies[cursor].wanted = exact or allowance >= 0
+            cursor.done = cursor.done or not (tallies[cursor].wanted or dated)
+        size = 0
+        try:
+            for stretch in fetch(self._client, topic.name, list(tallies)):
+                tally = tallies[stretch.cursor]
+                _add(topic.name, tally, stretch, dated)
+                size += stretch.size
+                if size > CHEAP_BYTES and not exact:
+                    break
+                if tally.seen and not tally.wanted:
+                    stretch.cursor.done = True
+        except AuthError:
+            if exact or not self._client.check_right(topic.name, "read").blockers:
+                raise
+            self._client.warn(f"This user may not read {topic.name}, so counts are of offsets.")
+        return list(tallies.values())
+
+    def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            cursor = stretch.cursor
+            for batch in stretch.batches:
+                with reading(topic.name, cursor, batch):
+                    yield from records.messages(batch, cursor.partition, stretch.start, stretch.end)
+
+    def scan(
+        self, topic: Topic, spans: Sequence[Span], needle: bytes
+    ) -> Generator[Chunk, None, None]:
+        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _scan_stretch(stretch, needle)
+
+
+def _add(topic: str, tally: Tally, stretch: Stretch, dated: bool) -> None:
+    start, end = stretch.start, stretch.end
+    for batch in stretch.batches:
+        if start <= batch.start and batch.end <= end and (tally.seen or not dated):
+            tally.seen += batch.count
+            continue
+        with reading(topic, stretch.cursor, batch):
+            count = records.count_between(batch, start, end)
+        if dated and count and not tally.seen:
+            tally.oldest = records.first_time(batch, start)
+        tally.seen += count
+
+
+def _scan_stretch(stretch: Stretch, needle: bytes) -> Generator[Chunk, None, None]:
+    """A chunk ends with each batch that has candidates, so that it is never larger than one."""
+    partition, start, end = stretch.cursor.partition, stretch.start, stretch.end
+    scanned = 0
+    for batch in stretch.batches:
+        reached = min(batch.end, end)
+        try:
+            candidates = list(records.messages(batch, partition, start, end, needle))
+            scanned += records.count_between(batch, start, end)
+        except MalformedError as error:
+            place = f"partition {partition}, offsets {batch.start} to {batch.end - 1}"
+            yield Chunk(partition, reached, 0, [], (f"The batch at {place} was skipped: {error}.",))
+            continue
+        if candidates:
+            yield Chunk(partition, reached, scanned, candidates)
+            scanned = 0
+    yield Chunk(partition, end, scanned, [])

@@ -1,0 +1,46 @@
+"""Asks each partition's leader for an offset: its first, its next, or the one at a time."""
+
+from collections.abc import Iterable, Sequence
+
+from mqops.brokers.kafka.client import Client, attempts, no_leader
+from mqops.brokers.kafka.refusals import LEADER_MOVING, require_ok
+from mqops.brokers.kafka.wire import logs
+from mqops.support.errors import NetworkError, UnreachableError
+
+# A time, and whether to stop at the first open transaction.
+Question = tuple[int, bool]
+START: Question = logs.EARLIEST, False
+END: Question = logs.LATEST, False
+STABLE_END: Question = logs.LATEST, True
+
+
+def list_offsets(
+    client: Client, topic: str, partitions: Iterable[int], questions: Sequence[Question]
+) -> dict[int, list[int]]:
+    """Each partition's answers, which were taken in the order of the questions."""
+    answers: dict[int, list[int]] = {}
+    open_partitions = list(partitions)
+    for _ in attempts(client.patience):
+        for address, led in client.leaders(topic, open_partitions).items():
+            requests = [
+                logs.ListOffsets(logs.CLIENT, committed, {topic: dict.fromkeys(led, time)})
+                for time, committed in questions
+            ]
+            try:
+                replies = client.link(address).ask_all(requests)
+            except (UnreachableError, NetworkError):
+                if client.has_moved(topic, led, address):
+                    continue
+                raise
+            for partition in led:
+                found = [reply.topics.get(topic, {}).get(partition) for reply in replies]
+                settled = [each for each in found if each and each.error not in LEADER_MOVING]
+                for each in settled:
+                    require_ok(each.error, f"show the offsets of {topic}")
+                if len(settled) == len(questions):
+                    answers[partition] = [each.offset for each in settled]
+        open_partitions = [each for each in open_partitions if each not in answers]
+        if not open_partitions:
+            return answers
+        client.topic(topic, fresh=True)
+    raise no_leader(topic, open_partitions)

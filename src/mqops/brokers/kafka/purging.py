@@ -1,0 +1,84 @@
+"""Removes messages by moving the start of their partition, which never touches later ones."""
+
+from collections.abc import Mapping, Sequence
+
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.fetching import partition_of
+from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.refusals import Code, Outcome
+from mqops.brokers.kafka.wire import logs
+from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
+
+
+def whole(topic: Topic) -> list[Span]:
+    return [Span(each.id, each.start, each.end) for each in topic.partitions or ()]
+
+
+def cleanup_policies(value: str) -> set[str]:
+    return {word.strip() for word in value.split(",")} - {""}
+
+
+class Purging:
+    def __init__(self, client: Client, log: Log) -> None:
+        self._client = client
+        self._log = log
+
+    def check_trim(self, topic: Topic) -> Advice:
+        advice = self._client.check_right(topic.name, "delete")
+        if self._client.topic(topic.name).internal:
+            return advice + Advice((f"Kafka removes no records from its own {topic.name}.",))
+        policy = self._client.visible_settings(topic.name).get("cleanup.policy", "")
+        if cleanup_policies(policy) == {"compact"}:
+            blocker = (
+                f"Kafka removes no records from {topic.name} while its cleanup.policy is only "
+                "compact. Set it to compact,delete first."
+            )
+            return advice + Advice((blocker,))
+        return advice
+
+    def preview_purge(
+        self, topic: Topic, spans: Sequence[Span] | None, exact: bool
+    ) -> PurgePreview:
+        spans = whole(topic) if spans is None else spans
+        counts = self._log.count(topic, spans, exact)
+        cuts = [
+            Cut(span.partition, span.start, span.end, count)
+            for span, count in zip(spans, counts, strict=True)
+        ]
+        advice = self.check_trim(topic)
+        if any(span.end > partition_of(topic, span.partition).readable_end for span in spans):
+            warning = f"A transaction is open on {topic.name}; its messages so far go too."
+            advice += Advice(warnings=(warning,))
+        return PurgePreview(tuple(cuts), advice)
+
+    def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
+        ends, removed = {}, []
+        for cut in cuts:
+            partition = partition_of(topic, cut.partition)
+            if cut.end is None or cut.end <= partition.start:
+                continue
+            ends[int(partition.id)] = cut.end
+            # Retention may have taken a part of it since it was counted.
+            stale = partition.start != cut.start and cut.count.value
+            removed.append(Count(cut.count.value, "upper-bound") if stale else cut.count)
+        outcome = Outcome(f"remove messages from {topic.name}")
+        self.trim(topic.name, ends, outcome)
+        outcome.conclude()
+        return Purged(Count.total(removed))
+
+    def trim(self, topic: str, ends: Mapping[int, int], outcome: Outcome) -> None:
+        pieces = {each: f"partition {each}: removal before offset {ends[each]}" for each in ends}
+        routes = {}
+        with outcome.attempting(*pieces.values()):
+            routes = self._client.leaders(topic, ends)
+        for address, led in routes.items():
+            wanted = {partition: ends[partition] for partition in led}
+            request = logs.DeleteRecords({topic: wanted}, self._client.timeout_millis)
+            with outcome.attempting(*(pieces[partition] for partition in led)):
+                results = self._client.link(address).ask(request).topics.get(topic, {})
+                for partition in led:
+                    result = results.get(partition)
+                    code = result.error if result else Code.UNKNOWN_SERVER_ERROR
+                    if result and not code and result.start < ends[partition]:
+                        code = Code.UNKNOWN_SERVER_ERROR
+                    outcome.note(pieces[partition], code)

@@ -1,0 +1,199 @@
+"""Kafka's error codes as our errors, and the tally of a write that can stop halfway."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from mqops.brokers.model import Advice
+from mqops.support import errors
+from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+
+
+class Code(IntEnum):
+    UNKNOWN_SERVER_ERROR = -1
+    OFFSET_OUT_OF_RANGE = 1
+    CORRUPT_MESSAGE = 2
+    UNKNOWN_TOPIC_OR_PARTITION = 3
+    LEADER_NOT_AVAILABLE = 5
+    NOT_LEADER_OR_FOLLOWER = 6
+    REQUEST_TIMED_OUT = 7
+    BROKER_NOT_AVAILABLE = 8
+    REPLICA_NOT_AVAILABLE = 9
+    MESSAGE_TOO_LARGE = 10
+    OFFSET_METADATA_TOO_LARGE = 12
+    COORDINATOR_LOAD_IN_PROGRESS = 14
+    COORDINATOR_NOT_AVAILABLE = 15
+    NOT_COORDINATOR = 16
+    INVALID_TOPIC = 17
+    RECORD_LIST_TOO_LARGE = 18
+    NOT_ENOUGH_REPLICAS = 19
+    NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
+    ILLEGAL_GENERATION = 22
+    INVALID_GROUP_ID = 24
+    UNKNOWN_MEMBER_ID = 25
+    REBALANCE_IN_PROGRESS = 27
+    TOPIC_AUTHORIZATION_FAILED = 29
+    GROUP_AUTHORIZATION_FAILED = 30
+    CLUSTER_AUTHORIZATION_FAILED = 31
+    INVALID_TIMESTAMP = 32
+    UNSUPPORTED_SASL_MECHANISM = 33
+    ILLEGAL_SASL_STATE = 34
+    UNSUPPORTED_VERSION = 35
+    TOPIC_ALREADY_EXISTS = 36
+    INVALID_PARTITIONS = 37
+    INVALID_REPLICATION_FACTOR = 38
+    INVALID_CONFIG = 40
+    NOT_CONTROLLER = 41
+    INVALID_REQUEST = 42
+    POLICY_VIOLATION = 44
+    SECURITY_DISABLED = 54
+    KAFKA_STORAGE_ERROR = 56
+    SASL_AUTHENTICATION_FAILED = 58
+    NON_EMPTY_GROUP = 68
+    GROUP_ID_NOT_FOUND = 69
+    LISTENER_NOT_FOUND = 72
+    TOPIC_DELETION_DISABLED = 73
+    FENCED_LEADER_EPOCH = 74
+    UNKNOWN_LEADER_EPOCH = 75
+    OFFSET_NOT_AVAILABLE = 78
+    GROUP_SUBSCRIBED_TO_TOPIC = 86
+    INVALID_RECORD = 87
+    THROTTLING_QUOTA_EXCEEDED = 89
+    STALE_MEMBER_EPOCH = 113
+
+
+# The partition is changing hands, so it is worth asking again who leads it.
+LEADER_MOVING = frozenset(
+    {
+        Code.UNKNOWN_TOPIC_OR_PARTITION,
+        Code.LEADER_NOT_AVAILABLE,
+        Code.NOT_LEADER_OR_FOLLOWER,
+        Code.REPLICA_NOT_AVAILABLE,
+        Code.KAFKA_STORAGE_ERROR,
+        Code.FENCED_LEADER_EPOCH,
+        Code.UNKNOWN_LEADER_EPOCH,
+        Code.OFFSET_NOT_AVAILABLE,
+    }
+)
+COORDINATOR_MOVING = frozenset(
+    {Code.COORDINATOR_LOAD_IN_PROGRESS, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR}
+)
+# A write that is answered so may have been applied all the same.
+IN_DOUBT = frozenset(
+    {
+        Code.UNKNOWN_SERVER_ERROR,
+        Code.NOT_LEADER_OR_FOLLOWER,
+        Code.REQUEST_TIMED_OUT,
+        Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        Code.KAFKA_STORAGE_ERROR,
+    }
+)
+
+_NO_RIGHT = errors.AuthError, "Ask the cluster's administrator for an ACL that allows it."
+_UNHEALTHY = errors.BackendError, "Check that every broker is up, with: mqgov doctor"
+_MEANINGS: dict[int, tuple[type[MqopsError], str]] = {
+    Code.UNKNOWN_TOPIC_OR_PARTITION: (errors.NotFoundError, "See the topics: mqgov topic list"),
+    Code.GROUP_ID_NOT_FOUND: (errors.NotFoundError, "See the groups: mqgov group list"),
+    Code.TOPIC_ALREADY_EXISTS: (errors.AlreadyExistsError, "Choose another name."),
+    Code.TOPIC_AUTHORIZATION_FAILED: _NO_RIGHT,
+    Code.GROUP_AUTHORIZATION_FAILED: _NO_RIGHT,
+    Code.CLUSTER_AUTHORIZATION_FAILED: _NO_RIGHT,
+    Code.SECURITY_DISABLED: (
+        errors.NotSupportedError,
+        "The cluster keeps ACLs only once authorizer.class.name is set.",
+    ),
+    Code.REQUEST_TIMED_OUT: (NetworkError, "Check the cluster's health, or raise --timeout."),
+    Code.LEADER_NOT_AVAILABLE: _UNHEALTHY,
+    Code.NOT_LEADER_OR_FOLLOWER: _UNHEALTHY,
+    Code.NOT_ENOUGH_REPLICAS: _UNHEALTHY,
+    Code.COORDINATOR_NOT_AVAILABLE: _UNHEALTHY,
+}
+
+# The operations of ACLs. A mask of rights has the bit of each one that the user is allowed.
+OPERATIONS = {
+    "all": 2,
+    "read": 3,
+    "write": 4,
+    "create": 5,
+    "delete": 6,
+    "alter": 7,
+    "describe": 8,
+    "cluster-action": 9,
+    "describe-configs": 10,
+    "alter-configs": 11,
+    "idempotent-write": 12,
+    "create-tokens": 13,
+    "describe-tokens": 14,
+    "two-phase-commit": 15,
+}
+
+
+def explain(code: int, message: str | None = None) -> str:
+    name = next((known.name for known in Code if known == code), f"error {code}")
+    return f"{message[:1000].rstrip('.')} ({name})" if message else name
+
+
+def refusal(code: int, doing: str, message: str | None = None) -> MqopsError:
+    kind, suggestion = _MEANINGS.get(code, (errors.BackendError, None))
+    return kind(f"Kafka refused to {doing}", cause=explain(code, message), suggestion=suggestion)
+
+
+def require_ok(code: int, doing: str, message: str | None = None) -> None:
+    if code:
+        raise refusal(code, doing, message)
+
+
+def as_advice(code: int, doing: str, message: str | None = None) -> Advice:
+    """The answer to a request that only validates."""
+    if code in IN_DOUBT:
+        raise refusal(code, doing, message)
+    return Advice((f"Kafka would refuse to {doing}: {explain(code, message)}.",) if code else ())
+
+
+def check_right(rights: int | None, operation: str, resource: str) -> Advice:
+    """A broker that does not report rights gets the benefit of the doubt."""
+    if rights is None or rights <= 0 or rights >> OPERATIONS[operation] & 1:
+        return Advice()
+    return Advice((f"No ACL allows this user the {operation} operation on {resource}.",))
+
+
+class Outcome:
+    """Which pieces of a write were applied, which were not, and which may have been."""
+
+    def __init__(self, doing: str) -> None:
+        self._doing = doing
+        self.succeeded: list[str] = []
+        self.failed: list[str] = []
+        self.uncertain: list[str] = []
+        self.error: MqopsError | None = None
+
+    def note(self, piece: str, code: int, message: str | None = None) -> None:
+        if code:
+            self.error = self.error or refusal(code, self._doing, message)
+            (self.uncertain if code in IN_DOUBT else self.failed).append(piece)
+        else:
+            self.succeeded.append(piece)
+
+    @contextmanager
+    def attempting(self, *pieces: str) -> Iterator[None]:
+        """Around one request. A plain refusal fails its pieces; a broken exchange leaves doubt."""
+        try:
+            yield
+        except MqopsError as error:
+            self.error = self.error or error
+            in_doubt = isinstance(error, NetworkError | PartialFailureError)
+            (self.uncertain if in_doubt else self.failed).extend(pieces)
+
+    def conclude(self) -> None:
+        if self.error is None:
+            return
+        if not (self.succeeded or self.uncertain):
+            raise self.error
+        raise PartialFailureError(
+            f"Kafka did not confirm all of the request to {self._doing}",
+            succeeded=self.succeeded,
+            failed=self.failed,
+            uncertain=self.uncertain,
+            cause=str(self.error),
+            suggestion="Look at the present state before you try again.",
+        )

@@ -1,0 +1,118 @@
+"""Speaks to a schema registry with Confluent's API: replies as types, refusals as our errors."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from mqops.brokers.backend import Connection
+from mqops.support import errors
+from mqops.support.redaction import redact_url, remember
+from mqops.support.tls import TlsFiles
+
+if TYPE_CHECKING:
+    from mqops.support.http import HttpClient, Query, Reply
+
+Shape = TypeVar("Shape")
+_MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+
+
+class _Refusal(msgspec.Struct):
+    error_code: int = 0
+    message: str | None = None
+
+
+class RegistryApi:
+    def __init__(self, connection: Connection) -> None:
+        from urllib.parse import unquote, urlsplit
+
+        self._connection = connection
+        self._url = connection.text("kafkaSchemaRegistryUrl").strip()
+        try:
+            parts = urlsplit(self._url)
+        except ValueError:
+            parts = urlsplit("")
+        if parts.scheme not in ("http", "https"):
+            raise errors.UsageError(
+                f"the schema registry URL {redact_url(self._url)!r} is not an HTTP URL",
+                suggestion="Start it with http:// or https://.",
+            )
+        self._user = connection.text("kafkaSchemaRegistryUsername") or unquote(parts.username or "")
+        self._password = connection.text("kafkaSchemaRegistryPassword") or remember(
+            unquote(parts.password or "")
+        )
+        if (self._user or self._password) and parts.scheme != "https":
+            raise errors.UsageError(
+                "a login for the schema registry needs an https URL",
+                suggestion="Use the registry's https address, or remove the login.",
+            )
+
+    @cached_property
+    def http(self) -> "HttpClient":
+        from mqops.support.http import HttpClient, basic_auth
+
+        connection = self._connection
+        files = connection.tls_files("kafka")
+        authorities = connection.text("kafkaSchemaRegistryCaFile") or files.ca
+        login = basic_auth(self._user, self._password) if self._user or self._password else {}
+        return HttpClient(
+            self._url,
+            timeout=connection.timeout,
+            headers={"Accept": f"{_MEDIA_TYPE}, application/json", **login},
+            tls=TlsFiles(authorities, files.cert, files.key),
+            pins=connection.pins,
+        )
+
+    def close(self) -> None:
+        if "http" in vars(self):
+            self.http.close()
+
+    def call(
+        self,
+        shape: type[Shape],
+        doing: str,
+        method: str,
+        *path: str | int,
+        query: "Query | None" = None,
+        body: object = None,
+    ) -> Shape:
+        """NotFoundError means that the registry itself said so, not a wrong URL or a proxy."""
+        from mqops.support.http import segment
+
+        reply = self.http.request(
+            method,
+            "".join(f"/{segment(str(piece))}" for piece in path),
+            query=query,
+            json=body,
+            headers=None if body is None else {"Content-Type": _MEDIA_TYPE},
+        )
+        if not reply.ok:
+            raise _refusal(reply, doing)
+        try:
+            return msgspec.convert(reply.json(), shape)
+        except msgspec.ValidationError as error:
+            raise errors.BackendError(
+                f"the schema registry's answer to our request to {doing} cannot be read",
+                cause=str(error),
+                suggestion="Check that the URL is that of a Confluent-compatible API.",
+            ) from None
+
+
+def _refusal(reply: "Reply", doing: str) -> errors.MqopsError:
+    try:
+        said = msgspec.json.decode(reply.body, type=_Refusal)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        said = _Refusal()
+    message = f"the schema registry at {reply.origin} refused to {doing}"
+    cause = f"{(said.message or reply.excerpt())[:2000]} (HTTP {reply.status})".strip()
+    if reply.status in (401, 403):
+        suggestion = "Check the registry's user and password, and that user's rights."
+        return errors.AuthError(message, cause=cause, suggestion=suggestion)
+    if reply.status == 404 and said.error_code // 100 == 404:
+        suggestion = "See the subjects: mqgov schema list"
+        return errors.NotFoundError(message, cause=cause, suggestion=suggestion)
+    if reply.status == 409 or (reply.status == 422 and said.error_code in (0, 42201, 42202)):
+        return errors.ValidationError(message, cause=cause, suggestion="Correct the schema.")
+    wrong_place = reply.status == 404 or 300 <= reply.status < 400
+    advice = "Check the registry's URL, including its path." if wrong_place else None
+    return errors.BackendError(message, cause=cause, suggestion=advice)

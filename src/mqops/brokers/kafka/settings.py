@@ -1,0 +1,150 @@
+"""A topic's settings, and what a change to them puts at risk."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from math import inf
+
+from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.purging import cleanup_policies, whole
+from mqops.brokers.kafka.refusals import as_advice, require_ok
+from mqops.brokers.kafka.wire import admin
+from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
+from mqops.support import times
+
+# A value is None where the broker does not tell it.
+Values = Mapping[str, str | None]
+
+# Lowering one of these makes compaction remove messages sooner.
+_COMPACTION_DELAYS = (
+    "delete.retention.ms",
+    "min.compaction.lag.ms",
+    "max.compaction.lag.ms",
+    "min.cleanable.dirty.ratio",
+)
+_DANGEROUS_SWITCHES = {
+    ("unclean.leader.election.enable", "true"): "A replica that lacks messages may become leader.",
+    ("remote.storage.enable", "false"): "Messages in remote storage are given up.",
+    ("remote.log.delete.on.disable", "true"): "Messages in remote storage may be deleted.",
+}
+_MILLIS_IN = {"hours": 3_600_000, "minutes": 60_000}
+
+
+class Settings:
+    def __init__(self, client: Client, log: Log) -> None:
+        self._client = client
+        self._log = log
+
+    def topic_config(self, topic: Topic) -> list[ConfigEntry]:
+        return [
+            ConfigEntry(name, config.value, config.source == admin.SET_ON_TOPIC)
+            for name, config in sorted(self._client.configs(topic.name).items())
+        ]
+
+    def preview_config(self, topic: Topic, changes: Values, exact: bool) -> ConfigPreview:
+        configs = self._client.configs(topic.name)
+        result = self._alter(topic, changes, validate_only=True)
+        advice = as_advice(result.error, f"change the settings of {topic.name}", result.message)
+        before = {name: config.value for name, config in configs.items()}
+        after = dict(before)
+        for name, value in changes.items():
+            after[name] = _inherited(configs[name]) if value is None and name in configs else value
+        policies = _policies(after)
+        gained = policies - _policies(before)
+
+        def tightens(name: str) -> bool:
+            if "delete" in gained and name.startswith("retention."):
+                return _limit(after.get(name)) < inf
+            return name in changes and _limit(after[name]) < _limit(before.get(name))
+
+        reasons = [
+            sentence
+            for (name, value), sentence in _DANGEROUS_SWITCHES.items()
+            if (after.get(name) or "").strip().lower() == value != before.get(name)
+        ]
+        if "compact" in gained:
+            reasons.append("Compaction will keep only the newest message of each key.")
+        elif "compact" in policies and any(map(tightens, _COMPACTION_DELAYS)):
+            reasons.append("Compaction will remove older values and tombstones sooner.")
+        if "delete" in policies and tightens("retention.bytes"):
+            reasons.append("The oldest messages go once a partition outgrows retention.bytes.")
+        if reasons:
+            everything = Count.total(self._log.count(topic, whole(topic), exact))
+            at_risk = Count(everything.value, "upper-bound") if everything.value else everything
+            return ConfigPreview(advice + Advice(warnings=tuple(reasons)), at_risk)
+        if "delete" in policies and tightens("retention.ms"):
+            warning = "Messages older than retention.ms go at the next check, the rest as they age."
+            at_risk = self._older_than(topic, _limit(after.get("retention.ms")), exact)
+            return ConfigPreview(advice + Advice(warnings=(warning,)), at_risk)
+        return ConfigPreview(advice)
+
+    def _older_than(self, topic: Topic, millis: float, exact: bool) -> Count:
+        if millis < 0:
+            return Count.unknown()
+        cutoff = times.now() - timedelta(seconds=min(millis / 1000, times.MAX_DURATION))
+        kept_from = self._log.offsets_at(topic, cutoff)
+        spans = [Span(each.id, each.start, kept_from[each.id]) for each in topic.partitions or ()]
+        return Count.total(self._log.count(topic, spans, exact))
+
+    def alter_config(self, topic: Topic, changes: Values) -> None:
+        before = self._client.configs(topic.name)
+        result = self._alter(topic, changes, validate_only=False)
+        require_ok(result.error, f"change the settings of {topic.name}", result.message)
+
+        def shows_them(link: Link) -> bool:
+            now = self._client.configs(topic.name, link)
+            return all(
+                _is_applied(value, before.get(name), now.get(name))
+                for name, value in changes.items()
+            )
+
+        self._client.await_agreement(f"the settings of {topic.name}", shows_them)
+
+    def _alter(self, topic: Topic, changes: Values, validate_only: bool) -> admin.AlteredConfigs:
+        wanted = {name: admin.ConfigChange(value is None, value) for name, value in changes.items()}
+        resource = admin.ConfigChanges(admin.TOPIC_RESOURCE, topic.name, wanted)
+        request = admin.IncrementalAlterConfigs([resource], validate_only)
+        return only(self._client.ask_controller(request, lambda r: only(r.results).error).results)
+
+
+def _inherited(config: admin.Config) -> str | None:
+    """The value that applies once the topic's own is gone."""
+    if config.source != admin.SET_ON_TOPIC:
+        return config.value
+    for synonym in config.synonyms:
+        if synonym.source != admin.SET_ON_TOPIC and synonym.value is not None:
+            unit = _MILLIS_IN.get(synonym.name.rpartition(".")[2])
+            scaled = unit and synonym.value.isdecimal()
+            return str(int(synonym.value) * unit) if unit and scaled else synonym.value
+    return None
+
+
+def _policies(values: Values) -> set[str]:
+    """One that is not known may be either."""
+    policy = values.get("cleanup.policy")
+    return {"compact", "delete"} if policy is None else cleanup_policies(policy)
+
+
+def _limit(value: str | None) -> float:
+    """Kafka writes no limit as a negative number. One that is not known counts as the tightest."""
+    try:
+        number = float(value or "")
+    except ValueError:
+        return -inf
+    return number if number >= 0 else inf
+
+
+def _spelled_alike(one: str, other: str) -> bool:
+    try:
+        return float(one) == float(other)
+    except ValueError:
+        return cleanup_policies(one.lower()) == cleanup_policies(other.lower())
+
+
+def _is_applied(value: str | None, before: admin.Config | None, now: admin.Config | None) -> bool:
+    if now is None:
+        return True  # Kafka takes some internal settings that it does not show
+    if value is None or now.source != admin.SET_ON_TOPIC:
+        return value is None and now.source != admin.SET_ON_TOPIC
+    return now != before or now.value is None or _spelled_alike(value, now.value)

@@ -1,0 +1,143 @@
+"""Lists, describes, creates, grows and deletes topics."""
+
+import re
+
+from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka.client import NO_TOPIC_ID, Client, only
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.refusals import Code, as_advice, refusal, require_ok
+from mqops.brokers.kafka.wire import admin, cluster
+from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
+from mqops.support.errors import UsageError
+
+LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
+
+
+class Topics:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def list_topics(self) -> list[Topic]:
+        return [self._summary(info) for info in self._client.metadata(None).topics]
+
+    def describe_topic(self, name: str) -> Topic:
+        info = self._client.topic(name, fresh=True)
+        # The stable end is asked last: it is then below the end only while a transaction is open.
+        questions = offsets.START, offsets.END, offsets.STABLE_END
+        numbers = range(len(info.partitions))
+        bounds = offsets.list_offsets(self._client, name, numbers, questions)
+        info = self._client.topic(name)
+        partitions = []
+        for each in info.partitions[: len(bounds)]:
+            start, end, stable_end = bounds[each.id]
+            partitions.append(
+                Partition(
+                    each.id,
+                    start,
+                    end,
+                    stable_end if stable_end < end else None,
+                    str(each.leader),
+                    tuple(map(str, each.replicas)),
+                    tuple(map(str, each.in_sync)),
+                )
+            )
+        return self._summary(info, tuple(partitions))
+
+    def _summary(
+        self, info: cluster.TopicInfo, partitions: tuple[Partition, ...] | None = None
+    ) -> Topic:
+        return Topic(
+            info.name,
+            len(partitions or info.partitions) or None,
+            info.internal or self.is_internal(info.name),
+            partitions,
+            incarnation=_incarnation(info),
+        )
+
+    def canonical_name(self, name: str) -> str:
+        return name
+
+    def is_internal(self, name: str) -> bool:
+        # `_schemas` is the whole store of Confluent's schema registry.
+        return name.startswith("__") or name == "_schemas"
+
+    def check_create(self, spec: TopicSpec) -> Advice:
+        status = self._create(spec, validate_only=True)
+        doing = f"create the topic {spec.name}"
+        if status.error == Code.TOPIC_ALREADY_EXISTS:
+            raise refusal(status.error, doing, status.message)
+        return as_advice(status.error, doing, status.message)
+
+    def create_topic(self, spec: TopicSpec) -> None:
+        status = self._create(spec, validate_only=False)
+        require_ok(status.error, f"create the topic {spec.name}", status.message)
+        self._await_partitions(spec.name, spec.partitions or 1)
+
+    def _create(self, spec: TopicSpec, validate_only: bool) -> admin.Status:
+        if spec.subjects:
+            raise UsageError("a Kafka topic has no subjects", suggestion="Leave out --subjects.")
+        if not LEGAL_NAME.fullmatch(spec.name):
+            raise UsageError(
+                f"{spec.name!r} cannot be the name of a Kafka topic",
+                suggestion="Use up to 249 ASCII letters, digits, dots, underscores and hyphens.",
+            )
+        new = admin.NewTopic(spec.partitions or -1, spec.replicas or -1, {}, spec.settings)
+        request = admin.CreateTopics({spec.name: new}, self._client.timeout_millis, validate_only)
+        return self._ask_controller(request)
+
+    def check_grow(self, topic: Topic, total: int) -> Advice:
+        status = self._grow(topic, total, validate_only=True)
+        warning = (
+            "Keys will hash to other partitions than before, so the order of a key's messages "
+            "breaks at this point. Partitions can never be removed."
+        )
+        refused = as_advice(status.error, f"give {topic.name} {total} partitions", status.message)
+        return refused + Advice(warnings=(warning,))
+
+    def grow_partitions(self, topic: Topic, total: int) -> None:
+        status = self._grow(topic, total, validate_only=False)
+        require_ok(status.error, f"give {topic.name} {total} partitions", status.message)
+        self._await_partitions(topic.name, total)
+
+    def _grow(self, topic: Topic, total: int, validate_only: bool) -> admin.Status:
+        growth = {topic.name: admin.Growth(total)}
+        return self._ask_controller(
+            admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
+        )
+
+    def check_delete(self, topic: Topic) -> Advice:
+        warning = (
+            f"Groups lose their offsets on {topic.name}. Where the brokers create topics on "
+            "demand, a client that still uses it brings it back, empty."
+        )
+        return self._client.check_right(topic.name, "delete") + Advice(warnings=(warning,))
+
+    def delete_topic(self, topic: Topic) -> None:
+        request = admin.DeleteTopics([topic.name], self._client.timeout_millis)
+        reply = self._client.ask_controller(request, lambda reply: only(reply.errors.values()))
+        require_ok(only(reply.errors.values()), f"delete the topic {topic.name}")
+
+        def is_gone(link: Link) -> bool:
+            info = only(self._client.metadata([topic.name], link).topics)
+            if info.error:
+                return info.error == Code.UNKNOWN_TOPIC_OR_PARTITION
+            return topic.incarnation is not None and _incarnation(info) != topic.incarnation
+
+        self._client.await_agreement(f"deleting {topic.name}", is_gone)
+
+    def _ask_controller(self, request: admin.CreateTopics | admin.CreatePartitions) -> admin.Status:
+        reply = self._client.ask_controller(request, lambda each: only(each.topics.values()).error)
+        return only(reply.topics.values())
+
+    def _await_partitions(self, name: str, total: int) -> None:
+        def has_them(link: Link) -> bool:
+            info = only(self._client.metadata([name], link).topics)
+            # The right to create a topic does not bring the right to see it.
+            hidden = info.error == Code.TOPIC_AUTHORIZATION_FAILED
+            return hidden or (not info.error and len(info.partitions) >= total)
+
+        self._client.await_agreement(f"the partitions of {name}", has_them)
+
+
+def _incarnation(info: cluster.TopicInfo) -> str | None:
+    return info.id.hex() if info.id and info.id != NO_TOPIC_ID else None

@@ -1,0 +1,1 @@
+"""Kafka's wire format: bytes in, values out, and no I/O."""

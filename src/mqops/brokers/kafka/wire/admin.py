@@ -1,0 +1,194 @@
+"""Messages that manage topics, their settings and ACLs."""
+
+from msgspec import Struct
+
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Request
+
+TOPIC_RESOURCE = 2
+SET_ON_TOPIC = 1  # as the source of a setting
+
+
+class Status(Struct):
+    error: Int16
+    message: str
+
+
+class TopicsReply(Struct):
+    throttle: Int32
+    topics: dict[str, Status]
+
+
+class NewTopic(Struct):
+    """-1 leaves a number to the broker."""
+
+    partitions: Int32
+    replicas: Int16
+    placement: dict[Int32, list[Int32]]
+    settings: dict[str, str]
+
+
+class CreateTopics(Request[TopicsReply]):
+    api = Api(19, 2, 4)
+    topics: dict[str, NewTopic]
+    timeout_millis: Int32
+    validate_only: bool
+
+
+class Growth(Struct):
+    total: Int32
+    placement: list[list[Int32]] | None = None
+
+
+class CreatePartitions(Request[TopicsReply]):
+    api = Api(37, 0, 1)
+    topics: dict[str, Growth]
+    timeout_millis: Int32
+    validate_only: bool
+
+
+class DeleteTopicsReply(Struct):
+    throttle: Int32
+    errors: dict[str, Int16]
+
+
+class DeleteTopics(Request[DeleteTopicsReply]):
+    api = Api(20, 1, 3)
+    topics: list[str]
+    timeout_millis: Int32
+
+
+class Synonym(Struct):
+    name: str
+    value: str | None
+    source: Int8
+
+
+class Config(Struct):
+    """`synonyms` are the values that could apply, the strongest first."""
+
+    value: str | None
+    read_only: bool
+    source: Int8
+    sensitive: bool
+    synonyms: list[Synonym]
+
+
+class DescribedConfigs(Struct):
+    error: Int16
+    message: str
+    resource_type: Int8
+    name: str
+    configs: dict[str, Config]
+
+
+class DescribeConfigsReply(Struct):
+    throttle: Int32
+    results: list[DescribedConfigs]
+
+
+class ConfigsOf(Struct):
+    resource_type: Int8
+    name: str
+    keys: list[str] | None = None
+
+
+class DescribeConfigs(Request[DescribeConfigsReply]):
+    api = Api(32, 1, 2)
+    resources: list[ConfigsOf]
+    with_synonyms: bool = True
+
+
+class ConfigChange(Struct):
+    unset: bool
+    value: str | None
+
+
+class ConfigChanges(Struct):
+    resource_type: Int8
+    name: str
+    changes: dict[str, ConfigChange]
+
+
+class AlteredConfigs(Struct):
+    error: Int16
+    message: str
+    resource_type: Int8
+    name: str
+
+
+class IncrementalAlterConfigsReply(Struct):
+    throttle: Int32
+    results: list[AlteredConfigs]
+
+
+class IncrementalAlterConfigs(Request[IncrementalAlterConfigsReply]):
+    api = Api(44, 0, 0)
+    resources: list[ConfigChanges]
+    validate_only: bool
+
+
+class Acl(Struct):
+    """As a filter, None and the number 1 match anything."""
+
+    resource_type: Int8
+    resource_name: str | None
+    pattern: Int8
+    principal: str | None
+    host: str | None
+    operation: Int8
+    permission: Int8
+
+
+class Right(Struct):
+    principal: str
+    host: str
+    operation: Int8
+    permission: Int8
+
+
+class ResourceRights(Struct):
+    resource_type: Int8
+    name: str
+    pattern: Int8
+    rights: list[Right]
+
+
+class DescribeAclsReply(Struct):
+    throttle: Int32
+    status: Status
+    resources: list[ResourceRights]
+
+
+class DescribeAcls(Request[DescribeAclsReply]):
+    api = Api(29, 1, 1)
+    filter: Acl
+
+
+class CreateAclsReply(Struct):
+    throttle: Int32
+    results: list[Status]
+
+
+class CreateAcls(Request[CreateAclsReply]):
+    api = Api(30, 1, 1)
+    acls: list[Acl]
+
+
+class DeletedAcl(Struct):
+    status: Status
+    acl: Acl
+
+
+class DeletedAcls(Struct):
+    status: Status
+    matches: list[DeletedAcl]
+
+
+class DeleteAclsReply(Struct):
+    throttle: Int32
+    results: list[DeletedAcls]
+
+
+class DeleteAcls(Request[DeleteAclsReply]):
+    api = Api(31, 1, 1)
+    filters: list[Acl]

@@ -1,0 +1,93 @@
+"""Messages that open a connection and describe the cluster."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from mqops.brokers.kafka.wire.codec import Api, Int16, Int32, Int64, Request, Since, Uuid
+
+
+class VersionRange(Struct):
+    oldest: Int16
+    newest: Int16
+
+
+class ApiVersionsReply(Struct):
+    error: Int16
+    ranges: dict[Int16, VersionRange]
+
+
+class ApiVersions(Request[ApiVersionsReply]):
+    api = Api(18, 0, 0)
+
+
+class SaslHandshakeReply(Struct):
+    error: Int16
+    mechanisms: list[str]
+
+
+class SaslHandshake(Request[SaslHandshakeReply]):
+    api = Api(17, 1, 1)
+    mechanism: str
+
+
+class SaslAuthenticateReply(Struct):
+    error: Int16
+    message: str
+    data: bytes
+    session_millis: Annotated[Int64 | None, Since(1)]
+
+
+class SaslAuthenticate(Request[SaslAuthenticateReply]):
+    api = Api(36, 0, 1)
+    data: bytes
+
+
+class Broker(Struct):
+    id: Int32
+    host: str
+    port: Int32
+    rack: str
+
+
+class PartitionInfo(Struct):
+    error: Int16
+    id: Int32
+    leader: Int32
+    leader_epoch: Annotated[Int32 | None, Since(7)]
+    replicas: list[Int32]
+    in_sync: list[Int32]
+    offline: list[Int32]
+
+
+class TopicInfo(Struct):
+    error: Int16
+    name: str
+    id: Annotated[Uuid | None, Since(10)]
+    internal: bool
+    partitions: list[PartitionInfo]
+    rights: Annotated[Int32 | None, Since(8)]
+
+
+class MetadataReply(Struct):
+    throttle: Int32
+    brokers: list[Broker]
+    cluster_id: str
+    controller: Int32
+    topics: list[TopicInfo]
+    rights: Annotated[Int32 | None, Since(8)]
+
+
+class NamedTopic(Struct):
+    id: Annotated[Uuid | None, Since(10)]
+    name: str
+
+
+class Metadata(Request[MetadataReply]):
+    """`topics` is None for all of them."""
+
+    api = Api(3, 5, 10, flexible_from=9)
+    topics: list[NamedTopic] | None
+    auto_create: bool = False
+    with_cluster_rights: Annotated[bool, Since(8)] = False
+    with_topic_rights: Annotated[bool, Since(8)] = False

@@ -1,0 +1,238 @@
+"""Encodes and decodes Kafka's messages from the annotations of the structs that declare them.
+
+A struct's fields travel in order. `dict[K, V]` stands for an array of two-field structs, and a
+field marked `Since` is None in the versions before it. Tagged fields are skipped. Decoding trusts
+no length: whatever does not fit its frame is MalformedError.
+"""
+
+import functools
+import struct
+from collections.abc import Callable
+from types import NoneType, UnionType
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, Union, cast, get_args, get_origin
+
+from msgspec import Struct
+
+Int8 = Annotated[int, "b"]
+Int16 = Annotated[int, "h"]
+Int32 = Annotated[int, "i"]
+Int64 = Annotated[int, "q"]
+Uuid = Annotated[bytes, "16s"]
+
+Reply = TypeVar("Reply")
+_NEVER = 1 << 15
+_SHORT = struct.Struct(">h")
+_LONG = struct.Struct(">i")
+
+
+class MalformedError(Exception):
+    """The bytes are not what the protocol allows."""
+
+
+class Since(Struct, frozen=True):
+    version: int
+
+
+class Api(Struct, frozen=True):
+    """The versions of a request that we speak, and the first with compact lengths."""
+
+    key: int
+    oldest: int
+    newest: int
+    flexible_from: int = _NEVER
+
+
+class Request(Struct, Generic[Reply]):
+    api: ClassVar[Api]
+
+
+class _Source:
+    __slots__ = ("at", "data")
+
+    def __init__(self, data: memoryview) -> None:
+        self.data = data
+        self.at = 0
+
+    def take(self, size: int) -> memoryview:
+        start, self.at = self.at, self.at + size
+        if self.at > len(self.data):
+            raise MalformedError("a field runs past the end of its frame")
+        return self.data[start : self.at]
+
+    def unsigned_varint(self) -> int:
+        value = 0
+        for shift in range(0, 35, 7):
+            byte = self.data[self.at]
+            self.at += 1
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                return value
+        raise MalformedError("a length has too many digits")
+
+    def skip_tags(self) -> None:
+        for _ in range(self.unsigned_varint()):
+            self.unsigned_varint()
+            self.take(self.unsigned_varint())
+
+
+def unsigned_varint(value: int) -> bytes:
+    digits = bytearray()
+    while value >= 0x80:
+        digits.append(value & 0x7F | 0x80)
+        value >>= 7
+    digits.append(value)
+    return bytes(digits)
+
+
+# The values are as varied as the annotations that these functions are built from.
+_Reader = Callable[[_Source], Any]
+_Writer = Callable[[bytearray, Any], None]
+_Codec = tuple[_Reader, _Writer]
+
+
+def _fixed(layout: struct.Struct) -> _Codec:
+    unpack, size = layout.unpack_from, layout.size
+
+    def read(source: _Source) -> object:
+        source.at += size
+        return unpack(source.data, source.at - size)[0]
+
+    return read, lambda out, value: out.extend(layout.pack(value))
+
+
+def _length(layout: struct.Struct, flexible: bool) -> _Codec:
+    if not flexible:
+        return _fixed(layout)
+    return (
+        lambda source: source.unsigned_varint() - 1,
+        lambda out, size: out.extend(unsigned_varint(size + 1)),
+    )
+
+
+def _sized(kind: type, nullable: bool, flexible: bool) -> _Codec:
+    read_length, write_length = _length(_SHORT if kind is str else _LONG, flexible)
+
+    def read(source: _Source) -> object:
+        size = read_length(source)
+        if size < 0 and nullable:
+            return None
+        data = source.take(max(size, 0))
+        return str(data, "utf-8", "replace") if kind is str else kind(data)
+
+    def write(out: bytearray, value: str | bytes | None) -> None:
+        data = value.encode("utf-8", "surrogateescape") if isinstance(value, str) else value
+        write_length(out, -1 if data is None else len(data))
+        out += data or b""
+
+    return read, write
+
+
+def _array(item: _Codec, kind: type, nullable: bool, flexible: bool) -> _Codec:
+    read_length, write_length = _length(_LONG, flexible)
+    read_item, write_item = item
+
+    def read(source: _Source) -> object:
+        size = read_length(source)
+        if size < 0 and nullable:
+            return None
+        return kind([read_item(source) for _ in range(size)])
+
+    def write(out: bytearray, values: list[object] | dict[object, object] | None) -> None:
+        write_length(out, -1 if values is None else len(values))
+        for value in values.items() if isinstance(values, dict) else values or ():
+            write_item(out, value)
+
+    return read, write
+
+
+def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) -> _Codec:
+    readers = [read for read, _ in fields]
+
+    def read(source: _Source) -> object:
+        value = build(*[read_field(source) for read_field in readers])
+        if flexible:
+            source.skip_tags()
+        return value
+
+    def write(out: bytearray, value: Struct | tuple[object, ...]) -> None:
+        if isinstance(value, Struct):
+            value = tuple(getattr(value, name) for name in value.__struct_fields__)
+        for (_, write_field), field in zip(fields, value, strict=True):
+            write_field(out, field)
+        if flexible:
+            out.append(0)
+
+    return read, write
+
+
+@functools.cache
+def _codec(kind: Any, version: int, flexible: bool, nullable: bool = False) -> _Codec:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        *inner, mark = arguments
+        if isinstance(mark, str):
+            return _fixed(struct.Struct(">" + mark))
+        if version < mark.version:
+            return (lambda source: None), (lambda out, value: None)
+        return _codec(inner[0], version, flexible)
+    if origin in (Union, UnionType):
+        (present,) = (argument for argument in arguments if argument is not NoneType)
+        return _codec(present, version, flexible, True)
+    if origin in (list, dict):
+        parts = [_codec(argument, version, flexible) for argument in arguments]
+        item = parts[0] if origin is list else _record(parts, lambda *pair: pair, flexible)
+        return _array(item, origin, nullable, flexible)
+    if kind is bool:
+        return _fixed(struct.Struct("?"))
+    if kind in (str, bytes, memoryview):
+        return _sized(kind, nullable, flexible)
+    annotations = [kind.__annotations__[name] for name in kind.__struct_fields__]
+    return _record([_codec(each, version, flexible) for each in annotations], kind, flexible)
+
+
+class _RequestHeader(Struct):
+    size: Int32
+    key: Int16
+    version: Int16
+    correlation: Int32
+    client: str
+
+
+def encode_request(
+    request: Request[Reply], version: int, correlation: int, client: str
+) -> bytearray:
+    """A whole frame. ValueError for a number or a name that is too large for its field."""
+    flexible = version >= request.api.flexible_from
+    frame = bytearray()
+    header = _RequestHeader(0, request.api.key, version, correlation, client)
+    try:
+        _codec(_RequestHeader, 0, False)[1](frame, header)
+        if flexible:
+            frame.append(0)
+        _codec(type(request), version, flexible)[1](frame, request)
+    except struct.error as error:
+        raise ValueError(str(error)) from None
+    _LONG.pack_into(frame, 0, len(frame) - 4)
+    return frame
+
+
+def decode_reply(request: Request[Reply], version: int, body: memoryview) -> Reply:
+    """`body` is what follows the correlation id."""
+    (kind,) = get_args(vars(type(request))["__orig_bases__"][0])
+    flexible = version >= request.api.flexible_from
+    return cast(Reply, _decode(kind, version, flexible, body))
+
+
+def decode_embedded(kind: type[Reply], data: bytes) -> Reply:
+    """A struct that another message carries as bytes. Fields added to its end are ignored."""
+    return cast(Reply, _decode(kind, 0, False, memoryview(data)))
+
+
+def _decode(kind: type, version: int, flexible: bool, data: memoryview) -> object:
+    source = _Source(data)
+    try:
+        if flexible:
+            source.skip_tags()
+        return _codec(kind, version, flexible)[0](source)
+    except (struct.error, IndexError):
+        raise MalformedError("the frame ends too early") from None

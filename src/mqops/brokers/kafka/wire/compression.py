@@ -1,0 +1,93 @@
+"""The codecs of record batches, with a bound on what one batch may unpack to."""
+
+import struct
+import zlib
+from collections.abc import Callable
+
+from mqops.brokers.kafka.wire.codec import MalformedError
+
+NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
+MAX_UNPACKED_BYTES = 256 << 20
+_TOO_LARGE = f"it unpacks to over {MAX_UNPACKED_BYTES >> 20} MiB"
+_GZIP_FRAMING = 31
+# Java wraps Snappy in blocks behind this header; other clients send one bare block.
+_JAVA_SNAPPY = b"\x82SNAPPY\x00"
+_JAVA_SNAPPY_HEADER_BYTES = 16
+
+
+def compress(data: bytes, codec: int) -> bytes:
+    if codec == NONE:
+        return data
+    if codec == GZIP:
+        return zlib.compress(data, 1, _GZIP_FRAMING)
+    import cramjam
+
+    if codec == SNAPPY:
+        return bytes(cramjam.snappy.compress_raw(data))
+    # Java cannot read the linked blocks that this library writes for LZ4.
+    return bytes(cramjam.zstd.compress(data, 1))
+
+
+def codec_to_write(codec: int) -> int:
+    return ZSTD if codec == LZ4 else codec
+
+
+def decompress(data: memoryview, codec: int) -> bytes:
+    if codec == NONE:
+        return bytes(data)
+    if codec == GZIP:
+        return _gunzip(data)
+    import cramjam
+
+    try:
+        if codec == SNAPPY:
+            return _unsnap(data)
+        if codec in (LZ4, ZSTD):
+            library = cramjam.lz4 if codec == LZ4 else cramjam.zstd
+            return _into_growing_buffer(library.decompress_into, bytes(data))
+    except (cramjam.DecompressionError, struct.error) as error:
+        raise MalformedError(f"it cannot be unpacked: {error}") from None
+    raise MalformedError(f"its codec {codec} is unknown")
+
+
+def _gunzip(data: memoryview) -> bytes:
+    stream = zlib.decompressobj(_GZIP_FRAMING)
+    try:
+        unpacked = stream.decompress(data, MAX_UNPACKED_BYTES)
+    except zlib.error as error:
+        raise MalformedError(f"it cannot be unpacked: {error}") from None
+    if not stream.eof:
+        raise MalformedError(_TOO_LARGE if stream.unconsumed_tail else "its gzip stream is cut")
+    return unpacked
+
+
+def _unsnap(data: memoryview) -> bytes:
+    import cramjam
+
+    blocks = [bytes(data)]
+    if data[: len(_JAVA_SNAPPY)] == _JAVA_SNAPPY:
+        blocks, at = [], _JAVA_SNAPPY_HEADER_BYTES
+        while at < len(data):
+            (size,) = struct.unpack_from(">I", data, at)
+            blocks.append(bytes(data[at + 4 : at + 4 + size]))
+            at += 4 + size
+    if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > MAX_UNPACKED_BYTES:
+        raise MalformedError(_TOO_LARGE)
+    return b"".join(bytes(cramjam.snappy.decompress_raw(block)) for block in blocks)
+
+
+def _into_growing_buffer(unpack: Callable[[bytes, bytearray], int], data: bytes) -> bytes:
+    """These frames need not state their size, and only a full buffer stops the library."""
+    import cramjam
+
+    size = max(1 << 16, 8 * len(data))
+    while True:
+        buffer = bytearray(min(size, MAX_UNPACKED_BYTES))
+        try:
+            return bytes(memoryview(buffer)[: unpack(data, buffer)])
+        except cramjam.DecompressionError as error:
+            if "whole buffer" not in str(error):
+                raise
+            if size >= MAX_UNPACKED_BYTES:
+                raise MalformedError(_TOO_LARGE) from None
+        size *= 4

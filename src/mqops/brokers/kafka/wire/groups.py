@@ -1,0 +1,187 @@
+"""Messages about consumer groups and their committed offsets."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request, Since, Uuid
+
+
+class FindCoordinatorReply(Struct):
+    throttle: Int32
+    error: Int16
+    message: str
+    node: Int32
+    host: str
+    port: Int32
+
+
+class FindCoordinator(Request[FindCoordinatorReply]):
+    api = Api(10, 1, 2)
+    group: str
+    key_type: Int8 = 0
+
+
+class ListedGroup(Struct):
+    name: str
+    protocol_type: str
+    state: Annotated[str | None, Since(4)]
+    type: Annotated[str | None, Since(5)]
+
+
+class ListGroupsReply(Struct):
+    throttle: Int32
+    error: Int16
+    groups: list[ListedGroup]
+
+
+class ListGroups(Request[ListGroupsReply]):
+    api = Api(16, 1, 5, flexible_from=3)
+    states: Annotated[list[str], Since(4)]
+    types: Annotated[list[str], Since(5)]
+
+
+class ClassicAssignment(Struct):
+    version: Int16
+    topics: dict[str, list[Int32]]
+
+
+class ClassicMember(Struct):
+    id: str
+    client: str
+    host: str
+    subscription: bytes
+    assignment: bytes
+
+
+class ClassicGroup(Struct):
+    error: Int16
+    name: str
+    state: str
+    protocol_type: str
+    protocol: str
+    members: list[ClassicMember]
+    rights: Annotated[Int32 | None, Since(3)]
+
+
+class DescribeGroupsReply(Struct):
+    throttle: Int32
+    groups: list[ClassicGroup]
+
+
+class DescribeGroups(Request[DescribeGroupsReply]):
+    """Calls a missing group `Dead`, and so too any group of a newer protocol."""
+
+    api = Api(15, 1, 3)
+    groups: list[str]
+    with_rights: Annotated[bool, Since(3)] = True
+
+
+class AssignedTopic(Struct):
+    id: Uuid
+    name: str
+    partitions: list[Int32]
+
+
+class Assignment(Struct):
+    topics: list[AssignedTopic]
+
+
+class ConsumerMember(Struct):
+    id: str
+    instance: str
+    rack: str
+    epoch: Int32
+    client: str
+    host: str
+    subscribed_topics: list[str]
+    subscribed_pattern: str
+    assignment: Assignment
+    target_assignment: Assignment
+
+
+class ConsumerGroup(Struct):
+    error: Int16
+    message: str
+    name: str
+    state: str
+    epoch: Int32
+    assignment_epoch: Int32
+    assignor: str
+    members: list[ConsumerMember]
+    rights: Int32
+
+
+class ConsumerGroupDescribeReply(Struct):
+    throttle: Int32
+    groups: list[ConsumerGroup]
+
+
+class ConsumerGroupDescribe(Request[ConsumerGroupDescribeReply]):
+    """For the groups of KIP-848."""
+
+    api = Api(69, 0, 0, flexible_from=0)
+    groups: list[str]
+    with_rights: bool = True
+
+
+class FetchedCommit(Struct):
+    offset: Int64
+    metadata: str
+    error: Int16
+
+
+class OffsetFetchReply(Struct):
+    throttle: Int32
+    topics: dict[str, dict[Int32, FetchedCommit]]
+    error: Int16
+
+
+class OffsetFetch(Request[OffsetFetchReply]):
+    """`topics` is None for all of them."""
+
+    api = Api(9, 3, 4)
+    group: str
+    topics: dict[str, list[Int32]] | None = None
+
+
+class Commit(Struct):
+    offset: Int64
+    metadata: str
+
+
+class OffsetCommitReply(Struct):
+    throttle: Int32
+    errors: dict[str, dict[Int32, Int16]]
+
+
+class OffsetCommit(Request[OffsetCommitReply], kw_only=True):
+    """Sent as no member, which the broker accepts only while the group has none."""
+
+    api = Api(8, 5, 5)
+    group: str
+    generation: Int32 = -1
+    member: str = ""
+    topics: dict[str, dict[Int32, Commit]]
+
+
+class OffsetDeleteReply(Struct):
+    error: Int16
+    throttle: Int32
+    errors: dict[str, dict[Int32, Int16]]
+
+
+class OffsetDelete(Request[OffsetDeleteReply]):
+    api = Api(47, 0, 0)
+    group: str
+    topics: dict[str, list[Int32]]
+
+
+class DeleteGroupsReply(Struct):
+    throttle: Int32
+    errors: dict[str, Int16]
+
+
+class DeleteGroups(Request[DeleteGroupsReply]):
+    api = Api(42, 0, 1)
+    groups: list[str]

@@ -1,0 +1,94 @@
+"""Writes record batches. They belong to no producer and no transaction, and begin at offset 0."""
+
+import functools
+from collections.abc import Iterable, Iterator
+
+from mqops.brokers.kafka.wire import compression, records
+from mqops.brokers.kafka.wire.codec import unsigned_varint
+from mqops.brokers.kafka.wire.records import CHECKED, FRAMING, HEADER_BYTES, LENGTH_ENDS_AT, Batch
+from mqops.brokers.model import Message
+
+# A record's time in milliseconds, and its encoded key, body and headers.
+Entry = tuple[int, bytes]
+
+
+@functools.lru_cache(maxsize=1 << 15)
+def _varint(value: int) -> bytes:
+    return unsigned_varint((value << 1) ^ (value >> 63))
+
+
+def _nullable(data: bytes | None) -> bytes:
+    return _varint(-1) if data is None else _varint(len(data)) + data
+
+
+def encode_fields(message: Message) -> bytes:
+    parts = [_nullable(message.key), _nullable(message.body), _varint(len(message.headers))]
+    for name, value in message.headers:
+        parts += _nullable(name.encode("utf-8", "surrogateescape")), _nullable(value)
+    return b"".join(parts)
+
+
+def size_alone(fields: bytes) -> int:
+    """The size of a batch that holds this one record."""
+    size = 3 + len(fields)
+    return HEADER_BYTES + len(_varint(size)) + size
+
+
+def _seal(payload: bytes | memoryview, codec: int, count: int, first: int, latest: int) -> bytes:
+    checked = CHECKED.pack(codec, count - 1, first, latest, -1, -1, -1, count)
+    checksum = records.crc32c(payload, records.crc32c(checked))
+    length = HEADER_BYTES - LENGTH_ENDS_AT + len(payload)
+    return b"".join((FRAMING.pack(0, length, -1, records.MAGIC, checksum), checked, payload))
+
+
+def pack(
+    entries: Iterable[Entry], limit: int, codec: int = compression.NONE
+) -> Iterator[tuple[int, bytes]]:
+    """Batches, each with its count. Only a batch of one record is ever above `limit`."""
+    codec = compression.codec_to_write(codec)
+    parts: list[bytes] = []
+    count = size = first = latest = 0
+
+    def sealed() -> tuple[int, bytes]:
+        payload = compression.compress(b"".join(parts), codec)
+        return count, _seal(payload, codec, count, first, latest)
+
+    # Room for the header, for a record's own numbers, and for a codec that makes things larger.
+    room = limit - HEADER_BYTES - 32 - (limit // 5 if codec else 0)
+    for millis, fields in entries:
+        if count and size + len(fields) > room:
+            yield sealed()
+            parts.clear()
+            count = size = 0
+        if not count:
+            first = latest = millis
+        elif millis > latest:
+            latest = millis
+        lead = b"\0" + _varint(millis - first) + _varint(count)
+        length = len(lead) + len(fields)
+        parts += _varint(length), lead, fields
+        size += length + 5
+        count += 1
+    if count:
+        yield sealed()
+
+
+def forward(batch: Batch) -> bytes:
+    """A dense, plain batch under a header of ours, with its records untouched."""
+    payload = batch.data[HEADER_BYTES:]
+    return _seal(payload, batch.codec, batch.count, batch.base_time, batch.latest_time)
+
+
+def murmur2(key: bytes) -> int:
+    """The hash that Java's producer chooses a partition by, made positive."""
+    multiplier, mask = 0x5BD1E995, 0xFFFFFFFF
+    whole = len(key) & ~3
+    state = (0x9747B28C ^ len(key)) & mask
+    for at in range(0, whole, 4):
+        word = int.from_bytes(key[at : at + 4], "little") * multiplier & mask
+        word = (word ^ word >> 24) * multiplier & mask
+        state = (state * multiplier & mask) ^ word
+    if whole < len(key):
+        state = (state ^ int.from_bytes(key[whole:], "little")) * multiplier & mask
+    state = (state ^ state >> 13) * multiplier & mask
+    return (state ^ state >> 15) & 0x7FFFFFFF

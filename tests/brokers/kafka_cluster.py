@@ -1,0 +1,48 @@
+"""Three Kafka brokers. The first is also the controller, so the others can be stopped freely."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+from tests.brokers import kafka
+from tests.brokers.processes import free_port, running
+
+NODES = (1, 2, 3)
+
+
+@contextmanager
+def start(directory):
+    cluster_id = kafka.new_cluster_id()
+    controller = f"127.0.0.1:{free_port()}"
+    addresses = [f"127.0.0.1:{free_port()}" for _ in NODES]
+
+    def prepare(node):
+        own = f",CONTROLLER://{controller}" if node == 1 else ""
+        settings = {
+            "node.id": node,
+            "process.roles": "broker,controller" if own else "broker",
+            "controller.quorum.voters": f"1@{controller}",
+            "listeners": f"PLAIN://{addresses[node - 1]}{own}",
+            "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT",
+            "offsets.topic.num.partitions": len(NODES),
+            "broker.heartbeat.interval.ms": 500,
+            "broker.session.timeout.ms": 6000,
+        }
+        return kafka.format_node(Path(directory) / str(node), cluster_id, settings)
+
+    with ThreadPoolExecutor() as pool:
+        commands = list(pool.map(prepare, NODES))
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(running(command, Path(directory) / f"{node}.log"))
+            for node, command in zip(NODES, commands, strict=True)
+        ]
+        for server in servers:
+            kafka.wait_for_start(server)
+        yield SimpleNamespace(
+            bootstrap=addresses[0],
+            addresses=addresses,
+            pids=[server.process.pid for server in servers],
+            context_flags=["--backend", "kafka", "--brokers", addresses[0]],
+        )

@@ -1,0 +1,271 @@
+"""Kafka through librdkafka, which shares no code with the product."""
+
+import time
+from contextlib import closing, contextmanager
+
+from tests.brokers import toolchains
+from tests.brokers.processes import wait_until
+from tests.contract.driver import Driver, Record, unique
+
+PATIENCE = 60
+
+
+class KafkaDriver(Driver):
+    suite = "kafka"
+    max_partitions = 12
+    keeps = frozenset(
+        {"keys", "headers", "repeated headers", "binary bodies", "null bodies", "empty bodies"}
+    )
+    awkward_names = ("a.b", "..a", "UPPER_lower-0")
+    harmless_setting = ("max.message.bytes", "500000")
+    risky_setting = ("retention.ms", "3600000")
+
+    def __init__(self, server):
+        super().__init__(server)
+        self.kafka = toolchains.library("confluent_kafka")
+        self.kafka_admin = toolchains.library("confluent_kafka.admin")
+        self._settings = {
+            "bootstrap.servers": server.bootstrap,
+            "log_level": 0,
+            "retry.backoff.ms": 10,
+            "socket.nagle.disable": True,
+        }
+        self.admin = self.kafka_admin.AdminClient(self._settings)
+        self._producers = {}
+
+    @property
+    def acl_flags(self):
+        flags = ["--principal", "User:contract", "--resource-type", "topic"]
+        flags += ["--resource-name", "guarded", "--pattern", "literal", "--permission", "allow"]
+        return [[*flags, "--operation", operation] for operation in ("read", "write")]
+
+    def create_topic(self, name, partitions=1, settings=None, placement=None):
+        where = {"replica_assignment": placement} if placement else {}
+        topic = self.kafka_admin.NewTopic(name, partitions, config=settings or {}, **where)
+        self.admin.create_topics([topic])[name].result(PATIENCE)
+        wait_until(lambda: len(self.bounds(name)) == partitions, name, ignoring=Exception)
+
+    def _topics(self):
+        # Asking for one topic by name could create it.
+        return self.admin.list_topics(timeout=PATIENCE).topics
+
+    def topic_names(self):
+        return set(self._topics())
+
+    def partitions(self, topic):
+        asked = self.admin.describe_topics(self.kafka.TopicCollection([topic]))
+        return asked[topic].result(PATIENCE).partitions
+
+    def bounds(self, topic):
+        """Each partition's first offset and its next."""
+        places = [self.kafka.TopicPartition(topic, each.id) for each in self.partitions(topic)]
+        return list(self._bounds_of(places).values())
+
+    def _bounds_of(self, places):
+        specs = self.kafka_admin.OffsetSpec.earliest(), self.kafka_admin.OffsetSpec.latest()
+        asked = [self.admin.list_offsets(dict.fromkeys(places, spec)) for spec in specs if places]
+        return {
+            (place.topic, place.partition): tuple(
+                answers[place].result(PATIENCE).offset for answers in asked
+            )
+            for place in places
+        }
+
+    def settings(self, topic):
+        resource = self.kafka_admin.ConfigResource("topic", topic)
+        entries = self.admin.describe_configs([resource])[resource].result(PATIENCE)
+        return {name: entry.value for name, entry in entries.items()}
+
+    def producer(self, **settings):
+        """Underscores in a name stand for dots. A transactional producer comes ready to begin."""
+        key = tuple(sorted(settings.items()))
+        if key not in self._producers:
+            dotted = {name.replace("_", "."): value for name, value in settings.items()}
+            self._producers[key] = self.kafka.Producer(self._settings | dotted)
+            if "transactional_id" in settings:
+                self._producers[key].init_transactions(PATIENCE)
+        return self._producers[key]
+
+    def send(self, topic, records, producer=None, millis=None):
+        producer = self.producer() if producer is None else producer
+        # Without this, librdkafka takes up to a second to look for a topic that is new to it.
+        producer.list_topics(topic, PATIENCE)
+        failures = []
+        for record in records:
+            producer.produce(
+                topic,
+                record.body,
+                record.key,
+                record.partition,
+                on_delivery=lambda error, _: error and failures.append(error),
+                timestamp=millis or 0,
+                headers=list(record.headers),
+            )
+        assert (producer.flush(PATIENCE), failures) == (0, [])
+
+    @contextmanager
+    def transaction(self, topic, commit=True, name="first"):
+        """Yields the producer. At the end, waits until the markers are in the log."""
+        producer = self.producer(transactional_id=f"driver-{name}")
+        producer.begin_transaction()
+        try:
+            yield producer
+        finally:
+            (producer.commit_transaction if commit else producer.abort_transaction)(PATIENCE)
+        wait_until(lambda: self._is_settled(topic), f"the transaction on {topic} to end")
+
+    def _is_settled(self, topic):
+        places = [self.kafka.TopicPartition(topic, each.id) for each in self.partitions(topic)]
+        latest = dict.fromkeys(places, self.kafka_admin.OffsetSpec.latest())
+        levels = self.kafka.IsolationLevel
+        asked = [
+            self.admin.list_offsets(latest, isolation_level=level)
+            for level in (levels.READ_COMMITTED, levels.READ_UNCOMMITTED)
+        ]
+        stable, ends = ([each[place].result(PATIENCE).offset for place in places] for each in asked)
+        return stable == ends
+
+    def send_awkwardly(self, topic, records, rng):
+        records = list(records)
+        while records:
+            size = rng.randint(1, len(records))
+            run, records = records[:size], records[size:]
+            if rng.random() < 0.5:
+                with self.transaction(topic, commit=False) as producer:
+                    aborted = [Record(b"aborted", partition=each.partition) for each in run]
+                    self.send(topic, aborted, producer)
+            if rng.random() < 0.5:
+                with self.transaction(topic) as producer:
+                    self.send(topic, run, producer)
+            else:
+                codec = rng.choice(["none", "gzip", "snappy", "lz4", "zstd"])
+                self.send(topic, run, self.producer(compression_type=codec))
+
+    def compact(self, topic, offsets):
+        """Rolls the segment with a record keyed `roll`, and waits until only `offsets` precede it."""
+        rolled_at = time.monotonic() + 0.15
+        wait_until(lambda: time.monotonic() > rolled_at, "segment.ms to pass")
+        self.send(topic, [Record(b"roll", b"roll")])
+        wait_until(lambda: [m.offset() for m in self.messages(topic)][:-1] == offsets, "compaction")
+
+    def trim(self, topic, partition, offset):
+        place = self.kafka.TopicPartition(topic, partition, offset)
+        for future in self.admin.delete_records([place]).values():
+            future.result(PATIENCE)
+
+    def consumer(self, group, **settings):
+        quiet = {
+            "group.id": group,
+            "enable.auto.commit": False,
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest",
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": 10,
+            "check.crcs": True,
+        }
+        return closing(self.kafka.Consumer(self._settings | quiet | settings))
+
+    def messages(self, topic, starts=None):
+        """librdkafka's own messages, from each partition's start or from `starts`."""
+        bounds = self.bounds(topic)
+        places = [
+            self.kafka.TopicPartition(topic, number, max(start, (starts or {}).get(number, 0)))
+            for number, (start, _) in enumerate(bounds)
+        ]
+        places = [place for place in places if place.offset < bounds[place.partition][1]]
+        if not places:
+            return []
+        found, unfinished = [], {place.partition for place in places}
+        with self.consumer("driver-never-commits") as consumer:
+            consumer.list_topics(topic, PATIENCE)
+            consumer.assign(places)
+            while unfinished:
+                message = consumer.poll(PATIENCE)
+                assert message is not None, f"{topic} stopped before its end"
+                if message.error() is None:
+                    found.append(message)
+                else:
+                    assert message.error().code() == self.kafka.KafkaError._PARTITION_EOF
+                    unfinished.discard(message.partition())
+        return sorted(found, key=lambda message: (message.partition(), message.offset()))
+
+    def stored(self, topic):
+        return list(map(as_record, self.messages(topic)))
+
+    def commit(self, group, topic, offsets, metadata=None):
+        more = {"metadata": metadata} if metadata else {}
+        places = [self.kafka.TopicPartition(topic, *pair, **more) for pair in offsets.items()]
+        request = self.kafka.ConsumerGroupTopicPartitions(group, places)
+
+        def accepted():
+            answer = self.admin.alter_consumer_group_offsets([request])[group].result(PATIENCE)
+            return not any(place.error for place in answer.topic_partitions)
+
+        wait_until(accepted, f"the commit of {group}", ignoring=self.kafka.KafkaException)
+
+    def commits(self, group):
+        request = self.kafka.ConsumerGroupTopicPartitions(group)
+        answer = self.admin.list_consumer_group_offsets([request])[group].result(PATIENCE)
+        return [place for place in answer.topic_partitions if place.offset >= 0]
+
+    def committed(self, group, topic):
+        return {each.partition: each.offset for each in self.commits(group) if each.topic == topic}
+
+    def group_names(self):
+        listing = self.admin.list_consumer_groups().result(PATIENCE)
+        assert not listing.errors
+        return {group.group_id for group in listing.valid}
+
+    def create_group(self, group, topic):
+        self.commit(group, topic, dict(enumerate(start for start, _ in self.bounds(topic))))
+
+    def consume(self, group, topic, limit=None):
+        messages = self.messages(topic, self.committed(group, topic))[:limit]
+        if messages:
+            self.commit(group, topic, {each.partition(): each.offset() + 1 for each in messages})
+        return list(map(as_record, messages))
+
+    @contextmanager
+    def member(self, group, topic, protocol="classic"):
+        """A consumer called `worker` that has joined the group and holds every partition."""
+        with self.consumer(group, **{"client.id": "worker", "group.protocol": protocol}) as joined:
+            joined.subscribe([topic])
+            wait_until(lambda: (joined.poll(0.05), joined.assignment())[1], f"{group} to form")
+            yield joined
+
+    def dead_letter(self, records):
+        """As Kafka Connect does, since the broker itself has no such thing."""
+        origin = unique("origin")
+        dlq = f"{origin}.dlq"
+        for name in (origin, dlq):
+            self.create_topic(name)
+        marks = (
+            ("__connect.errors.topic", origin.encode()),
+            ("__connect.errors.exception.class.name", b"org.example.PoisonException"),
+        )
+        self.send(dlq, [Record(r.body, r.key, (*r.headers, *marks)) for r in records])
+        return dlq, origin
+
+    def inventory(self):
+        places = [
+            self.kafka.TopicPartition(name, number)
+            for name, topic in self._topics().items()
+            for number in topic.partitions
+            if not name.startswith("__")
+        ]
+        commits = {
+            group: sorted((each.topic, each.partition, each.offset) for each in self.commits(group))
+            for group in self.group_names()
+        }
+        return self._bounds_of(places), commits
+
+    def close(self):
+        self._producers.clear()
+
+
+def as_record(message):
+    headers = tuple(message.headers() or ())
+    return Record(message.value(), message.key(), headers, message.partition())
+
+
+DRIVER = KafkaDriver
