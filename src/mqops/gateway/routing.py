@@ -1,11 +1,15 @@
 """Which stream, if any, stores a subject. Bindings never overlap, so there is at most one."""
 
 import asyncio
+from collections.abc import Callable
+from typing import Final
 
 from mqops.gateway.memo import remember
 from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.jetstream import JetStream, StreamConfig
 from mqops.gateway.subjects import covers, intersection
+
+_WRITERS_WAIT: Final = 0.05
 
 
 class Stream:
@@ -19,19 +23,35 @@ class Stream:
         self.retention = "limits"
         self.batched = False
         self.max_message = -1
+        self.waiting_writers: list[Callable[[], None]] | None = None
         self._asking = asyncio.Lock()
         self._questions = 0
         self._answer = (0, 0)  # the number of the question, and the sequence
 
     async def last_sequence(self) -> int:
-        """As of some moment after this call. Callers that wait together share one request."""
+        """As of some moment after this call. Callers that wait together share one request.
+
+        This gateway's writers wait briefly for the answer. So a client that subscribes, and then
+        publishes on another connection without awaiting the confirmation, gets its message.
+        """
         asked_before = self._questions
         async with self._asking:
             if self._answer[0] <= asked_before:
                 self._questions += 1
-                sequence = await patiently(lambda: self.jetstream.last_sequence(self.name))
+                self.waiting_writers = []
+                timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
+                try:
+                    sequence = await patiently(lambda: self.jetstream.last_sequence(self.name))
+                finally:
+                    timer.cancel()
+                    self._let_writers_go()
                 self._answer = (self._questions, sequence)
             return self._answer[1]
+
+    def _let_writers_go(self) -> None:
+        waiting, self.waiting_writers = self.waiting_writers, None
+        for proceed in waiting or []:
+            proceed()
 
     async def delete_consumer(self, name: str) -> None:
         await patiently(lambda: self.jetstream.delete_consumer(self.name, name))

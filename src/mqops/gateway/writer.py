@@ -222,6 +222,9 @@ class Writer:
         if flight is None:
             if lane in self._busy:
                 return None
+            if stream.waiting_writers is not None:
+                stream.waiting_writers.append(self._pump)
+                return None
             self._busy.add(lane)
             flight = flights[lane] = Flight(self, stream, lane)
         elif not stream.batched or self._careful or len(flight.publishes) >= MAX_BATCH:

@@ -1,0 +1,205 @@
+"""Rights, limits and bad input: each costs the client at fault alone."""
+
+import contextlib
+import time
+
+import pytest
+
+from tests.brokers.processes import wait_until
+from tests.gateway.mqtt import device as mqtt
+from tests.gateway.mqtt.device import field, frame, publish_packet
+from tests.gateway.mqtt.site import LIMITED, PERSISTENT, stored
+
+BAD_PACKETS = {
+    "five length bytes": (b"\x30\xff\xff\xff\xff\x01", 0x81),
+    "a claimed 200 MB": (b"\x30\xff\xff\xff\x5f", 0x95),
+    "too large for NATS": (publish_packet(True, "a", bytes(300_000)), 0x95),
+    "type 0": (frame(0x00), 0x81),
+    "a server's packet": (frame(0x20, b"\0\0"), 0x82),
+    "a second CONNECT": (mqtt.connect_packet("again"), 0x82),
+    "AUTH": (frame(0xF0), 0x82),
+    "QoS 3": (frame(0x36, field("a") + b"\0\1\0"), 0x81),
+    "packet id 0": (frame(0x32, field("a") + b"\0\0\0"), 0x81),
+    "a cut topic": (frame(0x30, b"\0\x09a"), 0x81),
+    "not UTF-8": (publish_packet(True, b"\xff", b""), 0x81),
+    "a NUL": (publish_packet(True, "a\0", b""), 0x81),
+    "a wildcard topic": (publish_packet(True, "a/#", b""), 0x90),
+    "no topic": (publish_packet(True, "", b""), 0x82),
+    "an unknown alias": (publish_packet(True, "", b"", TopicAlias=1), 0x82),
+    "alias 0": (frame(0x30, field("a") + b"\x03\x23\0\0"), 0x94),
+    "alias 17": (publish_packet(True, "a", b"", TopicAlias=17), 0x94),
+    "a property twice": (frame(0x30, field("a") + b"\x04\x01\0\x01\0"), 0x82),
+    "a foreign property": (frame(0x30, field("a") + b"\x03\x21\0\1"), 0x81),
+    "a subscription id": (publish_packet(True, "a", b"", SubscriptionIdentifier=1), 0x82),
+    "a wild response topic": (publish_packet(True, "a", b"", ResponseTopic="+"), 0x82),
+    "flags of SUBSCRIBE": (frame(0x80, b"\0\1\0" + field("a") + b"\0"), 0x81),
+    "no filter": (frame(0x82, b"\0\1\0"), 0x82),
+    "shared No Local": (frame(0x82, b"\0\1\0" + field("$share/g/a") + b"\x04"), 0x82),
+    "a ping with a body": (frame(0xC0, b"x"), 0x81),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_PACKETS)
+def test_a_bad_packet_closes_that_client_alone(connect, fault):
+    bystander, client = connect(), connect()
+    data, code = BAD_PACKETS[fault]
+    client.send(data)
+    assert client.closed_with() == code
+    assert bystander.publish("live/still/here") == 0
+
+
+@pytest.mark.parametrize(
+    ("data", "v5", "code"),
+    [
+        (b"GET / HTTP/1.1\r\n\r\n", False, None),
+        (frame(0x10, field("MQIsdp") + b"\x03\x02\0\0" + field("a")), False, 1),
+        (frame(0x10, field("MQTT") + b"\x06\x02\0\0" + field("a")), False, 1),
+        (frame(0x10, field("MQTT") + b"\x04\x03\0\0" + field("a")), False, None),
+        (frame(0x10, field("MQTT") + b"\x05\x03\0\0\0" + field("a")), True, 0x81),
+        (mqtt.connect_packet("a", AuthenticationMethod="SCRAM-SHA-1"), True, 0x8C),
+        (mqtt.connect_packet("a", will={"topic": "a/+", "payload": b""}), True, 0x90),
+    ],
+)
+def test_a_bad_connect(site, dial, data, v5, code):
+    client = dial(site.ports[0], v5)
+    client.send(data)
+    assert client.closed_with() == code
+
+
+def test_bad_filters_and_endless_topics_are_refused_one_by_one(connect):
+    client = connect()
+    for topic_filter in ("", "a/#/b", "a+", "$share/g", "$share//a", "$share/+/a", "x" * 5000):
+        assert client.subscribe(topic_filter) == 0x8F
+    assert client.publish("x" * 5000) == 0x90
+    assert client.publish("é" * 1000, b"x", retain=True) == 0x80
+    assert client.publish("x" * 3000, ResponseTopic="y" * 3000) == 0x83
+    assert client.publish("live/still/here") == 0
+
+
+def test_nats_decides_who_connects(site, dial, v5):
+    def code(**credentials):
+        return dial(site.ports[0], v5).connect("login", **credentials).code
+
+    assert code(**LIMITED) == 0
+    assert code(user="limited", password="wrong") == (0x86 if v5 else 4)
+    assert code(user="limited", password=b"\xff") == (0x86 if v5 else 4)
+    assert code(user="stranger", password="stranger") == (0x87 if v5 else 5)
+
+
+def test_nats_decides_who_publishes(site, connect, name):
+    client = connect(**LIMITED)
+    assert client.publish(f"demo/{name}/open/a", b"yes") == 0
+    for qos in (0, 1, 2):
+        assert client.publish(f"demo/{name}/shut", b"no", qos, retain=True) == 0x87 * bool(qos)
+    assert stored(site.nats, "DEMO", f"demo/{name}/>") == [b"yes"]
+    assert stored(site.nats, "KV_mqgw_retained", f"$KV/mqgw_retained/demo/{name}/>") == []
+    old = connect(v5=False, **LIMITED)
+    old.post(f"demo/{name}/shut", b"no", 1)
+    assert old.read() is None
+
+
+def test_even_a_user_without_limits_cannot_reach_jetstream(connect):
+    client = connect()
+    assert client.publish("$JS/API/STREAM/DELETE/DEMO") == 0x87
+    assert client.publish("live/a", ResponseTopic="$JS/API/STREAM/PURGE/DEMO") == 0x87
+    assert [client.subscribe(each) for each in ("$KV/#", "$MQGW/#", "$SYS/#")] == [0x87] * 3
+
+
+@pytest.mark.parametrize("level", ["demo", "live"])
+def test_denied_messages_are_withheld_live_stored_and_retained(connect, name, level):
+    publisher, client = connect(), connect(**LIMITED)
+    publisher.publish(f"{level}/{name}/secret", b"retained", retain=True)
+    assert client.subscribe(f"{level}/{name}/secret") == 0x87
+    assert client.subscribe("plain/#") == 0x87
+    assert client.subscribe(f"$share/g/demo/{name}/+") == 0x87
+    assert client.subscribe(f"{level}/{name}/#") < 0x80
+    publisher.publish(f"{level}/{name}/secret", b"new")
+    publisher.publish(f"{level}/{name}/public", b"end")
+    assert client.until(b"end") == []
+
+
+def test_a_resumed_session_has_the_rights_of_its_new_user(connect, name):
+    client, publisher = connect(name, **PERSISTENT), connect()
+    client.subscribe(f"demo/{name}/+")
+    client.subscribe(f"plain/{name}")
+    publisher.publish(f"demo/{name}/secret", b"in flight")
+    client.expect(mqtt.PUBLISH)
+    client.cut()
+    publisher.publish(f"plain/{name}", b"waiting")
+    publisher.publish(f"demo/{name}/public", b"end")
+    client = connect(name, **PERSISTENT, **LIMITED)
+    assert client.until(b"end") == []
+    assert client.unsubscribe(f"plain/{name}") == (0x11,)
+
+
+@pytest.mark.parametrize(("topic", "login"), [("demo/a/shut", LIMITED), ("nowill/a", {})])
+def test_a_will_needs_the_rights_of_the_client_and_of_the_gateway(site, dial, topic, login):
+    will = {"topic": topic, "payload": b""}
+    assert dial(site.ports[0]).connect("will", will=will, **login).code == 0x87
+
+
+def test_limits(gateway_with, connect, dial, name):
+    limits = {"receive_maximum": 2, "max_subscriptions": 1, "max_keepalive": 50}
+    port = gateway_with(mqtt_limits=limits, limits={"max_connections": 1}).port
+    client = connect(port=port)
+    assert client.connack.properties["ServerKeepAlive"] == 50
+    assert dial(port).connect("one too many").code == 0x97
+    assert [client.subscribe(each, 0) for each in ("a", "b", "a")] == [0, 0x97, 0]
+    for _ in range(3):
+        client.post(f"demo/{name}", b"", 2)
+    assert client.closed_with() == 0x93
+
+
+def test_silent_clients_are_closed(gateway_with, connect, dial, name):
+    watcher = connect()
+    watcher.subscribe(f"live/{name}")
+    unborn = dial(gateway_with(limits={"connect_timeout": "1s"}).port)
+    unborn.send(b"\x10\x7f")
+    began = time.monotonic()
+    silent = connect(keep_alive=1, will={"topic": f"live/{name}", "payload": b"gone"})
+    assert silent.closed_with() == 0x8D
+    assert time.monotonic() - began >= 1.5
+    assert watcher.receive().payload == b"gone"
+    assert unborn.read() is None
+
+
+def test_moving_the_wall_clock_drops_nobody(connect, monkeypatch, name):
+    client = connect(keep_alive=10)
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + 90 * 86400)
+    timekeeper = connect(keep_alive=1)
+    assert timekeeper.closed_with() == 0x8D  # so the gateway has looked at every client since
+    client.ping()
+
+
+def test_a_client_that_does_not_read_costs_bounded_memory(site, gateway_with, connect, name):
+    running = gateway_with(limits={"max_buffered": "256KiB", "max_packet": "128KiB"})
+    counters = running.gateway.counters["mqtt"]
+    stuck = connect(port=running.port, receive_buffer=4096)
+    lively = connect(port=running.port)
+    for client in (stuck, lively):
+        client.subscribe(f"live/{name}")
+    stuck.subscribe(f"demo/{name}")
+    payload = bytes(100_000)
+    while not counters.messages_dropped:
+        site.nats.publish(f"live.{name}", payload)
+        assert lively.receive().payload == payload
+    sent = counters.bytes_sent
+    for _ in range(30):
+        site.nats.request(f"demo.{name}", payload)
+    lively.ping()
+    assert counters.bytes_sent - sent < 1000
+
+    stored_ones = (each for each in iter(stuck.receive, None) if each.qos)
+    assert [next(stored_ones).payload for _ in range(30)] == [payload] * 30
+
+
+def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect):
+    running = gateway_with(limits={"max_buffered": "64KiB", "max_packet": "1KiB"})
+    bystander = connect(port=running.port)
+    flooder = connect(port=running.port, receive_buffer=4096)
+    with contextlib.suppress(ConnectionError):
+        while True:
+            flooder.send(frame(0xC0) * 100_000)
+            bystander.ping()
+    wait_until(lambda: running.gateway.counters["mqtt"].connections == 1, "the flooder to go")
