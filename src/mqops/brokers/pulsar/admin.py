@@ -1,0 +1,143 @@
+"""Pulsar's admin REST API: redirects, failover between hosts, and what a status means."""
+
+import ssl
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import urljoin, urlsplit
+
+import msgspec
+
+from mqops.brokers.pulsar.endpoints import Service
+from mqops.brokers.pulsar.link import MAX_HOPS, TOKEN_ADVICE
+from mqops.support.addresses import Address
+from mqops.support.errors import (
+    AuthError,
+    BackendError,
+    MqopsError,
+    NotFoundError,
+    UnreachableError,
+)
+from mqops.support.http import HttpClient, Query, Reply
+
+_T = TypeVar("_T")
+CONNECTIONS = 8
+_ERRORS: dict[int, type[MqopsError]] = {401: AuthError, 403: AuthError, 404: NotFoundError}
+
+
+class _Refusal(msgspec.Struct):
+    reason: str
+
+
+def reason_of(reply: Reply) -> str:
+    try:
+        reason = msgspec.json.decode(reply.body, type=_Refusal).reason
+    except (msgspec.DecodeError, ValueError):
+        reason = reply.body[:4000].decode("utf-8", "replace")
+    # A 500 comes between a banner and the broker's whole stack trace.
+    message = reason.partition("Stacktrace:")[0].split("in the server ---", 1)[-1]
+    return " ".join(message.split()).removeprefix("Message: ")[:1000]
+
+
+def refusal(reply: Reply, doing: str) -> MqopsError:
+    error = _ERRORS.get(reply.status, BackendError)
+    return error(
+        f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})",
+        cause=reason_of(reply) or None,
+        suggestion=TOKEN_ADVICE if error is AuthError else None,
+    )
+
+
+def parsed(reply: Reply, shape: type[_T], doing: str) -> _T:
+    if not reply.ok:
+        raise refusal(reply, doing)
+    try:
+        return msgspec.json.decode(reply.body, type=shape)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BackendError(
+            f"{reply.origin} was asked to {doing}, and its answer cannot be read",
+            cause=str(error),
+            suggestion="Check that --admin-url is Pulsar's admin API.",
+        ) from None
+
+
+class Admin:
+    """Paths are relative to /admin/v2/. Safe to share between threads."""
+
+    def __init__(
+        self, service: Service, token: str, timeout: float, tls: Callable[[int], ssl.SSLContext]
+    ) -> None:
+        self._service = service
+        self._headers = {"Accept": "application/json"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
+        self._timeout = timeout
+        self._tls = tls
+        self._clients: dict[Address, HttpClient] = {}
+        self._lock = threading.Lock()
+        self._hosts = list(service.addresses)
+
+    def get(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T:
+        return parsed(self.request("GET", path, query=query), shape, doing)
+
+    def find(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T | None:
+        """None for what does not exist, or is not set."""
+        reply = self.request("GET", path, query=query)
+        if reply.status == 404 or (reply.ok and reply.body in (b"", b"null")):
+            return None
+        return parsed(reply, shape, doing)
+
+    def change(
+        self, method: str, path: str, doing: str, json: object = None, query: Query | None = None
+    ) -> None:
+        reply = self.request(method, path, json, query)
+        if not reply.ok:
+            raise refusal(reply, doing)
+
+    def request(
+        self, method: str, path: str, json: object = None, query: Query | None = None
+    ) -> Reply:
+        target = f"{self._service.path}/admin/v2/{path}"
+        reply = self._to_any_host(method, target, json, query)
+        for _ in range(MAX_HOPS):
+            if reply.status not in (307, 308):
+                return reply
+            location = urljoin(reply.origin, reply.headers.get("Location", ""))
+            client = self._client(self._service.admit(location))
+            parts = urlsplit(location)
+            target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+            reply = client.request(method, target, json=json)
+        raise BackendError(
+            f"Pulsar's brokers redirected one request {MAX_HOPS} times, last at {reply.origin}",
+            suggestion="They disagree on who owns the topic. Check their logs, and try again.",
+        )
+
+    def check(self, address: Address) -> None:
+        reply = self._client(address).request("GET", f"{self._service.path}/admin/v2/clusters")
+        parsed(reply, list[str], "list its clusters")
+
+    def close(self) -> None:
+        for client in self._clients.values():
+            client.close()
+
+    def _to_any_host(self, method: str, target: str, json: object, query: Query | None) -> Reply:
+        *others, last = self._hosts
+        for address in others:
+            try:
+                return self._client(address).request(method, target, json=json, query=query)
+            except UnreachableError:
+                # Nothing was sent, so even a write may go to the next host.
+                self._hosts = [*(host for host in self._hosts if host != address), address]
+        return self._client(last).request(method, target, json=json, query=query)
+
+    def _client(self, address: Address) -> HttpClient:
+        with self._lock:
+            if address not in self._clients:
+                self._clients[address] = HttpClient(
+                    f"{self._service.scheme}://{address}",
+                    timeout=self._timeout,
+                    headers=self._headers,
+                    tls=self._tls(address.port) if self._service.secure else None,
+                    connections=CONNECTIONS,
+                )
+            return self._clients[address]

@@ -1,0 +1,104 @@
+"""Puts Pulsar's parts together."""
+
+import functools
+import ssl
+from collections.abc import Callable
+
+from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.model import Cluster
+from mqops.brokers.pulsar.acls import Acls
+from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.cursors import Cursors
+from mqops.brokers.pulsar.dead_letters import DeadLetters
+from mqops.brokers.pulsar.endpoints import Endpoints
+from mqops.brokers.pulsar.groups import Groups
+from mqops.brokers.pulsar.link import Links
+from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.names import Namespace
+from mqops.brokers.pulsar.positions import Notation
+from mqops.brokers.pulsar.producer import Producer
+from mqops.brokers.pulsar.purge import Purger
+from mqops.brokers.pulsar.schemas import Schemas
+from mqops.brokers.pulsar.topics import Topics
+from mqops.support.addresses import Address, parse_address
+from mqops.support.errors import MqopsError
+from mqops.support.redaction import remember
+from mqops.support.tls import client_context
+
+
+class PulsarBackend(Backend):
+    name = "pulsar"
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._endpoints = endpoints = Endpoints.of(connection)
+        namespace = Namespace.of(connection)
+        self.namespace = str(namespace)
+        # Pulsar's own tools take the token with this prefix.
+        token = remember(connection.text("password").strip().removeprefix("token:"))
+        timeout = connection.timeout
+
+        @functools.cache
+        def tls(port: int | None = None) -> ssl.SSLContext:
+            return client_context(connection.tls_files("pulsar"), connection.pins, port=port)
+
+        self._admin = Admin(endpoints.admin, token, timeout, tls)
+        self._links = Links(endpoints.service, token, timeout, tls)
+        catalog = Catalog(self._admin, namespace)
+        log = Log(catalog, self._links, self._warn)
+        cursors = Cursors(catalog, self._links, timeout)
+        config = Configurer(catalog, log, timeout)
+        topics = Topics(catalog, log, config)
+        producer = Producer(catalog, self._links)
+        purger = Purger(catalog, log, cursors, config, self._warn)
+        schemas = Schemas(catalog)
+        self.reasons = {}
+        self.parts = (
+            *(topics, config, log, Notation(), producer, purger, schemas),
+            Groups(catalog, log, cursors, config),
+            DeadLetters(catalog, topics, log, cursors, producer, purger, schemas),
+            Acls(catalog, timeout),
+        )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
+    def identify(self) -> Cluster:
+        clusters = self._admin.get("clusters", list[str], "list its clusters")
+        version = self._admin.request("GET", "brokers/version")
+        return Cluster(
+            name=clusters[0] if len(clusters) == 1 else None,
+            version=version.excerpt().strip('"') if version.ok else None,
+            nodes=tuple(map(str, self._advertised())),
+        )
+
+    def _advertised(self) -> list[Address]:
+        """The brokers' admin addresses, which only a superuser may list."""
+        reply = self._admin.request("GET", "brokers")
+        if not reply.ok:
+            return []
+        return [parse_address(text, 8080) for text in parsed(reply, list[str], "list its brokers")]
+
+    def check_nodes(self) -> list[NodeCheck]:
+        def log_in(address: Address) -> None:
+            with self._links.lease((address, None)):
+                pass
+
+        checks = [_check(each, log_in) for each in self._endpoints.service.addresses]
+        checks += [_check(each, self._admin.check) for each in self._endpoints.admin.addresses]
+        return checks
+
+    def close(self) -> None:
+        self._links.close()
+        self._admin.close()
+
+
+def _check(address: Address, probe: Callable[[Address], None]) -> NodeCheck:
+    try:
+        probe(address)
+    except MqopsError as error:
+        return NodeCheck(str(address), error)
+    return NodeCheck(str(address))

@@ -1,0 +1,116 @@
+"""Finds topics and their partitions, only through calls that never create one."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from msgspec import Struct
+
+from mqops.brokers.model import PartitionId, Topic
+from mqops.brokers.pulsar.admin import CONNECTIONS, Admin
+from mqops.brokers.pulsar.names import Namespace, TopicName
+from mqops.brokers.pulsar.shards import InternalStats, Shard, Stats
+from mqops.support.errors import NotFoundError
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+
+
+class _Partitions(Struct):
+    partitions: int
+
+
+def concurrently(ask: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
+    listed = list(items)
+    if len(listed) < 2:
+        return [ask(item) for item in listed]
+    # The first goes alone, so that a broker that is down or refuses us is asked only once.
+    first = ask(listed[0])
+    pool = ThreadPoolExecutor(CONNECTIONS)
+    try:
+        return [first, *pool.map(ask, listed[1:])]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+class Catalog:
+    def __init__(self, admin: Admin, namespace: Namespace) -> None:
+        self.admin = admin
+        self.namespace = namespace
+
+    def name(self, topic: Topic | str) -> TopicName:
+        return self.namespace.topic(topic if isinstance(topic, str) else topic.name)
+
+    def names(self) -> list[TopicName]:
+        """Every topic of the namespace, with partitions folded into their topic."""
+        partitioned = set(self.partitioned())
+        alone = {name for name in self.loadable() if name.base not in partitioned}
+        return sorted(partitioned | alone, key=str)
+
+    def partitioned(self) -> list[TopicName]:
+        return self._listing("/partitioned")
+
+    def loadable(self) -> list[TopicName]:
+        """Every partition, and every topic that has none."""
+        return self._listing("")
+
+    def _listing(self, suffix: str) -> list[TopicName]:
+        path = f"persistent/{self.namespace.path}{suffix}"
+        doing = f"list the topics of {self.namespace}"
+        texts = self.admin.get(path, list[str], doing, {"includeSystemTopic": "true"})
+        return [self.name(text) for text in texts]
+
+    def has_namespace(self, namespace: Namespace) -> bool:
+        return self.admin.request("GET", f"persistent/{namespace.path}/partitioned").status != 404
+
+    def partition_count(self, name: TopicName) -> int | None:
+        """0 for a topic without partitions, and None if there is no such topic."""
+        if name.partition_index is None:
+            found = self.admin.find(f"{name.path}/partitions", _Partitions, f"describe {name}")
+            if found is None:
+                return None
+            if found.partitions:
+                return found.partitions
+        # Older brokers answer "0 partitions" for any name.
+        return 0 if self.stats(name) else None
+
+    def layout(self, name: TopicName) -> dict[int, TopicName]:
+        count = self.partition_count(name)
+        if count is None:
+            raise self.missing(name)
+        if count == 0:
+            return {name.partition_index or 0: name}
+        return {index: name.partition(index) for index in range(count)}
+
+    def stats(self, name: TopicName) -> Stats | None:
+        return self.admin.find(f"{name.path}/stats", Stats, f"describe {name}")
+
+    def shard(self, index: int, name: TopicName) -> Shard:
+        """Asked one by one: the calls for a whole topic leave out a partition that fails."""
+        stats = self.stats(name)
+        if stats is None:
+            if name.partition_index is None or not self.partition_count(name.base):
+                raise self.missing(name)
+            return Shard.never_created(index, name)
+        internal = self.admin.get(f"{name.path}/internalStats", InternalStats, f"describe {name}")
+        return Shard(index, name, stats, internal)
+
+    def refreshed(self, shard: Shard) -> Shard:
+        return self.shard(shard.id, shard.name)
+
+    def shards(
+        self, topic: Topic | str, only: Iterable[PartitionId] | None = None
+    ) -> dict[PartitionId, Shard]:
+        name = self.name(topic)
+        layout = self.layout(name)
+        wanted = set(layout if only is None else only)
+        if unknown := wanted - set(layout):
+            raise NotFoundError(f"the topic {name} has no partition {unknown.pop()}")
+        indexes = [index for index in layout if index in wanted]
+        shards = concurrently(lambda index: self.shard(index, layout[index]), indexes)
+        return {shard.id: shard for shard in shards}
+
+    def missing(self, name: TopicName) -> NotFoundError:
+        return NotFoundError(
+            f"there is no topic {name}", suggestion="See the names with: mqgov topic list"
+        )

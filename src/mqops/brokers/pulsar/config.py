@@ -1,0 +1,190 @@
+"""Topic policies, as settings. Each has its own endpoint, so a change disturbs no other."""
+
+import re
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Literal
+
+from msgspec import Struct, field
+
+from mqops.brokers.model import Accuracy, Advice, ConfigEntry, ConfigPreview, Count, Topic
+from mqops.brokers.pulsar import positions
+from mqops.brokers.pulsar.catalog import Catalog, concurrently
+from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.steps import run_steps, wait_for
+from mqops.support.errors import AuthError, BackendError, UsageError
+
+_Kind = Literal["number", "switch", "retention"]
+_KINDS: dict[str, _Kind] = {
+    "compactionThreshold": "number",
+    "deduplicationEnabled": "switch",
+    "maxConsumers": "number",
+    "maxConsumersPerSubscription": "number",
+    "maxMessageSize": "number",
+    "maxProducers": "number",
+    "maxSubscriptionsPerTopic": "number",
+    "maxUnackedMessagesOnConsumer": "number",
+    "maxUnackedMessagesOnSubscription": "number",
+    "messageTTL": "number",
+    "retention": "retention",
+}
+_FORMS: dict[_Kind, tuple[str, str]] = {
+    "number": (r"0|[1-9][0-9]{0,17}", "a whole number"),
+    "switch": (r"true|false", "true or false"),
+    "retention": (
+        r"0:0|(-1|[1-9][0-9]{0,8}):(-1|[1-9][0-9]{0,11})",
+        "MINUTES:MEGABYTES, where -1 is no limit and 0:0 keeps nothing",
+    ),
+}
+_NO_LIMIT = float("inf")
+
+
+class Retention(Struct):
+    """How long and how much is kept of what every subscription has acknowledged."""
+
+    minutes: int = field(name="retentionTimeInMinutes")
+    megabytes: int = field(name="retentionSizeInMB")
+
+    def __str__(self) -> str:
+        return f"{self.minutes}:{self.megabytes}"
+
+
+_Value = int | bool | Retention
+_SHAPES: dict[_Kind, type[_Value]] = {"number": int, "switch": bool, "retention": Retention}
+
+
+def parse_settings(changes: Mapping[str, str | None]) -> dict[str, _Value | None]:
+    values: dict[str, _Value | None] = {}
+    for key, text in changes.items():
+        if key not in _KINDS:
+            raise UsageError(
+                f"mqgov knows no Pulsar topic setting {key!r}",
+                suggestion=f"Use one of: {', '.join(_KINDS)}.",
+            )
+        pattern, form = _FORMS[_KINDS[key]]
+        if text is None:
+            values[key] = None
+        elif not re.fullmatch(pattern, text):
+            raise UsageError(f"{text!r} is not a value of {key}", suggestion=f"Give {form}.")
+        elif _KINDS[key] == "retention":
+            values[key] = Retention(*map(int, text.split(":")))
+        else:
+            values[key] = text == "true" if _KINDS[key] == "switch" else int(text)
+    return values
+
+
+def _limit(number: int, unlimited: int) -> float:
+    return _NO_LIMIT if number == unlimited else number
+
+
+class Configurer:
+    def __init__(self, catalog: Catalog, log: Log, timeout: float) -> None:
+        self._catalog = catalog
+        self._admin = catalog.admin
+        self._log = log
+        self._timeout = timeout
+
+    def topic_config(self, topic: Topic) -> list[ConfigEntry]:
+        name = self._catalog.name(topic).base
+
+        def entry(key: str) -> ConfigEntry:
+            own = self._get(name, key)
+            value = self._get(name, key, applied=True) if own is None else own
+            return ConfigEntry(key, None if value is None else str(value).lower(), own is not None)
+
+        return concurrently(entry, _KINDS)
+
+    def keeps_acknowledged(self, name: TopicName) -> bool | None:
+        """None if this role may not know."""
+        try:
+            return self._get(name.base, "retention", applied=True) not in (None, Retention(0, 0))
+        except (AuthError, BackendError):
+            return None
+
+    def preview_config(
+        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
+    ) -> ConfigPreview:
+        name = self._catalog.name(topic)
+        if name != name.base:
+            raise UsageError(
+                f"{name.local} is a partition, and settings belong to its whole topic",
+                suggestion=f"Name {name.base.local}.",
+            )
+        values = parse_settings(changes)
+        risks = [
+            (key, value)
+            for key, value in values.items()
+            if _can_delete(key, self._get(name, key, applied=True), value)
+            and (value is not None or self._get(name, key) is not None)
+        ]
+        if not risks:
+            return ConfigPreview()
+        counts = []
+        for shard in self._catalog.shards(topic).values():
+            end = max(self._endangered_end(shard, key, value) for key, value in risks)
+            counts.append(self._log.tally(shard, [(shard.start, end)], exact))
+        total = Count.total(counts)
+        warnings = tuple(
+            f"Once {key} is unset the namespace's value applies, which may keep less."
+            for key, value in risks
+            if value is None
+        )
+        # Pulsar deletes whole ledgers, and only when it next checks.
+        accuracy: Accuracy = "upper-bound" if total.accuracy == "exact" else "unknown"
+        return ConfigPreview(Advice(warnings=warnings), Count(total.value, accuracy))
+
+    def _endangered_end(self, shard: Shard, key: str, value: _Value | None) -> int:
+        def older_than(seconds: int) -> int:
+            return self._log.offset_at(shard, max(int((time.time() - seconds) * 1000), 0))
+
+        if key == "messageTTL" and isinstance(value, int):
+            return older_than(value)
+        if key != "retention":
+            return shard.end
+        unread = positions.merge(r for group in shard.stats.groups for r in shard.unread(group))
+        acknowledged_end = unread[0][0] if unread else shard.end
+        if isinstance(value, Retention) and value.minutes:
+            fits = shard.internal.total_size <= _limit(value.megabytes, -1) * 1024 * 1024
+            if fits:
+                aged = shard.start if value.minutes < 0 else older_than(value.minutes * 60)
+                return min(aged, acknowledged_end)
+        return acknowledged_end
+
+    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+        name = self._catalog.name(topic)
+        steps = {
+            f"{'unset' if value is None else 'set'} {key}": partial(self._set, name, key, value)
+            for key, value in parse_settings(changes).items()
+        }
+        run_steps(f"change the settings of {name}", steps)
+
+    def _get(self, name: TopicName, key: str, applied: bool = False) -> _Value | None:
+        query = {"applied": "true"} if applied else None
+        shape = _SHAPES[_KINDS[key]]
+        return self._admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
+
+    def _set(self, name: TopicName, key: str, value: _Value | None) -> None:
+        path, doing = f"{name.path}/{key}", f"change {key} of {name}"
+        if value is None:
+            self._admin.change("DELETE", path, doing)
+        elif key == "messageTTL":
+            self._admin.change("POST", path, doing, query={key: str(value)})
+        else:
+            self._admin.change("POST", path, doing, value)
+        # Policies reach the brokers through a system topic, a moment later.
+        wait_for(lambda: self._get(name, key) == value, f"the new {key} of {name}", self._timeout)
+
+
+def _can_delete(key: str, old: _Value | None, new: _Value | None) -> bool:
+    if key not in ("retention", "messageTTL", "compactionThreshold"):
+        return False
+    if new is None:
+        return True
+    if isinstance(new, Retention):
+        kept = old if isinstance(old, Retention) else Retention(0, 0)
+        pairs = (new.minutes, kept.minutes), (new.megabytes, kept.megabytes)
+        return any(_limit(after, -1) < _limit(before, -1) for after, before in pairs)
+    return _limit(new, 0) < _limit(old if isinstance(old, int) else 0, 0)

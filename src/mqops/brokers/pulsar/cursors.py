@@ -1,0 +1,103 @@
+"""Changes one subscription on one partition, and reads the cursor back."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+
+from mqops.brokers.pulsar import commands, positions
+from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.commands import Kind
+from mqops.brokers.pulsar.link import Link, Links
+from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.steps import wait_for
+
+_IDS_PER_ACK = 10_000
+
+
+def _message_id(offset: int) -> dict[str, object]:
+    ledger, entry, _ = positions.unpack(offset)
+    return {"ledgerId": ledger, "entryId": entry}
+
+
+def acknowledge(link: Link, entries: Iterable[int], doing: str) -> None:
+    remaining = iter(entries)
+    while some := list(itertools.islice(remaining, _IDS_PER_ACK)):
+        link.call(partial(commands.acknowledge, some), Kind.ACK_RESPONSE, doing)
+
+
+class Cursors:
+    def __init__(self, catalog: Catalog, links: Links, timeout: float) -> None:
+        self._catalog = catalog
+        self._admin = catalog.admin
+        self._links = links
+        self._timeout = timeout
+
+    def create(
+        self,
+        shard: Shard,
+        group: str,
+        offset: int,
+        replicated: bool = False,
+        properties: Mapping[str, str] | None = None,
+    ) -> None:
+        start = _message_id(shard.settle(offset)) | {"properties": dict(properties or {})}
+        query = {"replicated": str(replicated).lower()}
+        path = shard.name.subscription_path(group)
+        self._admin.change("PUT", path, f"create {group} on {shard.name}", start, query)
+        self._confirm(shard, group, offset)
+
+    def move(self, shard: Shard, group: str, offset: int) -> None:
+        path = f"{shard.name.subscription_path(group)}/resetcursor"
+        target = _message_id(shard.settle(offset))
+        self._admin.change("POST", path, f"reset {group} on {shard.name}", target)
+        self._confirm(shard, group, offset)
+
+    def skip(self, shard: Shard, group: str, end: int) -> None:
+        """Never moves back, and keeps what was acknowledged beyond `end`."""
+        last = positions.entry_start(positions.clip(shard.stored, 0, end)[-1][1] - 1)
+        path = f"{shard.name.subscription_path(group)}/expireMessages"
+        index = shard.name.partition_index
+        target = _message_id(last) | {"partitionIndex": -1 if index is None else index}
+        self._admin.change("POST", path, f"skip {group} on {shard.name}", target)
+
+        def has_passed() -> bool:
+            return (self._catalog.refreshed(shard).position(group) or 0) > last
+
+        wait_for(has_passed, f"{group} past {positions.show(last)}", self._timeout)
+
+    def delete(self, shard: Shard, group: str) -> None:
+        path = shard.name.subscription_path(group)
+        self._admin.change("DELETE", path, f"delete {group} on {shard.name}")
+
+        def is_gone() -> bool:
+            return self._catalog.refreshed(shard).position(group) is None
+
+        wait_for(is_gone, f"{group} gone from {shard.name}", self._timeout)
+
+    def set_properties(self, shard: Shard, group: str, properties: Mapping[str, str]) -> None:
+        path = f"{shard.name.subscription_path(group)}/properties"
+        self._admin.change("PUT", path, f"update {group} on {shard.name}", dict(properties))
+
+    @contextmanager
+    def attached(self, shard: Shard, group: str) -> Iterator[Link]:
+        """As the only consumer, and one that asks for no message: it can only acknowledge."""
+        doing = f"attach to {group} on {shard.name}"
+        with self._links.to_owner(str(shard.name)) as link:
+            link.call(
+                partial(commands.subscribe, str(shard.name), group, None), Kind.SUCCESS, doing
+            )
+            yield link
+            link.call(commands.close_consumer, Kind.SUCCESS, doing)
+
+    def _confirm(self, before: Shard, group: str, offset: int) -> None:
+        """Pulsar answers 204 even when it has clamped the position."""
+        subscription = before.stats.groups.get(group)
+        reads_on = subscription is not None and bool(subscription.consumers)
+
+        def is_there() -> bool:
+            shard = self._catalog.refreshed(before)
+            position, wanted = shard.position(group), shard.settle(offset)
+            return position is not None and (position >= wanted if reads_on else position == wanted)
+
+        wait_for(is_there, f"{group} at {positions.show(offset)}", self._timeout)

@@ -1,0 +1,181 @@
+"""Connections that speak Pulsar's binary protocol.
+
+One job has a connection to itself, with one request open at a time, so nothing is ever queued and
+a slow reader slows the broker down.
+"""
+
+import itertools
+import ssl
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from mqops.brokers.framed import FramedSocket, HangUpError
+from mqops.brokers.pulsar import commands
+from mqops.brokers.pulsar.commands import Command, Kind
+from mqops.brokers.pulsar.endpoints import Service
+from mqops.brokers.pulsar.protobuf import Fields
+from mqops.support.addresses import Address, parse_address
+from mqops.support.errors import (
+    AuthError,
+    BackendError,
+    ConflictError,
+    MqopsError,
+    NotFoundError,
+    UnreachableError,
+)
+
+MAX_HOPS = 10
+TOKEN_ADVICE = "Check the token (PULSAR_TOKEN, or the context's password) and its role's rights."
+_DEFAULT_MAX_MESSAGE_BYTES = 5 * 1024 * 1024
+# Well below the broker's keep-alive, which an idle connection does not answer.
+_IDLE_SECONDS = 10
+_ERRORS: dict[int, type[MqopsError]] = {
+    3: AuthError,
+    4: AuthError,
+    5: ConflictError,
+    # The topic is moving to another broker.
+    6: HangUpError,
+    11: NotFoundError,
+    12: NotFoundError,
+}
+
+# The address to dial, and the broker behind it if that is a proxy.
+_Target = tuple[Address, str | None]
+
+
+class Link:
+    def __init__(self, peer: FramedSocket) -> None:
+        self._peer = peer
+        self._requests = itertools.count(1)
+        self.max_message_bytes = _DEFAULT_MAX_MESSAGE_BYTES
+        self.last_used = time.monotonic()
+
+    def log_in(self, token: str, behind_proxy: str | None) -> None:
+        self.send([commands.connect(token, behind_proxy)])
+        reply = self.expect(Kind.CONNECTED, "log in")
+        self.max_message_bytes = reply.fields.number(3) or _DEFAULT_MAX_MESSAGE_BYTES
+
+    def send(self, frames: list[bytes]) -> None:
+        self._peer.send(frames)
+
+    def call(self, build: Callable[[int], bytes], reply: Kind, doing: str) -> Fields:
+        self.send([build(next(self._requests))])
+        return self.expect(reply, doing).fields
+
+    def expect(self, kind: Kind, doing: str) -> Command:
+        """The next command of that kind. Others, such as messages sent ahead, are dropped."""
+        deadline = self._peer.deadline()
+        while True:
+            command = commands.decode(self._peer.receive(deadline))
+            if failure := command.failure():
+                error = _ERRORS.get(failure[0], BackendError)
+                raise error(
+                    f"Pulsar at {self._peer.address} refused to {doing}",
+                    cause=failure[1][:500],
+                    suggestion=TOKEN_ADVICE if error is AuthError else None,
+                )
+            if command.kind == kind:
+                return command
+            if command.kind == Kind.PING:
+                self.send([commands.pong()])
+            elif command.kind in (Kind.CLOSE_CONSUMER, Kind.CLOSE_PRODUCER):
+                raise HangUpError(
+                    f"Pulsar at {self._peer.address} closed the topic while mqgov tried to {doing}",
+                    suggestion="The topic was moved, unloaded or deleted. Try again.",
+                )
+
+    def close(self) -> None:
+        self._peer.close()
+
+
+class Links:
+    def __init__(
+        self, service: Service, token: str, timeout: float, tls: Callable[[], ssl.SSLContext]
+    ) -> None:
+        self._service = service
+        self._token = token
+        self._timeout = timeout
+        self._tls = tls
+        self._idle: dict[_Target, list[Link]] = {}
+        self._entry: Address | None = None
+
+    @contextmanager
+    def to_owner(self, topic: str) -> Iterator[Link]:
+        with self.lease(self._owner(topic)) as link:
+            yield link
+
+    def max_message_bytes(self) -> int:
+        with self.lease((self.entry(), None)) as link:
+            return link.max_message_bytes
+
+    def entry(self) -> Address:
+        """The first configured address that answers."""
+        for address in () if self._entry else self._service.addresses:
+            try:
+                with self.lease((address, None)):
+                    self._entry = address
+                    break
+            except UnreachableError:
+                if address == self._service.addresses[-1]:
+                    raise
+        assert self._entry is not None
+        return self._entry
+
+    @contextmanager
+    def lease(self, target: _Target) -> Iterator[Link]:
+        """After an error the connection is dropped, and with it whatever was open on it."""
+        link = self._reuse(target) or self._open(target)
+        try:
+            yield link
+        except BaseException:
+            link.close()
+            raise
+        link.last_used = time.monotonic()
+        self._idle.setdefault(target, []).append(link)
+
+    def close(self) -> None:
+        for link in itertools.chain.from_iterable(self._idle.values()):
+            link.close()
+        self._idle.clear()
+
+    def _reuse(self, target: _Target) -> Link | None:
+        idle = self._idle.get(target)
+        while idle:
+            link = idle.pop()
+            if time.monotonic() - link.last_used < _IDLE_SECONDS:
+                return link
+            link.close()
+        return None
+
+    def _open(self, target: _Target) -> Link:
+        address, behind_proxy = target
+        tls = self._tls() if self._service.secure else None
+        link = Link(FramedSocket(address, self._timeout, tls))
+        try:
+            link.log_in(self._token, behind_proxy)
+        except BaseException:
+            link.close()
+            raise
+        return link
+
+    def _owner(self, topic: str) -> _Target:
+        target: _Target = self.entry(), None
+        authoritative = False
+        for _ in range(MAX_HOPS):
+            with self.lease(target) as link:
+                ask = partial(commands.lookup, topic, authoritative)
+                route = commands.route(link.call(ask, Kind.LOOKUP_RESPONSE, f"look up {topic}"))
+            url = route.tls_url if self._service.secure else route.plain_url
+            if route.through_proxy:
+                target = self.entry(), str(parse_address(url or route.plain_url, 6650))
+            else:
+                target = self._service.admit(url), None
+            if not route.redirect:
+                return target
+            authoritative = route.authoritative
+        raise BackendError(
+            f"Pulsar's brokers sent the lookup of {topic} on {MAX_HOPS} times",
+            suggestion="They disagree on who owns the topic. Check their logs, and try again.",
+        )

@@ -1,0 +1,146 @@
+"""Purges by moving every subscription past the cut, then lets Pulsar delete what it can.
+
+Pulsar deletes only whole, closed ledgers that retention does not keep. So a purge takes a message
+if it leaves some backlog or its ledger goes, and the result says what is still stored.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
+from mqops.brokers.pulsar import positions
+from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.cursors import Cursors
+from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.positions import Ranges
+from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.steps import run_steps
+from mqops.support.errors import AuthError, BackendError, NotFoundError
+
+_UNLOADS = (
+    "To free the open ledger, the topic is unloaded once: its clients reconnect by themselves."
+)
+_STAYS = (
+    "Pulsar deletes only whole ledgers that retention does not keep. The other messages leave "
+    "every subscription's backlog, but stay stored, and a reader or a reset still reaches them."
+)
+_INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
+
+
+def _backlog(shard: Shard, end: int) -> Ranges:
+    unread = positions.merge(pair for group in shard.stats.groups for pair in shard.unread(group))
+    return positions.clip(unread, shard.start, end)
+
+
+def _ledgers_before(shard: Shard, end: int) -> Ranges:
+    return [(low, high) for low, high in shard.stored if high <= end]
+
+
+def _is_held(shard: Shard) -> bool:
+    """Replication, compaction and deduplication have cursors that a purge leaves alone."""
+    return any(
+        name not in shard.stats.groups and (own is None or own.is_durable)
+        for name in shard.cursors
+        for own in [shard.stats.subscriptions.get(name)]
+    )
+
+
+class Purger:
+    def __init__(
+        self,
+        catalog: Catalog,
+        log: Log,
+        cursors: Cursors,
+        config: Configurer,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._catalog = catalog
+        self._log = log
+        self._cursors = cursors
+        self._config = config
+        self._warn = warn
+
+    def preview_purge(
+        self, topic: Topic, spans: Sequence[Span] | None, exact: bool
+    ) -> PurgePreview:
+        shards = self._catalog.shards(topic)
+        ends = {span.partition: span.end for span in spans or ()}
+        retained = self._config.keeps_acknowledged(self._catalog.name(topic))
+        cuts, advice = [], Advice()
+        for shard in shards.values():
+            if spans is not None and shard.id not in ends:
+                continue
+            asked = ends.get(shard.id, shard.end)
+            end = self._log.entry_boundary(shard, asked)
+            if end < shard.settle(asked):
+                advice += Advice(warnings=(_INSIDE_BATCH,))
+            cut, notes = self._cut(shard, end, retained, exact)
+            cuts.append(cut)
+            advice += notes
+        return PurgePreview(tuple(cuts), advice)
+
+    def _cut(
+        self, shard: Shard, end: int, retained: bool | None, exact: bool
+    ) -> tuple[Cut, Advice]:
+        backlog = _backlog(shard, end)
+        freed = [] if retained else _ledgers_before(shard, end)
+        count = self._log.tally(shard, positions.merge(backlog + freed), exact)
+        in_doubt = retained is None or _is_held(shard)
+        if in_doubt and positions.without(freed, backlog):
+            count = Count(count.value, "upper-bound" if count.accuracy == "exact" else "unknown")
+        warnings = []
+        if freed and end >= shard.end:
+            warnings.append(_UNLOADS)
+        if positions.clip(shard.stored, 0, end) != ([] if in_doubt else freed):
+            warnings.append(_STAYS)
+        return Cut(shard.id, shard.start, end, count), Advice(warnings=tuple(warnings))
+
+    def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
+        shards = self._catalog.shards(topic, {cut.partition for cut in cuts})
+        results: list[tuple[Count, Count]] = []
+
+        def purge_one(cut: Cut) -> None:
+            shard, end = shards[cut.partition], cut.end or 0
+            exact = cut.count.accuracy == "exact"
+            stored = self._log.tally(shard, [(shard.start, end)], exact)
+            backlog = _backlog(shard, end)
+            after = self.clear(shard, end)
+            left = [(after.start, end)]
+            untouched = self._log.tally(after, positions.without(left, backlog), exact)
+            results.append((_less(stored, untouched), self._log.tally(after, left, exact)))
+
+        steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
+        run_steps(f"purge {topic.name}", steps)
+        return Purged(Count.total(r[0] for r in results), Count.total(r[1] for r in results))
+
+    def clear(self, shard: Shard, end: int) -> Shard:
+        """Moves every subscription to `end`, frees what it can, and returns the new state."""
+        steps = {
+            f"{group} on {shard.name.local}": partial(self._cursors.skip, shard, group, end)
+            for group in shard.stats.groups
+            if shard.entry_count(shard.position(group) or 0, end)
+        }
+        run_steps(f"clear the backlogs of {shard.name}", steps)
+        if _ledgers_before(shard, end) and not self._config.keeps_acknowledged(shard.name):
+            try:
+                self._free(shard, end)
+            except (AuthError, BackendError, NotFoundError) as error:
+                self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
+        return self._catalog.refreshed(shard)
+
+    def _free(self, shard: Shard, end: int) -> None:
+        admin, name = self._catalog.admin, shard.name
+        last = positions.unpack(_ledgers_before(shard, end)[-1][0])[0]
+        if last == shard.internal.ledgers[-1].ledger_id:
+            admin.change("PUT", f"{name.path}/unload", f"unload {name}")
+            # Loading it again opens a new ledger.
+            self._catalog.stats(name)
+        admin.change("POST", f"{name.path}/trim", f"trim {name}")
+
+
+def _less(whole: Count, part: Count) -> Count:
+    if part == Count(0):
+        return whole
+    certain = whole.accuracy == part.accuracy == "exact"
+    return Count(max((whole.value or 0) - (part.value or 0), 0), "exact" if certain else "unknown")

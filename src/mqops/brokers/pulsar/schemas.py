@@ -1,0 +1,177 @@
+"""Pulsar's own schema registry. A subject is a topic's name, and versions start at 0."""
+
+from msgspec import Struct, field
+
+from mqops.brokers.model import Advice, Encoded, Message, Schema, SchemaDeletion, Topic, Verdict
+from mqops.brokers.pulsar.admin import parsed, reason_of
+from mqops.brokers.pulsar.catalog import Catalog, concurrently
+from mqops.brokers.pulsar.names import TopicName
+from mqops.support.errors import (
+    BackendError,
+    NotFoundError,
+    NotSupportedError,
+    UsageError,
+    ValidationError,
+)
+from mqops.support.http import segment
+
+_TYPES = ("AVRO", "JSON", "PROTOBUF", "PROTOBUF_NATIVE", "KEY_VALUE", "STRING")
+
+
+class _Stored(Struct):
+    version: int
+    type: str
+    data: str = ""
+    properties: dict[str, str] = {}
+
+
+class _AllStored(Struct):
+    schemas: list[_Stored] = field(name="getSchemaResponses")
+
+
+class _Compatibility(Struct, rename="camel"):
+    compatibility: bool | None = None
+    is_compatibility: bool | None = None
+
+
+class _Version(Struct):
+    version: int
+
+
+class _Registered(Struct):
+    version: _Version
+
+
+def _path(name: TopicName, tail: str) -> str:
+    return f"schemas/{name.namespace.path}/{segment(name.base.local)}/{tail}"
+
+
+def _payload(schema: Schema) -> dict[str, object]:
+    if schema.references:
+        raise UsageError(
+            "Pulsar's schemas cannot refer to each other", suggestion="Inline the other schema."
+        )
+    if schema.type not in _TYPES:
+        raise UsageError(
+            f"Pulsar has no schema type {schema.type!r}",
+            suggestion=f"Use one of: {', '.join(_TYPES)}.",
+        )
+    return {"type": schema.type, "schema": schema.text, "properties": schema.properties}
+
+
+class Schemas:
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._admin = catalog.admin
+        self._seen: dict[TopicName, dict[int, _Stored]] = {}
+
+    def _fetch(self, name: TopicName) -> dict[int, _Stored]:
+        found = self._admin.find(_path(name, "schemas"), _AllStored, f"read the schemas of {name}")
+        self._seen[name] = {each.version: each for each in found.schemas} if found else {}
+        return self._seen[name]
+
+    def _recall(self, name: TopicName, version: int) -> _Stored | None:
+        return self._seen.get(name, {}).get(version) or self._fetch(name).get(version)
+
+    def list_subjects(self) -> list[str]:
+        names = [name for name in self._catalog.names() if not name.local.startswith("__")]
+        answers = zip(names, concurrently(self._fetch, names), strict=True)
+        return [name.local for name, versions in answers if versions]
+
+    def schema_versions(self, subject: str) -> list[int]:
+        return sorted(self._fetch(self._catalog.name(subject)))
+
+    def get_schema(self, subject: str, version: int | None) -> Schema:
+        versions = self._fetch(self._catalog.name(subject))
+        stored = versions.get(max(versions, default=0) if version is None else version)
+        if stored is None:
+            raise NotFoundError(
+                f"{subject} has no schema" + (f" version {version}" if versions else ""),
+                suggestion="See the subjects with: mqgov schema list",
+            )
+        return _schema(subject, stored)
+
+    def check_schema(self, schema: Schema, version: int | None) -> Verdict:
+        if version is not None and version != self.get_schema(schema.subject, None).version:
+            raise NotSupportedError(
+                "Pulsar checks a schema by the namespace's strategy, not against a chosen version",
+                suggestion="Leave --version out.",
+            )
+        name = self._catalog.name(schema.subject)
+        doing = f"check a schema for {name}"
+        reply = self._admin.request("POST", _path(name, "compatibility"), _payload(schema))
+        # Both of these verdicts come as HTTP 500.
+        if not reply.ok and b"InvalidSchemaDataException" in reply.body:
+            raise _invalid(schema, reason_of(reply))
+        if not reply.ok and b"IncompatibleSchemaException" in reply.body:
+            return Verdict(False, (reason_of(reply),))
+        answer = parsed(reply, _Compatibility, doing)
+        verdicts = {answer.compatibility, answer.is_compatibility} - {None}
+        if len(verdicts) != 1:
+            raise BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")
+        return Verdict(True in verdicts)
+
+    def register_schema(self, schema: Schema) -> Schema:
+        name = self._catalog.name(schema.subject)
+        reply = self._admin.request("POST", _path(name, "schema"), _payload(schema))
+        if reply.status in (409, 422):
+            raise _invalid(schema, reason_of(reply))
+        registered = parsed(reply, _Registered, f"register a schema for {name}")
+        return self.get_schema(schema.subject, registered.version.version)
+
+    def preview_schema_deletion(
+        self, subject: str, version: int | None, permanent: bool
+    ) -> SchemaDeletion:
+        if version is not None or not permanent:
+            raise NotSupportedError(
+                "Pulsar can only delete all of a topic's schemas, and for good",
+                suggestion="Leave --version out, and add --permanent.",
+            )
+        self.get_schema(subject, None)
+        warning = (
+            "Stored messages name their schema by version, and versions start again at 0: "
+            "consumers may fail on those messages, or decode them with a later schema."
+        )
+        versions = tuple(self.schema_versions(subject))
+        return SchemaDeletion(subject, versions, True, True, Advice(warnings=(warning,)))
+
+    def delete_schema(self, deletion: SchemaDeletion) -> SchemaDeletion:
+        name = self._catalog.name(deletion.subject)
+        doing = f"delete the schemas of {name}"
+        self._admin.change("DELETE", _path(name, "schema"), doing, query={"force": "true"})
+        if self._fetch(name):
+            raise BackendError(
+                f"the schemas of {name} were deleted, yet it has one",
+                suggestion="A client has probably registered it again. Stop that client first.",
+            )
+        return deletion
+
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:
+        if key or message.schema_id is None or message.body is None:
+            return None
+        stored = self._recall(self._catalog.name(topic), message.schema_id)
+        if stored is None:
+            raise NotFoundError(f"{topic.name} has no schema version {message.schema_id}")
+        decodable = stored.type in ("AVRO", "JSON")
+        return Encoded(_schema(topic.name, stored), message.body) if decodable else None
+
+    def same_version(self, source: TopicName, version: int, target: TopicName) -> int | None:
+        """The target's number for a schema of the source, if the target has that schema."""
+        wanted = self._recall(source, version)
+        offered = self._seen[target] if target in self._seen else self._fetch(target)
+        for stored in offered.values():
+            if wanted and (stored.type, stored.data) == (wanted.type, wanted.data):
+                return stored.version
+        return None
+
+
+def _schema(subject: str, stored: _Stored) -> Schema:
+    return Schema(subject, stored.data, stored.type, stored.version, properties=stored.properties)
+
+
+def _invalid(schema: Schema, reason: str) -> ValidationError:
+    return ValidationError(
+        f"Pulsar refuses this {schema.type} schema for {schema.subject}",
+        cause=reason,
+        suggestion="Pulsar wants an Avro record definition for AVRO, JSON and PROTOBUF alike.",
+    )

@@ -1,0 +1,158 @@
+"""What the broker says of one partition: its ledgers, cursors and clients. No I/O.
+
+A field that a count depends on has no default, so an answer without it is an error, never a zero.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import unquote_plus
+
+from msgspec import Struct
+
+from mqops.brokers.framed import MalformedError
+from mqops.brokers.pulsar import positions
+from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
+
+_POSITION = re.compile(r"(-?[0-9]{1,19}):(-?[0-9]{1,19})")
+_BROKERS_OWN_SUBSCRIPTIONS = ("__compaction", "pulsar.dedup")
+
+
+class Ledger(Struct, rename="camel"):
+    ledger_id: int
+    entries: int
+    size: int = 0
+
+
+class Cursor(Struct, rename="camel"):
+    mark_delete_position: str
+    individually_deleted_messages: str
+
+
+class InternalStats(Struct, rename="camel"):
+    last_confirmed_entry: str
+    ledgers: list[Ledger]
+    cursors: dict[str, Cursor]
+    total_size: int = 0
+    compacted_ledger: Ledger | None = None
+
+
+class Client(Struct, rename="camel"):
+    consumer_name: str | None = None
+    address: str | None = None
+
+
+class Subscription(Struct, rename="camel"):
+    msg_backlog: int
+    consumers: list[Client]
+    is_durable: bool = True
+    is_replicated: bool = False
+    type: str | None = None
+    subscription_properties: dict[str, str] = {}
+
+
+class Stats(Struct, rename="camel"):
+    subscriptions: dict[str, Subscription]
+    publishers: list[Client]
+    owner_broker: str | None = None
+    ongoing_txn_count: int = 0
+    topic_creation_time_stamp: int = 0
+
+    @property
+    def groups(self) -> dict[str, Subscription]:
+        """The durable subscriptions of applications."""
+        return {
+            name: subscription
+            for name, subscription in self.subscriptions.items()
+            if subscription.is_durable and name not in _BROKERS_OWN_SUBSCRIPTIONS
+        }
+
+
+def _following(text: str) -> list[int]:
+    """The offset after each `ledger:entry` in `text`."""
+    return [positions.after(int(ledger), int(entry)) for ledger, entry in _POSITION.findall(text)]
+
+
+def _following_one(text: str) -> int:
+    found = _following(text)
+    if len(found) != 1:
+        raise MalformedError(f"{text[:80]!r} is not a position")
+    return found[0]
+
+
+@dataclass(frozen=True)
+class Shard:
+    """A partition, or a topic that has none."""
+
+    id: int
+    name: TopicName
+    stats: Stats
+    internal: InternalStats
+
+    @classmethod
+    def never_created(cls, index: int, name: TopicName) -> "Shard":
+        """Pulsar can leave a partition uncreated until it is first used."""
+        return cls(index, name, Stats({}, []), InternalStats("-1:-1", [], {}))
+
+    @cached_property
+    def stored(self) -> Ranges:
+        """One range for each ledger that has entries."""
+        confirmed = _following_one(self.internal.last_confirmed_entry)
+        open_ledger = positions.unpack(confirmed)[0]
+        ranges = []
+        for ledger in self.internal.ledgers:
+            # The open ledger reports no entries.
+            closed_end = positions.pack(ledger.ledger_id, max(ledger.entries, 0))
+            end = confirmed if ledger.ledger_id == open_ledger else closed_end
+            ranges.append((positions.pack(ledger.ledger_id, 0), end))
+        return positions.merge(ranges)
+
+    @property
+    def end(self) -> int:
+        if self.stored:
+            return self.stored[-1][1]
+        ledgers = self.internal.ledgers
+        return positions.pack(ledgers[-1].ledger_id, 0) if ledgers else 0
+
+    @property
+    def start(self) -> int:
+        return self.stored[0][0] if self.stored else self.end
+
+    def settle(self, offset: int) -> int:
+        """The first stored offset at or after `offset`; the end if there is none."""
+        return next((max(low, offset) for low, high in self.stored if offset < high), self.end)
+
+    def entry_count(self, start: int, end: int) -> int:
+        """How many entries hold something between the two."""
+        ranges = positions.clip(self.stored, start, end)
+        return sum((high - 1) // ENTRY_STEP - low // ENTRY_STEP + 1 for low, high in ranges)
+
+    def entries_in(self, ranges: Ranges) -> Iterator[int]:
+        for start, end in ranges:
+            for low, high in positions.clip(self.stored, start, end):
+                yield from range(low, high, ENTRY_STEP)
+
+    @cached_property
+    def cursors(self) -> dict[str, Cursor]:
+        return {unquote_plus(name): cursor for name, cursor in self.internal.cursors.items()}
+
+    def position(self, subscription: str) -> int | None:
+        """The first entry that the subscription has not acknowledged."""
+        if subscription not in self.stats.groups or subscription not in self.cursors:
+            return None
+        return self.settle(_following_one(self.cursors[subscription].mark_delete_position))
+
+    def acknowledged_ahead(self, subscription: str) -> Ranges:
+        """What it has acknowledged beyond its position. Pulsar prints ranges as `(a..b]`."""
+        edges = _following(self.cursors[subscription].individually_deleted_messages)
+        if len(edges) % 2:
+            raise MalformedError("a range of acknowledged entries has no end")
+        return positions.merge(zip(edges[::2], edges[1::2], strict=True))
+
+    def unread(self, subscription: str) -> Ranges:
+        position = self.position(subscription)
+        if position is None:
+            return []
+        return positions.gaps(self.acknowledged_ahead(subscription), position, self.end)

@@ -1,0 +1,169 @@
+"""Lists, describes, creates, grows and deletes topics."""
+
+from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
+from mqops.brokers.pulsar.admin import reason_of, refusal
+from mqops.brokers.pulsar.catalog import Catalog, concurrently
+from mqops.brokers.pulsar.config import Configurer, parse_settings
+from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.shards import Shard
+from mqops.support.errors import (
+    AlreadyExistsError,
+    BackendError,
+    MqopsError,
+    PartialFailureError,
+    UsageError,
+)
+
+MAX_PARTITIONS = 10_000
+
+
+class Topics:
+    def __init__(self, catalog: Catalog, log: Log, configurer: Configurer) -> None:
+        self._catalog = catalog
+        self._admin = catalog.admin
+        self._log = log
+        self._configurer = configurer
+
+    def list_topics(self) -> list[Topic]:
+        partitioned = self._catalog.partitioned()
+        counts = dict(
+            zip(partitioned, concurrently(self._catalog.partition_count, partitioned), strict=True)
+        )
+        return [
+            Topic(name.local, counts.get(name) or 1, name.internal)
+            for name in self._catalog.names()
+        ]
+
+    def describe_topic(self, name: str) -> Topic:
+        parsed = self._catalog.name(name)
+        shards = list(self._catalog.shards(name).values())
+        groups = [group for shard in shards for group in shard.stats.groups.items()]
+        config = {
+            "fullName": str(parsed),
+            "partitioned": str(shards[0].name != parsed).lower(),
+            "subscriptions": str(len(dict(groups))),
+            "backlog": str(sum(subscription.msg_backlog for _, subscription in groups)),
+            "backlogUnit": "entries",
+        }
+        created = shards[0].stats.topic_creation_time_stamp
+        return Topic(
+            name,
+            len(shards),
+            parsed.internal,
+            tuple(map(self._partition, shards)),
+            config=config,
+            incarnation=str(created) if created > 0 else None,
+        )
+
+    def _partition(self, shard: Shard) -> Partition:
+        stable_end = self._log.stable_end(shard) if shard.stats.ongoing_txn_count > 0 else None
+        return Partition(shard.id, shard.start, shard.end, stable_end, shard.stats.owner_broker)
+
+    def canonical_name(self, name: str) -> str:
+        return str(self._catalog.name(name).base)
+
+    def is_internal(self, name: str) -> bool:
+        try:
+            return self._catalog.name(name).internal
+        except MqopsError:
+            return True
+
+    def check_create(self, spec: TopicSpec) -> Advice:
+        if spec.replicas is not None or spec.subjects:
+            raise UsageError(
+                "a Pulsar topic has no subjects, and takes its replicas from its namespace",
+                suggestion="Leave that flag out.",
+            )
+        parse_settings(spec.settings)
+        name = self._catalog.name(spec.name)
+        blockers = _too_many(spec.partitions or 1)
+        if "-partition-" in name.local:
+            blockers += ("Pulsar keeps names with '-partition-' for partitions.",)
+        if not self._catalog.has_namespace(name.namespace):
+            blockers += (f"There is no namespace {name.namespace}.",)
+        return Advice(blockers)
+
+    def create_topic(self, spec: TopicSpec) -> None:
+        name = self._catalog.name(spec.name)
+        count = spec.partitions or 1
+        if count > 1:
+            reply = self._admin.request("PUT", f"{name.path}/partitions", count)
+        else:
+            reply = self._admin.request("PUT", name.path)
+        if reply.status == 409:
+            raise AlreadyExistsError(f"the topic {name} exists already", cause=reason_of(reply))
+        if not reply.ok:
+            raise refusal(reply, f"create {name}")
+        try:
+            self._configurer.alter_config(self.describe_topic(spec.name), spec.settings)
+        except MqopsError as error:
+            raise PartialFailureError(
+                f"the topic {name} was created, but is not known to be as it was asked for",
+                succeeded=[f"create {name}"],
+                uncertain=[f"set {key}" for key in spec.settings],
+                cause=str(error),
+                suggestion="Look at it with `mqgov topic config get`.",
+            ) from error
+
+    def check_grow(self, topic: Topic, total: int) -> Advice:
+        if not self._catalog.partition_count(self._catalog.name(topic)):
+            return Advice((f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it.",))
+        return Advice(_too_many(total))
+
+    def grow_partitions(self, topic: Topic, total: int) -> None:
+        name = self._catalog.name(topic)
+        self._admin.change("POST", f"{name.path}/partitions", f"grow {name}", total)
+        if (count := self._catalog.partition_count(name)) != total:
+            raise BackendError(f"{name} was grown to {total} partitions, yet it has {count}")
+
+    def check_delete(self, topic: Topic) -> Advice:
+        name = self._catalog.name(topic)
+        shards = self._catalog.shards(topic).values()
+        blockers, warnings = [], ["Pulsar deletes the topic's subscriptions and schemas with it."]
+        if name.partition_index is not None and self._catalog.partition_count(name.base):
+            blockers.append(f"{name.local} is one partition of {name.base.local}; name the topic.")
+        for shard in shards:
+            consumers = sum(len(each.consumers) for each in shard.stats.subscriptions.values())
+            if consumers or shard.stats.publishers:
+                blockers.append(
+                    f"{shard.name.local} has {len(shard.stats.publishers)} producer(s) and "
+                    f"{consumers} consumer(s) connected; stop them first."
+                )
+            if (compacted := shard.internal.compacted_ledger) and compacted.entries > 0:
+                warnings.append(
+                    f"{shard.name.local} also has {compacted.entries:,} compacted entries, "
+                    "which are deleted too and are not in the count."
+                )
+        return Advice(tuple(blockers), tuple(warnings))
+
+    def delete_topic(self, topic: Topic) -> None:
+        name = self._catalog.name(topic)
+        # Pulsar would refuse the busy partitions and delete all the others.
+        if blockers := self.check_delete(topic).blockers:
+            raise BackendError(f"cannot delete {name}", cause=" ".join(blockers))
+        layout = self._catalog.layout(name)
+        if name in layout.values():
+            self._admin.change("DELETE", name.path, f"delete {name}")
+        else:
+            reply = self._admin.request("DELETE", f"{name.path}/partitions")
+            if not reply.ok:
+                left = [part.local for part in layout.values() if self._catalog.stats(part)]
+                if len(left) == len(layout):
+                    raise refusal(reply, f"delete {name}")
+                raise PartialFailureError(
+                    f"Pulsar deleted only some partitions of {name}",
+                    succeeded=[part.local for part in layout.values() if part.local not in left],
+                    failed=left,
+                    cause=reason_of(reply),
+                    suggestion="Stop the topic's clients, and run the command again.",
+                )
+        if self._catalog.partition_count(name) is not None:
+            raise BackendError(
+                f"{name} was deleted, yet it exists",
+                suggestion="A client has probably created it again. Stop that client first.",
+            )
+
+
+def _too_many(partitions: int) -> tuple[str, ...]:
+    limit = f"mqgov gives a topic {MAX_PARTITIONS:,} partitions at most."
+    return (limit,) if partitions > MAX_PARTITIONS else ()

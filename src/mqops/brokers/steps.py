@@ -1,0 +1,102 @@
+"""Writes that take several requests, and must say how far they got."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import TracebackType
+from typing import Self, TypeVar
+
+from mqops.brokers.model import Message
+from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+
+_T = TypeVar("_T")
+_BATCH_BYTES = 32 * 1024 * 1024
+# After these, nobody knows whether the request took effect.
+_DOUBTFUL = (NetworkError, PartialFailureError, KeyboardInterrupt)
+
+
+def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
+    """Stops at the first failure, which stays as it is if nothing can have changed."""
+    labels = list(steps)
+    for done, label in enumerate(labels):
+        try:
+            steps[label]()
+        except (MqopsError, KeyboardInterrupt) as error:
+            doubtful = isinstance(error, _DOUBTFUL)
+            if not done and (not doubtful or len(labels) == 1):
+                raise
+            raise PartialFailureError(
+                f"mqgov set out to {doing}, and stopped at {label}",
+                succeeded=labels[:done],
+                uncertain=[label] if doubtful else [],
+                failed=labels[done + doubtful :],
+                cause=str(error) or "interrupted",
+                suggestion="See where things stand by running it again with --dry-run.",
+            ) from error
+
+
+def wait_for(condition: Callable[[], bool], what: str, timeout: float) -> None:
+    """Reads back a write that was accepted, so any failure here leaves it in doubt."""
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    cause = f"not within {timeout:g} seconds"
+    try:
+        while not (seen := condition()) and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+    except MqopsError as error:
+        seen, cause = False, str(error)
+    if not seen:
+        raise NetworkError(
+            f"the broker accepted the change, but does not show {what}",
+            cause=cause,
+            suggestion="See where things stand before trying again.",
+        )
+
+
+class SendTally:
+    """Turns a failure amid sends into an account of what was stored."""
+
+    def __init__(self, topic: str, total: int) -> None:
+        self._topic = topic
+        self._total = total
+        self.sent = 0
+        self.stored = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if not isinstance(error, MqopsError) or not self.sent:
+            return
+        if self._total == 1 and not self.stored:
+            return
+
+        def piece(count: int) -> list[str]:
+            return [f"{count:,} message(s) for {self._topic}"] if count else []
+
+        raise PartialFailureError(
+            f"{self.stored:,} of {self._total:,} messages are known to be in {self._topic}",
+            succeeded=piece(self.stored),
+            uncertain=piece(self.sent - self.stored),
+            failed=piece(self._total - self.sent),
+            cause=str(error),
+            suggestion="Look at the topic before sending them again.",
+        ) from error
+
+
+def in_batches(
+    items: Iterable[_T], size: int, message_of: Callable[[_T], Message]
+) -> Iterator[list[_T]]:
+    """At most `size` in each, and fewer where the bodies are large."""
+    batch: list[_T] = []
+    weight = 0
+    for item in items:
+        batch.append(item)
+        weight += len(message_of(item).body or b"")
+        if len(batch) >= size or weight >= _BATCH_BYTES:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch
