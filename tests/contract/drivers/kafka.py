@@ -142,7 +142,7 @@ class KafkaDriver(Driver):
                 self.send(topic, run, self.producer(compression_type=codec))
 
     def compact(self, topic, offsets):
-        """Rolls the segment with a record keyed `roll`, and waits until only `offsets` precede it."""
+        """Closes the segment with one more record, and waits until only `offsets` precede it."""
         rolled_at = time.monotonic() + 0.15
         wait_until(lambda: time.monotonic() > rolled_at, "segment.ms to pass")
         self.send(topic, [Record(b"roll", b"roll")])

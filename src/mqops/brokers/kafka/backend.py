@@ -23,7 +23,7 @@ from mqops.brokers.kafka.settings import Settings
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import Cluster
 from mqops.support.addresses import Address
-from mqops.support.errors import MqopsError
+from mqops.support.errors import MqopsError, UnreachableError
 
 _NO_REGISTRY = "the context has no --schema-registry-url"
 
@@ -79,9 +79,28 @@ class KafkaBackend(Backend):
                     each for each in client.brokers.values() if each not in client.bootstrap
                 ]
                 checks += pool.map(check, advertised)
+                checks += self._absent_brokers()
         if registry := self._registry:
             checks.append(_checked(registry.http.address, Schemas(registry).list_subjects))
         return checks
+
+    def _absent_brokers(self) -> list[NodeCheck]:
+        """A broker that is down drops out of the cluster's list, but its replicas still name it."""
+        try:
+            topics = self._client.metadata(None).topics
+        except MqopsError as error:
+            return [NodeCheck("the cluster's metadata", error)]
+        holders = {node for each in topics for part in each.partitions for node in part.replicas}
+        return [
+            NodeCheck(
+                f"broker {node}",
+                UnreachableError(
+                    f"broker {node} holds replicas, but the cluster does not list it",
+                    suggestion="Start it, or check that it has the listener that you connect to.",
+                ),
+            )
+            for node in sorted(holders - set(self._client.brokers))
+        ]
 
     def close(self) -> None:
         self._client.close()
