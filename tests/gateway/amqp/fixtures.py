@@ -107,7 +107,8 @@ def channel(connect):
 @pytest.fixture
 def proton():
     library = toolchains.library("proton")
-    importlib.import_module("proton.utils")
+    for module in ("proton.reactor", "proton.utils"):
+        importlib.import_module(module)
     return library
 
 

@@ -1,6 +1,7 @@
 """AMQP 0-9-1 as pika sees it. Every scenario must hold on RabbitMQ and on the gateway alike."""
 
 import datetime
+import socket
 import time
 from decimal import Decimal
 
@@ -210,6 +211,22 @@ def test_a_closed_connection_gives_back_what_it_held(channel, connect):
         other.close()
         count_becomes(channel, queue, 6)
     assert take(channel, queue) == [b"0", b"1", b"2", b"3", b"4", b"5"]
+
+
+def test_requeued_messages_do_not_rotate(channel, connect):
+    queue = fill(channel, 8)
+    dropped = connect()
+    Consumer(dropped.channel(), queue, prefetch=5).bodies(5)
+    dropped._impl._transport._sock.shutdown(socket.SHUT_RDWR)
+    count_becomes(channel, queue, 8)
+    for round_number in range(12):
+        getter = channel if round_number < 6 else connect().channel()
+        method, _, body = getter.basic_get(queue)
+        assert (body, method.redelivered) == (b"0", True)
+        getter.basic_nack(method.delivery_tag)
+        if getter is not channel:
+            getter.close()
+        count_becomes(channel, queue, 8)
 
 
 def test_recover_redelivers(channel):

@@ -24,9 +24,10 @@ def outcome(sender, message):
 
 
 def next_body(receiver):
-    body = receiver.receive(PATIENCE).body
+    message = receiver.receive(PATIENCE)
     receiver.accept()
-    return bytes(body) if isinstance(body, memoryview) else body
+    # A binary body is a view of memory that is freed with the message.
+    return bytes(message.body) if isinstance(message.body, memoryview) else message.body
 
 
 def test_every_section_and_type_survives(proton, channel, connection):

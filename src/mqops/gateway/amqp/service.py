@@ -88,7 +88,7 @@ class _Greeter:
             connection = Connection10(self._service, self._wire, self._inbound, header)
         else:
             # Both versions answer a header that they do not speak with one that they do.
-            newer = header.startswith(b"AMQP") and header[5:7] == b"\x01\x00"
+            newer = header.startswith(b"AMQP") and header[5:] == frames10.PROTOCOL_HEADER[5:]
             self._wire.counters.protocol_errors += 1
             self._wire.send(frames10.SASL_HEADER if newer else frames091.PROTOCOL_HEADER)
             self._wire.close()

@@ -1,0 +1,48 @@
+"""Names and keys as subjects, and the matching of topic patterns."""
+
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mqops.gateway import subjects
+from mqops.gateway.amqp import addresses, matching
+from mqops.gateway.amqp.records import Bind
+from mqops.gateway.mqtt.topics import topic_to_subject
+
+texts = st.text(st.sampled_from("a/.*># 2F\r\n\0ü%"), max_size=8)
+words = st.lists(st.sampled_from("ab"), max_size=5)
+patterns = st.lists(st.sampled_from("ab*#"), max_size=5)
+
+
+@settings(max_examples=300)
+@given(texts.filter(bool), texts)
+def test_every_name_and_key_has_a_subject_of_its_own(name, key):
+    for target in [(name, key), ("", name), ("amq.topic", key)]:
+        subject = addresses.through(*target)
+        assert subjects.is_valid(subject)
+        assert subjects.is_literal(subject)
+        assert addresses.origin(subject) == target
+        assert addresses.through("", addresses.as_reply_to(subject)) == subject
+        if not subject.startswith("/"):
+            assert addresses.parse_address(addresses.as_address(subject)) == subject
+
+
+def test_a_key_of_the_bridge_is_an_mqtt_topic():
+    assert addresses.through("amq.topic", "a b..*") == topic_to_subject("a b//*")
+
+
+@settings(max_examples=500)
+@given(patterns, words)
+def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
+    bind = Bind("x", "topic", ".".join(pattern))
+    subject = addresses.through("x", ".".join(key))
+    expression = "".join(pattern).replace("*", ".").replace("#", ".*")
+    expected = re.fullmatch(expression, "".join(key)) is not None
+    assert matching.routes_subject(bind, subject) == expected
+    assert not expected or any(subjects.matches(each, subject) for each in matching.patterns(bind))
+
+
+def test_many_wildcards_do_not_make_matching_exponential():
+    bind = Bind("x", "topic", "#.a." * 60 + "b")
+    assert not matching.routes_subject(bind, addresses.through("x", ".".join("a" * 120)))
