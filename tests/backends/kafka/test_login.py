@@ -61,7 +61,7 @@ def test_a_client_certificate_logs_in(connect, kafka_server, new_topic, tmp_path
     assert ours.describe_topic(new_topic()).partition_count == 1
     stranger = Authority(tmp_path, "other").issue("client")
     for identity in [("", ""), (stranger.cert, stranger.key)]:
-        with pytest.raises(errors.AuthError, match="client certificate|handshake"):
+        with pytest.raises(errors.AuthError, match="handshake"):
             with_identity(*identity).identify()
 
 
