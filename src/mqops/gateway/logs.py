@@ -51,9 +51,13 @@ class TextFormatter(JsonFormatter):
     def format(self, record: logging.LogRecord) -> str:
         fields = self.fields(record)
         time, level, message = fields.pop("time"), fields.pop("level"), str(fields.pop("msg"))
-        pairs = [f"{name}={_quoted(str(value))}" for name, value in fields.items()]
+        pairs = [f"{name}={_as_text(value)}" for name, value in fields.items()]
         message = message if message.isprintable() else _quoted(message)
         return " ".join([f"{time} {level:<5} {message}", *pairs])
+
+
+def _as_text(value: object) -> str:
+    return json.dumps(value) if isinstance(value, bool) else _quoted(str(value))
 
 
 def _quoted(text: str) -> str:

@@ -13,6 +13,7 @@ from mqops.cli.gateway import run
 from tests.brokers.processes import running
 from tests.commands import executable, in_process
 
+NATS_CLI = "github.com/nats-io/natscli/nats@v0.5.0"
 HEALTHY_STREAM = {
     "max_bytes": 1 << 20,
     "max_consumers": 5000,

@@ -88,7 +88,8 @@ def as_nats_cli(accounts: Sequence[AccountNeeds]) -> str:
     for needs in accounts:
         login = [f"--context=<context for {needs.account}>"] if needs.account else []
         how = (
-            "# Name a NATS CLI context that may create streams in it."
+            "# Name a NATS CLI context that may create streams in it. NATS_URL would beat it.\n"
+            'unset "${!NATS_@}"'
             if needs.account
             else "# Uses the selected NATS CLI context, or NATS_URL and the other variables."
         )
@@ -246,6 +247,7 @@ def as_nats_server(accounts: Sequence[AccountNeeds]) -> str:
         "# Permissions for the users of an mq-gateway config file. Include this file at the top\n"
         "# of nats-server.conf, and give each user its variable:\n"
         "#   {user: mqgw, password: ..., permissions: $MQGW_GATEWAY}\n"
+        "# Delete a variable that no user has, or nats-server calls it an unknown field.\n"
         f'# Replace each "{LIVE_SUBJECTS}" with the subjects that clients use beyond\n'
         "# the bindings, or delete the line; nats-server refuses the file until you do."
     ]

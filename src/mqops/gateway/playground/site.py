@@ -1,0 +1,117 @@
+"""The playground's page and the requests that it makes.
+
+Only the page itself may use them: a foreign Host header (DNS rebinding) or Origin is refused.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from importlib.resources import files
+
+import msgspec
+
+from mqops.gateway.config import Address
+from mqops.gateway.httpd import Request, Response, json_response
+from mqops.gateway.playground.visits import Order, Visit
+from mqops.gateway.playground.welcome import example_subject, example_topic, reachable
+from mqops.gateway.runtime import Gateway
+from mqops.support.errors import MqopsError, UsageError
+
+_FILES = {
+    "/": ("index.html", "text/html; charset=utf-8"),
+    "/page.css": ("page.css", "text/css; charset=utf-8"),
+    "/page.js": ("page.js", "text/javascript; charset=utf-8"),
+    "/icon.svg": ("icon.svg", "image/svg+xml"),
+}
+_POLICY = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Site:
+    def __init__(self, gateway: Gateway, nats: Address) -> None:
+        self._gateway = gateway
+        self._nats = nats
+        self._visits: dict[str, Visit] = {}
+
+    def places(self) -> dict[str, Address]:
+        """The first plain TCP listener of each protocol."""
+        config, places = self._gateway.config, {}
+        for name, protocol in (("mqtt", config.mqtt), ("amqp", config.amqp)):
+            bound = self._gateway.addresses.get(name, [])
+            for listener, address in zip(
+                protocol.listeners if protocol else (), bound, strict=False
+            ):
+                if not listener.websocket and name not in places:
+                    places[name] = reachable(address)
+        return places | {"nats": self._nats}
+
+    async def answer(self, request: Request) -> Response:
+        if not self._is_own(request):
+            return _error(403, "this page serves only itself; open the address that was printed")
+        if request.method in ("GET", "HEAD") and request.path in _FILES:
+            name, content_type = _FILES[request.path]
+            content = files(__package__).joinpath("page", name).read_bytes()
+            return Response(200, content, content_type, _POLICY)
+        if reason := self._gateway.not_ready():
+            return _error(503, reason)
+        if (request.method, request.path) == ("GET", "/api/events"):
+            return Response(200, self._events(), "text/event-stream")
+        if request.method != "POST":
+            return _error(404, "there is no such page")
+        try:
+            return await self._act(request)
+        except (msgspec.DecodeError, UnicodeError, UsageError) as error:
+            return _error(400, str(error))
+        except MqopsError as error:
+            return _error(502, str(error))
+
+    def _is_own(self, request: Request) -> bool:
+        host = request.headers.get("host", "").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        ui = self._gateway.config.ui
+        own = {"localhost", "127.0.0.1", "::1", request.local_host, ui.host.lower() if ui else ""}
+        fetched_from = request.headers.get("sec-fetch-site", "none")
+        return (
+            name in own - {""}
+            and request.headers.get("origin", f"http://{host}").lower() == f"http://{host}"
+            and (request.path == "/" or fetched_from in ("none", "same-origin"))
+        )
+
+    async def _act(self, request: Request) -> Response:
+        visit = self._visits.get(request.query.get("visit", ""))
+        if visit is None:
+            return _error(409, "the page is not connected; reload it")
+        match request.path:
+            case "/api/subscribe":
+                order = msgspec.json.decode(request.body, type=Order)
+                return json_response(200, await visit.subscribe(order))
+            case "/api/unsubscribe":
+                await visit.unsubscribe(request.query.get("subscription", ""))
+            case "/api/publish":
+                await visit.publish(msgspec.json.decode(request.body, type=Order))
+            case _:
+                return _error(404, "there is no such page")
+        return json_response(200, {})
+
+    async def _events(self) -> AsyncGenerator[bytes, None]:
+        config, places = self._gateway.config, self.places()
+        bindings = config.accounts[0].bindings
+        visit = Visit(places, bindings)
+        hello: dict[str, object] = {
+            "places": {name: str(address) for name, address in places.items()},
+            "bindings": [{"stream": each.stream, "subjects": each.subjects} for each in bindings],
+            "subject": example_subject(config),
+            "topic": example_topic(config),
+        }
+        self._visits[visit.key] = visit
+        try:
+            async with contextlib.aclosing(visit.events(hello)) as events:
+                async for event in events:
+                    yield event
+        finally:
+            del self._visits[visit.key]
+
+
+def _error(status: int, message: str) -> Response:
+    return json_response(status, {"error": message})

@@ -1,0 +1,16 @@
+import re
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from tests.cli.gateway.running import gateway_process
+
+FREE_PORTS = ["--nats.port=0", "--mqtt.port=0", "--amqp.port=0", "--ui.addr=127.0.0.1:0"]
+
+
+@contextmanager
+def playground(log, *flags, **options):
+    """Yields the `process`, and what it printed under Page, MQTT, AMQP, NATS and Stored."""
+    arguments = ["playground", *FREE_PORTS, *flags]
+    with gateway_process(log, *arguments, ready="hello from NATS", **options) as process:
+        rows = re.findall(r"(?m)^  ([A-Z]\w+) +(.+)$", process.output())
+        yield SimpleNamespace(process=process, **{name.lower(): value for name, value in rows})
