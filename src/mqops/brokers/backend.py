@@ -51,6 +51,8 @@ class Connection:
     timeout: float = 30.0
     pins: PinStore | None = None
     namespace: str = ""
+    # Every `Cluster.members` that the context has met.
+    known_members: tuple[str, ...] = ()
 
     def text(self, key: str, default: str = "") -> str:
         return str(self.values.get(key) or default)
@@ -71,6 +73,14 @@ class Connection:
 class NodeCheck:
     address: str
     error: MqopsError | None = None
+
+    @classmethod
+    def of(cls, address: object, probe: Callable[[], object]) -> "NodeCheck":
+        try:
+            probe()
+        except MqopsError as error:
+            return cls(str(address), error)
+        return cls(str(address))
 
 
 class Backend(ABC):
@@ -101,6 +111,10 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Never raises, and does not wait for a broker that has stalled."""
+
+    def bare_name(self, topic: str) -> str:
+        """The topic's name without its namespace, where a name can hold one."""
+        return topic
 
     def find(self, capability: Callable[..., Capability]) -> Capability | None:
         wanted = cast(type[Capability], capability)

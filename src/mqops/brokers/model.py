@@ -64,6 +64,8 @@ class Cluster(Struct, frozen=True):
     name: str | None = None
     version: str | None = None
     nodes: tuple[str, ...] = ()
+    # The nodes' lasting names, where a cluster forgets one that is down. A context remembers them.
+    members: tuple[str, ...] = ()
 
 
 class Partition(Struct, frozen=True):
@@ -96,6 +98,8 @@ class Topic(Struct, frozen=True):
     config: dict[str, str] = {}
     # Differs once the topic was deleted and created again, or its partitions were renumbered.
     incarnation: str | None = None
+    # Whether a partition is any name, which comes to exist with its first message.
+    partitions_are_named: bool = False
 
 
 class TopicSpec(Struct, frozen=True):
@@ -269,6 +273,8 @@ class Dlq(Struct, frozen=True):
     group: str | None = None
     # False for a topic that shows no sign of being one, on a broker that has such signs.
     recognized: bool = True
+    # Whether it is a part of the live topic of the same name, not a topic of its own.
+    inside_its_topic: bool = False
     # Narrows one that several topics share.
     source: str | None = None
 

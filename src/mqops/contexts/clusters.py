@@ -39,6 +39,7 @@ class Contact(Struct, frozen=True):
     configured: list[str]
     id: str | None
     addresses: list[str]
+    members: list[str] = []
 
 
 class _Contacts(Struct):
@@ -94,7 +95,9 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
         return
     key, configured = _key(store, context), _configured(context)
     earlier = _at(_load(store).contexts.get(key, []), configured)
-    if earlier and (earlier.id != cluster.id or set(cluster.nodes) <= set(earlier.addresses)):
+    nodes, members = set(cluster.nodes), set(cluster.members)
+    nothing_new = earlier and nodes <= set(earlier.addresses) and members <= set(earlier.members)
+    if nothing_new or (earlier and earlier.id != cluster.id):
         return
     addresses = _resolved({*configured, *cluster.nodes})
     with files.locked(store.paths.contacts):
@@ -104,9 +107,16 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
             if earlier.id != cluster.id:
                 return
             addresses.update(earlier.addresses)
+            members.update(earlier.members)
         kept = [contact for contact in known if contact.configured != configured]
-        contacts.contexts[key] = [*kept, Contact(configured, cluster.id, sorted(addresses))]
+        present = Contact(configured, cluster.id, sorted(addresses), sorted(members))
+        contacts.contexts[key] = [*kept, present]
         _save(store, contacts)
+
+
+def members_met(store: ContextStore, context: Context) -> tuple[str, ...]:
+    earlier = _at(_load(store).contexts.get(_key(store, context), []), _configured(context))
+    return tuple(earlier.members) if earlier else ()
 
 
 def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:

@@ -2,7 +2,6 @@
 
 import functools
 import ssl
-from collections.abc import Callable
 
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
@@ -23,7 +22,6 @@ from mqops.brokers.pulsar.purge import Purger
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.brokers.pulsar.topics import Topics
 from mqops.support.addresses import Address, parse_address
-from mqops.support.errors import MqopsError
 from mqops.support.redaction import remember
 from mqops.support.tls import client_context
 
@@ -87,18 +85,16 @@ class PulsarBackend(Backend):
             with self._links.lease((address, None)):
                 pass
 
-        checks = [_check(each, log_in) for each in self._endpoints.service.addresses]
-        checks += [_check(each, self._admin.check) for each in self._endpoints.admin.addresses]
-        return checks
+        probes = (self._endpoints.service, log_in), (self._endpoints.admin, self._admin.check)
+        return [
+            NodeCheck.of(address, functools.partial(probe, address))
+            for service, probe in probes
+            for address in service.addresses
+        ]
+
+    def bare_name(self, topic: str) -> str:
+        return Namespace.parse(self.namespace).topic(topic).base.local
 
     def close(self) -> None:
         self._links.close()
         self._admin.close()
-
-
-def _check(address: Address, probe: Callable[[Address], None]) -> NodeCheck:
-    try:
-        probe(address)
-    except MqopsError as error:
-        return NodeCheck(str(address), error)
-    return NodeCheck(str(address))

@@ -222,11 +222,12 @@ class DeadLetters:
             self._cursors.set_properties(shard, CURSOR, listed if moved else {})
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
-        cuts = tuple(
-            Cut(shard.id, shard.start, shard.end, self._log.tally(shard, _pending(shard), exact))
-            for shard in self._catalog.shards(dlq.topic).values()
-        )
-        return PurgePreview(cuts, self._purger.preview_purge(dlq.topic, None, False).advice)
+        cuts = []
+        for shard in self._catalog.shards(dlq.topic).values():
+            pending = _pending(shard)
+            start = pending[0][0] if pending else shard.end
+            cuts.append(Cut(shard.id, start, shard.end, self._log.tally(shard, pending, exact)))
+        return PurgePreview(tuple(cuts), self._purger.preview_purge(dlq.topic, None, False).advice)
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
         shards = self._catalog.shards(dlq.topic)

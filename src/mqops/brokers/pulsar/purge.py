@@ -34,7 +34,14 @@ def _backlog(shard: Shard, end: int) -> Ranges:
 
 
 def _ledgers_before(shard: Shard, end: int) -> Ranges:
-    return [(low, high) for low, high in shard.stored if high <= end]
+    """The ledgers that can go. The open one stays while a producer could still add to it."""
+    ledgers = [(low, high) for low, high in shard.stored if high <= end]
+    return ledgers[:-1] if shard.stats.publishers and _ends_open(shard, ledgers) else ledgers
+
+
+def _ends_open(shard: Shard, ledgers: Ranges) -> bool:
+    last = [positions.unpack(low)[0] for low, _ in ledgers[-1:]]
+    return bool(last) and last == [shard.internal.ledgers[-1].ledger_id]
 
 
 def _is_held(shard: Shard) -> bool:
@@ -90,7 +97,7 @@ class Purger:
         if in_doubt and positions.without(freed, backlog):
             count = Count(count.value, "upper-bound" if count.accuracy == "exact" else "unknown")
         warnings = []
-        if freed and end >= shard.end:
+        if _ends_open(shard, freed):
             warnings.append(_UNLOADS)
         if positions.clip(shard.stored, 0, end) != ([] if in_doubt else freed):
             warnings.append(_STAYS)
@@ -122,17 +129,19 @@ class Purger:
             if shard.entry_count(shard.position(group) or 0, end)
         }
         run_steps(f"clear the backlogs of {shard.name}", steps)
-        if _ledgers_before(shard, end) and not self._config.keeps_acknowledged(shard.name):
+        if not self._config.keeps_acknowledged(shard.name):
             try:
-                self._free(shard, end)
+                self._free(self._catalog.refreshed(shard), end)
             except (AuthError, BackendError, NotFoundError) as error:
                 self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
         return self._catalog.refreshed(shard)
 
     def _free(self, shard: Shard, end: int) -> None:
         admin, name = self._catalog.admin, shard.name
-        last = positions.unpack(_ledgers_before(shard, end)[-1][0])[0]
-        if last == shard.internal.ledgers[-1].ledger_id:
+        ledgers = _ledgers_before(shard, end)
+        if not ledgers:
+            return
+        if _ends_open(shard, ledgers):
             admin.change("PUT", f"{name.path}/unload", f"unload {name}")
             # Loading it again opens a new ledger.
             self._catalog.stats(name)

@@ -1,0 +1,102 @@
+"""Reads a queue's index, then each message by its place on disk.
+
+Unlike a pull, that needs no group and leaves no offset behind. Offsets have no holes, so a span is
+a count.
+"""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from datetime import datetime
+
+from msgspec import Struct
+
+from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.brokers.rocketmq import records
+from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.records import Stored
+from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.support.errors import BackendError
+from mqops.support.times import to_millis
+
+_FIRST_PAGE, _LARGEST_PAGE = 16, 512
+_PAGE_BYTES = 16 * 1024 * 1024
+
+
+class _Place(Struct, rename="camel"):
+    physic_offset: int
+    physic_size: int
+
+
+class _Index(Struct, rename="camel"):
+    queue_data: list[_Place] = []
+
+
+class Log:
+    def __init__(self, queues: Queues, warn: Callable[[str], None]) -> None:
+        self._queues = queues
+        self._nodes = queues.nodes
+        self._warn = warn
+
+    def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
+        queues = list(self._queues.of(topic.name).values())
+        millis = max(to_millis(moment), 0)
+        replies = self._queues.ask_each(
+            queues, Op.OFFSET_AT_TIME, f"find a time in {topic.name}", timestamp=millis
+        )
+        return {
+            held.id: min(max(reply.number("offset"), held.start), held.end)
+            for reply, held in zip(replies, self._queues.bounds(queues), strict=True)
+        }
+
+    def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
+        queues = self._queues.chosen(topic.name, (span.partition for span in spans))
+        return [
+            Count(max(min(span.end, held.end) - max(span.start, held.start), 0))
+            for span, held in zip(spans, self._queues.bounds(queues), strict=True)
+        ]
+
+    def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        queues = self._queues.chosen(topic.name, (span.partition for span in spans))
+        for span, queue in zip(spans, queues, strict=True):
+            for stored in self.stored(queue, span.start, span.end):
+                yield stored.message(queue.id)
+
+    def stored(self, queue: Queue, start: int, end: int) -> Iterator[Stored]:
+        page = _FIRST_PAGE
+        while start < end:
+            places = self._index(queue, start, min(page, end - start))
+            if not places:
+                (held,) = self._queues.bounds([queue])
+                if held.start <= start < held.end:
+                    raise BackendError(f"{queue} has no index entry at offset {start}")
+                if start < held.start:
+                    self._warn(f"Retention removed messages of {queue} before they were read.")
+                start, end = max(start, held.start), min(end, held.end)
+                continue
+            requests = [
+                Request(Op.VIEW_MESSAGE, {"topic": queue.topic, "offset": place.physic_offset})
+                for place in places
+            ]
+            for reply in self._nodes.ask_all(queue.broker.address, requests, f"read {queue}"):
+                stored = records.decode(reply.body)
+                # The broker serves whatever lies there, of any topic.
+                if (stored.topic, stored.queue, stored.offset) != (
+                    queue.topic,
+                    queue.number,
+                    start,
+                ):
+                    raise BackendError(f"the index of {queue} points elsewhere at offset {start}")
+                yield stored
+                start += 1
+            page = min(page * 4, _LARGEST_PAGE)
+
+    def _index(self, queue: Queue, start: int, count: int) -> list[_Place]:
+        """As many as fit in a page, and at least one if there is any."""
+        request = queue.request(Op.READ_INDEX, index=start, count=count)
+        reply = self._nodes.ask(queue.broker.address, request, f"read the index of {queue}")
+        places = reply.parse(_Index).queue_data[:count] if reply.body else []
+        size = 0
+        for at, place in enumerate(places):
+            size += place.physic_size
+            if at and size > _PAGE_BYTES:
+                return places[:at]
+        return places

@@ -1,0 +1,100 @@
+"""Which groups each broker knows, and their offsets.
+
+Fetching one group, or pulling as it, would create it. So existence is taken from the whole list.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from mqops.brokers.rocketmq.nodes import Broker
+from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.steps import wait_for
+from mqops.support.errors import BackendError
+
+GroupConfig = dict[str, object]
+_PAGE = 2000
+
+
+class _GroupPage(Struct, rename="camel"):
+    subscription_group_table: dict[str, GroupConfig]
+
+
+class _ResetOffsets(Struct, rename="camel"):
+    offset_table: dict[str, int] = {}
+
+
+class Offsets:
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._nodes = queues.nodes
+
+    def groups_on(self, broker: Broker) -> dict[str, GroupConfig]:
+        groups: dict[str, GroupConfig] = {}
+        while True:
+            request = Request(Op.LIST_GROUPS, {"groupSeq": len(groups), "maxGroupNum": _PAGE})
+            reply = self._nodes.ask(broker.address, request, "list the groups")
+            known = len(groups)
+            groups |= reply.parse(_GroupPage).subscription_group_table
+            # A broker that cannot page sends them all, and no total.
+            if "totalGroupNum" not in reply.fields or len(groups) >= reply.number("totalGroupNum"):
+                return groups
+            if len(groups) == known:
+                raise BackendError(
+                    f"the groups of {broker.name} changed while they were listed",
+                    suggestion="Try again.",
+                )
+
+    def add_group(self, broker: Broker, group: str, config: Mapping[str, object]) -> None:
+        """Leaves a group that is there alone: writing it again would reset its settings."""
+        if group not in self.groups_on(broker):
+            body = msgspec.json.encode({**config, "groupName": group})
+            self._nodes.ask(broker.address, Request(Op.PUT_GROUP, body=body), f"create {group}")
+            where = f"{group} on {broker.name}"
+            wait_for(lambda: group in self.groups_on(broker), where, self._nodes.timeout)
+
+    def committed(self, group: str, queues: Sequence[Queue]) -> list[int | None]:
+        replies = self._queues.ask_each(
+            queues,
+            Op.GET_OFFSET,
+            f"give the offsets of {group}",
+            [Status.NO_OFFSET],
+            consumerGroup=group,
+            setZeroIfNotFound=False,
+        )
+        return [each.number("offset") if each.status == Status.OK else None for each in replies]
+
+    def commit(self, group: str, queue: Queue, offset: int) -> None:
+        """For a group without consumers."""
+        self._commit(group, queue, offset)
+        # After a reset, commits are ignored until the group next pulls.
+        if self.committed(group, [queue]) != [offset]:
+            self.reset(group, queue, offset, online=False)
+
+    def _commit(self, group: str, queue: Queue, offset: int) -> None:
+        request = queue.request(Op.COMMIT_OFFSET, consumerGroup=group, commitOffset=offset)
+        self._nodes.ask(queue.broker.address, request, f"move {group} on {queue}")
+
+    def reset(self, group: str, queue: Queue, offset: int, online: bool) -> None:
+        # A broker without server-side resets ignores the queue and the offset. To it, "the latest,
+        # but never forward" is a request that moves nothing.
+        request = queue.request(
+            Op.RESET_OFFSET, group=group, offset=offset, timestamp=-1, isForce=False
+        )
+        doing = f"reset {group} on {queue}"
+        reply = self._nodes.ask(queue.broker.address, request, doing, [Status.GROUP_OFFLINE])
+        if reply.status == Status.GROUP_OFFLINE:
+            self._commit(group, queue, offset)
+        elif list(reply.parse(_ResetOffsets).offset_table.values()) != [offset]:
+            raise BackendError(
+                f"{queue.broker.name} cannot reset {group} to an offset while it has consumers",
+                suggestion="Stop them, or set useServerSideResetOffset=true on the broker.",
+            )
+
+        def is_there() -> bool:
+            (found,) = self.committed(group, [queue])
+            return found is not None and (found >= offset if online else found == offset)
+
+        wait_for(is_there, f"{group} at offset {offset} of {queue}", self._nodes.timeout)

@@ -1,0 +1,150 @@
+"""Where a topic's queues are, and what they hold.
+
+A queue's id is its number while the topic lives on one broker, and `broker:number` otherwise.
+"""
+
+import itertools
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from mqops.brokers.model import Partition, PartitionId
+from mqops.brokers.rocketmq.nodes import Broker, Nodes
+from mqops.brokers.rocketmq.remoting import Op, Reply, Request, Status
+from mqops.support.errors import NotFoundError
+
+MAX_QUEUES = 10_000
+_LEGAL_NAME = re.compile(r"[%|a-zA-Z0-9_-]{1,255}")
+
+
+def is_legal(name: str) -> bool:
+    return bool(_LEGAL_NAME.fullmatch(name))
+
+
+class TopicConfig(Struct, frozen=True, rename="camel"):
+    read_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
+    write_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
+    perm: int = 6
+    order: bool = False
+    topic_sys_flag: int = 0
+    topic_filter_type: str = "SINGLE_TAG"
+    attributes: dict[str, str] = {}
+
+    @property
+    def queue_count(self) -> int:
+        return max(self.read_queue_nums, self.write_queue_nums)
+
+
+class _RouteEntry(Struct, rename="camel"):
+    broker_name: str
+    read_queue_nums: int
+    write_queue_nums: int
+
+
+class _Route(Struct, rename="camel"):
+    queue_datas: list[_RouteEntry]
+
+
+@dataclass(frozen=True)
+class Queue:
+    id: PartitionId
+    topic: str
+    broker: Broker
+    number: int
+    writable: bool
+
+    def request(self, op: Op, **fields: str | int | bool) -> Request:
+        return Request(op, {"topic": self.topic, "queueId": self.number, **fields})
+
+    def __str__(self) -> str:
+        return f"queue {self.number} of {self.topic} on {self.broker.name}"
+
+
+class Queues:
+    def __init__(self, nodes: Nodes) -> None:
+        self.nodes = nodes
+
+    def routes(self, topics: Sequence[str]) -> list[dict[str, int]]:
+        """For each topic, the number of queues on each broker, as a name server tells clients."""
+        requests = [Request(Op.ROUTE, {"topic": topic}) for topic in topics]
+        replies = self.nodes.ask_name_server(requests, "find a topic", [Status.NO_TOPIC])
+        return [_queue_counts(reply) for reply in replies]
+
+    def config_on(self, broker: Broker, topic: str) -> TopicConfig | None:
+        request = Request(Op.GET_TOPIC, {"topic": topic})
+        reply = self.nodes.ask(broker.address, request, f"describe {topic}", [Status.NO_TOPIC])
+        return reply.parse(TopicConfig) if reply.status == Status.OK else None
+
+    def configs(self, topic: str) -> dict[Broker, TopicConfig]:
+        names = self.routes([topic])[0] if is_legal(topic) else {}
+        # Asked after the route, so that a broker which was missing from it is noticed.
+        brokers = [broker for broker in self.nodes.brokers() if broker.name in names]
+        found = {b: config for b in brokers if (config := self.config_on(b, topic))}
+        if not found:
+            raise NotFoundError(
+                f"there is no topic {topic}", suggestion="See the names with: mqgov topic list"
+            )
+        return found
+
+    def of(self, topic: str) -> dict[PartitionId, Queue]:
+        return queues_in(topic, self.configs(topic))
+
+    def chosen(self, topic: str, ids: Iterable[PartitionId]) -> list[Queue]:
+        queues = self.of(topic)
+        try:
+            return [queues[each] for each in ids]
+        except KeyError as error:
+            raise NotFoundError(f"the topic {topic} has no queue {error.args[0]}") from None
+
+    def ask_each(
+        self,
+        queues: Sequence[Queue],
+        op: Op,
+        doing: str,
+        accept: Collection[int] = (),
+        **fields: str | int | bool,
+    ) -> list[Reply]:
+        replies: list[Reply] = []
+        for broker, run in itertools.groupby(queues, lambda queue: queue.broker):
+            requests = [queue.request(op, **fields) for queue in run]
+            replies += self.nodes.ask_all(broker.address, requests, doing, accept)
+        return replies
+
+    def bounds(self, queues: Sequence[Queue]) -> list[Partition]:
+        starts, ends = (
+            self.ask_each(queues, op, "give a queue's offsets")
+            for op in (Op.MIN_OFFSET, Op.MAX_OFFSET)
+        )
+        return [
+            Partition(
+                queue.id,
+                max(start.number("offset"), 0),
+                max(end.number("offset"), 0),
+                leader=queue.broker.name,
+                replicas=queue.broker.replicas,
+            )
+            for queue, start, end in zip(queues, starts, ends, strict=True)
+        ]
+
+
+def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> dict[PartitionId, Queue]:
+    queues = (
+        Queue(
+            number if len(configs) == 1 else f"{broker.name}:{number}",
+            topic,
+            broker,
+            number,
+            writable=bool(config.perm & 2) and number < config.write_queue_nums,
+        )
+        for broker, config in configs.items()
+        for number in range(config.queue_count)
+    )
+    return {queue.id: queue for queue in queues}
+
+
+def _queue_counts(reply: Reply) -> dict[str, int]:
+    entries = reply.parse(_Route).queue_datas if reply.status == Status.OK else []
+    return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in entries}

@@ -1,0 +1,140 @@
+"""Messages as RocketMQ stores them, and as it takes them in. No I/O."""
+
+import struct
+import zlib
+from collections.abc import Mapping
+
+import cramjam
+from msgspec import Struct
+
+from mqops.brokers.framed import MalformedError
+from mqops.brokers.model import Message, PartitionId
+from mqops.support.errors import NotSupportedError
+from mqops.support.times import from_millis
+
+MAX_BODY_BYTES = 256 * 1024 * 1024
+MAX_PROPERTY_BYTES = 32_000
+KEYS = "KEYS"
+ORIGIN = "RETRY_TOPIC"
+# In `sysFlag`: the body is compressed with zlib.
+ZLIB_FLAGS = 0x301
+
+# What brokers and clients keep for themselves. Some, such as DELAY, would divert a copy.
+_BOOKKEEPING = frozenset(
+    """
+    CHECK_IMMUNITY_TIME_IN_SECONDS CLUSTER CONSUME_START_TIME DELAY DUP_INFO INNER_BASE
+    INNER_MULTI_DISPATCH INNER_MULTI_QUEUE_OFFSET INNER_NUM MAX_OFFSET MAX_RECONSUME_TIMES
+    MIN_OFFSET MSG_REGION PGROUP POP_CK 1ST_POP_TIME REAL_QID REAL_TOPIC RECONSUME_TIME TRACE_ON
+    TRAN_MSG TRAN_PREPARED_QUEUE_OFFSET TRANSACTION_CHECK_TIMES UNIQ_KEY WAIT __BORNHOST __CRC32#
+    __STARTDELIVERTIME __transactionId__
+    """.split()  # noqa: SIM905
+)
+# Worth seeing on a dead letter, and wrong on its copy.
+_PROVENANCE = (ORIGIN, "ORIGIN_MESSAGE_ID", "DLQ_ORIGIN_TOPIC", "DLQ_ORIGIN_MESSAGE_ID")
+_TOPIC_LENGTH_BYTES = {0xDAA320A7: 1, 0xDAA320AB: 2}
+_COMPRESSED, _BORN_ON_IPV6, _STORED_ON_IPV6, _INNER_BATCH = 0x01, 0x10, 0x20, 0x80
+_LZ4, _ZSTD = 1, 2
+
+
+def is_bookkeeping(name: str) -> bool:
+    return name in _BOOKKEEPING or name.startswith("TIMER_")
+
+
+def is_reserved(name: str) -> bool:
+    return is_bookkeeping(name) or name in (KEYS, *_PROVENANCE)
+
+
+class Stored(Struct, frozen=True, gc=False):
+    topic: str
+    queue: int
+    offset: int
+    # The application's own number, beside the properties.
+    flag: int
+    stored_at: int
+    properties: dict[str, bytes]
+    body: bytes
+
+    def message(self, partition: PartitionId) -> Message:
+        headers = tuple(
+            (name, value)
+            for name, value in self.properties.items()
+            if name != KEYS and not is_bookkeeping(name)
+        )
+        key, timestamp = self.properties.get(KEYS), from_millis(self.stored_at)
+        return Message(key, self.body, headers, partition, self.offset, timestamp)
+
+
+class _Reader:
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._at = 0
+
+    def take(self, size: int) -> bytes:
+        self._at += size
+        if self._at > len(self._data):
+            raise MalformedError("a stored RocketMQ message is cut short")
+        return self._data[self._at - size : self._at]
+
+    def sized(self, length_bytes: int) -> bytes:
+        return self.take(int.from_bytes(self.take(length_bytes)))
+
+
+def decode(data: bytes) -> Stored:
+    reader = _Reader(data)
+    magic, checksum, queue, flag, offset, system = struct.unpack(">4xIIiiq8xi8x", reader.take(48))
+    if magic not in _TOPIC_LENGTH_BYTES:
+        raise MalformedError(f"a stored RocketMQ message starts with {magic:#x}")
+    reader.take(20 if system & _BORN_ON_IPV6 else 8)
+    stored_at = int.from_bytes(reader.take(8))
+    reader.take((20 if system & _STORED_ON_IPV6 else 8) + 12)
+    body = reader.sized(4)
+    topic = reader.sized(_TOPIC_LENGTH_BYTES[magic]).decode("utf-8", "replace")
+    pairs = (pair.partition(b"\x01") for pair in reader.sized(2).split(b"\x02"))
+    properties = {
+        name.decode("utf-8", "surrogateescape"): value for name, _, value in pairs if value
+    }
+    # A message that came in a batch can be stored without a checksum.
+    if checksum and checksum != zlib.crc32(body) & 0x7FFFFFFF:
+        raise MalformedError(f"the message at offset {offset} of {topic} fails its checksum")
+    if system & _INNER_BATCH:
+        raise NotSupportedError(f"{topic} is a batch queue, which mqgov cannot read")
+    if system & _COMPRESSED:
+        body = _decompress(body, system >> 8 & 7)
+    return Stored(topic, queue, offset, flag, stored_at, properties, body)
+
+
+def _decompress(body: bytes, codec: int) -> bytes:
+    try:
+        if codec in (_LZ4, _ZSTD):
+            return _into_growing_buffer(body, codec)
+        inflater = zlib.decompressobj()
+        plain = inflater.decompress(body, MAX_BODY_BYTES)
+        if inflater.eof:
+            return plain
+    except (cramjam.DecompressionError, zlib.error):
+        pass
+    raise MalformedError(f"a compressed body is damaged, or over {MAX_BODY_BYTES:,} bytes")
+
+
+def _into_growing_buffer(body: bytes, codec: int) -> bytes:
+    """The size is not stated, and only a fixed buffer bounds these decoders."""
+    unpack_into = cramjam.lz4.decompress_into if codec == _LZ4 else cramjam.zstd.decompress_into
+    size = max(len(body) * 16, 1 << 16)
+    while True:
+        plain = bytearray(min(size, MAX_BODY_BYTES))
+        try:
+            return bytes(memoryview(plain)[: unpack_into(body, plain)])
+        except cramjam.DecompressionError:
+            if size >= MAX_BODY_BYTES:
+                raise
+        size *= 8
+
+
+def encode_properties(properties: Mapping[str, str]) -> str:
+    return "".join(f"{name}\x01{value}\x02" for name, value in properties.items())
+
+
+def encode_for_batch(flag: int, body: bytes, properties: str) -> bytes:
+    tail = properties.encode()
+    head = struct.pack(">i8xii", 22 + len(body) + len(tail), flag, len(body))
+    return head + body + len(tail).to_bytes(2) + tail

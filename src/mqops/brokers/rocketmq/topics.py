@@ -1,0 +1,241 @@
+"""Topics and their settings.
+
+One request both creates and overwrites a topic, so every write first looks at what is there.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic, TopicSpec
+from mqops.brokers.rocketmq.nodes import Broker
+from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queues, TopicConfig, is_legal, queues_in
+from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.steps import run_steps, wait_for
+from mqops.support.errors import AlreadyExistsError, UsageError
+
+DEFAULT_QUEUES = 8
+_MAX_NAME_LENGTH = 127
+_INTERNAL = re.compile(
+    r"RMQ_SYS_|%RETRY%|%DLQ%|%LMQ%|SCHEDULE_TOPIC_|TBW102|.*_REPLY_TOPIC$"
+    r"|(SELF_TEST_TOPIC|OFFSET_MOVED_EVENT|BenchmarkTest|TRANS_CHECK_MAX_TIME_TOPIC)$",
+    re.IGNORECASE,
+)
+_MESSAGE_TYPE = "message.type"
+# The first value of each is its default.
+_SETTINGS = {
+    _MESSAGE_TYPE: ("UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED"),
+    "order": ("false", "true"),
+    "perm": ("6", "4", "2", "0"),
+}
+
+
+class _TopicList(Struct, rename="camel"):
+    topic_list: list[str]
+
+
+def _settings_of(config: TopicConfig) -> dict[str, str]:
+    return {
+        _MESSAGE_TYPE: config.attributes.get(_MESSAGE_TYPE, _SETTINGS[_MESSAGE_TYPE][0]),
+        "order": str(config.order).lower(),
+        "perm": str(config.perm),
+    }
+
+
+def _changed(config: TopicConfig, changes: Mapping[str, str | None]) -> TopicConfig:
+    values = _settings_of(config)
+    for key, value in changes.items():
+        if key not in _SETTINGS:
+            raise UsageError(
+                f"mqgov knows no RocketMQ topic setting {key!r}",
+                suggestion=f"Use one of: {', '.join(_SETTINGS)}.",
+            )
+        if value is not None and value not in _SETTINGS[key]:
+            raise UsageError(
+                f"{value!r} is not a value of {key}",
+                suggestion=f"Use one of: {', '.join(_SETTINGS[key])}.",
+            )
+        values[key] = value or _SETTINGS[key][0]
+    attributes = {_MESSAGE_TYPE: values[_MESSAGE_TYPE]} if _MESSAGE_TYPE in changes else {}
+    return replace(
+        config,
+        perm=int(values["perm"]),
+        order=values["order"] == "true",
+        attributes=config.attributes | attributes,
+    )
+
+
+def _spread(counts: dict[Broker, int], total: int) -> dict[Broker, int]:
+    """Gives each further queue to the broker that has the fewest."""
+    counts = dict(counts)
+    for _ in range(total - sum(counts.values())):
+        counts[min(counts, key=counts.__getitem__)] += 1
+    return counts
+
+
+def _too_many(queues: int) -> tuple[str, ...]:
+    return (f"mqgov gives a topic {MAX_QUEUES:,} queues at most.",) if queues > MAX_QUEUES else ()
+
+
+class Topics:
+    def __init__(self, queues: Queues) -> None:
+        self._queues = queues
+        self._nodes = queues.nodes
+
+    def names(self) -> list[str]:
+        (reply,) = self._nodes.ask_name_server([Request(Op.LIST_TOPICS)], "list the topics")
+        self._nodes.brokers()
+        return sorted(reply.parse(_TopicList).topic_list)
+
+    def list_topics(self) -> list[Topic]:
+        names = self.names()
+        routes, own = self._queues.routes(names), self._node_names()
+        return [
+            Topic(name, sum(route.values()), self.is_internal(name) or name in own)
+            for name, route in zip(names, routes, strict=True)
+            if route
+        ]
+
+    def _node_names(self) -> set[str]:
+        """Each broker keeps a topic under its own name, and one under its cluster's."""
+        return {name for broker in self._nodes.brokers() for name in (broker.name, broker.cluster)}
+
+    def describe_topic(self, name: str) -> Topic:
+        configs = self._queues.configs(name)
+        partitions = self._queues.bounds(list(queues_in(name, configs).values()))
+        brokers = ",".join(broker.name for broker in configs)
+        return Topic(
+            name,
+            len(partitions),
+            self.is_internal(name) or name in self._node_names(),
+            tuple(partitions),
+            Count(sum(partition.end - partition.start for partition in partitions)),
+            {"queues": str(len(partitions)), "brokers": brokers},
+            incarnation=brokers,
+        )
+
+    def canonical_name(self, name: str) -> str:
+        return name
+
+    def is_internal(self, name: str) -> bool:
+        return bool(_INTERNAL.match(name))
+
+    def check_create(self, spec: TopicSpec) -> Advice:
+        if spec.replicas is not None or spec.subjects:
+            raise UsageError(
+                "a RocketMQ topic has no subjects, and takes its replicas from its brokers",
+                suggestion="Leave that flag out.",
+            )
+        if not is_legal(spec.name) or len(spec.name) > _MAX_NAME_LENGTH:
+            raise UsageError(
+                f"{spec.name!r} is not a RocketMQ topic name",
+                suggestion=f"Use up to {_MAX_NAME_LENGTH} letters, digits, '_', '-', '%' or '|'.",
+            )
+        _changed(TopicConfig(0, 0), spec.settings)
+        self._nodes.homes_for_new_topics()
+        return Advice(_too_many(spec.partitions or 0))
+
+    def create_topic(self, spec: TopicSpec) -> None:
+        # The brokers themselves are asked, since a name server may not know of it yet.
+        for broker in self._nodes.brokers():
+            if self._queues.config_on(broker, spec.name):
+                raise AlreadyExistsError(f"the topic {spec.name} exists already on {broker.name}")
+        homes = dict.fromkeys(self._nodes.homes_for_new_topics(), 0)
+        configs = {
+            broker: _changed(TopicConfig(count, count), spec.settings)
+            for broker, count in _spread(homes, spec.partitions or DEFAULT_QUEUES).items()
+            if count
+        }
+        self._put_all(f"create {spec.name}", spec.name, configs)
+
+    def check_grow(self, topic: Topic, total: int) -> Advice:
+        configs = self._queues.configs(topic.name).values()
+        blockers = _too_many(total)
+        if any(config.read_queue_nums != config.write_queue_nums for config in configs):
+            blockers += (f"{topic.name} has unequal numbers of read and write queues.",)
+        return Advice(blockers)
+
+    def grow_partitions(self, topic: Topic, total: int) -> None:
+        configs = self._queues.configs(topic.name)
+        counts = _spread({broker: each.queue_count for broker, each in configs.items()}, total)
+        grown = {
+            broker: replace(configs[broker], read_queue_nums=count, write_queue_nums=count)
+            for broker, count in counts.items()
+            if count > configs[broker].queue_count
+        }
+        self._put_all(f"grow {topic.name}", topic.name, grown)
+
+    def topic_config(self, topic: Topic) -> list[ConfigEntry]:
+        found = [_settings_of(config) for config in self._queues.configs(topic.name).values()]
+        # Brokers that disagree show all of their values.
+        values = {key: ",".join(dict.fromkeys(each[key] for each in found)) for key in _SETTINGS}
+        return [
+            ConfigEntry(key, value, value != _SETTINGS[key][0]) for key, value in values.items()
+        ]
+
+    def preview_config(
+        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
+    ) -> ConfigPreview:
+        perm = _changed(TopicConfig(0, 0), changes).perm
+        stopped = [who for who, bit in (("Consumers", 4), ("Producers", 2)) if not perm & bit]
+        warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
+        return ConfigPreview(Advice(warnings=warnings))
+
+    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+        configs = self._queues.configs(topic.name)
+        altered = {broker: _changed(config, changes) for broker, config in configs.items()}
+        self._put_all(f"change the settings of {topic.name}", topic.name, altered)
+
+    def _put_all(self, doing: str, name: str, configs: dict[Broker, TopicConfig]) -> None:
+        run_steps(doing, {b.name: partial(self._put, b, name, each) for b, each in configs.items()})
+
+    def _put(self, broker: Broker, name: str, config: TopicConfig) -> None:
+        message_type = config.attributes.get(_MESSAGE_TYPE)
+        fields: dict[str, str | int | bool] = {
+            "topic": name,
+            "defaultTopic": "TBW102",
+            "readQueueNums": config.read_queue_nums,
+            "writeQueueNums": config.write_queue_nums,
+            "perm": config.perm,
+            "order": config.order,
+            "topicFilterType": config.topic_filter_type,
+            "topicSysFlag": config.topic_sys_flag,
+            # A list of changes: attributes that it leaves out stay.
+            "attributes": f"+{_MESSAGE_TYPE}={message_type}" if message_type else "",
+        }
+        self._nodes.ask(broker.address, Request(Op.PUT_TOPIC, fields), f"write the topic {name}")
+
+        def is_in_place() -> bool:
+            routed = self._queues.routes([name])[0].get(broker.name)
+            return routed == config.queue_count and self._queues.config_on(broker, name) == config
+
+        wait_for(is_in_place, f"{name} as it was asked for", self._nodes.timeout)
+
+    def check_delete(self, topic: Topic) -> Advice:
+        warning = "Every group's offsets on it go too, and a client may create the topic again."
+        return Advice(warnings=(warning,))
+
+    def delete_topic(self, topic: Topic) -> None:
+        name, nodes = topic.name, self._nodes
+        brokers = list(self._queues.configs(name))
+        steps: dict[str, Callable[[], object]] = {
+            broker.name: partial(self._delete_on, broker, name) for broker in brokers
+        }
+        # The route would outlive the topic.
+        for address in nodes.name_servers:
+            requests = [
+                Request(Op.DELETE_ROUTE, {"topic": name, "clusterName": cluster})
+                for cluster in {broker.cluster for broker in brokers}
+            ]
+            forget = partial(nodes.ask_all, address, requests, f"forget {name}")
+            steps[f"the name server {address}"] = forget
+        run_steps(f"delete {name}", steps)
+
+    def _delete_on(self, broker: Broker, name: str) -> None:
+        request = Request(Op.DELETE_TOPIC, {"topic": name})
+        self._nodes.ask(broker.address, request, f"delete {name}")
+        gone = f"{name} gone from {broker.name}"
+        wait_for(lambda: not self._queues.config_on(broker, name), gone, self._nodes.timeout)

@@ -1,0 +1,144 @@
+"""One cluster, as one context reaches it: its backend, and every policy that guards it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, cast
+
+from mqops.brokers.backend import Backend, Capability
+from mqops.brokers.capabilities import WRITING_METHODS, TopicReader
+from mqops.brokers.model import Cluster, Topic
+from mqops.brokers.registry import backend_spec
+from mqops.contexts import clusters, connecting
+from mqops.contexts.model import SANDBOX, Context
+from mqops.governance.plans import Place
+from mqops.governance.policy import check_role
+from mqops.governance.risk import R0, looks_internal
+from mqops.operations.names import check_name
+from mqops.operations.results import Coordinate, GroupCoordinate, Target
+
+if TYPE_CHECKING:
+    from mqops.operations.session import Session
+
+
+class _Gate:
+    """Stands for a backend's part, and withholds its writing methods outside the write path."""
+
+    def __init__(self, part: object, session: "Session") -> None:
+        self._part = part
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        if name in WRITING_METHODS and not self._session.may_write:
+            raise RuntimeError(f"{name} was reached outside an authorized write")
+        return getattr(self._part, name)
+
+
+class Site:
+    """Nothing is contacted until a capability is asked for, and roles are checked before that."""
+
+    def __init__(self, session: "Session", context: Context) -> None:
+        self.context = context
+        self._session = session
+        self._backend: Backend | None = None
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            session = self._session
+            check_role(clusters.guards_of(session.store, self.context, None), session.operator, R0)
+            connection = connecting.connection_for(
+                self.context,
+                session.paths,
+                timeout=session.options.timeout,
+                pins=session.pins,
+                ask=session.ask_secret,
+            )
+            members = clusters.members_met(session.store, self.context)
+            connection = replace(connection, known_members=members)
+            self._backend = backend_spec(self.context.backend).build(connection)
+        return self._backend
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.backend.identify()
+
+    @cached_property
+    def guards(self) -> list[Context]:
+        """Connects, because a cluster may be known to a guarded context by its id alone."""
+        session = self._session
+        guards = clusters.guards_of(session.store, self.context, self.cluster)
+        check_role(guards, session.operator, R0)
+        clusters.record_contact(session.store, self.context, self.cluster)
+        return guards
+
+    def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
+        """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""
+        part = self.backend.require(capability, doing)
+        _ = self.guards
+        return cast(Capability, _Gate(part, self._session))
+
+    def optional(self, capability: Callable[..., Capability]) -> Capability | None:
+        return self.use(capability, "") if self.backend.find(capability) else None
+
+    @property
+    def topics(self) -> TopicReader:
+        return self.use(TopicReader, "read topics")
+
+    def topic(self, name: str) -> Topic:
+        check_name(name, "topic")
+        return self.topics.describe_topic(name)
+
+    def is_protected(self, topic: str) -> bool:
+        """A bare name protects in every namespace, so that no flag can move it to another."""
+        names = {self.topics.canonical_name(topic), self.backend.bare_name(topic)}
+        return not names.isdisjoint(self._protected_names)
+
+    @cached_property
+    def _protected_names(self) -> set[str]:
+        names = {name for guard in self.guards for name in guard.policy.protected_topics}
+        return names | set(map(self.topics.canonical_name, names))
+
+    def is_internal(self, topic: Topic | str) -> bool:
+        if isinstance(topic, Topic):
+            return topic.internal or self.is_internal(topic.name)
+        return looks_internal(topic) or self.topics.is_internal(topic)
+
+    @property
+    def fingerprint(self) -> str:
+        """Says which cluster this is, for a plan or an undo to check later."""
+        if self.context.name == SANDBOX:
+            return SANDBOX  # its port changes with each start
+        place = self.cluster.id or ",".join(sorted(map(str, connecting.addresses_of(self.context))))
+        return " ".join(filter(None, (self.context.backend, place, self.backend.namespace)))
+
+    @property
+    def place(self) -> Place:
+        context = self.context
+        if context.source is None and context.name != SANDBOX:
+            return Place(None, context.backend, context.namespace)
+        return Place(context.name, None, context.namespace)
+
+    @property
+    def target(self) -> Target:
+        context = self.context
+        namespace = self.backend.namespace or context.namespace
+        return Target(context.name, context.backend, context.cluster or context.backend, namespace)
+
+    def coordinate(self, topic: str) -> Coordinate:
+        target = self.target
+        return Coordinate(topic, target.cluster, target.namespace)
+
+    def group_coordinate(self, group: str) -> GroupCoordinate:
+        target = self.target
+        return GroupCoordinate(group, target.cluster, target.namespace)
+
+    def take_warnings(self) -> list[str]:
+        """What the backend has had to say since the last time."""
+        warnings = list(dict.fromkeys(self.backend.warnings))
+        self.backend.warnings.clear()
+        return warnings
+
+    def close(self) -> None:
+        if self._backend is not None:
+            self._backend.close()

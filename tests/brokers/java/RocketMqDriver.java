@@ -1,0 +1,225 @@
+import com.alibaba.fastjson2.JSON;
+import com.alibaba.fastjson2.JSONObject;
+import java.io.BufferedReader;
+import java.io.InputStreamReader;
+import java.nio.charset.StandardCharsets;
+import java.util.*;
+import java.util.concurrent.ConcurrentLinkedQueue;
+import java.util.concurrent.CountDownLatch;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.PullResult;
+import org.apache.rocketmq.client.consumer.PullStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.TopicConfig;
+import org.apache.rocketmq.common.compression.CompressionType;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
+import org.apache.rocketmq.remoting.protocol.RemotingCommand;
+import org.apache.rocketmq.remoting.protocol.RequestCode;
+import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
+
+/** The makers' clients, as the tests' independent check: one JSON request a line, one reply a line. */
+@SuppressWarnings("deprecation")
+public class RocketMqDriver {
+    static final int TIMEOUT = 120_000;
+    final RPCHook login;
+    final DefaultMQAdminExt admin;
+    final DefaultMQProducer producer;
+    final DefaultMQPullConsumer reader;
+    final Queue<String> received = new ConcurrentLinkedQueue<>();
+    DefaultMQPushConsumer member;
+    CountDownLatch gate;
+
+    RocketMqDriver(String user, String password) throws Exception {
+        login = new AclClientRPCHook(new SessionCredentials(user, password));
+        admin = new DefaultMQAdminExt(login, TIMEOUT);
+        admin.start();
+        producer = new DefaultMQProducer("driver", login);
+        producer.setSendMsgTimeout(TIMEOUT);
+        producer.start();
+        reader = puller("TOOLS_CONSUMER");
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        RocketMqDriver driver = new RocketMqDriver(arguments[0], arguments[1]);
+        var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        for (String line; (line = input.readLine()) != null; ) {
+            JSONObject reply = new JSONObject();
+            try {
+                reply.put("result", driver.serve(JSON.parseObject(line)));
+            } catch (Exception error) {
+                reply.put("error", error + ": " + error.getCause());
+            }
+            System.out.writeBytes(("reply " + reply + "\n").getBytes(StandardCharsets.UTF_8));
+            System.out.flush();
+        }
+        Runtime.getRuntime().halt(0);
+    }
+
+    Object serve(JSONObject request) throws Exception {
+        String address = request.getString("address");
+        String topic = request.getString("topic");
+        String group = request.getString("group");
+        MessageQueue queue =
+                new MessageQueue(topic, request.getString("broker"), request.getIntValue("queue"));
+        switch (request.getString("do")) {
+            case "createTopic" -> {
+                int count = request.getIntValue("count");
+                admin.createAndUpdateTopicConfig(address, new TopicConfig(topic, count, count, 6));
+            }
+            case "topics" -> {
+                return admin.getAllTopicConfig(address, TIMEOUT).getTopicConfigTable();
+            }
+            case "routed" -> {
+                return admin.examineTopicRouteInfo(topic).getQueueDatas();
+            }
+            case "groups" -> {
+                return admin.getAllSubscriptionGroup(address, TIMEOUT).getSubscriptionGroupTable();
+            }
+            case "createGroup" -> {
+                SubscriptionGroupConfig config = new SubscriptionGroupConfig();
+                config.setGroupName(group);
+                config.setRetryMaxTimes(7);
+                admin.createAndUpdateSubscriptionGroupConfig(address, config);
+            }
+            case "commit" -> admin.updateConsumeOffset(address, group, queue, request.getLong("offset"));
+            case "offsets" -> {
+                var api = reader.getDefaultMQPullConsumerImpl().getRebalanceImpl().getmQClientFactory();
+                var all = RemotingCommand.createRequestCommand(RequestCode.GET_ALL_CONSUMER_OFFSET, null);
+                var reply = api.getMQClientAPIImpl().getRemotingClient().invokeSync(address, all, TIMEOUT);
+                return JSON.parseObject(reply.getBody()).get("offsetTable");
+            }
+            case "end" -> {
+                return admin.maxOffset(queue);
+            }
+            case "send" -> send(queue, request);
+            case "read" -> {
+                return pull(reader, queue, 0, Integer.MAX_VALUE).stream().map(this::shown).toList();
+            }
+            case "consume" -> {
+                return consume(group, queue, request.getIntValue("limit"));
+            }
+            case "reject" -> {
+                for (MessageExt message : pull(reader, queue, 0, Integer.MAX_VALUE)) {
+                    reader.sendMessageBack(message, -1, queue.getBrokerName(), group);
+                }
+            }
+            case "join" -> join(group, topic, request.getString("filter"), request.getIntValue("limit"));
+            case "resume" -> gate.countDown();
+            case "received" -> {
+                return received;
+            }
+            case "leave" -> {
+                gate.countDown();
+                member.shutdown();
+            }
+            case "createUser" -> admin.createUser(
+                    address, request.getString("user"), request.getString("password"), "Normal");
+            case "acls" -> {
+                return admin.listAcl(address, null, null);
+            }
+            default -> throw new IllegalArgumentException(request.getString("do"));
+        }
+        return null;
+    }
+
+    DefaultMQPullConsumer puller(String group) throws Exception {
+        DefaultMQPullConsumer consumer = new DefaultMQPullConsumer(group, login);
+        consumer.setInstanceName("pullers");
+        consumer.setConsumerPullTimeoutMillis(TIMEOUT);
+        consumer.start();
+        return consumer;
+    }
+
+    void send(MessageQueue queue, JSONObject request) throws Exception {
+        List<Message> messages = new ArrayList<>();
+        for (JSONObject record : request.getList("records", JSONObject.class)) {
+            byte[] body = Base64.getDecoder().decode(record.getString("body"));
+            Message message = new Message(queue.getTopic(), body);
+            message.setFlag(request.getIntValue("flag"));
+            record.getJSONObject("properties")
+                    .forEach((name, value) -> MessageAccessor.putProperty(message, name, (String) value));
+            messages.add(message);
+        }
+        String style = request.getString("style");
+        if (style.equals("batch")) {
+            producer.send(messages, queue);
+            return;
+        }
+        boolean plain = style.equals("plain");
+        producer.setCompressMsgBodyOverHowmuch(plain ? 4096 : 0);
+        producer.setCompressType(plain ? CompressionType.ZLIB : CompressionType.of(style));
+        for (Message message : messages) {
+            producer.send(message, queue);
+        }
+    }
+
+    List<MessageExt> pull(DefaultMQPullConsumer consumer, MessageQueue queue, long offset, int limit)
+            throws Exception {
+        List<MessageExt> found = new ArrayList<>();
+        // The first pull after a reset only says where to go on from.
+        for (int empty = 0; found.size() < limit && empty < 2; ) {
+            PullResult result = consumer.pull(queue, "*", offset, Math.min(32, limit - found.size()));
+            if (result.getPullStatus() == PullStatus.FOUND) {
+                found.addAll(result.getMsgFoundList());
+            } else {
+                empty++;
+            }
+            offset = result.getNextBeginOffset();
+        }
+        return found;
+    }
+
+    List<JSONObject> consume(String group, MessageQueue queue, int limit) throws Exception {
+        DefaultMQPullConsumer consumer = puller(group);
+        try {
+            long offset = Math.max(consumer.fetchConsumeOffset(queue, true), 0);
+            List<MessageExt> found = pull(consumer, queue, offset, limit);
+            if (!found.isEmpty()) {
+                long next = found.get(found.size() - 1).getQueueOffset() + 1;
+                consumer.getOffsetStore().updateConsumeOffsetToBroker(queue, next, false);
+            }
+            return found.stream().map(this::shown).toList();
+        } finally {
+            consumer.getOffsetStore().removeOffset(queue);
+            consumer.shutdown();
+        }
+    }
+
+    /** A live consumer that handles `limit` messages, then hangs on the next until "resume". */
+    void join(String group, String topic, String filter, int limit) throws Exception {
+        received.clear();
+        CountDownLatch held = gate = new CountDownLatch(1);
+        member = new DefaultMQPushConsumer(group, login);
+        member.setConsumeThreadMin(1);
+        member.setConsumeThreadMax(1);
+        member.setPersistConsumerOffsetInterval(200);
+        member.subscribe(topic, filter);
+        member.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+            try {
+                if (received.size() >= limit) {
+                    held.await();
+                }
+            } catch (InterruptedException stopped) {
+                return ConsumeConcurrentlyStatus.RECONSUME_LATER;
+            }
+            received.add(new String(messages.get(0).getBody(), StandardCharsets.UTF_8));
+            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+        });
+        member.start();
+    }
+
+    JSONObject shown(MessageExt message) {
+        String body = Base64.getEncoder().encodeToString(message.getBody());
+        return JSONObject.of("body", body, "properties", message.getProperties(), "flag", message.getFlag());
+    }
+}
