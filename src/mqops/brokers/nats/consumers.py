@@ -60,7 +60,8 @@ class Consumers:
         stream = self._api.stream(_needed(topic).name)
         if not is_name(name):
             raise UsageError(f"{name!r} cannot name a consumer", suggestion=f"Use {NAME_RULE}.")
-        blockers, warnings = [], []
+        blockers: list[str] = []
+        warnings: list[str] = []
         if 0 < stream.config.get("max_consumers", -1) <= stream.state.consumer_count:
             blockers.append(f"{stream.name} already has as many consumers as max_consumers allows.")
         if stream.retention == "workqueue" and stream.state.consumer_count:

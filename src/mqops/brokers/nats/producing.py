@@ -15,15 +15,14 @@ from mqops.brokers.nats.api import JetStream, refusal
 from mqops.brokers.nats.names import is_subject, overlap
 from mqops.brokers.nats.records import Answer, Stream
 from mqops.brokers.nats.wire import Reply, Request
+from mqops.brokers.sending import is_copy, stopped_sending
 from mqops.support.errors import (
     AlreadyExistsError,
     BackendError,
     MqopsError,
     NetworkError,
-    PartialFailureError,
     UsageError,
 )
-from mqops.support.text import plural
 
 _MOST_IN_FLIGHT = 256
 
@@ -52,7 +51,7 @@ class Publisher:
                 f"{topic.name} takes no message over {self._size_limit(stream):,} bytes."
             )
         for loss, fatal in _losses(message):
-            (blockers if fatal and not _is_copy(message) else warnings).append(loss)
+            (blockers if fatal and not is_copy(message) else warnings).append(loss)
         if stream.retention == "interest" and not stream.state.consumer_count:
             warnings.append(
                 f"{topic.name} has interest retention and no consumer: it keeps nothing."
@@ -65,13 +64,15 @@ class Publisher:
             try:
                 outcomes = self._send(topic, run)
             except NetworkError as error:
-                raise _partial(topic, len(messages), len(receipts), len(run), error) from error
+                raise stopped_sending(
+                    topic.name, len(messages), len(receipts), len(run), error
+                ) from error
             except MqopsError as error:
                 outcomes = [error]
             receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
             for outcome in outcomes:
                 if isinstance(outcome, MqopsError) and receipts:
-                    raise _partial(topic, len(messages), len(receipts), 0, outcome)
+                    raise stopped_sending(topic.name, len(messages), len(receipts), 0, outcome)
                 if isinstance(outcome, MqopsError):
                     raise outcome
         return receipts
@@ -91,14 +92,14 @@ class Publisher:
         if (wanted := message.subject) is not None:
             if is_subject(wanted) and any(overlap(pattern, wanted) for pattern in patterns):
                 return wanted
-            if not _is_copy(message):
+            if not is_copy(message):
                 return None
         return patterns[0] if len(patterns) == 1 and is_subject(patterns[0]) else None
 
     def _send(self, topic: Topic, run: Sequence[Message]) -> list[Receipt | MqopsError]:
         replies = self._api.wire.exchange([self._request(topic, message) for message in run])
         outcomes = [_outcome(topic, reply) for reply in replies]
-        if isinstance(outcomes[0], AlreadyExistsError) and _is_copy(run[0]) and _has_id(run[0]):
+        if isinstance(outcomes[0], AlreadyExistsError) and is_copy(run[0]) and _has_id(run[0]):
             note = f"{topic.name} had seen some ids, which moved to {headers.FORMER_ID_HEADER}."
             if note not in self._warnings:
                 self._warnings.append(note)
@@ -121,10 +122,6 @@ class Publisher:
         own: int = stream.config.get("max_msg_size", -1)
         server = self._api.wire.greeting.max_payload
         return min(own, server) if own > 0 else server
-
-
-def _is_copy(message: Message) -> bool:
-    return message.timestamp is not None or message.offset is not None
 
 
 def _has_id(message: Message) -> bool:
@@ -178,17 +175,3 @@ def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
             suggestion="Check that the stream still exists, and who listens on its subjects.",
         )
     return Receipt(0, answer.seq)
-
-
-def _partial(topic: Topic, total: int, stored: int, unsure: int, error: MqopsError) -> MqopsError:
-    def some(count: int) -> list[str]:
-        return [f"{plural(count, 'message')} to {topic.name}"] if count else []
-
-    return PartialFailureError(
-        f"{topic.name} confirmed {stored:,} of {plural(total, 'message')}",
-        succeeded=some(stored),
-        failed=some(total - stored - unsure),
-        uncertain=some(unsure),
-        cause=str(error),
-        suggestion=f"See what arrived with: mqgov message peek {topic.name} --last 10",
-    )

@@ -24,7 +24,8 @@ class Resets:
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
         consumer, stream, target = self._observe(group, topic, seeks)
-        change, doubt = self._effect(consumer, stream, target, exact)
+        still = topic.partitions is not None and topic.partitions[0].end == stream.state.end
+        change, doubt = self._effect(consumer, stream, target, exact, still)
         advice = self._check(consumer, stream, target) + Advice(warnings=doubt)
         if change.skipped.value and stream.retention != "limits":
             fate = {
@@ -58,8 +59,10 @@ class Resets:
         return consumer, stream, min(max(seeks[0].offset, 1), stream.state.end)
 
     def _effect(
-        self, consumer: Consumer, stream: Stream, target: int, exact: bool
+        self, consumer: Consumer, stream: Stream, target: int, exact: bool, still: bool
     ) -> tuple[Move, tuple[str, ...]]:
+        """`still` says that nothing arrived while the consumer was looked at."""
+
         def between(start: int, end: int) -> Count:
             return self._log.matching(stream, start, end, consumer.filters, exact)
 
@@ -74,6 +77,9 @@ class Resets:
             ahead = between(unsent, target)
             ahead = ahead if ahead.accuracy == "exact" else _at_most(ahead, consumer.num_pending)
             return Move(0, _plus(ahead, unacked), Count(0)), ()
+        if target <= stream.state.start <= floor and still:
+            # A whole stream can be counted without reading it.
+            return Move(0, Count(0), _plus(between(target, stream.state.end), -consumer.lag)), ()
         if target <= floor:
             return Move(0, Count(0), _plus(between(target, unsent), -unacked)), ()
         before, after = between(floor, target), between(target, unsent)

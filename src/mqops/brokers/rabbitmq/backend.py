@@ -1,0 +1,126 @@
+"""The RabbitMQ backend, put together from its parts."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from mqops.brokers import capabilities
+from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.model import Cluster
+from mqops.brokers.rabbitmq.acls import Permissions
+from mqops.brokers.rabbitmq.amqp import Amqp
+from mqops.brokers.rabbitmq.browsing import Browser
+from mqops.brokers.rabbitmq.configuring import QueueSettings
+from mqops.brokers.rabbitmq.dead_letters import DeadLetters
+from mqops.brokers.rabbitmq.endpoints import endpoints
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.producing import Publisher
+from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.streams import Streams
+from mqops.support.errors import (
+    AuthError,
+    ConflictError,
+    MqopsError,
+    NotFoundError,
+    UnreachableError,
+)
+
+_NO_GROUPS = "a queue's consumers share its messages, and have no group or position"
+
+
+class _Overview(msgspec.Struct):
+    cluster_name: str
+    rabbitmq_version: str | None = None
+
+
+class _Parameter(msgspec.Struct):
+    value: str
+
+
+class _Node(msgspec.Struct):
+    name: str
+    running: bool = False
+
+
+class RabbitBackend(Backend):
+    name = "rabbitmq"
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__()
+        self._endpoints = found = endpoints(connection)
+        self._management = management = Management(connection, found)
+        self._amqp = amqp = Amqp(connection, found)
+        self.namespace = found.vhost
+        streams = Streams(amqp, self.warnings)
+        queues = Queues(management, amqp, streams)
+        browser = Browser(management, amqp, queues, self.warnings)
+        self.parts = (
+            queues,
+            streams,
+            browser,
+            Publisher(amqp, found.amqp_login.user),
+            QueueSettings(management, queues, connection.timeout),
+            DeadLetters(management, queues, streams, browser, found.amqp_login.user),
+            Permissions(management),
+        )
+        self.reasons = {
+            capabilities.GroupReader: _NO_GROUPS,
+            capabilities.GroupResetter: _NO_GROUPS,
+            capabilities.GroupManager: _NO_GROUPS,
+            capabilities.PartitionGrower: "a queue has exactly one partition",
+            capabilities.SchemaRegistry: "RabbitMQ has no schema registry",
+        }
+
+    def identify(self) -> Cluster:
+        overview = self._overview()
+        # Plans are made from one endpoint and carried out on the other.
+        if (name := self._amqp_cluster()) not in ("", overview.cluster_name):
+            raise ConflictError(
+                f"the AMQP URL reaches the cluster {name}, but the management URL "
+                f"reaches {overview.cluster_name}",
+                suggestion="Point --amqp-url and --management-url at the same cluster.",
+            )
+        identity = None
+        with suppress(AuthError, NotFoundError):  # only an administrator may ask
+            path = "global-parameters", "internal_cluster_id"
+            identity = self._management.get(_Parameter, *path).value
+        nodes = str(self._endpoints.amqp), str(self._endpoints.management)
+        return Cluster(identity, overview.cluster_name, overview.rabbitmq_version, nodes)
+
+    def check_nodes(self) -> list[NodeCheck]:
+        checks = [
+            _check(str(self._endpoints.amqp), self._amqp_cluster),
+            _check(str(self._endpoints.management), self._overview),
+        ]
+        if checks[1].error is None:
+            with suppress(AuthError):  # needs the monitoring tag
+                nodes = self._management.get(
+                    list[_Node], "nodes", query={"columns": "name,running"}
+                )
+                checks += [_down(node.name) for node in nodes if not node.running]
+        return checks
+
+    def close(self) -> None:
+        self._amqp.close()
+        self._management.close()
+
+    def _overview(self) -> _Overview:
+        return self._management.get(_Overview, "overview", query={"disable_stats": "true"})
+
+    def _amqp_cluster(self) -> str:
+        with self._amqp.channel() as channel:
+            return channel.cluster_name
+
+
+def _check(address: str, connect: Callable[[], object]) -> NodeCheck:
+    try:
+        connect()
+    except MqopsError as error:
+        return NodeCheck(address, error)
+    return NodeCheck(address)
+
+
+def _down(node: str) -> NodeCheck:
+    suggestion = "Start it, or remove it from the cluster."
+    return NodeCheck(node, UnreachableError(f"the node {node} is down", suggestion=suggestion))

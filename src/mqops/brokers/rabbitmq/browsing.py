@@ -1,0 +1,82 @@
+"""Looks at the head of a classic or quorum queue, by fetching messages and giving them back."""
+
+import itertools
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+
+from mqops.brokers.model import Message, Topic
+from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
+from mqops.brokers.rabbitmq.management import Management, Queue
+from mqops.brokers.rabbitmq.properties import Properties
+from mqops.brokers.rabbitmq.queues import Queues
+from mqops.support.errors import NotSupportedError
+
+Fetched = Iterator[tuple[Delivery, Properties]]
+_RETURN_TIMEOUT = 5.0
+
+
+class Browser:
+    def __init__(
+        self, management: Management, amqp: Amqp, queues: Queues, warnings: list[str]
+    ) -> None:
+        self._management = management
+        self._amqp = amqp
+        self._queues = queues
+        self._warnings = warnings
+
+    def browse(self, topic: Topic, limit: int) -> Generator[Message, None, None]:
+        with self.holding(topic) as (_, fetched):
+            for offset, (delivery, properties) in enumerate(itertools.islice(fetched, limit)):
+                self.leave_trace(topic)
+                yield properties.to_message(delivery.body, offset)
+
+    def remove_head(self, topic: Topic, is_next: Callable[[Message], bool], limit: int) -> int:
+        removed = 0
+        with self.holding(topic) as (channel, fetched):
+            for delivery, properties in itertools.islice(fetched, limit):
+                if not is_next(properties.to_message(delivery.body, removed)):
+                    break
+                channel.remove(delivery)
+                removed += 1
+        return removed
+
+    @contextmanager
+    def holding(self, topic: Topic) -> Iterator[tuple[Session, Fetched]]:
+        """Fetches no more than is there now, and at the end gives back what was not removed."""
+        queue = self._management.queue(topic.name)
+        refuse_if_unsafe(queue)
+        ready, consumers = self._queues.sizes(queue.name)
+        # A reader that stops early is no failure: what it held must be back before we go on.
+        with suppress(GeneratorExit), self._amqp.channel() as channel:
+            deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
+            yield channel, ((each, Properties.parse(each.properties)) for each in deliveries)
+        # A quorum queue takes them back a moment later, and counts us as a consumer until then.
+        deadline = time.monotonic() + _RETURN_TIMEOUT
+        while queue.type == "quorum" and time.monotonic() < deadline:
+            if self._queues.sizes(queue.name)[1] <= consumers:
+                return
+            time.sleep(0.01)
+
+    def leave_trace(self, topic: Topic) -> None:
+        note = f"The messages read from {topic.name} went back in order, marked as redelivered."
+        if note not in self._warnings:
+            self._warnings.append(note)
+
+
+def refuse_if_unsafe(queue: Queue) -> None:
+    if queue.type == "classic" or (queue.type == "quorum" and queue.delivers_without_limit):
+        return
+    if queue.type != "quorum":
+        raise NotSupportedError(
+            f"{queue.name} is a {queue.type} queue, from which single messages cannot be taken",
+            suggestion="Copy them with: mqgov message mirror",
+        )
+    way_out = f"Lift the limit with: mqgov topic config set {queue.name} delivery-limit=-1"
+    if queue.arguments.get("x-delivery-limit", -1) >= 0:
+        way_out = "Its limit is an argument, so only a queue declared without one can be read."
+    raise NotSupportedError(
+        f"reading the quorum queue {queue.name} could destroy messages",
+        cause=f"each look spends one of a message's deliveries (limit: {queue.delivery_limit})",
+        suggestion=way_out,
+    )

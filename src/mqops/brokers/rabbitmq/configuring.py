@@ -1,0 +1,147 @@
+"""Changes a queue's settings through a policy of its own, since its arguments are final.
+
+Only one policy applies to a queue. Ours therefore repeats the one that would apply without it,
+and is removed again once it adds nothing.
+"""
+
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
+from mqops.brokers.rabbitmq import settings
+from mqops.brokers.rabbitmq.management import Management, Queue
+from mqops.brokers.rabbitmq.queues import Queues
+from mqops.support.errors import AuthError, BackendError
+
+_LIMITS = ("delivery-limit", "expires", "max-length", "max-length-bytes", "message-ttl")
+_APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
+
+
+class _Policy(msgspec.Struct, rename="kebab"):
+    name: str = ""
+    pattern: str = ""
+    apply_to: str = "all"
+    priority: int = 0
+    definition: dict[str, Any] = {}
+
+    def covers(self, queue: Queue) -> bool:
+        if self.apply_to not in ("all", "queues", _APPLIES_TO.get(queue.type)):
+            return False
+        try:
+            return re.search(self.pattern, queue.name) is not None
+        except re.error:
+            return self.name == queue.policy
+
+
+class QueueSettings:
+    def __init__(self, management: Management, queues: Queues, timeout: float) -> None:
+        self._management = management
+        self._queues = queues
+        self._timeout = timeout
+
+    def topic_config(self, topic: Topic) -> list[ConfigEntry]:
+        queue = self._management.queue(topic.name)
+        try:
+            ours = self._policies(queue)[1]
+        except AuthError:  # a user without the policymaker tag may still look
+            ours = {}
+        values = {
+            name: queue.setting(name)
+            for name, setting in settings.CHANGEABLE.items()
+            if queue.type in setting.types
+        }
+        return [
+            ConfigEntry(name, None if value is None else str(value), name in ours)
+            for name, value in values.items()
+        ]
+
+    def preview_config(
+        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
+    ) -> ConfigPreview:
+        queue = self._management.queue(topic.name)
+        shared, wanted = self._wanted(queue, changes)
+        blockers = [
+            f"{name} is an argument of {queue.name}, fixed when the queue was declared."
+            for name in changes
+            if f"x-{name}" in queue.arguments
+        ]
+        warnings = []
+        if shared.name and wanted != shared.definition:
+            warnings.append(
+                f"{queue.name} gets a policy of its own, a copy of {shared.name} with these "
+                f"changes. Later edits of {shared.name} will not reach it."
+            )
+        after = msgspec.structs.replace(queue, effective_policy_definition=wanted)
+        return ConfigPreview(Advice(tuple(blockers), tuple(warnings)), self._at_risk(queue, after))
+
+    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+        queue = self._management.queue(topic.name)
+        shared, wanted = self._wanted(queue, changes)
+        own = settings.own_policy(queue.name)
+        path = "policies", self._management.vhost, own
+        if wanted != shared.definition:
+            pattern = f"^{re.escape(queue.name)}$"
+            policy = _Policy(own, pattern, "queues", shared.priority + 1, wanted)
+            self._management.send("PUT", *path, body=policy)
+            self._await_policy(queue.name, own)
+        elif queue.policy == own:
+            self._management.send("DELETE", *path)
+            self._await_policy(queue.name, shared.name)
+
+    def _policies(self, queue: Queue) -> tuple[_Policy, dict[str, Any]]:
+        """The policy that would apply without ours, and what ours changes in it."""
+        policies = self._management.get(list[_Policy], "policies", self._management.vhost)
+        own = settings.own_policy(queue.name)
+        rivals = [policy for policy in policies if policy.name != own and policy.covers(queue)]
+        shared = max(rivals, key=lambda p: (p.name == queue.policy, p.priority), default=_Policy())
+        ours = next((p.definition for p in policies if p.name == own == queue.policy), {})
+        return shared, {k: value for k, value in ours.items() if shared.definition.get(k) != value}
+
+    def _wanted(
+        self, queue: Queue, changes: Mapping[str, str | None]
+    ) -> tuple[_Policy, dict[str, Any]]:
+        parsed = settings.parse_changes(changes, queue.type)
+        shared, ours = self._policies(queue)
+        kept = {name: value for name, value in (ours | parsed).items() if value is not None}
+        return shared, shared.definition | kept
+
+    def _await_policy(self, name: str, policy: str) -> None:
+        deadline = time.monotonic() + self._timeout
+        while (applied := self._management.queue(name).policy or "") != policy:
+            if time.monotonic() > deadline:
+                raise BackendError(
+                    f"the policy was stored, but {name} follows {applied or 'none'}",
+                    suggestion="Compare the priorities of the vhost's policies.",
+                )
+            time.sleep(0.05)
+
+    def _at_risk(self, before: Queue, after: Queue) -> Count | None:
+        changed = {n for n in settings.CHANGEABLE if before.setting(n) != after.setting(n)}
+        risky = {name for name in changed if _can_delete(name, before, after)}
+        if not risky:
+            return None
+        held = self._queues.held_in(before)
+        if held.value is None or held.accuracy != "exact":
+            return Count(held.value, "unknown")
+        if risky == {"max-length"}:
+            return Count(max(held.value - after.setting("max-length"), 0))
+        return Count(held.value, "upper-bound" if held.value else "exact")
+
+
+def _can_delete(name: str, before: Queue, after: Queue) -> bool:
+    old, new = before.setting(name), after.setting(name)
+    if name == "delivery-limit":
+        # A quorum queue that names no limit has one of 20.
+        old, new = (20 if limit is None else limit for limit in (old, new))
+    if name in _LIMITS:
+        return new is not None and new >= 0 and (old is None or old < 0 or new < old)
+    if name == "max-age":
+        return new is not None
+    if name == "overflow":
+        return bool(new != "reject-publish" and old not in (None, "drop-head"))
+    # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.
+    return old is not None

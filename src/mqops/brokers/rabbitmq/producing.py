@@ -1,0 +1,83 @@
+"""Publishes to one queue through the default exchange, persistent, mandatory and confirmed."""
+
+from collections.abc import Sequence
+
+from mqops.brokers.model import Advice, Message, Receipt, Topic
+from mqops.brokers.rabbitmq import properties
+from mqops.brokers.rabbitmq.amqp import MAX_FRAME, Amqp
+from mqops.brokers.rabbitmq.properties import PREFIX, Properties
+from mqops.brokers.sending import is_copy, stopped_sending
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+_MOST_IN_FLIGHT = 256
+_MAX_PROPERTIES = MAX_FRAME - 20
+
+
+class Publisher:
+    def __init__(self, amqp: Amqp, user: str) -> None:
+        self._amqp = amqp
+        self._user = user
+
+    def check_message(self, topic: Topic, message: Message) -> Advice:
+        blockers: list[str] = []
+        warnings: list[str] = []
+        names = [name for name, _ in message.headers]
+        if message.partition not in (None, 0):
+            blockers.append("A queue has only partition 0.")
+        if len(self._properties(message)) > _MAX_PROPERTIES:
+            blockers.append(f"RabbitMQ takes no key and headers of over {_MAX_PROPERTIES:,} bytes.")
+        if message.subject is not None:
+            (warnings if is_copy(message) else blockers).append("A queue keeps no subject.")
+        if message.body is None:
+            warnings.append("RabbitMQ has no null body: it is stored as an empty one.")
+        if message.timestamp and f"{PREFIX}timestamp" not in names:
+            warnings.append("RabbitMQ does not keep the time of a message.")
+        if len(set(names)) < len(names):
+            warnings.append("RabbitMQ keeps only the last value of a repeated header.")
+        if not all(map(properties.fits, names)):
+            warnings.append("A header whose name is not UTF-8, or is over 255 bytes, is left out.")
+        if set(names) & set(properties.ROUTING_HEADERS):
+            warnings.append(f"CC and BCC would reach other queues, so they get the prefix {PREFIX}")
+        if discarding(topic):
+            warnings.append(f"Once {topic.name} is full, each new message pushes out the oldest.")
+        return Advice(tuple(blockers), tuple(warnings))
+
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+        encoded = [(self._properties(message), message.body or b"") for message in messages]
+        stored = 0
+        with self._amqp.channel() as channel:
+            while run := encoded[stored : stored + _MOST_IN_FLIGHT]:
+                try:
+                    taken = channel.publish(topic.name, run)
+                except MqopsError as error:
+                    if len(messages) == 1 and not isinstance(error, NetworkError):
+                        raise
+                    raise stopped_sending(
+                        topic.name, len(messages), stored, len(run), error
+                    ) from error
+                stored += taken
+                if taken < len(run) and stored:
+                    raise stopped_sending(topic.name, len(messages), stored, 0, not_taken(topic))
+                if taken < len(run):
+                    raise not_taken(topic)
+        return [Receipt(0, None)] * stored
+
+    def _properties(self, message: Message) -> bytes:
+        built = Properties.of_message(message)
+        built.make_sendable(self._user)
+        return built.encode()
+
+
+def discarding(topic: Topic) -> bool:
+    """Whether the queue makes room by dropping its oldest messages."""
+    limited = "max-length" in topic.config or "max-length-bytes" in topic.config
+    drops = topic.config.get("overflow", "drop-head") == "drop-head"
+    return limited and drops and topic.config.get("type") != "stream"
+
+
+def not_taken(topic: Topic) -> BackendError:
+    return BackendError(
+        f"the queue {topic.name} did not take the message",
+        cause="it is full, or it no longer exists",
+        suggestion=f"Look at it with: mqgov topic describe {topic.name}",
+    )

@@ -1,0 +1,109 @@
+"""Stream queues, the only ones with offsets. Reading one removes nothing.
+
+AMQP does not tell where a stream starts or ends, so both are found by attaching to it.
+"""
+
+import itertools
+import time
+from collections.abc import Generator, Iterator, Sequence
+from datetime import datetime
+
+from pika import spec
+
+from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
+from mqops.brokers.rabbitmq.properties import Properties
+from mqops.support.errors import NotSupportedError
+from mqops.support.times import EPOCH
+
+# Without `exact`, a longer span is not read: offsets that no message has make it a bound.
+READ_BOUND = 20_000
+_WINDOW = 200
+_LARGEST_CHUNK = 65535
+_GRACE = 0.05
+
+
+class Streams:
+    def __init__(self, amqp: Amqp, warnings: list[str]) -> None:
+        self._amqp = amqp
+        self._warnings = warnings
+
+    def bounds(self, name: str) -> tuple[int, int]:
+        first = self._probe(name, "first", 1)
+        if first is None:
+            return 0, 0
+        last = self._probe(name, "last", _LARGEST_CHUNK)
+        return first, max(first, last or 0) + 1
+
+    def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
+        (partition,) = _stream(topic).partitions or ()
+        found = self._probe(topic.name, max(moment, EPOCH), 1)
+        note = "RabbitMQ finds a time in a stream to the second, and may start up to one earlier."
+        if moment.microsecond and note not in self._warnings:
+            self._warnings.append(note)
+        return {0: partition.end if found is None else min(found, partition.end)}
+
+    def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
+        return [
+            Count(sum(1 for _ in self._deliveries(topic, span)))
+            if exact or span.end - span.start <= READ_BOUND
+            else Count(span.end - span.start, "upper-bound")
+            for span in spans
+        ]
+
+    def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        for span in spans:
+            for offset, properties, body in self._deliveries(topic, span):
+                yield properties.to_message(body, offset)
+
+    def _deliveries(self, topic: Topic, span: Span) -> Iterator[tuple[int, Properties, bytes]]:
+        (partition,) = _stream(topic).partitions or ()
+        # Past the last message, a consumer would just wait.
+        end = span.end if span.end <= partition.end else min(span.end, self.bounds(topic.name)[1])
+        if span.start >= end:
+            return
+        with self._amqp.channel() as channel:
+            channel.prefetch(min(_WINDOW, end - span.start))
+            _attach(channel, topic.name, span.start)
+            for seen in itertools.count(1):
+                delivery = channel.next_delivery()
+                properties = Properties.parse(delivery.properties)
+                offset = int(properties.header("x-stream-offset"))
+                if span.start <= offset < end:
+                    yield offset, properties, delivery.body
+                if offset >= end - 1:
+                    return
+                if seen % (_WINDOW // 2) == 0:
+                    channel.send(spec.Basic.Ack(delivery.tag, True))
+
+    def _probe(self, name: str, position: str | datetime, most: int) -> int | None:
+        """The offset of the last among the `most` messages that are there for the taking."""
+        with self._amqp.channel() as channel:
+            channel.prefetch(most)
+            _attach(channel, name, position)
+            # The stream's writer answers this second request only after it has woken the first.
+            channel.prefetch(1)
+            idle = _attach(channel, name, 2**62)
+            channel.call(spec.Basic.Cancel(idle), spec.Basic.CancelOk)
+            if not channel.deliveries:
+                time.sleep(_GRACE)
+            channel.prefetch(1)
+            return _offset(channel.deliveries[-1]) if channel.deliveries else None
+
+
+def _attach(channel: Session, name: str, position: str | int | datetime) -> str:
+    consume = spec.Basic.Consume(queue=name, arguments={"x-stream-offset": position})
+    return str(channel.call(consume, spec.Basic.ConsumeOk).consumer_tag)
+
+
+def _offset(delivery: Delivery) -> int:
+    return int(Properties.parse(delivery.properties).header("x-stream-offset"))
+
+
+def _stream(topic: Topic) -> Topic:
+    if topic.partitions is None:
+        raise NotSupportedError(
+            f"{topic.name} is not a stream, so it cannot be followed or read by offset",
+            suggestion=f"Look at its head with: mqgov message peek {topic.name}",
+        )
+    return topic

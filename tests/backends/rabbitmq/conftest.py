@@ -1,0 +1,32 @@
+from contextlib import closing
+
+import pytest
+
+from mqops.brokers.backend import Connection
+from mqops.brokers.rabbitmq.backend import RabbitBackend
+from tests.backends.parts import Parts
+from tests.contract.driver import unique
+from tests.contract.drivers.rabbitmq import RabbitDriver
+
+
+@pytest.fixture(scope="module")
+def driver(rabbitmq_server):
+    with closing(RabbitDriver(rabbitmq_server)) as driver:
+        yield driver
+
+
+@pytest.fixture
+def backend(driver):
+    server = driver.server
+    settings = {
+        "rabbitmqAmqpUrl": server.url,
+        "rabbitmqManagementUrl": server.management_url,
+        "rabbitmqVhost": driver.vhost,
+    }
+    with closing(RabbitBackend(Connection(settings, 60))) as backend:
+        yield Parts(backend)
+
+
+@pytest.fixture
+def name():
+    return unique("queue")
