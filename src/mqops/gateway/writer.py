@@ -33,6 +33,8 @@ _SENT: Final = -3
 
 MAX_BATCH: Final = 1000
 MAX_QUEUED: Final = 4096
+UNHEARD_PAUSE: Final = 0.25
+UNHEARD_TRIES: Final = 48
 MAX_LINE: Final = 4000
 _FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
 _TOO_LARGE_CODES: Final = (10054, 10097)
@@ -87,6 +89,7 @@ class Writer:
         self._bytes = 0
         self._busy: set[str] = set()  # the lanes, streams or subjects, with something in flight
         self._careful = False  # after a refusal, batches would only be refused again
+        self._unheard = 0
         self._pump_due = False
         self._drained: asyncio.Future[None] | None = None
 
@@ -251,14 +254,34 @@ class Writer:
         for index in range(stored):
             publishes[index].state = ACCEPTED
         self._careful = refusal is not None
+        self._unheard = 0
         if refusal is not None:
             publishes[stored].state = refusal
-            for publish in reversed(publishes[stored + 1 :]):
-                publish.state = _WAITING
-                self._unsent.appendleft(publish)
+            self._requeue(publishes[stored + 1 :])
         self.report()
         if self._unsent:
             self._schedule()
+
+    def unheard(self, flight: "Flight", reason: str) -> None:
+        """Nobody got the first publish, as during an election, so none of the flight is stored.
+
+        Only then is it safe to send again, which spares the client a reconnect and its will.
+        """
+        self._unheard += 1
+        if self._unheard > UNHEARD_TRIES:
+            self.fail(reason)
+        elif not self.broken:
+            self._requeue(flight.publishes)
+            self.link.turn.loop.call_later(UNHEARD_PAUSE, self._reopen, flight.lane)
+
+    def _reopen(self, lane: str) -> None:
+        self._busy.discard(lane)
+        self._schedule()
+
+    def _requeue(self, publishes: list[Publish]) -> None:
+        for publish in reversed(publishes):
+            publish.state = _WAITING
+            self._unsent.appendleft(publish)
 
     def report(self) -> None:
         unsettled = self._unsettled
@@ -303,6 +326,10 @@ class Flight:
 
     def _answered(self, message: Message | None) -> None:
         name = self._stream.name
+        if message is not None and message.status() == 503 and self._is_first(message.subject):
+            self._writer.link.forget(self._reply)
+            self._writer.unheard(self, f'stream "{name}" does not answer')
+            return
         if message is None or message.status():
             self._give_up(f'stream "{name}" did not acknowledge')
             return
@@ -331,12 +358,15 @@ class Flight:
     def _refused_outright(self, reply: str, fault: ApiFault) -> None:
         """An error in place of the acknowledgement tells the fate of no earlier message."""
         outcome = _outcome_of(fault.err_code)
-        first = len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
+        first = self._is_first(reply)
         passing = _is_passing(fault.code, fault.err_code)
         if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
             self._land(0, outcome)
         else:
             self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
+
+    def _is_first(self, reply: str) -> bool:
+        return len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
 
     def _land(self, stored: int, refusal: int | None) -> None:
         self._writer.link.forget(self._reply)

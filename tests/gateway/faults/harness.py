@@ -1,7 +1,7 @@
 """Kills gateways and stream leaders under traffic, and has the traffic judge what arrived.
 
 A kind of traffic is a class with:
-  bindings, protocol   what it needs in the config file
+  bindings, protocol   what it needs in the config file; also `limits`, if it sets any
   start(ports)         begin; `ports` are its protocol's, one for each gateway
   progress()           a list of counts, one for each client, that grow while that client is served
   finish()             stop publishing, wait for the rest, assert the promise, and return figures
@@ -26,6 +26,7 @@ def settings_for(url, traffic):
         settings["bindings"] += kind.bindings
         streams = settings.setdefault(kind.protocol, {"bindings": []})["bindings"]
         streams += [binding["stream"] for binding in kind.bindings]
+        settings[kind.protocol]["limits"] = getattr(kind, "limits", {})
     return settings
 
 
