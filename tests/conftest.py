@@ -65,9 +65,13 @@ def nats_binary():
 
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch, nats_binary):
-    """Every test has a home of its own, so none can touch the developer's contexts or log."""
+    """Every test has a home of its own, so none can touch the developer's contexts or log.
+
+    Nor does a secret that one test used get redacted from the next one's output.
+    """
     directory = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(directory))
     monkeypatch.setenv("USERPROFILE", str(directory))
+    monkeypatch.setattr("mqops.support.redaction._known", set())
     monkeypatch.setenv("MQOPS_NATS_SERVER", str(nats_binary))
     return directory

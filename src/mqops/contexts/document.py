@@ -124,7 +124,7 @@ def document_of(context: Context) -> dict[str, object]:
         "requireApproval": policy.require_approval,
         "revealPolicy": policy.reveal,
     }
-    return {key: value for key, value in keys.items() if value}
+    return {key: value for key, value in keys.items() if value or key in context.settings}
 
 
 def as_approval_tier(value: object) -> Literal["R2", "R3"]:

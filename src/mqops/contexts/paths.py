@@ -38,6 +38,10 @@ class StatePaths:
         return self.directory / "used-plans"
 
     @property
+    def import_journals(self) -> Path:
+        return self.directory / "imports"
+
+    @property
     def undo_records(self) -> Path:
         return self.directory / "undo"
 

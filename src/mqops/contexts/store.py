@@ -13,6 +13,7 @@ from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import programs_of
 from mqops.support import documents, files
 from mqops.support.errors import AuthorizationError, UsageError
+from mqops.support.spelling import fold
 
 API_VERSION = "mqgov-cli.io/context/v1"
 RESERVED_NAMES = (SANDBOX, DIRECT)
@@ -140,6 +141,9 @@ def _load(path: Path) -> ConfigFile:
     others = {key: value for key, value in keys.items() if key not in _KEYS}
     if others and not keys.keys() & {"apiVersion", "contexts"}:
         raise document.misshapen(where, "not a file of mqgov contexts", "Check the path.")
+    for key in others:
+        if fold(key) in map(fold, document.KEYS_OF_EVERY_CONTEXT):
+            raise document.misshapen(where, f"{key} stands outside any context", "Indent it.")
     contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
     for name in contexts.keys() & set(RESERVED_NAMES):
         raise document.misshapen(where, f"the context name {name!r} is reserved", "Rename it.")

@@ -21,6 +21,8 @@ from mqops.support.errors import UsageError
 _MAX_SECRET_BYTES = 64 * 1024
 _METAVARS = {"list": "A,B", "number": "N", "url": "URL", "file": "FILE", "command": "COMMAND"}
 
+# These two are global flags.
+_LABELS = (Setting("cluster", "--cluster", ""), Setting("namespace", "--namespace", ""))
 _POLICY = (
     Setting("env", "--env", "A label for the audit log and telemetry, such as prod."),
     Setting("protected", "--protected", "Raise every write by one tier.", "switch"),
@@ -85,9 +87,10 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
 
     backend = backend_for(app.session, name, app.flags["backend"])
     given = {parameter: value for parameter, value in given.items() if was_typed(parameter)}
-    values = {key: app.flags[key] for key in ("cluster", "namespace") if app.flags[key] is not None}
+    given |= {key: app.flags[key] for key in ("cluster", "namespace") if app.flags[key] is not None}
+    values = {}
     unseen = []
-    for setting in (*_POLICY, *settings_of(backend)):
+    for setting in (*_LABELS, *_POLICY, *settings_of(backend)):
         parameter = _parameter(setting.flag)
         if parameter in given:
             values[setting.key] = _value(app, setting, given.pop(parameter))
@@ -133,7 +136,7 @@ def _value(app: App, setting: Setting, given: str | bool) -> SettingValue:
 
 def _program(name: str) -> str:
     """Its whole path, so that a caller's PATH or directory cannot put another in its place."""
-    found = shutil.which(Path(name).expanduser())
+    found = shutil.which(Path(name).expanduser() if name.startswith("~") else name)
     if found is None:
         raise ValueError("must name an executable file, without arguments")
     return str(Path(found).absolute())

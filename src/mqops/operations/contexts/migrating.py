@@ -43,7 +43,7 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
             f"{secrets} will move {route}",
             Done(f"{secrets} moved {route}", "CredentialMigration", result),
         )
-        return replace(plan, dry_result=("CredentialMigration", result))
+        return replace(plan, dry_result=lambda: ("CredentialMigration", result))
 
     def _revision(self, session: Session, before: Context) -> Revision | None:
         settings = before.settings

@@ -4,28 +4,24 @@ New secrets are stored first and taken back if the file cannot be saved; old one
 failure leaves contexts and secrets as they were.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from msgspec import structs
 
 from mqops.brokers.model import Advice
 from mqops.contexts import clusters
+from mqops.contexts.checking import check_revision, missing_address
 from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
 from mqops.contexts.credentials.keeper import Keeper, SecretChange
 from mqops.contexts.model import Context
-from mqops.contexts.own_files import refuse_state_file
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, programs_of, secret_settings
 from mqops.contexts.showing import digest_of, shown_cells
-from mqops.contexts.store import RESERVED_NAMES, ContextStore
+from mqops.contexts.store import ContextStore
 from mqops.governance.plans import Effect
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
 from mqops.operations.session import Session
 from mqops.support.errors import ConflictError, MqopsError, UsageError
-
-_NAME = re.compile(r"\w[\w.@+-]{0,127}")
 
 Secrets = Mapping[str, Callable[[], str]]
 
@@ -82,7 +78,7 @@ def plan_revisions(
     facts: Mapping[str, str] | None = None,
 ) -> Plan:
     for revision in revisions:
-        _check(session.store, revision)
+        check_revision(session.store, revision.before, revision.after)
     guards = _guards(session.store, revisions)
     rows = tuple(row for revision in revisions for row in revision.rows())
     held_still = {
@@ -91,7 +87,7 @@ def plan_revisions(
         **(facts or {}),
     }
     advice = advice or Advice()
-    warnings = (*advice.warnings, *(w for each in revisions for w in _lockout(session, each)))
+    warnings = (*advice.warnings, *(w for each in revisions for w in _warnings(session, each)))
 
     def apply() -> Done:
         left_over = _save(session, revisions, guards)
@@ -109,27 +105,9 @@ def plan_revisions(
     )
 
 
-def _check(store: ContextStore, revision: Revision) -> None:
-    name, after = revision.name, revision.after
-    if revision.before is None and (name in RESERVED_NAMES or not _NAME.fullmatch(name)):
-        raise UsageError(
-            f"{name[:200]!r} cannot be the name of a context",
-            suggestion="Use up to 128 letters, digits and . _ @ + -, "
-            f"other than {' and '.join(RESERVED_NAMES)}.",
-        )
-    if after is None:
-        return
-    for setting, path in held(after, "file"):
-        if not (revision.before and revision.before.settings.get(setting.key) == path):
-            refuse_state_file(store, Path(path).expanduser())
-    if after.policy.require_approval and not after.policy.approvers:
-        raise UsageError(
-            f"the context {name!r} would require signatures that nobody can give",
-            suggestion="Name the approvers with --approvers FILE, or pass --require-approval ''.",
-        )
-
-
-def _lockout(session: Session, revision: Revision) -> Iterator[str]:
+def _warnings(session: Session, revision: Revision) -> Iterator[str]:
+    if revision.after and (problem := missing_address(revision.after)):
+        yield f"As it stands, {revision.name} reaches no broker: {problem}"
     roles = revision.after.policy.roles if revision.after else {}
     changed = revision.before is None or revision.before.policy.roles != roles
     if roles and changed and roles.get(session.operator) != "admin":

@@ -10,7 +10,7 @@ from mqops.brokers.backend import Setting, SettingValue
 from mqops.brokers.model import Advice
 from mqops.brokers.registry import BACKENDS, backend_spec
 from mqops.contexts import document, settings
-from mqops.contexts.connecting import addresses_of, secret_from_variables
+from mqops.contexts.connecting import secret_from_variables
 from mqops.contexts.credentials import VAULT, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
@@ -58,7 +58,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
             for each in secrets
             if not (_known_secret(session, self.name, each) or session.ask_secret)
         ]
-        warnings = [*_dropped(before, kept, self.values), *_unreachable(draft)]
+        warnings = _dropped(before, kept, self.values)
         verb = "changed" if before else "created"
         item = context_item(revision.after, current=config.current == self.name)
         return plan_revisions(
@@ -112,7 +112,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
             stored = settings.secret_settings(self.backend)
             if stored and not (self.secrets or entry.keys() & stored.keys()):
                 entry[next(iter(stored))] = keeper.reference_to(VAULT)
-        entry = {key: value for key, value in entry.items() if value}
+        entry = {key: value for key, value in entry.items() if value or key not in self.values}
         try:
             return document.parse_context(self.name, entry, f"context {self.name!r}", source)
         except LocalIOError as error:
@@ -149,15 +149,6 @@ def _dropped(
     if not gone:
         return []
     return [f"This replaces the connection, and so drops {join_words(gone)}. See --keep."]
-
-
-def _unreachable(context: Context) -> list[str]:
-    """Variables may supply it later, so a missing address is no error."""
-    try:
-        addresses_of(context)
-    except UsageError as error:
-        return [f"As it stands, the context reaches no broker: {error}"]
-    return []
 
 
 def _known_secret(session: Session, name: str, setting: Setting) -> str:

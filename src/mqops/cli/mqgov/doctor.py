@@ -1,0 +1,22 @@
+"""`mqgov doctor`."""
+
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.verbs import verb
+
+_HEADERS = ("CHECK", "STATUS", "BACKEND", "CONTEXT", "LATENCY", "MESSAGE")
+
+
+@verb(None, "doctor", "mqgov --context sandbox doctor")
+def doctor(app: App) -> None:
+    """Check the context, its secrets, every broker, certificates, pins and the audit log."""
+    from mqops.operations.doctor import diagnose
+
+    diagnosis = diagnose(app.session)
+    checks = diagnosis.checks
+    rows = [(c.name, c.status, c.backend, c.context, c.latency, c.message) for c in checks]
+    steps = dict.fromkeys(f"{c.name}: {c.suggestion}" for c in checks if c.suggestion)
+    app.show("DoctorResult", diagnosis, lambda: app.rows(_HEADERS, rows))
+    if steps and app.format != "json":
+        app.console.note("\nNext steps:\n  " + "\n".join(steps).replace("\n", "\n  "))
+    if failure := diagnosis.failure:
+        raise failure

@@ -1,0 +1,80 @@
+"""`mqgov fleet`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import click
+
+from mqops.cli.common.parsing import Group
+from mqops.cli.common.values import COMMA_LIST
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.context_names import context_names
+from mqops.cli.mqgov.verbs import verb
+from mqops.support.errors import UsageError
+
+_Verb = TypeVar("_Verb", bound=Callable[..., None])
+
+fleet = Group("fleet", help="Ask several contexts at once. Those that fail are rows of the answer.")
+
+
+def _selecting(function: _Verb) -> _Verb:
+    for option in (
+        click.option("--strict", is_flag=True, help="Exit 11 if any context failed."),
+        click.option(
+            "--contexts", type=COMMA_LIST, shell_complete=context_names, help="Ask these."
+        ),
+        click.option("--all", "everything", is_flag=True, help="Ask every context."),
+    ):
+        function = option(function)
+    return function
+
+
+def _check_selection(everything: bool, contexts: list[str] | None) -> None:
+    if everything == (contexts is not None):
+        raise UsageError("give either --all or --contexts", suggestion="See: mqgov ctx list")
+
+
+@verb(fleet, "fleet status", "mqgov fleet status --contexts sandbox")
+@_selecting
+def status(app: App, everything: bool, contexts: list[str] | None, strict: bool) -> None:
+    """Show which contexts answer, and what each can do."""
+    from mqops.operations.fleet import fleet_status, require_all
+
+    _check_selection(everything, contexts)
+    answer = fleet_status(app.session, contexts)
+    headers = ("CONTEXT", "STATUS", "BACKEND", "CLUSTER", "NAMESPACE", "ACL", "SCHEMA", "ERROR")
+    rows = [
+        (
+            *(each.context, each.status, each.backend, each.cluster, each.namespace),
+            *(each.capabilities["supportsAcl"], each.capabilities["supportsSchema"], each.error),
+        )
+        for each in answer.items
+    ]
+    app.show("FleetStatus", answer, lambda: app.rows(headers, rows))
+    if strict:
+        require_all(answer.items)
+
+
+@verb(fleet, "fleet topics", "mqgov fleet topics --contexts sandbox --pattern 'order*'")
+@_selecting
+@click.option("--pattern", default="", metavar="GLOB", help="Only the names that match.")
+@click.option("--limit", type=click.IntRange(0), default=0, help="At most this many a context.")
+def topics(
+    app: App, everything: bool, contexts: list[str] | None, strict: bool, pattern: str, limit: int
+) -> None:
+    """List the topics of several contexts."""
+    from mqops.operations.fleet import fleet_topics, require_all
+
+    _check_selection(everything, contexts)
+    answer = fleet_topics(app.session, contexts, pattern, limit)
+    headers = ("CONTEXT", "STATUS", "BACKEND", "TOPIC", "PARTITIONS", "ERROR")
+    rows = [
+        (each.context, each.status, each.backend, *topic, each.error)
+        for each in answer.items
+        for topic in [(t.coordinate.topic, t.partitions) for t in each.topics] or [(None, None)]
+    ]
+    app.show("FleetTopics", answer, lambda: app.rows(headers, rows))
+    if answer.truncated and app.format != "json":
+        app.warn([f"Some contexts have more topics than --limit {limit}."])
+    if strict:
+        require_all(answer.items)

@@ -1,0 +1,59 @@
+"""Refuses a context that is plainly wrong before it is saved, without connecting."""
+
+import re
+from pathlib import Path
+
+from mqops.contexts.approvers import checked_approvers
+from mqops.contexts.connecting import addresses_of
+from mqops.contexts.model import ROLES, Context, Policy
+from mqops.contexts.own_files import refuse_state_file
+from mqops.contexts.settings import connection_settings, held
+from mqops.contexts.store import RESERVED_NAMES, ContextStore
+from mqops.support.errors import NotSupportedError, UsageError
+
+_NAME = re.compile(r"\w[\w.@+-]{0,127}")
+
+
+def check_revision(store: ContextStore, before: Context | None, after: Context | None) -> None:
+    """Only what changes is judged, so that an old mistake never blocks its own repair."""
+    if after is None:
+        return
+    if before is None and (after.name in RESERVED_NAMES or not _NAME.fullmatch(after.name)):
+        raise UsageError(
+            f"{after.name[:200]!r} cannot be the name of a context",
+            suggestion="Use up to 128 letters, digits and . _ @ + -, "
+            f"other than {' and '.join(RESERVED_NAMES)}.",
+        )
+    earlier = before.settings if before else {}
+    changed = {key for key, value in after.settings.items() if earlier.get(key) != value}
+    for setting, path in held(after, "file"):
+        if setting.key in changed:
+            refuse_state_file(store, Path(path).expanduser())
+    # A backend's first setting is its address. Without one, a variable may supply it later.
+    if changed & {setting.key for setting in connection_settings(after.backend)[:1]}:
+        addresses_of(after, variables=False)
+    _check_policy(after.name, before.policy if before else Policy(), after.policy)
+
+
+def missing_address(context: Context) -> str | None:
+    try:
+        addresses_of(context)
+    except (UsageError, NotSupportedError) as error:
+        return str(error)
+    return None
+
+
+def _check_policy(name: str, before: Policy, after: Policy) -> None:
+    if after.approvers not in ("", before.approvers):
+        checked_approvers(after.approvers, f"the approvers of {name!r}")
+    if after.require_approval and not after.approvers:
+        raise UsageError(
+            f"the context {name!r} would require signatures that nobody can give",
+            suggestion="Name the approvers with --approvers FILE, or pass --require-approval ''.",
+        )
+    for operator, role in after.roles.items() - before.roles.items():
+        if role not in ROLES:
+            raise UsageError(
+                f"the context {name!r} gives {operator} the unknown role {role!r}",
+                suggestion=f"Use one of: {', '.join(ROLES)}.",
+            )

@@ -1,0 +1,190 @@
+import json
+
+import pytest
+import yaml
+
+from mqops.contexts.exchange.properties import parse_properties
+from tests.commands import mqgov, mqgov_json
+from tests.contexts.support import (
+    ENCRYPTED,
+    KAFKA,
+    PASSPHRASE,
+    SAMPLES,
+    saved,
+    set_context,
+    state_files,
+    values_of,
+    write_config,
+    write_private,
+)
+
+PROPERTIES = r"""# Java client
+bootstrap.servers=k1.test:9093, SASL_SSL://k2.test:9093
+security.protocol = SASL_SSL
+sasl.mechanism: SCRAM-SHA-512
+sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \
+    username="ops" \
+    password="pä\\"ss; word";
+ssl.truststore.type=PEM
+ssl.truststore.location=ca.pem
+acks=all
+session.timeout.ms=45000
+schema.registry.url=https://registry.test
+basic.auth.user.info=reader:a:b:c
+"""
+
+
+@pytest.fixture(autouse=True)
+def passphrase(monkeypatch):
+    monkeypatch.setenv(PASSPHRASE, "passphrase")
+
+
+def importing(path, content, *flags):
+    return mqgov_json("ctx", "import", "-f", write_private(path, content), *flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "entries"),
+    [
+        (
+            "a=1\n  b : 2\nc 3\nd\n! no\n#no=1\\\ne==",
+            {"a": "1", "b": "2", "c": "3", "d": "", "e": "="},
+        ),
+        ("a=x\\\n   y\\\\\nb=\\\n#z", {"a": "xy\\", "b": "#z"}),
+        ("a\\ b\\:=\\t\\u00e4\\ud83d\\ude00\\q\nz=1\nz=2\\", {"a b:": "\tä😀q", "z": "2"}),
+    ],
+)
+def test_properties_syntax(text, entries):
+    assert parse_properties(text, "file") == entries
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+def test_client_properties(tmp_path, encoding):
+    content = PROPERTIES.replace("\n", "\r\n").encode(encoding)
+    result = importing(tmp_path / "client.config", content, "--rename", "prod", *ENCRYPTED).data
+    assert result["ignoredKeys"] == ["acks", "session.timeout.ms"]
+    assert values_of("prod") == {
+        "kafkaBrokers": ["k1.test:9093", "k2.test:9093"],
+        "kafkaTls": True,
+        "kafkaCaCertFile": str(tmp_path / "ca.pem"),
+        "kafkaSaslMechanism": "SCRAM-SHA-512",
+        "username": "ops",
+        "password": 'pä"ss; word',
+        "kafkaSchemaRegistryUrl": "https://registry.test",
+        "kafkaSchemaRegistryUsername": "reader",
+        "kafkaSchemaRegistryPassword": "a:b:c",
+    }
+
+
+def test_a_jks_store_comes_with_the_way_to_convert_it(tmp_path):
+    text = "security.protocol=SSL\nssl.truststore.location=/etc/t.jks\nssl.truststore.password=x1y2"
+    path = tmp_path / "prod.properties"
+    assert "--brokers" in importing(path, text).error["suggestion"]
+    result = importing(path, text, "--brokers", "k1.test:9093")
+    assert "keytool -importkeystore -srckeystore /etc/t.jks" in result.data["warnings"][0]
+    assert result.data["ignoredKeys"] == ["ssl.truststore.location", "ssl.truststore.password"]
+    assert "x1y2" not in result.out
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("SCRAM-SHA-512", "GSSAPI", "GSSAPI"),
+        ("= SASL_SSL", "= TLS", "security.protocol"),
+        ("required \\", "required \\ ", "stands alone"),
+        ('"ops"', '"{{ CLUSTER_API_KEY }}"', "placeholder"),
+        ("ca.pem", r"C:\users\ca.pem", "line 9"),
+        ("acks=all", "bootstrap.servers=k1.test:port", "not an address"),
+    ],
+)
+def test_properties_that_would_be_misread_are_refused(tmp_path, old, new, complaint):
+    refusal = importing(tmp_path / "a.properties", PROPERTIES.replace(old, new), *ENCRYPTED)
+    assert complaint in refusal.error["message"]
+    assert state_files() == [False, False]
+
+
+def test_a_nats_cli_context(tmp_path, home):
+    context = {
+        "description": "shop",
+        "url": "nats://a.test:4222,nats://b.test:4222",
+        "token": "",
+        "user": "ops",
+        "password": "secret",
+        "ca": "~/ca.pem",
+        "jetstream_domain": "hub",
+        "inbox_prefix": "_OPS",
+        "tls_first": False,
+    }
+    result = importing(tmp_path / "shop.json", json.dumps(context, indent="\t"), *ENCRYPTED).data
+    assert (result["name"], result["ignoredKeys"]) == ("shop", ["description", "inbox_prefix"])
+    assert values_of("shop") == {
+        "natsServers": ["nats://a.test:4222", "nats://b.test:4222"],
+        "natsDomain": "hub",
+        "natsTls": True,
+        "natsCaCertFile": str(home / "ca.pem"),
+        "username": "ops",
+        "password": "secret",
+    }
+    prefixed = json.dumps(context | {"jetstream_api_prefix": "JS.other"})
+    assert importing(tmp_path / "other.json", prefixed).error["code"] == "NOT_IMPLEMENTED"
+
+
+def test_the_sample_export_imports_and_exports_as_it_was(tmp_path):
+    sample = (SAMPLES / "mqgov-export-v1.yaml").read_text()
+    result = importing(tmp_path / "a.yaml", sample).data
+    assert result["credentialRedacted"]
+    assert "hides a secret in password" in result["warnings"][0]
+    expected = yaml.safe_load(sample)
+    del expected["context"]["password"]
+    assert yaml.safe_load(mqgov("ctx", "export", "prod").out) == expected
+
+
+def test_importing_an_export_over_itself_keeps_the_stored_secret(tmp_path):
+    set_context("a", *KAFKA, "--password", "stored", *ENCRYPTED)
+    set_context("b", *KAFKA)
+    path = tmp_path / "all.yaml"
+    assert mqgov("ctx", "export", "--all", "--output", path).status == 0
+    assert mqgov("ctx", "export", "a", "--output", path).status == 5
+    assert "--force" in mqgov_json("ctx", "import", "-f", path).error["suggestion"]
+    assert "--rename" in mqgov_json("ctx", "import", "-f", path, "--rename", "c").error["message"]
+    assert mqgov_json("ctx", "import", "-f", path, "--force").data["names"] == ["a", "b"]
+    assert values_of("a")["password"] == "stored"
+
+
+def test_only_plain_secrets_of_unguarded_clusters_are_ever_exported():
+    plain = {"backend": "kafka", "kafkaBrokers": ["127.0.0.1:1"], "password": "in clear"}
+    write_config({"plain": plain | {"pasword": "misspelled"}})
+    set_context("stored", *KAFKA, "--password", "stored", *ENCRYPTED)
+    redacted = mqgov("ctx", "export", "--all").out
+    assert "in clear" not in redacted and "misspelled" not in redacted
+    assert "in clear" in mqgov("ctx", "export", "plain", "--include-credentials").out
+    assert mqgov("ctx", "export", "stored", "--include-credentials").status == 6
+    set_context("guard", "--backend", "kafka", "--brokers", "localhost:1", "--protected")
+    assert mqgov("ctx", "export", "plain", "--include-credentials").status == 8
+
+
+@pytest.mark.parametrize(
+    "second",
+    [
+        {"backend": "fake"},
+        {"backend": "kafka", "password": "no store"},
+        {"backend": "kafka", "requireApproval": "R3"},
+        {"backend": "kafka", "approvers": "not a key"},
+        {"backend": "kafka", "roles": {"oncall@bastion": "owner"}},
+        {"backend": "kafka", "password": "two", "credentialBackend": "vault", "vaultPath": "x"},
+    ],
+)
+def test_an_import_that_fails_halfway_changes_nothing(tmp_path, second):
+    set_context("a", *KAFKA, "--password", "stored", *ENCRYPTED)
+    before = saved("a")
+    first = {"backend": "kafka", "password": "imported", "credentialBackend": "encrypted-file"}
+    text = yaml.safe_dump({"contexts": {"a": first, "b": second}})
+    assert importing(tmp_path / "two.yaml", text, "--force").status != 0
+    assert (saved("a"), saved("b"), values_of("a")["password"]) == (before, None, "stored")
+
+
+@pytest.mark.parametrize(
+    ("text", "status"), [("", 9), ("[1]", 9), ("apiVersion: v2", 12), ("{", 6)]
+)
+def test_a_foreign_file_is_refused(tmp_path, text, status):
+    assert importing(tmp_path / "file", text).status == status
