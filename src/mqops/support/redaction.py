@@ -5,6 +5,8 @@ Whoever reads a secret calls `remember`, so it is caught even when a library or 
 
 import re
 
+from mqops.support.errors import MqopsError
+
 REDACTED = "[REDACTED]"
 MAX_DIAGNOSTIC = 64 * 1024
 _SHORTEST_SECRET = 4  # replacing anything shorter would shred ordinary words
@@ -33,3 +35,16 @@ def redact(text: str) -> str:
         text = text.replace(secret, REDACTED)
     text = _ASSIGNMENT.sub(rf"\1\2{REDACTED}", redact_url(text[: 2 * MAX_DIAGNOSTIC]))
     return _BEARER.sub(rf"\1{REDACTED}", text)[:MAX_DIAGNOSTIC]
+
+
+def error_fields(error: MqopsError) -> dict[str, object]:
+    """An error as the keys of its JSON form."""
+
+    def clean(value: object) -> object:
+        if isinstance(value, list):
+            return [clean(item) for item in value]
+        return redact(value) if isinstance(value, str) else value
+
+    texts = {"message": error.message, "suggestion": error.suggestion, "cause": error.cause}
+    fields = {key: clean(value) for key, value in (texts | error.details).items()}
+    return {"code": error.code} | {key: value for key, value in fields.items() if value is not None}

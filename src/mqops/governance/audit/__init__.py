@@ -1,0 +1,1 @@
+"""The tamper-evident audit log: a keyed hash chain across rotated files, with a signed head."""

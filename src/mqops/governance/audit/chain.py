@@ -1,0 +1,53 @@
+"""How a line of the log is sealed. No I/O.
+
+A sealed line is a JSON object whose last key, `mac`, is the HMAC-SHA256 of all the bytes before
+it. A record's `seq` and `prev` lie inside those bytes, which chains it to the one before.
+"""
+
+import hmac
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+VERSION = 1
+_MAC_OPENS = b',"mac":"'
+_MAC_LENGTH = len(_MAC_OPENS) + 64 + len(b'"}')
+
+
+class Link(NamedTuple):
+    """A place in the chain. Before the first record, `mac` is the digest of any plain lines."""
+
+    seq: int
+    mac: str
+
+
+def seal(key: bytes, fields: Mapping[str, object]) -> bytes:
+    body = json.dumps(fields, separators=(",", ":")).encode()[:-1]
+    return body + _MAC_OPENS + hmac.digest(key, body, "sha256").hex().encode() + b'"}'
+
+
+def claims_seal(line: bytes) -> bool:
+    return line[-_MAC_LENGTH:].startswith(_MAC_OPENS)
+
+
+def mac_of(line: bytes) -> str:
+    return line[-66:-2].decode("ascii", "replace")
+
+
+def is_authentic(key: bytes, line: bytes) -> bool:
+    expected = hmac.digest(key, line[:-_MAC_LENGTH], "sha256").hex().encode()
+    return hmac.compare_digest(line[-_MAC_LENGTH:], _MAC_OPENS + expected + b'"}')
+
+
+def unseal(key: bytes, line: bytes) -> dict[str, Any] | None:
+    return dict(json.loads(line)) if is_authentic(key, line) else None
+
+
+def seal_head(key: bytes, link: Link) -> bytes:
+    """Of one length always, so that it can be overwritten in place even on a full disk."""
+    return seal(key, {"v": VERSION, "head": link.seq, "last": link.mac}).ljust(255) + b"\n"
+
+
+def unseal_head(key: bytes, content: bytes) -> Link | None:
+    fields = unseal(key, content.rstrip())
+    return Link(fields["head"], fields["last"]) if fields and "head" in fields else None

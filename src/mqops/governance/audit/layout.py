@@ -1,0 +1,84 @@
+"""The files of one log: the active one, the rotated ones, the key and the head."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import BinaryIO
+
+from mqops.governance.audit import chain
+from mqops.support import files
+
+MAX_LINE_BYTES = 1024 * 1024
+_STAMP = "%Y%m%d-%H%M%S"
+
+
+@dataclass(frozen=True, order=True)
+class Rotated:
+    time: datetime
+    number: int
+    path: Path
+
+
+@dataclass(frozen=True)
+class LogFiles:
+    active: Path
+
+    def beside(self, suffix: str) -> Path:
+        return self.active.with_name(f"{self.active.name}.{suffix}")
+
+    def key(self) -> bytes | None:
+        path = self.beside("key")
+        return files.read_bytes(path, private=True).strip() if os.path.lexists(path) else None
+
+    def head(self, key: bytes) -> chain.Link | None:
+        path = self.beside("head")
+        if not os.path.lexists(path):
+            return None
+        return chain.unseal_head(key, files.read_bytes(path, private=True))
+
+    def rotated(self) -> list[Rotated]:
+        """Oldest first."""
+        name = re.compile(re.escape(self.active.name) + r"\.(\d{8}-\d{6})(?:\.(\d+))?\.log")
+        found = []
+        for path in self.active.parent.glob("*.log"):
+            if match := name.fullmatch(path.name):
+                try:
+                    time = datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC)
+                except ValueError:
+                    continue
+                found.append(Rotated(time, int(match[2] or 0), path))
+        return sorted(found)
+
+    def next_rotated(self, now: datetime) -> Path:
+        """A name that sorts last, even if the clock went back."""
+        newest = self.rotated()[-1:]
+        if newest and newest[0].time >= now.replace(microsecond=0):
+            return self.beside(f"{newest[0].time.strftime(_STAMP)}.{newest[0].number + 1}.log")
+        return self.beside(f"{now.strftime(_STAMP)}.log")
+
+    def all(self) -> list[Path]:
+        active = [self.active] if self.active.exists() else []
+        return [entry.path for entry in self.rotated()] + active
+
+
+def lines_of(stream: BinaryIO, size: int | None = None) -> Iterator[bytes]:
+    """The lines of the first `size` bytes, with their ends. An overlong one comes in pieces."""
+    left = os.fstat(stream.fileno()).st_size if size is None else size
+    while left > 0 and (line := stream.readline(min(left, MAX_LINE_BYTES))):
+        left -= len(line)
+        yield line
+
+
+def last_line(descriptor: int) -> bytes:
+    """With its end, if it has one. Reads only the file's tail."""
+    size = os.fstat(descriptor).st_size
+    for window in (8192, MAX_LINE_BYTES):
+        os.lseek(descriptor, max(0, size - window), os.SEEK_SET)
+        tail = os.read(descriptor, window)
+        start = tail.rfind(b"\n", 0, len(tail) - 1) + 1
+        if start or size <= window:
+            break
+    return tail[start:]

@@ -1,0 +1,206 @@
+"""Walks the whole chain in constant memory, and says what is wrong with it and where."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from mqops.governance.audit import chain
+from mqops.governance.audit.layout import LogFiles, lines_of
+from mqops.governance.audit.log import BREAK_EVENT, is_torn
+from mqops.support import files
+
+MAX_LISTED = 100
+
+
+class FileTally(Struct, rename="camel"):
+    path: str
+    total: int = 0
+    valid: int = 0
+    malformed: int = 0
+    schema_errors: int = 0
+    last_seq: int = 0
+
+
+class Problem(Struct, frozen=True):
+    kind: str
+    message: str
+    path: str
+    line: int | None = None
+
+
+class OpenIntent(Struct, frozen=True):
+    """A write that began and never reported back: it may or may not have happened."""
+
+    id: str
+    seq: int
+    action: str
+
+
+class Verification(Struct, rename="camel"):
+    """`problems` and `open_intents` list the first hundred of each."""
+
+    files: list[FileTally] = []
+    unchained: int = 0
+    timestamp_order_violations: int = 0
+    problem_count: int = 0
+    problems: list[Problem] = []
+    open_intents: list[OpenIntent] = []
+    head_seq: int = 0
+    head_mac: str = ""
+
+
+class _Pruned(Struct, rename="camel"):
+    through_seq: int = 0
+
+
+class _Record(Struct, rename="camel", gc=False):
+    timestamp: datetime | None = None
+    event_type: str = ""
+    operator: str = ""
+    seq: int = 0
+    prev: str = ""
+    id: str = ""
+    phase: str = ""
+    action: str = ""
+    audit_prune: _Pruned | None = None
+
+
+_decode = msgspec.json.Decoder(_Record).decode
+
+
+class _Walk:
+    def __init__(self, key: bytes | None) -> None:
+        self.result = Verification()
+        self._key = key
+        self._link: chain.Link | None = None
+        self._first: tuple[_Record, str] | None = None
+        self._after_damage = False
+        self._plain_lines = hashlib.sha256()
+        self._pruned_through: int | None = None
+        self._time: datetime | None = None
+        self._intents: dict[str, OpenIntent] = {}
+
+    def read(self, path: Path, lines: Iterable[bytes]) -> None:
+        tally = FileTally(str(path))
+        self.result.files.append(tally)
+        for number, raw in enumerate(lines, 1):
+            if is_torn(raw):
+                continue  # never acknowledged; if it was, the head shows a cut tail
+            if line := raw.strip():
+                tally.total += 1
+                self._examine(line, tally, number)
+
+    def _examine(self, line: bytes, tally: FileTally, number: int) -> None:
+        try:
+            record = _decode(line)
+        except (msgspec.DecodeError, ValueError, RecursionError):
+            record = None
+        if record is None:
+            tally.malformed += 1
+        elif (
+            not (record.timestamp and record.timestamp.tzinfo and record.event_type)
+            or not record.operator
+        ):
+            tally.schema_errors += 1
+        else:
+            self.result.timestamp_order_violations += record.timestamp < (
+                self._time or record.timestamp
+            )
+            self._time = record.timestamp
+            tally.valid += 1
+        if record and self._key and chain.is_authentic(self._key, line):
+            self._follow(record, chain.mac_of(line), tally, number)
+        elif self._link is None and not chain.claims_seal(line):
+            self.result.unchained += 1
+            self._plain_lines.update(line)
+        else:
+            self._after_damage = True
+            message = "the record was edited, or was not written by mqgov"
+            self._report("edited", message, tally.path, number)
+
+    def _follow(self, record: _Record, mac: str, tally: FileTally, number: int) -> None:
+        link = self._link
+        if link is None:
+            self._first = record, tally.path
+        elif record.seq <= link.seq:
+            message = f"record {record.seq} stands after record {link.seq}"
+            self._report("reordered", message, tally.path, number)
+            return
+        elif record.seq > link.seq + 1 + self._after_damage:
+            self._report("removed", _missing(link.seq + 1, record.seq - 1), tally.path, number)
+        elif record.prev != link.mac and not self._after_damage:
+            message = f"record {record.seq} did not follow this record {link.seq} when written"
+            self._report("replaced", message, tally.path, number)
+        self._link, self._after_damage = chain.Link(record.seq, mac), False
+        tally.last_seq = record.seq
+        if record.phase == "intent":
+            self._intents[record.id] = OpenIntent(record.id, record.seq, record.action)
+            if record.audit_prune:
+                self._pruned_through = record.audit_prune.through_seq
+        elif record.phase == "outcome":
+            self._intents.pop(record.id, None)
+        elif record.event_type == BREAK_EVENT:
+            message = "the head or the key was lost here, so records before may have been cut"
+            self._report("break", message, tally.path, number)
+
+    def finish(self, head: chain.Link | None, active: Path) -> Verification:
+        self._check_start()
+        last = self._link or chain.Link(0, "")
+        if self._key and head is None:
+            self._report("head", "the signed head is missing or forged", str(active))
+        elif head and head.seq > last.seq + self._after_damage:
+            self._report("truncated", _missing(last.seq + 1, head.seq), str(active))
+        elif head and head.seq == last.seq and head.seq and head.mac != last.mac:
+            self._report("replaced", "the last record is not the one that was signed", str(active))
+        self.result.head_seq, self.result.head_mac = last
+        self.result.open_intents = list(self._intents.values())[:MAX_LISTED]
+        return self.result
+
+    def _check_start(self) -> None:
+        if self._first is None:
+            return
+        (first, path), pruned = self._first, self._pruned_through
+        if first.seq > (pruned or 0) + 1:
+            self._report("removed", _missing((pruned or 0) + 1, first.seq - 1), path)
+        elif first.seq > 1:
+            if self.result.unchained:
+                self._report("edited", "plain lines were put in front of the chain", path)
+        elif pruned is None and first.prev != self._plain_lines.hexdigest():
+            self._report("edited", "the plain lines before the chain were changed", path)
+
+    def _report(self, kind: str, message: str, path: str, line: int | None = None) -> None:
+        self.result.problem_count += 1
+        if len(self.result.problems) < MAX_LISTED:
+            self.result.problems.append(Problem(kind, message, path, line))
+
+
+def _missing(first: int, last: int) -> str:
+    if first == last:
+        return f"record {first} is missing"
+    return f"records {first} to {last} are missing"
+
+
+def verify(path: Path) -> Verification:
+    log = LogFiles(path)
+    with files.translating(f"read the audit log {path}"), contextlib.ExitStack() as stack:
+        # Writers wait only while we note where the log ends. A read-only copy has no writers.
+        writable = os.access(path.parent, os.W_OK)
+        with files.locked(path) if writable else contextlib.nullcontext():
+            key = log.key()
+            head = log.head(key) if key else None
+            rotated = log.rotated()
+            active = stack.enter_context(path.open("rb")) if path.exists() else None
+            size = path.stat().st_size if active else 0
+        walk = _Walk(key)
+        for entry in rotated:
+            with entry.path.open("rb") as stream:
+                walk.read(entry.path, lines_of(stream))
+        if active:
+            walk.read(path, lines_of(active, size))
+        return walk.finish(head, path)

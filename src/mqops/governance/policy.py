@@ -1,0 +1,78 @@
+"""Pure decisions: what a set of guarded contexts asks of an operator. The strictest always wins."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mqops.contexts.model import Context
+from mqops.governance.risk import R0, R2, R3, Risk, Tier, flags_needed
+from mqops.support.errors import AuthorizationError
+from mqops.support.text import join_words
+
+ROLE_CEILINGS = {"reader": R0, "writer": R2, "admin": R3}
+SIGNED_PLAN = "a signed plan"
+
+
+@dataclass(frozen=True)
+class Approvals:
+    """What a person supplied. `allow` holds flag names, such as `allow-topic-purge`."""
+
+    yes: bool = False
+    ticket: str = ""
+    allow: frozenset[str] = frozenset()
+
+    def lacks(self, required: Sequence[str]) -> list[str]:
+        given = {f"--{flag}" for flag in self.allow}
+        given |= {"--yes"} if self.yes else set()
+        given |= {"--ticket"} if self.ticket.strip() else set()
+        return [approval for approval in required if approval not in given]
+
+
+def check_role(guards: Sequence[Context], operator: str, tier: Tier) -> None:
+    for guard in guards:
+        if not guard.policy.roles:
+            continue
+        role = guard.policy.roles.get(operator)
+        ceiling = ROLE_CEILINGS.get(role or "")
+        if ceiling is not None and tier <= ceiling:
+            continue
+        enough = next(name for name, top in ROLE_CEILINGS.items() if top >= tier)
+        held = "no role" if role is None else f"the {'unknown ' * (ceiling is None)}role {role!r}"
+        raise AuthorizationError(
+            f"{operator} has {held} in the context {guard.name!r}, "
+            f"and an {tier.name} operation needs the role {enough!r}",
+            suggestion="An admin of that context can run: "
+            f"mqgov ctx role set {guard.name} --target-operator {operator} --role {enough}",
+            details={"required": [f"role {enough}"], "tier": tier.name},
+        )
+
+
+def demands_signature(guards: Sequence[Context], tier: Tier) -> bool:
+    return any(
+        guard.policy.require_approval and tier >= Tier[guard.policy.require_approval]
+        for guard in guards
+    )
+
+
+def required_approvals(guards: Sequence[Context], risk: Risk, *, is_write: bool) -> list[str]:
+    if is_write and demands_signature(guards, risk.tier):
+        return [SIGNED_PLAN]
+    return flags_needed(risk)
+
+
+def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
+    return [guard.name for guard in guards if not guard.policy.reveal]
+
+
+def refusal(action: str, risk: Risk, missing: list[str]) -> AuthorizationError:
+    why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
+    suggestion = (
+        "Save it with --plan-out FILE, have an approver run 'mqgov plan approve', "
+        "then run 'mqgov plan apply FILE'."
+        if SIGNED_PLAN in missing
+        else "These approvals are a person's to give. To see the effect first, add --dry-run."
+    )
+    return AuthorizationError(
+        f"{action} is {risk.tier.name}{why}, and needs {join_words(missing)}",
+        suggestion=suggestion,
+        details={"required": missing, "tier": risk.tier.name},
+    )

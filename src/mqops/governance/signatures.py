@@ -1,0 +1,92 @@
+"""SSH signatures on plans, through `ssh-keygen -Y`, so that agents and hardware keys work."""
+
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from mqops.support.errors import AuthorizationError, CredentialStoreError, NotSupportedError
+
+# A signature made for anything else, such as a git commit, is no approval.
+NAMESPACE = "mqgov-plan@mqops"
+_TIMEOUT = 120.0  # time enough to type a passphrase or touch a key
+
+
+def _ssh_keygen(*arguments: str | Path, message: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    try:
+        return subprocess.run(
+            ["ssh-keygen", "-Y", *arguments], input=message, capture_output=True, timeout=_TIMEOUT
+        )
+    except FileNotFoundError:
+        raise NotSupportedError(
+            "signed plans need the program ssh-keygen", suggestion="Install OpenSSH 8.2 or newer."
+        ) from None
+    except subprocess.TimeoutExpired:
+        raise CredentialStoreError(
+            f"ssh-keygen gave no answer in {_TIMEOUT:g} seconds",
+            suggestion="If it was waiting for a passphrase or a touch, try again.",
+        ) from None
+
+
+def sign(message: bytes, key: Path) -> str:
+    done = _ssh_keygen("sign", "-n", NAMESPACE, "-f", key, message=message)
+    if done.returncode != 0:
+        raise CredentialStoreError(
+            f"cannot sign with the key {key}",
+            cause=done.stderr.decode(errors="replace").strip().rpartition("\n")[2],
+            suggestion="Give an SSH private key, or the public half of one that your agent holds.",
+        )
+    return done.stdout.decode()
+
+
+def approver_of(
+    message: bytes, signature: str, allowed_signers: str, excluded: Sequence[str]
+) -> str:
+    """The principal who signed `message`, who must be none of the `excluded` identities."""
+    with tempfile.TemporaryDirectory() as folder:
+        signers, signed = Path(folder, "allowed_signers"), Path(folder, "signature")
+        signers.write_text(allowed_signers + "\n", encoding="utf-8")
+        signed.write_text(signature, encoding="utf-8")
+
+        def signed_by(principal: str) -> bool:
+            arguments = ("-n", NAMESPACE, "-f", signers, "-s", signed, "-I", principal)
+            return _ssh_keygen("verify", *arguments, message=message).returncode == 0
+
+        principals = _principals(signers, signed)
+        if not principals:
+            raise _refused("the plan is signed by a key that is not among the approvers")
+        approver = next(filter(signed_by, principals), None)
+        if approver is None:
+            raise _refused("the plan or its ticket was changed after it was signed")
+        users = {_user(principal) for principal in principals}
+        for identity in excluded:
+            if _user(identity) in users or signed_by(identity):
+                raise _refused(
+                    f"the plan is signed by {approver}, and was written or is being applied "
+                    f"by {identity}, who counts as the same person"
+                )
+        return approver
+
+
+def _principals(signers: Path, signature: Path) -> list[str]:
+    """Asked line by line, because ssh-keygen stops at the first that holds the key."""
+    principals = []
+    one_line = signers.with_name("one_signer")
+    for line in signers.read_text(encoding="utf-8").splitlines():
+        if line.strip() and not line.lstrip().startswith("#"):
+            one_line.write_text(line + "\n", encoding="utf-8")
+            found = _ssh_keygen("find-principals", "-f", one_line, "-s", signature)
+            principals += found.stdout.decode(errors="replace").replace(",", "\n").splitlines()
+    return principals
+
+
+def _user(identity: str) -> str:
+    return identity.partition("@")[0].casefold()
+
+
+def _refused(message: str) -> AuthorizationError:
+    return AuthorizationError(
+        message,
+        suggestion="Have another approver of this context sign a fresh plan.",
+        details={"required": ["a signed plan"]},
+    )
