@@ -1,0 +1,27 @@
+"""Names of targets, which are always literal, and patterns for lists, which are globs."""
+
+from fnmatch import fnmatchcase
+
+from mqops.support.errors import UsageError
+
+MAX_NAME_LENGTH = 1024
+
+
+def check_name(name: str, noun: str) -> None:
+    if not name.strip():
+        raise UsageError(
+            f"the {noun} name is empty",
+            suggestion="If it came from a variable, check that it is set.",
+        )
+    if len(name) > MAX_NAME_LENGTH or any(
+        char == "\0" or "\ud800" <= char <= "\udfff" for char in name
+    ):
+        raise UsageError(
+            f"the {noun} name is over {MAX_NAME_LENGTH:,} characters long, or is not UTF-8 text",
+            suggestion="Check the name.",
+        )
+
+
+def matches(name: str, pattern: str) -> bool:
+    """An empty pattern matches everything, and a name always matches itself."""
+    return pattern in ("", name) or fnmatchcase(name, pattern)

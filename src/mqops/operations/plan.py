@@ -1,0 +1,152 @@
+"""What a verb hands to the write path, and what comes back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from mqops.brokers.model import Advice, Topic, UndoQuality
+from mqops.contexts.model import Context
+from mqops.governance.plans import Effect
+from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
+from mqops.operations.results import Shape, Target
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+
+
+class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unknown_fields=True):
+    """A change that someone asks for. Plans and undo records store it under its tag.
+
+    So a subclass gives `tag=`, only ever gains fields with defaults, and holds no secret.
+    """
+
+    def subject(self) -> tuple[str, str]:
+        """The action's name in the risk table, and the resource. No I/O."""
+        raise NotImplementedError
+
+    def plan(self, session: Session) -> "Plan":
+        """Observes, and changes nothing."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Side:
+    """One authorization and one audit trail. Most writes have one; a mirror has two."""
+
+    action: str
+    guards: Sequence[Context] = ()
+    facts: Circumstances = field(default_factory=Circumstances)
+    context: Context | None = None
+    site: Site | None = None
+    # False where the action is audited but needs no approval, whatever its tier.
+    enforced: bool = True
+
+    @property
+    def risk(self) -> Risk:
+        return classify(self.action, self.facts)
+
+    @classmethod
+    def on(
+        cls,
+        site: Site,
+        action: str,
+        topics: Sequence[Topic | str] = (),
+        names: Sequence[str] = (),
+        *,
+        aggravated: bool = False,
+    ) -> "Side":
+        """An action on a cluster. `names` are its targets that are not topics."""
+        topic_names = [topic.name if isinstance(topic, Topic) else topic for topic in topics]
+        facts = Circumstances(
+            wildcard=any(map(has_wildcard, [*topic_names, *names])),
+            protected_topic=any(map(site.is_protected, topic_names)),
+            internal_topic=any(map(site.is_internal, topics)),
+            protected_context=any(guard.policy.protected for guard in site.guards),
+            aggravated=aggravated,
+        )
+        return cls(action, site.guards, facts, site.context, site)
+
+    @classmethod
+    def local(cls, action: str, guards: Sequence[Context], context: Context | None) -> "Side":
+        """A change of mqgov's own state: free, unless it touches the guarded contexts `guards`."""
+        return cls(action, guards, Circumstances(aggravated=bool(guards)), context)
+
+
+@dataclass(frozen=True)
+class Undo:
+    """`request` puts things back; `note` says what it cannot."""
+
+    quality: UndoQuality = "impossible"
+    note: str = ""
+    request: Request | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """A write that the broker has confirmed. `result` becomes the JSON `data` of `kind`."""
+
+    sentence: str
+    kind: str
+    result: object
+    # Counts and fingerprints for the audit record.
+    diff: str = ""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`pinned` is the request with every position resolved: planning it again gives this plan."""
+
+    pinned: Request
+    effect: Effect
+    sides: Sequence[Side]
+    apply: Callable[[], Done]
+    advice: Advice = field(default_factory=Advice)
+    undo: Undo = Undo()
+    # The JSON kind and data of a dry run, for a verb that has its own.
+    dry_result: Callable[[], tuple[str, object]] | None = None
+    # More keys for the audit records.
+    audit: Mapping[str, object] = field(default_factory=dict)
+    undoes: str | None = None
+    # The resource for the audit records, where the request alone does not say.
+    resource: str = ""
+
+
+class Preview(Shape, frozen=True):
+    """`required` lists the approvals that the real run needs; `blockers`, why it would fail."""
+
+    action: str
+    resource: str
+    summary: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    tier: str
+    reasons: tuple[str, ...]
+    required: tuple[str, ...]
+    blockers: tuple[str, ...]
+    warnings: tuple[str, ...]
+    undo: UndoQuality
+    undo_note: str
+    target: Target | None
+
+
+class ChangePlan(Shape, frozen=True):
+    action: str
+    resource_type: str
+    resource: str
+    context: str
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the write path returns. After a dry run, `sentence` and `id` are None."""
+
+    kind: str
+    result: object
+    preview: Preview
+    warnings: Sequence[str]
+    sentence: str | None = None
+    id: str | None = None
+    undo_command: str | None = None
+    plan_file: str | None = None

@@ -1,0 +1,107 @@
+"""The shapes that several results share. Their fields are JSON keys, and so are promises."""
+
+from typing import Generic, TypeVar
+
+from msgspec import Struct, field
+
+from mqops.brokers.model import Accuracy, Count, PartitionId
+from mqops.support.text import plural
+
+Item = TypeVar("Item")
+
+
+class Shape(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """A field that holds its default is left out of the JSON."""
+
+
+class Target(Shape, frozen=True):
+    context: str
+    backend: str
+    cluster: str
+    namespace: str
+
+
+class Coordinate(Shape, frozen=True):
+    topic: str
+    cluster: str = ""
+    namespace: str = ""
+    partition: PartitionId | None = None
+    offset: int | None = None
+
+
+class GroupCoordinate(Shape, frozen=True):
+    group: str
+    cluster: str = ""
+    namespace: str = ""
+
+
+class Impact(Shape, frozen=True, kw_only=True):
+    """One partition's part in a change. `count` is null where it is unknown."""
+
+    topic: str | None = None
+    partition: PartitionId
+    start: int | None = field(default=None, name="from")
+    to: int | None = None
+    count: int | None
+    accuracy: Accuracy
+    skipped: int | None = None
+    replayed: int | None = None
+    expired: int | None = None
+    lag_seconds: float | None = None
+    # The broker's own notation, where an offset alone does not name a position.
+    from_position: str | None = None
+    to_position: str | None = None
+
+
+class Fingerprint(Shape, frozen=True):
+    key_sha256: str | None = None
+    body_sha256: str | None = None
+    count: int | None = None
+    size: int | None = None
+
+
+class Answer(Shape, frozen=True, kw_only=True):
+    """What a read of one cluster returns."""
+
+    target: Target
+    warnings: list[str]
+
+
+class Listing(Shape, Generic[Item], frozen=True):
+    items: list[Item]
+    total: int
+    page: int
+    page_size: int
+    truncated: bool
+    target: Target | None = None
+    warnings: list[str] = []
+
+
+def listing(
+    items: list[Item],
+    target: Target | None = None,
+    warnings: list[str] | None = None,
+    limit: int = 0,
+) -> Listing[Item]:
+    """A `limit` of 0 means none."""
+    kept = items[: limit or None]
+    return Listing(kept, len(kept), 1, len(kept), len(kept) < len(items), target, warnings or [])
+
+
+_HEDGES = {"exact": "", "upper-bound": "up to ", "lower-bound": "at least ", "unknown": "about "}
+
+
+def figure(count: Count) -> str:
+    """`1,204`, `up to 1,204` or `unknown`."""
+    return "unknown" if count.value is None else f"{_HEDGES[count.accuracy]}{count.value:,}"
+
+
+def amount(count: Count, noun: str = "message") -> str:
+    """`1,204 messages`, `up to 1,204 messages` or `an unknown number of messages`."""
+    if count.value is None:
+        return f"an unknown number of {noun}s"
+    return _HEDGES[count.accuracy] + plural(count.value, noun)
+
+
+def may_be_some(count: Count) -> bool:
+    return count.value != 0 or count.accuracy in ("lower-bound", "unknown")

@@ -1,0 +1,56 @@
+"""Undoing a write: its saved prior state goes through the write path like any other change."""
+
+from dataclasses import replace
+
+from msgspec import structs
+
+from mqops.brokers.model import Advice
+from mqops.governance.undo import UndoStore
+from mqops.operations.plan import Done, Plan, Request
+from mqops.operations.saved_plans import restore_request
+from mqops.operations.session import Session
+from mqops.support import times
+from mqops.support.errors import ConflictError
+
+
+class UndoWrite(Request, frozen=True, tag="undo"):
+    """With no `id`, the newest write that can still be undone."""
+
+    id: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "undo", self.id or "last"
+
+    def plan(self, session: Session) -> Plan:
+        store = UndoStore(session.paths.undo_records)
+        record = store.last() if self.id is None else store.get(self.id)
+        if record.undone:
+            raise ConflictError(
+                f"the write {record.id} has been undone already",
+                suggestion="To take that back, undo the undo: its id is in 'mqgov audit query'.",
+            )
+        there = session.at(record.place.through(session.options.context))
+        if there.site.fingerprint != record.cluster:
+            raise ConflictError(
+                f"the write {record.id} ran on {record.cluster}, "
+                f"but the context {there.site.context.name!r} reaches {there.site.fingerprint}",
+                suggestion="Name a context of the first with --context.",
+            )
+        plan = restore_request(record.request, f"the undo record {record.id}").plan(there)
+        facts = {"undoes": f"{record.id}, {times.format_instant(record.time)}: {record.summary}"}
+        rough = ("the saved state is approximate",) if record.quality != "exact" else ()
+
+        def apply() -> Done:
+            done = plan.apply()
+            store.mark_undone(record)
+            return done
+
+        return replace(
+            plan,
+            pinned=UndoWrite(record.id),
+            effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
+            apply=apply,
+            advice=Advice(warnings=(f"this undoes {facts['undoes']}", *rough)) + plan.advice,
+            undoes=record.id,
+            resource=plan.pinned.subject()[1],
+        )

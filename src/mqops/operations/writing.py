@@ -1,0 +1,258 @@
+"""The one path of a write.
+
+observe and plan -> classify -> authorize -> audit the intent -> apply and read back -> audit the
+outcome. A preview is the same path, stopped after classifying.
+"""
+
+import contextlib
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+
+import msgspec
+from msgspec import structs
+
+from mqops.contexts import clusters
+from mqops.governance import plans
+from mqops.governance.plans import Effect, PlanFile
+from mqops.governance.undo import UndoRecord, UndoStore
+from mqops.operations.consent import Consent, Grant, authorize, confirm, highest_risk, required
+from mqops.operations.plan import ChangePlan, Done, Outcome, Plan, Preview, Request
+from mqops.operations.session import Session
+from mqops.operations.trail import Trail, resource_type
+from mqops.support import times
+from mqops.support.errors import (
+    AuditIncompleteError,
+    BackendError,
+    ConflictError,
+    MqopsError,
+    NetworkError,
+    PartialFailureError,
+)
+
+
+def preview(
+    session: Session,
+    request: Request,
+    keep: Callable[[Plan, Preview], str] | None = None,
+    saved: PlanFile | None = None,
+) -> Outcome:
+    """Changes nothing. `keep` saves the plan, and returns where."""
+    trail = Trail(session, *request.subject())
+    trail.fields["dryRun"] = True
+    with trail.recording_failure():
+        plan = _observe_saved(session, request, trail, saved)
+        name = trail.context.name if trail.context else ""
+        generic = ChangePlan(trail.action, resource_type(trail.action), trail.resource, name, True)
+        kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
+        shown = _preview_of(plan, trail)
+        plan_file = keep(plan, shown) if keep else None
+    trail.end()
+    warnings = shown.blockers + shown.warnings
+    return Outcome(kind, result, shown, warnings, plan_file=plan_file)
+
+
+def execute(
+    session: Session, request: Request, consent: Consent, saved: PlanFile | None = None
+) -> Outcome:
+    """With `saved`, it runs only if the effect is still the one in that plan."""
+    trail = Trail(session, *request.subject())
+    trail.fields["ticket"] = consent.approvals.ticket
+    with trail.recording_failure():
+        plan = _observe_saved(session, request, trail, saved)
+        shown = _preview_of(plan, trail)
+        grant = authorize(session, plan.sides, consent, saved)
+        trail.fields |= {"ticket": grant.ticket, "approvers": grant.approvers}
+        plan = _last_checks(session, plan, shown, consent, grant, trail)
+        if saved:
+            plans.mark_used(saved.plan, session.paths.used_plans)
+    done = _apply_audited(session, plan, trail)
+    warnings = dict.fromkeys([*shown.warnings, *done.warnings, *_backend_warnings(plan)])
+    return Outcome(
+        done.kind,
+        done.result,
+        shown,
+        list(warnings),
+        done.sentence,
+        trail.id,
+        _undo_command(session, trail.id) if plan.undo.request else None,
+    )
+
+
+def _observe_saved(
+    session: Session, request: Request, trail: Trail, saved: PlanFile | None
+) -> Plan:
+    if saved is None:
+        return _observe(session, request, trail)
+    trail.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
+    plans.check_usable(saved, session.paths.used_plans)
+    plan = _observe(session, request, trail)
+    _check_unmoved(saved.plan.effect, plan.effect)
+    return plan
+
+
+def _observe(session: Session, request: Request, trail: Trail) -> Plan:
+    plan = request.plan(session)
+    trail.action, trail.resource = plan.sides[0].action, plan.resource or plan.pinned.subject()[1]
+    trail.context, trail.diff = plan.sides[0].context, plan.effect.summary
+    trail.fields |= {
+        "tier": highest_risk(plan.sides).tier.name,
+        "undoes": plan.undoes,
+        **plan.audit,
+    }
+    places = {
+        name: side.site.fingerprint
+        for name, side in zip(("cluster", "source cluster"), plan.sides, strict=False)
+        if side.site
+    }
+    return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
+
+
+def _backend_warnings(plan: Plan) -> list[str]:
+    return [warning for side in plan.sides if side.site for warning in side.site.take_warnings()]
+
+
+def _preview_of(plan: Plan, trail: Trail) -> Preview:
+    risk = highest_risk(plan.sides)
+    return Preview(
+        trail.action,
+        trail.resource,
+        plan.effect.summary,
+        plan.effect.columns,
+        plan.effect.rows,
+        risk.tier.name,
+        risk.reasons,
+        tuple(required(plan.sides)),
+        plan.advice.blockers,
+        tuple(dict.fromkeys([*plan.advice.warnings, *_backend_warnings(plan)])),
+        plan.undo.quality,
+        plan.undo.note,
+        site.target if (site := plan.sides[0].site) else None,
+    )
+
+
+def _check_unmoved(planned: Effect, present: Effect) -> None:
+    if planned == present:
+        return
+    before, now = planned.lines(), present.lines()
+    common = set(before) & set(now)
+    gone = [line for line in before if line not in common]
+    new = [line for line in now if line not in common]
+    difference = [
+        *(f"planned: {line}" for line in gone[:20]),
+        *(f"now:     {line}" for line in new[:20]),
+    ]
+    raise ConflictError(
+        "things have moved since this was planned, so nothing was done",
+        suggestion="\n".join([*difference, "Preview it again, and approve that."]),
+        details={"planned": gone, "now": new},
+    )
+
+
+def _last_checks(
+    session: Session, plan: Plan, shown: Preview, consent: Consent, grant: Grant, trail: Trail
+) -> Plan:
+    for side in plan.sides:
+        if side.site:
+            clusters.check_same_cluster(session.store, side.site.context, side.site.cluster)
+    _refuse_if_blocked(plan)
+    if not grant.must_ask:
+        return plan
+    confirm(consent, shown, "Go ahead?")
+    # A person may take minutes to answer, and what they approved is the effect that they saw.
+    present = _observe(session, plan.pinned, trail)
+    _check_unmoved(plan.effect, present.effect)
+    _refuse_if_blocked(present)
+    return present
+
+
+def _refuse_if_blocked(plan: Plan) -> None:
+    if plan.advice.blockers:
+        raise BackendError(
+            "this cannot be done now, so nothing was changed",
+            cause="; ".join(plan.advice.blockers),
+            suggestion="Remove the obstacle, then check with --dry-run.",
+        )
+
+
+def _apply_audited(session: Session, plan: Plan, trail: Trail) -> Done:
+    trails = [trail]
+    for side in plan.sides[1:]:
+        other = Trail(session, side.action, trail.resource)
+        other.context, other.diff = side.context, trail.diff
+        other.fields = {**trail.fields, "tier": side.risk.tier.name, "partOf": trail.id}
+        trails.append(other)
+    with contextlib.ExitStack() as stack:
+        for each in trails:
+            each.begin()
+            stack.enter_context(each.recording_failure())
+        done = _apply_undoably(session, plan, trail)
+    unrecorded = None
+    for each in trails:
+        each.diff = done.diff or done.sentence
+        try:
+            each.end()
+        except (MqopsError, KeyboardInterrupt) as error:
+            unrecorded = error
+    if unrecorded is not None:
+        raise AuditIncompleteError(
+            f"the change was made ({done.sentence}), but its outcome is not in the audit log",
+            cause=str(unrecorded) or "interrupted",
+            suggestion="Do not repeat the change. Check the log with: mqgov audit verify",
+        )
+    return done
+
+
+def _apply_undoably(session: Session, plan: Plan, trail: Trail) -> Done:
+    site, request = plan.sides[0].site, plan.undo.request
+    if site is None or request is None:
+        return _apply(session, plan)
+    store = UndoStore(session.paths.undo_records)
+    context = site.context
+    store.save(
+        UndoRecord(
+            trail.id,
+            times.now(),
+            plan.effect.summary,
+            site.place,
+            site.fingerprint,
+            msgspec.to_builtins(request),
+            plan.undo.quality,
+            plan.undoes,
+        )
+    )
+    try:
+        return _apply(session, plan)
+    except PartialFailureError as error:
+        undo = f"To put {context.name} back as it was: {_undo_command(session, trail.id)}"
+        error.suggestion = "\n".join(filter(None, [error.suggestion, undo]))
+        raise
+    except MqopsError:
+        store.discard(trail.id)
+        raise
+
+
+def _apply(session: Session, plan: Plan) -> Done:
+    try:
+        with session.writes_allowed():
+            return plan.apply()
+    except (Exception, KeyboardInterrupt) as error:
+        if isinstance(error, MqopsError) and not isinstance(error, NetworkError):
+            raise
+        raise PartialFailureError(
+            "the change was cut short, and may or may not have been made",
+            cause=explain(error),
+            uncertain=[plan.effect.summary],
+            suggestion="See where things stand by running it again with --dry-run.",
+        ) from error
+
+
+def explain(error: BaseException) -> str:
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    return str(error) if isinstance(error, MqopsError | OSError) else repr(error)
+
+
+def _undo_command(session: Session, identifier: str) -> str:
+    config = ["--config", str(session.options.config)] if session.options.config else []
+    return shlex.join(["mqgov", *config, "undo", identifier])
