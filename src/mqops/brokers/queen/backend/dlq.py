@@ -43,7 +43,11 @@ class DeadLetters:
         queue = queues.describe(self._client, name)
         letters = queue.totals.dead_letter
         count = Count.unknown() if letters is None else Count(letters)
-        return model.Dlq(Topic(name, None, messages=count, incarnation=queue.id), group or None)
+        return model.Dlq(
+            Topic(name, None, messages=count, incarnation=queue.id),
+            group or None,
+            inside_its_topic=True,
+        )
 
     def count_dead_letters(self, dlq: model.Dlq, exact: bool) -> dict[PartitionId, Count]:
         return {name: Count(len(rows)) for name, rows in _by_partition(self._rows(dlq)[0]).items()}

@@ -1,0 +1,147 @@
+"""Listing, granting and revoking access rights. A change touches only what it names."""
+
+import re
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import AclManager
+from mqops.brokers.model import AclBinding, Advice
+from mqops.governance.plans import Effect
+from mqops.governance.risk import has_wildcard
+from mqops.operations.plan import Done, Plan, Request, Side, Undo
+from mqops.operations.results import Listing, Shape, listing
+from mqops.operations.session import Session
+from mqops.operations.trail import audited_read
+from mqops.support.errors import UsageError
+from mqops.support.text import join_words
+
+_NARROW_RESOURCES = {
+    *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace"),
+}
+_NARROW_OPERATIONS = {
+    *("read", "write", "configure", "produce", "consume", "create", "delete", "describe"),
+    *("describe-configs", "create-tokens", "describe-tokens", "pub", "sub", "get", "list"),
+}
+# Anchored at both ends, and nothing between but literal characters.
+_ONE_NAME_REGEX = re.compile(r"\^(?:[^\\.+*?()\[\]{}^$|]|\\[.\-_/])+\$")
+
+
+class AclView(Shape, frozen=True):
+    principal: str
+    host: str
+    resource_type: str
+    resource_name: str
+    pattern_type: str
+    operation: str
+    permission: str
+    vhost: str = ""
+    changed: bool | None = None
+    before: list["AclView"] | None = None
+    after: list["AclView"] | None = None
+
+
+def _view(binding: AclBinding) -> AclView:
+    return AclView(**structs.asdict(binding))
+
+
+def is_broad(binding: AclBinding) -> bool:
+    name = binding.resource_name
+    narrow_name = {
+        "literal": bool(name) and not has_wildcard(name),
+        "regex": _ONE_NAME_REGEX.fullmatch(name) is not None,
+    }
+    return not (
+        narrow_name.get(binding.pattern_type)
+        and binding.principal.lower() not in ("", "*", "user:*")
+        and binding.resource_type in _NARROW_RESOURCES
+        and binding.operation in _NARROW_OPERATIONS
+        and binding.permission in ("allow", "deny")
+    )
+
+
+def list_acls(session: Session, wanted: AclBinding) -> Listing[AclView]:
+    with audited_read(session, "acl list"):
+        site = session.site
+        bindings = site.use(AclManager, "list ACLs").list_acls(wanted)
+        return listing(list(map(_view, sorted(bindings))), site.target, site.take_warnings())
+
+
+def _right(binding: AclBinding) -> str:
+    denial = "a denial of " if binding.permission == "deny" else ""
+    pattern = "" if binding.pattern_type == "literal" else f"{binding.pattern_type} "
+    return (
+        f"{denial}{binding.operation} on {binding.resource_type} {pattern}{binding.resource_name}"
+    )
+
+
+def _rights(bindings: list[AclBinding]) -> str:
+    return join_words(list(map(_right, bindings)))
+
+
+class ChangeAcls(Request, frozen=True, tag="acl change"):
+    """Rights of one principal to grant and to revoke. Revoking any makes it a revoke."""
+
+    grant: tuple[AclBinding, ...] = ()
+    revoke: tuple[AclBinding, ...] = ()
+
+    def subject(self) -> tuple[str, str]:
+        named = (f"{b.resource_type}/{b.resource_name}" for b in (*self.revoke, *self.grant))
+        return "acl revoke" if self.revoke else "acl grant", next(named, "")
+
+    def plan(self, session: Session) -> Plan:
+        site = session.site
+        manager = site.use(AclManager, "change ACLs")
+        grant, revoke = (list(map(manager.normalize_acl, x)) for x in (self.grant, self.revoke))
+        named = [*revoke, *grant]
+        if len({binding.principal for binding in named}) != 1:
+            raise UsageError("a change names one principal", suggestion="Give --principal.")
+        before = sorted({held for binding in named for held in manager.acl_entry(binding)})
+        add = [binding for binding in grant if binding not in before]
+        displaced = (held for binding in add for held in manager.displaced_by(binding, before))
+        remove = sorted({*displaced, *(binding for binding in revoke if binding in before)})
+        after = sorted({*before, *add} - {*remove})
+        who, changed = named[0].principal, bool(add or remove)
+        deeds = [f"gain {_rights(add)}"] * bool(add) + [f"lose {_rights(remove)}"] * bool(remove)
+        unchanged = (
+            f"{who} does not hold {_rights(revoke)}, so there is nothing to revoke"
+            if revoke
+            else f"{who} already holds {_rights(grant)}"
+        )
+        result = structs.replace(
+            _view(named[0]),
+            changed=changed,
+            before=list(map(_view, before)),
+            after=list(map(_view, after)),
+        )
+
+        def apply() -> Done:
+            if not changed:
+                return Done(unchanged, "ACLBinding", result)
+            manager.change_acls(add, remove)
+            parts = [f"gained {_rights(add)}"] * bool(add) + [f"lost {_rights(remove)}"] * bool(
+                remove
+            )
+            return Done(f"{who} {' and '.join(parts)}", "ACLBinding", result)
+
+        rows = tuple(
+            (
+                _right(b),
+                b.host,
+                b.vhost,
+                *("held" if b in state else "-" for state in (before, after)),
+            )
+            for b in sorted({*before, *after})
+        )
+        return Plan(
+            ChangeAcls(tuple(grant), tuple(revoke)),
+            Effect(
+                f"{who} will {' and '.join(deeds)}" if changed else unchanged,
+                ("RIGHT", "HOST", "VHOST", "BEFORE", "AFTER"),
+                rows,
+            ),
+            [Side.on(site, self.subject()[0], aggravated=any(map(is_broad, grant)))],
+            apply,
+            Advice(warnings=(unchanged,) * (not changed and bool(revoke))),
+            Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),
+            lambda: ("ACLBinding", result),
+        )

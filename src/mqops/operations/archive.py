@@ -1,0 +1,139 @@
+"""The export file: JSON Lines, with a header first and a count and a hash last.
+
+Keys, bodies and header values are base64 or null, so nothing is lost or reinterpreted.
+"""
+
+import hashlib
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from mqops.brokers.model import Message, PartitionId
+from mqops.governance.plans import Instant
+from mqops.support import files
+from mqops.support.errors import ValidationError
+from mqops.support.formats import Format
+
+FORMAT = Format("mqgov-export", 1)
+MAX_LINE_LENGTH = 256 * 1024 * 1024
+
+
+class Header(Struct, frozen=True):
+    topic: str
+    backend: str
+    partitions: int | None
+    created: Instant
+
+
+class _MessageHeader(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    name: str
+    value: bytes | None
+    # Only for a name that is not UTF-8.
+    name_base64: bytes | None = None
+
+
+class _Entry(Struct, frozen=True, tag="message", omit_defaults=True, forbid_unknown_fields=True):
+    key: bytes | None
+    body: bytes | None
+    headers: tuple[_MessageHeader, ...] = ()
+    partition: PartitionId | None = None
+    offset: int | None = None
+    timestamp: Instant | None = None
+    subject: str | None = None
+
+
+class _Trailer(Struct, frozen=True, tag="end"):
+    count: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Contents:
+    header: Header
+    count: int
+    sha256: str
+
+
+_decode = msgspec.json.Decoder(_Entry | _Trailer).decode
+
+
+def _pack(name: str, value: bytes | None) -> _MessageHeader:
+    raw = name.encode("utf-8", "surrogateescape")
+    readable = raw.decode("utf-8", "replace")
+    return _MessageHeader(readable, value, None if readable == name else raw)
+
+
+def _unpack(header: _MessageHeader) -> tuple[str, bytes | None]:
+    raw = header.name_base64
+    return header.name if raw is None else raw.decode("utf-8", "surrogateescape"), header.value
+
+
+def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Contents:
+    """The file appears whole and synced, or not at all. It never replaces another."""
+    digest, count = hashlib.sha256(), 0
+    with files.writing(path, replace=False) as stream:
+        stream.write(FORMAT.encode(header))
+        for m in messages:
+            headers = tuple(_pack(*pair) for pair in m.headers)
+            entry = _Entry(m.key, m.body, headers, m.partition, m.offset, m.timestamp, m.subject)
+            line = msgspec.json.encode(entry)
+            digest.update(line)
+            stream.write(line + b"\n")
+            count += 1
+        stream.write(msgspec.json.encode(_Trailer(count, digest.hexdigest())) + b"\n")
+    return Contents(header, count, digest.hexdigest())
+
+
+class ArchiveReader:
+    """Iterating checks each line, and at the end the count and the hash; then `contents` is set."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        lines = self._lines()
+        self.header = FORMAT.decode(next(lines, (1, ""))[1], Header, str(path))
+        self.contents = Contents(self.header, 0, "")
+
+    def verify(self) -> Contents:
+        for _ in self:
+            pass
+        return self.contents
+
+    def __iter__(self) -> Iterator[Message]:
+        digest, count, trailer = hashlib.sha256(), 0, None
+        lines = self._lines()
+        next(lines, None)
+        for number, line in lines:
+            try:
+                entry = _decode(line)
+            except (msgspec.DecodeError, ValueError) as error:
+                raise self._damaged(f"line {number} is cut short or malformed: {error}") from None
+            if trailer is not None:
+                raise self._damaged(f"line {number} follows the end record")
+            if isinstance(entry, _Trailer):
+                trailer = entry
+                continue
+            digest.update(line.encode())
+            count += 1
+            headers = tuple(map(_unpack, entry.headers))
+            place = entry.partition, entry.offset
+            yield Message(entry.key, entry.body, headers, *place, entry.timestamp, entry.subject)
+        if trailer is None:
+            raise self._damaged(f"it is cut short: no end record follows its {count:,} messages")
+        if trailer != _Trailer(count, digest.hexdigest()):
+            raise self._damaged("its messages do not match the count and hash in its end record")
+        self.contents = Contents(self.header, count, trailer.sha256)
+
+    def _lines(self) -> Iterator[tuple[int, str]]:
+        with files.translating(f"read {self._path}"), self._path.open("rb") as raw:
+            encoding = files.sniff_encoding(raw.peek(4)[:4])
+            text = io.TextIOWrapper(raw, encoding, errors="replace")
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
+                if stripped := line.strip(" \t\n\x1a"):
+                    yield number, stripped
+
+    def _damaged(self, cause: str) -> ValidationError:
+        return FORMAT.damaged(str(self._path), cause)

@@ -1,0 +1,94 @@
+"""What produce, mirror and import share: checking messages against a topic, then sending them."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import Producer
+from mqops.brokers.model import Advice, Message, Topic
+from mqops.operations.views import Tally
+from mqops.operations.writing import explain
+from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+from mqops.support.text import plural
+
+BATCH_MESSAGES = 500
+BATCH_BYTES = 4 * 1024 * 1024
+_MAX_SENTENCES = 20
+
+
+def redirected(message: Message, keep_partition: bool, subject: str | None) -> Message:
+    """A message that was read, as one to send elsewhere."""
+    partition = message.partition if keep_partition else None
+    return structs.replace(message, partition=partition, subject=subject or message.subject)
+
+
+class Inspection:
+    """Gathers what a topic could not hold of many messages, in bounded memory."""
+
+    def __init__(self, producer: Producer, topic: Topic) -> None:
+        self._check = producer.check_message
+        self._topic = topic
+        self.advice = Advice()
+
+    def add(self, message: Message) -> None:
+        advice = self._check(self._topic, message)
+        if advice.blockers or advice.warnings:
+            merged = self.advice + advice
+            self.advice = Advice(merged.blockers[:_MAX_SENTENCES], merged.warnings[:_MAX_SENTENCES])
+
+
+def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
+    batch: list[Message] = []
+    size = 0
+    for message in messages:
+        batch.append(message)
+        size += len(message.body or b"")
+        if len(batch) == BATCH_MESSAGES or size >= BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+class Delivery:
+    """Sends `planned` messages to a topic, and knows at each moment how many are confirmed."""
+
+    def __init__(self, topic: str, planned: int, advance: Callable[[int], None]) -> None:
+        self.tally = Tally()
+        self.in_flight = 0
+        self._topic, self._planned, self._advance = topic, planned, advance
+
+    def send(self, producer: Producer, topic: Topic, messages: Iterable[Message]) -> None:
+        for batch in _batches(messages):
+            self.in_flight = len(batch)
+            producer.produce(topic, batch)
+            for message in batch:
+                self.tally.add(message)
+            self.in_flight = 0
+            self._advance(len(batch))
+
+    @contextlib.contextmanager
+    def accounting(self, suggestion: str) -> Iterator[None]:
+        """Turns a failure, or a shortfall, into a statement of what was and was not stored."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            doubtful = isinstance(error, NetworkError | PartialFailureError)
+            if isinstance(error, MqopsError) and not doubtful and not self.tally.count:
+                raise
+            raise self._partial(explain(error), suggestion) from error
+        if self.tally.count < self._planned:
+            raise self._partial("the source no longer holds all that was planned", suggestion)
+
+    def _partial(self, cause: str, suggestion: str) -> PartialFailureError:
+        stored = self.tally.count
+        unsent = self._planned - stored - self.in_flight
+        return PartialFailureError(
+            f"{stored:,} of {plural(self._planned, 'message')} are confirmed in {self._topic}",
+            cause=cause,
+            succeeded=[f"{plural(stored, 'message')} stored"] * bool(stored),
+            uncertain=[f"{plural(self.in_flight, 'message')} under way"] * bool(self.in_flight),
+            failed=[f"{plural(unsent, 'message')} not sent"] * (unsent > 0),
+            suggestion=suggestion,
+        )

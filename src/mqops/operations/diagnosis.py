@@ -1,0 +1,169 @@
+"""`group describe`: a group's state, and in plain words why it is behind."""
+
+import shlex
+import time
+from collections.abc import Iterator
+
+from mqops.brokers.capabilities import GroupReader
+from mqops.brokers.model import Accuracy, Group, PartitionId, Progress, Topic
+from mqops.operations.groups import Standing, lag_of, standing_of
+from mqops.operations.names import check_name
+from mqops.operations.positions import label
+from mqops.operations.results import Answer, GroupCoordinate, Impact, Shape, amount
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.trail import audited_read
+from mqops.support import times
+from mqops.support.text import plural
+
+# Longer than the five seconds between a Kafka consumer's automatic commits.
+DEFAULT_OBSERVATION = 6.0
+_MAX_STUCK_LISTED = 10
+
+
+class Assignment(Shape, frozen=True):
+    topic: str
+    partition: PartitionId
+
+
+class MemberDescription(Shape, frozen=True):
+    id: str
+    host: str | None
+    assignments: list[Assignment]
+
+
+class Finding(Shape, frozen=True):
+    code: str
+    message: str
+    next_step: str | None = None
+
+
+class GroupDiagnosis(Answer, frozen=True):
+    coordinate: GroupCoordinate
+    state: str | None
+    members: int | None
+    member_list: list[MemberDescription]
+    impact: list[Impact]
+    total: int | None
+    accuracy: Accuracy
+    lag_seconds: float | None
+    diagnosis: list[Finding]
+
+
+def describe_group(
+    session: Session, name: str, topic: str | None = None, observe: float = DEFAULT_OBSERVATION
+) -> GroupDiagnosis:
+    """Where members leave messages unread, it watches for up to `observe` seconds."""
+    with audited_read(session, "group describe", name):
+        site = session.site
+        check_name(name, "group")
+        reader = site.use(GroupReader, "describe groups")
+        group = reader.describe_group(name, None if topic is None else site.topic(topic))
+        standing = standing_of(site, name, topic, session.options.exact)
+        lag = lag_of(site, name, standing)
+        findings = [*_of_members(site, group, standing, observe), *_of_partitions(name, standing)]
+        findings += [Finding("broker", sentence) for sentence in group.findings]
+        if not findings and lag.total == 0 and not lag.partial:
+            findings.append(Finding("caught-up", f"{name} has read everything"))
+        elif not findings:
+            watch = shlex.join(["mqgov", "group", "lag", name, "--watch"])
+            findings.append(Finding("behind", f"{name} is behind, and no fault shows", watch))
+        members = [
+            MemberDescription(member.id, member.host, [Assignment(*a) for a in member.assignments])
+            for member in group.members
+        ]
+        return GroupDiagnosis(
+            site.group_coordinate(name),
+            group.state,
+            group.member_count,
+            members,
+            lag.impact,
+            lag.total,
+            lag.accuracy,
+            lag.lag_seconds,
+            findings,
+            target=site.target,
+            warnings=lag.warnings,
+        )
+
+
+def _of_members(site: Site, group: Group, standing: Standing, observe: float) -> Iterator[Finding]:
+    waiting = [(topic, row) for topic, rows in standing for row in rows if row.lag.value]
+    if group.rebalancing:
+        yield Finding(
+            "rebalancing",
+            f"{group.name} is rebalancing, and reads nothing until that ends",
+            "If it lasts, look for a member that keeps restarting or polls too seldom.",
+        )
+    elif group.member_count == 0:
+        step = None
+        if waiting:
+            step = "Start a consumer. If it keeps dying, see what it reads next: " + _peek(
+                site, *waiting[0]
+            )
+        yield Finding("no-members", f"{group.name} has no members, so nothing is being read", step)
+    elif observe > 0:
+        stuck = _unmoved(site, group.name, waiting, observe)
+        for topic, row in stuck[:_MAX_STUCK_LISTED]:
+            yield Finding(
+                "partition-stuck",
+                f"partition {row.position.partition} of {topic.name} stayed at "
+                f"{label(site, row.position.offset)} for {times.format_duration(observe)}, "
+                f"with {amount(row.lag)} waiting",
+                f"See the message that it is on: {_peek(site, topic, row)}",
+            )
+        if more := stuck[_MAX_STUCK_LISTED:]:
+            yield Finding("partition-stuck", f"so did {plural(len(more), 'more partition')}")
+
+
+def _unmoved(
+    site: Site, group: str, waiting: list[tuple[Topic, Progress]], observe: float
+) -> list[tuple[Topic, Progress]]:
+    reader = site.use(GroupReader, "describe groups")
+    deadline = time.monotonic() + observe
+    while waiting and (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(left, 1.0))
+        present = {
+            (name, row.position.partition): row.position.offset
+            for name in {topic.name for topic, _ in waiting}
+            for row in reader.progress(group, site.topic(name), False)
+        }
+        waiting = [
+            (topic, row)
+            for topic, row in waiting
+            if present.get((topic.name, row.position.partition)) == row.position.offset
+        ]
+    return waiting
+
+
+def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
+    for topic, rows in standing:
+        if held := [str(p.id) for p in topic.partitions or () if p.readable_end < p.end]:
+            yield Finding(
+                "open-transaction",
+                f"an open transaction holds back readers of {topic.name}, "
+                f"on partition {', '.join(held)}",
+                "It ends when its producer commits, aborts or times out.",
+            )
+        if expired := sum(row.expired for row in rows):
+            yield Finding(
+                "expired",
+                f"retention removed {plural(expired, 'offset')} of {topic.name} "
+                f"before {group} read them",
+                "Those messages are gone. Longer retention would protect the rest.",
+            )
+        if uncommitted := sum(row.position.offset is None for row in rows):
+            yield Finding(
+                "no-position",
+                f"{group} has no committed position on {plural(uncommitted, 'partition')} "
+                f"of {topic.name}",
+            )
+
+
+def _peek(site: Site, topic: Topic, row: Progress) -> str:
+    key = row.position.partition
+    start = next((p.start for p in topic.partitions or () if p.id == key), 0)
+    offset = label(site, max(row.position.offset or 0, start))
+    return shlex.join(
+        ["mqgov", "message", "peek", topic.name, "--partition", str(key), "--offset", offset]
+    )

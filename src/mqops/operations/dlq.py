@@ -1,0 +1,139 @@
+"""Listing dead-letter queues, and peeking into one."""
+
+import collections
+import contextlib
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import DlqLister, DlqReader
+from mqops.brokers.model import Accuracy, Count, DeadLetter, Dlq, PartitionId
+from mqops.operations.consent import Consent, authorize_reveal
+from mqops.operations.messages import Window, check_batch
+from mqops.operations.names import check_name, matches
+from mqops.operations.results import Answer, Coordinate, Listing, Shape, listing
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.trail import audited_read
+from mqops.operations.views import MessageView, Viewer
+
+DEFAULT_SUMMARY_SIZE = 1000
+# How far a peek or a redrive reads in search of the letters that it was asked for.
+MAX_SCAN = 100_000
+
+
+class DlqDescription(Shape, frozen=True):
+    coordinate: Coordinate
+    native_model: str
+    accuracy: Accuracy
+    messages: int | None = None
+    source_topic: str | None = None
+    consumer_group: str | None = None
+
+
+class Cause(Shape, frozen=True):
+    reason: str | None
+    origin: str | None
+    count: int
+
+
+class DlqPeekResult(Answer, frozen=True):
+    """`causes` sums up the first `summarized` of the queue's `total` letters."""
+
+    dlq: Coordinate
+    partition: PartitionId
+    offset: int | None
+    count: int
+    messages: list[MessageView]
+    total: int | None
+    accuracy: Accuracy
+    summarized: int
+    causes: list[Cause]
+
+
+def resolve_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
+    check_name(name, "DLQ")
+    return site.use(DlqReader, "read dead-letter queues").resolve_dlq(name, source, group)
+
+
+def list_dlqs(
+    session: Session, topic: str = "", group: str = "", pattern: str = ""
+) -> Listing[DlqDescription]:
+    with audited_read(session, "dlq list"):
+        site = session.site
+        found = site.use(DlqLister, "list dead-letter queues").list_dlqs()
+        canonical = site.topics.canonical_name
+        items = [
+            DlqDescription(
+                site.coordinate(dlq.name),
+                dlq.native_model,
+                dlq.messages.accuracy,
+                dlq.messages.value,
+                dlq.source,
+                dlq.group,
+            )
+            for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or ""))
+            if matches(dlq.name, pattern)
+            and group in ("", dlq.group)
+            and (
+                not topic
+                or canonical(topic) in map(canonical, filter(None, (dlq.name, dlq.source)))
+            )
+        ]
+        return listing(items, site.target, site.take_warnings())
+
+
+def peek_dlq(
+    session: Session,
+    name: str,
+    *,
+    source: str | None = None,
+    group: str | None = None,
+    window: Window,
+    count: int = 1,
+    summarize: int = DEFAULT_SUMMARY_SIZE,
+    reveal: Consent | None = None,
+) -> DlqPeekResult:
+    with audited_read(session, "dlq peek", name) as trail:
+        check_batch(count, "--count")
+        site = session.site
+        dlq = resolve_dlq(site, name, source, group)
+        reader = site.use(DlqReader, "read dead-letter queues")
+        if reveal:
+            authorize_reveal(session, dlq.topic, reveal, trail)
+        total = Count.total(reader.count_dead_letters(dlq, session.options.exact).values())
+        narrowed = window != Window()
+        spans = window.spans(site, dlq.topic) if narrowed else None
+        starts = {span.partition: span.start for span in spans or ()}
+        viewer = Viewer(site, dlq.topic, reveal is not None)
+        views: list[MessageView] = []
+        causes = collections.Counter[tuple[str | None, str | None]]()
+        limit = max(count, summarize, MAX_SCAN * narrowed)
+        with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
+            for number, letter in enumerate(letters, 1):
+                if number <= summarize:
+                    causes[letter.reason, letter.origin] += 1
+                if len(views) < count and (spans is None or _lies_after(letter, starts)):
+                    view = viewer.view(letter.message)
+                    views.append(structs.replace(view, origin=letter.origin, reason=letter.reason))
+                if len(views) == count and number >= summarize:
+                    break
+                if number == limit:
+                    site.backend.warnings.append(f"only the first {limit:,} letters were searched")
+        trail.diff = f"count={len(views)}"
+        return DlqPeekResult(
+            site.coordinate(dlq.topic.name),
+            *((views[0].partition, views[0].offset) if views else (0, None)),
+            len(views),
+            views,
+            total.value,
+            total.accuracy,
+            causes.total(),
+            [Cause(*cause, number) for cause, number in causes.most_common()],
+            target=site.target,
+            warnings=site.take_warnings(),
+        )
+
+
+def _lies_after(letter: DeadLetter, starts: dict[PartitionId, int]) -> bool:
+    message = letter.message
+    return message.partition in starts and (message.offset or 0) >= starts[message.partition]

@@ -1,0 +1,201 @@
+"""Creating and deleting groups."""
+
+import contextlib
+
+from msgspec import Struct
+
+from mqops.brokers.capabilities import GroupManager, GroupReader
+from mqops.brokers.model import Advice, Count, Seek, Topic
+from mqops.governance.plans import Effect
+from mqops.operations.groups import standing_of, summarize_group
+from mqops.operations.names import check_name
+from mqops.operations.plan import Done, Plan, Request, Side, Undo
+from mqops.operations.positions import Positions, check_incarnation, label, parse_position
+from mqops.operations.reset import undo_of, within_range
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.topic_changes import DeleteResult, identity_of
+from mqops.support.errors import (
+    AlreadyExistsError,
+    MqopsError,
+    NotFoundError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import join_words
+
+
+class Start(Struct, frozen=True):
+    """Where a new group starts on one topic."""
+
+    topic: str
+    seeks: tuple[Seek, ...]
+    incarnation: str | None = None
+
+
+class CreateGroup(Request, frozen=True, tag="group create"):
+    """Once `starts` are resolved, they stand for `topic` and `position`."""
+
+    group: str
+    topic: str | None = None
+    position: str = "earliest"
+    starts: tuple[Start, ...] | None = None
+    definition: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "group create", self.group
+
+    def plan(self, session: Session) -> Plan:
+        site, name = session.site, self.group
+        check_name(name, "group")
+        manager = site.use(GroupManager, "create groups")
+        starts, advice = self._resolve(site)
+        topics = [topic for topic, _ in starts]
+        for each in list[Topic | None](topics) or [None]:
+            advice += manager.check_create_group(name, each)
+            _refuse_existing(site, name, each)
+
+        def apply() -> Done:
+            if not starts:
+                manager.create_group(name, None, (), self.definition)
+            for index, (topic, start) in enumerate(starts):
+                try:
+                    manager.create_group(name, topic, start.seeks, self.definition)
+                except MqopsError as error:
+                    if index == 0:
+                        raise
+                    raise PartialFailureError(
+                        f"{name} was created on only some of its topics",
+                        cause=str(error),
+                        succeeded=[done.name for done in topics[:index]],
+                        uncertain=[topic.name],
+                        failed=[left.name for left in topics[index + 1 :]],
+                    ) from error
+            reader = site.use(GroupReader, "describe groups")
+            created = reader.describe_group(name, topics[0] if len(topics) == 1 else None)
+            return Done(
+                f"Created {name}{_on(topics)}", "GroupDescription", summarize_group(site, created)
+            )
+
+        rows = tuple(
+            (topic.name, str(seek.partition), label(site, seek.offset))
+            for topic, start in starts
+            for seek in start.seeks
+        )
+        facts = {key: value for topic in topics for key, value in identity_of(topic).items()}
+        facts |= {"settings": self.definition} if self.definition else {}
+        return Plan(
+            CreateGroup(
+                name, starts=tuple(start for _, start in starts), definition=self.definition
+            ),
+            Effect(
+                f"{name} will be created{_on(topics)}", ("TOPIC", "PARTITION", "AT"), rows, facts
+            ),
+            [Side.on(site, "group create", topics, [name])],
+            apply,
+            advice,
+            Undo(note="but the group can be deleted"),
+        )
+
+    def _resolve(self, site: Site) -> tuple[list[tuple[Topic, Start]], Advice]:
+        resolved, warnings = [], []
+        if self.starts is None and self.topic is not None:
+            position = parse_position(self.position)
+            positions = Positions(site, topic := site.topic(self.topic))
+            seeks = tuple(Seek(*at, position.moment) for at in positions.resolve(position).items())
+            resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
+            warnings += positions.warnings
+        for start in self.starts or ():
+            topic = site.topic(start.topic)
+            check_incarnation(topic, start.incarnation)
+            positions = Positions(site, topic, [seek.partition for seek in start.seeks])
+            seeks = within_range(positions, start.seeks)
+            resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
+            warnings += positions.warnings
+        return resolved, Advice(warnings=tuple(warnings))
+
+
+def _on(topics: list[Topic]) -> str:
+    return f" on {join_words([topic.name for topic in topics])}" if topics else ""
+
+
+def _refuse_existing(site: Site, name: str, topic: Topic | None) -> None:
+    """Creating over a position would be a reset that needs no approval for one."""
+    with contextlib.suppress(NotFoundError):
+        group = site.use(GroupReader, "describe groups").describe_group(name, topic)
+        canonical = site.topics.canonical_name
+        if topic is None or canonical(topic.name) in map(canonical, group.topics):
+            raise AlreadyExistsError(
+                f"the group {name} already exists{_on([topic] if topic else [])}",
+                suggestion="To move it, use 'group reset-offset'.",
+            )
+
+
+class DeleteGroup(Request, frozen=True, tag="group delete"):
+    group: str
+    topic: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "group delete", self.group
+
+    def plan(self, session: Session) -> Plan:
+        site, name = session.site, self.group
+        check_name(name, "group")
+        manager = site.use(GroupManager, "delete groups")
+        reader = site.use(GroupReader, "describe groups")
+        topic_name = self.topic
+        if topic_name is None and manager.groups_belong_to_topics:
+            topic_name = _only_topic(name, reader.describe_group(name, None).topics)
+        topic = None if topic_name is None else site.topic(topic_name)
+        group = reader.describe_group(name, topic)
+        standing = standing_of(site, name, topic_name, False)
+        topics = [each for each, _ in standing]
+        held = [
+            (each, [row for row in rows if row.position.offset is not None])
+            for each, rows in standing
+        ]
+        table = tuple(
+            (each.name, str(row.position.partition), label(site, row.position.offset))
+            for each, rows in held
+            for row in rows
+        )
+        advice = manager.check_delete_group(group, topic)
+        progress = [row for _, rows in held for row in rows]
+        if unread := Count.total(row.lag for row in progress).value:
+            advice += Advice(warnings=(f"{name} has not read {unread:,} of its messages",))
+
+        def apply() -> Done:
+            manager.delete_group(name, topic)
+            result = DeleteResult("success", group=name)
+            return Done(f"Deleted {name}{_on(topics)}", "DeleteResult", result)
+
+        starts = tuple(
+            Start(each.name, tuple(row.position for row in rows), each.incarnation)
+            for each, rows in held
+            if rows
+        )
+        facts = {key: value for each in topics for key, value in identity_of(each).items()}
+        return Plan(
+            DeleteGroup(name, topic_name),
+            Effect(
+                f"{name} will be deleted, with its position{_on(topics)}",
+                ("TOPIC", "PARTITION", "AT"),
+                table,
+                facts,
+            ),
+            [Side.on(site, "group delete", topics, [name])],
+            apply,
+            advice,
+            undo_of(progress, CreateGroup(name, starts=starts, definition=group.definition))
+            if starts or group.definition
+            else Undo(note="the group has no position or settings to save"),
+        )
+
+
+def _only_topic(group: str, topics: tuple[str, ...]) -> str | None:
+    if len(topics) > 1:
+        raise UsageError(
+            f"a group called {group} exists on each of {join_words(sorted(topics))}",
+            suggestion="Say which with --topic.",
+        )
+    return topics[0] if topics else None

@@ -1,0 +1,181 @@
+"""Listing groups, and measuring how far behind they are."""
+
+import time
+from collections.abc import Generator
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import GroupReader
+from mqops.brokers.model import Accuracy, Count, Group, Progress, Topic
+from mqops.operations.names import check_name, matches
+from mqops.operations.positions import impact
+from mqops.operations.results import (
+    Answer,
+    Coordinate,
+    GroupCoordinate,
+    Impact,
+    Listing,
+    Shape,
+    listing,
+)
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.trail import audited_read
+from mqops.support import times
+from mqops.support.errors import NotFoundError
+from mqops.support.text import plural
+
+Standing = list[tuple[Topic, list[Progress]]]
+
+
+class GroupDescription(Shape, frozen=True):
+    coordinate: GroupCoordinate
+    members: int | None
+    state: str | None = None
+    topics: tuple[str, ...] = ()
+
+
+class LagResult(Answer, frozen=True, kw_only=True):
+    """`partial` says that some partition's lag is unknown, and is missing from `total`."""
+
+    group: GroupCoordinate
+    topic: Coordinate | None = None
+    to: str
+    dry_run: bool
+    impact: list[Impact]
+    total: int | None
+    accuracy: Accuracy
+    partial: bool
+    lag_seconds: float | None = None
+    # Under `watch_lag`: the change in lag each second, and when it would reach zero.
+    trend: float | None = None
+    drain_seconds: float | None = None
+
+
+def summarize_group(site: Site, group: Group) -> GroupDescription:
+    coordinate = site.group_coordinate(group.name)
+    return GroupDescription(coordinate, group.member_count, group.state, group.topics)
+
+
+def list_groups(session: Session, pattern: str = "") -> Listing[GroupDescription]:
+    with audited_read(session, "group list") as trail:
+        site = session.site
+        groups = site.use(GroupReader, "list groups").list_groups()
+        groups.sort(key=lambda group: (group.name, group.topics))
+        items = [summarize_group(site, group) for group in groups if matches(group.name, pattern)]
+        trail.diff = f"count={len(items)}"
+        return listing(items, site.target, site.take_warnings())
+
+
+def standing_of(site: Site, group: str, topic: str | None, exact: bool) -> Standing:
+    """The group's progress on one topic, or on each that it reads."""
+    check_name(group, "group")
+    reader = site.use(GroupReader, "measure a group's lag")
+    if topic is not None:
+        topics = [site.topic(topic)]
+    else:
+        topics = []
+        for name in sorted(reader.describe_group(group, None).topics):
+            try:
+                topics.append(site.topic(name))
+            except NotFoundError:
+                site.backend.warnings.append(f"{group} has offsets on {name}, which is gone")
+    return [(each, reader.progress(group, each, exact)) for each in topics]
+
+
+def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
+    now = times.now()
+    rows, warnings = [], []
+    for topic, progress in standing:
+        ends = {partition.id: partition.end for partition in topic.partitions or ()}
+        for row in progress:
+            key, oldest = row.position.partition, row.oldest_unread
+            rows.append(
+                structs.replace(
+                    impact(site, key, row.position.offset, ends.get(key), row.lag),
+                    topic=topic.name,
+                    expired=row.expired or None,
+                    lag_seconds=round(max(0, (now - oldest).total_seconds()), 3)
+                    if oldest
+                    else None,
+                )
+            )
+    total = Count.total(row.lag for _, progress in standing for row in progress)
+    if unknown := sum(row.count is None for row in rows):
+        warnings.append(
+            f"the lag of {plural(unknown, 'partition')} is unknown, and not in the total"
+        )
+    if expired := sum(row.expired or 0 for row in rows):
+        warnings.append(f"retention removed {plural(expired, 'offset')} before {group} read them")
+    if not rows:
+        total = Count.unknown()
+        warnings.append(f"{group} has no position on any topic")
+    return LagResult(
+        group=site.group_coordinate(group),
+        topic=site.coordinate(standing[0][0].name) if len(standing) == 1 else None,
+        to="latest",
+        dry_run=True,
+        impact=rows,
+        total=total.value,
+        accuracy=total.accuracy,
+        partial=bool(unknown),
+        lag_seconds=max((r.lag_seconds for r in rows if r.lag_seconds is not None), default=None),
+        target=site.target,
+        warnings=warnings + site.take_warnings(),
+    )
+
+
+def _measure(session: Session, group: str, topic: str | None, limit: int | None) -> LagResult:
+    site = session.site
+    lag = lag_of(site, group, standing_of(site, group, topic, session.options.exact))
+    if limit is not None and lag.accuracy != "exact" and not is_within(lag, limit):
+        return lag_of(site, group, standing_of(site, group, topic, True))
+    return lag
+
+
+def is_within(lag: LagResult, limit: int) -> bool:
+    """Only a lag that is known to be at most `limit` passes."""
+    return lag.accuracy in ("exact", "upper-bound") and (lag.total or 0) <= limit
+
+
+def _resource(group: str, topic: str | None) -> str:
+    return group if topic is None else f"{group}/{topic}"
+
+
+def group_lag(
+    session: Session, group: str, topic: str | None = None, limit: int | None = None
+) -> LagResult:
+    """With a `limit`, it counts exactly wherever a bound would leave `is_within` in doubt."""
+    with audited_read(session, "group lag", _resource(group, topic)) as trail:
+        lag = _measure(session, group, topic, limit)
+        trail.diff = f"lag={lag.total} accuracy={lag.accuracy}"
+        return lag
+
+
+def watch_lag(
+    session: Session,
+    group: str,
+    topic: str | None,
+    limit: int | None,
+    interval: float,
+    samples: int,
+) -> Generator[LagResult, None, None]:
+    """`samples` of 0 means without end. The trend is taken over the last dozen."""
+    with audited_read(session, "group lag", _resource(group, topic)) as trail:
+        trail.begin()
+        history: list[tuple[float, int]] = []
+        taken = 0
+        while True:
+            lag = _measure(session, group, topic, limit)
+            history = [] if lag.total is None else [*history[-11:], (time.monotonic(), lag.total)]
+            if len(history) > 1:
+                (then, earlier), (now, present) = history[0], history[-1]
+                trend = (present - earlier) / (now - then)
+                drain = 0.0 if present == 0 else round(present / -trend, 1) if trend < 0 else None
+                lag = structs.replace(lag, trend=round(trend, 2), drain_seconds=drain)
+            taken += 1
+            trail.diff = f"watch samples={taken}"
+            yield lag
+            if taken == samples:
+                return
+            time.sleep(interval)

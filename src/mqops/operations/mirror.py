@@ -1,0 +1,218 @@
+"""A bounded copy from one cluster's topic to another's, authorized and audited on both."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
+from mqops.brokers.model import Advice, Count, Message, PartitionId, RawBatch, Span, Topic
+from mqops.governance.plans import Effect, Place
+from mqops.governance.policy import forbidding_reveals
+from mqops.governance.risk import has_wildcard
+from mqops.operations.consent import reveals_forbidden
+from mqops.operations.delivery import Delivery, Inspection, redirected
+from mqops.operations.messages import Window, read
+from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.positions import Positions, check_incarnation, impact, label, occupied
+from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.operations.session import Advance, Session
+from mqops.operations.site import Site
+from mqops.operations.topic_changes import identity_of
+from mqops.operations.views import Tally
+from mqops.support.errors import UsageError
+from mqops.support.text import plural
+
+# Above this many messages, brokers that share a batch format copy whole batches.
+BULK_THRESHOLD = 10_000
+_BULK_SAMPLE = 1000
+
+
+class MessageMirrorResult(Shape, frozen=True):
+    source: Coordinate
+    destination: Coordinate
+    count: int
+    impact: list[Impact]
+    fingerprint: Fingerprint
+
+
+class MirrorMessages(Request, frozen=True, tag="message mirror"):
+    """Once `spans` are resolved, they stand for `start`, `until` and `partitions`."""
+
+    topic: str
+    to_context: str
+    to_topic: str
+    limit: int = 100
+    start: str = "earliest"
+    until: str = "latest"
+    partitions: tuple[str, ...] = ()
+    nats_subject: str | None = None
+    spans: tuple[Span, ...] | None = None
+    incarnation: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "message mirror", f"{self.topic}->{self.to_context}/{self.to_topic}"
+
+    def plan(self, session: Session) -> Plan:
+        if self.limit < 1 or not self.to_context or has_wildcard(self.to_context):
+            raise UsageError(
+                "a mirror needs a --limit above 0, and the name of one context to copy to",
+                suggestion="See: mqgov message mirror --help",
+            )
+        source, target = session.site, session.at(Place(self.to_context)).site
+        source.use(LogReader, "be the source of a mirror")
+        producer = target.use(Producer, "produce messages")
+        copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
+        check_incarnation(copy.topic, self.incarnation)
+        # Anyone may turn reveals on for a cluster that no guarded context forbids them on.
+        forbidding = forbidding_reveals(source.guards)
+        if forbidding and not forbidding_reveals(target.guards):
+            doing = f"a mirror into {self.to_context!r}, where reveals can be allowed,"
+            raise reveals_forbidden(doing, forbidding)
+        counts, advice, tally = copy.survey(self._spans(source, copy.topic), producer)
+        spans, total = tuple(counts), sum(counts.values())
+
+        def result(fingerprint: Fingerprint) -> MessageMirrorResult:
+            rows = [
+                impact(source, s.partition, s.start, s.end, Count(n)) for s, n in counts.items()
+            ]
+            ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
+            return MessageMirrorResult(*ends, total, rows, fingerprint)
+
+        def apply() -> Done:
+            with session.progress(f"Copying {self.topic}", total) as advance:
+                delivery = Delivery(self.to_topic, total, advance)
+                with delivery.accounting("Running it again copies the stored ones once more."):
+                    copy.run(spans, producer, delivery, advance if tally is None else None)
+            fingerprint = delivery.tally.fingerprint
+            return Done(
+                f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}",
+                "MessageMirrorResult",
+                result(fingerprint),
+                f"mirror count={total} bodySha256={fingerprint.body_sha256}",
+            )
+
+        rows = tuple(
+            (str(s.partition), label(source, s.start), label(source, s.end), f"{n:,}")
+            for s, n in counts.items()
+        )
+        summary = (
+            f"{plural(total, 'message')} will be copied from {self.topic} "
+            f"to {self.to_topic} on {self.to_context}"
+        )
+        facts = identity_of(copy.to_topic) | (
+            {"subject": self.nats_subject} if self.nats_subject else {}
+        )
+        return Plan(
+            structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
+            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
+            [
+                Side.on(target, "message mirror", [copy.to_topic]),
+                Side.on(source, "message mirror-source", [copy.topic]),
+            ],
+            apply,
+            advice,
+            dry_result=lambda: (
+                "MessageMirrorResult",
+                result((tally or copy.tally(spans)).fingerprint),
+            ),
+        )
+
+    def _spans(self, site: Site, topic: Topic) -> list[Span]:
+        starts = {partition.id: partition.start for partition in Positions(site, topic).partitions}
+        if self.spans is None:
+            spans = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+        else:
+            spans = [
+                Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
+                for s in self.spans
+            ]
+        return occupied(spans)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    request: MirrorMessages
+    source: Site
+    topic: Topic
+    target: Site
+    to_topic: Topic
+
+    @cached_property
+    def keeps_partitions(self) -> bool:
+        ours, theirs = ({p.id for p in t.partitions or ()} for t in (self.topic, self.to_topic))
+        return ours == theirs or (
+            self.topic.partitions_are_named and self.to_topic.partitions_are_named
+        )
+
+    def messages(self, spans: Sequence[Span], limit: int) -> Iterator[Message]:
+        for message in read(self.source, self.topic, spans, limit):
+            yield redirected(message, self.keeps_partitions, self.request.nats_subject)
+
+    def survey(
+        self, spans: Sequence[Span], producer: Producer
+    ) -> tuple[dict[Span, int], Advice, Tally | None]:
+        """The spans that hold just the messages to copy. A bulk copy is not tallied beforehand."""
+        inspection = Inspection(producer, self.to_topic)
+        if counts := self._bulk_counts(spans):
+            for message in self.messages(spans, _BULK_SAMPLE):
+                inspection.add(message)
+            sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
+            return counts, inspection.advice + Advice(warnings=(sampled,)), None
+        seen: dict[PartitionId | None, tuple[int, int, int]] = {}
+        tally = Tally()
+        for message in read(self.source, self.topic, spans, self.request.limit):
+            inspection.add(redirected(message, self.keeps_partitions, self.request.nats_subject))
+            tally.add(message)
+            offset = message.offset or 0
+            first, _, count = seen.get(message.partition, (offset, 0, 0))
+            seen[message.partition] = first, offset + 1, count + 1
+        found = ((span.partition, seen[span.partition]) for span in spans if span.partition in seen)
+        return {Span(key, a, b): n for key, (a, b, n) in found}, inspection.advice, tally
+
+    def _bulk_counts(self, spans: Sequence[Span]) -> dict[Span, int] | None:
+        reader, writer = self.source.optional(BatchCopier), self.target.optional(BatchCopier)
+        if not (reader and writer and reader.batch_format == writer.batch_format):
+            return None
+        limit, width = self.request.limit, sum(span.end - span.start for span in spans)
+        if not (self.keeps_partitions and BULK_THRESHOLD < width <= 2 * limit):
+            return None
+        counts = self.source.use(LogReader, "count messages").count(self.topic, spans, True)
+        total = Count.total(counts)
+        if total.accuracy != "exact" or (total.value or 0) > limit:
+            return None
+        return {span: count.value or 0 for span, count in zip(spans, counts, strict=True)}
+
+    def _batches(
+        self, spans: Sequence[Span]
+    ) -> contextlib.closing[Generator[RawBatch, None, None]]:
+        reader = self.source.use(BatchCopier, "read batches")
+        return contextlib.closing(reader.read_batches(self.topic, spans))
+
+    def tally(self, spans: Sequence[Span]) -> Tally:
+        tally = Tally()
+        with self._batches(spans) as batches:
+            for batch in batches:
+                tally.add_many(batch.count, batch.size, batch.body_digests)
+        return tally
+
+    def run(
+        self, spans: Sequence[Span], producer: Producer, delivery: Delivery, bulk: Advance | None
+    ) -> None:
+        if bulk is None:
+            delivery.send(producer, self.to_topic, self.messages(spans, self.request.limit))
+            return
+
+        def leaving(batches: Iterator[RawBatch]) -> Iterator[RawBatch]:
+            for batch in batches:
+                delivery.in_flight += batch.count
+                yield batch
+
+        writer = self.target.use(BatchCopier, "write batches")
+        with self._batches(spans) as batches:
+            for batch in writer.write_batches(self.to_topic, leaving(batches)):
+                delivery.in_flight -= batch.count
+                delivery.tally.add_many(batch.count, batch.size, batch.body_digests)
+                bulk(batch.count)

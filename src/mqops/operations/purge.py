@@ -1,0 +1,299 @@
+"""Purging a topic or a DLQ: the planned range goes, and nothing that arrived since."""
+
+import contextlib
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from mqops.brokers import capabilities as can
+from mqops.brokers.model import (
+    Accuracy,
+    Advice,
+    Count,
+    Cut,
+    Dlq,
+    Message,
+    Purged,
+    PurgePreview,
+    Seek,
+    Span,
+    Topic,
+)
+from mqops.governance.plans import Effect
+from mqops.operations.backup import EVERYTHING, Backup
+from mqops.operations.dlq import resolve_dlq
+from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.positions import Positions, check_incarnation, impact, label, parse_position
+from mqops.operations.results import (
+    Coordinate,
+    Fingerprint,
+    Impact,
+    Shape,
+    amount,
+    figure,
+    may_be_some,
+)
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.topic_changes import identity_of
+from mqops.support.errors import NotFoundError, UsageError
+from mqops.support.text import join_words
+
+
+class Loss(Shape, frozen=True):
+    group: str
+    unread: int | None
+    accuracy: Accuracy
+
+
+class PurgeResult(Shape, frozen=True, kw_only=True):
+    """A topic's purge has `coordinate` and a boolean `dlq`; in a DLQ's, `dlq` is the coordinate."""
+
+    coordinate: Coordinate | None = None
+    dlq: Coordinate | bool = False
+    impact: list[Impact]
+    total: int | None
+    accuracy: Accuracy
+    fingerprint: Fingerprint
+    losses: list[Loss]
+    still_stored: int | None = None
+    backup: str | None = None
+
+
+class PurgeTopic(Request, frozen=True, tag="topic purge"):
+    topic: str
+    dlq: bool = False
+    partitions: tuple[str, ...] = ()
+    before: str = "latest"
+    backup: str | None = None
+    spans: tuple[Span, ...] | None = None
+    incarnation: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "topic purge", self.topic
+
+    def plan(self, session: Session) -> Plan:
+        site = session.site
+        position = parse_position(self.before)
+        purger = site.use(can.Purger, "purge topics")
+        topic = site.topic(self.topic)
+        check_incarnation(topic, self.incarnation)
+        if self.dlq:
+            _require_dlq(resolve_dlq(site, self.topic))
+        spans, warnings = None, []
+        if topic.partitions is not None or self.partitions or position.kind != "latest":
+            chosen = [span.partition for span in self.spans] if self.spans else self.partitions
+            positions = Positions(site, topic, chosen)
+            if self.spans is None:
+                ends = positions.resolve(position)
+            else:
+                ends = {span.partition: span.end for span in self.spans}
+            spans = tuple(
+                Span(p.id, p.start, max(p.start, min(ends[p.id], p.end)))
+                for p in positions.partitions
+                if p.id in ends
+            )
+            warnings = positions.warnings
+        preview = purger.preview_purge(topic, spans, session.options.exact)
+        backup = Backup.planned(session, topic, self.backup)
+        advice = Advice(warnings=tuple(warnings)) + (backup.advice(spans) if backup else Advice())
+        purge = _Purge(
+            site,
+            topic,
+            structs.replace(preview, advice=preview.advice + advice),
+            _losses(session, topic, spans or ()),
+            backup,
+            kind="TopicPurgeResult",
+            blank=_blank(coordinate=site.coordinate(topic.name), dlq=self.dlq),
+            save=lambda into, total: into.of_topic(spans, total),
+            remove=lambda: purger.purge(topic, preview.cuts),
+        )
+        pinned = structs.replace(
+            self,
+            before=str(position),
+            backup=backup.name if backup else None,
+            spans=spans,
+            incarnation=topic.incarnation,
+        )
+        return purge.plan(pinned)
+
+
+class PurgeDlq(Request, frozen=True, tag="dlq purge"):
+    dlq: str
+    source: str | None = None
+    group: str | None = None
+    backup: str | None = None
+    cuts: tuple[Cut, ...] | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "dlq purge", self.dlq
+
+    def plan(self, session: Session) -> Plan:
+        site, exact = session.site, session.options.exact
+        purger = site.use(can.DlqPurger, "purge dead-letter queues")
+        dlq = _require_dlq(resolve_dlq(site, self.dlq, self.source, self.group))
+        preview = purger.preview_dlq_purge(dlq, exact)
+        if self.cuts is not None and preview.bounded:
+            preview = structs.replace(preview, cuts=_held_back(site, dlq, preview.cuts, self.cuts))
+        backup = Backup.planned(session, dlq.topic, self.backup)
+        spans = [Span(c.partition, c.start or 0, c.end) for c in preview.cuts if c.end is not None]
+        purge = _Purge(
+            site,
+            dlq.topic,
+            preview,
+            _losses(session, dlq.topic, spans if dlq.topic.partitions else ()),
+            backup,
+            kind="DLQPurgeResult",
+            blank=_blank(dlq=site.coordinate(dlq.topic.name)),
+            save=lambda into, total: into.of_messages(_doomed(site, dlq, preview, total), total),
+            remove=lambda: purger.purge_dlq(dlq, preview.cuts),
+        )
+        name = backup.name if backup else None
+        return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
+
+
+def _require_dlq(dlq: Dlq) -> Dlq:
+    if not dlq.recognized:
+        raise UsageError(
+            f"{dlq.topic.name} is not a dead-letter queue",
+            suggestion="Find them with 'dlq list'. For any other topic, use 'topic purge' alone.",
+        )
+    return dlq
+
+
+def _held_back(
+    site: Site, dlq: Dlq, present: Sequence[Cut], planned: Sequence[Cut]
+) -> tuple[Cut, ...]:
+    """The present cuts, less the letters that arrived after the planned ones."""
+    ends = {cut.partition: cut.end for cut in planned}
+    kept = []
+    for cut in present:
+        end = ends.get(cut.partition)
+        if end is None or cut.start is None or cut.end is None or cut.end <= end or cut.state:
+            kept.append(cut)
+            continue
+        span = Span(cut.partition, cut.start, max(cut.start, end))
+        counts = site.use(can.LogReader, "count messages").count(dlq.topic, [span], True)
+        kept.append(Cut(span.partition, span.start, span.end, counts[0]))
+    return tuple(kept)
+
+
+def _doomed(
+    site: Site, dlq: Dlq, preview: PurgePreview, total: Count
+) -> Generator[Message, None, None]:
+    ends = {cut.partition: cut.end for cut in preview.cuts}
+    limit = EVERYTHING if preview.bounded or total.value is None else total.value
+    letters = site.use(can.DlqReader, "read dead letters").dead_letters(dlq, limit)
+    with contextlib.closing(letters):
+        for message in (letter.message for letter in letters):
+            end = None if message.partition is None else ends.get(message.partition)
+            if end is None or (message.offset or 0) < end:
+                yield message
+
+
+def _losses(session: Session, topic: Topic, spans: Sequence[Span]) -> dict[str, Count]:
+    """What each group has not read of the spans: just what it would skip by jumping past them."""
+    site, exact = session.site, session.options.exact
+    groups, resetter = site.optional(can.GroupReader), site.optional(can.GroupResetter)
+    ends = {span.partition: span.end for span in spans if span.start < span.end}
+    if not (groups and resetter and ends):
+        return {}
+    losses = {}
+    for group in sorted(groups.groups_of(topic)):
+        with contextlib.suppress(NotFoundError):  # it was deleted a moment ago
+            positions = (row.position for row in groups.progress(group, topic, False))
+            seeks = [
+                Seek(position.partition, ends[position.partition])
+                for position in positions
+                if (position.offset or 0) < ends.get(position.partition, 0)
+            ]
+            moves = resetter.preview_reset(group, topic, seeks, exact).moves if seeks else ()
+            losses[group] = Count.total(move.skipped for move in moves)
+    return {group: count for group, count in losses.items() if may_be_some(count)}
+
+
+def _blank(dlq: Coordinate | bool, coordinate: Coordinate | None = None) -> PurgeResult:
+    return PurgeResult(
+        coordinate=coordinate,
+        dlq=dlq,
+        impact=[],
+        total=0,
+        accuracy="exact",
+        fingerprint=Fingerprint(),
+        losses=[],
+    )
+
+
+@dataclass(frozen=True)
+class _Purge:
+    """What the two kinds of purge share, once each has been observed."""
+
+    site: Site
+    topic: Topic
+    preview: PurgePreview
+    losses: dict[str, Count]
+    backup: Backup | None
+    kind: str
+    blank: PurgeResult
+    save: Callable[[Backup, Count], None]
+    remove: Callable[[], Purged]
+
+    @property
+    def total(self) -> Count:
+        return Count.total(cut.count for cut in self.preview.cuts)
+
+    def plan(self, pinned: Request) -> Plan:
+        site, backup = self.site, self.backup
+        summary = f"{self.topic.name} will lose {amount(self.total)}"
+        if self.losses:
+            unread = [f"{group} has not read {figure(n)}" for group, n in self.losses.items()]
+            summary += f", of which {join_words(unread)}"
+        rows = tuple(
+            (str(cut.partition), label(site, cut.start), label(site, cut.end), figure(cut.count))
+            for cut in self.preview.cuts
+        )
+        facts = identity_of(self.topic) | (backup.facts if backup else {})
+        return Plan(
+            pinned,
+            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
+            [Side.on(site, pinned.subject()[0], [self.topic])],
+            self._apply,
+            self.preview.advice,
+            Backup.undo(backup),
+            lambda: (self.kind, self._result(Purged(self.total))),
+            {"reveal": backup is not None},
+        )
+
+    def _apply(self) -> Done:
+        backup = self.backup
+        if backup:
+            self.save(backup, self.total)
+        if backup and not self.preview.bounded:
+            purged = Purged(Count(backup.remove_saved_head()))
+        else:
+            purged = self.remove()
+        sentence = f"Purged {amount(purged.removed)} from {self.topic.name}"
+        if purged.still_stored and may_be_some(purged.still_stored):
+            sentence += f"; the broker still stores {amount(purged.still_stored)}"
+        sentence += backup.remark if backup else ""
+        return Done(
+            sentence, self.kind, self._result(purged), f"purge count={figure(purged.removed)}"
+        )
+
+    def _result(self, purged: Purged) -> PurgeResult:
+        cuts, removed = self.preview.cuts, purged.removed
+        counts = [removed] if len(cuts) == 1 else [cut.count for cut in cuts]
+        return structs.replace(
+            self.blank,
+            impact=[
+                impact(self.site, cut.partition, cut.start, cut.end, count)
+                for cut, count in zip(cuts, counts, strict=True)
+            ],
+            total=removed.value,
+            accuracy=removed.accuracy,
+            fingerprint=Fingerprint(count=removed.value),
+            losses=[Loss(group, n.value, n.accuracy) for group, n in self.losses.items()],
+            still_stored=purged.still_stored.value if purged.still_stored else None,
+            backup=self.backup.name if self.backup else None,
+        )

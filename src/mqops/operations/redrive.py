@@ -1,0 +1,246 @@
+"""Moving dead letters back to a live topic. A copy is confirmed before its letter goes."""
+
+import collections
+import contextlib
+import time
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import DlqReader, Redrive, Redriver
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Span, Topic
+from mqops.governance.plans import Effect
+from mqops.operations.dlq import MAX_SCAN, resolve_dlq
+from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.positions import impact
+from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.operations.session import Session
+from mqops.operations.site import Site
+from mqops.operations.topic_changes import identity_of
+from mqops.operations.views import Tally, sha256
+from mqops.operations.writing import explain
+from mqops.support.errors import (
+    ConflictError,
+    MqopsError,
+    NetworkError,
+    NotSupportedError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import join_words, plural
+
+_BATCH = 100
+
+
+class Destination(Shape, frozen=True):
+    coordinate: Coordinate
+    count: int
+
+
+class DlqRedriveResult(Shape, frozen=True):
+    """`destination` is set where all letters go to one topic."""
+
+    dlq: Coordinate
+    destinations: list[Destination]
+    impact: list[Impact]
+    total: int
+    accuracy: str
+    fingerprint: Fingerprint
+    destination: Coordinate | None = None
+
+
+@dataclass
+class _Selection:
+    """The letters that a redrive is to move."""
+
+    targets: collections.Counter[str] = field(default_factory=collections.Counter)
+    ranges: dict[PartitionId, tuple[int | None, int | None, int]] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
+    advice: Advice = field(default_factory=Advice)
+
+    def add(self, letter: DeadLetter, target: str) -> None:
+        message = letter.message
+        key, offset = message.partition or 0, message.offset or 0
+        first, _, count = self.ranges.get(key, (offset, 0, 0))
+        self.ranges[key] = first, offset + 1, count + 1
+        self.targets[target] += 1
+        self.tally.add(message)
+
+    def spans(self) -> tuple[Span, ...]:
+        return tuple(Span(key, a or 0, b or 0) for key, (a, b, _) in self.ranges.items())
+
+
+class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
+    """With no `target`, each letter goes to its origin. `rate` is in messages a second."""
+
+    dlq: str
+    target: str | None
+    source: str | None = None
+    group: str | None = None
+    count: int = 100
+    key_sha256: str | None = None
+    reason: str | None = None
+    rate: float | None = None
+    spans: tuple[Span, ...] | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "dlq redrive", f"{self.dlq}->{self.target or '(origin)'}"
+
+    @property
+    def _filtered(self) -> bool:
+        return self.key_sha256 is not None or self.reason is not None
+
+    def _destination(self, letter: DeadLetter) -> str | None:
+        wanted = self.reason in (None, letter.reason)
+        if wanted and self.key_sha256 in (None, sha256(letter.message.key)):
+            return self.target or letter.origin
+        return None
+
+    def plan(self, session: Session) -> Plan:
+        site = session.site
+        redriver = site.use(Redriver, "redrive dead letters")
+        if self._filtered and not redriver.selective:
+            raise NotSupportedError(
+                f"the {site.context.backend} backend cannot move single dead letters",
+                cause="its DLQ is a log, which can only be taken from the front",
+                suggestion="Redrive the first letters with --count.",
+            )
+        dlq = resolve_dlq(site, self.dlq, self.source, self.group)
+        targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
+        chosen = self._select(site, dlq, redriver.selective)
+        targets |= {name: _live_topic(site, dlq, name) for name in chosen.targets.keys() - targets}
+        total = chosen.targets.total()
+        spans = None if dlq.topic.partitions is None else chosen.spans()
+
+        def result(tally: Tally) -> DlqRedriveResult:
+            places = [Destination(site.coordinate(n), chosen.targets[n]) for n in sorted(targets)]
+            return DlqRedriveResult(
+                site.coordinate(dlq.topic.name),
+                places,
+                [impact(site, key, a, b, Count(n)) for key, (a, b, n) in chosen.ranges.items()],
+                total,
+                "exact",
+                tally.fingerprint if tally.count == total else Fingerprint(count=total),
+                places[0].coordinate if len(places) == 1 else None,
+            )
+
+        def apply() -> Done:
+            moved = self._move(session, dlq, targets, spans, total) if total else Tally()
+            return Done(
+                f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}",
+                "DLQRedriveResult",
+                result(moved),
+                f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}",
+            )
+
+        where = f" to {join_words(sorted(targets))}" if targets else ""
+        facts = identity_of(dlq.topic) | {
+            "bodies sha256": str(chosen.tally.fingerprint.body_sha256)
+        }
+        return Plan(
+            structs.replace(self, spans=spans, count=total),
+            Effect(
+                f"{plural(total, 'dead letter')} will move from {dlq.topic.name}{where}",
+                ("TARGET", "MESSAGES"),
+                tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
+                facts,
+            ),
+            [Side.on(site, "dlq redrive", [dlq.topic, *targets.values()])],
+            apply,
+            chosen.advice + redriver.check_redrive(dlq, list(targets.values())),
+            dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
+        )
+
+    def _select(self, site: Site, dlq: Dlq, selective: bool) -> _Selection:
+        reader, chosen = site.use(DlqReader, "read dead-letter queues"), _Selection()
+        if self.count == 0:
+            return chosen
+        ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
+        searching = self._filtered or self.target is None or ends is not None
+        limit = max(self.count, MAX_SCAN * searching)
+        try:
+            with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
+                for number, letter in enumerate(letters, 1):
+                    message = letter.message
+                    if ends is None or (message.offset or 0) < ends.get(message.partition or 0, 0):
+                        self._consider(letter, chosen, selective)
+                    if chosen.tally.count == self.count:
+                        break
+                    if number == limit:
+                        chosen.advice += Advice(warnings=(f"only {limit:,} letters were searched",))
+        except NotSupportedError:
+            if self._filtered or self.target is None:
+                raise
+            # Looking would harm this queue, but moving its first letters needs only their number.
+            held = Count.total(reader.count_dead_letters(dlq, True).values()).value or 0
+            chosen.targets[self.target] = min(self.count, held)
+            chosen.ranges[0] = None, None, min(self.count, held)
+        return chosen
+
+    def _consider(self, letter: DeadLetter, chosen: _Selection, selective: bool) -> None:
+        if target := self._destination(letter):
+            chosen.add(letter, target)
+        elif self.target is None and letter.origin is None:
+            nameless = "some letters do not say where they came from"
+            stay, stop = f"{nameless}, and will stay", f"{nameless}: name a --target"
+            chosen.advice += Advice(warnings=(stay,)) if selective else Advice((stop,))
+
+    def _move(
+        self,
+        session: Session,
+        dlq: Dlq,
+        targets: dict[str, Topic],
+        spans: tuple[Span, ...] | None,
+        total: int,
+    ) -> Tally:
+        redriver = session.site.use(Redriver, "redrive dead letters")
+        moved, started, routed = Tally(), time.monotonic(), 0
+
+        def target_of(letter: DeadLetter) -> Topic | None:
+            nonlocal routed
+            topic = targets.get(self._destination(letter) or "")
+            if topic is None and not redriver.selective:
+                raise ConflictError("the DLQ holds a letter that was not planned")
+            if topic is not None and self.rate:
+                time.sleep(max(0, started + routed / self.rate - time.monotonic()))
+                routed += 1
+            return topic
+
+        batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
+        letters = redriver.redrive(dlq, Redrive(spans, total, batch, target_of))
+        try:
+            with session.progress("Redriving", total) as advance, contextlib.closing(letters):
+                for letter in letters:
+                    moved.add(letter.message)
+                    advance(1)
+        except (Exception, KeyboardInterrupt) as error:
+            doubtful = isinstance(error, NetworkError | PartialFailureError)
+            if isinstance(error, MqopsError) and not doubtful and not moved.count:
+                raise
+            raise _unfinished(moved.count, total, explain(error), batch) from error
+        if moved.count < total:
+            why = "; ".join(session.site.take_warnings()) or "the rest were no longer in the DLQ"
+            raise _unfinished(moved.count, total, why, 0)
+        return moved
+
+
+def _unfinished(moved: int, total: int, cause: str, batch: int) -> PartialFailureError:
+    doubtful = min(batch, total - moved)
+    return PartialFailureError(
+        f"{moved:,} of {plural(total, 'dead letter')} were moved",
+        cause=cause,
+        succeeded=[f"{plural(moved, 'letter')} moved"] * bool(moved),
+        uncertain=[f"up to {plural(doubtful, 'letter')} copied, but still in the DLQ"]
+        * bool(doubtful),
+        failed=[f"{plural(total - moved, 'letter')} not moved"],
+        suggestion="No letter is lost. Run it again for the rest.",
+    )
+
+
+def _live_topic(site: Site, dlq: Dlq, name: str) -> Topic:
+    canonical = site.topics.canonical_name
+    if not dlq.inside_its_topic and canonical(name) == canonical(dlq.topic.name):
+        raise UsageError(
+            f"{name} cannot be redriven into itself", suggestion="Name a live topic as --target."
+        )
+    return site.topic(name)

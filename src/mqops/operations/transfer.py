@@ -1,0 +1,159 @@
+"""Exporting messages to a file, and importing them into any broker's topic."""
+
+import hashlib
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from mqops.brokers.capabilities import Producer
+from mqops.brokers.model import Advice, Message, Topic
+from mqops.governance.plans import Effect
+from mqops.operations.archive import ArchiveReader
+from mqops.operations.backup import EVERYTHING, export
+from mqops.operations.consent import Consent, authorize_reveal
+from mqops.operations.delivery import Delivery, Inspection, redirected
+from mqops.operations.messages import Window, read
+from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
+from mqops.operations.session import Session
+from mqops.operations.topic_changes import identity_of
+from mqops.operations.trail import audited_read
+from mqops.support import files
+from mqops.support.errors import ConflictError
+from mqops.support.formats import Format
+from mqops.support.text import plural
+
+JOURNAL = Format("mqgov-import", 1)
+
+
+class MessageExportResult(Answer, frozen=True):
+    coordinate: Coordinate
+    file: str
+    count: int
+    sha256: str | None
+    dry_run: bool
+
+
+class MessageImportResult(Shape, frozen=True):
+    """`resumed_after` is how many an earlier, interrupted run had stored."""
+
+    coordinate: Coordinate
+    file: str
+    count: int
+    resumed_after: int
+    fingerprint: Fingerprint
+
+
+class _Journal(Struct, frozen=True):
+    stored: int
+
+
+def export_messages(
+    session: Session, name: str, file: str, window: Window, limit: int, consent: Consent | None
+) -> MessageExportResult:
+    """A `limit` of 0 means none. Without `consent` it only counts, and writes no file."""
+    with audited_read(session, "message export", name) as trail:
+        path = session.user_file(file)
+        files.refuse_existing(path)
+        site = session.site
+        topic = site.topic(name)
+        messages = read(site, topic, window.spans(site, topic), limit or EVERYTHING)
+        if consent is None:
+            trail.fields["dryRun"] = True
+            count, digest = sum(1 for _ in messages), None
+        else:
+            authorize_reveal(session, topic, consent, trail)
+            trail.begin()
+            contents = export(session, topic, messages, path, None)
+            count, digest = contents.count, contents.sha256
+        trail.diff = f"export count={count} sha256={digest}"
+        return MessageExportResult(
+            site.coordinate(name),
+            str(path),
+            count,
+            digest,
+            consent is None,
+            target=site.target,
+            warnings=site.take_warnings(),
+        )
+
+
+class ImportMessages(Request, frozen=True, tag="message import"):
+    topic: str
+    file: str
+    restart: bool = False
+    nats_subject: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "message import", self.topic
+
+    def plan(self, session: Session) -> Plan:
+        site, path = session.site, session.user_file(self.file)
+        archive = ArchiveReader(path)
+        producer = site.use(Producer, "produce messages")
+        topic = site.topic(self.topic)
+        inspection = Inspection(producer, topic)
+        for message in self._messages(archive, topic):
+            inspection.add(message)
+        contents = archive.contents
+        place = f"{contents.sha256} {site.fingerprint} {topic.name} {topic.incarnation}"
+        journal = session.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
+        done = 0 if self.restart else _stored_before(journal)
+        left, advice = contents.count - done, inspection.advice
+        summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
+        if done:
+            summary += f", after the {done:,} that an interrupted import stored"
+            advice += Advice(warnings=("the batch that was under way may now be stored twice",))
+
+        def apply() -> Done:
+            if archive.verify() != contents:
+                raise ConflictError(f"{path} has just changed", suggestion="Run it again.")
+            with (
+                files.locked(journal, 0),
+                session.progress(f"Importing {path.name}", left) as advance,
+            ):
+
+                def note(count: int) -> None:
+                    files.write_bytes(
+                        journal, JOURNAL.encode(_Journal(done + delivery.tally.count))
+                    )
+                    advance(count)
+
+                delivery = Delivery(topic.name, left, note)
+                with delivery.accounting("Run it again: it resumes where it stopped."):
+                    rest = itertools.islice(self._messages(archive, topic), done, None)
+                    delivery.send(producer, topic, rest)
+                journal.unlink(missing_ok=True)
+            return Done(
+                f"Imported {plural(left, 'message')} into {topic.name}",
+                "MessageImportResult",
+                MessageImportResult(
+                    site.coordinate(topic.name), str(path), left, done, delivery.tally.fingerprint
+                ),
+                f"import count={left} sha256={contents.sha256}",
+            )
+
+        facts = identity_of(topic) | {"file sha256": contents.sha256}
+        facts |= {"subject": self.nats_subject} if self.nats_subject else {}
+        return Plan(
+            structs.replace(self, file=str(path)),
+            Effect(summary, facts=facts),
+            [Side.on(site, "message import", [topic])],
+            apply,
+            advice,
+        )
+
+    def _messages(self, archive: ArchiveReader, topic: Topic) -> Iterator[Message]:
+        alike = archive.header.partitions == topic.partition_count
+        numbers = {partition.id for partition in topic.partitions or () if alike}
+        for message in archive:
+            named = topic.partitions_are_named and isinstance(message.partition, str)
+            yield redirected(message, named or message.partition in numbers, self.nats_subject)
+
+
+def _stored_before(journal: Path) -> int:
+    if not journal.exists():
+        return 0
+    return JOURNAL.decode(files.read_text(journal, private=True), _Journal, str(journal)).stored
