@@ -1,0 +1,165 @@
+"""What a verb is handed: the session, the approvals that were typed, and ways to show a result."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
+
+import click
+
+from mqops.cli.common import tables
+from mqops.cli.common.console import Console
+from mqops.cli.mqgov.output import envelope
+from mqops.governance.risk import ALLOW_FLAGS
+from mqops.support.errors import UsageError
+from mqops.support.text import printable
+
+if TYPE_CHECKING:
+    from mqops.operations.consent import Consent
+    from mqops.operations.plan import Outcome, Preview, Request
+    from mqops.operations.results import Target
+    from mqops.operations.session import Session
+
+
+class App:
+    """`flags` holds the global flags, less any that the verb hides with its own."""
+
+    def __init__(self, console: Console, flags: Mapping[str, Any], command: click.Command) -> None:
+        self.console = console
+        self.flags = dict(flags)
+        self.format: str = flags.get("output", "table")
+        if flags.get("plan_out") is not None and not getattr(command, "writes", False):
+            raise UsageError(
+                f"{command.name} is not a governed write, so it has no plan to save",
+                suggestion="Leave out --plan-out.",
+            )
+        for name in ("context", "config", "backend", "plan_out"):
+            if flags.get(name) == "":
+                raise UsageError(
+                    f"--{name.replace('_', '-')} is empty",
+                    suggestion="If it came from a variable, check that it is set.",
+                )
+        if flags.get("timeout") == 0:
+            raise UsageError("--timeout must be above zero", suggestion="Try --timeout 30s.")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "session" in self.__dict__:
+            self.session.close()
+
+    @cached_property
+    def session(self) -> "Session":
+        from pathlib import Path
+
+        from mqops.cli.common.progress import progress
+        from mqops.operations.session import Options, Session
+
+        flags = self.flags
+        claims = flags.get("operator"), *map(os.getenv, ("MQGOV_OPERATOR", "MQGOV_CLI_OPERATOR"))
+        options = Options(
+            config=Path(flags["config"]).expanduser().absolute() if flags.get("config") else None,
+            context=flags.get("context"),
+            backend=flags.get("backend"),
+            cluster=flags.get("cluster") or "",
+            namespace=flags.get("namespace") or "",
+            timeout=flags.get("timeout") or Options.timeout,
+            exact=bool(flags.get("exact")),
+            claimed_operator=next(filter(None, claims), ""),
+            reason=flags.get("reason") or "",
+            audit_max_size=flags.get("audit_max_size") or 0,
+        )
+        ask_secret = cache(self.console.ask_secret) if self.interactive else None
+        return Session(options, self.console.note, partial(progress, self.console), ask_secret)
+
+    @property
+    def interactive(self) -> bool:
+        return self.console.interactive and not self.flags.get("non_interactive")
+
+    @property
+    def dry_run(self) -> bool:
+        return bool(self.flags.get("dry_run") or self.flags.get("plan_out"))
+
+    @property
+    def consent(self) -> "Consent":
+        from mqops.governance.policy import Approvals
+        from mqops.operations.consent import Consent
+
+        allowed = frozenset(flag for flag in ALLOW_FLAGS if self.flags.get(flag.replace("-", "_")))
+        approvals = Approvals(bool(self.flags.get("yes")), self.flags.get("ticket") or "", allowed)
+        return Consent(approvals, self._ask if self.interactive else None)
+
+    def _ask(self, preview: "Preview | None", question: str) -> bool:
+        from mqops.cli.mqgov.previews import preview_text, target_line
+
+        if preview is not None:
+            if preview.target:
+                self.console.note(target_line(preview.target, writing=True).replace("\t", " "))
+            self.console.note(preview_text(preview) + "\n")
+        return self.console.confirm(question)
+
+    def write(self, request: "Request") -> None:
+        """Runs a change, or previews or saves it, as the global flags say; then shows it."""
+        from mqops.operations import writing
+
+        if self.flags.get("plan_out"):
+            from mqops.operations.saved_plans import save_plan
+
+            path, lifetime = self.flags["plan_out"], self.flags.get("plan_ttl")
+            self.show_outcome(save_plan(self.session, request, path, lifetime))
+        elif self.dry_run:
+            self.show_outcome(writing.preview(self.session, request))
+        else:
+            self.show_outcome(writing.execute(self.session, request, self.consent))
+
+    def show_outcome(self, outcome: "Outcome") -> None:
+        from mqops.cli.mqgov.previews import outcome_data, outcome_text
+
+        if self.format == "json":
+            self.console.out(envelope(outcome.kind, outcome_data(outcome)))
+            return
+        self.console.out(outcome_text(outcome, self.format, bool(self.flags.get("plain_header"))))
+        if outcome.sentence is not None or self.format == "plain":
+            self.warn(outcome.warnings)
+
+    def show(self, kind: str, result: object, text: Callable[[], str]) -> None:
+        """Prints the envelope, or else `text()` under the result's target, then its warnings."""
+        if self.format == "json":
+            import msgspec
+
+            self.console.out(envelope(kind, msgspec.to_builtins(result)))
+            return
+        self.show_target(getattr(result, "target", None))
+        if lines := text():
+            self.console.out(lines)
+        self.warn(getattr(result, "warnings", ()))
+
+    def show_line(self, kind: str, result: object, text: str) -> None:
+        """One item of a stream: an envelope on a line of its own, or `text`."""
+        if self.format == "json":
+            import msgspec
+
+            self.console.out(envelope(kind, msgspec.to_builtins(result), one_line=True))
+            return
+        self.console.out(text)
+        self.warn(getattr(result, "warnings", ()))
+
+    def show_target(self, target: "Target | None") -> None:
+        from mqops.cli.mqgov.previews import target_line
+
+        if target is not None:
+            self.console.out(target_line(target, writing=False) + "\n")
+
+    def rows(self, headers: Sequence[str], rows: Iterable[tables.Row]) -> str:
+        """An aligned table, or tab-separated rows under `-o plain`."""
+        if self.format != "plain":
+            return tables.table(headers, rows)
+        return tables.tab_separated([headers, *rows] if self.flags.get("plain_header") else rows)
+
+    def fields(self, pairs: Iterable[tuple[str, object]]) -> str:
+        return tables.tab_separated(pairs) if self.format == "plain" else tables.fields(pairs)
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.console.note(f"Warning: {printable(warning)}")

@@ -1,0 +1,63 @@
+"""`mqgov capabilities`."""
+
+import msgspec
+
+from mqops import __version__
+from mqops.brokers.registry import BACKENDS
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.flags import OUTPUT_FORMATS
+from mqops.cli.mqgov.output import AUDIT_API_VERSION, TOOL
+from mqops.cli.mqgov.verbs import verb
+from mqops.contexts.credentials.keeper import usable_stores
+from mqops.contexts.store import API_VERSION as CONTEXT_API_VERSION
+from mqops.governance.risk import ACTIONS, describe_risk
+from mqops.operations.capabilities import capabilities_of
+from mqops.support.build import build_facts
+from mqops.support.errors import EXIT_STATUS
+
+
+@verb(None, "capabilities", "mqgov capabilities -o json")
+def capabilities(app: App) -> None:
+    """Show what the chosen backend can do, and the tier of each verb. It does not connect."""
+    from mqops.cli.mqgov import PROGRAM
+
+    session = app.session
+    chosen = session.options.context or session.options.backend or session.store.current_name()
+    backend = session.site.backend if chosen else None
+    caps = capabilities_of(backend)
+    commands = []
+    for context in PROGRAM.walk():
+        name = getattr(context.command, "action", "")
+        if name in ACTIONS:
+            noun, _, word = name.partition(" ")
+            row = {"noun": noun, "verb": word, "risk": ACTIONS[name].tier.name}
+            row |= {"allowFlag": flag} if (flag := ACTIONS[name].flag) else {}
+            reason = caps.unsupported.get(" ".join(name.split()[:2]))
+            row |= {} if reason is None else {"unsupported": reason}
+            commands.append(row | {"approvals": describe_risk(name)})
+    data = {
+        "tool": {"name": TOOL, "version": __version__, "commit": build_facts()[0]},
+        "supported": {
+            "contextApiVersions": [CONTEXT_API_VERSION],
+            "auditApiVersions": [AUDIT_API_VERSION],
+        },
+        "domain": {
+            "backend": {"name": backend.name if backend else "", **msgspec.to_builtins(caps)},
+            "backends": BACKENDS,
+            "commands": commands,
+            "outputFormats": OUTPUT_FORMATS,
+            "errorCodes": list(EXIT_STATUS),
+            "exitCodes": sorted({0, *EXIT_STATUS.values()}),
+            "credentialBackends": usable_stores(),
+        },
+    }
+    rows = (
+        (c["noun"], c["verb"], c["risk"], c.get("allowFlag"), c.get("unsupported"))
+        for c in commands
+    )
+    table = app.rows(("NOUN", "VERB", "RISK", "ALLOW FLAG", "UNSUPPORTED, BECAUSE"), rows)
+    app.show(
+        "Capabilities",
+        data,
+        lambda: "\n".join(PROGRAM.root.lazy) if app.format == "plain" else table,
+    )

@@ -1,0 +1,169 @@
+"""`mqgov group`."""
+
+import contextlib
+
+import click
+
+from mqops.brokers.model import Count
+from mqops.cli.common.parsing import Group
+from mqops.cli.common.values import DURATION
+from mqops.cli.mqgov import options
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.verbs import verb
+from mqops.operations import diagnosis, groups
+from mqops.operations.group_changes import CreateGroup, DeleteGroup
+from mqops.operations.reset import ResetOffsets
+from mqops.operations.results import Impact, amount, figure
+from mqops.support import times
+from mqops.support.errors import ValidationError
+from mqops.support.text import printable
+
+group = Group("group", help="Inspect consumer groups, and reset their positions.")
+_name = click.argument("name", metavar="GROUP")
+
+
+@verb(group, "group list", "mqgov group list")
+@options.pattern
+def list_groups(app: App, pattern: str) -> None:
+    """List groups, by name."""
+    result = groups.list_groups(app.session, pattern)
+    rows = ((g.coordinate.group, g.members, g.state, ",".join(g.topics)) for g in result.items)
+    app.show("GroupList", result, lambda: app.rows(("GROUP", "MEMBERS", "STATE", "TOPICS"), rows))
+
+
+def _age(seconds: float | None) -> str | None:
+    return None if seconds is None else times.format_duration(seconds)
+
+
+def _lag_table(app: App, impact: list[Impact]) -> str:
+    rows = (
+        (
+            row.topic,
+            row.partition,
+            row.from_position or row.start,
+            row.to_position or row.to,
+            figure(Count(row.count, row.accuracy)),
+            _age(row.lag_seconds),
+        )
+        for row in impact
+    )
+    return app.rows(("TOPIC", "PARTITION", "AT", "END", "LAG", "OLDEST UNREAD"), rows)
+
+
+@verb(group, "group describe", "mqgov group describe billing")
+@_name
+@click.option("--topic", help="Only its part on this topic.")
+@click.option(
+    "--observe",
+    type=DURATION,
+    default=diagnosis.DEFAULT_OBSERVATION,
+    help="A partition that members leave unmoved this long is stuck (6s); 0 does not wait.",
+)
+def describe(app: App, name: str, topic: str | None, observe: float) -> None:
+    """Show a group's members and lag, and say why it is behind."""
+    result = diagnosis.describe_group(app.session, name, topic, observe)
+
+    def text() -> str:
+        total = amount(Count(result.total, result.accuracy))
+        facts = [
+            ("Group", name),
+            ("State", result.state),
+            ("Members", result.members),
+            ("Lag", total),
+        ]
+        members = [
+            (m.id, m.host, " ".join(f"{a.topic}:{a.partition}" for a in m.assignments))
+            for m in result.member_list
+        ]
+        findings = (
+            f"Diagnosis: {printable(finding.message)}"
+            + (f"\n  {printable(finding.next_step)}" if finding.next_step else "")
+            for finding in result.diagnosis
+        )
+        parts = [app.fields(facts), _lag_table(app, result.impact), "\n".join(findings)]
+        if members:
+            parts.insert(1, app.rows(("MEMBER", "HOST", "PARTITIONS"), members))
+        return "\n\n".join(parts)
+
+    app.show("GroupDescription", result, text)
+
+
+@verb(group, "group lag", "mqgov group lag billing orders\nmqgov group lag billing --max-lag 5000")
+@_name
+@click.argument("topic", required=False)
+@click.option("--max-lag", type=click.IntRange(0), help="Exit 9 unless the lag is at most this.")
+@click.option("--watch", is_flag=True, help="Keep measuring; show the trend and time to drain.")
+@click.option("--interval", type=DURATION, default="2s", help="Between two measurements (2s).")
+@click.option("--samples", type=click.IntRange(0), default=0, help="Stop after this many.")
+def lag(
+    app: App,
+    name: str,
+    topic: str | None,
+    max_lag: int | None,
+    watch: bool,
+    interval: float,
+    samples: int,
+) -> None:
+    """Count the messages that a group has yet to read, on one topic or on all."""
+    if watch:
+        stream = groups.watch_lag(app.session, name, topic, max_lag, max(interval, 0.05), samples)
+        with contextlib.closing(stream):
+            for result in stream:
+                app.show_line("LagResult", result, _trend_line(result))
+    else:
+        result = groups.group_lag(app.session, name, topic, max_lag)
+        lead = f"{printable(name)} has {_total(result)} to read\n\n" * (app.format == "table")
+        app.show("LagResult", result, lambda: lead + _lag_table(app, result.impact))
+    if max_lag is not None and not groups.is_within(result, max_lag):
+        raise ValidationError(
+            f"{name} has {_total(result)} to read, and at most {max_lag:,} are allowed",
+            suggestion="See why with: mqgov group describe",
+        )
+
+
+def _total(result: groups.LagResult) -> str:
+    return amount(Count(result.total, result.accuracy))
+
+
+def _trend_line(result: groups.LagResult) -> str:
+    line = f"{times.now():%H:%M:%S}Z  lag {figure(Count(result.total, result.accuracy))}"
+    if result.trend is None:
+        return line
+    if result.drain_seconds is None:
+        return f"{line}  {result.trend:+,.1f}/s  not draining"
+    outlook = f"drains in {_age(result.drain_seconds)}" if result.total else "caught up"
+    return f"{line}  {result.trend:+,.1f}/s  {outlook}"
+
+
+@verb(group, "group create", "mqgov group create audit --topic orders --dry-run", writes=True)
+@_name
+@click.option("--topic", help="The topic that it reads. Most brokers need one.")
+@options.start
+def create(app: App, name: str, topic: str | None, start: str) -> None:
+    """Create a group at a position."""
+    app.write(CreateGroup(name, topic, start))
+
+
+@verb(group, "group delete", "mqgov group delete billing --dry-run", writes=True)
+@_name
+@click.option("--topic", help="Only its part on this topic.")
+def delete(app: App, name: str, topic: str | None) -> None:
+    """Delete a group and its positions."""
+    app.write(DeleteGroup(name, topic))
+
+
+@verb(
+    group,
+    "group reset-offset",
+    "mqgov group reset-offset billing orders --to latest --dry-run",
+    writes=True,
+)
+@_name
+@click.argument("topic")
+@click.option(
+    "--to", default="earliest", metavar="POSITION", help=f"shift:±N, {options.POSITIONS}."
+)
+@options.partitions
+def reset_offset(app: App, name: str, topic: str, to: str, partitions: tuple[str, ...]) -> None:
+    """Move a group's position, skipping or replaying messages."""
+    app.write(ResetOffsets(name, topic, to, partitions))

@@ -1,0 +1,68 @@
+"""Messages as text. Revealed content is escaped, so it cannot act on the terminal."""
+
+import json
+from collections.abc import Sequence
+
+from mqops.cli.mqgov.app import App
+from mqops.operations.views import Content, MessageView
+from mqops.support import times
+from mqops.support.text import printable, printable_bytes
+
+_SHORT_HASH = 12
+
+
+def _time(view: MessageView) -> str | None:
+    return times.format_instant(view.timestamp) if view.timestamp else None
+
+
+def _content(content: Content) -> str:
+    if content.decoded is not None:
+        return printable(json.dumps(content.decoded, ensure_ascii=False))
+    raw = content.raw()
+    text = "(null)" if raw is None else printable_bytes(raw) or "(empty)"
+    return (
+        f"{text}  (not decoded: {printable(content.decode_error)})"
+        if content.decode_error
+        else text
+    )
+
+
+def message_line(view: MessageView) -> str:
+    """Its fingerprints on one line, and below them whatever is revealed."""
+    pairs = {
+        "partition": view.partition,
+        "offset": view.position or view.offset,
+        "key-sha256": view.key_sha256,
+        "body-sha256": view.body_sha256,
+        "size": view.size,
+        "timestamp": _time(view),
+    }
+    pairs |= {"origin": view.origin, "reason": view.reason} if view.origin or view.reason else {}
+    lines = [printable(" ".join(f"{k}={'-' if v is None else v}" for k, v in pairs.items()))]
+    if view.key is not None and view.body is not None:
+        lines += [f"  subject: {printable(view.subject)}"] if view.subject else []
+        lines.append(f"  key: {_content(view.key)}")
+        lines += [f"  header {printable(h.name)}: {_content(h.value)}" for h in view.headers or ()]
+        lines.append(f"  body: {_content(view.body)}")
+    return "\n".join(lines)
+
+
+def messages_text(app: App, views: Sequence[MessageView], *, dead: bool = False) -> str:
+    if any(view.body is not None for view in views):
+        return "\n".join(map(message_line, views))
+    # A body's whole hash is what `message search --body-sha256` takes; a key's is only compared.
+    width = None if app.format == "plain" else _SHORT_HASH
+    headers = ["PARTITION", "OFFSET", "TIMESTAMP", "SIZE", "KEY SHA-256", "BODY SHA-256"]
+    rows = (
+        (
+            view.partition,
+            view.position or view.offset,
+            _time(view),
+            view.size,
+            view.key_sha256 and view.key_sha256[:width],
+            view.body_sha256,
+            *([view.origin, view.reason] if dead else []),
+        )
+        for view in views
+    )
+    return app.rows(headers + ["ORIGIN", "REASON"] * dead, rows)

@@ -1,0 +1,62 @@
+"""mqgov's JSON envelopes, and how an error is shown."""
+
+import json
+from collections.abc import Sequence
+
+from mqops.cli.common.boundary import error_text
+from mqops.cli.common.console import Console
+from mqops.support.errors import EXIT_STATUS, MqopsError
+
+TOOL = "mqgov-cli"
+API_VERSION = "mqgov-cli.io/v1"
+AUDIT_API_VERSION = "mqgov-cli.io/audit/v1"
+_MARKUP = str.maketrans({"<": "\\u003c", ">": "\\u003e", "&": "\\u0026", "\x7f": "\\u007f"})
+
+
+def to_json(value: object, *, one_line: bool = False) -> str:
+    """ASCII only, so that it is as safe in a terminal or a page as in a pipe."""
+    if one_line:
+        return json.dumps(value, separators=(",", ":")).translate(_MARKUP)
+    return json.dumps(value, indent=2).translate(_MARKUP)
+
+
+def envelope(kind: str, data: object, *, one_line: bool = False) -> str:
+    document = {"apiVersion": API_VERSION, "kind": kind, "success": True, "data": data}
+    return to_json(document, one_line=one_line)
+
+
+def _wants_json(argv: Sequence[str]) -> bool:
+    """Read from the raw words, because the error may be that they do not parse."""
+    wanted = False
+    for word, following in zip(argv, [*argv[1:], ""], strict=True):
+        if word in ("-o", "--output"):
+            wanted = following == "json"
+        elif word in ("-ojson", "-o=json", "--output=json"):
+            wanted = True
+    return wanted
+
+
+def report_error(error: MqopsError, argv: Sequence[str], console: Console) -> int:
+    if {"--debug", "--trace"} & set(argv):
+        console.note(_origins(error))
+    if argv and _wants_json(argv):
+        from mqops.support.redaction import error_fields
+
+        document = {"apiVersion": API_VERSION, "kind": "Error", "success": False}
+        console.note(to_json({**document, "error": error_fields(error)}))
+    else:
+        console.note(error_text(error, "x "))
+    return EXIT_STATUS[error.code]
+
+
+def _origins(error: BaseException | None) -> str:
+    """Types and places only: a library's own message may quote a secret or a body."""
+    import traceback
+
+    lines = []
+    while error is not None:
+        lines.append(f"debug: {type(error).__name__}")
+        frames = traceback.extract_tb(error.__traceback__)
+        lines += [f"debug:   {frame.filename}:{frame.lineno} in {frame.name}" for frame in frames]
+        error = error.__cause__
+    return "\n".join(lines)

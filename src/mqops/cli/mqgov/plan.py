@@ -1,0 +1,77 @@
+"""`mqgov plan`."""
+
+from pathlib import Path
+
+import click
+
+from mqops.cli.common import tables
+from mqops.cli.common.parsing import Group
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.verbs import verb
+from mqops.governance.plans import PlanFile
+from mqops.operations import saved_plans
+from mqops.operations.saved_plans import PlanDescription
+from mqops.support import times
+from mqops.support.text import printable
+
+plan = Group("plan", help="Show, approve and apply the plans that --plan-out saves.")
+_file = click.argument("file")
+
+
+def _text(described: PlanDescription) -> str:
+    saved = described.plan
+    effect, place = saved.effect, saved.place
+    facts = [
+        ("Plan", saved.id),
+        ("Action", f"{saved.action} ({saved.tier})"),
+        ("Context", place.context or place.backend),
+        *((name[0].upper() + name[1:], value) for name, value in effect.facts.items() if name),
+        ("Author", saved.author),
+        ("Expires", times.format_instant(saved.expires.replace(microsecond=0))),
+        ("Undo", saved.undo),
+        *(("Warning", warning) for warning in saved.warnings),
+        *(("Signed under", ticket) for ticket in described.tickets),
+        ("State", described.problem or "ready"),
+    ]
+    table = tables.table(effect.columns, effect.rows) if effect.rows else ""
+    return "\n\n".join(filter(None, [printable(effect.summary), table, tables.fields(facts)]))
+
+
+def _describe(app: App, content: PlanFile) -> PlanDescription:
+    return saved_plans.describe_plan(app.session, content)
+
+
+@verb(plan, "plan show", "mqgov plan show reset.plan")
+@_file
+def show(app: App, file: str) -> None:
+    """Explain a saved plan. It does not contact the broker."""
+    described = _describe(app, saved_plans.load_plan(app.session, file)[0])
+    app.show("SavedPlan", described, lambda: _text(described))
+
+
+@verb(
+    plan, "plan approve", "mqgov plan approve reset.plan --key ~/.ssh/id_ed25519 --ticket OPS-123"
+)
+@_file
+@click.option("--key", required=True, metavar="FILE", help="Your SSH key, or its public half.")
+def approve(app: App, file: str, key: str) -> None:
+    """Show what a plan's own bytes say, then sign them and the ticket with your SSH key."""
+    content, _ = saved_plans.load_plan(app.session, file)
+    app.console.note(_text(_describe(app, content)) + "\n")
+    if not app.dry_run:
+        private_key = app.session.user_file(Path(key))
+        content = saved_plans.approve_plan(app.session, file, content, private_key, app.consent)
+    line = "Not signed: this is a preview" if app.dry_run else f"✓ Signed {printable(file)}"
+    app.show("SavedPlan", _describe(app, content), lambda: line)
+
+
+@verb(
+    plan,
+    "plan apply",
+    "mqgov plan apply reset.plan --yes --ticket OPS-123 --allow-offset-reset",
+    tier="that of the planned write; an approver's signature stands for the flags",
+)
+@_file
+def apply(app: App, file: str) -> None:
+    """Do exactly what a plan says, once, if its effect is still the same."""
+    app.show_outcome(saved_plans.apply_plan(app.session, file, app.consent, dry_run=app.dry_run))

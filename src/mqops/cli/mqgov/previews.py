@@ -1,0 +1,78 @@
+"""How every preview and every finished write is shown, whatever its verb."""
+
+import shlex
+from typing import Any
+
+import msgspec
+
+from mqops.cli.common import tables
+from mqops.operations.plan import Outcome, Preview
+from mqops.operations.results import Target
+from mqops.support.text import join_words, printable
+
+
+def target_line(target: Target, *, writing: bool) -> str:
+    pairs = (f"{key}={printable(value)}" for key, value in msgspec.structs.asdict(target).items())
+    return f"{'WRITE ' * writing}TARGET\t{' | '.join(pairs)}"
+
+
+def _needs(preview: Preview) -> str:
+    why = f", because {join_words(list(preview.reasons))}" if preview.reasons else ""
+    needs = " ".join(need + " <ticket>" * (need == "--ticket") for need in preview.required)
+    return f"Tier {preview.tier}{why}. Approvals needed: {needs or 'none'}"
+
+
+def preview_text(preview: Preview, notice: str = "") -> str:
+    """One plain sentence first, the approvals last."""
+    table = tables.table(preview.columns, preview.rows) if preview.rows else ""
+    remarks = [
+        *(f"Will be refused: {blocker}" for blocker in preview.blockers),
+        *(f"Warning: {warning}" for warning in preview.warnings),
+        f"Undo: {preview.undo}" + (f" ({preview.undo_note})" if preview.undo_note else ""),
+        notice,
+        _needs(preview),
+    ]
+    closing = "\n".join(printable(remark) for remark in remarks if remark)
+    return "\n\n".join(filter(None, [printable(preview.summary), table, closing]))
+
+
+def outcome_text(outcome: Outcome, output_format: str, plain_header: bool) -> str:
+    preview = outcome.preview
+    if outcome.sentence is not None:
+        body = printable(outcome.sentence)
+        if output_format == "table":
+            body = f"✓ {body}"
+        if outcome.undo_command:
+            body += f"\nTo undo it ({preview.undo}): {printable(outcome.undo_command)}"
+    elif output_format == "plain":
+        rows = [preview.columns, *preview.rows] if plain_header else preview.rows
+        body = tables.tab_separated(rows if preview.rows else [[preview.summary]])
+    else:
+        notice = "This is a preview: nothing was changed."
+        if outcome.plan_file:
+            notice += f" Saved for: mqgov plan apply {shlex.quote(outcome.plan_file)}"
+        body = preview_text(preview, notice)
+    if preview.target is None:
+        return body
+    return f"{target_line(preview.target, writing=True)}\n\n{body}"
+
+
+def outcome_data(outcome: Outcome) -> dict[str, Any]:
+    preview = outcome.preview
+    shared: dict[str, object] = {
+        "dryRun": outcome.sentence is None,
+        "summary": outcome.sentence or preview.summary,
+        "tier": preview.tier,
+        "warnings": list(outcome.warnings),
+        "undo": {
+            "quality": preview.undo,
+            "note": preview.undo_note,
+            "command": outcome.undo_command,
+        },
+    }
+    if outcome.sentence is None:
+        changes = [dict(zip(preview.columns, row, strict=True)) for row in preview.rows]
+        shared |= {"required": preview.required, "blockers": preview.blockers, "changes": changes}
+    optional = {"auditId": outcome.id, "planFile": outcome.plan_file, "target": preview.target}
+    shared |= {key: value for key, value in optional.items() if value is not None}
+    return {**msgspec.to_builtins(outcome.result), **msgspec.to_builtins(shared)}

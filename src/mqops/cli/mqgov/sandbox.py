@@ -1,0 +1,49 @@
+"""`mqgov sandbox`."""
+
+import msgspec
+
+from mqops.cli.common.parsing import Group
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.verbs import verb
+from mqops.operations.sandbox import reset_sandbox, sandbox_status, stop_sandbox
+
+sandbox = Group("sandbox", help="Manage the local NATS server behind --context sandbox.")
+
+
+def _show(app: App, headline: str = "") -> None:
+    found = sandbox_status(app.session.paths)
+    facts = [
+        ("Running", found.running),
+        ("Sample data", found.seeded),
+        ("URL", found.url),
+        ("Process", found.pid),
+        ("nats-server", found.server_version),
+        ("Directory", found.directory),
+    ]
+    data = {**msgspec.to_builtins(found), "dryRun": app.dry_run}
+    if headline and app.format != "json":
+        app.console.note(headline)
+    app.show("SandboxStatus", data, lambda: app.fields(facts))
+
+
+@verb(sandbox, "sandbox status", "mqgov sandbox status")
+def status(app: App) -> None:
+    """Say whether the sandbox is running, and where."""
+    _show(app)
+
+
+@verb(sandbox, "sandbox reset", "mqgov sandbox reset")
+def reset(app: App) -> None:
+    """Throw away the sandbox's data, and fill it with the sample shop again."""
+    if not app.dry_run:
+        reset_sandbox(app.session.paths, app.session.notify)
+    _show(app, "Would put the sample data back." if app.dry_run else "The sample data is back.")
+
+
+@verb(sandbox, "sandbox stop", "mqgov sandbox stop")
+def stop(app: App) -> None:
+    """Stop the sandbox's server. Its data stays for the next use."""
+    if app.dry_run:
+        _show(app, "Would stop the sandbox.")
+    else:
+        _show(app, "Stopped." if stop_sandbox(app.session.paths) else "It was not running.")

@@ -1,0 +1,24 @@
+"""`mqgov undo`."""
+
+import click
+
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.verbs import verb
+from mqops.operations.undo import UndoWrite
+from mqops.support.errors import UsageError
+
+
+@verb(
+    None,
+    "undo",
+    "mqgov undo --last --dry-run",
+    writes=True,
+    tier="that of the write that puts things back",
+)
+@click.argument("identifier", metavar="[ID]", required=False)
+@click.option("--last", is_flag=True, help="The newest write that has not been undone.")
+def undo(app: App, identifier: str | None, last: bool) -> None:
+    """Put back what a reset, a group deletion, a config change or an ACL change altered."""
+    if (identifier is not None) == last:
+        raise UsageError("say which write to undo", suggestion="Give its id, or --last.")
+    app.write(UndoWrite(identifier))

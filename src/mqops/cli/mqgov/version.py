@@ -1,0 +1,19 @@
+"""`mqgov version`."""
+
+from mqops import __version__
+from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.output import TOOL, envelope
+from mqops.cli.mqgov.verbs import verb
+from mqops.support.build import build_facts
+
+
+@verb(None, "version", "mqgov version -o json")
+def version(app: App) -> None:
+    """Print the version."""
+    commit, built = build_facts()
+    texts = {
+        "json": envelope("VersionInfo", {"version": __version__, "commit": commit, "built": built}),
+        "table": f"{TOOL} {__version__} (commit: {commit}, built: {built})",
+        "plain": __version__,
+    }
+    app.console.out(texts[app.format])
