@@ -58,6 +58,15 @@ def test_chosen_letters_move_and_the_others_keep_their_order(backend, driver):
     assert driver.stored(dlq) == [RECORDS[0], RECORDS[1], RECORDS[3]]
 
 
+def test_a_quorum_dlq_without_a_limit_keeps_its_order_too(backend, driver, name):
+    records = [Record(b"%d" % number) for number in range(80)]
+    driver.create_queue(f"{name}.dlq", "quorum", delivery_limit=-1)
+    driver.create_queue(name)
+    driver.send(f"{name}.dlq", records)
+    redrive(backend, f"{name}.dlq", backend.describe_topic(name), lambda x: x.message.offset % 2)
+    assert (driver.stored(f"{name}.dlq"), driver.stored(name)) == (records[::2], records[1::2])
+
+
 def test_letters_stay_when_the_target_is_gone_or_full(backend, driver, name):
     dlq, _ = driver.dead_letter(RECORDS)
     driver.create_queue(name, max_length=1, overflow="reject-publish")

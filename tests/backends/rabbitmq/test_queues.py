@@ -22,12 +22,15 @@ RECORDS = [Record(b"%d" % number, b"key") for number in range(5)]
 @pytest.mark.parametrize("queue", [{}, {"kind": "quorum", "delivery_limit": -1}])
 def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, queue):
     driver.create_queue(name, **queue)
-    driver.send(name, RECORDS)
-    for limit in (3, 1, 99):
-        seen = [Record(m.body, m.key) for m in backend.browse(backend.describe_topic(name), limit)]
-        assert seen == RECORDS[:limit]
-        assert backend.describe_topic(name).messages == Count(5)
-    assert driver.stored(name) == RECORDS
+    records = [Record(b"%d" % number) for number in range(700)]
+    backend.produce(backend.describe_topic(name), [Message(body=each.body) for each in records])
+    for limit in (3, 1, 50, 2, 600, 4, 999):
+        seen = [
+            Record(message.body) for message in backend.browse(backend.describe_topic(name), limit)
+        ]
+        assert seen == records[:limit]
+        assert backend.describe_topic(name).messages == Count(700)
+    assert driver.ready(name) == 700
     assert "redelivered" in backend.warnings[0]
 
 

@@ -67,8 +67,4 @@ class NatsBackend(Backend):
 
     def _check(self, address: str, url: str) -> NodeCheck:
         connection = self._api.connection
-        try:
-            Wire(connection, url, connection.timeout).close()
-        except MqopsError as error:
-            return NodeCheck(address, error)
-        return NodeCheck(address)
+        return NodeCheck.of(address, lambda: Wire(connection, url, connection.timeout).close())

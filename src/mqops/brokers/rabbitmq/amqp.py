@@ -44,6 +44,7 @@ _REFUSALS: dict[int, tuple[type[MqopsError], str]] = {
 
 class Delivery(NamedTuple):
     tag: int
+    redelivered: bool
     properties: bytes
     body: bytes
 
@@ -105,13 +106,15 @@ class Session:
         self.transport = transport
         self.cluster_name = ""
         self.deliveries: deque[Delivery] = deque()
-        self._timeout = timeout
+        self.timeout = timeout
         self._frame_size = MAX_FRAME
+        # Both count from the opening of the channel.
+        self.removed = 0
         self._published = 0
         self._channel_is_open = False
 
     def log_in(self, endpoints: Endpoints) -> None:
-        with self.transport.exchanging(self._timeout):
+        with self.transport.exchanging(self.timeout):
             self.transport.send(b"AMQP\x00\x00\x09\x01")
         start = self._await(spec.Connection.Start)
         self.cluster_name = start.server_properties.get("cluster_name", "")
@@ -128,7 +131,7 @@ class Session:
 
     def open_channel(self) -> None:
         self.call(spec.Channel.Open(), spec.Channel.OpenOk)
-        self._channel_is_open, self._published = True, 0
+        self._channel_is_open, self._published, self.removed = True, 0, 0
 
     def close_channel(self) -> None:
         if self._channel_is_open:
@@ -138,7 +141,7 @@ class Session:
 
     def close(self) -> None:
         """Says goodbye, which keeps a warning out of the broker's log, but waits little."""
-        self._timeout = 0.2
+        self.timeout = 0.2
         if not self.transport.closed:
             with suppress(MqopsError):
                 self.call(spec.Connection.Close(200, "", 0, 0), spec.Connection.CloseOk)
@@ -146,7 +149,7 @@ class Session:
 
     def send(self, method: Any) -> None:
         channel = 0 if method.NAME.startswith("Connection.") else 1
-        with self.transport.exchanging(self._timeout):
+        with self.transport.exchanging(self.timeout):
             self.transport.send(frame.Method(channel, method).marshal())
 
     def call(self, method: Any, reply: type) -> Any:
@@ -167,9 +170,13 @@ class Session:
         return self.deliveries.popleft()
 
     def remove(self, delivery: Delivery) -> None:
-        """An acknowledgement has no answer, so a call after it shows that it has arrived."""
         self.send(spec.Basic.Ack(delivery.tag, False))
-        self.prefetch(0)
+        self.catch_up()
+        self.removed += 1
+
+    def catch_up(self) -> None:
+        """Returns once the broker has handled what we sent, and we have read what it sent."""
+        self.prefetch(1)
 
     def publish(self, queue: str, messages: list[tuple[bytes, bytes]]) -> int:
         """Sends properties and bodies; returns how many of them the queue took.
@@ -181,7 +188,7 @@ class Session:
         unsettled = set(range(self._published + 1, self._published + len(messages) + 1))
         self._published += len(messages)
         for properties, body in messages:
-            with self.transport.exchanging(self._timeout):
+            with self.transport.exchanging(self.timeout):
                 self.transport.send(b"".join(self._frames(queue, properties, body)))
         taken = 0
         while unsettled:
@@ -204,7 +211,7 @@ class Session:
             yield frame.Body(1, body[start : start + step]).marshal()
 
     def _await(self, *kinds: type) -> Any:
-        with self.transport.exchanging(self._timeout):
+        with self.transport.exchanging(self.timeout):
             while not isinstance(method := self._next_method(), (*kinds, spec.Channel.Close)):
                 self._check(method)
         if isinstance(method, spec.Channel.Close):
@@ -243,7 +250,9 @@ class Session:
             while len(body) < size:
                 body += self._frame(spec.FRAME_BODY)
             if not isinstance(method, spec.Basic.Return):
-                self.deliveries.append(Delivery(method.delivery_tag, header[12:], bytes(body)))
+                self.deliveries.append(
+                    Delivery(method.delivery_tag, method.redelivered, header[12:], bytes(body))
+                )
         return method
 
     def _frame(self, expected: int) -> bytes:

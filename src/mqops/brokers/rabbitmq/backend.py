@@ -1,6 +1,5 @@
 """The RabbitMQ backend, put together from its parts."""
 
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -21,7 +20,6 @@ from mqops.brokers.rabbitmq.streams import Streams
 from mqops.support.errors import (
     AuthError,
     ConflictError,
-    MqopsError,
     NotFoundError,
     UnreachableError,
 )
@@ -90,8 +88,8 @@ class RabbitBackend(Backend):
 
     def check_nodes(self) -> list[NodeCheck]:
         checks = [
-            _check(str(self._endpoints.amqp), self._amqp_cluster),
-            _check(str(self._endpoints.management), self._overview),
+            NodeCheck.of(self._endpoints.amqp, self._amqp_cluster),
+            NodeCheck.of(self._endpoints.management, self._overview),
         ]
         if checks[1].error is None:
             with suppress(AuthError):  # needs the monitoring tag
@@ -111,14 +109,6 @@ class RabbitBackend(Backend):
     def _amqp_cluster(self) -> str:
         with self._amqp.channel() as channel:
             return channel.cluster_name
-
-
-def _check(address: str, connect: Callable[[], object]) -> NodeCheck:
-    try:
-        connect()
-    except MqopsError as error:
-        return NodeCheck(address, error)
-    return NodeCheck(address)
 
 
 def _down(node: str) -> NodeCheck:

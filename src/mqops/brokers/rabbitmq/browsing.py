@@ -1,7 +1,6 @@
 """Looks at the head of a classic or quorum queue, by fetching messages and giving them back."""
 
 import itertools
-import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 
@@ -10,10 +9,10 @@ from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
 from mqops.brokers.rabbitmq.management import Management, Queue
 from mqops.brokers.rabbitmq.properties import Properties
 from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.quorum import QuorumReader
 from mqops.support.errors import NotSupportedError
 
 Fetched = Iterator[tuple[Delivery, Properties]]
-_RETURN_TIMEOUT = 5.0
 
 
 class Browser:
@@ -46,17 +45,19 @@ class Browser:
         """Fetches no more than is there now, and at the end gives back what was not removed."""
         queue = self._management.queue(topic.name)
         refuse_if_unsafe(queue)
-        ready, consumers = self._queues.sizes(queue.name)
-        # A reader that stops early is no failure: what it held must be back before we go on.
-        with suppress(GeneratorExit), self._amqp.channel() as channel:
-            deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
-            yield channel, ((each, Properties.parse(each.properties)) for each in deliveries)
-        # A quorum queue takes them back a moment later, and counts us as a consumer until then.
-        deadline = time.monotonic() + _RETURN_TIMEOUT
-        while queue.type == "quorum" and time.monotonic() < deadline:
-            if self._queues.sizes(queue.name)[1] <= consumers:
-                return
-            time.sleep(0.01)
+        with self._amqp.channel() as channel:
+            quorum = None
+            if queue.type == "quorum":
+                quorum = QuorumReader(channel, queue, lambda: self._queues.sizes(queue.name))
+                deliveries = quorum.deliveries()
+            else:
+                ready, _ = self._queues.sizes(queue.name)
+                deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
+            # A reader that stops early is no failure.
+            with suppress(GeneratorExit):
+                yield channel, ((each, Properties.parse(each.properties)) for each in deliveries)
+            if quorum:
+                quorum.give_back()
 
     def leave_trace(self, topic: Topic) -> None:
         note = f"The messages read from {topic.name} went back in order, marked as redelivered."

@@ -5,7 +5,6 @@ and is removed again once it adds nothing.
 """
 
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +14,8 @@ from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.management import Management, Queue
 from mqops.brokers.rabbitmq.queues import Queues
-from mqops.support.errors import AuthError, BackendError
+from mqops.brokers.steps import wait_for
+from mqops.support.errors import AuthError
 
 _LIMITS = ("delivery-limit", "expires", "max-length", "max-length-bytes", "message-ttl")
 _APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
@@ -110,14 +110,10 @@ class QueueSettings:
         return shared, shared.definition | kept
 
     def _await_policy(self, name: str, policy: str) -> None:
-        deadline = time.monotonic() + self._timeout
-        while (applied := self._management.queue(name).policy or "") != policy:
-            if time.monotonic() > deadline:
-                raise BackendError(
-                    f"the policy was stored, but {name} follows {applied or 'none'}",
-                    suggestion="Compare the priorities of the vhost's policies.",
-                )
-            time.sleep(0.05)
+        def applies() -> bool:
+            return (self._management.queue(name).policy or "") == policy
+
+        wait_for(applies, f"{name} under the policy {policy or '(none)'}", self._timeout)
 
     def _at_risk(self, before: Queue, after: Queue) -> Count | None:
         changed = {n for n in settings.CHANGEABLE if before.setting(n) != after.setting(n)}

@@ -82,12 +82,11 @@ class Streams:
             channel.prefetch(most)
             _attach(channel, name, position)
             # The stream's writer answers this second request only after it has woken the first.
-            channel.prefetch(1)
             idle = _attach(channel, name, 2**62)
             channel.call(spec.Basic.Cancel(idle), spec.Basic.CancelOk)
             if not channel.deliveries:
                 time.sleep(_GRACE)
-            channel.prefetch(1)
+            channel.catch_up()
             return _offset(channel.deliveries[-1]) if channel.deliveries else None
 
 

@@ -1,0 +1,96 @@
+"""Fetches from a quorum queue so that what is given back keeps its order.
+
+The queue sorts what one consumer gives back, but takes each `basic.get` for another consumer. And
+it puts what comes back behind what came back before. So all is fetched under one consumer tag, up
+to the first message that was never delivered.
+"""
+
+import time
+from collections.abc import Callable, Iterator
+
+from pika import spec
+
+from mqops.brokers.rabbitmq.amqp import Delivery, Session
+from mqops.brokers.rabbitmq.management import Queue
+from mqops.support.errors import NetworkError, NotSupportedError
+
+_TAG = "mqgov"
+_LARGEST_BATCH = 256
+_MOST_HELD = 65535  # a prefetch count has 16 bits
+# How long an empty queue may still have our deliveries on their way.
+_IN_FLIGHT = 1.0
+
+
+class QuorumReader:
+    """`sizes` gives the queue's ready messages and its consumers."""
+
+    def __init__(
+        self, channel: Session, queue: Queue, sizes: Callable[[], tuple[int, int]]
+    ) -> None:
+        self._channel = channel
+        self._name = queue.name
+        self._sizes = sizes
+        self._left, self._rivals = sizes()
+        self._fetched = 0
+        self._amid_returned = False
+        if self._rivals and queue.arguments.get("x-single-active-consumer"):
+            raise NotSupportedError(
+                f"{queue.name} serves only its single active consumer",
+                suggestion="Stop that consumer first.",
+            )
+
+    def deliveries(self) -> Iterator[Delivery]:
+        while batch := self._next_batch():
+            yield from batch
+
+    def give_back(self) -> None:
+        while self._amid_returned and self._held < _MOST_HELD and self._next_batch():
+            pass
+        self._channel.close_channel()
+        # The queue takes them back a moment later, and counts us as a consumer until then.
+        deadline = time.monotonic() + 5 * _IN_FLIGHT
+        while self._sizes()[1] > self._rivals and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    @property
+    def _held(self) -> int:
+        return self._fetched - self._channel.removed
+
+    def _next_batch(self) -> list[Delivery]:
+        if not self._left:
+            return []
+        size = min(self._left, self._fetched + 1, _LARGEST_BATCH, _MOST_HELD - self._held)
+        if not size:
+            raise NotSupportedError(
+                f"no more than {_MOST_HELD:,} messages of a quorum queue can be looked at",
+                suggestion="Ask for fewer.",
+            )
+        channel = self._channel
+        channel.prefetch(self._held + size)
+        channel.call(spec.Basic.Consume(queue=self._name, consumer_tag=_TAG), spec.Basic.ConsumeOk)
+        self._await(size)
+        channel.call(spec.Basic.Cancel(_TAG), spec.Basic.CancelOk)
+        batch = list(channel.deliveries)
+        channel.deliveries.clear()
+        self._fetched += len(batch)
+        self._left = 0 if len(batch) < size else max(self._left - len(batch), 0)
+        self._amid_returned = bool(batch) and batch[-1].redelivered
+        return batch
+
+    def _await(self, size: int) -> None:
+        """Fewer come if other consumers, or expiry, empty the queue first."""
+        started = last_filled = time.monotonic()
+        while True:
+            self._channel.catch_up()
+            if len(self._channel.deliveries) >= size:
+                return
+            if self._sizes()[0]:
+                last_filled = time.monotonic()
+            if time.monotonic() - last_filled > _IN_FLIGHT:
+                return
+            if time.monotonic() - started > self._channel.timeout:
+                raise NetworkError(
+                    f"{self._name} did not deliver its messages in time",
+                    suggestion="Check the queue's nodes, and its consumers' priorities.",
+                )
+            time.sleep(0.002)
