@@ -11,6 +11,7 @@ from tests.brokers.certificates import Authority
 from tests.brokers.processes import free_port, is_listening, running
 from tests.brokers.toolchains import conda_prefix
 
+VERSION = "4.2.5"
 USER, PASSWORD = "oncall", "rabbit-test-password"
 _ERLANG_FLAGS = (
     "+S 2:2 +sbwt none +sbwtdcpu none +sbwtdio none -start_epmd false "
@@ -51,7 +52,7 @@ def start(directory):
     """`url` is plain AMQP with the login in it; `context_flags` use TLS and need `password`."""
     directory = Path(directory)
     directory.mkdir(parents=True, exist_ok=True)
-    prefix = conda_prefix("rabbitmq-server=4.2.5")
+    prefix = conda_prefix(f"rabbitmq-server={VERSION}")
     authority = Authority(directory)
     names = ("port", "tls_port", "management_port", "management_tls_port")
     server = SimpleNamespace(**{name: free_port() for name in names})
