@@ -26,10 +26,9 @@ def capabilities(app: App) -> None:
     backend = session.site.backend if chosen else None
     caps = capabilities_of(backend)
     commands = []
-    for context in PROGRAM.walk():
-        name = getattr(context.command, "action", "")
-        if name in ACTIONS:
-            noun, _, word = name.partition(" ")
+    for name in ACTIONS:
+        noun, _, word = name.partition(" ")
+        if noun in PROGRAM.root.lazy:
             row = {"noun": noun, "verb": word, "risk": ACTIONS[name].tier.name}
             row |= {"allowFlag": flag} if (flag := ACTIONS[name].flag) else {}
             reason = caps.unsupported.get(" ".join(name.split()[:2]))
