@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from mqops.brokers.backend import Backend, Capability
@@ -16,6 +15,7 @@ from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, looks_internal
 from mqops.operations.names import check_name
 from mqops.operations.results import Coordinate, GroupCoordinate, Target
+from mqops.support.caching import cached_property
 
 if TYPE_CHECKING:
     from mqops.operations.session import Session

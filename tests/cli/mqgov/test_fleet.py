@@ -1,11 +1,14 @@
 import json
+import re
 import socket
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+from mqops import brokers
 from tests.brokers import nats
 from tests.brokers.processes import free_port
 from tests.commands import mqgov, mqgov_json
@@ -104,3 +107,8 @@ def test_each_context_uses_its_own_secret_after_one_question(tmp_path, monkeypat
         result = mqgov_json("fleet", "status", "--all", stdin="passphrase\n", terminal=True)
     assert [item["status"] for item in result.data["items"]] == ["success", "denied"]
     assert result.err.count("Passphrase") == 1
+
+
+def test_no_backend_caches_behind_a_lock_that_all_its_instances_share():
+    sources = Path(brokers.__file__).parent.rglob("*.py")
+    assert [p for p in sources if re.search(r"functools.*cached_property", p.read_text())] == []

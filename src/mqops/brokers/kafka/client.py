@@ -7,7 +7,6 @@ it did not act on it, or where the request only reads.
 import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.kafka.link import Link
@@ -18,6 +17,7 @@ from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Advice
 from mqops.support import errors
 from mqops.support.addresses import Address
+from mqops.support.caching import cached_property
 from mqops.support.tls import TlsFiles, client_context
 
 # How long a partition may be without a leader before that is an error.

@@ -4,7 +4,7 @@ import itertools
 import random
 import time
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -16,6 +16,7 @@ from mqops.brokers.pulsar.entries import Record
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import SendTally
+from mqops.support.caching import cached_property
 from mqops.support.errors import BackendError, NotFoundError
 from mqops.support.times import to_millis
 

@@ -6,7 +6,6 @@ A field that a count depends on has no default, so an answer without it is an er
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from urllib.parse import unquote_plus
 
 from msgspec import Struct
@@ -15,6 +14,7 @@ from mqops.brokers.framed import MalformedError
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
+from mqops.support.caching import cached_property
 
 _POSITION = re.compile(r"(-?[0-9]{1,19}):(-?[0-9]{1,19})")
 _BROKERS_OWN_SUBSCRIPTIONS = ("__compaction", "pulsar.dedup")

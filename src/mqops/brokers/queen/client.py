@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 import msgspec
 
 from mqops.brokers.queen.release import Health, Release
 from mqops.support import http
+from mqops.support.caching import cached_property
 from mqops.support.errors import (
     AuthError,
     BackendError,

@@ -9,7 +9,6 @@ import ssl
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from msgspec import Struct
 
@@ -18,6 +17,7 @@ from mqops.brokers.framed import FramedSocket
 from mqops.brokers.rocketmq import remoting, spec
 from mqops.brokers.rocketmq.remoting import Login, Op, Reply, Request, Status
 from mqops.support.addresses import Address, parse_address, resolve
+from mqops.support.caching import cached_property
 from mqops.support.errors import (
     AuthError,
     BackendError,

@@ -68,11 +68,13 @@ def topics(
     _check_selection(everything, contexts)
     answer = fleet_topics(app.session, contexts, pattern, limit)
     headers = ("CONTEXT", "STATUS", "BACKEND", "TOPIC", "PARTITIONS", "ERROR")
-    rows = [
-        (each.context, each.status, each.backend, *topic, each.error)
-        for each in answer.items
-        for topic in [(t.coordinate.topic, t.partitions) for t in each.topics] or [(None, None)]
-    ]
+    rows: list[tuple[object, ...]] = []
+    for each in answer.items:
+        member = each.context, each.status, each.backend
+        listed = [
+            (*member, topic.coordinate.topic, topic.partitions, None) for topic in each.topics
+        ]
+        rows += listed or [(*member, None, None, each.error)]
     app.show("FleetTopics", answer, lambda: app.rows(headers, rows))
     if answer.truncated and app.format != "json":
         app.warn([f"Some contexts have more topics than --limit {limit}."])
