@@ -27,7 +27,8 @@ def start(directory):
             "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "offsets.topic.num.partitions": len(NODES),
             "broker.heartbeat.interval.ms": 500,
-            "broker.session.timeout.ms": 6000,
+            # A busy machine must not make a healthy node look dead.
+            "broker.session.timeout.ms": 120_000,
         }
         return kafka.format_node(Path(directory) / str(node), cluster_id, settings)
 

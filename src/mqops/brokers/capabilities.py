@@ -258,6 +258,14 @@ class Redriver(Protocol):
 
 
 @runtime_checkable
+class LetterChecker(Protocol):
+    """For a redriver whose targets can refuse a letter for what it holds."""
+
+    def check_letter(self, target: Topic, letter: model.DeadLetter) -> Advice:
+        """As `Producer.check_message`, for the copy that a redrive would send."""
+
+
+@runtime_checkable
 class DlqPurger(Protocol):
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview: ...
 

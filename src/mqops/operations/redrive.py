@@ -2,12 +2,13 @@
 
 import collections
 import contextlib
+import functools
 import time
 from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import DlqReader, Redrive, Redriver
+from mqops.brokers.capabilities import DlqReader, LetterChecker, Redrive, Redriver
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Span, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.dlq import MAX_SCAN, resolve_dlq
@@ -158,12 +159,15 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
         searching = self._filtered or self.target is None or ends is not None
         limit = max(self.count, MAX_SCAN * searching)
+        checker, described = site.optional(LetterChecker), functools.cache(site.topic)
         try:
             with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
                 for number, letter in enumerate(letters, 1):
                     message = letter.message
                     if ends is None or (message.offset or 0) < ends.get(message.partition or 0, 0):
                         self._consider(letter, chosen, selective)
+                        if checker and (target := self._destination(letter)):
+                            chosen.advice += checker.check_letter(described(target), letter)
                     if chosen.tally.count == self.count:
                         break
                     if number == limit:

@@ -197,7 +197,11 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
     def plan(self, session: Session) -> Plan:
         registry, version = _registry(session, self.name), self.version
         if isinstance(version, str):
-            version = registry.get_schema(self.name, None).version
+            # Once a subject is soft-deleted, its latest version is the last of those it held.
+            version = max(
+                registry.schema_versions(self.name)
+                or registry.preview_schema_deletion(self.name, None, self.permanent).versions
+            )
         deletion = registry.preview_schema_deletion(self.name, version, self.permanent)
 
         def described(what: SchemaDeletion) -> tuple[str, SchemaDeleteResult]:

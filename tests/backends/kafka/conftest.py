@@ -3,6 +3,7 @@ import pytest
 from mqops.brokers.backend import Connection
 from mqops.brokers.kafka.spec import SPEC
 from tests.backends.kafka.parts import Parts
+from tests.commands import mqgov
 from tests.contract.driver import unique
 from tests.contract.drivers.kafka import KafkaDriver
 
@@ -42,3 +43,10 @@ def new_topic(kafka):
         return name
 
     return create
+
+
+@pytest.fixture
+def context(kafka_server):
+    """Makes `dev`, on the plain listener, the current context."""
+    assert mqgov("ctx", "set", "dev", *kafka_server.context_flags).status == 0
+    assert mqgov("ctx", "use", "dev").status == 0

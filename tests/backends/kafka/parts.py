@@ -51,3 +51,7 @@ def write_compacted(kafka, topic):
     """Leaves offsets 3, 7 and 9, and the record at 10 that closed their segment."""
     kafka.send(topic, [Record(b"%d" % n, bytes([key])) for n, key in enumerate(b"aaaabbbbcc")])
     kafka.compact(topic, [3, 7, 9])
+
+
+def approved(flag):
+    return ["--yes", "--ticket", "OPS-1", f"--allow-{flag}"]

@@ -50,8 +50,10 @@ def test_verdicts_come_from_the_registry(registry, apicurio_server, subject):
     assert ours.check_schema(avro(subject, NOTE), None) == Verdict(True)
     breaking = avro(subject, ID, {"name": "total", "type": "long"})
     assert not ours.check_schema(breaking, None).compatible
-    with pytest.raises(errors.ValidationError, match="total"):
+    with pytest.raises(errors.ValidationError) as refusal:
         ours.register_schema(breaking)
+    assert "total" in refusal.value.suggestion
+    assert "total" not in str(refusal.value)
     with pytest.raises(errors.ValidationError):
         ours.register_schema(Schema(subject, "{ not a schema", "AVRO"))
     with pytest.raises(errors.NotFoundError):

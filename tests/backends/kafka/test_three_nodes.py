@@ -10,7 +10,7 @@ from mqops.brokers.model import Count, Message, Seek, TopicSpec
 from mqops.support import errors
 from tests.backends.kafka.parts import as_record, numbered
 from tests.brokers import kafka_cluster
-from tests.brokers.processes import wait_until
+from tests.brokers.processes import is_listening, wait_until
 from tests.contract.driver import unique
 from tests.contract.drivers.kafka import KafkaDriver
 
@@ -63,11 +63,14 @@ def test_a_node_that_is_down_never_makes_a_smaller_answer(cluster, connect):
     for name in (lone, safe):
         kafka.send(name, RECORDS)
     kafka.create_group(unique("group"), lone)
-    ours, reader = connect(cluster.bootstrap, timeout=10), connect(cluster.bootstrap)
+    ours, reader = connect(cluster.bootstrap), connect(cluster.bootstrap)
     topic, spans = ours.everything(lone)
     cuts = ours.preview_purge(topic, spans, False).cuts
     replicated = reader.everything(safe)
-    os.kill(cluster.pids[2], signal.SIGKILL)
+    os.kill(cluster.pids[2], signal.SIGTERM)
+    watcher = connect(cluster.bootstrap)
+    wait_until(lambda: len(watcher.identify().nodes) == 2, "the node to leave the cluster")
+    wait_until(lambda: not is_listening(int(cluster.addresses[2].split(":")[1])), "its end")
 
     with pytest.raises(errors.PartialFailureError) as failure:
         ours.purge(topic, cuts)
@@ -75,8 +78,7 @@ def test_a_node_that_is_down_never_makes_a_smaller_answer(cluster, connect):
     assert len(details["succeeded"]) == 2
     assert details["failed"] + details["uncertain"] == ["partition 2: removal before offset 4"]
 
-    wait_until(lambda: len(kafka.admin.list_topics(timeout=60).brokers) == 2, "the node's fencing")
-    for ask in (lambda: ours.count(topic, spans[2:], False), ours.list_groups):
+    for ask in (lambda: watcher.count(topic, spans, False), watcher.list_groups):
         with pytest.raises(errors.UnreachableError, match="no broker leads partition"):
             ask()
     assert sorted(map(as_record, reader.read(*replicated)), key=RECORDS.index) == RECORDS

@@ -51,10 +51,13 @@ def test_avro_values_become_json():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_avro_references_resolve_in_any_order(order):
-    parts = [record("a.Address", city="a.City"), record("a.City", label="string")][::order]
+@pytest.mark.parametrize("space", ["", "a."])
+def test_avro_references_resolve_in_any_order(order, space):
+    parts = [record(f"{space}Address", city="City"), record(f"{space}City", label="string")][
+        ::order
+    ]
     imports = {part["name"]: json.dumps(part) for part in parts}
-    value = decode(encoded("AVRO", ["null", "a.Address"], b"\2\x08Oslo", imports))
+    value = decode(encoded("AVRO", ["null", f"{space}Address"], b"\2\x08Oslo", imports))
     assert value == {"city": {"label": "Oslo"}}
 
 

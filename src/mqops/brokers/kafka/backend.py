@@ -5,7 +5,7 @@ pin a key. kafka-python takes longer to import than a whole command may run, cre
 that it reads, and reports a refused login as a timeout.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
@@ -70,7 +70,7 @@ class KafkaBackend(Backend):
         client = self._client
 
         def check(address: Address) -> NodeCheck:
-            return _checked(address, lambda: client.metadata(link=client.link(address)))
+            return NodeCheck.of(address, lambda: client.metadata(link=client.link(address)))
 
         with ThreadPoolExecutor(16) as pool:
             checks = list(pool.map(check, client.bootstrap))
@@ -81,7 +81,7 @@ class KafkaBackend(Backend):
                 checks += pool.map(check, advertised)
                 checks += self._absent_brokers()
         if registry := self._registry:
-            checks.append(_checked(registry.http.address, Schemas(registry).list_subjects))
+            checks.append(NodeCheck.of(registry.http.address, Schemas(registry).list_subjects))
         return checks
 
     def _absent_brokers(self) -> list[NodeCheck]:
@@ -106,11 +106,3 @@ class KafkaBackend(Backend):
         self._client.close()
         if self._registry:
             self._registry.close()
-
-
-def _checked(address: Address, probe: Callable[[], object]) -> NodeCheck:
-    try:
-        probe()
-    except MqopsError as error:
-        return NodeCheck(str(address), error)
-    return NodeCheck(str(address))

@@ -5,13 +5,12 @@ queue up to the last of them. A crash in between repeats that one run and loses 
 """
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
-from itertools import groupby, islice
+from itertools import islice
 
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging, whole
@@ -27,8 +26,10 @@ from mqops.brokers.model import (
     PartitionId,
     Purged,
     PurgePreview,
+    Span,
     Topic,
 )
+from mqops.brokers.steps import in_batches
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
@@ -50,7 +51,6 @@ _REASON_HEADERS = (
 )
 # Reasons are shown without a reveal, so only a class's name passes, never an exception's text.
 _CLASS_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$.]{0,254}")
-_RUN_BYTES = 16 << 20
 
 
 def _header(message: Message, names: Sequence[str], form: re.Pattern[str]) -> str | None:
@@ -65,16 +65,9 @@ def _letter(message: Message) -> DeadLetter:
     return DeadLetter(message, origin, _header(message, _REASON_HEADERS, _CLASS_NAME))
 
 
-def _runs(messages: Iterable[Message], most: int) -> Iterator[list[DeadLetter]]:
-    run, size = [], 0
-    for message in messages:
-        run.append(_letter(message))
-        size += len(message.body or b"")
-        if len(run) >= most or size >= _RUN_BYTES:
-            yield run
-            run, size = [], 0
-    if run:
-        yield run
+def _copy(letter: DeadLetter) -> Message:
+    """Without its old time, for which the target's retention could remove it unread."""
+    return Message(letter.message.key, letter.message.body, letter.message.headers)
 
 
 class DeadLetters:
@@ -116,36 +109,41 @@ class DeadLetters:
         warning = "A copy keeps its key, body and headers, and gets the time of the redrive."
         return advice + Advice(warnings=(warning,))
 
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+        return self._producing.check_message(target, _copy(letter))
+
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         topic = dlq.topic
         spans = whole(topic) if job.spans is None else job.spans
-        if any(span.start > partition_of(topic, span.partition).start for span in spans):
+        passed_over = [Span(span.partition, 0, span.start) for span in spans]
+        if Count.total(self._log.count(topic, passed_over, True)).value:
             raise UsageError(
                 "a redrive on Kafka must begin with the oldest letter of a partition",
                 suggestion="Kafka removes only from the start. To copy a part, use message mirror.",
             )
         with closing(self._log.read(topic, spans)) as messages:
-            for run in _runs(islice(messages, job.limit), job.batch):
+            letters = map(_letter, islice(messages, job.limit))
+            for run in in_batches(letters, job.batch, lambda letter: letter.message):
                 self._move(topic, run, job)
                 yield from run
 
     def _move(self, dlq: Topic, run: list[DeadLetter], job: Redrive) -> None:
-        targets = [job.target_of(letter) for letter in run]
-        known = {target.name: target for target in targets if target}
-        if None in targets:
-            raise UsageError(
-                f"a letter in {dlq.name} has no target, and Kafka cannot leave one letter behind",
-                suggestion="Redrive them all to one topic with --target.",
-            )
+        targets: dict[str, Topic] = {}
+        bound_for: dict[str, list[Message]] = {}
+        for letter in run:
+            target = job.target_of(letter)
+            if target is None:
+                raise UsageError(
+                    f"a letter in {dlq.name} has no target, and Kafka cannot leave one behind",
+                    suggestion="Redrive them all to one topic with --target.",
+                )
+            targets[target.name] = target
+            bound_for.setdefault(target.name, []).append(_copy(letter))
         outcome = Outcome(f"move letters out of {dlq.name}")
-        names = [target.name for target in targets if target]
-        pairs = sorted(zip(names, run, strict=True), key=lambda pair: pair[0])
-        for name, letters in groupby(pairs, lambda pair: pair[0]):
-            # An old time could have the target's retention remove the copy unread.
-            copies = [Message(m.key, m.body, m.headers) for m in (e.message for _, e in letters)]
+        for name, copies in bound_for.items():
             piece = f"copying {plural(len(copies), 'letter')} to {name}"
             with outcome.attempting(piece):
-                self._producing.produce(known[name], copies)
+                self._producing.produce(targets[name], copies)
                 outcome.succeeded.append(piece)
             outcome.conclude()
         ends = {int(each.message.partition or 0): (each.message.offset or 0) + 1 for each in run}

@@ -89,9 +89,11 @@ class Groups:
                 rows.append(Progress(Seek(partition.id, None), Count.unknown()))
                 continue
             position = Seek(partition.id, commit.offset, state=commit.metadata or None)
-            lag = Count.unknown() if partition.id in astray else tally.count
-            expired = max(0, partition.start - commit.offset)
-            rows.append(Progress(position, lag, expired, tally.oldest))
+            if partition.id in astray:
+                rows.append(Progress(position, Count.unknown(), restorable="approximate"))
+            else:
+                expired = max(0, partition.start - commit.offset)
+                rows.append(Progress(position, tally.count, expired, tally.oldest))
         return rows
 
     def _beyond_the_end(self, topic: Topic, commits: dict[int, wire.Commit]) -> list[int]:
@@ -142,19 +144,25 @@ class Groups:
                 held.append(partition.id)
         named = {seek.partition for seek in seeks}
         astray = [each for each in self._beyond_the_end(topic, commits) if each in named]
-        sentences = [
-            unset
-            and f"{group} has no commit on {_partitions(unset)}, so what it will skip or replay "
-            f"there is unknown: without one, {_OWN_CHOICE}.",
-            expired
-            and f"{group} stands before the retained range of {_partitions(expired)}. Counts "
-            f"start at the oldest retained message; left as it is, {_OWN_CHOICE}.",
-            held
-            and f"A transaction is open on {_partitions(held)}. If it commits, {group} will not "
-            "get its messages from before the new position.",
-            astray and _beyond_sentence(group, topic, astray),
-        ]
-        return Advice(warnings=tuple(each for each in sentences if isinstance(each, str)))
+        warnings = []
+        if unset:
+            warnings.append(
+                f"{group} has no commit on {_partitions(unset)}, so what it will skip or replay "
+                f"there is unknown: without one, {_OWN_CHOICE}."
+            )
+        if expired:
+            warnings.append(
+                f"{group} stands before the retained range of {_partitions(expired)}. Counts "
+                f"start at the oldest retained message; left as it is, {_OWN_CHOICE}."
+            )
+        if held:
+            warnings.append(
+                f"A transaction is open on {_partitions(held)}. If it commits, {group} will not "
+                "get its messages from before the new position."
+            )
+        if astray:
+            warnings.append(_beyond_sentence(group, topic, astray))
+        return Advice(warnings=tuple(warnings))
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         outcome = Outcome(f"set the offsets of the group {group}")
@@ -230,8 +238,8 @@ class Groups:
                 suggestion=f"See what it reads: mqgov group describe {group.name}",
             )
         # Kafka lets a running group drop the offsets of a topic that it no longer reads.
-        elsewhere = topic and not membership.as_group().rebalancing and membership.members
-        if elsewhere and topic and topic.name not in membership.as_group().topics:
+        assigned = membership.as_group().topics
+        if topic and assigned and topic.name not in assigned and not group.rebalancing:
             return advice
         return advice + Advice((_active_sentence(membership),) if membership.is_active else ())
 

@@ -90,7 +90,8 @@ class Producing:
                 "(max.message.bytes)."
             )
         if message.subject is not None:
-            warnings.append("Kafka has no subjects, so a message's subject is not kept.")
+            is_copy = message.timestamp is not None or message.offset is not None
+            (warnings if is_copy else blockers).append("Kafka cannot keep a message's subject.")
         if message.schema_id is not None:
             warnings.append("A schema id that travels beside the body is not kept on Kafka.")
         if message.timestamp and rules.broker_sets_time:

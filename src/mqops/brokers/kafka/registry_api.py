@@ -1,12 +1,12 @@
 """Speaks to a schema registry with Confluent's API: replies as types, refusals as our errors."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 
 from mqops.brokers.backend import Connection
 from mqops.support import errors
+from mqops.support.caching import cached_property
 from mqops.support.redaction import redact_url, remember
 from mqops.support.tls import TlsFiles
 
@@ -87,7 +87,7 @@ class RegistryApi:
             headers=None if body is None else {"Content-Type": _MEDIA_TYPE},
         )
         if not reply.ok:
-            raise _refusal(reply, doing)
+            raise _refusal(reply, doing, may_quote_schema=body is not None)
         try:
             return msgspec.convert(reply.json(), shape)
         except msgspec.ValidationError as error:
@@ -98,21 +98,27 @@ class RegistryApi:
             ) from None
 
 
-def _refusal(reply: "Reply", doing: str) -> errors.MqopsError:
+def _refusal(reply: "Reply", doing: str, may_quote_schema: bool) -> errors.MqopsError:
     try:
         said = msgspec.json.decode(reply.body, type=_Refusal)
     except (msgspec.DecodeError, ValueError, RecursionError):
         said = _Refusal()
     message = f"the schema registry at {reply.origin} refused to {doing}"
-    cause = f"{(said.message or reply.excerpt())[:2000]} (HTTP {reply.status})".strip()
+    text = (said.message or reply.excerpt())[:2000]
+    kind: type[errors.MqopsError] = errors.BackendError
+    advice = ""
     if reply.status in (401, 403):
-        suggestion = "Check the registry's user and password, and that user's rights."
-        return errors.AuthError(message, cause=cause, suggestion=suggestion)
-    if reply.status == 404 and said.error_code // 100 == 404:
-        suggestion = "See the subjects: mqgov schema list"
-        return errors.NotFoundError(message, cause=cause, suggestion=suggestion)
-    if reply.status == 409 or (reply.status == 422 and said.error_code in (0, 42201, 42202)):
-        return errors.ValidationError(message, cause=cause, suggestion="Correct the schema.")
-    wrong_place = reply.status == 404 or 300 <= reply.status < 400
-    advice = "Check the registry's URL, including its path." if wrong_place else None
-    return errors.BackendError(message, cause=cause, suggestion=advice)
+        kind, advice = errors.AuthError, "Check the registry's login, and that user's rights."
+    elif reply.status == 404 and said.error_code // 100 == 404:
+        kind, advice = errors.NotFoundError, "See the subjects: mqgov schema list"
+    elif reply.status == 404 or 300 <= reply.status < 400:
+        advice = "Check the registry's URL, including its path."
+    elif reply.status == 409 or (reply.status == 422 and said.error_code in (0, 42201, 42202)):
+        kind, advice = errors.ValidationError, "Correct the schema."
+    cause = f"HTTP {reply.status}"
+    # A cause reaches the audit log, which holds no schema's text; a suggestion does not.
+    if text and may_quote_schema:
+        advice = f"It said: {text}\n{advice}".strip()
+    elif text:
+        cause = f"{text} ({cause})"
+    return kind(message, cause=cause, suggestion=advice or None)

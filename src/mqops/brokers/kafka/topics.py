@@ -87,12 +87,7 @@ class Topics:
 
     def check_grow(self, topic: Topic, total: int) -> Advice:
         status = self._grow(topic, total, validate_only=True)
-        warning = (
-            "Keys will hash to other partitions than before, so the order of a key's messages "
-            "breaks at this point. Partitions can never be removed."
-        )
-        refused = as_advice(status.error, f"give {topic.name} {total} partitions", status.message)
-        return refused + Advice(warnings=(warning,))
+        return as_advice(status.error, f"give {topic.name} {total} partitions", status.message)
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         status = self._grow(topic, total, validate_only=False)

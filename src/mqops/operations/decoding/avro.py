@@ -42,7 +42,7 @@ def _compile(text: str, imports: tuple[str, ...]) -> _Schema:
         named = _named_types([json.loads(each) for each in imports])
         # Only a record carries its named types along, and the schema may be a union.
         field = {"name": "value", "type": json.loads(text)}
-        wrapper = {"type": "record", "name": "mqops.Wrapper", "fields": [field]}
+        wrapper = {"type": "record", "name": "_mqops_wrapper", "fields": [field]}
         schema = parse_schema(wrapper, named)
     except RecursionError:
         raise
