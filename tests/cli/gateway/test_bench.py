@@ -1,6 +1,7 @@
 """Every mode, against the gateway and against other brokers; and counts that must not flatter."""
 
 import io
+import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,8 +18,9 @@ from mqops.cli.gateway import run
 from mqops.cli.gateway.bench import bench
 from mqops.gateway.bench.tally import Stamper
 from tests.brokers import nats
-from tests.brokers.processes import free_port, wait_until
-from tests.commands import Result
+from tests.brokers.certificates import Authority
+from tests.brokers.processes import free_port, running, wait_until
+from tests.commands import Result, executable
 from tests.gateway.rig import LOOPBACK, GatewayProcess, Observer, gateway_thread
 
 
@@ -48,22 +50,28 @@ def counts(result, status=0):
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    with nats.serve(tmp_path_factory.mktemp("nats")) as server, Observer(server.url) as observer:
+    directory = tmp_path_factory.mktemp("nats")
+    authority = Authority(directory)
+    identity = authority.issue("gateway")
+    with nats.serve(directory) as server, Observer(server.url) as observer:
         settings = {
+            "tls": {"cert": identity.cert, "key": identity.key},
             "nats": {"url": server.url},
             "bindings": [
                 {"subjects": ["kept.>"], "stream": "KEPT"},
                 {"subjects": ["amqp.>"], "stream": "AMQP"},
             ],
-            "mqtt": {"listeners": [LOOPBACK]},
+            "mqtt": {"listeners": [LOOPBACK, LOOPBACK | {"tls": True}]},
             "amqp": {"listeners": [LOOPBACK]},
         }
         observer.provision(settings)
-        with gateway_thread(settings) as running:
-            ports = {name: found[0] for name, found in running.ports.items()} | {
-                "nats": server.port
-            }
+        with gateway_thread(settings) as served:
+            ports = {name: found[0] for name, found in served.ports.items()} | {"nats": server.port}
             flags = {name: f"-s 127.0.0.1:{port}" for name, port in ports.items()}
+            flags |= {
+                "tls": f"-s mqtts://127.0.0.1:{served.ports['mqtt'][1]}",
+                "ca": authority.cert,
+            }
             yield SimpleNamespace(**flags, ports=ports, observer=observer, settings=settings)
 
 
@@ -135,6 +143,24 @@ def test_resume(mqtt, topic):
     assert (got.published, got.msgs, got.duplicates) == (100, 300, 0)
 
 
+def test_failover_without_a_death_reports_no_loss(mqtt, topic):
+    got = counts(finished(f"failover {mqtt} -rate 500 -duration 100ms {topic}"))
+    assert (got.msgs, got.lost, got.duplicates, got.reconnects) == (50, 0, 0, 0)
+
+
+def test_tls(gateway):
+    assert counts(finished(f"pub {gateway.tls} -ca {gateway.ca} -msgs 5 -qos 1")).msgs == 5
+
+
+def test_a_signal_ends_a_run_with_its_report(gateway, tmp_path):
+    command = [executable("mq-gateway"), "bench", "sub", "-timeout=60s", *gateway.mqtt.split()]
+    with running(command, tmp_path / "log") as bench:
+        bench.wait_until(lambda: "subscribed" in bench.output(), "the subscription")
+        bench.send(signal.SIGTERM)
+        assert bench.process.wait(60) == 1
+        assert "result mode=sub ok=0" in bench.output()
+
+
 def test_js_counts_what_the_stream_holds_and_natssub_sees_it(gateway, topic):
     with started(f"natssub {gateway.nats} -msgs 250 {topic}", "subscribed") as subscriber:
         assert counts(finished(f"js {gateway.nats} -clients 2 -msgs 250 {topic}")).msgs == 250
@@ -190,6 +216,7 @@ def test_a_duplicate_is_counted_apart(gateway, topic):
         ("pub {mqtt} -protocol 5 -qos 1 $SYS/x", "reason code 0x87"),
         ("request {mqtt} -responders 0 -timeout 300ms", "answer"),
         ("sub {mqtt} -msgs 3 -wait 10ms", "only 0 of 3 msgs arrived"),
+        ("pub {tls}", "certificate verify failed"),
         ("pub {nats}", "does not speak this protocol"),
     ],
 )

@@ -167,6 +167,12 @@ def test_every_account_is_checked_and_json_tells_all(check, url, name):
     assert 'error: account "LOCKED": ' in check(accounts=accounts).err
 
 
+def test_an_account_whose_user_is_in_another_account_fails(check):
+    result = check(bindings=[], accounts={"SMALL": {"user": "main", "password": "p"}})
+    assert result.status == 1
+    assert 'account "SMALL": its user is in the NATS account "MAIN"' in result.err
+
+
 def test_verbose_lists_every_check(check, url, name):
     add_stream(url, name, [name, f"{name}.>"])
     result = check("--verbose")

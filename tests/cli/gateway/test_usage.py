@@ -51,6 +51,7 @@ def test_every_command_has_help():
         "bench pub -sizes 1",
         "bench pub -qos 3",
         "bench pub a/#",
+        "bench pub -s amqp://user:secret@127.0.0.1:1",
         "bench pub -latency -size 4",
         "bench resume -qos 0",
         "bench idle topic",

@@ -1,7 +1,10 @@
 """The modes of `mq-gateway bench`, each with its own single-dash flags."""
 
+import asyncio
+import contextlib
 import os
 import re
+import signal
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +26,7 @@ from mqops.support.tls import TlsFiles, client_context
 
 PASSWORD_VARIABLE = "MQGW_BENCH_PASSWORD"
 
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 _COUNT = click.IntRange(1, 2**32 - 1)
 _ZERO_UP = click.IntRange(0, 2**32 - 1)
 _FLAGS: dict[str, tuple[click.ParamType[Any], object, str]] = {
@@ -92,22 +96,15 @@ def _add(
     name: str, summary: str, mode: Mode, family: _Family, flags: str, **defaults: object
 ) -> None:
     servers = "Servers as host:port, comma-separated; clients take them in turn."
-    params: list[click.Parameter] = [
-        click.Option(
-            ["-s", "servers"],
-            default=f"localhost:{family.port}",
-            show_default=True,
-            metavar="SERVERS",
-            help=servers,
-        )
-    ]
+    params: list[click.Parameter] = [_Flag("s", click.STRING, f"localhost:{family.port}", servers)]
     if len(family.versions) > 1:
-        params.append(_option("protocol", click.Choice(family.versions), family.versions[0], ""))
+        versions = click.Choice(family.versions)
+        params.append(_Flag("protocol", versions, family.versions[0], "Protocol version."))
     for flag in f"{flags} {_EVERY_MODE}".split():
         kind, default, text = _FLAGS[flag]
         default = {**family.defaults, **defaults}.get(flag, default)
         params.append(
-            _option(flag, _ZERO_UP if default == 0 and flag == "msgs" else kind, default, text)
+            _Flag(flag, _ZERO_UP if (flag, default) == ("msgs", 0) else kind, default, text)
         )
     if mode not in (modes.churn, modes.idle):
         params.append(click.Argument(["topic"], default=family.topic, required=False))
@@ -123,23 +120,33 @@ def _add(
     bench.add_command(_ModeCommand(name, params=params, help=summary, callback=callback))
 
 
-def _option(name: str, kind: click.ParamType[Any], default: object, text: str) -> click.Option:
-    names = [f"-{name}", f"--{name}"]
-    if kind is click.BOOL:
-        return click.Option(names, is_flag=True, help=text)
-    return click.Option(
-        names,
-        type=kind,
-        default=default,
-        show_default=default != "",
-        metavar="N" if isinstance(kind, click.IntRange) else None,
-        help=text,
-    )
+class _Flag(click.Option):
+    """Takes one dash or two, and shows one."""
+
+    def __init__(self, name: str, kind: click.ParamType[Any], default: object, text: str) -> None:
+        names = [f"-{name}", f"--{name}"]
+        if kind is click.BOOL:
+            super().__init__(names, is_flag=True, help=text)
+        else:
+            metavar = "N" if isinstance(kind, click.IntRange) else None
+            super().__init__(names, type=kind, default=default, metavar=metavar, help=text)
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        if self.is_flag:
+            return self.opts[0], str(self.help)
+        default = f"  [default: {self.default}]" if self.default != "" else ""
+        return f"{self.opts[0]} {self.make_metavar(ctx)}", f"{self.help}{default}"
 
 
 def _options(mode: Mode, family: _Family, values: dict[str, Any]) -> Options:
-    servers = tuple(parse_address(each, family.port) for each in values.pop("servers").split(","))
-    tls, ca = values.pop("tls"), values.pop("ca")
+    named, tls, ca = values.pop("s"), values.pop("tls"), values.pop("ca")
+    if re.search(r"@|\bwss?://", named):
+        raise UsageError(
+            "-s takes neither credentials nor WebSocket URLs",
+            suggestion="Give host:port, with -user and -password.",
+        )
+    tls = tls or re.search(r"\b(mqtts|amqps|tls|ssl)://", named)
+    servers = tuple(parse_address(each, family.port) for each in named.split(","))
     values["password"] = values["password"] or os.environ.get(PASSWORD_VARIABLE, "")
     if family is _NATS and re.search("[/#+]", values["topic"]):
         _check_mqtt_topic(values["topic"], is_filter=mode is modes.subscribe)
@@ -164,6 +171,19 @@ def _check_mqtt_topic(topic: str, *, is_filter: bool) -> None:
 
 
 async def _perform(name: str, mode: Mode, options: Options, console: Console) -> Report:
+    """The first Ctrl-C or SIGTERM ends the run with its report, and a second one the clean-up."""
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+
+    def end_early() -> None:
+        assert task
+        task.cancel()
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+
+    # Windows and threads have no such handlers; on Windows asyncio itself cancels on Ctrl-C.
+    with contextlib.suppress(NotImplementedError, ValueError):
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, end_early)
     return await Run(name, options, console.note).perform(mode)
 
 

@@ -26,7 +26,10 @@ def serve(**flags: str | bool | None) -> int:
       mq-gateway --config gateway.yaml
       mq-gateway --mqtt --nats.url nats://nats:4222
     """
-    config = config_from(flags)
+    try:
+        config = config_from(flags)
+    except KeyboardInterrupt:  # a stop by a signal, while a secret was being read
+        return 0
 
     from mqops.gateway.logs import start_logging
     from mqops.gateway.process import run_loop

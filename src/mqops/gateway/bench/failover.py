@@ -15,7 +15,7 @@ from mqops.gateway.bench.modes import end_session, subscribe_stored
 from mqops.gateway.bench.run import Run
 from mqops.gateway.bench.tally import Ledger, Stamper, read_stamp
 from mqops.gateway.clients.base import Client, Letter
-from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.errors import AuthError, MqopsError, NetworkError
 
 _RETRY_PAUSE = 0.05
 
@@ -71,8 +71,8 @@ class _Failover:
             client.on_letter = self._on_letter
             try:
                 await client.connect()
-            except MqopsError:
-                if time.monotonic() > deadline:
+            except MqopsError as error:
+                if isinstance(error, AuthError) or time.monotonic() > deadline:
                     raise
                 await asyncio.sleep(_RETRY_PAUSE)
             else:

@@ -218,9 +218,5 @@ def _note_fill(run: Run, filled: Report) -> None:
 
 
 async def _declare_queue(run: Run) -> None:
-    """AMQP 1.0 cannot declare a queue, so both versions do it over 0-9-1."""
-    if run.options.protocol in ("0-9-1", "1.0") and run.options.topic.startswith("/queues/"):
-        client = Amqp091Client(run.client(0).endpoint)
-        await run.join(client)
-        await client.declare(run.options.topic)
-        await run.leave(client)
+    if run.options.protocol in ("0-9-1", "1.0"):
+        await Amqp091Client.declare(run.client(0).endpoint, run.options.topic)

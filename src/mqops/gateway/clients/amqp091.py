@@ -47,9 +47,8 @@ def split_address(topic: str) -> tuple[str, str]:
 class Amqp091Client(Client):
     garbled = (AmqpError,)
 
-    def __init__(self, endpoint: Endpoint, virtual_host: str = "/") -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._virtual_host = virtual_host
         self._reader = frames.FrameReader(Inbound(), _MAX_FRAME)
         self._confirming = False
         self._published = 0
@@ -61,11 +60,17 @@ class Amqp091Client(Client):
         self._body: list[bytes] = []
         self._missing = 0
 
-    async def declare(self, topic: str) -> None:
-        """Makes the durable queue that `topic` names, if it names one."""
-        exchange, queue = split_address(topic)
-        if not exchange:
-            await self._call(methods.QueueDeclare(queue, durable=True), methods.QueueDeclareOk)
+    @classmethod
+    async def declare(cls, endpoint: Endpoint, topic: str) -> None:
+        """Makes the durable queue that `topic` names, if any. AMQP 1.0 has no way of its own."""
+        if topic.startswith("/queues/"):
+            client = cls(endpoint)
+            try:
+                await client.connect()
+                declare = methods.QueueDeclare(split_address(topic)[1], durable=True)
+                await client._call(declare, methods.QueueDeclareOk)
+            finally:
+                await client.close()
 
     async def subscribe(self, topic: str, qos: int = 0) -> int:
         exchange, queue = split_address(topic)
@@ -136,7 +141,7 @@ class Amqp091Client(Client):
         self._send(codec.method_frame(0, tuned))
         if tune.heartbeat:
             self._keep_alive(tune.heartbeat / 2, lambda: self._send(frames.HEARTBEAT_FRAME))
-        await self._call(methods.ConnectionOpen(self._virtual_host), methods.ConnectionOpenOk, 0)
+        await self._call(methods.ConnectionOpen(), methods.ConnectionOpenOk, 0)
         await self._call(methods.ChannelOpen(), methods.ChannelOpenOk)
 
     async def _log_out(self) -> None:

@@ -84,9 +84,9 @@ class Visit:
         client = self._client(order)
         client.on_letter = lambda letter: self._show("received", order, letter)
         try:
+            if _family(order) == "amqp":
+                await Amqp091Client.declare(client.endpoint, order.topic)
             await client.connect()
-            if isinstance(client, Amqp091Client):
-                await client.declare(order.topic)
             granted = await client.subscribe(order.topic, order.qos)
             if self._over:
                 raise NetworkError("the page has left")

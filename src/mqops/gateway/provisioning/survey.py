@@ -13,7 +13,7 @@ from mqops.gateway.provisioning.checks import Check, check_account
 from mqops.gateway.provisioning.needs import account_needs
 from mqops.gateway.provisioning.rules import permission_warnings
 from mqops.gateway.turn import Turn
-from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.errors import MqopsError, NetworkError, ValidationError
 from mqops.support.times import format_duration
 
 
@@ -22,6 +22,7 @@ class AccountReport:
     """`error` says why the account could not be checked. Its name may then be unknown."""
 
     name: str
+    nats_account: str = ""
     checks: list[Check] = field(default_factory=list)
     error: MqopsError | None = None
 
@@ -32,11 +33,19 @@ async def survey(config: Config, timeout: float) -> list[AccountReport]:
         server_context(config.tls)
     turn, dialer = Turn(), Dialer(config.nats)
     try:
-        return await asyncio.gather(
+        reports = await asyncio.gather(
             *(_survey_one(turn, dialer, config, account, timeout) for account in config.accounts)
         )
     finally:
         await turn.cancel_all()
+    first: dict[str, AccountReport] = {}
+    for report in reports:
+        if report.nats_account and first.setdefault(report.nats_account, report) is not report:
+            report.error = ValidationError(
+                f'its user is in the NATS account "{report.nats_account}", which is served already',
+                suggestion="Give it a user of its own account.",
+            )
+    return reports
 
 
 async def _survey_one(
@@ -50,6 +59,7 @@ async def _survey_one(
             await link.connect()
             user = await whoami(link, timeout)
         report.name = account.name or user.account_name or user.account
+        report.nats_account = user.account
         report.checks = await check_account(link, config, account, deadline)
         if user.rights.publish:
             needed = account_needs(config, account).users["gateway"].publish
