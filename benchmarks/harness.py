@@ -4,14 +4,25 @@ A benchmark is a module here with `rows(scale)`, a generator of `Row`. `scale` i
 published figures; a fraction shrinks the work, to check that the benchmark still runs.
 """
 
-import os
 import statistics
 import subprocess
-import time
+import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 
 REPEATS = 3
+
+# Linux counts a parent's memory into its child's peak, so a small process starts the measured one.
+_LAUNCHER = """
+import os, signal, sys, time
+started = time.perf_counter()
+child = os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ, setsigdef=[signal.SIGPIPE])
+_, status, usage = os.wait4(child, 0)
+with open(sys.argv[1], "w") as report:
+    print(time.perf_counter() - started, usage.ru_maxrss, file=report)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
 
 
 @dataclass(frozen=True)
@@ -51,12 +62,9 @@ class Usage:
 
 def measure(command: list[str] | str, **options: object) -> Usage:
     """Wall time and peak memory of a whole process, or of a shell pipeline, that must succeed."""
-    options = {"stdout": subprocess.DEVNULL, "shell": isinstance(command, str), **options}
-    started = time.perf_counter()
-    child = subprocess.Popen(command, **options)
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - started
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, command)
-    return Usage(seconds, usage.ru_maxrss / 1024)
+    words = ["sh", "-c", command] if isinstance(command, str) else [str(word) for word in command]
+    with tempfile.NamedTemporaryFile("r") as report:
+        launcher = [sys.executable, "-ISc", _LAUNCHER, report.name]
+        subprocess.run([*launcher, *words], check=True, **{"stdout": subprocess.DEVNULL, **options})
+        seconds, kilobytes = map(float, report.read().split())
+    return Usage(seconds, kilobytes / 1024)

@@ -94,10 +94,11 @@ def broker(directory, postgres_port, database, **variables):
 @contextmanager
 def start(directory):
     secret = secrets.token_hex(32)
+    brisk = {"METRICS_FLUSH_MS": "2000", "RETENTION_INTERVAL": "1000"}
     with (
         postgres(directory) as port,
-        broker(directory, port, "open") as url,
-        broker(directory, port, "jwt", JWT_ENABLED="true", JWT_SECRET=secret) as jwt_url,
+        broker(directory, port, "open", **brisk) as url,
+        broker(directory, port, "jwt", JWT_ENABLED="true", JWT_SECRET=secret, **brisk) as jwt_url,
     ):
         yield SimpleNamespace(
             url=url,

@@ -191,6 +191,8 @@ class Seek(Struct, frozen=True):
     moment: datetime | None = None
     # Whatever else the backend saved in order to put the position back exactly.
     state: str | None = None
+    # Whether `moment` and `state` still hold when `offset` has fallen out of range.
+    dated: bool = False
 
 
 class Progress(Struct, frozen=True):

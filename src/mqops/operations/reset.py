@@ -140,7 +140,8 @@ def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...
             f"{why} {positions.label(seek.offset)} on partition {partition.id} of "
             f"{positions.topic.name}, so {positions.label(nearest)} is used instead"
         )
-        met.append(Seek(seek.partition, nearest))
+        kept = seek if seek.dated else Seek(seek.partition, None)
+        met.append(structs.replace(kept, offset=nearest))
     return tuple(met)
 
 

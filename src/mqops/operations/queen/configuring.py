@@ -61,10 +61,10 @@ def plan_merge(client: Client, wanted: QueueSettings) -> Change[Report]:
         return Change(
             "topic config set", f'leave "{queue.name}" as it is', lambda: report, (queue.name,)
         )
-    lost = [name for name in now.hidden if name not in wanted.options]
+    lost: Row = {name: DEFAULTS[name] for name in now.hidden if name not in wanted.options}
     consent = (
         f"Queen {client.release.label} cannot show or keep these options of {queue.name!r}, "
-        f"so they go back to their defaults: {_assignments({name: DEFAULTS[name] for name in lost})}"
+        f"so they go back to their defaults: {_assignments(lost)}"
     )
     return _change(client, whole, queue, now, replace=False, consent=consent if lost else None)
 

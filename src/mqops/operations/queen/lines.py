@@ -28,7 +28,7 @@ _PADDING = b" \t\x1a"
 def read_lines(stream: io.BufferedIOBase) -> Iterator[Line]:
     number, after_return = 0, False
     unfinished = bytearray()
-    for chunk in _utf8_chunks(stream):
+    for chunk in filter(None, _utf8_chunks(stream)):
         if after_return:
             chunk = chunk.removeprefix(b"\n")
         after_return = chunk.endswith(b"\r")

@@ -5,6 +5,7 @@ from datetime import datetime
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_after, backlog_now
 from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.messages import stored_since
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Row
 from mqops.support.errors import BackendError
@@ -30,6 +31,11 @@ def plan_seek(
     }
     replayed = sum((again for again, _ in moves.values()), NOTHING)
     skipped = sum((never for _, never in moves.values()), NOTHING)
+    if partition is None and to is not None and not (replayed.exact and skipped.exact):
+        was = sum(before.values(), NOTHING)
+        replayed, skipped = _by_the_total(
+            replayed, skipped, was, stored_since(client, queue_name, to)
+        )
     details = [f"in all: {_move(replayed, skipped)}"]
     details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
     if len(names) > _LISTED_PARTITIONS:
@@ -106,6 +112,22 @@ def plan_delete_group(
         consent=f"this deletes {plural(len(cursors), 'cursor')} of group {group!r} on "
         f"{plural(len(held), 'queue')}, with {unread:,} unread",
     )
+
+
+def _by_the_total(
+    replayed: Bounds, skipped: Bounds, was: Bounds, will_be: int
+) -> tuple[Bounds, Bounds]:
+    """Replayed less skipped is the backlog's growth, and the queue's new total is known."""
+    if not was.exact:
+        return replayed, skipped
+    growth = will_be - was.most
+    least, most = (
+        max(skipped.least, replayed.least - growth),
+        min(skipped.most, replayed.most - growth),
+    )
+    if least > most:  # messages arrived between the reads
+        return replayed, skipped
+    return Bounds(least + growth, most + growth), Bounds(least, most)
 
 
 def _position(to: datetime | None) -> str:

@@ -2,7 +2,10 @@
 
 import os
 import ssl
+import warnings
 from dataclasses import dataclass, field
+
+from urllib3.exceptions import InsecureRequestWarning
 
 from mqops.brokers.queen.client import Client
 from mqops.contexts import queenctl_tokens as tokens
@@ -54,6 +57,8 @@ def resolve(
 
 
 def _unverified() -> ssl.SSLContext:
+    # The user asked for this, so the library need not say it again on each run.
+    warnings.simplefilter("ignore", InsecureRequestWarning)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE

@@ -88,7 +88,7 @@ class Cursors:
             )
             rows.append(
                 Progress(
-                    Seek(name, offset, moment, state),
+                    Seek(name, offset, moment, state, dated=True),
                     Count(extent.end - offset, "upper-bound" if name in now.unsure else "exact"),
                     oldest_unread=oldest.get(name),
                     restorable="exact" if exact else "approximate",

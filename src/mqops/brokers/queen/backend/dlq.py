@@ -17,6 +17,8 @@ from mqops.support.errors import (
 from mqops.support.text import plural
 from mqops.support.times import format_instant, parse_instant
 
+ERROR_HEADER = "x-queen-error"
+
 
 class DeadLetters:
     selective = True
@@ -121,5 +123,9 @@ def _by_partition(rows: list[DeadLetter]) -> dict[str, list[DeadLetter]]:
 
 
 def _letter(row: DeadLetter) -> model.DeadLetter:
-    message = model.Message(body=bytes(row.data), partition=row.partition, timestamp=row.failed_at)
-    return model.DeadLetter(message, row.queue, row.error_message)
+    """A consumer's error text may quote the payload, so it is content: a header, not the reason."""
+    error = ((ERROR_HEADER, row.error_message.encode()),) if row.error_message else ()
+    message = model.Message(
+        body=bytes(row.data), headers=error, partition=row.partition, timestamp=row.failed_at
+    )
+    return model.DeadLetter(message, row.queue, f"failed in {row.consumer_group or 'a group'}")

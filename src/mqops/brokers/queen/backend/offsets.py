@@ -44,6 +44,7 @@ class Snapshot:
             messages=model.Count(self.queue.totals.total),
             config=config,
             incarnation=self.queue.id,
+            partitions_are_named=True,
         )
 
 

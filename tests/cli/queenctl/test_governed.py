@@ -1,0 +1,134 @@
+import json
+
+import pytest
+
+from mqops.contexts.model import Context, Policy
+from mqops.contexts.paths import StatePaths
+from mqops.contexts.store import ContextStore
+from mqops.support import system
+from tests.cli.queenctl.running import data, fails, ok, queenctl
+from tests.commands import mqgov
+from tests.contract.driver import unique
+
+pytestmark = pytest.mark.broker("queen")
+
+APPROVED = ("--yes", "--ticket", "OPS-1")
+
+
+def guard(url, **policy):
+    with ContextStore(StatePaths()).editing() as config:
+        config.contexts["prod"] = Context("prod", "queen", {"queenServer": url}, Policy(**policy))
+
+
+def audit():
+    return [json.loads(line) for line in StatePaths().audit_log.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("replay {queue} --cg g --to beginning", "--allow-offset-reset"),
+        ("cg seek g {queue} --to end", "--allow-offset-reset"),
+        ("partition seek {queue} Default --cg g", "--allow-offset-reset"),
+        ("queue delete {queue}", "--allow-topic-delete"),
+        ("bench --queue {queue} --total 1 --skip-pop --auto-delete", "--allow-topic-delete"),
+        ("dlq drain --queue {queue}", "--allow-topic-purge"),
+        ("messages delete {partitionId} {transactionId}", "--allow-topic-purge"),
+        ("dlq retry {partitionId} {transactionId}", "--allow-protected"),
+        ("cg delete g --queue {queue}", "--allow-protected"),
+        ("queue configure {queue} --lease-time 5", "--allow-protected"),
+    ],
+)
+def test_a_guarded_server_needs_every_approval(open_queen, command, flag):
+    queue = open_queen.filled(3)
+    words = command.format(queue=queue, **open_queen.kill(queue, "g")[0]).split()
+    guard(open_queen.url.replace("127.0.0.1", "localhost"), protected=True)
+
+    def state():
+        if queue not in open_queen.names():
+            return None
+        counts = open_queen.get("resources", "queues", queue)["totals"]
+        return counts, open_queen.pending(queue, "g"), open_queen.option(queue, "lease_time")
+
+    before = state()
+    assert f"needs --yes, --ticket and {flag}" in fails(3, *words)
+    fails(3, *words, *APPROVED)
+    assert state() == before
+    ok(*words, *APPROVED, flag, "--reason", "why not")
+    assert state() != before
+    records = audit()
+    assert [record["status"] for record in records] == ["denied", "denied", "started", "success"]
+    assert (
+        records[-1].items() >= {"tool": "queenctl", "ticket": "OPS-1", "reason": "why not"}.items()
+    )
+    assert records[-1]["context"]["name"] == "prod"
+
+
+def test_a_protected_context_binds_other_config_files_and_mqgov(open_queen, tmp_path):
+    queue = open_queen.create()
+    ok("config", "set-context", "prod", "--server", open_queen.url, "--protected")
+    elsewhere = ["--config", tmp_path / "other.yaml", "--server", open_queen.url + "/"]
+    assert "--allow-protected" in fails(3, "maintenance", "on", "--yes", *elsewhere)
+    assert "--ticket" in fails(3, "cg", "refresh-stats", "--yes")
+    assert "--ticket" in mqgov("--backend", "queen", "topic", "create", unique("q"), "--yes").err
+    ok("push", queue, "--data", "1")
+    ok("pop", queue, "--auto-ack")
+
+
+def test_a_manifest_is_authorized_whole(open_queen):
+    old, new = open_queen.filled(1), unique("q")
+    guard(open_queen.url, protected=True)
+    manifest = f"name: {new}\n---\nkind: cg\nname: g\nqueue: {old}\nseek-to: end\n"
+    assert "--allow-offset-reset" in fails(3, "apply", "-f", "-", *APPROVED, stdin=manifest)
+    assert new not in open_queen.names()
+    steps = data("apply", "-f", "-", "--dry-run", stdin=manifest)
+    assert [(step["tier"], step["required"][-1]) for step in steps] == [
+        ("R2", "--ticket"),
+        ("R3", "--allow-offset-reset"),
+    ]
+    assert audit()[-1]["dryRun"] is True
+
+
+@pytest.mark.parametrize(
+    ("policy", "complaint"),
+    [
+        ({"roles": {system.identity(): "writer"}}, "needs the role 'admin'"),
+        ({"ticket_pattern": "CHG-[0-9]+"}, "ticket"),
+        ({"approvers": "approver ssh-ed25519 AAAA", "require_approval": "R3"}, "with mqgov"),
+    ],
+)
+def test_the_rest_of_a_policy_applies_too(open_queen, policy, complaint):
+    queue = open_queen.create()
+    guard(open_queen.url, **policy)
+    assert complaint in queenctl("queue", "delete", queue, *APPROVED, "--allow-topic-delete").err
+    assert queue in open_queen.names()
+
+
+def test_a_protected_queue_raises_the_tier(open_queen):
+    queue = unique("q")
+    guard(open_queen.url, protected_topics=(queue,))
+    ok("queue", "configure", unique("q"), stdin="y\n", terminal=True)
+    assert "--ticket" in fails(3, "queue", "configure", queue, "--yes")
+
+
+def test_another_server_is_free_but_audited_without_payloads(open_queen, queen_server):
+    guard(queen_server.jwt_url, protected=True)
+    queue = open_queen.create()
+    open_queen.push(queue, ["top secret"])
+    open_queen.kill(queue, "g")
+    ok("dlq", "drain", "--queue", queue, "--yes")
+    assert [(one["action"], one["phase"]) for one in audit()] == [
+        ("dlq purge", "intent"),
+        ("dlq purge", "outcome"),
+    ]
+    assert "top secret" not in StatePaths().audit_log.read_text()
+
+
+def test_without_a_log_only_a_guarded_server_refuses(open_queen):
+    first, second = open_queen.create(), open_queen.create()
+    StatePaths().audit_log.mkdir(parents=True)
+    unguarded = queenctl("queue", "delete", first, "--yes")
+    assert (unguarded.status, "not audited" in unguarded.err) == (0, True)
+    guard(open_queen.url, protected=True)
+    fails(1, "queue", "delete", second, *APPROVED, "--allow-topic-delete")
+    assert {first, second} & set(open_queen.names()) == {second}
