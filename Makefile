@@ -6,7 +6,7 @@ UV_VERSION := 0.13.15
 PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header
 SUITES = $(or $(BROKER),$(shell $(PYTHON) tests/suites.py))
 
-.PHONY: install demo test test-brokers check format broker bench pin
+.PHONY: install demo test test-compiled test-brokers check format broker bench pin
 
 install: $(VENV)/.dev
 
@@ -15,6 +15,10 @@ demo: install
 
 test: install
 	$(BIN)/pytest -q -n 4
+
+# The gateway's tests on the build that a wheel holds. Nothing compiled enters the source tree.
+test-compiled: install
+	$(BIN)/python scripts/compiled.py -m pytest -q -n 4 tests/gateway tests/cli/gateway
 
 # One pytest run per suite, two at a time, so that few brokers are up at once.
 test-brokers: $(VENV)/.brokers

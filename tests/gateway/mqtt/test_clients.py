@@ -48,7 +48,7 @@ def with_properties(kind, **values):
 
 @contextlib.contextmanager
 def paho_client(doors, carrier, client_id, v5=True, will=None):
-    """A persistent session. Its callbacks' arguments go to `client.events` and `client.messages`."""
+    """A persistent session. Its callbacks report to `client.events` and `client.messages`."""
     client = paho.Client(
         paho.CallbackAPIVersion.VERSION2,
         client_id,

@@ -150,6 +150,16 @@ def test_limits(gateway_with, connect, dial, name):
     assert client.closed_with() == 0x93
 
 
+def test_a_session_too_large_for_its_record_is_closed_with_its_will(connect, name):
+    watcher = connect()
+    watcher.subscribe(f"live/{name}")
+    client = connect(will={"topic": f"live/{name}", "payload": b"gone"}, **PERSISTENT)
+    filters = b"".join(field(f"live/{number:03000}") + b"\0" for number in range(100))
+    client.send(frame(0x82, b"\0\1\0" + filters))
+    assert client.closed_with() == 0x83
+    assert watcher.receive().payload == b"gone"
+
+
 def test_silent_clients_are_closed(gateway_with, connect, dial, name):
     watcher = connect()
     watcher.subscribe(f"live/{name}")

@@ -182,6 +182,8 @@ class Connection:
     def _on_ack(self, session: Session, kind: int, packet_id: int, code: int) -> None:
         if kind == codes.PUBACK:
             session.subscribing().outbox.on_puback(packet_id)
+        elif session.context is not None and session.context.store.is_swamped():
+            raise RefusalError(codes.QUOTA_EXCEEDED, "too many QoS 2 steps are under way")
         elif kind == codes.PUBREC:
             session.subscribing().outbox.on_pubrec(packet_id, code)
         elif kind == codes.PUBREL:
@@ -215,7 +217,10 @@ class Connection:
         session = self._session = Session(
             host.registries[identity.tenant], host.encoder, host.limits, self, self.refuse
         )
-        wire.send(await session.open(wire, identity, connect))
+        connack = await session.open(wire, identity, connect)
+        if wire.closed:
+            return
+        wire.send(connack)
         self._accepted = True
         self._framer.limit = wire.limits.max_packet
         wire.established(1.5 * session.keep_alive(connect))
@@ -267,7 +272,7 @@ class Connection:
             if self._step is not None:
                 await asyncio.wait([self._step])
             if self._session is not None:
-                await self._session.close()
+                await self._session.close(self._accepted)
         finally:
             self._session = None
             if self._identity is not None:

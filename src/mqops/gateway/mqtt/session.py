@@ -132,8 +132,10 @@ class Session:
         if subscriber is not None:
             subscriber.outbox.release()
 
-    async def close(self) -> None:
-        """The will, if one is due, follows everything that the client published."""
+    async def close(self, accepted: bool) -> None:
+        """Only a connection that was accepted has a will. It follows all the client published."""
+        if self.context is not None and not accepted:
+            self.context.store.record.will = None
         try:
             if self.subscriber is not None:
                 await self.subscriber.close()

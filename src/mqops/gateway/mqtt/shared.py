@@ -114,11 +114,11 @@ class Share(Source):
             self._rejoining = self._link.turn.spawn(self._recover())
 
     async def _recover(self) -> None:
-        while True:
+        consumer = ""
+        while not consumer:
             await asyncio.sleep(_REJOIN_PAUSE)
             with contextlib.suppress(MqopsError):
                 consumer = await self._rejoin()
-                break
         self._puller.close()
         self._puller = self._open(consumer)
         self._rejoining = None

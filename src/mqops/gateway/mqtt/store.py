@@ -15,6 +15,7 @@ from mqops.gateway.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
 
 LAZY_COMMIT: Final = 1.0
+MAX_WAITING: Final = 100_000
 
 
 class Store:
@@ -51,6 +52,10 @@ class Store:
         self._waiting: list[Callable[[], None]] = []
         self._writing: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
+
+    def is_swamped(self) -> bool:
+        """Whether more waits for a commit than any honest client could ask for."""
+        return len(self._waiting) > MAX_WAITING
 
     def changed(self) -> None:
         """Commit within a second. For changes whose loss would only repeat a message."""
@@ -92,12 +97,13 @@ class Store:
         while self._writing is not None:
             await asyncio.wait([self._writing])
         self._cancel_timer()
-        if self.lost:
-            return None
-        self.lost = True
-        self.record.closed_at = time.time()
-        value = None if self.record.leaves_nothing() else encode_record(self.record)
+        record, was_lost, self.lost = self.record, self.lost, True
         try:
+            if was_lost:  # if only because it could not be written, close what was written last
+                record = await self._reread()
+                record.will, record.crashed = self.record.will, True
+            record.closed_at = time.time()
+            value = None if record.leaves_nothing() else encode_record(record)
             await self._write(value)
         except ConflictError:
             return None
@@ -136,7 +142,7 @@ class Store:
                 if not is_transient(error):
                     raise
 
-    async def _reread(self) -> None:
+    async def _reread(self) -> Record:
         entry = await self._bucket.get(self.key)
         found = decode(entry, Record)
         if (
@@ -146,6 +152,7 @@ class Store:
         ):
             raise ConflictError("the session was taken over, or its record removed")
         self._revision = max(self._revision, entry.revision)
+        return found
 
     def _lose(self, error: MqopsError) -> None:
         if not self.lost:

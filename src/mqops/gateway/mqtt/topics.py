@@ -14,7 +14,7 @@ SHARE_PREFIX: Final = "$share/"
 
 _NEEDS_ESCAPE: Final = re.compile(r"[\x00-\x20\x7f.]")
 _ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
-_NEVER_IN_TOPIC: Final = re.compile("[+#\x00\ud800-\udfff]")
+_NEVER_IN_TOPIC: Final = re.compile(r"[+#\x00\ud800-\udfff]")
 
 
 def valid_topic(topic: str) -> bool:

@@ -19,6 +19,7 @@ SECOND = 1_000_000_000  # JetStream counts in nanoseconds
 CONSUMER_NOT_FOUND = 10014
 NO_MESSAGE = 10037
 STREAM_NOT_FOUND = 10059
+STORE_FAILED = 10077  # as when a stream that discards new messages is full
 WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
 
 # A reconnect storm queues here, where no timeout runs, instead of in the server.
@@ -40,7 +41,9 @@ class ApiError(BackendError):
 
 def is_transient(error: MqopsError) -> bool:
     """Whether the same call may succeed soon, as after the election of a leader."""
-    return isinstance(error, NetworkError) or (isinstance(error, ApiError) and error.status == 503)
+    if isinstance(error, ApiError):
+        return error.status == 503 and error.err_code != STORE_FAILED
+    return isinstance(error, NetworkError)
 
 
 class Response(msgspec.Struct, kw_only=True):

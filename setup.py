@@ -1,0 +1,58 @@
+"""Compiles the gateway's hot modules with mypyc when a wheel is built.
+
+The same source runs uncompiled, so an editable install, MQOPS_PURE_PYTHON=1, or a machine without
+a C compiler simply goes without. `mq-gateway --version` says which build runs.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+
+GATEWAY = Path("src/mqops/gateway")
+# msgspec structs, and classes that uncompiled code extends, must stay out of these.
+HOT_MODULES = {
+    "": "counters envelope identity memo routing subjects turn websocket wire writer",
+    "nats": "codec link pull",
+    "mqtt": "backlog connection content context framing matching outbox packets properties "
+    "publisher session shared store topics",
+}
+
+
+class BuildAllOrNothing(build_ext):
+    """The modules call into one shared library, so a part of them would be worse than none."""
+
+    def run(self):
+        try:
+            super().run()
+        except Exception as error:
+            print(f"mqops: building without compiled modules: {error}", file=sys.stderr)
+            for output in self.get_outputs():
+                Path(output).unlink(missing_ok=True)
+            self.extensions = []
+
+
+def compiled_modules():
+    if "bdist_wheel" not in sys.argv or os.environ.get("MQOPS_PURE_PYTHON"):
+        return []
+    paths = [
+        str(GATEWAY / folder / f"{name}.py")
+        for folder, names in HOT_MODULES.items()
+        for name in names.split()
+    ]
+    # Only the hot modules are judged: the build has few of the package's dependencies.
+    options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
+    try:
+        from mypyc.build import mypycify
+
+        return mypycify(
+            [*options, *paths], opt_level="2", debug_level="0", group_name="mqops.gateway.hot"
+        )
+    except (ImportError, SystemExit) as error:
+        print(f"mqops: building without compiled modules: mypyc: {error}", file=sys.stderr)
+        return []
+
+
+setup(ext_modules=compiled_modules(), cmdclass={"build_ext": BuildAllOrNothing})
