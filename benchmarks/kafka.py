@@ -37,6 +37,8 @@ class _Bench:
         self.server, self.driver = server, KafkaDriver(server)
         self._output = directory / "output"
         self._environment = {**os.environ, "HOME": str(directory), "USERPROFILE": str(directory)}
+        # An installed package has its bytecode, so no run should pay for compiling it.
+        self._environment.pop("PYTHONDONTWRITEBYTECODE", None)
         self.usage = None
         self.run(self.mqgov("ctx", "set", "bench", *server.context_flags), lambda text: True)
 

@@ -21,7 +21,9 @@ def driver_class(name):
 @functools.cache
 def commands_of(name):
     spec = backend_spec(name)
-    return frozenset(capabilities_of(spec.build(Connection(spec.example))).commands)
+    commands = capabilities_of(spec.build(Connection(spec.example))).commands
+    absent = driver_class(name).unconfigured
+    return frozenset(command for command in commands if command.split()[0] not in absent)
 
 
 def pytest_generate_tests(metafunc):

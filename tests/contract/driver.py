@@ -42,6 +42,8 @@ class Driver:
     acl_flags = None
     # False where topics never answer to `topic purge`, and only `create_queue`'s do.
     purges_topics = True
+    # Nouns whose commands need a second server, which `context_flags` leaves out.
+    unconfigured = ()
 
     def __init__(self, server):
         self.server = server

@@ -19,6 +19,7 @@ class KafkaDriver(Driver):
     awkward_names = ("a.b", "..a", "UPPER_lower-0")
     harmless_setting = ("max.message.bytes", "500000")
     risky_setting = ("retention.ms", "3600000")
+    unconfigured = ("schema",)
 
     def __init__(self, server):
         super().__init__(server)
