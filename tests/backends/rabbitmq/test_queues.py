@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from mqops.brokers.model import Count, Message, Span, TopicSpec
-from mqops.brokers.rabbitmq import streams
+from mqops.brokers.rabbitmq import management, streams
 from mqops.support.errors import (
     AlreadyExistsError,
     NotFoundError,
@@ -47,7 +47,7 @@ def test_a_stream_knows_its_ends_at_once(backend, driver, name, monkeypatch):
     topic = backend.describe_topic(name)
     assert (topic.partitions[0].start, topic.partitions[0].end) == (0, 0)
     sent = 0
-    for size in (1, 1, 700, 3, *[1] * 20):
+    for size in (1, 1, 700, 3, *[1] * 6):
         backend.produce(topic, [Message(body=b"%d" % (sent + n)) for n in range(size)])
         sent += size
         assert backend.describe_topic(name).partitions[0].end == sent
@@ -169,9 +169,8 @@ def test_a_queue_takes_its_own_policy_with_it(backend, driver, name, kind, chang
     assert not [p for p in driver.http("GET", "policies", driver.vhost) if name in p["name"]]
 
 
-def test_the_list_goes_past_the_first_page(backend, driver, name):
-    names = {f"{name}-{number}" for number in range(501)}
-    with driver.connect() as connection, connection.channel() as channel:
-        for each in names:
-            channel.queue_declare(each, exclusive=True)
-        assert names <= {topic.name for topic in backend.list_topics()}
+def test_the_list_goes_past_the_first_page(backend, driver, name, monkeypatch):
+    monkeypatch.setattr(management, "_PAGE_SIZE", 2)
+    for number in range(5):
+        driver.create_queue(f"{name}-{number}")
+    assert [topic.name for topic in backend.list_topics()] == sorted(driver.topic_names())

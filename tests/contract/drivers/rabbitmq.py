@@ -20,7 +20,7 @@ class RabbitDriver(Driver):
     suite = "rabbitmq"
     keeps = frozenset({"keys", "headers", "binary bodies", "empty bodies"})
     awkward_names = ("a b+c", "a/b", "a?page=1#x", "a%2Fb", "a*", "[a]", "größe")
-    harmless_setting = ("max-length-bytes", "9000000000")
+    harmless_setting = ("queue-leader-locator", "balanced")
     risky_setting = ("max-age", "1h")
     purges_topics = False
     EVERYTHING: ClassVar = dict.fromkeys(("configure", "write", "read"), ".*")
@@ -153,10 +153,9 @@ class RabbitDriver(Driver):
         found = []
         with self.channel() as channel:
             channel.basic_qos(0, 65535, False)
-            for position in ("first", "next"):
-                arguments = {"x-stream-offset": position}
-                keep = found.append if position == "first" else lambda _: None
-                channel.basic_consume(name, callback=keep, arguments=arguments)
+            # The stream answers the second consumer only after it has woken the first.
+            for keep in (found.append, lambda _: None):
+                channel.basic_consume(name, callback=keep, arguments={"x-stream-offset": "first"})
             size = None
             while size != len(found):
                 size = len(found)

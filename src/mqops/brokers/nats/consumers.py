@@ -173,7 +173,7 @@ def _finding(consumer: Consumer) -> str | None:
     if consumer.paused:
         return f"{who} is paused on {stream} until {consumer.config.get('pause_until')}."
     if consumer.num_pending and 0 < consumer.config.get("max_ack_pending", -1) <= waiting:
-        again = ", and has had to deliver again" if consumer.num_redelivered else ""
+        again = ", already redelivered" if consumer.num_redelivered else ""
         return (
             f"{who} gets nothing new from {stream}: the server waits for it to acknowledge "
             f"{plural(waiting, 'message')} from offset {consumer.position}{again}."

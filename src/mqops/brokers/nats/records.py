@@ -17,6 +17,8 @@ class Peer(Struct):
 
 
 class Placement(Struct):
+    # A lone server has none, and names its random id as the leader.
+    name: str = ""
     leader: str = ""
     replicas: list[Peer] = []
 

@@ -90,7 +90,7 @@ class Streams:
 
 def to_topic(stream: Stream) -> Topic:
     state = stream.state
-    leader = stream.cluster.leader if stream.cluster else ""
+    leader = stream.cluster.leader if stream.cluster and stream.cluster.name else ""
     peers = stream.cluster.replicas if stream.cluster else []
     leaders = (leader,) if leader else ()
     partition = model.Partition(

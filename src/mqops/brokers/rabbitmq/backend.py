@@ -11,6 +11,7 @@ from mqops.brokers.rabbitmq.acls import Permissions
 from mqops.brokers.rabbitmq.amqp import Amqp
 from mqops.brokers.rabbitmq.browsing import Browser
 from mqops.brokers.rabbitmq.configuring import QueueSettings
+from mqops.brokers.rabbitmq.creating import QueueCreator
 from mqops.brokers.rabbitmq.dead_letters import DeadLetters
 from mqops.brokers.rabbitmq.endpoints import endpoints
 from mqops.brokers.rabbitmq.management import Management
@@ -53,12 +54,14 @@ class RabbitBackend(Backend):
         streams = Streams(amqp, self.warnings)
         queues = Queues(management, amqp, streams)
         browser = Browser(management, amqp, queues, self.warnings)
+        configurer = QueueSettings(management, queues, connection.timeout)
         self.parts = (
             queues,
             streams,
             browser,
             Publisher(amqp, found.amqp_login.user),
-            QueueSettings(management, queues, connection.timeout),
+            configurer,
+            QueueCreator(management, amqp, configurer),
             DeadLetters(management, queues, streams, browser, found.amqp_login.user),
             Permissions(management),
         )

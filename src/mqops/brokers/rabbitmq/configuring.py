@@ -140,4 +140,4 @@ def _can_delete(name: str, before: Queue, after: Queue) -> bool:
     if name == "overflow":
         return bool(new != "reject-publish" and old not in (None, "drop-head"))
     # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.
-    return old is not None
+    return name.startswith("dead-letter-") and old is not None

@@ -12,6 +12,7 @@ from mqops.support.errors import AuthError, BackendError, NotFoundError, Unreach
 from mqops.support.http import HttpClient, Query, Reply, basic_auth, segment
 
 _Shape = TypeVar("_Shape")
+_PAGE_SIZE = 500  # the most that the API allows
 # Without statistics a record has its policy and limits at once, not some seconds later.
 _FRESH: Query = {"disable_stats": "true"}
 # This adds counts, which are seconds old, and takes the policy's settings away.
@@ -140,7 +141,7 @@ class Management:
     def _listed(self, narrowing: Query) -> Iterator[Queue]:
         number, last = 1, 1
         while number <= last:
-            query = {**_FRESH, **narrowing, "sort": "name", "page": number, "page_size": 500}
+            query = {**_FRESH, **narrowing, "sort": "name", "page": number, "page_size": _PAGE_SIZE}
             page = self.get(_Page, "queues", self.vhost, query=query)
             yield from page.items
             number, last = number + 1, page.page_count

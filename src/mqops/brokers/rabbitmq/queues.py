@@ -1,4 +1,4 @@
-"""Queues: listing, describing, creating, purging and deleting them."""
+"""Queues: listing, describing, purging and deleting them."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,14 +9,12 @@ from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.amqp import Amqp
-from mqops.brokers.rabbitmq.management import Management, Queue, is_addressable
+from mqops.brokers.rabbitmq.management import Management, Queue
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.support.errors import (
-    AlreadyExistsError,
     AuthError,
     NotFoundError,
     NotSupportedError,
-    UsageError,
 )
 from mqops.support.text import plural
 
@@ -67,23 +65,6 @@ class Queues:
                 methods.Queue.Declare(queue=name, passive=True), methods.Queue.DeclareOk
             )
         return found.message_count, found.consumer_count
-
-    def check_create(self, spec: model.TopicSpec) -> Advice:
-        _arguments(spec)
-        if spec.name.startswith("amq."):
-            return Advice(("RabbitMQ keeps names that start with amq. for itself.",))
-        return Advice()
-
-    def create_topic(self, spec: model.TopicSpec) -> None:
-        declare = methods.Queue.Declare(queue=spec.name, durable=True, arguments=_arguments(spec))
-        # Declaring a queue again with the same arguments would pass for a success.
-        with suppress(NotFoundError):
-            self._management.queue(spec.name)
-            raise AlreadyExistsError(
-                f"the queue {spec.name} already exists", suggestion="Choose another name."
-            )
-        with self._amqp.channel() as channel:
-            channel.call(declare, methods.Queue.DeclareOk)
 
     def check_delete(self, topic: Topic) -> Advice:
         queue = self._management.queue(topic.name)
@@ -148,16 +129,3 @@ class Queues:
 
 def _exclusive(queue: Queue) -> str:
     return f"{queue.name} is exclusive: only the connection that made it may use it."
-
-
-def _arguments(spec: model.TopicSpec) -> dict[str, object]:
-    if not is_addressable(spec.name) or spec.name in (".", ".."):
-        raise UsageError(
-            f"{spec.name!r} cannot name a queue",
-            suggestion="Use 1 to 255 bytes with no line break, and more than dots.",
-        )
-    if spec.partitions not in (None, 1):
-        raise UsageError("a queue has exactly one partition", suggestion="Leave --partitions out.")
-    if spec.subjects:
-        raise UsageError("a queue has no subjects", suggestion="Leave --subjects out.")
-    return settings.declared(spec.settings, spec.replicas)

@@ -52,6 +52,7 @@ CHANGEABLE = {
     "max-length-bytes": _Setting(_number(0), _TYPES),
     "message-ttl": _Setting(_number(0), _QUEUES),
     "overflow": _Setting(_choice("drop-head", "reject-publish"), _QUEUES),
+    "queue-leader-locator": _Setting(_choice("client-local", "balanced"), _TYPES),
 }
 _AT_CREATION = CHANGEABLE | {
     "max-priority": _Setting(_number(1), ("classic",)),

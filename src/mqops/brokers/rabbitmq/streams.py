@@ -82,17 +82,17 @@ class Streams:
             channel.prefetch(most)
             _attach(channel, name, position)
             # The stream's writer answers this second request only after it has woken the first.
-            idle = _attach(channel, name, 2**62)
-            channel.call(spec.Basic.Cancel(idle), spec.Basic.CancelOk)
+            _attach(channel, name, position)
+            channel.catch_up()
             if not channel.deliveries:
                 time.sleep(_GRACE)
             channel.catch_up()
-            return _offset(channel.deliveries[-1]) if channel.deliveries else None
+            return max(map(_offset, channel.deliveries), default=None)
 
 
-def _attach(channel: Session, name: str, position: str | int | datetime) -> str:
+def _attach(channel: Session, name: str, position: str | int | datetime) -> None:
     consume = spec.Basic.Consume(queue=name, arguments={"x-stream-offset": position})
-    return str(channel.call(consume, spec.Basic.ConsumeOk).consumer_tag)
+    channel.call(consume, spec.Basic.ConsumeOk)
 
 
 def _offset(delivery: Delivery) -> int:
