@@ -1,6 +1,7 @@
 """The 1.0 codec."""
 
 import contextlib
+from uuid import UUID
 
 import pytest
 from hypothesis import given, settings
@@ -168,3 +169,10 @@ def test_bad_values_are_refused(data, reason):
 def test_a_bad_frame_is_refused_without_waiting_for_more(header):
     with pytest.raises(AmqpError, match="frame"):
         read_all(bytewise(header))
+
+
+def test_map_keys_that_could_collide_or_not_be_hashed_are_set_aside():
+    keys = [[1], UUID(int=1), UUID(int=2**61), "name"]
+    encoded = types.encode_map([types.encode(item) for key in keys for item in (key, 7)])
+    decoded = types.Decoder(encoded).value()
+    assert [type(key) for key in decoded] == [Opaque, Opaque, Opaque, str]

@@ -45,7 +45,7 @@ class Backlog:
 
     def add(self, held: Held) -> None:
         if held.feed is None:
-            self.live_bytes += _size(held)
+            self.live_bytes += held.size
         if held.redelivered:
             heapq.heappush(self._returned, held)
         else:
@@ -70,7 +70,7 @@ class Backlog:
     def pop(self) -> Held:
         held = heapq.heappop(self._returned) if self._returned else self._fresh.popleft()
         if held.feed is None:
-            self.live_bytes -= _size(held)
+            self.live_bytes -= held.size
         return held
 
     def take_stored(self) -> list[Held]:
@@ -153,8 +153,3 @@ def _in_force(bind: Bind, stream: str, sequence: int) -> bool:
 def _table_of(message: Message) -> fields.Table:
     properties = envelopes.properties_of(decode_envelope(message.headers))
     return fields.decode_table(properties.headers or b"") | envelopes.deaths_of(message.headers)
-
-
-def _size(held: Held) -> int:
-    """With a share for the objects, so that empty messages cannot pile up without bound."""
-    return len(held.message.payload) + len(held.message.headers) + 256

@@ -1,7 +1,6 @@
 """One account's queues, as both versions of AMQP use them."""
 
 import secrets
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -29,7 +28,7 @@ class Broker:
         self.storage = Storage(tenant, self.catalog, ack_wait)
         self.exchanges = Exchanges(self.catalog, self.storage)
         self.readers: dict[str, Reader] = {}
-        self.orphans: dict[str, str] = {}  # exclusive queues yet to be deleted, and whose they were
+        self.connections: set[str] = set()
         self.catalog.on_queue = self._queue_changed
         self._core = core
 
@@ -39,7 +38,7 @@ class Broker:
             await self.catalog.sync()
         queue = self.catalog.queue(name)
         rights.require_using(user, self.storage, queue)
-        return queue
+        return await self.storage.complete(queue)
 
     def reader(self, queue: Queue) -> Reader:
         if queue.name not in self.readers:
@@ -77,12 +76,17 @@ class Broker:
             require_same(f"queue '{name}'", setting, queue, wanted)
         for setting in Policy.__struct_fields__:
             require_same(f"queue '{name}'", setting, queue.policy, wanted.policy)
-        return await self.storage.reshape(queue) if queue.editor else queue, False
+        return await self.storage.complete(queue), False
 
     async def bind(self, user: User, queue: Queue, bind: Bind) -> None:
         if queue.owner and bind.exchange == addresses.BRIDGE:
+            # Before, so that a refusal by NATS leaves no bind. After, as any change of the
+            # record in between has closed the taps that it does not name.
             await self.reader(queue).tap(user.identity, matching.patterns(bind))
-        await self.exchanges.bind(user.identity, queue, bind)
+            await self.exchanges.bind(user.identity, queue, bind)
+            await self.reader(queue).tap(user.identity, matching.patterns(bind))
+        else:
+            await self.exchanges.bind(user.identity, queue, bind)
 
     async def listen(self, consumer: Consumer, pattern: str) -> Reader:
         """Attach to a nameless queue that exists only here, and hears an unbound pattern."""
@@ -158,18 +162,10 @@ class Broker:
             if queue.auto_delete and not queue.consumers:
                 await self.delete_if_unused(queue)
 
-    def disown(self, user: User) -> None:
-        """A connection has ended. Its exclusive queues go with `delete_orphans`."""
-        self.orphans |= dict.fromkeys(user.owned, user.id)
-
-    async def delete_orphans(self, names: Iterable[str]) -> None:
-        for name in list(names):
-            connection = self.orphans.get(name)
-            queue = self.catalog.queues.get(name)
-            if queue is not None and queue.connection == connection:
-                await self.delete(queue)
-            if self.orphans.get(name) == connection:
-                self.orphans.pop(name, None)
+    async def delete_owned_by(self, connection: str) -> None:
+        """Delete the exclusive queues of a connection that has ended."""
+        for queue in self.catalog.owned_by(connection):
+            await self.delete(queue)
 
     def _with_consumers(self, queue: Queue, reader: Reader) -> Queue:
         counts = queue.consumers | {self._core.instance: len(reader.consumers)}
@@ -185,8 +181,6 @@ class Broker:
                 text = f"dead letters must be stored, but no stream in amqp.bindings has '{target}'"
                 raise AmqpError(Fault.PRECONDITION_FAILED, text)
             rights.require_publishing(user.identity, target)
-        if queue.owner:
-            user.owned.add(queue.name)
         starts = {home.key: await last_sequence(home) + 1}
         return await self.storage.create(replace(queue, starts=starts))
 

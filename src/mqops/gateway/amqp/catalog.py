@@ -6,10 +6,10 @@ being absent calls `sync` first, which reads on from the bucket's leader.
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Final
 
-from mqops.gateway.amqp import matching, records
+from mqops.gateway.amqp import addresses, matching, records
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.fields import Table
 from mqops.gateway.amqp.records import Bind, Exchange, Queue, R
@@ -33,6 +33,7 @@ class Catalog:
         self._link = bucket.jetstream.link
         self._clock = self._link.turn.loop.time
         self._binds: dict[str, dict[str, list[Bind]]] = {}  # in force, by exchange and queue
+        self._owned: dict[str, set[str]] = {}  # exclusive queues, by connection
         self._changed_at: dict[str, float] = {}
         self._unreadable: dict[str, AmqpError] = {}
         self._position = 0  # every change up to this revision is applied
@@ -88,14 +89,19 @@ class Catalog:
     def bound_queues(self, exchange: str) -> list[str]:
         return list(self._binds.get(exchange, ()))
 
-    def routes(self, exchange: str, subject: str, headers: Table) -> bool:
-        """Whether a bind of this exchange takes the message."""
-        return any(
-            matching.routes_subject(bind, subject)
-            and (bind.kind != "headers" or matching.routes_headers(bind, headers))
-            for binds in self._binds.get(exchange, {}).values()
-            for bind in binds
-        )
+    def owned_by(self, connection: str) -> list[Queue]:
+        return [self.queues[name] for name in self._owned.get(connection, ())]
+
+    def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[Queue]:
+        """The queues to which the exchange routes a message."""
+        if not exchange:
+            queue = self.queues.get(addresses.origin(subject)[1])
+            if queue is not None and not queue.subscription:
+                yield queue
+            return
+        for name, binds in self._binds.get(exchange, {}).items():
+            if any(matching.routes(bind, subject, headers) for bind in binds):
+                yield self.queues[name]
 
     def unchanged_for(self, queue: str) -> float:
         """Seconds, by our own clock, since we saw the queue's record change."""
@@ -140,6 +146,12 @@ class Catalog:
     def _set_queue(self, name: str, queue: Queue | None) -> None:
         old = self.queues.pop(name, None)
         self._changed_at.pop(name, None)
+        if old is not None and old.connection:
+            self._owned[old.connection].remove(name)
+            if not self._owned[old.connection]:
+                del self._owned[old.connection]
+        if queue is not None and queue.connection:
+            self._owned.setdefault(queue.connection, set()).add(name)
         if queue is not None:
             self.queues[name] = queue
             self._changed_at[name] = self._clock()

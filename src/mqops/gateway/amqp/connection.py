@@ -58,21 +58,20 @@ class Connection(ABC):
 
     def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
         self.id = secrets.token_hex(8)
-        self.owned: set[str] = set()
         self.wire = wire
         self.limits = host.limits
         self.closing = False
         self.consumer_count = 0
         self.logged_in = False
+        self.overdrawn = False  # the client holds as many unsettled messages as we can keep
         self._host = host
         self._inbound = inbound
         self._deferred: asyncio.Task[object] | None = None
         self._winding_up: asyncio.Task[object] | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._unsettled = 0
-        self._unsettled_bytes = 0
+        self._credit_bytes = UNSETTLED_BUFFERS * wire.max_buffered
         self._partial_bytes = 0
-        self._starved = False
 
     @abstractmethod
     def step(self) -> bool:
@@ -150,6 +149,7 @@ class Connection(ABC):
             raise AmqpError(Fault.ACCESS_REFUSED, "the login was refused") from error
         self.logged_in = True
         self.broker = self._host.brokers[self.identity.tenant]
+        self.broker.connections.add(self.id)
         self.publisher = Publisher(self.broker, self.identity, wire, self._writer_broke)
 
     def beat(self, interval: float, frame: bytes) -> None:
@@ -163,24 +163,21 @@ class Connection(ABC):
 
     def room(self) -> int:
         """How many more messages the connection takes, whatever its consumers ask for."""
-        if self.closing or self.wire.full:
+        if self.closing or self.wire.full or self.overdrawn:
             return 0
-        if self._unsettled_bytes > UNSETTLED_BUFFERS * self.wire.max_buffered:
-            self._starved = True
-            return 0
-        self._starved = self._unsettled >= MAX_UNSETTLED - 1
         return MAX_UNSETTLED - self._unsettled
 
     def lent(self, held: Held) -> None:
         """The client has a message that we must keep until it is settled."""
         self._unsettled += 1
-        self._unsettled_bytes += len(held.message.payload) + len(held.message.headers)
+        self._credit_bytes -= held.size
+        self.overdrawn = self._credit_bytes < 0 or self._unsettled >= MAX_UNSETTLED
 
     def settled(self, held: Held) -> None:
         self._unsettled -= 1
-        self._unsettled_bytes -= len(held.message.payload) + len(held.message.headers)
-        if self._starved:
-            self._starved = False
+        self._credit_bytes += held.size
+        if self.overdrawn and self._credit_bytes >= 0:
+            self.overdrawn = False
             self.wake_consumers()
 
     def buffering(self, size: int) -> None:
@@ -247,10 +244,10 @@ class Connection(ABC):
         if not self.logged_in:
             return
         try:
-            self.broker.disown(self)
+            self.broker.connections.discard(self.id)
             await self._drain()
             await self.release()
-            await self.broker.delete_orphans(self.owned)
+            await self.broker.delete_owned_by(self.id)
         except (MqopsError, AmqpError) as error:
             log.warning("cannot tidy up after a client", extra={"error": str(error)})
         finally:

@@ -6,6 +6,7 @@ before a client sees it, and passed over if it is malformed.
 
 import base64
 import contextlib
+import math
 import time
 from decimal import Decimal
 from typing import Final
@@ -42,15 +43,15 @@ class Outgoing:
             subject = addresses.through("", fields.to_text(properties.reply_to))
             if usable_reply(subject):
                 self.reply = envelope.reply_to = subject
+        self._deadline = math.inf
         self._headers: bytes | None = None
 
     def expire_at(self, moment: float) -> None:
-        """For a message without a lifetime."""
-        self._envelope.expires = moment
+        self._deadline = self._envelope.expires = moment
 
     def headers(self) -> bytes:
         if self._lifetime is not None:
-            self._envelope.expires = time.time() + self._lifetime
+            self._envelope.expires = min(time.time() + self._lifetime, self._deadline)
             return self._envelope.encode()
         if self._headers is None:
             self._headers = self._envelope.encode()

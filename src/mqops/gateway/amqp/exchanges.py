@@ -56,7 +56,7 @@ class Exchanges:
         if not all(subjects.is_valid(each) and not subjects.is_reserved(each) for each in patterns):
             raise AmqpError(Fault.ACCESS_REFUSED, f"the key '{bind.key}' is reserved")
         rights.require_reading(identity, self._storage, replace(queue, binds=[bind]))
-        if not queue.editor and any(each.is_active(bind) for each in queue.binds):
+        if any(each.is_active(bind) for each in queue.binds):
             return
         since = await self._storage.positions(patterns)
         if not since and not queue.owner:

@@ -13,7 +13,7 @@ from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.storage import consumer_info, consumer_name
 from mqops.gateway.nats.codec import Message, Position
 from mqops.gateway.nats.jetstream import ConsumerInfo
-from mqops.gateway.nats.pull import RETRY_PAUSE, Puller
+from mqops.gateway.nats.pull import Puller
 from mqops.gateway.routing import Stream
 from mqops.support.errors import NetworkError
 
@@ -32,6 +32,7 @@ class Held:
         "message",
         "redelivered",
         "sequence",
+        "size",
         "stored_at",
     )
 
@@ -40,6 +41,8 @@ class Held:
         self.feed = feed
         self.sequence = sequence
         self.stored_at = stored_at  # nanoseconds since 1970
+        # With a share for the objects, so that empty messages cannot pile up without bound.
+        self.size = len(message.payload) + len(message.headers) + 256
         self.redelivered = False
         self.failures = 0
         self.judged = False  # known to belong to this queue, and `deadline` is set
@@ -77,6 +80,7 @@ class Feed:
         self._fetched: asyncio.Future[bool] | None = None
         self._received = 0
         self._last_ack = ""
+        self._closed = False
 
     @property
     def pulling(self) -> bool:
@@ -100,6 +104,8 @@ class Feed:
         """Take up to `count` of the messages that are there now. Returns how many came."""
         before = self._received
         await self.rest()
+        if self._closed:
+            return 0
         self._fetched = self._link.turn.loop.create_future()
         self.pull(count, wait=False)
         try:
@@ -107,7 +113,6 @@ class Feed:
         finally:
             self._fetched = None
         if not healthy and self._received == before:
-            await asyncio.sleep(RETRY_PAUSE)
             raise NetworkError(f'the consumer on stream "{self.stream.name}" does not answer')
         return self._received - before
 
@@ -142,6 +147,7 @@ class Feed:
             self._link.publish(held.message.reply, "", b"", _IN_PROGRESS)
 
     def close(self) -> None:
+        self._closed = True
         self.held = {}
         if self._puller is not None:
             self._puller.close()

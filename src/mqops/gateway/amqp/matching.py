@@ -28,13 +28,18 @@ def patterns(bind: Bind) -> list[str]:
     return [prefix + ".".join(fixed), below] if may_end_here else [below]
 
 
+def routes(bind: Bind, subject: str, headers: Table) -> bool:
+    return routes_subject(bind, subject) and (
+        bind.kind != "headers" or routes_headers(bind, headers)
+    )
+
+
 def routes_subject(bind: Bind, subject: str) -> bool:
     """Whether the bind takes this subject. A headers bind also needs `routes_headers`."""
     if bind.kind == "subject":
-        hidden = bind.key[0] in "*>" and _is_private(subject)
-        return not hidden and subjects.matches(bind.key, subject)
+        return not _hides(bind.key, subject) and subjects.matches(bind.key, subject)
     prefix = addresses.exchange_prefix(bind.exchange)
-    if not subject.startswith(prefix) or (not prefix and _is_private(subject)):
+    if not subject.startswith(prefix) or (not prefix and _hides(bind.key, subject)):
         return False
     if bind.kind == "direct":
         return subject == patterns(bind)[0]
@@ -57,9 +62,10 @@ def routes_headers(bind: Bind, headers: Table) -> bool:
     return any(results) if mode.startswith("any") else all(results)
 
 
-def _is_private(subject: str) -> bool:
-    """Replies, and what passes through other exchanges, are no business of a wildcard's."""
-    return hidden_from_wildcards(subject) or subject.startswith("amqp.")
+def _hides(pattern: str, subject: str) -> bool:
+    """Replies, and what passes through other exchanges, are no business of a leading wildcard's."""
+    private = hidden_from_wildcards(subject) or subject.startswith("amqp.")
+    return private and pattern.partition(".")[0] in ("*", ">", _ANY_WORDS)
 
 
 def _tokens(key: str) -> list[str]:

@@ -7,7 +7,7 @@ from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.envelopes import Outgoing
-from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.identity import Identity
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import Wire
@@ -77,11 +77,8 @@ class Publisher:
             return False
         if not mandatory:
             return True
-        if name:
-            routed = catalog.routes(name, target.subject, outgoing.table)
-        else:
-            queue = catalog.queues.get(addresses.origin(target.subject)[1])
-            routed = queue is not None and not queue.subscription
+        takers = catalog.takers(name, target.subject, outgoing.table)
+        routed = any(not queue.editor for queue in takers)
         if routed and exchange.kind != "headers":
             target.routed_at = catalog.generation
         return routed
@@ -89,7 +86,15 @@ class Publisher:
     async def routes(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
         """`is_sure` by the latest records. Raises if the exchange does not take messages."""
         await self.require_exchange(target)
-        return self.is_sure(target, outgoing, mandatory)
+        if self.is_sure(target, outgoing, mandatory):
+            return True
+        for queue in list(
+            self._catalog.takers(target.exchange or "", target.subject, outgoing.table)
+        ):
+            with unless_gone():
+                await self._broker.storage.complete(queue)
+                return True
+        return False
 
     async def require_exchange(self, target: Target) -> None:
         if target.exchange is not None:

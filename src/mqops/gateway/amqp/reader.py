@@ -28,7 +28,7 @@ from mqops.gateway.nats.jetstream import ConsumerInfo
 from mqops.gateway.nats.pull import RETRY_PAUSE
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
-from mqops.support.errors import MqopsError
+from mqops.support.errors import MqopsError, NetworkError
 
 log = logging.getLogger("mqops.gateway.amqp")
 
@@ -149,7 +149,14 @@ class Reader:
         return held
 
     async def fetch(self, feed: Feed, count: int) -> int:
-        return await patiently(lambda: feed.fetch(min(count, MAX_PULL)))
+        async def attempt() -> int:
+            try:
+                return await feed.fetch(min(count, MAX_PULL))
+            except NetworkError:
+                await self.survey(feed)
+                raise
+
+        return await patiently(attempt)
 
     async def next_message(self, count: int = 1) -> Held | None:
         """Like `head`, but asks the streams too, for up to `count` messages at a time."""
@@ -164,12 +171,16 @@ class Reader:
         return held
 
     async def survey(self, feed: Feed) -> tuple[ConsumerInfo, int]:
-        """The consumer's state, and how many messages were given back to it.
+        """The consumer's state, and how many messages were given back. A lost consumer is remade.
 
         JetStream does not tell those from the ones that another gateway holds.
         """
         info = await feed.info()
         if info is None and not self.closed:
+            if not self.queue.editor:
+                log.warning(
+                    "a queue's consumer is gone from NATS", extra={"queue": self.queue.name}
+                )
             await self._storage.reshape(self.queue)
             info = await feed.info()
         info = info or ConsumerInfo()
@@ -297,7 +308,7 @@ class Reader:
         budget = 4 * self._core.config.limits.max_buffered
         for feed in list(self.feeds.values()):
             wanted = min((await self.survey(feed))[1], MAX_GATHERED)
-            while wanted > 0 and sum(len(h.message.payload) for h in feed.held.values()) < budget:
+            while wanted > 0 and sum(held.size for held in feed.held.values()) < budget:
                 wanted -= await self.fetch(feed, wanted) or wanted
         self._gathered, self._must_gather = True, False
 

@@ -15,10 +15,9 @@ from mqops.gateway.identity import Identity
 
 
 class User(Protocol):
-    """A client's connection. `owned` names its exclusive queues."""
+    """A client's connection."""
 
     id: str
-    owned: set[str]
 
     @property
     def identity(self) -> Identity: ...

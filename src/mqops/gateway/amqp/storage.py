@@ -114,6 +114,10 @@ class Storage:
         async with self._lock(queue):
             return await self._align(await self._claim(queue, change))
 
+    async def complete(self, queue: Queue) -> Queue:
+        """The queue once its consumers exist, which they may not while it has an editor."""
+        return await self.reshape(queue) if queue.editor else queue
+
     async def delete(self, queue: Queue, check: Change = lambda same: same) -> Queue:
         """`check` may raise to keep the queue. Returns its last record."""
         async with self._lock(queue):

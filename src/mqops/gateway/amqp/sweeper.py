@@ -84,14 +84,14 @@ async def keep_records_true(broker: Broker) -> None:
     instance = broker.tenant.instance
     while True:
         await asyncio.sleep(RENEW_EVERY)
-        with _logged(""):
-            await broker.delete_orphans(broker.orphans)
         for queue in list(broker.catalog.queues.values()):
             reader = broker.readers.get(queue.name)
             with _logged(queue.name):
-                if queue.consumers.get(instance, 0) != (len(reader.consumers) if reader else 0):
+                if queue.owner == instance and queue.connection not in broker.connections:
+                    await broker.delete(queue)
+                elif queue.consumers.get(instance, 0) != (len(reader.consumers) if reader else 0):
                     await broker.recount(broker.reader(queue))
-                if queue.editor == instance:
+                elif queue.editor == instance:
                     await broker.storage.reshape(queue)
 
 

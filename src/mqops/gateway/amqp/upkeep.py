@@ -4,6 +4,7 @@ A message that we pull and give back counts as redelivered. So these look at a s
 message first, and pull it only if it is to be dropped.
 """
 
+import asyncio
 import time
 from datetime import datetime
 from functools import partial
@@ -17,7 +18,6 @@ from mqops.gateway.amqp.storage import Storage, last_sequence
 from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.jetstream import Stored
 
-MAX_FILTERS_PEEKED: Final = 16
 MAX_DROPPED: Final = 20_000  # in one go
 
 
@@ -80,8 +80,6 @@ async def _is_dead_next(reader: Reader, feed: Feed, filters: list[str]) -> bool:
     info, given_back = await reader.survey(feed)
     if not info.num_pending and not given_back:
         return False
-    if len(filters) > MAX_FILTERS_PEEKED:
-        return True  # pulling it is the only cheap way to know
     after = (info.ack_floor if given_back else info.delivered).stream_seq
     first = await _peek(feed, filters, max(after + 1, reader.queue.starts.get(feed.stream.key, 0)))
     if first is None:
@@ -94,11 +92,7 @@ async def _is_dead_next(reader: Reader, feed: Feed, filters: list[str]) -> bool:
 
 
 async def _peek(feed: Feed, filters: list[str], start: int) -> Stored | None:
-    stream = feed.stream
-    found = [
-        await patiently(
-            partial(stream.jetstream.get, stream.name, {"seq": start, "next_by_subj": each})
-        )
-        for each in filters
-    ]
+    get = partial(feed.stream.jetstream.get, feed.stream.name)
+    queries = [{"seq": start, "next_by_subj": each} for each in filters]
+    found = await asyncio.gather(*(patiently(partial(get, query)) for query in queries))
     return min(filter(None, found), key=lambda stored: stored.seq, default=None)

@@ -114,7 +114,7 @@ class Consuming:
             self._channel.fail(error)
 
     async def get(self, queue: Queue, no_ack: bool) -> None:
-        if not self._connection.room() and not self._connection.closing:
+        if self._connection.overdrawn and not no_ack:
             raise AmqpError(Fault.PRECONDITION_FAILED, "too many messages are unacknowledged")
         await self._broker.use(queue)
         reader = self._broker.reader(queue)

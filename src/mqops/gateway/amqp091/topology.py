@@ -80,7 +80,6 @@ class Topology:
             queue = await self._channel.find_queue(method.queue)
             count = await self._broker.count(queue)
             await self._broker.delete(queue, check)
-            self._user.owned.discard(queue.name)
         self._channel.answer(method, methods.QueueDeleteOk(min(count, _MAX_COUNT)))
 
     async def _declare(self, method: methods.QueueDeclare) -> tuple[Queue, bool]:

@@ -1,6 +1,6 @@
 """Turns AMQP 1.0 composites into bytes and back, checking the type of every field."""
 
-from typing import Final, TypeVar
+from typing import Final, TypeGuard, TypeVar
 
 from msgspec.structs import astuple
 
@@ -16,7 +16,14 @@ from mqops.gateway.amqp.values import (
     UShort,
 )
 from mqops.gateway.amqp10 import frames, types
-from mqops.gateway.amqp10.performatives import BY_DESCRIPTOR, Composite, Error
+from mqops.gateway.amqp10.performatives import (
+    BY_DESCRIPTOR,
+    Accepted,
+    Composite,
+    Disposition,
+    Error,
+    Transfer,
+)
 
 _LIMITS: Final = {"B": 1 << 8, "H": 1 << 16, "I": 1 << 32, "L": 1 << 64}
 _PLAIN: Final[dict[str, type]] = {"b": bool, "s": str, "y": str, "x": bytes, "m": dict, "t": int}
@@ -28,6 +35,8 @@ _WRAPPERS: Final[dict[str, type]] = {
     "t": Timestamp,
     "y": Symbol,
 }
+_NULLS: Final[list[object]] = [None] * 5
+_ACCEPTED: Final = Described(Accepted.code, [])
 
 C = TypeVar("C", bound=Composite)
 
@@ -35,7 +44,29 @@ C = TypeVar("C", bound=Composite)
 def decode_performative(body: bytes) -> tuple[Composite, int]:
     """The performative that starts a frame's body, and where the payload after it starts."""
     decoder = types.Decoder(body)
-    return build(decoder.descriptor(), decoder.value()), decoder.at
+    descriptor = decoder.descriptor()
+    values = decoder.value()
+    usual = _usual(descriptor, values) if isinstance(values, list) else None
+    return usual or build(descriptor, values), decoder.at
+
+
+def _usual(descriptor: object, values: list[object]) -> Composite | None:
+    """A transfer or an acceptance in the shape that nearly every one has, built the short way."""
+    values = values + _NULLS
+    if descriptor == Transfer.code:
+        handle, delivery_id, tag = values[0], values[1], values[2]
+        plain = values[3] == 0 and not any(values[5:10])
+        if plain and _is_uint(handle) and _is_uint(delivery_id) and isinstance(tag, bytes):
+            return Transfer(handle, delivery_id, tag, 0, values[4] is True)
+    elif descriptor == Disposition.code and values[0] is True and values[4] == _ACCEPTED:
+        first, last = values[1], values[2]
+        if _is_uint(first) and (last is None or _is_uint(last)):
+            return Disposition(True, first, last, values[3] is True, Accepted())
+    return None
+
+
+def _is_uint(value: object) -> TypeGuard[int]:
+    return isinstance(value, int) and 0 <= value <= 0xFFFFFFFF
 
 
 def build(descriptor: object, values: object) -> Composite:

@@ -93,15 +93,22 @@ class Outlet(Link):
         outcome = outcome or self._default_outcome
         if isinstance(outcome, p.Accepted):
             held.acknowledge()
-        elif isinstance(outcome, p.Rejected) or (
-            isinstance(outcome, p.Modified) and outcome.undeliverable_here
-        ):
+        elif isinstance(outcome, p.Rejected):
             self._reader.reject(held)
+        elif isinstance(outcome, p.Modified):
+            self._modify(self._reader, held, outcome)
         else:
-            held.failures += isinstance(outcome, p.Modified) and outcome.delivery_failed
             self._reader.requeue(held)
-            if isinstance(outcome, p.Modified) and outcome.message_annotations:
-                self.fail(AmqpError(Fault.NOT_IMPLEMENTED, "a stored message cannot be annotated"))
+
+    def _modify(self, reader: Reader, held: Held, outcome: p.Modified) -> None:
+        held.failures += int(outcome.delivery_failed)
+        if outcome.message_annotations:
+            reader.requeue(held)
+            self.fail(AmqpError(Fault.NOT_IMPLEMENTED, "a stored message cannot be annotated"))
+        elif outcome.undeliverable_here:
+            reader.reject(held)
+        else:
+            reader.requeue(held)
 
     def cancelled(self, error: AmqpError) -> None:
         self.fail(error)

@@ -158,7 +158,7 @@ class Session:
             self._next_outgoing = (self._next_outgoing + 1) & SERIAL_MASK
 
     def _flow(self, flow: p.Flow) -> None:
-        was_narrow = self._window < MAX_CONSUMERS
+        was_closed = not self._window
         unseen = frames.serial_distance(flow.next_incoming_id or 0, self._next_outgoing)
         self._window = max(0, flow.incoming_window - max(0, unseen))
         self._send_tail()
@@ -169,7 +169,7 @@ class Session:
             link.flow(flow)
             if flow.echo:
                 link.send_flow()
-        if was_narrow:
+        if was_closed:
             self.wake()
 
     def _dispose(self, disposition: p.Disposition) -> None:

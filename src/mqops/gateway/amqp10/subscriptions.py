@@ -17,7 +17,6 @@ async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str
     if not broker.storage.stored_parts([pattern]):
         return await broker.listen(consumer, pattern)
     queue = await _new(broker, user, f"amq.link-{secrets.token_hex(16)}", pattern)
-    user.owned.add(queue.name)
     queue = await broker.storage.create(
         replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
     )
@@ -38,7 +37,7 @@ async def durable(broker: Broker, user: User, name: str, pattern: str) -> Queue:
     queue = await broker.storage.create(wanted)
     rights.require_using(user, broker.storage, queue)
     if [bind.key for bind in queue.binds] == [pattern]:
-        return await broker.storage.reshape(queue) if queue.editor else queue
+        return await broker.storage.complete(queue)
     await broker.delete_if_unused(queue)
     if (await broker.storage.create(wanted)).id != wanted.id:
         raise AmqpError(Fault.RESOURCE_LOCKED, "the subscription is in use with another source")

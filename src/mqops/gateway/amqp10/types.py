@@ -170,11 +170,11 @@ def _as_map(items: list[object]) -> dict[object, object]:
         raise malformed("a map has a key without a value")
     entries: dict[object, object] = {}
     for index in range(0, len(items), 2):
-        try:
-            entries[items[index]] = items[index + 1]
-        except TypeError:
-            # A collection is a legal key, but nothing that the gateway looks up.
-            entries[Opaque(repr(index).encode())] = items[index + 1]
+        key = items[index]
+        # Other keys are legal, but some cannot be hashed, and others could all be made to collide.
+        entries[key if isinstance(key, (str, bytes, int)) else Opaque(b"%d" % index)] = items[
+            index + 1
+        ]
     return entries
 
 
