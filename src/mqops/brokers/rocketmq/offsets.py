@@ -16,10 +16,12 @@ from mqops.support.errors import BackendError
 
 GroupConfig = dict[str, object]
 _PAGE = 2000
+_RESTARTS = 5
 
 
 class _GroupPage(Struct, rename="camel"):
     subscription_group_table: dict[str, GroupConfig]
+    data_version: dict[str, int] = {}
 
 
 class _ResetOffsets(Struct, rename="camel"):
@@ -33,19 +35,24 @@ class Offsets:
 
     def groups_on(self, broker: Broker) -> dict[str, GroupConfig]:
         groups: dict[str, GroupConfig] = {}
-        while True:
-            request = Request(Op.LIST_GROUPS, {"groupSeq": len(groups), "maxGroupNum": _PAGE})
+        version, restarts = "", 0
+        while restarts <= _RESTARTS:
+            paging = {"groupSeq": len(groups), "maxGroupNum": _PAGE}
+            request = Request(Op.LIST_GROUPS, {**paging, "dataVersion": version})
             reply = self._nodes.ask(broker.address, request, "list the groups")
-            known = len(groups)
-            groups |= reply.parse(_GroupPage).subscription_group_table
+            page = reply.parse(_GroupPage)
+            asked_for, version = version, msgspec.json.encode(page.data_version).decode()
+            # Given another version than its own, the broker starts over.
+            kept = groups if asked_for == version else {}
+            groups = kept | page.subscription_group_table
+            restarts += not kept or len(groups) == len(kept)
             # A broker that cannot page sends them all, and no total.
             if "totalGroupNum" not in reply.fields or len(groups) >= reply.number("totalGroupNum"):
                 return groups
-            if len(groups) == known:
-                raise BackendError(
-                    f"the groups of {broker.name} changed while they were listed",
-                    suggestion="Try again.",
-                )
+        raise BackendError(
+            f"the groups of {broker.name} kept changing while they were listed",
+            suggestion="Try again.",
+        )
 
     def add_group(self, broker: Broker, group: str, config: Mapping[str, object]) -> None:
         """Leaves a group that is there alone: writing it again would reset its settings."""

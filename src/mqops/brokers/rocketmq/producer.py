@@ -12,7 +12,7 @@ from mqops.brokers.model import Advice, Message, PartitionId, Receipt, Topic
 from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.queues import Queue, Queues
 from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.steps import SendTally
+from mqops.brokers.steps import SendTally, wait_for
 from mqops.support.errors import BackendError, NotFoundError
 
 _USUAL_MAX_BYTES = 4 * 1024 * 1024
@@ -163,4 +163,10 @@ class Producer:
             first = reply.number("queueOffset")
             offsets += range(first, first + len(batch))
             tally.stored += len(batch)
+
+        def is_indexed() -> bool:
+            return self._queues.bounds([queue])[0].end > offsets[-1]
+
+        # Readers see a message only once it is indexed, which happens after the reply.
+        wait_for(is_indexed, f"the new messages in {queue}", self._queues.nodes.timeout)
         return offsets
