@@ -47,6 +47,12 @@ class Broker:
         assert data["dryRun"] is False
         return data
 
+    def events(self, *filters):
+        return mqgov_json("audit", "query", "--limit", 0, *filters).data["events"]
+
+    def guard(self, *policy):
+        assert self.run("ctx", "set", "test", *policy, *APPROVED).status == 0
+
     def records(self, count, partitions=1):
         """Each has a body that no other record of this test has."""
         numbers = range(self._sent, self._sent + count)

@@ -99,7 +99,9 @@ def read_plan(path: Path) -> PlanFile:
 
 
 def write_plan(path: Path, content: PlanFile, *, replace: bool) -> None:
-    files.write_bytes(path, FORMAT.encode(content, indent=2), replace=replace)
+    """A plan that is signed in place stays readable by whoever was to apply it."""
+    mode = path.stat().st_mode & 0o666 if replace else 0o600
+    files.write_bytes(path, FORMAT.encode(content, indent=2), replace=replace, mode=mode)
 
 
 def _refused(message: str) -> AuthorizationError:

@@ -18,7 +18,7 @@ from mqops.support import files
 from mqops.support.errors import ValidationError
 from mqops.support.formats import Format
 
-FORMAT = Format("mqgov-export", 1)
+FORMAT = Format("mqgov-messages", 1)
 MAX_LINE_LENGTH = 256 * 1024 * 1024
 
 

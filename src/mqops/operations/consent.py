@@ -23,6 +23,8 @@ class Consent:
 
     approvals: Approvals = field(default_factory=Approvals)
     ask: Callable[[Preview | None, str], bool] | None = None
+    # For a caller who can give no approval: even a free change then needs a signature.
+    signed_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ def authorize(
             if side.guards and not any(guard.policy.approvers for guard in side.guards)
         ]
     missing = consent.approvals.lacks(required(unsigned, is_write=is_write))
+    if consent.signed_only and (missing or not approvers):
+        missing = [policy.SIGNED_PLAN]
     must_ask = consent.ask is not None and "--yes" in missing
     if missing and not (must_ask and missing == ["--yes"]):
         unasked = [approval for approval in missing if not (must_ask and approval == "--yes")]

@@ -18,7 +18,7 @@ from mqops.governance.audit.log import AuditLog
 from mqops.governance.plans import Place
 from mqops.operations.site import Site
 from mqops.support import system
-from mqops.support.errors import UsageError
+from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.pins import PinStore
 
 Advance = Callable[[int], None]
@@ -39,6 +39,8 @@ class Options:
     claimed_operator: str = ""
     reason: str = ""
     audit_max_size: int = 0
+    # The only contexts that may be reached, by whatever route.
+    reachable: frozenset[str] | None = None
 
 
 def _no_progress(label: str, total: int | None) -> contextlib.AbstractContextManager[Advance]:
@@ -123,6 +125,11 @@ class Session:
         if options.backend:
             backend_spec(options.backend)
         name = options.context or self.store.current_name()
+        if options.reachable is not None and (options.backend or name not in options.reachable):
+            raise AuthorizationError(
+                f"the context {name!r} is not among those that this caller was given",
+                suggestion=f"It may use: {', '.join(sorted(options.reachable))}.",
+            )
         context = self._context_named(name) if name else None
         if options.backend and (context is None or context.backend != options.backend):
             if context and options.context:

@@ -96,7 +96,7 @@ def _observe(session: Session, request: Request, trail: Trail) -> Plan:
     trail.action, trail.resource = plan.sides[0].action, plan.resource or plan.pinned.subject()[1]
     trail.context, trail.diff = plan.sides[0].context, plan.effect.summary
     trail.fields |= {
-        "tier": highest_risk(plan.sides).tier.name,
+        "tier": plan.sides[0].risk.tier.name,
         "undoes": plan.undoes,
         **plan.audit,
     }

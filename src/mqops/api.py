@@ -1,0 +1,209 @@
+"""The public Python API: mqgov's reads, previews and governed writes. Nothing else is public.
+
+Every call obeys the same policy, and leaves the same audit records, as the command.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mqops.brokers.model import AclBinding
+from mqops.governance.policy import Approvals
+from mqops.operations import (
+    acls,
+    diagnosis,
+    dlq,
+    groups,
+    messages,
+    saved_plans,
+    schemas,
+    search,
+    topics,
+    writing,
+)
+from mqops.operations.acls import ChangeAcls
+from mqops.operations.consent import Consent
+from mqops.operations.group_changes import CreateGroup, DeleteGroup
+from mqops.operations.groups import LagResult
+from mqops.operations.messages import Window
+from mqops.operations.mirror import MirrorMessages
+from mqops.operations.plan import Outcome, Preview, Request
+from mqops.operations.produce import ProduceMessage
+from mqops.operations.purge import PurgeDlq, PurgeTopic
+from mqops.operations.redrive import RedriveDlq
+from mqops.operations.reset import ResetOffsets
+from mqops.operations.results import Listing
+from mqops.operations.schemas import (
+    Candidate,
+    DeleteSchema,
+    RegisterSchema,
+    SchemaCheckResult,
+    SchemaDescription,
+)
+from mqops.operations.search import Criteria, SearchBounds
+from mqops.operations.session import Options, Session
+from mqops.operations.topic_changes import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
+from mqops.operations.topics import TopicConfig, TopicDescription
+from mqops.operations.transfer import ImportMessages
+from mqops.operations.undo import UndoWrite
+from mqops.support.errors import MqopsError
+
+__all__ = [
+    "AclBinding",
+    "Approvals",
+    "Candidate",
+    "ChangeAcls",
+    "Client",
+    "ConfigureTopic",
+    "CreateGroup",
+    "CreateTopic",
+    "Criteria",
+    "DeleteGroup",
+    "DeleteSchema",
+    "DeleteTopic",
+    "GrowTopic",
+    "ImportMessages",
+    "MirrorMessages",
+    "MqopsError",
+    "Outcome",
+    "Preview",
+    "ProduceMessage",
+    "PurgeDlq",
+    "PurgeTopic",
+    "RedriveDlq",
+    "RegisterSchema",
+    "Request",
+    "ResetOffsets",
+    "SearchBounds",
+    "UndoWrite",
+    "Window",
+]
+
+_WHOLE = Window()
+_NO_APPROVALS = Approvals()
+_USUAL_BOUNDS = SearchBounds()
+
+
+class Client:
+    """One context, or the current one. Each call reads the policy afresh, and connects anew.
+
+    `reachable` names all the contexts that a mirror, an undo or a plan may lead it to.
+    """
+
+    def __init__(
+        self,
+        context: str | None = None,
+        *,
+        config: str | Path | None = None,
+        timeout: float = 30.0,
+        exact: bool = False,
+        reason: str = "",
+        reachable: Sequence[str] | None = None,
+        notify: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self._notify = notify
+        self._options = Options(
+            config=None if config is None else Path(config).expanduser().absolute(),
+            context=context,
+            timeout=timeout,
+            exact=exact,
+            reason=reason,
+            reachable=None if reachable is None else frozenset(reachable),
+        )
+
+    def _session(self) -> Session:
+        return Session(self._options, self._notify)
+
+    def topics(self, pattern: str = "") -> Listing[TopicDescription]:
+        with self._session() as session:
+            return topics.list_topics(session, pattern)
+
+    def topic(self, name: str) -> TopicDescription:
+        with self._session() as session:
+            return topics.describe_topic(session, name)
+
+    def topic_config(self, name: str) -> TopicConfig:
+        with self._session() as session:
+            return topics.topic_config(session, name)
+
+    def groups(self, pattern: str = "") -> Listing[groups.GroupDescription]:
+        with self._session() as session:
+            return groups.list_groups(session, pattern)
+
+    def group(self, name: str, topic: str | None = None) -> diagnosis.GroupDiagnosis:
+        with self._session() as session:
+            return diagnosis.describe_group(session, name, topic)
+
+    def lag(self, group: str, topic: str | None = None) -> LagResult:
+        with self._session() as session:
+            return groups.group_lag(session, group, topic)
+
+    def peek(
+        self,
+        topic: str,
+        count: int = 1,
+        window: Window = _WHOLE,
+        *,
+        newest: bool = False,
+        reveal: Approvals | None = None,
+    ) -> messages.MessagePeekResult:
+        consent = None if reveal is None else Consent(reveal)
+        with self._session() as session:
+            return messages.peek(session, topic, window, count, newest=newest, reveal=consent)
+
+    def search(
+        self,
+        topic: str,
+        criteria: Criteria,
+        window: Window = _WHOLE,
+        bounds: SearchBounds = _USUAL_BOUNDS,
+        *,
+        reveal: Approvals | None = None,
+    ) -> search.MessageSearchResult:
+        consent, shown = Consent(reveal or _NO_APPROVALS), reveal is not None
+        with self._session() as session:
+            return search.search(session, topic, criteria, window, bounds, consent, reveal=shown)
+
+    def dlqs(self, pattern: str = "") -> Listing[dlq.DlqDescription]:
+        with self._session() as session:
+            return dlq.list_dlqs(session, pattern=pattern)
+
+    def peek_dlq(
+        self, name: str, count: int = 1, *, reveal: Approvals | None = None
+    ) -> dlq.DlqPeekResult:
+        consent = None if reveal is None else Consent(reveal)
+        with self._session() as session:
+            return dlq.peek_dlq(session, name, window=_WHOLE, count=count, reveal=consent)
+
+    def acls(self, principal: str = "") -> Listing[acls.AclView]:
+        with self._session() as session:
+            return acls.list_acls(session, AclBinding(principal, "", "", "", "", ""))
+
+    def schemas(self, pattern: str = "") -> Listing[schemas.SubjectName]:
+        with self._session() as session:
+            return schemas.list_schemas(session, pattern)
+
+    def schema(self, subject: str, version: int | None = None) -> SchemaDescription:
+        with self._session() as session:
+            return schemas.describe_schema(session, subject, version)
+
+    def check_schema(self, subject: str, candidate: Candidate) -> SchemaCheckResult:
+        with self._session() as session:
+            return schemas.check_schema(session, subject, candidate, None)
+
+    def preview(self, change: Request) -> Outcome:
+        with self._session() as session:
+            return writing.preview(session, change)
+
+    def apply(self, change: Request, approvals: Approvals) -> Outcome:
+        with self._session() as session:
+            return writing.execute(session, change, Consent(approvals))
+
+    def save_plan(self, change: Request, path: str | Path, seconds: float | None = None) -> Outcome:
+        with self._session() as session:
+            return saved_plans.save_plan(session, change, path, seconds)
+
+    def apply_plan(self, path: str | Path, approvals: Approvals | None = None) -> Outcome:
+        """Without `approvals`, only a plan that an approver has signed will run."""
+        consent = Consent(approvals or _NO_APPROVALS, signed_only=approvals is None)
+        with self._session() as session:
+            return saved_plans.apply_plan(session, path, consent)
