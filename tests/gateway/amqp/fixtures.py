@@ -55,7 +55,7 @@ def site(tmp_path_factory):
         provisioned_nats(tmp_path_factory.mktemp("nats")) as site,
         gateway_thread(settings_for(site.url)) as running,
     ):
-        site.ports = running.ports
+        site.running, site.ports = running, running.ports
         site.counters = running.gateway.counters["amqp"]
         yield site
 

@@ -1,0 +1,105 @@
+"""Queues after a gateway has died, NATS has been away, or a limit has been reached."""
+
+import base64
+import json
+import signal
+
+import pytest
+from pika import BasicProperties
+from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
+
+from tests.brokers import nats
+from tests.brokers.processes import wait_until
+from tests.gateway.amqp.clients import Consumer, Endpoint, count_becomes, declare, fill, get, take
+from tests.gateway.amqp.fixtures import USERS, provisioned_nats, settings_for
+from tests.gateway.rig import gateway_thread
+
+
+def record_of(site, queue):
+    query = {"last_by_subj": f"$KV.mqgw_sessions.a.q.{queue}"}
+    return site.observer.api("STREAM.MSG.GET.KV_mqgw_sessions", query)["message"].get("data")
+
+
+def change_record(site, queue, **changes):
+    record = json.loads(base64.b64decode(record_of(site, queue))) | changes
+    site.observer.request(f"$KV.mqgw_sessions.a.q.{queue}", json.dumps(record).encode())
+
+
+def consumers_of(site, queue):
+    return [each for each in site.observer.consumers("AMQP") if queue in each["name"]]
+
+
+def test_what_a_dead_gateway_left_is_swept(site, channel):
+    exclusive, auto_delete, kept = declare(channel), declare(channel), fill(channel, 1)
+    change_record(site, exclusive, owner="dead", connection="gone")
+    change_record(site, auto_delete, auto_delete=True, consumers={"dead": 1})
+    change_record(site, kept, consumers={"dead": 1}, sole_consumer=True)
+    site.running.call(site.running.gateway.tenants[0].leases.sweep_due.set)
+    wait_until(lambda: not record_of(site, exclusive), "the exclusive queue to go")
+    wait_until(lambda: not record_of(site, auto_delete), "the auto-delete queue to go")
+    wait_until(lambda: not channel.queue_declare(kept, True).method.consumer_count, "the count")
+    assert consumers_of(site, exclusive) == consumers_of(site, auto_delete) == []
+    assert Consumer(channel, kept).bodies(1) == [b"0"]
+
+
+def test_a_declare_that_a_dead_gateway_left_half_done_loses_no_mandatory_message(site, channel):
+    queue = declare(channel)
+    change_record(site, queue, editor="dead")
+    site.observer.api(f"CONSUMER.DELETE.AMQP.{consumers_of(site, queue)[0]['name']}")
+    channel.exchange_declare("amq.direct", passive=True)  # which reads the latest records
+    channel.basic_publish("", queue, b"kept", mandatory=True)
+    assert take(channel, queue) == [b"kept"]
+
+
+def test_clients_carry_on_after_nats_restarts(tmp_path, connect):
+    with provisioned_nats(tmp_path) as first, gateway_thread(settings_for(first.url)) as running:
+        channel = connect(Endpoint(running.ports["amqp"][0])).channel()
+        channel.confirm_delivery()
+        queue = fill(channel, 1)
+        consumer = Consumer(channel, queue)
+        assert consumer.bodies(1) == [b"0"]
+        first.server.stop(signal.SIGTERM)
+        wait_until(running.gateway.not_ready, "the gateway to notice")
+        with nats.serve(tmp_path, USERS, first.server.port):
+            wait_until(lambda: not running.gateway.not_ready(), "the gateway to reconnect")
+            channel.basic_publish("", queue, b"after", mandatory=True)
+            assert consumer.bodies(2) == [b"0", b"after"]
+            channel.basic_ack(0, multiple=True)
+            channel.connection.close()
+            running.call(running.gateway.stop)
+            running.thread.join()
+
+
+def test_unacknowledged_deliveries_are_bounded(site, channel, connect):
+    settings = settings_for(site.url) | {"limits": {"max_buffered": "64KiB", "max_packet": "64KiB"}}
+    queue = declare(channel)
+    for _ in range(30):
+        channel.basic_publish("", queue, bytes(60_000))
+    with gateway_thread(settings) as running:
+        hoarder = connect(Endpoint(running.ports["amqp"][0])).channel()
+        consumer = Consumer(hoarder, queue)
+        consumer.bodies(18)
+        count_becomes(hoarder, queue, 12)
+        hoarder.basic_ack(12, multiple=True)
+        assert len(consumer.bodies(30)) == 30
+        with pytest.raises(ChannelClosedByBroker, match="unacknowledged"):
+            hoarder.connection.channel().basic_get(queue)
+
+
+def test_headers_too_large_to_store_are_refused(channel):
+    queue = declare(channel)
+    channel.basic_publish("", queue, b"", BasicProperties(headers={"k": "v" * 20_000}))
+    assert len(get(channel, queue)[1].headers["k"]) == 20_000
+    with pytest.raises(ChannelClosedByBroker, match="larger than NATS"):
+        channel.basic_publish("", queue, b"", BasicProperties(headers={"k": "v" * 40_000}))
+
+
+def test_without_a_stream_for_queues_only_the_bridge_works(site, connect):
+    settings = settings_for(site.url)
+    settings["amqp"]["bindings"] = ["ORDERS"]
+    with gateway_thread(settings) as running:
+        channel = connect(Endpoint(running.ports["amqp"][0])).channel()
+        channel.confirm_delivery()
+        channel.basic_publish("amq.topic", "orders.x", b"stored")
+        with pytest.raises(ConnectionClosedByBroker, match=r"540.*bind amqp\.>"):
+            declare(channel)
