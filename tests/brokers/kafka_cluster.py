@@ -26,6 +26,7 @@ def start(directory):
             "listeners": f"PLAIN://{addresses[node - 1]}{own}",
             "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "offsets.topic.num.partitions": len(NODES),
+            "delete.topic.enable": "false",
             "broker.heartbeat.interval.ms": 500,
             # A busy machine must not make a healthy node look dead.
             "broker.session.timeout.ms": 120_000,

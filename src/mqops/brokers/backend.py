@@ -99,6 +99,7 @@ class Backend(ABC):
     def __init__(self) -> None:
         # Harmless traces and blind spots, for the command's result to name.
         self.warnings: list[str] = []
+        self._found: dict[object, object] = {}
 
     @abstractmethod
     def identify(self) -> Cluster:
@@ -117,8 +118,11 @@ class Backend(ABC):
         return topic
 
     def find(self, capability: Callable[..., Capability]) -> Capability | None:
-        wanted = cast(type[Capability], capability)
-        return next((part for part in self.parts if isinstance(part, wanted)), None)
+        # Checking against a protocol is slow, and callers ask once for each partition.
+        if capability not in self._found:
+            matching = (part for part in self.parts if isinstance(part, cast(type, capability)))
+            self._found[capability] = next(matching, None)
+        return cast("Capability | None", self._found[capability])
 
     def require(self, capability: Callable[..., Capability], doing: str) -> Capability:
         part = self.find(capability)

@@ -77,6 +77,7 @@ def test_the_token_command_runs_without_a_shell():
         (python("print('leak'); raise SystemExit('leak')"), 60, "status 1"),
         (python("print('Your token: leak')"), 60, "one token"),
         (python("pass"), 60, "one token"),
+        (python("while True: print('leak')"), 60, "far more"),
         (python("import time; time.sleep(60)"), 0.1, "did not end"),
     ],
 )
@@ -163,3 +164,13 @@ def test_a_write_whose_reply_is_lost_is_not_sent_again(connect, write):
     with peer(answer) as address, pytest.raises(errors.NetworkError):
         write(connect(address))
     assert len(asked) == 2
+
+
+def test_a_write_that_cannot_be_read_back_is_in_doubt_and_not_failed(connect):
+    def answer(key, number):
+        deleted = struct.pack(">iih1sh", 0, 1, 1, b"t", 0)
+        return {18: versions(number), 20: frame(number, deleted)}.get(key)
+
+    with peer(answer) as address, pytest.raises(errors.PartialFailureError) as failure:
+        connect(address).delete_topic(Topic("t", 1))
+    assert failure.value.details["uncertain"] == ["deleting t"]

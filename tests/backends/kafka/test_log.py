@@ -6,6 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from mqops.brokers.kafka import log
+from mqops.brokers.kafka.fetching import cursors_for, fetch
+from mqops.brokers.kafka.wire.records import bodies as bodies_of
 from mqops.brokers.model import Count, Message, Span
 from mqops.support.errors import BackendError, NotFoundError, PartialFailureError
 from tests.backends.kafka import parts
@@ -75,10 +77,19 @@ def test_a_long_span_is_an_upper_bound_unless_exact(
         with kafka.transaction(name) as producer:
             kafka.send(name, [Record(b"x" * 1000)] * 100, producer)
     monkeypatch.setattr(log, bound, value)
-    (cheap,) = ours.count(*ours.everything(name), False)
+    topic, spans = ours.everything(name)
+    (cheap,) = ours.count(topic, spans, False)
     assert cheap.accuracy == "upper-bound"
     assert 300 < cheap.value <= 303
-    assert ours.count(*ours.everything(name), True) == [Count(300)]
+    assert ours.count(topic, spans, True) == [Count(300)]
+
+
+def test_batches_that_are_kept_are_not_overwritten_by_later_fetches(ours, kafka, new_topic):
+    name = new_topic()
+    kafka.send(name, [Record(bytes([number]) * 300_000) for number in range(60)])
+    stretches = list(fetch(ours.backend._client, name, cursors_for(*ours.everything(name))))
+    bodies = [body for each in stretches for batch in each.batches for body in bodies_of(batch)]
+    assert [(body[0], body[-1]) for body in bodies] == [(number, number) for number in range(60)]
 
 
 def test_a_read_goes_on_when_its_start_is_trimmed_away(ours, kafka, new_topic):

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from mqops.brokers.model import Count, Message, Seek, TopicSpec
-from mqops.support import errors
+from mqops.support import errors, times
+from mqops.support.addresses import parse_address
 from tests.backends.kafka.parts import as_record, numbered
 from tests.brokers import kafka_cluster
 from tests.brokers.processes import is_listening, wait_until
@@ -54,6 +55,31 @@ def test_work_goes_to_the_node_that_owns_it(cluster, connect):
     assert ours.purge(topic, ours.preview_purge(topic, spans, False).cuts).removed == Count(12)
     assert kafka.bounds(name) == [(4, 4)] * 3
     assert [check.error for check in ours.check_nodes()] == [None] * 3
+
+
+def test_a_cluster_that_deletes_no_topics_says_so_beforehand(cluster, connect):
+    ours, name = connect(cluster.bootstrap), unique("kept")
+    ours.create_topic(TopicSpec(name))
+    topic = ours.describe_topic(name)
+    assert "delete.topic.enable" in ours.check_delete(topic).warnings[-1]
+    with pytest.raises(errors.BackendError, match="TOPIC_DELETION_DISABLED"):
+        ours.delete_topic(topic)
+
+
+def test_a_leader_that_stalls_is_named_after_one_timeout(cluster, connect):
+    name = unique("stalled")
+    cluster.driver.create_topic(name, placement=[[2]])
+    ours = connect(cluster.bootstrap)
+    topic = ours.describe_topic(name)
+    ours.backend._client.link(parse_address(cluster.addresses[1], 0)).timeout = 0.3
+    ours.backend._client.timeout = 0.3
+    os.kill(cluster.pids[1], signal.SIGSTOP)
+    try:
+        os.waitpid(cluster.pids[1], os.WUNTRACED)
+        with pytest.raises(errors.NetworkError, match=f"{cluster.addresses[1]} did not answer"):
+            ours.offsets_at(topic, times.now())
+    finally:
+        os.kill(cluster.pids[1], signal.SIGCONT)
 
 
 def test_a_node_that_is_down_never_makes_a_smaller_answer(cluster, connect):

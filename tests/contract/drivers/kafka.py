@@ -37,7 +37,7 @@ class KafkaDriver(Driver):
     @property
     def acl_flags(self):
         flags = ["--principal", "User:contract", "--resource-type", "topic"]
-        flags += ["--resource-name", "guarded", "--pattern", "literal", "--permission", "allow"]
+        flags += ["--resource-name", unique("acl"), "--pattern", "literal", "--permission", "allow"]
         return [[*flags, "--operation", operation] for operation in ("read", "write")]
 
     def create_topic(self, name, partitions=1, settings=None, placement=None):

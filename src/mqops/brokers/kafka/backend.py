@@ -17,8 +17,6 @@ from mqops.brokers.kafka.groups import Groups
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
-from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.schemas import Schemas
 from mqops.brokers.kafka.settings import Settings
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import Cluster
@@ -41,8 +39,11 @@ class KafkaBackend(Backend):
             capabilities.SchemaResolver: _NO_REGISTRY,
         }
         self._client = client = Client(connection, bootstrap, self.warnings)
-        has_registry = bool(connection.text("kafkaSchemaRegistryUrl"))
-        self._registry = RegistryApi(connection) if has_registry else None
+        self._schemas = None
+        if connection.text("kafkaSchemaRegistryUrl"):
+            from mqops.brokers.kafka.schemas import Schemas
+
+            self._schemas = Schemas(connection)
         topics, log, producing = Topics(client), Log(client), Producing(client)
         purging = Purging(client, log)
         self.parts = [
@@ -55,7 +56,7 @@ class KafkaBackend(Backend):
             Copying(client, producing),
             DeadLetters(client, topics, log, producing, purging),
             Acls(client),
-            *([Schemas(self._registry)] if self._registry else []),
+            *([self._schemas] if self._schemas else []),
         ]
 
     def identify(self) -> Cluster:
@@ -80,8 +81,8 @@ class KafkaBackend(Backend):
                 ]
                 checks += pool.map(check, advertised)
                 checks += self._absent_brokers()
-        if registry := self._registry:
-            checks.append(NodeCheck.of(registry.http.address, Schemas(registry).list_subjects))
+        if schemas := self._schemas:
+            checks.append(NodeCheck.of(schemas.api.address, schemas.list_subjects))
         return checks
 
     def _absent_brokers(self) -> list[NodeCheck]:
@@ -104,5 +105,5 @@ class KafkaBackend(Backend):
 
     def close(self) -> None:
         self._client.close()
-        if self._registry:
-            self._registry.close()
+        if self._schemas:
+            self._schemas.api.close()

@@ -200,10 +200,21 @@ class Client:
                 return routes
         raise no_leader(topic, orphans)
 
-    def has_moved(self, topic: str, partitions: Iterable[int], address: Address) -> bool:
-        """Whether partitions whose broker cannot be reached have found another."""
-        self.topic(topic, fresh=True)
-        return address not in self.leaders(topic, partitions)
+    def ask_leader(
+        self, topic: str, led: Iterable[int], address: Address, reads: Sequence[Request[Reply]]
+    ) -> list[Reply] | None:
+        """None if that broker has gone and others have taken its partitions over."""
+        started = time.monotonic()
+        try:
+            return self.link(address).ask_all(reads)
+        except (errors.UnreachableError, errors.NetworkError):
+            # A stall has used up the time that looking for another broker would need.
+            if time.monotonic() - started > self.timeout / 2:
+                raise
+            self.topic(topic, fresh=True)
+            if address in self.leaders(topic, led):
+                raise
+            return None
 
     def ask_controller(self, request: Request[Reply], code_of: Callable[[Reply], int]) -> Reply:
         """Under KRaft any broker passes the request on; under ZooKeeper only one takes it."""
@@ -218,23 +229,30 @@ class Client:
 
     def await_agreement(self, change: str, shows_it: Callable[[Link], bool]) -> None:
         """Waits until each broker that answers knows of a change that the controller accepted."""
-        self.metadata()
-        seed = self.any_link().address
-        behind = list(dict.fromkeys([seed, *self.brokers.values()]))
+        seed = self._seed
 
         def lags(address: Address) -> bool:
             try:
                 return not shows_it(self.link(address, self.patience))
             except (errors.UnreachableError, errors.NetworkError):
-                return address == seed
+                if address == seed:
+                    raise
+                return False
 
-        for _ in attempts(self.timeout):
-            behind = list(filter(lags, behind))
-            if not behind:
-                return
+        try:
+            self.metadata()
+            behind = list(dict.fromkeys([self.any_link().address, *self.brokers.values()]))
+            for _ in attempts(self.timeout):
+                behind = list(filter(lags, behind))
+                if not behind:
+                    return
+            cause = f"{behind[0]} does not show it after {self.timeout:g} seconds"
+        except errors.MqopsError as error:
+            cause = str(error)
         raise errors.PartialFailureError(
-            f"Kafka accepted the change, but {behind[0]} does not show it yet",
+            "Kafka accepted the change, but it could not be read back",
             uncertain=[change],
+            cause=cause,
             suggestion="Look again in a moment, and check the cluster with: mqgov doctor",
         )
 

@@ -114,12 +114,11 @@ def _fetch_once(
         cursor.partition: logs.FetchFrom(offset=cursor.position, max_bytes=cursor.fetch_bytes)
         for cursor in cursors
     }
-    try:
-        reply = client.link(address).ask(logs.Fetch(max_bytes=_FETCH_BYTES, topics={topic: wanted}))
-    except (errors.UnreachableError, errors.NetworkError):
-        if client.has_moved(topic, wanted, address):
-            return
-        raise
+    request = logs.Fetch(max_bytes=_FETCH_BYTES, topics={topic: wanted})
+    replies = client.ask_leader(topic, wanted, address, [request])
+    if replies is None:
+        return
+    (reply,) = replies
     require_ok(reply.error, f"read {topic}")
     for cursor in cursors:
         fetched = reply.topics.get(topic, {}).get(cursor.partition)

@@ -185,6 +185,14 @@ class Groups:
         elif unset:
             self._forget(group, topic.name, unset, outcome)
         outcome.conclude()
+        with outcome.attempting("reading the offsets back"):
+            stored = self._coordinators.commits(group).get(topic.name, {})
+            if any(each in stored for each in unset) or any(
+                each not in stored or stored[each].offset != commits[each].offset
+                for each in commits
+            ):
+                raise errors.ConflictError("something else committed other offsets straight after")
+        outcome.conclude()
 
     def _forget(self, group: str, topic: str, partitions: list[int], outcome: Outcome) -> None:
         pieces = {each: f"partition {each}: no commit" for each in partitions}

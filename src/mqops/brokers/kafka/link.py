@@ -8,6 +8,7 @@ import socket
 import ssl
 import struct
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -21,6 +22,7 @@ from mqops.support.tls import handshake_error
 
 CLIENT_ID = "mqgov-cli"
 MAX_FRAME_BYTES = 256 << 20
+_LARGE_BYTES = 256 << 10
 _REPLY_HEADER = struct.Struct(">ii")
 # So few small requests fit any socket buffer, so sending them never waits for our own reading.
 _PIPELINE_DEPTH = 32
@@ -33,9 +35,11 @@ class Link:
         """`timeout` covers the whole of connecting, and then each request until it is changed."""
         self.address = address
         self.timeout = timeout
-        self._secured, self._logs_in = tls is not None, login is not None
+        self._secured = tls is not None
+        self._may_want_login = False
         self._versions: dict[int, cluster.VersionRange] = {}
         self._sent = self._received = 0
+        self._buffers: deque[bytearray] = deque(maxlen=3)
         self._session_ends = float("inf")
         dialogue = login.begin() if login else None
         self._opening_until: float | None = time.monotonic() + timeout
@@ -97,6 +101,8 @@ class Link:
                 suggestion="Names and values take 32,767 bytes at most, and counts 31 bits.",
             ) from None
         self._sent += 1
+        first_read = self._sent == 2 and isinstance(request, cluster.Metadata)
+        self._may_want_login = self._secured and first_read
         with self._guarded():
             self._limit(self._deadline())
             self._socket.sendall(frame)
@@ -123,7 +129,7 @@ class Link:
             return codec.decode_reply(request, version, body)
 
     def _read(self, size: int, deadline: float) -> memoryview:
-        buffer = memoryview(bytearray(size))
+        buffer = memoryview(bytearray(size) if size < _LARGE_BYTES else self._spare(size))[:size]
         filled = 0
         while filled < size:
             self._limit(deadline)
@@ -132,6 +138,17 @@ class Link:
                 raise ConnectionResetError(0, "the broker hung up")
             filled += got
         return buffer
+
+    def _spare(self, size: int) -> bytearray:
+        """A buffer that nothing views any more. New memory costs as much as receiving into it."""
+        for buffer in self._buffers:
+            # A bytearray refuses to change its size while a view of it is alive.
+            with suppress(BufferError):
+                buffer.append(buffer.pop())
+                if len(buffer) >= size:
+                    return buffer
+        self._buffers.append(bytearray(size + size // 8))
+        return self._buffers[-1]
 
     def _deadline(self) -> float:
         return self._opening_until or time.monotonic() + self.timeout
@@ -199,7 +216,7 @@ class Link:
         if opening and isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
             return handshake_error(self.address, error)
         cause = getattr(error, "strerror", None) or str(error)
-        if self._secured and not self._logs_in and (self._received, opening) == (1, False):
+        if self._may_want_login:
             # A SASL port lists its versions to anyone, and hangs up on the next request.
             return errors.AuthError(
                 f"Kafka at {self.address} hung up on the first request, so it wants a login",

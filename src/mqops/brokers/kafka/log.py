@@ -31,14 +31,19 @@ class Tally:
     oldest: datetime | None = None
 
     @property
+    def unread(self) -> int:
+        return max(0, self.cursor.known_end - self.cursor.position)
+
+    @property
     def count(self) -> Count:
-        unread = max(0, self.cursor.known_end - self.cursor.position)
-        return Count(self.seen + unread, "upper-bound" if unread else "exact")
+        return Count(self.seen + self.unread, "upper-bound" if self.unread else "exact")
 
 
 class Log:
     def __init__(self, client: Client) -> None:
         self._client = client
+        self._tallied: Topic | None = None
+        self._tallies: dict[Span, Tally] = {}
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         partitions = {int(each.id): each for each in topic.partitions or ()}
@@ -58,27 +63,36 @@ class Log:
         self, topic: Topic, spans: Sequence[Span], exact: bool, dated: bool = False
     ) -> list[Tally]:
         """With `dated`, even a span that is too long to count has its first message read."""
-        tallies = {cursor: Tally(cursor) for cursor in cursors_for(topic, spans)}
+        # A preview often asks again about a span that it has just measured as lag.
+        earlier = self._tallies if topic is self._tallied and not dated else {}
+        self._tallied = None
+        cursors = zip(spans, cursors_for(topic, spans), strict=True)
+        tallies = {span: earlier.get(span) or Tally(cursor) for span, cursor in cursors}
         allowance = CHEAP_OFFSETS
-        for cursor in sorted(tallies, key=lambda each: each.known_end - each.position):
-            allowance -= max(0, cursor.known_end - cursor.position)
-            tallies[cursor].wanted = exact or allowance >= 0
-            cursor.done = cursor.done or not (tallies[cursor].wanted or dated)
-        size = 0
+        for tally in sorted(tallies.values(), key=lambda each: each.unread):
+            allowance -= tally.unread
+            tally.wanted = exact or allowance >= 0
+            tally.cursor.done = not (tally.unread and (tally.wanted or dated))
         try:
-            for stretch in fetch(self._client, topic.name, list(tallies)):
-                tally = tallies[stretch.cursor]
-                _add(topic.name, tally, stretch, dated)
-                size += stretch.size
-                if size > CHEAP_BYTES and not exact:
-                    break
-                if tally.seen and not tally.wanted:
-                    stretch.cursor.done = True
+            self._read_through(topic.name, list(tallies.values()), exact, dated)
         except AuthError:
             if exact or not self._client.check_right(topic.name, "read").blockers:
                 raise
             self._client.warn(f"This user may not read {topic.name}, so counts are of offsets.")
-        return list(tallies.values())
+        self._tallied, self._tallies = topic, tallies
+        return [tallies[span] for span in spans]
+
+    def _read_through(self, topic: str, tallies: list[Tally], exact: bool, dated: bool) -> None:
+        by_cursor = {tally.cursor: tally for tally in tallies}
+        size = 0
+        for stretch in fetch(self._client, topic, list(by_cursor)):
+            tally = by_cursor[stretch.cursor]
+            _add(topic, tally, stretch, dated)
+            size += stretch.size
+            if size > CHEAP_BYTES and not exact:
+                break
+            if tally.seen and not tally.wanted:
+                stretch.cursor.done = True
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):

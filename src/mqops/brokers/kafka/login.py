@@ -20,7 +20,8 @@ Dialogue = Generator[bytes, bytes, None]
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 # Fewer would make the password cheap to guess from our proof; more would only burn time.
 _SCRAM_ITERATIONS = range(4096, 1_000_001)
-_TOKEN = re.compile(r"[!-~]{1,65536}")
+_TOKEN = re.compile(r"[!-~]+")
+_MAX_OUTPUT_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -107,6 +108,35 @@ def _bearer(token: str) -> Dialogue:
         raise AuthError("the broker refused the token")
 
 
+def _output_of(words: list[str], timeout: float) -> tuple[int, bytes]:
+    """A program's exit status and output. Its diagnostics are dropped: they may quote a secret."""
+    import subprocess
+    import threading
+
+    deadline, quiet, output = time.monotonic() + timeout, subprocess.DEVNULL, []
+    child = subprocess.Popen(words, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet)
+
+    def read() -> None:
+        if child.stdout:
+            with child.stdout as stream:
+                output.append(stream.read(_MAX_OUTPUT_BYTES))
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    try:
+        reader.join(timeout)
+        if not output:
+            raise TimeoutError
+        if len(output[0]) == _MAX_OUTPUT_BYTES:
+            raise ValueError("it printed far more than a token")
+        return child.wait(max(0, deadline - time.monotonic())), output[0]
+    except subprocess.TimeoutExpired:
+        raise TimeoutError from None
+    finally:
+        child.kill()
+        child.wait()
+
+
 class _Tokens:
     """Runs the token command, and again once its token may have gone stale."""
 
@@ -137,28 +167,17 @@ class _Tokens:
         return self._token
 
     def _run(self) -> str:
-        import subprocess
-
         try:
-            # Its diagnostics are dropped, because they may quote a secret.
-            done = subprocess.run(
-                self._words,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                timeout=self._timeout,
-            )
-        except subprocess.TimeoutExpired:
+            status, output = _output_of(self._words, self._timeout)
+        except TimeoutError:
             problem = f"it did not end within {self._timeout:g} seconds"
         except (OSError, ValueError) as error:
             problem = getattr(error, "strerror", None) or str(error)
         else:
-            token = done.stdout.decode("utf-8-sig", "replace").strip()
-            if not done.returncode and _TOKEN.fullmatch(token):
+            token = output.decode("utf-8-sig", "replace").strip()
+            if not status and _TOKEN.fullmatch(token):
                 return remember(token)
-            problem = "it must print one token and nothing else"
-            if done.returncode:
-                problem = f"it ended with status {done.returncode}"
+            problem = f"it ended with status {status}" if status else "it must print just one token"
         raise CredentialStoreError(
             f"the token command {self._words[0]} gave no token",
             cause=problem,

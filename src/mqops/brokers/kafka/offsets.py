@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from mqops.brokers.kafka.client import Client, attempts, no_leader
 from mqops.brokers.kafka.refusals import LEADER_MOVING, require_ok
 from mqops.brokers.kafka.wire import logs
-from mqops.support.errors import NetworkError, UnreachableError
 
 # A time, and whether to stop at the first open transaction.
 Question = tuple[int, bool]
@@ -26,12 +25,9 @@ def list_offsets(
                 logs.ListOffsets(logs.CLIENT, committed, {topic: dict.fromkeys(led, time)})
                 for time, committed in questions
             ]
-            try:
-                replies = client.link(address).ask_all(requests)
-            except (UnreachableError, NetworkError):
-                if client.has_moved(topic, led, address):
-                    continue
-                raise
+            replies = client.ask_leader(topic, led, address, requests)
+            if replies is None:
+                continue
             for partition in led:
                 found = [reply.topics.get(topic, {}).get(partition) for reply in replies]
                 settled = [each for each in found if each and each.error not in LEADER_MOVING]

@@ -81,7 +81,8 @@ class Producing:
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         rules, name = self.rules(topic.name), topic.name
-        blockers, warnings = list(rules.advice.blockers), []
+        blockers = list(rules.advice.blockers)
+        warnings: list[str] = []
         if rules.needs_keys and message.key is None:
             blockers.append(f"{name} is compacted, so Kafka refuses a message without a key.")
         if rules.max_bytes and packing.size_alone(packing.encode_fields(message)) > rules.max_bytes:

@@ -1,11 +1,13 @@
 """Speaks to a schema registry with Confluent's API: replies as types, refusals as our errors."""
 
 from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import unquote, urlsplit
 
 import msgspec
 
 from mqops.brokers.backend import Connection
 from mqops.support import errors
+from mqops.support.addresses import parse_address
 from mqops.support.caching import cached_property
 from mqops.support.redaction import redact_url, remember
 from mqops.support.tls import TlsFiles
@@ -24,8 +26,6 @@ class _Refusal(msgspec.Struct):
 
 class RegistryApi:
     def __init__(self, connection: Connection) -> None:
-        from urllib.parse import unquote, urlsplit
-
         self._connection = connection
         self._url = connection.text("kafkaSchemaRegistryUrl").strip()
         try:
@@ -37,6 +37,7 @@ class RegistryApi:
                 f"the schema registry URL {redact_url(self._url)!r} is not an HTTP URL",
                 suggestion="Start it with http:// or https://.",
             )
+        self.address = parse_address(self._url, 443 if parts.scheme == "https" else 80)
         self._user = connection.text("kafkaSchemaRegistryUsername") or unquote(parts.username or "")
         self._password = connection.text("kafkaSchemaRegistryPassword") or remember(
             unquote(parts.password or "")

@@ -11,6 +11,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from mqops.brokers.backend import Connection
 from mqops.brokers.kafka.registry_api import RegistryApi
 from mqops.brokers.kafka.wire.codec import MalformedError
 from mqops.brokers.kafka.wire.records import varint
@@ -75,12 +76,12 @@ def _body(schema: Schema) -> dict[str, object]:
 
 
 class Schemas:
-    def __init__(self, api: RegistryApi) -> None:
-        self._api = api
+    def __init__(self, connection: Connection) -> None:
+        self.api = RegistryApi(connection)
         self._by_id: dict[int, tuple[Schema, dict[str, str]] | errors.ValidationError] = {}
 
     def list_subjects(self) -> list[str]:
-        return self._api.call(list[str], "list its subjects", "GET", "subjects")
+        return self.api.call(list[str], "list its subjects", "GET", "subjects")
 
     def schema_versions(self, subject: str) -> list[int]:
         return self._versions(subject, with_deleted=False)
@@ -90,7 +91,7 @@ class Schemas:
         path = "subjects", subject, "versions"
         with suppress(errors.NotFoundError):
             doing = f"list the versions of {subject}"
-            return sorted(self._api.call(list[int], doing, "GET", *path, query=query))
+            return sorted(self.api.call(list[int], doing, "GET", *path, query=query))
         return []
 
     def get_schema(self, subject: str, version: int | None) -> Schema:
@@ -101,7 +102,7 @@ class Schemas:
         path = "subjects", subject, "versions", wanted
         query = _WITH_DELETED if with_deleted else None
         try:
-            stored = self._api.call(_Stored, f"show {subject}", "GET", *path, query=query)
+            stored = self.api.call(_Stored, f"show {subject}", "GET", *path, query=query)
         except errors.NotFoundError:
             raise _not_found(subject, version) from None
         return stored.as_schema(subject)
@@ -113,7 +114,7 @@ class Schemas:
             versions = self.schema_versions(schema.subject) or versions
         compatible, reasons = True, []
         for each in versions:
-            answer = self._api.call(
+            answer = self.api.call(
                 _Compatibility,
                 f"check a schema against {schema.subject}",
                 "POST",
@@ -132,7 +133,7 @@ class Schemas:
     def _level(self, subject: str) -> str:
         for path in (("config", subject), ("config",)):
             with suppress(errors.NotFoundError, errors.AuthError):
-                level = self._api.call(_Level, "show its compatibility level", "GET", *path).level
+                level = self.api.call(_Level, "show its compatibility level", "GET", *path).level
                 # Apicurio says NONE for a subject that has no level of its own.
                 if level != "NONE":
                     return level
@@ -142,7 +143,7 @@ class Schemas:
         subject = schema.subject
         path = "subjects", subject, "versions"
         doing = f"register a schema under {subject}"
-        given = self._api.call(_Id, doing, "POST", *path, body=_body(schema)).id
+        given = self.api.call(_Id, doing, "POST", *path, body=_body(schema)).id
         outcome = f"{subject}: schema id {given}"
         try:
             # The same text registered again keeps its old version, so it need not be the latest.
@@ -185,11 +186,11 @@ class Schemas:
         doing = f"list what refers to {subject}"
         path = "subjects", subject, "versions", version, "referencedby"
         users = []
-        for number in self._api.call(list[int], doing, "GET", *path):
+        for number in self.api.call(list[int], doing, "GET", *path):
             places: list[_Place] = []
             with suppress(errors.NotFoundError, errors.BackendError):
                 path_of_id = "schemas", "ids", number, "versions"
-                places = self._api.call(list[_Place], doing, "GET", *path_of_id)
+                places = self.api.call(list[_Place], doing, "GET", *path_of_id)
             others = [each for each in places if not (whole_subject and each.subject == subject)]
             users += [f"{each.subject} version {each.version}" for each in others]
             if not places:
@@ -210,11 +211,11 @@ class Schemas:
         doing = f"delete from {subject}"
         softly = bool(live & doomed)
         if softly:
-            self._api.call(object, doing, "DELETE", *path)
+            self.api.call(object, doing, "DELETE", *path)
         try:
             kept = doomed & set(self._versions(subject, with_deleted=True))
             if kept and deletion.permanent:
-                self._api.call(object, doing, "DELETE", *path, query={"permanent": "true"})
+                self.api.call(object, doing, "DELETE", *path, query={"permanent": "true"})
                 kept = doomed & set(self._versions(subject, with_deleted=True))
             if (kept and deletion.permanent) or doomed & set(self.schema_versions(subject)):
                 raise errors.BackendError(f"the schema registry still lists them under {subject}")
@@ -248,7 +249,7 @@ class Schemas:
     def _resolve(self, number: int) -> tuple[Schema, dict[str, str]]:
         if number not in self._by_id:
             try:
-                stored = self._api.call(_Stored, "show a schema", "GET", "schemas", "ids", number)
+                stored = self.api.call(_Stored, "show a schema", "GET", "schemas", "ids", number)
                 schema = replace(stored.as_schema(""), id=number)
                 self._by_id[number] = schema, self._imports(schema)
             except errors.NotFoundError:

@@ -105,7 +105,21 @@ class Topics:
             f"Groups lose their offsets on {topic.name}. Where the brokers create topics on "
             "demand, a client that still uses it brings it back, empty."
         )
-        return self._client.check_right(topic.name, "delete") + Advice(warnings=(warning,))
+        advice = self._client.check_right(topic.name, "delete") + Advice(warnings=(warning,))
+        return advice + self._check_deletion_enabled(topic)
+
+    def _check_deletion_enabled(self, topic: Topic) -> Advice:
+        """A warning only: the controller decides, and its settings can differ from a broker's."""
+        setting = "delete.topic.enable"
+        node = self._client.topic(topic.name).partitions[0].leader
+        (address,) = self._client.leaders(topic.name, [0])
+        request = admin.DescribeConfigs(
+            [admin.ConfigsOf(admin.BROKER_RESOURCE, str(node), [setting])]
+        )
+        found = only(self._client.link(address).ask(request).results).configs.get(setting)
+        if found is None or found.value != "false":
+            return Advice()
+        return Advice(warnings=(f"Broker {node} has {setting}=false, so expect a refusal.",))
 
     def delete_topic(self, topic: Topic) -> None:
         request = admin.DeleteTopics([topic.name], self._client.timeout_millis)

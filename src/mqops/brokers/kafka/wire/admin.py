@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Request
 
-TOPIC_RESOURCE = 2
+TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4
 SET_ON_TOPIC = 1  # as the source of a setting
 
 

@@ -68,7 +68,7 @@ class Batch(Struct, gc=False):
 def crc32c(data: bytes | memoryview, so_far: int = 0) -> int:
     import google_crc32c
 
-    return int(google_crc32c.extend(so_far, bytes(data)))
+    return int(google_crc32c.extend(so_far, data))
 
 
 def split_batches(data: memoryview) -> Iterator[Batch]:
