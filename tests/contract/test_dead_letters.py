@@ -16,7 +16,8 @@ def test_peek_shows_the_letters_and_sums_them_up(broker):
         peeked = broker.read("dlq", "peek", dlq, "--count", 2)
         assert (peeked["count"], peeked["total"], peeked["summarized"]) == (2, 3, 3)
     assert [(cause["origin"], cause["count"]) for cause in peeked["causes"]] == [(origin, 3)]
-    shown = broker.read("dlq", "peek", dlq, "--reveal", "--yes")["messages"][0]
+    # Where a DLQ is an internal topic, a reveal needs a ticket too.
+    shown = broker.read("dlq", "peek", dlq, "--reveal", "--yes", "--ticket", "T-1")["messages"][0]
     assert shown["body"]["text"].startswith('{"n":')
 
 
