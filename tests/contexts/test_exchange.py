@@ -105,7 +105,7 @@ def test_properties_that_would_be_misread_are_refused(tmp_path, old, new, compla
 
 def test_a_nats_cli_context(tmp_path, home):
     context = {
-        "description": "shop",
+        "description": "shop 🛒",
         "url": "nats://a.test:4222,nats://b.test:4222",
         "token": "",
         "user": "ops",

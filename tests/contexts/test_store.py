@@ -57,6 +57,7 @@ def test_no_file_is_no_contexts(store):
         ("contexts: {a: {backend: kafka, password: 0123}}", "in quotes"),
         ("contexts: {a: {backend: kafka, ticketPattern: '('}}", "regular expression"),
         ("contexts: {a: {backend: kafka, requireApproval: R9}}", "R2 or R3"),
+        ("contexts: {a: {backend: kafak, protected: true}}", "guards nothing"),
         ("contexts: {no: {backend: kafka}}", "not text"),
         ("contexts: {sandbox: {backend: kafka}}", "reserved"),
     ],

@@ -3,6 +3,7 @@
 An error names the line and never quotes it, because the line may hold a password.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ MAX_NODES = 1_000_000
 
 _Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper: type[yaml.SafeDumper] = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
+_JSON_ESCAPE = re.compile(r"\\\\|\\u((?i:d[89ab][0-9a-f]{2}))\\u((?i:d[c-f][0-9a-f]{2}))")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
@@ -70,8 +72,17 @@ def _check_nodes(root: yaml.Node, source: str) -> None:
     raise _malformed(source, None, f"it expands to over {MAX_NODES:,} values")
 
 
+def _joined_surrogates(match: re.Match[str]) -> str:
+    """JSON writes a character beyond U+FFFF as two escapes, which YAML refuses."""
+    if not match[1]:
+        return match[0]
+    return bytes.fromhex(match[1] + match[2]).decode("utf-16-be")
+
+
 def parse_all(text: str, source: str) -> list[Any]:
     """Every non-empty document of a YAML stream. JSON is YAML too."""
+    if text.lstrip().startswith(("{", "[")):
+        text = _JSON_ESCAPE.sub(_joined_surrogates, text)
     try:
         _check_nesting(text, source)
         loader = _TextDatesLoader(text)
