@@ -86,10 +86,14 @@ def widened(first: str, second: str) -> str:
 
 def disjoint_cover(patterns: Iterable[str]) -> list[str]:
     """Patterns that cover the given ones and do not intersect, as a consumer's filters must be."""
+    distinct = sorted(set(patterns))
     cover: list[str] = []
-    for pattern in sorted(set(patterns)):
+    for pattern in [each for each in distinct if not is_literal(each)]:
         while clashes := [other for other in cover if intersects(pattern, other)]:
             cover.remove(clashes[0])
             pattern = widened(pattern, clashes[0])
         cover.append(pattern)
-    return sorted(cover)
+    literals = [each for each in distinct if is_literal(each)]
+    return sorted(
+        cover + [each for each in literals if not any(covers(wide, each) for wide in cover)]
+    )

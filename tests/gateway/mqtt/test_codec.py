@@ -107,9 +107,22 @@ def test_every_topic_has_one_subject_and_one_key(parts):
     assert topics.key_to_topic(topics.topic_to_key(topic)) == topic
 
 
+@given(st.lists(st.sampled_from(["a", "B-_9"]), min_size=1, max_size=3))
+def test_plain_names_convert_as_any_other(parts):
+    topic = "/".join(parts)
+    assert topics.topic_to_subject(f"{topic}/ ") == f"{topics.topic_to_subject(topic)}./20"
+    assert topics.topic_to_key(f"{topic}/ ") == f"{topics.topic_to_key(topic)}.=20"
+    assert topics.subject_to_topic(".".join(parts)) == topics.key_to_topic(".".join(parts)) == topic
+
+
 @pytest.mark.parametrize("subject", ["a/b", "a+", "#", "/41", "/00", "/", "\udc80", "a/2F"])
 def test_subjects_that_are_no_topic(subject):
     assert topics.subject_to_topic(subject) is None
+
+
+@pytest.mark.parametrize("key", ["\udcc4\x00", "=C4", "=41", "a=2Fb", "=2B"])
+def test_keys_that_are_no_topic(key):
+    assert topics.key_to_topic(key) is None
 
 
 @pytest.mark.parametrize(("name", "kind"), [("session", Record), ("group", Group)])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
-from tests.gateway.mqtt.site import PERSISTENT, numbered, stored
+from tests.gateway.mqtt.site import PERSISTENT, consumers_of, numbered, stored
 from tests.gateway.rig import DEADLINE
 
 
@@ -45,7 +45,7 @@ def test_a_filter_over_bound_and_unbound_topics_gets_each_message_once(connect, 
 
 def test_a_wildcard_hears_none_of_the_gateways_own_traffic(connect, name):
     listener, worker = connect(), connect(**PERSISTENT)
-    listener.subscribe("#", 0)
+    listener.subscribe("#", mqtt.NO_RETAINED)
     worker.subscribe(f"demo/{name}", 2)
     worker.publish(f"demo/{name}", b"once", 2)
     worker.receive()
@@ -115,6 +115,24 @@ def test_a_new_subscription_gets_nothing_older_than_itself(connect, name):
     client.subscribe(f"demo/{name}/b")
     client.publish(f"demo/{name}/b", b"end")
     assert client.until(b"end") == []
+
+
+@pytest.mark.parametrize("unread", [[], [b"unread"]])
+def test_a_new_filter_does_not_read_its_past_to_reach_an_old_ones(site, connect, name, unread):
+    client = connect(ReceiveMaximum=1, **PERSISTENT)
+    client.subscribe(f"demo/{name}/quiet")
+    client.publish(f"demo/{name}/quiet", b"fills the window")
+    in_flight = client.expect(mqtt.PUBLISH)
+    site.nats.publish(f"demo.{name}.busy", *numbered(1500))
+    for payload in unread:
+        site.nats.publish(f"demo.{name}.quiet", payload)
+    site.nats.request(f"demo.{name}.busy", b"the last before the subscription")
+    client.subscribe(f"demo/{name}/busy")
+    client.ack(mqtt.PUBACK, in_flight.packet_id)
+    client.publish(f"demo/{name}/busy", b"end")
+    assert client.until(b"end") == unread
+    consumers = consumers_of(site.nats, "DEMO", name)
+    assert max(each["delivered"]["consumer_seq"] for each in consumers) <= 3
 
 
 def test_topic_aliases_both_ways(connect, name):

@@ -198,7 +198,7 @@ def test_a_client_that_does_not_read_costs_bounded_memory(site, gateway_with, co
     for _ in range(30):
         site.nats.request(f"demo.{name}", payload)
     lively.ping()
-    assert counters.bytes_sent - sent < 1000
+    assert counters.bytes_sent - sent < 15 * len(payload)  # the rest waits in the stream
 
     stored_ones = (each for each in iter(stuck.receive, None) if each.qos)
     assert [next(stored_ones).payload for _ in range(30)] == [payload] * 30

@@ -21,6 +21,30 @@ from mqops.support.errors import MqopsError
 log = logging.getLogger("mqops.gateway.mqtt")
 
 READ_AHEAD: Final = 4096
+# Below this many messages, or above this many filters, reading is cheaper than asking.
+_WORTH_SKIPPING: Final = 1000
+_FILTERS_ASKED: Final = 32
+
+
+async def skip_quiet_stretch(stream: Stream, cursor: int, since: dict[str, int]) -> int:
+    """The cursor, moved on over what no filter wants. `since` is where each filter begins.
+
+    A quiet subscription leaves the cursor far behind. Without this, the reader for a new and busy
+    one would fetch all its messages since then, only to skip them.
+    """
+    newest = max(since.values())
+    older = [pattern for pattern, start in since.items() if start < newest]
+    if newest - cursor < _WORTH_SKIPPING or len(older) > _FILTERS_ASKED:
+        return cursor
+    for pattern in older:
+        query = {"seq": max(cursor, since[pattern]) + 1, "next_by_subj": pattern}
+        try:
+            first = await stream.jetstream.get(stream.name, query)
+        except MqopsError:
+            return cursor
+        if first is not None:
+            newest = min(newest, first.seq - 1)
+    return newest
 
 
 class Backlog(Source):

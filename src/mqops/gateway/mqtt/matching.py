@@ -94,11 +94,18 @@ class Subscription:
         self.overlaps = 0  # how many of the session's other subscriptions share a subject with it
         self.style = -1  # of `RunEncoder`, if nothing about this subscriber needs its own packets
         self._table = table
+        self._has_plus = "+" in self.topic_filter
+        self._prefix = self.patterns[-1][:-1] if self.topic_filter[-1] == "#" else None
+        self.is_literal = not self._has_plus and self._prefix is None
 
     def matches(self, subject: str) -> bool:
         if self.starts_wild and hidden_from_wildcards(subject):
             return False
-        return any(covers(pattern, subject) for pattern in self.patterns)
+        if self._has_plus:
+            return any(covers(pattern, subject) for pattern in self.patterns)
+        if subject == self.patterns[0]:
+            return True
+        return self._prefix is not None and subject.startswith(self._prefix)
 
     def listen(self) -> None:
         """Subscribe in core NATS, except to what only a stream will deliver."""
@@ -236,4 +243,8 @@ class Table:
 
 
 def _meet(first: Subscription, second: Subscription) -> bool:
+    if first.is_literal:
+        return second.matches(first.patterns[0])
+    if second.is_literal:
+        return first.matches(second.patterns[0])
     return any(intersects(ours, theirs) for ours in first.patterns for theirs in second.patterns)

@@ -7,7 +7,7 @@ import functools
 import logging
 
 from mqops.gateway.mqtt import codes, packets
-from mqops.gateway.mqtt.backlog import Backlog
+from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
 from mqops.gateway.mqtt.codes import violation
 from mqops.gateway.mqtt.context import Context
 from mqops.gateway.mqtt.groups import Groups, group_key
@@ -215,21 +215,17 @@ class Subscriber:
         """Make groups, holders and readers agree with the table."""
         self._table.review()
         await self._leave_groups()
-        patterns: dict[Stream, list[str]] = {}
-        earliest: dict[str, int] = {}
-        for subscription in self._table.subscriptions.values():
-            for stream, parts in _own_parts(subscription).items():
-                patterns.setdefault(stream, []).extend(parts)
-                since = subscription.options.since[stream.key]
-                earliest[stream.key] = min(since, earliest.get(stream.key, since))
-        wanted = {stream: disjoint_cover(parts) for stream, parts in patterns.items()}
+        starts = self._starts()
+        wanted = {stream: disjoint_cover(since) for stream, since in starts.items()}
         for stream, backlog in list(self._backlogs.items()):
             if backlog.filters != wanted.get(stream):
                 self._backlogs.pop(stream).close()
         cursor = self._record.cursor
-        positions = {key: max(since, cursor.get(key, 0)) for key, since in earliest.items()}
-        cursor.clear()
-        cursor.update(positions)
+        for key in cursor.keys() - {stream.key for stream in wanted}:
+            del cursor[key]
+        for stream in wanted.keys() - self._backlogs.keys():
+            position = max(cursor.get(stream.key, 0), min(starts[stream].values()))
+            cursor[stream.key] = await skip_quiet_stretch(stream, position, starts[stream])
         interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
         if interested or self._record.holders:
             self._holders = self._holders or Holders(self._context)
@@ -239,6 +235,17 @@ class Subscriber:
         shares = [share for group in self._shares.values() for share in group]
         self.outbox.sources = [*self._backlogs.values(), *shares]
         self.outbox.wake()
+
+    def _starts(self) -> dict[Stream, dict[str, int]]:
+        """The patterns that the session reads from each stream, and after which sequence."""
+        starts: dict[Stream, dict[str, int]] = {}
+        for subscription in self._table.subscriptions.values():
+            for stream, parts in _own_parts(subscription).items():
+                since = subscription.options.since[stream.key]
+                known = starts.setdefault(stream, {})
+                for part in parts:
+                    known[part] = min(since, known.get(part, since))
+        return starts
 
     async def _leave_groups(self) -> None:
         joined = {

@@ -12,6 +12,9 @@ from mqops.gateway.nats.keys import escape_token, unescape_token
 
 SHARE_PREFIX: Final = "$share/"
 
+# Most names need no escapes, as a subject or as a key, and are converted in one step.
+_PLAIN_TOPIC: Final = re.compile(r"[A-Za-z0-9_-]+(?:/[A-Za-z0-9_-]+)*")
+_PLAIN_SUBJECT: Final = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 _NEEDS_ESCAPE: Final = re.compile(r"[\x00-\x20\x7f.]")
 _ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
 _NEVER_IN_TOPIC: Final = re.compile(r"[+#\x00\ud800-\udfff]")
@@ -56,11 +59,15 @@ def _token(level: str) -> str:
 
 
 def topic_to_subject(topic: str) -> str:
+    if _PLAIN_TOPIC.fullmatch(topic):
+        return topic.replace("/", ".")
     return ".".join([_token(level) for level in topic.split("/")])
 
 
 def subject_to_topic(subject: str) -> str | None:
     """The topic that maps to this subject, if there is one."""
+    if _PLAIN_SUBJECT.fullmatch(subject):
+        return subject.replace(".", "/")
     levels = ["" if token == "/" else _ESCAPE.sub(_unescape, token) for token in subject.split(".")]
     topic = "/".join(levels)
     return topic if valid_topic(topic) and topic_to_subject(topic) == subject else None
@@ -77,10 +84,14 @@ def hidden_from_wildcards(subject: str) -> bool:
 
 
 def topic_to_key(topic: str) -> str:
+    if _PLAIN_TOPIC.fullmatch(topic):
+        return topic.replace("/", ".")
     return ".".join([escape_token(level) for level in topic.split("/")])
 
 
 def key_to_topic(key: str) -> str | None:
+    if _PLAIN_SUBJECT.fullmatch(key):
+        return key.replace(".", "/")
     topic = "/".join([unescape_token(token) for token in key.split(".")])
     return topic if valid_topic(topic) and topic_to_key(topic) == key else None
 

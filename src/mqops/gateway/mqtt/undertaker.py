@@ -21,7 +21,7 @@ from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-MARKER_LIFE = 600.0
+MARKER_LIFE = 120.0
 RETAINED_SWEEP_EVERY = 3600.0
 _RETRY_PAUSE = 2.0
 _SWEPT_TOGETHER = 32

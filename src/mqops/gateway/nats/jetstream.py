@@ -23,7 +23,9 @@ STORE_FAILED = 10077  # as when a stream that discards new messages is full
 WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
 
 # A reconnect storm queues here, where no timeout runs, instead of in the server.
-_CONCURRENT_CALLS = 64
+_CONCURRENT_CALLS = 256
+# Making a consumer is slow. It has a queue of its own, so that no CONNECT waits behind it.
+_CONCURRENT_CREATIONS = 16
 
 
 class ApiFault(msgspec.Struct):
@@ -148,6 +150,7 @@ class JetStream:
         self.domain = domain
         self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
         self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
+        self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)
 
     async def call(
         self,
@@ -158,7 +161,7 @@ class JetStream:
     ) -> R:
         subject = f"{self.prefix}.{operation}"
         payload = b"" if body is None else msgspec.json.encode(body)
-        async with self._slots:
+        async with self._creations if operation.startswith("CONSUMER.CREATE") else self._slots:
             reply = await self.link.request(subject, payload, timeout=timeout)
         return decode_response(subject, reply.payload, kind)
 

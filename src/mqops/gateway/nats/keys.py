@@ -16,7 +16,8 @@ def escape_token(text: str) -> str:
 def unescape_token(token: str) -> str:
     if token == "=":
         return ""
-    raw = _ESCAPED.sub(lambda found: bytes([int(found.group(1), 16)]), token.encode())
+    escaped = token.encode(errors="surrogateescape")  # NATS takes subjects that are not UTF-8
+    raw = _ESCAPED.sub(lambda found: bytes([int(found.group(1), 16)]), escaped)
     return raw.decode(errors="replace")
 
 
