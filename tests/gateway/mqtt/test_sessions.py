@@ -109,6 +109,23 @@ def test_deleting_a_sessions_consumer_loses_nothing(site, connect, name):
     assert client.payloads(10) == numbered(10)
 
 
+def test_a_last_delivery_that_went_astray_is_fetched_again(site, connect, name):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}")
+
+    def waiting(count):
+        found = consumers_of(site.nats, "DEMO", name)
+        return [each["name"] for each in found if each["num_waiting"] == count]
+
+    (consumer,) = wait_until(lambda: waiting(1), "the gateway's pull")
+    astray = site.nats.subscribe(f"_INBOX.{name}")
+    site.nats.publish(f"$JS.API.CONSUMER.MSG.NEXT.DEMO.{consumer}", b"1", reply=f"_INBOX.{name}")
+    wait_until(lambda: waiting(2), "our own pull")
+    site.nats.publish(f"demo.{name}", *numbered(2))
+    astray.get(timeout=DEADLINE)
+    assert client.payloads(2) == numbered(2)
+
+
 def test_a_stream_that_was_made_anew_is_read_from_its_start(site, connect, name):
     site.nats.publish(f"plain.{name}", *numbered(10))
     client = connect(name, **PERSISTENT)

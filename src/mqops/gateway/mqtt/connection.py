@@ -134,7 +134,8 @@ class Connection:
             explained = b""
         if not self._accepted:
             usable = codes.SERVER_BUSY if code == codes.SESSION_TAKEN_OVER else code
-            wire.send(packets.connack(self._v5, False, usable, explained) if self._greeted else b"")
+            if self._greeted:
+                wire.send(packets.connack(self._v5, False, usable, explained))
         elif self._v5:
             wire.send(packets.disconnect(code, explained))
         wire.close()

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
-from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.codec import Message, Position, decode_headers
 from mqops.gateway.nats.jetstream import SECOND, JetStream, is_transient
 from mqops.support.errors import MqopsError
 
@@ -36,6 +36,7 @@ class Puller:
         on_idle: Callable[[bool], None],
     ) -> None:
         self.outstanding = 0
+        self.on_heartbeat: Callable[[int], None] | None = None  # gets the count of all deliveries
         self._link = jetstream.link
         self._subject = f"{jetstream.prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self._on_messages = on_messages
@@ -83,11 +84,14 @@ class Puller:
     def _receive(self, messages: list[Message]) -> None:
         self._heard = True
         deliveries: list[Message] = []
+        heartbeat: Message | None = None
         ending = 0
         for message in messages:
             if message.reply:
                 deliveries.append(message)
-            elif message.status() != 100 and message.subject == f"{self._inbox}.{self._requests}":
+            elif message.status() == 100:
+                heartbeat = message
+            elif message.subject == f"{self._inbox}.{self._requests}":
                 # 404 and 408 are an empty stream; one kind of 409 is the byte limit.
                 full = b"MaxBytes" in message.headers or b"Batch Completed" in message.headers
                 ending = 1 if full or message.status() in (404, 408) else -1
@@ -98,6 +102,9 @@ class Puller:
         self.outstanding = 0 if ending else max(0, self.outstanding - len(deliveries))
         if was_open and not self.outstanding and not self._closed:
             self._on_idle(ending >= 0)
+        if heartbeat is not None and self.on_heartbeat is not None and not self._closed:
+            sent = dict(decode_headers(heartbeat.headers)).get("Nats-Last-Consumer", "")
+            self.on_heartbeat(int(sent) if sent.isdecimal() else 0)
 
     def _watch(self) -> None:
         self._timer = None
@@ -214,6 +221,7 @@ class OrderedReader:
         self._opening = None
         self._expected = 1
         self._puller = Puller(jetstream, self._stream, self._name, self._receive, self._idle)
+        self._puller.on_heartbeat = self._check_count
         if self.on_start is not None:
             self.on_start(info.num_pending)
         self.pump()
@@ -231,6 +239,11 @@ class OrderedReader:
             if position.sequence > self.last:
                 self.last = position.sequence
                 self._deliver(message, position)
+
+    def _check_count(self, sent: int) -> None:
+        """A lost delivery would otherwise show only when another follows it."""
+        if sent >= self._expected:
+            self._replace(0.0)
 
     def _idle(self, healthy: bool) -> None:
         if healthy:
