@@ -86,8 +86,8 @@ def _node(directory, name_server, main, settings, identity):
 
 
 @contextmanager
-def serve(directory, names=("broker-a",)):
-    """Yields how to reach the cluster, and each broker's `Server` by name."""
+def serve(directory, brokers):
+    """`brokers` has each one's own settings. Yields how to reach them, and their `Server`s."""
     port = free_port()
     name_server = f"127.0.0.1:{port}"
     authority = Authority(directory)
@@ -102,12 +102,13 @@ def serve(directory, names=("broker-a",)):
         server = launch("namesrv", "namesrv.NamesrvStartup", settings)
         server.wait_until(lambda: is_listening(port), "the name server")
         servers, addresses = {}, {}
-        for name in names:
+        for name, own_settings in brokers.items():
             # A broker also listens two ports below its own.
             broker_port = free_port(3) + 2
             addresses[name] = f"127.0.0.1:{broker_port}"
             settings = [
                 *_BROKER_CONFIG.split(),
+                *own_settings,
                 f"brokerName={name}",
                 f"namesrvAddr={name_server}",
                 f"listenPort={broker_port}",
@@ -131,5 +132,5 @@ def serve(directory, names=("broker-a",)):
 
 @contextmanager
 def start(directory):
-    with serve(directory) as (reach, _):
+    with serve(directory, {"broker-a": []}) as (reach, _):
         yield reach

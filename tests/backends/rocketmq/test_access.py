@@ -51,6 +51,22 @@ def test_a_denial_shows_what_it_displaces_and_is_undone(rocketmq, mqgov):
     assert entries(rocketmq, user) == {"Topic:orders": (["Pub"], "Allow", ["10.0.0.0/8"])}
 
 
+@pytest.mark.parametrize(
+    ("flags", "resource"),
+    [
+        ("--resource-type any --resource-name * --operation all", "*"),
+        ("--resource-type cluster --resource-name test --operation list", "Cluster:test"),
+        ("--resource-type group --resource-name * --operation read --vhost default", "Group:*"),
+    ],
+)
+def test_wide_entries_are_granted_and_revoked(rocketmq, mqgov, flags, resource):
+    user = rocketmq.create_user()
+    assert mqgov.apply(f"acl grant --principal {user} --permission allow {flags}")["tier"] == "R3"
+    assert list(entries(rocketmq, user)) == [resource]
+    mqgov.apply(f"acl revoke --principal {user} --permission allow {flags}")
+    assert entries(rocketmq, user) == {}
+
+
 def test_a_star_inside_a_literal_name_is_refused(rocketmq, mqgov):
     error = mqgov.attempt(f"acl grant {right(rocketmq.create_user(), 'ord*', 'produce')}").error
     assert error["code"] == "USAGE_ERROR"

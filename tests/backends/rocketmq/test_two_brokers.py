@@ -1,66 +1,98 @@
+import signal
 from contextlib import closing
 
 import pytest
 
-from tests.backends.approving import Operator, bodies
 from tests.brokers import rocketmq as servers
 from tests.brokers.processes import wait_until
-from tests.contract.driver import Record
+from tests.contract.driver import Record, unique
 from tests.contract.drivers.rocketmq import RocketMqDriver
 
 pytestmark = pytest.mark.broker("rocketmq")
 A, B = "broker-a", "broker-b"
+LEGACY = "useServerSideResetOffset=false"
 
 
-@pytest.fixture
-def cluster(tmp_path):
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The last test of this module kills a broker."""
+    directory = tmp_path_factory.mktemp("two-brokers")
     with (
-        servers.serve(tmp_path, (A, B)) as (reach, nodes),
+        servers.serve(directory, {A: [], B: [LEGACY]}) as (reach, nodes),
         closing(RocketMqDriver(reach)) as driver,
     ):
         yield driver, nodes
 
 
-def test_work_is_routed_and_a_broker_that_is_down_never_shrinks_a_count(cluster, monkeypatch):
-    driver, nodes = cluster
-    mqgov = Operator(driver, monkeypatch)
-    mqgov.apply("topic create orders --partitions 3")
-    assert [len(driver.queues("orders", broker)) for broker in (A, B)] == [2, 1]
-    mqgov.apply("topic alter orders --partitions 4")
-    assert [len(driver.queues("orders", broker)) for broker in (A, B)] == [2, 2]
-    driver.send("orders", [Record(b"a")] * 3, broker=A)
-    driver.send("orders", [Record(b"b")] * 4, broker=B)
-    mqgov.apply(f"message produce orders --partition {B}:1 --body routed")
-    assert bodies(driver.stored("orders", B)) == [*[b"b"] * 4, b"routed"]
+@pytest.fixture
+def rocketmq(cluster):
+    return cluster[0]
 
-    mqgov.apply("group create billing --topic orders")
-    assert mqgov.read("group lag billing orders")["total"] == 8
-    mqgov.apply(f"group reset-offset billing orders --to latest --partition {B}:0")
-    assert driver.committed("billing", "orders", A) == {0: 0, 1: 0}
-    assert driver.committed("billing", "orders", B) == {0: 4, 1: 0}
-    mqgov.apply("acl grant", *driver.acl_flags[0])
-    assert driver.ask("acls", A) == driver.ask("acls", B) != []
-    mqgov.apply("topic create doomed --partitions 2")
-    mqgov.apply("topic delete doomed")
-    assert all("doomed" not in driver.ask("topics", broker) for broker in (A, B))
 
-    nodes[B].stop()
-    wait_until(lambda: B not in servers.registered(driver.server.name_server), "the name server")
+@pytest.fixture
+def topic(rocketmq, mqgov):
+    """Three messages on one broker and four on the other, all unread by a group of its name."""
+    name = unique("orders")
+    mqgov.apply(f"topic create {name} --partitions 2")
+    rocketmq.send(name, [Record(b"a")] * 3, broker=A)
+    rocketmq.send(name, [Record(b"b")] * 4, broker=B)
+    mqgov.apply(f"group create {name} --topic {name}")
+    return name
+
+
+def offsets(rocketmq, topic):
+    return [rocketmq.committed(topic, topic, broker)[0] for broker in (A, B)]
+
+
+def test_work_goes_to_the_right_broker(rocketmq, mqgov, topic):
+    assert mqgov.read(f"group lag {topic} {topic}")["total"] == 7
+    mqgov.apply(f"group reset-offset {topic} {topic} --to latest --partition {B}:0")
+    assert offsets(rocketmq, topic) == [0, 4]
+    mqgov.apply(f"topic alter {topic} --partitions 5")
+    assert [len(rocketmq.queues(topic, broker)) for broker in (A, B)] == [3, 2]
+    mqgov.apply(f"message produce {topic} --partition {B}:1 --body routed")
+    assert rocketmq.stored(topic, B)[-1] == Record(b"routed", partition=1)
+    mqgov.apply("acl grant", *rocketmq.acl_flags[0])
+    assert rocketmq.ask("acls", A) == rocketmq.ask("acls", B) != []
+    mqgov.apply(f"group delete {topic}")
+    mqgov.apply(f"topic delete {topic}")
+    for broker in (A, B):
+        assert topic not in rocketmq.ask("topics", broker) | rocketmq.ask("groups", broker)
+
+
+def test_a_broker_that_cannot_reset_a_live_group_moves_nothing_and_says_so(rocketmq, mqgov, topic):
+    rocketmq.ask("join", group=topic, topic=topic, limit=0, filter="*")
+    try:
+        wait_until(lambda: rocketmq.ask("members", B, group=topic), "it", ignoring=AssertionError)
+        error = mqgov.attempt(f"group reset-offset {topic} {topic} --to latest").error
+        assert (error["code"], len(error["succeeded"])) == ("PARTIAL_FAILURE", 1)
+        assert B in error["failed"][0]
+        assert offsets(rocketmq, topic) == [3, 0]
+    finally:
+        rocketmq.ask("leave")
+
+
+def test_a_broker_that_is_down_never_shrinks_a_count(cluster, rocketmq, mqgov, topic):
+    node = cluster[1][B]
+    node.send(signal.SIGSTOP)
+    assert mqgov.run(f"group lag {topic} {topic} --timeout 1s").error["code"] == "NETWORK_ERROR"
+    node.stop()
+    wait_until(lambda: B not in servers.registered(rocketmq.server.name_server), "the name server")
     for line in (
         "topic list",
-        "topic describe orders",
-        "group lag billing orders",
-        "message peek orders --count 9",
-        "group reset-offset billing orders --to latest",
-        "topic delete orders",
+        f"topic describe {topic}",
+        f"group lag {topic} {topic}",
+        f"message peek {topic} --count 9",
+        f"group reset-offset {topic} {topic} --to latest",
+        f"topic delete {topic}",
     ):
         error = mqgov.attempt(line).error
         assert (error["code"], B in error["message"]) == ("BACKEND_UNREACHABLE", True), line
-    assert driver.committed("billing", "orders", A) == {0: 0, 1: 0}
+    assert rocketmq.committed(topic, topic, A) == {0: 0}
 
     # A context that never met the broker knows of it only if it is told.
-    both = ",".join(driver.server.brokers.values())
-    mqgov.set_context("fresh", *driver.context_flags, "--broker-addr", both)
+    both = ",".join(rocketmq.server.brokers.values())
+    mqgov.set_context("fresh", *rocketmq.context_flags, "--broker-addr", both)
     assert mqgov.run("--context fresh topic list").error["code"] == "BACKEND_UNREACHABLE"
     mqgov.set_context("dev", "--forget-cluster")
-    assert mqgov.read("topic describe orders")["partitions"] == 2
+    assert mqgov.read(f"topic describe {topic}")["partitions"] == 1

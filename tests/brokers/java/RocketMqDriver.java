@@ -4,8 +4,8 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.charset.StandardCharsets;
 import java.util.*;
-import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.atomic.AtomicInteger;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
@@ -35,7 +35,6 @@ public class RocketMqDriver {
     final DefaultMQAdminExt admin;
     final DefaultMQProducer producer;
     final DefaultMQPullConsumer reader;
-    final Queue<String> received = new ConcurrentLinkedQueue<>();
     DefaultMQPushConsumer member;
     CountDownLatch gate;
 
@@ -114,9 +113,8 @@ public class RocketMqDriver {
                 }
             }
             case "join" -> join(group, topic, request.getString("filter"), request.getIntValue("limit"));
-            case "resume" -> gate.countDown();
-            case "received" -> {
-                return received;
+            case "members" -> {
+                return admin.examineConsumerConnectionInfo(group, address).getConnectionSet().size();
             }
             case "leave" -> {
                 gate.countDown();
@@ -195,9 +193,9 @@ public class RocketMqDriver {
         }
     }
 
-    /** A live consumer that handles `limit` messages, then hangs on the next until "resume". */
+    /** A live consumer that handles `limit` messages, then hangs on the next until it leaves. */
     void join(String group, String topic, String filter, int limit) throws Exception {
-        received.clear();
+        AtomicInteger received = new AtomicInteger();
         CountDownLatch held = gate = new CountDownLatch(1);
         member = new DefaultMQPushConsumer(group, login);
         member.setConsumeThreadMin(1);
@@ -206,13 +204,12 @@ public class RocketMqDriver {
         member.subscribe(topic, filter);
         member.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
             try {
-                if (received.size() >= limit) {
+                if (received.getAndIncrement() >= limit) {
                     held.await();
                 }
             } catch (InterruptedException stopped) {
                 return ConsumeConcurrentlyStatus.RECONSUME_LATER;
             }
-            received.add(new String(messages.get(0).getBody(), StandardCharsets.UTF_8));
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
         member.start();
