@@ -59,6 +59,14 @@ def test_a_node_that_joins_later_is_guarded(store, prod):
     assert guards(store, "127.0.0.1:9093") == guards(store, "127.0.0.1:9094") == ["prod"]
 
 
+def test_an_id_that_was_hidden_at_first_contact_is_recorded_later(store, prod):
+    assert "mqgov ctx test prod" in set_context("prod", *approved())["summary"]
+    clusters.record_contact(store, prod, Cluster(nodes=FIRST.nodes))
+    clusters.record_contact(store, prod, FIRST)
+    assert guards(store, "127.0.0.1:1", Cluster("first")) == ["prod"]
+    assert "ctx test" not in set_context("prod", *approved())["summary"]
+
+
 def test_a_variable_cannot_move_a_guard_away(store, monkeypatch):
     write_config({"prod": {"backend": "rabbitmq", "rabbitmqPort": 5000, "protected": True}})
     monkeypatch.setenv("RABBITMQ_AMQP_URL", "amqp://127.0.0.1:6000")

@@ -6,7 +6,7 @@ import pytest
 
 from mqops.contexts.store import ContextStore
 from mqops.support import files
-from mqops.support.errors import CredentialStoreError, UsageError
+from mqops.support.errors import AuthorizationError, CredentialStoreError, UsageError
 from tests.commands import mqgov_json
 from tests.contexts.support import (
     ENCRYPTED,
@@ -103,6 +103,14 @@ def test_a_secret_is_reached_only_through_the_file_that_stored_it(tmp_path):
     assert values_of("prod", other)["password"] == "other one"
     assert mqgov_json("--config", other, "ctx", "delete", "prod").status == 0
     assert values_of("prod")["password"] == "pässword <1>"
+
+
+def test_a_variable_cannot_send_a_guarded_secret_elsewhere(monkeypatch):
+    write_config({"prod": STORED | {"backend": "rabbitmq", "protected": True}})
+    assert values_of("prod")["password"] == "pässword <1>"
+    monkeypatch.setenv("RABBITMQ_MANAGEMENT_URL", "http://127.0.0.1:1")
+    with pytest.raises(AuthorizationError, match="addresses of its own"):
+        values_of("prod")
 
 
 def test_secrets_are_put_back_when_the_contexts_cannot_be_saved(store, monkeypatch):

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from mqops.brokers.model import Cluster
 from mqops.contexts import queenctl
-from mqops.contexts.connecting import addresses_of
+from mqops.contexts.connecting import configured_addresses
 from mqops.contexts.model import Context
 from mqops.contexts.settings import connection_settings, plain_values
 from mqops.contexts.store import ContextStore
@@ -22,7 +22,6 @@ from mqops.support import files
 from mqops.support.addresses import Address, parse_address, resolve
 from mqops.support.errors import (
     ConflictError,
-    NotSupportedError,
     UnsupportedFormatError,
     UsageError,
     ValidationError,
@@ -57,7 +56,7 @@ def guards_of(
     if not others:
         return guards
     contacts = _load(store).contexts
-    configured = _configured(context)
+    configured = configured_addresses(context)
     cluster_id = cluster.id if cluster else None
     reached = {*configured, *(cluster.nodes if cluster else ())}
     if cluster is None and (earlier := _at(contacts.get(_key(store, context), []), configured)):
@@ -65,7 +64,7 @@ def guards_of(
     for other in others:
         known = contacts.get(_key(store, other), [])
         # A variable must not be able to move a guard away from its cluster.
-        theirs = {*_configured(other), *_configured(other, variables=False)}
+        theirs = {*configured_addresses(other), *configured_addresses(other, variables=False)}
         # Two clusters may advertise the same names, so differing ids outweigh recorded addresses.
         for contact in known:
             if not (cluster_id and contact.id):
@@ -81,7 +80,11 @@ def guards_at(store: ContextStore, address: str) -> list[Context]:
     contacts = _load(store).contexts
     guards = []
     for guard in store.guarded():
-        theirs = {*_configured(guard), *_configured(guard, variables=False), *_services(guard)}
+        theirs = {
+            *configured_addresses(guard),
+            *configured_addresses(guard, variables=False),
+            *_services(guard),
+        }
         theirs.update(*(contact.addresses for contact in contacts.get(_key(store, guard), [])))
         ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
         if _overlap(ours, theirs):
@@ -93,18 +96,20 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
     """Notes the cluster at first contact, and any node that it has gained since."""
     if context.source is None:
         return
-    key, configured = _key(store, context), _configured(context)
-    earlier = _at(_load(store).contexts.get(key, []), configured)
+    key, configured = _key(store, context), configured_addresses(context)
+    earlier = _contact_of(store, context)
     nodes, members = set(cluster.nodes), set(cluster.members)
-    nothing_new = earlier and nodes <= set(earlier.addresses) and members <= set(earlier.members)
-    if nothing_new or (earlier and earlier.id != cluster.id):
+    if earlier and earlier.id not in (None, cluster.id):
+        return
+    same = earlier and earlier.id == cluster.id and members <= set(earlier.members)
+    if earlier and same and nodes <= set(earlier.addresses):
         return
     addresses = _resolved({*configured, *cluster.nodes})
     with files.locked(store.paths.contacts):
         contacts = _load(store)
         known = contacts.contexts.get(key, [])
         if earlier := _at(known, configured):
-            if earlier.id != cluster.id:
+            if earlier.id not in (None, cluster.id):
                 return
             addresses.update(earlier.addresses)
             members.update(earlier.members)
@@ -114,13 +119,17 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
         _save(store, contacts)
 
 
+def has_met(store: ContextStore, context: Context) -> bool:
+    return _contact_of(store, context) is not None
+
+
 def members_met(store: ContextStore, context: Context) -> tuple[str, ...]:
-    earlier = _at(_load(store).contexts.get(_key(store, context), []), _configured(context))
+    earlier = _contact_of(store, context)
     return tuple(earlier.members) if earlier else ()
 
 
 def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:
-    earlier = _at(_load(store).contexts.get(_key(store, context), []), _configured(context))
+    earlier = _contact_of(store, context)
     if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
         raise ConflictError(
             f"the context {context.name!r} first reached the cluster {earlier.id}, "
@@ -144,19 +153,12 @@ def _key(store: ContextStore, context: Context) -> str:
     return store.paths.key_of(context.source, context.name)
 
 
+def _contact_of(store: ContextStore, context: Context) -> Contact | None:
+    return _at(_load(store).contexts.get(_key(store, context), []), configured_addresses(context))
+
+
 def _at(known: Iterable[Contact], configured: list[str]) -> Contact | None:
     return next((contact for contact in known if contact.configured == configured), None)
-
-
-def same_addresses(one: Context, other: Context) -> bool:
-    return _configured(one, variables=False) == _configured(other, variables=False)
-
-
-def _configured(context: Context, *, variables: bool = True) -> list[str]:
-    try:
-        return sorted(set(map(str, addresses_of(context, variables=variables))))
-    except (UsageError, NotSupportedError):
-        return []  # such a context reaches nothing; using it gives the error
 
 
 def _services(context: Context) -> set[str]:

@@ -16,6 +16,7 @@ from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD, plain_values
 from mqops.support.addresses import Address
+from mqops.support.errors import AuthorizationError, NotSupportedError, UsageError
 from mqops.support.pins import PinStore
 from mqops.support.redaction import remember
 
@@ -47,6 +48,14 @@ def addresses_of(context: Context, *, variables: bool = True) -> list[Address]:
     return spec.addresses(Connection(values, namespace=context.namespace))
 
 
+def configured_addresses(context: Context, *, variables: bool = True) -> list[str]:
+    """Sorted. Empty for a context that reaches nothing: using it gives the error."""
+    try:
+        return sorted(set(map(str, addresses_of(context, variables=variables))))
+    except (UsageError, NotSupportedError):
+        return []
+
+
 def secret_from_variables(setting: Setting) -> str:
     shared = os.environ.get("MQGOV_PASSWORD", "") if setting.key == PASSWORD else ""
     return _own_variable(setting) or shared
@@ -58,8 +67,20 @@ def _own_variable(setting: Setting) -> str:
 
 def _secret(context: Context, setting: Setting, keeper: Keeper) -> str:
     if context.settings.get(setting.key) and not _own_variable(setting):
+        _refuse_detour(context)
         return keeper.reveal(context, setting)
     return secret_from_variables(setting)
+
+
+def _refuse_detour(context: Context) -> None:
+    """Whoever sets a variable could otherwise have the secret sent to a server of their own."""
+    own = configured_addresses(context, variables=False)
+    if context.policy.guarded and (others := set(configured_addresses(context)) - set(own)):
+        raise AuthorizationError(
+            f"a variable points the guarded context {context.name!r} at {min(others)}, "
+            "and its stored secret goes only to addresses of its own",
+            suggestion="Unset the variable, or give the context that address with: mqgov ctx set",
+        )
 
 
 def _remember_url_passwords(values: Iterable[SettingValue]) -> None:

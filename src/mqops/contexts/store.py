@@ -1,10 +1,11 @@
 """The files of contexts. A missing file is empty; a broken one is an error, never a fallback."""
 
+import functools
 import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mqops.contexts import document
@@ -129,13 +130,20 @@ class ContextStore:
 
 
 def _load(path: Path) -> ConfigFile:
-    where = str(path)
     with files.translating(f"read {path}"):
         try:
             os.lstat(path)
         except FileNotFoundError:
             return ConfigFile(path)
-    parsed = documents.parse(files.read_text(path, private=True), where)
+    config = _parse(files.read_text(path, private=True), path)
+    return replace(config, contexts=dict(config.contexts))
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(text: str, path: Path) -> ConfigFile:
+    """Cached, because a command reads the file afresh for each question that it asks of it."""
+    where = str(path)
+    parsed = documents.parse(text, where)
     keys = document.respelled({} if parsed is None else parsed, _KEYS, _KEYS, where)
     document.check_version(keys, API_VERSION, where)
     others = {key: value for key, value in keys.items() if key not in _KEYS}

@@ -62,7 +62,7 @@ LINES = [
     ("topic config unset copy max_consumers", 0),
     ("message produce {origin} --body {M}-body " + CONTENT, 0),
     ("message produce missing --body {M}-body " + CONTENT, 4),
-    ("message produce {origin} --body x --header {M}-no-equals-sign", 1),
+    ("message produce {origin} --body x --header '{M} bad name=v'", 7),
     ("message produce {origin} --body-file input/body --plan-out produce.plan", 0),
     ("message peek {origin} --count 5", 0),
     ("message peek {origin} --reveal", 0),

@@ -12,6 +12,7 @@ from msgspec import structs
 from mqops.brokers.model import Advice
 from mqops.contexts import clusters
 from mqops.contexts.checking import check_revision, missing_address
+from mqops.contexts.connecting import configured_addresses
 from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
 from mqops.contexts.credentials.keeper import Keeper, SecretChange
 from mqops.contexts.model import Context
@@ -173,13 +174,17 @@ def _save(session: Session, revisions: Sequence[Revision], guards: list[Context]
         return [warning for each in revisions for warning in _tidy(store, secrets, each)]
 
 
+def _addresses(context: Context) -> list[str]:
+    return configured_addresses(context, variables=False)
+
+
 def _tidy(store: ContextStore, secrets: Keeper, revision: Revision) -> Iterator[str]:
     before, after = revision.before, revision.after
     try:
         if after:
             for program in programs_of(after):
                 store.allow_program(after, program)
-        stays = before and after and clusters.same_addresses(before, after)
+        stays = before and after and _addresses(before) == _addresses(after)
         if (context := before or after) and (revision.forget_cluster or not stays):
             clusters.forget_contacts(store, context)
     except MqopsError as error:

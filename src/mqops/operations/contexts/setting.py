@@ -10,6 +10,7 @@ from mqops.brokers.backend import Setting, SettingValue
 from mqops.brokers.model import Advice
 from mqops.brokers.registry import BACKENDS, backend_spec
 from mqops.contexts import document, settings
+from mqops.contexts.clusters import has_met
 from mqops.contexts.connecting import secret_from_variables
 from mqops.contexts.credentials import VAULT, keeper
 from mqops.contexts.logins import lift_logins
@@ -60,13 +61,17 @@ class SetContext(Request, tag="ctx set", frozen=True):
         ]
         warnings = _dropped(before, kept, self.values)
         verb = "changed" if before else "created"
+        sentence = f"The context {self.name} is {verb}"
+        if draft.policy.guarded and (self.forget_cluster or not has_met(session.store, draft)):
+            sentence += ". So that it guards every address of its cluster, run: "
+            sentence += f"mqgov ctx test {self.name}"
         item = context_item(revision.after, current=config.current == self.name)
         return plan_revisions(
             session,
             self,
             [revision],
             f"The context {self.name} will be {verb}",
-            Done(f"The context {self.name} is {verb}", "ContextItem", item),
+            Done(sentence, "ContextItem", item),
             Advice(blockers=tuple(blockers), warnings=tuple(warnings)),
         )
 
