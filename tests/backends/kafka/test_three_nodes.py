@@ -32,7 +32,7 @@ def test_asking_a_new_cluster_about_groups_creates_no_store_for_them(cluster, co
         ours.describe_group("absent", None)
     # A topic created later shows that the controller has dealt with all that came before.
     cluster.driver.create_topic("later")
-    assert cluster.driver.topic_names() == {"later"}
+    assert wait_until(cluster.driver.topic_names, "the topic") == {"later"}
 
 
 def test_work_goes_to_the_node_that_owns_it(cluster, connect):
@@ -70,7 +70,7 @@ def test_a_leader_that_stalls_is_named_after_one_timeout(cluster, connect):
     name = unique("stalled")
     cluster.driver.create_topic(name, placement=[[2]])
     ours = connect(cluster.bootstrap)
-    topic = ours.describe_topic(name)
+    topic = wait_until(lambda: ours.describe_topic(name), name, ignoring=errors.NotFoundError)
     ours.backend._client.link(parse_address(cluster.addresses[1], 0)).timeout = 0.3
     ours.backend._client.timeout = 0.3
     os.kill(cluster.pids[1], signal.SIGSTOP)

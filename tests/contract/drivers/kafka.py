@@ -33,6 +33,7 @@ class KafkaDriver(Driver):
         }
         self.admin = self.kafka_admin.AdminClient(self._settings)
         self._producers = {}
+        self._has_groups = False
 
     @property
     def acl_flags(self):
@@ -193,7 +194,21 @@ class KafkaDriver(Driver):
     def stored(self, topic):
         return list(map(as_record, self.messages(topic)))
 
+    def _await_coordinator(self, group):
+        """The admin client hangs on a new cluster's first group, where a consumer asks again."""
+        if not self._has_groups:
+            with self.consumer(group) as consumer:
+                places = [self.kafka.TopicPartition("any", 0)]
+                wait_until(
+                    lambda: consumer.committed(places, 5),
+                    "a group coordinator",
+                    timeout=300,
+                    ignoring=self.kafka.KafkaException,
+                )
+            self._has_groups = True
+
     def commit(self, group, topic, offsets, metadata=None):
+        self._await_coordinator(group)
         more = {"metadata": metadata} if metadata else {}
         places = [self.kafka.TopicPartition(topic, *pair, **more) for pair in offsets.items()]
         request = self.kafka.ConsumerGroupTopicPartitions(group, places)
@@ -205,6 +220,7 @@ class KafkaDriver(Driver):
         wait_until(accepted, f"the commit of {group}", ignoring=self.kafka.KafkaException)
 
     def commits(self, group):
+        self._await_coordinator(group)
         request = self.kafka.ConsumerGroupTopicPartitions(group)
         answer = self.admin.list_consumer_group_offsets([request])[group].result(PATIENCE)
         return [place for place in answer.topic_partitions if place.offset >= 0]
