@@ -3,11 +3,12 @@
 SUITES = {
     "kafka": "Kafka, on one node and on three, and the schema registries",
     "gateway": "the gateway with outside clients, a NATS cluster and Chromium",
+    "install": "the wheel, the sdist and a git URL on each Python, and the release workflows",
     "pulsar": "Pulsar standalone",
     "rocketmq": "RocketMQ, on one broker and on two",
-    "rabbitmq": "RabbitMQ, and the gateway beside it",
+    "rabbitmq": "RabbitMQ, the gateway beside it, and mqgov on a clustered and an old NATS",
     "queen": "Queen MQ on PostgreSQL",
-    "system": "Vault, the Secret Service, shells, ssh-keygen and installing the package",
+    "system": "Vault, the Secret Service, shells and ssh-keygen",
 }
 
 if __name__ == "__main__":

@@ -100,6 +100,8 @@ class Topic(Struct, frozen=True):
     incarnation: str | None = None
     # Whether a partition is any name, which comes to exist with its first message.
     partitions_are_named: bool = False
+    # How what is read from it differs from what was stored, where it does.
+    read_caveat: str | None = None
 
 
 class TopicSpec(Struct, frozen=True):
@@ -134,6 +136,11 @@ class Message(Struct, frozen=True, gc=False):
     subject: str | None = None
     # Where the schema's id travels beside the body, not inside it.
     schema_id: int | None = None
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether it was read from a broker or a file, rather than typed by a person."""
+        return self.timestamp is not None or self.offset is not None
 
 
 class Receipt(Struct, frozen=True):
@@ -287,6 +294,8 @@ class DeadLetter(Struct, frozen=True):
     message: Message
     origin: str | None = None
     reason: str | None = None
+    # False for one that only points at a message which is gone.
+    movable: bool = True
 
 
 class AclBinding(Struct, frozen=True, order=True):

@@ -57,6 +57,14 @@ class Window:
     start: str = "earliest"
     until: str = "latest"
 
+    def in_queue(self) -> tuple["Window", int]:
+        """A queue is partition 0, numbered from its head: the rest, and how many to pass over."""
+        number = self.start.removeprefix("offset:")
+        partitions = [name for name in self.partitions if name != "0"]
+        if number != self.start and number.isdecimal() and len(number) < 19:
+            return Window(partitions, until=self.until), int(number)
+        return Window(partitions, self.start, self.until), 0
+
     def spans(self, site: Site, topic: Topic) -> list[Span] | None:
         """None for the whole of a queue. Warnings go to the site."""
         start, until = parse_position(self.start), parse_position(self.until)
@@ -106,6 +114,10 @@ def peek(
             authorize_reveal(session, topic, reveal, trail)
         if window.start.startswith("offset:") and not window.partitions and topic.partitions:
             window = Window([str(topic.partitions[0].id)], window.start)
+        skipped = 0
+        if topic.partitions is None:
+            window, skipped = window.in_queue()
+            check_batch(skipped + count, "--offset plus --count")
         spans = window.spans(site, topic)
         viewer = Viewer(site, topic, reveal is not None)
         if newest:
@@ -116,7 +128,8 @@ def peek(
             )
             views = _newest(site, topic, spans, count, viewer)
         else:
-            views = [viewer.view(message) for message in read(site, topic, spans, count)]
+            messages = itertools.islice(read(site, topic, spans, skipped + count), skipped, None)
+            views = [viewer.view(message) for message in messages]
         first = (spans[0].partition, shown(site, spans[0].start)[0]) if spans else (0, 0)
         trail.diff = f"count={len(views)}"
         return MessagePeekResult(

@@ -92,7 +92,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         return self.key_sha256 is not None or self.reason is not None
 
     def _destination(self, letter: DeadLetter) -> str | None:
-        wanted = self.reason in (None, letter.reason)
+        wanted = letter.movable and self.reason in (None, letter.reason)
         if wanted and self.key_sha256 in (None, sha256(letter.message.key)):
             return self.target or letter.origin
         return None
@@ -157,7 +157,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         if self.count == 0:
             return chosen
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
-        searching = self._filtered or self.target is None or ends is not None
+        searching = selective or self.target is None or ends is not None
         limit = max(self.count, MAX_SCAN * searching)
         checker, described = site.optional(LetterChecker), functools.cache(site.topic)
         try:

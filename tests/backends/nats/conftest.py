@@ -8,6 +8,7 @@ from tests.backends.parts import Parts
 from tests.brokers import nats
 from tests.contract.driver import unique
 from tests.contract.drivers.nats import NatsDriver
+from tests.contract.harness import Broker
 
 
 @pytest.fixture(scope="session")
@@ -32,3 +33,10 @@ def backend(jetstream):
 @pytest.fixture
 def name():
     return unique("stream")
+
+
+@pytest.fixture
+def broker(driver):
+    broker = Broker("nats", driver, ())
+    broker.add_context("test")
+    return broker

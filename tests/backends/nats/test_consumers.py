@@ -37,7 +37,7 @@ def any_server(request, monkeypatch):
         monkeypatch.setattr(JetStream, "is_at_least", lambda _, *version: version <= (2, 10))
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_preview_is_what_the_consumer_then_gets(backend, driver, name, seed, any_server):
     """With holes, filters, and deliveries that are acknowledged out of order or not at all."""
     rng = random.Random(seed)

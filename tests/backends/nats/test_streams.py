@@ -125,7 +125,7 @@ def test_a_duplicate_is_not_reported_as_stored(backend, driver, name):
 
 def test_a_full_stream_is_a_partial_failure(backend, driver, name):
     driver.create_topic(name, max_msgs=2, discard="new")
-    with pytest.raises(PartialFailureError, match="confirmed 2 of 5"):
+    with pytest.raises(PartialFailureError, match="2 of 5"):
         backend.produce(backend.describe_topic(name), [Message(body=b"")] * 5)
 
 

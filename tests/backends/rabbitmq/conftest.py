@@ -7,6 +7,7 @@ from mqops.brokers.rabbitmq.backend import RabbitBackend
 from tests.backends.parts import Parts
 from tests.contract.driver import unique
 from tests.contract.drivers.rabbitmq import RabbitDriver
+from tests.contract.harness import Broker
 
 
 @pytest.fixture(scope="module")
@@ -30,3 +31,11 @@ def backend(driver):
 @pytest.fixture
 def name():
     return unique("queue")
+
+
+@pytest.fixture
+def broker(driver, monkeypatch):
+    monkeypatch.setenv("RABBITMQ_PASSWORD", driver.server.password)
+    broker = Broker("rabbitmq", driver, ())
+    broker.add_context("test")
+    return broker

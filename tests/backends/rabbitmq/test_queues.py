@@ -126,7 +126,7 @@ def test_describing_does_not_put_off_expiry(backend, driver, name):
 
 def test_a_full_queue_is_a_partial_failure(backend, driver, name):
     driver.create_queue(name, max_length=2, overflow="reject-publish")
-    with pytest.raises(PartialFailureError, match="confirmed 2 of 5"):
+    with pytest.raises(PartialFailureError, match="2 of 5"):
         backend.produce(backend.describe_topic(name), [Message(body=b"")] * 5)
 
 

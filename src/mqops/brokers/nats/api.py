@@ -39,6 +39,10 @@ class _Failed(msgspec.Struct):
     error: Failure | None = None
 
 
+class _Names(msgspec.Struct):
+    streams: list[str] | None = None
+
+
 class JetStream:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -114,6 +118,12 @@ class JetStream:
     def streams(self) -> list[Stream]:
         pages = self._pages("list the streams", "STREAM.LIST")
         return [_led(stream) for page in pages for stream in page.streams or ()]
+
+    def streams_on(self, pattern: str) -> list[str]:
+        """The names of streams with a subject that overlaps it; of very many, only some."""
+        return (
+            self.ask("list the streams", "STREAM.NAMES", {"subject": pattern}, _Names).streams or []
+        )
 
     def consumers(self, stream: str) -> list[Consumer]:
         pages = self._pages(f"list the consumers of {stream}", f"CONSUMER.LIST.{stream}")

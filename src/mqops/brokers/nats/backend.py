@@ -37,7 +37,7 @@ class NatsBackend(Backend):
             StreamSettings(api, log),
             Consumers(api, log),
             Resets(api, log),
-            DeadLetters(api, log, streams, publisher, self.warnings),
+            DeadLetters(api, log, streams, publisher),
         )
         self.reasons = {
             capabilities.PartitionGrower: "a stream has exactly one partition",

@@ -40,14 +40,11 @@ class _Advisory(msgspec.Struct):
 class DeadLetters:
     selective = True
 
-    def __init__(
-        self, api: JetStream, log: Log, streams: Streams, publisher: Publisher, warnings: list[str]
-    ) -> None:
+    def __init__(self, api: JetStream, log: Log, streams: Streams, publisher: Publisher) -> None:
         self._api = api
         self._log = log
         self._streams = streams
         self._publisher = publisher
-        self._warnings = warnings
 
     def list_dlqs(self) -> list[model.DlqListing]:
         listings = []
@@ -97,8 +94,8 @@ class DeadLetters:
             blockers.append(f"{stream.name} lets no message be deleted, so none can leave it.")
         letters = list(self.dead_letters(dlq, _LETTERS_CHECKED))
         warnings = []
-        if gone := sum(letter.message.body is None for letter in letters):
-            warnings.append(_left_behind(gone, stream.name))
+        if gone := sum(not letter.movable for letter in letters):
+            warnings.append(f"No message is left for {plural(gone, 'letter')}, which will stay.")
         if any(name == headers.ID_HEADER for x in letters for name, _ in x.message.headers):
             warnings.append(
                 f"{headers.ID_HEADER} becomes {headers.FORMER_ID_HEADER}, "
@@ -110,21 +107,21 @@ class DeadLetters:
             )
         return Advice(tuple(blockers), tuple(warnings))
 
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+        copy = replace(letter.message, timestamp=None)
+        return self._publisher.check_message(target, copy)
+
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
-        name, moved, gone = dlq.topic.name, 0, 0
+        name, moved = dlq.topic.name, 0
         for letter in self._letters(dlq, job.spans):
             if moved == job.limit:
                 break
-            if letter.message.body is None:
-                gone += 1
-            elif target := job.target_of(letter):
+            if letter.movable and (target := job.target_of(letter)):
                 self._copy(letter.message, target)
                 body = {"seq": letter.message.offset, "no_erase": True}
                 self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
                 moved += 1
                 yield letter
-        if gone:
-            self._warnings.append(_left_behind(gone, name))
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
@@ -152,7 +149,7 @@ class DeadLetters:
         original = self._original(advisory)
         message = headers.to_message(original) if original else Message()
         message = replace(message, partition=0, offset=advisory.seq, timestamp=advisory.moment)
-        return DeadLetter(message, origin, _REASONS[kind])
+        return DeadLetter(message, origin, _REASONS[kind], movable=original is not None)
 
     def _original(self, stored: Stored) -> Stored | None:
         try:
@@ -179,10 +176,6 @@ class DeadLetters:
                 )
         copy = replace(message, headers=headers.without_id(message.headers))
         self._publisher.produce(target, [copy])
-
-
-def _left_behind(count: int, name: str) -> str:
-    return f"No message is left for {plural(count, 'letter')}, which a redrive leaves in {name}."
 
 
 def _captures_advisories(stream: Stream) -> bool:

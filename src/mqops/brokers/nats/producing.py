@@ -1,7 +1,6 @@
 """Publishes into a stream. A message counts as stored only when that stream says so.
 
-A message with a timestamp or an offset is a copy of one that was read. What NATS cannot keep of a
-copy is a warning; of a message that a person wrote, it is a blocker.
+What NATS cannot keep of a copy is a warning; of a message that a person wrote, it is a blocker.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,12 +14,11 @@ from mqops.brokers.nats.api import JetStream, refusal
 from mqops.brokers.nats.names import is_subject, overlap
 from mqops.brokers.nats.records import Answer, Stream
 from mqops.brokers.nats.wire import Reply, Request
-from mqops.brokers.sending import is_copy, stopped_sending
+from mqops.brokers.steps import SendTally
 from mqops.support.errors import (
     AlreadyExistsError,
     BackendError,
     MqopsError,
-    NetworkError,
     UsageError,
 )
 
@@ -39,8 +37,8 @@ class Publisher:
         subject = self.subject_for(topic, message)
         if subject is None and not blockers:
             blockers.append(
-                f"{topic.name} listens on {', '.join(stream.subjects)}: "
-                "name one subject among those with --subject."
+                f"{topic.name} listens on {', '.join(stream.subjects)}, and the message has no "
+                "subject among those. Produce, mirror and import take one with --subject."
             )
         elif subject and message.subject not in (None, subject):
             warnings.append(f"Subjects that {topic.name} does not listen on become {subject}.")
@@ -51,7 +49,7 @@ class Publisher:
                 f"{topic.name} takes no message over {self._size_limit(stream):,} bytes."
             )
         for loss, fatal in _losses(message):
-            (blockers if fatal and not is_copy(message) else warnings).append(loss)
+            (blockers if fatal and not message.is_copy else warnings).append(loss)
         if stream.retention == "interest" and not stream.state.consumer_count:
             warnings.append(
                 f"{topic.name} has interest retention and no consumer: it keeps nothing."
@@ -60,21 +58,16 @@ class Publisher:
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         receipts: list[Receipt] = []
-        for run in _runs(messages):
-            try:
-                outcomes = self._send(topic, run)
-            except NetworkError as error:
-                raise stopped_sending(
-                    topic.name, len(messages), len(receipts), len(run), error
-                ) from error
-            except MqopsError as error:
-                outcomes = [error]
-            receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
-            for outcome in outcomes:
-                if isinstance(outcome, MqopsError) and receipts:
-                    raise stopped_sending(topic.name, len(messages), len(receipts), 0, outcome)
-                if isinstance(outcome, MqopsError):
-                    raise outcome
+        with SendTally(topic.name, len(messages)) as tally:
+            for run in _runs(messages):
+                requests = [self._request(topic, message) for message in run]
+                tally.sent += len(run)
+                outcomes = self._send(topic, run, requests)
+                receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
+                tally.sent = tally.stored = len(receipts)
+                for outcome in outcomes:
+                    if isinstance(outcome, MqopsError):
+                        raise outcome
         return receipts
 
     def obstacles(self, topic: Topic) -> Iterator[str]:
@@ -92,18 +85,21 @@ class Publisher:
         if (wanted := message.subject) is not None:
             if is_subject(wanted) and any(overlap(pattern, wanted) for pattern in patterns):
                 return wanted
-            if not is_copy(message):
+            if not message.is_copy:
                 return None
         return patterns[0] if len(patterns) == 1 and is_subject(patterns[0]) else None
 
-    def _send(self, topic: Topic, run: Sequence[Message]) -> list[Receipt | MqopsError]:
-        replies = self._api.wire.exchange([self._request(topic, message) for message in run])
+    def _send(
+        self, topic: Topic, run: Sequence[Message], requests: Sequence[Request]
+    ) -> list[Receipt | MqopsError]:
+        replies = self._api.wire.exchange(requests)
         outcomes = [_outcome(topic, reply) for reply in replies]
-        if isinstance(outcomes[0], AlreadyExistsError) and is_copy(run[0]) and _has_id(run[0]):
+        if isinstance(outcomes[0], AlreadyExistsError) and run[0].is_copy and _has_id(run[0]):
             note = f"{topic.name} had seen some ids, which moved to {headers.FORMER_ID_HEADER}."
             if note not in self._warnings:
                 self._warnings.append(note)
-            return self._send(topic, [replace(run[0], headers=headers.without_id(run[0].headers))])
+            again = replace(run[0], headers=headers.without_id(run[0].headers))
+            return self._send(topic, [again], [self._request(topic, again)])
         return outcomes
 
     def _request(self, topic: Topic, message: Message) -> Request:

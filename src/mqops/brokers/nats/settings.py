@@ -140,11 +140,10 @@ def check_stream(api: JetStream, config: Config) -> Advice:
         if overlap(first, second)
     ]
     blockers += [
-        f"The subject {ours} overlaps {theirs} of the stream {other.name}."
-        for other in api.streams()
-        if other.name != config["name"]
-        for ours, theirs in itertools.product(subjects, other.subjects)
-        if overlap(ours, theirs)
+        f"The subject {subject} overlaps one of the stream {other}."
+        for subject in subjects
+        for other in api.streams_on(subject)
+        if other != config["name"]
     ]
     if not config.get("no_ack") and any(overlap(ours, "$JS.API.>") for ours in subjects):
         blockers.append("The subjects overlap JetStream's own API, $JS.API.>")

@@ -61,8 +61,7 @@ class Amqp:
     @contextmanager
     def channel(self) -> Iterator["Session"]:
         """Channels that are open together have a connection each."""
-        session = self._idle.pop() if self._idle else self._connect()
-        session.open_channel()
+        session = self._open()
         try:
             yield session
         except (GeneratorExit, MqopsError):
@@ -78,6 +77,21 @@ class Amqp:
         for session in self._all:
             session.close()
         self._all, self._idle = [], []
+
+    def _open(self) -> "Session":
+        while self._idle:
+            session = self._idle.pop()
+            try:
+                session.open_channel()
+            except (NetworkError, BackendError) as error:
+                # A proxy or the broker may have dropped it while idle. A stall has no cause.
+                if not error.cause:
+                    raise
+            else:
+                return session
+        session = self._connect()
+        session.open_channel()
+        return session
 
     def _release(self, session: "Session") -> None:
         if not session.transport.closed:

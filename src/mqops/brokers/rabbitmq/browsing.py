@@ -61,6 +61,8 @@ class Browser:
 
     def leave_trace(self, topic: Topic) -> None:
         note = f"The messages read from {topic.name} went back in order, marked as redelivered."
+        if "expires" in topic.config:
+            note += " Reading was a use of the queue, which puts off its expiry."
         if note not in self._warnings:
             self._warnings.append(note)
 

@@ -6,8 +6,8 @@ from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.rabbitmq import properties
 from mqops.brokers.rabbitmq.amqp import MAX_FRAME, Amqp
 from mqops.brokers.rabbitmq.properties import PREFIX, Properties
-from mqops.brokers.sending import is_copy, stopped_sending
-from mqops.support.errors import BackendError, MqopsError, NetworkError
+from mqops.brokers.steps import SendTally
+from mqops.support.errors import BackendError
 
 _MOST_IN_FLIGHT = 256
 _MAX_PROPERTIES = MAX_FRAME - 20
@@ -27,7 +27,7 @@ class Publisher:
         if len(self._properties(message)) > _MAX_PROPERTIES:
             blockers.append(f"RabbitMQ takes no key and headers of over {_MAX_PROPERTIES:,} bytes.")
         if message.subject is not None:
-            (warnings if is_copy(message) else blockers).append("A queue keeps no subject.")
+            (warnings if message.is_copy else blockers).append("A queue keeps no subject.")
         if message.body is None:
             warnings.append("RabbitMQ has no null body: it is stored as an empty one.")
         if message.timestamp and f"{PREFIX}timestamp" not in names:
@@ -44,23 +44,14 @@ class Publisher:
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         encoded = [(self._properties(message), message.body or b"") for message in messages]
-        stored = 0
-        with self._amqp.channel() as channel:
-            while run := encoded[stored : stored + _MOST_IN_FLIGHT]:
-                try:
-                    taken = channel.publish(topic.name, run)
-                except MqopsError as error:
-                    if len(messages) == 1 and not isinstance(error, NetworkError):
-                        raise
-                    raise stopped_sending(
-                        topic.name, len(messages), stored, len(run), error
-                    ) from error
-                stored += taken
-                if taken < len(run) and stored:
-                    raise stopped_sending(topic.name, len(messages), stored, 0, not_taken(topic))
+        with SendTally(topic.name, len(messages)) as tally, self._amqp.channel() as channel:
+            while run := encoded[tally.stored : tally.stored + _MOST_IN_FLIGHT]:
+                tally.sent += len(run)
+                taken = channel.publish(topic.name, run)
+                tally.sent = tally.stored = tally.stored + taken
                 if taken < len(run):
                     raise not_taken(topic)
-        return [Receipt(0, None)] * stored
+        return [Receipt(0, None)] * len(messages)
 
     def _properties(self, message: Message) -> bytes:
         built = Properties.of_message(message)
