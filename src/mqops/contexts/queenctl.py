@@ -1,6 +1,7 @@
 """queenctl's config file: a list of named servers, one of which is current.
 
-The file may be absent. Its optional `version` is 1; a newer one is refused.
+The file may be absent. Its optional `version` is 1; a newer one is refused. Keys that belong to
+other programs are kept.
 """
 
 import os
@@ -29,6 +30,7 @@ class QueenContext:
     token_ref: str = field(default="", repr=False)
     insecure: bool = False
     protected: bool = False
+    other_keys: dict[str, object] = field(default_factory=dict, repr=False)
 
     def document(self) -> dict[str, object]:
         optional = {
@@ -36,7 +38,8 @@ class QueenContext:
             "insecure": self.insecure,
             "protected": self.protected,
         }
-        return {"name": self.name, "server": self.server} | {k: v for k, v in optional.items() if v}
+        named = {"name": self.name, "server": self.server}
+        return {**named, **{k: v for k, v in optional.items() if v}, **self.other_keys}
 
     def as_mqgov_context(self, source: Path | None) -> Context:
         policy = Policy(protected=self.protected)
@@ -48,6 +51,7 @@ class QueenConfig:
     path: Path
     current: str = ""
     contexts: dict[str, QueenContext] = field(default_factory=dict)
+    other_keys: dict[str, object] = field(default_factory=dict, repr=False)
 
     def named(self, name: str) -> QueenContext:
         if name not in self.contexts:
@@ -60,7 +64,7 @@ class QueenConfig:
 
     def document(self) -> dict[str, object]:
         contexts = [context.document() for context in self.contexts.values()]
-        return {"current-context": self.current, "contexts": contexts}
+        return {"current-context": self.current, "contexts": contexts, **self.other_keys}
 
     def guards(self) -> list[Context]:
         protected = (context for context in self.contexts.values() if context.protected)
@@ -94,16 +98,19 @@ def load(path: Path) -> QueenConfig:
     if not isinstance(document, dict):
         raise _misshapen(f"{path} is not a queenctl config")
     version = next((value for key, value in document.items() if fold(key) == "version"), VERSION)
-    if version != VERSION:
+    if str(version) != str(VERSION):
         raise UnsupportedFormatError(
             f"{path} is of version {version!r}, and this queenctl reads version {VERSION}",
             suggestion="Upgrade mqops.",
         )
-    keys = known_keys(document, _FILE_KEYS, str(path))
+    others: dict[str, object] = {}
+    keys = known_keys(document, _FILE_KEYS, str(path), others)
+    if others and not keys:
+        raise _misshapen(f"{path} is not a queenctl config")
     entries = keys.get("contexts") or []
     if not isinstance(entries, list):
         raise _misshapen(f"{path}: contexts must be a list")
-    config = QueenConfig(path, text_value(keys, "current-context", str(path)))
+    config = QueenConfig(path, text_value(keys, "current-context", str(path)), {}, others)
     for number, entry in enumerate(entries, 1):
         context = _context(entry, f"{path}, context {number}")
         if config.contexts.setdefault(context.name, context) is not context:
@@ -126,12 +133,13 @@ def editing(path: Path) -> Iterator[QueenConfig]:
 def _context(entry: object, where: str) -> QueenContext:
     if not isinstance(entry, dict):
         raise _misshapen(f"{where} has no keys")
-    keys = known_keys(entry, _CONTEXT_KEYS, where)
+    others: dict[str, object] = {}
+    keys = known_keys(entry, _CONTEXT_KEYS, where, others)
     name, server, token_ref = (text_value(keys, key, where).strip() for key in _CONTEXT_KEYS[:3])
     if not name:
         raise _misshapen(f"{where} has no name")
-    switches = [_switch(keys.get(key), f"{where}: {key}") for key in ("insecure", "protected")]
-    return QueenContext(name, server, token_ref, *switches)
+    insecure, protected = (_switch(keys.get(key), f"{where}: {key}") for key in _CONTEXT_KEYS[3:])
+    return QueenContext(name, server, token_ref, insecure, protected, others)
 
 
 def _switch(value: object, what: str) -> bool:

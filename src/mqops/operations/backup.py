@@ -81,7 +81,8 @@ class Backup:
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
             return Advice(("an open transaction keeps some of these messages out of a backup",))
-        return Advice()
+        caveat = self.topic.read_caveat
+        return Advice(warnings=(f"the backup will not be exact: {caveat}",) if caveat else ())
 
     def of_topic(self, spans: Sequence[Span] | None, expected: Count) -> None:
         site = self.session.site

@@ -14,14 +14,22 @@ def fold(key: object) -> str:
     return str(key).strip().lower().replace("-", "").replace("_", "")
 
 
-def known_keys(given: Mapping[K, V], known: Collection[str], where: str) -> dict[str, V]:
-    """`given` under the spellings of `known`. An unknown or repeated key is refused."""
+def known_keys(
+    given: Mapping[K, V], known: Collection[str], where: str, others: dict[K, V] | None = None
+) -> dict[str, V]:
+    """`given` under the spellings of `known`. An unknown or repeated key is refused.
+
+    With `others`, an unknown key goes there instead, unless it looks like a slip of the pen.
+    """
     spellings = {fold(name): name for name in known}
     found: dict[str, V] = {}
     for key, value in given.items():
         name = spellings.get(fold(key))
         if name is None:
-            close = difflib.get_close_matches(fold(key), spellings, n=1, cutoff=0.75)
+            close = difflib.get_close_matches(fold(key)[:80], spellings, n=1, cutoff=0.75)
+            if others is not None and not close:
+                others[key] = value
+                continue
             hint = f"Did you mean {spellings[close[0]]}?" if close else f"Use {', '.join(known)}."
             raise ValidationError(f"{where}: unknown key {str(key)[:80]!r}", suggestion=hint)
         if name in found:

@@ -24,7 +24,8 @@ def test_lag_shows_real_values(queen):
         assert (row["QUEUE"], row["MESSAGES"], row["LAG"][:2]) == (queue, "3", "2h")
     assert group not in ok("lag", "--min-seconds", 99999)
     assert data("cg", "describe", group)[queue]["partitions"][0]["offsetLag"] == 3
-    assert "no cursor" in fails(2, "cg", "describe", unique("g"))
+    unknown = queenctl("cg", "describe", unique("g"))
+    assert (unknown.json, "no cursor" in unknown.err) == ({}, True)
 
 
 def test_lag_counts_a_partition_that_the_group_has_not_touched(open_queen):

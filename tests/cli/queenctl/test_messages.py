@@ -30,6 +30,7 @@ def test_messages_are_filtered_by_status_and_by_group(queen):
     assert listed("--cg", "fast", "--status", "completed") == [3, 2, 1]
     assert listed("--cg", "slow", "--status", "completed") == [0]
     assert listed("--cg", "slow", "--status", "pending", "--offset", 3) == [2, 1]
+    assert listed("--cg", "stranger") == []
     assert table("msg", "ls", "--queue", queue)[0]["CREATED"].endswith(" ago")
     assert (queen.pending(queue, "fast"), queen.pending(queue, "slow")) == (2, 5)
 

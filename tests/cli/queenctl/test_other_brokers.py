@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from mqops.operations.queen import consuming
 from tests.backends.queen.stand_in import HANG_UP, health, stand_in
 from tests.brokers.processes import free_port
 from tests.cli.queenctl.running import data, fails, lines, ok, queenctl
@@ -173,3 +174,18 @@ def test_exit_statuses(broker, answer, status):
 
 def test_a_server_that_is_not_there():
     assert "cannot connect" in fails(2, "ping", "--server", f"http://127.0.0.1:{free_port()}")
+
+
+def test_a_following_tail_outlasts_a_restart(broker, monkeypatch):
+    monkeypatch.setattr(consuming, "RECONNECT_PAUSE", 0)
+    message = {"transactionId": "t", "partitionId": "7", "data": "after"}
+    answers = iter([(204, b""), *[HANG_UP] * 4, {"messages": [message]}])
+    broker.routes["GET /pop/queue/q"] = lambda _: next(answers)
+    result = queenctl("tail", "q", "--follow", "-n", 1)
+    assert (result.json["data"], "trying again" in result.err) == ("after", True)
+
+
+def test_a_refused_ack_ends_a_tail_with_an_error(broker):
+    broker.routes["GET /pop/queue/q"] = {"messages": [{"transactionId": "t", "partitionId": "7"}]}
+    broker.routes["POST /ack/batch"] = [{"success": False, "error": "invalid or expired lease"}]
+    assert "will come again" in fails(2, "tail", "q", "--auto-ack")

@@ -114,7 +114,7 @@ def push(
 def _reader(session: Session, source: Subscription, auto_ack: bool) -> consuming.Reader:
     if source.conflation and source.group is None:
         raise UsageError("--conflation needs a consumer group", suggestion="Add --cg NAME.")
-    return consuming.Reader(session.client, source, auto_ack, session.write_messages, session.warn)
+    return consuming.Reader(session.client, source, auto_ack, session.write_data, session.warn)
 
 
 @click.command()
@@ -214,7 +214,7 @@ def tail(
 @click.option("--lease-id", type=OPTIONAL_NAME, help="The message's leaseId.")
 @click.option("--cg", type=OPTIONAL_NAME, help="Its group; a --batch line names its own.")
 @click.option("--failed", is_flag=True, help="Spend a retry instead of completing it.")
-@click.option("--error", help="Why it failed.")
+@click.option("--error", type=flags.TEXT, help="Why it failed.")
 @click.option("--batch", "path", metavar="FILE", help="The lines of pop or tail; - is stdin.")
 @click.pass_obj
 def ack(

@@ -15,6 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., object])
 NAME = Parsed("name", values.name)
 # Scripts pass an empty value to mean "not set". Flags that narrow a deletion take NAME instead.
 OPTIONAL_NAME = Parsed("name", lambda text: values.name(text) if text else None)
+TEXT = Parsed("text", lambda text: text.encode(errors="replace").decode())
 PARTITION_ID = Parsed("id", values.partition_id)
 FILTER_TIME = Parsed("time", values.filter_time)
 COUNT = click.IntRange(0, LARGEST)

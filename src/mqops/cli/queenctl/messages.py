@@ -138,10 +138,7 @@ def list_dead_letters(
 ) -> None:
     """List dead letters, newest first."""
     wanted = letters.DlqFilter(since=since, until=until, **scope)
-    report, more = letters.list_dead_letters(session.client, wanted)
-    session.show(report, _DEAD_LETTERS)
-    if more and not wanted.limit:
-        session.warn("more rows match; see them with --limit or --offset")
+    session.show(letters.list_dead_letters(session.client, wanted), _DEAD_LETTERS)
 
 
 dlq.add_command(get, "describe")
@@ -158,10 +155,8 @@ def retry(session: Session, partition_id: str, transaction_id: str, dry_run: boo
     change = letters.plan_retry(session.client, (partition_id, transaction_id))
     if dry_run:
         session.preview(change)
-        return
-    retried = session.make(change)
-    session.warn(*retried.warnings)
-    session.show(retried.report)
+    else:
+        session.show(session.make(change))
 
 
 @dlq.command()

@@ -115,6 +115,7 @@ class Session(ExitStack):
         return bool(self.flags["output"]) and not self.format.tabular
 
     def show(self, report: Report, columns: Sequence[Column] = ()) -> None:
+        self.warn(*report.warnings)
         headers = not self.flags["no_headers"]
         text = self.format.render(report, columns, headers=headers, color=self._color)
         if text or self.format.name == "jsonpath":
@@ -123,7 +124,8 @@ class Session(ExitStack):
             write(text)
 
     def text(self, text: str) -> None:
-        self.console.out(for_terminal(text) if self._terminal else text)
+        """Data is UTF-8, whatever the locale."""
+        self.write_data(text.encode(errors="backslashreplace") + b"\n")
 
     def line(self, text: str) -> None:
         self.console.out(printable(text))
@@ -137,15 +139,15 @@ class Session(ExitStack):
         for warning in warnings:
             self.console.note(f"queenctl: warning: {printable(warning)}")
 
-    def write_messages(self, lines: bytes) -> None:
+    def write_data(self, lines: bytes) -> None:
         if self._terminal:
             lines = for_terminal(lines.decode(errors="replace")).encode()
+        # Past the buffer, whose lock a blocked writer would still hold when the process ends.
+        stream = getattr(self.console.stdout.buffer, "raw", self.console.stdout.buffer)
         with self._writing:
             unwritten = memoryview(lines)
-            # Unbuffered output may take only a part, without calling that an error.
             while unwritten:
-                unwritten = unwritten[self.console.stdout.buffer.write(unwritten) :]
-            self.console.stdout.flush()
+                unwritten = unwritten[stream.write(unwritten) :]
 
     @contextmanager
     def open_input(self, path: str | None) -> Iterator[io.BufferedIOBase]:

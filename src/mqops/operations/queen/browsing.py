@@ -33,17 +33,20 @@ def message_status(text: str) -> str | None:
 
 def list_messages(client: Client, wanted: MessageFilter) -> Report:
     """Newest first. With a group: the queues that it reads, and each status as it sees it."""
-    pages: list[Report] = []
     if wanted.group is None:
-        rows = _rows(client, wanted, wanted.status, wanted.offset, wanted.limit, pages)
-        first = 0
-    else:
-        everything = _rows(client, wanted, None, 0, 0, pages)
-        seen = _as_seen_by(client, wanted.group, wanted.queue, everything)
-        rows = (row for row in seen if wanted.status in (None, row["status"]))
-        first = wanted.offset
-    kept = list(islice(rows, first, first + wanted.limit if wanted.limit else None))
-    return pages[0].keeping("messages", kept)
+        first = _page(client, wanted, wanted.status, wanted.offset, wanted.limit)
+        rows = _rows(client, wanted, wanted.status, wanted.offset, first)
+        return first.keeping("messages", list(islice(rows, wanted.limit or None)))
+    cursors = groups.cursors(client, wanted.group)
+    if not any(wanted.queue in (None, queue) for queue in cursors):
+        warning = str(groups.no_group(wanted.group, wanted.queue))
+        return Report({"messages": [], "total": 0}, [], warnings=(warning,))
+    dead = {row.address for row, _ in dead_letters.listed(client, wanted.queue, wanted.group)}
+    first = _page(client, wanted, None, 0, 0)
+    seen = _as_seen_by(cursors, dead, _rows(client, wanted, None, 0, first))
+    rows = (row for row in seen if wanted.status in (None, row["status"]))
+    stop = wanted.offset + wanted.limit if wanted.limit else None
+    return first.keeping("messages", list(islice(rows, wanted.offset, stop)))
 
 
 def describe_message(client: Client, partition_id: str, transaction_id: str) -> Report:
@@ -64,29 +67,27 @@ def traces_by_name(client: Client, name: str, limit: int, offset: int) -> Report
     return Report.listing(client.get(route("traces", "by-name", name), query), "traces")
 
 
-def _rows(
-    client: Client,
-    wanted: MessageFilter,
-    status: str | None,
-    skip: int,
-    limit: int,
-    first_page: list[Report],
-) -> Iterator[Row]:
-    """Pages on until one is empty: some releases cut a page short without saying so."""
+def _page(
+    client: Client, wanted: MessageFilter, status: str | None, skip: int, limit: int
+) -> Report:
     where = {"queue": wanted.queue, "partition": wanted.partition, "status": status}
+    query = {**where, "limit": min(limit or _PAGE, _PAGE), "offset": skip}
+    return Report.listing(messages.listing(client, query), "messages")
+
+
+def _rows(
+    client: Client, wanted: MessageFilter, status: str | None, skip: int, page: Report
+) -> Iterator[Row]:
+    """Goes on from `page` until one is empty: some releases cut a page short without saying so."""
     seen = set()
-    while True:
-        query = {**where, "limit": min(limit or _PAGE, _PAGE), "offset": skip}
-        report = Report.listing(messages.listing(client, query), "messages")
-        first_page[:] = first_page or [report]
-        if not report.rows:
-            return
-        skip += len(report.rows)
-        for row in report.rows:
+    while page.rows:
+        for row in page.rows:
             key = row.get("partitionId"), row.get("id"), _offset(row)
             if key not in seen and row.get("payloadAvailable", True):
                 seen.add(key)
                 yield row
+        skip += len(page.rows)
+        page = _page(client, wanted, status, skip, 0)
 
 
 def _offset(row: Row) -> int | None:
@@ -95,12 +96,10 @@ def _offset(row: Row) -> int | None:
 
 
 def _as_seen_by(
-    client: Client, group: str, queue: str | None, rows: Iterator[Row]
+    cursors: dict[str, dict[str, groups.Cursor]],
+    dead: set[dead_letters.Address],
+    rows: Iterator[Row],
 ) -> Iterator[Row]:
-    cursors = groups.cursors(client, group)
-    if not cursors or (queue is not None and queue not in cursors):
-        raise groups.no_group(group, queue)
-    dead = {row.address for row, _ in dead_letters.listed(client, queue, group)}
     newest: dict[object, int] = {}
     for row in rows:
         if (held := cursors.get(str(row.get("queue")))) is None:

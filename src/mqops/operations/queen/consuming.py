@@ -21,11 +21,12 @@ TAIL_GROUP = "queenctl-tail"
 DEFAULT_WAIT = 30.0
 
 _DEFAULT_BATCH = 200
+_LARGEST_BATCH = 10_000
 _GLANCE = 100
 _DRAINED_AFTER = 1.0
 _SHORTEST_ROUND = 0.25
-_RECONNECT_PAUSE = 2.0
-_TIME_TO_FINISH = 10.0
+RECONNECT_PAUSE = 2.0
+_TIME_TO_FINISH = 5.0
 
 
 class _Line(msgspec.Struct, rename="camel", omit_defaults=True):
@@ -187,7 +188,9 @@ class Tail:
 
     def _claim(self) -> int:
         """How many this worker may lease: its share of what the limit leaves. 0 ends it."""
-        size = self._request.batch or _DEFAULT_BATCH
+        # Unacknowledged, a partition gives one batch only, so that one should be all there is.
+        whole = None if self._reader.auto_ack else self._request.limit
+        size = self._request.batch or min(whole or _DEFAULT_BATCH, _LARGEST_BATCH)
         with self._state:
             self._state.wait_for(lambda: self._stopped or self._unclaimed != 0 or not self._claims)
             if self._stopped or self._unclaimed == 0:
@@ -219,13 +222,15 @@ class Tail:
     def _pop(self, size: int) -> list[Delivery]:
         started = time.monotonic()
         wait = max(0.001, min(self._request.wait, self._patience()))
+        if self._request.follow and not self._reached:
+            wait = 0  # learn at once whether there is a broker worth waiting for
         try:
             batch = self._reader.pop(size, wait)
         except (NetworkError, UnreachableError) as error:
             if not (self._request.follow and self._reached) or self._patience() <= 0:
                 raise
             self._reader.warn(f"{error}; trying again")
-            time.sleep(_RECONNECT_PAUSE)
+            time.sleep(RECONNECT_PAUSE)
             return []
         self._reached = True
         if not batch:

@@ -31,11 +31,17 @@ class ContextEdit:
 
 
 def view(config: QueenConfig) -> Report:
+    """Without tokens, and without unknown keys, which could hold one."""
     shown = {
-        name: replace(one, server=redact_url(one.server), token_ref=tokens.masked(one.token_ref))
+        name: replace(
+            one,
+            server=redact_url(one.server),
+            token_ref=tokens.masked(one.token_ref),
+            other_keys={},
+        )
         for name, one in config.contexts.items()
     }
-    return Report(replace(config, contexts=shown).document())
+    return Report(replace(config, contexts=shown, other_keys={}).document())
 
 
 def listing(config: QueenConfig) -> Report:
@@ -88,6 +94,7 @@ def _set_context(seen: QueenConfig, name: str, edit: ContextEdit) -> None:
             old.token_ref if edit.token_ref is None else edit.token_ref,
             old.insecure if edit.insecure is None else edit.insecure,
             old.protected if edit.protected is None else edit.protected,
+            old.other_keys,
         )
         if new.protected and not new.server:
             raise UsageError("a protected context needs a server", suggestion="Add --server URL.")

@@ -4,7 +4,7 @@ The broker filters by queue and group only, so the other filters are applied her
 everything before it deletes anything, and deletes just what it listed.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import islice
 
@@ -28,6 +28,7 @@ from mqops.support.times import format_instant
 DEFAULT_LIST = 100
 DRAIN_PAGE = 200
 
+_MORE_ROWS = "more rows match; see them with --limit or --offset"
 _LOOK_FIRST = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
 
 
@@ -59,14 +60,7 @@ class Drain:
     shared: int
 
 
-@dataclass(frozen=True)
-class Retried:
-    report: Report
-    warnings: list[str] = field(default_factory=list)
-
-
-def list_dead_letters(client: Client, wanted: DlqFilter) -> tuple[Report, bool]:
-    """The page that was asked for, and whether more rows match."""
+def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
     limit = wanted.limit or DEFAULT_LIST
     listed = dead_letters.listed(client, wanted.queue, wanted.group)
     matches = (text for row, text in listed if wanted.takes(row))
@@ -74,7 +68,8 @@ def list_dead_letters(client: Client, wanted: DlqFilter) -> tuple[Report, bool]:
     rows: list[Row] = [msgspec.json.decode(text) for text in texts[:limit]]
     paging = {"limit": limit, "offset": wanted.offset}
     body = {"messages": rows, "pagination": paging, "total": len(rows)}
-    return Report(body, rows), len(texts) > limit
+    cut_short = len(texts) > limit and not wanted.limit
+    return Report(body, rows, warnings=(_MORE_ROWS,) if cut_short else ())
 
 
 def plan_drain(client: Client, wanted: DlqFilter) -> Drain:
@@ -117,7 +112,7 @@ def plan_delete_message(client: Client, address: Address) -> Change[None]:
     )
 
 
-def plan_retry(client: Client, address: Address) -> Change[Retried]:
+def plan_retry(client: Client, address: Address) -> Change[Report]:
     if client.release.deletes_live_messages:
         raise NotSupportedError(f"Queen {client.release.label} cannot replay a dead letter")
     rows = dead_letters.at_address(client, address)
@@ -139,7 +134,7 @@ def plan_retry(client: Client, address: Address) -> Change[Retried]:
     )
 
 
-def _move_by_copy(client: Client, rows: list[DeadLetter]) -> Retried:
+def _move_by_copy(client: Client, rows: list[DeadLetter]) -> Report:
     """In the shape of the later brokers' answer."""
     maintenance.refuse_while_spooling(client)
     newest = rows[0]
@@ -157,10 +152,10 @@ def _move_by_copy(client: Client, rows: list[DeadLetter]) -> Retried:
         "dlqRowRemoved": True,
     }
     again = "an earlier run had stored the copy, so only the dead letter was removed"
-    return Retried(Report(answer), [again] if status == "duplicate" else [])
+    return Report(answer, warnings=(again,) if status == "duplicate" else ())
 
 
-def _move_by_broker(client: Client, address: Address) -> Retried:
+def _move_by_broker(client: Client, address: Address) -> Report:
     try:
         reply = dead_letters.replay(client, address)
     except NetworkError as error:
@@ -177,8 +172,8 @@ def _move_by_broker(client: Client, address: Address) -> Retried:
             f"duplicate: the queue has this replay at offset {offset} already, so nothing was "
             "written and the row stays. Replay it elsewhere, or delete it"
         )
-        return Retried(Report.of(reply), [duplicate])
-    return Retried(Report.of(reply))
+        return replace(Report.of(reply), warnings=(duplicate,))
+    return Report.of(reply)
 
 
 def _unknown_outcome(error: MqopsError) -> PartialFailureError:

@@ -52,9 +52,7 @@ def lagging(client: Client, seconds: int) -> Report:
 
 def describe_group(client: Client, group: str) -> Report:
     report = Report.of(groups.description(client, group))
-    if not report.body:
-        raise groups.no_group(group)
-    return report
+    return report if report.body else replace(report, warnings=(str(groups.no_group(group)),))
 
 
 def _whole_lag(client: Client, queue: queues.Queue, member: groups.Membership) -> Row:

@@ -19,6 +19,7 @@ class Report:
     raw: bytes | None = None
     # Makes what a table shows, where that takes more requests than `rows` did.
     summary: Callable[[], list[Row] | Row] | None = None
+    warnings: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, reply: Reply) -> Self:

@@ -24,8 +24,8 @@ _Keys = Mapping[str, msgspec.Raw]
 MAX_BUNDLE_BYTES = 64 * 1024 * 1024
 
 _ACK_KEYS = ("type", "transactionId", "partitionId", "consumerGroup", "leaseId", "status", "error")
-# So that a popped line with a "type" added is an ack.
-_POPPED_KEYS = ("queue", "partition", "createdAt", "retryCount", "data", "producerSub")
+# A popped line with a "type" added is an ack, and this key of it is no misspelling.
+_POPPED_KEYS = ("partition",)
 _ITEM_KEYS = ("queue", "partition", "payload", "data", "transactionId", "traceId")
 _COMPLETED = ("", "success", "acked", "ok")
 
@@ -59,7 +59,10 @@ def parse_bundle(text: str, source: str) -> Bundle:
         place = re.search(r"\(byte (\d+)\)", str(error))
         line = data.count(b"\n", 0, int(place[1]) if place else len(data.rstrip())) + 1
         raise ValidationError(f"{source}, line {line}: not valid JSON", cause=str(error)) from None
-    keys = known_keys(_object(root, source), ("operations", "requiredLeases"), source)
+    others: dict[str, msgspec.Raw] = {}
+    keys = known_keys(_object(root, source), ("operations", "requiredLeases"), source, others)
+    if riders := others.keys() & {"kv", "timers"}:
+        raise ValidationError(f"{source}: queenctl has no {min(riders)} operations")
     listed = _field(keys, "operations", list[msgspec.Raw], source)
     if not listed:
         raise ValidationError(f"{source}: the transaction has no operations")
@@ -109,9 +112,9 @@ def _operation(raw: msgspec.Raw, where: str) -> _Ack | _Push:
     kind = _field({fold(key): value for key, value in given.items()}, "type", str, where)
     try:
         if fold(kind) == "ack":
-            return _ack(known_keys(given, _ACK_KEYS + _POPPED_KEYS, where), where)
+            return _ack(known_keys(given, _ACK_KEYS + _POPPED_KEYS, where, {}), where)
         if fold(kind) == "push":
-            return _push(known_keys(given, ("type", "items"), where), where)
+            return _push(known_keys(given, ("type", "items"), where, {}), where)
     except UsageError as error:
         raise ValidationError(f"{where}: {error}", suggestion=error.suggestion) from None
     raise ValidationError(
@@ -145,7 +148,7 @@ def _push(keys: _Keys, where: str) -> _Push:
 
 
 def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> PushItem:
-    keys = known_keys(_object(raw, where), _ITEM_KEYS, where)
+    keys = known_keys(_object(raw, where), _ITEM_KEYS, where, {})
     payloads = [keys[name] for name in ("payload", "data") if name in keys]
     if len(payloads) != 1:
         raise ValidationError(f"{where}: it needs one payload")

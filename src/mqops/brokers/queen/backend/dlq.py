@@ -7,6 +7,7 @@ from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, PartitionId, Topic
 from mqops.brokers.queen import dead_letters, maintenance, queues
+from mqops.brokers.queen.backend.offsets import RE_ENCODED
 from mqops.brokers.queen.client import Client, for_each
 from mqops.brokers.queen.dead_letters import DeadLetter
 from mqops.support.errors import (
@@ -46,7 +47,7 @@ class DeadLetters:
         letters = queue.totals.dead_letter
         count = Count.unknown() if letters is None else Count(letters)
         return model.Dlq(
-            Topic(name, None, messages=count, incarnation=queue.id),
+            Topic(name, None, messages=count, incarnation=queue.id, read_caveat=RE_ENCODED),
             group or None,
             inside_its_topic=True,
         )

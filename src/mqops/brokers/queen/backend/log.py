@@ -7,7 +7,7 @@ import msgspec
 
 from mqops.brokers.model import Advice, Count, Message, PartitionId, Receipt, Span, Topic
 from mqops.brokers.queen import delivery
-from mqops.brokers.queen.backend.offsets import Offsets
+from mqops.brokers.queen.backend.offsets import RE_ENCODED, Offsets
 from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
 from mqops.brokers.queen.messages import Window
@@ -18,10 +18,6 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 
 _BATCH = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
-_RE_ENCODED = (
-    "the broker re-encodes the JSON that it lists (keys sorted, long numbers rounded), so bodies "
-    "and fingerprints are of that form, not of the bytes that were pushed"
-)
 
 
 class Log:
@@ -53,7 +49,7 @@ class Log:
             window = Window(self._client, topic.name, str(span.partition))
             for row in window.read(span.start, span.end):
                 if expected == span.start:
-                    self._offsets.warn(_RE_ENCODED)
+                    self._offsets.warn(RE_ENCODED)
                 self._note_hidden(window, row.offset - expected)
                 expected = row.offset + 1
                 yield Message(

@@ -16,6 +16,11 @@ from mqops.brokers.queen.messages import Window
 from mqops.support.errors import NotFoundError
 from mqops.support.text import plural
 
+RE_ENCODED = (
+    "the broker re-encodes the JSON that it lists (keys sorted, long numbers rounded), so bodies "
+    "and fingerprints are of that form, not of the bytes that were pushed"
+)
+
 
 @dataclass(frozen=True)
 class Extent:
@@ -45,6 +50,7 @@ class Snapshot:
             config=config,
             incarnation=self.queue.id,
             partitions_are_named=True,
+            read_caveat=RE_ENCODED,
         )
 
 

@@ -1,0 +1,81 @@
+import pytest
+
+from tests.backends.queen.outside import Outside
+from tests.backends.queen.stand_in import health, stand_in
+from tests.brokers.certificates import Authority
+from tests.commands import mqgov, mqgov_json
+from tests.contract.driver import unique
+from tests.contract.harness import APPROVED
+
+on_queen = pytest.mark.broker("queen")
+
+
+@pytest.fixture
+def queen(queen_server, monkeypatch):
+    outside = Outside(queen_server, jwt=True)
+    monkeypatch.setenv("QUEEN_TOKEN", outside.token)
+    flags = ["--backend", "queen", "--server", outside.url, "--reveal-policy", "on"]
+    assert mqgov("ctx", "set", "dev", *flags).status == mqgov("ctx", "use", "dev").status == 0
+    return outside
+
+
+@on_queen
+def test_a_backup_that_would_miss_old_messages_deletes_nothing(queen, tmp_path):
+    queue = queen.filled(3)
+    queen.age(queue, 2)
+    queen.push(queue, [3])
+    delete = ["topic", "delete", queue, "--backup", tmp_path / "saved.jsonl"]
+    assert "will not be exact" in mqgov_json(*delete, "--dry-run").out
+    assert mqgov_json(*delete, *APPROVED).status != 0
+    assert queen.total(queue) == 4
+
+
+@on_queen
+def test_undo_goes_by_time_once_offsets_are_counted_another_way(queen):
+    queue, group = queen.filled(50), unique("g")
+    queen.expire_all(queue)
+    queen.push(queue, ["read"])
+    queen.consume(queue, group)
+    queen.age(queue, 1, listed=True)
+    queen.push(queue, ["unread", "too"])
+    assert mqgov_json("group", "reset-offset", group, queue, "--to", "latest", *APPROVED).data
+    queen.age(queue, 0)
+    assert mqgov_json("undo", "--last", *APPROVED).data
+    assert [message["data"] for message in queen.consume(queue, group)] == ["unread", "too"]
+
+
+@on_queen
+def test_a_consumers_error_text_takes_a_reveal(queen):
+    queue = queen.filled(1)
+    queen.kill(queue, "billing")
+    plain = mqgov_json("dlq", "peek", queue)
+    assert (plain.data["causes"][0]["reason"], "boom" in plain.out) == ("failed in billing", False)
+    assert "boom" in mqgov_json("dlq", "peek", queue, "--reveal", "--yes").out
+
+
+@on_queen
+def test_describing_a_group_shows_its_lag_in_time_and_hides_its_lease(queen):
+    queue, group = queen.filled(4), unique("g")
+    (leased,) = queen.lease(queue, group)
+    queen.age(queue, 2, listed=True)
+    described = mqgov("group", "describe", group)
+    assert described.status == 0, described
+    assert "2h" in described.out
+    assert leased["leaseId"] not in described.out
+
+
+def test_a_changed_key_gets_no_token(tmp_path, monkeypatch):
+    authority = Authority(tmp_path)
+    first, second = authority.issue("first"), authority.issue("second")
+    routes = health("1.3.0") | {
+        "GET /resources/namespaces": {},
+        "GET /resources/queues": {"queues": []},
+    }
+    with stand_in(routes, first) as server:
+        monkeypatch.setenv("QUEEN_SERVER", server.url)
+        monkeypatch.setenv("QUEEN_CA_CERT_FILE", authority.cert)
+        assert mqgov("--backend", "queen", "topic", "list").status == 0
+        server.requests.clear()
+        server.socket.context.load_cert_chain(second.cert, second.key)
+        assert mqgov("--backend", "queen", "topic", "list").status != 0
+        assert server.requests == []
