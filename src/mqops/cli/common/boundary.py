@@ -1,6 +1,7 @@
 """The one place where an exception becomes a message and an exit status."""
 
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -78,4 +79,5 @@ def run_process(run: Callable[[Sequence[str], Console], int]) -> NoReturn:
             # Otherwise the interpreter tries again at exit, and prints its own complaint.
             with contextlib.suppress(OSError, AttributeError):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    gc.freeze()  # the collections at exit would take a tenth of a short command's time
     sys.exit(status)
