@@ -204,3 +204,15 @@ def test_an_unreadable_record_is_named_and_left_alone(site, channel, change, nam
     code, text = refusal(channel.queue_declare, queue)
     assert code == 541
     assert named in text
+
+
+def test_many_binds_share_one_filter_and_still_route_exactly(site, channel):
+    queue, exchange = declare(channel), unique("exchange")
+    channel.exchange_declare(exchange, "direct")
+    for number in range(70):
+        channel.queue_bind(queue, exchange, str(number))
+        for key in (number, number + 1):
+            channel.basic_publish(exchange, str(key), b"%d" % key)
+    filters = consumer_of(site, queue)["config"]["filter_subjects"]
+    assert filters == [f"amqp.q.{queue}", f"amqp.x.{exchange}.>"]
+    assert take(channel, queue) == [b"%d" % number for number in range(70)]

@@ -23,6 +23,7 @@ MAX_NAME_BYTES: Final = 255
 _ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
 
 
+@lru_cache(maxsize=4096)
 def token(word: str) -> str:
     return "/2F".join([part and topic_to_subject(part) for part in word.split("/")]) or "/"
 

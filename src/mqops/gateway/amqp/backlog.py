@@ -14,6 +14,7 @@ from mqops.gateway.amqp import addresses, envelopes, fields, matching
 from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.records import Bind, Queue
 from mqops.gateway.envelope import decode_envelope
+from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import SECOND
 
@@ -98,10 +99,8 @@ class Backlog:
             return True
         binds = self._binds.get(message.subject)
         if binds is None:
-            if len(self._binds) >= _REMEMBERED_SUBJECTS:
-                self._binds = {}
             binds = [b for b in self.queue.binds if matching.routes_subject(b, message.subject)]
-            self._binds[message.subject] = binds
+            remember(self._binds, message.subject, binds, _REMEMBERED_SUBJECTS)
         for bind in binds:
             if _in_force(bind, stream, sequence) and (
                 bind.kind != "headers" or matching.routes_headers(bind, _table_of(message))

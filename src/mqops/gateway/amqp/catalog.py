@@ -9,10 +9,11 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from mqops.gateway.amqp import addresses, matching, records
+from mqops.gateway.amqp import addresses, records
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.fields import Table
-from mqops.gateway.amqp.records import Bind, Exchange, Queue, R
+from mqops.gateway.amqp.index import BindIndex
+from mqops.gateway.amqp.records import Exchange, Queue, R
 from mqops.gateway.nats.bucket import Entry, KeyValue
 from mqops.gateway.nats.keys import unescape_token
 
@@ -32,7 +33,7 @@ class Catalog:
         self._bucket = bucket
         self._link = bucket.jetstream.link
         self._clock = self._link.turn.loop.time
-        self._binds: dict[str, dict[str, list[Bind]]] = {}  # in force, by exchange and queue
+        self._binds = BindIndex()
         self._owned: dict[str, set[str]] = {}  # exclusive queues, by connection
         self._changed_at: dict[str, float] = {}
         self._unreadable: dict[str, AmqpError] = {}
@@ -87,7 +88,7 @@ class Catalog:
         raise self._absent(records.exchange_key(name), f"no exchange '{name}'")
 
     def bound_queues(self, exchange: str) -> list[str]:
-        return list(self._binds.get(exchange, ()))
+        return self._binds.queues_of(exchange)
 
     def owned_by(self, connection: str) -> list[Queue]:
         return [self.queues[name] for name in self._owned.get(connection, ())]
@@ -99,9 +100,8 @@ class Catalog:
             if queue is not None and not queue.subscription:
                 yield queue
             return
-        for name, binds in self._binds.get(exchange, {}).items():
-            if any(matching.routes(bind, subject, headers) for bind in binds):
-                yield self.queues[name]
+        for name in self._binds.takers(exchange, subject, headers):
+            yield self.queues[name]
 
     def unchanged_for(self, queue: str) -> float:
         """Seconds, by our own clock, since we saw the queue's record change."""
@@ -157,17 +157,8 @@ class Catalog:
             self._changed_at[name] = self._clock()
         if old is None or queue is None or old.binds != queue.binds:
             self.generation += 1
-            self._index(name, old.binds if old else [], queue.binds if queue else [])
+            self._binds.replace(name, old.binds if old else [], queue.binds if queue else [])
         self.on_queue(name, queue)
-
-    def _index(self, queue: str, old: list[Bind], new: list[Bind]) -> None:
-        for exchange in {bind.exchange for bind in old if bind.until is None}:
-            del self._binds[exchange][queue]
-            if not self._binds[exchange]:
-                del self._binds[exchange]
-        for bind in new:
-            if bind.until is None:
-                self._binds.setdefault(bind.exchange, {}).setdefault(queue, []).append(bind)
 
     def _reload_if_long_away(self, up: bool) -> None:
         """After a long outage, the traces of what was deleted meanwhile may be gone."""

@@ -1,5 +1,6 @@
 """Which messages a bind routes, and the subject patterns wide enough to catch them."""
 
+from functools import lru_cache
 from typing import Final
 
 from mqops.gateway import subjects
@@ -12,14 +13,19 @@ _ANY_WORDS: Final = "#"
 
 
 def patterns(bind: Bind) -> list[str]:
-    if bind.kind == "subject":
-        return [bind.key]
-    prefix = addresses.exchange_prefix(bind.exchange)
-    if bind.kind == "direct":
-        return [addresses.through(bind.exchange, bind.key)]
-    if bind.kind != "topic":
+    return _patterns(bind.exchange, bind.kind, bind.key)
+
+
+@lru_cache(maxsize=4096)
+def _patterns(exchange: str, kind: str, key: str) -> list[str]:
+    if kind == "subject":
+        return [key]
+    prefix = addresses.exchange_prefix(exchange)
+    if kind == "direct":
+        return [addresses.through(exchange, key)]
+    if kind != "topic":
         return [prefix + ">"]
-    tokens = _tokens(bind.key)
+    tokens = _tokens(key)
     if _ANY_WORDS not in tokens:
         return [prefix + ".".join(tokens)]
     fixed = tokens[: tokens.index(_ANY_WORDS)]

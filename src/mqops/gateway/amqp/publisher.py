@@ -9,6 +9,7 @@ from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.envelopes import Outgoing
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.identity import Identity
+from mqops.gateway.memo import remember
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import Wire
 from mqops.gateway.writer import ACCEPTED, DENIED, FULL, TOO_LARGE, Writer
@@ -53,9 +54,9 @@ class Publisher:
     def target(self, subject: str) -> Target:
         target = self._targets.get(subject)
         if target is None:
-            if len(self._targets) >= _REMEMBERED_TARGETS:
-                self._targets = {}
-            target = self._targets[subject] = self._new_target(subject)
+            target = remember(
+                self._targets, subject, self._new_target(subject), _REMEMBERED_TARGETS
+            )
         return target
 
     def check_user(self, outgoing: Outgoing) -> None:

@@ -35,7 +35,7 @@ log = logging.getLogger("mqops.gateway.amqp")
 MAX_PULL: Final = 1024
 MAX_GATHERED: Final = 4096
 LINGER: Final = 0.25  # before messages that nobody here takes go back
-TRANSIT: Final = 1.0  # a message may take this long to reach a waiting consumer without expiring
+TRANSIT: Final = 5.0  # a message may take this long to reach a waiting consumer without expiring
 
 
 class Consumer(Protocol):

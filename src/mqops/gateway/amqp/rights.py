@@ -24,6 +24,8 @@ class User(Protocol):
 
 
 def require_reading(identity: Identity, storage: Storage, queue: Queue) -> None:
+    if identity.permissions.subscribe is None and not queue.subscription:
+        return  # and reserved subjects were refused when they were bound
     wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
     stored = [part for parts in storage.stored_parts(wanted).values() for part in parts]
     for pattern in stored if queue.subscription else [addresses.queue_subject(queue.name), *stored]:

@@ -24,6 +24,7 @@ from mqops.gateway.nats.keys import escape_token
 from mqops.gateway.routing import Stream
 from mqops.gateway.tenant import Tenant
 
+MAX_FILTERS: Final = 64
 EDIT_PATIENCE: Final = 2 * PATIENCE
 
 Change = Callable[[Queue], Queue]
@@ -181,14 +182,18 @@ class Storage:
         name = consumer_name(queue)
         for stream in streams:
             if stream in filters:
-                config = self._consumer_config(name, filters[stream], queue.starts[stream.key])
-                await patiently(
-                    partial(stream.jetstream.create_consumer, stream.name, name, config)
-                )
+                await self._set_filters(stream, queue, filters[stream])
             else:
                 await patiently(partial(stream.jetstream.delete_consumer, stream.name, name))
         starts = {each.key: queue.starts[each.key] for each in streams if each in filters}
         return await self._update(queue, lambda found: replace(found, editor="", starts=starts))
+
+    async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
+        name = consumer_name(queue)
+        config = self._consumer_config(name, filters, queue.starts[stream.key])
+        info = await consumer_info(stream, queue)
+        if info is None or any(info.config.get(key) != config[key] for key in config):
+            await patiently(partial(stream.jetstream.create_consumer, stream.name, name, config))
 
     def _consumer_config(self, name: str, filters: list[str], start: int) -> dict[str, object]:
         return {
@@ -224,9 +229,13 @@ async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
 
 
 def _disjoint(patterns: list[str]) -> list[str]:
-    """Literal subjects, of which there may be many, need no comparing with each other."""
-    literals = {each for each in patterns if subjects.is_literal(each)}
-    wide = subjects.disjoint_cover(set(patterns) - literals)
-    return wide + sorted(
-        each for each in literals if not any(subjects.covers(w, each) for w in wide)
-    )
+    """JetStream's work grows with the square of a consumer's filters, so many become a few."""
+    if len(set(patterns)) > MAX_FILTERS:
+        patterns = [_whole_exchange(each) for each in patterns]
+    return subjects.disjoint_cover(patterns)
+
+
+def _whole_exchange(pattern: str) -> str:
+    tokens = pattern.split(".")
+    kept = 3 if pattern.startswith("amqp.") else 1
+    return ".".join([*tokens[:kept], ">"]) if len(tokens) > kept else pattern

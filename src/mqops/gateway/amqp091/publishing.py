@@ -7,17 +7,18 @@ from mqops.gateway.amqp.envelopes import Outgoing
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.publisher import Settle, Target, refusal
 from mqops.gateway.amqp091 import codec, frames, messages, methods
+from mqops.gateway.memo import remember
 from mqops.gateway.writer import ACCEPTED, DENIED, TOO_LARGE
 
 if TYPE_CHECKING:
     from mqops.gateway.amqp091.channel import Channel
 
 NO_ROUTE: Final = 312
+_REMEMBERED_ROUTES: Final = 64
 
 
 class _Route:
-    def __init__(self, payload: bytes, method: methods.BasicPublish, target: Target) -> None:
-        self.payload = payload
+    def __init__(self, method: methods.BasicPublish, target: Target) -> None:
         self.method = method
         self.target = target
 
@@ -25,7 +26,7 @@ class _Route:
 class Publishing:
     """`awaited` is the kind of frame that must come next, or 0 between messages.
 
-    The last method and the last properties are kept decoded, as the next are often the same.
+    Recent methods and the last properties are kept decoded, as the next are often the same.
     """
 
     def __init__(self, channel: "Channel") -> None:
@@ -34,6 +35,7 @@ class Publishing:
         self._connection = channel.connection
         self._publisher = channel.connection.publisher
         self._settle: Settle = self._check
+        self._routes: dict[bytes, _Route] = {}
         self._route: _Route | None = None
         self._properties = b""
         self._inbox = ""
@@ -47,14 +49,16 @@ class Publishing:
         self._settle = self._confirm
 
     def begin(self, payload: bytes) -> None:
-        if self._route is None or self._route.payload != payload:
-            method = codec.decode_method(payload)
-            assert isinstance(method, methods.BasicPublish)
-            if method.immediate:
-                raise AmqpError(Fault.NOT_IMPLEMENTED, "the immediate flag is not supported")
-            target = self._publisher.target(addresses.through(method.exchange, method.routing_key))
-            self._route = _Route(payload, method, target)
+        self._route = self._routes.get(payload) or self._new_route(payload)
         self.awaited = frames.HEADER
+
+    def _new_route(self, payload: bytes) -> _Route:
+        method = codec.decode_method(payload)
+        assert isinstance(method, methods.BasicPublish)
+        if method.immediate:
+            raise AmqpError(Fault.NOT_IMPLEMENTED, "the immediate flag is not supported")
+        target = self._publisher.target(addresses.through(method.exchange, method.routing_key))
+        return remember(self._routes, payload, _Route(method, target), _REMEMBERED_ROUTES)
 
     def header(self, payload: bytes) -> None:
         self._missing = frames.body_size(payload)
