@@ -6,12 +6,15 @@ UV_VERSION := 0.13.15
 PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header
 SUITES = $(or $(BROKER),$(shell $(PYTHON) tests/suites.py))
 
-.PHONY: install demo test test-compiled test-brokers check format broker bench pin
+# Without bytecode, every process that a test starts would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: docs install demo test test-compiled test-brokers check format broker bench pin
 
 install: $(VENV)/.dev
 
 demo: install
-	@$(BIN)/python scripts/demo.py
+	@$(BIN)/python -m scripts.demo
 
 test: install
 	$(BIN)/pytest -q -n 4
@@ -37,11 +40,17 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
+# Rewrites the generated reference, and records what has become a promise.
+docs: install
+	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m scripts.promises
+	$(BIN)/python -m scripts.picture
+
 broker: $(VENV)/.brokers
 	@$(BIN)/python -m tests.brokers $(BROKER)
 
 bench: $(VENV)/.brokers
-	$(BIN)/python -m benchmarks $(BENCH)
+	$(BIN)/python scripts/compiled.py -m benchmarks $(BENCH)
 
 pin: $(UV)
 	$(PIN) --all-extras pyproject.toml requirements/dev.in -o requirements/dev.txt

@@ -1,0 +1,159 @@
+"""Lists what programs may rely on: commands, flags, JSON keys, exit codes and stored requests.
+
+`make docs` adds new lines to tests/promises.txt and never removes one; a test holds the two equal.
+"""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from msgspec import inspect
+
+from mqops import api
+from mqops.operations import (
+    acls,
+    diagnosis,
+    dlq,
+    doctor,
+    fleet,
+    groups,
+    messages,
+    mirror,
+    pins,
+    produce,
+    purge,
+    redrive,
+    reset,
+    saved_plans,
+    schemas,
+    search,
+    topic_changes,
+    topics,
+    transfer,
+    views,
+)
+from mqops.support.errors import EXIT_STATUS
+from scripts.reference import PROGRAMS
+from scripts.sandbox import throwaway_sandbox
+
+SNAPSHOT = Path(__file__).parents[1] / "tests" / "promises.txt"
+
+# The typed `data` of a kind, or of a list's items: this finds the keys that are often absent.
+TYPED = {
+    "ACLBinding": acls.AclView,
+    "DLQList.items": dlq.DlqDescription,
+    "DLQPeekResult": dlq.DlqPeekResult,
+    "DLQPurgeResult": purge.PurgeResult,
+    "DLQRedriveResult": redrive.DlqRedriveResult,
+    "DeleteResult": topic_changes.DeleteResult,
+    "DoctorResult": doctor.Diagnosis,
+    "FleetStatus.items": fleet.MemberStatus,
+    "FleetTopics.items": fleet.MemberTopics,
+    "GroupDescription": diagnosis.GroupDiagnosis,
+    "GroupList.items": groups.GroupDescription,
+    "LagResult": groups.LagResult,
+    "MessageExportResult": transfer.MessageExportResult,
+    "MessageFingerprint": views.MessageView,
+    "MessageImportResult": transfer.MessageImportResult,
+    "MessageMirrorResult": mirror.MessageMirrorResult,
+    "MessagePeekResult": messages.MessagePeekResult,
+    "MessageProduceResult": produce.MessageProduceResult,
+    "MessageSearchResult": search.MessageSearchResult,
+    "MessageTailResult": messages.MessageTailResult,
+    "OffsetPlan": reset.OffsetPlan,
+    "PinList.items": pins.PinItem,
+    "SavedPlan": saved_plans.PlanDescription,
+    "SchemaCheckResult": schemas.SchemaCheckResult,
+    "SchemaDeleteResult": schemas.SchemaDeleteResult,
+    "SchemaDescription": schemas.SchemaDescription,
+    "SchemaList.items": schemas.SubjectName,
+    "TopicConfig": topics.TopicConfig,
+    "TopicConfigChange": topic_changes.TopicConfigChange,
+    "TopicDescription": topics.TopicDescription,
+    "TopicPurgeResult": purge.PurgeResult,
+}
+# Run on the sandbox, for the keys that are put together as the command runs.
+RUN = (
+    "ctx set dev --backend nats --servers 127.0.0.1:1",
+    "ctx list",
+    "ctx use sandbox",
+    "ctx test",
+    "topic list",
+    "topic delete orders --dry-run",
+    "group reset-offset billing orders --to latest --yes --ticket T --allow-offset-reset",
+    "audit query",
+    "audit verify",
+    "audit prune --keep-last 1",
+    "capabilities",
+    "version",
+    "sandbox stop",
+)
+# Objects whose keys are data.
+_MAPS = {"config", "unsupported", "changes"}
+
+
+def _typed_keys(prefix: str, shape: inspect.Type, above: tuple[type, ...] = ()) -> Iterator[str]:
+    if isinstance(shape, inspect.StructType) and shape.cls not in above:
+        for field in shape.fields:
+            yield f"{prefix}.{field.encode_name}"
+            yield from _typed_keys(f"{prefix}.{field.encode_name}", field.type, (*above, shape.cls))
+    for inner in (*getattr(shape, "types", ()), *filter(None, [getattr(shape, "item_type", None)])):
+        yield from _typed_keys(prefix, inner, above)
+
+
+def _seen_keys(prefix: str, value: object) -> Iterator[str]:
+    if isinstance(value, list):
+        for item in value:
+            yield from _seen_keys(prefix, item)
+    elif isinstance(value, dict):
+        for key, inner in value.items():
+            yield f"{prefix}.{key}"
+            yield from () if key in _MAPS else _seen_keys(f"{prefix}.{key}", inner)
+
+
+def _keys_of_real_runs() -> list[str]:
+    with throwaway_sandbox() as mqgov:
+        results = [json.loads(mqgov(f"{words} -o json")) for words in RUN]
+    return [key for result in results for key in _seen_keys(result["kind"], result["data"])]
+
+
+def _command_lines() -> Iterator[str]:
+    for program in PROGRAMS:
+        for context in program.walk():
+            shared = program.global_flags if context.parent is None else ()
+            path = context.command_path
+            yield f"command {path}"
+            yield from (
+                f"command {path} {alias}" for alias in getattr(context.command, "aliases", ())
+            )
+            for param in (*context.command.params, *shared):
+                if isinstance(param, click.Option):
+                    yield from (f"flag {path} {name}" for name in param.opts)
+
+
+def promises() -> set[str]:
+    typed = (
+        k for kind, shape in TYPED.items() for k in _typed_keys(kind, inspect.type_info(shape))
+    )
+    requests = saved_plans.request_types().items()
+    return {
+        *_command_lines(),
+        *(f"json {key}" for key in (*typed, *_keys_of_real_runs())),
+        *(f"exit mqgov {code} {status}" for code, status in EXIT_STATUS.items()),
+        *(
+            f"stored {k}"
+            for tag, shape in requests
+            for k in _typed_keys(tag, inspect.type_info(shape))
+        ),
+        *(f"python {name}" for name in api.__all__),
+        *(f"python Client.{name}" for name in vars(api.Client) if not name.startswith("_")),
+    }
+
+
+def recorded() -> set[str]:
+    return set(SNAPSHOT.read_text().splitlines()) if SNAPSHOT.exists() else set()
+
+
+if __name__ == "__main__":
+    SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(recorded() | promises())))
