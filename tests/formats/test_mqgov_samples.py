@@ -1,0 +1,71 @@
+"""Files as a release stored them. They are never regenerated: each must go on opening."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from mqops.brokers.model import Message
+from mqops.contexts.paths import StatePaths
+from mqops.governance.plans import read_plan
+from mqops.governance.undo import UndoStore
+from mqops.operations import transfer
+from mqops.operations.archive import ArchiveReader
+from mqops.operations.reset import ResetOffsets
+from mqops.operations.saved_plans import restore_request
+from mqops.support import times
+from tests.commands import mqgov_json
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+@pytest.fixture
+def place(home):
+    def put(sample, name):
+        path = StatePaths().directory / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shutil.copyfile(SAMPLES / sample, path)
+        path.chmod(0o600)
+        return path
+
+    return put
+
+
+def test_an_audit_log_verifies_and_goes_on(place):
+    for suffix in ("", ".key", ".head"):
+        place(f"mqgov-audit-v1.jsonl{suffix}", f"audit.log{suffix}")
+    assert mqgov_json("ctx", "use", "sandbox").status == 0
+    found = mqgov_json("audit", "verify").data
+    assert (found["problems"], found["headSeq"]) == ([], 5)
+
+
+def test_a_plan_still_matches_its_hash():
+    content = read_plan(SAMPLES / "mqgov-plan-v1.json")
+    assert content.plan.digest() == content.sha256
+    request = restore_request(content.plan.request, "the sample")
+    assert isinstance(request, ResetOffsets)
+    assert [(seek.partition, seek.offset) for seek in request.seeks] == [(0, 3001)]
+
+
+def test_an_undo_record(place):
+    record = UndoStore(place("mqgov-undo-v1.json", "undo/sample.json").parent).last()
+    assert restore_request(record.request, "the sample").seeks[0].offset == 1797
+
+
+def test_exported_messages():
+    headers = (("h", b"1"), ("h", None), ("\udcff", b""))
+    assert list(ArchiveReader(SAMPLES / "mqgov-messages-v1.jsonl")) == [
+        Message(b"k1", None, headers, 2, 7, times.parse_instant("2026-01-31T14:00:00Z")),
+        Message(None, b"\x00\xff", subject="orders.eu"),
+    ]
+
+
+def test_the_progress_of_an_import(place):
+    assert transfer._stored_before(place("mqgov-import-v1.json", "imports/sample")) == 4
+
+
+def test_pins(place):
+    place("mqgov-pins-v1.txt", "tls_known_hosts")
+    address, _, fingerprint, _ = (SAMPLES / "mqgov-pins-v1.txt").read_text().split("\t")
+    listed = mqgov_json("tls", "list").data["items"]
+    assert [(pin["address"], pin["fingerprint"]) for pin in listed] == [(address, fingerprint)]
