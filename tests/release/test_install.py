@@ -1,0 +1,106 @@
+"""Installs the committed tree as a user would, away from the checkout, and runs all three commands.
+
+The cases cover each source, installer and Python once, with and without a C compiler.
+"""
+
+import json
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from tests.brokers import toolchains
+from tests.brokers.processes import free_port, is_listening, running
+from tests.commands import executable
+
+pytestmark = [pytest.mark.broker("install"), pytest.mark.timeout(1200)]
+
+ROOT = Path(__file__).parents[2]
+NO_COMPILER = {"CC": "/no/such/compiler"}
+
+
+def python(version):
+    if version == "{}.{}".format(*sys.version_info):
+        return sys.executable
+    return toolchains.conda_prefix(f"python={version}") / "bin" / "python"
+
+
+def build(kind, folder):
+    """The wheel is built from the sdist, so that it shows what the sdist lacks."""
+    toolchains.run([toolchains.program("git"), "clone", "-q", ROOT, folder / "clone"])
+    only = ["--sdist"] if kind == "sdist" else []
+    command = [executable("uv"), "build", "-q", *only, "--python", sys.executable, "-o", folder]
+    toolchains.run(command, folder / "clone")
+    return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
+
+
+def with_pip(source, interpreter, folder, variables):
+    toolchains.run([interpreter, "-m", "venv", folder])
+    toolchains.run([folder / "bin" / "pip", "install", "-q", source], **variables)
+
+
+def with_pipx(source, interpreter, folder, variables):
+    places = {"PIPX_HOME": folder, "PIPX_BIN_DIR": folder / "bin", "PIPX_MAN_DIR": folder / "man"}
+    command = [
+        executable("pipx"),
+        "install",
+        "-q",
+        "--python",
+        interpreter,
+        f"mqops @ {source.as_uri()}",
+    ]
+    toolchains.run(command, **{name: str(path) for name, path in places.items()}, **variables)
+
+
+def with_uv(source, interpreter, folder, variables):
+    command = [executable("uv"), "tool", "install", "-q", "--python", interpreter, source]
+    toolchains.run(
+        command, UV_TOOL_DIR=str(folder), UV_TOOL_BIN_DIR=str(folder / "bin"), **variables
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "install", "version", "variables"),
+    [
+        ("wheel", with_pip, "3.11", {}),
+        ("sdist", with_pipx, "3.12", {"MQOPS_PURE_PYTHON": "1"}),
+        ("git", with_uv, "3.13", NO_COMPILER),
+    ],
+    ids=["wheel-pip", "sdist-pipx", "git-uv"],
+)
+def test_it_installs_and_runs(tmp_path, kind, install, version, variables):
+    source = f"git+{ROOT.as_uri()}" if kind == "git" else build(kind, tmp_path)
+    interpreter = sys.executable if kind == "wheel" else python(version)
+    install(source, interpreter, tmp_path / "installed", variables)
+    programs = tmp_path / "installed" / "bin"
+
+    def run(name, words, status=0):
+        done = subprocess.run(
+            [programs / name, *words.split()], capture_output=True, text=True, cwd=tmp_path
+        )
+        assert done.returncode == status, done.stderr
+        return done.stdout + done.stderr * bool(status)
+
+    reset = "--context sandbox -o json group reset-offset billing orders --to latest"
+    try:
+        done = run("mqgov", f"{reset} --yes --ticket OPS-1 --allow-offset-reset")
+        assert json.loads(done)["data"]["skipped"] == 1204
+        assert "pip install" in run("mqgov", "mcp --contexts sandbox", status=12)
+    finally:
+        run("mqgov-cli", "sandbox stop")
+    run("mqgov", f"install {tmp_path} --skills")
+    assert "127.0.0.1" in run("queenctl", f"ping --server http://127.0.0.1:{free_port()}", status=2)
+    assert ("compiled" in run("mq-gateway", "--version")) == (not variables)
+
+    page, *ports = (free_port() for _ in range(4))
+    flags = [
+        f"--{name}.port={port}" for name, port in zip(("mqtt", "amqp", "nats"), ports, strict=True)
+    ]
+    command = [programs / "mq-gateway", "playground", f"--ui.addr=127.0.0.1:{page}", *flags]
+    with running(command, tmp_path / "playground.log", signal.SIGTERM, cwd=tmp_path) as playground:
+        playground.wait_until(lambda: all(map(is_listening, [page, *ports])), "the playground")
+        with urllib.request.urlopen(f"http://127.0.0.1:{page}/") as reply:
+            assert b"<html" in reply.read()
