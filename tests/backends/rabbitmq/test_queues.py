@@ -6,9 +6,11 @@ from mqops.brokers.model import Count, Message, Span, TopicSpec
 from mqops.brokers.rabbitmq import management, streams
 from mqops.support.errors import (
     AlreadyExistsError,
+    BackendError,
     NotFoundError,
     NotSupportedError,
     PartialFailureError,
+    UnreachableError,
     UsageError,
 )
 from mqops.support.times import now
@@ -17,9 +19,10 @@ from tests.contract.driver import Record
 
 pytestmark = pytest.mark.broker("rabbitmq")
 RECORDS = [Record(b"%d" % number, b"key") for number in range(5)]
+EITHER_TYPE = pytest.mark.parametrize("queue", [{}, {"kind": "quorum", "delivery_limit": -1}])
 
 
-@pytest.mark.parametrize("queue", [{}, {"kind": "quorum", "delivery_limit": -1}])
+@EITHER_TYPE
 def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, queue):
     driver.create_queue(name, **queue)
     records = [Record(b"%d" % number) for number in range(700)]
@@ -34,8 +37,26 @@ def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, queue)
     assert "redelivered" in backend.warnings[0]
 
 
-def test_removing_the_head_stops_at_a_stranger(backend, driver, name):
-    driver.create_queue(name)
+@EITHER_TYPE
+def test_what_a_consumer_holds_is_neither_seen_nor_purged(backend, driver, name, queue):
+    driver.create_queue(name, **queue)
+    driver.send(name, RECORDS)
+    with driver.channel() as channel:
+        channel.basic_qos(0, 2, False)
+        channel.basic_consume(name, callback=lambda _: None)
+        wait_until(lambda: driver.ready(name) == 3, "the deliveries")
+        topic = backend.describe_topic(name)
+        assert topic.messages == Count(3, "lower-bound")
+        assert [message.body for message in backend.browse(topic, 9)] == [b"2", b"3", b"4"]
+        preview = backend.preview_purge(topic, None, False)
+        assert "unacknowledged" in preview.advice.warnings[0]
+        assert backend.purge(topic, preview.cuts).removed == preview.cuts[0].count == Count(3)
+    wait_until(lambda: driver.ready(name) == 2, "the held messages")
+
+
+@EITHER_TYPE
+def test_removing_the_head_stops_at_a_stranger(backend, driver, name, queue):
+    driver.create_queue(name, **queue)
     driver.send(name, RECORDS)
     assert backend.remove_head(backend.describe_topic(name), lambda m: m.body < b"2", 5) == 2
     assert driver.stored(name) == RECORDS[2:]
@@ -121,7 +142,7 @@ def test_describing_does_not_put_off_expiry(backend, driver, name):
         except NotFoundError:
             return True
 
-    wait_until(is_gone, "the queue to expire")
+    wait_until(is_gone, "the queue to expire", ignoring=(BackendError, UnreachableError))
 
 
 def test_a_full_queue_is_a_partial_failure(backend, driver, name):

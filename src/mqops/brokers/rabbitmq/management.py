@@ -1,6 +1,7 @@
 """The management API, within one virtual host."""
 
 import re
+import time
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from mqops.support.errors import AuthError, BackendError, NotFoundError, Unreach
 from mqops.support.http import HttpClient, Query, Reply, basic_auth, segment
 
 _Shape = TypeVar("_Shape")
+_PAUSES = (0.05, 0.25, 1.0)
 _PAGE_SIZE = 500  # the most that the API allows
 # Without statistics a record has its policy and limits at once, not some seconds later.
 _FRESH: Query = {"disable_stats": "true"}
@@ -83,6 +85,12 @@ class Management:
     def send(self, method: str, *path: str, query: Query | None = None, body: Any = None) -> Reply:
         url = "/api/" + "/".join(map(segment, path))
         reply = self._http.request(method, url, query=query, json=body)
+        # A read gets HTTP 500 when a queue is deleted under it.
+        for pause in _PAUSES if method == "GET" else ():
+            if reply.status != 500:
+                break
+            time.sleep(pause)
+            reply = self._http.request(method, url, query=query)
         if reply.ok:
             return reply
         if reply.status in (401, 403):
