@@ -12,8 +12,10 @@ from benchmarks.harness import Row
 
 DOCS = Path(__file__).parents[1] / "docs"
 RESULTS = Path(__file__).with_name("results.json")
-HEADER = "| Work | Peer | Ours | Peer's | Advantage (range) | Goal | Met |\n"
+HEADER = (
+    "| Work | Peer | Ours | Peer's | Advantage (range) | Goal | Met |\n"
     "|---|---|--:|--:|--:|--:|---|"
+)
 _MET, _MISSED, _INK, _RULE = "#1f7a5a", "#b4491f", "#222", "#ccc"
 
 

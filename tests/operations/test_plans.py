@@ -93,8 +93,16 @@ def test_an_edited_plan_is_refused(purge):
     assert "more than a day" in purge.refusal(*APPROVED)
 
 
-def test_a_plan_cannot_say_one_thing_and_do_another(purge):
-    purge.edit(lambda d: d["plan"]["effect"].update(summary="nothing will be lost"), rehash=True)
+@pytest.mark.parametrize(
+    "lie",
+    [
+        lambda plan: plan["effect"].update(summary="nothing will be lost"),
+        lambda plan: plan.update(undo="exact"),
+        lambda plan: plan.update(action="topic describe"),
+    ],
+)
+def test_a_plan_cannot_say_one_thing_and_do_another(purge, lie):
+    purge.edit(lambda document: lie(document["plan"]), rehash=True)
     assert "have moved" in purge.refusal(*APPROVED)
 
 

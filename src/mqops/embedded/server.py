@@ -123,8 +123,14 @@ def stop_server(directory: Path) -> bool:
     os.kill(server.pid, signal.SIGINT)
     deadline = time.monotonic() + STOP_TIMEOUT
     child = _children.pop(server.pid, None)
-    # The ports file is the last thing that a stopping server removes.
-    while child.poll() is None if child else any(directory.glob(f"*_{server.pid}.ports")):
+
+    def is_stopping() -> bool:
+        if child:
+            return child.poll() is None
+        # The ports file is the last thing that a server removes, where it gets the chance.
+        return system.SIGNALS_ARE_CAUGHT and any(directory.glob(f"*_{server.pid}.ports"))
+
+    while is_stopping():
         if time.monotonic() > deadline:
             raise LocalIOError(
                 f"nats-server (pid {server.pid}) did not stop within {STOP_TIMEOUT:g} seconds",

@@ -36,8 +36,12 @@ class Effect(Struct, frozen=True, forbid_unknown_fields=True):
     # What else must not have moved: the cluster, the topic's incarnation, a file's hash.
     facts: dict[str, str] = {}
 
+    def __post_init__(self) -> None:
+        if any(len(row) != len(self.columns) for row in self.rows):
+            raise ValueError("a row does not fit the columns")
+
     def lines(self) -> list[str]:
-        rows = (zip(self.columns, row, strict=False) for row in self.rows)
+        rows = (zip(self.columns, row, strict=True) for row in self.rows)
         return [
             self.summary,
             *(" ".join(f"{name.lower()}={value}" for name, value in row) for row in rows),

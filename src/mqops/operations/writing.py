@@ -14,7 +14,7 @@ from msgspec import structs
 
 from mqops.contexts import clusters
 from mqops.governance import plans
-from mqops.governance.plans import Effect, PlanFile
+from mqops.governance.plans import PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
 from mqops.operations.consent import Consent, Grant, authorize, confirm, highest_risk, required
 from mqops.operations.plan import ChangePlan, Done, Outcome, Plan, Preview, Request
@@ -87,7 +87,10 @@ def _observe_saved(
     trail.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
     plans.check_usable(saved, session.paths.used_plans)
     plan = _observe(session, request, trail)
-    _check_unmoved(saved.plan.effect, plan.effect)
+    # The approver was shown these too, on the author's word.
+    claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
+    found = [f"action: {trail.action}", f"undo: {plan.undo.quality}"]
+    _check_unmoved(saved.plan.effect.lines() + claimed, plan.effect.lines() + found)
     return plan
 
 
@@ -131,10 +134,9 @@ def _preview_of(plan: Plan, trail: Trail) -> Preview:
     )
 
 
-def _check_unmoved(planned: Effect, present: Effect) -> None:
-    if planned == present:
+def _check_unmoved(before: list[str], now: list[str]) -> None:
+    if before == now:
         return
-    before, now = planned.lines(), present.lines()
     common = set(before) & set(now)
     gone = [line for line in before if line not in common]
     new = [line for line in now if line not in common]
@@ -161,7 +163,7 @@ def _last_checks(
     confirm(consent, shown, "Go ahead?")
     # A person may take minutes to answer, and what they approved is the effect that they saw.
     present = _observe(session, plan.pinned, trail)
-    _check_unmoved(plan.effect, present.effect)
+    _check_unmoved(plan.effect.lines(), present.effect.lines())
     _refuse_if_blocked(present)
     return present
 

@@ -7,6 +7,8 @@ from typing import Any
 
 NO_FOLLOW: int = getattr(os, "O_NOFOLLOW", 0)
 BINARY: int = getattr(os, "O_BINARY", 0)
+# On Windows, a signal from another process ends its receiver at once.
+SIGNALS_ARE_CAUGHT = sys.platform != "win32"
 
 if sys.platform == "win32":
     import msvcrt
