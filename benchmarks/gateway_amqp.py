@@ -31,5 +31,11 @@ def rows(scale):
             )
             work = f"AMQP {protocol}, confirmed, stored and consumed"
             yield Row(
-                work, f"RabbitMQ {rabbitmq.VERSION}, classic queue", "msg/s", ours, theirs, True, 1
+                rig.labelled(work),
+                f"RabbitMQ {rabbitmq.VERSION}, classic queue",
+                "msg/s",
+                ours,
+                theirs,
+                True,
+                1,
             )

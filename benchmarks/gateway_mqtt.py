@@ -59,4 +59,4 @@ def rows(scale):
         ours, theirs = side_by_side(
             partial(_measure, rig.gateway, key, arguments), partial(_measure, start, key, arguments)
         )
-        yield Row(work, peer, unit, ours, theirs, key == "msg_per_s", goal)
+        yield Row(rig.labelled(work), peer, unit, ours, theirs, key == "msg_per_s", goal)

@@ -1,14 +1,11 @@
-"""Starts the compiled gateway and its peers for the gateway's benchmarks, and runs the load.
+"""Starts the gateway and its peers for the gateway's benchmarks, and runs the load.
 
 The gateway runs as it is deployed: a process of its own, default limits, the streams and the
 permissions that `generate` prints, and clients that log in with a password.
 """
 
-import functools
 import hashlib
 import json
-import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,6 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from mqops.cli.gateway import build_name
 from mqops.gateway.config.loader import parse_config
 from mqops.gateway.provisioning.formats import as_nats_server
 from mqops.gateway.provisioning.needs import LIVE_SUBJECTS, needs_of
@@ -23,9 +21,7 @@ from tests.brokers import nats, toolchains
 from tests.brokers.processes import free_port, running
 from tests.gateway.rig import Observer
 
-ROOT = Path(__file__).parents[1]
-LOAD = ROOT / "benchmarks/gateway_load"
-GATEWAY = [sys.executable, "-m", "mqops.cli.gateway"]
+LOAD = Path(__file__).parent / "gateway_load"
 PASSWORD = "benchmark"
 MAX_CLIENTS = 20_000
 
@@ -45,7 +41,8 @@ def mqtt_load():
     def fill(folder):
         toolchains.run([toolchains.program("cc"), "-O2", "-o", folder / "mqtt_load", source])
 
-    return toolchains.cached(f"mqtt-load-{_digest(source)}", fill) / "mqtt_load"
+    digest = hashlib.sha256(source.read_bytes()).hexdigest()[:8]
+    return toolchains.cached(f"mqtt-load-{digest}", fill) / "mqtt_load"
 
 
 @contextmanager
@@ -75,14 +72,13 @@ def gateway():
     config = permissions.replace(LIVE_SUBJECTS, "live.>")
     users += "{user: admin, password: a}"
     config += f"accounts: {{A: {{jetstream: enabled, users: [{users}]}}}}"
-    environment = os.environ | {"PYTHONPATH": str(compiled_package())}
     with scratch() as folder, nats.serve(folder, config) as server:
         with Observer(server.url, user="admin", password="a") as admin:
             admin.provision(settings)
         settings["nats"] = {"url": server.url, "user": "gateway", "password": PASSWORD}
         (folder / "gateway.yaml").write_text(json.dumps(settings))
-        command = [*GATEWAY, "--config", folder / "gateway.yaml"]
-        with running(command, folder / "gateway.log", env=environment) as process:
+        command = [sys.executable, "-m", "mqops.cli.gateway", "--config", folder / "gateway.yaml"]
+        with running(command, folder / "gateway.log") as process:
             process.wait_until(lambda: " ready" in process.output(), "the gateway")
             yield SimpleNamespace(
                 port=mqtt_port,
@@ -109,29 +105,6 @@ def nats_own_mqtt():
         yield SimpleNamespace(port=port, pids=[server.process.pid])
 
 
-@functools.cache
-def compiled_package():
-    """A folder with the package as `pip install .` builds it, kept until the gateway changes."""
-
-    def fill(folder):
-        print("  compiling the gateway, which takes a minute or two", file=sys.stderr)
-        with scratch() as source:
-            shutil.copytree(ROOT / "src/mqops", source / "src/mqops")
-            for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
-                shutil.copy(ROOT / name, source)
-            install = [Path(sys.executable).with_name("uv"), "pip", "install", "--no-cache"]
-            install += ["--python", sys.executable, "--no-deps", "--no-build-isolation"]
-            toolchains.run([*install, "--reinstall", "--target", folder, source])
-        version = toolchains.run([*GATEWAY, "--version"], PYTHONPATH=str(folder))
-        if "(compiled build)" not in version:
-            raise RuntimeError(f"the gateway was not compiled; is there a C compiler? {version}")
-
-    sources = [ROOT / "setup.py"]
-    for package in ("gateway", "support", "cli/gateway"):
-        sources += sorted((ROOT / "src/mqops" / package).rglob("*.py"))
-    return toolchains.cached(f"gateway-{_digest(*sources)}", fill)
-
-
-def _digest(*files):
-    content = b"".join([sys.version.encode(), *(file.read_bytes() for file in files)])
-    return hashlib.sha256(content).hexdigest()[:8]
+def labelled(work):
+    """`make bench` runs on the compiled build. A row that was measured on the other says so."""
+    return work if build_name() == "compiled" else f"{work} ({build_name()} build)"
