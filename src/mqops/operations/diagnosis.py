@@ -88,7 +88,12 @@ def describe_group(
 
 
 def _of_members(site: Site, group: Group, standing: Standing, observe: float) -> Iterator[Finding]:
-    waiting = [(topic, row) for topic, rows in standing for row in rows if row.lag.value]
+    waiting = [
+        (topic, row)
+        for topic, rows in standing
+        for row in rows
+        if row.lag.value and not _is_held_back(topic, row)
+    ]
     if group.rebalancing:
         yield Finding(
             "rebalancing",
@@ -114,6 +119,14 @@ def _of_members(site: Site, group: Group, standing: Standing, observe: float) ->
             )
         if more := stuck[_MAX_STUCK_LISTED:]:
             yield Finding("partition-stuck", f"so did {plural(len(more), 'more partition')}")
+
+
+def _is_held_back(topic: Topic, row: Progress) -> bool:
+    """A group that has reached an open transaction is not stuck on any message."""
+    place = row.position.partition, row.position.offset
+    return row.lag.accuracy == "upper-bound" and any(
+        p.stable_end is not None and (p.id, p.stable_end) == place for p in topic.partitions or ()
+    )
 
 
 def _unmoved(

@@ -48,13 +48,24 @@ def test_transaction_markers_and_aborted_records_are_not_messages(kafka, new_top
     assert (row["from"], row["to"], row["count"]) == (8, 9, 0)
 
 
-def test_an_open_transaction_is_diagnosed(kafka, new_topic):
-    topic, group = new_topic(), unique("group")
-    kafka.create_group(group, topic)
-    with kafka.transaction(topic) as producer:
-        kafka.send(topic, numbered(2), producer)
-        assert "transaction" in mqgov("group", "describe", group).out
-        assert peeked(topic) == []
+def test_each_partitions_trouble_is_diagnosed(kafka, new_topic):
+    topic, group = new_topic(3), unique("group")
+    kafka.send(topic, numbered(4) + numbered(4, partition=1))
+    kafka.commit(group, topic, {0: 2, 1: 1, 2: 0})
+    kafka.trim(topic, 1, 4)
+
+    def diagnosis():
+        found = mqgov_json("group", "describe", group, "--observe", "10ms").data["diagnosis"]
+        return [(each["code"], each["message"]) for each in found]
+
+    assert [code for code, _ in diagnosis()] == ["no-members", "expired"]
+    with kafka.member(group, topic), kafka.transaction(topic) as producer:
+        kafka.send(topic, numbered(2, partition=2), producer)
+        assert peeked(topic, "--partition", 2) == []
+        codes, messages = zip(*diagnosis(), strict=True)
+    assert codes == ("partition-stuck", "open-transaction", "expired")
+    for message, detail in zip(messages, ("partition 0", "partition 2", "3 offsets"), strict=True):
+        assert detail in message
 
 
 def test_a_partition_without_a_commit_has_unknown_lag(kafka, new_topic):
