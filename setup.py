@@ -15,6 +15,9 @@ GATEWAY = Path("src/mqops/gateway")
 # msgspec structs, and classes that uncompiled code extends, must stay out of these.
 HOT_MODULES = {
     "": "counters envelope identity memo routing subjects turn websocket wire writer",
+    "amqp": "backlog crossing envelopes feed fields inbound properties",
+    "amqp091": "frames messages publishing",
+    "amqp10": "codec frames messages sections types",
     "nats": "codec link pull",
     "mqtt": "backlog connection content context framing matching outbox packets properties "
     "publisher session shared store topics",

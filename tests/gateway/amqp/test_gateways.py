@@ -1,10 +1,13 @@
 """Two gateways in front of one NATS server serve the same queues."""
 
+import ssl
 import threading
 
+import pika
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
+from tests.brokers.certificates import Authority
 from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import (
     Consumer,
@@ -18,7 +21,7 @@ from tests.gateway.amqp.clients import (
     until,
 )
 from tests.gateway.amqp.fixtures import settings_for
-from tests.gateway.rig import gateway_thread
+from tests.gateway.rig import LOOPBACK, gateway_thread
 
 
 @pytest.fixture
@@ -119,3 +122,18 @@ def test_lame_duck_mode_sends_clients_away_and_gives_their_messages_back(
     assert take(channel, queue) == [b"0", b"1", b"2"]
     assert not any(private in each["name"] for each in site.observer.consumers("AMQP"))
     wait_until(lambda: not second.thread.is_alive(), "the gateway to stop")
+
+
+def test_a_tls_listener(site, channel, tmp_path):
+    authority = Authority(tmp_path)
+    identity = authority.issue("gateway")
+    settings = settings_for(site.url) | {
+        "tls": {"cert": str(identity.cert), "key": str(identity.key)}
+    }
+    settings["amqp"]["listeners"] = [LOOPBACK | {"tls": True}]
+    trust = pika.SSLOptions(ssl.create_default_context(cafile=authority.cert), "127.0.0.1")
+    queue = fill(channel, 1)
+    with gateway_thread(settings) as running:
+        where = pika.ConnectionParameters("127.0.0.1", running.ports["amqp"][0], ssl_options=trust)
+        with pika.BlockingConnection(where) as secure:
+            assert get(secure.channel(), queue)[2] == b"0"

@@ -150,5 +150,5 @@ def _in_force(bind: Bind, stream: str, sequence: int) -> bool:
 
 
 def _table_of(message: Message) -> fields.Table:
-    properties = envelopes.properties_of(decode_envelope(message.headers))
+    properties = envelopes.properties_of(message.headers)
     return fields.decode_table(properties.headers or b"") | envelopes.deaths_of(message.headers)

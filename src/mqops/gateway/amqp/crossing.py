@@ -20,20 +20,26 @@ _UUID: Final = "urn:uuid:"
 _MAX_LONG: Final = (1 << 63) - 1
 
 
-def from_sections(parts: list[sections.Section]) -> Properties:
-    properties = Properties()
-    for section in parts:
-        if section.code == sections.APPLICATION_PROPERTIES and isinstance(section.value, dict):
-            properties.headers = fields.encode_table(_table_of(section.value))
-        elif section.code in (sections.HEADER, sections.PROPERTIES):
-            composite = codec.build(section.code, section.value)
-            if isinstance(composite, performatives.Header):
-                properties.delivery_mode = PERSISTENT if composite.durable else 1
-                properties.priority = composite.priority
-                properties.expiration = None if composite.ttl is None else b"%d" % composite.ttl
-            elif isinstance(composite, performatives.Properties):
-                _take_properties(properties, composite)
-    return properties
+class Crossed:
+    """What a 1.0 message's sections say. `table` stands for the headers of `properties`."""
+
+    def __init__(self, found: list[sections.Section]) -> None:
+        self.properties = properties = Properties()
+        self.table: fields.Table = {}
+        self.bare: performatives.Properties | None = None
+        for section in found:
+            if section.code == sections.HEADER:
+                header = codec.build_as(performatives.Header, section.value)
+                properties.delivery_mode = PERSISTENT if header.durable else 1
+                properties.priority = header.priority
+                properties.expiration = None if header.ttl is None else b"%d" % header.ttl
+            elif section.code == sections.PROPERTIES:
+                self.bare = codec.build_as(performatives.Properties, section.value)
+                _take_properties(properties, self.bare)
+            elif section.code == sections.APPLICATION_PROPERTIES and isinstance(
+                section.value, dict
+            ):
+                self.table = _table_of(section.value)
 
 
 def _take_properties(properties: Properties, source: performatives.Properties) -> None:

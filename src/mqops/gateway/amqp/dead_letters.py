@@ -17,7 +17,7 @@ from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.records import Policy, Queue
 from mqops.gateway.amqp.values import Timestamp
 from mqops.gateway.counters import Counters
-from mqops.gateway.envelope import MESSAGE_ID, decode_envelope
+from mqops.gateway.envelope import MESSAGE_ID
 from mqops.gateway.nats.codec import decode_headers, encode_headers
 from mqops.gateway.tenant import Tenant
 from mqops.gateway.writer import ACCEPTED, TOO_LARGE, Writer
@@ -131,7 +131,7 @@ class DeadLetters:
         exchange, key = addresses.origin(held.message.subject)
         where: fields.Table = {"queue": self._queue.name, "reason": reason, "exchange": exchange}
         latest = where | {"count": 1, "time": Timestamp(time.time()), "routing-keys": [key]}
-        expiration = properties_of(decode_envelope(held.message.headers)).expiration
+        expiration = properties_of(held.message.headers).expiration
         if expiration is not None and not deaths:
             latest["original-expiration"] = fields.to_text(expiration)
         others = []

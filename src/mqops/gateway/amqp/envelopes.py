@@ -4,8 +4,7 @@ Any NATS publisher can write the headers, so what claims to be AMQP's own encodi
 before a client sees it, and passed over if it is malformed.
 """
 
-import base64
-import contextlib
+import binascii
 import math
 import time
 from decimal import Decimal
@@ -13,23 +12,29 @@ from typing import Final
 
 from mqops.gateway.amqp import addresses, crossing, fields
 from mqops.gateway.amqp.arguments import MAX_MILLISECONDS
-from mqops.gateway.amqp.errors import AmqpError, Fault, malformed
+from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.properties import Properties, decode_properties
-from mqops.gateway.amqp10 import sections
-from mqops.gateway.envelope import Envelope, usable_reply
+from mqops.gateway.amqp10 import codec, sections
+from mqops.gateway.envelope import Envelope, decode_envelope, usable_reply
 
 TAG_091: Final = "amqp091"
 TAG_10: Final = "amqp10"
 DEATHS: Final = "Mqgw-Deaths"
 
 _DEATHS_LINE: Final = f"\r\n{DEATHS}: ".encode()
+_NATIVE_LINES: Final = {tag: f"\r\nMqgw-Props: {tag} ".encode() for tag in (TAG_091, TAG_10)}
 
 
 class Outgoing:
-    """The headers of a message about to be published. A producer's next may well share them."""
+    """The headers of a message about to be published. A producer's next may well share them.
 
-    def __init__(self, properties: Properties, protocol: str, native: bytes) -> None:
-        self.table = fields.decode_table(properties.headers) if properties.headers else {}
+    `table` stands for the headers of `properties`, decoded.
+    """
+
+    def __init__(
+        self, properties: Properties, table: fields.Table, protocol: str, native: bytes
+    ) -> None:
+        self.table = table
         self.user_id = properties.user_id
         self._lifetime = _lifetime(properties.expiration)
         self._envelope = envelope = Envelope()
@@ -84,27 +89,50 @@ def pack_parts(parts: sections.Parts) -> bytes:
     return bytes((parts.form,)) + fields.long(parts.before) + parts.after
 
 
-def unpack_parts(native: bytes) -> tuple[sections.Parts, list[sections.Section]]:
-    """The parts, without a payload, and the sections before the body."""
-    before, end = fields.read_long(native, 1)
-    leading, trailing = sections.read_sections(before), sections.read_sections(native[end:])
-    misplaced = any(each.code >= sections.DATA for each in leading) or any(
-        each.code != sections.FOOTER for each in trailing
+def stored_091(headers: bytes) -> bytes | None:
+    """The encoded properties, if the message came from 0-9-1."""
+    native = _base64_after(_NATIVE_LINES[TAG_091], headers)
+    if native is None:
+        return None
+    try:
+        fields.decode_table(decode_properties(native).headers or b"")
+    except AmqpError:
+        return None
+    return native
+
+
+def stored_10(headers: bytes) -> tuple[sections.Parts, list[sections.Section]] | None:
+    """If the message came from 1.0: its parts without a payload, and the sections before it."""
+    native = _base64_after(_NATIVE_LINES[TAG_10], headers)
+    if native is None:
+        return None
+    try:
+        before, end = fields.read_long(native, 1)
+        leading, trailing = sections.read_sections(before), sections.read_sections(native[end:])
+        for section in leading:
+            if section.code in (sections.HEADER, sections.PROPERTIES):
+                codec.build(section.code, section.value)  # which checks the type of every field
+    except AmqpError:
+        return None
+    misplaced = (leading and leading[-1].code >= sections.DATA) or (
+        trailing and trailing[0].code != sections.FOOTER
     )
     if misplaced or native[0] > sections.AS_ENCODED:
-        raise malformed("a stored message's sections are out of order")
+        return None
     return sections.Parts(before, native[0], b"", native[end:]), leading
 
 
-def properties_of(envelope: Envelope) -> Properties:
-    """The properties of a message from any protocol."""
-    with contextlib.suppress(AmqpError):
-        if envelope.protocol == TAG_091:
-            properties = decode_properties(envelope.properties)
-            fields.decode_table(properties.headers or b"")
-            return properties
-        if envelope.protocol == TAG_10:
-            return crossing.from_sections(unpack_parts(envelope.properties)[1])
+def properties_of(headers: bytes, reply: str = "") -> Properties:
+    """The properties of a message from any protocol. Give `reply` for one that came live."""
+    native = stored_091(headers)
+    if native is not None:
+        return decode_properties(native)
+    stored = stored_10(headers)
+    if stored is not None:
+        crossed = crossing.Crossed(stored[1])
+        crossed.properties.headers = fields.encode_table(crossed.table) or None
+        return crossed.properties
+    envelope = decode_envelope(headers, reply)
     table: fields.Table = {
         name: value
         for name, value in envelope.user
@@ -120,13 +148,22 @@ def properties_of(envelope: Envelope) -> Properties:
 
 def deaths_of(headers: bytes) -> fields.Table:
     """What dead-lettering has added to a message: `x-death` and its companions."""
-    start = headers.find(_DEATHS_LINE)
-    if start >= 0:
-        start += len(_DEATHS_LINE)
-        with contextlib.suppress(AmqpError, ValueError):
-            encoded = headers[start : headers.index(b"\r\n", start)]
-            return fields.decode_table(base64.b64decode(encoded))
-    return {}
+    encoded = _base64_after(_DEATHS_LINE, headers)
+    try:
+        return fields.decode_table(encoded) if encoded else {}
+    except AmqpError:
+        return {}
+
+
+def _base64_after(line: bytes, headers: bytes) -> bytes | None:
+    start = headers.find(line)
+    if start < 0:
+        return None
+    start += len(line)
+    try:
+        return binascii.a2b_base64(headers[start : headers.index(b"\r\n", start)])
+    except ValueError:
+        return None
 
 
 def history_of(deaths: fields.Table) -> list[fields.Table]:

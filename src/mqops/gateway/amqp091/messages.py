@@ -15,7 +15,6 @@ from mqops.gateway.amqp.properties import (
     decode_properties,
     encode_properties,
 )
-from mqops.gateway.envelope import decode_envelope
 
 # Clients expect an id to be text. One that is not is wrapped, and unwrapped when it is sent back.
 _BINARY: Final = b"urn:base64:"
@@ -36,10 +35,10 @@ def outgoing(encoded: bytes, inbox: str) -> envelopes.Outgoing:
         with contextlib.suppress(ValueError):
             properties.correlation_id = _unwrapped(properties.correlation_id)
     native = b"" if encoded == NO_PROPERTIES else encoded
-    message = envelopes.Outgoing(properties, envelopes.TAG_091, native)
-    if isinstance(message.table.get("CC"), list) or isinstance(message.table.get("BCC"), list):
+    table = fields.decode_table(properties.headers or b"")
+    if isinstance(table.get("CC"), list) or isinstance(table.get("BCC"), list):
         raise AmqpError(Fault.PRECONDITION_FAILED, "the CC and BCC headers are not supported")
-    return message
+    return envelopes.Outgoing(properties, table, envelopes.TAG_091, native)
 
 
 def properties_for(held: Held) -> bytes:
@@ -52,11 +51,12 @@ def properties_for(held: Held) -> bytes:
 
 def names_of(subject: str) -> tuple[str, str]:
     """The exchange and the routing key, cut to what a short string holds."""
-    exchange, key = (
-        name.encode(errors="replace")[: addresses.MAX_NAME_BYTES].decode(errors="ignore")
-        for name in addresses.origin(subject)
-    )
-    return exchange, key
+    exchange, key = addresses.origin(subject)
+    return _clipped(exchange), _clipped(key)
+
+
+def _clipped(name: str) -> str:
+    return name.encode(errors="replace")[: addresses.MAX_NAME_BYTES].decode(errors="ignore")
 
 
 @lru_cache(maxsize=4096)
@@ -66,12 +66,14 @@ def route_of(subject: str) -> bytes:
 
 
 def _render(headers: bytes, reply: str) -> bytes:
-    envelope = decode_envelope(headers, reply)
-    properties = envelopes.properties_of(envelope)
+    native = envelopes.stored_091(headers)
     additions = envelopes.deaths_of(headers)
+    if native is not None and not additions:
+        return native
+    properties = envelopes.properties_of(headers, reply)
     if additions:
         properties.expiration = None
-    if envelope.protocol != envelopes.TAG_091 or not _fits(properties):
+    if native is None:
         properties = _fitted(properties, additions)
     if additions:
         properties.headers = fields.overlay_table(properties.headers or b"", additions)
@@ -79,11 +81,6 @@ def _render(headers: bytes, reply: str) -> bytes:
 
 
 _render_remembered: Final = lru_cache(maxsize=256)(_render)
-
-
-def _fits(properties: Properties) -> bool:
-    texts = properties.content_type, properties.correlation_id, properties.reply_to
-    return all(len(text or b"") <= addresses.MAX_NAME_BYTES for text in texts)
 
 
 def _fitted(properties: Properties, overflow: fields.Table) -> Properties:

@@ -1,18 +1,14 @@
 """The messages that an AMQP 1.0 client sends, and those that it is given from any protocol."""
 
-import contextlib
 from functools import lru_cache
 from typing import Final
-
-from msgspec.structs import replace
 
 from mqops.gateway.amqp import addresses, crossing, envelopes, fields
 from mqops.gateway.amqp.errors import AmqpError
 from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.values import Array, Symbol, Timestamp, ULong
 from mqops.gateway.amqp10 import codec, sections
-from mqops.gateway.amqp10.performatives import Header, Properties
-from mqops.gateway.envelope import decode_envelope
+from mqops.gateway.amqp10.performatives import Header
 
 _SHORT_HEADERS: Final = 1024
 
@@ -24,14 +20,13 @@ class Sent:
         found = sections.read_sections(encoded)
         self.parts = sections.split(found)
         native = envelopes.pack_parts(self.parts)
-        self.outgoing = envelopes.Outgoing(crossing.from_sections(found), envelopes.TAG_10, native)
-        self.to: str | None = None
-        for section in found:
-            if section.code == sections.PROPERTIES:
-                properties = codec.build_as(Properties, section.value)
-                self.to = properties.to
-                if properties.absolute_expiry_time:
-                    self.outgoing.expire_at(properties.absolute_expiry_time / 1000)
+        crossed = crossing.Crossed(found)
+        self.outgoing = envelopes.Outgoing(
+            crossed.properties, crossed.table, envelopes.TAG_10, native
+        )
+        self.to = crossed.bare.to if crossed.bare else None
+        if crossed.bare and crossed.bare.absolute_expiry_time:
+            self.outgoing.expire_at(crossed.bare.absolute_expiry_time / 1000)
 
     def payload_of(self, encoded: bytes) -> bytes | None:
         """The payload of another message, if that is all by which it differs from this one."""
@@ -62,43 +57,54 @@ def _suits(form: int, payload: bytes) -> bool:
 
 
 def _render(subject: str, headers: bytes, reply: str, again: bool, failures: int) -> sections.Parts:
-    parts, leading = _stored_sections(headers, reply)
-    deaths = envelopes.deaths_of(headers)
-    header, annotations, bare = Header(), b"", b""
+    parts, leading = envelopes.stored_10(headers) or _translated(headers, reply)
+    header = annotations = bare = b""
     for section in leading:
         if section.code == sections.HEADER:
-            header = codec.build_as(Header, section.value)
+            header = section.encoded
         elif section.code == sections.ANNOTATIONS:
             annotations = section.encoded
         else:
             bare += section.encoded
-    header = replace(
-        header,
-        ttl=None if deaths else header.ttl,
-        first_acquirer=not again,
-        delivery_count=min(header.delivery_count + failures, 0xFFFFFFFF),
-    )
-    exchange, key = addresses.origin(subject)
-    notes = {"x-exchange": _text(exchange), "x-routing-key": _text(key), **_death_notes(deaths)}
-    annotations = sections.map_section(
-        sections.ANNOTATIONS, {Symbol(name): value for name, value in notes.items()}, annotations
-    )
-    parts.before = codec.encode_composite(header) + annotations + bare
+    deaths = envelopes.deaths_of(headers)
+    if deaths or annotations or len(header) > _SHORT_HEADERS:
+        ours = _transit_sections(subject, header, again, failures, annotations, deaths)
+    else:
+        ours = _usual_transit_sections(subject, header, again, failures)
+    parts.before = ours + bare
     return parts
 
 
-_render_remembered: Final = lru_cache(maxsize=256)(_render)
-
-
-def _stored_sections(headers: bytes, reply: str) -> tuple[sections.Parts, list[sections.Section]]:
-    envelope = decode_envelope(headers, reply)
-    if envelope.protocol == envelopes.TAG_10:
-        with contextlib.suppress(AmqpError):
-            parts, leading = envelopes.unpack_parts(envelope.properties)
-            crossing.from_sections(leading)  # which checks the type of every field
-            return parts, leading
-    before = crossing.to_sections(envelopes.properties_of(envelope))
+def _translated(headers: bytes, reply: str) -> tuple[sections.Parts, list[sections.Section]]:
+    before = crossing.to_sections(envelopes.properties_of(headers, reply))
     return sections.Parts(before, sections.AS_DATA, b""), sections.read_sections(before)
+
+
+def _transit_sections(
+    subject: str,
+    sent_header: bytes,
+    again: bool,
+    failures: int,
+    annotations: bytes = b"",
+    deaths: fields.Table | None = None,
+) -> bytes:
+    """The header and the annotations, which a broker adds to."""
+    found = sections.read_sections(sent_header)
+    header = codec.build_as(Header, found[0].value) if found else Header()
+    header.first_acquirer = not again
+    header.delivery_count = min(header.delivery_count + failures, 0xFFFFFFFF)
+    exchange, key = addresses.origin(subject)
+    notes: dict[str, object] = {"x-exchange": _text(exchange), "x-routing-key": _text(key)}
+    if deaths:
+        header.ttl = None
+        notes |= _death_notes(deaths)
+    return codec.encode_composite(header) + sections.map_section(
+        sections.ANNOTATIONS, {Symbol(name): value for name, value in notes.items()}, annotations
+    )
+
+
+_render_remembered: Final = lru_cache(maxsize=256)(_render)
+_usual_transit_sections: Final = lru_cache(maxsize=1024)(_transit_sections)
 
 
 def _death_notes(deaths: fields.Table) -> dict[str, object]:
