@@ -23,6 +23,8 @@ from tests.brokers.processes import free_port, running, wait_until
 from tests.commands import Result, executable
 from tests.gateway.rig import LOOPBACK, GatewayProcess, Observer, gateway_thread
 
+pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+
 
 @contextmanager
 def started(line, notice=""):

@@ -13,6 +13,8 @@ from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import NATS_CLI, ask_nats, mq_gateway
 from tests.gateway.rig import LOOPBACK, gateway_thread
 
+pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+
 SAMPLES = Path(__file__).parents[2] / "formats/samples"
 LIMITS = {"<replicas>": "1", "<max_bytes>": "8388608"}
 
