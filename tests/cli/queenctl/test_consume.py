@@ -43,6 +43,11 @@ def test_an_empty_pop_exits_4_in_silence(queen):
     assert fails(4, "pop", queen.create(), "--timeout", "50ms") == ""
 
 
+def test_empty_flags_are_unset_ones(open_queen):
+    unset = ["--from-mode", "", "--since", "", "--partition", "", "--max-partitions", 0]
+    fails(4, "pop", open_queen.filled(1), "--cg", "new", "--wait=false", *unset)
+
+
 def test_pop_by_namespace_says_which_queue_it_took_from(queen):
     namespace = unique("ns")
     queue = queen.create(namespace=namespace)

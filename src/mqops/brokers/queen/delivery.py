@@ -128,11 +128,12 @@ def pop(client: Client, source: Subscription, batch: int, wait: float) -> Popped
         "task": source.task,
         "consumerGroup": source.group,
         "batch": batch,
-        "partitions": source.max_partitions,
-        "autopilot": source.max_partitions is None or None,
+        "partitions": source.max_partitions or None,
+        "autopilot": not source.max_partitions or None,
         "wait": wait > 0,
         "timeout": max(1, round(wait * 1000)) if wait > 0 else None,
-        "subscriptionMode": source.mode,
+        # The broker reads an empty mode as "all".
+        "subscriptionMode": source.mode or None,
         "subscriptionFrom": (
             format_instant(source.since) if isinstance(source.since, datetime) else source.since
         ),
