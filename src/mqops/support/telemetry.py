@@ -48,14 +48,14 @@ class Report:
 
 def send(report: Report, traces: str, metrics: str, *, insecure: bool) -> bool:
     """Whether the collectors took all of it in time. An empty endpoint is left out."""
-    resource = Resource.create({"service.name": report.service, "service.version": __version__})
+    service = {"service.name": report.service, "service.version": __version__}
     taken: list[bool] = []
 
     def attempt(
         export: Callable[[Report, Resource, str], bool], endpoint: str, signal: str
     ) -> None:
         try:
-            taken.append(export(report, resource, _url(endpoint, signal, insecure)))
+            taken.append(export(report, Resource.create(service), _url(endpoint, signal, insecure)))
         except Exception:  # a malformed URL or OTEL_ variable is no reason to fail a command
             taken.append(False)
 

@@ -1,7 +1,8 @@
 """Plants a marker in every kind of secret and of message content, and runs every command.
 
 The marker may then be in no output, audit record, span or plain file. The only exceptions are
-the two that a person asks for by name: what `--reveal` prints, and an export or a backup.
+those that a person asks for by name: what `--reveal` prints, an export or a backup, and the saved
+plan of a message that was typed on the command line.
 """
 
 import base64
@@ -64,6 +65,7 @@ LINES = [
     ("message produce missing --body {M}-body " + CONTENT, 4),
     ("message produce {origin} --body x --header '{M} bad name=v'", 7),
     ("message produce {origin} --body-file input/body --plan-out produce.plan", 0),
+    ("message produce {origin} --body {M}-body --plan-out content/plan " + CONTENT, 0),
     ("message peek {origin} --count 5", 0),
     ("message peek {origin} --reveal", 0),
     ("message tail {origin} --max-messages 2", 0),
@@ -214,4 +216,4 @@ def test_the_marker_leaks_nowhere(places, home, tmp_path, monkeypatch):
     assert home / ".mqgov-cli" / "audit.log" in written
     marked = {path.name for path in written if traces_in(path.read_bytes())}
     planted = {"body", "client.properties", "shop.json", "broken.yaml"}
-    assert marked == planted | {"export", "backup"}
+    assert marked == planted | {"export", "backup", "plan"}

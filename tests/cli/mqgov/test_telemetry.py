@@ -81,6 +81,11 @@ def test_a_collector_that_is_closed_stalled_or_nonsense_fails_no_command():
     assert "did not take" in mqgov("version", "--otel-endpoint", "http://[", "--debug").err
 
 
+def test_a_malformed_variable_fails_no_command(monkeypatch):
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "many")
+    assert as_process("mqgov", "version", "--otel-endpoint", "http://127.0.0.1:1").status == 0
+
+
 def test_the_command_does_not_wait_for_an_export_that_never_ends(monkeypatch):
     ended = threading.Event()
     assert telemetry.PATIENCE < 1

@@ -51,6 +51,9 @@ def _report(app: App, path: Sequence[str], started: int, code: str | None) -> No
             missing = missing_extra("telemetry", "otel")
             app.warn([f"{missing}. {missing.suggestion}"])
         return
+    except ValueError as error:  # the SDK reads some of its variables while it is imported
+        app.warn([f"no telemetry was sent: {error}"])
+        return
     labels = {"mqgov.command": " ".join(path), "mqgov.status": code or "success", **_place(context)}
     span = ".".join([TOOL, *path])
     report = telemetry.Report(
