@@ -10,7 +10,7 @@ from tests.commands import executable, mqgov_json
 APPROVALS = (
     *("--yes", "--ticket", "OPS-1", "--allow-offset-reset", "--allow-topic-purge"),
     *("--allow-topic-delete", "--allow-destructive-acl", "--allow-internal-produce"),
-    "--allow-schema-delete",
+    *("--allow-schema-delete", "--allow-protected"),
 )
 
 

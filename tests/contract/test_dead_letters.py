@@ -61,7 +61,7 @@ def test_a_redrive_by_key_moves_just_that_letter_or_is_refused(broker):
     dlq, _ = broker.driver.dead_letter(letters)
     target, _ = broker.queue()
     by_key = ["dlq", "redrive", dlq, "--target", target, "--key", letters[1].key.decode()]
-    if broker.name in ("nats", "rabbitmq"):
+    if broker.name in ("nats", "pulsar", "rabbitmq"):
         broker.write(*by_key)
         assert (bodies(broker.driver.stored(target)), held(broker, dlq)) == ([letters[1].body], 2)
     else:

@@ -4,7 +4,7 @@ import itertools
 import json
 import os
 from contextlib import closing, suppress
-from urllib.parse import quote, unquote_plus
+from urllib.parse import quote
 
 import urllib3
 
@@ -85,7 +85,7 @@ class PulsarDriver(Driver):
 
     def _listing(self, suffix=""):
         names = self.rest("GET", f"persistent/{NAMESPACE}{suffix}")
-        return {name.removeprefix(full_name("")) for name in names if "__change" not in name}
+        return {name.removeprefix(full_name("")) for name in names if "/__" not in name}
 
     def topic_names(self):
         partitioned = self._listing("/partitioned")
@@ -233,16 +233,14 @@ class PulsarDriver(Driver):
             wait_until(all_are_dead, "the dead letters", 120)
         return dlq, origin
 
-    def state_of(self, name):
-        stats = self.on_topic("GET", name, "internalStats")
-        cursors = {
-            unquote_plus(group): (each["markDeletePosition"], each["individuallyDeletedMessages"])
-            for group, each in stats["cursors"].items()
-        }
-        return stats["lastConfirmedEntry"], cursors
+    def _state_of(self, name):
+        """Backlogs, not cursors: Pulsar itself moves an idle cursor onto each new ledger."""
+        stats = self.on_topic("GET", name, "stats?getPreciseBacklog=true")
+        backlogs = {group: each["msgBacklog"] for group, each in stats["subscriptions"].items()}
+        return stats["msgInCounter"], backlogs
 
     def inventory(self):
-        topics = {name: self.state_of(name) for name in self._listing()}
+        topics = {name: self._state_of(name) for name in self._listing()}
         return topics, self._listing("/partitioned")
 
     def close(self):

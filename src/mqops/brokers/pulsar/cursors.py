@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from mqops.brokers.pulsar import commands, positions
+from mqops.brokers.pulsar.admin import refusal
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
 from mqops.brokers.pulsar.link import Link, Links
@@ -59,7 +60,10 @@ class Cursors:
         path = f"{shard.name.subscription_path(group)}/expireMessages"
         index = shard.name.partition_index
         target = _message_id(last) | {"partitionIndex": -1 if index is None else index}
-        self._admin.change("POST", path, f"skip {group} on {shard.name}", target)
+        reply = self._admin.request("POST", path, target)
+        # 409 also means that a consumer got there first, so the cursor decides.
+        if not reply.ok and reply.status != 409:
+            raise refusal(reply, f"skip {group} on {shard.name}")
 
         def has_passed() -> bool:
             return (self._catalog.refreshed(shard).position(group) or 0) > last

@@ -111,7 +111,7 @@ class Log:
                 seen += 1
                 size += len(entry.payload)
                 irregular |= entry.is_chunk
-        return Count(total)
+        return Count(total, "lower-bound" if self.stable_end(shard) < end else "exact")
 
     def first_entry(self, shard: Shard, start: int) -> Entry | None:
         with closing(self.entries(shard, start, shard.end)) as stream:
@@ -132,7 +132,9 @@ class Log:
         return from_millis(entry.published) if entry else None
 
     def stable_end(self, shard: Shard) -> int:
-        """Where readers stop while a transaction is open."""
+        """Where readers stop: before the end while a transaction is open."""
+        if shard.stats.ongoing_txn_count <= 0:
+            return shard.end
         with self._links.to_owner(str(shard.name)) as link:
             last = _subscribe(link, shard.name, shard.end)
             _unsubscribe(link, shard.name)

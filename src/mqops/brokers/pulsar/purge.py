@@ -101,6 +101,10 @@ class Purger:
             warnings.append(_UNLOADS)
         if positions.clip(shard.stored, 0, end) != ([] if in_doubt else freed):
             warnings.append(_STAYS)
+        if shard.compacted_entries:
+            warnings.append(
+                f"The {shard.compacted_entries:,} compacted entries of {shard.name.local} stay."
+            )
         return Cut(shard.id, shard.start, end, count), Advice(warnings=tuple(warnings))
 
     def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:

@@ -120,6 +120,12 @@ class Shard:
     def start(self) -> int:
         return self.stored[0][0] if self.stored else self.end
 
+    @property
+    def compacted_entries(self) -> int:
+        """Compaction keeps each key's last message in a ledger of its own, which we do not read."""
+        ledger = self.internal.compacted_ledger
+        return max(ledger.entries, 0) if ledger else 0
+
     def settle(self, offset: int) -> int:
         """The first stored offset at or after `offset`; the end if there is none."""
         return next((max(low, offset) for low, high in self.stored if offset < high), self.end)

@@ -56,7 +56,7 @@ class Topics:
         )
 
     def _partition(self, shard: Shard) -> Partition:
-        stable_end = self._log.stable_end(shard) if shard.stats.ongoing_txn_count > 0 else None
+        stable_end = self._log.stable_end(shard)
         return Partition(shard.id, shard.start, shard.end, stable_end, shard.stats.owner_broker)
 
     def canonical_name(self, name: str) -> str:
@@ -129,9 +129,9 @@ class Topics:
                     f"{shard.name.local} has {len(shard.stats.publishers)} producer(s) and "
                     f"{consumers} consumer(s) connected; stop them first."
                 )
-            if (compacted := shard.internal.compacted_ledger) and compacted.entries > 0:
+            if shard.compacted_entries:
                 warnings.append(
-                    f"{shard.name.local} also has {compacted.entries:,} compacted entries, "
+                    f"{shard.name.local} also has {shard.compacted_entries:,} compacted entries, "
                     "which are deleted too and are not in the count."
                 )
         return Advice(tuple(blockers), tuple(warnings))

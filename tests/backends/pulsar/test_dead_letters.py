@@ -1,0 +1,109 @@
+from contextlib import closing
+
+import pytest
+
+from mqops.support.errors import NetworkError
+from tests.backends.approving import bodies
+from tests.brokers.processes import wait_until
+from tests.contract.driver import Record, unique
+
+pytestmark = pytest.mark.broker("pulsar")
+LETTERS = [Record(b"letter %d" % n, b"k%d" % (n % 3), (("h", b"1"),)) for n in range(12)]
+
+
+def sent_to_dlq(pulsar, topic, records, batch=1):
+    pulsar.create_topic(dlq := f"{topic}-billing-DLQ")
+    pulsar.send(dlq, records, batch)
+    return dlq
+
+
+def test_a_redrive_moves_each_letter_once(pulsar, mqgov):
+    dlq, origin = pulsar.dead_letter(LETTERS)
+    (listed,) = mqgov.items(f"dlq list --topic {origin}")
+    assert (listed["coordinate"]["topic"], listed["consumerGroup"]) == (dlq, "worker")
+    assert mqgov.apply(f"dlq redrive {dlq} --to-origin --count 5")["total"] == 5
+    peek = mqgov.read(f"dlq peek any --topic {origin} --group worker")
+    assert (peek["total"], peek["causes"][0]["origin"]) == (7, origin)
+    assert mqgov.apply(f"dlq redrive {dlq} --target {origin}")["total"] == 7
+    assert mqgov.apply(f"dlq redrive {dlq} --target {origin}")["total"] == 0
+    assert sorted(pulsar.consume("worker", origin), key=repr) == sorted(LETTERS, key=repr)
+
+
+@pytest.mark.parametrize("batch", [1, 5])
+def test_single_letters_move_even_out_of_a_batch(pulsar, mqgov, topic, batch):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS, batch)
+    assert mqgov.apply(f"dlq redrive {dlq} --target {topic} --key k1")["total"] == 4
+    assert mqgov.read(f"dlq peek {dlq}")["total"] == 8
+    assert mqgov.apply(f"dlq redrive {dlq} --target {topic} --count 2")["total"] == 2
+    assert mqgov.apply(f"dlq redrive {dlq} --target {topic}")["total"] == 6
+    assert pulsar.stored(topic) == LETTERS[1::3] + [r for r in LETTERS if r.key != b"k1"]
+    assert pulsar.backlog("mqgov-redrive", dlq) == 0
+
+
+def test_a_copy_keeps_its_ordering_key_event_time_and_schema(pulsar, mqgov, topic):
+    def schema(*names):
+        fields = [{"name": name, "type": "int", "default": 0} for name in names]
+        definition = {"type": "record", "name": "Order", "fields": fields}
+        return pulsar.pulsar.schema.AvroSchema(None, definition)
+
+    dlq = sent_to_dlq(pulsar, topic, [])
+    for each in (schema("a"), schema("a", "b")):
+        pulsar.client.create_producer(topic, schema=each).close()
+    with closing(pulsar.client.create_producer(dlq, schema=schema("a", "b"))) as producer:
+        producer.send({"a": 1, "b": 2}, ordering_key="lane", event_timestamp=1234)
+    mqgov.apply(f"dlq redrive {dlq} --target {topic}")
+    (copy,) = pulsar.messages(topic)
+    assert (copy.ordering_key(), copy.event_timestamp()) == ("lane", 1234)
+    assert copy._message.int_schema_version() == 1
+
+
+def test_a_purge_counts_only_the_letters_that_are_left(pulsar, mqgov, topic):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    mqgov.apply(f"dlq redrive {dlq} --target {topic} --count 2")
+    assert mqgov.apply(f"dlq purge {dlq}")["total"] == 10
+    assert pulsar.stored(dlq) == []
+    assert mqgov.attempt(f"dlq purge {topic}").error["code"] == "USAGE_ERROR"
+
+
+def test_a_second_redrive_is_kept_out(pulsar, mqgov, topic):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    with pulsar.subscribe("mqgov-redrive", dlq):
+        assert mqgov.attempt(f"dlq redrive {dlq} --target {topic}").error["code"] == "CONFLICT"
+    assert pulsar.stored(topic) == []
+
+
+def test_a_killed_redrive_loses_nothing(pulsar, mqgov, topic):
+    letters = [Record(b"%d" % number) for number in range(40)]
+    dlq = sent_to_dlq(pulsar, topic, letters, 7)
+    line = f"dlq redrive {dlq} --target {topic}"
+    mqgov.kill_when(f"{line} --rate 1", lambda: pulsar.backlog("billing", topic))
+
+    def consumers():
+        return pulsar.on_topic("GET", dlq, "stats")["subscriptions"]["mqgov-redrive"]["consumers"]
+
+    wait_until(lambda: not consumers(), "the broker to notice")
+    assert 0 < mqgov.apply(line)["total"] <= 40
+    arrived = bodies(pulsar.stored(topic))
+    assert set(arrived) == set(bodies(letters))
+    assert len(arrived) <= 41
+
+
+def test_a_failure_between_the_copy_and_the_mark_only_duplicates(pulsar, mqgov, topic):
+    def stall(*_):
+        raise NetworkError("stalled")
+
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mqops.brokers.pulsar.dead_letters.acknowledge", stall)
+        error = mqgov.attempt(f"dlq redrive {dlq} --target {topic}").error
+    assert error["code"] == "PARTIAL_FAILURE"
+    mqgov.apply(f"dlq redrive {dlq} --target {topic}")
+    assert pulsar.stored(topic) == LETTERS * 2
+
+
+def test_a_partitions_own_dlq_belongs_to_the_topic(pulsar, mqgov):
+    pulsar.create_topic(name := unique("wide"), 2)
+    pulsar.create_topic(f"{name}-partition-1-my-group-DLQ")
+    assert [item["consumerGroup"] for item in mqgov.items(f"dlq list --topic {name}")] == [
+        "my-group"
+    ]

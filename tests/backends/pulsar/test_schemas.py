@@ -1,0 +1,50 @@
+import json
+
+import pytest
+
+from tests.contract.drivers.pulsar import NAMESPACE
+
+pytestmark = pytest.mark.broker("pulsar")
+
+
+def avro(*fields):
+    return json.dumps({"type": "record", "name": "Order", "fields": list(fields)})
+
+
+ID = {"name": "id", "type": "int"}
+FIRST, EVOLVED = avro(ID), avro(ID, {"name": "note", "type": "string", "default": ""})
+BREAKING = avro({"name": "id", "type": "string"})
+
+
+def versions(pulsar, topic):
+    found = pulsar.rest("GET", f"schemas/{NAMESPACE}/{topic}/schemas", missing_ok=True)
+    return [each["version"] for each in (found or {}).get("getSchemaResponses", [])]
+
+
+def test_a_schema_evolves_and_a_breaking_one_is_explained(pulsar, mqgov, topic, tmp_path):
+    (path := tmp_path / "next.avsc").write_text(FIRST)
+    flags = ["--schema-file", path, "--schema-type", "AVRO"]
+    assert mqgov.apply(f"schema register {topic}", *flags)["tier"] == "R1"
+    assert mqgov.read(f"schema check {topic} --version latest", *flags)["compatible"]
+    assert mqgov.apply(f"schema register {topic} --schema", EVOLVED)["tier"] == "R2"
+    refused = mqgov.attempt(f"schema register {topic} --schema", BREAKING)
+    assert refused.error["code"] == "VALIDATION_FAILED"
+    assert "Unable to read schema" in refused.err
+    assert versions(pulsar, topic) == [0, 1]
+    assert mqgov.read(f"schema describe {topic} --version 0")["schema"] == FIRST
+    assert mqgov.read(f"schema describe {topic}")["version"] == "1"
+    assert [item["subject"] for item in mqgov.items(f"schema list --pattern {topic}")] == [topic]
+
+
+def test_a_malformed_schema_gets_no_verdict(mqgov, topic):
+    error = mqgov.run(f"schema check {topic} --schema", avro({"name": "x", "type": "no"})).error
+    assert error["code"] == "VALIDATION_FAILED"
+
+
+def test_only_a_whole_and_permanent_deletion_exists(pulsar, mqgov, topic):
+    mqgov.apply(f"schema register {topic} --schema", FIRST)
+    for flags in ("", "--version 0 --permanent"):
+        assert mqgov.attempt(f"schema delete {topic} {flags}").error["code"] == "NOT_IMPLEMENTED"
+    assert versions(pulsar, topic) == [0]
+    assert mqgov.apply(f"schema delete {topic} --permanent")["permanent"]
+    assert versions(pulsar, topic) == []
