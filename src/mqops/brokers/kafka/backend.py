@@ -1,8 +1,8 @@
 """Kafka as a backend.
 
 The client is our own, and small. librdkafka cannot show the server's certificate, so it cannot
-pin a key. kafka-python takes longer to import than a whole command may run, creates the topics
-that it reads, and reports a refused login as a timeout.
+pin a key. kafka-python would nearly double a short command's time just by being imported, creates
+the topics that it reads, and reports a refused login as a timeout.
 """
 
 from collections.abc import Sequence
