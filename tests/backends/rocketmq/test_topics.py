@@ -111,6 +111,7 @@ def test_reads_and_previews_create_nothing(rocketmq, mqgov, topic):
     ):
         assert mqgov.attempt(line).error["code"] == "RESOURCE_NOT_FOUND", line
     assert rocketmq.inventory() == before
+    assert f"%RETRY%{typo}" not in rocketmq.topic_names()
 
 
 @pytest.mark.parametrize("line", ["topic purge x", "dlq purge x", "schema list"])

@@ -15,6 +15,8 @@ _SYSTEM_PROPERTIES = {
     *("KEYS", "UNIQ_KEY", "WAIT", "CLUSTER", "MSG_REGION", "TRACE_ON"),
     *("MIN_OFFSET", "MAX_OFFSET", "REAL_TOPIC", "REAL_QID", "DELAY"),
 }
+_BACKGROUND = re.compile("%RETRY%|rmq_sys", re.IGNORECASE)
+_OF_A_TEST = re.compile("-[0-9a-f]{10}")
 
 
 def _record(shown, partition):
@@ -152,16 +154,18 @@ class RocketMqDriver(Driver):
         return dlq, origin
 
     def inventory(self):
-        """Leaves out what a client's heartbeat adds by itself, at a time of its own."""
-        topics = {name: c for name, c in self.ask("topics").items() if "%RETRY%" not in name}
+        """Leaves out what heartbeats and the broker's own jobs add, at times of their own."""
+        topics, groups, offsets = (
+            {name: each for name, each in self.ask(table).items() if not _BACKGROUND.search(name)}
+            for table in ("topics", "groups", "offsets")
+        )
         ends = {
             (name, queue): self.ask("end", topic=name, queue=queue)
             for name, config in topics.items()
-            if re.search(r"-[0-9a-f]{10}", name)
+            if _OF_A_TEST.search(name)
             for queue in range(config["readQueueNums"])
         }
-        offsets = {key: each for key, each in self.ask("offsets").items() if "rmq_sys" not in key}
-        return topics, ends, self.ask("groups"), offsets
+        return topics, ends, groups, offsets
 
     def close(self):
         self._java.kill()
