@@ -50,6 +50,7 @@ def test_pop_maintenance(queen):
         assert ok("maintenance", "--pop", "on", "--yes") == "pop-maintenance on\n"
         assert data("maintenance", "get", "--pop")["popMaintenanceMode"] is True
         fails(4, "pop", queue)
+        assert "pop maintenance" in fails(2, "replay", queen.create(), "--cg", "g", "--to", "end")
         ok("maintenance", "off", "--pop")
         ok("pop", queue)
     finally:

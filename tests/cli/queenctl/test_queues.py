@@ -129,6 +129,16 @@ def test_apply_converges_on_the_manifest(queen):
     assert queen.pending(queue, "g") == 4
 
 
+def test_a_group_starts_where_told_on_a_queue_that_was_deleted_and_applied_again(queen):
+    queue = unique("q")
+    manifest = f"name: {queue}\n---\nkind: cg\nname: g\nqueue: {queue}\nseek-to: beginning\n"
+    for _ in range(2):
+        ok("apply", "-f", "-", stdin=manifest)
+        queen.push(queue, ["first"])
+        assert '"first"' in ok("pop", queue, "--cg", "g", "--auto-ack")
+        queen.delete(queue)
+
+
 @pytest.mark.parametrize(
     ("second", "status"),
     [

@@ -4,13 +4,14 @@ A group has one cursor per partition that it has read or been moved on, and exis
 those. The broker takes any group name in a seek, and makes the cursors.
 """
 
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import delivery, maintenance, queues
 from mqops.brokers.queen.client import Client, Reply, route
-from mqops.support.errors import BackendError, NotFoundError
+from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
 
@@ -121,6 +122,16 @@ def subscribe(
 
     Only a pop records that, so whatever this one leases is handed back.
     """
+    if maintenance.is_seen_on(client, pop=True):
+        raise BackendError(
+            f"the start of group {group!r} cannot be set during pop maintenance",
+            suggestion="Repeat this once maintenance is off.",
+        )
+    if queue not in cursors(client, group):
+        # The broker remembers a deleted queue's groups for a while, and would record nothing.
+        with suppress(AuthError, NotFoundError):
+            conflation |= queues.depth(client, queue, group).parse(queues.Depth).conflation
+            delete(client, group, queue, metadata=True)
     everything = since is not None and since <= EPOCH
     source = delivery.Subscription(
         queue,

@@ -8,8 +8,12 @@ def state(client: Client, *, pop: bool) -> Reply:
     return client.get(_path(client, pop))
 
 
-def is_on(client: Client, *, pop: bool) -> bool:
-    return _switch(state(client, pop=pop), pop)
+def is_seen_on(client: Client, *, pop: bool) -> bool:
+    """False also where we may not look: that takes an admin, and a proxy hides the route."""
+    try:
+        return client.release.has_maintenance and _switch(state(client, pop=pop), pop)
+    except (AuthError, UsageError):
+        return False
 
 
 def switch(client: Client, *, pop: bool, on: bool) -> None:
@@ -19,12 +23,8 @@ def switch(client: Client, *, pop: bool, on: bool) -> None:
 
 
 def refuse_while_spooling(client: Client) -> None:
-    """For a write that needs its push stored, not spooled. Only an admin may look first."""
-    try:
-        spooling = client.release.has_maintenance and is_on(client, pop=False)
-    except (AuthError, UsageError):  # too low a role, or a proxy that hides the route
-        return
-    if spooling:
+    """For a write that needs its push stored, not spooled."""
+    if is_seen_on(client, pop=False):
         raise BackendError(
             "the broker is in push maintenance, where it would only spool the copy",
             suggestion="Repeat this once maintenance is off.",
