@@ -9,7 +9,17 @@ from hypothesis import strategies as st
 
 from mqops.gateway.amqp.errors import AmqpError
 from mqops.gateway.amqp.inbound import Inbound
-from mqops.gateway.amqp.values import Array, Described, Opaque, Symbol, Timestamp, UInt, ULong
+from mqops.gateway.amqp.values import (
+    Array,
+    Described,
+    Opaque,
+    Symbol,
+    Timestamp,
+    UByte,
+    UInt,
+    ULong,
+    UShort,
+)
 from mqops.gateway.amqp10 import codec, frames, sections, types
 from mqops.gateway.amqp10 import performatives as p
 
@@ -176,3 +186,9 @@ def test_map_keys_that_could_collide_or_not_be_hashed_are_set_aside():
     encoded = types.encode_map([types.encode(item) for key in keys for item in (key, 7)])
     decoded = types.Decoder(encoded).value()
     assert [type(key) for key in decoded] == [Opaque, Opaque, Opaque, str]
+
+
+def test_integers_are_written_with_their_own_types():
+    numbers = [UByte(1), UShort(1), UInt(1), ULong(1), Timestamp(1), 1]
+    assert bytes(types.encode(number)[0] for number in numbers) == b"\x50\x60\x70\x80\x83\x81"
+    assert codec.encode_composite(p.Detach(1)) == b"\x00\x53\x16\xc0\x07\x02\x70\0\0\0\1\x42"

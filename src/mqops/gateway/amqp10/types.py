@@ -189,8 +189,9 @@ def encode(value: object) -> bytes:
         return variable(0xA0, value)
     if isinstance(value, float):
         return struct.pack(">Bd", 0x82, value)
+    kind = type(value)  # before narrowing: compiled code unboxes an int, and so forgets its class
     if isinstance(value, int):
-        code, layout = _WRAPPED.get(type(value), (0x81, ">Bq"))
+        code, layout = _WRAPPED.get(kind, (0x81, ">Bq"))
         return struct.pack(layout, code, value)
     return _encode_compound(value)
 
