@@ -5,6 +5,7 @@ import pytest
 
 from mqops.brokers.capabilities import TopicDeleter
 from mqops.operations.session import Options, Session
+from mqops.support.errors import LocalIOError
 from mqops.support.system import identity
 from tests.brokers import nats
 from tests.contract.harness import APPROVED
@@ -59,6 +60,8 @@ def test_a_write_leaves_an_intent_and_an_outcome(broker, reset):
     ]
     assert (intent["diff"], intent["ticket"], intent["tier"]) == (reset.sentence, "OPS-7", "R3")
     assert (outcome["operator"], outcome["claimedOperator"]) == (identity(), "someone-else")
+    assert intent["clusters"] == [f"nats 127.0.0.1:{broker.driver.server.port}"]
+    assert intent["changes"] == [["0", "3", "6", "3", "0"]]
     assert outcome["reason"] == "stuck; password=[REDACTED]"
 
 
@@ -91,6 +94,33 @@ def test_what_runs_after_a_slow_answer_is_what_was_shown(
     monkeypatch.setattr("mqops.cli.common.console.Console.confirm", slow_yes)
     assert broker.run(*reset.words, *RESET_APPROVALS, terminal=True).status == status
     assert reset.unread() == unread
+
+
+def test_a_policy_that_tightens_while_the_prompt_is_open_holds(broker, reset, monkeypatch):
+    def slow_yes(console, question):
+        broker.add_context("prod", "--ticket-pattern", "^CHG-")
+        return True
+
+    monkeypatch.setattr("mqops.cli.common.console.Console.confirm", slow_yes)
+    assert "does not match" in broker.run(*reset.words, *RESET_APPROVALS, terminal=True).err
+    assert reset.unread() == 3
+
+
+def test_a_failure_after_the_broker_agreed_is_no_plain_failure(broker, reset, monkeypatch):
+    def full_disk(store, record):
+        raise LocalIOError("no room")
+
+    broker.write(*reset.words)
+    monkeypatch.setattr("mqops.governance.undo.UndoStore.mark_undone", full_disk)
+    error = broker.run("undo", "--last", *APPROVED).error
+    assert (error["code"], error["cause"], reset.unread()) == ("PARTIAL_FAILURE", "no room", 3)
+    assert "mqgov undo" in error["suggestion"]
+
+
+def test_a_live_topic_is_not_redriven(broker):
+    (live, _), (target, _) = broker.topic(2), broker.topic()
+    assert broker.run("dlq", "redrive", live, "--target", target, *APPROVED).status == 1
+    assert len(broker.driver.stored(live)) == 2
 
 
 def test_protection_and_internal_names_raise_the_tier(broker):
@@ -160,10 +190,13 @@ def test_a_mirror_is_authorized_and_audited_on_both_sides(broker, tmp_path):
         mirror = ["message", "mirror", source, "--to-context", "dev", "--to-topic", "copy"]
         broker.guard("--protected", "--protected-topics", source, "--reveal-policy", "off")
         assert "discloses message content" in broker.run(*mirror, *APPROVED).error["message"]
+        broker.run("ctx", "set", "dev", "--ticket-pattern", ".")
+        assert broker.preview(*mirror)["tier"] == "R3"
         broker.guard("--reveal-policy", "on")
         assert broker.run(*mirror, "--yes").error["required"] == ["--ticket"]
         assert broker.read(*mirror, "--yes", "--ticket", "OPS-1")["count"] == 2
     outcomes = broker.events("--type", "mq.message", "--status", "success")
+    outcomes = [event for event in outcomes if not event.get("dryRun")]
     assert [(e["context"]["name"], e["tier"]) for e in outcomes] == [("dev", "R1"), ("test", "R2")]
 
 

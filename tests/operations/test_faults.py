@@ -55,7 +55,7 @@ def test_with_no_room_for_the_intent_nothing_is_written(broker):
 
 def test_with_no_room_for_the_outcome_the_write_says_so_and_is_recorded_later(broker):
     topic, _ = broker.topic(2)
-    result = with_room_for(log_size() + 800, "topic", "purge", topic, *APPROVED)
+    result = with_room_for(log_size() + 900, "topic", "purge", topic, *APPROVED)
     assert result.error["code"] == "AUDIT_INCOMPLETE"
     assert broker.driver.stored(topic) == []
     assert len(mqgov_json("audit", "verify", "--strict").data["openIntents"]) == 1

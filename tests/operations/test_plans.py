@@ -106,6 +106,33 @@ def test_a_plan_cannot_say_one_thing_and_do_another(purge, lie):
     assert "have moved" in purge.refusal(*APPROVED)
 
 
+def test_a_plan_cannot_hide_messages_between_two_spans_of_one_partition(broker, purge, tmp_path):
+    target, _ = broker.topic()
+    purge.path.unlink()
+    mirror = ["message", "mirror", purge.topic, "--to-context", "test", "--to-topic", target]
+    broker.read(*mirror, "--plan-out", purge.path)
+    spans = [{"partition": 0, "start": start, "end": start + 1} for start in (1, 3)]
+    purge.edit(lambda document: document["plan"]["request"].update(spans=spans), rehash=True)
+    assert "one partition twice" in purge.refusal("--yes")
+
+
+def test_showing_a_plan_to_produce_does_not_show_the_message(broker, tmp_path):
+    topic, _ = broker.topic()
+    broker.read("message", "produce", topic, "--body", "secret", "--plan-out", tmp_path / "p")
+    shown = mqgov_json("plan", "show", tmp_path / "p").data
+    assert shown["plan"]["request"] == {"type": "message produce"}
+
+
+@with_ssh
+@pytest.mark.parametrize("lie", [{"tier": "R1"}, {"guards": ["staging"]}])
+def test_an_approver_cannot_be_misled_about_the_tier_or_the_guards(broker, tmp_path, lie):
+    key = require_signatures(broker, tmp_path)
+    purge = Purge(broker, tmp_path / "purge.plan")
+    purge.edit(lambda document: document["plan"].update(lie), rehash=True)
+    purge.sign(key)
+    assert "have moved" in purge.refusal()
+
+
 def test_a_topic_made_anew_or_another_cluster_is_a_conflict(broker, purge, tmp_path):
     broker.write("topic", "delete", purge.topic)
     broker.driver.create_topic(purge.topic)
@@ -160,8 +187,9 @@ def test_a_plan_survives_being_saved_on_windows_and_overwrites_nothing(broker, p
 
 
 @with_ssh
-def test_a_signature_replaces_the_flags_and_the_record_names_the_approver(broker, purge, tmp_path):
+def test_a_signature_replaces_the_flags_and_the_record_names_the_approver(broker, tmp_path):
     key = require_signatures(broker, tmp_path)
+    purge = Purge(broker, tmp_path / "purge.plan")
     assert broker.run("topic", "purge", purge.topic, *APPROVED).error["required"] == [
         "a signed plan"
     ]
@@ -189,8 +217,9 @@ def test_the_policy_itself_changes_only_by_a_signed_plan(broker, tmp_path):
 
 @with_ssh
 @pytest.mark.parametrize("fault", ["stranger", "plan", "ticket", "pattern", "namespace"])
-def test_a_signature_that_does_not_hold_is_refused(broker, purge, tmp_path, fault):
+def test_a_signature_that_does_not_hold_is_refused(broker, tmp_path, fault):
     key = require_signatures(broker, tmp_path)
+    purge = Purge(broker, tmp_path / "purge.plan")
     purge.sign(
         make_key(tmp_path, "stranger") if fault == "stranger" else key,
         "X-1" if fault == "pattern" else "OPS-5",
@@ -211,8 +240,9 @@ def test_a_signature_that_does_not_hold_is_refused(broker, purge, tmp_path, faul
 
 @with_ssh
 @pytest.mark.parametrize("also", [identity(), f"{user_name()}@example.com", "*", "author@box"])
-def test_nobody_approves_their_own_plan(broker, purge, tmp_path, also):
+def test_nobody_approves_their_own_plan(broker, tmp_path, also):
     key = require_signatures(broker, tmp_path, ("approver@example.com", also))
+    purge = Purge(broker, tmp_path / "purge.plan")
     purge.edit(lambda d: d["plan"].update(author="author@box"), rehash=True)
     purge.sign(key)
     assert "the same person" in purge.refusal(*APPROVED)

@@ -83,7 +83,7 @@ def guards_at(store: ContextStore, address: str) -> list[Context]:
         theirs = {
             *configured_addresses(guard),
             *configured_addresses(guard, variables=False),
-            *_services(guard),
+            *services_of(guard),
         }
         theirs.update(*(contact.addresses for contact in contacts.get(_key(store, guard), [])))
         ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
@@ -161,7 +161,7 @@ def _at(known: Iterable[Contact], configured: list[str]) -> Contact | None:
     return next((contact for contact in known if contact.configured == configured), None)
 
 
-def _services(context: Context) -> set[str]:
+def services_of(context: Context) -> set[str]:
     """Addresses beside the brokers', such as that of a schema registry."""
     urls = [setting for setting in connection_settings(context.backend) if setting.kind == "url"]
     return set(map(str, _parsed(map(str, plain_values(context, urls).values()), 443)))

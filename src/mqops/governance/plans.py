@@ -72,6 +72,7 @@ class SavedPlan(Struct, frozen=True, forbid_unknown_fields=True, rename="camel")
     exact: bool
     action: str
     tier: str
+    guards: tuple[str, ...]
     request: dict[str, Any]
     effect: Effect
     warnings: tuple[str, ...]

@@ -79,13 +79,17 @@ ACTIONS: dict[str, Action] = {
     "message produce": _produce(),
     "message import": _produce(),
     "message mirror": _produce(),
-    "message mirror-source": Action("mq.message", rises_from_r0=True),
+    "message mirror-source": Action(
+        "mq.message", R0, None, ("the source forbids reveals", R1), rises_from_r0=True
+    ),
     "dlq list": Action("mq.dlq"),
     "dlq peek": Action("mq.dlq"),
     "dlq redrive": Action("mq.dlq", R3, "allow-internal-produce"),
     "dlq purge": Action("mq.dlq", R3, "allow-topic-purge"),
     "acl list": Action("mq.acl"),
-    "acl grant": Action("mq.acl", R2, "allow-destructive-acl", ("the grant is broad", R3)),
+    "acl grant": Action(
+        "mq.acl", R2, "allow-destructive-acl", ("the grant is broad or replaces a right", R3)
+    ),
     "acl revoke": Action("mq.acl", R3, "allow-destructive-acl"),
     "schema list": Action("mq.schema"),
     "schema describe": Action("mq.schema"),

@@ -123,6 +123,7 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             )
             return Done(f"{who} {' and '.join(parts)}", "ACLBinding", result)
 
+        topics = [b.resource_name for b in named if b.resource_type == "topic" and not is_broad(b)]
         rows = tuple(
             (
                 _right(b),
@@ -139,7 +140,14 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
                 ("RIGHT", "HOST", "VHOST", "BEFORE", "AFTER"),
                 rows,
             ),
-            [Side.on(site, self.subject()[0], aggravated=any(map(is_broad, grant)))],
+            [
+                Side.on(
+                    site,
+                    self.subject()[0],
+                    topics,
+                    aggravated=bool(remove) or any(map(is_broad, grant)),
+                )
+            ],
             apply,
             Advice(warnings=(unchanged,) * (not changed and bool(revoke))),
             Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),

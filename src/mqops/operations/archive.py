@@ -5,9 +5,14 @@ Keys, bodies and header values are base64 or null, so nothing is lost or reinter
 
 import hashlib
 import io
+import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
@@ -91,11 +96,21 @@ def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Co
 class ArchiveReader:
     """Iterating checks each line, and at the end the count and the hash; then `contents` is set."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, copy: BinaryIO | None = None) -> None:
         self._path = path
+        self._copy = copy
         lines = self._lines()
         self.header = FORMAT.decode(next(lines, (1, ""))[1], Header, str(path))
         self.contents = Contents(self.header, 0, "")
+
+    @contextmanager
+    def frozen(self, directory: Path) -> Iterator["ArchiveReader"]:
+        """A reader of a nameless copy, which no one can change between checking and sending."""
+        with tempfile.TemporaryFile(dir=directory) as copy:
+            with files.translating(f"copy {self._path}"), self._path.open("rb") as original:
+                shutil.copyfileobj(original, copy)
+                copy.flush()
+            yield ArchiveReader(self._path, copy)
 
     def verify(self) -> Contents:
         for _ in self:
@@ -127,8 +142,14 @@ class ArchiveReader:
             raise self._damaged("its messages do not match the count and hash in its end record")
         self.contents = Contents(self.header, count, trailer.sha256)
 
+    def _open(self) -> io.BufferedReader:
+        if self._copy is None:
+            return self._path.open("rb")
+        os.lseek(self._copy.fileno(), 0, os.SEEK_SET)
+        return open(self._copy.fileno(), "rb", closefd=False)
+
     def _lines(self) -> Iterator[tuple[int, str]]:
-        with files.translating(f"read {self._path}"), self._path.open("rb") as raw:
+        with files.translating(f"read {self._path}"), self._open() as raw:
             encoding = files.sniff_encoding(raw.peek(4)[:4])
             text = io.TextIOWrapper(raw, encoding, errors="replace")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):

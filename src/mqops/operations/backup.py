@@ -11,6 +11,7 @@ from mqops.brokers.capabilities import LogReader, QueueBrowser
 from mqops.brokers.model import Advice, Count, Message, Span, Topic
 from mqops.operations.archive import ArchiveReader, Contents, Header, write_archive
 from mqops.operations.consent import check_reveal_policy
+from mqops.operations.messages import EVERYTHING
 from mqops.operations.plan import Undo
 from mqops.operations.positions import occupied
 from mqops.operations.session import Session
@@ -23,8 +24,6 @@ from mqops.support.errors import (
     UnreachableError,
 )
 from mqops.support.text import plural
-
-EVERYTHING = 2**62
 
 
 def export(

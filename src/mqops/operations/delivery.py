@@ -1,6 +1,7 @@
 """What produce, mirror and import share: checking messages against a topic, then sending them."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
@@ -8,8 +9,11 @@ from msgspec import structs
 from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.operations.views import Tally
-from mqops.operations.writing import explain
-from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+from mqops.support.errors import (
+    PartialFailureError,
+    explain,
+    leaves_doubt,
+)
 from mqops.support.text import plural
 
 BATCH_MESSAGES = 500
@@ -60,7 +64,7 @@ class Delivery:
         self._topic, self._planned, self._advance = topic, planned, advance
 
     def send(self, producer: Producer, topic: Topic, messages: Iterable[Message]) -> None:
-        for batch in _batches(messages):
+        for batch in _batches(itertools.islice(messages, self._planned)):
             self.in_flight = len(batch)
             producer.produce(topic, batch)
             for message in batch:
@@ -74,12 +78,11 @@ class Delivery:
         try:
             yield
         except (Exception, KeyboardInterrupt) as error:
-            doubtful = isinstance(error, NetworkError | PartialFailureError)
-            if isinstance(error, MqopsError) and not doubtful and not self.tally.count:
+            if not leaves_doubt(error) and not self.tally.count:
                 raise
             raise self._partial(explain(error), suggestion) from error
-        if self.tally.count < self._planned:
-            raise self._partial("the source no longer holds all that was planned", suggestion)
+        if self.tally.count != self._planned:
+            raise self._partial("the source no longer holds just what was planned", suggestion)
 
     def _partial(self, cause: str, suggestion: str) -> PartialFailureError:
         stored = self.tally.count

@@ -15,6 +15,7 @@ from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
 from mqops.operations.views import MessageView, Viewer
+from mqops.support.errors import UsageError
 
 DEFAULT_SUMMARY_SIZE = 1000
 # How far a peek or a redrive reads in search of the letters that it was asked for.
@@ -53,6 +54,24 @@ class DlqPeekResult(Answer, frozen=True):
 def resolve_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
     check_name(name, "DLQ")
     return site.use(DlqReader, "read dead-letter queues").resolve_dlq(name, source, group)
+
+
+def require_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
+    """For a verb that removes letters, which must never be let loose on a live topic."""
+    dlq = resolve_dlq(site, name, source, group)
+    if not dlq.recognized:
+        raise UsageError(
+            f"{dlq.topic.name} is not a dead-letter queue",
+            suggestion="Find them with 'dlq list'. Other topics take 'topic purge' without --dlq, "
+            "and 'message mirror'.",
+        )
+    return dlq
+
+
+def narrowing(dlq: Dlq) -> str:
+    """Whose letters are meant, as the end of a sentence, where a DLQ is shared."""
+    source = f" that came from {dlq.source}" if dlq.source else ""
+    return source + (f" that {dlq.group} gave up on" if dlq.group else "")
 
 
 def list_dlqs(

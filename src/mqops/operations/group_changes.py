@@ -10,11 +10,18 @@ from mqops.governance.plans import Effect
 from mqops.operations.groups import standing_of, summarize_group
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
-from mqops.operations.positions import Positions, check_incarnation, label, parse_position
+from mqops.operations.positions import (
+    Positions,
+    check_incarnation,
+    identity_of,
+    label,
+    parse_position,
+)
 from mqops.operations.reset import undo_of, within_range
+from mqops.operations.results import amount, may_be_some
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.topic_changes import DeleteResult, identity_of
+from mqops.operations.topic_changes import DeleteResult
 from mqops.support.errors import (
     AlreadyExistsError,
     MqopsError,
@@ -148,7 +155,7 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             topic_name = _only_topic(name, reader.describe_group(name, None).topics)
         topic = None if topic_name is None else site.topic(topic_name)
         group = reader.describe_group(name, topic)
-        standing = standing_of(site, name, topic_name, False)
+        standing = standing_of(site, name, topic_name, session.options.exact)
         topics = [each for each, _ in standing]
         held = [
             (each, [row for row in rows if row.position.offset is not None])
@@ -161,8 +168,8 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
         )
         advice = manager.check_delete_group(group, topic)
         progress = [row for _, rows in held for row in rows]
-        if unread := Count.total(row.lag for row in progress).value:
-            advice += Advice(warnings=(f"{name} has not read {unread:,} of its messages",))
+        if may_be_some(unread := Count.total(row.lag for row in progress)):
+            advice += Advice(warnings=(f"{name} has {amount(unread)} left to read",))
 
         def apply() -> Done:
             manager.delete_group(name, topic)

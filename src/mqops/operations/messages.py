@@ -9,12 +9,12 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
 from mqops.brokers.capabilities import LogReader, QueueBrowser
-from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.brokers.model import Message, PartitionId, Span, Topic
 from mqops.operations.consent import Consent, authorize_reveal
+from mqops.operations.extents import Extents, impacts
 from mqops.operations.positions import (
     Positions,
     check_incarnation,
-    impact,
     occupied,
     parse_position,
     shown,
@@ -28,6 +28,7 @@ from mqops.support import times
 from mqops.support.errors import UsageError
 
 MAX_BATCH = 10_000
+EVERYTHING = 2**62
 _POLL_INTERVAL = 0.2
 
 
@@ -193,25 +194,20 @@ def tail(
         trail.begin()
         viewer = Viewer(site, topic, reveal is not None)
         follower = _Follower(site, topic, window, starts, bounds)
-        seen: dict[PartitionId, tuple[int, int, int]] = {}
+        extents = Extents()
         count = size = 0
         with contextlib.closing(follower.messages()) as messages:
             for message in itertools.islice(messages, bounds.max_messages or None):
-                view, offset = viewer.view(message), message.offset or 0
-                first, _, before = seen.get(view.partition, (offset, 0, 0))
-                seen[view.partition] = first, offset + 1, before + 1
+                view = viewer.view(message)
+                extents.add(message)
                 count, size = count + 1, size + view.size
                 trail.diff = f"count={count}"
                 yield view
-        impacts = [
-            impact(site, key, seen[key][0], seen[key][1], Count(seen[key][2]))
-            for key in sorted(seen, key=lambda key: (isinstance(key, str), key))
-        ]
         result = MessageTailResult(
             site.coordinate(name),
             count,
             size,
-            impacts,
+            impacts(site, extents.counts().items()),
             follower.stopped_by,
             target=site.target,
             warnings=site.take_warnings(),

@@ -8,19 +8,26 @@ from functools import cached_property
 from msgspec import structs
 
 from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
-from mqops.brokers.model import Advice, Count, Message, PartitionId, RawBatch, Span, Topic
+from mqops.brokers.model import Advice, Count, Message, RawBatch, Span, Topic
 from mqops.governance.plans import Effect, Place
 from mqops.governance.policy import forbidding_reveals
 from mqops.governance.risk import has_wildcard
 from mqops.operations.consent import reveals_forbidden
 from mqops.operations.delivery import Delivery, Inspection, redirected
+from mqops.operations.extents import Extents, impacts
 from mqops.operations.messages import Window, read
 from mqops.operations.plan import Done, Plan, Request, Side
-from mqops.operations.positions import Positions, check_incarnation, impact, label, occupied
+from mqops.operations.positions import (
+    Positions,
+    check_distinct,
+    check_incarnation,
+    identity_of,
+    label,
+    occupied,
+)
 from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
 from mqops.operations.session import Advance, Session
 from mqops.operations.site import Site
-from mqops.operations.topic_changes import identity_of
 from mqops.operations.views import Tally
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
@@ -75,9 +82,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         spans, total = tuple(counts), sum(counts.values())
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
-            rows = [
-                impact(source, s.partition, s.start, s.end, Count(n)) for s, n in counts.items()
-            ]
+            rows = impacts(source, counts.items())
             ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
             return MessageMirrorResult(*ends, total, rows, fingerprint)
 
@@ -110,7 +115,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [
                 Side.on(target, "message mirror", [copy.to_topic]),
-                Side.on(source, "message mirror-source", [copy.topic]),
+                Side.on(source, "message mirror-source", [copy.topic], aggravated=bool(forbidding)),
             ],
             apply,
             advice,
@@ -125,6 +130,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         if self.spans is None:
             spans = Window(self.partitions, self.start, self.until).spans(site, topic) or []
         else:
+            check_distinct([span.partition for span in self.spans])
             spans = [
                 Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
                 for s in self.spans
@@ -161,16 +167,12 @@ class _Copy:
                 inspection.add(message)
             sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
             return counts, inspection.advice + Advice(warnings=(sampled,)), None
-        seen: dict[PartitionId | None, tuple[int, int, int]] = {}
-        tally = Tally()
+        extents, tally = Extents(), Tally()
         for message in read(self.source, self.topic, spans, self.request.limit):
             inspection.add(redirected(message, self.keeps_partitions, self.request.nats_subject))
             tally.add(message)
-            offset = message.offset or 0
-            first, _, count = seen.get(message.partition, (offset, 0, 0))
-            seen[message.partition] = first, offset + 1, count + 1
-        found = ((span.partition, seen[span.partition]) for span in spans if span.partition in seen)
-        return {Span(key, a, b): n for key, (a, b, n) in found}, inspection.advice, tally
+            extents.add(message)
+        return extents.counts(), inspection.advice, tally
 
     def _bulk_counts(self, spans: Sequence[Span]) -> dict[Span, int] | None:
         reader, writer = self.source.optional(BatchCopier), self.target.optional(BatchCopier)

@@ -54,17 +54,19 @@ class Side:
         names: Sequence[str] = (),
         *,
         aggravated: bool = False,
+        also_guarded_by: Sequence[Context] = (),
     ) -> "Side":
         """An action on a cluster. `names` are its targets that are not topics."""
         topic_names = [topic.name if isinstance(topic, Topic) else topic for topic in topics]
+        guards = list({(g.source, g.name): g for g in [*site.guards, *also_guarded_by]}.values())
         facts = Circumstances(
             wildcard=any(map(has_wildcard, [*topic_names, *names])),
             protected_topic=any(map(site.is_protected, topic_names)),
             internal_topic=any(map(site.is_internal, topics)),
-            protected_context=any(guard.policy.protected for guard in site.guards),
+            protected_context=any(guard.policy.protected for guard in guards),
             aggravated=aggravated,
         )
-        return cls(action, site.guards, facts, site.context, site)
+        return cls(action, guards, facts, site.context, site)
 
     @classmethod
     def local(cls, action: str, guards: Sequence[Context], context: Context | None) -> "Side":
@@ -110,6 +112,10 @@ class Plan:
     undoes: str | None = None
     # The resource for the audit records, where the request alone does not say.
     resource: str = ""
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        return tuple(sorted({guard.name for side in self.sides for guard in side.guards}))
 
 
 class Preview(Shape, frozen=True):

@@ -11,7 +11,13 @@ from mqops.brokers.model import Count, Partition, PartitionId, Span, Topic
 from mqops.operations.results import Impact
 from mqops.operations.site import Site
 from mqops.support import times
-from mqops.support.errors import ConflictError, NotFoundError, NotSupportedError, UsageError
+from mqops.support.errors import (
+    ConflictError,
+    NotFoundError,
+    NotSupportedError,
+    UsageError,
+    ValidationError,
+)
 from mqops.support.text import plural
 
 GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
@@ -46,6 +52,19 @@ def parse_position(text: str) -> Position:
             moment = times.now() - timedelta(seconds=times.parse_duration(value))
             return Position("time", moment=moment.replace(microsecond=0))
     raise UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
+
+
+def identity_of(topic: Topic) -> dict[str, str]:
+    """A plan's fact that this is still the same topic, and not a new one of that name."""
+    return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
+
+
+def check_distinct(partitions: Sequence[PartitionId]) -> None:
+    """Stored positions name each partition once; a repeat could hide from the preview."""
+    if len(set(map(str, partitions))) != len(partitions):
+        raise ValidationError(
+            "the saved positions name one partition twice", suggestion="Save a fresh plan."
+        )
 
 
 def check_incarnation(topic: Topic, incarnation: str | None) -> None:

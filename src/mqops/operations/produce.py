@@ -6,11 +6,10 @@ from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Headers, Message, PartitionId, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.plan import Done, Plan, Request, Side
-from mqops.operations.positions import Positions, label, shown
+from mqops.operations.positions import Positions, identity_of, label, shown
 from mqops.operations.results import Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.topic_changes import identity_of
 from mqops.operations.views import sha256
 from mqops.support import files
 from mqops.support.text import plural
@@ -59,7 +58,8 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
 
         def apply() -> Done:
             receipt = producer.produce(topic, [message])[0]
-            place = {"partition": receipt.partition, "offset": shown(site, receipt.offset)[0]}
+            offset, position = shown(site, receipt.offset)
+            place = {"partition": receipt.partition, "offset": offset, "position": position}
             coordinate = structs.replace(site.coordinate(topic.name), **place)
             sentence = f"Stored {what} in {topic.name}"
             if receipt.offset is not None:

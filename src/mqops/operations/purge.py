@@ -21,10 +21,18 @@ from mqops.brokers.model import (
     Topic,
 )
 from mqops.governance.plans import Effect
-from mqops.operations.backup import EVERYTHING, Backup
-from mqops.operations.dlq import resolve_dlq
+from mqops.operations.backup import Backup
+from mqops.operations.dlq import narrowing, require_dlq
+from mqops.operations.messages import EVERYTHING
 from mqops.operations.plan import Done, Plan, Request, Side
-from mqops.operations.positions import Positions, check_incarnation, impact, label, parse_position
+from mqops.operations.positions import (
+    Positions,
+    check_incarnation,
+    identity_of,
+    impact,
+    label,
+    parse_position,
+)
 from mqops.operations.results import (
     Coordinate,
     Fingerprint,
@@ -36,8 +44,7 @@ from mqops.operations.results import (
 )
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.topic_changes import identity_of
-from mqops.support.errors import NotFoundError, UsageError
+from mqops.support.errors import NotFoundError
 from mqops.support.text import join_words
 
 
@@ -80,7 +87,7 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
         topic = site.topic(self.topic)
         check_incarnation(topic, self.incarnation)
         if self.dlq:
-            _require_dlq(resolve_dlq(site, self.topic))
+            require_dlq(site, self.topic)
         spans, warnings = None, []
         if topic.partitions is not None or self.partitions or position.kind != "latest":
             chosen = [span.partition for span in self.spans] if self.spans else self.partitions
@@ -97,11 +104,10 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
             warnings = positions.warnings
         preview = purger.preview_purge(topic, spans, session.options.exact)
         backup = Backup.planned(session, topic, self.backup)
-        advice = Advice(warnings=tuple(warnings)) + (backup.advice(spans) if backup else Advice())
         purge = _Purge(
             site,
             topic,
-            structs.replace(preview, advice=preview.advice + advice),
+            structs.replace(preview, advice=preview.advice + Advice(warnings=tuple(warnings))),
             _losses(session, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",
@@ -132,34 +138,30 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
     def plan(self, session: Session) -> Plan:
         site, exact = session.site, session.options.exact
         purger = site.use(can.DlqPurger, "purge dead-letter queues")
-        dlq = _require_dlq(resolve_dlq(site, self.dlq, self.source, self.group))
+        dlq = require_dlq(site, self.dlq, self.source, self.group)
         preview = purger.preview_dlq_purge(dlq, exact)
         if self.cuts is not None and preview.bounded:
             preview = structs.replace(preview, cuts=_held_back(site, dlq, preview.cuts, self.cuts))
         backup = Backup.planned(session, dlq.topic, self.backup)
-        spans = [Span(c.partition, c.start or 0, c.end) for c in preview.cuts if c.end is not None]
         purge = _Purge(
             site,
             dlq.topic,
             preview,
-            _losses(session, dlq.topic, spans if dlq.topic.partitions else ()),
+            _losses(session, dlq.topic, _spans_of(dlq.topic, preview)),
             backup,
             kind="DLQPurgeResult",
             blank=_blank(dlq=site.coordinate(dlq.topic.name)),
             save=lambda into, total: into.of_messages(_doomed(site, dlq, preview, total), total),
             remove=lambda: purger.purge_dlq(dlq, preview.cuts),
+            whose=narrowing(dlq),
         )
         name = backup.name if backup else None
         return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
 
 
-def _require_dlq(dlq: Dlq) -> Dlq:
-    if not dlq.recognized:
-        raise UsageError(
-            f"{dlq.topic.name} is not a dead-letter queue",
-            suggestion="Find them with 'dlq list'. For any other topic, use 'topic purge' alone.",
-        )
-    return dlq
+def _spans_of(topic: Topic, preview: PurgePreview) -> list[Span]:
+    cuts = preview.cuts if topic.partitions else ()
+    return [Span(cut.partition, cut.start or 0, cut.end) for cut in cuts if cut.end is not None]
 
 
 def _held_back(
@@ -238,14 +240,15 @@ class _Purge:
     blank: PurgeResult
     save: Callable[[Backup, Count], None]
     remove: Callable[[], Purged]
+    whose: str = ""
 
     @property
     def total(self) -> Count:
         return Count.total(cut.count for cut in self.preview.cuts)
 
     def plan(self, pinned: Request) -> Plan:
-        site, backup = self.site, self.backup
-        summary = f"{self.topic.name} will lose {amount(self.total)}"
+        site, backup, spans = self.site, self.backup, _spans_of(self.topic, self.preview)
+        summary = f"{self.topic.name} will lose {amount(self.total)}{self.whose}"
         if self.losses:
             unread = [f"{group} has not read {figure(n)}" for group, n in self.losses.items()]
             summary += f", of which {join_words(unread)}"
@@ -259,7 +262,7 @@ class _Purge:
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [Side.on(site, pinned.subject()[0], [self.topic])],
             self._apply,
-            self.preview.advice,
+            self.preview.advice + (backup.advice(spans) if backup else Advice()),
             Backup.undo(backup),
             lambda: (self.kind, self._result(Purged(self.total))),
             {"reveal": backup is not None},

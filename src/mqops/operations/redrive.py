@@ -9,24 +9,23 @@ from dataclasses import dataclass, field
 from msgspec import structs
 
 from mqops.brokers.capabilities import DlqReader, LetterChecker, Redrive, Redriver
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Span, Topic
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Span, Topic
 from mqops.governance.plans import Effect
-from mqops.operations.dlq import MAX_SCAN, resolve_dlq
+from mqops.operations.dlq import MAX_SCAN, narrowing, require_dlq
+from mqops.operations.extents import Extents, impacts
 from mqops.operations.plan import Done, Plan, Request, Side
-from mqops.operations.positions import impact
+from mqops.operations.positions import identity_of, impact
 from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.topic_changes import identity_of
 from mqops.operations.views import Tally, sha256
-from mqops.operations.writing import explain
 from mqops.support.errors import (
     ConflictError,
-    MqopsError,
-    NetworkError,
     NotSupportedError,
     PartialFailureError,
     UsageError,
+    explain,
+    leaves_doubt,
 )
 from mqops.support.text import join_words, plural
 
@@ -55,20 +54,14 @@ class _Selection:
     """The letters that a redrive is to move."""
 
     targets: collections.Counter[str] = field(default_factory=collections.Counter)
-    ranges: dict[PartitionId, tuple[int | None, int | None, int]] = field(default_factory=dict)
+    extents: Extents = field(default_factory=Extents)
     tally: Tally = field(default_factory=Tally)
     advice: Advice = field(default_factory=Advice)
 
     def add(self, letter: DeadLetter, target: str) -> None:
-        message = letter.message
-        key, offset = message.partition or 0, message.offset or 0
-        first, _, count = self.ranges.get(key, (offset, 0, 0))
-        self.ranges[key] = first, offset + 1, count + 1
         self.targets[target] += 1
-        self.tally.add(message)
-
-    def spans(self) -> tuple[Span, ...]:
-        return tuple(Span(key, a or 0, b or 0) for key, (a, b, _) in self.ranges.items())
+        self.extents.add(letter.message)
+        self.tally.add(letter.message)
 
 
 class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
@@ -106,19 +99,20 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 cause="its DLQ is a log, which can only be taken from the front",
                 suggestion="Redrive the first letters with --count.",
             )
-        dlq = resolve_dlq(site, self.dlq, self.source, self.group)
+        dlq = require_dlq(site, self.dlq, self.source, self.group)
         targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
         chosen = self._select(site, dlq, redriver.selective)
         targets |= {name: _live_topic(site, dlq, name) for name in chosen.targets.keys() - targets}
-        total = chosen.targets.total()
-        spans = None if dlq.topic.partitions is None else chosen.spans()
+        total, counts = chosen.targets.total(), chosen.extents.counts()
+        unseen = [impact(site, 0, None, None, Count(total))] * bool(total)
+        spans = None if dlq.topic.partitions is None else tuple(counts)
 
         def result(tally: Tally) -> DlqRedriveResult:
             places = [Destination(site.coordinate(n), chosen.targets[n]) for n in sorted(targets)]
             return DlqRedriveResult(
                 site.coordinate(dlq.topic.name),
                 places,
-                [impact(site, key, a, b, Count(n)) for key, (a, b, n) in chosen.ranges.items()],
+                impacts(site, counts.items()) or unseen,
                 total,
                 "exact",
                 tally.fingerprint if tally.count == total else Fingerprint(count=total),
@@ -135,13 +129,15 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             )
 
         where = f" to {join_words(sorted(targets))}" if targets else ""
-        facts = identity_of(dlq.topic) | {
-            "bodies sha256": str(chosen.tally.fingerprint.body_sha256)
-        }
+        facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
+        for topic in (dlq.topic, *(targets[name] for name in sorted(targets))):
+            facts |= identity_of(topic)
+        which = narrowing(dlq) + (f" with the reason {self.reason}" if self.reason else "")
+        which += f" whose key hashes to {self.key_sha256}" if self.key_sha256 else ""
         return Plan(
             structs.replace(self, spans=spans, count=total),
             Effect(
-                f"{plural(total, 'dead letter')} will move from {dlq.topic.name}{where}",
+                f"{plural(total, 'dead letter')}{which} will move from {dlq.topic.name}{where}",
                 ("TARGET", "MESSAGES"),
                 tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
                 facts,
@@ -176,9 +172,10 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             if self._filtered or self.target is None:
                 raise
             # Looking would harm this queue, but moving its first letters needs only their number.
-            held = Count.total(reader.count_dead_letters(dlq, True).values()).value or 0
+            held = Count.total(reader.count_dead_letters(dlq, True).values()).value
+            if held is None:
+                raise
             chosen.targets[self.target] = min(self.count, held)
-            chosen.ranges[0] = None, None, min(self.count, held)
         return chosen
 
     def _consider(self, letter: DeadLetter, chosen: _Selection, selective: bool) -> None:
@@ -218,8 +215,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                     moved.add(letter.message)
                     advance(1)
         except (Exception, KeyboardInterrupt) as error:
-            doubtful = isinstance(error, NetworkError | PartialFailureError)
-            if isinstance(error, MqopsError) and not doubtful and not moved.count:
+            if not leaves_doubt(error) and not moved.count:
                 raise
             raise _unfinished(moved.count, total, explain(error), batch) from error
         if moved.count < total:

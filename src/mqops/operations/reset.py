@@ -9,7 +9,14 @@ from mqops.brokers.model import Accuracy, Advice, Count, Move, Progress, Seek, U
 from mqops.governance.plans import Effect
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
-from mqops.operations.positions import Positions, check_incarnation, impact, parse_position
+from mqops.operations.positions import (
+    Positions,
+    check_distinct,
+    check_incarnation,
+    identity_of,
+    impact,
+    parse_position,
+)
 from mqops.operations.results import (
     Coordinate,
     GroupCoordinate,
@@ -20,7 +27,6 @@ from mqops.operations.results import (
     may_be_some,
 )
 from mqops.operations.session import Session
-from mqops.operations.topic_changes import identity_of
 from mqops.support.text import plural
 
 RESTORE = "its earlier position"
@@ -127,12 +133,13 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
 
 def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...]:
     """Saved seeks as near as they can now be met, with a warning for each that cannot."""
-    partitions = {partition.id: partition for partition in positions.partitions}
+    check_distinct([seek.partition for seek in seeks])
+    partitions = {str(partition.id): partition for partition in positions.partitions}
     met = []
     for seek in seeks:
-        partition = partitions[seek.partition]
+        partition = partitions[str(seek.partition)]
         if seek.offset is None or partition.start <= seek.offset <= partition.end:
-            met.append(seek)
+            met.append(structs.replace(seek, partition=partition.id))
             continue
         nearest = min(max(seek.offset, partition.start), partition.end)
         why = "retention has removed" if seek.offset < nearest else "the log does not reach"

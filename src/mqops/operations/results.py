@@ -27,6 +27,7 @@ class Coordinate(Shape, frozen=True):
     namespace: str = ""
     partition: PartitionId | None = None
     offset: int | None = None
+    position: str | None = None
 
 
 class GroupCoordinate(Shape, frozen=True):

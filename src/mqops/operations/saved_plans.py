@@ -97,6 +97,7 @@ def save_plan(
             exact=session.options.exact,
             action=preview.action,
             tier=preview.tier,
+            guards=plan.guards,
             request=msgspec.to_builtins(plan.pinned),
             effect=plan.effect,
             warnings=preview.blockers + preview.warnings,
@@ -160,4 +161,6 @@ def describe_plan(session: Session, content: PlanFile) -> PlanDescription:
     except AuthorizationError as refusal:
         problem = refusal.message
     tickets = [signature.ticket for signature in content.signatures]
-    return PlanDescription(content.plan, tickets, problem is None, problem)
+    # A request to produce holds the message itself.
+    plan = structs.replace(content.plan, request={"type": content.plan.request.get("type")})
+    return PlanDescription(plan, tickets, problem is None, problem)

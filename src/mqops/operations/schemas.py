@@ -6,6 +6,7 @@ from msgspec import Struct, structs
 
 from mqops.brokers.capabilities import SchemaRegistry
 from mqops.brokers.model import Schema, SchemaDeletion, SchemaReference
+from mqops.contexts import clusters
 from mqops.governance.plans import Effect
 from mqops.operations.names import check_name, matches
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
@@ -63,6 +64,18 @@ class Candidate(Struct, frozen=True):
 def _registry(session: Session, subject: str) -> SchemaRegistry:
     check_name(subject, "subject")
     return session.site.use(SchemaRegistry, "work with schemas")
+
+
+def _on_registry(session: Session, action: str, subject: str, exists: bool = False) -> Side:
+    """Contexts of several clusters may share a registry, and the policy of each then applies."""
+    site = session.site
+    addresses = sorted(clusters.services_of(site.context))
+    sharing = [g for address in addresses for g in clusters.guards_at(session.store, address)]
+    return Side.on(site, action, names=[subject], aggravated=exists, also_guarded_by=sharing)
+
+
+def _registry_fact(session: Session) -> dict[str, str]:
+    return {"registry": ", ".join(sorted(clusters.services_of(session.site.context)))}
 
 
 def _digest(schema: Schema) -> str:
@@ -171,15 +184,11 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
         file = self.candidate.file and str(session.user_file(self.candidate.file))
         pinned = structs.replace(self.candidate, file=file, references=schema.references)
         rows = tuple((r.name, r.subject, str(r.version)) for r in schema.references)
-        facts = {"schema sha256": _digest(schema)}
+        facts = {"schema sha256": _digest(schema), **_registry_fact(session)}
         return Plan(
             RegisterSchema(self.name, pinned),
             Effect(summary, ("REFERENCE", "SUBJECT", "VERSION"), rows, facts),
-            [
-                Side.on(
-                    session.site, "schema register", names=[self.name], aggravated=bool(versions)
-                )
-            ],
+            [_on_registry(session, "schema register", self.name, bool(versions))],
             apply,
         )
 
@@ -220,8 +229,8 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
         how = "permanently deleted" if deletion.permanent else "soft-deleted"
         return Plan(
             DeleteSchema(self.name, version, self.permanent),
-            Effect(f"{text} will be {how}"),
-            [Side.on(session.site, "schema delete", names=[self.name])],
+            Effect(f"{text} will be {how}", facts=_registry_fact(session)),
+            [_on_registry(session, "schema delete", self.name)],
             apply,
             deletion.advice,
             Undo(note="keep the text from 'schema describe' to register it again"),

@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING
 
 from mqops.brokers.capabilities import Scanner
 from mqops.brokers.model import Chunk, Message, PartitionId, Span, Topic
-from mqops.operations.backup import EVERYTHING
 from mqops.operations.consent import Consent, authorize_reveal
-from mqops.operations.messages import Window, check_batch, read
+from mqops.operations.messages import EVERYTHING, Window, check_batch, read
 from mqops.operations.positions import label, occupied
 from mqops.operations.results import Answer, Coordinate, Shape
 from mqops.operations.session import Session

@@ -43,6 +43,13 @@ class Options:
     reachable: frozenset[str] | None = None
 
 
+@dataclass
+class WriteWindow:
+    """Open while one plan is applied. `changed` says that a broker has confirmed a write in it."""
+
+    changed: bool = False
+
+
 def _no_progress(label: str, total: int | None) -> contextlib.AbstractContextManager[Advance]:
     return contextlib.nullcontext(lambda done: None)
 
@@ -67,7 +74,7 @@ class Session:
         self.pins = PinStore(self.paths.pin_files, notify)
         self.audit = AuditLog(self.paths.audit_log, options.audit_max_size)
         self._sites: dict[Place, Site] = {}
-        self._open_writes: list[None] = []
+        self._open_writes: list[WriteWindow] = []
 
     def __enter__(self) -> Self:
         return self
@@ -109,12 +116,12 @@ class Session:
         return absolute
 
     @property
-    def may_write(self) -> bool:
-        return bool(self._open_writes)
+    def open_write(self) -> WriteWindow | None:
+        return self._open_writes[-1] if self._open_writes else None
 
     @contextlib.contextmanager
-    def writes_allowed(self) -> Iterator[None]:
-        self._open_writes.append(None)
+    def writes_allowed(self, window: WriteWindow) -> Iterator[None]:
+        self._open_writes.append(window)
         try:
             yield
         finally:

@@ -1,6 +1,6 @@
 """One cluster, as one context reaches it: its backend, and every policy that guards it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -29,9 +29,20 @@ class _Gate:
         self._session = session
 
     def __getattr__(self, name: str) -> Any:
-        if name in WRITING_METHODS and not self._session.may_write:
+        member = getattr(self._part, name)
+        if name not in WRITING_METHODS:
+            return member
+        window = self._session.open_write
+        if window is None:
             raise RuntimeError(f"{name} was reached outside an authorized write")
-        return getattr(self._part, name)
+
+        def write(*arguments: object) -> object:
+            result = member(*arguments)
+            # A generator has done nothing yet, and its caller counts what it does.
+            window.changed |= not isinstance(result, Generator)
+            return result
+
+        return write
 
 
 class Site:
@@ -71,6 +82,11 @@ class Site:
         check_role(guards, session.operator, R0)
         clusters.record_contact(session.store, self.context, self.cluster)
         return guards
+
+    def forget_policy(self) -> None:
+        """Makes the next use read the guards again."""
+        for name in ("guards", "_protected_names"):
+            self.__dict__.pop(name, None)
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
         """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""

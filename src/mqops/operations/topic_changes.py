@@ -8,7 +8,7 @@ from mqops.governance.plans import Effect
 from mqops.operations.backup import Backup
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
-from mqops.operations.positions import label, whole
+from mqops.operations.positions import identity_of, label, whole
 from mqops.operations.results import Coordinate, Shape, amount, figure
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -37,11 +37,6 @@ class TopicConfigChange(Shape, frozen=True):
     settings: list[SettingChange]
     at_risk: int | None = None
     accuracy: str | None = None
-
-
-def identity_of(topic: Topic) -> dict[str, str]:
-    """A plan's fact that this is still the same topic, and not a new one of that name."""
-    return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
 
 
 class CreateTopic(Request, frozen=True, tag="topic create"):

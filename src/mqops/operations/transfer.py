@@ -11,14 +11,14 @@ from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.archive import ArchiveReader
-from mqops.operations.backup import EVERYTHING, export
+from mqops.operations.backup import export
 from mqops.operations.consent import Consent, authorize_reveal
 from mqops.operations.delivery import Delivery, Inspection, redirected
-from mqops.operations.messages import Window, read
+from mqops.operations.messages import EVERYTHING, Window, read
 from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.positions import identity_of
 from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
-from mqops.operations.topic_changes import identity_of
 from mqops.operations.trail import audited_read
 from mqops.support import files
 from mqops.support.errors import ConflictError
@@ -108,12 +108,13 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             advice += Advice(warnings=("the batch that was under way may now be stored twice",))
 
         def apply() -> Done:
-            if archive.verify() != contents:
-                raise ConflictError(f"{path} has just changed", suggestion="Run it again.")
             with (
                 files.locked(journal, 0),
+                archive.frozen(journal.parent) as copy,
                 session.progress(f"Importing {path.name}", left) as advance,
             ):
+                if copy.verify() != contents:
+                    raise ConflictError(f"{path} has just changed", suggestion="Run it again.")
 
                 def note(count: int) -> None:
                     files.write_bytes(
@@ -123,7 +124,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
 
                 delivery = Delivery(topic.name, left, note)
                 with delivery.accounting("Run it again: it resumes where it stopped."):
-                    rest = itertools.islice(self._messages(archive, topic), done, None)
+                    rest = itertools.islice(self._messages(copy, topic), done, None)
                     delivery.send(producer, topic, rest)
                 journal.unlink(missing_ok=True)
             return Done(
@@ -135,7 +136,10 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                 f"import count={left} sha256={contents.sha256}",
             )
 
-        facts = identity_of(topic) | {"file sha256": contents.sha256}
+        facts = identity_of(topic) | {
+            "file sha256": contents.sha256,
+            "partitions of its source": str(contents.header.partitions),
+        }
         facts |= {"subject": self.nats_subject} if self.nats_subject else {}
         return Plan(
             structs.replace(self, file=str(path)),

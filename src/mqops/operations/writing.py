@@ -16,9 +16,9 @@ from mqops.contexts import clusters
 from mqops.governance import plans
 from mqops.governance.plans import PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
-from mqops.operations.consent import Consent, Grant, authorize, confirm, highest_risk, required
+from mqops.operations.consent import Consent, authorize, confirm, highest_risk, required
 from mqops.operations.plan import ChangePlan, Done, Outcome, Plan, Preview, Request
-from mqops.operations.session import Session
+from mqops.operations.session import Session, WriteWindow
 from mqops.operations.trail import Trail, resource_type
 from mqops.support import times
 from mqops.support.errors import (
@@ -26,9 +26,12 @@ from mqops.support.errors import (
     BackendError,
     ConflictError,
     MqopsError,
-    NetworkError,
     PartialFailureError,
+    explain,
+    leaves_doubt,
 )
+
+_ROWS_AUDITED = 50
 
 
 def preview(
@@ -63,7 +66,12 @@ def execute(
         shown = _preview_of(plan, trail)
         grant = authorize(session, plan.sides, consent, saved)
         trail.fields |= {"ticket": grant.ticket, "approvers": grant.approvers}
-        plan = _last_checks(session, plan, shown, consent, grant, trail)
+        _check_ready(session, plan)
+        if grant.must_ask:
+            confirm(consent, shown, "Go ahead?")
+            plan = _after_asking(session, plan, trail, saved)
+            authorize(session, plan.sides, Consent(replace(consent.approvals, yes=True)), saved)
+            _check_ready(session, plan)
         if saved:
             plans.mark_used(saved.plan, session.paths.used_plans)
     done = _apply_audited(session, plan, trail)
@@ -90,6 +98,12 @@ def _observe_saved(
     # The approver was shown these too, on the author's word.
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
     found = [f"action: {trail.action}", f"undo: {plan.undo.quality}"]
+    if saved.signatures:
+        claimed += [f"tier: {saved.plan.tier}", f"guarded by: {', '.join(saved.plan.guards)}"]
+        found += [
+            f"tier: {highest_risk(plan.sides).tier.name}",
+            f"guarded by: {', '.join(plan.guards)}",
+        ]
     _check_unmoved(saved.plan.effect.lines() + claimed, plan.effect.lines() + found)
     return plan
 
@@ -108,6 +122,10 @@ def _observe(session: Session, request: Request, trail: Trail) -> Plan:
         for name, side in zip(("cluster", "source cluster"), plan.sides, strict=False)
         if side.site
     }
+    if places:
+        changes = [list(row) for row in plan.effect.rows[:_ROWS_AUDITED]]
+        trail.fields |= {"clusters": list(places.values()), "changes": changes}
+    trail.fields["guards"] = plan.guards
     return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
 
 
@@ -151,24 +169,18 @@ def _check_unmoved(before: list[str], now: list[str]) -> None:
     )
 
 
-def _last_checks(
-    session: Session, plan: Plan, shown: Preview, consent: Consent, grant: Grant, trail: Trail
-) -> Plan:
-    for side in plan.sides:
-        if side.site:
-            clusters.check_same_cluster(session.store, side.site.context, side.site.cluster)
-    _refuse_if_blocked(plan)
-    if not grant.must_ask:
-        return plan
-    confirm(consent, shown, "Go ahead?")
-    # A person may take minutes to answer, and what they approved is the effect that they saw.
-    present = _observe(session, plan.pinned, trail)
+def _after_asking(session: Session, plan: Plan, trail: Trail, saved: PlanFile | None) -> Plan:
+    """A person may take minutes to answer, and what they approved is the effect that they saw."""
+    for site in filter(None, (side.site for side in plan.sides)):
+        site.forget_policy()
+    present = _observe_saved(session, plan.pinned, trail, saved)
     _check_unmoved(plan.effect.lines(), present.effect.lines())
-    _refuse_if_blocked(present)
     return present
 
 
-def _refuse_if_blocked(plan: Plan) -> None:
+def _check_ready(session: Session, plan: Plan) -> None:
+    for site in filter(None, (side.site for side in plan.sides)):
+        clusters.check_same_cluster(session.store, site.context, site.cluster)
     if plan.advice.blockers:
         raise BackendError(
             "this cannot be done now, so nothing was changed",
@@ -235,11 +247,12 @@ def _apply_undoably(session: Session, plan: Plan, trail: Trail) -> Done:
 
 
 def _apply(session: Session, plan: Plan) -> Done:
+    window = WriteWindow()
     try:
-        with session.writes_allowed():
+        with session.writes_allowed(window):
             return plan.apply()
     except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, MqopsError) and not isinstance(error, NetworkError):
+        if isinstance(error, PartialFailureError) or not (window.changed or leaves_doubt(error)):
             raise
         raise PartialFailureError(
             "the change was cut short, and may or may not have been made",
@@ -247,12 +260,6 @@ def _apply(session: Session, plan: Plan) -> Done:
             uncertain=[plan.effect.summary],
             suggestion="See where things stand by running it again with --dry-run.",
         ) from error
-
-
-def explain(error: BaseException) -> str:
-    if isinstance(error, KeyboardInterrupt):
-        return "interrupted"
-    return str(error) if isinstance(error, MqopsError | OSError) else repr(error)
 
 
 def _undo_command(session: Session, identifier: str) -> str:

@@ -172,3 +172,18 @@ def missing_extra(feature: str, extra: str) -> NotSupportedError:
         f"{feature} needs the '{extra}' extra of mqops, which is not installed",
         suggestion=f"From your clone of mqops, run: pip install '.[{extra}]'",
     )
+
+
+def explain(error: BaseException) -> str:
+    """Why something stopped. A library's own words are left out: they may quote a message."""
+    if isinstance(error, KeyboardInterrupt):
+        return "interrupted"
+    safe = MqopsError | OSError | ImportError | AttributeError | NameError | TypeError
+    return str(error) if isinstance(error, safe) else type(error).__name__
+
+
+def leaves_doubt(error: BaseException) -> bool:
+    """Whether a write that ended so may have changed something."""
+    return isinstance(error, NetworkError | PartialFailureError) or not isinstance(
+        error, MqopsError
+    )

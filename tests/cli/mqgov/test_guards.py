@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from mqops.operations import writing
+from mqops.operations import schemas, writing
 from mqops.operations.consent import Consent
 from mqops.operations.contexts.setting import SetContext
 from mqops.operations.session import Options, Session
@@ -253,3 +253,19 @@ def test_a_policy_that_wants_signatures_changes_only_by_a_signed_plan(tmp_path):
     assert mqgov("plan", "approve", plan, "--key", key, "--ticket", "OPS-1", "--yes").status == 0
     assert mqgov("plan", "apply", plan).status == 0
     assert "requireApproval" not in saved("prod")
+
+
+@pytest.mark.parametrize("command", ["sh -c 'token=\"$(hidden)\"'", "get-token\nhidden"])
+def test_a_program_that_could_not_be_shown_whole_is_refused(command):
+    result = mqgov("ctx", "set", "mine", *KAFKA, "--token-command", command, *approved())
+    assert (result.status, "hidden" in result.err) == (1, False)
+
+
+def test_policy_follows_a_schema_registry_that_two_clusters_share():
+    registry = ("--schema-registry-url", "http://localhost:2")
+    set_context("prod", "--backend", "kafka", "--brokers", "127.0.0.1:3", *registry, "--protected")
+    set_context("dev", *KAFKA, "--schema-registry-url", "http://127.0.0.1:2/")
+    with Session(Options(context="dev")) as session:
+        session.site.__dict__["guards"] = []  # as if its own brokers had answered
+        side = schemas._on_registry(session, "schema register", "orders-value")
+    assert ([guard.name for guard in side.guards], side.risk.tier.name) == (["prod"], "R2")

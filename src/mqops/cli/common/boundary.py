@@ -12,7 +12,7 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import usage_error
-from mqops.support.errors import InterruptError, LocalIOError, MqopsError
+from mqops.support.errors import InterruptError, LocalIOError, MqopsError, explain
 
 
 def as_mqops_error(error: BaseException) -> MqopsError:
@@ -33,7 +33,7 @@ def as_mqops_error(error: BaseException) -> MqopsError:
         return io_error(f"use {error.filename or 'a file or stream'}", error)
     return MqopsError(
         f"unexpected {type(error).__name__}, which is a fault in mqops",
-        cause=str(error) or None,
+        cause=explain(error),
         suggestion="Please report it, with the command that you ran.",
     )
 

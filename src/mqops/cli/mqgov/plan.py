@@ -24,12 +24,15 @@ def _text(described: PlanDescription) -> str:
     facts = [
         ("Plan", saved.id),
         ("Action", f"{saved.action} ({saved.tier})"),
-        ("Context", place.context or place.backend),
+        ("Guarded by", ", ".join(saved.guards) or "no context"),
         *((name[0].upper() + name[1:], value) for name, value in effect.facts.items() if name),
-        ("Author", saved.author),
+        (
+            "Author (unchecked)",
+            f"{saved.author}, through {place.context or place.backend or 'no context'}",
+        ),
         ("Expires", times.format_instant(saved.expires.replace(microsecond=0))),
         ("Undo", saved.undo),
-        *(("Warning", warning) for warning in saved.warnings),
+        *(("Warning (unchecked)", warning) for warning in saved.warnings),
         *(("Signed under", ticket) for ticket in described.tickets),
         ("State", described.problem or "ready"),
     ]

@@ -23,6 +23,7 @@ from mqops.governance.plans import Effect
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
 from mqops.operations.session import Session
 from mqops.support.errors import ConflictError, MqopsError, UsageError
+from mqops.support.redaction import redact
 
 Secrets = Mapping[str, Callable[[], str]]
 
@@ -122,13 +123,18 @@ def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]
     """The guarded contexts whose present policy these revisions must pass."""
     afters = [each.after for each in revisions if each.after]
     borrowed = set(filter(None, map(keeper.vault_secret_of, afters)))
-    gives_program = any(_new_programs(store, each) for each in revisions)
+    programs = {program for each in revisions for program in _new_programs(store, each)}
+    if any(program != redact(program) or not program.isprintable() for program in programs):
+        raise UsageError(
+            "a program to run holds a line break or something like a secret, so it cannot be shown",
+            suggestion="Whoever approves it must see all of it. Put it in a script, and name that.",
+        )
     befores = [each.before for each in revisions]
     return [
         _with_runnable_validator(store, context)
         for context in store.everywhere()
         if context.policy.guarded
-        and (gives_program or context in befores or keeper.vault_secret_of(context) in borrowed)
+        and (programs or context in befores or keeper.vault_secret_of(context) in borrowed)
     ]
 
 
