@@ -103,3 +103,28 @@ def test_without_a_stream_for_queues_only_the_bridge_works(site, connect):
         channel.basic_publish("amq.topic", "orders.x", b"stored")
         with pytest.raises(ConnectionClosedByBroker, match=r"540.*bind amqp\.>"):
             declare(channel)
+
+
+def test_a_dead_letter_with_a_very_long_subject_is_stored(site, channel):
+    graveyard, exchange = declare(channel), "x " * 127
+    channel.exchange_declare(exchange, "fanout")
+    channel.queue_bind(graveyard, exchange)
+    queue = declare(channel, arguments={"x-dead-letter-exchange": exchange, "x-message-ttl": 0})
+    channel.queue_bind(queue, "amq.topic", "orders.long.#")
+    site.observer.request("orders.long" + ".a" * 1850, b"long")
+    method, _, body = get(channel, graveyard)
+    assert (len(method.routing_key), body) == (255, b"long")
+
+
+def test_live_messages_are_bounded_for_the_whole_connection(site, connect):
+    settings = settings_for(site.url) | {"limits": {"max_buffered": "64KiB", "max_packet": "64KiB"}}
+    with gateway_thread(settings) as running:
+        channel = connect(Endpoint(running.ports["amqp"][0])).channel()
+        counters = running.gateway.counters["amqp"]
+        for round_number in (1, 2):
+            queues = [declare(channel, exclusive=True) for _ in range(8)]
+            for queue in queues:
+                channel.queue_bind(queue, "amq.topic", "live.big")
+            site.observer.publish("live.big", bytes(60_000))
+            wait_until(lambda: counters.messages_dropped == 3 * round_number, "drops")  # noqa: B023
+            assert sum(channel.queue_delete(each).method.message_count for each in queues) == 5

@@ -71,6 +71,16 @@ def origin(subject: str) -> tuple[str, str]:
     return BRIDGE, ".".join([word(each) for each in tokens])
 
 
+def short_origin(subject: str) -> tuple[str, str]:
+    """`origin`, cut to what a name or a routing key may hold. Other protocols allow more."""
+    exchange, key = origin(subject)
+    return _clipped(exchange), _clipped(key)
+
+
+def _clipped(name: str) -> str:
+    return name.encode(errors="replace")[:MAX_NAME_BYTES].decode(errors="ignore")
+
+
 def queue_at(subject: str) -> str | None:
     return origin(subject)[1] if subject.startswith(QUEUES) and not origin(subject)[0] else None
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.amqp import addresses, envelopes, fields, matching
-from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.feed import Allowance, Held
 from mqops.gateway.amqp.records import Bind, Queue
 from mqops.gateway.envelope import decode_envelope
 from mqops.gateway.memo import remember
@@ -127,10 +127,12 @@ class Backlog:
             held.deadline = self.deadline(message, int(held.stored_at) / SECOND)
         return True
 
-    def add_live(self, message: Message) -> None:
+    def add_live(self, message: Message, allowance: Allowance) -> None:
         now = time.time_ns()
         held = Held(message, None, now, str(now))
         if self._judge(held):
+            held.allowance = allowance
+            allowance.left -= held.size
             self.add(held)
 
     def _take_all(self) -> list[Held]:

@@ -10,6 +10,7 @@ from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.dead_letters import dead_letter_pattern
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.exchanges import Exchanges, require_same
+from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.reader import Consumer, Reader
 from mqops.gateway.amqp.records import Bind, Policy, Queue
 from mqops.gateway.amqp.rights import User
@@ -82,19 +83,32 @@ class Broker:
         if queue.owner and bind.exchange == addresses.BRIDGE:
             # Before, so that a refusal by NATS leaves no bind. After, as any change of the
             # record in between has closed the taps that it does not name.
-            await self.reader(queue).tap(user.identity, matching.patterns(bind))
+            await self.reader(queue).tap(user, matching.patterns(bind))
             await self.exchanges.bind(user.identity, queue, bind)
-            await self.reader(queue).tap(user.identity, matching.patterns(bind))
+            await self.reader(queue).tap(user, matching.patterns(bind))
         else:
             await self.exchanges.bind(user.identity, queue, bind)
 
-    async def listen(self, consumer: Consumer, pattern: str) -> Reader:
+    async def listen(self, user: User, consumer: Consumer, pattern: str) -> Reader:
         """Attach to a nameless queue that exists only here, and hears an unbound pattern."""
         bind = Bind("", "subject", pattern)
         reader = self._new_reader(Queue(name="", id="", subscription=True, binds=[bind]))
-        await reader.tap(consumer.identity, [pattern])
+        await reader.tap(user, [pattern])
         reader.consumers.append(consumer)
         return reader
+
+    async def get(self, user: User, queue: Queue) -> tuple[Reader, Held | None]:
+        await self.use(queue)
+        reader = self.reader(queue)
+        held = await reader.get()
+        try:
+            # The message may have come by a bind that is newer than `queue`.
+            rights.require_reading(user.identity, self.storage, reader.queue)
+        except AmqpError:
+            if held is not None:
+                reader.requeue(held)
+            raise
+        return reader, held
 
     async def count(self, queue: Queue) -> int:
         return await upkeep.count(self.reader(queue), self.storage)
@@ -133,6 +147,8 @@ class Broker:
                 raise AmqpError(Fault.ACCESS_REFUSED, f"queue '{queue.name}' is in exclusive use")
             return replace(self._with_consumers(found, reader), sole_consumer=sole)
 
+        # From here on, a change of the binds is checked against every consumer.
+        rights.require_reading(consumer.identity, self.storage, reader.queue)
         reader.consumers.append(consumer)
         try:
             await self.storage.note(queue, add)

@@ -13,7 +13,7 @@ from typing import Final, Protocol
 
 from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.feed import Allowance, Held
 from mqops.gateway.amqp.inbound import Inbound
 from mqops.gateway.amqp.publisher import Publisher
 from mqops.gateway.config import AmqpLimits
@@ -30,6 +30,7 @@ HANDSHAKE_FRAME: Final = 32 * 1024  # room for a JWT as the password
 MAX_CONSUMERS: Final = 4096  # of one connection; for AMQP 1.0, links
 MAX_UNSETTLED: Final = 65536
 UNSETTLED_BUFFERS: Final = 16  # times `limits.max_buffered`
+LIVE_BUFFERS: Final = 4  # times `limits.max_buffered`
 PARTIAL_MESSAGES: Final = 16  # times `limits.max_packet`
 
 Job = Coroutine[object, object, None]
@@ -58,6 +59,7 @@ class Connection(ABC):
 
     def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
         self.id = secrets.token_hex(8)
+        self.allowance = Allowance(LIVE_BUFFERS * wire.max_buffered)
         self.wire = wire
         self.limits = host.limits
         self.closing = False

@@ -64,6 +64,9 @@ class DeadLetters:
     def close(self) -> None:
         if self._sending is not None:
             self._sending.cancel()
+        for held, _ in self.waiting:
+            if held.feed is None:
+                held.acknowledge()
 
     def _goes_in_circles(self, held: Held, reason: str) -> bool:
         """Whether it expires here again with no client ever having had a say."""
@@ -108,7 +111,7 @@ class DeadLetters:
         policy = self._queue.policy
         key = policy.dead_letter_routing_key
         if key is None:
-            key = addresses.origin(held.message.subject)[1]
+            key = addresses.short_origin(held.message.subject)[1]
             if not policy.dead_letter_exchange:
                 return addresses.queue_subject(key)
         return addresses.through(policy.dead_letter_exchange or "", key)
@@ -128,7 +131,7 @@ class DeadLetters:
     def _deaths(self, held: Held, reason: str) -> fields.Table:
         """RabbitMQ's `x-death`: an entry for each queue and reason, the latest first."""
         deaths = deaths_of(held.message.headers)
-        exchange, key = addresses.origin(held.message.subject)
+        exchange, key = addresses.short_origin(held.message.subject)
         where: fields.Table = {"queue": self._queue.name, "reason": reason, "exchange": exchange}
         latest = where | {"count": 1, "time": Timestamp(time.time()), "routing-keys": [key]}
         expiration = properties_of(held.message.headers).expiration

@@ -21,10 +21,18 @@ _NAK: Final = b"-NAK"
 _IN_PROGRESS: Final = b"+WPI"
 
 
+class Allowance:
+    """How many more bytes of live messages one connection's queues may hold."""
+
+    def __init__(self, left: int) -> None:
+        self.left = left
+
+
 class Held:
     """A message taken from a queue. Without a feed it came live, and exists only here."""
 
     __slots__ = (
+        "allowance",
         "deadline",
         "failures",
         "feed",
@@ -47,6 +55,7 @@ class Held:
         self.failures = 0
         self.judged = False  # known to belong to this queue, and `deadline` is set
         self.deadline = 0.0
+        self.allowance: Allowance | None = None  # what a live message is charged to
 
     def __lt__(self, other: "Held") -> bool:
         return self.sequence < other.sequence
@@ -54,6 +63,9 @@ class Held:
     def acknowledge(self) -> None:
         if self.feed is not None:
             self.feed.acknowledge(self)
+        elif self.allowance is not None:
+            self.allowance.left += self.size
+            self.allowance = None
 
 
 class Feed:

@@ -11,14 +11,16 @@ import logging
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Final, Protocol
 
 from mqops.gateway.amqp.backlog import Backlog
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.dead_letters import DeadLetters
 from mqops.gateway.amqp.errors import AmqpError
-from mqops.gateway.amqp.feed import Feed, Held
+from mqops.gateway.amqp.feed import Allowance, Feed, Held
 from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Storage, last_sequence
 from mqops.gateway.amqp.taps import Taps
 from mqops.gateway.identity import Identity
@@ -101,25 +103,30 @@ class Reader:
             feed.close()
         self.feeds = {}
         self.backlog.take_stored()
+        self.backlog.purge({})
         self.dead_letters.close()
         if self.taps is not None:
             self.taps.keep(set())
         while self.consumers:
             self.consumers.popleft().cancelled(error)
 
-    async def tap(self, identity: Identity, patterns: list[str]) -> None:
+    async def tap(self, user: User, patterns: list[str]) -> None:
         """Also hear these patterns live, as far as no stream stores them."""
-        self.taps = self.taps or Taps(identity, self._heard)
+        self.taps = self.taps or Taps(user.identity, partial(self._heard, user.allowance))
         await self.taps.add(patterns)
 
     def requeue(self, held: Held) -> None:
         held.redelivered = True
-        if not self.closed:
+        if self.closed:
+            held.acknowledge()  # which a closed feed does not pass on
+        else:
             self.backlog.add(held)
             self.wake()
 
     def reject(self, held: Held) -> None:
-        if not self.closed:
+        if self.closed:
+            held.acknowledge()
+        else:
             self.dead_letters.add(held, "rejected")
             self.wake()
 
@@ -215,13 +222,14 @@ class Reader:
                 self._must_gather = True
         self.wake()
 
-    def _heard(self, message: Message) -> None:
-        if self.backlog.live_bytes > self._core.config.limits.max_buffered:
+    def _heard(self, allowance: Allowance, message: Message) -> None:
+        limit = self._core.config.limits.max_buffered
+        if self.backlog.live_bytes > limit:
             self._dispatch()
-        if self.backlog.live_bytes > self._core.config.limits.max_buffered:
+        if self.backlog.live_bytes > limit or allowance.left <= 0:
             self._core.counters.messages_dropped += 1
         else:
-            self.backlog.add_live(message)
+            self.backlog.add_live(message, allowance)
             self.wake()
 
     def _pull_ended(self, healthy: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Protocol
 from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching
 from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.amqp.feed import Allowance
 from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.identity import Identity
@@ -18,6 +19,7 @@ class User(Protocol):
     """A client's connection."""
 
     id: str
+    allowance: Allowance
 
     @property
     def identity(self) -> Identity: ...

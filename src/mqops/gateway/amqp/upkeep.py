@@ -46,8 +46,9 @@ async def purge(reader: Reader, storage: Storage) -> int:
         purged = reader.backlog.purge(floor)
         for feed in feeds:
             await feed.rest()
-            info, given_back = await reader.survey(feed)
-            left = info.num_pending + given_back
+            info, _ = await reader.survey(feed)
+            # What another gateway holds is not ours to pull, but what it gave back is.
+            left = info.num_pending + max(0, info.num_ack_pending - len(feed.held))
             while left > 0:
                 left -= await reader.fetch(feed, left) or left
                 purged += reader.backlog.purge(floor)

@@ -116,9 +116,7 @@ class Consuming:
     async def get(self, queue: Queue, no_ack: bool) -> None:
         if self._connection.overdrawn and not no_ack:
             raise AmqpError(Fault.PRECONDITION_FAILED, "too many messages are unacknowledged")
-        await self._broker.use(queue)
-        reader = self._broker.reader(queue)
-        held = await reader.get()
+        reader, held = await self._broker.get(self._connection, queue)
         if held is None:
             self._channel.send(methods.BasicGetEmpty())
         elif self._connection.wire.closed or self._channel.closed:
@@ -126,7 +124,7 @@ class Consuming:
         else:
             left = reader.backlog.size() + sum(feed.pending for feed in reader.feeds.values())
             tag = self._lend(held, reader, None, no_ack)
-            exchange, key = messages.names_of(held.message.subject)
+            exchange, key = addresses.short_origin(held.message.subject)
             method = methods.BasicGetOk(tag, held.redelivered, exchange, key, min(left, 2**32 - 1))
             self._channel.send_content(
                 codec.encode_method(method), messages.properties_for(held), held.message.payload
@@ -194,7 +192,7 @@ class Consuming:
             )
             raise AmqpError(Fault.PRECONDITION_FAILED, text)
         inbox = addresses.new_inbox()
-        reader = await self._broker.listen(subscriber, inbox)
+        reader = await self._broker.listen(self._connection, subscriber, inbox)
         self.inbox = inbox
         return reader
 

@@ -49,20 +49,10 @@ def properties_for(held: Held) -> bytes:
     return _render_remembered(message.headers, reply)
 
 
-def names_of(subject: str) -> tuple[str, str]:
-    """The exchange and the routing key, cut to what a short string holds."""
-    exchange, key = addresses.origin(subject)
-    return _clipped(exchange), _clipped(key)
-
-
-def _clipped(name: str) -> str:
-    return name.encode(errors="replace")[: addresses.MAX_NAME_BYTES].decode(errors="ignore")
-
-
 @lru_cache(maxsize=4096)
 def route_of(subject: str) -> bytes:
-    """`names_of`, encoded."""
-    return b"".join([fields.short(name.encode()) for name in names_of(subject)])
+    """The exchange and the routing key, as short strings."""
+    return b"".join([fields.short(name.encode()) for name in addresses.short_origin(subject)])
 
 
 def _render(headers: bytes, reply: str) -> bytes:

@@ -15,13 +15,13 @@ from mqops.gateway.amqp.rights import User
 async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str) -> Reader:
     """Attach to a queue that lives as long as the link. It is stored as far as streams go."""
     if not broker.storage.stored_parts([pattern]):
-        return await broker.listen(consumer, pattern)
+        return await broker.listen(user, consumer, pattern)
     queue = await _new(broker, user, f"amq.link-{secrets.token_hex(16)}", pattern)
     queue = await broker.storage.create(
         replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
     )
     try:
-        await broker.reader(queue).tap(user.identity, [pattern])
+        await broker.reader(queue).tap(user, [pattern])
     except AmqpError:
         await broker.delete(queue)
         raise
