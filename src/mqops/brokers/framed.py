@@ -3,14 +3,14 @@
 Every wait has a deadline, and a frame over the limit is refused before it is read.
 """
 
-import socket
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mqops.brokers.sockets import TimedSocket, cause_of
 from mqops.support.addresses import Address
-from mqops.support.errors import BackendError, NetworkError, UnreachableError
+from mqops.support.errors import BackendError, NetworkError
 from mqops.support.tls import handshake_error
 
 MAX_FRAME_BYTES = 128 * 1024 * 1024
@@ -55,57 +55,47 @@ class FramedSocket:
         self.address = address
         self._timeout = timeout
         self._frames = FrameBuffer()
-        try:
-            self._socket = socket.create_connection(address, timeout)
-            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if tls:
-                self._socket = tls.wrap_socket(self._socket, server_hostname=address.host)
-        except ssl.SSLError as error:
-            raise handshake_error(address, error) from error
-        except OSError as error:
-            raise UnreachableError(
-                f"cannot connect to {address}",
-                cause=error.strerror or str(error),
-                suggestion="Check the address, and that the server is running.",
-            ) from error
+        self._socket = TimedSocket(str(address), address, timeout)
+        if tls:
+            self._secure(tls)
 
     def deadline(self) -> float:
         return time.monotonic() + self._timeout
 
     def send(self, frames: list[bytes]) -> None:
         with self._translating():
-            self._socket.settimeout(self._timeout)
-            self._socket.sendall(b"".join(len(frame).to_bytes(4) + frame for frame in frames))
+            data = b"".join(len(frame).to_bytes(4) + frame for frame in frames)
+            self._socket.send(data, self.deadline())
 
     def receive(self, deadline: float) -> bytes:
         while (frame := self._frames.pop()) is None:
             with self._translating():
-                if (left := deadline - time.monotonic()) <= 0:
-                    raise TimeoutError
-                self._socket.settimeout(left)
-                if not (data := self._socket.recv(1 << 18)):
-                    raise ConnectionError("it hung up")
-            self._frames.feed(data)
+                self._frames.feed(self._socket.receive(deadline))
         return frame
 
     def close(self) -> None:
         self._socket.close()
+
+    def _secure(self, tls: ssl.SSLContext) -> None:
+        try:
+            self._socket.secure(tls, self.deadline())
+        except BaseException as error:
+            self.close()
+            if isinstance(error, ssl.SSLError):
+                raise handshake_error(self.address, error) from error
+            if isinstance(error, OSError):
+                raise self._socket.unreachable(cause_of(error)) from error
+            raise
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
         try:
             yield
         except TimeoutError:
-            raise NetworkError(
-                f"{self.address} did not answer within {self._timeout:g} seconds",
-                suggestion="Check the server's health, or allow a longer --timeout.",
-            ) from None
+            raise self._socket.stalled(self._timeout) from None
         except OSError as error:
-            raise HangUpError(
-                f"the connection to {self.address} broke",
-                cause=error.strerror or str(error),
-                suggestion="Check the server's health, and whether the port wants TLS.",
-            ) from error
+            also = "whether the port wants TLS"
+            raise self._socket.broke(cause_of(error), also, HangUpError) from error
 
 
 class HangUpError(NetworkError):

@@ -1,13 +1,13 @@
 """A blocking TCP connection on which every wait ends at a deadline, and every failure is ours."""
 
-import socket
 import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mqops.brokers.sockets import TimedSocket, cause_of, is_tls_refusal
 from mqops.support.addresses import Address
-from mqops.support.errors import MqopsError, NetworkError, UnreachableError
+from mqops.support.errors import MqopsError, UnreachableError
 from mqops.support.tls import handshake_error
 
 
@@ -20,11 +20,7 @@ class Transport:
         self.closed = False
         self._unread = bytearray()
         self._deadline = 0.0
-        try:
-            self._socket = socket.create_connection(address, timeout)
-        except OSError as error:
-            raise self.unreachable(error.strerror or str(error)) from error
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._socket = TimedSocket(self.peer, address, timeout)
 
     @contextmanager
     def exchanging(self, timeout: float) -> Iterator[None]:
@@ -40,15 +36,10 @@ class Transport:
 
     def secure(self, context: ssl.SSLContext) -> None:
         self._unread.clear()  # nothing sent in the clear may pass as protected
-        self._wait_no_longer()
-        self._socket = secured = context.wrap_socket(
-            self._socket, server_hostname=self.address.host, do_handshake_on_connect=False
-        )
-        secured.do_handshake()
+        self._socket.secure(context, self._deadline)
 
     def send(self, data: bytes) -> None:
-        self._wait_no_longer()
-        self._socket.sendall(data)
+        self._socket.send(data, self._deadline)
 
     def read(self, size: int) -> bytes:
         while len(self._unread) < size:
@@ -70,35 +61,15 @@ class Transport:
         self._socket.close()
 
     def unreachable(self, cause: str, hint: str = "") -> UnreachableError:
-        return UnreachableError(
-            f"cannot connect to {self.peer}",
-            cause=cause,
-            suggestion=f"Check the address, and that the server is running. {hint}".strip(),
-        )
+        return self._socket.unreachable(cause, hint)
 
     def _receive(self) -> None:
-        self._wait_no_longer()
-        data = self._socket.recv(1 << 18)
-        if not data:
-            raise ConnectionError("the server closed it")
-        self._unread += data
-
-    def _wait_no_longer(self) -> None:
-        remaining = self._deadline - time.monotonic()
-        if remaining <= 0:
-            raise TimeoutError
-        self._socket.settimeout(remaining)
+        self._unread += self._socket.receive(self._deadline)
 
     def _explain(self, error: Exception, timeout: float) -> MqopsError:
-        if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+        if is_tls_refusal(error):
             return handshake_error(self.address, error)
         if isinstance(error, TimeoutError):
-            return NetworkError(
-                f"{self.peer} did not answer within {timeout:.3g} seconds",
-                suggestion="Check the health of the server and its cluster, or raise --timeout.",
-            )
-        return NetworkError(
-            f"the connection to {self.peer} broke",
-            cause=str(error) if isinstance(error, OSError) else "it sent something unreadable",
-            suggestion="Check the server's health.",
-        )
+            return self._socket.stalled(timeout)
+        broken = isinstance(error, OSError)
+        return self._socket.broke(cause_of(error) if broken else "it sent something unreadable")

@@ -46,7 +46,7 @@ def test_a_connection_that_was_dropped_while_idle_is_made_again(backend, driver,
     driver.create_queue(name)
     backend.describe_topic(name)
     (session,) = backend._amqp._idle
-    session.transport._socket.shutdown(socket.SHUT_RDWR)
+    session.transport._socket._socket.shutdown(socket.SHUT_RDWR)
     assert backend.describe_topic(name).messages.value == 0
 
 
@@ -88,6 +88,7 @@ def test_a_closed_silent_or_foreign_port_is_named(broker, driver, flag):
     with impostor() as silent, impostor(b"220 mail ready\r\n") as foreign:
         for port in (free_port(), silent, foreign):
             chosen = urls | {flag: f"{scheme}://127.0.0.1:{port}"}
-            reconnect("--tls=false", *(word for pair in chosen.items() for word in pair))
+            words = (word for pair in chosen.items() for word in pair)
+            reconnect("--tls=false", "--ca-cert", "", *words)
             result = broker.run("--timeout", "3s", "message", "peek", name)
             assert result.status == 2 and "127.0.0.1" in result.error["message"]

@@ -4,7 +4,6 @@ Until a request starts to be sent, a failure is UnreachableError or AuthError; a
 NetworkError, and the request may have been applied. Any failure closes the link.
 """
 
-import socket
 import ssl
 import struct
 import time
@@ -16,6 +15,7 @@ from mqops.brokers.kafka.login import Dialogue, Login
 from mqops.brokers.kafka.refusals import explain, require_ok
 from mqops.brokers.kafka.wire import cluster, codec
 from mqops.brokers.kafka.wire.codec import Api, MalformedError, Reply, Request
+from mqops.brokers.sockets import TimedSocket, cause_of, is_tls_refusal
 from mqops.support import errors
 from mqops.support.addresses import Address
 from mqops.support.tls import handshake_error
@@ -43,14 +43,10 @@ class Link:
         self._session_ends = float("inf")
         dialogue = login.begin() if login else None
         self._opening_until: float | None = time.monotonic() + timeout
-        self._socket = self._dial()
+        self._socket = TimedSocket(f"Kafka at {address}", address, timeout)
         with self._guarded():
             if tls:
-                self._socket = secured = tls.wrap_socket(
-                    self._socket, server_hostname=address.host, do_handshake_on_connect=False
-                )
-                self._limit(self._deadline())
-                secured.do_handshake()
+                self._socket.secure(tls, self._deadline())
             offered = self.ask(cluster.ApiVersions())
             require_ok(offered.error, "list the requests that it knows")
             self._versions = offered.ranges
@@ -59,21 +55,13 @@ class Link:
         self._opening_until = None
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._socket.close()
+        self._socket.close()
 
     def is_usable(self) -> bool:
         """False once the broker has hung up, as it does on an idle connection."""
         if self._sent != self._received or time.monotonic() > self._session_ends:
             return False
-        try:
-            self._socket.settimeout(0)
-            self._socket.recv(1)
-        except (BlockingIOError, ssl.SSLWantReadError):
-            return True
-        except OSError:
-            pass
-        return False
+        return self._socket.is_quiet()
 
     def supports(self, api: Api) -> bool:
         offered = self._versions.get(api.key)
@@ -104,8 +92,7 @@ class Link:
         first_read = self._sent == 2 and isinstance(request, cluster.Metadata)
         self._may_want_login = self._secured and first_read
         with self._guarded():
-            self._limit(self._deadline())
-            self._socket.sendall(frame)
+            self._socket.send(frame, self._deadline())
         return lambda: self._receive(request, version)
 
     def _version_of(self, request: Request[Reply]) -> int:
@@ -130,13 +117,7 @@ class Link:
 
     def _read(self, size: int, deadline: float) -> memoryview:
         buffer = memoryview(bytearray(size) if size < _LARGE_BYTES else self._spare(size))[:size]
-        filled = 0
-        while filled < size:
-            self._limit(deadline)
-            got = self._socket.recv_into(buffer[filled:])
-            if not got:
-                raise ConnectionResetError(0, "the broker hung up")
-            filled += got
+        self._socket.fill(buffer, deadline)
         return buffer
 
     def _spare(self, size: int) -> bytearray:
@@ -152,24 +133,6 @@ class Link:
 
     def _deadline(self) -> float:
         return self._opening_until or time.monotonic() + self.timeout
-
-    def _limit(self, deadline: float) -> None:
-        left = deadline - time.monotonic()
-        if left <= 0:
-            raise TimeoutError
-        self._socket.settimeout(left)
-
-    def _dial(self) -> socket.socket:
-        try:
-            connected = socket.create_connection(self.address, self.timeout)
-        except (OSError, UnicodeError, OverflowError) as error:
-            raise errors.UnreachableError(
-                f"cannot connect to Kafka at {self.address}",
-                cause=getattr(error, "strerror", None) or str(error),
-                suggestion="Check the address, and that the broker is running.",
-            ) from None
-        connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return connected
 
     def _log_in(self, mechanism: str, dialogue: Dialogue) -> None:
         greeting = self.ask(cluster.SaslHandshake(mechanism))
@@ -209,13 +172,10 @@ class Link:
         opening = self._opening_until is not None
         kind = errors.UnreachableError if opening else errors.NetworkError
         if isinstance(error, TimeoutError):
-            return kind(
-                f"Kafka at {self.address} did not answer within {self.timeout:.3g} seconds",
-                suggestion="Check the broker's health, or raise --timeout.",
-            )
-        if opening and isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
+            return self._socket.stalled(self.timeout, kind)
+        if opening and is_tls_refusal(error):
             return handshake_error(self.address, error)
-        cause = getattr(error, "strerror", None) or str(error)
+        cause = cause_of(error)
         if self._may_want_login:
             # A SASL port lists its versions to anyone, and hangs up on the next request.
             return errors.AuthError(
@@ -223,13 +183,9 @@ class Link:
                 suggestion="Give the context --sasl-mechanism, a user and a password.",
             )
         if not opening:
-            return kind(
-                f"the connection to Kafka at {self.address} broke",
-                cause=cause,
-                suggestion="Check the broker's health, and whether this port wants a login.",
-            )
+            return self._socket.broke(cause, "whether this port wants a login")
         wanted = "speaks TLS, and wants no client certificate" if self._secured else "wants no TLS"
-        return kind(
+        return errors.UnreachableError(
             f"cannot talk to Kafka at {self.address}",
             cause=cause,
             suggestion=f"Check that this is a Kafka port, and that it {wanted}.",
