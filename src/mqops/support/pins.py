@@ -64,6 +64,11 @@ class PinStore:
     def pins(self) -> list[Pin]:
         return [pin for path in self._paths for _, pin in _lines(path) if pin]
 
+    def binding(self, address: Address) -> list[Pin]:
+        """The pins for that port, and those for the whole host."""
+        named = Address(address.host.lower().rstrip("."), address.port)
+        return [pin for pin in self.pins() if pin.address in (str(named), named.host)]
+
     def check(self, address: Address, certificate: bytes) -> None:
         """Passes a known key, records a first one, and raises AuthError on any other."""
         from cryptography import x509
@@ -82,7 +87,7 @@ class PinStore:
                 self._notify(f"TOFU: pinned the TLS key of {address} ({offered.fingerprint})")
 
     def _is_known(self, address: Address, offered: Pin) -> bool:
-        held = [pin for pin in self.pins() if pin.address in (str(address), address.host)]
+        held = self.binding(address)
         for path in self._paths:
             in_file = [pin for pin in held if pin.path == path]
             if in_file and all(pin.key != offered.key for pin in in_file):

@@ -12,7 +12,8 @@ import pytest
 from mqops.brokers.backend import Connection
 from mqops.brokers.nats import api
 from mqops.brokers.nats.backend import NatsBackend
-from mqops.support.errors import NetworkError
+from mqops.support.errors import AuthError, NetworkError
+from mqops.support.pins import Pin, PinStore
 from tests.backends.faults import impostor
 from tests.backends.nats.credentials import Key, creds_text, operator_mode
 from tests.backends.parts import Parts
@@ -118,6 +119,28 @@ def test_a_pinned_server_can_neither_change_its_key_nor_drop_tls(tmp_path, monke
         assert mqgov_json("tls", "forget", f"127.0.0.1:{port}", "--yes").status == 0
         assert_logs_in()
         assert "CONNECT" in server.output()
+
+
+def test_a_pin_for_the_whole_host_forbids_plain_text_too(tmp_path):
+    pins = tmp_path / "pins"
+    pins.write_text(Pin("127.0.0.1", b"a key", pins).line())
+    pins.chmod(0o600)
+    with serve(tmp_path / "plain", "trace: true") as server:
+        connection = Connection({"natsServers": [server.url]}, 60, pins=PinStore([pins], print))
+        with closing(NatsBackend(connection)) as backend, pytest.raises(AuthError) as refusal:
+            backend.identify()
+        assert refusal.value.suggestion.endswith("tls forget 127.0.0.1")
+        assert "CONNECT" not in server.output()
+
+
+def test_a_server_that_is_only_advertised_gets_no_login(tmp_path):
+    with serve(tmp_path, "trace: true") as other:
+        address = other.url.removeprefix("nats://")
+        with impostor(b'INFO {"connect_urls":["%b"]}\r\nPONG\r\n' % address.encode()) as port:
+            settings = {"natsServers": [f"127.0.0.1:{port}"], "natsToken": "the-secret"}
+            with closing(NatsBackend(Connection(settings, 60))) as backend:
+                _, advertised = backend.check_nodes()
+        assert advertised.error is None and "CONNECT" not in other.output()
 
 
 def test_tls_before_the_greeting(tmp_path):

@@ -65,7 +65,14 @@ def test_a_stream_created_again_does_not_lend_its_messages(backend, driver):
 
 
 @pytest.mark.parametrize(
-    ("config", "moved"), [({"retention": "interest"}, 0), ({"max_msgs": 1, "discard": "new"}, 1)]
+    ("config", "moved"),
+    [
+        ({"retention": "interest"}, 0),
+        ({"max_msgs": 1, "discard": "new"}, 1),
+        ({"max_msgs": 2}, 2),
+        ({"max_bytes": 150}, 1),
+        ({"max_msgs_per_subject": 1, "discard": "new"}, 1),
+    ],
 )
 def test_a_letter_that_the_target_does_not_keep_stays(backend, driver, name, config, moved):
     dlq, _ = driver.dead_letter(RECORDS)

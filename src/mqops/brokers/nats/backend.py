@@ -56,7 +56,7 @@ class NatsBackend(Backend):
             advertised = self._api.wire.greeting.connect_urls
         except MqopsError:
             advertised = []  # the check of each configured server reports why
-        # An advertised server gets the scheme and the login of the first configured one.
+        # An advertised server gets the scheme of the first configured one.
         for address in advertised:
             urls.setdefault(address, re.sub(r"[^/@]+/?$", address, self._api.urls[0], count=1))
         with ThreadPoolExecutor(max_workers=16) as pool:
@@ -67,4 +67,8 @@ class NatsBackend(Backend):
 
     def _check(self, address: str, url: str) -> NodeCheck:
         connection = self._api.connection
-        return NodeCheck.of(address, lambda: Wire(connection, url, connection.timeout).close())
+        # Addresses are advertised before TLS begins, so anyone on the way could have added one.
+        probe = url not in self._api.urls
+        return NodeCheck.of(
+            address, lambda: Wire(connection, url, connection.timeout, probe=probe).close()
+        )

@@ -5,6 +5,7 @@ DLQ. An advisory only points at its message, which is fetched from the stream th
 other stream, each message is its own letter.
 """
 
+import functools
 import itertools
 import re
 from collections.abc import Generator, Iterator, Sequence
@@ -21,6 +22,7 @@ from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import is_name, overlap
 from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.records import Stored, Stream
+from mqops.brokers.nats.room import Room, dropping_limits
 from mqops.brokers.nats.topics import Streams, to_topic
 from mqops.support.errors import BackendError, NotFoundError, UsageError
 from mqops.support.text import plural
@@ -93,7 +95,12 @@ class DeadLetters:
         if stream.config.get("deny_delete") or stream.config.get("sealed"):
             blockers.append(f"{stream.name} lets no message be deleted, so none can leave it.")
         letters = list(self.dead_letters(dlq, _LETTERS_CHECKED))
-        warnings = []
+        warnings = [
+            f"Once {target.name} reaches its {name}, each copy pushes out an older message. "
+            "The redrive stops before that could be one of its own."
+            for target in targets
+            for name in dropping_limits(self._api.stream(target.name))
+        ]
         if gone := sum(not letter.movable for letter in letters):
             warnings.append(f"No message is left for {plural(gone, 'letter')}, which will stay.")
         if any(name == headers.ID_HEADER for x in letters for name, _ in x.message.headers):
@@ -113,11 +120,12 @@ class DeadLetters:
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         name, moved = dlq.topic.name, 0
+        room_in = functools.cache(lambda target: Room(self._api.stream(target)))
         for letter in self._letters(dlq, job.spans):
             if moved == job.limit:
                 break
             if letter.movable and (target := job.target_of(letter)):
-                self._copy(letter.message, target)
+                self._copy(letter.message, target, room_in(target.name))
                 body = {"seq": letter.message.offset, "no_erase": True}
                 self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
                 moved += 1
@@ -164,7 +172,7 @@ class DeadLetters:
         # A younger message has that sequence once its stream was deleted and created again.
         return found if found and found.moment <= stored.moment else None
 
-    def _copy(self, message: Message, target: Topic) -> None:
+    def _copy(self, message: Message, target: Topic, room: Room) -> None:
         subject = self._publisher.subject_for(target, message)
         if subject and target.config.get("retention") == "interest":
             filters = [consumer.filters or [">"] for consumer in self._api.consumers(target.name)]
@@ -175,6 +183,7 @@ class DeadLetters:
                     suggestion="Create the consumer first.",
                 )
         copy = replace(message, headers=headers.without_id(message.headers))
+        room.take(subject or "", copy)
         self._publisher.produce(target, [copy])
 
 

@@ -17,6 +17,7 @@ from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.transport import Transport
 from mqops.support.addresses import parse_address
 from mqops.support.errors import AuthError, BackendError, MqopsError, NetworkError
+from mqops.support.pins import Pin
 from mqops.support.tls import TlsFiles, client_context
 
 _MAX_LINE = 1 << 20
@@ -54,7 +55,10 @@ class Reply(NamedTuple):
 class Wire:
     """Logged in once built. After any error it is `closed`, and a new one must be made."""
 
-    def __init__(self, connection: Connection, url: str, connect_timeout: float) -> None:
+    def __init__(
+        self, connection: Connection, url: str, connect_timeout: float, *, probe: bool = False
+    ) -> None:
+        """A `probe` stops after the greeting and TLS: it sends no login, and takes no request."""
         self.address = parse_address(url, DEFAULT_PORT)
         self.greeting = Greeting()
         self._timeout = connection.timeout
@@ -63,7 +67,9 @@ class Wire:
         self._transport = Transport("NATS", self.address, connect_timeout)
         try:
             with self._transport.exchanging(connect_timeout):
-                self._log_in(connection, url)
+                self._greet(connection, url)
+                if not probe:
+                    self._log_in(connection, url)
         except NetworkError as error:
             if self.greeting.tls_verify and error.cause:
                 raise AuthError(
@@ -99,7 +105,7 @@ class Wire:
     def close(self) -> None:
         self._transport.close()
 
-    def _log_in(self, connection: Connection, url: str) -> None:
+    def _greet(self, connection: Connection, url: str) -> None:
         tls_first = connection.switch("natsTlsFirst")
         if tls_first:
             self._secure(connection)
@@ -109,12 +115,15 @@ class Wire:
         self.greeting = msgspec.json.decode(line[5:], type=Greeting)
         if not tls_first and (self.greeting.tls_required or self._wants_tls(connection, url)):
             if not (self.greeting.tls_required or self.greeting.tls_available):
+                pinned = next((pin.address for pin in self._pins(connection)), self.address)
                 raise AuthError(
                     f"NATS at {self.address} does not offer TLS, so no credential was sent",
                     suggestion="If that is on purpose, take TLS out of the context, and drop "
-                    f"any pin with: mqgov tls forget {self.address}",
+                    f"any pin with: mqgov tls forget {pinned}",
                 )
             self._secure(connection)
+
+    def _log_in(self, connection: Connection, url: str) -> None:
         options = {"name": "mqgov", "lang": "python", "version": __version__, "protocol": 1}
         options |= {"verbose": False, "headers": True, "no_responders": True}
         options |= login_fields(connection, url, self.greeting.nonce)
@@ -125,13 +134,15 @@ class Wire:
 
     def _wants_tls(self, connection: Connection, url: str) -> bool:
         """A server that was once pinned cannot talk us down to plain text."""
-        pins = connection.pins.pins() if connection.pins else []
         return (
             connection.switch("natsTls")
             or url.lower().startswith("tls://")
             or connection.tls_files("nats") != TlsFiles()
-            or any(pin.address == str(self.address) for pin in pins)
+            or bool(self._pins(connection))
         )
+
+    def _pins(self, connection: Connection) -> list[Pin]:
+        return connection.pins.binding(self.address) if connection.pins else []
 
     def _secure(self, connection: Connection) -> None:
         self._transport.secure(client_context(connection.tls_files("nats"), connection.pins))
