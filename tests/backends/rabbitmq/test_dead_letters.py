@@ -6,6 +6,7 @@ import pytest
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Count
 from mqops.support.errors import BackendError, NotSupportedError
+from tests.brokers.processes import wait_until
 from tests.contract.driver import Record
 
 pytestmark = pytest.mark.broker("rabbitmq")
@@ -117,3 +118,30 @@ def test_properties_and_types_survive_a_read_and_a_produce(backend, driver, name
     (copy,) = (driver.streamed if kind == "stream" else driver.queued)(f"{name}-copy")
     copy.headers.pop("x-stream-offset", None)
     assert copy.properties == driver.queued(name)[0].properties | {"delivery_mode": 2}
+
+
+def test_a_target_that_expires_messages_at_once_is_refused(backend, driver, name):
+    dlq, _ = driver.dead_letter(RECORDS)
+    driver.create_queue(name, message_ttl=0)
+    driver.send(name, RECORDS)
+    assert driver.stored(name) == []
+    targets = [backend.describe_topic(name)]
+    (blocker,) = backend.check_redrive(backend.resolve_dlq(dlq, None, None), targets).blockers
+    assert "message-ttl=0" in blocker
+
+
+def test_letters_that_a_consumer_holds_make_the_count_a_lower_bound(backend, driver):
+    dlq, origin = driver.dead_letter(RECORDS)
+    with driver.channel() as channel:
+        channel.basic_qos(0, 1, False)
+        channel.basic_consume(dlq, callback=lambda message: None)
+        wait_until(lambda: driver.ready(dlq) == 3, "the delivery")
+        for source in (None, origin):
+            counts = backend.count_dead_letters(backend.resolve_dlq(dlq, source, None), True)
+            assert counts == {0: Count(3, "lower-bound")}
+
+
+def test_a_look_that_matches_no_letter_still_owns_up_to_its_trace(backend, driver):
+    dlq, _ = driver.dead_letter(RECORDS)
+    assert list(backend.dead_letters(backend.resolve_dlq(dlq, "another", None), 9)) == []
+    assert "marked as redelivered" in backend.warnings[0]

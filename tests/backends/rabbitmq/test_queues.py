@@ -195,3 +195,14 @@ def test_the_list_goes_past_the_first_page(backend, driver, name, monkeypatch):
     for number in range(5):
         driver.create_queue(f"{name}-{number}")
     assert [topic.name for topic in backend.list_topics()] == sorted(driver.topic_names())
+
+
+@pytest.mark.parametrize(("kind", "lost"), [("classic", 4), ("quorum", 0)])
+def test_what_a_limit_with_reject_publish_puts_at_risk(backend, driver, name, kind, lost):
+    driver.create_queue(name, kind)
+    driver.send(name, RECORDS)
+    topic, changes = backend.describe_topic(name), {"max-length": "1", "overflow": "reject-publish"}
+    assert backend.preview_config(topic, changes, False).at_risk == (Count(lost) if lost else None)
+    backend.alter_config(topic, changes)
+    wait_until(lambda: driver.ready(name) == len(RECORDS) - lost, "the limit")
+    assert driver.stored(name) == RECORDS[lost:]

@@ -128,11 +128,18 @@ class QueueSettings:
         return Count(held.value, "upper-bound" if held.value else "exact")
 
 
+def _keeps_its_excess(queue: Queue) -> bool:
+    """A classic queue can drop down to a new limit even as it is told to refuse new messages."""
+    return queue.type == "quorum" and queue.setting("overflow") == "reject-publish"
+
+
 def _can_delete(name: str, before: Queue, after: Queue) -> bool:
     old, new = before.setting(name), after.setting(name)
     if name == "delivery-limit":
         # A quorum queue that names no limit has one of 20.
         old, new = (20 if limit is None else limit for limit in (old, new))
+    if name.startswith("max-length") and _keeps_its_excess(after):
+        return False
     if name in _LIMITS:
         return new is not None and new >= 0 and (old is None or old < 0 or new < old)
     if name == "max-age":

@@ -64,11 +64,13 @@ class DeadLetters:
         return Dlq(topic, None, recognized, source=source or None)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
-        if dlq.source:
-            return {0: Count(sum(1 for _ in self._letters(dlq)))}
-        if dlq.topic.partitions is not None:
+        is_stream = dlq.topic.partitions is not None
+        if is_stream and not dlq.source:
             return {0: Count.total(self._streams.count(dlq.topic, _whole(dlq.topic), exact))}
-        return {0: Count(self._queues.sizes(dlq.topic.name)[0])}
+        ready, consumers = (0, 0) if is_stream else self._queues.sizes(dlq.topic.name)
+        found = sum(1 for _ in self._letters(dlq)) if dlq.source else ready
+        # What consumers hold unacknowledged is in neither number.
+        return {0: Count(found, "lower-bound" if consumers else "exact")}
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         with closing(self._letters(dlq)) as letters:
@@ -84,7 +86,12 @@ class DeadLetters:
         for target in targets:
             if target.name == dlq.topic.name:
                 blockers.append(f"{target.name} cannot be redriven into itself.")
-            elif discarding(target) and "dead-letter-exchange" not in target.config:
+            elif target.config.get("message-ttl") == "0" and not _dead_letters_on(target):
+                blockers.append(
+                    f"{target.name} has message-ttl=0, so it confirms and drops each copy that no "
+                    "consumer takes at once: give it a dead-letter exchange first."
+                )
+            elif discarding(target) and not _dead_letters_on(target):
                 blockers.append(
                     f"Once {target.name} is full it drops its oldest messages, so a redrive could "
                     "lose some: give it overflow=reject-publish first."
@@ -98,8 +105,8 @@ class DeadLetters:
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         moved = 0
         with self._browser.holding(dlq.topic) as (channel, fetched):
-            for delivery, properties, letter in _as_letters(fetched, dlq) if job.limit else ():
-                target = job.target_of(letter)
+            for delivery, properties, letter in _as_letters(fetched) if job.limit else ():
+                target = job.target_of(letter) if dlq.source in (None, letter.origin) else None
                 if target is None:
                     self._browser.leave_trace(dlq.topic)
                     continue
@@ -126,16 +133,20 @@ class DeadLetters:
                     yield letter
             return
         with self._browser.holding(dlq.topic) as (_channel, fetched):
-            for *_, letter in _as_letters(fetched, dlq):
+            for *_, letter in _as_letters(fetched):
                 self._browser.leave_trace(dlq.topic)
-                yield letter
+                if dlq.source in (None, letter.origin):
+                    yield letter
 
 
-def _as_letters(fetched: Fetched, dlq: Dlq) -> Iterator[tuple[Delivery, Properties, DeadLetter]]:
+def _dead_letters_on(queue: Topic) -> bool:
+    return "dead-letter-exchange" in queue.config
+
+
+def _as_letters(fetched: Fetched) -> Iterator[tuple[Delivery, Properties, DeadLetter]]:
     for offset, (delivery, properties) in enumerate(fetched):
         letter = DeadLetter(properties.to_message(delivery.body, offset), *_last_death(properties))
-        if dlq.source in (None, letter.origin):
-            yield delivery, properties, letter
+        yield delivery, properties, letter
 
 
 def _last_death(properties: Properties) -> tuple[str | None, str | None]:

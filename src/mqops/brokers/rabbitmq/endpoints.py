@@ -7,6 +7,7 @@ from mqops.brokers.backend import Connection
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact_url, remember
+from mqops.support.tls import TlsFiles
 
 _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}
 
@@ -36,6 +37,12 @@ def endpoints(connection: Connection) -> Endpoints:
     if not amqp_tls:
         beside = f"http://{Address(amqp.host, 15672)}"
     management, parts = _parse(connection.text("rabbitmqManagementUrl", beside), "http", secure)
+    if not amqp_tls and parts.scheme == "http" and connection.tls_files("rabbitmq") != TlsFiles():
+        raise UsageError(
+            "a certificate file is set, but both RabbitMQ endpoints would get the password in "
+            "plain text",
+            suggestion="Add --tls, use amqps:// and https:// URLs, or remove the certificate file.",
+        )
     prefix = parts.path.rstrip("/").removesuffix("/api")
     return Endpoints(
         amqp=amqp,
