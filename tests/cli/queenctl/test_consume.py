@@ -205,3 +205,15 @@ def test_a_holder_whose_lease_went_to_another_commits_nothing(queen):
     assert "rolled back" in fails(2, "tx", "-f", "-", stdin=bundle(stale, target, leases))
     assert "not sent" in fails(2, "tx", "-f", "-", stdin=bundle([], target, leases))
     assert (queen.pending(queue, "g"), queen.total(target)) == (1, 0)
+
+
+def test_a_string_cut_inside_an_emoji_does_not_block_its_partition(open_queen):
+    cut = r'{"k":"eu","t":"ab\ud83d","whole":"\ud83d\ude00","text":"\\ud83d","low":"\uDE00"}'
+    queue, copy = open_queen.create(), unique("q")
+    open_queen.push(queue, [cut.encode(), 2])
+    popped = ok("pop", queue, "-n", 2)
+    assert f'"data":{cut}' in popped
+    assert ok("ack", "--batch", "-", stdin=popped) == "ok=2 failed=0\n"
+    ok("push", copy, "--wrapped", "--partition-key", "k", stdin=popped)
+    assert f'"data":{cut}' in ok("tail", copy, "--from", "all", "--partition", "eu", "-n", 1)
+    assert "line 1" in fails(1, "push", copy, "--wrapped", stdin=r'{"data":1,"partition":"\ud83d"}')

@@ -132,3 +132,11 @@ def test_without_a_log_only_a_guarded_server_refuses(open_queen):
     guard(open_queen.url, protected=True)
     fails(1, "queue", "delete", second, *APPROVED, "--allow-topic-delete")
     assert {first, second} & set(open_queen.names()) == {second}
+
+
+def test_a_refusal_says_what_is_at_stake_and_names_no_missing_flag(open_queen):
+    queue = open_queen.filled(3)
+    ok("config", "set-context", "prod", "--server", open_queen.url, "--protected")
+    refusal = fails(3, "queue", "delete", queue, "--yes")
+    assert "its 3 messages" in refusal
+    assert "--dry-run" not in refusal

@@ -123,3 +123,22 @@ def test_retry_warns_of_a_number_that_the_broker_rounded(open_queen):
     big, small = open_queen.kill(queue, "g", 2)
     assert "rounded" in queenctl("dlq", "retry", *address(big), "--dry-run").err
     assert queenctl("dlq", "retry", *address(small), "--dry-run").err == ""
+
+
+@pytest.mark.parametrize("noun", ["messages", "dlq"])
+def test_a_misspelt_queue_does_not_pass_for_an_empty_one(open_queen, noun):
+    assert queenctl(noun, "list", "--queue", open_queen.create()).err == ""
+    result = queenctl(noun, "list", "--queue", unique("typo"))
+    assert (result.status, result.out) == (0, "[]\n")
+    assert "does not exist" in result.err
+
+
+def test_a_dead_letter_that_breaks_the_listing_can_be_found_and_deleted(open_queen):
+    queue = open_queen.create()
+    open_queen.push(queue, [b"1e999", 2])
+    open_queen.kill(queue, "g", 2)
+    assert "messages delete" in fails(2, "dlq", "list", "--queue", queue)
+    failed = data("messages", "list", "--queue", queue, "--status", "failed")
+    (broken,) = (row for row in failed if row["data"] is None)
+    ok("messages", "delete", *address(broken), "--yes")
+    assert [row["data"] for row in data("dlq", "list", "--queue", queue)] == [2]

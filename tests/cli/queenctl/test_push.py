@@ -5,7 +5,7 @@ import pytest
 from tests.backends.queen.outside import path
 from tests.backends.queen.stand_in import losing_first_answer, stand_in
 from tests.brokers.processes import wait_until
-from tests.cli.queenctl.running import fails, ndjson, ok
+from tests.cli.queenctl.running import fails, ndjson, ok, queenctl
 from tests.commands import executable
 from tests.contract.driver import unique
 
@@ -95,3 +95,19 @@ def test_lines_of_megabytes_are_split_below_the_brokers_limit(open_queen, tmp_pa
     queue, source = unique("q"), tmp_path / "big.ndjson"
     source.write_text(ndjson(["x" * (14 << 20)] * 5))
     assert ok("push", queue, "-f", source) == "queued=5 duplicate=0 failed=0\n"
+
+
+def test_lines_without_the_partition_key_are_counted(open_queen):
+    queue = unique("q")
+    keyed = ["push", queue, "--partition-key", "user", "--batch", 1]
+    assert "2 lines had no" in queenctl(*keyed, stdin=ndjson([{"usr": 1}, {"user": 1}, 3])).err
+    assert queenctl(*keyed, stdin=ndjson([{"user": 2}])).err == ""
+    assert open_queen.partitions(queue).keys() == {"Default", "1", "2"}
+
+
+@pytest.mark.parametrize("name", [".", ".."])
+def test_nothing_is_stored_in_a_queue_that_could_never_be_read(open_queen, name):
+    bundle = {"operations": [{"type": "push", "items": [{"queue": name, "payload": 1}]}]}
+    assert "cannot be addressed" in fails(1, "push", name, "--data", "1")
+    assert "cannot be addressed" in fails(1, "tx", "-f", "-", stdin=ndjson([bundle]))
+    assert name not in open_queen.names()

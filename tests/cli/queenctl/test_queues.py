@@ -159,3 +159,19 @@ def test_nothing_to_apply_exits_4(queen):
     )
     assert (result.status, result.err) == (4, "")
     assert "skipped" in result.out
+
+
+def test_configure_says_that_a_zero_changes_nothing(open_queen):
+    queue = open_queen.create(retentionEnabled=True, retentionSeconds=3600)
+    assert (
+        "0 leaves --retention unchanged" in queenctl("q", "configure", queue, "--retention", 0).err
+    )
+    assert open_queen.option(queue, "retention_seconds") == "3600"
+    assert queenctl("q", "configure", queue, "--dlq=false", "--yes").err == ""
+
+
+def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
+    queue = open_queen.filled(2)
+    open_queen.consume(queue, "billing", 1)
+    assert queenctl("queue", "depth", queue, "--group", "billing").err == ""
+    assert "'biling' has no cursor" in queenctl("queue", "depth", queue, "--group", "biling").err

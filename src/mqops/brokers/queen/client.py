@@ -13,6 +13,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from mqops.brokers.queen import payloads
 from mqops.brokers.queen.release import Health, Release
 from mqops.support import http
 from mqops.support.caching import cached_property
@@ -61,7 +62,7 @@ class Reply:
 
     def parse_part(self, text: bytes | msgspec.Raw, shape: type[T]) -> T:
         try:
-            return msgspec.json.decode(text, type=shape)
+            return payloads.decode(msgspec.json.Decoder(shape), text)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise BackendError(
                 f"the answer of {self.source} is not what a Queen broker sends",

@@ -59,6 +59,19 @@ class DeadLetter(msgspec.Struct, rename="camel"):
         return any(found[1] for found in _DOUBTFUL_NUMBER.finditer(bytes(self.data)))
 
 
+class UnlistableError(BackendError):
+    """The broker answers `null` for a whole page if it cannot re-encode one payload on it."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the broker cannot list these dead letters",
+            cause="one holds JSON that it cannot re-encode, such as 1e999 or very deep nesting",
+            suggestion="Name another queue, or find that message with 'queenctl messages list "
+            "--status failed' (its data shows as null) and remove it with 'queenctl messages "
+            "delete'.",
+        )
+
+
 class _Paging(msgspec.Struct, rename="camel"):
     has_more: bool | None = None
 
@@ -96,6 +109,8 @@ def listed(
     while True:
         query = {"queue": queue, "consumerGroup": group, "limit": limit, "offset": skip}
         reply = client.get(route("dlq"), query)
+        if reply.body.strip() == b"null":
+            raise UnlistableError
         page = reply.parse(_Page)
         for text in page.messages:
             row = reply.parse_part(text, DeadLetter)

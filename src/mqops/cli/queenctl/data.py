@@ -56,7 +56,7 @@ def _lines(session: Session, data: str | None, path: str | None) -> Iterator[Ite
 
 
 @click.command()
-@click.argument("queue", type=NAME)
+@click.argument("queue", type=Parsed("name", values.queue_name))
 @click.option("--data", metavar="JSON", help="Push this one payload.")
 @click.option("-f", "--file", "path", metavar="FILE", help="Read this file instead of stdin.")
 @click.option("--batch", type=COUNT, default=100, show_default=True, help="Messages per request.")
@@ -101,6 +101,11 @@ def push(
     if not tally.total:
         return NOTHING_TO_DO
     session.say(f"queued={tally.queued} duplicate={tally.duplicate} failed={tally.failed}")
+    if tally.keyless:
+        session.warn(
+            f"{plural(tally.keyless, 'line')} had no string, number or boolean at "
+            f"{partition_key!r}, and did not go to a partition by key"
+        )
     if tally.spooled:
         session.warn(f"{tally.spooled:,} are spooled on the broker's disk, and not yet readable")
     if tally.failed:

@@ -1,6 +1,6 @@
 """messages, dlq and traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TypedDict, Unpack
 
@@ -11,8 +11,9 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import DELETE, FILTER_TIME, LIST, NAME, OPTIONAL_NAME, Command
 from mqops.cli.queenctl.formats import Column, age, joined
 from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
-from mqops.operations.queen import browsing
+from mqops.operations.queen import browsing, inventory
 from mqops.operations.queen import dlq as letters
+from mqops.operations.queen.reports import Report
 
 _WHERE = (
     Column("TX", "transactionId"),
@@ -86,6 +87,14 @@ def _failure_times(command: Command) -> Command:
     )(command)
 
 
+def _show_list(
+    session: Session, report: Report, queue: str | None, columns: Sequence[Column]
+) -> None:
+    if not report.rows:
+        session.warn(*inventory.if_missing(session.client, queue))
+    session.show(report, columns)
+
+
 @messages.command("list")
 @_scope_flags(OPTIONAL_NAME)
 @click.option(
@@ -98,7 +107,7 @@ def _failure_times(command: Command) -> Command:
 def list_messages(session: Session, status: str | None, **scope: Unpack[_Scope]) -> None:
     """List the messages of the last hour, newest first."""
     wanted = browsing.MessageFilter(status=status, **scope)
-    session.show(browsing.list_messages(session.client, wanted), _MESSAGES)
+    _show_list(session, browsing.list_messages(session.client, wanted), wanted.queue, _MESSAGES)
 
 
 @messages.command()
@@ -138,7 +147,8 @@ def list_dead_letters(
 ) -> None:
     """List dead letters, newest first."""
     wanted = letters.DlqFilter(since=since, until=until, **scope)
-    session.show(letters.list_dead_letters(session.client, wanted), _DEAD_LETTERS)
+    report = letters.list_dead_letters(session.client, wanted)
+    _show_list(session, report, wanted.queue, _DEAD_LETTERS)
 
 
 dlq.add_command(get, "describe")

@@ -9,6 +9,7 @@ from mqops.cli.queenctl.groups import make_seek
 from mqops.cli.queenctl.session import Session
 from mqops.operations.queen import configuring, inventory, seeking, values
 from mqops.support.errors import UsageError
+from mqops.support.text import join_words
 
 _QUEUES = (
     Column("NAME", "name"),
@@ -51,7 +52,7 @@ task = flags.noun("task", "List tasks.", LIST)
 
 def _number_flags(command: Command) -> Command:
     for flag, (_, text) in reversed(_NUMBERS.items()):
-        command = click.option(f"--{flag}", type=COUNT, default=0, help=text)(command)
+        command = click.option(f"--{flag}", type=COUNT, help=text)(command)
     return command
 
 
@@ -100,7 +101,7 @@ def configure(
     dlq: bool | None,
     encrypt: bool | None,
     dry_run: bool,
-    **numbers: int,
+    **numbers: int | None,
 ) -> None:
     """Create a queue, or change the options that you type and keep the others.
 
@@ -113,6 +114,8 @@ def configure(
     """
     typed = {option: numbers[flag.replace("-", "_")] for flag, (option, _) in _NUMBERS.items()}
     options = configuring.from_flags({**typed, "encryptionEnabled": encrypt}, dlq)
+    if zeros := [f"--{flag}" for flag, (option, _) in _NUMBERS.items() if typed[option] == 0]:
+        session.warn(f"0 leaves {join_words(zeros)} unchanged; to set 0, use: queenctl apply")
     wanted = configuring.QueueSettings(name, namespace, task, options)
     change = configuring.plan_merge(session.client, wanted)
     if dry_run:

@@ -94,9 +94,12 @@ def plan_drain(client: Client, wanted: DlqFilter) -> Drain:
 
 
 def plan_delete_message(client: Client, address: Address) -> Change[None]:
-    rows = dead_letters.at_address(client, address)
+    try:
+        rows, unlisted = dead_letters.at_address(client, address), False
+    except dead_letters.UnlistableError:  # deleting the letter at fault is the only cure
+        rows, unlisted = [], True
     queue = rows[0].queue if rows else None
-    if client.release.deletes_live_messages:
+    if unlisted or client.release.deletes_live_messages:
         queue = queue or messages.queue_of(client, *address)
     if queue is None:
         error = dead_letters.no_dead_letter(address)
@@ -107,7 +110,7 @@ def plan_delete_message(client: Client, address: Address) -> Change[None]:
         f"delete {address[1]} from {queue}",
         lambda: dead_letters.delete(client, address),
         queues=(queue,),
-        impact={"count": len(rows), "rows": [_identity(row) for row in rows]},
+        impact={"count": None if unlisted else len(rows), "rows": [_identity(row) for row in rows]},
         consent=f"this deletes message {address[1]!r} of queue {queue!r}{_for_groups(rows)}",
     )
 

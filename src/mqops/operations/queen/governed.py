@@ -89,9 +89,14 @@ class Governor:
             if grant.must_ask or (not self._approvals.yes and any(c.consent for c in changes)):
                 self._ask(changes)
         except AuthorizationError as refusal:
+            # Not every command has a dry run, so the refusal itself says what is at stake.
+            worst = worst_first[0]
+            effect = "; ".join([worst.summary, *worst.facts[:1]])
+            if "--dry-run" in (refusal.suggestion or ""):
+                refusal.suggestion = f"These approvals are a person's to give. It would {effect}."
             if SIGNED_PLAN in str(refusal.details.get("required")):
                 refusal.suggestion = "queenctl makes no plans. Make this change with mqgov."
-            with self._trail(worst_first[0]).recording_failure():
+            with self._trail(worst).recording_failure():
                 raise
         self._approved += changes
 

@@ -7,7 +7,7 @@ each queue for its own, as long as there are few enough.
 from collections import defaultdict
 from dataclasses import replace
 
-from mqops.brokers.queen import messages, queues
+from mqops.brokers.queen import groups, messages, queues
 from mqops.brokers.queen.client import Client, for_each, route
 from mqops.operations.queen.reports import Report, Row, lookup, matching, page
 from mqops.support import times
@@ -57,7 +57,16 @@ def queue_depth(client: Client, name: str, group: str | None) -> Report:
     }
     if depth.conflation:
         summary |= {"conflation": True, "effective": depth.effective_pending}
-    return replace(Report.of(reply), summary=lambda: summary)
+    # The broker answers for any name, so a misspelt one would pass for a group far behind.
+    warnings: tuple[str, ...] = ()
+    if group and groups.membership(client, group, name) is None:
+        warnings = (f"{groups.no_group(group, name)}, so every message counts as pending",)
+    return replace(Report.of(reply), summary=lambda: summary, warnings=warnings)
+
+
+def if_missing(client: Client, queue: str | None) -> tuple[str, ...]:
+    """The warning for an empty list, which is also the broker's answer for a misspelt queue."""
+    return (str(queues.no_queue(queue)),) if queue and not queues.find(client, queue) else ()
 
 
 def queue_stats(client: Client, namespace: str | None, task: str | None) -> Report:

@@ -11,6 +11,7 @@ from typing import TypeAlias, TypeVar
 
 import msgspec
 
+from mqops.brokers.queen import payloads
 from mqops.support.errors import ValidationError
 from mqops.support.files import sniff_encoding
 
@@ -55,7 +56,7 @@ def parse_line(text: bytes, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         if not text.isascii():
             text.decode()
-        return decoder.decode(text)
+        return payloads.decode(decoder, text)
     except UnicodeDecodeError:
         raise ValidationError("the text is not UTF-8", suggestion="Save it as UTF-8.") from None
     except RecursionError:

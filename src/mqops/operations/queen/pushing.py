@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import delivery, payloads
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.delivery import PushItem
 from mqops.operations.queen import values
@@ -60,6 +60,8 @@ class Tally:
     failed: int = 0
     # Those of `queued` that wait on the broker's disk for maintenance to end.
     spooled: int = 0
+    # Lines in which --partition-key found nothing.
+    keyless: int = 0
     first_failed_line: int | None = None
     last_line: int = 0
 
@@ -74,6 +76,7 @@ class _Batch:
     lines: list[int] = field(default_factory=list)
     # Places of the items whose id came from the user.
     named: set[int] = field(default_factory=set)
+    keyless: int = 0
     size: int = 0
 
 
@@ -110,6 +113,10 @@ def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
         if line is not None:
             try:
                 item = _item(request, line[1])
+                if request.partition_key:
+                    key = _scalar_at(item.payload, request.partition_key)
+                    item.partition = values.name(key) if key else item.partition
+                    batch.keyless += not key
             except (UsageError, ValidationError) as error:
                 raise at_line(line[0], error) from None
             if first_id:
@@ -135,20 +142,16 @@ def _item(request: PushRequest, text: bytes) -> PushItem:
         given_id = values.name(line.transaction_id) if line.transaction_id else ""
         partition = values.name(line.partition) if line.partition else request.partition
         trace_id = line.trace_id or request.trace_id
-        item = PushItem(request.queue, line.data, given_id, partition, trace_id)
-    else:
-        payload = parse_line(text, _PAYLOAD)
-        item = PushItem(request.queue, payload, "", request.partition, request.trace_id)
-    if request.partition_key and (key := _scalar_at(item.payload, request.partition_key)):
-        item.partition = values.name(key)
-    return item
+        return PushItem(request.queue, line.data, given_id, partition, trace_id)
+    payload = parse_line(text, _PAYLOAD)
+    return PushItem(request.queue, payload, "", request.partition, request.trace_id)
 
 
 def _scalar_at(value: msgspec.Raw, path: str) -> str | None:
     """A string's text, or a number or boolean as it was written."""
     with suppress(msgspec.DecodeError, KeyError):
         for key in path.removeprefix(".").split("."):
-            value = _OBJECT.decode(value)[key]
+            value = payloads.decode(_OBJECT, value)[key]
         text = bytes(value)
         if text.startswith(b'"'):
             return msgspec.json.decode(text, type=str)
@@ -169,6 +172,7 @@ def _count(tally: Tally, batch: _Batch, pushed: delivery.Pushed) -> None:
         else:
             tally.failed += 1
             tally.first_failed_line = tally.first_failed_line or batch.lines[place]
+    tally.keyless += batch.keyless
     tally.last_line = batch.lines[-1]
 
 

@@ -153,7 +153,7 @@ def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> PushItem:
     if len(payloads) != 1:
         raise ValidationError(f"{where}: it needs one payload")
     return PushItem(
-        queue=_required(keys, "queue", where),
+        queue=values.queue_name(_required(keys, "queue", where)),
         payload=payloads[0],
         transaction_id=_text(keys, "transactionId", where) or fresh_id,
         partition=_text(keys, "partition", where),

@@ -4,7 +4,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from mqops.support import times
+from mqops.support import http, times
 from mqops.support.errors import UsageError
 
 END = ("now", "end", "latest")
@@ -28,6 +28,12 @@ def name(text: str) -> str:
         raise UsageError(f"{text[:80]!r} holds a control character, or is not UTF-8")
     if len(text.encode()) > _MAX_NAME_BYTES:
         raise UsageError(f"{text[:40]!r}... is longer than {_MAX_NAME_BYTES:,} bytes")
+    return text
+
+
+def queue_name(text: str) -> str:
+    """For a push, whose body takes names that no other route could read or delete."""
+    http.segment(name(text))
     return text
 
 
