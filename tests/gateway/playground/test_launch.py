@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.brokers import toolchains
-from tests.brokers.processes import is_listening, running
+from tests.brokers.processes import free_port, is_listening, running, wait_until
 from tests.cli.gateway.running import NATS_CLI, ask_nats, mq_gateway
 from tests.gateway.playground.rig import FREE_PORTS, playground
 
@@ -73,6 +73,32 @@ def test_a_busy_port_is_named_with_its_flag(flag):
     assert result.status == 1
     assert f"127.0.0.1:{port}: Address already in use" in result.err
     assert flag in result.err
+
+
+def test_two_listeners_on_one_port_are_refused():
+    port = free_port()
+    result = mq_gateway("playground", *FREE_PORTS, "--nats.port", port, "--mqtt.port", port)
+    assert result.status == 2
+    assert f"NATS and MQTT cannot both listen on 127.0.0.1:{port}" in result.err
+
+
+def test_a_server_that_fails_is_not_explained_by_a_log_that_is_gone(tmp_path):
+    (tmp_path / "file").touch()
+    result = mq_gateway("playground", *FREE_PORTS, "--nats.store-dir", tmp_path / "file")
+    assert result.status == 1
+    assert "not a directory. Check --nats.store-dir" in result.err
+
+
+def test_a_kill_leaves_only_the_store_directory(tmp_path):
+    (scratch := tmp_path / "scratch").mkdir()
+    environment = os.environ | {"TMPDIR": str(scratch)}
+    flags = ["--nats.store-dir", tmp_path / "store"]
+    with playground(tmp_path / "log", *flags, env=environment) as served:
+        assert list(scratch.iterdir())
+        served.process.send(signal.SIGKILL)
+        wait_until(lambda: not list(scratch.iterdir()), "the temporary directory to go")
+    assert not is_listening(int(served.nats.rpartition(":")[2]))
+    assert list((tmp_path / "store").rglob("ORDERS"))
 
 
 @pytest.mark.broker("gateway")

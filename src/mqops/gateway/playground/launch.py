@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from mqops.embedded.server import start_server, stop_server
+from mqops.embedded.server import LocalServer, start_server, stop_server
 from mqops.gateway import process
 from mqops.gateway.config import Address, Config
 from mqops.gateway.httpd import listen_error, serving_http
@@ -18,10 +18,12 @@ from mqops.gateway.nats.jetstream import ApiError, JetStream, Response
 from mqops.gateway.nats.link import Link
 from mqops.gateway.playground.settings import Playground
 from mqops.gateway.playground.site import Site
+from mqops.gateway.playground.sweeper import swept_if_killed
 from mqops.gateway.playground.welcome import welcome
 from mqops.gateway.provisioning.needs import account_needs
 from mqops.gateway.runtime import Gateway
 from mqops.gateway.turn import Turn
+from mqops.support.errors import UnreachableError, UsageError
 
 STREAM_BYTES = 256 << 20
 BUCKET_BYTES = 64 << 20
@@ -36,21 +38,33 @@ def run_playground(
     """Returns the exit status. `show` gets the welcome text, and `notify` news of slow steps."""
     config = playground.config
     _require_free_ports(playground)
-    with tempfile.TemporaryDirectory(prefix="mq-gateway-playground-") as folder:
-        # Detached, so that Ctrl-C reaches the gateway alone, which needs NATS while it stops.
-        server = start_server(
-            Path(folder),
-            notify,
-            port=playground.nats_port,
-            config=playground.server_config(),
-            store=config.nats.store_dir,
-            detach=True,
-        )
+    with (
+        tempfile.TemporaryDirectory(prefix="mq-gateway-playground-") as folder,
+        swept_if_killed(Path(folder)),
+    ):
+        server = _start_nats(playground, Path(folder), notify)
         try:
             config = replace(config, nats=replace(config.nats, urls=(server.url,)))
             return process.run_loop(_serve(config, Address("127.0.0.1", server.port), show))
         finally:
             stop_server(Path(folder))
+
+
+def _start_nats(playground: Playground, folder: Path, notify: Callable[[str], None]) -> LocalServer:
+    try:
+        # Detached, so that Ctrl-C reaches the gateway alone, which needs NATS while it stops.
+        return start_server(
+            folder,
+            notify,
+            port=playground.nats_port,
+            config=playground.server_config(),
+            store=playground.config.nats.store_dir,
+            detach=True,
+        )
+    except UnreachableError as error:
+        if str(folder.resolve()) in (error.suggestion or ""):  # the log goes with the folder
+            error.suggestion = "Check --nats.store-dir and --nats.port."
+        raise
 
 
 def _require_free_ports(playground: Playground) -> None:
@@ -61,7 +75,14 @@ def _require_free_ports(playground: Playground) -> None:
         wanted += [(name.upper(), each.addr, f"--{name}.port PORT") for each in listeners]
     if config.ui:
         wanted.append((_PAGE, config.ui, "--ui.addr 127.0.0.1:PORT"))
+    users: dict[Address, str] = {}
     for what, address, flag in wanted:
+        if address.port and address in users:
+            raise UsageError(
+                f"{users[address]} and {what} cannot both listen on {address}",
+                suggestion=f"Choose another with {flag}",
+            )
+        users[address] = what
         with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as probe:
             if sys.platform != "win32":  # there it would let the bind take a busy port
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

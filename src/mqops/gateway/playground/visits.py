@@ -72,7 +72,8 @@ class Visit:
                 if len(batch) > 10:
                     await asyncio.sleep(0.2)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), 1)
+                    async with asyncio.timeout(1):
+                        await self._news.wait()
         finally:
             self._over = True
             await asyncio.gather(*map(self.unsubscribe, list(self._subscriptions)))
@@ -198,7 +199,8 @@ async def _deliver(client: Client, letter: Letter) -> None:
     answers: asyncio.Queue[str | None] = asyncio.Queue()
     client.publish(letter, answers.put_nowait)
     try:
-        refusal = await asyncio.wait_for(answers.get(), client.endpoint.timeout / 2)
+        async with asyncio.timeout(client.endpoint.timeout / 2):
+            refusal = await answers.get()
     except TimeoutError:
         refusal = "nothing acknowledged it; perhaps no stream captures the subject"
     if refusal:

@@ -1,0 +1,38 @@
+"""Clears up after a playground that was killed: its nats-server, then its temporary directory.
+
+It runs as a process of its own and waits on a pipe, which the system closes however the
+playground ends.
+"""
+
+import contextlib
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from mqops.embedded.server import stop_server
+from mqops.support import files, system
+
+
+@contextlib.contextmanager
+def swept_if_killed(folder: Path) -> Iterator[None]:
+    with files.translating(f"start {sys.executable}"):
+        sweeper = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            **system.DETACHED,
+        )
+    with sweeper:
+        try:
+            yield
+        finally:
+            sweeper.kill()
+
+
+if __name__ == "__main__":
+    sys.stdin.buffer.read()
+    stop_server(Path(sys.argv[1]))
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
