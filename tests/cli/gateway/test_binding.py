@@ -47,3 +47,11 @@ def test_refusals_exit_1(filters, stream, reason):
     assert (result.status, result.out) == (1, "")
     assert result.err.startswith("mq-gateway: error: ")
     assert reason in result.err
+
+
+@pytest.mark.parametrize(
+    ("topic_filter", "warns"), [("orders.>", True), ("a/*/b", True), ("a.b/+/c*", False)]
+)
+def test_a_nats_wildcard_is_plain_text_and_warned_of(topic_filter, warns):
+    result = binding(topic_filter)
+    assert (result.status, "taken as plain text" in result.err) == (0, warns)

@@ -1,9 +1,11 @@
 import itertools
+import re
 
 import click
 import yaml
 
 from mqops.cli.common.console import Console
+from mqops.cli.gateway import complain
 from mqops.gateway.config.accounts import name_problem, subject_problem
 from mqops.gateway.mqtt.topics import filter_to_subjects, valid_filter
 from mqops.gateway.subjects import covers, intersects
@@ -42,6 +44,10 @@ def binding(console: Console, filters: tuple[str, ...], stream: str, domain: str
         allow_unicode=True,
         width=2**31 - 1,
     )
+    for each in filters:
+        if re.search(r"[./][*>]($|[./])", each):
+            hint = "MQTT's wildcards are + and #, between slashes"
+            complain(console, "warning", f"the * or > in {each!r} is taken as plain text: {hint}")
     console.out(f"- {entry.strip()}")
 
 

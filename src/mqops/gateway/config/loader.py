@@ -86,6 +86,9 @@ def build_config(
         _apply_cli_context(root, nats)
     protocols = {name for name in PROTOCOLS if (switches or {}).get(name, name in root)}
     for name in PROTOCOLS:
+        if root[name] and isinstance(root[name].value, str):
+            fix = f"A bare `{name}:` turns it on. To turn it off, remove the key."
+            raise root[name].error("expected a block of keys", fix)
         root[name].block("bindings", "listeners", "limits")
 
     credentials = CredentialReader(read_secrets=read_secrets)

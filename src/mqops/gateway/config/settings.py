@@ -75,6 +75,9 @@ class Setting:
 
     def block(self, *known: str) -> "Setting":
         """This setting, once it is known to be a block with no other keys than `known`."""
+        if self and not isinstance(self.value, dict):
+            fix = f"Write it as `name: value` pairs. The keys here are: {', '.join(known)}."
+            raise self.error("expected a block of keys", fix)
         for name, child in self.entries().items():
             if name not in known:
                 close = difflib.get_close_matches(name.lower(), known, n=1)
@@ -85,6 +88,8 @@ class Setting:
     def items(self) -> list["Setting"]:
         if self.value is None:
             return []
+        if isinstance(self.value, dict):
+            raise self.error("expected a list", "Start each entry with `- `.")
         if not isinstance(self.value, list):
             raise self.error("expected a list", "Put the values in brackets: [first, second].")
         return self.value
