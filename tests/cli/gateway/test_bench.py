@@ -215,8 +215,8 @@ def test_a_duplicate_is_counted_apart(gateway, topic):
     [
         ("js {nats} unbound.x", "no stream captures"),
         ("resume {mqtt} unbound/x", "granted only QoS 0"),
-        ("pub {mqtt} -protocol 5 -qos 1 $SYS/x", "reason code 0x87"),
-        ("request {mqtt} -responders 0 -timeout 300ms", "answer"),
+        ("pub {mqtt} -protocol 5 -qos 1 $SYS/x", "reason code 0x87 (not authorized)"),
+        ("request {mqtt} -responders 0 -timeout 300ms", "add -responders 1"),
         ("sub {mqtt} -msgs 3 -wait 10ms", "only 0 of 3 msgs arrived"),
         ("pub {tls}", "certificate verify failed"),
         ("pub {nats}", "does not speak this protocol"),

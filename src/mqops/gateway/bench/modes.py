@@ -72,7 +72,10 @@ async def _ask(run: Run, client: Client, inbox: str, count: int) -> None:
                     pass
         except TimeoutError:
             client.raise_if_ended()
-            raise NetworkError(f"nothing answered a request within {options.timeout:g}s") from None
+            raise NetworkError(
+                f"nothing answered a request within {options.timeout:g}s",
+                cause=None if options.responders else "start a responder, or add -responders 1",
+            ) from None
         run.report.latencies.add(time.perf_counter_ns() - sent_at)
         run.report.count(options.size)
 

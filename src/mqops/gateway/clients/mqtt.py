@@ -13,6 +13,15 @@ SESSION_EXPIRY = 3600
 _PINGREQ = packet(codes.PINGREQ << 4, b"")
 _ANY_PROPERTY = frozenset(properties.TYPES)
 _BAD_LOGIN = (4, 5, 0x86, 0x87)
+_MEANINGS = {
+    **dict.fromkeys((4, codes.BAD_CREDENTIALS), "bad user name or password"),
+    **dict.fromkeys((5, codes.NOT_AUTHORIZED), "not authorized"),
+    **dict.fromkeys((3, codes.SERVER_UNAVAILABLE), "server unavailable"),
+    codes.SERVER_BUSY: "server busy",
+    codes.PACKET_TOO_LARGE: "packet too large",
+    codes.QUOTA_EXCEEDED: "quota exceeded",
+    codes.USE_ANOTHER_SERVER: "use another server",
+}
 
 
 class MqttClient(Client):
@@ -157,7 +166,8 @@ class MqttClient(Client):
 
 
 def _code(code: int) -> str:
-    return f"reason code 0x{code:02X}"
+    meaning = f" ({_MEANINGS[code]})" if code in _MEANINGS else ""
+    return f"reason code 0x{code:02X}{meaning}"
 
 
 def _encoded_properties(letter: Letter) -> bytes:
