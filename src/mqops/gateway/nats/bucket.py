@@ -207,7 +207,8 @@ class KeyValue:
                 reader.pump()
                 wake.clear()
                 try:
-                    await asyncio.wait_for(wake.wait(), 5)
+                    async with asyncio.timeout(5):  # 3.11's wait_for can swallow a cancellation
+                        await wake.wait()
                     silences = 0
                 except TimeoutError:
                     silences += 1
