@@ -52,6 +52,11 @@ class Listening:
     def refused(self) -> bool:
         return bool(self.feed.subscription.refusal)
 
+    @property
+    def denied(self) -> bool:
+        """Refused for want of a right, and not by a limit that may pass."""
+        return "Permissions Violation" in self.feed.subscription.refusal
+
 
 class _Feed:
     def __init__(self, link: Link, subject: str, queue: str) -> None:

@@ -139,6 +139,38 @@ def test_a_stream_that_was_made_anew_is_read_from_its_start(site, connect, name)
     assert connect(name, **PERSISTENT).receive().payload == b"new"
 
 
+def test_a_refusal_that_may_pass_costs_a_resumed_session_nothing(site, connect, dial, name):
+    shared = f"$share/g/work/{name}"
+    client = connect(name, **PERSISTENT)
+    client.subscribe(shared)
+    client.disconnect()
+    wait_until(lambda: "closed_at" in record_of(site.nats, name), "the session to close")
+    site.nats.request(f"work.{name}", b"kept")
+    (group,) = consumers_of(site.nats, "WORK", name)
+    site.nats.api(f"CONSUMER.DELETE.WORK.{group['name']}")
+    rival = {"durable_name": name, "ack_policy": "explicit", "filter_subject": f"work.{name}"}
+    site.nats.api(f"CONSUMER.CREATE.WORK.{name}", {"stream_name": "WORK", "config": rival})
+    assert dial(site.ports[0]).connect(name, **PERSISTENT).code == 0x88
+    site.nats.api(f"CONSUMER.DELETE.WORK.{name}")
+    assert connect(name, **PERSISTENT).receive().payload == b"kept"
+
+
+def test_releasing_an_unknown_id_writes_nothing(site, connect, name):
+    def revision():
+        query = {"last_by_subj": record_subject(name)}
+        return site.nats.api("STREAM.MSG.GET.KV_mqgw_sessions", query)["message"]["seq"]
+
+    client = connect(name, **PERSISTENT)
+    before = revision()
+    client.ack(mqtt.PUBREL, 7)
+    assert client.expect(mqtt.PUBCOMP).code == 0x92
+    assert revision() == before
+    client.post(f"demo/{name}", b"x", 2, 7)
+    client.expect(mqtt.PUBREC)
+    client.send(2 * mqtt.frame(0x62, b"\0\7"))
+    assert [client.expect(mqtt.PUBCOMP).code for _ in range(2)] == [0, 0x92]
+
+
 def test_an_unacknowledged_publish_comes_again_with_its_id(connect, name, v5):
     client = connect(name, v5=v5, **PERSISTENT)
     client.subscribe(f"demo/{name}")

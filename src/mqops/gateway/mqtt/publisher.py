@@ -84,7 +84,10 @@ class Publisher:
             self._awaiting_pubcomp.discard(packet_id)
             context.wire.send(packets.ack(codes.PUBCOMP, packet_id, code))
 
-        context.store.after_commit(complete)
+        if known:
+            context.store.after_commit(complete)
+        else:  # it may repeat a PUBREL whose commit is under way
+            context.store.after_earlier_commits(complete)
 
     def _resolve_alias(self, message: Published) -> None:
         numbers = message.properties.numbers

@@ -23,6 +23,7 @@ class Store:
 
     __slots__ = (
         "_bucket",
+        "_carried",
         "_on_lost",
         "_revision",
         "_timer",
@@ -50,12 +51,13 @@ class Store:
         self._revision = revision
         self._on_lost = on_lost
         self._waiting: list[Callable[[], None]] = []
+        self._carried: list[Callable[[], None]] = []  # wait for the write that is under way
         self._writing: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
     def is_swamped(self) -> bool:
         """Whether more waits for a commit than any honest client could ask for."""
-        return len(self._waiting) > MAX_WAITING
+        return len(self._waiting) + len(self._carried) > MAX_WAITING
 
     def changed(self) -> None:
         """Commit within a second. For changes whose loss would only repeat a message."""
@@ -70,6 +72,15 @@ class Store:
         """
         if self.durable:
             self._enqueue(callback)
+        else:
+            callback()
+
+    def after_earlier_commits(self, callback: Callable[[], None]) -> None:
+        """`after_commit` for a caller that changed nothing: in order, but with no new write."""
+        if self._waiting or self.lost or not self.durable:
+            self.after_commit(callback)
+        elif self._carried:
+            self._carried.append(callback)
         else:
             callback()
 
@@ -118,14 +129,15 @@ class Store:
     async def _keep_writing(self) -> None:
         try:
             while self._waiting and not self.lost:
-                callbacks, self._waiting = self._waiting, []
+                self._carried, self._waiting = self._waiting, []
                 self._cancel_timer()
                 await self._write(encode_record(self.record))
-                for callback in callbacks:
+                for callback in self._carried:
                     callback()
         except MqopsError as error:
             self._lose(error)
         finally:
+            self._carried = []
             self._writing = None
 
     async def _write(self, value: bytes | None) -> None:

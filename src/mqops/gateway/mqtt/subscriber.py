@@ -8,7 +8,7 @@ import logging
 
 from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
-from mqops.gateway.mqtt.codes import violation
+from mqops.gateway.mqtt.codes import RefusalError, violation
 from mqops.gateway.mqtt.context import Context
 from mqops.gateway.mqtt.groups import Groups, group_key
 from mqops.gateway.mqtt.holders import Holders
@@ -26,6 +26,7 @@ from mqops.gateway.subjects import disjoint_cover, is_valid
 log = logging.getLogger("mqops.gateway.mqtt")
 
 _MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
+_MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
 class Subscriber:
@@ -41,13 +42,20 @@ class Subscriber:
         self._holders: Holders | None = None
 
     async def restore(self, crashed: bool) -> None:
-        """Take up a resumed session, with the rights of its new user. Sends nothing yet."""
+        """Take up a resumed session, with the rights of its new user. Sends nothing yet.
+
+        Only a lost right ends a subscription. Any other refusal may pass, so it costs the
+        connection, and the record keeps the subscription with its backlog.
+        """
         self.outbox.hold()
         self.outbox.suspect = self._context.window if crashed else 0
         candidates = [
             Subscription(self._table, name, options) for name, options in self._record.subs.items()
         ]
-        for candidate, code in zip(candidates, await self._establish(candidates), strict=True):
+        results = await self._establish(candidates)
+        if any(code in _MAY_PASS for code in results):
+            raise RefusalError(codes.SERVER_UNAVAILABLE, "NATS refused to resume a subscription")
+        for candidate, code in zip(candidates, results, strict=True):
             if code >= codes.UNSPECIFIED_ERROR:
                 about = {"client": self._record.client_id, "filter": candidate.name}
                 log.warning("dropped a subscription that is now refused", extra=about)
@@ -177,8 +185,10 @@ class Subscriber:
         return results
 
     async def _prepare(self, candidate: Subscription, last_sequences: dict[Stream, int]) -> int:
-        if any(listening.refused for listening in candidate.listenings):
+        if any(listening.denied for listening in candidate.listenings):
             return codes.NOT_AUTHORIZED
+        if any(listening.refused for listening in candidate.listenings):
+            return codes.QUOTA_EXCEEDED
         options = candidate.options
         since: dict[str, int] = {}
         try:
