@@ -18,7 +18,7 @@ HOT_MODULES = {
     "amqp": "backlog crossing envelopes feed fields inbound properties",
     "amqp091": "frames messages publishing",
     "amqp10": "codec frames messages sections types",
-    "nats": "codec link pull",
+    "nats": "budget codec link pull",
     "mqtt": "backlog connection content context framing matching outbox packets properties "
     "publisher session shared store topics",
 }

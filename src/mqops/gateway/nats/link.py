@@ -17,6 +17,7 @@ from typing import Final
 import msgspec
 
 from mqops.gateway.config import Credentials
+from mqops.gateway.nats.budget import PullBudget
 from mqops.gateway.nats.codec import Message, NatsProtocolError, Parser, publish_line
 from mqops.gateway.nats.dial import Dialed, Dialer, ServerInfo
 from mqops.gateway.relay import Relay
@@ -76,6 +77,7 @@ class Link:
         self.on_drop: dict[str, Callable[[], None]] = {}  # by a key that lets its owner leave
         self.on_refused: Callable[[AuthError], None] | None = None
         self.inbox = f"{inbox}.{secrets.token_hex(8)}"
+        self.pulls = PullBudget()
         self._dialer = dialer
         self._credentials = credentials
         self._name = name

@@ -17,6 +17,7 @@ RETRY_PAUSE: Final = 0.25
 CREATE_TIMEOUT: Final = 2.0  # a consumer placed on a dead server never answers
 READER_IDLE_LIMIT: Final = 60
 _ROOM_FOR_SUBJECTS: Final = 8192
+_WAITING: Final = f'"expires":{PULL_EXPIRY * SECOND},"idle_heartbeat":{HEARTBEAT * SECOND}'
 
 
 class Puller:
@@ -44,6 +45,8 @@ class Puller:
         self._inbox = f"{self._link.inbox}.p.{self._link.token()}"
         self._subscription = self._link.subscribe(f"{self._inbox}.*", self._receive)
         self._requests = 0
+        self._bytes_left = 0
+        self._behind = False  # the last request ended at a message that it had no bytes left for
         self._heard = False
         self._closed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -54,32 +57,44 @@ class Puller:
             return
         self.outstanding = count
         self._requests += 1
-        # Less than the largest message would stall at that message for good.
-        max_bytes = max(max_bytes, self._link.info.max_payload + _ROOM_FOR_SUBJECTS)
-        waiting = f'"expires":{PULL_EXPIRY * SECOND},"idle_heartbeat":{HEARTBEAT * SECOND}'
-        mode = waiting if wait else '"no_wait":true'
-        body = f'{{"batch":{count},"max_bytes":{max_bytes},{mode}}}'
-        self._link.publish(self._subject, f"{self._inbox}.{self._requests}", b"", body.encode())
         self._link.on_drop[self._inbox] = self._dropped
-        self._heard = True
-        if self._timer is None:
-            self._watch()
+        # Less than the largest message would stall at that message for good.
+        largest = self._link.info.max_payload + _ROOM_FOR_SUBJECTS
+        wanted = min(max(max_bytes, largest), count * largest)
+        budget = self._link.pulls
+        share = budget.offer(wanted)
+        if wait and (share >= largest or not self._behind):
+            budget.take_share(self._inbox, share)
+            self._request(share, _WAITING)
+        else:
+            self._cancel_watch()  # silence means nothing while we stand in line
+            budget.take_turn(self._inbox, wanted, self._request)
 
     def close(self) -> None:
         """Stop. Deliveries on their way are lost to us, and return after the ack wait."""
         self._closed = True
         self._link.unsubscribe(self._subscription)
         self._link.on_drop.pop(self._inbox, None)
-        if self._timer is not None:
-            self._timer.cancel()
+        self._link.pulls.release(self._inbox)
+        self._cancel_watch()
 
     async def finish(self) -> None:
         """Like `close`, but deliveries on their way still arrive. Raises `NetworkError`."""
         self._closed = True
+        self._link.pulls.release(self._inbox)
         try:
             await self._link.drain(self._subscription)
         finally:
             self.close()
+
+    def _request(self, max_bytes: int, mode: str = '"no_wait":true') -> None:
+        body = f'{{"batch":{self.outstanding},"max_bytes":{max_bytes},{mode}}}'
+        self._link.publish(self._subject, f"{self._inbox}.{self._requests}", b"", body.encode())
+        self._bytes_left = max_bytes
+        self._behind = False
+        self._heard = True
+        if self._timer is None:
+            self._watch()
 
     def _receive(self, messages: list[Message]) -> None:
         self._heard = True
@@ -89,18 +104,24 @@ class Puller:
         for message in messages:
             if message.reply:
                 deliveries.append(message)
+                self._bytes_left -= len(message.subject.encode()) + len(message.reply)
+                self._bytes_left -= len(message.headers) + len(message.payload)
             elif message.status() == 100:
                 heartbeat = message
             elif message.subject == f"{self._inbox}.{self._requests}":
                 # 404 and 408 are an empty stream; one kind of 409 is the byte limit.
-                full = b"MaxBytes" in message.headers or b"Batch Completed" in message.headers
+                self._behind = b"MaxBytes" in message.headers
+                full = self._behind or b"Batch Completed" in message.headers
                 ending = 1 if full or message.status() in (404, 408) else -1
+        if deliveries and not self._bytes_left and not ending:
+            self._behind, ending = True, 1  # NATS says nothing when the bytes come out even
         was_open = self.outstanding > 0
         if deliveries:
             # The request counts as open meanwhile, so that `on_messages` cannot start another.
             self._on_messages(deliveries)
         self.outstanding = 0 if ending else max(0, self.outstanding - len(deliveries))
         if was_open and not self.outstanding and not self._closed:
+            self._link.pulls.release(self._inbox)
             self._on_idle(ending >= 0)
         if heartbeat is not None and self.on_heartbeat is not None and not self._closed:
             sent = dict(decode_headers(heartbeat.headers)).get("Nats-Last-Consumer", "")
@@ -114,9 +135,15 @@ class Puller:
             self._heard = False
             self._timer = self._link.turn.loop.call_later(HEARTBEAT + 1.5, self._watch)
 
+    def _cancel_watch(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
     def _dropped(self) -> None:
         if self.outstanding and not self._closed:
             self.outstanding = 0
+            self._link.pulls.release(self._inbox)
             self._on_idle(False)
 
 
