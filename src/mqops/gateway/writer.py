@@ -99,7 +99,9 @@ class Writer:
             return False
         if stream is not None and 0 <= stream.max_message < size:
             return False
-        return not reply or len(subject.encode()) + len(reply.encode()) <= MAX_LINE
+        if 4 * (len(subject) + len(reply)) <= MAX_LINE:  # whatever the characters are
+            return True
+        return len(subject.encode()) + len(reply.encode()) <= MAX_LINE
 
     def publish(
         self,

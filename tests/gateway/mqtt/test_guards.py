@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from mqops.gateway.writer import MAX_LINE, Writer
 from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.device import field, frame, publish_packet
@@ -213,3 +214,13 @@ def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect):
             flooder.send(frame(0xC0) * 100_000)
             bystander.ping()
     wait_until(lambda: running.gateway.counters["mqtt"].connections == 1, "the flooder to go")
+
+
+@pytest.mark.parametrize("letter", ["a", "\U0001f600"])
+def test_a_subject_too_long_for_a_protocol_line_never_fits(site, letter):
+    link = site.gateways[0].gateway.tenants[0].link
+    writer = Writer(link, None, print, print)
+    longest = letter * (MAX_LINE // len(letter.encode()))
+    assert writer.fits(longest, "", 0, None)
+    assert not writer.fits(longest + "a", "", 0, None)
+    assert not writer.fits(longest, "a", 0, None)
