@@ -173,7 +173,8 @@ def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, chan
         with gateway_thread(settings) as running:
             bystander, device, twin = (dial(running.ports["mqtt"][0]) for _ in range(3))
             bystander.connect("bystander", user="a", password="pw")
-            twin.connect("twin", user="device", password="pw")
+            will = {"topic": "demo/will", "payload": b"unwanted", "qos": 1}
+            twin.connect("twin", user="device", password="pw", will=will)
             assert_served(device, user="device", password="pw")
             assert len(running.gateway.identities.open) == (2 if share else 3)
             file = tmp_path / "server.conf"
@@ -181,6 +182,10 @@ def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, chan
             server.send(signal.SIGHUP)
             assert (device.closed_with(), twin.closed_with()) == (0x87, 0x87)
             assert bystander.publish("demo/a") == 0
+            # A will that was due would be published before this is accepted.
+            assert dial(running.ports["mqtt"][0]).connect("twin", user="a", password="pw").code == 0
+        with Observer(server.url, user="a", password="pw") as observer:
+            assert stored(observer, "DEMO", "demo/will") == []
 
 
 def test_streams_and_buckets_in_another_domain(tmp_path, dial):

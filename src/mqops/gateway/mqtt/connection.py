@@ -102,9 +102,11 @@ class Connection:
         self.refuse(codes.USE_ANOTHER_SERVER, "the gateway is stopping")
 
     def evict(self, reason: Eviction) -> None:
+        revoked = reason is Eviction.REVOKED
         if self._session is not None:
             self._session.abandon_publishes()
-        revoked = reason is Eviction.REVOKED
+            if revoked:  # the gateway's user would publish it, on a right that may be gone
+                self._session.drop_will()
         self.refuse(codes.NOT_AUTHORIZED if revoked else codes.SERVER_BUSY, reason.value)
 
     async def give_way(self) -> None:
@@ -235,7 +237,8 @@ class Connection:
             return await identities.login(self._wire.listener, connect.user, connect.password, self)
         except AuthError as error:
             self._wire.counters.logins_refused += 1
-            log.info("refused a login", extra={"client": self._client_id, "error": str(error)})
+            about = {"client": self._client_id, "peer": self._wire.peer, "error": str(error)}
+            log.info("refused a login", extra=about)
             if connect.password is None or isinstance(error, NotServedError):
                 raise RefusalError(codes.NOT_AUTHORIZED, "not authorized") from error
             raise RefusalError(codes.BAD_CREDENTIALS, "bad user name or password") from error

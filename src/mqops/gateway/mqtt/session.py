@@ -123,6 +123,10 @@ class Session:
         if self.publisher is not None:
             self.publisher.writer.abandon()
 
+    def drop_will(self) -> None:
+        if self.context is not None:
+            self.context.store.record.will = None
+
     async def verify(self) -> None:
         """Send nothing until the record is known to be ours still."""
         subscriber = self.subscriber
@@ -134,14 +138,15 @@ class Session:
 
     async def close(self, accepted: bool) -> None:
         """Only a connection that was accepted has a will. It follows all the client published."""
-        if self.context is not None and not accepted:
-            self.context.store.record.will = None
+        if not accepted:
+            self.drop_will()
         try:
             if self.subscriber is not None:
                 await self.subscriber.close()
             if self.publisher is not None:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self.drain(), DRAIN_TIMEOUT)
+                    async with asyncio.timeout(DRAIN_TIMEOUT):
+                        await self.drain()
                 self.abandon_publishes()
             closed = None if self.context is None else await self.context.store.close()
             if closed is not None:
