@@ -291,3 +291,15 @@ def test_what_a_client_published_before_hanging_up_is_not_dropped(site, dial, na
     goodbye = mqtt.frame(0xE0)
     dial(site.ports[0]).send(mqtt.connect_packet(name, False) + b"".join(posts) + goodbye)
     wait_until(lambda: stored(site.nats, "PLAIN", f"plain/{name}") == numbered(20), "all twenty")
+
+
+def test_a_shared_message_too_large_for_one_member_waits_for_another(connect, name):
+    shared = f"$share/g/demo/{name}"
+    small, publisher = connect(MaximumPacketSize=100), connect()
+    small.subscribe(shared)
+    publisher.publish(f"demo/{name}", bytes(500))
+    publisher.publish(f"demo/{name}", b"end")
+    assert small.until(b"end") == []
+    large = connect()
+    large.subscribe(shared)
+    assert large.receive().payload == bytes(500)

@@ -116,6 +116,11 @@ class Outbox:
         """Whether a live message may go straight to the wire."""
         return not self.holds and not self._live and not self._wire.full
 
+    def fits(self, delivery: Delivery) -> bool:
+        """Whether the client's Maximum Packet Size allows it."""
+        limit = self._context.max_packet
+        return limit == MAX_PACKET or self._size(delivery) <= limit
+
     def send_live(self, delivery: Delivery) -> None:
         """A QoS 0 message from core NATS, which is dropped if the client is too far behind."""
         if not self._deliverable(delivery) or self._wire.full:
@@ -155,7 +160,7 @@ class Outbox:
             return
         if delivery is not None:
             delivery.qos, delivery.packet_id, delivery.dup = entry.qos, packet_id, True
-            if self._size(delivery) <= self._context.max_packet:
+            if self.fits(delivery):
                 self._transmit(delivery)
                 return
         self._context.counters.messages_dropped += 1
@@ -253,8 +258,7 @@ class Outbox:
     def _deliverable(self, delivery: Delivery) -> bool:
         if not delivery.topic or delivery.content.expired():
             return False
-        limit = self._context.max_packet
-        return limit == MAX_PACKET or self._size(delivery) <= limit
+        return self.fits(delivery)
 
     def _size(self, delivery: Delivery) -> int:
         length = len(delivery.topic) + len(delivery.payload) + (2 if delivery.qos else 0)

@@ -16,6 +16,7 @@ from mqops.gateway.mqtt.groups import ACK_WAIT
 from mqops.gateway.mqtt.matching import Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.jetstream import SECOND
 from mqops.gateway.nats.pull import Puller
 from mqops.gateway.routing import Stream
 from mqops.support.errors import MqopsError
@@ -70,6 +71,11 @@ class Share(Source):
                 continue
             delivery = subscription.delivery(message, content_of(message.headers, ""))
             delivery.qos = min(delivery.qos, 1)
+            if not self._table.outbox.fits(delivery) and not delivery.content.expired():
+                # Another member may take it. While none does, it comes round ever more slowly.
+                delay = min(position.deliveries, ACK_WAIT) * SECOND
+                self._answer(position.sequence, b'-NAK {"delay":%d}' % delay)
+                continue
             delivery.sequence = position.sequence
             delivery.on_done = functools.partial(self._answer, position.sequence, b"+ACK")
             return delivery
