@@ -27,7 +27,8 @@ class Holders:
         self._mover = context.wire.turn.spawn(self._follow())
 
     async def hold(self, wanted: dict[Stream, list[str]]) -> None:
-        self._wanted = wanted
+        async with self._moving:  # a move that is under way relies on the old value
+            self._wanted = wanted
         await self._move()
 
     async def close(self) -> None:
