@@ -128,7 +128,11 @@ class Backlog(Source):
             self._checking = self._context.wire.turn.spawn(self._check_stream_is_the_same())
 
     async def _check_stream_is_the_same(self) -> None:
-        """A stream that was made anew counts from 1, and would be silent up to our cursor."""
+        """A stream that was made anew counts from 1, and would be silent up to our cursor.
+
+        One that lost its tail looks the same. It may have used some sequences again since, so
+        only reading all of it is sure to lose nothing.
+        """
         reached = self._reader.last
         try:
             last = await self._stream.last_sequence()
@@ -137,7 +141,7 @@ class Backlog(Source):
         finally:
             self._checking = None
         if last < reached:
-            log.warning("the stream was made anew; reading it all", extra={"stream": self.name})
+            log.warning("the stream went back; reading it all", extra={"stream": self.name})
             self.close()
             self._cursor[self.name] = 0
             for options in self._context.store.record.subs.values():
