@@ -258,7 +258,8 @@ class Connection(ABC):
 
     async def _drain(self) -> None:
         try:
-            await asyncio.wait_for(self.publisher.writer.drain(), self.wire.limits.stop_timeout)
+            async with asyncio.timeout(self.wire.limits.stop_timeout):
+                await self.publisher.writer.drain()
         except TimeoutError:
             self._writer_broke("NATS did not take the last messages in time")
         await asyncio.sleep(0)  # their confirmations go out at the end of the turn
