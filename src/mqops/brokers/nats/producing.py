@@ -19,6 +19,7 @@ from mqops.support.errors import (
     AlreadyExistsError,
     BackendError,
     MqopsError,
+    NetworkError,
     UsageError,
 )
 
@@ -64,7 +65,8 @@ class Publisher:
                 tally.sent += len(run)
                 outcomes = self._send(topic, run, requests)
                 receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
-                tally.sent = tally.stored = len(receipts)
+                tally.stored = len(receipts)
+                tally.sent = tally.stored + sum(isinstance(x, NetworkError) for x in outcomes)
                 for outcome in outcomes:
                     if isinstance(outcome, MqopsError):
                         raise outcome
@@ -164,10 +166,11 @@ def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
             suggestion=f"Give it another {headers.ID_HEADER}, or none.",
         )
     if answer.stream != topic.name:
-        cause = "nothing listens there" if reply.status else "something else answered first"
-        return BackendError(
+        # When another subscriber answers, the stream may have stored the message all the same.
+        kind = BackendError if reply.status else NetworkError
+        return kind(
             f"{topic.name} did not confirm the message",
-            cause=cause,
+            cause="nothing listens there" if reply.status else "something else answered first",
             suggestion="Check that the stream still exists, and who listens on its subjects.",
         )
     return Receipt(0, answer.seq)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic
@@ -10,6 +11,7 @@ from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.records import Config, Stream
+from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
 from mqops.support.text import plural
 
@@ -76,16 +78,21 @@ class Streams:
         return model.PurgePreview((Cut(0, span.start, span.end, count),), Advice(tuple(blockers)))
 
     def purge(self, topic: Topic, cuts: Sequence[Cut], filters: Sequence[str] = ()) -> model.Purged:
-        removed = 0
-        for cut in cuts:
+        removed: list[int] = []
+
+        def remove(end: int, pattern: str) -> None:
+            operation, body = f"STREAM.PURGE.{topic.name}", {"seq": end, "filter": pattern}
+            removed.append(self._api.call(f"purge {topic.name}", operation, body).purged)
+
+        steps = {
+            f"{pattern or 'every subject'} below {cut.end}": partial(remove, cut.end, pattern)
+            for cut in cuts
             # A sequence of 0, and on old servers of 1, would purge everything.
-            if cut.start is None or cut.end is None or cut.end <= max(cut.start, 1):
-                continue
-            for pattern in filters or [""]:
-                body = {"seq": cut.end, "filter": pattern}
-                answer = self._api.call(f"purge {topic.name}", f"STREAM.PURGE.{topic.name}", body)
-                removed += answer.purged
-        return model.Purged(Count(removed))
+            if cut.start is not None and cut.end is not None and cut.end > max(cut.start, 1)
+            for pattern in filters or [""]
+        }
+        run_steps(f"purge {topic.name}", steps)
+        return model.Purged(Count(sum(removed)))
 
 
 def to_topic(stream: Stream) -> Topic:
