@@ -79,3 +79,11 @@ def test_a_changed_key_gets_no_token(tmp_path, monkeypatch):
         server.socket.context.load_cert_chain(second.cert, second.key)
         assert mqgov("--backend", "queen", "topic", "list").status != 0
         assert server.requests == []
+
+
+@on_queen
+def test_a_body_that_the_broker_cannot_show_does_not_pass_for_null(queen):
+    queue = queen.filled(1)
+    assert "read as null" not in mqgov_json("message", "peek", queue, "--count", 2).out
+    queen.push(queue, [b"1e999"])
+    assert "read as null" in mqgov_json("message", "peek", queue, "--count", 2).out

@@ -175,3 +175,9 @@ def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
     open_queen.consume(queue, "billing", 1)
     assert queenctl("queue", "depth", queue, "--group", "billing").err == ""
     assert "'biling' has no cursor" in queenctl("queue", "depth", queue, "--group", "biling").err
+
+
+def test_bench_says_when_it_deletes_messages_that_are_not_its_own(open_queen):
+    bench = ["bench", "--total", 1, "--skip-pop", "--auto-delete", "--queue"]
+    assert "with 3 earlier messages" in queenctl(*bench, open_queen.filled(3)).err
+    assert queenctl(*bench, unique("q")).err == ""

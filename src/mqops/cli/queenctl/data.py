@@ -269,6 +269,11 @@ def tx(session: Session, path: str, dry_run: bool) -> None:
     from mqops.operations.queen import transactions
 
     bundle = transactions.parse_bundle(*session.read_input(path, transactions.MAX_BUNDLE_BYTES))
+    if rounded := bundle.rounded_payloads:
+        session.warn(
+            f"the broker rounds a long number in {plural(rounded, 'payload')} of a transaction; "
+            "a string, or push, keeps it"
+        )
     if dry_run:
         counts = len(bundle.operations), len(bundle.required_leases)
         session.line("[dry-run] {} operations, {} required leases".format(*counts))

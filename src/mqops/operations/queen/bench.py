@@ -65,10 +65,16 @@ class Bench:
         if queue is None and create:
             before.append(configuring.plan_merge(self.client, configuring.QueueSettings(name)))
         if delete:
-            held = plural(queue.totals.total if queue else 0, "earlier message")
-            summary = f'delete "{name}" after the run, with {held}'
+            held = queue.totals.total if queue else 0
+            summary = f'delete "{name}" after the run, with {plural(held, "earlier message")}'
             after.append(
-                Change("topic delete", summary, lambda: queues.delete(self.client, name), (name,))
+                Change(
+                    "topic delete",
+                    summary,
+                    lambda: queues.delete(self.client, name),
+                    (name,),
+                    warnings=(f"this will {summary}",) if held else (),
+                )
             )
         return before, after
 

@@ -7,6 +7,7 @@ its acks.
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from decimal import Decimal, InvalidOperation
 from typing import TypeVar, get_args
 
 import msgspec
@@ -27,6 +28,7 @@ _ACK_KEYS = ("type", "transactionId", "partitionId", "consumerGroup", "leaseId",
 # A popped line with a "type" added is an ack, and this key of it is no misspelling.
 _POPPED_KEYS = ("partition",)
 _ITEM_KEYS = ("queue", "partition", "payload", "data", "transactionId", "traceId")
+_STRING_OR_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*"|(-?[0-9][0-9.eE+-]*)')
 _COMPLETED = ("", "success", "acked", "ok")
 
 
@@ -47,6 +49,15 @@ class _Push(msgspec.Struct, tag="push"):
 class Bundle:
     operations: list[_Ack | _Push]
     required_leases: list[str]
+
+    @property
+    def rounded_payloads(self) -> int:
+        """How many hold a number whose value the broker changes, as it re-encodes them."""
+        items = (item for one in self.operations if isinstance(one, _Push) for item in one.items)
+        return sum(
+            any(map(_is_rounded, filter(None, _STRING_OR_NUMBER.findall(bytes(item.payload)))))
+            for item in items
+        )
 
 
 def parse_bundle(text: str, source: str) -> Bundle:
@@ -87,6 +98,17 @@ def commit(client: Client, bundle: Bundle) -> None:
     for lease in set(leases) - {ack.lease_id for ack in acks}:
         _require_live(client, lease)
     delivery.commit(client, bundle.operations, leases)
+
+
+def _is_rounded(number: bytes) -> bool:
+    """The broker holds a number as a 64-bit integer if it can, else as a double."""
+    try:
+        value = Decimal(number.decode())
+    except InvalidOperation:  # an exponent beyond even Decimal
+        return True
+    if number.lstrip(b"-").isdigit() and -(2**63) <= value < 2**64:
+        return False
+    return value != Decimal(repr(float(number)))
 
 
 def _lease_holders(client: Client, group: str) -> dict[str, str | None]:

@@ -18,6 +18,10 @@ MAX_BODY_BYTES = 32 * 1024 * 1024
 
 _BATCH = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
+_MAY_NOT_BE_NULL = (
+    "a message was read as null, which is also how the broker shows JSON that it cannot "
+    "re-encode; only a consumer, such as queenctl tail, gets its real body"
+)
 
 
 class Log:
@@ -50,6 +54,8 @@ class Log:
             for row in window.read(span.start, span.end):
                 if expected == span.start:
                     self._offsets.warn(RE_ENCODED)
+                if bytes(row.data) == b"null":
+                    self._offsets.warn(_MAY_NOT_BE_NULL)
                 self._note_hidden(window, row.offset - expected)
                 expected = row.offset + 1
                 yield Message(
