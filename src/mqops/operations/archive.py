@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
 from msgspec import Struct
@@ -96,7 +96,7 @@ def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Co
 class ArchiveReader:
     """Iterating checks each line, and at the end the count and the hash; then `contents` is set."""
 
-    def __init__(self, path: Path, copy: BinaryIO | None = None) -> None:
+    def __init__(self, path: Path, copy: IO[bytes] | None = None) -> None:
         self._path = path
         self._copy = copy
         lines = self._lines()
