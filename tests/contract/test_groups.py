@@ -72,7 +72,9 @@ def test_a_reset_does_what_its_preview_said(broker, seed):
 
     assert bodies(after) == bodies(sent[cuts[target] :])
     unread = Counter(bodies(sent)) - seen
-    assert preview["accuracy"] == "exact"
+    # A bound is allowed only where a broker hides acknowledgements, and the preview says so.
+    hidden = any("unfinished batch" in warning for warning in preview.get("warnings", ()))
+    assert (preview["accuracy"] == "exact") != hidden
     assert preview["skipped"] == (unread - Counter(bodies(after))).total()
     assert preview["replayed"] == (seen & Counter(bodies(after))).total()
 

@@ -107,3 +107,32 @@ def test_a_partitions_own_dlq_belongs_to_the_topic(pulsar, mqgov):
     assert [item["consumerGroup"] for item in mqgov.items(f"dlq list --topic {name}")] == [
         "my-group"
     ]
+
+
+def test_a_target_that_would_drop_the_copies_is_refused(pulsar, mqgov, topic):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    pulsar.create_topic(target := unique("unread"))
+    line = f"dlq redrive {dlq} --target {target}"
+    assert "neither a subscription nor retention" in mqgov.attempt(line).error["cause"]
+    assert pulsar.stored(target) == []
+    pulsar.retain(target)
+    assert mqgov.apply(line)["total"] == 12
+
+
+def test_flags_that_do_not_narrow_the_named_dlq_say_so(pulsar, mqgov, topic):
+    def warnings(line):
+        return " ".join(mqgov.read(line).get("warnings", ()))
+
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    assert "narrows nothing" in warnings(f"dlq peek {dlq} --topic {topic}")
+    assert "other is not used" in warnings(f"dlq peek other --topic {topic} --group billing")
+    assert "not used" not in warnings(f"dlq peek {dlq} --topic {topic} --group billing")
+
+
+def test_a_purge_names_the_redriven_letters_that_another_group_loses(pulsar, mqgov, topic):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS)
+    pulsar.create_group("audit", dlq)
+    mqgov.apply(f"dlq redrive {dlq} --target {topic} --count 2")
+    preview = mqgov.preview(f"dlq purge {dlq}")
+    assert preview["total"] == 10
+    assert any("audit loses" in each and "2 (exact)" in each for each in preview["warnings"])

@@ -100,3 +100,31 @@ def test_a_subscription_on_one_partition_has_unknown_lag_on_the_other(pulsar, mq
     assert pulsar.backlog("half", f"{name}-partition-1") == 1
     mqgov.apply("undo --last")
     assert pulsar.on_topic("GET", f"{name}-partition-1", "subscriptions") == []
+
+
+def counted(result):
+    return result["total"], result["accuracy"]
+
+
+def test_a_partly_acknowledged_batch_makes_counts_bounds(pulsar, mqgov, topic):
+    pulsar.retain(topic)
+    pulsar.send(topic, TEN, 5)
+    lag = f"group lag billing {topic}"
+    assert counted(mqgov.read(lag)) == (10, "exact")
+    with pulsar.subscribe("billing", topic, batch_index_ack_enabled=True) as consumer:
+        for message in [consumer.receive(120_000) for _ in TEN][:7]:
+            consumer.acknowledge(message)
+        wait_until(lambda: pulsar.backlog("billing", topic) == 1, "the first batch")
+    assert counted(mqgov.read(lag, "--exact")) == (5, "upper-bound")
+    assert any("unfinished batch" in warning for warning in mqgov.read(lag)["warnings"])
+    forward = mqgov.preview(f"group reset-offset billing {topic} --to latest")
+    assert (forward["skipped"], forward["accuracy"]) == (5, "upper-bound")
+    assert forward["undo"]["quality"] == "approximate"
+    back = mqgov.preview(f"group reset-offset billing {topic} --to earliest")
+    assert (back["replayed"], back["accuracy"]) == (5, "lower-bound")
+    assert counted(mqgov.preview(f"topic purge {topic}")) == (5, "upper-bound")
+    # Loading the topic again zeroes its count of deliveries.
+    pulsar.on_topic("PUT", topic, "unload")
+    assert counted(mqgov.read(lag)) == (5, "upper-bound")
+    assert counted(mqgov.apply(f"topic purge {topic}")) == (5, "upper-bound")
+    assert counted(mqgov.read(lag)) == (0, "exact")

@@ -223,3 +223,14 @@ def test_settings_that_contradict_each_other_are_refused(settings):
     with pytest.raises(UsageError) as raised:
         SPEC.build(Connection(settings))
     assert "secret" not in str(raised.value)
+
+
+def test_a_url_that_is_left_out_follows_the_other():
+    def places(service):
+        return service.scheme, [str(address) for address in service.addresses]
+
+    admin = Endpoints.of(Connection({"pulsarServiceUrl": "pulsar+ssl://a.test,b.test:1"})).admin
+    assert places(admin) == ("https", ["a.test:8443", "b.test:8443"])
+    service = Endpoints.of(Connection({"pulsarAdminUrl": "http://a.test/pulsar"})).service
+    assert places(service) == ("pulsar", ["a.test:6650"])
+    assert places(Endpoints.of(Connection({})).admin) == ("http", ["127.0.0.1:8080"])

@@ -79,6 +79,11 @@ class PulsarDriver(Driver):
         else:
             self.on_topic("PUT", name)
 
+    def create_queue(self, name):
+        """Without a subscription, Pulsar keeps nothing."""
+        self.create_topic(name)
+        self.create_group("keeper", name)
+
     def retain(self, topic):
         self.on_topic("POST", topic, "retention", KEEP_ALL)
         wait_until(lambda: self.on_topic("GET", topic, "retention"), "the retention policy")

@@ -56,7 +56,9 @@ class PulsarBackend(Backend):
         self.parts = (
             *(topics, config, log, Notation(), producer, purger, schemas),
             Groups(catalog, log, cursors, config),
-            DeadLetters(catalog, topics, log, cursors, producer, purger, schemas),
+            DeadLetters(
+                catalog, topics, log, cursors, producer, purger, schemas, config, self._warn
+            ),
             Acls(catalog, timeout),
         )
 

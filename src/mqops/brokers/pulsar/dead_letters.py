@@ -7,7 +7,7 @@ moved letters of a batch that is not finished are listed in a property of that s
 
 import itertools
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
@@ -28,6 +28,7 @@ from mqops.brokers.model import (
 )
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.config import Configurer
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
 from mqops.brokers.pulsar.entries import Record
 from mqops.brokers.pulsar.link import Link
@@ -92,6 +93,8 @@ class DeadLetters:
         producer: Producer,
         purger: Purger,
         schemas: Schemas,
+        config: Configurer,
+        warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
         self._topics = topics
@@ -100,6 +103,8 @@ class DeadLetters:
         self._producer = producer
         self._purger = purger
         self._schemas = schemas
+        self._config = config
+        self._warn = warn
 
     def list_dlqs(self) -> list[DlqListing]:
         names = self._catalog.names()
@@ -117,7 +122,11 @@ class DeadLetters:
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
         if source and group:
-            name = f"{source}-{group}{_SUFFIX}"
+            named, name = name, f"{source}-{group}{_SUFFIX}"
+            if self._catalog.name(named) != self._catalog.name(name):
+                self._warn(f"--topic and --group choose {name}, so {named} is not used.")
+        elif source or group:
+            self._warn(f"The DLQ is all of {name}; --topic or --group alone narrows nothing.")
         recognized = self._catalog.name(name).base.local.endswith(_SUFFIX)
         return Dlq(self._topics.describe_topic(name), recognized=recognized)
 
@@ -149,6 +158,7 @@ class DeadLetters:
             "stored until Pulsar deletes their ledger.",
             "The copies lose Pulsar's retry properties, such as REAL_TOPIC and RECONSUMETIMES.",
         ]
+        blockers = []
         for target in targets:
             shards = self._catalog.shards(target).values()
             groups = sorted({group for shard in shards for group in shard.stats.groups})
@@ -156,11 +166,17 @@ class DeadLetters:
                 warnings.append(
                     f"Every subscription of {target.name} gets the copies: {', '.join(groups)}."
                 )
-            elif not groups:
-                warnings.append(
-                    f"{target.name} has no subscription, so only its retention keeps the copies."
+            if all(shard.stats.groups for shard in shards):
+                continue
+            bare = f"a partition of {target.name}" if groups else target.name
+            if self._config.keeps_acknowledged(self._catalog.name(target)) is False:
+                blockers.append(
+                    f"Pulsar would drop the copies, since {bare} has neither a subscription nor "
+                    "retention; create one with `mqgov group create` first."
                 )
-        return Advice(warnings=tuple(warnings))
+            else:
+                warnings.append(f"Only retention keeps the copies: {bare} has no subscription.")
+        return Advice(tuple(blockers), tuple(warnings))
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         left = job.limit
@@ -222,12 +238,24 @@ class DeadLetters:
             self._cursors.set_properties(shard, CURSOR, listed if moved else {})
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
-        cuts = []
+        cuts, advice = [], self._purger.preview_purge(dlq.topic, None, False).advice
         for shard in self._catalog.shards(dlq.topic).values():
             pending = _pending(shard)
             start = pending[0][0] if pending else shard.end
             cuts.append(Cut(shard.id, start, shard.end, self._log.tally(shard, pending, exact)))
-        return PurgePreview(tuple(cuts), self._purger.preview_purge(dlq.topic, None, False).advice)
+            advice += Advice(warnings=tuple(self._other_losses(shard, exact)))
+        return PurgePreview(tuple(cuts), advice)
+
+    def _other_losses(self, shard: Shard, exact: bool) -> Iterator[str]:
+        """A purge moves every subscription, also past the letters that are no longer pending."""
+        for group in sorted(set(shard.stats.groups) - {CURSOR}):
+            moved = positions.without(shard.unread(group), _pending(shard))
+            count = self._log.tally(shard, moved, exact, shard.maybe_begun(group))
+            if count.value:
+                yield (
+                    f"Beyond this count, {group} loses letters of {shard.name.local} that were "
+                    f"redriven and that it has not read: {count.value:,} ({count.accuracy})."
+                )
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
         shards = self._catalog.shards(dlq.topic)

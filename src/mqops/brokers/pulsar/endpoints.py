@@ -15,6 +15,9 @@ from mqops.support.redaction import redact_url
 from mqops.support.tls import TlsFiles
 
 _PORTS = {"pulsar": 6650, "pulsar+ssl": 6651, "http": 80, "https": 443}
+# For a URL that is left out. A broker's admin API is not on the web's ports.
+_BROKER_PORTS = _PORTS | {"http": 8080, "https": 8443}
+_SERVICE_SCHEMES, _ADMIN_SCHEMES = ("pulsar", "pulsar+ssl"), ("http", "https")
 _SECURE = ("pulsar+ssl", "https")
 
 
@@ -70,12 +73,12 @@ class Endpoints:
     @classmethod
     def of(cls, connection: Connection) -> Self:
         tls = connection.switch("pulsarTls")
-        service = "pulsar+ssl://127.0.0.1:6651" if tls else "pulsar://127.0.0.1:6650"
-        admin = "https://127.0.0.1:8443" if tls else "http://127.0.0.1:8080"
         trusted = tuple(host.lower() for host in connection.items("pulsarTrustedHosts"))
+        service = _parse(connection.text("pulsarServiceUrl", ""), _SERVICE_SCHEMES, trusted)
+        admin = _parse(connection.text("pulsarAdminUrl", ""), _ADMIN_SCHEMES, trusted)
         endpoints = cls(
-            _parse(connection.text("pulsarServiceUrl", service), ("pulsar", "pulsar+ssl"), trusted),
-            _parse(connection.text("pulsarAdminUrl", admin), ("http", "https"), trusted),
+            service or _beside(admin, _SERVICE_SCHEMES, tls, trusted),
+            admin or _beside(service, _ADMIN_SCHEMES, tls, trusted),
         )
         wants_tls = tls or connection.tls_files("pulsar") != TlsFiles()
         secure = [endpoints.service.secure, endpoints.admin.secure]
@@ -87,7 +90,19 @@ class Endpoints:
         return endpoints
 
 
-def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> Service:
+def _beside(
+    other: Service | None, schemes: tuple[str, str], tls: bool, trusted: tuple[str, ...]
+) -> Service:
+    """A URL that is left out takes the other's hosts and TLS, so both mean one cluster."""
+    scheme = schemes[other.secure if other else tls]
+    hosts = dict.fromkeys(address.host for address in other.addresses) if other else ["127.0.0.1"]
+    addresses = tuple(Address(host, _BROKER_PORTS[scheme]) for host in hosts)
+    return Service(scheme, addresses, "", trusted)
+
+
+def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> Service | None:
+    if not url:
+        return None
     scheme, _, rest = url.strip().partition("://")
     scheme = scheme.lower()
     if scheme not in schemes or not rest or "@" in rest:

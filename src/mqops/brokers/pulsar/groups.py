@@ -28,7 +28,7 @@ from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.config import Configurer
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
-from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.log import Log, at_least
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.pulsar.shards import Shard, Stats, Subscription
@@ -137,12 +137,14 @@ class Groups:
             return Progress(Seek(shard.id, None), Count.unknown())
         ahead = shard.acknowledged_ahead(group)
         busy = bool(shard.stats.groups[group].consumers)
-        lag = self._log.tally(shard, shard.unread(group), exact)
+        begun = shard.maybe_begun(group)
+        lag = self._log.tally(shard, shard.unread(group), exact, begun)
+        hidden = bool(begun) and lag.accuracy != "exact"
         return Progress(
             Seek(shard.id, position, state=msgspec.json.encode(ahead).decode() if ahead else None),
             lag,
             oldest_unread=self._log.published_at(shard, position) if lag.value else None,
-            restorable="approximate" if busy else "exact",
+            restorable="approximate" if busy or hidden else "exact",
         )
 
     def preview_reset(
@@ -153,10 +155,12 @@ class Groups:
         for seek in seeks:
             shard = shards[seek.partition]
             target, blockers = self._target(shard, seek)
-            before = shard.unread(group)
+            before, begun = shard.unread(group), shard.maybe_begun(group)
             after = positions.gaps(_acknowledged(seek), target, shard.end)
-            skipped = self._log.tally(shard, positions.without(before, after), exact)
+            skipped = self._log.tally(shard, positions.without(before, after), exact, begun)
             replayed = self._log.tally(shard, positions.without(after, before), exact)
+            if self._log.may_hide_acknowledgements(shard, positions.within(begun, after), exact):
+                replayed = at_least(replayed)
             moves.append(Move(shard.id, skipped, replayed))
             advice += Advice(blockers, _reset_warnings(shard, group, seek))
         if any(move.skipped.value for move in moves):

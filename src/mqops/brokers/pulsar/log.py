@@ -27,6 +27,10 @@ COUNTED_ENTRIES = 20_000
 COUNTED_BYTES = 64 * 1024 * 1024
 _FIRST_PERMITS, _MOST_PERMITS = 32, 4096
 _PAUSES_BEFORE_RETRY = (0.1, 0.4, 1.5)
+_PARTLY_READ = (
+    "Pulsar does not show which messages of an unfinished batch a consumer has acknowledged, so "
+    "each such batch counts as wholly unread. A reset or an undo forgets those acknowledgements."
+)
 
 
 class _MessageId(Struct, rename="camel"):
@@ -91,14 +95,20 @@ class Log:
                 f"{entries.MAX_MESSAGE_BYTES >> 20} MiB; they were left out."
             )
 
-    def tally(self, shard: Shard, ranges: Ranges, exact: bool) -> Count:
-        """The messages in all of `ranges`. Past the bounds, an unread entry counts as one."""
+    def tally(
+        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
+    ) -> Count:
+        """The messages in all of `ranges`. Past the bounds, an unread entry counts as one.
+
+        A batch in `begun` may be acknowledged in part, which makes the count too high.
+        """
         ranges = positions.clip(ranges, shard.start, shard.end)
         if not ranges:
             return Count(0)
         start, end = ranges[0][0], ranges[-1][1]
         total = seen = size = 0
-        irregular = False
+        irregular = too_high = False
+        begun = positions.within(begun or [], ranges)
         with closing(self.entries(shard, start, end)) as stream:
             for entry in stream:
                 if not exact and (seen >= COUNTED_ENTRIES or size >= COUNTED_BYTES):
@@ -106,12 +116,20 @@ class Log:
                     irregular |= seen != shard.entry_count(start, entry.offset)
                     rest = positions.clip(ranges, entry.offset, end)
                     total += sum(shard.entry_count(low, high) for low, high in rest)
-                    return Count(total, "unknown" if irregular else "lower-bound")
+                    return Count(total, "unknown" if irregular or too_high else "lower-bound")
                 total += _overlap(ranges, entry)
                 seen += 1
                 size += len(entry.payload)
                 irregular |= entry.is_chunk
-        return Count(total, "lower-bound" if self.stable_end(shard) < end else "exact")
+                if not too_high and entry.messages > 1 and _overlap(begun, entry):
+                    too_high = True
+                    self._warn(_PARTLY_READ)
+        count = Count(total, "lower-bound" if self.stable_end(shard) < end else "exact")
+        return at_most(count) if too_high else count
+
+    def may_hide_acknowledgements(self, shard: Shard, begun: Ranges, exact: bool) -> bool:
+        """Whether `begun` holds a batch, or more than could be read to find out."""
+        return self.tally(shard, begun, exact, begun).accuracy != "exact"
 
     def first_entry(self, shard: Shard, start: int) -> Entry | None:
         with closing(self.entries(shard, start, shard.end)) as stream:
@@ -175,6 +193,14 @@ class Log:
                         break
                 offset = max(offset, entry.offset)
             _unsubscribe(link, name)
+
+
+def at_most(count: Count) -> Count:
+    return Count.total([count, Count(0, "upper-bound")])
+
+
+def at_least(count: Count) -> Count:
+    return Count.total([count, Count(0, "lower-bound")])
 
 
 def _subscribe(link: Link, name: TopicName, start: int) -> int:

@@ -12,7 +12,7 @@ from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.config import Configurer
 from mqops.brokers.pulsar.cursors import Cursors
-from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.log import Log, at_most
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import run_steps
@@ -31,6 +31,16 @@ _INSIDE_BATCH = "A purge ends between entries, so the batch that the position li
 def _backlog(shard: Shard, end: int) -> Ranges:
     unread = positions.merge(pair for group in shard.stats.groups for pair in shard.unread(group))
     return positions.clip(unread, shard.start, end)
+
+
+def _begun_by_all(shard: Shard, end: int) -> Ranges:
+    """The backlog that no subscription is sure to have wholly unread."""
+    untouched = positions.merge(
+        pair
+        for group in shard.stats.groups
+        for pair in positions.without(shard.unread(group), shard.maybe_begun(group))
+    )
+    return positions.without(_backlog(shard, end), untouched)
 
 
 def _ledgers_before(shard: Shard, end: int) -> Ranges:
@@ -92,10 +102,11 @@ class Purger:
     ) -> tuple[Cut, Advice]:
         backlog = _backlog(shard, end)
         freed = [] if retained else _ledgers_before(shard, end)
-        count = self._log.tally(shard, positions.merge(backlog + freed), exact)
         in_doubt = retained is None or _is_held(shard)
+        begun = positions.without(_begun_by_all(shard, end), [] if in_doubt else freed)
+        count = self._log.tally(shard, positions.merge(backlog + freed), exact, begun)
         if in_doubt and positions.without(freed, backlog):
-            count = Count(count.value, "upper-bound" if count.accuracy == "exact" else "unknown")
+            count = at_most(count)
         warnings = []
         if _ends_open(shard, freed):
             warnings.append(_UNLOADS)
@@ -113,13 +124,17 @@ class Purger:
 
         def purge_one(cut: Cut) -> None:
             shard, end = shards[cut.partition], cut.end or 0
-            exact = cut.count.accuracy == "exact"
+            exact = cut.count.accuracy in ("exact", "upper-bound")
             stored = self._log.tally(shard, [(shard.start, end)], exact)
             backlog = _backlog(shard, end)
             after = self.clear(shard, end)
             left = [(after.start, end)]
             untouched = self._log.tally(after, positions.without(left, backlog), exact)
-            results.append((_less(stored, untouched), self._log.tally(after, left, exact)))
+            removed = _less(stored, untouched)
+            begun = positions.within(_begun_by_all(shard, end), positions.merge(left))
+            if self._log.may_hide_acknowledgements(after, begun, exact):
+                removed = at_most(removed)
+            results.append((removed, self._log.tally(after, left, exact)))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {topic.name}", steps)

@@ -50,6 +50,8 @@ class Subscription(Struct, rename="camel"):
     is_durable: bool = True
     is_replicated: bool = False
     type: str | None = None
+    # Messages sent to its consumers since the topic was loaded.
+    msg_out_counter: int | None = None
     subscription_properties: dict[str, str] = {}
 
 
@@ -162,3 +164,14 @@ class Shard:
         if position is None:
             return []
         return positions.gaps(self.acknowledged_ahead(subscription), position, self.end)
+
+    def maybe_begun(self, subscription: str) -> Ranges:
+        """The unread entries that a consumer may have seen, and so acknowledged in part.
+
+        Pulsar shows no such acknowledgement, and its read position goes back for each new consumer.
+        Only the open ledger is sure to be younger than the count of deliveries.
+        """
+        unread = self.unread(subscription)
+        if not unread or self.stats.groups[subscription].msg_out_counter != 0:
+            return unread
+        return positions.clip(unread, 0, positions.pack(self.internal.ledgers[-1].ledger_id, 0))
