@@ -63,3 +63,9 @@ def test_a_failure_between_the_copy_and_the_mark_only_duplicates(rocketmq, mqgov
     assert error["code"] == "PARTIAL_FAILURE"
     mqgov.apply(f"dlq redrive {dlq} --target {topic}")
     assert rocketmq.stored(topic) == LETTERS * 2
+
+
+def test_the_preview_names_what_a_copy_loses(rocketmq, mqgov, topic):
+    dlq, _ = rocketmq.dead_letter(LETTERS[:1])
+    preview = mqgov.preview(f"dlq redrive {dlq} --target {topic}")
+    assert "RocketMQ does not keep the order of headers." in preview["warnings"]

@@ -101,3 +101,15 @@ def test_the_list_is_paged_to_its_end(rocketmq, mqgov, group, monkeypatch):
     listed = {item["coordinate"]["group"] for item in mqgov.items("group list")}
     assert listed >= {name for name in rocketmq.ask("groups") if name.startswith("billing")}
     assert "TOOLS_CONSUMER" not in listed
+
+
+def test_an_offline_groups_counts_admit_that_a_filter_would_not_show(mqgov, topic, group):
+    def admissions(result):
+        return sum("tag or SQL filter" in warning for warning in result.get("warnings", ()))
+
+    assert admissions(mqgov.read(f"group lag {group} {topic}")) == 1
+    assert admissions(mqgov.read(f"group describe {group}")) == 1
+    assert admissions(mqgov.preview(f"group reset-offset {group} {topic} --to latest")) == 1
+    mqgov.apply(f"group reset-offset {group} {topic} --to latest")
+    assert admissions(mqgov.read(f"group lag {group} {topic}")) == 0
+    assert admissions(mqgov.preview(f"group reset-offset {group} {topic} --to earliest")) == 1

@@ -40,13 +40,17 @@ class RocketMqBackend(Backend):
         self._nodes = Nodes(connection)
         queues = Queues(self._nodes)
         topics, offsets, producer = Topics(queues), Offsets(queues), Producer(queues)
-        log = Log(queues, self.warnings.append)
+        log = Log(queues, self._warn)
         self.reasons = _REASONS
         self.parts = (
-            *(topics, log, producer, Groups(queues, offsets, log)),
+            *(topics, log, producer, Groups(queues, offsets, log, self._warn)),
             DeadLetters(queues, topics, log, offsets, producer),
-            Acls(self._nodes, self.warnings.append),
+            Acls(self._nodes, self._warn),
         )
+
+    def _warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def identify(self) -> Cluster:
         brokers = self._nodes.brokers()

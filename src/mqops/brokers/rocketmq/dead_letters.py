@@ -112,6 +112,9 @@ class DeadLetters:
         )
         return Advice(tuple(blockers), warnings)
 
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+        return self._producer.check_message(target, letter.message)
+
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         left = job.limit
         ends = {span.partition: span.end for span in job.spans or ()}

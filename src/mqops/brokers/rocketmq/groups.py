@@ -72,11 +72,14 @@ class _Names(Struct, rename="camel"):
 class Groups:
     groups_belong_to_topics = False
 
-    def __init__(self, queues: Queues, offsets: Offsets, log: Log) -> None:
+    def __init__(
+        self, queues: Queues, offsets: Offsets, log: Log, warn: Callable[[str], None]
+    ) -> None:
         self._queues = queues
         self._nodes = queues.nodes
         self._offsets = offsets
         self._log = log
+        self._warn = warn
 
     def _homes(self) -> dict[str, dict[Broker, GroupConfig]]:
         homes: dict[str, dict[Broker, GroupConfig]] = {}
@@ -161,7 +164,8 @@ class Groups:
         return list(zip(queues, self._queues.bounds(queues), committed, strict=True))
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
-        accuracy = self._online(group, self._homes_of(group)).accuracy(topic.name)
+        online = self._online(group, self._homes_of(group))
+        accuracy = online.accuracy(topic.name)
         rows = []
         for queue, held, offset in self._standing(
             group, list(self._queues.of(topic.name).values())
@@ -182,7 +186,17 @@ class Groups:
                     restorable="exact" if start == offset else "approximate",
                 )
             )
+        self._admit_unseen_filter(group, topic, online, [row.lag for row in rows])
         return rows
+
+    def _admit_unseen_filter(
+        self, group: str, topic: Topic, online: _Online, counts: Iterable[Count]
+    ) -> None:
+        if topic.name not in online.subscription_table and any(count.value for count in counts):
+            self._warn(
+                f"RocketMQ shows a tag or SQL filter only while a consumer is connected, so every "
+                f"message of {topic.name} is counted; if {group} has a filter, it gets fewer."
+            )
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
@@ -201,6 +215,8 @@ class Groups:
             else:
                 ahead = _within(held, seek.offset) - _within(held, offset)
                 moves.append(Move(held.id, _count(ahead, accuracy), _count(-ahead, accuracy)))
+        counts = [count for move in moves for count in (move.skipped, move.replayed)]
+        self._admit_unseen_filter(group, topic, online, counts)
         if online.broadcasts:
             blockers.append(f"{group} broadcasts, so its consumers keep their offsets themselves.")
         elif online.connection_set:

@@ -107,8 +107,7 @@ class Producer:
             self._writable[topic.name] = any(queue.writable for queue in queues)
         properties, losses = _properties(message)
         # A copy goes without what cannot be held; what a person typed is refused instead.
-        is_copy = message.timestamp is not None or message.offset is not None
-        blockers, warnings = ([], losses) if is_copy else (losses, [])
+        blockers, warnings = ([], losses) if message.is_copy else (losses, [])
         if not self._writable[topic.name]:
             blockers.append(f"{topic.name} is read-only: its perm lacks 2.")
         if not message.body:
@@ -117,7 +116,7 @@ class Producer:
             warnings.append("A broker usually refuses a body of over 4 MiB after compression.")
         if len(records.encode_properties(properties).encode()) > records.MAX_PROPERTY_BYTES:
             blockers.append(f"A key and headers may take {records.MAX_PROPERTY_BYTES:,} bytes.")
-        if len(message.headers) > 1 and is_copy:
+        if len(message.headers) > 1 and message.is_copy:
             warnings.append("RocketMQ does not keep the order of headers.")
         if message.timestamp is not None:
             warnings.append("RocketMQ sets each message's time itself.")
