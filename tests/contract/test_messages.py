@@ -119,8 +119,9 @@ def test_search_finds_by_each_criterion_and_says_how_far_it_got(broker):
         assert hashes(found["messages"]) == [digest(record.body)], criteria
         assert (found["scanned"], found["reachedEnd"]) == (9, True)
         assert "body" not in found["messages"][0]
-    cut_short = broker.read("message", "search", topic, "--body-sha256", "0" * 64, "--max-scan", 2)
-    assert (cut_short["reachedEnd"], cut_short["stoppedBy"]) == (False, "max-scan")
+    for criteria in (["--body-sha256", "0" * 64], ["--key", "absent"]):
+        cut = broker.read("message", "search", topic, *criteria, "--max-scan", 2)
+        assert (cut["scanned"], cut["reachedEnd"], cut["stoppedBy"]) == (2, False, "max-scan")
 
 
 def test_reveal_shows_content_only_when_confirmed(broker):

@@ -139,6 +139,7 @@ def test_query_keeps_the_newest_across_rotated_files(path):
     assert found["truncated"] is True
     assert mqgov_json("audit", "query", "--status", "denied").data["events"] == []
     assert json.loads(mqgov("audit", "query", "--limit", 1, "-o", "plain").out)["seq"] == 9
+    assert mqgov("audit", "query", "--status", "deneid").status == 1
     assert "ambiguous" in mqgov("audit", "query", "--since", "2026-01-01T10:00").err
 
 

@@ -137,6 +137,8 @@ def test_protection_and_internal_names_raise_the_tier(broker):
     broker.guard("--protected")
     assert needs(topic) == ["--yes", "--ticket", "--allow-protected"]
     assert broker.run("message", "peek", topic).status == 0
+    broker.add_context("dev")
+    assert "'test' is protected" in broker.run("--context", "dev", "message", "produce", topic).err
 
 
 def test_a_ticket_must_match_the_pattern_and_satisfy_the_validator(broker, reset, tmp_path):

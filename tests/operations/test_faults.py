@@ -80,6 +80,10 @@ def test_a_closed_pipe_is_a_failure_without_a_traceback(broker):
         assert (process.wait(), error["code"]) == (6, "LOCAL_IO_ERROR")
 
 
+def test_no_stdout_at_all_is_the_same():
+    assert as_process("mqgov", "version", preexec_fn=lambda: os.close(1)).status == 6
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_a_read_and_its_outcome_is_recorded(broker, number):
     topic, _ = broker.topic(1)

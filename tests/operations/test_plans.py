@@ -181,6 +181,10 @@ def test_a_damaged_or_foreign_plan_is_refused_by_name(purge, damage, status, wor
 
 
 def test_a_plan_survives_being_saved_on_windows_and_overwrites_nothing(broker, purge):
+    purge.edit(
+        lambda d: (e := d["plan"]["effect"]).update(facts=dict(reversed(e["facts"].items()))),
+        rehash=False,
+    )
     purge.path.write_bytes(purge.path.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert broker.run("topic", "purge", purge.topic, "--plan-out", purge.path).status == 5
     assert purge.apply(*APPROVED).data["total"] == 3
@@ -194,8 +198,11 @@ def test_a_signature_replaces_the_flags_and_the_record_names_the_approver(broker
         "a signed plan"
     ]
     assert "a signed plan" in purge.refusal(*APPROVED)
+    purge.sign(key, "a slip")
     assert "will lose 3 messages" in purge.sign(key).err
 
+    verdict = purge.apply("--dry-run").data
+    assert (verdict["signedBy"], verdict["required"]) == (["approver@example.com"], [])
     assert purge.apply().data["total"] == 3
     event = broker.events()[-1]
     assert (event["approvers"], event["ticket"]) == (["approver@example.com"], "OPS-5")

@@ -34,6 +34,7 @@ def test_a_search_keeps_to_its_window_and_can_be_resumed(broker):
         return [message["offset"] for message in found["messages"]]
 
     assert offsets(broker.read(*search, "--from", "offset:2", "--until", "offset:5")) == [2, 3, 4]
+    assert broker.run(*search, "--from", "offset:5", "--until", "offset:2").status == 1
     first = broker.read(*search, "--limit", 4)
     assert (offsets(first), first["stoppedBy"]) == ([1, 2, 3, 4], "limit")
     assert offsets(broker.read(*search, "--from", first["resume"][0]["position"])) == [5, 6]

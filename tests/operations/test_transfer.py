@@ -86,6 +86,14 @@ def test_an_interrupted_import_resumes(broker, exported, monkeypatch):
 
     assert broker.write("message", "import", target, "--file", file)["resumedAfter"] == 4
     assert [record.body for record in broker.driver.stored(target)] == [r.body for r in sent]
+    assert (
+        "imported here before"
+        in broker.preview("message", "import", target, "--file", file)["warnings"][-1]
+    )
+    assert (
+        "topic create"
+        in broker.run("message", "import", "absent", "--file", file).error["suggestion"]
+    )
 
 
 def test_no_output_overwrites_a_file_or_touches_our_own(broker, exported, home):
@@ -94,6 +102,9 @@ def test_no_output_overwrites_a_file_or_touches_our_own(broker, exported, home):
     before = file.read_bytes()
     assert broker.run("message", "export", topic, "--file", file, "--yes").status == 5
     assert broker.run("topic", "purge", topic, "--backup", file, *APPROVED).status == 5
+    assert (
+        broker.run("topic", "purge", topic, "--backup", home / "no" / "b", "--dry-run").status == 6
+    )
     key = home / ".mqgov-cli" / "audit.log.key"
     assert broker.run("message", "produce", topic, "--body-file", key, "--yes").status != 0
     assert (file.read_bytes(), len(broker.driver.stored(topic))) == (before, 1)

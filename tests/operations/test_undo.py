@@ -10,7 +10,8 @@ def test_undo_is_a_governed_write_and_says_what_retention_took(broker):
 
     preview = broker.preview(*command)
     assert preview["replayed"] == 3
-    assert any("retention has removed 2" in warning for warning in preview["warnings"])
+    assert any("position 2 is no longer retained" in warning for warning in preview["warnings"])
+    assert broker.preview("undo", "--last")["warnings"][1].endswith(f"stays: topic purge {topic}")
     assert broker.run(*command, "--yes").error["required"] == ["--ticket", "--allow-offset-reset"]
     broker.write(*command)
     assert broker.events()[-1]["undoes"] == command[-1]

@@ -95,7 +95,8 @@ class Gateway:
                 await self._listeners.bind(protocol, service, self.counters[protocol])
         except BaseException:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._release_leases(), 1)
+                async with asyncio.timeout(1):
+                    await self._release_leases()
             await self._close()
             raise
         self.turn.spawn(self._listeners.keep_time())

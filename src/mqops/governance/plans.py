@@ -45,7 +45,7 @@ class Effect(Struct, frozen=True, forbid_unknown_fields=True):
         return [
             self.summary,
             *(" ".join(f"{name.lower()}={value}" for name, value in row) for row in rows),
-            *(f"{name}: {value}" for name, value in self.facts.items()),
+            *(f"{name}: {value}" for name, value in sorted(self.facts.items())),
         ]
 
 

@@ -66,7 +66,7 @@ def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
 def refusal(action: str, risk: Risk, missing: list[str]) -> AuthorizationError:
     why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
     suggestion = (
-        "Save it with --plan-out FILE, have an approver run 'mqgov plan approve', "
+        "Save it with --plan-out FILE if you have not, have an approver run 'mqgov plan approve', "
         "then run 'mqgov plan apply FILE'."
         if SIGNED_PLAN in missing
         else "These approvals are a person's to give. To see the effect first, add --dry-run."

@@ -155,7 +155,8 @@ def looks_internal(topic: str) -> bool:
     return name.startswith(("__", "_system")) or "consumer_offsets" in name
 
 
-def classify(name: str, facts: Circumstances) -> Risk:
+def classify(name: str, facts: Circumstances, context: str = "the context") -> Risk:
+    """`context` names the protected one, for the reasons."""
     action = action_named(name)
     tier = action.tier
     reasons = []
@@ -171,7 +172,7 @@ def classify(name: str, facts: Circumstances) -> Risk:
             (facts.wildcard, "the name holds a wildcard character"),
             (facts.protected_topic, "the topic is protected"),
             (facts.internal_topic, "the topic is internal"),
-            (facts.protected_context, "the context is protected"),
+            (facts.protected_context, f"{context} is protected"),
         ):
             if applies and tier < R3:
                 reasons.append(reason)
@@ -189,6 +190,8 @@ def describe_risk(name: str) -> str:
     def needs(risk: Risk) -> str:
         return f"{risk.tier.name} ({' '.join(flags_needed(risk)) or 'no approval'})"
 
+    if name == "undo":
+        return "that of the write that puts things back"
     action = action_named(name)
     line = needs(classify(name, Circumstances()))
     if action.aggravation:

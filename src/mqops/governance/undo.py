@@ -43,8 +43,11 @@ class UndoStore:
     def mark_undone(self, record: UndoRecord) -> None:
         self.save(structs.replace(record, undone=True))
 
+    def has(self, identifier: str) -> bool:
+        return bool(re.fullmatch("[0-9a-f]{16}", identifier)) and self._path(identifier).exists()
+
     def get(self, identifier: str) -> UndoRecord:
-        if not re.fullmatch("[0-9a-f]{16}", identifier) or not self._path(identifier).exists():
+        if not self.has(identifier):
             raise NotFoundError(
                 f"no write with the id {identifier!r} saved anything to undo",
                 suggestion="A write that can be undone prints its id, and 'mqgov audit query' "

@@ -54,7 +54,7 @@ class Backup:
             return None
         check_reveal_policy(session.site, "a backup")
         backup = cls(session, topic, session.user_file(path))
-        files.refuse_existing(backup.path)
+        files.check_creatable(backup.path)
         return backup
 
     @staticmethod

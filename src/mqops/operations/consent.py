@@ -48,6 +48,20 @@ def required(sides: Sequence[Side], *, is_write: bool = True) -> list[str]:
     return list(dict.fromkeys(needs))
 
 
+def outstanding(
+    session: Session, sides: Sequence[Side], signed: PlanFile | None, *, is_write: bool = True
+) -> tuple[list[str], dict[str, str]]:
+    """The approvals that a plan's signatures leave to be given, and who signed which ticket."""
+    approvers = _approvers(session, [side for side in sides if side.enforced], signed)
+    # A signature speaks for no guarded cluster that has not named its own approvers.
+    unsigned = [
+        side
+        for side in sides
+        if not approvers or (side.guards and not any(g.policy.approvers for g in side.guards))
+    ]
+    return required(unsigned, is_write=is_write), approvers
+
+
 def authorize(
     session: Session,
     sides: Sequence[Side],
@@ -60,17 +74,9 @@ def authorize(
     enforced = [side for side in sides if side.enforced]
     for side in enforced:
         policy.check_role(side.guards, session.operator, side.risk.tier)
-    ticket, approvers = consent.approvals.ticket, _approvers(session, enforced, signed)
-    unsigned = enforced
-    if approvers:
-        ticket = next(iter(approvers.values()))
-        # A signature speaks for no guarded cluster that has not named its own approvers.
-        unsigned = [
-            side
-            for side in enforced
-            if side.guards and not any(guard.policy.approvers for guard in side.guards)
-        ]
-    missing = consent.approvals.lacks(required(unsigned, is_write=is_write))
+    needed, approvers = outstanding(session, sides, signed, is_write=is_write)
+    ticket = next(iter(approvers.values()), consent.approvals.ticket)
+    missing = consent.approvals.lacks(needed)
     if consent.signed_only and (missing or not approvers):
         missing = [policy.SIGNED_PLAN]
     must_ask = consent.ask is not None and "--yes" in missing
@@ -93,7 +99,7 @@ def confirm(consent: Consent, preview: Preview | None, question: str) -> None:
 
 
 def _approvers(session: Session, sides: Sequence[Side], signed: PlanFile | None) -> dict[str, str]:
-    """Each approver with the ticket they signed. Every list of approvers must accept one."""
+    """Each approver with the ticket they signed. Every list must accept one; the newest counts."""
     if signed is None or not signed.signatures:
         return {}
     found = {}
@@ -101,7 +107,7 @@ def _approvers(session: Session, sides: Sequence[Side], signed: PlanFile | None)
     lists = (guard.policy.approvers for side in sides for guard in side.guards)
     for allowed in dict.fromkeys(filter(None, lists)):
         refusals = []
-        for entry in signed.signatures:
+        for entry in reversed(signed.signatures):
             message = signed.plan.message_to_sign(entry.ticket)
             try:
                 approver = signatures.approver_of(message, entry.signature, allowed, excluded)

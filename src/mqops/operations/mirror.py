@@ -79,6 +79,8 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             doing = f"a mirror into {self.to_context!r}, where reveals can be allowed,"
             raise reveals_forbidden(doing, forbidding)
         counts, advice, tally = copy.survey(self._spans(source, copy.topic), producer)
+        if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
+            advice += Advice(warnings=("the source and the target are one topic",))
         spans, total = tuple(counts), sum(counts.values())
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:

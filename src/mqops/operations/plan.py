@@ -12,6 +12,7 @@ from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
 from mqops.operations.results import Shape, Target
 from mqops.operations.session import Session
 from mqops.operations.site import Site
+from mqops.support.text import join_words
 
 
 class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unknown_fields=True):
@@ -43,7 +44,8 @@ class Side:
 
     @property
     def risk(self) -> Risk:
-        return classify(self.action, self.facts)
+        protecting = [repr(guard.name) for guard in self.guards if guard.policy.protected]
+        return classify(self.action, self.facts, f"the context {join_words(protecting, 'or')}")
 
     @classmethod
     def on(
@@ -134,6 +136,7 @@ class Preview(Shape, frozen=True):
     undo: UndoQuality
     undo_note: str
     target: Target | None
+    signed_by: tuple[str, ...] = ()
 
 
 class ChangePlan(Shape, frozen=True):

@@ -94,7 +94,7 @@ class Positions:
             raise NotFoundError(
                 f"{topic.name} has no partition {missing[0]}",
                 suggestion=f"It has {plural(len(by_name), 'partition')}. "
-                "See them with: mqgov topic describe",
+                "'topic describe' shows them; to name several, repeat --partition.",
             )
         wanted = set(map(str, chosen))
         self.partitions = [p for name, p in by_name.items() if not wanted or name in wanted]
@@ -111,6 +111,11 @@ class Positions:
         """What a reader can see between two positions; spans may be empty."""
         starts = self.resolve(start)
         ends = self.resolve(until or Position("latest"))
+        if any(ends[key] < offset for key, offset in starts.items()):
+            raise UsageError(
+                f"the range ends at {until}, before its start at {start}",
+                suggestion="Swap --from and --until.",
+            )
         if open_ones := [p for p in self.partitions if p.readable_end < ends[p.id]]:
             self.warnings.append(
                 f"an open transaction hides the newest messages of {_named(open_ones)}"

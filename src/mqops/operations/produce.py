@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from mqops.brokers.capabilities import Producer
-from mqops.brokers.model import Headers, Message, PartitionId, Topic
+from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import Positions, identity_of, label, shown
@@ -79,7 +79,8 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             ),
             [Side.on(site, "message produce", [topic])],
             apply,
-            producer.check_message(topic, message),
+            producer.check_message(topic, message)
+            + Advice(warnings=("the body is empty",) * (body == b"")),
         )
 
     def _partition(self, site: Site, topic: Topic) -> PartitionId | None:

@@ -142,9 +142,9 @@ def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...
             met.append(structs.replace(seek, partition=partition.id))
             continue
         nearest = min(max(seek.offset, partition.start), partition.end)
-        why = "retention has removed" if seek.offset < nearest else "the log does not reach"
+        why = "is no longer retained" if seek.offset < nearest else "lies past the end"
         positions.warnings.append(
-            f"{why} {positions.label(seek.offset)} on partition {partition.id} of "
+            f"the position {positions.label(seek.offset)} {why} on partition {partition.id} of "
             f"{positions.topic.name}, so {positions.label(nearest)} is used instead"
         )
         kept = seek if seek.dated else Seek(seek.partition, None)

@@ -84,7 +84,7 @@ def save_plan(
             suggestion="Give --plan-ttl a duration up to 24h.",
         )
     destination = session.user_file(path)
-    files.refuse_existing(destination)
+    files.check_creatable(destination)
 
     def keep(plan: Plan, preview: Preview) -> str:
         now = times.now()

@@ -144,14 +144,21 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 
 
 def _chunks(
-    site: Site, topic: Topic, spans: Sequence[Span] | None, needle: bytes | None
+    site: Site, topic: Topic, spans: Sequence[Span] | None, needle: bytes | None, most: int
 ) -> Generator[Chunk, None, None]:
     scanner = site.optional(Scanner)
     if scanner and needle and spans is not None:
-        yield from scanner.scan(topic, occupied(spans), needle)
+        # A scanner reads whole batches, so it is bounded beforehand, by offsets.
+        clipped, left = [], most or EVERYTHING
+        for span in occupied(spans):
+            clipped.append(Span(span.partition, span.start, min(span.end, span.start + left)))
+            left -= clipped[-1].end - span.start
+        yield from scanner.scan(topic, occupied(clipped), needle)
+        yield from (Chunk(span.partition, span.end, 0, []) for span in clipped)
         return
     for message in read(site, topic, spans, _QUEUE_SCAN_LIMIT if spans is None else EVERYTHING):
         yield Chunk(message.partition or 0, (message.offset or 0) + 1, 1, [message])
+    yield from (Chunk(span.partition, span.end, 0, []) for span in spans or ())
 
 
 class _Search:
@@ -221,7 +228,7 @@ def search(
         viewer = Viewer(site, topic, reveal)
         matcher = _Matcher(criteria, viewer, deadline)
         state, stopped_by = _Search(matcher, viewer, bounds, deadline), None
-        chunks = _chunks(site, topic, spans, matcher.needle)
+        chunks = _chunks(site, topic, spans, matcher.needle, bounds.scan)
         with session.progress(f"Searching {name}", None) as advance, contextlib.closing(chunks):
             for chunk in chunks:
                 advance(chunk.scanned)
@@ -230,12 +237,12 @@ def search(
         resume = [
             Resume(span.partition, f"offset:{label(site, offset)}")
             for span in spans or ()
-            if stopped_by and (offset := state.reached.get(span.partition, span.start)) < span.end
+            if (offset := state.reached.get(span.partition, span.start)) < span.end
         ]
         if spans is None and state.scanned == _QUEUE_SCAN_LIMIT:
             stopped_by = "max-scan"
-        elif spans is not None and not resume:
-            stopped_by = None
+        elif spans is not None:
+            stopped_by = (stopped_by or "max-scan") if resume else None
         if unlisted := matcher.undecodable - len(matcher.problems):
             matcher.problems.append(f"nor can {plural(unlisted, 'more record')}")
         trail.diff = f"search matches={len(state.found)} scanned={state.scanned}"

@@ -145,6 +145,11 @@ class Session:
                     suggestion="Leave out --backend or --context.",
                 )
             context = Context(DIRECT, options.backend)
+        if context is None and (names := [each.name for each in self.store.contexts()]):
+            raise UsageError(
+                "no context is chosen, so there is no broker to talk to",
+                suggestion=f"Give --context, or 'mqgov ctx use', one of: {', '.join(names)}.",
+            )
         if context is None:
             raise UsageError(
                 "no context is chosen, so there is no broker to talk to",

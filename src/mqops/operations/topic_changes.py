@@ -137,7 +137,10 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
         preview = configurer.preview_config(topic, self.changes, session.options.exact)
         at_risk = preview.at_risk
         summary = f"{plural(len(before), 'setting')} of {topic.name} will change"
-        if at_risk is not None:
+        prior = {name: entry.value if entry.overridden else None for name, entry in before.items()}
+        if prior == self.changes:
+            summary = f"{topic.name} is already set that way, so nothing will change"
+        elif at_risk is not None:
             summary += f", which can delete data and puts {amount(at_risk)} at risk"
         rows = tuple(
             (name, _setting_text(before[name]), "(default)" if value is None else value)
@@ -153,10 +156,10 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
             configurer.alter_config(topic, self.changes)
             after = {e.name: e.value for e in configurer.topic_config(site.topic(self.topic))}
             pairs = ", ".join(f"{name}={after.get(name) or '(default)'}" for name in sorted(before))
-            return Done(f"{topic.name} now has {pairs}", "TopicConfigChange", result(after))
+            when = "already had" if prior == self.changes else "now has"
+            return Done(f"{topic.name} {when} {pairs}", "TopicConfigChange", result(after))
 
-        prior = {name: entry.value if entry.overridden else None for name, entry in before.items()}
-        back = ConfigureTopic(self.topic, prior)
+        back = None if prior == self.changes else ConfigureTopic(self.topic, prior)
         return Plan(
             self,
             Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, identity_of(topic)),

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
 from mqops.operations.trail import audited_read
 from mqops.support import files
-from mqops.support.errors import ConflictError
+from mqops.support.errors import ConflictError, NotFoundError
 from mqops.support.formats import Format
 from mqops.support.text import plural
 
@@ -56,7 +57,7 @@ def export_messages(
     """A `limit` of 0 means none. Without `consent` it only counts, and writes no file."""
     with audited_read(session, "message export", name) as trail:
         path = session.user_file(file)
-        files.refuse_existing(path)
+        files.check_creatable(path)
         site = session.site
         topic = site.topic(name)
         messages = read(site, topic, window.spans(site, topic), limit or EVERYTHING)
@@ -93,7 +94,15 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         site, path = session.site, session.user_file(self.file)
         archive = ArchiveReader(path)
         producer = site.use(Producer, "produce messages")
-        topic = site.topic(self.topic)
+        try:
+            topic = site.topic(self.topic)
+        except NotFoundError as error:
+            create = ["mqgov", "topic", "create", self.topic]
+            create += ["--partitions", str(archive.header.partitions or 1)]
+            error.suggestion = (
+                f"An import creates no topic. To make one like its source: {shlex.join(create)}"
+            )
+            raise
         inspection = Inspection(producer, topic)
         for message in self._messages(archive, topic):
             inspection.add(message)
@@ -101,7 +110,11 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         place = f"{contents.sha256} {site.fingerprint} {topic.name} {topic.incarnation}"
         journal = session.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
         done = 0 if self.restart else _stored_before(journal)
-        left, advice = contents.count - done, inspection.advice
+        advice = inspection.advice
+        if done == contents.count > 0:
+            done = 0
+            advice += Advice(warnings=("this file was imported here before, and is sent again",))
+        left = contents.count - done
         summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
         if done:
             summary += f", after the {done:,} that an interrupted import stored"
@@ -126,7 +139,6 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                 with delivery.accounting("Run it again: it resumes where it stopped."):
                     rest = itertools.islice(self._messages(copy, topic), done, None)
                     delivery.send(producer, topic, rest)
-                journal.unlink(missing_ok=True)
             return Done(
                 f"Imported {plural(left, 'message')} into {topic.name}",
                 "MessageImportResult",

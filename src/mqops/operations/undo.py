@@ -5,7 +5,8 @@ from dataclasses import replace
 from msgspec import structs
 
 from mqops.brokers.model import Advice
-from mqops.governance.undo import UndoStore
+from mqops.governance.audit.query import Filter, query
+from mqops.governance.undo import UndoRecord, UndoStore
 from mqops.operations.plan import Done, Plan, Request
 from mqops.operations.saved_plans import restore_request
 from mqops.operations.session import Session
@@ -40,6 +41,8 @@ class UndoWrite(Request, frozen=True, tag="undo"):
         facts = {"undoes": f"{record.id}, {times.format_instant(record.time)}: {record.summary}"}
         rough = ("the saved state is approximate",) if record.quality != "exact" else ()
 
+        passed = self._passed_over(session, record, store) if self.id is None else ()
+
         def apply() -> Done:
             done = plan.apply()
             store.mark_undone(record)
@@ -50,7 +53,20 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             pinned=UndoWrite(record.id),
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
-            advice=Advice(warnings=(f"this undoes {facts['undoes']}", *rough)) + plan.advice,
+            advice=Advice(warnings=(f"this undoes {facts['undoes']}", *rough, *passed))
+            + plan.advice,
             undoes=record.id,
             resource=plan.pinned.subject()[1],
         )
+
+    def _passed_over(self, session: Session, record: UndoRecord, store: UndoStore) -> list[str]:
+        """Someone who asks for the last write may have a newer one in mind."""
+        since = Filter(since=record.time, status="success")
+        return [
+            f"a later write cannot be undone, and stays: "
+            f"{event['action']} {event['target'].get('resource', '')}"
+            for event in query(session.paths.audit_log, since, 0).events
+            if event.get("phase") == "outcome"
+            and event.get("clusters")
+            and not store.has(event["id"])
+        ][-3:]

@@ -14,9 +14,16 @@ from msgspec import structs
 
 from mqops.contexts import clusters
 from mqops.governance import plans
-from mqops.governance.plans import PlanFile
+from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
-from mqops.operations.consent import Consent, authorize, confirm, highest_risk, required
+from mqops.operations.consent import (
+    Consent,
+    authorize,
+    confirm,
+    highest_risk,
+    outstanding,
+    required,
+)
 from mqops.operations.plan import ChangePlan, Done, Outcome, Plan, Preview, Request
 from mqops.operations.session import Session, WriteWindow
 from mqops.operations.trail import Trail, resource_type
@@ -48,7 +55,10 @@ def preview(
         name = trail.context.name if trail.context else ""
         generic = ChangePlan(trail.action, resource_type(trail.action), trail.resource, name, True)
         kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
-        shown = _preview_of(plan, trail)
+        needed, approvers = outstanding(session, plan.sides, saved)
+        shown = structs.replace(
+            _preview_of(plan, trail), required=tuple(needed), signed_by=tuple(approvers)
+        )
         plan_file = keep(plan, shown) if keep else None
     trail.end()
     warnings = shown.blockers + shown.warnings
@@ -94,6 +104,9 @@ def _observe_saved(
         return _observe(session, request, trail)
     trail.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
     plans.check_usable(saved, session.paths.used_plans)
+    cluster = saved.plan.effect.facts.get("cluster")
+    if cluster and saved.plan.place != Place():  # before its positions are read as this cluster's
+        _check_unmoved([f"cluster: {cluster}"], [f"cluster: {session.site.fingerprint}"])
     plan = _observe(session, request, trail)
     # The approver was shown these too, on the author's word.
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]

@@ -116,6 +116,16 @@ def refuse_existing(path: Path) -> None:
         )
 
 
+def check_creatable(path: Path) -> None:
+    """Lets a preview foresee that a new file could not be written."""
+    refuse_existing(path)
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise LocalIOError(
+            f"cannot write {path}: its directory is missing or not writable",
+            suggestion="Create the directory, or choose another.",
+        )
+
+
 @contextmanager
 def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[BinaryIO]:
     """A stream whose content appears at `path` only once the block has ended well."""

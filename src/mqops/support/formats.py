@@ -32,7 +32,9 @@ class Format:
                 f"{source} is not an {self.name} file", suggestion="Check the path."
             )
         version = document.get("version")
-        if not isinstance(version, int) or not 1 <= version <= self.version:
+        if not isinstance(version, int):
+            raise self.damaged(source, "its version is not a whole number")
+        if not 1 <= version <= self.version:
             raise UnsupportedFormatError(
                 f"{source} is an {self.name} file of version {version!r}, "
                 f"and this program reads up to version {self.version}",

@@ -112,7 +112,11 @@ def test_every_policy_flag_reaches_the_file(tmp_path, monkeypatch):
     }
 
 
-@pytest.mark.parametrize("text", ["", PUBLIC_KEY, f"approver {PUBLIC_KEY[:-8]}", "approver"])
+@pytest.mark.parametrize(
+    "text",
+    ["", PUBLIC_KEY, f"approver {PUBLIC_KEY[:-8]}", "approver"],
+    ids=["empty", "no principal", "cut key", "no key"],
+)
 def test_approvers_that_could_never_sign_are_refused(tmp_path, text):
     (tmp_path / "signers").write_text(text)
     assert mqgov("ctx", "set", "a", *KAFKA, "--approvers", tmp_path / "signers").status == 9

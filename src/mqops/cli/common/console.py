@@ -3,9 +3,18 @@
 import io
 import sys
 from dataclasses import dataclass
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from mqops.support.text import printable_lines
+
+
+class _Closed(io.StringIO):
+    def write(self, text: str) -> int:
+        raise BrokenPipeError
+
+    @property
+    def buffer(self) -> BinaryIO:
+        raise BrokenPipeError
 
 
 @dataclass(frozen=True)
@@ -20,7 +29,7 @@ class Console:
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         # A stream that the caller closed is None.
-        return cls(sys.stdin or io.StringIO(), sys.stdout, sys.stderr or io.StringIO())
+        return cls(sys.stdin or io.StringIO(), sys.stdout or _Closed(), sys.stderr or io.StringIO())
 
     @property
     def interactive(self) -> bool:

@@ -39,6 +39,11 @@ class App:
                     f"--{name.replace('_', '-')} is empty",
                     suggestion="If it came from a variable, check that it is set.",
                 )
+        if "=" in (config := flags.get("config") or "") and not os.path.lexists(config):
+            raise UsageError(
+                "--config names a file of contexts, and there is no such file",
+                suggestion="A new topic's settings go by --topic-config NAME=VALUE.",
+            )
         if flags.get("timeout") == 0:
             raise UsageError("--timeout must be above zero", suggestion="Try --timeout 30s.")
 

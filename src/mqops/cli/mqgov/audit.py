@@ -13,6 +13,8 @@ from mqops.cli.mqgov.output import AUDIT_API_VERSION, to_json
 from mqops.cli.mqgov.verbs import verb
 from mqops.governance.audit import query as querying
 from mqops.governance.audit import verify as verifying
+from mqops.governance.audit.log import BREAK_EVENT
+from mqops.governance.risk import ACTIONS
 from mqops.operations.audit import PruneAudit, log_path, parse_since
 from mqops.support import files, times
 from mqops.support.errors import UsageError, ValidationError
@@ -20,6 +22,8 @@ from mqops.support.text import plural, printable
 
 audit = Group("audit", help="Query, verify and prune the audit log.")
 _WHEN = Parsed("24h|date|time", parse_since)
+_STATUSES = ("started", "success", "failed", "denied")
+_EVENT_TYPES = sorted({*(a.event for a in ACTIONS.values()), "authorization.denied", BREAK_EVENT})
 _path = click.option("--path", metavar="FILE", help="Another audit log.")
 
 
@@ -27,28 +31,34 @@ def _event_row(event: dict[str, Any]) -> tuple[object, ...]:
     def inner(outer: str, key: str) -> object:
         return event[outer].get(key) if isinstance(event.get(outer), dict) else None
 
-    status = "preview" if event.get("dryRun") and event.get("status") == "success" else None
     return (
         event["timestamp"],
         event.get("eventType"),
         event.get("operator"),
         inner("context", "name"),
         inner("target", "resource"),
-        status or event.get("status"),
-        event.get("action"),
+        event.get("status"),
+        f"{event.get('action') or ''}{' (preview)' * bool(event.get('dryRun'))}",
         event.get("id"),
     )
 
 
 @verb(audit, "audit query", "mqgov audit query --since 1h --status denied")
 @click.option("--since", type=_WHEN, help="Only from this long ago, or from this time.")
-@click.option("--type", "event_type", default="", help="Only this event type, such as mq.offset.")
+@click.option(
+    "--type",
+    "event_type",
+    type=click.Choice(_EVENT_TYPES),
+    metavar="TYPE",
+    help="Only this event type, such as mq.offset.",
+)
 @click.option("--operator", default="", help="Only this user@host.")
-@click.option("--status", default="", help="Only started, success, failed or denied.")
+@click.option("--status", type=click.Choice(_STATUSES), help="Only with this status.")
 @click.option("--limit", type=click.IntRange(0), default=100, help="The newest (100); 0 for all.")
 @_path
 def query(app: App, limit: int, path: str | None, **wanted: Any) -> None:
     """Show the newest records that match, oldest first."""
+    wanted = {name: value for name, value in wanted.items() if value}
     found = querying.query(log_path(app.session, path), querying.Filter(**wanted), limit)
     data = {
         "apiVersion": AUDIT_API_VERSION,

@@ -18,7 +18,9 @@ from mqops.support.text import plural, printable
 _name = click.argument("name", metavar="TOPIC")
 
 
-@verb(None, "message produce", "mqgov message produce orders --key k1 --body '{}' --yes", writes=True)
+@verb(
+    None, "message produce", "mqgov message produce orders --key k1 --body '{}' --yes", writes=True
+)
 @_name
 @click.option("--key", help="The key. Without it, the message has none.")
 @click.option("--body", help="The body (empty).")
@@ -31,7 +33,9 @@ def produce(app: App, name: str, **given: Any) -> None:
     """Send one message."""
     key, text, file = given["key"], given["body"], given["body_file"]
     if (text is not None) + (file is not None) + given["tombstone"] > 1:
-        raise UsageError("a message has one body", suggestion="Give --body, --body-file or --tombstone.")
+        raise UsageError(
+            "a message has one body", suggestion="Give --body, --body-file or --tombstone."
+        )
     body = None if given["tombstone"] else os.fsencode(text or "")
     if file == "-":
         file, body = None, app.console.stdin.buffer.read(MAX_BODY_BYTES + 1)
@@ -79,7 +83,9 @@ def export(
     app.show("MessageExportResult", result, lambda: line)
 
 
-@verb(None, "message import", "mqgov message import orders --file orders.jsonl --dry-run", writes=True)
+@verb(
+    None, "message import", "mqgov message import orders --file orders.jsonl --dry-run", writes=True
+)
 @_name
 @click.option("-f", "--file", required=True, metavar="FILE", help="An export or a backup.")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted import: send all.")

@@ -33,8 +33,8 @@ def _text(described: PlanDescription) -> str:
         ("Expires", times.format_instant(saved.expires.replace(microsecond=0))),
         ("Undo", saved.undo),
         *(("Warning (unchecked)", warning) for warning in saved.warnings),
-        *(("Signed under", ticket) for ticket in described.tickets),
-        ("State", described.problem or "ready"),
+        *(("Already signed under", ticket) for ticket in described.tickets),
+        ("State", described.problem or "unused; 'plan apply --dry-run' checks all the rest"),
     ]
     table = tables.table(effect.columns, effect.rows) if effect.rows else ""
     return "\n\n".join(filter(None, [printable(effect.summary), table, tables.fields(facts)]))

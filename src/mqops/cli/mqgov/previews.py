@@ -29,6 +29,7 @@ def preview_text(preview: Preview, notice: str = "") -> str:
         *(f"Will be refused: {blocker}" for blocker in preview.blockers),
         *(f"Warning: {warning}" for warning in preview.warnings),
         f"Undo: {preview.undo}" + (f" ({preview.undo_note})" if preview.undo_note else ""),
+        *(f"Signed by the approver {approver}" for approver in preview.signed_by),
         notice,
         _needs(preview),
     ]
@@ -72,7 +73,12 @@ def outcome_data(outcome: Outcome) -> dict[str, Any]:
     }
     if outcome.sentence is None:
         changes = [dict(zip(preview.columns, row, strict=True)) for row in preview.rows]
-        shared |= {"required": preview.required, "blockers": preview.blockers, "changes": changes}
+        shared |= {
+            "required": preview.required,
+            "signedBy": preview.signed_by,
+            "blockers": preview.blockers,
+            "changes": changes,
+        }
     optional = {"auditId": outcome.id, "planFile": outcome.plan_file, "target": preview.target}
     shared |= {key: value for key, value in optional.items() if value is not None}
     return {**msgspec.to_builtins(outcome.result), **msgspec.to_builtins(shared)}

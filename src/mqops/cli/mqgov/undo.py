@@ -13,7 +13,6 @@ from mqops.support.errors import UsageError
     "undo",
     "mqgov undo --last --dry-run",
     writes=True,
-    tier="that of the write that puts things back",
 )
 @click.argument("identifier", metavar="[ID]", required=False)
 @click.option("--last", is_flag=True, help="The newest write that has not been undone.")
