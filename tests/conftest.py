@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -40,6 +41,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # A shell's background job ignores SIGINT, and would hand that on to the commands we signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("MQOPS_CACHE", str(toolchains.CACHE.parent))
     for name in [name for name in os.environ if name.startswith(_PRODUCT_VARIABLES)]:
         del os.environ[name]
