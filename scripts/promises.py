@@ -11,6 +11,7 @@ import click
 from msgspec import inspect
 
 from mqops import api
+from mqops.cli import queenctl
 from mqops.operations import (
     acls,
     diagnosis,
@@ -140,6 +141,7 @@ def promises() -> set[str]:
     return {
         *_command_lines(),
         *(f"json {key}" for key in (*typed, *_keys_of_real_runs())),
+        *(f"exit queenctl {code} {status}" for code, status in queenctl.EXIT_STATUS.items()),
         *(f"exit mqgov {code} {status}" for code, status in EXIT_STATUS.items()),
         *(
             f"stored {k}"

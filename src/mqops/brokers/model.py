@@ -103,6 +103,10 @@ class Topic(Struct, frozen=True):
     # How what is read from it differs from what was stored, where it does.
     read_caveat: str | None = None
 
+    def spans(self) -> list["Span"]:
+        """All that each partition holds."""
+        return [Span(each.id, each.start, each.end) for each in self.partitions or ()]
+
 
 class TopicSpec(Struct, frozen=True):
     """None leaves a choice to the broker. A backend refuses what it would otherwise ignore."""

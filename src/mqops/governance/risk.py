@@ -191,7 +191,7 @@ def describe_risk(name: str) -> str:
         return f"{risk.tier.name} ({' '.join(flags_needed(risk)) or 'no approval'})"
 
     if name == "undo":
-        return "that of the write that puts things back"
+        return "R2 or R3: that of the write that puts things back"
     action = action_named(name)
     line = needs(classify(name, Circumstances()))
     if action.aggravation:

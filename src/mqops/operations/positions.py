@@ -221,7 +221,3 @@ def impact(
 
 def occupied(spans: Sequence[Span]) -> list[Span]:
     return [span for span in spans if span.start < span.end]
-
-
-def whole(topic: Topic) -> list[Span]:
-    return [Span(p.id, p.start, p.end) for p in topic.partitions or ()]

@@ -8,7 +8,7 @@ from mqops.governance.plans import Effect
 from mqops.operations.backup import Backup
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
-from mqops.operations.positions import identity_of, label, whole
+from mqops.operations.positions import identity_of, label
 from mqops.operations.results import Coordinate, Shape, amount, figure
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -202,7 +202,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
             for p, count in zip(topic.partitions or (), counts, strict=True)
         )
         backup = Backup.planned(session, topic, self.backup)
-        spans = None if topic.partitions is None else whole(topic)
+        spans = None if topic.partitions is None else topic.spans()
         advice = deleter.check_delete(topic) + (backup.advice(spans) if backup else Advice())
 
         def apply() -> Done:

@@ -3,7 +3,7 @@
 from mqops.brokers.capabilities import GroupReader, LogReader, TopicConfigurer
 from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.operations.names import matches
-from mqops.operations.positions import shown, whole
+from mqops.operations.positions import shown
 from mqops.operations.results import Answer, Coordinate, Listing, Shape, Target, listing
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -72,7 +72,7 @@ def list_topics(session: Session, pattern: str = "", limit: int = 0) -> Listing[
 
 def partition_counts(site: Site, topic: Topic, exact: bool) -> list[Count]:
     """The messages in each of `topic.partitions`."""
-    spans = whole(topic)
+    spans = topic.spans()
     log = site.optional(LogReader)
     return log.count(topic, spans, exact) if log and spans else [Count.unknown()] * len(spans)
 

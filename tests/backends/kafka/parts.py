@@ -1,6 +1,5 @@
 """Shorthands for the tests of the Kafka backend."""
 
-from mqops.brokers.kafka.purging import whole
 from tests.contract.driver import Record
 
 COMPACTED = {"cleanup.policy": "compact", "segment.ms": "100", "min.cleanable.dirty.ratio": "0.01"}
@@ -28,7 +27,7 @@ class Parts:
     def everything(self, name):
         """The topic, and the spans that cover it."""
         topic = self.describe_topic(name)
-        return topic, whole(topic)
+        return topic, topic.spans()
 
 
 def numbered(count, partition=0, first=0):

@@ -13,7 +13,7 @@ from mqops.brokers.capabilities import Redrive
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
-from mqops.brokers.kafka.purging import Purging, whole
+from mqops.brokers.kafka.purging import Purging
 from mqops.brokers.kafka.refusals import Outcome
 from mqops.brokers.kafka.topics import LEGAL_NAME, Topics
 from mqops.brokers.model import (
@@ -91,12 +91,12 @@ class DeadLetters:
         return Dlq(self._topics.describe_topic(name))
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
-        spans = whole(dlq.topic)
+        spans = dlq.topic.spans()
         counts = self._log.count(dlq.topic, spans, exact)
         return {span.partition: count for span, count in zip(spans, counts, strict=True)}
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
-        with closing(self._log.read(dlq.topic, whole(dlq.topic))) as messages:
+        with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
             yield from map(_letter, islice(messages, limit))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
@@ -114,7 +114,7 @@ class DeadLetters:
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         topic = dlq.topic
-        spans = whole(topic) if job.spans is None else job.spans
+        spans = topic.spans() if job.spans is None else job.spans
         passed_over = [Span(span.partition, 0, span.start) for span in spans]
         if Count.total(self._log.count(topic, passed_over, True)).value:
             raise UsageError(

@@ -10,10 +10,6 @@ from mqops.brokers.kafka.wire import logs
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
 
 
-def whole(topic: Topic) -> list[Span]:
-    return [Span(each.id, each.start, each.end) for each in topic.partitions or ()]
-
-
 def cleanup_policies(value: str) -> set[str]:
     return {word.strip() for word in value.split(",")} - {""}
 
@@ -39,7 +35,7 @@ class Purging:
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> PurgePreview:
-        spans = whole(topic) if spans is None else spans
+        spans = topic.spans() if spans is None else spans
         counts = self._log.count(topic, spans, exact)
         cuts = [
             Cut(span.partition, span.start, span.end, count)

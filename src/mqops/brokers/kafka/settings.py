@@ -7,7 +7,7 @@ from math import inf
 from mqops.brokers.kafka.client import Client, only
 from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.purging import cleanup_policies, whole
+from mqops.brokers.kafka.purging import cleanup_policies
 from mqops.brokers.kafka.refusals import as_advice, require_ok
 from mqops.brokers.kafka.wire import admin
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
@@ -70,7 +70,7 @@ class Settings:
         if "delete" in policies and tightens("retention.bytes"):
             reasons.append("The oldest messages go once a partition outgrows retention.bytes.")
         if reasons:
-            everything = Count.total(self._log.count(topic, whole(topic), exact))
+            everything = Count.total(self._log.count(topic, topic.spans(), exact))
             at_risk = Count(everything.value, "upper-bound") if everything.value else everything
             return ConfigPreview(advice + Advice(warnings=tuple(reasons)), at_risk)
         if "delete" in policies and tightens("retention.ms"):

@@ -51,7 +51,7 @@ _ALIASES = {
     "analytics": "a an",
     "maintenance": "maint",
 }
-_EXIT_STATUS = {
+EXIT_STATUS = {
     "USAGE_ERROR": 1,
     "VALIDATION_FAILED": 1,
     "LOCAL_IO_ERROR": 1,
@@ -148,7 +148,7 @@ def run(argv: Sequence[str], console: Console) -> int:
 
     def report(error: MqopsError) -> int:
         console.note(error_text(error, "queenctl: "))
-        return _EXIT_STATUS.get(error.code, 2)
+        return EXIT_STATUS.get(error.code, 2)
 
     return guarded(action, report)
 

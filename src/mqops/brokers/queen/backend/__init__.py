@@ -67,12 +67,7 @@ class QueenBackend(Backend):
         return Cluster(version=health.version, nodes=(str(self._client.http.address),))
 
     def check_nodes(self) -> list[NodeCheck]:
-        address = str(self._client.http.address)
-        try:
-            self.identify()
-        except MqopsError as error:
-            return [NodeCheck(address, error)]
-        return [NodeCheck(address)]
+        return [NodeCheck.of(self._client.http.address, self.identify)]
 
     def close(self) -> None:
         self._client.close()
