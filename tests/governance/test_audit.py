@@ -183,7 +183,9 @@ def test_prune_refuses_to_erase_evidence_and_is_r3_beside_a_guarded_context(path
 def test_a_spooled_outcome_joins_the_chain_and_a_forged_one_does_not(path):
     fill(path, 1, id="a", phase="intent")
     AuditLog(path).spool({"id": "a", "phase": "outcome", "eventType": "mq.topic", "operator": "x"})
-    LogFiles(path).beside("forged.spool").write_text('{"spooled":{"eventType":"forged"}}')
+    (LogFiles(path).beside("spool") / "forged.json").write_text(
+        '{"spooled":{"eventType":"forged"}}'
+    )
     fill(path, 1)
     found = verify(path)
     assert (found.problems, found.open_intents, found.head_seq) == ([], [], 3)

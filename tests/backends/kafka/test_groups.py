@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -103,9 +104,9 @@ def test_a_live_member_is_named_and_stops_every_change(ours, kafka, new_topic, g
         assert member.id in preview.advice.blockers[0]
         for scope in (None, topic):
             assert ours.check_delete_group(described, scope).blockers
-            with pytest.raises(BackendError, match=member.id):
+            with pytest.raises(BackendError, match=re.escape(member.id)):
                 ours.delete_group(group, scope)
-        with pytest.raises(BackendError, match=member.id):
+        with pytest.raises(BackendError, match=re.escape(member.id)):
             ours.reset(group, topic, seeks)
     assert kafka.committed(group, name) == {0: 1}
     ours.reset(group, topic, seeks)

@@ -138,6 +138,7 @@ def test_a_delayed_message_does_not_hold_up_a_read(pulsar, mqgov, topic):
 
 def test_no_read_or_preview_creates_what_was_mistyped(pulsar, mqgov, topic):
     pulsar.send(topic, HUNDRED[:3])
+    dlq, _ = pulsar.dead_letter(HUNDRED[:1])
     before, typo = pulsar.inventory(), unique("typo")
     for line in (
         *(f"{verb} {typo}" for verb in ("topic describe", "message peek", "message tail")),
@@ -149,7 +150,7 @@ def test_no_read_or_preview_creates_what_was_mistyped(pulsar, mqgov, topic):
         f"topic alter {typo} --partitions 3 --dry-run",
         f"message produce {typo} --body x --dry-run",
         f"message mirror {topic} --to-context dev --to-topic {typo} --dry-run",
-        f"dlq redrive {topic} --target {typo} --dry-run",
+        f"dlq redrive {dlq} --target {typo} --dry-run",
         f"group create billing --topic {typo} --dry-run",
         f"group reset-offset billing {typo} --dry-run",
         f"group reset-offset {typo} {topic} --dry-run",

@@ -34,6 +34,8 @@ def is_torn(line: bytes) -> bool:
 class AuditLog:
     def __init__(self, path: Path, max_bytes: int = 0) -> None:
         self._files = LogFiles(path)
+        # A folder of its own, so that an append need not list the rotated files.
+        self._spool = self._files.beside("spool")
         self._max_bytes = max_bytes if max_bytes > 0 else DEFAULT_MAX_BYTES
 
     def append(self, event: Mapping[str, object]) -> None:
@@ -41,7 +43,7 @@ class AuditLog:
         path = self._files.active
         with files.locked(path), files.translating(f"write the audit log {path}"):
             key, link = self._resume()
-            for spooled in sorted(path.parent.glob(f"{path.name}.*.spool")):
+            for spooled in sorted(self._spool.glob("*.json")):
                 if (late := chain.unseal(key, spooled.read_bytes())) and "spooled" in late:
                     link = self._write(key, link, {**late["spooled"], "late": True})
                 spooled.unlink()
@@ -51,7 +53,8 @@ class AuditLog:
         """Tries to keep an event that `append` could not take, for the next append to add."""
         with contextlib.suppress(LocalIOError):
             if key := self._files.key():
-                name = self._files.beside(f"{os.urandom(6).hex()}.spool")
+                files.make_private_directory(self._spool)
+                name = self._spool / f"{os.urandom(6).hex()}.json"
                 files.write_bytes(name, chain.seal(key, {"spooled": event}))
 
     def _resume(self) -> tuple[bytes, chain.Link]:
