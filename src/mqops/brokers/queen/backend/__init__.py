@@ -18,7 +18,7 @@ from mqops.brokers.queen.backend.topics import Topics
 from mqops.brokers.queen.client import Client, route
 from mqops.brokers.queen.release import Health, Release
 from mqops.brokers.queen.spec import server_url
-from mqops.support.errors import MqopsError, UnreachableError, UsageError
+from mqops.support.errors import UnreachableError, UsageError
 from mqops.support.tls import TlsFiles
 
 _REASONS: dict[type, str] = {
