@@ -1,4 +1,4 @@
-"""Lists what programs may rely on: commands, flags, JSON keys, exit codes and stored requests.
+"""Lists what programs may rely on: commands, flags, keys, variables, exit codes and requests.
 
 `make docs` adds new lines to tests/promises.txt and never removes one; a test holds the two equal.
 """
@@ -11,7 +11,10 @@ import click
 from msgspec import inspect
 
 from mqops import api
+from mqops.brokers.registry import BACKENDS
 from mqops.cli import queenctl
+from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
+from mqops.contexts.settings import settings_of
 from mqops.operations import (
     acls,
     diagnosis,
@@ -133,6 +136,15 @@ def _command_lines() -> Iterator[str]:
                     yield from (f"flag {path} {name}" for name in param.opts)
 
 
+def _context_settings() -> Iterator[str]:
+    yield from (f"context {key}" for key in KEYS_OF_EVERY_CONTEXT)
+    for backend in BACKENDS:
+        for setting in settings_of(backend):
+            yield f"context {backend} {setting.key}"
+            if setting.variable:
+                yield f"variable {backend} {setting.variable}"
+
+
 def promises() -> set[str]:
     typed = (
         k for kind, shape in TYPED.items() for k in _typed_keys(kind, inspect.type_info(shape))
@@ -140,6 +152,7 @@ def promises() -> set[str]:
     requests = saved_plans.request_types().items()
     return {
         *_command_lines(),
+        *_context_settings(),
         *(f"json {key}" for key in (*typed, *_keys_of_real_runs())),
         *(f"exit queenctl {code} {status}" for code, status in queenctl.EXIT_STATUS.items()),
         *(f"exit mqgov {code} {status}" for code, status in EXIT_STATUS.items()),
