@@ -31,8 +31,9 @@ def run_load(*command):
     done = subprocess.run([str(word) for word in command], capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(f"{command} failed: {done.stdout}{done.stderr}")
-    print(f"  {done.stdout.strip()}", file=sys.stderr)
-    return dict(pair.split("=") for pair in done.stdout.split()[1:])
+    result = done.stdout.splitlines()[-1]
+    print(f"  {result}", file=sys.stderr)
+    return dict(pair.split("=") for pair in result.split()[1:])
 
 
 def mqtt_load():
