@@ -1,9 +1,13 @@
 """Installs the committed tree as a user would, away from the checkout, and runs all three commands.
 
 The cases cover each source, installer and Python once, with and without a C compiler.
+`ALL_INSTALLS=1` tries every combination, which takes most of an hour.
 """
 
+import functools
+import itertools
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -19,7 +23,11 @@ from tests.commands import executable
 pytestmark = [pytest.mark.broker("install"), pytest.mark.timeout(1200)]
 
 ROOT = Path(__file__).parents[2]
-NO_COMPILER = {"CC": "/no/such/compiler"}
+BUILDS = {
+    "compiler": {},
+    "no-compiler": {"CC": "/no/such/compiler"},
+    "pure": {"MQOPS_PURE_PYTHON": "1"},
+}
 
 
 def python(version):
@@ -28,13 +36,32 @@ def python(version):
     return toolchains.conda_prefix(f"python={version}") / "bin" / "python"
 
 
-def build(kind, folder):
+@pytest.fixture(scope="module")
+def source_of(tmp_path_factory):
     """The wheel is built from the sdist, so that it shows what the sdist lacks."""
-    toolchains.run([toolchains.program("git"), "clone", "-q", ROOT, folder / "clone"])
-    only = ["--sdist"] if kind == "sdist" else []
-    command = [executable("uv"), "build", "-q", *only, "--python", sys.executable, "-o", folder]
-    toolchains.run(command, folder / "clone")
-    return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz"))
+    clone = tmp_path_factory.mktemp("clone")
+    toolchains.run([toolchains.program("git"), "clone", "-q", ROOT, clone])
+
+    @functools.cache
+    def source_of(kind, version, build):
+        if kind == "git":
+            return f"git+{clone.as_uri()}"
+        folder = tmp_path_factory.mktemp(kind)
+        only = ["--sdist"] if kind == "sdist" else []
+        command = [
+            executable("uv"),
+            "build",
+            "-q",
+            *only,
+            "--python",
+            python(version),
+            "-o",
+            folder,
+        ]
+        toolchains.run(command, clone, **BUILDS[build])
+        return next(folder.glob("*.whl" if kind == "wheel" else "*.tar.gz")).as_uri()
+
+    return source_of
 
 
 def with_pip(source, interpreter, folder, variables):
@@ -44,37 +71,46 @@ def with_pip(source, interpreter, folder, variables):
 
 def with_pipx(source, interpreter, folder, variables):
     places = {"PIPX_HOME": folder, "PIPX_BIN_DIR": folder / "bin", "PIPX_MAN_DIR": folder / "man"}
-    command = [
-        executable("pipx"),
-        "install",
-        "-q",
-        "--python",
-        interpreter,
-        f"mqops @ {source.as_uri()}",
-    ]
+    command = [executable("pipx"), "install", "-q", "--python", interpreter, f"mqops @ {source}"]
     toolchains.run(command, **{name: str(path) for name, path in places.items()}, **variables)
 
 
 def with_uv(source, interpreter, folder, variables):
-    command = [executable("uv"), "tool", "install", "-q", "--python", interpreter, source]
+    # uv would reuse a build of the same source, whichever compiler made it.
+    command = [
+        executable("uv"),
+        "tool",
+        "install",
+        "-q",
+        "--no-cache",
+        "--python",
+        interpreter,
+        source,
+    ]
     toolchains.run(
         command, UV_TOOL_DIR=str(folder), UV_TOOL_BIN_DIR=str(folder / "bin"), **variables
     )
 
 
-@pytest.mark.parametrize(
-    ("kind", "install", "version", "variables"),
-    [
-        ("wheel", with_pip, "3.11", {}),
-        ("sdist", with_pipx, "3.12", {"MQOPS_PURE_PYTHON": "1"}),
-        ("git", with_uv, "3.13", NO_COMPILER),
-    ],
-    ids=["wheel-pip", "sdist-pipx", "git-uv"],
+INSTALLERS = {"pip": with_pip, "pipx": with_pipx, "uv": with_uv}
+SOME = [
+    ("wheel", "pip", "3.11", "compiler"),
+    ("sdist", "pipx", "3.12", "pure"),
+    ("git", "uv", "3.13", "no-compiler"),
+]
+ALL = itertools.product(
+    ("wheel", "sdist", "git"), INSTALLERS, ("3.11", "3.12", "3.13"), ("compiler", "no-compiler")
 )
-def test_it_installs_and_runs(tmp_path, kind, install, version, variables):
-    source = f"git+{ROOT.as_uri()}" if kind == "git" else build(kind, tmp_path)
-    interpreter = sys.executable if kind == "wheel" else python(version)
-    install(source, interpreter, tmp_path / "installed", variables)
+
+
+@pytest.mark.parametrize(
+    ("kind", "installer", "version", "build"), list(ALL) if os.getenv("ALL_INSTALLS") else SOME
+)
+def test_it_installs_and_runs(tmp_path, source_of, kind, installer, version, build):
+    source = source_of(kind, version, build)
+    # A wheel must bring what was compiled, and need no compiler itself.
+    variables = BUILDS["no-compiler" if kind == "wheel" else build]
+    INSTALLERS[installer](source, python(version), tmp_path / "installed", variables)
     programs = tmp_path / "installed" / "bin"
 
     def run(name, words, status=0):
@@ -93,7 +129,7 @@ def test_it_installs_and_runs(tmp_path, kind, install, version, variables):
         run("mqgov-cli", "sandbox stop")
     run("mqgov", f"install {tmp_path} --skills")
     assert "127.0.0.1" in run("queenctl", f"ping --server http://127.0.0.1:{free_port()}", status=2)
-    assert ("compiled" in run("mq-gateway", "--version")) == (not variables)
+    assert ("compiled" in run("mq-gateway", "--version")) == (build == "compiler")
 
     page, *ports = (free_port() for _ in range(4))
     flags = [
