@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Self, TypeVar
 
 from mqops.brokers.model import Message
-from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+from mqops.support.errors import MqopsError, NetworkError, PartialFailureError, leaves_doubt
 
 _T = TypeVar("_T")
 _BATCH_BYTES = 32 * 1024 * 1024
-# After these, nobody knows whether the request took effect.
-_DOUBTFUL = (NetworkError, PartialFailureError, KeyboardInterrupt)
 
 
 def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
@@ -21,7 +20,7 @@ def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
         try:
             steps[label]()
         except (MqopsError, KeyboardInterrupt) as error:
-            doubtful = isinstance(error, _DOUBTFUL)
+            doubtful = leaves_doubt(error)
             if not done and (not doubtful or len(labels) == 1):
                 raise
             raise PartialFailureError(
@@ -34,23 +33,30 @@ def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
             ) from error
 
 
-def wait_for(condition: Callable[[], bool], what: str, timeout: float) -> None:
-    """Reads back a write that was accepted, so any failure here leaves it in doubt."""
-    deadline = time.monotonic() + timeout
-    pause = 0.01
-    cause = f"not within {timeout:g} seconds"
+@contextmanager
+def reading_back(what: str) -> Iterator[None]:
+    """Follows a write that was accepted, so any failure here leaves it in doubt."""
     try:
-        while not (seen := condition()) and time.monotonic() < deadline:
-            time.sleep(pause)
-            pause = min(pause * 2, 0.5)
+        yield
+    except PartialFailureError:
+        raise
     except MqopsError as error:
-        seen, cause = False, str(error)
-    if not seen:
         raise NetworkError(
             f"the broker accepted the change, but does not show {what}",
-            cause=cause,
+            cause=str(error),
             suggestion="See where things stand before trying again.",
-        )
+        ) from error
+
+
+def wait_for(condition: Callable[[], bool], what: str, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    pause = 0.01
+    with reading_back(what):
+        while not condition():
+            if time.monotonic() >= deadline:
+                raise NetworkError(f"not within {timeout:g} seconds")
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
 
 
 class SendTally:
@@ -87,7 +93,10 @@ class SendTally:
 
 
 def in_batches(
-    items: Iterable[_T], size: int, message_of: Callable[[_T], Message]
+    items: Iterable[_T],
+    size: int,
+    message_of: Callable[[_T], Message],
+    most_bytes: int = _BATCH_BYTES,
 ) -> Iterator[list[_T]]:
     """At most `size` in each, and fewer where the bodies are large."""
     batch: list[_T] = []
@@ -95,7 +104,7 @@ def in_batches(
     for item in items:
         batch.append(item)
         weight += len(message_of(item).body or b"")
-        if len(batch) >= size or weight >= _BATCH_BYTES:
+        if len(batch) >= size or weight >= most_bytes:
             yield batch
             batch, weight = [], 0
     if batch:

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.model import Schema, Seek, Topic
+from mqops.brokers.model import Schema, SchemaDeletion, Seek, Topic
 from mqops.brokers.pulsar import commands
 from mqops.brokers.pulsar.commands import Kind
 from mqops.brokers.pulsar.endpoints import Endpoints
@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
         if status not in (204, 307):
             self.wfile.write(json.dumps(content).encode())
 
-    do_GET = do_POST = answer  # noqa: N815
+    do_GET = do_POST = do_DELETE = answer  # noqa: N815
 
     def log_message(self, *_):
         pass
@@ -181,6 +181,27 @@ def test_a_reset_that_is_accepted_but_does_not_show_is_no_success(mock, connect)
     server = mock(lambda method, path: (204, None) if method == "POST" else one_topic(path, "7:9"))
     with pytest.raises(NetworkError):
         reset(connect(server.address, timeout=0.2))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda backend: backend.grow_partitions(Topic("orders", 1), 2),
+        lambda backend: backend.delete_topic(Topic("orders", 1)),
+        lambda backend: backend.delete_schema(SchemaDeletion("orders", (0,), True, True)),
+        lambda backend: backend.register_schema(Schema("orders", "{}", "JSON")),
+    ],
+)
+def test_a_failure_after_an_accepted_write_leaves_it_in_doubt(mock, connect, write):
+    def respond(method, path):
+        if method != "GET":
+            return 200, {"version": {"version": 0}}
+        written = any(seen[0] != "GET" for seen in server.seen)
+        return (500, {"reason": "down"}) if written else one_topic(path, "7:9")
+
+    server = mock(respond)
+    with pytest.raises(NetworkError, match="accepted the change"):
+        write(connect(server.address))
 
 
 def test_a_partition_that_fails_is_an_error_and_not_a_smaller_topic(mock, connect):

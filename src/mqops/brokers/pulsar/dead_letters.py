@@ -40,7 +40,7 @@ from mqops.brokers.pulsar.purge import Purger
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.pulsar.topics import Topics
-from mqops.brokers.steps import in_batches, run_steps
+from mqops.brokers.steps import in_batches, reading_back, run_steps
 from mqops.support.errors import MqopsError
 
 CURSOR = "mqgov-redrive"
@@ -268,7 +268,8 @@ class DeadLetters:
                 self._ensure_cursor(shard)
             after = self._purger.clear(self._catalog.refreshed(shard), end)
             removed.append(count)
-            stored.append(self._log.tally(after, [(after.start, end)], exact))
+            with reading_back("what is left"):
+                stored.append(self._log.tally(after, [(after.start, end)], exact))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {dlq.topic.name}", steps)

@@ -15,7 +15,7 @@ from mqops.brokers.pulsar.cursors import Cursors
 from mqops.brokers.pulsar.log import Log, at_most
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.shards import Shard
-from mqops.brokers.steps import run_steps
+from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 
 _UNLOADS = (
@@ -129,12 +129,13 @@ class Purger:
             backlog = _backlog(shard, end)
             after = self.clear(shard, end)
             left = [(after.start, end)]
-            untouched = self._log.tally(after, positions.without(left, backlog), exact)
-            removed = _less(stored, untouched)
-            begun = positions.within(_begun_by_all(shard, end), positions.merge(left))
-            if self._log.may_hide_acknowledgements(after, begun, exact):
-                removed = at_most(removed)
-            results.append((removed, self._log.tally(after, left, exact)))
+            with reading_back("what is left"):
+                untouched = self._log.tally(after, positions.without(left, backlog), exact)
+                removed = _less(stored, untouched)
+                begun = positions.within(_begun_by_all(shard, end), positions.merge(left))
+                if self._log.may_hide_acknowledgements(after, begun, exact):
+                    removed = at_most(removed)
+                results.append((removed, self._log.tally(after, left, exact)))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {topic.name}", steps)
@@ -148,12 +149,13 @@ class Purger:
             if shard.entry_count(shard.position(group) or 0, end)
         }
         run_steps(f"clear the backlogs of {shard.name}", steps)
-        if not self._config.keeps_acknowledged(shard.name):
-            try:
-                self._free(self._catalog.refreshed(shard), end)
-            except (AuthError, BackendError, NotFoundError) as error:
-                self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
-        return self._catalog.refreshed(shard)
+        with reading_back("the cleared backlogs"):
+            if not self._config.keeps_acknowledged(shard.name):
+                try:
+                    self._free(self._catalog.refreshed(shard), end)
+                except (AuthError, BackendError, NotFoundError) as error:
+                    self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
+            return self._catalog.refreshed(shard)
 
     def _free(self, shard: Shard, end: int) -> None:
         admin, name = self._catalog.admin, shard.name

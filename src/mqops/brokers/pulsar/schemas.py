@@ -6,6 +6,7 @@ from mqops.brokers.model import Advice, Encoded, Message, Schema, SchemaDeletion
 from mqops.brokers.pulsar.admin import parsed, reason_of
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     BackendError,
     NotFoundError,
@@ -117,7 +118,8 @@ class Schemas:
         if reply.status in (409, 422):
             raise _invalid(schema, reason_of(reply))
         registered = parsed(reply, _Registered, f"register a schema for {name}")
-        return self.get_schema(schema.subject, registered.version.version)
+        with reading_back("the new schema"):
+            return self.get_schema(schema.subject, registered.version.version)
 
     def preview_schema_deletion(
         self, subject: str, version: int | None, permanent: bool
@@ -139,11 +141,9 @@ class Schemas:
         name = self._catalog.name(deletion.subject)
         doing = f"delete the schemas of {name}"
         self._admin.change("DELETE", _path(name, "schema"), doing, query={"force": "true"})
-        if self._fetch(name):
-            raise BackendError(
-                f"the schemas of {name} were deleted, yet it has one",
-                suggestion="A client has probably registered it again. Stop that client first.",
-            )
+        with reading_back(f"{name} without a schema"):
+            if self._fetch(name):
+                raise BackendError("a client has probably registered one again")
         return deletion
 
     def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:

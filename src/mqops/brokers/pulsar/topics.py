@@ -6,6 +6,7 @@ from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.config import Configurer, parse_settings
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     AlreadyExistsError,
     BackendError,
@@ -113,8 +114,9 @@ class Topics:
     def grow_partitions(self, topic: Topic, total: int) -> None:
         name = self._catalog.name(topic)
         self._admin.change("POST", f"{name.path}/partitions", f"grow {name}", total)
-        if (count := self._catalog.partition_count(name)) != total:
-            raise BackendError(f"{name} was grown to {total} partitions, yet it has {count}")
+        with reading_back(f"{total} partitions"):
+            if (count := self._catalog.partition_count(name)) != total:
+                raise BackendError(f"{name} has {count}")
 
     def check_delete(self, topic: Topic) -> Advice:
         name = self._catalog.name(topic)
@@ -157,11 +159,9 @@ class Topics:
                     cause=reason_of(reply),
                     suggestion="Stop the topic's clients, and run the command again.",
                 )
-        if self._catalog.partition_count(name) is not None:
-            raise BackendError(
-                f"{name} was deleted, yet it exists",
-                suggestion="A client has probably created it again. Stop that client first.",
-            )
+        with reading_back(f"that {name} is gone"):
+            if self._catalog.partition_count(name) is not None:
+                raise BackendError("a client has probably created it again")
 
 
 def _too_many(partitions: int) -> tuple[str, ...]:
