@@ -73,6 +73,8 @@ def test_an_nkey(tmp_path):
         assert_refused()
         path.write_text("not a seed")
         assert "holds no user seed" in run("topic", "list").error["message"]
+        path.write_text("SUZ" + "Z" * 55)
+        assert_refused("malformed")
         path.write_text(f"{key.seed}\n")
         assert_logs_in()
 

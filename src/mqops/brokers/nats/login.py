@@ -1,6 +1,5 @@
 """Turns a context's credentials into the fields of a CONNECT line."""
 
-import base64
 import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -8,10 +7,8 @@ from urllib.parse import unquote, urlsplit
 from mqops.brokers.backend import Connection
 from mqops.support.errors import CredentialStoreError, UsageError
 from mqops.support.files import read_text
+from mqops.support.nats_keys import JWT, SEED, sign
 from mqops.support.redaction import remember
-
-_SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
-_JWT = re.compile(r"\beyJ[\w-]+\.[\w-]+\.[\w-]+")
 
 
 def check_login(connection: Connection) -> None:
@@ -33,7 +30,7 @@ def login_fields(connection: Connection, url: str, nonce: str) -> dict[str, str]
         fields["auth_token"] = remember(token)
     if path := connection.text("natsCredsFile"):
         text = read_text(Path(path).expanduser())
-        fields["jwt"] = _find(_JWT, text, path, "user JWT")
+        fields["jwt"] = _find(JWT, text, path, "user JWT")
         _, fields["sig"] = _sign(text, path, nonce)
     elif path := connection.text("natsNkeyFile"):
         fields["nkey"], fields["sig"] = _sign(read_text(Path(path).expanduser()), path, nonce)
@@ -51,9 +48,4 @@ def _find(pattern: re.Pattern[str], text: str, path: str, what: str) -> str:
 
 
 def _sign(text: str, path: str, nonce: str) -> tuple[str, str]:
-    """The public key of the seed in `text`, and its signature of the server's nonce."""
-    import nkeys
-
-    pair = nkeys.from_seed(bytearray(_find(_SEED, text, path, "user seed").encode()))
-    signature = base64.urlsafe_b64encode(pair.sign(nonce.encode()))
-    return pair.public_key.decode(), signature.decode().rstrip("=")
+    return sign(_find(SEED, text, path, "user seed"), nonce)
