@@ -4,7 +4,6 @@ An error names the line and never quotes it, because the line may hold a passwor
 """
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import yaml
@@ -110,23 +109,6 @@ def parse(text: str, source: str) -> Any:
             suggestion="Remove the '---' lines between them and merge their keys.",
         )
     return documents[0] if documents else None
-
-
-def line_of(text: str, path: Sequence[str | int]) -> int:
-    """The line of the key at `path` in text that parsed, or of its nearest present parent."""
-    node = next(yaml.compose_all(text, _Loader), None)
-    line = 1
-    for step in path:
-        if isinstance(node, yaml.MappingNode):
-            found = [(key, value) for key, value in node.value if key.value == str(step)]
-        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-            found = [(item, item) for item in node.value[step : step + 1]]
-        else:
-            found = []
-        if not found:
-            break
-        line, node = found[0][0].start_mark.line + 1, found[0][1]
-    return line
 
 
 def dump(document: object) -> str:

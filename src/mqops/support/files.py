@@ -135,7 +135,9 @@ def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | system.BINARY
     with translating(f"write {path}"):
         try:
-            with os.fdopen(os.open(draft, flags, mode), "wb") as stream:
+            with os.fdopen(os.open(draft, flags, 0o600), "wb") as stream:
+                if mode != 0o600:
+                    draft.chmod(mode)  # the umask would narrow a mode given to open
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())

@@ -68,9 +68,3 @@ else:
 def identity() -> str:
     """`user@host`, from the system and never from a variable."""
     return f"{user_name()}@{socket.gethostname()}"
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
