@@ -205,7 +205,9 @@ def test_a_client_that_does_not_read_costs_bounded_memory(site, gateway_with, co
     assert [next(stored_ones).payload for _ in range(30)] == [payload] * 30
 
 
-def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect):
+def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect, monkeypatch):
+    # The flooder shares this interpreter, and on a busy machine can outlast the gateway's lease.
+    monkeypatch.setattr("mqops.gateway.leases.DEAD_AFTER", float("inf"))
     running = gateway_with(limits={"max_buffered": "64KiB", "max_packet": "1KiB"})
     bystander = connect(port=running.port)
     flooder = connect(port=running.port, receive_buffer=4096)
