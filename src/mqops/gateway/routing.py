@@ -41,12 +41,16 @@ class Stream:
                 self.waiting_writers = []
                 timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
                 try:
-                    sequence = await patiently(lambda: self.jetstream.last_sequence(self.name))
+                    sequence = await self.peek_last_sequence()
                 finally:
                     timer.cancel()
                     self._let_writers_go()
                 self._answer = (self._questions, sequence)
             return self._answer[1]
+
+    async def peek_last_sequence(self) -> int:
+        """A request of its own, for which no writer waits."""
+        return await patiently(lambda: self.jetstream.last_sequence(self.name))
 
     def _let_writers_go(self) -> None:
         waiting, self.waiting_writers = self.waiting_writers, None

@@ -48,10 +48,6 @@ def covers(wide: str, narrow: str) -> bool:
     return len(outer) == len(inner)
 
 
-def matches(pattern: str, subject: str) -> bool:
-    return covers(pattern, subject)
-
-
 def intersection(first: str, second: str) -> str | None:
     """The pattern of the subjects that both match, if there are any."""
     left, right = first.split("."), second.split(".")

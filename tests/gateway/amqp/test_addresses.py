@@ -40,7 +40,7 @@ def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
     expression = "".join(pattern).replace("*", ".").replace("#", ".*")
     expected = re.fullmatch(expression, "".join(key)) is not None
     assert matching.routes_subject(bind, subject) == expected
-    assert not expected or any(subjects.matches(each, subject) for each in matching.patterns(bind))
+    assert not expected or any(subjects.covers(each, subject) for each in matching.patterns(bind))
 
 
 def test_many_wildcards_do_not_make_matching_exponential():

@@ -4,7 +4,6 @@ A name is one token and a routing key is a token per word, escaped like the leve
 topic, so that the key `a.b` of `amq.topic`, the topic `a/b` and the subject `a.b` are one thing.
 """
 
-import re
 import secrets
 from functools import lru_cache
 from typing import Final
@@ -12,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from mqops.gateway import subjects
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.mqtt.topics import topic_to_subject
+from mqops.gateway.mqtt.topics import topic_to_subject, unescape_level
 
 QUEUES: Final = "amqp.q."
 EXCHANGES: Final = "amqp.x."
@@ -20,20 +19,10 @@ BRIDGE: Final = "amq.topic"
 DIRECT_REPLY: Final = "amq.rabbitmq.reply-to"
 MAX_NAME_BYTES: Final = 255
 
-_ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
-
 
 @lru_cache(maxsize=4096)
 def token(word: str) -> str:
     return "/2F".join([part and topic_to_subject(part) for part in word.split("/")]) or "/"
-
-
-def word(escaped: str) -> str:
-    if escaped == "/":
-        return ""
-    return _ESCAPE.sub(
-        lambda found: "." if found[0] == "//" else chr(int(found[0][1:], 16)), escaped
-    )
 
 
 def new_inbox() -> str:
@@ -63,12 +52,12 @@ def origin(subject: str) -> tuple[str, str]:
     """The exchange and routing key that a message on this subject came by."""
     tokens = subject.split(".")
     if subject.startswith(QUEUES) and len(tokens) == 3:
-        return "", word(tokens[2])
+        return "", unescape_level(tokens[2])
     if subject.startswith(EXCHANGES) and len(tokens) > 3:
-        return word(tokens[2]), ".".join([word(each) for each in tokens[3:]])
+        return unescape_level(tokens[2]), ".".join([unescape_level(each) for each in tokens[3:]])
     if tokens[0] == "_INBOX":
         return "", f"{DIRECT_REPLY}.{subject}"
-    return BRIDGE, ".".join([word(each) for each in tokens])
+    return BRIDGE, ".".join([unescape_level(each) for each in tokens])
 
 
 def short_origin(subject: str) -> tuple[str, str]:

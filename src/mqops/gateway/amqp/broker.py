@@ -14,7 +14,7 @@ from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.reader import Consumer, Reader
 from mqops.gateway.amqp.records import Bind, Policy, Queue
 from mqops.gateway.amqp.rights import User
-from mqops.gateway.amqp.storage import Change, Storage, last_sequence
+from mqops.gateway.amqp.storage import Change, Storage
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
 
@@ -197,7 +197,7 @@ class Broker:
                 text = f"dead letters must be stored, but no stream in amqp.bindings has '{target}'"
                 raise AmqpError(Fault.PRECONDITION_FAILED, text)
             rights.require_publishing(user.identity, target)
-        starts = {home.key: await last_sequence(home) + 1}
+        starts = {home.key: await home.last_sequence() + 1}
         return await self.storage.create(replace(queue, starts=starts))
 
     def _new_reader(self, queue: Queue) -> Reader:

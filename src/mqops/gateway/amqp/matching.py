@@ -43,7 +43,7 @@ def routes(bind: Bind, subject: str, headers: Table) -> bool:
 def routes_subject(bind: Bind, subject: str) -> bool:
     """Whether the bind takes this subject. A headers bind also needs `routes_headers`."""
     if bind.kind == "subject":
-        return not _hides(bind.key, subject) and subjects.matches(bind.key, subject)
+        return not _hides(bind.key, subject) and subjects.covers(bind.key, subject)
     prefix = addresses.exchange_prefix(bind.exchange)
     if not subject.startswith(prefix) or (not prefix and _hides(bind.key, subject)):
         return False

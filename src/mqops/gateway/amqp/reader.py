@@ -21,7 +21,7 @@ from mqops.gateway.amqp.errors import AmqpError
 from mqops.gateway.amqp.feed import Allowance, Feed, Held
 from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.rights import User
-from mqops.gateway.amqp.storage import Storage, last_sequence
+from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.amqp.taps import Taps
 from mqops.gateway.identity import Identity
 from mqops.gateway.nats.bucket import patiently
@@ -322,7 +322,7 @@ class Reader:
 
     async def _prove_binds(self) -> None:
         lasts = [
-            (feed, max([*feed.held, await last_sequence(feed.stream)]))
+            (feed, max([*feed.held, await feed.stream.peek_last_sequence()]))
             for feed in list(self.feeds.values())
         ]
         await self._catalog.sync()

@@ -89,7 +89,7 @@ class Storage:
 
     async def positions(self, patterns: list[str]) -> dict[str, int]:
         """The last sequence of each stream that the patterns touch."""
-        return {stream.key: await last_sequence(stream) for stream in self.stored_parts(patterns)}
+        return {stream.key: await stream.last_sequence() for stream in self.stored_parts(patterns)}
 
     async def note(self, queue: Queue, change: Change) -> Queue:
         """Change a record in a way that its consumers need not follow."""
@@ -184,7 +184,7 @@ class Storage:
             if stream in filters:
                 await self._set_filters(stream, queue, filters[stream])
             else:
-                await patiently(partial(stream.jetstream.delete_consumer, stream.name, name))
+                await stream.delete_consumer(name)
         starts = {each.key: queue.starts[each.key] for each in streams if each in filters}
         return await self._update(queue, lambda found: replace(found, editor="", starts=starts))
 
@@ -209,17 +209,12 @@ class Storage:
 
     async def _erase(self, queue: Queue) -> None:
         for stream in [self.stream(key) for key in queue.starts]:
-            delete = partial(stream.jetstream.delete_consumer, stream.name, consumer_name(queue))
-            await patiently(delete)
+            await stream.delete_consumer(consumer_name(queue))
         await self._catalog.update(
             records.queue_key(queue.name),
             Queue,
             lambda found: None if found is None or found.id == queue.id else found,
         )
-
-
-async def last_sequence(stream: Stream) -> int:
-    return await patiently(lambda: stream.jetstream.last_sequence(stream.name))
 
 
 async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:

@@ -44,4 +44,4 @@ class Taps:
                 self._on_message(message)
 
     def _first_to_hear(self, subject: str) -> str | None:
-        return next((each for each in self._open if subjects.matches(each, subject)), None)
+        return next((each for each in self._open if subjects.covers(each, subject)), None)

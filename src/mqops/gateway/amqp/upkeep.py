@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from mqops.gateway.amqp.feed import Feed
 from mqops.gateway.amqp.reader import MAX_PULL, Reader
-from mqops.gateway.amqp.storage import Storage, last_sequence
+from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.jetstream import Stored
 
@@ -42,7 +42,7 @@ async def purge(reader: Reader, storage: Storage) -> int:
     """Drop every message that no client has. Returns how many there were."""
     async with reader.paused():
         feeds = list(reader.feeds.values())
-        floor = {feed.stream.key: await last_sequence(feed.stream) for feed in feeds}
+        floor = {feed.stream.key: await feed.stream.last_sequence() for feed in feeds}
         purged = reader.backlog.purge(floor)
         for feed in feeds:
             await feed.rest()

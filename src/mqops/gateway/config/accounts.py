@@ -5,13 +5,12 @@ import re
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
 from mqops.gateway.config.settings import Setting
+from mqops.gateway.mqtt.topics import ESCAPE
 from mqops.gateway.subjects import is_reserved, is_valid
 
 AMQP_PREFIX = "amqp."
 
 _NAME = re.compile(r"[^\s.*>/\\\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}")
-# The only uses of a slash in a subject that an MQTT topic or an AMQP key maps to.
-_ESCAPES = re.compile(r"//|/[0-7][0-9A-F]")
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9_-]{1,252}")
 
 
@@ -33,7 +32,7 @@ def subject_problem(subject: str) -> str | None:
         return f"subjects under {tokens[0]} are reserved"
     if re.search(r"(^|[./])[+#]($|[./])", subject):
         return f"{subject!r} looks like an MQTT filter"
-    if any("/" in _ESCAPES.sub("", token) for token in tokens if token != "/"):
+    if any("/" in ESCAPE.sub("", token) for token in tokens if token != "/"):
         return f"{subject!r} looks like an MQTT topic, whose levels a subject divides with dots"
     return None
 

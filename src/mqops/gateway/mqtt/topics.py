@@ -11,12 +11,13 @@ from typing import Final
 from mqops.gateway.nats.keys import escape_token, unescape_token
 
 SHARE_PREFIX: Final = "$share/"
+# The only uses of a slash in a token, but for "/" itself, which is an empty level.
+ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
 
 # Most names need no escapes, as a subject or as a key, and are converted in one step.
 _PLAIN_TOPIC: Final = re.compile(r"[A-Za-z0-9_-]+(?:/[A-Za-z0-9_-]+)*")
 _PLAIN_SUBJECT: Final = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 _NEEDS_ESCAPE: Final = re.compile(r"[\x00-\x20\x7f.]")
-_ESCAPE: Final = re.compile(r"//|/[0-7][0-9A-F]")
 _NEVER_IN_TOPIC: Final = re.compile(r"[+#\x00\ud800-\udfff]")
 
 
@@ -58,6 +59,10 @@ def _token(level: str) -> str:
     return _NEEDS_ESCAPE.sub(_escape, level)
 
 
+def unescape_level(token: str) -> str:
+    return "" if token == "/" else ESCAPE.sub(_unescape, token)
+
+
 def topic_to_subject(topic: str) -> str:
     if _PLAIN_TOPIC.fullmatch(topic):
         return topic.replace("/", ".")
@@ -68,8 +73,7 @@ def subject_to_topic(subject: str) -> str | None:
     """The topic that maps to this subject, if there is one."""
     if _PLAIN_SUBJECT.fullmatch(subject):
         return subject.replace(".", "/")
-    levels = ["" if token == "/" else _ESCAPE.sub(_unescape, token) for token in subject.split(".")]
-    topic = "/".join(levels)
+    topic = "/".join([unescape_level(token) for token in subject.split(".")])
     return topic if valid_topic(topic) and topic_to_subject(topic) == subject else None
 
 
