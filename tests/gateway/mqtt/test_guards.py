@@ -151,14 +151,40 @@ def test_limits(gateway_with, connect, dial, name):
     assert client.closed_with() == 0x93
 
 
-def test_a_session_too_large_for_its_record_is_closed_with_its_will(connect, name):
+def subscribe_to_all(client, filters):
+    client.send(frame(0x82, b"\0\1\0" + b"".join(field(each) + b"\1" for each in filters)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "terms"),
+    [("live/{}", PERSISTENT), ("demo/{}/#", {})],
+    ids=["in its record", "in its consumer"],
+)
+def test_filters_past_what_nats_takes_are_refused_and_the_rest_serve(connect, name, shape, terms):
+    client = connect(name, **terms)
+    filters = [shape.format(f"{name}{number:03000}") for number in range(100)]
+    subscribe_to_all(client, filters)
+    codes = client.expect(mqtt.SUBACK).codes
+    granted = codes.index(0x97)
+    assert granted > 5
+    assert set(codes[granted:]) == {0x97}
+    assert client.subscribe(filters[-1]) == 0x97
+    assert client.subscribe(filters[0]) == codes[0]
+    assert client.publish(filters[0].replace("#", "a"), b"served") == 0
+    assert client.receive().payload == b"served"
+    client.unsubscribe(filters[0])
+    assert client.subscribe(filters[-1]) == codes[0]
+
+
+def test_a_session_too_large_for_its_record_is_closed_with_its_will(connect, name, caplog):
     watcher = connect()
     watcher.subscribe(f"live/{name}")
-    client = connect(will={"topic": f"live/{name}", "payload": b"gone"}, **PERSISTENT)
-    filters = b"".join(field(f"live/{number:03000}") + b"\0" for number in range(100))
-    client.send(frame(0x82, b"\0\1\0" + filters))
+    will = {"topic": f"live/{name}", "payload": bytes(65_000)}
+    client = connect(name + '"' * 60_000, will=will, **PERSISTENT)
+    subscribe_to_all(client, [f"live/{number:03000}" for number in range(24)])
     assert client.closed_with() == 0x83
-    assert watcher.receive().payload == b"gone"
+    assert watcher.receive().payload == will["payload"]
+    assert "lost NATS" not in caplog.text
 
 
 def test_silent_clients_are_closed(gateway_with, connect, dial, name):

@@ -6,6 +6,8 @@ Neither is acknowledged before the record holds it. One operation runs at a time
 import functools
 import logging
 
+import msgspec
+
 from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
 from mqops.gateway.mqtt.codes import RefusalError, violation
@@ -26,6 +28,7 @@ from mqops.gateway.subjects import disjoint_cover, is_valid
 log = logging.getLogger("mqops.gateway.mqtt")
 
 _MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
+_OPTIONS_SIZE = 160  # in the record: every option set, and the key of a group
 _MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
@@ -70,19 +73,7 @@ class Subscriber:
     async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
-        candidates: dict[int, Subscription] = {}
-        names = set(held)
-        for index, request in enumerate(requests):
-            if not self._well_formed(request):
-                results[index] = codes.TOPIC_FILTER_INVALID
-            elif len(candidates) >= self._context.limits.max_subscriptions or (
-                request.topic_filter not in names
-                and len(names) >= self._context.limits.max_subscriptions
-            ):
-                results[index] = codes.QUOTA_EXCEEDED
-            else:
-                names.add(request.topic_filter)
-                candidates[index] = self._candidate(request)
+        candidates = self._within_limits(requests, results)
         retained = [
             index
             for index, candidate in candidates.items()
@@ -121,6 +112,34 @@ class Subscriber:
                 await share.close(client_stays=False)
         if self._holders is not None:
             await self._holders.close()
+
+    def _within_limits(
+        self, requests: list[Request], results: list[int]
+    ) -> dict[int, Subscription]:
+        """The candidates by their place in the packet. The others get their code in `results`."""
+        held = self._table.subscriptions
+        most = self._context.limits.max_subscriptions
+        # The record, which also holds the will, and a request for a consumer are each one message.
+        room = self._context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
+        names = set(held)
+        candidates: dict[int, Subscription] = {}
+        for index, request in enumerate(requests):
+            is_new = request.topic_filter not in names
+            if not self._well_formed(request):
+                results[index] = codes.TOPIC_FILTER_INVALID
+            elif len(candidates) >= most or (is_new and len(names) >= most):
+                results[index] = codes.QUOTA_EXCEEDED
+            else:
+                candidate = self._candidate(request)
+                if objection := self._objection(candidate):
+                    results[index] = objection
+                elif is_new and _size(candidate) > room:
+                    results[index] = codes.QUOTA_EXCEEDED
+                else:
+                    room -= _size(candidate) if is_new else 0
+                    names.add(request.topic_filter)
+                    candidates[index] = candidate
+        return candidates
 
     def _well_formed(self, request: Request) -> bool:
         group, topic_filter = split_share(request.topic_filter)
@@ -273,6 +292,12 @@ class Subscriber:
     async def _commit(self) -> None:
         if self._context.store.durable:
             await self._context.store.commit()
+
+
+def _size(subscription: Subscription) -> int:
+    """At least the bytes that it adds to the record, or to the filters of a consumer."""
+    streams = [(stream.key, 2**63, parts) for stream, parts in subscription.parts.items()]
+    return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 
 def _own_parts(subscription: Subscription) -> dict[Stream, list[str]]:

@@ -222,10 +222,7 @@ class KeyValue:
 
     async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:
         subject = self._write_prefix + key
-        link = self.jetstream.link
-        if len(value) + len(headers) > link.info.max_payload:
-            raise MqopsError(f'the value of "{key}" is larger than NATS allows')
-        reply = await link.request(subject, value, headers, timeout)
+        reply = await self.jetstream.link.request(subject, value, headers, timeout)
         return decode_response(subject, reply.payload, PubAck).seq
 
     def _from_stored(self, stored: Stored) -> Entry:

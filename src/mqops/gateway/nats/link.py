@@ -22,7 +22,7 @@ from mqops.gateway.nats.codec import Message, NatsProtocolError, Parser, publish
 from mqops.gateway.nats.dial import Dialed, Dialer, ServerInfo
 from mqops.gateway.relay import Relay
 from mqops.gateway.turn import Turn
-from mqops.support.errors import AuthError, NetworkError, UnreachableError
+from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
 
 log = logging.getLogger("mqops.gateway.nats")
 
@@ -190,6 +190,8 @@ class Link:
         """The first reply. Raises `NetworkError`, or `AuthError` if NATS denies the subject."""
         if not self.up:
             raise NetworkError("there is no connection to NATS")
+        if len(payload) + len(headers) > self.info.max_payload:  # NATS would close the link
+            raise MqopsError(f'a message for "{subject}" is larger than NATS\'s max_payload')
         answer: asyncio.Future[Message | None] = self.turn.loop.create_future()
         reply = self.expect(lambda got: None if answer.done() else answer.set_result(got), timeout)
         token = self._token_of(reply)
