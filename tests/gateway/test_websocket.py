@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mqops.gateway.config import Address, Listener
+from mqops.gateway.config.loader import parse_config
 from mqops.gateway.websocket import WebSocket
 
 LISTENER = Listener(Address("", 0), websocket=True, origins=("https://app.example",))
@@ -54,6 +55,14 @@ def test_the_handshake(sent, status):
     socket.unwrap(sent)
     assert socket.take_answer().startswith(b"HTTP/1.1 %d" % status)
     assert socket.finished == (status != 101)
+
+
+def test_a_listener_may_take_any_path():
+    config = parse_config('mqtt: {listeners: [{addr: ":80", websocket: true, path: "*"}]}')
+    for path in ("/", "/mqtt", "/a/b?c"):
+        socket = WebSocket(config.mqtt.listeners[0])
+        socket.unwrap(request(path))
+        assert socket.take_answer().startswith(b"HTTP/1.1 101")
 
 
 @pytest.mark.parametrize(

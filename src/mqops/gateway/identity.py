@@ -15,7 +15,7 @@ from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Handler, Link, Subscription
-from mqops.gateway.permissions import User, whoami
+from mqops.gateway.permissions import USER_INFO, User, whoami
 from mqops.gateway.tenant import Tenant
 from mqops.gateway.turn import Turn
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
@@ -36,7 +36,7 @@ class Member(Protocol):
 
 
 class NotServedError(AuthError):
-    """The login is good, but for an account that this gateway does not serve."""
+    """The login is good, but its account or its rights are none that this gateway can serve."""
 
 
 class Listening:
@@ -188,8 +188,12 @@ class Identities:
                 return link, await whoami(link, auth.timeout)
         except BaseException as error:
             link.close()
-            if link.inbox_refused and isinstance(error, TimeoutError | NetworkError):
-                raise AuthError('NATS does not let this user subscribe to "_INBOX.>"') from error
+            unheard = link.inbox_refused and isinstance(error, TimeoutError | NetworkError)
+            if unheard or (link.denials and isinstance(error, AuthError)):
+                raise NotServedError(
+                    "the login is good, but a client's user must be allowed to publish to "
+                    f'"{USER_INFO}" and to subscribe to "_INBOX.*.r.>"'
+                ) from error
             if isinstance(error, TimeoutError):
                 raise UnreachableError("NATS did not confirm the login in time") from error
             raise

@@ -28,6 +28,7 @@ class WebSocket:
 
     def __init__(self, listener: Listener) -> None:
         self.finished = False
+        self.refusal = ""  # for the log: the path or origin that a handshake was refused for
         self._listener = listener
         self._upgraded = False
         self._unread = b""
@@ -135,7 +136,9 @@ class WebSocket:
     def _objection(self, request: list[str], headers: dict[str, str]) -> str:
         if len(request) != 3 or request[0] != "GET":
             return "400 Bad Request"
-        if request[1].partition("?")[0] != self._listener.path:
+        path = request[1].partition("?")[0]
+        if self._listener.path not in (path, "*"):
+            self.refusal = f"it asks for {path[:200]}, and the path is {self._listener.path}"
             return "404 Not Found"
         if (
             headers.get("upgrade", "").lower() != "websocket"
@@ -147,6 +150,7 @@ class WebSocket:
         listed = [allowed.lower().rstrip("/") for allowed in self._listener.origins]
         own = _authority(origin.partition("://")[2]) == _authority(headers.get("host", "").lower())
         if origin and not own and origin not in listed and "*" not in listed:
+            self.refusal = f"{origin[:200]} is not among the origins"
             return "403 Forbidden"
         return ""
 

@@ -200,6 +200,8 @@ class Wire:
             log.exception("internal error", extra={"peer": self.peer})
             self.abort()
         if websocket is not None and websocket.finished:
+            if websocket.refusal:
+                log.info("refused a WebSocket: %s", websocket.refusal, extra={"peer": self.peer})
             self.close()
         elif size >= _TURN_SHARE:
             self.hold(_HOLD_FAIRNESS)

@@ -76,6 +76,7 @@ def test_what_is_missing_fails(check, name):
     assert result.status == 1
     assert f'stream "{name}" does not exist' in result.err
     assert 'retained bucket "absent": bucket "absent" does not exist' in result.err
+    assert result.err.count("mq-gateway generate --format nats-cli") == 1
     assert "4 checked, 3 failed, 0 warnings" in result.err
 
 
@@ -132,9 +133,21 @@ def test_another_stream_on_a_bound_subject_is_named(check, url, name):
 def test_amqp_queues_need_interest_retention(check, url, name, retention, status, said):
     add_stream(url, name, [f"amqp.{name}.>"], retention=retention, deny_purge=False)
     bindings = [{"subjects": [f"amqp.{name}.>"], "stream": name}]
-    result = check(mqtt=None, amqp={}, bindings=bindings, buckets={"retained": "not_needed"})
+    amqp = {"bindings": [name]}
+    result = check(mqtt=None, amqp=amqp, bindings=bindings, buckets={"retained": "not_needed"})
     assert (result.status, bool(result.err)) == (status, bool(said))
     assert said in result.err
+
+
+def test_amqp_without_a_stream_for_its_queues_warns_unless_that_is_chosen(check, url, name):
+    add_stream(url, name, [name, f"{name}.>"])
+    result = check("--strict", amqp={})
+    assert result.status == 1
+    assert "warning: AMQP: no binding covers amqp.>" in result.err
+    assert check("--strict", amqp={"bindings": [name]}).status == 0
+    for subjects, warned in ((["amqp.q.>"], True), (["amqp.q.>", "amqp.x.>"], False)):
+        result = check(amqp={}, bindings=[{"subjects": subjects, "stream": "absent"}])
+        assert ("no binding covers" in result.err) == warned
 
 
 def test_rights_that_serving_needs_are_checked(check, url, name):

@@ -15,6 +15,8 @@ accounts {
       {user: gateway, password: gateway, permissions: {publish: {deny: ["nowill.>"]}}}
       {user: admin, password: admin}
       {user: guest, password: guest}
+      {user: mute, password: mute, permissions: {publish: "demo.>"}}
+      {user: deaf, password: deaf, permissions: {subscribe: "demo.>"}}
       {user: limited, password: limited, permissions: {
         publish: {allow: ["demo.*.open.>", "live.*.open.>", "$SYS.REQ.USER.INFO"]}
         subscribe: {allow: ["demo.>", "live.>", "_INBOX.>"], deny: ["*.*.secret"]}

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import queue
 import socket
 import ssl
@@ -139,6 +140,22 @@ def test_a_listener_with_a_client_ca_refuses_a_client_without_a_certificate(door
     ):
         secured.sendall(b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01a")
         assert secured.recv(4) == b""
+
+
+@pytest.mark.parametrize(
+    ("path", "origin", "named"),
+    [("/", "", "asks for /, and"), ("/mqtt", "https://app.example", "https://app.example is not")],
+)
+def test_a_refused_websocket_is_logged_with_what_it_asked_for(doors, caplog, path, origin, named):
+    caplog.set_level(logging.INFO, "mqops")
+    with socket.create_connection(("127.0.0.1", doors.ports["ws"]), DEADLINE) as client:
+        client.sendall(
+            f"GET {path} HTTP/1.1\r\nHost: gw\r\nUpgrade: websocket\r\nOrigin: {origin}\r\n"
+            "Sec-WebSocket-Key: a2V5\r\nSec-WebSocket-Version: 13\r\n\r\n".encode()
+        )
+        while client.recv(1000):
+            pass
+    assert named in caplog.text
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Rights, limits and bad input: each costs the client at fault alone."""
 
 import contextlib
+import logging
 import time
 
 import pytest
@@ -87,6 +88,29 @@ def test_nats_decides_who_connects(site, dial, v5):
     assert code(user="stranger", password="stranger") == (0x87 if v5 else 5)
 
 
+@pytest.mark.parametrize("user", ["mute", "deaf"])
+def test_a_user_whose_rights_cannot_be_asked_is_not_told_of_a_bad_password(
+    site, dial, user, caplog
+):
+    caplog.set_level(logging.INFO, "mqops")
+    assert dial(site.ports[0]).connect("login", user=user, password=user).code == 0x87
+    (refusal,) = [each for each in caplog.records if each.msg == "refused a login"]
+    assert refusal.user == user
+    assert '"$SYS.REQ.USER.INFO" and to subscribe to "_INBOX.*.r.>"' in refusal.error
+
+
+def test_a_connections_first_denials_are_logged_with_user_and_topic(connect, name, caplog):
+    caplog.set_level(logging.INFO, "mqops")
+    client = connect(name, **LIMITED)
+    assert client.subscribe("plain/#") == 0x87
+    for number in range(20):
+        client.publish(f"shut/{number}", qos=0)
+    client.ping()
+    denials = [each for each in caplog.records if each.msg.startswith("denied")]
+    assert [each.topic for each in denials] == ["plain/#", *(f"shut/{n}" for n in range(4))]
+    assert {(each.client, each.user) for each in denials} == {(name, "limited")}
+
+
 def test_nats_decides_who_publishes(site, connect, name):
     client = connect(**LIMITED)
     assert client.publish(f"demo/{name}/open/a", b"yes") == 0
@@ -133,10 +157,17 @@ def test_a_resumed_session_has_the_rights_of_its_new_user(connect, name):
     assert client.unsubscribe(f"plain/{name}") == (0x11,)
 
 
-@pytest.mark.parametrize(("topic", "login"), [("demo/a/shut", LIMITED), ("nowill/a", {})])
+@pytest.mark.parametrize(
+    ("topic", "login"),
+    [("demo/a/shut", LIMITED), ("nowill/a", {}), ("$SYS/broker/connection/edge/state", {})],
+)
 def test_a_will_needs_the_rights_of_the_client_and_of_the_gateway(site, dial, topic, login):
     will = {"topic": topic, "payload": b""}
-    assert dial(site.ports[0]).connect("will", will=will, **login).code == 0x87
+    connack = dial(site.ports[0]).connect("will", will=will, **login)
+    assert connack.code == 0x87
+    reason = connack.properties["ReasonString"]
+    assert topic in reason
+    assert ("notifications_local_only" in reason) == topic.startswith("$SYS")
 
 
 def test_limits(gateway_with, connect, dial, name):

@@ -10,7 +10,7 @@ from mqops.cli.common.console import Console
 from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import complain, describe
 from mqops.gateway.config.loader import load_config
-from mqops.gateway.provisioning.checks import Check
+from mqops.gateway.provisioning.checks import ABSENT, HOW_TO_CREATE, Check
 from mqops.gateway.provisioning.survey import AccountReport, survey
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
@@ -61,11 +61,14 @@ def check(
     if as_json:
         console.out(json.dumps(_document(reports, ok), indent=2))
         return 0 if ok else 1
-    for level, line in _lines(reports):
+    lines = list(_lines(reports))
+    for level, line in lines:
         if verbose:
             console.out(printable(f"{level:<7} {line}"))
         elif level != "ok":
             complain(console, level, line)
+    if any(line.endswith(ABSENT) for _, line in lines):
+        complain(console, "note", f"streams or buckets are missing. {HOW_TO_CREATE}")
     summary = ", ".join(f"{count} {name}" for name, count in totals.items())
     if verbose:
         console.out(summary)

@@ -71,12 +71,11 @@ def _account(
     domain = read_name(block["domain"] if "domain" in block else root["domain"])
     table = block if "bindings" in block else root
     bindings = _bindings(table["bindings"], domain)
-    used = {
-        protocol: _used_by(
-            protocol, (block if "bindings" in block[protocol] else table)[protocol], bindings
-        )
+    lists = {
+        protocol: (block if "bindings" in block[protocol] else table)[protocol]
         for protocol in ("mqtt", "amqp")
     }
+    used = {protocol: _used_by(protocol, listed, bindings) for protocol, listed in lists.items()}
     own, inherited = (each["buckets"].block("sessions", "retained") for each in (block, root))
     sessions = _bucket(own["sessions"] or inherited["sessions"], Account.sessions, domain)
     retained = _bucket(own["retained"] or inherited["retained"], Account.retained, domain)
@@ -90,6 +89,7 @@ def _account(
         bindings=bindings,
         mqtt_bindings=used["mqtt"] if "mqtt" in protocols else (),
         amqp_bindings=used["amqp"] if "amqp" in protocols else (),
+        amqp_chosen="bindings" in lists["amqp"],
         sessions=sessions,
         retained=retained,
     )

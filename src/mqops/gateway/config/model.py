@@ -99,7 +99,8 @@ class Account:
 
     `name` is the key under `accounts`, or empty for the account of the `nats` credential, whose
     name only NATS knows. `mqtt_bindings` and `amqp_bindings` are the entries of `bindings` that
-    each protocol uses, and are empty for a protocol that is off.
+    each protocol uses, and are empty for a protocol that is off. `amqp_chosen` says that the file
+    lists AMQP's streams itself.
     """
 
     name: str = ""
@@ -108,6 +109,7 @@ class Account:
     bindings: tuple[Binding, ...] = ()
     mqtt_bindings: tuple[Binding, ...] = ()
     amqp_bindings: tuple[Binding, ...] = ()
+    amqp_chosen: bool = False
     sessions: Bucket = Bucket("mqgw_sessions")
     retained: Bucket = Bucket("mqgw_retained")
 

@@ -146,8 +146,9 @@ class ListenerReader:
         for key in ("path", "origins"):
             if block[key] and not block["websocket"].flag():
                 raise block[key].error("is for WebSocket listeners", "Add `websocket: true`.")
-        if not re.fullmatch(r"/[^\s?#]*", path := block["path"].text(Listener.path)):
-            raise block["path"].error(f"{path!r} is not a URL path", "Write one such as /mqtt.")
+        if not re.fullmatch(r"\*|/[^\s?#]*", path := block["path"].text(Listener.path)):
+            fix = 'Write one such as /mqtt, or "*" for any.'
+            raise block["path"].error(f"{path!r} is not a URL path", fix)
         return Listener(
             addr=address,
             tls=block["tls"].flag(),

@@ -238,7 +238,7 @@ class Connection:
         except AuthError as error:
             self._wire.counters.logins_refused += 1
             about = {"client": self._client_id, "peer": self._wire.peer, "error": str(error)}
-            log.info("refused a login", extra=about)
+            log.info("refused a login", extra={"user": connect.user or "", **about})
             if connect.password is None or isinstance(error, NotServedError):
                 raise RefusalError(codes.NOT_AUTHORIZED, "not authorized") from error
             raise RefusalError(codes.BAD_CREDENTIALS, "bad user name or password") from error

@@ -1,6 +1,8 @@
 """What the parts of one connected session share."""
 
+import logging
 from collections.abc import Callable
+from typing import Final
 
 from mqops.gateway.config import MqttLimits
 from mqops.gateway.identity import Identity
@@ -10,11 +12,17 @@ from mqops.gateway.mqtt.packets import Connect
 from mqops.gateway.mqtt.store import Store
 from mqops.gateway.wire import Wire
 
+log = logging.getLogger("mqops.gateway.mqtt")
+
+DENIALS_LOGGED: Final = 5
+
 
 class Context:
     """`window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes."""
 
     __slots__ = (
+        "_denials_logged",
+        "_user",
         "bridge",
         "counters",
         "identity",
@@ -53,3 +61,13 @@ class Context:
         self.max_packet = min(asked.get(properties.MAXIMUM_PACKET_SIZE, MAX_PACKET), MAX_PACKET)
         self.max_alias = min(asked.get(properties.TOPIC_ALIAS_MAXIMUM, 0), limits.topic_aliases)
         self.origin = ""  # marks our publishes, while we hold a No Local subscription
+        self._user = connect.user or ""
+        self._denials_logged = 0
+
+    def log_denial(self, action: str, topic: str) -> None:
+        """A client may never be told, so the operator is. Only the first few: it may never stop."""
+        self._denials_logged += 1
+        level = logging.INFO if self._denials_logged <= DENIALS_LOGGED else logging.DEBUG
+        if log.isEnabledFor(level):
+            about = {"client": self.store.record.client_id, "user": self._user, "topic": topic}
+            log.log(level, "denied a %s", action, extra=about)

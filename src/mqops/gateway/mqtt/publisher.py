@@ -113,6 +113,7 @@ class Publisher:
             self._verdict = writer.ACCEPTED
         else:
             self._verdict = writer.DENIED
+            self._context.log_denial("publish", topic.decode())
 
     def _admit(self, message: Published) -> int:
         """Count a QoS 1 or 2 publish against the client's window, and return its tag."""

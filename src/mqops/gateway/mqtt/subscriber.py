@@ -84,6 +84,9 @@ class Subscriber:
         outcomes = await self._establish(list(candidates.values()))
         for index, code in zip(candidates, outcomes, strict=True):
             results[index] = code
+        for request, code in zip(requests, results, strict=True):
+            if code == codes.NOT_AUTHORIZED:
+                self._context.log_denial("subscription", request.topic_filter)
         await self._reconcile()
         await self._commit()
         self._context.wire.send(packets.suback(self._context.v5, packet_id, results))

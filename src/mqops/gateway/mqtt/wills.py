@@ -15,6 +15,7 @@ from mqops.gateway.mqtt.retained import write_retained
 from mqops.gateway.mqtt.topics import topic_to_subject
 from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.jetstream import ApiError
+from mqops.gateway.subjects import is_reserved
 from mqops.gateway.tenant import Tenant
 from mqops.support.errors import NetworkError
 
@@ -27,17 +28,24 @@ def accept_will(asked: Published, identity: Identity) -> Will:
     if not subject:
         raise RefusalError(codes.TOPIC_NAME_INVALID, "the will's topic is too long for NATS")
     envelope = seal(asked.qos, asked.retain, asked.properties)
+    topic = asked.topic.decode()
+    if is_reserved(subject):
+        reason = f"the will's topic {topic} is reserved"
+        if topic.startswith("$SYS/broker/connection/"):
+            reason += "; give this mosquitto bridge `notifications_local_only true`"
+        raise RefusalError(codes.NOT_AUTHORIZED, reason)
     if not identity.may_publish(subject) or not reply_allowed(envelope):
-        raise RefusalError(codes.NOT_AUTHORIZED, "the user may not publish the will")
+        raise RefusalError(codes.NOT_AUTHORIZED, f"the user may not publish the will on {topic}")
     own = identity.tenant.user
     if own is None or not own.rights.may_publish(subject):
-        raise RefusalError(codes.NOT_AUTHORIZED, "the gateway's user may not publish the will")
+        reason = f"the gateway's user may not publish the will on {topic}"
+        raise RefusalError(codes.NOT_AUTHORIZED, reason)
     # In the record it is base64, and shares the room with the rest of the session.
     if 3 * (len(envelope.encode()) + len(asked.payload)) > identity.link.info.max_payload:
         raise RefusalError(codes.PACKET_TOO_LARGE, "the will is too large for NATS")
     numbers = asked.properties.numbers
     return Will(
-        asked.topic.decode(),
+        topic,
         asked.payload,
         asked.qos,
         asked.retain,

@@ -24,6 +24,9 @@ from mqops.support.errors import BackendError, MqopsError, NetworkError
 
 log = logging.getLogger("mqops.gateway")
 
+ABSENT = "does not exist"
+HOW_TO_CREATE = "`mq-gateway generate --format nats-cli` prints how to set them up"
+
 _R = TypeVar("_R", bound=Response)
 
 # From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
@@ -62,16 +65,11 @@ async def verify_account(link: Link, config: Config, account: Account) -> None:
     deadline = asyncio.get_running_loop().time() + REPLY_TIMEOUT
     checks = await check_account(link, config, replace(account, bindings=used), deadline)
     if failures := dict.fromkeys(failure for check in checks for failure in check.failures):
-        raise BackendError(
-            "; ".join(failures),
-            suggestion="`mq-gateway generate --format nats-cli` prints how to set them up",
-        )
+        raise BackendError("; ".join(failures), suggestion=HOW_TO_CREATE)
     where = {"account": account.name} if account.name else {}
     for check in checks:
         for warning in check.warnings:
             log.warning("%s: %s", check.target, warning, extra=where)
-    if config.amqp and not any(map(holds_amqp_queues, account.amqp_bindings)):
-        log.info("AMQP queues and exchanges are off, since no binding holds amqp.>", extra=where)
 
 
 async def check_account(
@@ -86,7 +84,12 @@ async def check_account(
     jobs.append(inspector.bucket(account.sessions, "sessions"))
     if config.mqtt:
         jobs.append(inspector.bucket(account.retained, "retained"))
-    return [check for checks in await asyncio.gather(*jobs) for check in checks]
+    checks = [check for found in await asyncio.gather(*jobs) for check in found]
+    if config.amqp and not account.amqp_chosen:
+        bound = [subject for binding in account.amqp_bindings for subject in binding.subjects]
+        if warnings := list(rules.queue_warnings(bound)):
+            checks.append(Check("AMQP", warnings=warnings))
+    return checks
 
 
 class _Inspector:
@@ -152,10 +155,11 @@ class _Inspector:
         try:
             return await self._ask(domain, f"STREAM.INFO.{stream}", None, StreamInfo)
         except NoRespondersError:
-            return f"no JetStream answers{_in(domain) or ' in this account'}"
+            where = _in(domain) or " in this account"
+            return f"no JetStream answers{where}; see the `jetstream` block of nats-server's config"
         except MqopsError as error:
             if isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND:
-                return f"{label} does not exist"
+                return f"{label} {ABSENT}"
             if is_transient(error):
                 return f"{label} is unavailable, and may have no leader: {error}"
             return f"cannot describe {label}: {error}"

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from mqops.gateway.amqp.addresses import EXCHANGES, QUEUES
 from mqops.gateway.nats.jetstream import StreamConfig, StreamInfo
 from mqops.gateway.permissions import Rules
 from mqops.gateway.subjects import covers
@@ -87,6 +88,16 @@ def bucket_warnings(config: StreamConfig, label: str, *, retained: bool) -> Iter
         yield (
             f"{label} keeps one value per key (history 1), "
             "so a retained message that is overwritten in flight cannot be sent again"
+        )
+
+
+def queue_warnings(bound: list[str]) -> Iterator[str]:
+    """`bound` are the subjects of AMQP's bindings."""
+    needed = (f"{QUEUES}*", f"{EXCHANGES}*.>")
+    if not all(any(covers(subject, each) for subject in bound) for each in needed):
+        yield (
+            "no binding covers amqp.>, so queues and exchanges are refused; add "
+            "{subjects: [amqp.>], stream: AMQP} to bindings, or list amqp.bindings to do without"
         )
 
 
