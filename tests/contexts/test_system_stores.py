@@ -1,6 +1,7 @@
 """The keychain and Vault, on a real Secret Service and a real Vault."""
 
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -56,7 +57,7 @@ def secret_service(home, monkeypatch):
         bus.wait_until((home / "bus").exists, "D-Bus")
         with running(keyring_command, home / "keyring.log") as daemon:
             daemon.wait_until(lambda: python(HAS_COLLECTION).returncode == 0, "the keyring", 120)
-            yield
+            yield daemon.process.pid
 
 
 def real(*args, **options):
@@ -80,6 +81,20 @@ def test_the_keychain_holds_a_secret_from_set_to_delete(secret_service, login, m
     assert SECRET in python(LOOK_UP).stdout
     assert real("ctx", "delete", "dev").data["warnings"] == []
     assert python(LOOK_UP).stdout == ""
+
+
+def test_a_stalled_keychain_costs_one_timeout_and_saves_nothing(secret_service, login):
+    flags = ("--password", SECRET, "--credential-backend", "keychain")
+    assert real("ctx", "set", "dev", *login, *flags).status == 0
+    os.killpg(secret_service, signal.SIGSTOP)
+    try:
+        for words in (("ctx", "test", "dev"), ("ctx", "set", "other", *login, *flags)):
+            error = real(*words, "--timeout", "1s").error
+            assert error["code"] == "CREDENTIAL_STORE_ERROR"
+            assert error["cause"] == "it did not answer within 1s"
+    finally:
+        os.killpg(secret_service, signal.SIGCONT)
+    assert python(LOOK_UP).stdout == f"mqgov-cli:dev {SECRET}\n"
 
 
 def test_without_a_keychain_nothing_is_saved(login, home):

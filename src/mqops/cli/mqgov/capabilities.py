@@ -47,7 +47,7 @@ def capabilities(app: App) -> None:
             "outputFormats": OUTPUT_FORMATS,
             "errorCodes": list(EXIT_STATUS),
             "exitCodes": sorted({0, *EXIT_STATUS.values()}),
-            "credentialBackends": usable_stores(),
+            "credentialBackends": usable_stores(app.session.options.timeout),
         },
     }
     rows = (

@@ -59,7 +59,7 @@ def current(app: App) -> None:
     context = current_context(app.session)
     item = context_item(context, current=True)
     if app.format == "json":
-        item["credentialBackends"] = usable_stores()
+        item["credentialBackends"] = usable_stores(app.session.options.timeout)
     pairs = [("name", context.name), *shown_cells(context).items()]
     app.show("ContextItem", item, lambda: app.fields(pairs))
 

@@ -55,13 +55,13 @@ def vault_secret_of(context: Context) -> str | None:
     return f"{mount}/data/{path}" if path else None
 
 
-def usable_stores() -> list[str]:
+def usable_stores(timeout: float) -> list[str]:
     """Those that could be used now with nothing more set up."""
     from mqops.contexts.credentials import encrypted_file, keychain
 
     usable = {
         PLAIN: True,
-        KEYCHAIN: keychain.is_usable(),
+        KEYCHAIN: keychain.is_usable(timeout),
         ENCRYPTED_FILE: encrypted_file.passphrase_from_variable(),
     }
     return [store for store, ready in usable.items() if ready]
@@ -112,7 +112,7 @@ class Keeper:
         if name == KEYCHAIN:
             from mqops.contexts.credentials.keychain import Keychain
 
-            return Keychain(), key
+            return Keychain(timeout=self._timeout), key
         if name == ENCRYPTED_FILE:
             from mqops.contexts.credentials.encrypted_file import EncryptedFile
 

@@ -2,12 +2,15 @@
 
 import base64
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import TypeVar
 
 import keyring
 
 from mqops.support.errors import CredentialStoreError
+from mqops.support.times import format_duration
 
 SERVICE = "mqgov-cli"
 
@@ -15,48 +18,72 @@ SERVICE = "mqgov-cli"
 _GO_ENCODING = "go-keyring-base64:"
 _one_at_a_time = threading.Lock()
 
+_Answer = TypeVar("_Answer")
 
-def is_usable() -> bool:
+
+def is_usable(timeout: float) -> bool:
     try:
-        return float(keyring.get_keyring().priority) >= 1
-    except Exception:
+        return _call(lambda: True, timeout)
+    except CredentialStoreError:
         return False
 
 
 class Keychain:
-    def __init__(self, service: str = SERVICE, prefix: str = f"{SERVICE}:") -> None:
+    def __init__(
+        self, service: str = SERVICE, prefix: str = f"{SERVICE}:", timeout: float = 30.0
+    ) -> None:
+        self._timeout = timeout
         self._service = service
         self._prefix = prefix
 
     def get(self, key: str) -> str | None:
-        with _translating():
+        def read() -> str | None:
             secret = keyring.get_password(self._service, self._prefix + key)
             if secret and secret.startswith(_GO_ENCODING):
                 return base64.b64decode(secret.removeprefix(_GO_ENCODING)).decode()
             return secret
 
+        return _call(read, self._timeout)
+
     def put(self, key: str, secret: str | None) -> None:
         if self.get(key) == secret:
             return
-        with _translating():
-            if secret is None:
-                keyring.delete_password(self._service, self._prefix + key)
-            else:
-                keyring.set_password(self._service, self._prefix + key, secret)
+        entry = self._service, self._prefix + key
+        if secret is None:
+            _call(lambda: keyring.delete_password(*entry), self._timeout)
+        else:
+            _call(lambda: keyring.set_password(*entry, secret), self._timeout)
         if self.get(key) != secret:
             raise _unavailable("it did not keep the change")
 
 
-@contextmanager
-def _translating() -> Iterator[None]:
-    with _one_at_a_time:
-        # Below priority 1 are the backends that keep nothing, or keep it in plain text.
-        if not is_usable():
-            raise _unavailable("this session has none")
+def _call(work: Callable[[], _Answer], timeout: float) -> _Answer:
+    """On a thread, because the library waits for ever on a stalled service or an unlock prompt."""
+    answers: SimpleQueue[_Answer | CredentialStoreError] = SimpleQueue()
+
+    def run() -> None:
         try:
-            yield
+            # Below priority 1 are the backends that keep nothing, or keep it in plain text.
+            usable = float(keyring.get_keyring().priority) >= 1
+            answers.put(work() if usable else _unavailable("this session has none"))
         except Exception as error:  # each backend raises its own library's errors
-            raise _unavailable(type(error).__name__) from None
+            answers.put(_unavailable(type(error).__name__))
+        finally:
+            _one_at_a_time.release()
+
+    late = _unavailable(f"it did not answer within {format_duration(timeout)}")
+    deadline = time.monotonic() + timeout
+    # Taken here, so that a call which gave up behind a stalled one never runs later.
+    if not _one_at_a_time.acquire(timeout=timeout):
+        raise late
+    threading.Thread(target=run, daemon=True).start()
+    try:
+        answer = answers.get(timeout=max(0, deadline - time.monotonic()))
+    except Empty:
+        raise late from None
+    if isinstance(answer, CredentialStoreError):
+        raise answer
+    return answer
 
 
 def _unavailable(cause: str) -> CredentialStoreError:
