@@ -7,6 +7,7 @@ from mqops.brokers.model import AclBinding, Count, Message, Seek, Span, TopicSpe
 from mqops.support import errors
 from tests.backends.kafka import parts
 from tests.backends.kafka.parts import AWKWARD_RECORDS, COMPACTED, numbered
+from tests.commands import mqgov_json
 from tests.contract.driver import Record, unique
 
 pytestmark = pytest.mark.broker("kafka")
@@ -194,3 +195,26 @@ def test_previews_name_the_rights_that_a_user_lacks(ours, connect, kafka, kafka_
     with pytest.raises(errors.AuthError):
         guest.reset(group, topic, [Seek(0, 3)])
     assert kafka.committed(group, name) == {0: 1}
+
+
+def test_a_user_who_cannot_see_the_store_of_offsets_is_told_that_groups_may_be_missing(
+    ours, kafka, kafka_server, new_topic, monkeypatch
+):
+    name, group = new_topic(), unique("group")
+    kafka.commit(group, name, {0: 0})
+    ours.change_acls([acl("describe", name), acl("describe", group, "group")], [])
+    monkeypatch.setenv("MQGOV_PASSWORD", kafka_server.passwords["guest"])
+    flags = ["--backend", "kafka", "--brokers", kafka_server.sasl, "--ca-cert", kafka_server.ca]
+    mqgov_json("ctx", "set", "guest", *flags, "--sasl-mechanism", "PLAIN", "--username", "guest")
+
+    def warnings(*words):
+        return " ".join(mqgov_json("--context", "guest", *words).data.get("warnings", ()))
+
+    asks = [("group", "list"), ("topic", "describe", name)]
+    assert all("if a broker is down" in warnings(*ask) for ask in asks)
+    store = [acl("describe", "__consumer_offsets")]
+    ours.change_acls(store, [])
+    try:
+        assert not any("if a broker is down" in warnings(*ask) for ask in asks)
+    finally:
+        ours.change_acls([], store)

@@ -79,6 +79,11 @@ class Coordinators:
             # The groups of a broker that has dropped out would just be missing from the list.
             self._client.topic(OFFSETS_TOPIC, fresh=True)
             self._client.leaders(OFFSETS_TOPIC, range(len(store.partitions)))
+        elif store.error == Code.TOPIC_AUTHORIZATION_FAILED:
+            self._client.warn(
+                f"This user may not describe {OFFSETS_TOPIC}, so if a broker is down, its groups "
+                "are missing unnoticed."
+            )
         found = {}
         for address in list(self._client.brokers.values()):
             for _ in attempts(self._client.timeout):

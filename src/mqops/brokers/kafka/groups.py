@@ -49,24 +49,18 @@ class Groups:
         self._coordinators = Coordinators(client)
 
     def list_groups(self) -> list[Group]:
-        found = {
-            membership.name: membership.as_group()
-            for address, listed in self._coordinators.listed().items()
-            for membership in self._coordinators.memberships(address, listed)
-        }
+        found = {}
+        for address, listed in self._coordinators.listed().items():
+            commits = self._coordinators.commits_of_all(address, [each.name for each in listed])
+            for each in self._coordinators.memberships(address, listed):
+                found[each.name] = each.as_group(commits.get(each.name, ()))
         return list(found.values())
 
     def describe_group(self, name: str, topic: Topic | None) -> Group:
         return self._coordinators.require(name).as_group(self._coordinators.commits(name))
 
     def groups_of(self, topic: Topic) -> list[str]:
-        readers = set()
-        for address, listed in self._coordinators.listed().items():
-            commits = self._coordinators.commits_of_all(address, [each.name for each in listed])
-            for each in self._coordinators.memberships(address, listed):
-                if topic.name in each.as_group(commits.get(each.name, ())).topics:
-                    readers.add(each.name)
-        return sorted(readers)
+        return sorted(group.name for group in self.list_groups() if topic.name in group.topics)
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
         self._coordinators.require(group)
