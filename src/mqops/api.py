@@ -23,7 +23,7 @@ from mqops.operations import (
 from mqops.operations.acls import ChangeAcls
 from mqops.operations.consent import Consent
 from mqops.operations.group_changes import CreateGroup, DeleteGroup
-from mqops.operations.groups import LagResult
+from mqops.operations.groups import GroupLag, LagResult
 from mqops.operations.messages import Window
 from mqops.operations.mirror import MirrorMessages
 from mqops.operations.plan import Outcome, Preview, Request
@@ -128,6 +128,10 @@ class Client:
     def groups(self, pattern: str = "") -> Listing[groups.GroupDescription]:
         with self._session() as session:
             return groups.list_groups(session, pattern)
+
+    def lags(self, pattern: str = "") -> Listing[GroupLag]:
+        with self._session() as session:
+            return groups.list_lags(session, pattern)
 
     def group(self, name: str, topic: str | None = None) -> diagnosis.GroupDiagnosis:
         with self._session() as session:

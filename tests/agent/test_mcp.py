@@ -63,6 +63,7 @@ def test_an_agent_can_read_and_preview_and_nothing_more(broker, tmp_path):
         assert (await call("describe_topic", topic=topic))["messages"] == 5
         assert (await call("get_topic_config", topic=topic))["settings"]
         assert (await call("list_groups", pattern=group))["total"] == 1
+        assert (await call("list_lags", pattern=group))["items"][0]["lag"] == 4
         assert (await call("describe_group", group=group))["diagnosis"]
         assert (await call("group_lag", group=group))["total"] == 4
         assert (await call("list_dlqs"))["total"] >= 1

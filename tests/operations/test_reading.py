@@ -84,6 +84,9 @@ def test_watch_shows_the_trend_and_the_time_to_drain(broker, monkeypatch):
     samples = [json.loads(line)["data"] for line in lines]
     assert [sample["total"] for sample in samples] == [9, 7, 5]
     assert (samples[-1]["trend"], samples[-1]["drainSeconds"]) == (-1, 5)
+    bounded = broker.run("--timeout", "3s", "group", "lag", group, "--watch", "--samples", 5)
+    assert (bounded.status, len(bounded.out.splitlines())) == (0, 2)
+    assert broker.run("group", "lag", group, "--timeout", "0").status == 1
 
 
 def test_a_time_without_a_zone_and_a_position_outside_the_log_are_refused(broker):

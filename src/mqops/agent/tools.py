@@ -76,6 +76,15 @@ class ListGroups(Tool, frozen=True):
         return desk.client(self.context).groups(self.pattern)
 
 
+class ListLags(Tool, frozen=True):
+    """Find which groups are behind: measure each, or those that match a glob, largest lag first."""
+
+    pattern: str = ""
+
+    def run(self, desk: Desk) -> Listing[groups.GroupLag]:
+        return desk.client(self.context).lags(self.pattern)
+
+
 class DescribeGroup(Tool, frozen=True):
     """Show a group's members and lag, and diagnose why it is behind. May watch it for 6 seconds."""
 

@@ -161,9 +161,9 @@ def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
         if expired := sum(row.expired for row in rows):
             yield Finding(
                 "expired",
-                f"retention removed {plural(expired, 'offset')} of {topic.name} "
+                f"retention or a purge removed {plural(expired, 'offset')} of {topic.name} "
                 f"before {group} read them",
-                "Those messages are gone. Longer retention would protect the rest.",
+                "Those messages are gone. Unless they were purged, lengthen the retention.",
             )
         if uncommitted := sum(row.position.offset is None for row in rows):
             yield Finding(

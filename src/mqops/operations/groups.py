@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from datetime import datetime
 
 from msgspec import structs
 
@@ -22,7 +23,7 @@ from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
 from mqops.support import times
-from mqops.support.errors import NotFoundError
+from mqops.support.errors import AuthError, NotFoundError
 from mqops.support.text import plural
 
 Standing = list[tuple[Topic, list[Progress]]]
@@ -33,6 +34,12 @@ class GroupDescription(Shape, frozen=True):
     members: int | None
     state: str | None = None
     topics: tuple[str, ...] = ()
+
+
+class GroupLag(GroupDescription, frozen=True, kw_only=True):
+    lag: int | None
+    accuracy: Accuracy
+    lag_seconds: float | None = None
 
 
 class LagResult(Answer, frozen=True, kw_only=True):
@@ -57,14 +64,53 @@ def summarize_group(site: Site, group: Group) -> GroupDescription:
     return GroupDescription(coordinate, group.member_count, group.state, group.topics)
 
 
+def _matching(site: Site, pattern: str) -> list[Group]:
+    groups = site.use(GroupReader, "list groups").list_groups()
+    found = (group for group in groups if matches(group.name, pattern))
+    return sorted(found, key=lambda group: (group.name, group.topics))
+
+
 def list_groups(session: Session, pattern: str = "") -> Listing[GroupDescription]:
     with audited_read(session, "group list") as trail:
         site = session.site
-        groups = site.use(GroupReader, "list groups").list_groups()
-        groups.sort(key=lambda group: (group.name, group.topics))
-        items = [summarize_group(site, group) for group in groups if matches(group.name, pattern)]
+        items = [summarize_group(site, group) for group in _matching(site, pattern)]
         trail.diff = f"count={len(items)}"
         return listing(items, site.target, site.take_warnings())
+
+
+def list_lags(session: Session, pattern: str = "") -> Listing[GroupLag]:
+    """Each group with its lag: the largest first, and those that are unknown last."""
+    with audited_read(session, "group list") as trail:
+        site, exact = session.site, session.options.exact
+        items = [_with_lag(site, group, exact) for group in _matching(site, pattern)]
+        items.sort(key=lambda item: (item.lag is None, -(item.lag or 0)))
+        trail.diff = f"count={len(items)} with lag"
+        return listing(items, site.target, list(dict.fromkeys(site.take_warnings())))
+
+
+def _with_lag(site: Site, group: Group, exact: bool) -> GroupLag:
+    reader = site.use(GroupReader, "measure a group's lag")
+    rows: list[Progress] = []
+    missed = []
+    for name in group.topics:
+        try:
+            rows += reader.progress(group.name, site.topic(name), exact)
+        except (NotFoundError, AuthError) as error:
+            # One topic that is gone, or closed to this user, must not hide every other group.
+            missed.append(Count.unknown())
+            site.backend.warnings.append(f"the lag of {group.name} on {name} is unknown: {error}")
+    total = Count.total([*(row.lag for row in rows), *missed]) if rows else Count.unknown()
+    oldest = min((row.oldest_unread for row in rows if row.oldest_unread), default=None)
+    return GroupLag(
+        *structs.astuple(summarize_group(site, group)),
+        lag=total.value,
+        accuracy=total.accuracy,
+        lag_seconds=_age(oldest, times.now()),
+    )
+
+
+def _age(moment: datetime | None, now: datetime) -> float | None:
+    return round(max(0, (now - moment).total_seconds()), 3) if moment else None
 
 
 def standing_of(site: Site, group: str, topic: str | None, exact: bool) -> Standing:
@@ -89,15 +135,13 @@ def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
     for topic, progress in standing:
         ends = {partition.id: partition.end for partition in topic.partitions or ()}
         for row in progress:
-            key, oldest = row.position.partition, row.oldest_unread
+            key = row.position.partition
             rows.append(
                 structs.replace(
                     impact(site, key, row.position.offset, ends.get(key), row.lag),
                     topic=topic.name,
                     expired=row.expired or None,
-                    lag_seconds=round(max(0, (now - oldest).total_seconds()), 3)
-                    if oldest
-                    else None,
+                    lag_seconds=_age(row.oldest_unread, now),
                 )
             )
     total = Count.total(row.lag for _, progress in standing for row in progress)
@@ -106,7 +150,9 @@ def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
             f"the lag of {plural(unknown, 'partition')} is unknown, and not in the total"
         )
     if expired := sum(row.expired or 0 for row in rows):
-        warnings.append(f"retention removed {plural(expired, 'offset')} before {group} read them")
+        warnings.append(
+            f"retention or a purge removed {plural(expired, 'offset')} before {group} read them"
+        )
     if not rows:
         total = Count.unknown()
         warnings.append(f"{group} has no position on any topic")
@@ -159,12 +205,13 @@ def watch_lag(
     limit: int | None,
     interval: float,
     samples: int,
+    seconds: float = 0,
 ) -> Generator[LagResult, None, None]:
-    """`samples` of 0 means without end. The trend is taken over the last dozen."""
+    """Ends after `samples` or `seconds`, unless they are 0. The trend is over the last dozen."""
     with audited_read(session, "group lag", _resource(group, topic)) as trail:
         trail.begin()
         history: list[tuple[float, int]] = []
-        taken = 0
+        taken, started = 0, time.monotonic()
         while True:
             lag = _measure(session, group, topic, limit)
             history = [] if lag.total is None else [*history[-11:], (time.monotonic(), lag.total)]
@@ -176,6 +223,6 @@ def watch_lag(
             taken += 1
             trail.diff = f"watch samples={taken}"
             yield lag
-            if taken == samples:
+            if taken == samples or 0 < seconds < time.monotonic() + interval - started:
                 return
             time.sleep(interval)

@@ -8,6 +8,7 @@ from mqops.brokers.model import Count, Move, Seek
 from mqops.support.errors import AlreadyExistsError, BackendError, NotFoundError, UsageError
 from tests.backends.kafka import parts
 from tests.backends.kafka.parts import numbered
+from tests.commands import mqgov
 from tests.contract.driver import unique
 
 pytestmark = pytest.mark.broker("kafka")
@@ -136,3 +137,13 @@ def test_asking_about_a_missing_group_does_not_create_it(ours, kafka, new_topic,
     with pytest.raises(NotFoundError):
         ours.preview_reset(group, topic, [Seek(0, 0)], False)
     assert group not in kafka.group_names()
+
+
+def test_a_watch_says_once_what_a_purge_took(context, kafka, new_topic, group):
+    name = new_topic()
+    kafka.send(name, numbered(5))
+    kafka.commit(group, name, {0: 1})
+    kafka.trim(name, 0, 3)
+    watched = mqgov("group", "lag", group, "--watch", "--samples", 2, "--interval", "50ms")
+    assert watched.out.count("lag 2") == 2
+    assert watched.err.count("a purge removed 2 offsets") == 1

@@ -44,8 +44,8 @@ class App:
                 "--config names a file of contexts, and there is no such file",
                 suggestion="A new topic's settings go by --topic-config NAME=VALUE.",
             )
-        if flags.get("timeout") == 0:
-            raise UsageError("--timeout must be above zero", suggestion="Try --timeout 30s.")
+        self.limit_requests(flags.get("timeout"))
+        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -53,6 +53,15 @@ class App:
     def __exit__(self, *_: object) -> None:
         if "session" in self.__dict__:
             self.session.close()
+
+    def limit_requests(self, seconds: float | None) -> None:
+        if seconds == 0:
+            raise UsageError("--timeout must be above zero", suggestion="Try --timeout 30s.")
+        self.flags["timeout"] = seconds
+
+    def bound_requests(self, seconds: float) -> None:
+        """A stalled broker must not outlast the limit of a whole run; 0 is no such limit."""
+        self.limit_requests(min(max(seconds, 2), 30) if seconds else None)
 
     @cached_property
     def session(self) -> "Session":
@@ -166,5 +175,8 @@ class App:
         return tables.tab_separated(pairs) if self.format == "plain" else tables.fields(pairs)
 
     def warn(self, warnings: Iterable[str]) -> None:
+        """Says each once, though a stream may bring it with every item."""
         for warning in warnings:
-            self.console.note(f"Warning: {printable(warning)}")
+            if warning not in self._warned:
+                self._warned.add(warning)
+                self.console.note(f"Warning: {printable(warning)}")

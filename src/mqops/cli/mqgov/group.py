@@ -1,6 +1,7 @@
 """`mqgov group`."""
 
 import contextlib
+import shlex
 
 import click
 
@@ -22,13 +23,21 @@ group = Group("group", help="Inspect consumer groups, and reset their positions.
 _name = click.argument("name", metavar="GROUP")
 
 
-@verb(group, "group list", "mqgov group list")
+@verb(group, "group list", "mqgov group list\nmqgov group list --lag")
 @options.pattern
-def list_groups(app: App, pattern: str) -> None:
-    """List groups, by name."""
-    result = groups.list_groups(app.session, pattern)
-    rows = ((g.coordinate.group, g.members, g.state, ",".join(g.topics)) for g in result.items)
-    app.show("GroupList", result, lambda: app.rows(("GROUP", "MEMBERS", "STATE", "TOPICS"), rows))
+@click.option("--lag", "with_lag", is_flag=True, help="Measure each, and put the largest first.")
+def list_groups(app: App, pattern: str, with_lag: bool) -> None:
+    """List groups, by name or by lag."""
+    result = (groups.list_lags if with_lag else groups.list_groups)(app.session, pattern)
+    headers = ("GROUP", "MEMBERS", "STATE", "TOPICS", *("LAG", "OLDEST UNREAD") * with_lag)
+    app.show("GroupList", result, lambda: app.rows(headers, map(_row, result.items)))
+
+
+def _row(item: groups.GroupDescription) -> tuple[object, ...]:
+    cells = item.coordinate.group, item.members, item.state, ",".join(item.topics)
+    if isinstance(item, groups.GroupLag):
+        return *cells, figure(Count(item.lag, item.accuracy)), _age(item.lag_seconds)
+    return cells
 
 
 def _age(seconds: float | None) -> str | None:
@@ -95,6 +104,9 @@ def describe(app: App, name: str, topic: str | None, observe: float) -> None:
 @click.option("--watch", is_flag=True, help="Keep measuring; show the trend and time to drain.")
 @click.option("--interval", type=DURATION, default="2s", help="Between two measurements (2s).")
 @click.option("--samples", type=click.IntRange(0), default=0, help="Stop after this many.")
+@click.option(
+    "--timeout", type=DURATION, help="Limit of each request (30s), and of a whole --watch (none)."
+)
 def lag(
     app: App,
     name: str,
@@ -103,21 +115,25 @@ def lag(
     watch: bool,
     interval: float,
     samples: int,
+    timeout: float | None,
 ) -> None:
     """Count the messages that a group has yet to read, on one topic or on all."""
     if watch:
-        stream = groups.watch_lag(app.session, name, topic, max_lag, max(interval, 0.05), samples)
+        app.bound_requests(timeout or 0)
+        pace = max(interval, 0.05), samples, timeout or 0
+        stream = groups.watch_lag(app.session, name, topic, max_lag, *pace)
         with contextlib.closing(stream):
             for result in stream:
                 app.show_line("LagResult", result, _trend_line(result))
     else:
+        app.limit_requests(timeout)
         result = groups.group_lag(app.session, name, topic, max_lag)
         lead = f"{printable(name)} has {_total(result)} to read\n\n" * (app.format == "table")
         app.show("LagResult", result, lambda: lead + _lag_table(app, result.impact))
     if max_lag is not None and not groups.is_within(result, max_lag):
         raise ValidationError(
             f"{name} has {_total(result)} to read, and at most {max_lag:,} are allowed",
-            suggestion="See why with: mqgov group describe",
+            suggestion=f"See why with: mqgov group describe {shlex.quote(name)}",
         )
 
 

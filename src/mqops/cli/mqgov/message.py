@@ -36,11 +36,6 @@ _whole_run = click.option(
 )
 
 
-def _bound_requests(app: App, seconds: float) -> None:
-    """A stalled broker must not outlast the run's own limit."""
-    app.flags["timeout"] = min(max(seconds, 2), 30) if seconds else None
-
-
 @verb(
     message,
     "message peek",
@@ -102,7 +97,7 @@ def tail(
     reveal: bool,
 ) -> None:
     """Stream fingerprints of messages, and consume none."""
-    _bound_requests(app, timeout)
+    app.bound_requests(timeout)
     bounds, consent = TailBounds(follow, max_messages, timeout), app.consent if reveal else None
     stream = messages.tail(app.session, name, Window(partitions, start), bounds, consent)
     with contextlib.closing(stream):
@@ -148,7 +143,7 @@ def search(app: App, name: str, **given: Any) -> None:
     key, contains = (
         None if given[n] is None else os.fsencode(given[n]) for n in ("key", "contains")
     )
-    _bound_requests(app, given["timeout"])
+    app.bound_requests(given["timeout"])
     result = searching.search(
         app.session,
         name,
