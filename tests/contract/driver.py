@@ -42,6 +42,8 @@ class Driver:
     acl_flags = None
     # False where topics never answer to `topic purge`, and only `create_queue`'s do.
     purges_topics = True
+    # Of the counts of a group that has no consumer connected.
+    idle_accuracy = "exact"
     # Nouns whose commands need a second server, which `context_flags` leaves out.
     unconfigured = ()
 

@@ -23,12 +23,27 @@ def test_lag_counts_the_unread_with_or_without_a_topic(broker):
     topic, _ = broker.topic(9, broker.partitions)
     group = broker.group(topic, consumed=4)
     for lag in (broker.read("group", "lag", group, topic), broker.read("group", "lag", group)):
-        assert (lag["total"], lag["accuracy"], lag["partial"]) == (5, "exact", False)
+        assert (lag["total"], lag["partial"]) == (5, False)
+        assert lag["accuracy"] == broker.driver.idle_accuracy
         assert sum(row["count"] for row in lag["impact"]) == 5
     assert broker.run("group", "lag", group, "--max-lag", 5).status == 0
     assert broker.run("group", "lag", group, "--max-lag", 4).status == 9
     listed = broker.read("group", "list", "--pattern", group)["items"]
     assert [item["coordinate"]["group"] for item in listed] == [group]
+
+
+def test_the_list_puts_the_group_that_is_furthest_behind_first(broker):
+    topic, _ = broker.topic(6)
+    stem = unique("group")
+    for letter, consumed in {"a": 5, "b": 1, "c": 3}.items():
+        broker.driver.create_group(stem + letter, topic)
+        broker.driver.consume(stem + letter, topic, consumed)
+    words = ["group", "list", "--pattern", f"{stem}*"]
+    assert [item["topics"] for item in broker.read(*words)["items"]] == [[topic]] * 3
+    items = broker.read(*words, "--lag")["items"]
+    lags = [(item["coordinate"]["group"], item["lag"]) for item in items]
+    assert lags == [(stem + "b", 5), (stem + "c", 3), (stem + "a", 1)]
+    assert {item["accuracy"] for item in items} == {broker.driver.idle_accuracy}
 
 
 def test_describe_diagnoses_a_group_that_nobody_runs(broker):
@@ -74,7 +89,9 @@ def test_a_reset_does_what_its_preview_said(broker, seed):
     unread = Counter(bodies(sent)) - seen
     # A bound is allowed only where a broker hides acknowledgements, and the preview says so.
     hidden = any("unfinished batch" in warning for warning in preview.get("warnings", ()))
-    assert (preview["accuracy"] == "exact") != hidden
+    moved = preview["skipped"] or preview["replayed"]
+    bounded = hidden or bool(moved and broker.driver.idle_accuracy != "exact")
+    assert (preview["accuracy"] == "exact") != bounded
     assert preview["skipped"] == (unread - Counter(bodies(after))).total()
     assert preview["replayed"] == (seen & Counter(bodies(after))).total()
 
@@ -143,8 +160,9 @@ def test_a_saved_reset_conflicts_once_the_group_has_moved(broker, tmp_path):
     broker.driver.consume(group, topic, 1)
     conflict = broker.run("plan", "apply", plan, *APPROVED).error
     assert conflict["code"] == "CONFLICT"
-    assert "skip 4 unread" in conflict["planned"][0]
-    assert "skip 3 unread" in conflict["now"][0]
+    hedge = "" if broker.driver.idle_accuracy == "exact" else "up to "
+    assert f"skip {hedge}4 unread" in conflict["planned"][0]
+    assert f"skip {hedge}3 unread" in conflict["now"][0]
     assert len(broker.driver.consume(group, topic)) == 3
 
 

@@ -50,14 +50,20 @@ def test_a_live_consumer_cannot_overwrite_a_reset(rocketmq, mqgov, topic, group)
     assert mqgov.read(f"group lag {group} {topic}")["total"] == 0
 
 
-def test_a_filter_makes_lag_an_upper_bound(rocketmq, mqgov, topic, group):
+@pytest.mark.parametrize(("expression", "accuracy"), [("red", "upper-bound"), ("*", "exact")])
+def test_lag_is_exact_only_where_no_filter_is_seen(
+    rocketmq, mqgov, topic, group, expression, accuracy
+):
+    def lag():
+        return mqgov.read(f"group lag {group} {topic}")
+
     rocketmq.send(topic, [Record(b"red", headers=(("TAGS", b"red"),))])
-    with joined(rocketmq, group, topic, limit=0, expression="red"):
-
-        def accuracy():
-            return mqgov.read(f"group lag {group} {topic}")["accuracy"]
-
-        wait_until(lambda: accuracy() == "upper-bound", "the consumer's filter")
+    assert (lag()["total"], lag()["accuracy"]) == (11, "upper-bound")
+    preview = mqgov.preview(f"group reset-offset {group} {topic} --to latest")
+    assert "will skip up to 11 " in preview["summary"]
+    with joined(rocketmq, group, topic, limit=0, expression=expression):
+        wait_until(lambda: not lag()["warnings"], "the consumer's subscription")
+        assert lag()["accuracy"] == accuracy
 
 
 def test_no_commit_is_not_offset_zero(rocketmq, mqgov, topic, group):

@@ -42,6 +42,7 @@ class RocketMqDriver(Driver):
     awkward_names = ("a%41", "a|b")
     harmless_setting = ("message.type", "NORMAL")
     purges_topics = False
+    idle_accuracy = "upper-bound"
 
     def __init__(self, server):
         super().__init__(server)

@@ -59,9 +59,9 @@ class _Online(Struct, rename="camel"):
         return self.message_model == "BROADCASTING"
 
     def accuracy(self, topic: str) -> Accuracy:
-        """A group with a filter would not get every message that lies ahead of it."""
-        expression = self.subscription_table.get(topic, _Filter()).sub_string
-        return "exact" if expression in ("", "*") else "upper-bound"
+        """Only a group that is seen to have no filter gets every message that lies ahead of it."""
+        seen = self.subscription_table.get(topic)
+        return "exact" if seen and seen.sub_string in ("", "*") else "upper-bound"
 
 
 class _Names(Struct, rename="camel"):
