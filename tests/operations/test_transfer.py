@@ -108,3 +108,15 @@ def test_no_output_overwrites_a_file_or_touches_our_own(broker, exported, home):
     key = home / ".mqgov-cli" / "audit.log.key"
     assert broker.run("message", "produce", topic, "--body-file", key, "--yes").status != 0
     assert (file.read_bytes(), len(broker.driver.stored(topic))) == (before, 1)
+
+
+def test_an_import_names_the_groups_that_will_read_it_again(broker, tmp_path):
+    topic, sent = broker.topic(3)
+    broker.write("topic", "purge", topic, "--backup", tmp_path / "backup")
+    restore = ["message", "import", topic, "--file", tmp_path / "backup"]
+    quiet = broker.preview(*restore)["warnings"]
+    group = broker.group(topic)
+    (added,) = set(broker.preview(*restore)["warnings"]) - set(quiet)
+    assert f"new to {group}" in added
+    broker.write(*restore)
+    assert bodies(broker.driver.consume(group, topic)) == bodies(sent)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from mqops.brokers.capabilities import Producer
+from mqops.brokers.capabilities import GroupReader, Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.archive import ArchiveReader
@@ -20,11 +20,12 @@ from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import identity_of
 from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
+from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
 from mqops.support import files
-from mqops.support.errors import ConflictError, NotFoundError
+from mqops.support.errors import ConflictError, MqopsError, NotFoundError
 from mqops.support.formats import Format
-from mqops.support.text import plural
+from mqops.support.text import join_words, plural
 
 JOURNAL = Format("mqgov-import", 1)
 
@@ -119,6 +120,8 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         if done:
             summary += f", after the {done:,} that an interrupted import stored"
             advice += Advice(warnings=("the batch that was under way may now be stored twice",))
+        if left:
+            advice += _new_to_readers(site, topic)
 
         def apply() -> Done:
             with (
@@ -167,6 +170,17 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         for message in archive:
             named = topic.partitions_are_named and isinstance(message.partition, str)
             yield redirected(message, named or message.partition in numbers, self.nats_subject)
+
+
+def _new_to_readers(site: Site, topic: Topic) -> Advice:
+    """Restoring a backup makes each group process again what it had read before the purge."""
+    groups = site.optional(GroupReader)
+    try:
+        readers = sorted(groups.groups_of(topic)) if groups else []
+    except MqopsError:  # sending needs neither the right to list groups, nor their brokers
+        readers = [f"any group that reads {topic.name}"]
+    warning = f"the messages are new to {join_words(readers)}, even those that were read before"
+    return Advice(warnings=(warning,)) if readers else Advice()
 
 
 def _stored_before(journal: Path) -> int:
