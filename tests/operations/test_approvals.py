@@ -174,6 +174,7 @@ def test_a_reveal_needs_the_policy_of_every_guard_of_the_cluster(broker, tmp_pat
         ["message", "export", topic, "--file", tmp_path / "export"],
         ["topic", "purge", topic, "--backup", tmp_path / "backup"],
     ]
+    assert "--dry-run" not in broker.run(*reveals[0]).error["suggestion"]
     assert broker.run(*reveals[0], "--yes").status == 0
     event = broker.events()[-1]
     assert (event["reveal"], event["tier"]) == (True, "R1")

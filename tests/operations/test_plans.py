@@ -198,6 +198,8 @@ def test_a_signature_replaces_the_flags_and_the_record_names_the_approver(broker
         "a signed plan"
     ]
     assert "a signed plan" in purge.refusal(*APPROVED)
+    saved = broker.text("topic", "purge", purge.topic, "--plan-out", tmp_path / "other.plan")
+    assert f"mqgov plan approve {tmp_path / 'other.plan'}" in saved.out
     purge.sign(key, "a slip")
     assert "will lose 3 messages" in purge.sign(key).err
 

@@ -63,13 +63,14 @@ def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
     return [guard.name for guard in guards if not guard.policy.reveal]
 
 
-def refusal(action: str, risk: Risk, missing: list[str]) -> AuthorizationError:
+def refusal(action: str, risk: Risk, missing: list[str], *, is_write: bool) -> AuthorizationError:
     why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
     suggestion = (
         "Save it with --plan-out FILE if you have not, have an approver run 'mqgov plan approve', "
         "then run 'mqgov plan apply FILE'."
         if SIGNED_PLAN in missing
-        else "These approvals are a person's to give. To see the effect first, add --dry-run."
+        else "These approvals are a person's to give."
+        + " To see the effect first, add --dry-run." * is_write
     )
     return AuthorizationError(
         f"{action} is {risk.tier.name}{why}, and needs {join_words(missing)}",

@@ -62,7 +62,8 @@ class UndoStore:
         if not open_records:
             raise NotFoundError(
                 "there is no write to undo",
-                suggestion="Resets, group deletions, config changes and ACL changes can be undone.",
+                suggestion="Resets, group deletions, config changes and ACL changes can be undone. "
+                "Purged messages come back only from their --backup, by 'mqgov message import'.",
             )
         return max(open_records, key=lambda record: record.time)
 

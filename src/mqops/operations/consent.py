@@ -82,7 +82,7 @@ def authorize(
     must_ask = consent.ask is not None and "--yes" in missing
     if missing and not (must_ask and missing == ["--yes"]):
         unasked = [approval for approval in missing if not (must_ask and approval == "--yes")]
-        raise policy.refusal(sides[0].action, highest_risk(sides), unasked)
+        raise policy.refusal(sides[0].action, highest_risk(sides), unasked, is_write=is_write)
     for side in enforced:
         if side.risk.tier >= R2:
             check_ticket(side.guards, ticket, session.operator)

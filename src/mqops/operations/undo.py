@@ -38,7 +38,9 @@ class UndoWrite(Request, frozen=True, tag="undo"):
                 suggestion="Name a context of the first with --context.",
             )
         plan = restore_request(record.request, f"the undo record {record.id}").plan(there)
-        facts = {"undoes": f"{record.id}, {times.format_instant(record.time)}: {record.summary}"}
+        write = f"{record.id}, {times.format_instant(record.time)}"
+        facts = {"undoes": f"{write}: {record.summary}"}
+        which = f'this undoes {write}, whose preview said "{record.summary}"'
         rough = ("the saved state is approximate",) if record.quality != "exact" else ()
 
         passed = self._passed_over(session, record, store) if self.id is None else ()
@@ -53,8 +55,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             pinned=UndoWrite(record.id),
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
-            advice=Advice(warnings=(f"this undoes {facts['undoes']}", *rough, *passed))
-            + plan.advice,
+            advice=Advice(warnings=(which, *rough, *passed)) + plan.advice,
             undoes=record.id,
             resource=plan.pinned.subject()[1],
         )

@@ -53,6 +53,11 @@ def test_each_context_has_its_own_status_and_record(mixed):
     assert statuses == {"barred": "denied", "broken": "failed", "down": "failed", "up": "success"}
 
 
+def test_the_table_does_not_deny_features_that_it_could_not_learn(mixed):
+    lines = mqgov("fleet", "status", "--contexts", "broken,up", "-o", "plain").out.splitlines()
+    assert [line.split("\t")[5:7] for line in lines[-2:]] == [["-", "-"], ["false", "false"]]
+
+
 def test_strict_still_prints_the_answer(mixed):
     result = mqgov_json("fleet", "status", "--contexts", "up,down,up", "--strict")
     assert (result.status, result.error["succeeded"]) == (11, ["up"])

@@ -17,6 +17,9 @@ _Verb = TypeVar("_Verb", bound=Callable[..., None])
 fleet = Group("fleet", help="Ask several contexts at once. Those that fail are rows of the answer.")
 
 
+_FEATURES = ("supportsAcl", "supportsSchema")
+
+
 def _selecting(function: _Verb) -> _Verb:
     for option in (
         click.option("--strict", is_flag=True, help="Exit 11 if any context failed."),
@@ -46,7 +49,9 @@ def status(app: App, everything: bool, contexts: list[str] | None, strict: bool)
     rows = [
         (
             *(each.context, each.status, each.backend, each.cluster, each.namespace),
-            *(each.capabilities["supportsAcl"], each.capabilities["supportsSchema"], each.error),
+            # With no verbs, the backend was never built, so what it can do is unknown.
+            *(each.capabilities[key] if each.capabilities["verbs"] else None for key in _FEATURES),
+            each.error,
         )
         for each in answer.items
     ]

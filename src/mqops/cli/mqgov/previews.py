@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from mqops.cli.common import tables
+from mqops.governance.policy import SIGNED_PLAN
 from mqops.operations.plan import Outcome, Preview
 from mqops.operations.results import Target
 from mqops.support.text import join_words, printable
@@ -51,7 +52,11 @@ def outcome_text(outcome: Outcome, output_format: str, plain_header: bool) -> st
     else:
         notice = "This is a preview: nothing was changed."
         if outcome.plan_file:
-            notice += f" Saved for: mqgov plan apply {shlex.quote(outcome.plan_file)}"
+            file = shlex.quote(outcome.plan_file)
+            steps = [f"mqgov plan apply {file}"]
+            if SIGNED_PLAN in preview.required:
+                steps.insert(0, f"an approver's mqgov plan approve {file} --key KEY --ticket ID")
+            notice += f" Saved for: {', then '.join(steps)}"
         body = preview_text(preview, notice)
     if preview.target is None:
         return body

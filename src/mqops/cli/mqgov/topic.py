@@ -92,7 +92,11 @@ def alter(app: App, name: str, partitions: int) -> None:
 
 @verb(topic, "topic purge", "mqgov topic purge orders --before ago:1h --dry-run", writes=True)
 @_name
-@click.option("--dlq", is_flag=True, help="Refuse unless the topic is a dead-letter queue.")
+@click.option(
+    "--dlq",
+    is_flag=True,
+    help="Refuse unless it is a DLQ; on Kafka, any topic is.",
+)
 @options.partitions
 @click.option(
     "--before", default="latest", metavar="POSITION", help=f"Keep from here: {options.POSITIONS}."
