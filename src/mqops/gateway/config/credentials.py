@@ -14,13 +14,12 @@ from mqops.gateway.config.model import Credentials
 from mqops.gateway.config.settings import Setting
 from mqops.support.errors import MqopsError
 from mqops.support.files import read_text
+from mqops.support.nats_keys import JWT, SEED
 
 CREDENTIAL_KEYS = ("user", "password", "token", "creds", "nkey")
 COMMAND_TIMEOUT = 60
 MAX_SECRET_BYTES = 1024 * 1024
 
-_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]+")
-_SEED = re.compile(r"\bSU[A-Z2-7]{56}\b")
 _NSC_USER = re.compile(r"nsc://[^/?]+/[^/?]+/[^/?]+")
 
 
@@ -47,12 +46,12 @@ class CredentialReader:
         if block["creds"]:
             creds = self._file_like(block["creds"])
             return Credentials(
-                jwt=_find(_JWT, creds, block["creds"], "user JWT"),
-                seed=_find(_SEED, creds, block["creds"], "user seed"),
+                jwt=_find(JWT, creds, block["creds"], "user JWT"),
+                seed=_find(SEED, creds, block["creds"], "user seed"),
             )
         if block["nkey"]:
             nkey = self._file_like(block["nkey"])
-            return Credentials(seed=_find(_SEED, nkey, block["nkey"], "user seed"))
+            return Credentials(seed=_find(SEED, nkey, block["nkey"], "user seed"))
         return Credentials(
             user=self._secret(block["user"]),
             password=self._secret(block["password"]),
@@ -62,7 +61,7 @@ class CredentialReader:
     def _file_like(self, setting: Setting) -> str:
         """For `creds` and `nkey`, whose literal form is a path."""
         reference = setting.text()
-        if _SEED.search(reference) or _JWT.search(reference):
+        if SEED.search(reference) or JWT.search(reference):
             fix = "Give the path of a file that holds it, or env://VARIABLE."
             raise setting.error("holds the secret itself", fix)
         if reference.startswith("nsc://"):

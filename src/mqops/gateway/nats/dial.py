@@ -1,7 +1,6 @@
 """Opening one NATS connection: TCP, INFO, TLS, CONNECT, and the PONG that confirms the login."""
 
 import asyncio
-import base64
 import json
 import random
 import ssl
@@ -15,7 +14,9 @@ import msgspec
 from mqops import __version__
 from mqops.gateway.config import Credentials, Nats
 from mqops.gateway.nats.codec import MAX_CONTROL_LINE
-from mqops.support.errors import AuthError, LocalIOError, UnreachableError
+from mqops.support.errors import AuthError, UnreachableError
+from mqops.support.nats_keys import sign
+from mqops.support.tls import TlsFiles, client_context
 
 # So that one silent server of a cluster cannot use up a whole login's time.
 SERVER_TIMEOUT = 3.0
@@ -133,17 +134,10 @@ class Dialer:
 
     def _load_context(self) -> ssl.SSLContext:
         tls = self._settings.tls
-        try:
-            context = ssl.create_default_context(cafile=tls.ca if tls else None)
-            if tls and tls.cert and self._own:
-                context.load_cert_chain(tls.cert, tls.key, password="")
-        except OSError as error:
-            raise LocalIOError(
-                "cannot load the files of nats.tls",
-                cause=str(error),
-                suggestion="Give PEM files, and a key without a passphrase",
-            ) from error
-        return context
+        if tls is None:
+            return client_context(TlsFiles())
+        paths = (tls.ca, tls.cert, tls.key) if self._own else (tls.ca,)
+        return client_context(TlsFiles(*(str(path) if path else None for path in paths)))
 
 
 def _shuffled(urls: Sequence[str]) -> list[str]:
@@ -176,7 +170,7 @@ def _connect_line(credentials: Credentials, name: str, nonce: str) -> bytes:
         "jwt": credentials.jwt,
     }
     if credentials.seed:
-        public_key, secrets["sig"] = _sign(credentials.seed, nonce)
+        public_key, secrets["sig"] = sign(credentials.seed, nonce)
         if not credentials.jwt:
             secrets["nkey"] = public_key
     options = {
@@ -191,16 +185,3 @@ def _connect_line(credentials: Credentials, name: str, nonce: str) -> bytes:
         **{key: value for key, value in secrets.items() if value},
     }
     return b"CONNECT " + json.dumps(options, separators=(",", ":")).encode() + b"\r\n"
-
-
-def _sign(seed: str, nonce: str) -> tuple[str, str]:
-    import nkeys
-
-    try:
-        pair = nkeys.from_seed(bytearray(seed.encode()))
-        signature = base64.urlsafe_b64encode(pair.sign(nonce.encode()))
-        return pair.public_key.decode(), signature.decode().rstrip("=")
-    except (nkeys.NkeysError, ValueError) as error:
-        raise AuthError(
-            "the nkey seed is malformed", suggestion="Give a user seed, which starts with SU"
-        ) from error

@@ -101,7 +101,6 @@ class StreamInfo(Response):
 
 
 class Progress(msgspec.Struct):
-    consumer_seq: int = 0
     stream_seq: int = 0
 
 

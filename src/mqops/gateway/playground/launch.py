@@ -106,11 +106,11 @@ async def _serve(config: Config, nats: Address, show: Callable[[str], None]) -> 
         return await process.serve(gateway, lambda: show(welcome(site.places(), config, page)))
 
 
-async def provision(config: Config, stream_bytes: int = STREAM_BYTES) -> None:
+async def provision(config: Config) -> None:
     """Creates what the gateway's own account needs on a single server, or updates what is kept."""
     account = config.accounts[0]
     needs = account_needs(config, account)
-    streams = [stream.config(1, stream_bytes) for stream in needs.streams]
+    streams = [stream.config(1, STREAM_BYTES) for stream in needs.streams]
     streams += [bucket.stream_config(1, BUCKET_BYTES) for bucket in needs.buckets]
     link = Link(Turn(), Dialer(config.nats), account.credentials, "mq-gateway playground")
     await link.connect()
