@@ -43,11 +43,13 @@ def test_lines_do_not_depend_on_encoding_line_ends_or_chunks(encoding, end, clos
         (b"1\n2 3", "line 2: not valid JSON"),
         (b"NaN", "line 1: not valid JSON"),
         (b"[" * 100000, "line 1: the JSON is nested too deeply"),
+        (b"[" * 3000 + b"1 2" + b"]" * 3000, "line 1: not valid JSON"),
+        (b"[" * 2999 + b"{[]:1}" + b"]" * 2999, "line 1: not valid JSON"),
         (b"1\n" + b"x" * (17 << 20), "line 2: longer than the limit"),
         ("1\n2\n".encode("utf-16")[:-1], "damaged"),
         (b'{"k":"a\\nb"}', "line 1: 'a\\nb' holds a control character"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_line_is_named(data, complaint):
     request = pushing.PushRequest("q", partition_key="k")

@@ -1,11 +1,13 @@
-r"""Decodes JSON whose payloads may hold half of a surrogate pair, such as "\ud83d".
+r"""Decodes JSON whose payloads are valid, and stored by the broker, but too much for msgspec.
 
-JavaScript writes that for a string that was cut inside an emoji. It is valid JSON and the broker
-stores it, but msgspec refuses it, so one such message would block its partition for us.
+One such message would block its partition for us. There are two kinds: half of a surrogate pair
+such as "\ud83d", which JavaScript writes for a string that was cut inside an emoji, and nesting
+beyond Python's recursion limit. Either is masked for the decoder, and put back afterwards.
 """
 
 import re
 import uuid
+from collections.abc import Callable
 from typing import TypeVar, cast
 
 import msgspec
@@ -17,10 +19,26 @@ _ESCAPES = re.compile(
     rb"|\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}"  # a whole pair
     rb"|\\u([dD][89a-fA-F][0-9a-fA-F]{2})"
 )
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])')
+_LEVELS = 100
+_ANY = msgspec.json.Decoder(msgspec.Raw)
 
 
 def decode(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
-    """A `Raw` part keeps such an escape as it was written. Anywhere else it is still an error."""
+    """A `Raw` part keeps either kind as it was written. Anywhere else it is still an error."""
+    try:
+        return _with_half_pairs(decoder, text)
+    except RecursionError:
+        mask = uuid.uuid4().hex.encode()
+        top, below = _top_levels(bytes(text), mask)
+
+        def restore(raw: bytes) -> bytes:
+            return re.sub(rb'\["%s(\d+)"\]' % mask, lambda found: below[int(found[1])], raw)
+
+        return cast(T, _unmasked(_with_half_pairs(decoder, top), mask, restore))
+
+
+def _with_half_pairs(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
     try:
         return decoder.decode(text)
     except msgspec.DecodeError as error:
@@ -29,22 +47,50 @@ def decode(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
         if mask not in masked:
             raise
         try:
-            return cast(T, _unmasked(decoder.decode(masked), mask))
+            value = _unmasked(decoder.decode(masked), mask, lambda raw: raw.replace(mask, rb"\u"))
         except msgspec.DecodeError:
             raise error from None
+        return cast(T, value)
 
 
-def _unmasked(value: object, mask: bytes) -> object:
+def _top_levels(text: bytes, mask: bytes) -> tuple[bytes, list[bytes]]:
+    """The text with a numbered mask for each deep part, and those parts, checked layer by layer."""
+    layers = [bytearray()]
+    below: list[bytes] = []
+    depth = copied = start = 0
+    for token in _STRING_OR_BRACKET.finditer(text):
+        depth -= bool(token[2])
+        if token.lastindex and depth > 0 and depth % _LEVELS == 0:
+            edge = token.start() if token[1] else token.end()
+            layers[-1] += text[copied:edge]
+            copied = edge
+            if token[1]:
+                start = edge if depth == _LEVELS else start
+                layers.append(bytearray())
+            else:
+                _with_half_pairs(_ANY, bytes(layers.pop()))
+                layers[-1] += b'["%s%d"]' % (mask, len(below))
+                below += [text[start:edge]] if depth == _LEVELS else []
+        depth += bool(token[1])
+    if depth:
+        raise RecursionError
+    return bytes(layers[0] + text[copied:]), below
+
+
+def _unmasked(value: object, mask: bytes, restore: Callable[[bytes], bytes]) -> object:
+    def inner(part: object) -> object:
+        return _unmasked(part, mask, restore)
+
     match value:
         case msgspec.Raw():
-            return msgspec.Raw(bytes(value).replace(mask, rb"\u"))
+            return msgspec.Raw(restore(bytes(value)))
         case msgspec.Struct():
             fields = msgspec.structs.asdict(value)
-            return type(value)(**{key: _unmasked(one, mask) for key, one in fields.items()})
+            return type(value)(**{key: inner(one) for key, one in fields.items()})
         case list():
-            return [_unmasked(one, mask) for one in value]
+            return [inner(one) for one in value]
         case dict():
-            return {_unmasked(key, mask): _unmasked(one, mask) for key, one in value.items()}
+            return {inner(key): inner(one) for key, one in value.items()}
         case str() if mask.decode() in value:
-            raise msgspec.DecodeError
+            raise msgspec.DecodeError("a payload is nested too deeply, or holds half a character")
     return value
