@@ -217,3 +217,26 @@ def test_a_string_cut_inside_an_emoji_does_not_block_its_partition(open_queen):
     ok("push", copy, "--wrapped", "--partition-key", "k", stdin=popped)
     assert f'"data":{cut}' in ok("tail", copy, "--from", "all", "--partition", "eu", "-n", 1)
     assert "line 1" in fails(1, "push", copy, "--wrapped", stdin=r'{"data":1,"partition":"\ud83d"}')
+
+
+def test_a_deeply_nested_payload_does_not_block_its_partition(open_queen):
+    deep = '{"k":"eu","v":' + '[{"]\\"":' * 2000 + r'"\ud83d"' + "}]" * 2000 + "}"
+    queue, copy = open_queen.create(), unique("q")
+    open_queen.push(queue, [deep.encode(), 2])
+    popped = ok("pop", queue, "-n", 2)
+    assert f'"data":{deep}' in popped
+    assert ok("ack", "--batch", "-", stdin=popped) == "ok=2 failed=0\n"
+    assert open_queen.pending(queue, "__QUEUE_MODE__") == 0
+    ok("push", copy, "--wrapped", "--partition-key", "k", stdin=popped)
+    assert f'"data":{deep}' in ok("tail", copy, "--from", "all", "--partition", "eu", "-n", 1)
+
+
+def test_an_ack_that_lacks_its_group_says_so(open_queen):
+    queue = open_queen.filled(1)
+    (held,) = open_queen.lease(queue, "g")
+    address = {key: held[key] for key in ("transactionId", "partitionId")}
+    assert "--cg" in fails(2, "ack", held["transactionId"], "--partition-id", held["partitionId"])
+    assert "--cg" in fails(2, "ack", "--batch", "-", stdin=json.dumps(address))
+    operations = json.dumps({"operations": [{"type": "ack", **address}]})
+    assert "needs consumerGroup" in fails(2, "tx", "-f", "-", stdin=operations)
+    assert open_queen.pending(queue, "g") == 1

@@ -92,7 +92,7 @@ def test_insecure_overrides_the_file_only_when_typed(tmp_path):
 
 
 def test_without_a_keychain_login_warns_and_set_context_refuses(server):
-    fails(3, "config", "set-context", "dev", "--token", JWT)
+    assert "--no-keychain" in fails(3, "config", "set-context", "dev", "--token", JWT)
     result = queenctl("login", "--token", JWT)
     assert (result.status, "plain text" in result.err, JWT in result.out) == (0, True, False)
     assert token_sent(server) == JWT

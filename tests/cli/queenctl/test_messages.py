@@ -142,3 +142,26 @@ def test_a_dead_letter_that_breaks_the_listing_can_be_found_and_deleted(open_que
     (broken,) = (row for row in failed if row["data"] is None)
     ok("messages", "delete", *address(broken), "--yes")
     assert [row["data"] for row in data("dlq", "list", "--queue", queue)] == [2]
+
+
+@pytest.mark.parametrize(
+    ("bounds", "complaint"),
+    [
+        (["--from", "now", "--to", "1h ago"], "is later than --to"),
+        (["--from", "1h ago", "--to", "beginning"], "nothing lies before the beginning"),
+    ],
+)
+def test_swapped_bounds_are_refused(open_queen, bounds, complaint):
+    queue = open_queen.filled(1)
+    open_queen.kill(queue, "g")
+    for command in ("dlq list", f"dlq drain --queue {queue} --yes", "analytics overview"):
+        assert complaint in fails(1, *command.split(), *bounds)
+    assert len(open_queen.dead_letters(queue)) == 1
+
+
+def test_an_unset_variable_does_not_widen_a_drain(open_queen):
+    queue = open_queen.filled(1)
+    open_queen.kill(queue, "g")
+    for flag in ("--from", "--to"):
+        assert "variable unset" in fails(1, "dlq", "drain", "--queue", queue, flag, "", "--yes")
+    assert len(data("dlq", "list", "--queue", queue, "--from", "", "--to", "latest")) == 1

@@ -60,6 +60,7 @@ EXIT_STATUS = {
     "AUTHORIZATION_REQUIRED": 3,
     "CREDENTIAL_STORE_ERROR": 3,
 }
+FORMATS = ("table", "wide", "json", "yaml", "ndjson", "raw")
 _HELP = """Push to, read from and manage a Queen MQ broker.
 
 \b
@@ -102,6 +103,7 @@ _GLOBAL_FLAGS = (
         ["-o", "--output"],
         metavar="FORMAT",
         help="table (on a terminal), json (elsewhere), wide, yaml, ndjson, raw or jsonpath=EXPR.",
+        shell_complete=lambda *_: list(FORMATS),
     ),
     _switch("--color", text="Use colour, also in a pipe."),
     _switch("--no-color", text="Use no colour."),

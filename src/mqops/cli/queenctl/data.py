@@ -95,7 +95,9 @@ def push(
             if not (counts := pushing.rehearse(request, lines)):
                 return NOTHING_TO_DO
             amount = f"{plural(counts.total(), 'message')} to {plural(len(counts), 'partition')}"
-            session.line(f'[dry-run] would push {amount} of "{queue}"')
+            would = f'push {amount} of "{queue}"'
+            facts = {"queue": queue, "count": counts.total(), "partitions": len(counts)}
+            session.rehearsed(f"would {would}", {"would": would, **facts})
             return 0
         tally = pushing.push(session.client, request, lines)
     if not tally.total:
@@ -107,7 +109,7 @@ def push(
             f"{partition_key!r}, and did not go to a partition by key"
         )
     if tally.spooled:
-        session.warn(f"{tally.spooled:,} are spooled on the broker's disk, and not yet readable")
+        session.warn(f"spooled on the broker's disk, and not yet readable: {tally.spooled:,}")
     if tally.failed:
         raise BackendError(
             f"the broker did not store {plural(tally.failed, 'message')}, the first of them on "
@@ -174,7 +176,7 @@ def pop(
 @click.option("--from", "mode", type=_MODE, metavar="MODE", help=_MODE_HELP)
 @click.option("--idle-millis", type=COUNT, default=0, help="Stop after this long with no message.")
 @click.option(
-    "--concurrency", type=click.IntRange(0, MAX_CONNECTIONS), default=0, help="Pops at a time."
+    "--concurrency", type=flags.number(0, MAX_CONNECTIONS), default=0, help="Pops at a time."
 )
 @click.option("--timeout", type=DURATION, default="30s", show_default=True, help="Wait per pop.")
 @_source_flags
@@ -247,6 +249,7 @@ def ack(
         acks.send([acking.Receipt(transaction_id, partition_id)])
         if acks.refused:
             session.line(f"ack failed: {acks.first_refusal}")
+            session.warn(*acks.advice)
             return SERVER_ERROR
         session.say("ack ok")
         return 0
@@ -256,6 +259,7 @@ def ack(
         return NOTHING_TO_DO
     session.say(f"ok={acks.accepted} failed={acks.refused}")
     if acks.refused:
+        session.warn(*acks.advice)
         raise BackendError(f"{plural(acks.refused, 'ack')} refused", cause=acks.first_refusal)
     return 0
 
@@ -275,8 +279,10 @@ def tx(session: Session, path: str, dry_run: bool) -> None:
             "a string, or push, keeps it"
         )
     if dry_run:
-        counts = len(bundle.operations), len(bundle.required_leases)
-        session.line("[dry-run] {} operations, {} required leases".format(*counts))
+        operations, leases = len(bundle.operations), len(bundle.required_leases)
+        text = f"{operations} operations, {leases} required leases"
+        facts = {"would": f"commit {text}", "operations": operations, "requiredLeases": leases}
+        session.rehearsed(text, facts)
         return
     transactions.commit(session.client, bundle)
     session.say("transaction committed")

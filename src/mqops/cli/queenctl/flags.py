@@ -9,17 +9,25 @@ from mqops.brokers.queen.options import LARGEST
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import Parsed
 from mqops.operations.queen import values
+from mqops.support.errors import UsageError
 
 Command = TypeVar("Command", bound=Callable[..., object])
+
+
+def number(least: int, most: int) -> Parsed:
+    """Not click's range, which would spell its bounds in every line of the help."""
+    return Parsed("n", lambda text: values.whole_number(text, least, most))
+
 
 NAME = Parsed("name", values.name)
 # Scripts pass an empty value to mean "not set". Flags that narrow a deletion take NAME instead.
 OPTIONAL_NAME = Parsed("name", lambda text: values.name(text) if text else None)
 TEXT = Parsed("text", lambda text: text.encode(errors="replace").decode())
 PARTITION_ID = Parsed("id", values.partition_id)
-FILTER_TIME = Parsed("time", values.filter_time)
-COUNT = click.IntRange(0, LARGEST)
-POSITIVE = click.IntRange(1, LARGEST)
+SINCE = Parsed("time", values.filter_time)
+UNTIL = Parsed("time", values.filter_end)
+COUNT = number(0, LARGEST)
+POSITIVE = number(1, LARGEST)
 
 LIST = {"ls": "list"}
 DESCRIBE = {"get": "describe", "show": "describe"}
@@ -53,6 +61,17 @@ def labels(command: Command) -> Command:
 def address(command: Command) -> Command:
     command = click.argument("transaction_id", type=NAME)(command)
     return click.argument("partition_id", type=PARTITION_ID)(command)
+
+
+def never_empty(kind: Parsed) -> Parsed:
+    """For a flag that narrows a deletion, where an unset shell variable must not mean "all"."""
+
+    def parse(text: str) -> object:
+        if not text.strip():
+            raise UsageError(f"the {kind.name} is empty", suggestion="Is a shell variable unset?")
+        return kind.convert(text, None, None)
+
+    return Parsed(kind.name, parse)
 
 
 def paging(limit: int, text: str = "Rows to show.") -> Callable[[Command], Command]:

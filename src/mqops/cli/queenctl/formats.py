@@ -9,12 +9,12 @@ from typing import Self
 import msgspec
 
 from mqops.cli.common import tables
+from mqops.cli.queenctl import FORMATS
 from mqops.operations.queen.reports import Report, Row, lookup
 from mqops.support import times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
 
-_NAMES = ("table", "wide", "json", "yaml", "ndjson", "raw")
 _STEP = re.compile(r"\.([^.\[\]]+)|\[([0-9]{1,9})\]")
 _C1_CONTROL = re.compile("[\x7f-\x9f]")
 
@@ -38,10 +38,10 @@ class Format:
         name = word.lower().replace("jsonl", "ndjson")
         if equals and name in ("jsonpath", "json-path"):
             return cls("jsonpath", _steps(expression))
-        if equals or name not in _NAMES:
+        if equals or name not in FORMATS:
             raise UsageError(
                 f"unknown output format {text!r}",
-                suggestion=f"Use {', '.join(_NAMES)} or jsonpath=EXPR.",
+                suggestion=f"Use {', '.join(FORMATS)} or jsonpath=EXPR.",
             )
         return cls(name)
 
@@ -116,6 +116,8 @@ def _indented(value: object) -> str:
 
 def _steps(expression: str) -> tuple[str | int, ...]:
     path = expression.strip()
+    if path.startswith("{") and path.endswith("}"):  # as kubectl has it
+        path = path[1:-1]
     if path == ".":
         return ()
     path = (path if path.startswith((".", "[")) else f".{path}").replace(".[", "[")

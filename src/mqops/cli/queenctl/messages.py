@@ -8,7 +8,7 @@ import click
 
 from mqops.cli.common.values import Parsed
 from mqops.cli.queenctl import flags
-from mqops.cli.queenctl.flags import DELETE, FILTER_TIME, LIST, NAME, OPTIONAL_NAME, Command
+from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
 from mqops.cli.queenctl.formats import Column, age, joined
 from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
 from mqops.operations.queen import browsing, inventory
@@ -80,11 +80,11 @@ def _scope_flags(kind: Parsed) -> Callable[[Command], Command]:
     )
 
 
-def _failure_times(command: Command) -> Command:
+def _failure_times(since: Parsed, until: Parsed) -> Callable[[Command], Command]:
     return flags.together(
-        click.option("--from", "since", type=FILTER_TIME, help="Only what failed since then."),
-        click.option("--to", "until", type=FILTER_TIME, help="Only what failed until then."),
-    )(command)
+        click.option("--from", "since", type=since, help="Only what failed since then."),
+        click.option("--to", "until", type=until, help="Only what failed until then."),
+    )
 
 
 def _show_list(
@@ -139,7 +139,7 @@ def message_traces(session: Session, partition_id: str, transaction_id: str) -> 
 
 @dlq.command("list")
 @_scope_flags(OPTIONAL_NAME)
-@_failure_times
+@_failure_times(SINCE, UNTIL)
 @flags.paging(0, f"Rows to show; 0 is {letters.DEFAULT_LIST}.")
 @click.pass_obj
 def list_dead_letters(
@@ -171,7 +171,7 @@ def retry(session: Session, partition_id: str, transaction_id: str, dry_run: boo
 
 @dlq.command()
 @_scope_flags(NAME)
-@_failure_times
+@_failure_times(flags.never_empty(SINCE), flags.never_empty(UNTIL))
 @flags.paging(0, f"Rows to read at a time, not a cap; 0 is {letters.DRAIN_PAGE}.")
 @flags.dry_run
 @click.pass_obj

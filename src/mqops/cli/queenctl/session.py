@@ -3,7 +3,7 @@
 import io
 import os
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -109,6 +109,13 @@ class Session(ExitStack):
                 self.line(
                     f"  the server is guarded: {approvals['tier']}, needs {' '.join(required)}"
                 )
+
+    def rehearsed(self, text: str, facts: Mapping[str, object]) -> None:
+        """The dry run of a data-plane command, which has no approvals to show."""
+        if self.wants_data:
+            self.show(Report({"dryRun": True, **facts}))
+        else:
+            self.line(f"[dry-run] {text}")
 
     @property
     def wants_data(self) -> bool:

@@ -8,7 +8,7 @@ import click
 from mqops import __version__
 from mqops.cli.common.values import DURATION
 from mqops.cli.queenctl import flags
-from mqops.cli.queenctl.flags import FILTER_TIME, NAME
+from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
 from mqops.cli.queenctl.formats import Column, seconds
 from mqops.cli.queenctl.session import Session
 from mqops.operations.queen import health, inventory, target
@@ -105,8 +105,8 @@ analytics = flags.noun("analytics", "Read the broker's time series.")
 
 def _add_view(view: str, text: str) -> None:
     @analytics.command(view, help=text)
-    @click.option("--from", "since", type=FILTER_TIME, help="Start, such as '2h ago' or a date.")
-    @click.option("--to", "until", type=FILTER_TIME, help="End.")
+    @click.option("--from", "since", type=SINCE, help="Start, such as '2h ago' or a date.")
+    @click.option("--to", "until", type=UNTIL, help="End.")
     @click.pass_obj
     def show(session: Session, since: datetime | None, until: datetime | None) -> None:
         session.show(health.analytics(session.client, view, since, until))

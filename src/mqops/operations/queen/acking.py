@@ -15,6 +15,7 @@ from mqops.support.errors import MqopsError, UsageError, ValidationError
 
 _BATCH = 1000
 _LARGEST_BATCH = 100_000
+_NO_GROUP = "this went to the shared cursor; if a group popped the message, name it with --cg"
 
 
 class Receipt(msgspec.Struct, rename="camel"):
@@ -39,6 +40,7 @@ class Acknowledger:
     accepted: int = 0
     refused: int = 0
     first_refusal: str | None = None
+    advice: tuple[str, ...] = ()
 
     def send(self, receipts: Iterable[Receipt]) -> None:
         status: delivery.AckStatus = "failed" if self.failed else "completed"
@@ -53,6 +55,7 @@ class Acknowledger:
                 self.refused += not verdict.success
                 if not verdict.success and self.first_refusal is None:
                     self.first_refusal = verdict.error or "the broker gave no reason"
+                    self.advice = () if group else (_NO_GROUP,)
 
     def send_lines(self, lines: Iterable[Line]) -> None:
         """Acts whenever the input pauses: a `tail` upstream gets no more until we have."""

@@ -13,6 +13,8 @@ from mqops.operations.queen.reports import Report, Row
 from mqops.support.errors import ConflictError, CredentialStoreError, UsageError
 from mqops.support.redaction import redact_url
 
+_NO_KEYCHAIN = "With --no-keychain the token is kept in the config file, as plain text."
+
 
 @dataclass(frozen=True)
 class ContextEdit:
@@ -99,7 +101,11 @@ def _set_context(seen: QueenConfig, name: str, edit: ContextEdit) -> None:
         if new.protected and not new.server:
             raise UsageError("a protected context needs a server", suggestion="Add --server URL.")
         if edit.token:
-            stored = tokens.store(name, edit.token) if edit.keychain else None
+            try:
+                stored = tokens.store(name, edit.token) if edit.keychain else None
+            except CredentialStoreError as error:
+                error.suggestion = f"{error.suggestion or ''} {_NO_KEYCHAIN}".strip()
+                raise
             new = replace(new, token_ref=stored or tokens.LITERAL + edit.token)
         config.contexts[name] = new
         config.current = config.current or name

@@ -13,6 +13,7 @@ import msgspec
 from mqops.brokers.queen import dead_letters, maintenance, messages
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.dead_letters import Address, DeadLetter
+from mqops.operations.queen import values
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Report, Row, lookup
 from mqops.support.errors import (
@@ -41,6 +42,9 @@ class DlqFilter:
     until: datetime | None = None
     limit: int = 0
     offset: int = 0
+
+    def __post_init__(self) -> None:
+        values.require_in_order(self.since, self.until)
 
     def takes(self, row: DeadLetter) -> bool:
         return (

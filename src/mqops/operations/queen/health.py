@@ -1,13 +1,15 @@
 """Reads of the broker itself: health, metrics, analytics and maintenance."""
 
 import time
+from dataclasses import replace
 from datetime import datetime
 
 from mqops.brokers.queen import maintenance
 from mqops.brokers.queen.client import Client, route
 from mqops.brokers.queen.release import Health
+from mqops.operations.queen import values
 from mqops.operations.queen.reports import Report
-from mqops.support.times import format_instant
+from mqops.support.times import format_duration, format_instant, now
 
 ANALYTICS = {
     "overview": ("status", "analytics"),
@@ -40,9 +42,15 @@ def prometheus_metrics(client: Client) -> str:
 
 
 def analytics(client: Client, view: str, since: datetime | None, until: datetime | None) -> Report:
+    values.require_in_order(since, until)
     bounds = {"from": since, "to": until}
     query = {key: format_instant(moment) for key, moment in bounds.items() if moment}
-    return Report.of(client.get(route(*ANALYTICS[view]), query))
+    report = Report.of(client.get(route(*ANALYTICS[view]), query))
+    reach = 24 * 3600 if view == "overview" else 3600
+    if view != "postgres" and until and not since and (now() - until).total_seconds() >= reach:
+        late = f"without --from the broker starts {format_duration(reach)} ago, which is after --to"
+        return replace(report, warnings=(late,))
+    return report
 
 
 def maintenance_state(client: Client, *, pop: bool) -> Report:

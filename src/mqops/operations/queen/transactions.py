@@ -97,7 +97,12 @@ def commit(client: Client, bundle: Bundle) -> None:
             ack.lease_id = holder if holder in leases else leases[0]
     for lease in set(leases) - {ack.lease_id for ack in acks}:
         _require_live(client, lease)
-    delivery.commit(client, bundle.operations, leases)
+    try:
+        delivery.commit(client, bundle.operations, leases)
+    except BackendError as error:
+        if delivery.QUEUE_MODE in str(error):
+            error.suggestion = "If a group popped the message, its ack needs consumerGroup."
+        raise
 
 
 def _is_rounded(number: bytes) -> bool:

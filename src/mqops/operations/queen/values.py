@@ -1,6 +1,7 @@
 """Names, ids and times as queenctl's users type them. The broker answers bad ones with a 500."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
@@ -14,6 +15,7 @@ _CONTROL = re.compile("[\x00-\x1f\ud800-\udfff]")
 _PARTITION_ID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9]+")
 _MAX_NAME_BYTES = 65535
 _FIRST_UNIX_TIME = 1_000_000_000
+_ORDER = "--from is the earlier time, as in: --from '2h ago' --to '1h ago'"
 _FORMS = (
     "Write an age such as '5m ago' or 1h30m, Unix seconds, or a date such as 2026-01-31, "
     "'2026-01-31 14:30:00' or 2026-01-31T14:30:00+01:00."
@@ -46,6 +48,13 @@ def partition_id(text: str) -> str:
     return text.lower()
 
 
+def whole_number(text: str, least: int, most: int) -> int:
+    with suppress(ValueError):
+        if least <= int(text) <= most:
+            return int(text)
+    raise UsageError(f"{text[:80]!r} is not a whole number from {least} to {most:,}")
+
+
 def seek_time(text: str) -> datetime | None:
     """None is the end of the queue."""
     word = text.strip().lower()
@@ -60,6 +69,21 @@ def filter_time(text: str) -> datetime | None:
     if word in ("", *BEGINNING):
         return None
     return times.now() if word == "now" else _moment(text)
+
+
+def filter_end(text: str) -> datetime | None:
+    """As no bound, "until the beginning" would match everything."""
+    word = text.strip().lower()
+    if word in BEGINNING:
+        raise UsageError("nothing lies before the beginning", suggestion=_ORDER)
+    return times.now() if word in END else filter_time(text)
+
+
+def require_in_order(since: datetime | None, until: datetime | None) -> None:
+    """Swapped bounds match nothing, which would read as good news."""
+    if since and until and since > until:
+        start, end = times.format_instant(since), times.format_instant(until)
+        raise UsageError(f"--from ({start}) is later than --to ({end})", suggestion=_ORDER)
 
 
 def subscription_time(text: str) -> datetime | Literal["now"] | None:
