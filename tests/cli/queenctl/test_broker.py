@@ -3,6 +3,7 @@ import re
 import pytest
 
 from mqops import __version__
+from mqops.operations.queen.bench import Bench
 from mqops.operations.queen.health import ANALYTICS
 from tests.brokers.processes import wait_until
 from tests.brokers.queen import token
@@ -25,6 +26,11 @@ def test_analytics(queen, view):
     assert isinstance(answer, dict | list)
     if view == "overview":
         assert len(answer["dataPoints"]) == 7
+
+
+def test_analytics_warns_of_an_end_before_the_default_start(open_queen):
+    assert "without --from" in queenctl("an", "queue-ops", "--to", "2h ago").err
+    assert queenctl("an", "overview", "--to", "2h ago").err == ""
 
 
 def test_push_maintenance_spools_pushes_and_keeps_dead_letters(queen):
@@ -62,6 +68,31 @@ def test_bench_reports_and_cleans_up(queen):
     out = ok("bench", "--queue", queue, "--total", 230, "--batch", 50, "--auto-delete")
     assert re.fullmatch(r"PUSH +230 .*\nPOP +230 .*\nRESIDENCY +p50=\S+ p95=\S+ p99=\S+\n", out)
     assert queue not in queen.names()
+
+
+@pytest.mark.parametrize("held", [0, 3])
+def test_bench_never_deletes_a_queue_that_was_there(open_queen, held):
+    queue = open_queen.filled(held) if held else open_queen.create()
+    result = queenctl("bench", "--queue", queue, "--total", 2, "--auto-delete", "--yes")
+    assert (result.status, "is not deleted" in result.err) == (0, True), result
+    assert open_queen.total(queue) == held + 2
+
+
+@pytest.mark.parametrize("meanwhile", ["pushed 1 message", "made it again"])
+def test_bench_keeps_its_queue_once_somebody_else_uses_it(open_queen, monkeypatch, meanwhile):
+    queue, push = unique("q"), Bench.push
+
+    def interfered(run):
+        seconds = push(run)
+        if meanwhile == "made it again":
+            open_queen.delete(queue)
+        open_queen.push(queue, ["real"])
+        return seconds
+
+    monkeypatch.setattr(Bench, "push", interfered)
+    result = queenctl("bench", "--queue", queue, "--total", 2, "--skip-pop", "--auto-delete")
+    assert meanwhile in result.err
+    assert "real" in open_queen.payloads(queue)
 
 
 def test_bench_on_a_queue_in_use_takes_and_resets_nothing(open_queen):

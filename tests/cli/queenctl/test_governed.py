@@ -31,7 +31,6 @@ def audit():
         ("cg seek g {queue} --to end", "--allow-offset-reset"),
         ("partition seek {queue} Default --cg g", "--allow-offset-reset"),
         ("queue delete {queue}", "--allow-topic-delete"),
-        ("bench --queue {queue} --total 1 --skip-pop --auto-delete", "--allow-topic-delete"),
         ("dlq drain --queue {queue}", "--allow-topic-purge"),
         ("messages delete {partitionId} {transactionId}", "--allow-topic-purge"),
         ("dlq retry {partitionId} {transactionId}", "--allow-protected"),
@@ -140,3 +139,16 @@ def test_a_refusal_says_what_is_at_stake_and_names_no_missing_flag(open_queen):
     refusal = fails(3, "queue", "delete", queue, "--yes")
     assert "its 3 messages" in refusal
     assert "--dry-run" not in refusal
+
+
+def test_bench_asks_for_its_deletion_before_it_starts(open_queen):
+    queue = unique("q")
+    words = ["bench", "--queue", queue, "--total", 1, "--skip-pop", "--auto-delete"]
+    guard(open_queen.url, protected=True)
+    assert "needs --yes, --ticket and --allow-topic-delete" in fails(3, *words)
+    fails(3, *words, *APPROVED)
+    assert queue not in open_queen.names()
+    assert "PUSH" in ok(*words, *APPROVED, "--allow-topic-delete")
+    assert queue not in open_queen.names()
+    statuses = [record["status"] for record in audit()]
+    assert statuses == ["denied", "denied", "started", "success", "started", "success"]

@@ -7,7 +7,7 @@ from mqops import __version__
 from mqops.cli.queenctl import PROGRAM
 from mqops.cli.queenctl.formats import for_terminal
 from tests.backends.queen.stand_in import stand_in
-from tests.cli.queenctl.running import fails, ok
+from tests.cli.queenctl.running import data, fails, ok
 
 ROWS = [
     {"trace_name": "a\x1b[2J\nb", "trace_count": 10**20},
@@ -19,6 +19,7 @@ BODY = json.dumps({"trace_names": ROWS, "total": 2}, indent=1)
 @pytest.fixture(autouse=True)
 def _server(monkeypatch):
     routes = {"GET /traces/names": BODY.encode(), "GET /consumer-groups/lagging": [{"n": 1}]}
+    routes |= {"GET /consumer-groups": [], "GET /resources/queues": {"queues": []}}
     with stand_in(routes) as server:
         monkeypatch.setenv("QUEEN_SERVER", server.url)
         yield
@@ -65,6 +66,7 @@ def test_color(monkeypatch, flags, variables, colored):
     [
         (".total", "2"),
         ("trace_names[1].trace_name", "é"),
+        ("{.trace_names[1].trace_name}", "é"),
         (".absent", ""),
         (".trace_names[1].last_seen", ""),
     ],
@@ -145,3 +147,18 @@ def test_version_docs_and_completion(monkeypatch):
     ok("config", "set-context", "prod")
     monkeypatch.setenv("MQOPS_COMPLETE_LINE", "queenctl ping --context p")
     assert ok("completion", "bash") == "prod\n"
+    monkeypatch.setenv("MQOPS_COMPLETE_LINE", "queenctl lag -o y")
+    assert ok("completion", "bash") == "yaml\n"
+
+
+def test_help_shows_defaults_and_no_bounds():
+    text = ok("bench", "--help")
+    assert "[default: 10000]" in text
+    assert "<=" not in text
+
+
+def test_a_data_plane_dry_run_prints_text_unless_asked_for_data():
+    words = ["push", "q", "--partition-key", "k", "--dry-run"]
+    text = '{"k":1}\n{"k":2}\n{"k":1}'
+    assert ok(*words, stdin=text) == '[dry-run] would push 3 messages to 2 partitions of "q"\n'
+    assert data(*words, stdin=text).items() >= {"count": 3, "partitions": 2}.items()

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from mqops.operations.queen.governed import Governor
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
 
@@ -177,7 +178,17 @@ def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
     assert "'biling' has no cursor" in queenctl("queue", "depth", queue, "--group", "biling").err
 
 
-def test_bench_says_when_it_deletes_messages_that_are_not_its_own(open_queen):
-    bench = ["bench", "--total", 1, "--skip-pop", "--auto-delete", "--queue"]
-    assert "with 3 earlier messages" in queenctl(*bench, open_queen.filled(3)).err
-    assert queenctl(*bench, unique("q")).err == ""
+def test_a_queue_that_appears_during_the_approval_is_not_reset(open_queen, monkeypatch):
+    queue = unique("q")
+    authorize = Governor.authorize
+
+    def slowly(*args):
+        open_queen.create(queue, leaseTime=77)
+        authorize(*args)
+
+    monkeypatch.setattr(Governor, "authorize", slowly)
+    assert "meanwhile" in fails(2, "queue", "configure", queue, "--retry-limit", 1)
+    assert open_queen.option(queue, "lease_time") == "77"
+    open_queen.delete(queue)
+    assert "meanwhile" in fails(2, "bench", "--queue", queue, "--total", 1, "--auto-delete")
+    assert open_queen.option(queue, "lease_time") == "77"

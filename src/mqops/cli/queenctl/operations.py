@@ -1,5 +1,7 @@
 """apply, maintenance and bench."""
 
+from functools import partial
+
 import click
 
 from mqops.brokers.queen.client import MAX_CONNECTIONS
@@ -11,7 +13,7 @@ from mqops.operations.queen import health, manifests, switches
 from mqops.support.errors import MqopsError
 from mqops.support.times import format_duration
 
-_WORKERS = click.IntRange(1, MAX_CONNECTIONS)
+_WORKERS = flags.number(1, MAX_CONNECTIONS)
 
 _pop = click.option("--pop", is_flag=True, help="Pop maintenance, instead of push maintenance.")
 
@@ -84,17 +86,25 @@ def _switch(session: Session, pop: bool, enabled: bool) -> None:
     session.say(change.summary)
 
 
-@click.command(context_settings={"show_default": True})
-@click.option("--queue", type=NAME, default="queenctl-bench", help="The queue to use.")
-@click.option("--total", type=POSITIVE, default=10000, help="Messages to push.")
-@click.option("--batch", type=click.IntRange(1, 10000), default=100, help="Messages per request.")
-@click.option("--partitions", type=POSITIVE, default=4, help="Partitions to spread them over.")
-@click.option("--producers", type=_WORKERS, default=4, help="Pushes at a time.")
-@click.option("--consumers", type=_WORKERS, default=4, help="Pops at a time.")
-@click.option("--payload-size", type=click.IntRange(0, 1 << 24), default=64, help="Padding bytes.")
+_setting = partial(click.option, show_default=True)
+
+
+@click.command()
+@_setting("--queue", type=NAME, default="queenctl-bench", help="The queue to use.")
+@_setting("--total", type=POSITIVE, default=10000, help="Messages to push.")
+@_setting("--batch", type=flags.number(1, 10000), default=100, help="Messages per request.")
+@_setting("--partitions", type=POSITIVE, default=4, help="Partitions to spread them over.")
+@_setting("--producers", type=_WORKERS, default=4, help="Pushes at a time.")
+@_setting("--consumers", type=_WORKERS, default=4, help="Pops at a time.")
+@_setting("--payload-size", type=flags.number(0, 1 << 24), default=64, help="Padding bytes.")
 @click.option("--skip-pop", is_flag=True, help="Only push.")
-@click.option("--auto-create", is_flag=True, default=True, help="Create a missing queue.")
-@click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards.")
+@click.option(
+    "--auto-create",
+    is_flag=True,
+    default=True,
+    help="Configure a missing queue; with =false the first push creates it.",
+)
+@click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards, if this made it.")
 @click.pass_obj
 def bench(
     session: Session,
@@ -126,5 +136,8 @@ def bench(
             times = map(format_duration, run.residency(50, 95, 99))
             session.line("RESIDENCY  p50={} p95={} p99={}".format(*times))
     finally:
-        for change in after:
-            session.governor.perform(change)
+        if auto_delete and (reason := run.reason_to_keep()):
+            session.warn(f"queue {queue!r} is not deleted: {reason}")
+        else:
+            for change in after:
+                session.governor.perform(change)

@@ -1,6 +1,7 @@
 """`bench`: push, then drain, and time both.
 
-It reads as a group of its own, so on a queue that is in use it takes nobody's messages.
+It reads as a group of its own, so on a queue that is in use it takes nobody's messages, and it
+deletes only a queue that it made itself.
 """
 
 import threading
@@ -8,7 +9,7 @@ import time
 from array import array
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
@@ -17,6 +18,7 @@ from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.delivery import Ack, PushItem, Subscription
 from mqops.operations.queen import configuring
 from mqops.operations.queen.changes import Change
+from mqops.operations.queen.reports import Report
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 
@@ -53,30 +55,36 @@ class Bench:
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _residency: "array[float]" = field(default_factory=lambda: array("d"))
     _last_pop: float = 0
+    _made_id: str | None = None
+    _sent: int = 0
 
     def plan(
         self, *, create: bool, delete: bool
     ) -> tuple[list[Change[object]], list[Change[object]]]:
         """The management writes before the run, and after it."""
         name = self.load.queue
-        before: list[Change[object]] = []
-        after: list[Change[object]] = []
-        queue = queues.find(self.client, name)
-        if queue is None and create:
-            before.append(configuring.plan_merge(self.client, configuring.QueueSettings(name)))
-        if delete:
-            held = queue.totals.total if queue else 0
-            summary = f'delete "{name}" after the run, with {plural(held, "earlier message")}'
-            after.append(
-                Change(
-                    "topic delete",
-                    summary,
-                    lambda: queues.delete(self.client, name),
-                    (name,),
-                    warnings=(f"this will {summary}",) if held else (),
-                )
-            )
-        return before, after
+        if not (create or delete) or queues.find(self.client, name):
+            return [], []
+        creation = configuring.plan_create(self.client, configuring.QueueSettings(name))
+        deletion = Change(
+            "topic delete",
+            f'delete "{name}" after the run',
+            lambda: queues.delete(self.client, name),
+            (name,),
+        )
+        before = replace(creation, apply=lambda: self._create(creation))
+        return [before], [deletion] if delete else []
+
+    def reason_to_keep(self) -> str | None:
+        """Why the queue is not this run's to delete."""
+        if self._made_id is None:
+            return "it was there before this run"
+        queue = queues.describe(self.client, self.load.queue)
+        if queue.id != self._made_id:
+            return "somebody deleted it and made it again during this run"
+        if (others := queue.totals.total - self._sent) > 0:
+            return f"somebody else pushed {plural(others, 'message')} to it"
+        return None
 
     def subscribe(self) -> None:
         groups.subscribe(self.client, GROUP, self.load.queue, None)
@@ -97,6 +105,11 @@ class Bench:
         """Percentiles of the seconds from a message's push to its pop."""
         ranked = sorted(self._residency)
         return [ranked[max(0, -(-len(ranked) * percent // 100) - 1)] for percent in percents]
+
+    def _create(self, creation: Change[Report]) -> Report:
+        report = creation.apply()
+        self._made_id = queues.describe(self.client, self.load.queue).id
+        return report
 
     def _in_parallel(self, work: Callable[[int], None], workers: int) -> None:
         self._stop.clear()
@@ -119,6 +132,8 @@ class Bench:
                 for number in range(first, min(first + load.batch, load.total))
             )
             items = [PushItem(load.queue, msgspec.Raw(p), next(ids), partition) for p in payloads]
+            with self._lock:
+                self._sent += len(items)
             if others := set(delivery.push(self.client, items).statuses) - set(delivery.STORED):
                 raise BackendError(f"the broker answered a push with {', '.join(sorted(others))}")
 

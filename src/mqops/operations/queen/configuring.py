@@ -4,7 +4,7 @@ Before release 1.6 every configure call replaces all options, and ten of them ca
 There a change carries over what can be read, and needs consent for the rest.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.client import Client
@@ -18,7 +18,7 @@ from mqops.brokers.queen.options import (
 )
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Report, Row
-from mqops.support.errors import BackendError
+from mqops.support.errors import BackendError, ConflictError
 from mqops.support.text import plural
 from mqops.support.times import format_duration
 
@@ -41,11 +41,25 @@ def from_flags(typed: Options, dead_letter: bool | None) -> Options:
     return options
 
 
+def plan_create(client: Client, wanted: QueueSettings) -> Change[Report]:
+    """Looks again before it writes: approval takes time, and this would reset an existing queue."""
+    change = _change(client, wanted, None, None, replace=False)
+
+    def apply() -> Report:
+        if queues.find(client, wanted.name):
+            raise ConflictError(
+                f"somebody created queue {wanted.name!r} meanwhile", suggestion="Run this again."
+            )
+        return change.apply()
+
+    return replace(change, apply=apply)
+
+
 def plan_merge(client: Client, wanted: QueueSettings) -> Change[Report]:
     """Change what is named, and keep the rest."""
     queue = queues.find(client, wanted.name)
     if queue is None:
-        return _change(client, wanted, None, None, replace=False)
+        return plan_create(client, wanted)
     now = queues.settings(client, queue)
     if client.release.merges_options:
         return _change(client, wanted, queue, now, replace=False)
