@@ -99,3 +99,24 @@ def test_refresh_stats_brings_the_counters_up_to_date(queen):
     queue = queen.filled(6)
     assert ok("cg", "refresh-stats") == "refreshed\n"
     assert queen.get("status", "queues", queue=queue)["queues"][0]["messages"]["total"] == 6
+
+
+@pytest.mark.parametrize("read_by_another", [False, True])
+def test_a_lag_threshold_sees_a_partition_that_the_group_never_touched(open_queen, read_by_another):
+    queue, group = open_queen.filled(1), unique("g")
+    open_queen.consume(queue, group)
+    open_queen.push(queue, [1, 2], "late")
+    if read_by_another:
+        open_queen.consume(queue, unique("g"))
+    open_queen.age(queue, 2, listed=True)
+
+    def behind(seconds):
+        rows = data("lag", "--min-seconds", seconds)
+        return [
+            (r["partition_name"], r["offset_lag"]) for r in rows if r["consumer_group"] == group
+        ]
+
+    assert (behind(7000), behind(9000)) == ([("late", 2)], [])
+    for flags in ([], ["--min-seconds", 7000]):
+        (row,) = (row for row in table("lag", *flags) if row["CG"] == group)
+        assert (row["MESSAGES"], row["LAG"][:2]) == ("2", "2h")
