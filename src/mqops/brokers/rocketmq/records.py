@@ -1,5 +1,6 @@
 """Messages as RocketMQ stores them, and as it takes them in. No I/O."""
 
+import contextlib
 import struct
 import zlib
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Message, PartitionId
+from mqops.brokers.unpacking import unpack_within
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import from_millis
 
@@ -104,30 +106,18 @@ def decode(data: bytes) -> Stored:
 
 
 def _decompress(body: bytes, codec: int) -> bytes:
-    try:
+    plain = None
+    with contextlib.suppress(cramjam.DecompressionError, zlib.error):
         if codec in (_LZ4, _ZSTD):
-            return _into_growing_buffer(body, codec)
-        inflater = zlib.decompressobj()
-        plain = inflater.decompress(body, MAX_BODY_BYTES)
-        if inflater.eof:
-            return plain
-    except (cramjam.DecompressionError, zlib.error):
-        pass
-    raise MalformedError(f"a compressed body is damaged, or over {MAX_BODY_BYTES:,} bytes")
-
-
-def _into_growing_buffer(body: bytes, codec: int) -> bytes:
-    """The size is not stated, and only a fixed buffer bounds these decoders."""
-    unpack_into = cramjam.lz4.decompress_into if codec == _LZ4 else cramjam.zstd.decompress_into
-    size = max(len(body) * 16, 1 << 16)
-    while True:
-        plain = bytearray(min(size, MAX_BODY_BYTES))
-        try:
-            return bytes(memoryview(plain)[: unpack_into(body, plain)])
-        except cramjam.DecompressionError:
-            if size >= MAX_BODY_BYTES:
-                raise
-        size *= 8
+            library = cramjam.lz4 if codec == _LZ4 else cramjam.zstd
+            plain = unpack_within(library.decompress_into, body, MAX_BODY_BYTES)
+        else:
+            inflater = zlib.decompressobj()
+            inflated = inflater.decompress(body, MAX_BODY_BYTES)
+            plain = inflated if inflater.eof else None
+    if plain is None:
+        raise MalformedError(f"a compressed body is damaged, or over {MAX_BODY_BYTES:,} bytes")
+    return plain
 
 
 def encode_properties(properties: Mapping[str, str]) -> str:

@@ -2,9 +2,9 @@
 
 import struct
 import zlib
-from collections.abc import Callable
 
 from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.unpacking import unpack_within
 
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
 MAX_UNPACKED_BYTES = 256 << 20
@@ -44,7 +44,10 @@ def decompress(data: memoryview, codec: int) -> bytes:
             return _unsnap(data)
         if codec in (LZ4, ZSTD):
             library = cramjam.lz4 if codec == LZ4 else cramjam.zstd
-            return _into_growing_buffer(library.decompress_into, bytes(data))
+            unpacked = unpack_within(library.decompress_into, bytes(data), MAX_UNPACKED_BYTES)
+            if unpacked is None:
+                raise MalformedError(_TOO_LARGE)
+            return unpacked
     except (cramjam.DecompressionError, struct.error) as error:
         raise MalformedError(f"it cannot be unpacked: {error}") from None
     raise MalformedError(f"its codec {codec} is unknown")
@@ -74,20 +77,3 @@ def _unsnap(data: memoryview) -> bytes:
     if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > MAX_UNPACKED_BYTES:
         raise MalformedError(_TOO_LARGE)
     return b"".join(bytes(cramjam.snappy.decompress_raw(block)) for block in blocks)
-
-
-def _into_growing_buffer(unpack: Callable[[bytes, bytearray], int], data: bytes) -> bytes:
-    """These frames need not state their size, and only a full buffer stops the library."""
-    import cramjam
-
-    size = max(1 << 16, 8 * len(data))
-    while True:
-        buffer = bytearray(min(size, MAX_UNPACKED_BYTES))
-        try:
-            return bytes(memoryview(buffer)[: unpack(data, buffer)])
-        except cramjam.DecompressionError as error:
-            if "whole buffer" not in str(error):
-                raise
-            if size >= MAX_UNPACKED_BYTES:
-                raise MalformedError(_TOO_LARGE) from None
-        size *= 4
