@@ -23,7 +23,6 @@ class Membership(msgspec.Struct, rename="camel"):
     # The number of cursors, not of consumers.
     members: int = 0
     state: str | None = None
-    total_lag: int | None = None
     max_time_lag: int | None = None
     subscription_mode: str | None = None
     subscription_timestamp: datetime | None = None

@@ -10,6 +10,7 @@ from mqops.brokers.queen import dead_letters, maintenance, queues
 from mqops.brokers.queen.backend.offsets import RE_ENCODED
 from mqops.brokers.queen.client import Client, for_each
 from mqops.brokers.queen.dead_letters import DeadLetter
+from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     BackendError,
     PartialFailureError,
@@ -104,7 +105,8 @@ class DeadLetters:
         planned = [r for r in rows if r.partition in newest and r.failed_at <= newest[r.partition]]
         removal = dead_letters.removal(planned, everything)
         removed = dead_letters.delete_all(self._client, removal)
-        left = {row.id for row in self._rows(dlq)[1]} & {row.id for row in removal.rows}
+        with reading_back("what is left"):
+            left = {row.id for row in self._rows(dlq)[1]} & {row.id for row in removal.rows}
         if left:
             failed = [f"{plural(len(left), 'dead letter')} still listed"]
             raise PartialFailureError("the broker kept some dead letters", failed=failed)

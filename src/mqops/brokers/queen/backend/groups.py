@@ -12,6 +12,7 @@ from mqops.brokers.queen import groups
 from mqops.brokers.queen.backend.cursors import Cursors, Route, Standing, route_to
 from mqops.brokers.queen.backend.offsets import Offsets, as_count
 from mqops.brokers.queen.backlog import Bounds, backlog_after, backlog_now
+from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     BackendError,
     MqopsError,
@@ -107,7 +108,8 @@ class Groups:
         if blockers := sum((_advice(now, *one) for one in ways.items()), Advice()).blockers:
             raise BackendError("nothing was moved", cause="; ".join(blockers))
         self._move_all(group, now, {name: way for name, way in ways.items() if way})
-        landed = self._cursors.standing(group, topic.name)
+        with reading_back("the new positions"):
+            landed = self._cursors.standing(group, topic.name)
         # A running consumer may already have gone on, but cannot have gone back.
         short = [
             f"partition {name} is at {landed.offsets.get(name)}, not at {seek.offset}"
@@ -137,7 +139,8 @@ class Groups:
         # Without a subscription, it would skip partitions that appear before its first pop.
         wanted = saved.get(topic.name, _Subscription(None))
         groups.subscribe(self._client, name, topic.name, wanted.start, conflation=wanted.conflation)
-        self.reset(name, topic, [seek for seek in seeks if seek.offset is not None])
+        with reading_back("the group at its positions"):
+            self.reset(name, topic, [seek for seek in seeks if seek.offset is not None])
 
     def check_delete_group(self, group: model.Group, topic: Topic | None) -> Advice:
         if not group.members:
@@ -148,7 +151,9 @@ class Groups:
     def delete_group(self, name: str, topic: Topic | None) -> None:
         queue = topic.name if topic else None
         groups.delete(self._client, name, queue, metadata=True)
-        if any(queue in (None, left) for left in groups.cursors(self._client, name)):
+        with reading_back(f"that {name} is gone"):
+            remaining = groups.cursors(self._client, name)
+        if any(queue in (None, left) for left in remaining):
             self._offsets.warn(f"a running consumer has already created the group {name} again")
 
     def _move_all(self, group: str, now: Standing, ways: dict[str, Route]) -> None:

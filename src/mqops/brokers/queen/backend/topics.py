@@ -8,6 +8,7 @@ from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backend.offsets import Offsets
 from mqops.brokers.queen.messages import stored_since
 from mqops.brokers.queen.options import DEFAULTS, Options, checked_option, shorter_expiry, spelled
+from mqops.brokers.steps import reading_back
 from mqops.support import times
 from mqops.support.errors import AlreadyExistsError, ConflictError, NotSupportedError, UsageError
 from mqops.support.text import join_words, plural
@@ -66,7 +67,8 @@ class Topics:
         queues.configure(
             self._client, spec.name, options, namespace=namespace, task=task, replace=False
         )
-        queues.describe(self._client, spec.name)
+        with reading_back("the new queue"):
+            queues.describe(self._client, spec.name)
 
     def check_delete(self, topic: Topic) -> Advice:
         readers = [
@@ -81,8 +83,9 @@ class Topics:
         if topic.incarnation not in (None, queues.describe(self._client, topic.name).id):
             raise ConflictError(f"queue {topic.name!r} was deleted and created again meanwhile")
         queues.delete(self._client, topic.name)
-        if queues.find(self._client, topic.name):
-            self._offsets.warn(f"a client has already created {topic.name} again, by using it")
+        with reading_back(f"that {topic.name} is gone"):
+            if queues.find(self._client, topic.name):
+                self._offsets.warn(f"a client has already created {topic.name} again, by using it")
 
     def topic_config(self, topic: Topic) -> list[model.ConfigEntry]:
         settings = self._settings(topic)
