@@ -63,6 +63,10 @@ def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
     return [guard.name for guard in guards if not guard.policy.reveal]
 
 
+class MissingApprovalsError(AuthorizationError):
+    """A refusal that a person's approvals would lift."""
+
+
 def refusal(action: str, risk: Risk, missing: list[str], *, is_write: bool) -> AuthorizationError:
     why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
     suggestion = (
@@ -72,7 +76,7 @@ def refusal(action: str, risk: Risk, missing: list[str], *, is_write: bool) -> A
         else "These approvals are a person's to give."
         + " To see the effect first, add --dry-run." * is_write
     )
-    return AuthorizationError(
+    return MissingApprovalsError(
         f"{action} is {risk.tier.name}{why}, and needs {join_words(missing)}",
         suggestion=suggestion,
         details={"required": missing, "tier": risk.tier.name},

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from mqops.cli.common.console import Console
 from mqops.contexts.model import Context, Policy
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.store import ContextStore
@@ -152,3 +153,28 @@ def test_bench_asks_for_its_deletion_before_it_starts(open_queen):
     assert queue not in open_queen.names()
     statuses = [record["status"] for record in audit()]
     assert statuses == ["denied", "denied", "started", "success", "started", "success"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "queue delete {queue} --allow-topic-delete",
+        "cg seek billing {queue} --to end --allow-offset-reset",
+    ],
+)
+def test_what_arrives_during_the_question_was_not_approved(queen, monkeypatch, command):
+    queue = queen.filled(2)
+    ok("cg", "seek", "billing", queue, "--to", "beginning")
+    guard(queen.url, protected=True)
+
+    def push_then_agree(*_):
+        queen.push(queue, [2], "Default")
+        return True
+
+    monkeypatch.setattr(Console, "confirm", push_then_agree)
+    words = [*command.format(queue=queue).split(), "--ticket", "OPS-1"]
+    assert "things have moved" in queenctl(*words, terminal=True).err
+    assert audit()[-1]["error"]["code"] == "CONFLICT"
+    assert len(ok("pop", queue, "--cg", "billing", "--limit", 9).splitlines()) == 3
+    monkeypatch.setattr(Console, "confirm", lambda *_: True)
+    ok(*words, terminal=True)

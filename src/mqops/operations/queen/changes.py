@@ -28,6 +28,8 @@ class Change(Generic[T_co]):
     consent: str | None = None
     # Whether the circumstance that its row of the risk table names applies.
     aggravated: bool = False
+    # Works it out anew, where what it takes depends on when it runs.
+    again: "Callable[[], Change[object]] | None" = None
 
     @property
     def facts(self) -> tuple[str, ...]:

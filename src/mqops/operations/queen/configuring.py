@@ -102,6 +102,7 @@ def plan_delete(client: Client, name: str) -> Change[None]:
         consent=f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
         f"{plural(totals.dead_letter or 0, 'dead letter')} and the cursors of "
         f"{plural(len(readers), 'group')}",
+        again=lambda: plan_delete(client, name),
     )
 
 

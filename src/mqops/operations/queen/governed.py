@@ -10,9 +10,10 @@ from typing import Self, TypeVar
 from mqops.contexts import clusters
 from mqops.contexts import queenctl as config_file
 from mqops.contexts.model import DIRECT, Context
-from mqops.governance.policy import SIGNED_PLAN, Approvals
+from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError
 from mqops.governance.risk import Circumstances, has_wildcard, looks_internal
 from mqops.operations import consent
+from mqops.operations.aftermath import applying, record_outcomes
 from mqops.operations.plan import Side
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Row
@@ -20,11 +21,9 @@ from mqops.operations.queen.target import Target
 from mqops.operations.session import Session
 from mqops.operations.trail import Trail
 from mqops.support.errors import (
-    AuditIncompleteError,
     AuthorizationError,
+    ConflictError,
     MqopsError,
-    NetworkError,
-    PartialFailureError,
     UsageError,
 )
 from mqops.support.redaction import redact_url
@@ -92,10 +91,13 @@ class Governor:
             # Not every command has a dry run, so the refusal itself says what is at stake.
             worst = worst_first[0]
             effect = "; ".join([worst.summary, *worst.facts[:1]])
-            if "--dry-run" in (refusal.suggestion or ""):
-                refusal.suggestion = f"These approvals are a person's to give. It would {effect}."
-            if SIGNED_PLAN in str(refusal.details.get("required")):
-                refusal.suggestion = "queenctl makes no plans. Make this change with mqgov."
+            missing = refusal.details.get("required")
+            if isinstance(refusal, MissingApprovalsError) and isinstance(missing, list):
+                refusal.suggestion = (
+                    "queenctl makes no plans. Make this change with mqgov."
+                    if SIGNED_PLAN in missing
+                    else f"These approvals are a person's to give. It would {effect}."
+                )
             with self._trail(worst).recording_failure():
                 raise
         self._approved += changes
@@ -105,24 +107,10 @@ class Governor:
             raise RuntimeError(f"{change.action} was not authorized")
         trail = self._trail(change)
         self._record(trail.begin)
-        with trail.recording_failure():
-            try:
-                result = change.apply()
-            except (NetworkError, KeyboardInterrupt) as error:
-                raise PartialFailureError(
-                    "the change was cut short, and may or may not have been made",
-                    cause=str(error) or "interrupted",
-                    uncertain=[change.summary],
-                    suggestion="Look at the broker's state before you repeat it.",
-                ) from None
-        try:
-            self._record(trail.end)
-        except MqopsError as error:
-            raise AuditIncompleteError(
-                f"the change was made ({change.summary}), but its outcome is not in the audit log",
-                cause=str(error),
-                suggestion="Do not repeat the change. Check the log with: mqgov audit verify",
-            ) from None
+        next_step = "Look at the broker's state before you repeat it."
+        with trail.recording_failure(), applying(change.summary, next_step):
+            result = change.apply()
+        record_outcomes(change.summary, [lambda: self._record(trail.end)])
         return result
 
     def _ask(self, changes: Sequence[Change[object]]) -> None:
@@ -136,6 +124,18 @@ class Governor:
         ]
         if not self._confirm("\n".join([*lines, "Go ahead?"])):
             raise UsageError("not confirmed, so nothing was done")
+        for change in changes:
+            self._check_unmoved(change)
+
+    def _check_unmoved(self, change: Change[object]) -> None:
+        """A person may take minutes to answer, and what they approved is what they saw."""
+        with self._trail(change).recording_failure():
+            if change.again and (now := change.again().facts) != change.facts:
+                raise ConflictError(
+                    "things have moved since you were asked, so nothing was done",
+                    cause="; ".join(fact for fact in now if fact not in change.facts),
+                    suggestion="Run it again. If traffic cannot pause, --yes takes what is there.",
+                )
 
     def _side(self, change: Change[object]) -> Side:
         policies = [guard.policy for guard in self._guards]

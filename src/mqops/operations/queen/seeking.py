@@ -6,6 +6,7 @@ from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_after, backlog_now
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.messages import stored_since
+from mqops.brokers.steps import reading_back
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Row
 from mqops.support.errors import BackendError
@@ -48,8 +49,9 @@ def plan_seek(
 
     def apply() -> str | None:
         warning = groups.seek(client, group, queue_name, to, partition)
-        if not set(names) <= set(groups.cursors(client, group).get(queue_name, {})):
-            raise BackendError(f"the broker accepted the seek, but shows no cursor of {group!r}")
+        with reading_back(f"the cursors of {group!r}"):
+            if not set(names) <= set(groups.cursors(client, group).get(queue_name, {})):
+                raise BackendError("a partition has none")
         return warning
 
     return Change(
@@ -65,6 +67,7 @@ def plan_seek(
         },
         details=tuple(details),
         warnings=tuple(warnings),
+        again=lambda: plan_seek(client, group, queue_name, to, partition),
     )
 
 
