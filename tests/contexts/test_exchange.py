@@ -145,6 +145,7 @@ def test_importing_an_export_over_itself_keeps_the_stored_secret(tmp_path):
     path = tmp_path / "all.yaml"
     assert mqgov("ctx", "export", "--all", "--output", path).status == 0
     assert mqgov("ctx", "export", "a", "--output", path).status == 5
+    assert mqgov_json("audit", "query", "--limit", 1).data["events"][0]["status"] == "failed"
     assert "--force" in mqgov_json("ctx", "import", "-f", path).error["suggestion"]
     assert "--rename" in mqgov_json("ctx", "import", "-f", path, "--rename", "c").error["message"]
     assert mqgov_json("ctx", "import", "-f", path, "--force").data["names"] == ["a", "b"]

@@ -2,6 +2,7 @@ import json
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -189,3 +190,24 @@ def test_a_spooled_outcome_joins_the_chain_and_a_forged_one_does_not(path):
     fill(path, 1)
     found = verify(path)
     assert (found.problems, found.open_intents, found.head_seq) == ([], [], 3)
+
+
+def test_another_log_records_how_its_own_pruning_ended(tmp_path, monkeypatch):
+    other = tmp_path / "other" / "audit.log"
+    fill(other, 6, max_bytes=600)
+    prune = ["audit", "prune", "--path", other, "--keep-last", 0, "--yes"]
+    unlink = Path.unlink
+
+    def refuse_the_rotated(file, **options):
+        if file in [entry.path for entry in LogFiles(other).rotated()]:
+            raise PermissionError(13, "Permission denied")
+        unlink(file, **options)
+
+    def last_status():
+        return json.loads(other.read_bytes().splitlines()[-1])["status"]
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Path, "unlink", refuse_the_rotated)
+        assert (mqgov(*prune).status, last_status()) == (6, "failed")
+    assert (mqgov(*prune).status, last_status()) == (0, "success")
+    assert not kinds(other)

@@ -129,3 +129,10 @@ def test_no_context_or_a_broken_config_is_never_an_empty_success():
     config.write_text("contexts:\n  dev: {backend: nats\n")
     result = mqgov("topic", "list")
     assert (result.status, result.out, "config.yaml, line" in result.err) == (6, "", True)
+
+
+def test_a_plan_is_not_used_up_by_a_log_that_takes_no_intent(broker, tmp_path):
+    topic, _ = broker.topic(2)
+    broker.read("topic", "purge", topic, "--plan-out", tmp_path / "p")
+    assert with_room_for(log_size() + 50, "plan", "apply", tmp_path / "p", *APPROVED).status == 6
+    assert broker.write("plan", "apply", tmp_path / "p")["total"] == 2

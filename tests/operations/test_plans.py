@@ -5,6 +5,7 @@ from datetime import timedelta
 import msgspec
 import pytest
 
+from mqops.contexts.paths import StatePaths
 from mqops.governance.plans import SavedPlan
 from mqops.support import times
 from mqops.support.system import identity, user_name
@@ -266,3 +267,27 @@ def test_a_context_with_approvers_of_ones_own_does_not_outvote_the_real_ones(bro
     purge = Purge(broker, tmp_path / "purge.plan", "--context", "side-door")
     purge.sign(mine)
     assert "not among the approvers" in purge.refusal(*APPROVED)
+
+
+def test_the_authors_reason_reaches_the_approver_and_the_log(broker, tmp_path):
+    purge = Purge(broker, tmp_path / "purge.plan", "--reason", "bad deploy")
+    assert "bad deploy" in mqgov("plan", "show", purge.path).out
+    assert purge.apply(*APPROVED).status == 0
+    assert broker.events()[-1]["reason"] == "bad deploy"
+
+
+@with_ssh
+def test_signing_needs_the_log_and_keeps_the_files_mode(broker, tmp_path):
+    key = require_signatures(broker, tmp_path)
+    purge = Purge(broker, tmp_path / "purge.plan")
+    purge.path.chmod(0o664)
+    unsigned, log = purge.path.read_bytes(), StatePaths().audit_log
+    log.rename(tmp_path / "log")
+    log.mkdir()
+    assert purge.sign(key).status == 6
+    assert purge.path.read_bytes() == unsigned
+    log.rmdir()
+    (tmp_path / "log").rename(log)
+    words = ("plan", "approve", purge.path, "--key", key, "--ticket", "OPS-5")
+    assert as_process("mqgov", *words, umask=0o077).status == 0
+    assert purge.path.stat().st_mode & 0o777 == 0o664

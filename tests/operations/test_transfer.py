@@ -70,16 +70,16 @@ def test_an_export_that_windows_saved_again_still_imports(broker, exported, enco
 def test_an_interrupted_import_resumes(broker, exported, monkeypatch):
     file, sent = exported
     target, _ = broker.topic()
-    whole = delivery._batches
+    whole = delivery.in_batches
 
-    def interrupted(messages):
-        batches = whole(messages)
+    def interrupted(*arguments):
+        batches = whole(*arguments)
         yield next(batches)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
         patch.setattr(delivery, "BATCH_MESSAGES", 4)
-        patch.setattr(delivery, "_batches", interrupted)
+        patch.setattr(delivery, "in_batches", interrupted)
         error = broker.run("message", "import", target, "--file", file, "--yes").error
     assert (error["code"], error["succeeded"]) == ("PARTIAL_FAILURE", ["4 messages stored"])
     assert error["failed"] == ["6 messages not sent"]
@@ -120,3 +120,13 @@ def test_an_import_names_the_groups_that_will_read_it_again(broker, tmp_path):
     assert f"new to {group}" in added
     broker.write(*restore)
     assert bodies(broker.driver.consume(group, topic)) == bodies(sent)
+
+
+def test_only_a_backup_that_is_made_is_logged_as_a_reveal(broker, tmp_path):
+    topic, _ = broker.topic(1)
+    purge = ["topic", "purge", topic, "--backup", tmp_path / "saved"]
+    broker.preview(*purge)
+    assert broker.run(*purge).status == 8
+    assert not any(event.get("reveal") for event in broker.events())
+    broker.write(*purge)
+    assert broker.events()[-1]["reveal"] is True

@@ -61,7 +61,9 @@ class Place(Struct, frozen=True, forbid_unknown_fields=True):
         return Place(context, None, self.namespace) if context else self
 
 
-class SavedPlan(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+class SavedPlan(
+    Struct, frozen=True, forbid_unknown_fields=True, rename="camel", omit_defaults=True
+):
     """Everything that a signature covers. `request` is what runs."""
 
     id: Identifier
@@ -77,6 +79,7 @@ class SavedPlan(Struct, frozen=True, forbid_unknown_fields=True, rename="camel")
     effect: Effect
     warnings: tuple[str, ...]
     undo: str
+    reason: str = ""
 
     def canonical(self) -> bytes:
         return json.dumps(msgspec.to_builtins(self), sort_keys=True, separators=(",", ":")).encode()

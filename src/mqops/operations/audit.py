@@ -1,5 +1,7 @@
 """Pruning the audit log. Only the oldest rotated files go, and the chain says that they did."""
 
+import contextlib
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from mqops.brokers.model import Advice
 from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
 from mqops.governance.audit.verify import verify
-from mqops.governance.plans import Effect, Instant
+from mqops.governance.plans import Effect, Instant, new_identifier
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.results import Shape
 from mqops.operations.session import Session
@@ -67,9 +69,9 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
         ours = path == session.paths.audit_log
 
         def apply() -> Done:
-            if not ours and through:
-                _note_in(path, session, record)
-            with files.locked(path), files.translating(f"prune {path}"):
+            foreign = through and not ours
+            noted = _noted_in(path, session, record) if foreign else contextlib.nullcontext()
+            with noted, files.locked(path), files.translating(f"prune {path}"):
                 for file in doomed:
                     file.unlink()
             return Done(f"Deleted {plural(len(names), 'rotated file')}", "AuditPruneResult", result)
@@ -100,9 +102,15 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
         return [entry.path for entry in rotated[:count]]
 
 
-def _note_in(path: Path, session: Session, record: dict[str, object]) -> None:
+@contextlib.contextmanager
+def _noted_in(path: Path, session: Session, record: dict[str, object]) -> Iterator[None]:
     """Another log's chain must say for itself why its start is gone."""
-    event = {"id": "prune", "eventType": "audit.prune", "operator": session.operator}
+    event = {"id": new_identifier(), "eventType": "audit.prune", "operator": session.operator}
     log = AuditLog(path)
     log.append({**event, "phase": "intent", "status": "started", "auditPrune": record})
-    log.append({**event, "phase": "outcome", "status": "success"})
+    status = "failed"
+    try:
+        yield
+        status = "success"
+    finally:
+        log.append({**event, "phase": "outcome", "status": status})

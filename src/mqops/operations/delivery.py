@@ -8,6 +8,7 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Message, Topic
+from mqops.brokers.steps import in_batches
 from mqops.operations.views import Tally
 from mqops.support.errors import (
     PartialFailureError,
@@ -42,19 +43,6 @@ class Inspection:
             self.advice = Advice(merged.blockers[:_MAX_SENTENCES], merged.warnings[:_MAX_SENTENCES])
 
 
-def _batches(messages: Iterable[Message]) -> Iterator[list[Message]]:
-    batch: list[Message] = []
-    size = 0
-    for message in messages:
-        batch.append(message)
-        size += len(message.body or b"")
-        if len(batch) == BATCH_MESSAGES or size >= BATCH_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
-
-
 class Delivery:
     """Sends `planned` messages to a topic, and knows at each moment how many are confirmed."""
 
@@ -64,7 +52,8 @@ class Delivery:
         self._topic, self._planned, self._advance = topic, planned, advance
 
     def send(self, producer: Producer, topic: Topic, messages: Iterable[Message]) -> None:
-        for batch in _batches(itertools.islice(messages, self._planned)):
+        planned = itertools.islice(messages, self._planned)
+        for batch in in_batches(planned, BATCH_MESSAGES, lambda each: each, BATCH_BYTES):
             self.in_flight = len(batch)
             producer.produce(topic, batch)
             for message in batch:

@@ -24,6 +24,7 @@ from mqops.support.errors import (
     UsageError,
     ValidationError,
 )
+from mqops.support.redaction import redact
 
 # The modules of this package that define a Request. A stored tag never names what is imported.
 REQUEST_MODULES = (
@@ -102,6 +103,7 @@ def save_plan(
             effect=plan.effect,
             warnings=preview.blockers + preview.warnings,
             undo=preview.undo,
+            reason=redact(session.options.reason),
         )
         plans.write_plan(destination, PlanFile(saved, saved.digest()), replace=False)
         return str(path)
@@ -127,6 +129,7 @@ def approve_plan(
         plans.check_usable(content, session.paths.used_plans)
         if consent.ask and not consent.approvals.yes:
             confirm(consent, None, f"Sign this plan under the ticket {ticket}?")
+        trail.begin()
         signature = Signature(ticket, signatures.sign(plan.message_to_sign(ticket), key))
         signed = structs.replace(content, signatures=(*content.signatures[-15:], signature))
         plans.write_plan(session.user_file(path), signed, replace=True)

@@ -36,8 +36,8 @@ class _Gate:
         if window is None:
             raise RuntimeError(f"{name} was reached outside an authorized write")
 
-        def write(*arguments: object) -> object:
-            result = member(*arguments)
+        def write(*arguments: object, **keywords: object) -> object:
+            result = member(*arguments, **keywords)
             # A generator has done nothing yet, and its caller counts what it does.
             window.changed |= not isinstance(result, Generator)
             return result

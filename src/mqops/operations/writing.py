@@ -16,6 +16,7 @@ from mqops.contexts import clusters
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
+from mqops.operations.aftermath import applying, record_outcomes
 from mqops.operations.consent import (
     Consent,
     authorize,
@@ -29,13 +30,10 @@ from mqops.operations.session import Session, WriteWindow
 from mqops.operations.trail import Trail, resource_type
 from mqops.support import times
 from mqops.support.errors import (
-    AuditIncompleteError,
     BackendError,
     ConflictError,
     MqopsError,
     PartialFailureError,
-    explain,
-    leaves_doubt,
 )
 
 _ROWS_AUDITED = 50
@@ -82,9 +80,7 @@ def execute(
             plan = _after_asking(session, plan, trail, saved)
             authorize(session, plan.sides, Consent(replace(consent.approvals, yes=True)), saved)
             _check_ready(session, plan)
-        if saved:
-            plans.mark_used(saved.plan, session.paths.used_plans)
-    done = _apply_audited(session, plan, trail)
+    done = _apply_audited(session, plan, trail, saved)
     warnings = dict.fromkeys([*shown.warnings, *done.warnings, *_backend_warnings(plan)])
     return Outcome(
         done.kind,
@@ -103,6 +99,7 @@ def _observe_saved(
     if saved is None:
         return _observe(session, request, trail)
     trail.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
+    trail.fields["reason"] = session.options.reason or saved.plan.reason
     plans.check_usable(saved, session.paths.used_plans)
     cluster = saved.plan.effect.facts.get("cluster")
     if cluster and saved.plan.place != Place():  # before its positions are read as this cluster's
@@ -125,11 +122,7 @@ def _observe(session: Session, request: Request, trail: Trail) -> Plan:
     plan = request.plan(session)
     trail.action, trail.resource = plan.sides[0].action, plan.resource or plan.pinned.subject()[1]
     trail.context, trail.diff = plan.sides[0].context, plan.effect.summary
-    trail.fields |= {
-        "tier": plan.sides[0].risk.tier.name,
-        "undoes": plan.undoes,
-        **plan.audit,
-    }
+    trail.fields |= {"tier": plan.sides[0].risk.tier.name, "undoes": plan.undoes}
     places = {
         name: side.site.fingerprint
         for name, side in zip(("cluster", "source cluster"), plan.sides, strict=False)
@@ -202,7 +195,8 @@ def _check_ready(session: Session, plan: Plan) -> None:
         )
 
 
-def _apply_audited(session: Session, plan: Plan, trail: Trail) -> Done:
+def _apply_audited(session: Session, plan: Plan, trail: Trail, saved: PlanFile | None) -> Done:
+    trail.fields |= plan.audit
     trails = [trail]
     for side in plan.sides[1:]:
         other = Trail(session, side.action, trail.resource)
@@ -213,20 +207,12 @@ def _apply_audited(session: Session, plan: Plan, trail: Trail) -> Done:
         for each in trails:
             each.begin()
             stack.enter_context(each.recording_failure())
+        if saved:  # only now, so that a log which takes no intent does not use up an approval
+            plans.mark_used(saved.plan, session.paths.used_plans)
         done = _apply_undoably(session, plan, trail)
-    unrecorded = None
     for each in trails:
         each.diff = done.diff or done.sentence
-        try:
-            each.end()
-        except (MqopsError, KeyboardInterrupt) as error:
-            unrecorded = error
-    if unrecorded is not None:
-        raise AuditIncompleteError(
-            f"the change was made ({done.sentence}), but its outcome is not in the audit log",
-            cause=str(unrecorded) or "interrupted",
-            suggestion="Do not repeat the change. Check the log with: mqgov audit verify",
-        )
+    record_outcomes(done.sentence, (each.end for each in trails))
     return done
 
 
@@ -261,18 +247,12 @@ def _apply_undoably(session: Session, plan: Plan, trail: Trail) -> Done:
 
 def _apply(session: Session, plan: Plan) -> Done:
     window = WriteWindow()
-    try:
-        with session.writes_allowed(window):
-            return plan.apply()
-    except (Exception, KeyboardInterrupt) as error:
-        if isinstance(error, PartialFailureError) or not (window.changed or leaves_doubt(error)):
-            raise
-        raise PartialFailureError(
-            "the change was cut short, and may or may not have been made",
-            cause=explain(error),
-            uncertain=[plan.effect.summary],
-            suggestion="See where things stand by running it again with --dry-run.",
-        ) from error
+    next_step = "See where things stand by running it again with --dry-run."
+    with (
+        applying(plan.effect.summary, next_step, lambda: window.changed),
+        session.writes_allowed(window),
+    ):
+        return plan.apply()
 
 
 def _undo_command(session: Session, identifier: str) -> str:

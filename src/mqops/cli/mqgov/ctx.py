@@ -106,18 +106,17 @@ def export(
 ) -> None:
     """Print contexts as YAML for 'ctx import', without their secrets."""
     from mqops.operations.contexts.exchanging import export_contexts
-    from mqops.support import files
 
     if everything == (name is not None):
         raise UsageError("give a context's name or --all", suggestion="See: mqgov ctx list")
     path = None if file is None else app.session.user_file(file)
-    text = export_contexts(app.session, name, with_secrets=include_credentials)
+    into = None if app.dry_run else path
+    text = export_contexts(app.session, name, with_secrets=include_credentials, into=into)
     if path is None:
         app.console.out(text.rstrip("\n"))
     elif app.dry_run:
         app.console.note(f"This is a preview: {path} was not written.")
     else:
-        files.write_bytes(path, text.encode(), replace=False)
         app.console.note(f"Exported to {path}")
 
 

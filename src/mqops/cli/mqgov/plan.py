@@ -30,6 +30,7 @@ def _text(described: PlanDescription) -> str:
             "Author (unchecked)",
             f"{saved.author}, through {place.context or place.backend or 'no context'}",
         ),
+        *([("Reason (unchecked)", saved.reason)] if saved.reason else []),
         ("Expires", times.format_instant(saved.expires.replace(microsecond=0))),
         ("Undo", saved.undo),
         *(("Warning (unchecked)", warning) for warning in saved.warnings),

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import partial
+from pathlib import Path
 
 from msgspec import structs
 
@@ -25,8 +26,10 @@ from mqops.support.redaction import REDACTED, remember
 from mqops.support.text import join_words
 
 
-def export_contexts(session: Session, name: str | None, *, with_secrets: bool) -> str:
-    """The YAML of one context, or with no name of them all."""
+def export_contexts(
+    session: Session, name: str | None, *, with_secrets: bool, into: Path | None
+) -> str:
+    """The YAML of one context, or with no name of them all. `into` is a new file for it."""
     with audited_read(session, "ctx export", name or "") as trail:
         store = session.store
         contexts = store.contexts() if name is None else [store.read().named(name)]
@@ -38,7 +41,11 @@ def export_contexts(session: Session, name: str | None, *, with_secrets: bool) -
                     "a way round its policy",
                     suggestion="Export without --include-credentials.",
                 )
-        return exports.export_text(contexts, several=name is None, with_secrets=with_secrets)
+        text = exports.export_text(contexts, several=name is None, with_secrets=with_secrets)
+        if into is not None:
+            trail.begin()
+            files.write_bytes(into, text.encode(), replace=False)
+        return text
 
 
 class ImportContexts(Request, tag="ctx import", frozen=True):
