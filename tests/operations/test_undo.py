@@ -38,3 +38,13 @@ def test_undo_refuses_a_topic_that_was_made_anew(broker):
     broker.driver.create_group(group, topic)
     assert broker.run("undo", done["auditId"], *APPROVED).error["code"] == "CONFLICT"
     assert broker.run("undo", "../config").status == 4
+
+
+def test_undo_counts_the_later_writes_that_it_does_not_name(broker):
+    topic, _ = broker.topic(1)
+    broker.write("group", "reset-offset", broker.group(topic), topic, "--to", "latest")
+    for _ in range(5):
+        broker.write("message", "produce", topic)
+    warnings = broker.preview("undo", "--last")["warnings"]
+    assert warnings[1].endswith(f"stays: message produce {topic}")
+    assert warnings[2].startswith("4 more such writes")

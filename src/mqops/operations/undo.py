@@ -1,6 +1,8 @@
 """Undoing a write: its saved prior state goes through the write path like any other change."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from msgspec import structs
 
@@ -11,7 +13,10 @@ from mqops.operations.plan import Done, Plan, Request
 from mqops.operations.saved_plans import restore_request
 from mqops.operations.session import Session
 from mqops.support import times
-from mqops.support.errors import ConflictError
+from mqops.support.errors import ConflictError, PartialFailureError
+from mqops.support.text import plural
+
+_NAMED = 3
 
 
 class UndoWrite(Request, frozen=True, tag="undo"):
@@ -62,12 +67,22 @@ class UndoWrite(Request, frozen=True, tag="undo"):
 
     def _passed_over(self, session: Session, record: UndoRecord, store: UndoStore) -> list[str]:
         """Someone who asks for the last write may have a newer one in mind."""
-        since = Filter(since=record.time, status="success")
-        return [
-            f"a later write cannot be undone, and stays: "
+        later = [
             f"{event['action']} {event['target'].get('resource', '')}"
-            for event in query(session.paths.audit_log, since, 0).events
-            if event.get("phase") == "outcome"
-            and event.get("clusters")
-            and not store.has(event["id"])
-        ][-3:]
+            for event in query(session.paths.audit_log, Filter(since=record.time), 0).events
+            if _changed_a_broker(event) and not store.has(event["id"])
+        ]
+        named = list(dict.fromkeys(later[-_NAMED:]))
+        lines = [f"a later write cannot be undone, and stays: {each}" for each in named]
+        if more := len(later) - len(named):
+            lines.append(f"{plural(more, 'more such write')}: see 'mqgov audit query'")
+        return lines
+
+
+def _changed_a_broker(event: Mapping[str, Any]) -> bool:
+    """mqgov's writes name their `clusters`, and queenctl's their `server`."""
+    landed = (
+        event.get("status") == "success"
+        or event.get("error", {}).get("code") == PartialFailureError.code
+    )
+    return event.get("phase") == "outcome" and landed and bool({"clusters", "server"} & set(event))
