@@ -48,14 +48,14 @@ TYPED = {
     "ACLBinding": acls.AclView,
     "DLQList.items": dlq.DlqDescription,
     "DLQPeekResult": dlq.DlqPeekResult,
-    "DLQPurgeResult": purge.PurgeResult,
+    "DLQPurgeResult": purge.DlqPurgeResult,
     "DLQRedriveResult": redrive.DlqRedriveResult,
     "DeleteResult": topic_changes.DeleteResult,
     "DoctorResult": doctor.Diagnosis,
     "FleetStatus.items": fleet.MemberStatus,
     "FleetTopics.items": fleet.MemberTopics,
     "GroupDescription": diagnosis.GroupDiagnosis,
-    "GroupList.items": groups.GroupDescription,
+    "GroupList.items": groups.GroupLag,
     "LagResult": groups.LagResult,
     "MessageExportResult": transfer.MessageExportResult,
     "MessageFingerprint": views.MessageView,
@@ -75,7 +75,7 @@ TYPED = {
     "TopicConfig": topics.TopicConfig,
     "TopicConfigChange": topic_changes.TopicConfigChange,
     "TopicDescription": topics.TopicDescription,
-    "TopicPurgeResult": purge.PurgeResult,
+    "TopicPurgeResult": purge.TopicPurgeResult,
 }
 # Run on the sandbox, for the keys that are put together as the command runs.
 RUN = (
@@ -85,6 +85,7 @@ RUN = (
     "ctx test",
     "topic list",
     "topic delete orders --dry-run",
+    "topic purge orders --dry-run",
     "group reset-offset billing orders --to latest --yes --ticket T --allow-offset-reset",
     "audit query",
     "audit verify",
@@ -94,7 +95,7 @@ RUN = (
     "sandbox stop",
 )
 # Objects whose keys are data.
-_MAPS = {"config", "unsupported", "changes"}
+_MAPS = {"config", "unsupported"}
 
 
 def _typed_keys(prefix: str, shape: inspect.Type, above: tuple[type, ...] = ()) -> Iterator[str]:

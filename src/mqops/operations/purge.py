@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import structs
 
@@ -54,11 +55,7 @@ class Loss(Shape, frozen=True):
     accuracy: Accuracy
 
 
-class PurgeResult(Shape, frozen=True, kw_only=True):
-    """A topic's purge has `coordinate` and a boolean `dlq`; in a DLQ's, `dlq` is the coordinate."""
-
-    coordinate: Coordinate | None = None
-    dlq: Coordinate | bool = False
+class _PurgeResult(Shape, frozen=True, kw_only=True):
     impact: list[Impact]
     total: int | None
     accuracy: Accuracy
@@ -66,6 +63,15 @@ class PurgeResult(Shape, frozen=True, kw_only=True):
     losses: list[Loss]
     still_stored: int | None = None
     backup: str | None = None
+
+
+class TopicPurgeResult(_PurgeResult, frozen=True, kw_only=True):
+    coordinate: Coordinate
+    dlq: bool
+
+
+class DlqPurgeResult(_PurgeResult, frozen=True, kw_only=True):
+    dlq: Coordinate
 
 
 class PurgeTopic(Request, frozen=True, tag="topic purge"):
@@ -111,7 +117,7 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
             _losses(session, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",
-            blank=_blank(coordinate=site.coordinate(topic.name), dlq=self.dlq),
+            result=partial(TopicPurgeResult, coordinate=site.coordinate(topic.name), dlq=self.dlq),
             save=lambda into, total: into.of_topic(spans, total),
             remove=lambda: purger.purge(topic, preview.cuts),
         )
@@ -150,7 +156,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
             _losses(session, dlq.topic, _spans_of(dlq.topic, preview)),
             backup,
             kind="DLQPurgeResult",
-            blank=_blank(dlq=site.coordinate(dlq.topic.name)),
+            result=partial(DlqPurgeResult, dlq=site.coordinate(dlq.topic.name)),
             save=lambda into, total: into.of_messages(_doomed(site, dlq, preview, total), total),
             remove=lambda: purger.purge_dlq(dlq, preview.cuts),
             whose=narrowing(dlq),
@@ -215,18 +221,6 @@ def _losses(session: Session, topic: Topic, spans: Sequence[Span]) -> dict[str, 
     return {group: count for group, count in losses.items() if may_be_some(count)}
 
 
-def _blank(dlq: Coordinate | bool, coordinate: Coordinate | None = None) -> PurgeResult:
-    return PurgeResult(
-        coordinate=coordinate,
-        dlq=dlq,
-        impact=[],
-        total=0,
-        accuracy="exact",
-        fingerprint=Fingerprint(),
-        losses=[],
-    )
-
-
 @dataclass(frozen=True)
 class _Purge:
     """What the two kinds of purge share, once each has been observed."""
@@ -237,7 +231,7 @@ class _Purge:
     losses: dict[str, Count]
     backup: Backup | None
     kind: str
-    blank: PurgeResult
+    result: Callable[..., _PurgeResult]
     save: Callable[[Backup, Count], None]
     remove: Callable[[], Purged]
     whose: str = ""
@@ -284,11 +278,10 @@ class _Purge:
             sentence, self.kind, self._result(purged), f"purge count={figure(purged.removed)}"
         )
 
-    def _result(self, purged: Purged) -> PurgeResult:
+    def _result(self, purged: Purged) -> _PurgeResult:
         cuts, removed = self.preview.cuts, purged.removed
         counts = [removed] if len(cuts) == 1 else [cut.count for cut in cuts]
-        return structs.replace(
-            self.blank,
+        return self.result(
             impact=[
                 impact(self.site, cut.partition, cut.start, cut.end, count)
                 for cut, count in zip(cuts, counts, strict=True)

@@ -77,12 +77,11 @@ def outcome_data(outcome: Outcome) -> dict[str, Any]:
         },
     }
     if outcome.sentence is None:
-        changes = [dict(zip(preview.columns, row, strict=True)) for row in preview.rows]
         shared |= {
             "required": preview.required,
             "signedBy": preview.signed_by,
             "blockers": preview.blockers,
-            "changes": changes,
+            "table": {"columns": preview.columns, "rows": preview.rows},
         }
     optional = {"auditId": outcome.id, "planFile": outcome.plan_file, "target": preview.target}
     shared |= {key: value for key, value in optional.items() if value is not None}
