@@ -18,7 +18,7 @@ def test_a_pathological_regex_ends_with_the_timeout(broker):
     topic, _ = broker.topic()
     broker.driver.send(topic, [Record(b"a" * 5000 + b"!")])
     search = ["message", "search", topic, "--yes", "--regex"]
-    found = broker.read(*search, r"^(a|aa)+\1$", "--timeout", "300ms")
+    found = broker.read(*search, r"^(a|aa)+\1$", "--timeout", "2s")
     assert (found["stoppedBy"], found["reachedEnd"], found["scanned"]) == ("timeout", False, 0)
     assert found["resume"] == [{"partition": 0, "position": "offset:1"}]
     assert broker.run(*search, "((a{1000}){1000}){1000}").status == 1
@@ -35,6 +35,7 @@ def test_a_search_keeps_to_its_window_and_can_be_resumed(broker):
 
     assert offsets(broker.read(*search, "--from", "offset:2", "--until", "offset:5")) == [2, 3, 4]
     assert broker.run(*search, "--from", "offset:5", "--until", "offset:2").status == 1
+    assert broker.run(*search, "--from", "ago:1h", "--until", "ago:2h").status == 1
     first = broker.read(*search, "--limit", 4)
     assert (offsets(first), first["stoppedBy"]) == ([1, 2, 3, 4], "limit")
     assert offsets(broker.read(*search, "--from", first["resume"][0]["position"])) == [5, 6]

@@ -111,7 +111,8 @@ class Positions:
         """What a reader can see between two positions; spans may be empty."""
         starts = self.resolve(start)
         ends = self.resolve(until or Position("latest"))
-        if any(ends[key] < offset for key, offset in starts.items()):
+        swapped = until and until.moment and start.moment and until.moment < start.moment
+        if swapped or any(ends[key] < offset for key, offset in starts.items()):
             raise UsageError(
                 f"the range ends at {until}, before its start at {start}",
                 suggestion="Swap --from and --until.",

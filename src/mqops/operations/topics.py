@@ -61,13 +61,13 @@ def summarize(site: Site, topic: Topic) -> TopicDescription:
     )
 
 
-def list_topics(session: Session, pattern: str = "", limit: int = 0) -> Listing[TopicDescription]:
+def list_topics(session: Session, pattern: str = "") -> Listing[TopicDescription]:
     with audited_read(session, "topic list") as trail:
         site = session.site
         topics = sorted(site.topics.list_topics(), key=lambda topic: topic.name)
         items = [summarize(site, topic) for topic in topics if matches(topic.name, pattern)]
         trail.diff = f"count={len(items)}"
-        return listing(items, site.target, site.take_warnings(), limit)
+        return listing(items, site.target, site.take_warnings())
 
 
 def partition_counts(site: Site, topic: Topic, exact: bool) -> list[Count]:

@@ -171,7 +171,8 @@ class Program:
 
 
 def usage_error(error: click.UsageError, command_path: str) -> UsageError:
-    return UsageError(error.format_message().rstrip("."), suggestion=f"See: {command_path} --help")
+    message = error.format_message().replace("\n\t", " ").rstrip(".")  # click lists choices so
+    return UsageError(message, suggestion=f"See: {command_path} --help")
 
 
 def was_typed(name: str) -> bool:

@@ -27,7 +27,11 @@ _name = click.argument("name", metavar="TOPIC")
 @click.option("--body-file", metavar="FILE", help="Take the body's bytes from a file; - is stdin.")
 @click.option("--tombstone", is_flag=True, help="Send a null body.")
 @options.headers
-@click.option("--partition", metavar="N", help="The partition; by default the key decides.")
+@click.option(
+    "--partition",
+    metavar="ID",
+    help="Its number, or on Queen its name; by default the key decides.",
+)
 @options.subject
 def produce(app: App, name: str, **given: Any) -> None:
     """Send one message."""
