@@ -60,7 +60,8 @@ def plot(rows: list[Row]) -> str:
         parts.append(f'<text x="{x(ratio)}" y="36" text-anchor="middle">{label}</text>')
     for index, row in enumerate(rows):
         y, colour = 58 + step * index, _MET if row.advantage >= row.goal else _MISSED
-        label = html.escape(f"{row.work} / {row.peer.split()[0].rstrip(',')}")
+        peer = re.split(r" \d+\.\d", row.peer)[0]  # without its version and what follows
+        label = html.escape(f"{row.work} / {peer}".replace("`", ""))
         parts += [
             f'<text x="{left - 14}" y="{y + 4}" text-anchor="end">{label}</text>',
             f'<path d="M{x(row.goal)} {y - 8}v16" stroke="{_INK}" stroke-width="2"/>',
