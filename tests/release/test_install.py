@@ -28,6 +28,8 @@ BUILDS = {
     "no-compiler": {"CC": "/no/such/compiler"},
     "pure": {"MQOPS_PURE_PYTHON": "1"},
 }
+# An installer would reuse a build of the same source, whichever compiler made it.
+NO_CACHE = {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
 
 
 def python(version):
@@ -76,17 +78,7 @@ def with_pipx(source, interpreter, folder, variables):
 
 
 def with_uv(source, interpreter, folder, variables):
-    # uv would reuse a build of the same source, whichever compiler made it.
-    command = [
-        executable("uv"),
-        "tool",
-        "install",
-        "-q",
-        "--no-cache",
-        "--python",
-        interpreter,
-        source,
-    ]
+    command = [executable("uv"), "tool", "install", "-q", "--python", interpreter, source]
     toolchains.run(
         command, UV_TOOL_DIR=str(folder), UV_TOOL_BIN_DIR=str(folder / "bin"), **variables
     )
@@ -109,7 +101,7 @@ ALL = itertools.product(
 def test_it_installs_and_runs(tmp_path, source_of, kind, installer, version, build):
     source = source_of(kind, version, build)
     # A wheel must bring what was compiled, and need no compiler itself.
-    variables = BUILDS["no-compiler" if kind == "wheel" else build]
+    variables = BUILDS["no-compiler" if kind == "wheel" else build] | NO_CACHE
     INSTALLERS[installer](source, python(version), tmp_path / "installed", variables)
     programs = tmp_path / "installed" / "bin"
 
