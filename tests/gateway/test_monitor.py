@@ -70,7 +70,7 @@ def test_metrics_count_what_clients_do(rig):
     assert 'mqgw_messages_stored_total{protocol="mqtt"} 3' in lines
     assert 'mqgw_connections_accepted_total{protocol="mqtt"} 1' in lines
     assert "mqgw_ready 1" in lines
-    for counter in vars(Counters()):
+    for counter in (name for name in dir(Counters()) if not name.startswith("_")):
         assert any(line.startswith(f"mqgw_{counter}") for line in lines)
 
 
