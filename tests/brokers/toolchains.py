@@ -1,9 +1,11 @@
 """Fetches brokers and tools from their makers' packages, once, into a cache."""
 
+import contextlib
 import hashlib
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
@@ -51,10 +53,20 @@ def run(command, cwd=None, **variables):
     return done.stdout
 
 
+@contextlib.contextmanager
+def _off_the_tests_clock():
+    """A first build can outlast pytest-timeout's alarm, and has a limit of its own."""
+    left, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, left)
+
+
 def cached(name, fill):
     """The cache folder `name`, which `fill(folder)` has filled to its end."""
     folder = CACHE / name
-    with locked(folder, timeout=1800):
+    with _off_the_tests_clock(), locked(folder, timeout=1800):
         if not (folder / ".complete").exists():
             folder.mkdir(exist_ok=True)
             fill(folder)
