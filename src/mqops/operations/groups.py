@@ -85,7 +85,7 @@ def list_lags(session: Session, pattern: str = "") -> Listing[GroupLag]:
         items = [_with_lag(site, group, exact) for group in _matching(site, pattern)]
         items.sort(key=lambda item: (item.lag is None, -(item.lag or 0)))
         trail.diff = f"count={len(items)} with lag"
-        return listing(items, site.target, list(dict.fromkeys(site.take_warnings())))
+        return listing(items, site.target, site.take_warnings())
 
 
 def _with_lag(site: Site, group: Group, exact: bool) -> GroupLag:
