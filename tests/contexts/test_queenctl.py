@@ -28,9 +28,9 @@ def test_the_sample_however_it_is_saved(tmp_path, saved):
     assert (config.current, config.contexts) == ("prod", CONTEXTS)
 
 
-def test_an_edit_keeps_the_format_foreign_keys_and_a_link(tmp_path):
+def test_an_edit_keeps_the_format_comments_foreign_keys_and_a_link(tmp_path):
     real, link = tmp_path / "real.yaml", tmp_path / "link.yaml"
-    text = SAMPLE.read_text() + "  note: mine\ntheme: dark\n"
+    text = SAMPLE.read_text() + "  note: mine  # to do\n# for the plugin\ntheme: dark\n"
     real.write_text(text)
     link.symlink_to(real)
     with queenctl.editing(link) as config:

@@ -118,3 +118,13 @@ def test_own_files_are_refused_under_every_spelling(store, tmp_path):
         with pytest.raises(UsageError, match="no flag may"):
             refuse_own_file(store, path)
     refuse_own_file(store, write_private(tmp_path / "body.json", json.dumps({})))
+
+
+def test_an_edit_keeps_comments(store):
+    text = "# Ours\n" + SAMPLE.replace("protected: true", "protected: true # pays the bills")
+    write_private(store.paths.config, text.replace("\n", "\r\n").encode("utf-16"))
+    with store.editing() as config:
+        config.current = ""
+    edited = store.paths.config.read_text()
+    assert edited.startswith("# Ours\n")
+    assert "protected: true  # pays the bills\n" in edited

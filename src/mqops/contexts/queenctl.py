@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mqops.contexts.model import Context, Policy
 from mqops.support import documents, files
+from mqops.support.comments import with_comments_of
 from mqops.support.errors import UnsupportedFormatError, UsageError, ValidationError
 from mqops.support.spelling import fold, known_keys, text_value
 
@@ -52,6 +53,7 @@ class QueenConfig:
     current: str = ""
     contexts: dict[str, QueenContext] = field(default_factory=dict)
     other_keys: dict[str, object] = field(default_factory=dict, repr=False)
+    as_read: str = field(default="", repr=False, compare=False)
 
     def named(self, name: str) -> QueenContext:
         if name not in self.contexts:
@@ -91,10 +93,10 @@ def chosen_path(flag: str | None) -> Path:
 
 def load(path: Path) -> QueenConfig:
     with files.translating(f"read {path}"):
-        present = path.exists()
-    document = documents.parse(files.read_text(path), str(path)) if present else None
+        text = files.read_text(path) if path.exists() else ""
+    document = documents.parse(text, str(path))
     if document is None:
-        return QueenConfig(path)
+        return QueenConfig(path, as_read=text)
     if not isinstance(document, dict):
         raise _misshapen(f"{path} is not a queenctl config")
     version = next((value for key, value in document.items() if fold(key) == "version"), VERSION)
@@ -110,7 +112,7 @@ def load(path: Path) -> QueenConfig:
     entries = keys.get("contexts") or []
     if not isinstance(entries, list):
         raise _misshapen(f"{path}: contexts must be a list")
-    config = QueenConfig(path, text_value(keys, "current-context", str(path)), {}, others)
+    config = QueenConfig(path, text_value(keys, "current-context", str(path)), {}, others, text)
     for number, entry in enumerate(entries, 1):
         context = _context(entry, f"{path}, context {number}")
         if config.contexts.setdefault(context.name, context) is not context:
@@ -127,7 +129,8 @@ def editing(path: Path) -> Iterator[QueenConfig]:
     with files.locked(real):
         config = load(path)
         yield config
-        files.write_bytes(real, documents.dump({"version": VERSION, **config.document()}).encode())
+        text = documents.dump({"version": VERSION, **config.document()})
+        files.write_bytes(real, with_comments_of(config.as_read, text).encode())
 
 
 def _context(entry: object, where: str) -> QueenContext:

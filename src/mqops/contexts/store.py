@@ -13,6 +13,7 @@ from mqops.contexts.model import DIRECT, SANDBOX, Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import programs_of
 from mqops.support import documents, files
+from mqops.support.comments import with_comments_of
 from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.spelling import fold
 
@@ -28,6 +29,7 @@ class ConfigFile:
     current: str = ""
     contexts: dict[str, Context] = field(default_factory=dict)
     other_keys: dict[str, object] = field(default_factory=dict)
+    as_read: str = field(default="", repr=False, compare=False)
 
     def named(self, name: str) -> Context:
         if name in self.contexts:
@@ -46,7 +48,7 @@ class ConfigFile:
     def text(self) -> str:
         contexts = {name: document.document_of(each) for name, each in self.contexts.items()}
         keys = dict(zip(_KEYS, (API_VERSION, self.current, contexts), strict=True))
-        return documents.dump(keys | self.other_keys)
+        return with_comments_of(self.as_read, documents.dump(keys | self.other_keys))
 
 
 class ContextStore:
@@ -155,4 +157,4 @@ def _parse(text: str, path: Path) -> ConfigFile:
     contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
     for name in contexts.keys() & set(RESERVED_NAMES):
         raise document.misshapen(where, f"the context name {name!r} is reserved", "Rename it.")
-    return ConfigFile(path, str(keys.get("current-context", "")).strip(), contexts, others)
+    return ConfigFile(path, str(keys.get("current-context", "")).strip(), contexts, others, text)

@@ -13,13 +13,13 @@ from mqops.support.errors import LocalIOError
 MAX_DEPTH = 64
 MAX_NODES = 1_000_000
 
-_Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper: type[yaml.SafeDumper] = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _JSON_ESCAPE = re.compile(r"\\\\|\\u((?i:d[89ab][0-9a-f]{2}))\\u((?i:d[c-f][0-9a-f]{2}))")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
-class _TextDatesLoader(_Loader):  # type: ignore[misc, valid-type]
+class _TextDatesLoader(Loader):  # type: ignore[misc, valid-type]
     """Leaves `2026-01-31` as text, for the reader of that key to interpret."""
 
 
@@ -40,7 +40,7 @@ def _malformed(source: str, line: int | None, problem: str) -> LocalIOError:
 def _check_nesting(text: str, source: str) -> None:
     """Runs on events, because composing deep nesting would overflow the C stack."""
     depth = 0
-    for event in yaml.parse(text, _Loader):
+    for event in yaml.parse(text, Loader):
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
