@@ -4,12 +4,12 @@ import asyncio
 import functools
 import logging
 import os
-import ssl
 
-from mqops.gateway.config import Address, Config, Listener, ListenerTls
+from mqops.gateway.config import Address, Config, Listener
 from mqops.gateway.counters import Counters
 from mqops.gateway.relay import AcceptingRelay
 from mqops.gateway.service import Service
+from mqops.gateway.tls import server_context
 from mqops.gateway.turn import Turn
 from mqops.gateway.wire import TICK, Wire
 from mqops.support.errors import LocalIOError
@@ -89,19 +89,3 @@ class Listeners:
     def _forget(self, wire: Wire) -> None:
         self.wires.discard(wire)
         wire.counters.connections -= 1
-
-
-def server_context(tls: ListenerTls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(tls.cert, tls.key, password="")
-        if tls.client_ca:
-            context.load_verify_locations(tls.client_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-    except OSError as error:
-        raise LocalIOError(
-            "cannot load the files of tls",
-            cause=str(error),
-            suggestion="Give PEM files, and the certificate's own key without a passphrase",
-        ) from error
-    return context

@@ -131,8 +131,12 @@ def test_paho_request_and_response_with_the_options_of_mqtt_5(doors, name):
             assert asker.messages.get(timeout=DEADLINE).payload == b"!"
 
 
-def test_a_listener_with_a_client_ca_refuses_a_client_without_a_certificate(doors):
-    context = ssl.create_default_context(cafile=doors.ca)
+@pytest.mark.parametrize(
+    ("trusting", "logged"), [(True, "has no certificate"), (False, "does not trust the authority")]
+)
+def test_a_failed_tls_handshake_serves_nothing_and_is_logged(doors, caplog, trusting, logged):
+    caplog.set_level(logging.INFO, "mqops")
+    context = ssl.create_default_context(cafile=doors.ca if trusting else None)
     with (
         socket.create_connection(("127.0.0.1", doors.ports["tls"]), DEADLINE) as plain,
         contextlib.suppress(ssl.SSLError, ConnectionError),
@@ -140,6 +144,18 @@ def test_a_listener_with_a_client_ca_refuses_a_client_without_a_certificate(door
     ):
         secured.sendall(b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01a")
         assert secured.recv(4) == b""
+    wait_until(lambda: logged in hints(caplog), "the log's line")
+
+
+def test_a_plain_client_on_a_tls_listener_is_logged(doors, caplog):
+    caplog.set_level(logging.INFO, "mqops")
+    with socket.create_connection(("127.0.0.1", doors.ports["tls"]), DEADLINE) as plain:
+        plain.sendall(b"\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01a")
+        wait_until(lambda: "does not speak TLS" in hints(caplog), "the log's line")
+
+
+def hints(caplog):
+    return " ".join(getattr(record, "hint", "") for record in caplog.records)
 
 
 @pytest.mark.parametrize(

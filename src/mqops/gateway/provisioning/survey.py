@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from mqops.gateway.config import Account, Config
-from mqops.gateway.listeners import server_context
 from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Link
 from mqops.gateway.permissions import whoami
 from mqops.gateway.provisioning.checks import Check, check_account
 from mqops.gateway.provisioning.needs import account_needs
 from mqops.gateway.provisioning.rules import permission_warnings
+from mqops.gateway.tls import server_context
 from mqops.gateway.turn import Turn
 from mqops.support.errors import MqopsError, NetworkError, ValidationError
 from mqops.support.times import format_duration
