@@ -5,6 +5,9 @@ import signal
 
 import pytest
 
+from mqops.gateway.mqtt.record import session_key
+from mqops.gateway.nats.bucket import KeyValue
+from mqops.support.errors import NetworkError
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
@@ -171,3 +174,35 @@ def test_clients_stay_when_a_nats_server_enters_lame_duck_mode(tmp_path, dial):
             for payload in numbered(3):
                 client.publish("live/a", payload)
             assert client.payloads(3) == numbered(3)
+
+
+@pytest.mark.parametrize("lands", [True, False])
+def test_a_claim_without_an_answer_leaves_the_session_closed(
+    site, connect, dial, name, monkeypatch, lands
+):
+    topic = f"demo/{name}"
+    client = connect(name, **PERSISTENT)
+    client.subscribe(topic)
+    client.cut()
+    first = wait_until(lambda: closed_record(site, name), "the session to close")
+    swap = KeyValue.swap
+
+    async def unanswered(bucket, key, value, revision):
+        if key != session_key(name):
+            return await swap(bucket, key, value, revision)
+        monkeypatch.undo()
+        if lands:
+            await swap(bucket, key, value, revision)
+        raise NetworkError("no answer")
+
+    monkeypatch.setattr(KeyValue, "swap", unanswered)
+    will = {"topic": topic, "payload": b"never connected"}
+    assert dial(site.ports[0]).connect(name, will=will, **PERSISTENT).code == 0x88
+    wait_until(lambda: closed_record(site, name) not in (None, first), "the claim's withdrawal")
+    connect().publish(topic, b"end")
+    assert connect(name, **PERSISTENT).until(b"end") == []
+
+
+def closed_record(site, name):
+    record = record_of(site.nats, name)
+    return record if "closed_at" in record else None

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from typing import Protocol
 
@@ -9,10 +10,14 @@ import msgspec
 
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.record import FORMAT, Record, Will, decode, encode_record
+from mqops.gateway.mqtt.store import Store
 from mqops.gateway.mqtt.undertaker import Undertaker
 from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.jetstream import is_transient
 from mqops.gateway.tenant import Tenant
-from mqops.support.errors import ConflictError, NetworkError
+from mqops.support.errors import ConflictError, MqopsError, NetworkError
+
+log = logging.getLogger("mqops.gateway.mqtt")
 
 HANDOVER_TIMEOUT = 2.0
 
@@ -68,12 +73,30 @@ class Registry:
                 crashed, record.crashed = record.crashed, False
                 record.owner, record.epoch, record.closed_at = self._tenant.instance, epoch, None
                 record.expiry, record.will = expiry, will
-                revision = await self._tenant.sessions.swap(key, encode_record(record), revision)
+                try:
+                    value = encode_record(record)
+                    revision = await self._tenant.sessions.swap(key, value, revision)
+                except MqopsError as error:
+                    if is_transient(error):
+                        record.crashed = crashed
+                        self._tenant.link.turn.spawn(self._withdraw(key, record, revision))
+                    raise
                 return Claim(record, revision, old is not None, crashed)
 
     def vacate(self, key: str, holder: Holder) -> None:
         if self.holders.get(key) is holder:
             del self.holders[key]
+
+    async def _withdraw(self, key: str, record: Record, revision: int) -> None:
+        """A claim that got no answer may have landed, and the session would then never expire."""
+        record.will = None  # its connection was never accepted
+        try:
+            closed = await Store(self._tenant.sessions, key, record, revision, log.warning).close()
+        except MqopsError as error:
+            log.warning("cannot close a session", extra={"key": key, "error": str(error)})
+            return
+        if closed is not None:
+            await self.undertaker.attend(key, closed)
 
     async def _kick(self, owner: str, key: str) -> None:
         """Without an answer we go ahead: the old owner will fail its next commit."""
