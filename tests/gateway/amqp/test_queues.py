@@ -1,5 +1,6 @@
 """What only the gateway does: NATS's permissions and limits, refusals, and its stored records."""
 
+import asyncio
 import base64
 import json
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, NackError
 
+from mqops.gateway.amqp.broker import Broker
 from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import Consumer, Endpoint, declare, fill, get, take, unique, until
 
@@ -216,3 +218,29 @@ def test_many_binds_share_one_filter_and_still_route_exactly(site, channel):
     filters = consumer_of(site, queue)["config"]["filter_subjects"]
     assert filters == [f"amqp.q.{queue}", f"amqp.x.{exchange}.>"]
     assert take(channel, queue) == [b"%d" % number for number in range(70)]
+
+
+@pytest.mark.parametrize("read", [get, Consumer])
+def test_a_bind_that_lands_amid_a_read_is_checked_too(
+    endpoint, channel, connect, monkeypatch, read
+):
+    channel.queue_delete("mine")
+    narrow = connect(Endpoint(endpoint.port, "narrow", "narrow")).channel()
+    narrow.queue_declare("mine")
+    find = Broker.find
+
+    def widen():
+        channel.confirm_delivery()
+        channel.queue_bind("mine", "amq.topic", "orders.secret")
+        channel.basic_publish("amq.topic", "orders.secret", b"secret")
+
+    async def overtaken(*arguments, **options):
+        monkeypatch.undo()
+        queue = await find(*arguments, **options)
+        await asyncio.to_thread(widen)
+        return queue
+
+    monkeypatch.setattr(Broker, "find", overtaken)
+    assert refusal(read, narrow, "mine")[0] == 403
+    assert take(channel, "mine") == [b"secret"]
+    channel.queue_delete("mine")
