@@ -11,16 +11,17 @@ from pathlib import Path
 from setuptools import setup
 from setuptools.command.build_ext import build_ext
 
-GATEWAY = Path("src/mqops/gateway")
+PACKAGE = Path("src/mqops")
 # msgspec structs, and classes that uncompiled code extends, must stay out of these.
 HOT_MODULES = {
-    "": "counters envelope identity memo routing subjects turn websocket wire writer",
-    "amqp": "backlog crossing envelopes feed fields inbound properties",
-    "amqp091": "frames messages publishing",
-    "amqp10": "codec frames messages sections types",
-    "nats": "budget codec link pull",
-    "mqtt": "backlog connection content context framing matching outbox packets properties "
-    "publisher session shared store topics",
+    "support": "subjects",
+    "gateway": "counters envelope identity memo reserved routing turn websocket wire writer",
+    "gateway/amqp": "backlog crossing envelopes feed fields inbound properties",
+    "gateway/amqp091": "frames messages publishing",
+    "gateway/amqp10": "codec frames messages sections types",
+    "gateway/nats": "budget codec link pull",
+    "gateway/mqtt": "backlog connection content context framing matching outbox packets "
+    "properties publisher session shared store topics",
 }
 
 
@@ -41,7 +42,7 @@ def compiled_modules():
     if "bdist_wheel" not in sys.argv or os.environ.get("MQOPS_PURE_PYTHON"):
         return []
     paths = [
-        str(GATEWAY / folder / f"{name}.py")
+        str(PACKAGE / folder / f"{name}.py")
         for folder, names in HOT_MODULES.items()
         for name in names.split()
     ]

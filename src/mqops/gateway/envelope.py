@@ -10,7 +10,8 @@ import re
 from typing import Final
 
 from mqops.gateway.nats.codec import decode_headers, encode_headers
-from mqops.gateway.subjects import is_literal, is_reserved, is_valid
+from mqops.gateway.reserved import is_reserved
+from mqops.support.subjects import is_publishable
 
 CONTENT_TYPE: Final = "Content-Type"
 CORRELATION: Final = "Correlation-Id"
@@ -66,12 +67,7 @@ class Envelope:
 
 def usable_reply(subject: str) -> bool:
     """Whether clients may be told to answer to this subject."""
-    return (
-        is_valid(subject)
-        and is_literal(subject)
-        and not is_reserved(subject)
-        and not subject.endswith(".$FI")
-    )
+    return is_publishable(subject) and not is_reserved(subject) and not subject.endswith(".$FI")
 
 
 def decode_envelope(headers: bytes, reply: str = "") -> Envelope:

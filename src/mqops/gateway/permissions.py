@@ -6,8 +6,9 @@ Reserved subjects are refused whatever the rights say.
 import msgspec
 
 from mqops.gateway.nats.link import Link
-from mqops.gateway.subjects import covers, intersects, is_reserved
+from mqops.gateway.reserved import is_reserved
 from mqops.support.errors import BackendError
+from mqops.support.subjects import covers, intersects
 
 USER_INFO = "$SYS.REQ.USER.INFO"
 

@@ -5,10 +5,10 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching
 from mqops.gateway.amqp.records import Bind
 from mqops.gateway.mqtt.topics import topic_to_subject
+from mqops.support import subjects
 
 texts = st.text(st.sampled_from("a/.*># 2F\r\n\0ü%"), max_size=8)
 words = st.lists(st.sampled_from("ab"), max_size=5)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from mqops.gateway import config as model
 from mqops.gateway.config.loader import load_config, parse_config
-from mqops.gateway.subjects import intersects
 from mqops.support.errors import ValidationError
+from mqops.support.subjects import intersects
 
 SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-config-v1.yaml"
 

@@ -19,12 +19,13 @@ from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Partiti
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.names import is_name, overlap
+from mqops.brokers.nats.names import is_name
 from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.records import Stored, Stream
 from mqops.brokers.nats.room import Room, dropping_limits
 from mqops.brokers.nats.topics import Streams, to_topic
 from mqops.support.errors import BackendError, NotFoundError, UsageError
+from mqops.support.subjects import intersects
 from mqops.support.text import plural
 
 _ADVISORY = "$JS.EVENT.ADVISORY.CONSUMER"
@@ -176,7 +177,7 @@ class DeadLetters:
         subject = self._publisher.subject_for(target, message)
         if subject and target.config.get("retention") == "interest":
             filters = [consumer.filters or [">"] for consumer in self._api.consumers(target.name)]
-            if not any(overlap(subject, pattern) for pattern in itertools.chain(*filters)):
+            if not any(intersects(subject, pattern) for pattern in itertools.chain(*filters)):
                 raise BackendError(
                     f"{target.name} would confirm the copy and drop it: it has interest "
                     "retention, and no consumer of that subject",
@@ -189,7 +190,7 @@ class DeadLetters:
 
 def _captures_advisories(stream: Stream) -> bool:
     return any(
-        subject.startswith("$JS.") and overlap(subject, f"{_ADVISORY}.{kind}.*.*")
+        subject.startswith("$JS.") and intersects(subject, f"{_ADVISORY}.{kind}.*.*")
         for subject, kind in itertools.product(stream.subjects, _REASONS)
     )
 

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream, refusal
-from mqops.brokers.nats.names import is_subject, overlap
 from mqops.brokers.nats.records import Answer, Stream
 from mqops.brokers.nats.wire import Reply, Request
 from mqops.brokers.steps import SendTally
@@ -22,6 +21,7 @@ from mqops.support.errors import (
     NetworkError,
     UsageError,
 )
+from mqops.support.subjects import intersects, is_publishable
 
 _MOST_IN_FLIGHT = 256
 
@@ -85,11 +85,11 @@ class Publisher:
     def subject_for(self, topic: Topic, message: Message) -> str | None:
         patterns = self._stream(topic).subjects
         if (wanted := message.subject) is not None:
-            if is_subject(wanted) and any(overlap(pattern, wanted) for pattern in patterns):
+            if is_publishable(wanted) and any(intersects(pattern, wanted) for pattern in patterns):
                 return wanted
             if not message.is_copy:
                 return None
-        return patterns[0] if len(patterns) == 1 and is_subject(patterns[0]) else None
+        return patterns[0] if len(patterns) == 1 and is_publishable(patterns[0]) else None
 
     def _send(
         self, topic: Topic, run: Sequence[Message], requests: Sequence[Request]

@@ -8,9 +8,9 @@ from typing import Any
 
 from mqops.brokers.model import Advice, ConfigEntry
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.names import is_pattern, overlap
 from mqops.brokers.nats.records import Config
 from mqops.support.errors import UsageError
+from mqops.support.subjects import intersects, is_valid
 from mqops.support.text import join_words
 from mqops.support.times import parse_duration
 
@@ -27,7 +27,7 @@ class _Setting:
 
 def checked_subjects(subjects: Sequence[str]) -> list[str]:
     for subject in subjects:
-        if not is_pattern(subject):
+        if not is_valid(subject):
             raise UsageError(
                 f"{subject!r} is not a subject",
                 suggestion="Join words with dots, such as orders.created, orders.* or orders.>",
@@ -137,7 +137,7 @@ def check_stream(api: JetStream, config: Config) -> Advice:
     blockers = [
         f"The subjects {first} and {second} overlap."
         for first, second in itertools.combinations(subjects, 2)
-        if overlap(first, second)
+        if intersects(first, second)
     ]
     blockers += [
         f"The subject {subject} overlaps one of the stream {other}."
@@ -145,7 +145,7 @@ def check_stream(api: JetStream, config: Config) -> Advice:
         for other in api.streams_on(subject)
         if other != config["name"]
     ]
-    if not config.get("no_ack") and any(overlap(ours, "$JS.API.>") for ours in subjects):
+    if not config.get("no_ack") and any(intersects(ours, "$JS.API.>") for ours in subjects):
         blockers.append("The subjects overlap JetStream's own API, $JS.API.>")
     if value_of(config, "num_replicas") > 1 and not (api.domain or api.wire.greeting.cluster):
         blockers.append("This server is not in a cluster, so a stream has only one replica.")

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Final
 from urllib.parse import quote, unquote
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.mqtt.topics import topic_to_subject, unescape_level
+from mqops.support import subjects
 
 QUEUES: Final = "amqp.q."
 EXCHANGES: Final = "amqp.x."

@@ -4,7 +4,6 @@ import secrets
 
 from msgspec.structs import replace
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching, rights, upkeep
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.dead_letters import dead_letter_pattern
@@ -17,6 +16,7 @@ from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Change, Storage
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
+from mqops.support import subjects
 
 # A use of an expiring queue is written down at most this often, as a share of its `x-expires`.
 USE_RESOLUTION = 0.25

@@ -5,13 +5,14 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching, records, rights
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.records import Bind, Exchange, Queue
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.identity import Identity
+from mqops.gateway.reserved import is_reserved
+from mqops.support import subjects
 
 KINDS: Final = ("direct", "topic", "fanout", "headers")
 MAX_BINDS: Final = 1000
@@ -53,7 +54,7 @@ class Exchanges:
 
     async def bind(self, identity: Identity, queue: Queue, bind: Bind) -> None:
         patterns = matching.patterns(bind)
-        if not all(subjects.is_valid(each) and not subjects.is_reserved(each) for each in patterns):
+        if not all(subjects.is_valid(each) and not is_reserved(each) for each in patterns):
             raise AmqpError(Fault.ACCESS_REFUSED, f"the key '{bind.key}' is reserved")
         rights.require_reading(identity, self._storage, replace(queue, binds=[bind]))
         if any(each.is_active(bind) for each in queue.binds):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import matching
 from mqops.gateway.amqp.fields import Table
 from mqops.gateway.amqp.records import Bind
+from mqops.support import subjects
 
 _Shelves = dict[str, dict[str, list[Bind]]]
 

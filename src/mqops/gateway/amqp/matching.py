@@ -3,11 +3,11 @@
 from functools import lru_cache
 from typing import Final
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.fields import Table, decode_table
 from mqops.gateway.amqp.records import Bind
 from mqops.gateway.mqtt.topics import hidden_from_wildcards
+from mqops.support import subjects
 
 _ANY_WORDS: Final = "#"
 

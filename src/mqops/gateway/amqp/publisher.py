@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Final, cast
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.envelopes import Outgoing
@@ -13,6 +12,7 @@ from mqops.gateway.memo import remember
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import Wire
 from mqops.gateway.writer import ACCEPTED, DENIED, FULL, TOO_LARGE, Writer
+from mqops.support import subjects
 
 Settle = Callable[[int], None]
 
@@ -117,7 +117,7 @@ class Publisher:
             self._counters.messages_refused += 1
 
     def _new_target(self, subject: str) -> Target:
-        if not subjects.is_valid(subject) or not subjects.is_literal(subject):
+        if not subjects.is_publishable(subject):
             raise AmqpError(Fault.PRECONDITION_FAILED, f"cannot publish to '{subject}'")
         if not self._identity.may_publish(subject):
             raise AmqpError(Fault.ACCESS_REFUSED, f"no right to publish to '{subject}'")

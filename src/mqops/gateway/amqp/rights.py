@@ -6,13 +6,13 @@ permissions are tested here, against every subject that could reach it.
 
 from typing import Protocol
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.feed import Allowance
 from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.identity import Identity
+from mqops.support import subjects
 
 
 class User(Protocol):

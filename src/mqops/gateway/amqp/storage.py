@@ -13,7 +13,6 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses, matching, records
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.errors import AmqpError, Fault
@@ -23,6 +22,7 @@ from mqops.gateway.nats.jetstream import SECOND, ConsumerInfo
 from mqops.gateway.nats.keys import escape_token
 from mqops.gateway.routing import Stream
 from mqops.gateway.tenant import Tenant
+from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
 EDIT_PATIENCE: Final = 2 * PATIENCE

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.identity import Identity, Listening
 from mqops.gateway.nats.codec import Message
+from mqops.support import subjects
 
 
 class Taps:

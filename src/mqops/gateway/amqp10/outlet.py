@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Final
 
-from mqops.gateway import subjects
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.feed import Held
@@ -11,6 +10,7 @@ from mqops.gateway.amqp10 import frames, messages, subscriptions
 from mqops.gateway.amqp10 import performatives as p
 from mqops.gateway.amqp10.link import Link
 from mqops.gateway.nats.keys import digest
+from mqops.support import subjects
 
 if TYPE_CHECKING:
     from mqops.gateway.amqp10.session import Session

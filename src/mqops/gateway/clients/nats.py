@@ -8,8 +8,8 @@ from mqops.gateway.clients.base import Client, Endpoint, Letter, Outcome
 from mqops.gateway.envelope import CONTENT_TYPE, decode_envelope
 from mqops.gateway.nats import codec
 from mqops.gateway.nats.jetstream import PubAck, decode_response
-from mqops.gateway.subjects import is_literal, is_valid
 from mqops.support.errors import AuthError, BackendError, MqopsError, UsageError
+from mqops.support.subjects import is_publishable, is_valid
 
 _ACKS = "0"
 
@@ -38,7 +38,7 @@ class NatsClient(Client):
         return inbox
 
     async def advertise(self, topic: str) -> None:
-        if not (is_valid(topic) and is_literal(topic)):
+        if not is_publishable(topic):
             raise UsageError(f"{topic!r} is not a NATS subject that can be published to")
         self._send(f"SUB {self._inbox}.* {_ACKS}\r\n".encode())
 

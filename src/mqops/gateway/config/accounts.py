@@ -6,7 +6,8 @@ from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, 
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
 from mqops.gateway.config.settings import Setting
 from mqops.gateway.mqtt.topics import ESCAPE
-from mqops.gateway.subjects import is_reserved, is_valid
+from mqops.gateway.reserved import is_reserved
+from mqops.support.subjects import is_valid
 
 AMQP_PREFIX = "amqp."
 

@@ -11,7 +11,7 @@ from mqops.gateway.mqtt.codes import TOPIC_NAME_INVALID, RefusalError, violation
 from mqops.gateway.mqtt.framing import MAX_FIELD, binary, decode_text
 from mqops.gateway.mqtt.properties import Properties
 from mqops.gateway.mqtt.topics import subject_to_topic, topic_to_subject, valid_topic
-from mqops.gateway.subjects import is_valid
+from mqops.support.subjects import is_valid
 
 PROTOCOL_TAG: Final = "mqtt5"
 

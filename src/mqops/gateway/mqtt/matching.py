@@ -19,7 +19,7 @@ from mqops.gateway.mqtt.topics import filter_to_subjects, hidden_from_wildcards,
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.keys import digest, escape_token
 from mqops.gateway.routing import Routes
-from mqops.gateway.subjects import covers, intersects
+from mqops.support.subjects import covers, intersects
 
 _MATCHES_KEPT: Final = 256
 

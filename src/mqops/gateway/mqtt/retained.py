@@ -7,8 +7,8 @@ from mqops.gateway.mqtt.topics import filter_to_keys, key_to_topic, topic_to_key
 from mqops.gateway.nats.bucket import Entry
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import ApiError, ApiFault
-from mqops.gateway.subjects import is_literal, is_valid
 from mqops.gateway.tenant import Tenant
+from mqops.support.subjects import is_literal, is_valid
 
 
 async def write_retained(tenant: Tenant, topic: str, headers: bytes, payload: bytes) -> None:

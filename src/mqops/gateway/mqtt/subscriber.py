@@ -23,7 +23,7 @@ from mqops.gateway.mqtt.shared import Share
 from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
 from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.routing import Stream
-from mqops.gateway.subjects import disjoint_cover, is_valid
+from mqops.support.subjects import disjoint_cover, is_valid
 
 log = logging.getLogger("mqops.gateway.mqtt")
 

@@ -22,8 +22,8 @@ from mqops.gateway.clients.mqtt import MqttClient
 from mqops.gateway.clients.nats import NatsClient
 from mqops.gateway.config import Address, Binding
 from mqops.gateway.mqtt.topics import split_share, topic_to_subject, valid_filter, valid_topic
-from mqops.gateway.subjects import covers
 from mqops.support.errors import BackendError, NetworkError, UsageError
+from mqops.support.subjects import covers
 
 MAX_SUBSCRIPTIONS = 32
 MAX_EVENTS = 200

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from mqops.gateway.amqp.addresses import EXCHANGES, QUEUES
 from mqops.gateway.nats.jetstream import StreamConfig, StreamInfo
 from mqops.gateway.permissions import Rules
-from mqops.gateway.subjects import covers
+from mqops.support.subjects import covers
 from mqops.support.text import join_words
 
 FEW_CONSUMERS = 1000

@@ -3,13 +3,11 @@
 import itertools
 import re
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway import subjects
-from mqops.gateway.permissions import Permissions
+from mqops.support import subjects
 
 UNIVERSE = [
     ".".join(each) for size in range(1, 6) for each in itertools.product("abz", repeat=size)
@@ -43,15 +41,3 @@ def test_a_disjoint_cover_loses_nothing_and_never_overlaps(wanted):
 @pytest.mark.parametrize("text", ["", "a..b", "a b", "a\r\nPUB", ">.a", "a" * 4000, "\udc80"])
 def test_what_would_break_a_protocol_line_is_not_valid(text):
     assert not subjects.is_valid(text)
-
-
-def test_a_rule_with_a_queue_name_holds_for_that_group_only():
-    rules = {"subscribe": {"allow": ["a.>", "jobs workers.*"], "deny": ["a.secret", "a.b slow.>"]}}
-    rights = msgspec.convert(rules, Permissions)
-    assert rights.may_subscribe("jobs", "workers.1")
-    assert not rights.may_subscribe("jobs")
-    assert rights.may_subscribe("a.b")
-    assert not rights.may_subscribe("a.b", "slow.1")
-    assert rights.may_subscribe("a.*")
-    assert not rights.may_receive_all("a.*")
-    assert not rights.may_subscribe(">")

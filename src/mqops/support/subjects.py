@@ -7,14 +7,8 @@ function here also accepts a literal subject wherever it takes a pattern.
 from collections.abc import Iterable
 from typing import Final
 
-# Clients may never use these first tokens: they reach JetStream, the system or other gateways.
-RESERVED_TOKENS: Final = frozenset({"$JS", "$KV", "$O", "$SYS", "$NRG", "$MQGW"})
 # NATS closes a connection whose protocol line passes 4,096 bytes. The rest is room for our own.
 MAX_SUBJECT_BYTES: Final = 3800
-
-
-def is_reserved(subject: str) -> bool:
-    return subject[:1] == "$" and subject.partition(".")[0] in RESERVED_TOKENS
 
 
 def is_literal(pattern: str) -> bool:
@@ -31,6 +25,10 @@ def is_valid(pattern: str) -> bool:
         return len(pattern.encode()) <= MAX_SUBJECT_BYTES
     except UnicodeEncodeError:
         return False
+
+
+def is_publishable(subject: str) -> bool:
+    return is_valid(subject) and is_literal(subject)
 
 
 def covers(wide: str, narrow: str) -> bool:
