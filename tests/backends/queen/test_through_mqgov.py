@@ -1,7 +1,7 @@
 import pytest
 
 from tests.backends.queen.outside import Outside
-from tests.backends.queen.stand_in import health, stand_in
+from tests.backends.queen.stand_in import health, relay, stand_in
 from tests.brokers.certificates import Authority
 from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import unique
@@ -87,3 +87,37 @@ def test_a_body_that_the_broker_cannot_show_does_not_pass_for_null(queen):
     assert "read as null" not in mqgov_json("message", "peek", queue, "--count", 2).out
     queen.push(queue, [b"1e999"])
     assert "read as null" in mqgov_json("message", "peek", queue, "--count", 2).out
+
+
+@on_queen
+@pytest.mark.parametrize(
+    "command",
+    [
+        "topic delete {queue}",
+        "topic create {queue}-new",
+        "group delete {group}",
+        "group reset-offset {group} {queue} --to latest",
+    ],
+)
+def test_a_write_that_landed_but_cannot_be_read_back_is_no_plain_failure(queen, command):
+    queue, group = queen.filled(2), unique("g")
+    queen.consume(queue, group)
+    queen.push(queue, ["unread"])
+    written = []
+
+    def failing_after_a_write(request):
+        if written and request.method == "GET":
+            return 500, {"error": "the database is down"}
+        answer = relay(queen)(request)
+        if request.method == "DELETE" or request.path.endswith(("/configure", "/seek")):
+            written.append(answer[0])
+        return answer
+
+    with stand_in({"*": failing_after_a_write}) as server:
+        assert mqgov("ctx", "set", "far", "--backend", "queen", "--server", server.url).status == 0
+        words = command.format(queue=queue, group=group).split()
+        done = mqgov("--context", "far", *words, *APPROVED)
+    assert written
+    assert max(written) < 300
+    assert done.status == 11, done
+    assert "accepted the change" in done.err
