@@ -146,12 +146,14 @@ def lookup(topic: str, authoritative: bool, request: int) -> bytes:
     return _frame(Kind.LOOKUP, encode({1: topic, 2: request, 3: authoritative}))
 
 
-def subscribe(topic: str, subscription: str, start: int | None, request: int) -> bytes:
-    """Exclusive, and never creates the topic. With `start`, nothing outlasts the connection."""
+def subscribe(
+    topic: str, subscription: str, start: int | None, request: int, shared: bool = False
+) -> bytes:
+    """Never creates the topic. With `start`, nothing outlasts the connection."""
     durable = start is None
     start_id = None if start is None else _message_id(start)
     names = {1: topic, 2: subscription, 6: "mqgov"}
-    options = {3: 0, 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
+    options = {3: int(shared), 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
     return _frame(Kind.SUBSCRIBE, encode({**names, **options, 9: start_id}))
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 
 from mqops.brokers.pulsar import commands, positions
@@ -12,6 +12,7 @@ from mqops.brokers.pulsar.commands import Kind
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import wait_for
+from mqops.support.errors import MqopsError
 
 _IDS_PER_ACK = 10_000
 
@@ -55,8 +56,19 @@ class Cursors:
         self._confirm(shard, group, offset)
 
     def skip(self, shard: Shard, group: str, end: int) -> None:
-        """Never moves back, and keeps what was acknowledged beyond `end`."""
+        """Never moves back, and keeps what was acknowledged beyond `end`.
+
+        Pulsar's expiry stops short, even after one entry, where later ones are acknowledged.
+        """
         last = positions.entry_start(positions.clip(shard.stored, 0, end)[-1][1] - 1)
+        self._expire(shard, group, last)
+        shard = self._advanced(shard, group, last)
+        while (shard.position(group) or 0) <= last:
+            with suppress(MqopsError):  # expiring again gets there too, only slowly
+                self._acknowledge_up_to(shard, group, last)
+            shard = self._advanced(shard, group, last)
+
+    def _expire(self, shard: Shard, group: str, last: int) -> None:
         path = f"{shard.name.subscription_path(group)}/expireMessages"
         index = shard.name.partition_index
         target = _message_id(last) | {"partitionIndex": -1 if index is None else index}
@@ -65,10 +77,29 @@ class Cursors:
         if not reply.ok and reply.status != 409:
             raise refusal(reply, f"skip {group} on {shard.name}")
 
-        def has_passed() -> bool:
-            return (self._catalog.refreshed(shard).position(group) or 0) > last
+    def _acknowledge_up_to(self, shard: Shard, group: str, last: int) -> None:
+        """Unless joining the subscription would disturb its consumers."""
+        subscription = shard.stats.groups[group]
+        shared = subscription.type == "Shared"
+        if subscription.consumers and not shared:
+            return
+        unread = positions.clip(shard.unread(group), 0, last + positions.ENTRY_STEP)
+        with self.attached(shard, group, shared) as link:
+            acknowledge(link, shard.entries_in(unread), f"skip {group} on {shard.name}")
 
-        wait_for(has_passed, f"{group} past {positions.show(last)}", self._timeout)
+    def _advanced(self, before: Shard, group: str, last: int) -> Shard:
+        now = before
+
+        def has_advanced() -> bool:
+            nonlocal now
+            now = self._catalog.refreshed(before)
+            if (now.position(group) or 0) > (before.position(group) or 0):
+                return True
+            self._expire(now, group, last)
+            return False
+
+        wait_for(has_advanced, f"{group} past {positions.show(last)}", self._timeout)
+        return now
 
     def delete(self, shard: Shard, group: str) -> None:
         path = shard.name.subscription_path(group)
@@ -84,13 +115,12 @@ class Cursors:
         self._admin.change("PUT", path, f"update {group} on {shard.name}", dict(properties))
 
     @contextmanager
-    def attached(self, shard: Shard, group: str) -> Iterator[Link]:
-        """As the only consumer, and one that asks for no message: it can only acknowledge."""
+    def attached(self, shard: Shard, group: str, shared: bool = False) -> Iterator[Link]:
+        """As a consumer that asks for no message, and only acknowledges. Alone unless `shared`."""
         doing = f"attach to {group} on {shard.name}"
         with self._links.to_owner(str(shard.name)) as link:
-            link.call(
-                partial(commands.subscribe, str(shard.name), group, None), Kind.SUCCESS, doing
-            )
+            subscribe = partial(commands.subscribe, str(shard.name), group, None, shared=shared)
+            link.call(subscribe, Kind.SUCCESS, doing)
             yield link
             link.call(commands.close_consumer, Kind.SUCCESS, doing)
 
