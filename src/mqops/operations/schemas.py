@@ -1,5 +1,6 @@
 """Listing, checking, registering and deleting schemas. Only their hashes reach the audit log."""
 
+import contextlib
 import hashlib
 
 from msgspec import Struct, structs
@@ -14,7 +15,7 @@ from mqops.operations.results import Answer, Listing, Shape, Target, listing
 from mqops.operations.session import Session
 from mqops.operations.trail import audited_read
 from mqops.support import files
-from mqops.support.errors import UsageError, ValidationError
+from mqops.support.errors import NotFoundError, UsageError, ValidationError
 from mqops.support.text import join_words
 
 
@@ -170,6 +171,10 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
                         [*verdict.reasons, "Change it until 'schema check' passes."]
                     ),
                 )
+        else:
+            # It refuses a malformed schema. Some registries check only against a subject they have.
+            with contextlib.suppress(NotFoundError):
+                registry.check_schema(schema, None)
 
         def apply() -> Done:
             stored = registry.register_schema(schema)

@@ -98,3 +98,8 @@ def test_each_endpoint_is_pinned(pulsar, secure, topic, home, endpoint):
 def test_another_authority_is_not_trusted(secure, tmp_path):
     secure.set_context("dev", "--ca-cert", Authority(tmp_path).cert, "--keep")
     assert "not trusted" in secure.run("topic list").error["message"]
+
+
+def test_the_preview_of_a_grant_notices_a_missing_topic(mqgov):
+    refused = mqgov.run(f"acl grant {right('role', 'topic', unique('no'), 'produce')} --dry-run")
+    assert refused.error["code"] == "RESOURCE_NOT_FOUND"

@@ -48,3 +48,9 @@ def test_only_a_whole_and_permanent_deletion_exists(pulsar, mqgov, topic):
     assert versions(pulsar, topic) == [0]
     assert mqgov.apply(f"schema delete {topic} --permanent")["permanent"]
     assert versions(pulsar, topic) == []
+
+
+def test_the_preview_of_a_first_schema_refuses_a_malformed_one(mqgov, topic):
+    error = mqgov.run(f"schema register {topic} --schema-type AVRO --dry-run --schema", "{no").error
+    assert error["code"] == "VALIDATION_FAILED"
+    assert "servlet" not in error["cause"]

@@ -1,8 +1,9 @@
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import pytest
 
 from mqops.brokers.pulsar.config import _KINDS
+from tests.brokers.processes import wait_until
 from tests.contract.driver import Record, unique
 from tests.contract.drivers.pulsar import full_name
 
@@ -86,6 +87,50 @@ def test_a_purge_does_not_unload_a_topic_under_its_producer(pulsar, mqgov, topic
     with closing(pulsar.client.create_producer(topic)):
         done = mqgov.apply(f"topic purge {topic}")
     assert (done["total"], done["stillStored"], pulsar.backlog("billing", topic)) == (10, 10, 0)
+
+
+@pytest.mark.parametrize("kind", ["Shared", "Exclusive"])
+@pytest.mark.parametrize("stays", [False, True])
+def test_a_purge_passes_stuck_messages_that_lie_before_acknowledged_ones(
+    pulsar, mqgov, topic, kind, stays
+):
+    pulsar.retain(topic)
+    pulsar.send(topic, TEN[:8])
+    options = {"consumer_type": getattr(pulsar.pulsar.ConsumerType, kind)}
+    with ExitStack() as connected:
+        consumer = connected.enter_context(pulsar.subscribe("billing", topic, **options))
+        received = [consumer.receive(30_000) for _ in range(8)]
+        for at in (3, 7):
+            consumer.acknowledge(received[at])
+        wait_until(lambda: pulsar.backlog("billing", topic) == 6, "the acknowledgements")
+        if not stays:
+            connected.close()
+        assert mqgov.apply(f"topic purge {topic}")["total"] == 6
+    assert pulsar.backlog("billing", topic) == 0
+
+
+def test_a_purge_that_expiry_cannot_finish_leaves_what_lies_beyond(pulsar, mqgov, topic):
+    pulsar.send(topic, TEN)
+    with pulsar.subscribe("billing", topic) as consumer:
+        consumer.acknowledge([consumer.receive(30_000) for _ in TEN][9])
+        wait_until(lambda: pulsar.backlog("billing", topic) == 9, "the acknowledgement")
+    seventh = mqgov.read(f"message peek {topic} --count 8")["messages"][7]["position"]
+    assert mqgov.apply(f"topic purge {topic} --before offset:{seventh}")["total"] == 7
+    assert pulsar.consume("billing", topic) == TEN[7:9]
+
+
+def test_a_terminated_topic_is_foreseen(pulsar, mqgov, topic):
+    pulsar.send(topic, TEN)
+    pulsar.on_topic("POST", topic, "terminate")
+    assert "is terminated" in mqgov.run(f"message produce {topic} --body x --dry-run").out
+    assert "stay stored" in mqgov.run(f"topic purge {topic} --dry-run").out
+    assert mqgov.apply(f"topic purge {topic}")["stillStored"] == 10
+
+
+def test_producing_where_nothing_keeps_a_message_is_warned_of(pulsar, mqgov, topic):
+    pulsar.create_topic(bare := unique("bare"))
+    assert "soon drops" in mqgov.run(f"message produce {bare} --body x --dry-run").out
+    assert "soon drops" not in mqgov.run(f"message produce {topic} --body x --dry-run").out
 
 
 def test_a_purge_never_splits_a_batch(pulsar, mqgov, topic):

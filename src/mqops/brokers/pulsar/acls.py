@@ -102,7 +102,11 @@ class Acls:
         )
 
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
-        return self.list_acls(binding)
+        held = self.list_acls(binding)
+        if not held and binding.resource_type == "topic":
+            # Pulsar grants nothing on a topic that does not exist yet.
+            self._catalog.layout(self._catalog.name(binding.resource_name))
+        return held
 
     def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:
         return []

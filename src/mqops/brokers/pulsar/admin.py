@@ -24,14 +24,22 @@ _T = TypeVar("_T")
 CONNECTIONS = 8
 _ERRORS: dict[int, type[MqopsError]] = {401: AuthError, 403: AuthError, 404: NotFoundError}
 
+_ADVICE = {
+    AuthError: TOKEN_ADVICE,
+    NotFoundError: "Check the name, the tenant and the namespace.",
+    BackendError: "Check the request against that reason. The broker's log has more.",
+}
+
 
 class _Refusal(msgspec.Struct):
-    reason: str
+    reason: str = ""
+    message: str = ""  # in the web server's own refusals
 
 
 def reason_of(reply: Reply) -> str:
     try:
-        reason = msgspec.json.decode(reply.body, type=_Refusal).reason
+        said = msgspec.json.decode(reply.body, type=_Refusal)
+        reason = said.reason or said.message
     except (msgspec.DecodeError, ValueError):
         reason = reply.body[:4000].decode("utf-8", "replace")
     # A 500 comes between a banner and the broker's whole stack trace.
@@ -44,7 +52,7 @@ def refusal(reply: Reply, doing: str) -> MqopsError:
     return error(
         f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})",
         cause=reason_of(reply) or None,
-        suggestion=TOKEN_ADVICE if error is AuthError else None,
+        suggestion=_ADVICE[error],
     )
 
 

@@ -49,7 +49,7 @@ class PulsarBackend(Backend):
         cursors = Cursors(catalog, self._links, timeout)
         config = Configurer(catalog, log, timeout)
         topics = Topics(catalog, log, config)
-        producer = Producer(catalog, self._links)
+        producer = Producer(catalog, self._links, config)
         purger = Purger(catalog, log, cursors, config, self._warn)
         schemas = Schemas(catalog)
         self.reasons = {}

@@ -161,6 +161,8 @@ class DeadLetters:
         blockers = []
         for target in targets:
             shards = self._catalog.shards(target).values()
+            if any(shard.terminated for shard in shards):
+                blockers.append(f"{target.name} is terminated, and takes no more messages.")
             groups = sorted({group for shard in shards for group in shard.stats.groups})
             if len(groups) > 1:
                 warnings.append(

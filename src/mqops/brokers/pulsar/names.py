@@ -50,7 +50,8 @@ class Namespace:
         """Takes `name`, `tenant/namespace/name` and `persistent://tenant/namespace/name`."""
         if text.startswith("non-persistent://"):
             raise NotSupportedError(
-                f"{text} is not persistent, so it has no messages or positions to govern"
+                f"{text} is not persistent, so it has no messages or positions to govern",
+                suggestion="Use pulsar-admin for it.",
             )
         parts = text.removeprefix("persistent://").split("/")
         if text and "/" not in text:

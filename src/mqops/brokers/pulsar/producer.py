@@ -4,7 +4,7 @@ import itertools
 import random
 import time
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.pulsar import commands, entries
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
+from mqops.brokers.pulsar.config import Configurer
 from mqops.brokers.pulsar.entries import Record
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.names import TopicName
@@ -34,8 +35,10 @@ def java_string_hash(text: str) -> int:
 
 
 class Producer:
-    def __init__(self, catalog: Catalog, links: Links) -> None:
+    def __init__(self, catalog: Catalog, links: Links, config: Configurer) -> None:
         self._catalog = catalog
+        self._config = config
+        self._topic_advice = cache(self._check_topic)
         self._links = links
         self._turns = itertools.count(random.randrange(1 << 16))
 
@@ -66,7 +69,17 @@ class Producer:
             warnings.append("Pulsar sets the publish time; the original becomes the event time.")
         if message.schema_id is not None:
             warnings.append("A schema version belongs to its topic, so the copies carry none.")
-        return Advice(tuple(blockers), tuple(warnings))
+        return Advice(tuple(blockers), tuple(warnings)) + self._topic_advice(topic.name)
+
+    def _check_topic(self, name: str) -> Advice:
+        shards = self._catalog.shards(name).values()
+        if any(shard.terminated for shard in shards):
+            return Advice((f"{name} is terminated, and takes no more messages.",))
+        unheld = not all(shard.stats.groups for shard in shards)
+        if unheld and self._config.keeps_acknowledged(self._catalog.name(name)) is False:
+            dropped = f"Pulsar soon drops these where {name} has no subscription and no retention."
+            return Advice(warnings=(dropped,))
+        return Advice()
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         records = [

@@ -44,9 +44,10 @@ def _begun_by_all(shard: Shard, end: int) -> Ranges:
 
 
 def _ledgers_before(shard: Shard, end: int) -> Ranges:
-    """The ledgers that can go. The open one stays while a producer could still add to it."""
+    """The ledgers that can go. The last stays under a producer, or if no new one can follow."""
     ledgers = [(low, high) for low, high in shard.stored if high <= end]
-    return ledgers[:-1] if shard.stats.publishers and _ends_open(shard, ledgers) else ledgers
+    kept_open = shard.stats.publishers or shard.terminated
+    return ledgers[:-1] if kept_open and _ends_open(shard, ledgers) else ledgers
 
 
 def _ends_open(shard: Shard, ledgers: Ranges) -> bool:

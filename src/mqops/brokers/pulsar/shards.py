@@ -37,6 +37,7 @@ class InternalStats(Struct, rename="camel"):
     cursors: dict[str, Cursor]
     total_size: int = 0
     compacted_ledger: Ledger | None = None
+    state: str = ""
 
 
 class Client(Struct, rename="camel"):
@@ -121,6 +122,10 @@ class Shard:
     @property
     def start(self) -> int:
         return self.stored[0][0] if self.stored else self.end
+
+    @property
+    def terminated(self) -> bool:
+        return self.internal.state == "Terminated"
 
     @property
     def compacted_entries(self) -> int:
