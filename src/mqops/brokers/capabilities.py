@@ -150,8 +150,11 @@ class BatchCopier(Protocol):
 class QueueBrowser(Protocol):
     """Reads queues that have no `partitions`, from the head."""
 
+    def check_browse(self, topic: Topic) -> None:
+        """NotSupportedError if reading could lose a message."""
+
     def browse(self, topic: Topic, limit: int) -> Generator[Message, None, None]:
-        """Numbers them from offset 0. NotSupportedError if that could lose a message."""
+        """Numbers them from offset 0. Refuses what `check_browse` does."""
 
     @writes
     def remove_head(self, topic: Topic, is_next: Callable[[Message], bool], limit: int) -> int:

@@ -55,6 +55,8 @@ class Backup:
         check_reveal_policy(session.site, "a backup")
         backup = cls(session, topic, session.user_file(path))
         files.check_creatable(backup.path)
+        if topic.partitions is None:
+            session.site.use(QueueBrowser, "read messages for a backup").check_browse(topic)
         return backup
 
     @staticmethod
@@ -72,10 +74,6 @@ class Backup:
     def facts(self) -> dict[str, str]:
         return {"backup file": self.name}
 
-    @property
-    def remark(self) -> str:
-        return f"; the messages are in {self.name}"
-
     def advice(self, spans: Sequence[Span] | None) -> Advice:
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
@@ -83,17 +81,17 @@ class Backup:
         caveat = self.topic.read_caveat
         return Advice(warnings=(f"the backup will not be exact: {caveat}",) if caveat else ())
 
-    def of_topic(self, spans: Sequence[Span] | None, expected: Count) -> None:
+    def of_topic(self, spans: Sequence[Span] | None, expected: Count) -> int:
         site = self.session.site
         if spans is not None:
             log = site.use(LogReader, "read messages for a backup")
-            self.of_messages(log.read(self.topic, occupied(spans)), expected)
-        else:
-            browser = site.use(QueueBrowser, "read messages for a backup")
-            limit = EVERYTHING if expected.value is None else expected.value
-            self.of_messages(browser.browse(self.topic, limit), expected)
+            return self.of_messages(log.read(self.topic, occupied(spans)), expected)
+        browser = site.use(QueueBrowser, "read messages for a backup")
+        limit = EVERYTHING if expected.value is None else expected.value
+        return self.of_messages(browser.browse(self.topic, limit), expected)
 
-    def of_messages(self, messages: Generator[Message, None, None], expected: Count) -> None:
+    def of_messages(self, messages: Generator[Message, None, None], expected: Count) -> int:
+        """Returns how many were saved."""
         untouched = f"the backup of {self.topic.name} did not finish, so nothing was removed"
         try:
             with contextlib.closing(messages):
@@ -110,6 +108,7 @@ class Backup:
                 "that were planned, so nothing was removed",
                 suggestion="Some can no longer be read. Preview it again.",
             )
+        return saved
 
     def remove_saved_head(self) -> int:
         """Where a purge has no bound, takes from the queue just the messages that were saved."""

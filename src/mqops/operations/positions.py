@@ -83,7 +83,8 @@ class Positions:
         if topic.partitions is None:
             raise NotSupportedError(
                 f"{topic.name} is a queue, and its messages have no positions",
-                suggestion="Without a partition or a position, 'message peek' shows its head.",
+                suggestion="Leave the position out. To copy a queue, use 'message export' and "
+                "'message import'; to see its head, 'message peek'.",
             )
         self._site = site
         self._notation = site.optional(OffsetNotation)

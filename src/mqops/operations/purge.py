@@ -232,7 +232,7 @@ class _Purge:
     backup: Backup | None
     kind: str
     result: Callable[..., _PurgeResult]
-    save: Callable[[Backup, Count], None]
+    save: Callable[[Backup, Count], int]
     remove: Callable[[], Purged]
     whose: str = ""
 
@@ -245,7 +245,10 @@ class _Purge:
         summary = f"{self.topic.name} will lose {amount(self.total)}{self.whose}"
         if self.losses:
             unread = [f"{group} has not read {figure(n)}" for group, n in self.losses.items()]
-            summary += f", of which {join_words(unread)}"
+            # A group of a DLQ also loses the letters that were redriven already.
+            beyond = any((n.value or 0) > (self.total.value or 0) for n in self.losses.values())
+            summary += "; of all that is cleared, " if beyond else ", of which "
+            summary += join_words(unread)
         rows = tuple(
             (str(cut.partition), label(site, cut.start), label(site, cut.end), figure(cut.count))
             for cut in self.preview.cuts
@@ -273,7 +276,7 @@ class _Purge:
         sentence = f"Purged {amount(purged.removed)} from {self.topic.name}"
         if purged.still_stored and may_be_some(purged.still_stored):
             sentence += f"; the broker still stores {amount(purged.still_stored)}"
-        sentence += backup.remark if backup else ""
+        sentence += f"; the messages are in {backup.name}" if backup else ""
         return Done(
             sentence, self.kind, self._result(purged), f"purge count={figure(purged.removed)}"
         )

@@ -21,6 +21,7 @@ from mqops.operations.site import Site
 from mqops.operations.views import Tally, sha256
 from mqops.support.errors import (
     ConflictError,
+    NotFoundError,
     NotSupportedError,
     PartialFailureError,
     UsageError,
@@ -102,7 +103,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         dlq = require_dlq(site, self.dlq, self.source, self.group)
         targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
         chosen = self._select(site, dlq, redriver.selective)
-        targets |= {name: _live_topic(site, dlq, name) for name in chosen.targets.keys() - targets}
+        targets |= {name: _origin(site, dlq, name) for name in chosen.targets.keys() - targets}
         total, counts = chosen.targets.total(), chosen.extents.counts()
         unseen = [impact(site, 0, None, None, Count(total))] * bool(total)
         spans = None if dlq.topic.partitions is None else tuple(counts)
@@ -235,6 +236,14 @@ def _unfinished(moved: int, total: int, cause: str, batch: int) -> PartialFailur
         failed=[f"{plural(total - moved, 'letter')} not moved"],
         suggestion="No letter is lost. Run it again for the rest.",
     )
+
+
+def _origin(site: Site, dlq: Dlq, name: str) -> Topic:
+    try:
+        return _live_topic(site, dlq, name)
+    except NotFoundError as error:
+        error.suggestion = "Some letters came from it. Create it again, or name a --target."
+        raise
 
 
 def _live_topic(site: Site, dlq: Dlq, name: str) -> Topic:

@@ -58,7 +58,7 @@ class CreateTopic(Request, frozen=True, tag="topic create"):
             site.topic(self.topic)
             raise AlreadyExistsError(
                 f"the topic {self.topic} already exists",
-                suggestion="Change it with 'topic alter' or 'topic config set'.",
+                suggestion="Choose another name, or change this one with 'topic config set'.",
             )
         shape = [
             *([plural(self.partitions, "partition")] if self.partitions else []),
@@ -206,11 +206,12 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         advice = deleter.check_delete(topic) + (backup.advice(spans) if backup else Advice())
 
         def apply() -> Done:
+            sentence = f"Deleted {topic.name}"
             if backup:
-                backup.of_topic(spans, total)
+                saved = backup.of_topic(spans, total)
+                sentence += f"; {backup.name} holds {plural(saved, 'message')}"
                 _check_no_arrivals(site, topic, backup)
             deleter.delete_topic(topic)
-            sentence = f"Deleted {topic.name}" + (backup.remark if backup else "")
             result = DeleteResult("success", topic.name, backup=backup.name if backup else None)
             return Done(sentence, "DeleteResult", result)
 

@@ -191,7 +191,7 @@ def _check_ready(session: Session, plan: Plan) -> None:
         raise BackendError(
             "this cannot be done now, so nothing was changed",
             cause="; ".join(plan.advice.blockers),
-            suggestion="Remove the obstacle, then check with --dry-run.",
+            suggestion="Change the request or remove the obstacle, then check with --dry-run.",
         )
 
 

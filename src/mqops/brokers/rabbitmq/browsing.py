@@ -11,6 +11,7 @@ from mqops.brokers.rabbitmq.properties import Properties
 from mqops.brokers.rabbitmq.queues import Queues
 from mqops.brokers.rabbitmq.quorum import QuorumReader
 from mqops.support.errors import NotSupportedError
+from mqops.support.text import plural
 
 Fetched = Iterator[tuple[Delivery, Properties]]
 
@@ -23,6 +24,9 @@ class Browser:
         self._amqp = amqp
         self._queues = queues
         self._warnings = warnings
+
+    def check_browse(self, topic: Topic) -> None:
+        refuse_if_unsafe(self._management.queue(topic.name))
 
     def browse(self, topic: Topic, limit: int) -> Generator[Message, None, None]:
         with self.holding(topic) as (_, fetched):
@@ -45,24 +49,48 @@ class Browser:
         """Fetches no more than is there now, and at the end gives back what was not removed."""
         queue = self._management.queue(topic.name)
         refuse_if_unsafe(queue)
+        ready, consumers = self._queues.sizes(queue.name)
+        if consumers:
+            self._warn(f"What consumers of {queue.name} hold unacknowledged cannot be read.")
         with self._amqp.channel() as channel:
             quorum = None
             if queue.type == "quorum":
                 quorum = QuorumReader(channel, queue, lambda: self._queues.sizes(queue.name))
                 deliveries = quorum.deliveries()
             else:
-                ready, _ = self._queues.sizes(queue.name)
                 deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
+            taken = 0
+
+            def fetched() -> Fetched:
+                nonlocal taken
+                for delivery in deliveries:
+                    taken += 1
+                    yield delivery, Properties.parse(delivery.properties)
+
             # A reader that stops early is no failure.
             with suppress(GeneratorExit):
-                yield channel, ((each, Properties.parse(each.properties)) for each in deliveries)
+                yield channel, fetched()
             if quorum:
                 quorum.give_back()
+            if not consumers:
+                away = channel.removed if quorum else taken
+                self._note_losses(queue.name, ready - away)
+
+    def _note_losses(self, name: str, expected: int) -> None:
+        ready, consumers = self._queues.sizes(name)
+        if ready < expected and not consumers:
+            self._warn(
+                f"{plural(expected - ready, 'message')} left {name} meanwhile. RabbitMQ removes an "
+                "expired message only at the head, so reading can set that off."
+            )
 
     def leave_trace(self, topic: Topic) -> None:
         note = f"The messages read from {topic.name} went back in order, marked as redelivered."
         if "expires" in topic.config:
             note += " Reading was a use of the queue, which puts off its expiry."
+        self._warn(note)
+
+    def _warn(self, note: str) -> None:
         if note not in self._warnings:
             self._warnings.append(note)
 
@@ -78,6 +106,8 @@ def refuse_if_unsafe(queue: Queue) -> None:
     way_out = f"Lift the limit with: mqgov topic config set {queue.name} delivery-limit=-1"
     if queue.arguments.get("x-delivery-limit", -1) >= 0:
         way_out = "Its limit is an argument, so only a queue declared without one can be read."
+    elif queue.operator_policy:
+        way_out = f"Take any limit out of the operator policy {queue.operator_policy}. {way_out}"
     raise NotSupportedError(
         f"reading the quorum queue {queue.name} could destroy messages",
         cause=f"each look spends one of a message's deliveries (limit: {queue.delivery_limit})",

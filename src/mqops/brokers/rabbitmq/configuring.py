@@ -6,16 +6,17 @@ and is removed again once it adds nothing.
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.management import Management, Queue
+from mqops.brokers.rabbitmq.management import Management, Queue, prevailing
 from mqops.brokers.rabbitmq.queues import Queues
 from mqops.brokers.steps import wait_for
-from mqops.support.errors import AuthError
+from mqops.support.errors import AuthError, NotFoundError
 
 _LIMITS = ("delivery-limit", "expires", "max-length", "max-length-bytes", "message-ttl")
 _APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
@@ -69,13 +70,23 @@ class QueueSettings:
             for name in changes
             if f"x-{name}" in queue.arguments
         ]
+        imposed = self._imposed(queue)
+        effective = wanted | {n: prevailing(value, wanted.get(n)) for n, value in imposed.items()}
+        blockers += [
+            f"The operator policy {queue.operator_policy} holds {name} at {effective[name]}."
+            for name, text in changes.items()
+            if text is not None and effective[name] != wanted[name]
+        ]
         warnings = []
+        exchange = changes.get("dead-letter-exchange") and wanted["dead-letter-exchange"]
+        if exchange and not self._has_exchange(exchange):
+            warnings.append(f"There is no exchange {exchange} yet, so dead letters are dropped.")
         if shared.name and wanted != shared.definition:
             warnings.append(
                 f"{queue.name} gets a policy of its own, a copy of {shared.name} with these "
                 f"changes. Later edits of {shared.name} will not reach it."
             )
-        after = msgspec.structs.replace(queue, effective_policy_definition=wanted)
+        after = msgspec.structs.replace(queue, effective_policy_definition=effective)
         return ConfigPreview(Advice(tuple(blockers), tuple(warnings)), self._at_risk(queue, after))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
@@ -87,10 +98,11 @@ class QueueSettings:
             pattern = f"^{re.escape(queue.name)}$"
             policy = _Policy(own, pattern, "queues", shared.priority + 1, wanted)
             self._management.send("PUT", *path, body=policy)
-            self._await_policy(queue.name, own)
+            asked = {name: wanted[name] for name, text in changes.items() if text is not None}
+            self._await_policy(queue.name, own, asked)
         elif queue.policy == own:
             self._management.send("DELETE", *path)
-            self._await_policy(queue.name, shared.name)
+            self._await_policy(queue.name, shared.name, {})
 
     def _policies(self, queue: Queue) -> tuple[_Policy, dict[str, Any]]:
         """The policy that would apply without ours, and what ours changes in it."""
@@ -109,11 +121,28 @@ class QueueSettings:
         kept = {name: value for name, value in (ours | parsed).items() if value is not None}
         return shared, shared.definition | kept
 
-    def _await_policy(self, name: str, policy: str) -> None:
-        def applies() -> bool:
-            return (self._management.queue(name).policy or "") == policy
+    def _imposed(self, queue: Queue) -> dict[str, Any]:
+        """What an operator policy lays over any policy of ours, if this user may know."""
+        if queue.operator_policy:
+            with suppress(AuthError, NotFoundError):
+                path = "operator-policies", self._management.vhost, queue.operator_policy
+                return self._management.get(_Policy, *path).definition
+        return {}
 
-        wait_for(applies, f"{name} under the policy {policy or '(none)'}", self._timeout)
+    def _has_exchange(self, name: str) -> bool:
+        try:
+            self._management.send("GET", "exchanges", self._management.vhost, name)
+        except NotFoundError:
+            return False
+        return True
+
+    def _await_policy(self, name: str, policy: str, values: dict[str, Any]) -> None:
+        def applies() -> bool:
+            queue = self._management.queue(name)
+            return (queue.policy or "") == policy and values.items() <= queue.from_policy.items()
+
+        what = f"{name} with those settings, under the policy {policy or '(none)'}"
+        wait_for(applies, what, self._timeout)
 
     def _at_risk(self, before: Queue, after: Queue) -> Count | None:
         changed = {n for n in settings.CHANGEABLE if before.setting(n) != after.setting(n)}
@@ -143,7 +172,7 @@ def _can_delete(name: str, before: Queue, after: Queue) -> bool:
     if name in _LIMITS:
         return new is not None and new >= 0 and (old is None or old < 0 or new < old)
     if name == "max-age":
-        return new is not None
+        return new is not None and (old is None or settings.seconds(new) < settings.seconds(old))
     if name == "overflow":
         return bool(new != "reject-publish" and old not in (None, "drop-head"))
     # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.

@@ -98,6 +98,8 @@ class DeadLetters:
                 )
             elif discarding(target):
                 warnings.append(f"Once {target.name} is full, it dead-letters its oldest messages.")
+            elif target.partitions is None and (most := target.config.get("max-length")):
+                warnings.append(f"The redrive stops once {target.name} holds its limit of {most}.")
             elif target.partitions is not None:
                 warnings.append(f"{target.name} is a stream, which does not keep all header types.")
         return Advice(tuple(blockers), tuple(warnings))

@@ -30,6 +30,7 @@ class Queue(msgspec.Struct):
     exclusive: bool | None = None
     arguments: dict[str, Any] = {}
     policy: str | None = None
+    operator_policy: str | None = None
     # An empty one may come as a list.
     effective_policy_definition: dict[str, Any] | list[Any] | None = None
     delivery_limit: int | str | None = None
@@ -48,10 +49,13 @@ class Queue(msgspec.Struct):
         return self.delivery_limit in ("unlimited", -1)
 
     def setting(self, name: str) -> Any:
-        """An argument wins over a policy, except that the lower of two limits does."""
-        given = [self.arguments.get(f"x-{name}"), self.from_policy.get(name)]
-        limits = [value for value in given if isinstance(value, int) and value >= 0]
-        return min(limits) if limits else next((v for v in given if v is not None), None)
+        return prevailing(self.arguments.get(f"x-{name}"), self.from_policy.get(name))
+
+
+def prevailing(*given: Any) -> Any:
+    """Of the values of one setting: the lowest limit, or else the first that is set."""
+    limits = [value for value in given if isinstance(value, int) and value >= 0]
+    return min(limits) if limits else next((v for v in given if v is not None), None)
 
 
 class _Page(msgspec.Struct):

@@ -40,6 +40,8 @@ class Publisher:
             warnings.append(f"CC and BCC would reach other queues, so they get the prefix {PREFIX}")
         if discarding(topic):
             warnings.append(f"Once {topic.name} is full, each new message pushes out the oldest.")
+        if topic.config.get("message-ttl") == "0":
+            warnings.append("With message-ttl=0, what no consumer takes at once expires.")
         return Advice(tuple(blockers), tuple(warnings))
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:

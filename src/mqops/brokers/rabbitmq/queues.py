@@ -10,13 +10,14 @@ from mqops.brokers.model import Advice, Count, Cut, Span, Topic
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.amqp import Amqp
 from mqops.brokers.rabbitmq.management import Management, Queue
+from mqops.brokers.rabbitmq.routing import sources_by_dlq
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.support.errors import (
     AuthError,
     NotFoundError,
     NotSupportedError,
 )
-from mqops.support.text import plural
+from mqops.support.text import join_words, plural
 
 # Server-named queues, and those of the MQTT and federation plugins.
 _INTERNAL_PREFIXES = ("amq.", "mqtt-subscription-", "mqtt-will-", "federation: ")
@@ -70,11 +71,15 @@ class Queues:
         queue = self._management.queue(topic.name)
         if queue.exclusive:
             return Advice((_exclusive(queue),))
-        consumers = 0 if queue.setting("expires") else self.sizes(queue.name)[1]
-        if not consumers:
-            return Advice()
-        cut_off = f"{plural(consumers, 'consumer')} of {queue.name} will be cut off"
-        return Advice(warnings=(f"{cut_off}, and unacknowledged messages are lost too.",))
+        cut_off = f"of {queue.name} will be cut off, and unacknowledged messages are lost too."
+        warnings = []
+        if queue.setting("expires"):  # counting them would put off its expiry
+            warnings.append(f"Any consumers {cut_off}")
+        elif consumers := self.sizes(queue.name)[1]:
+            warnings.append(f"{plural(consumers, 'consumer')} {cut_off}")
+        if sources := sources_by_dlq(self._management, self._management.queues()).get(queue.name):
+            warnings.append(f"{queue.name} takes the dead letters of {join_words(sources)}.")
+        return Advice(warnings=tuple(warnings))
 
     def delete_topic(self, topic: Topic) -> None:
         queue = self._management.queue(topic.name)

@@ -40,6 +40,12 @@ def _age(text: str) -> str:
     return text
 
 
+def seconds(age: str) -> int:
+    """A `max-age`, with RabbitMQ's month and year."""
+    units = {"s": 1, "m": 60, "h": 3600, "D": 86400, "M": 30 * 86400, "Y": 365 * 86400}
+    return int(age[:-1]) * units[age[-1]]
+
+
 _QUEUES = ("classic", "quorum")
 _TYPES = (*_QUEUES, "stream")
 CHANGEABLE = {

@@ -1,0 +1,111 @@
+"""What a preview or a result must own up to."""
+
+import amqp
+import pytest
+
+from mqops.brokers.rabbitmq.configuring import QueueSettings
+from tests.brokers.processes import wait_until
+from tests.contract.harness import APPROVED
+
+pytestmark = pytest.mark.broker("rabbitmq")
+
+
+def impose(driver, name, definition):
+    policy = {"pattern": f"^{name}$", "definition": definition, "apply-to": "queues"}
+    driver.http("PUT", "operator-policies", driver.vhost, name, body=policy)
+    wait_until(lambda: driver.record_of(name).get("operator_policy"), "the operator policy")
+
+
+def test_a_value_that_an_operator_policy_overrides_is_refused(broker, driver, name):
+    driver.create_queue(name, "quorum")
+    impose(driver, name, {"delivery-limit": 5, "max-length": 20})
+    assert "operator policy" in broker.run("message", "peek", name).error["suggestion"]
+    for change in ("delivery-limit=-1", "max-length=50"):
+        error = broker.run("topic", "config", "set", name, change, *APPROVED).error
+        assert "operator policy" in error["cause"]
+    assert not driver.record_of(name).get("policy")
+    broker.write("topic", "config", "set", name, "max-length=10")
+    assert driver.record_of(name)["effective_policy_definition"]["max-length"] == 10
+
+
+def test_an_override_that_could_not_be_foreseen_is_no_success(broker, driver, name, monkeypatch):
+    driver.create_queue(name)
+    impose(driver, name, {"max-length": 20})
+    monkeypatch.setattr(QueueSettings, "_imposed", lambda *_: {})
+    change = "topic", "config", "set", name, "max-length=50"
+    assert broker.run(*change, "--timeout", "3s", *APPROVED).error["code"] == "PARTIAL_FAILURE"
+
+
+@pytest.mark.parametrize(("age", "tier"), [("30D", "R2"), ("1M", "R2"), ("167h", "R3")])
+def test_only_a_shorter_age_can_delete(broker, driver, name, age, tier):
+    driver.create_queue(name, "stream")
+    driver.set_policy(name, {"max-age": "7D"})
+    assert broker.preview("topic", "config", "set", name, f"max-age={age}")["tier"] == tier
+
+
+def test_a_missing_dead_letter_exchange_is_named(broker):
+    name, _ = broker.queue()
+    change = "topic", "config", "set", name, "--dry-run"
+    assert "no exchange nowhere" in broker.run(*change, "dead-letter-exchange=nowhere").out
+    assert "no exchange" not in broker.run(*change, "dead-letter-exchange=amq.fanout").out
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_peek_says_what_expired_behind_the_head(broker, driver, name, kind):
+    driver.create_queue(name, kind, **({"delivery_limit": -1} if kind == "quorum" else {}))
+    broker.send(name, 1)
+    with driver.channel() as channel:
+        for _ in range(5):
+            channel.basic_publish(amqp.Message(b"stale", expiration="1"), routing_key=name)
+    broker.send(name, 1)
+    assert driver.ready(name) == 7
+    peek = "message", "peek", name, "--count", 2
+    assert f"5 messages left {name}" in broker.run(*peek).out
+    wait_until(lambda: driver.ready(name) == 2, "the two that were read")
+    assert "messages left" not in broker.run(*peek).out
+
+
+def test_a_backup_says_how_many_it_holds_beside_a_consumer(broker, driver, tmp_path):
+    broker.guard("--reveal-policy", "on")
+    name, _ = broker.queue(5)
+    with driver.channel() as channel:
+        channel.basic_qos(0, 3, False)
+        channel.basic_consume(name, callback=lambda _: None, on_cancel=lambda _: None)
+        wait_until(lambda: driver.ready(name) == 2, "the consumer to take three")
+        assert "hold unacknowledged cannot be read" in broker.run("message", "peek", name).out
+        wait_until(lambda: driver.ready(name) == 2, "the peeked message to return")
+        done = broker.text("topic", "delete", name, "--backup", tmp_path / "saved", *APPROVED)
+    assert "holds 2 messages" in done.out
+
+
+@pytest.mark.parametrize("verb", ["delete", "purge"])
+def test_a_backup_that_cannot_be_read_is_refused_by_its_preview(
+    broker, driver, name, tmp_path, verb
+):
+    broker.guard("--reveal-policy", "on")
+    driver.create_queue(name, "quorum")
+    error = broker.run("topic", verb, name, "--backup", tmp_path / "saved", "--dry-run").error
+    assert "could destroy messages" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "command", "warning"),
+    [
+        ({"expires": 600_000}, ["topic", "delete"], "Any consumers"),
+        ({"message_ttl": 0}, ["message", "produce", "--body", "x"], "message-ttl=0"),
+    ],
+)
+def test_a_queues_setting_is_warned_of(broker, driver, name, arguments, command, warning):
+    driver.create_queue(name, **arguments)
+    assert warning in broker.run(*command, name, "--dry-run").out
+
+
+def test_previews_on_a_dlq_name_its_source_and_a_limit_of_the_target(broker, driver, name):
+    dlq, source = driver.dead_letter(broker.records(3))
+    assert f"dead letters of {source}" in broker.run("topic", "delete", dlq, "--dry-run").out
+    driver.create_queue(name, max_length=2, overflow="reject-publish")
+    assert "limit of 2" in broker.run("dlq", "redrive", dlq, "--target", name, "--dry-run").out
+    driver.set_policy(name, {"dead-letter-exchange": "", "dead-letter-routing-key": dlq})
+    driver.http("DELETE", "queues", driver.vhost, source)
+    error = broker.run("dlq", "redrive", dlq, "--to-origin", "--dry-run").error
+    assert "--target" in error["suggestion"]
