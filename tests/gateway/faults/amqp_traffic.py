@@ -16,9 +16,8 @@ import aio_pika
 import pika.exceptions
 
 from tests.brokers import toolchains
-from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import Endpoint
-from tests.gateway.faults.harness import RECOVERY_DEADLINE
+from tests.gateway.faults.harness import RECOVERY_DEADLINE, wait_for_the_rest
 
 WINDOW = 20
 UNSETTLED = 5
@@ -125,9 +124,12 @@ class Consumer(Client):
         super().__init__(ports, first)
         self.settled = collections.Counter()
         self.abandoned = 0
+        self.out_of_order = []
+        self._newest = {}  # publisher -> its highest number so far
+        self._seen = set()
 
     def consume(self, deliveries, settle):
-        """`deliveries` yields a body and a token, or None when nothing has come for a moment."""
+        """`deliveries` yields a body, a token and the redelivered flag, or None after a lull."""
         unsettled = collections.deque()
         self.connections += 1
         try:
@@ -135,7 +137,9 @@ class Consumer(Client):
                 if self.stopped.is_set():
                     return
                 if delivery is not None:
-                    unsettled.append(delivery)
+                    body, token, redelivered = delivery
+                    self._note_order(body, redelivered)
+                    unsettled.append((body, token))
                 while len(unsettled) > (0 if self.finishing else UNSETTLED):
                     body, token = unsettled.popleft()
                     self.settled[body] += 1
@@ -144,6 +148,15 @@ class Consumer(Client):
         finally:
             self.abandoned += len(unsettled)
 
+    def _note_order(self, body, redelivered):
+        """Only a repeat, or a message that says it was taken before, may follow a later one."""
+        publisher, number = body.split()
+        newest = self._newest.get(publisher, -1)
+        if int(number) < newest and not redelivered and body not in self._seen:
+            self.out_of_order.append((body, newest))
+        self._newest[publisher] = max(newest, int(number))
+        self._seen.add(body)
+
 
 class Consumer091(Consumer):
     def talk(self):
@@ -151,7 +164,9 @@ class Consumer091(Consumer):
             channel = connection.channel()
             channel.basic_qos(prefetch_count=100)
             events = channel.consume(QUEUES["0-9-1"], inactivity_timeout=0.2)
-            deliveries = (method and (body, method.delivery_tag) for method, _, body in events)
+            deliveries = (
+                how and (body, how.delivery_tag, how.redelivered) for how, _, body in events
+            )
             self.consume(deliveries, channel.basic_ack)
 
 
@@ -165,7 +180,7 @@ class Consumer10(Consumer):
         while True:
             try:
                 message = receiver.receive(0.2)
-                yield bytes(message.body), None
+                yield bytes(message.body), None, not message.first_acquirer
             except _proton().Timeout:
                 yield None
 
@@ -205,17 +220,17 @@ class AmqpTraffic:
         for client in clients:
             client.finishing = True
 
-        def all_through():
-            self.progress()
-            assert not any(publisher.unconfirmed for publisher in self._publishers)
+        def missing():
             sent = {f"{p.version} {n}".encode() for p in self._publishers for n in range(p.sent)}
-            for consumer in self._consumers:
-                missing = sent - set(consumer.settled.copy())
-                assert not missing, f"{len(missing)} are lost, such as {sorted(missing)[:5]}"
-            return len(sent)
+            absent = [sent - set(consumer.settled.copy()) for consumer in self._consumers]
+            unconfirmed = [list(publisher.unconfirmed) for publisher in self._publishers]
+            return [(len(each), min(each)) for each in absent + unconfirmed if each]
 
-        confirmed = wait_until(all_through, "the last messages", RECOVERY_DEADLINE, AssertionError)
+        wait_for_the_rest(self, missing)
         self.stop()
+        confirmed = sum(publisher.sent for publisher in self._publishers)
+        for consumer in self._consumers:
+            assert not consumer.out_of_order, consumer.out_of_order[:5]
         return {
             "confirmed": confirmed,
             "left_unsettled": sum(consumer.abandoned for consumer in self._consumers),

@@ -54,6 +54,20 @@ def _wait_for_progress(traffic, amount):
     )
 
 
+def wait_for_the_rest(kind, missing):
+    """`missing()` lists what has not arrived. A backlog may take any time, but must not stall."""
+
+    def moved_or_done():
+        return kind.progress() != before or not missing()
+
+    while missing():
+        before = kind.progress()
+        try:
+            wait_until(moved_or_done, "the last messages", RECOVERY_DEADLINE)
+        except TimeoutError:
+            raise AssertionError(f"nothing moves, and these are missing: {missing()}") from None
+
+
 def run(directory, traffic, kills, seed):
     """Returns the figures of the run. Half of the kills are of a gateway, and half of a leader."""
     choose = random.Random(seed)

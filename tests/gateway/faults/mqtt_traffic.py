@@ -5,8 +5,7 @@ import random
 import socket
 import threading
 
-from tests.brokers.processes import wait_until
-from tests.gateway.faults.harness import RECOVERY_DEADLINE
+from tests.gateway.faults.harness import RECOVERY_DEADLINE, wait_for_the_rest
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import PERSISTENT
 
@@ -101,6 +100,7 @@ class Subscriber(Client):
         self.stream = stream
         self.subscribed = threading.Event()
         self.received = {}  # topic -> numbers
+        self.newest = {}  # topic -> the highest of them
         self.count = 0
         self._unreleased = set()
 
@@ -114,7 +114,9 @@ class Subscriber(Client):
                 device.ack(mqtt.PUBCOMP, packet.packet_id)
             elif packet.kind == mqtt.PUBLISH:
                 if packet.qos == 1 or packet.packet_id not in self._unreleased:
-                    self.received.setdefault(packet.topic, []).append(int(packet.payload))
+                    number = int(packet.payload)
+                    self.received.setdefault(packet.topic, []).append(number)
+                    self.newest[packet.topic] = max(number, self.newest.get(packet.topic, 0))
                     self.count += 1
                 if packet.qos == 2:
                     self._unreleased.add(packet.packet_id)
@@ -152,15 +154,17 @@ class MqttTraffic:
         for publisher in self._publishers:
             publisher.publishing = False
 
-        def all_through():
-            self.progress()
-            return all(
-                not publisher.unfinished and publisher.sent - 1 in each.received[publisher.topic]
+        def missing():
+            return [
+                f"{each.client_id} is at {newest} of {publisher.sent} from {publisher.client_id}, "
+                f"which awaits {publisher.unfinished}"
                 for publisher in self._publishers
                 for each in self._subscribers
-            )
+                if (newest := each.newest[publisher.topic]) < publisher.sent - 1
+                or publisher.unfinished
+            ]
 
-        wait_until(all_through, "the last messages", RECOVERY_DEADLINE)
+        wait_for_the_rest(self, missing)
         self.stop()
         figures = dict.fromkeys(["qos1_acknowledged", "qos2_acknowledged", "qos1_repeats"], 0)
         for publisher in self._publishers:
