@@ -55,8 +55,8 @@ class Backup:
         check_reveal_policy(session.site, "a backup")
         backup = cls(session, topic, session.user_file(path))
         files.check_creatable(backup.path)
-        if topic.partitions is None:
-            session.site.use(QueueBrowser, "read messages for a backup").check_browse(topic)
+        if topic.partitions is None and (browser := session.site.optional(QueueBrowser)):
+            browser.check_browse(topic)
         return backup
 
     @staticmethod
