@@ -18,6 +18,7 @@ from tests.gateway.mqtt.site import (
     STREAMS,
     numbered,
     record_of,
+    record_subject,
     settings,
     stored,
 )
@@ -181,10 +182,12 @@ def test_a_claim_without_an_answer_leaves_the_session_closed(
     site, connect, dial, name, monkeypatch, lands
 ):
     topic = f"demo/{name}"
-    client = connect(name, **PERSISTENT)
+    delayed = {"topic": topic, "payload": b"later", "WillDelayInterval": 200}
+    client = connect(name, will=delayed, **PERSISTENT)
     client.subscribe(topic)
     client.cut()
     first = wait_until(lambda: closed_record(site, name), "the session to close")
+    first_revision = revision_of(site, name)
     swap = KeyValue.swap
 
     async def unanswered(bucket, key, value, revision):
@@ -198,9 +201,17 @@ def test_a_claim_without_an_answer_leaves_the_session_closed(
     monkeypatch.setattr(KeyValue, "swap", unanswered)
     will = {"topic": topic, "payload": b"never connected"}
     assert dial(site.ports[0]).connect(name, will=will, **PERSISTENT).code == 0x88
-    wait_until(lambda: closed_record(site, name) not in (None, first), "the claim's withdrawal")
+    wait_until(lambda: revision_of(site, name) > first_revision, "a write")
+    record = wait_until(lambda: closed_record(site, name), "the claim's withdrawal")
+    assert "will" in first
+    assert "will" not in record if lands else record == first
     connect().publish(topic, b"end")
     assert connect(name, **PERSISTENT).until(b"end") == []
+
+
+def revision_of(site, name):
+    query = {"last_by_subj": record_subject(name)}
+    return site.nats.api("STREAM.MSG.GET.KV_mqgw_sessions", query)["message"]["seq"]
 
 
 def closed_record(site, name):

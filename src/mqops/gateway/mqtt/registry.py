@@ -10,7 +10,6 @@ import msgspec
 
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.record import FORMAT, Record, Will, decode, encode_record
-from mqops.gateway.mqtt.store import Store
 from mqops.gateway.mqtt.undertaker import Undertaker
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import is_transient
@@ -20,6 +19,7 @@ from mqops.support.errors import ConflictError, MqopsError, NetworkError
 log = logging.getLogger("mqops.gateway.mqtt")
 
 HANDOVER_TIMEOUT = 2.0
+_RETRY_PAUSE = 0.2
 
 
 class Holder(Protocol):
@@ -87,16 +87,26 @@ class Registry:
         if self.holders.get(key) is holder:
             del self.holders[key]
 
-    async def _withdraw(self, key: str, record: Record, revision: int) -> None:
+    async def _withdraw(self, key: str, claimed: Record, revision: int) -> None:
         """A claim that got no answer may have landed, and the session would then never expire."""
-        record.will = None  # its connection was never accepted
-        try:
-            closed = await Store(self._tenant.sessions, key, record, revision, log.warning).close()
-        except MqopsError as error:
-            log.warning("cannot close a session", extra={"key": key, "error": str(error)})
-            return
-        if closed is not None:
-            await self.undertaker.attend(key, closed)
+        bucket = self._tenant.sessions
+        claimed.will = None  # its connection was never accepted
+        while True:
+            try:
+                entry = await bucket.get(key)
+                found = decode(entry, Record)
+                if entry.revision == revision:  # a write that changes nothing shuts the claim out
+                    await bucket.swap(key, entry.value, revision)
+                elif found and (found.owner, found.epoch) == (claimed.owner, claimed.epoch):
+                    claimed.closed_at = time.time()
+                    await bucket.swap(key, encode_record(claimed), entry.revision)
+                break
+            except MqopsError as error:
+                if not (is_transient(error) or isinstance(error, ConflictError)):
+                    log.warning("cannot close a session", extra={"key": key, "error": str(error)})
+                    return
+            await asyncio.sleep(_RETRY_PAUSE)
+        await self.undertaker.attend(key)
 
     async def _kick(self, owner: str, key: str) -> None:
         """Without an answer we go ahead: the old owner will fail its next commit."""
