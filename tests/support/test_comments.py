@@ -1,3 +1,5 @@
+import json
+
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -15,6 +17,7 @@ contexts:
       # text, not a comment
     protected: false  # until the migration
     protected_topics: [a, b]  # money
+    # timeout: 5s
   # Gone soon
   old:
     url: x  # broken
@@ -36,6 +39,7 @@ contexts:
     url: http://a/#no comment  # behind the VPN
     note: changed
     protectedTopics:  # money
+    # timeout: 5s
     - a
 servers:
 - name: second  # two
@@ -50,6 +54,10 @@ def test_comments_follow_their_keys():
     bare = documents.dump(documents.parse(NEW, "new"))
     assert with_comments_of(OLD, bare) == NEW
     assert with_comments_of(NEW, bare) == NEW
+
+
+def test_json_with_an_escaped_emoji_and_a_hash_has_no_comments():
+    assert with_comments_of(json.dumps({"note": "team #1 😀"}), "key: 1\n") == "key: 1\n"
 
 
 def test_a_file_of_comments_alone_keeps_them():

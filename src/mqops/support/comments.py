@@ -1,8 +1,8 @@
 """Carries a YAML file's comments into its rewritten text.
 
-A comment belongs to the key on its line, or else to the next key. Those before the first key and
-after the last belong to the file. A removed block takes its comments along; those of a removed
-single key move up to its block.
+A comment belongs to the key on its line, or else to the next key, or to the previous one if it is
+indented deeper than the next. Those before the first key and after the last belong to the file. A
+removed block takes its comments along; those of a removed single key move up to its block.
 """
 
 import re
@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import yaml
 
-from mqops.support.documents import Loader
+from mqops.support.documents import Loader, as_yaml
 from mqops.support.spelling import fold
 
 KeyPath = tuple[str, ...]
@@ -40,23 +40,34 @@ class _Comments:
     def __init__(self, text: str, staying: set[KeyPath]) -> None:
         self.above = defaultdict[KeyPath, list[str]](list)
         self.beside = defaultdict[KeyPath, list[str]](list)
-        layout, waiting = _Layout(text), []
+        self.below = defaultdict[KeyPath, list[str]](list)
+        layout = _Layout(text)
         blocks = {path[:depth] for path in layout.keys.values() for depth in range(len(path))}
-        first = min(layout.keys, default=None)
+
+        def file(place: dict[KeyPath, list[str]], path: KeyPath, lines: list[str]) -> None:
+            kept = place[path] if path in staying or path in blocks else self.above[path[:-1]]
+            kept += map(str.strip, lines)
+
+        waiting: list[str] = []
+        previous: KeyPath = ()
         for number, line in enumerate(_LINE_BREAK.split(text)):
             rest = "" if number in layout.continued else line[layout.content_ends.get(number, 0) :]
-            found = [rest.strip()] if rest.lstrip().startswith("#") else []
+            found = [rest] if rest.lstrip().startswith("#") else []
             path = layout.keys.get(number)
             if path is None:
                 waiting += found
                 continue
-            if path in staying or path in blocks:
-                self.above[() if number == first else path] += waiting
-                self.beside[path] += found
-            else:
-                self.above[path[:-1]] += waiting + found
-            waiting = []
-        self.footer = waiting
+            deeper = [each for each in waiting if previous and _indent(each) > _indent(line)]
+            level = [each for each in waiting if not previous or _indent(each) <= _indent(line)]
+            file(self.below, previous, deeper)
+            file(self.above, path if previous else (), level)
+            file(self.beside, path, found)
+            waiting, previous = [], path
+        self.footer = [each.strip() for each in waiting]
+
+
+def _indent(line: str) -> str:
+    return " " * (len(line) - len(line.lstrip(" ")))
 
 
 def with_comments_of(old: str, new: str) -> str:
@@ -65,15 +76,16 @@ def with_comments_of(old: str, new: str) -> str:
     if "#" not in old or _LINE_BREAK.search(new.replace("\n", "")):
         return new
     layout = _Layout(new)
-    comments = _Comments(old, set(layout.keys.values()))
+    comments = _Comments(as_yaml(old), set(layout.keys.values()))
     lines = comments.above.pop((), [])
     for number, line in enumerate(new.split("\n")[:-1]):
         path = layout.keys.get(number, ())
         above, beside = comments.above.pop(path, []), comments.beside.pop(path, [])
+        below = comments.below.pop(path, [])
         if number in layout.continued:
-            above, beside = above + beside, []
-        indent = " " * (len(line) - len(line.lstrip(" ")))
-        lines += [*(indent + comment for comment in above), "  ".join([line, *beside])]
+            above, beside, below = above + beside + below, [], []
+        lines += [_indent(line) + comment for comment in above]
+        lines += ["  ".join([line, *beside]), *(_indent(line) + comment for comment in below)]
     return "\n".join([*lines, *comments.footer, ""])
 
 

@@ -78,10 +78,14 @@ def _joined_surrogates(match: re.Match[str]) -> str:
     return bytes.fromhex(match[1] + match[2]).decode("utf-16-be")
 
 
+def as_yaml(text: str) -> str:
+    is_json = text.lstrip().startswith(("{", "["))
+    return _JSON_ESCAPE.sub(_joined_surrogates, text) if is_json else text
+
+
 def parse_all(text: str, source: str) -> list[Any]:
     """Every non-empty document of a YAML stream. JSON is YAML too."""
-    if text.lstrip().startswith(("{", "[")):
-        text = _JSON_ESCAPE.sub(_joined_surrogates, text)
+    text = as_yaml(text)
     try:
         _check_nesting(text, source)
         loader = _TextDatesLoader(text)
