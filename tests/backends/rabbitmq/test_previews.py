@@ -3,7 +3,6 @@
 import amqp
 import pytest
 
-from mqops.brokers.rabbitmq.configuring import QueueSettings
 from tests.brokers.processes import wait_until
 from tests.contract.harness import APPROVED
 
@@ -28,12 +27,21 @@ def test_a_value_that_an_operator_policy_overrides_is_refused(broker, driver, na
     assert driver.record_of(name)["effective_policy_definition"]["max-length"] == 10
 
 
-def test_an_override_that_could_not_be_foreseen_is_no_success(broker, driver, name, monkeypatch):
+def test_a_user_who_cannot_read_operator_policies_gets_no_false_success(broker, driver, name):
+    login = {"password": driver.server.password, "tags": "policymaker"}
+    driver.http("PUT", "users", name, body=login)
+    rights = dict.fromkeys(["configure", "write", "read"], ".*")
+    driver.http("PUT", "permissions", driver.vhost, name, body=rights)
+    broker.guard(*driver.context_flags, "--username", name)
     driver.create_queue(name)
     impose(driver, name, {"max-length": 20})
-    monkeypatch.setattr(QueueSettings, "_imposed", lambda *_: {})
-    change = "topic", "config", "set", name, "max-length=50"
-    assert broker.run(*change, "--timeout", "3s", *APPROVED).error["code"] == "PARTIAL_FAILURE"
+    change = "topic", "config", "set", name
+    assert "operator policy" in broker.run(*change, "max-length=50", *APPROVED).error["cause"]
+    broker.write(*change, "max-length=10")
+    assert "may override" in broker.run(*change, "max-length=50", "--dry-run").out
+    hidden = broker.run(*change, "max-length=50", "--timeout", "5s", *APPROVED)
+    assert hidden.error["code"] == "PARTIAL_FAILURE"
+    driver.http("DELETE", "users", name)
 
 
 @pytest.mark.parametrize(("age", "tier"), [("30D", "R2"), ("1M", "R2"), ("167h", "R3")])

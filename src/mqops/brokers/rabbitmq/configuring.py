@@ -6,7 +6,6 @@ and is removed again once it adds nothing.
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -71,13 +70,16 @@ class QueueSettings:
             if f"x-{name}" in queue.arguments
         ]
         imposed = self._imposed(queue)
+        warnings = []
+        if imposed is None:
+            warnings.append(f"The operator policy {queue.operator_policy} may override this.")
+            imposed = self._seen_imposed(queue)
         effective = wanted | {n: prevailing(value, wanted.get(n)) for n, value in imposed.items()}
         blockers += [
             f"The operator policy {queue.operator_policy} holds {name} at {effective[name]}."
             for name, text in changes.items()
             if text is not None and effective[name] != wanted[name]
         ]
-        warnings = []
         exchange = changes.get("dead-letter-exchange") and wanted["dead-letter-exchange"]
         if exchange and not self._has_exchange(exchange):
             warnings.append(f"There is no exchange {exchange} yet, so dead letters are dropped.")
@@ -98,11 +100,10 @@ class QueueSettings:
             pattern = f"^{re.escape(queue.name)}$"
             policy = _Policy(own, pattern, "queues", shared.priority + 1, wanted)
             self._management.send("PUT", *path, body=policy)
-            asked = {name: wanted[name] for name, text in changes.items() if text is not None}
-            self._await_policy(queue.name, own, asked)
         elif queue.policy == own:
             self._management.send("DELETE", *path)
-            self._await_policy(queue.name, shared.name, {})
+        asked = {name: wanted[name] for name, text in changes.items() if text is not None}
+        self._await_policy(queue.name, own if wanted != shared.definition else shared.name, asked)
 
     def _policies(self, queue: Queue) -> tuple[_Policy, dict[str, Any]]:
         """The policy that would apply without ours, and what ours changes in it."""
@@ -121,13 +122,21 @@ class QueueSettings:
         kept = {name: value for name, value in (ours | parsed).items() if value is not None}
         return shared, shared.definition | kept
 
-    def _imposed(self, queue: Queue) -> dict[str, Any]:
-        """What an operator policy lays over any policy of ours, if this user may know."""
-        if queue.operator_policy:
-            with suppress(AuthError, NotFoundError):
-                path = "operator-policies", self._management.vhost, queue.operator_policy
-                return self._management.get(_Policy, *path).definition
-        return {}
+    def _imposed(self, queue: Queue) -> dict[str, Any] | None:
+        """What an operator policy lays over any policy of ours. None if this user may not know."""
+        if not queue.operator_policy:
+            return {}
+        path = "operator-policies", self._management.vhost, queue.operator_policy
+        try:
+            return self._management.get(_Policy, *path).definition
+        except (AuthError, NotFoundError):
+            return None
+
+    def _seen_imposed(self, queue: Queue) -> dict[str, Any]:
+        """The part of an operator policy that shows, because it prevails at present."""
+        shared, ours = self._policies(queue)
+        given = shared.definition | ours
+        return {name: now for name, now in queue.from_policy.items() if given.get(name) != now}
 
     def _has_exchange(self, name: str) -> bool:
         try:
