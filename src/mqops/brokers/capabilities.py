@@ -300,6 +300,12 @@ class AclManager(Protocol):
 
 
 @runtime_checkable
+class GrantChecker(Protocol):
+    def check_grant(self, binding: model.AclBinding) -> None:
+        """Raises what the broker would answer to granting it."""
+
+
+@runtime_checkable
 class SchemaRegistry(Protocol):
     """A `version` of None means the latest, or in a deletion the whole subject."""
 

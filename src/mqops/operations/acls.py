@@ -4,7 +4,7 @@ import re
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import AclManager
+from mqops.brokers.capabilities import AclManager, GrantChecker
 from mqops.brokers.model import AclBinding, Advice
 from mqops.governance.plans import Effect
 from mqops.governance.risk import has_wildcard
@@ -97,6 +97,9 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             raise UsageError("a change names one principal", suggestion="Give --principal.")
         before = sorted({held for binding in named for held in manager.acl_entry(binding)})
         add = [binding for binding in grant if binding not in before]
+        if checker := site.optional(GrantChecker):
+            for binding in add:
+                checker.check_grant(binding)
         displaced = (held for binding in add for held in manager.displaced_by(binding, before))
         remove = sorted({*displaced, *(binding for binding in revoke if binding in before)})
         after = sorted({*before, *add} - {*remove})

@@ -101,5 +101,6 @@ def test_another_authority_is_not_trusted(secure, tmp_path):
 
 
 def test_the_preview_of_a_grant_notices_a_missing_topic(mqgov):
-    refused = mqgov.run(f"acl grant {right('role', 'topic', unique('no'), 'produce')} --dry-run")
-    assert refused.error["code"] == "RESOURCE_NOT_FOUND"
+    flags = right("role", "topic", unique("no"), "produce")
+    assert mqgov.run(f"acl grant {flags} --dry-run").error["code"] == "RESOURCE_NOT_FOUND"
+    assert mqgov.apply(f"acl revoke {flags}")["changed"] is False

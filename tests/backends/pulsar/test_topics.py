@@ -2,7 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from mqops.brokers.pulsar import cursors
 from mqops.brokers.pulsar.config import _KINDS
+from mqops.brokers.pulsar.cursors import acknowledge
 from tests.brokers.processes import wait_until
 from tests.contract.driver import Record, unique
 from tests.contract.drivers.pulsar import full_name
@@ -89,11 +91,13 @@ def test_a_purge_does_not_unload_a_topic_under_its_producer(pulsar, mqgov, topic
     assert (done["total"], done["stillStored"], pulsar.backlog("billing", topic)) == (10, 10, 0)
 
 
-@pytest.mark.parametrize("kind", ["Shared", "Exclusive"])
+@pytest.mark.parametrize("kind", ["Shared", "Exclusive", "Failover", "KeyShared"])
 @pytest.mark.parametrize("stays", [False, True])
 def test_a_purge_passes_stuck_messages_that_lie_before_acknowledged_ones(
-    pulsar, mqgov, topic, kind, stays
+    pulsar, mqgov, topic, monkeypatch, kind, stays
 ):
+    confirmed = []
+    monkeypatch.setattr(cursors, "acknowledge", lambda *call: confirmed.append(acknowledge(*call)))
     pulsar.retain(topic)
     pulsar.send(topic, TEN[:8])
     options = {"consumer_type": getattr(pulsar.pulsar.ConsumerType, kind)}
@@ -107,6 +111,7 @@ def test_a_purge_passes_stuck_messages_that_lie_before_acknowledged_ones(
             connected.close()
         assert mqgov.apply(f"topic purge {topic}")["total"] == 6
     assert pulsar.backlog("billing", topic) == 0
+    assert bool(confirmed) == (kind == "Shared" or not stays)
 
 
 def test_a_purge_that_expiry_cannot_finish_leaves_what_lies_beyond(pulsar, mqgov, topic):

@@ -102,11 +102,12 @@ class Acls:
         )
 
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
-        held = self.list_acls(binding)
-        if not held and binding.resource_type == "topic":
-            # Pulsar grants nothing on a topic that does not exist yet.
+        return self.list_acls(binding)
+
+    def check_grant(self, binding: AclBinding) -> None:
+        """Pulsar grants nothing on a topic that does not exist yet."""
+        if binding.resource_type == "topic":
             self._catalog.layout(self._catalog.name(binding.resource_name))
-        return held
 
     def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:
         return []

@@ -146,14 +146,17 @@ def lookup(topic: str, authoritative: bool, request: int) -> bytes:
     return _frame(Kind.LOOKUP, encode({1: topic, 2: request, 3: authoritative}))
 
 
+SUBSCRIPTION_TYPES = ("Exclusive", "Shared", "Failover", "Key_Shared")
+
+
 def subscribe(
-    topic: str, subscription: str, start: int | None, request: int, shared: bool = False
+    topic: str, subscription: str, start: int | None, request: int, kind: str = "Exclusive"
 ) -> bytes:
     """Never creates the topic. With `start`, nothing outlasts the connection."""
     durable = start is None
     start_id = None if start is None else _message_id(start)
     names = {1: topic, 2: subscription, 6: "mqgov"}
-    options = {3: int(shared), 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
+    options = {3: SUBSCRIPTION_TYPES.index(kind), 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
     return _frame(Kind.SUBSCRIBE, encode({**names, **options, 9: start_id}))
 
 

@@ -12,7 +12,7 @@ from mqops.brokers.pulsar.commands import Kind
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import wait_for
-from mqops.support.errors import MqopsError
+from mqops.support.errors import AuthError, BackendError, ConflictError
 
 _IDS_PER_ACK = 10_000
 
@@ -63,9 +63,11 @@ class Cursors:
         last = positions.entry_start(positions.clip(shard.stored, 0, end)[-1][1] - 1)
         self._expire(shard, group, last)
         shard = self._advanced(shard, group, last)
-        while (shard.position(group) or 0) <= last:
-            with suppress(MqopsError):  # expiring again gets there too, only slowly
+        if (shard.position(group) or 0) <= last:
+            # If we may not join, expiring again gets there too, only slowly.
+            with suppress(AuthError, BackendError, ConflictError):
                 self._acknowledge_up_to(shard, group, last)
+        while (shard.position(group) or 0) <= last:
             shard = self._advanced(shard, group, last)
 
     def _expire(self, shard: Shard, group: str, last: int) -> None:
@@ -80,11 +82,12 @@ class Cursors:
     def _acknowledge_up_to(self, shard: Shard, group: str, last: int) -> None:
         """Unless joining the subscription would disturb its consumers."""
         subscription = shard.stats.groups[group]
-        shared = subscription.type == "Shared"
-        if subscription.consumers and not shared:
+        # Of its own type, so that a consumer that comes meanwhile is not turned away.
+        kind = next((k for k in commands.SUBSCRIPTION_TYPES if k == subscription.type), "Shared")
+        if subscription.consumers and subscription.type != "Shared":
             return
         unread = positions.clip(shard.unread(group), 0, last + positions.ENTRY_STEP)
-        with self.attached(shard, group, shared) as link:
+        with self.attached(shard, group, kind) as link:
             acknowledge(link, shard.entries_in(unread), f"skip {group} on {shard.name}")
 
     def _advanced(self, before: Shard, group: str, last: int) -> Shard:
@@ -115,11 +118,11 @@ class Cursors:
         self._admin.change("PUT", path, f"update {group} on {shard.name}", dict(properties))
 
     @contextmanager
-    def attached(self, shard: Shard, group: str, shared: bool = False) -> Iterator[Link]:
-        """As a consumer that asks for no message, and only acknowledges. Alone unless `shared`."""
+    def attached(self, shard: Shard, group: str, kind: str = "Exclusive") -> Iterator[Link]:
+        """As a consumer that asks for no message, and only acknowledges."""
         doing = f"attach to {group} on {shard.name}"
         with self._links.to_owner(str(shard.name)) as link:
-            subscribe = partial(commands.subscribe, str(shard.name), group, None, shared=shared)
+            subscribe = partial(commands.subscribe, str(shard.name), group, None, kind=kind)
             link.call(subscribe, Kind.SUCCESS, doing)
             yield link
             link.call(commands.close_consumer, Kind.SUCCESS, doing)

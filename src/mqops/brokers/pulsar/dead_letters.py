@@ -158,11 +158,10 @@ class DeadLetters:
             "stored until Pulsar deletes their ledger.",
             "The copies lose Pulsar's retry properties, such as REAL_TOPIC and RECONSUMETIMES.",
         ]
-        blockers = []
+        blockers: list[str] = []
         for target in targets:
             shards = self._catalog.shards(target).values()
-            if any(shard.terminated for shard in shards):
-                blockers.append(f"{target.name} is terminated, and takes no more messages.")
+            blockers += self._producer.check_topic(target.name).blockers
             groups = sorted({group for shard in shards for group in shard.stats.groups})
             if len(groups) > 1:
                 warnings.append(

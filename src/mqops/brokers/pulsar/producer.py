@@ -38,7 +38,7 @@ class Producer:
     def __init__(self, catalog: Catalog, links: Links, config: Configurer) -> None:
         self._catalog = catalog
         self._config = config
-        self._topic_advice = cache(self._check_topic)
+        self.check_topic = cache(self._check_topic)
         self._links = links
         self._turns = itertools.count(random.randrange(1 << 16))
 
@@ -69,7 +69,7 @@ class Producer:
             warnings.append("Pulsar sets the publish time; the original becomes the event time.")
         if message.schema_id is not None:
             warnings.append("A schema version belongs to its topic, so the copies carry none.")
-        return Advice(tuple(blockers), tuple(warnings)) + self._topic_advice(topic.name)
+        return Advice(tuple(blockers), tuple(warnings)) + self.check_topic(topic.name)
 
     def _check_topic(self, name: str) -> Advice:
         shards = self._catalog.shards(name).values()
