@@ -221,15 +221,19 @@ class AmqpTraffic:
             client.finishing = True
 
         def missing():
-            sent = {f"{p.version} {n}".encode() for p in self._publishers for n in range(p.sent)}
-            absent = [sent - set(consumer.settled.copy()) for consumer in self._consumers]
-            unconfirmed = [list(publisher.unconfirmed) for publisher in self._publishers]
-            return [(len(each), min(each)) for each in absent + unconfirmed if each]
+            # By counts: comparing whole sets at each poll would starve the consumers' threads.
+            total = sum(publisher.sent for publisher in self._publishers)
+            short = {type(each).__name__: total - len(each.settled) for each in self._consumers}
+            short |= {each.version: len(each.unconfirmed) for each in self._publishers}
+            return {name: count for name, count in short.items() if count}
 
         wait_for_the_rest(self, missing)
         self.stop()
-        confirmed = sum(publisher.sent for publisher in self._publishers)
+        sent = {f"{p.version} {n}".encode() for p in self._publishers for n in range(p.sent)}
+        confirmed = len(sent)
         for consumer in self._consumers:
+            lost = sent - set(consumer.settled)
+            assert not lost, f"{len(lost)} are lost, such as {sorted(lost)[:5]}"
             assert not consumer.out_of_order, consumer.out_of_order[:5]
         return {
             "confirmed": confirmed,

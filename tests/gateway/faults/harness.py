@@ -66,6 +66,7 @@ def wait_for_the_rest(kind, missing):
             wait_until(moved_or_done, "the last messages", RECOVERY_DEADLINE)
         except TimeoutError:
             raise AssertionError(f"nothing moves, and these are missing: {missing()}") from None
+    kind.progress()  # raises a client's failure, even if nothing was missing
 
 
 def run(directory, traffic, kills, seed):
