@@ -35,7 +35,7 @@ from mqops.brokers.pulsar.link import Link
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.positions import Ranges
-from mqops.brokers.pulsar.producer import Producer
+from mqops.brokers.pulsar.producer import Producer, obstacles
 from mqops.brokers.pulsar.purge import Purger
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.brokers.pulsar.shards import Shard
@@ -161,7 +161,7 @@ class DeadLetters:
         blockers: list[str] = []
         for target in targets:
             shards = self._catalog.shards(target).values()
-            blockers += self._producer.check_topic(target.name).blockers
+            blockers += obstacles(target.name, shards)
             groups = sorted({group for shard in shards for group in shard.stats.groups})
             if len(groups) > 1:
                 warnings.append(

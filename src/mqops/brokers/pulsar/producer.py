@@ -3,7 +3,7 @@
 import itertools
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache, partial
 
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from mqops.brokers.pulsar.config import Configurer
 from mqops.brokers.pulsar.entries import Record
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import SendTally
 from mqops.support.caching import cached_property
 from mqops.support.errors import BackendError, NotFoundError
@@ -34,11 +35,16 @@ def java_string_hash(text: str) -> int:
     return value & 0x7FFFFFFF
 
 
+def obstacles(name: str, shards: Iterable[Shard]) -> tuple[str, ...]:
+    terminated = any(shard.terminated for shard in shards)
+    return (f"{name} is terminated, and takes no more messages.",) if terminated else ()
+
+
 class Producer:
     def __init__(self, catalog: Catalog, links: Links, config: Configurer) -> None:
         self._catalog = catalog
         self._config = config
-        self.check_topic = cache(self._check_topic)
+        self._topic_advice = cache(self._check_topic)
         self._links = links
         self._turns = itertools.count(random.randrange(1 << 16))
 
@@ -69,12 +75,12 @@ class Producer:
             warnings.append("Pulsar sets the publish time; the original becomes the event time.")
         if message.schema_id is not None:
             warnings.append("A schema version belongs to its topic, so the copies carry none.")
-        return Advice(tuple(blockers), tuple(warnings)) + self.check_topic(topic.name)
+        return Advice(tuple(blockers), tuple(warnings)) + self._topic_advice(topic.name)
 
     def _check_topic(self, name: str) -> Advice:
         shards = self._catalog.shards(name).values()
-        if any(shard.terminated for shard in shards):
-            return Advice((f"{name} is terminated, and takes no more messages.",))
+        if blockers := obstacles(name, shards):
+            return Advice(blockers)
         unheld = not all(shard.stats.groups for shard in shards)
         if unheld and self._config.keeps_acknowledged(self._catalog.name(name)) is False:
             dropped = f"Pulsar soon drops these where {name} has no subscription and no retention."
