@@ -39,9 +39,9 @@ class _Refusal(msgspec.Struct):
 def reason_of(reply: Reply) -> str:
     try:
         said = msgspec.json.decode(reply.body, type=_Refusal)
-        reason = said.reason or said.message
     except (msgspec.DecodeError, ValueError):
-        reason = reply.body[:4000].decode("utf-8", "replace")
+        said = _Refusal()
+    reason = said.reason or said.message or reply.body[:4000].decode("utf-8", "replace")
     # A 500 comes between a banner and the broker's whole stack trace.
     message = reason.partition("Stacktrace:")[0].split("in the server ---", 1)[-1]
     return " ".join(message.split()).removeprefix("Message: ")[:1000]
