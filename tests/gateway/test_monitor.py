@@ -70,7 +70,10 @@ def test_metrics_count_what_clients_do(rig):
     assert 'mqgw_messages_stored_total{protocol="mqtt"} 3' in lines
     assert 'mqgw_connections_accepted_total{protocol="mqtt"} 1' in lines
     assert "mqgw_ready 1" in lines
-    for counter in (name for name in dir(Counters()) if not name.startswith("_")):
+    assert 'mqgw_drops_total{protocol="mqtt",cause="expired"} 0' in lines
+    counters = Counters()
+    figures = [name for name in dir(counters) if not callable(getattr(counters, name))]
+    for counter in (name for name in figures if not name.startswith("_")):
         assert any(line.startswith(f"mqgw_{counter}") for line in lines)
 
 

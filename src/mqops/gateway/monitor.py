@@ -22,7 +22,12 @@ _COUNTERS = {
     "messages_stored": "Published messages that a stream acknowledged.",
     "messages_refused": "Published messages that were refused.",
     "messages_sent": "Messages sent to clients.",
-    "messages_dropped": "Messages not sent: no room, too large, expired, gone or unmappable.",
+    "messages_dropped": "Accepted messages that were not delivered.",
+}
+# Those that are kept by cause.
+_BY_CAUSE = {
+    "drops": "Accepted messages that were not delivered, by cause.",
+    "refusals": "Logins, publishes and other requests that were refused, by cause.",
 }
 
 _Sample = tuple[dict[str, str], int]
@@ -86,6 +91,13 @@ def metrics(gateway: Gateway) -> str:
         counters = gateway.counters.items()
         return [({"protocol": name}, getattr(each, attribute)) for name, each in counters]
 
+    def by_cause(attribute: str) -> list[_Sample]:
+        return [
+            ({"protocol": name, "cause": cause}, count)
+            for name, each in gateway.counters.items()
+            for cause, count in getattr(each, attribute).items()
+        ]
+
     errors = gateway.account_errors()
     gauges: list[tuple[str, str, list[_Sample]]] = [
         ("info", "Always 1.", [({"id": gateway.config.id, "version": __version__}, 1)]),
@@ -102,6 +114,10 @@ def metrics(gateway: Gateway) -> str:
     families += [
         _family(f"{name}_total", "counter", text, by_protocol(name))
         for name, text in _COUNTERS.items()
+    ]
+    families += [
+        _family(f"{name}_total", "counter", text, by_cause(name))
+        for name, text in _BY_CAUSE.items()
     ]
     return "".join(families)
 

@@ -46,7 +46,7 @@ class Gateway:
         self.stopping = False
         self._services: dict[str, Service] = {}
         for protocol in [name for name in _SERVICE_MODULES if getattr(config, name)]:
-            counters = self.counters[protocol] = Counters()
+            counters = self.counters[protocol] = Counters(protocol)
             core = Core(config, self.turn, self.instance, self.identities, counters)
             module = importlib.import_module(_SERVICE_MODULES[protocol])
             self._services[protocol] = module.create_service(core)
@@ -244,3 +244,5 @@ class Gateway:
         for tenant in self.tenants:
             tenant.link.close()
         await asyncio.sleep(0)
+        for counters in self.counters.values():
+            counters.flush_logs()

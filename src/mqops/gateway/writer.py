@@ -81,6 +81,7 @@ class Writer:
     ) -> None:
         self.link = link
         self.broken = False
+        self.settling = ""  # during `on_settled`, the subject, if the publish had one
         self._wire = wire
         self._on_settled = on_settled
         self._on_broken = on_broken
@@ -291,6 +292,7 @@ class Writer:
             publish = unsettled.popleft()
             self._bytes -= len(publish.payload) + len(publish.headers)
             if publish.tag is not None:
+                self.settling = publish.subject
                 self._on_settled(publish.tag, publish.state)
         self._relax()
 

@@ -94,9 +94,9 @@ def test_a_user_whose_rights_cannot_be_asked_is_not_told_of_a_bad_password(
 ):
     caplog.set_level(logging.INFO, "mqops")
     assert dial(site.ports[0]).connect("login", user=user, password=user).code == 0x87
-    (refusal,) = [each for each in caplog.records if each.msg == "refused a login"]
+    (refusal,) = [each for each in caplog.records if getattr(each, "cause", "") == "login"]
     assert refusal.user == user
-    assert '"$SYS.REQ.USER.INFO" and to subscribe to "_INBOX.*.r.>"' in refusal.error
+    assert '"$SYS.REQ.USER.INFO" and to subscribe to "_INBOX.*.r.>"' in refusal.why
 
 
 def test_a_connections_first_denials_are_logged_with_user_and_topic(connect, name, caplog):

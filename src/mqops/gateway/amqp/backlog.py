@@ -37,12 +37,15 @@ class Backlog:
     def size(self) -> int:
         return len(self._fresh) + len(self._returned)
 
-    def follow(self, queue: Queue) -> None:
+    def count_stored(self) -> int:
+        return sum([held.feed is not None for held in [*self._returned, *self._fresh]])
+
+    def follow(self, queue: Queue) -> int:
+        """Returns how many messages another gateway's purge has dropped here."""
         purged = queue.floor != self.queue.floor
         self.queue = queue
         self._binds = {}
-        if purged:
-            self.purge(queue.floor)
+        return self.purge(queue.floor) if purged else 0
 
     def add(self, held: Held) -> None:
         if held.feed is None:

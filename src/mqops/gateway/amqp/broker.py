@@ -14,6 +14,7 @@ from mqops.gateway.amqp.reader import Consumer, Reader
 from mqops.gateway.amqp.records import Bind, Policy, Queue
 from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Change, Storage
+from mqops.gateway.causes import Drop
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
 from mqops.support import subjects
@@ -124,7 +125,9 @@ class Broker:
 
     async def delete(self, queue: Queue, check: Change = lambda same: same) -> None:
         with unless_gone():
+            waiting = await upkeep.count_stored(self.reader(queue))
             last = await self.storage.delete(queue, check)
+            self._core.counters.dropped(Drop.QUEUE_DELETED, "queue", queue.name, waiting)
             await self.exchanges.drop_abandoned({b.exchange for b in last.binds if b.until is None})
 
     async def delete_if_unused(self, queue: Queue) -> None:

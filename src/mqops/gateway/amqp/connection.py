@@ -12,10 +12,11 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Final, Protocol
 
 from mqops.gateway.amqp.broker import Broker
-from mqops.gateway.amqp.errors import AmqpError, Fault
+from mqops.gateway.amqp.errors import CAUSES, AmqpError, Fault
 from mqops.gateway.amqp.feed import Allowance, Held
 from mqops.gateway.amqp.inbound import Inbound
 from mqops.gateway.amqp.publisher import Publisher
+from mqops.gateway.causes import Refusal
 from mqops.gateway.config import AmqpLimits
 from mqops.gateway.identity import Eviction, Identity
 from mqops.gateway.service import Core
@@ -67,6 +68,7 @@ class Connection(ABC):
         self.logged_in = False
         self.overdrawn = False  # the client holds as many unsettled messages as we can keep
         self._host = host
+        self._user = ""
         self._inbound = inbound
         self._deferred: asyncio.Task[object] | None = None
         self._winding_up: asyncio.Task[object] | None = None
@@ -112,8 +114,19 @@ class Connection(ABC):
         await self._wind_up()
         self.abort(AmqpError(Fault.CONNECTION_FORCED, "the gateway is shutting down"))
 
+    def note_refusal(self, error: AmqpError, about: str = "") -> None:
+        """Count and log a refusal that the client is being told of."""
+        cause = CAUSES.get(error.fault, Refusal.INVALID)
+        if error.subject:
+            about = f"; subject {error.subject}{about}"
+        why = f"{error.fault.code} {error.text}{about}"
+        self.wire.counters.refused(cause, "user", self._user, why)
+
     def abort(self, error: AmqpError) -> None:
         if not self.wire.closed:
+            bad_login = error.fault is Fault.ACCESS_REFUSED and not self.logged_in
+            if error.fault.code != Fault.CONNECTION_FORCED.code and not bad_login:
+                self.note_refusal(error, f"; closed {self.wire.peer}")
             if error.fault not in (Fault.CONNECTION_FORCED, Fault.INTERNAL_ERROR):
                 self.wire.counters.protocol_errors += 1
             log.debug("closing a client", extra={"peer": self.wire.peer, "error": error.text})
@@ -139,6 +152,7 @@ class Connection(ABC):
 
     async def login(self, user: str | None, password: bytes | None) -> None:
         wire = self.wire
+        self._user = user or ""
         if wire.over_limit:
             raise AmqpError(Fault.RESOURCE_ERROR, "the gateway has reached limits.max_connections")
         try:
@@ -147,7 +161,7 @@ class Connection(ABC):
             )
         except AuthError as error:
             wire.counters.logins_refused += 1
-            log.info("login refused", extra={"peer": wire.peer, "error": str(error)})
+            wire.counters.refused(Refusal.LOGIN, "user", self._user, f"{error}; from {wire.peer}")
             raise AmqpError(Fault.ACCESS_REFUSED, "the login was refused") from error
         self.logged_in = True
         self.broker = self._host.brokers[self.identity.tenant]

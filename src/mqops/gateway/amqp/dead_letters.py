@@ -16,6 +16,7 @@ from mqops.gateway.amqp.envelopes import DEATHS, deaths_of, history_of, properti
 from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.records import Policy, Queue
 from mqops.gateway.amqp.values import Timestamp
+from mqops.gateway.causes import Drop
 from mqops.gateway.counters import Counters
 from mqops.gateway.envelope import MESSAGE_ID
 from mqops.gateway.nats.codec import decode_headers, encode_headers
@@ -49,7 +50,7 @@ class DeadLetters:
 
     def add(self, held: Held, reason: str) -> None:
         if self._queue.policy.dead_letter_exchange is None or self._goes_in_circles(held, reason):
-            self._counters.messages_dropped += 1
+            self._counters.dropped(Drop(reason), "queue", self._queue.label)
             held.acknowledge()
             return
         self.waiting.append((held, reason))
@@ -66,6 +67,7 @@ class DeadLetters:
             self._sending.cancel()
         for held, _ in self.waiting:
             if held.feed is None:
+                self._counters.dropped(Drop.QUEUE_DELETED, "queue", self._queue.label)
                 held.acknowledge()
 
     def _goes_in_circles(self, held: Held, reason: str) -> bool:

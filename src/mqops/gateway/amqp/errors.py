@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import Iterator
 from enum import Enum
 
+from mqops.gateway.causes import Refusal
+
 
 class Fault(Enum):
     """An AMQP 0-9-1 reply code, and the AMQP 1.0 condition that means the same."""
@@ -33,12 +35,27 @@ class Fault(Enum):
         self.condition = condition
 
 
+# How a refusal is counted. Any other fault is the client's own, and counts as invalid.
+CAUSES = {
+    Fault.TOO_LARGE: Refusal.TOO_LARGE,
+    Fault.ACCESS_REFUSED: Refusal.DENIED,
+    Fault.NOT_FOUND: Refusal.NOT_FOUND,
+    Fault.RESOURCE_DELETED: Refusal.NOT_FOUND,
+    Fault.RESOURCE_LOCKED: Refusal.LOCKED,
+    Fault.STREAM_FULL: Refusal.STORAGE_FULL,
+    Fault.RESOURCE_ERROR: Refusal.QUOTA,
+    Fault.NOT_IMPLEMENTED: Refusal.UNSUPPORTED,
+    Fault.INTERNAL_ERROR: Refusal.UNAVAILABLE,
+}
+
+
 class AmqpError(Exception):
     """Something that a peer sent or asked for is refused; the peer is told why."""
 
     def __init__(self, fault: Fault, text: str) -> None:
         super().__init__(text)
         self.fault = fault
+        self.subject = ""  # of a refused message, for the log
         # Names are the peer's, and may be long or not UTF-8; this fits the smallest field.
         self.text = text.encode(errors="replace")[:230].decode(errors="ignore")
 

@@ -11,23 +11,18 @@ from mqops.gateway.identity import Identity
 from mqops.gateway.memo import remember
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import Wire
-from mqops.gateway.writer import ACCEPTED, DENIED, FULL, TOO_LARGE, Writer
+from mqops.gateway.writer import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE, Writer
 from mqops.support import subjects
 
 Settle = Callable[[int], None]
 
 _REMEMBERED_TARGETS: Final = 1024
-
-
-def refusal(outcome: int) -> AmqpError:
-    """Why the writer did not accept a message."""
-    if outcome == DENIED:
-        return AmqpError(Fault.ACCESS_REFUSED, "NATS denied the publish")
-    if outcome == TOO_LARGE:
-        return AmqpError(Fault.TOO_LARGE, "the message is larger than NATS or its stream allows")
-    if outcome == FULL:
-        return AmqpError(Fault.STREAM_FULL, "the stream is full")
-    return AmqpError(Fault.PRECONDITION_FAILED, "the stream refused the message")
+_REFUSALS: Final = {
+    DENIED: (Fault.ACCESS_REFUSED, "NATS denied the publish"),
+    TOO_LARGE: (Fault.TOO_LARGE, "the message is larger than NATS or its stream allows"),
+    FULL: (Fault.STREAM_FULL, "the stream is full"),
+    REFUSED: (Fault.PRECONDITION_FAILED, "the stream refused the message"),
+}
 
 
 class Target:
@@ -109,6 +104,12 @@ class Publisher:
         reply = outgoing.reply if stream is None else ""
         self._counters.messages_received += 1
         self.writer.publish(target.subject, reply, outgoing.headers(), payload, stream, settle)
+
+    def refusal(self, outcome: int) -> AmqpError:
+        """Why the writer did not accept the message that it is settling."""
+        error = AmqpError(*_REFUSALS[outcome])
+        error.subject = self.writer.settling
+        return error
 
     def count(self, outcome: int) -> None:
         if outcome == ACCEPTED:

@@ -23,6 +23,7 @@ from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.amqp.taps import Taps
+from mqops.gateway.causes import Drop
 from mqops.gateway.identity import Identity
 from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.codec import Message
@@ -89,7 +90,7 @@ class Reader:
     def follow(self, queue: Queue) -> None:
         streams = [self._storage.stream(key) for key in queue.starts if key not in self.feeds]
         self.queue = queue
-        self.backlog.follow(queue)
+        self.count_dropped(Drop.PURGED, self.backlog.follow(queue))
         for key in set(self.feeds) - set(queue.starts):
             self.feeds.pop(key).close()
         max_bytes = self._core.config.limits.max_buffered
@@ -103,12 +104,15 @@ class Reader:
             feed.close()
         self.feeds = {}
         self.backlog.take_stored()
-        self.backlog.purge({})
+        self.count_dropped(Drop.QUEUE_DELETED, self.backlog.purge({}))
         self.dead_letters.close()
         if self.taps is not None:
             self.taps.keep(set())
         while self.consumers:
             self.consumers.popleft().cancelled(error)
+
+    def count_dropped(self, cause: Drop, count: int) -> None:
+        self._core.counters.dropped(cause, "queue", self.queue.label, count)
 
     async def tap(self, user: User, patterns: list[str]) -> None:
         """Also hear these patterns live, as far as no stream stores them."""
@@ -227,7 +231,7 @@ class Reader:
         if self.backlog.live_bytes > limit:
             self._dispatch()
         if self.backlog.live_bytes > limit or allowance.left <= 0:
-            self._core.counters.messages_dropped += 1
+            self.count_dropped(Drop.NO_ROOM, 1)
         else:
             self.backlog.add_live(message, allowance)
             self.wake()

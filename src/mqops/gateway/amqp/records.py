@@ -74,6 +74,11 @@ class Queue(Struct, kw_only=True):
     uses: int = 0  # counted up to restart the clock of `expires`
     editor: str = ""  # the instance that is bringing the consumers in line with this record
 
+    @property
+    def label(self) -> str:
+        """What a log calls it. One that only hears a subject has no name."""
+        return self.name or self.binds[0].key
+
 
 BUILT_IN: Final = {
     name: Exchange(name, kind)

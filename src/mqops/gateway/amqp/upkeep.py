@@ -5,6 +5,7 @@ message first, and pull it only if it is to be dropped.
 """
 
 import asyncio
+import contextlib
 import time
 from datetime import datetime
 from functools import partial
@@ -15,8 +16,9 @@ from msgspec.structs import replace
 from mqops.gateway.amqp.feed import Feed
 from mqops.gateway.amqp.reader import MAX_PULL, Reader
 from mqops.gateway.amqp.storage import Storage
+from mqops.gateway.causes import Drop
 from mqops.gateway.nats.bucket import patiently
-from mqops.gateway.nats.jetstream import Stored
+from mqops.gateway.nats.jetstream import ApiError, Stored
 
 MAX_DROPPED: Final = 20_000  # in one go
 
@@ -30,6 +32,16 @@ async def count(reader: Reader, storage: Storage) -> int:
             info, given_back = await reader.survey(feed)
             total += info.num_pending + given_back
         return total + reader.backlog.size()
+
+
+async def count_stored(reader: Reader) -> int:
+    """The stored messages that no client here has. Unlike `count`, it changes nothing."""
+    total = 0
+    for feed in list(reader.feeds.values()):
+        with contextlib.suppress(ApiError):  # its stream is gone
+            if info := await feed.info():
+                total += info.num_pending + max(0, info.num_ack_pending - len(feed.held))
+    return total + reader.backlog.count_stored()
 
 
 async def expire(reader: Reader, storage: Storage) -> None:
@@ -53,6 +65,7 @@ async def purge(reader: Reader, storage: Storage) -> int:
                 left -= await reader.fetch(feed, left) or left
                 purged += reader.backlog.purge(floor)
         purged += reader.backlog.purge(floor)
+        reader.count_dropped(Drop.PURGED, purged)
         # This tells other gateways to drop what they have read ahead.
         await storage.note(reader.queue, lambda queue: replace(queue, floor=floor))
         return purged

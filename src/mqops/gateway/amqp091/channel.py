@@ -79,6 +79,7 @@ class Channel:
             self.connection.failed_method = ids
             self.connection.abort(error)
         elif not self.closed:
+            self.connection.note_refusal(error)
             self._publishing.flush()
             self.send(methods.ChannelClose(error.fault.code, reply_text(error), *ids))
             self._shut()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Final
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.envelopes import Outgoing
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.amqp.publisher import Settle, Target, refusal
+from mqops.gateway.amqp.publisher import Settle, Target
 from mqops.gateway.amqp091 import codec, frames, messages, methods
 from mqops.gateway.memo import remember
 from mqops.gateway.writer import ACCEPTED, DENIED, TOO_LARGE
@@ -116,7 +116,7 @@ class Publishing:
         """Without confirms, closing the channel is the only way to report a refusal."""
         self._publisher.count(outcome)
         if outcome != ACCEPTED:
-            self._channel.fail(refusal(outcome))
+            self._channel.fail(self._publisher.refusal(outcome))
 
     def _confirm(self, outcome: int) -> None:
         self._publisher.count(outcome)
@@ -125,8 +125,9 @@ class Publishing:
                 self._connection.wire.turn.at_end(self.flush)
             self._confirmed += 1
         elif outcome in (DENIED, TOO_LARGE):
-            self._channel.fail(refusal(outcome))
+            self._channel.fail(self._publisher.refusal(outcome))
         else:
+            self._connection.note_refusal(self._publisher.refusal(outcome))
             self.flush()
             self._told = self._confirmed = self._confirmed + 1
             self._channel.send(methods.BasicNack(self._confirmed))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.amqp.publisher import Target, refusal
+from mqops.gateway.amqp.publisher import Target
 from mqops.gateway.amqp10 import codec, frames
 from mqops.gateway.amqp10 import performatives as p
 from mqops.gateway.amqp10.link import Link
@@ -148,12 +148,14 @@ class Intake(Link):
             self._publisher.count(outcome)
             self._tell(frames.ACCEPTED)
         else:
-            self._reject(refusal(outcome))
+            self._reject(self._publisher.refusal(outcome))
 
     def _reject(self, error: AmqpError) -> None:
         self.connection.wire.counters.messages_refused += 1
         if self._unsettled[0] is None:
             self.fail(error)  # the only way to say so, as the client awaits no outcome
+        else:
+            self.connection.note_refusal(error)
         self._tell(codec.encode_composite(p.Rejected(codec.wire_error(error))))
 
     def _tell(self, outcome: bytes) -> None:

@@ -47,6 +47,7 @@ class Link(ABC):
                 raise AmqpError(Fault.NOT_IMPLEMENTED, "links cannot be resumed")
             self.session.send(await self.open())
         except AmqpError as error:
+            self.connection.note_refusal(error)
             # A link is refused by attaching it to nothing, then detaching it.
             self.session.send(self.answer())
             self.session.send(p.Detach(self.handle, True, codec.wire_error(error)))
@@ -69,6 +70,7 @@ class Link(ABC):
 
     def fail(self, error: AmqpError) -> None:
         if self.attached:
+            self.connection.note_refusal(error)
             self.stop()
             self.session.send(p.Detach(self.handle, True, codec.wire_error(error)))
             self.connection.defer(self.release())

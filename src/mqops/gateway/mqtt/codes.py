@@ -2,6 +2,8 @@
 
 from typing import Final
 
+from mqops.gateway.causes import Refusal
+
 CONNECT: Final = 1
 CONNACK: Final = 2
 PUBLISH: Final = 3
@@ -53,6 +55,18 @@ CONNACK_311: Final = {
     IMPLEMENTATION_SPECIFIC: 3,
     BAD_CREDENTIALS: 4,
     NOT_AUTHORIZED: 5,
+}
+
+# How a refusal is counted. Any other code is the client's own fault, and counts as invalid.
+CAUSES: Final = {
+    UNSPECIFIED_ERROR: Refusal.UNAVAILABLE,
+    UNSUPPORTED_VERSION: Refusal.UNSUPPORTED,
+    NOT_AUTHORIZED: Refusal.DENIED,
+    SERVER_UNAVAILABLE: Refusal.UNAVAILABLE,
+    SERVER_BUSY: Refusal.UNAVAILABLE,
+    BAD_AUTHENTICATION_METHOD: Refusal.UNSUPPORTED,
+    PACKET_TOO_LARGE: Refusal.TOO_LARGE,
+    QUOTA_EXCEEDED: Refusal.QUOTA,
 }
 
 

@@ -9,6 +9,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, Final
 
+from mqops.gateway.causes import Refusal
 from mqops.gateway.identity import Eviction, Identity, NotServedError
 from mqops.gateway.mqtt import codes, packets, properties
 from mqops.gateway.mqtt.codes import RefusalError, malformed, violation
@@ -71,7 +72,7 @@ class Connection:
         if not self._greeted:
             self._greeted = True
             if data[0] != codes.CONNECT << 4:
-                self.refuse(codes.PROTOCOL_ERROR, "the first packet is not CONNECT")
+                self._turn_away(codes.PROTOCOL_ERROR, "the first packet is not CONNECT")
                 return
         self._framer.feed(data)
         self._work()
@@ -121,13 +122,26 @@ class Connection:
 
     def refuse(self, code: int, reason: str) -> None:
         """Close, and tell the client why, as far as its version allows."""
+        level = logging.DEBUG if code == codes.USE_ANOTHER_SERVER else logging.INFO
+        self._hang_up(code, reason, level)
+
+    def _turn_away(self, code: int, reason: str) -> None:
+        """`refuse`, for something that the client asked for. It is counted as a refusal."""
+        wire = self._wire
+        bad_login = self._identity is None and code in (codes.BAD_CREDENTIALS, codes.NOT_AUTHORIZED)
+        if not wire.closed and not bad_login:  # which `_login` has counted
+            cause = codes.CAUSES.get(code, Refusal.INVALID)
+            why = f"0x{code:02X} {reason}; closed {wire.peer}"
+            wire.counters.refused(cause, "session", self._client_id, why)
+        self._hang_up(code, reason, logging.DEBUG)
+
+    def _hang_up(self, code: int, reason: str, level: int) -> None:
         wire = self._wire
         if wire.closed:
             return
         if code in _CLIENT_FAULTS:
             wire.counters.protocol_errors += 1
         about = {"client": self._client_id, "peer": wire.peer, "code": f"0x{code:02X}"}
-        level = logging.DEBUG if code == codes.USE_ANOTHER_SERVER else logging.INFO
         log.log(level, "closing a client: %s", reason, extra=about)
         explained = properties.string(
             properties.REASON_STRING, reason[:1000].encode(errors="replace")
@@ -156,7 +170,7 @@ class Connection:
                 else:
                     self._on_packet(session, first, framer.fields())
         except RefusalError as refusal:
-            self.refuse(refusal.code, refusal.reason)
+            self._turn_away(refusal.code, refusal.reason)
 
     def _on_packet(self, session: Session, first: int, fields: Fields) -> None:
         kind = first >> 4
@@ -237,8 +251,8 @@ class Connection:
             return await identities.login(self._wire.listener, connect.user, connect.password, self)
         except AuthError as error:
             self._wire.counters.logins_refused += 1
-            about = {"client": self._client_id, "peer": self._wire.peer, "error": str(error)}
-            log.info("refused a login", extra={"user": connect.user or "", **about})
+            why = f"{error}; client {self._client_id} at {self._wire.peer}"
+            self._wire.counters.refused(Refusal.LOGIN, "user", connect.user or "", why)
             if connect.password is None or isinstance(error, NotServedError):
                 raise RefusalError(codes.NOT_AUTHORIZED, "not authorized") from error
             raise RefusalError(codes.BAD_CREDENTIALS, "bad user name or password") from error
@@ -251,12 +265,12 @@ class Connection:
         try:
             await work
         except RefusalError as refusal:
-            self.refuse(refusal.code, refusal.reason)
+            self._turn_away(refusal.code, refusal.reason)
         except MqopsError as error:
             # The cause may name servers and accounts, so it is for the log alone.
             log.warning(str(error), extra={"client": self._client_id})
             code = codes.SERVER_BUSY if self._accepted else codes.SERVER_UNAVAILABLE
-            self.refuse(code, "NATS is not available")
+            self._turn_away(code, "NATS is not available")
         except Exception:
             log.exception("internal error", extra={"client": self._client_id})
             self.refuse(codes.UNSPECIFIED_ERROR, "internal error")

@@ -5,10 +5,10 @@ published, because the other order could leave a new subscriber stale for good. 
 because its `Nats-Msg-Id` is committed before it is published, and reused if it is sent again.
 """
 
-import logging
 from typing import Final, cast
 
 from mqops.gateway import writer
+from mqops.gateway.causes import Refusal
 from mqops.gateway.envelope import Envelope
 from mqops.gateway.mqtt import codes, packets, properties
 from mqops.gateway.mqtt.codes import RefusalError, violation
@@ -21,8 +21,6 @@ from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.routing import Stream
 from mqops.gateway.writer import Publish, Writer
 from mqops.support.errors import MqopsError
-
-log = logging.getLogger("mqops.gateway.mqtt")
 
 # MQTT 3.1.1 has no Receive Maximum, and its PUBRELs may be queued behind more publishes.
 MAX_UNRELEASED: Final = 16384
@@ -38,6 +36,11 @@ _REFUSALS: Final = {
     writer.TOO_LARGE: (codes.IMPLEMENTATION_SPECIFIC, "the message is too large for NATS"),
     writer.REFUSED: (codes.UNSPECIFIED_ERROR, "the stream or bucket refused the message"),
     _BAD_TOPIC: (codes.TOPIC_NAME_INVALID, "the topic is too long for NATS"),
+}
+_CAUSES: Final = {
+    writer.DENIED: Refusal.DENIED,
+    writer.FULL: Refusal.STORAGE_FULL,
+    writer.TOO_LARGE: Refusal.TOO_LARGE,
 }
 _BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in range(3)]
 
@@ -241,7 +244,8 @@ class Publisher:
     def _note_refusal(self, outcome: int) -> None:
         self._context.counters.messages_refused += 1
         client_id = self._context.store.record.client_id
-        log.debug("refused a publish", extra={"client": client_id, "why": _REFUSALS[outcome][1]})
+        cause = _CAUSES.get(outcome, Refusal.INVALID)
+        self._context.counters.refused(cause, "session", client_id, _REFUSALS[outcome][1])
 
     def _broken(self, reason: str) -> None:
         self._context.refuse(codes.SERVER_BUSY, reason)

@@ -8,6 +8,7 @@ import logging
 
 import msgspec
 
+from mqops.gateway.causes import Refusal
 from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
 from mqops.gateway.mqtt.codes import RefusalError, violation
@@ -87,6 +88,10 @@ class Subscriber:
         for request, code in zip(requests, results, strict=True):
             if code == codes.NOT_AUTHORIZED:
                 self._context.log_denial("subscription", request.topic_filter)
+            if code >= codes.UNSPECIFIED_ERROR:
+                cause = codes.CAUSES.get(code, Refusal.INVALID)
+                why = f"0x{code:02X} for the filter {request.topic_filter}"
+                self._context.counters.refused(cause, "session", self._record.client_id, why)
         await self._reconcile()
         await self._commit()
         self._context.wire.send(packets.suback(self._context.v5, packet_id, results))
