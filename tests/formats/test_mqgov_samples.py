@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from mqops.brokers.model import Message
+from mqops.brokers.model import Attributes, Message
 from mqops.contexts.paths import StatePaths
 from mqops.governance.plans import read_plan
 from mqops.governance.undo import UndoStore
@@ -57,6 +57,14 @@ def test_exported_messages():
     assert list(ArchiveReader(SAMPLES / "mqgov-messages-v1.jsonl")) == [
         Message(b"k1", None, headers, 2, 7, times.parse_instant("2026-01-31T14:00:00Z")),
         Message(None, b"\x00\xff", subject="orders.eu"),
+    ]
+
+
+def test_exported_messages_with_attributes():
+    attributes = Attributes(1769954400000, 1769868000000, b"\xffk", 5, 2**63 - 1, {"own": b"\x00"})
+    assert list(ArchiveReader(SAMPLES / "mqgov-messages-v2.jsonl")) == [
+        Message(b"k1", b"one", partition=0, offset=7, attributes=attributes),
+        Message(None, b"two"),
     ]
 
 

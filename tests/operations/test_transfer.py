@@ -46,7 +46,7 @@ def exported(broker, tmp_path):
         (lambda lines: lines[:3] + lines[4:], "do not match"),
         (lambda lines: lines + lines[1:2], "follows the end record"),
         (lambda lines: lines[1:], "is not an mqgov-messages file"),
-        (lambda lines: [lines[0].replace('"version": 1', '"version": 7'), *lines[1:]], "version 7"),
+        (lambda lines: [lines[0].replace('"version": 2', '"version": 7'), *lines[1:]], "version 7"),
     ],
 )
 def test_a_damaged_export_is_refused_before_any_write(broker, exported, damage, words):

@@ -12,22 +12,44 @@ A backend supports what its parts implement. For all of them:
   that is cheap, and otherwise says how accurate its answer is.
 """
 
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol, TypeVar, runtime_checkable
 
 from mqops.brokers import model
+from mqops.brokers.features import FeaturesInUse, FeatureTable
 from mqops.brokers.model import Advice, Count, Message, PartitionId, Span, Topic
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
 WRITING_METHODS: set[str] = set()
+COUNTING_METHODS: set[str] = set()
 
 
 def writes(method: _Method) -> _Method:
     """Marks a method that only an authorized, audited write may call."""
     WRITING_METHODS.add(method.__name__)
     return method
+
+
+def counts(method: _Method) -> _Method:
+    """Marks a method whose result holds counts, which an unknown feature makes inexact.
+
+    Its first argument is the topic or the DLQ; or else a group, and then the topic.
+    """
+    COUNTING_METHODS.add(method.__name__)
+    return method
+
+
+@runtime_checkable
+class FeatureReader(Protocol):
+    """Says what a topic or a group uses. A missing right makes a feature hidden, not an error."""
+
+    features: FeatureTable
+
+    def topic_features(self, topic: str) -> FeaturesInUse: ...
+
+    def group_features(self, group: str, topic: str) -> FeaturesInUse: ...
 
 
 @runtime_checkable
@@ -75,6 +97,7 @@ class TopicConfigurer(Protocol):
 
     def topic_config(self, topic: Topic) -> list[model.ConfigEntry]: ...
 
+    @counts
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
     ) -> model.ConfigPreview: ...
@@ -85,12 +108,14 @@ class TopicConfigurer(Protocol):
 
 @runtime_checkable
 class Purger(Protocol):
+    @counts
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> model.PurgePreview:
         """Each span begins at its partition's start. `spans` is None for a queue."""
 
     @writes
+    @counts
     def purge(self, topic: Topic, cuts: Sequence[model.Cut]) -> model.Purged: ...
 
 
@@ -101,6 +126,7 @@ class LogReader(Protocol):
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         """Each partition's first offset at or after `moment`; its end, if there is none."""
 
+    @counts
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
         """One count for each span, in order."""
 
@@ -175,6 +201,32 @@ class Producer(Protocol):
 
 
 @runtime_checkable
+class AttributeKeeper(Protocol):
+    """For a producer that stores some of a message's `attributes`. A preview names the rest."""
+
+    def kept_attributes(self, topic: Topic) -> Collection[str]:
+        """By the words of `Attributes.names`."""
+
+
+@runtime_checkable
+class CopyTarget(Protocol):
+    def room_for(self, topic: Topic, copies: Sequence[Message]) -> model.Room:
+        """Asks the broker afresh. A limit that cannot be seen is a hazard."""
+
+
+@runtime_checkable
+class BackupChecker(Protocol):
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> model.Stored | None:
+        """A figure that reading does not give. None where the broker has no comparable one.
+
+        `spans` is None for all of a queue, with what is unacknowledged or held back.
+        """
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        """As `Producer.check_message`, but only for what the message holds, whoever restores it."""
+
+
+@runtime_checkable
 class GroupReader(Protocol):
     def list_groups(self) -> list[model.Group]:
         """Where a group belongs to one topic, the same name may come up several times."""
@@ -184,12 +236,14 @@ class GroupReader(Protocol):
 
     def groups_of(self, topic: Topic) -> list[str]: ...
 
+    @counts
     def progress(self, group: str, topic: Topic, exact: bool) -> list[model.Progress]:
         """One row for each partition. NotFoundError if the group does not exist."""
 
 
 @runtime_checkable
 class GroupResetter(Protocol):
+    @counts
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[model.Seek], exact: bool
     ) -> model.ResetPreview:
@@ -231,6 +285,7 @@ class DlqReader(Protocol):
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> model.Dlq: ...
 
+    @counts
     def count_dead_letters(self, dlq: model.Dlq, exact: bool) -> dict[PartitionId, Count]: ...
 
     def dead_letters(self, dlq: model.Dlq, limit: int) -> Generator[model.DeadLetter, None, None]:
@@ -246,6 +301,9 @@ class Redrive:
     batch: int
     # None leaves the letter where it is; only a `selective` redriver is ever told so.
     target_of: Callable[[model.DeadLetter], Topic | None]
+    # Every copy is sent inside this: (target, copies, a function that sends them). It raises unless
+    # they are safe there, so their letters may be removed only after it has returned.
+    copy_safely: Callable[[Topic, Sequence[Message], Callable[[], Sequence[model.Receipt]]], None]
 
 
 @runtime_checkable
@@ -269,10 +327,31 @@ class LetterChecker(Protocol):
 
 
 @runtime_checkable
+class LetterCopier(Protocol):
+    """For a redriver whose copy is not just the letter's message, on any partition."""
+
+    def copy_of(self, target: Topic, letter: model.DeadLetter) -> Message:
+        """What a redrive would send, as far as `CopyTarget.room_for` looks at it."""
+
+
+@runtime_checkable
+class LetterRemover(Protocol):
+    """For a DLQ from which single letters can be removed while others stay."""
+
+    @writes
+    def remove_letters(
+        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool], limit: int
+    ) -> Generator[model.DeadLetter, None, None]:
+        """Goes through the letters as `dead_letters` does, and yields each once it has left."""
+
+
+@runtime_checkable
 class DlqPurger(Protocol):
+    @counts
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview: ...
 
     @writes
+    @counts
     def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.Cut]) -> model.Purged: ...
 
 

@@ -39,6 +39,8 @@ class Count(Struct, frozen=True):
             return cls(sum(known))
         if not known:
             return cls.unknown()
+        if any(part.accuracy == "unknown" and part.value is not None for part in parts):
+            return cls(sum(known), "unknown")  # an estimate may be too high as well
         if doubts == {"upper-bound"}:
             return cls(sum(known), "upper-bound")
         return cls(sum(known), "unknown" if "upper-bound" in doubts else "lower-bound")
@@ -49,11 +51,14 @@ class Advice(Struct, frozen=True):
 
     blockers: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    # Whether the write skips or destroys unread messages. It then owes the signature of an R3 one.
+    loses_unread: bool = False
 
     def __add__(self, other: "Advice") -> "Advice":
         return Advice(
             tuple(dict.fromkeys(self.blockers + other.blockers)),
             tuple(dict.fromkeys(self.warnings + other.warnings)),
+            self.loses_unread or other.loses_unread,
         )
 
 
@@ -126,6 +131,26 @@ class Span(Struct, frozen=True):
     end: int
 
 
+class Attributes(Struct, frozen=True, omit_defaults=True, rename="camel"):
+    """What a broker stores of a message beside its key, body and headers."""
+
+    # Milliseconds since 1970, as the broker's own integers.
+    delivery_time: int | None = None
+    event_time: int | None = None
+    ordering_key: bytes | None = None
+    priority: int | None = None
+    # The stored number, where it is no time that `Message.timestamp` could hold.
+    raw_timestamp: int | None = None
+    # What only one broker has, by names such as `Pulsar's replication clusters`.
+    native: dict[str, bytes] = {}
+
+    def names(self) -> list[str]:
+        """Those that are set, in words: `delivery time`, or a key of `native`."""
+        shared = (name for name in self.__struct_fields__ if name != "native")
+        named = [name.replace("_", " ") for name in shared if getattr(self, name) is not None]
+        return [*named, *self.native]
+
+
 class Message(Struct, frozen=True, gc=False):
     """A message that was read, or one to send. In one to send, `offset` is ignored."""
 
@@ -140,6 +165,7 @@ class Message(Struct, frozen=True, gc=False):
     subject: str | None = None
     # Where the schema's id travels beside the body, not inside it.
     schema_id: int | None = None
+    attributes: Attributes | None = None
 
     @property
     def is_copy(self) -> bool:
@@ -150,6 +176,44 @@ class Message(Struct, frozen=True, gc=False):
 class Receipt(Struct, frozen=True):
     partition: PartitionId | None
     offset: int | None
+
+
+class Limit(Struct, frozen=True):
+    """A bound that a topic keeps by dropping old messages, not by refusing new ones.
+
+    `name` is the setting's, with the partition or subject where each has its own. The numbers
+    share one unit; `needed` is the most that the messages which were asked about would add.
+    """
+
+    name: str
+    most: int
+    used: int | None
+    needed: int
+
+
+class Room(Struct, frozen=True):
+    """What a topic, as it is now and with every policy in force, would do with some messages."""
+
+    limits: tuple[Limit, ...] = ()
+    # Sentences on why one would be confirmed and dropped at once.
+    drops: tuple[str, ...] = ()
+    # Sentences on why one, or an older message, could be gone before anyone has read it.
+    hazards: tuple[str, ...] = ()
+    # The messages in it at this moment. Needed only where a receipt has no offset.
+    depth: int | None = None
+    # Whether a live consumer could take a message out of the topic as soon as it is stored.
+    has_consumers: bool = False
+
+
+class Stored(Struct, frozen=True):
+    """The broker's own figure for all that a removal would take, readable or not.
+
+    `source` names it for a message, as in `RabbitMQ's total`.
+    """
+
+    source: str
+    messages: int | None = None
+    body_bytes: int | None = None
 
 
 class Chunk(Struct, frozen=True):
@@ -191,6 +255,10 @@ class Group(Struct, frozen=True):
     definition: str | None = None
     # Sentences on what holds the group up, where only this broker can tell.
     findings: tuple[str, ...] = ()
+    # What it is, where it only coordinates its members and reads no topic: `a Kafka Connect group`.
+    other_purpose: str | None = None
+    # Whether it may also read topics that the broker hides from this login.
+    may_hide_topics: bool = False
 
 
 class Seek(Struct, frozen=True):
@@ -216,6 +284,10 @@ class Progress(Struct, frozen=True):
     oldest_unread: datetime | None = None
     # Whether seeking to `position` later would bring back just this state.
     restorable: UndoQuality = "exact"
+    # How many of `lag` wait for a delivery time that has not come.
+    delayed: int = 0
+    # How many of `lag` were delivered more than once and are still not acknowledged, if known.
+    redelivered: int | None = None
 
 
 class Move(Struct, frozen=True):

@@ -54,7 +54,7 @@ def demands_signature(guards: Sequence[Context], tier: Tier) -> bool:
 
 
 def required_approvals(guards: Sequence[Context], risk: Risk, *, is_write: bool) -> list[str]:
-    if is_write and demands_signature(guards, risk.tier):
+    if is_write and demands_signature(guards, R3 if risk.loses_unread else risk.tier):
         return [SIGNED_PLAN]
     return flags_needed(risk)
 
@@ -69,6 +69,8 @@ class MissingApprovalsError(AuthorizationError):
 
 def refusal(action: str, risk: Risk, missing: list[str], *, is_write: bool) -> AuthorizationError:
     why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
+    if SIGNED_PLAN in missing and risk.loses_unread and risk.tier < R3:
+        why += ", but skips or destroys unread messages"
     suggestion = (
         "Save it with --plan-out FILE if you have not, have an approver run 'mqgov plan approve', "
         "then run 'mqgov plan apply FILE'."

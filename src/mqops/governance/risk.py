@@ -132,6 +132,7 @@ class Circumstances(NamedTuple):
     internal_topic: bool = False
     protected_context: bool = False
     aggravated: bool = False
+    loses_unread: bool = False
 
 
 class Risk(NamedTuple):
@@ -140,6 +141,8 @@ class Risk(NamedTuple):
     tier: Tier
     flag: str | None = None
     reasons: tuple[str, ...] = ()
+    # Whether it skips or destroys unread messages: whatever its tier, it is then signed as R3.
+    loses_unread: bool = False
 
 
 def action_named(name: str) -> Action:
@@ -177,7 +180,8 @@ def classify(name: str, facts: Circumstances, context: str = "the context") -> R
             if applies and tier < R3:
                 reasons.append(reason)
                 tier = Tier(tier + 1)
-    return Risk(tier, (own_flag or FALLBACK_FLAG) if tier is R3 else None, tuple(reasons))
+    flag = (own_flag or FALLBACK_FLAG) if tier is R3 else None
+    return Risk(tier, flag, tuple(reasons), facts.loses_unread)
 
 
 def flags_needed(risk: Risk) -> list[str]:

@@ -17,13 +17,13 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from mqops.brokers.model import Message, PartitionId
+from mqops.brokers.model import Attributes, Message, PartitionId
 from mqops.governance.plans import Instant
 from mqops.support import files
 from mqops.support.errors import ValidationError
 from mqops.support.formats import Format
 
-FORMAT = Format("mqgov-messages", 1)
+FORMAT = Format("mqgov-messages", 2)
 MAX_LINE_LENGTH = 256 * 1024 * 1024
 
 
@@ -49,6 +49,8 @@ class _Entry(Struct, frozen=True, tag="message", omit_defaults=True, forbid_unkn
     offset: int | None = None
     timestamp: Instant | None = None
     subject: str | None = None
+    # Since version 2.
+    attributes: Attributes | None = None
 
 
 class _Trailer(Struct, frozen=True, tag="end"):
@@ -84,7 +86,8 @@ def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Co
         stream.write(FORMAT.encode(header))
         for m in messages:
             headers = tuple(_pack(*pair) for pair in m.headers)
-            entry = _Entry(m.key, m.body, headers, m.partition, m.offset, m.timestamp, m.subject)
+            place = m.partition, m.offset, m.timestamp
+            entry = _Entry(m.key, m.body, headers, *place, m.subject, m.attributes)
             line = msgspec.json.encode(entry)
             digest.update(line)
             stream.write(line + b"\n")
@@ -134,8 +137,10 @@ class ArchiveReader:
             digest.update(line.encode())
             count += 1
             headers = tuple(map(_unpack, entry.headers))
-            place = entry.partition, entry.offset
-            yield Message(entry.key, entry.body, headers, *place, entry.timestamp, entry.subject)
+            place = entry.partition, entry.offset, entry.timestamp
+            yield Message(
+                entry.key, entry.body, headers, *place, entry.subject, attributes=entry.attributes
+            )
         if trailer is None:
             raise self._damaged(f"it is cut short: no end record follows its {count:,} messages")
         if trailer != _Trailer(count, digest.hexdigest()):

@@ -1,22 +1,28 @@
-"""`--backup`: the doomed messages are on disk, and read back, before anything is removed."""
+"""`--backup`: the doomed messages are on disk, and read back, before anything is removed.
+
+The file must also agree with a second figure of the broker's, or with a second read where there
+is none, and hold no message that a restore would refuse.
+"""
 
 import contextlib
 import shlex
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from mqops.brokers.capabilities import LogReader, QueueBrowser
-from mqops.brokers.model import Advice, Count, Message, Span, Topic
+from mqops.brokers.capabilities import BackupChecker, QueueBrowser
+from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
 from mqops.operations.archive import ArchiveReader, Contents, Header, write_archive
 from mqops.operations.consent import check_reveal_policy
-from mqops.operations.messages import EVERYTHING
+from mqops.operations.delivery import Inspection
+from mqops.operations.messages import EVERYTHING, read
 from mqops.operations.plan import Undo
-from mqops.operations.positions import occupied
 from mqops.operations.session import Session
+from mqops.operations.views import Tally
 from mqops.support import files, times
 from mqops.support.errors import (
+    BackendError,
     ConflictError,
     InterruptError,
     NetworkError,
@@ -24,6 +30,10 @@ from mqops.support.errors import (
     UnreachableError,
 )
 from mqops.support.text import plural
+
+Reading = Callable[[], Generator[Message, None, None]]
+# How many messages a preview tries against the limits of a restore. The backup tries them all.
+_PREVIEWED = 1000
 
 
 def export(
@@ -74,41 +84,111 @@ class Backup:
     def facts(self) -> dict[str, str]:
         return {"backup file": self.name}
 
-    def advice(self, spans: Sequence[Span] | None) -> Advice:
+    def advice(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> Advice:
+        """`whole` says that the removal takes all that the spans, or the queue, hold."""
+        site = self.session.site
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
             return Advice(("an open transaction keeps some of these messages out of a backup",))
-        caveat = self.topic.read_caveat
-        return Advice(warnings=(f"the backup will not be exact: {caveat}",) if caveat else ())
+        advice = site.unknowns.block_removal([self.topic.name])
+        if caveat := self.topic.read_caveat:
+            advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
+        stored = self._stored(spans) if whole else None
+        if stored and expected.value is not None and (stored.messages or 0) > expected.value:
+            can_read = f"only {expected.value:,} can be read for a backup"
+            advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
+        if spans and whole:
+            inspection = self._inspection()
+            for message in read(site, self.topic, spans, _PREVIEWED):
+                inspection.add(message)
+            advice += Advice(
+                tuple(f"a restore would fail: {line}" for line in inspection.advice.blockers),
+                tuple(f"in a restore: {line}" for line in inspection.advice.warnings),
+            )
+        return advice
 
-    def of_topic(self, spans: Sequence[Span] | None, expected: Count) -> int:
+    def of_topic(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> int:
+        """Returns how many were saved. Unless `whole`, the removal compares each message itself."""
+        limit = EVERYTHING if spans is not None or expected.value is None else expected.value
+
+        def reading() -> Generator[Message, None, None]:
+            return read(self.session.site, self.topic, spans, limit)
+
+        saved = self._save(reading, expected)
+        if whole:
+            self._check_against(self._stored(spans), saved, reading)
+        return saved.count
+
+    def of_messages(self, reading: Reading, expected: Count) -> int:
+        """For messages that the broker has no figure for. Returns how many were saved."""
+        saved = self._save(reading, expected)
+        self._check_against(None, saved, reading)
+        return saved.count
+
+    def _stored(self, spans: Sequence[Span] | None) -> Stored | None:
+        checker = self.session.site.optional(BackupChecker)
+        return checker.stored_in(self.topic, spans) if checker else None
+
+    def _inspection(self) -> Inspection:
         site = self.session.site
-        if spans is not None:
-            log = site.use(LogReader, "read messages for a backup")
-            return self.of_messages(log.read(self.topic, occupied(spans)), expected)
-        browser = site.use(QueueBrowser, "read messages for a backup")
-        limit = EVERYTHING if expected.value is None else expected.value
-        return self.of_messages(browser.browse(self.topic, limit), expected)
+        checker = site.optional(BackupChecker)
+        return Inspection(site, self.topic, checker.check_restore if checker else None)
 
-    def of_messages(self, messages: Generator[Message, None, None], expected: Count) -> int:
-        """Returns how many were saved."""
+    def _save(self, reading: Reading, expected: Count) -> Tally:
+        saved, inspection = Tally(), self._inspection()
+
+        def inspected(messages: Iterable[Message]) -> Iterator[Message]:
+            for message in messages:
+                saved.add(message)
+                inspection.add(message)
+                yield message
+
+        with self._nothing_removed(), contextlib.closing(reading()) as messages:
+            export(self.session, self.topic, inspected(messages), self.path, expected.value)
+        if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
+            raise self._disagreement(saved, f"{expected.value:,} were planned")
+        if blockers := inspection.advice.blockers:
+            raise BackendError(
+                f"{self.name} could not be restored to {self.topic.name}, so nothing was removed",
+                cause="; ".join(blockers),
+                suggestion="Raise that limit, and run it again with another file.",
+            )
+        self.session.site.backend.warnings += [
+            f"in a restore: {line}" for line in inspection.advice.warnings
+        ]
+        return saved
+
+    def _check_against(self, stored: Stored | None, saved: Tally, reading: Reading) -> None:
+        if stored is None or (stored.messages, stored.body_bytes) == (None, None):
+            again = Tally()
+            with self._nothing_removed(), contextlib.closing(reading()) as messages:
+                for message in messages:
+                    again.add(message)
+            if again.unordered != saved.unordered:
+                raise self._disagreement(saved, f"a second read found {again.count:,}, or others")
+        elif (stored.messages or 0) > saved.count:
+            raise self._disagreement(saved, f"{stored.source} is {stored.messages:,} messages")
+        elif (stored.body_bytes or 0) > saved.size:
+            raise self._disagreement(saved, f"{stored.source} is {stored.body_bytes:,} bytes")
+
+    def _disagreement(self, saved: Tally, other: str) -> ConflictError:
+        return ConflictError(
+            f"{self.name} holds {plural(saved.count, 'message')} of {plural(saved.size, 'byte')}, "
+            f"but {other}, so nothing was removed",
+            suggestion="Stop the topic's clients, and run it again with another file.",
+        )
+
+    @contextlib.contextmanager
+    def _nothing_removed(self) -> Iterator[None]:
         untouched = f"the backup of {self.topic.name} did not finish, so nothing was removed"
         try:
-            with contextlib.closing(messages):
-                saved = export(self.session, self.topic, messages, self.path, expected.value).count
+            yield
         except KeyboardInterrupt:
             raise InterruptError(untouched) from None
         except NetworkError as error:
             raise UnreachableError(
                 untouched, cause=str(error), suggestion=error.suggestion
             ) from error
-        if expected.accuracy in ("exact", "lower-bound") and saved < (expected.value or 0):
-            raise ConflictError(
-                f"{self.name} holds {plural(saved, 'message')} of the {expected.value:,} "
-                "that were planned, so nothing was removed",
-                suggestion="Some can no longer be read. Preview it again.",
-            )
-        return saved
 
     def remove_saved_head(self) -> int:
         """Where a purge has no bound, takes from the queue just the messages that were saved."""

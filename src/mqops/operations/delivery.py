@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import Producer
+from mqops.brokers.capabilities import AttributeKeeper, Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.brokers.steps import in_batches
+from mqops.operations.site import Site
 from mqops.operations.views import Tally
 from mqops.support.errors import (
     PartialFailureError,
@@ -31,16 +32,31 @@ def redirected(message: Message, keep_partition: bool, subject: str | None) -> M
 class Inspection:
     """Gathers what a topic could not hold of many messages, in bounded memory."""
 
-    def __init__(self, producer: Producer, topic: Topic) -> None:
-        self._check = producer.check_message
+    def __init__(
+        self, site: Site, topic: Topic, check: Callable[[Topic, Message], Advice] | None
+    ) -> None:
+        keeper = site.optional(AttributeKeeper)
+        self._kept = set(keeper.kept_attributes(topic) if keeper else ())
+        self._check = check
         self._topic = topic
         self.advice = Advice()
 
     def add(self, message: Message) -> None:
-        advice = self._check(self._topic, message)
-        if advice.blockers or advice.warnings:
+        if self._check:
+            self.note(self._check(self._topic, message))
+        for name in message.attributes.names() if message.attributes else ():
+            if name not in self._kept:
+                lost = f"{self._topic.name} cannot hold this of a message, so it is lost: {name}"
+                self.note(Advice(warnings=(lost,)))
+
+    def note(self, advice: Advice) -> None:
+        if advice.blockers or advice.warnings or advice.loses_unread:
             merged = self.advice + advice
-            self.advice = Advice(merged.blockers[:_MAX_SENTENCES], merged.warnings[:_MAX_SENTENCES])
+            self.advice = structs.replace(
+                merged,
+                blockers=merged.blockers[:_MAX_SENTENCES],
+                warnings=merged.warnings[:_MAX_SENTENCES],
+            )
 
 
 class Delivery:

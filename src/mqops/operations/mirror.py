@@ -13,6 +13,7 @@ from mqops.governance.plans import Effect, Place
 from mqops.governance.policy import forbidding_reveals
 from mqops.governance.risk import has_wildcard
 from mqops.operations.consent import reveals_forbidden
+from mqops.operations.conservation import Forecast, room_for
 from mqops.operations.delivery import Delivery, Inspection, redirected
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.messages import Window, read
@@ -163,18 +164,20 @@ class _Copy:
         self, spans: Sequence[Span], producer: Producer
     ) -> tuple[dict[Span, int], Advice, Tally | None]:
         """The spans that hold just the messages to copy. A bulk copy is not tallied beforehand."""
-        inspection = Inspection(producer, self.to_topic)
+        inspection = Inspection(self.target, self.to_topic, producer.check_message)
         if counts := self._bulk_counts(spans):
             for message in self.messages(spans, _BULK_SAMPLE):
                 inspection.add(message)
             sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
             return counts, inspection.advice + Advice(warnings=(sampled,)), None
-        extents, tally = Extents(), Tally()
+        extents, tally, forecast = Extents(), Tally(), Forecast(self.target, self.to_topic)
         for message in read(self.source, self.topic, spans, self.request.limit):
-            inspection.add(redirected(message, self.keeps_partitions, self.request.nats_subject))
+            copy = redirected(message, self.keeps_partitions, self.request.nats_subject)
+            inspection.add(copy)
+            forecast.add(copy)
             tally.add(message)
             extents.add(message)
-        return extents.counts(), inspection.advice, tally
+        return extents.counts(), inspection.advice + forecast.for_copy(), tally
 
     def _bulk_counts(self, spans: Sequence[Span]) -> dict[Span, int] | None:
         reader, writer = self.source.optional(BatchCopier), self.target.optional(BatchCopier)
@@ -182,6 +185,9 @@ class _Copy:
             return None
         limit, width = self.request.limit, sum(span.end - span.start for span in spans)
         if not (self.keeps_partitions and BULK_THRESHOLD < width <= 2 * limit):
+            return None
+        room = room_for(self.target, self.to_topic, list(self.messages(spans, _BULK_SAMPLE)))
+        if room.limits or room.drops or room.hazards:  # then every message must be weighed
             return None
         counts = self.source.use(LogReader, "count messages").count(self.topic, spans, True)
         total = Count.total(counts)

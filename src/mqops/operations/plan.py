@@ -41,6 +41,8 @@ class Side:
     site: Site | None = None
     # False where the action is audited but needs no approval, whatever its tier.
     enforced: bool = True
+    # The topics that it touches, of those that exist.
+    topics: Sequence[Topic] = ()
 
     @property
     def risk(self) -> Risk:
@@ -68,7 +70,8 @@ class Side:
             protected_context=any(guard.policy.protected for guard in guards),
             aggravated=aggravated,
         )
-        return cls(action, guards, facts, site.context, site)
+        existing = [topic for topic in topics if isinstance(topic, Topic)]
+        return cls(action, guards, facts, site.context, site, topics=existing)
 
     @classmethod
     def local(cls, action: str, guards: Sequence[Context], context: Context | None) -> "Side":

@@ -5,6 +5,7 @@ from msgspec import structs
 from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
 from mqops.governance.plans import Effect
+from mqops.operations.conservation import Forecast, room_for
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import Positions, identity_of, label, shown
 from mqops.operations.results import Coordinate, Fingerprint, Shape
@@ -20,6 +21,8 @@ MAX_BODY_BYTES = 64 * 1024 * 1024
 class MessageProduceResult(Shape, frozen=True):
     coordinate: Coordinate
     fingerprint: Fingerprint
+    # Whether the broker confirmed the message, and kept nothing.
+    dropped: bool = False
 
 
 class ProduceMessage(Request, frozen=True, tag="message produce"):
@@ -56,18 +59,27 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             "subject": self.nats_subject,
         }
 
+        forecast = Forecast(site, topic)
+        forecast.add(message)
+        # One message is sent even to be dropped: NATS's own subscribers, for one, still hear it.
+        room = forecast.for_copy()
+        room = Advice((), room.blockers + room.warnings, room.loses_unread)
+
         def apply() -> Done:
+            drops = room_for(site, topic, [message]).drops
             receipt = producer.produce(topic, [message])[0]
             offset, position = shown(site, receipt.offset)
             place = {"partition": receipt.partition, "offset": offset, "position": position}
             coordinate = structs.replace(site.coordinate(topic.name), **place)
             sentence = f"Stored {what} in {topic.name}"
-            if receipt.offset is not None:
+            if drops:
+                sentence = f"Sent {what} to {topic.name}, which dropped it: {'; '.join(drops)}"
+            elif receipt.offset is not None:
                 sentence += f", partition {receipt.partition}, at {label(site, receipt.offset)}"
             return Done(
                 sentence,
                 "MessageProduceResult",
-                MessageProduceResult(coordinate, fingerprint),
+                MessageProduceResult(coordinate, fingerprint, bool(drops)),
                 f"produce count=1 size={fingerprint.size} bodySha256={fingerprint.body_sha256}",
             )
 
@@ -80,6 +92,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             [Side.on(site, "message produce", [topic])],
             apply,
             producer.check_message(topic, message)
+            + room
             + Advice(warnings=("the body is empty",) * (body == b"")),
         )
 

@@ -118,8 +118,9 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
             backup,
             kind="TopicPurgeResult",
             result=partial(TopicPurgeResult, coordinate=site.coordinate(topic.name), dlq=self.dlq),
-            save=lambda into, total: into.of_topic(spans, total),
+            save=lambda into, total: into.of_topic(spans, total, preview.bounded),
             remove=lambda: purger.purge(topic, preview.cuts),
+            takes_all=preview.bounded,
         )
         pinned = structs.replace(
             self,
@@ -157,7 +158,9 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
             backup,
             kind="DLQPurgeResult",
             result=partial(DlqPurgeResult, dlq=site.coordinate(dlq.topic.name)),
-            save=lambda into, total: into.of_messages(_doomed(site, dlq, preview, total), total),
+            save=lambda into, total: into.of_messages(
+                partial(_doomed, site, dlq, preview, total), total
+            ),
             remove=lambda: purger.purge_dlq(dlq, preview.cuts),
             whose=narrowing(dlq),
         )
@@ -235,6 +238,8 @@ class _Purge:
     save: Callable[[Backup, Count], int]
     remove: Callable[[], Purged]
     whose: str = ""
+    # Whether it takes all that its cuts span, rather than the letters or the saved ones among them.
+    takes_all: bool = False
 
     @property
     def total(self) -> Count:
@@ -254,12 +259,15 @@ class _Purge:
             for cut in self.preview.cuts
         )
         facts = identity_of(self.topic) | (backup.facts if backup else {})
+        advice = self.preview.advice
+        if backup:
+            advice += backup.advice(spans, self.total, self.takes_all)
         return Plan(
             pinned,
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [Side.on(site, pinned.subject()[0], [self.topic])],
             self._apply,
-            self.preview.advice + (backup.advice(spans) if backup else Advice()),
+            advice,
             Backup.undo(backup),
             lambda: (self.kind, self._result(Purged(self.total))),
             {"reveal": backup is not None},

@@ -8,9 +8,11 @@ from dataclasses import dataclass, field
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import DlqReader, LetterChecker, Redrive, Redriver
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Span, Topic
+from mqops.brokers.capabilities import DlqReader, LetterChecker, LetterCopier, Redrive, Redriver
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Span, Topic
 from mqops.governance.plans import Effect
+from mqops.operations.conservation import Forecast, copy_safely
+from mqops.operations.delivery import Inspection
 from mqops.operations.dlq import MAX_SCAN, narrowing, require_dlq
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.plan import Done, Plan, Request, Side
@@ -63,6 +65,31 @@ class _Selection:
         self.targets[target] += 1
         self.extents.add(letter.message)
         self.tally.add(letter.message)
+
+
+class _TargetCheck:
+    """Gathers what one target would do with the copies that are bound for it."""
+
+    def __init__(self, site: Site, topic: Topic) -> None:
+        self._topic = topic
+        self._checker, self._copier = site.optional(LetterChecker), site.optional(LetterCopier)
+        self._inspection, self._forecast = Inspection(site, topic, None), Forecast(site, topic)
+
+    def add(self, letter: DeadLetter) -> None:
+        if self._checker:
+            self._inspection.note(self._checker.check_letter(self._topic, letter))
+        copy = structs.replace(letter.message, partition=None)
+        if self._copier:
+            copy = self._copier.copy_of(self._topic, letter)
+        self._inspection.add(copy)
+        self._forecast.add(copy)
+
+    def add_unseen(self, count: int) -> None:
+        for _ in range(count):
+            self._forecast.add(Message())
+
+    def advice(self) -> Advice:
+        return self._inspection.advice + self._forecast.for_move()
 
 
 class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
@@ -145,7 +172,9 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             ),
             [Side.on(site, "dlq redrive", [dlq.topic, *targets.values()])],
             apply,
-            chosen.advice + redriver.check_redrive(dlq, list(targets.values())),
+            chosen.advice
+            + redriver.check_redrive(dlq, list(targets.values()))
+            + site.unknowns.block_removal([dlq.topic.name, *targets]),
             dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
         )
 
@@ -156,15 +185,15 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
         searching = selective or self.target is None or ends is not None
         limit = max(self.count, MAX_SCAN * searching)
-        checker, described = site.optional(LetterChecker), functools.cache(site.topic)
+        check_of = functools.cache(lambda name: _TargetCheck(site, _origin(site, dlq, name)))
         try:
             with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
                 for number, letter in enumerate(letters, 1):
                     message = letter.message
                     if ends is None or (message.offset or 0) < ends.get(message.partition or 0, 0):
                         self._consider(letter, chosen, selective)
-                        if checker and (target := self._destination(letter)):
-                            chosen.advice += checker.check_letter(described(target), letter)
+                        if target := self._destination(letter):
+                            check_of(target).add(letter)
                     if chosen.tally.count == self.count:
                         break
                     if number == limit:
@@ -177,6 +206,9 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             if held is None:
                 raise
             chosen.targets[self.target] = min(self.count, held)
+            check_of(self.target).add_unseen(chosen.targets[self.target])
+        for target in chosen.targets:
+            chosen.advice += check_of(target).advice()
         return chosen
 
     def _consider(self, letter: DeadLetter, chosen: _Selection, selective: bool) -> None:
@@ -209,7 +241,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return topic
 
         batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
-        letters = redriver.redrive(dlq, Redrive(spans, total, batch, target_of))
+        job = Redrive(spans, total, batch, target_of, functools.partial(copy_safely, session.site))
+        letters = redriver.redrive(dlq, job)
         try:
             with session.progress("Redriving", total) as advance, contextlib.closing(letters):
                 for letter in letters:

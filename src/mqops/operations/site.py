@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mqops.brokers.backend import Backend, Capability
-from mqops.brokers.capabilities import WRITING_METHODS, TopicReader
-from mqops.brokers.model import Cluster, Topic
+from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
+from mqops.brokers.model import Cluster, Dlq, Topic
 from mqops.brokers.registry import backend_spec
 from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
@@ -15,23 +15,43 @@ from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, looks_internal
 from mqops.operations.names import check_name
 from mqops.operations.results import Coordinate, GroupCoordinate, Target
+from mqops.operations.unknowns import Unknowns, without_accuracy
 from mqops.support.caching import cached_property
 
 if TYPE_CHECKING:
     from mqops.operations.session import Session
 
+_Result = TypeVar("_Result")
+
 
 class _Gate:
-    """Stands for a backend's part, and withholds its writing methods outside the write path."""
+    """Stands for a backend's part, and holds it to the rules that every verb relies on.
 
-    def __init__(self, part: object, session: "Session") -> None:
+    Writing methods are withheld outside the write path, and no count stays exact beside an unknown
+    feature.
+    """
+
+    def __init__(self, part: object, site: "Site", session: "Session") -> None:
         self._part = part
+        self._site = site
         self._session = session
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._part, name)
-        if name not in WRITING_METHODS:
-            return member
+        if name in WRITING_METHODS:
+            member = self._writing(name, member)
+        return self._counting(member) if name in COUNTING_METHODS else member
+
+    def _counting(self, member: Callable[..., Any]) -> Callable[..., Any]:
+        def count(*arguments: Any) -> Any:
+            group, where = arguments[:2] if isinstance(arguments[0], str) else (None, arguments[0])
+            topic = where.topic if isinstance(where, Dlq) else where
+            self._site.unknowns.spoil_counts(topic.name, group)  # before a write, not after it
+            return self._site.checked(member(*arguments), topic.name, group)
+
+        return count
+
+    def _writing(self, name: str, member: Callable[..., Any]) -> Callable[..., Any]:
         window = self._session.open_write
         if window is None:
             raise RuntimeError(f"{name} was reached outside an authorized write")
@@ -83,16 +103,26 @@ class Site:
         clusters.record_contact(session.store, self.context, self.cluster)
         return guards
 
+    @cached_property
+    def unknowns(self) -> Unknowns:
+        return Unknowns(self.backend)
+
+    def checked(self, result: _Result, topic: str, group: str | None = None) -> _Result:
+        """`result`, whose counts lose their accuracy if an unknown feature could bend them."""
+        reasons = self.unknowns.spoil_counts(topic, group)
+        self.backend.warnings += reasons
+        return cast(_Result, without_accuracy(result)) if reasons else result
+
     def forget_policy(self) -> None:
-        """Makes the next use read the guards again."""
-        for name in ("guards", "_protected_names"):
+        """Makes the next use read the guards, and the features in use, again."""
+        for name in ("guards", "_protected_names", "unknowns"):
             self.__dict__.pop(name, None)
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
         """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""
         part = self.backend.require(capability, doing)
         _ = self.guards
-        return cast(Capability, _Gate(part, self._session))
+        return cast(Capability, _Gate(part, self, self._session))
 
     def optional(self, capability: Callable[..., Capability]) -> Capability | None:
         return self.use(capability, "") if self.backend.find(capability) else None
@@ -103,7 +133,8 @@ class Site:
 
     def topic(self, name: str) -> Topic:
         check_name(name, "topic")
-        return self.topics.describe_topic(name)
+        topic = self.topics.describe_topic(name)
+        return topic if topic.messages is None else self.checked(topic, topic.name)
 
     def is_protected(self, topic: str) -> bool:
         """A bare name protects in every namespace, so that no flag can move it to another."""

@@ -203,7 +203,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         )
         backup = Backup.planned(session, topic, self.backup)
         spans = None if topic.partitions is None else topic.spans()
-        advice = deleter.check_delete(topic) + (backup.advice(spans) if backup else Advice())
+        advice = deleter.check_delete(topic) + (backup.advice(spans, total) if backup else Advice())
 
         def apply() -> Done:
             sentence = f"Deleted {topic.name}"

@@ -14,6 +14,7 @@ from mqops.governance.plans import Effect
 from mqops.operations.archive import ArchiveReader
 from mqops.operations.backup import export
 from mqops.operations.consent import Consent, authorize_reveal
+from mqops.operations.conservation import Forecast
 from mqops.operations.delivery import Delivery, Inspection, redirected
 from mqops.operations.messages import EVERYTHING, Window, read
 from mqops.operations.plan import Done, Plan, Request, Side
@@ -78,7 +79,7 @@ def export_messages(
             digest,
             consent is None,
             target=site.target,
-            warnings=site.take_warnings(),
+            warnings=list(dict.fromkeys(site.unknowns.warnings(topic.name) + site.take_warnings())),
         )
 
 
@@ -104,18 +105,23 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                 f"An import creates no topic. To make one like its source: {shlex.join(create)}"
             )
             raise
-        inspection = Inspection(producer, topic)
-        for message in self._messages(archive, topic):
-            inspection.add(message)
-        contents = archive.contents
+        contents = archive.verify()
         place = f"{contents.sha256} {site.fingerprint} {topic.name} {topic.incarnation}"
         journal = session.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
         done = 0 if self.restart else _stored_before(journal)
-        advice = inspection.advice
+        advice = Advice()
         if done == contents.count > 0:
             done = 0
             advice += Advice(warnings=("this file was imported here before, and is sent again",))
         left = contents.count - done
+        inspection, forecast = (
+            Inspection(site, topic, producer.check_message),
+            Forecast(site, topic),
+        )
+        for message in itertools.islice(self._messages(archive, topic), done, None):
+            inspection.add(message)
+            forecast.add(message)
+        advice += inspection.advice + forecast.for_copy()
         summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
         if done:
             summary += f", after the {done:,} that an interrupted import stored"

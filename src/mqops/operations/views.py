@@ -63,10 +63,18 @@ class Tally:
     def __init__(self) -> None:
         self.count = self.size = 0
         self._digest = hashlib.sha256()
+        self._sum = 0
 
     def add(self, message: Message) -> None:
         body = message.body or b""
-        self.add_many(1, len(body), hashlib.sha256(body).digest())
+        digest = hashlib.sha256(body).digest()
+        self._sum += int.from_bytes(digest)
+        self.add_many(1, len(body), digest)
+
+    @property
+    def unordered(self) -> tuple[int, int]:
+        """Equal for the same bodies given to `add`, however their partitions were interleaved."""
+        return self.count, self._sum
 
     def add_many(self, count: int, size: int, body_digests: bytes) -> None:
         self.count += count

@@ -12,6 +12,7 @@ from dataclasses import replace
 import msgspec
 from msgspec import structs
 
+from mqops.brokers.model import Advice
 from mqops.contexts import clusters
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
@@ -119,7 +120,7 @@ def _observe_saved(
 
 
 def _observe(session: Session, request: Request, trail: Trail) -> Plan:
-    plan = request.plan(session)
+    plan = _with_shared_rules(request.plan(session))
     trail.action, trail.resource = plan.sides[0].action, plan.resource or plan.pinned.subject()[1]
     trail.context, trail.diff = plan.sides[0].context, plan.effect.summary
     trail.fields |= {"tier": plan.sides[0].risk.tier.name, "undoes": plan.undoes}
@@ -133,6 +134,19 @@ def _observe(session: Session, request: Request, trail: Trail) -> Plan:
         trail.fields |= {"clusters": list(places.values()), "changes": changes}
     trail.fields["guards"] = plan.guards
     return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
+
+
+def _with_shared_rules(plan: Plan) -> Plan:
+    """Adds what holds for every verb: unknowns are named, and a loss of unread messages counts."""
+    warnings = []
+    for side in plan.sides:
+        if site := side.site:
+            warnings += site.unknowns.version_warnings(site.cluster.version)
+            warnings += [line for each in side.topics for line in site.unknowns.warnings(each.name)]
+    first, *others = plan.sides
+    first = replace(first, facts=first.facts._replace(loses_unread=plan.advice.loses_unread))
+    advice = plan.advice + Advice(warnings=tuple(warnings))
+    return replace(plan, sides=[first, *others], advice=advice)
 
 
 def _backend_warnings(plan: Plan) -> list[str]:

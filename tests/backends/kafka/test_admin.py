@@ -116,7 +116,13 @@ def test_what_a_setting_puts_at_risk(ours, kafka, new_topic, settings, changes, 
 
 
 def redrive(ours, dlq, target, limit=100, spans=None):
-    job = Redrive(spans, limit, 2, lambda letter: ours.describe_topic(target or letter.origin))
+    job = Redrive(
+        spans,
+        limit,
+        2,
+        lambda letter: ours.describe_topic(target or letter.origin),
+        lambda *call: call[2](),
+    )
     return list(ours.redrive(ours.resolve_dlq(dlq, None, None), job))
 
 

@@ -11,7 +11,9 @@ RECORDS = [Record(b"%d" % number, b"key-%d" % number, (("h", b"1"),)) for number
 
 def redrive(backend, dlq, target, chosen=lambda letter: True):
     topic = backend.describe_topic(target)
-    job = Redrive(None, 100, 10, lambda letter: topic if chosen(letter) else None)
+    job = Redrive(
+        None, 100, 10, lambda letter: topic if chosen(letter) else None, lambda *call: call[2]()
+    )
     return list(backend.redrive(backend.resolve_dlq(dlq, None, None), job))
 
 

@@ -14,7 +14,9 @@ RECORDS = [Record(b"%d" % number, b"key-%d" % number) for number in range(4)]
 
 
 def redrive(backend, dlq, topic, chosen=lambda letter: True, source=None):
-    job = Redrive(None, 100, 10, lambda letter: topic if chosen(letter) else None)
+    job = Redrive(
+        None, 100, 10, lambda letter: topic if chosen(letter) else None, lambda *call: call[2]()
+    )
     return list(backend.redrive(backend.resolve_dlq(dlq, source, None), job))
 
 
