@@ -5,11 +5,14 @@ UV := $(BIN)/uv
 UV_VERSION := 0.13.15
 PIN := $(UV) pip compile --quiet --universal --python-version 3.11 --no-header
 SUITES = $(or $(BROKER),$(shell $(PYTHON) tests/suites.py))
+BACKENDS = $(or $(BROKER),kafka nats pulsar queen rabbitmq rocketmq)
+CASES ?= 200
+SEED ?= 0
 
 # Without bytecode, every process that a test starts would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: docs install demo test test-compiled test-brokers check format broker bench pin
+.PHONY: docs install demo test test-compiled test-brokers test-versions soak check format broker bench pin
 
 install: $(VENV)/.dev
 
@@ -29,6 +32,18 @@ test-brokers: $(VENV)/.brokers
 
 suite-%:
 	$(BIN)/pytest -q --broker $*
+
+# The contract suite on older brokers and on clusters. RUN names some of tests/versions.py.
+test-versions: $(VENV)/.brokers
+	$(BIN)/python -m tests.versions $(RUN)
+
+# The differential test, for many more cases than CI runs.
+soak: $(VENV)/.brokers
+	@$(MAKE) --no-print-directory --keep-going --output-sync=target -j2 $(BACKENDS:%=soak-%)
+
+soak-%:
+	MQOPS_TEST_CASES=$(CASES) MQOPS_TEST_FIRST_SEED=$(SEED) \
+		$(BIN)/pytest -q -s tests/contract/test_differential.py --backend $*
 
 check: install
 	$(BIN)/ruff check .

@@ -38,6 +38,7 @@ _PRODUCT_VARIABLES = (
 
 def pytest_addoption(parser):
     parser.addoption("--broker", choices=list(SUITES), help="run this suite of tests/suites.py")
+    parser.addoption("--backend", help="run only the contract tests of this backend")
 
 
 def pytest_configure(config):
@@ -57,8 +58,15 @@ def _suite_of(item):
 
 def pytest_collection_modifyitems(config, items):
     chosen = config.getoption("--broker")
-    config.hook.pytest_deselected(items=[item for item in items if _suite_of(item) != chosen])
-    items[:] = [item for item in items if _suite_of(item) == chosen]
+    backend = config.getoption("--backend")
+
+    def is_chosen(item):
+        if backend:
+            return hasattr(item, "callspec") and item.callspec.params.get("backend") == backend
+        return _suite_of(item) == chosen
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_chosen(item)])
+    items[:] = filter(is_chosen, items)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,11 @@ REAL_ENVIRONMENT = dict(os.environ)
 JAVA_FLAGS = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
 
 
+def variant(broker, what, usual):
+    """The `VERSION` or the number of `NODES` that a run of tests/versions.py asks for."""
+    return REAL_ENVIRONMENT.get(f"MQOPS_TEST_{broker.upper()}_{what}", usual)
+
+
 def _missing(what):
     if os.environ.get("CI"):
         pytest.fail(f"{what} is not installed, and CI skips nothing")

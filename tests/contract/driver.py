@@ -5,7 +5,7 @@ it follows from the capabilities that the backend implements.
 """
 
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,16 @@ class Record:
     key: bytes | None = None
     headers: tuple = ()
     partition: int = 0
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """A topic that the differential test drew. `settings` are for the driver, and for a failure."""
+
+    settings: dict = field(default_factory=dict)
+    partitions: int = 1
+    # Whether mqgov has a reason to refuse the verb. It must carry out all others.
+    may_refuse: bool = False
 
 
 def unique(prefix):
@@ -101,6 +111,44 @@ class Driver:
     def inventory(self):
         """Every topic, group, position and message count, as a value to compare."""
         raise NotImplementedError
+
+    def feature_names(self):
+        """Two sets, asked of the broker: all the settings that its topics, and its groups, have."""
+        raise NotImplementedError
+
+    # The rest is for the differential test. A driver draws from its backend's table of features.
+
+    def draw_topic(self, name, rng, verb):
+        """Creates a topic with random features, for the verb `purge`, `delete` or `reset`."""
+        self.create_queue(name)
+        return Drawn()
+
+    def draw_traffic(self, topic, drawn, records, rng):
+        """Returns once the broker has settled, so that nothing changes until mqgov acts."""
+        self.send_awkwardly(topic, records, rng)
+
+    def draw_target(self, name, rng, broker):
+        """Creates a topic with random limits, and fills it partly with `broker.send`."""
+        self.create_queue(name)
+        return Drawn()
+
+    def draw_dead_letters(self, records, rng):
+        return self.dead_letter(records)
+
+    def held(self, topic):
+        """Every record that deleting the topic would destroy, hidden ones too. Moves nothing."""
+        return self.stored(topic)
+
+    def purgeable(self, topic):
+        """The records that a purge takes, and that are gone from this list after one."""
+        return self.held(topic)
+
+    def letters(self, dlq):
+        """The dead letters that no redrive or purge has taken, each with its original's body."""
+        return self.stored(dlq)
+
+    def discard(self, topic):
+        """Deletes a topic, so that a long run does not fill the broker."""
 
     def close(self):
         pass

@@ -139,6 +139,11 @@ class NatsDriver(Driver):
         wait_until(lambda: self.state(dlq)["messages"] == len(records), "the advisories")
         return dlq, origin
 
+    def letters(self, dlq):
+        advisories = [json.loads(record.body) for record in self.stored(dlq)]
+        found = [(f"STREAM.MSG.GET.{a['stream']}", {"seq": a["stream_seq"]}) for a in advisories]
+        return [_record(self.api(*request)["message"]) for request in found]
+
     def inventory(self):
         return {
             stream["config"]["name"]: (

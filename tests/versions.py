@@ -1,0 +1,39 @@
+"""`make test-versions`: the contract suite on older brokers, and on clusters of three nodes."""
+
+import os
+import subprocess
+import sys
+
+# A run's name is its broker, then a release line or `cluster`. `tests/brokers` reads the variables.
+# fmt: off
+RUNS = {
+    "kafka-3.9": {"VERSION": "3.9.1"},
+    "kafka-cluster": {"NODES": "3"},
+
+    "nats-2.10": {"VERSION": "2.10.29"},
+
+    "pulsar-3.0": {"VERSION": "3.0.17"},
+
+    "rabbitmq-3.13": {"VERSION": "3.13.7"},
+    "rabbitmq-4.1": {"VERSION": "4.1.4"},
+    "rabbitmq-cluster": {"NODES": "3"},
+
+    "rocketmq-4.9": {"VERSION": "4.9.8"},
+}
+# fmt: on
+
+
+def passes(run):
+    broker = run.partition("-")[0]
+    print(f"== {run}", flush=True)
+    variables = {f"MQOPS_TEST_{broker.upper()}_{key}": value for key, value in RUNS[run].items()}
+    command = [sys.executable, "-m", "pytest", "-q", "tests/contract", "--backend", broker]
+    return subprocess.run(command, env=os.environ | variables).returncode == 0
+
+
+if __name__ == "__main__":
+    chosen = sys.argv[1:] or list(RUNS)
+    if set(chosen) - set(RUNS):
+        sys.exit(f"Choose from: {', '.join(RUNS)}")
+    if failed := [run for run in chosen if not passes(run)]:
+        sys.exit(f"Failed: {', '.join(failed)}")
