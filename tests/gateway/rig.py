@@ -217,3 +217,11 @@ class Cluster:
 
     def kill(self, name):
         self._running.pop(name).close()
+
+
+@contextmanager
+def nats_nodes(directory, count):
+    """One server or a cluster of three. Yields `url`, `replicas` and an observer, `nats`."""
+    starting = Cluster(directory) if count > 1 else nats_server.serve(directory)
+    with starting as servers, Observer(servers.url) as observer:
+        yield SimpleNamespace(url=servers.url, replicas=count, nats=observer)

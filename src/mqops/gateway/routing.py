@@ -5,8 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.memo import remember
-from mqops.gateway.nats.bucket import patiently
-from mqops.gateway.nats.jetstream import JetStream, StreamConfig
+from mqops.gateway.nats.jetstream import JetStream, StreamConfig, patiently
 from mqops.support.subjects import covers, intersection
 
 _WRITERS_WAIT: Final = 0.05

@@ -38,7 +38,9 @@ class Tenant:
         self._domains: dict[str, JetStream] = {}
         self._streams: dict[tuple[str, str], Stream] = {}
         self.sessions = KeyValue(self.jetstream(settings.sessions.domain), settings.sessions.name)
-        self.retained = KeyValue(self.jetstream(settings.retained.domain), settings.retained.name)
+        self.retained = KeyValue(
+            self.jetstream(settings.retained.domain), settings.retained.name, large_values=True
+        )
         self._buckets = [self.sessions, self.retained] if config.mqtt else [self.sessions]
         self.mqtt_routes = self._routes(settings.mqtt_bindings)
         self.amqp_routes = self._routes(settings.amqp_bindings)

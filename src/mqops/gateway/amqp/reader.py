@@ -25,9 +25,8 @@ from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.amqp.taps import Taps
 from mqops.gateway.causes import Drop
 from mqops.gateway.identity import Identity
-from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.jetstream import ConsumerInfo
+from mqops.gateway.nats.jetstream import ConsumerInfo, patiently
 from mqops.gateway.nats.pull import RETRY_PAUSE
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant

@@ -17,8 +17,7 @@ from mqops.gateway.amqp import addresses, matching, records
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.records import Bind, Queue
-from mqops.gateway.nats.bucket import PATIENCE, patiently
-from mqops.gateway.nats.jetstream import SECOND, ConsumerInfo
+from mqops.gateway.nats.jetstream import PATIENCE, SECOND, ConsumerInfo, patiently
 from mqops.gateway.nats.keys import escape_token
 from mqops.gateway.routing import Stream
 from mqops.gateway.tenant import Tenant

@@ -17,8 +17,7 @@ from mqops.gateway.amqp.feed import Feed
 from mqops.gateway.amqp.reader import MAX_PULL, Reader
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.causes import Drop
-from mqops.gateway.nats.bucket import patiently
-from mqops.gateway.nats.jetstream import ApiError, Stored
+from mqops.gateway.nats.jetstream import ApiError, Stored, patiently
 
 MAX_DROPPED: Final = 20_000  # in one go
 

@@ -4,7 +4,6 @@ The record's cursor is the truth: it names the last sequence that was skipped or
 window, and any reader may be thrown away and started again after it.
 """
 
-import asyncio
 import logging
 from collections import deque
 from typing import Final
@@ -58,15 +57,12 @@ class Backlog(Source):
         self._ready: deque[tuple[Message, int]] = deque()
         self._bytes = 0
         self._half_buffer = table.context.wire.max_buffered // 2
-        self._checking: asyncio.Task[object] | None = None
         self._reader = self._open()
 
     def close(self) -> None:
         self._reader.close()
         self._ready.clear()
         self._bytes = 0
-        if self._checking is not None:
-            self._checking.cancel()
 
     def take(self) -> Delivery | None:
         while self._ready:
@@ -107,7 +103,7 @@ class Backlog(Source):
             self._half_buffer,
         )
         reader.replicas = 1 if stream.retention == "limits" else 0
-        reader.on_start, reader.on_error = self._started, self._failed
+        reader.before_reading, reader.on_error = self._check_stream_is_the_same, self._failed
         reader.open()
         return reader
 
@@ -123,29 +119,19 @@ class Backlog(Source):
     def _failed(self, error: MqopsError) -> None:
         self._context.refuse(codes.IMPLEMENTATION_SPECIFIC, str(error))
 
-    def _started(self, pending: int) -> None:
-        if not pending and self._reader.last and self._checking is None:
-            self._checking = self._context.wire.turn.spawn(self._check_stream_is_the_same())
-
     async def _check_stream_is_the_same(self) -> None:
         """A stream that was made anew counts from 1, and would be silent up to our cursor.
 
         One that lost its tail looks the same. It may have used some sequences again since, so
         only reading all of it is sure to lose nothing.
         """
-        reached = self._reader.last
-        try:
-            last = await self._stream.last_sequence()
-        except MqopsError:
-            return
-        finally:
-            self._checking = None
-        if last < reached:
+        if await self._stream.peek_last_sequence() < self._reader.last:
             log.warning("the stream went back; reading it all", extra={"stream": self.name})
-            self.close()
+            self._ready.clear()
+            self._bytes = 0
             self._cursor[self.name] = 0
             for options in self._context.store.record.subs.values():
                 if self.name in options.since:
                     options.since[self.name] = 0
             self._context.store.changed()
-            self._reader = self._open()
+            self._reader.last = 0

@@ -11,8 +11,8 @@ import weakref
 import msgspec
 
 from mqops.gateway.mqtt.record import FORMAT, Group, decode
-from mqops.gateway.nats.bucket import Entry, patiently
-from mqops.gateway.nats.jetstream import SECOND
+from mqops.gateway.nats.bucket import Entry
+from mqops.gateway.nats.jetstream import SECOND, patiently
 from mqops.gateway.nats.keys import digest
 from mqops.gateway.routing import Stream
 from mqops.gateway.tenant import Tenant

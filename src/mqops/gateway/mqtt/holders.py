@@ -10,7 +10,7 @@ import contextlib
 
 from mqops.gateway.mqtt.context import Context
 from mqops.gateway.mqtt.record import Record
-from mqops.gateway.nats.bucket import patiently
+from mqops.gateway.nats.jetstream import patiently
 from mqops.gateway.routing import Routes, Stream
 from mqops.support.errors import MqopsError
 

@@ -13,8 +13,8 @@ from mqops.gateway.mqtt.matching import Subscription, Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.mqtt.record import RETAINED_SOURCE, Unfinished
 from mqops.gateway.mqtt.retained import read_retained, retained_message
-from mqops.gateway.nats.bucket import patiently
 from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.jetstream import patiently
 from mqops.support.errors import MqopsError
 
 _FETCHED_TOGETHER = 16

@@ -35,7 +35,7 @@ async def read_retained(
         entry = await tenant.retained.get(patterns[0])
         if (message := retained_message(entry)) is not None:
             yield message, entry.revision
-    elif patterns and await tenant.retained.holds_any(patterns):
+    elif patterns:
         async with contextlib.aclosing(tenant.retained.scan(patterns)) as entries:
             async for entry in entries:
                 if (message := retained_message(entry)) is not None:

@@ -13,8 +13,7 @@ from mqops.gateway.mqtt.packets import Published
 from mqops.gateway.mqtt.record import Will
 from mqops.gateway.mqtt.retained import write_retained
 from mqops.gateway.mqtt.topics import topic_to_subject
-from mqops.gateway.nats.bucket import patiently
-from mqops.gateway.nats.jetstream import ApiError
+from mqops.gateway.nats.jetstream import ApiError, patiently
 from mqops.gateway.reserved import is_reserved
 from mqops.gateway.tenant import Tenant
 from mqops.support.errors import NetworkError

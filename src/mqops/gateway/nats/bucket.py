@@ -3,13 +3,10 @@
 A deleted key reads as an entry without a value, whose revision the next write must name.
 """
 
-import asyncio
 import contextlib
-from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeVar
 
 from mqops.gateway.nats.codec import Message, Position, decode_headers, encode_headers
 from mqops.gateway.nats.jetstream import (
@@ -20,18 +17,16 @@ from mqops.gateway.nats.jetstream import (
     PubAck,
     Stored,
     decode_response,
-    is_transient,
+    patiently,
 )
 from mqops.gateway.nats.pull import OrderedReader
-from mqops.support.errors import ConflictError, MqopsError, NetworkError
+from mqops.gateway.nats.scan import Scan
+from mqops.support.errors import ConflictError, NetworkError
 
-PATIENCE = 20.0  # outlasts the election of a leader
 WRITE_TIMEOUT = 2.0
 _READ_AHEAD = 1024
 _READ_BYTES = 1 << 20
 _DELETE = [("KV-Operation", "DEL")]
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,21 +40,11 @@ class Entry:
     written: float = 0.0
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a call that is safe to repeat, while its failure looks like a passing one."""
-    clock = asyncio.get_running_loop().time
-    deadline = clock() + PATIENCE
-    while True:
-        try:
-            return await call()
-        except MqopsError as error:
-            if not is_transient(error) or clock() > deadline:
-                raise
-        await asyncio.sleep(0.2)
-
-
 class KeyValue:
-    def __init__(self, jetstream: JetStream, name: str) -> None:
+    """With `large_values`, only a few are fetched at once."""
+
+    def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
+        self._large_values = large_values
         self.jetstream = jetstream
         self.stream = f"KV_{name}"
         self._stored_prefix = f"$KV.{name}."
@@ -88,13 +73,6 @@ class KeyValue:
             entries[entry.key] = entry
             query["seq"] = stored.seq + 1
         return entries
-
-    async def holds_any(self, patterns: list[str]) -> bool:
-        """Far cheaper than a scan that finds nothing, which makes and deletes a consumer."""
-        for pattern in patterns:
-            if await self.next_after(pattern, 0) is not None:
-                return True
-        return False
 
     async def put(self, key: str, value: bytes | None, headers: bytes = b"") -> int:
         """Write, or with None delete, whatever is there. One attempt; returns the revision."""
@@ -153,7 +131,7 @@ class KeyValue:
         on_entry: Callable[[Entry, int], None],
         room: Callable[[], int] = lambda: _READ_AHEAD,
     ) -> OrderedReader:
-        """A reader, yet to be opened, of each matching key's last entry and every later one.
+        """A reader, yet to be opened, of every matching entry that is kept, and every later one.
 
         `on_entry` also gets the number of entries known to follow.
         """
@@ -163,61 +141,22 @@ class KeyValue:
             on_entry(self._entry(message, position.sequence, written), position.pending)
 
         filters = [self._stored_prefix + pattern for pattern in patterns]
-        reader = OrderedReader(self.jetstream, self.stream, filters, 1, room, deliver, _READ_BYTES)
-        reader.last_per_subject = True
-        return reader
+        return OrderedReader(self.jetstream, self.stream, filters, 1, room, deliver, _READ_BYTES)
 
-    async def scan(self, patterns: list[str]) -> AsyncGenerator[Entry, None]:
-        """Each matching key's last entry, deleted ones too, read no faster than it is taken.
+    async def scan(self, patterns: list[str], after: int = 0) -> AsyncGenerator[Entry, None]:
+        """Each matching key's last entry, deleted ones too, in the order of their revisions.
 
         A key that changes meanwhile may come twice. Use `contextlib.aclosing` to leave early.
         """
-        ready: deque[Entry] = deque()
-        wake = asyncio.Event()
-        failures: list[MqopsError] = []
-        left = -1  # counted down, so that a busy bucket cannot keep a scan going for ever
-
-        def on_start(pending: int) -> None:
-            nonlocal left
-            left = pending
-            wake.set()
-
-        def on_entry(entry: Entry, pending: int) -> None:
-            nonlocal left
-            if left:
-                ready.append(entry)
-                left = min(left - 1, pending)
-                wake.set()
-
-        def on_error(error: MqopsError) -> None:
-            failures.append(error)
-            wake.set()
-
-        reader = self.watch(patterns, on_entry, lambda: 0 if ready or not left else _READ_AHEAD)
-        reader.on_start, reader.on_error = on_start, on_error
-        reader.open()
-        silences = 0
-        try:
-            while ready or left:
-                if ready:
-                    yield ready.popleft()
-                    continue
-                if failures or silences * 5 > PATIENCE:
-                    raise failures[0] if failures else NetworkError(f"cannot read {self.stream}")
-                reader.pump()
-                wake.clear()
-                try:
-                    async with asyncio.timeout(5):  # 3.11's wait_for can swallow a cancellation
-                        await wake.wait()
-                    silences = 0
-                except TimeoutError:
-                    silences += 1
-                    if left > 0:
-                        reader.open()  # what was counted may have been removed since
-        finally:
-            reader.close()
+        filters = [self._stored_prefix + pattern for pattern in patterns]
+        reading = Scan(self.jetstream, self.stream, filters, after).read()
+        async with contextlib.aclosing(reading):
+            async for message, revision, written in reading:
+                yield self._entry(message, revision, written)
 
     async def _get(self, query: dict[str, object]) -> Stored | None:
+        if self._large_values:
+            return await self.jetstream.find(self.stream, query)
         return await patiently(lambda: self.jetstream.get(self.stream, query))
 
     async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:

@@ -5,7 +5,9 @@ Calls raise `ApiError` when JetStream refuses, `AuthError` when NATS denies the 
 """
 
 import asyncio
-from collections.abc import Mapping
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +17,7 @@ from mqops.gateway.nats.link import REPLY_TIMEOUT, Link
 from mqops.support.errors import BackendError, MqopsError, NetworkError
 
 SECOND = 1_000_000_000  # JetStream counts in nanoseconds
+PATIENCE = 20.0  # outlasts the election of a leader
 
 CONSUMER_NOT_FOUND = 10014
 NO_MESSAGE = 10037
@@ -26,6 +29,11 @@ WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject
 _CONCURRENT_CALLS = 256
 # Making a consumer is slow. It has a queue of its own, so that no CONNECT waits behind it.
 _CONCURRENT_CREATIONS = 16
+# What all reads of single messages may bring at once. NATS drops a link that has 64 MB waiting.
+_FETCHED_BYTES = 12 << 20
+_FRACTION = re.compile(r"\.(\d+)")
+
+T = TypeVar("T")
 
 
 class ApiFault(msgspec.Struct):
@@ -46,6 +54,28 @@ def is_transient(error: MqopsError) -> bool:
     if isinstance(error, ApiError):
         return error.status == 503 and error.err_code != STORE_FAILED
     return isinstance(error, NetworkError)
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call that is safe to repeat, while its failure looks like a passing one."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + PATIENCE
+    while True:
+        try:
+            return await call()
+        except MqopsError as error:
+            if not is_transient(error) or clock() > deadline:
+                raise
+        await asyncio.sleep(0.2)
+
+
+def nanoseconds(time: str) -> int:
+    """One of JetStream's times, exactly, since 1970. It is 0 where JetStream has none."""
+    if not time or time.startswith("0001"):
+        return 0
+    fraction = _FRACTION.search(time)
+    seconds = int(datetime.fromisoformat(_FRACTION.sub("", time)).timestamp())
+    return seconds * SECOND + (int(fraction[1].ljust(9, "0")) if fraction else 0)
 
 
 class Response(msgspec.Struct, kw_only=True):
@@ -86,6 +116,7 @@ class StreamState(msgspec.Struct):
     messages: int = 0
     first_seq: int = 0
     last_seq: int = 0
+    last_ts: str = ""
     consumer_count: int = 0
 
 
@@ -150,6 +181,7 @@ class JetStream:
         self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
         self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)
+        self._fetches: asyncio.Semaphore | None = None
 
     async def call(
         self,
@@ -167,12 +199,16 @@ class JetStream:
     async def stream_info(self, stream: str) -> StreamInfo:
         return await self.call(f"STREAM.INFO.{stream}", None, StreamInfo)
 
-    async def last_sequence(self, stream: str) -> int:
+    async def leader_info(self, stream: str) -> StreamInfo:
+        """`stream_info` that is sure to be up to date."""
         info = await self.stream_info(stream)
         if info.config.num_replicas > 1 and not (info.cluster and info.cluster.leader):
             # A replica answers for a stream without a leader, and may be behind.
             raise NetworkError(f'stream "{stream}" has no leader')
-        return info.state.last_seq
+        return info
+
+    async def last_sequence(self, stream: str) -> int:
+        return (await self.leader_info(stream)).state.last_seq
 
     async def get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
         """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
@@ -182,6 +218,18 @@ class JetStream:
             if error.err_code == NO_MESSAGE:
                 return None
             raise
+
+    async def find(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+        """`get`, patiently, and only so many at once that the largest messages would fit."""
+        if self._fetches is None:
+            self._fetches = asyncio.Semaphore(max(1, _FETCHED_BYTES // self.link.info.max_payload))
+        fetches = self._fetches
+
+        async def attempt() -> Stored | None:
+            async with fetches:
+                return await self.get(stream, query)
+
+        return await patiently(attempt)
 
     async def purge(self, stream: str, subject: str, below: int) -> None:
         if below > 1:  # 0, and on old servers 1, would mean everything

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Final
 
 from mqops.gateway.nats.codec import Message, Position, decode_headers
@@ -26,6 +26,9 @@ class Puller:
     Call `pull` whenever there is room: it does nothing while a request is open. `on_messages`
     gets the deliveries. `on_idle(healthy)` is called when a request has ended, to let the receiver
     pull again; `healthy` is false if the consumer may be gone or deliveries may have been lost.
+
+    A replicated consumer sends a delivery only once its peers know of it, but the status that ends
+    the request at once. So a request ends when all that its status counts as sent has come.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class Puller:
         on_idle: Callable[[bool], None],
     ) -> None:
         self.outstanding = 0
+        self.out_of_bytes = False  # the last request ended at a message that it had no room for
         self.on_heartbeat: Callable[[int], None] | None = None  # gets the count of all deliveries
         self._link = jetstream.link
         self._subject = f"{jetstream.prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
@@ -46,7 +50,7 @@ class Puller:
         self._subscription = self._link.subscribe(f"{self._inbox}.*", self._receive)
         self._requests = 0
         self._bytes_left = 0
-        self._behind = False  # the last request ended at a message that it had no bytes left for
+        self._unfilled = 0  # how many of `outstanding` will not come, as the status says
         self._heard = False
         self._closed = False
         self._timer: asyncio.TimerHandle | None = None
@@ -56,6 +60,7 @@ class Puller:
         if self.outstanding or self._closed or count <= 0:
             return
         self.outstanding = count
+        self._unfilled = 0
         self._requests += 1
         self._link.on_drop[self._inbox] = self._dropped
         # Less than the largest message would stall at that message for good.
@@ -63,7 +68,7 @@ class Puller:
         wanted = min(max(max_bytes, largest), count * largest)
         budget = self._link.pulls
         share = budget.offer(wanted)
-        if wait and (share >= largest or not self._behind):
+        if wait and (share >= largest or not self.out_of_bytes):
             budget.take_share(self._inbox, share)
             self._request(share, _WAITING)
         else:
@@ -91,7 +96,7 @@ class Puller:
         body = f'{{"batch":{self.outstanding},"max_bytes":{max_bytes},{mode}}}'
         self._link.publish(self._subject, f"{self._inbox}.{self._requests}", b"", body.encode())
         self._bytes_left = max_bytes
-        self._behind = False
+        self.out_of_bytes = False
         self._heard = True
         if self._timer is None:
             self._watch()
@@ -100,32 +105,41 @@ class Puller:
         self._heard = True
         deliveries: list[Message] = []
         heartbeat: Message | None = None
-        ending = 0
+        healthy = True
         for message in messages:
             if message.reply:
                 deliveries.append(message)
-                self._bytes_left -= len(message.subject.encode()) + len(message.reply)
-                self._bytes_left -= len(message.headers) + len(message.payload)
+                self._bytes_left -= len(message.subject.encode("utf-8", "surrogateescape"))
+                self._bytes_left -= len(message.reply) + len(message.headers) + len(message.payload)
             elif message.status() == 100:
                 heartbeat = message
             elif message.subject == f"{self._inbox}.{self._requests}":
-                # 404 and 408 are an empty stream; one kind of 409 is the byte limit.
-                self._behind = b"MaxBytes" in message.headers
-                full = self._behind or b"Batch Completed" in message.headers
-                ending = 1 if full or message.status() in (404, 408) else -1
-        if deliveries and not self._bytes_left and not ending:
-            self._behind, ending = True, 1  # NATS says nothing when the bytes come out even
+                healthy = self._note_status(message)
+        if deliveries and not self._bytes_left:  # NATS says nothing when the bytes come out even
+            self.out_of_bytes, self._unfilled = True, self.outstanding
         was_open = self.outstanding > 0
         if deliveries:
             # The request counts as open meanwhile, so that `on_messages` cannot start another.
             self._on_messages(deliveries)
-        self.outstanding = 0 if ending else max(0, self.outstanding - len(deliveries))
+        left = self.outstanding - len(deliveries)
+        self.outstanding = left if left > self._unfilled else 0
         if was_open and not self.outstanding and not self._closed:
             self._link.pulls.release(self._inbox)
-            self._on_idle(ending >= 0)
+            self._on_idle(healthy)
         if heartbeat is not None and self.on_heartbeat is not None and not self._closed:
             sent = dict(decode_headers(heartbeat.headers)).get("Nats-Last-Consumer", "")
             self.on_heartbeat(int(sent) if sent.isdecimal() else 0)
+
+    def _note_status(self, status: Message) -> bool:
+        """Returns whether the request ended in an ordinary way: 404 and 408 are an empty stream."""
+        headers = status.headers
+        if b"Batch Completed" in headers:
+            return True
+        self.out_of_bytes = b"Exceeds MaxBytes" in headers
+        healthy = self.out_of_bytes or status.status() in (404, 408)
+        unfilled = dict(decode_headers(headers)).get("Nats-Pending-Messages", "")
+        self._unfilled = int(unfilled) if healthy and unfilled.isdecimal() else self.outstanding
+        return healthy
 
     def _watch(self) -> None:
         self._timer = None
@@ -147,14 +161,25 @@ class Puller:
             self._on_idle(False)
 
 
+def reader_config(filters: list[str], replicas: int) -> dict[str, object]:
+    """A consumer that nobody acknowledges, and that NATS deletes if it is left behind."""
+    return {
+        "ack_policy": "none",
+        "filter_subjects": filters,
+        "inactive_threshold": READER_IDLE_LIMIT * SECOND,
+        "mem_storage": True,
+        "num_replicas": replicas,
+    }
+
+
 class OrderedReader:
     """Delivers a stream's messages that match `filters`, from `start` on, in order and once.
 
     The consumer behind it is disposable: on any doubt it is replaced by one that starts after the
     last delivery. `room()` says how many messages the receiver can take; call `pump` when that
-    has grown. With `last_per_subject`, older values of a subject may still come after a
-    replacement. `on_start(pending)` is called for each consumer, and `on_error` for each failure
-    to make one that retrying may not cure.
+    has grown. `before_reading()` is awaited when a consumer is made: it dies with its stream, so
+    what is learnt of the stream then holds for all that it delivers. If that moves `last`, another
+    is made. `on_error` is called for each failure to make one that retrying may not cure.
     """
 
     def __init__(
@@ -168,9 +193,8 @@ class OrderedReader:
         max_bytes: int,
     ) -> None:
         self.last = start - 1
-        self.last_per_subject = False
         self.replicas = 1  # 0 follows the stream, which only limits retention lets us avoid
-        self.on_start: Callable[[int], None] | None = None
+        self.before_reading: Callable[[], Awaitable[None]] | None = None
         self.on_error: Callable[[MqopsError], None] | None = None
         self._jetstream = jetstream
         self._stream = stream
@@ -210,21 +234,6 @@ class OrderedReader:
         self.close()
         self._opening = self._jetstream.link.turn.spawn(self._create(pause))
 
-    def _config(self) -> dict[str, object]:
-        config: dict[str, object] = {
-            "ack_policy": "none",
-            "filter_subjects": self._filters,
-            "inactive_threshold": READER_IDLE_LIMIT * SECOND,
-            "mem_storage": True,
-            "num_replicas": self.replicas,
-        }
-        if self.last_per_subject and not self.last:
-            config["deliver_policy"] = "last_per_subject"
-        else:
-            config["deliver_policy"] = "by_start_sequence"
-            config["opt_start_seq"] = self.last + 1
-        return config
-
     async def _create(self, pause: float) -> None:
         jetstream = self._jetstream
         timeout = CREATE_TIMEOUT
@@ -233,11 +242,17 @@ class OrderedReader:
                 await asyncio.sleep(pause)
             self._discard()
             self._name = f"mqgw_r_{jetstream.link.token()}"
+            last = self.last
+            config = reader_config(self._filters, self.replicas)
+            config["deliver_policy"] = "by_start_sequence"
+            config["opt_start_seq"] = last + 1
             try:
-                info = await jetstream.create_consumer(
-                    self._stream, self._name, self._config(), timeout
-                )
-                break
+                await jetstream.create_consumer(self._stream, self._name, config, timeout)
+                if self.before_reading is not None:
+                    await self.before_reading()
+                if self.last == last:
+                    break
+                pause = 0.0
             except MqopsError as error:
                 pause, timeout = RETRY_PAUSE, min(timeout + 1, 10.0)
                 if not is_transient(error):
@@ -249,8 +264,6 @@ class OrderedReader:
         self._expected = 1
         self._puller = Puller(jetstream, self._stream, self._name, self._receive, self._idle)
         self._puller.on_heartbeat = self._check_count
-        if self.on_start is not None:
-            self.on_start(info.num_pending)
         self.pump()
 
     def _receive(self, messages: list[Message]) -> None:

@@ -1,0 +1,68 @@
+"""What an operator may do to a stream: make it, make it again, back it up and restore it."""
+
+import asyncio
+import json
+
+import nats.errors
+import pytest
+
+from tests.brokers.processes import wait_until
+from tests.gateway.rig import DEADLINE
+
+# The parameters of a fixture that calls `nats_nodes`.
+ONE_AND_THREE = [
+    pytest.param(1, id="one-node"),
+    pytest.param(3, id="three-nodes", marks=pytest.mark.broker("gateway")),
+]
+
+
+def create(observer, config):
+    def created():
+        return "error" not in observer.api(f"STREAM.CREATE.{config['name']}", config, timeout=5)
+
+    wait_until(created, "the stream", ignoring=(nats.errors.Error,))
+
+
+def store(observer, subject, *payloads):
+    for payload in payloads:
+        assert "error" not in json.loads(observer.request(subject, payload).data)
+
+
+def remake(observer, stream):
+    config = observer.api(f"STREAM.INFO.{stream}")["config"]
+    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+    create(observer, config)
+
+
+def back_up(observer, stream, consumers=True):
+    async def snapshot():
+        client = observer.client
+        inbox = client.new_inbox()
+        subscription = await client.subscribe(inbox)
+        body = json.dumps({"deliver_subject": inbox, "no_consumers": not consumers}).encode()
+        answer = await client.request(f"$JS.API.STREAM.SNAPSHOT.{stream}", body, DEADLINE)
+        described, chunks = json.loads(answer.data), []
+        while (chunk := await subscription.next_msg(DEADLINE)).data:
+            chunks.append(chunk.data)
+            if chunk.reply:
+                await client.publish(chunk.reply)
+        await subscription.unsubscribe()
+        return {"config": described["config"], "state": described["state"]}, chunks
+
+    return observer.run(asyncio.wait_for(snapshot(), DEADLINE))
+
+
+def restore(observer, backup):
+    described, chunks = backup
+    stream = described["config"]["name"]
+    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+    subject = observer.api(f"STREAM.RESTORE.{stream}", described)["deliver_subject"]
+    for chunk in chunks:
+        observer.request(subject, chunk)
+    assert "error" not in json.loads(observer.request(subject).data)
+
+    def led():
+        info = observer.api(f"STREAM.INFO.{stream}", timeout=2)
+        return "error" not in info and info.get("cluster", {"leader": "alone"}).get("leader")
+
+    wait_until(led, "the restored stream", ignoring=(nats.errors.Error,))
