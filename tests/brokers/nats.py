@@ -6,12 +6,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from mqops.embedded.binary import find_nats_server
+from tests.brokers import toolchains
 from tests.brokers.processes import free_port, running
 
 
 @functools.cache
 def binary():
+    if version := toolchains.variant("nats", "VERSION", None):
+        return release(version)
     return find_nats_server(print)
+
+
+def release(version):
+    return toolchains.go_install(f"github.com/nats-io/nats-server/v2@v{version}") / "nats-server"
 
 
 @contextmanager

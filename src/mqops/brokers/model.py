@@ -301,6 +301,8 @@ class Move(Struct, frozen=True):
 class ResetPreview(Struct, frozen=True):
     moves: tuple[Move, ...]
     advice: Advice = Advice()
+    # Messages that the broker deletes because the group no longer waits for them.
+    destroyed: Count = Count(0)
 
 
 class Cut(Struct, frozen=True):

@@ -109,16 +109,20 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
                 f"retention already removed {plural(expired, 'offset')} that {group} had not read"
             )
 
+        destruction = ""
+        if may_be_some(preview.destroyed):
+            destruction = f", which deletes {amount(preview.destroyed)} for good"
+
         def apply() -> Done:
             resetter.reset(group, topic, seeks)
-            counts = f"{figure(skipped)} skipped, {figure(replayed)} to replay"
+            counts = f"{figure(skipped)} skipped, {figure(replayed)} to replay{destruction}"
             return Done(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
 
         saved = tuple(row.position for row in before)
         return Plan(
             ResetOffsets(group, self.topic, to, (), seeks, topic.incarnation),
             Effect(
-                _summary(group, topic.name, steps),
+                _summary(group, topic.name, steps) + destruction,
                 ("PARTITION", "FROM", "TO", "SKIPPED", "REPLAYED"),
                 table,
                 identity_of(topic) | {"to": to},

@@ -2,9 +2,9 @@ import pytest
 
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Count
-from mqops.support.errors import BackendError
 from tests.brokers.processes import wait_until
 from tests.contract.driver import Record
+from tests.contract.harness import APPROVED
 
 RECORDS = [Record(b"%d" % number, b"key-%d" % number, (("h", b"1"),)) for number in range(3)]
 
@@ -67,21 +67,40 @@ def test_a_stream_created_again_does_not_lend_its_messages(backend, driver):
 
 
 @pytest.mark.parametrize(
-    ("config", "moved"),
+    ("config", "cause"),
     [
-        ({"retention": "interest"}, 0),
-        ({"max_msgs": 1, "discard": "new"}, 1),
-        ({"max_msgs": 2}, 2),
-        ({"max_bytes": 150}, 1),
-        ({"max_msgs_per_subject": 1, "discard": "new"}, 1),
+        ({"retention": "interest"}, "no consumer"),
+        ({"max_msgs": 3, "discard": "new"}, "refuses what goes over max_msgs"),
+        ({"max_msgs": 3}, "max_msgs by dropping"),
+        ({"max_bytes": 300}, "max_bytes by dropping"),
+        ({"max_msgs_per_subject": 3, "discard": "new"}, "max_msgs_per_subject on"),
+        ({"max_age": 50 * 10**9}, "max_age=50s"),
     ],
 )
-def test_a_letter_that_the_target_does_not_keep_stays(backend, driver, name, config, moved):
+def test_a_target_that_would_lose_a_message_takes_no_letter(broker, driver, name, config, cause):
     dlq, _ = driver.dead_letter(RECORDS)
     driver.create_topic(name, **config)
-    with pytest.raises(BackendError):
-        redrive(backend, dlq, name)
-    assert (driver.state(name)["messages"], driver.state(dlq)["messages"]) == (moved, 3 - moved)
+    driver.send(name, [Record(b"there before")])
+    before = driver.stored(name)
+    assert cause in broker.run("dlq", "redrive", dlq, "--target", name, *APPROVED).error["cause"]
+    assert (driver.stored(name), driver.letters(dlq)) == (before, RECORDS)
+
+
+@pytest.mark.parametrize("limit", ["max_msgs", "max_msgs_per_subject"])
+def test_a_target_with_just_enough_room_takes_them_all(broker, driver, name, limit):
+    dlq, _ = driver.dead_letter(RECORDS)
+    driver.create_topic(name, **{limit: 4})
+    before = broker.send(name, 1)
+    assert broker.write("dlq", "redrive", dlq, "--target", name)["total"] == 3
+    assert (driver.stored(name), driver.letters(dlq)) == (before + RECORDS, [])
+
+
+def test_chosen_letters_are_removed_and_the_others_stay(backend, driver):
+    dlq, _ = driver.dead_letter(RECORDS)
+    resolved = backend.resolve_dlq(dlq, None, None)
+    gone = backend.remove_letters(resolved, lambda letter: letter.message.key != b"key-0", 2)
+    assert [letter.message.key for letter in gone] == [b"key-1"]
+    assert driver.letters(dlq) == [RECORDS[0], RECORDS[2]]
 
 
 def test_a_plain_stream_can_be_redriven_too(backend, driver, name):

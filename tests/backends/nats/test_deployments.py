@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from nats.errors import Error as NatsError
 
-from tests.brokers import nats, toolchains
+from tests.brokers import nats
 from tests.brokers.processes import free_port, wait_until
 from tests.contract.drivers.nats import NatsDriver
 from tests.contract.harness import APPROVED, Broker
@@ -22,7 +22,7 @@ def broker_on(stack, url):
 
 
 def test_nats_2_10(tmp_path, monkeypatch):
-    old = toolchains.go_install("github.com/nats-io/nats-server/v2@v2.10.29") / "nats-server"
+    old = nats.release("2.10.29")
     monkeypatch.setattr(nats, "binary", lambda: old)
     with ExitStack() as stack:
         broker = broker_on(stack, stack.enter_context(nats.serve(tmp_path)).url)

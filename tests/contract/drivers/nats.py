@@ -2,17 +2,21 @@
 
 import asyncio
 import base64
+import contextlib
 import json
+import re
 import threading
 
 import nats
 from nats.js.errors import NotFoundError
 
+from tests.brokers.nats import binary
 from tests.brokers.processes import wait_until
-from tests.contract.driver import Driver, Record, unique
+from tests.contract.driver import Drawn, Driver, Record, unique
 
 KEY = "x-mqgov-message-key"
 ADVISORY = "$JS.EVENT.ADVISORY.CONSUMER"
+INVALID_JSON = 10025
 
 
 class _Pairs(dict):
@@ -140,6 +144,8 @@ class NatsDriver(Driver):
         return dlq, origin
 
     def letters(self, dlq):
+        if dlq.endswith("-dlq"):
+            return self.stored(dlq)
         advisories = [json.loads(record.body) for record in self.stored(dlq)]
         found = [(f"STREAM.MSG.GET.{a['stream']}", {"seq": a["stream_seq"]}) for a in advisories]
         return [_record(self.api(*request)["message"]) for request in found]
@@ -156,6 +162,94 @@ class NatsDriver(Driver):
             )
             for stream in self._list("STREAM.LIST", "streams")
         }
+
+    def feature_names(self):
+        """The server lists no settings, so each JSON name in its program is put to it."""
+        tags = {tag.decode() for tag in re.findall(rb'json:"([a-z0-9_]+)', binary().read_bytes())}
+
+        async def is_setting(operation, body):
+            reply = await self.client.request(f"$JS.API.{operation}", json.dumps(body).encode(), 60)
+            error = json.loads(reply.data)["error"]
+            return error["err_code"] == INVALID_JSON and "unknown field" not in error["description"]
+
+        async def settings(operation, wrap):
+            # No setting takes this value, and the server reads a request before it looks further.
+            return {tag for tag in tags if await is_setting(operation, wrap({tag: [[1]]}))}
+
+        of_streams = self.run(settings("STREAM.UPDATE.absent", dict))
+        of_consumers = self.run(settings("CONSUMER.CREATE.absent.x", lambda it: {"config": it}))
+        assert "max_age" in of_streams and "filter_subjects" in of_consumers
+        return of_streams - {"pedantic"}, of_consumers
+
+    def is_at_least(self, minor):
+        return self.client.connected_server_version.minor >= minor
+
+    def draw_topic(self, name, rng, verb):
+        config = self._draw_config(name, rng)
+        config |= rng.choice([{}, {}, {"max_msgs": 9}, {"max_bytes": 900}, {"first_seq": 1000}])
+        config |= rng.choice([{}, {}, {"max_msgs_per_subject": 4}])
+        config |= rng.choice([{}] * 5 + [{"deny_delete": True}, {"deny_purge": True}])
+        config["allow_rollup_hdrs"] = "deny_purge" not in config and rng.random() < 0.3
+        self.create_topic(name, **config)
+        if config["allow_direct"] and config["retention"] == "limits":
+            mirror = {"name": name, "filter_subject": f"{name}.a"}
+            self.create_topic(f"{name}-mirror", subjects=[], mirror=mirror, mirror_direct=True)
+        fixed = verb == "reset" and config["retention"] != "limits" and not self.is_at_least(14)
+        return Drawn(config, may_refuse=fixed or (verb == "purge" and "deny_purge" in config))
+
+    def draw_traffic(self, topic, drawn, records, rng):
+        config = drawn.settings
+        for record in records:
+            headers = [("Nats-Msg-Id", record.body)] * (rng.random() < 0.2)
+            headers += [("Nats-TTL", b"1h")] * ("allow_msg_ttl" in config and rng.random() < 0.3)
+            rolls_up = config["allow_rollup_hdrs"] and rng.random() < 0.1
+            headers += [("Nats-Rollup", b"sub")] * rolls_up
+            subject = rng.choice([topic, f"{topic}.a", f"{topic}.b"])
+            while "deny_delete" not in config and rng.random() < 0.2:
+                self.erase(topic, self.publish(subject, Record(b"a hole")))
+            self.publish(subject, Record(record.body, record.key, tuple(headers)))
+
+    def draw_target(self, name, rng, broker):
+        config = self._draw_config(name, rng) | {"subjects": [name]}
+        config["discard"] = rng.choice(["old", "old", "new"])
+        limit = rng.choice([None, "max_msgs", "max_bytes", "max_msgs_per_subject"])
+        tight = limit and rng.random() < 0.6
+        if limit:
+            most = rng.randint(1, 12) if tight else 100
+            config[limit] = most * (200 if limit == "max_bytes" else 1)
+        self.create_topic(name, **config)
+        if wanted := rng.random() < 0.7:
+            self.create_group("reader", name)
+        for record in broker.records(rng.randint(0, 4)):
+            self.request(name, record.body)  # a full stream may refuse it
+        unwanted = config["retention"] == "interest" and not wanted
+        return Drawn(config, may_refuse=bool(tight) or unwanted)
+
+    def draw_dead_letters(self, records, rng):
+        if rng.random() < 0.6:
+            return self.dead_letter(records)
+        dlq = unique("plain") + "-dlq"
+        self.create_topic(dlq)
+        self.send_awkwardly(dlq, records, rng)
+        return dlq, dlq
+
+    def discard(self, topic):
+        for name in (f"{topic}-mirror", topic):
+            with contextlib.suppress(NotFoundError):
+                self.api(f"STREAM.DELETE.{name}")
+
+    def _draw_config(self, name, rng):
+        config = {
+            "subjects": [name, f"{name}.*"],
+            "retention": rng.choice(["limits", "limits", "interest", "workqueue"]),
+            "storage": rng.choice(["file", "memory"]),
+            "allow_direct": rng.random() < 0.3,
+        }
+        transform = {"src": ">", "dest": "moved.>"}
+        config |= rng.choice([{}, {}, {"subject_transform": transform}, {"max_age": 3600 * 10**9}])
+        return config | (
+            {"allow_msg_ttl": True} if self.is_at_least(11) and rng.random() < 0.3 else {}
+        )
 
     def close(self):
         self.run(self.client.close())

@@ -130,11 +130,14 @@ class JetStream:
         return [consumer for page in pages for consumer in page.consumers or ()]
 
     def subject_counts(self, stream: str, pattern: str) -> Iterator[int]:
-        """How many messages each subject that matches `pattern` holds."""
+        return (count for _, count in self.subjects(stream, pattern))
+
+    def subjects(self, stream: str, pattern: str) -> Iterator[tuple[str, int]]:
+        """Each subject that matches `pattern`, and how many messages it holds."""
         seen = 0
         while True:
             page = self.stream(stream, {"subjects_filter": pattern, "offset": seen})
-            yield from page.state.subjects.values()
+            yield from page.state.subjects.items()
             seen += len(page.state.subjects)
             if seen >= page.total or not page.state.subjects:
                 return

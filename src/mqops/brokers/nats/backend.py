@@ -10,9 +10,11 @@ from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.configuring import StreamSettings
 from mqops.brokers.nats.consumers import Consumers
 from mqops.brokers.nats.dead_letters import DeadLetters
+from mqops.brokers.nats.features import Features
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.resets import Resets
+from mqops.brokers.nats.room import Capacity
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.nats.topics import Streams
 from mqops.brokers.nats.wire import Wire
@@ -34,6 +36,8 @@ class NatsBackend(Backend):
             streams,
             log,
             publisher,
+            Features(api),
+            Capacity(api, log, publisher),
             StreamSettings(api, log),
             Consumers(api, log),
             Resets(api, log),

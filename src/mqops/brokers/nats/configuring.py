@@ -53,7 +53,10 @@ class StreamSettings:
 
         if age := tightened("max_age"):
             kept_from = self._log.offsets_at(topic, now() - timedelta(microseconds=age // 1000))
-            yield self._log.matching(stream, state.start, kept_from[0], (), exact)
+            old = self._log.matching(stream, state.start, kept_from[0], (), exact)
+            # A message with an age limit of its own may outlive the stream's.
+            outliving = old.value and stream.config.get("allow_msg_ttl")
+            yield Count(old.value, "upper-bound") if outliving else old
         if most := tightened("max_msgs"):
             yield Count(max(state.messages - most, 0))
         if most := tightened("max_msgs_per_subject"):

@@ -2,16 +2,24 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
 from mqops.brokers.model import Advice, Count, Group, Progress, Seek, Topic, UndoQuality
+from mqops.brokers.nats import interest
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.records import Config, Consumer, Stream
 from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, move, starting_at
-from mqops.support.errors import MqopsError, NotFoundError, PartialFailureError, UsageError
+from mqops.support.errors import (
+    AuthError,
+    MqopsError,
+    NotFoundError,
+    PartialFailureError,
+    UsageError,
+)
 from mqops.support.text import plural
 
 
@@ -44,7 +52,8 @@ class Consumers:
         state, position = stream.state, consumer.position
         oldest = None
         if consumer.lag:
-            oldest = self._log.first(topic.name, position, state.end, consumer.filters)
+            with suppress(AuthError):  # the lag itself needs no right to read messages
+                oldest = self._log.first(topic.name, position, state.end, consumer.filters)
         # Which subjects the vanished messages had is not known, so a filter may have hidden them.
         expired = 0 if consumer.filters else max(state.start - consumer.undelivered, 0)
         row = Progress(
@@ -53,6 +62,7 @@ class Consumers:
             expired,
             oldest.moment if oldest else None,
             self._restorable(stream, consumer, exact),
+            redelivered=_redelivered(consumer),
         )
         return [row]
 
@@ -92,17 +102,15 @@ class Consumers:
             create_consumer(self._api, stream.name, name, starting_at(config, offset))
 
     def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
-        warnings = []
+        advice = Advice()
         for name in [topic.name] if topic else group.topics:
-            consumer = self._api.consumer(name, group.name)
+            consumer, stream = self._api.consumer(name, group.name), self._api.stream(name)
             if consumer.clients:
-                warnings.append(f"Clients are reading {name} as {group.name}, and will be cut off.")
-            if consumer.lag and self._api.stream(name).retention == "interest":
-                warnings.append(
-                    f"{name} has interest retention: up to {plural(consumer.lag, 'message')} "
-                    f"that only {group.name} still waits for will be deleted for good."
-                )
-        return Advice(warnings=tuple(warnings))
+                cut_off = f"Clients are reading {name} as {group.name}, and will be cut off."
+                advice += Advice(warnings=(cut_off,))
+            lost = interest.released(self._api, self._log, stream, consumer, stream.state.end)
+            advice += interest.advice_on(stream, consumer, lost)
+        return advice
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         streams = (topic.name,) if topic else self.describe_group(name, None).topics
@@ -118,13 +126,17 @@ class Consumers:
         return list(itertools.chain.from_iterable(map(self._api.consumers, read)))
 
     def _restorable(self, stream: Stream, consumer: Consumer, exact: bool) -> UndoQuality:
-        if stream.retention == "interest" and consumer.lag:
+        holds_some = consumer.lag or (consumer.num_redelivered and stream.state.messages)
+        if stream.retention == "interest" and holds_some:
             return "impossible"
         if consumer.config.get("deliver_policy") == "last_per_subject" and consumer.lag:
             return "approximate"
-        given = self._log.matching(
-            stream, consumer.position, consumer.undelivered, consumer.filters, exact
-        )
+        try:
+            given = self._log.matching(
+                stream, consumer.position, consumer.undelivered, consumer.filters, exact
+            )
+        except AuthError:
+            return "approximate"
         return "exact" if given == Count(consumer.num_ack_pending) else "approximate"
 
     def _move_new(self, stream: str, name: str, offset: int) -> None:
@@ -146,6 +158,12 @@ def _needed(topic: Topic | None) -> Topic:
             "a NATS consumer belongs to one stream", suggestion="Name it with --topic."
         )
     return topic
+
+
+def _redelivered(consumer: Consumer) -> int | None:
+    """None where the server's figure may include messages that the consumer gave up on."""
+    count = min(consumer.num_redelivered, consumer.num_ack_pending)
+    return None if count and consumer.config.get("max_deliver", -1) > 0 else count
 
 
 def _covers(consumer: Consumer, stream: Stream) -> bool:

@@ -8,7 +8,7 @@ other stream, each message is its own letter.
 import functools
 import itertools
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
@@ -22,9 +22,16 @@ from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import is_name
 from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.records import Stored, Stream
-from mqops.brokers.nats.room import Room, dropping_limits
+from mqops.brokers.nats.routing import Transform
 from mqops.brokers.nats.topics import Streams, to_topic
-from mqops.support.errors import BackendError, NotFoundError, UsageError
+from mqops.brokers.steps import in_batches
+from mqops.support.errors import (
+    MqopsError,
+    NotFoundError,
+    NotSupportedError,
+    PartialFailureError,
+    UsageError,
+)
 from mqops.support.subjects import intersects
 from mqops.support.text import plural
 
@@ -71,13 +78,19 @@ class DeadLetters:
             if not advisories:
                 raise UsageError(
                     f"{name} holds no advisories, so it does not say where its messages came from",
-                    suggestion="Leave --topic and --group out.",
+                    suggestion=f"See what it holds with: mqgov dlq peek {name}",
                 )
             if not is_name(narrowing):
                 raise UsageError(
                     f"{narrowing!r} cannot be the name of a stream or a consumer",
                     suggestion=f"See the origins with: mqgov dlq peek {name}",
                 )
+        transform = Transform.of(stream)
+        if advisories and transform.destination != transform.source:
+            raise NotSupportedError(
+                f"{name} stores its advisories under other subjects, so they cannot be told apart",
+                suggestion="Capture them in a stream without a subject_transform.",
+            )
         recognized = advisories or bool(_NAMED_AS_DLQ.search(name))
         return Dlq(to_topic(stream), group, recognized, source=source)
 
@@ -96,12 +109,7 @@ class DeadLetters:
         if stream.config.get("deny_delete") or stream.config.get("sealed"):
             blockers.append(f"{stream.name} lets no message be deleted, so none can leave it.")
         letters = list(self.dead_letters(dlq, _LETTERS_CHECKED))
-        warnings = [
-            f"Once {target.name} reaches its {name}, each copy pushes out an older message. "
-            "The redrive stops before that could be one of its own."
-            for target in targets
-            for name in dropping_limits(self._api.stream(target.name))
-        ]
+        warnings = []
         if gone := sum(not letter.movable for letter in letters):
             warnings.append(f"No message is left for {plural(gone, 'letter')}, which will stay.")
         if any(name == headers.ID_HEADER for x in letters for name, _ in x.message.headers):
@@ -116,21 +124,32 @@ class DeadLetters:
         return Advice(tuple(blockers), tuple(warnings))
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        copy = replace(letter.message, timestamp=None)
-        return self._publisher.check_message(target, copy)
+        return self._publisher.check_message(target, self.copy_of(target, letter))
+
+    def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
+        message = letter.message
+        return replace(message, timestamp=None, headers=headers.without_id(message.headers))
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
-        name, moved = dlq.topic.name, 0
-        room_in = functools.cache(lambda target: Room(self._api.stream(target)))
-        for letter in self._letters(dlq, job.spans):
-            if moved == job.limit:
-                break
-            if letter.movable and (target := job.target_of(letter)):
-                self._copy(letter.message, target, room_in(target.name))
-                body = {"seq": letter.message.offset, "no_erase": True}
-                self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
-                moved += 1
-                yield letter
+        movable = (letter for letter in self._letters(dlq, job.spans) if letter.movable)
+        routed = ((target, letter) for letter in movable if (target := job.target_of(letter)))
+        chosen = itertools.islice(routed, job.limit)
+        for batch in in_batches(chosen, job.batch, lambda pair: pair[1].message):
+            for target, pairs in itertools.groupby(batch, lambda pair: pair[0]):
+                letters = [letter for _, letter in pairs]
+                copies = [self.copy_of(target, letter) for letter in letters]
+                send = functools.partial(self._publisher.produce, target, copies)
+                job.copy_safely(target, copies, send)
+                for letter in letters:
+                    self._remove_copied(dlq, letter)
+                    yield letter
+
+    def remove_letters(
+        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool], limit: int
+    ) -> Generator[DeadLetter, None, None]:
+        for letter in filter(is_chosen, self.dead_letters(dlq, limit)):
+            self._remove(dlq, letter)
+            yield letter
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
@@ -173,19 +192,18 @@ class DeadLetters:
         # A younger message has that sequence once its stream was deleted and created again.
         return found if found and found.moment <= stored.moment else None
 
-    def _copy(self, message: Message, target: Topic, room: Room) -> None:
-        subject = self._publisher.subject_for(target, message)
-        if subject and target.config.get("retention") == "interest":
-            filters = [consumer.filters or [">"] for consumer in self._api.consumers(target.name)]
-            if not any(intersects(subject, pattern) for pattern in itertools.chain(*filters)):
-                raise BackendError(
-                    f"{target.name} would confirm the copy and drop it: it has interest "
-                    "retention, and no consumer of that subject",
-                    suggestion="Create the consumer first.",
-                )
-        copy = replace(message, headers=headers.without_id(message.headers))
-        room.take(subject or "", copy)
-        self._publisher.produce(target, [copy])
+    def _remove(self, dlq: Dlq, letter: DeadLetter) -> None:
+        name, body = dlq.topic.name, {"seq": letter.message.offset, "no_erase": True}
+        self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
+
+    def _remove_copied(self, dlq: Dlq, letter: DeadLetter) -> None:
+        """Even a plain refusal is a partial failure here, since the copy is stored."""
+        try:
+            self._remove(dlq, letter)
+        except MqopsError as error:
+            raise PartialFailureError(
+                f"copies were stored, but their letters are still in {dlq.topic.name}: {error}"
+            ) from error
 
 
 def _captures_advisories(stream: Stream) -> bool:

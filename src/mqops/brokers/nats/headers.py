@@ -5,12 +5,19 @@ import binascii
 import re
 
 from mqops.brokers.model import KEY_HEADER, Headers, Message
-from mqops.brokers.nats.records import Stored
+from mqops.brokers.nats.records import Stored, Stream
+from mqops.brokers.nats.routing import listens_on
 
 # For a key that a line of text cannot hold.
 BINARY_KEY_HEADER = f"{KEY_HEADER}-base64"
 ID_HEADER = "Nats-Msg-Id"
 FORMER_ID_HEADER = "x-mqgov-original-msg-id"
+TTL_HEADER = "Nats-TTL"
+_MARKER_HEADER = "Nats-Marker-Reason"
+SCHEDULE_HEADER = "Nats-Schedule"
+_SCHEDULE_HEADERS = frozenset(
+    SCHEDULE_HEADER + part for part in ("", "-Target", "-Source", "-TTL", "-Time-Zone", "-Rollup")
+)
 
 _NAME = re.compile(r"[!-9;-~]+")
 _PLAIN_KEY = re.compile(rb"[!-~]([ -~]*[!-~])?")
@@ -51,6 +58,28 @@ def is_instruction(name: str) -> bool:
     return name.lower().startswith("nats-") and name != ID_HEADER
 
 
+def is_schedule(stream: Stream, message: Message) -> bool:
+    """Whether it is the copy of a schedule that the stream can run."""
+    if not (message.is_copy and stream.config.get("allow_msg_schedules")):
+        return False
+    given = {name: (value or b"").decode(errors="replace") for name, value in message.headers}
+    return (
+        SCHEDULE_HEADER in given
+        and listens_on(stream, given.get(f"{SCHEDULE_HEADER}-Target", ""))
+        and (f"{SCHEDULE_HEADER}-TTL" not in given or bool(stream.config.get("allow_msg_ttl")))
+    )
+
+
+def withheld(stream: Stream, message: Message) -> set[str]:
+    """The instructions among its headers, but for those that are part of what the message is."""
+    names = {name for name, _ in message.headers if is_instruction(name)}
+    if names and stream.config.get("allow_msg_ttl"):
+        names.discard(TTL_HEADER)
+    if names and message.is_copy:
+        names.discard(_MARKER_HEADER)
+    return names - _SCHEDULE_HEADERS if names and is_schedule(stream, message) else names
+
+
 def fits(name: str, value: bytes | None) -> bool:
     return bool(_NAME.fullmatch(name)) and not (value and (b"\r" in value or b"\n" in value))
 
@@ -60,9 +89,10 @@ def without_id(headers: Headers) -> Headers:
     return tuple((FORMER_ID_HEADER if name == ID_HEADER else name, v) for name, v in headers)
 
 
-def encode(message: Message) -> bytes:
-    """Leaves out instructions, and what does not fit."""
-    pairs = [pair for pair in message.headers if fits(*pair) and not is_instruction(pair[0])]
+def encode(stream: Stream, message: Message) -> bytes:
+    """Leaves out what is withheld, and what does not fit."""
+    left_out = withheld(stream, message)
+    pairs = [pair for pair in message.headers if fits(*pair) and pair[0] not in left_out]
     if message.key is not None and _PLAIN_KEY.fullmatch(message.key):
         pairs.insert(0, (KEY_HEADER, message.key))
     elif message.key is not None:

@@ -8,10 +8,12 @@ from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.records import Stored, Stream
+from mqops.support.errors import AuthError
 
 # Without `exact`, a count that needs reading stops here and gives a bound.
 READ_BOUND = 20_000
 _MOST_HOLES_LISTED = 100_000
+_DIRECT_TRIES = 16
 _MOST_IN_FLIGHT = 128
 _BYTES_IN_FLIGHT = 8 << 20
 
@@ -59,7 +61,7 @@ class Log:
         start, end = max(start, state.start), min(end, state.end)
         if start >= end:
             return Count(0)
-        known = None if filters and ">" not in filters else self._count_all(stream, start, end)
+        known = None if filters and ">" not in filters else self.count_by_state(stream, start, end)
         if known is None:
             known = self._count_directly(stream, start, end, filters)
         if known is None:
@@ -86,8 +88,10 @@ class Log:
             largest = max(len(message.data) + len(message.hdrs) for message in answers)
             width = min(2 * len(found), _MOST_IN_FLIGHT, 1 + _BYTES_IN_FLIGHT // (largest + 1))
 
-    def _count_all(self, stream: Stream, start: int, end: int) -> int | None:
+    def count_by_state(self, stream: Stream, start: int, end: int) -> int | None:
+        """From the server's own figures, without reading. None where they do not tell."""
         state = stream.state
+        start, end = max(start, state.start), min(end, state.end)
         if (start, end) == (state.start, state.end):
             return state.messages
         if state.holes > _MOST_HOLES_LISTED:
@@ -129,11 +133,20 @@ class Log:
         return total
 
     def _from(self, name: str, start: int, pattern: str) -> int | None:
-        body = {"seq": start, "next_by_subj": pattern, "batch": 1}
-        (reply,) = self._api.wire.exchange([self._api.request(f"DIRECT.GET.{name}", body)])
-        if reply.status == b"404":
+        """A mirror may answer in the stream's place, and its "not found" does not name it."""
+        first = self._api.first_from(name, [start], pattern)
+        if not first:
             return 0
-        said = dict(headers.parse(reply.headers))
-        pending = said.get("Nats-Num-Pending", b"")
-        from_origin = said.get("Nats-Stream") == name.encode()
-        return int(pending) + 1 if from_origin and pending.isdigit() else None
+        body = {"seq": start, "next_by_subj": pattern, "batch": 1}
+        request = self._api.request(f"DIRECT.GET.{name}", body)
+        for _ in range(_DIRECT_TRIES):
+            try:
+                (reply,) = self._api.wire.exchange([request])
+            except AuthError:
+                return None
+            said = dict(headers.parse(reply.headers))
+            answered = said.get("Nats-Stream"), said.get("Nats-Sequence")
+            pending = said.get("Nats-Num-Pending", b"")
+            if answered == (name.encode(), b"%d" % first[0].seq) and pending.isdigit():
+                return int(pending) + 1
+        return None

@@ -12,6 +12,7 @@ from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream, refusal
 from mqops.brokers.nats.records import Answer, Stream
+from mqops.brokers.nats.routing import listens_on, route
 from mqops.brokers.nats.wire import Reply, Request
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import (
@@ -21,9 +22,9 @@ from mqops.support.errors import (
     NetworkError,
     UsageError,
 )
-from mqops.support.subjects import intersects, is_publishable
 
 _MOST_IN_FLIGHT = 256
+_MOST_HEADER_BYTES = 65_535
 
 
 class Publisher:
@@ -34,28 +35,43 @@ class Publisher:
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         stream = self._stream(topic)
-        blockers, warnings = list(self.obstacles(topic)), []
-        subject = self.subject_for(topic, message)
-        if subject is None and not blockers:
+        blockers = list(self.obstacles(topic))
+        if not blockers and route(stream, message) is None and not _is_altered(stream, message):
             blockers.append(
                 f"{topic.name} listens on {', '.join(stream.subjects)}, and the message has no "
                 "subject among those. Produce, mirror and import take one with --subject."
             )
-        elif subject and message.subject not in (None, subject):
-            warnings.append(f"Subjects that {topic.name} does not listen on become {subject}.")
         if message.partition not in (None, 0):
             blockers.append("A stream has only partition 0.")
-        if len(message.body or b"") + len(headers.encode(message)) > self._size_limit(stream):
+        return Advice(tuple(blockers)) + self.check_content(topic, message)
+
+    def check_content(self, topic: Topic, message: Message) -> Advice:
+        """What the stream would refuse or change of this message, as it would not of others."""
+        stream = self._stream(topic)
+        blockers, warnings = [], []
+        found = route(stream, message)
+        if stream.config.get("allow_msg_counter"):
+            blockers.append(f"{topic.name} holds counters, and takes nothing but increments.")
+        if found is None and _is_altered(stream, message):
             blockers.append(
-                f"{topic.name} takes no message over {self._size_limit(stream):,} bytes."
+                f"The subject_transform of {topic.name} would store a copy under another subject "
+                "than its original's."
             )
-        for loss, fatal in _losses(message):
-            (blockers if fatal and not message.is_copy else warnings).append(loss)
-        if stream.retention == "interest" and not stream.state.consumer_count:
+        elif found and message.subject not in (None, found.stored):
+            subject = found.stored or "what its subject_transform makes of that"
             warnings.append(
-                f"{topic.name} has interest retention and no consumer: it keeps nothing."
+                f"Subjects that {topic.name} does not listen on become {subject}."
+                if message.is_copy
+                else f"{topic.name} stores {message.subject} as {subject}."
             )
-        return Advice(tuple(blockers), tuple(dict.fromkeys(warnings)))
+        block, most = headers.encode(stream, message), self._size_limit(stream)
+        if len(message.body or b"") + len(block) > most:
+            blockers.append(f"{topic.name} takes no message over {most:,} bytes.")
+        if len(block) > _MOST_HEADER_BYTES:
+            blockers.append(f"JetStream takes no headers over {_MOST_HEADER_BYTES:,} bytes.")
+        for loss, fatal in _losses(stream, message):
+            (blockers if fatal and not message.is_copy else warnings).append(loss)
+        return Advice(tuple(dict.fromkeys(blockers)), tuple(dict.fromkeys(warnings)))
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         receipts: list[Receipt] = []
@@ -82,15 +98,6 @@ class Publisher:
         if stream.config.get("no_ack"):
             yield f"{topic.name} is marked no_ack, so it would never confirm a message."
 
-    def subject_for(self, topic: Topic, message: Message) -> str | None:
-        patterns = self._stream(topic).subjects
-        if (wanted := message.subject) is not None:
-            if is_publishable(wanted) and any(intersects(pattern, wanted) for pattern in patterns):
-                return wanted
-            if not message.is_copy:
-                return None
-        return patterns[0] if len(patterns) == 1 and is_publishable(patterns[0]) else None
-
     def _send(
         self, topic: Topic, run: Sequence[Message], requests: Sequence[Request]
     ) -> list[Receipt | MqopsError]:
@@ -107,8 +114,10 @@ class Publisher:
     def _request(self, topic: Topic, message: Message) -> Request:
         if blockers := self.check_message(topic, message).blockers:
             raise UsageError(f"cannot send the message to {topic.name}", suggestion=blockers[0])
-        subject = self.subject_for(topic, message) or ""
-        return Request(subject, message.body or b"", headers.encode(message))
+        stream = self._stream(topic)
+        found = route(stream, message)
+        assert found is not None
+        return Request(found.published, message.body or b"", headers.encode(stream, message))
 
     def _stream(self, topic: Topic) -> Stream:
         key = topic.name, topic.incarnation
@@ -126,14 +135,29 @@ def _has_id(message: Message) -> bool:
     return any(name == headers.ID_HEADER for name, _ in message.headers)
 
 
-def _losses(message: Message) -> Iterator[tuple[str, bool]]:
+def _is_altered(stream: Stream, message: Message) -> bool:
+    """Of a message without a route: whether the transform, not the subject list, is the cause."""
+    return message.is_copy and listens_on(stream, message.subject or "")
+
+
+def _losses(stream: Stream, message: Message) -> Iterator[tuple[str, bool]]:
     """Each sentence, and whether it is more than a change of form."""
     if message.body is None:
         yield "NATS has no null body: it is stored as an empty one.", False
     if message.timestamp is not None:
         yield "NATS stamps each message with the time when it is stored.", False
+    withheld = headers.withheld(stream, message)
     for name, value in message.headers:
-        if headers.is_instruction(name):
+        if name == headers.TTL_HEADER and name in withheld:
+            yield f"{stream.name} lacks allow_msg_ttl, so a message's own {name} is lost.", True
+        elif name == headers.TTL_HEADER and message.is_copy:
+            yield f"A message's own {name} starts again when its copy is stored.", False
+        elif name == headers.SCHEDULE_HEADER and name in withheld and message.is_copy:
+            yield f"{stream.name} cannot run a copied {name}, so the schedule is lost.", True
+        elif name == "Nats-Rollup":
+            if not headers.is_schedule(stream, message):  # the server adds a schedule's again
+                yield f"{name} would purge older messages, and is not sent.", True
+        elif name in withheld:
             yield "Headers that start with Nats- instruct the server, and are not sent.", True
         elif not headers.fits(name, value):
             yield "NATS cannot hold a header with a line break, or a name beyond ASCII words.", True

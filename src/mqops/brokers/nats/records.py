@@ -8,6 +8,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from mqops.support.subjects import covers
+
 Config = dict[str, Any]
 
 
@@ -28,7 +30,7 @@ class StreamState(Struct):
     first_seq: int
     last_seq: int
     size: int = field(name="bytes")
-    consumer_count: int = 0
+    consumer_count: int
     deleted: list[int] = []
     subjects: dict[str, int] = {}
 
@@ -78,7 +80,8 @@ class Consumer(Struct):
     ack_floor: Mark
     num_pending: int
     num_ack_pending: int
-    num_redelivered: int = 0
+    # Counts those that it gave up on too, which `num_ack_pending` does not.
+    num_redelivered: int
     num_waiting: int = 0
     push_bound: bool = False
     paused: bool = False
@@ -87,6 +90,9 @@ class Consumer(Struct):
     def filters(self) -> list[str]:
         single = self.config.get("filter_subject")
         return list(self.config.get("filter_subjects") or ([single] if single else ()))
+
+    def reads(self, subject: str) -> bool:
+        return any(covers(pattern, subject) for pattern in self.filters or [">"])
 
     @property
     def lag(self) -> int:

@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.model import Advice, Count, Move, ResetPreview, Seek, Topic
+from mqops.brokers.nats import interest
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.records import Config, Consumer, Stream
@@ -27,15 +28,11 @@ class Resets:
         still = topic.partitions is not None and topic.partitions[0].end == stream.state.end
         change, doubt = self._effect(consumer, stream, target, exact, still)
         advice = self._check(consumer, stream, target) + Advice(warnings=doubt)
-        if change.skipped.value and stream.retention != "limits":
-            fate = {
-                "interest": "are deleted for good, unless another consumer waits for them",
-                "workqueue": "stay stored until they are purged",
-            }[stream.retention]
-            advice += Advice(
-                warnings=(f"{topic.name} has {stream.retention} retention: skipped ones {fate}.",)
-            )
-        return ResetPreview((change,), advice)
+        if change.skipped.value and stream.retention == "workqueue":
+            stay = f"{topic.name} is a work queue: skipped ones stay stored until they are purged."
+            advice += Advice(warnings=(stay,))
+        lost = interest.released(self._api, self._log, stream, consumer, target)
+        return ResetPreview((change,), advice + interest.advice_on(stream, consumer, lost), lost)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         consumer, stream, target = self._observe(group, topic, seeks)

@@ -1,49 +1,118 @@
-"""Keeps a redrive from pushing its own copies out of the target. No I/O.
-
-A full stream confirms a message and drops its oldest. Were that an earlier copy, whose letter has
-already left the DLQ, the message would be lost.
-"""
+"""What a stream would do with more messages, and how many a removal would take from it."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
-from mqops.brokers.model import Message
-from mqops.brokers.nats import headers
+from mqops.brokers.model import Advice, Limit, Message, Room, Span, Stored, Topic
+from mqops.brokers.nats import headers, settings
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.records import Stream
-from mqops.support.errors import BackendError
+from mqops.brokers.nats.routing import route
+from mqops.support.errors import AuthError
+from mqops.support.subjects import covers
 
 _PER_SUBJECT = "max_msgs_per_subject"
 # The most that a stream counts for a message beside its subject, headers and body.
-_RECORD_BYTES = 34
+_RECORD_BYTES = {"file": 34, "memory": 16}
+_LONGEST_SUBJECT = 4096
+# An age limit below this may take a copy before any consumer has had a chance at it.
+_SHORT_AGE = 60 * settings.SECOND
+_SUBJECTS_ASKED_SINGLY = 50
 
 
-def dropping_limits(stream: Stream) -> dict[str, int]:
-    """The limits that the stream keeps by dropping old messages, not by refusing new ones."""
-    config = stream.config
-    names = [] if config.get("discard") == "new" else ["max_msgs", "max_bytes"]
-    names += [] if config.get("discard_new_per_subject") else [_PER_SUBJECT]
-    return {name: config[name] for name in names if config.get(name, -1) > 0}
+class Capacity:
+    def __init__(self, api: JetStream, log: Log, publisher: Publisher) -> None:
+        self._api = api
+        self._log = log
+        self._publisher = publisher
 
-
-class Room:
-    """What one redrive has used of one stream's limits."""
-
-    def __init__(self, stream: Stream) -> None:
-        self._name = stream.name
-        self._limits = dropping_limits(stream)
-        self._used = Counter[tuple[str, str]]()
-
-    def take(self, subject: str, message: Message) -> None:
-        for name, limit in self._limits.items():
-            key = name, subject if name == _PER_SUBJECT else ""
-            self._used[key] += _size(subject, message) if name == "max_bytes" else 1
-            if self._used[key] > limit:
-                raise BackendError(
-                    f"{self._name} has {name}={limit}, so another copy could push out an earlier "
-                    "one: let its consumers catch up before moving more",
-                    suggestion=f"Or raise that limit: mqgov topic config set {self._name}",
+    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+        stream = self._api.stream(topic.name)
+        routed = [(found.stored, copy) for copy in copies if (found := route(stream, copy))]
+        subjects = {subject for subject, _ in routed if subject}
+        limits, hazards, drops = [], [], []
+        for limit, refuses in self._limits(stream, routed):
+            if not refuses:
+                limits.append(limit)
+            elif (limit.used or 0) + limit.needed > limit.most:
+                hazards.append(
+                    f"{stream.name} refuses what goes over {limit.name}: it holds "
+                    f"{limit.used:,} of {limit.most:,}, and this adds {limit.needed:,}"
                 )
+        if 0 < (age := stream.config.get("max_age", 0)) < _SHORT_AGE:
+            shown = settings.show_duration(age)
+            hazards.append(f"{stream.name} has max_age={shown}, and then removes what is unread")
+        by_subject = stream.retention == "interest" or stream.config.get(_PER_SUBJECT, 0) > 0
+        if by_subject and any(subject is None for subject, _ in routed):
+            hazards.append(
+                f"what {stream.name} keeps depends on the subject, and mqgov cannot compute its "
+                "subject_transform"
+            )
+        if stream.retention == "interest" and routed:
+            try:
+                drops += self._unwanted(stream, subjects)
+            except AuthError:
+                hazards.append(
+                    f"{stream.name} drops what no consumer waits for, and this user may not list "
+                    "its consumers"
+                )
+        taken = stream.retention != "limits" and stream.state.consumer_count > 0
+        return Room(tuple(limits), tuple(drops), tuple(hazards), stream.state.messages, taken)
+
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+        stream = self._api.stream(topic.name)
+        counts = [
+            self._log.count_by_state(stream, span.start, span.end)
+            for span in (topic.spans() if spans is None else spans)
+        ]
+        return None if None in counts else Stored("JetStream's count", sum(filter(None, counts)))
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        return self._publisher.check_content(topic, message)
+
+    def _limits(
+        self, stream: Stream, routed: Sequence[tuple[str | None, Message]]
+    ) -> Iterator[tuple[Limit, bool]]:
+        """Each limit, and whether the stream keeps it by refusing new messages."""
+        config, state = stream.config, stream.state
+        refuses = config.get("discard") == "new"
+        if (most := config.get("max_msgs", 0)) > 0:
+            yield Limit("max_msgs", most, state.messages, len(routed)), refuses
+        if (most := config.get("max_bytes", 0)) > 0:
+            needed = sum(_size(stream, *each) for each in routed)
+            yield Limit("max_bytes", most, state.size, needed), refuses
+        if (most := config.get(_PER_SUBJECT, 0)) > 0:
+            added = Counter(subject for subject, _ in routed if subject)
+            refuses = refuses and bool(config.get("discard_new_per_subject"))
+            for subject, held in self._held(stream, added).items():
+                yield Limit(f"{_PER_SUBJECT} on {subject}", most, held, added[subject]), refuses
+        # A schedule replaces all that its subject holds.
+        schedules = Counter(s for s, copy in routed if s and headers.is_schedule(stream, copy))
+        for subject, held in self._held(stream, schedules).items():
+            yield Limit(f"one schedule on {subject}", 1, held, schedules[subject]), False
+
+    def _held(self, stream: Stream, subjects: Collection[str]) -> dict[str, int]:
+        held = dict.fromkeys(subjects, 0)
+        for pattern in subjects if len(subjects) <= _SUBJECTS_ASKED_SINGLY else [">"]:
+            held.update(row for row in self._api.subjects(stream.name, pattern) if row[0] in held)
+        return held
+
+    def _unwanted(self, stream: Stream, subjects: Collection[str]) -> list[str]:
+        reason = f"{stream.name} has interest retention and no consumer"
+        if not stream.state.consumer_count:
+            return [reason]
+        consumers = self._api.consumers(stream.name)
+        wanted = {pattern for consumer in consumers for pattern in consumer.filters or [">"]}
+        return [
+            f"{reason} of {subject}"
+            for subject in sorted(subjects)
+            if not any(covers(pattern, subject) for pattern in wanted)
+        ]
 
 
-def _size(subject: str, message: Message) -> int:
-    content = len(headers.encode(message)) + len(message.body or b"")
-    return _RECORD_BYTES + len(subject.encode()) + content
+def _size(stream: Stream, subject: str | None, message: Message) -> int:
+    record = _RECORD_BYTES.get(stream.config.get("storage", ""), _RECORD_BYTES["file"])
+    name = _LONGEST_SUBJECT if subject is None else len(subject.encode())
+    return record + name + len(headers.encode(stream, message)) + len(message.body or b"")

@@ -54,7 +54,7 @@ def _nanoseconds(text: str) -> int:
     return round(parse_duration(text) * 10**6) * 1000
 
 
-def _show_duration(nanoseconds: int) -> str:
+def show_duration(nanoseconds: int) -> str:
     """Exactly, so that an undo can set it again."""
     for unit, size in _UNITS.items():
         if nanoseconds % size == 0:
@@ -74,8 +74,8 @@ _SETTINGS = {
     "deny_purge": _SWITCH,
     "description": _Setting("", str),
     "discard": _choice("old", "new"),
-    "duplicate_window": _Setting(120 * SECOND, _nanoseconds, _show_duration),
-    "max_age": _Setting(0, _nanoseconds, _show_duration),
+    "duplicate_window": _Setting(120 * SECOND, _nanoseconds, show_duration),
+    "max_age": _Setting(0, _nanoseconds, show_duration),
     "max_bytes": _LIMIT,
     "max_consumers": _LIMIT,
     "max_msg_size": _LIMIT,
@@ -108,6 +108,8 @@ def summary(config: Config) -> dict[str, str]:
     }
     if config.get("sealed"):
         shown["sealed"] = "true"
+    if transform := config.get("subject_transform"):
+        shown["subject_transform"] = f"{transform.get('src') or '>'} to {transform.get('dest')}"
     if mirror := config.get("mirror"):
         shown["mirror"] = mirror["name"]
     if sources := config.get("sources"):
@@ -155,7 +157,7 @@ def check_stream(api: JetStream, config: Config) -> Advice:
     elif 0 < max_age < config.get("duplicate_window", 0):
         blockers.append(
             "max_age cannot be below duplicate_window: "
-            f"set duplicate_window={_show_duration(max_age)} with it."
+            f"set duplicate_window={show_duration(max_age)} with it."
         )
     if config.get("allow_rollup_hdrs") and config.get("deny_purge"):
         blockers.append("allow_rollup_hdrs cannot go with deny_purge.")

@@ -1,0 +1,52 @@
+"""What a stream with interest retention deletes once a consumer stops waiting for it.
+
+That is more than the consumer's lag: a message on which it has spent `max_deliver` leaves the lag,
+and stays stored for that consumer alone.
+"""
+
+from mqops.brokers.model import Advice, Count
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.log import READ_BOUND, Log
+from mqops.brokers.nats.records import Consumer, Stream
+from mqops.support.errors import AuthError
+from mqops.support.text import plural
+
+
+def released(api: JetStream, log: Log, stream: Stream, consumer: Consumer, end: int) -> Count:
+    """How many messages below `end` are stored for this consumer and no other."""
+    state = stream.state
+    if stream.retention != "interest" or not state.messages:
+        return Count(0)
+    try:
+        if state.consumer_count == 1:
+            return log.matching(stream, state.start, end, consumer.filters, False)
+        if not consumer.lag and not consumer.num_redelivered:
+            return Count(0)
+        others = [each for each in api.consumers(stream.name) if each.name != consumer.name]
+        # All that an unfiltered consumer has yet to be given stays.
+        end = min([end, *(each.undelivered for each in others if not each.filters)])
+        count, is_sure = 0, True
+        for seen, stored in enumerate(log.stored(stream.name, state.start, end, consumer.filters)):
+            if seen == READ_BOUND:
+                break
+            readers = [each for each in others if each.reads(stored.subject)]
+            if all(stored.seq < each.undelivered for each in readers):
+                count += 1
+                is_sure &= not any(each.num_ack_pending or each.num_redelivered for each in readers)
+        else:
+            return Count(count, "exact" if is_sure else "upper-bound")
+    except AuthError:
+        pass
+    return Count(min(state.messages, consumer.lag + consumer.num_redelivered), "upper-bound")
+
+
+def advice_on(stream: Stream, consumer: Consumer, lost: Count) -> Advice:
+    if not lost.value:
+        return Advice()
+    amount = ("" if lost.accuracy == "exact" else "up to ") + plural(lost.value, "message")
+    spent = consumer.num_redelivered and consumer.config.get("max_deliver", -1) > 0
+    sentence = (
+        f"{stream.name} has interest retention: {amount} that it keeps only for {consumer.name} "
+        f"will be deleted for good{', counting those past max_deliver' if spent else ''}."
+    )
+    return Advice(warnings=(sentence,), loses_unread=True)
