@@ -75,6 +75,14 @@ class TopicCreator(Protocol):
 
 
 @runtime_checkable
+class TopicTemplate(Protocol):
+    """For a topic that its partition count and its overridden settings do not describe."""
+
+    def spec_of(self, topic: Topic) -> model.TopicSpec:
+        """What creates it again after a deletion, so that it takes its backup."""
+
+
+@runtime_checkable
 class TopicDeleter(Protocol):
     def check_delete(self, topic: Topic) -> Advice: ...
 

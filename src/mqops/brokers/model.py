@@ -214,6 +214,8 @@ class Stored(Struct, frozen=True):
     source: str
     messages: int | None = None
     body_bytes: int | None = None
+    # How many of `messages` no reader can get, and why, as in `40 are unacknowledged`.
+    out_of_reach: str | None = None
 
 
 class Chunk(Struct, frozen=True):
@@ -336,6 +338,8 @@ class ConfigEntry(Struct, frozen=True):
     name: str
     value: str | None
     overridden: bool
+    # Where a value comes from that is not the topic's to unset, as in `policy orders`.
+    source: str | None = None
 
 
 class ConfigPreview(Struct, frozen=True):
@@ -343,6 +347,8 @@ class ConfigPreview(Struct, frozen=True):
 
     advice: Advice = Advice()
     at_risk: Count | None = None
+    # The new values of settings that were not named, and that change too.
+    also_changes: dict[str, str | None] = {}
 
 
 class DlqListing(Struct, frozen=True):

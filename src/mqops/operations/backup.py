@@ -5,19 +5,19 @@ is none, and hold no message that a restore would refuse.
 """
 
 import contextlib
-import shlex
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from mqops.brokers.capabilities import BackupChecker, QueueBrowser
-from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
+from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, TopicSpec
 from mqops.operations.archive import ArchiveReader, Contents, Header, write_archive
 from mqops.operations.consent import check_reveal_policy
 from mqops.operations.delivery import Inspection
 from mqops.operations.messages import EVERYTHING, read
 from mqops.operations.plan import Undo
+from mqops.operations.restoring import restore_commands
 from mqops.operations.session import Session
 from mqops.operations.views import Tally
 from mqops.support import files, times
@@ -70,11 +70,12 @@ class Backup:
         return backup
 
     @staticmethod
-    def undo(backup: "Backup | None") -> Undo:
+    def undo(backup: "Backup | None", recreate: TopicSpec | None = None) -> Undo:
+        """`recreate` is for a topic that will be gone, since an import creates none."""
         if backup is None:
             return Undo(note="add --backup FILE to keep the messages")
-        restore = ["mqgov", "message", "import", backup.topic.name, "--file", backup.name]
-        return Undo("approximate", f"the messages, at new offsets: {shlex.join(restore)}")
+        restore = restore_commands(backup.session, backup.topic, backup.name, recreate)
+        return Undo("approximate", f"the messages, at new offsets: {restore}")
 
     @property
     def name(self) -> str:
@@ -94,7 +95,9 @@ class Backup:
         if caveat := self.topic.read_caveat:
             advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
         stored = self._stored(spans) if whole else None
-        if stored and expected.value is not None and (stored.messages or 0) > expected.value:
+        if stored and stored.out_of_reach:
+            advice += Advice((f"a backup cannot hold all of it: {stored.out_of_reach}",))
+        elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
             can_read = f"only {expected.value:,} can be read for a backup"
             advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
         if spans and whole:

@@ -9,6 +9,7 @@ from mqops.operations.backup import Backup
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
 from mqops.operations.positions import identity_of, label
+from mqops.operations.restoring import spec_of
 from mqops.operations.results import Coordinate, Shape, amount, figure
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -133,18 +134,20 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
         configurer = site.use(can.TopicConfigurer, "configure topics")
         topic = site.topic(self.topic)
         known = {entry.name: entry for entry in configurer.topic_config(topic)}
-        before = {name: known.get(name, ConfigEntry(name, None, False)) for name in self.changes}
         preview = configurer.preview_config(topic, self.changes, session.options.exact)
+        wanted = self.changes | preview.also_changes
+        before = {name: known.get(name, ConfigEntry(name, None, False)) for name in wanted}
         at_risk = preview.at_risk
         summary = f"{plural(len(before), 'setting')} of {topic.name} will change"
-        prior = {name: entry.value if entry.overridden else None for name, entry in before.items()}
-        if prior == self.changes:
+        prior = {n: before[n].value if before[n].overridden else None for n in self.changes}
+        is_same = prior == self.changes and not preview.also_changes
+        if is_same:
             summary = f"{topic.name} is already set that way, so nothing will change"
         elif at_risk is not None:
             summary += f", which can delete data and puts {amount(at_risk)} at risk"
         rows = tuple(
             (name, _setting_text(before[name]), "(default)" if value is None else value)
-            for name, value in sorted(self.changes.items())
+            for name, value in sorted(wanted.items())
         )
 
         def result(after: dict[str, str | None]) -> TopicConfigChange:
@@ -156,27 +159,31 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
             configurer.alter_config(topic, self.changes)
             after = {e.name: e.value for e in configurer.topic_config(site.topic(self.topic))}
             pairs = ", ".join(f"{name}={after.get(name) or '(default)'}" for name in sorted(before))
-            when = "already had" if prior == self.changes else "now has"
+            when = "already had" if is_same else "now has"
             return Done(f"{topic.name} {when} {pairs}", "TopicConfigChange", result(after))
 
         back = None if prior == self.changes else ConfigureTopic(self.topic, prior)
+        undo = Undo("exact", "", back)
+        if preview.also_changes:
+            stay = f"what changes in {join_words(sorted(preview.also_changes))} stays"
+            undo = Undo("approximate" if back else "impossible", stay, back)
+        elif at_risk is not None:
+            undo = Undo("approximate", "the settings come back, deleted messages do not", back)
         return Plan(
             self,
             Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, identity_of(topic)),
             [Side.on(site, self.subject()[0], [topic], aggravated=at_risk is not None)],
             apply,
             preview.advice,
-            Undo("exact", "", back)
-            if at_risk is None
-            else Undo("approximate", "the settings come back, deleted messages do not", back),
-            lambda: ("TopicConfigChange", result(self.changes)),
+            undo,
+            lambda: ("TopicConfigChange", result(wanted)),
         )
 
 
 def _setting_text(entry: ConfigEntry) -> str:
     if entry.overridden:
         return entry.value or ""
-    return "(default)" if entry.value is None else f"{entry.value} (default)"
+    return "(default)" if entry.value is None else f"{entry.value} ({entry.source or 'default'})"
 
 
 class DeleteTopic(Request, frozen=True, tag="topic delete"):
@@ -222,7 +229,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
             [Side.on(site, "topic delete", [topic])],
             apply,
             advice,
-            Backup.undo(backup),
+            Backup.undo(backup, spec_of(site, topic) if backup else None),
             audit={"reveal": backup is not None},
         )
 

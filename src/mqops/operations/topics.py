@@ -44,6 +44,7 @@ class Setting(Shape, frozen=True):
     name: str
     value: str | None
     overridden: bool
+    source: str | None = None
 
 
 class TopicConfig(Answer, frozen=True):
@@ -132,7 +133,7 @@ def topic_config(session: Session, name: str, pattern: str = "") -> TopicConfig:
         site = session.site
         entries = site.use(TopicConfigurer, "configure topics").topic_config(site.topic(name))
         settings = [
-            Setting(entry.name, entry.value, entry.overridden)
+            Setting(entry.name, entry.value, entry.overridden, entry.source)
             for entry in sorted(entries, key=lambda entry: entry.name)
             if matches(entry.name, pattern)
         ]

@@ -128,7 +128,10 @@ topic.add_command(config)
 def get_config(app: App, name: str, pattern: str) -> None:
     """Show a topic's settings, or those that match."""
     result = topics.topic_config(app.session, name, pattern)
-    rows = ((s.name, s.value, "topic" if s.overridden else "default") for s in result.settings)
+    rows = (
+        (s.name, s.value, s.source or ("topic" if s.overridden else "default"))
+        for s in result.settings
+    )
     app.show("TopicConfig", result, lambda: app.rows(("SETTING", "VALUE", "SET BY"), rows))
 
 
