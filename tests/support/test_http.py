@@ -1,6 +1,9 @@
 import socket
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -66,3 +69,48 @@ def test_an_endless_reply_is_cut_off_by_size_or_by_time():
 def test_a_closed_port_is_unreachable():
     with pytest.raises(UnreachableError):
         HttpClient(f"http://127.0.0.1:{free_port()}", timeout=60).request("POST", "/")
+
+
+class Echo(BaseHTTPRequestHandler):
+    """Answers `/STATUS/anything` with that status, the path, and the client's port."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        body = f"{self.path} {self.client_address[1]}".encode()
+        self.send_response_only(int(self.path.split("/")[1]))
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def echoing():
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Echo) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        with closing(HttpClient(f"http://127.0.0.1:{server.server_port}", timeout=60)) as client:
+            yield client
+        server.shutdown()
+
+
+def test_threads_get_their_own_replies_among_refusals(echoing):
+    paths = [f"/{(200, 404, 200, 503)[n % 4]}/{n}" for n in range(400)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            replies = list(pool.map(lambda path: echoing.request("GET", path), paths))
+    finally:
+        sys.setswitchinterval(interval)
+    assert [reply.body.decode().split()[0] for reply in replies] == paths
+
+
+def test_only_a_refusal_ends_its_connection(echoing):
+    first, refused, after = (
+        echoing.request("GET", path).body.split()[1] for path in ("/200/", "/401/", "/200/")
+    )
+    assert first == refused != after

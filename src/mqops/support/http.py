@@ -141,14 +141,14 @@ class HttpClient:
                 preload_content=False,
             )
             try:
+                if response.status >= 400:
+                    _close_after_reply(response)
                 content = self._read(response, deadline, limit)
             except BaseException:
                 response.close()
                 raise
             finally:
                 response.release_conn()
-        if response.status >= 400:
-            self._drop_idle_connection()
         return Reply(response.status, response.headers, content, self.origin)
 
     def close(self) -> None:
@@ -166,13 +166,6 @@ class HttpClient:
                     suggestion="Ask for less at once.",
                 )
         return bytes(content)
-
-    def _drop_idle_connection(self) -> None:
-        """A server may hang up after a refusal, which would fail the next write for no reason."""
-        idle = self._pool.pool
-        for connection in list(idle.queue) if idle else []:
-            if connection is not None:
-                connection.close()
 
     @contextmanager
     def _translating(self, timeout: float) -> Iterator[None]:
@@ -207,6 +200,18 @@ class HttpClient:
             cause=str(reason),
             suggestion="Check the server's health, and whether the port wants http or https.",
         )
+
+
+def _close_after_reply(response: urllib3.BaseHTTPResponse) -> None:
+    """Keeps this connection from being used again, because a server may hang up after a refusal.
+
+    It must come before the body is read, which hands the connection to the next thread. The
+    socket stays open for as long as the reply reads from it.
+    """
+    connection: Any = response.connection
+    if connection is not None and connection.sock is not None:
+        socket, connection.sock = connection.sock, None
+        socket.close()
 
 
 def _proxy_for(scheme: str, host: str) -> str | None:
