@@ -108,6 +108,14 @@ def fleet_topics(
     return msgspec.structs.replace(answer, truncated=any(each.truncated for each in answer.items))
 
 
+def failure_summary(members: Sequence[Member]) -> str | None:
+    """How many failed, and which; None if all answered."""
+    failed = [each.context for each in members if each.status != "success"]
+    if not failed:
+        return None
+    return f"{len(failed)} of {plural(len(members), 'context')} failed: {', '.join(failed)}"
+
+
 def require_all(members: Sequence[Member]) -> None:
     if failed := [each for each in members if each.status != "success"]:
         raise PartialFailureError(

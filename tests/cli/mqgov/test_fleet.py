@@ -58,6 +58,20 @@ def test_the_table_does_not_deny_features_that_it_could_not_learn(mixed):
     assert [line.split("\t")[5:7] for line in lines[-2:]] == [["-", "-"], ["false", "false"]]
 
 
+@pytest.mark.parametrize("verb", ["status", "topics"])
+def test_the_last_line_of_a_table_and_stderr_count_the_failures(mixed, verb):
+    summary = "2 of 3 contexts failed: down, broken"
+    asking = ("fleet", verb, "--contexts", "down,broken,up")
+    table = mqgov(*asking)
+    assert (table.status, table.out.splitlines()[-1]) == (0, summary)
+    assert summary in table.err
+    for output in ("plain", "json"):
+        result = mqgov(*asking, "-o", output)
+        assert (result.status, summary in result.out, summary in result.err) == (0, False, True)
+    healthy = mqgov("fleet", verb, "--contexts", "up")
+    assert "failed" not in healthy.out + healthy.err
+
+
 def test_strict_still_prints_the_answer(mixed):
     result = mqgov_json("fleet", "status", "--contexts", "up,down,up", "--strict")
     assert (result.status, result.error["succeeded"]) == (11, ["up"])

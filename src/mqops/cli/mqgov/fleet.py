@@ -1,7 +1,7 @@
 """`mqgov fleet`."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
@@ -11,6 +11,10 @@ from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.context_names import context_names
 from mqops.cli.mqgov.verbs import verb
 from mqops.support.errors import UsageError
+from mqops.support.text import printable
+
+if TYPE_CHECKING:
+    from mqops.operations.results import Listing
 
 _Verb = TypeVar("_Verb", bound=Callable[..., None])
 
@@ -37,11 +41,31 @@ def _check_selection(everything: bool, contexts: list[str] | None) -> None:
         raise UsageError("give either --all or --contexts", suggestion="See: mqgov ctx list")
 
 
+def _show(
+    app: App,
+    kind: str,
+    answer: "Listing[Any]",
+    headers: Sequence[str],
+    rows: Sequence[tuple[object, ...]],
+    strict: bool,
+) -> None:
+    """Failures are counted on stderr, and also under a table, where a row is easy to miss."""
+    from mqops.operations.fleet import failure_summary, require_all
+
+    failures = failure_summary(answer.items)
+    footer = f"\n\n{printable(failures)}" if failures and app.format == "table" else ""
+    app.show(kind, answer, lambda: app.rows(headers, rows) + footer)
+    if strict:
+        require_all(answer.items)
+    elif failures:
+        app.warn([failures])
+
+
 @verb(fleet, "fleet status", "mqgov fleet status --contexts sandbox")
 @_selecting
 def status(app: App, everything: bool, contexts: list[str] | None, strict: bool) -> None:
     """Show which contexts answer, and what each can do."""
-    from mqops.operations.fleet import fleet_status, require_all
+    from mqops.operations.fleet import fleet_status
 
     _check_selection(everything, contexts)
     answer = fleet_status(app.session, contexts)
@@ -55,9 +79,7 @@ def status(app: App, everything: bool, contexts: list[str] | None, strict: bool)
         )
         for each in answer.items
     ]
-    app.show("FleetStatus", answer, lambda: app.rows(headers, rows))
-    if strict:
-        require_all(answer.items)
+    _show(app, "FleetStatus", answer, headers, rows, strict)
 
 
 @verb(fleet, "fleet topics", "mqgov fleet topics --contexts sandbox --pattern 'order*'")
@@ -68,7 +90,7 @@ def topics(
     app: App, everything: bool, contexts: list[str] | None, strict: bool, pattern: str, limit: int
 ) -> None:
     """List the topics of several contexts."""
-    from mqops.operations.fleet import fleet_topics, require_all
+    from mqops.operations.fleet import fleet_topics
 
     _check_selection(everything, contexts)
     answer = fleet_topics(app.session, contexts, pattern, limit)
@@ -80,8 +102,6 @@ def topics(
             (*member, topic.coordinate.topic, topic.partitions, None) for topic in each.topics
         ]
         rows += listed or [(*member, None, None, each.error)]
-    app.show("FleetTopics", answer, lambda: app.rows(headers, rows))
     if answer.truncated and app.format != "json":
         app.warn([f"Some contexts have more topics than --limit {limit}."])
-    if strict:
-        require_all(answer.items)
+    _show(app, "FleetTopics", answer, headers, rows, strict)
