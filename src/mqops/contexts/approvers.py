@@ -6,20 +6,32 @@ A list that no signature can match would shut everyone out, its own repair inclu
 import base64
 import re
 import struct
+from collections.abc import Iterator
+from datetime import UTC, datetime
 
+from mqops.support import times
 from mqops.support.errors import ValidationError
 
-_KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-[\w@.-]+)\s+(AAAA\S+)")
+# A signature made for anything else, such as a git commit, is no approval.
+NAMESPACE = "mqgov-plan@mqops"
+
+_LINE = re.compile(
+    r"""(?P<principals>"[^"]+"|[^\s"]+)[ \t]+(?:(?P<options>(?:"[^"]*"|[^\s"])+)[ \t]+)??"""
+    r"(?P<kind>(?:ssh|ecdsa|sk)-[\w@.-]+)[ \t]+(?P<key>AAAA\S+)"
+)
+_OPTION = re.compile(
+    r'(?i)(cert-authority|(?:namespaces|valid-after|valid-before)(?==))(?:="([^"]*)")?(?:,(?!$)|$)'
+)
+_TIME = re.compile(r"(?i)(\d{8}(?:\d{4}(?:\d\d)?)?)(Z|UTC)?")
+_MIN_RSA_BITS = 1024
 
 
 def checked_approvers(text: str, source: str) -> str:
     """Its lines without comments, each naming someone and then their public key."""
     lines = []
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if line[:1] in ("", "#"):
-            continue
-        key = _KEY.search(line)
-        if key is None or key.start() == 0 or not _is_whole(key[1], key[2]):
+    for number, line in _entries(text):
+        entry = _LINE.match(line)
+        if entry is None or not _fields(entry):
             raise ValidationError(
                 f"{source}, line {number}: not a name followed by a whole SSH public key",
                 suggestion="Write each line like: approver@example.com ssh-ed25519 AAAA...",
@@ -30,14 +42,96 @@ def checked_approvers(text: str, source: str) -> str:
     return "".join(lines)
 
 
-def _is_whole(kind: str, encoded: str) -> bool:
-    """A key is a run of fields, each after its length; the first is its kind."""
+def require_a_signer(text: str, source: str) -> None:
+    """Refuses a list in which nobody could sign a plan today."""
+    reasons = []
+    for _, line in _entries(text):
+        if (reason := _obstacle(line)) is None:
+            return
+        reasons.append(f"{line.split()[0]} {reason}")
+    raise ValidationError(
+        f"none of {source} can sign a plan, so nothing could be approved",
+        cause="; ".join(reasons[:10]),
+        suggestion="One line needs a key that is valid now, and either no namespaces or ours "
+        f'among them: namespaces="git,{NAMESPACE}"',
+    )
+
+
+def _entries(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+        if line[:1] not in ("", "#"):
+            yield number, line
+
+
+def _obstacle(line: str) -> str | None:
+    """Why ssh-keygen would accept no signature of ours by this line."""
+    entry = _LINE.match(line)
+    if entry is None or not (fields := _fields(entry)):
+        return "has no whole key"
+    if entry["kind"] == "ssh-dss" or "-cert-" in entry["kind"]:
+        return f"has a key of the type {entry['kind']}"
+    if entry["kind"] == "ssh-rsa" and int.from_bytes(fields[-1]).bit_length() < _MIN_RSA_BITS:
+        return "has a key that is too short"
+    principals = entry["principals"].strip('"')
+    if not any(_matches(name, principals) for name in principals.split(",") if name[:1] != "!"):
+        return "names nobody"
     try:
-        blob, fields = base64.b64decode(encoded, validate=True), []
+        options = _options(entry["options"] or "")
+        after, before = (_instant(options.get(key)) for key in ("valid-after", "valid-before"))
+    except ValueError:
+        return "has options that ssh-keygen does not accept"
+    if not _matches(NAMESPACE, options.get("namespaces", "*")):
+        return f"may sign only for {options['namespaces']!r}"
+    if before and before < times.now():
+        return f"expired at {times.format_instant(before)}"
+    if after and after > times.now():
+        return f"is not valid until {times.format_instant(after)}"
+    return None
+
+
+def _options(text: str) -> dict[str, str]:
+    options = {}
+    while text:
+        option = _OPTION.match(text)
+        if option is None or (name := option[1].lower()) in options:
+            raise ValueError
+        if (option[2] is None) != (name == "cert-authority"):
+            raise ValueError
+        options[name], text = option[2] or "", text[option.end() :]
+    return options
+
+
+def _instant(text: str | None) -> datetime | None:
+    """A time of OpenSSH's, which is local unless it says otherwise."""
+    if text is None:
+        return None
+    if (time := _TIME.fullmatch(text)) is None:
+        raise ValueError
+    digits = time[1].ljust(14, "0")
+    read = datetime.fromisoformat(f"{digits[:8]}T{digits[8:]}")
+    return read.replace(tzinfo=UTC) if time[2] else read.astimezone(UTC)
+
+
+def _matches(name: str, patterns: str) -> bool:
+    """OpenSSH's pattern list: `*` and `?` are wildcards, and a match after `!` overrules."""
+    hits = [
+        pattern
+        for pattern in patterns.split(",")
+        if re.fullmatch(
+            re.escape(pattern.removeprefix("!")).replace(r"\*", ".*").replace(r"\?", "."), name
+        )
+    ]
+    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
+
+
+def _fields(entry: re.Match[str]) -> list[bytes]:
+    """A key is a run of fields, each after its length; the first is its kind. Empty if broken."""
+    try:
+        blob, fields = base64.b64decode(entry["key"], validate=True), []
         while blob:
             [size] = struct.unpack_from(">I", blob)
             fields.append(struct.unpack_from(f"{size}s", blob, 4)[0])
             blob = blob[4 + size :]
     except (ValueError, struct.error):
-        return False
-    return len(fields) > 1 and fields[0] == kind.encode()
+        return []
+    return fields if len(fields) > 1 and fields[0] == entry["kind"].encode() else []

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from mqops.contexts.approvers import checked_approvers
+from mqops.contexts.approvers import checked_approvers, require_a_signer
 from mqops.contexts.connecting import addresses_of
 from mqops.contexts.model import ROLES, Context, Policy
 from mqops.contexts.own_files import refuse_state_file
@@ -51,6 +51,9 @@ def _check_policy(name: str, before: Policy, after: Policy) -> None:
             f"the context {name!r} would require signatures that nobody can give",
             suggestion="Name the approvers with --approvers FILE, or pass --require-approval ''.",
         )
+    signing = after.approvers, after.require_approval
+    if after.require_approval and signing != (before.approvers, before.require_approval):
+        require_a_signer(after.approvers, f"the approvers of {name!r}")
     for operator, role in after.roles.items() - before.roles.items():
         if role not in ROLES:
             raise UsageError(

@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from mqops.contexts.approvers import NAMESPACE
 from mqops.support.errors import AuthorizationError, CredentialStoreError, NotSupportedError
 
-# A signature made for anything else, such as a git commit, is no approval.
-NAMESPACE = "mqgov-plan@mqops"
 _TIMEOUT = 120.0  # time enough to type a passphrase or touch a key
 
 
@@ -57,6 +56,9 @@ def approver_of(
             raise _refused("the plan is signed by a key that is not among the approvers")
         approver = next(filter(signed_by, principals), None)
         if approver is None:
+            unchanged = ("check-novalidate", "-n", NAMESPACE, "-s", signed)
+            if _ssh_keygen(*unchanged, message=message).returncode == 0:
+                raise _refused(f"the key of {principals[0]} may not sign for {NAMESPACE}")
             raise _refused("the plan or its ticket was changed after it was signed")
         users = {_user(principal) for principal in principals}
         for identity in excluded:
