@@ -1,16 +1,24 @@
 """The audit records of one operation. They hold names, counts and fingerprints, never content."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 
 from mqops.contexts.model import Context
 from mqops.governance.plans import new_identifier
 from mqops.governance.risk import action_named
 from mqops.operations.session import Session
 from mqops.support.errors import AuthorizationError, InterruptError, MqopsError
-from mqops.support.redaction import redact
+from mqops.support.redaction import redact, redact_patterns, redact_url, remember_name
 
 _MAX_TEXT = 4096
+# How each field of free text is redacted. A diff is our own words about names, and holds no secret.
+_FREE_TEXT = {
+    "claimedOperator": redact,
+    "reason": redact,
+    "ticket": redact,
+    "diff": redact_patterns,
+}
 _RESOURCE_TYPES = {"ctx": "context", "tls": "pin"}
 
 
@@ -19,8 +27,8 @@ def resource_type(action: str) -> str:
     return noun if family == "mq" else _RESOURCE_TYPES.get(family, family)
 
 
-def _safe(text: str) -> str:
-    return redact(text)[:_MAX_TEXT].encode("utf-8", "backslashreplace").decode()
+def _safe(text: str, hide: Callable[[str], str] = redact) -> str:
+    return hide(text)[:_MAX_TEXT].encode("utf-8", "backslashreplace").decode()
 
 
 def _describe(error: BaseException) -> dict[str, object]:
@@ -104,19 +112,19 @@ class Trail:
             "diff": self.diff,
             **self.fields,
         }
-        target = {"resourceType": resource_type(self.action), "resource": _safe(self.resource)}
+        resource = _safe(self.resource, redact_url)
+        for name in re.split("->|/", resource):
+            remember_name(name)
+        target = {"resourceType": resource_type(self.action), "resource": resource}
         return {
             **{
-                k: _safe(v) if k in _FREE_TEXT and isinstance(v, str) else v
+                k: _safe(v, _FREE_TEXT[k]) if k in _FREE_TEXT and isinstance(v, str) else v
                 for k, v in event.items()
                 if v
             },
             "context": {key: value for key, value in place.items() if value},
             "target": {key: value for key, value in target.items() if value},
         }
-
-
-_FREE_TEXT = ("claimedOperator", "reason", "diff", "ticket")
 
 
 @contextlib.contextmanager

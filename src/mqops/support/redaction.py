@@ -1,9 +1,12 @@
 """Removes secrets from text that is bound for an error, a log or a span.
 
 Whoever reads a secret calls `remember`, so it is caught even when a library or a broker echoes it.
+A name is never searched for secrets: that would falsify it, and the gap would tell the password.
+So a field that holds only names takes `redact_url` or `redact_patterns`, and prose takes `redact`.
 """
 
 import re
+from collections import deque
 
 from mqops.support.errors import MqopsError
 
@@ -17,7 +20,13 @@ _ASSIGNMENT = re.compile(
     r"""(["']?\s{0,3}=\s{0,3}|["']\s{0,3}:\s{0,3})("[^"]*"|'[^']*'|[^\s,;&]+)"""
 )
 _BEARER = re.compile(r"(?i)\b(bearer\s+)[\w.~+/=-]{16,}")
+# A secret such as `guest` or `admin123`, which a name may hold by chance.
+_ORDINARY_WORD = re.compile(r"[A-Z]?[a-z]{0,12}\d{0,6}")
+_NAME_BEFORE = re.compile(r"\w[-./]?\Z")
+_NAME_AFTER = re.compile(r"[-./]?\w")
+_ESCAPE_BEFORE = re.compile(r"(%[0-9A-Fa-f]{2}|\\(x..|u....|\d+|[a-z]))\Z")
 _known: set[str] = set()
+_names: deque[str] = deque(maxlen=256)
 
 
 def remember(secret: str) -> str:
@@ -26,15 +35,50 @@ def remember(secret: str) -> str:
     return secret
 
 
+def remember_name(name: str) -> None:
+    """Has `redact` leave the name of something that is being worked on as it is."""
+    if len(name) >= _SHORTEST_SECRET and name not in _names.copy():
+        _names.append(name)
+
+
 def redact_url(text: str) -> str:
     return _URL_USERINFO.sub(f"{REDACTED}@", text)
 
 
-def redact(text: str) -> str:
-    for secret in sorted(_known, key=len, reverse=True):
-        text = text.replace(secret, REDACTED)
-    text = _ASSIGNMENT.sub(rf"\1\2{REDACTED}", redact_url(text[: 2 * MAX_DIAGNOSTIC]))
+def redact_patterns(text: str) -> str:
+    """Hides what stands where a secret would: a URL's login, `password=...`, a bearer token."""
+
+    def hide_value(match: re.Match[str]) -> str:
+        in_name = _in_known_name(match.string, match.start(), match.start(3) + 1)
+        return match[0] if in_name else match[1] + match[2] + REDACTED
+
+    text = _ASSIGNMENT.sub(hide_value, redact_url(text[: 2 * MAX_DIAGNOSTIC]))
     return _BEARER.sub(rf"\1{REDACTED}", text)[:MAX_DIAGNOSTIC]
+
+
+def redact(text: str) -> str:
+    """Hides those patterns, and every remembered secret that is not just part of a name."""
+    for secret in sorted(_known.copy(), key=len, reverse=True):
+        if secret in text:
+            text = re.sub(re.escape(secret), _hide_secret, text)
+    return redact_patterns(text)
+
+
+def _hide_secret(match: re.Match[str]) -> str:
+    in_name = _in_known_name(match.string, *match.span()) or _in_longer_word(match)
+    return match[0] if in_name else REDACTED
+
+
+def _in_known_name(text: str, start: int, end: int) -> bool:
+    return any(name in text[max(0, end - len(name)) : start + len(name)] for name in _names.copy())
+
+
+def _in_longer_word(match: re.Match[str]) -> bool:
+    if not _ORDINARY_WORD.fullmatch(match[0]):
+        return False
+    before = match.string[max(0, match.start() - 6) : match.start()]
+    joined_before = _NAME_BEFORE.search(before) and not _ESCAPE_BEFORE.search(before)
+    return bool(joined_before or _NAME_AFTER.match(match.string, match.end()))
 
 
 def error_fields(error: MqopsError) -> dict[str, object]:
