@@ -67,8 +67,60 @@ def test_tampering_is_found_and_later_records_do_not_hide_it(path, how):
     assert kind in kinds(path)
     fill(path, 2)
     assert kinds(path)
-    assert mqgov("audit", "verify", "--strict").status == 9
-    assert "NOT intact" in mqgov("audit", "verify").out
+    result = mqgov("audit", "verify")
+    assert (result.status, "NOT intact" in result.out) == (9, True)
+
+
+@pytest.mark.parametrize("line", [0, 2, 4])
+def test_one_edit_is_one_problem_on_its_line(path, line):
+    fill(path, 5)
+    rewrite(path, lambda lines: [x.replace(b"n=%d" % line, b"n=9") for x in lines])
+    assert [(each.kind, each.line) for each in verify(path).problems] == [("edited", line + 1)]
+    assert mqgov_json("audit", "verify").error["code"] == "VALIDATION_FAILED"
+
+
+def test_only_strict_fails_on_the_malformed_lines_of_another_tool(path):
+    path.parent.mkdir(mode=0o700)
+    path.touch(0o600)
+    path.write_bytes(PLAIN + b"YWdlLWVuY3J5cHRpb24\n")
+    for _ in range(2):
+        assert mqgov_json("audit", "verify").data["malformed"] == 1
+        assert mqgov("audit", "verify", "--strict").status == 9
+        fill(path, 1)
+
+
+def test_a_missing_or_wrong_key_is_named_and_no_record_is_called_edited(path):
+    fill(path, 4)
+    key = LogFiles(path).beside("key")
+    kept = key.read_bytes()
+    key.write_bytes(b"0" * 64)
+    assert "not the one that signed" in mqgov_json("audit", "verify").error["cause"]
+    key.write_bytes(kept)
+    assert mqgov("audit", "verify").status == 0
+    key.unlink()
+    for _ in range(2):
+        result = mqgov("audit", "verify")
+        assert (result.status, "edited" in result.out) == (9, False)
+        assert "the key is missing" in result.out and "the key is missing" in result.err
+        fill(path, 1)
+
+
+def test_a_log_that_was_removed_whole_is_missed_even_after_new_records(path):
+    for _ in range(2):
+        assert mqgov_json("audit", "verify", "--strict").data["intact"]
+    fill(path, 3)
+    for file in path.parent.glob("audit.log*"):
+        file.unlink()
+    assert "the log is gone" in mqgov_json("audit", "verify").error["cause"]
+    fill(path, 1)
+    assert (mqgov("audit", "verify").status, kinds(path)) == (9, {"break"})
+
+
+@pytest.mark.parametrize("trace", ["undo", "used-plans", "clusters.json", "audit.log.head"])
+def test_what_an_audited_command_left_shows_that_there_was_a_log(path, trace):
+    path.parent.mkdir(mode=0o700)
+    (path.parent / trace).touch(0o600)
+    assert f"{trace} shows that there was one" in mqgov_json("audit", "verify").error["cause"]
 
 
 @pytest.mark.parametrize("lost", ["head", "key"])
@@ -142,6 +194,31 @@ def test_query_keeps_the_newest_across_rotated_files(path):
     assert json.loads(mqgov("audit", "query", "--limit", 1, "-o", "plain").out)["seq"] == 9
     assert mqgov("audit", "query", "--status", "deneid").status == 1
     assert "ambiguous" in mqgov("audit", "query", "--since", "2026-01-01T10:00").err
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        ("audit query --ticket OPS-1", ["a"]),
+        ("--ticket OPS-12 audit query", ["b"]),
+        ("audit query --context side", ["b", "c"]),
+        ("--context side audit query --ticket OPS-1", []),
+        ("audit query --reason outage", ["a"]),
+        ("audit query --dry-run", ["c"]),
+    ],
+)
+def test_query_filters_by_the_flags_that_other_commands_record(path, words, found):
+    fill(path, 1, id="a", context={"name": "dev"}, ticket="OPS-1", reason="The Outage of May")
+    fill(path, 1, id="b", context={"name": "side"}, ticket="OPS-12")
+    fill(path, 1, id="c", context={"name": "side"}, dryRun=True)
+    fill(path, 1, id="d", context=7, ticket=[])
+    data = mqgov_json(*words.split()).data
+    assert ([event["id"] for event in data["events"]], data["malformedEntries"]) == (found, 0)
+
+
+@pytest.mark.parametrize("flag", ["--backend=nats", "--cluster=eu", "-n=shop", "--ticket="])
+def test_query_refuses_a_filter_that_it_cannot_apply(path, flag):
+    assert mqgov_json("audit", "query", flag).error["code"] == "USAGE_ERROR"
 
 
 def test_prune_previews_then_deletes_and_the_chain_still_verifies(path):

@@ -8,7 +8,7 @@ from pathlib import Path
 from mqops.brokers.model import Advice
 from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
-from mqops.governance.audit.verify import verify
+from mqops.governance.audit.verify import Verification, verify
 from mqops.governance.plans import Effect, Instant, new_identifier
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.results import Shape
@@ -41,6 +41,18 @@ def log_path(session: Session, path: str | None) -> Path:
     return chosen
 
 
+def verify_log(session: Session, path: Path) -> Verification:
+    paths = session.paths
+    left_by_audited_commands = (
+        paths.undo_records,
+        paths.used_plans,
+        paths.import_journals,
+        paths.allowed_programs,
+        paths.contacts,
+    )
+    return verify(path, left_by_audited_commands if path == paths.audit_log else ())
+
+
 class PruneAudit(Request, frozen=True, tag="audit prune"):
     """Takes the rotated files before a time, all but the last few, or the `oldest` named."""
 
@@ -61,7 +73,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
         damage = tuple(
             f"{problem.path}: {problem.message}, and pruning would erase the evidence"
             for problem in checked.problems
-            if problem.path in names
+            if problem.path in names or (names and problem.kind == "key")
         )
         through = max((tally.last_seq for tally in tallies), default=0)
         record = {"deletedFiles": names, "count": len(names), "throughSeq": through}

@@ -15,7 +15,7 @@ from mqops.governance.audit import query as querying
 from mqops.governance.audit import verify as verifying
 from mqops.governance.audit.log import BREAK_EVENT
 from mqops.governance.risk import ACTIONS
-from mqops.operations.audit import PruneAudit, log_path, parse_since
+from mqops.operations.audit import PruneAudit, log_path, parse_since, verify_log
 from mqops.support import files, times
 from mqops.support.errors import UsageError, ValidationError
 from mqops.support.text import plural, printable
@@ -52,12 +52,26 @@ def _event_row(event: dict[str, Any]) -> tuple[object, ...]:
     metavar="TYPE",
     help="Only this event type, such as mq.offset.",
 )
-@click.option("--operator", default="", help="Only this user@host.")
+@click.option("--operator", help="Only this user@host.")
+@click.option("--context", metavar="NAME", help="Only in this context.")
+@click.option("--ticket", metavar="ID", help="Only under this ticket.")
+@click.option("--reason", metavar="TEXT", help="Only with this text in the reason.")
+@click.option("--dry-run", "--plan", is_flag=True, help="Only previews.")
 @click.option("--status", type=click.Choice(_STATUSES), help="Only with this status.")
 @click.option("--limit", type=click.IntRange(0), default=100, help="The newest (100); 0 for all.")
 @_path
 def query(app: App, limit: int, path: str | None, **wanted: Any) -> None:
     """Show the newest records that match, oldest first."""
+    for name in ("backend", "cluster", "namespace"):
+        if app.flags.get(name) is not None:
+            raise UsageError(
+                f"audit records cannot be chosen by --{name}", suggestion="Use --context."
+            )
+    for name, value in wanted.items():
+        if value == "":
+            raise UsageError(
+                f"--{name} is empty", suggestion="If it came from a variable, check that it is set."
+            )
     wanted = {name: value for name, value in wanted.items() if value}
     found = querying.query(log_path(app.session, path), querying.Filter(**wanted), limit)
     data = {
@@ -80,12 +94,14 @@ def query(app: App, limit: int, path: str | None, **wanted: Any) -> None:
 
 
 @verb(audit, "audit verify", "mqgov audit verify --strict")
-@click.option("--strict", is_flag=True, help="Exit 9 if anything is wrong.")
+@click.option(
+    "--strict", is_flag=True, help="Also fail on malformed lines, and time that goes back."
+)
 @_path
 def verify(app: App, strict: bool, path: str | None) -> None:
-    """Walk the hash chain, and report any edit, removal, reordering, addition or cut."""
+    """Walk the hash chain, and exit 9 on any edit, removal, reordering, addition or cut."""
     log = log_path(app.session, path)
-    found = verifying.verify(log)
+    found = verify_log(app.session, log)
     totals = {
         "total": sum(file.total for file in found.files),
         "valid": sum(file.valid for file in found.files),
@@ -104,11 +120,13 @@ def verify(app: App, strict: bool, path: str | None) -> None:
         data,
         lambda: plain if app.format == "plain" else _report(app, found, intact),
     )
-    if strict and not intact:
+    if found.problems or (strict and not intact):
         raise ValidationError(
             f"the audit log {log} does not verify",
             cause=found.problems[0].message if found.problems else counts,
-            suggestion="Keep a copy of its folder as evidence before you change anything.",
+            suggestion=f"Put back the key that signed it, as {log}.key."
+            if [problem.kind for problem in found.problems] == ["key"]
+            else "Keep a copy of its folder as evidence before you change anything.",
         )
 
 
@@ -130,7 +148,9 @@ def _report(app: App, found: verifying.Verification, intact: bool) -> str:
         lines.append(
             f"The time goes backwards at {plural(found.timestamp_order_violations, 'record')}"
         )
-    if not intact:
+    if [problem.kind for problem in found.problems] == ["key"]:
+        lines.append("The log cannot be verified.")
+    elif not intact:
         lines.append("The log is NOT intact.")
     elif found.head_seq:
         lines.append(

@@ -29,6 +29,11 @@ class LogFiles:
     def beside(self, suffix: str) -> Path:
         return self.active.with_name(f"{self.active.name}.{suffix}")
 
+    @property
+    def marker(self) -> Path:
+        """An empty file that says a chain was begun. Removing `audit.log*` leaves it behind."""
+        return self.active.with_name(f".{self.active.name}.begun")
+
     def key(self) -> bytes | None:
         path = self.beside("key")
         return files.read_bytes(path, private=True).strip() if os.path.lexists(path) else None

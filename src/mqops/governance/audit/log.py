@@ -43,6 +43,8 @@ class AuditLog:
         path = self._files.active
         with files.locked(path), files.translating(f"write the audit log {path}"):
             key, link = self._resume()
+            if not os.path.lexists(self._files.marker):
+                os.close(files.open_private(self._files.marker, os.O_WRONLY | os.O_CREAT))
             for spooled in sorted(self._spool.glob("*.json")):
                 if (late := chain.unseal(key, spooled.read_bytes())) and "spooled" in late:
                     link = self._write(key, link, {**late["spooled"], "late": True})
@@ -62,7 +64,7 @@ class AuditLog:
         key = self._files.key()
         newest = self._tidy_tail()
         if key is None:
-            return self._begin(lost_key=chain.claims_seal(newest))
+            return self._begin(lost_key=chain.claims_seal(newest) or self._files.marker.exists())
         head = self._files.head(key)
         record = chain.unseal(key, newest)
         logged = chain.Link(record["seq"], record["mac"]) if record and "seq" in record else None

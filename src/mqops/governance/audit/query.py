@@ -18,23 +18,37 @@ class _Fields(msgspec.Struct, rename="camel", gc=False):
     event_type: str = ""
     operator: str = ""
     status: str = ""
+    # Another tool's lines may hold anything here.
+    context: Any = None
+    ticket: Any = None
+    reason: Any = None
+    dry_run: Any = None
 
 
 @dataclass(frozen=True)
 class Filter:
-    """Empty fields match everything; the others must all match exactly."""
+    """Empty fields match everything. The others must all match: exactly, but for `reason`."""
 
     since: datetime | None = None
     event_type: str = ""
     operator: str = ""
     status: str = ""
+    context: str = ""
+    ticket: str = ""
+    reason: str = ""
+    dry_run: bool = False
 
     def accepts(self, event: _Fields) -> bool:
+        context = event.context.get("name") if isinstance(event.context, dict) else event.context
         return (
             (self.since is None or event.timestamp >= self.since)
             and self.event_type in ("", event.event_type)
             and self.operator in ("", event.operator)
             and self.status in ("", event.status)
+            and self.context in ("", context)
+            and self.ticket in ("", event.ticket)
+            and self.reason.casefold() in str(event.reason or "").casefold()
+            and (not self.dry_run or event.dry_run is True)
         )
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -14,8 +14,10 @@ from mqops.governance.audit import chain
 from mqops.governance.audit.layout import LogFiles, lines_of
 from mqops.governance.audit.log import BREAK_EVENT, is_torn
 from mqops.support import files
+from mqops.support.text import plural
 
 MAX_LISTED = 100
+_EDITED = "the record was edited, or was not written by mqgov"
 
 
 class FileTally(Struct, rename="camel"):
@@ -81,6 +83,9 @@ class _Walk:
         self._link: chain.Link | None = None
         self._first: tuple[_Record, str] | None = None
         self._after_damage = False
+        # Lines that fail before any has passed: it may be the key that is at fault.
+        self._unverified: list[Problem] = []
+        self._unverified_count = 0
         self._plain_lines = hashlib.sha256()
         self._pruned_through: int | None = None
         self._time: datetime | None = None
@@ -119,15 +124,23 @@ class _Walk:
         elif self._link is None and not chain.claims_seal(line):
             self.result.unchained += 1
             self._plain_lines.update(line)
+        elif self._link is None:
+            self._plain_lines.update(line)
+            self._unverified_count += 1
+            if len(self._unverified) < MAX_LISTED:
+                self._unverified.append(Problem("edited", _EDITED, tally.path, number))
         else:
             self._after_damage = True
-            message = "the record was edited, or was not written by mqgov"
-            self._report("edited", message, tally.path, number)
+            self._report("edited", _EDITED, tally.path, number)
 
     def _follow(self, record: _Record, mac: str, tally: FileTally, number: int) -> None:
         link = self._link
         if link is None:
             self._first = record, tally.path
+            if record.event_type == BREAK_EVENT and record.seq == 1:
+                self._blame_key("the key is missing, and a new one was made", tally.path)
+            else:
+                self._blame_lines()
         elif record.seq <= link.seq:
             message = f"record {record.seq} stands after record {link.seq}"
             self._report("reordered", message, tally.path, number)
@@ -149,14 +162,38 @@ class _Walk:
             message = "the head or the key was lost here, so records before may have been cut"
             self._report("break", message, tally.path, number)
 
-    def finish(self, head: chain.Link | None, active: Path) -> Verification:
+    def _blame_key(self, fault: str, path: str) -> None:
+        if self._unverified_count:
+            unchecked = plural(self._unverified_count, "record")
+            self._report("key", f"{fault}, so {unchecked} cannot be checked", path)
+
+    def _blame_lines(self) -> None:
+        self.result.problem_count += self._unverified_count
+        self.result.problems += self._unverified
+        self._after_damage = bool(self._unverified)
+
+    def finish(
+        self, head: chain.Link | None, log: LogFiles, traces: Sequence[Path]
+    ) -> Verification:
+        active, key_file = log.active, str(log.beside("key"))
+        if self._key is None:
+            self._blame_key("the key is missing", key_file)
+            if traces and not self._unverified:
+                message = f"the log is gone, and {traces[0]} shows that there was one"
+                self._report("removed", message, str(active))
+            return self.result
+        if self._link is None and head is None and self._unverified:
+            self._blame_key("the key is not the one that signed this log", key_file)
+            return self.result
+        if self._link is None:
+            self._blame_lines()
         self._check_start()
         last = self._link or chain.Link(0, "")
-        if self._key and head is None:
+        if head is None:
             self._report("head", "the signed head is missing or forged", str(active))
-        elif head and head.seq > last.seq + self._after_damage:
+        elif head.seq > last.seq + self._after_damage:
             self._report("truncated", _missing(last.seq + 1, head.seq), str(active))
-        elif head and head.seq == last.seq and head.seq and head.mac != last.mac:
+        elif head.seq == last.seq and head.seq and head.mac != last.mac:
             self._report("replaced", "the last record is not the one that was signed", str(active))
         self.result.head_seq, self.result.head_mac = last
         self.result.open_intents = list(self._intents.values())[:MAX_LISTED]
@@ -166,7 +203,7 @@ class _Walk:
         if self._first is None:
             return
         (first, path), pruned = self._first, self._pruned_through
-        if first.seq > (pruned or 0) + 1:
+        if first.seq > (pruned or 0) + 1 + self._unverified_count:
             self._report("removed", _missing((pruned or 0) + 1, first.seq - 1), path)
         elif first.seq > 1:
             if self.result.unchained:
@@ -186,21 +223,25 @@ def _missing(first: int, last: int) -> str:
     return f"records {first} to {last} are missing"
 
 
-def verify(path: Path) -> Verification:
+def verify(path: Path, witnesses: Sequence[Path] = ()) -> Verification:
+    """`witnesses` are files that only a command which was audited in this log leaves behind."""
     log = LogFiles(path)
     with files.translating(f"read the audit log {path}"), contextlib.ExitStack() as stack:
         # Writers wait only while we note where the log ends. A read-only copy has no writers.
-        writable = os.access(path.parent, os.W_OK)
+        writable = os.access(path.parent, os.W_OK) and files.lock_path(path).exists()
         with files.locked(path) if writable else contextlib.nullcontext():
             key = log.key()
             head = log.head(key) if key else None
             rotated = log.rotated()
             active = stack.enter_context(path.open("rb")) if path.exists() else None
             size = path.stat().st_size if active else 0
+            # A chain's own files count even beside plain lines; the others only in an empty log.
+            others = [] if size or rotated else [*witnesses, files.lock_path(path)]
+            traces = [each for each in (log.marker, log.beside("head"), *others) if each.exists()]
         walk = _Walk(key)
         for entry in rotated:
             with entry.path.open("rb") as stream:
                 walk.read(entry.path, lines_of(stream))
         if active:
             walk.read(path, lines_of(active, size))
-        return walk.finish(head, path)
+        return walk.finish(head, log, traces)
