@@ -8,14 +8,20 @@ import asyncio
 import logging
 from collections.abc import Callable
 from enum import Enum
+from functools import partial
 from typing import Protocol
+
+import msgspec
 
 from mqops.gateway.config import Auth, Config, Credentials, Listener
 from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Handler, Link, Subscription
-from mqops.gateway.permissions import USER_INFO, User, whoami
+from mqops.gateway.permissions import User
+from mqops.gateway.private import is_private, touches_private
+from mqops.gateway.provisioning.leaks import ASK_GATEWAYS, leak_warning
+from mqops.gateway.replies import NotServedError, ReplyRelay
 from mqops.gateway.tenant import Tenant
 from mqops.gateway.turn import Turn
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
@@ -23,6 +29,7 @@ from mqops.support.errors import AuthError, MqopsError, NetworkError, Unreachabl
 log = logging.getLogger("mqops.gateway.identity")
 
 LINGER = 2.0  # a shared connection outlives its last client, for the next one
+MAX_LEAKS_NAMED = 20
 
 
 class Eviction(Enum):
@@ -35,12 +42,8 @@ class Member(Protocol):
         """Close this client now, and `leave` in due course."""
 
 
-class NotServedError(AuthError):
-    """The login is good, but its account or its rights are none that this gateway can serve."""
-
-
 class Listening:
-    """One client's interest in a subject. `refused` is known after the link's next barrier."""
+    """One client's interest in a subject. `refused` is known after `confirm`."""
 
     __slots__ = ("feed", "handler")
 
@@ -58,8 +61,16 @@ class Listening:
         return "Permissions Violation" in self.feed.subscription.refusal
 
 
+async def confirm(listenings: list[Listening]) -> None:
+    """Wait until NATS has judged them."""
+    for link in {listening.feed.link for listening in listenings}:
+        await link.barrier()
+
+
 class _Feed:
-    def __init__(self, link: Link, subject: str, queue: str) -> None:
+    def __init__(self, link: Link, subject: str, queue: str, own_inbox: bool) -> None:
+        self.link = link
+        self._screened = not own_inbox and touches_private(subject)
         self.listeners: dict[Listening, None] = {}
         self.subscription: Subscription = link.subscribe(subject, self._fan_out, queue)
 
@@ -72,6 +83,8 @@ class _Feed:
             if not (message.reply and message.reply.startswith("$JS.ACK."))
             and not (message.headers and message.status())
         ]
+        if self._screened:
+            published = [message for message in published if not is_private(message.subject)]
         if published:
             for listening in list(self.listeners):
                 listening.handler(published)
@@ -107,12 +120,21 @@ class Identity:
         """Hand `handler` each run of core messages. All listeners get the same list: keep it as is.
 
         A member of a queue group has a subscription of its own, so that NATS shares fairly.
+        Private subjects are left out.
         """
         feed = None if queue else self._feeds.get(subject)
         if feed is None or feed.subscription.refusal:
-            feed = _Feed(self.link, subject, queue)
+            feed = _Feed(self.link, subject, queue, False)
             if not queue:
                 self._feeds[subject] = feed
+        listening = Listening(feed, handler)
+        feed.listeners[listening] = None
+        return listening
+
+    def listen_to_inbox(self, subject: str, handler: Handler, queue: str = "") -> Listening:
+        """`listen`, within an inbox that the gateway gave this client. It needs no right."""
+        link = self.link if self.permissions.may_subscribe(subject, queue) else self.tenant.link
+        feed = _Feed(link, subject, queue, True)
         listening = Listening(feed, handler)
         feed.listeners[listening] = None
         return listening
@@ -121,7 +143,7 @@ class Identity:
         feed = listening.feed
         feed.listeners.pop(listening, None)
         if not feed.listeners:
-            self.link.unsubscribe(feed.subscription)
+            feed.link.unsubscribe(feed.subscription)
             if self._feeds.get(feed.subscription.subject) is feed:
                 del self._feeds[feed.subscription.subject]
 
@@ -150,6 +172,10 @@ def credentials_for(listener: Listener, user: str | None, password: bytes | None
     return Credentials(user=user or "", password=secret)
 
 
+def _leak_of(identity: Identity) -> str | None:
+    return leak_warning(identity.user, identity.tenant.settings)
+
+
 class Identities:
     """Opens, shares, checks again and closes the connections of clients."""
 
@@ -160,6 +186,10 @@ class Identities:
         self._name = f"mq-gateway {config.id} client"
         self._tenants = tenants
         self._shared: dict[Credentials, asyncio.Future[Identity | MqopsError]] = {}
+        self._replies = ReplyRelay(tenants)
+        self._leaks_logged: set[str] = set()
+        for tenant in tenants:
+            tenant.link.subscribe(ASK_GATEWAYS, partial(self._tell_leaks, tenant))
 
     async def login(
         self, listener: Listener, user: str | None, password: bytes | None, member: Member
@@ -181,22 +211,31 @@ class Identities:
         return identity
 
     async def _connect(self, credentials: Credentials, auth: Auth) -> tuple[Link, User]:
-        link = Link(self._turn, self._dialer, credentials, self._name)
+        link = Link(self._turn, self._dialer, credentials, self._name, "")
         try:
             async with asyncio.timeout(auth.timeout):
                 await link.connect()
-                return link, await whoami(link, auth.timeout)
+                return link, await self._replies.whoami(link)
         except BaseException as error:
             link.close()
-            unheard = link.inbox_refused and isinstance(error, TimeoutError | NetworkError)
-            if unheard or (link.denials and isinstance(error, AuthError)):
-                raise NotServedError(
-                    "the login is good, but a client's user must be allowed to publish to "
-                    f'"{USER_INFO}" and to subscribe to "_INBOX.*.r.>"'
-                ) from error
             if isinstance(error, TimeoutError):
                 raise UnreachableError("NATS did not confirm the login in time") from error
             raise
+
+    def _log_leak(self, identity: Identity) -> None:
+        warning = _leak_of(identity)
+        logged = self._leaks_logged
+        if warning and warning not in logged and len(logged) < MAX_LEAKS_NAMED:
+            logged.add(warning)
+            log.warning(warning, extra={"account": identity.tenant.name})
+
+    def _tell_leaks(self, tenant: Tenant, questions: list[Message]) -> None:
+        """`check` has no client's credentials, so it asks about the users that are connected."""
+        found = {_leak_of(each) or "" for each in self.open if each.tenant is tenant} - {""}
+        answer = msgspec.json.encode(sorted(found)[:MAX_LEAKS_NAMED])
+        for question in questions:
+            if question.reply.startswith("$MQGW."):
+                tenant.link.publish(question.reply, "", b"", answer)
 
     def _tenant_of(self, user: User) -> Tenant:
         for tenant in self._tenants:
@@ -216,6 +255,8 @@ class Identities:
         try:
             link, user = await self._connect(credentials, auth)
             identity = Identity(link, user, self._tenant_of(user), wake.set)
+            self._replies.attach(link, user)
+            self._log_leak(identity)
             self.open.add(identity)
             opening.set_result(identity)
             await self._supervise(identity, credentials, auth, wake)
@@ -228,6 +269,7 @@ class Identities:
             if identity is not None:
                 self.open.discard(identity)
             if link is not None:
+                self._replies.detach(link)
                 link.close()
 
     def _unshare(self, credentials: Credentials, opening: object) -> None:
@@ -276,9 +318,10 @@ class Identities:
                 probe, user = await self._connect(credentials, auth)
                 probe.close()
             else:
-                user = await whoami(identity.link, auth.timeout)
+                async with asyncio.timeout(auth.timeout):
+                    user = await self._replies.whoami(identity.link)
         except AuthError:
             return False
-        except MqopsError:
+        except (MqopsError, TimeoutError):
             return True
         return user.account == identity.user.account and user.rights == identity.permissions

@@ -11,6 +11,10 @@ from mqops.support.errors import BackendError
 from mqops.support.subjects import covers, intersects
 
 USER_INFO = "$SYS.REQ.USER.INFO"
+ACKS_TOKEN = "mqgw-acks"
+# Nothing is published under this prefix. A right to subscribe to it, followed by a queue's or an
+# exchange's subject, lets a user read that through the gateway, and nowhere else.
+READ_GRANT = "$MQGW_READ."
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -37,6 +41,18 @@ class Permissions(msgspec.Struct, frozen=True):
         return self.may_subscribe(pattern, queue) and not any(
             intersects(rule, pattern) for rule in denied
         )
+
+    def may_read_stored(self, pattern: str) -> bool:
+        """`may_receive_all`, where a rule under `READ_GRANT` allows too."""
+        rules = self.subscribe or Rules()
+        granted = {
+            rule.removeprefix(READ_GRANT)
+            for rule in rules.allow or ()
+            if rule.startswith(READ_GRANT)
+        }
+        denied = frozenset(rule.removeprefix(READ_GRANT) for rule in rules.deny or ())
+        allowed = rules.allow and rules.allow | granted
+        return Permissions(subscribe=Rules(allowed, denied)).may_receive_all(pattern)
 
 
 def _applicable(rules: frozenset[str] | None, queue: str) -> list[str]:
@@ -76,9 +92,12 @@ class _Answer(msgspec.Struct):
 
 
 async def whoami(link: Link, timeout: float = 5.0) -> User:
-    reply = await link.request(USER_INFO, b"", timeout=timeout)
+    return decode_user((await link.request(USER_INFO, b"", timeout=timeout)).payload)
+
+
+def decode_user(answer: bytes) -> User:
     try:
-        return msgspec.json.decode(reply.payload, type=_Answer).data
+        return msgspec.json.decode(answer, type=_Answer).data
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BackendError(
             f"NATS gave no usable answer to {USER_INFO}",

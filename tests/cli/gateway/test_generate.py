@@ -87,6 +87,10 @@ def test_json_is_the_default_and_keeps_its_shape():
         ("AMQP", "hub"),
     ]
     sample = json.loads((SAMPLES / "gateway-generate-v1.json").read_text())
+    for role, rights in sample["accounts"][0]["users"].items():
+        # The first release's rights to subscribe let users overhear each other.
+        assert rights["subscribe"].keys() == shop["users"][role]["subscribe"].keys()
+        rights["subscribe"] = shop["users"][role]["subscribe"]
     assert result.json | {"accounts": [shop]} == sample
 
 
@@ -132,10 +136,15 @@ def test_nats_server_refuses_unfilled_permissions_and_keeps_text(generate, tmp_p
     )
     assert tested.returncode
     assert b"your unbound subjects" in tested.stderr
-    filled = generate(AWKWARD_ROUTING, "nats-server", {"<your unbound subjects>": "live"})
+    filled = generate(AWKWARD_ROUTING, "nats-server", {"<your unbound subjects>": "live.>"})
     with nats.serve(tmp_path / "nats", filled + users) as server:
-        user = ask_nats(server.url, "$SYS.REQ.USER.INFO", user="u", password="p")["data"]
-    expected = {"live", "_INBOX.>", *(each for listed in AWKWARD.values() for each in listed)}
+        login = {"user": "u", "password": "p", "inbox_prefix": "live"}
+        user = ask_nats(server.url, "$SYS.REQ.USER.INFO", **login)["data"]
+    expected = {
+        "live.>",
+        "*.mqgw-acks.>",
+        *(each for listed in AWKWARD.values() for each in listed),
+    }
     assert set(user["permissions"]["subscribe"]["allow"]) == expected
 
 

@@ -88,15 +88,17 @@ def test_nats_decides_who_connects(site, dial, v5):
     assert code(user="stranger", password="stranger") == (0x87 if v5 else 5)
 
 
-@pytest.mark.parametrize("user", ["mute", "deaf"])
-def test_a_user_whose_rights_cannot_be_asked_is_not_told_of_a_bad_password(
-    site, dial, user, caplog
-):
+def test_a_user_whose_rights_cannot_be_asked_is_not_told_of_a_bad_password(site, dial, caplog):
+    user = "mute"
     caplog.set_level(logging.INFO, "mqops")
     assert dial(site.ports[0]).connect("login", user=user, password=user).code == 0x87
     (refusal,) = [each for each in caplog.records if getattr(each, "cause", "") == "login"]
     assert refusal.user == user
-    assert '"$SYS.REQ.USER.INFO" and to subscribe to "_INBOX.*.r.>"' in refusal.why
+    assert 'publish to "$SYS.REQ.USER.INFO"' in refusal.why
+
+
+def test_a_user_needs_no_inbox(connect, name):
+    assert connect(user="deaf", password="deaf").publish(f"demo/{name}", b"stored") == 0
 
 
 def test_a_connections_first_denials_are_logged_with_user_and_topic(connect, name, caplog):

@@ -81,6 +81,7 @@ class Broker:
         return await self.storage.complete(queue), False
 
     async def bind(self, user: User, queue: Queue, bind: Bind) -> None:
+        rights.refuse_prying(bind)
         if queue.owner and bind.exchange == addresses.BRIDGE:
             # Before, so that a refusal by NATS leaves no bind. After, as any change of the
             # record in between has closed the taps that it does not name.
@@ -92,11 +93,18 @@ class Broker:
 
     async def listen(self, user: User, consumer: Consumer, pattern: str) -> Reader:
         """Attach to a nameless queue that exists only here, and hears an unbound pattern."""
-        bind = Bind("", "subject", pattern)
-        reader = self._new_reader(Queue(name="", id="", subscription=True, binds=[bind]))
+        reader = self._nameless_reader(Bind("", "subject", pattern))
         await reader.tap(user, [pattern])
         reader.consumers.append(consumer)
         return reader
+
+    async def listen_for_replies(self, user: User, consumer: Consumer) -> tuple[Reader, str]:
+        """`listen` on a new inbox, whose subject is returned too."""
+        inbox = addresses.new_inbox()
+        reader = self._nameless_reader(Bind("", matching.OWN_INBOX, inbox))
+        await reader.taps_of(user).add_inbox(inbox)
+        reader.consumers.append(consumer)
+        return reader, inbox
 
     async def get(self, user: User, queue: Queue) -> tuple[Reader, Held | None]:
         await self.use(queue)
@@ -202,6 +210,9 @@ class Broker:
             rights.require_publishing(user.identity, target)
         starts = {home.key: await home.last_sequence() + 1}
         return await self.storage.create(replace(queue, starts=starts))
+
+    def _nameless_reader(self, bind: Bind) -> Reader:
+        return self._new_reader(Queue(name="", id="", subscription=True, binds=[bind]))
 
     def _new_reader(self, queue: Queue) -> Reader:
         return Reader(self._core, self.tenant, self.catalog, self.storage, queue)

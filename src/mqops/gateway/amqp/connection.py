@@ -168,6 +168,13 @@ class Connection(ABC):
         self.broker.connections.add(self.id)
         self.publisher = Publisher(self.broker, self.identity, wire, self._writer_broke)
 
+    def require_vhost(self, name: str) -> None:
+        """An account has one set of queues, so a second name for it would merge two."""
+        served = self.identity.tenant.settings.amqp_vhost
+        if served not in ("*", name or "/"):
+            text = f"the vhost '{name}' is not configured; this user's account has '{served}'"
+            raise AmqpError(Fault.NOT_ALLOWED, text)
+
     def beat(self, interval: float, frame: bytes) -> None:
         def send() -> None:
             if not self.wire.full:

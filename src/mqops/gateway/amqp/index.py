@@ -36,7 +36,7 @@ class BindIndex:
                 shelves.setdefault(key, {}).setdefault(queue, []).append(bind)
 
     def _places(self, bind: Bind) -> list[tuple[_Shelves, str]]:
-        if bind.until is not None or not bind.exchange:
+        if bind.until is not None or not bind.exchange or matching.is_prying(bind):
             return []
         pattern = matching.patterns(bind)[-1]
         narrow = subjects.is_literal(pattern)

@@ -7,18 +7,30 @@ from mqops.gateway.amqp import addresses
 from mqops.gateway.amqp.fields import Table, decode_table
 from mqops.gateway.amqp.records import Bind
 from mqops.gateway.mqtt.topics import hidden_from_wildcards
+from mqops.gateway.private import is_private, touches_queues
 from mqops.support import subjects
+
+OWN_INBOX: Final = "inbox"  # the kind of bind, never stored, by which a client hears its replies
 
 _ANY_WORDS: Final = "#"
 
 
 def patterns(bind: Bind) -> list[str]:
-    return _patterns(bind.exchange, bind.kind, bind.key)
+    """Empty for a bind that reaches for private subjects: an earlier release stored those too."""
+    return [] if is_prying(bind) else _patterns(bind.exchange, bind.kind, bind.key)
+
+
+def is_prying(bind: Bind) -> bool:
+    """Whether a bind to plain subjects asks for replies, or for what other queues hold."""
+    if bind.exchange not in ("", addresses.BRIDGE) or bind.kind == OWN_INBOX:
+        return False
+    widest = _patterns(bind.exchange, bind.kind, bind.key)[-1]
+    return is_private(widest) or (widest.startswith("amqp.") and touches_queues(widest))
 
 
 @lru_cache(maxsize=4096)
 def _patterns(exchange: str, kind: str, key: str) -> list[str]:
-    if kind == "subject":
+    if kind in ("subject", OWN_INBOX):
         return [key]
     prefix = addresses.exchange_prefix(exchange)
     if kind == "direct":
@@ -42,6 +54,8 @@ def routes(bind: Bind, subject: str, headers: Table) -> bool:
 
 def routes_subject(bind: Bind, subject: str) -> bool:
     """Whether the bind takes this subject. A headers bind also needs `routes_headers`."""
+    if bind.kind == OWN_INBOX:
+        return subject == bind.key
     if bind.kind == "subject":
         return not _hides(bind.key, subject) and subjects.covers(bind.key, subject)
     prefix = addresses.exchange_prefix(bind.exchange)
@@ -69,9 +83,9 @@ def routes_headers(bind: Bind, headers: Table) -> bool:
 
 
 def _hides(pattern: str, subject: str) -> bool:
-    """Replies, and what passes through other exchanges, are no business of a leading wildcard's."""
-    private = hidden_from_wildcards(subject) or subject.startswith("amqp.")
-    return private and pattern.partition(".")[0] in ("*", ">", _ANY_WORDS)
+    """Whether a bind to plain subjects must pass this one by, though its pattern matches."""
+    hidden = hidden_from_wildcards(subject) or subject.startswith("amqp.")
+    return is_private(subject) or (hidden and pattern.partition(".")[0] in ("*", ">", _ANY_WORDS))
 
 
 def _tokens(key: str) -> list[str]:

@@ -115,8 +115,11 @@ class Reader:
 
     async def tap(self, user: User, patterns: list[str]) -> None:
         """Also hear these patterns live, as far as no stream stores them."""
+        await self.taps_of(user).add(patterns)
+
+    def taps_of(self, user: User) -> Taps:
         self.taps = self.taps or Taps(user.identity, partial(self._heard, user.allowance))
-        await self.taps.add(patterns)
+        return self.taps
 
     def requeue(self, held: Held) -> None:
         held.redelivered = True

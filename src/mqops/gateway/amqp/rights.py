@@ -9,7 +9,7 @@ from typing import Protocol
 from mqops.gateway.amqp import addresses, matching
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.feed import Allowance
-from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.records import Bind, Queue
 from mqops.gateway.amqp.storage import Storage
 from mqops.gateway.identity import Identity
 from mqops.support import subjects
@@ -31,8 +31,14 @@ def require_reading(identity: Identity, storage: Storage, queue: Queue) -> None:
     wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
     stored = [part for parts in storage.stored_parts(wanted).values() for part in parts]
     for pattern in stored if queue.subscription else [addresses.queue_subject(queue.name), *stored]:
-        if not identity.permissions.may_receive_all(pattern):
+        if not identity.permissions.may_read_stored(pattern):
             raise AmqpError(Fault.ACCESS_REFUSED, f"no right to subscribe to all of '{pattern}'")
+
+
+def refuse_prying(bind: Bind) -> None:
+    if matching.is_prying(bind):
+        text = f"'{bind.key}' would hear replies or queues, which are private to their own clients"
+        raise AmqpError(Fault.ACCESS_REFUSED, text)
 
 
 def require_using(user: User, storage: Storage, queue: Queue) -> None:

@@ -11,7 +11,9 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
-from mqops.gateway.amqp import records, upkeep
+from msgspec.structs import replace
+
+from mqops.gateway.amqp import matching, records, upkeep
 from mqops.gateway.amqp.broker import USE_RESOLUTION, Broker, with_consumers
 from mqops.gateway.amqp.catalog import MARKER_LIFE
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
@@ -123,4 +125,11 @@ async def _tidy(broker: Broker, queue: Queue, gone: set[str]) -> None:
             return
     if queue.editor in gone:
         queue = await broker.storage.reshape(queue)
+    if any(map(matching.is_prying, queue.binds)) and not queue.subscription:
+        log.warning("removing binds to private subjects", extra={"queue": queue.name})
+        queue = await broker.storage.reshape(queue, _without_prying_binds)
     await broker.exchanges.forget_spent_binds(queue)
+
+
+def _without_prying_binds(queue: Queue) -> Queue:
+    return replace(queue, binds=[bind for bind in queue.binds if not matching.is_prying(bind)])

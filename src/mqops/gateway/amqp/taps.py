@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.identity import Identity, Listening
+from mqops.gateway.identity import Identity, Listening, confirm
 from mqops.gateway.nats.codec import Message
 from mqops.support import subjects
 
@@ -30,6 +30,18 @@ class Taps:
                     continue
                 self.keep(set(self._open) - {pattern})
             raise AmqpError(Fault.ACCESS_REFUSED, f"no right to subscribe to '{pattern}'")
+
+    async def add_inbox(self, inbox: str) -> None:
+        listening = self._identity.listen_to_inbox(inbox, partial(self._receive, inbox))
+        self._open[inbox] = listening
+        try:
+            await confirm([listening])
+            if listening.refused:
+                text = "neither this user nor the gateway's may subscribe to '_INBOX.>'"
+                raise AmqpError(Fault.ACCESS_REFUSED, text)
+        except BaseException:
+            self.keep(set())
+            raise
 
     def keep(self, patterns: set[str]) -> None:
         for pattern in set(self._open) - patterns:

@@ -81,8 +81,10 @@ class Connection091(Connection):
             self.defer(self._start(method))
         elif isinstance(method, methods.ConnectionTuneOk):
             self._tune(method)
-        else:
-            # Any virtual host will do: the credentials have picked the account.
+        elif isinstance(method, methods.ConnectionOpen):
+            self.failed_method = method.ids
+            self.require_vhost(method.virtual_host)
+            self.failed_method = 0, 0
             self._expected = None
             self.wire.established(2 * self._heartbeat_seconds)
             self._send(methods.ConnectionOpenOk())

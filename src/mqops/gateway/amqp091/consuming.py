@@ -191,9 +191,7 @@ class Consuming:
                 f"{addresses.DIRECT_REPLY} takes one consumer a channel, without acknowledgements"
             )
             raise AmqpError(Fault.PRECONDITION_FAILED, text)
-        inbox = addresses.new_inbox()
-        reader = await self._broker.listen(self._connection, subscriber, inbox)
-        self.inbox = inbox
+        reader, self.inbox = await self._broker.listen_for_replies(self._connection, subscriber)
         return reader
 
     def _forget(self, subscriber: Subscriber) -> Reader | None:

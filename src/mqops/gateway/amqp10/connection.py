@@ -16,6 +16,7 @@ from mqops.gateway.wire import Wire
 
 MIN_IDLE_TIME_OUT: Final = 100  # milliseconds
 
+_VHOST: Final = "vhost:"  # how RabbitMQ's clients name one, in place of the host
 _SASL_OK: Final = 0
 _SASL_REFUSED: Final = 1
 _SASL_TRY_LATER: Final = 4
@@ -126,6 +127,9 @@ class Connection10(Connection):
             raise AmqpError(Fault.NOT_ALLOWED, f"idle-time-out is below {MIN_IDLE_TIME_OUT} ms")
         if not self.logged_in:
             await self.login(None, None)
+        hostname = request.hostname or ""
+        if hostname.startswith(_VHOST):
+            self.require_vhost(hostname.removeprefix(_VHOST))
         self.container = request.container_id
         self.max_frame = min(request.max_frame_size, self.limits.max_frame)
         self._frames.max_frame = self.limits.max_frame

@@ -2,10 +2,11 @@
 
 from typing import TYPE_CHECKING, Final
 
-from mqops.gateway.amqp import addresses
+from mqops.gateway.amqp import addresses, rights
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.reader import Reader
+from mqops.gateway.amqp.records import Bind
 from mqops.gateway.amqp10 import frames, messages, subscriptions
 from mqops.gateway.amqp10 import performatives as p
 from mqops.gateway.amqp10.link import Link
@@ -40,8 +41,11 @@ class Outlet(Link):
             raise AmqpError(Fault.NOT_IMPLEMENTED, "filters and selectors are not supported")
         if isinstance(source.default_outcome, (p.Accepted, p.Rejected)):
             self._default_outcome = source.default_outcome
-        address = addresses.new_inbox() if source.dynamic else source.address or ""
-        self._reader = await self._subscribe(address, source)
+        address = source.address or ""
+        if source.dynamic:
+            self._reader, address = await self._broker.listen_for_replies(self.connection, self)
+        else:
+            self._reader = await self._subscribe(address, source)
         if self not in self._reader.consumers:
             raise AmqpError(Fault.RESOURCE_DELETED, "the queue was deleted")
         answer = self.answer()
@@ -148,7 +152,8 @@ class Outlet(Link):
             return await broker.attach(await broker.find(user, name), self)
         if pattern != address:
             raise AmqpError(Fault.COMMAND_INVALID, "an exchange is no source: bind a queue to it")
-        if source.durable and not source.dynamic:
+        rights.refuse_prying(Bind("", "subject", pattern))
+        if source.durable:
             queue = await subscriptions.durable(broker, user, self._subscription_name(), pattern)
             return await broker.attach(queue, self, sole=True)
         return await subscriptions.temporary(broker, user, self, pattern)

@@ -56,7 +56,7 @@ def read_accounts(
     for name, block in root["accounts"].entries().items():
         block.block(*CREDENTIAL_KEYS, "domain", "bindings", "buckets", "mqtt", "amqp")
         block["mqtt"].block("bindings")
-        block["amqp"].block("bindings")
+        block["amqp"].block("bindings", "vhost")
         if not name or not name.isprintable():
             raise block.error("is not an account name", "Use the name that NATS gives it.")
         if not names_credentials(block):
@@ -91,6 +91,7 @@ def _account(
         mqtt_bindings=used["mqtt"] if "mqtt" in protocols else (),
         amqp_bindings=used["amqp"] if "amqp" in protocols else (),
         amqp_chosen="bindings" in lists["amqp"],
+        amqp_vhost=(block["amqp"]["vhost"] or root["amqp"]["vhost"]).text(Account.amqp_vhost),
         sessions=sessions,
         retained=retained,
     )

@@ -89,7 +89,7 @@ def build_config(
         if root[name] and isinstance(root[name].value, str):
             fix = f"A bare `{name}:` turns it on. To turn it off, remove the key."
             raise root[name].error("expected a block of keys", fix)
-        root[name].block("bindings", "listeners", "limits")
+        root[name].block("bindings", "listeners", "limits", *(["vhost"] if name == "amqp" else []))
 
     credentials = CredentialReader(read_secrets=read_secrets)
     tls = read_listener_tls(root["tls"], must_exist=read_secrets)

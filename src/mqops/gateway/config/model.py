@@ -100,7 +100,7 @@ class Account:
     `name` is the key under `accounts`, or empty for the account of the `nats` credential, whose
     name only NATS knows. `mqtt_bindings` and `amqp_bindings` are the entries of `bindings` that
     each protocol uses, and are empty for a protocol that is off. `amqp_chosen` says that the file
-    lists AMQP's streams itself.
+    lists AMQP's streams itself. `amqp_vhost` is the one name that clients may open, or `*`.
     """
 
     name: str = ""
@@ -110,6 +110,7 @@ class Account:
     mqtt_bindings: tuple[Binding, ...] = ()
     amqp_bindings: tuple[Binding, ...] = ()
     amqp_chosen: bool = False
+    amqp_vhost: str = "/"
     sessions: Bucket = Bucket("mqgw_sessions")
     retained: Bucket = Bucket("mqgw_retained")
 

@@ -10,13 +10,14 @@ from collections.abc import Coroutine
 from typing import Any, Final
 
 from mqops.gateway.causes import Refusal
-from mqops.gateway.identity import Eviction, Identity, NotServedError
+from mqops.gateway.identity import Eviction, Identity
 from mqops.gateway.mqtt import codes, packets, properties
 from mqops.gateway.mqtt.codes import RefusalError, malformed, violation
 from mqops.gateway.mqtt.framing import MAX_PACKET, Fields, Framer
 from mqops.gateway.mqtt.host import Host
 from mqops.gateway.mqtt.packets import Connect
 from mqops.gateway.mqtt.session import Session
+from mqops.gateway.replies import NotServedError
 from mqops.gateway.wire import HOLD_CLOSING, HOLD_PROTOCOL, Wire
 from mqops.support.errors import AuthError, MqopsError
 

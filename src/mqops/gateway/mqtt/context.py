@@ -10,6 +10,7 @@ from mqops.gateway.mqtt import properties
 from mqops.gateway.mqtt.framing import MAX_PACKET
 from mqops.gateway.mqtt.packets import Connect
 from mqops.gateway.mqtt.store import Store
+from mqops.gateway.nats.keys import digest
 from mqops.gateway.wire import Wire
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -63,6 +64,13 @@ class Context:
         self.origin = ""  # marks our publishes, while we hold a No Local subscription
         self._user = connect.user or ""
         self._denials_logged = 0
+
+    @property
+    def inbox(self) -> str:
+        """The subject under which this session, and no other, hears replies."""
+        record = self.store.record
+        name = digest(record.client_id, str(record.born), self.identity.user.user)
+        return f"_INBOX.{name[:22]}"
 
     def log_denial(self, action: str, topic: str) -> None:
         """A client may never be told, so the operator is. Only the first few: it may never stop."""

@@ -18,7 +18,8 @@ from mqops.gateway.mqtt.record import Subscribed
 from mqops.gateway.mqtt.topics import filter_to_subjects, hidden_from_wildcards, split_share
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.keys import digest, escape_token
-from mqops.gateway.routing import Routes
+from mqops.gateway.private import is_private, touches_queues
+from mqops.gateway.routing import Routes, Stream
 from mqops.support.subjects import covers, intersects
 
 _MATCHES_KEPT: Final = 256
@@ -74,13 +75,20 @@ def _live_content(message: Message, routes: Routes) -> Content:
     return content_of(message.headers, message.reply if is_request else "")
 
 
+def _without_queues(parts: dict[Stream, list[str]]) -> dict[Stream, list[str]]:
+    kept = {stream: [p for p in found if not touches_queues(p)] for stream, found in parts.items()}
+    return {stream: found for stream, found in kept.items() if found}
+
+
 class Subscription:
     def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
         self.name = name  # the filter as the client wrote it
         self.options = options
         self.group, self.topic_filter = split_share(name)
         self.patterns = filter_to_subjects(self.topic_filter)
-        self.parts = table.context.routes.bound_parts(self.patterns)
+        self.parts = _without_queues(table.context.routes.bound_parts(self.patterns))
+        last = self.patterns[-1]
+        self.in_own_inbox = is_private(last) and f"{last}.".startswith(f"{table.context.inbox}.")
         self.starts_wild = self.topic_filter[0] in "+#"
         self.queue = ""
         if self.group is not None:
@@ -101,6 +109,8 @@ class Subscription:
     def matches(self, subject: str) -> bool:
         if self.starts_wild and hidden_from_wildcards(subject):
             return False
+        if is_private(subject) and not self.in_own_inbox:
+            return False
         if self._has_plus:
             return any(covers(pattern, subject) for pattern in self.patterns)
         if subject == self.patterns[0]:
@@ -113,7 +123,9 @@ class Subscription:
         from_streams = self.options.qos > 0 or self.group is not None
         for pattern in self.patterns:
             wanted = not (from_streams and routes.wholly_bound(pattern))
-            if wanted and identity.permissions.may_subscribe(pattern, self.queue):
+            if self.in_own_inbox:
+                self.listenings.append(identity.listen_to_inbox(pattern, self._on_run, self.queue))
+            elif wanted and identity.permissions.may_subscribe(pattern, self.queue):
                 self.listenings.append(identity.listen(pattern, self._on_run, self.queue))
 
     def unlisten(self) -> None:

@@ -177,7 +177,8 @@ class Session:
         if not connect.client_id:
             terms.append(properties.string(properties.ASSIGNED_CLIENT_ID, client_id.encode()))
         if connect.properties.numbers.get(properties.REQUEST_RESPONSE_INFORMATION):
-            inbox = f"_INBOX/{secrets.token_hex(11)}"
+            assert self.context is not None
+            inbox = self.context.inbox.replace(".", "/")
             terms.append(properties.string(properties.RESPONSE_INFORMATION, inbox.encode()))
         return b"".join(terms)
 

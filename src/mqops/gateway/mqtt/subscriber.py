@@ -9,6 +9,7 @@ import logging
 import msgspec
 
 from mqops.gateway.causes import Refusal
+from mqops.gateway.identity import confirm
 from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
 from mqops.gateway.mqtt.codes import RefusalError, violation
@@ -23,6 +24,7 @@ from mqops.gateway.mqtt.replay import Replay
 from mqops.gateway.mqtt.shared import Share
 from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
 from mqops.gateway.nats.jetstream import ApiError
+from mqops.gateway.private import is_private
 from mqops.gateway.routing import Stream
 from mqops.support.subjects import disjoint_cover, is_valid
 
@@ -180,6 +182,8 @@ class Subscriber:
             return codes.TOPIC_FILTER_INVALID
         if len(candidate.queue) > _MAX_QUEUE_NAME:
             return codes.TOPIC_FILTER_INVALID
+        if is_private(candidate.patterns[-1]):
+            return codes.SUCCESS if candidate.in_own_inbox else codes.NOT_AUTHORIZED
         if not rights.may_subscribe(candidate.patterns[-1], candidate.queue):
             return codes.NOT_AUTHORIZED
         # A group's consumer cannot pass over what this member may not see.
@@ -195,8 +199,7 @@ class Subscriber:
         try:
             for candidate in allowed:
                 candidate.listen()
-            if any(candidate.listenings for candidate in allowed):
-                await self._context.identity.link.barrier()
+            await confirm([each for candidate in allowed for each in candidate.listenings])
             last_sequences: dict[Stream, int] = {}
             for index, candidate in enumerate(candidates):
                 results[index] = results[index] or await self._prepare(candidate, last_sequences)

@@ -84,7 +84,7 @@ def filter_to_subjects(topic_filter: str) -> list[str]:
 
 def hidden_from_wildcards(subject: str) -> bool:
     """Whether a filter that starts with a wildcard must pass this subject by."""
-    return subject[:1] == "$" or subject == "_INBOX" or subject.startswith("_INBOX.")
+    return subject.startswith(("$", "_INBOX"))
 
 
 def topic_to_key(topic: str) -> str:

@@ -26,6 +26,7 @@ class ServerInfo(msgspec.Struct):
     server_name: str = ""
     version: str = ""
     max_payload: int = 1 << 20
+    auth_required: bool = False
     tls_required: bool = False
     tls_available: bool = False
     nonce: str = ""

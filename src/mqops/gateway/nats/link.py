@@ -96,11 +96,19 @@ class Link:
         self._waiting: list[Callable[[], None]] = []
         self._quiet_ticks = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._inbox_subscription = self.subscribe(f"{self.inbox}.r.>", self._on_replies)
+        self._inbox_subscription: Subscription | None = None
+        if inbox:
+            self.use_inbox(self.inbox, f"{self.inbox}.r.>")
+
+    def use_inbox(self, inbox: str, pattern: str) -> None:
+        """For a link made without one. Replies that `pattern` misses must reach `on_replies`."""
+        self.inbox = inbox
+        if pattern:
+            self._inbox_subscription = self.subscribe(pattern, self.on_replies)
 
     @property
     def inbox_refused(self) -> bool:
-        return bool(self._inbox_subscription.refusal)
+        return self._inbox_subscription is not None and bool(self._inbox_subscription.refusal)
 
     async def connect(self) -> None:
         """The first login. Raises `AuthError` or `UnreachableError`; later ones are retried."""
@@ -227,7 +235,7 @@ class Link:
         if out and self._socket is not None and not self._socket.transport.is_closing():
             self._socket.transport.write(b"".join(out))
 
-    def _on_replies(self, messages: list[Message]) -> None:
+    def on_replies(self, messages: list[Message]) -> None:
         for message in messages:
             waiter = self._replies.get(self._token_of(message.subject))
             if waiter is not None:

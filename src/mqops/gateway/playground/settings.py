@@ -64,6 +64,8 @@ def playground_from(root: Setting, port_flags: Mapping[str, Setting]) -> Playgro
             root.put(f"{name}.listeners", listeners[name]["listeners"])
     config = build_config(root)
     account = replace(config.accounts[0], credentials=Credentials("mqgw", token_hex(16)))
+    if not root["amqp"]["vhost"]:
+        account = replace(account, amqp_vhost="*")
     nats_port = root["nats"]["port"].integer(_PORTS["nats"], 0, 65535)
     return Playground(replace(config, accounts=(account,)), nats_port)
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from mqops.gateway.config import Account, Binding, Bucket, Config
 from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.permissions import ACKS_TOKEN, READ_GRANT
+from mqops.gateway.private import INBOXES, touches_queues
 
 # Each is refused where a number belongs, so nothing is created before an operator has chosen.
 REPLICAS = "<replicas>"
@@ -94,14 +96,18 @@ class BucketNeed:
 class Rights:
     publish: tuple[str, ...]
     subscribe: tuple[str, ...]
-    deny: tuple[str, ...] = ()
+    deny_publish: tuple[str, ...] = ()
+    deny_subscribe: tuple[str, ...] = ()
 
     def permissions(self) -> dict[str, dict[str, list[str]]]:
         """The shape that nats-server.conf and user JWTs share."""
-        deny = {"deny": list(self.deny)} if self.deny else {}
+        lists = {
+            "publish": {"allow": self.publish, "deny": self.deny_publish},
+            "subscribe": {"allow": self.subscribe, "deny": self.deny_subscribe},
+        }
         return {
-            "publish": {"allow": list(self.publish), **deny},
-            "subscribe": {"allow": list(self.subscribe), **deny},
+            direction: {verdict: list(each) for verdict, each in rules.items() if each}
+            for direction, rules in lists.items()
         }
 
 
@@ -128,9 +134,9 @@ def account_needs(config: Config, account: Account) -> AccountNeeds:
         buckets.append(_bucket(account.retained, history=RETAINED_HISTORY))
     users = {"gateway": _gateway_rights(account, streams, buckets, wills=bool(config.mqtt))}
     if config.mqtt:
-        users["mqtt_client"] = _client_rights(account.mqtt_bindings)
+        users["mqtt_client"] = _client_rights(account.mqtt_bindings, reads_queues=False)
     if config.amqp:
-        users["amqp_client"] = _client_rights(account.amqp_bindings)
+        users["amqp_client"] = _client_rights(account.amqp_bindings, reads_queues=True)
     return AccountNeeds(account.name, streams, tuple(buckets), users)
 
 
@@ -179,9 +185,19 @@ def _gateway_rights(
     publish += _subjects((*account.mqtt_bindings, *account.amqp_bindings))
     if wills:
         publish.append(LIVE_SUBJECTS)
-    return Rights(tuple(dict.fromkeys(publish)), (GATEWAY_SUBJECTS,))
+    # It hears clients' replies for them, since no client may subscribe to an inbox.
+    return Rights(tuple(dict.fromkeys(publish)), (GATEWAY_SUBJECTS, INBOXES))
 
 
-def _client_rights(bindings: Iterable[Binding]) -> Rights:
-    subjects = (*_subjects(bindings), "_INBOX.>", LIVE_SUBJECTS)
-    return Rights((USER_INFO, *subjects), subjects, _HIDDEN_FROM_CLIENTS)
+def _client_rights(bindings: Iterable[Binding], *, reads_queues: bool) -> Rights:
+    """Safe for many users to share: on NATS's own port they hear no reply and no queue."""
+    bound = _subjects(bindings)
+    subscribe = [subject for subject in bound if not touches_queues(subject)]
+    if reads_queues:
+        subscribe += [READ_GRANT + subject for subject in bound if touches_queues(subject)]
+    return Rights(
+        publish=(USER_INFO, *bound, INBOXES, LIVE_SUBJECTS),
+        subscribe=(*subscribe, f"*.{ACKS_TOKEN}.>", LIVE_SUBJECTS),
+        deny_publish=_HIDDEN_FROM_CLIENTS,
+        deny_subscribe=(*_HIDDEN_FROM_CLIENTS, INBOXES),
+    )

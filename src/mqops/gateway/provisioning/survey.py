@@ -9,6 +9,7 @@ from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Link
 from mqops.gateway.permissions import whoami
 from mqops.gateway.provisioning.checks import Check, check_account
+from mqops.gateway.provisioning.clients import check_clients
 from mqops.gateway.provisioning.needs import account_needs
 from mqops.gateway.provisioning.rules import permission_warnings
 from mqops.gateway.tls import server_context
@@ -65,6 +66,7 @@ async def _survey_one(
             needed = account_needs(config, account).users["gateway"].publish
             warnings = list(permission_warnings(needed, user.rights.publish))
             report.checks.append(Check("permissions of the gateway's user", warnings=warnings))
+        report.checks += await check_clients(link, config, account, deadline)
     except TimeoutError:
         report.error = NetworkError(
             f"no answer from NATS within {format_duration(timeout)}",
