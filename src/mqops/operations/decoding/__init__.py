@@ -1,11 +1,13 @@
 """Turns a record that was written with a registered schema into a value that JSON can hold.
 
-Bytes become base64; times, decimals and numbers that JSON lacks become strings. An error never
-quotes the payload, because errors reach the audit log.
+Bytes become base64; times, decimals and numbers that JSON lacks become strings. Nothing is rounded,
+and a field that cannot be shown as its type is shown raw. An error never quotes the payload,
+because errors reach the audit log.
 """
 
 import base64
 import math
+from decimal import Decimal
 
 import msgspec
 
@@ -39,9 +41,17 @@ def _decode(kind: str, encoded: Encoded) -> object:
         raise ValidationError(f"records of the schema type {kind} cannot be decoded")
     # It is shown even if it breaks its schema: that may be just what the reader is looking for.
     try:
-        return msgspec.json.decode(encoded.payload)
+        return msgspec.json.Decoder(float_hook=_exact_number).decode(encoded.payload)
     except (msgspec.DecodeError, ValueError):
         raise ValidationError("the record names a JSON schema, but is not JSON") from None
+
+
+def _exact_number(text: str) -> float | str:
+    """A number with more digits than a float holds stays as it was written."""
+    try:
+        return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
+    except ArithmeticError:
+        return text
 
 
 def _plain(value: object, depth: int) -> object:
