@@ -28,6 +28,10 @@ class Setting:
     help: str
     kind: SettingKind = "text"
     variable: str | None = None
+    # Pairs a secret with the URL of a service beside the broker. Other secrets are the broker's.
+    service: str = ""
+    # Whether it lists more hosts that the broker's secret may follow a redirect to.
+    trusts_hosts: bool = False
 
 
 def tls_settings(key_prefix: str, variable_prefix: str) -> tuple[Setting, ...]:
@@ -95,6 +99,8 @@ class Backend(ABC):
     reasons: Mapping[type, str]
     # What results show as their namespace, such as a vhost.
     namespace: str = ""
+    # Whether a message is sent on a subject of its own, beside its topic.
+    has_subjects: bool = False
 
     def __init__(self) -> None:
         # Harmless traces and blind spots, for the command's result to name.

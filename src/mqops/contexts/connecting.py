@@ -1,7 +1,8 @@
 """Turns a context into what a backend is given.
 
 A setting comes from the context, then from its variable. A secret comes from its variable, then
-from the context's store, and a password last from MQGOV_PASSWORD.
+from the context's store, and a password last from MQGOV_PASSWORD. A stored one goes only to the
+endpoints that it was given for.
 """
 
 import os
@@ -11,12 +12,13 @@ from urllib.parse import unquote
 
 from mqops.brokers.backend import Connection, Setting, SettingValue
 from mqops.brokers.registry import backend_spec
+from mqops.contexts.binding import refuse_detour, stored_secrets
 from mqops.contexts.credentials.keeper import Ask, Keeper
 from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD, plain_values
 from mqops.support.addresses import Address
-from mqops.support.errors import AuthorizationError, NotSupportedError, UsageError
+from mqops.support.errors import NotSupportedError, UsageError
 from mqops.support.pins import PinStore
 from mqops.support.redaction import remember
 
@@ -35,6 +37,9 @@ def connection_for(
     settings = backend_spec(context.backend).settings
     values = plain_values(context, settings)
     _remember_url_passwords(values.values())
+    for setting in stored_secrets(context):
+        if setting.kind != "secret" or not _own_variable(setting):
+            refuse_detour(context, setting)
     keeper = Keeper(paths, timeout, ask)
     for setting in settings:
         if setting.kind == "secret" and (secret := _secret(context, setting, keeper)):
@@ -67,20 +72,8 @@ def _own_variable(setting: Setting) -> str:
 
 def _secret(context: Context, setting: Setting, keeper: Keeper) -> str:
     if context.settings.get(setting.key) and not _own_variable(setting):
-        _refuse_detour(context)
         return keeper.reveal(context, setting)
     return secret_from_variables(setting)
-
-
-def _refuse_detour(context: Context) -> None:
-    """Whoever sets a variable could otherwise have the secret sent to a server of their own."""
-    own = configured_addresses(context, variables=False)
-    if context.policy.guarded and (others := set(configured_addresses(context)) - set(own)):
-        raise AuthorizationError(
-            f"a variable points the guarded context {context.name!r} at {min(others)}, "
-            "and its stored secret goes only to addresses of its own",
-            suggestion="Unset the variable, or give the context that address with: mqgov ctx set",
-        )
 
 
 def _remember_url_passwords(values: Iterable[SettingValue]) -> None:

@@ -21,7 +21,7 @@ VERSION = 1
 _BACKEND = "queen"
 _SERVER = "queenServer"
 _FILE_KEYS = ("version", "current-context", "contexts")
-_CONTEXT_KEYS = ("name", "server", "token-ref", "insecure", "protected")
+_CONTEXT_KEYS = ("name", "server", "token-ref", "token-server", "insecure", "protected")
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,13 @@ class QueenContext:
     insecure: bool = False
     protected: bool = False
     other_keys: dict[str, object] = field(default_factory=dict, repr=False)
+    # The server that the token was given for, where `server` has changed since.
+    token_server: str = ""
 
     def document(self) -> dict[str, object]:
         optional = {
             "token-ref": self.token_ref,
+            "token-server": self.token_server,
             "insecure": self.insecure,
             "protected": self.protected,
         }
@@ -138,11 +141,13 @@ def _context(entry: object, where: str) -> QueenContext:
         raise _misshapen(f"{where} has no keys")
     others: dict[str, object] = {}
     keys = known_keys(entry, _CONTEXT_KEYS, where, others)
-    name, server, token_ref = (text_value(keys, key, where).strip() for key in _CONTEXT_KEYS[:3])
+    name, server, token_ref, token_server = (
+        text_value(keys, key, where).strip() for key in _CONTEXT_KEYS[:4]
+    )
     if not name:
         raise _misshapen(f"{where} has no name")
-    insecure, protected = (_switch(keys.get(key), f"{where}: {key}") for key in _CONTEXT_KEYS[3:])
-    return QueenContext(name, server, token_ref, insecure, protected, others)
+    insecure, protected = (_switch(keys.get(key), f"{where}: {key}") for key in _CONTEXT_KEYS[4:])
+    return QueenContext(name, server, token_ref, insecure, protected, others, token_server)
 
 
 def _switch(value: object, what: str) -> bool:

@@ -16,6 +16,7 @@ from cryptography import x509
 from msgspec import structs
 
 from mqops.contexts import clusters, connecting
+from mqops.contexts.binding import GIVEN_FOR
 from mqops.contexts.credentials import PLAIN
 from mqops.contexts.credentials.keeper import store_named_by
 from mqops.contexts.model import Context
@@ -122,7 +123,7 @@ def _context(session: Session) -> Iterator[Check]:
     context = session.site.context
     addresses = ", ".join(map(str, connecting.addresses_of(context)))
     yield Check("context", "success", f"{context.name} is {context.backend} at {addresses}")
-    known = known_document(context)
+    known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
     if unknown := [key for key, value in context.settings.items() if value and key not in known]:
         message = f"these keys have no effect: {', '.join(unknown)}"
         yield Check("context", "warning", message, f"Correct or remove them in {context.source}.")

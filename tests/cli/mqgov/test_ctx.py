@@ -72,16 +72,20 @@ def test_the_sandbox_can_be_chosen_but_not_changed():
 def test_set_replaces_the_connection_and_only_the_policy_that_is_typed():
     login = ("--tls", "--username", "ops", "--password", "secret", *ENCRYPTED)
     set_context("a", *KAFKA, *login, "--protected", "--protected-topics", "x, y")
-    result = set_context("a", "--brokers", "127.0.0.1:1", "--username", "ops", *approved())
+    result = set_context("a", "--brokers", "127.0.0.1:9092", "--username", "ops", *approved())
     assert "drops --tls" in result["warnings"][0]
     assert values_of("a") == {
-        "kafkaBrokers": ["127.0.0.1:1"],
+        "kafkaBrokers": ["127.0.0.1:9092"],
         "username": "ops",
         "password": "secret",
     }
     assert (saved("a")["protected"], saved("a")["protectedTopics"]) == (True, ["x", "y"])
     set_context("a", "--keep", "--tls", "--protected=false", "--password", "", *approved())
-    assert values_of("a") == {"kafkaBrokers": ["127.0.0.1:1"], "username": "ops", "kafkaTls": True}
+    assert values_of("a") == {
+        "kafkaBrokers": ["127.0.0.1:9092"],
+        "username": "ops",
+        "kafkaTls": True,
+    }
     assert set_context("a", "--protected-topics", "", *approved())["guarded"] is False
 
 

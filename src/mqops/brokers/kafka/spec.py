@@ -48,6 +48,7 @@ SPEC = BackendSpec(
             "Base URL of a schema registry with the Confluent API.",
             "url",
             "KAFKA_SCHEMA_REGISTRY_URL",
+            service="registry",
         ),
         Setting(
             "kafkaSchemaRegistryUsername",
@@ -61,6 +62,7 @@ SPEC = BackendSpec(
             "Password of the schema registry.",
             "secret",
             "KAFKA_SCHEMA_REGISTRY_PASSWORD",
+            service="registry",
         ),
         Setting(
             "kafkaSchemaRegistryCaFile",

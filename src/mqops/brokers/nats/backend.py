@@ -24,6 +24,7 @@ from mqops.support.errors import MqopsError
 
 class NatsBackend(Backend):
     name = "nats"
+    has_subjects = True
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()

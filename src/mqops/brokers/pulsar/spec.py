@@ -32,6 +32,7 @@ _SETTINGS = (
         "Other brokers that a redirect may lead to, as globs of host or host:port.",
         "list",
         "PULSAR_TRUSTED_HOSTS",
+        trusts_hosts=True,
     ),
     Setting("password", "--password", "The token.", "secret", "PULSAR_TOKEN"),
     *tls_settings("pulsar", "PULSAR"),

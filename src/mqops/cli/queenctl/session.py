@@ -53,6 +53,8 @@ class Session(ExitStack):
         return self.connect()
 
     def connect(self, *, anonymous: bool = False) -> Client:
+        if self.target.warning and not anonymous:
+            self.warn(self.target.warning)
         client = self.target.connect(anonymous=anonymous)
         self.callback(client.close)
         return client

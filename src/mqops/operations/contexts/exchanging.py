@@ -10,6 +10,7 @@ from mqops.brokers.backend import SettingValue
 from mqops.brokers.model import Advice
 from mqops.brokers.registry import backend_spec
 from mqops.contexts import clusters
+from mqops.contexts.binding import keep_bindings
 from mqops.contexts.credentials import PLAIN, VAULT, keeper
 from mqops.contexts.exchange import exports
 from mqops.contexts.logins import lift_logins, without_login
@@ -111,7 +112,8 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
             for setting, value in held(draft, "secret")
             if keeper.store_named_by(value) == PLAIN
         }
-        return storing(before, draft, secrets)
+        given = [key for key in secrets if context.settings.get(key) != HIDDEN]
+        return storing(before, keep_bindings(before, draft, given), secrets)
 
 
 def _is_redacted(context: Context) -> bool:

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from mqops.brokers.model import Advice
 from mqops.contexts import clusters
+from mqops.contexts.binding import withheld
 from mqops.contexts.checking import check_revision, missing_address
 from mqops.contexts.connecting import configured_addresses
 from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
@@ -110,6 +111,8 @@ def plan_revisions(
 def _warnings(session: Session, revision: Revision) -> Iterator[str]:
     if revision.after and (problem := missing_address(revision.after)):
         yield f"As it stands, {revision.name} reaches no broker: {problem}"
+    if revision.after:
+        yield from withheld(revision.after)
     roles = revision.after.policy.roles if revision.after else {}
     changed = revision.before is None or revision.before.policy.roles != roles
     if roles and changed and roles.get(session.operator) != "admin":

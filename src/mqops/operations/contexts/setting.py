@@ -10,6 +10,7 @@ from mqops.brokers.backend import Setting, SettingValue
 from mqops.brokers.model import Advice
 from mqops.brokers.registry import BACKENDS, backend_spec
 from mqops.contexts import document, settings
+from mqops.contexts.binding import keep_bindings
 from mqops.contexts.clusters import has_met
 from mqops.contexts.connecting import secret_from_variables
 from mqops.contexts.credentials import VAULT, keeper
@@ -49,7 +50,9 @@ class SetContext(Request, tag="ctx set", frozen=True):
         before = config.contexts.get(self.name)
         self._check_keys()
         kept = self._kept(before)
-        draft = self._draft(kept, config.path)
+        # Naming a secret in Vault is the way to give it.
+        renewed = kept.keys() if self.values.get("vaultPath") else self.secrets
+        draft = keep_bindings(before, self._draft(kept, config.path), renewed)
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
         fetchers = {each.key: partial(_new_secret, session, self.name, each) for each in secrets}
         revision = replace(storing(before, draft, fetchers), forget_cluster=self.forget_cluster)

@@ -10,10 +10,12 @@ from mqops.contexts import queenctl as config_file
 from mqops.contexts import queenctl_tokens as tokens
 from mqops.contexts.queenctl import QueenConfig, QueenContext
 from mqops.operations.queen.reports import Report, Row
+from mqops.operations.queen.target import is_same_server
 from mqops.support.errors import ConflictError, CredentialStoreError, UsageError
 from mqops.support.redaction import redact_url
 
 _NO_KEYCHAIN = "With --no-keychain the token is kept in the config file, as plain text."
+_NO_SERVER = "none"
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def view(config: QueenConfig) -> Report:
             server=redact_url(one.server),
             token_ref=tokens.masked(one.token_ref),
             other_keys={},
+            token_server=redact_url(one.token_server),
         )
         for name, one in config.contexts.items()
     }
@@ -98,6 +101,11 @@ def _set_context(seen: QueenConfig, name: str, edit: ContextEdit) -> None:
             old.protected if edit.protected is None else edit.protected,
             old.other_keys,
         )
+        if new.token_ref and edit.token_ref is None and not edit.token:
+            given_for = old.token_server or old.server or _NO_SERVER
+            new = replace(
+                new, token_server="" if is_same_server(given_for, new.server) else given_for
+            )
         if new.protected and not new.server:
             raise UsageError("a protected context needs a server", suggestion="Add --server URL.")
         if edit.token:
@@ -137,14 +145,14 @@ def save_token(path: Path, name: str, token: str, warn: Callable[[str], None]) -
         except CredentialStoreError as error:
             warn(f"{error}; the token is kept in {path} as plain text")
             reference = tokens.LITERAL + token
-        config.contexts[name] = replace(context, token_ref=reference)
+        config.contexts[name] = replace(context, token_ref=reference, token_server="")
     return reference if tokens.kind(reference) == "keychain" else str(path)
 
 
 def logout(path: Path, name: str, warn: Callable[[str], None]) -> None:
     with config_file.editing(path) as config:
         context = config.named(name)
-        config.contexts[name] = replace(context, token_ref="")
+        config.contexts[name] = replace(context, token_ref="", token_server="")
     _forget(context.token_ref, warn)
 
 

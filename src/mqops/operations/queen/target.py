@@ -1,16 +1,22 @@
-"""Which server a command talks to, and as whom: a flag, else a variable, else the context."""
+"""Which server a command talks to, and as whom: a flag, else a variable, else the context.
+
+A context's token, and its `insecure`, hold only for the server that they were given for.
+"""
 
 import os
 import ssl
 import warnings
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from urllib3.exceptions import InsecureRequestWarning
 
 from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.spec import server_address
 from mqops.contexts import queenctl_tokens as tokens
 from mqops.contexts.queenctl import QueenConfig, QueenContext
 from mqops.support.errors import UsageError
+from mqops.support.redaction import redact_url
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,8 @@ class Target:
     context: QueenContext | None
     config: QueenConfig
     token_ref: str = field(repr=False)
+    # Says why the context's token is not sent, if it is not.
+    warning: str = ""
 
     def connect(self, *, anonymous: bool = False) -> Client:
         token = "" if anonymous else tokens.resolve(self.token_ref)
@@ -47,13 +55,26 @@ def resolve(
             "no server configured: set --server, QUEEN_SERVER, or run 'queenctl config set-context'"
         )
     token = token or os.environ.get("QUEEN_TOKEN", "").strip()
-    return Target(
-        server=server,
-        insecure=stored.insecure if insecure is None else insecure,
-        context=chosen,
-        config=config,
-        token_ref=tokens.LITERAL + token if token else stored.token_ref,
-    )
+    token_ref, warning = tokens.LITERAL + token if token else stored.token_ref, ""
+    is_stored = not token and tokens.kind(token_ref) not in ("none", "env")
+    if is_stored and not is_same_server(server, stored.token_server or stored.server):
+        token_ref = ""
+        warning = (
+            f"the token of the context {stored.name!r} was not given for {redact_url(server)}, so "
+            "it is not sent there; give one with --token, QUEEN_TOKEN or 'queenctl login'"
+        )
+    if insecure is None:
+        insecure = stored.insecure and is_same_server(server, stored.server)
+    return Target(server, insecure, chosen, config, token_ref, warning)
+
+
+def is_same_server(one: str, other: str) -> bool:
+    """By scheme, host and port, as they are written."""
+    try:
+        first, second = ((urlsplit(url).scheme, server_address(url)) for url in (one, other))
+    except (UsageError, ValueError):
+        return False
+    return first == second
 
 
 def _unverified() -> ssl.SSLContext:

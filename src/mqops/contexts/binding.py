@@ -1,0 +1,113 @@
+"""Binds each stored secret to the endpoints that it was given for.
+
+Those are the context's own, unless a later change moved the context and kept the secret. That
+change writes them under `<key>GivenFor`. A variable never adds one.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+
+from msgspec import structs
+
+from mqops.brokers.backend import Connection, Setting
+from mqops.brokers.registry import backend_spec
+from mqops.contexts.model import Context
+from mqops.contexts.settings import connection_settings, plain_values
+from mqops.support.addresses import parse_address
+from mqops.support.errors import AuthorizationError, NotSupportedError, UsageError
+
+GIVEN_FOR = "GivenFor"
+_NOWHERE = "no address"
+_URL_WITH_LOGIN = re.compile(r"://[^/\s]*@")
+
+
+def stored_secrets(context: Context) -> Iterator[Setting]:
+    """The settings that hold a secret or a reference to one, a URL with a login in it too."""
+    for setting in connection_settings(context.backend):
+        value = context.settings.get(setting.key)
+        if value and (setting.kind == "secret" or _URL_WITH_LOGIN.search(str(value))):
+            yield setting
+
+
+def refuse_detour(context: Context, secret: Setting) -> None:
+    if strangers := _strangers(context, secret, variables=True):
+        moved = _strangers(context, secret, variables=False)
+        raise AuthorizationError(
+            f"{'the context' if moved else 'a variable points the context'} {context.name!r} "
+            f"{'now points ' * bool(moved)}at {min(strangers)}, and its stored {secret.key} goes "
+            "only to addresses of its own",
+            cause=f"it was given for {', '.join(_given_for(context, secret))}",
+            suggestion=("Give" if moved else "Unset the variable. Or set that address, and give")
+            + f" the secret again: {_giving_again(context, secret)}",
+        )
+
+
+def keep_bindings(before: Context | None, after: Context, renewed: Collection[str]) -> Context:
+    """`after`, in which each secret that was kept rather than `renewed` stays bound as it was."""
+    settings = {key: value for key, value in after.settings.items() if not key.endswith(GIVEN_FOR)}
+    bare = structs.replace(after, settings=dict(settings))
+    for secret in stored_secrets(after):
+        if before is None or secret.key in renewed:
+            continue
+        if before.settings.get(secret.key) == settings[secret.key]:
+            given_for = _given_for(before, secret)
+            if given_for != _given_for(bare, secret):
+                settings[secret.key + GIVEN_FOR] = given_for
+    return structs.replace(after, settings=settings)
+
+
+def withheld(context: Context) -> Iterator[str]:
+    """A sentence for each secret that the context no longer points at the endpoints of."""
+    for secret in stored_secrets(context):
+        if strangers := _strangers(context, secret, variables=False):
+            yield (
+                f"The stored {secret.key} was not given for {min(strangers)}, and will not be "
+                f"sent there. Give it again: {_giving_again(context, secret)}"
+            )
+
+
+def _giving_again(context: Context, secret: Setting) -> str:
+    flag = f"{secret.flag}-stdin" if secret.kind == "secret" else f"--keep {secret.flag} URL"
+    return f"mqgov ctx set {context.name} {flag}"
+
+
+def _strangers(context: Context, secret: Setting, *, variables: bool) -> set[str]:
+    return _endpoints(context, secret, variables=variables) - set(_given_for(context, secret))
+
+
+def _given_for(context: Context, secret: Setting) -> list[str]:
+    recorded = context.settings.get(secret.key + GIVEN_FOR)
+    if isinstance(recorded, list):
+        return recorded
+    return sorted(_endpoints(context, secret, variables=False)) or [_NOWHERE]
+
+
+def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str]:
+    """Everywhere that using the context could send the secret."""
+    spec = backend_spec(context.backend)
+    values = plain_values(context, spec.settings, variables=variables)
+    connection = Connection(values, namespace=context.namespace)
+    found: set[str] = set()
+    try:
+        if not secret.service:
+            found |= set(map(str, spec.addresses(connection)))
+        for setting in spec.settings:
+            if setting.service == secret.service and setting.key in values:
+                if setting.kind == "url":
+                    found |= set(_of_url(connection.text(setting.key), own=bool(secret.service)))
+                elif setting.trusts_hosts:
+                    found |= set(connection.items(setting.key))
+    except (UsageError, NotSupportedError):  # connecting gives the same error, and sends nothing
+        return found
+    return found
+
+
+def _of_url(url: str, *, own: bool) -> Iterator[str]:
+    """`own` is for a service beside the broker, whose address the backend does not list."""
+    scheme, _, rest = url.strip().lower().partition("://")
+    secure = scheme.endswith(("s", "+ssl"))
+    if own:
+        yield str(parse_address(url, 443 if secure else 80))
+    if not secure:
+        hosts = rest.partition("/")[0].rpartition("@")[2]
+        yield f"{scheme}://{hosts} without TLS"
