@@ -27,7 +27,8 @@ class Operator:
         assert mqgov_json("ctx", "set", name, *flags).data["name"] == name
 
     def run(self, line, *more):
-        return mqgov_json("--timeout", "60s", *line.split(), *more)
+        words = [*line.split(), *more]
+        return mqgov_json(*["--timeout", "60s"] * ("--timeout" not in words), *words)
 
     def read(self, line, *more):
         return self.run(line, *more).data

@@ -29,10 +29,11 @@ class Broker:
         assert mqgov_json("ctx", "set", name, *self.driver.context_flags, *policy, *APPROVED).data
 
     def run(self, *args, **options):
-        return mqgov_json("--context", "test", *args, **options)
+        return self.text("-o", "json", *args, **options)
 
     def text(self, *args, **options):
-        return mqgov("--context", "test", *args, **options)
+        context = [] if "--context" in args else ["--context", "test"]
+        return mqgov(*context, *args, **options)
 
     def read(self, *args):
         return self.run(*args).data

@@ -52,7 +52,7 @@ def test_describe_diagnoses_a_group_that_nobody_runs(broker):
     assert described["total"] == 2
     assert described["lagSeconds"] >= 0
     # A broker that does not know a group's members can only see that it does not move.
-    expected = "no-members" if described["members"] == 0 else "partition-stuck"
+    expected = "no-members" if described["members"] == 0 else "no-commit-seen"
     assert expected in [finding["code"] for finding in described["diagnosis"]]
 
 
@@ -119,10 +119,13 @@ def test_times_outside_the_log_resolve_to_its_ends_with_a_warning(broker):
     group = broker.group(topic, consumed=2)
     reset = ["group", "reset-offset", group, topic, "--to"]
     early = broker.preview(*reset, "datetime:2001-01-01T00:00:00Z")
-    late = broker.preview(*reset, "datetime:2099-01-01T01:00:00+01:00")
+    now = moment_between_messages()
+    late = broker.preview(*reset, now)
     assert (early["skipped"], early["replayed"]) == (0, 2)
     assert (late["skipped"], late["replayed"]) == (4, 0)
-    assert late["to"] == "datetime:2099-01-01T00:00:00Z"
+    assert late["to"] == now
+    future = broker.run(*reset, "datetime:2099-01-01T01:00:00+01:00", "--dry-run").error
+    assert "datetime:2099-01-01T00:00:00Z is in the future" in future["message"]
     assert any("the start is used" in warning for warning in early["warnings"])
     assert any("the end is used" in warning for warning in late["warnings"])
     assert broker.run(*reset, "offset:999999999", "--dry-run").status == 1

@@ -129,9 +129,10 @@ class DlqRedrive(_Change, frozen=True, tag="dlq redrive"):
 
 class DlqPurge(_Change, frozen=True, tag="dlq purge"):
     dlq: str
+    dead_reason: str | None = None
 
     def request(self) -> api.Request:
-        return api.PurgeDlq(self.dlq)
+        return api.PurgeDlq(self.dlq, reason=self.dead_reason)
 
 
 class AclGrant(_Change, frozen=True, tag="acl grant"):

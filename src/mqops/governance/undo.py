@@ -1,6 +1,7 @@
 """The prior state that a write saved, as the request that would put it back."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -55,13 +56,13 @@ class UndoStore:
             )
         return self._read(self._path(identifier))
 
-    def last(self) -> UndoRecord:
-        """The newest write that is neither undone nor itself an undo."""
-        records = [self._read(path) for path in self._directory.glob("*.json")]
+    def last(self, is_wanted: Callable[[UndoRecord], bool] = bool) -> UndoRecord:
+        """The newest wanted write that is neither undone nor itself an undo."""
+        records = filter(is_wanted, map(self._read, self._directory.glob("*.json")))
         open_records = [record for record in records if not (record.undone or record.undoes)]
         if not open_records:
             raise NotFoundError(
-                "there is no write to undo",
+                "there is no write of this context to undo",
                 suggestion="Resets, group deletions, config changes and ACL changes can be undone. "
                 "Purged messages come back only from their --backup, by 'mqgov message import'.",
             )

@@ -91,7 +91,9 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
     def plan(self, session: Session) -> Plan:
         site = session.site
         manager = site.use(AclManager, "change ACLs")
-        grant, revoke = (list(map(manager.normalize_acl, x)) for x in (self.grant, self.revoke))
+        grant, revoke = (
+            list(dict.fromkeys(map(manager.normalize_acl, x))) for x in (self.grant, self.revoke)
+        )
         named = [*revoke, *grant]
         if len({binding.principal for binding in named}) != 1:
             raise UsageError("a change names one principal", suggestion="Give --principal.")

@@ -13,6 +13,7 @@ from mqops.operations.site import Site
 from mqops.operations.views import Tally
 from mqops.support.errors import (
     PartialFailureError,
+    UsageError,
     explain,
     leaves_doubt,
 )
@@ -21,6 +22,16 @@ from mqops.support.text import plural
 BATCH_MESSAGES = 500
 BATCH_BYTES = 4 * 1024 * 1024
 _MAX_SENTENCES = 20
+
+
+def producer_of(site: Site, subject: str | None) -> Producer:
+    """Refuses a subject that was asked for, and that the broker would drop."""
+    if subject is not None and not site.backend.has_subjects:
+        raise UsageError(
+            f"--subject has no meaning on {site.context.backend}",
+            suggestion="It is for a NATS stream. Check the context.",
+        )
+    return site.use(Producer, "produce messages")
 
 
 def redirected(message: Message, keep_partition: bool, subject: str | None) -> Message:

@@ -1,12 +1,12 @@
 """`group describe`: a group's state, and in plain words why it is behind."""
 
 import shlex
-import time
 from collections.abc import Iterator
 
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Accuracy, Group, PartitionId, Progress, Topic
 from mqops.operations.groups import Standing, lag_of, standing_of
+from mqops.operations.movement import LONGEST_USUAL_PAUSE, Movement, watch
 from mqops.operations.names import check_name
 from mqops.operations.positions import label
 from mqops.operations.results import Answer, GroupCoordinate, Impact, Shape, amount
@@ -18,6 +18,8 @@ from mqops.support.text import plural
 
 # Longer than the five seconds between a Kafka consumer's automatic commits.
 DEFAULT_OBSERVATION = 6.0
+# A client that pulls, or assigns its own partitions, can read without showing as a member.
+_GLANCE = 1.5
 _MAX_STUCK_LISTED = 10
 
 
@@ -60,14 +62,21 @@ def describe_group(
         reader = site.use(GroupReader, "describe groups")
         group = reader.describe_group(name, None if topic is None else site.topic(topic))
         standing = standing_of(site, name, topic, session.options.exact)
-        lag = lag_of(site, name, standing)
-        findings = [*_of_members(site, group, standing, observe), *_of_partitions(name, standing)]
+        lag = lag_of(site, name, standing, None if topic else group)
+        if group.other_purpose:
+            message = f"{name} is {group.other_purpose}, not a consumer group, and has no lag"
+            findings = [Finding("not-a-consumer-group", message)]
+        else:
+            findings = [*_of_members(site, group, standing, observe)]
+            findings += _of_partitions(name, standing)
         findings += [Finding("broker", sentence) for sentence in group.findings]
-        if not findings and lag.total == 0 and not lag.partial:
+        if not findings and lag.total == 0 and lag.accuracy in ("exact", "upper-bound"):
             findings.append(Finding("caught-up", f"{name} has read everything"))
+        elif not findings and not lag.total:
+            findings.append(Finding("lag-unknown", f"how far {name} is behind cannot be told"))
         elif not findings:
-            watch = shlex.join(["mqgov", "group", "lag", name, "--watch"])
-            findings.append(Finding("behind", f"{name} is behind, and no fault shows", watch))
+            trend = shlex.join(["mqgov", "group", "lag", name, "--watch"])
+            findings.append(Finding("behind", f"{name} is behind, and no fault shows", trend))
         members = [
             MemberDescription(member.id, member.host, [Assignment(*a) for a in member.assignments])
             for member in group.members
@@ -92,7 +101,7 @@ def _of_members(site: Site, group: Group, standing: Standing, observe: float) ->
         (topic, row)
         for topic, rows in standing
         for row in rows
-        if row.lag.value and not _is_held_back(topic, row)
+        if (row.lag.value or 0) > row.delayed and not _is_held_back(topic, row)
     ]
     if group.rebalancing:
         yield Finding(
@@ -100,25 +109,57 @@ def _of_members(site: Site, group: Group, standing: Standing, observe: float) ->
             f"{group.name} is rebalancing, and reads nothing until that ends",
             "If it lasts, look for a member that keeps restarting or polls too seldom.",
         )
-    elif group.member_count == 0:
+        return
+    is_empty = group.member_count == 0
+    seconds = min(observe, _GLANCE) if is_empty else observe
+    seen = watch(site, group.name, standing, waiting, seconds) if waiting and seconds else None
+    if is_empty and not (seen and seen.has_moved):
         step = None
         if waiting:
             step = "Start a consumer. If it keeps dying, see what it reads next: " + _peek(
                 site, *waiting[0]
             )
         yield Finding("no-members", f"{group.name} has no members, so nothing is being read", step)
-    elif observe > 0:
-        stuck = _unmoved(site, group.name, waiting, observe)
-        for topic, row in stuck[:_MAX_STUCK_LISTED]:
-            yield Finding(
-                "partition-stuck",
-                f"partition {row.position.partition} of {topic.name} stayed at "
-                f"{label(site, row.position.offset)} for {times.format_duration(observe)}, "
-                f"with {amount(row.lag)} waiting",
-                f"See the message that it is on: {_peek(site, topic, row)}",
-            )
-        if more := stuck[_MAX_STUCK_LISTED:]:
-            yield Finding("partition-stuck", f"so did {plural(len(more), 'more partition')}")
+    if seen and (not is_empty or seen.has_moved or seen.is_retrying):
+        yield from _of_movement(site, group.name, seen)
+
+
+def _of_movement(site: Site, group: str, seen: Movement) -> Iterator[Finding]:
+    period = times.format_duration(round(seen.seconds))
+    stuck = [each for each in seen.unmoved if each[2]]
+    for topic, row, evidence in stuck[:_MAX_STUCK_LISTED]:
+        yield Finding(
+            "partition-stuck",
+            f"partition {row.position.partition} of {topic.name} is stuck: it stayed at "
+            f"{label(site, row.position.offset)} for {period}, with {amount(row.lag)} waiting, "
+            f"and {evidence}",
+            f"See the message that it is on: {_peek(site, topic, row)}",
+        )
+    if more := stuck[_MAX_STUCK_LISTED:]:
+        yield Finding("partition-stuck", f"so did {plural(len(more), 'more partition')}")
+    if stuck:
+        return
+    trend = shlex.join(["mqgov", "group", "lag", group, "--watch"])
+    if seen.has_moved and seen.drained > 0:
+        outlook = times.format_duration(round(seen.lag * seen.seconds / seen.drained))
+        yield Finding(
+            "draining",
+            f"{group} is slow, and draining: its lag fell by {seen.drained:,} in {period}"
+            + f", and would be gone in about {outlook}" * bool(seen.lag),
+            trend,
+        )
+    elif seen.has_moved:
+        message = f"{group} is reading, but no faster than messages arrived in {period}"
+        yield Finding("falling-behind", message, trend)
+    else:
+        topic, row, _ = seen.unmoved[0]
+        longer = ["mqgov", "group", "describe", group, "--observe", f"{LONGEST_USUAL_PAUSE:g}s"]
+        yield Finding(
+            "no-commit-seen",
+            f"{group} committed nothing in {period}, which a healthy consumer that commits seldom "
+            "does too",
+            f"Watch for longer: {shlex.join(longer)}. Its next message: {_peek(site, topic, row)}",
+        )
 
 
 def _is_held_back(topic: Topic, row: Progress) -> bool:
@@ -129,26 +170,6 @@ def _is_held_back(topic: Topic, row: Progress) -> bool:
     )
 
 
-def _unmoved(
-    site: Site, group: str, waiting: list[tuple[Topic, Progress]], observe: float
-) -> list[tuple[Topic, Progress]]:
-    reader = site.use(GroupReader, "describe groups")
-    deadline = time.monotonic() + observe
-    while waiting and (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(left, 1.0))
-        present = {
-            (name, row.position.partition): row.position.offset
-            for name in {topic.name for topic, _ in waiting}
-            for row in reader.progress(group, site.topic(name), False)
-        }
-        waiting = [
-            (topic, row)
-            for topic, row in waiting
-            if present.get((topic.name, row.position.partition)) == row.position.offset
-        ]
-    return waiting
-
-
 def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
     for topic, rows in standing:
         if held := [str(p.id) for p in topic.partitions or () if p.readable_end < p.end]:
@@ -157,6 +178,11 @@ def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
                 f"an open transaction holds back readers of {topic.name}, "
                 f"on partition {', '.join(held)}",
                 "It ends when its producer commits, aborts or times out.",
+            )
+        if delayed := sum(row.delayed for row in rows):
+            yield Finding(
+                "delayed",
+                f"{plural(delayed, 'message')} of {topic.name} are waiting until their time",
             )
         if expired := sum(row.expired for row in rows):
             yield Finding(

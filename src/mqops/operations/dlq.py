@@ -2,6 +2,8 @@
 
 import collections
 import contextlib
+import shlex
+from dataclasses import dataclass
 
 from msgspec import structs
 
@@ -14,12 +16,13 @@ from mqops.operations.results import Answer, Coordinate, Listing, Shape, listing
 from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
-from mqops.operations.views import MessageView, Viewer
-from mqops.support.errors import UsageError
+from mqops.operations.views import MessageView, Viewer, sha256
+from mqops.support.errors import NotSupportedError, UsageError
 
 DEFAULT_SUMMARY_SIZE = 1000
 # How far a peek or a redrive reads in search of the letters that it was asked for.
 MAX_SCAN = 100_000
+_REASONS_READ = 1000
 
 
 class DlqDescription(Shape, frozen=True):
@@ -51,6 +54,41 @@ class DlqPeekResult(Answer, frozen=True):
     causes: list[Cause]
 
 
+@dataclass(frozen=True)
+class LetterFilter:
+    """None matches every letter."""
+
+    reason: str | None = None
+    key_sha256: str | None = None
+
+    def __bool__(self) -> bool:
+        return (self.reason, self.key_sha256) != (None, None)
+
+    def __str__(self) -> str:
+        """As the end of a sentence about letters."""
+        reason = f" with the reason {self.reason}" if self.reason else ""
+        return reason + (f" whose key hashes to {self.key_sha256}" if self.key_sha256 else "")
+
+    def matches(self, letter: DeadLetter) -> bool:
+        by_key = self.key_sha256 is None or self.key_sha256 == sha256(letter.message.key)
+        return by_key and self.reason in (None, letter.reason)
+
+
+def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> None:
+    """`--reason` is a note for the audit log, and is easily taken for `--dead-reason`."""
+    note = session.options.reason
+    if wanted.reason is not None or not note or " " in note:
+        return
+    letters = session.site.use(DlqReader, "read dead letters").dead_letters(dlq, _REASONS_READ)
+    with contextlib.suppress(NotSupportedError), contextlib.closing(letters):
+        if {note} < {letter.reason for letter in letters}:
+            raise UsageError(
+                f"--reason is a note for the audit log and selects nothing, but {note} is also "
+                "the reason of only some of these letters",
+                suggestion=f"To take just those, give --dead-reason {shlex.quote(note)}.",
+            )
+
+
 def resolve_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
     check_name(name, "DLQ")
     return site.use(DlqReader, "read dead-letter queues").resolve_dlq(name, source, group)
@@ -62,8 +100,7 @@ def require_dlq(site: Site, name: str, source: str | None = None, group: str | N
     if not dlq.recognized:
         raise UsageError(
             f"{dlq.topic.name} is not a dead-letter queue",
-            suggestion="Find them with 'dlq list'. Other topics take 'topic purge' without --dlq, "
-            "and 'message mirror'.",
+            suggestion="Find the dead-letter queues with: mqgov dlq list",
         )
     return dlq
 
@@ -81,6 +118,16 @@ def list_dlqs(
         site = session.site
         found = site.use(DlqLister, "list dead-letter queues").list_dlqs()
         canonical = site.topics.canonical_name
+        wanted = [
+            dlq
+            for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or ""))
+            if matches(dlq.name, pattern)
+            and group in ("", dlq.group)
+            and (
+                not topic
+                or canonical(topic) in map(canonical, filter(None, (dlq.name, dlq.source)))
+            )
+        ]
         items = [
             DlqDescription(
                 site.coordinate(dlq.name),
@@ -90,13 +137,7 @@ def list_dlqs(
                 dlq.source,
                 dlq.group,
             )
-            for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or ""))
-            if matches(dlq.name, pattern)
-            and group in ("", dlq.group)
-            and (
-                not topic
-                or canonical(topic) in map(canonical, filter(None, (dlq.name, dlq.source)))
-            )
+            for dlq in (site.checked(each, each.name) for each in wanted)
         ]
         return listing(items, site.target, site.take_warnings())
 

@@ -1,6 +1,6 @@
 """Where the messages that went by lay: for each partition, their span and their number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from mqops.brokers.model import Count, Message, PartitionId, Span
 from mqops.operations.positions import impact
@@ -16,6 +16,11 @@ class Extents:
         key, offset = message.partition or 0, message.offset or 0
         first, _, count = self._seen.get(key, (offset, 0, 0))
         self._seen[key] = first, offset + 1, count + 1
+
+    def noting(self, messages: Iterable[Message]) -> Iterator[Message]:
+        for message in messages:
+            self.add(message)
+            yield message
 
     def counts(self) -> dict[Span, int]:
         """In the order of their partitions."""

@@ -4,8 +4,8 @@ import contextlib
 
 from msgspec import Struct
 
-from mqops.brokers.capabilities import GroupManager, GroupReader
-from mqops.brokers.model import Advice, Count, Seek, Topic
+from mqops.brokers.capabilities import GroupManager, GroupReader, LogReader
+from mqops.brokers.model import Advice, Count, Seek, Span, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.groups import standing_of, summarize_group
 from mqops.operations.names import check_name
@@ -15,7 +15,8 @@ from mqops.operations.positions import (
     check_incarnation,
     identity_of,
     label,
-    parse_position,
+    occupied,
+    parse_past_position,
 )
 from mqops.operations.reset import undo_of, within_range
 from mqops.operations.results import amount, may_be_some
@@ -24,6 +25,7 @@ from mqops.operations.site import Site
 from mqops.operations.topic_changes import DeleteResult
 from mqops.support.errors import (
     AlreadyExistsError,
+    AuthError,
     MqopsError,
     NotFoundError,
     PartialFailureError,
@@ -106,8 +108,10 @@ class CreateGroup(Request, frozen=True, tag="group create"):
 
     def _resolve(self, site: Site) -> tuple[list[tuple[Topic, Start]], Advice]:
         resolved, warnings = [], []
+        if self.topic is None and self.starts is None and self.position != "earliest":
+            raise UsageError("a position needs a topic", suggestion="Add --topic.")
         if self.starts is None and self.topic is not None:
-            position = parse_position(self.position)
+            position = parse_past_position(self.position)
             positions = Positions(site, topic := site.topic(self.topic))
             seeks = tuple(Seek(*at, position.moment) for at in positions.resolve(position).items())
             resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
@@ -119,7 +123,21 @@ class CreateGroup(Request, frozen=True, tag="group create"):
             seeks = within_range(positions, start.seeks)
             resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
             warnings += positions.warnings
-        return resolved, Advice(warnings=tuple(warnings))
+        skipped = Count.total(n for each in resolved for n in _passed_over(site, *each))
+        if loses := may_be_some(skipped):
+            warnings.append(f"{self.group} starts after {amount(skipped)}, and will not read them")
+        return resolved, Advice(warnings=tuple(warnings), loses_unread=loses)
+
+
+def _passed_over(site: Site, topic: Topic, start: Start) -> list[Count]:
+    firsts = {partition.id: partition.start for partition in topic.partitions or ()}
+    spans = occupied(
+        [Span(each.partition, firsts[each.partition], each.offset or 0) for each in start.seeks]
+    )
+    try:
+        return site.use(LogReader, "count messages").count(topic, spans, False) if spans else []
+    except AuthError:  # creating a group needs no right to read
+        return [Count.unknown()]
 
 
 def _on(topics: list[Topic]) -> str:
@@ -168,8 +186,11 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
         )
         advice = manager.check_delete_group(group, topic)
         progress = [row for _, rows in held for row in rows]
-        if may_be_some(unread := Count.total(row.lag for row in progress)):
-            advice += Advice(warnings=(f"{name} has {amount(unread)} left to read",))
+        hidden = [Count.unknown()] * (group.may_hide_topics and topic is None)
+        if may_be_some(unread := Count.total([*(row.lag for row in progress), *hidden])):
+            advice += Advice(
+                warnings=(f"{name} has {amount(unread)} left to read",), loses_unread=True
+            )
 
         def apply() -> Done:
             manager.delete_group(name, topic)

@@ -99,6 +99,7 @@ def _with_lag(site: Site, group: Group, exact: bool) -> GroupLag:
             # One topic that is gone, or closed to this user, must not hide every other group.
             missed.append(Count.unknown())
             site.backend.warnings.append(f"the lag of {group.name} on {name} is unknown: {error}")
+    missed += [Count.unknown()] * group.may_hide_topics
     total = Count.total([*(row.lag for row in rows), *missed]) if rows else Count.unknown()
     oldest = min((row.oldest_unread for row in rows if row.oldest_unread), default=None)
     return GroupLag(
@@ -129,7 +130,8 @@ def standing_of(site: Site, group: str, topic: str | None, exact: bool) -> Stand
     return [(each, reader.progress(group, each, exact)) for each in topics]
 
 
-def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
+def lag_of(site: Site, group: str, standing: Standing, whole: Group | None = None) -> LagResult:
+    """`whole` describes the group, where the lag on all of its topics is meant."""
     now = times.now()
     rows, warnings = [], []
     for topic, progress in standing:
@@ -153,9 +155,19 @@ def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
         warnings.append(
             f"retention or a purge removed {plural(expired, 'offset')} before {group} read them"
         )
+    if delayed := sum(row.delayed for _, progress in standing for row in progress):
+        warnings.append(f"{plural(delayed, 'message')} of the lag wait for their delivery time")
+    if hidden := bool(whole and whole.may_hide_topics):
+        total = Count.total([total, Count.unknown()])
+        warnings.append(f"{group} may also read topics that this login is not allowed to see")
     if not rows:
         total = Count.unknown()
-        warnings.append(f"{group} has no position on any topic")
+        purpose = whole and whole.other_purpose
+        warnings.append(
+            f"{group} is {purpose}, not a consumer group, and has no lag"
+            if purpose
+            else f"{group} has no position on any topic"
+        )
     return LagResult(
         group=site.group_coordinate(group),
         topic=site.coordinate(standing[0][0].name) if len(standing) == 1 else None,
@@ -164,7 +176,7 @@ def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
         impact=rows,
         total=total.value,
         accuracy=total.accuracy,
-        partial=bool(unknown),
+        partial=bool(unknown) or hidden,
         lag_seconds=max((r.lag_seconds for r in rows if r.lag_seconds is not None), default=None),
         target=site.target,
         warnings=warnings + site.take_warnings(),
@@ -173,9 +185,11 @@ def lag_of(site: Site, group: str, standing: Standing) -> LagResult:
 
 def _measure(session: Session, group: str, topic: str | None, limit: int | None) -> LagResult:
     site = session.site
-    lag = lag_of(site, group, standing_of(site, group, topic, session.options.exact))
+    standing = standing_of(site, group, topic, session.options.exact)
+    whole = None if topic else site.use(GroupReader, "read groups").describe_group(group, None)
+    lag = lag_of(site, group, standing, whole)
     if limit is not None and lag.accuracy != "exact" and not is_within(lag, limit):
-        return lag_of(site, group, standing_of(site, group, topic, True))
+        return lag_of(site, group, standing_of(site, group, topic, True), whole)
     return lag
 
 

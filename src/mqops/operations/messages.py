@@ -5,11 +5,13 @@ import contextlib
 import heapq
 import itertools
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass
 
+from msgspec import structs
+
 from mqops.brokers.capabilities import LogReader, QueueBrowser
-from mqops.brokers.model import Message, PartitionId, Span, Topic
+from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.operations.consent import Consent, authorize_reveal
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.positions import (
@@ -19,7 +21,8 @@ from mqops.operations.positions import (
     parse_position,
     shown,
 )
-from mqops.operations.results import Answer, Coordinate, Impact
+from mqops.operations.remainder import Remaining, count_beyond, notes, remaining
+from mqops.operations.results import Answer, Coordinate, Impact, amount
 from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
@@ -48,6 +51,7 @@ class MessageTailResult(Answer, frozen=True):
     total_size: int
     impact: list[Impact]
     stopped_by: str
+    remaining: Remaining | None = None
 
 
 @dataclass(frozen=True)
@@ -203,14 +207,21 @@ def tail(
                 count, size = count + 1, size + view.size
                 trail.diff = f"count={count}"
                 yield view
+        left = None
+        if follower.stopped_by != "end":
+            left = remaining(follower.count_unread(extents.counts()), count, "--max-messages")
+        if left and follower.stopped_by == "timeout":
+            late = f"--timeout leaves {amount(Count(left.count, left.accuracy))} remaining"
+            left = structs.replace(left, note=f"{late}; --timeout 0 covers all")
         result = MessageTailResult(
             site.coordinate(name),
             count,
             size,
             impacts(site, extents.counts().items()),
             follower.stopped_by,
+            left,
             target=site.target,
-            warnings=site.take_warnings(),
+            warnings=[*notes(left), *site.take_warnings()],
         )
     yield result
 
@@ -249,6 +260,9 @@ class _Follower:
             check_incarnation(topic, self._topic.incarnation)
             self._topic = topic
         self.stopped_by = "timeout"
+
+    def count_unread(self, shown: Iterable[Span]) -> Count:
+        return count_beyond(self._site, self._topic, self._unread(), shown)
 
     def _unread(self) -> list[Span]:
         spans = []

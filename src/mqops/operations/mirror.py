@@ -14,7 +14,7 @@ from mqops.governance.policy import forbidding_reveals
 from mqops.governance.risk import has_wildcard
 from mqops.operations.consent import reveals_forbidden
 from mqops.operations.conservation import Forecast, room_for
-from mqops.operations.delivery import Delivery, Inspection, redirected
+from mqops.operations.delivery import Delivery, Inspection, producer_of, redirected
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.messages import Window, read
 from mqops.operations.plan import Done, Plan, Request, Side
@@ -26,6 +26,7 @@ from mqops.operations.positions import (
     label,
     occupied,
 )
+from mqops.operations.remainder import Remaining, count_beyond, notes, remaining
 from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
 from mqops.operations.session import Advance, Session
 from mqops.operations.site import Site
@@ -44,6 +45,7 @@ class MessageMirrorResult(Shape, frozen=True):
     count: int
     impact: list[Impact]
     fingerprint: Fingerprint
+    remaining: Remaining | None = None
 
 
 class MirrorMessages(Request, frozen=True, tag="message mirror"):
@@ -71,7 +73,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             )
         source, target = session.site, session.at(Place(self.to_context)).site
         source.use(LogReader, "be the source of a mirror")
-        producer = target.use(Producer, "produce messages")
+        producer = producer_of(target, self.nats_subject)
         copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
         check_incarnation(copy.topic, self.incarnation)
         # Anyone may turn reveals on for a cluster that no guarded context forbids them on.
@@ -83,11 +85,13 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
             advice += Advice(warnings=("the source and the target are one topic",))
         spans, total = tuple(counts), sum(counts.values())
+        left = self._remaining(source, copy.topic, spans) if total == self.limit else None
+        advice += Advice(warnings=notes(left))
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())
             ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
-            return MessageMirrorResult(*ends, total, rows, fingerprint)
+            return MessageMirrorResult(*ends, total, rows, fingerprint, left)
 
         def apply() -> Done:
             with session.progress(f"Copying {self.topic}", total) as advance:
@@ -96,7 +100,8 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                     copy.run(spans, producer, delivery, advance if tally is None else None)
             fingerprint = delivery.tally.fingerprint
             return Done(
-                f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}",
+                f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}"
+                + "".join(f"; {note}" for note in notes(left)),
                 "MessageMirrorResult",
                 result(fingerprint),
                 f"mirror count={total} bodySha256={fingerprint.body_sha256}",
@@ -127,6 +132,13 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                 result((tally or copy.tally(spans)).fingerprint),
             ),
         )
+
+    def _remaining(self, site: Site, topic: Topic, taken: Sequence[Span]) -> Remaining | None:
+        try:
+            wanted = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+        except UsageError:  # retention has overtaken the start of a saved plan
+            return None
+        return remaining(count_beyond(site, topic, wanted, taken), self.limit, "--limit")
 
     def _spans(self, site: Site, topic: Topic) -> list[Span]:
         starts = {partition.id: partition.start for partition in Positions(site, topic).partitions}

@@ -21,6 +21,7 @@ from mqops.support.errors import (
 from mqops.support.text import plural
 
 GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
+_CLOCK_SKEW = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ def parse_position(text: str) -> Position:
     raise UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
 
 
+def parse_past_position(text: str) -> Position:
+    """For a write, where a time that has not come would skip or remove everything."""
+    position = parse_position(text)
+    if position.moment and position.moment > times.now() + _CLOCK_SKEW:
+        raise UsageError(
+            f"{position} is in the future: it is now {times.format_instant(times.now())}",
+            suggestion="Check the year and the time zone.",
+        )
+    return position
+
+
 def identity_of(topic: Topic) -> dict[str, str]:
     """A plan's fact that this is still the same topic, and not a new one of that name."""
     return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
@@ -83,8 +95,8 @@ class Positions:
         if topic.partitions is None:
             raise NotSupportedError(
                 f"{topic.name} is a queue, and its messages have no positions",
-                suggestion="Leave the position out. To copy a queue, use 'message export' and "
-                "'message import'; to see its head, 'message peek'.",
+                suggestion="To copy a queue, use 'message export' and 'message import'; "
+                "to see its head, 'message peek'.",
             )
         self._site = site
         self._notation = site.optional(OffsetNotation)

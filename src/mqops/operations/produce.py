@@ -2,10 +2,10 @@
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.conservation import Forecast, room_for
+from mqops.operations.delivery import producer_of
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import Positions, identity_of, label, shown
 from mqops.operations.results import Coordinate, Fingerprint, Shape
@@ -45,7 +45,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             path = session.user_file(self.body_file)
             body = files.read_bytes(path, limit=MAX_BODY_BYTES)
             pinned = structs.replace(self, body_file=str(path))
-        producer = site.use(Producer, "produce messages")
+        producer = producer_of(site, self.nats_subject)
         topic = site.topic(self.topic)
         partition = self._partition(site, topic)
         message = Message(self.key, body, self.headers, partition, subject=self.nats_subject)

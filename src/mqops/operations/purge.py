@@ -1,8 +1,9 @@
 """Purging a topic or a DLQ: the planned range goes, and nothing that arrived since."""
 
 import contextlib
+import shlex
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from msgspec import structs
@@ -23,7 +24,8 @@ from mqops.brokers.model import (
 )
 from mqops.governance.plans import Effect
 from mqops.operations.backup import Backup
-from mqops.operations.dlq import narrowing, require_dlq
+from mqops.operations.dlq import LetterFilter, narrowing, refuse_note_as_filter, require_dlq
+from mqops.operations.letter_selection import LetterSelection
 from mqops.operations.messages import EVERYTHING
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import (
@@ -32,7 +34,7 @@ from mqops.operations.positions import (
     identity_of,
     impact,
     label,
-    parse_position,
+    parse_past_position,
 )
 from mqops.operations.results import (
     Coordinate,
@@ -45,7 +47,7 @@ from mqops.operations.results import (
 )
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.support.errors import NotFoundError
+from mqops.support.errors import NotFoundError, NotSupportedError, UsageError
 from mqops.support.text import join_words
 
 
@@ -88,7 +90,7 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
 
     def plan(self, session: Session) -> Plan:
         site = session.site
-        position = parse_position(self.before)
+        position = parse_past_position(self.before)
         purger = site.use(can.Purger, "purge topics")
         topic = site.topic(self.topic)
         check_incarnation(topic, self.incarnation)
@@ -133,11 +135,15 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
 
 
 class PurgeDlq(Request, frozen=True, tag="dlq purge"):
+    """With a `reason` or a `key_sha256`, only the letters that match go."""
+
     dlq: str
     source: str | None = None
     group: str | None = None
     backup: str | None = None
     cuts: tuple[Cut, ...] | None = None
+    reason: str | None = None
+    key_sha256: str | None = None
 
     def subject(self) -> tuple[str, str]:
         return "dlq purge", self.dlq
@@ -146,7 +152,16 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
         site, exact = session.site, session.options.exact
         purger = site.use(can.DlqPurger, "purge dead-letter queues")
         dlq = require_dlq(site, self.dlq, self.source, self.group)
-        preview = purger.preview_dlq_purge(dlq, exact)
+        wanted = LetterFilter(self.reason, self.key_sha256)
+        refuse_note_as_filter(session, dlq, wanted)
+        if wanted:
+            return self._plan_some(session, dlq, wanted)
+        try:
+            preview = purger.preview_dlq_purge(dlq, exact)
+        except NotSupportedError:
+            if not narrowing(dlq):
+                raise
+            return self._plan_some(session, dlq, wanted)
         if self.cuts is not None and preview.bounded:
             preview = structs.replace(preview, cuts=_held_back(site, dlq, preview.cuts, self.cuts))
         backup = Backup.planned(session, dlq.topic, self.backup)
@@ -166,6 +181,32 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
         )
         name = backup.name if backup else None
         return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
+
+    def _plan_some(self, session: Session, dlq: Dlq, wanted: LetterFilter) -> Plan:
+        site, whose = session.site, f"{narrowing(dlq)}{wanted}"
+        if not site.optional(can.LetterRemover):
+            raise UsageError(
+                f"the {site.context.backend} backend cannot purge only the letters{whose}",
+                cause="its DLQ is a log, which can only be taken from the front",
+                suggestion=f"Look at them with: mqgov dlq peek {shlex.quote(dlq.topic.name)}",
+            )
+        chosen = LetterSelection(site, dlq, wanted, self.cuts)
+        backup = Backup.planned(session, dlq.topic, self.backup)
+        purge = _Purge(
+            site,
+            dlq.topic,
+            PurgePreview(chosen.cuts()),
+            {},
+            backup,
+            kind="DLQPurgeResult",
+            result=partial(DlqPurgeResult, dlq=site.coordinate(dlq.topic.name)),
+            save=lambda into, total: into.of_messages(chosen.messages, total),
+            remove=chosen.remove,
+            whose=whose,
+            facts={"bodies sha256": str(chosen.tally.fingerprint.body_sha256)},
+        )
+        name = backup.name if backup else None
+        return purge.plan(structs.replace(self, backup=name, cuts=chosen.cuts()))
 
 
 def _spans_of(topic: Topic, preview: PurgePreview) -> list[Span]:
@@ -240,6 +281,7 @@ class _Purge:
     whose: str = ""
     # Whether it takes all that its cuts span, rather than the letters or the saved ones among them.
     takes_all: bool = False
+    facts: dict[str, str] = field(default_factory=dict)
 
     @property
     def total(self) -> Count:
@@ -258,7 +300,7 @@ class _Purge:
             (str(cut.partition), label(site, cut.start), label(site, cut.end), figure(cut.count))
             for cut in self.preview.cuts
         )
-        facts = identity_of(self.topic) | (backup.facts if backup else {})
+        facts = identity_of(self.topic) | self.facts | (backup.facts if backup else {})
         advice = self.preview.advice
         if backup:
             advice += backup.advice(spans, self.total, self.takes_all)

@@ -13,14 +13,21 @@ from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Span, T
 from mqops.governance.plans import Effect
 from mqops.operations.conservation import Forecast, copy_safely
 from mqops.operations.delivery import Inspection
-from mqops.operations.dlq import MAX_SCAN, narrowing, require_dlq
+from mqops.operations.dlq import (
+    MAX_SCAN,
+    LetterFilter,
+    narrowing,
+    refuse_note_as_filter,
+    require_dlq,
+)
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import identity_of, impact
+from mqops.operations.remainder import Remaining, less, notes, remaining
 from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.views import Tally, sha256
+from mqops.operations.views import Tally
 from mqops.support.errors import (
     ConflictError,
     NotFoundError,
@@ -50,6 +57,7 @@ class DlqRedriveResult(Shape, frozen=True):
     accuracy: str
     fingerprint: Fingerprint
     destination: Coordinate | None = None
+    remaining: Remaining | None = None
 
 
 @dataclass
@@ -109,31 +117,32 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         return "dlq redrive", f"{self.dlq}->{self.target or '(origin)'}"
 
     @property
-    def _filtered(self) -> bool:
-        return self.key_sha256 is not None or self.reason is not None
+    def _filter(self) -> LetterFilter:
+        return LetterFilter(self.reason, self.key_sha256)
 
     def _destination(self, letter: DeadLetter) -> str | None:
-        wanted = letter.movable and self.reason in (None, letter.reason)
-        if wanted and self.key_sha256 in (None, sha256(letter.message.key)):
+        if letter.movable and self._filter.matches(letter):
             return self.target or letter.origin
         return None
 
     def plan(self, session: Session) -> Plan:
         site = session.site
         redriver = site.use(Redriver, "redrive dead letters")
-        if self._filtered and not redriver.selective:
+        if self._filter and not redriver.selective:
             raise NotSupportedError(
                 f"the {site.context.backend} backend cannot move single dead letters",
                 cause="its DLQ is a log, which can only be taken from the front",
-                suggestion="Redrive the first letters with --count.",
+                suggestion="Find them with 'message search', and copy them with 'message mirror'.",
             )
         dlq = require_dlq(site, self.dlq, self.source, self.group)
+        refuse_note_as_filter(session, dlq, self._filter)
         targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
         chosen = self._select(site, dlq, redriver.selective)
         targets |= {name: _origin(site, dlq, name) for name in chosen.targets.keys() - targets}
         total, counts = chosen.targets.total(), chosen.extents.counts()
         unseen = [impact(site, 0, None, None, Count(total))] * bool(total)
         spans = None if dlq.topic.partitions is None else tuple(counts)
+        left = remaining(self._beyond(site, dlq, total), total, "--count", "dead letter")
 
         def result(tally: Tally) -> DlqRedriveResult:
             places = [Destination(site.coordinate(n), chosen.targets[n]) for n in sorted(targets)]
@@ -145,12 +154,14 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 "exact",
                 tally.fingerprint if tally.count == total else Fingerprint(count=total),
                 places[0].coordinate if len(places) == 1 else None,
+                left,
             )
 
         def apply() -> Done:
             moved = self._move(session, dlq, targets, spans, total) if total else Tally()
             return Done(
-                f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}",
+                f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
+                + "".join(f"; {note}" for note in notes(left)),
                 "DLQRedriveResult",
                 result(moved),
                 f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}",
@@ -160,8 +171,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
         for topic in (dlq.topic, *(targets[name] for name in sorted(targets))):
             facts |= identity_of(topic)
-        which = narrowing(dlq) + (f" with the reason {self.reason}" if self.reason else "")
-        which += f" whose key hashes to {self.key_sha256}" if self.key_sha256 else ""
+        which = f"{narrowing(dlq)}{self._filter}"
         return Plan(
             structs.replace(self, spans=spans, count=total),
             Effect(
@@ -172,10 +182,24 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             ),
             [Side.on(site, "dlq redrive", [dlq.topic, *targets.values()])],
             apply,
-            chosen.advice
+            Advice(warnings=notes(left))
+            + chosen.advice
             + redriver.check_redrive(dlq, list(targets.values()))
             + site.unknowns.block_removal([dlq.topic.name, *targets]),
             dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
+        )
+
+    def _beyond(self, site: Site, dlq: Dlq, taken: int) -> Count:
+        """The letters that match too, but that `count` leaves in the DLQ."""
+        reader = site.use(DlqReader, "read dead-letter queues")
+        if taken < self.count or not taken:
+            return Count(0)
+        if not self._filter:
+            return less(Count.total(reader.count_dead_letters(dlq, False).values()), taken)
+        with contextlib.closing(reader.dead_letters(dlq, MAX_SCAN)) as letters:
+            found = collections.Counter(bool(self._destination(letter)) for letter in letters)
+        return less(
+            Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact"), taken
         )
 
     def _select(self, site: Site, dlq: Dlq, selective: bool) -> _Selection:
@@ -199,7 +223,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                     if number == limit:
                         chosen.advice += Advice(warnings=(f"only {limit:,} letters were searched",))
         except NotSupportedError:
-            if self._filtered or self.target is None:
+            if self._filter or self.target is None:
                 raise
             # Looking would harm this queue, but moving its first letters needs only their number.
             held = Count.total(reader.count_dead_letters(dlq, True).values()).value

@@ -10,12 +10,14 @@ from mqops.governance.plans import Effect
 from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side, Undo
 from mqops.operations.positions import (
+    GRAMMAR,
+    Position,
     Positions,
     check_distinct,
     check_incarnation,
     identity_of,
     impact,
-    parse_position,
+    parse_past_position,
 )
 from mqops.operations.results import (
     Coordinate,
@@ -27,6 +29,7 @@ from mqops.operations.results import (
     may_be_some,
 )
 from mqops.operations.session import Session
+from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
 RESTORE = "its earlier position"
@@ -51,7 +54,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
 
     group: str
     topic: str
-    to: str = "earliest"
+    to: str = ""
     partitions: tuple[str, ...] = ()
     seeks: tuple[Seek, ...] | None = None
     incarnation: str | None = None
@@ -59,10 +62,15 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
     def subject(self) -> tuple[str, str]:
         return "group reset-offset", f"{self.group}/{self.topic}"
 
+    def _position(self) -> Position | None:
+        if self.seeks is None and not self.to:
+            raise UsageError("a reset must say where to", suggestion=f"Give {GRAMMAR}.")
+        return parse_past_position(self.to) if self.seeks is None else None
+
     def plan(self, session: Session) -> Plan:
         site, group = session.site, self.group
         check_name(group, "group")
-        position = parse_position(self.to) if self.seeks is None else None
+        position = self._position()
         resetter = site.use(GroupResetter, "reset a group's offsets")
         topic = site.topic(self.topic)
         check_incarnation(topic, self.incarnation)

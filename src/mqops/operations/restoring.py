@@ -16,7 +16,7 @@ def spec_of(site: Site, topic: Topic) -> TopicSpec:
         return template.spec_of(topic)
     partitions = None if topic.partitions_are_named else topic.partition_count
     configurer, creator = site.optional(TopicConfigurer), site.optional(TopicCreator)
-    settings = {}
+    settings: dict[str, str] = {}
     if configurer and creator:
         with contextlib.suppress(AuthError, NotSupportedError):
             for entry in configurer.topic_config(topic):

@@ -86,7 +86,9 @@ def listing(
 ) -> Listing[Item]:
     """A `limit` of 0 means none."""
     kept = items[: limit or None]
-    return Listing(kept, len(kept), 1, len(kept), len(kept) < len(items), target, warnings or [])
+    left = len(items) - len(kept)
+    notes = [f"--limit {limit} leaves {left:,} remaining; --limit 0 covers all"] * bool(left)
+    return Listing(kept, len(kept), 1, len(kept), bool(left), target, [*notes, *(warnings or ())])
 
 
 _HEDGES = {"exact": "", "upper-bound": "up to ", "lower-bound": "at least ", "unknown": "about "}

@@ -12,8 +12,8 @@ from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
 from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
-from mqops.governance.risk import R0, looks_internal
-from mqops.operations.names import check_name
+from mqops.governance.risk import R0, has_wildcard, looks_internal
+from mqops.operations.names import check_name, matches
 from mqops.operations.results import Coordinate, GroupCoordinate, Target
 from mqops.operations.unknowns import Unknowns, without_accuracy
 from mqops.support.caching import cached_property
@@ -115,7 +115,7 @@ class Site:
 
     def forget_policy(self) -> None:
         """Makes the next use read the guards, and the features in use, again."""
-        for name in ("guards", "_protected_names", "unknowns"):
+        for name in ("guards", "_protected_names", "_protected_globs", "unknowns"):
             self.__dict__.pop(name, None)
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
@@ -137,9 +137,15 @@ class Site:
         return topic if topic.messages is None else self.checked(topic, topic.name)
 
     def is_protected(self, topic: str) -> bool:
-        """A bare name protects in every namespace, so that no flag can move it to another."""
-        names = {self.topics.canonical_name(topic), self.backend.bare_name(topic)}
-        return not names.isdisjoint(self._protected_names)
+        """By name or glob. A bare one protects in every namespace, so no flag can move it."""
+        names = {topic, self.topics.canonical_name(topic), self.backend.bare_name(topic)}
+        return not names.isdisjoint(self._protected_names) or any(
+            matches(name, glob) for glob in self._protected_globs for name in names
+        )
+
+    @cached_property
+    def _protected_globs(self) -> list[str]:
+        return [name for name in self._protected_names if has_wildcard(name)]
 
     @cached_property
     def _protected_names(self) -> set[str]:

@@ -8,17 +8,19 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from mqops.brokers.capabilities import GroupReader, Producer
-from mqops.brokers.model import Advice, Message, Topic
+from mqops.brokers.capabilities import GroupReader
+from mqops.brokers.model import Advice, Count, Message, Topic
 from mqops.governance.plans import Effect
 from mqops.operations.archive import ArchiveReader
 from mqops.operations.backup import export
 from mqops.operations.consent import Consent, authorize_reveal
 from mqops.operations.conservation import Forecast
-from mqops.operations.delivery import Delivery, Inspection, redirected
+from mqops.operations.delivery import Delivery, Inspection, producer_of, redirected
+from mqops.operations.extents import Extents
 from mqops.operations.messages import EVERYTHING, Window, read
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import identity_of
+from mqops.operations.remainder import Remaining, count_beyond, less, notes, remaining
 from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -37,6 +39,7 @@ class MessageExportResult(Answer, frozen=True):
     count: int
     sha256: str | None
     dry_run: bool
+    remaining: Remaining | None = None
 
 
 class MessageImportResult(Shape, frozen=True):
@@ -62,7 +65,8 @@ def export_messages(
         files.check_creatable(path)
         site = session.site
         topic = site.topic(name)
-        messages = read(site, topic, window.spans(site, topic), limit or EVERYTHING)
+        spans, extents = window.spans(site, topic), Extents()
+        messages = extents.noting(read(site, topic, spans, limit or EVERYTHING))
         if consent is None:
             trail.fields["dryRun"] = True
             count, digest = sum(1 for _ in messages), None
@@ -72,14 +76,24 @@ def export_messages(
             contents = export(session, topic, messages, path, None)
             count, digest = contents.count, contents.sha256
         trail.diff = f"export count={count} sha256={digest}"
+        left = None
+        if limit and count == limit:
+            beyond = (
+                less(topic.messages or Count.unknown(), count)
+                if spans is None
+                else count_beyond(site, topic, spans, extents.counts())
+            )
+            left = remaining(beyond, count, "--limit")
+        warnings = [*notes(left), *site.unknowns.warnings(topic.name), *site.take_warnings()]
         return MessageExportResult(
             site.coordinate(name),
             str(path),
             count,
             digest,
             consent is None,
+            left,
             target=site.target,
-            warnings=list(dict.fromkeys(site.unknowns.warnings(topic.name) + site.take_warnings())),
+            warnings=list(dict.fromkeys(warnings)),
         )
 
 
@@ -95,7 +109,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
     def plan(self, session: Session) -> Plan:
         site, path = session.site, session.user_file(self.file)
         archive = ArchiveReader(path)
-        producer = site.use(Producer, "produce messages")
+        producer = producer_of(site, self.nats_subject)
         try:
             topic = site.topic(self.topic)
         except NotFoundError as error:
@@ -121,7 +135,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         for message in itertools.islice(self._messages(archive, topic), done, None):
             inspection.add(message)
             forecast.add(message)
-        advice += inspection.advice + forecast.for_copy()
+        advice = inspection.advice + forecast.for_copy() + advice
         summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
         if done:
             summary += f", after the {done:,} that an interrupted import stored"

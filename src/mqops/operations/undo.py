@@ -20,7 +20,7 @@ _NAMED = 3
 
 
 class UndoWrite(Request, frozen=True, tag="undo"):
-    """With no `id`, the newest write that can still be undone."""
+    """With no `id`, the chosen context's newest write that can still be undone."""
 
     id: str | None = None
 
@@ -29,7 +29,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
 
     def plan(self, session: Session) -> Plan:
         store = UndoStore(session.paths.undo_records)
-        record = store.last() if self.id is None else store.get(self.id)
+        record = _last(session, store) if self.id is None else store.get(self.id)
         if record.undone:
             raise ConflictError(
                 f"the write {record.id} has been undone already",
@@ -70,13 +70,20 @@ class UndoWrite(Request, frozen=True, tag="undo"):
         later = [
             f"{event['action']} {event['target'].get('resource', '')}"
             for event in query(session.paths.audit_log, Filter(since=record.time), 0).events
-            if _changed_a_broker(event) and not store.has(event["id"])
+            if _changed_a_broker(event)
+            and event.get("clusters", [record.cluster])[0] == record.cluster
+            and not store.has(event["id"])
         ]
         named = list(dict.fromkeys(later[-_NAMED:]))
         lines = [f"a later write cannot be undone, and stays: {each}" for each in named]
         if more := len(later) - len(named):
             lines.append(f"{plural(more, 'more such write')}: see 'mqgov audit query'")
         return lines
+
+
+def _last(session: Session, store: UndoStore) -> UndoRecord:
+    place = session.site.place
+    return store.last(lambda record: record.place == place)
 
 
 def _changed_a_broker(event: Mapping[str, Any]) -> bool:

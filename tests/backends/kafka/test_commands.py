@@ -63,8 +63,10 @@ def test_each_partitions_trouble_is_diagnosed(kafka, new_topic):
         kafka.send(topic, numbered(2, partition=2), producer)
         assert peeked(topic, "--partition", 2) == []
         codes, messages = zip(*diagnosis(), strict=True)
-    assert codes == ("partition-stuck", "open-transaction", "expired")
-    for message, detail in zip(messages, ("partition 0", "partition 2", "3 offsets"), strict=True):
+    assert codes == ("no-commit-seen", "open-transaction", "expired")
+    for message, detail in zip(
+        messages, ("committed nothing", "partition 2", "3 offsets"), strict=True
+    ):
         assert detail in message
 
 

@@ -2,20 +2,27 @@
 
 Global flags may stand anywhere, any boolean takes `--flag=false`, and nothing is abbreviated.
 Commands are ordinary click commands; a flag of their own hides a global one of the same name.
+A line that breaks one of `flag_rules` is refused here.
 """
 
+import collections
 import copy
 import importlib
-from collections.abc import Mapping, Sequence
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import click
 from click.core import ParameterSource
 
+from mqops.cli.common import flag_rules
 from mqops.support.errors import UsageError
 
 HELP_FLAGS = ("-h", "--help")
+# A mistyped filter must not be "corrected" to a flag that narrows nothing, or that approves.
+_NEVER_SUGGESTED = re.compile("--(allow-.*|yes|ticket|reason|operator|all|force|confirm|permanent)")
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
@@ -87,6 +94,8 @@ class Program:
     name: str
     root: Group
     global_flags: Sequence[click.Option] = ()
+    # Those that hold for every command.
+    rules: Sequence[flag_rules.Rule] = ()
 
     def parse(self, argv: Sequence[str]) -> Invocation:
         context, words = self.locate(argv)
@@ -107,6 +116,7 @@ class Program:
         for name, value in switches.items():
             parsed.params[name] = value
             parsed.set_parameter_source(name, ParameterSource.COMMANDLINE)
+        flag_rules.check_rules(command, self.rules, _typed(parsed), context.command_path)
         flags = {str(flag.name): parsed.params.pop(str(flag.name)) for flag in shared}
         return Invocation(parsed, path, flags)
 
@@ -170,7 +180,17 @@ class Program:
         return found
 
 
+def _typed(parsed: click.Context) -> flag_rules.Typed:
+    params = {name: param for param in parsed.command.params for name in param.opts}
+    source = parsed.get_parameter_source
+    names = {name for name in parsed.params if source(name) is ParameterSource.COMMANDLINE}
+    return flag_rules.Typed(params, parsed.params, names)
+
+
 def usage_error(error: click.UsageError, command_path: str) -> UsageError:
+    if isinstance(error, click.NoSuchOption):
+        close = [name for name in error.possibilities or () if not _NEVER_SUGGESTED.fullmatch(name)]
+        error = click.NoSuchOption(error.option_name, possibilities=close)
     message = error.format_message().replace("\n\t", " ").rstrip(".")  # click lists choices so
     return UsageError(message, suggestion=f"See: {command_path} --help")
 
@@ -197,12 +217,16 @@ def _no_such_command(context: click.Context, name: str | None) -> UsageError:
 def _take_switches(
     words: list[str], params: Sequence[click.Parameter]
 ) -> tuple[list[str], dict[str, bool], bool]:
-    """Removes what click does not know: `--flag=false`, the `=` of `-o=json`, and help."""
+    """Removes what click does not know: `--flag=false`, the `=` of `-o=json`, and help.
+
+    Click would keep the last of several values, so those are refused here.
+    """
     options = {name: p for p in params if isinstance(p, click.Option) for name in p.opts}
     kept: list[str] = []
     switches: dict[str, bool] = {}
     wants_help = False
-    stream = iter(words)
+    given = collections.defaultdict[click.Option, list[str | bool]](list)
+    stream = _with_short_flags_apart(words, options)
     for word in stream:
         name, equals, value = word.partition("=")
         option = options.get(name)
@@ -218,12 +242,36 @@ def _take_switches(
                     suggestion=f"Write {name} alone, or {name}=false.",
                 )
             switches[str(option.name)] = _BOOLEANS[value.lower()]
+            given[option].append(_BOOLEANS[value.lower()])
         elif option.is_flag or option.count:
             switches.pop(str(option.name), None)
             kept.append(word)
+            given[option].append(True)
         elif equals:
             kept += [name, value]
+            given[option].append(value)
         else:
             following = next(stream, None)
             kept += [name] if following is None else [name, following]
+            given[option].append(following or "")
+    if not wants_help:
+        flag_rules.check_repeats(given)
     return kept, switches, wants_help
+
+
+def _with_short_flags_apart(words: list[str], options: Mapping[str, click.Option]) -> Iterator[str]:
+    """Spells `-qojson` as `-q -o=json`. A command with flags such as `-size` has no such forms."""
+    has_long_single_dash = any(re.match("-[^-].", name) for name in options)
+    stream = iter(words)
+    for word in stream:
+        while not has_long_single_dash and word[2:3] not in ("", "=") and word[:2] in options:
+            if options[word[:2]].is_flag:
+                yield word[:2]
+                word = f"-{word[2:]}"
+            else:
+                word = f"{word[:2]}={word[2:]}"
+        yield word
+        if word == "--":
+            yield from stream
+        elif word in options and not (options[word].is_flag or options[word].count):
+            yield from itertools.islice(stream, 1)

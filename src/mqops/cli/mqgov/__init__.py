@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from mqops import __version__
 from mqops.cli.common.boundary import guarded, run_process
 from mqops.cli.common.console import Console
+from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Group, Lazy, Program
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.flags import GLOBAL_FLAGS
@@ -45,6 +46,7 @@ PROGRAM = Program(
         aliases={"context": "ctx"},
     ),
     GLOBAL_FLAGS,
+    [only_with("--plan-out", "--plan-ttl")],
 )
 
 

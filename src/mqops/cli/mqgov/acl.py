@@ -1,6 +1,6 @@
 """`mqgov acl`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -27,7 +27,9 @@ _RIGHT = (
     click.option(
         "--pattern", "pattern_type", default="literal", help="literal, prefixed or regex."
     ),
-    click.option("--operation", default="", help="Such as read, write, produce or consume."),
+    click.option(
+        "--operation", multiple=True, help="Such as read, write or consume; may be repeated."
+    ),
     click.option("--permission", default="", help="allow or deny."),
     click.option("--host", default="*", help="The client's address (*)."),
 )
@@ -40,6 +42,11 @@ def _with(*flags: Callable[[Callback], Callback]) -> Callable[[Callback], Callba
         return function
 
     return decorate
+
+
+def _bindings(operations: Sequence[str], given: dict[str, str]) -> tuple[AclBinding, ...]:
+    """With no operation, the backend says which there are."""
+    return tuple(AclBinding(operation=each, **given) for each in operations or [""])
 
 
 @verb(acl, "acl list", "mqgov acl list --principal User:svc")
@@ -68,13 +75,13 @@ def list_bindings(app: App, **given: str) -> None:
 
 @verb(acl, "acl grant", f"mqgov acl grant {_EXAMPLE}", writes=True)
 @_with(*_FILTERS, *_RIGHT)
-def grant(app: App, **given: str) -> None:
-    """Grant one right, and leave the others."""
-    app.write(ChangeAcls(grant=(AclBinding(**given),)))
+def grant(app: App, operation: Sequence[str], **given: str) -> None:
+    """Grant the named rights, and leave the others."""
+    app.write(ChangeAcls(grant=_bindings(operation, given)))
 
 
 @verb(acl, "acl revoke", f"mqgov acl revoke {_EXAMPLE}", writes=True)
 @_with(*_FILTERS, *_RIGHT)
-def revoke(app: App, **given: str) -> None:
-    """Revoke one right, and leave the others."""
-    app.write(ChangeAcls(revoke=(AclBinding(**given),)))
+def revoke(app: App, operation: Sequence[str], **given: str) -> None:
+    """Revoke the named rights, and leave the others."""
+    app.write(ChangeAcls(revoke=_bindings(operation, given)))

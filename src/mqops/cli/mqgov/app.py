@@ -33,7 +33,7 @@ class App:
                 f"{command.name} is not a governed write, so it has no plan to save",
                 suggestion="Leave out --plan-out.",
             )
-        for name in ("context", "config", "backend", "plan_out"):
+        for name in ("context", "config", "backend"):
             if flags.get(name) == "":
                 raise UsageError(
                     f"--{name.replace('_', '-')} is empty",

@@ -10,7 +10,7 @@ from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import Parsed
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import AUDIT_API_VERSION, to_json
-from mqops.cli.mqgov.verbs import verb
+from mqops.cli.mqgov.verbs import verb, without_cluster
 from mqops.governance.audit import query as querying
 from mqops.governance.audit import verify as verifying
 from mqops.governance.audit.log import BREAK_EVENT
@@ -169,6 +169,7 @@ def _report(app: App, found: verifying.Verification, intact: bool) -> str:
 @click.option("--confirm", is_flag=True, help="Delete them; --yes does the same.")
 @click.option("--dry-run", "--plan", is_flag=True, help="Only list them, as without --confirm.")
 @_path
+@without_cluster("the records of all contexts share its files")
 def prune(app: App, before: datetime | None, older_than: int | None, **given: Any) -> None:
     """Delete the oldest rotated files, verifiably. A preview unless confirmed."""
     if [before, older_than, given["keep_last"]].count(None) != 2:

@@ -4,11 +4,16 @@ from typing import Literal
 
 import click
 
+from mqops.cli.common.flag_rules import (
+    never,
+    not_with,
+    same_as,
+)
 from mqops.cli.common.parsing import Group, Lazy
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.context_names import context_names
-from mqops.cli.mqgov.verbs import verb
+from mqops.cli.mqgov.verbs import verb, without_cluster
 from mqops.contexts.credentials import PLAIN, STORES
 from mqops.support.errors import UsageError
 
@@ -23,6 +28,7 @@ ctx.add_command(role)
 
 _name = click.argument("name", shell_complete=context_names)
 _optional_name = click.argument("name", required=False, shell_complete=context_names)
+_no_backend = never("--backend", because="it works on stored contexts")
 _operator = click.option(
     "--target-operator", required=True, metavar="USER@HOST", help="The OS user and host name."
 )
@@ -30,6 +36,8 @@ _operator = click.option(
 
 @verb(ctx, "ctx use", "mqgov ctx use dev", writes=True)
 @_name
+@same_as("name", "--context")
+@_no_backend
 def use(app: App, name: str) -> None:
     """Choose the context for the commands that follow."""
     from mqops.operations.contexts.changing import UseContext
@@ -38,6 +46,7 @@ def use(app: App, name: str) -> None:
 
 
 @verb(ctx, "ctx list", "mqgov ctx list")
+@without_cluster("it lists every context")
 def list_(app: App) -> None:
     """List the contexts."""
     from mqops.operations.contexts.reading import list_contexts
@@ -50,6 +59,7 @@ def list_(app: App) -> None:
 
 
 @verb(ctx, "ctx current", "mqgov ctx current")
+@without_cluster("it shows the one that 'ctx use' chose")
 def current(app: App) -> None:
     """Show the current context and its policy."""
     from mqops.contexts.credentials.keeper import usable_stores
@@ -66,6 +76,7 @@ def current(app: App) -> None:
 
 @verb(ctx, "ctx test", "mqgov ctx test dev")
 @_optional_name
+@same_as("name", "--context")
 def test(app: App, name: str | None) -> None:
     """Connect to a context's cluster, and log in."""
     from mqops.operations.contexts.reading import try_context
@@ -89,6 +100,8 @@ def test(app: App, name: str | None) -> None:
 
 @verb(ctx, "ctx delete", "mqgov ctx delete dev", writes=True)
 @_name
+@same_as("name", "--context")
+@_no_backend
 def delete(app: App, name: str) -> None:
     """Delete a context, and its secrets outside Vault."""
     from mqops.operations.contexts.changing import DeleteContext
@@ -101,6 +114,9 @@ def delete(app: App, name: str) -> None:
 @click.option("--all", "everything", is_flag=True, help="Export every context.")
 @click.option("--include-credentials", is_flag=True, help="Keep secrets that are in plain text.")
 @click.option("--output", "file", metavar="FILE", help="Write to this new file.")
+@same_as("name", "--context")
+@_no_backend
+@not_with("--all", "--context")
 def export(
     app: App, name: str | None, everything: bool, include_credentials: bool, file: str | None
 ) -> None:
@@ -128,6 +144,7 @@ def export(
 @click.option("--force", "--overwrite", "force", is_flag=True, help="Replace existing contexts.")
 @click.option("--credential-backend", type=click.Choice(STORES), help="Where its secrets go.")
 @click.option("--brokers", type=COMMA_LIST, help="In place of bootstrap.servers.")
+@without_cluster("the file names its contexts, or --rename does")
 def import_(
     app: App,
     file: str,
@@ -154,6 +171,7 @@ def import_(
     show_default=True,
     help="Where from.",
 )
+@_no_backend
 def migrate_credentials(app: App, to: str, source: str) -> None:
     """Move secrets into a store: those of every context, or of --context."""
     from mqops.operations.contexts.migrating import MigrateCredentials
@@ -176,6 +194,8 @@ def migrate_credentials(app: App, to: str, source: str) -> None:
     type=click.Choice(("reader", "writer", "admin"), case_sensitive=False),
     help="A reader may go up to R0, a writer to R2, and an admin to R3.",
 )
+@same_as("name", "--context")
+@_no_backend
 def set_role(
     app: App, name: str, target_operator: str, given: Literal["reader", "writer", "admin"]
 ) -> None:
@@ -193,6 +213,8 @@ def set_role(
 )
 @_name
 @_operator
+@same_as("name", "--context")
+@_no_backend
 def unset_role(app: App, name: str, target_operator: str) -> None:
     """Take someone's role away."""
     from mqops.operations.contexts.changing import UnsetRole
@@ -202,6 +224,8 @@ def unset_role(app: App, name: str, target_operator: str) -> None:
 
 @verb(role, "ctx role list", "mqgov ctx role list prod")
 @_name
+@same_as("name", "--context")
+@_no_backend
 def list_roles(app: App, name: str) -> None:
     """List a context's roles."""
     from mqops.operations.contexts import reading

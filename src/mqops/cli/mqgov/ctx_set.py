@@ -26,7 +26,12 @@ _LABELS = (Setting("cluster", "--cluster", ""), Setting("namespace", "--namespac
 _POLICY = (
     Setting("env", "--env", "A label for the audit log and telemetry, such as prod."),
     Setting("protected", "--protected", "Raise every write by one tier.", "switch"),
-    Setting("protectedTopics", "--protected-topics", "Raise writes to these by one tier.", "list"),
+    Setting(
+        "protectedTopics",
+        "--protected-topics",
+        "Raise writes to these names or globs by one tier.",
+        "list",
+    ),
     Setting("ticketPattern", "--ticket-pattern", "Regular expression that tickets must match."),
     Setting("ticketValidator", "--ticket-validator", "Program that judges tickets.", "file"),
     Setting("revealPolicy", "--reveal-policy", "on or off: whether content may be shown."),
@@ -71,6 +76,7 @@ def _all_options() -> list[click.Option]:
     "mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092\n"
     "mqgov ctx set dev --protected --protected-topics payments --dry-run",
     writes=True,
+    may_be_empty=None,
 )
 @click.argument("name", shell_complete=context_names)
 @click.option("--keep", is_flag=True, help="Keep the connection settings that are not typed.")

@@ -23,6 +23,14 @@ dlq = Group("dlq", help="List, peek, redrive and purge dead-letter queues.")
 _name = click.argument("name", metavar="DLQ")
 _topic = click.option("--topic", help="The topic that the letters came from.")
 _group = click.option("--group", help="The group or subscription that gave up on them.")
+_key = click.option("--key", help="Only letters with this key.")
+_reason = click.option(
+    "--dead-reason", metavar="REASON", help="Only those with this reason in 'dlq peek'."
+)
+
+
+def _key_sha256(key: str | None) -> str | None:
+    return None if key is None else sha256(os.fsencode(key))
 
 
 @verb(dlq, "dlq list", "mqgov dlq list")
@@ -93,16 +101,21 @@ def peek(app: App, name: str, **given: Any) -> None:
 @_topic
 @_group
 @click.option("--count", type=int, default=100, help="Move at most this many (100).")
-@click.option("--key", help="Only letters with this key.")
-@click.option("--dead-reason", metavar="REASON", help="Only those with this reason in 'dlq peek'.")
+@_key
+@_reason
 @click.option("--rate", type=click.FloatRange(0.01, 1e9), help="At most this many a second.")
 def redrive(app: App, name: str, **given: Any) -> None:
     """Move dead letters to a live topic. A crash may repeat some, and loses none."""
     if bool(given["target"]) == given["to_origin"]:
         raise UsageError("say where the letters go", suggestion="Give --target or --to-origin.")
-    key = None if given["key"] is None else os.fsencode(given["key"])
     count = given["count"] if given["count"] > 0 else RedriveDlq(name, None).count
-    narrowing = given["topic"], given["group"], count, sha256(key), given["dead_reason"]
+    narrowing = (
+        given["topic"],
+        given["group"],
+        count,
+        _key_sha256(given["key"]),
+        given["dead_reason"],
+    )
     app.write(RedriveDlq(name, given["target"] or None, *narrowing, given["rate"]))
 
 
@@ -110,7 +123,10 @@ def redrive(app: App, name: str, **given: Any) -> None:
 @_name
 @_topic
 @_group
+@_key
+@_reason
 @options.backup
-def purge(app: App, name: str, topic: str | None, group: str | None, backup: str | None) -> None:
-    """Remove dead letters."""
-    app.write(PurgeDlq(name, topic, group, backup))
+def purge(app: App, name: str, **given: str | None) -> None:
+    """Remove dead letters: all, or those that match."""
+    wanted = {"reason": given["dead_reason"], "key_sha256": _key_sha256(given["key"])}
+    app.write(PurgeDlq(name, given["topic"], given["group"], given["backup"], None, **wanted))

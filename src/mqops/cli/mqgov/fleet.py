@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from mqops.cli.common.flag_rules import never
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov.app import App
@@ -21,6 +22,7 @@ _Verb = TypeVar("_Verb", bound=Callable[..., None])
 fleet = Group("fleet", help="Ask several contexts at once. Those that fail are rows of the answer.")
 
 
+_by_selection = never("--context", because="choose with --contexts or --all")
 _FEATURES = ("supportsAcl", "supportsSchema")
 
 
@@ -63,6 +65,7 @@ def _show(
 
 @verb(fleet, "fleet status", "mqgov fleet status --contexts sandbox")
 @_selecting
+@_by_selection
 def status(app: App, everything: bool, contexts: list[str] | None, strict: bool) -> None:
     """Show which contexts answer, and what each can do."""
     from mqops.operations.fleet import fleet_status
@@ -86,6 +89,7 @@ def status(app: App, everything: bool, contexts: list[str] | None, strict: bool)
 @_selecting
 @click.option("--pattern", default="", metavar="GLOB", help="Only the names that match.")
 @click.option("--limit", type=click.IntRange(0), default=0, help="At most this many a context.")
+@_by_selection
 def topics(
     app: App, everything: bool, contexts: list[str] | None, strict: bool, pattern: str, limit: int
 ) -> None:

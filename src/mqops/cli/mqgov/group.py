@@ -6,6 +6,9 @@ import shlex
 import click
 
 from mqops.brokers.model import Count
+from mqops.cli.common.flag_rules import (
+    only_with,
+)
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import DURATION
 from mqops.cli.mqgov import options
@@ -66,7 +69,7 @@ def _lag_table(app: App, impact: list[Impact]) -> str:
     "--observe",
     type=DURATION,
     default=diagnosis.DEFAULT_OBSERVATION,
-    help="A partition that members leave unmoved this long is stuck (6s); 0 does not wait.",
+    help="How long to watch a group that is behind (6s); 0 does not wait.",
 )
 def describe(app: App, name: str, topic: str | None, observe: float) -> None:
     """Show a group's members and lag, and say why it is behind."""
@@ -107,6 +110,7 @@ def describe(app: App, name: str, topic: str | None, observe: float) -> None:
 @click.option(
     "--timeout", type=DURATION, help="Limit of each request (30s), and of a whole --watch (none)."
 )
+@only_with("--watch", "--interval", "--samples")
 def lag(
     app: App,
     name: str,
@@ -155,6 +159,7 @@ def _trend_line(result: groups.LagResult) -> str:
 @_name
 @click.option("--topic", help="The topic that it reads. Most brokers need one.")
 @options.start
+@only_with("--topic", "--from")
 def create(app: App, name: str, topic: str | None, start: str) -> None:
     """Create a group at a position."""
     app.write(CreateGroup(name, topic, start))
@@ -176,9 +181,7 @@ def delete(app: App, name: str, topic: str | None) -> None:
 )
 @_name
 @click.argument("topic")
-@click.option(
-    "--to", default="earliest", metavar="POSITION", help=f"shift:±N, {options.POSITIONS}."
-)
+@click.option("--to", required=True, metavar="POSITION", help=f"shift:±N, {options.POSITIONS}.")
 @options.partitions
 def reset_offset(app: App, name: str, topic: str, to: str, partitions: tuple[str, ...]) -> None:
     """Move a group's position, skipping or replaying messages."""

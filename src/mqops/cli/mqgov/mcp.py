@@ -6,6 +6,10 @@ import click
 
 from mqops import api
 from mqops.agent.tools import Desk
+from mqops.cli.common.flag_rules import (
+    never,
+    not_with,
+)
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
@@ -21,6 +25,9 @@ from mqops.support.errors import UsageError, missing_extra
     metavar="DIR",
     help="Where proposed plans wait to be signed (~/mqgov-plans).",
 )
+@not_with("--contexts", "--context")
+@never("--backend", because="an agent reaches only stored contexts")
+@never("--dry-run", because="the server applies signed plans")
 def mcp(app: App, contexts: list[str] | None, plan_dir: str) -> None:
     """Serve reads, previews and signed plans to an AI agent, over stdio."""
     session = app.session

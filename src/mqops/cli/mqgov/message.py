@@ -7,7 +7,10 @@ from typing import Any
 
 import click
 
-from mqops.cli.common.parsing import Group, Lazy, was_typed
+from mqops.cli.common.flag_rules import (
+    not_with,
+)
+from mqops.cli.common.parsing import Group, Lazy
 from mqops.cli.common.values import DURATION
 from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
@@ -48,6 +51,8 @@ _whole_run = click.option(
 @options.count
 @click.option("--last", type=int, metavar="N", help="The newest N instead of the first.")
 @options.reveal
+@not_with("--from", "--offset")
+@not_with("--count", "--last")
 def peek(
     app: App,
     name: str,
@@ -59,12 +64,6 @@ def peek(
     reveal: bool,
 ) -> None:
     """Show fingerprints of messages, and consume none."""
-    for one, other in (("offset", "start"), ("last", "count")):
-        if was_typed(one) and was_typed(other):
-            raise UsageError(
-                f"--{one} and --{other.replace('start', 'from')} cannot go together",
-                suggestion="Leave one out.",
-            )
     result = messages.peek(
         app.session,
         name,

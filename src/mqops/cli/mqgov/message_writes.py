@@ -19,7 +19,11 @@ _name = click.argument("name", metavar="TOPIC")
 
 
 @verb(
-    None, "message produce", "mqgov message produce orders --key k1 --body '{}' --yes", writes=True
+    None,
+    "message produce",
+    "mqgov message produce orders --key k1 --body '{}' --yes",
+    writes=True,
+    may_be_empty=["--key", "--body"],
 )
 @_name
 @click.option("--key", help="The key. Without it, the message has none.")

@@ -20,7 +20,7 @@ def _pair(text: str) -> tuple[str, str]:
 
 def _partitions(_: click.Context, __: click.Parameter, typed: Sequence[str]) -> tuple[str, ...]:
     if not all(typed):
-        raise UsageError("--partition is empty", suggestion="Leave it out to mean all partitions.")
+        raise UsageError("--partition is empty", suggestion="Check the variable that gives it.")
     return tuple(name for name in typed if name != "-1")
 
 

@@ -5,6 +5,9 @@ from pathlib import Path
 import click
 
 from mqops.cli.common import tables
+from mqops.cli.common.flag_rules import (
+    never,
+)
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
@@ -12,10 +15,12 @@ from mqops.governance.plans import PlanFile
 from mqops.operations import saved_plans
 from mqops.operations.saved_plans import PlanDescription
 from mqops.support import times
+from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
 plan = Group("plan", help="Show, approve and apply the plans that --plan-out saves.")
 _file = click.argument("file")
+_in_the_plan = never("--backend", because="the plan says which cluster it is for")
 
 
 def _text(described: PlanDescription) -> str:
@@ -42,11 +47,17 @@ def _text(described: PlanDescription) -> str:
 
 
 def _describe(app: App, content: PlanFile) -> PlanDescription:
+    if (context := app.flags["context"]) not in (None, content.plan.place.context):
+        raise UsageError(
+            f"the plan was not made through the context {context!r}",
+            suggestion="Leave --context out, and read which cluster it is for.",
+        )
     return saved_plans.describe_plan(app.session, content)
 
 
 @verb(plan, "plan show", "mqgov plan show reset.plan")
 @_file
+@_in_the_plan
 def show(app: App, file: str) -> None:
     """Explain a saved plan. It does not contact the broker."""
     described = _describe(app, saved_plans.load_plan(app.session, file)[0])
@@ -58,6 +69,7 @@ def show(app: App, file: str) -> None:
 )
 @_file
 @click.option("--key", required=True, metavar="FILE", help="Your SSH key, or its public half.")
+@_in_the_plan
 def approve(app: App, file: str, key: str) -> None:
     """Show what a plan's own bytes say, then sign them and the ticket with your SSH key."""
     content, _ = saved_plans.load_plan(app.session, file)
@@ -76,6 +88,7 @@ def approve(app: App, file: str, key: str) -> None:
     tier="that of the planned write; an approver's signature stands for the flags",
 )
 @_file
+@_in_the_plan
 def apply(app: App, file: str) -> None:
     """Do exactly what a plan says, once, if its effect is still the same."""
     app.show_outcome(saved_plans.apply_plan(app.session, file, app.consent, dry_run=app.dry_run))

@@ -2,12 +2,20 @@
 
 import msgspec
 
+from mqops.cli.common.flag_rules import (
+    Rule,
+)
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
+from mqops.contexts.model import SANDBOX
 from mqops.operations.sandbox import reset_sandbox, sandbox_status, stop_sandbox
 
 sandbox = Group("sandbox", help="Manage the local NATS server behind --context sandbox.")
+_only_sandbox = Rule(
+    ("--context", "--backend"),
+    lambda typed, flag: None if typed.value(flag) == SANDBOX else "it is about the sandbox",
+)
 
 
 def _show(app: App, headline: str = "") -> None:
@@ -27,12 +35,14 @@ def _show(app: App, headline: str = "") -> None:
 
 
 @verb(sandbox, "sandbox status", "mqgov sandbox status")
+@_only_sandbox
 def status(app: App) -> None:
     """Say whether the sandbox is running, and where."""
     _show(app)
 
 
 @verb(sandbox, "sandbox reset", "mqgov sandbox reset")
+@_only_sandbox
 def reset(app: App) -> None:
     """Throw away the sandbox's data, and fill it with the sample shop again."""
     if not app.dry_run:
@@ -41,6 +51,7 @@ def reset(app: App) -> None:
 
 
 @verb(sandbox, "sandbox stop", "mqgov sandbox stop")
+@_only_sandbox
 def stop(app: App) -> None:
     """Stop the sandbox's server. Its data stays for the next use."""
     if app.dry_run:

@@ -64,8 +64,6 @@ def list_schemas(app: App, pattern: str, limit: int) -> None:
     app.show(
         "SchemaList", result, lambda: app.rows(["SUBJECT"], ([s.subject] for s in result.items))
     )
-    if result.truncated and app.format != "json":
-        app.warn(["there are more than --limit shows"])
 
 
 @verb(schema, "schema describe", "mqgov schema describe orders-value")
@@ -109,6 +107,7 @@ def check(app: App, subject: str, **given: Any) -> None:
     "schema register",
     "mqgov schema register orders-value --schema-file next.avsc --dry-run",
     writes=True,
+    may_be_empty=["--schema-type"],
 )
 @_subject
 @_text

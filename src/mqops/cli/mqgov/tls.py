@@ -4,12 +4,13 @@ import click
 
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
+from mqops.cli.mqgov.verbs import verb, without_cluster
 
 tls = Group("tls", help="List and forget the TLS keys that were pinned on first use.")
 
 
 @verb(tls, "tls list", "mqgov tls list")
+@without_cluster("pins go by address")
 def list_(app: App) -> None:
     """List the pinned keys."""
     from mqops.operations.pins import list_pins
@@ -21,6 +22,7 @@ def list_(app: App) -> None:
 
 @verb(tls, "tls forget", "mqgov tls forget broker.example.com:9093 --dry-run", writes=True)
 @click.argument("address")
+@without_cluster("pins go by address")
 def forget(app: App, address: str) -> None:
     """Forget the keys of ADDRESS, after they were rotated on purpose."""
     from mqops.operations.pins import ForgetPins

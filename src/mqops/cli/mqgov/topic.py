@@ -3,6 +3,9 @@
 import click
 
 from mqops.brokers.model import Count
+from mqops.cli.common.flag_rules import (
+    check_distinct,
+)
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov import options
@@ -78,6 +81,7 @@ def create(
     subjects: list[str] | None,
 ) -> None:
     """Create a topic that does not exist yet."""
+    check_distinct([key for key, _ in topic_config], "the setting")
     count = partitions if partitions > 0 else None
     app.write(CreateTopic(name, count, replicas, dict(topic_config), tuple(subjects or ())))
 
@@ -147,6 +151,7 @@ def get_config(app: App, name: str, pattern: str) -> None:
 )
 def set_config(app: App, name: str, changes: list[tuple[str, str]]) -> None:
     """Change the named settings, and leave the others."""
+    check_distinct([key for key, _ in changes], "the setting")
     app.write(ConfigureTopic(name, dict(changes)))
 
 

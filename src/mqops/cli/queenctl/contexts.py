@@ -3,6 +3,12 @@
 import click
 
 from mqops.brokers.queen import proxy
+from mqops.cli.common.flag_rules import (
+    Rule,
+    Typed,
+    never,
+    same_as,
+)
 from mqops.cli.queenctl import context_names, flags
 from mqops.cli.queenctl.flags import NAME
 from mqops.cli.queenctl.formats import Column
@@ -21,6 +27,9 @@ _CONTEXTS = (
     Column("PROTECTED", "protected", wide=True),
 )
 
+_no_server = never("--server", "--token", because="it changes the config file alone")
+_file_only = never("--context", "--server", "--token", because="it shows the config file")
+
 config = flags.noun(
     "config",
     "Manage contexts: named servers, each with its token.",
@@ -35,6 +44,7 @@ config = flags.noun(
 
 @config.command()
 @click.pass_obj
+@_file_only
 def view(session: Session) -> None:
     """Show the config file, without the tokens in it."""
     session.show(contexts.view(session.config))
@@ -42,6 +52,7 @@ def view(session: Session) -> None:
 
 @config.command("current-context")
 @click.pass_obj
+@_file_only
 def current_context(session: Session) -> int:
     """Print the current context's name. Exits 4 if there is none."""
     if not session.config.current:
@@ -52,6 +63,7 @@ def current_context(session: Session) -> int:
 
 @config.command("get-contexts")
 @click.pass_obj
+@_file_only
 def get_contexts(session: Session) -> None:
     """List contexts."""
     session.show(contexts.listing(session.config), _CONTEXTS)
@@ -63,6 +75,7 @@ def get_contexts(session: Session) -> None:
 @click.option("--no-keychain", is_flag=True, help="Keep --token in the file, as plain text.")
 @click.option("--protected", is_flag=True, default=None, help="Guard its server with approvals.")
 @click.pass_obj
+@same_as("name", "--context")
 def set_context(
     session: Session, name: str, token_ref: str | None, no_keychain: bool, protected: bool | None
 ) -> None:
@@ -81,6 +94,8 @@ def set_context(
 @config.command("use-context")
 @click.argument("name", type=NAME, shell_complete=context_names)
 @click.pass_obj
+@same_as("name", "--context")
+@_no_server
 def use_context(session: Session, name: str) -> None:
     """Make a context the current one."""
     contexts.use_context(session.config.path, name)
@@ -90,10 +105,22 @@ def use_context(session: Session, name: str) -> None:
 @config.command("delete-context")
 @click.argument("name", type=NAME, shell_complete=context_names)
 @click.pass_obj
+@same_as("name", "--context")
+@_no_server
 def delete_context(session: Session, name: str) -> None:
     """Delete a context and its keychain entry."""
     _edit(session, contexts.plan_delete(session.config, name, session.warn))
     session.say(f'context "{name}" deleted')
+
+
+def _method(named: str | None, user: str | None, token: str | None) -> str:
+    return named or ("password" if user and not token else "token")
+
+
+def _other_method(typed: Typed, flag: str) -> str | None:
+    method = _method(*map(typed.value, ("--method", "--user", "--token")))
+    is_used = method == ("token" if flag == "--token" else "password")
+    return None if is_used else f"the method is {method}"
 
 
 @click.command()
@@ -106,6 +133,7 @@ def delete_context(session: Session, name: str) -> None:
 @click.option("--password", help="Asked for, or read from stdin, if left out.")
 @click.option("--no-browser", is_flag=True, help="Print the sign-in address instead of opening it.")
 @click.pass_obj
+@Rule(("--user", "--password", "--token"), _other_method)
 def login(
     session: Session, method: str | None, user: str | None, password: str | None, no_browser: bool
 ) -> None:
@@ -116,7 +144,13 @@ def login(
       queenctl login --context prod < token.txt
     """
     context, token = _context(session), session.flags["token"]
-    method = method or ("password" if user and not token else "token")
+    method = _method(method, user, token)
+    if not target.is_same_server(session.target.server, context.server):
+        raise UsageError(
+            f"{redact_url(session.target.server)} is not the server of the context "
+            f"{context.name!r}, which would get its token",
+            suggestion="Give it a context first: queenctl config set-context NAME --server URL",
+        )
     if method == "password":
         if not user:
             raise UsageError("the password method needs --user")
@@ -136,6 +170,7 @@ def login(
 
 @click.command()
 @click.pass_obj
+@_no_server
 def logout(session: Session) -> None:
     """Forget a context's token."""
     name = _context(session).name

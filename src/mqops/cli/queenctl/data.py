@@ -11,6 +11,9 @@ import click
 from mqops.brokers.queen import delivery
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.brokers.queen.delivery import Subscription
+from mqops.cli.common.flag_rules import (
+    not_with,
+)
 from mqops.cli.common.values import DURATION, Parsed
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
@@ -67,6 +70,7 @@ def _lines(session: Session, data: str | None, path: str | None) -> Iterator[Ite
 @click.option("--trace-id", type=OPTIONAL_NAME, help="Sent along; 1.x brokers do not store it.")
 @flags.dry_run
 @click.pass_obj
+@not_with("--data", "--file")
 def push(
     session: Session,
     queue: str,
@@ -135,6 +139,7 @@ def _reader(session: Session, source: Subscription, auto_ack: bool) -> consuming
 @_source_flags
 @flags.labels
 @click.pass_obj
+@not_with("queue", "--namespace", "--task")
 def pop(
     session: Session,
     queue: str | None,
@@ -224,6 +229,7 @@ def tail(
 @click.option("--error", type=flags.TEXT, help="Why it failed.")
 @click.option("--batch", "path", metavar="FILE", help="The lines of pop or tail; - is stdin.")
 @click.pass_obj
+@not_with("--batch", "--partition-id")
 def ack(
     session: Session,
     transaction_id: str | None,

@@ -5,6 +5,9 @@ from functools import partial
 import click
 
 from mqops.brokers.queen.client import MAX_CONNECTIONS
+from mqops.cli.common.flag_rules import (
+    not_with,
+)
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
@@ -106,6 +109,7 @@ _setting = partial(click.option, show_default=True)
 )
 @click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards, if this made it.")
 @click.pass_obj
+@not_with("--skip-pop", "--consumers")
 def bench(
     session: Session,
     /,

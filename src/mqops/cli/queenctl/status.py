@@ -6,6 +6,10 @@ from datetime import datetime
 import click
 
 from mqops import __version__
+from mqops.cli.common.flag_rules import (
+    not_with,
+    only_with,
+)
 from mqops.cli.common.values import DURATION
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
@@ -41,6 +45,8 @@ _VIEWS = {
 @flags.labels
 @click.option("--partitions", is_flag=True, help="With QUEUE: add a row for each partition.")
 @click.pass_obj
+@not_with("queue", "--namespace", "--task")
+@only_with("queue", "--partitions")
 def status(
     session: Session, queue: str | None, namespace: str | None, task: str | None, partitions: bool
 ) -> None:

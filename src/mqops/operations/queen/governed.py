@@ -14,6 +14,7 @@ from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsErro
 from mqops.governance.risk import Circumstances, has_wildcard, looks_internal
 from mqops.operations import consent
 from mqops.operations.aftermath import applying, record_outcomes
+from mqops.operations.names import matches
 from mqops.operations.plan import Side
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Row
@@ -142,7 +143,9 @@ class Governor:
         protected = {name for policy in policies for name in policy.protected_topics}
         facts = Circumstances(
             wildcard=any(map(has_wildcard, [*change.queues, change.group or ""])),
-            protected_topic=not protected.isdisjoint(change.queues),
+            protected_topic=any(
+                matches(name, glob) for name in change.queues for glob in protected
+            ),
             internal_topic=any(map(looks_internal, change.queues)),
             protected_context=any(policy.protected for policy in policies),
             aggravated=change.aggravated,
