@@ -20,7 +20,7 @@ from mqops.operations.views import MessageView, Viewer, sha256
 from mqops.support.errors import NotSupportedError, UsageError
 
 DEFAULT_SUMMARY_SIZE = 1000
-# How far a peek or a redrive reads in search of the letters that it was asked for.
+# How far a peek reads in search of letters, and a redrive to count those that it leaves.
 MAX_SCAN = 100_000
 _REASONS_READ = 1000
 

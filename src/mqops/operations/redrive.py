@@ -21,6 +21,7 @@ from mqops.operations.dlq import (
     require_dlq,
 )
 from mqops.operations.extents import Extents, impacts
+from mqops.operations.messages import EVERYTHING
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import identity_of, impact
 from mqops.operations.remainder import Remaining, less, notes, remaining
@@ -208,11 +209,11 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return chosen
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
         searching = selective or self.target is None or ends is not None
-        limit = max(self.count, MAX_SCAN * searching)
+        limit = EVERYTHING if searching else self.count
         check_of = functools.cache(lambda name: _TargetCheck(site, _origin(site, dlq, name)))
         try:
             with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
-                for number, letter in enumerate(letters, 1):
+                for letter in letters:
                     message = letter.message
                     if ends is None or (message.offset or 0) < ends.get(message.partition or 0, 0):
                         self._consider(letter, chosen, selective)
@@ -220,8 +221,6 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                             check_of(target).add(letter)
                     if chosen.tally.count == self.count:
                         break
-                    if number == limit:
-                        chosen.advice += Advice(warnings=(f"only {limit:,} letters were searched",))
         except NotSupportedError:
             if self._filter or self.target is None:
                 raise
