@@ -128,6 +128,27 @@ def test_vault_takes_a_secret_beside_other_fields_and_keeps_it(vault_server, log
     assert stored == {"owner": "sre", "password": SECRET}
 
 
+def test_a_mount_of_kv_version_1_is_read_and_written(
+    vault_server, login, path, in_vault, monkeypatch
+):
+    def root(*request):
+        return vault.call(vault_server, *request)
+
+    mount = f"old/{uuid.uuid4().hex}"
+    root("POST", f"sys/mounts/{mount}", {"type": "kv", "options": {"version": "1"}})
+    root("POST", f"{mount}/{path}", {"owner": "sre", "password": "old one"})
+    rule = f'path "{mount}/{path}" {{ capabilities = ["read", "update"] }}'
+    root("PUT", "sys/policies/acl/one-secret", {"policy": rule})
+    token = root("POST", "auth/token/create", {"policies": ["one-secret"]})["auth"]["client_token"]
+    monkeypatch.setenv("VAULT_TOKEN", token)
+
+    set_context("dev", *login, *in_vault, "--vault-mount", mount)
+    assert values_of("dev")["password"] == "old one"
+    set_context("dev", "--password", SECRET)
+    assert mqgov_json("ctx", "test", "dev").data["ok"]
+    assert root("GET", f"{mount}/{path}")["data"] == {"owner": "sre", "password": SECRET}
+
+
 def test_a_secret_that_was_deleted_in_vault_is_missing_and_can_be_set_again(
     vault_server, login, path, in_vault
 ):

@@ -19,8 +19,8 @@ COMMON = (
         "Where secrets are kept: keychain, encrypted-file or vault.",
     ),
     Setting("vaultAddr", "--vault-addr", "HTTPS URL of Vault.", "url", "VAULT_ADDR"),
-    Setting("vaultPath", "--vault-path", "Path of the secret within its KV v2 mount."),
-    Setting("vaultMount", "--vault-mount", "Name of the KV v2 mount. [default: secret]"),
+    Setting("vaultPath", "--vault-path", "Path of the secret within its KV mount."),
+    Setting("vaultMount", "--vault-mount", "Name of the KV mount. [default: secret]"),
     Setting("vaultRoleID", "--vault-role-id", "AppRole to log in as, with VAULT_SECRET_ID."),
     Setting("vaultNamespace", "--vault-namespace", "Vault namespace.", "text", "VAULT_NAMESPACE"),
     Setting(

@@ -1,14 +1,10 @@
 """Apicurio gives the verdicts, srfake the deletes and references, and a stub the odd replies."""
 
 import json
-import ssl
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from mqops.brokers.model import Message, Schema, SchemaDeletion, SchemaReference, Verdict
+from mqops.brokers.model import Message, Schema, SchemaDeletion, SchemaReference, Topic, Verdict
 from mqops.support import errors
 from mqops.support.http import basic_auth
 from mqops.support.pins import PinStore
@@ -16,6 +12,7 @@ from tests.brokers.apicurio import call
 from tests.brokers.certificates import Authority
 from tests.brokers.processes import free_port
 from tests.contract.driver import unique
+from tests.http_stub import stub
 
 real = pytest.mark.broker("kafka")
 ID = {"name": "id", "type": "long"}
@@ -115,43 +112,14 @@ def test_a_record_finds_its_schema_and_all_that_it_refers_to(registry, srfake_se
     frame = b"\0" + top.id.to_bytes(4)
     message = Message(key=frame + b"\0rest", body=frame + b"\4\2\6rest")
     for key, indexes in [(True, (0,)), (False, (1, 3))]:
-        encoded = ours.encoding_of(None, message, key)
+        encoded = ours.encoding_of(Topic("t", 1), message, key)
         assert (encoded.message_indexes, encoded.payload) == (indexes, b"rest")
         assert {**encoded.imports, "C.proto": encoded.schema.text} == texts
     for plain in (None, b"", b"\0\0", b'{"a": 1}'):
-        assert ours.encoding_of(None, Message(body=plain), False) is None
+        assert ours.encoding_of(Topic("t", 1), Message(body=plain), False) is None
     for broken in (frame, frame + b"\x7e", b"\0\x7f\xff\xff\xffunknown"):
         with pytest.raises(errors.ValidationError):
-            ours.encoding_of(None, Message(body=broken), False)
-
-
-@contextmanager
-def stub(answer, identity=None):
-    """`answer(request)` gives a status and a body, as bytes or as a JSON value."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def respond(self):
-            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            status, body = answer(self)
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response_only(status)
-            self.send_header("Content-Length", str(len(data)))
-            self.send_header("Connection", "close")
-            self.end_headers()
-            self.wfile.write(data)
-
-    for method in ("GET", "POST", "DELETE"):
-        setattr(Handler, f"do_{method}", Handler.respond)
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        if identity:
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(identity.key_and_cert)
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        try:
-            yield f"http{'s' if identity else ''}://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+            ours.encoding_of(Topic("t", 1), Message(body=broken), False)
 
 
 @pytest.mark.parametrize("body", [b"", b"<html>", {}, [], {"is_compatible": "true"}, True])

@@ -1,36 +1,43 @@
-"""HashiCorp Vault: the fields of one KV version 2 secret, over HTTPS only.
+"""HashiCorp Vault: the fields of one KV secret, over HTTPS only.
 
-Other fields of that secret are left as they are, and a change that races another is refused.
+Other fields of that secret are left as they are. On a version 2 mount, a change that races another
+is refused; version 1 has no such check.
 """
 
 import os
+import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from typing import Any
 
 from mqops.contexts.model import Context
 from mqops.contexts.settings import COMMON, plain_values
+from mqops.support.caching import cached_property
 from mqops.support.errors import CredentialStoreError, MqopsError, UsageError
 from mqops.support.http import HttpClient, Reply, segment
 from mqops.support.redaction import remember
 from mqops.support.tls import TlsFiles
 
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+# Vault's mark of our last write. Sent back, it keeps a standby from answering with older data.
+_INDEX = "X-Vault-Index"
 
 
 class Vault:
     def __init__(self, context: Context, name: str | None, timeout: float) -> None:
         self._values = {key: str(value) for key, value in plain_values(context, COMMON).items()}
         self._timeout = timeout
-        self._token = ""
+        self._token = self._index = ""
         self._url = self._values.get("vaultAddr", "")
         if not (self._url.lower().startswith("https://") and name):
             raise UsageError(
                 f"the context {context.name!r} needs an https:// address of Vault, and a path",
                 suggestion="Give --vault-addr and --vault-path to: mqgov ctx set",
             )
-        self._name = name
-        self._path = "/v1/" + "/".join(map(segment, self._name.split("/")))
+        self._mount = self._values.get("vaultMount", "secret").strip("/")
+        self._within = name.removeprefix(f"{self._mount}/data/")
+        self._name = f"{self._mount}/{self._within}"
 
     def get(self, key: str) -> str | None:
         secret = self._read()[0].get(key)
@@ -38,21 +45,41 @@ class Vault:
 
     def put(self, key: str, secret: str | None) -> None:
         fields, version = self._read()
-        if fields.get(key) != secret:
-            fields = {name: value for name, value in fields.items() if name != key}
-            fields |= {} if secret is None else {key: secret}
-            body = {"options": {"cas": version}, "data": fields}
-            self._accepted(self._request("POST", self._path, body, self._login()), "write")
+        if fields.get(key) == secret:
+            return
+        fields = {name: value for name, value in fields.items() if name != key}
+        fields |= {} if secret is None else {key: secret}
+        body = {"options": {"cas": version}, "data": fields} if self._versioned else fields
+        # Version 1 cannot hold a secret with no fields.
+        reply = self._request("POST" if body else "DELETE", self._path, body or None, self._login())
+        self._accepted(reply, "write")
+
+    @cached_property
+    def _versioned(self) -> bool:
+        """Whether the mount is KV version 2, which is assumed if Vault will not say."""
+        path = _api_path(f"sys/internal/ui/mounts/{self._mount}")
+        reply = self._request("GET", path, None, self._login())
+        if reply.status not in (403, 404):
+            self._accepted(reply, "show the mount of")
+        is_kv = _dig(reply, "data", "type") in ("kv", "generic")
+        return not is_kv or _dig(reply, "data", "options", "version") == "2"
+
+    @property
+    def _path(self) -> str:
+        return _api_path(f"{self._mount}/data/{self._within}" if self._versioned else self._name)
 
     def _read(self) -> tuple[dict[str, object], int]:
         reply = self._request("GET", self._path, None, self._login())
         if reply.status != 404:
             self._accepted(reply, "read")
-        # A secret whose newest version was deleted is a 404 that still has a version.
-        fields, version = _dig(reply, "data", "data"), _dig(reply, "data", "metadata", "version")
+        fields, version = _dig(reply, "data"), 0
+        if self._versioned:
+            # A secret whose newest version was deleted is a 404 that still has a version.
+            fields = _dig(reply, "data", "data")
+            version = _dig(reply, "data", "metadata", "version")
         if reply.ok and not (isinstance(fields, dict) and isinstance(version, int)):
             raise CredentialStoreError(
-                f"{self._name} in Vault is not a secret of a KV version 2 mount",
+                f"{self._name} in Vault is not a secret of a KV mount",
                 suggestion="Check --vault-addr and --vault-mount.",
             )
         return fields or {}, version or 0
@@ -73,8 +100,23 @@ class Vault:
         return {"X-Vault-Token": self._token}
 
     def _request(self, method: str, path: str, body: object, login: Mapping[str, str]) -> Reply:
-        namespace = self._values.get("vaultNamespace")
-        headers = {**login, **({"X-Vault-Namespace": namespace} if namespace else {})}
+        """A standby that lags behind a login or a write answers 412, having done nothing."""
+        deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
+        while (reply := self._send(method, path, body, login)).status == 412:
+            if time.monotonic() + pause > deadline:
+                raise CredentialStoreError(
+                    f"a standby of Vault did not catch up within {self._timeout:g} seconds",
+                    cause="HTTP 412",
+                    suggestion="Try again, allow a longer --timeout, or name the active node.",
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        self._index = reply.headers.get(_INDEX) or self._index
+        return reply
+
+    def _send(self, method: str, path: str, body: object, login: Mapping[str, str]) -> Reply:
+        optional = {"X-Vault-Namespace": self._values.get("vaultNamespace"), _INDEX: self._index}
+        headers = {**login, **{name: value for name, value in optional.items() if value}}
         tls = TlsFiles(self._values.get("vaultCaCertFile"))
         try:
             with closing(HttpClient(self._url, timeout=self._timeout, tls=tls)) as http:
@@ -95,6 +137,10 @@ class Vault:
                 cause=said[:300] or None,
                 suggestion="Check the login and its policy, and that Vault is unsealed and active.",
             )
+
+
+def _api_path(name: str) -> str:
+    return "/v1/" + "/".join(map(segment, name.split("/")))
 
 
 def _dig(reply: Reply, *keys: str) -> Any:
