@@ -159,6 +159,11 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
         registry = _registry(session, self.name)
         summary = f"the subject {self.name} will be created, with a schema of type {schema.type}"
         if versions:
+            if target := registry.get_schema(self.name, None).properties.get("aliasOf"):
+                raise UsageError(
+                    f"{self.name} is an alias, and the schema would be registered under {target}",
+                    suggestion=f"If you mean that, name {target} itself.",
+                )
             summary = (
                 f"{self.name} will get a schema of type {schema.type} after version {max(versions)}"
             )

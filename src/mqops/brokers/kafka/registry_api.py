@@ -1,5 +1,6 @@
 """Speaks to a schema registry with Confluent's API: replies as types, refusals as our errors."""
 
+import re
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 Shape = TypeVar("Shape")
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
+_STILL_REFERRED_TO = 42206
 
 
 class _Refusal(msgspec.Struct):
@@ -38,6 +40,9 @@ class RegistryApi:
                 suggestion="Start it with http:// or https://.",
             )
         self.address = parse_address(self._url, 443 if parts.scheme == "https" else 80)
+        in_context = re.search(r"/contexts/:?\.?([^/:]+):?/?$", unquote(parts.path))
+        # The prefix that the registry puts before the subjects that we name.
+        self.context = f":.{in_context[1]}:" if in_context else ""
         self._user = connection.text("kafkaSchemaRegistryUsername") or unquote(parts.username or "")
         self._password = connection.text("kafkaSchemaRegistryPassword") or remember(
             unquote(parts.password or "")
@@ -108,12 +113,16 @@ def _refusal(reply: "Reply", doing: str, may_quote_schema: bool) -> errors.Mqops
     text = (said.message or reply.excerpt())[:2000]
     kind: type[errors.MqopsError] = errors.BackendError
     advice = ""
-    if reply.status in (401, 403):
-        kind, advice = errors.AuthError, "Check the registry's login, and that user's rights."
+    if reply.status == 401:
+        kind, advice = errors.AuthError, "Check the registry's login."
+    elif reply.status == 403:
+        kind, advice = errors.AuthError, "Check that user's rights, which may differ by subject."
     elif reply.status == 404 and said.error_code // 100 == 404:
         kind, advice = errors.NotFoundError, "See the subjects: mqgov schema list"
     elif reply.status == 404 or 300 <= reply.status < 400:
         advice = "Check the registry's URL, including its path."
+    elif said.error_code == _STILL_REFERRED_TO:
+        advice = "Delete the schemas that refer to it first, soft-deleted ones too."
     elif reply.status == 409 or (reply.status == 422 and said.error_code in (0, 42201, 42202)):
         kind, advice = errors.ValidationError, "Correct the schema."
     cause = f"HTTP {reply.status}"

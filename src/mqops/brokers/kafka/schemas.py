@@ -1,10 +1,9 @@
-"""Subjects and their versions in a schema registry, and the schema that a record names.
+"""Subjects and their versions in a schema registry.
 
 Confluent's registry deletes in two steps, softly and then for good. Others have only one, so what
 a deletion did is read back, never assumed.
 """
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -12,38 +11,30 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mqops.brokers.backend import Connection
+from mqops.brokers.kafka.record_schemas import RecordSchemas
 from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.wire.codec import MalformedError
-from mqops.brokers.kafka.wire.records import varint
+from mqops.brokers.kafka.subjects import (
+    WITH_DELETED,
+    SubjectVersion,
+    alias_of,
+    context_of,
+    not_found,
+    qualified,
+    stored_version,
+)
 from mqops.brokers.model import (
     Advice,
     Encoded,
     Message,
     Schema,
     SchemaDeletion,
-    SchemaReference,
     Topic,
     Verdict,
 )
 from mqops.support import errors
 from mqops.support.text import join_words
 
-MAX_REFERENCES = 1000
-_WITH_DELETED = {"deleted": "true"}
-_FRAME = re.compile(rb"\0(....)", re.DOTALL)
-
-
-class _Stored(Struct):
-    schema: str
-    type: str | None = field(default=None, name="schemaType")
-    id: int | None = None
-    version: int | None = None
-    references: list[SchemaReference] | None = None
-
-    def as_schema(self, subject: str) -> Schema:
-        references = tuple(self.references or ())
-        kind = self.type or _guess_type(self.schema)
-        return Schema(subject, self.schema, kind, self.version, self.id, references)
+_AGAINST: dict[int | str | None, str] = {"latest": "the latest version", None: "the subject"}
 
 
 class _Compatibility(Struct):
@@ -52,23 +43,11 @@ class _Compatibility(Struct):
 
 
 class _Level(Struct):
-    level: str = field(name="compatibilityLevel")
+    level: str | None = field(default=None, name="compatibilityLevel")
 
 
 class _Id(Struct):
     id: int
-
-
-class _Place(Struct):
-    subject: str
-    version: int
-
-
-def _guess_type(text: str) -> str:
-    """Confluent leaves the type out only for Avro; Apicurio does for every type."""
-    if not text.lstrip().startswith(("{", "[", '"')):
-        return "PROTOBUF"
-    return "JSON" if '"$schema"' in text else "AVRO"
 
 
 def _body(schema: Schema) -> dict[str, object]:
@@ -78,7 +57,7 @@ def _body(schema: Schema) -> dict[str, object]:
 class Schemas:
     def __init__(self, connection: Connection) -> None:
         self.api = RegistryApi(connection)
-        self._by_id: dict[int, tuple[Schema, dict[str, str]] | errors.ValidationError] = {}
+        self._of_records = RecordSchemas(self.api)
 
     def list_subjects(self) -> list[str]:
         return self.api.call(list[str], "list its subjects", "GET", "subjects")
@@ -87,7 +66,7 @@ class Schemas:
         return self._versions(subject, with_deleted=False)
 
     def _versions(self, subject: str, with_deleted: bool) -> list[int]:
-        query = _WITH_DELETED if with_deleted else None
+        query = WITH_DELETED if with_deleted else None
         path = "subjects", subject, "versions"
         with suppress(errors.NotFoundError):
             doing = f"list the versions of {subject}"
@@ -95,48 +74,54 @@ class Schemas:
         return []
 
     def get_schema(self, subject: str, version: int | None) -> Schema:
-        return self._version(subject, version, with_deleted=False)
-
-    def _version(self, subject: str, version: int | None, with_deleted: bool) -> Schema:
-        wanted = "latest" if version is None else version
-        path = "subjects", subject, "versions", wanted
-        query = _WITH_DELETED if with_deleted else None
-        try:
-            stored = self.api.call(_Stored, f"show {subject}", "GET", *path, query=query)
-        except errors.NotFoundError:
-            raise _not_found(subject, version) from None
-        return stored.as_schema(subject)
+        stored = stored_version(self.api, subject, version, with_deleted=False)
+        target = alias_of(self.api, subject, stored)
+        return replace(stored.as_schema(subject), properties={"aliasOf": target} if target else {})
 
     def check_schema(self, schema: Schema, version: int | None) -> Verdict:
         """Without a version, against all that registering it would be checked against."""
-        versions: Sequence[int | str] = [version or "latest"]
-        if version is None and self._level(schema.subject).endswith("_TRANSITIVE"):
-            versions = self.schema_versions(schema.subject) or versions
+        if version is not None:
+            return self._verdict(schema, [version])
+        try:
+            transitive = self._level(schema.subject).endswith("_TRANSITIVE")
+        except errors.AuthError as refusal:
+            # Given no version, Confluent's registry applies the level that we may not read.
+            try:
+                return self._verdict(schema, [None])
+            except errors.BackendError:
+                raise refusal from None
+        versions = self.schema_versions(schema.subject) if transitive else []
+        return self._verdict(schema, versions or ["latest"])
+
+    def _verdict(self, schema: Schema, versions: Sequence[int | str | None]) -> Verdict:
         compatible, reasons = True, []
         for each in versions:
             answer = self.api.call(
                 _Compatibility,
                 f"check a schema against {schema.subject}",
                 "POST",
-                *("compatibility", "subjects", schema.subject, "versions", each),
+                *("compatibility", "subjects", schema.subject, "versions"),
+                *([] if each is None else [each]),
                 query={"verbose": "true"},
                 body=_body(schema),
             )
             if not answer.is_compatible:
                 compatible = False
-                against = "the latest version" if each == "latest" else f"version {each}"
+                against = _AGAINST.get(each, f"version {each}")
                 reasons += answer.messages or [
                     f"The registry finds it incompatible with {against}."
                 ]
         return Verdict(compatible, tuple(reasons))
 
     def _level(self, subject: str) -> str:
+        """The subject's own, or else its context's, or else the registry's."""
+        doing, inherited = "show its compatibility level", {"defaultToGlobal": "true"}
         for path in (("config", subject), ("config",)):
-            with suppress(errors.NotFoundError, errors.AuthError):
-                level = self.api.call(_Level, "show its compatibility level", "GET", *path).level
+            with suppress(errors.NotFoundError):
+                level = self.api.call(_Level, doing, "GET", *path, query=inherited).level
                 # Apicurio says NONE for a subject that has no level of its own.
-                if level != "NONE":
-                    return level
+                if level not in (None, "NONE"):
+                    return str(level)
         return "NONE"
 
     def register_schema(self, schema: Schema) -> Schema:
@@ -166,13 +151,13 @@ class Schemas:
     ) -> SchemaDeletion:
         held = self._versions(subject, with_deleted=permanent)
         if not held or (version is not None and version not in held):
-            raise _not_found(subject, version)
+            raise not_found(subject, version)
         doomed = held if version is None else [version]
-        live = self.schema_versions(subject) if permanent else held
+        self._refuse_alias(subject, doomed[-1])
         blockers = [
             f"Version {each} of {subject} is referred to by {join_words(users)}."
             for each in doomed
-            if each in live and (users := self._referrers(subject, each, version is None))
+            if (users := self._referrers(subject, each, version is None, permanent))
         ]
         warning = (
             "Records that carry these schemas' ids may no longer be decoded."
@@ -182,20 +167,48 @@ class Schemas:
         advice = Advice(tuple(blockers), (warning,))
         return SchemaDeletion(subject, tuple(doomed), version is None, permanent, advice)
 
-    def _referrers(self, subject: str, version: int, whole_subject: bool) -> list[str]:
+    def _refuse_alias(self, subject: str, version: int) -> None:
+        """The registry would delete the other subject, whose name nobody has approved."""
+        with suppress(errors.NotFoundError):
+            stored = stored_version(self.api, subject, version, with_deleted=True)
+            if target := alias_of(self.api, subject, stored):
+                raise errors.UsageError(
+                    f"{subject} is an alias, and deleting it would delete {target}",
+                    suggestion=f"If you mean that, name {target} itself.",
+                )
+
+    def _referrers(
+        self, subject: str, version: int, whole_subject: bool, permanent: bool
+    ) -> list[str]:
+        """A soft-deleted referrer stands in the way of a permanent delete only."""
         doing = f"list what refers to {subject}"
         path = "subjects", subject, "versions", version, "referencedby"
+        query = WITH_DELETED if permanent else {}
+        try:
+            numbers = self.api.call(list[int], doing, "GET", *path, query=query)
+        except errors.NotFoundError:
+            return []  # an older registry does not answer for a soft-deleted version
+        own_names = subject, qualified(subject, self.api.context).removeprefix(":.:")
         users = []
-        for number in self.api.call(list[int], doing, "GET", *path):
-            places: list[_Place] = []
-            with suppress(errors.NotFoundError, errors.BackendError):
-                path_of_id = "schemas", "ids", number, "versions"
-                places = self.api.call(list[_Place], doing, "GET", *path_of_id)
-            others = [each for each in places if not (whole_subject and each.subject == subject)]
-            users += [f"{each.subject} version {each.version}" for each in others]
+        for number in numbers:
+            places = self._places(number, subject, with_deleted=permanent)
+            live = self._places(number, subject, with_deleted=False) if permanent else places
+            users += [
+                f"{each.subject} version {each.version}{' (soft-deleted)' * (each not in live)}"
+                for each in places
+                if not (whole_subject and each.subject in own_names)
+            ]
             if not places:
                 users.append(f"the schema with id {number}")
         return users
+
+    def _places(self, number: int, beside: str, *, with_deleted: bool) -> list[SubjectVersion]:
+        """Where an id of the same context as `beside` is registered, as far as we may see."""
+        path = "schemas", "ids", number, "versions"
+        query = {"subject": context_of(beside) or None, **(WITH_DELETED if with_deleted else {})}
+        with suppress(errors.NotFoundError, errors.BackendError, errors.AuthError):
+            return self.api.call(list[SubjectVersion], "show a schema", "GET", *path, query=query)
+        return []
 
     def delete_schema(self, deletion: SchemaDeletion) -> SchemaDeletion:
         subject, doomed = deletion.subject, set(deletion.versions)
@@ -235,65 +248,5 @@ class Schemas:
         return replace(deletion, permanent=not kept, advice=Advice())
 
     def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:
-        data = message.key if key else message.body
-        frame = _FRAME.match(data or b"")
-        if not (data and frame):
-            return None
-        schema, imports = self._resolve(int.from_bytes(frame[1]))
-        payload = data[frame.end() :]
-        if schema.type != "PROTOBUF":
-            return Encoded(schema, payload, imports)
-        indexes, at = _message_indexes(payload)
-        return Encoded(schema, payload[at:], imports, indexes)
-
-    def _resolve(self, number: int) -> tuple[Schema, dict[str, str]]:
-        if number not in self._by_id:
-            try:
-                stored = self.api.call(_Stored, "show a schema", "GET", "schemas", "ids", number)
-                schema = replace(stored.as_schema(""), id=number)
-                self._by_id[number] = schema, self._imports(schema)
-            except errors.NotFoundError:
-                self._by_id[number] = errors.ValidationError(
-                    f"the schema registry lacks schema {number}, or one that it refers to"
-                )
-        found = self._by_id[number]
-        if isinstance(found, errors.ValidationError):
-            raise found.with_traceback(None)
-        return found
-
-    def _imports(self, schema: Schema) -> dict[str, str]:
-        imports: dict[str, str] = {}
-        waiting = list(schema.references)
-        while waiting:
-            reference = waiting.pop()
-            if reference.name in imports:
-                continue
-            if len(imports) >= MAX_REFERENCES:
-                raise errors.ValidationError(
-                    f"schema {schema.id} refers to over {MAX_REFERENCES:,} others"
-                )
-            found = self._version(reference.subject, reference.version, with_deleted=True)
-            imports[reference.name] = found.text
-            waiting += found.references
-        return imports
-
-
-def _not_found(subject: str, version: int | None) -> errors.NotFoundError:
-    what = "subject" if version is None else f"version {version} of the subject"
-    return errors.NotFoundError(
-        f"the schema registry has no {what} {subject!r}",
-        suggestion="See the subjects: mqgov schema list",
-    )
-
-
-def _message_indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
-    """The path to a Protobuf message type, which an empty list abbreviates for the first."""
-    with suppress(IndexError, MalformedError):
-        count, at = varint(payload, 0)
-        indexes = []
-        for _ in range(count):
-            index, at = varint(payload, at)
-            indexes.append(index)
-        if count >= 0 and min(indexes, default=0) >= 0:
-            return tuple(indexes) or (0,), at
-    raise errors.ValidationError("the record does not say which Protobuf message type it holds")
+        data, part = (message.key, "key") if key else (message.body, "value")
+        return self._of_records.encoding_of(data, f"{topic.name}-{part}")

@@ -1,0 +1,78 @@
+"""A registry's stored schemas, and the names of their subjects.
+
+Confluent's registry is divided into contexts, each with ids of its own. `:.eu:orders` is the
+subject `orders` of the context `.eu`. An unqualified name is in the context of the URL, or, in a
+reference, in that of the schema that refers to it.
+"""
+
+import re
+
+from msgspec import Struct, field
+
+from mqops.brokers.kafka.registry_api import RegistryApi
+from mqops.brokers.model import Schema, SchemaReference
+from mqops.support import errors
+
+WITH_DELETED = {"deleted": "true"}
+_CONTEXT = re.compile(r":\.[^:]*:")
+
+
+class Stored(Struct):
+    schema: str
+    type: str | None = field(default=None, name="schemaType")
+    subject: str | None = None
+    id: int | None = None
+    version: int | None = None
+    references: list[SchemaReference] | None = None
+
+    def as_schema(self, subject: str) -> Schema:
+        references = tuple(self.references or ())
+        kind = self.type or _guess_type(self.schema)
+        return Schema(subject, self.schema, kind, self.version, self.id, references)
+
+
+class SubjectVersion(Struct):
+    subject: str
+    version: int
+
+
+def _guess_type(text: str) -> str:
+    """Confluent leaves the type out only for Avro; Apicurio does for every type."""
+    if not text.lstrip().startswith(("{", "[", '"')):
+        return "PROTOBUF"
+    return "JSON" if '"$schema"' in text else "AVRO"
+
+
+def context_of(subject: str) -> str:
+    """Its prefix, such as `:.eu:`; empty if it has none."""
+    prefix = _CONTEXT.match(subject)
+    return prefix[0] if prefix else ""
+
+
+def qualified(subject: str, context: str) -> str:
+    return subject if context_of(subject) else context + subject
+
+
+def alias_of(api: RegistryApi, asked: str, stored: Stored) -> str | None:
+    """The subject that answered, if it is not the one that was asked for."""
+    full_name = qualified(asked, api.context).removeprefix(":.:")
+    return None if stored.subject in (None, "", asked, full_name) else stored.subject
+
+
+def stored_version(
+    api: RegistryApi, subject: str, version: int | None, *, with_deleted: bool
+) -> Stored:
+    path = "subjects", subject, "versions", "latest" if version is None else version
+    query = WITH_DELETED if with_deleted else None
+    try:
+        return api.call(Stored, f"show {subject}", "GET", *path, query=query)
+    except errors.NotFoundError:
+        raise not_found(subject, version) from None
+
+
+def not_found(subject: str, version: int | None) -> errors.NotFoundError:
+    what = "subject" if version is None else f"version {version} of the subject"
+    return errors.NotFoundError(
+        f"the schema registry has no {what} {subject!r}",
+        suggestion="See the subjects: mqgov schema list",
+    )
