@@ -1,7 +1,9 @@
 """What an operator may do to a stream: make it, make it again, back it up and restore it."""
 
 import asyncio
+import base64
 import json
+from pathlib import Path
 
 import nats.errors
 import pytest
@@ -9,6 +11,7 @@ import pytest
 from tests.brokers.processes import wait_until
 from tests.gateway.rig import DEADLINE
 
+SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 # The parameters of a fixture that calls `nats_nodes`.
 ONE_AND_THREE = [
     pytest.param(1, id="one-node"),
@@ -26,6 +29,12 @@ def create(observer, config):
 def store(observer, subject, *payloads):
     for payload in payloads:
         assert "error" not in json.loads(observer.request(subject, payload).data)
+
+
+def value_of(observer, bucket, key):
+    """A key's JSON value."""
+    found = observer.api(f"STREAM.MSG.GET.KV_{bucket}", {"last_by_subj": f"$KV.{bucket}.{key}"})
+    return json.loads(base64.b64decode(found["message"]["data"]))
 
 
 def remake(observer, stream):

@@ -12,6 +12,7 @@ class Drop(Enum):
     UNMAPPABLE = "unmappable"  # the client's protocol cannot express it
     DENIED = "denied"  # the client may not receive its subject
     EVICTED = "evicted"  # the stream removed it before it was read
+    OVERTAKEN = "overtaken"  # as EVICTED, but it may have been on a subject that was not wanted
     STREAM_REPLACED = "stream_replaced"  # the stream was made again, or restored without it
     QUOTA = "quota"  # of its session
     SESSION_ENDED = "session_ended"

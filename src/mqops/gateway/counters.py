@@ -44,6 +44,22 @@ class Counters:
             self.drops[label] += count
             self._drop_logs[label].add(kind, name, count, why)
 
+    def overtaken(self, kind: str, name: str, stream: str, most: int) -> None:
+        """A stream has removed `most` messages ahead of a reader, and keeps no trace of whose.
+
+        So that is only a bound, and `messages_dropped` counts the gap as one.
+        """
+        why = (
+            f'at most so many: stream "{stream}" removed them unread, and their topics are unknown'
+        )
+        self.dropped(Drop.OVERTAKEN, kind, name, most, why)
+        self.messages_dropped -= most - 1
+
+    def replaced(self, kind: str, name: str, stream: str) -> None:
+        """A stream was made again or restored under a reader. The gap counts as one message."""
+        why = f'stream "{stream}" was made again or restored; how many it lost is unknown'
+        self.dropped(Drop.STREAM_REPLACED, kind, name, 1, why)
+
     def refused(self, cause: Refusal, kind: str, name: str, why: str) -> None:
         """Count and log a refusal. `kind` is the log's field for `name`: `session` or `user`.
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.memo import remember
-from mqops.gateway.nats.jetstream import JetStream, StreamConfig, patiently
+from mqops.gateway.nats.fresh import Fresh
+from mqops.gateway.nats.jetstream import JetStream, StreamConfig, StreamInfo, patiently
+from mqops.gateway.nats.marks import Mark, end_of
 from mqops.support.subjects import covers, intersection
 
 _WRITERS_WAIT: Final = 0.05
@@ -23,33 +25,39 @@ class Stream:
         self.batched = False
         self.max_message = -1
         self.waiting_writers: list[Callable[[], None]] | None = None
-        self._asking = asyncio.Lock()
-        self._questions = 0
-        self._answer = (0, 0)  # the number of the question, and the sequence
+        self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
+        self._infos: Fresh[StreamInfo] = Fresh(self._ask)
 
-    async def last_sequence(self) -> int:
-        """As of some moment after this call. Callers that wait together share one request.
+    async def info(self) -> StreamInfo:
+        """As of some moment after this call. Callers that wait together share one request."""
+        return await self._infos.get()
+
+    async def end(self) -> Mark:
+        """The place after the last message, as fresh as `info`.
 
         This gateway's writers wait briefly for the answer. So a client that subscribes, and then
         publishes on another connection without awaiting the confirmation, gets its message.
         """
-        asked_before = self._questions
-        async with self._asking:
-            if self._answer[0] <= asked_before:
-                self._questions += 1
-                self.waiting_writers = []
-                timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
-                try:
-                    sequence = await self.peek_last_sequence()
-                finally:
-                    timer.cancel()
-                    self._let_writers_go()
-                self._answer = (self._questions, sequence)
-            return self._answer[1]
+        return await self._ends.get()
+
+    async def last_sequence(self) -> int:
+        return (await self.end()).sequence
 
     async def peek_last_sequence(self) -> int:
         """A request of its own, for which no writer waits."""
         return await patiently(lambda: self.jetstream.last_sequence(self.name))
+
+    async def _ask(self) -> StreamInfo:
+        return await patiently(lambda: self.jetstream.leader_info(self.name))
+
+    async def _ask_while_writers_wait(self) -> Mark:
+        self.waiting_writers = []
+        timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
+        try:
+            return end_of(await self._ask())
+        finally:
+            timer.cancel()
+            self._let_writers_go()
 
     def _let_writers_go(self) -> None:
         waiting, self.waiting_writers = self.waiting_writers, None

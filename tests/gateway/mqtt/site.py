@@ -4,6 +4,7 @@ import base64
 import hashlib
 import json
 
+from tests.brokers.processes import wait_until
 from tests.gateway.rig import LOOPBACK
 
 NATS_CONFIG = """
@@ -75,3 +76,18 @@ def consumers_of(observer, stream, name):
 
 def numbered(count, start=0):
     return [b"%d" % number for number in range(start, start + count)]
+
+
+def leave(site, client, client_id):
+    """Disconnect, and wait for the session's last write."""
+    client.disconnect()
+    wait_until(lambda: "closed_at" in record_of(site.nats, client_id), "the session to close")
+
+
+def drops(caplog, name):
+    """What has been logged as dropped for a session or group, by cause."""
+    found = {}
+    for line in caplog.records:
+        if name in getattr(line, "session", getattr(line, "group", "")) and "dropped" in line.msg:
+            found[line.cause] = found.get(line.cause, 0) + line.count
+    return found

@@ -1,78 +1,80 @@
-"""One session's place in one stream.
+"""Reads one stream for one session.
 
 The record's cursor is the truth: it names the last sequence that was skipped or entered in the
 window, and any reader may be thrown away and started again after it.
 """
 
-import logging
+import asyncio
+import contextlib
 from collections import deque
+from collections.abc import Callable
 from typing import Final
 
+from mqops.gateway.causes import Drop
 from mqops.gateway.mqtt import codes
 from mqops.gateway.mqtt.content import content_of
 from mqops.gateway.mqtt.matching import Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
+from mqops.gateway.mqtt.places import Places
 from mqops.gateway.nats.codec import Message, Position
+from mqops.gateway.nats.jetstream import STREAM_NOT_FOUND, ApiError
+from mqops.gateway.nats.marks import Mark
 from mqops.gateway.nats.pull import OrderedReader
 from mqops.gateway.routing import Stream
 from mqops.support.errors import MqopsError
 
-log = logging.getLogger("mqops.gateway.mqtt")
-
 READ_AHEAD: Final = 4096
-# Below this many messages, or above this many filters, reading is cheaper than asking.
-_WORTH_SKIPPING: Final = 1000
-_FILTERS_ASKED: Final = 32
-
-
-async def skip_quiet_stretch(stream: Stream, cursor: int, since: dict[str, int]) -> int:
-    """The cursor, moved on over what no filter wants. `since` is where each filter begins.
-
-    A quiet subscription leaves the cursor far behind. Without this, the reader for a new and busy
-    one would fetch all its messages since then, only to skip them.
-    """
-    newest = max(since.values())
-    older = [pattern for pattern, start in since.items() if start < newest]
-    if newest - cursor < _WORTH_SKIPPING or len(older) > _FILTERS_ASKED:
-        return cursor
-    for pattern in older:
-        query = {"seq": max(cursor, since[pattern]) + 1, "next_by_subj": pattern}
-        try:
-            first = await stream.jetstream.get(stream.name, query)
-        except MqopsError:
-            return cursor
-        if first is not None:
-            newest = min(newest, first.seq - 1)
-    return newest
 
 
 class Backlog(Source):
-    def __init__(self, table: Table, stream: Stream, filters: list[str]) -> None:
+    """`on_replaced` is called when the stream turns out to have been made again or restored."""
+
+    def __init__(
+        self,
+        table: Table,
+        places: Places,
+        stream: Stream,
+        filters: list[str],
+        on_replaced: Callable[[], None],
+    ) -> None:
         super().__init__(stream.key)
         self.filters = filters
         self._table = table
+        self._places = places
         self._context = table.context
-        self._cursor = table.context.store.record.cursor
+        self._record = table.context.store.record
+        self._cursor = self._record.cursor
+        self._times = self._record.times
         self._stream = stream
-        self._ready: deque[tuple[Message, int]] = deque()
+        self._on_replaced = on_replaced
+        self._ready: deque[tuple[Message, Position]] = deque()
         self._bytes = 0
         self._half_buffer = table.context.wire.max_buffered // 2
+        self._paused = False  # no pull was open, so the stream may have overtaken us
+        self._checking: asyncio.Task[object] | None = None
         self._reader = self._open()
 
     def close(self) -> None:
         self._reader.close()
         self._ready.clear()
         self._bytes = 0
+        if self._checking is not None:
+            self._checking.cancel()
+
+    def waiting(self) -> int:
+        """How many messages are known to be next."""
+        return len(self._ready) + self._ready[-1][1].pending if self._ready else 0
 
     def take(self) -> Delivery | None:
         while self._ready:
-            message, sequence = self._ready.popleft()
+            message, position = self._ready.popleft()
             self._bytes -= len(message.payload) + len(message.headers)
-            self._cursor[self.name] = sequence
+            self._cursor[self.name] = position.sequence
+            self._times[self.name] = int(position.timestamp)
             self._context.store.changed()
-            delivery = self._delivery(message, sequence)
+            delivery = self._delivery(message, position.sequence)
             if delivery is not None:
-                delivery.sequence = sequence
+                delivery.sequence = position.sequence
                 return delivery
         return None
 
@@ -88,6 +90,7 @@ class Backlog(Source):
         else:
             return None
         if not self._context.identity.may_receive(message.subject):
+            self._context.dropped(Drop.DENIED, 1, message.subject)
             return None
         return self._table.merged(matching, message, content_of(message.headers, ""))
 
@@ -103,35 +106,58 @@ class Backlog(Source):
             self._half_buffer,
         )
         reader.replicas = 1 if stream.retention == "limits" else 0
-        reader.before_reading, reader.on_error = self._check_stream_is_the_same, self._failed
+        reader.before_reading, reader.on_error = self._review, self._failed
+        reader.on_caught_up = self._caught_up
         reader.open()
         return reader
 
     def _room(self) -> int:
-        crowded = len(self._ready) > READ_AHEAD // 2 or self._bytes > self._half_buffer
-        return 0 if crowded else READ_AHEAD - len(self._ready)
+        if len(self._ready) > READ_AHEAD // 2 or self._bytes > self._half_buffer:
+            self._paused = True
+            return 0
+        if self._paused and self._checking is None:
+            self._paused = False
+            self._checking = self._context.wire.turn.spawn(self._check_for_gap(self._reader.last))
+        return READ_AHEAD - len(self._ready)
 
     def _arrived(self, message: Message, position: Position) -> None:
-        self._ready.append((message, position.sequence))
+        self._ready.append((message, position))
         self._bytes += len(message.payload) + len(message.headers)
         self._table.outbox.wake()
 
+    def _caught_up(self, sequence: int) -> None:
+        if not self._ready and sequence > self._record.settled.get(self.name, 0):
+            self._record.settled[self.name] = sequence
+
     def _failed(self, error: MqopsError) -> None:
-        self._context.refuse(codes.IMPLEMENTATION_SPECIFIC, str(error))
+        """A stream that is missing is waited for: it may be being restored."""
+        if not (isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND):
+            self._context.refuse(codes.IMPLEMENTATION_SPECIFIC, str(error))
 
-    async def _check_stream_is_the_same(self) -> None:
-        """A stream that was made anew counts from 1, and would be silent up to our cursor.
+    async def _check_for_gap(self, reached: int) -> None:
+        with contextlib.suppress(MqopsError):
+            info = await self._stream.info()
+            if info.created == self._record.created.get(self.name):
+                self._places.report_overtaken(self._stream, info, reached)
+        self._checking = None
 
-        One that lost its tail looks the same. It may have used some sequences again since, so
-        only reading all of it is sure to lose nothing.
-        """
-        if await self._stream.peek_last_sequence() < self._reader.last:
-            log.warning("the stream went back; reading it all", extra={"stream": self.name})
+    async def _review(self, pending: int) -> None:
+        places, stream = self._places, self._stream
+        async with places.lock:
+            if self.name not in self._cursor:
+                return
+            ahead: Mark | None = None
+            if self._ready:
+                ahead = Mark("", self._ready[-1][1].sequence, int(self._ready[-1][1].timestamp))
+            info = await stream.info()
+            if await places.is_unchanged(stream, info, ahead):
+                places.report_overtaken(stream, info, self._reader.last)
+                if not pending:
+                    self._caught_up(info.state.last_seq)
+                return
             self._ready.clear()
             self._bytes = 0
-            self._cursor[self.name] = 0
-            for options in self._context.store.record.subs.values():
-                if self.name in options.since:
-                    options.since[self.name] = 0
-            self._context.store.changed()
-            self._reader.last = 0
+            self._reader.last = self._cursor[self.name]
+            await places.relocate(stream, info)
+            self._reader.last = self._cursor[self.name]
+            self._on_replaced()

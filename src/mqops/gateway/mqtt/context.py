@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
+from mqops.gateway.causes import Drop
 from mqops.gateway.config import MqttLimits
 from mqops.gateway.identity import Identity
 from mqops.gateway.mqtt import properties
@@ -71,6 +72,10 @@ class Context:
         record = self.store.record
         name = digest(record.client_id, str(record.born), self.identity.user.user)
         return f"_INBOX.{name[:22]}"
+
+    def dropped(self, cause: Drop, count: int = 1, why: str = "") -> None:
+        """Count and log messages that this session will not get."""
+        self.counters.dropped(cause, "session", self.store.record.client_id, count, why)
 
     def log_denial(self, action: str, topic: str) -> None:
         """A client may never be told, so the operator is. Only the first few: it may never stop."""

@@ -31,18 +31,26 @@ class Holders:
             self._wanted = wanted
         await self._move()
 
+    def replace(self, stream: Stream) -> None:
+        """The stream was made again or restored, and the holder has gone with the old one."""
+        if stream in self._wanted:
+            self._placed[stream] = ([], 0)
+            self._context.wire.turn.spawn(self._try_to_move())
+
     async def close(self) -> None:
         async with self._moving:
             self._mover.cancel()
         if self._record.expiry:
-            with contextlib.suppress(MqopsError):  # it stays where it is, and holds too much
-                await self._move()
+            await self._try_to_move()
 
     async def _follow(self) -> None:
         while True:
             await asyncio.sleep(MOVE_EVERY)
-            with contextlib.suppress(MqopsError):
-                await self._move()
+            await self._try_to_move()
+
+    async def _try_to_move(self) -> None:
+        with contextlib.suppress(MqopsError):  # it stays where it is, and holds too much
+            await self._move()
 
     async def _move(self) -> None:
         async with self._moving:
@@ -52,6 +60,7 @@ class Holders:
                     await self._place(stream, *place)
                     self._placed[stream] = place
             for key in set(self._record.holders) - {stream.key for stream in self._wanted}:
+                await self._context.store.commit()  # fails if a newer connection relies on it
                 await _delete(self._context.routes, key, self._record.holders[key])
                 del self._record.holders[key]
             self._placed = {stream: self._placed[stream] for stream in self._wanted}

@@ -7,6 +7,7 @@ way one PUBLISH serves all that match. Shared subscriptions stand apart, each wi
 
 from typing import Final
 
+from mqops.gateway.causes import Drop
 from mqops.gateway.identity import Listening
 from mqops.gateway.memo import remember
 from mqops.gateway.mqtt import packets, properties
@@ -35,10 +36,12 @@ class RunEncoder:
 
     def __init__(self) -> None:
         self._run: list[Message] | None = None
-        self._encoded: dict[int, tuple[bytes, int, int]] = {}
+        self._encoded: dict[int, tuple[bytes, int, list[Drop]]] = {}
 
-    def encode(self, run: list[Message], style: int, routes: Routes) -> tuple[bytes, int, int]:
-        """The packets, how many they are, and how many messages had to be dropped."""
+    def encode(
+        self, run: list[Message], style: int, routes: Routes
+    ) -> tuple[bytes, int, list[Drop]]:
+        """The packets, how many they are, and the cause for each message that was dropped."""
         if run is not self._run:
             self._run, self._encoded = run, {}
         if style not in self._encoded:
@@ -46,9 +49,9 @@ class RunEncoder:
         return self._encoded[style]
 
 
-def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, int, int]:
+def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, int, list[Drop]]:
     encoded: list[bytes] = []
-    dropped = 0
+    dropped: list[Drop] = []
     for message in run:
         if style & _STARTS_WILD and hidden_from_wildcards(message.subject):
             continue
@@ -57,7 +60,8 @@ def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, 
         if message.headers or (message.reply and style & _V5):
             content = _live_content(message, routes)
             if content.expired():
-                topic = b""
+                dropped.append(Drop.EXPIRED)
+                continue
             if content.retain and style & _RETAIN_AS_PUBLISHED:
                 flags = 1
             if style & _V5:
@@ -65,7 +69,7 @@ def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, 
         if topic:
             encoded.append(packets.publish(flags, topic, 0, extra, message.payload))
         else:
-            dropped += 1
+            dropped.append(Drop.UNMAPPABLE)
     return b"".join(encoded), len(encoded), dropped
 
 
@@ -149,7 +153,8 @@ class Subscription:
         if self.style >= 0 and table.outbox.is_clear():
             encoded, count, dropped = table.encoder.encode(run, self.style, context.routes)
             context.counters.messages_sent += count
-            context.counters.messages_dropped += dropped
+            for cause in dropped:
+                context.dropped(cause)
             if count:
                 context.wire.send(encoded)
             return

@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Callable
 from typing import Final
 
+from mqops.gateway.causes import Drop
 from mqops.gateway.mqtt import codes, packets, properties
 from mqops.gateway.mqtt.content import Content
 from mqops.gateway.mqtt.context import Context
@@ -116,6 +117,13 @@ class Outbox:
         """Whether a live message may go straight to the wire."""
         return not self.holds and not self._live and not self._wire.full
 
+    def held_retained(self, topic: bytes) -> bytes | None:
+        """The payload of the first live message that is held back, of those that retain a topic."""
+        for delivery in self._live:
+            if delivery.content.retain and delivery.topic == topic:
+                return delivery.payload
+        return None
+
     def fits(self, delivery: Delivery) -> bool:
         """Whether the client's Maximum Packet Size allows it."""
         limit = self._context.max_packet
@@ -123,21 +131,22 @@ class Outbox:
 
     def send_live(self, delivery: Delivery) -> None:
         """A QoS 0 message from core NATS, which is dropped if the client is too far behind."""
-        if not self._deliverable(delivery) or self._wire.full:
-            self._context.counters.messages_dropped += 1
+        if not self._deliverable(delivery):
+            return
+        if self._wire.full:
+            self._context.dropped(Drop.NO_ROOM)
         elif self.is_clear():
             self._transmit(delivery)
         elif self._live_bytes < self._wire.max_buffered:
             self._live.append(delivery)
             self._live_bytes += len(delivery.payload) + len(delivery.content.forwarded) + 256
         else:
-            self._context.counters.messages_dropped += 1
+            self._context.dropped(Drop.NO_ROOM)
 
     def send_stored(self, source: Source, delivery: Delivery) -> None:
         """Needs room."""
         must_commit = False
         if not self._deliverable(delivery):
-            self._context.counters.messages_dropped += 1
             delivery.qos = 0
         else:
             if delivery.qos:
@@ -149,8 +158,8 @@ class Outbox:
         if not delivery.qos and delivery.on_done is not None:
             delivery.on_done()
 
-    def resend(self, packet_id: int, delivery: Delivery | None) -> None:
-        """Take up a delivery of an earlier connection, if the message can still be had."""
+    def resend(self, packet_id: int, delivery: Delivery | Drop) -> None:
+        """Take up a delivery of an earlier connection, or give it up for a cause."""
         entry = self._out.get(packet_id)
         if entry is None or packet_id not in self.unresent:
             return
@@ -158,12 +167,13 @@ class Outbox:
         if entry.released:
             self._wire.send(packets.ack(codes.PUBREL, packet_id))
             return
-        if delivery is not None:
+        if isinstance(delivery, Delivery):
             delivery.qos, delivery.packet_id, delivery.dup = entry.qos, packet_id, True
             if self.fits(delivery):
                 self._transmit(delivery)
                 return
-        self._context.counters.messages_dropped += 1
+        cause = delivery if isinstance(delivery, Drop) else Drop.TOO_LARGE
+        self._context.dropped(cause, 1, "it was sent once, but not acknowledged")
         if entry.qos == 2:
             # The client may hold this identifier, and would swallow its next use.
             self.on_pubrec(packet_id, codes.SUCCESS)
@@ -185,6 +195,7 @@ class Outbox:
             unknown = codes.PACKET_ID_NOT_FOUND if self._context.v5 else codes.SUCCESS
             self._wire.send(packets.ack(codes.PUBREL, packet_id, unknown))
         elif code >= codes.UNSPECIFIED_ERROR:
+            self._context.dropped(Drop.REJECTED)
             self._finish(packet_id)
         else:
             entry.released = True
@@ -256,9 +267,16 @@ class Outbox:
         self._context.store.after_commit(send)
 
     def _deliverable(self, delivery: Delivery) -> bool:
-        if not delivery.topic or delivery.content.expired():
-            return False
-        return self.fits(delivery)
+        """One that is not is counted as dropped."""
+        if not delivery.topic:
+            self._context.dropped(Drop.UNMAPPABLE)
+        elif delivery.content.expired():
+            self._context.dropped(Drop.EXPIRED)
+        elif not self.fits(delivery):
+            self._context.dropped(Drop.TOO_LARGE)
+        else:
+            return True
+        return False
 
     def _size(self, delivery: Delivery) -> int:
         length = len(delivery.topic) + len(delivery.payload) + (2 if delivery.qos else 0)

@@ -6,12 +6,14 @@ from typing import TypeVar
 import msgspec
 
 from mqops.gateway.nats.bucket import Entry
+from mqops.gateway.nats.jetstream import SECOND
 from mqops.gateway.nats.keys import digest
+from mqops.gateway.nats.marks import Mark
 from mqops.support.errors import UnsupportedFormatError
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-FORMAT = 1
+FORMAT = 2
 RETAINED_SOURCE = "*retained"  # no stream's name can hold a star
 
 
@@ -32,14 +34,26 @@ class Will(msgspec.Struct, omit_defaults=True):
     firing: bool = False
 
 
+class RetainedDue(msgspec.Struct, array_like=True, gc=False):
+    """Revisions of the retained bucket: its last at SUBSCRIBE, and the last that has been sent."""
+
+    subscribed: int
+    sent: int
+
+
 class Subscribed(msgspec.Struct, omit_defaults=True):
-    """`since` is each stream's last sequence when the filter was granted QoS 1 or 2."""
+    """`since` is each stream's last sequence when the filter was granted QoS 1 or 2.
+
+    `since_times` are the times of those places. `retained` is set until all of those are sent.
+    """
 
     qos: int = 0
     no_local: bool = False
     retain_as_published: bool = False
     identifier: int = 0
     since: dict[str, int] = {}
+    since_times: dict[str, int] = {}
+    retained: RetainedDue | None = None
 
 
 class Unfinished(msgspec.Struct, array_like=True, gc=False):
@@ -62,7 +76,9 @@ class Record(Versioned, omit_defaults=True):
     """A session. While `closed_at` is None, the gateway instance `owner` holds its connection.
 
     `epoch` tells each connection from all others, and `born` is the epoch of the session's first.
-    `crashed` says that the last owner never wrote its final state.
+    `crashed` says that the last owner never wrote its final state. `arrived` is when its CONNECT
+    reached a gateway. `user` is None in format 1. By stream, `cursor`, `times` and `created` make
+    up a `Mark`, and no gap is left to report up to `settled`.
     """
 
     client_id: str
@@ -79,11 +95,22 @@ class Record(Versioned, omit_defaults=True):
     inbound: dict[int, Arriving] = msgspec.field(default_factory=dict, name="in")
     groups: list[str] = []
     holders: dict[str, list[str]] = {}
+    user: str | None = None
+    arrived: float = 0.0
+    times: dict[str, int] = {}
+    created: dict[str, str] = {}
+    settled: dict[str, int] = {}
 
     @property
     def member(self) -> str:
         """This session's name in shared groups and in the names of its consumers."""
         return digest(self.client_id, str(self.born))[:20]
+
+    def upgrade(self, written: float) -> None:
+        """Format 1 has no times. Until a stream tells them, its last write stands in."""
+        if self.format < FORMAT:
+            self.format = FORMAT
+            self.times = dict.fromkeys(self.cursor, int((self.closed_at or written) * SECOND))
 
     def ends_at(self) -> float:
         return float("inf") if self.closed_at is None else self.closed_at + self.expiry
@@ -97,12 +124,18 @@ class Record(Versioned, omit_defaults=True):
         return not (self.expiry or self.will or self.groups or self.holders)
 
 
-class Group(Versioned):
-    """A shared subscription: its durable consumer on each of `streams`, and who keeps it alive."""
+class Group(Versioned, omit_defaults=True):
+    """A shared subscription: its durable consumer on each of `streams`, and who keeps it alive.
+
+    `epochs` has each member's last connection. All up to `marks` has been acknowledged.
+    """
 
     consumer: str
     streams: list[str]
     members: list[str]
+    name: str = ""
+    epochs: dict[str, int] = {}
+    marks: dict[str, Mark] = {}
 
 
 def session_key(client_id: str) -> str:
@@ -111,7 +144,9 @@ def session_key(client_id: str) -> str:
 
 def encode_record(record: Record) -> bytes:
     if not record.expiry:  # nobody can resume it
-        record = msgspec.structs.replace(record, subs={}, cursor={}, out={}, inbound={})
+        record = msgspec.structs.replace(
+            record, subs={}, cursor={}, times={}, created={}, settled={}, out={}, inbound={}
+        )
     return msgspec.json.encode(record)
 
 

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import msgspec
 
+from mqops.gateway.counters import Counters
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.record import FORMAT, Record, Will, decode, encode_record
 from mqops.gateway.mqtt.undertaker import Undertaker
@@ -39,9 +40,9 @@ class Claim(msgspec.Struct):
 
 
 class Registry:
-    def __init__(self, tenant: Tenant) -> None:
-        self.groups = Groups(tenant)
-        self.undertaker = Undertaker(tenant, self.groups)
+    def __init__(self, tenant: Tenant, counters: Counters) -> None:
+        self.groups = Groups(tenant, counters)
+        self.undertaker = Undertaker(tenant, self.groups, counters)
         self.holders: dict[str, Holder] = {}
         self._tenant = tenant
         tenant.link.subscribe(f"$MQGW.kick.{tenant.instance}", self._on_kicks)
@@ -66,6 +67,7 @@ class Registry:
             with contextlib.suppress(ConflictError):
                 revision = entry.revision
                 if old is not None:
+                    old.upgrade(entry.written)
                     old, revision = await self.undertaker.hand_over(key, old, revision, clean)
                 # Never an epoch that this client id has had before, even with its record removed.
                 epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)

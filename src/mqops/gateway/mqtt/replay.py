@@ -7,6 +7,7 @@ rights. The outbox is held meanwhile, which keeps newer messages behind these.
 import asyncio
 import contextlib
 
+from mqops.gateway.causes import Drop
 from mqops.gateway.mqtt import codes
 from mqops.gateway.mqtt.content import content_of, topic_field
 from mqops.gateway.mqtt.matching import Subscription, Table
@@ -14,7 +15,6 @@ from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.mqtt.record import RETAINED_SOURCE, Unfinished
 from mqops.gateway.mqtt.retained import read_retained, retained_message
 from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.jetstream import patiently
 from mqops.support.errors import MqopsError
 
 _FETCHED_TOGETHER = 16
@@ -69,7 +69,7 @@ class Replay:
             for (packet_id, entry), message in zip(chunk, fetched, strict=True):
                 if not entry.released:
                     await outbox.wait_for_room()
-                outbox.resend(packet_id, self._redelivery(entry, message) if message else None)
+                outbox.resend(packet_id, self._redelivery(entry, message))
 
     async def _fetch(self, entry: Unfinished) -> Message | None:
         if entry.released:
@@ -78,15 +78,19 @@ class Replay:
             bucket = self._context.identity.tenant.retained
             return retained_message(await bucket.get_revision(entry.sequence))
         stream = self._context.routes.streams.get(entry.source)
-        if stream is None:
+        if stream is None or not entry.sequence:
             return None
-        stored = await patiently(lambda: stream.jetstream.get(stream.name, {"seq": entry.sequence}))
+        stored = await stream.jetstream.find(stream.name, {"seq": entry.sequence})
         return stored.message() if stored else None
 
-    def _redelivery(self, entry: Unfinished, message: Message) -> Delivery | None:
+    def _redelivery(self, entry: Unfinished, message: Message | None) -> Delivery | Drop:
+        if not entry.sequence:
+            return Drop.STREAM_REPLACED
+        if message is None:
+            return Drop.EVICTED
         topic = topic_field(message.subject)
         if not topic or not self._context.identity.may_receive(message.subject):
-            return None
+            return Drop.DENIED
         content = content_of(message.headers, "")
         delivery = self._table.merged(self._table.matching(message.subject), message, content)
         # What has begun is finished, even if its subscription has gone.

@@ -18,7 +18,7 @@ class MqttService:
 
     async def start(self, tenant: Tenant) -> None:
         if tenant not in self._host.registries:
-            self._host.registries[tenant] = Registry(tenant)
+            self._host.registries[tenant] = Registry(tenant, self._host.core.counters)
 
     def accept(self, wire: Wire) -> Client:
         return Connection(self._host, wire)

@@ -8,11 +8,10 @@ import asyncio
 import contextlib
 import functools
 from collections import deque
-from collections.abc import Awaitable, Callable
 from typing import Final
 
 from mqops.gateway.mqtt.content import content_of
-from mqops.gateway.mqtt.groups import ACK_WAIT
+from mqops.gateway.mqtt.groups import ACK_WAIT, Groups, Membership
 from mqops.gateway.mqtt.matching import Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.nats.codec import Message, Position
@@ -25,24 +24,24 @@ _REJOIN_PAUSE: Final = 0.5
 
 
 class Share(Source):
-    """`rejoin()` makes sure of the group's consumer, and returns its name."""
-
     def __init__(
         self,
         table: Table,
-        subscription: str,
+        groups: Groups,
+        membership: Membership,
         stream: Stream,
         consumer: str,
-        rejoin: Callable[[], Awaitable[str]],
     ) -> None:
         super().__init__(consumer)
         self._table = table
-        self._subscription = subscription
+        self._groups = groups
+        self._membership = membership
+        self._progress = groups.progress(membership.key, stream)
+        self._progress.members += 1
         self._stream = stream
         self._link = stream.jetstream.link
-        self._rejoin = rejoin
         self._ready: deque[tuple[Message, Position]] = deque()
-        self._taken: dict[int, str] = {}  # sequence -> where to acknowledge it
+        self._taken: dict[int, tuple[str, Position]] = {}  # by sequence, with where to answer
         self._timer: asyncio.TimerHandle | None = None
         self._rejoining: asyncio.Task[object] | None = None
         self._closed = False
@@ -57,33 +56,37 @@ class Share(Source):
             await self._puller.finish()
         if self._timer is not None:
             self._timer.cancel()
-        unsent = [position.sequence for _, position in self._ready]
-        for sequence in unsent if client_stays else list(self._taken):
-            self._answer(sequence, b"-NAK")
+        unsettled = self._ready if client_stays else list(self._taken.values())
+        for position in [each[1] for each in unsettled]:
+            self._answer(position, b"-NAK")
+        self._progress.members -= 1
+        self._progress.save_soon()
         self._ready.clear()
 
     def take(self) -> Delivery | None:
-        subscription = self._table.subscriptions.get(self._subscription)
+        subscription = self._table.subscriptions.get(self._membership.name)
         while self._ready and subscription is not None and not self._closed:
             message, position = self._ready.popleft()
             if not subscription.matches(message.subject):  # a `$` topic under a wildcard
-                self._answer(position.sequence, b"+ACK")
+                self._answer(position, b"+ACK")
                 continue
             delivery = subscription.delivery(message, content_of(message.headers, ""))
             delivery.qos = min(delivery.qos, 1)
             if not self._table.outbox.fits(delivery) and not delivery.content.expired():
                 # Another member may take it. While none does, it comes round ever more slowly.
                 delay = min(position.deliveries, ACK_WAIT) * SECOND
-                self._answer(position.sequence, b'-NAK {"delay":%d}' % delay)
+                self._answer(position, b'-NAK {"delay":%d}' % delay)
                 continue
             delivery.sequence = position.sequence
-            delivery.on_done = functools.partial(self._answer, position.sequence, b"+ACK")
+            delivery.on_done = functools.partial(self._done, position)
             return delivery
         return None
 
     def refill(self) -> None:
         outbox = self._table.outbox
-        if not self._ready and not self._closed and self._rejoining is None and outbox.has_room():
+        if not outbox.has_room():
+            self._progress.fell_behind = True
+        elif not self._ready and not self._closed and self._rejoining is None:
             self._puller.pull(outbox.free_slots(), self._table.context.wire.max_buffered // 2)
 
     def _open(self, consumer: str) -> Puller:
@@ -94,21 +97,32 @@ class Share(Source):
     def _arrived(self, messages: list[Message]) -> None:
         for message in messages:
             position = Position(message.reply)
-            if position.sequence not in self._taken:  # else it is ours already, and came again
+            if self._progress.is_done(position):  # the stream was restored, or an ack was lost
+                self._link.publish(message.reply, "", b"", b"+ACK")
+                continue
+            if not self._is_taken(position):  # else it is ours already, and came again
                 self._ready.append((message, position))
-            self._taken[position.sequence] = message.reply
+            self._taken[position.sequence] = (message.reply, position)
         if self._timer is None:
             self._timer = self._link.turn.loop.call_later(ACK_WAIT / 3, self._keep_working)
         self._table.outbox.wake()
 
-    def _answer(self, sequence: int, word: bytes) -> None:
-        reply = self._taken.pop(sequence, None)
-        if reply is not None:
-            self._link.publish(reply, "", b"", word)
+    def _is_taken(self, position: Position) -> bool:
+        """A stream that is made again uses a sequence for another message."""
+        taken = self._taken.get(position.sequence)
+        return taken is not None and taken[1].timestamp == position.timestamp
+
+    def _done(self, position: Position) -> None:
+        self._progress.acknowledge(position)
+        self._answer(position, b"+ACK")
+
+    def _answer(self, position: Position, word: bytes) -> None:
+        if self._is_taken(position):
+            self._link.publish(self._taken.pop(position.sequence)[0], "", b"", word)
 
     def _keep_working(self) -> None:
         self._timer = None
-        for reply in self._taken.values():
+        for reply, _ in self._taken.values():
             self._link.publish(reply, "", b"", b"+WPI")
         if self._taken:
             self._timer = self._link.turn.loop.call_later(ACK_WAIT / 3, self._keep_working)
@@ -124,7 +138,7 @@ class Share(Source):
         while not consumer:
             await asyncio.sleep(_REJOIN_PAUSE)
             with contextlib.suppress(MqopsError):
-                consumer = await self._rejoin()
+                consumer = await self._groups.join(self._membership)
         self._puller.close()
         self._puller = self._open(consumer)
         self._rejoining = None

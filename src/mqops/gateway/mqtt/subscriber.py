@@ -8,22 +8,25 @@ import logging
 
 import msgspec
 
-from mqops.gateway.causes import Refusal
+from mqops.gateway.causes import Drop, Refusal
 from mqops.gateway.identity import confirm
 from mqops.gateway.mqtt import codes, packets
-from mqops.gateway.mqtt.backlog import Backlog, skip_quiet_stretch
+from mqops.gateway.mqtt.backlog import Backlog
 from mqops.gateway.mqtt.codes import RefusalError, violation
 from mqops.gateway.mqtt.context import Context
-from mqops.gateway.mqtt.groups import Groups, group_key
+from mqops.gateway.mqtt.groups import Groups, Membership, group_key
 from mqops.gateway.mqtt.holders import Holders
 from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table
 from mqops.gateway.mqtt.outbox import Outbox
 from mqops.gateway.mqtt.packets import Request
+from mqops.gateway.mqtt.places import Places
 from mqops.gateway.mqtt.record import Subscribed
 from mqops.gateway.mqtt.replay import Replay
 from mqops.gateway.mqtt.shared import Share
 from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
+from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
 from mqops.gateway.nats.jetstream import ApiError
+from mqops.gateway.nats.marks import Mark
 from mqops.gateway.private import is_private
 from mqops.gateway.routing import Stream
 from mqops.support.subjects import disjoint_cover, is_valid
@@ -31,7 +34,7 @@ from mqops.support.subjects import disjoint_cover, is_valid
 log = logging.getLogger("mqops.gateway.mqtt")
 
 _MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
-_OPTIONS_SIZE = 160  # in the record: every option set, and the key of a group
+_OPTIONS_SIZE = 200  # in the record: every option set, and the key of a group
 _MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
@@ -42,6 +45,7 @@ class Subscriber:
         self._record = context.store.record
         self._groups = groups
         self._table = Table(context, self.outbox, encoder)
+        self._places = Places(context, self.outbox)
         self._replay = Replay(self._table)
         self._backlogs: dict[Stream, Backlog] = {}
         self._shares: dict[str, list[Share]] = {}  # by the name of the subscription
@@ -58,6 +62,7 @@ class Subscriber:
         candidates = [
             Subscription(self._table, name, options) for name, options in self._record.subs.items()
         ]
+        await self._review_streams()
         results = await self._establish(candidates)
         if any(code in _MAY_PASS for code in results):
             raise RefusalError(codes.SERVER_UNAVAILABLE, "NATS refused to resume a subscription")
@@ -65,8 +70,11 @@ class Subscriber:
             if code >= codes.UNSPECIFIED_ERROR:
                 about = {"client": self._record.client_id, "filter": candidate.name}
                 log.warning("dropped a subscription that is now refused", extra=about)
+                unread = await count_unread(self._context.routes, self._record, [candidate.name])
+                self._context.dropped(Drop.DENIED, unread, f"waited for {candidate.name}")
                 self._table.remove(candidate.name)
-        await self._reconcile()
+        async with self._places.lock:
+            await self._reconcile()
 
     def resume(self) -> None:
         """After CONNACK."""
@@ -74,6 +82,10 @@ class Subscriber:
         self.outbox.release()
 
     async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
+        async with self._places.lock:
+            await self._subscribe(packet_id, requests)
+
+    async def _subscribe(self, packet_id: int, requests: list[Request]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
         candidates = self._within_limits(requests, results)
@@ -101,11 +113,12 @@ class Subscriber:
         self.outbox.release()
 
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
-        results = [
-            codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
-            for name in names
-        ]
-        await self._reconcile()
+        async with self._places.lock:
+            results = [
+                codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
+                for name in names
+            ]
+            await self._reconcile()
         await self._commit()
         self._context.wire.send(packets.unsuback(self._context.v5, packet_id, results))
 
@@ -113,6 +126,9 @@ class Subscriber:
         """Stop reading. The record keeps the subscriptions."""
         self.outbox.hold()
         self._replay.close()
+        if not (self._record.expiry or self._context.store.lost):
+            unread = sum(backlog.waiting() for backlog in self._backlogs.values())
+            self._context.dropped(Drop.SESSION_ENDED, unread + count_unacknowledged(self._record))
         for subscription in self._table.subscriptions.values():
             subscription.unlisten()
         while self._backlogs:
@@ -122,6 +138,17 @@ class Subscriber:
                 await share.close(client_stays=False)
         if self._holders is not None:
             await self._holders.close()
+
+    async def _review_streams(self) -> None:
+        """Where a position is used before its reader has looked at the stream, look now."""
+        record = self._record
+        unfinished = {each.source for each in record.out.values()}
+        for stream in self._context.routes.streams.values():
+            is_urgent = stream.key not in record.created or stream.retention == "interest"
+            if stream.key in record.cursor and (is_urgent or stream.key in unfinished):
+                info = await stream.info()
+                if not await self._places.is_unchanged(stream, info):
+                    await self._places.relocate(stream, info)
 
     def _within_limits(
         self, requests: list[Request], results: list[int]
@@ -168,7 +195,8 @@ class Subscriber:
         held = self._table.subscriptions.get(request.topic_filter)
         if held is not None:
             # Most clients subscribe again at every connect, and must not lose their backlog.
-            options.since = dict(held.options.since)
+            options.since, options.since_times = held.options.since, held.options.since_times
+            options.retained = held.options.retained
         candidate = Subscription(self._table, request.topic_filter, options)
         if not candidate.parts:
             options.qos = 0
@@ -200,9 +228,9 @@ class Subscriber:
             for candidate in allowed:
                 candidate.listen()
             await confirm([each for candidate in allowed for each in candidate.listenings])
-            last_sequences: dict[Stream, int] = {}
+            ends: dict[Stream, Mark] = {}
             for index, candidate in enumerate(candidates):
-                results[index] = results[index] or await self._prepare(candidate, last_sequences)
+                results[index] = results[index] or await self._prepare(candidate, ends)
             for index, candidate in enumerate(candidates):
                 if not results[index]:
                     results[index] = candidate.options.qos
@@ -214,18 +242,23 @@ class Subscriber:
                     candidate.unlisten()
         return results
 
-    async def _prepare(self, candidate: Subscription, last_sequences: dict[Stream, int]) -> int:
+    async def _prepare(self, candidate: Subscription, ends: dict[Stream, Mark]) -> int:
         if any(listening.denied for listening in candidate.listenings):
             return codes.NOT_AUTHORIZED
         if any(listening.refused for listening in candidate.listenings):
             return codes.QUOTA_EXCEEDED
         options = candidate.options
         since: dict[str, int] = {}
+        times: dict[str, int] = {}
         try:
             for stream in _own_parts(candidate):
-                if stream.key not in options.since and stream not in last_sequences:
-                    last_sequences[stream] = await stream.last_sequence()
-                since[stream.key] = options.since.get(stream.key, last_sequences.get(stream, 0))
+                key = stream.key
+                if key in options.since:
+                    since[key], times[key] = options.since[key], options.since_times.get(key, 0)
+                    continue
+                end = ends[stream] = ends.get(stream) or await stream.end()
+                since[key], times[key] = end.sequence, end.time
+                self._record.created.setdefault(key, end.created)
             if _group_parts(candidate) and candidate.name not in self._shares:
                 await self._join(candidate)
         except ApiError as error:
@@ -233,7 +266,7 @@ class Subscriber:
                 raise
             log.warning(str(error), extra={"client": self._record.client_id})
             return codes.UNSPECIFIED_ERROR
-        options.since = since
+        options.since, options.since_times = since, times
         return codes.SUCCESS
 
     def _group_key(self, subscription: Subscription) -> str:
@@ -245,10 +278,11 @@ class Subscriber:
         if key not in self._record.groups:
             self._record.groups.append(key)  # first, so that a sweeper could undo the rest
             await self._context.store.commit()
-        rejoin = functools.partial(self._groups.join, key, self._record.member, parts)
-        consumer = await rejoin()
+        record = self._record
+        membership = Membership(key, subscription.name, record.member, record.epoch, parts)
+        consumer = await self._groups.join(membership)
         self._shares[subscription.name] = [
-            Share(self._table, subscription.name, stream, consumer, rejoin) for stream in parts
+            Share(self._table, self._groups, membership, stream, consumer) for stream in parts
         ]
 
     async def _reconcile(self) -> None:
@@ -260,21 +294,25 @@ class Subscriber:
         for stream, backlog in list(self._backlogs.items()):
             if backlog.filters != wanted.get(stream):
                 self._backlogs.pop(stream).close()
-        cursor = self._record.cursor
-        for key in cursor.keys() - {stream.key for stream in wanted}:
-            del cursor[key]
+        self._places.keep_only({stream.key for stream in wanted})
         for stream in wanted.keys() - self._backlogs.keys():
-            position = max(cursor.get(stream.key, 0), min(starts[stream].values()))
-            cursor[stream.key] = await skip_quiet_stretch(stream, position, starts[stream])
+            await self._places.start(stream, starts[stream])
         interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
         if interested or self._record.holders:
             self._holders = self._holders or Holders(self._context)
             await self._holders.hold(interested)
         for stream in wanted.keys() - self._backlogs.keys():
-            self._backlogs[stream] = Backlog(self._table, stream, wanted[stream])
+            replaced = functools.partial(self._stream_replaced, stream)
+            self._backlogs[stream] = Backlog(
+                self._table, self._places, stream, wanted[stream], replaced
+            )
         shares = [share for group in self._shares.values() for share in group]
         self.outbox.sources = [*self._backlogs.values(), *shares]
         self.outbox.wake()
+
+    def _stream_replaced(self, stream: Stream) -> None:
+        if self._holders is not None:
+            self._holders.replace(stream)
 
     def _starts(self) -> dict[Stream, dict[str, int]]:
         """The patterns that the session reads from each stream, and after which sequence."""
@@ -297,7 +335,8 @@ class Subscriber:
             for share in self._shares.pop(name):
                 await share.close(client_stays=True)
         for key in set(self._record.groups) - set(joined.values()):
-            await self._groups.leave(key, self._record.member)
+            await self._context.store.commit()  # fails if a newer connection has the session
+            await self._groups.leave(key, self._record.member, self._record.epoch)
             self._record.groups.remove(key)
 
     async def _commit(self) -> None:
@@ -307,7 +346,10 @@ class Subscriber:
 
 def _size(subscription: Subscription) -> int:
     """At least the bytes that it adds to the record, or to the filters of a consumer."""
-    streams = [(stream.key, 2**63, parts) for stream, parts in subscription.parts.items()]
+    streams = [
+        (stream.key, stream.key, 2**63, 2**63, parts)
+        for stream, parts in subscription.parts.items()
+    ]
     return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 

@@ -10,9 +10,12 @@ import logging
 import time
 
 from mqops.gateway import leases
+from mqops.gateway.causes import Drop
+from mqops.gateway.counters import Counters
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.holders import release_holders
 from mqops.gateway.mqtt.record import Record, decode, encode_record
+from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
 from mqops.gateway.mqtt.wills import publish_will
 from mqops.gateway.nats.bucket import Entry, KeyValue
 from mqops.gateway.nats.jetstream import is_transient
@@ -28,7 +31,8 @@ _SWEPT_TOGETHER = 32
 
 
 class Undertaker:
-    def __init__(self, tenant: Tenant, groups: Groups) -> None:
+    def __init__(self, tenant: Tenant, groups: Groups, counters: Counters) -> None:
+        self._counters = counters
         self._tenant = tenant
         self._bucket = tenant.sessions
         self._groups = groups
@@ -131,20 +135,24 @@ class Undertaker:
         ended = not record.expiry or record.ends_at() <= time.time()
         will = record.will if ended or record.will_due_at() <= time.time() else None
         releasing = ended and bool(record.groups or record.holders)
+        unread = 0
+        if ended:
+            unread = await count_unread(self._tenant.mqtt_routes, record, record.subs)
+            unread += count_unacknowledged(record)
+            record.expiry = 0
         if will is not None:
             will.firing = True
-        if will is not None or releasing:
+        if will is not None or releasing or unread:
             # From here on, nobody can resume what we are about to take apart.
             revision = await self._bucket.swap(key, encode_record(record), revision)
+        self._counters.dropped(Drop.SESSION_ENDED, "session", record.client_id, unread)
         if will is not None:
             await publish_will(self._tenant, will, f"{key}.{record.epoch}")
             record.will = None
         if releasing:
             for group in record.groups:
-                await self._groups.leave(group, record.member)
+                await self._groups.leave(group, record.member, record.epoch)
             await release_holders(self._tenant.mqtt_routes, record)
-        if ended:
-            record.expiry = 0
         return revision
 
     def _arm(self, key: str, wait: float) -> None:

@@ -26,6 +26,7 @@ class Puller:
     Call `pull` whenever there is room: it does nothing while a request is open. `on_messages`
     gets the deliveries. `on_idle(healthy)` is called when a request has ended, to let the receiver
     pull again; `healthy` is false if the consumer may be gone or deliveries may have been lost.
+    `on_heartbeat` gets the count of all deliveries, and the last sequence that was looked at.
 
     A replicated consumer sends a delivery only once its peers know of it, but the status that ends
     the request at once. So a request ends when all that its status counts as sent has come.
@@ -41,7 +42,7 @@ class Puller:
     ) -> None:
         self.outstanding = 0
         self.out_of_bytes = False  # the last request ended at a message that it had no room for
-        self.on_heartbeat: Callable[[int], None] | None = None  # gets the count of all deliveries
+        self.on_heartbeat: Callable[[int, int], None] | None = None
         self._link = jetstream.link
         self._subject = f"{jetstream.prefix}.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self._on_messages = on_messages
@@ -127,8 +128,10 @@ class Puller:
             self._link.pulls.release(self._inbox)
             self._on_idle(healthy)
         if heartbeat is not None and self.on_heartbeat is not None and not self._closed:
-            sent = dict(decode_headers(heartbeat.headers)).get("Nats-Last-Consumer", "")
-            self.on_heartbeat(int(sent) if sent.isdecimal() else 0)
+            told = dict(decode_headers(heartbeat.headers))
+            sent, seen = told.get("Nats-Last-Consumer", ""), told.get("Nats-Last-Stream", "")
+            if sent.isdecimal() and seen.isdecimal():
+                self.on_heartbeat(int(sent), int(seen))
 
     def _note_status(self, status: Message) -> bool:
         """Returns whether the request ended in an ordinary way: 404 and 408 are an empty stream."""
@@ -177,9 +180,10 @@ class OrderedReader:
 
     The consumer behind it is disposable: on any doubt it is replaced by one that starts after the
     last delivery. `room()` says how many messages the receiver can take; call `pump` when that
-    has grown. `before_reading()` is awaited when a consumer is made: it dies with its stream, so
-    what is learnt of the stream then holds for all that it delivers. If that moves `last`, another
-    is made. `on_error` is called for each failure to make one that retrying may not cure.
+    has grown. `before_reading(pending)` is awaited when a consumer is made: it dies with its
+    stream, so what is learnt of the stream then holds for all that it delivers. If that moves
+    `last`, another is made. `on_error` is called for each failure to make one that retrying may not
+    cure, and `on_caught_up(sequence)` now and then while nothing more is to come up to there.
     """
 
     def __init__(
@@ -194,7 +198,8 @@ class OrderedReader:
     ) -> None:
         self.last = start - 1
         self.replicas = 1  # 0 follows the stream, which only limits retention lets us avoid
-        self.before_reading: Callable[[], Awaitable[None]] | None = None
+        self.before_reading: Callable[[int], Awaitable[None]] | None = None
+        self.on_caught_up: Callable[[int], None] | None = None
         self.on_error: Callable[[MqopsError], None] | None = None
         self._jetstream = jetstream
         self._stream = stream
@@ -247,9 +252,9 @@ class OrderedReader:
             config["deliver_policy"] = "by_start_sequence"
             config["opt_start_seq"] = last + 1
             try:
-                await jetstream.create_consumer(self._stream, self._name, config, timeout)
+                info = await jetstream.create_consumer(self._stream, self._name, config, timeout)
                 if self.before_reading is not None:
-                    await self.before_reading()
+                    await self.before_reading(info.num_pending)
                 if self.last == last:
                     break
                 pause = 0.0
@@ -280,10 +285,12 @@ class OrderedReader:
                 self.last = position.sequence
                 self._deliver(message, position)
 
-    def _check_count(self, sent: int) -> None:
+    def _check_count(self, sent: int, seen: int) -> None:
         """A lost delivery would otherwise show only when another follows it."""
         if sent >= self._expected:
             self._replace(0.0)
+        elif self.on_caught_up is not None:
+            self.on_caught_up(seen)
 
     def _idle(self, healthy: bool) -> None:
         if healthy:

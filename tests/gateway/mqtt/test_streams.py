@@ -1,0 +1,286 @@
+"""Streams that are made again, restored or overrun, under sessions and shared groups."""
+
+import json
+import time
+
+import pytest
+
+from tests.brokers.processes import wait_until
+from tests.gateway import streams
+from tests.gateway.mqtt import device as mqtt
+from tests.gateway.mqtt import nodes
+from tests.gateway.mqtt.site import (
+    PERSISTENT,
+    consumers_of,
+    drops,
+    leave,
+    numbered,
+    record_of,
+    record_subject,
+)
+
+site = nodes.site
+pytestmark = pytest.mark.usefixtures("fresh_stream")
+KINDS = pytest.mark.parametrize("prefix", ["", "$share/g/"], ids=["session", "group"])
+AWAY = pytest.mark.parametrize("away", [True, False], ids=["away", "connected"])
+
+
+@pytest.fixture
+def fresh_stream(site):
+    streams.remake(site.nats, "DEMO")
+
+
+def fill(site, name, payloads, level="demo"):
+    streams.store(site.nats, f"{level}.{name}", *payloads)
+
+
+@KINDS
+@AWAY
+@pytest.mark.parametrize("count", [5, 60])
+def test_a_stream_that_is_made_again_hides_nothing(
+    site, connect, name, caplog, prefix, away, count
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}demo/{name}", 2)
+    fill(site, name, numbered(40))
+    assert client.payloads(40) == numbered(40)
+    if away:
+        leave(site, client, name)
+    streams.remake(site.nats, "DEMO")
+    fill(site, name, [*numbered(count, 100), b"end"])
+    if away:
+        client = connect(name, **PERSISTENT)
+    assert client.until(b"end") == numbered(count, 100)
+    wait_until(lambda: drops(caplog, name) == {"stream_replaced": 1}, "the gap to be logged")
+
+
+@KINDS
+@AWAY
+@pytest.mark.parametrize(("count", "with_consumers"), [(5, True), (60, True), (60, False)])
+def test_a_restored_stream_neither_hides_nor_repeats(
+    site, connect, name, caplog, prefix, away, count, with_consumers
+):
+    fill(site, name, [b"before"] * 5)
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}demo/{name}", 2)
+    fill(site, name, numbered(20))
+    client.expect(mqtt.PUBLISH)  # so the backup's consumer has unacknowledged messages
+    backup = streams.back_up(site.nats, "DEMO", with_consumers)
+    client.cut()
+    client = connect(name, **PERSISTENT)
+    fill(site, name, numbered(20, 20))
+    assert sorted(client.payloads(40), key=int) == numbered(40)
+    client.ping()
+    if away:
+        leave(site, client, name)
+    streams.restore(site.nats, backup)
+    fill(site, name, [*numbered(count, 100), b"end"])
+    if away:
+        client = connect(name, **PERSISTENT)
+    assert client.until(b"end") == numbered(count, 100)
+    wait_until(lambda: drops(caplog, name) == {"stream_replaced": 1}, "the gap to be logged")
+
+
+@KINDS
+def test_what_a_restored_stream_still_holds_for_an_absent_client_arrives(
+    site, connect, name, prefix
+):
+    fill(site, name, [b"before"] * 5)
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}demo/{name}", 2)
+    leave(site, client, name)
+    fill(site, name, numbered(10))
+    backup = streams.back_up(site.nats, "DEMO", consumers=False)
+    fill(site, name, [b"lost"] * 10)
+    streams.restore(site.nats, backup)
+    fill(site, name, [*numbered(10, 10), b"end"])
+    assert connect(name, on=1, **PERSISTENT).until(b"end") == numbered(20)
+
+
+def test_a_group_keeps_its_place_for_members_on_another_gateway(site, connect, name):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"$share/g/demo/{name}")
+    fill(site, name, numbered(10))
+    client.payloads(10)
+    leave(site, client, name)
+    (key,) = record_of(site.nats, name)["groups"]
+
+    def saved():
+        return streams.value_of(site.nats, "mqgw_sessions", key)["marks"]["DEMO"][1] == 10
+
+    wait_until(saved, "the group's place to be saved")
+    streams.restore(site.nats, streams.back_up(site.nats, "DEMO", consumers=False))
+    fill(site, name, [b"new", b"end"])
+    assert connect(name, on=1, **PERSISTENT).until(b"end") == [b"new"]
+
+
+def test_an_unfinished_delivery_is_not_mistaken_for_the_message_that_has_its_sequence_now(
+    site, connect, name
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}", 2)
+    connect().publish(f"demo/{name}", b"old", 2)
+    old = client.expect(mqtt.PUBLISH)
+    leave(site, client, name)
+    streams.remake(site.nats, "DEMO")
+    publisher = connect()
+    for payload in (b"new", b"end"):
+        publisher.publish(f"demo/{name}", payload, 2)
+    client = connect(name, **PERSISTENT)
+    assert client.expect(mqtt.PUBREL).packet_id == old.packet_id
+    client.ack(mqtt.PUBCOMP, old.packet_id)
+    assert client.until(b"end") == [b"new"]
+
+
+def test_a_filter_added_after_a_restore_starts_where_it_was_added(site, connect, name):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}/a")
+    backup = streams.back_up(site.nats, "DEMO")
+    fill(site, f"{name}.a", numbered(10))
+    client.payloads(10)
+    leave(site, client, name)
+    streams.restore(site.nats, backup)
+    fill(site, f"{name}.a", [b"wanted"])
+    fill(site, f"{name}.b", [b"too early"] * 20)
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}/b")
+    fill(site, f"{name}.b", [b"end"])
+    assert client.until(b"end") == [b"wanted"]
+
+
+def test_an_interest_stream_that_is_made_again_holds_the_sessions_messages_again(
+    site, connect, name
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"interest/{name}")
+    fill(site, name, numbered(10), "interest")
+    client.payloads(10)
+    streams.remake(site.nats, "INTEREST")
+    wait_until(lambda: len(consumers_of(site.nats, "INTEREST", name)) == 2, "a reader and a holder")
+    leave(site, client, name)
+    fill(site, name, [b"kept", b"end"], "interest")
+    assert connect(name, **PERSISTENT).until(b"end") == [b"kept"]
+
+
+@pytest.mark.parametrize("remade", [False, True])
+def test_a_session_of_format_1_is_served_whole(site, connect, name, remade):
+    fill(site, name, numbered(15))
+    sample = json.loads((streams.SAMPLES / "gateway-mqtt-session-v1.json").read_text())
+    record = {key: sample[key] for key in sample.keys() - {"will", "groups", "holders"}}
+    record |= {"client_id": name, "closed_at": time.time()}
+    record["out"] = {"9": ["DEMO", 12, 2, False]}
+    site.nats.request(record_subject(name), json.dumps(record).encode())
+    if remade:
+        streams.remake(site.nats, "DEMO")
+        fill(site, name, numbered(15))
+    fill(site, name, [b"end"])
+    client = connect(name, **PERSISTENT)
+    assert client.connack.present
+    if remade:
+        client.ack(mqtt.PUBCOMP, client.expect(mqtt.PUBREL).packet_id)
+    assert client.until(b"end") == (numbered(15) if remade else numbered(4, 11))
+    assert record_of(site.nats, name)["format"] == 2
+
+
+@pytest.mark.parametrize("remade", [False, True])
+def test_a_group_of_format_1_is_served_whole(site, connect, name, remade):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"$share/g/demo/{name}")
+    leave(site, client, name)
+    (key,) = record_of(site.nats, name)["groups"]
+    sample = json.loads((streams.SAMPLES / "gateway-mqtt-group-v1.json").read_text())
+    current = streams.value_of(site.nats, "mqgw_sessions", key)
+    site.nats.api(f"CONSUMER.DELETE.DEMO.{current['consumer']}")
+    fill(site, name, [b"before"])
+    config = {"durable_name": sample["consumer"], "ack_policy": "explicit"}
+    config |= {"deliver_policy": "new", "filter_subjects": [f"demo.{name}"]}
+    request = {"stream_name": "DEMO", "config": config}
+    assert "error" not in site.nats.api(f"CONSUMER.CREATE.DEMO.{sample['consumer']}", request)
+    site.nats.request(f"$KV.mqgw_sessions.{key}", json.dumps(sample).encode())
+    if remade:
+        streams.remake(site.nats, "DEMO")
+    fill(site, name, [*numbered(5), b"end"])
+    assert connect(name, on=1, **PERSISTENT).until(b"end") == numbered(5)
+
+
+@KINDS
+def test_a_flood_that_evicts_an_absent_clients_messages_is_counted_and_logged(
+    site, connect, name, caplog, prefix
+):
+    streams.remake(site.nats, "SHORT")
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}short/{name}", 2)
+    leave(site, client, name)
+    fill(site, name, numbered(100), "short")
+    fill(site, "neighbour", numbered(199), "short")
+    fill(site, name, [b"end"], "short")
+    counted = site.gateways[0].gateway.counters["mqtt"].drops
+    before = counted["overtaken"]
+    client = connect(name, **PERSISTENT)
+    assert client.until(b"end") == []
+    wait_until(lambda: drops(caplog, name) == {"overtaken": 100}, "the gap to be logged")
+    leave(site, client, name)
+    client = connect(name, **PERSISTENT)
+    fill(site, name, [b"end"], "short")
+    client.until(b"end")
+    assert counted["overtaken"] - before <= 101
+
+
+def test_a_slow_client_that_the_stream_overtakes_is_counted_and_logged(site, connect, name, caplog):
+    streams.remake(site.nats, "SHORT")
+    client = connect(name, ReceiveMaximum=1)
+    client.subscribe(f"short/{name}")
+    fill(site, name, [*[bytes(50_000)] * 400, b"end"], "short")
+    missed = 400 - len(client.until(b"end"))
+    assert missed
+    wait_until(lambda: drops(caplog, name) == {"overtaken": missed}, "the gap to be logged")
+
+
+def test_a_client_that_kept_up_is_told_of_no_gap(site, connect, name, caplog):
+    streams.remake(site.nats, "SHORT")
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"short/{name}")
+    leave(site, client, name)
+    for _ in range(3):
+        fill(site, "neighbour", numbered(150), "short")
+        client = connect(name, **PERSISTENT)
+        wait_until(
+            lambda: any(each["num_waiting"] for each in consumers_of(site.nats, "SHORT", name)),
+            "the reader",
+        )
+        leave(site, client, name)
+        wait_until(lambda: not consumers_of(site.nats, "SHORT", name), "the reader to go")
+    assert drops(caplog, name) == {}
+
+
+@KINDS
+@pytest.mark.parametrize("ending", ["expires", "starts clean"])
+def test_what_a_session_leaves_unread_is_counted(site, connect, name, caplog, prefix, ending):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}demo/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(7))
+    fill(site, "neighbour", numbered(3))
+    if ending == "expires":
+        client = connect(name, clean=False, SessionExpiryInterval=1, ReceiveMaximum=2)
+        client.expect(mqtt.PUBLISH)
+        client.cut()
+    else:
+        connect(name)
+    wait_until(lambda: drops(caplog, name) == {"session_ended": 7}, "the loss to be logged")
+
+
+@pytest.mark.parametrize(
+    ("cause", "client_options", "options"),
+    [("expired", {}, {"MessageExpiryInterval": 0}), ("too_large", {"MaximumPacketSize": 99}, {})],
+)
+@pytest.mark.parametrize("level", ["demo", "live"])
+def test_a_message_that_cannot_be_sent_is_counted_by_its_cause(
+    connect, name, caplog, level, cause, client_options, options
+):
+    client, publisher = connect(name, **client_options), connect()
+    client.subscribe(f"{level}/{name}")
+    publisher.publish(f"{level}/{name}", bytes(200), **options)
+    publisher.publish(f"{level}/{name}", b"end")
+    assert client.until(b"end") == []
+    wait_until(lambda: drops(caplog, name) == {cause: 1}, "the loss to be logged")
