@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import functools
 import json
 from pathlib import Path
 
@@ -28,7 +29,9 @@ def create(observer, config):
 
 def store(observer, subject, *payloads):
     for payload in payloads:
-        assert "error" not in json.loads(observer.request(subject, payload).data)
+        request = functools.partial(observer.request, subject, payload)
+        answer = wait_until(request, "a leader", ignoring=(nats.errors.NoRespondersError,))
+        assert "error" not in json.loads(answer.data)
 
 
 def value_of(observer, bucket, key):
@@ -61,14 +64,18 @@ def back_up(observer, stream, consumers=True):
     return observer.run(asyncio.wait_for(snapshot(), DEADLINE))
 
 
-def restore(observer, backup):
+def restore(observer, backup, halfway=None):
+    """`halfway` is called while the upload stands still."""
     described, chunks = backup
     stream = described["config"]["name"]
     assert observer.api(f"STREAM.DELETE.{stream}")["success"]
     subject = observer.api(f"STREAM.RESTORE.{stream}", described)["deliver_subject"]
-    for chunk in chunks:
+    for number, chunk in enumerate(chunks):
+        if halfway and number == len(chunks) // 2:
+            halfway()
         observer.request(subject, chunk)
-    assert "error" not in json.loads(observer.request(subject).data)
+    answer = json.loads(observer.request(subject).data)
+    assert "error" not in answer, answer["error"]
 
     def led():
         info = observer.api(f"STREAM.INFO.{stream}", timeout=2)

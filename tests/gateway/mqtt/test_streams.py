@@ -1,6 +1,8 @@
 """Streams that are made again, restored or overrun, under sessions and shared groups."""
 
+import contextlib
 import json
+import random
 import time
 
 import pytest
@@ -95,6 +97,28 @@ def test_what_a_restored_stream_still_holds_for_an_absent_client_arrives(
     streams.restore(site.nats, backup)
     fill(site, name, [*numbered(10, 10), b"end"])
     assert connect(name, on=1, **PERSISTENT).until(b"end") == numbered(20)
+
+
+@KINDS
+def test_a_stream_that_is_read_halfway_through_its_restore_repeats_nothing(
+    site, connect, name, caplog, prefix
+):
+    noise = random.Random(1).randbytes
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"{prefix}demo/{name}", 2)
+    fill(site, name, [noise(50_000) for _ in range(150)])
+    client.payloads(150)
+    client.ping()
+    backup = streams.back_up(site.nats, "DEMO", consumers=False)
+
+    def until_noticed():
+        """Older servers show the stream only when it is whole, and a replica may not answer."""
+        with contextlib.suppress(TimeoutError):
+            wait_until(lambda: drops(caplog, name), "the gateway to notice", timeout=8)
+
+    streams.restore(site.nats, backup, until_noticed)
+    fill(site, name, [b"end"])
+    assert len(client.until(b"end")) == 0
 
 
 def test_a_group_keeps_its_place_for_members_on_another_gateway(site, connect, name):

@@ -17,7 +17,7 @@ from mqops.gateway.mqtt.matching import Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.mqtt.places import Places
 from mqops.gateway.nats.codec import Message, Position
-from mqops.gateway.nats.jetstream import STREAM_NOT_FOUND, ApiError
+from mqops.gateway.nats.jetstream import STREAM_NOT_FOUND, ApiError, nanoseconds
 from mqops.gateway.nats.marks import Mark
 from mqops.gateway.nats.pull import OrderedReader
 from mqops.gateway.routing import Stream
@@ -50,6 +50,7 @@ class Backlog(Source):
         self._ready: deque[tuple[Message, Position]] = deque()
         self._bytes = 0
         self._half_buffer = table.context.wire.max_buffered // 2
+        self._restored_at = 0  # messages from before this time came from a backup
         self._paused = False  # no pull was open, so the stream may have overtaken us
         self._checking: asyncio.Task[object] | None = None
         self._reader = self._open()
@@ -70,8 +71,11 @@ class Backlog(Source):
             message, position = self._ready.popleft()
             self._bytes -= len(message.payload) + len(message.headers)
             self._cursor[self.name] = position.sequence
-            self._times[self.name] = int(position.timestamp)
             self._context.store.changed()
+            time = int(position.timestamp)
+            if time < self._restored_at and self._is_old(message, time):
+                continue
+            self._times[self.name] = time
             delivery = self._delivery(message, position.sequence)
             if delivery is not None:
                 delivery.sequence = position.sequence
@@ -80,6 +84,13 @@ class Backlog(Source):
 
     def refill(self) -> None:
         self._reader.pump()
+
+    def _is_old(self, message: Message, time: int) -> bool:
+        """A position that was found while the stream was still filling is too early."""
+        return time <= self._record.restored.get(self.name, 0) or all(
+            time <= subscription.options.since_times.get(self.name, time)
+            for subscription in self._table.matching(message.subject)
+        )
 
     def _delivery(self, message: Message, sequence: int) -> Delivery | None:
         matching = self._table.matching(message.subject)
@@ -154,10 +165,12 @@ class Backlog(Source):
                 places.report_overtaken(stream, info, self._reader.last)
                 if not pending:
                     self._caught_up(info.state.last_seq)
-                return
-            self._ready.clear()
-            self._bytes = 0
-            self._reader.last = self._cursor[self.name]
-            await places.relocate(stream, info)
-            self._reader.last = self._cursor[self.name]
-            self._on_replaced()
+            else:
+                self._ready.clear()
+                self._bytes = 0
+                self._reader.last = self._cursor[self.name]
+                await places.relocate(stream, info)
+                self._reader.last = self._cursor[self.name]
+                self._on_replaced()
+            if self.name in self._record.restored:
+                self._restored_at = nanoseconds(self._record.created[self.name])

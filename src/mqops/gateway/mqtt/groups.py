@@ -37,6 +37,7 @@ from mqops.support.errors import ConflictError, MqopsError
 log = logging.getLogger("mqops.gateway.mqtt")
 
 ACK_WAIT = 30
+_PROGRESS_KEPT = 600.0  # after the last member here has gone
 
 
 def group_key(name: str, topic_filter: str) -> str:
@@ -132,7 +133,7 @@ class Groups:
         return group
 
     async def _save(self, key: str, stream: Stream, progress: Progress) -> None:
-        fell_behind, progress.fell_behind = progress.fell_behind, False
+        fell_behind, progress.fell_behind = progress.fell_behind, not progress.members
         try:
             async with self._locks.setdefault(key, asyncio.Lock()):
                 entry = await self._bucket.get(key)
@@ -142,12 +143,17 @@ class Groups:
                     await self._write(entry, group)
                     gap.report(self._counters, group.name)
                     progress.follow(group.marks[stream.key])
-            if not progress.members and self._progress.get((key, stream.key)) is progress:
-                del self._progress[key, stream.key]
         except MqopsError as error:
             log.debug("cannot save a group's place", extra={"key": key, "error": str(error)})
             progress.fell_behind |= fell_behind
             progress.save_soon()
+        if not progress.members:
+            self._tenant.link.turn.loop.call_later(_PROGRESS_KEPT, self._forget, key, stream)
+
+    def _forget(self, key: str, stream: Stream) -> None:
+        progress = self._progress.get((key, stream.key))
+        if progress is not None and progress.is_idle():
+            del self._progress[key, stream.key]
 
     async def _update_mark(
         self, entry: Entry, group: Group, stream: Stream, fell_behind: bool | None
@@ -165,6 +171,7 @@ class Groups:
         if mark is None and consumer is None and nanoseconds(info.created) > written:
             mark = Mark("", 0, written)  # format 1 has no marks
         if mark is not None and not await marks.still_holds(stream.jetstream, info, mark):
+            info = await marks.await_restore(stream.jetstream, info)
             group.marks[stream.key] = await marks.locate(stream.jetstream, info, mark.time)
             return _Gap(stream, replaced=True)
         if consumer is None:

@@ -30,7 +30,8 @@ class Places:
 
     def keep_only(self, streams: set[str]) -> None:
         record = self._record
-        for positions in (record.cursor, record.times, record.created, record.settled):
+        kept = (record.cursor, record.times, record.created, record.settled, record.restored)
+        for positions in kept:
             for key in positions.keys() - streams:
                 del positions[key]
 
@@ -66,10 +67,12 @@ class Places:
         record, key = self._record, stream.key
         self._outbox.hold()
         try:
+            info = await marks.await_restore(stream.jetstream, info)
             time = record.times.get(key, 0)
             cursor = (await marks.locate(stream.jetstream, info, time)).sequence
             if key not in record.created:  # the time is only when the session was last seen
                 cursor = min(cursor, record.cursor[key])
+                time = min(time, (await marks.mark_after(stream.jetstream, info, cursor)).time)
             later = {at for _, at in self._subscribed_at(key) if at > time}
             found = {at: await marks.locate(stream.jetstream, info, at) for at in later}
         finally:
@@ -83,6 +86,7 @@ class Places:
                 unfinished.sequence = 0  # it would name another message
         record.cursor[key], record.times[key], record.created[key] = cursor, time, info.created
         record.settled.pop(key, None)
+        record.restored[key] = time
         self._context.store.changed()
         self._context.counters.replaced("session", record.client_id, stream.name)
 

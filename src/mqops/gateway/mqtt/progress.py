@@ -5,10 +5,11 @@ So the group's record has a mark, and this gateway remembers what it has acknowl
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from typing import Final
 
 from mqops.gateway.nats.codec import Position
+from mqops.gateway.nats.jetstream import nanoseconds
 from mqops.gateway.nats.marks import Mark
 from mqops.gateway.turn import Turn
 
@@ -19,7 +20,9 @@ _REMEMBERED: Final = 100_000
 class Progress:
     """`save(progress)` brings the group's mark up to date."""
 
-    def __init__(self, turn: Turn, save: "Callable[[Progress], Awaitable[None]]") -> None:
+    def __init__(
+        self, turn: Turn, save: "Callable[[Progress], Coroutine[object, object, None]]"
+    ) -> None:
         self.members = 0  # those that are connected here
         self.fell_behind = False  # a member had no room, so the stream may have overtaken the group
         self._turn = turn
@@ -35,6 +38,9 @@ class Progress:
             return True
         return self._acknowledged.get(position.sequence) == position.timestamp
 
+    def is_idle(self) -> bool:
+        return not self.members and self._timer is None
+
     def acknowledge(self, position: Position) -> None:
         if len(self._acknowledged) < _REMEMBERED:
             self._acknowledged[position.sequence] = position.timestamp
@@ -45,14 +51,16 @@ class Progress:
         if self._timer is None:
             self._timer = self._turn.loop.call_later(SAVE_AFTER, self._begin_saving)
 
+    def save_now(self) -> None:
+        self._turn.spawn(self._save(self))
+
     def follow(self, mark: Mark) -> None:
-        self._sequence, self._time = mark.sequence, mark.time
+        # A place that was found while a backup was still being restored has too low a sequence.
+        self._sequence = 1 << 61 if mark.time < nanoseconds(mark.created) else mark.sequence
+        self._time = mark.time
         latest = str(mark.time)  # of one length until the year 2286
         self._acknowledged = {at: time for at, time in self._acknowledged.items() if time > latest}
 
     def _begin_saving(self) -> None:
-        self._turn.spawn(self._save_now())
-
-    async def _save_now(self) -> None:
         self._timer = None
-        await self._save(self)
+        self.save_now()

@@ -78,7 +78,8 @@ class Record(Versioned, omit_defaults=True):
     `epoch` tells each connection from all others, and `born` is the epoch of the session's first.
     `crashed` says that the last owner never wrote its final state. `arrived` is when its CONNECT
     reached a gateway. `user` is None in format 1. By stream, `cursor`, `times` and `created` make
-    up a `Mark`, and no gap is left to report up to `settled`.
+    up a `Mark`, and no gap is left to report up to `settled`. `restored` is how far, in time, the
+    session had read a stream that was then replaced.
     """
 
     client_id: str
@@ -100,6 +101,7 @@ class Record(Versioned, omit_defaults=True):
     times: dict[str, int] = {}
     created: dict[str, str] = {}
     settled: dict[str, int] = {}
+    restored: dict[str, int] = {}
 
     @property
     def member(self) -> str:
@@ -144,8 +146,19 @@ def session_key(client_id: str) -> str:
 
 def encode_record(record: Record) -> bytes:
     if not record.expiry:  # nobody can resume it
-        record = msgspec.structs.replace(
-            record, subs={}, cursor={}, times={}, created={}, settled={}, out={}, inbound={}
+        record = Record(
+            record.format,
+            record.client_id,
+            record.owner,
+            record.epoch,
+            record.born,
+            closed_at=record.closed_at,
+            crashed=record.crashed,
+            will=record.will,
+            groups=record.groups,
+            holders=record.holders,
+            user=record.user,
+            arrived=record.arrived,
         )
     return msgspec.json.encode(record)
 

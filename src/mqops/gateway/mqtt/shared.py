@@ -37,6 +37,7 @@ class Share(Source):
         self._groups = groups
         self._membership = membership
         self._progress = groups.progress(membership.key, stream)
+        self._progress.fell_behind &= self._progress.members > 0
         self._progress.members += 1
         self._stream = stream
         self._link = stream.jetstream.link
@@ -60,7 +61,8 @@ class Share(Source):
         for position in [each[1] for each in unsettled]:
             self._answer(position, b"-NAK")
         self._progress.members -= 1
-        self._progress.save_soon()
+        self._progress.save_now()
+        self._progress.save_soon()  # NATS may not have taken in the last acknowledgements yet
         self._ready.clear()
 
     def take(self) -> Delivery | None:

@@ -2,11 +2,18 @@
 
 Each of those uses sequences a second time. But a message keeps the time at which it was first
 stored, and whatever is stored afterwards is later. So a place is a time as well as a sequence.
+
+A stream answers while it is being restored, with the messages that it has so far.
 """
+
+import asyncio
+from functools import partial
 
 import msgspec
 
-from mqops.gateway.nats.jetstream import JetStream, Stored, StreamInfo, nanoseconds
+from mqops.gateway.nats.jetstream import JetStream, Stored, StreamInfo, nanoseconds, patiently
+
+_STANDSTILL = 0.3
 
 
 class Mark(msgspec.Struct, array_like=True, gc=False):
@@ -36,6 +43,19 @@ async def still_holds(jetstream: JetStream, info: StreamInfo, mark: Mark) -> boo
     stored = await _next_from(jetstream, info, mark.sequence)
     # Where the message has been removed, nothing speaks against the mark.
     return stored is None or stored.seq > mark.sequence or nanoseconds(stored.time) <= mark.time
+
+
+async def await_restore(jetstream: JetStream, info: StreamInfo) -> StreamInfo:
+    """The stream, once it has a message of its own or has stopped filling from a backup.
+
+    An upload that stalls looks finished. So also pass over messages from before a mark's time.
+    """
+    while nanoseconds(info.state.last_ts) < nanoseconds(info.created):
+        await asyncio.sleep(_STANDSTILL)
+        earlier, info = info, await patiently(partial(jetstream.leader_info, info.config.name))
+        if (info.created, info.state.last_seq) == (earlier.created, earlier.state.last_seq):
+            break
+    return info
 
 
 async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
