@@ -116,10 +116,11 @@ def test_a_nats_cli_context(tmp_path, home):
         "tls_first": False,
     }
     result = importing(tmp_path / "shop.json", json.dumps(context, indent="\t"), *ENCRYPTED).data
-    assert (result["name"], result["ignoredKeys"]) == ("shop", ["description", "inbox_prefix"])
+    assert (result["name"], result["ignoredKeys"]) == ("shop", ["description"])
     assert values_of("shop") == {
         "natsServers": ["nats://a.test:4222", "nats://b.test:4222"],
         "natsDomain": "hub",
+        "natsInboxPrefix": "_OPS",
         "natsTls": True,
         "natsCaCertFile": str(home / "ca.pem"),
         "username": "ops",

@@ -5,15 +5,17 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from mqops.contexts.paths import StatePaths
-from mqops.embedded.server import running_server
+from mqops.embedded.server import running_server, start_server
 from mqops.operations import sandbox_shop
 from mqops.operations.sandbox import reset_sandbox, sandbox_context, sandbox_status, stop_sandbox
 from tests.brokers.processes import wait_until
+from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import Record
 from tests.contract.drivers.nats import NatsDriver
 
@@ -27,8 +29,9 @@ def paths():
 
 @contextmanager
 def visiting(paths, notify=print):
-    (url,) = sandbox_context(paths, notify).settings["natsServers"]
-    with closing(NatsDriver(SimpleNamespace(url=url))) as driver:
+    settings = sandbox_context(paths, notify).settings
+    server = SimpleNamespace(url=settings["natsServers"][0])
+    with closing(NatsDriver(server, token=settings["natsToken"])) as driver:
         yield driver
 
 
@@ -99,3 +102,28 @@ def test_commands_that_start_together_share_one_server(paths):
     assert sorted(map(len, outputs)) == [1, 1, 1, 2]
     with visiting(paths) as shop:
         assert shop.state("orders")["messages"] == 3000
+
+
+def test_only_its_owner_can_log_in(paths, monkeypatch):
+    with monkeypatch.context() as patch:
+        for variable in ("NATS_TOKEN", "NATS_DOMAIN", "NATS_CREDS", "MQGOV_PASSWORD"):
+            patch.setenv(variable, "meant-for-another-server")
+        said = mqgov("--context", "sandbox", "doctor")
+        assert "orders" in mqgov("--context", "sandbox", "topic", "list").out
+    status = mqgov_json("sandbox", "status").data
+    token = Path(status["tokenFile"])
+    assert token.read_text() not in f"{said}{status}"
+    for private in (token, token.parent, token.with_name("server.conf")):
+        assert private.stat().st_mode & 0o077 == 0
+    monkeypatch.setenv("NATS_URL", status["url"])
+    assert mqgov_json("--backend", "nats", "topic", "list").error["code"] == "AUTH_FAILED"
+
+
+def test_a_server_that_runs_without_a_login_is_started_again(paths):
+    with visiting(paths) as shop:
+        shop.send("orders", [Record(b"mine")])
+    stop_sandbox(paths)
+    unguarded = start_server(paths.sandbox, print)
+    with visiting(paths) as shop:
+        assert shop.state("orders")["messages"] == 3001
+    assert running_server(paths.sandbox).needs_login() and not unguarded.is_running()

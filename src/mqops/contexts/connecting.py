@@ -14,7 +14,7 @@ from mqops.brokers.backend import Connection, Setting, SettingValue
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.binding import refuse_detour, stored_secrets
 from mqops.contexts.credentials.keeper import Ask, Keeper
-from mqops.contexts.model import Context
+from mqops.contexts.model import SANDBOX, Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD, plain_values
 from mqops.support.addresses import Address
@@ -34,6 +34,8 @@ def connection_for(
     ask: Ask | None = None,
 ) -> Connection:
     """`ask` puts a hidden question to a person; without it, a passphrase must be in a variable."""
+    if context.name == SANDBOX:  # variables are meant for other servers
+        return Connection(context.settings, timeout, pins, context.namespace)
     settings = backend_spec(context.backend).settings
     values = plain_values(context, settings)
     _remember_url_passwords(values.values())

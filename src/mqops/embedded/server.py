@@ -40,6 +40,9 @@ class LocalServer:
         """Asks the port, because after a reboot the pid may be a stranger's."""
         return _greeting(self.port).get("server_id") == self.server_id
 
+    def needs_login(self) -> bool:
+        return bool(_greeting(self.port).get("auth_required"))
+
 
 def _greeting(port: int) -> dict[str, str]:
     try:

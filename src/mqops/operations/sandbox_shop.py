@@ -5,12 +5,12 @@ The data is the same each time, so that the docs can quote its keys, offsets and
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 
 import msgspec
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import Connection, SettingValue
 from mqops.brokers.model import Message, Seek, TopicSpec
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.consumers import Consumers
@@ -33,9 +33,9 @@ _DEAD_LETTERS = 20
 _PRICES = {"mug": 1200, "teapot": 3400, "kettle": 5900, "sencha": 850, "assam": 700}
 
 
-def open_shop(url: str) -> None:
+def open_shop(settings: Mapping[str, SettingValue]) -> None:
     orders = _orders()
-    with closing(JetStream(Connection({"natsServers": [url]}, _TIMEOUT))) as api:
+    with closing(JetStream(Connection(settings, _TIMEOUT))) as api:
         shop = _Shop(api)
         shop.stock("dead-letters", [], _ADVISORIES)
         shop.stock("orders", orders)
@@ -82,7 +82,7 @@ class _Shop:
         """Takes up to `limit` deliveries, and answers each by its offset."""
         pull = self._api.request(f"CONSUMER.MSG.NEXT.{stream}.{group}", {"no_wait": True})
         for _ in range(limit):
-            (delivery,) = self._api.wire.exchange([pull])
+            (delivery,) = self._api.wire.pull(pull, 1)
             if not delivery.reply_to:
                 return
             tokens = delivery.reply_to.split(".")

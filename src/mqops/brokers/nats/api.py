@@ -21,6 +21,7 @@ from mqops.support.errors import (
     UnreachableError,
     UsageError,
 )
+from mqops.support.subjects import is_publishable
 
 _Shape = TypeVar("_Shape")
 # A server drops a client that has not answered its pings, as we do not while a person decides.
@@ -53,6 +54,11 @@ class JetStream:
             raise UsageError(
                 f"{self.domain!r} is not a JetStream domain", suggestion=f"Use {NAME_RULE}."
             )
+        if (inbox := connection.text("natsInboxPrefix")) and not is_publishable(inbox):
+            raise UsageError(
+                f"{inbox!r} is not an inbox prefix",
+                suggestion="Give a subject without wildcards, such as _INBOX_oncall.",
+            )
         for url in self.urls:
             if "://" in url and not url.lower().startswith(("nats://", "tls://")):
                 raise UsageError(
@@ -79,6 +85,12 @@ class JetStream:
     def is_at_least(self, major: int, minor: int) -> bool:
         numbers = re.findall(r"\d+", self.wire.greeting.version)
         return tuple(map(int, numbers[:2])) >= (major, minor)
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether another server's JetStream answers, as one does across a leaf node's link."""
+        greeting = self.wire.greeting
+        return not greeting.jetstream or self.domain not in ("", greeting.domain)
 
     def request(self, operation: str, body: object = None) -> Request:
         return Request(self._prefix + operation, b"" if body is None else msgspec.json.encode(body))

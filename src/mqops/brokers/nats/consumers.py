@@ -108,7 +108,7 @@ class Consumers:
             if consumer.clients:
                 cut_off = f"Clients are reading {name} as {group.name}, and will be cut off."
                 advice += Advice(warnings=(cut_off,))
-            lost = interest.released(self._api, self._log, stream, consumer, stream.state.end)
+            lost = interest.released(self._api, self._log, stream, consumer, None)
             advice += interest.advice_on(stream, consumer, lost)
         return advice
 
@@ -126,7 +126,7 @@ class Consumers:
         return list(itertools.chain.from_iterable(map(self._api.consumers, read)))
 
     def _restorable(self, stream: Stream, consumer: Consumer, exact: bool) -> UndoQuality:
-        holds_some = consumer.lag or (consumer.num_redelivered and stream.state.messages)
+        holds_some = consumer.lag or (consumer.may_have_given_up and stream.state.messages)
         if stream.retention == "interest" and holds_some:
             return "impossible"
         if consumer.config.get("deliver_policy") == "last_per_subject" and consumer.lag:
@@ -163,7 +163,7 @@ def _needed(topic: Topic | None) -> Topic:
 def _redelivered(consumer: Consumer) -> int | None:
     """None where the server's figure may include messages that the consumer gave up on."""
     count = min(consumer.num_redelivered, consumer.num_ack_pending)
-    return None if count and consumer.config.get("max_deliver", -1) > 0 else count
+    return None if count and consumer.may_have_given_up else count
 
 
 def _covers(consumer: Consumer, stream: Stream) -> bool:

@@ -12,41 +12,53 @@ from mqops.support.errors import AuthError
 from mqops.support.text import plural
 
 
-def released(api: JetStream, log: Log, stream: Stream, consumer: Consumer, end: int) -> Count:
-    """How many messages below `end` are stored for this consumer and no other."""
+def released(
+    api: JetStream, log: Log, stream: Stream, consumer: Consumer, end: int | None
+) -> Count:
+    """How many messages below `end` are stored for this consumer and no other.
+
+    `end` is None for a deletion. One past `max_deliver` may stay on, with nothing to keep it.
+    """
     state = stream.state
     if stream.retention != "interest" or not state.messages:
         return Count(0)
+    if end is None and state.consumer_count == 1:
+        return Count(state.messages)
+    end, is_sure = state.end if end is None else end, not consumer.may_have_given_up
     try:
         if state.consumer_count == 1:
-            return log.matching(stream, state.start, end, consumer.filters, False)
-        if not consumer.lag and not consumer.num_redelivered:
+            own = log.matching(stream, state.start, end, consumer.filters, False)
+            return own if is_sure or not own.value else Count(own.value, "upper-bound")
+        if not consumer.lag and not consumer.may_have_given_up:
             return Count(0)
         others = [each for each in api.consumers(stream.name) if each.name != consumer.name]
         # All that an unfiltered consumer has yet to be given stays.
         end = min([end, *(each.undelivered for each in others if not each.filters)])
-        count, is_sure = 0, True
+        count = 0
         for seen, stored in enumerate(log.stored(stream.name, state.start, end, consumer.filters)):
             if seen == READ_BOUND:
                 break
             readers = [each for each in others if each.reads(stored.subject)]
             if all(stored.seq < each.undelivered for each in readers):
                 count += 1
-                is_sure &= not any(each.num_ack_pending or each.num_redelivered for each in readers)
+                is_sure &= not any(
+                    each.num_ack_pending or each.may_have_given_up for each in readers
+                )
         else:
-            return Count(count, "exact" if is_sure else "upper-bound")
+            return Count(count, "exact" if is_sure or not count else "upper-bound")
     except AuthError:
         pass
-    return Count(min(state.messages, consumer.lag + consumer.num_redelivered), "upper-bound")
+    most = state.messages if consumer.may_have_given_up else consumer.lag
+    return Count(most, "upper-bound" if most else "exact")
 
 
 def advice_on(stream: Stream, consumer: Consumer, lost: Count) -> Advice:
     if not lost.value:
         return Advice()
     amount = ("" if lost.accuracy == "exact" else "up to ") + plural(lost.value, "message")
-    spent = consumer.num_redelivered and consumer.config.get("max_deliver", -1) > 0
+    spent = ", counting any past max_deliver" if consumer.may_have_given_up else ""
     sentence = (
         f"{stream.name} has interest retention: {amount} that it keeps only for {consumer.name} "
-        f"will be deleted for good{', counting those past max_deliver' if spent else ''}."
+        f"will be deleted for good{spent}."
     )
     return Advice(warnings=(sentence,), loses_unread=True)

@@ -1,21 +1,27 @@
 """Reads and counts a stream's messages by sequence. No consumer is ever made for it."""
 
 import heapq
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
 
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
-from mqops.brokers.nats import headers
+from mqops.brokers.nats import headers, leaf
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.records import Stored, Stream
-from mqops.support.errors import AuthError
+from mqops.support.errors import AuthError, BackendError
 
 # Without `exact`, a count that needs reading stops here and gives a bound.
 READ_BOUND = 20_000
 _MOST_HOLES_LISTED = 100_000
 _DIRECT_TRIES = 16
+_LONGEST_STRETCH = 4096
 _MOST_IN_FLIGHT = 128
-_BYTES_IN_FLIGHT = 8 << 20
+# A server drops a link, a leaf node's with all its users, that lets replies queue up: by default
+# 64 MiB of them, or 10 seconds' worth. The first bound goes by the sizes seen, and the second holds
+# even if each next message is as large as can be.
+_LIKELY_BYTES_IN_FLIGHT = 2 << 20
+_MOST_BYTES_IN_FLIGHT = 32 << 20
 
 
 class Log:
@@ -75,8 +81,32 @@ class Log:
         return Count(known or 0)
 
     def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
+        if self._api.is_remote and leaf.may_break_link(self._api, stream := self._api.stream(name)):
+            return self._walk_by_consumer(stream, start, end, pattern)
+        return self._walk_by_sequence(name, start, end, pattern)
+
+    def _walk_by_consumer(
+        self, stream: Stream, start: int, end: int, pattern: str
+    ) -> Iterator[Stored]:
+        # On any other stream, a consumer changes what is kept.
+        obstacle = "" if stream.retention == "limits" else f"it has {stream.retention} retention"
+        most, width = 1, self._widest(stream, pattern)
+        while start < end and not obstacle:
+            try:
+                found = leaf.pull(self._api, stream.name, start, pattern, most, width)
+            except (AuthError, BackendError) as error:
+                obstacle = str(error)
+            else:
+                yield from (message for message in found if message.seq < end)
+                start = found[-1].seq + 1 if found else end
+                most = min(8 * most, end - start, _LONGEST_STRETCH)
+        if start < end:
+            leaf.refuse_large_messages(self._api, stream, obstacle)
+            yield from self._walk_by_sequence(stream.name, start, end, pattern)
+
+    def _walk_by_sequence(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
         """Asks for many sequences at once; where they are sparse, the answers repeat."""
-        width = 1
+        width, widest = 1, 0
         while start < end:
             starts = range(start, min(start + width, end))
             answers = self._api.first_from(name, starts, pattern)
@@ -85,8 +115,21 @@ class Log:
             if len(answers) < len(starts):
                 return
             start = max(found) + 1
-            largest = max(len(message.data) + len(message.hdrs) for message in answers)
-            width = min(2 * len(found), _MOST_IN_FLIGHT, 1 + _BYTES_IN_FLIGHT // (largest + 1))
+            if start < end:
+                widest = widest or self._widest(self._api.stream(name), pattern)
+                largest = max(len(message.data) + len(message.hdrs) for message in answers)
+                width = min(2 * len(found), widest, _fitting(_LIKELY_BYTES_IN_FLIGHT, largest))
+
+    def _widest(self, stream: Stream, pattern: str) -> int:
+        """How many requests may be under way, before any of their messages has been seen."""
+        state = stream.state
+        # Several times the mean, since the large messages may all lie together.
+        likely = _fitting(_LIKELY_BYTES_IN_FLIGHT, 4 * state.size // max(state.messages, 1))
+        repeats = state.holes or pattern != ">"
+        if not repeats and _fitting(_MOST_BYTES_IN_FLIGHT, state.size) > 1:
+            return likely
+        largest = min(self._api.wire.greeting.max_payload, state.size)
+        return min(likely, _fitting(_MOST_BYTES_IN_FLIGHT, largest))
 
     def count_by_state(self, stream: Stream, start: int, end: int) -> int | None:
         """From the server's own figures, without reading. None where they do not tell."""
@@ -134,7 +177,7 @@ class Log:
 
     def _from(self, name: str, start: int, pattern: str) -> int | None:
         """A mirror may answer in the stream's place, and its "not found" does not name it."""
-        first = self._api.first_from(name, [start], pattern)
+        first = self.first(name, start, sys.maxsize, [pattern])
         if not first:
             return 0
         body = {"seq": start, "next_by_subj": pattern, "batch": 1}
@@ -147,6 +190,11 @@ class Log:
             said = dict(headers.parse(reply.headers))
             answered = said.get("Nats-Stream"), said.get("Nats-Sequence")
             pending = said.get("Nats-Num-Pending", b"")
-            if answered == (name.encode(), b"%d" % first[0].seq) and pending.isdigit():
+            if answered == (name.encode(), b"%d" % first.seq) and pending.isdigit():
                 return int(pending) + 1
         return None
+
+
+def _fitting(budget: int, size: int) -> int:
+    """How many replies, which hold a message of that size as base64. One always goes."""
+    return max(1, min(_MOST_IN_FLIGHT, budget // (size * 4 // 3 + 1)))

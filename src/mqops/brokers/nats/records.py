@@ -99,6 +99,14 @@ class Consumer(Struct):
         return self.num_pending + self.num_ack_pending
 
     @property
+    def may_have_given_up(self) -> bool:
+        """Whether a message may be past `max_deliver`. With 1, the server does not count them."""
+        most: int = self.config.get("max_deliver", -1)
+        return self.delivered.stream_seq > 0 and (
+            most == 1 or (most > 1 and self.num_redelivered > 0)
+        )
+
+    @property
     def undelivered(self) -> int:
         """The first sequence that it has not been given yet."""
         return self.delivered.stream_seq + 1

@@ -14,6 +14,7 @@ _SETTINGS = (
     Setting("natsToken", "--token", "NATS token.", "secret", "NATS_TOKEN"),
     Setting("natsNkeyFile", "--nkey", "File with a user's nkey seed.", "file", "NATS_NKEY"),
     Setting("natsCredsFile", "--creds", "NATS credentials file.", "file", "NATS_CREDS"),
+    Setting("natsInboxPrefix", "--inbox-prefix", "Subject under which replies arrive."),
     *tls_settings("nats", "NATS"),
     Setting("natsTlsFirst", "--tls-first", "Start TLS before the greeting.", "switch"),
 )

@@ -27,6 +27,8 @@ _MAX_REPLY = 128 << 20  # the largest message, 64 MiB, arrives as base64
 class Greeting(msgspec.Struct):
     version: str = ""
     cluster: str | None = None
+    jetstream: bool = False
+    domain: str = ""
     max_payload: int = 1 << 20
     tls_required: bool = False
     tls_available: bool = False
@@ -45,6 +47,7 @@ class Reply(NamedTuple):
     headers: bytes
     payload: bytes
     reply_to: str = ""
+    subject: str = ""
 
     @property
     def status(self) -> bytes:
@@ -62,7 +65,7 @@ class Wire:
         self.address = parse_address(url, DEFAULT_PORT)
         self.greeting = Greeting()
         self._timeout = connection.timeout
-        self._inbox = f"_INBOX.{token_hex(11)}"
+        self._inbox = f"{connection.text('natsInboxPrefix', '_INBOX')}.{token_hex(11)}"
         self._sent = 0
         self._transport = Transport("NATS", self.address, connect_timeout)
         try:
@@ -95,12 +98,25 @@ class Wire:
                 line = self._next_operation()
                 if line.startswith((b"MSG ", b"HMSG ")):
                     inbox, reply = self._message(line)
-                    if reply.reply_to.startswith("$JS.ACK."):
-                        inbox = inboxes[0]  # a pulled message keeps its own subject
                     if inbox in waiting:
                         waiting.remove(inbox)
                         replies[inbox] = reply
         return [replies[inbox] for inbox in inboxes]
+
+    def pull(self, request: Request, times: int) -> list[Reply]:
+        """Sends a pull for one message several times. A message keeps its own subject."""
+        inbox = f"{self._inbox}.{self._sent}".encode()
+        self._sent += 1
+        replies: list[Reply] = []
+        with self._transport.exchanging(self._timeout):
+            self._transport.send(_frame(request, inbox) * times)
+            while len(replies) < times:
+                line = self._next_operation()
+                if line.startswith((b"MSG ", b"HMSG ")):
+                    subject, reply = self._message(line)
+                    if subject == inbox or reply.reply_to.startswith("$JS.ACK."):
+                        replies.append(reply._replace(subject=subject.decode(errors="replace")))
+        return replies
 
     def close(self) -> None:
         self._transport.close()
@@ -170,6 +186,12 @@ class Wire:
 
     def _refusal(self, reason: str) -> MqopsError:
         words = reason.lower()
+        if "permissions violation for subscription" in words:
+            return AuthError(
+                f"NATS at {self.address} does not let this user receive replies there",
+                cause=reason,
+                suggestion="Give the context the user's own inbox, with --inbox-prefix.",
+            )
         if "permissions violation" in words:
             return AuthError(
                 f"NATS at {self.address} does not allow this user to do that",

@@ -24,6 +24,7 @@ def _show(app: App, headline: str = "") -> None:
         ("Running", found.running),
         ("Sample data", found.seeded),
         ("URL", found.url),
+        ("Token file", found.token_file),
         ("Process", found.pid),
         ("nats-server", found.server_version),
         ("Directory", found.directory),

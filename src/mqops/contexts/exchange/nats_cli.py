@@ -1,5 +1,7 @@
 """A context of the NATS CLI, from `~/.config/nats/context/NAME.json`, as one of ours."""
 
+import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -14,14 +16,24 @@ _VALUES = {
     "password": "password",
     "token": "natsToken",
     "jetstreamdomain": "natsDomain",
+    "inboxprefix": "natsInboxPrefix",
     "tlsfirst": "natsTlsFirst",
 }
 _FILES = {
-    "creds": "natsCredsFile",
-    "nkey": "natsNkeyFile",
-    "ca": "natsCaCertFile",
-    "cert": "natsClientCertFile",
-    "key": "natsClientKeyFile",
+    "creds": ("natsCredsFile", "--creds"),
+    "nkey": ("natsNkeyFile", "--nkey"),
+    "ca": ("natsCaCertFile", "--ca-cert"),
+    "cert": ("natsClientCertFile", "--client-cert"),
+    "key": ("natsClientKeyFile", "--client-key"),
+}
+# The NATS CLI uses the first of these that is set.
+_LOGINS = ("user", "creds", "nkey")
+_REFERENCE = re.compile(r"(file|env|op|nsc)://|data:", re.IGNORECASE)
+_NOT_HONOURED = {
+    "socksproxy": "mqgov connects to the servers directly",
+    "nsc": "give the user's file with --creds, and its servers with --servers",
+    "userjwt": "put it and its seed in a file, and give that with --creds",
+    "windowscertstore": "give the certificate as files, with --client-cert and --client-key",
 }
 
 
@@ -30,23 +42,35 @@ def is_nats_context(keys: Mapping[object, object]) -> bool:
 
 
 def read_nats_context(path: Path, keys: Mapping[object, object]) -> Imported:
+    """Each key is honoured or listed as ignored, with a warning where that changes the login."""
+    given = {str(key): value for key, value in keys.items() if value not in (None, "", False, [])}
+    logins = [login for login in _LOGINS if login in map(fold, given)]
     entry: dict[str, object] = {"backend": "nats"}
-    ignored = []
-    for key, value in keys.items():
-        if value in (None, "", False):
-            continue
-        if fold(key) in _VALUES:
-            entry[_VALUES[fold(key)]] = value
-        elif fold(key) in _FILES and "://" not in (name := str(value).removeprefix("file://")):
-            entry[_FILES[fold(key)]] = beside(path, name.strip())
-        elif fold(key) == "jetstreamapiprefix" and value != "$JS.API":
+    ignored, warnings = [], []
+    for key, value in given.items():
+        name, text = fold(key), str(value).strip()
+        if name == "jetstreamapiprefix" and value != "$JS.API":
             # Without the prefix, the same names would mean another account's streams.
             raise NotSupportedError(
                 f"{path} reaches JetStream through an API prefix, which mqgov cannot",
                 suggestion="Import a context of the account that owns the streams.",
             )
+        if name in logins[1:]:
+            why = f"the NATS CLI logs in with {logins[0]} instead"
+        elif name in ("password", "token") and _REFERENCE.match(text):
+            why = f"it refers to a secret kept elsewhere. Store that with --{name}-stdin"
+        elif name in _FILES and _REFERENCE.match(text) and not text.startswith("file://"):
+            why = f"it is not a path. Give a file with {_FILES[name][1]}"
+        elif name in _FILES:
+            entry[_FILES[name][0]] = beside(path, os.path.expandvars(text.removeprefix("file://")))
+            continue
+        elif name in _VALUES:
+            entry[_VALUES[name]] = value
+            continue
         else:
-            ignored.append(str(key))
+            why = _NOT_HONOURED.get(name, "")
+        ignored.append(key)
+        warnings += [f"{key} is not honoured: {why}."] * bool(why)
     entry.setdefault("natsServers", "nats://127.0.0.1:4222")
     entry["natsTls"] = bool(entry.keys() & {"natsCaCertFile", "natsClientCertFile"}) or None
-    return Imported([parse_context(path.stem, entry, str(path), None)], sorted(ignored))
+    return Imported([parse_context(path.stem, entry, str(path), None)], sorted(ignored), warnings)

@@ -1,0 +1,83 @@
+"""Reads a stream that lies beyond a leaf node's link.
+
+Asked for a message by sequence, the server answers in base64. For one over three quarters of
+`max_payload` that answer is too large for the link, which then closes on all its users. A consumer
+delivers the message as it is, so one is made for each stretch, and deleted at once.
+"""
+
+from contextlib import suppress
+from datetime import timedelta
+from secrets import token_hex
+
+from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.records import Consumer, Stored, Stream
+from mqops.brokers.nats.wire import Reply
+from mqops.support.errors import BackendError, MqopsError, NotSupportedError
+from mqops.support.times import EPOCH
+
+_STRETCH_BYTES = 16 << 20
+# What an answer holds beside the message: its subject, time and the JSON around them.
+_ENVELOPE_BYTES = 8192
+_FORGOTTEN_AFTER = 30 * 10**9
+
+
+def may_break_link(api: JetStream, stream: Stream) -> bool:
+    largest = stream.config.get("max_msg_size", 0)
+    return min(stream.state.size, largest if largest > 0 else stream.state.size) > _safe_size(api)
+
+
+def refuse_large_messages(api: JetStream, stream: Stream, why_no_consumer: str) -> None:
+    """The server shows no message's size, so this goes by their mean."""
+    if 2 * stream.state.size // max(stream.state.messages, 1) > _safe_size(api):
+        raise NotSupportedError(
+            f"reading the large messages of {stream.name} would close the leaf node's link",
+            cause=f"they cross it safely only through a consumer, and {why_no_consumer}",
+            suggestion="Connect to a server of the stream's own JetStream domain.",
+        )
+
+
+def pull(
+    api: JetStream, name: str, start: int, pattern: str, most: int, width: int
+) -> list[Stored]:
+    """Up to `most` messages from `start` on, `width` at a time. Empty only at the stream's end."""
+    consumer = f"mqgov-read-{token_hex(8)}"
+    config = {
+        "name": consumer,
+        "deliver_policy": "by_start_sequence",
+        "opt_start_seq": start,
+        "filter_subject": "" if pattern == ">" else pattern,
+        "ack_policy": "none",
+        "mem_storage": True,
+        "num_replicas": 1,
+        "inactive_threshold": _FORGOTTEN_AFTER,
+    }
+    body = {"stream_name": name, "config": config}
+    made = api.ask(f"read {name}", f"CONSUMER.CREATE.{name}.{consumer}", body, Consumer)
+    request = api.request(f"CONSUMER.MSG.NEXT.{name}.{consumer}", {"batch": 1, "no_wait": True})
+    found: list[Stored] = []
+    size = 0
+    try:
+        while (left := min(most, made.num_pending) - len(found)) and size < _STRETCH_BYTES:
+            replies = api.wire.pull(request, min(left, width))
+            found += [_stored(reply) for reply in replies if reply.reply_to]
+            size += sum(len(reply.payload) for reply in replies)
+            if statuses := {reply.status for reply in replies if not reply.reply_to}:
+                if statuses != {b"404"}:
+                    raise BackendError(f"JetStream stopped delivering {name} to mqgov's consumer")
+                break
+    finally:
+        with suppress(MqopsError):  # the server forgets it by itself
+            api.call(f"stop reading {name}", f"CONSUMER.DELETE.{name}.{consumer}")
+    return sorted(found, key=lambda message: message.seq)
+
+
+def _safe_size(api: JetStream) -> int:
+    return (api.wire.greeting.max_payload - _ENVELOPE_BYTES) * 3 // 4
+
+
+def _stored(reply: Reply) -> Stored:
+    """The subject for its acknowledgement holds its place, after a domain and account if long."""
+    tokens = reply.reply_to.split(".")
+    sequence, _, nanoseconds = map(int, tokens[5:8] if len(tokens) == 9 else tokens[7:10])
+    time = EPOCH + timedelta(microseconds=nanoseconds // 1000)
+    return Stored(reply.subject, sequence, time.isoformat(), reply.headers, reply.payload)
