@@ -9,6 +9,7 @@ import secrets
 
 from mqops.gateway.config import Address, Config
 from mqops.gateway.counters import Counters
+from mqops.gateway.health import StorageHealth
 from mqops.gateway.identity import Eviction, Identities
 from mqops.gateway.listeners import Listeners
 from mqops.gateway.nats.codec import Message
@@ -41,6 +42,7 @@ class Gateway:
             Tenant(self.turn, dialer, config, account, self.instance) for account in config.accounts
         ]
         self.identities = Identities(self.turn, config, self.tenants)
+        self._storage = {tenant: StorageHealth(tenant) for tenant in self.tenants}
         self.counters: dict[str, Counters] = {}
         self.lame_duck = False
         self.stopping = False
@@ -75,7 +77,8 @@ class Gateway:
     def account_errors(self) -> dict[str, str | None]:
         """Every account that is served, by name, with what is wrong with it, if anything."""
         return {
-            tenant.name: tenant.error or (None if tenant.link.up else "not connected to NATS")
+            tenant.name: tenant.error
+            or (self._storage[tenant].fault() if tenant.link.up else "not connected to NATS")
             for tenant in self.tenants
         }
 
@@ -157,6 +160,7 @@ class Gateway:
         tenant.serving = True
         self._chores += [
             self.turn.spawn(tenant.leases.keep()),
+            self.turn.spawn(self._storage[tenant].keep()),
             self.turn.spawn(self._sweep_when_due(tenant)),
         ]
 

@@ -35,7 +35,7 @@ class Tenant:
         self.serving = False
         self.error: str | None = "starting"
         self.doubters: list[Callable[[], None]] = []
-        self._domains: dict[str, JetStream] = {}
+        self.domains: dict[str, JetStream] = {}
         self._streams: dict[tuple[str, str], Stream] = {}
         self.sessions = KeyValue(self.jetstream(settings.sessions.domain), settings.sessions.name)
         self.retained = KeyValue(
@@ -53,9 +53,9 @@ class Tenant:
         return self.user.account_name or self.user.account
 
     def jetstream(self, domain: str) -> JetStream:
-        if domain not in self._domains:
-            self._domains[domain] = JetStream(self.link, domain)
-        return self._domains[domain]
+        if domain not in self.domains:
+            self.domains[domain] = JetStream(self.link, domain)
+        return self.domains[domain]
 
     async def connect(self) -> None:
         if not self.link.info.version:

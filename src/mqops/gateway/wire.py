@@ -21,7 +21,8 @@ log = logging.getLogger("mqops.gateway")
 HOLD_WRITER: Final = 1
 HOLD_PROTOCOL: Final = 2
 HOLD_CLOSING: Final = 4
-_HOLD_FAIRNESS: Final = 8
+HOLD_PACING: Final = 8
+_HOLD_FAIRNESS: Final = 16
 
 TICK: Final = 0.5
 LINGER: Final = 2.0

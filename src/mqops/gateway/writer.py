@@ -17,6 +17,7 @@ import msgspec
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import ApiError, ApiFault, PubAck
 from mqops.gateway.nats.link import Link
+from mqops.gateway.pacing import Pacer
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import HOLD_WRITER, Wire
 
@@ -83,6 +84,7 @@ class Writer:
         self.broken = False
         self.settling = ""  # during `on_settled`, the subject, if the publish had one
         self._wire = wire
+        self._pacer = Pacer(link, wire)
         self._on_settled = on_settled
         self._on_broken = on_broken
         self._unsettled: deque[Publish] = deque()
@@ -122,7 +124,7 @@ class Writer:
     def submit(self, publish: Publish) -> None:
         """`publish`, for one that is known to fit."""
         if publish.tag is None and not self._unsent and not self.link.congested and not self.broken:
-            self.link.publish(publish.subject, publish.reply, publish.headers, publish.payload)
+            self._send_unawaited(publish)
         else:
             self._enqueue(publish)
 
@@ -213,11 +215,19 @@ class Writer:
             unsent.popleft()
         link = self.link
         for publish, carrier in going:
+            if publish.tag is None:
+                self._send_unawaited(publish)
+                continue
             reply = publish.reply if carrier is None else carrier.next_reply()
             link.publish(publish.subject, reply, publish.headers, publish.payload)
         if unbound:
             denials = link.denials
             link.ping(lambda ponged: self._ponged(unbound, denials, ponged))
+
+    def _send_unawaited(self, publish: Publish) -> None:
+        self._pacer.publish(
+            publish.subject, publish.reply, publish.headers, publish.payload, publish.stream
+        )
 
     def _board(
         self, publish: Publish, stream: Stream, flights: "dict[str, Flight]"
@@ -335,12 +345,18 @@ class Flight:
             self._writer.unheard(self, f'stream "{name}" does not answer')
             return
         if message is None or message.status():
+            if self._writer.link.up and self._stream.jetstream.link.up:
+                self._stream.jetstream.faults.unanswered(name)
             self._give_up(f'stream "{name}" did not acknowledge')
             return
         try:
             ack: PubAck = _ACK.decode(message.payload)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return  # a core subscriber answered
+        if ack.error is not None and (ack.type == "err" or ack.stream == name):
+            size = max([len(each.headers) + len(each.payload) for each in self.publishes])
+            faults = self._stream.jetstream.faults
+            faults.refused(name, ack.error.err_code, ack.error.description, size)
         if ack.type == "err" and ack.error is not None:
             self._refused_at, self._refusal = ack.seq, _outcome_of(ack.error.err_code)
         elif ack.type or ack.stream != name:
@@ -355,6 +371,7 @@ class Flight:
         if self._refused_at and count == self._refused_at - 1:
             self._land(self._refused_at - 1, self._refusal)
         elif not self._refused_at and (count == total or total == 1):
+            self._stream.jetstream.faults.stored(self._stream.name)
             self._land(total, None)
         else:
             self._give_up(f'stream "{self._stream.name}" lost a part of a batch')

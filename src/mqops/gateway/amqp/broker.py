@@ -14,6 +14,7 @@ from mqops.gateway.amqp.reader import Consumer, Reader
 from mqops.gateway.amqp.records import Bind, Policy, Queue
 from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Change, Storage
+from mqops.gateway.amqp.unrouted import Unrouted
 from mqops.gateway.causes import Drop
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
@@ -29,6 +30,7 @@ class Broker:
         self.catalog = Catalog(tenant.sessions)
         self.storage = Storage(tenant, self.catalog, ack_wait)
         self.exchanges = Exchanges(self.catalog, self.storage)
+        self.unrouted = Unrouted(core, self.catalog)
         self.readers: dict[str, Reader] = {}
         self.connections: set[str] = set()
         self.catalog.on_queue = self._queue_changed

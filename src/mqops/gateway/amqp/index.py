@@ -1,6 +1,7 @@
 """The binds in force, arranged to answer which queues take a message without trying them all."""
 
 from collections.abc import Iterator
+from itertools import accumulate, takewhile
 
 from mqops.gateway.amqp import matching
 from mqops.gateway.amqp.fields import Table
@@ -14,16 +15,19 @@ class BindIndex:
     def __init__(self) -> None:
         self._by_exchange: _Shelves = {}
         self._by_subject: _Shelves = {}  # binds that take one subject alone
-        self._wide: _Shelves = {}  # the others, by exchange
+        self._wide: _Shelves = {}  # the others, by what precedes their first wildcard
 
     def queues_of(self, exchange: str) -> list[str]:
         return list(self._by_exchange.get(exchange, ()))
 
     def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[str]:
         yield from self._by_subject.get(subject, ())
-        for queue, binds in self._wide.get(exchange, {}).items():
-            if any(matching.routes(bind, subject, headers) for bind in binds):
-                yield queue
+        # With the whole subject too, since `a.#` takes the key `a`.
+        for prefix in accumulate([f"{token}." for token in subject.split(".")], initial=""):
+            for queue, binds in self._wide.get(prefix, {}).items():
+                ours = (bind for bind in binds if bind.exchange == exchange)
+                if any(matching.routes(bind, subject, headers) for bind in ours):
+                    yield queue
 
     def replace(self, queue: str, old: list[Bind], new: list[Bind]) -> None:
         for bind in old:
@@ -42,5 +46,10 @@ class BindIndex:
         narrow = subjects.is_literal(pattern)
         return [
             (self._by_exchange, bind.exchange),
-            (self._by_subject, pattern) if narrow else (self._wide, bind.exchange),
+            (self._by_subject, pattern) if narrow else (self._wide, _fixed_prefix(pattern)),
         ]
+
+
+def _fixed_prefix(pattern: str) -> str:
+    fixed = takewhile(lambda token: token not in ("*", ">"), pattern.split("."))
+    return "".join(f"{token}." for token in fixed)

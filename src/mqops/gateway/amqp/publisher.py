@@ -33,6 +33,7 @@ class Target:
         self.stream = stream
         self.exchange = exchange
         self.routed_at = -1  # the catalog's generation when any message here had a queue
+        self.last_routed: tuple[int, Outgoing] | None = None  # the same for one set of headers
 
 
 class Publisher:
@@ -73,10 +74,14 @@ class Publisher:
             return False
         if not mandatory:
             return True
+        if target.last_routed == (catalog.generation, outgoing):
+            return True
         takers = catalog.takers(name, target.subject, outgoing.table)
         routed = any(not queue.editor for queue in takers)
         if routed and exchange.kind != "headers":
             target.routed_at = catalog.generation
+        elif routed:
+            target.last_routed = catalog.generation, outgoing
         return routed
 
     async def routes(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
@@ -103,6 +108,8 @@ class Publisher:
         stream = target.stream
         reply = outgoing.reply if stream is None else ""
         self._counters.messages_received += 1
+        if target.exchange is not None and target.routed_at != self._catalog.generation:
+            settle = self._watching_for_no_route(target, outgoing, settle)
         self.writer.publish(target.subject, reply, outgoing.headers(), payload, stream, settle)
 
     def refusal(self, outcome: int) -> AmqpError:
@@ -116,6 +123,19 @@ class Publisher:
             self._counters.messages_stored += 1
         else:
             self._counters.messages_refused += 1
+
+    def _watching_for_no_route(self, target: Target, outgoing: Outgoing, settle: Settle) -> Settle:
+        """Without `mandatory`, a client is never told that no queue took its message."""
+        exchange = target.exchange or ""
+        if exchange in self._catalog.exchanges and self.is_sure(target, outgoing, mandatory=True):
+            return settle
+
+        def note(outcome: int) -> None:
+            if outcome == ACCEPTED:
+                self._broker.unrouted.add(exchange, target.subject, outgoing.table)
+            settle(outcome)
+
+        return note
 
     def _new_target(self, subject: str) -> Target:
         if not subjects.is_publishable(subject):

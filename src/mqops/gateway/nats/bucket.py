@@ -161,8 +161,19 @@ class KeyValue:
 
     async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:
         subject = self._write_prefix + key
-        reply = await self.jetstream.link.request(subject, value, headers, timeout)
-        return decode_response(subject, reply.payload, PubAck).seq
+        link, faults = self.jetstream.link, self.jetstream.faults
+        try:
+            reply = await link.request(subject, value, headers, timeout)
+            revision = decode_response(subject, reply.payload, PubAck).seq
+        except ApiError as error:
+            faults.refused(self.stream, error.err_code, error.cause or "", len(value))
+            raise
+        except NetworkError:
+            if link.up:
+                faults.unanswered(self.stream)
+            raise
+        faults.stored(self.stream)
+        return revision
 
     def _from_stored(self, stored: Stored) -> Entry:
         return self._entry(

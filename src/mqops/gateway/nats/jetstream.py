@@ -13,6 +13,7 @@ from typing import TypeVar
 import msgspec
 
 from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.faults import STORE_FAILED, StorageFaults
 from mqops.gateway.nats.link import REPLY_TIMEOUT, Link
 from mqops.support.errors import BackendError, MqopsError, NetworkError
 
@@ -22,7 +23,6 @@ PATIENCE = 20.0  # outlasts the election of a leader
 CONSUMER_NOT_FOUND = 10014
 NO_MESSAGE = 10037
 STREAM_NOT_FOUND = 10059
-STORE_FAILED = 10077  # as when a stream that discards new messages is full
 WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
 
 # A reconnect storm queues here, where no timeout runs, instead of in the server.
@@ -96,6 +96,7 @@ class StreamConfig(msgspec.Struct):
     name: str = ""
     subjects: list[str] = []
     retention: str = "limits"
+    discard: str = "old"
     max_consumers: int = -1
     max_msgs: int = -1
     max_bytes: int = -1
@@ -114,6 +115,7 @@ class StreamConfig(msgspec.Struct):
 
 class StreamState(msgspec.Struct):
     messages: int = 0
+    bytes: int = 0
     first_seq: int = 0
     last_seq: int = 0
     last_ts: str = ""
@@ -178,6 +180,7 @@ class JetStream:
     def __init__(self, link: Link, domain: str = "") -> None:
         self.link = link
         self.domain = domain
+        self.faults = StorageFaults()
         self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
         self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)

@@ -1,0 +1,33 @@
+"""Remembers which streams and buckets fail to store, for `/healthz`.
+
+JetStream describes a stream as sound even when it cannot write its disk: it only leaves publishes
+unanswered. So the writes themselves are the evidence.
+"""
+
+from typing import Final
+
+STORE_FAILED: Final = 10077  # as when a stream that discards new messages is full
+_OUT_OF_RESOURCES: Final = (10002, 10023, 10028, 10047)
+
+
+class StorageFaults:
+    """Each is keyed by the name of the stream."""
+
+    def __init__(self) -> None:
+        self.failing: dict[str, str] = {}  # until a write succeeds
+        self.refused_bytes: dict[str, int] = {}  # at its own limit; a smaller write may succeed
+
+    def stored(self, stream: str) -> None:
+        if self.failing:
+            self.failing.pop(stream, None)
+
+    def unanswered(self, stream: str) -> None:
+        self.failing[stream] = "does not acknowledge writes; NATS may be unable to write its disk"
+
+    def refused(self, stream: str, err_code: int, description: str, size: int) -> None:
+        if err_code == STORE_FAILED and description.startswith("maximum"):
+            self.refused_bytes[stream] = size
+        elif err_code in _OUT_OF_RESOURCES or (
+            err_code == STORE_FAILED and not description.endswith("large")
+        ):
+            self.failing[stream] = f"refuses writes: {description}"

@@ -1,0 +1,99 @@
+"""Every drop and refusal is counted by its cause, and logged with its queue or user."""
+
+import logging
+
+import pytest
+from pika.exceptions import AMQPError
+
+from tests.brokers.processes import wait_until
+from tests.gateway.amqp.clients import Endpoint, declare, fill, get, unique
+from tests.gateway.amqp.fixtures import settings_for
+from tests.gateway.rig import gateway_thread
+
+
+@pytest.fixture
+def running(site, caplog):
+    caplog.set_level(logging.INFO, "mqops")
+    with gateway_thread(settings_for(site.url)) as running:
+        running.counters = running.gateway.counters["amqp"]
+        yield running
+
+
+@pytest.fixture
+def endpoint(running):
+    return Endpoint(running.ports["amqp"][0])
+
+
+def lines(caplog, cause):
+    return [each for each in caplog.records if getattr(each, "cause", "") == cause]
+
+
+def rejected(channel):
+    queue = fill(channel, 3)
+    tags = [get(channel, queue, auto_ack=False)[0].delivery_tag for _ in range(3)]
+    channel.basic_nack(tags[-1], multiple=True, requeue=False)
+    return queue
+
+
+def expired(channel):
+    queue = declare(channel, exclusive=True, arguments={"x-message-ttl": 0})
+    for _ in range(3):
+        channel.basic_publish("", queue, b"")
+    return queue
+
+
+def purged(channel):
+    channel.queue_purge(queue := fill(channel, 3))
+    return queue
+
+
+def queue_deleted(channel):
+    queue = fill(channel, 5)
+    get(channel, queue)
+    get(channel, queue, auto_ack=False)
+    channel.queue_delete(queue)
+    return queue
+
+
+def unroutable(channel):
+    fill(channel, 2)
+    queue = unique("absent")
+    for _ in range(3):
+        channel.basic_publish("", queue, b"")
+    return queue
+
+
+@pytest.mark.parametrize("lose_three", [rejected, expired, purged, queue_deleted, unroutable])
+def test_a_drop_is_counted_and_names_its_queue(running, channel, caplog, lose_three):
+    queue, cause, drops = lose_three(channel), lose_three.__name__, running.counters.drops
+    wait_until(lambda: drops[cause] >= 3, "the count")
+    running.call(running.counters.flush_logs)
+    wait_until(lambda: sum(each.count for each in lines(caplog, cause)) == 3, "the log")
+    assert {each.queue for each in lines(caplog, cause)} == {queue}
+    assert {name: count for name, count in drops.items() if count} == {cause: 3}
+
+
+def overflow(channel):
+    channel.confirm_delivery()
+    for _ in range(3):
+        channel.basic_publish("amq.topic", "tiny.x", b"")
+
+
+@pytest.mark.parametrize(
+    ("cause", "said", "attempt"),
+    [
+        ("denied", "403 queue names", lambda channel: channel.queue_declare("amq.mine")),
+        ("not_found", "404 no queue 'absent'", lambda channel: channel.basic_get("absent")),
+        ("invalid", "406 the argument 'x-a'", lambda c: declare(c, arguments={"x-a": 1})),
+        ("unsupported", "540 ", lambda channel: channel.tx_select()),
+        ("storage_full", "the stream is full; subject tiny.x", overflow),
+    ],
+)
+def test_a_refusal_is_counted_and_logged_once(running, connect, caplog, cause, said, attempt):
+    for _ in range(3):
+        with pytest.raises(AMQPError):
+            attempt(connect().channel())
+    assert {name: n for name, n in running.counters.refusals.items() if n} == {cause: 3}
+    first, *later = lines(caplog, cause)
+    assert (first.user, first.levelname, said in first.why) == ("guest", "INFO", True)
+    assert all(each.created - first.created > 1 for each in later)
