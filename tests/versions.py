@@ -12,7 +12,7 @@ RUNS = {
 
     "nats-2.10": {"VERSION": "2.10.29"},
 
-    "pulsar-3.0": {"VERSION": "3.0.17"},
+    "pulsar-3.0": {"VERSION": "3.0.7"},
 
     "rabbitmq-3.13": {"VERSION": "3.13.7"},
     "rabbitmq-4.1": {"VERSION": "4.1.4"},

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import NameOID
 
 _PEM = serialization.Encoding.PEM
@@ -41,9 +41,12 @@ class Authority:
         self.cert = str(self._directory / f"{name}.crt")
         Path(self.cert).write_bytes(self._sign(self._name, self._key, 365, extensions))
 
-    def issue(self, name, hosts=("127.0.0.1", "localhost"), days=90):
+    def issue(self, name, hosts=("127.0.0.1", "localhost"), days=90, with_rsa=False):
         """A new key and certificate with `CN=name`, good for a server or a client."""
-        key = ec.generate_private_key(ec.SECP256R1())
+        if with_rsa:
+            key = rsa.generate_private_key(65537, 2048)
+        else:
+            key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName([_alternative_name(host) for host in hosts])
         cert = self._sign(_name(name), key, days, [(names, False)])
         private = key.private_bytes(

@@ -12,7 +12,7 @@ from tests.brokers import toolchains
 from tests.brokers.certificates import Authority
 from tests.brokers.processes import free_port, running
 
-VERSION = "4.2.4"
+VERSION = toolchains.variant("pulsar", "VERSION", "4.2.4")
 _OPENED = ("java.io", "java.nio", "sun.net", "jdk.internal.misc")
 _CONFIG = """
 clusterName=standalone bindAddress=127.0.0.1 advertisedAddress=127.0.0.1 allowLoopback=true
@@ -55,7 +55,7 @@ def start(directory):
     secret = os.urandom(32)
     token = _token(secret, "admin")
     authority = Authority(directory)
-    identity = authority.issue("broker")
+    identity = authority.issue("broker", with_rsa=True)  # Pulsar 3.0 reads no other key
     settings = [
         *_CONFIG.split(),
         f"brokerServicePort={port}",
