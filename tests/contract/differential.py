@@ -104,8 +104,11 @@ class Case:
         self.broker.write("message", "import", name, "--file", self.file)
         return bag(self.driver.held(name))
 
-    def removal(self, words, before, left):
-        """Compares a purge, whose `left()` says what can still be had afterwards."""
+    def removal(self, words, before, left, held=None):
+        """Compares a purge, whose `left()` says what can still be had afterwards.
+
+        A backup may also have what is `held` and stays, such as acknowledged messages.
+        """
         backup = self.backup_flags()
         preview, result = self.attempt(*words, *backup)
         after = left()
@@ -116,14 +119,14 @@ class Case:
         for said in (preview, result.data):
             check_count(said["total"], said["accuracy"], (before - after).total())
         if backup:
-            assert before - after <= self.restored() <= before
+            assert before - after <= self.restored() <= (held or before)
         return "exact" if preview["accuracy"] == "exact" else "bounded"
 
     def purge(self):
         name, _ = self.filled_topic("purge")
         before = bag(self.driver.purgeable(name))
-        words = ["topic", "purge", name]
-        return self.removal(words, before, lambda: bag(self.driver.purgeable(name)))
+        words, held = ["topic", "purge", name], before | bag(self.driver.held(name))
+        return self.removal(words, before, lambda: bag(self.driver.purgeable(name)), held)
 
     def purge_dlq(self):
         dlq, letters = self.dlq()
