@@ -25,3 +25,11 @@ def topic(pulsar):
     pulsar.create_topic(name)
     pulsar.create_group("billing", name)
     return name
+
+
+@pytest.fixture
+def namespace(pulsar):
+    """A new one, whose policies touch no other test."""
+    name = f"public/{unique('space')}"
+    pulsar.rest("PUT", f"namespaces/{name}", {"bundles": {"numBundles": 1}})
+    return name

@@ -1,4 +1,5 @@
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -6,6 +7,7 @@ from mqops.support.errors import NetworkError
 from tests.backends.approving import bodies
 from tests.brokers.processes import wait_until
 from tests.contract.driver import Record, unique
+from tests.contract.drivers.pulsar import full_name
 
 pytestmark = pytest.mark.broker("pulsar")
 LETTERS = [Record(b"letter %d" % n, b"k%d" % (n % 3), (("h", b"1"),)) for n in range(12)]
@@ -65,6 +67,13 @@ def test_a_purge_counts_only_the_letters_that_are_left(pulsar, mqgov, topic):
     assert mqgov.attempt(f"dlq purge {topic}").error["code"] == "USAGE_ERROR"
 
 
+@pytest.mark.parametrize("batch", [1, 5])
+def test_a_purge_by_key_takes_only_those_letters(pulsar, mqgov, topic, batch):
+    dlq = sent_to_dlq(pulsar, topic, LETTERS, batch)
+    assert mqgov.apply(f"dlq purge {dlq} --key k1")["total"] == 4
+    assert pulsar.letters(dlq) == [letter for letter in LETTERS if letter.key != b"k1"]
+
+
 def test_a_second_redrive_is_kept_out(pulsar, mqgov, topic):
     dlq = sent_to_dlq(pulsar, topic, LETTERS)
     with pulsar.subscribe("mqgov-redrive", dlq):
@@ -119,14 +128,44 @@ def test_a_target_that_would_drop_the_copies_is_refused(pulsar, mqgov, topic):
     assert mqgov.apply(line)["total"] == 12
 
 
-def test_flags_that_do_not_narrow_the_named_dlq_say_so(pulsar, mqgov, topic):
-    def warnings(line):
-        return " ".join(mqgov.read(line).get("warnings", ()))
-
+def test_flags_that_do_not_fit_the_named_dlq_are_refused(pulsar, mqgov, topic):
     dlq = sent_to_dlq(pulsar, topic, LETTERS)
-    assert "narrows nothing" in warnings(f"dlq peek {dlq} --topic {topic}")
-    assert "other is not used" in warnings(f"dlq peek other --topic {topic} --group billing")
-    assert "not used" not in warnings(f"dlq peek {dlq} --topic {topic} --group billing")
+    pulsar.create_topic(other := unique("other"))
+    pulsar.create_topic(other_dlq := f"{other}-billing-DLQ")
+    for words in (
+        f"{dlq} --topic {other}",
+        f"{dlq} --group shipping",
+        f"{other_dlq} --topic {topic} --group billing",
+    ):
+        assert mqgov.attempt(f"dlq purge {words}").error["code"] == "USAGE_ERROR"
+    for flags in (f"--topic {topic}", "--group billing", f"--topic {topic} --group billing"):
+        assert mqgov.read(f"dlq peek {dlq} {flags}")["total"] == 12
+
+
+def test_a_letter_goes_back_to_the_partition_that_it_came_from(pulsar, mqgov):
+    pulsar.create_topic(origin := unique("wide"), 3)
+    pulsar.create_group("worker", origin)
+    pulsar.create_topic(dlq := f"{origin}-partition-2-worker-DLQ")
+    letters = [replace(letter, partition=2) for letter in LETTERS]
+    pulsar.send(origin, letters)
+    pulsar.refuse_all("worker", f"{origin}-partition-2")
+    mqgov.apply(f"dlq redrive {dlq} --to-origin")
+    assert sorted(pulsar.consume("worker", origin), key=repr) == sorted(letters, key=repr)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "message_id", "partition"),
+    [("", b"7:0:1", 1), ("", b"(7,0,2,-1)", 2), ("-partition-9", b"7:0:9", 99162322 % 4)],
+)
+def test_the_partition_may_be_in_the_message_id_or_gone(
+    pulsar, mqgov, suffix, message_id, partition
+):
+    pulsar.create_topic(origin := unique("wide"), 4)
+    pulsar.create_group("billing", origin)
+    headers = ("REAL_TOPIC", full_name(origin + suffix).encode()), ("ORIGIN_MESSAGE_ID", message_id)
+    dlq = sent_to_dlq(pulsar, origin, [Record(b"x", b"hello", headers)])
+    mqgov.apply(f"dlq redrive {dlq} --target {origin}")
+    assert pulsar.stored(origin) == [Record(b"x", b"hello", (), partition)]
 
 
 def test_a_purge_names_the_redriven_letters_that_another_group_loses(pulsar, mqgov, topic):

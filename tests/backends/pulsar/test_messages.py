@@ -57,7 +57,7 @@ def test_ten_batches_are_a_hundred_messages(pulsar, mqgov, topic, codec):
 
 
 def test_past_the_bound_a_count_says_so_unless_it_must_be_exact(pulsar, mqgov, topic, monkeypatch):
-    monkeypatch.setattr("mqops.brokers.pulsar.log.COUNTED_ENTRIES", 4)
+    monkeypatch.setattr("mqops.brokers.pulsar.counting.COUNTED_ENTRIES", 4)
     pulsar.send(topic, HUNDRED, 10)
     rough, exact = (mqgov.read(f"group lag billing {topic} {flag}") for flag in ("", "--exact"))
     assert (rough["total"], rough["accuracy"]) == (46, "lower-bound")
@@ -152,8 +152,8 @@ def test_no_read_or_preview_creates_what_was_mistyped(pulsar, mqgov, topic):
         f"message mirror {topic} --to-context dev --to-topic {typo} --dry-run",
         f"dlq redrive {dlq} --target {typo} --dry-run",
         f"group create billing --topic {typo} --dry-run",
-        f"group reset-offset billing {typo} --dry-run",
-        f"group reset-offset {typo} {topic} --dry-run",
+        f"group reset-offset billing {typo} --to earliest --dry-run",
+        f"group reset-offset {typo} {topic} --to earliest --dry-run",
         f"group delete {typo} --topic {topic} --dry-run",
     ):
         assert mqgov.run(line).error["code"] == "RESOURCE_NOT_FOUND", line

@@ -89,10 +89,14 @@ def one_topic(path, mark):
         "partitions": {"partitions": 0},
         "stats": {
             "publishers": [],
+            "ongoingTxnCount": 0,
             "subscriptions": {"billing": {"msgBacklog": 0, "consumers": []}},
         },
         "internalStats": {
             "lastConfirmedEntry": "7:9",
+            "totalSize": 100,
+            "state": "LedgerOpened",
+            "compactedLedger": {"ledgerId": -1, "entries": -1},
             "ledgers": [{"ledgerId": 7, "entries": 0}],
             "cursors": {"billing": cursor},
         },

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Message
-from mqops.brokers.pulsar import commands, entries, positions
-from mqops.brokers.pulsar.entries import Assembler, Entry, Record
+from mqops.brokers.pulsar import commands, encoding, entries, positions
+from mqops.brokers.pulsar.entries import Assembler, Entry
 from mqops.brokers.pulsar.producer import java_string_hash
 from mqops.brokers.pulsar.protobuf import Fields, encode
 from mqops.support.errors import MqopsError, NotSupportedError, UsageError
@@ -37,7 +37,7 @@ def read(pieces):
         entry = Entry(positions.pack(1, number), Fields(metadata), payload)
         wholes += assembler.add(entry, may_begin=True)
     wholes += assembler.release(-1)
-    return [record.message for whole in wholes for record in entries.records(whole, 0)]
+    return [record.message for whole in wholes for record in entries.records(whole, 0, {}.get)]
 
 
 def as_delivered(metadata, payload):
@@ -58,7 +58,7 @@ def test_fields_survive_encoding(number, blobs, field):
 @given(st.lists(MESSAGES, max_size=4), st.randoms())
 def test_messages_survive_even_as_interleaved_chunks(messages, rng):
     pending = [
-        entries.encode_entries(Record(message), f"producer-{number}", 0, 1, 300)
+        encoding.encode_entries(message, f"producer-{number}", 0, 1, 300)
         for number, message in enumerate(messages)
     ]
     log, order = [], []
@@ -71,8 +71,8 @@ def test_messages_survive_even_as_interleaved_chunks(messages, rng):
 
 
 def test_a_message_that_lacks_a_chunk_is_left_out_and_holds_up_nothing():
-    large = entries.encode_entries(Record(Message(body=bytes(900))), "p", 0, 1, 300)
-    small = entries.encode_entries(Record(Message(body=b"small")), "p", 1, 1, 300)
+    large = encoding.encode_entries(Message(body=bytes(900)), "p", 0, 1, 300)
+    small = encoding.encode_entries(Message(body=b"small"), "p", 1, 1, 300)
     for partial in (large[1:], large[:-1]):
         assert [message.body for message in read(partial + small)] == [b"small"]
 

@@ -3,24 +3,43 @@
 import itertools
 import json
 import os
+import re
 from contextlib import closing, suppress
-from urllib.parse import quote
+from functools import partial
+from pathlib import Path
+from urllib.parse import quote, unquote_plus
 
 import urllib3
 
+from tests.brokers import pulsar as servers
 from tests.brokers import toolchains
 from tests.brokers.processes import wait_until
 from tests.contract.driver import Driver, Record, unique
+from tests.contract.drivers._pulsar_draws import Draws
 
 NAMESPACE = "public/default"
 KEEP_ALL = {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
 
 
 def full_name(topic):
-    return f"persistent://{NAMESPACE}/{topic}"
+    return f"persistent://{topic}" if "/" in topic else f"persistent://{NAMESPACE}/{topic}"
 
 
-class PulsarDriver(Driver):
+def rate_of(messages, seconds):
+    rate = {"dispatchThrottlingRateInMsg": messages, "dispatchThrottlingRateInByte": -1}
+    return rate | {"ratePeriodInSecond": seconds}
+
+
+def place_of(message):
+    found = message.message_id()
+    return found.ledger_id(), found.entry_id(), max(found.batch_index(), 0)
+
+
+def _positions(text):
+    return [tuple(map(int, found.split(":"))) for found in re.findall(r"[-0-9:]*:[-0-9]+", text)]
+
+
+class PulsarDriver(Draws, Driver):
     suite = "pulsar"
     max_partitions = 4
     keeps = frozenset({"keys", "headers", "binary bodies", "null bodies", "empty bodies"})
@@ -50,8 +69,8 @@ class PulsarDriver(Driver):
         shared += ["--resource-type", "namespace", "--resource-name", NAMESPACE]
         return [[*shared, "--operation", action] for action in ("produce", "consume")]
 
-    def rest(self, method, path, body=None, missing_ok=False):
-        reply = self._http.request(
+    def request(self, method, path, body=None):
+        return self._http.request(
             method,
             f"{self.server.admin_url}/admin/v2/{path}",
             body=None if body is None else json.dumps(body),
@@ -60,13 +79,18 @@ class PulsarDriver(Driver):
                 "Content-Type": "application/json",
             },
         )
+
+    def rest(self, method, path, body=None, missing_ok=False):
+        reply = self.request(method, path, body)
         if missing_ok and reply.status == 404:
             return None
         assert reply.status < 300, (method, path, reply.status, reply.data[:500])
         return reply.json() if reply.data else None
 
     def on_topic(self, method, topic, tail="", body=None, **options):
-        path = f"persistent/{NAMESPACE}/{quote(topic, safe='')}/{tail}".rstrip("/")
+        path = f"persistent/{quote(full_name(topic).removeprefix('persistent://'))}/{tail}".rstrip(
+            "/"
+        )
         return self.rest(method, path, body, **options)
 
     def partitions(self, topic):
@@ -84,9 +108,54 @@ class PulsarDriver(Driver):
         self.create_topic(name)
         self.create_group("keeper", name)
 
+    def set_policy(self, topic, key, value=None, method="POST"):
+        """A value that Pulsar takes in the query is a part of `key`. Waits until it shows."""
+        name = key.partition("?")[0].replace("backlogQuota", "backlogQuotaMap")
+        shown = name + "?isGlobal=true" * ("isGlobal" in key)
+        before = self.on_topic("GET", topic, shown)
+        self.on_topic(method, topic, key, value)
+        wait_until(lambda: self.on_topic("GET", topic, shown) != before, f"the policy {name}")
+
     def retain(self, topic):
-        self.on_topic("POST", topic, "retention", KEEP_ALL)
-        wait_until(lambda: self.on_topic("GET", topic, "retention"), "the retention policy")
+        self.set_policy(topic, "retention", KEEP_ALL)
+
+    def limit_rate(self, topic, messages, seconds):
+        self.set_policy(topic, "dispatchRate", rate_of(messages, seconds))
+
+    def limit_backlog(self, topic, size, policy="consumer_backlog_eviction"):
+        self.set_policy(topic, "backlogQuota", {"limitSize": size, "policy": policy})
+
+    def compact(self, topic, trim=False):
+        """`trim` also deletes the original ledgers, which no subscription may still need."""
+        for name in self.partitions(topic):
+            self.on_topic("PUT", name, "compaction")
+            wait_until(partial(self._is_compacted, name), "the compaction", 120)
+            if trim:
+                self.on_topic("PUT", name, "unload")
+                wait_until(partial(self._is_trimmed, name), "the trim", 120)
+
+    def _is_compacted(self, name):
+        done = self.on_topic("GET", name, "compaction")["status"] == "SUCCESS"
+        return (
+            done
+            and not self.on_topic("GET", name, "stats")["subscriptions"]["__compaction"][
+                "consumers"
+            ]
+        )
+
+    def _is_trimmed(self, name):
+        self.on_topic("GET", name, "stats")
+        self.on_topic("POST", name, "trim")
+        return not self._entry_ids(name)
+
+    def transact(self, endings):
+        """For each topic, endings such as `commit,abort,open`: transactions of two messages."""
+        self.run_java("Transactions", *itertools.chain(*endings.items()))
+
+    def run_java(self, program, *arguments):
+        java = [toolchains.program("java"), *toolchains.JAVA_FLAGS, "-cp", servers.jars() / "*"]
+        source = Path(__file__).parents[2] / "backends" / "pulsar" / f"{program}.java"
+        toolchains.run([*java, source, self.server.service_url, self.server.token, *arguments])
 
     def _listing(self, suffix=""):
         names = self.rest("GET", f"persistent/{NAMESPACE}{suffix}")
@@ -97,8 +166,8 @@ class PulsarDriver(Driver):
         plain = {n for n in self._listing() if n.rpartition("-partition-")[0] not in partitioned}
         return sorted(partitioned | plain)
 
-    def send(self, topic, records, batch=1, **options):
-        """With `batch`, that many records go into each entry."""
+    def send(self, topic, records, batch=1, each=None, **options):
+        """With `batch`, that many records go into each entry. `each` are options of a send."""
         names = self.partitions(topic)
         if batch > 1:
             options |= {
@@ -109,9 +178,9 @@ class PulsarDriver(Driver):
         for index, name in enumerate(names):
             mine = [record for record in records if record.partition == index]
             if mine:
-                self._send_to(name, mine, options)
+                self._send_to(name, mine, options, each or {})
 
-    def _send_to(self, name, records, options):
+    def _send_to(self, name, records, options, each):
         results = []
         options = {"block_if_queue_full": True, "send_timeout_millis": 120_000, **options}
         with closing(self.client.create_producer(full_name(name), **options)) as producer:
@@ -121,6 +190,7 @@ class PulsarDriver(Driver):
                     lambda result, _: results.append(result),
                     properties={key: value.decode() for key, value in record.headers},
                     partition_key=None if record.key is None else record.key.decode(),
+                    **each,
                 )
             producer.flush()
             wait_until(lambda: len(results) == len(records), "the receipts")
@@ -139,12 +209,13 @@ class PulsarDriver(Driver):
             partition,
         )
 
-    def messages(self, name):
+    def messages(self, name, compacted=False):
         """Every stored message of one partition, as the makers' client gives it."""
-        if not self._entry_ids(name):
+        if not compacted and not self._entry_ids(name):
             return []
         earliest = self.pulsar.MessageId.earliest
-        with closing(self.client.create_reader(full_name(name), earliest)) as reader:
+        reader = self.client.create_reader(full_name(name), earliest, is_read_compacted=compacted)
+        with closing(reader):
             found = []
             while reader.has_message_available():
                 found.append(reader.read_next(120_000))
@@ -191,25 +262,30 @@ class PulsarDriver(Driver):
         return records
 
     def _consume(self, group, name, limit):
-        def entry_of(message):
-            return message.message_id().ledger_id(), message.message_id().entry_id()
-
-        backlog = self.backlog(group, name)
-        if not backlog:
+        unread = [place_of(message)[:2] for message in self.unread(group, name)]
+        wanted = [entry for entry in unread if entry in unread[:limit]]
+        if not wanted:
             return []
-        sizes = {
-            key: len(list(run)) for key, run in itertools.groupby(self.messages(name), entry_of)
-        }
-        taken = []
         with self.subscribe(group, name) as consumer:
-            while backlog and (limit is None or len(taken) < limit):
-                taken.append(consumer.receive(120_000))
-                taken += [consumer.receive(120_000) for _ in range(sizes[entry_of(taken[-1])] - 1)]
-                backlog -= 1
+            taken = [consumer.receive(120_000) for _ in wanted]
             for message in taken:
                 consumer.acknowledge(message)
-        wait_until(lambda: self.backlog(group, name) == backlog, "the acknowledgements")
+        assert [place_of(message)[:2] for message in taken] == wanted
+        wait_until(lambda: all(map(self._acknowledged(group, name), wanted)), "the cursor")
         return taken
+
+    def _acknowledged(self, group, name):
+        """A test of whether the subscription has, by now, acknowledged an entry."""
+        cursors = self.on_topic("GET", name, "internalStats")["cursors"]
+        cursor = {unquote_plus(key): value for key, value in cursors.items()}[group]
+        edges = [(-1, -1), *_positions(cursor["markDeletePosition"])]
+        edges += _positions(cursor["individuallyDeletedMessages"])
+        ranges = list(zip(edges[::2], edges[1::2], strict=True))
+        return lambda entry: any(low < entry <= high for low, high in ranges)
+
+    def unread(self, group, name):
+        is_acknowledged = self._acknowledged(group, name)
+        return [each for each in self.messages(name) if not is_acknowledged(place_of(each)[:2])]
 
     def dead_letter(self, records):
         origin, group = unique("origin"), "worker"
@@ -218,6 +294,10 @@ class PulsarDriver(Driver):
         self.create_topic(dlq)
         self.create_group(group, origin)
         self.send(origin, records)
+        self.refuse_all(group, origin)
+        return dlq, origin
+
+    def refuse_all(self, group, origin):
         with self.subscribe(
             group,
             origin,
@@ -236,7 +316,6 @@ class PulsarDriver(Driver):
                 return self.backlog(group, origin) == 0
 
             wait_until(all_are_dead, "the dead letters", 120)
-        return dlq, origin
 
     def _state_of(self, name):
         """Backlogs, not cursors: Pulsar itself moves an idle cursor onto each new ledger."""
@@ -247,6 +326,64 @@ class PulsarDriver(Driver):
     def inventory(self):
         topics = {name: self._state_of(name) for name in self._listing()}
         return topics, self._listing("/partitioned")
+
+    def feature_names(self):
+        """A topic's policies are the fields of the records in which the broker stores them."""
+        self.create_topic(name := unique("features"))
+        self.retain(name)
+        schema = self.rest("GET", f"schemas/{NAMESPACE}/__change_events/schema")["data"]
+        fields = {}
+
+        def note(node):
+            if node.get("type") == "record":
+                fields[node["name"]] = {field["name"] for field in node["fields"]}
+            return node
+
+        json.loads(schema, object_hook=note)
+        # The reply leaves out a policy that is not set, and the broker's class has them all.
+        javap = [toolchains.program("javap"), "-cp", servers.jars() / "*"]
+        declared = toolchains.run([*javap, "org.apache.pulsar.common.policies.data.Policies"])
+        of_namespace = set(re.findall(r"public (?!static).* (\w+);", declared))
+        assert of_namespace >= set(self.rest("GET", f"namespaces/{NAMESPACE}"))
+        kinds = re.search(r'"SubType".*?"symbols":(\[.*?])', schema)[1]
+        of_groups = fields["SubscriptionPolicies"] | {f"type={kind}" for kind in json.loads(kinds)}
+        return of_namespace | fields["TopicPolicies"], of_groups
+
+    def held(self, topic):
+        found = {}
+        for index, name in enumerate(self.partitions(topic)):
+            messages = self.messages(name)
+            if self.on_topic("GET", name, "internalStats")["compactedLedger"]["entries"] > 0:
+                messages += self.messages(name, compacted=True)
+            found |= {place_of(each): self._record(each, index) for each in messages}
+        return list(found.values())
+
+    def purgeable(self, topic):
+        """What some subscription has not read; with nothing to keep the rest, that too."""
+        groups = set(self.on_topic("GET", topic, "subscriptions")) - {"__compaction"}
+        if "keeper" not in groups and not self.on_topic("GET", topic, "retention"):
+            return self.stored(topic)
+        found = {
+            place_of(message): self._record(message, index)
+            for index, name in enumerate(self.partitions(topic))
+            for group in groups
+            for message in self.unread(group, name)
+        }
+        return list(found.values())
+
+    def letters(self, dlq):
+        cursor = self.on_topic("GET", dlq, "stats")["subscriptions"].get("mqgov-redrive")
+        if cursor is None:
+            return self.stored(dlq)
+        listed = " ".join(cursor.get("subscriptionProperties", {}).values())
+        moved = {(*place, 0)[:3] for place in _positions(listed)}
+        unread = self.unread("mqgov-redrive", dlq)
+        return [self._record(each, 0) for each in unread if place_of(each) not in moved]
+
+    def discard(self, topic):
+        """It stays if it is a DLQ whose producer the client has left open."""
+        tail = "/partitions" if self.partitions(topic) != [topic] else ""
+        assert self.request("DELETE", f"persistent/{NAMESPACE}/{topic}{tail}").status in (204, 412)
 
     def close(self):
         self.client.close()

@@ -7,18 +7,24 @@ from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.pulsar.acls import Acls
 from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.admission import Admission
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.cursors import Cursors
 from mqops.brokers.pulsar.dead_letters import DeadLetters
 from mqops.brokers.pulsar.endpoints import Endpoints
+from mqops.brokers.pulsar.features import Features
 from mqops.brokers.pulsar.groups import Groups
 from mqops.brokers.pulsar.link import Links
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import Namespace
+from mqops.brokers.pulsar.policies import Policies
 from mqops.brokers.pulsar.positions import Notation
 from mqops.brokers.pulsar.producer import Producer
 from mqops.brokers.pulsar.purge import Purger
+from mqops.brokers.pulsar.reader import Reader
+from mqops.brokers.pulsar.room import Rooms
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.brokers.pulsar.topics import Topics
 from mqops.support.addresses import Address, parse_address
@@ -45,19 +51,23 @@ class PulsarBackend(Backend):
         self._admin = Admin(endpoints.admin, token, timeout, tls)
         self._links = Links(endpoints.service, token, timeout, tls)
         catalog = Catalog(self._admin, namespace)
-        log = Log(catalog, self._links, self._warn)
+        policies, schemas, reader = Policies(self._admin), Schemas(catalog), Reader(self._links)
+        counter = Counter(self._admin, reader, policies, timeout, self._warn)
+        log = Log(catalog, reader, counter, schemas, self._warn)
         cursors = Cursors(catalog, self._links, timeout)
-        config = Configurer(catalog, log, timeout)
+        config = Configurer(catalog, log, counter, policies, timeout)
         topics = Topics(catalog, log, config)
-        producer = Producer(catalog, self._links, config)
-        purger = Purger(catalog, log, cursors, config, self._warn)
-        schemas = Schemas(catalog)
+        admission = Admission(catalog, self._links, policies, schemas)
+        producer = Producer(catalog, self._links, admission)
+        purger = Purger(catalog, log, cursors, counter, policies, self._warn)
         self.reasons = {}
         self.parts = (
-            *(topics, config, log, Notation(), producer, purger, schemas),
-            Groups(catalog, log, cursors, config),
+            *(topics, config, log, Notation(), producer, admission, purger, schemas),
+            Features(catalog, policies),
+            Rooms(catalog, policies),
+            Groups(catalog, log, cursors, counter, policies),
             DeadLetters(
-                catalog, topics, log, cursors, producer, purger, schemas, config, self._warn
+                catalog, topics, log, cursors, producer, purger, counter, admission, self._warn
             ),
             Acls(catalog, timeout),
         )

@@ -44,6 +44,8 @@ class Kind(IntEnum):
     LOOKUP_RESPONSE = 24
     GET_LAST_MESSAGE_ID = 29
     GET_LAST_MESSAGE_ID_RESPONSE = 30
+    GET_SCHEMA = 34
+    GET_SCHEMA_RESPONSE = 35
     ACK_RESPONSE = 38
 
 
@@ -52,6 +54,7 @@ _ERROR_FIELDS: dict[int, tuple[int, int]] = {
     Kind.ERROR: (2, 3),
     Kind.SEND_ERROR: (3, 4),
     Kind.LOOKUP_RESPONSE: (6, 7),
+    Kind.GET_SCHEMA_RESPONSE: (2, 3),
     Kind.ACK_RESPONSE: (4, 5),
 }
 
@@ -150,14 +153,19 @@ SUBSCRIPTION_TYPES = ("Exclusive", "Shared", "Failover", "Key_Shared")
 
 
 def subscribe(
-    topic: str, subscription: str, start: int | None, request: int, kind: str = "Exclusive"
+    topic: str,
+    subscription: str,
+    start: int | None,
+    request: int,
+    kind: str = "Exclusive",
+    compacted: bool = False,
 ) -> bytes:
     """Never creates the topic. With `start`, nothing outlasts the connection."""
     durable = start is None
     start_id = None if start is None else _message_id(start)
     names = {1: topic, 2: subscription, 6: "mqgov"}
     options = {3: SUBSCRIPTION_TYPES.index(kind), 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
-    return _frame(Kind.SUBSCRIBE, encode({**names, **options, 9: start_id}))
+    return _frame(Kind.SUBSCRIBE, encode({**names, **options, 9: start_id, 11: compacted}))
 
 
 def last_message_id(request: int) -> bytes:
@@ -177,8 +185,12 @@ def close_consumer(request: int) -> bytes:
     return _frame(Kind.CLOSE_CONSUMER, encode({1: _ID, 2: request}))
 
 
-def producer(topic: str, request: int) -> bytes:
-    return _frame(Kind.PRODUCER, encode({1: topic, 2: _ID, 3: request}))
+def get_schema(topic: str, version: int, request: int) -> bytes:
+    return _frame(Kind.GET_SCHEMA, encode({1: request, 2: topic, 3: version.to_bytes(8)}))
+
+
+def producer(topic: str, schema: bytes | None, request: int) -> bytes:
+    return _frame(Kind.PRODUCER, encode({1: topic, 2: _ID, 3: request, 7: schema}))
 
 
 def send(sequence: int, metadata: bytes, payload: bytes, is_chunk: bool) -> bytes:

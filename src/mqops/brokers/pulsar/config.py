@@ -6,16 +6,16 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
-from msgspec import Struct, field
-
 from mqops.brokers.model import Accuracy, Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
+from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.policies import Policies, Retention
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import run_steps, wait_for
-from mqops.support.errors import AuthError, BackendError, UsageError
+from mqops.support.errors import UsageError
 
 _Kind = Literal["number", "switch", "retention"]
 _KINDS: dict[str, _Kind] = {
@@ -40,16 +40,6 @@ _FORMS: dict[_Kind, tuple[str, str]] = {
     ),
 }
 _NO_LIMIT = float("inf")
-
-
-class Retention(Struct):
-    """How long and how much is kept of what every subscription has acknowledged."""
-
-    minutes: int = field(name="retentionTimeInMinutes")
-    megabytes: int = field(name="retentionSizeInMB")
-
-    def __str__(self) -> str:
-        return f"{self.minutes}:{self.megabytes}"
 
 
 _Value = int | bool | Retention
@@ -81,10 +71,14 @@ def _limit(number: int, unlimited: int) -> float:
 
 
 class Configurer:
-    def __init__(self, catalog: Catalog, log: Log, timeout: float) -> None:
+    def __init__(
+        self, catalog: Catalog, log: Log, counter: Counter, policies: Policies, timeout: float
+    ) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
         self._log = log
+        self._counter = counter
+        self._policies = policies
         self._timeout = timeout
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
@@ -92,17 +86,10 @@ class Configurer:
 
         def entry(key: str) -> ConfigEntry:
             own = self._get(name, key)
-            value = self._get(name, key, applied=True) if own is None else own
+            value = self._get(name, key, inherited=True) if own is None else own
             return ConfigEntry(key, None if value is None else str(value).lower(), own is not None)
 
         return concurrently(entry, _KINDS)
-
-    def keeps_acknowledged(self, name: TopicName) -> bool | None:
-        """None if this role may not know."""
-        try:
-            return self._get(name.base, "retention", applied=True) not in (None, Retention(0, 0))
-        except (AuthError, BackendError):
-            return None
 
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
@@ -117,7 +104,7 @@ class Configurer:
         risks = [
             (key, value)
             for key, value in values.items()
-            if _can_delete(key, self._get(name, key, applied=True), value)
+            if _can_delete(key, self._in_force(name, key), value)
             and (value is not None or self._get(name, key) is not None)
         ]
         if not risks:
@@ -125,7 +112,7 @@ class Configurer:
         counts = []
         for shard in self._catalog.shards(topic).values():
             end = max(self._endangered_end(shard, key, value) for key, value in risks)
-            counts.append(self._log.tally(shard, [(shard.start, end)], exact))
+            counts.append(self._counter.tally(shard, [(shard.start, end)], exact))
         total = Count.total(counts)
         warnings = tuple(
             f"Once {key} is unset the namespace's value applies, which may keep less."
@@ -159,10 +146,15 @@ class Configurer:
             f"{'unset' if value is None else 'set'} {key}": partial(self._set, name, key, value)
             for key, value in parse_settings(changes).items()
         }
+        self._policies.forget()
         run_steps(f"change the settings of {name}", steps)
 
-    def _get(self, name: TopicName, key: str, applied: bool = False) -> _Value | None:
-        query = {"applied": "true"} if applied else None
+    def _in_force(self, name: TopicName, key: str) -> _Value | None:
+        own = self._get(name, key)
+        return self._get(name, key, inherited=True) if own is None else own
+
+    def _get(self, name: TopicName, key: str, inherited: bool = False) -> _Value | None:
+        query = {"applied": "true", "isGlobal": "true"} if inherited else None
         shape = _SHAPES[_KINDS[key]]
         return self._admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
 

@@ -43,7 +43,7 @@ class Cursors:
         replicated: bool = False,
         properties: Mapping[str, str] | None = None,
     ) -> None:
-        start = _message_id(shard.settle(offset)) | {"properties": dict(properties or {})}
+        start = _message_id(shard.cursor_target(offset)) | {"properties": dict(properties or {})}
         query = {"replicated": str(replicated).lower()}
         path = shard.name.subscription_path(group)
         self._admin.change("PUT", path, f"create {group} on {shard.name}", start, query)
@@ -51,7 +51,7 @@ class Cursors:
 
     def move(self, shard: Shard, group: str, offset: int) -> None:
         path = f"{shard.name.subscription_path(group)}/resetcursor"
-        target = _message_id(shard.settle(offset))
+        target = _message_id(shard.cursor_target(offset))
         self._admin.change("POST", path, f"reset {group} on {shard.name}", target)
         self._confirm(shard, group, offset)
 

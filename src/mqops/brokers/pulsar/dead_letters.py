@@ -8,7 +8,7 @@ moved letters of a batch that is not finished are listed in a property of that s
 import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -21,27 +21,28 @@ from mqops.brokers.model import (
     DeadLetter,
     Dlq,
     DlqListing,
+    Message,
     PartitionId,
     Purged,
     PurgePreview,
     Topic,
 )
 from mqops.brokers.pulsar import positions
+from mqops.brokers.pulsar.admission import Admission
 from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
 from mqops.brokers.pulsar.entries import Record
 from mqops.brokers.pulsar.link import Link
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.positions import Ranges
-from mqops.brokers.pulsar.producer import Producer, obstacles
+from mqops.brokers.pulsar.producer import Producer
 from mqops.brokers.pulsar.purge import Purger
-from mqops.brokers.pulsar.schemas import Schemas
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.pulsar.topics import Topics
 from mqops.brokers.steps import in_batches, reading_back, run_steps
-from mqops.support.errors import MqopsError
+from mqops.support.errors import MqopsError, UsageError
 
 CURSOR = "mqgov-redrive"
 _MOVED_PROPERTY = "mqgov.moved.v1"
@@ -55,6 +56,10 @@ _BOOKKEEPING = {
     "RECONSUMETIMES",
     "DELAY_TIME",
 }
+# Java and Go write an id as `ledger:entry:partition`, and C++ as `(ledger,entry,partition,index)`.
+_PARTITION_IN_ID = re.compile(rb"\(?[0-9]+[:,][0-9]+[:,]([0-9]{1,9})\b")
+_REMOVED_AT_ONCE = 500
+_Mark = Callable[[list[Record]], None]
 
 
 def _moved_in_batches(shard: Shard) -> set[int]:
@@ -92,8 +97,8 @@ class DeadLetters:
         cursors: Cursors,
         producer: Producer,
         purger: Purger,
-        schemas: Schemas,
-        config: Configurer,
+        counter: Counter,
+        admission: Admission,
         warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
@@ -102,8 +107,8 @@ class DeadLetters:
         self._cursors = cursors
         self._producer = producer
         self._purger = purger
-        self._schemas = schemas
-        self._config = config
+        self._counter = counter
+        self._admission = admission
         self._warn = warn
 
     def list_dlqs(self) -> list[DlqListing]:
@@ -124,18 +129,40 @@ class DeadLetters:
         if source and group:
             named, name = name, f"{source}-{group}{_SUFFIX}"
             if self._catalog.name(named) != self._catalog.name(name):
-                self._warn(f"--topic and --group choose {name}, so {named} is not used.")
+                self._check_replaceable(named, name)
         elif source or group:
-            self._warn(f"The DLQ is all of {name}; --topic or --group alone narrows nothing.")
+            self._check_belongs(name, source, group)
         recognized = self._catalog.name(name).base.local.endswith(_SUFFIX)
         return Dlq(self._topics.describe_topic(name), recognized=recognized)
+
+    def _check_replaceable(self, named: str, chosen: str) -> None:
+        if self._catalog.partition_count(self._catalog.name(named)) is not None:
+            raise UsageError(
+                f"--topic and --group choose {chosen}, but the command names {named}",
+                suggestion="Name the same DLQ in both ways.",
+            )
+        self._warn(f"--topic and --group choose {chosen}, so {named} is not used.")
+
+    def _check_belongs(self, name: str, source: str | None, group: str | None) -> None:
+        dlq = self._catalog.name(name).base
+        listed = {each.local for each in Catalog(self._catalog.admin, dlq.namespace).names()}
+        its_source, its_group = _source_and_group(dlq, listed)
+        other_source = source and self._catalog.name(source).base != TopicName(
+            dlq.namespace, its_source or ""
+        )
+        if other_source or (group and group != its_group):
+            raise UsageError(
+                f"{name} is not the DLQ of {source or group}",
+                cause="a Pulsar DLQ belongs to the one topic and subscription in its name",
+                suggestion="Find the right one with: mqgov dlq list",
+            )
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
         return self._counts(dlq.topic.name, exact)
 
     def _counts(self, name: str, exact: bool) -> dict[PartitionId, Count]:
         shards = self._catalog.shards(name).values()
-        return {shard.id: self._log.tally(shard, _pending(shard), exact) for shard in shards}
+        return {shard.id: self._counter.tally(shard, _pending(shard), exact) for shard in shards}
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         for shard in self._catalog.shards(dlq.topic).values():
@@ -145,12 +172,32 @@ class DeadLetters:
                     yield self._letter(record)
 
     def _letter(self, record: Record) -> DeadLetter:
-        origin = None
-        if real_topic := dict(record.message.headers).get("REAL_TOPIC"):
-            with suppress(MqopsError, UnicodeDecodeError):
-                name = self._catalog.name(real_topic.decode())
-                origin = self._catalog.namespace.shorten(name.base)
-        return DeadLetter(record.message, origin)
+        origin = self._origin(record.message)
+        shortened = self._catalog.namespace.shorten(origin.base) if origin else None
+        return DeadLetter(record.message, shortened)
+
+    def _origin(self, message: Message) -> TopicName | None:
+        """The partition that it came from, or the topic where that is not known."""
+        headers = dict(message.headers)
+        try:
+            name = self._catalog.name((headers.get("REAL_TOPIC") or b"").decode())
+        except (MqopsError, UnicodeDecodeError):
+            return None
+        message_id = headers.get("ORIGIN_MESSAGE_ID") or headers.get("ORIGIN_MESSAGE_IDY_TIME")
+        found = _PARTITION_IN_ID.match(message_id or b"")
+        return name.partition(int(found[1])) if found and name == name.base else name
+
+    def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
+        message, partition = letter.message, None
+        origin = self._origin(message)
+        is_back = origin is not None and origin.base == self._catalog.name(target).base
+        if origin and is_back and origin.partition_index in {p.id for p in target.partitions or ()}:
+            partition = origin.partition_index
+        headers = tuple(pair for pair in message.headers if pair[0] not in _BOOKKEEPING)
+        return replace(message, headers=headers, partition=partition)
+
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+        return self._admission.of_content(target, self.copy_of(target, letter))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
         warnings = [
@@ -158,72 +205,77 @@ class DeadLetters:
             "stored until Pulsar deletes their ledger.",
             "The copies lose Pulsar's retry properties, such as REAL_TOPIC and RECONSUMETIMES.",
         ]
-        blockers: list[str] = []
+        advice = Advice()
         for target in targets:
+            advice += self._admission.of_topic(target)
             shards = self._catalog.shards(target).values()
-            blockers += obstacles(target.name, shards)
             groups = sorted({group for shard in shards for group in shard.stats.groups})
             if len(groups) > 1:
                 warnings.append(
                     f"Every subscription of {target.name} gets the copies: {', '.join(groups)}."
                 )
-            if all(shard.stats.groups for shard in shards):
-                continue
-            bare = f"a partition of {target.name}" if groups else target.name
-            if self._config.keeps_acknowledged(self._catalog.name(target)) is False:
-                blockers.append(
-                    f"Pulsar would drop the copies, since {bare} has neither a subscription nor "
-                    "retention; create one with `mqgov group create` first."
-                )
-            else:
-                warnings.append(f"Only retention keeps the copies: {bare} has no subscription.")
-        return Advice(tuple(blockers), tuple(warnings))
+            if not all(shard.stats.groups for shard in shards):
+                bare = f"a partition of {target.name}" if groups else target.name
+                warnings.append(f"Only retention can keep the copies: {bare} has no subscription.")
+            if any(shard.compacted_entries for shard in shards):
+                warnings.append(f"{target.name} is compacted: a copy becomes its key's last value.")
+        return advice + Advice(warnings=tuple(warnings))
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         left = job.limit
         for shard in self._catalog.shards(dlq.topic).values():
             spans = [(s.start, s.end) for s in job.spans or () if s.partition == shard.id]
             planned = positions.merge(spans if job.spans is not None else [(0, shard.end)])
-            if left <= 0 or not positions.within(_pending(shard), planned):
+            if left > 0 and positions.within(_pending(shard), planned):
+                with self._claimed(shard, planned) as (records, mark):
+                    for letter in self._move(records, mark, job, left):
+                        left -= 1
+                        yield letter
+
+    def _move(
+        self, records: Iterator[Record], mark: _Mark, job: Redrive, limit: int
+    ) -> Iterator[DeadLetter]:
+        routed = ((record, job.target_of(self._letter(record))) for record in records)
+        chosen = itertools.islice(((r, to) for r, to in routed if to is not None), limit)
+        for batch in in_batches(chosen, job.batch, lambda pair: pair[0].message):
+            for _, run in itertools.groupby(batch, lambda pair: pair[1].name):
+                pairs = list(run)
+                target, letters = pairs[0][1], [self._letter(record) for record, _ in pairs]
+                copies = [self.copy_of(target, letter) for letter in letters]
+                job.copy_safely(target, copies, partial(self._producer.send, target, copies))
+                mark([record for record, _ in pairs])
+                yield from letters
+
+    def remove_letters(
+        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool], limit: int
+    ) -> Generator[DeadLetter, None, None]:
+        for shard in self._catalog.shards(dlq.topic).values():
+            if limit <= 0 or not _pending(shard):
                 continue
-            self._ensure_cursor(shard)
-            # Being its only consumer keeps a second redrive out.
-            with self._cursors.attached(shard, CURSOR) as link:
-                for letter in self._redrive_shard(link, shard, planned, job, left):
-                    left -= 1
-                    yield letter
+            with self._claimed(shard, [(0, shard.end)]) as (records, mark):
+                chosen = itertools.islice((r for r in records if is_chosen(self._letter(r))), limit)
+                for batch in in_batches(chosen, _REMOVED_AT_ONCE, lambda record: record.message):
+                    mark(batch)
+                    limit -= len(batch)
+                    yield from map(self._letter, batch)
+
+    @contextmanager
+    def _claimed(self, stale: Shard, planned: Ranges) -> Iterator[tuple[Iterator[Record], _Mark]]:
+        """The pending letters among `planned`, and a function that marks some as handled."""
+        self._ensure_cursor(stale)
+        # Being its only consumer keeps a second redrive out.
+        with self._cursors.attached(stale, CURSOR) as link:
+            shard = self._catalog.refreshed(stale)
+            mark = partial(self._mark, link, shard, _moved_in_batches(shard))
+            ranges = positions.within(_pending(shard), planned)
+            with closing(self._log.records(shard, ranges)) as records:
+                yield records, mark
 
     def _ensure_cursor(self, shard: Shard) -> None:
         if shard.position(CURSOR) is None:
             self._cursors.create(shard, CURSOR, shard.start)
 
-    def _redrive_shard(
-        self, link: Link, stale: Shard, planned: Ranges, job: Redrive, limit: int
-    ) -> Iterator[DeadLetter]:
-        shard = self._catalog.refreshed(stale)
-        moved = _moved_in_batches(shard)
-        ranges = positions.within(_pending(shard), planned)
-        with closing(self._log.records(shard, ranges)) as records:
-            routed = ((record, job.target_of(self._letter(record))) for record in records)
-            chosen = itertools.islice(((r, to) for r, to in routed if to is not None), limit)
-            for batch in in_batches(chosen, job.batch, lambda pair: pair[0].message):
-                for _, run in itertools.groupby(batch, lambda pair: pair[1].name):
-                    pairs = list(run)
-                    target = pairs[0][1]
-                    self._producer.send(target, [self._copy(r, shard, target) for r, _ in pairs])
-                    self._mark(link, shard, [record for record, _ in pairs], moved)
-                    yield from (self._letter(record) for record, _ in pairs)
-
-    def _copy(self, record: Record, source: Shard, target: Topic) -> Record:
-        message = record.message
-        version = message.schema_id
-        if version is not None:
-            version = self._schemas.same_version(source.name, version, self._catalog.name(target))
-        headers = tuple(pair for pair in message.headers if pair[0] not in _BOOKKEEPING)
-        copy = replace(message, headers=headers, partition=None, schema_id=version)
-        return replace(record, message=copy)
-
-    def _mark(self, link: Link, shard: Shard, records: list[Record], moved: set[int]) -> None:
+    def _mark(self, link: Link, shard: Shard, moved: set[int], records: list[Record]) -> None:
         before = set(moved)
         finished: list[int] = []
         for record in records:
@@ -243,7 +295,7 @@ class DeadLetters:
         for shard in self._catalog.shards(dlq.topic).values():
             pending = _pending(shard)
             start = pending[0][0] if pending else shard.end
-            cuts.append(Cut(shard.id, start, shard.end, self._log.tally(shard, pending, exact)))
+            cuts.append(Cut(shard.id, start, shard.end, self._counter.tally(shard, pending, exact)))
             advice += Advice(warnings=tuple(self._other_losses(shard, exact)))
         return PurgePreview(tuple(cuts), advice)
 
@@ -251,7 +303,7 @@ class DeadLetters:
         """A purge moves every subscription, also past the letters that are no longer pending."""
         for group in sorted(set(shard.stats.groups) - {CURSOR}):
             moved = positions.without(shard.unread(group), _pending(shard))
-            count = self._log.tally(shard, moved, exact, shard.maybe_begun(group))
+            count = self._counter.tally(shard, moved, exact, shard.maybe_begun(group))
             if count.value:
                 yield (
                     f"Beyond this count, {group} loses letters of {shard.name.local} that were "
@@ -264,13 +316,13 @@ class DeadLetters:
 
         def purge_one(cut: Cut) -> None:
             shard, end, exact = shards[cut.partition], cut.end or 0, cut.count.accuracy == "exact"
-            count = self._log.tally(shard, positions.clip(_pending(shard), 0, end), exact)
+            count = self._counter.tally(shard, positions.clip(_pending(shard), 0, end), exact)
             if count.value:
                 self._ensure_cursor(shard)
             after = self._purger.clear(self._catalog.refreshed(shard), end)
             removed.append(count)
             with reading_back("what is left"):
-                stored.append(self._log.tally(after, [(after.start, end)], exact))
+                stored.append(self._counter.tally(after, [(after.start, end)], exact))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {dlq.topic.name}", steps)

@@ -1,4 +1,4 @@
-"""Turns stored entries into messages, and messages into entries. No I/O.
+"""Turns stored entries into messages. No I/O.
 
 An entry holds one message, a batch of them, or one chunk of a large one. A chunked message has the
 offset of its first chunk, which is where a consumer must start in order to receive it.
@@ -8,7 +8,7 @@ import base64
 import binascii
 import zlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,71 +16,62 @@ import cramjam
 from msgspec import Struct
 
 from mqops.brokers.framed import MalformedError
-from mqops.brokers.model import Headers, Message, PartitionId
-from mqops.brokers.pulsar import positions
+from mqops.brokers.model import Attributes, Headers, Message, PartitionId
+from mqops.brokers.pulsar import positions, wire
 from mqops.brokers.pulsar.commands import split_sized
-from mqops.brokers.pulsar.protobuf import Fields, encode
+from mqops.brokers.pulsar.protobuf import Fields
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import from_millis
 
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
-
-# Fields of MessageMetadata.
-_PRODUCER, _SEQUENCE, _PUBLISH_TIME, _COMPRESSION, _PLAIN_SIZE, _BATCH_SIZE = 1, 2, 3, 8, 9, 11
-_ENCRYPTION_KEYS, _SCHEMA_VERSION = 13, 16
-_UUID, _CHUNKS, _CHUNKED_SIZE, _CHUNK_INDEX = 26, 27, 28, 29
-# Of SingleMessageMetadata.
-_PAYLOAD_SIZE = 3
-
-
-class _Layout(NamedTuple):
-    properties: int
-    key: int
-    key_is_base64: int
-    key_is_null: int
-    body_is_null: int
-    ordering_key: int
-    event_time: int
-
-
-_ALONE = _Layout(4, 6, 17, 30, 25, 18, 12)
-_IN_BATCH = _Layout(1, 2, 6, 10, 9, 7, 5)
 
 
 class Entry(NamedTuple):
     offset: int
     metadata: Fields
     payload: bytes
+    # Whether it comes from the compacted ledger, where a batch has lost some of its messages.
+    compacted: bool = False
 
     @property
     def is_chunk(self) -> bool:
-        return self.metadata.number(_CHUNKS) > 1
+        return self.metadata.number(wire.CHUNKS) > 1
+
+    @property
+    def is_last_chunk(self) -> bool:
+        return self.is_chunk and self.metadata.number(wire.CHUNK_INDEX) + 1 == self.metadata.number(
+            wire.CHUNKS
+        )
+
+    @property
+    def chunked_id(self) -> bytes | None:
+        return self.metadata.blob(wire.UUID)
+
+    @property
+    def delivery_time(self) -> int | None:
+        return self.metadata.number(wire.DELIVERY_TIME) or None
 
     @property
     def published(self) -> int:
-        return self.metadata.number(_PUBLISH_TIME)
+        return self.metadata.number(wire.PUBLISH_TIME)
 
     @property
-    def messages(self) -> int:
+    def size(self) -> int:
         """How many messages begin here."""
         if self.is_chunk:
-            return int(self.metadata.number(_CHUNK_INDEX) == 0)
-        size = self.metadata.number(_BATCH_SIZE, 1)
+            return int(self.metadata.number(wire.CHUNK_INDEX) == 0)
+        size = self.metadata.number(wire.BATCH_SIZE, 1)
         if not 0 <= size <= positions.MAX_BATCH:
             raise MalformedError(f"the entry {positions.show(self.offset)} claims {size} messages")
         return size
 
 
 class Record(Struct, frozen=True, gc=False):
-    """A message, with what only Pulsar has. `entries` are the offsets of those that hold it."""
+    """A message that was read. `entries` are the offsets of those that hold it."""
 
     message: Message
-    ordering_key: bytes | None = None
-    event_time: int | None = None
-    # The key was bytes to its producer, even if they happen to be UTF-8.
-    binary_key: bool = False
-    entries: tuple[int, ...] = ()
-    batch_size: int = 1
+    entries: tuple[int, ...]
+    batch_size: int
 
 
 @dataclass
@@ -93,14 +84,14 @@ class Whole:
 
     @property
     def complete(self) -> bool:
-        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(_CHUNKS)
+        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(wire.CHUNKS)
 
 
 @dataclass
 class Assembler:
     """Joins chunks and keeps the order. Later entries wait behind a message that lacks chunks."""
 
-    abandoned: int = 0
+    abandoned: set[bytes | None] = field(default_factory=set)
     _queue: deque[Whole] = field(default_factory=deque)
     _open: dict[bytes | None, Whole] = field(default_factory=dict)
     _held: int = 0
@@ -110,14 +101,20 @@ class Assembler:
         return bool(self._queue)
 
     def add(self, entry: Entry, may_begin: bool) -> Iterator[Whole]:
-        uuid = entry.metadata.blob(_UUID)
-        if entry.messages and may_begin:
+        uuid = entry.chunked_id
+        if entry.is_last_chunk and uuid in self.abandoned:
+            raise NotSupportedError(
+                f"the chunks that end at {positions.show(entry.offset)} span more than "
+                f"{MAX_MESSAGE_BYTES >> 20} MiB, which mqgov does not join",
+                suggestion="Counts, resets and purges still work. Read it with your own consumer.",
+            )
+        if entry.size and may_begin:
             self._queue.append(Whole(entry, [entry.offset], [entry.payload]))
             self._held += len(entry.payload)
             if entry.is_chunk:
                 self._open[uuid] = self._queue[-1]
         elif entry.is_chunk and (whole := self._open.get(uuid)):
-            if entry.metadata.number(_CHUNK_INDEX) == len(whole.parts):
+            if entry.metadata.number(wire.CHUNK_INDEX) == len(whole.parts):
                 whole.offsets.append(entry.offset)
                 whole.parts.append(entry.payload)
                 self._held += len(entry.payload)
@@ -129,78 +126,107 @@ class Assembler:
         while self._queue and (self._queue[0].complete or self._held > hold_bytes):
             whole = self._queue.popleft()
             self._held -= sum(map(len, whole.parts))
-            uuid = whole.first.metadata.blob(_UUID)
+            uuid = whole.first.chunked_id
             if whole.complete:
                 yield whole
-            else:
-                self.abandoned += 1
-                if self._open.get(uuid) is whole:
-                    del self._open[uuid]
+            elif self._open.get(uuid) is whole:  # or else its producer began it again
+                self.abandoned.add(uuid)
+                del self._open[uuid]
 
 
-def records(whole: Whole, partition: PartitionId) -> Iterator[Record]:
-    offset, metadata, _ = whole.first
-    if _ENCRYPTION_KEYS in metadata:
+def surviving(entry: Entry) -> list[int]:
+    """The offsets of the messages that compaction has left in an entry."""
+    offset, metadata, size = entry.offset, entry.metadata, entry.size
+    if size < 2 or wire.ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
+        return list(range(offset, offset + size))
+    pieces = _pieces(metadata, _decompress(entry.payload, metadata, offset), size)
+    return [offset + at for at, piece in enumerate(pieces) if not _is_compacted_out(*piece[:2])]
+
+
+def _is_compacted_out(fields: Fields, layout: wire.Layout) -> bool:
+    return layout is wire.IN_BATCH and bool(fields.number(wire.COMPACTED_OUT))
+
+
+def records(
+    whole: Whole, partition: PartitionId, digest_of: Callable[[int], bytes | None]
+) -> Iterator[Record]:
+    """`digest_of` names the schema that has a version."""
+    offset, metadata = whole.first.offset, whole.first.metadata
+    if wire.ENCRYPTION_KEYS in metadata:
         raise NotSupportedError(
             f"the entry {positions.show(offset)} is encrypted end to end, and mqgov has no key",
             suggestion="Counts, resets and purges still work. Read it with your own consumer.",
         )
     payload = _decompress(b"".join(whole.parts), metadata, offset)
-    version = metadata.blob(_SCHEMA_VERSION) or b""
+    version = metadata.blob(wire.SCHEMA_VERSION) or b""
     schema_id = int.from_bytes(version) if len(version) == 8 else None
     timestamp = from_millis(whole.first.published)
-    size = whole.first.messages
+    size = whole.first.size
+    shared = {}
+    if clusters := metadata.blobs(wire.REPLICATE_TO):
+        shared[wire.CLUSTERS] = b"\n".join(clusters)
+    if schema_id is not None and (digest := digest_of(schema_id)):
+        shared[wire.SCHEMA] = digest
     for index, (fields, layout, body) in enumerate(_pieces(metadata, payload, size)):
+        if _is_compacted_out(fields, layout):
+            continue
+        key, marks = _key(fields, layout)
+        attributes = Attributes(
+            delivery_time=whole.first.delivery_time,
+            event_time=fields.number(layout.event_time) or None,
+            ordering_key=fields.blob(layout.ordering_key),
+            native=shared | marks,
+        )
         message = Message(
-            key=_key(fields, layout),
+            key=key,
             body=None if fields.number(layout.body_is_null) else body,
             headers=_headers(fields, layout),
             partition=partition,
             offset=offset + index,
             timestamp=timestamp,
             schema_id=schema_id,
+            attributes=None if attributes == wire.NO_ATTRIBUTES else attributes,
         )
-        yield Record(
-            message,
-            fields.blob(layout.ordering_key),
-            fields.number(layout.event_time) or None,
-            bool(fields.number(layout.key_is_base64)),
-            tuple(whole.offsets),
-            size,
-        )
+        yield Record(message, tuple(whole.offsets), size)
 
 
-def _pieces(metadata: Fields, payload: bytes, size: int) -> Iterator[tuple[Fields, _Layout, bytes]]:
-    if _BATCH_SIZE not in metadata or metadata.number(_CHUNKS) > 1:
-        yield metadata, _ALONE, payload
+def _pieces(
+    metadata: Fields, payload: bytes, size: int
+) -> Iterator[tuple[Fields, wire.Layout, bytes]]:
+    if wire.BATCH_SIZE not in metadata or metadata.number(wire.CHUNKS) > 1:
+        yield metadata, wire.ALONE, payload
         return
     at = 0
     for _ in range(size):
         head, start = split_sized(payload, at)
         fields = Fields(head)
-        at = start + fields.number(_PAYLOAD_SIZE)
+        at = start + fields.number(wire.PAYLOAD_SIZE)
         if not start <= at <= len(payload):
             raise MalformedError("a message runs past the end of its batch")
-        yield fields, _IN_BATCH, payload[start:at]
+        yield fields, wire.IN_BATCH, payload[start:at]
 
 
-def _key(fields: Fields, layout: _Layout) -> bytes | None:
-    key = None if fields.number(layout.key_is_null) else fields.blob(layout.key)
-    if key and fields.number(layout.key_is_base64):
-        try:
-            return base64.b64decode(key, validate=True)
-        except binascii.Error:
-            return key
-    return key
+def _key(fields: Fields, layout: wire.Layout) -> tuple[bytes | None, dict[str, bytes]]:
+    """The key, and what its bytes alone do not tell."""
+    if fields.number(layout.key_is_null):
+        return None, {wire.NULL_KEY: b""}
+    key = fields.blob(layout.key)
+    if key is None or not fields.number(layout.key_is_base64):
+        return key, {}
+    try:
+        key = base64.b64decode(key, validate=True)
+    except binascii.Error:
+        return key, {}
+    return key, {wire.BINARY_KEY: b""} if wire.is_text(key) else {}
 
 
-def _headers(fields: Fields, layout: _Layout) -> Headers:
+def _headers(fields: Fields, layout: wire.Layout) -> Headers:
     pairs = map(Fields, fields.blobs(layout.properties))
     return tuple((pair.text(1), pair.blob(2) or b"") for pair in pairs)
 
 
 def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
-    codec, size = metadata.number(_COMPRESSION), metadata.number(_PLAIN_SIZE)
+    codec, size = metadata.number(wire.COMPRESSION), metadata.number(wire.PLAIN_SIZE)
     if codec == 0:
         return payload
     where = f"the entry {positions.show(offset)}"
@@ -216,7 +242,7 @@ def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
         elif codec == 2:
             plain = bytearray(zlib.decompressobj().decompress(payload, size + 1))
             written = len(plain)
-        elif codec == 3:
+        elif codec == wire.ZSTD:
             written = cramjam.zstd.decompress_into(payload, plain)
         elif codec == 4:
             written = cramjam.snappy.decompress_raw_into(payload, plain)
@@ -227,54 +253,3 @@ def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
     if written != size:
         raise MalformedError(f"{where} does not unpack to the {size:,} bytes that it states")
     return bytes(plain)
-
-
-def is_text(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def wire_key(record: Record) -> tuple[bytes | None, bool]:
-    """The key as Pulsar stores and hashes it, and whether that is base64."""
-    key = record.message.key
-    if key is not None and (record.binary_key or not is_text(key)):
-        return base64.b64encode(key), True
-    return key, False
-
-
-def encode_entries(
-    record: Record, producer: str, sequence: int, published: int, max_bytes: int
-) -> list[tuple[bytes, bytes]]:
-    """The metadata and payload of each entry: several, if the body needs chunks."""
-    message = record.message
-    body = message.body or b""
-    key, is_base64 = wire_key(record)
-    pairs = [encode({1: name, 2: value or b""}) for name, value in message.headers]
-    metadata = encode(
-        {
-            _PRODUCER: producer,
-            _SEQUENCE: sequence,
-            _PUBLISH_TIME: published,
-            _PLAIN_SIZE: len(body),
-            _SCHEMA_VERSION: None if message.schema_id is None else message.schema_id.to_bytes(8),
-            _ALONE.properties: pairs,
-            _ALONE.key: key,
-            _ALONE.key_is_base64: is_base64 or None,
-            _ALONE.body_is_null: message.body is None or None,
-            _ALONE.ordering_key: record.ordering_key,
-            _ALONE.event_time: record.event_time,
-        }
-    )
-    if len(metadata) + len(body) <= max_bytes or len(metadata) > max_bytes // 2:
-        return [(metadata, body)]
-    uuid = f"{producer}-{sequence}"
-    room = max_bytes - len(metadata) - len(uuid.encode()) - 64
-    parts = [body[at : at + room] for at in range(0, len(body), room)]
-    chunked = encode({_UUID: uuid, _CHUNKS: len(parts), _CHUNKED_SIZE: len(body)})
-    return [
-        (metadata + chunked + encode({_CHUNK_INDEX: index}), part)
-        for index, part in enumerate(parts)
-    ]

@@ -26,10 +26,11 @@ from mqops.brokers.model import (
 )
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
-from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.counting import Counter, at_least, at_most
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
-from mqops.brokers.pulsar.log import Log, at_least
+from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.policies import HIDDEN, Policies
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.pulsar.shards import Shard, Stats, Subscription
 from mqops.brokers.steps import run_steps
@@ -40,6 +41,7 @@ from mqops.support.errors import (
     UsageError,
     ValidationError,
 )
+from mqops.support.times import from_millis
 
 _T = TypeVar("_T")
 # A subscription on one partition.
@@ -65,11 +67,14 @@ def _acknowledged(seek: Seek) -> Ranges:
 class Groups:
     groups_belong_to_topics = True
 
-    def __init__(self, catalog: Catalog, log: Log, cursors: Cursors, config: Configurer) -> None:
+    def __init__(
+        self, catalog: Catalog, log: Log, cursors: Cursors, counter: Counter, policies: Policies
+    ) -> None:
         self._catalog = catalog
         self._log = log
         self._cursors = cursors
-        self._config = config
+        self._counter = counter
+        self._policies = policies
 
     def list_groups(self) -> list[Group]:
         by_topic: dict[tuple[str, TopicName], list[_Place]] = {}
@@ -118,6 +123,12 @@ class Groups:
             members=members,
             topics=tuple(sorted({shorten(part.base) for part, _ in places})),
             definition=msgspec.json.encode(definition).decode(),
+            findings=tuple(
+                f"Pulsar sends {name} nothing more from {part.local} until its consumers "
+                "acknowledge some of what they hold"
+                for part, subscription in places
+                if subscription.blocked_subscription_on_unacked_msgs
+            ),
         )
 
     def _shards(self, group: str, topic: Topic) -> dict[PartitionId, Shard]:
@@ -138,14 +149,34 @@ class Groups:
         ahead = shard.acknowledged_ahead(group)
         busy = bool(shard.stats.groups[group].consumers)
         begun = shard.maybe_begun(group)
-        lag = self._log.tally(shard, shard.unread(group), exact, begun)
+        survey = self._counter.survey(shard, shard.unread(group), exact, begun)
+        lag, subscription = survey.count, shard.stats.groups[group]
+        delayed = min(max(survey.delayed, subscription.msg_delayed), lag.value or 0)
+        if delayed and not self._holds_delayed(shard, subscription):
+            delayed = 0
+        compacted = shard.unread_compacted(group)
+        if (extra := self._compacted(shard, compacted, exact)).value:
+            lag, position = Count.total([lag, extra]), compacted[0][0]
+        oldest = survey.oldest_due if delayed else survey.oldest
         hidden = bool(begun) and lag.accuracy != "exact"
         return Progress(
             Seek(shard.id, position, state=msgspec.json.encode(ahead).decode() if ahead else None),
             lag,
-            oldest_unread=self._log.published_at(shard, position) if lag.value else None,
+            oldest_unread=from_millis(oldest) if oldest and lag.value else None,
             restorable="approximate" if busy or hidden else "exact",
+            delayed=delayed,
         )
+
+    def _compacted(self, shard: Shard, ranges: Ranges, exact: bool) -> Count:
+        """Only a consumer that asks for the compacted ledger gets these, and Pulsar hides which."""
+        count = self._counter.tally(shard, ranges, exact)
+        return at_most(count) if count.value else count
+
+    def _holds_delayed(self, shard: Shard, subscription: Subscription) -> bool:
+        if subscription.type in ("Exclusive", "Failover"):
+            return False
+        policy = self._policies.delayed_delivery(shard.name)
+        return policy is HIDDEN or policy.active
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
@@ -156,19 +187,28 @@ class Groups:
             shard = shards[seek.partition]
             target, blockers = self._target(shard, seek)
             before, begun = shard.unread(group), shard.maybe_begun(group)
-            after = positions.gaps(_acknowledged(seek), target, shard.end)
-            skipped = self._log.tally(shard, positions.without(before, after), exact, begun)
-            replayed = self._log.tally(shard, positions.without(after, before), exact)
-            if self._log.may_hide_acknowledgements(shard, positions.within(begun, after), exact):
+            after = positions.gaps(_acknowledged(seek), shard.settle(target), shard.end)
+            skipped = self._counter.tally(shard, positions.without(before, after), exact, begun)
+            replayed = self._counter.tally(shard, positions.without(after, before), exact)
+            if self._counter.may_hide_acknowledgements(
+                shard, positions.within(begun, after), exact
+            ):
                 replayed = at_least(replayed)
-            moves.append(Move(shard.id, skipped, replayed))
+            old, new = shard.unread_compacted(group), positions.merge([(target, shard.start)])
+            passed, again = (
+                self._compacted(shard, positions.without(*pair), exact)
+                for pair in ((old, new), (new, old))
+            )
+            moves.append(
+                Move(shard.id, Count.total([skipped, passed]), Count.total([replayed, again]))
+            )
             advice += Advice(blockers, _reset_warnings(shard, group, seek))
         if any(move.skipped.value for move in moves):
             advice += self._retention_warning(topic)
         return ResetPreview(tuple(moves), advice)
 
     def _retention_warning(self, topic: Topic) -> Advice:
-        if self._config.keeps_acknowledged(self._catalog.name(topic)):
+        if self._policies.keeps_acknowledged(self._catalog.name(topic)):
             return Advice()
         warning = (
             "Unless the topic has retention, Pulsar soon deletes what every subscription has "
@@ -180,6 +220,8 @@ class Groups:
         """The entry that the cursor goes to, and why not if the offset lies inside a batch."""
         if seek.offset is None:
             return shard.end, ()
+        if seek.offset < shard.start:
+            return shard.cursor_target(seek.offset), ()
         offset, start = shard.settle(seek.offset), self._log.entry_boundary(shard, seek.offset)
         if start >= offset:
             return start, ()

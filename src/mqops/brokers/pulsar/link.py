@@ -45,12 +45,19 @@ _ERRORS: dict[int, type[MqopsError]] = {
 _Target = tuple[Address, str | None]
 
 
+class RefusedError(BackendError):
+    """`number` is that of the broker's ServerError."""
+
+    number = 0
+
+
 class Link:
     def __init__(self, peer: FramedSocket) -> None:
         self._peer = peer
         self._requests = itertools.count(1)
         self.max_message_bytes = _DEFAULT_MAX_MESSAGE_BYTES
         self.last_used = time.monotonic()
+        self.closed = False
 
     def log_in(self, token: str, behind_proxy: str | None) -> None:
         self.send([commands.connect(token, behind_proxy)])
@@ -64,18 +71,21 @@ class Link:
         self.send([build(next(self._requests))])
         return self.expect(reply, doing).fields
 
-    def expect(self, kind: Kind, doing: str) -> Command:
+    def expect(self, kind: Kind, doing: str, deadline: float | None = None) -> Command:
         """The next command of that kind. Others, such as messages sent ahead, are dropped."""
-        deadline = self._peer.deadline()
+        deadline = deadline or self._peer.deadline()
         while True:
             command = commands.decode(self._peer.receive(deadline))
             if failure := command.failure():
-                error = _ERRORS.get(failure[0], BackendError)
-                raise error(
+                shape = _ERRORS.get(failure[0], RefusedError)
+                error = shape(
                     f"Pulsar at {self._peer.address} refused to {doing}",
                     cause=failure[1][:500],
-                    suggestion=TOKEN_ADVICE if error is AuthError else None,
+                    suggestion=TOKEN_ADVICE if shape is AuthError else None,
                 )
+                if isinstance(error, RefusedError):
+                    error.number = failure[0]
+                raise error
             if command.kind == kind:
                 return command
             if command.kind == Kind.PING:
@@ -87,6 +97,7 @@ class Link:
                 )
 
     def close(self) -> None:
+        self.closed = True
         self._peer.close()
 
 
@@ -144,7 +155,7 @@ class Links:
         idle = self._idle.get(target)
         while idle:
             link = idle.pop()
-            if time.monotonic() - link.last_used < _IDLE_SECONDS:
+            if not link.closed and time.monotonic() - link.last_used < _IDLE_SECONDS:
                 return link
             link.close()
         return None

@@ -3,6 +3,7 @@
 A position is a ledger, an entry in it, and an index in that entry's batch.
 """
 
+import bisect
 import re
 from collections.abc import Iterable
 
@@ -73,6 +74,20 @@ def without(ranges: Ranges, removed: Ranges) -> Ranges:
 
 def within(ranges: Ranges, allowed: Ranges) -> Ranges:
     return without(ranges, without(ranges, allowed))
+
+
+def holds(ranges: Ranges, offset: int) -> bool:
+    return bool(overlap(ranges, offset, offset + 1))
+
+
+def overlap(ranges: Ranges, start: int, end: int) -> int:
+    """How many of the offsets from `start` up to `end` lie in `ranges`."""
+    at = bisect.bisect_right(ranges, start, key=lambda pair: pair[1])
+    total = 0
+    while at < len(ranges) and ranges[at][0] < end:
+        total += min(end, ranges[at][1]) - max(start, ranges[at][0])
+        at += 1
+    return total
 
 
 class Notation:

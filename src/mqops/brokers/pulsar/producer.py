@@ -3,25 +3,25 @@
 import itertools
 import random
 import time
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Collection, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Advice, Message, Receipt, Topic
-from mqops.brokers.pulsar import commands, entries
+from mqops.brokers.model import Advice, Message, PartitionId, Receipt, Topic
+from mqops.brokers.pulsar import commands, encoding, wire
+from mqops.brokers.pulsar.admission import Admission
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.config import Configurer
-from mqops.brokers.pulsar.entries import Record
-from mqops.brokers.pulsar.link import Link, Links
+from mqops.brokers.pulsar.link import Link, Links, RefusedError
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import SendTally
-from mqops.support.caching import cached_property
-from mqops.support.errors import BackendError, NotFoundError
+from mqops.support.errors import BackendError, MqopsError, NetworkError, NotFoundError
 from mqops.support.times import to_millis
 
+# Of ServerError. After any other answer to a send, the entry may have reached a bookie.
+_CHECKSUM, _TERMINATED, _INCOMPATIBLE_SCHEMA, _NOT_ALLOWED = 9, 15, 18, 22
+_NOT_STORED = (_CHECKSUM, _TERMINATED, _NOT_ALLOWED)
 _IN_FLIGHT = 500
 _IN_FLIGHT_BYTES = 4 * 1024 * 1024
 
@@ -35,123 +35,137 @@ def java_string_hash(text: str) -> int:
     return value & 0x7FFFFFFF
 
 
-def obstacles(name: str, shards: Iterable[Shard]) -> tuple[str, ...]:
-    terminated = any(shard.terminated for shard in shards)
-    return (f"{name} is terminated, and takes no more messages.",) if terminated else ()
+def fixed_partition(message: Message, partitions: list[int]) -> PartitionId | None:
+    """None for a message that may go to any."""
+    if message.partition is not None:
+        return message.partition
+    key = encoding.wire_key(message)[0]
+    return None if key is None else partitions[java_string_hash(key.decode()) % len(partitions)]
 
 
 class Producer:
-    def __init__(self, catalog: Catalog, links: Links, config: Configurer) -> None:
+    def __init__(self, catalog: Catalog, links: Links, admission: Admission) -> None:
         self._catalog = catalog
-        self._config = config
-        self._topic_advice = cache(self._check_topic)
         self._links = links
+        self._admission = admission
         self._turns = itertools.count(random.randrange(1 << 16))
 
-    @cached_property
-    def _max_bytes(self) -> int:
-        return self._links.max_message_bytes()
+    def kept_attributes(self, topic: Topic) -> Collection[str]:
+        return wire.KEPT
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        names = [name.encode("utf-8", "surrogateescape") for name, _ in message.headers]
-        values = [value for _, value in message.headers]
-        texts = names + [value or b"" for value in values]
-        overhead = sum(len(text) + 8 for text in texts) + len(message.key or b"") * 4 // 3 + 256
-        size = len(message.body or b"")
-        blockers, warnings = [], []
-        if overhead > self._max_bytes // 2:
-            blockers.append(f"A key and headers may take {self._max_bytes // 2:,} bytes at most.")
-        if size > entries.MAX_MESSAGE_BYTES:
-            blockers.append(f"A body may take {entries.MAX_MESSAGE_BYTES:,} bytes at most.")
-        elif size + overhead > self._max_bytes:
-            warnings.append(f"A message of over {self._max_bytes:,} bytes is sent in chunks.")
-        if None in values:
-            warnings.append("Pulsar has no null header values: they become empty.")
-        if len(set(names)) < len(names):
-            warnings.append("Pulsar stores repeated headers, but its clients show only one.")
-        if not all(map(entries.is_text, texts)):
-            warnings.append("Pulsar stores headers that are not UTF-8, but its clients may fail.")
-        if message.timestamp is not None:
-            warnings.append("Pulsar sets the publish time; the original becomes the event time.")
-        if message.schema_id is not None:
-            warnings.append("A schema version belongs to its topic, so the copies carry none.")
-        return Advice(tuple(blockers), tuple(warnings)) + self._topic_advice(topic.name)
-
-    def _check_topic(self, name: str) -> Advice:
-        shards = self._catalog.shards(name).values()
-        if blockers := obstacles(name, shards):
-            return Advice(blockers)
-        unheld = not all(shard.stats.groups for shard in shards)
-        if unheld and self._config.keeps_acknowledged(self._catalog.name(name)) is False:
-            dropped = f"Pulsar soon drops these where {name} has no subscription and no retention."
-            return Advice(warnings=(dropped,))
-        return Advice()
+        advice = self._admission.of_content(topic, message)
+        if message.timestamp and encoding.attributes_of(message).event_time is None:
+            dated = "Pulsar sets the publish time; the original becomes the event time."
+            advice += Advice(warnings=(dated,))
+        elif message.timestamp:
+            advice += Advice(warnings=("Pulsar gives each copy a new publish time.",))
+        advice += self._admission.of_topic(topic)
+        # A copy is weighed by `room_for`, which says this too.
+        return advice if message.is_copy else advice + self._admission.of_keeping(topic)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        records = [
-            Record(
-                replace(message, schema_id=None),
-                event_time=to_millis(message.timestamp) if message.timestamp else None,
-            )
-            for message in messages
-        ]
-        return self.send(topic, records)
+        return self.send(topic, list(map(_with_event_time, messages)))
 
-    def send(self, topic: Topic, records: Sequence[Record]) -> list[Receipt]:
+    def send(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         # Opening a producer would create a topic that was deleted since it was described.
         layout = self._catalog.layout(self._catalog.name(topic))
-        chosen = [self._partition_of(record, list(layout), topic) for record in records]
+        copies = [replace(m, schema_id=self._admission.schema_version(topic, m)) for m in messages]
+        chosen = [self._partition_of(copy, list(layout), topic) for copy in copies]
         places: dict[int, list[int]] = {}
         for place, partition in enumerate(chosen):
             places.setdefault(partition, []).append(place)
         offsets: dict[int, int] = {}
-        with SendTally(topic.name, len(records)) as tally:
+        topic_bytes = self._admission.topic_bytes(topic)
+        with SendTally(topic.name, len(copies)) as tally:
             for partition, batch in places.items():
-                stored = self._send_to(layout[partition], [records[at] for at in batch], tally)
+                bound = [copies[at] for at in batch]
+                stored = self._send_to(layout[partition], bound, topic_bytes, tally)
                 offsets.update(zip(batch, stored, strict=True))
         return [Receipt(partition, offsets[place]) for place, partition in enumerate(chosen)]
 
-    def _partition_of(self, record: Record, partitions: list[int], topic: Topic) -> int:
-        wanted = record.message.partition
-        if wanted is not None:
-            if not isinstance(wanted, int) or wanted not in partitions:
-                raise NotFoundError(f"the topic {topic.name} has no partition {wanted}")
-            return wanted
-        key = entries.wire_key(record)[0]
-        turn = next(self._turns) if key is None else java_string_hash(key.decode())
-        return partitions[turn % len(partitions)]
+    def _partition_of(self, message: Message, partitions: list[int], topic: Topic) -> int:
+        wanted = fixed_partition(message, partitions)
+        if wanted is None:
+            return partitions[next(self._turns) % len(partitions)]
+        if not isinstance(wanted, int) or wanted not in partitions:
+            raise NotFoundError(f"the topic {topic.name} has no partition {wanted}")
+        return wanted
 
-    def _send_to(self, name: TopicName, records: list[Record], tally: SendTally) -> list[int]:
+    def _send_to(
+        self, name: TopicName, messages: list[Message], topic_bytes: int, tally: SendTally
+    ) -> list[int]:
         doing = f"write to {name}"
         offsets: list[int] = []
         with self._links.to_owner(str(name)) as link:
-            opened = link.call(partial(commands.producer, str(name)), Kind.PRODUCER_SUCCESS, doing)
-            window: list[list[bytes]] = []
+            producer = _open(link, name, messages, doing)
+            window: dict[int, list[bytes]] = {}
             size = 0
-            for sequence, record in enumerate(records):
+            for sequence, message in enumerate(messages):
                 published = time.time_ns() // 1_000_000
-                pieces = entries.encode_entries(
-                    record, opened.text(2), sequence, published, link.max_message_bytes
+                pieces = encoding.encode_entries(
+                    message, producer, sequence, published, link.max_message_bytes, topic_bytes
                 )
-                window.append([commands.send(sequence, *p, len(pieces) > 1) for p in pieces])
-                size += sum(map(len, window[-1]))
+                window[sequence] = [commands.send(sequence, *p, len(pieces) > 1) for p in pieces]
+                size += sum(map(len, window[sequence]))
                 full = len(window) >= _IN_FLIGHT or size >= _IN_FLIGHT_BYTES
-                if full or sequence == len(records) - 1:
+                if full or sequence == len(messages) - 1:
                     offsets += _flush(link, window, tally, doing)
-                    window, size = [], 0
+                    window, size = {}, 0
             link.call(commands.close_producer, Kind.SUCCESS, doing)
         return offsets
 
 
-def _flush(link: Link, window: list[list[bytes]], tally: SendTally, doing: str) -> list[int]:
+def _with_event_time(message: Message) -> Message:
+    """A copy gets a new publish time, so the old one stands in for a missing event time."""
+    attributes = encoding.attributes_of(message)
+    if message.timestamp is None or attributes.event_time is not None:
+        return message
+    return replace(message, attributes=replace(attributes, event_time=to_millis(message.timestamp)))
+
+
+def _open(link: Link, name: TopicName, messages: list[Message], doing: str) -> str:
+    """Returns the producer's name: a new one each time, so that deduplication drops nothing."""
+
+    def open_with(schema: bytes | None) -> str:
+        command = partial(commands.producer, str(name), schema)
+        return link.call(command, Kind.PRODUCER_SUCCESS, doing).text(2)
+
+    try:
+        return open_with(None)
+    except RefusedError as error:
+        versions = [message.schema_id for message in messages if message.schema_id is not None]
+        if error.number != _INCOMPATIBLE_SCHEMA or len(versions) < len(messages):
+            raise
+    # The topic enforces its schema, and every message was written with one that it has.
+    ask = partial(commands.get_schema, str(name), max(versions))
+    return open_with(link.call(ask, Kind.GET_SCHEMA_RESPONSE, doing).blob(4))
+
+
+def _flush(link: Link, window: dict[int, list[bytes]], tally: SendTally, doing: str) -> list[int]:
+    """Hears every answer, since Pulsar stores the messages that follow one which it refuses."""
+    frames = [frame for chunks in window.values() for frame in chunks]
     tally.sent += len(window)
-    link.send([frame for frames in window for frame in frames])
-    offsets = []
-    for frames in window:
-        receipts = [link.expect(Kind.SEND_RECEIPT, doing).fields for _ in frames]
-        stored = [commands.message_offset(receipt.nested(3)) for receipt in receipts]
-        if min(stored) < 0:
-            raise BackendError(f"Pulsar was asked to {doing}, and dropped a message as a duplicate")
-        offsets.append(stored[0])
-        tally.stored += 1
-    return offsets
+    link.send(frames)
+    stored: dict[int, list[int]] = {sequence: [] for sequence in window}
+    refusal: MqopsError | None = None
+    for _ in frames:
+        try:
+            receipt = link.expect(Kind.SEND_RECEIPT, doing).fields
+        except RefusedError as error:
+            if error.number not in _NOT_STORED:
+                raise NetworkError(f"Pulsar failed to {doing}", cause=error.cause) from error
+            refusal = refusal or error
+            continue
+        sequence, offset = receipt.number(2), commands.message_offset(receipt.nested(3))
+        if sequence not in stored:
+            raise NetworkError(f"Pulsar was asked to {doing}, and confirmed another message")
+        if offset < 0:
+            refusal = BackendError(f"Pulsar was asked to {doing}, and dropped a duplicate")
+            continue
+        stored[sequence].append(offset)
+        tally.stored += len(stored[sequence]) == len(window[sequence])
+    if refusal:
+        tally.sent = tally.stored
+        raise refusal
+    return [offsets[0] for offsets in stored.values()]

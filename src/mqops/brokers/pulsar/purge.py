@@ -10,9 +10,10 @@ from functools import partial
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.counting import Counter, at_most
 from mqops.brokers.pulsar.cursors import Cursors
-from mqops.brokers.pulsar.log import Log, at_most
+from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.policies import Policies
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import reading_back, run_steps
@@ -25,6 +26,7 @@ _STAYS = (
     "Pulsar deletes only whole ledgers that retention does not keep. The other messages leave "
     "every subscription's backlog, but stay stored, and a reader or a reset still reaches them."
 )
+_REPLICATED = "A replicated subscription also skips these messages on its other clusters."
 _INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
 
 
@@ -70,13 +72,15 @@ class Purger:
         catalog: Catalog,
         log: Log,
         cursors: Cursors,
-        config: Configurer,
+        counter: Counter,
+        policies: Policies,
         warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
         self._log = log
         self._cursors = cursors
-        self._config = config
+        self._counter = counter
+        self._policies = policies
         self._warn = warn
 
     def preview_purge(
@@ -84,7 +88,7 @@ class Purger:
     ) -> PurgePreview:
         shards = self._catalog.shards(topic)
         ends = {span.partition: span.end for span in spans or ()}
-        retained = self._config.keeps_acknowledged(self._catalog.name(topic))
+        retained = self._policies.keeps_acknowledged(self._catalog.name(topic))
         cuts, advice = [], Advice()
         for shard in shards.values():
             if spans is not None and shard.id not in ends:
@@ -105,7 +109,7 @@ class Purger:
         freed = [] if retained else _ledgers_before(shard, end)
         in_doubt = retained is None or _is_held(shard)
         begun = positions.without(_begun_by_all(shard, end), [] if in_doubt else freed)
-        count = self._log.tally(shard, positions.merge(backlog + freed), exact, begun)
+        count = self._counter.tally(shard, positions.merge(backlog + freed), exact, begun)
         if in_doubt and positions.without(freed, backlog):
             count = at_most(count)
         warnings = []
@@ -115,8 +119,11 @@ class Purger:
             warnings.append(_STAYS)
         if shard.compacted_entries:
             warnings.append(
-                f"The {shard.compacted_entries:,} compacted entries of {shard.name.local} stay."
+                f"Pulsar cannot purge what compaction keeps of {shard.name.local}: each key's last "
+                "message stays until its key is deleted, or the topic."
             )
+        if any(each.is_replicated for each in shard.stats.groups.values()):
+            warnings.append(_REPLICATED)
         return Cut(shard.id, shard.start, end, count), Advice(warnings=tuple(warnings))
 
     def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
@@ -126,17 +133,17 @@ class Purger:
         def purge_one(cut: Cut) -> None:
             shard, end = shards[cut.partition], cut.end or 0
             exact = cut.count.accuracy in ("exact", "upper-bound")
-            stored = self._log.tally(shard, [(shard.start, end)], exact)
+            stored = self._counter.tally(shard, [(0, end)], exact)
             backlog = _backlog(shard, end)
             after = self.clear(shard, end)
-            left = [(after.start, end)]
+            left = [(0, end)]
             with reading_back("what is left"):
-                untouched = self._log.tally(after, positions.without(left, backlog), exact)
+                untouched = self._counter.tally(after, positions.without(left, backlog), exact)
                 removed = _less(stored, untouched)
                 begun = positions.within(_begun_by_all(shard, end), positions.merge(left))
-                if self._log.may_hide_acknowledgements(after, begun, exact):
+                if self._counter.may_hide_acknowledgements(after, begun, exact):
                     removed = at_most(removed)
-                results.append((removed, self._log.tally(after, left, exact)))
+                results.append((removed, self._counter.tally(after, left, exact)))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {topic.name}", steps)
@@ -151,7 +158,7 @@ class Purger:
         }
         run_steps(f"clear the backlogs of {shard.name}", steps)
         with reading_back("the cleared backlogs"):
-            if not self._config.keeps_acknowledged(shard.name):
+            if not self._policies.keeps_acknowledged(shard.name):
                 try:
                     self._free(self._catalog.refreshed(shard), end)
                 except (AuthError, BackendError, NotFoundError) as error:

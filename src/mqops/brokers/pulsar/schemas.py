@@ -1,5 +1,7 @@
 """Pulsar's own schema registry. A subject is a topic's name, and versions start at 0."""
 
+import hashlib
+
 from msgspec import Struct, field
 
 from mqops.brokers.model import Advice, Encoded, Message, Schema, SchemaDeletion, Topic, Verdict
@@ -8,6 +10,7 @@ from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
+    AuthError,
     BackendError,
     NotFoundError,
     NotSupportedError,
@@ -24,6 +27,12 @@ class _Stored(Struct):
     type: str
     data: str = ""
     properties: dict[str, str] = {}
+
+    @property
+    def digest(self) -> bytes:
+        """The same for the same schema on any topic."""
+        encoding = self.properties.get("kv.encoding.type", "")
+        return hashlib.sha256(f"{self.type} {encoding} {self.data}".encode()).digest()[:16]
 
 
 class _AllStored(Struct):
@@ -65,6 +74,7 @@ class Schemas:
         self._catalog = catalog
         self._admin = catalog.admin
         self._seen: dict[TopicName, dict[int, _Stored]] = {}
+        self._digests: dict[tuple[TopicName, int], bytes | None] = {}
 
     def _fetch(self, name: TopicName) -> dict[int, _Stored]:
         found = self._admin.find(_path(name, "schemas"), _AllStored, f"read the schemas of {name}")
@@ -155,14 +165,18 @@ class Schemas:
         decodable = stored.type in ("AVRO", "JSON")
         return Encoded(_schema(topic.name, stored), message.body) if decodable else None
 
-    def same_version(self, source: TopicName, version: int, target: TopicName) -> int | None:
-        """The target's number for a schema of the source, if the target has that schema."""
-        wanted = self._recall(source, version)
-        offered = self._seen[target] if target in self._seen else self._fetch(target)
-        for stored in offered.values():
-            if wanted and (stored.type, stored.data) == (wanted.type, wanted.data):
-                return stored.version
-        return None
+    def digest(self, name: TopicName, version: int) -> bytes | None:
+        """None if the schema was deleted, or this role may not read it."""
+        if (name, version) not in self._digests:
+            try:
+                stored = self._recall(name.base, version)
+            except AuthError:
+                stored = None
+            self._digests[name, version] = stored.digest if stored else None
+        return self._digests[name, version]
+
+    def versions_by_digest(self, name: TopicName) -> dict[bytes, int]:
+        return {each.digest: version for version, each in self._fetch(name).items()}
 
 
 def _schema(subject: str, stored: _Stored) -> Schema:

@@ -23,7 +23,6 @@ _BROKERS_OWN_SUBSCRIPTIONS = ("__compaction", "pulsar.dedup")
 class Ledger(Struct, rename="camel"):
     ledger_id: int
     entries: int
-    size: int = 0
 
 
 class Cursor(Struct, rename="camel"):
@@ -35,9 +34,10 @@ class InternalStats(Struct, rename="camel"):
     last_confirmed_entry: str
     ledgers: list[Ledger]
     cursors: dict[str, Cursor]
-    total_size: int = 0
-    compacted_ledger: Ledger | None = None
-    state: str = ""
+    total_size: int
+    compacted_ledger: Ledger
+    state: str
+    properties: dict[str, str] = {}
 
 
 class Client(Struct, rename="camel"):
@@ -54,13 +54,20 @@ class Subscription(Struct, rename="camel"):
     # Messages sent to its consumers since the topic was loaded.
     msg_out_counter: int | None = None
     subscription_properties: dict[str, str] = {}
+    # The delayed entries that the broker has come across while delivering.
+    msg_delayed: int = 0
+    filter_processed_msg_count: int = 0
+    blocked_subscription_on_unacked_msgs: bool = False
 
 
 class Stats(Struct, rename="camel"):
     subscriptions: dict[str, Subscription]
     publishers: list[Client]
     owner_broker: str | None = None
-    ongoing_txn_count: int = 0
+    ongoing_txn_count: int | None = None
+    backlog_size: int | None = None
+    backlog_quota_limit_size: int | None = None
+    backlog_quota_limit_time: int | None = None
     topic_creation_time_stamp: int = 0
 
     @property
@@ -97,7 +104,8 @@ class Shard:
     @classmethod
     def never_created(cls, index: int, name: TopicName) -> "Shard":
         """Pulsar can leave a partition uncreated until it is first used."""
-        return cls(index, name, Stats({}, []), InternalStats("-1:-1", [], {}))
+        stats = Stats({}, [], ongoing_txn_count=0, backlog_size=0)
+        return cls(index, name, stats, InternalStats("-1:-1", [], {}, 0, Ledger(-1, -1), ""))
 
     @cached_property
     def stored(self) -> Ranges:
@@ -121,6 +129,7 @@ class Shard:
 
     @property
     def start(self) -> int:
+        """Of the original ledgers."""
         return self.stored[0][0] if self.stored else self.end
 
     @property
@@ -129,13 +138,21 @@ class Shard:
 
     @property
     def compacted_entries(self) -> int:
-        """Compaction keeps each key's last message in a ledger of its own, which we do not read."""
-        ledger = self.internal.compacted_ledger
-        return max(ledger.entries, 0) if ledger else 0
+        """Compaction keeps each key's last message in a ledger of its own."""
+        return max(self.internal.compacted_ledger.entries, 0)
+
+    def clip(self, ranges: Ranges) -> Ranges:
+        """Less what can hold no message. Compacted ones may lie before `start`."""
+        return positions.clip(ranges, 0 if self.compacted_entries else self.start, self.end)
 
     def settle(self, offset: int) -> int:
         """The first stored offset at or after `offset`; the end if there is none."""
         return next((max(low, offset) for low, high in self.stored if offset < high), self.end)
+
+    def cursor_target(self, offset: int) -> int:
+        """Before `start`, a cursor gives its consumers what compaction keeps, if they ask."""
+        in_compacted = self.compacted_entries and offset < self.start
+        return positions.entry_start(offset) if in_compacted else self.settle(offset)
 
     def entry_count(self, start: int, end: int) -> int:
         """How many entries hold something between the two."""
@@ -156,6 +173,13 @@ class Shard:
         if subscription not in self.stats.groups or subscription not in self.cursors:
             return None
         return self.settle(_following_one(self.cursors[subscription].mark_delete_position))
+
+    def unread_compacted(self, subscription: str) -> Ranges:
+        """What it has yet to pass of the time whose original ledgers are gone."""
+        if not self.compacted_entries or self.position(subscription) is None:
+            return []
+        mark = self.cursors[subscription].mark_delete_position
+        return positions.merge([(_following_one(mark), self.start)])
 
     def acknowledged_ahead(self, subscription: str) -> Ranges:
         """What it has acknowledged beyond its position. Pulsar prints ranges as `(a..b]`."""

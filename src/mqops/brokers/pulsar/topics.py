@@ -1,14 +1,14 @@
 """Lists, describes, creates, grows and deletes topics."""
 
-from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
+from mqops.brokers.model import Advice, Topic, TopicSpec
 from mqops.brokers.pulsar.admin import reason_of, refusal
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.config import Configurer, parse_settings
 from mqops.brokers.pulsar.log import Log
-from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     AlreadyExistsError,
+    AuthError,
     BackendError,
     MqopsError,
     PartialFailureError,
@@ -16,6 +16,8 @@ from mqops.support.errors import (
 )
 
 MAX_PARTITIONS = 10_000
+# A week, in which its consumers can subscribe again.
+_RESTORED_RETENTION = "10080:-1"
 
 
 class Topics:
@@ -51,14 +53,10 @@ class Topics:
             name,
             len(shards),
             parsed.internal,
-            tuple(map(self._partition, shards)),
+            tuple(map(self._log.partition, shards)),
             config=config,
             incarnation=str(created) if created > 0 else None,
         )
-
-    def _partition(self, shard: Shard) -> Partition:
-        stable_end = self._log.stable_end(shard)
-        return Partition(shard.id, shard.start, shard.end, stable_end, shard.stats.owner_broker)
 
     def canonical_name(self, name: str) -> str:
         return str(self._catalog.name(name).base)
@@ -106,6 +104,17 @@ class Topics:
                 suggestion="Look at it with `mqgov topic config get`.",
             ) from error
 
+    def spec_of(self, topic: Topic) -> TopicSpec:
+        """It comes back without subscriptions, so only retention can keep what is restored."""
+        try:
+            config = self._configurer.topic_config(topic)
+        except (AuthError, BackendError):
+            config = []
+        settings = {each.name: each.value for each in config if each.overridden and each.value}
+        if {each.name: each.value for each in config}.get("retention") in (None, "0:0"):
+            settings["retention"] = _RESTORED_RETENTION
+        return TopicSpec(topic.name, topic.partition_count, None, settings)
+
     def check_grow(self, topic: Topic, total: int) -> Advice:
         if not self._catalog.partition_count(self._catalog.name(topic)):
             return Advice((f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it.",))
@@ -130,11 +139,6 @@ class Topics:
                 blockers.append(
                     f"{shard.name.local} has {len(shard.stats.publishers)} producer(s) and "
                     f"{consumers} consumer(s) connected; stop them first."
-                )
-            if shard.compacted_entries:
-                warnings.append(
-                    f"{shard.name.local} also has {shard.compacted_entries:,} compacted entries, "
-                    "which are deleted too and are not in the count."
                 )
         return Advice(tuple(blockers), tuple(warnings))
 

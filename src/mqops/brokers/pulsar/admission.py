@@ -1,0 +1,130 @@
+"""Foresees whether a topic takes a message, and what of it would not survive."""
+
+import time
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from mqops.brokers.model import Advice, Message, Span, Stored, Topic
+from mqops.brokers.pulsar import encoding, entries, wire
+from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.link import Links
+from mqops.brokers.pulsar.policies import HIDDEN, Policies
+from mqops.brokers.pulsar.schemas import Schemas
+from mqops.support.caching import cached_property
+
+
+class Admission:
+    """A policy that this role may not see is left to the broker, which refuses outright."""
+
+    def __init__(
+        self, catalog: Catalog, links: Links, policies: Policies, schemas: Schemas
+    ) -> None:
+        self._catalog = catalog
+        self._links = links
+        self._policies = policies
+        self._versions = cache(schemas.versions_by_digest)
+        self._shards = cache(lambda name: list(catalog.shards(name).values()))
+
+    @cached_property
+    def _broker_bytes(self) -> int:
+        return self._links.max_message_bytes()
+
+    def topic_bytes(self, topic: Topic) -> int:
+        """The topic's own limit on an entry, or 0."""
+        limit = self._policies.max_message_bytes(self._catalog.name(topic))
+        return 0 if limit is HIDDEN else limit
+
+    def schema_version(self, topic: Topic, message: Message) -> int | None:
+        """The topic's number for the schema that the message was written with, if it has that."""
+        digest = encoding.attributes_of(message).native.get(wire.SCHEMA)
+        return self._versions(self._catalog.name(topic)).get(digest) if digest else None
+
+    def of_topic(self, topic: Topic) -> Advice:
+        """Why it takes no message at all."""
+        blockers = []
+        for shard in self._shards(topic.name):
+            if shard.terminated:
+                blockers.append(f"{topic.name} is terminated, and takes no more messages.")
+            quota, backlog = self._policies.quotas_of(shard)[0], shard.stats.backlog_size or 0
+            if quota and not quota.evicts and 0 <= quota.limit_size <= backlog:
+                blockers.append(f"{shard.name.local} has reached its backlog quota.")
+        namespace = self._policies.of_namespace(self._catalog.name(topic))
+        if namespace is not HIDDEN and namespace.get("encryption_required"):
+            blockers.append(f"{topic.name} takes only messages that are encrypted end to end.")
+        return Advice(tuple(blockers))
+
+    def of_keeping(self, topic: Topic) -> Advice:
+        unheld = not all(shard.stats.groups for shard in self._shards(topic.name))
+        if unheld and self._policies.keeps_acknowledged(self._catalog.name(topic)) is False:
+            where = f"where {topic.name} has no subscription and no retention"
+            return Advice(warnings=(f"Pulsar soon drops these {where}.",))
+        return Advice()
+
+    def of_content(self, topic: Topic, message: Message) -> Advice:
+        return (
+            self._of_size(topic, message)
+            + self._of_schema(topic, message)
+            + self._of_delay(topic, message)
+            + Advice(warnings=tuple(_of_headers(message)))
+        )
+
+    def _of_size(self, topic: Topic, message: Message) -> Advice:
+        overhead, most = encoding.overhead(message), self._broker_bytes
+        if overhead > most // 2:
+            return Advice((f"A key and headers may take {most // 2:,} bytes at most.",))
+        if len(message.body or b"") > entries.MAX_MESSAGE_BYTES:
+            return Advice((f"A body may take {entries.MAX_MESSAGE_BYTES:,} bytes at most.",))
+        limit = min(self.topic_bytes(topic) or most, most)
+        payload = encoding.packed(message, limit)[0]
+        if len(payload) + overhead > most:  # a topic's own limit does not apply to chunks
+            return Advice(warnings=(f"A message of over {most:,} bytes is sent in chunks.",))
+        if len(payload) + overhead - encoding.UNSURE_BYTES > limit:
+            return Advice((f"{topic.name} has a maxMessageSize of {limit:,} bytes.",))
+        return Advice()
+
+    def _of_schema(self, topic: Topic, message: Message) -> Advice:
+        if self.schema_version(topic, message) is not None:
+            return Advice()
+        name = self._catalog.name(topic)
+        if self._policies.enforces_schema(name) is True and self._versions(name):
+            return Advice((f"{topic.name} takes only messages written with one of its schemas.",))
+        if message.schema_id is None and wire.SCHEMA not in encoding.attributes_of(message).native:
+            return Advice()
+        lacks = (
+            f"{topic.name} lacks the schema that these were written with, so the copies name none. "
+            "Register it there first, and they do."
+        )
+        return Advice(warnings=(lacks,))
+
+    def _of_delay(self, topic: Topic, message: Message) -> Advice:
+        delay = (encoding.attributes_of(message).delivery_time or 0) - time.time() * 1000
+        if delay <= 0:
+            return Advice()
+        policy = self._policies.delayed_delivery(self._catalog.name(topic))
+        if policy is HIDDEN:
+            return Advice()
+        if not policy.active:
+            return Advice(
+                warnings=(f"{topic.name} has delayed delivery off, and delivers at once.",)
+            )
+        if 0 < policy.longest < delay:
+            return Advice((f"{topic.name} takes no delay of over {policy.longest:,} ms.",))
+        return Advice()
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        return self.of_content(topic, message)
+
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+        """Pulsar counts entries and their packed bytes, and an entry is any number of messages."""
+        return None
+
+
+def _of_headers(message: Message) -> Iterator[str]:
+    names = [name.encode("utf-8", "surrogateescape") for name, _ in message.headers]
+    values = [value for _, value in message.headers]
+    if None in values:
+        yield "Pulsar has no null header values: they become empty."
+    if len(set(names)) < len(names):
+        yield "Pulsar stores repeated headers, but its clients show only one."
+    if not all(map(wire.is_text, names + [value or b"" for value in values])):
+        yield "Pulsar stores headers that are not UTF-8, but its clients may fail."

@@ -1,0 +1,208 @@
+"""Counts messages by reading their entries, or from the broker's statistics where that fails."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mqops.brokers.model import Count
+from mqops.brokers.pulsar import entries, positions
+from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.entries import Entry
+from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, Policies
+from mqops.brokers.pulsar.positions import Ranges
+from mqops.brokers.pulsar.reader import Reader, TooSlowError, UnreadableError
+from mqops.brokers.pulsar.shards import Shard
+
+# Without --exact, a partition is counted by reading up to these bounds.
+COUNTED_ENTRIES = 20_000
+COUNTED_BYTES = 64 * 1024 * 1024
+# How long a count waits for a topic that may have a dispatch rate, at most.
+THROTTLED_SECONDS = 10.0
+_SLOW_FOR_SECONDS = 60
+_PARTLY_READ = (
+    "Pulsar does not show which messages of an unfinished batch a consumer has acknowledged, so "
+    "each such batch counts as wholly unread. A reset or an undo forgets those acknowledgements."
+)
+
+
+class Survey(Struct, frozen=True):
+    """What some ranges hold. Times are when an entry was published, in milliseconds."""
+
+    count: Count
+    # The messages whose delivery time has not come, among those that were read.
+    delayed: int = 0
+    oldest: int | None = None
+    oldest_due: int | None = None
+
+
+class _Analysis(Struct):
+    messages: int
+    aborted: bool
+
+
+class Counter:
+    def __init__(
+        self,
+        admin: Admin,
+        reader: Reader,
+        policies: Policies,
+        timeout: float,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._admin = admin
+        self._reader = reader
+        self._policies = policies
+        self._timeout = timeout
+        self._warn = warn
+        # So that a command waits for a slow topic once, not for each partition and each count.
+        self._slow_until: dict[TopicName, float] = {}
+
+    def tally(
+        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
+    ) -> Count:
+        return self.survey(shard, ranges, exact, begun).count
+
+    def survey(
+        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
+    ) -> Survey:
+        """A batch in `begun` may be acknowledged in part, which makes the count too high."""
+        ranges = shard.clip(ranges)
+        if not ranges:
+            return Survey(Count(0))
+        try:
+            deadline = self.deadline(shard, shard.entry_count(ranges[0][0], ranges[-1][1]), exact)
+            return self._read(shard, ranges, exact, positions.within(begun or [], ranges), deadline)
+        except UnreadableError as error:
+            if isinstance(error, TooSlowError):
+                self._slow_until[shard.name.base] = time.monotonic() + _SLOW_FOR_SECONDS
+            reason = error.cause or error.message
+            self._warn(f"{shard.name.local} is counted from Pulsar's statistics: {reason}")
+            return Survey(self._estimate(shard, ranges))
+
+    def may_hide_acknowledgements(self, shard: Shard, begun: Ranges, exact: bool) -> bool:
+        """Whether `begun` holds a batch, or more than could be read to find out."""
+        return self.tally(shard, begun, exact, begun).accuracy != "exact"
+
+    def deadline(self, shard: Shard, entry_count: int, exact: bool) -> float | None:
+        """When to give up a read, which would also use up the rate of the topic's consumers."""
+        rates = self._policies.dispatch_rates(shard.name)
+        if not rates:
+            return None
+        patience = self._timeout if exact else min(self._timeout, THROTTLED_SECONDS)
+        waits = [] if rates is HIDDEN else [_wait(rate, shard, entry_count) for rate in rates]
+        was_slow = time.monotonic() < self._slow_until.get(shard.name.base, 0)
+        if was_slow or any(wait > patience * exact for wait in waits):
+            raise UnreadableError("a dispatch rate holds its readers back")
+        return None if exact and rates is HIDDEN else time.monotonic() + patience
+
+    def _read(
+        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges, deadline: float | None
+    ) -> Survey:
+        start, end = ranges[0][0], ranges[-1][1]
+        found, seen, size = _Findings(), 0, 0
+        irregular = too_high = False
+        with closing(self._reader.entries(shard, start, end, deadline)) as stream:
+            for entry in stream:
+                if not exact and (seen >= COUNTED_ENTRIES or size >= COUNTED_BYTES):
+                    # Chunks, markers and aborted writes are entries, yet not messages.
+                    irregular |= seen != shard.entry_count(start, entry.offset)
+                    rest = _entry_count(shard, positions.clip(ranges, entry.offset, end))
+                    return found.survey(rest, vague=irregular or too_high)
+                found.add(entry, _overlap(ranges, entry))
+                seen += 1
+                size += len(entry.payload)
+                irregular |= entry.is_chunk
+                if not too_high and entry.size > 1 and _overlap(begun, entry):
+                    too_high = True
+                    self._warn(_PARTLY_READ)
+        held_back = self._reader.stable_end(shard) < end
+        if end == shard.end and not held_back:
+            found.drop_unfinished()
+        survey = found.survey()
+        count = at_least(survey.count) if held_back else survey.count
+        return replace(survey, count=at_most(count) if too_high else count)
+
+    def _estimate(self, shard: Shard, ranges: Ranges) -> Count:
+        """Pulsar can add up a backlog's batches, though each chunk and aborted write counts too."""
+        for group in shard.stats.groups:
+            if shard.unread(group) == ranges:
+                path = f"{shard.name.subscription_path(group)}/analyzeBacklog"
+                reply = self._admin.request("POST", path)
+                if reply.ok:
+                    analysis = parsed(reply, _Analysis, f"count the backlog of {group}")
+                    if not analysis.aborted:
+                        return Count(analysis.messages, "upper-bound")
+                    return Count(max(analysis.messages, _entry_count(shard, ranges)), "unknown")
+                break
+        compacted = shard.compacted_entries if ranges[0][0] < shard.start else 0
+        return Count(_entry_count(shard, ranges) + compacted, "unknown")
+
+
+class _Findings:
+    """Adds up the entries of one read."""
+
+    def __init__(self) -> None:
+        self._now = time.time_ns() // 1_000_000
+        self._total = self._delayed = 0
+        self._oldest: int | None = None
+        self._oldest_due: int | None = None
+        # The chunked messages whose last chunk has not come, and whether each is delayed.
+        self._unfinished: dict[bytes | None, bool] = {}
+
+    def add(self, entry: Entry, messages: int) -> None:
+        if entry.is_last_chunk:
+            self._unfinished.pop(entry.chunked_id, None)
+        if not messages:
+            return
+        delayed = (entry.delivery_time or 0) > self._now
+        if entry.is_chunk:
+            if entry.chunked_id in self._unfinished:  # its producer began it again
+                return
+            self._unfinished[entry.chunked_id] = delayed
+        self._total += messages
+        self._delayed += messages * delayed
+        self._oldest = self._oldest or entry.published
+        if not delayed:
+            self._oldest_due = self._oldest_due or max(entry.published, entry.delivery_time or 0)
+
+    def drop_unfinished(self) -> None:
+        self._total -= len(self._unfinished)
+        self._delayed -= sum(self._unfinished.values())
+
+    def survey(self, unread_entries: int | None = None, vague: bool = False) -> Survey:
+        """Each entry that was left unread counts as one message."""
+        count = Count(self._total)
+        if unread_entries is not None:
+            count = Count(self._total + unread_entries, "unknown" if vague else "lower-bound")
+        return Survey(count, self._delayed, self._oldest, self._oldest_due)
+
+
+def at_most(count: Count) -> Count:
+    return Count.total([count, Count(0, "upper-bound")])
+
+
+def at_least(count: Count) -> Count:
+    return Count.total([count, Count(0, "lower-bound")])
+
+
+def _wait(rate: DispatchRate, shard: Shard, entry_count: int) -> float:
+    """The seconds for which the rate would hold back so many entries, at the least."""
+    size = shard.internal.total_size * entry_count / max(shard.entry_count(0, shard.end), 1)
+    pairs = (entry_count, rate.messages), (size, rate.size)
+    return (max(math.ceil(need / most) for need, most in pairs if most > 0) - 1) * rate.period
+
+
+def _entry_count(shard: Shard, ranges: Ranges) -> int:
+    return sum(shard.entry_count(low, high) for low, high in ranges)
+
+
+def _overlap(ranges: Ranges, entry: Entry) -> int:
+    """How many of the entry's messages lie in `ranges`."""
+    if entry.compacted:
+        return sum(positions.holds(ranges, offset) for offset in entries.surviving(entry))
+    return positions.overlap(ranges, entry.offset, entry.offset + entry.size)

@@ -1,0 +1,164 @@
+"""Reads the policies that are in force on a topic. Only an administrator of its tenant may.
+
+A topic's own policy wins over its global one, that over the namespace's, and that over the
+broker's setting. Pulsar's `applied` leaves out one of the first two, so each is asked for.
+"""
+
+import time
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, Final, TypeVar, cast
+
+from msgspec import Struct, field
+
+from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.shards import Shard
+
+_T = TypeVar("_T")
+_REMEMBERED_SECONDS = 10
+# The role lacks the right, or the brokers have topic-level policies switched off.
+_NOT_SHOWN = (401, 403, 405)
+
+
+class Hidden(Enum):
+    HIDDEN = "hidden"
+
+
+HIDDEN: Final = Hidden.HIDDEN
+
+
+class Retention(Struct):
+    """How long and how much is kept of what every subscription has acknowledged."""
+
+    minutes: int = field(name="retentionTimeInMinutes")
+    megabytes: int = field(name="retentionSizeInMB")
+
+    def __str__(self) -> str:
+        return f"{self.minutes}:{self.megabytes}"
+
+
+class DispatchRate(Struct):
+    """What is delivered in each period. A number below 1 sets no limit."""
+
+    messages: int = field(name="dispatchThrottlingRateInMsg")
+    size: int = field(name="dispatchThrottlingRateInByte")
+    period: int = field(name="ratePeriodInSecond")
+
+
+class Quota(Struct, rename="camel"):
+    limit_size: int
+    limit_time: int
+    policy: str | None = None
+
+    @property
+    def evicts(self) -> bool:
+        return self.policy not in ("producer_request_hold", "producer_exception")
+
+
+class DelayedDelivery(Struct):
+    active: bool
+    # Absent on the versions that cannot limit a delay.
+    longest: int = field(name="maxDeliveryDelayInMillis", default=0)
+
+
+class _EntryFilters(Struct, rename="camel"):
+    entry_filter_names: str | None = None
+
+
+class Policies:
+    """Remembers each answer for a few seconds, so that a command asks once."""
+
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        self._answers: dict[object, tuple[float, object]] = {}
+
+    def forget(self) -> None:
+        self._answers.clear()
+
+    def of_namespace(self, name: TopicName) -> dict[str, Any] | Hidden:
+        return self._get(f"namespaces/{name.namespace.path}", dict[str, Any]) or HIDDEN
+
+    def retention(self, name: TopicName) -> Retention | Hidden:
+        return self._in_force(name, "retention", Retention) or HIDDEN
+
+    def keeps_acknowledged(self, name: TopicName) -> bool | None:
+        """None if this role may not know."""
+        retention = self.retention(name)
+        return None if retention is HIDDEN else retention != Retention(0, 0)
+
+    def ttl_seconds(self, name: TopicName) -> int | Hidden:
+        return self._in_force(name, "messageTTL", int) or 0
+
+    def max_message_bytes(self, name: TopicName) -> int | Hidden:
+        return self._in_force(name, "maxMessageSize", int) or 0
+
+    def delayed_delivery(self, name: TopicName) -> DelayedDelivery | Hidden:
+        return self._in_force(name, "delayedDelivery", DelayedDelivery) or HIDDEN
+
+    def enforces_schema(self, name: TopicName) -> bool | Hidden:
+        path = f"{name.base.path}/schemaValidationEnforced"
+        return self._get(path, bool, applied="true") or False
+
+    def has_entry_filters(self, name: TopicName) -> bool | Hidden:
+        filters = self._in_force(name, "entryFilters", _EntryFilters)
+        return HIDDEN if filters is HIDDEN else bool(filters and filters.entry_filter_names)
+
+    def dispatch_rates(self, name: TopicName) -> list[DispatchRate] | Hidden:
+        """Those that would hold a reader back."""
+        rates = []
+        for key in ("dispatchRate", "subscriptionDispatchRate"):
+            rate = self._in_force(name, key, DispatchRate)
+            if rate is HIDDEN:
+                return HIDDEN
+            if rate and max(rate.messages, rate.size) > 0:
+                rates.append(rate)
+        return rates
+
+    def quotas_of(self, shard: Shard) -> tuple[Quota | None, Quota | None]:
+        """The backlog quotas by size and by age; None for one that cannot be seen.
+
+        Newer brokers show any role the limits, though not what is done at them.
+        """
+        size, age = shard.stats.backlog_quota_limit_size, shard.stats.backlog_quota_limit_time
+        shown = None if size is None or age is None else Quota(size, age)
+        if shown and shown.limit_size < 0 and shown.limit_time <= 0:
+            return shown, shown
+        quotas = self._backlog_quotas(shard.name)
+        if quotas is HIDDEN:
+            return shown, shown
+        return quotas.get("destination_storage", shown), quotas.get("message_age", shown)
+
+    def _backlog_quotas(self, name: TopicName) -> dict[str, Quota] | Hidden:
+        """By their kind. Pulsar answers with the first level that has any, and merges none."""
+        path, shape = f"{name.base.path}/backlogQuotaMap", dict[str, Quota]
+        own = self._get(path, shape)
+        if own is HIDDEN:
+            return HIDDEN
+        inherited = self._get(path, shape, applied="true", isGlobal="true")
+        if inherited is HIDDEN:
+            return HIDDEN
+        return (inherited or {}) | (own or {})
+
+    def _in_force(self, name: TopicName, key: str, shape: type[_T]) -> _T | Hidden | None:
+        path = f"{name.base.path}/{key}"
+        own = self._get(path, shape)
+        return self._get(path, shape, applied="true", isGlobal="true") if own is None else own
+
+    def _get(self, path: str, shape: type[_T], **query: str) -> _T | Hidden | None:
+        def ask() -> _T | Hidden | None:
+            reply = self._admin.request("GET", path, query=query)
+            if reply.status in _NOT_SHOWN:
+                return HIDDEN
+            if reply.ok and reply.body in (b"", b"null"):
+                return None
+            return parsed(reply, shape, f"read {path}")
+
+        return self._remembered((path, *query), ask)
+
+    def _remembered(self, key: object, ask: Callable[[], _T]) -> _T:
+        answer = self._answers.get(key)
+        if answer is None or time.monotonic() - answer[0] > _REMEMBERED_SECONDS:
+            found = ask()
+            answer = self._answers[key] = time.monotonic(), found
+        return cast(_T, answer[1])

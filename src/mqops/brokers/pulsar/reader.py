@@ -1,0 +1,177 @@
+"""Streams entries through a subscription that ends with its connection, so no cursor moves.
+
+Compaction copies each key's last message into a ledger of its own, under its old position. So
+before `Shard.start`, where the original ledgers are gone, entries are read from there.
+"""
+
+import time
+import uuid
+from collections.abc import Generator
+from contextlib import closing
+from functools import partial
+
+from mqops.brokers.framed import HangUpError
+from mqops.brokers.pulsar import commands, positions
+from mqops.brokers.pulsar.commands import Kind
+from mqops.brokers.pulsar.entries import Entry
+from mqops.brokers.pulsar.link import Link, Links, RefusedError
+from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.positions import ENTRY_STEP
+from mqops.brokers.pulsar.shards import Shard
+from mqops.support.errors import AuthError, BackendError, ConflictError, MqopsError, NetworkError
+
+_FIRST_PERMITS, _MOST_PERMITS = 32, 4096
+_PAUSES_BEFORE_RETRY = (0.1, 0.4, 1.5)
+
+
+class UnreadableError(MqopsError):
+    """The broker answers, but lets no reader have this topic's entries, or not in time."""
+
+
+class _NoReaderError(BackendError, UnreadableError):
+    pass
+
+
+class _NoRightError(AuthError, UnreadableError):
+    pass
+
+
+class TooSlowError(NetworkError, UnreadableError):
+    pass
+
+
+class Reader:
+    def __init__(self, links: Links) -> None:
+        self._links = links
+
+    def entries(
+        self, shard: Shard, start: int, end: int, deadline: float | None = None
+    ) -> Generator[Entry, None, None]:
+        start = positions.entry_start(start)
+        if shard.compacted_entries and start < shard.start:
+            yield from self._compacted(shard, start, min(end, shard.start), deadline)
+        yield from self._resuming(
+            shard.name, shard.settle(start), min(end, shard.end), False, deadline
+        )
+
+    def first_entry(self, shard: Shard, start: int, deadline: float | None = None) -> Entry | None:
+        with closing(self.entries(shard, start, shard.end, deadline)) as stream:
+            return next(stream, None)
+
+    def stable_end(self, shard: Shard) -> int:
+        """Where readers stop: before the end while a transaction is open."""
+        if shard.stats.ongoing_txn_count == 0:
+            return shard.end
+        try:
+            with self._links.to_owner(str(shard.name)) as link:
+                last = _subscribe(link, shard.name, shard.end, compacted=False)
+                _unsubscribe(link, shard.name)
+        except UnreadableError:
+            return shard.start
+        return shard.settle(last + ENTRY_STEP if last >= 0 else 0)
+
+    def _compacted(
+        self, shard: Shard, start: int, end: int, deadline: float | None
+    ) -> Generator[Entry, None, None]:
+        seen = 0
+        with closing(self._resuming(shard.name, start, end, True, deadline)) as stream:
+            for entry in stream:
+                seen += 1
+                yield entry
+        if (start, end) == (0, shard.end) and seen < shard.compacted_entries:
+            raise UnreadableError(
+                f"{shard.name} has {shard.compacted_entries:,} compacted entries, "
+                f"but Pulsar delivered {seen:,}",
+                suggestion="It may have just been compacted again. Try once more.",
+            )
+
+    def _resuming(
+        self, name: TopicName, start: int, end: int, compacted: bool, deadline: float | None
+    ) -> Generator[Entry, None, None]:
+        """Goes on if the topic moves, or the broker hangs up on a reader that dawdled."""
+        pauses = list(_PAUSES_BEFORE_RETRY)
+        while start < end:
+            try:
+                with closing(self._stream(name, start, end, compacted, deadline)) as stream:
+                    for entry in stream:
+                        yield entry
+                        start = entry.offset + ENTRY_STEP
+                        pauses = list(_PAUSES_BEFORE_RETRY)
+                return
+            except HangUpError:
+                if not pauses:
+                    raise
+                time.sleep(pauses.pop(0))
+
+    def _stream(
+        self, name: TopicName, start: int, end: int, compacted: bool, deadline: float | None
+    ) -> Generator[Entry, None, None]:
+        with self._links.to_owner(str(name)) as link:
+            last = _subscribe(link, name, start, compacted)
+            window, permits, offset = _FIRST_PERMITS, 0, start - ENTRY_STEP
+            # Waiting for anything past `last` would never end.
+            while last >= 0 and offset < last and offset + ENTRY_STEP < end:
+                if permits <= window // 2:
+                    link.send([commands.flow(window - permits)])
+                    permits, window = window, min(window * 2, _MOST_PERMITS)
+                entry = Entry(*commands.delivered(_next_message(link, name, deadline)), compacted)
+                permits -= max(entry.size, 1)
+                if offset < entry.offset < end:
+                    try:
+                        yield entry
+                    except GeneratorExit:
+                        _abandon(link, name)
+                        return
+                offset = max(offset, entry.offset)
+            _unsubscribe(link, name)
+
+
+def _next_message(link: Link, name: TopicName, deadline: float | None) -> commands.Command:
+    try:
+        return link.expect(Kind.MESSAGE, f"read {name}", deadline)
+    except HangUpError:
+        raise
+    except NetworkError as error:
+        raise TooSlowError(
+            f"Pulsar did not deliver the next entry of {name} in time",
+            cause=None if deadline else str(error),
+            suggestion="If the topic has a dispatch rate, raise --timeout above its period.",
+        ) from error
+
+
+def _subscribe(link: Link, name: TopicName, start: int, compacted: bool) -> int:
+    """Returns the offset of the last entry that a reader can get; negative if there is none."""
+    reader, doing = f"mqgov-reader-{uuid.uuid4().hex[:12]}", f"read {name}"
+    subscribe = partial(commands.subscribe, str(name), reader, start, compacted=compacted)
+    try:
+        try:
+            link.call(subscribe, Kind.SUCCESS, doing)
+        except RefusedError as error:
+            if "sub type" not in (error.cause or ""):
+                raise
+            # The only other type that delivers in order, and holds back no delayed message.
+            link.call(partial(subscribe, kind="Failover"), Kind.SUCCESS, doing)
+    except AuthError as error:
+        raise _NoRightError(error.message, cause=error.cause, suggestion=error.suggestion) from None
+    except (RefusedError, ConflictError) as error:
+        raise _NoReaderError(
+            error.message,
+            cause=error.cause,
+            suggestion="Reading needs room for one more consumer, and for one more subscription "
+            "of the type Exclusive or Failover. See the topic's policies.",
+        ) from None
+    reply = link.call(commands.last_message_id, Kind.GET_LAST_MESSAGE_ID_RESPONSE, doing)
+    return commands.message_offset(reply.nested(1))
+
+
+def _abandon(link: Link, name: TopicName) -> None:
+    """Ends a read whose caller has what it wanted, and so cannot fail."""
+    try:
+        _unsubscribe(link, name)
+    except MqopsError:
+        link.close()
+
+
+def _unsubscribe(link: Link, name: TopicName) -> None:
+    """Waits for the broker, since a reader that lingers would block a deletion."""
+    link.call(commands.close_consumer, Kind.SUCCESS, f"stop reading {name}")
