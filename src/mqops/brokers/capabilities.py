@@ -387,6 +387,12 @@ class AclManager(Protocol):
 
 
 @runtime_checkable
+class AclImplier(Protocol):
+    def implying(self, operation: str) -> Collection[str]:
+        """The operations, other than `all`, whose grant allows this one too. No I/O."""
+
+
+@runtime_checkable
 class GrantChecker(Protocol):
     def check_grant(self, binding: model.AclBinding) -> None:
         """Raises what the broker would answer to granting it."""
