@@ -10,9 +10,11 @@ from tests.brokers import toolchains
 from tests.brokers.certificates import Authority
 from tests.brokers.processes import free_port, running
 
-VERSION = "4.4.0"
+VERSION = toolchains.variant("kafka", "VERSION", "4.4.0")
+NODES = int(toolchains.variant("kafka", "NODES", 1))
 # `admin` may do everything; `guest` only what a test grants.
 PASSWORDS = {"admin": "admin-pw", "guest": "guest-pw"}
+AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 _SECURITY = "org.apache.kafka.common.security"
 
 # Small buffers, and background jobs that run at once.
@@ -26,12 +28,19 @@ QUICK_SETTINGS = {
     "transaction.state.log.num.partitions": 1,
     "transaction.state.log.replication.factor": 1,
     "transaction.state.log.min.isr": 1,
+    "share.coordinator.state.topic.num.partitions": 1,
+    "share.coordinator.state.topic.replication.factor": 1,
+    "share.coordinator.state.topic.min.isr": 1,
+    "group.share.heartbeat.interval.ms": 200,
+    "group.share.min.heartbeat.interval.ms": 200,
+    "group.share.assignment.interval.ms": 0,
     "group.initial.rebalance.delay.ms": 0,
     "group.consumer.heartbeat.interval.ms": 200,
     "group.consumer.min.heartbeat.interval.ms": 200,
     "log.cleaner.backoff.ms": 200,
     "log.cleaner.dedupe.buffer.size": 8388608,
     "log.initial.task.delay.ms": 200,
+    "log.retention.check.interval.ms": 500,
     "log.index.size.max.bytes": 65536,
     # Tests write old timestamps, which retention would otherwise remove under them.
     "log.retention.ms": -1,
@@ -82,8 +91,16 @@ def _login_settings(listener):
     }
 
 
-@contextmanager
 def start(directory):
+    if NODES == 1:
+        return _start_one_node(directory)
+    from tests.brokers import kafka_cluster
+
+    return kafka_cluster.start(directory, kafka_cluster.REPLICATED)
+
+
+@contextmanager
+def _start_one_node(directory):
     """`misadvertised` advertises a closed port. `detour` has its own key and advertises `sasl`."""
     directory = Path(directory)
     authority = Authority(directory)
@@ -116,7 +133,7 @@ def start(directory):
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": authority.cert,
         "listener.name.mtls.ssl.client.auth": "required",
-        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name": AUTHORIZER,
         "super.users": "User:ANONYMOUS;User:admin;User:CN=client",
     }
     scram = [

@@ -9,10 +9,20 @@ from tests.brokers import kafka
 from tests.brokers.processes import free_port, running
 
 NODES = (1, 2, 3)
+# As in production: everything has three replicas, of which two must confirm a write.
+REPLICATED = {
+    "default.replication.factor": 3,
+    "min.insync.replicas": 2,
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "share.coordinator.state.topic.replication.factor": 3,
+    "authorizer.class.name": kafka.AUTHORIZER,
+    "super.users": "User:ANONYMOUS",
+}
 
 
 @contextmanager
-def start(directory):
+def start(directory, more_settings=None):
     cluster_id = kafka.new_cluster_id()
     controller = f"127.0.0.1:{free_port()}"
     addresses = [f"127.0.0.1:{free_port()}" for _ in NODES]
@@ -26,10 +36,10 @@ def start(directory):
             "listeners": f"PLAIN://{addresses[node - 1]}{own}",
             "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT",
             "offsets.topic.num.partitions": len(NODES),
-            "delete.topic.enable": "false",
             "broker.heartbeat.interval.ms": 500,
             # A busy machine must not make a healthy node look dead.
             "broker.session.timeout.ms": 120_000,
+            **(more_settings or {}),
         }
         return kafka.format_node(Path(directory) / str(node), cluster_id, settings)
 

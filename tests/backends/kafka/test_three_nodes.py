@@ -21,7 +21,8 @@ RECORDS = [record for partition in range(3) for record in numbered(4, partition)
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    with kafka_cluster.start(tmp_path_factory.mktemp("cluster")) as server:
+    directory = tmp_path_factory.mktemp("cluster")
+    with kafka_cluster.start(directory, {"delete.topic.enable": "false"}) as server:
         yield SimpleNamespace(**vars(server), driver=KafkaDriver(server))
 
 
