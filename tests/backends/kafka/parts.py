@@ -54,3 +54,16 @@ def write_compacted(kafka, topic):
 
 def approved(flag):
     return ["--yes", "--ticket", "OPS-1", f"--allow-{flag}"]
+
+
+def acl_flags(operation, kind, name, pattern="literal", permission="allow", principal="User:guest"):
+    resource = ["--resource-type", kind, "--resource-name", name, "--pattern", pattern]
+    return [
+        "--principal",
+        principal,
+        *resource,
+        "--operation",
+        operation,
+        "--permission",
+        permission,
+    ]

@@ -224,3 +224,29 @@ def test_a_user_who_cannot_see_the_store_of_offsets_is_told_that_groups_may_be_m
         assert not any("if a broker is down" in warnings(*ask) for ask in asks)
     finally:
         ours.change_acls([], store)
+
+
+@pytest.mark.usefixtures("context")
+@pytest.mark.parametrize(
+    "change",
+    [
+        "segment.ms=1000",
+        "segment.bytes=2000000",
+        "segment.index.bytes=1024",
+        "segment.jitter.ms=1000",
+        "index.interval.bytes=1",
+        "max.compaction.lag.ms=1000",
+        "min.cleanable.dirty.ratio=0.1",
+        "delete.retention.ms=1",
+    ],
+)
+def test_whatever_hastens_compaction_can_remove_data(kafka, new_topic, change):
+    def tier(settings):
+        kafka.send(topic := new_topic(settings=settings), numbered(2), millis=HOUR)
+        return mqgov_json("topic", "config", "set", topic, change, "--dry-run").data["tier"]
+
+    assert tier({"cleanup.policy": "compact"}) == "R3"
+    assert tier({}) == "R2"
+    assert tier({"retention.bytes": "10000"}) == (
+        "R3" if "segment" in change or "index" in change else "R2"
+    )

@@ -191,7 +191,7 @@ def test_a_message_is_blocked_exactly_when_the_broker_refuses_it(ours, new_topic
     limits = {"max.message.bytes": "1000", "message.timestamp.before.max.ms": "3600000"}
     topic = ours.describe_topic(new_topic(settings=COMPACTED | limits))
     now, fine = datetime.now(UTC), Message(b"k", b"v")
-    messages = [replace(fine, body=bytes(size)) for size in range(926, 933)]
+    messages = [replace(fine, body=random.Random(0).randbytes(n)) for n in range(926, 933)]
     messages += [replace(fine, timestamp=now + timedelta(hours=h)) for h in (-2, 0, 2)]
     verdicts = []
     for message in [*messages, replace(fine, key=None)]:

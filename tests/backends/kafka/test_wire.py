@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mqops.brokers.kafka.rules import millis_of
 from mqops.brokers.kafka.wire import (
     admin,
     cluster,
@@ -32,7 +33,8 @@ REQUESTS = [
     cluster.Metadata(None),
     groups.ListGroups([], []),
     groups.ConsumerGroupDescribe([]),
-    logs.Fetch(max_bytes=1, topics={}),
+    logs.Fetch(max_wait_millis=0, max_bytes=1, topics={}),
+    cluster.FeatureLevels(),
     admin.DescribeConfigs([]),
 ]
 
@@ -118,3 +120,10 @@ def test_unpacking_is_bounded(codec, squeeze, monkeypatch):
     assert compression.decompress(fits, codec) == bytes(499_000)
     with pytest.raises(MalformedError, match="unpacks to over"):
         compression.decompress(too_large, codec)
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.just(-1), min_size=1, max_size=5))
+def test_any_64_bit_time_reads_back_as_the_same_number(times):
+    batches = map(only_batch, pack([(millis, Message()) for millis in times]))
+    read = [message for batch in batches for message in records.messages(batch, 0, 0, 9)]
+    assert list(map(millis_of, read)) == times

@@ -3,11 +3,23 @@
 import time
 from contextlib import closing, contextmanager
 
+from tests.brokers import kafka as kafka_broker
 from tests.brokers import toolchains
 from tests.brokers.processes import wait_until
-from tests.contract.driver import Driver, Record, unique
+from tests.contract.driver import Drawn, Driver, Record, unique
 
 PATIENCE = 60
+COMPACTING = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"}
+# For the differential test: the values to draw of each setting, besides leaving it alone.
+DRAWN_SETTINGS = {
+    "compression.type": ["uncompressed", "gzip", "snappy", "lz4", "zstd"],
+    "message.timestamp.type": ["LogAppendTime"],
+    "message.timestamp.before.max.ms": ["3600000"],
+    "max.message.bytes": ["20000"],
+    "retention.ms": ["86400000"],
+    "retention.bytes": ["10000000"],
+    "flush.messages": ["1000"],
+}
 
 
 class KafkaDriver(Driver):
@@ -34,6 +46,7 @@ class KafkaDriver(Driver):
         self.admin = self.kafka_admin.AdminClient(self._settings)
         self._producers = {}
         self._has_groups = False
+        self._last_letter = None
 
     @property
     def acl_flags(self):
@@ -73,10 +86,20 @@ class KafkaDriver(Driver):
             for place in places
         }
 
-    def settings(self, topic):
-        resource = self.kafka_admin.ConfigResource("topic", topic)
+    def settings(self, name, kind="topic"):
+        resource = self.kafka_admin.ConfigResource(kind, name)
         entries = self.admin.describe_configs([resource])[resource].result(PATIENCE)
         return {name: entry.value for name, entry in entries.items()}
+
+    def configure(self, name, settings, kind="topic"):
+        admin = self.kafka_admin
+        changes = [
+            admin.ConfigEntry(*pair, incremental_operation=admin.AlterConfigOpType.SET)
+            for pair in settings.items()
+        ]
+        resource = admin.ConfigResource(kind, name, incremental_configs=changes)
+        self.admin.incremental_alter_configs([resource])[resource].result(PATIENCE)
+        wait_until(lambda: settings.items() <= self.settings(name, kind).items(), "the settings")
 
     def producer(self, **settings):
         """Underscores in a name stand for dots. A transactional producer comes ready to begin."""
@@ -134,7 +157,7 @@ class KafkaDriver(Driver):
             run, records = records[:size], records[size:]
             if rng.random() < 0.5:
                 with self.transaction(topic, commit=False) as producer:
-                    aborted = [Record(b"aborted", partition=each.partition) for each in run]
+                    aborted = [Record(b"aborted", each.key, (), each.partition) for each in run]
                     self.send(topic, aborted, producer)
             if rng.random() < 0.5:
                 with self.transaction(topic) as producer:
@@ -143,11 +166,14 @@ class KafkaDriver(Driver):
                 codec = rng.choice(["none", "gzip", "snappy", "lz4", "zstd"])
                 self.send(topic, run, self.producer(compression_type=codec))
 
-    def compact(self, topic, offsets):
-        """Closes the segment with one more record, and waits until only `offsets` precede it."""
+    def _roll(self, topic, partitions):
         rolled_at = time.monotonic() + 0.15
         wait_until(lambda: time.monotonic() > rolled_at, "segment.ms to pass")
-        self.send(topic, [Record(b"roll", b"roll")])
+        self.send(topic, [Record(b"roll", b"roll", (), each) for each in partitions])
+
+    def compact(self, topic, offsets):
+        """Closes the segment with one more record, and waits until only `offsets` precede it."""
+        self._roll(topic, [0])
         wait_until(lambda: [m.offset() for m in self.messages(topic)][:-1] == offsets, "compaction")
 
     def trim(self, topic, partition, offset):
@@ -250,12 +276,38 @@ class KafkaDriver(Driver):
             wait_until(lambda: (joined.poll(0.05), joined.assignment())[1], f"{group} to form")
             yield joined
 
-    def dead_letter(self, records):
+    def share_member(self, group, topic):
+        """A member of a share group, which acknowledges only what it is told to."""
+        own = {"group.id": group, "client.id": "worker", "share.acknowledgement.mode": "explicit"}
+        shared = {key: self._settings[key] for key in ("bootstrap.servers", "log_level")}
+        member = self.kafka.ShareConsumer(shared | own)
+        member.subscribe([topic])
+        return closing(member)
+
+    def consume_shared(self, group, topic, until, release=()):
+        """The bodies that a member gets, up to those in `until`. It accepts all but `release`."""
+        got = []
+
+        def poll(member):
+            for message in member.poll(0.1):
+                assert message.error() is None
+                kinds = self.kafka.AcknowledgeType
+                kind = kinds.RELEASE if message.value() in release else kinds.ACCEPT
+                member.acknowledge(message, kind)
+                got.append(message.value())
+            return set(until) <= set(got)
+
+        with self.share_member(group, topic) as member:
+            wait_until(lambda: poll(member), f"{group} to get {until}")
+            assert not any(member.commit_sync(PATIENCE).values())
+        return got
+
+    def dead_letter(self, records, partitions=1):
         """As Kafka Connect does, since the broker itself has no such thing."""
         origin = unique("origin")
         dlq = f"{origin}.dlq"
         for name in (origin, dlq):
-            self.create_topic(name)
+            self.create_topic(name, partitions)
         marks = (
             ("__connect.errors.topic", origin.encode()),
             ("__connect.errors.exception.class.name", b"org.example.PoisonException"),
@@ -275,6 +327,69 @@ class KafkaDriver(Driver):
             for group in self.group_names()
         }
         return self._bounds_of(places), commits
+
+    def feature_names(self):
+        self.create_topic(name := unique("features"))
+        # The older coordinator has no settings for single groups.
+        has_settings = not kafka_broker.VERSION.startswith("3.")
+        of_groups = set(self.settings(name, "group")) if has_settings else set()
+        return set(self.settings(name)), of_groups
+
+    def _draw_settings(self, rng):
+        chosen = (name for name in DRAWN_SETTINGS if rng.random() < 0.25)
+        return {name: rng.choice(DRAWN_SETTINGS[name]) for name in chosen}
+
+    def draw_topic(self, name, rng, verb):
+        settings = self._draw_settings(rng)
+        policy = rng.choice(["delete", "delete", "compact", "compact,delete"])
+        if policy != "delete":
+            settings |= COMPACTING | {"cleanup.policy": policy}
+        self.create_topic(name, partitions := rng.randint(1, 3), settings)
+        return Drawn(settings, partitions, may_refuse=(verb, policy) == ("purge", "compact"))
+
+    def draw_traffic(self, topic, drawn, records, rng):
+        is_compacted = "cleanup.policy" in drawn.settings
+        if is_compacted:
+            self.send(topic, [Record(b"stale", r.key, (), r.partition) for r in records[::2]])
+        self.send_awkwardly(topic, records, rng)
+        if drawn.settings.get("compression.type") != "uncompressed" and rng.random() < 0.3:
+            # Above the drawn max.message.bytes until it is compressed.
+            large = Record(b"large " * 5000, b"large")
+            self.send(topic, [large], self.producer(compression_type="gzip"))
+        if is_compacted:
+            self._roll(topic, range(drawn.partitions))
+            wait_until(lambda: b"stale" not in (r.body for r in self.stored(topic)), "compaction")
+        elif rng.random() < 0.3:
+            self.trim(topic, 0, rng.randint(*self.bounds(topic)[0]))
+
+    def draw_target(self, name, rng, broker):
+        settings = self._draw_settings(rng)
+        limit = rng.choice([None, None, "bytes", "keys", "same keys"])
+        if limit == "bytes":
+            settings |= {"retention.bytes": str(rng.randint(600, 4000)), "segment.ms": "1"}
+        elif limit:
+            settings |= COMPACTING | {"cleanup.policy": "compact"}
+        self.create_topic(name, partitions := rng.randint(1, 3), settings)
+        broker.send(name, rng.randint(0, 3), partitions)
+        if limit == "same keys":
+            newer = [
+                Record(b"newer %d" % n, self._last_letter.key, (), n) for n in range(partitions)
+            ]
+            self.send(name, newer)
+        return Drawn(settings, partitions, may_refuse=limit in ("bytes", "same keys"))
+
+    def draw_dead_letters(self, records, rng):
+        dlq, origin = self.dead_letter([], partitions := rng.randint(1, 3))
+        letters = [
+            Record(r.body, r.key, (("x-original-topic", origin.encode()),), n % partitions)
+            for n, r in enumerate(records)
+        ]
+        self.send_awkwardly(dlq, letters, rng)
+        self._last_letter = letters[-1]
+        return dlq, origin
+
+    def discard(self, topic):
+        self.admin.delete_topics([topic])[topic].result(PATIENCE)
 
     def close(self):
         self._producers.clear()

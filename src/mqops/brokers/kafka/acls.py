@@ -1,7 +1,7 @@
 """Broker ACLs. Each binding stands alone, so a change touches only the one that it names."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from mqops.brokers.kafka.client import Client, only
 from mqops.brokers.kafka.link import Link
@@ -11,7 +11,6 @@ from mqops.brokers.model import AclBinding
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
-_ANY = 1
 _CLUSTER_NAME = "kafka-cluster"
 _RESOURCE_TYPES = {
     "topic": 2,
@@ -21,8 +20,12 @@ _RESOURCE_TYPES = {
     "delegation-token": 6,
     "user": 7,
 }
-_PATTERNS = {"literal": 3, "prefixed": 4}
+_PATTERNS = {"literal": admin.LITERAL, "prefixed": admin.PREFIXED}
 _PERMISSIONS = {"deny": 2, "allow": 3}
+_IMPLIED_BY = {
+    "describe": ("read", "write", "delete", "alter"),
+    "describe-configs": ("alter-configs",),
+}
 
 
 def _bare(word: str) -> str:
@@ -37,6 +40,11 @@ def _choose(word: str, choices: Mapping[str, int], flag: str) -> str:
     if _bare(word) in ("any", "match"):
         problem = f"{flag} {word} is a filter, and a grant or revoke names exactly one ACL"
     raise UsageError(problem, suggestion=f"Use {join_words(list(choices), 'or')}.")
+
+
+def _check_vhost(binding: AclBinding) -> None:
+    if binding.vhost not in ("", "/"):
+        raise UsageError("Kafka has no virtual hosts", suggestion="Leave out --vhost.")
 
 
 def _word(number: int, choices: Mapping[str, int]) -> str:
@@ -67,14 +75,19 @@ class Acls:
         self._client = client
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
-        kind = _ANY
+        _check_vhost(wanted)
+        kind = admin.ANY
         if _bare(wanted.resource_type) not in ("", "any"):
             kind = _RESOURCE_TYPES[
                 _choose(wanted.resource_type, _RESOURCE_TYPES, "--resource-type")
             ]
         name, principal = wanted.resource_name or None, wanted.principal or None
-        search = admin.Acl(kind, name, _ANY, principal, None, _ANY, _ANY)
+        pattern = admin.MATCH if name else admin.ANY
+        search = admin.Acl(kind, name, pattern, principal, None, admin.ANY, admin.ANY)
         return self._find(search, self._client.any_link())
+
+    def implying(self, operation: str) -> Collection[str]:
+        return _IMPLIED_BY.get(operation, ())
 
     def _find(self, search: admin.Acl, link: Link) -> list[AclBinding]:
         reply = link.ask(admin.DescribeAcls(search))
@@ -110,8 +123,7 @@ class Acls:
                 f"the cluster resource is always called {_CLUSTER_NAME}",
                 suggestion="Leave out --resource-name.",
             )
-        if binding.vhost not in ("", "/"):
-            raise UsageError("Kafka has no virtual hosts", suggestion="Leave out --vhost.")
+        _check_vhost(binding)
         return AclBinding(
             binding.principal,
             kind,
@@ -124,7 +136,7 @@ class Acls:
 
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
         search = _on_wire(binding)
-        search.host, search.operation, search.permission = None, _ANY, _ANY
+        search.host, search.operation, search.permission = None, admin.ANY, admin.ANY
         return self._find(search, self._client.any_link())
 
     def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:

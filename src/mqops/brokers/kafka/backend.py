@@ -11,12 +11,15 @@ from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.kafka.acls import Acls
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.copying import Copying
 from mqops.brokers.kafka.dead_letters import DeadLetters
+from mqops.brokers.kafka.features import Features, release_of
 from mqops.brokers.kafka.groups import Groups
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
+from mqops.brokers.kafka.room import Rooms
 from mqops.brokers.kafka.settings import Settings
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import Cluster
@@ -45,13 +48,15 @@ class KafkaBackend(Backend):
 
             self._schemas = Schemas(connection)
         topics, log, producing = Topics(client), Log(client), Producing(client)
-        purging = Purging(client, log)
+        purging, coordinators = Purging(client, log), Coordinators(client)
         self.parts = [
             topics,
             log,
             producing,
             purging,
-            Groups(client, log),
+            Features(client, coordinators),
+            Rooms(client, topics, log),
+            Groups(client, coordinators, log),
             Settings(client, log),
             Copying(client, producing),
             DeadLetters(client, topics, log, producing, purging),
@@ -62,7 +67,7 @@ class KafkaBackend(Backend):
     def identify(self) -> Cluster:
         cluster_id = self._client.metadata().cluster_id
         nodes = tuple(str(address) for _, address in sorted(self._client.brokers.items()))
-        return Cluster(cluster_id or None, nodes=nodes)
+        return Cluster(cluster_id or None, version=release_of(self._client.any_link()), nodes=nodes)
 
     def check_nodes(self) -> list[NodeCheck]:
         """Side by side, so that dead brokers cost one timeout for each of the two rounds."""

@@ -47,6 +47,8 @@ class Client:
         self.timeout = connection.timeout
         self.bootstrap = bootstrap
         self.brokers: dict[int, Address] = {}
+        # The sum of the pauses that quotas have asked for.
+        self.throttled_seconds = 0.0
         self._connection = connection
         self._warnings = warnings
         self._files = connection.tls_files("kafka")
@@ -97,7 +99,13 @@ class Client:
                 "be reached from here.",
             ) from None
         link.timeout = self.timeout
+        link.on_throttle = self._note_throttle
         return link
+
+    def _note_throttle(self, seconds: float) -> None:
+        self.throttled_seconds += seconds
+        if self.throttled_seconds >= 1:
+            self.warn("A quota of Kafka's slowed this command down.")
 
     def link(
         self,
@@ -173,16 +181,21 @@ class Client:
         require_ok(result.error, f"show the settings of {topic}", result.message)
         return result.configs
 
-    def visible_settings(self, topic: str) -> dict[str, str]:
-        """Empty, with a warning, for a user who may use the topic but not see its settings."""
+    def visible_configs(self, topic: str) -> dict[str, admin.Config]:
+        """Empty for a user who may not see them, and on a broker that shows none."""
         try:
-            configs = self.configs(topic)
-        except errors.AuthError:
+            return self.configs(topic)
+        except (errors.AuthError, errors.NotSupportedError):
+            return {}
+
+    def visible_settings(self, topic: str) -> dict[str, str]:
+        """Empty, with a warning, where the topic can be used but its settings not be seen."""
+        configs = self.visible_configs(topic)
+        if not configs:
             self.warn(
                 f"This user may not see the settings of {topic}, so Kafka may refuse more than "
                 "the preview says."
             )
-            return {}
         return {name: each.value for name, each in configs.items() if each.value is not None}
 
     def leaders(self, topic: str, partitions: Iterable[int]) -> dict[Address, list[int]]:

@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from mqops.brokers.kafka.client import Client, address_of, attempts, only
 from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, require_ok
-from mqops.brokers.kafka.wire import codec, groups
+from mqops.brokers.kafka.wire import admin, codec, groups, shares
 from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Group, Member
 from mqops.support import errors
 from mqops.support.addresses import Address
+from mqops.support.text import join_words, plural
 
 OFFSETS_TOPIC = "__consumer_offsets"
+HIDDEN_GROUPS = "This user may not see every group, so some readers may be missing."
 _REBALANCING = ("preparingrebalance", "completingrebalance", "assigning", "reconciling")
+_NEWER_QUESTIONS = groups.ConsumerGroupDescribe, shares.ShareGroupDescribe
+_READING_PROTOCOLS = ("", "consumer", "share", "streams")
+_PURPOSES = {"connect": "a Kafka Connect worker group", "sr": "a schema registry's election group"}
 
 # Topic -> partition -> commit.
 Commits = dict[str, dict[int, groups.Commit]]
@@ -22,16 +27,44 @@ Commits = dict[str, dict[int, groups.Commit]]
 
 @dataclass(frozen=True)
 class Membership:
-    """`members` is None for a kind of group, such as a share group, that we cannot look into."""
+    """`members` is None for a kind of group, such as a streams group, that we cannot look into."""
 
     name: str
     state: str | None
     members: tuple[Member, ...] | None
     rights: int | None = None
+    kind: str = "classic"
+    protocol_type: str = "consumer"
+
+    @property
+    def is_share(self) -> bool:
+        return self.kind == "share"
+
+    @property
+    def other_purpose(self) -> str | None:
+        if self.protocol_type in _READING_PROTOCOLS:
+            return None
+        return _PURPOSES.get(self.protocol_type, f"a group of the protocol {self.protocol_type!r}")
 
     @property
     def is_active(self) -> bool:
         return self.state != "empty" if self.members is None else bool(self.members)
+
+    @property
+    def in_use_sentence(self) -> str:
+        members = [f"{each.id} at {each.host}" for each in self.members or ()]
+        who = f"{plural(len(members), 'active member')} ({some(members, 5)})"
+        return (
+            f"The group {self.name} has {who if members else 'active members'}, and Kafka "
+            "changes a group only while it has none."
+        )
+
+    def in_use(self) -> errors.BackendError:
+        return errors.BackendError(
+            f"Kafka refused to change the group {self.name}",
+            cause=self.in_use_sentence,
+            suggestion="Stop its consumers, wait until they have left, and try again.",
+        )
 
     def as_group(self, committed_topics: Iterable[str] = ()) -> Group:
         members = self.members or ()
@@ -43,6 +76,7 @@ class Membership:
             members,
             tuple(sorted({*committed_topics, *assigned})),
             self.state in _REBALANCING,
+            other_purpose=self.other_purpose,
         )
 
 
@@ -101,10 +135,10 @@ class Coordinators:
         if busy:
             classic = link.ask(groups.DescribeGroups(busy)).groups
             described = {each.name: _classic(each) for each in classic if _is_alive(each)}
-        newer = [name for name in busy if name not in described]
-        if newer and link.supports(groups.ConsumerGroupDescribe.api):
-            modern = link.ask(groups.ConsumerGroupDescribe(newer)).groups
-            described |= {each.name: _modern(each) for each in modern if not each.error}
+        for question in _NEWER_QUESTIONS:
+            newer = [name for name in busy if name not in described]
+            if newer and link.supports(question.api):
+                described |= _describe_newer(link, question(newer))
         return [described.get(each.name) or _as_listed(each) for each in listed]
 
     def find(self, group: str) -> Membership | None:
@@ -123,10 +157,10 @@ class Coordinators:
         link = self._link(group)
         if not link.supports(groups.ConsumerGroupDescribe.api):
             return None
-        modern = only(link.ask(groups.ConsumerGroupDescribe([group])).groups)
-        if modern.error not in (Code.GROUP_ID_NOT_FOUND, Code.UNSUPPORTED_VERSION):
-            require_ok(modern.error, doing, modern.message)
-            return _modern(modern)
+        for question in _NEWER_QUESTIONS:
+            if link.supports(question.api) and (found := _describe_newer(link, question([group]))):
+                return found[group]
+        # Kafka also refuses to describe a group whose members hold a topic that is hidden from us.
         listing = link.ask(groups.ListGroups([], []))
         require_ok(listing.error, doing)
         return next((_as_listed(each) for each in listing.groups if each.name == group), None)
@@ -138,6 +172,17 @@ class Coordinators:
                 f"there is no group called {group!r}", suggestion="See the groups: mqgov group list"
             )
         return membership
+
+    def settings(self, group: str) -> dict[str, admin.Config]:
+        """Empty for a user who may not see them, and before Kafka 4.1."""
+        link = self._link(group)
+        if not link.supports(shares.ShareGroupDescribe.api):
+            return {}
+        request = admin.DescribeConfigs([admin.ConfigsOf(admin.GROUP_RESOURCE, group)])
+        result = only(link.ask(request).results)
+        if result.error != Code.GROUP_AUTHORIZATION_FAILED:
+            require_ok(result.error, f"show the settings of the group {group}", result.message)
+        return result.configs
 
     def commits(self, group: str) -> Commits:
         return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))
@@ -152,8 +197,13 @@ class Coordinators:
 
     def _is_hidden(self, reply: groups.OffsetFetchReply) -> bool:
         if reply.error == Code.GROUP_AUTHORIZATION_FAILED:
-            self._client.warn("This user may not see every group, so some readers may be missing.")
+            self._client.warn(HIDDEN_GROUPS)
         return reply.error == Code.GROUP_AUTHORIZATION_FAILED
+
+
+def some(words: list[str], most: int) -> str:
+    rest = [f"{len(words) - most:,} more"] if len(words) > most else []
+    return join_words(words[:most] + rest)
 
 
 def _commits(group: str, reply: groups.OffsetFetchReply) -> Commits:
@@ -188,10 +238,22 @@ def _classic(group: groups.ClassicGroup) -> Membership:
             if group.protocol_type == "consumer":
                 assigned = codec.decode_embedded(groups.ClassicAssignment, member.assignment).topics
         members.append(_member(member.id, member.host, assigned))
-    return Membership(group.name, group.state.lower(), tuple(members), group.rights)
+    state = group.state.lower()
+    return Membership(
+        group.name, state, tuple(members), group.rights, "classic", group.protocol_type
+    )
 
 
-def _modern(group: groups.ConsumerGroup) -> Membership:
+def _describe_newer(
+    link: Link, request: groups.ConsumerGroupDescribe | shares.ShareGroupDescribe
+) -> dict[str, Membership]:
+    """Those of the groups that are of the request's kind."""
+    if isinstance(request, shares.ShareGroupDescribe):
+        return {g.name: _modern(g, "share") for g in link.ask(request).groups if not g.error}
+    return {g.name: _modern(g, "consumer") for g in link.ask(request).groups if not g.error}
+
+
+def _modern(group: groups.ConsumerGroup | shares.ShareGroup, kind: str) -> Membership:
     members = [
         # These ids are random, where a classic one begins with the client's name.
         _member(
@@ -201,9 +263,11 @@ def _modern(group: groups.ConsumerGroup) -> Membership:
         )
         for member in group.members
     ]
-    return Membership(group.name, group.state.lower(), tuple(members), group.rights)
+    return Membership(group.name, group.state.lower(), tuple(members), group.rights, kind)
 
 
 def _as_listed(group: groups.ListedGroup) -> Membership:
     state = group.state.lower() if group.state else None
-    return Membership(group.name, state, () if state == "empty" else None)
+    members = () if state == "empty" else None
+    kind = (group.type or "classic").lower()
+    return Membership(group.name, state, members, None, kind, group.protocol_type)

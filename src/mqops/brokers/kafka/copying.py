@@ -10,8 +10,9 @@ from hashlib import sha256
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.fetching import Stretch, cursors_for, fetch, reading
 from mqops.brokers.kafka.link import Link
-from mqops.brokers.kafka.producing import BATCH_BYTES, Producing, appended
+from mqops.brokers.kafka.producing import Producing, appended
 from mqops.brokers.kafka.refusals import Outcome
+from mqops.brokers.kafka.rules import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
 from mqops.brokers.model import RawBatch, Span, Topic
 from mqops.support.addresses import Address
@@ -80,7 +81,7 @@ def _within(data: bytes, limit: int) -> list[tuple[int, bytes]]:
     contents = batch.contents()
     found = records.records(batch, contents, batch.start, batch.end)
     entries = ((millis, contents[key_at:stop]) for _, millis, key_at, stop in found)
-    return list(packing.pack(entries, limit, batch.codec))
+    return list(packing.pack(entries, limit, batch.codec, limit))
 
 
 class Copying:
@@ -99,7 +100,7 @@ class Copying:
     ) -> Generator[RawBatch, None, None]:
         """The broker stores one batch while the next is being read."""
         rules = self._producing.rules(topic.name)
-        sender = _Sender(self._client, topic.name, rules.max_bytes or BATCH_BYTES)
+        sender = _Sender(self._client, topic.name, rules.most_bytes)
         source = iter(batches)
         try:
             while True:

@@ -4,18 +4,22 @@ A redrive copies a run of letters, and only when Kafka has confirmed every copy 
 queue up to the last of them. A crash in between repeats that one run and loses nothing.
 """
 
-import re
+from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from functools import partial
 from itertools import islice
+
+from msgspec import structs
 
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.letters import Marks, is_pointer, letter_of, marks_of
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
 from mqops.brokers.kafka.refusals import Outcome
-from mqops.brokers.kafka.topics import LEGAL_NAME, Topics
+from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import (
     Advice,
     Count,
@@ -33,41 +37,19 @@ from mqops.brokers.steps import in_batches
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
-# As written by Kafka Connect, Kafka Streams, Spring Kafka, Spring Cloud Stream and SmallRye.
-_ORIGIN_HEADERS = (
-    "__connect.errors.topic",
-    "__streams.errors.topic",
-    "kafka_dlt-original-topic",
-    "x-original-topic",
-    "dead-letter-topic",
-)
-_REASON_HEADERS = (
-    "__connect.errors.exception.class.name",
-    "__streams.errors.exception",
-    "kafka_dlt-exception-cause-fqcn",
-    "kafka_dlt-exception-fqcn",
-    "x-exception-fqcn",
-    "dead-letter-exception-class-name",
-)
-# Reasons are shown without a reveal, so only a class's name passes, never an exception's text.
-_CLASS_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$.]{0,254}")
+
+def _is_meant(dlq: Dlq, message: Message) -> bool:
+    if not (dlq.source or dlq.group):
+        return True
+    marks = marks_of(message)
+    return dlq.source in (None, marks.topic) and dlq.group in (None, marks.group)
 
 
-def _header(message: Message, names: Sequence[str], form: re.Pattern[str]) -> str | None:
-    # Where a retry added a header again, the first says where the message began.
-    values = dict(reversed(message.headers))
-    texts = ((values.get(name) or b"").decode("ascii", "replace") for name in names)
-    return next(filter(form.fullmatch, texts), None)
-
-
-def _letter(message: Message) -> DeadLetter:
-    origin = _header(message, _ORIGIN_HEADERS, LEGAL_NAME)
-    return DeadLetter(message, origin, _header(message, _REASON_HEADERS, _CLASS_NAME))
-
-
-def _copy(letter: DeadLetter) -> Message:
-    """Without its old time, for which the target's retention could remove it unread."""
-    return Message(letter.message.key, letter.message.body, letter.message.headers)
+def _partition_in(target: Topic, marks: Marks) -> int | None:
+    """Producers hash keys in different ways, so only the letter knows where its key belongs."""
+    if marks.topic != target.name or marks.partition is None:
+        return None
+    return marks.partition if marks.partition < len(target.partitions or ()) else None
 
 
 class DeadLetters:
@@ -84,22 +66,45 @@ class DeadLetters:
         self._purging = purging
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
-        if source or group:
-            self._client.warn(
-                f"On Kafka the DLQ is all of the topic {name}; --topic and --group narrow nothing."
-            )
-        return Dlq(self._topics.describe_topic(name))
+        return Dlq(self._topics.describe_topic(name), group or None, source=source or None)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
         spans = dlq.topic.spans()
+        if dlq.source or dlq.group:
+            return self._count_narrowed(dlq)
         counts = self._log.count(dlq.topic, spans, exact)
         return {span.partition: count for span, count in zip(spans, counts, strict=True)}
 
+    def _count_narrowed(self, dlq: Dlq) -> dict[PartitionId, Count]:
+        with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
+            meant = Counter(each.partition for each in messages if _is_meant(dlq, each))
+        return {
+            each.id: Count(meant[each.id], "exact" if each.stable_end is None else "lower-bound")
+            for each in dlq.topic.partitions or ()
+        }
+
+    def _require_all_meant(self, dlq: Dlq) -> None:
+        """Kafka removes only from the start, so a removal cannot leave other letters behind."""
+        if not (dlq.source or dlq.group):
+            return
+        with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
+            all_meant = all(map(partial(_is_meant, dlq), messages))
+        if not all_meant or any(each.stable_end is not None for each in dlq.topic.partitions or ()):
+            flags = " and ".join(["--topic"] * bool(dlq.source) + ["--group"] * bool(dlq.group))
+            name = dlq.topic.name
+            raise UsageError(
+                f"not every letter in {name} is known to match {flags}",
+                cause="Kafka removes only from the start of a partition, and cannot pick letters",
+                suggestion=f"See where they came from: mqgov dlq peek {name}",
+            )
+
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
-            yield from map(_letter, islice(messages, limit))
+            meant = filter(partial(_is_meant, dlq), messages)
+            yield from map(letter_of, islice(meant, limit))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+        self._require_all_meant(dlq)
         advice = self._purging.check_trim(dlq.topic)
         advice += self._client.check_right(dlq.topic.name, "read")
         for target in targets:
@@ -110,7 +115,26 @@ class DeadLetters:
         return advice + Advice(warnings=(warning,))
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        return self._producing.check_message(target, _copy(letter))
+        advice = self._producing.check_message(target, self.copy_of(target, letter))
+        marks = marks_of(letter.message)
+        if is_pointer(letter.message):
+            empty = "A share group's letter holds only the offset of its record, not a copy."
+            advice += Advice((empty,))
+        if marks.topic == target.name and _partition_in(target, marks) != marks.partition:
+            gone = f"{target.name} no longer has a letter's partition, so its key chooses another."
+            advice += Advice(warnings=(gone,))
+        return advice
+
+    def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
+        """Without its old time, for which the target's retention could remove it unread."""
+        old = letter.message
+        copy = Message(old.key, old.body, old.headers, _partition_in(target, marks_of(old)))
+        # A number that is no time in milliseconds means something to its readers alone.
+        if old.attributes:
+            whole = structs.replace(copy, attributes=old.attributes)
+            if not self._producing.rules(target.name).time_refusal(whole):
+                return whole
+        return copy
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         topic = dlq.topic
@@ -122,7 +146,7 @@ class DeadLetters:
                 suggestion="Kafka removes only from the start. To copy a part, use message mirror.",
             )
         with closing(self._log.read(topic, spans)) as messages:
-            letters = map(_letter, islice(messages, job.limit))
+            letters = map(letter_of, islice(messages, job.limit))
             for run in in_batches(letters, job.batch, lambda letter: letter.message):
                 self._move(topic, run, job)
                 yield from run
@@ -135,15 +159,16 @@ class DeadLetters:
             if target is None:
                 raise UsageError(
                     f"a letter in {dlq.name} has no target, and Kafka cannot leave one behind",
-                    suggestion="Redrive them all to one topic with --target.",
+                    suggestion="Name a topic for the letters with --target.",
                 )
             targets[target.name] = target
-            bound_for.setdefault(target.name, []).append(_copy(letter))
+            bound_for.setdefault(target.name, []).append(self.copy_of(target, letter))
         outcome = Outcome(f"move letters out of {dlq.name}")
         for name, copies in bound_for.items():
             piece = f"copying {plural(len(copies), 'letter')} to {name}"
             with outcome.attempting(piece):
-                self._producing.produce(targets[name], copies)
+                send = partial(self._producing.produce, targets[name], copies)
+                job.copy_safely(targets[name], copies, send)
                 outcome.succeeded.append(piece)
             outcome.conclude()
         ends = {int(each.message.partition or 0): (each.message.offset or 0) + 1 for each in run}
@@ -151,6 +176,7 @@ class DeadLetters:
         outcome.conclude()
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
+        self._require_all_meant(dlq)
         return self._purging.preview_purge(dlq.topic, None, exact)
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:

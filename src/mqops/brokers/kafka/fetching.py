@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import Client, no_partition
+from mqops.brokers.kafka.link import LONGEST_THROTTLE_SECONDS
 from mqops.brokers.kafka.refusals import LEADER_MOVING, Code, require_ok
 from mqops.brokers.kafka.wire import logs, records
 from mqops.brokers.kafka.wire.codec import MalformedError
@@ -36,6 +37,8 @@ class Cursor:
     known_end: int
     done: bool
     fetch_bytes: int = _FIRST_FETCH_BYTES
+    # How many records of aborted transactions it has passed.
+    aborted: int = 0
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[
 
 def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Stretch]:
     waiting = list(cursors)
-    give_up_at = time.monotonic() + client.timeout
+    moved_at, throttled_before = time.monotonic(), client.throttled_seconds
     while waiting := [cursor for cursor in waiting if not cursor.done]:
         # A request names a partition once, so its later spans wait for their turn.
         turn: dict[int, Cursor] = {}
@@ -94,9 +97,11 @@ def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Str
             for stretch in _fetch_once(client, topic, address, active) if active else ():
                 moved = True
                 yield stretch
+        # Over its quota, a fetch is answered with no messages and a pause.
+        paused = min(client.throttled_seconds - throttled_before, LONGEST_THROTTLE_SECONDS)
         if moved:
-            give_up_at = time.monotonic() + client.timeout
-        elif time.monotonic() < give_up_at:
+            moved_at, throttled_before = time.monotonic(), client.throttled_seconds
+        elif time.monotonic() < moved_at + paused + client.timeout:
             time.sleep(0.05)
             client.topic(topic, fresh=True)
         else:
@@ -114,12 +119,14 @@ def _fetch_once(
         cursor.partition: logs.FetchFrom(offset=cursor.position, max_bytes=cursor.fetch_bytes)
         for cursor in cursors
     }
-    request = logs.Fetch(max_bytes=_FETCH_BYTES, topics={topic: wanted})
+    request = logs.Fetch(
+        max_wait_millis=client.timeout_millis, max_bytes=_FETCH_BYTES, topics={topic: wanted}
+    )
     replies = client.ask_leader(topic, wanted, address, [request])
     if replies is None:
         return
     (reply,) = replies
-    require_ok(reply.error, f"read {topic}")
+    require_ok(reply.error or 0, f"read {topic}")
     for cursor in cursors:
         fetched = reply.topics.get(topic, {}).get(cursor.partition)
         if cursor.done or fetched is None or fetched.error in LEADER_MOVING:
@@ -148,7 +155,7 @@ def _advance(cursor: Cursor, fetched: logs.Fetched) -> Stretch:
         if batch.attributes & records.CONTROL:
             aborting.discard(batch.producer)
         elif batch.attributes & records.TRANSACTIONAL and batch.producer in aborting:
-            continue
+            cursor.aborted += records.count_between(batch, start, cursor.end)
         elif batch.count and batch.end > start:
             batches.append(batch)
     if fetched.records:

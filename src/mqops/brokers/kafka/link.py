@@ -26,6 +26,8 @@ _LARGE_BYTES = 256 << 10
 _REPLY_HEADER = struct.Struct(">ii")
 # So few small requests fit any socket buffer, so sending them never waits for our own reading.
 _PIPELINE_DEPTH = 32
+# A quota's pauses do not count against the timeout, so they have a bound of their own.
+LONGEST_THROTTLE_SECONDS = 600
 
 
 class Link:
@@ -39,6 +41,9 @@ class Link:
         self._may_want_login = False
         self._versions: dict[int, cluster.VersionRange] = {}
         self._sent = self._received = 0
+        self._throttled_until = 0.0
+        # Told of each pause, in seconds, that the broker asks for.
+        self.on_throttle: Callable[[float], None] = lambda seconds: None
         self._buffers: deque[bytearray] = deque(maxlen=3)
         self._session_ends = float("inf")
         dialogue = login.begin() if login else None
@@ -59,7 +64,8 @@ class Link:
 
     def is_usable(self) -> bool:
         """False once the broker has hung up, as it does on an idle connection."""
-        if self._sent != self._received or time.monotonic() > self._session_ends:
+        next_request_at = max(time.monotonic(), self._throttled_until)
+        if self._sent != self._received or next_request_at > self._session_ends:
             return False
         return self._socket.is_quiet()
 
@@ -88,6 +94,7 @@ class Link:
                 "a name, value or number is too large for Kafka's protocol",
                 suggestion="Names and values take 32,767 bytes at most, and counts 31 bits.",
             ) from None
+        self._wait_out_throttle()
         self._sent += 1
         first_read = self._sent == 2 and isinstance(request, cluster.Metadata)
         self._may_want_login = self._secured and first_read
@@ -95,13 +102,24 @@ class Link:
             self._socket.send(frame, self._deadline())
         return lambda: self._receive(request, version)
 
+    def _wait_out_throttle(self) -> None:
+        pause = self._throttled_until - time.monotonic()
+        if pause > LONGEST_THROTTLE_SECONDS:
+            raise errors.UnreachableError(
+                f"Kafka at {self.address} takes no request from this user for {pause:,.0f} seconds",
+                suggestion="Ask the cluster's administrator for a larger quota.",
+            )
+        if pause > 0:
+            time.sleep(pause)
+
     def _version_of(self, request: Request[Reply]) -> int:
         if isinstance(request, cluster.ApiVersions):
             return 0
         if not self.supports(request.api):
             raise errors.NotSupportedError(
                 f"the broker at {self.address} does not take our {type(request).__name__} request",
-                suggestion="Use the client port of a broker of Kafka 2.4 or newer.",
+                cause="it is too old for that, or has only a part of Kafka's protocol",
+                suggestion="Check that this is a broker's client port, or use its own tools.",
             )
         return min(request.api.newest, self._versions[request.api.key].newest)
 
@@ -113,7 +131,11 @@ class Link:
                 raise MalformedError("what it sent is not a reply in Kafka's protocol")
             body = self._read(size - 4, deadline)
             self._received += 1
-            return codec.decode_reply(request, version, body)
+            reply = codec.decode_reply(request, version, body)
+        if (pause := getattr(reply, "throttle", 0) / 1000) > 0:
+            self._throttled_until = time.monotonic() + pause
+            self.on_throttle(pause)
+        return reply
 
     def _read(self, size: int, deadline: float) -> memoryview:
         buffer = memoryview(bytearray(size) if size < _LARGE_BYTES else self._spare(size))[:size]
@@ -132,7 +154,10 @@ class Link:
         return self._buffers[-1]
 
     def _deadline(self) -> float:
-        return self._opening_until or time.monotonic() + self.timeout
+        now = time.monotonic()
+        # A request that was already on its way is not read until the pause is over.
+        pause = min(max(0, self._throttled_until - now), LONGEST_THROTTLE_SECONDS)
+        return self._opening_until or now + pause + self.timeout
 
     def _log_in(self, mechanism: str, dialogue: Dialogue) -> None:
         greeting = self.ask(cluster.SaslHandshake(mechanism))

@@ -6,12 +6,9 @@ from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.refusals import Code, Outcome
+from mqops.brokers.kafka.rules import cleanup_policies
 from mqops.brokers.kafka.wire import logs
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
-
-
-def cleanup_policies(value: str) -> set[str]:
-    return {word.strip() for word in value.split(",")} - {""}
 
 
 class Purging:
@@ -21,6 +18,8 @@ class Purging:
 
     def check_trim(self, topic: Topic) -> Advice:
         advice = self._client.check_right(topic.name, "delete")
+        if not self._client.any_link().supports(logs.DeleteRecords.api):
+            return advice + Advice(("This broker has no request that removes records.",))
         if self._client.topic(topic.name).internal:
             return advice + Advice((f"Kafka removes no records from its own {topic.name}.",))
         policy = self._client.visible_settings(topic.name).get("cleanup.policy", "")

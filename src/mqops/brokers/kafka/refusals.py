@@ -55,6 +55,7 @@ class Code(IntEnum):
     TOPIC_DELETION_DISABLED = 73
     FENCED_LEADER_EPOCH = 74
     UNKNOWN_LEADER_EPOCH = 75
+    UNSUPPORTED_COMPRESSION_TYPE = 76
     OFFSET_NOT_AVAILABLE = 78
     GROUP_SUBSCRIBED_TO_TOPIC = 86
     INVALID_RECORD = 87
@@ -77,6 +78,16 @@ LEADER_MOVING = frozenset(
 )
 COORDINATOR_MOVING = frozenset(
     {Code.COORDINATOR_LOAD_IN_PROGRESS, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR}
+)
+HAS_MEMBERS = frozenset(
+    {
+        Code.ILLEGAL_GENERATION,
+        Code.UNKNOWN_MEMBER_ID,
+        Code.REBALANCE_IN_PROGRESS,
+        Code.STALE_MEMBER_EPOCH,
+        Code.NON_EMPTY_GROUP,
+        Code.GROUP_SUBSCRIBED_TO_TOPIC,
+    }
 )
 # A write that is answered so may have been applied all the same.
 IN_DOUBT = frozenset(

@@ -5,10 +5,11 @@ from datetime import timedelta
 from math import inf
 
 from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.features import TABLE
 from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.purging import cleanup_policies
 from mqops.brokers.kafka.refusals import as_advice, require_ok
+from mqops.brokers.kafka.rules import cleanup_policies, inherited
 from mqops.brokers.kafka.wire import admin
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
 from mqops.support import times
@@ -23,12 +24,13 @@ _COMPACTION_DELAYS = (
     "max.compaction.lag.ms",
     "min.cleanable.dirty.ratio",
 )
+# Lowering one of these closes segments sooner, and Kafka compacts or deletes only closed ones.
+_SEGMENT_BOUNDS = ("segment.ms", "segment.bytes", "segment.index.bytes", "index.interval.bytes")
 _DANGEROUS_SWITCHES = {
     ("unclean.leader.election.enable", "true"): "A replica that lacks messages may become leader.",
     ("remote.storage.enable", "false"): "Messages in remote storage are given up.",
     ("remote.log.delete.on.disable", "true"): "Messages in remote storage may be deleted.",
 }
-_MILLIS_IN = {"hours": 3_600_000, "minutes": 60_000}
 
 
 class Settings:
@@ -49,7 +51,7 @@ class Settings:
         before = {name: config.value for name, config in configs.items()}
         after = dict(before)
         for name, value in changes.items():
-            after[name] = _inherited(configs[name]) if value is None and name in configs else value
+            after[name] = inherited(configs[name]) if value is None and name in configs else value
         policies = _policies(after)
         gained = policies - _policies(before)
 
@@ -58,25 +60,41 @@ class Settings:
                 return _limit(after.get(name)) < inf
             return name in changes and _limit(after[name]) < _limit(before.get(name))
 
+        jitter = "segment.jitter.ms"  # is taken off segment.ms
+        rolls_sooner = any(map(tightens, _SEGMENT_BOUNDS)) or (
+            jitter in changes and _limit(after[jitter]) > _limit(before.get(jitter))
+        )
+
+        def deletes_sooner(name: str) -> bool:
+            is_set = _limit(after.get(name)) < inf
+            return "delete" in policies and (tightens(name) or (rolls_sooner and is_set))
+
         reasons = [
             sentence
             for (name, value), sentence in _DANGEROUS_SWITCHES.items()
             if (after.get(name) or "").strip().lower() == value != before.get(name)
         ]
+        reasons += [
+            f"mqgov does not know {name}, which may remove messages."
+            for name in changes
+            if name not in TABLE.topics and not advice.blockers
+        ]
         if "compact" in gained:
             reasons.append("Compaction will keep only the newest message of each key.")
-        elif "compact" in policies and any(map(tightens, _COMPACTION_DELAYS)):
+        elif "compact" in policies and (rolls_sooner or any(map(tightens, _COMPACTION_DELAYS))):
             reasons.append("Compaction will remove older values and tombstones sooner.")
-        if "delete" in policies and tightens("retention.bytes"):
+        if deletes_sooner("retention.bytes"):
             reasons.append("The oldest messages go once a partition outgrows retention.bytes.")
         if reasons:
             everything = Count.total(self._log.count(topic, topic.spans(), exact))
             at_risk = Count(everything.value, "upper-bound") if everything.value else everything
             return ConfigPreview(advice + Advice(warnings=tuple(reasons)), at_risk)
-        if "delete" in policies and tightens("retention.ms"):
+        if deletes_sooner("retention.ms"):
             warning = "Messages older than retention.ms go at the next check, the rest as they age."
             at_risk = self._older_than(topic, _limit(after.get("retention.ms")), exact)
-            return ConfigPreview(advice + Advice(warnings=(warning,)), at_risk)
+            # Smaller segments take nothing that retention would not have been allowed to take.
+            if at_risk != Count(0) or tightens("retention.ms"):
+                return ConfigPreview(advice + Advice(warnings=(warning,)), at_risk)
         return ConfigPreview(advice)
 
     def _older_than(self, topic: Topic, millis: float, exact: bool) -> Count:
@@ -106,18 +124,6 @@ class Settings:
         resource = admin.ConfigChanges(admin.TOPIC_RESOURCE, topic.name, wanted)
         request = admin.IncrementalAlterConfigs([resource], validate_only)
         return only(self._client.ask_controller(request, lambda r: only(r.results).error).results)
-
-
-def _inherited(config: admin.Config) -> str | None:
-    """The value that applies once the topic's own is gone."""
-    if config.source != admin.SET_ON_TOPIC:
-        return config.value
-    for synonym in config.synonyms:
-        if synonym.source != admin.SET_ON_TOPIC and synonym.value is not None:
-            unit = _MILLIS_IN.get(synonym.name.rpartition(".")[2])
-            scaled = unit and synonym.value.isdecimal()
-            return str(int(synonym.value) * unit) if unit and scaled else synonym.value
-    return None
 
 
 def _policies(values: Values) -> set[str]:

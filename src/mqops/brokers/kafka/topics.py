@@ -61,6 +61,17 @@ class Topics:
         # `_schemas` is the whole store of Confluent's schema registry.
         return name.startswith("__") or name == "_schemas"
 
+    def spec_of(self, topic: Topic) -> TopicSpec:
+        settings = {
+            name: each.value
+            for name, each in self._client.visible_configs(topic.name).items()
+            # A throttle on replicas names this topic's brokers, and ends with their move.
+            if each.source == admin.SET_ON_TOPIC and "throttled" not in name
+            if each.value is not None
+        }
+        replicas = min((len(each.replicas) for each in topic.partitions or ()), default=None)
+        return TopicSpec(topic.name, topic.partition_count, replicas, settings)
+
     def check_create(self, spec: TopicSpec) -> Advice:
         status = self._create(spec, validate_only=True)
         doing = f"create the topic {spec.name}"

@@ -2,10 +2,11 @@
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Request
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request
 
-TOPIC_RESOURCE, BROKER_RESOURCE = 2, 4
-SET_ON_TOPIC = 1  # as the source of a setting
+TOPIC_RESOURCE, BROKER_RESOURCE, GROUP_RESOURCE = 2, 4, 32
+ANY, MATCH, LITERAL, PREFIXED = 1, 2, 3, 4  # in an ACL or a filter
+SET_ON_TOPIC, BUILT_IN_DEFAULT = 1, 5  # as the source of a setting
 
 
 class Status(Struct):
@@ -125,6 +126,30 @@ class IncrementalAlterConfigs(Request[IncrementalAlterConfigsReply]):
     api = Api(44, 0, 0)
     resources: list[ConfigChanges]
     validate_only: bool
+
+
+class ReplicaSize(Struct):
+    size: Int64
+    offset_lag: Int64
+    is_future: bool
+
+
+class LogDirectory(Struct):
+    error: Int16
+    path: str
+    topics: dict[str, dict[Int32, ReplicaSize]]
+
+
+class DescribeLogDirsReply(Struct):
+    throttle: Int32
+    directories: list[LogDirectory]
+
+
+class DescribeLogDirs(Request[DescribeLogDirsReply]):
+    """Lists no directory to a user who may not describe the cluster."""
+
+    api = Api(35, 1, 1)
+    topics: dict[str, list[Int32]]
 
 
 class Acl(Struct):

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int16, Int32, Int64, Request, Since, Uuid
+from mqops.brokers.kafka.wire.codec import Api, Int16, Int32, Int64, Request, Since, Tagged, Uuid
 
 
 class VersionRange(Struct):
@@ -19,6 +19,33 @@ class ApiVersionsReply(Struct):
 
 class ApiVersions(Request[ApiVersionsReply]):
     api = Api(18, 0, 0)
+
+
+class RequestRange(Struct):
+    key: Int16
+    oldest: Int16
+    newest: Int16
+
+
+class FeatureRange(Struct):
+    name: str
+    oldest: Int16
+    newest: Int16
+
+
+class FeatureLevelsReply(Struct):
+    error: Int16
+    ranges: list[RequestRange]
+    throttle: Int32
+    supported: Annotated[list[FeatureRange] | None, Tagged(0)]
+
+
+class FeatureLevels(Request[FeatureLevelsReply]):
+    """A later version of `ApiVersions`, which also says what features the broker could run."""
+
+    api = Api(18, 3, 3, flexible_from=3)
+    software: str = "mqgov"
+    software_version: str = "1"
 
 
 class SaslHandshakeReply(Struct):

@@ -1,8 +1,8 @@
 """Encodes and decodes Kafka's messages from the annotations of the structs that declare them.
 
 A struct's fields travel in order. `dict[K, V]` stands for an array of two-field structs, and a
-field marked `Since` is None in the versions before it. Tagged fields are skipped. Decoding trusts
-no length: whatever does not fit its frame is MalformedError.
+field marked `Since` is None in the versions that lack it. Other tags than a `Tagged` one are
+skipped. Decoding trusts no length: whatever does not fit its frame is MalformedError.
 """
 
 import functools
@@ -20,6 +20,7 @@ Int64 = Annotated[int, "q"]
 Uuid = Annotated[bytes, "16s"]
 
 Reply = TypeVar("Reply")
+API_VERSIONS_KEY = 18
 _NEVER = 1 << 15
 _SHORT = struct.Struct(">h")
 _LONG = struct.Struct(">i")
@@ -31,6 +32,13 @@ class MalformedError(Exception):
 
 class Since(Struct, frozen=True):
     version: int
+    until: int = _NEVER
+
+
+class Tagged(Struct, frozen=True):
+    """Marks the last field of a reply as one to read from its tags. It is None where absent."""
+
+    tag: int
 
 
 class Api(Struct, frozen=True):
@@ -69,10 +77,11 @@ class _Source:
                 return value
         raise MalformedError("a length has too many digits")
 
-    def skip_tags(self) -> None:
-        for _ in range(self.unsigned_varint()):
-            self.unsigned_varint()
-            self.take(self.unsigned_varint())
+    def tags(self) -> dict[int, memoryview]:
+        return {
+            self.unsigned_varint(): self.take(self.unsigned_varint())
+            for _ in range(self.unsigned_varint())
+        }
 
 
 def unsigned_varint(value: int) -> bytes:
@@ -151,7 +160,7 @@ def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) 
     def read(source: _Source) -> object:
         value = build(*[read_field(source) for read_field in readers])
         if flexible:
-            source.skip_tags()
+            source.tags()
         return value
 
     def write(out: bytearray, value: Struct | tuple[object, ...]) -> None:
@@ -165,6 +174,15 @@ def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) 
     return read, write
 
 
+def _tagged(field: _Codec, tag: int) -> _Codec:
+    def read(source: _Source) -> object:
+        # The record that this field ends goes on to skip all of its tags.
+        found = _Source(source.data[source.at :]).tags().get(tag)
+        return None if found is None else field[0](_Source(found))
+
+    return read, lambda out, value: None
+
+
 @functools.cache
 def _codec(kind: Any, version: int, flexible: bool, nullable: bool = False) -> _Codec:
     origin, arguments = get_origin(kind), get_args(kind)
@@ -172,9 +190,12 @@ def _codec(kind: Any, version: int, flexible: bool, nullable: bool = False) -> _
         *inner, mark = arguments
         if isinstance(mark, str):
             return _fixed(struct.Struct(">" + mark))
-        if version < mark.version:
+        if isinstance(mark, Tagged):
+            return _tagged(_codec(inner[0], version, flexible), mark.tag)
+        if not mark.version <= version <= mark.until:
             return (lambda source: None), (lambda out, value: None)
-        return _codec(inner[0], version, flexible)
+        # `Annotated[Int32, Since(7)]` comes flattened, with the number's layout in the middle.
+        return _codec(inner[0] if len(inner) == 1 else Annotated[*inner], version, flexible)
     if origin in (Union, UnionType):
         (present,) = (argument for argument in arguments if argument is not NoneType)
         return _codec(present, version, flexible, True)
@@ -220,6 +241,9 @@ def decode_reply(request: Request[Reply], version: int, body: memoryview) -> Rep
     """`body` is what follows the correlation id."""
     (kind,) = get_args(vars(type(request))["__orig_bases__"][0])
     flexible = version >= request.api.flexible_from
+    if request.api.key == API_VERSIONS_KEY and flexible:
+        # Its header has no tags, so that a client can read it whatever the broker's age.
+        body = memoryview(b"\0" + body)
     return cast(Reply, _decode(kind, version, flexible, body))
 
 
@@ -232,7 +256,7 @@ def _decode(kind: type, version: int, flexible: bool, data: memoryview) -> objec
     source = _Source(data)
     try:
         if flexible:
-            source.skip_tags()
+            source.tags()
         return _codec(kind, version, flexible)[0](source)
     except (struct.error, IndexError):
         raise MalformedError("the frame ends too early") from None

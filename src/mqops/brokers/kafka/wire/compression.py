@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from collections.abc import Iterator
 
 from mqops.brokers.kafka.wire.codec import MalformedError
 from mqops.brokers.unpacking import unpack_within
@@ -26,6 +27,35 @@ def compress(data: bytes, codec: int) -> bytes:
         return bytes(cramjam.snappy.compress_raw(data))
     # Java cannot read the linked blocks that this library writes for LZ4.
     return bytes(cramjam.zstd.compress(data, 1))
+
+
+def tightest(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Codecs, each with `data` in it: first the one that all consumers read, last the slowest."""
+    yield GZIP, zlib.compress(data, 9, _GZIP_FRAMING)
+    import cramjam
+
+    for level in (3, 19):
+        yield ZSTD, bytes(cramjam.zstd.compress(data, level))
+
+
+def size_in_broker(data: bytes, codec: int) -> int:
+    """About what `data` takes once a broker has packed it anew, at the codec's usual level."""
+    import cramjam
+
+    if codec == GZIP:
+        return len(zlib.compress(data, 6, _GZIP_FRAMING))
+    if codec == ZSTD:
+        return len(cramjam.zstd.compress(data, 3))
+    if codec == NONE:
+        return len(data)
+    # Java packs these two in blocks, each with a few bytes of framing.
+    size, pack = (
+        (32 << 10, cramjam.snappy.compress_raw)
+        if codec == SNAPPY
+        else (64 << 10, cramjam.lz4.compress_block)
+    )
+    blocks = (data[at : at + size] for at in range(0, len(data), size))
+    return _JAVA_SNAPPY_HEADER_BYTES + sum(4 + len(pack(block)) for block in blocks)
 
 
 def codec_to_write(codec: int) -> int:

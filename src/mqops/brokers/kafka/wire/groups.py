@@ -158,10 +158,11 @@ class OffsetCommitReply(Struct):
 class OffsetCommit(Request[OffsetCommitReply], kw_only=True):
     """Sent as no member, which the broker accepts only while the group has none."""
 
-    api = Api(8, 5, 5)
+    api = Api(8, 3, 5)
     group: str
     generation: Int32 = -1
     member: str = ""
+    retention_millis: Annotated[Int64, Since(2, until=4)] = -1
     topics: dict[str, dict[Int32, Commit]]
 
 

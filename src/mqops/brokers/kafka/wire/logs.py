@@ -37,45 +37,48 @@ class Fetched(Struct):
     error: Int16
     end: Int64
     stable_end: Int64
-    start: Int64
+    start: Annotated[Int64 | None, Since(5)]
     aborted: list[AbortedTransaction]
     records: memoryview
 
 
 class FetchReply(Struct):
     throttle: Int32
-    error: Int16
-    session: Int32
+    error: Annotated[Int16 | None, Since(7)]
+    session: Annotated[Int32 | None, Since(7)]
     topics: dict[str, dict[Int32, Fetched]]
 
 
 class FetchFrom(Struct, kw_only=True):
-    leader_epoch: Int32 = -1
+    leader_epoch: Annotated[Int32, Since(9)] = -1
     offset: Int64
-    follower_start: Int64 = -1
+    follower_start: Annotated[Int64, Since(5)] = -1
     max_bytes: Int32
 
 
 class Fetch(Request[FetchReply], kw_only=True):
-    """Answered at once, with committed messages only, and without opening a fetch session."""
+    """Opens no fetch session. With no `min_bytes`, the broker never waits for new messages.
 
-    api = Api(1, 10, 10)
+    `max_wait_millis` still matters: Kafka 3.6 and 3.7 give remote storage only that long.
+    """
+
+    api = Api(1, 4, 10)
     replica: Int32 = CLIENT
-    max_wait_millis: Int32 = 0
+    max_wait_millis: Int32
     min_bytes: Int32 = 0
     max_bytes: Int32
     isolation: Int8 = 1
-    session: Int32 = 0
-    session_epoch: Int32 = -1
+    session: Annotated[Int32, Since(7)] = 0
+    session_epoch: Annotated[Int32, Since(7)] = -1
     topics: dict[str, dict[Int32, FetchFrom]]
-    forgotten: dict[str, list[Int32]] = field(default_factory=dict)
+    forgotten: Annotated[dict[str, list[Int32]], Since(7)] = field(default_factory=dict)
 
 
 class Appended(Struct):
     error: Int16
     offset: Int64
     append_time: Int64
-    start: Int64
+    start: Annotated[Int64 | None, Since(5)]
     record_errors: Annotated[dict[Int32, str] | None, Since(8)]
     message: Annotated[str | None, Since(8)]
 
@@ -88,7 +91,7 @@ class ProduceReply(Struct):
 class Produce(Request[ProduceReply], kw_only=True):
     """Carries one batch for each partition."""
 
-    api = Api(0, 7, 8)
+    api = Api(0, 3, 8)
     transaction: str | None = None
     acks: Int16 = -1
     timeout_millis: Int32

@@ -10,6 +10,8 @@ from mqops.brokers.model import Message
 
 # A record's time in milliseconds, and its encoded key, body and headers.
 Entry = tuple[int, bytes]
+# A record's time is stored as its distance from the first, which must fit 64 bits too.
+_WIDEST_TIME_SPAN = 1 << 62
 
 
 @functools.lru_cache(maxsize=1 << 15)
@@ -41,22 +43,41 @@ def _seal(payload: bytes | memoryview, codec: int, count: int, first: int, lates
     return b"".join((FRAMING.pack(0, length, -1, records.MAGIC, checksum), checked, payload))
 
 
+def alone(fields: bytes) -> bytes:
+    """The contents of a batch that holds this one record."""
+    return _varint(3 + len(fields)) + bytes(3) + fields
+
+
+def squeeze(contents: bytes, most: int) -> tuple[int, bytes] | None:
+    """A codec and the contents in it, such that their batch takes `most` bytes or fewer."""
+    fitting = (
+        each for each in compression.tightest(contents) if HEADER_BYTES + len(each[1]) <= most
+    )
+    return next(fitting, None)
+
+
 def pack(
-    entries: Iterable[Entry], limit: int, codec: int = compression.NONE
+    entries: Iterable[Entry], limit: int, codec: int = compression.NONE, most: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    """Batches, each with its count. Only a batch of one record is ever above `limit`."""
+    """Batches, each with its count. Only a batch of one record is ever above `limit`.
+
+    Where such a batch would be above `most` too, it is compressed as hard as it takes to fit.
+    """
     codec = compression.codec_to_write(codec)
     parts: list[bytes] = []
     count = size = first = latest = 0
 
     def sealed() -> tuple[int, bytes]:
-        payload = compression.compress(b"".join(parts), codec)
-        return count, _seal(payload, codec, count, first, latest)
+        contents = b"".join(parts)
+        used, payload = codec, compression.compress(contents, codec)
+        if most and HEADER_BYTES + len(payload) > most:
+            used, payload = squeeze(contents, most) or (used, payload)
+        return count, _seal(payload, used, count, first, latest)
 
     # Room for the header, for a record's own numbers, and for a codec that makes things larger.
     room = limit - HEADER_BYTES - 32 - (limit // 5 if codec else 0)
     for millis, fields in entries:
-        if count and size + len(fields) > room:
+        if count and (size + len(fields) > room or abs(millis - first) > _WIDEST_TIME_SPAN):
             yield sealed()
             parts.clear()
             count = size = 0

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from mqops.brokers.kafka.wire import compression
 from mqops.brokers.kafka.wire.codec import MalformedError
-from mqops.brokers.model import Headers, Message
+from mqops.brokers.model import Attributes, Headers, Message
 from mqops.support.times import from_millis
 
 # Base offset, length, leader epoch, magic, checksum; then, under that checksum: attributes, last
@@ -23,6 +23,7 @@ CHECKED = struct.Struct(">hiqqqhii")
 HEADER_BYTES = FRAMING.size + CHECKED.size
 LENGTH_ENDS_AT = 12
 MAGIC = 2
+_LONG_LIMIT = 1 << 63
 
 CODEC_BITS = 0x07
 APPEND_TIME = 0x08
@@ -153,7 +154,10 @@ def records(
             if offset >= end:
                 return
             if offset >= start:
-                yield offset, fixed_time or batch.base_time + time_delta, at, stop
+                millis = batch.base_time + time_delta if fixed_time is None else fixed_time
+                if not -_LONG_LIMIT <= millis < _LONG_LIMIT:  # Java's sum wraps around
+                    millis = (millis + _LONG_LIMIT) % (2 * _LONG_LIMIT) - _LONG_LIMIT
+                yield offset, millis, at, stop
             if needle:
                 found = contents.find(needle, stop)
     except IndexError:
@@ -233,10 +237,11 @@ def messages(
     batch: Batch, partition: int, start: int, end: int, needle: bytes = b""
 ) -> Iterator[Message]:
     contents = batch.contents()
-    last_millis, moment = -1, None
+    last_millis, moment, attributes = None, None, None
     for offset, millis, at, stop in records(batch, contents, start, end, needle):
         if millis != last_millis:
             last_millis, moment = millis, from_millis(millis)
+            attributes = None if moment else Attributes(raw_timestamp=millis)
         headers: Headers = ()
         try:
             key, at = _nullable(contents, at)
@@ -249,7 +254,7 @@ def messages(
             at = -1
         if at != stop:
             raise MalformedError(f"the fields of offset {offset} do not fill their record")
-        yield Message(key, body, headers, partition, offset, moment)
+        yield Message(key, body, headers, partition, offset, moment, None, None, attributes)
 
 
 def _headers(contents: bytes, at: int) -> tuple[Headers, int]:

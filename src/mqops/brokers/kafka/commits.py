@@ -1,0 +1,191 @@
+"""The positions of consumer groups, which are their committed offsets.
+
+A partition without a commit has no known position, because each consumer's own auto.offset.reset
+decides where it starts. Its lag, and the effect of a reset on it, are unknown.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.coordinators import Coordinators, some
+from mqops.brokers.kafka.fetching import partition_of
+from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.refusals import HAS_MEMBERS, Code, Outcome
+from mqops.brokers.kafka.wire import groups as wire
+from mqops.brokers.model import Advice, Count, Move, Progress, ResetPreview, Seek, Span, Topic
+from mqops.support import errors
+
+_OWN_CHOICE = "each consumer's auto.offset.reset decides where it goes on"
+
+
+class CommittedOffsets:
+    def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
+        self._client = client
+        self._coordinators = coordinators
+        self._log = log
+
+    def topics(self, group: str) -> set[str]:
+        return set(self._coordinators.commits(group))
+
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+        commits = self._coordinators.commits(group).get(topic.name, {})
+        astray = self._beyond_the_end(topic, commits)
+        if astray:
+            self._client.warn(_beyond_sentence(group, topic, astray))
+        partitions = topic.partitions or ()
+        spans = [
+            Span(
+                each.id, commits[int(each.id)].offset if each.id in commits else each.end, each.end
+            )
+            for each in partitions
+        ]
+        rows = []
+        tallies = self._log.tally(topic, spans, exact, dated=True)
+        for partition, tally in zip(partitions, tallies, strict=True):
+            commit = commits.get(int(partition.id))
+            if commit is None:
+                rows.append(Progress(Seek(partition.id, None), Count.unknown()))
+                continue
+            position = Seek(partition.id, commit.offset, state=commit.metadata or None)
+            if partition.id in astray:
+                rows.append(Progress(position, Count.unknown(), restorable="approximate"))
+            else:
+                expired = max(0, partition.start - commit.offset)
+                rows.append(Progress(position, tally.count, expired, tally.oldest))
+        return rows
+
+    def _beyond_the_end(self, topic: Topic, commits: dict[int, wire.Commit]) -> list[int]:
+        """A busy group is often past the end that was seen a moment ago, so look again."""
+        ends = {int(each.id): each.end for each in topic.partitions or ()}
+        ahead = [each for each in ends if each in commits and commits[each].offset > ends[each]]
+        now = offsets.list_offsets(self._client, topic.name, ahead, [offsets.END])
+        return [each for each in ahead if commits[each].offset > now[each][0]]
+
+    def preview_reset(
+        self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
+    ) -> ResetPreview:
+        commits = self._coordinators.commits(group).get(topic.name, {})
+        origins = [
+            commits[int(seek.partition)].offset if seek.partition in commits else None
+            for seek in seeks
+        ]
+        spans = []
+        for seek, origin in zip(seeks, origins, strict=True):
+            end = partition_of(topic, seek.partition).end
+            low, high = (0, 0) if origin is None or seek.offset is None else (origin, seek.offset)
+            spans.append(Span(seek.partition, min(low, high, end), min(max(low, high), end)))
+        counts = self._log.count(topic, spans, exact)
+        moves = tuple(map(_move, seeks, origins, counts))
+        return ResetPreview(moves, self._reset_warnings(group, topic, seeks, commits))
+
+    def _reset_warnings(
+        self, group: str, topic: Topic, seeks: Sequence[Seek], commits: dict[int, wire.Commit]
+    ) -> Advice:
+        unset, expired, held = [], [], []
+        for seek in seeks:
+            partition = partition_of(topic, seek.partition)
+            commit = commits.get(int(partition.id))
+            if commit is None and seek.offset is not None:
+                unset.append(partition.id)
+            if commit is not None and commit.offset < partition.start:
+                expired.append(partition.id)
+            if seek.offset is not None and partition.readable_end < min(seek.offset, partition.end):
+                held.append(partition.id)
+        named = {seek.partition for seek in seeks}
+        astray = [each for each in self._beyond_the_end(topic, commits) if each in named]
+        warnings = []
+        if unset:
+            warnings.append(
+                f"{group} has no commit on {_partitions(unset)}, so what it will skip or replay "
+                f"there is unknown: without one, {_OWN_CHOICE}."
+            )
+        if expired:
+            warnings.append(
+                f"{group} stands before the retained range of {_partitions(expired)}. Counts "
+                f"start at the oldest retained message; left as it is, {_OWN_CHOICE}."
+            )
+        if held:
+            warnings.append(
+                f"A transaction is open on {_partitions(held)}. If it commits, {group} will not "
+                "get its messages from before the new position."
+            )
+        if astray:
+            warnings.append(_beyond_sentence(group, topic, astray))
+        return Advice(warnings=tuple(warnings))
+
+    def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
+        outcome = Outcome(f"set the offsets of the group {group}")
+        commits = {
+            int(seek.partition): wire.Commit(seek.offset, seek.state or "")
+            for seek in seeks
+            if seek.offset is not None
+        }
+        if commits:
+            pieces = {each: f"partition {each}: offset {commits[each].offset}" for each in commits}
+            request = wire.OffsetCommit(group=group, topics={topic.name: commits})
+            with outcome.attempting(*pieces.values()):
+                reply = self._coordinators.ask(
+                    group, request, lambda each: each.errors.get(topic.name, {}).values()
+                )
+                self._note(group, outcome, pieces, reply.errors.get(topic.name, {}))
+        unset = [int(seek.partition) for seek in seeks if seek.offset is None]
+        if unset and outcome.error:
+            outcome.failed += [f"partition {each}: no commit" for each in unset]
+        elif unset:
+            self._forget(group, topic.name, unset, outcome)
+        outcome.conclude()
+        with outcome.attempting("reading the offsets back"):
+            stored = self._coordinators.commits(group).get(topic.name, {})
+            if any(each in stored for each in unset) or any(
+                each not in stored or stored[each].offset != commits[each].offset
+                for each in commits
+            ):
+                raise errors.ConflictError("something else committed other offsets straight after")
+        outcome.conclude()
+
+    def forget(self, group: str, topic: Topic) -> None:
+        outcome = Outcome(f"remove the offsets of the group {group} on {topic.name}")
+        self._forget(group, topic.name, list(range(topic.partition_count or 0)), outcome)
+        outcome.conclude()
+
+    def _forget(self, group: str, topic: str, partitions: list[int], outcome: Outcome) -> None:
+        pieces = {each: f"partition {each}: no commit" for each in partitions}
+        with outcome.attempting(*pieces.values()):
+            committed = self._coordinators.commits(group).get(topic, {})
+            pieces = {each: piece for each, piece in pieces.items() if each in committed}
+            if pieces:
+                request = wire.OffsetDelete(group, {topic: list(pieces)})
+                reply = self._coordinators.ask(group, request, lambda each: [each.error])
+                codes = dict.fromkeys(pieces, reply.error) | reply.errors.get(topic, {})
+                self._note(group, outcome, pieces, codes)
+
+    def _note(
+        self, group: str, outcome: Outcome, pieces: dict[int, str], codes: dict[int, int]
+    ) -> None:
+        if codes and HAS_MEMBERS.issuperset(codes.values()):
+            raise self._coordinators.require(group).in_use()
+        for partition, piece in pieces.items():
+            outcome.note(piece, codes.get(partition, Code.UNKNOWN_SERVER_ERROR))
+
+
+def _move(seek: Seek, origin: int | None, count: Count) -> Move:
+    if origin == seek.offset:
+        return Move(seek.partition, Count(0), Count(0))
+    if origin is None or seek.offset is None:
+        return Move(seek.partition, Count.unknown(), Count.unknown())
+    if seek.offset > origin:
+        return Move(seek.partition, count, Count(0))
+    return Move(seek.partition, Count(0), count)
+
+
+def _partitions(numbers: Iterable[object]) -> str:
+    words = [str(number) for number in numbers]
+    return f"partition{'s' if len(words) > 1 else ''} {some(words, 10)}"
+
+
+def _beyond_sentence(group: str, topic: Topic, partitions: list[int]) -> str:
+    return (
+        f"{group} has committed beyond the end of {_partitions(partitions)} of {topic.name}. "
+        f"Left as it is, {_OWN_CHOICE}."
+    )

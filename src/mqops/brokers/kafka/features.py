@@ -1,0 +1,135 @@
+"""The settings and kinds of Kafka's topics and groups, and what each does to mqgov's work."""
+
+from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.coordinators import Coordinators
+from mqops.brokers.kafka.link import Link
+from mqops.brokers.kafka.wire import admin, cluster
+from mqops.support.errors import NotFoundError
+
+COUNTING, READING, COPYING, REMOVING = (
+    Affects.COUNTING,
+    Affects.READING,
+    Affects.COPYING,
+    Affects.REMOVING,
+)
+
+
+def _rows(names: str, feature: Feature = HARMLESS) -> dict[str, Feature]:
+    return dict.fromkeys(names.split(), feature)
+
+
+_TOPICS = {
+    "cleanup.policy": Feature(
+        COUNTING | COPYING | REMOVING, "leaves holes, replaces a key's value, and can bar a purge"
+    ),
+    **_rows("retention.ms retention.bytes", Feature(COPYING, "removes the oldest messages")),
+    **_rows(
+        "delete.retention.ms min.compaction.lag.ms max.compaction.lag.ms min.cleanable.dirty.ratio "
+        "segment.ms segment.jitter.ms segment.index.bytes index.interval.bytes",
+        Feature(REMOVING, "decides how soon retention and compaction act"),
+    ),
+    **_rows(
+        "max.message.bytes max.decompressed.message.bytes segment.bytes compression.type",
+        Feature(COPYING, "decides how large a message may be"),
+    ),
+    "message.timestamp.type": Feature(COPYING, "can replace a message's time"),
+    **_rows(
+        "message.timestamp.before.max.ms message.timestamp.after.max.ms "
+        "message.timestamp.difference.max.ms",
+        Feature(COPYING, "refuses times that are far from now"),
+    ),
+    "remote.storage.enable": Feature(READING | COPYING, "keeps old messages off the broker's disk"),
+    **_rows(
+        "unclean.leader.election.enable remote.log.delete.on.disable",
+        Feature(REMOVING, "lets the cluster give messages up"),
+    ),
+    # A batch in a format from before Kafka 0.11 is an error wherever it is met.
+    **_rows("message.format.version message.downconversion.enable"),
+    # These move segments to remote storage, where they are still read by the same offsets.
+    **_rows(
+        "local.retention.ms local.retention.bytes remote.copy.lag.ms remote.copy.lag.bytes "
+        "remote.log.copy.disable"
+    ),
+    **_rows(
+        "compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms "
+        "flush.messages flush.ms preallocate min.insync.replicas "
+        "leader.replication.throttled.replicas follower.replication.throttled.replicas "
+        "errors.deadletterqueue.group.enable"
+    ),
+}
+_GROUPS = {
+    **_rows("type=classic type=consumer type=streams"),
+    "type=share": Feature(COUNTING, "acknowledges single messages beyond its position"),
+    "share.isolation.level": Feature(COUNTING, "decides whether aborted records are delivered"),
+    # Without a position, a group's lag is unknown whatever this says.
+    "share.auto.offset.reset": HARMLESS,
+    # A message that a share group gives up on counts as acknowledged.
+    **_rows(
+        "share.delivery.count.limit errors.deadletterqueue.topic.name "
+        "errors.deadletterqueue.copy.record.enable"
+    ),
+    **_rows(
+        "consumer.assignment.interval.ms consumer.heartbeat.interval.ms "
+        "consumer.session.timeout.ms share.assignment.interval.ms share.heartbeat.interval.ms "
+        "share.session.timeout.ms share.partition.max.record.locks share.record.lock.duration.ms "
+        "share.renew.acknowledge.enable streams.assignment.interval.ms streams.assignor.name "
+        "streams.heartbeat.interval.ms streams.initial.rebalance.delay.ms "
+        "streams.num.standby.replicas streams.rack.aware.assignment.tags streams.session.timeout.ms"
+    ),
+}
+TABLE = FeatureTable("Kafka", ("3.9", "4.4"), _TOPICS, _GROUPS)
+
+# The highest level of `metadata.version` that each release line can run.
+_RELEASES = {
+    7: "3.3",
+    8: "3.4",
+    11: "3.5",
+    14: "3.6",
+    19: "3.7",
+    20: "3.8",
+    21: "3.9",
+    25: "4.0",
+    27: "4.1",
+    29: "4.2",
+    30: "4.3",
+    33: "4.4",
+}
+
+
+def release_of(link: Link) -> str | None:
+    """Kafka names no version, but its features give the line away. None under ZooKeeper."""
+    if not link.supports(cluster.FeatureLevels.api):
+        return None
+    supported = link.ask(cluster.FeatureLevels()).supported or []
+    levels = next((each for each in supported if each.name == "metadata.version"), None)
+    if levels is None or levels.newest < min(_RELEASES):
+        return None
+    return next((line for top, line in _RELEASES.items() if levels.newest <= top), "4.5 or newer")
+
+
+def _changed(configs: dict[str, admin.Config]) -> tuple[str, ...]:
+    return tuple(name for name, each in configs.items() if each.source != admin.BUILT_IN_DEFAULT)
+
+
+class Features:
+    """Reports nothing as hidden: counts and backups come from reading, whatever the settings.
+
+    Only a copy's safety rests on them, and `Rooms` names settings that it cannot see as a hazard.
+    """
+
+    features = TABLE
+
+    def __init__(self, client: Client, coordinators: Coordinators) -> None:
+        self._client = client
+        self._coordinators = coordinators
+
+    def topic_features(self, topic: str) -> FeaturesInUse:
+        return FeaturesInUse(_changed(self._client.visible_configs(topic)))
+
+    def group_features(self, group: str, topic: str) -> FeaturesInUse:
+        membership = self._coordinators.find(group)
+        if membership is None:
+            raise NotFoundError(f"there is no group called {group!r}")
+        settings = _changed(self._coordinators.settings(group))
+        return FeaturesInUse((f"type={membership.kind}", *settings))

@@ -1,0 +1,146 @@
+"""What retention and compaction would remove from a topic, if some copies were sent to it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from mqops.brokers.kafka import log
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.fetching import cursors_for, fetch
+from mqops.brokers.kafka.producing import partition_for
+from mqops.brokers.kafka.rules import Rules, read_rules
+from mqops.brokers.kafka.topics import Topics
+from mqops.brokers.kafka.wire import admin, packing
+from mqops.brokers.model import Limit, Message, Partition, Room, Span, Topic
+from mqops.support.errors import AuthError
+
+_REMOVING_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
+# A copy that retention may take sooner than this has no fair chance of being read.
+_SHORTEST_LIFE_MILLIS = 60_000
+
+
+@dataclass
+class _Newest:
+    """The digest of each key's newest body in one partition, as far as it has been read."""
+
+    read_to: int = 0
+    bodies: dict[bytes | None, bytes | None] = field(default_factory=dict)
+
+
+def _digest(data: bytes | None) -> bytes | None:
+    return None if data is None else sha256(data).digest()
+
+
+class Rooms:
+    def __init__(self, client: Client, topics: Topics, reader: log.Log) -> None:
+        self._client = client
+        self._topics = topics
+        self._log = reader
+        self._newest: dict[tuple[str, str | None, int], _Newest] = {}
+
+    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+        name = topic.name
+        rules = read_rules(self._client, name)
+        if any(setting not in rules.settings for setting in _REMOVING_SETTINGS):
+            unseen = (
+                f"Retention or compaction may remove messages from {name}, and this user cannot "
+                "see its settings (describe-configs)."
+            )
+            return Room(hazards=(unseen,))
+        drops, hazards, limits = [], [], []
+        # Retention takes a segment once its newest message has expired.
+        if copies and all(map(rules.has_expired, copies)):
+            drops.append(
+                f"Messages are older than the retention.ms of {name}, so Kafka would remove them "
+                "at its next check. Raise that setting first."
+            )
+        elif any(rules.has_expired(copy, _SHORTEST_LIFE_MILLIS) for copy in copies):
+            hazards.append(f"The retention.ms of {name} may remove a message within a minute.")
+        if copies and "compact" in rules.policies:
+            hazards += self._compaction_hazards(self._topics.describe_topic(name), copies)
+        most = rules.limit("retention.bytes")
+        if copies and "delete" in rules.policies and most is not None:
+            limits = self._size_limits(self._topics.describe_topic(name), rules, most, copies)
+        return Room(tuple(limits), tuple(drops), tuple(hazards))
+
+    def _size_limits(
+        self, topic: Topic, rules: Rules, most: int, copies: Sequence[Message]
+    ) -> list[Limit]:
+        needs = Counter[int | None]()
+        for copy in copies:
+            needs[partition_for(topic, copy)] += packing.size_alone(packing.encode_fields(copy))
+        is_tiered = rules.settings.get("remote.storage.enable") == "true"
+        on_disk = {} if is_tiered else self._sizes_on_disk(topic)
+        limits = []
+        for partition in topic.partitions or ():
+            number = int(partition.id)
+            if needed := needs[number] + needs[None]:
+                used = on_disk.get(number)
+                # The disk also holds what a purge left in the first segment.
+                if used is None or used + needed > most:
+                    sizes = [used, self._size_by_reading(topic, partition)]
+                    used = min((size for size in sizes if size is not None), default=None)
+                limits.append(Limit(f"retention.bytes on partition {number}", most, used, needed))
+        return limits
+
+    def _sizes_on_disk(self, topic: Topic) -> dict[int, int]:
+        sizes: dict[int, int] = {}
+        numbers = range(len(topic.partitions or ()))
+        for address, led in self._client.leaders(topic.name, numbers).items():
+            link = self._client.link(address)
+            if link.supports(admin.DescribeLogDirs.api):
+                for directory in link.ask(admin.DescribeLogDirs({topic.name: led})).directories:
+                    replicas = directory.topics.get(topic.name, {}).items()
+                    sizes |= {key: each.size for key, each in replicas if not each.is_future}
+        return sizes
+
+    def _size_by_reading(self, topic: Topic, partition: Partition) -> int | None:
+        if partition.stable_end is not None or partition.end - partition.start > log.CHEAP_OFFSETS:
+            return None
+        cursors = cursors_for(topic, [Span(partition.id, partition.start, partition.end)])
+        size = 0
+        try:
+            for stretch in fetch(self._client, topic.name, cursors):
+                size += stretch.size
+                if size > log.CHEAP_BYTES:
+                    return None
+        except AuthError:
+            return None
+        return size
+
+    def _compaction_hazards(self, topic: Topic, copies: Sequence[Message]) -> list[str]:
+        """A copy may replace its own original, but no other value of its key."""
+        bound_for: dict[int, list[Message]] = {}
+        for copy in copies:
+            if copy.key is not None:
+                bound_for.setdefault(partition_for(topic, copy) or 0, []).append(copy)
+        compacted = f"{topic.name} is compacted to the newest message of each key"
+        for number, arriving in bound_for.items():
+            present = self._newest_bodies(topic, (topic.partitions or ())[number])
+            if present is None:
+                return [f"{compacted}, and is too long, or closed to this user, to compare keys."]
+            sent: dict[bytes | None, bytes | None] = {}
+            for copy in arriving:
+                key, body = _digest(copy.key), _digest(copy.body)
+                if sent.setdefault(key, present.get(key, body)) != body:
+                    return [f"{compacted}, so a copy would replace another value of its key."]
+        return []
+
+    def _newest_bodies(
+        self, topic: Topic, partition: Partition
+    ) -> dict[bytes | None, bytes | None] | None:
+        known = self._newest.setdefault(
+            (topic.name, topic.incarnation, int(partition.id)), _Newest()
+        )
+        unread = Span(partition.id, max(partition.start, known.read_to), partition.readable_end)
+        try:
+            # Offsets say little here, since compaction has taken most of them.
+            for message in self._log.read(topic, [unread]):
+                known.bodies[_digest(message.key)] = _digest(message.body)
+                known.read_to = (message.offset or 0) + 1
+                if len(known.bodies) > log.CHEAP_OFFSETS:
+                    return None
+        except AuthError:
+            return None
+        return known.bodies

@@ -1,0 +1,233 @@
+"""The positions of share groups, whose members acknowledge single messages.
+
+Everything before a partition's start offset is done with, and that offset trails the last
+acknowledgements. Any user learns how many later offsets are done with; only one who may read the
+share coordinator's state learns which. A count is exact where none is, or each offset is a message.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka.client import Client, attempts, only
+from mqops.brokers.kafka.coordinators import Coordinators
+from mqops.brokers.kafka.fetching import partition_of
+from mqops.brokers.kafka.log import Log, Tally
+from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, Outcome, require_ok
+from mqops.brokers.kafka.wire import shares as wire
+from mqops.brokers.model import Count, Move, Progress, ResetPreview, Seek, Span, Topic
+from mqops.support.errors import ConflictError
+
+# Topic -> partition -> position. A topic that is subscribed to may have none yet.
+Positions = dict[str, dict[int, wire.SharePosition]]
+
+
+@dataclass(frozen=True)
+class _Place:
+    start: int
+    # How many offsets from `start` on are done with: at least, and at most.
+    least_done: int
+    most_done: int
+    redelivered: int | None = None
+
+
+class ShareGroups:
+    def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
+        self._client = client
+        self._coordinators = coordinators
+        self._log = log
+
+    def positions(self, group: str) -> Positions:
+        request = wire.DescribeShareOffsets({group: None})
+        found = only(self._coordinators.ask(group, request, _codes_in).groups)
+        doing = f"show the positions of the share group {group}"
+        require_ok(found.error, doing, found.message)
+        positions: Positions = {}
+        for topic in found.topics:
+            for each in topic.partitions:
+                require_ok(each.error, doing, each.message)
+            positions[topic.name] = {p.partition: p for p in topic.partitions if p.start >= 0}
+        return positions
+
+    def topics(self, group: str) -> set[str]:
+        return set(self.positions(group))
+
+    def _places(self, group: str, topic: Topic) -> dict[int, _Place]:
+        ends = {int(each.id): each.end for each in topic.partitions or ()}
+        positions = self.positions(group).get(topic.name, {})
+        # Kafka took its lag from an end that lies between the one seen before and this one.
+        later = offsets.list_offsets(self._client, topic.name, ends, [offsets.END])
+        places = {}
+        for number in positions.keys() & ends.keys():
+            start, lag = positions[number].start, positions[number].lag
+            least, most = ends[number] - start, later[number][0] - start
+            state = None
+            if lag is None or lag < 0:
+                least = 0
+            else:
+                least, most = least - lag, most - lag
+                state = self._state(group, topic, positions[number]) if least > 0 else None
+            places[number] = (
+                _place_in(state) if state else _Place(start, max(0, least), max(0, most))
+            )
+        return places
+
+    def _state(
+        self, group: str, topic: Topic, position: wire.SharePosition
+    ) -> wire.PartitionState | None:
+        """Only the partition's share coordinator answers without an error."""
+        topic_id = bytes.fromhex(topic.incarnation or "")
+        request = wire.ReadShareState(
+            group, {topic_id: {position.partition: position.leader_epoch}}
+        )
+        for address in list(self._client.brokers.values()):
+            link = self._client.link(address)
+            if link.supports(request.api):
+                state = only(only(link.ask(request).topics.values()))
+                if state.error not in COORDINATOR_MOVING:
+                    return None if state.error or state.start < 0 else state
+        return None
+
+    def _gets_aborted(self, group: str) -> bool | None:
+        level = self._coordinators.settings(group).get("share.isolation.level")
+        return None if level is None else level.value != "read_committed"
+
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+        places, gets_aborted = self._places(group, topic), self._gets_aborted(group)
+        partitions = topic.partitions or ()
+        spans = [
+            Span(p.id, places[int(p.id)].start if p.id in places else p.end, p.end)
+            for p in partitions
+        ]
+        rows = []
+        tallies = self._log.tally(topic, spans, exact, dated=True)
+        for partition, tally in zip(partitions, tallies, strict=True):
+            place = places.get(int(partition.id))
+            if place is None:
+                rows.append(Progress(Seek(partition.id, None), Count.unknown()))
+                continue
+            held = _deliverable(tally, gets_aborted)
+            lag = _undone(held, partition.end - place.start, place)
+            rows.append(
+                Progress(
+                    Seek(partition.id, place.start),
+                    lag,
+                    max(0, partition.start - place.start),
+                    tally.oldest if lag.value else None,
+                    "approximate" if place.most_done else "exact",
+                    redelivered=place.redelivered,
+                )
+            )
+        return rows
+
+    def preview_reset(
+        self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
+    ) -> ResetPreview:
+        places, gets_aborted = self._places(group, topic), self._gets_aborted(group)
+        spans = []
+        for seek in seeks:
+            place, end = places.get(int(seek.partition)), partition_of(topic, seek.partition).end
+            low, high = (
+                (0, 0) if place is None or seek.offset is None else (place.start, seek.offset)
+            )
+            spans.append(Span(seek.partition, min(low, high, end), min(max(low, high), end)))
+        moves = tuple(
+            _move(
+                seek,
+                places.get(int(seek.partition)),
+                _deliverable(tally, gets_aborted),
+                partition_of(topic, seek.partition).end,
+            )
+            for seek, tally in zip(seeks, self._log.tally(topic, spans, exact), strict=True)
+        )
+        return ResetPreview(moves)
+
+    def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
+        starts = {
+            int(seek.partition): wire.NO_POSITION if seek.offset is None else seek.offset
+            for seek in seeks
+        }
+        pieces = {
+            each: f"partition {each}: {'no position' if at < 0 else f'offset {at}'}"
+            for each, at in starts.items()
+        }
+        outcome = Outcome(f"set the positions of the share group {group}")
+        with outcome.attempting(*pieces.values()):
+            request = wire.AlterShareOffsets(group, {topic.name: starts})
+            reply = self._coordinators.ask(group, request, lambda each: [each.error])
+            results = {p.partition: p for each in reply.topics for p in each.partitions}
+            for number, piece in pieces.items():
+                result = reply if reply.error else results.get(number)
+                code = result.error if result else Code.UNKNOWN_SERVER_ERROR
+                outcome.note(piece, code, result.message if result else None)
+        outcome.conclude()
+        with outcome.attempting("reading the positions back"):
+            self._await(group, topic.name, starts)
+        outcome.conclude()
+
+    def _await(self, group: str, topic: str, starts: dict[int, int]) -> None:
+        for _ in attempts(self._client.patience):
+            stored = self.positions(group).get(topic, {})
+            if all(
+                (stored[p].start if p in stored else wire.NO_POSITION) == starts[p] for p in starts
+            ):
+                return
+        raise ConflictError("something else moved the group straight after")
+
+    def forget(self, group: str, topic: Topic) -> None:
+        request = wire.DeleteShareOffsets(group, [wire.TopicName(topic.name)])
+        reply = self._coordinators.ask(group, request, lambda each: [each.error])
+        result = reply if reply.error else only(reply.topics)
+        outcome = Outcome(f"remove the positions of the share group {group} on {topic.name}")
+        outcome.note(f"the positions on {topic.name}", result.error, result.message)
+        outcome.conclude()
+
+
+def _codes_in(reply: wire.DescribeShareOffsetsReply) -> list[int]:
+    group = only(reply.groups)
+    return [group.error, *(each.error for topic in group.topics for each in topic.partitions)]
+
+
+def _place_in(state: wire.PartitionState) -> _Place:
+    start, done, redelivered = state.start, 0, 0
+    for batch in sorted(state.batches, key=lambda each: each.first):
+        size = max(0, batch.last + 1 - max(batch.first, start))
+        if not batch.is_done:
+            redelivered += size * (batch.deliveries > 1)
+        elif batch.first <= start:
+            start += size
+        else:
+            done += size
+    return _Place(start, done, done, redelivered)
+
+
+def _deliverable(tally: Tally, gets_aborted: bool | None) -> Count:
+    """Unless told otherwise, a share group also gets the records of aborted transactions."""
+    count, aborted = tally.count, tally.cursor.aborted
+    if not aborted or gets_aborted is False:
+        return count
+    return Count((count.value or 0) + aborted, count.accuracy if gets_aborted else "upper-bound")
+
+
+def _undone(held: Count, width: int, place: _Place) -> Count:
+    """What is left of the `held` messages, in the `width` offsets from the start to the end."""
+    if not place.most_done or not held.value:
+        return held
+    left = max(0, width - place.least_done)
+    if not left or (held == Count(width) and place.least_done == place.most_done):
+        return Count(left)
+    return Count(min(held.value, left), "upper-bound")
+
+
+def _move(seek: Seek, place: _Place | None, between: Count, end: int) -> Move:
+    """A reset also forgets the acknowledgements beyond the start, so those are replayed."""
+    if place is None or seek.offset is None:
+        same = place is None and seek.offset is None
+        return Move(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
+    if seek.offset >= end > place.start:
+        return Move(seek.partition, _undone(between, end - place.start, place), Count(0))
+    again = Count(place.most_done, "upper-bound" if place.most_done else "exact")
+    if seek.offset <= place.start:
+        return Move(seek.partition, Count(0), Count.total([between, again]))
+    skipped = Count(between.value, "upper-bound") if place.most_done else between
+    return Move(seek.partition, skipped, again)

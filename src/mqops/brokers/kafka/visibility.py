@@ -1,0 +1,43 @@
+"""Whether Kafka may be leaving topics or groups out of its answers, as it does silently."""
+
+from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.refusals import Code
+from mqops.brokers.kafka.topics import LEGAL_NAME
+from mqops.brokers.kafka.wire import admin
+from mqops.support.caching import cached_property
+
+_TOPIC_ACLS = admin.Acl(admin.TOPIC_RESOURCE, None, admin.ANY, None, None, admin.ANY, admin.ANY)
+# Completes a prefix to a name that no ACL of its own is likely to cover.
+_ANY_NAME = "mqgov-any-other-topic"
+
+
+class Visibility:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @cached_property
+    def _acls(self) -> admin.DescribeAclsReply | None:
+        link = self._client.any_link()
+        offered = link.supports(admin.DescribeAcls.api)
+        return link.ask(admin.DescribeAcls(_TOPIC_ACLS)) if offered else None
+
+    @property
+    def may_hide_groups(self) -> bool:
+        """Whoever may describe the cluster is shown its ACLs, and every group."""
+        acls = self._acls
+        return acls is not None and acls.status.error == Code.CLUSTER_AUTHORIZATION_FAILED
+
+    @cached_property
+    def may_hide_topics(self) -> bool:
+        """False only if the user may describe each name that ACLs tell apart, and any other."""
+        if self.may_hide_groups:
+            return True
+        names = {_ANY_NAME}
+        for resource in self._acls.resources if self._acls else ():
+            is_prefix = resource.pattern == admin.PREFIXED
+            names.add((resource.name + _ANY_NAME * is_prefix)[:249])
+        return bool(self.hidden_among(list(filter(LEGAL_NAME.fullmatch, names))))
+
+    def hidden_among(self, topics: list[str]) -> set[str]:
+        found = self._client.metadata(topics).topics if topics else []
+        return {each.name for each in found if each.error == Code.TOPIC_AUTHORIZATION_FAILED}

@@ -1,0 +1,163 @@
+"""Messages about share groups, whose positions are kept apart from committed offsets."""
+
+from typing import Annotated
+
+from msgspec import Struct
+
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request, Since, Uuid
+from mqops.brokers.kafka.wire.groups import Assignment
+
+NO_POSITION = -1
+
+
+class ShareMember(Struct):
+    id: str
+    rack: str
+    epoch: Int32
+    client: str
+    host: str
+    subscribed_topics: list[str]
+    assignment: Assignment
+
+
+class ShareGroup(Struct):
+    error: Int16
+    message: str
+    name: str
+    state: str
+    epoch: Int32
+    assignment_epoch: Int32
+    assignor: str
+    members: list[ShareMember]
+    rights: Int32
+
+
+class ShareGroupDescribeReply(Struct):
+    throttle: Int32
+    groups: list[ShareGroup]
+
+
+class ShareGroupDescribe(Request[ShareGroupDescribeReply]):
+    api = Api(77, 1, 1, flexible_from=0)
+    groups: list[str]
+    with_rights: bool = True
+
+
+class SharePosition(Struct):
+    """`lag` is the offsets from `start` to the end, less those that are done with; or else -1."""
+
+    partition: Int32
+    start: Int64
+    leader_epoch: Int32
+    lag: Annotated[Int64 | None, Since(1)]
+    error: Int16
+    message: str
+
+
+class SharedTopic(Struct):
+    name: str
+    id: Uuid
+    partitions: list[SharePosition]
+
+
+class SharePositions(Struct):
+    group: str
+    topics: list[SharedTopic]
+    error: Int16
+    message: str
+
+
+class DescribeShareOffsetsReply(Struct):
+    throttle: Int32
+    groups: list[SharePositions]
+
+
+class DescribeShareOffsets(Request[DescribeShareOffsetsReply]):
+    """Maps each group to its topics, or to None for all that the user may describe."""
+
+    api = Api(90, 0, 1, flexible_from=0)
+    groups: dict[str, dict[str, list[Int32]] | None]
+
+
+class AlteredPartition(Struct):
+    partition: Int32
+    error: Int16
+    message: str
+
+
+class AlteredTopic(Struct):
+    name: str
+    id: Uuid
+    partitions: list[AlteredPartition]
+
+
+class AlterShareOffsetsReply(Struct):
+    throttle: Int32
+    error: Int16
+    message: str
+    topics: list[AlteredTopic]
+
+
+class AlterShareOffsets(Request[AlterShareOffsetsReply]):
+    """Creates the group if need be, and forgets every acknowledgement on these partitions."""
+
+    api = Api(91, 0, 0, flexible_from=0)
+    group: str
+    topics: dict[str, dict[Int32, Int64]]
+
+
+class ForgottenTopic(Struct):
+    name: str
+    id: Uuid
+    error: Int16
+    message: str
+
+
+class DeleteShareOffsetsReply(Struct):
+    throttle: Int32
+    error: Int16
+    message: str
+    topics: list[ForgottenTopic]
+
+
+class TopicName(Struct):
+    name: str
+
+
+class DeleteShareOffsets(Request[DeleteShareOffsetsReply]):
+    api = Api(92, 0, 0, flexible_from=0)
+    group: str
+    topics: list[TopicName]
+
+
+class StateBatch(Struct):
+    first: Int64
+    last: Int64
+    state: Int8
+    deliveries: Int16
+
+    @property
+    def is_done(self) -> bool:
+        """Acknowledged, or given up on."""
+        return self.state in (2, 4)
+
+
+class PartitionState(Struct):
+    partition: Int32
+    error: Int16
+    message: str
+    epoch: Int32
+    start: Int64
+    batches: list[StateBatch]
+
+
+class ReadShareStateReply(Struct):
+    topics: dict[Uuid, list[PartitionState]]
+
+
+class ReadShareState(Request[ReadShareStateReply]):
+    """Needs cluster-action. Maps one partition to its stored leader epoch; a higher one writes."""
+
+    api = Api(84, 0, 0, flexible_from=0)
+    group: str
+    topics: dict[Uuid, dict[Int32, Int32]]
