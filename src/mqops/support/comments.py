@@ -11,8 +11,9 @@ from collections.abc import Iterator
 
 import yaml
 
-from mqops.support.documents import Loader, as_yaml
+from mqops.support.documents import Loader
 from mqops.support.spelling import fold
+from mqops.support.yaml_text import as_yaml
 
 KeyPath = tuple[str, ...]
 

@@ -3,19 +3,18 @@
 An error names the line and never quotes it, because the line may hold a password.
 """
 
-import re
 from typing import Any
 
 import yaml
 
 from mqops.support.errors import LocalIOError
+from mqops.support.yaml_text import INVISIBLE, Flaw, as_yaml, find_flaw, json_flaw
 
 MAX_DEPTH = 64
 MAX_NODES = 1_000_000
 
 Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper: type[yaml.SafeDumper] = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
-_JSON_ESCAPE = re.compile(r"\\\\|\\u((?i:d[89ab][0-9a-f]{2}))\\u((?i:d[c-f][0-9a-f]{2}))")
 _MERGE_TAG = "tag:yaml.org,2002:merge"
 
 
@@ -25,6 +24,18 @@ class _TextDatesLoader(Loader):  # type: ignore[misc, valid-type]
 
 _TextDatesLoader.add_constructor(
     "tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node)
+)
+
+
+class _QuotingDumper(_Dumper):  # type: ignore[misc, valid-type]
+    """Quotes text with an invisible character, which `parse` might refuse otherwise."""
+
+
+_QuotingDumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, '"' if INVISIBLE.search(text) else None
+    ),
 )
 
 
@@ -71,21 +82,15 @@ def _check_nodes(root: yaml.Node, source: str) -> None:
     raise _malformed(source, None, f"it expands to over {MAX_NODES:,} values")
 
 
-def _joined_surrogates(match: re.Match[str]) -> str:
-    """JSON writes a character beyond U+FFFF as two escapes, which YAML refuses."""
-    if not match[1]:
-        return match[0]
-    return bytes.fromhex(match[1] + match[2]).decode("utf-16-be")
+def _flawed(source: str, flaw: Flaw) -> LocalIOError:
+    return LocalIOError(f"{source}, line {flaw.line}: {flaw.problem}", suggestion=flaw.fix)
 
 
-def as_yaml(text: str) -> str:
-    is_json = text.lstrip().startswith(("{", "["))
-    return _JSON_ESCAPE.sub(_joined_surrogates, text) if is_json else text
-
-
-def parse_all(text: str, source: str) -> list[Any]:
-    """Every non-empty document of a YAML stream. JSON is YAML too."""
-    text = as_yaml(text)
+def parse_all(written: str, source: str) -> list[Any]:
+    """Every non-empty document of a YAML stream, or the one of a JSON file."""
+    if flaw := find_flaw(written):
+        raise _flawed(source, flaw)
+    text = as_yaml(written)
     try:
         _check_nesting(text, source)
         loader = _TextDatesLoader(text)
@@ -95,10 +100,16 @@ def parse_all(text: str, source: str) -> list[Any]:
             _check_nodes(node, source)
             documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
+        if flaw := json_flaw(written):
+            raise _flawed(source, flaw) from None
         line = error.problem_mark.line if error.problem_mark else None
         constructing = isinstance(error, yaml.constructor.ConstructorError)
         problem = "unknown tag or unusable key" if constructing else str(error.problem)
         raise _malformed(source, line, f"not valid YAML: {problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, text.find(chr(max(0, error.character))))
+        problem = f"not valid YAML: it holds the control character U+{error.character:04X}"
+        raise _malformed(source, line, problem) from None
     except (yaml.YAMLError, ValueError):
         raise _malformed(source, None, "not valid YAML: an unreadable character or value") from None
     return [document for document in documents if document is not None]
@@ -116,4 +127,4 @@ def parse(text: str, source: str) -> Any:
 
 
 def dump(document: object) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(document, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)

@@ -15,6 +15,7 @@ import yaml
 
 from mqops.support.errors import MqopsError, UsageError, ValidationError
 from mqops.support.times import parse_duration
+from mqops.support.yaml_text import Flaw, as_yaml, find_flaw, json_flaw
 
 MAX_DEPTH = 16
 MAX_SETTINGS = 200_000
@@ -170,14 +171,18 @@ class Setting:
         return number
 
 
-def parse_settings(text: str, source: str, directory: Path) -> Setting:
-    """Read YAML, or JSON, which is a subset of it."""
+def parse_settings(written: str, source: str, directory: Path) -> Setting:
+    """Read YAML or JSON."""
+    if flaw := find_flaw(written):
+        raise _flawed(source, flaw)
+    text = as_yaml(written)
     try:
         documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
     except RecursionError:
         raise ValidationError(f"{source}: nested too deeply") from None
     except yaml.YAMLError as error:
-        raise _syntax_error(error, text, source) from None
+        flaw = json_flaw(written)
+        raise _flawed(source, flaw) if flaw else _syntax_error(error, text, source) from None
     if len(documents) > 1:
         raise ValidationError(
             f"{source}:{documents[1].start_mark.line + 1}: a second YAML document starts here",
@@ -186,6 +191,10 @@ def parse_settings(text: str, source: str, directory: Path) -> Setting:
     if not documents:
         return Setting(None, "", source, directory=directory)
     return _TreeBuilder(source, directory).build(documents[0], "", documents[0], 0)
+
+
+def _flawed(source: str, flaw: Flaw) -> ValidationError:
+    return ValidationError(f"{source}:{flaw.line}: {flaw.problem}", suggestion=flaw.fix)
 
 
 def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> ValidationError:
@@ -197,9 +206,6 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> ValidationEr
         problem = "it holds a control character"
     if "alias" in problem or "tag" in problem:
         problem = "a value starts with * or !"
-    elif pasted := re.search("(?m)(^ *|:)\xa0", text):
-        line = text.count("\n", 0, pasted.end()) + 1
-        problem = "it holds a no-break space where a plain space belongs"
     return ValidationError(
         f"{source}:{line}: not valid YAML: {problem}",
         suggestion="Indent with spaces, and quote values that start with * > # : or !.",
