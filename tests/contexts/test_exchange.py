@@ -1,4 +1,7 @@
 import json
+import shlex
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -93,6 +96,8 @@ def test_a_jks_store_comes_with_the_way_to_convert_it(tmp_path):
         ("= SASL_SSL", "= TLS", "security.protocol"),
         ("required \\", "required \\ ", "stands alone"),
         ('"ops"', '"{{ CLUSTER_API_KEY }}"', "placeholder"),
+        ('"ops"', "\u201cops\u201d", "curly quotes"),
+        ("acks=all", "ssl.ca.pem=-----BEGIN CERTIFICATE-----\nAAAA", "ssl.ca.pem is not whole"),
         ("ca.pem", r"C:\users\ca.pem", "line 9"),
         ("acks=all", "bootstrap.servers=k1.test:port", "not an address"),
     ],
@@ -101,6 +106,75 @@ def test_properties_that_would_be_misread_are_refused(tmp_path, old, new, compla
     refusal = importing(tmp_path / "a.properties", PROPERTIES.replace(old, new), *ENCRYPTED)
     assert complaint in refusal.error["message"]
     assert state_files() == [False, False]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'security.protocol="SASL_SSL"',
+        "security.protocol = 'sasl_ssl'  # as in production",
+        "security.protocol\xa0=\xa0SASL_SSL",
+        "security.protocol=${env:PROTOCOL}",
+        "security.protocol=${UNSET:SASL_SSL}",
+    ],
+)
+def test_a_value_as_people_write_it(tmp_path, monkeypatch, line):
+    monkeypatch.setenv("PROTOCOL", "SASL_SSL")
+    text = PROPERTIES.replace("security.protocol = SASL_SSL", line)
+    assert importing(tmp_path / "a.properties", text, *ENCRYPTED).status == 0
+    assert (saved("a")["kafkaTls"], saved("a")["kafkaSaslMechanism"]) == (True, "SCRAM-SHA-512")
+
+
+def with_login(user, password):
+    jaas = f'sasl.jaas.config=Module required username="{user}" password="{password}";'
+    return f"bootstrap.servers=k1.test\nsecurity.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{jaas}\n"
+
+
+def test_a_variable_fills_a_placeholder_and_the_registry_may_inherit_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("API_SECRET", 'a"b ${c};')
+    text = with_login("$ConnectionString", "${API_SECRET}")
+    text += "schema.registry.url=https://r.test\nbasic.auth.credentials.source=SASL_INHERIT"
+    result = importing(tmp_path / "a.properties", text, *ENCRYPTED).data
+    assert result["warnings"] == ["sasl.jaas.config was filled in from the variable API_SECRET."]
+    values = values_of("a")
+    assert values["username"] == values["kafkaSchemaRegistryUsername"] == "$ConnectionString"
+    assert values["password"] == values["kafkaSchemaRegistryPassword"] == 'a"b ${c};'
+
+
+@pytest.mark.parametrize(
+    ("password", "named"),
+    [
+        ("${env:API_SECRET}", "the variable API_SECRET, which is not set"),
+        ("$API_SECRET", "the variable API_SECRET, which is not set"),
+        ("${file:/etc/kafka/secrets:key}", "${file:/etc/kafka/secrets:key}"),
+        ("<API secret>", "<API secret>"),
+        (f"${{{PASSPHRASE}}}", PASSPHRASE),
+        ("pri${va}te", "holds a placeholder, not"),
+    ],
+)
+def test_any_other_placeholder_is_named(tmp_path, password, named):
+    refusal = importing(tmp_path / "a.properties", with_login("ops", password), *ENCRYPTED)
+    assert named in refusal.error["message"]
+    assert state_files() == [False, False]
+
+
+@pytest.mark.parametrize("mechanism", ["AWS_MSK_IAM", "OAUTHBEARER"])
+def test_msk_iam_comes_with_a_command_that_works(tmp_path, monkeypatch, mechanism):
+    text = f"""bootstrap.servers=b-1.shop.c2.kafka.eu-west-1.amazonaws.com.test:9098
+    security.protocol=SASL_SSL
+    sasl.mechanism={mechanism}
+    sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required awsProfileName="prod";"""
+    [way] = importing(tmp_path / "NAME.properties", text).data["warnings"]
+    assert mqgov(*shlex.split(way.partition("&& mqgov ")[2])).status == 0
+    assert saved("NAME")["kafkaSaslMechanism"] == "OAUTHBEARER"
+    (tmp_path / "aws_msk_iam_sasl_signer.py").write_text(
+        "class MSKAuthTokenProvider:\n"
+        "    generate_auth_token_from_profile = lambda *given: ('/'.join(given), 0)"
+    )
+    arguments = shlex.split(saved("NAME")["kafkaTokenCommand"])[1:]
+    assert (
+        subprocess.check_output([sys.executable, *arguments], cwd=tmp_path) == b"eu-west-1/prod\n"
+    )
 
 
 def test_a_nats_cli_context(tmp_path, home):

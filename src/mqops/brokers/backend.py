@@ -69,7 +69,10 @@ class Connection:
         return self.values.get(key) is True
 
     def tls_files(self, key_prefix: str) -> TlsFiles:
-        keys = ("CaCertFile", "ClientCertFile", "ClientKeyFile")
+        keys = (
+            *("CaCertFile", "ClientCertFile", "ClientKeyFile"),
+            *("CaCertPem", "ClientCertPem", "ClientKeyPem", "ClientKeyPassword"),
+        )
         return TlsFiles(*(self.text(key_prefix + key) or None for key in keys))
 
 

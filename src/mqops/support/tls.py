@@ -4,11 +4,12 @@ The chain and the host name are verified first, then the pin, all inside the han
 with the wrong key never receives a byte of ours.
 """
 
+import os
 import ssl
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NoReturn
 
+from mqops.support import pem
 from mqops.support.addresses import Address
 from mqops.support.errors import AuthError, CredentialStoreError, UsageError, ValidationError
 from mqops.support.files import read_text
@@ -17,11 +18,26 @@ from mqops.support.pins import PinStore
 
 @dataclass(frozen=True)
 class TlsFiles:
-    """Paths of PEM files. With no `ca`, the system's authorities are trusted."""
+    """Paths of PEM files, or in place of each the PEM itself.
+
+    With no authority given, the system's are trusted.
+    """
 
     ca: str | None = None
     cert: str | None = None
     key: str | None = None
+    ca_pem: str | None = None
+    cert_pem: str | None = None
+    key_pem: str | None = field(default=None, repr=False)
+    key_password: str | None = field(default=None, repr=False)
+
+    @property
+    def has_cert(self) -> bool:
+        return bool(self.cert or self.cert_pem)
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self.key or self.key_pem)
 
 
 def client_context(
@@ -30,11 +46,12 @@ def client_context(
     """`port` names the pinned port where the socket cannot: under asyncio, or through a proxy."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    if tls.ca:
-        _trust(context, tls.ca)
+    _refuse_both(tls)
+    if tls.ca or tls.ca_pem:
+        _trust(context, tls)
     else:
         context.load_default_certs()
-    if tls.cert or tls.key:
+    if tls.has_cert or tls.has_key:
         _identify(context, tls)
     if pins is not None:
         _pin(context, pins, port)
@@ -56,36 +73,77 @@ def handshake_error(address: object, error: ssl.SSLError) -> AuthError:
     )
 
 
-def _trust(context: ssl.SSLContext, path: str) -> None:
-    pem = read_text(Path(path).expanduser()).encode("ascii", "ignore").decode()
+def _refuse_both(tls: TlsFiles) -> None:
+    for flag, file, inline in (
+        ("--ca-cert", tls.ca, tls.ca_pem),
+        ("--client-cert", tls.cert, tls.cert_pem),
+        ("--client-key", tls.key, tls.key_pem),
+    ):
+        if file and inline:
+            raise UsageError(
+                f"both {flag} and {flag}-pem are set",
+                suggestion=f"Remove one, such as with: mqgov ctx set NAME --keep {flag}-pem ''",
+            )
+
+
+def _trust(context: ssl.SSLContext, tls: TlsFiles) -> None:
     try:
-        context.load_verify_locations(cadata=pem)
+        text = read_text(Path(tls.ca).expanduser()) if tls.ca else pem.as_file(tls.ca_pem or "")
+        context.load_verify_locations(cadata=text.encode("ascii", "ignore").decode())
     except (ssl.SSLError, ValueError):
         raise ValidationError(
-            f"the CA file {path} holds no PEM certificate",
-            suggestion="Give a file with a '-----BEGIN CERTIFICATE-----' block.",
+            f"{f'the CA file {tls.ca}' if tls.ca else '--ca-cert-pem'} holds no PEM certificate",
+            suggestion="Give one with a '-----BEGIN CERTIFICATE-----' block.",
         ) from None
 
 
 def _identify(context: ssl.SSLContext, tls: TlsFiles) -> None:
-    if not (tls.cert and tls.key):
+    if not (tls.has_cert and tls.has_key):
         raise UsageError(
             "a client certificate and its key go together", suggestion="Give both files."
         )
 
-    def refuse_to_prompt() -> NoReturn:
-        raise OSError("the key is encrypted")
+    def password() -> str:
+        """Without this, OpenSSL would prompt."""
+        if not tls.key_password:
+            raise OSError("the key is encrypted")
+        return tls.key_password
 
     try:
-        context.load_cert_chain(
-            Path(tls.cert).expanduser(), Path(tls.key).expanduser(), refuse_to_prompt
-        )
-    except OSError as error:
+        if tls.cert and tls.key:
+            context.load_cert_chain(
+                Path(tls.cert).expanduser(), Path(tls.key).expanduser(), password
+            )
+        else:
+            _load_inline(context, tls)
+    except (OSError, ValueError, TypeError) as error:
         raise CredentialStoreError(
-            f"cannot load the client certificate {tls.cert} with the key {tls.key}",
-            cause=error.strerror or str(error),
-            suggestion="Both must be readable PEM files that belong together, the key unencrypted.",
+            f"cannot load the client certificate {tls.cert or 'of the context'} "
+            f"with the key {tls.key or 'that is stored'}",
+            cause=getattr(error, "strerror", None) or str(error),
+            suggestion="Both must be readable PEM that belongs together, and the key unencrypted "
+            "unless its password is set.",
         ) from None
+
+
+def _load_inline(context: ssl.SSLContext, tls: TlsFiles) -> None:
+    """`ssl` takes a key only from a file, so that is encrypted with a password that is not kept."""
+    import tempfile
+
+    from cryptography.hazmat.primitives import serialization as formats
+
+    cert, key = (
+        (read_text(Path(path).expanduser()) if path else pem.as_file(inline or "")).encode()
+        for path, inline in ((tls.cert, tls.cert_pem), (tls.key, tls.key_pem))
+    )
+    password = tls.key_password.encode() if tls.key_password and b"ENCRYPTED" in key else None
+    once = os.urandom(32).hex().encode()
+    sealed = formats.load_pem_private_key(key, password).private_bytes(
+        formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.BestAvailableEncryption(once)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "identity.pem").write_bytes(sealed + cert)
+        context.load_cert_chain(Path(folder, "identity.pem"), password=once)
 
 
 def _pin(context: ssl.SSLContext, pins: PinStore, port: int | None) -> None:

@@ -52,7 +52,7 @@ class Client:
         self._connection = connection
         self._warnings = warnings
         self._files = connection.tls_files("kafka")
-        if bool(self._files.cert) != bool(self._files.key):
+        if self._files.has_cert != self._files.has_key:
             raise errors.UsageError(
                 "a client certificate and its key go together",
                 suggestion="Give both --client-cert and --client-key.",

@@ -1,6 +1,7 @@
 """Speaks to a schema registry with Confluent's API: replies as types, refusals as our errors."""
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit
 
@@ -11,7 +12,6 @@ from mqops.support import errors
 from mqops.support.addresses import parse_address
 from mqops.support.caching import cached_property
 from mqops.support.redaction import redact_url, remember
-from mqops.support.tls import TlsFiles
 
 if TYPE_CHECKING:
     from mqops.support.http import HttpClient, Query, Reply
@@ -59,13 +59,14 @@ class RegistryApi:
 
         connection = self._connection
         files = connection.tls_files("kafka")
-        authorities = connection.text("kafkaSchemaRegistryCaFile") or files.ca
+        if authorities := connection.text("kafkaSchemaRegistryCaFile"):
+            files = replace(files, ca=authorities, ca_pem=None)
         login = basic_auth(self._user, self._password) if self._user or self._password else {}
         return HttpClient(
             self._url,
             timeout=connection.timeout,
             headers={"Accept": f"{_MEDIA_TYPE}, application/json", **login},
-            tls=TlsFiles(authorities, files.cert, files.key),
+            tls=files,
             pins=connection.pins,
         )
 

@@ -42,6 +42,16 @@ SPEC = BackendSpec(
             "command",
         ),
         *tls_settings("kafka", "KAFKA"),
+        Setting("kafkaCaCertPem", "--ca-cert-pem", "Authorities to trust, as PEM text."),
+        Setting("kafkaClientCertPem", "--client-cert-pem", "Client certificate, as PEM text."),
+        Setting("kafkaClientKeyPem", "--client-key-pem", "Its key, as PEM on one line.", "secret"),
+        Setting(
+            "kafkaClientKeyPassword",
+            "--client-key-password",
+            "Password of an encrypted client key.",
+            "secret",
+            "KAFKA_CLIENT_KEY_PASSWORD",
+        ),
         Setting(
             "kafkaSchemaRegistryUrl",
             "--schema-registry-url",

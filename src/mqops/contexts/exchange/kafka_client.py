@@ -5,19 +5,26 @@ import shlex
 from pathlib import Path
 
 from mqops.brokers.backend import SettingValue
+from mqops.contexts.exchange.client_values import ClientValues
 from mqops.contexts.exchange.imported import Imported, beside
-from mqops.contexts.exchange.properties import parse_properties
 from mqops.contexts.model import Context
 from mqops.contexts.settings import as_list
+from mqops.support import pem
 from mqops.support.errors import NotSupportedError, ValidationError
 
 _TELLTALE = re.compile(r"(?im)^[ \t]*(bootstrap\.servers|security\.protocol|sasl\.|ssl\.)")
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
-_JAAS_OPTION = re.compile(
-    r"""\b(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"""
-)
-_PLACEHOLDER = re.compile(r"\$\{[^}]+\}|\{\{.+\}\}")
+_MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com")
+# For a store that is not PEM: what openssl extracts from it, and the flags that then take that.
+_CONVERSIONS = {
+    "ssl.truststore": ("-nokeys -out ca.pem", "--ca-cert ca.pem"),
+    "ssl.keystore": ("-nodes -out client.pem", "--client-cert client.pem --client-key client.pem"),
+    "schema.registry.ssl.truststore": (
+        "-nokeys -out registry-ca.pem",
+        "--schema-registry-ca-cert registry-ca.pem",
+    ),
+}
 
 Settings = dict[str, SettingValue]
 
@@ -28,118 +35,158 @@ def is_client_properties(path: Path, text: str) -> bool:
 
 def read_client_properties(path: Path, text: str, brokers: list[str]) -> Imported:
     """`brokers` stands in for `bootstrap.servers`, which such files often leave to a flag."""
-    reader = _Reader(path, text)
-    listed = as_list(reader.take("bootstrap.servers", "metadata.broker.list"))
-    if not (brokers or listed):
+    values = ClientValues(path, text)
+    brokers = brokers or as_list(values.take("bootstrap.servers", "metadata.broker.list"))
+    if not brokers:
         raise ValidationError(
             f"{path} has no bootstrap.servers", suggestion="Add --brokers host:port to the command."
         )
-    protocol = reader.take("security.protocol").upper() or "PLAINTEXT"
+    protocol = values.take("security.protocol").upper() or "PLAINTEXT"
     if protocol not in _PROTOCOLS:
         raise ValidationError(
             f"{path}: security.protocol is not one that Kafka has",
             suggestion=f"Use one of: {', '.join(_PROTOCOLS)}.",
         )
-    settings: Settings = {"kafkaBrokers": [each.split("://")[-1] for each in brokers or listed]}
+    settings: Settings = {"kafkaBrokers": [each.split("://")[-1] for each in brokers]}
     if protocol.endswith("SSL"):
-        settings |= reader.tls()
+        settings |= _tls(values)
     if protocol.startswith("SASL"):
-        settings |= reader.sasl()
-    settings |= reader.registry()
+        settings |= _sasl(values, brokers)
+    if protocol == "SASL_PLAINTEXT":
+        values.warnings.append("mqgov logs in only over TLS: give it a SASL_SSL port, and --tls.")
+    settings |= _registry(values, settings)
     context = Context(path.stem, "kafka", {key: value for key, value in settings.items() if value})
-    return Imported([context], sorted(reader.left), reader.warnings)
+    return Imported([context], sorted(values.left), values.warnings)
 
 
-class _Reader:
-    def __init__(self, path: Path, text: str) -> None:
-        self._path = path
-        entries = parse_properties(text, str(path))
-        self.left = {key.lower(): value.strip() for key, value in entries.items()}
-        self.warnings: list[str] = []
-        # A stray line may be a piece of a password, and ignored keys are printed.
-        strays = [key for key in self.left if not re.fullmatch(r"[a-z_]+(\.[\w-]+)+|acks", key)]
-        if {"username", "password"} & set(strays):
-            raise ValidationError(
-                f"{path}: a line of sasl.jaas.config stands alone",
-                suggestion="End each line before it with a backslash, and no space after that.",
-            )
-        self.left = {key: value for key, value in self.left.items() if key not in strays}
-        if strays:
-            self.warnings.append(f"Lines that hold no dotted key were ignored: {len(strays)}.")
+def _tls(values: ClientValues) -> Settings:
+    if values.left.get("ssl.endpoint.identification.algorithm", "https").lower() != "https":
+        values.warnings.append("The file turns off the check of host names; mqgov never does.")
+    if values.peek("ssl.ca.location") == "probe":  # librdkafka's word for the system's authorities
+        values.take("ssl.ca.location")
+    ca = _inline(values, "CERTIFICATE", "ssl.truststore.certificates", "ssl.ca.pem")
+    cert = _inline(values, "CERTIFICATE", "ssl.keystore.certificate.chain", "ssl.certificate.pem")
+    key = _inline(values, "PRIVATE KEY", "ssl.keystore.key", "ssl.key.pem")
+    settings: Settings = {"kafkaTls": True}
+    identity = "" if cert or key else _pem_store(values, "ssl.keystore")
+    if ca:
+        settings["kafkaCaCertPem"] = ca
+    else:
+        trusted = _file(values, "ssl.ca.location") or _pem_store(values, "ssl.truststore")
+        settings["kafkaCaCertFile"] = trusted
+    if cert:
+        settings["kafkaClientCertPem"] = cert
+    else:
+        settings["kafkaClientCertFile"] = _file(values, "ssl.certificate.location") or identity
+    if key:
+        settings["kafkaClientKeyPem"] = key
+    else:
+        settings["kafkaClientKeyFile"] = _file(values, "ssl.key.location") or identity
+    if key or settings["kafkaClientKeyFile"]:
+        settings["kafkaClientKeyPassword"] = values.take_secret("ssl.key.password")
+    for store, inline in (("truststore", ca), ("keystore", key)):
+        if inline and values.peek(f"ssl.{store}.type").upper() == "PEM":
+            values.take(f"ssl.{store}.type")
+    return settings
 
-    def take(self, *keys: str) -> str:
-        values = [(key, self.left.pop(key)) for key in keys if key in self.left]
-        for key, value in values:
-            if _PLACEHOLDER.search(value):
-                raise ValidationError(
-                    f"{self._path}: {key} holds a placeholder, not a value",
-                    suggestion="Fill it in, or remove the line and give it with: mqgov ctx set",
-                )
-        return next((value for _, value in values if value), "")
 
-    def tls(self) -> Settings:
-        trusted = self._store("truststore", "-nokeys -out ca.pem", "--ca-cert ca.pem")
-        identity = self._store(
-            "keystore", "-nodes -out client.pem", "--client-cert client.pem --client-key client.pem"
+def _inline(values: ClientValues, label: str, *keys: str) -> str:
+    """Only the blocks with that label, so that a key among the certificates is never kept."""
+    name = next((key for key in keys if values.left.get(key)), None)
+    try:
+        return pem.on_one_line(values.take(name).replace("\\n", "\n"), label) if name else ""
+    except ValueError as error:
+        raise ValidationError(
+            f"{values.path}: {name} {error}",
+            suggestion="Give it from -----BEGIN to -----END, and end each line but the last "
+            "with a backslash.",
+        ) from None
+
+
+def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
+    mechanism = values.take("sasl.mechanism", "sasl.mechanisms").upper() or "GSSAPI"
+    uses_iam = any("software.amazon.msk" in value for value in values.left.values())
+    if mechanism == "AWS_MSK_IAM" or (mechanism == "OAUTHBEARER" and uses_iam):
+        values.warnings.append(_way_to_msk(values, brokers))
+        return {"kafkaSaslMechanism": "OAUTHBEARER"}
+    if mechanism not in _MECHANISMS:
+        raise NotSupportedError(
+            f"{values.path} logs in with {mechanism[:40]}, which mqgov lacks",
+            suggestion=f"Set sasl.mechanism to one of: {', '.join(_MECHANISMS)}.",
         )
-        if self.left.get("ssl.endpoint.identification.algorithm", "https").lower() != "https":
-            self.warnings.append("The file turns off the check of host names; mqgov never does.")
-        return {
-            "kafkaTls": True,
-            "kafkaCaCertFile": self._file("ssl.ca.location") or trusted,
-            "kafkaClientCertFile": self._file("ssl.certificate.location") or identity,
-            "kafkaClientKeyFile": self._file("ssl.key.location") or identity,
-        }
+    if mechanism == "OAUTHBEARER":
+        values.warnings.append("OAUTHBEARER needs a program: see --token-command of 'ctx set'.")
+        return {"kafkaSaslMechanism": mechanism}
+    options = values.take_jaas_options("username", "password")
+    return {
+        "kafkaSaslMechanism": mechanism,
+        "username": options.get("username") or values.take("sasl.username"),
+        "password": options.get("password") or values.take_secret("sasl.password"),
+    }
 
-    def sasl(self) -> Settings:
-        mechanism = self.take("sasl.mechanism", "sasl.mechanisms").upper() or "GSSAPI"
-        if mechanism not in _MECHANISMS:
-            raise NotSupportedError(
-                f"{self._path} logs in with {mechanism[:40]}, which mqgov lacks",
-                suggestion=f"Set sasl.mechanism to one of: {', '.join(_MECHANISMS)}.",
-            )
-        if mechanism == "OAUTHBEARER":
-            self.warnings.append("OAUTHBEARER needs a program: see --token-command of 'ctx set'.")
-            return {"kafkaSaslMechanism": mechanism}
-        options = {
-            name.lower(): re.sub(r"\\(.)", r"\1", double or single) or bare
-            for name, double, single, bare in _JAAS_OPTION.findall(self.take("sasl.jaas.config"))
-        }
-        return {
-            "kafkaSaslMechanism": mechanism,
-            "username": self.take("sasl.username") or options.get("username", ""),
-            "password": self.take("sasl.password") or options.get("password", ""),
-        }
 
-    def registry(self) -> Settings:
-        urls = as_list(self.take("schema.registry.url"))
-        if not urls:
-            return {}
-        if len(urls) > 1:
-            self.warnings.append("Only the first schema.registry.url is used.")
-        self.take("basic.auth.credentials.source", "schema.registry.basic.auth.credentials.source")
-        login = self.take("schema.registry.basic.auth.user.info", "basic.auth.user.info")
-        user, _, password = login.partition(":")
-        return {
-            "kafkaSchemaRegistryUrl": urls[0],
-            "kafkaSchemaRegistryUsername": user,
-            "kafkaSchemaRegistryPassword": password,
-        }
+def _way_to_msk(values: ClientValues, brokers: list[str]) -> str:
+    """The command is only shown: a program is run only if someone has typed it."""
+    region = _MSK_REGION.search(",".join(brokers))
+    options = values.take_jaas_options("awsrolearn", "awsprofilename")
+    function, arguments = "generate_auth_token", [region[1] if region else "REGION"]
+    for option, suffix in (("awsrolearn", "_from_role_arn"), ("awsprofilename", "_from_profile")):
+        if re.fullmatch(r"[\w+=,.@:/-]+", options.get(option, "")):
+            function, arguments = function + suffix, [*arguments, options[option]]
+            break
+    call = f"""{function}("{'", "'.join(arguments)}")"""
+    code = f"from aws_msk_iam_sasl_signer import MSKAuthTokenProvider as m; print(m.{call}[0])"
+    quoted = f"python3 -c '{code}'".replace('"', '\\"')
+    return (
+        "MSK takes an IAM login as OAUTHBEARER, with a token that AWS's signer makes. Run: pip "
+        "install aws-msk-iam-sasl-signer-python && mqgov ctx set NAME --keep --token-command "
+        f'"{quoted}"'
+    )
 
-    def _file(self, key: str) -> str:
-        return beside(self._path, self.take(key))
 
-    def _store(self, store: str, extract: str, flags: str) -> str:
-        """The path of a PEM store. For any other kind, says how to convert it."""
-        location = self.left.get(f"ssl.{store}.location")
-        if location and self.left.get(f"ssl.{store}.type", "").upper() == "PEM":
-            self.take(f"ssl.{store}.type")
-            return self._file(f"ssl.{store}.location")
-        if location:
-            self.warnings.append(
-                f"The {store} is not PEM, so it was left out. Convert it: keytool -importkeystore "
-                f"-srckeystore {shlex.quote(location)} -destkeystore {store}.p12 -deststoretype "
-                f"PKCS12 && openssl pkcs12 -in {store}.p12 {extract}. Then run: "
-                f"mqgov ctx set NAME --keep {flags}"
-            )
+def _registry(values: ClientValues, broker: Settings) -> Settings:
+    urls = as_list(values.take("schema.registry.url"))
+    if not urls:
+        return {}
+    if len(urls) > 1:
+        values.warnings.append("Only the first schema.registry.url is used.")
+    source = values.take(*_with_prefix("basic.auth.credentials.source")).upper()
+    user = password = ""
+    if source == "SASL_INHERIT":
+        user, password = str(broker.get("username", "")), str(broker.get("password", ""))
+    elif source != "URL":
+        user, _, password = values.take_secret(*_with_prefix("basic.auth.user.info")).partition(":")
+    return {
+        "kafkaSchemaRegistryUrl": urls[0],
+        "kafkaSchemaRegistryUsername": user,
+        "kafkaSchemaRegistryPassword": password,
+        "kafkaSchemaRegistryCaFile": _file(values, "schema.registry.ssl.ca.location")
+        or _pem_store(values, "schema.registry.ssl.truststore"),
+    }
+
+
+def _with_prefix(key: str) -> tuple[str, str]:
+    return f"schema.registry.{key}", key
+
+
+def _file(values: ClientValues, key: str) -> str:
+    return beside(values.path, values.take(key))
+
+
+def _pem_store(values: ClientValues, store: str) -> str:
+    """The path of a PEM store. For any other kind, says how to convert it."""
+    location = values.peek(f"{store}.location")
+    if not location:
         return ""
+    kind = values.peek(f"{store}.type").upper()
+    if kind == "PEM" or (not kind and location.lower().endswith((".pem", ".crt"))):
+        values.take(f"{store}.type")
+        return _file(values, f"{store}.location")
+    name, (extract, flags) = store.rpartition(".")[2], _CONVERSIONS[store]
+    values.warnings.append(
+        f"The {name} is not PEM, so it was left out. Convert it: keytool -importkeystore "
+        f"-srckeystore {shlex.quote(location)} -destkeystore {name}.p12 -deststoretype "
+        f"PKCS12 && openssl pkcs12 -in {name}.p12 {extract}. Then run: "
+        f"mqgov ctx set NAME --keep {flags}"
+    )
+    return ""

@@ -1,0 +1,114 @@
+"""The values of a Kafka `client.properties`, as people write them: quoted, or as placeholders.
+
+A value is taken out as it is used, so what is left at the end is what was not honoured.
+"""
+
+import os
+import re
+from pathlib import Path
+
+from mqops.contexts.exchange.properties import parse_properties
+from mqops.support.errors import ValidationError
+
+_KEY = re.compile(r"[a-z_][a-z0-9_]*(\.[\w-]+)+|acks|debug|partitioner|retries")
+_QUOTED = re.compile(r"""["'\u201c\u2018](.*)["'\u201d\u2019];?""", re.DOTALL)
+_TRAILING_COMMENT = re.compile(r"\s+#.*")
+_JAAS_OPTION = re.compile(
+    r"""\b(\w+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"""
+)
+# Event Hubs' user really is `$ConnectionString`.
+_PLACEHOLDER = re.compile(r"\$\{[^}]+\}|\{\{.+?\}\}|^<[\w .-]+>$|^\$[A-Z]+_[A-Z0-9_]+$")
+_VARIABLE = re.compile(r"\$\{env:(\w+)\}|\$\{([A-Z_][A-Z0-9_]*)(?::-?([^}]*))?\}|\$(\w+)")
+# A file from someone else must not have these sent to its brokers.
+_OWN_VARIABLES = ("MQGOV_", "VAULT_")
+
+
+class ClientValues:
+    def __init__(self, path: Path, text: str) -> None:
+        self.path = path
+        self.warnings: list[str] = []
+        parsed = parse_properties(text, str(path))
+        entries = {key.strip().lower(): value.strip() for key, value in parsed.items()}
+        # A stray line may be a piece of a password, and ignored keys are printed.
+        strays = [key for key in entries if key and not _KEY.fullmatch(key)]
+        if {"username", "password"} & set(strays):
+            raise ValidationError(
+                f"{path}: a line of sasl.jaas.config stands alone",
+                suggestion="End each line before it with a backslash, and no space after that.",
+            )
+        self.left = {key: value for key, value in entries.items() if _KEY.fullmatch(key)}
+        if strays:
+            self.warnings.append(f"Lines that hold no dotted key were ignored: {len(strays)}.")
+
+    def peek(self, key: str) -> str:
+        """A value that is no secret, without the quotes or the comment that Java would keep."""
+        value = self.left.get(key, "")
+        if not _QUOTED.fullmatch(value):
+            value = _TRAILING_COMMENT.sub("", value)
+        quoted = _QUOTED.fullmatch(value)
+        return self._resolved(key, quoted[1].strip() if quoted else value)
+
+    def take(self, *keys: str) -> str:
+        """The first of these that has a value. Any other that has one stays, as not honoured."""
+        key = self._first(keys)
+        value = self.peek(key)
+        self.left.pop(key, None)
+        return value
+
+    def take_secret(self, *keys: str) -> str:
+        key = self._first(keys)
+        value = self.left.pop(key, "")
+        quoted = _QUOTED.fullmatch(value)
+        if quoted and _PLACEHOLDER.fullmatch(quoted[1]):
+            value = quoted[1]
+        elif quoted:
+            self.warnings.append(f"The quotes around {key} are part of it, as they are for Kafka.")
+        return self._resolved(key, value)
+
+    def take_jaas_options(self, *wanted: str) -> dict[str, str]:
+        key = "sasl.jaas.config"
+        text = self.left.pop(key, "")
+        whole = _PLACEHOLDER.fullmatch(text)
+        options = {}
+        for name, double, single, bare in _JAAS_OPTION.findall(
+            self._resolved(key, text) if whole else text
+        ):
+            if bare.startswith(("\u201c", "\u2018")):
+                raise ValidationError(
+                    f"{self.path}: {key} holds curly quotes", suggestion='Retype them as ".'
+                )
+            options[name.lower()] = re.sub(r"\\(.)", r"\1", double or single) or bare
+        if options.keys() - wanted:
+            self.warnings.append(f"Of {key}, only {' and '.join(wanted)} are used.")
+        return {
+            name: value if whole else self._resolved(key, value)
+            for name, value in options.items()
+            if name in wanted
+        }
+
+    def _first(self, keys: tuple[str, ...]) -> str:
+        return next((key for key in keys if self.left.get(key)), keys[0])
+
+    def _resolved(self, key: str, value: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self._filled(key, found), value)
+
+    def _filled(self, key: str, placeholder: re.Match[str]) -> str:
+        variable = _VARIABLE.fullmatch(placeholder[0])
+        name = variable and (variable[1] or variable[2] or variable[4])
+        if not (variable and name) or name.startswith(_OWN_VARIABLES):
+            # Within a longer value, it may just be a piece of a password.
+            shown = f" {placeholder[0][:100]}" if placeholder[0] == placeholder.string else ""
+            raise ValidationError(
+                f"{self.path}: {key} holds a placeholder{shown}, not a value",
+                suggestion="Fill it in, or remove the line and give it with: mqgov ctx set",
+            )
+        if value := os.environ.get(name):
+            if (notice := f"{key} was filled in from the variable {name}.") not in self.warnings:
+                self.warnings.append(notice)
+            return value
+        if variable[3] is None:
+            raise ValidationError(
+                f"{self.path}: {key} holds a placeholder for the variable {name}, which is not set",
+                suggestion="Set it for this command, or write the value in its place.",
+            )
+        return variable[3]

@@ -1,0 +1,35 @@
+"""PEM that was written into a setting, where its line breaks may have become spaces or gone."""
+
+import base64
+import re
+
+_BLOCK = re.compile(r"-----BEGIN ([A-Z0-9 ]+)-----([A-Za-z0-9+/=\s]+)-----END \1-----")
+
+
+def _blocks(text: str) -> list[tuple[str, str]]:
+    found = [(label, "".join(body.split())) for label, body in _BLOCK.findall(text)]
+    if not found or len(found) != text.count("-----BEGIN "):
+        raise ValueError("is not whole PEM")
+    for _, body in found:
+        try:
+            base64.b64decode(body, validate=True)
+        except ValueError:
+            raise ValueError("is not whole PEM") from None
+    return found
+
+
+def on_one_line(text: str, label_ending: str) -> str:
+    """Its blocks of one kind, such as `CERTIFICATE`. The ValueError never quotes the text."""
+    blocks = [(label, body) for label, body in _blocks(text) if label.endswith(label_ending)]
+    if not blocks:
+        raise ValueError(f"holds no PEM {label_ending.lower()}")
+    return " ".join(f"-----BEGIN {kind}----- {body} -----END {kind}-----" for kind, body in blocks)
+
+
+def as_file(text: str) -> str:
+    """The same blocks, laid out as OpenSSL reads them."""
+    lines = []
+    for label, body in _blocks(text):
+        rows = (body[at : at + 64] for at in range(0, len(body), 64))
+        lines += [f"-----BEGIN {label}-----", *rows, f"-----END {label}-----"]
+    return "\n".join(lines) + "\n"
