@@ -125,6 +125,21 @@ def test_a_value_as_people_write_it(tmp_path, monkeypatch, line):
     assert (saved("a")["kafkaTls"], saved("a")["kafkaSaslMechanism"]) == (True, "SCRAM-SHA-512")
 
 
+def test_quotes_stay_only_where_they_may_be_part_of_a_password(tmp_path):
+    text = """bootstrap.servers="k1.test:9093"
+    security.protocol="SASL_SSL"
+    sasl.mechanism="PLAIN"
+    sasl.username="ops"
+    sasl.password="a #b"
+    schema.registry.url="https://r.test"
+    basic.auth.user.info="reader:c #d"
+    """
+    [warning] = importing(tmp_path / "a.properties", text, *ENCRYPTED).data["warnings"]
+    assert "quotes around sasl.password" in warning
+    keys = "username", "password", "kafkaSchemaRegistryUsername", "kafkaSchemaRegistryPassword"
+    assert [values_of("a")[key] for key in keys] == ["ops", '"a #b"', "reader", "c #d"]
+
+
 def with_login(user, password):
     jaas = f'sasl.jaas.config=Module required username="{user}" password="{password}";'
     return f"bootstrap.servers=k1.test\nsecurity.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{jaas}\n"

@@ -51,6 +51,8 @@ def test_what_we_write_is_read_back(text):
         ("id: private\xa0# ours", 1, "no-break space (U+00A0)"),
         ("id: a\nlist:\n-\u202fprivate", 3, "narrow no-break space (U+202F)"),
         ("id: a\n\u200blog: private", 2, "zero width space (U+200B)"),
+        ("log:\n\tlevel: private", 2, "indented with a tab"),
+        ("```yaml\nid: private\n```", 1, "Markdown"),
         ("id: é\nlog: private\x07", 2, "control character"),
     ],
 )

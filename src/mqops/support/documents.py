@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from mqops.support.errors import LocalIOError
-from mqops.support.yaml_text import INVISIBLE, Flaw, as_yaml, find_flaw, json_flaw
+from mqops.support.yaml_text import INVISIBLE, Flaw, as_yaml, explain_refusal, find_flaw
 
 MAX_DEPTH = 64
 MAX_NODES = 1_000_000
@@ -100,7 +100,7 @@ def parse_all(written: str, source: str) -> list[Any]:
             _check_nodes(node, source)
             documents.append(loader.construct_document(node))
     except yaml.MarkedYAMLError as error:
-        if flaw := json_flaw(written):
+        if flaw := explain_refusal(written, error):
             raise _flawed(source, flaw) from None
         line = error.problem_mark.line if error.problem_mark else None
         constructing = isinstance(error, yaml.constructor.ConstructorError)

@@ -70,8 +70,8 @@ def find_flaw(text: str) -> Flaw | None:
     )
 
 
-def json_flaw(text: str) -> Flaw | None:
-    """For a text that the parser refused: its fault as JSON, if it sets out to be that."""
+def explain_refusal(text: str, error: yaml.YAMLError) -> Flaw | None:
+    """A plainer cause than the parser's, where there is one."""
     if _JSON_START.match(text):
         try:
             json.loads(text)
@@ -82,6 +82,14 @@ def json_flaw(text: str) -> Flaw | None:
                 return Flaw(error.lineno, problem, fix)
         except (ValueError, RecursionError):
             pass
+    if mark := getattr(error, "problem_mark", None):
+        line = "".join(text.split("\n")[mark.line : mark.line + 1]).lstrip(" ")
+        if line.startswith("\t"):
+            problem = "not valid YAML: it is indented with a tab"
+            return Flaw(mark.line + 1, problem, "Indent with spaces.")
+        if line.startswith("```"):
+            problem = "not valid YAML: it is the fence of a Markdown code block"
+            return Flaw(mark.line + 1, problem, "Remove the lines that start with ```.")
     return None
 
 

@@ -11,6 +11,7 @@ import pytest
 from mqops.brokers.model import Message, Schema, Topic, Verdict
 from mqops.support import errors
 from tests.brokers.processes import free_port
+from tests.commands import mqgov_json
 from tests.http_stub import stub
 
 FORBIDDEN = 403, {"error_code": 40301, "message": "User is denied operation Read on Subject"}
@@ -124,6 +125,22 @@ def test_nothing_is_deleted_through_an_alias(registry, base, asked, answered, is
             ours.preview_schema_deletion(asked, None, False)
     else:
         assert ours.preview_schema_deletion(asked, None, False).versions == (1,)
+
+
+@pytest.mark.broker("kafka")
+def test_nothing_is_registered_through_an_alias(kafka_server):
+    replies, methods = subject("old", "payments-value"), set()
+
+    def answer(request):
+        methods.add(request.command)
+        return 200, replies[request.path]
+
+    with stub(answer) as url:
+        flags = *kafka_server.context_flags, "--schema-registry-url", url
+        assert mqgov_json("ctx", "set", "dev", *flags).status == 0
+        register = "schema", "register", "old", "--schema", '"long"', "--yes", "--ticket", "OPS-1"
+        refusal = mqgov_json("--context", "dev", *register).error
+    assert ("under payments-value" in refusal["message"], methods) == (True, {"GET"})
 
 
 def test_soft_deleted_and_hidden_referrers_block_a_permanent_delete(registry):

@@ -65,6 +65,14 @@ class ClientValues:
             self.warnings.append(f"The quotes around {key} are part of it, as they are for Kafka.")
         return self._resolved(key, value)
 
+    def take_login(self, *keys: str) -> tuple[str, str]:
+        """A `user:password`. Quotes around it are dropped: no user's name starts with one."""
+        key = self._first(keys)
+        value = self.left.pop(key, "")
+        quoted = _QUOTED.fullmatch(value)
+        user, _, password = self._resolved(key, quoted[1] if quoted else value).partition(":")
+        return user, password
+
     def take_jaas_options(self, *wanted: str) -> dict[str, str]:
         key = "sasl.jaas.config"
         text = self.left.pop(key, "")

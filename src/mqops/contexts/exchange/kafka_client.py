@@ -155,7 +155,7 @@ def _registry(values: ClientValues, broker: Settings) -> Settings:
     if source == "SASL_INHERIT":
         user, password = str(broker.get("username", "")), str(broker.get("password", ""))
     elif source != "URL":
-        user, _, password = values.take_secret(*_with_prefix("basic.auth.user.info")).partition(":")
+        user, password = values.take_login(*_with_prefix("basic.auth.user.info"))
     return {
         "kafkaSchemaRegistryUrl": urls[0],
         "kafkaSchemaRegistryUsername": user,

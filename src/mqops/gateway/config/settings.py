@@ -15,7 +15,7 @@ import yaml
 
 from mqops.support.errors import MqopsError, UsageError, ValidationError
 from mqops.support.times import parse_duration
-from mqops.support.yaml_text import Flaw, as_yaml, find_flaw, json_flaw
+from mqops.support.yaml_text import Flaw, as_yaml, explain_refusal, find_flaw
 
 MAX_DEPTH = 16
 MAX_SETTINGS = 200_000
@@ -181,7 +181,7 @@ def parse_settings(written: str, source: str, directory: Path) -> Setting:
     except RecursionError:
         raise ValidationError(f"{source}: nested too deeply") from None
     except yaml.YAMLError as error:
-        flaw = json_flaw(written)
+        flaw = explain_refusal(written, error)
         raise _flawed(source, flaw) if flaw else _syntax_error(error, text, source) from None
     if len(documents) > 1:
         raise ValidationError(
