@@ -15,19 +15,28 @@ RUNS = {
     "pulsar-3.0": {"VERSION": "3.0.7"},
 
     "rabbitmq-3.13": {"VERSION": "3.13.7"},
-    "rabbitmq-4.1": {"VERSION": "4.1.4"},
+    "rabbitmq-4.1": {"VERSION": "4.1.3"},
     "rabbitmq-cluster": {"NODES": "3"},
 
     "rocketmq-4.9": {"VERSION": "4.9.8"},
 }
 # fmt: on
+# Tests of what differs between a broker's versions. They run beside the contract suite.
+MORE_TESTS = {
+    "rabbitmq": [
+        f"tests/backends/rabbitmq/test_{name}.py"
+        for name in ("targets", "policies", "hidden_messages", "whole_messages", "dead_letters")
+    ],
+}
 
 
 def passes(run):
     broker = run.partition("-")[0]
     print(f"== {run}", flush=True)
     variables = {f"MQOPS_TEST_{broker.upper()}_{key}": value for key, value in RUNS[run].items()}
-    command = [sys.executable, "-m", "pytest", "-q", "tests/contract", "--backend", broker]
+    more = MORE_TESTS.get(broker)
+    choice = [*more, "--broker", broker] if more else ["--backend", broker]
+    command = [sys.executable, "-m", "pytest", "-q", "tests/contract", *choice]
     return subprocess.run(command, env=os.environ | variables).returncode == 0
 
 
