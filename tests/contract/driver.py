@@ -48,6 +48,8 @@ class Driver:
     # A setting of `topic config` with a harmless value, and one that can delete data.
     harmless_setting = None
     risky_setting = None
+    # Flags of `topic create` for the kind of topic that has those settings.
+    create_flags = ()
     # Flags of `acl grant` for two narrow rights on one resource of one principal.
     acl_flags = None
     # False where topics never answer to `topic purge`, and only `create_queue`'s do.

@@ -102,7 +102,8 @@ def test_a_setting_changes_alone_and_is_undone(broker):
 def test_a_setting_is_given_at_creation_and_unset(broker):
     topic = unique("configured")
     name, value = broker.driver.harmless_setting
-    broker.write("topic", "create", topic, "--topic-config", f"{name}={value}")
+    flags = *broker.driver.create_flags, "--topic-config", f"{name}={value}"
+    broker.write("topic", "create", topic, *flags)
     assert setting(broker, topic, name) == value
     broker.write("topic", "config", "unset", topic, name)
     assert setting(broker, topic, name) != value
@@ -125,7 +126,7 @@ ARGUMENTS = {
     "topic config": "get t",
     "group list": "",
     "group lag": "g t",
-    "group reset-offset": "g t",
+    "group reset-offset": "g t --to earliest",
     "dlq list": "",
     "dlq redrive": "q --target t",
     "acl list": "",

@@ -197,6 +197,9 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         site = session.site
         deleter = site.use(can.TopicDeleter, "delete topics")
         topic = site.topic(self.topic)
+        advice = deleter.check_delete(topic)
+        if topic.messages and topic.messages.accuracy == "unknown":
+            topic = site.topic(self.topic)  # the check may have waited for newer statistics
         counts = partition_counts(site, topic, session.options.exact)
         total = message_count(topic, counts)
         groups = site.optional(can.GroupReader)
@@ -210,7 +213,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         )
         backup = Backup.planned(session, topic, self.backup)
         spans = None if topic.partitions is None else topic.spans()
-        advice = deleter.check_delete(topic) + (backup.advice(spans, total) if backup else Advice())
+        advice += backup.advice(spans, total) if backup else Advice()
 
         def apply() -> Done:
             sentence = f"Deleted {topic.name}"

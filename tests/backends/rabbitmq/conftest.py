@@ -39,3 +39,18 @@ def broker(driver, monkeypatch):
     broker = Broker("rabbitmq", driver, ())
     broker.add_context("test")
     return broker
+
+
+@pytest.fixture
+def log_in(broker, driver):
+    """Makes the context use a new user, who has only the given tag and permissions."""
+    user = unique("user")
+
+    def log_in(tags="management", **rights):
+        driver.http("PUT", "users", user, body={"password": driver.server.password, "tags": tags})
+        rights = dict.fromkeys(driver.EVERYTHING, "") | rights
+        driver.http("PUT", "permissions", driver.vhost, user, body=rights)
+        broker.guard("--keep", "--username", user)
+
+    yield log_in
+    driver.http("DELETE", "users", user)

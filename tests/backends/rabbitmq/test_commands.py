@@ -6,7 +6,7 @@ import struct
 import pytest
 from pika import frame, spec
 
-from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.producing import Publisher
 from tests.backends.faults import kill_when
 from tests.brokers.processes import wait_until
 from tests.commands import mqgov, mqgov_json
@@ -30,10 +30,11 @@ def test_peeking_never_spends_a_quorum_queues_deliveries(broker, driver, name, l
     if limit == "policy":
         driver.set_policy(name, {"delivery-limit": 2})
     broker.send(name, 1)
+    is_unlimited = limit == "default" and driver.release < (4,)
     for _ in range(looks):
-        assert broker.run("message", "peek", name).error["code"] == "NOT_IMPLEMENTED"
+        assert broker.run("message", "peek", name).status == (0 if is_unlimited else 12)
     (message,) = driver.queued(name)
-    assert not message.delivery_info["redelivered"]
+    assert message.delivery_info["redelivered"] == is_unlimited
 
 
 def test_a_queue_is_numbered_from_its_head(broker):
@@ -48,6 +49,7 @@ def test_a_queue_is_numbered_from_its_head(broker):
 
 def test_the_refusal_names_a_command_that_makes_the_queue_readable(broker, driver, name):
     driver.create_queue(name, "quorum")
+    broker.write("topic", "config", "set", name, "delivery-limit=5")
     broker.send(name, 1)
     suggestion = broker.run("message", "peek", name).error["suggestion"]
     broker.write(*shlex.split(suggestion.partition("mqgov ")[2]))
@@ -58,15 +60,13 @@ def test_the_refusal_names_a_command_that_makes_the_queue_readable(broker, drive
 def test_letters_stay_when_the_target_vanishes_after_the_preview(broker, driver, monkeypatch):
     records = broker.records(3)
     dlq, target = driver.dead_letter(records)
-    describe = Queues.describe_topic
+    publish = Publisher.publish
 
-    def delete_once_described(self, name):
-        topic = describe(self, name)
-        if name == target:
-            driver.http("DELETE", "queues", driver.vhost, target)
-        return topic
+    def delete_then_publish(*arguments):
+        driver.http("DELETE", "queues", driver.vhost, target)
+        return publish(*arguments)
 
-    monkeypatch.setattr(Queues, "describe_topic", delete_once_described)
+    monkeypatch.setattr(Publisher, "publish", delete_then_publish)
     error = broker.run("dlq", "redrive", dlq, "--target", target, *APPROVED).error
     assert "did not take" in error["message"]
     assert driver.stored(dlq) == records
@@ -147,10 +147,10 @@ class RawClient:
         return self._incoming.read(size + 1)
 
 
-@pytest.mark.parametrize("queue", [{}, {"kind": "quorum", "delivery_limit": -1}])
-def test_a_killed_redrive_loses_nothing(broker, driver, name, queue):
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_killed_redrive_loses_nothing(broker, driver, name, kind):
     dlq = f"{name}.dlq"
-    driver.create_queue(dlq, **queue)
+    driver.create_readable(dlq, kind)
     driver.create_queue(name)
     records = broker.send(dlq, 60)
     line = "dlq", "redrive", dlq, "--target", name

@@ -43,7 +43,7 @@ def test_a_wrong_password_is_refused_by_both_endpoints(broker, monkeypatch):
 
 
 def test_a_connection_that_was_dropped_while_idle_is_made_again(backend, driver, name):
-    driver.create_queue(name)
+    driver.create_queue(name, "quorum")
     backend.describe_topic(name)
     (session,) = backend._amqp._idle
     session.transport._socket._socket.shutdown(socket.SHUT_RDWR)

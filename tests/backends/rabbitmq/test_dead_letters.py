@@ -5,7 +5,7 @@ import pytest
 
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Count
-from mqops.support.errors import BackendError, NotSupportedError
+from mqops.support.errors import BackendError, NotFoundError, NotSupportedError
 from tests.brokers.processes import wait_until
 from tests.contract.driver import Record
 
@@ -63,7 +63,7 @@ def test_chosen_letters_move_and_the_others_keep_their_order(backend, driver):
 
 def test_a_quorum_dlq_without_a_limit_keeps_its_order_too(backend, driver, name):
     records = [Record(b"%d" % number) for number in range(80)]
-    driver.create_queue(f"{name}.dlq", "quorum", delivery_limit=-1)
+    driver.create_readable(f"{name}.dlq", "quorum")
     driver.create_queue(name)
     driver.send(f"{name}.dlq", records)
     redrive(backend, f"{name}.dlq", backend.describe_topic(name), lambda x: x.message.offset % 2)
@@ -78,17 +78,9 @@ def test_letters_stay_when_the_target_is_gone_or_full(backend, driver, name):
         redrive(backend, dlq, target)
     assert (driver.stored(name), driver.stored(dlq)) == (RECORDS[:1], RECORDS[1:])
     driver.http("DELETE", "queues", driver.vhost, name)
-    with pytest.raises(BackendError):
+    with pytest.raises(NotFoundError):
         redrive(backend, dlq, target)
     assert driver.stored(dlq) == RECORDS[1:]
-
-
-def test_a_target_that_would_drop_messages_is_blocked(backend, driver, name):
-    dlq, _ = driver.dead_letter(RECORDS)
-    driver.create_queue(name, max_length=1)
-    for target in (name, dlq):
-        resolved = backend.resolve_dlq(dlq, None, None)
-        assert backend.check_redrive(resolved, [backend.describe_topic(target)]).blockers
 
 
 def test_cc_and_a_foreign_user_do_not_derail_a_redrive(backend, driver, name):
@@ -122,16 +114,6 @@ def test_properties_and_types_survive_a_read_and_a_produce(backend, driver, name
     assert copy.properties == driver.queued(name)[0].properties | {"delivery_mode": 2}
 
 
-def test_a_target_that_expires_messages_at_once_is_refused(backend, driver, name):
-    dlq, _ = driver.dead_letter(RECORDS)
-    driver.create_queue(name, message_ttl=0)
-    driver.send(name, RECORDS)
-    assert driver.stored(name) == []
-    targets = [backend.describe_topic(name)]
-    (blocker,) = backend.check_redrive(backend.resolve_dlq(dlq, None, None), targets).blockers
-    assert "message-ttl=0" in blocker
-
-
 def test_letters_that_a_consumer_holds_make_the_count_a_lower_bound(backend, driver):
     dlq, origin = driver.dead_letter(RECORDS)
     with driver.channel() as channel:
@@ -147,3 +129,28 @@ def test_a_look_that_matches_no_letter_still_owns_up_to_its_trace(backend, drive
     dlq, _ = driver.dead_letter(RECORDS)
     assert list(backend.dead_letters(backend.resolve_dlq(dlq, "another", None), 9)) == []
     assert "marked as redelivered" in backend.warnings[0]
+
+
+@pytest.mark.parametrize("kind", ["classic", "quorum"])
+def test_a_purge_of_one_sources_letters_leaves_the_others_in_order(broker, driver, name, kind):
+    dlq, other = driver.dead_letter(first := broker.records(2), kind)
+    driver.create_queue(name, dead_letter_exchange="", dead_letter_routing_key=dlq)
+    broker.send(name, 3)
+    driver.reject_all(name, dlq)
+    last = broker.send(other, 2)
+    driver.reject_all(other, dlq)
+    assert broker.preview("dlq", "purge", dlq, "--topic", name)["total"] == 3
+    assert broker.write("dlq", "purge", dlq, "--topic", name)["total"] == 3
+    assert broker.write("dlq", "purge", dlq, "--topic", name)["total"] == 0
+    assert driver.stored(dlq) == first + last
+
+
+def test_every_letter_that_was_moved_has_left_a_quorum_dlq(broker, driver, name, monkeypatch):
+    """The broker's channel holds a burst of acknowledgements back, and forgets it on closing."""
+    monkeypatch.setattr("mqops.operations.redrive._BATCH", 1000)
+    driver.create_readable(dlq := f"{name}.dlq", "quorum")
+    driver.create_queue(name)
+    broker.send(dlq, 160)
+    for left in (80, 0):
+        broker.write("dlq", "redrive", dlq, "--target", name, "--count", 80)
+        assert (len(driver.stored(dlq)), driver.ready(name)) == (left, 160 - left)

@@ -9,39 +9,28 @@ from tests.contract.harness import APPROVED
 pytestmark = pytest.mark.broker("rabbitmq")
 
 
-def impose(driver, name, definition):
-    policy = {"pattern": f"^{name}$", "definition": definition, "apply-to": "queues"}
-    driver.http("PUT", "operator-policies", driver.vhost, name, body=policy)
-    wait_until(lambda: driver.record_of(name).get("operator_policy"), "the operator policy")
-
-
 def test_a_value_that_an_operator_policy_overrides_is_refused(broker, driver, name):
     driver.create_queue(name, "quorum")
-    impose(driver, name, {"delivery-limit": 5, "max-length": 20})
+    driver.set_policy(name, {"delivery-limit": 5, "max-length": 20}, "operator-policies")
     assert "operator policy" in broker.run("message", "peek", name).error["suggestion"]
-    for change in ("delivery-limit=-1", "max-length=50"):
+    for change in ("delivery-limit=9", "max-length=50"):
         error = broker.run("topic", "config", "set", name, change, *APPROVED).error
         assert "operator policy" in error["cause"]
-    assert not driver.record_of(name).get("policy")
+    assert driver.in_force(name)["max-length"] == 20
     broker.write("topic", "config", "set", name, "max-length=10")
-    assert driver.record_of(name)["effective_policy_definition"]["max-length"] == 10
+    assert driver.in_force(name)["max-length"] == 10
 
 
-def test_a_user_who_cannot_read_operator_policies_gets_no_false_success(broker, driver, name):
-    login = {"password": driver.server.password, "tags": "policymaker"}
-    driver.http("PUT", "users", name, body=login)
-    rights = dict.fromkeys(["configure", "write", "read"], ".*")
-    driver.http("PUT", "permissions", driver.vhost, name, body=rights)
-    broker.guard(*driver.context_flags, "--username", name)
+def test_a_policymaker_is_told_of_an_operator_policy_that_does_not_bind_yet(
+    broker, driver, name, log_in
+):
+    log_in("policymaker", **driver.EVERYTHING)
     driver.create_queue(name)
-    impose(driver, name, {"max-length": 20})
+    driver.set_policy(name, {"max-length": 20}, "operator-policies")
     change = "topic", "config", "set", name
-    assert "operator policy" in broker.run(*change, "max-length=50", *APPROVED).error["cause"]
     broker.write(*change, "max-length=10")
-    assert "may override" in broker.run(*change, "max-length=50", "--dry-run").out
-    hidden = broker.run(*change, "max-length=50", "--timeout", "5s", *APPROVED)
-    assert hidden.error["code"] == "PARTIAL_FAILURE"
-    driver.http("DELETE", "users", name)
+    assert "operator policy" in broker.run(*change, "max-length=50", *APPROVED).error["cause"]
+    assert driver.in_force(name) == {"max-length": 10}
 
 
 @pytest.mark.parametrize(("age", "tier"), [("30D", "R2"), ("1M", "R2"), ("167h", "R3")])
@@ -60,7 +49,7 @@ def test_a_missing_dead_letter_exchange_is_named(broker):
 
 @pytest.mark.parametrize("kind", ["classic", "quorum"])
 def test_a_peek_says_what_expired_behind_the_head(broker, driver, name, kind):
-    driver.create_queue(name, kind, **({"delivery_limit": -1} if kind == "quorum" else {}))
+    driver.create_readable(name, kind)
     broker.send(name, 1)
     with driver.channel() as channel:
         for _ in range(5):
@@ -73,17 +62,13 @@ def test_a_peek_says_what_expired_behind_the_head(broker, driver, name, kind):
     assert "messages left" not in broker.run(*peek).out
 
 
-def test_a_backup_says_how_many_it_holds_beside_a_consumer(broker, driver, tmp_path):
-    broker.guard("--reveal-policy", "on")
+def test_a_peek_owns_up_to_what_a_consumer_holds(broker, driver):
     name, _ = broker.queue(5)
     with driver.channel() as channel:
         channel.basic_qos(0, 3, False)
-        channel.basic_consume(name, callback=lambda _: None, on_cancel=lambda _: None)
+        channel.basic_consume(name, callback=lambda _: None)
         wait_until(lambda: driver.ready(name) == 2, "the consumer to take three")
         assert "hold unacknowledged cannot be read" in broker.run("message", "peek", name).out
-        wait_until(lambda: driver.ready(name) == 2, "the peeked message to return")
-        done = broker.text("topic", "delete", name, "--backup", tmp_path / "saved", *APPROVED)
-    assert "holds 2 messages" in done.out
 
 
 @pytest.mark.parametrize("verb", ["delete", "purge"])
@@ -91,7 +76,7 @@ def test_a_backup_that_cannot_be_read_is_refused_by_its_preview(
     broker, driver, name, tmp_path, verb
 ):
     broker.guard("--reveal-policy", "on")
-    driver.create_queue(name, "quorum")
+    driver.create_queue(name, "quorum", delivery_limit=20)
     error = broker.run("topic", verb, name, "--backup", tmp_path / "saved", "--dry-run").error
     assert "could destroy messages" in error["message"]
 

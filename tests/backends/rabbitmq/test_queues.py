@@ -19,12 +19,12 @@ from tests.contract.driver import Record
 
 pytestmark = pytest.mark.broker("rabbitmq")
 RECORDS = [Record(b"%d" % number, b"key") for number in range(5)]
-EITHER_TYPE = pytest.mark.parametrize("queue", [{}, {"kind": "quorum", "delivery_limit": -1}])
+EITHER_TYPE = pytest.mark.parametrize("kind", ["classic", "quorum"])
 
 
 @EITHER_TYPE
-def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, queue):
-    driver.create_queue(name, **queue)
+def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, kind):
+    driver.create_readable(name, kind)
     records = [Record(b"%d" % number) for number in range(700)]
     backend.produce(backend.describe_topic(name), [Message(body=each.body) for each in records])
     for limit in (3, 1, 50, 2, 600, 4, 999):
@@ -38,15 +38,15 @@ def test_a_look_keeps_the_messages_and_their_order(backend, driver, name, queue)
 
 
 @EITHER_TYPE
-def test_what_a_consumer_holds_is_neither_seen_nor_purged(backend, driver, name, queue):
-    driver.create_queue(name, **queue)
+def test_what_a_consumer_holds_is_neither_seen_nor_purged(backend, driver, name, kind):
+    driver.create_readable(name, kind)
     driver.send(name, RECORDS)
     with driver.channel() as channel:
         channel.basic_qos(0, 2, False)
         channel.basic_consume(name, callback=lambda _: None)
         wait_until(lambda: driver.ready(name) == 3, "the deliveries")
         topic = backend.describe_topic(name)
-        assert topic.messages == Count(3, "lower-bound")
+        assert topic.messages == (Count(5) if kind == "classic" else Count(3, "lower-bound"))
         assert [message.body for message in backend.browse(topic, 9)] == [b"2", b"3", b"4"]
         preview = backend.preview_purge(topic, None, False)
         assert "unacknowledged" in preview.advice.warnings[0]
@@ -55,8 +55,8 @@ def test_what_a_consumer_holds_is_neither_seen_nor_purged(backend, driver, name,
 
 
 @EITHER_TYPE
-def test_removing_the_head_stops_at_a_stranger(backend, driver, name, queue):
-    driver.create_queue(name, **queue)
+def test_removing_the_head_stops_at_a_stranger(backend, driver, name, kind):
+    driver.create_readable(name, kind)
     driver.send(name, RECORDS)
     assert backend.remove_head(backend.describe_topic(name), lambda m: m.body < b"2", 5) == 2
     assert driver.stored(name) == RECORDS[2:]
@@ -128,7 +128,7 @@ def test_an_exclusive_queue_is_listed_but_blocked(backend, driver, name):
     with driver.channel() as channel:
         channel.queue_declare(name, exclusive=True)
     topic = backend.describe_topic(name)
-    assert topic.messages.accuracy == "unknown"
+    assert topic.messages == Count(0)
     assert backend.check_delete(topic).blockers
     assert backend.preview_purge(topic, None, False).advice.blockers
 
@@ -170,16 +170,16 @@ def test_settings_add_to_the_policy_and_go_away_again(backend, driver, name):
 
     backend.alter_config(topic, {"max-length": "3"})
     wait_until(lambda: driver.ready(name) == 3, "the limit")
-    applied = driver.record_of(name)["effective_policy_definition"]
+    applied = driver.in_force(name)
     assert applied == {"message-ttl": 900000, "max-length": 3}
     assert [e.name for e in backend.topic_config(topic) if e.overridden] == ["max-length"]
 
     backend.alter_config(topic, {"max-length": None})
-    assert driver.record_of(name)["policy"] == f"for-{name}"
+    assert driver.in_force(name) == {"message-ttl": 900000}
 
 
 @pytest.mark.parametrize(
-    ("kind", "changes"), [("quorum", {"delivery-limit": "-1"}), ("stream", {"max-age": "7D"})]
+    ("kind", "changes"), [("quorum", {"delivery-limit": "7"}), ("stream", {"max-age": "7D"})]
 )
 def test_a_queue_takes_its_own_policy_with_it(backend, driver, name, kind, changes):
     driver.create_queue(name, kind)

@@ -7,7 +7,7 @@ a time: leaving it gives back, in order, whatever was fetched and not acknowledg
 
 import struct
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
@@ -45,6 +45,14 @@ _REFUSALS: dict[int, tuple[type[MqopsError], str]] = {
 class Delivery(NamedTuple):
     tag: int
     redelivered: bool
+    properties: bytes
+    body: bytes
+    # Where it was published to.
+    exchange: str | bytes = ""
+    routing_key: str | bytes = ""
+
+
+class Encoded(NamedTuple):
     properties: bytes
     body: bytes
 
@@ -127,6 +135,10 @@ class Session:
         self._published = 0
         self._channel_is_open = False
 
+    @property
+    def is_usable(self) -> bool:
+        return self._channel_is_open and not self.transport.closed
+
     def log_in(self, endpoints: Endpoints) -> None:
         with self.transport.exchanging(self.timeout):
             self.transport.send(b"AMQP\x00\x00\x09\x01")
@@ -183,17 +195,18 @@ class Session:
             self._await(spec.Basic.Deliver)
         return self.deliveries.popleft()
 
-    def remove(self, delivery: Delivery) -> None:
-        self.send(spec.Basic.Ack(delivery.tag, False))
+    def remove(self, *deliveries: Delivery) -> None:
+        for delivery in deliveries:
+            self.send(spec.Basic.Ack(delivery.tag, False))
         self.catch_up()
-        self.removed += 1
+        self.removed += len(deliveries)
 
     def catch_up(self) -> None:
         """Returns once the broker has handled what we sent, and we have read what it sent."""
         self.prefetch(1)
 
-    def publish(self, queue: str, messages: list[tuple[bytes, bytes]]) -> int:
-        """Sends properties and bodies; returns how many of them the queue took.
+    def publish(self, queue: str, messages: Sequence[Encoded]) -> int:
+        """Returns how many of them the queue took.
 
         One that reaches no queue is returned and then confirmed, so confirms alone prove nothing.
         """
@@ -264,8 +277,9 @@ class Session:
             while len(body) < size:
                 body += self._frame(spec.FRAME_BODY)
             if not isinstance(method, spec.Basic.Return):
+                tag, route = method.delivery_tag, (method.exchange, method.routing_key)
                 self.deliveries.append(
-                    Delivery(method.delivery_tag, method.redelivered, header[12:], bytes(body))
+                    Delivery(tag, method.redelivered, header[12:], bytes(body), *route)
                 )
         return method
 

@@ -9,15 +9,21 @@ from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.rabbitmq.acls import Permissions
 from mqops.brokers.rabbitmq.amqp import Amqp
+from mqops.brokers.rabbitmq.backups import Backups
 from mqops.brokers.rabbitmq.browsing import Browser
+from mqops.brokers.rabbitmq.capacity import Capacity
 from mqops.brokers.rabbitmq.configuring import QueueSettings
 from mqops.brokers.rabbitmq.creating import QueueCreator
 from mqops.brokers.rabbitmq.dead_letters import DeadLetters
+from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.endpoints import endpoints
+from mqops.brokers.rabbitmq.features import Features
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.producing import Publisher
 from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.redriving import Redriver
 from mqops.brokers.rabbitmq.streams import Streams
+from mqops.brokers.rabbitmq.volumes import Volumes
 from mqops.support.errors import (
     AuthError,
     ConflictError,
@@ -26,11 +32,6 @@ from mqops.support.errors import (
 )
 
 _NO_GROUPS = "a queue's consumers share its messages, and have no group or position"
-
-
-class _Overview(msgspec.Struct):
-    cluster_name: str
-    rabbitmq_version: str | None = None
 
 
 class _Parameter(msgspec.Struct):
@@ -51,18 +52,27 @@ class RabbitBackend(Backend):
         self._management = management = Management(connection, found)
         self._amqp = amqp = Amqp(connection, found)
         self.namespace = found.vhost
-        streams = Streams(amqp, self.warnings)
-        queues = Queues(management, amqp, streams)
-        browser = Browser(management, amqp, queues, self.warnings)
-        configurer = QueueSettings(management, queues, connection.timeout)
+        warnings, timeout = self.warnings, connection.timeout
+        streams = Streams(amqp, warnings)
+        depths = Depths(management, amqp, warnings, timeout)
+        volumes = Volumes(management, streams)
+        queues = Queues(management, amqp, depths, streams, warnings)
+        browser = Browser(management, amqp, depths, warnings)
+        publisher = Publisher(amqp, volumes, found.amqp_login.user)
+        capacity = Capacity(management, depths, streams, volumes)
+        configurer = QueueSettings(management, depths, warnings, timeout)
         self.parts = (
             queues,
             streams,
             browser,
-            Publisher(amqp, found.amqp_login.user),
+            publisher,
+            capacity,
             configurer,
+            Features(management),
+            Backups(management, depths, capacity, publisher),
             QueueCreator(management, amqp, configurer),
-            DeadLetters(management, queues, streams, browser, found.amqp_login.user),
+            DeadLetters(management, queues, depths, streams, browser),
+            Redriver(management, browser, capacity, publisher),
             Permissions(management),
         )
         self.reasons = {
@@ -74,7 +84,7 @@ class RabbitBackend(Backend):
         }
 
     def identify(self) -> Cluster:
-        overview = self._overview()
+        overview = self._management.overview()
         # Plans are made from one endpoint and carried out on the other.
         if (name := self._amqp_cluster()) not in ("", overview.cluster_name):
             raise ConflictError(
@@ -92,7 +102,7 @@ class RabbitBackend(Backend):
     def check_nodes(self) -> list[NodeCheck]:
         checks = [
             NodeCheck.of(self._endpoints.amqp, self._amqp_cluster),
-            NodeCheck.of(self._endpoints.management, self._overview),
+            NodeCheck.of(self._endpoints.management, self._management.overview),
         ]
         if checks[1].error is None:
             with suppress(AuthError):  # needs the monitoring tag
@@ -105,9 +115,6 @@ class RabbitBackend(Backend):
     def close(self) -> None:
         self._amqp.close()
         self._management.close()
-
-    def _overview(self) -> _Overview:
-        return self._management.get(_Overview, "overview", query={"disable_stats": "true"})
 
     def _amqp_cluster(self) -> str:
         with self._amqp.channel() as channel:

@@ -1,16 +1,19 @@
 """Looks at the head of a classic or quorum queue, by fetching messages and giving them back."""
 
 import itertools
+import shlex
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 
 from mqops.brokers.model import Message, Topic
 from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
-from mqops.brokers.rabbitmq.management import Management, Queue
-from mqops.brokers.rabbitmq.properties import Properties
-from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.policies import own_name
+from mqops.brokers.rabbitmq.properties import Properties, message_of
 from mqops.brokers.rabbitmq.quorum import QuorumReader
-from mqops.support.errors import NotSupportedError
+from mqops.brokers.rabbitmq.records import Queue
+from mqops.support.errors import MqopsError, NotSupportedError
 from mqops.support.text import plural
 
 Fetched = Iterator[tuple[Delivery, Properties]]
@@ -18,11 +21,11 @@ Fetched = Iterator[tuple[Delivery, Properties]]
 
 class Browser:
     def __init__(
-        self, management: Management, amqp: Amqp, queues: Queues, warnings: list[str]
+        self, management: Management, amqp: Amqp, depths: Depths, warnings: list[str]
     ) -> None:
         self._management = management
         self._amqp = amqp
-        self._queues = queues
+        self._depths = depths
         self._warnings = warnings
 
     def check_browse(self, topic: Topic) -> None:
@@ -32,13 +35,13 @@ class Browser:
         with self.holding(topic) as (_, fetched):
             for offset, (delivery, properties) in enumerate(itertools.islice(fetched, limit)):
                 self.leave_trace(topic)
-                yield properties.to_message(delivery.body, offset)
+                yield message_of(delivery, properties, offset)
 
     def remove_head(self, topic: Topic, is_next: Callable[[Message], bool], limit: int) -> int:
         removed = 0
         with self.holding(topic) as (channel, fetched):
             for delivery, properties in itertools.islice(fetched, limit):
-                if not is_next(properties.to_message(delivery.body, removed)):
+                if not is_next(message_of(delivery, properties, removed)):
                     break
                 channel.remove(delivery)
                 removed += 1
@@ -49,13 +52,17 @@ class Browser:
         """Fetches no more than is there now, and at the end gives back what was not removed."""
         queue = self._management.queue(topic.name)
         refuse_if_unsafe(queue)
-        ready, consumers = self._queues.sizes(queue.name)
-        if consumers:
+        count = self._depths.ready(queue)
+        ready = count.value or 0
+        if self._depths.unacknowledged(queue) != 0:
             self._warn(f"What consumers of {queue.name} hold unacknowledged cannot be read.")
+        if queue.holds_dead_letters:
+            self._warn(f"Dead letters that {queue.name} has yet to pass on cannot be read.")
+        is_alone = count.accuracy == "exact" and not self._depths.consumers(queue)
         with self._amqp.channel() as channel:
             quorum = None
             if queue.type == "quorum":
-                quorum = QuorumReader(channel, queue, lambda: self._queues.sizes(queue.name))
+                quorum = QuorumReader(channel, queue, ready, lambda: self._depths.latest(queue))
                 deliveries = quorum.deliveries()
             else:
                 deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
@@ -67,18 +74,23 @@ class Browser:
                     taken += 1
                     yield delivery, Properties.parse(delivery.properties)
 
-            # A reader that stops early is no failure.
-            with suppress(GeneratorExit):
-                yield channel, fetched()
+            try:
+                with suppress(GeneratorExit):  # a reader that stops early is no failure
+                    yield channel, fetched()
+            except MqopsError:
+                if quorum and channel.is_usable:
+                    with suppress(MqopsError):
+                        quorum.give_back()
+                raise
             if quorum:
                 quorum.give_back()
-            if not consumers:
+            if is_alone:
                 away = channel.removed if quorum else taken
-                self._note_losses(queue.name, ready - away)
+                self._note_losses(queue, ready - away)
 
-    def _note_losses(self, name: str, expected: int) -> None:
-        ready, consumers = self._queues.sizes(name)
-        if ready < expected and not consumers:
+    def _note_losses(self, queue: Queue, expected: int) -> None:
+        name, ready = queue.name, self._depths.ready(queue).value or 0
+        if ready < expected and not self._depths.consumers(queue):
             self._warn(
                 f"{plural(expected - ready, 'message')} left {name} meanwhile. RabbitMQ removes an "
                 "expired message only at the head, so reading can set that off."
@@ -96,20 +108,34 @@ class Browser:
 
 
 def refuse_if_unsafe(queue: Queue) -> None:
-    if queue.type == "classic" or (queue.type == "quorum" and queue.delivers_without_limit):
+    if queue.type == "classic":
         return
     if queue.type != "quorum":
         raise NotSupportedError(
             f"{queue.name} is a {queue.type} queue, from which single messages cannot be taken",
             suggestion="Copy them with: mqgov message mirror",
         )
-    way_out = f"Lift the limit with: mqgov topic config set {queue.name} delivery-limit=-1"
-    if queue.arguments.get("x-delivery-limit", -1) >= 0:
-        way_out = "Its limit is an argument, so only a queue declared without one can be read."
-    elif queue.operator_policy:
-        way_out = f"Take any limit out of the operator policy {queue.operator_policy}. {way_out}"
-    raise NotSupportedError(
-        f"reading the quorum queue {queue.name} could destroy messages",
-        cause=f"each look spends one of a message's deliveries (limit: {queue.delivery_limit})",
-        suggestion=way_out,
-    )
+    if queue.hides_policy or queue.delivery_limit is not None:
+        limit = "unknown" if queue.hides_policy else queue.delivery_limit
+        raise NotSupportedError(
+            f"reading the quorum queue {queue.name} could destroy messages",
+            cause=f"each look spends one of a message's deliveries (limit: {limit})",
+            suggestion=_way_to_lift_limit(queue),
+        )
+
+
+def _way_to_lift_limit(queue: Queue) -> str:
+    name, is_old = shlex.quote(queue.name), queue.release < (4,)
+    argument = queue.arguments.get("x-delivery-limit")
+    if queue.hides_policy:
+        return "Give the operator policies that may match it plain patterns and unequal priorities."
+    if argument is not None and (is_old or not isinstance(argument, int) or argument >= 0):
+        return "Its limit is an argument, so only a queue declared without one can be read."
+    way = f"Lift the limit with: mqgov topic config set {name} delivery-limit=-1"
+    if is_old and queue.policy == own_name(queue.name):
+        way = f"Lift the limit with: mqgov topic config unset {name} delivery-limit"
+    elif is_old:
+        way = f"Take the limit out of the policy {queue.policy}." if queue.policy else ""
+    if queue.operator_policy:
+        way = f"Take any limit out of the operator policy {queue.operator_policy}. {way}"
+    return way.strip()

@@ -1,142 +1,99 @@
 """Changes a queue's settings through a policy of its own, since its arguments are final.
 
-Only one policy applies to a queue. Ours therefore repeats the one that would apply without it,
-and is removed again once it adds nothing.
+Each change also renews what that policy copied from the one it displaces. It is removed again once
+it has no setting of its own.
 """
 
-import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.management import Management, Queue, prevailing
-from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.policies import Layers, merged, named
+from mqops.brokers.rabbitmq.records import LIMITS, Queue
 from mqops.brokers.steps import wait_for
-from mqops.support.errors import AuthError, NotFoundError
-
-_LIMITS = ("delivery-limit", "expires", "max-length", "max-length-bytes", "message-ttl")
-_APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
-
-
-class _Policy(msgspec.Struct, rename="kebab"):
-    name: str = ""
-    pattern: str = ""
-    apply_to: str = "all"
-    priority: int = 0
-    definition: dict[str, Any] = {}
-
-    def covers(self, queue: Queue) -> bool:
-        if self.apply_to not in ("all", "queues", _APPLIES_TO.get(queue.type)):
-            return False
-        try:
-            return re.search(self.pattern, queue.name) is not None
-        except re.error:
-            return self.name == queue.policy
+from mqops.support.errors import NotFoundError, NotSupportedError
 
 
 class QueueSettings:
-    def __init__(self, management: Management, queues: Queues, timeout: float) -> None:
+    def __init__(
+        self, management: Management, depths: Depths, warnings: list[str], timeout: float
+    ) -> None:
         self._management = management
-        self._queues = queues
+        self._depths = depths
+        self._warnings = warnings
         self._timeout = timeout
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
-        queue = self._management.queue(topic.name)
-        try:
-            ours = self._policies(queue)[1]
-        except AuthError:  # a user without the policymaker tag may still look
-            ours = {}
-        values = {
-            name: queue.setting(name)
-            for name, setting in settings.CHANGEABLE.items()
-            if queue.type in setting.types
-        }
-        return [
-            ConfigEntry(name, None if value is None else str(value), name in ours)
-            for name, value in values.items()
-        ]
+        queue, layers = self._layered(topic)
+        if layers.drifted:
+            self._warnings.append(_drift(queue, layers))
+        usual = {name for name, row in settings.CHANGEABLE.items() if queue.type in row.types}
+        return [_entry(queue, layers, name) for name in sorted(usual | queue.from_policy.keys())]
 
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
     ) -> ConfigPreview:
-        queue = self._management.queue(topic.name)
-        shared, wanted = self._wanted(queue, changes)
-        blockers = [
-            f"{name} is an argument of {queue.name}, fixed when the queue was declared."
-            for name in changes
-            if f"x-{name}" in queue.arguments
-        ]
-        imposed = self._imposed(queue)
+        queue, layers = self._layered(topic)
+        own, imposed = _own_after(queue, layers, changes), self._imposed(queue)
+        if layers.drifted:  # this change ends it
+            self._warnings[:] = [line for line in self._warnings if line != _drift(queue, layers)]
+        effective = merged(layers.base.definition | own, imposed)
+        after = msgspec.structs.replace(queue, effective_policy_definition=effective)
         warnings = []
-        if imposed is None:
-            warnings.append(f"The operator policy {queue.operator_policy} may override this.")
-            imposed = self._seen_imposed(queue)
-        effective = wanted | {n: prevailing(value, wanted.get(n)) for n, value in imposed.items()}
-        blockers += [
-            f"The operator policy {queue.operator_policy} holds {name} at {effective[name]}."
-            for name, text in changes.items()
-            if text is not None and effective[name] != wanted[name]
-        ]
-        exchange = changes.get("dead-letter-exchange") and wanted["dead-letter-exchange"]
+        exchange = changes.get("dead-letter-exchange") and own["dead-letter-exchange"]
         if exchange and not self._has_exchange(exchange):
             warnings.append(f"There is no exchange {exchange} yet, so dead letters are dropped.")
-        if shared.name and wanted != shared.definition:
+        if own and (base := layers.base.name):
             warnings.append(
-                f"{queue.name} gets a policy of its own, a copy of {shared.name} with these "
-                f"changes. Later edits of {shared.name} will not reach it."
+                f"Only one policy applies to a queue, so that of {queue.name} copies {base}. "
+                f"After an edit of {base}, 'topic config get' shows how the two differ."
             )
-        after = msgspec.structs.replace(queue, effective_policy_definition=effective)
-        return ConfigPreview(Advice(tuple(blockers), tuple(warnings)), self._at_risk(queue, after))
+        renewed = {
+            name: _text(after.setting(name))
+            for name in layers.drifted
+            if queue.setting(name) != after.setting(name)
+        }
+        advice = Advice(tuple(_overruled(after, layers, own, changes)), tuple(warnings))
+        return ConfigPreview(advice, self._at_risk(queue, after), renewed)
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
-        queue = self._management.queue(topic.name)
-        shared, wanted = self._wanted(queue, changes)
-        own = settings.own_policy(queue.name)
-        path = "policies", self._management.vhost, own
-        if wanted != shared.definition:
-            pattern = f"^{re.escape(queue.name)}$"
-            policy = _Policy(own, pattern, "queues", shared.priority + 1, wanted)
-            self._management.send("PUT", *path, body=policy)
-        elif queue.policy == own:
+        queue, layers = self._layered(topic)
+        own = _own_after(queue, layers, changes)
+        ours = layers.policy_with(queue, own)
+        path = "policies", self._management.vhost, ours.name
+        if own:
+            self._management.send("PUT", *path, body=ours)
+        elif queue.policy == ours.name:
             self._management.send("DELETE", *path)
-        asked = {name: wanted[name] for name, text in changes.items() if text is not None}
-        self._await_policy(queue.name, own if wanted != shared.definition else shared.name, asked)
 
-    def _policies(self, queue: Queue) -> tuple[_Policy, dict[str, Any]]:
-        """The policy that would apply without ours, and what ours changes in it."""
-        policies = self._management.get(list[_Policy], "policies", self._management.vhost)
-        own = settings.own_policy(queue.name)
-        rivals = [policy for policy in policies if policy.name != own and policy.covers(queue)]
-        shared = max(rivals, key=lambda p: (p.name == queue.policy, p.priority), default=_Policy())
-        ours = next((p.definition for p in policies if p.name == own == queue.policy), {})
-        return shared, {k: value for k, value in ours.items() if shared.definition.get(k) != value}
+        def applies() -> bool:
+            now = self._management.queue(queue.name)
+            in_force = all(now.setting(name) == own[name] for name in changes.keys() & own)
+            return (now.policy == ours.name) == bool(own) and in_force
 
-    def _wanted(
-        self, queue: Queue, changes: Mapping[str, str | None]
-    ) -> tuple[_Policy, dict[str, Any]]:
-        parsed = settings.parse_changes(changes, queue.type)
-        shared, ours = self._policies(queue)
-        kept = {name: value for name, value in (ours | parsed).items() if value is not None}
-        return shared, shared.definition | kept
+        wait_for(applies, f"{queue.name} with those settings", self._timeout)
 
-    def _imposed(self, queue: Queue) -> dict[str, Any] | None:
-        """What an operator policy lays over any policy of ours. None if this user may not know."""
-        if not queue.operator_policy:
-            return {}
-        path = "operator-policies", self._management.vhost, queue.operator_policy
-        try:
-            return self._management.get(_Policy, *path).definition
-        except (AuthError, NotFoundError):
-            return None
+    def _layered(self, topic: Topic) -> tuple[Queue, Layers]:
+        queue = self._management.queue(topic.name)
+        if queue.hides_policy:
+            raise NotSupportedError(
+                f"this RabbitMQ does not say which policies apply to {queue.name}",
+                suggestion="Give the operator policies that may match it plain patterns and "
+                "unequal priorities, or upgrade to 4.2.5.",
+            )
+        return queue, Layers.of(queue, self._management.policies() if queue.policy else [])
 
-    def _seen_imposed(self, queue: Queue) -> dict[str, Any]:
-        """The part of an operator policy that shows, because it prevails at present."""
-        shared, ours = self._policies(queue)
-        given = shared.definition | ours
-        return {name: now for name, now in queue.from_policy.items() if given.get(name) != now}
+    def _imposed(self, queue: Queue) -> dict[str, Any]:
+        """What an operator policy lays over any policy of ours."""
+        policies = self._management.operator_policies() if queue.operator_policy else []
+        policy = named(policies, queue.operator_policy)
+        return policy.definition if policy else {}
 
     def _has_exchange(self, name: str) -> bool:
         try:
@@ -145,25 +102,81 @@ class QueueSettings:
             return False
         return True
 
-    def _await_policy(self, name: str, policy: str, values: dict[str, Any]) -> None:
-        def applies() -> bool:
-            queue = self._management.queue(name)
-            return (queue.policy or "") == policy and values.items() <= queue.from_policy.items()
-
-        what = f"{name} with those settings, under the policy {policy or '(none)'}"
-        wait_for(applies, what, self._timeout)
-
     def _at_risk(self, before: Queue, after: Queue) -> Count | None:
-        changed = {n for n in settings.CHANGEABLE if before.setting(n) != after.setting(n)}
+        names = before.from_policy.keys() | after.from_policy.keys()
+        changed = {name for name in names if before.setting(name) != after.setting(name)}
         risky = {name for name in changed if _can_delete(name, before, after)}
         if not risky:
             return None
-        held = self._queues.held_in(before)
+        held = self._depths.total(before)
         if held.value is None or held.accuracy != "exact":
             return Count(held.value, "unknown")
         if risky == {"max-length"}:
-            return Count(max(held.value - after.setting("max-length"), 0))
+            excess = max(held.value - after.setting("max-length"), 0)
+            is_sure = not excess or self._depths.unacknowledged(before) == 0
+            return Count(excess, "exact" if is_sure else "upper-bound")
         return Count(held.value, "upper-bound" if held.value else "exact")
+
+
+def _text(value: Any) -> str | None:
+    return None if value is None else settings.spelled(value)
+
+
+def _entry(queue: Queue, layers: Layers, name: str) -> ConfigEntry:
+    value = queue.setting(name)
+    if value is None or layers.own.get(name) == value:
+        return ConfigEntry(name, _text(value), value is not None)
+    if queue.arguments.get(f"x-{name}") == value or name not in queue.from_policy:
+        source = "argument"
+    elif layers.copied is not None and layers.copied.get(name) == value:
+        source = (
+            f"copy of the policy {layers.base.name}" if layers.base.name else "copy of a policy"
+        )
+    elif queue.operator_policy and layers.base.definition.get(name) != value:
+        source = f"operator policy {queue.operator_policy}"
+    else:
+        source = f"policy {queue.policy}"
+    return ConfigEntry(name, _text(value), False, source)
+
+
+def _drift(queue: Queue, layers: Layers) -> str:
+    copied, base = layers.copied or {}, layers.base
+    differences = [
+        f"{name} is {_text(copied.get(name)) or 'not set'} here, and "
+        f"{_text(base.definition.get(name)) or 'not set'} there"
+        for name in layers.drifted
+    ]
+    name, value = next(iter(layers.own.items()), ("", ""))
+    renew = ["set", queue.name, f"{name}={_text(value)}"]
+    if name not in settings.CHANGEABLE:
+        renew = ["unset", queue.name, "max-length-bytes"]
+    original = f"the policy {base.name}" if base.name else "a policy that no longer applies"
+    return (
+        f"The copy that {queue.name} has of {original} is out of date: {'; '.join(differences)}. "
+        f"Renew it with: mqgov topic config {shlex.join(renew)}"
+    )
+
+
+def _own_after(queue: Queue, layers: Layers, changes: Mapping[str, str | None]) -> dict[str, Any]:
+    parsed = settings.parse_changes(changes, queue.type)
+    settings.check_release(parsed, queue.type, queue.release)
+    return {name: value for name, value in (layers.own | parsed).items() if value is not None}
+
+
+def _overruled(
+    after: Queue, layers: Layers, own: Mapping[str, Any], changes: Mapping[str, str | None]
+) -> Iterator[str]:
+    """Why a change would have no effect."""
+    for name, text in changes.items():
+        fixed = f"{name} is an argument of {after.name}, fixed when the queue was declared."
+        if text is None:
+            if f"x-{name}" in after.arguments and name not in layers.own:
+                yield fixed
+        elif after.from_policy[name] != own[name]:
+            held = after.from_policy[name]
+            yield f"The operator policy {after.operator_policy} holds {name} at {held}."
+        elif after.setting(name) != own[name]:
+            yield fixed
 
 
 def _keeps_its_excess(queue: Queue) -> bool:
@@ -174,15 +187,14 @@ def _keeps_its_excess(queue: Queue) -> bool:
 def _can_delete(name: str, before: Queue, after: Queue) -> bool:
     old, new = before.setting(name), after.setting(name)
     if name == "delivery-limit":
-        # A quorum queue that names no limit has one of 20.
-        old, new = (20 if limit is None else limit for limit in (old, new))
+        old, new = before.delivery_limit, after.delivery_limit
     if name.startswith("max-length") and _keeps_its_excess(after):
         return False
-    if name in _LIMITS:
+    if name in LIMITS:
         return new is not None and new >= 0 and (old is None or old < 0 or new < old)
     if name == "max-age":
         return new is not None and (old is None or settings.seconds(new) < settings.seconds(old))
     if name == "overflow":
-        return bool(new != "reject-publish" and old not in (None, "drop-head"))
+        return before.refuses_when_full and not after.refuses_when_full
     # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.
     return name.startswith("dead-letter-") and old is not None

@@ -11,7 +11,7 @@ from mqops.brokers.rabbitmq.amqp import Amqp
 from mqops.brokers.rabbitmq.configuring import QueueSettings
 from mqops.brokers.rabbitmq.management import Management, is_addressable
 from mqops.brokers.steps import run_steps
-from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
+from mqops.support.errors import AlreadyExistsError, AuthError, NotFoundError, UsageError
 
 
 class QueueCreator:
@@ -21,9 +21,15 @@ class QueueCreator:
         self._configurer = configurer
 
     def check_create(self, spec: TopicSpec) -> Advice:
-        _, changeable = _divide(spec)
+        arguments, changeable = _divide(spec)
+        kind = str(arguments.get("x-queue-type", "classic"))
+        given = {**arguments, **settings.parse_changes(changeable, kind)}
+        settings.check_release(given, kind, self._management.release)
         if changeable:  # a user who may not make policies is told now, not halfway
-            self._management.send("GET", "policies", self._management.vhost)
+            with suppress(NotFoundError):
+                self._management.send("GET", "policies", self._management.vhost, "mqgov")
+        if (spec.replicas or 1) > 1:
+            self._check_nodes(spec.replicas or 1)
         if spec.name.startswith("amq."):
             return Advice(("RabbitMQ keeps names that start with amq. for itself.",))
         return Advice()
@@ -43,6 +49,16 @@ class QueueCreator:
             topic = Topic(spec.name, 1)
             steps["its policy"] = lambda: self._configurer.alter_config(topic, changeable)
         run_steps(f"create {spec.name}", steps)
+
+    def _check_nodes(self, replicas: int) -> None:
+        """The broker would make fewer without a word."""
+        with suppress(AuthError):  # needs the monitoring tag
+            nodes = len(self._management.get(list[object], "nodes", query={"columns": "name"}))
+            if nodes < replicas:
+                raise UsageError(
+                    f"{replicas} replicas need as many nodes, and the cluster has {nodes}",
+                    suggestion=f"Give --replicas {nodes}.",
+                )
 
     def _declare(self, name: str, arguments: dict[str, object]) -> None:
         declare = methods.Queue.Declare(queue=name, durable=True, arguments=arguments)
@@ -64,5 +80,7 @@ def _divide(spec: TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
     changeable = {name: text for name, text in spec.settings.items() if name in settings.CHANGEABLE}
     final = {name: text for name, text in spec.settings.items() if name not in changeable}
     arguments = settings.declared(final, spec.replicas)
+    if changeable:  # they were checked for this type, and the vhost's default may be another
+        arguments.setdefault("x-queue-type", "classic")
     settings.parse_changes(changeable, str(arguments.get("x-queue-type", "classic")))
     return arguments, changeable

@@ -9,7 +9,15 @@ import msgspec
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.rabbitmq.endpoints import Endpoints
-from mqops.support.errors import AuthError, BackendError, NotFoundError, UnreachableError
+from mqops.brokers.rabbitmq.policies import Policy, with_policies
+from mqops.brokers.rabbitmq.records import Queue, Release, Statistics, Totals
+from mqops.support.errors import (
+    AuthError,
+    BackendError,
+    NetworkError,
+    NotFoundError,
+    UnreachableError,
+)
 from mqops.support.http import HttpClient, Query, Reply, basic_auth, segment
 
 _Shape = TypeVar("_Shape")
@@ -17,49 +25,20 @@ _PAUSES = (0.05, 0.25, 1.0)
 _PAGE_SIZE = 500  # the most that the API allows
 # Without statistics a record has its policy and limits at once, not some seconds later.
 _FRESH: Query = {"disable_stats": "true"}
-# This adds counts, which are seconds old, and takes the policy's settings away.
-_TOTALS: Query = {"enable_queue_totals": "true"}
+# This adds counts, and takes the policy's settings away.
+_TOTALS: Query = {**_FRESH, "enable_queue_totals": "true"}
+_STATISTICS: Query = {"columns": ",".join(("name", *Statistics.__struct_fields__))}
 
 
-class Queue(msgspec.Struct):
-    name: str
-    type: str = "classic"
-    state: str | None = None
-    durable: bool = False
-    auto_delete: bool = False
-    exclusive: bool | None = None
-    arguments: dict[str, Any] = {}
-    policy: str | None = None
-    operator_policy: str | None = None
-    # An empty one may come as a list.
-    effective_policy_definition: dict[str, Any] | list[Any] | None = None
-    delivery_limit: int | str | None = None
-    messages: int | None = None
+class Overview(msgspec.Struct):
+    cluster_name: str
+    rabbitmq_version: str | None = None
+    # The one that answered. Only a monitoring user is told.
     node: str | None = None
-    members: list[str] | None = None
-    online: list[str] | None = None
-
-    @property
-    def from_policy(self) -> dict[str, Any]:
-        return dict(self.effective_policy_definition or {})
-
-    @property
-    def delivers_without_limit(self) -> bool:
-        """The broker spells it either way. A record that does not say is taken as limited."""
-        return self.delivery_limit in ("unlimited", -1)
-
-    def setting(self, name: str) -> Any:
-        return prevailing(self.arguments.get(f"x-{name}"), self.from_policy.get(name))
-
-
-def prevailing(*given: Any) -> Any:
-    """Of the values of one setting: the lowest limit, or else the first that is set."""
-    limits = [value for value in given if isinstance(value, int) and value >= 0]
-    return min(limits) if limits else next((v for v in given if v is not None), None)
 
 
 class _Page(msgspec.Struct):
-    items: list[Queue]
+    items: list[Any]
     page_count: int
 
 
@@ -67,6 +46,8 @@ class Management:
     def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
         self.vhost = endpoints.vhost
         self._user = endpoints.management_login.user
+        self._address = endpoints.management
+        self._overview: Overview | None = None
         self._http = HttpClient(
             endpoints.management_url,
             timeout=connection.timeout,
@@ -76,15 +57,7 @@ class Management:
         )
 
     def get(self, shape: type[_Shape], *path: str, query: Query | None = None) -> _Shape:
-        reply = self.send("GET", *path, query=query)
-        try:
-            return msgspec.convert(reply.json(), shape)
-        except msgspec.ValidationError as error:
-            raise BackendError(
-                f"{reply.origin} sent a reply that cannot be read",
-                cause=str(error),
-                suggestion="Check that --management-url is RabbitMQ's management API.",
-            ) from None
+        return self._read(shape, self.send("GET", *path, query=query).json())
 
     def send(self, method: str, *path: str, query: Query | None = None, body: Any = None) -> Reply:
         url = "/api/" + "/".join(map(segment, path))
@@ -109,21 +82,43 @@ class Management:
                 f"{reply.origin} has nothing at {url}",
                 suggestion="Check the name, the vhost and --management-url.",
             )
-        raise BackendError(
+        # Only a fault of the broker's own can come after it has made the change.
+        kind = NetworkError if method != "GET" and reply.status >= 500 else BackendError
+        raise kind(
             f"{reply.origin} answered HTTP {reply.status} for /api/{path[0]}",
             cause=reply.excerpt(),
             suggestion="Check the request, and the broker's health.",
         )
 
-    def queues(self, *, with_totals: bool = False) -> list[Queue]:
-        return list(self._listed(_TOTALS if with_totals else {}))
+    def overview(self) -> Overview:
+        self._overview = self.get(Overview, "overview", query=_FRESH)
+        return self._overview
 
-    def total(self, name: str) -> int | None:
-        found = self._find(name, _TOTALS)
-        return found.messages if found else None
+    @property
+    def release(self) -> Release:
+        version = (self._overview or self.overview()).rabbitmq_version or ""
+        return tuple(map(int, re.findall(r"\d{1,9}", version)[:3]))
+
+    def policies(self) -> list[Policy]:
+        return self.get(list[Policy], "policies", self.vhost)
+
+    def operator_policies(self) -> list[Policy]:
+        return self.get(list[Policy], "operator-policies", self.vhost)
+
+    def queues(self) -> list[Queue]:
+        return self._completed(list(self._listed(Queue, _FRESH)), are_listed=True)
+
+    def totals(self, queue: Queue) -> Totals:
+        # A quorum queue reports to its leader's node. Any other says 0, except in a list.
+        node = (self._overview or self.overview()).node
+        in_list = queue.type == "quorum" and (node is None or node != queue.node)
+        return self._find(Totals, queue.name, _TOTALS, in_list) or Totals()
+
+    def statistics(self, queue: Queue) -> Statistics:
+        return self._find(Statistics, queue.name, _STATISTICS) or Statistics()
 
     def queue(self, name: str) -> Queue:
-        found = self._find(name, {})
+        found = self._find(Queue, name, _FRESH)
         if found is None:
             raise NotFoundError(
                 f"the vhost {self.vhost} has no queue called {name!r}",
@@ -134,29 +129,57 @@ class Management:
                 f"the queue {name} is not available: its state is {found.state}",
                 suggestion="Bring its nodes back, then try again.",
             )
-        return found
+        return self._completed([found], are_listed=False)[0]
 
     def close(self) -> None:
         self._http.close()
 
-    def _find(self, name: str, extra: Query) -> Queue | None:
+    def _completed(self, found: list[Queue], are_listed: bool) -> list[Queue]:
+        """Before 4.2.5, a list only names a queue's policy, and a record does not."""
+        queues = [msgspec.structs.replace(queue, release=self.release) for queue in found]
+        if not any(queue.hides_policy for queue in queues):
+            return queues
+        try:
+            policies, imposed = self.policies(), self.operator_policies()
+        except AuthError:
+            return queues
+        if policies and not are_listed:
+            named = self._find(Totals, queues[0].name, _TOTALS)
+            if named is None:
+                return queues
+            queues[0].policy = named.policy
+        return [with_policies(q, policies, imposed) if q.hides_policy else q for q in queues]
+
+    def _find(
+        self, shape: type[_Shape], name: str, query: Query, in_list: bool = False
+    ) -> _Shape | None:
         if not is_addressable(name):
             return None
-        if name in (".", ".."):  # in a path, these reach a list
-            narrowing = {**extra, "name": f"^{re.escape(name)}$", "use_regex": "true"}
-            return next(self._listed(narrowing), None)
+        if in_list or name in (".", ".."):  # in a path, these reach a list
+            narrowing = {**query, "name": f"(?-i)^{re.escape(name)}$", "use_regex": "true"}
+            return next(self._listed(shape, narrowing), None)
         try:
-            return self.get(Queue, "queues", self.vhost, name, query={**_FRESH, **extra})
+            return self.get(shape, "queues", self.vhost, name, query=query)
         except NotFoundError:
             return None
 
-    def _listed(self, narrowing: Query) -> Iterator[Queue]:
+    def _listed(self, shape: type[_Shape], narrowing: Query) -> Iterator[_Shape]:
         number, last = 1, 1
         while number <= last:
-            query = {**_FRESH, **narrowing, "sort": "name", "page": number, "page_size": _PAGE_SIZE}
+            query = {**narrowing, "sort": "name", "page": number, "page_size": _PAGE_SIZE}
             page = self.get(_Page, "queues", self.vhost, query=query)
-            yield from page.items
+            yield from (self._read(shape, item) for item in page.items)
             number, last = number + 1, page.page_count
+
+    def _read(self, shape: type[_Shape], value: Any) -> _Shape:
+        try:
+            return msgspec.convert(value, shape)
+        except msgspec.ValidationError as error:
+            raise BackendError(
+                f"{self._address} sent a reply that cannot be read",
+                cause=str(error),
+                suggestion="Check that --management-url is RabbitMQ's management API.",
+            ) from None
 
 
 def is_addressable(name: str) -> bool:

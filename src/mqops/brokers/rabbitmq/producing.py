@@ -1,22 +1,28 @@
 """Publishes to one queue through the default exchange, persistent, mandatory and confirmed."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.rabbitmq import properties
-from mqops.brokers.rabbitmq.amqp import MAX_FRAME, Amqp
-from mqops.brokers.rabbitmq.properties import PREFIX, Properties
+from mqops.brokers.rabbitmq.amqp import MAX_FRAME, Amqp, Encoded, Session
+from mqops.brokers.rabbitmq.properties import MAX_PRIORITY, PREFIX, Properties
+from mqops.brokers.rabbitmq.volumes import Volumes
 from mqops.brokers.steps import SendTally
-from mqops.support.errors import BackendError
+from mqops.support.errors import AuthError, BackendError
 
 _MOST_IN_FLIGHT = 256
 _MAX_PROPERTIES = MAX_FRAME - 20
 
 
 class Publisher:
-    def __init__(self, amqp: Amqp, user: str) -> None:
+    def __init__(self, amqp: Amqp, volumes: Volumes, user: str) -> None:
         self._amqp = amqp
+        self._volumes = volumes
         self._user = user
+
+    def kept_attributes(self, topic: Topic) -> Collection[str]:
+        return ("priority",)
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         blockers: list[str] = []
@@ -38,39 +44,44 @@ class Publisher:
             warnings.append("A header whose name is not UTF-8, or is over 255 bytes, is left out.")
         if set(names) & set(properties.ROUTING_HEADERS):
             warnings.append(f"CC and BCC would reach other queues, so they get the prefix {PREFIX}")
-        if discarding(topic):
-            warnings.append(f"Once {topic.name} is full, each new message pushes out the oldest.")
-        if topic.config.get("message-ttl") == "0":
-            warnings.append("With message-ttl=0, what no consumer takes at once expires.")
+        priority = message.attributes.priority if message.attributes else None
+        if not 0 <= (priority or 0) <= MAX_PRIORITY:
+            warnings.append(f"A priority is brought into the range of 0 to {MAX_PRIORITY}.")
         return Advice(tuple(blockers), tuple(warnings))
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        encoded = [(self._properties(message), message.body or b"") for message in messages]
+        encoded = [Encoded(self._properties(message), message.body or b"") for message in messages]
         with SendTally(topic.name, len(messages)) as tally, self._amqp.channel() as channel:
             while run := encoded[tally.stored : tally.stored + _MOST_IN_FLIGHT]:
                 tally.sent += len(run)
-                taken = channel.publish(topic.name, run)
+                try:
+                    taken = self.publish(channel, topic, run)
+                except AuthError:  # the right to write is for all of them, or for none
+                    tally.sent = tally.stored
+                    raise
                 tally.sent = tally.stored = tally.stored + taken
                 if taken < len(run):
                     raise not_taken(topic)
         return [Receipt(0, None)] * len(messages)
 
-    def _properties(self, message: Message) -> bytes:
-        built = Properties.of_message(message)
+    def publish(self, channel: Session, topic: Topic, messages: Sequence[Encoded]) -> int:
+        """Returns how many of them the queue took."""
+        taken = channel.publish(topic.name, messages)
+        if taken == len(messages):
+            self._volumes.note_sent(topic.name, messages)
+        return taken
+
+    def sendable(self, built: Properties) -> bytes:
         built.make_sendable(self._user)
         return built.encode()
 
-
-def discarding(topic: Topic) -> bool:
-    """Whether the queue makes room by dropping its oldest messages."""
-    limited = "max-length" in topic.config or "max-length-bytes" in topic.config
-    drops = topic.config.get("overflow", "drop-head") == "drop-head"
-    return limited and drops and topic.config.get("type") != "stream"
+    def _properties(self, message: Message) -> bytes:
+        return self.sendable(Properties.of_message(message))
 
 
 def not_taken(topic: Topic) -> BackendError:
     return BackendError(
         f"the queue {topic.name} did not take the message",
         cause="it is full, or it no longer exists",
-        suggestion=f"Look at it with: mqgov topic describe {topic.name}",
+        suggestion=f"Look at it with: mqgov topic describe {shlex.quote(topic.name)}",
     )

@@ -16,7 +16,8 @@ import msgspec
 from pika import data
 from pika.exceptions import AMQPError
 
-from mqops.brokers.model import KEY_HEADER, Message
+from mqops.brokers.model import KEY_HEADER, Attributes, Message
+from mqops.brokers.rabbitmq.amqp import Delivery
 from mqops.support.errors import BackendError
 from mqops.support.times import from_millis
 
@@ -24,6 +25,8 @@ PREFIX = "x-mqgov-amqp-"
 TYPES_HEADER = f"{PREFIX}types"
 # RabbitMQ sends copies of a message to the queues that these name.
 ROUTING_HEADERS = ("CC", "BCC")
+# A copy goes straight to its queue, so it has the default exchange and the queue's name instead.
+_ROUTE = "RabbitMQ's exchange and routing key"
 # It adds these on delivery; they are no part of the message.
 _DELIVERY_HEADERS = ("x-stream-offset", "x-delivery-count", "x-acquired-count")
 # In wire order, with the size of a number, or 0 for a short string.
@@ -49,6 +52,7 @@ _VALUE_SIZES = {
     for tag in tags
 }
 _PERSISTENT = b"\x02"
+MAX_PRIORITY = 255
 
 
 @dataclass
@@ -109,7 +113,7 @@ class Properties:
             sender = _plain(self.values.pop("user-id"))
             self.headers = [*(self.headers or ()), (f"{PREFIX}user-id", sender)]
 
-    def to_message(self, body: bytes, offset: int) -> Message:
+    def to_message(self, body: bytes, offset: int, route: bytes | None = None) -> Message:
         key, headers, types = None, [], {}
         for name, raw in self.headers or ():
             if name in _DELIVERY_HEADERS:
@@ -129,7 +133,10 @@ class Properties:
             headers.append((TYPES_HEADER, json.dumps(types).encode()))
         sent = self.values.get("timestamp")
         moment = from_millis(int.from_bytes(sent) * 1000) if sent else None
-        return Message(key, body, tuple(headers), 0, offset, moment)
+        priority = self.values["priority"][0] if "priority" in self.values else None
+        attributes = Attributes(priority=priority, native={_ROUTE: route} if route else {})
+        kept = attributes if attributes.names() else None
+        return Message(key, body, tuple(headers), 0, offset, moment, attributes=kept)
 
     @classmethod
     def of_message(cls, message: Message) -> Self:
@@ -137,6 +144,9 @@ class Properties:
         given = {name: value for name, value in message.headers if fits(name)}
         types = _recorded_types(given.pop(TYPES_HEADER, None))
         built = cls({"delivery-mode": _PERSISTENT})
+        priority = message.attributes.priority if message.attributes else None
+        if priority is not None:
+            built.values["priority"] = bytes([max(0, min(priority, MAX_PRIORITY))])
         headers = [] if message.key is None else [(KEY_HEADER, _plain(message.key))]
         for name, value in given.items():
             packed = (
@@ -150,6 +160,15 @@ class Properties:
                 headers.append((name, _plain(value)))
         built.headers = headers or None
         return built
+
+
+def message_of(delivery: Delivery, properties: Properties, offset: int) -> Message:
+    route = None
+    if delivery.exchange:
+        names = delivery.exchange, delivery.routing_key
+        # An exchange's name has no line break.
+        route = b"\n".join(name if isinstance(name, bytes) else _bytes(name) for name in names)
+    return properties.to_message(delivery.body, offset, route)
 
 
 def fits(name: str) -> bool:

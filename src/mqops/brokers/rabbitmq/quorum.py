@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pika import spec
 
 from mqops.brokers.rabbitmq.amqp import Delivery, Session
-from mqops.brokers.rabbitmq.management import Queue
+from mqops.brokers.rabbitmq.records import Queue
 from mqops.support.errors import NetworkError, NotSupportedError
 
 _TAG = "mqgov"
@@ -22,15 +22,15 @@ _IN_FLIGHT = 1.0
 
 
 class QuorumReader:
-    """`sizes` gives the queue's ready messages and its consumers."""
+    """Fetches at most `ready`. `sizes` gives the queue's ready messages and its consumers."""
 
     def __init__(
-        self, channel: Session, queue: Queue, sizes: Callable[[], tuple[int, int]]
+        self, channel: Session, queue: Queue, ready: int, sizes: Callable[[], tuple[int, int]]
     ) -> None:
         self._channel = channel
         self._name = queue.name
         self._sizes = sizes
-        self._left, self._rivals = sizes()
+        self._left, self._rivals = ready, sizes()[1]
         self._fetched = 0
         self._amid_returned = False
         if self._rivals and queue.arguments.get("x-single-active-consumer"):
@@ -46,11 +46,31 @@ class QuorumReader:
     def give_back(self) -> None:
         while self._amid_returned and self._held < _MOST_HELD and self._next_batch():
             pass
+        if self._channel.removed:
+            self._flush_acknowledgements()
         self._channel.close_channel()
         # The queue takes them back a moment later, and counts us as a consumer until then.
         deadline = time.monotonic() + 5 * _IN_FLIGHT
         while self._sizes()[1] > self._rivals and time.monotonic() < deadline:
             time.sleep(0.01)
+
+    def _flush_acknowledgements(self) -> None:
+        """With 32 commands under way, a channel holds the next back, and drops them if it closes.
+
+        Consuming and cancelling wait for the queue. The first round lets the channel send what it
+        held back, and the second waits for that.
+        """
+        self._channel.prefetch(max(self._held, 1))
+        for _ in range(2):
+            self._consume()
+            self._cancel()
+
+    def _consume(self) -> None:
+        consume = spec.Basic.Consume(queue=self._name, consumer_tag=_TAG)
+        self._channel.call(consume, spec.Basic.ConsumeOk)
+
+    def _cancel(self) -> None:
+        self._channel.call(spec.Basic.Cancel(_TAG), spec.Basic.CancelOk)
 
     @property
     def _held(self) -> int:
@@ -67,9 +87,9 @@ class QuorumReader:
             )
         channel = self._channel
         channel.prefetch(self._held + size)
-        channel.call(spec.Basic.Consume(queue=self._name, consumer_tag=_TAG), spec.Basic.ConsumeOk)
+        self._consume()
         self._await(size)
-        channel.call(spec.Basic.Cancel(_TAG), spec.Basic.CancelOk)
+        self._cancel()
         batch = list(channel.deliveries)
         channel.deliveries.clear()
         self._fetched += len(batch)

@@ -1,11 +1,13 @@
 """Follows dead-letter exchanges through their bindings, to the queues where letters end up."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 
 import msgspec
 
-from mqops.brokers.rabbitmq.management import Management, Queue
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.records import Queue
 
 
 class _Exchange(msgspec.Struct):
@@ -19,6 +21,7 @@ class _Binding(msgspec.Struct):
     destination: str
     destination_type: str
     routing_key: str
+    arguments: dict[str, object] | list[object] = {}
 
 
 def sources_by_dlq(management: Management, queues: list[Queue]) -> dict[str, list[str]]:
@@ -31,6 +34,30 @@ def sources_by_dlq(management: Management, queues: list[Queue]) -> dict[str, lis
             for dlq in routes.dead_letter_queues(queue):
                 found[dlq].append(queue.name)
     return dict(found)
+
+
+def keeps_dead_letters(management: Management, queue: Queue) -> bool:
+    """Whether a message that mqgov sent to the queue is sure to reach another one when it dies."""
+    exchange, key = map(queue.setting, ("dead-letter-exchange", "dead-letter-routing-key"))
+    if exchange is None:
+        return False
+    reached = _Routes(management).follow(exchange, queue.name if key is None else key, set(), True)
+    return bool(set(reached) - {queue.name})
+
+
+def bindings_of(management: Management, queue: Queue) -> list[str]:
+    """In words, and without the one that every queue has."""
+    path = "queues", management.vhost, queue.name, "bindings"
+    if queue.name in (".", ".."):  # no path can hold these
+        bindings = management.get(list[_Binding], "bindings", management.vhost)
+    else:
+        bindings = management.get(list[_Binding], *path)
+    return sorted(
+        f"{each.source} with the key {each.routing_key!r}"
+        + (f" and the arguments {json.dumps(each.arguments)}" if each.arguments else "")
+        for each in bindings
+        if each.source and (each.destination_type, each.destination) == ("queue", queue.name)
+    )
 
 
 class _Routes:
@@ -47,7 +74,7 @@ class _Routes:
 
     def dead_letter_queues(self, queue: Queue) -> set[str]:
         exchange = str(queue.setting("dead-letter-exchange"))
-        reached = {name for key in self._keys(queue) for name in self._follow(exchange, key, set())}
+        reached = {name for key in self._keys(queue) for name in self.follow(exchange, key, set())}
         return reached - {queue.name}
 
     def _keys(self, queue: Queue) -> set[str | None]:
@@ -62,8 +89,13 @@ class _Routes:
     def _type(self, name: str) -> str | None:
         return self._exchanges[name].type if name in self._exchanges else None
 
-    def _follow(self, name: str, key: str | None, seen: set[str]) -> Iterator[str]:
+    def follow(
+        self, name: str, key: str | None, seen: set[str], surely: bool = False
+    ) -> Iterator[str]:
+        """The queues that a message can reach; with `surely`, by its key alone."""
         if name in seen or name not in self._exchanges or (name == "" and key is None):
+            return
+        if surely and self._type(name) not in ("direct", "topic", "fanout"):
             return
         seen.add(name)
         taken = [each for each in self._leaving[name] if _routes(self._type(name), each, key)]
@@ -71,10 +103,10 @@ class _Routes:
             if binding.destination_type == "queue":
                 yield binding.destination
             else:
-                yield from self._follow(binding.destination, key, seen)
+                yield from self.follow(binding.destination, key, seen, surely)
         alternate = self._exchanges[name].arguments.get("alternate-exchange")
         if alternate and (key is None or not taken):
-            yield from self._follow(str(alternate), key, seen)
+            yield from self.follow(str(alternate), key, seen, surely)
 
 
 def _routes(kind: str | None, binding: _Binding, key: str | None) -> bool:

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from mqops.brokers.rabbitmq.management import Queue
+from mqops.brokers.model import TopicSpec
+from mqops.brokers.rabbitmq.records import Queue, Release
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
-Value = str | int
+Value = str | int | bool
 
 
 class _Setting(NamedTuple):
@@ -41,9 +43,10 @@ def _age(text: str) -> str:
 
 
 def seconds(age: str) -> int:
-    """A `max-age`, with RabbitMQ's month and year."""
+    """A `max-age`, with RabbitMQ's month and year. One that cannot be read counts as 0."""
     units = {"s": 1, "m": 60, "h": 3600, "D": 86400, "M": 30 * 86400, "Y": 365 * 86400}
-    return int(age[:-1]) * units[age[-1]]
+    found = re.fullmatch(r"([0-9]{1,18})([YMDhms])", age)
+    return int(found[1]) * units[found[2]] if found else 0
 
 
 _QUEUES = ("classic", "quorum")
@@ -61,15 +64,39 @@ CHANGEABLE = {
     "queue-leader-locator": _Setting(_choice("client-local", "balanced"), _TYPES),
 }
 _AT_CREATION = CHANGEABLE | {
+    "consumer-timeout": _Setting(_number(1), _QUEUES),
+    "dead-letter-strategy": _Setting(_choice("at-most-once", "at-least-once"), ("quorum",)),
+    "max-in-memory-bytes": _Setting(_number(0), ("quorum",)),
+    "max-in-memory-length": _Setting(_number(0), ("quorum",)),
     "max-priority": _Setting(_number(1), ("classic",)),
+    "overflow": _Setting(_choice("drop-head", "reject-publish", "reject-publish-dlx"), _QUEUES),
+    "queue-mode": _Setting(_choice("default", "lazy"), ("classic",)),
+    "queue-version": _Setting(_number(1), ("classic",)),
+    "single-active-consumer": _Setting(lambda t: _choice("true", "false")(t) == "true", _QUEUES),
+    "stream-filter-size-bytes": _Setting(_number(16), ("stream",)),
     "queue-type": _Setting(_choice(*_TYPES), _TYPES),
     "stream-max-segment-size-bytes": _Setting(_number(1), ("stream",)),
 }
 _GROUP_SIZE = {"quorum": "x-quorum-initial-group-size", "stream": "x-initial-cluster-size"}
 
 
-def own_policy(queue: str) -> str:
-    return f"mqgov:{queue}"
+def spelled(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def spec_of(queue: Queue, own: Mapping[str, Any]) -> TopicSpec:
+    """With the arguments that `topic create` takes, and the settings of the queue's own policy."""
+    given = {"type": queue.type}
+    for name, value in queue.arguments.items():
+        if name.startswith("x-") and name != "x-queue-type":
+            with suppress(UsageError):
+                _parse(_AT_CREATION, name[2:], spelled(value), queue.type)
+                given[name] = spelled(value)
+    if queue.type == "quorum" and given.get("x-overflow") == "reject-publish-dlx":
+        given["x-overflow"] = "drop-head"
+    given |= {name: spelled(value) for name, value in own.items() if name in CHANGEABLE}
+    replicas = queue.arguments.get(_GROUP_SIZE.get(queue.type, ""))
+    return TopicSpec(queue.name, None, replicas if isinstance(replicas, int) else None, given)
 
 
 def summary(queue: Queue) -> dict[str, str]:
@@ -80,21 +107,27 @@ def summary(queue: Queue) -> dict[str, str]:
     names = {name.removeprefix("x-") for name in (*queue.arguments, *queue.from_policy)}
     for name in sorted(names - {"queue-type"}):
         if queue.setting(name) is not None:
-            facts[name] = str(queue.setting(name))
-    if queue.delivery_limit is not None:
-        facts["delivery-limit"] = str(queue.delivery_limit)
+            facts[name] = spelled(queue.setting(name))
+    if queue.type == "quorum":
+        limit = queue.delivery_limit
+        facts["delivery-limit"] = "-1" if limit is None else str(limit)
     return facts
 
 
 def declared(given: Mapping[str, str], replicas: int | None) -> dict[str, object]:
     """The arguments of a new queue."""
-    named = {_spelled(name): text for name, text in given.items()}
+    named = {_bare(name): text for name, text in given.items()}
     if "queue-type" not in named and (replicas or 1) > 1:
         named["queue-type"] = "quorum"
     kind = str(_parse(_AT_CREATION, "queue-type", named.get("queue-type", "classic"), "classic"))
     arguments: dict[str, object] = {
         f"x-{name}": _parse(_AT_CREATION, name, text, kind) for name, text in named.items()
     }
+    if kind == "quorum" and arguments.get("x-overflow") == "reject-publish-dlx":
+        raise UsageError(
+            "a quorum queue takes reject-publish-dlx for drop-head",
+            suggestion="Give drop-head or reject-publish.",
+        )
     if "dead-letter-routing-key" in named:
         arguments.setdefault("x-dead-letter-exchange", "")
     if replicas and kind in _GROUP_SIZE:
@@ -114,7 +147,24 @@ def parse_changes(changes: Mapping[str, str | None], kind: str) -> dict[str, Val
     return parsed
 
 
-def _spelled(name: str) -> str:
+def check_release(given: Mapping[str, object], kind: str, release: Release) -> None:
+    """Refuses what RabbitMQ 3 would ignore, or take to mean something else."""
+    if release >= (4,):
+        return
+    named = {_bare(name): value for name, value in given.items() if value is not None}
+    if named.get("delivery-limit") == -1:
+        raise UsageError(
+            "before RabbitMQ 4.0, delivery-limit=-1 does not lift the limit",
+            suggestion="A quorum queue has none there unless one is set: unset it.",
+        )
+    if kind == "classic" and "queue-leader-locator" in named:
+        raise UsageError(
+            "before RabbitMQ 4.0, a classic queue has no queue-leader-locator",
+            suggestion="Leave it out.",
+        )
+
+
+def _bare(name: str) -> str:
     return "queue-type" if name == "type" else name.removeprefix("x-")
 
 

@@ -11,8 +11,8 @@ from datetime import datetime
 from pika import spec
 
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
-from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
-from mqops.brokers.rabbitmq.properties import Properties
+from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Encoded, Session
+from mqops.brokers.rabbitmq.properties import Properties, message_of
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import EPOCH
 
@@ -21,6 +21,7 @@ READ_BOUND = 20_000
 _WINDOW = 200
 _LARGEST_CHUNK = 65535
 _GRACE = 0.05
+_Read = Iterator[tuple[int, Properties, Delivery]]
 
 
 class Streams:
@@ -45,7 +46,7 @@ class Streams:
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
         return [
-            Count(sum(1 for _ in self._deliveries(topic, span)))
+            Count(sum(1 for _ in self._within(topic, span)))
             if exact or span.end - span.start <= READ_BOUND
             else Count(span.end - span.start, "upper-bound")
             for span in spans
@@ -53,24 +54,32 @@ class Streams:
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         for span in spans:
-            for offset, properties, body in self._deliveries(topic, span):
-                yield properties.to_message(body, offset)
+            for offset, properties, delivery in self._within(topic, span):
+                yield message_of(delivery, properties, offset)
 
-    def _deliveries(self, topic: Topic, span: Span) -> Iterator[tuple[int, Properties, bytes]]:
+    def encoded(self, name: str, span: Span) -> Iterator[Encoded]:
+        """`span` must end within the stream."""
+        for *_, delivery in self._deliveries(name, span.start, span.end):
+            yield Encoded(delivery.properties, delivery.body)
+
+    def _within(self, topic: Topic, span: Span) -> _Read:
         (partition,) = _stream(topic).partitions or ()
         # Past the last message, a consumer would just wait.
         end = span.end if span.end <= partition.end else min(span.end, self.bounds(topic.name)[1])
-        if span.start >= end:
+        return self._deliveries(topic.name, span.start, end)
+
+    def _deliveries(self, name: str, start: int, end: int) -> _Read:
+        if start >= end:
             return
         with self._amqp.channel() as channel:
-            channel.prefetch(min(_WINDOW, end - span.start))
-            _attach(channel, topic.name, span.start)
+            channel.prefetch(min(_WINDOW, end - start))
+            _attach(channel, name, start)
             for seen in itertools.count(1):
                 delivery = channel.next_delivery()
                 properties = Properties.parse(delivery.properties)
                 offset = int(properties.header("x-stream-offset"))
-                if span.start <= offset < end:
-                    yield offset, properties, delivery.body
+                if start <= offset < end:
+                    yield offset, properties, delivery
                 if offset >= end - 1:
                     return
                 if seen % (_WINDOW // 2) == 0:

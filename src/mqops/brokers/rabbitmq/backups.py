@@ -1,0 +1,63 @@
+"""What a backup of a queue is checked against, and what creates the queue again."""
+
+from collections.abc import Sequence
+
+from mqops.brokers.model import Advice, Message, Span, Stored, Topic, TopicSpec
+from mqops.brokers.rabbitmq import settings
+from mqops.brokers.rabbitmq.capacity import Capacity
+from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.policies import Layers
+from mqops.brokers.rabbitmq.producing import Publisher
+from mqops.support.text import plural
+
+_SOURCE = "RabbitMQ's total"
+
+
+class Backups:
+    def __init__(
+        self, management: Management, depths: Depths, capacity: Capacity, publisher: Publisher
+    ) -> None:
+        self._management = management
+        self._depths = depths
+        self._capacity = capacity
+        self._publisher = publisher
+        self._checked: tuple[Topic, Advice] | None = None
+
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+        """A stream's own figure counts offsets, and not all of those hold a message."""
+        queue = self._management.queue(topic.name)
+        if queue.type not in ("classic", "quorum"):
+            return None
+        sizes = self._depths.declared(queue) if queue.type == "quorum" else None
+        if sizes and sizes.consumers:
+            unseen = "what its consumers hold unacknowledged cannot be read: stop them first"
+            return Stored(_SOURCE, sizes.ready + sizes.consumers, out_of_reach=unseen)
+        if sizes:
+            held, unacknowledged = self._depths.held_dead_letters(queue), 0
+            total: int | None = sizes.ready + held
+        else:
+            is_quorum = queue.type == "quorum"
+            now = self._depths.next_report(queue) if is_quorum else self._management.totals(queue)
+            total, unacknowledged = now.messages, now.messages_unacknowledged or 0
+            held = (total or 0) - (now.messages_ready or 0) - unacknowledged
+        reasons = [
+            *[f"clients hold {plural(unacknowledged, 'message')} unacknowledged: stop them first"]
+            * bool(unacknowledged),
+            *[
+                f"it holds {plural(held, 'dead letter')} that no queue has taken: bind one to "
+                "its dead-letter exchange, and let them leave"
+            ]
+            * bool(held),
+        ]
+        return Stored(_SOURCE, total, out_of_reach="; ".join(reasons) or None)
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        if self._checked is None or self._checked[0] is not topic:  # once, not for each message
+            self._checked = topic, Advice(tuple(self._capacity.excess(topic)))
+        return self._checked[1] + self._publisher.check_message(topic, message)
+
+    def spec_of(self, topic: Topic) -> TopicSpec:
+        queue = self._management.queue(topic.name)
+        own = Layers.of(queue, self._management.policies()).own
+        return settings.spec_of(queue, own)

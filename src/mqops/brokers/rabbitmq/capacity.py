@@ -1,0 +1,158 @@
+"""What a queue or a stream, with every policy in force, would do with more messages."""
+
+from collections.abc import Iterator, Sequence
+
+from mqops.brokers.model import Limit, Message, Room, Span, Topic
+from mqops.brokers.rabbitmq import settings
+from mqops.brokers.rabbitmq.amqp import Encoded
+from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.properties import PREFIX, Properties
+from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.routing import keeps_dead_letters
+from mqops.brokers.rabbitmq.streams import Streams
+from mqops.brokers.rabbitmq.volumes import Volumes, size_of, stream_capacity
+
+# A shorter life, in milliseconds, leaves nobody the time to start a consumer.
+_SOON = 60_000
+
+
+class Capacity:
+    def __init__(
+        self, management: Management, depths: Depths, streams: Streams, volumes: Volumes
+    ) -> None:
+        self._management = management
+        self._depths = depths
+        self._streams = streams
+        self._volumes = volumes
+
+    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+        queue = self._management.queue(topic.name)
+        if queue.hides_policy:
+            return Room(hazards=(f"RabbitMQ does not show which policy limits {queue.name}",))
+        if queue.type == "stream":
+            return self._in_stream(queue, copies)
+        sizes = self._depths.declared(queue)
+        consumers = sizes.consumers if sizes else self._management.statistics(queue).consumers
+        if queue.type == "classic":
+            totals = self._management.totals(queue)
+            depth, ready = totals.messages, totals.messages_ready
+            # A client that polls is no consumer, but shows by what it holds.
+            is_drained = bool(consumers or totals.messages_unacknowledged)
+        else:
+            depth = ready = sizes.ready if sizes else None
+            # Without a depth of this moment, nothing can rule a consumer out.
+            is_drained = bool(consumers) or sizes is None
+        limits = self._limits(queue, ready, copies, bool(consumers))
+        drops, hazards = self._expiry(queue, copies, bool(consumers)) if copies else ((), ())
+        if queue.refuses_when_full:
+            if not consumers or queue.setting("overflow") == "reject-publish-dlx":
+                drops += tuple(_refusals(queue, limits))
+            limits = ()
+        return Room(limits, drops, hazards, depth, is_drained)
+
+    def fitting(self, topic: Topic, copies: Sequence[Message]) -> int:
+        """How many to send at once, so that a queue which fills up refuses none but a lone one."""
+        if topic.config.get("overflow", "drop-head") == "drop-head":
+            return len(copies)
+        queue, count = self._management.queue(topic.name), len(copies)
+        ready = self._depths.ready(queue).value
+        while count > 1 and any(
+            limit.used is None or limit.used + limit.needed > limit.most
+            for limit in self._limits(queue, ready, copies[:count], True)
+        ):
+            count //= 2
+        return count
+
+    def excess(self, topic: Topic) -> list[str]:
+        """Why an empty queue with the same limits could not take all that this one holds."""
+        queue = self._management.queue(topic.name)
+        if queue.type == "stream":
+            name, most = "max-length-bytes", stream_capacity(queue)
+            used = None if most is None else self._volumes.in_stream(queue, topic.spans()[0])
+        else:
+            name, most = "max-length", queue.setting("max-length")
+            used = None if most is None else (self._depths.ready(queue).value or 0) - _grace(queue)
+        if used is None or most is None or used <= most:
+            return []
+        return [f"{queue.name} holds more than its {name} of {queue.setting(name):,} lets back in"]
+
+    def _limits(
+        self, queue: Queue, ready: int | None, copies: Sequence[Message], is_consumed: bool
+    ) -> tuple[Limit, ...]:
+        most, most_bytes = queue.setting("max-length"), queue.setting("max-length-bytes")
+        if not copies or (most, most_bytes) == (None, None):
+            return ()
+        if ready is None:
+            ready = self._depths.ready(queue).value or 0
+        limits = [] if most is None else [Limit("max-length", most, ready, len(copies))]
+        if most_bytes is not None:
+            needed = _size(queue, copies)
+            used = self._volumes.in_queue(queue, ready, most_bytes - needed, is_consumed)
+            limits.append(Limit("max-length-bytes", most_bytes, used, needed))
+        return tuple(limits)
+
+    def _expiry(
+        self, queue: Queue, copies: Sequence[Message], is_consumed: bool
+    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The drops and the hazards that come of time."""
+        drops, hazards = [], []
+        lives = {f"{queue.name} has message-ttl": queue.setting("message-ttl")}
+        lives["a message has expiration"] = min(_expirations(copies), default=None)
+        for what, life in lives.items():
+            if life is None or life >= _SOON or (life and is_consumed):
+                continue
+            if not life and not is_consumed:
+                drops.append(f"{what}=0, and {queue.name} has no consumer to take it at once")
+            elif not keeps_dead_letters(self._management, queue):
+                hazards.append(
+                    f"{what}={life}, and no dead-letter exchange of {queue.name} leads to a queue "
+                    "that would keep what expires"
+                )
+        if not is_consumed and (queue.setting("expires") or _SOON) < _SOON:
+            hazards.append(
+                f"{queue.name} has expires={queue.setting('expires')} and no consumer, so it is "
+                "about to be deleted with its messages"
+            )
+        return tuple(drops), tuple(hazards)
+
+    def _in_stream(self, queue: Queue, copies: Sequence[Message]) -> Room:
+        start, end = self._streams.bounds(queue.name)
+        most, age = stream_capacity(queue), queue.setting("max-age")
+        limits, hazards = [], []
+        if copies and most is not None:
+            used = self._volumes.in_stream(queue, Span(0, start, end))
+            limits.append(Limit("max-length-bytes", most, used, _size(queue, copies)))
+        if age and settings.seconds(age) * 1000 < _SOON:
+            hazards.append(f"{queue.name} keeps messages for only max-age={age}")
+        return Room(tuple(limits), (), tuple(hazards), end)
+
+
+def _size(queue: Queue, copies: Sequence[Message]) -> int:
+    return sum(
+        size_of(queue, Encoded(Properties.of_message(copy).encode(), copy.body or b""))
+        for copy in copies
+    )
+
+
+def _expirations(copies: Sequence[Message]) -> Iterator[int]:
+    for copy in copies:
+        for name, value in copy.headers:
+            if name == f"{PREFIX}expiration" and value and value.isdigit() and len(value) < 20:
+                yield int(value)
+
+
+def _grace(queue: Queue) -> int:
+    """A quorum queue refuses messages only once it is over its limit."""
+    return int(queue.type == "quorum" and queue.refuses_when_full)
+
+
+def _refusals(queue: Queue, limits: Sequence[Limit]) -> Iterator[str]:
+    for limit in limits:
+        grace = _grace(queue) if limit.name == "max-length" else 0
+        if (limit.used or 0) + limit.needed > limit.most + grace:
+            held = "an unknown amount" if limit.used is None else f"{limit.used:,}"
+            yield (
+                f"{queue.name} refuses what goes over its {limit.name} limit of {limit.most:,}: "
+                f"it holds {held}, and this adds {limit.needed:,}"
+            )

@@ -1,0 +1,134 @@
+"""How many messages a classic or quorum queue holds.
+
+A classic queue tells all of its figures over HTTP, as of that moment. A quorum queue tells its
+ready messages and its consumers to a passive declare, and the rest only in a periodic report.
+"""
+
+import time
+from typing import NamedTuple
+
+from pika import spec as methods
+
+from mqops.brokers.model import Count
+from mqops.brokers.rabbitmq.amqp import Amqp
+from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.records import Queue, Totals
+from mqops.support.errors import AuthError, BackendError, NetworkError
+
+# A quorum queue reports every five seconds.
+_REPORT_SECONDS = 6.0
+_COMMAND_SECONDS = 30.0
+# A quorum queue whose leader takes 250 ms to answer is declared empty.
+_SUSPECT_SECONDS = 0.2
+
+
+class Sizes(NamedTuple):
+    ready: int
+    # A quorum queue's include each client that holds a message from `basic.get`.
+    consumers: int
+
+
+class Depths:
+    def __init__(
+        self, management: Management, amqp: Amqp, warnings: list[str], timeout: float
+    ) -> None:
+        self._management = management
+        self._amqp = amqp
+        self._warnings = warnings
+        self._timeout = timeout
+        self._awaited: dict[str, float] = {}
+
+    def total(self, queue: Queue) -> Count:
+        """All that deleting it would destroy. It neither waits nor puts off the queue's expiry."""
+        if queue.type == "classic":
+            messages = self._management.totals(queue).messages
+            return Count.unknown() if messages is None else Count(messages)
+        may_ask = queue.type == "quorum" and not queue.setting("expires")
+        sizes = self.declared(queue) if may_ask else None
+        if sizes is None:
+            return Count(self._management.totals(queue).messages, "unknown")
+        if queue.holds_dead_letters:
+            reported = self._management.totals(queue)
+            beside = (reported.messages or 0) - (reported.messages_ready or 0)
+            return Count(sizes.ready + beside, "unknown")
+        return Count(sizes.ready, "lower-bound" if sizes.consumers else "exact")
+
+    def ready(self, queue: Queue) -> Count:
+        """What a purge would take, and a reader could get."""
+        if queue.type == "classic":
+            return Count(self._ready_in(queue, self._management.totals(queue)))
+        if sizes := self.declared(queue):
+            return Count(sizes.ready)
+        return Count(self._ready_in(queue, self.next_report(queue)), "unknown")
+
+    def unacknowledged(self, queue: Queue) -> int | None:
+        """None where there may be some."""
+        if queue.type == "classic":
+            return self._management.totals(queue).messages_unacknowledged
+        sizes = self.declared(queue)
+        return 0 if sizes and not sizes.consumers else None
+
+    def consumers(self, queue: Queue) -> int | None:
+        sizes = self.declared(queue)
+        return sizes.consumers if sizes else self._management.statistics(queue).consumers
+
+    def latest(self, queue: Queue) -> Sizes:
+        """For watching a quorum queue change: as of now if this user may ask, else as reported."""
+        if sizes := self.declared(queue):
+            return sizes
+        reported = self._management.totals(queue)
+        return Sizes(reported.messages_ready or 0, min(reported.messages_unacknowledged or 0, 1))
+
+    def held_dead_letters(self, queue: Queue) -> int:
+        """One wait for a report serves a whole command."""
+        if not queue.holds_dead_letters:
+            return 0
+        is_recent = time.monotonic() < self._awaited.get(queue.name, 0) + _COMMAND_SECONDS
+        has_waited = queue.name in self._awaited and is_recent
+        report = self._management.totals(queue) if has_waited else self.next_report(queue)
+        others = self._ready_in(queue, report) + (report.messages_unacknowledged or 0)
+        return (report.messages or 0) - others
+
+    def next_report(self, queue: Queue) -> Totals:
+        """A report has no date, so only waiting makes sure of a new one."""
+        time.sleep(_REPORT_SECONDS)
+        self._awaited[queue.name] = time.monotonic()
+        return self._management.totals(queue)
+
+    def declared(self, queue: Queue) -> Sizes | None:
+        """None if this user may not ask: 4.2.6 and 4.3.0 want `configure`, later ones any right."""
+        if queue.exclusive:
+            return None
+        try:
+            sizes = self._declare(queue)
+        except AuthError:
+            return None
+        note = f"Counting was a use of {queue.name}, which puts off its expiry."
+        if queue.setting("expires") and note not in self._warnings:
+            self._warnings.append(note)
+        return sizes
+
+    def _declare(self, queue: Queue) -> Sizes:
+        declare = methods.Queue.Declare(queue=queue.name, passive=True)
+        deadline = time.monotonic() + self._timeout
+        with self._amqp.channel() as channel:
+            while (asked := time.monotonic()) < deadline:
+                found = channel.call(declare, methods.Queue.DeclareOk)
+                sizes, answered = Sizes(found.message_count, found.consumer_count), time.monotonic()
+                if any(sizes) or queue.type != "quorum" or answered - asked < _SUSPECT_SECONDS:
+                    return sizes
+                channel.catch_up()
+                if (answered - asked) - (time.monotonic() - answered) < _SUSPECT_SECONDS:
+                    return sizes  # the network was slow, not the queue
+        raise NetworkError(
+            f"the leader of {queue.name} does not say how many messages it holds",
+            suggestion="Check the queue's nodes, then try again.",
+        )
+
+    def _ready_in(self, queue: Queue, totals: Totals) -> int:
+        if totals.messages_ready is None or totals.messages is None:
+            raise BackendError(
+                f"RabbitMQ does not say how many messages {queue.name} holds",
+                suggestion="Check the queue's nodes, then try again.",
+            )
+        return totals.messages_ready

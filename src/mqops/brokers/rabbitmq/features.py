@@ -1,0 +1,92 @@
+"""Every queue type, argument and policy key that mqgov has reasoned about."""
+
+from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.rabbitmq.management import Management
+
+_COUNTING, _READING = Affects.COUNTING, Affects.READING
+_COPYING, _REMOVING = Affects.COPYING, Affects.REMOVING
+_DELAYS = Feature(
+    _COUNTING | _READING | _REMOVING, "holds back each message that is given back", handled=False
+)
+
+# By their names in a policy. As arguments they have `x-` in front.
+_SETTINGS = {
+    "max-length": Feature(_COPYING, "drops the oldest messages, or refuses new ones"),
+    "max-length-bytes": Feature(_COPYING, "drops the oldest messages, or refuses new ones"),
+    "overflow": Feature(_COPYING, "decides what a full queue does"),
+    "message-ttl": Feature(_COPYING | _READING, "lets messages expire, once they reach the head"),
+    "max-age": Feature(_COPYING, "removes a stream's old segments"),
+    "expires": Feature(_COUNTING | _COPYING, "deletes an unused queue; to count can be to use it"),
+    "delivery-limit": Feature(_READING, "drops a message that was given back too often"),
+    "dead-letter-exchange": Feature(_COPYING, "decides whether an expired message lives on"),
+    "dead-letter-routing-key": Feature(_COPYING, "decides whether an expired message lives on"),
+    "dead-letter-strategy": Feature(_COUNTING | _REMOVING, "can hold dead letters out of sight"),
+    "single-active-consumer": Feature(_READING, "delivers to one consumer only"),
+    "max-priority": Feature(_READING, "puts higher priorities at the head"),
+    "stream-max-segment-size-bytes": Feature(_COUNTING, "sets how many offsets hold no message"),
+    **dict.fromkeys(("delayed-retry-type", "delayed-retry-min", "delayed-retry-max"), _DELAYS),
+    **dict.fromkeys(
+        (
+            # Where and how it is stored.
+            *("queue-type", "queue-mode", "queue-version", "stream-filter-size-bytes"),
+            *("max-in-memory-length", "max-in-memory-bytes"),
+            *("queue-leader-locator", "queue-master-locator", "initial-cluster-size"),
+            *("quorum-initial-group-size", "quorum-target-group-size", "target-group-size"),
+            *("ha-mode", "ha-params", "ha-sync-mode", "ha-sync-batch-size"),
+            *("ha-promote-on-failure", "ha-promote-on-shutdown"),
+            # These give a slow reader's messages back to the queue.
+            *("consumer-timeout", "consumer-disconnected-timeout"),
+            # Federation is one more publisher, or one more consumer.
+            *("federation-upstream", "federation-upstream-set", "federation-upstream-pattern"),
+            # For exchanges, in a policy that covers both.
+            *("alternate-exchange", "shards-per-node", "routing-key"),
+        ),
+        HARMLESS,
+    ),
+}
+_KINDS = {
+    "type=classic": Feature(_READING, "is read by fetching messages and giving them back"),
+    "type=quorum": Feature(_COUNTING | _READING, "counts each look as a delivery"),
+    "type=stream": Feature(_COUNTING | _REMOVING, "has offsets, and cannot be purged"),
+    "exclusive": Feature(_READING | _REMOVING, "serves only the connection that made it"),
+    "auto-delete": Feature(_COPYING, "goes with its last consumer"),
+    "transient": Feature(_COPYING, "goes when its node restarts"),
+    "overflow=drop-head": Feature(_COPYING, "drops the oldest messages"),
+    "overflow=reject-publish": Feature(_COPYING, "refuses new messages"),
+    "overflow=reject-publish-dlx": Feature(_COPYING, "refuses and dead-letters new messages"),
+    "dead-letter-strategy=at-most-once": HARMLESS,
+    "dead-letter-strategy=at-least-once": _SETTINGS["dead-letter-strategy"],
+    "settings from a policy": Feature(Affects.EVERYTHING, "can be any of the above"),
+}
+TABLE = FeatureTable(
+    "RabbitMQ",
+    ("3.13", "4.2"),
+    _KINDS | _SETTINGS | {f"x-{name}": row for name, row in _SETTINGS.items()},
+    {},
+)
+
+
+class Features:
+    features = TABLE
+
+    def __init__(self, management: Management) -> None:
+        self._management = management
+
+    def topic_features(self, topic: str) -> FeaturesInUse:
+        queue = self._management.queue(topic)
+        traits = {
+            "exclusive": queue.exclusive,
+            "auto-delete": queue.auto_delete,
+            "transient": not queue.durable,
+        }
+        used = [f"type={queue.type}", *queue.arguments, *queue.from_policy]
+        used += [name for name, holds in traits.items() if holds]
+        used += [
+            f"{name}={value}"
+            for name in ("overflow", "dead-letter-strategy")
+            if (value := queue.setting(name)) is not None
+        ]
+        return FeaturesInUse(tuple(used), ("settings from a policy",) * queue.hides_policy)
+
+    def group_features(self, group: str, topic: str) -> FeaturesInUse:
+        return FeaturesInUse()
