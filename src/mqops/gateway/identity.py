@@ -91,7 +91,10 @@ class _Feed:
 
 
 class Identity:
+    """`owner_name` is what a stored session calls its user."""
+
     def __init__(self, link: Link, user: User, tenant: Tenant, on_empty: Callable[[], None]):
+        self.owner_name = user.user
         self.link = link
         self.user = user
         self.permissions = user.rights
@@ -255,6 +258,8 @@ class Identities:
         try:
             link, user = await self._connect(credentials, auth)
             identity = Identity(link, user, self._tenant_of(user), wake.set)
+            if user.user in (credentials.token, "[REDACTED]"):  # NATS has no name for a token
+                identity.owner_name = ""
             self._replies.attach(link, user)
             self._log_leak(identity)
             self.open.add(identity)

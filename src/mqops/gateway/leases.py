@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable
 
 from mqops.gateway.nats.bucket import Entry, KeyValue
+from mqops.gateway.nats.codec import Message
 from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.leases")
@@ -18,6 +19,7 @@ RENEW_EVERY = 5.0
 DEAD_AFTER = 15.0
 SWEEP_EVERY = 60.0
 FORMAT = 1
+_JOINED = "$MQGW.joined"
 
 
 class Leases:
@@ -33,6 +35,7 @@ class Leases:
         self._renewals = 0
         self._still: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
         self._rounds_to_sweep = 0
+        self._joined: set[str] = set()  # since the leases were last read
 
     @property
     def leading(self) -> bool:
@@ -53,23 +56,39 @@ class Leases:
             self._revision = await self._bucket.put(key, value)
             self._on_doubt()
 
+    async def join(self) -> None:
+        """Take the lease, learn of the peers, and have them learn of us before their next round."""
+        link = self._bucket.jetstream.link
+        if not self._renewals:
+            link.subscribe(_JOINED, self._on_joined)
+        await self.renew()
+        link.publish(_JOINED, "", b"", self.instance.encode())
+        await self._observe()
+
     async def release(self) -> None:
         await self._bucket.put(_key(self.instance), None)
 
     async def keep(self) -> None:
-        """Runs until cancelled, after a first `renew`."""
+        """Runs until cancelled, after `join`."""
+        pause = RENEW_EVERY
         while True:
             try:
-                await self._observe()
-                await asyncio.sleep(RENEW_EVERY)
+                await asyncio.sleep(pause)
                 await self.renew()
+                await self._observe()
+                pause = RENEW_EVERY
             except MqopsError as error:
                 log.warning("cannot renew the lease", extra={"error": str(error)})
                 self._still.clear()  # our peers could not write either
-                await asyncio.sleep(RENEW_EVERY / 5)
+                pause = RENEW_EVERY / 5
+
+    def _on_joined(self, messages: list[Message]) -> None:
+        names = {message.payload.decode(errors="replace") for message in messages}
+        self._joined |= {name for name in names if name.isalnum()}
+        self.live |= self._joined
 
     async def _observe(self) -> None:
-        live = {self.instance}
+        self._joined = live = {self.instance}
         for entry in (await self._bucket.get_few(_key("*"))).values():
             if entry.value is None:
                 await self._bucket.forget(entry)
@@ -80,7 +99,7 @@ class Leases:
                 self._rounds_to_sweep = 0
         if self.live - live:
             self._rounds_to_sweep = 0
-        self.live = live
+        self.live = set(live)
         self._still = {name: seen for name, seen in self._still.items() if name in live}
         self._rounds_to_sweep -= 1
         if self.leading and self._rounds_to_sweep < 0:

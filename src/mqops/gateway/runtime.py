@@ -154,7 +154,7 @@ class Gateway:
         return None
 
     async def _begin_serving(self, tenant: Tenant) -> None:
-        await tenant.leases.renew()
+        await tenant.leases.join()
         for service in self._services.values():
             await service.start(tenant)
         tenant.serving = True

@@ -70,7 +70,7 @@ class Tenant:
         for stream in self._streams.values():
             stream.learn((await _describe(stream.jetstream, stream.name)).config)
         for bucket in self._buckets:
-            await _describe(bucket.jetstream, bucket.stream)
+            bucket.max_bytes = (await _describe(bucket.jetstream, bucket.stream)).config.max_bytes
 
     def _routes(self, bindings: Iterable[Binding]) -> Routes:
         patterns = []

@@ -8,7 +8,7 @@ counted in ticks, never read from a clock, and not while we are the ones who sto
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from mqops.gateway.config import Limits, Listener
 from mqops.gateway.counters import Counters
@@ -105,6 +105,11 @@ class Wire:
     def peer(self) -> str:
         address = self._transport.get_extra_info("peername")
         return f"{address[0]}:{address[1]}" if address else "unknown"
+
+    @property
+    def socket(self) -> Any:
+        """The transport's stand-in for its socket, or None."""
+        return self._transport.get_extra_info("socket")
 
     def established(self, idle_limit: float) -> None:
         """The handshake is done. From now on time out after this much silence; 0 is never."""

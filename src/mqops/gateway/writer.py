@@ -70,7 +70,8 @@ class Writer:
     """`on_settled(tag, outcome)` comes in the order of the calls; `on_broken(reason)` at most once.
 
     The caller tests permissions. The writer tests sizes, and stops the wire's reading while too
-    much is queued. Without a wire, the caller bounds what it queues.
+    much is queued. Without a wire, the caller bounds what it queues. While `gate()` is
+    false nothing is sent: call `resume` when that may have changed.
     """
 
     def __init__(
@@ -83,6 +84,9 @@ class Writer:
         self.link = link
         self.broken = False
         self.settling = ""  # during `on_settled`, the subject, if the publish had one
+        self.gate: Callable[[], bool] | None = None
+        self._gated = False
+        self._sequels: dict[Publish, Callable[[bool], None]] = {}
         self._wire = wire
         self._pacer = Pacer(link, wire)
         self._on_settled = on_settled
@@ -123,7 +127,8 @@ class Writer:
 
     def submit(self, publish: Publish) -> None:
         """`publish`, for one that is known to fit."""
-        if publish.tag is None and not self._unsent and not self.link.congested and not self.broken:
+        is_stopped = self.link.congested or self.broken or self._gated
+        if publish.tag is None and not self._unsent and not is_stopped:
             self._send_unawaited(publish)
         else:
             self._enqueue(publish)
@@ -134,8 +139,25 @@ class Writer:
         self._enqueue(publish)
 
     def release(self, publish: Publish, outcome: int | None = None) -> None:
-        """Send a held publish, or settle it unsent with `outcome`."""
+        """Send a held publish, or settle a held or followed one with `outcome`."""
         publish.state = _WAITING if outcome is None else outcome
+        self._schedule()
+
+    def follow(self, publish: Publish, sequel: Callable[[bool], None]) -> None:
+        """Give a publish with a tag a second step, before it is queued.
+
+        `sequel(accepted)` is called once. If accepted, the publish is settled only by `release`.
+        """
+        if self.broken:
+            sequel(False)
+        else:
+            self._sequels[publish] = sequel
+
+    def consult_gate(self) -> None:
+        """Call before a run of publishes: those without a tag do not ask the gate themselves."""
+        self._gated = self.gate is not None and not self.gate()
+
+    def resume(self) -> None:
         self._schedule()
 
     def settle(self, tag: object, outcome: int) -> None:
@@ -158,6 +180,8 @@ class Writer:
         self._unsettled.clear()
         self._unsent.clear()
         self._bytes = 0
+        while self._sequels:
+            self._sequels.popitem()[1](False)
         self._relax()
 
     def fail(self, reason: str) -> None:
@@ -185,10 +209,12 @@ class Writer:
 
     def _pump(self) -> None:
         self._pump_due = False
+        if self._unsent:
+            self.consult_gate()
         if self._unsent and self.link.congested:
             self._pump_due = True
             self.link.when_clear(self._pump)
-        elif self._unsent:
+        elif self._unsent and not self._gated:
             self._send()
         self.report()
 
@@ -256,6 +282,7 @@ class Writer:
         denied = self.link.denied
         for publish in publishes:
             publish.state = DENIED if denied.get(publish.subject, 0) > denials else ACCEPTED
+        self._begin_sequels(publishes)
         self.report()
 
     def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None:
@@ -271,9 +298,19 @@ class Writer:
         if refusal is not None:
             publishes[stored].state = refusal
             self._requeue(publishes[stored + 1 :])
+        self._begin_sequels(publishes)
         self.report()
         if self._unsent:
             self._schedule()
+
+    def _begin_sequels(self, publishes: list[Publish]) -> None:
+        if self._sequels:
+            for publish in publishes:
+                if publish.state >= 0 and publish in self._sequels:
+                    accepted = publish.state == ACCEPTED
+                    if accepted:
+                        publish.state = _SENT
+                    self._sequels.pop(publish)(accepted)
 
     def unheard(self, flight: "Flight", reason: str) -> None:
         """Nobody got the first publish, as during an election, so none of the flight is stored.

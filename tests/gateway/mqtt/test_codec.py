@@ -126,6 +126,7 @@ def test_keys_that_are_no_topic(key):
 
 
 @pytest.mark.parametrize(("name", "kind"), [("session", Record), ("group", Group)])
-def test_the_stored_samples_open_and_lose_nothing(name, kind):
-    value = (SAMPLES / f"gateway-mqtt-{name}-v1.json").read_bytes().strip()
+@pytest.mark.parametrize("version", [1, 2])
+def test_the_stored_samples_open_and_lose_nothing(name, kind, version):
+    value = (SAMPLES / f"gateway-mqtt-{name}-v{version}.json").read_bytes().strip()
     assert msgspec.json.encode(decode(Entry("key", value, 1), kind)) == value

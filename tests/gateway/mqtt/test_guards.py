@@ -1,6 +1,7 @@
 """Rights, limits and bad input: each costs the client at fault alone."""
 
 import contextlib
+import json
 import logging
 import time
 
@@ -10,7 +11,7 @@ from mqops.gateway.writer import MAX_LINE, Writer
 from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.device import field, frame, publish_packet
-from tests.gateway.mqtt.site import LIMITED, PERSISTENT, stored
+from tests.gateway.mqtt.site import LIMITED, PERSISTENT, leave, record_of, record_subject, stored
 
 BAD_PACKETS = {
     "five length bytes": (b"\x30\xff\xff\xff\xff\x01", 0x81),
@@ -145,13 +146,15 @@ def test_denied_messages_are_withheld_live_stored_and_retained(connect, name, le
     assert client.until(b"end") == []
 
 
-def test_a_resumed_session_has_the_rights_of_its_new_user(connect, name):
+def test_a_resumed_session_has_the_rights_that_its_user_has_now(site, connect, name):
     client, publisher = connect(name, **PERSISTENT), connect()
     client.subscribe(f"demo/{name}/+")
     client.subscribe(f"plain/{name}")
     publisher.publish(f"demo/{name}/secret", b"in flight")
     client.expect(mqtt.PUBLISH)
-    client.cut()
+    leave(site, client, name)
+    record = record_of(site.nats, name) | {"user": "limited"}  # as if it had lost rights since
+    site.nats.request(record_subject(name), json.dumps(record).encode())
     publisher.publish(f"plain/{name}", b"waiting")
     publisher.publish(f"demo/{name}/public", b"end")
     client = connect(name, **PERSISTENT, **LIMITED)

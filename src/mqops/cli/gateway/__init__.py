@@ -37,6 +37,7 @@ PROGRAM = Program(
             "binding": _lazy("binding", "Print a bindings entry for MQTT topic filters"),
             "playground": _lazy("playground", "Serve with a NATS server of its own, ready to try"),
             "bench": _lazy("bench", "Drive a gateway or broker; report throughput and latency"),
+            "session": _lazy("session", "Free an MQTT client id from its session"),
             "signal": _lazy("signal", "Put a running gateway into lame duck mode"),
         },
     ),

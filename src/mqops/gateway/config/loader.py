@@ -178,6 +178,10 @@ def _mqtt(block: Setting, listeners: ListenerReader) -> Mqtt:
             max_session_expiry=limits["max_session_expiry"].whole_seconds(
                 default.max_session_expiry, 2**32 - 1
             ),
+            max_user_sessions=limits["max_user_sessions"].integer(
+                default.max_user_sessions, 0, 2**31
+            ),
+            max_user_bytes=limits["max_user_bytes"].size(default.max_user_bytes, 0, 2**50),
         ),
     )
 

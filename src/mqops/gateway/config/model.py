@@ -134,6 +134,8 @@ class MqttLimits:
     topic_aliases: int = 16
     max_keepalive: int = 0
     max_session_expiry: int = 168 * 3600
+    max_user_sessions: int = 100_000  # 0 is no cap
+    max_user_bytes: int = 0  # 0 is half of what other users leave of the sessions bucket
 
 
 @dataclass(frozen=True)

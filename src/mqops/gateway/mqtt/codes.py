@@ -73,8 +73,9 @@ CAUSES: Final = {
 class RefusalError(Exception):
     """Ends a connection, with this reason code where the protocol's version has a way to say it."""
 
-    def __init__(self, code: int, reason: str) -> None:
+    def __init__(self, code: int, reason: str, cause: Refusal | None = None) -> None:
         super().__init__(reason)
+        self.cause = cause  # how it is counted, where the code does not say
         self.code = code
         self.reason = reason
 

@@ -12,6 +12,7 @@ from typing import Any, Final
 from mqops.gateway.causes import Refusal
 from mqops.gateway.identity import Eviction, Identity
 from mqops.gateway.mqtt import codes, packets, properties
+from mqops.gateway.mqtt.arrival import Arrival
 from mqops.gateway.mqtt.codes import RefusalError, malformed, violation
 from mqops.gateway.mqtt.framing import MAX_PACKET, Fields, Framer
 from mqops.gateway.mqtt.host import Host
@@ -126,12 +127,12 @@ class Connection:
         level = logging.DEBUG if code == codes.USE_ANOTHER_SERVER else logging.INFO
         self._hang_up(code, reason, level)
 
-    def _turn_away(self, code: int, reason: str) -> None:
+    def _turn_away(self, code: int, reason: str, cause: Refusal | None = None) -> None:
         """`refuse`, for something that the client asked for. It is counted as a refusal."""
         wire = self._wire
         bad_login = self._identity is None and code in (codes.BAD_CREDENTIALS, codes.NOT_AUTHORIZED)
         if not wire.closed and not bad_login:  # which `_login` has counted
-            cause = codes.CAUSES.get(code, Refusal.INVALID)
+            cause = cause or codes.CAUSES.get(code, Refusal.INVALID)
             why = f"0x{code:02X} {reason}; closed {wire.peer}"
             wire.counters.refused(cause, "session", self._client_id, why)
         self._hang_up(code, reason, logging.DEBUG)
@@ -159,6 +160,8 @@ class Connection:
 
     def _work(self) -> None:
         framer, wire = self._framer, self._wire
+        if self._session is not None and self._session.publisher is not None:
+            self._session.publisher.writer.consult_gate()
         try:
             while self._step is None and not wire.closed and not self._paused and framer.advance():
                 first = framer.first
@@ -171,7 +174,7 @@ class Connection:
                 else:
                     self._on_packet(session, first, framer.fields())
         except RefusalError as refusal:
-            self._turn_away(refusal.code, refusal.reason)
+            self._turn_away(refusal.code, refusal.reason, refusal.cause)
 
     def _on_packet(self, session: Session, first: int, fields: Fields) -> None:
         kind = first >> 4
@@ -225,9 +228,9 @@ class Connection:
             raise violation("CONNECT has authentication data but no method")
         if not (connect.client_id or connect.clean_start or connect.v5):
             raise RefusalError(codes.CLIENT_ID_INVALID, "a persistent session needs a client id")
-        self._take_step(self._open(connect))
+        self._take_step(self._open(connect, Arrival(self._wire, self._host.pulse)))
 
-    async def _open(self, connect: Connect) -> None:
+    async def _open(self, connect: Connect, arrival: Arrival) -> None:
         host, wire = self._host, self._wire
         identity = self._identity = await self._login(connect)
         if wire.closed:
@@ -235,7 +238,7 @@ class Connection:
         session = self._session = Session(
             host.registries[identity.tenant], host.encoder, host.limits, self, self.refuse
         )
-        connack = await session.open(wire, identity, connect)
+        connack = await session.open(wire, identity, connect, arrival)
         if wire.closed:
             return
         wire.send(connack)
@@ -266,7 +269,7 @@ class Connection:
         try:
             await work
         except RefusalError as refusal:
-            self._turn_away(refusal.code, refusal.reason)
+            self._turn_away(refusal.code, refusal.reason, refusal.cause)
         except MqopsError as error:
             # The cause may name servers and accounts, so it is for the log alone.
             log.warning(str(error), extra={"client": self._client_id})

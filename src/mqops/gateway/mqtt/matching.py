@@ -8,7 +8,7 @@ way one PUBLISH serves all that match. Shared subscriptions stand apart, each wi
 from typing import Final
 
 from mqops.gateway.causes import Drop
-from mqops.gateway.identity import Listening
+from mqops.gateway.identity import Identity, Listening
 from mqops.gateway.memo import remember
 from mqops.gateway.mqtt import packets, properties
 from mqops.gateway.mqtt.content import Content, content_of, topic_field
@@ -84,6 +84,20 @@ def _without_queues(parts: dict[Stream, list[str]]) -> dict[Stream, list[str]]:
     return {stream: found for stream, found in kept.items() if found}
 
 
+def queue_name(group: str | None, topic_filter: str) -> str:
+    """A shared subscription's queue group. NATS would merge equal names across filters."""
+    return "" if group is None else f"{escape_token(group)}.{digest(topic_filter)[:16]}"
+
+
+def may_subscribe(identity: Identity, patterns: list[str], queue: str) -> bool:
+    rights = identity.permissions
+    if not rights.may_subscribe(patterns[-1], queue):
+        return False
+    # A group's consumer cannot pass over what this member may not see.
+    parts = _without_queues(identity.tenant.mqtt_routes.bound_parts(patterns)) if queue else {}
+    return all(rights.may_receive_all(part, queue) for each in parts.values() for part in each)
+
+
 class Subscription:
     def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
         self.name = name  # the filter as the client wrote it
@@ -94,10 +108,7 @@ class Subscription:
         last = self.patterns[-1]
         self.in_own_inbox = is_private(last) and f"{last}.".startswith(f"{table.context.inbox}.")
         self.starts_wild = self.topic_filter[0] in "+#"
-        self.queue = ""
-        if self.group is not None:
-            # NATS would merge equal queue names across filters.
-            self.queue = f"{escape_token(self.group)}.{digest(self.topic_filter)[:16]}"
+        self.queue = queue_name(self.group, self.topic_filter)
         self.identifier = b""
         if options.identifier:
             self.identifier = properties.number(properties.SUBSCRIPTION_ID, options.identifier)

@@ -1,33 +1,43 @@
 """A client's PUBLISH packets, from arrival to acknowledgement.
 
-Acknowledgements leave in the order of arrival. A retained value is written before its message is
-published, because the other order could leave a new subscriber stale for good. QoS 2 arrives once
+Acknowledgements leave in the order of arrival. A message is retained after it has been accepted,
+and before it is acknowledged, so one that is refused retains nothing. QoS 2 arrives once
 because its `Nats-Msg-Id` is committed before it is published, and reused if it is sent again.
 """
 
+from functools import partial
 from typing import Final, cast
 
 from mqops.gateway import writer
 from mqops.gateway.causes import Refusal
 from mqops.gateway.envelope import Envelope
 from mqops.gateway.mqtt import codes, packets, properties
+from mqops.gateway.mqtt.admission import RESUME_MARGIN
 from mqops.gateway.mqtt.codes import RefusalError, violation
 from mqops.gateway.mqtt.content import reply_allowed, seal, subject_of
 from mqops.gateway.mqtt.context import Context
+from mqops.gateway.mqtt.fence import Fence
 from mqops.gateway.mqtt.packets import Published
 from mqops.gateway.mqtt.record import Arriving
-from mqops.gateway.mqtt.retained import write_retained
+from mqops.gateway.mqtt.registry import Registry
+from mqops.gateway.mqtt.retained import Retainer
+from mqops.gateway.mqtt.topics import topic_to_key
+from mqops.gateway.nats.bucket import CONDITION_SIZE
+from mqops.gateway.nats.fresh import Fresh
 from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.routing import Stream
 from mqops.gateway.writer import Publish, Writer
 from mqops.support.errors import MqopsError
+from mqops.support.subjects import is_valid
 
 # MQTT 3.1.1 has no Receive Maximum, and its PUBRELs may be queued behind more publishes.
 MAX_UNRELEASED: Final = 16384
+_UNRELEASED_OVER_QUOTA: Final = 256
 
 # A tag is a packet identifier and these flags.
 _EXACTLY_ONCE: Final = 1 << 16
 _BOUND: Final = 1 << 17
+_UNANSWERED: Final = 1 << 18  # QoS 0, whose outcome matters only because it is to be retained
 
 _BAD_TOPIC: Final = 100  # an outcome of our own, beside the writer's
 _REFUSALS: Final = {
@@ -46,9 +56,17 @@ _BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in ra
 
 
 class Publisher:
-    def __init__(self, context: Context) -> None:
+    """`lapses` is the registry's count from before the session was claimed."""
+
+    def __init__(self, context: Context, registry: Registry, lapses: int) -> None:
         self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
+        self.writer.gate = Fence(
+            self.writer, registry.lapses, lapses, context.store.confirm
+        ).is_open
+        self.writer.consult_gate()
         self._context = context
+        self._registry = registry
+        self._retainer: Retainer | None = None
         self._aliases: dict[int, bytes] = {}
         self._awaiting_puback = 0
         self._awaiting_pubcomp: set[int] = set()
@@ -127,13 +145,21 @@ class Publisher:
         else:
             self._awaiting_pubcomp.add(message.packet_id)
             tag |= _EXACTLY_ONCE
-            if len(context.store.record.inbound) > MAX_UNRELEASED:
+            unreleased = len(context.store.record.inbound)
+            if unreleased > _UNRELEASED_OVER_QUOTA and not self._may_keep(unreleased):
                 raise RefusalError(codes.QUOTA_EXCEEDED, "too many QoS 2 publishes lack a PUBREL")
         if context.v5:
             unfinished = self._awaiting_puback + len(self._awaiting_pubcomp)
             if unfinished > context.limits.receive_maximum:
                 raise RefusalError(codes.RECEIVE_MAXIMUM_EXCEEDED, "too many publishes in flight")
         return tag
+
+    def _may_keep(self, unreleased: int) -> bool:
+        store = self._context.store
+        has_room = (
+            not store.durable or self._registry.usage.room(store.record.user, RESUME_MARGIN) > 0
+        )
+        return has_room and unreleased <= MAX_UNRELEASED
 
     def _fits(self, publish: Publish) -> bool:
         size = len(publish.headers) + len(publish.payload)
@@ -161,7 +187,13 @@ class Publisher:
         if not reply_allowed(envelope):
             self._turn_down(tag, writer.DENIED)
             return
+        key = topic_to_key(message.topic.decode()) if message.retain else ""
         retained_headers = envelope.encode() if message.retain else b""
+        if message.retain and (
+            objection := self._objection(key, retained_headers, message.payload)
+        ):
+            self._turn_down(tag, objection)
+            return
         if message.qos == 2 and not self._register(message.packet_id, envelope):
             self.writer.settle(tag, writer.ACCEPTED)
             return
@@ -169,14 +201,26 @@ class Publisher:
         publish = Publish(
             self._subject, reply, envelope.encode(), message.payload, self._stream, tag
         )
-        if not (message.retain or envelope.message_id):
-            self._send(publish)
-        elif self._fits(publish):
+        if not self._fits(publish):
+            return
+        if message.retain:
+            publish.tag = _UNANSWERED if tag is None else tag
+            ticket = self._registry.retaining.begin()
+            self.writer.follow(
+                publish, partial(self._retain, publish, key, retained_headers, ticket)
+            )
+        if envelope.message_id:
             self.writer.hold(publish)
-            if message.retain:
-                context.wire.turn.spawn(self._retain(message, retained_headers, publish))
-            else:
-                self._release_when_committed(publish)
+            context.store.after_commit(partial(self.writer.release, publish))
+        else:
+            self.writer.submit(publish)
+
+    def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
+        """What can be known against retaining a message before it is published."""
+        if not is_valid(key):
+            return writer.REFUSED
+        size = len(headers) + len(payload) + CONDITION_SIZE
+        return writer.TOO_LARGE if size > self.writer.link.info.max_payload else writer.ACCEPTED
 
     def _register(self, packet_id: int, envelope: Envelope) -> bool:
         """Note a QoS 2 publish. Returns False for a repeat of one that needs no second sending."""
@@ -190,32 +234,39 @@ class Publisher:
             envelope.message_id = arriving.token
         return True
 
-    def _release_when_committed(self, publish: Publish) -> None:
-        self._context.store.after_commit(lambda: self.writer.release(publish))
-
-    async def _retain(self, message: Published, headers: bytes, publish: Publish) -> None:
-        tenant = self._context.identity.tenant
-        try:
-            await write_retained(tenant, message.topic.decode(), headers, message.payload)
-        except MqopsError as error:
-            outcome = writer.verdict_of(error) if isinstance(error, ApiError) else None
-            if outcome is None:
-                self.writer.fail(str(error))
-            else:
-                self.writer.release(publish, outcome)
-                if publish.tag is None:
-                    self._note_refusal(outcome)
+    def _retain(
+        self, publish: Publish, key: str, headers: bytes, ticket: int, accepted: bool
+    ) -> None:
+        if not accepted:
+            self._registry.retaining.end(ticket)
             return
-        if message.qos == 2:
-            self._release_when_committed(publish)
+        if self._retainer is None:
+            context = self._context
+            self._retainer = Retainer(
+                context.identity.tenant.retained, Fresh(context.store.confirm).get
+            )
+        self._retainer.submit(
+            key, headers, publish.payload, partial(self._retained, publish, ticket)
+        )
+
+    def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:
+        self._registry.retaining.end(ticket)
+        if error is None:
+            self.writer.release(publish, writer.ACCEPTED)
+        elif isinstance(error, ApiError) and (outcome := writer.verdict_of(error)) is not None:
+            self.writer.release(publish, outcome)
         else:
-            self.writer.release(publish)
+            self.writer.fail(str(error))
 
     def _settled(self, untyped_tag: object, outcome: int) -> None:
         context = self._context
         tag = cast(int, untyped_tag)
         packet_id = tag & 0xFFFF
         code = codes.SUCCESS
+        if tag == _UNANSWERED:
+            if outcome != writer.ACCEPTED:
+                self._note_refusal(outcome)
+            return
         if outcome != writer.ACCEPTED:
             code, reason = _REFUSALS[outcome]
             self._note_refusal(outcome)

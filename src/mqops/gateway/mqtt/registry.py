@@ -4,16 +4,24 @@ import asyncio
 import contextlib
 import logging
 import time
+from dataclasses import dataclass
 from typing import Protocol
 
 import msgspec
 
+from mqops.gateway.config import MqttLimits
 from mqops.gateway.counters import Counters
+from mqops.gateway.mqtt.admission import Applicant, check_claim, check_rival, reserve_quota
 from mqops.gateway.mqtt.groups import Groups
-from mqops.gateway.mqtt.record import FORMAT, Record, Will, decode, encode_record
+from mqops.gateway.mqtt.record import FORMAT, Record, decode, session_key
+from mqops.gateway.mqtt.retaining import Retaining
 from mqops.gateway.mqtt.undertaker import Undertaker
-from mqops.gateway.nats.codec import Message
+from mqops.gateway.mqtt.usage import Usage
+from mqops.gateway.mqtt.wills import Wills
+from mqops.gateway.nats.bucket import Entry
+from mqops.gateway.nats.codec import Message, decode_headers, encode_headers
 from mqops.gateway.nats.jetstream import is_transient
+from mqops.gateway.pulse import Pulse
 from mqops.gateway.tenant import Tenant
 from mqops.support.errors import ConflictError, MqopsError, NetworkError
 
@@ -21,6 +29,7 @@ log = logging.getLogger("mqops.gateway.mqtt")
 
 HANDOVER_TIMEOUT = 2.0
 _RETRY_PAUSE = 0.2
+_EPOCH = "Mqgw-Epoch"  # of the connection that a kick is meant for
 
 
 class Holder(Protocol):
@@ -32,6 +41,15 @@ class Holder(Protocol):
     def doubt(self) -> None: ...
 
 
+@dataclass(slots=True)
+class _Hold:
+    holder: Holder
+    user: str
+    arrived: float
+    epoch: int = 0
+    revision: int = 0  # of its claim, once that is written
+
+
 class Claim(msgspec.Struct):
     record: Record
     revision: int
@@ -40,68 +58,122 @@ class Claim(msgspec.Struct):
 
 
 class Registry:
-    def __init__(self, tenant: Tenant, counters: Counters) -> None:
+    def __init__(
+        self, tenant: Tenant, limits: MqttLimits, counters: Counters, pulse: Pulse
+    ) -> None:
+        self.usage = Usage(tenant, limits)
+        self.retaining = Retaining(tenant)
         self.groups = Groups(tenant, counters)
-        self.undertaker = Undertaker(tenant, self.groups, counters)
-        self.holders: dict[str, Holder] = {}
+        wills = Wills(tenant, self.retaining, self.lapses)
+        self.undertaker = Undertaker(tenant, self.groups, self.usage, wills, counters)
+        self._pulse = pulse
+        self._holds: dict[str, _Hold] = {}
         self._tenant = tenant
+        self._doubts = 0
         tenant.link.subscribe(f"$MQGW.kick.{tenant.instance}", self._on_kicks)
+        tenant.link.watchers.append(self._count_doubt)
         tenant.doubters.append(self._doubt)
 
-    async def claim(
-        self, key: str, holder: Holder, client_id: str, clean: bool, expiry: int, will: Will | None
-    ) -> Claim:
-        """Make this gateway the session's owner. Call `vacate` later, even if this fails."""
-        previous = self.holders.get(key)
-        self.holders[key] = holder
+    def lapses(self) -> int:
+        """Grows whenever a session may have been taken from this gateway without its knowing."""
+        return self._doubts + self._pulse.stalls()
+
+    async def claim(self, key: str, holder: Holder, applicant: Applicant) -> Claim:
+        """Make this gateway the session's owner. Call `vacate` later, even if this fails.
+
+        Raises `RefusalError` if the applicant may not have it, which then costs its holder nothing.
+        """
+        entry, old = await self._read(key)
+        if old is not None and old.user not in (None, applicant.user) and not old.expiry:
+            await asyncio.sleep(_RETRY_PAUSE)  # its client may just have left
+            entry, old = await self._read(key)
+        check_claim(applicant, entry, old)
+        previous = self._holds.get(key)
         if previous is not None:
-            await _wait_for_handover(previous)
-        kicked = 0
-        while True:
-            entry = await self._tenant.sessions.get(key)
-            old = decode(entry, Record)
-            if old is not None and old.closed_at is None and old.epoch != kicked:
-                kicked = old.epoch
-                await self._kick(old.owner, key)
-                continue
-            with contextlib.suppress(ConflictError):
-                revision = entry.revision
+            is_claiming = not 0 < previous.revision <= entry.revision
+            check_rival(applicant, previous.user if is_claiming else None, previous.arrived)
+        reserve_quota(self.usage, applicant, entry, old)
+        hold = self._holds[key] = _Hold(holder, applicant.user, applicant.arrival.time)
+        try:
+            if previous is not None:
+                await _wait_for_handover(previous.holder)
+                entry, old = await self._read(key)
+            kicked = 0
+            while True:
                 if old is not None:
-                    old.upgrade(entry.written)
-                    old, revision = await self.undertaker.hand_over(key, old, revision, clean)
-                # Never an epoch that this client id has had before, even with its record removed.
-                epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)
-                record = old or Record(FORMAT, client_id, "", epoch, epoch)
-                crashed, record.crashed = record.crashed, False
-                record.owner, record.epoch, record.closed_at = self._tenant.instance, epoch, None
-                record.expiry, record.will = expiry, will
-                try:
-                    value = encode_record(record)
-                    revision = await self._tenant.sessions.swap(key, value, revision)
-                except MqopsError as error:
-                    if is_transient(error):
-                        record.crashed = crashed
-                        self._tenant.link.turn.spawn(self._withdraw(key, record, revision))
-                    raise
-                return Claim(record, revision, old is not None, crashed)
+                    check_claim(applicant, entry, old)
+                if old is not None and old.closed_at is None and old.epoch != kicked:
+                    kicked = old.epoch
+                    await self._kick(key, old)
+                else:
+                    with contextlib.suppress(ConflictError):
+                        return await self._take(entry, old, applicant, hold)
+                entry, old = await self._read(key)
+        except BaseException:
+            self.usage.note_entry(entry)
+            raise
 
     def vacate(self, key: str, holder: Holder) -> None:
-        if self.holders.get(key) is holder:
-            del self.holders[key]
+        if key in self._holds and self._holds[key].holder is holder:
+            del self._holds[key]
+
+    async def free(self, client_id: str) -> Record | None:
+        """End a session, whoever has it. Returns the record as it was found, if there was one."""
+        key = session_key(client_id)
+        found: Record | None = None
+        kicked = 0
+        while True:
+            entry, record = await self._read(key)
+            found = found or decode(entry, Record)
+            if record is None:
+                return found
+            if record.closed_at is None and record.epoch != kicked:
+                kicked = record.epoch
+                await self._kick(key, record)
+                continue
+            with contextlib.suppress(ConflictError):
+                _, revision = await self.undertaker.hand_over(key, record, entry.revision, True)
+                await self.undertaker.write(key, None, revision)
+                return found
+
+    async def _read(self, key: str) -> tuple[Entry, Record | None]:
+        entry = await self._tenant.sessions.get(key)
+        return entry, decode(entry, Record)
+
+    async def _take(
+        self, entry: Entry, old: Record | None, applicant: Applicant, hold: _Hold
+    ) -> Claim:
+        key, revision = entry.key, entry.revision
+        if old is not None:
+            old.upgrade(entry.written)
+            old, revision = await self.undertaker.hand_over(key, old, revision, applicant.clean)
+        # Never an epoch that this client id has had before, even with its record removed.
+        epoch = hold.epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)
+        record = old or Record(FORMAT, applicant.client_id, "", epoch, epoch)
+        crashed, record.crashed = record.crashed, False
+        record.owner, record.epoch, record.closed_at = self._tenant.instance, epoch, None
+        record.expiry, record.will = applicant.expiry, applicant.will
+        record.user, record.arrived = applicant.user, applicant.arrival.time
+        try:
+            revision = hold.revision = await self.undertaker.write(key, record, revision)
+        except MqopsError as error:
+            if is_transient(error):
+                record.crashed = crashed
+                self._tenant.link.turn.spawn(self._withdraw(key, record, revision))
+            raise
+        return Claim(record, revision, old is not None, crashed)
 
     async def _withdraw(self, key: str, claimed: Record, revision: int) -> None:
         """A claim that got no answer may have landed, and the session would then never expire."""
-        bucket = self._tenant.sessions
         claimed.will = None  # its connection was never accepted
         while True:
             try:
-                entry = await bucket.get(key)
-                found = decode(entry, Record)
+                entry, found = await self._read(key)
                 if entry.revision == revision:  # a write that changes nothing shuts the claim out
-                    await bucket.swap(key, entry.value, revision)
+                    await self._tenant.sessions.swap(key, entry.value, revision)
                 elif found and (found.owner, found.epoch) == (claimed.owner, claimed.epoch):
                     claimed.closed_at = time.time()
-                    await bucket.swap(key, encode_record(claimed), entry.revision)
+                    await self.undertaker.write(key, claimed, entry.revision)
                 break
             except MqopsError as error:
                 if not (is_transient(error) or isinstance(error, ConflictError)):
@@ -110,27 +182,34 @@ class Registry:
             await asyncio.sleep(_RETRY_PAUSE)
         await self.undertaker.attend(key)
 
-    async def _kick(self, owner: str, key: str) -> None:
+    async def _kick(self, key: str, record: Record) -> None:
         """Without an answer we go ahead: the old owner will fail its next commit."""
-        if owner != self._tenant.instance:
+        if record.owner != self._tenant.instance:
             with contextlib.suppress(NetworkError):
-                subject = f"$MQGW.kick.{owner}"
-                await self._tenant.link.request(subject, key.encode(), timeout=HANDOVER_TIMEOUT)
+                headers = encode_headers([(_EPOCH, str(record.epoch))])
+                subject = f"$MQGW.kick.{record.owner}"
+                await self._tenant.link.request(subject, key.encode(), headers, HANDOVER_TIMEOUT)
 
     def _on_kicks(self, messages: list[Message]) -> None:
         for message in messages:
             self._tenant.link.turn.spawn(self._answer_kick(message))
 
     async def _answer_kick(self, message: Message) -> None:
-        holder = self.holders.get(message.payload.decode(errors="replace"))
-        if holder is not None:
-            await _wait_for_handover(holder)
+        """A kick that comes late must not hit a newer connection."""
+        hold = self._holds.get(message.payload.decode(errors="replace"))
+        meant = dict(decode_headers(message.headers)).get(_EPOCH)
+        if hold is not None and meant in (None, str(hold.epoch)):
+            await _wait_for_handover(hold.holder)
         if message.reply:
             self._tenant.link.publish(message.reply, "", b"", b"")
 
+    def _count_doubt(self, _: object) -> None:
+        self._doubts += 1
+
     def _doubt(self) -> None:
-        for holder in list(self.holders.values()):
-            holder.doubt()
+        self._doubts += 1
+        for hold in list(self._holds.values()):
+            hold.holder.doubt()
 
 
 async def _wait_for_handover(holder: Holder) -> None:

@@ -5,55 +5,54 @@ rights. The outbox is held meanwhile, which keeps newer messages behind these.
 """
 
 import asyncio
-import contextlib
 
 from mqops.gateway.causes import Drop
 from mqops.gateway.mqtt import codes
 from mqops.gateway.mqtt.content import content_of, topic_field
 from mqops.gateway.mqtt.matching import Subscription, Table
-from mqops.gateway.mqtt.outbox import Delivery, Source
-from mqops.gateway.mqtt.record import RETAINED_SOURCE, Unfinished
-from mqops.gateway.mqtt.retained import read_retained, retained_message
+from mqops.gateway.mqtt.outbox import Delivery
+from mqops.gateway.mqtt.record import RETAINED_SOURCE, RetainedDue, Unfinished
+from mqops.gateway.mqtt.retained import retained_message
+from mqops.gateway.mqtt.retained_replay import RetainedReplay
+from mqops.gateway.mqtt.retaining import Retaining
 from mqops.gateway.nats.codec import Message
 from mqops.support.errors import MqopsError
 
 _FETCHED_TOGETHER = 16
-_RETAINED = Source(RETAINED_SOURCE)
 
 
 class Replay:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, retaining: Retaining) -> None:
+        self._retaining = retaining
         self._table = table
         self._context = table.context
         self._outbox = table.outbox
-        self._retained_due: dict[str, None] = {}
         self._task: asyncio.Task[object] | None = None
 
-    def resend_unfinished(self) -> None:
-        if self._outbox.unresent:
-            self._start()
-
-    def send_retained(self, names: list[str]) -> None:
-        self._retained_due.update(dict.fromkeys(names))
-        if names and self._task is None:
-            self._start()
+    def send_what_is_due(self) -> None:
+        if self._task is None and (self._outbox.unresent or self._next_due() is not None):
+            self._outbox.hold()
+            self._task = self._context.wire.turn.spawn(self._work())
 
     def close(self) -> None:
         if self._task is not None:
             self._task.cancel()
 
-    def _start(self) -> None:
-        self._outbox.hold()
-        self._task = self._context.wire.turn.spawn(self._work())
+    def _next_due(self) -> tuple[Subscription, RetainedDue] | None:
+        for subscription in self._table.subscriptions.values():
+            if subscription.options.retained is not None:
+                return subscription, subscription.options.retained
+        return None
 
     async def _work(self) -> None:
         try:
             await self._resend()
-            while self._retained_due:
-                name = next(iter(self._retained_due))
-                del self._retained_due[name]
-                if name in self._table.subscriptions:
-                    await self._send_retained(self._table.subscriptions[name])
+            awaited: list[Subscription] = []
+            while (due := self._next_due()) is not None:
+                if due[0] not in awaited:
+                    awaited = list(self._table.subscriptions.values())
+                    await self._retaining.wait()
+                await RetainedReplay(self._table, *due).run()
         except MqopsError as error:
             self._context.refuse(codes.SERVER_BUSY, str(error))
         self._task = None
@@ -76,7 +75,8 @@ class Replay:
             return None
         if entry.source == RETAINED_SOURCE:
             bucket = self._context.identity.tenant.retained
-            return retained_message(await bucket.get_revision(entry.sequence))
+            found = await bucket.get_revision(entry.sequence)
+            return retained_message(found) if found is not None and found.value else None
         stream = self._context.routes.streams.get(entry.source)
         if stream is None or not entry.sequence:
             return None
@@ -97,16 +97,3 @@ class Replay:
         delivery = delivery or Delivery(topic, message.payload, content)
         delivery.retain = delivery.retain or entry.source == RETAINED_SOURCE
         return delivery
-
-    async def _send_retained(self, subscription: Subscription) -> None:
-        identity = self._context.identity
-        reading = read_retained(identity.tenant, subscription.topic_filter)
-        async with contextlib.aclosing(reading):
-            async for message, revision in reading:
-                if subscription.matches(message.subject) and identity.may_receive(message.subject):
-                    await self._outbox.wait_for_room()
-                    if not subscription.active:
-                        return
-                    delivery = subscription.delivery(message, content_of(message.headers, ""))
-                    delivery.retain, delivery.sequence = True, revision
-                    self._outbox.send_stored(_RETAINED, delivery)

@@ -1,42 +1,98 @@
-"""Retained messages: one key of the retained bucket for each topic."""
+"""Retained messages: one key of the retained bucket for each topic.
 
+Every write is a compare-and-set, so a gateway that froze at any point cannot undo a newer one. It
+expects the revision of this connection's own last write, or none. If the key has another, the
+write is repeated against that, but only after learning that the connection still has its session.
+"""
+
+import asyncio
 import contextlib
-from collections.abc import AsyncGenerator
+import functools
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
-from mqops.gateway.mqtt.topics import filter_to_keys, key_to_topic, topic_to_key, topic_to_subject
-from mqops.gateway.nats.bucket import Entry
+from mqops.gateway.memo import remember
+from mqops.gateway.mqtt.topics import filter_to_keys, key_to_topic, topic_to_subject
+from mqops.gateway.nats.bucket import Entry, KeyValue, StaleRevisionError, without_condition
 from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.jetstream import ApiError, ApiFault
-from mqops.gateway.tenant import Tenant
+from mqops.gateway.nats.jetstream import patiently
+from mqops.support.errors import MqopsError
 from mqops.support.subjects import is_literal, is_valid
 
+# After this many other writes to a topic during ours, ours counts as overwritten by them.
+_RIVALS = 8
+_RETRY_PAUSE = 0.01
+_REVISIONS_KEPT = 4096
 
-async def write_retained(tenant: Tenant, topic: str, headers: bytes, payload: bytes) -> None:
-    """One attempt, which is on the wire before this first waits. An empty payload deletes."""
-    key = topic_to_key(topic)
-    if not is_valid(key):
-        raise ApiError(tenant.retained.stream, ApiFault(400, 0, "the topic is too long to retain"))
-    await tenant.retained.put(key, payload or None, headers)
+Done = Callable[[MqopsError | None], None]
+
+
+class Retainer:
+    """Writes for one connection. `confirm()` raises `ConflictError` if a newer one exists."""
+
+    def __init__(self, bucket: KeyValue, confirm: Callable[[], Awaitable[object]]) -> None:
+        self._bucket = bucket
+        self._confirm = confirm
+        self._revisions: dict[str, int] = {}
+        self._queued: dict[str, list[tuple[bytes, bytes, Done]]] = {}
+
+    def submit(self, key: str, headers: bytes, payload: bytes, done: Done) -> None:
+        """`write` in the background. Of those that wait for one key, only the last is written."""
+        if key not in self._queued:
+            self._queued[key] = []
+            self._bucket.jetstream.link.turn.spawn(self._keep_writing(key))
+        self._queued[key].append((headers, payload, done))
+
+    async def write(self, key: str, headers: bytes, payload: bytes) -> None:
+        """An empty payload deletes."""
+        revision = self._revisions.get(key, 0)
+        rivals = 0
+        while rivals < _RIVALS:
+            try:
+                attempt = functools.partial(
+                    self._bucket.put_at, key, payload or None, revision, headers
+                )
+                remember(self._revisions, key, await patiently(attempt), _REVISIONS_KEPT)
+                return
+            except StaleRevisionError as error:
+                if error.revision == revision:  # a write is under way, and may yet fail
+                    await asyncio.sleep(_RETRY_PAUSE)
+                else:
+                    revision, rivals = error.revision, rivals + 1
+                await self._confirm()
+
+    async def _keep_writing(self, key: str) -> None:
+        while waiting := self._queued[key]:
+            self._queued[key] = []
+            failure: MqopsError | None = None
+            try:
+                await self.write(key, *waiting[-1][:2])
+            except MqopsError as error:
+                failure = error
+            for _, _, done in waiting:
+                done(failure)
+        del self._queued[key]
 
 
 def retained_message(entry: Entry | None) -> Message | None:
+    """A deleted one has no payload."""
     topic = key_to_topic(entry.key) if entry is not None else None
-    if entry is None or topic is None or not entry.value:
+    if entry is None or topic is None:
         return None
-    return Message(topic_to_subject(topic), "", entry.headers, entry.value)
+    return Message(
+        topic_to_subject(topic), "", without_condition(entry.headers), entry.value or b""
+    )
 
 
 async def read_retained(
-    tenant: Tenant, topic_filter: str
-) -> AsyncGenerator[tuple[Message, int], None]:
-    """The filter's retained messages with their revisions, read as fast as they are taken."""
+    bucket: KeyValue, topic_filter: str, after: int
+) -> AsyncGenerator[Entry, None]:
+    """The filter's entries from after a revision, in order, read as fast as they are taken."""
     patterns = [pattern for pattern in filter_to_keys(topic_filter) if is_valid(pattern)]
     if len(patterns) == 1 and is_literal(patterns[0]):
-        entry = await tenant.retained.get(patterns[0])
-        if (message := retained_message(entry)) is not None:
-            yield message, entry.revision
+        entry = await bucket.get(patterns[0])
+        if entry.revision > after:
+            yield entry
     elif patterns:
-        async with contextlib.aclosing(tenant.retained.scan(patterns)) as entries:
+        async with contextlib.aclosing(bucket.scan(patterns, after)) as entries:
             async for entry in entries:
-                if (message := retained_message(entry)) is not None:
-                    yield message, entry.revision
+                yield entry

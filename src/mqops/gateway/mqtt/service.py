@@ -15,10 +15,14 @@ class MqttService:
     def __init__(self, core: Core, settings: Mqtt) -> None:
         self.listeners = settings.listeners
         self._host = Host(core, settings)
+        core.turn.spawn(self._host.pulse.keep())
 
     async def start(self, tenant: Tenant) -> None:
-        if tenant not in self._host.registries:
-            self._host.registries[tenant] = Registry(tenant, self._host.core.counters)
+        host = self._host
+        if tenant not in host.registries:
+            registry = Registry(tenant, host.limits, host.core.counters, host.pulse)
+            host.registries[tenant] = registry
+            host.core.turn.spawn(registry.usage.keep())
 
     def accept(self, wire: Wire) -> Client:
         return Connection(self._host, wire)

@@ -10,6 +10,8 @@ from typing import Final
 from mqops.gateway.config import MqttLimits
 from mqops.gateway.identity import Identity
 from mqops.gateway.mqtt import codes, packets, properties
+from mqops.gateway.mqtt.admission import Applicant
+from mqops.gateway.mqtt.arrival import Arrival
 from mqops.gateway.mqtt.codes import RefusalError, violation
 from mqops.gateway.mqtt.context import Context
 from mqops.gateway.mqtt.matching import RunEncoder
@@ -36,6 +38,7 @@ class Session:
         "_asked_expiry",
         "_encoder",
         "_holder",
+        "_lapses",
         "_limits",
         "_refuse",
         "_registry",
@@ -63,8 +66,11 @@ class Session:
         self._holder = holder
         self._refuse = refuse
         self._asked_expiry = 0
+        self._lapses = 0  # the registry's, before the claim
 
-    async def open(self, wire: Wire, identity: Identity, connect: Connect) -> bytes:
+    async def open(
+        self, wire: Wire, identity: Identity, connect: Connect, arrival: Arrival
+    ) -> bytes:
         """Claim the session. Returns the CONNACK; after sending it, call `resume`."""
         will = None if connect.will is None else accept_will(connect.will, identity)
         client_id = connect.client_id or f"mqgw-{secrets.token_hex(9)}"
@@ -73,11 +79,12 @@ class Session:
             self._asked_expiry = NEVER_EXPIRES
         self.key = session_key(client_id)
         expiry = self._capped(self._asked_expiry)
-        claim = await self._registry.claim(
-            self.key, self._holder, client_id, connect.clean_start, expiry, will
-        )
+        applicant = Applicant(client_id, connect.clean_start, expiry, will, identity, arrival)
+        self._lapses = self._registry.lapses()
+        claim = await self._registry.claim(self.key, self._holder, applicant)
         record = claim.record
-        store = Store(identity.tenant.sessions, self.key, record, claim.revision, self._lost)
+        bucket, usage = identity.tenant.sessions, self._registry.usage
+        store = Store(bucket, usage, self.key, record, claim.revision, self._lost)
         self.context = Context(wire, identity, store, connect, self._limits, self._refuse)
         if record.subs or record.out or record.groups or record.holders:
             await self.subscribing().restore(claim.crashed)
@@ -97,12 +104,12 @@ class Session:
 
     def publishing(self) -> Publisher:
         if self.publisher is None:
-            self.publisher = Publisher(self._opened())
+            self.publisher = Publisher(self._opened(), self._registry, self._lapses)
         return self.publisher
 
     def subscribing(self) -> Subscriber:
         if self.subscriber is None:
-            self.subscriber = Subscriber(self._opened(), self._registry.groups, self._encoder)
+            self.subscriber = Subscriber(self._opened(), self._registry, self._encoder)
         return self.subscriber
 
     def on_disconnect(self, code: int, expiry: int | None) -> None:

@@ -5,11 +5,13 @@ before it began. If someone else has taken the session, the store is lost and wr
 """
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.mqtt.record import Record, decode, encode_record
+from mqops.gateway.mqtt.usage import Usage
 from mqops.gateway.nats.bucket import Entry, KeyValue
 from mqops.gateway.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
@@ -27,6 +29,7 @@ class Store:
         "_on_lost",
         "_revision",
         "_timer",
+        "_usage",
         "_waiting",
         "_writing",
         "durable",
@@ -38,6 +41,7 @@ class Store:
     def __init__(
         self,
         bucket: KeyValue,
+        usage: Usage,
         key: str,
         record: Record,
         revision: int,
@@ -48,6 +52,7 @@ class Store:
         self.durable = record.expiry > 0
         self.lost = False
         self._bucket = bucket
+        self._usage = usage
         self._revision = revision
         self._on_lost = on_lost
         self._waiting: list[Callable[[], None]] = []
@@ -93,15 +98,21 @@ class Store:
         if not done.done():
             raise ConflictError("the session's record could not be written")
 
+    async def confirm(self) -> None:
+        """Raises `ConflictError`, and loses the store, if a newer connection has the session."""
+        try:
+            await self._reread()
+        except MqopsError as error:
+            if not is_transient(error):
+                self._lose(error)
+            raise
+
     async def verify(self) -> None:
         """Find out whether the session was taken while we could not be told."""
         while not self.lost:
-            try:
-                await self._reread()
+            with contextlib.suppress(MqopsError):
+                await self.confirm()
                 return
-            except MqopsError as error:
-                if not is_transient(error):
-                    self._lose(error)
 
     async def close(self) -> Entry | None:
         """The last write. Returns the closed record, unless nothing of it remains to look after."""
@@ -146,6 +157,7 @@ class Store:
             try:
                 try:
                     self._revision = await self._bucket.swap(self.key, value, self._revision)
+                    self._usage.note(self.key, self.record.user, value, self._revision)
                     return
                 except ConflictError:
                     await self._reread()

@@ -3,6 +3,7 @@
 Neither is acknowledged before the record holds it. One operation runs at a time.
 """
 
+import asyncio
 import functools
 import logging
 
@@ -14,13 +15,14 @@ from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog
 from mqops.gateway.mqtt.codes import RefusalError, violation
 from mqops.gateway.mqtt.context import Context
-from mqops.gateway.mqtt.groups import Groups, Membership, group_key
+from mqops.gateway.mqtt.groups import Membership, group_key
 from mqops.gateway.mqtt.holders import Holders
-from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table
+from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table, may_subscribe
 from mqops.gateway.mqtt.outbox import Outbox
 from mqops.gateway.mqtt.packets import Request
 from mqops.gateway.mqtt.places import Places
-from mqops.gateway.mqtt.record import Subscribed
+from mqops.gateway.mqtt.record import RetainedDue, Subscribed
+from mqops.gateway.mqtt.registry import Registry
 from mqops.gateway.mqtt.replay import Replay
 from mqops.gateway.mqtt.shared import Share
 from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
@@ -29,6 +31,7 @@ from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.nats.marks import Mark
 from mqops.gateway.private import is_private
 from mqops.gateway.routing import Stream
+from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover, is_valid
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -39,14 +42,15 @@ _MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
 class Subscriber:
-    def __init__(self, context: Context, groups: Groups, encoder: RunEncoder) -> None:
+    def __init__(self, context: Context, registry: Registry, encoder: RunEncoder) -> None:
         self.outbox = Outbox(context)
         self._context = context
         self._record = context.store.record
-        self._groups = groups
+        self._registry = registry
+        self._groups = registry.groups
         self._table = Table(context, self.outbox, encoder)
         self._places = Places(context, self.outbox)
-        self._replay = Replay(self._table)
+        self._replay = Replay(self._table, registry.retaining)
         self._backlogs: dict[Stream, Backlog] = {}
         self._shares: dict[str, list[Share]] = {}  # by the name of the subscription
         self._holders: Holders | None = None
@@ -78,7 +82,7 @@ class Subscriber:
 
     def resume(self) -> None:
         """After CONNACK."""
-        self._replay.resend_unfinished()
+        self._replay.send_what_is_due()
         self.outbox.release()
 
     async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
@@ -96,7 +100,15 @@ class Subscriber:
             and requests[index].retain_handling < (1 if candidate.name in held else 2)
         ]
         self.outbox.hold()
+        # Asked first, so that whatever is retained up to it was published before the subscription.
+        revision = self._registry.retaining.last_revision() if retained else None
         outcomes = await self._establish(list(candidates.values()))
+        if revision is not None:
+            subscribed = await asyncio.shield(revision)
+            if isinstance(subscribed, MqopsError):
+                raise subscribed.with_traceback(None)
+            for index in retained:
+                candidates[index].options.retained = RetainedDue(subscribed, 0)
         for index, code in zip(candidates, outcomes, strict=True):
             results[index] = code
         for request, code in zip(requests, results, strict=True):
@@ -109,7 +121,7 @@ class Subscriber:
         await self._reconcile()
         await self._commit()
         self._context.wire.send(packets.suback(self._context.v5, packet_id, results))
-        self._replay.send_retained([candidates[at].name for at in retained if results[at] <= 2])
+        self._replay.send_what_is_due()
         self.outbox.release()
 
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
@@ -158,6 +170,8 @@ class Subscriber:
         most = self._context.limits.max_subscriptions
         # The record, which also holds the will, and a request for a consumer are each one message.
         room = self._context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
+        quota = self._registry.usage.room(self._record.user) if self._record.expiry else room
+        room = given = min(room, quota)
         names = set(held)
         candidates: dict[int, Subscription] = {}
         for index, request in enumerate(requests):
@@ -176,6 +190,8 @@ class Subscriber:
                     room -= _size(candidate) if is_new else 0
                     names.add(request.topic_filter)
                     candidates[index] = candidate
+        if self._record.expiry and room < given:
+            self._registry.usage.reserve(self._context.store.key, self._record.user, given - room)
         return candidates
 
     def _well_formed(self, request: Request) -> bool:
@@ -205,18 +221,19 @@ class Subscriber:
         return candidate
 
     def _objection(self, candidate: Subscription) -> int:
-        rights = self._context.identity.permissions
         if not all(is_valid(pattern) for pattern in candidate.patterns):
             return codes.TOPIC_FILTER_INVALID
         if len(candidate.queue) > _MAX_QUEUE_NAME:
             return codes.TOPIC_FILTER_INVALID
         if is_private(candidate.patterns[-1]):
             return codes.SUCCESS if candidate.in_own_inbox else codes.NOT_AUTHORIZED
-        if not rights.may_subscribe(candidate.patterns[-1], candidate.queue):
+        identity = self._context.identity
+        if not may_subscribe(identity, candidate.patterns, candidate.queue):
             return codes.NOT_AUTHORIZED
-        # A group's consumer cannot pass over what this member may not see.
-        for parts in _group_parts(candidate).values():
-            if not all(rights.may_receive_all(part, candidate.queue) for part in parts):
+        for parts in _group_parts(candidate).values():  # on a work queue, every reader is a group
+            if not all(
+                identity.permissions.may_receive_all(part, candidate.queue) for part in parts
+            ):
                 return codes.NOT_AUTHORIZED
         return codes.SUCCESS
 

@@ -16,7 +16,8 @@ from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.holders import release_holders
 from mqops.gateway.mqtt.record import Record, decode, encode_record
 from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
-from mqops.gateway.mqtt.wills import publish_will
+from mqops.gateway.mqtt.usage import Usage
+from mqops.gateway.mqtt.wills import Wills
 from mqops.gateway.nats.bucket import Entry, KeyValue
 from mqops.gateway.nats.jetstream import is_transient
 from mqops.gateway.tenant import Tenant
@@ -31,7 +32,11 @@ _SWEPT_TOGETHER = 32
 
 
 class Undertaker:
-    def __init__(self, tenant: Tenant, groups: Groups, counters: Counters) -> None:
+    def __init__(
+        self, tenant: Tenant, groups: Groups, usage: Usage, wills: Wills, counters: Counters
+    ) -> None:
+        self._usage = usage
+        self._wills = wills
         self._counters = counters
         self._tenant = tenant
         self._bucket = tenant.sessions
@@ -39,6 +44,13 @@ class Undertaker:
         self._turn = tenant.link.turn
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._retained_swept = self._turn.loop.time()
+
+    async def write(self, key: str, record: Record | None, revision: int) -> int:
+        """Write, or with None delete, a record that is at `revision`. Raises `ConflictError`."""
+        value = None if record is None else encode_record(record)
+        revision = await self._bucket.swap(key, value, revision)
+        self._usage.note(key, None if record is None else record.user, value, revision)
+        return revision
 
     async def hand_over(
         self, key: str, record: Record, revision: int, clean: bool
@@ -115,17 +127,17 @@ class Undertaker:
             if not gone[record.owner]:
                 return
             record.closed_at, record.crashed = time.time(), True
-            revision = await self._bucket.swap(entry.key, encode_record(record), revision)
+            revision = await self.write(entry.key, record, revision)
         await self._attend(entry.key, record, revision)
 
     async def _attend(self, key: str, record: Record, revision: int) -> None:
         had_will = record.will is not None
         revision = await self._do_what_is_due(key, record, revision)
         if not record.expiry:
-            await self._bucket.swap(key, None, revision)
+            await self.write(key, None, revision)
             return
         if had_will and record.will is None:
-            await self._bucket.swap(key, encode_record(record), revision)
+            await self.write(key, record, revision)
         wait = min(record.will_due_at(), record.ends_at()) - time.time()
         if wait < 2 * leases.SWEEP_EVERY:  # a later sweep will find the rest
             self._arm(key, wait)
@@ -135,7 +147,7 @@ class Undertaker:
         ended = not record.expiry or record.ends_at() <= time.time()
         will = record.will if ended or record.will_due_at() <= time.time() else None
         releasing = ended and bool(record.groups or record.holders)
-        unread = 0
+        lapses, unread = self._wills.lapses(), 0
         if ended:
             unread = await count_unread(self._tenant.mqtt_routes, record, record.subs)
             unread += count_unacknowledged(record)
@@ -144,10 +156,10 @@ class Undertaker:
             will.firing = True
         if will is not None or releasing or unread:
             # From here on, nobody can resume what we are about to take apart.
-            revision = await self._bucket.swap(key, encode_record(record), revision)
+            revision = await self.write(key, record, revision)
         self._counters.dropped(Drop.SESSION_ENDED, "session", record.client_id, unread)
         if will is not None:
-            await publish_will(self._tenant, will, f"{key}.{record.epoch}")
+            await self._wills.publish(key, record.epoch, will, lapses)
             record.will = None
         if releasing:
             for group in record.groups:

@@ -3,22 +3,30 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from mqops.gateway import writer
+from mqops.gateway.envelope import Envelope
 from mqops.gateway.identity import Identity
 from mqops.gateway.mqtt import codes, properties
 from mqops.gateway.mqtt.codes import RefusalError
 from mqops.gateway.mqtt.content import reply_allowed, seal, subject_of
+from mqops.gateway.mqtt.fence import Fence
 from mqops.gateway.mqtt.packets import Published
-from mqops.gateway.mqtt.record import Will
-from mqops.gateway.mqtt.retained import write_retained
-from mqops.gateway.mqtt.topics import topic_to_subject
+from mqops.gateway.mqtt.record import Record, Will, decode
+from mqops.gateway.mqtt.retained import Retainer
+from mqops.gateway.mqtt.retaining import Retaining
+from mqops.gateway.mqtt.topics import topic_to_key, topic_to_subject
 from mqops.gateway.nats.jetstream import ApiError, patiently
 from mqops.gateway.reserved import is_reserved
 from mqops.gateway.tenant import Tenant
-from mqops.support.errors import NetworkError
+from mqops.support.errors import ConflictError, NetworkError
+from mqops.support.subjects import is_valid
 
 log = logging.getLogger("mqops.gateway.mqtt")
+
+_Confirm = Callable[[], Awaitable[None]]
 
 
 def accept_will(asked: Published, identity: Identity) -> Will:
@@ -54,39 +62,70 @@ def accept_will(asked: Published, identity: Identity) -> Will:
     )
 
 
-async def publish_will(tenant: Tenant, will: Will, message_id: str) -> None:
-    """Returns when NATS has taken the will, or refused it for good."""
-    found = properties.parse_properties(will.properties, properties.FORWARDED)
-    envelope = seal(will.qos, will.retain, found)
-    if will.message_expiry is not None:
-        envelope.expires = time.time() + will.message_expiry
-    if will.retain:
-        retained_headers = envelope.encode()
-        try:
-            await patiently(
-                lambda: write_retained(tenant, will.topic, retained_headers, will.payload)
-            )
-        except ApiError as error:
-            if writer.verdict_of(error) is None:
-                raise
-            log.warning("cannot retain a will", extra={"topic": will.topic, "error": str(error)})
-    envelope.message_id = message_id
-    subject = topic_to_subject(will.topic)
-    stream = tenant.mqtt_routes.stream_of(subject)
-    reply = (envelope.reply_to or "") if stream is None else ""
+class Wills:
+    """`lapses()` is the registry's."""
 
-    async def attempt() -> int:
-        if not tenant.link.up:
+    def __init__(self, tenant: Tenant, retaining: Retaining, lapses: Callable[[], int]) -> None:
+        self.lapses = lapses
+        self._tenant = tenant
+        self._retaining = retaining
+
+    async def publish(self, key: str, epoch: int, will: Will, lapses: int) -> None:
+        """Returns when NATS has taken the will, or refused it for good.
+
+        `lapses` is from before the will was marked as firing. Raises `ConflictError` if another
+        gateway has finished the job meanwhile.
+        """
+        found = properties.parse_properties(will.properties, properties.FORWARDED)
+        envelope = seal(will.qos, will.retain, found)
+        if will.message_expiry is not None:
+            envelope.expires = time.time() + will.message_expiry
+        retained_headers = envelope.encode()
+        envelope.message_id = f"{key}.{epoch}"
+        confirm = partial(self._confirm, key, epoch)
+        ticket = self._retaining.begin() if will.retain else 0
+        try:
+            outcome = await patiently(partial(self._send, will, envelope, lapses, confirm))
+            if outcome != writer.ACCEPTED:
+                log.warning("NATS refused a will", extra={"topic": will.topic})
+            elif will.retain:
+                await self._retain(will, retained_headers, confirm)
+        finally:
+            self._retaining.end(ticket)
+
+    async def _confirm(self, key: str, epoch: int) -> None:
+        record = decode(await self._tenant.sessions.get(key), Record)
+        if record is None or record.epoch != epoch or record.will is None:
+            raise ConflictError("the will has been published already")
+
+    async def _send(self, will: Will, envelope: Envelope, lapses: int, confirm: _Confirm) -> int:
+        """The writer's outcome."""
+        link = self._tenant.link
+        if not link.up:
             raise NetworkError("there is no connection to NATS")
+        subject = topic_to_subject(will.topic)
+        stream = self._tenant.mqtt_routes.stream_of(subject)
+        reply = (envelope.reply_to or "") if stream is None else ""
         verdicts: asyncio.Queue[int | str] = asyncio.Queue()
         sender = writer.Writer(
-            tenant.link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
+            link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
         )
+        sender.gate = Fence(sender, self.lapses, lapses, confirm).is_open
         sender.publish(subject, reply, envelope.encode(), will.payload, stream, will)
         verdict = await verdicts.get()
         if isinstance(verdict, str):
+            await confirm()
             raise NetworkError("cannot publish a will", cause=verdict)
         return verdict
 
-    if await patiently(attempt) != writer.ACCEPTED:
-        log.warning("NATS refused a will", extra={"topic": will.topic})
+    async def _retain(self, will: Will, headers: bytes, confirm: _Confirm) -> None:
+        key, problem = topic_to_key(will.topic), "the topic is too long"
+        try:
+            if is_valid(key):
+                await Retainer(self._tenant.retained, confirm).write(key, headers, will.payload)
+                return
+        except ApiError as error:
+            if writer.verdict_of(error) is None:
+                raise
+            problem = str(error)
+        log.warning("cannot retain a will", extra={"topic": will.topic, "error": problem})

@@ -4,11 +4,12 @@ A deleted key reads as an entry without a value, whose revision the next write m
 """
 
 import contextlib
+import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from datetime import datetime
 
-from mqops.gateway.nats.codec import Message, Position, decode_headers, encode_headers
+from mqops.gateway.nats.codec import HEADER_START, Message, Position, decode_headers, encode_headers
 from mqops.gateway.nats.jetstream import (
     SECOND,
     WRONG_LAST_SEQUENCE,
@@ -27,6 +28,18 @@ WRITE_TIMEOUT = 2.0
 _READ_AHEAD = 1024
 _READ_BYTES = 1 << 20
 _DELETE = [("KV-Operation", "DEL")]
+_EXPECTED = "Nats-Expected-Last-Subject-Sequence"
+_CONDITION = f"\r\n{_EXPECTED}:".encode()
+CONDITION_SIZE = 96  # the most that `put_at` adds to a message
+_ACTUAL_REVISION = re.compile(r"wrong last sequence: (\d+)")
+
+
+class StaleRevisionError(ConflictError):
+    """The key is at `revision`, and not where the write expected."""
+
+    def __init__(self, key: str, revision: int) -> None:
+        super().__init__(f'"{key}" was changed by someone else')
+        self.revision = revision
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +53,17 @@ class Entry:
     written: float = 0.0
 
 
+def without_condition(headers: bytes) -> bytes:
+    """An entry's headers as they were given to `put_at`."""
+    at = headers.rfind(_CONDITION)
+    return headers if at < 0 else headers[:at] + b"\r\n\r\n"
+
+
 class KeyValue:
     """With `large_values`, only a few are fetched at once."""
 
     def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
+        self.max_bytes = -1  # as last read from the stream
         self._large_values = large_values
         self.jetstream = jetstream
         self.stream = f"KV_{name}"
@@ -74,11 +94,23 @@ class KeyValue:
             query["seq"] = stored.seq + 1
         return entries
 
-    async def put(self, key: str, value: bytes | None, headers: bytes = b"") -> int:
+    async def put(self, key: str, value: bytes | None) -> int:
         """Write, or with None delete, whatever is there. One attempt; returns the revision."""
-        if value is None:
-            value, headers = b"", encode_headers(_DELETE)
-        return await self._write(key, value, headers, 5.0)
+        return await self._write(key, value or b"", encode_headers(_DELETE * (value is None)), 5.0)
+
+    async def put_at(self, key: str, value: bytes | None, revision: int, headers: bytes) -> int:
+        """`put`, if the key is at `revision`. Raises `StaleRevisionError` if it is not."""
+        added = encode_headers([*_DELETE * (value is None), (_EXPECTED, str(revision))])
+        if value is not None and headers:
+            added = headers[:-2] + added[len(HEADER_START) :]
+        try:
+            return await self._write(key, value or b"", added, 5.0)
+        except ApiError as error:
+            if error.err_code not in WRONG_LAST_SEQUENCE:
+                raise
+            told = _ACTUAL_REVISION.search(error.description)
+            actual = int(told[1]) if told else (await self.get(key)).revision
+            raise StaleRevisionError(key, actual) from error
 
     async def swap(self, key: str, value: bytes | None, revision: int) -> int:
         """Write, or with None delete, if the key is still at `revision`. Returns the new one.
@@ -86,7 +118,7 @@ class KeyValue:
         Raises `ConflictError` if someone else wrote first. A write that gets no answer is looked
         up and, if it did not land, repeated.
         """
-        expected = [("Nats-Expected-Last-Subject-Sequence", str(revision))]
+        expected = [(_EXPECTED, str(revision))]
         headers = encode_headers(expected + _DELETE if value is None else expected)
         in_doubt = False
 

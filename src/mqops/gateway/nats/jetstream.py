@@ -47,6 +47,7 @@ class ApiError(BackendError):
         super().__init__(f'JetStream refused "{subject}"', cause=fault.description)
         self.err_code = fault.err_code
         self.status = fault.code
+        self.description = fault.description
 
 
 def is_transient(error: MqopsError) -> bool:

@@ -1,0 +1,62 @@
+"""Ends a session for an operator, from outside any gateway."""
+
+import secrets
+from dataclasses import dataclass
+
+from mqops.gateway.config import Account, Config
+from mqops.gateway.counters import Counters
+from mqops.gateway.mqtt.registry import Registry
+from mqops.gateway.nats.dial import Dialer
+from mqops.gateway.pulse import Pulse
+from mqops.gateway.tenant import Tenant
+from mqops.gateway.turn import Turn
+from mqops.support.errors import NotFoundError, UsageError
+
+
+@dataclass(frozen=True)
+class Freed:
+    user: str | None
+    subscriptions: int
+    undelivered: int
+
+
+async def free_client_id(config: Config, account: str | None, client_id: str) -> Freed:
+    if config.mqtt is None:
+        raise UsageError(
+            "the config file does not serve MQTT", suggestion="Give one with an `mqtt:` block."
+        )
+    turn, counters = Turn(), Counters()
+    tenant = Tenant(
+        turn, Dialer(config.nats), config, _chosen(config, account), secrets.token_hex(8)
+    )
+    try:
+        await tenant.connect()
+        await tenant.inspect()
+        registry = Registry(tenant, config.mqtt.limits, counters, Pulse())
+        record = await registry.free(client_id)
+        registry.usage.tell_peers()
+        await tenant.link.barrier()
+    finally:
+        await turn.cancel_all()
+        tenant.link.close()
+    if record is None:
+        raise NotFoundError(
+            f'client id "{client_id}" has no session',
+            suggestion="It is free already. If a client is refused, check the id and the account.",
+        )
+    return Freed(record.user, len(record.subs), counters.messages_dropped)
+
+
+def _chosen(config: Config, name: str | None) -> Account:
+    if name is None:
+        if len(config.accounts) == 1:
+            return config.accounts[0]
+    else:
+        for account in config.accounts:
+            if account.name == name:
+                return account
+    names = ", ".join(f'"{account.name}"' for account in config.accounts)
+    problem = "the config file has several accounts" if name is None else f'no account "{name}"'
+    raise UsageError(
+        problem, suggestion=f'Give --account one of {names}; "" is that of the `nats` block.'
+    )

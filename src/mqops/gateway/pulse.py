@@ -1,0 +1,37 @@
+"""Notices that this process has stood still, so that its peers may have acted in its place."""
+
+import asyncio
+import time
+from typing import Final
+
+BEAT: Final = 0.25
+STALL: Final = 1.0  # shorter than any peer waits for an answer
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self._stalls = 0
+        self._beat_at = time.time()  # unlike the loop's clock, this one counts a machine's sleep
+        self._stall_began = 0.0
+        self._stall_ended = 0.0
+
+    async def keep(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            self.stalls()
+            self._beat_at = time.time()
+            await asyncio.sleep(BEAT)
+
+    def stalls(self) -> int:
+        """How many there have been. One that has just ended counts, whatever runs first."""
+        now = time.time()
+        if now - self._beat_at > STALL:
+            self._stalls += 1
+            self._stall_began, self._stall_ended, self._beat_at = self._beat_at, now, now
+        return self._stalls
+
+    def longest_wait(self) -> float:
+        """How long input that is read now may have lain in its socket because of a stall."""
+        self.stalls()
+        now = time.time()
+        return now - self._stall_began if now - self._stall_ended < BEAT else 0.0
