@@ -55,6 +55,8 @@ class Connection:
     timeout: float = 30.0
     pins: PinStore | None = None
     namespace: str = ""
+    # The context's label. It chooses a cluster only where one address serves several by name.
+    cluster: str = ""
     # Every `Cluster.members` that the context has met.
     known_members: tuple[str, ...] = ()
 

@@ -86,7 +86,7 @@ class Site:
                 ask=session.ask_secret,
             )
             members = clusters.members_met(session.store, self.context)
-            connection = replace(connection, known_members=members)
+            connection = replace(connection, cluster=self.context.cluster, known_members=members)
             self._backend = backend_spec(self.context.backend).build(connection)
         return self._backend
 
