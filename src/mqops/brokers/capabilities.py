@@ -92,6 +92,14 @@ class TopicDeleter(Protocol):
 
 
 @runtime_checkable
+class HeldBackCounter(Protocol):
+    """For a broker that keeps some of a topic's messages outside its partitions."""
+
+    def held_back(self, topic: Topic, exact: bool) -> Mapping[str, Count]:
+        """What a deletion takes beside what is counted, by words such as `waiting for a time`."""
+
+
+@runtime_checkable
 class PartitionGrower(Protocol):
     def check_grow(self, topic: Topic, total: int) -> Advice: ...
 

@@ -30,6 +30,7 @@ from mqops.operations.remainder import Remaining, count_beyond, notes, remaining
 from mqops.operations.results import Coordinate, Fingerprint, Impact, Shape
 from mqops.operations.session import Advance, Session
 from mqops.operations.site import Site
+from mqops.operations.topics import unreadable
 from mqops.operations.views import Tally
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
@@ -87,6 +88,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         spans, total = tuple(counts), sum(counts.values())
         left = self._remaining(source, copy.topic, spans) if total == self.limit else None
         advice += Advice(warnings=notes(left))
+        advice += Advice(warnings=tuple(unreadable(source, copy.topic, session.options.exact)))
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())

@@ -13,7 +13,7 @@ from mqops.operations.restoring import spec_of
 from mqops.operations.results import Coordinate, Shape, amount, figure
 from mqops.operations.session import Session
 from mqops.operations.site import Site
-from mqops.operations.topics import message_count, partition_counts, summarize
+from mqops.operations.topics import held_back, message_count, partition_counts, summarize
 from mqops.support.errors import AlreadyExistsError, ConflictError, NotFoundError, UsageError
 from mqops.support.text import join_words, plural
 
@@ -205,6 +205,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         groups = site.optional(can.GroupReader)
         readers = sorted(groups.groups_of(topic)) if groups else []
         summary = f"{topic.name} will be deleted with {amount(total)}"
+        summary += "".join(f", and {more}" for more in held_back(site, topic, exact=True))
         if readers:
             summary += f"; it is read by {join_words(readers)}"
         rows = tuple(

@@ -1,10 +1,19 @@
 """Reading topics and their settings."""
 
-from mqops.brokers.capabilities import GroupReader, LogReader, TopicConfigurer
+from mqops.brokers.capabilities import GroupReader, HeldBackCounter, LogReader, TopicConfigurer
 from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.operations.names import matches
 from mqops.operations.positions import shown
-from mqops.operations.results import Answer, Coordinate, Listing, Shape, Target, listing
+from mqops.operations.results import (
+    Answer,
+    Coordinate,
+    Listing,
+    Shape,
+    Target,
+    amount,
+    listing,
+    may_be_some,
+)
 from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
@@ -82,14 +91,30 @@ def message_count(topic: Topic, counts: list[Count]) -> Count:
     return (topic.messages or Count.unknown()) if topic.partitions is None else Count.total(counts)
 
 
+def held_back(site: Site, topic: Topic, exact: bool) -> dict[str, Count]:
+    """What the topic has beside its partitions, by words like `3 messages waiting for a time`."""
+    counter = site.optional(HeldBackCounter)
+    return {
+        f"{amount(count if count.value else Count.unknown())} {where}": count
+        for where, count in (counter.held_back(topic, exact) if counter else {}).items()
+        if may_be_some(count)
+    }
+
+
+def unreadable(site: Site, topic: Topic, exact: bool) -> list[str]:
+    """Warnings for a copy of the topic."""
+    return [f"no read of {topic.name} gives {more}" for more in held_back(site, topic, exact)]
+
+
 def describe_topic(session: Session, name: str) -> TopicDescription:
     with audited_read(session, "topic describe", name):
         site = session.site
         topic = site.topic(name)
         counts = partition_counts(site, topic, session.options.exact)
-        total = message_count(topic, counts)
+        others = held_back(site, topic, session.options.exact)
+        total = message_count(topic, [*counts, *(each for each in others.values() if each.value)])
         ranges = [_range(site, *pair) for pair in zip(topic.partitions or (), counts, strict=True)]
-        groups, warnings = None, []
+        groups, warnings = None, [f"beside its partitions, it has {more}" for more in others]
         try:
             if reader := site.optional(GroupReader):
                 groups = sorted(reader.groups_of(topic))

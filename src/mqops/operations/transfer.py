@@ -24,6 +24,7 @@ from mqops.operations.remainder import Remaining, count_beyond, less, notes, rem
 from mqops.operations.results import Answer, Coordinate, Fingerprint, Shape
 from mqops.operations.session import Session
 from mqops.operations.site import Site
+from mqops.operations.topics import unreadable
 from mqops.operations.trail import audited_read
 from mqops.support import files
 from mqops.support.errors import ConflictError, MqopsError, NotFoundError
@@ -84,7 +85,8 @@ def export_messages(
                 else count_beyond(site, topic, spans, extents.counts())
             )
             left = remaining(beyond, count, "--limit")
-        warnings = [*notes(left), *site.unknowns.warnings(topic.name), *site.take_warnings()]
+        warnings = unreadable(site, topic, session.options.exact)
+        warnings += [*notes(left), *site.unknowns.warnings(topic.name), *site.take_warnings()]
         return MessageExportResult(
             site.coordinate(name),
             str(path),
