@@ -5,7 +5,7 @@ SUITES = {
     "gateway": "the gateway with outside clients, a NATS cluster and Chromium",
     "install": "the wheel, the sdist and a git URL on each Python, and the release workflows",
     "pulsar": "Pulsar standalone",
-    "rocketmq": "RocketMQ, on one broker and on two",
+    "rocketmq": "RocketMQ, on one broker, on two clusters and on version 4",
     "rabbitmq": "RabbitMQ, the gateway beside it, and mqgov on a clustered and an old NATS",
     "queen": "Queen MQ on PostgreSQL",
     "system": "Vault, the Secret Service, shells and ssh-keygen",

@@ -18,7 +18,7 @@ RUNS = {
     "rabbitmq-4.1": {"VERSION": "4.1.3"},
     "rabbitmq-cluster": {"NODES": "3"},
 
-    "rocketmq-4.9": {"VERSION": "4.9.8"},
+    "rocketmq-4.9": {"VERSION": "4.9.7"},
 }
 # fmt: on
 # Tests of what differs between a broker's versions. They run beside the contract suite.

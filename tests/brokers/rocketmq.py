@@ -1,4 +1,4 @@
-"""A RocketMQ name server and its brokers, with ACL 2.0, optional TLS and auto-creation left on."""
+"""A RocketMQ name server and its brokers, with a login, optional TLS and auto-creation left on."""
 
 import hashlib
 import json
@@ -12,41 +12,57 @@ from tests.brokers import toolchains
 from tests.brokers.certificates import Authority
 from tests.brokers.processes import free_port, is_listening, running
 
-VERSION = "5.5.0"
+NEWEST, OLDEST = "5.5.0", "4.9.7"
+VERSION = toolchains.variant("rocketmq", "VERSION", NEWEST)
 USER, PASSWORD = "operator", "test-secret-key"
-_SOURCES = sorted((Path(__file__).parent / "java").glob("*.java"))
+_SOURCES = Path(__file__).parent / "java"
 _OPENED = ("java.nio", "jdk.internal.ref", "sun.nio.ch")
 _AUTH = "org.apache.rocketmq.auth"
-_BROKER_CONFIG = f"""
+_BROKER_CONFIG = """
 brokerClusterName=test bindAddress=127.0.0.1 brokerIP1=127.0.0.1 brokerIP2=127.0.0.1
 mappedFileSizeCommitLog=16777216 mappedFileSizeConsumeQueue=200000 mappedFileSizeTimerLog=1048576
 maxHashSlotNum=10000 maxIndexNum=40000 diskMaxUsedSpaceRatio=95
 transactionMetricFlushInterval=500 timerFlushIntervalMs=60000
 brokerFastFailureEnable=false osPageCacheBusyTimeOutMills=60000
+"""
+_ACL_2 = f"""
 authenticationEnabled=true authorizationEnabled=true
 initAuthenticationUser={{"username":"{USER}","password":"{PASSWORD}"}}
 innerClientAuthenticationCredentials={{"accessKey":"{USER}","secretKey":"{PASSWORD}"}}
 authenticationMetadataProvider={_AUTH}.authentication.provider.LocalAuthenticationMetadataProvider
 authorizationMetadataProvider={_AUTH}.authorization.provider.LocalAuthorizationMetadataProvider
 """
+_ACL_1_USERS = f"accounts: [{{accessKey: {USER}, secretKey: {PASSWORD}, admin: true}}]"
+_LISTENERS = {
+    "4": ("remoting.netty.NettyRemotingServer", "store.ha.HAService$AcceptSocketService"),
+    "5": ("store.ha.DefaultHAService$AcceptSocketService",),
+}
 
 
-def _class_path():
-    parts = [f"org.apache.rocketmq:rocketmq-{p}:{VERSION}" for p in ("broker", "namesrv", "tools")]
+def _class_path(version, source, afterwards=lambda folder, path: None):
+    """That version's jars, behind a folder with one compiled source of ours."""
+    parts = [f"org.apache.rocketmq:rocketmq-{p}:{version}" for p in ("broker", "namesrv", "tools")]
     jars = toolchains.maven_jars("rocketmq", parts) / "*"
 
     def fill(folder):
         javac = [toolchains.program("javac"), "-proc:none", "-cp", jars, "-d", folder]
-        toolchains.run([*javac, *_SOURCES])
-        services = folder / "META-INF" / "service"
-        services.mkdir(parents=True, exist_ok=True)
-        (services / "org.apache.rocketmq.store.ha.HAService").write_text("NoReplication\n")
+        toolchains.run([*javac, _SOURCES / source])
+        afterwards(folder, f"{folder}:{jars}")
 
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:8]
-    return f"{toolchains.cached(f'rocketmq-{VERSION}-classes-{digest}', fill)}:{jars}"
+    digest = hashlib.sha256((_SOURCES / source).read_bytes()).hexdigest()[:8]
+    return f"{toolchains.cached(f'rocketmq-{version}-classes-{digest}', fill)}:{jars}"
 
 
-def java(directory, name_server, *flags):
+def _server_class_path(version):
+    def bind_to_loopback(folder, path):
+        listeners = [f"org.apache.rocketmq.{name}" for name in _LISTENERS[version[0]]]
+        program = [toolchains.program("java"), "-cp", path, "BindToLoopback"]
+        toolchains.run([*program, folder, *listeners])
+
+    return _class_path(version, "BindToLoopback.java", bind_to_loopback)
+
+
+def _java(directory, name_server, class_path, *flags):
     """A Java command that keeps its logs in `directory` and looks nothing up on the web."""
     return [
         toolchains.program("java"),
@@ -55,8 +71,14 @@ def java(directory, name_server, *flags):
         *(f"-D{key}={directory}" for key in ("user.home", "java.io.tmpdir", "rocketmq.home.dir")),
         *(f"-Drocketmq.namesrv.{key}={name_server}" for key in ("addr", "domain")),
         *(f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in _OPENED),
-        *("-cp", _class_path(), *flags),
+        *("-cp", class_path, *flags),
     ]
+
+
+def driver_command(directory, name_server):
+    """The newest clients, which also work with older brokers."""
+    class_path = _class_path(NEWEST, "RocketMqDriver.java")
+    return _java(directory, name_server, class_path, "-Xmx256m", "RocketMqDriver")
 
 
 def registered(name_server):
@@ -69,8 +91,12 @@ def registered(name_server):
 
 
 @contextmanager
-def _node(directory, name_server, main, settings, identity):
-    directory.mkdir(parents=True)
+def _node(directory, name_server, main, settings, identity, version):
+    (directory / "conf").mkdir(parents=True)
+    if version.startswith("4."):
+        (directory / "conf" / "plain_acl.yml").write_text(_ACL_1_USERS)
+        for program in ("broker", "namesrv"):
+            (directory / "conf" / f"logback_{program}.xml").write_text("<configuration/>")
     (directory / "node.conf").write_text("\n".join(settings) + "\n")
     flags = [
         "-Xmx320m",
@@ -81,12 +107,13 @@ def _node(directory, name_server, main, settings, identity):
         f"-Dtls.server.keyPath={identity.key}",
         *(f"org.apache.rocketmq.{main}", "-c", directory / "node.conf"),
     ]
-    with running(java(directory, name_server, *flags), directory / "node.log") as server:
+    command = _java(directory, name_server, _server_class_path(version), *flags)
+    with running(command, directory / "node.log") as server:
         yield server
 
 
 @contextmanager
-def serve(directory, brokers):
+def serve(directory, brokers, version=VERSION):
     """`brokers` has each one's own settings. Yields how to reach them, and their `Server`s."""
     port = free_port()
     name_server = f"127.0.0.1:{port}"
@@ -95,7 +122,7 @@ def serve(directory, brokers):
     with ExitStack() as stack:
 
         def launch(name, main, settings):
-            node = _node(directory / name, name_server, main, settings, identity)
+            node = _node(directory / name, name_server, main, settings, identity, version)
             return stack.enter_context(node)
 
         settings = ["bindAddress=127.0.0.1", f"listenPort={port}"]
@@ -103,22 +130,25 @@ def serve(directory, brokers):
         server.wait_until(lambda: is_listening(port), "the name server")
         servers, addresses = {}, {}
         for name, own_settings in brokers.items():
-            # A broker also listens two ports below its own.
-            broker_port = free_port(3) + 2
+            # A broker also listens two ports below its own, and for replicas on the next one.
+            broker_port = free_port(4) + 2
             addresses[name] = f"127.0.0.1:{broker_port}"
             settings = [
                 *_BROKER_CONFIG.split(),
-                *own_settings,
+                *(["aclEnable=true"] if version.startswith("4.") else _ACL_2.split()),
                 f"brokerName={name}",
                 f"namesrvAddr={name_server}",
                 f"listenPort={broker_port}",
+                f"haListenPort={broker_port + 1}",
                 f"storePathRootDir={directory / name / 'store'}",
+                *own_settings,
             ]
             servers[name] = launch(name, "broker.BrokerStartup", settings)
         for name, server in servers.items():
             server.wait_until(lambda n=name: addresses[n] in registered(name_server), name)
         reach = SimpleNamespace(
             name_server=name_server,
+            version=version,
             brokers=addresses,
             user=USER,
             password=PASSWORD,

@@ -23,3 +23,18 @@ def topic(rocketmq):
     name = unique("orders")
     rocketmq.create_topic(name)
     return name
+
+
+@pytest.fixture
+def log_in_with(rocketmq, mqgov, monkeypatch):
+    """Makes the context that of a new user with just these rights, each `TYPE NAME OPERATION`."""
+
+    def log_in(*rights):
+        user = rocketmq.create_user("user-secret")
+        for kind, name, operation in map(str.split, rights):
+            resource = f"--resource-type {kind} --resource-name {name} --operation {operation}"
+            mqgov.apply(f"acl grant --principal {user} {resource} --permission allow")
+        mqgov.set_context("dev", *rocketmq.context_flags[:-1], user)
+        monkeypatch.setenv("ROCKETMQ_SECRET_KEY", "user-secret")
+
+    return log_in

@@ -75,7 +75,7 @@ def test_a_star_inside_a_literal_name_is_refused(rocketmq, mqgov):
 def test_an_ordinary_user_reads_once_it_may(rocketmq, mqgov, topic, monkeypatch):
     user = rocketmq.create_user("user-secret")
     rocketmq.send(topic, [Record(b"x")])
-    mqgov.set_context("app", *rocketmq.context_flags, "--access-key", user)
+    mqgov.set_context("app", *rocketmq.context_flags[:-1], user)
 
     def peek():
         with monkeypatch.context() as patch:

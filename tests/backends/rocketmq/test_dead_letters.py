@@ -53,8 +53,10 @@ def test_a_killed_redrive_loses_nothing(rocketmq, mqgov, topic):
 
 
 def test_a_failure_between_the_copy_and_the_mark_only_duplicates(rocketmq, mqgov, topic):
-    def stall(*_):
-        raise NetworkError("stalled")
+    def stall(self, group, queue, offset, commit=Offsets.commit):
+        if offset:
+            raise NetworkError("stalled")
+        commit(self, group, queue, offset)
 
     dlq, _ = rocketmq.dead_letter(LETTERS)
     with pytest.MonkeyPatch.context() as patch:
@@ -69,3 +71,11 @@ def test_the_preview_names_what_a_copy_loses(rocketmq, mqgov, topic):
     dlq, _ = rocketmq.dead_letter(LETTERS[:1])
     preview = mqgov.preview(f"dlq redrive {dlq} --target {topic}")
     assert "RocketMQ does not keep the order of headers." in preview["warnings"]
+
+
+def test_a_letter_goes_back_to_the_topic_of_its_groups_namespace(rocketmq, mqgov, topic):
+    rocketmq.create_topic(origin := f"shop%{topic}")
+    rocketmq.create_group(group := f"shop%{unique('worker')}", origin)
+    rocketmq.send(origin, [Record(b"x", headers=(("RETRY_TOPIC", topic.encode()),))])
+    mqgov.apply(f"dlq redrive {rocketmq.reject(group, origin)} --to-origin")
+    assert (rocketmq.end(origin), rocketmq.end(topic)) == (2, 0)

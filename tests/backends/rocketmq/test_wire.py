@@ -52,7 +52,7 @@ def test_every_layout_of_a_stored_message_is_read(body, properties, codec, ipv6,
     text = records.encode_properties(properties).encode()
     found = records.decode(stored(bytes(CODECS[codec](body)), text, codec | ipv6, long_topic))
     expected = {name: value.encode() for name, value in properties.items()}
-    assert found == records.Stored("orders", 3, 41, 9, 1000, expected, body)
+    assert found == records.Stored("orders", 3, 41, 9, 1000, expected, body, 1)
 
 
 @given(st.data(), st.sampled_from(list(CODECS)))

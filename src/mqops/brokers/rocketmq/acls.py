@@ -10,10 +10,11 @@ import msgspec
 from msgspec import Struct
 
 from mqops.brokers.model import AclBinding
-from mqops.brokers.rocketmq.nodes import Broker, Nodes
+from mqops.brokers.rocketmq.membership import Broker
+from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.remoting import Op, Request
 from mqops.brokers.steps import run_steps, wait_for
-from mqops.support.errors import ConflictError, UsageError
+from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError
 from mqops.support.spelling import fold
 
 # Our word, which the other brokers share, and RocketMQ's.
@@ -101,6 +102,12 @@ class Acls:
         self._warn = warn
 
     def _held_by(self, broker: Broker) -> set[AclBinding]:
+        if not self._nodes.is_since(broker, 5, 3):
+            raise NotSupportedError(
+                f"mqgov cannot manage the ACLs of {broker.name}",
+                cause="RocketMQ has ACL 2.0 only since version 5.3",
+                suggestion="Edit the broker's plain_acl.yml.",
+            )
         reply = self._nodes.ask(broker.address, Request(Op.LIST_ACLS), "list the ACLs")
         return {
             binding
@@ -158,6 +165,8 @@ class Acls:
         )
 
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
+        if blockers := self._nodes.check_write(self._nodes.brokers()).blockers:
+            raise UnreachableError("an ACL has to change on every master", cause=" ".join(blockers))
         return self._matching(partial(_same_entry, binding))
 
     def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:

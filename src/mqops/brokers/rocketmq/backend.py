@@ -6,16 +6,21 @@ from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.rocketmq.acls import Acls
+from mqops.brokers.rocketmq.backups import Backups
 from mqops.brokers.rocketmq.dead_letters import DeadLetters
+from mqops.brokers.rocketmq.features import Features
 from mqops.brokers.rocketmq.groups import Groups
+from mqops.brokers.rocketmq.lag import Lag
 from mqops.brokers.rocketmq.log import Log
-from mqops.brokers.rocketmq.nodes import Broker, Nodes
+from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.producer import Producer
 from mqops.brokers.rocketmq.queues import Queues
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.retries import Retries
 from mqops.brokers.rocketmq.topics import Topics
-from mqops.support.errors import AuthError, MqopsError, NotSupportedError
+from mqops.brokers.rocketmq.waiting import Waiting
+from mqops.support.errors import MqopsError, NotSupportedError, UnreachableError
 
 _NO_REMOVAL = (
     "RocketMQ removes messages only by age, from a log that all of a broker's topics share"
@@ -37,13 +42,16 @@ class RocketMqBackend(Backend):
                 "mqgov does not add RocketMQ's namespace prefix to names",
                 suggestion=f"Leave --namespace out, and write {connection.namespace}%NAME.",
             )
-        self._nodes = Nodes(connection)
+        self._nodes = Nodes(connection, self._warn)
         queues = Queues(self._nodes)
-        topics, offsets, producer = Topics(queues), Offsets(queues), Producer(queues)
-        log = Log(queues, self._warn)
+        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues, self._warn)
+        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log, self._warn)
+        retries = Retries(queues, offsets, log, waiting, self._warn)
+        lag = Lag(queues, offsets, log, retries, self._warn)
         self.reasons = _REASONS
         self.parts = (
-            *(topics, log, producer, Groups(queues, offsets, log, self._warn)),
+            *(topics, log, producer, Groups(queues, offsets, lag), Features(queues, offsets)),
+            Backups(queues, waiting),
             DeadLetters(queues, topics, log, offsets, producer),
             Acls(self._nodes, self._warn),
         )
@@ -53,22 +61,14 @@ class RocketMqBackend(Backend):
             self.warnings.append(warning)
 
     def identify(self) -> Cluster:
-        brokers = self._nodes.brokers()
-        self._log_in(brokers[0])
+        brokers = self._nodes.reach()
+        version = self._nodes.version(brokers[0])
         return Cluster(
             name=",".join(sorted({broker.cluster for broker in brokers})),
+            version=".".join(map(str, version)) if version else None,
             nodes=tuple(str(broker.address) for broker in brokers),
             members=tuple(broker.name for broker in brokers),
         )
-
-    def _log_in(self, broker: Broker) -> None:
-        """There is no login, so this asks something, and minds only a refused signature."""
-        request = Request(Op.GET_TOPIC, {"topic": broker.name})
-        try:
-            self._nodes.ask(broker.address, request, "log in", [Status.NO_TOPIC])
-        except AuthError as error:
-            if "no permission" not in (error.cause or ""):
-                raise
 
     def check_nodes(self) -> list[NodeCheck]:
         request = Request(Op.CLUSTER)
@@ -82,7 +82,12 @@ class RocketMqBackend(Backend):
             brokers = self._nodes.brokers()
         except MqopsError as error:
             return [*checks, NodeCheck("the brokers", error)]
-        return checks + [NodeCheck.of(b.address, partial(self._log_in, b)) for b in brokers]
+        for broker in brokers:
+            checks.append(NodeCheck.of(broker.address, partial(self._nodes.log_in, broker)))
+            if not broker.has_master:
+                down = UnreachableError(f"the master of {broker.name} is down")
+                checks.append(NodeCheck(broker.name, down))
+        return checks
 
     def close(self) -> None:
         self._nodes.close()

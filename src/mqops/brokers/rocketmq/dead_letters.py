@@ -5,28 +5,39 @@ move only after the copies are stored.
 """
 
 import itertools
+import re
 from collections.abc import Generator, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from mqops.brokers.capabilities import Redrive
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, DlqListing, PartitionId, Topic
-from mqops.brokers.rocketmq import records
+from mqops.brokers.model import (
+    Advice,
+    Attributes,
+    Count,
+    DeadLetter,
+    Dlq,
+    DlqListing,
+    Message,
+    PartitionId,
+    Topic,
+)
+from mqops.brokers.rocketmq import records, retries
 from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.producer import Producer
-from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal, queues_in
 from mqops.brokers.rocketmq.topics import Topics
-from mqops.brokers.steps import in_batches
+from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import BackendError, ConflictError, UsageError
 
 CURSOR = "mqgov-redrive"
-_PREFIX = "%DLQ%"
+_PREFIX = records.DLQ_PREFIX
+# An IPv4 or IPv6 address, a port, and a place in the log.
+_BROKERS_ID = re.compile(rb"(?:[0-9A-F]{8}|[0-9A-F]{32})0000[0-9A-F]{4}[0-7][0-9A-F]{15}")
 # Without --exact, the letters of one origin are counted by reading up to this many in a queue.
 _COUNTED = 20_000
-
-# A letter, and the application's flag on it.
-_Letter = tuple[DeadLetter, int]
 
 
 class DeadLetters:
@@ -40,30 +51,47 @@ class DeadLetters:
         self._log = log
         self._offsets = offsets
         self._producer = producer
+        self._exists: dict[str, bool] = {}
+        # By target and ordering key. None leaves the queue to the hash of the key.
+        self._homes: dict[tuple[str, bytes], PartitionId | None] = {}
 
     def _pending(self, topic: str) -> dict[Queue, range]:
         queues = list(self._queues.of(topic).values())
         marks = self._offsets.committed(CURSOR, queues)
-        return {
-            queue: range(max(mark or 0, held.start), held.end)
-            for queue, mark, held in zip(queues, marks, self._queues.bounds(queues), strict=True)
-        }
+        pending = {}
+        for queue, mark, held in zip(queues, marks, self._queues.bounds(queues), strict=True):
+            # A mark past the end is left from an earlier topic of this name.
+            is_valid = mark is not None and held.start <= mark <= held.end
+            pending[queue] = range(mark if mark and is_valid else held.start, held.end)
+        return pending
 
-    def _letters(self, queue: Queue, offsets: range) -> Iterator[_Letter]:
+    def _letters(self, queue: Queue, offsets: range) -> Iterator[DeadLetter]:
+        group = queue.topic.removeprefix(_PREFIX)
         for stored in self._log.stored(queue, offsets.start, offsets.stop):
-            origin = stored.properties.get(records.ORIGIN, b"").decode("utf-8", "replace")
-            yield DeadLetter(stored.message(queue.id), origin or None), stored.flag
+            named = stored.text(records.ORIGIN) or stored.text("DLQ_ORIGIN_TOPIC")
+            origin = _true_origin(named, group)
+            yield DeadLetter(stored.message(queue.id), origin and self._in_namespace(origin, group))
+
+    def _in_namespace(self, topic: str, group: str) -> str:
+        """An orderly consumer names the origin without the namespace that it has itself."""
+        namespace, separator, _ = group.partition("%")
+        name = f"{namespace}%{topic}"
+        if not separator or topic.startswith(f"{namespace}%") or not is_legal(name):
+            return topic
+        if name not in self._exists:
+            self._exists[name] = bool(self._queues.routes([name])[0])
+        return name if self._exists[name] else topic
 
     def list_dlqs(self) -> list[DlqListing]:
         return [
             DlqListing(
-                name,
+                topic.name,
                 "%DLQ%{consumerGroup}",
-                Count(sum(map(len, self._pending(name).values()))),
-                group=name.removeprefix(_PREFIX),
+                Count(sum(map(len, self._pending(topic.name).values()))),
+                group=topic.name.removeprefix(_PREFIX),
             )
-            for name in self._topics.names()
-            if name.startswith(_PREFIX)
+            for topic in self._topics.list_topics()
+            if topic.name.startswith(_PREFIX)
         ]
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
@@ -82,14 +110,14 @@ class DeadLetters:
                 counts[queue.id] = Count(len(offsets))
             elif exact or len(offsets) <= _COUNTED:
                 letters = self._letters(queue, offsets)
-                counts[queue.id] = Count(sum(each.origin == dlq.source for each, _ in letters))
+                counts[queue.id] = Count(sum(each.origin == dlq.source for each in letters))
             else:
                 counts[queue.id] = Count(len(offsets), "upper-bound")
         return counts
 
     def _all_letters(self, dlq: Dlq) -> Iterator[DeadLetter]:
         for queue, offsets in self._pending(dlq.topic.name).items():
-            yield from (letter for letter, _ in self._letters(queue, offsets))
+            yield from self._letters(queue, offsets)
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         letters = (each for each in self._all_letters(dlq) if dlq.source in (None, each.origin))
@@ -104,16 +132,61 @@ class DeadLetters:
         if dlq.source and any(each.origin != dlq.source for each in self._all_letters(dlq)):
             blockers.append(
                 f"{dlq.topic.name} also holds letters from other topics, and RocketMQ cannot move "
-                "some and leave others; use --to-origin without --topic."
+                "some and leave others."
             )
         warnings = (
             f"The letters stay stored until they expire; the group {CURSOR} marks them as moved.",
             "Every group that reads the target gets the copies, as new messages with new ids.",
         )
-        return Advice(tuple(blockers), warnings)
+        brokers = {b for each in (dlq.topic, *targets) for b in self._queues.configs(each.name)}
+        return Advice(tuple(blockers), warnings) + self._queues.nodes.check_write(brokers)
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        return self._producer.check_message(target, letter.message)
+        return self._producer.check_message(target, self.copy_of(target, letter))
+
+    def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
+        """A new message, due at once, so that no consumer takes it for one that it has seen."""
+        message = letter.message
+        attributes = message.attributes or Attributes()
+        native = {k: v for k, v in attributes.native.items() if k != records.NATIVE_ID}
+        return replace(
+            message,
+            partition=None,
+            headers=tuple(each for each in message.headers if each[0] not in records.PROVENANCE),
+            attributes=replace(attributes, delivery_time=None, native=native),
+        )
+
+    def _placed(self, target: Topic, source: Broker, letters: list[DeadLetter]) -> list[Message]:
+        """The copies. Where order matters, each goes to the queue that its original is in."""
+        configs = self._queues.configs(target.name)
+        writable = [queue for queue in queues_in(target.name, configs).values() if queue.writable]
+        is_ordered = any(config.is_ordered for config in configs.values())
+        copies = []
+        for letter in letters:
+            copy = self.copy_of(target, letter)
+            key = copy.attributes.ordering_key if copy.attributes else None
+            if key is not None:
+                if (target.name, key) not in self._homes:
+                    self._homes[target.name, key] = self._home_of(letter, source, writable)
+                copy = replace(copy, partition=self._homes[target.name, key])
+            elif is_ordered and writable:
+                home = self._home_of(letter, source, writable)
+                copy = replace(copy, partition=writable[0].id if home is None else home)
+            copies.append(copy)
+        return copies
+
+    def _home_of(
+        self, letter: DeadLetter, source: Broker, writable: list[Queue]
+    ) -> PartitionId | None:
+        """An id that the broker gave ends with the original's place in its log."""
+        first_id = dict(letter.message.headers).get(records.ORIGIN_ID) or b""
+        near = {queue.number: queue for queue in writable if queue.broker == source}
+        if not near or not _BROKERS_ID.fullmatch(first_id):
+            return None
+        found = self._log.at_place(source, writable[0].topic, int(first_id[-16:], 16))
+        if found and found.queue in near and found.body == letter.message.body:
+            return near[found.queue].id
+        return None
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         left = job.limit
@@ -125,15 +198,17 @@ class DeadLetters:
                 continue
             left -= len(planned)
             self._offsets.add_group(queue.broker, CURSOR, {})
+            # A login that may not move the mark must fail before it has copied anything.
+            self._offsets.commit(CURSOR, queue, planned.start)
             letters = self._letters(queue, planned)
-            for batch in in_batches(letters, job.batch, lambda letter: letter[0].message):
-                for target, run in itertools.groupby(
-                    batch, lambda letter: job.target_of(letter[0])
-                ):
-                    yield from self._move(queue, list(run), target)
+            for batch in in_batches(letters, job.batch, lambda letter: letter.message):
+                for target, run in itertools.groupby(batch, job.target_of):
+                    yield from self._move(queue, list(run), target, job)
 
-    def _move(self, queue: Queue, letters: list[_Letter], target: Topic | None) -> list[DeadLetter]:
-        first = letters[0][0].message.offset or 0
+    def _move(
+        self, queue: Queue, letters: list[DeadLetter], target: Topic | None, job: Redrive
+    ) -> list[DeadLetter]:
+        first = letters[0].message.offset or 0
         if target is None:
             raise BackendError(f"the letter at offset {first} of {queue} has nowhere to go")
         if (self._offsets.committed(CURSOR, [queue])[0] or 0) > first:
@@ -141,7 +216,16 @@ class DeadLetters:
                 f"another redrive is moving the letters of {queue.topic}",
                 suggestion="Let it finish, then look at what is left.",
             )
-        copies = [(replace(letter.message, partition=None), flag) for letter, flag in letters]
-        self._producer.send(target, copies)
-        self._offsets.commit(CURSOR, queue, (letters[-1][0].message.offset or 0) + 1)
-        return [letter for letter, _ in letters]
+        copies = self._placed(target, queue.broker, letters)
+        job.copy_safely(target, copies, lambda: self._producer.produce(target, copies))
+        with reading_back("the copied letters as moved"):
+            self._offsets.commit(CURSOR, queue, (letters[-1].message.offset or 0) + 1)
+        return letters
+
+
+def _true_origin(named: str, group: str) -> str | None:
+    """A letter of a POP consumer names the retry topic that it was last read from."""
+    for prefix in retries.pop_prefixes(group):
+        if named.startswith(prefix):
+            return named.removeprefix(prefix)
+    return None if not named or named.startswith(retries.PREFIX) else named

@@ -1,140 +1,87 @@
 """Consumer groups. Each broker has its own copy of a group, with the offsets of its own queues."""
 
+import contextlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import msgspec
-from msgspec import Struct
+from msgspec.structs import replace
 
 from mqops.brokers.model import (
-    Accuracy,
     Advice,
     Count,
     Group,
     Member,
     Move,
-    Partition,
     Progress,
     ResetPreview,
     Seek,
     Topic,
 )
-from mqops.brokers.rocketmq.log import Log
-from mqops.brokers.rocketmq.nodes import Broker
+from mqops.brokers.rocketmq import retries
+from mqops.brokers.rocketmq.lag import Lag, count, within
+from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets
 from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.remoting import Op, Request
 from mqops.brokers.steps import run_steps, wait_for
 from mqops.support.errors import (
     AlreadyExistsError,
+    AuthError,
     BackendError,
     NotFoundError,
     UsageError,
     ValidationError,
 )
-from mqops.support.times import from_millis
 
 _BUILT_IN = re.compile(
     r"CID_RMQ_SYS_|CID_SYS_|CID_ONS|(TOOLS|FILTERSRV|SCHEDULE)_CONSUMER$|SELF_TEST_C_GROUP$"
 )
-
-
-class _Client(Struct, rename="camel"):
-    client_id: str
-    client_addr: str = ""
-
-
-class _Filter(Struct, rename="camel"):
-    sub_string: str = "*"
-
-
-class _Online(Struct, rename="camel"):
-    connection_set: list[_Client] = []
-    subscription_table: dict[str, _Filter] = {}
-    message_model: str = ""
-
-    @property
-    def broadcasts(self) -> bool:
-        return self.message_model == "BROADCASTING"
-
-    def accuracy(self, topic: str) -> Accuracy:
-        """Only a group that is seen to have no filter gets every message that lies ahead of it."""
-        seen = self.subscription_table.get(topic)
-        return "exact" if seen and seen.sub_string in ("", "*") else "upper-bound"
-
-
-class _Names(Struct, rename="camel"):
-    group_list: list[str] = []
-    topic_list: list[str] = []
+_BROADCASTS = "broadcasts, so its consumers keep their offsets themselves, and ignore the broker's."
+_SEEMS_TO_BROADCAST = (
+    "has had consumers, but they left no offset on the broker. If they broadcast, they keep their "
+    "offsets themselves, and ignore the broker's."
+)
+# In a saved group, beside its settings: its offsets on retry topics, by broker, topic and queue.
+_RETRY_OFFSETS = "retryOffsets"
+_RetryOffsets = dict[str, dict[str, dict[str, int]]]
 
 
 class Groups:
     groups_belong_to_topics = False
 
-    def __init__(
-        self, queues: Queues, offsets: Offsets, log: Log, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, queues: Queues, offsets: Offsets, lag: Lag) -> None:
         self._queues = queues
         self._nodes = queues.nodes
         self._offsets = offsets
-        self._log = log
-        self._warn = warn
-
-    def _homes(self) -> dict[str, dict[Broker, GroupConfig]]:
-        homes: dict[str, dict[Broker, GroupConfig]] = {}
-        for broker in self._nodes.brokers():
-            for name, config in self._offsets.groups_on(broker).items():
-                homes.setdefault(name, {})[broker] = config
-        return homes
-
-    def _homes_of(self, group: str) -> dict[Broker, GroupConfig]:
-        if homes := self._homes().get(group):
-            return homes
-        raise NotFoundError(
-            f"there is no group {group}", suggestion="See the names with: mqgov group list"
-        )
-
-    def _online(self, group: str, brokers: Iterable[Broker]) -> _Online:
-        request, merged = Request(Op.CONNECTIONS, {"consumerGroup": group}), _Online()
-        for broker in brokers:
-            doing = f"list the consumers of {group}"
-            reply = self._nodes.ask(broker.address, request, doing, [Status.GROUP_OFFLINE])
-            if reply.status == Status.OK:
-                online = reply.parse(_Online)
-                merged.connection_set += online.connection_set
-                merged.subscription_table |= online.subscription_table
-                merged.message_model = online.message_model
-        return merged
-
-    def _names(self, brokers: Iterable[Broker], request: Request, doing: str) -> list[str]:
-        found = [
-            self._nodes.ask(broker.address, request, doing).parse(_Names) for broker in brokers
-        ]
-        return sorted({name for each in found for name in each.group_list + each.topic_list})
+        self._lag = lag
 
     def list_groups(self) -> list[Group]:
-        homes = self._homes()
+        homes = self._offsets.homes()
         return [
             self._group(name, homes[name]) for name in sorted(homes) if not _BUILT_IN.match(name)
         ]
 
     def describe_group(self, name: str, topic: Topic | None) -> Group:
-        group = self._group(name, self._homes_of(name))
+        homes = self._offsets.homes_of(name)
+        group = self._group(name, homes)
         if topic and topic.name not in group.topics:
             raise NotFoundError(f"the group {name} has no offsets on {topic.name}")
-        return group
+        saved = dict(next(iter(homes.values())))
+        if offsets := self._retry_offsets(name, homes):
+            saved[_RETRY_OFFSETS] = offsets
+        return replace(group, definition=msgspec.json.encode(saved, order="sorted").decode())
 
     def _group(self, name: str, homes: dict[Broker, GroupConfig]) -> Group:
-        online = self._online(name, homes)
+        online = self._lag.online(name, homes)
         members = {
             client.client_id: Member(
                 client.client_id, client.client_addr.rpartition(":")[0] or None
             )
             for client in online.connection_set
         }
-        request = Request(Op.TOPICS_OF_GROUP, {"group": name})
-        topics = self._names(homes, request, f"list the topics of {name}")
+        topics = self._offsets.topics_of(name, homes)
         findings = []
         if any(config.get("consumeEnable") is False for config in homes.values()):
             findings.append(f"{name} is switched off (consumeEnable is false), so it gets nothing.")
@@ -145,67 +92,41 @@ class Groups:
             state="online" if members else "offline",
             member_count=len(members),
             members=tuple(members.values()),
-            topics=tuple(topic for topic in topics if not topic.startswith("%RETRY%")),
-            definition=msgspec.json.encode(next(iter(homes.values())), order="sorted").decode(),
+            topics=tuple(topic for topic in topics if not topic.startswith(retries.PREFIX)),
             findings=tuple(findings),
         )
 
-    def groups_of(self, topic: Topic) -> list[str]:
-        request = Request(Op.GROUPS_OF_TOPIC, {"topic": topic.name})
-        brokers, homes = self._queues.configs(topic.name), self._homes()
-        names = self._names(brokers, request, f"list the groups of {topic.name}")
-        return [name for name in names if name in homes and not _BUILT_IN.match(name)]
+    def _retry_offsets(self, group: str, homes: Iterable[Broker]) -> _RetryOffsets:
+        saved: _RetryOffsets = {}
+        for broker in homes:
+            topics = self._offsets.topics_of(group, [broker])
+            names = [name for name in topics if name.startswith(retries.PREFIX)]
+            for name in names:
+                # A POP retry topic needs a right of its own, and the lag says when that is missing.
+                with contextlib.suppress(AuthError):
+                    queues = self._lag.retries.queues_on(broker, [name])
+                    marks = zip(queues, self._offsets.committed(group, queues), strict=True)
+                    if offsets := {str(queue.number): mark for queue, mark in marks if mark}:
+                        saved.setdefault(broker.name, {})[name] = offsets
+        return saved
 
-    def _standing(
-        self, group: str, queues: Sequence[Queue]
-    ) -> list[tuple[Queue, Partition, int | None]]:
-        # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
-        committed = self._offsets.committed(group, queues)
-        return list(zip(queues, self._queues.bounds(queues), committed, strict=True))
+    def groups_of(self, topic: Topic) -> list[str]:
+        brokers, homes = self._queues.configs(topic.name), self._offsets.homes()
+        names = {name for b in brokers for name in self._offsets.readers_of(topic.name, b)}
+        return sorted(name for name in names if name in homes and not _BUILT_IN.match(name))
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
-        online = self._online(group, self._homes_of(group))
-        accuracy = online.accuracy(topic.name)
-        rows = []
-        for queue, held, offset in self._standing(
-            group, list(self._queues.of(topic.name).values())
-        ):
-            if offset is None:
-                rows.append(
-                    Progress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
-                )
-                continue
-            start = _within(held, offset)
-            oldest = next(self._log.stored(queue, start, min(start + 1, held.end)), None)
-            rows.append(
-                Progress(
-                    Seek(queue.id, offset),
-                    _count(held.end - start, accuracy),
-                    expired=max(held.start - offset, 0),
-                    oldest_unread=from_millis(oldest.stored_at) if oldest else None,
-                    restorable="exact" if start == offset else "approximate",
-                )
-            )
-        self._admit_unseen_filter(group, topic, online, [row.lag for row in rows])
-        return rows
-
-    def _admit_unseen_filter(
-        self, group: str, topic: Topic, online: _Online, counts: Iterable[Count]
-    ) -> None:
-        if topic.name not in online.subscription_table and any(count.value for count in counts):
-            self._warn(
-                f"RocketMQ shows a tag or SQL filter only while a consumer is connected, so every "
-                f"message of {topic.name} is counted; if {group} has a filter, it gets fewer."
-            )
+        return self._lag.progress(group, topic, exact)
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
-        online = self._online(group, self._homes_of(group))
+        homes = self._offsets.homes_of(group)
+        online = self._lag.online(group, homes)
         accuracy = online.accuracy(topic.name)
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
         moves, blockers, warnings = [], [], []
-        for seek, (_, held, offset) in zip(seeks, self._standing(group, queues), strict=True):
+        for seek, (_, held, offset) in zip(seeks, self._lag.standing(group, queues), strict=True):
             if seek.offset is None:
                 moves.append(Move(held.id, Count(0), Count(0)))
                 if offset is not None:
@@ -213,22 +134,27 @@ class Groups:
             elif offset is None:
                 moves.append(Move(held.id, Count.unknown(), Count.unknown()))
             else:
-                ahead = _within(held, seek.offset) - _within(held, offset)
-                moves.append(Move(held.id, _count(ahead, accuracy), _count(-ahead, accuracy)))
-        counts = [count for move in moves for count in (move.skipped, move.replayed)]
-        self._admit_unseen_filter(group, topic, online, counts)
-        if online.broadcasts:
-            blockers.append(f"{group} broadcasts, so its consumers keep their offsets themselves.")
+                ahead = within(held, seek.offset) - within(held, offset)
+                moves.append(Move(held.id, count(ahead, accuracy), count(-ahead, accuracy)))
+        counts = [each for move in moves for each in (move.skipped, move.replayed)]
+        self._lag.admit_unseen_filter(group, topic, online, counts)
+        if self._lag.broadcasts(group, homes, online, topic.name):
+            blockers.append(f"{group} {_BROADCASTS}")
+        elif self._lag.seems_to_broadcast(group, homes, online):
+            blockers.append(f"{group} {_SEEMS_TO_BROADCAST} Otherwise, start one of them first.")
+        elif online.connection_set and not all(self._nodes.is_since(q.broker, 5) for q in queues):
+            blockers.append(f"RocketMQ 4 can move {group} only once its consumers are stopped.")
         elif online.connection_set:
             warnings.append(
                 f"{group} has consumers connected. They finish what they have fetched, then read "
                 "on from the new offsets; until then they keep changing these counts."
             )
-        return ResetPreview(tuple(moves), Advice(tuple(blockers), tuple(warnings)))
+        advice = self._nodes.check_write({queue.broker for queue in queues})
+        return ResetPreview(tuple(moves), Advice(tuple(blockers), tuple(warnings)) + advice)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
-        homes = self._homes_of(group)
-        online = bool(self._online(group, homes).connection_set)
+        homes = self._offsets.homes_of(group)
+        online = bool(self._lag.online(group, homes).connection_set)
         targets = self._targets(topic, seeks)
         steps = self._additions(
             group, {q.broker for q in targets} - set(homes), next(iter(homes.values()))
@@ -241,7 +167,7 @@ class Groups:
         """Within each queue's bounds, which the broker does not check."""
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
         return {
-            queue: _within(held, seek.offset)
+            queue: within(held, seek.offset)
             for seek, queue, held in zip(seeks, queues, self._queues.bounds(queues), strict=True)
             if seek.offset is not None
         }
@@ -257,7 +183,19 @@ class Groups:
                 f"{name!r} is not a name that a RocketMQ group can take",
                 suggestion="Use letters, digits, '_', '-', '%' or '|', but no built-in name.",
             )
-        return Advice()
+        advice = self._nodes.check_write(self._homes_for(topic))
+        if topic and (homes := self._offsets.homes().get(name)):
+            online = self._lag.online(name, homes)
+            if self._lag.broadcasts(name, homes, online, topic.name):
+                advice += Advice((f"{name} {_BROADCASTS}",))
+            elif self._lag.seems_to_broadcast(name, homes, online):
+                advice += Advice(warnings=(f"{name} {_SEEMS_TO_BROADCAST}",))
+        return advice
+
+    def _homes_for(self, topic: Topic | None) -> list[Broker]:
+        return list(
+            self._queues.configs(topic.name) if topic else self._nodes.homes_for_new_topics()
+        )
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
@@ -267,11 +205,16 @@ class Groups:
             raise AlreadyExistsError(f"the group {name} has offsets on that topic already")
         try:
             config = msgspec.json.decode(definition or "{}", type=GroupConfig)
+            saved = msgspec.convert(config.pop(_RETRY_OFFSETS, {}), _RetryOffsets)
         except msgspec.DecodeError as error:
             raise ValidationError(
                 "a saved RocketMQ group cannot be read", cause=str(error)
             ) from None
-        brokers = self._queues.configs(topic.name) if topic else self._nodes.homes_for_new_topics()
+        brokers = self._homes_for(topic)
+        for broker in brokers:
+            offsets = saved.get(broker.name, {})
+            for queue in self._lag.retries.queues_on(broker, offsets):
+                targets[queue] = offsets[queue.topic].get(str(queue.number), 0)
         steps = self._additions(name, brokers, config)
         for queue, offset in targets.items():
             steps[str(queue)] = partial(self._offsets.commit, name, queue, offset)
@@ -287,26 +230,22 @@ class Groups:
         if topic and (others := [name for name in group.topics if name != topic.name]):
             blockers.append(
                 f"RocketMQ deletes only whole groups, and {group.name} also reads "
-                f"{', '.join(others)}; leave --topic out."
+                f"{', '.join(others)}."
             )
-        return Advice(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
+        advice = Advice(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
+        return advice + self._nodes.check_write(self._offsets.homes_of(group.name))
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
-        homes = self._homes_of(name)
+        homes = self._offsets.homes_of(name)
         if blockers := self.check_delete_group(self._group(name, homes), topic).blockers:
             raise BackendError(f"cannot delete {name}", cause=" ".join(blockers))
         run_steps(f"delete {name}", {b.name: partial(self._delete_on, b, name) for b in homes})
 
     def _delete_on(self, broker: Broker, name: str) -> None:
-        request = Request(Op.DELETE_GROUP, {"groupName": name, "cleanOffset": True})
+        # Version 4 has another name for the same field.
+        request = Request(
+            Op.DELETE_GROUP, {"groupName": name, "cleanOffset": True, "removeOffset": True}
+        )
         self._nodes.ask(broker.address, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
         wait_for(lambda: name not in self._offsets.groups_on(broker), gone, self._nodes.timeout)
-
-
-def _within(held: Partition, offset: int) -> int:
-    return min(max(offset, held.start), held.end)
-
-
-def _count(messages: int, accuracy: Accuracy) -> Count:
-    return Count(messages, accuracy) if messages > 0 else Count(0)

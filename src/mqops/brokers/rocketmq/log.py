@@ -4,16 +4,20 @@ Unlike a pull, that needs no group and leaves no offset behind. Offsets have no 
 a count.
 """
 
+import bisect
+import contextlib
 from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 
+from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.rocketmq import records
+from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.queues import Queue, Queues
 from mqops.brokers.rocketmq.records import Stored
-from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.remoting import Op, Request, Status
 from mqops.support.errors import BackendError
 from mqops.support.times import to_millis
 
@@ -39,6 +43,8 @@ class Log:
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         queues = list(self._queues.of(topic.name).values())
         millis = max(to_millis(moment), 0)
+        if not all(self._nodes.is_since(queue.broker, 5, 2) for queue in queues):
+            return {queue.id: self._search(queue, millis) for queue in queues}
         replies = self._queues.ask_each(
             queues, Op.OFFSET_AT_TIME, f"find a time in {topic.name}", timestamp=millis
         )
@@ -46,6 +52,24 @@ class Log:
             held.id: min(max(reply.number("offset"), held.start), held.end)
             for reply, held in zip(replies, self._queues.bounds(queues), strict=True)
         }
+
+    def _search(self, queue: Queue, millis: int) -> int:
+        """Older brokers answer with the nearest message, which may be an earlier one."""
+
+        def time_of(offset: int) -> int:
+            return next((each.stored_at for each in self.stored(queue, offset, offset + 1)), 0)
+
+        (held,) = self._queues.bounds([queue])
+        return held.start + bisect.bisect_left(range(held.start, held.end), millis, key=time_of)
+
+    def at_place(self, broker: Broker, topic: str, place: int) -> Stored | None:
+        """The message of `topic` at that place in the broker's log, if one is still there."""
+        request = Request(Op.VIEW_MESSAGE, {"topic": topic, "offset": place})
+        reply = self._nodes.ask(broker.address, request, f"read {topic}", [Status.FAILED])
+        with contextlib.suppress(MalformedError):
+            if reply.status == Status.OK and (stored := records.decode(reply.body)).topic == topic:
+                return stored
+        return None
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
         queues = self._queues.chosen(topic.name, (span.partition for span in spans))

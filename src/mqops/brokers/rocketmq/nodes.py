@@ -1,22 +1,19 @@
-"""Connections to name servers and brokers, and which brokers there should be.
-
-A name server forgets a broker the moment it dies, and its queues with it. So the brokers that the
-context names, or has met before, must all be registered, or nothing is answered.
-"""
+"""Connections to name servers and brokers, and the brokers of the context as of now."""
 
 import itertools
 import ssl
 import time
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.framed import FramedSocket
-from mqops.brokers.rocketmq import remoting, spec
+from mqops.brokers.model import Advice
+from mqops.brokers.rocketmq import membership, remoting, spec
+from mqops.brokers.rocketmq.membership import Broker, Registration
 from mqops.brokers.rocketmq.remoting import Login, Op, Reply, Request, Status
-from mqops.support.addresses import Address, parse_address, resolve
+from mqops.support.addresses import Address, resolve
 from mqops.support.caching import cached_property
 from mqops.support.errors import (
     AuthError,
@@ -30,7 +27,6 @@ from mqops.support.errors import (
 )
 from mqops.support.tls import TlsFiles, client_context
 
-_MASTER = "0"
 _IN_FLIGHT = 128
 # Brokers hang up on a connection that has been idle for two minutes.
 _IDLE_SECONDS = 60
@@ -47,27 +43,12 @@ _ERRORS: dict[int, type[MqopsError]] = {
 _ADVICE: dict[type[MqopsError], str] = {
     AuthError: "Check the access key, the secret key (ROCKETMQ_SECRET_KEY, or the context's "
     "password), and that user's ACL.",
-    NotSupportedError: "mqgov needs RocketMQ 5, and for ACLs version 2.0 of them.",
+    NotSupportedError: "mqgov needs RocketMQ 4.9 or later, and for ACLs version 2.0 of them.",
 }
 
 
-class _Registration(Struct, rename="camel"):
-    cluster: str
-    broker_addrs: dict[str, str]
-
-
 class _ClusterInfo(Struct, rename="camel"):
-    broker_addr_table: dict[str, _Registration]
-
-
-@dataclass(frozen=True)
-class Broker:
-    """The master of a broker group."""
-
-    name: str
-    cluster: str
-    address: Address
-    replicas: tuple[str, ...]
+    broker_addr_table: dict[str, Registration]
 
 
 def _login(connection: Connection) -> Login | None:
@@ -86,11 +67,16 @@ def _login(connection: Connection) -> Login | None:
 
 
 class Nodes:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, warn: Callable[[str], None]) -> None:
+        self._warn = warn
         self.name_servers = spec.name_servers(connection)
         self.timeout = connection.timeout
         self._named = spec.named_brokers(connection)
-        self._expected = set(connection.known_members)
+        self._met = set(connection.known_members)
+        self._own: list[Broker] = []
+        self._down: set[Address] = set()
+        self._stand_ins: set[Address] = set()
+        self._versions: dict[Address, tuple[int, ...] | None] = {}
         self._connection = connection
         self._login = _login(connection)
         self._opaques = itertools.count(1)
@@ -115,12 +101,21 @@ class Nodes:
         accept: Collection[int] = (),
     ) -> list[Reply]:
         """The node may work on them in any order. A status outside `accept` is raised."""
+        if address in self._stand_ins and any(each.op in remoting.WRITES for each in requests):
+            raise UnreachableError(
+                f"cannot {doing}: {address} is a replica, and its master is down",
+                suggestion="Start that master.",
+            )
         replies: list[Reply] = []
         for at in range(0, len(requests), _IN_FLIGHT):
             replies += self._exchange(address, requests[at : at + _IN_FLIGHT])
         for reply in replies:
+            self._versions[address] = reply.version
             if reply.status != Status.OK and reply.status not in accept:
                 error = _ERRORS.get(reply.status, BackendError)
+                # ACL 1.0 has no status of its own for a refusal.
+                if reply.status == Status.FAILED and "AclException" in reply.remark:
+                    error = AuthError
                 raise error(
                     f"RocketMQ at {address} refused to {doing} (code {reply.status})",
                     cause=reply.remark.partition("\n")[0][:500] or None,
@@ -169,47 +164,90 @@ class Nodes:
         return self.ask_all(self.name_servers[0], requests, doing, accept)
 
     def brokers(self) -> list[Broker]:
-        """Every master, as of now, in the order of their names."""
+        """Those of the context's cluster, as of now, in the order of their names."""
         (reply,) = self.ask_name_server([Request(Op.CLUSTER)], "list the brokers")
         registered = reply.parse(_ClusterInfo).broker_addr_table
-        masters = [
-            Broker(
-                name,
-                each.cluster,
-                parse_address(each.broker_addrs[_MASTER], spec.BROKER_PORT),
-                tuple(each.broker_addrs.values()),
+        everyone = membership.brokers_of(registered, self._down)
+        named = {address: _at(address, everyone) for address in self._named}
+        own = membership.own_brokers(everyone, named, self._connection.cluster, self._met)
+        self._own = own
+        self._met.update(broker.name for broker in own)
+        self._stand_ins = {broker.address for broker in own if not broker.has_master}
+        for broker in own:
+            if not broker.has_master:
+                self._warn(
+                    f"The master of {broker.name} is down, so its replica {broker.address} "
+                    "answers. Whatever it had not yet copied from the master is missing."
+                )
+        if others := _clusters([broker for broker in everyone if broker not in own]):
+            self._warn(f"This is about the cluster {_clusters(own)} alone, not {others}.")
+        return own
+
+    def log_in(self, broker: Broker) -> None:
+        """There is no login, so this asks something, and minds only a refused signature."""
+        request = Request(Op.GET_TOPIC, {"topic": broker.name})
+        try:
+            self.ask(broker.address, request, "log in", [Status.NO_TOPIC, Status.UNKNOWN_REQUEST])
+        except AuthError as error:
+            if "no permission" not in (error.cause or ""):
+                raise
+
+    def reach(self) -> list[Broker]:
+        """Logs in, and passes over a master that a name server still lists though it is silent."""
+        brokers = self.brokers()
+        for broker in brokers:
+            may_fall_back = broker.has_master and len(broker.replicas) > 1
+            try:
+                if may_fall_back or broker == brokers[0]:
+                    self.log_in(broker)
+            except (UnreachableError, NetworkError):
+                if not may_fall_back:
+                    raise
+                self._down.add(broker.address)
+                return self.reach()
+        return brokers
+
+    def version(self, broker: Broker) -> tuple[int, ...] | None:
+        if broker.address not in self._versions:
+            self.log_in(broker)
+        return self._versions[broker.address]
+
+    def is_since(self, broker: Broker, *version: int) -> bool:
+        return (self.version(broker) or ()) >= version
+
+    def check_write(self, brokers: Collection[Broker]) -> Advice:
+        """Whether a write may go to these: they need their masters, and one cluster."""
+        if not self._named and len({broker.cluster for broker in brokers}) > 1:
+            raise UsageError(
+                f"this would change several clusters: {_clusters(brokers)}",
+                suggestion="Say which one the context is for, with --cluster in `mqgov ctx set`.",
             )
-            for name, each in sorted(registered.items())
-            if _MASTER in each.broker_addrs
-        ]
-        self._expected.update(registered)
-        absent = sorted(self._expected - {master.name for master in masters})
-        absent += [str(named) for named in self._named if not _at(named, masters)]
-        if absent or not masters:
-            raise UnreachableError(
-                f"the name server {self.name_servers[0]} knows no live master for "
-                f"{', '.join(absent) or 'any broker'}, so any answer would be incomplete",
-                suggestion="Start that broker. If it is gone for good, take it out of "
-                "--broker-addr, and run: mqgov ctx set NAME --forget-cluster",
+        if len({broker.cluster for broker in self._own}) > 1:
+            self._warn(f"This changes the cluster {_clusters(brokers)}.")
+        return Advice(
+            tuple(
+                f"The master of {broker.name} is down, and a replica takes no writes."
+                for broker in brokers
+                if not broker.has_master
             )
-        return masters
+        )
 
     def homes_for_new_topics(self) -> list[Broker]:
         brokers = self.brokers()
-        if self._named:
-            return [b for b in brokers if any(_at(named, [b]) for named in self._named)]
-        if len(clusters := {broker.cluster for broker in brokers}) > 1:
-            raise UsageError(
-                f"the name server holds several clusters: {', '.join(sorted(clusters))}",
-                suggestion="Choose the brokers with --broker-addr in `mqgov ctx set`.",
-            )
-        return brokers
+        named = [_at(address, brokers) for address in self._named]
+        return [
+            b for b in brokers if not named or b in named or (None in named and not b.has_master)
+        ]
 
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1][0].close()
 
 
-def _at(address: Address, brokers: Collection[Broker]) -> bool:
+def _at(address: Address, brokers: Collection[Broker]) -> Broker | None:
     spellings = resolve(address)
-    return any(spellings & resolve(broker.address) for broker in brokers)
+    return next((broker for broker in brokers if spellings & resolve(broker.address)), None)
+
+
+def _clusters(brokers: Collection[Broker]) -> str:
+    return ", ".join(sorted({broker.cluster for broker in brokers}))

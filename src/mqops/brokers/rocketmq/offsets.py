@@ -3,16 +3,16 @@
 Fetching one group, or pulling as it, would create it. So existence is taken from the whole list.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
 
-from mqops.brokers.rocketmq.nodes import Broker
+from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.queues import Queue, Queues
 from mqops.brokers.rocketmq.remoting import Op, Request, Status
 from mqops.brokers.steps import wait_for
-from mqops.support.errors import BackendError
+from mqops.support.errors import BackendError, NotFoundError
 
 GroupConfig = dict[str, object]
 _PAGE = 2000
@@ -22,6 +22,19 @@ _RESTARTS = 5
 class _GroupPage(Struct, rename="camel"):
     subscription_group_table: dict[str, GroupConfig]
     data_version: dict[str, int] = {}
+
+
+class _AllOffsets(Struct, rename="camel"):
+    # By `topic@group`, then by queue.
+    offset_table: dict[str, dict[int, int]]
+
+
+class _Topics(Struct, rename="camel"):
+    topic_list: list[str]
+
+
+class _Groups(Struct, rename="camel"):
+    group_list: list[str]
 
 
 class _ResetOffsets(Struct, rename="camel"):
@@ -54,6 +67,43 @@ class Offsets:
             suggestion="Try again.",
         )
 
+    def homes(self) -> dict[str, dict[Broker, GroupConfig]]:
+        homes: dict[str, dict[Broker, GroupConfig]] = {}
+        for broker in self._nodes.brokers():
+            for name, config in self.groups_on(broker).items():
+                homes.setdefault(name, {})[broker] = config
+        return homes
+
+    def homes_of(self, group: str) -> dict[Broker, GroupConfig]:
+        if homes := self.homes().get(group):
+            return homes
+        raise NotFoundError(
+            f"there is no group {group}", suggestion="See the names with: mqgov group list"
+        )
+
+    def _all(self, broker: Broker) -> dict[str, dict[int, int]]:
+        """What version 4 has in place of several narrower requests."""
+        reply = self._nodes.ask(broker.address, Request(Op.ALL_OFFSETS), "list the offsets")
+        return reply.parse(_AllOffsets).offset_table
+
+    def topics_of(self, group: str, brokers: Iterable[Broker]) -> list[str]:
+        """Those on which the group has offsets, retry topics included."""
+        request, doing = Request(Op.TOPICS_OF_GROUP, {"group": group}), f"list what {group} reads"
+        topics: set[str] = set()
+        for broker in brokers:
+            reply = self._nodes.ask(broker.address, request, doing, [Status.UNKNOWN_REQUEST])
+            if reply.status == Status.OK:
+                topics.update(reply.parse(_Topics).topic_list)
+            else:
+                keys = (key.partition("@") for key in self._all(broker))
+                topics.update(topic for topic, _, reader in keys if reader == group)
+        return sorted(topics)
+
+    def readers_of(self, topic: str, broker: Broker) -> list[str]:
+        request = Request(Op.GROUPS_OF_TOPIC, {"topic": topic})
+        reply = self._nodes.ask(broker.address, request, f"list the groups of {topic}")
+        return reply.parse(_Groups).group_list
+
     def add_group(self, broker: Broker, group: str, config: Mapping[str, object]) -> None:
         """Leaves a group that is there alone: writing it again would reset its settings."""
         if group not in self.groups_on(broker):
@@ -71,7 +121,15 @@ class Offsets:
             consumerGroup=group,
             setZeroIfNotFound=False,
         )
-        return [each.number("offset") if each.status == Status.OK else None for each in replies]
+        found = [each.number("offset") if each.status == Status.OK else None for each in replies]
+        # Version 4 also answers 0 where there is no offset.
+        tables: dict[Broker, dict[str, dict[int, int]]] = {}
+        for at, queue in enumerate(queues):
+            if found[at] == 0 and not self._nodes.is_since(queue.broker, 5):
+                if queue.broker not in tables:
+                    tables[queue.broker] = self._all(queue.broker)
+                found[at] = tables[queue.broker].get(f"{queue.topic}@{group}", {}).get(queue.number)
+        return found
 
     def commit(self, group: str, queue: Queue, offset: int) -> None:
         """For a group without consumers."""
@@ -84,7 +142,7 @@ class Offsets:
         request = queue.request(Op.COMMIT_OFFSET, consumerGroup=group, commitOffset=offset)
         self._nodes.ask(queue.broker.address, request, f"move {group} on {queue}")
 
-    def reset(self, group: str, queue: Queue, offset: int, online: bool) -> None:
+    def _reset_on_broker(self, group: str, queue: Queue, offset: int) -> None:
         # A broker without server-side resets ignores the queue and the offset. To it, "the latest,
         # but never forward" is a request that moves nothing.
         request = queue.request(
@@ -99,6 +157,12 @@ class Offsets:
                 f"{queue.broker.name} cannot reset {group} to an offset while it has consumers",
                 suggestion="Stop them, or set useServerSideResetOffset=true on the broker.",
             )
+
+    def reset(self, group: str, queue: Queue, offset: int, online: bool) -> None:
+        if online or self._nodes.is_since(queue.broker, 5):
+            self._reset_on_broker(group, queue, offset)
+        else:
+            self._commit(group, queue, offset)
 
         def is_there() -> bool:
             (found,) = self.committed(group, [queue])

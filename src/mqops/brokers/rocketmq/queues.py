@@ -7,17 +7,20 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
+import msgspec
 from msgspec import Meta, Struct
 
+from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Partition, PartitionId
-from mqops.brokers.rocketmq.nodes import Broker, Nodes
+from mqops.brokers.rocketmq.membership import Broker
+from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.remoting import Op, Reply, Request, Status
 from mqops.support.errors import NotFoundError
 
 MAX_QUEUES = 10_000
-_LEGAL_NAME = re.compile(r"[%|a-zA-Z0-9_-]{1,255}")
+_LEGAL_NAME = re.compile(r"[%|a-zA-Z0-9_-]{1,255}|%RETRY%[%|+a-zA-Z0-9_-]{1,248}")
 
 
 def is_legal(name: str) -> bool:
@@ -27,15 +30,30 @@ def is_legal(name: str) -> bool:
 class TopicConfig(Struct, frozen=True, rename="camel"):
     read_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
     write_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
-    perm: int = 6
-    order: bool = False
-    topic_sys_flag: int = 0
-    topic_filter_type: str = "SINGLE_TAG"
+    perm: int
+    order: bool
+    topic_sys_flag: int
+    topic_filter_type: str
+    # Version 4 has none.
     attributes: dict[str, str] = {}
+    # All that the broker sent, known or not.
+    fields: dict[str, object] = {}
+
+    @classmethod
+    def new(cls, queues: int) -> Self:
+        return cls(queues, queues, 6, False, 0, "SINGLE_TAG")
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.order or self.attributes.get("message.type") == "FIFO"
 
     @property
     def queue_count(self) -> int:
         return max(self.read_queue_nums, self.write_queue_nums)
+
+
+class _AllTopics(Struct, rename="camel"):
+    topic_config_table: dict[str, dict[str, object]]
 
 
 class _RouteEntry(Struct, rename="camel"):
@@ -71,16 +89,27 @@ class Queues:
         """For each topic, the number of queues on each broker, as a name server tells clients."""
         requests = [Request(Op.ROUTE, {"topic": topic}) for topic in topics]
         replies = self.nodes.ask_name_server(requests, "find a topic", [Status.NO_TOPIC])
-        return [_queue_counts(reply) for reply in replies]
+        # Asked after the routes, so that a broker which was missing from one is noticed.
+        own = {broker.name for broker in self.nodes.brokers()}
+        return [_queue_counts(reply, own) for reply in replies]
 
     def config_on(self, broker: Broker, topic: str) -> TopicConfig | None:
-        request = Request(Op.GET_TOPIC, {"topic": topic})
-        reply = self.nodes.ask(broker.address, request, f"describe {topic}", [Status.NO_TOPIC])
-        return reply.parse(TopicConfig) if reply.status == Status.OK else None
+        # With `lo`, the reply says if the topic is a static one.
+        request, doing = Request(Op.GET_TOPIC, {"topic": topic, "lo": True}), f"describe {topic}"
+        absent = [Status.NO_TOPIC, Status.UNKNOWN_REQUEST]
+        reply = self.nodes.ask(broker.address, request, doing, absent)
+        if reply.status == Status.UNKNOWN_REQUEST:
+            reply = self.nodes.ask(broker.address, Request(Op.ALL_TOPICS), doing)
+            fields = reply.parse(_AllTopics).topic_config_table.get(topic)
+        else:
+            fields = reply.parse(dict[str, object]) if reply.status == Status.OK else None
+        try:
+            return msgspec.convert(fields | {"fields": fields}, TopicConfig) if fields else None
+        except msgspec.ValidationError as error:
+            raise MalformedError(f"the settings of {topic} are not as expected: {error}") from None
 
     def configs(self, topic: str) -> dict[Broker, TopicConfig]:
         names = self.routes([topic])[0] if is_legal(topic) else {}
-        # Asked after the route, so that a broker which was missing from it is noticed.
         brokers = [broker for broker in self.nodes.brokers() if broker.name in names]
         found = {b: config for b in brokers if (config := self.config_on(b, topic))}
         if not found:
@@ -145,6 +174,7 @@ def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> dict[PartitionI
     return {queue.id: queue for queue in queues}
 
 
-def _queue_counts(reply: Reply) -> dict[str, int]:
+def _queue_counts(reply: Reply, brokers: Collection[str]) -> dict[str, int]:
     entries = reply.parse(_Route).queue_datas if reply.status == Status.OK else []
-    return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in entries}
+    own = (entry for entry in entries if entry.broker_name in brokers)
+    return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in own}

@@ -9,15 +9,20 @@ import cramjam
 from msgspec import Struct
 
 from mqops.brokers.framed import MalformedError
-from mqops.brokers.model import Message, PartitionId
+from mqops.brokers.model import Attributes, Message, PartitionId
 from mqops.brokers.unpacking import unpack_within
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import from_millis
 
 MAX_BODY_BYTES = 256 * 1024 * 1024
 MAX_PROPERTY_BYTES = 32_000
+DLQ_PREFIX = "%DLQ%"
 KEYS = "KEYS"
-ORIGIN = "RETRY_TOPIC"
+ID = "UNIQ_KEY"
+ORIGIN, ORIGIN_ID = "RETRY_TOPIC", "ORIGIN_MESSAGE_ID"
+ORDERING_KEY, PRIORITY, DELIVERY_TIME = "__SHARDINGKEY", "_SYS_MSG_PRIORITY_", "TIMER_DELIVER_MS"
+# Names in `Attributes.native`.
+NATIVE_FLAG, NATIVE_ID = "RocketMQ's flag", "RocketMQ's message id"
 # In `sysFlag`: the body is compressed with zlib.
 ZLIB_FLAGS = 0x301
 
@@ -28,22 +33,23 @@ _BOOKKEEPING = frozenset(
     INNER_MULTI_DISPATCH INNER_MULTI_QUEUE_OFFSET INNER_NUM MAX_OFFSET MAX_RECONSUME_TIMES
     MIN_OFFSET MSG_REGION PGROUP POP_CK 1ST_POP_TIME REAL_QID REAL_TOPIC RECONSUME_TIME TRACE_ON
     TRAN_MSG TRAN_PREPARED_QUEUE_OFFSET TRANSACTION_CHECK_TIMES UNIQ_KEY WAIT __BORNHOST __CRC32#
-    __STARTDELIVERTIME __transactionId__
+    __STARTDELIVERTIME __transactionId__ ORIGIN_GROUP POP_CK_OFFSET TRANS_OFFSET
     """.split()  # noqa: SIM905
 )
 # Worth seeing on a dead letter, and wrong on its copy.
-_PROVENANCE = (ORIGIN, "ORIGIN_MESSAGE_ID", "DLQ_ORIGIN_TOPIC", "DLQ_ORIGIN_MESSAGE_ID")
+PROVENANCE = (ORIGIN, ORIGIN_ID, "DLQ_ORIGIN_TOPIC", "DLQ_ORIGIN_MESSAGE_ID")
 _TOPIC_LENGTH_BYTES = {0xDAA320A7: 1, 0xDAA320AB: 2}
 _COMPRESSED, _BORN_ON_IPV6, _STORED_ON_IPV6, _INNER_BATCH = 0x01, 0x10, 0x20, 0x80
 _LZ4, _ZSTD = 1, 2
 
 
 def is_bookkeeping(name: str) -> bool:
-    return name in _BOOKKEEPING or name.startswith("TIMER_")
+    return name in _BOOKKEEPING or name.startswith(("TIMER_", "__RMQ.TRANSIENT."))
 
 
-def is_reserved(name: str) -> bool:
-    return is_bookkeeping(name) or name in (KEYS, *_PROVENANCE)
+def to_number(text: str | bytes | None) -> int | None:
+    """None for all but a plain number of 64 bits that is not negative."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
 class Stored(Struct, frozen=True, gc=False):
@@ -55,6 +61,26 @@ class Stored(Struct, frozen=True, gc=False):
     stored_at: int
     properties: dict[str, bytes]
     body: bytes
+    # By the producer's clock.
+    born_at: int
+
+    def text(self, name: str) -> str:
+        return self.properties.get(name, b"").decode("utf-8", "replace")
+
+    def number(self, name: str) -> int | None:
+        return to_number(self.properties.get(name))
+
+    def _attributes(self) -> Attributes:
+        native = {NATIVE_FLAG: b"%d" % self.flag} if self.flag else {}
+        if ID in self.properties:
+            native[NATIVE_ID] = self.properties[ID]
+        return Attributes(
+            delivery_time=self.number(DELIVERY_TIME),
+            event_time=self.born_at if self.born_at > 0 else None,
+            ordering_key=self.properties.get(ORDERING_KEY),
+            priority=self.number(PRIORITY),
+            native=native,
+        )
 
     def message(self, partition: PartitionId) -> Message:
         headers = tuple(
@@ -63,7 +89,15 @@ class Stored(Struct, frozen=True, gc=False):
             if name != KEYS and not is_bookkeeping(name)
         )
         key, timestamp = self.properties.get(KEYS), from_millis(self.stored_at)
-        return Message(key, self.body, headers, partition, self.offset, timestamp)
+        return Message(
+            key,
+            self.body,
+            headers,
+            partition,
+            self.offset,
+            timestamp,
+            attributes=self._attributes(),
+        )
 
 
 class _Reader:
@@ -83,7 +117,9 @@ class _Reader:
 
 def decode(data: bytes) -> Stored:
     reader = _Reader(data)
-    magic, checksum, queue, flag, offset, system = struct.unpack(">4xIIiiq8xi8x", reader.take(48))
+    magic, checksum, queue, flag, offset, system, born_at = struct.unpack(
+        ">4xIIiiq8xiq", reader.take(48)
+    )
     if magic not in _TOPIC_LENGTH_BYTES:
         raise MalformedError(f"a stored RocketMQ message starts with {magic:#x}")
     reader.take(20 if system & _BORN_ON_IPV6 else 8)
@@ -102,7 +138,7 @@ def decode(data: bytes) -> Stored:
         raise NotSupportedError(f"{topic} is a batch queue, which mqgov cannot read")
     if system & _COMPRESSED:
         body = _decompress(body, system >> 8 & 7)
-    return Stored(topic, queue, offset, flag, stored_at, properties, body)
+    return Stored(topic, queue, offset, flag, stored_at, properties, body, born_at)
 
 
 def _decompress(body: bytes, codec: int) -> bytes:

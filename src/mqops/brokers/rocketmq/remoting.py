@@ -19,6 +19,8 @@ from mqops.brokers.framed import MalformedError
 _T = TypeVar("_T")
 _CLIENT_VERSION = 475
 _IS_REPLY = 1
+# Versions are numbered: ten patches to a minor, ten minors to a major, each with a snapshot.
+_VERSION_4_0_0 = 213
 # A string is matched only so that nothing inside it is taken for a key.
 _STRING_OR_ODD_KEY = re.compile(
     r'"(?:[^"\\]|\\.)*+"?|(\{(?:"[^"\\{}]*+"|[^"{}])*+\}(?=:)|-?[0-9]++)(:)?', re.DOTALL
@@ -30,10 +32,14 @@ class Op(IntEnum):
     GET_OFFSET = 14
     COMMIT_OFFSET = 15
     PUT_TOPIC = 17
+    ALL_TOPICS = 21
     OFFSET_AT_TIME = 29
     MAX_OFFSET = 30
     MIN_OFFSET = 31
     VIEW_MESSAGE = 33
+    ALL_OFFSETS = 43
+    DELAY_OFFSETS = 45
+    TIMER_METRICS = 61
     ROUTE = 105
     CLUSTER = 106
     PUT_GROUP = 200
@@ -45,6 +51,7 @@ class Op(IntEnum):
     DELETE_ROUTE = 216
     RESET_OFFSET = 222
     GROUPS_OF_TOPIC = 300
+    STATISTIC = 315
     READ_INDEX = 321
     TOPICS_OF_GROUP = 343
     GET_TOPIC = 351
@@ -53,8 +60,15 @@ class Op(IntEnum):
     LIST_ACLS = 3010
 
 
+WRITES = frozenset(
+    {Op.SEND, Op.COMMIT_OFFSET, Op.RESET_OFFSET, Op.PUT_TOPIC, Op.PUT_GROUP, Op.PUT_ACL}
+    | {Op.DELETE_TOPIC, Op.DELETE_GROUP, Op.DELETE_ACL}
+)
+
+
 class Status(IntEnum):
     OK = 0
+    FAILED = 1
     UNKNOWN_REQUEST = 3
     FLUSH_TIMEOUT = 10
     REPLICA_UNAVAILABLE = 11
@@ -82,6 +96,7 @@ class _Header(Struct, rename="camel"):
     code: int
     opaque: int = 0
     flag: int = 0
+    version: int = 0
     remark: str | None = None
     ext_fields: dict[str, str] | None = None
 
@@ -93,6 +108,15 @@ class Reply:
     remark: str
     fields: Mapping[str, str]
     body: bytes
+    version_number: int = 0
+
+    @property
+    def version(self) -> tuple[int, ...] | None:
+        """The major, minor and patch of the node that answered."""
+        if self.version_number < _VERSION_4_0_0:
+            return None
+        since = (self.version_number - _VERSION_4_0_0 + 1) // 2
+        return 4 + since // 100, since // 10 % 10, since % 10
 
     def number(self, name: str) -> int:
         text = self.fields.get(name, "")
@@ -145,4 +169,5 @@ def decode(frame: bytes) -> Reply | None:
     if not header.flag & _IS_REPLY:
         return None
     fields = header.ext_fields or {}
-    return Reply(header.code, header.opaque, header.remark or "", fields, frame[end:])
+    remark = header.remark or ""
+    return Reply(header.code, header.opaque, remark, fields, frame[end:], header.version)

@@ -3,18 +3,20 @@
 One request both creates and overwrites a topic, so every write first looks at what is there.
 """
 
+import itertools
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic, TopicSpec
-from mqops.brokers.rocketmq.nodes import Broker
+from mqops.brokers.rocketmq.membership import Broker
+from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queues, TopicConfig, is_legal, queues_in
 from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.steps import run_steps, wait_for
+from mqops.brokers.steps import reading_back, run_steps, wait_for
 from mqops.support.errors import AlreadyExistsError, UsageError
 
 DEFAULT_QUEUES = 8
@@ -27,10 +29,12 @@ _INTERNAL = re.compile(
 _MESSAGE_TYPE = "message.type"
 # The first value of each is its default.
 _SETTINGS = {
-    _MESSAGE_TYPE: ("UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "MIXED"),
+    _MESSAGE_TYPE: ("UNSPECIFIED", "NORMAL", "FIFO", "DELAY", "TRANSACTION", "PRIORITY", "MIXED"),
     "order": ("false", "true"),
     "perm": ("6", "4", "2", "0"),
 }
+# Older brokers would ignore these, or refuse them.
+_SINCE = {_MESSAGE_TYPE: (5, 0), "order": (5, 0), f"{_MESSAGE_TYPE}=PRIORITY": (5, 4)}
 
 
 class _TopicList(Struct, rename="camel"):
@@ -81,17 +85,14 @@ def _too_many(queues: int) -> tuple[str, ...]:
 
 
 class Topics:
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self, queues: Queues, offsets: Offsets) -> None:
+        self._offsets = offsets
         self._queues = queues
         self._nodes = queues.nodes
 
-    def names(self) -> list[str]:
-        (reply,) = self._nodes.ask_name_server([Request(Op.LIST_TOPICS)], "list the topics")
-        self._nodes.brokers()
-        return sorted(reply.parse(_TopicList).topic_list)
-
     def list_topics(self) -> list[Topic]:
-        names = self.names()
+        (reply,) = self._nodes.ask_name_server([Request(Op.LIST_TOPICS)], "list the topics")
+        names = sorted(reply.parse(_TopicList).topic_list)
         routes, own = self._queues.routes(names), self._node_names()
         return [
             Topic(name, sum(route.values()), self.is_internal(name) or name in own)
@@ -134,9 +135,19 @@ class Topics:
                 f"{spec.name!r} is not a RocketMQ topic name",
                 suggestion=f"Use up to {_MAX_NAME_LENGTH} letters, digits, '_', '-', '%' or '|'.",
             )
-        _changed(TopicConfig(0, 0), spec.settings)
-        self._nodes.homes_for_new_topics()
-        return Advice(_too_many(spec.partitions or 0))
+        homes = self._nodes.homes_for_new_topics()
+        self._check_settings(homes, spec.settings)
+        return Advice(_too_many(spec.partitions or 0)) + self._nodes.check_write(homes)
+
+    def _check_settings(self, brokers: Iterable[Broker], changes: Mapping[str, str | None]) -> None:
+        _changed(TopicConfig.new(0), changes)
+        for broker, (key, value) in itertools.product(brokers, changes.items()):
+            since = _SINCE.get(f"{key}={value}") or _SINCE.get(key)
+            if since and not self._nodes.is_since(broker, *since):
+                raise UsageError(
+                    f"{broker.name} is too old to take that {key}",
+                    suggestion=f"Leave it out: it needs RocketMQ {since[0]}.{since[1]}.",
+                )
 
     def create_topic(self, spec: TopicSpec) -> None:
         # The brokers themselves are asked, since a name server may not know of it yet.
@@ -145,18 +156,18 @@ class Topics:
                 raise AlreadyExistsError(f"the topic {spec.name} exists already on {broker.name}")
         homes = dict.fromkeys(self._nodes.homes_for_new_topics(), 0)
         configs = {
-            broker: _changed(TopicConfig(count, count), spec.settings)
+            broker: _changed(TopicConfig.new(count), spec.settings)
             for broker, count in _spread(homes, spec.partitions or DEFAULT_QUEUES).items()
             if count
         }
         self._put_all(f"create {spec.name}", spec.name, configs)
 
     def check_grow(self, topic: Topic, total: int) -> Advice:
-        configs = self._queues.configs(topic.name).values()
+        configs = self._queues.configs(topic.name)
         blockers = _too_many(total)
-        if any(config.read_queue_nums != config.write_queue_nums for config in configs):
+        if any(each.read_queue_nums != each.write_queue_nums for each in configs.values()):
             blockers += (f"{topic.name} has unequal numbers of read and write queues.",)
-        return Advice(blockers)
+        return Advice(blockers) + self._nodes.check_write(configs)
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         configs = self._queues.configs(topic.name)
@@ -179,10 +190,12 @@ class Topics:
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
     ) -> ConfigPreview:
-        perm = _changed(TopicConfig(0, 0), changes).perm
+        brokers = self._queues.configs(topic.name)
+        self._check_settings(brokers, changes)
+        perm = _changed(TopicConfig.new(0), changes).perm
         stopped = [who for who, bit in (("Consumers", 4), ("Producers", 2)) if not perm & bit]
         warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
-        return ConfigPreview(Advice(warnings=warnings))
+        return ConfigPreview(Advice(warnings=warnings) + self._nodes.check_write(brokers))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         configs = self._queues.configs(topic.name)
@@ -210,19 +223,32 @@ class Topics:
 
         def is_in_place() -> bool:
             routed = self._queues.routes([name])[0].get(broker.name)
-            return routed == config.queue_count and self._queues.config_on(broker, name) == config
+            found = self._queues.config_on(broker, name)
+            is_set = found is not None and replace(found, fields=config.fields) == config
+            return is_set and routed == config.queue_count
 
         wait_for(is_in_place, f"{name} as it was asked for", self._nodes.timeout)
 
+    def spec_of(self, topic: Topic) -> TopicSpec:
+        """Without `perm`, since a topic that was closed before its deletion takes no import."""
+        settings = {
+            entry.name: entry.value
+            for entry in self.topic_config(topic)
+            if entry.overridden and entry.name != "perm" and entry.value in _SETTINGS[entry.name]
+        }
+        return TopicSpec(topic.name, topic.partition_count, settings=settings)
+
     def check_delete(self, topic: Topic) -> Advice:
         warning = "Every group's offsets on it go too, and a client may create the topic again."
-        return Advice(warnings=(warning,))
+        brokers = self._queues.configs(topic.name)
+        return Advice(warnings=(warning,)) + self._nodes.check_write(brokers)
 
     def delete_topic(self, topic: Topic) -> None:
         name, nodes = topic.name, self._nodes
-        brokers = list(self._queues.configs(name))
+        brokers = self._queues.configs(name)
         steps: dict[str, Callable[[], object]] = {
-            broker.name: partial(self._delete_on, broker, name) for broker in brokers
+            broker.name: partial(self._delete_on, broker, name, config)
+            for broker, config in brokers.items()
         }
         # The route would outlive the topic.
         for address in nodes.name_servers:
@@ -234,8 +260,14 @@ class Topics:
             steps[f"the name server {address}"] = forget
         run_steps(f"delete {name}", steps)
 
-    def _delete_on(self, broker: Broker, name: str) -> None:
+    def _delete_on(self, broker: Broker, name: str, config: TopicConfig) -> None:
         request = Request(Op.DELETE_TOPIC, {"topic": name})
         self._nodes.ask(broker.address, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
         wait_for(lambda: not self._queues.config_on(broker, name), gone, self._nodes.timeout)
+        if not self._nodes.is_since(broker, 5):
+            # Version 4 keeps the offsets, which would skip the first messages of a new topic.
+            with reading_back(f"the offsets on {name} as cleared"):
+                for group in self._offsets.readers_of(name, broker):
+                    for queue in queues_in(name, {broker: config}).values():
+                        self._offsets.commit(group, queue, 0)

@@ -1,0 +1,69 @@
+"""What a topic holds that no read gives, and what a restore would refuse."""
+
+import time
+from collections.abc import Sequence
+
+from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
+from mqops.brokers.rocketmq import outgoing
+from mqops.brokers.rocketmq.membership import Broker
+from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queue, Queues
+from mqops.brokers.rocketmq.waiting import Waiting
+
+# Queues above a topic's count are looked at until this many in a row were never written to.
+_EMPTY_RUN = 16
+
+
+class Backups:
+    def __init__(self, queues: Queues, waiting: Waiting) -> None:
+        self._queues = queues
+        self._waiting = waiting
+
+    def held_back(self, topic: Topic, exact: bool) -> dict[str, Count]:
+        delayed, uncommitted, hidden = [], [], 0
+        for broker, config in self._queues.configs(topic.name).items():
+            delayed.append(self._waiting.scheduled(broker, topic.name, None, exact))
+            delayed.append(self._waiting.timed(broker, topic.name))
+            uncommitted.append(self._waiting.uncommitted(broker, topic.name, exact))
+            hidden += self._above(broker, topic.name, config.queue_count)
+        return {
+            "waiting for a delivery time": Count.total(delayed),
+            "in open transactions": Count.total(uncommitted),
+            "in queues above the topic's count": Count(hidden),
+        }
+
+    def _above(self, broker: Broker, topic: str, count: int) -> int:
+        """Lowering the number of queues hides the messages of the others, but keeps them."""
+        total = 0
+        for first in range(count, MAX_QUEUES, _EMPTY_RUN):
+            numbers = range(first, first + _EMPTY_RUN)
+            held = self._queues.bounds([Queue(n, topic, broker, n, False) for n in numbers])
+            if not any(each.end for each in held):
+                break
+            total += sum(each.end - each.start for each in held)
+        return total
+
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored:
+        spans = spans or ()
+        queues = self._queues.chosen(topic.name, (span.partition for span in spans))
+        indexed = sum(
+            max(span.end - max(span.start, held.start), 0)
+            for span, held in zip(spans, self._queues.bounds(queues), strict=True)
+        )
+        others = {
+            where: each for where, each in self.held_back(topic, True).items() if each != Count(0)
+        }
+        clauses = [
+            f"{each.value:,} are {where}"
+            if each.value
+            else f"this login cannot see what is {where}"
+            for where, each in others.items()
+        ]
+        total = indexed + sum(each.value or 0 for each in others.values())
+        return Stored("RocketMQ's total", total, out_of_reach="; ".join(clauses) or None)
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        now = int(time.time() * 1000)
+        advice = outgoing.check(message, outgoing.prepare(message, topic.name, (), now), now)
+        if outgoing.is_too_large(message):
+            advice += Advice(("A body stays over 4 MiB when it is compressed with zlib.",))
+        return advice

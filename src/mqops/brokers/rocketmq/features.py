@@ -1,0 +1,89 @@
+"""Every setting of a RocketMQ topic or group, and what it does to mqgov's work."""
+
+from collections.abc import Iterator, Mapping
+
+from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.rocketmq.offsets import Offsets
+from mqops.brokers.rocketmq.queues import Queues, TopicConfig
+
+_NO_MASTER = "a master that is down"
+_COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
+
+_TOPICS = {
+    **dict.fromkeys(("topicName", "topicFilterType", "topicSysFlag", "attributes"), HARMLESS),
+    "readQueueNums": Feature(_EVERYTHING, "hides the messages of the queues above it"),
+    "writeQueueNums": Feature(_COPYING, "decides which queue a key or a priority goes to"),
+    "perm": Feature(_COPYING, "can refuse producers"),
+    "order": Feature(_COPYING, "keeps related messages in one queue"),
+    "mappingDetail": Feature(_EVERYTHING, "spreads one queue over several brokers", False),
+    # Only tiered storage heeds it, and removes by age as the broker does.
+    "reserve.time": HARMLESS,
+    "lite.topic.expiration": HARMLESS,
+    "queue.type=SimpleCQ": HARMLESS,
+    "queue.type=BatchCQ": Feature(_EVERYTHING, "stores many messages as one entry", False),
+    "cleanup.policy=DELETE": HARMLESS,
+    "cleanup.policy=COMPACTION": Feature(
+        _EVERYTHING, "keeps each key's last message in a store that only consumers read", False
+    ),
+    **dict.fromkeys(("message.type=UNSPECIFIED", "message.type=NORMAL"), HARMLESS),
+    "message.type=TRANSACTION": Feature(_EVERYTHING, "keeps messages elsewhere until a commit"),
+    "message.type=FIFO": Feature(_COPYING, "keeps each ordering key in one queue"),
+    "message.type=PRIORITY": Feature(_COPYING, "has a queue for each priority"),
+    "message.type=DELAY": Feature(_EVERYTHING, "keeps messages elsewhere until their time"),
+    "message.type=MIXED": Feature(_EVERYTHING, "allows every other type"),
+    "message.type=LITE": Feature(_COUNTING, "is read through queues that no list shows", False),
+    _NO_MASTER: Feature(_EVERYTHING, "may hold messages and offsets that its replica lacks", False),
+}
+_GROUPS = {
+    **dict.fromkeys(
+        """
+        groupName attributes brokerId groupSysFlag consumeEnable consumeFromMinEnable
+        consumeMessageOrderly consumeTimeoutMinute groupRetryPolicy retryMaxTimes
+        notifyConsumerIdsChangedEnable whichBrokerWhenConsumeSlowly subscriptionDataSet
+        priority.factor lite.sub.model lite.sub.reset.offset.exclusive lite.sub.wildcard
+        lite.sub.reset.offset.unsubscribe lite.sub.client.quota lite.sub.client.max.event.cnt
+        liteSubClientQuota liteSubExclusive maxClientEventCount priorityFactor
+        resetOffsetInExclusiveMode resetOffsetOnUnsubscribe wildcardLiteGroup
+        """.split(),  # noqa: SIM905
+        HARMLESS,
+    ),
+    "consumeBroadcastEnable": Feature(_COUNTING, "lets consumers keep their offsets themselves"),
+    "retryQueueNums": Feature(_COUNTING, "is the number of queues that hold its retries"),
+    "lite.bind.topic": Feature(_COUNTING, "keeps its offsets in queues that no list shows", False),
+}
+TABLE = FeatureTable("RocketMQ", ("4.9", "5.5"), _TOPICS, _GROUPS)
+# Attributes whose every value is a row of its own.
+_KINDS = ("queue.type", "cleanup.policy", "message.type")
+
+
+def _set_fields(fields: Mapping[str, object]) -> Iterator[str]:
+    """The broker leaves out a field that is null, and one that it never had is empty or false."""
+    return (name for name, value in fields.items() if value)
+
+
+def _of_topic(config: TopicConfig) -> Iterator[str]:
+    yield from _set_fields(config.fields)
+    for name, value in config.attributes.items():
+        yield f"{name}={value}" if name in _KINDS else name
+
+
+class Features:
+    features = TABLE
+
+    def __init__(self, queues: Queues, offsets: Offsets) -> None:
+        self._queues = queues
+        self._offsets = offsets
+
+    def topic_features(self, topic: str) -> FeaturesInUse:
+        configs = self._queues.configs(topic)
+        used = {name for config in configs.values() for name in _of_topic(config)}
+        if not all(broker.has_master for broker in configs):
+            used.add(_NO_MASTER)
+        return FeaturesInUse(tuple(sorted(used)))
+
+    def group_features(self, group: str, topic: str) -> FeaturesInUse:
+        used: set[str] = set()
+        for config in self._offsets.homes_of(group).values():
+            attributes = config.get("attributes")
+            used.update(_set_fields(config), attributes if isinstance(attributes, dict) else ())
+        return FeaturesInUse(tuple(sorted(used)))

@@ -1,0 +1,188 @@
+"""Where a group stands: its consumers, its offsets, and all that it has still to read."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from mqops.brokers.model import Accuracy, Count, Partition, Progress, Seek, Topic
+from mqops.brokers.rocketmq import retries
+from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.membership import Broker
+from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets
+from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.retries import Backlog, Retries
+from mqops.support.errors import AuthError
+from mqops.support.text import plural
+from mqops.support.times import from_millis
+
+
+class _Client(Struct, rename="camel"):
+    client_id: str
+    client_addr: str = ""
+
+
+class _Filter(Struct, rename="camel"):
+    sub_string: str | None = None
+
+
+class Online(Struct, rename="camel"):
+    connection_set: list[_Client]
+    subscription_table: dict[str, _Filter] = {}
+    message_model: str | None = None
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.message_model == "BROADCASTING"
+
+    def accuracy(self, topic: str) -> Accuracy:
+        """Only a group that is seen to have no filter gets every message that lies ahead of it."""
+        seen = self.subscription_table.get(topic)
+        return "exact" if seen and seen.sub_string in ("", "*") else "upper-bound"
+
+
+def within(held: Partition, offset: int) -> int:
+    return min(max(offset, held.start), held.end)
+
+
+def count(messages: int, accuracy: Accuracy) -> Count:
+    return Count(messages, accuracy) if messages > 0 else Count(0)
+
+
+class Lag:
+    def __init__(
+        self,
+        queues: Queues,
+        offsets: Offsets,
+        log: Log,
+        retries: Retries,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._queues = queues
+        self._nodes = queues.nodes
+        self._offsets = offsets
+        self._log = log
+        self.retries = retries
+        self._warn = warn
+
+    def online(self, group: str, brokers: Iterable[Broker]) -> Online:
+        request, merged = Request(Op.CONNECTIONS, {"consumerGroup": group}), Online([])
+        for broker in brokers:
+            doing = f"list the consumers of {group}"
+            reply = self._nodes.ask(broker.address, request, doing, [Status.GROUP_OFFLINE])
+            if reply.status == Status.OK:
+                online = reply.parse(Online)
+                merged.connection_set += online.connection_set
+                merged.subscription_table |= online.subscription_table
+                merged.message_model = online.message_model
+        return merged
+
+    def broadcasts(
+        self, group: str, homes: Mapping[Broker, GroupConfig], online: Online, topic: str
+    ) -> bool:
+        """Whether the group is seen to broadcast: now, or when its consumers were last there."""
+        if online.connection_set:
+            return online.broadcasts
+        if not _may_broadcast(homes):
+            return False
+        # Since version 5, a broker notes under this name how far the slowest consumer has come.
+        queues = [queue for queue in self._queues.of(topic).values() if queue.broker in homes]
+        try:
+            noted = self._offsets.committed(f"{group}@broadcast", queues)
+        except AuthError:
+            return False
+        # The note is never removed, but only consumers that share the work commit on a retry topic.
+        return any(offset is not None for offset in noted) and not any(
+            name.startswith(retries.PREFIX) for name in self._offsets.topics_of(group, homes)
+        )
+
+    def seems_to_broadcast(
+        self, group: str, homes: Mapping[Broker, GroupConfig], online: Online
+    ) -> bool:
+        """Consumers have been there, which made its retry topic, and yet committed nothing."""
+        return (
+            not online.connection_set
+            and _may_broadcast(homes)
+            and not self._offsets.topics_of(group, homes)
+            and bool(self._queues.routes([retries.PREFIX + group])[0])
+        )
+
+    def standing(
+        self, group: str, queues: Sequence[Queue]
+    ) -> list[tuple[Queue, Partition, int | None]]:
+        # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
+        committed = self._offsets.committed(group, queues)
+        return list(zip(queues, self._queues.bounds(queues), committed, strict=True))
+
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+        homes = self._offsets.homes_of(group)
+        online = self.online(group, homes)
+        accuracy = online.accuracy(topic.name)
+        standing = self.standing(group, list(self._queues.of(topic.name).values()))
+        rows = {each[0]: self._in_queue(*each, accuracy) for each in standing}
+        if self.broadcasts(group, homes, online, topic.name):
+            self._warn(f"{group} broadcasts, so only its consumers know how far they have come.")
+            return [replace(row, lag=Count.unknown(), oldest_unread=None) for row in rows.values()]
+        self.admit_unseen_filter(group, topic, online, [row.lag for row in rows.values()])
+        if not topic.name.startswith(retries.PREFIX):
+            for broker in dict.fromkeys(queue.broker for queue in rows if queue.broker in homes):
+                backlog = self.retries.backlog(broker, group, topic.name, exact)
+                rows |= _with_backlog({q: rows[q] for q in rows if q.broker == broker}, backlog)
+                self._name_backlog(group, topic, broker, backlog)
+        return list(rows.values())
+
+    def _in_queue(
+        self, queue: Queue, held: Partition, offset: int | None, accuracy: Accuracy
+    ) -> Progress:
+        if offset is None:
+            return Progress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
+        start = within(held, offset)
+        oldest = next(self._log.stored(queue, start, min(start + 1, held.end)), None)
+        return Progress(
+            Seek(queue.id, offset),
+            count(held.end - start, accuracy),
+            expired=max(held.start - offset, 0),
+            oldest_unread=from_millis(oldest.stored_at) if oldest else None,
+            restorable="exact" if start == offset else "approximate",
+        )
+
+    def _name_backlog(self, group: str, topic: Topic, broker: Broker, backlog: Backlog) -> None:
+        kinds = {
+            "waiting for a retry": backlog.retries.value,
+            "taken by POP and not acknowledged": backlog.popped.total(),
+        }
+        for kind, number in kinds.items():
+            if number:
+                self._warn(
+                    f"On {broker.name}, {group} has {plural(number, 'message')} of {topic.name} "
+                    f"{kind}. Its lag includes them, and no reset skips them."
+                )
+
+    def admit_unseen_filter(
+        self, group: str, topic: Topic, online: Online, counts: Iterable[Count]
+    ) -> None:
+        if topic.name not in online.subscription_table and any(each.value for each in counts):
+            self._warn(
+                f"RocketMQ shows a tag or SQL filter only while a consumer is connected, so every "
+                f"message of {topic.name} is counted; if {group} has a filter, it gets fewer."
+            )
+
+
+def _may_broadcast(homes: Mapping[Broker, GroupConfig]) -> bool:
+    return any(config.get("consumeBroadcastEnable") is not False for config in homes.values())
+
+
+def _with_backlog(rows: dict[Queue, Progress], backlog: Backlog) -> dict[Queue, Progress]:
+    """A retry does not say which queue it came from, so all go to the first with an offset."""
+    for queue, row in rows.items():
+        if taken := backlog.popped[queue.number]:
+            rows[queue] = replace(row, lag=Count.total([row.lag, Count(taken)]))
+    first = min(rows, key=lambda queue: rows[queue].position.offset is None)
+    if backlog.retries != Count(0):
+        rows[first] = replace(
+            rows[first],
+            lag=Count.total([rows[first].lag, backlog.retries]),
+            delayed=backlog.delayed.value or 0,
+        )
+    return rows

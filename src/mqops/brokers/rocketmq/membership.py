@@ -1,0 +1,78 @@
+"""Which of a name server's brokers belong to a context, and who answers for each. No I/O.
+
+A name server may know several clusters, and forgets a broker the moment it dies. So a context is
+held to one cluster, and to the brokers that it names or has met there.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec import Struct
+
+from mqops.brokers.rocketmq import spec
+from mqops.support.addresses import Address, parse_address
+from mqops.support.errors import UnreachableError, UsageError
+
+_MASTER = 0
+
+
+class Registration(Struct, rename="camel"):
+    cluster: str
+    broker_addrs: dict[int, str]
+
+
+@dataclass(frozen=True)
+class Broker:
+    """A master and its replicas. `address` is the master's, or a replica's while it is down."""
+
+    name: str
+    cluster: str
+    address: Address
+    replicas: tuple[str, ...]
+    has_master: bool = True
+
+
+def brokers_of(registered: Mapping[str, Registration], down: Collection[Address]) -> list[Broker]:
+    """In the order of their names. `down` are nodes that are still registered, but silent."""
+    brokers = []
+    for name, entry in sorted(registered.items()):
+        texts = dict(sorted(entry.broker_addrs.items()))
+        nodes = {number: parse_address(text, spec.BROKER_PORT) for number, text in texts.items()}
+        if live := [number for number, address in nodes.items() if address not in down]:
+            replicas = tuple(texts.values())
+            brokers.append(
+                Broker(name, entry.cluster, nodes[live[0]], replicas, live[0] == _MASTER)
+            )
+    return brokers
+
+
+def own_brokers(
+    everyone: Sequence[Broker],
+    named: Mapping[Address, Broker | None],
+    label: str,
+    met: Collection[str],
+) -> list[Broker]:
+    """Those of the cluster that --broker-addr names; else --cluster; else the one met before."""
+    of_named = {broker.cluster for broker in named.values() if broker}
+    labelled = {label} & {broker.cluster for broker in everyone}
+    of_met = {broker.cluster for broker in everyone if broker.name in met}
+    if labelled and (earlier := of_named or of_met) and label not in earlier:
+        raise UsageError(
+            f"--cluster says {label}, but this context is for {', '.join(sorted(earlier))}",
+            suggestion=f"Use a context of its own for {label}.",
+        )
+    clusters = labelled or of_named or of_met
+    own = [broker for broker in everyone if not clusters or broker.cluster in clusters]
+    absent = sorted(set(met) - {broker.name for broker in everyone})
+    # The address of a master that is down is gone from the name server, though a replica is there.
+    unmatched = [str(address) for address, broker in named.items() if broker is None]
+    if len(unmatched) > sum(not broker.has_master for broker in own):
+        absent += unmatched
+    if absent or not own:
+        raise UnreachableError(
+            f"the name server knows no live master or replica for "
+            f"{', '.join(absent) or 'any broker'}, so any answer would be incomplete",
+            suggestion="Start that broker. If it is gone for good, take it out of "
+            "--broker-addr, and run: mqgov ctx set NAME --forget-cluster",
+        )
+    return own
