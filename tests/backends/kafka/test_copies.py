@@ -5,6 +5,7 @@ import random
 import pytest
 
 from mqops.brokers.kafka import features
+from mqops.brokers.model import Message
 from tests.backends.kafka.parts import COMPACTED, numbered
 from tests.commands import mqgov_json
 from tests.contract.driver import Record
@@ -74,6 +75,13 @@ def test_a_backup_that_could_not_be_restored_removes_nothing(kafka, new_topic, t
         refused = run("topic", verb, topic, "--backup", tmp_path / verb)
         assert "a restore would fail" in refused.error["cause"]
     assert kafka.stored(topic) == records
+
+
+def test_a_limit_that_was_lowered_since_the_last_look_counts(ours, kafka, new_topic):
+    name, message = new_topic(), Message(body=FAR_REPEATS.body[:5000])
+    assert ours.check_restore(ours.describe_topic(name), message).blockers == ()
+    kafka.configure(name, {"max.message.bytes": "1000"})
+    assert ours.check_restore(ours.describe_topic(name), message).blockers
 
 
 def test_a_time_in_microseconds_stays_the_same_number(kafka, new_topic, tmp_path):

@@ -121,6 +121,14 @@ def test_a_live_member_is_named_and_stops_every_change(kafka, group, topic):
         assert "worker-" in blockers("delete", group, "--topic", topic)
 
 
+def test_a_purge_leaves_it_the_rest(kafka, group, topic):
+    kafka.send(topic, unread := numbered(10))
+    purge = ["topic", "purge", topic, "--before", "offset:5"]
+    (loss,) = mqgov_json(*purge, *APPROVED).data["losses"]
+    assert (loss["unread"], loss["accuracy"], lag(group)) == (4, "exact", (6, "exact"))
+    assert kafka.consume_shared(group, topic, [unread[-1].body]) == bodies(unread[4:])
+
+
 def test_one_of_two_topics_is_forgotten_alone(kafka, new_topic, group, topic):
     kafka.send(other := new_topic(), numbered(3))
     assert mqgov_json("group", "create", group, "--topic", other, *APPROVED).status == 0

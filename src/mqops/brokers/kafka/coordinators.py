@@ -174,15 +174,12 @@ class Coordinators:
         return membership
 
     def settings(self, group: str) -> dict[str, admin.Config]:
-        """Empty for a user who may not see them, and before Kafka 4.1."""
+        """Empty where the broker refuses to show them, and before Kafka 4.1."""
         link = self._link(group)
         if not link.supports(shares.ShareGroupDescribe.api):
             return {}
         request = admin.DescribeConfigs([admin.ConfigsOf(admin.GROUP_RESOURCE, group)])
-        result = only(link.ask(request).results)
-        if result.error != Code.GROUP_AUTHORIZATION_FAILED:
-            require_ok(result.error, f"show the settings of the group {group}", result.message)
-        return result.configs
+        return only(link.ask(request).results).configs
 
     def commits(self, group: str) -> Commits:
         return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))

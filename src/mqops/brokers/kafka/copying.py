@@ -99,7 +99,7 @@ class Copying:
         self, topic: Topic, batches: Iterable[RawBatch]
     ) -> Generator[RawBatch, None, None]:
         """The broker stores one batch while the next is being read."""
-        rules = self._producing.rules(topic.name)
+        rules = self._producing.rules(topic)
         sender = _Sender(self._client, topic.name, rules.most_bytes)
         source = iter(batches)
         try:

@@ -108,7 +108,7 @@ class DeadLetters:
         advice = self._purging.check_trim(dlq.topic)
         advice += self._client.check_right(dlq.topic.name, "read")
         for target in targets:
-            advice += self._producing.rules(target.name).advice
+            advice += self._producing.rules(target).advice
             if target.name == dlq.topic.name:
                 advice += Advice((f"{target.name} cannot be redriven into itself.",))
         warning = "A copy keeps its key, body and headers, and gets the time of the redrive."
@@ -132,7 +132,7 @@ class DeadLetters:
         # A number that is no time in milliseconds means something to its readers alone.
         if old.attributes:
             whole = structs.replace(copy, attributes=old.attributes)
-            if not self._producing.rules(target.name).time_refusal(whole):
+            if not self._producing.rules(target).time_refusal(whole):
                 return whole
         return copy
 

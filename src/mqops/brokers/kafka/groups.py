@@ -42,10 +42,17 @@ class Groups:
             commits = self._coordinators.commits_of_all(address, [each.name for each in listed])
             for each in self._coordinators.memberships(address, listed):
                 # `commits` lacks the groups that this user may list, but not describe.
-                is_shared = each.is_share and each.name in commits
-                topics = self._shares.topics(each.name) if is_shared else commits.get(each.name, ())
-                found[each.name] = _defined(each, each.as_group(topics))
+                if each.is_share and each.name in commits:
+                    found[each.name] = self._share_group(each)
+                else:
+                    found[each.name] = each.as_group(commits.get(each.name, ()))
         return list(found.values())
+
+    def _share_group(self, membership: Membership) -> Group:
+        positions = self._shares.positions(membership.name)
+        # Kafka creates a group only by giving it a position, so one without cannot be restored.
+        definition = _SHARE if any(positions.values()) else None
+        return structs.replace(membership.as_group(positions), definition=definition)
 
     def _as_seen(self, group: Group) -> Group:
         if group.other_purpose or not self._visibility.may_hide_topics:
@@ -57,7 +64,10 @@ class Groups:
 
     def describe_group(self, name: str, topic: Topic | None) -> Group:
         membership = self._coordinators.require(name)
-        group = _defined(membership, membership.as_group(self._keeper(membership).topics(name)))
+        if membership.is_share:
+            group = self._share_group(membership)
+        else:
+            group = membership.as_group(self._commits.topics(name))
         return group if topic else self._as_seen(group)
 
     def groups_of(self, topic: Topic) -> list[str]:
@@ -144,10 +154,6 @@ class Groups:
         if code in HAS_MEMBERS:
             raise self._coordinators.require(name).in_use()
         require_ok(code, f"delete the group {name}")
-
-
-def _defined(membership: Membership, group: Group) -> Group:
-    return structs.replace(group, definition=_SHARE) if membership.is_share else group
 
 
 def _check_idle(membership: Membership) -> Advice:

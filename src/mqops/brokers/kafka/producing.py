@@ -23,19 +23,21 @@ def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appen
 class Producing:
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._rules: dict[str, Rules] = {}
+        self._rules: dict[str, tuple[Topic, Rules]] = {}
         self._turns = itertools.count(random.randrange(1 << 16))
 
-    def rules(self, topic: str) -> Rules:
-        if topic not in self._rules:
-            self._rules[topic] = read_rules(self._client, topic)
-        return self._rules[topic]
+    def rules(self, topic: Topic) -> Rules:
+        """Read again for each new description of the topic, as when a plan is made again."""
+        known = self._rules.get(topic.name)
+        if known is None or known[0] is not topic:
+            known = self._rules[topic.name] = topic, read_rules(self._client, topic.name)
+        return known[1]
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        return () if self.rules(topic.name).broker_sets_time else ("raw timestamp",)
+        return () if self.rules(topic).broker_sets_time else ("raw timestamp",)
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        rules = self.rules(topic.name)
+        rules = self.rules(topic)
         return rules.advice + rules.check(message)
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
@@ -43,7 +45,7 @@ class Producing:
         return None
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
-        return self.rules(topic.name).check_restore(message)
+        return self.rules(topic).check_restore(message)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         places = self._place(topic, messages)
@@ -53,7 +55,7 @@ class Producing:
             millis = millis_of(message)
             entry = now if millis is None else millis, packing.encode_fields(message)
             entries.setdefault(partition, []).append(entry)
-        most = self.rules(topic.name).most_bytes
+        most = self.rules(topic).most_bytes
         limit = min(most, BATCH_BYTES)
         batches = {each: packing.pack(entries[each], limit, most=most) for each in entries}
         stored: dict[int, list[int]] = {each: [] for each in entries}

@@ -29,6 +29,7 @@ class _Place:
     least_done: int
     most_done: int
     redelivered: int | None = None
+    is_past_the_end: bool = False
 
 
 class ShareGroups:
@@ -61,6 +62,9 @@ class ShareGroups:
         for number in positions.keys() & ends.keys():
             start, lag = positions[number].start, positions[number].lag
             least, most = ends[number] - start, later[number][0] - start
+            if most < 0:
+                places[number] = _Place(start, 0, 0, is_past_the_end=True)
+                continue
             state = None
             if lag is None or lag < 0:
                 least = 0
@@ -107,7 +111,8 @@ class ShareGroups:
                 rows.append(Progress(Seek(partition.id, None), Count.unknown()))
                 continue
             held = _deliverable(tally, gets_aborted)
-            lag = _undone(held, partition.end - place.start, place)
+            width = partition.end - place.start
+            lag = Count.unknown() if place.is_past_the_end else _undone(held, width, place)
             rows.append(
                 Progress(
                     Seek(partition.id, place.start),
