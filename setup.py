@@ -15,14 +15,14 @@ PACKAGE = Path("src/mqops")
 # msgspec structs, and classes that uncompiled code extends, must stay out of these.
 HOT_MODULES = {
     "support": "subjects",
-    "gateway": "counters envelope identity memo pacing private replies reserved routing "
+    "gateway": "counters envelope identity memo pacing private pulse replies reserved routing "
     "throttled_log turn websocket wire writer",
     "gateway/amqp": "backlog crossing envelopes feed fields inbound properties",
     "gateway/amqp091": "frames messages publishing",
     "gateway/amqp10": "codec frames messages sections types",
     "gateway/nats": "budget codec faults link pull",
-    "gateway/mqtt": "backlog connection content context framing matching outbox packets "
-    "properties publisher session shared store topics",
+    "gateway/mqtt": "backlog connection content context fence framing matching outbox packets "
+    "progress properties publisher session shared store topics",
 }
 
 

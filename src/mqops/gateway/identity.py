@@ -18,7 +18,7 @@ from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.dial import Dialer
 from mqops.gateway.nats.link import Handler, Link, Subscription
-from mqops.gateway.permissions import User
+from mqops.gateway.permissions import Permissions, User
 from mqops.gateway.private import is_private, touches_private
 from mqops.gateway.provisioning.leaks import ASK_GATEWAYS, leak_warning
 from mqops.gateway.replies import NotServedError, ReplyRelay
@@ -98,6 +98,7 @@ class Identity:
         self.link = link
         self.user = user
         self.permissions = user.rights
+        self.new_permissions: Permissions | None = None  # if they changed, and the login holds
         self.tenant = tenant
         self.members: set[Member] = set()
         self._on_empty = on_empty
@@ -329,4 +330,8 @@ class Identities:
             return False
         except (MqopsError, TimeoutError):
             return True
-        return user.account == identity.user.account and user.rights == identity.permissions
+        if user.account != identity.user.account:
+            return False
+        if user.rights != identity.permissions:
+            identity.new_permissions = user.rights
+        return user.rights == identity.permissions

@@ -24,6 +24,7 @@ class Stream:
         self.retention = "limits"
         self.batched = False
         self.max_message = -1
+        self.duplicate_window = 0  # nanoseconds
         self.waiting_writers: list[Callable[[], None]] | None = None
         self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
         self._infos: Fresh[StreamInfo] = Fresh(self._ask)
@@ -71,6 +72,7 @@ class Stream:
         self.retention = config.retention
         self.batched = config.allow_batched
         self.max_message = config.max_msg_size
+        self.duplicate_window = config.duplicate_window
 
 
 class Routes:

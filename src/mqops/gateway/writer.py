@@ -141,6 +141,8 @@ class Writer:
     def release(self, publish: Publish, outcome: int | None = None) -> None:
         """Send a held publish, or settle a held or followed one with `outcome`."""
         publish.state = _WAITING if outcome is None else outcome
+        if self._sequels:
+            self._begin_sequels([publish])
         self._schedule()
 
     def follow(self, publish: Publish, sequel: Callable[[bool], None]) -> None:

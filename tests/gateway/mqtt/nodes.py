@@ -11,6 +11,7 @@ STREAMS = {
     "DEMO": {},
     "INTEREST": {"retention": "interest"},
     "FULL": {"max_msgs": 1, "discard": "new"},
+    "BRIEF": {"duplicate_window": 100_000_000},
     "SHORT": {"max_msgs": 200},
 }
 

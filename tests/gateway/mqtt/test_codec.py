@@ -129,4 +129,5 @@ def test_keys_that_are_no_topic(key):
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_stored_samples_open_and_lose_nothing(name, kind, version):
     value = (SAMPLES / f"gateway-mqtt-{name}-v{version}.json").read_bytes().strip()
-    assert msgspec.json.encode(decode(Entry("key", value, 1), kind)) == value
+    with_time = value.replace(b'"a1b2c3d4e5f61",true]', b'"a1b2c3d4e5f61",true,0]')
+    assert msgspec.json.encode(decode(Entry("key", value, 1), kind)) == with_time

@@ -155,14 +155,15 @@ def test_accounts_share_neither_messages_nor_client_ids(tmp_path, dial):
 
 
 @pytest.mark.parametrize(
-    ("share", "change"),
+    ("share", "change", "wills"),
     [
-        (True, {"device_password": "changed"}),
-        (True, {"device_rights": '{subscribe: {deny: ["demo.>"]}}'}),
-        (False, {"device_rights": '{subscribe: {deny: ["demo.>"]}}'}),
+        (True, {"device_password": "changed"}, []),
+        (True, {"device_rights": '{publish: {deny: ["demo.will"]}}'}, []),
+        (False, {"device_rights": '{publish: {deny: ["demo.will"]}}'}, []),
+        (True, {"device_rights": '{subscribe: {deny: ["demo.>"]}}'}, [b"gone"]),
     ],
 )
-def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, change):
+def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, change, wills):
     with nats.serve(tmp_path, two_accounts()) as server:
         settings = ROUTING | {
             "nats": {"url": server.url, "user": "a", "password": "pw"},
@@ -173,7 +174,7 @@ def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, chan
         with gateway_thread(settings) as running:
             bystander, device, twin = (dial(running.ports["mqtt"][0]) for _ in range(3))
             bystander.connect("bystander", user="a", password="pw")
-            will = {"topic": "demo/will", "payload": b"unwanted", "qos": 1}
+            will = {"topic": "demo/will", "payload": b"gone", "qos": 1}
             twin.connect("twin", user="device", password="pw", will=will)
             assert_served(device, user="device", password="pw")
             assert len(running.gateway.identities.open) == (2 if share else 3)
@@ -185,7 +186,7 @@ def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, chan
             # A will that was due would be published before this is accepted.
             assert dial(running.ports["mqtt"][0]).connect("twin", user="a", password="pw").code == 0
         with Observer(server.url, user="a", password="pw") as observer:
-            assert stored(observer, "DEMO", "demo/will") == []
+            assert stored(observer, "DEMO", "demo/will") == wills
 
 
 def test_streams_and_buckets_in_another_domain(tmp_path, dial):

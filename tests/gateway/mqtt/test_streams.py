@@ -19,6 +19,7 @@ from tests.gateway.mqtt.site import (
     numbered,
     record_of,
     record_subject,
+    stored,
 )
 
 site = nodes.site
@@ -248,6 +249,64 @@ def test_a_flood_that_evicts_an_absent_clients_messages_is_counted_and_logged(
     fill(site, name, [b"end"], "short")
     client.until(b"end")
     assert counted["overtaken"] - before <= 101
+
+
+def test_what_was_evicted_is_counted_for_a_session_that_never_resumes(site, connect, name, caplog):
+    streams.remake(site.nats, "SHORT")
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"short/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(210), "short")
+    connect(name)
+    expected = {"overtaken": 10, "session_ended": 200}
+    wait_until(lambda: drops(caplog, name) == expected, "the loss to be logged")
+
+
+@pytest.mark.parametrize("lowers", [True, False], ids=["lowered", "ended"])
+def test_the_backlog_of_a_subscription_that_is_given_up_is_counted(
+    site, connect, name, caplog, lowers
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(10))
+    client = connect(name, ReceiveMaximum=1, **PERSISTENT)
+    client.expect(mqtt.PUBLISH)
+    if lowers:
+        client.subscribe(f"demo/{name}", 0)
+    else:
+        client.unsubscribe(f"demo/{name}")
+    wait_until(lambda: drops(caplog, name) == {"unsubscribed": 9}, "the loss to be logged")
+
+
+@pytest.mark.parametrize("retain", [False, True])
+def test_qos_2_is_stored_once_though_it_is_sent_again_after_the_duplicate_window(
+    site, connect, name, retain
+):
+    topic, client = f"brief/{name}", connect(name, **PERSISTENT)
+    for packet_id in (1, 2):
+        client.post(topic, b"%d" % packet_id, 2, packet_id)
+        client.expect(mqtt.PUBREC)
+    leave(site, client, name)
+    # As a gateway leaves it that dies before it hears of two publishes, and sends a third.
+    record = record_of(site.nats, name)
+    record["in"] = {key: [token, False, at] for key, (token, _, at) in record["in"].items()}
+    record["in"]["3"] = ["never sent", False, record["in"]["2"][2]]
+    site.nats.request(record_subject(name), json.dumps(record).encode())
+
+    def forgotten():
+        probe = {"Nats-Msg-Id": record["in"]["2"][0]}
+        return b"duplicate" not in site.nats.request("brief.probe", headers=probe).data
+
+    wait_until(forgotten, "the duplicate window to pass")
+    client = connect(name, on=1, **PERSISTENT)
+    for packet_id in (1, 2, 3):
+        client.post(topic, b"%d" % packet_id, 2, packet_id, dup=True, retain=retain)
+    assert [client.expect(mqtt.PUBREC).packet_id for _ in range(3)] == [1, 2, 3]
+    assert stored(site.nats, "BRIEF", topic) == [b"1", b"2", b"3"]
+    client.subscribe(topic)
+    connect().publish(topic, b"end")
+    assert client.until(b"end") == [b"3"] * retain
 
 
 def test_a_slow_client_that_the_stream_overtakes_is_counted_and_logged(site, connect, name, caplog):

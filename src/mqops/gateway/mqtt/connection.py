@@ -108,8 +108,8 @@ class Connection:
         revoked = reason is Eviction.REVOKED
         if self._session is not None:
             self._session.abandon_publishes()
-            if revoked:  # the gateway's user would publish it, on a right that may be gone
-                self._session.drop_will()
+            if revoked:
+                self._session.review_will()
         self.refuse(codes.NOT_AUTHORIZED if revoked else codes.SERVER_BUSY, reason.value)
 
     async def give_way(self) -> None:

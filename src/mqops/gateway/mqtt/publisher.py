@@ -5,6 +5,7 @@ and before it is acknowledged, so one that is refused retains nothing. QoS 2 arr
 because its `Nats-Msg-Id` is committed before it is published, and reused if it is sent again.
 """
 
+import time
 from functools import partial
 from typing import Final, cast
 
@@ -20,6 +21,7 @@ from mqops.gateway.mqtt.fence import Fence
 from mqops.gateway.mqtt.packets import Published
 from mqops.gateway.mqtt.record import Arriving
 from mqops.gateway.mqtt.registry import Registry
+from mqops.gateway.mqtt.resent import Resent, is_forgotten
 from mqops.gateway.mqtt.retained import Retainer
 from mqops.gateway.mqtt.topics import topic_to_key
 from mqops.gateway.nats.bucket import CONDITION_SIZE
@@ -67,6 +69,8 @@ class Publisher:
         self._context = context
         self._registry = registry
         self._retainer: Retainer | None = None
+        inbound = context.store.record.inbound
+        self._resent = Resent(inbound) if inbound else None
         self._aliases: dict[int, bytes] = {}
         self._awaiting_puback = 0
         self._awaiting_pubcomp: set[int] = set()
@@ -194,6 +198,7 @@ class Publisher:
         ):
             self._turn_down(tag, objection)
             return
+        earlier = context.store.record.inbound.get(message.packet_id) if message.qos == 2 else None
         if message.qos == 2 and not self._register(message.packet_id, envelope):
             self.writer.settle(tag, writer.ACCEPTED)
             return
@@ -211,9 +216,29 @@ class Publisher:
             )
         if envelope.message_id:
             self.writer.hold(publish)
-            context.store.after_commit(partial(self.writer.release, publish))
+            stream = self._stream
+            if earlier is not None and stream is not None and is_forgotten(earlier, stream):
+                context.wire.turn.spawn(self._send_unless_stored(publish, stream, earlier))
+            else:
+                context.store.after_commit(partial(self.writer.release, publish))
         else:
             self.writer.submit(publish)
+
+    async def _send_unless_stored(
+        self, publish: Publish, stream: Stream, earlier: Arriving
+    ) -> None:
+        resent = self._resent
+        try:
+            if resent is not None and await resent.was_stored(
+                stream, publish.subject, earlier.token
+            ):
+                self.writer.release(publish, writer.ACCEPTED)
+                return
+        except MqopsError as error:
+            self.writer.fail(str(error))
+            return
+        earlier.at = int(time.time())
+        self._context.store.after_commit(partial(self.writer.release, publish))
 
     def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
         """What can be known against retaining a message before it is published."""
@@ -227,7 +252,8 @@ class Publisher:
         store = self._context.store
         arriving = store.record.inbound.get(packet_id)
         if arriving is None:
-            arriving = store.record.inbound[packet_id] = Arriving(self.writer.link.token(), False)
+            arriving = Arriving(self.writer.link.token(), False, int(time.time()))
+            store.record.inbound[packet_id] = arriving
         elif arriving.stored or not store.durable:
             return False
         if store.durable:

@@ -14,6 +14,7 @@ from mqops.support.errors import UnsupportedFormatError
 log = logging.getLogger("mqops.gateway.mqtt")
 
 FORMAT = 2
+_LAST_WRITE_LAG = 30  # a dead gateway's sessions are closed this long after it, at most
 RETAINED_SOURCE = "*retained"  # no stream's name can hold a star
 
 
@@ -66,10 +67,14 @@ class Unfinished(msgspec.Struct, array_like=True, gc=False):
 
 
 class Arriving(msgspec.Struct, array_like=True, gc=False):
-    """A client's QoS 2 publish before its PUBREL. `token` is its `Nats-Msg-Id`."""
+    """A client's QoS 2 publish before its PUBREL. `token` is its `Nats-Msg-Id`.
+
+    `at` is when it was tried, in seconds since 1970. Format 1 lacks it.
+    """
 
     token: str
     stored: bool
+    at: int = 0
 
 
 class Record(Versioned, omit_defaults=True):
@@ -113,6 +118,8 @@ class Record(Versioned, omit_defaults=True):
         if self.format < FORMAT:
             self.format = FORMAT
             self.times = dict.fromkeys(self.cursor, int((self.closed_at or written) * SECOND))
+            for arriving in self.inbound.values():
+                arriving.at = int(self.closed_at or written) - _LAST_WRITE_LAG
 
     def ends_at(self) -> float:
         return float("inf") if self.closed_at is None else self.closed_at + self.expiry

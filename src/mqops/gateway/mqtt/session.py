@@ -21,6 +21,7 @@ from mqops.gateway.mqtt.record import session_key
 from mqops.gateway.mqtt.registry import Holder, Registry
 from mqops.gateway.mqtt.store import Store
 from mqops.gateway.mqtt.subscriber import Subscriber
+from mqops.gateway.mqtt.topics import topic_to_subject
 from mqops.gateway.mqtt.wills import accept_will
 from mqops.gateway.wire import Wire
 from mqops.support.errors import ConflictError, MqopsError
@@ -133,6 +134,13 @@ class Session:
     def drop_will(self) -> None:
         if self.context is not None:
             self.context.store.record.will = None
+
+    def review_will(self) -> None:
+        """The gateway's user would publish the will, so it goes with the client's right to."""
+        if self.context is not None and (will := self.context.store.record.will) is not None:
+            rights = self.context.identity.new_permissions
+            if rights is None or not rights.may_publish(topic_to_subject(will.topic)):
+                self.drop_will()
 
     async def verify(self) -> None:
         """Send nothing until the record is known to be ours still."""

@@ -7,37 +7,32 @@ import asyncio
 import functools
 import logging
 
-import msgspec
-
 from mqops.gateway.causes import Drop, Refusal
 from mqops.gateway.identity import confirm
 from mqops.gateway.mqtt import codes, packets
 from mqops.gateway.mqtt.backlog import Backlog
-from mqops.gateway.mqtt.codes import RefusalError, violation
+from mqops.gateway.mqtt.codes import RefusalError
 from mqops.gateway.mqtt.context import Context
+from mqops.gateway.mqtt.filters import admit_filters, group_parts, objection_to, own_parts
 from mqops.gateway.mqtt.groups import Membership, group_key
 from mqops.gateway.mqtt.holders import Holders
-from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table, may_subscribe
+from mqops.gateway.mqtt.matching import RunEncoder, Subscription, Table
 from mqops.gateway.mqtt.outbox import Outbox
 from mqops.gateway.mqtt.packets import Request
 from mqops.gateway.mqtt.places import Places
-from mqops.gateway.mqtt.record import RetainedDue, Subscribed
+from mqops.gateway.mqtt.record import RetainedDue
 from mqops.gateway.mqtt.registry import Registry
 from mqops.gateway.mqtt.replay import Replay
 from mqops.gateway.mqtt.shared import Share
-from mqops.gateway.mqtt.topics import split_share, valid_filter, valid_topic
 from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
 from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.nats.marks import Mark
-from mqops.gateway.private import is_private
 from mqops.gateway.routing import Stream
 from mqops.support.errors import MqopsError
-from mqops.support.subjects import disjoint_cover, is_valid
+from mqops.support.subjects import disjoint_cover
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-_MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
-_OPTIONS_SIZE = 200  # in the record: every option set, and the key of a group
 _MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
@@ -92,7 +87,7 @@ class Subscriber:
     async def _subscribe(self, packet_id: int, requests: list[Request]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
-        candidates = self._within_limits(requests, results)
+        candidates = admit_filters(self._table, self._registry.usage, requests, results)
         retained = [
             index
             for index, candidate in candidates.items()
@@ -100,6 +95,8 @@ class Subscriber:
             and requests[index].retain_handling < (1 if candidate.name in held else 2)
         ]
         self.outbox.hold()
+        lowered = [each.name for each in candidates.values() if not each.options.qos]
+        await self._count_given_up(lowered)
         # Asked first, so that whatever is retained up to it was published before the subscription.
         revision = self._registry.retaining.last_revision() if retained else None
         outcomes = await self._establish(list(candidates.values()))
@@ -126,6 +123,7 @@ class Subscriber:
 
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
         async with self._places.lock:
+            await self._count_given_up(names)
             results = [
                 codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
                 for name in names
@@ -151,6 +149,19 @@ class Subscriber:
         if self._holders is not None:
             await self._holders.close()
 
+    async def _count_given_up(self, names: list[str]) -> None:
+        """Count the backlog of subscriptions that are about to stop reading their streams."""
+        held = self._table.subscriptions
+        ending = {name for name in names if name in held and own_parts(held[name])}
+        # What another subscription matches too may still arrive.
+        if len(ending) < len(held):
+            ending = {name for name in ending if not held[name].overlaps}
+        if ending and any(backlog.waiting() for backlog in self._backlogs.values()):
+            self.outbox.hold()
+            unread = await count_unread(self._context.routes, self._record, ending)
+            self.outbox.release()
+            self._context.dropped(Drop.UNSUBSCRIBED, unread)
+
     async def _review_streams(self) -> None:
         """Where a position is used before its reader has looked at the stream, look now."""
         record = self._record
@@ -162,84 +173,9 @@ class Subscriber:
                 if not await self._places.is_unchanged(stream, info):
                     await self._places.relocate(stream, info)
 
-    def _within_limits(
-        self, requests: list[Request], results: list[int]
-    ) -> dict[int, Subscription]:
-        """The candidates by their place in the packet. The others get their code in `results`."""
-        held = self._table.subscriptions
-        most = self._context.limits.max_subscriptions
-        # The record, which also holds the will, and a request for a consumer are each one message.
-        room = self._context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
-        quota = self._registry.usage.room(self._record.user) if self._record.expiry else room
-        room = given = min(room, quota)
-        names = set(held)
-        candidates: dict[int, Subscription] = {}
-        for index, request in enumerate(requests):
-            is_new = request.topic_filter not in names
-            if not self._well_formed(request):
-                results[index] = codes.TOPIC_FILTER_INVALID
-            elif len(candidates) >= most or (is_new and len(names) >= most):
-                results[index] = codes.QUOTA_EXCEEDED
-            else:
-                candidate = self._candidate(request)
-                if objection := self._objection(candidate):
-                    results[index] = objection
-                elif is_new and _size(candidate) > room:
-                    results[index] = codes.QUOTA_EXCEEDED
-                else:
-                    room -= _size(candidate) if is_new else 0
-                    names.add(request.topic_filter)
-                    candidates[index] = candidate
-        if self._record.expiry and room < given:
-            self._registry.usage.reserve(self._context.store.key, self._record.user, given - room)
-        return candidates
-
-    def _well_formed(self, request: Request) -> bool:
-        group, topic_filter = split_share(request.topic_filter)
-        if group is not None and request.no_local:
-            raise violation("a shared subscription asks for No Local")
-        return valid_filter(topic_filter) and (group is None or valid_topic(group))
-
-    def _candidate(self, request: Request) -> Subscription:
-        bridge = self._context.bridge and not self._context.v5
-        options = Subscribed(
-            request.qos,
-            request.no_local or bridge,
-            request.retain_as_published or bridge,
-            request.identifier,
-        )
-        held = self._table.subscriptions.get(request.topic_filter)
-        if held is not None:
-            # Most clients subscribe again at every connect, and must not lose their backlog.
-            options.since, options.since_times = held.options.since, held.options.since_times
-            options.retained = held.options.retained
-        candidate = Subscription(self._table, request.topic_filter, options)
-        if not candidate.parts:
-            options.qos = 0
-        elif _group_parts(candidate):
-            options.qos = min(options.qos, 1)
-        return candidate
-
-    def _objection(self, candidate: Subscription) -> int:
-        if not all(is_valid(pattern) for pattern in candidate.patterns):
-            return codes.TOPIC_FILTER_INVALID
-        if len(candidate.queue) > _MAX_QUEUE_NAME:
-            return codes.TOPIC_FILTER_INVALID
-        if is_private(candidate.patterns[-1]):
-            return codes.SUCCESS if candidate.in_own_inbox else codes.NOT_AUTHORIZED
-        identity = self._context.identity
-        if not may_subscribe(identity, candidate.patterns, candidate.queue):
-            return codes.NOT_AUTHORIZED
-        for parts in _group_parts(candidate).values():  # on a work queue, every reader is a group
-            if not all(
-                identity.permissions.may_receive_all(part, candidate.queue) for part in parts
-            ):
-                return codes.NOT_AUTHORIZED
-        return codes.SUCCESS
-
     async def _establish(self, candidates: list[Subscription]) -> list[int]:
         """Add those that we and NATS allow. Returns each one's granted QoS, or refusal."""
-        results = [self._objection(candidate) for candidate in candidates]
+        results = [objection_to(self._table, candidate) for candidate in candidates]
         allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
         try:
             for candidate in allowed:
@@ -268,7 +204,7 @@ class Subscriber:
         since: dict[str, int] = {}
         times: dict[str, int] = {}
         try:
-            for stream in _own_parts(candidate):
+            for stream in own_parts(candidate):
                 key = stream.key
                 if key in options.since:
                     since[key], times[key] = options.since[key], options.since_times.get(key, 0)
@@ -276,7 +212,7 @@ class Subscriber:
                 end = ends[stream] = ends.get(stream) or await stream.end()
                 since[key], times[key] = end.sequence, end.time
                 self._record.created.setdefault(key, end.created)
-            if _group_parts(candidate) and candidate.name not in self._shares:
+            if group_parts(candidate) and candidate.name not in self._shares:
                 await self._join(candidate)
         except ApiError as error:
             if error.status == 503:
@@ -291,7 +227,7 @@ class Subscriber:
         return group_key(subscription.group or f"/{self._record.member}", subscription.topic_filter)
 
     async def _join(self, subscription: Subscription) -> None:
-        key, parts = self._group_key(subscription), _group_parts(subscription)
+        key, parts = self._group_key(subscription), group_parts(subscription)
         if key not in self._record.groups:
             self._record.groups.append(key)  # first, so that a sweeper could undo the rest
             await self._context.store.commit()
@@ -335,7 +271,7 @@ class Subscriber:
         """The patterns that the session reads from each stream, and after which sequence."""
         starts: dict[Stream, dict[str, int]] = {}
         for subscription in self._table.subscriptions.values():
-            for stream, parts in _own_parts(subscription).items():
+            for stream, parts in own_parts(subscription).items():
                 since = subscription.options.since[stream.key]
                 known = starts.setdefault(stream, {})
                 for part in parts:
@@ -346,7 +282,7 @@ class Subscriber:
         joined = {
             name: self._group_key(subscription)
             for name, subscription in self._table.subscriptions.items()
-            if _group_parts(subscription)
+            if group_parts(subscription)
         }
         for name in self._shares.keys() - joined.keys():
             for share in self._shares.pop(name):
@@ -359,30 +295,3 @@ class Subscriber:
     async def _commit(self) -> None:
         if self._context.store.durable:
             await self._context.store.commit()
-
-
-def _size(subscription: Subscription) -> int:
-    """At least the bytes that it adds to the record, or to the filters of a consumer."""
-    streams = [
-        (stream.key, stream.key, 2**63, 2**63, parts)
-        for stream, parts in subscription.parts.items()
-    ]
-    return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
-
-
-def _own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
-    """What the session reads from streams by itself."""
-    if subscription.group is not None or not subscription.options.qos:
-        return {}
-    parts = subscription.parts
-    return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
-
-
-def _group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
-    """What it reads as a member of a group. On a work queue it is a group of one."""
-    parts = subscription.parts
-    if subscription.group is not None:
-        return parts
-    if not subscription.options.qos:
-        return {}
-    return {stream: parts[stream] for stream in parts if stream.retention == "workqueue"}

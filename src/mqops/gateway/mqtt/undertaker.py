@@ -15,7 +15,7 @@ from mqops.gateway.counters import Counters
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.holders import release_holders
 from mqops.gateway.mqtt.record import Record, decode, encode_record
-from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
+from mqops.gateway.mqtt.unread import count_overtaken, count_unacknowledged, count_unread
 from mqops.gateway.mqtt.usage import Usage
 from mqops.gateway.mqtt.wills import Wills
 from mqops.gateway.nats.bucket import Entry, KeyValue
@@ -148,16 +148,20 @@ class Undertaker:
         will = record.will if ended or record.will_due_at() <= time.time() else None
         releasing = ended and bool(record.groups or record.holders)
         lapses, unread = self._wills.lapses(), 0
+        overtaken: dict[str, int] = {}
         if ended:
+            overtaken = await count_overtaken(self._tenant.mqtt_routes, record)
             unread = await count_unread(self._tenant.mqtt_routes, record, record.subs)
             unread += count_unacknowledged(record)
             record.expiry = 0
         if will is not None:
             will.firing = True
-        if will is not None or releasing or unread:
+        if will is not None or releasing or unread or overtaken:
             # From here on, nobody can resume what we are about to take apart.
             revision = await self.write(key, record, revision)
         self._counters.dropped(Drop.SESSION_ENDED, "session", record.client_id, unread)
+        for stream, most in overtaken.items():
+            self._counters.overtaken("session", record.client_id, stream, most)
         if will is not None:
             await self._wills.publish(key, record.epoch, will, lapses)
             record.will = None

@@ -35,6 +35,19 @@ async def count_unread(routes: Routes, record: Record, names: Iterable[str]) -> 
     return total
 
 
+async def count_overtaken(routes: Routes, record: Record) -> dict[str, int]:
+    """By stream, the most that it can have removed before the session read it."""
+    found: dict[str, int] = {}
+    with contextlib.suppress(MqopsError, TimeoutError):
+        async with asyncio.timeout(_TIMEOUT):
+            for key, cursor in record.cursor.items():
+                stream = routes.streams.get(key)
+                if stream is not None and stream.retention == "limits":
+                    first = (await stream.info()).state.first_seq
+                    found[stream.name] = first - 1 - max(cursor, record.settled.get(key, 0))
+    return {name: most for name, most in found.items() if most > 0}
+
+
 async def _count_after(stream: Stream, filters: list[str], after: int) -> int:
     if (await stream.info()).state.last_seq <= after:
         return 0

@@ -3,7 +3,7 @@
 NATS drops a connection that has 64 MB waiting for it, and one stored message can answer every open
 pull at once. A pull that waits for messages may stay open for long, so it never queues: it gets a
 part of what is left, down to `LEAST_SHARE`. A pull that does not wait ends soon, so it can queue
-for its turn and then have all that it needs.
+for its turn and then have all that it needs. So does a request for a single message.
 """
 
 from collections import OrderedDict

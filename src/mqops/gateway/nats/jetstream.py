@@ -29,8 +29,6 @@ WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject
 _CONCURRENT_CALLS = 256
 # Making a consumer is slow. It has a queue of its own, so that no CONNECT waits behind it.
 _CONCURRENT_CREATIONS = 16
-# What all reads of single messages may bring at once. NATS drops a link that has 64 MB waiting.
-_FETCHED_BYTES = 12 << 20
 _FRACTION = re.compile(r"\.(\d+)")
 
 T = TypeVar("T")
@@ -105,6 +103,7 @@ class StreamConfig(msgspec.Struct):
     max_msgs_per_subject: int = -1
     max_msg_size: int = -1
     num_replicas: int = 1
+    duplicate_window: int = 0
     no_ack: bool = False
     sealed: bool = False
     deny_delete: bool = False
@@ -185,7 +184,6 @@ class JetStream:
         self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
         self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
         self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)
-        self._fetches: asyncio.Semaphore | None = None
 
     async def call(
         self,
@@ -224,14 +222,17 @@ class JetStream:
             raise
 
     async def find(self, stream: str, query: Mapping[str, object]) -> Stored | None:
-        """`get`, patiently, and only so many at once that the largest messages would fit."""
-        if self._fetches is None:
-            self._fetches = asyncio.Semaphore(max(1, _FETCHED_BYTES // self.link.info.max_payload))
-        fetches = self._fetches
+        """`get`, patiently, and only when the link's budget has room for the largest message."""
+        link = self.link
 
         async def attempt() -> Stored | None:
-            async with fetches:
+            key, admitted = link.token(), asyncio.Event()
+            link.pulls.take_turn(key, link.info.max_payload * 4 // 3, lambda _: admitted.set())
+            try:
+                await admitted.wait()
                 return await self.get(stream, query)
+            finally:
+                link.pulls.release(key)
 
         return await patiently(attempt)
 
