@@ -5,22 +5,16 @@ import subprocess
 import sys
 
 # A run's name is its broker, then a release line or `cluster`. `tests/brokers` reads the variables.
-# fmt: off
 RUNS = {
     "kafka-3.9": {"VERSION": "3.9.1"},
     "kafka-cluster": {"NODES": "3"},
-
     "nats-2.10": {"VERSION": "2.10.29"},
-
     "pulsar-3.0": {"VERSION": "3.0.7"},
-
     "rabbitmq-3.13": {"VERSION": "3.13.7"},
     "rabbitmq-4.1": {"VERSION": "4.1.3"},
     "rabbitmq-cluster": {"NODES": "3"},
-
     "rocketmq-4.9": {"VERSION": "4.9.7"},
 }
-# fmt: on
 # Tests of what differs between a broker's versions. They run beside the contract suite.
 MORE_TESTS = {
     "rabbitmq": [
