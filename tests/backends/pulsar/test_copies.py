@@ -180,7 +180,9 @@ def test_a_role_that_sees_no_policy_redrives_within_the_quota(
     pulsar, mqgov, dlq, topic, copy, few_rights
 ):
     pulsar.send(dlq, LETTERS)
-    done = mqgov.apply(f"dlq redrive {dlq} --target {topic} --count 5")
+    assert "short time to live" in copy("redrive").error["cause"]
+    with pulsar.subscribe("billing", topic):
+        done = mqgov.apply(f"dlq redrive {dlq} --target {topic} --count 5")
     assert (done["total"], done["accuracy"]) == (5, "exact")
     pulsar.limit_backlog(topic, 2000)
     assert "backlog quota" in copy("redrive").error["cause"]

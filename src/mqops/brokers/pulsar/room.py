@@ -57,6 +57,11 @@ class Rooms:
                 f"{name} may have a time to live that ends before a delayed message is due, "
                 "which only an administrator of the tenant can see"
             )
+        elif idle := _idle(shard):
+            yield (
+                f"{name} may have a short time to live, which only an administrator of the tenant "
+                f"can see, and no consumer of {idle} is connected"
+            )
 
     def _of_retention(self, shard: Shard, copies: list[Message]) -> Iterator[Limit | str]:
         name, retention = shard.name.local, self._policies.retention(shard.name)
@@ -81,11 +86,17 @@ def _expiry(shard: Shard, copies: list[Message], policy: str, seconds: int) -> I
     if seconds <= 0:
         return
     drops = f"the {policy} of {shard.name.local} drops a message after {format_duration(seconds)}"
-    idle = [name for name, each in shard.stats.groups.items() if not each.consumers]
+    idle = _idle(shard)
     if _longest_delay(copies) >= seconds:
         yield f"{drops}, before a delayed one is due"
     elif seconds < _SHORT_SECONDS and (idle or not shard.stats.groups):
-        yield f"{drops}, and no consumer of {', '.join(sorted(idle)) or 'it'} is connected"
+        yield f"{drops}, and no consumer of {idle or 'it'} is connected"
+
+
+def _idle(shard: Shard) -> str:
+    """The subscriptions that have no consumer."""
+    groups = shard.stats.groups
+    return ", ".join(sorted(name for name in groups if not groups[name].consumers))
 
 
 def _longest_delay(copies: list[Message]) -> float:
