@@ -118,6 +118,23 @@ def _await_greeting(child: subprocess.Popen[bytes], directory: Path, log: Path) 
     )
 
 
+def kill_server(directory: Path) -> None:
+    """End it at once, also if it is frozen or stopping. What it has written stays written."""
+    try:
+        pid = json.loads((directory / _STATE_FILE).read_bytes())["pid"]
+    except (OSError, ValueError, KeyError):
+        return
+    if child := _children.pop(pid, None):
+        child.kill()
+        child.wait()
+    elif server := running_server(directory):
+        os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        deadline = time.monotonic() + STOP_TIMEOUT
+        while server.is_running() and time.monotonic() < deadline:
+            time.sleep(0.01)
+    (directory / _STATE_FILE).unlink(missing_ok=True)
+
+
 def stop_server(directory: Path) -> bool:
     """Returns once the store is closed; False if no server was running."""
     server = running_server(directory)
@@ -125,7 +142,7 @@ def stop_server(directory: Path) -> bool:
         return False
     os.kill(server.pid, signal.SIGINT)
     deadline = time.monotonic() + STOP_TIMEOUT
-    child = _children.pop(server.pid, None)
+    child = _children.get(server.pid)
 
     def is_stopping() -> bool:
         if child:
@@ -140,5 +157,6 @@ def stop_server(directory: Path) -> bool:
                 suggestion=f"End it with: kill -9 {server.pid}",
             )
         time.sleep(0.01)
+    _children.pop(server.pid, None)
     (directory / _STATE_FILE).unlink(missing_ok=True)
     return True

@@ -46,12 +46,12 @@ class Gateway:
         self.counters: dict[str, Counters] = {}
         self.lame_duck = False
         self.stopping = False
-        self._services: dict[str, Service] = {}
+        self.services: dict[str, Service] = {}
         for protocol in [name for name in _SERVICE_MODULES if getattr(config, name)]:
             counters = self.counters[protocol] = Counters(protocol)
             core = Core(config, self.turn, self.instance, self.identities, counters)
             module = importlib.import_module(_SERVICE_MODULES[protocol])
-            self._services[protocol] = module.create_service(core)
+            self.services[protocol] = module.create_service(core)
         self._listeners = Listeners(self.turn, config)
         self._started = False
         self._stop_asked = asyncio.Event()
@@ -85,7 +85,7 @@ class Gateway:
     async def start(self) -> None:
         """Raises `MqopsError`, with everything closed, if no account can be served."""
         try:
-            if not self._services:
+            if not self.services:
                 raise UsageError("no protocol is on", suggestion="Pass --mqtt or --amqp")
             own = self.tenants[0]
             await own.connect()
@@ -94,7 +94,7 @@ class Gateway:
                 raise failures[0]
             own.link.subscribe(f"$MQGW.admin.{self.config.id}.ldm", self._on_admin_request)
             await own.link.barrier()
-            for protocol, service in self._services.items():
+            for protocol, service in self.services.items():
                 await self._listeners.bind(protocol, service, self.counters[protocol])
         except BaseException:
             with contextlib.suppress(TimeoutError):
@@ -155,7 +155,7 @@ class Gateway:
 
     async def _begin_serving(self, tenant: Tenant) -> None:
         await tenant.leases.join()
-        for service in self._services.values():
+        for service in self.services.values():
             await service.start(tenant)
         tenant.serving = True
         self._chores += [
@@ -173,7 +173,7 @@ class Gateway:
         due = tenant.leases.sweep_due
         while await due.wait():
             due.clear()
-            for service in self._services.values():
+            for service in self.services.values():
                 try:
                     await service.sweep(tenant)
                 except MqopsError as error:
@@ -227,7 +227,7 @@ class Gateway:
         if self._dismissals:
             await asyncio.wait(self._dismissals.values())
         await asyncio.sleep(0)  # each client hears that it is lost
-        for service in self._services.values():
+        for service in self.services.values():
             await service.stop()
         for chore in self._chores:
             chore.cancel()

@@ -1,3 +1,4 @@
+import json
 import re
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -14,3 +15,13 @@ def playground(log, *flags, **options):
     with gateway_process(log, *arguments, ready="hello from NATS", **options) as process:
         rows = re.findall(r"(?m)^  ([A-Z]\w+) +(.+)$", process.output())
         yield SimpleNamespace(process=process, **{name.lower(): value for name, value in rows})
+
+
+def amqp_port(served):
+    return int(re.search(r"127\.0\.0\.1:(\d+)", served.amqp)[1])
+
+
+def nats_pid(temporary):
+    """Of the playground whose TMPDIR this is."""
+    [state] = temporary.glob("mq-gateway-playground-*/server.json")
+    return json.loads(state.read_text())["pid"]

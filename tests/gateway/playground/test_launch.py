@@ -4,12 +4,16 @@ import signal
 import socket
 import subprocess
 
+import pika
 import pytest
 
+from mqops.embedded import server
+from mqops.gateway.playground import launch
 from tests.brokers import toolchains
 from tests.brokers.processes import free_port, is_listening, running, wait_until
 from tests.cli.gateway.running import NATS_CLI, ask_nats, mq_gateway
-from tests.gateway.playground.rig import FREE_PORTS, playground
+from tests.gateway.amqp.clients import Endpoint
+from tests.gateway.playground.rig import FREE_PORTS, amqp_port, playground
 
 
 def test_it_has_the_account_the_users_and_the_streams(served):
@@ -99,6 +103,23 @@ def test_a_kill_leaves_only_the_store_directory(tmp_path):
         wait_until(lambda: not list(scratch.iterdir()), "the temporary directory to go")
     assert not is_listening(int(served.nats.rpartition(":")[2]))
     assert list((tmp_path / "store").rglob("ORDERS"))
+
+
+@pytest.mark.parametrize("keep_store", [False, True])
+def test_a_server_that_is_slow_to_stop_is_ended(tmp_path, monkeypatch, keep_store):
+    started = server.start_server(tmp_path, print)
+    monkeypatch.setattr(server, "STOP_TIMEOUT", 0.2)
+    monkeypatch.setattr(server.LocalServer, "is_running", lambda self: True)
+    os.kill(started.pid, signal.SIGSTOP)  # as busy as one that closes thousands of consumers
+    launch._stop_nats(tmp_path, keep_store)
+    with pytest.raises(ProcessLookupError):
+        os.kill(started.pid, 0)
+
+
+def test_any_vhost_opens(served):
+    url = pika.URLParameters(f"{Endpoint(amqp_port(served)).url}/staging")
+    with pika.BlockingConnection(url) as connection:
+        assert connection.is_open
 
 
 @pytest.mark.broker("gateway")

@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -99,11 +100,20 @@ def test_subscriptions_end_with_their_page(served):
         ({"protocol": "amqp10", "topic": "a", "content_type": "é"}, 400),
         ({"protocol": "nats", "topic": "unbound", "qos": 1}, 502),
         ({"protocol": "mqtt", "topic": "$SYS/x", "qos": 1}, 502),
+        ({"protocol": "amqp091", "topic": "$JS.x", "qos": 1}, 502),
+        ({"protocol": "amqp091", "topic": "/queues/amq.mine"}, 502),
+        ({"protocol": "amqp091", "topic": "/exchanges/amq.fanout", "qos": 1}, 502),
+        ({"protocol": "amqp10", "topic": "a.*", "qos": 1}, 502),
+        ({"protocol": "amqp10", "topic": "/nonsense"}, 502),
+        ({"protocol": "amqp10", "topic": "/exchanges/absent/k"}, 502),
     ],
 )
 def test_a_bad_publish_is_answered_with_its_reason(page, order, status):
     answer = page.ask("publish", **order)
     assert (answer[0], list(answer[1])) == (status, ["error"])
+    # What is wrong, then the next step; and no code, condition or decoder's path.
+    assert re.fullmatch(r"\S.+\. [A-Z].+\.", answer[1]["error"])
+    assert not re.search(r"0x|\b[45]0\d\b|amqp:|`|Its log", answer[1]["error"])
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ PREFETCH = 1000
 
 _ACKED = "acked-"  # starts the tag of a consumer that acknowledges
 _CHANNEL = 1
+_NOT_FOUND, _LOCKED = 404, 405
 _MAX_FRAME = 128 * 1024
 _DIRECT_REPLY = "amq.rabbitmq.reply-to"
 _PERSISTENT = encode_properties(Properties(delivery_mode=2))
@@ -59,18 +60,37 @@ class Amqp091Client(Client):
         self._properties = b""
         self._body: list[bytes] = []
         self._missing = 0
+        self._refused_with = 0
 
     @classmethod
-    async def declare(cls, endpoint: Endpoint, topic: str) -> None:
-        """Makes the durable queue that `topic` names, if any. AMQP 1.0 has no way of its own."""
-        if topic.startswith("/queues/"):
-            client = cls(endpoint)
+    async def declare(cls, endpoint: Endpoint, topic: str, any_owner: bool = False) -> None:
+        """Makes the durable queue that `topic` names, unless one exists in any form.
+
+        AMQP 1.0 has no way of its own. With `any_owner`, another client's exclusive queue will do.
+        """
+        if not topic.startswith("/queues/"):
+            return
+        name = split_address(topic)[1]
+        for declare in (
+            methods.QueueDeclare(name, passive=True),
+            methods.QueueDeclare(name, durable=True),
+        ):
+            client = cls(endpoint)  # a refusal ends it
             try:
                 await client.connect()
-                declare = methods.QueueDeclare(split_address(topic)[1], durable=True)
                 await client._call(declare, methods.QueueDeclareOk)
+                return
+            except BackendError:
+                code = client._refused_with
+                if code == _LOCKED and any_owner:
+                    return
+                if code != _NOT_FOUND or not declare.passive:
+                    raise
             finally:
                 await client.close()
+
+    async def pause(self, paused: bool) -> None:
+        await self._call(methods.ChannelFlow(not paused), methods.ChannelFlowOk)
 
     async def subscribe(self, topic: str, qos: int = 0) -> int:
         exchange, queue = split_address(topic)
@@ -172,6 +192,7 @@ class Amqp091Client(Client):
             case methods.BasicCancel():
                 raise BackendError(f"{self.endpoint.address} cancelled the consumer")
             case methods.ConnectionClose(code, text) | methods.ChannelClose(code, text):
+                self._refused_with = code
                 kind = AuthError if code == 403 else BackendError
                 raise kind(f"{self.endpoint.address} refused", cause=f"{code} {text}")
             case _:

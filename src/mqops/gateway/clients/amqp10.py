@@ -47,6 +47,8 @@ class Amqp10Client(Client):
         self._frames_in = 0
         self._frame_limit = 0
         self._leaving = False
+        self._paused = False
+        self._receivers: list[_Link] = []
 
     async def subscribe(self, topic: str, qos: int = 0) -> int:
         await self._receive_from(wire.Source(topic), qos)
@@ -57,6 +59,12 @@ class Amqp10Client(Client):
             dynamic=True, expiry_policy="link-detach", capabilities=["rabbitmq:volatile-queue"]
         )
         return (await self._receive_from(source, 0)).address
+
+    async def pause(self, paused: bool) -> None:
+        self._paused = paused
+        for link in self._receivers:
+            self._grant(link)
+        await self.round_trip()
 
     async def advertise(self, topic: str) -> None:
         """An empty topic opens the anonymous relay, which `answer` needs."""
@@ -103,11 +111,13 @@ class Amqp10Client(Client):
     async def _receive_from(self, source: wire.Source, qos: int) -> _Link:
         mode = wire.UNSETTLED if qos else wire.SETTLED
         link = await self._attach(True, mode, source, wire.Target())
+        self._receivers.append(link)
         self._grant(link)
         return link
 
     def _grant(self, link: _Link) -> None:
-        link.limit = link.count + CREDIT
+        credit = 0 if self._paused else CREDIT
+        link.limit = link.count + credit
         flow = wire.Flow(
             next_incoming_id=self._frames_in & frames.SERIAL_MASK,
             incoming_window=_WINDOW,
@@ -115,7 +125,7 @@ class Amqp10Client(Client):
             outgoing_window=_WINDOW,
             handle=link.handle,
             delivery_count=link.count & frames.SERIAL_MASK,
-            link_credit=CREDIT,
+            link_credit=credit,
         )
         self._send(codec.performative_frame(0, flow))
 
@@ -214,7 +224,7 @@ class Amqp10Client(Client):
             if not first.settled and first.delivery_id is not None:
                 number = first.delivery_id
                 self._send(frames.settlement(0, number, number, frames.ACCEPTED))
-        if link.limit - link.count < CREDIT // 2:
+        if link.limit - link.count < CREDIT // 2 and not self._paused:
             self._grant(link)
 
 

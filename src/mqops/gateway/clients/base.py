@@ -93,6 +93,9 @@ class Client(ABC):
     async def advertise(self, topic: str) -> None:  # noqa: B027
         """Call once before publishing to `topic`, for the protocols that must prepare."""
 
+    async def pause(self, paused: bool) -> None:  # noqa: B027
+        """Ask the server to hold deliveries back, in the protocols that can."""
+
     def answer(self, request: Letter, payload: bytes) -> None:
         self.publish(Letter(request.reply_to, payload, correlation=request.correlation))
 

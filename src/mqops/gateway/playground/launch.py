@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from mqops.embedded.server import LocalServer, start_server, stop_server
+from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
 from mqops.gateway import process
 from mqops.gateway.config import Address, Config
 from mqops.gateway.httpd import listen_error, serving_http
@@ -23,7 +23,7 @@ from mqops.gateway.playground.welcome import welcome
 from mqops.gateway.provisioning.needs import account_needs
 from mqops.gateway.runtime import Gateway
 from mqops.gateway.turn import Turn
-from mqops.support.errors import UnreachableError, UsageError
+from mqops.support.errors import LocalIOError, UnreachableError, UsageError
 
 STREAM_BYTES = 256 << 20
 BUCKET_BYTES = 64 << 20
@@ -47,7 +47,17 @@ def run_playground(
             config = replace(config, nats=replace(config.nats, urls=(server.url,)))
             return process.run_loop(_serve(config, Address("127.0.0.1", server.port), show))
         finally:
-            stop_server(Path(folder))
+            _stop_nats(Path(folder), keep_store=config.nats.store_dir is not None)
+
+
+def _stop_nats(folder: Path, keep_store: bool) -> None:
+    """An orderly stop closes every consumer's files, which is slow with thousands of queues."""
+    try:
+        if keep_store:
+            with contextlib.suppress(LocalIOError):
+                stop_server(folder)
+    finally:
+        kill_server(folder)
 
 
 def _start_nats(playground: Playground, folder: Path, notify: Callable[[str], None]) -> LocalServer:

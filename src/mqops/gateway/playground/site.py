@@ -11,7 +11,9 @@ import msgspec
 
 from mqops.gateway.config import Address
 from mqops.gateway.httpd import Request, Response, json_response
-from mqops.gateway.playground.visits import Order, Visit
+from mqops.gateway.playground.outcomes import Outcomes
+from mqops.gateway.playground.refusals import explain, explain_malformed
+from mqops.gateway.playground.visits import Order, Status, Visit
 from mqops.gateway.playground.welcome import example_subject, example_topic, reachable
 from mqops.gateway.runtime import Gateway
 from mqops.support.errors import MqopsError, UsageError
@@ -19,8 +21,11 @@ from mqops.support.errors import MqopsError, UsageError
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css; charset=utf-8"),
-    "/page.js": ("page.js", "text/javascript; charset=utf-8"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
+    **{
+        f"/{name}.js": (f"{name}.js", "text/javascript; charset=utf-8")
+        for name in ("page", "feed", "addresses", "parts")
+    },
 }
 _POLICY = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -53,18 +58,33 @@ class Site:
             name, content_type = _FILES[request.path]
             content = files(__package__).joinpath("page", name).read_bytes()
             return Response(200, content, content_type, _POLICY)
-        if reason := self._gateway.not_ready():
-            return _error(503, reason)
         if (request.method, request.path) == ("GET", "/api/events"):
+            if not self._gateway.addresses:
+                return _error(503, "The playground is starting.")
             return Response(200, self._events(), "text/event-stream")
         if request.method != "POST":
             return _error(404, "there is no such page")
         try:
             return await self._act(request)
-        except (msgspec.DecodeError, UnicodeError, UsageError) as error:
+        except (msgspec.DecodeError, UnicodeError) as error:
+            return _error(400, explain_malformed(error))
+        except UsageError as error:
             return _error(400, str(error))
         except MqopsError as error:
-            return _error(502, str(error))
+            return _error(502, explain(error))
+
+    def _status(self) -> Status:
+        gateway = self._gateway
+        if gateway.stopping or gateway.lame_duck:
+            return Status("Stopping", "The playground is stopping. Start it again to go on.", False)
+        if not gateway.tenants[0].link.up:
+            advice = "NATS is down, so nothing is stored or delivered. Restart the playground."
+            return Status("NATS is down", advice, False)
+        if gateway.not_ready():
+            return Status("Starting", "The playground is starting. Wait a moment.", False)
+        if fault := next(filter(None, gateway.account_errors().values()), None):
+            return Status("Storage fault", f"NATS reports that {fault}.", True)
+        return Status("Live", "", True)
 
     def _is_own(self, request: Request) -> bool:
         host = request.headers.get("host", "").lower()
@@ -81,7 +101,10 @@ class Site:
     async def _act(self, request: Request) -> Response:
         visit = self._visits.get(request.query.get("visit", ""))
         if visit is None:
-            return _error(409, "the page is not connected; reload it")
+            return _error(409, "The page is not connected. Wait a moment, or reload it.")
+        status = self._status()
+        if not status.ready and request.path in ("/api/subscribe", "/api/publish"):
+            return _error(503, status.advice)
         match request.path:
             case "/api/subscribe":
                 order = msgspec.json.decode(request.body, type=Order)
@@ -90,6 +113,8 @@ class Site:
                 await visit.unsubscribe(request.query.get("subscription", ""))
             case "/api/publish":
                 await visit.publish(msgspec.json.decode(request.body, type=Order))
+            case "/api/pause" | "/api/resume":
+                await visit.pause(request.path == "/api/pause")
             case _:
                 return _error(404, "there is no such page")
         return json_response(200, {})
@@ -97,8 +122,9 @@ class Site:
     async def _events(self) -> AsyncGenerator[bytes, None]:
         config, places = self._gateway.config, self.places()
         bindings = config.accounts[0].bindings
-        visit = Visit(places, bindings)
+        visit = Visit(places, Outcomes(self._gateway), self._status)
         hello: dict[str, object] = {
+            "instance": self._gateway.instance,
             "places": {name: str(address) for name, address in places.items()},
             "bindings": [{"stream": each.stream, "subjects": each.subjects} for each in bindings],
             "subject": example_subject(config),

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from mqops.embedded.server import stop_server
+from mqops.embedded.server import kill_server
 from mqops.support import files, system
 
 
@@ -34,5 +34,5 @@ def swept_if_killed(folder: Path) -> Iterator[None]:
 
 if __name__ == "__main__":
     sys.stdin.buffer.read()
-    stop_server(Path(sys.argv[1]))
+    kill_server(Path(sys.argv[1]))
     shutil.rmtree(sys.argv[1], ignore_errors=True)

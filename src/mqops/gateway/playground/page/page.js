@@ -1,43 +1,28 @@
-// Everything that a message holds reaches the document through text nodes, never as markup.
+// The forms, the subscriptions, and the connection to the playground.
 
-const MAX_ROWS = 200;
-const PROTOCOLS = {
-  mqtt: { name: "MQTT 5", word: "Topic", deliveries: ["QoS 0", "QoS 1", "QoS 2"], marks: "/+#" },
-  amqp091: { name: "AMQP 0-9-1", word: "Routing key", deliveries: ["no ack", "acked"], marks: ".*#" },
-  amqp10: { name: "AMQP 1.0", word: "Address", deliveries: ["settled", "acked"], marks: ".*>" },
-  nats: { name: "NATS", word: "Subject", deliveries: ["core", "stream ack"], marks: ".*>" },
-};
+import { translate } from "./addresses.js";
+import { clearFeed, countUnshown, notice, pauseFeed, showMessage } from "./feed.js";
+import { PROTOCOLS, byId, element, inTone } from "./parts.js";
 
-const byId = (id) => document.getElementById(id);
-const feed = byId("feed");
-const subscriptions = new Map();
+const UNREACHABLE = "The playground does not answer. Start it again, and this page will reconnect.";
+
+const subscriptions = new Set(); // each has its `order`, its `row`, and an `id` while it is active
+let events = null;
+let retry = 0;
 let visit = "";
-let greeted = false;
-let missedWhilePaused = null;
-
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  made.className = className;
-  made.append(...children);
-  return made;
-}
-
-function inTone(protocol, node) {
-  node.dataset.protocol = protocol;
-  return node;
-}
-
-// Spells a topic or filter with another protocol's separator and wildcards.
-function translate(topic, from, to) {
-  const [ours, theirs] = [PROTOCOLS[from].marks, PROTOCOLS[to].marks];
-  const level = (text) => (text === ours[1] ? theirs[1] : text === ours[2] ? theirs[2] : text);
-  return topic.split(ours[0]).map(level).join(theirs[0]);
-}
+let instance = "";
+let paused = false;
+let resuming = Promise.resolve();
 
 async function ask(action, order, query = {}) {
   const url = `api/${action}?${new URLSearchParams({ visit, ...query })}`;
-  const response = await fetch(url, { method: "POST", body: JSON.stringify(order) });
-  const answer = await response.json();
+  let response, answer;
+  try {
+    response = await fetch(url, { method: "POST", body: JSON.stringify(order) });
+    answer = await response.json();
+  } catch {
+    throw new Error(UNREACHABLE);
+  }
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
@@ -52,71 +37,63 @@ async function reporting(form, action) {
   }
 }
 
-async function subscribe(order) {
-  const { subscription, qos } = await ask("subscribe", order);
-  const { name, deliveries } = PROTOCOLS[order.protocol];
+function listSubscription(order) {
+  const { name } = PROTOCOLS[order.protocol];
   const remove = element("button", "", "\u00d7");
+  const parts = [element("span", "badge", name), element("code", "", order.topic)];
+  const row = element("li", "", ...parts, element("span", "fact"), remove);
+  const held = { order, row, id: "" };
   remove.type = "button";
   remove.setAttribute("aria-label", `Unsubscribe ${name} from ${order.topic}`);
   remove.onclick = () =>
     reporting(byId("subscribe"), async () => {
-      await ask("unsubscribe", {}, { subscription });
-      forget(subscription);
+      if (held.id) await ask("unsubscribe", {}, { subscription: held.id });
+      subscriptions.delete(held);
+      row.remove();
       byId("subscribe").elements.topic.focus();
     });
-  const parts = [element("span", "badge", name), element("code", "", order.topic)];
-  const row = element("li", "", ...parts, element("span", "fact", deliveries[qos]), remove);
   byId("subscriptions").append(inTone(order.protocol, row));
-  subscriptions.set(subscription, { order, row });
+  subscriptions.add(held);
+  return held;
 }
 
-function forget(subscription) {
-  subscriptions.get(subscription)?.row.remove();
-  subscriptions.delete(subscription);
+function mark(held, { subscription = "", qos } = {}) {
+  held.id = subscription;
+  held.row.classList.toggle("ended", !subscription);
+  const { deliveries } = PROTOCOLS[held.order.protocol];
+  held.row.querySelector(".fact").textContent = subscription ? deliveries[qos] : "ended";
 }
 
-function addRow(row) {
-  feed.prepend(row);
-  if (feed.childElementCount > MAX_ROWS) feed.lastElementChild.remove();
+async function subscribe(order) {
+  const answer = await ask("subscribe", order);
+  mark(listSubscription(order), answer);
 }
 
-const notice = (text) => addRow(element("li", "notice", text));
-
-function showMessage(message) {
-  if (missedWhilePaused !== null) {
-    missedWhilePaused += 1;
-    return;
+// One that fails stays in the list, and is tried again at the next reconnect.
+async function resumeSubscriptions() {
+  const during = visit;
+  for (const held of subscriptions) {
+    if (held.id || visit !== during) continue;
+    try {
+      const answer = await ask("subscribe", held.order);
+      if (!subscriptions.has(held)) await ask("unsubscribe", {}, answer);
+      else if (visit === during) mark(held, answer);
+    } catch (error) {
+      mark(held);
+      notice(`The subscription to ${held.order.topic} is not active. ${error.message}`);
+    }
   }
-  const { name, deliveries } = PROTOCOLS[message.protocol];
-  const facts = [deliveries[message.qos], message.retain && "retained"].filter(Boolean);
-  const heading = element(
-    "div",
-    "heading",
-    element("span", "badge", name),
-    element("span", "fact verb", message.kind),
-    element("code", "", message.topic),
-    ...facts.map((fact) => element("span", "fact", fact)),
-    message.stream
-      ? element("span", "fact stored", `stored in ${message.stream}`)
-      : element("span", "fact", "live only"),
-    element("time", "fact", new Date().toTimeString().slice(0, 8)),
-  );
-  const properties = message.properties.map(([key, value]) =>
-    element("div", "", element("dt", "", key), element("dd", "", value)),
-  );
-  const payload = message.payload + (message.cut ? `\u2026 (${message.size} bytes)` : "");
-  const parts = [heading, element("pre", "", payload), element("dl", "", ...properties)];
-  addRow(inTone(message.protocol, element("li", message.kind, ...parts)));
 }
 
 function firstSubscriptions({ subject, places }) {
   const filter = subject.includes(".") ? `${subject.split(".")[0]}.>` : subject;
   return Object.keys(PROTOCOLS)
     .filter((protocol) => protocol.slice(0, 4) in places)
-    .map((protocol) => ({ protocol, topic: translate(filter, "nats", protocol), qos: 1 }));
+    .map((protocol) => ({ protocol, topic: translate(filter, "nats", protocol), qos: 1 }))
+    .filter(({ topic }) => topic);
 }
 
-async function greet(hello) {
+function greet(hello) {
   visit = hello.visit;
   const pair = (name, value) => element("li", "", element("b", "", name), element("code", "", value));
   byId("places").replaceChildren(
@@ -125,68 +102,115 @@ async function greet(hello) {
   byId("bindings").replaceChildren(
     ...hello.bindings.map(({ stream, subjects }) => pair(stream, subjects.join(" "))),
   );
-  // After a restart of the playground, the page takes up the subscriptions that it had.
-  const held = [...subscriptions.values()].map(({ order }) => order);
-  const orders = greeted ? held : firstSubscriptions(hello);
-  if (!greeted) byId("publish").elements.topic.value = hello.topic;
-  greeted = true;
-  [...subscriptions.keys()].forEach(forget);
-  await reporting(byId("subscribe"), async () => {
-    for (const order of orders) await subscribe(order);
-  });
-  showConnection(true);
+  if (!instance) {
+    firstSubscriptions(hello).forEach(listSubscription);
+    const { topic, protocol } = byId("publish").elements;
+    topic.value ||= translate(hello.topic, "mqtt", protocol.value) ?? "";
+  } else {
+    const what = instance === hello.instance ? "The page lost its connection" : "The playground was restarted";
+    notice(`${what}. Subscribing again; only queues kept what was sent in between.`);
+  }
+  instance = hello.instance;
+  showStatus(hello);
 }
 
-function showConnection(live) {
-  byId("connection").textContent = live ? "Live" : "Not connected";
-  byId("connection").classList.toggle("live", live);
+function showConnection(text, advice = "") {
+  byId("connection").textContent = text;
+  byId("connection").classList.toggle("live", text === "Live");
+  byId("trouble").textContent = advice;
+}
+
+// Steps run one after another, so that no subscription is made twice.
+function showStatus({ status, advice, ready }) {
+  const during = visit;
+  resuming = resuming.then(async () => {
+    if (ready && visit === during) {
+      if (paused) await ask("pause", {}).catch((error) => notice(error.message));
+      await resumeSubscriptions();
+    }
+    if (visit === during) showConnection(status, advice);
+  });
 }
 
 const HANDLERS = {
   hello: greet,
+  status: showStatus,
   published: showMessage,
   received: showMessage,
-  skipped: ({ count }) => notice(`${count} messages came too fast to show.`),
+  skipped: ({ count }) => countUnshown(count),
   ended({ subscription, reason }) {
-    const held = subscriptions.get(subscription);
+    const held = [...subscriptions].find(({ id }) => id === subscription);
     if (!held) return;
-    held.row.querySelector(".fact").textContent = "ended";
-    notice(`The subscription to ${held.order.topic} ended: ${reason}`);
+    mark(held);
+    notice(`The subscription to ${held.order.topic} ended. ${reason}`);
   },
 };
 
+function disconnect() {
+  clearTimeout(retry);
+  events?.close();
+  visit = "";
+  subscriptions.forEach((held) => mark(held));
+}
+
 function listen() {
-  const events = new EventSource("api/events");
+  events = new EventSource("api/events");
   events.onmessage = ({ data }) => JSON.parse(data).forEach((event) => HANDLERS[event.kind](event));
   events.onerror = () => {
-    events.close();
-    showConnection(false);
-    setTimeout(listen, 1000);
+    disconnect();
+    showConnection("Not connected", UNREACHABLE);
+    retry = setTimeout(listen, 1000);
   };
+}
+
+// The browser would restore a form piecemeal after Back, so the page keeps its fields itself.
+function saveForm(form) {
+  history.replaceState({ ...history.state, [form.id]: Object.fromEntries(new FormData(form)) }, "");
 }
 
 function setUpForm(form, submit) {
   const fields = form.elements;
-  let shown = fields.protocol.value;
+  const problem = form.querySelector(".problem");
+  const saved = history.state?.[form.id];
+  let typed; // the address as it was last typed, and for which protocol
+  let shown; // what the field has said since
+
   function adapt() {
     const protocol = fields.protocol.value;
     const { word, deliveries } = PROTOCOLS[protocol];
     // NATS can wait for a stream when it publishes, but subscribes without one.
     const offered = protocol === "nats" && !fields.payload ? deliveries.slice(0, 1) : deliveries;
     inTone(protocol, form).querySelector("[data-topic-word]").textContent = word;
-    fields.topic.value = translate(fields.topic.value, shown, protocol);
     fields.qos.replaceChildren(...offered.map((text, qos) => new Option(text, qos)));
     fields.qos.value = protocol === "nats" ? 0 : 1;
     if (fields.retain) fields.retain.parentElement.hidden = protocol !== "mqtt";
-    shown = protocol;
+    shown = { protocol, text: fields.topic.value };
   }
-  form.querySelector(".protocols").onchange = adapt;
+
+  function switchProtocol() {
+    const protocol = fields.protocol.value;
+    if (!typed || fields.topic.value !== shown.text) typed = { ...shown, text: fields.topic.value };
+    const text = translate(typed.text, typed.protocol, protocol);
+    fields.topic.value = text ?? "";
+    problem.textContent =
+      text === null ? `${PROTOCOLS[protocol].name} has no way to write ${typed.text}. Type another address.` : "";
+    adapt();
+  }
+
+  if (saved) fields.protocol.value = saved.protocol;
+  adapt();
+  for (const [name, value] of Object.entries(saved ?? {})) {
+    if (name === "retain") fields.retain.checked = true;
+    else fields[name].value = value;
+  }
+  form.querySelector(".protocols").onchange = switchProtocol;
+  form.onchange = () => saveForm(form);
+  addEventListener("beforeunload", () => saveForm(form));
   form.onsubmit = (event) => {
     event.preventDefault();
-    const order = { protocol: shown, topic: fields.topic.value, qos: Number(fields.qos.value) };
+    const order = { protocol: fields.protocol.value, topic: fields.topic.value, qos: Number(fields.qos.value) };
     reporting(form, () => submit(order, fields));
   };
-  adapt();
 }
 
 function readProperties(text) {
@@ -211,10 +235,21 @@ setUpForm(byId("publish"), (order, fields) =>
   }),
 );
 
-byId("clear").onclick = () => feed.replaceChildren();
+byId("clear").onclick = clearFeed;
 byId("pause").onclick = ({ target }) => {
-  if (missedWhilePaused) notice(`${missedWhilePaused} messages passed while paused.`);
-  missedWhilePaused = missedWhilePaused === null ? 0 : null;
-  target.setAttribute("aria-pressed", missedWhilePaused !== null);
+  resuming = resuming.then(async () => {
+    try {
+      if (visit) await ask(paused ? "resume" : "pause", {});
+    } catch (error) {
+      return notice(error.message);
+    }
+    paused = !paused;
+    pauseFeed(paused);
+    target.setAttribute("aria-pressed", paused);
+  });
 };
+
+// A page that the browser keeps for Back must not go on consuming.
+addEventListener("pagehide", disconnect);
+addEventListener("pageshow", ({ persisted }) => persisted && listen());
 listen();
