@@ -17,7 +17,7 @@ HOT_MODULES = {
     "support": "subjects",
     "gateway": "counters envelope identity memo pacing private pulse replies reserved routing "
     "throttled_log turn websocket wire writer",
-    "gateway/amqp": "backlog crossing envelopes feed fields inbound properties",
+    "gateway/amqp": "backlog crossing envelopes feed fields inbound progress properties",
     "gateway/amqp091": "frames messages publishing",
     "gateway/amqp10": "codec frames messages sections types",
     "gateway/nats": "budget codec faults link pull",

@@ -136,7 +136,7 @@ def test_an_mqtt_wildcard_hears_nothing_private(site, stack, mqtt, private_traff
         assert spy.publish(topic, b"retained", retain=True) == 0
     assert spy.subscribe(wide, qos) == qos
     assert spy.subscribe("amqp/#", qos) == 0
-    assert not [each for each in site.observer.consumers("AMQP") if "mqgw_q_" not in each["name"]]
+    assert {each["name"][:7] for each in site.observer.consumers("AMQP")} <= {"mqgw_q_", "mqgw_w_"}
     private_traffic()
     site.observer.publish("live.end", b"end")
     assert spy.until(b"end") == []
@@ -189,7 +189,7 @@ def test_a_stored_bind_to_other_queues_hears_nothing_and_is_removed(site, amqp):
     spy, victim = declare(channel), declare(channel)
     channel.basic_publish("", spy, b"its own")
     bind = {"exchange": "amq.topic", "kind": "topic", "key": "amqp.q.#", "since": {"AMQP": 0}}
-    change_record(site, spy, binds=[bind])
+    change_record(site, spy, version=1, binds=[bind], starts={"AMQP": 1})
     config = consumers_of(site, spy)[0]["config"] | {"filter_subjects": ["amqp.q.>"]}
     body = {"stream_name": "AMQP", "config": config}
     assert "error" not in site.observer.api(f"CONSUMER.CREATE.AMQP.{config['name']}", body)

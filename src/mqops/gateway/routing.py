@@ -13,6 +13,29 @@ from mqops.support.subjects import covers, intersection
 _WRITERS_WAIT: Final = 0.05
 
 
+class Gate:
+    """Holds back publishes to an interest stream that may have lost its consumers.
+
+    Such a stream acknowledges a message that no consumer wants, and discards it. `losses` counts
+    the times that it may have done so: a publish that was in flight across one has no known fate.
+    """
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.losses = 0
+        self._waiting: list[Callable[[bool], None]] = []
+
+    def wait(self, callback: Callable[[bool], None]) -> None:
+        """Call back once: with True when it opens, or with False if that takes too long."""
+        self._waiting.append(callback)
+
+    def release(self, opened: bool) -> None:
+        self.closed = not opened
+        waiting, self._waiting = self._waiting, []
+        for callback in waiting:
+            callback(opened)
+
+
 class Stream:
     """A bound stream, with the settings last read from it. `key` tells it from all others."""
 
@@ -25,6 +48,7 @@ class Stream:
         self.batched = False
         self.max_message = -1
         self.duplicate_window = 0  # nanoseconds
+        self.gate = Gate()
         self.waiting_writers: list[Callable[[], None]] | None = None
         self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
         self._infos: Fresh[StreamInfo] = Fresh(self._ask)

@@ -266,6 +266,10 @@ class Writer:
         if flight is None:
             if lane in self._busy:
                 return None
+            if stream.gate.closed:
+                self._busy.add(lane)
+                stream.gate.wait(lambda opened: self._after_gate(stream, lane, opened))
+                return None
             if stream.waiting_writers is not None:
                 stream.waiting_writers.append(self._pump)
                 return None
@@ -326,6 +330,12 @@ class Writer:
             self._requeue(flight.publishes)
             self.link.turn.loop.call_later(UNHEARD_PAUSE, self._reopen, flight.lane)
 
+    def _after_gate(self, stream: Stream, lane: str, opened: bool) -> None:
+        if opened:
+            self._reopen(lane)
+        else:
+            self.fail(f'stream "{stream.name}" does not answer')
+
     def _reopen(self, lane: str) -> None:
         self._busy.discard(lane)
         self._schedule()
@@ -364,6 +374,7 @@ class Flight:
         self._writer = writer
         self._stream = stream
         self._reply = writer.link.expect(self._answered)
+        self._losses = stream.gate.losses
         self._sent = 0
         self._refused_at = 0
         self._refusal = REFUSED
@@ -430,7 +441,17 @@ class Flight:
 
     def _land(self, stored: int, refusal: int | None) -> None:
         self._writer.link.forget(self._reply)
-        self._writer.landed(self, stored, refusal)
+        gate = self._stream.gate
+        if gate.closed:
+            gate.wait(lambda opened: self._report(opened, stored, refusal))
+        else:
+            self._report(True, stored, refusal)
+
+    def _report(self, gate_open: bool, stored: int, refusal: int | None) -> None:
+        if gate_open and self._losses == self._stream.gate.losses:
+            self._writer.landed(self, stored, refusal)
+        else:
+            self._writer.fail(f'stream "{self._stream.name}" may have been replaced')
 
     def _give_up(self, reason: str) -> None:
         self._writer.link.forget(self._reply)

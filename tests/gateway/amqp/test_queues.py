@@ -199,7 +199,7 @@ def test_the_stored_formats_of_version_1_are_read(site, channel):
     assert got[1][1].headers == {"attempt": 2}
 
 
-@pytest.mark.parametrize(("change", "named"), [({"version": 2}, "upgrade"), ({"id": 1}, "damaged")])
+@pytest.mark.parametrize(("change", "named"), [({"version": 3}, "upgrade"), ({"id": 1}, "damaged")])
 def test_an_unreadable_record_is_named_and_left_alone(site, channel, change, named):
     queue = unique("queue")
     store(site, f"a.q.{queue}", {"version": 1, "name": queue, "id": "x"} | change)

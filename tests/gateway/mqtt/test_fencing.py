@@ -46,7 +46,7 @@ def stale(site, monkeypatch):
     def thaw():
         """Returns when the gateway has finished with every connection."""
         thawed.set()
-        registry = running.gateway._services["mqtt"]._host.registries[running.gateway.tenants[0]]
+        registry = running.gateway.services["mqtt"]._host.registries[running.gateway.tenants[0]]
         wait_until(lambda: not registry._holds, "the thawed gateway to let go")
 
     with gateway_thread(site.settings) as running:

@@ -12,7 +12,7 @@ from typing import Final
 
 from mqops.gateway.amqp import addresses, envelopes, fields, matching
 from mqops.gateway.amqp.feed import Allowance, Held
-from mqops.gateway.amqp.records import Bind, Queue
+from mqops.gateway.amqp.records import Bind, Place, Queue
 from mqops.gateway.envelope import decode_envelope
 from mqops.gateway.memo import remember
 from mqops.gateway.nats.codec import Message
@@ -27,6 +27,7 @@ class Backlog:
     def __init__(self, queue: Queue, on_expired: Callable[[Held], None]) -> None:
         self.queue = queue
         self.doubtful = False
+        self._done_below = _highest_done(queue)  # spares most messages the test
         self.live_bytes = 0
         self._subject = "" if queue.subscription else addresses.queue_subject(queue.name)
         self._on_expired = on_expired
@@ -37,13 +38,14 @@ class Backlog:
     def size(self) -> int:
         return len(self._fresh) + len(self._returned)
 
-    def count_stored(self) -> int:
-        return sum([held.feed is not None for held in [*self._returned, *self._fresh]])
+    def waiting(self) -> list[Held]:
+        return [*self._returned, *self._fresh]
 
     def follow(self, queue: Queue) -> int:
         """Returns how many messages another gateway's purge has dropped here."""
         purged = queue.floor != self.queue.floor
         self.queue = queue
+        self._done_below = _highest_done(queue)
         self._binds = {}
         return self.purge(queue.floor) if purged else 0
 
@@ -64,7 +66,9 @@ class Backlog:
                 if not held.deadline or held.deadline > now:
                     return held
                 self._on_expired(self.pop())
-            elif held.feed is not None and held.sequence > held.feed.proven:
+            elif held.feed is not None and not held.feed.proven.is_past(
+                held.sequence, held.stored_at
+            ):
                 self.doubtful = True
                 return None
             else:
@@ -85,19 +89,23 @@ class Backlog:
                 self.add(held)
         return [held for held in everything if held.feed is not None]
 
-    def purge(self, floor: dict[str, int]) -> int:
+    def purge(self, floor: dict[str, Place]) -> int:
         """Drop what came live or lies at or below the floor. Returns how many were this queue's."""
         count = 0
         for held in self._take_all():
-            if held.feed is None or held.sequence <= floor.get(held.feed.stream.key, 0):
+            if held.feed is None or _is_past(
+                floor, held.feed.stream.key, held.sequence, held.stored_at
+            ):
                 count += held.judged or self._judge(held)
                 held.acknowledge()
             else:
                 self.add(held)
         return count
 
-    def routes(self, message: Message, stream: str, sequence: int) -> bool:
-        """Whether the message is this queue's. One that came live has no stream."""
+    def routes(self, message: Message, stream: str, sequence: int, stored_at: str) -> bool:
+        """Whether the message is still this queue's to deliver. A live one has no stream."""
+        if sequence <= self._done_below and stream and self._is_done(stream, sequence, stored_at):
+            return False
         if message.subject == self._subject:
             return True
         binds = self._binds.get(message.subject)
@@ -105,7 +113,7 @@ class Backlog:
             binds = [b for b in self.queue.binds if matching.routes_subject(b, message.subject)]
             remember(self._binds, message.subject, binds, _REMEMBERED_SUBJECTS)
         for bind in binds:
-            if _in_force(bind, stream, sequence) and (
+            if _in_force(bind, stream, sequence, stored_at) and (
                 bind.kind != "headers" or matching.routes_headers(bind, _table_of(message))
             ):
                 return True
@@ -121,9 +129,15 @@ class Backlog:
                 return max(own, 1.0)
         return deadline
 
+    def _is_done(self, stream: str, sequence: int, stored_at: str) -> bool:
+        return _is_past(self.queue.starts, stream, sequence, stored_at) or any(
+            each.holds(sequence, stored_at) for each in self.queue.settled.get(stream, [])
+        )
+
     def _judge(self, held: Held) -> bool:
         message = held.message
-        if not self.routes(message, held.feed.stream.key if held.feed else "", held.sequence):
+        stream = held.feed.stream.key if held.feed else ""
+        if not self.routes(message, stream, held.sequence, held.stored_at):
             return False
         held.judged = True
         if message.headers or self.queue.policy.message_ttl is not None:
@@ -146,12 +160,23 @@ class Backlog:
         return everything
 
 
-def _in_force(bind: Bind, stream: str, sequence: int) -> bool:
+def _highest_done(queue: Queue) -> int:
+    places = [each.last for spans in queue.settled.values() for each in spans]
+    return max([place.sequence for place in [*places, *queue.starts.values()]], default=0)
+
+
+def _is_past(places: dict[str, Place], stream: str, sequence: int, stored_at: str) -> bool:
+    place = places.get(stream)
+    return place is not None and place.is_past(sequence, stored_at)
+
+
+def _in_force(bind: Bind, stream: str, sequence: int, stored_at: str) -> bool:
     if not stream:
         return bind.until is None
-    if sequence <= bind.since.get(stream, sequence):
+    since = bind.since.get(stream)
+    if since is None or since.is_past(sequence, stored_at):
         return False
-    return bind.until is None or sequence <= bind.until.get(stream, 0)
+    return bind.until is None or _is_past(bind.until, stream, sequence, stored_at)
 
 
 def _table_of(message: Message) -> fields.Table:

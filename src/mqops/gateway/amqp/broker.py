@@ -13,7 +13,7 @@ from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.reader import Consumer, Reader
 from mqops.gateway.amqp.records import Bind, Policy, Queue
 from mqops.gateway.amqp.rights import User
-from mqops.gateway.amqp.storage import Change, Storage
+from mqops.gateway.amqp.storage import Change, Storage, end_place
 from mqops.gateway.amqp.unrouted import Unrouted
 from mqops.gateway.causes import Drop
 from mqops.gateway.service import Core
@@ -122,7 +122,7 @@ class Broker:
         return reader, held
 
     async def count(self, queue: Queue) -> int:
-        return await upkeep.count(self.reader(queue), self.storage)
+        return await upkeep.count(self.reader(queue))
 
     async def purge(self, queue: Queue) -> int:
         return await upkeep.purge(self.reader(queue), self.storage)
@@ -210,7 +210,7 @@ class Broker:
                 text = f"dead letters must be stored, but no stream in amqp.bindings has '{target}'"
                 raise AmqpError(Fault.PRECONDITION_FAILED, text)
             rights.require_publishing(user.identity, target)
-        starts = {home.key: await home.last_sequence() + 1}
+        starts = {home.key: await end_place(home)}
         return await self.storage.create(replace(queue, starts=starts))
 
     def _nameless_reader(self, bind: Bind) -> Reader:

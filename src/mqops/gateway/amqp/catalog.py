@@ -5,9 +5,12 @@ being absent calls `sync` first, which reads on from the bucket's leader.
 """
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from typing import Final
+
+from msgspec.structs import replace
 
 from mqops.gateway.amqp import addresses, records
 from mqops.gateway.amqp.errors import AmqpError, Fault
@@ -16,6 +19,7 @@ from mqops.gateway.amqp.index import BindIndex
 from mqops.gateway.amqp.records import Exchange, Queue, R
 from mqops.gateway.nats.bucket import Entry, KeyValue
 from mqops.gateway.nats.keys import unescape_token
+from mqops.support.errors import ConflictError
 
 log = logging.getLogger("mqops.gateway.amqp")
 
@@ -66,16 +70,21 @@ class Catalog:
         self, key: str, kind: type[R], change: Callable[[R | None], R | None]
     ) -> R | None:
         """Change a record by compare-and-set. `change` gets a copy of its own, maybe many times."""
-
-        def changed(value: bytes | None) -> bytes | None:
-            record = change(None if value is None else records.decode(value, kind))
-            return None if record is None else records.encode(record)
-
-        entry = await self._bucket.update(key, changed)
+        while True:
+            entry = await self._bucket.get(key)
+            old = None if entry.value is None else records.decode(entry.value, kind, entry.written)
+            before = None if old is None else records.encode(old)
+            record = change(old)
+            value = None if record is None else records.encode(record)
+            if value == before:
+                break
+            with contextlib.suppress(ConflictError):
+                entry = Entry(key, value, await self._bucket.swap(key, value, entry.revision))
+                break
         if self._is_news(entry):
             self._ahead[key] = entry.revision
             self._apply(entry)
-        return None if entry.value is None else records.decode(entry.value, kind)
+        return record
 
     def queue(self, name: str) -> Queue:
         if name in self.queues:
@@ -104,7 +113,7 @@ class Catalog:
             yield self.queues[name]
 
     def unchanged_for(self, queue: str) -> float:
-        """Seconds, by our own clock, since we saw the queue's record change."""
+        """Seconds, by our own clock, since we saw the queue's record change, but for progress."""
         now = self._clock()
         return now - self._changed_at.get(queue, now)
 
@@ -137,7 +146,7 @@ class Catalog:
 
     def _decoded(self, entry: Entry, kind: type[R]) -> R | None:
         try:
-            return None if entry.value is None else records.decode(entry.value, kind)
+            return None if entry.value is None else records.decode(entry.value, kind, entry.written)
         except AmqpError as error:
             log.error(error.text, extra={"key": entry.key})
             self._unreadable[entry.key] = error
@@ -145,7 +154,7 @@ class Catalog:
 
     def _set_queue(self, name: str, queue: Queue | None) -> None:
         old = self.queues.pop(name, None)
-        self._changed_at.pop(name, None)
+        changed_at = self._changed_at.pop(name, 0.0)
         if old is not None and old.connection:
             self._owned[old.connection].remove(name)
             if not self._owned[old.connection]:
@@ -154,7 +163,8 @@ class Catalog:
             self._owned.setdefault(queue.connection, set()).add(name)
         if queue is not None:
             self.queues[name] = queue
-            self._changed_at[name] = self._clock()
+            only_progress = old is not None and replace(old, settled=queue.settled) == queue
+            self._changed_at[name] = changed_at if only_progress else self._clock()
         if old is None or queue is None or old.binds != queue.binds:
             self.generation += 1
             self._binds.replace(name, old.binds if old else [], queue.binds if queue else [])

@@ -71,7 +71,7 @@ class Exchanges:
                 return found
             if len(found.binds) >= MAX_BINDS:
                 raise AmqpError(Fault.PRECONDITION_FAILED, f"a queue takes {MAX_BINDS} bindings")
-            starts = {key: last + 1 for key, last in since.items()} | found.starts
+            starts = since | found.starts
             return replace(found, binds=[*found.binds, replace(bind, since=since)], starts=starts)
 
         await self._storage.reshape(queue, add)

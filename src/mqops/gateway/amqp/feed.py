@@ -9,10 +9,12 @@ import contextlib
 from collections.abc import Callable
 from typing import Final
 
-from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.progress import RecentAcks
+from mqops.gateway.amqp.records import Place, Queue
 from mqops.gateway.amqp.storage import consumer_info, consumer_name
 from mqops.gateway.nats.codec import Message, Position
-from mqops.gateway.nats.jetstream import ConsumerInfo
+from mqops.gateway.nats.jetstream import ConsumerInfo, nanoseconds
+from mqops.gateway.nats.marks import locate
 from mqops.gateway.nats.pull import Puller
 from mqops.gateway.routing import Stream
 from mqops.support.errors import NetworkError
@@ -82,7 +84,8 @@ class Feed:
         self.stream = stream
         self.held: dict[int, Held] = {}
         self.pending = 0  # behind the last delivery
-        self.proven = 0  # our record of the binds is good for messages up to this sequence
+        self.proven = Place(0, 0)  # our record of the binds is good for messages up to here
+        self.acks = RecentAcks()
         self._queue = queue
         self._link = stream.jetstream.link
         self._max_bytes = max_bytes
@@ -139,15 +142,32 @@ class Feed:
             with contextlib.suppress(NetworkError):
                 await self._link.request(last, b"")
 
+    async def recheck(self) -> None:
+        """The stream may have been made again or restored.
+
+        An acknowledgement names only a sequence, which may now be another message's. So none is
+        sent for what the stream no longer has, though a client may still get it.
+        """
+        self.acks.set_aside()
+        holding = list(self.held.values())
+        if not holding:
+            return
+        newest = max(holding, key=lambda held: int(held.stored_at))
+        jetstream, time = self.stream.jetstream, int(newest.stored_at)
+        stored = await jetstream.find(self.stream.name, {"seq": newest.sequence})
+        if stored is None or nanoseconds(stored.time) != time:
+            last = (await locate(jetstream, await self.stream.info(), time)).sequence
+            for held in holding:
+                if held.sequence > last and self.held.get(held.sequence) is held:
+                    del self.held[held.sequence]
+
     def acknowledge(self, held: Held) -> None:
-        if self.held.pop(held.sequence, None) is not None:
-            self._last_ack = held.message.reply
-            self._link.publish(held.message.reply, "", b"", b"")
+        if self._release(held):
+            self._acknowledge(held.message.reply, held.sequence, held.stored_at)
 
     async def give_back(self, messages: list[Held]) -> None:
         """Return when JetStream will deliver these again, in this order, to whoever pulls."""
-        for held in messages:
-            self.held.pop(held.sequence, None)
+        messages = [held for held in messages if self._release(held)]
         for held in messages[:-1]:
             self._link.publish(held.message.reply, "", b"", _NAK)
         if messages:
@@ -167,16 +187,33 @@ class Feed:
         if self._fetched is not None and not self._fetched.done():
             self._fetched.set_result(True)
 
+    def _release(self, held: Held) -> bool:
+        """Stop holding it. Returns whether JetStream is to be told."""
+        if self.held.get(held.sequence) is not held:
+            return False
+        del self.held[held.sequence]
+        return True
+
+    def _acknowledge(self, reply: str, sequence: int, stored_at: str) -> None:
+        self._last_ack = reply
+        self._link.publish(reply, "", b"", b"")
+        self.acks.add(sequence, stored_at)
+
     def _receive(self, messages: list[Message]) -> None:
         arrivals: list[Held] = []
         for message in messages:
             position = Position(message.reply)
+            sequence, stored_at = position.sequence, position.timestamp
             self.pending = position.pending
-            # One that we hold comes again if its ack wait ran out while NATS was away.
-            if position.sequence not in self.held:
-                held = Held(message, self, position.sequence, position.timestamp)
+            # One comes again after a restore, or if its ack wait ran out while NATS was away.
+            held = self.held.get(sequence)
+            if held is not None and held.stored_at == stored_at:
+                held.message.reply = message.reply
+            elif self.acks.has(sequence, stored_at):
+                self._acknowledge(message.reply, sequence, stored_at)
+            else:
+                held = self.held[sequence] = Held(message, self, sequence, stored_at)
                 held.redelivered = position.deliveries > 1
-                self.held[position.sequence] = held
                 arrivals.append(held)
         self._received += len(messages)
         self._on_held(arrivals)

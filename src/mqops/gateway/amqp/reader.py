@@ -19,14 +19,15 @@ from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.dead_letters import DeadLetters
 from mqops.gateway.amqp.errors import AmqpError
 from mqops.gateway.amqp.feed import Allowance, Feed, Held
-from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.records import Place, Queue
 from mqops.gateway.amqp.rights import User
-from mqops.gateway.amqp.storage import Storage
+from mqops.gateway.amqp.storage import Storage, next_stored
 from mqops.gateway.amqp.taps import Taps
 from mqops.gateway.causes import Drop
 from mqops.gateway.identity import Identity
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import ConsumerInfo, patiently
+from mqops.gateway.nats.marks import end_of
 from mqops.gateway.nats.pull import RETRY_PAUSE
 from mqops.gateway.service import Core
 from mqops.gateway.tenant import Tenant
@@ -36,6 +37,8 @@ log = logging.getLogger("mqops.gateway.amqp")
 
 MAX_PULL: Final = 1024
 MAX_GATHERED: Final = 4096
+CATCH_UP_PAUSE: Final = 0.005
+CATCH_UP_TRIES: Final = 2000
 LINGER: Final = 0.25  # before messages that nobody here takes go back
 TRANSIT: Final = 5.0  # a message may take this long to reach a waiting consumer without expiring
 
@@ -79,7 +82,7 @@ class Reader:
     @property
     def in_use(self) -> bool:
         busy = self.consumers or self.taps or self._lock.locked() or self._working
-        return bool(busy or any(feed.held for feed in self.feeds.values()))
+        return bool(busy or any(feed.held or feed.acks.any_kept() for feed in self.feeds.values()))
 
     @property
     def shared(self) -> bool:
@@ -171,12 +174,37 @@ class Reader:
 
         return await patiently(attempt)
 
+    async def fetch_surely(self, feed: Feed, count: int) -> int:
+        """`fetch`, which finds nothing only if all that was stored before has been delivered."""
+        fetched = await self.fetch(feed, count)
+        if fetched:
+            return fetched
+        last = (await feed.stream.info()).state.last_seq
+        for _ in range(CATCH_UP_TRIES):
+            if not await self.is_behind(feed, last):
+                return 0
+            if fetched := await self.fetch(feed, count):
+                return fetched
+            await asyncio.sleep(CATCH_UP_PAUSE)
+        raise NetworkError(f'the consumer on stream "{feed.stream.name}" delivers nothing')
+
+    async def is_behind(self, feed: Feed, last: int) -> bool:
+        """Whether a message up to this sequence is still to be delivered for the first time.
+
+        A stream acknowledges a publish before its consumers hear of it, above all on replicas.
+        """
+        info, _ = await self.survey(feed)
+        if self.closed or not info.name or info.delivered.stream_seq >= last:
+            return False
+        waiting = await next_stored(feed.stream, info, info.delivered.stream_seq)
+        return waiting is not None and waiting.seq <= last
+
     async def next_message(self, count: int = 1) -> Held | None:
         """Like `head`, but asks the streams too, for up to `count` messages at a time."""
         skipped = 0
         while (held := await self.head()) is None:
             for feed in list(self.feeds.values()):
-                if await self.fetch(feed, count + skipped // 8):
+                if await self.fetch_surely(feed, count + skipped // 8):
                     break
             else:
                 return await self.head()
@@ -194,6 +222,7 @@ class Reader:
                 log.warning(
                     "a queue's consumer is gone from NATS", extra={"queue": self.queue.name}
                 )
+            await feed.recheck()
             await self._storage.reshape(self.queue)
             info = await feed.info()
         info = info or ConsumerInfo()
@@ -327,10 +356,13 @@ class Reader:
         self._gathered, self._must_gather = True, False
 
     async def _prove_binds(self) -> None:
-        lasts = [
-            (feed, max([*feed.held, await feed.stream.peek_last_sequence()]))
-            for feed in list(self.feeds.values())
-        ]
+        proofs = []
+        for feed in list(self.feeds.values()):
+            holding = [held for held in self.backlog.waiting() if held.feed is feed]
+            end = end_of(await feed.stream.info())
+            sequence = max([end.sequence, *(held.sequence for held in holding)])
+            stored_by = max([end.time, *(int(held.stored_at) for held in holding)])
+            proofs.append((feed, Place(sequence, stored_by)))
         await self._catalog.sync()
-        for feed, last in lasts:
-            feed.proven = last
+        for feed, place in proofs:
+            feed.proven = place

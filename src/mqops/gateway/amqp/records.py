@@ -3,7 +3,7 @@
 Maps named by stream use `Stream.key`. Sequences are those of that stream.
 """
 
-from typing import Final, TypeVar
+from typing import Any, Final, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -11,7 +11,8 @@ from msgspec import Struct
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.nats.keys import escape_token
 
-VERSION: Final = 1
+EXCHANGE_VERSION: Final = 1
+QUEUE_VERSION: Final = 2
 ALL_KEYS: Final = "a.>"
 QUEUE_KEYS: Final = "a.q."
 EXCHANGE_KEYS: Final = "a.x."
@@ -23,7 +24,37 @@ class Exchange(Struct, frozen=True):
     durable: bool = True
     auto_delete: bool = False
     internal: bool = False
-    version: int = VERSION
+    version: int = EXCHANGE_VERSION
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """The place after `sequence` in a stream. The messages up to it were stored by `time`.
+
+    A stream that is made again or restored uses sequences a second time, but for later messages.
+    Times are nanoseconds since 1970.
+    """
+
+    sequence: int
+    time: int
+
+    def is_past(self, sequence: int, stored_at: str) -> bool:
+        """Whether a message lies before this place."""
+        return sequence <= self.sequence and int(stored_at) <= self.time
+
+
+class Settled(Struct, frozen=True):
+    """A queue is done with its messages from the time `first` to the place `last`.
+
+    JetStream knows that too, but forgets it in a restore. `consumer` is when the one that said so
+    was created.
+    """
+
+    consumer: str
+    first: int
+    last: Place
+
+    def holds(self, sequence: int, stored_at: str) -> bool:
+        return self.last.is_past(sequence, stored_at) and int(stored_at) >= self.first
 
 
 class Bind(Struct, frozen=True, omit_defaults=True):
@@ -37,8 +68,8 @@ class Bind(Struct, frozen=True, omit_defaults=True):
     kind: str
     key: str
     arguments: bytes = b""
-    since: dict[str, int] = {}
-    until: dict[str, int] | None = None
+    since: dict[str, Place] = {}
+    until: dict[str, Place] | None = None
 
     def is_active(self, like: "Bind") -> bool:
         ours = self.exchange, self.key, self.arguments
@@ -55,7 +86,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
 
 
 class Queue(Struct, kw_only=True):
-    version: int = VERSION
+    version: int = QUEUE_VERSION
     name: str
     id: str  # differs between two queues that had the same name
     durable: bool = False
@@ -67,8 +98,9 @@ class Queue(Struct, kw_only=True):
         False  # an AMQP 1.0 link's: fed by its one bind, with no subject of its own
     )
     binds: list[Bind] = []
-    starts: dict[str, int] = {}  # the streams that have a consumer, and where each began
-    floor: dict[str, int] = {}  # where the last purge ended
+    starts: dict[str, Place] = {}  # the streams that have a consumer, and where each began
+    floor: dict[str, Place] = {}  # where the last purge ended
+    settled: dict[str, list[Settled]] = {}
     consumers: dict[str, int] = {}  # by instance
     sole_consumer: bool = False
     uses: int = 0  # counted up to restart the clock of `expires`
@@ -107,14 +139,38 @@ def encode(record: Exchange | Queue) -> bytes:
     return msgspec.json.encode(record)
 
 
-def decode(value: bytes, kind: type[R]) -> R:
+class _Head(Struct):
+    name: str
+    version: int = 1
+
+
+def decode(value: bytes, kind: type[R], written: float) -> R:
+    """`written` is when the bucket stored it, in seconds since 1970."""
     try:
-        record = msgspec.json.decode(value, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        head = msgspec.json.decode(value, type=_Head)
+        if kind is Queue and head.version == 1:
+            fields = _upgraded(msgspec.json.decode(value), int(written * 1e9))
+            return msgspec.convert(fields, kind)
+        if head.version == (QUEUE_VERSION if kind is Queue else EXCHANGE_VERSION):
+            return msgspec.json.decode(value, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, AttributeError, TypeError) as error:
         raise AmqpError(Fault.INTERNAL_ERROR, f"a stored record is damaged: {error}") from None
-    if record.version != VERSION:
-        raise AmqpError(
-            Fault.INTERNAL_ERROR,
-            f"the record of '{record.name}' has version {record.version}; upgrade this gateway",
-        )
-    return record
+    raise AmqpError(
+        Fault.INTERNAL_ERROR,
+        f"the record of '{head.name}' has version {head.version}; upgrade this gateway",
+    )
+
+
+def _upgraded(queue: dict[str, Any], written: int) -> dict[str, Any]:
+    """Version 1 had bare sequences, which were all taken before the record was written."""
+
+    def add_times(holder: dict[str, Any], field: str, shift: int = 0) -> None:
+        if holder.get(field):
+            holder[field] = {key: [at + shift, written] for key, at in holder[field].items()}
+
+    add_times(queue, "starts", -1)  # which named the first message, not the one before it
+    add_times(queue, "floor")
+    for bind in queue.get("binds", []):
+        add_times(bind, "since")
+        add_times(bind, "until")
+    return queue | {"version": QUEUE_VERSION}

@@ -1,12 +1,14 @@
 """AMQP's place in the gateway: one port for both versions, told apart by the protocol header."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable
 
 from mqops.gateway.amqp import sweeper
 from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.connection import Connection, Job
 from mqops.gateway.amqp.inbound import Inbound
+from mqops.gateway.amqp.stream_watch import StreamWatch
 from mqops.gateway.amqp091 import frames as frames091
 from mqops.gateway.amqp091.connection import Connection091
 from mqops.gateway.amqp10 import frames as frames10
@@ -18,6 +20,7 @@ from mqops.gateway.wire import Client, Wire
 
 # Some clients, py-amqp among them, have named 0-9-1 in the older layout.
 _HEADERS_091 = (frames091.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
+_LAST_NOTES = 2.0  # seconds of a shutdown
 
 
 def create_service(core: Core) -> Service:
@@ -42,7 +45,10 @@ class AmqpService:
             broker = self.brokers[tenant] = Broker(self.core, tenant, self.limits.ack_wait)
             broker.catalog.open()
             chores = sweeper.keep_held, sweeper.keep_expiring, sweeper.keep_records_true
-            self._chores += [self.core.turn.spawn(chore(broker)) for chore in chores]
+            work = [chore(broker) for chore in (*chores, sweeper.keep_progress)]
+            for stream in tenant.amqp_routes.streams.values():
+                work.append(StreamWatch(broker, stream, self.core.counters).run())
+            self._chores += [self.core.turn.spawn(each) for each in work]
 
     def accept(self, wire: Wire) -> Client:
         return _Greeter(self, wire)
@@ -65,6 +71,9 @@ class AmqpService:
             for reader in list(broker.readers.values()):
                 await reader.dead_letters.finish()
                 await reader.give_back()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LAST_NOTES):
+                    await sweeper.note_progress(broker)
             broker.catalog.close()
 
 

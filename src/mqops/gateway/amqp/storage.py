@@ -8,7 +8,7 @@ An editor that died leaves its name behind, and whoever comes next finishes its 
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Final
+from typing import Final, cast
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -16,14 +16,24 @@ from msgspec.structs import replace
 from mqops.gateway.amqp import addresses, matching, records
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.errors import AmqpError, Fault
-from mqops.gateway.amqp.records import Bind, Queue
-from mqops.gateway.nats.jetstream import PATIENCE, SECOND, ConsumerInfo, patiently
+from mqops.gateway.amqp.records import Bind, Place, Queue
+from mqops.gateway.nats.jetstream import (
+    PATIENCE,
+    SECOND,
+    ConsumerInfo,
+    Stored,
+    StreamInfo,
+    nanoseconds,
+    patiently,
+)
 from mqops.gateway.nats.keys import escape_token
+from mqops.gateway.nats.marks import locate
 from mqops.gateway.routing import Stream
 from mqops.gateway.tenant import Tenant
 from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
+RESTORE_GRACE: Final = 3.0
 EDIT_PATIENCE: Final = 2 * PATIENCE
 
 Change = Callable[[Queue], Queue]
@@ -86,9 +96,9 @@ class Storage:
                         parts.setdefault(stream, []).append(cut)
         return parts
 
-    async def positions(self, patterns: list[str]) -> dict[str, int]:
-        """The last sequence of each stream that the patterns touch."""
-        return {stream.key: await stream.last_sequence() for stream in self.stored_parts(patterns)}
+    async def positions(self, patterns: list[str]) -> dict[str, Place]:
+        """The end of each stream that the patterns touch."""
+        return {stream.key: await end_place(stream) for stream in self.stored_parts(patterns)}
 
     async def note(self, queue: Queue, change: Change) -> Queue:
         """Change a record in a way that its consumers need not follow."""
@@ -133,11 +143,12 @@ class Storage:
     async def _still_holds_messages(self, queue: Queue, bind: Bind) -> bool:
         for stream, parts in self.stored_parts(matching.patterns(bind)).items():
             info = await consumer_info(stream, queue)
-            after = max(info.ack_floor.stream_seq if info else 0, bind.since.get(stream.key, 0))
+            since, until = bind.since.get(stream.key), (bind.until or {}).get(stream.key)
+            after = max(info.ack_floor.stream_seq if info else 0, since.sequence if since else 0)
             for part in parts:
                 query = {"seq": after + 1, "next_by_subj": part}
                 first = await patiently(partial(stream.jetstream.get, stream.name, query))
-                if first is not None and first.seq <= (bind.until or {}).get(stream.key, 0):
+                if first and until and until.is_past(first.seq, str(nanoseconds(first.time))):
                     return True
         return False
 
@@ -189,8 +200,14 @@ class Storage:
 
     async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
         name = consumer_name(queue)
-        config = self._consumer_config(name, filters, queue.starts[stream.key])
-        info = await consumer_info(stream, queue)
+        info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
+        if info is None and await wait_out_restore(described):
+            info, described = await consumer_info(stream, queue), await stream.info()
+        if info is not None and await is_stranded(stream, info):
+            await stream.delete_consumer(name)
+            info = None
+        start = await _first_unsettled(stream, described, queue) if info is None else start_of(info)
+        config = self._consumer_config(name, filters, start)
         if info is None or any(info.config.get(key) != config[key] for key in config):
             await patiently(partial(stream.jetstream.create_consumer, stream.name, name, config))
 
@@ -220,6 +237,65 @@ async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
     return await patiently(
         lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
     )
+
+
+async def end_place(stream: Stream) -> Place:
+    end = await stream.end()
+    return Place(end.sequence, end.time)
+
+
+async def wait_out_restore(info: StreamInfo) -> bool:
+    """Give a cluster time to finish restoring a stream. Returns whether that was needed.
+
+    The stream answers before its followers have its messages, and before its consumers are back.
+    """
+    created = nanoseconds(info.created)
+    restored = 0 < nanoseconds(info.state.first_ts) < created
+    left = RESTORE_GRACE - (nanoseconds(info.ts) - created) / SECOND
+    if not restored or info.cluster is None or not 0 < left <= RESTORE_GRACE:
+        return False
+    await asyncio.sleep(left)
+    return True
+
+
+def start_of(consumer: ConsumerInfo) -> int:
+    start = consumer.config.get("opt_start_seq")
+    return start if isinstance(start, int) else 1
+
+
+async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Stored | None:
+    """The consumer's first message after this sequence, asked of the stream's leader."""
+    filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
+    start = max(after + 1, start_of(consumer))
+    queries = [{"seq": start, "next_by_subj": each} for each in cast("list[str]", filters)]
+    found = await asyncio.gather(*[stream.jetstream.find(stream.name, each) for each in queries])
+    return min([each for each in found if each], key=lambda each: each.seq, default=None)
+
+
+async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
+    """Whether it begins beyond its stream's end, and so would pass over the next messages."""
+    start = start_of(consumer)
+    unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)
+    return unused and start > (await stream.info()).state.last_seq + 1
+
+
+async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> int:
+    """Where a new consumer begins, in what may no longer be the stream that the record knew."""
+
+    async def resolve(place: Place) -> int:
+        if nanoseconds(info.state.last_ts) <= place.time:
+            return min(place.sequence, info.state.last_seq)
+        if 0 < place.sequence <= info.state.last_seq:
+            stored = await stream.jetstream.find(stream.name, {"seq": place.sequence})
+            if stored is not None and nanoseconds(stored.time) <= place.time:
+                return place.sequence
+        return min(place.sequence, (await locate(stream.jetstream, info, place.time)).sequence)
+
+    after = await resolve(queue.starts[stream.key])
+    for settled in queue.settled.get(stream.key, []):
+        if await resolve(Place(settled.last.sequence, settled.first - 1)) <= after:
+            after = max(after, await resolve(settled.last))
+    return after + 1
 
 
 def _disjoint(patterns: list[str]) -> list[str]:

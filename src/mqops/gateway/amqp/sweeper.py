@@ -17,18 +17,22 @@ from mqops.gateway.amqp import matching, records, upkeep
 from mqops.gateway.amqp.broker import USE_RESOLUTION, Broker, with_consumers
 from mqops.gateway.amqp.catalog import MARKER_LIFE
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
+from mqops.gateway.amqp.feed import Feed
+from mqops.gateway.amqp.progress import with_span
 from mqops.gateway.amqp.records import Queue
 from mqops.gateway.leases import RENEW_EVERY
 from mqops.support.errors import MqopsError
 
 log = logging.getLogger("mqops.gateway.amqp")
 
+PROGRESS_TICK: Final = 0.5
+PROGRESS_REST: Final = 30  # times the work, which keeps it to a few hundredths
 EXPIRY_TICK: Final = 0.25
 REST_PER_WORK: Final = 4  # so that many queues make expiry later, not the gateway slower
 
 
 @contextlib.contextmanager
-def _logged(queue: str) -> Iterator[None]:
+def logged(queue: str) -> Iterator[None]:
     """One queue's trouble must not keep the others from their turn."""
     try:
         with unless_gone():
@@ -48,6 +52,34 @@ async def keep_held(broker: Broker) -> None:
                 broker.readers.pop(name).close(AmqpError(Fault.RESOURCE_DELETED, "unused"))
 
 
+async def keep_progress(broker: Broker) -> None:
+    """Runs until cancelled."""
+    clock = asyncio.get_running_loop().time
+    while True:
+        began = clock()
+        await note_progress(broker)
+        await asyncio.sleep(min(max(PROGRESS_TICK, PROGRESS_REST * (clock() - began)), 30.0))
+
+
+async def note_progress(broker: Broker) -> None:
+    """Write down how far each queue is settled, where a restore of its stream cannot undo it."""
+    for reader in list(broker.readers.values()):
+        for feed in list(reader.feeds.values()):
+            if feed.acks.unnoted and broker.tenant.link.up:
+                with contextlib.suppress(MqopsError, AmqpError):  # the next round tries again
+                    await _note_feed(broker, reader.queue, feed)
+
+
+async def _note_feed(broker: Broker, queue: Queue, feed: Feed) -> None:
+    count = feed.acks.unnoted
+    info = await feed.info()
+    if info is not None:
+        if span := feed.acks.span_of(info):
+            await broker.storage.note(queue, lambda found: with_span(found, feed.stream.key, span))
+            feed.acks.forget(span)
+        feed.acks.unnoted -= count
+
+
 async def keep_expiring(broker: Broker) -> None:
     """Runs until cancelled."""
     clock = asyncio.get_running_loop().time
@@ -55,7 +87,7 @@ async def keep_expiring(broker: Broker) -> None:
         began = clock()
         for queue in list(broker.catalog.queues.values()):
             if _ours_to_expire(broker, queue):
-                with _logged(queue.name):
+                with logged(queue.name):
                     await _expire(broker, queue)
         await asyncio.sleep(min(max(EXPIRY_TICK, REST_PER_WORK * (clock() - began)), 5.0))
 
@@ -75,7 +107,7 @@ async def _expire(broker: Broker, queue: Queue) -> None:
             await broker.delete_if_unused(queue)
             return
     if policy.message_ttl is not None or policy.dead_letter_exchange is not None:
-        await upkeep.expire(broker.reader(queue), broker.storage)
+        await upkeep.expire(broker.reader(queue))
 
 
 async def keep_records_true(broker: Broker) -> None:
@@ -88,7 +120,7 @@ async def keep_records_true(broker: Broker) -> None:
         await asyncio.sleep(RENEW_EVERY)
         for queue in list(broker.catalog.queues.values()):
             reader = broker.readers.get(queue.name)
-            with _logged(queue.name):
+            with logged(queue.name):
                 if queue.owner == instance and queue.connection not in broker.connections:
                     await broker.delete(queue)
                 elif queue.consumers.get(instance, 0) != (len(reader.consumers) if reader else 0):
@@ -103,7 +135,7 @@ async def sweep(broker: Broker) -> None:
     named = {each for queue in queues for each in (queue.owner, queue.editor, *queue.consumers)}
     gone = {each for each in named if each and await broker.tenant.leases.is_gone(each)}
     for queue in queues:
-        with _logged(queue.name):
+        with logged(queue.name):
             await _tidy(broker, queue, gone)
     bucket = broker.tenant.sessions
     async with contextlib.aclosing(bucket.scan([records.ALL_KEYS])) as entries:

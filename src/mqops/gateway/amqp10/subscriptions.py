@@ -51,7 +51,7 @@ async def _new(broker: Broker, user: User, name: str, pattern: str) -> Queue:
         id=secrets.token_hex(6),
         subscription=True,
         binds=[Bind("", "subject", pattern, since=since)],
-        starts={key: last + 1 for key, last in since.items()},
+        starts=since,
     )
     rights.require_reading(user.identity, broker.storage, queue)
     return queue

@@ -118,6 +118,7 @@ class StreamState(msgspec.Struct):
     bytes: int = 0
     first_seq: int = 0
     last_seq: int = 0
+    first_ts: str = ""
     last_ts: str = ""
     consumer_count: int = 0
 
@@ -131,9 +132,11 @@ class StreamInfo(Response):
     state: StreamState = msgspec.field(default_factory=StreamState)
     cluster: Cluster | None = None
     created: str = ""
+    ts: str = ""  # when this was so
 
 
 class Progress(msgspec.Struct):
+    consumer_seq: int = 0
     stream_seq: int = 0
 
 
@@ -146,6 +149,7 @@ class ConsumerInfo(Response):
     num_ack_pending: int = 0
     num_waiting: int = 0
     num_pending: int = 0
+    ts: str = ""  # when this was so
 
 
 class Stored(msgspec.Struct):
