@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from datetime import UTC, datetime
 
 import pytest
 
@@ -83,7 +84,7 @@ def test_the_rest(typed, kafka):
     assert kafka.bounds(typed.orders) == kafka.bounds(typed.dlq) == [(0, 12)]
     assert mqgov("dlq", "list").status == 12
 
-    moment = "datetime:2100-01-01T00:00:00Z"
+    moment = f"datetime:{datetime.now(UTC).isoformat()}"
     for to, offset in [("shift:-1", 3), ("offset:7", 7), ("earliest", 0), (moment, 12)]:
         approvals = "--yes --ticket T --allow-offset-reset"
         typed(f"group reset-offset {{billing}} {{orders}} --to {to} {approvals}")
