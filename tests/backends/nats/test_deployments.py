@@ -36,6 +36,11 @@ def test_nats_2_10(tmp_path, monkeypatch):
         broker.write("undo", "--last")
         assert broker.driver.consume(group, topic) == records[4:]
 
+        for setting in ("max_consumers=5", "allow_msg_ttl=true"):
+            assert (
+                "NATS 2." in broker.preview("topic", "config", "set", topic, setting)["blockers"][0]
+            )
+
         broker.driver.create_topic("jobs", retention="workqueue")
         worker = broker.group("jobs")
         broker.send("jobs", 2)

@@ -2,18 +2,29 @@
 
 import base64
 import json
+import shlex
 
 import pytest
 
 from mqops.brokers.nats.features import Features
 from mqops.brokers.nats.routing import Transform
 from tests.brokers.processes import wait_until
+from tests.commands import mqgov_json
 from tests.contract.driver import Record, unique
 from tests.contract.harness import APPROVED
 
 
 def subjects(driver, stream):
     return [message["subject"] for message in driver.raw(stream)]
+
+
+def delete_and_restore(broker, name, file):
+    """By the commands that the preview prints."""
+    line = "topic", "delete", name, "--backup", file
+    commands = broker.preview(*line)["undo"]["note"].partition(": ")[2]
+    broker.write(*line)
+    for command in commands.split(" && "):
+        assert mqgov_json(*shlex.split(command)[1:], *APPROVED).data
 
 
 def spent(broker, name, others=(), tries=1):
@@ -93,8 +104,7 @@ def test_a_copy_keeps_its_stored_subject_through_a_transform(
     broker.write("dlq", "redrive", dlq, "--to-origin")
     assert subjects(driver, name) == [stored] * 2
     broker.guard("--reveal-policy", "on")
-    broker.write("topic", "purge", name, "--backup", tmp_path / "saved")
-    broker.write("message", "import", name, "--file", tmp_path / "saved")
+    delete_and_restore(broker, name, tmp_path / "saved")
     assert subjects(driver, name) == [stored] * 2
 
 
@@ -154,8 +164,7 @@ def test_a_backup_keeps_age_limits_and_schedules(broker, driver, name, tmp_path)
     driver.publish(f"{name}.a", Record(b"lasting", None, (("Nats-TTL", b"never"),)))
     before, file = driver.stored(name), tmp_path / "saved"
     broker.guard("--reveal-policy", "on")
-    broker.write("topic", "purge", name, "--backup", file)
-    broker.write("message", "import", name, "--file", file)
+    delete_and_restore(broker, name, file)
     assert driver.stored(name) == before
     again = broker.preview("message", "import", name, "--file", file, "--restart")
     assert f"one schedule on {name}.later" in " ".join(again["warnings"])

@@ -30,7 +30,7 @@ class _Pairs(dict):
 class NatsDriver(Driver):
     keeps = frozenset({"keys", "headers", "repeated headers", "binary bodies", "empty bodies"})
     awkward_names = ("a?b", "[a]", "a%20b#c", "größe")
-    harmless_setting = ("max_consumers", "50")
+    harmless_setting = ("max_msg_size", "50000")
     risky_setting = ("max_msgs", "1")
 
     def __init__(self, server, **options):

@@ -82,9 +82,9 @@ class JetStream:
         if self._wire:
             self._wire.close()
 
-    def is_at_least(self, major: int, minor: int) -> bool:
+    def is_at_least(self, *version: int) -> bool:
         numbers = re.findall(r"\d+", self.wire.greeting.version)
-        return tuple(map(int, numbers[:2])) >= (major, minor)
+        return tuple(map(int, numbers[:3])) >= version
 
     @property
     def is_remote(self) -> bool:

@@ -11,6 +11,8 @@ from mqops.brokers.nats.records import Config, Stream
 from mqops.brokers.nats.settings import value_of
 from mqops.support.times import now
 
+_ONE_WAY = {"deny_delete", "deny_purge", "allow_msg_ttl", "allow_msg_schedules"}
+
 
 class StreamSettings:
     def __init__(self, api: JetStream, log: Log) -> None:
@@ -26,6 +28,9 @@ class StreamSettings:
         stream = self._api.stream(topic.name)
         wanted = stream.config | settings.parse_changes(changes)
         advice = _check_change(stream.config, wanted) + settings.check_stream(self._api, wanted)
+        changes_most = wanted.get("max_consumers") != stream.config.get("max_consumers")
+        if changes_most and not self._api.is_at_least(2, 12, 5):
+            advice += Advice(("Before NATS 2.12.5, max_consumers cannot be changed.",))
         risks = list(self._risks(topic, stream, wanted, exact))
         if not risks:
             return ConfigPreview(advice)
@@ -65,7 +70,8 @@ class StreamSettings:
             yield Count(state.messages, "upper-bound") if state.size > most else Count(0)
         if becomes("retention", "interest"):
             yield Count(state.messages, "upper-bound")
-        if becomes("discard", "old") or becomes("allow_rollup_hdrs", True):
+        by_header = ("allow_rollup_hdrs", "allow_msg_ttl", "allow_msg_schedules")
+        if becomes("discard", "old") or any(becomes(name, True) for name in by_header):
             yield Count(0)
 
 
@@ -79,7 +85,7 @@ def _check_change(before: Config, after: Config) -> Advice:
         blockers.append("JetStream cannot change the storage of an existing stream.")
     if "retention" in changed and "workqueue" in (before["retention"], after["retention"]):
         blockers.append("JetStream cannot change retention to or from workqueue.")
-    for lock in sorted(changed & {"deny_delete", "deny_purge"}):
+    for lock in sorted(changed & _ONE_WAY):
         if after[lock]:
             warnings.append(f"{lock} can never be turned off again.")
         else:

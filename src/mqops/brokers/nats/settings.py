@@ -62,12 +62,26 @@ def show_duration(nanoseconds: int) -> str:
     return f"{nanoseconds}ns"
 
 
+def _transform(text: str) -> dict[str, str]:
+    source, _, destination = text.partition(" to ")
+    if not (is_valid(source) and destination):
+        raise ValueError("a subject and what it becomes, such as 'orders.* to shop.orders.$1'")
+    return {"src": source, "dest": destination}
+
+
+def _show_transform(transform: dict[str, str] | None) -> str:
+    return f"{transform.get('src') or '>'} to {transform.get('dest')}" if transform else ""
+
+
+_SINCE = {"allow_msg_ttl": (2, 11), "allow_msg_schedules": (2, 12)}
 _LIMIT = _Setting(-1, _limit)
 _SWITCH = _Setting(
     False, lambda text: _choice("true", "false").parse(text) == "true", lambda on: str(on).lower()
 )
 _SETTINGS = {
     "allow_direct": _SWITCH,
+    "allow_msg_schedules": _SWITCH,
+    "allow_msg_ttl": _SWITCH,
     "allow_rollup_hdrs": _SWITCH,
     "compression": _choice("none", "s2"),
     "deny_delete": _SWITCH,
@@ -84,6 +98,7 @@ _SETTINGS = {
     "num_replicas": _Setting(1, lambda text: int(str(_choice(*"12345").parse(text)))),
     "retention": _choice("limits", "interest", "workqueue"),
     "storage": _choice("file", "memory"),
+    "subject_transform": _Setting(None, _transform, _show_transform),
     "subjects": _Setting([], lambda text: checked_subjects(re.split(r",\s*", text)), ",".join),
 }
 
@@ -108,8 +123,6 @@ def summary(config: Config) -> dict[str, str]:
     }
     if config.get("sealed"):
         shown["sealed"] = "true"
-    if transform := config.get("subject_transform"):
-        shown["subject_transform"] = f"{transform.get('src') or '>'} to {transform.get('dest')}"
     if mirror := config.get("mirror"):
         shown["mirror"] = mirror["name"]
     if sources := config.get("sources"):
@@ -151,6 +164,11 @@ def check_stream(api: JetStream, config: Config) -> Advice:
         blockers.append("The subjects overlap JetStream's own API, $JS.API.>")
     if value_of(config, "num_replicas") > 1 and not (api.domain or api.wire.greeting.cluster):
         blockers.append("This server is not in a cluster, so a stream has only one replica.")
+    blockers += [
+        f"NATS {api.wire.greeting.version} has no {name}."
+        for name, since in _SINCE.items()
+        if config.get(name) and not api.is_at_least(*since)
+    ]
     max_age = value_of(config, "max_age")
     if 0 < max_age < SECOND // 10:
         blockers.append("max_age must be 100ms or more.")
