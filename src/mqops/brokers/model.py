@@ -378,7 +378,7 @@ class DeadLetter(Struct, frozen=True):
     message: Message
     origin: str | None = None
     reason: str | None = None
-    # False for one that only points at a message which is gone.
+    # False for one that only points at a message which is gone, or cannot leave on its own.
     movable: bool = True
 
 

@@ -6,12 +6,13 @@ copies included. Afterwards the copies are looked for. A backend supplies only t
 
 import collections
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from msgspec import structs
 
+from mqops.brokers.backend import Capability
 from mqops.brokers.capabilities import CopyTarget, LogReader
 from mqops.brokers.model import Advice, Limit, Message, PartitionId, Receipt, Room, Span, Topic
-from mqops.operations.site import Site
 from mqops.support.errors import AuthError, BackendError, PartialFailureError
 from mqops.support.text import plural
 
@@ -20,7 +21,17 @@ _FORECAST_BYTES = 16 * 1024 * 1024
 _MAX_SENTENCES = 5
 
 
-def room_for(site: Site, topic: Topic, copies: Sequence[Message]) -> Room:
+class Destination(Protocol):
+    """What these rules need of a `Site`. queenctl has its own."""
+
+    def use(self, capability: Callable[..., Capability], doing: str) -> Capability: ...
+
+    def optional(self, capability: Callable[..., Capability]) -> Capability | None: ...
+
+    def topic(self, name: str) -> Topic: ...
+
+
+def room_for(site: Destination, topic: Topic, copies: Sequence[Message]) -> Room:
     target = site.optional(CopyTarget)
     return target.room_for(topic, copies) if target else Room(has_consumers=True)
 
@@ -42,7 +53,7 @@ def _dangers(topic: Topic, room: Room) -> list[str]:
 class Forecast:
     """Adds up, in bounded memory, what many messages would take of one topic's limits."""
 
-    def __init__(self, site: Site, topic: Topic) -> None:
+    def __init__(self, site: Destination, topic: Topic) -> None:
         self._site, self._topic = site, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
@@ -86,7 +97,10 @@ class Forecast:
 
 
 def copy_safely(
-    site: Site, topic: Topic, copies: Sequence[Message], send: Callable[[], Sequence[Receipt]]
+    site: Destination,
+    topic: Topic,
+    copies: Sequence[Message],
+    send: Callable[[], Sequence[Receipt]],
 ) -> None:
     """Calls `send`, and returns only if the originals of `copies` may now be removed."""
     before = room_for(site, topic, copies)
@@ -108,7 +122,7 @@ def copy_safely(
 
 
 def _are_stored(
-    site: Site, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
+    site: Destination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:
@@ -120,7 +134,7 @@ def _are_stored(
     return depth is not None and before.depth is not None and depth >= before.depth + sent
 
 
-def _lie_at(site: Site, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
+def _lie_at(site: Destination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
     held = {partition.id: partition for partition in topic.partitions or ()}
     spans = [Span(key, min(each), max(each) + 1) for key, each in offsets.items()]
     if not all(

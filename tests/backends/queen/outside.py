@@ -159,3 +159,12 @@ class Outside:
         self.create(queue, retentionEnabled=True, retentionSeconds=1)
         wait_until(lambda: self.total(queue) == 0, "retention", timeout=120)
         self.create(queue)
+
+    def trim(self, queue):
+        """Leaves the queue as retention would, without the wait."""
+        of_queue = f"queue_id = (SELECT id FROM queen.queues WHERE name = '{queue}')"
+        inside = f"partition_id IN (SELECT id FROM queen.log_partitions WHERE {of_queue})"
+        self.sql(
+            f"DELETE FROM queen.log_segments WHERE {inside};"
+            f"UPDATE queen.log_partitions SET log_start = last_offset + 1 WHERE {of_queue}"
+        )

@@ -3,6 +3,8 @@ import pytest
 from tests.backends.queen.outside import Outside
 from tests.backends.queen.stand_in import health, relay, stand_in
 from tests.brokers.certificates import Authority
+from tests.brokers.queen import token
+from tests.cli.queenctl.running import queenctl
 from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import unique
 from tests.contract.harness import APPROVED
@@ -26,8 +28,69 @@ def test_a_backup_that_would_miss_old_messages_deletes_nothing(queen, tmp_path):
     queen.push(queue, [3])
     delete = ["topic", "delete", queue, "--backup", tmp_path / "saved.jsonl"]
     assert "will not be exact" in mqgov_json(*delete, "--dry-run").out
-    assert mqgov_json(*delete, *APPROVED).status != 0
+    assert "3 messages too old" in mqgov_json(*delete, *APPROVED).error["cause"]
     assert queen.total(queue) == 4
+
+
+@on_queen
+@pytest.mark.parametrize("lacking", ["dead letter", "reads as null"])
+def test_a_backup_that_would_lack_something_else_deletes_nothing(queen, tmp_path, lacking):
+    queue = queen.filled(1)
+    if lacking == "dead letter":
+        queen.kill(queue, "billing")
+    else:
+        queen.push(queue, [b"1e999"])
+    refused = mqgov_json("topic", "delete", queue, "--backup", tmp_path / "saved", *APPROVED)
+    assert lacking in refused.error["cause"] and queue in queen.names()
+
+
+@on_queen
+def test_a_copy_that_is_confirmed_and_not_kept_leaves_its_letter(queen, monkeypatch):
+    queue = queen.filled(1)
+    (dead,) = queen.kill(queue, "billing")
+    with stand_in({"*": relay(queen), "POST /push": (201, [{"status": "queued"}])}) as server:
+        monkeypatch.setenv("QUEEN_SERVER", server.url)
+        redrive = mqgov("--backend", "queen", "dlq", "redrive", queue, "--to-origin", *APPROVED)
+        retry = queenctl("dlq", "retry", dead["partitionId"], dead["transactionId"], "--yes")
+    for result in (redrive, retry):
+        assert result.status and "does not show them all" in result.err, result
+    assert len(queen.dead_letters(queue)) == 1
+
+
+@on_queen
+def test_a_letter_that_another_group_shares_is_not_counted_as_moving(queen):
+    queue = queen.filled(3)
+    queen.kill(queue, "billing", 3)
+    queen.kill(queue, "shipping")
+    line = "dlq", "redrive", queue, "--to-origin", "--group", "billing"
+    assert mqgov_json(*line, "--dry-run").data["total"] == 2
+    assert mqgov_json(*line, *APPROVED).data["total"] == 2
+    assert queen.payloads(queue) == [0, 1, 2, 1, 2]
+
+
+@on_queen
+def test_a_purge_by_reason_takes_only_those_letters(queen):
+    queue = queen.filled(2)
+    queen.push(queue, ["other"], "p1")
+    queen.kill(queue, "billing", 2)
+    queen.kill(queue, "shipping", 1, "p1")
+    purged = mqgov_json("dlq", "purge", queue, "--dead-reason", "failed in billing", *APPROVED)
+    assert purged.data["total"] == 2
+    assert [row["data"] for row in queen.dead_letters(queue)] == ["other"]
+
+
+@on_queen
+def test_a_reader_gets_exact_previews(queen, queen_server, monkeypatch):
+    queue, group = queen.filled(3), unique("g")
+    queen.kill(queue, group)
+    monkeypatch.setenv("QUEEN_TOKEN", token(queen_server.jwt_secret, "read-only"))
+    for line, total in {
+        f"dlq redrive {queue} --to-origin --dry-run": 1,
+        f"group reset-offset {group} {queue} --to latest --dry-run": 2,
+        f"group lag {group} {queue}": 2,
+    }.items():
+        said = mqgov_json(*line.split()).data
+        assert (said["total"], said["accuracy"]) == (total, "exact")
 
 
 @on_queen

@@ -240,3 +240,9 @@ def test_an_ack_that_lacks_its_group_says_so(open_queen):
     operations = json.dumps({"operations": [{"type": "ack", **address}]})
     assert "needs consumerGroup" in fails(2, "tx", "-f", "-", stdin=operations)
     assert open_queen.pending(queue, "g") == 1
+
+
+def test_commit_on_delivery_is_another_name_for_auto_ack(open_queen):
+    queue = open_queen.filled(3)
+    ok("pop", queue, "--cg", "g", "--from-mode", "all", "-n", 2, "--commit-on-delivery")
+    assert open_queen.pending(queue, "g") == 1

@@ -124,14 +124,31 @@ def test_another_server_is_free_but_audited_without_payloads(open_queen, queen_s
     assert "top secret" not in StatePaths().audit_log.read_text()
 
 
-def test_without_a_log_only_a_guarded_server_refuses(open_queen):
-    first, second = open_queen.create(), open_queen.create()
+def test_without_a_record_there_is_no_write(open_queen):
+    queue = open_queen.create()
     StatePaths().audit_log.mkdir(parents=True)
-    unguarded = queenctl("queue", "delete", first, "--yes")
-    assert (unguarded.status, "not audited" in unguarded.err) == (0, True)
+    assert "audit" in fails(1, "queue", "delete", queue, "--yes")
     guard(open_queen.url, protected=True)
-    fails(1, "queue", "delete", second, *APPROVED, "--allow-topic-delete")
-    assert {first, second} & set(open_queen.names()) == {second}
+    fails(1, "queue", "delete", queue, *APPROVED, "--allow-topic-delete")
+    assert queue in open_queen.names()
+
+
+def test_whatever_skips_unread_messages_owes_a_signature(open_queen):
+    queue, behind, done = open_queen.filled(2), unique("g"), unique("g")
+    open_queen.consume(queue, behind)
+    open_queen.push(queue, ["unread"], "untouched")
+    last = open_queen.consume(queue, done)[-1]
+    guard(open_queen.url, approvers="approver ssh-ed25519 AAAA", require_approval="R3")
+    assert "with mqgov" in fails(3, "cg", "delete", behind, *APPROVED)
+    address = {key: last[key] for key in ("transactionId", "partitionId")}
+    bundle = {"operations": [{"type": "ack", "consumerGroup": behind} | address]}
+    assert "signed plan" in fails(
+        3, "ack", "--batch", "-", "--cg", behind, stdin=json.dumps(address)
+    )
+    assert "signed plan" in fails(3, "tx", "-f", "-", stdin=json.dumps(bundle))
+    assert open_queen.pending(queue, behind) == 1
+    ok("cg", "delete", done, *APPROVED)
+    ok("ack", "--batch", "-", stdin=ok("pop", queue, "--cg", behind))
 
 
 def test_a_refusal_says_what_is_at_stake_and_names_no_missing_flag(open_queen):
@@ -178,3 +195,45 @@ def test_what_arrives_during_the_question_was_not_approved(queen, monkeypatch, c
     assert len(ok("pop", queue, "--cg", "billing", "--limit", 9).splitlines()) == 3
     monkeypatch.setattr(Console, "confirm", lambda *_: True)
     ok(*words, terminal=True)
+
+
+def gains_a_queue(queen, queue, group):
+    queen.consume(queen.filled(1), group)
+
+
+def fails_on_it_too(queen, queue, group):
+    queen.kill(queue, "another")
+
+
+def is_configured(queen, queue, group):
+    queen.create(queue, retryLimit=9)
+
+
+@pytest.mark.parametrize(
+    ("command", "meanwhile"),
+    [
+        ("cg delete {group}", gains_a_queue),
+        ("dlq drain --queue {queue} --cg {group}", fails_on_it_too),
+        ("messages delete {partitionId} {transactionId}", fails_on_it_too),
+        ("dlq retry {partitionId} {transactionId}", fails_on_it_too),
+        ("queue configure {queue} --lease-time 5", is_configured),
+    ],
+)
+def test_nothing_is_done_if_the_answer_was_to_another_question(
+    open_queen, monkeypatch, command, meanwhile
+):
+    queue, group = open_queen.filled(1), unique("g")
+    words = command.format(queue=queue, group=group, **open_queen.kill(queue, group)[0]).split()
+
+    def agree_late(*_):
+        meanwhile(open_queen, queue, group)
+        return True
+
+    monkeypatch.setattr(Console, "confirm", agree_late)
+    assert "things have moved" in queenctl(*words, terminal=True).err
+    assert [record["error"]["code"] for record in audit()] == ["CONFLICT"]
+    assert group in [row["consumerGroup"] for row in open_queen.dead_letters(queue)]
+    assert open_queen.cursors(group, queue) and open_queen.option(queue, "lease_time") == "300"
+    monkeypatch.setattr(Console, "confirm", lambda *_: True)
+    queenctl(*words, terminal=True)
+    assert audit()[-1]["status"] == "success"

@@ -165,3 +165,19 @@ def test_an_unset_variable_does_not_widen_a_drain(open_queen):
     for flag in ("--from", "--to"):
         assert "variable unset" in fails(1, "dlq", "drain", "--queue", queue, flag, "", "--yes")
     assert len(data("dlq", "list", "--queue", queue, "--from", "", "--to", "latest")) == 1
+
+
+def test_a_bound_says_how_much_it_left(open_queen):
+    queue, _ = open_queen.filled(7), open_queen.create()
+    open_queen.kill(queue, "g", 5)
+    others = len(open_queen.names()) - 1
+    for line, left in {
+        f"dlq list --queue {queue} --limit 2": "3 more rows",
+        f"messages list --queue {queue} --limit 2 --offset 1": "4 more rows",
+        "queue list --limit 1": f"{others:,} more row",
+        f"tail {queue} --cg a --from all -n 3": "4 more messages",
+        f"tail {queue} --cg b --from all -n 3 --auto-ack": "4 more messages",
+    }.items():
+        result = queenctl(*line.split())
+        assert (result.status, left in result.err) == (0, True), result
+    assert queenctl("dlq", "list", "--queue", queue, "--limit", 5).err == ""

@@ -189,3 +189,8 @@ def test_a_refused_ack_ends_a_tail_with_an_error(broker):
     broker.routes["GET /pop/queue/q"] = {"messages": [{"transactionId": "t", "partitionId": "7"}]}
     broker.routes["POST /ack/batch"] = [{"success": False, "error": "invalid or expired lease"}]
     assert "will come again" in fails(2, "tail", "q", "--auto-ack")
+
+
+@pytest.mark.parametrize("text", ["", "# only a comment\n", "---\n", "[]"])
+def test_an_empty_manifest_says_so(text):
+    assert "stdin is empty" in fails(4, "apply", "-f", "-", stdin=text)

@@ -3,7 +3,18 @@
 import json
 
 from tests.backends.queen.outside import Outside
-from tests.contract.driver import Driver, Record, unique
+from tests.contract.driver import Drawn, Driver, Record, unique
+
+OPTIONS = {
+    "maxSize": 2,
+    "ttl": 1,
+    "priority": 5,
+    "dedupWindowSeconds": 0,
+    "encryptionEnabled": True,
+    "retentionEnabled": True,
+    "retentionSeconds": 86400,
+    "maxWaitTimeSeconds": 86400,
+}
 
 
 class QueenDriver(Driver):
@@ -49,6 +60,58 @@ class QueenDriver(Driver):
         self.broker.push(queue, [record.body for record in records])
         self.broker.kill(queue, unique("worker"), len(records))
         return queue, queue
+
+    def feature_names(self):
+        """The answer to a configure call names every option; a group's row, all that it has."""
+        queue = unique("features")
+        configured = self.broker.call("POST", "configure", body={"queue": queue, "options": {}})
+        self.broker.push(queue, [1])
+        self.broker.lease(queue, unique("group"))
+        shown = self.broker.get("status", "queues", queue)["queue"]["config"]
+        of_groups = {name for row in self.broker.get("consumer-groups") for name in row}
+        return {*configured["options"], *shown}, of_groups
+
+    def draw_topic(self, name, rng, verb):
+        options = {option: value for option, value in OPTIONS.items() if rng.random() < 0.3}
+        self.broker.create(name, **options)
+        # Messages that have left the window can be counted and consumed, but not backed up.
+        fate = rng.choice([None, None, None, "aged", "trimmed", "dead letter"])
+        if fate == "trimmed":
+            self.broker.push(name, range(rng.randint(1, 9)))
+            self.broker.trim(name)
+        refuses = verb == "delete" and fate in ("aged", "dead letter")
+        return Drawn(options | {"fate": fate}, rng.randint(1, 3), refuses)
+
+    def draw_traffic(self, topic, drawn, records, rng):
+        old = rng.randint(0, len(records)) * (drawn.settings["fate"] == "aged")
+        self.send_awkwardly(topic, records[:old], rng)
+        if drawn.settings["fate"] == "aged":
+            self.broker.age(topic, 2)
+        self.send_awkwardly(topic, records[old:], rng)
+        if drawn.settings["fate"] == "dead letter":
+            self.broker.kill(topic, unique("worker"))
+
+    def draw_target(self, name, rng, broker):
+        options = {option: value for option, value in OPTIONS.items() if rng.random() < 0.3}
+        self.broker.create(name, **options)
+        broker.send(name, rng.randint(0, 4))
+        if rng.random() < 0.3:
+            self.broker.age(name, 2)
+        return Drawn(options)
+
+    def draw_dead_letters(self, records, rng):
+        queue, group = self.broker.create(unique("orders")), unique("worker")
+        for record in records:
+            partition = self.partition_id(rng.randrange(3))
+            self.broker.push(queue, [record.body], partition)
+            self.broker.kill(queue, group, 1, partition)
+        return queue, queue
+
+    def letters(self, dlq):
+        return [_record(row) for row in self.broker.dead_letters(dlq)]
+
+    def discard(self, topic):
+        self.broker.delete(topic)
 
     def inventory(self):
         return self.broker.sql(

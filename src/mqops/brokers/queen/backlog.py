@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.groups import Cursor, Membership
 from mqops.brokers.queen.messages import TICK, Window, stored_since
 from mqops.brokers.queen.queues import Partition, Queue
+from mqops.support import times
 
 # Each takes several requests, and a queue can have a partition per customer.
 MAX_SEARCHED_PARTITIONS = 500
@@ -57,11 +59,21 @@ def backlog_after(client: Client, queue: Queue, to: datetime | None) -> dict[str
     found = {partition.name: _from_dates(partition, to) for partition in queue.partitions}
     straddling = [partition for partition in queue.partitions if not found[partition.name].exact]
     for partition in straddling[:MAX_SEARCHED_PARTITIONS]:
-        window = Window(client, queue.name, partition.name)
+        window = reader(client, queue.name, partition.name)
         found[partition.name] = _from_window(window, partition, to)
     if all(bounds.exact for bounds in found.values()):
         return found
-    return narrowed(found, stored_since(client, queue.name, to))
+    total = stored_since(client, queue.name, to)
+    return found if total is None else narrowed(found, total)
+
+
+def older_than(client: Client, queue: Queue, seconds: int) -> int:
+    """At most how many of the queue's messages have reached that age."""
+    cutoff = times.from_millis(max(0, times.to_millis(times.now()) - seconds * 1000)) or times.EPOCH
+    kept = stored_since(client, queue.name, cutoff)
+    if kept is None:
+        kept = sum(backlog_after(client, queue, cutoff).values(), NOTHING).least
+    return max(0, queue.totals.total - kept)
 
 
 def narrowed(parts: dict[str, Bounds], total: int) -> dict[str, Bounds]:

@@ -105,6 +105,17 @@ class Client:
     def release(self) -> Release:
         return Release.of(self.health().parse(Health))
 
+    @cached_property
+    def can_fetch(self) -> bool:
+        """Asks with an empty read, since a proxy may keep the route to itself."""
+        if not self.release.has_fetch:
+            return False
+        try:
+            self.send("POST", route("fetch"), {"entries": []}, resend=True)
+        except (NotSupportedError, NotFoundError, UsageError):
+            return False
+        return True
+
     def health(self, timeout: float | None = None) -> Reply:
         answer = self.http.request("GET", "/health", timeout=timeout)
         return self._checked(answer, "GET /health", accept=(503,))

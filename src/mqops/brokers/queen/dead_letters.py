@@ -4,17 +4,17 @@ Deletion goes by *address* (partition id and transaction id) and takes every gro
 So a row may be deleted only when all the rows at its address are meant to go.
 """
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
 
 import msgspec
 
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import Client, Reply, route
 from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import (
@@ -34,6 +34,8 @@ ROUNDING_WARNING = (
 )
 
 _FIRST_PAGE = 100
+_LARGEST_PAGE = 1000
+_MOST_FRUITLESS_PAGES = 50
 # A float this long or this large may be a number that the broker's listing has rounded.
 _DOUBTFUL_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*"|(\d[eE]\+?\d|(?=[\d.]{17})\d*\.\d)')
 
@@ -105,24 +107,33 @@ def listed(
 ) -> Iterator[tuple[DeadLetter, msgspec.Raw]]:
     """Every row, newest first, each with its text as the broker sent it."""
     seen: set[str] = set()
-    skip, limit = 0, page_size or _FIRST_PAGE
+    skip, limit, fruitless = 0, min(page_size or _FIRST_PAGE, _LARGEST_PAGE), 0
     while True:
         query = {"queue": queue, "consumerGroup": group, "limit": limit, "offset": skip}
         reply = client.get(route("dlq"), query)
         if reply.body.strip() == b"null":
             raise UnlistableError
-        page = reply.parse(_Page)
+        page, known = reply.parse(_Page), len(seen)
         for text in page.messages:
             row = reply.parse_part(text, DeadLetter)
             # A new dead letter pushes rows that we have seen onto the next page.
             if row.id not in seen:
                 seen.add(row.id)
                 yield row, text
+        fruitless = 0 if len(seen) > known else fruitless + 1
         more = page.pagination.has_more
-        if not page.messages or not (len(page.messages) >= limit if more is None else more):
+        if more is None:  # a short page may only have been cut short
+            more = not fruitless or len(page.messages) >= limit
+        if not page.messages or not more:
             return
+        if fruitless == _MOST_FRUITLESS_PAGES:
+            raise BackendError(
+                f"the broker lists only the newest {plural(len(seen), 'dead letter')}",
+                cause="they arrive too fast, or it limits how many rows can be skipped",
+            )
         skip += len(page.messages)
-        limit = page_size or min(1000, next_page_size(len(page.messages), len(reply.body)))
+        if not page_size:
+            limit = min(_LARGEST_PAGE, next_page_size(len(page.messages), len(reply.body)))
 
 
 def oldest_first(client: Client, queue: str | None) -> list[DeadLetter]:
@@ -157,51 +168,30 @@ def delete(client: Client, address: Address) -> None:
         raise missing
 
 
-def move_by_copy(client: Client, rows: Sequence[DeadLetter], queue: str) -> dict[str, str]:
-    """Push one address's message to `queue`, then delete it. Returns each copy's status by id.
-
-    The id comes from the oldest row, so the broker drops the copy of a second run. Rows of
-    several groups make one copy; a transaction id that was reused for another payload, two.
-    """
-    distinct: dict[bytes, DeadLetter] = {}
-    for row in sorted(rows, key=lambda row: (row.failed_at, row.id)):
-        distinct.setdefault(bytes(row.data), row)
-    items = [
-        delivery.PushItem(queue, row.data, f"dlq:{row.id}", row.partition)
-        for row in distinct.values()
-    ]
-    statuses = delivery.push(client, items).statuses
-    if "buffered" in statuses:
-        raise BackendError(
-            "the broker only spooled the copy, as it does in push maintenance, so the dead "
-            "letter was kept",
-            suggestion="Repeat this once maintenance is off. The broker drops the second copy.",
-        )
-    if any(status not in delivery.STORED for status in statuses):
-        raise BackendError("the broker did not store the copy, so the dead letter was kept")
-    try:
-        with suppress(NotFoundError):
-            delete(client, rows[0].address)
-    except MqopsError as error:
-        raise PartialFailureError(
-            "a copy is stored, but its dead letter may remain",
-            cause=str(error),
-            succeeded=[f"copied as {item.transaction_id}" for item in items],
-            suggestion="Run this again: the broker drops the second copy.",
-        ) from None
-    return {item.transaction_id: status for item, status in zip(items, statuses, strict=True)}
-
-
 def at_address(client: Client, address: Address) -> list[DeadLetter]:
     """The rows at one address, newest first."""
-    rows = listed(client, queue_of(client, *address))
-    return [row for row, _ in rows if row.address == address]
+    partition_id, transaction_id = address
+
+    @functools.cache
+    def other_id(queue: str, partition: str) -> str | None:
+        """Queen 2 gives a partition a number in dead letters and pops, and a UUID elsewhere."""
+        found = queues.find(client, queue) if not partition_id.isdigit() else None
+        return (
+            next((p.id for p in found.partitions if p.name == partition), None) if found else None
+        )
+
+    return [
+        row
+        for row, _ in listed(client, queue_of(client, *address))
+        if row.transaction_id == transaction_id
+        and (row.partition_id == partition_id or other_id(row.queue, row.partition) == partition_id)
+    ]
 
 
-def replay(client: Client, address: Address) -> Reply:
+def replay(client: Client, row: DeadLetter, *, by_id: bool) -> Reply:
     """The broker's own move, where the release has one. Sent once; a 500 holds a verdict too."""
-    path = route("messages", *address, "retry")
-    return client.send("POST", path, missing=no_dead_letter(address), accept=(500,))
+    path = route("dlq", row.id, "replay") if by_id else route("messages", *row.address, "retry")
+    return client.send("POST", path, missing=no_dead_letter(row.address), accept=(500,))
 
 
 def delete_all(client: Client, planned: Removal) -> int:

@@ -14,6 +14,9 @@ from mqops.brokers.queen.client import Client, Reply, route
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
+# From 2.7 the broker lists no more lagging partitions than this, and a tenth of it unless asked.
+MOST_LAGGING = 10_000
+
 
 class Membership(msgspec.Struct, rename="camel"):
     """One group on one queue."""
@@ -144,7 +147,9 @@ def subscribe(
 
 def lagging(client: Client, seconds: int) -> Reply:
     """The partitions on which a group is more than `seconds` behind."""
-    return client.get(route("consumer-groups", "lagging"), {"minLagSeconds": seconds})
+    return client.get(
+        route("consumer-groups", "lagging"), {"minLagSeconds": seconds, "limit": MOST_LAGGING}
+    )
 
 
 def delete(client: Client, group: str, queue: str | None, *, metadata: bool) -> None:

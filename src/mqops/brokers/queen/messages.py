@@ -24,7 +24,7 @@ _PAGE_BYTES = 8 << 20
 _CATCH_UP_TRIES = 12
 
 
-class _Segment(msgspec.Struct, rename="camel"):
+class Segment(msgspec.Struct, rename="camel"):
     seq: int
     frame_idx: int
 
@@ -34,7 +34,7 @@ class Stored(msgspec.Struct, rename="camel"):
     partition: str
     queue: str
     created_at: datetime
-    segment: _Segment
+    segment: Segment
     transaction_id: str | None = None
     data: msgspec.Raw = msgspec.Raw(b"null")
     # False once retention has taken the message, whose row outlives it.
@@ -97,8 +97,10 @@ def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | No
         return None
 
 
-def stored_since(client: Client, queue: str, since: datetime) -> int:
+def stored_since(client: Client, queue: str, since: datetime) -> int | None:
     """How many of a whole queue's messages date from `since` on. Sees past the window."""
+    if not client.release.counts_by_time:
+        return None
     query = {"queue": queue, "from": format_instant(since), "interval": "day"}
     histogram = client.get(route("status", "analytics"), query).parse(_Histogram)
     return sum(bucket.messages for bucket in histogram.data_points)
@@ -114,6 +116,11 @@ class Window:
 
     def newest(self) -> Stored | None:
         return self._row(0, EPOCH)
+
+    def end_when_empty(self) -> int | None:
+        """The end of a partition that was described as empty. None if nothing shows it."""
+        last = self.newest()
+        return None if last is None or last.payload_available else last.offset + 1
 
     def end_when(self, newest_message: datetime, most: int) -> int | None:
         """The offset after the batch that was once the newest. None if nothing is listed."""
@@ -182,9 +189,13 @@ class Window:
                 wanted = [row for row in reversed(rows) if start <= row.offset < stop]
                 return wanted, top, next_page_size(len(rows), size)
             margin = 2 * max(moved, margin, 1)
-        raise BackendError(
-            f"partition {self.partition!r} of queue {self.queue!r} grows faster than the broker "
-            "can list it"
+        raise self._out_of_reach()
+
+    def _out_of_reach(self) -> BackendError:
+        return BackendError(
+            f"the broker cannot list that far into partition {self.partition!r} of queue "
+            f"{self.queue!r}",
+            cause="it grows too fast, or the broker limits how many rows can be skipped",
         )
 
     def _row(self, skip: int, since: datetime) -> Stored | None:
@@ -192,6 +203,20 @@ class Window:
         return rows[0] if rows else None
 
     def _page(self, skip: int, limit: int, since: datetime) -> tuple[list[Stored], int]:
+        """Fewer than `limit` rows only at the end: the broker may cut a page short unasked."""
         where = {"queue": self.queue, "partition": self.partition, "from": format_instant(since)}
-        reply = listing(self.client, {**where, "limit": limit, "offset": skip})
-        return reply.parse(_Page).messages, len(reply.body)
+        rows: list[Stored] = []
+        size = fruitless = 0
+        while len(rows) < limit and not (rows and rows[-1].offset == 0):
+            reply = listing(self.client, {**where, "limit": limit - len(rows), "offset": skip})
+            if not (page := reply.parse(_Page).messages):
+                break
+            older = [row for row in page if not rows or row.offset < rows[-1].offset]
+            fruitless = 0 if older else fruitless + 1
+            if fruitless == _CATCH_UP_TRIES:
+                raise self._out_of_reach()
+            rows += older
+            size += len(reply.body)
+            # Arrivals have shifted the rows by as much as this page overlaps the last one.
+            skip += page[0].offset - rows[-1].offset + 1
+        return rows, size

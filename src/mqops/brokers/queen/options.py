@@ -32,6 +32,9 @@ DEFAULTS: Mapping[str, int | bool] = {
     "minPopWaitTime": 0,
 }
 
+# Of options that only later releases have, and that we keep but do not set.
+OTHER_DEFAULTS = {"retentionSinkHoldMaxSeconds": 604800}
+
 RETENTION = ("retentionSeconds", "completedRetentionSeconds")
 
 
@@ -58,10 +61,20 @@ def spelled(value: object) -> str:
 
 def shorter_expiry(before: Options, after: Options) -> int | None:
     """The age in seconds at which `after` deletes a message that `before` would have kept."""
-    old, new = _expiries(before), _expiries(after)
+    old, new = expiries(before), expiries(after)
     return min((age for name, age in new.items() if age < old.get(name, age + 1)), default=None)
 
 
-def _expiries(options: Options) -> dict[str, int]:
+def starts_dropping(before: Options, after: Options) -> bool:
+    """Whether a message that runs out of retries will now be dropped, not dead-lettered."""
+
+    def drops(options: Options) -> bool:
+        return options.get("deadLetterQueue") is options.get("dlqAfterMaxRetries") is False
+
+    return drops(after) and not drops(before)
+
+
+def expiries(options: Options) -> dict[str, int]:
+    """The age in seconds at which each option that is in force removes a message."""
     names = ["maxWaitTimeSeconds", *(RETENTION if options.get("retentionEnabled") else ())]
     return {name: age for name in names if (age := options.get(name))}

@@ -1,12 +1,13 @@
 """Queues: their live counts, their settings, and creating and deleting them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
 import msgspec
 
 from mqops.brokers.queen.client import Client, Reply, route
-from mqops.brokers.queen.options import DEFAULTS, Options
+from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, Options
 from mqops.support.errors import BackendError, NotFoundError
 
 
@@ -38,6 +39,7 @@ class Queue(msgspec.Struct, rename="camel"):
     namespace: str | None = None
     task: str | None = None
     options: dict[str, object] | None = None
+    partitions_truncated: bool = False
 
     def partition(self, name: str) -> Partition:
         for partition in self.partitions:
@@ -89,11 +91,12 @@ class _Outcome(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Settings:
-    """`options` holds only those that this broker can show."""
+    """`options` holds only those that this broker can show; `others`, those that we do not set."""
 
     namespace: str
     task: str
     options: Options
+    others: dict[str, object]
 
     @property
     def hidden(self) -> list[str]:
@@ -145,13 +148,16 @@ def settings(client: Client, queue: Queue) -> Settings:
     options: Options = {
         name: value for name in DEFAULTS if isinstance(value := shown.get(name), int)
     }
-    return Settings(queue.namespace or "", queue.task or "", options)
+    others = {k: v for k, v in shown.items() if k not in DEFAULTS and k != "maxQueueSize"}
+    # A queue that a push created shows 0 for the default, which the broker would not take back.
+    others = {k: v for k, v in others.items() if v or k not in OTHER_DEFAULTS}
+    return Settings(queue.namespace or "", queue.task or "", options, others)
 
 
 def configure(
     client: Client,
     name: str,
-    options: Options,
+    options: Mapping[str, object],
     *,
     namespace: str | None,
     task: str | None,

@@ -52,5 +52,14 @@ class Release:
         return self.number < (1, 0)
 
     @property
+    def has_fetch(self) -> bool:
+        return self.number >= (2, 0)
+
+    @property
+    def counts_by_time(self) -> bool:
+        """Its analytics heed the queue and the time. Queen 2 answers with everything's total."""
+        return self.number < (2, 0)
+
+    @property
     def has_maintenance(self) -> bool:
         return self.number < (2, 0)

@@ -33,7 +33,7 @@ def _addresses(connection: Connection) -> list[Address]:
 def _build(connection: Connection) -> Backend:
     from mqops.brokers.queen.backend import QueenBackend
 
-    return QueenBackend(connection)
+    return QueenBackend.of(connection)
 
 
 SPEC = BackendSpec("queen", _SETTINGS, _addresses, _build, {"queenServer": "http://localhost:6632"})

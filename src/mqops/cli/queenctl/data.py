@@ -45,7 +45,13 @@ def _source_flags(command: Command) -> Command:
             help=f"The time at which a new group starts: {flags.TIME_HELP}",
         ),
         click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
-        click.option("--auto-ack", is_flag=True, help="Acknowledge what was written out."),
+        click.option(
+            "--auto-ack",
+            "--commit-on-delivery",
+            "auto_ack",
+            is_flag=True,
+            help="Acknowledge what was written out.",
+        ),
     )(command)
 
 
@@ -217,7 +223,10 @@ def tail(
         wait=timeout or consuming.DEFAULT_WAIT,
         workers=concurrency or 1,
     )
-    consuming.Tail(_reader(session, subscription, auto_ack), request).run()
+    reading = consuming.Tail(_reader(session, subscription, auto_ack), request)
+    reading.run()
+    if not session.flags["quiet"] and (left := reading.left_by_bound()):
+        session.warn(f"{plural(left, 'more message')} to read: raise --limit, or add --follow")
 
 
 @click.command()
@@ -250,7 +259,9 @@ def ack(
         raise UsageError("ack takes either a transaction id or --batch FILE")
     if transaction_id and not partition_id:
         raise UsageError("--partition-id is required with a transaction id")
-    acks = acking.Acknowledger(session.client, cg, lease_id, failed, error or None)
+    acks = acking.Acknowledger(
+        session.client, session.allow_leaseless_ack, cg, lease_id, failed, error or None
+    )
     if transaction_id and partition_id:
         acks.send([acking.Receipt(transaction_id, partition_id)])
         if acks.refused:
@@ -290,6 +301,8 @@ def tx(session: Session, path: str, dry_run: bool) -> None:
         facts = {"would": f"commit {text}", "operations": operations, "requiredLeases": leases}
         session.rehearsed(text, facts)
         return
+    if bundle.has_leaseless_ack:
+        session.allow_leaseless_ack()
     transactions.commit(session.client, bundle)
     session.say("transaction committed")
 

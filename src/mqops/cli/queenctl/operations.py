@@ -34,10 +34,13 @@ def apply(session: Session, path: str, dry_run: bool) -> int:
     Example:
       queenctl apply -f queues.yaml --dry-run
     """
-    manifest = manifests.parse_manifest(*session.read_input(path))
+    text, source = session.read_input(path)
+    manifest = manifests.parse_manifest(text, source)
     for reason in manifest.skipped:
         (session.warn if session.wants_data else session.say)(reason)
     if not manifest.entries:
+        if not manifest.skipped:
+            session.warn(f"{source} is empty: it holds no document to apply")
         return NOTHING_TO_DO
     steps = manifests.plan(session.client, manifest)
     changes = [change for _, change in steps]

@@ -80,6 +80,9 @@ class Session(ExitStack):
         if not (self.flags["yes"] or self.console.interactive or self.governor.guarded):
             raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")
 
+    def allow_leaseless_ack(self) -> None:
+        self.governor.allow_leaseless_ack()
+
     def make(self, change: Change[T]) -> T:
         self.authorize([change])
         return self.governor.perform(change)

@@ -1,7 +1,7 @@
 """`ack`: one message, or the lines that `pop` and `tail` wrote."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import msgspec
@@ -33,6 +33,8 @@ class Acknowledger:
     """`group` overrides a receipt's own; `lease_id` stands in where a receipt has none."""
 
     client: Client
+    # Raises if an ack may not go without a lease.
+    allow_leaseless: Callable[[], None]
     group: str | None = None
     lease_id: str | None = None
     failed: bool = False
@@ -47,6 +49,8 @@ class Acknowledger:
         by_group = defaultdict(list)
         for one in receipts:
             lease_id = one.lease_id or self.lease_id
+            if not lease_id:
+                self.allow_leaseless()
             ack = Ack(one.transaction_id, one.partition_id, status, lease_id, self.error)
             by_group[self.group or one.consumer_group].append(ack)
         for group, acks in by_group.items():

@@ -1,17 +1,19 @@
 """Reads of single messages and their traces. None of them leases anything."""
 
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from mqops.brokers.queen import dead_letters, groups, messages
 from mqops.brokers.queen.client import Client, route
-from mqops.operations.queen.reports import Report, Row, lookup
-from mqops.support.errors import UsageError
+from mqops.operations.queen.reports import Report, Row, lookup, note_more, note_rest
+from mqops.support.errors import BackendError, MqopsError, UsageError
 
 STATUSES = ("pending", "processing", "completed", "failed", "dead_letter")
 
 _PAGE = 1000
+_MOST_FRUITLESS_PAGES = 12
 
 
 @dataclass(frozen=True)
@@ -36,17 +38,18 @@ def list_messages(client: Client, wanted: MessageFilter) -> Report:
     if wanted.group is None:
         first = _page(client, wanted, wanted.status, wanted.offset, wanted.limit)
         rows = _rows(client, wanted, wanted.status, wanted.offset, first)
-        return first.keeping("messages", list(islice(rows, wanted.limit or None)))
+        return _cut(first, rows, 0, wanted.limit)
     cursors = groups.cursors(client, wanted.group)
     if not any(wanted.queue in (None, queue) for queue in cursors):
         warning = str(groups.no_group(wanted.group, wanted.queue))
         return Report({"messages": [], "total": 0}, [], warnings=(warning,))
-    dead = {row.address for row, _ in dead_letters.listed(client, wanted.queue, wanted.group)}
+    letters = dead_letters.listed(client, wanted.queue, wanted.group)
+    # By name, since Queen 2 gives a partition another id in each of the two lists.
+    dead = {(row.queue, row.partition, row.transaction_id) for row, _ in letters}
     first = _page(client, wanted, None, 0, 0)
     seen = _as_seen_by(cursors, dead, _rows(client, wanted, None, 0, first))
     rows = (row for row in seen if wanted.status in (None, row["status"]))
-    stop = wanted.offset + wanted.limit if wanted.limit else None
-    return first.keeping("messages", list(islice(rows, wanted.offset, stop)))
+    return _cut(first, rows, wanted.offset, wanted.limit)
 
 
 def describe_message(client: Client, partition_id: str, transaction_id: str) -> Report:
@@ -54,17 +57,41 @@ def describe_message(client: Client, partition_id: str, transaction_id: str) -> 
 
 
 def message_traces(client: Client, partition_id: str, transaction_id: str) -> Report:
-    return Report.listing(client.get(route("traces", partition_id, transaction_id)), "traces")
+    path = route("traces", partition_id, transaction_id)
+    return _traces(client, path, "traces", sys.maxsize, 0)
 
 
 def trace_names(client: Client, limit: int, offset: int) -> Report:
-    reply = client.get(route("traces", "names"), {"limit": limit or None, "offset": offset})
-    return Report.listing(reply, "trace_names")
+    return _traces(client, route("traces", "names"), "trace_names", limit, offset)
 
 
 def traces_by_name(client: Client, name: str, limit: int, offset: int) -> Report:
-    query = {"limit": limit or None, "offset": offset}
-    return Report.listing(client.get(route("traces", "by-name", name), query), "traces")
+    return _traces(client, route("traces", "by-name", name), "traces", limit, offset)
+
+
+def _traces(client: Client, path: str, key: str, limit: int, offset: int) -> Report:
+    """Pages by the broker's own total. A `limit` of 0 is one page of the broker's size."""
+
+    def page(have: int) -> Report:
+        query = {"limit": min(limit - have, _PAGE) or None, "offset": offset + have}
+        return Report.listing(client.get(path, query), key)
+
+    first = page(0)
+    rows, total = list(first.rows or []), lookup(first.body, "total")
+    if not isinstance(total, int) or not isinstance(first.body, dict):
+        return first
+    while len(rows) < min(limit, total - offset) and (more := page(len(rows)).rows):
+        rows += more
+    whole = first if rows == first.rows else Report({**first.body, key: rows}, rows)
+    return replace(whole, warnings=note_more(total - offset - len(rows)))
+
+
+def _cut(first: Report, rows: Iterator[Row], offset: int, limit: int) -> Report:
+    shown = first.keeping("messages", list(islice(rows, offset, offset + limit if limit else None)))
+    try:
+        return replace(shown, warnings=note_rest(rows))
+    except MqopsError as error:  # what was asked for is there
+        return replace(shown, warnings=(f"more rows may be left out: {error}",))
 
 
 def _page(
@@ -79,13 +106,22 @@ def _rows(
     client: Client, wanted: MessageFilter, status: str | None, skip: int, page: Report
 ) -> Iterator[Row]:
     """Goes on from `page` until one is empty: some releases cut a page short without saying so."""
-    seen = set()
+    seen: set[object] = set()
+    fruitless = 0
     while page.rows:
+        known = len(seen)
         for row in page.rows:
             key = row.get("partitionId"), row.get("id"), _offset(row)
-            if key not in seen and row.get("payloadAvailable", True):
+            if key not in seen:
                 seen.add(key)
-                yield row
+                if row.get("payloadAvailable", True):
+                    yield row
+        fruitless = 0 if len(seen) > known else fruitless + 1
+        if fruitless == _MOST_FRUITLESS_PAGES:
+            raise BackendError(
+                f"the broker lists no further than {len(seen):,} messages",
+                suggestion="Narrow the list, or read it all with: mqgov message export",
+            )
         skip += len(page.rows)
         page = _page(client, wanted, status, skip, 0)
 
@@ -97,7 +133,7 @@ def _offset(row: Row) -> int | None:
 
 def _as_seen_by(
     cursors: dict[str, dict[str, groups.Cursor]],
-    dead: set[dead_letters.Address],
+    dead: set[tuple[str, str, str]],
     rows: Iterator[Row],
 ) -> Iterator[Row]:
     newest: dict[object, int] = {}
@@ -105,7 +141,7 @@ def _as_seen_by(
         if (held := cursors.get(str(row.get("queue")))) is None:
             continue
         cursor, offset = held.get(str(row.get("partition"))), _offset(row)
-        if (row.get("partitionId"), row.get("transactionId")) in dead:
+        if (row.get("queue"), row.get("partition"), row.get("transactionId")) in dead:
             status: object = "dead_letter"
         elif cursor is None:
             status = "pending"

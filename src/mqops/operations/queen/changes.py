@@ -28,6 +28,10 @@ class Change(Generic[T_co]):
     consent: str | None = None
     # Whether the circumstance that its row of the risk table names applies.
     aggravated: bool = False
+    # Whether it skips or destroys unread messages, and so owes the signature of an R3 write.
+    loses_unread: bool = False
+    # What else must not change while a person is asked, such as the id of its queue.
+    identity: tuple[str, ...] = ()
     # Works it out anew, where what it takes depends on when it runs.
     again: "Callable[[], Change[object]] | None" = None
 

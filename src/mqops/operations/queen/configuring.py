@@ -10,14 +10,17 @@ from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.options import (
     DEFAULTS,
+    OTHER_DEFAULTS,
     RETENTION,
     Options,
     shorter_expiry,
     spelled,
+    starts_dropping,
     with_defaults,
 )
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Report, Row
+from mqops.operations.queen.rules import Rules
 from mqops.support.errors import BackendError, ConflictError
 from mqops.support.text import plural
 from mqops.support.times import format_duration
@@ -57,6 +60,10 @@ def plan_create(client: Client, wanted: QueueSettings) -> Change[Report]:
 
 def plan_merge(client: Client, wanted: QueueSettings) -> Change[Report]:
     """Change what is named, and keep the rest."""
+    return replace(_merge(client, wanted), again=lambda: _merge(client, wanted))
+
+
+def _merge(client: Client, wanted: QueueSettings) -> Change[Report]:
     queue = queues.find(client, wanted.name)
     if queue is None:
         return plan_create(client, wanted)
@@ -84,16 +91,18 @@ def plan_merge(client: Client, wanted: QueueSettings) -> Change[Report]:
 
 
 def plan_replace(client: Client, wanted: QueueSettings) -> Change[Report]:
-    """Make `wanted` the whole configuration."""
+    """Make `wanted` the whole configuration, but for options that a manifest cannot name."""
     queue = queues.find(client, wanted.name)
     now = queues.settings(client, queue) if queue else None
-    return _change(client, wanted, queue, now, replace=True)
+    change = _change(client, wanted, queue, now, replace=True)
+    return replace(change, again=lambda: plan_replace(client, wanted))
 
 
 def plan_delete(client: Client, name: str) -> Change[None]:
-    totals = queues.describe(client, name).totals
+    queue = queues.describe(client, name)
+    totals = queue.totals
     readers = [row.name for row in groups.memberships(client) if row.queue_name == name]
-    return Change(
+    change = Change(
         "topic delete",
         f'delete "{name}"',
         lambda: queues.delete(client, name),
@@ -102,8 +111,10 @@ def plan_delete(client: Client, name: str) -> Change[None]:
         consent=f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
         f"{plural(totals.dead_letter or 0, 'dead letter')} and the cursors of "
         f"{plural(len(readers), 'group')}",
+        identity=(queue.id,),
         again=lambda: plan_delete(client, name),
     )
+    return Rules(client).doubted(change)
 
 
 def _change(
@@ -120,18 +131,21 @@ def _change(
     full = QueueSettings(name, wanted.namespace or "", wanted.task or "", after)
     changed = _differences(full if replace and now else wanted, now)
     expiry = shorter_expiry(now.options, after) if now else None
+    drops = now is not None and starts_dropping(now.options, after)
+    kept = now.others if now and (replace or not client.release.merges_options) else {}
+    sent = {**kept, **wanted.options}
 
     def apply() -> Report:
         reply = queues.configure(
             client,
             name,
-            wanted.options,
+            sent,
             namespace=wanted.namespace,
             task=wanted.task,
             replace=replace,
         )
         echo = reply.parse(dict[str, object]).get("options")
-        if isinstance(echo, dict) and (ignored := _ignored(wanted.options, echo)):
+        if isinstance(echo, dict) and (ignored := _ignored(sent, echo)):
             raise BackendError(f"the broker configured {name!r}, but with {_assignments(ignored)}")
         return Report.of(reply)
 
@@ -144,6 +158,10 @@ def _change(
             f"of its {plural(queue.totals.total, 'message')}, those older than "
             f"{format_duration(expiry)} may be deleted"
         )
+    if drops:
+        details.append("a message that runs out of retries will be dropped")
+    if notable := {k: v for k, v in kept.items() if v and v != OTHER_DEFAULTS.get(k)}:
+        details.append(f"kept as it is: {_assignments(notable)}")
     return Change(
         "topic config set" if queue else "topic create",
         f'{"configure" if queue else "create"} "{name}"',
@@ -153,7 +171,9 @@ def _change(
         details=tuple(details),
         warnings=_surprises(after),
         consent=consent,
-        aggravated=expiry is not None,
+        aggravated=expiry is not None or drops,
+        # All that a replacement writes back as it was read.
+        identity=(queue.id, repr(now)) if queue else (),
     )
 
 
@@ -174,7 +194,7 @@ def _differences(
     }
 
 
-def _ignored(sent: Options, echo: Row) -> Row:
+def _ignored(sent: Row, echo: Row) -> Row:
     return {
         k: echo[k] for k, value in sent.items() if value is not None and echo.get(k, value) != value
     }

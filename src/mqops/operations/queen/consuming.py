@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mqops.brokers.queen import delivery, messages
+from mqops.brokers.queen import delivery, messages, queues
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.delivery import Ack, Delivery, Subscription
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
@@ -145,6 +145,7 @@ class Tail:
         # Without a limit or --follow, this is one look at what is there.
         self._glance = not request.follow and request.limit is None
         self._unclaimed = (request.batch or _GLANCE) if self._glance else request.limit
+        self._bound = self._unclaimed
         self._state = threading.Condition()
         self._claims = self._delivering = self._delivered = 0
         self._running = request.workers
@@ -169,6 +170,20 @@ class Tail:
         if self._failure:
             raise self._failure
         return self._delivered
+
+    def left_by_bound(self) -> int:
+        """How many messages the group has yet to be given, if it was the limit that ended this."""
+        source = self._reader.source
+        if self._delivered != self._bound or source.queue is None:
+            return 0
+        with suppress(MqopsError):  # what was asked for is done
+            depth = queues.depth(self._reader.client, source.queue, source.group).parse(
+                queues.Depth
+            )
+            chosen = [one.pending for one in depth.partitions if one.partition == source.partition]
+            pending = sum(chosen) if source.partition else depth.pending
+            return max(0, pending - (0 if self._reader.auto_ack else self._delivered))
+        return 0
 
     def _work(self) -> None:
         try:

@@ -6,16 +6,20 @@ everything before it deletes anything, and deletes just what it listed.
 
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import islice
 
 import msgspec
 
+from mqops.brokers.model import Message
 from mqops.brokers.queen import dead_letters, maintenance, messages
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.dead_letters import Address, DeadLetter
+from mqops.brokers.queen.replaying import Replay
 from mqops.operations.queen import values
 from mqops.operations.queen.changes import Change
-from mqops.operations.queen.reports import Report, Row, lookup
+from mqops.operations.queen.reports import Report, Row, lookup, note_rest
+from mqops.operations.queen.rules import Rules
 from mqops.support.errors import (
     BackendError,
     MqopsError,
@@ -29,7 +33,6 @@ from mqops.support.times import format_instant
 DEFAULT_LIST = 100
 DRAIN_PAGE = 200
 
-_MORE_ROWS = "more rows match; see them with --limit or --offset"
 _LOOK_FIRST = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
 
 
@@ -68,12 +71,11 @@ def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
     limit = wanted.limit or DEFAULT_LIST
     listed = dead_letters.listed(client, wanted.queue, wanted.group)
     matches = (text for row, text in listed if wanted.takes(row))
-    texts = list(islice(matches, wanted.offset, wanted.offset + limit + 1))
-    rows: list[Row] = [msgspec.json.decode(text) for text in texts[:limit]]
+    texts = islice(matches, wanted.offset, wanted.offset + limit)
+    rows: list[Row] = [msgspec.json.decode(text) for text in texts]
     paging = {"limit": limit, "offset": wanted.offset}
     body = {"messages": rows, "pagination": paging, "total": len(rows)}
-    cut_short = len(texts) > limit and not wanted.limit
-    return Report(body, rows, warnings=(_MORE_ROWS,) if cut_short else ())
+    return Report(body, rows, warnings=note_rest(matches))
 
 
 def plan_drain(client: Client, wanted: DlqFilter) -> Drain:
@@ -93,8 +95,9 @@ def plan_drain(client: Client, wanted: DlqFilter) -> Drain:
         impact={"count": len(doomed), "kept": len(removal.shared), "rows": rows},
         warnings=(dead_letters.shared_warning(removal),) if removal.shared else (),
         consent=f"this deletes {plural(len(doomed), 'dead letter')} for good",
+        again=lambda: plan_drain(client, wanted).change,
     )
-    return Drain(change, rows, len(removal.shared))
+    return Drain(Rules(client).doubted(change), rows, len(removal.shared))
 
 
 def plan_delete_message(client: Client, address: Address) -> Change[None]:
@@ -116,6 +119,7 @@ def plan_delete_message(client: Client, address: Address) -> Change[None]:
         queues=(queue,),
         impact={"count": None if unlisted else len(rows), "rows": [_identity(row) for row in rows]},
         consent=f"this deletes message {address[1]!r} of queue {queue!r}{_for_groups(rows)}",
+        again=lambda: plan_delete_message(client, address),
     )
 
 
@@ -129,24 +133,28 @@ def plan_retry(client: Client, address: Address) -> Change[Report]:
     moved = rows[:1] if by_broker else rows
     queue, partition = rows[0].queue, rows[0].partition
     rounded = any(row.may_be_rounded for row in moved) and not by_broker
+    rules = Rules(client)
+    rules.check_move(queue, [Message(body=bytes(row.data), partition=partition) for row in moved])
     return Change(
         "queenctl dlq retry",
         f"replay {address[1]} to the tail of queue={queue} partition={partition}",
-        lambda: _move_by_broker(client, address) if by_broker else _move_by_copy(client, rows),
+        lambda: _move_by_broker(client, rows) if by_broker else _move_by_copy(client, rules, rows),
         queues=(queue,),
         impact={"count": len(moved), "rows": [_identity(row) for row in moved]},
         details=(f"remove its dead letter{_for_groups(moved)}", "every group will get the copy"),
         warnings=(dead_letters.ROUNDING_WARNING,) if rounded else (),
         consent=f"this appends a message to queue {queue!r} and removes its dead letter",
+        again=lambda: plan_retry(client, address),
     )
 
 
-def _move_by_copy(client: Client, rows: list[DeadLetter]) -> Report:
+def _move_by_copy(client: Client, rules: Rules, rows: list[DeadLetter]) -> Report:
     """In the shape of the later brokers' answer."""
     maintenance.refuse_while_spooling(client)
     newest = rows[0]
-    copies = dead_letters.move_by_copy(client, rows, newest.queue)
-    copy, status = next(iter(copies.items()))
+    replay = Replay(client, newest.queue, [rows])
+    list(replay.run(partial(rules.copy_safely, newest.queue)))
+    copy, status = next(iter(replay.statuses.items()))
     answer = {
         "success": True,
         "result": "moved" if status == "queued" else "duplicate",
@@ -162,9 +170,10 @@ def _move_by_copy(client: Client, rows: list[DeadLetter]) -> Report:
     return Report(answer, warnings=(again,) if status == "duplicate" else ())
 
 
-def _move_by_broker(client: Client, address: Address) -> Report:
+def _move_by_broker(client: Client, rows: list[DeadLetter]) -> Report:
     try:
-        reply = dead_letters.replay(client, address)
+        # Releases differ in which of several rows they take at an address.
+        reply = dead_letters.replay(client, rows[0], by_id=len(rows) > 1)
     except NetworkError as error:
         raise _unknown_outcome(error) from None
     answer = reply.parse(dict[str, object])

@@ -1,7 +1,7 @@
 """The one path of queenctl's management writes: mqgov's risk table, approvals and audit log.
 
-On a guarded server a write needs its tier's approvals, and its intent on disk. On any other it
-needs only the consent that the command itself asks for, and is audited as far as that is possible.
+Every write needs its intent on disk. On a guarded server it also needs its tier's approvals, and on
+any other only the consent that the command itself asks for.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,8 +10,8 @@ from typing import Self, TypeVar
 from mqops.contexts import clusters
 from mqops.contexts import queenctl as config_file
 from mqops.contexts.model import DIRECT, Context
-from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError
-from mqops.governance.risk import Circumstances, has_wildcard, looks_internal
+from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError, demands_signature
+from mqops.governance.risk import R3, Circumstances, has_wildcard, looks_internal
 from mqops.operations import consent
 from mqops.operations.aftermath import applying, record_outcomes
 from mqops.operations.names import matches
@@ -73,7 +73,12 @@ class Governor:
         side = self._side(change)
         trail = self._trail(change)
         trail.fields["dryRun"] = True
-        self._record(trail.end)
+        try:
+            trail.end()
+        except MqopsError as error:
+            if self.guarded:
+                raise
+            self._session.notify(f"this is not audited, and the real run would be refused: {error}")
         required = consent.required([side]) or (["--yes"] if change.consent else [])
         return {"tier": side.risk.tier.name, "guarded": self.guarded, "required": required}
 
@@ -107,12 +112,23 @@ class Governor:
         if not any(change is approved for approved in self._approved):
             raise RuntimeError(f"{change.action} was not authorized")
         trail = self._trail(change)
-        self._record(trail.begin)
+        trail.begin()
         next_step = "Look at the broker's state before you repeat it."
         with trail.recording_failure(), applying(change.summary, next_step):
             result = change.apply()
-        record_outcomes(change.summary, [lambda: self._record(trail.end)])
+        record_outcomes(change.summary, [trail.end])
         return result
+
+    def allow_leaseless_ack(self) -> None:
+        """Such an ack moves the cursor past all earlier messages, delivered or not."""
+        if demands_signature(self._guards, R3):
+            raise AuthorizationError(
+                "an ack without its lease can skip unread messages, which on this server needs a "
+                "signed plan",
+                suggestion="Give the leaseId that the message was popped with, or move the group "
+                "with 'mqgov group reset-offset'.",
+                details={"required": [SIGNED_PLAN]},
+            )
 
     def _ask(self, changes: Sequence[Change[object]]) -> None:
         if self._confirm is None:
@@ -131,10 +147,11 @@ class Governor:
     def _check_unmoved(self, change: Change[object]) -> None:
         """A person may take minutes to answer, and what they approved is what they saw."""
         with self._trail(change).recording_failure():
-            if change.again and (now := change.again().facts) != change.facts:
+            if change.again and _stakes(now := change.again()) != _stakes(change):
+                news = [fact for fact in now.facts if fact not in change.facts]
                 raise ConflictError(
                     "things have moved since you were asked, so nothing was done",
-                    cause="; ".join(fact for fact in now if fact not in change.facts),
+                    cause="; ".join(news) or "it would now take something else",
                     suggestion="Run it again. If traffic cannot pause, --yes takes what is there.",
                 )
 
@@ -149,6 +166,7 @@ class Governor:
             internal_topic=any(map(looks_internal, change.queues)),
             protected_context=any(policy.protected for policy in policies),
             aggravated=change.aggravated,
+            loses_unread=change.loses_unread,
         )
         return Side(change.action, self._guards, facts, self._context, enforced=self.guarded)
 
@@ -165,10 +183,6 @@ class Governor:
         }
         return trail
 
-    def _record(self, write: Callable[[], None]) -> None:
-        try:
-            write()
-        except MqopsError as error:
-            if self.guarded:
-                raise
-            self._session.notify(f"this is not audited: {error}")
+
+def _stakes(change: Change[object]) -> object:
+    return change.summary, change.facts, change.queues, change.impact, change.identity

@@ -9,13 +9,15 @@ from dataclasses import replace
 
 from mqops.brokers.queen import groups, messages, queues
 from mqops.brokers.queen.client import Client, for_each, route
-from mqops.operations.queen.reports import Report, Row, lookup, matching, page
+from mqops.operations.queen.reports import Report, Row, lookup, matching, note_more, page
 from mqops.support import times
 from mqops.support.errors import NotFoundError
 
 MAX_LIVE_QUEUES = 200
 
 _STATS_PAGE = 1000
+# From 2.7 a depth lists no more.
+_DEPTH_PARTITIONS = 1000
 _PARTITION_SAMPLE = 50
 
 
@@ -23,7 +25,8 @@ def list_queues(
     client: Client, namespace: str | None, task: str | None, limit: int, offset: int
 ) -> Report:
     report = Report.listing(queues.listing(client), "queues")
-    rows = page(matching(report.rows, namespace=namespace, task=task), limit, offset)
+    matches = matching(report.rows, namespace=namespace, task=task)
+    rows = page(matches, limit, offset)
 
     def with_options(row: Row) -> Row:
         try:
@@ -35,7 +38,8 @@ def list_queues(
     def summary() -> list[Row]:
         return for_each(with_options, rows[:MAX_LIVE_QUEUES]) + rows[MAX_LIVE_QUEUES:]
 
-    return replace(report.keeping("queues", rows), summary=summary)
+    rest = note_more(len(matches) - offset - len(rows))
+    return replace(report.keeping("queues", rows), summary=summary, warnings=rest)
 
 
 def describe_queue(client: Client, name: str) -> Report:
@@ -57,10 +61,14 @@ def queue_depth(client: Client, name: str, group: str | None) -> Report:
     }
     if depth.conflation:
         summary |= {"conflation": True, "effective": depth.effective_pending}
-    # The broker answers for any name, so a misspelt one would pass for a group far behind.
     warnings: tuple[str, ...] = ()
+    if len(depth.partitions) >= _DEPTH_PARTITIONS:
+        summary["partitions"] = count = len(queues.describe(client, name).partitions)
+        if unlisted := max(0, count - len(depth.partitions)):
+            warnings += (f"the totals are whole, but {unlisted:,} partitions are not listed",)
+    # The broker answers for any name, so a misspelt one would pass for a group far behind.
     if group and groups.membership(client, group, name) is None:
-        warnings = (f"{groups.no_group(group, name)}, so every message counts as pending",)
+        warnings += (f"{groups.no_group(group, name)}, so every message counts as pending",)
     return replace(Report.of(reply), summary=lambda: summary, warnings=warnings)
 
 
@@ -143,7 +151,7 @@ def _stats(client: Client, namespace: str | None, task: str | None) -> Report:
             row.get("name"): row for row in pages[-1].rows or [] if row.get("name") not in rows
         }
         rows |= fresh
-        if not fresh or len(pages[-1].rows or []) < _STATS_PAGE:
+        if not fresh:
             kept = matching(list(rows.values()), namespace=namespace, task=task)
             return pages[0].keeping("queues", kept)
 

@@ -70,7 +70,9 @@ def lagging(client: Client, seconds: int) -> Report:
         ]
 
     whole = report.keeping(None, [*(report.rows or []), *msgspec.to_builtins(untouched)])
-    return replace(whole, raw=report.raw, summary=summary)
+    cut = f"the broker lists only {groups.MOST_LAGGING:,} partitions; 'cg list' has whole totals"
+    warnings = (cut,) if len(report.rows or []) == groups.MOST_LAGGING else ()
+    return replace(whole, raw=report.raw, summary=summary, warnings=warnings)
 
 
 def describe_group(client: Client, group: str) -> Report:

@@ -1,14 +1,18 @@
 """What a read returns: the broker's answer, and the rows in it if it is a list."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Self, TypeAlias, TypeVar
 
 from mqops.brokers.queen.client import Reply
 from mqops.support.errors import BackendError
+from mqops.support.text import plural
 
 T = TypeVar("T")
 Row: TypeAlias = dict[str, object]
+
+_MOST_COUNTED = 5000
 
 
 @dataclass(frozen=True)
@@ -59,3 +63,14 @@ def page(rows: list[T], limit: int, offset: int) -> list[T]:
 def matching(rows: list[Row] | None, **wanted: str | None) -> list[Row]:
     asked = {key: value for key, value in wanted.items() if value is not None}
     return [row for row in rows or [] if all(row.get(key) == asked[key] for key in asked)]
+
+
+def note_rest(rest: Iterable[object]) -> tuple[str, ...]:
+    """The warning for rows that a limit has left out. It counts them only so far."""
+    count = sum(1 for _ in islice(rest, _MOST_COUNTED + 1))
+    return note_more(min(count, _MOST_COUNTED), at_least=count > _MOST_COUNTED)
+
+
+def note_more(count: int, *, at_least: bool = False) -> tuple[str, ...]:
+    amount = f"{'over ' if at_least else ''}{plural(count, 'more row')}"
+    return (f"{amount} left out; see them with --limit or --offset",) if count > 0 else ()

@@ -9,6 +9,7 @@ from mqops.brokers.queen.messages import stored_since
 from mqops.brokers.steps import reading_back
 from mqops.operations.queen.changes import Change
 from mqops.operations.queen.reports import Row
+from mqops.operations.queen.rules import Rules
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 from mqops.support.times import format_instant
@@ -33,10 +34,8 @@ def plan_seek(
     replayed = sum((again for again, _ in moves.values()), NOTHING)
     skipped = sum((never for _, never in moves.values()), NOTHING)
     if partition is None and to is not None and not (replayed.exact and skipped.exact):
-        was = sum(before.values(), NOTHING)
-        replayed, skipped = _by_the_total(
-            replayed, skipped, was, stored_since(client, queue_name, to)
-        )
+        was, will_be = sum(before.values(), NOTHING), stored_since(client, queue_name, to)
+        replayed, skipped = _by_the_total(replayed, skipped, was, will_be)
     details = [f"in all: {_move(replayed, skipped)}"]
     details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
     if len(names) > _LISTED_PARTITIONS:
@@ -54,7 +53,7 @@ def plan_seek(
                 raise BackendError("a partition has none")
         return warning
 
-    return Change(
+    change = Change(
         "group reset-offset",
         _summary(group, queue_name, to, partition),
         apply,
@@ -67,8 +66,10 @@ def plan_seek(
         },
         details=tuple(details),
         warnings=tuple(warnings),
+        identity=(queue.id,),
         again=lambda: plan_seek(client, group, queue_name, to, partition),
     )
+    return Rules(client).doubted(change)
 
 
 def plan_first_position(
@@ -82,6 +83,10 @@ def plan_first_position(
         groups.subscribe(client, group, queue, to)
         return None
 
+    def again() -> Change[str | None]:
+        plan = plan_seek if queues.find(client, queue) else plan_first_position
+        return plan(client, group, queue, to)
+
     return Change(
         "group reset-offset",
         _summary(group, queue, to, None),
@@ -90,6 +95,7 @@ def plan_first_position(
         group=group,
         impact={"to": _position(to), **_counts(NOTHING, NOTHING), "partitions": []},
         details=("the queue is empty, so this only sets where the group starts",),
+        again=again,
     )
 
 
@@ -104,24 +110,33 @@ def plan_delete_group(
         groups.delete(client, group, queue, metadata=metadata)
         return bool(cursors)
 
-    unread = sum(cursor.offset_lag for cursor in cursors)
-    return Change(
+    # The broker's own lag leaves out the partitions that the group has yet to touch.
+    members = {row.queue_name: row for row in groups.memberships(client) if row.name == group}
+    read = [queues.describe(client, name) for name in sorted(held)]
+    backlogs = [backlog_now(client, one, held[one.name], members.get(one.name)) for one in read]
+    unread = sum((left for backlog in backlogs for left in backlog.values()), NOTHING)
+    amount = f"{'' if unread.exact else 'up to '}{unread.most:,}"
+    change = Change(
         "group delete",
         f"delete cg={group}",
         apply,
-        queues=tuple(held),
+        queues=tuple(sorted(held)),
         group=group,
-        impact={"cursors": len(cursors), "unread": unread, "metadata": metadata},
+        impact={"cursors": len(cursors), "unread": unread.most, "metadata": metadata},
         consent=f"this deletes {plural(len(cursors), 'cursor')} of group {group!r} on "
-        f"{plural(len(held), 'queue')}, with {unread:,} unread",
+        f"{plural(len(held), 'queue')}, with {amount} unread",
+        loses_unread=unread.most > 0,
+        identity=tuple(one.id for one in read),
+        again=lambda: plan_delete_group(client, group, queue, metadata=metadata),
     )
+    return Rules(client).doubted(change)
 
 
 def _by_the_total(
-    replayed: Bounds, skipped: Bounds, was: Bounds, will_be: int
+    replayed: Bounds, skipped: Bounds, was: Bounds, will_be: int | None
 ) -> tuple[Bounds, Bounds]:
     """Replayed less skipped is the backlog's growth, and the queue's new total is known."""
-    if not was.exact:
+    if not was.exact or will_be is None:
         return replayed, skipped
     growth = will_be - was.most
     least, most = (

@@ -51,6 +51,11 @@ class Bundle:
     required_leases: list[str]
 
     @property
+    def has_leaseless_ack(self) -> bool:
+        acks = (one for one in self.operations if isinstance(one, _Ack))
+        return not any(self.required_leases) and any(not ack.lease_id for ack in acks)
+
+    @property
     def rounded_payloads(self) -> int:
         """How many hold a number whose value the broker changes, as it re-encodes them."""
         items = (item for one in self.operations if isinstance(one, _Push) for item in one.items)
@@ -88,7 +93,7 @@ def commit(client: Client, bundle: Bundle) -> None:
     acks = [operation for operation in bundle.operations if isinstance(operation, _Ack)]
     holders: dict[str, dict[str, str | None]] = {}
     for ack in acks:
-        if ack.lease_id is None and leases:
+        if not ack.lease_id and leases:
             group = ack.consumer_group or delivery.QUEUE_MODE
             if len(leases) > 1 and group not in holders:
                 holders[group] = _lease_holders(client, group)

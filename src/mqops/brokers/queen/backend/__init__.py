@@ -1,5 +1,7 @@
 """mqgov's Queen backend. A topic is a queue, and a queue is also the name of its own DLQ."""
 
+from typing import Self
+
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.capabilities import (
     AclManager,
@@ -9,8 +11,10 @@ from mqops.brokers.capabilities import (
     SchemaResolver,
 )
 from mqops.brokers.model import Cluster
+from mqops.brokers.queen.backend.capacity import Capacity
 from mqops.brokers.queen.backend.cursors import Cursors
 from mqops.brokers.queen.backend.dlq import DeadLetters
+from mqops.brokers.queen.backend.features import Features
 from mqops.brokers.queen.backend.groups import Groups
 from mqops.brokers.queen.backend.log import Log
 from mqops.brokers.queen.backend.offsets import Offsets
@@ -34,8 +38,22 @@ class QueenBackend(Backend):
     name = "queen"
     reasons = _REASONS
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, client: Client) -> None:
         super().__init__()
+        self._client = client
+        offsets = Offsets(client, self.warnings.append)
+        log = Log(offsets)
+        self.parts = (
+            Topics(offsets),
+            log,
+            Features(client),
+            Capacity(offsets, log),
+            Groups(offsets, Cursors(offsets)),
+            DeadLetters(client, self.warnings.append),
+        )
+
+    @classmethod
+    def of(cls, connection: Connection) -> Self:
         url, tls = server_url(connection), connection.tls_files("queen")
         if tls != TlsFiles() and not url.lower().startswith("https://"):
             raise UsageError(
@@ -43,15 +61,7 @@ class QueenBackend(Backend):
                 suggestion="Use an https:// URL, or leave the files out.",
             )
         token = connection.text("queenToken").strip()
-        self._client = Client(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins)
-        offsets = Offsets(self._client, self.warnings.append)
-        cursors = Cursors(offsets)
-        self.parts = (
-            Topics(offsets),
-            Log(offsets),
-            Groups(offsets, cursors),
-            DeadLetters(self._client, self.warnings.append),
-        )
+        return cls(Client(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins))
 
     def identify(self) -> Cluster:
         health = self._client.health().parse(Health)

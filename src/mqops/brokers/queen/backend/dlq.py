@@ -2,6 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
+from functools import partial
+from itertools import groupby
+
+from msgspec.structs import replace
 
 from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
@@ -10,7 +14,8 @@ from mqops.brokers.queen import dead_letters, maintenance, queues
 from mqops.brokers.queen.backend.offsets import RE_ENCODED
 from mqops.brokers.queen.client import Client, for_each
 from mqops.brokers.queen.dead_letters import DeadLetter
-from mqops.brokers.steps import reading_back
+from mqops.brokers.queen.replaying import Replay
+from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import (
     BackendError,
     PartialFailureError,
@@ -20,6 +25,7 @@ from mqops.support.text import plural
 from mqops.support.times import format_instant, parse_instant
 
 ERROR_HEADER = "x-queen-error"
+_BATCH_BYTES = 16 * 1024 * 1024
 
 
 class DeadLetters:
@@ -57,7 +63,9 @@ class DeadLetters:
         return {name: Count(len(rows)) for name, rows in _by_partition(self._rows(dlq)[0]).items()}
 
     def dead_letters(self, dlq: model.Dlq, limit: int) -> Generator[model.DeadLetter, None, None]:
-        yield from map(_letter, self._rows(dlq)[0][:limit])
+        rows, everything = self._rows(dlq)
+        tied = {row.id for row in dead_letters.removal(rows, everything).shared}
+        yield from (replace(_letter(row), movable=row.id not in tied) for row in rows[:limit])
 
     def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Advice:
         removal = dead_letters.removal(*self._rows(dlq))
@@ -74,17 +82,38 @@ class DeadLetters:
             return Advice((error.message,), tuple(warnings))
         return Advice(warnings=tuple(warnings))
 
+    def copy_of(self, target: Topic, letter: model.DeadLetter) -> model.Message:
+        return model.Message(body=letter.message.body, partition=letter.message.partition)
+
     def redrive(self, dlq: model.Dlq, job: Redrive) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
+        tied = {row.id for row in dead_letters.removal(rows, everything).shared}
         targets: dict[str, Topic] = {}
-        for row in rows:
+        for row in (row for row in rows if row.id not in tied):
             if len(targets) < job.limit and (target := job.target_of(_letter(row))):
                 targets[row.id] = target
         removal = dead_letters.removal((row for row in rows if row.id in targets), everything)
         if removal.shared:
             self._warn(dead_letters.shared_warning(removal))
-        for together in removal.removable.values():
-            dead_letters.move_by_copy(self._client, together, targets[together[0].id].name)
+        addresses = removal.removable.values()
+        for target, run in groupby(addresses, lambda together: targets[together[0].id]):
+            for batch in in_batches(
+                run, job.batch, lambda each: _letter(each[0]).message, _BATCH_BYTES
+            ):
+                replay = Replay(self._client, target.name, batch)
+                for together in replay.run(partial(job.copy_safely, target)):
+                    yield from map(_letter, together)
+
+    def remove_letters(
+        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool], limit: int
+    ) -> Generator[model.DeadLetter, None, None]:
+        rows, everything = self._rows(dlq)
+        chosen = [row for row in rows[:limit] if is_chosen(_letter(row))]
+        removal = dead_letters.removal(chosen, everything)
+        if removal.shared:
+            self._warn(dead_letters.shared_warning(removal))
+        for address, together in removal.removable.items():
+            dead_letters.delete(self._client, address)
             yield from map(_letter, together)
 
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview:

@@ -10,6 +10,7 @@ from mqops.brokers.queen import delivery
 from mqops.brokers.queen.backend.offsets import RE_ENCODED, Offsets
 from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
+from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import Window
 from mqops.support.errors import BackendError, MqopsError, NetworkError, PartialFailureError
 from mqops.support.text import plural
@@ -50,7 +51,7 @@ class Log:
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         for span in spans:
             expected = span.start
-            window = Window(self._client, topic.name, str(span.partition))
+            window = reader(self._client, topic.name, str(span.partition))
             for row in window.read(span.start, span.end):
                 if expected == span.start:
                     self._offsets.warn(RE_ENCODED)
@@ -116,7 +117,9 @@ class Log:
             yield items
 
     def _note_hidden(self, window: Window, count: int) -> None:
-        if count > 0:
+        if count > 0 and self._client.can_fetch:
+            self._offsets.warn(f"retention took {plural(count, 'message')} during the read")
+        elif count > 0:
             self._offsets.warn(
                 f"{plural(count, 'older message')} in partition {window.partition} of "
                 f"{window.queue} could not be read: without consuming, the broker shows only "

@@ -12,6 +12,7 @@ from mqops.brokers import model
 from mqops.brokers.queen import queues
 from mqops.brokers.queen.backlog import Bounds
 from mqops.brokers.queen.client import Client, for_each
+from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import Window
 from mqops.support.errors import NotFoundError
 from mqops.support.text import plural
@@ -80,12 +81,8 @@ class Offsets:
         earlier = self._known.get(partition.id)
         if earlier and earlier[0] == described:
             return earlier[1]
-        window = Window(self.client, queue, partition.name)
-        if newest is None:
-            last = window.newest()
-            end = None if last is None or last.payload_available else last.offset + 1
-        else:
-            end = window.end_when(newest, total)
+        window = reader(self.client, queue, partition.name, partition.id)
+        end = window.end_when_empty() if newest is None else window.end_when(newest, total)
         known_end = total if end is None else end
         extent = Extent(window, max(0, known_end - total), known_end, newest, end is None)
         self._known[partition.id] = described, extent

@@ -6,10 +6,17 @@ from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Topic
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backend.offsets import Offsets
-from mqops.brokers.queen.messages import stored_since
-from mqops.brokers.queen.options import DEFAULTS, Options, checked_option, shorter_expiry, spelled
+from mqops.brokers.queen.backlog import older_than
+from mqops.brokers.queen.options import (
+    DEFAULTS,
+    OTHER_DEFAULTS,
+    Options,
+    checked_option,
+    shorter_expiry,
+    spelled,
+    starts_dropping,
+)
 from mqops.brokers.steps import reading_back
-from mqops.support import times
 from mqops.support.errors import AlreadyExistsError, ConflictError, NotSupportedError, UsageError
 from mqops.support.text import join_words, plural
 
@@ -91,9 +98,12 @@ class Topics:
         settings = self._settings(topic)
         if settings.hidden:
             self._offsets.warn(f"this broker does not show {join_words(settings.hidden)}")
+        defaults = {**DEFAULTS, **OTHER_DEFAULTS}
         return [
-            model.ConfigEntry(name, spelled(value), value != DEFAULTS[name])
-            for name, value in sorted(settings.options.items())
+            model.ConfigEntry(
+                name, spelled(value), value != defaults[name] if name in defaults else bool(value)
+            )
+            for name, value in sorted({**settings.options, **settings.others}.items())
         ]
 
     def preview_config(
@@ -109,11 +119,10 @@ class Topics:
         before = self._settings(topic).options
         expiry = shorter_expiry(before, before | options)
         if expiry is None:
-            return model.ConfigPreview()
-        cutoff = times.from_millis(max(0, times.to_millis(times.now()) - expiry * 1000))
-        total = queues.describe(self._client, topic.name).totals.total
-        kept = stored_since(self._client, topic.name, cutoff or times.EPOCH)
-        return model.ConfigPreview(at_risk=Count(max(0, total - kept), "upper-bound"))
+            drops = starts_dropping(before, before | options)
+            return model.ConfigPreview(at_risk=Count(0) if drops else None)
+        old = older_than(self._client, queues.describe(self._client, topic.name), expiry)
+        return model.ConfigPreview(at_risk=Count(old, "upper-bound"))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         self.preview_config(topic, changes, exact=False)
