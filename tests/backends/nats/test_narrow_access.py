@@ -91,14 +91,18 @@ def peek():
 
 
 @pytest.mark.parametrize(
-    ("small", "holes", "size", "retention"),
-    [(0, 0, 800_000, "limits"), (255, 150, 800_000, "limits"), (255, 150, 700_000, "workqueue")],
+    ("small", "holes", "size", "settings"),
+    [
+        (0, 0, 800_000, {}),
+        (255, 150, 800_000, {}),
+        (255, 150, 700_000, {"retention": "workqueue", "max_msg_size": 750_000}),
+    ],
 )
 def test_large_messages_cross_a_leaf_nodes_link(
-    tmp_path, monkeypatch, small, holes, size, retention
+    tmp_path, monkeypatch, small, holes, size, settings
 ):
     with beyond_a_leaf(tmp_path, monkeypatch) as driver:
-        driver.create_topic("scans", storage="memory", retention=retention)
+        driver.create_topic("scans", storage="memory", **settings)
         driver.send("scans", [Record(b"x", b"key")] * small)
         for _ in range(holes):
             driver.erase("scans", driver.publish("scans", Record(b"a hole")))
@@ -113,5 +117,8 @@ def test_large_messages_cross_a_leaf_nodes_link(
 def test_what_cannot_cross_a_leaf_nodes_link_is_not_asked_for(tmp_path, monkeypatch):
     with beyond_a_leaf(tmp_path, monkeypatch) as driver:
         driver.create_topic("scans", retention="workqueue")
-        driver.send("scans", [Record(bytes(800_000))] * 2)
+        driver.create_group("worker", "scans")
+        driver.send("scans", [Record(bytes(800_000))] + [Record(b"x")] * 50)
         assert "would close the leaf node's link" in peek().error["message"]
+        lag = mqgov_json("--backend", "nats", "group", "lag", "worker", "scans").data
+        assert (lag["total"], lag["accuracy"]) == (51, "exact")

@@ -9,6 +9,7 @@ import msgspec
 from mqops.brokers.model import Advice, Count, Group, Progress, Seek, Topic, UndoQuality
 from mqops.brokers.nats import interest
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.leaf import UnsafeReadError
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.records import Config, Consumer, Stream
@@ -52,7 +53,7 @@ class Consumers:
         state, position = stream.state, consumer.position
         oldest = None
         if consumer.lag:
-            with suppress(AuthError):  # the lag itself needs no right to read messages
+            with suppress(AuthError, UnsafeReadError):  # the lag itself needs no message
                 oldest = self._log.first(topic.name, position, state.end, consumer.filters)
         # Which subjects the vanished messages had is not known, so a filter may have hidden them.
         expired = 0 if consumer.filters else max(state.start - consumer.undelivered, 0)
@@ -135,7 +136,7 @@ class Consumers:
             given = self._log.matching(
                 stream, consumer.position, consumer.undelivered, consumer.filters, exact
             )
-        except AuthError:
+        except (AuthError, UnsafeReadError):
             return "approximate"
         return "exact" if given == Count(consumer.num_ack_pending) else "approximate"
 

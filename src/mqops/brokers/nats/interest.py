@@ -6,6 +6,7 @@ and stays stored for that consumer alone.
 
 from mqops.brokers.model import Advice, Count
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.leaf import UnsafeReadError
 from mqops.brokers.nats.log import READ_BOUND, Log
 from mqops.brokers.nats.records import Consumer, Stream
 from mqops.support.errors import AuthError
@@ -46,7 +47,7 @@ def released(
                 )
         else:
             return Count(count, "exact" if is_sure or not count else "upper-bound")
-    except AuthError:
+    except (AuthError, UnsafeReadError):
         pass
     most = state.messages if consumer.may_have_given_up else consumer.lag
     return Count(most, "upper-bound" if most else "exact")

@@ -21,19 +21,21 @@ _ENVELOPE_BYTES = 8192
 _FORGOTTEN_AFTER = 30 * 10**9
 
 
+class UnsafeReadError(NotSupportedError):
+    """The server shows no message's size, so one that would close the link cannot be avoided."""
+
+    def __init__(self, api: JetStream, stream: Stream, why_no_consumer: str) -> None:
+        super().__init__(
+            f"a large message of {stream.name} would close the leaf node's link",
+            cause=f"one crosses it safely only through a consumer, and {why_no_consumer}",
+            suggestion="Connect to a server of the stream's own JetStream domain, or give the "
+            f"stream a max_msg_size of at most {_safe_size(api)} if no message is larger.",
+        )
+
+
 def may_break_link(api: JetStream, stream: Stream) -> bool:
     largest = stream.config.get("max_msg_size", 0)
     return min(stream.state.size, largest if largest > 0 else stream.state.size) > _safe_size(api)
-
-
-def refuse_large_messages(api: JetStream, stream: Stream, why_no_consumer: str) -> None:
-    """The server shows no message's size, so this goes by their mean."""
-    if 2 * stream.state.size // max(stream.state.messages, 1) > _safe_size(api):
-        raise NotSupportedError(
-            f"reading the large messages of {stream.name} would close the leaf node's link",
-            cause=f"they cross it safely only through a consumer, and {why_no_consumer}",
-            suggestion="Connect to a server of the stream's own JetStream domain.",
-        )
 
 
 def pull(

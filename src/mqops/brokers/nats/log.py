@@ -1,4 +1,4 @@
-"""Reads and counts a stream's messages by sequence. No consumer is ever made for it."""
+"""Reads and counts a stream's messages: by sequence, unless a leaf node's link forbids that."""
 
 import heapq
 import sys
@@ -74,10 +74,16 @@ class Log:
             known = self._count_by_subject(stream, start, end, filters)
         if known is not None:
             return Count(known)
-        for seen, _ in enumerate(self.stored(stream.name, start, end, filters), 1):
-            if seen > READ_BOUND and not exact:
-                return Count(min(end - start, state.messages), "upper-bound")
-            known = seen
+        bound = Count(min(end - start, state.messages), "upper-bound")
+        try:
+            for seen, _ in enumerate(self.stored(stream.name, start, end, filters), 1):
+                if seen > READ_BOUND and not exact:
+                    return bound
+                known = seen
+        except leaf.UnsafeReadError:
+            if exact:
+                raise
+            return bound
         return Count(known or 0)
 
     def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
@@ -101,8 +107,7 @@ class Log:
                 start = found[-1].seq + 1 if found else end
                 most = min(8 * most, end - start, _LONGEST_STRETCH)
         if start < end:
-            leaf.refuse_large_messages(self._api, stream, obstacle)
-            yield from self._walk_by_sequence(stream.name, start, end, pattern)
+            raise leaf.UnsafeReadError(self._api, stream, obstacle)
 
     def _walk_by_sequence(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
         """Asks for many sequences at once; where they are sparse, the answers repeat."""
@@ -177,7 +182,10 @@ class Log:
 
     def _from(self, name: str, start: int, pattern: str) -> int | None:
         """A mirror may answer in the stream's place, and its "not found" does not name it."""
-        first = self.first(name, start, sys.maxsize, [pattern])
+        try:
+            first = self.first(name, start, sys.maxsize, [pattern])
+        except leaf.UnsafeReadError:
+            return None
         if not first:
             return 0
         body = {"seq": start, "next_by_subj": pattern, "batch": 1}
