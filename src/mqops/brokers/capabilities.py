@@ -243,6 +243,21 @@ class BackupChecker(Protocol):
 
 
 @runtime_checkable
+class OriginalReader(Protocol):
+    """For a broker that gives a message unaltered only to a consumer. A backup reads this way."""
+
+    @writes
+    def read_originals(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        """As `LogReader.read`, for spans that begin at their partitions' starts."""
+
+    @writes
+    def original_letters(
+        self, dlq: Topic, letters: Iterable[Message]
+    ) -> Generator[Message, None, None]:
+        """The same letters, with what `DlqReader.dead_letters` may have rounded put right."""
+
+
+@runtime_checkable
 class GroupReader(Protocol):
     def list_groups(self) -> list[model.Group]:
         """Where a group belongs to one topic, the same name may come up several times."""

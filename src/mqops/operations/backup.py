@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from mqops.brokers.capabilities import BackupChecker, QueueBrowser
+from mqops.brokers.capabilities import BackupChecker, OriginalReader, QueueBrowser
 from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, TopicSpec
 from mqops.operations.archive import ArchiveReader, Contents, Header, write_archive
 from mqops.operations.consent import check_reveal_policy
@@ -100,7 +100,7 @@ class Backup:
         elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
             can_read = f"only {expected.value:,} can be read for a backup"
             advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
-        if spans and whole:
+        if spans and whole and not site.optional(OriginalReader):
             inspection = self._inspection()
             for message in read(site, self.topic, spans, _PREVIEWED):
                 inspection.add(message)
@@ -115,6 +115,8 @@ class Backup:
         limit = EVERYTHING if spans is not None or expected.value is None else expected.value
 
         def reading() -> Generator[Message, None, None]:
+            if spans is not None and (originals := self.session.site.optional(OriginalReader)):
+                return originals.read_originals(self.topic, spans)
             return read(self.session.site, self.topic, spans, limit)
 
         saved = self._save(reading, expected)
@@ -124,8 +126,13 @@ class Backup:
 
     def of_messages(self, reading: Reading, expected: Count) -> int:
         """For messages that the broker has no figure for. Returns how many were saved."""
-        saved = self._save(reading, expected)
-        self._check_against(None, saved, reading)
+        originals = self.session.site.optional(OriginalReader)
+
+        def unaltered() -> Generator[Message, None, None]:
+            return originals.original_letters(self.topic, reading()) if originals else reading()
+
+        saved = self._save(unaltered, expected)
+        self._check_against(None, saved, unaltered)
         return saved.count
 
     def _stored(self, spans: Sequence[Span] | None) -> Stored | None:

@@ -21,27 +21,102 @@ def queen(queen_server, monkeypatch):
     return outside
 
 
+LONG = b'{"wei":123456789012345678901234567890,"rate":0.123456789012345678901}'
+
+
+def popped(queen, queue):
+    """The answer to a pop, as the broker wrote it."""
+    query = {"consumerGroup": unique("look"), "subscriptionMode": "all", "batch": 1000}
+    return queen.raw("GET", f"/api/v1/pop/queue/{queue}", **query)[1]
+
+
+def groups_on(queen, queue):
+    return [row["name"] for row in queen.get("consumer-groups") if row["queueName"] == queue]
+
+
 @on_queen
-def test_a_backup_that_would_miss_old_messages_deletes_nothing(queen, tmp_path):
-    queue = queen.filled(3)
+def test_a_backup_holds_the_very_bytes_of_old_messages_too(queen, tmp_path):
+    queue, copy, file = queen.filled(300), queen.create(), tmp_path / "saved"
+    odd = [LONG, b"1e999", b'{"b":1.10,"a":"\\ud83d"}', b"null"]
+    queen.push(queue, odd)
     queen.age(queue, 2)
-    queen.push(queue, [3])
-    delete = ["topic", "delete", queue, "--backup", tmp_path / "saved.jsonl"]
-    assert "will not be exact" in mqgov_json(*delete, "--dry-run").out
-    assert "3 messages too old" in mqgov_json(*delete, *APPROVED).error["cause"]
-    assert queen.total(queue) == 4
+    queen.push(queue, ["new"])
+    assert (
+        mqgov_json("topic", "delete", queue, "--backup", file, "--dry-run").data["warnings"] == []
+    )
+    assert mqgov_json("topic", "delete", queue, "--backup", file, *APPROVED).data
+    assert mqgov_json("message", "import", copy, "--file", file, *APPROVED).data
+    restored = queen.payloads(copy)
+    assert (restored[:300], restored[304:]) == (list(range(300)), ["new"])
+    answer = popped(queen, copy)
+    assert all(b'"data":%s,' % payload in answer for payload in odd)
 
 
 @on_queen
-@pytest.mark.parametrize("lacking", ["dead letter", "reads as null"])
-def test_a_backup_that_would_lack_something_else_deletes_nothing(queen, tmp_path, lacking):
+def test_a_backup_holds_each_message_that_shares_an_id(queen, tmp_path):
+    queue, copy, file = queen.create(dedupWindowSeconds=0), queen.create(), tmp_path / "saved"
+    for number in range(5):
+        item = {"queue": queue, "payload": number, "transactionId": "same"}
+        queen.call("POST", "push", body={"items": [item]})
+    assert mqgov_json("topic", "delete", queue, "--backup", file, *APPROVED).data
+    assert mqgov_json("message", "import", copy, "--file", file, *APPROVED).data
+    assert queen.payloads(copy) == list(range(5))
+
+
+@on_queen
+def test_delayed_messages_are_saved_unless_their_listing_is_in_doubt(queen, tmp_path):
+    plain, doubtful = (queen.create(delayedProcessing=3600) for _ in range(2))
+    queen.push(plain, range(3))
+    queen.push(doubtful, [LONG])
+    saved = mqgov("topic", "delete", plain, "--backup", tmp_path / "plain", *APPROVED)
+    assert "holds 3 messages" in saved.out
+    refused = mqgov_json("topic", "delete", doubtful, "--backup", tmp_path / "other", *APPROVED)
+    assert "cannot be saved exactly yet" in refused.error["message"]
+    assert (queen.total(doubtful), groups_on(queen, doubtful)) == (1, [])
+
+
+@on_queen
+def test_a_backup_that_would_lack_dead_letters_deletes_nothing(queen, tmp_path):
     queue = queen.filled(1)
-    if lacking == "dead letter":
-        queen.kill(queue, "billing")
-    else:
-        queen.push(queue, [b"1e999"])
+    queen.kill(queue, "billing")
     refused = mqgov_json("topic", "delete", queue, "--backup", tmp_path / "saved", *APPROVED)
-    assert lacking in refused.error["cause"] and queue in queen.names()
+    assert "1 dead letter" in refused.error["cause"] and queue in queen.names()
+
+
+@on_queen
+@pytest.mark.parametrize("verb", ["redrive", "purge"])
+def test_a_letter_keeps_its_long_numbers(queen, queen_server, monkeypatch, tmp_path, verb):
+    queue, target, file = queen.create(), queen.create(), tmp_path / "saved"
+    queen.push(queue, [1, LONG, 2])
+    queen.kill(queue, "billing", 3)
+    line = "dlq", verb, queue, *(["--target", target] if verb == "redrive" else ["--backup", file])
+    with monkeypatch.context() as patch:
+        patch.setenv("QUEEN_TOKEN", token(queen_server.jwt_secret, "read-write"))
+        assert "role admin" in mqgov_json(*line, *APPROVED).error["suggestion"]
+    assert len(queen.dead_letters(queue)) == 3
+    assert mqgov_json(*line, *APPROVED).data["total"] == 3
+    if verb == "purge":
+        assert mqgov_json("message", "import", target, "--file", file, *APPROVED).data
+    assert LONG in popped(queen, target)
+    assert groups_on(queen, queue) == ["billing"]
+
+
+@on_queen
+def test_a_write_that_the_broker_refused_is_a_plain_failure(queen, queen_server, monkeypatch):
+    queue, group = queen.filled(2), unique("g")
+    queen.kill(queue, group)
+    monkeypatch.setenv("QUEEN_TOKEN", token(queen_server.jwt_secret, "read-only"))
+    for line in (
+        f"message produce {queue} --body 1",
+        f"group reset-offset {group} {queue} --to latest",
+        f"group delete {group} --topic {queue}",
+        f"dlq redrive {queue} --to-origin",
+        f"dlq purge {queue}",
+        f"topic delete {queue}",
+    ):
+        assert mqgov_json(*line.split(), *APPROVED).error["code"] == "AUTH_FAILED", line
+    refused = queenctl("queue", "delete", queue, "--yes", "--server", queen.url)
+    assert refused.status == 3 and "may or may not" not in refused.err
 
 
 @on_queen

@@ -115,14 +115,16 @@ def test_a_retry_that_was_cut_short_does_not_copy_twice(open_queen):
     assert (open_queen.total(queue), open_queen.dead_letters(queue)) == (2, [])
 
 
-def test_retry_warns_of_a_number_that_the_broker_rounded(open_queen):
+def test_retry_keeps_a_number_that_the_broker_lists_rounded(open_queen):
     queue = open_queen.create()
     open_queen.push(
         queue, [b'{"n":123456789012345678901234567890}', b'["1e50",1.5,12345678901234567]']
     )
     big, small = open_queen.kill(queue, "g", 2)
-    assert "rounded" in queenctl("dlq", "retry", *address(big), "--dry-run").err
+    assert "role admin" in queenctl("dlq", "retry", *address(big), "--dry-run").err
     assert queenctl("dlq", "retry", *address(small), "--dry-run").err == ""
+    ok("dlq", "retry", *address(big), "--yes")
+    assert open_queen.payloads(queue)[2:] == [{"n": 123456789012345678901234567890}]
 
 
 @pytest.mark.parametrize("noun", ["messages", "dlq"])

@@ -113,7 +113,7 @@ def test_nothing_is_stored_in_a_queue_that_could_never_be_read(open_queen, name)
     assert name not in open_queen.names()
 
 
-def test_tx_warns_of_just_the_numbers_that_the_broker_rounds(open_queen):
+def test_tx_refuses_just_the_numbers_that_the_broker_rounds(open_queen):
     def warning(payload):
         item = f'{{"queue":"{queue}","payload":{payload}}}'
         bundle = f'{{"operations":[{{"type":"push","items":[{item}]}}]}}'
@@ -121,7 +121,6 @@ def test_tx_warns_of_just_the_numbers_that_the_broker_rounds(open_queen):
 
     queue = open_queen.create()
     assert warning(f'[{2**64 - 1},{-(2**63)},1.10,1e3,"{10**30}"]') == ""
-    assert "rounds" in warning(2**64 + 1)
-    kept, rounded = open_queen.payloads(queue)
+    assert "would round" in warning(2**64 + 1)
+    (kept,) = open_queen.payloads(queue)
     assert kept == [2**64 - 1, -(2**63), 1.1, 1000, str(10**30)]
-    assert rounded != 2**64 + 1

@@ -74,12 +74,11 @@ class QueenDriver(Driver):
     def draw_topic(self, name, rng, verb):
         options = {option: value for option, value in OPTIONS.items() if rng.random() < 0.3}
         self.broker.create(name, **options)
-        # Messages that have left the window can be counted and consumed, but not backed up.
         fate = rng.choice([None, None, None, "aged", "trimmed", "dead letter"])
         if fate == "trimmed":
             self.broker.push(name, range(rng.randint(1, 9)))
             self.broker.trim(name)
-        refuses = verb == "delete" and fate in ("aged", "dead letter")
+        refuses = verb == "delete" and fate == "dead letter"
         return Drawn(options | {"fate": fate}, rng.randint(1, 3), refuses)
 
     def draw_traffic(self, topic, drawn, records, rng):

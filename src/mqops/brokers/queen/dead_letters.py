@@ -5,7 +5,6 @@ So a row may be deleted only when all the rows at its address are meant to go.
 """
 
 import functools
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from mqops.brokers.queen import queues
+from mqops.brokers.queen import payloads, queues
 from mqops.brokers.queen.client import Client, Reply, route
 from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import (
@@ -28,16 +27,9 @@ from mqops.support.text import plural
 
 Address: TypeAlias = tuple[str, str]
 
-ROUNDING_WARNING = (
-    "a payload holds a number of over 15 digits, which the broker may have rounded in its dead "
-    "letter: the copy carries that value"
-)
-
 _FIRST_PAGE = 100
 _LARGEST_PAGE = 1000
 _MOST_FRUITLESS_PAGES = 50
-# A float this long or this large may be a number that the broker's listing has rounded.
-_DOUBTFUL_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*"|(\d[eE]\+?\d|(?=[\d.]{17})\d*\.\d)')
 
 
 class DeadLetter(msgspec.Struct, rename="camel"):
@@ -58,7 +50,7 @@ class DeadLetter(msgspec.Struct, rename="camel"):
 
     @property
     def may_be_rounded(self) -> bool:
-        return any(found[1] for found in _DOUBTFUL_NUMBER.finditer(bytes(self.data)))
+        return payloads.may_be_rounded(bytes(self.data))
 
 
 class UnlistableError(BackendError):

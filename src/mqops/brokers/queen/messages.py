@@ -56,6 +56,7 @@ class _Reader(msgspec.Struct):
 
 class _Home(msgspec.Struct, rename="camel"):
     queue: str | None = None
+    created_at: datetime = EPOCH
     consumer_groups: list[_Reader] | None = None
 
 
@@ -93,6 +94,14 @@ def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | No
     """None once retention has taken the message."""
     try:
         return description(client, partition_id, transaction_id).parse(_Home).queue
+    except NotFoundError:
+        return None
+
+
+def stored_at(client: Client, partition_id: str, transaction_id: str) -> datetime | None:
+    """None once retention has taken the message."""
+    try:
+        return description(client, partition_id, transaction_id).parse(_Home).created_at
     except NotFoundError:
         return None
 

@@ -20,6 +20,8 @@ _ESCAPES = re.compile(
     rb"|\\u([dD][89a-fA-F][0-9a-fA-F]{2})"
 )
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])')
+# A float this long or this large may be a number that the broker's listing has rounded.
+_DOUBTFUL_NUMBER = re.compile(rb'"(?:[^"\\]|\\.)*"|(\d[eE]\+?\d|(?=[\d.]{17})\d*\.\d)')
 _LEVELS = 100
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 
@@ -36,6 +38,10 @@ def decode(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
             return re.sub(rb'\["%s(\d+)"\]' % mask, lambda found: below[int(found[1])], raw)
 
         return cast(T, _unmasked(_with_half_pairs(decoder, top), mask, restore))
+
+
+def may_be_rounded(listed: bytes) -> bool:
+    return any(found[1] for found in _DOUBTFUL_NUMBER.finditer(listed))
 
 
 def _with_half_pairs(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:

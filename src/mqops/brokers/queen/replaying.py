@@ -4,12 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from mqops.brokers.model import Message, Receipt
 from mqops.brokers.queen import dead_letters, delivery
 from mqops.brokers.queen.client import Client, for_each
 from mqops.brokers.queen.dead_letters import DeadLetter
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import TICK
+from mqops.brokers.queen.originals import Originals
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, PartialFailureError
 from mqops.support.text import plural
@@ -36,9 +39,14 @@ class Replay:
 
     def run(self, copy_safely: CopySafely) -> Iterator[Sequence[DeadLetter]]:
         """Yields the rows of each address once they are deleted."""
-        originals = [row for rows in self.letters for row in _distinct(rows)]
-        copies = [Message(body=bytes(row.data), partition=row.partition) for row in originals]
-        copy_safely(copies, lambda: self._send(originals))
+        with Originals(self.client, self.letters[0][0].queue) as originals:
+            exact = [
+                replace(row, data=originals.payload_of(row))
+                for rows in self.letters
+                for row in _distinct(rows)
+            ]
+        copies = [Message(body=bytes(row.data), partition=row.partition) for row in exact]
+        copy_safely(copies, lambda: self._send(exact))
         for rows in self.letters:
             try:
                 with suppress(NotFoundError):

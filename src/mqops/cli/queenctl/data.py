@@ -291,9 +291,10 @@ def tx(session: Session, path: str, dry_run: bool) -> None:
 
     bundle = transactions.parse_bundle(*session.read_input(path, transactions.MAX_BUNDLE_BYTES))
     if rounded := bundle.rounded_payloads:
-        session.warn(
-            f"the broker rounds a long number in {plural(rounded, 'payload')} of a transaction; "
-            "a string, or push, keeps it"
+        raise UsageError(
+            f"the broker would round a long number in {plural(rounded, 'payload')} of this "
+            "transaction, so nothing was sent",
+            suggestion="Write the number as a string, or send that message with push.",
         )
     if dry_run:
         operations, leases = len(bundle.operations), len(bundle.required_leases)

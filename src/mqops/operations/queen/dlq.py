@@ -15,6 +15,7 @@ from mqops.brokers.model import Message
 from mqops.brokers.queen import dead_letters, maintenance, messages
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.dead_letters import Address, DeadLetter
+from mqops.brokers.queen.originals import LONG_NUMBERS
 from mqops.brokers.queen.replaying import Replay
 from mqops.operations.queen import values
 from mqops.operations.queen.changes import Change
@@ -142,7 +143,7 @@ def plan_retry(client: Client, address: Address) -> Change[Report]:
         queues=(queue,),
         impact={"count": len(moved), "rows": [_identity(row) for row in moved]},
         details=(f"remove its dead letter{_for_groups(moved)}", "every group will get the copy"),
-        warnings=(dead_letters.ROUNDING_WARNING,) if rounded else (),
+        warnings=(LONG_NUMBERS,) if rounded else (),
         consent=f"this appends a message to queue {queue!r} and removes its dead letter",
         again=lambda: plan_retry(client, address),
     )

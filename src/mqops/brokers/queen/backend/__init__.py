@@ -11,6 +11,7 @@ from mqops.brokers.capabilities import (
     SchemaResolver,
 )
 from mqops.brokers.model import Cluster
+from mqops.brokers.queen.backend.backups import Backups
 from mqops.brokers.queen.backend.capacity import Capacity
 from mqops.brokers.queen.backend.cursors import Cursors
 from mqops.brokers.queen.backend.dlq import DeadLetters
@@ -47,7 +48,8 @@ class QueenBackend(Backend):
             Topics(offsets),
             log,
             Features(client),
-            Capacity(offsets, log),
+            Capacity(client),
+            Backups(client, log),
             Groups(offsets, Cursors(offsets)),
             DeadLetters(client, self.warnings.append),
         )

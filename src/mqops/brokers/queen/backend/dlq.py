@@ -11,9 +11,9 @@ from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, PartitionId, Topic
 from mqops.brokers.queen import dead_letters, maintenance, queues
-from mqops.brokers.queen.backend.offsets import RE_ENCODED
 from mqops.brokers.queen.client import Client, for_each
 from mqops.brokers.queen.dead_letters import DeadLetter
+from mqops.brokers.queen.originals import LONG_NUMBERS
 from mqops.brokers.queen.replaying import Replay
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import (
@@ -54,7 +54,7 @@ class DeadLetters:
         letters = queue.totals.dead_letter
         count = Count.unknown() if letters is None else Count(letters)
         return model.Dlq(
-            Topic(name, None, messages=count, incarnation=queue.id, read_caveat=RE_ENCODED),
+            Topic(name, None, messages=count, incarnation=queue.id),
             group or None,
             inside_its_topic=True,
         )
@@ -75,7 +75,7 @@ class DeadLetters:
         if any(len(rows) > 1 for rows in removal.removable.values()):
             warnings.append("a message that several groups gave up on is copied once")
         if any(row.may_be_rounded for row in removal.rows):
-            warnings.append(dead_letters.ROUNDING_WARNING)
+            warnings.append(LONG_NUMBERS)
         try:
             maintenance.refuse_while_spooling(self._client)
         except BackendError as error:

@@ -6,7 +6,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.model import Advice, Count, Message, PartitionId, Receipt, Span, Topic
-from mqops.brokers.queen import delivery
+from mqops.brokers.queen import delivery, payloads
 from mqops.brokers.queen.backend.offsets import RE_ENCODED, Offsets
 from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
@@ -17,6 +17,7 @@ from mqops.support.text import plural
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
 
+_ANY_JSON = msgspec.json.Decoder(msgspec.Raw)
 _BATCH = 1000
 _BATCH_BYTES = 16 * 1024 * 1024
 _MAY_NOT_BE_NULL = (
@@ -133,7 +134,7 @@ def _partition(message: Message) -> str:
 
 def _is_json(body: bytes | None) -> bool:
     try:
-        msgspec.json.decode((body or b"").decode(), type=msgspec.Raw)
+        payloads.decode(_ANY_JSON, (body or b"").decode().encode())
     except (ValueError, RecursionError, msgspec.DecodeError):
         return False
     return True

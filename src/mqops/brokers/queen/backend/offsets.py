@@ -51,7 +51,6 @@ class Snapshot:
             config=config,
             incarnation=self.queue.id,
             partitions_are_named=True,
-            read_caveat=RE_ENCODED,
         )
 
 

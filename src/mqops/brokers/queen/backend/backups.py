@@ -1,0 +1,79 @@
+"""What goes into a backup: the bytes that were pushed, and not the broker's listing of them."""
+
+from collections.abc import Generator, Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from mqops.brokers.model import Advice, Message, Span, Stored, Topic
+from mqops.brokers.queen import dead_letters, queues
+from mqops.brokers.queen.backend.log import Log
+from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.originals import Originals
+from mqops.brokers.queen.payloads import may_be_rounded
+from mqops.support.errors import BackendError
+from mqops.support.text import plural
+from mqops.support.times import EPOCH, parse_instant
+
+
+class Backups:
+    def __init__(self, client: Client, log: Log) -> None:
+        self._client = client
+        self._log = log
+
+    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+        """Spans are only ever asked about for a deletion, which takes the dead letters too."""
+        if spans is None:
+            return None
+        totals = queues.describe(self._client, topic.name).totals
+        letters = plural(totals.dead_letter or 0, "dead letter")
+        beyond = f"it has {letters}, which 'dlq purge --backup' can save"
+        return Stored(
+            "Queen's total", totals.total, out_of_reach=beyond if totals.dead_letter else None
+        )
+
+    def check_restore(self, topic: Topic, message: Message) -> Advice:
+        return Advice(self._log.check_message(topic, message).blockers)
+
+    def read_originals(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
+        with Originals(self._client, topic.name) as originals:
+            for span in spans:
+                start = span.start
+                for offset, one in zip(
+                    range(start, span.end),
+                    originals.since(str(span.partition), EPOCH),
+                    strict=False,
+                ):
+                    yield Message(
+                        body=bytes(one.data),
+                        partition=span.partition,
+                        offset=offset,
+                        timestamp=parse_instant(one.created_at) if one.created_at else None,
+                    )
+                    start = offset + 1
+                if start < span.end:
+                    yield from self._held_back(topic, Span(span.partition, start, span.end))
+
+    def original_letters(
+        self, dlq: Topic, letters: Iterable[Message]
+    ) -> Generator[Message, None, None]:
+        doubtful = {
+            (row.partition, row.failed_at, bytes(row.data)): row
+            for row, _ in dead_letters.listed(self._client, dlq.name)
+            if row.may_be_rounded
+        }
+        with Originals(self._client, dlq.name) as originals:
+            for letter in letters:
+                when, body = letter.timestamp or EPOCH, letter.body or b""
+                row = doubtful.get((str(letter.partition), when, body))
+                yield replace(letter, body=bytes(originals.payload_of(row))) if row else letter
+
+    def _held_back(self, topic: Topic, span: Span) -> Iterator[Message]:
+        """Messages that are not delivered yet, as on a queue with a delay, can only be listed."""
+        for message in self._log.read(topic, [span]):
+            if message.body == b"null" or may_be_rounded(message.body or b""):
+                raise BackendError(
+                    f"{topic.name} cannot be saved exactly yet, so nothing was removed",
+                    cause="the broker holds back a message whose listing it may have altered",
+                    suggestion="Repeat this once its delay has passed and pop maintenance is off.",
+                )
+            yield message
