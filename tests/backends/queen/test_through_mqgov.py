@@ -41,9 +41,8 @@ def test_a_backup_holds_the_very_bytes_of_old_messages_too(queen, tmp_path):
     queen.push(queue, odd)
     queen.age(queue, 2)
     queen.push(queue, ["new"])
-    assert (
-        mqgov_json("topic", "delete", queue, "--backup", file, "--dry-run").data["warnings"] == []
-    )
+    preview = mqgov("topic", "delete", queue, "--backup", file, "--dry-run")
+    assert "305 messages" in preview.out and "re-encodes" not in preview.out + preview.err
     assert mqgov_json("topic", "delete", queue, "--backup", file, *APPROVED).data
     assert mqgov_json("message", "import", copy, "--file", file, *APPROVED).data
     restored = queen.payloads(copy)
@@ -125,7 +124,8 @@ def test_a_copy_that_is_confirmed_and_not_kept_leaves_its_letter(queen, monkeypa
     (dead,) = queen.kill(queue, "billing")
     with stand_in({"*": relay(queen), "POST /push": (201, [{"status": "queued"}])}) as server:
         monkeypatch.setenv("QUEEN_SERVER", server.url)
-        redrive = mqgov("--backend", "queen", "dlq", "redrive", queue, "--to-origin", *APPROVED)
+        assert mqgov("ctx", "set", "dev", "--server", server.url).status == 0
+        redrive = mqgov("dlq", "redrive", queue, "--to-origin", *APPROVED)
         retry = queenctl("dlq", "retry", dead["partitionId"], dead["transactionId"], "--yes")
     for result in (redrive, retry):
         assert result.status and "does not show them all" in result.err, result

@@ -148,7 +148,7 @@ def test_whatever_skips_unread_messages_owes_a_signature(open_queen):
     assert "signed plan" in fails(3, "tx", "-f", "-", stdin=json.dumps(bundle))
     assert open_queen.pending(queue, behind) == 1
     ok("cg", "delete", done, *APPROVED)
-    ok("ack", "--batch", "-", stdin=ok("pop", queue, "--cg", behind))
+    ok("ack", "--batch", "-", stdin=ok("pop", queue, "--cg", behind, "--from-mode", "all"))
 
 
 def test_a_refusal_says_what_is_at_stake_and_names_no_missing_flag(open_queen):

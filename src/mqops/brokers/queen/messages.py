@@ -216,9 +216,14 @@ class Window:
         where = {"queue": self.queue, "partition": self.partition, "from": format_instant(since)}
         rows: list[Stored] = []
         size = fruitless = 0
+        lengths: dict[int, int] = {}
         while len(rows) < limit and not (rows and rows[-1].offset == 0):
             reply = listing(self.client, {**where, "limit": limit - len(rows), "offset": skip})
             if not (page := reply.parse(_Page).messages):
+                break
+            # Two pages of different lengths that end on the same row were not both cut there.
+            last = page[-1].offset
+            if lengths.setdefault(last, len(page)) != len(page) and last == rows[-1].offset:
                 break
             older = [row for row in page if not rows or row.offset < rows[-1].offset]
             fruitless = 0 if older else fruitless + 1
