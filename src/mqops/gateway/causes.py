@@ -16,7 +16,7 @@ class Drop(Enum):
     STREAM_REPLACED = "stream_replaced"  # the stream was made again, or restored without it
     QUOTA = "quota"  # of its session
     SESSION_ENDED = "session_ended"
-    UNSUBSCRIBED = "unsubscribed"  # its subscription was ended, or lowered to QoS 0
+    UNSUBSCRIBED = "unsubscribed"
     REJECTED = "rejected"  # by a consumer, and there is no dead-letter exchange
     UNROUTABLE = "unroutable"  # no queue took it
     PURGED = "purged"

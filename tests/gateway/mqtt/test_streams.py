@@ -262,21 +262,36 @@ def test_what_was_evicted_is_counted_for_a_session_that_never_resumes(site, conn
     wait_until(lambda: drops(caplog, name) == expected, "the loss to be logged")
 
 
-@pytest.mark.parametrize("lowers", [True, False], ids=["lowered", "ended"])
-def test_the_backlog_of_a_subscription_that_is_given_up_is_counted(
-    site, connect, name, caplog, lowers
-):
+def test_the_backlog_of_a_subscription_that_is_given_up_is_counted(site, connect, name, caplog):
     client = connect(name, **PERSISTENT)
     client.subscribe(f"demo/{name}")
     leave(site, client, name)
     fill(site, name, numbered(10))
     client = connect(name, ReceiveMaximum=1, **PERSISTENT)
     client.expect(mqtt.PUBLISH)
-    if lowers:
-        client.subscribe(f"demo/{name}", 0)
-    else:
-        client.unsubscribe(f"demo/{name}")
+    client.unsubscribe(f"demo/{name}")
     wait_until(lambda: drops(caplog, name) == {"unsubscribed": 9}, "the loss to be logged")
+
+
+@pytest.mark.parametrize("topic_filter", ["demo/{}", "+/{}"])
+def test_a_subscription_that_is_lowered_and_raised_gets_each_message_once(
+    site, connect, name, topic_filter
+):
+    topic_filter, client = topic_filter.format(name), connect(name, **PERSISTENT)
+    client.subscribe(topic_filter)
+    leave(site, client, name)
+    fill(site, name, numbered(10))
+    client = connect(name, ReceiveMaximum=1, **PERSISTENT)
+    first = client.expect(mqtt.PUBLISH)
+    assert client.subscribe(topic_filter, 0) == 0
+    fill(site, name, numbered(10, 10))
+    client.ack(mqtt.PUBACK, first.packet_id)
+    rest = [client.receive() for _ in range(19)]
+    assert [(each.payload, each.qos) for each in rest] == [(each, 0) for each in numbered(19, 1)]
+    assert client.subscribe(topic_filter, 1) == 1
+    fill(site, name, [b"end"])
+    last = client.receive()
+    assert (last.payload, last.qos) == (b"end", 1)
 
 
 @pytest.mark.parametrize("retain", [False, True])

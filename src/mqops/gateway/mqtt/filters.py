@@ -105,7 +105,7 @@ def _size(subscription: Subscription) -> int:
 
 def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
     """What the session reads from streams by itself."""
-    if subscription.group is not None or not subscription.options.qos:
+    if subscription.group is not None or not subscription.reads_streams():
         return {}
     parts = subscription.parts
     return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
@@ -116,6 +116,6 @@ def group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
     parts = subscription.parts
     if subscription.group is not None:
         return parts
-    if not subscription.options.qos:
+    if not subscription.reads_streams():
         return {}
     return {stream: parts[stream] for stream in parts if stream.retention == "workqueue"}

@@ -1,8 +1,8 @@
 """A session's subscriptions, and the one path by which each message reaches it.
 
-If a subject is bound, and matches one of the session's own QoS 1 or 2 subscriptions, only the
-stream delivers it. Otherwise only core NATS does, through the oldest matching subscription. Either
-way one PUBLISH serves all that match. Shared subscriptions stand apart, each with its own copy.
+If a subject is bound, and matches one of the session's own subscriptions that read streams, only
+the stream delivers it. Otherwise only core NATS does, through the oldest matching subscription.
+Either way one PUBLISH serves all that match. Each shared subscription has a copy of its own.
 """
 
 from typing import Final
@@ -121,6 +121,10 @@ class Subscription:
         self._prefix = self.patterns[-1][:-1] if self.topic_filter[-1] == "#" else None
         self.is_literal = not self._has_plus and self._prefix is None
 
+    def reads_streams(self) -> bool:
+        """One that is lowered to QoS 0 keeps its place in them, and so loses no message."""
+        return self.options.qos > 0 or bool(self.options.since)
+
     def matches(self, subject: str) -> bool:
         if self.starts_wild and hidden_from_wildcards(subject):
             return False
@@ -135,7 +139,7 @@ class Subscription:
     def listen(self) -> None:
         """Subscribe in core NATS, except to what only a stream will deliver."""
         identity, routes = self._table.context.identity, self._table.context.routes
-        from_streams = self.options.qos > 0 or self.group is not None
+        from_streams = self.reads_streams() or self.group is not None
         for pattern in self.patterns:
             wanted = not (from_streams and routes.wholly_bound(pattern))
             if self.in_own_inbox:
@@ -186,7 +190,7 @@ class Subscription:
         matching = table.matching(message.subject)
         if not matching or matching[0] is not self:
             return None
-        if bound and any(each.options.qos for each in matching):
+        if bound and any(each.reads_streams() for each in matching):
             return None
         return table.merged(matching, message, _live_content(message, routes))
 
@@ -236,7 +240,9 @@ class Table:
         ordinary = context.max_packet == MAX_PACKET and not context.max_alias
         for each in own:
             options = each.options
-            special = options.no_local or options.identifier or (options.qos and each.parts)
+            special = (
+                options.no_local or options.identifier or (each.parts and each.reads_streams())
+            )
             each.style = -1
             if ordinary and not special and not each.overlaps:
                 each.style = _V5 if context.v5 else 0

@@ -90,7 +90,7 @@ class RetainedReplay:
     async def _first_coming(self, subject: str) -> bytes | None:
         """The payload of the next ordinary message for this session that retains the subject."""
         stream = self._context.routes.stream_of(subject)
-        readers = [each for each in self._table.matching(subject) if each.options.qos]
+        readers = [each for each in self._table.matching(subject) if each.reads_streams()]
         if stream is None or not readers:
             await self._context.identity.link.barrier()
             return self._table.outbox.held_retained(topic_field(subject))

@@ -95,8 +95,6 @@ class Subscriber:
             and requests[index].retain_handling < (1 if candidate.name in held else 2)
         ]
         self.outbox.hold()
-        lowered = [each.name for each in candidates.values() if not each.options.qos]
-        await self._count_given_up(lowered)
         # Asked first, so that whatever is retained up to it was published before the subscription.
         revision = self._registry.retaining.last_revision() if retained else None
         outcomes = await self._establish(list(candidates.values()))
@@ -150,7 +148,7 @@ class Subscriber:
             await self._holders.close()
 
     async def _count_given_up(self, names: list[str]) -> None:
-        """Count the backlog of subscriptions that are about to stop reading their streams."""
+        """Count the backlog of subscriptions that are about to end."""
         held = self._table.subscriptions
         ending = {name for name in names if name in held and own_parts(held[name])}
         # What another subscription matches too may still arrive.
@@ -184,6 +182,9 @@ class Subscriber:
             ends: dict[Stream, Mark] = {}
             for index, candidate in enumerate(candidates):
                 results[index] = results[index] or await self._prepare(candidate, ends)
+            if any(self._hears_live(stream) for stream in ends):
+                # What was stored before those ends comes only live, until the table changes.
+                await self._context.identity.link.barrier()
             for index, candidate in enumerate(candidates):
                 if not results[index]:
                     results[index] = candidate.options.qos
@@ -194,6 +195,10 @@ class Subscriber:
                 if not candidate.active:
                     candidate.unlisten()
         return results
+
+    def _hears_live(self, stream: Stream) -> bool:
+        held = self._table.subscriptions.values()
+        return any(stream in each.parts and not each.reads_streams() for each in held)
 
     async def _prepare(self, candidate: Subscription, ends: dict[Stream, Mark]) -> int:
         if any(listening.denied for listening in candidate.listenings):
