@@ -273,6 +273,39 @@ def test_the_backlog_of_a_subscription_that_is_given_up_is_counted(site, connect
     wait_until(lambda: drops(caplog, name) == {"unsubscribed": 9}, "the loss to be logged")
 
 
+@pytest.mark.parametrize("ending", ["unsubscribed", "session_ended"])
+def test_a_backlog_that_filters_share_is_counted_once(site, connect, name, caplog, ending):
+    client = connect(name, ReceiveMaximum=1, **PERSISTENT)
+    client.subscribe(f"demo/{name}/a")
+    fill(site, f"{name}.a", numbered(5))
+    client.expect(mqtt.PUBLISH)
+    client.subscribe(f"demo/{name}/#")
+    fill(site, f"{name}.a", numbered(3))
+    fill(site, f"{name}.b", numbered(2))
+    if ending == "unsubscribed":
+        client.unsubscribe(f"demo/{name}/#")
+    else:
+        leave(site, client, name)
+        connect(name)
+    expected = {ending: 2 if ending == "unsubscribed" else 10}
+    wait_until(lambda: drops(caplog, name) == expected, "the loss to be logged")
+
+
+@pytest.mark.parametrize("ending", ["unsubscribed", "session_ended"])
+def test_a_backlog_that_is_given_up_before_it_is_read_is_counted(
+    site, connect, dial, name, caplog, ending
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(10))
+    last = mqtt.frame(0xE0)
+    if ending == "unsubscribed":
+        last = mqtt.frame(0xA2, b"\0\7\0" + mqtt.field(f"demo/{name}"))
+    dial(site.ports[0]).send(mqtt.connect_packet(name, clean=False) + last)
+    wait_until(lambda: drops(caplog, name) == {ending: 10}, "the loss to be logged")
+
+
 @pytest.mark.parametrize("topic_filter", ["demo/{}", "+/{}"])
 def test_a_subscription_that_is_lowered_and_raised_gets_each_message_once(
     site, connect, name, topic_filter

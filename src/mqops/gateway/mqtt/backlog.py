@@ -49,6 +49,7 @@ class Backlog(Source):
         self._on_replaced = on_replaced
         self._ready: deque[tuple[Message, Position]] = deque()
         self._bytes = 0
+        self._pending = -1  # in the stream, behind those that are ready
         self._half_buffer = table.context.wire.max_buffered // 2
         self._restored_at = 0  # messages from before this time came from a backup
         self._paused = False  # no pull was open, so the stream may have overtaken us
@@ -62,9 +63,9 @@ class Backlog(Source):
         if self._checking is not None:
             self._checking.cancel()
 
-    def waiting(self) -> int:
-        """How many messages are known to be next."""
-        return len(self._ready) + self._ready[-1][1].pending if self._ready else 0
+    def waiting(self) -> int | None:
+        """How many messages are next, or None until the stream has said."""
+        return None if self._pending < 0 else len(self._ready) + self._pending
 
     def take(self) -> Delivery | None:
         while self._ready:
@@ -133,6 +134,7 @@ class Backlog(Source):
 
     def _arrived(self, message: Message, position: Position) -> None:
         self._ready.append((message, position))
+        self._pending = position.pending
         self._bytes += len(message.payload) + len(message.headers)
         self._table.outbox.wake()
 
@@ -163,11 +165,12 @@ class Backlog(Source):
             info = await stream.info()
             if await places.is_unchanged(stream, info, ahead):
                 places.report_overtaken(stream, info, self._reader.last)
+                self._pending = pending
                 if not pending:
                     self._caught_up(info.state.last_seq)
             else:
                 self._ready.clear()
-                self._bytes = 0
+                self._bytes, self._pending = 0, -1
                 self._reader.last = self._cursor[self.name]
                 await places.relocate(stream, info)
                 self._reader.last = self._cursor[self.name]

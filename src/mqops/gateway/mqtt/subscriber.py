@@ -134,13 +134,17 @@ class Subscriber:
         """Stop reading. The record keeps the subscriptions."""
         self.outbox.hold()
         self._replay.close()
-        if not (self._record.expiry or self._context.store.lost):
-            unread = sum(backlog.waiting() for backlog in self._backlogs.values())
-            self._context.dropped(Drop.SESSION_ENDED, unread + count_unacknowledged(self._record))
+        waiting = [backlog.waiting() for backlog in self._backlogs.values()]
         for subscription in self._table.subscriptions.values():
             subscription.unlisten()
         while self._backlogs:
             self._backlogs.popitem()[1].close()
+        record = self._record
+        if not (record.expiry or self._context.store.lost):
+            unread = sum(filter(None, waiting))
+            if None in waiting:
+                unread = await count_unread(self._context.routes, record, record.subs)
+            self._context.dropped(Drop.SESSION_ENDED, unread + count_unacknowledged(record))
         while self._shares:
             for share in self._shares.popitem()[1]:
                 await share.close(client_stays=False)
@@ -151,10 +155,7 @@ class Subscriber:
         """Count the backlog of subscriptions that are about to end."""
         held = self._table.subscriptions
         ending = {name for name in names if name in held and own_parts(held[name])}
-        # What another subscription matches too may still arrive.
-        if len(ending) < len(held):
-            ending = {name for name in ending if not held[name].overlaps}
-        if ending and any(backlog.waiting() for backlog in self._backlogs.values()):
+        if ending and any(backlog.waiting() != 0 for backlog in self._backlogs.values()):
             self.outbox.hold()
             unread = await count_unread(self._context.routes, self._record, ending)
             self.outbox.release()
