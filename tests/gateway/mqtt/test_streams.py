@@ -3,6 +3,7 @@
 import contextlib
 import json
 import random
+import threading
 import time
 
 import pytest
@@ -21,6 +22,7 @@ from tests.gateway.mqtt.site import (
     record_subject,
     stored,
 )
+from tests.gateway.rig import DEADLINE
 
 site = nodes.site
 pytestmark = pytest.mark.usefixtures("fresh_stream")
@@ -35,6 +37,13 @@ def fresh_stream(site):
 
 def fill(site, name, payloads, level="demo"):
     streams.store(site.nats, f"{level}.{name}", *payloads)
+
+
+def await_reader(site, name):
+    def is_pulling():
+        return any(each["num_waiting"] for each in consumers_of(site.nats, "SHORT", name))
+
+    wait_until(is_pulling, "the reader")
 
 
 @KINDS
@@ -367,6 +376,24 @@ def test_a_slow_client_that_the_stream_overtakes_is_counted_and_logged(site, con
     wait_until(lambda: drops(caplog, name) == {"overtaken": missed}, "the gap to be logged")
 
 
+def test_a_slow_gateway_that_the_stream_overtakes_is_counted_and_logged(
+    site, connect, name, caplog
+):
+    streams.remake(site.nats, "SHORT")
+    client, thawed = connect(name), threading.Event()
+    client.subscribe(f"short/{name}")
+    await_reader(site, name)
+    site.gateways[0].call(thawed.wait, DEADLINE)
+    try:
+        fill(site, name, [*numbered(400), b"end"], "short")
+        time.sleep(1.1)  # a freeze long enough to be noticed
+    finally:
+        thawed.set()
+    missed = 400 - len(client.until(b"end"))
+    assert missed
+    wait_until(lambda: drops(caplog, name) == {"overtaken": missed}, "the gap to be logged")
+
+
 def test_a_client_that_kept_up_is_told_of_no_gap(site, connect, name, caplog):
     streams.remake(site.nats, "SHORT")
     client = connect(name, **PERSISTENT)
@@ -375,10 +402,7 @@ def test_a_client_that_kept_up_is_told_of_no_gap(site, connect, name, caplog):
     for _ in range(3):
         fill(site, "neighbour", numbered(150), "short")
         client = connect(name, **PERSISTENT)
-        wait_until(
-            lambda: any(each["num_waiting"] for each in consumers_of(site.nats, "SHORT", name)),
-            "the reader",
-        )
+        await_reader(site, name)
         leave(site, client, name)
         wait_until(lambda: not consumers_of(site.nats, "SHORT", name), "the reader to go")
     assert drops(caplog, name) == {}

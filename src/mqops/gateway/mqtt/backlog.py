@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Callable
+from time import time_ns
 from typing import Final
 
 from mqops.gateway.causes import Drop
@@ -17,7 +18,7 @@ from mqops.gateway.mqtt.matching import Table
 from mqops.gateway.mqtt.outbox import Delivery, Source
 from mqops.gateway.mqtt.places import Places
 from mqops.gateway.nats.codec import Message, Position
-from mqops.gateway.nats.jetstream import STREAM_NOT_FOUND, ApiError, nanoseconds
+from mqops.gateway.nats.jetstream import SECOND, STREAM_NOT_FOUND, ApiError, nanoseconds
 from mqops.gateway.nats.marks import Mark
 from mqops.gateway.nats.pull import OrderedReader
 from mqops.gateway.routing import Stream
@@ -53,6 +54,7 @@ class Backlog(Source):
         self._half_buffer = table.context.wire.max_buffered // 2
         self._restored_at = 0  # messages from before this time came from a backup
         self._paused = False  # no pull was open, so the stream may have overtaken us
+        self._latest: Position | None = None  # of the last pull, if it brought any
         self._checking: asyncio.Task[object] | None = None
         self._reader = self._open()
 
@@ -127,6 +129,9 @@ class Backlog(Source):
         if len(self._ready) > READ_AHEAD // 2 or self._bytes > self._half_buffer:
             self._paused = True
             return 0
+        latest, self._latest = self._latest, None
+        if latest is not None and (latest.pending or int(latest.timestamp) < time_ns() - SECOND):
+            self._paused = True  # the pull ended with messages left, or a while ago
         if self._paused and self._checking is None:
             self._paused = False
             self._checking = self._context.wire.turn.spawn(self._check_for_gap(self._reader.last))
@@ -134,7 +139,7 @@ class Backlog(Source):
 
     def _arrived(self, message: Message, position: Position) -> None:
         self._ready.append((message, position))
-        self._pending = position.pending
+        self._latest, self._pending = position, position.pending
         self._bytes += len(message.payload) + len(message.headers)
         self._table.outbox.wake()
 
