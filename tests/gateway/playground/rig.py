@@ -5,13 +5,19 @@ from types import SimpleNamespace
 
 from tests.cli.gateway.running import gateway_process
 
-FREE_PORTS = ["--nats.port=0", "--mqtt.port=0", "--amqp.port=0", "--ui.addr=127.0.0.1:0"]
+_FREE_PORTS = {"--nats.port": 0, "--mqtt.port": 0, "--amqp.port": 0, "--ui.addr": "127.0.0.1:0"}
+
+
+def on_free_ports(*flags):
+    """These flags, and a free port for each listener that they do not place."""
+    given = {str(flag).partition("=")[0] for flag in flags}
+    return [*(f"{flag}={at}" for flag, at in _FREE_PORTS.items() if flag not in given), *flags]
 
 
 @contextmanager
 def playground(log, *flags, **options):
     """Yields the `process`, and what it printed under Page, MQTT, AMQP, NATS and Stored."""
-    arguments = ["playground", *FREE_PORTS, *flags]
+    arguments = ["playground", *on_free_ports(*flags)]
     with gateway_process(log, *arguments, ready="hello from NATS", **options) as process:
         rows = re.findall(r"(?m)^  ([A-Z]\w+) +(.+)$", process.output())
         yield SimpleNamespace(process=process, **{name.lower(): value for name, value in rows})

@@ -13,7 +13,7 @@ from tests.brokers import toolchains
 from tests.brokers.processes import free_port, is_listening, running, wait_until
 from tests.cli.gateway.running import NATS_CLI, ask_nats, mq_gateway
 from tests.gateway.amqp.clients import Endpoint
-from tests.gateway.playground.rig import FREE_PORTS, amqp_port, playground
+from tests.gateway.playground.rig import amqp_port, on_free_ports, playground
 
 
 def test_it_has_the_account_the_users_and_the_streams(served):
@@ -63,7 +63,7 @@ def test_a_store_directory_outlives_a_run_and_nothing_else_does(tmp_path):
 )
 def test_keys_that_reach_elsewhere_are_refused(tmp_path, key, text):
     (tmp_path / "gateway.yaml").write_text(text)
-    result = mq_gateway("playground", *FREE_PORTS, "--config", tmp_path / "gateway.yaml")
+    result = mq_gateway("playground", *on_free_ports("--config", tmp_path / "gateway.yaml"))
     assert result.status == 1
     assert f"gateway.yaml:1: {key}: the playground has one server" in result.err
 
@@ -73,7 +73,7 @@ def test_a_busy_port_is_named_with_its_flag(flag):
     with socket.create_server(("127.0.0.1", 0)) as busy:
         port = busy.getsockname()[1]
         value = f"127.0.0.1:{port}" if flag == "--ui.addr" else port
-        result = mq_gateway("playground", *FREE_PORTS, flag, value)
+        result = mq_gateway("playground", *on_free_ports(flag, value))
     assert result.status == 1
     assert f"127.0.0.1:{port}: Address already in use" in result.err
     assert flag in result.err
@@ -81,14 +81,14 @@ def test_a_busy_port_is_named_with_its_flag(flag):
 
 def test_two_listeners_on_one_port_are_refused():
     port = free_port()
-    result = mq_gateway("playground", *FREE_PORTS, "--nats.port", port, "--mqtt.port", port)
+    result = mq_gateway("playground", *on_free_ports("--nats.port", port, "--mqtt.port", port))
     assert result.status == 2
     assert f"NATS and MQTT cannot both listen on 127.0.0.1:{port}" in result.err
 
 
 def test_a_server_that_fails_is_not_explained_by_a_log_that_is_gone(tmp_path):
     (tmp_path / "file").touch()
-    result = mq_gateway("playground", *FREE_PORTS, "--nats.store-dir", tmp_path / "file")
+    result = mq_gateway("playground", *on_free_ports("--nats.store-dir", tmp_path / "file"))
     assert result.status == 1
     assert "not a directory. Check --nats.store-dir" in result.err
 
