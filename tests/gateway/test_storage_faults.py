@@ -7,9 +7,12 @@ import threading
 
 import pytest
 
+from mqops.gateway.amqp091 import codec, frames, methods
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import http
+from tests.gateway.amqp.clients import Endpoint
+from tests.gateway.amqp.raw import Raw091
 from tests.gateway.mqtt.device import Device, publish_packet
 from tests.gateway.rig import GatewayProcess, Observer
 
@@ -25,6 +28,7 @@ class Site:
             "nats": {"url": self.server.url},
             "bindings": [{"subjects": ["orders.>"], "stream": "ORDERS"}],
             "mqtt": {},
+            "amqp": {},
         }
         self.nats.provision(settings)
         self.gateway = stack.enter_context(GatewayProcess(directory, settings))
@@ -39,6 +43,14 @@ class Site:
         assert device.connect(client_id).code == 0
         return device
 
+    def flooder(self, protocol):
+        """A client, and a publish of its protocol that awaits no answer."""
+        if protocol == "mqtt":
+            return self.connect("flooder"), publish_packet(True, "orders/flood", b"x")
+        client = self._stack.enter_context(Raw091(Endpoint(self.gateway.ports["amqp"])))
+        method = codec.encode_method(methods.BasicPublish("amq.topic", "orders.flood"))
+        return client, frames.content(1, method, b"\0\0", b"x", 4096)
+
     def change(self, stream, **settings):
         config = self.nats.api(f"STREAM.INFO.{stream}")["config"] | settings
         assert "error" not in self.nats.api(f"STREAM.UPDATE.{stream}", config)
@@ -49,7 +61,7 @@ class Site:
 
     def metric(self, name):
         lines = http(f"{self.gateway.monitor}/metrics")[1].splitlines()
-        return next(int(line.split()[-1]) for line in lines if line.startswith(name))
+        return sum(int(line.split()[-1]) for line in lines if line.startswith(name))
 
 
 @pytest.fixture
@@ -98,9 +110,10 @@ def test_a_disk_that_nats_cannot_write_is_named(site):
     wait_until(lambda: 'bucket "mqgw_sessions"' in site.errors(), "an idle gateway to notice")
 
 
-def test_a_flood_stays_close_behind_its_stream_and_others_go_on(site):
-    flooder, polite = site.connect("flooder"), site.connect("polite")
-    burst, done = publish_packet(True, "orders/flood", b"x") * 10_000, threading.Event()
+@pytest.mark.parametrize(("protocol", "count"), [("mqtt", 400_000), ("amqp", 150_000)])
+def test_a_flood_stays_close_behind_its_stream_and_others_go_on(site, protocol, count):
+    (flooder, publish), polite = site.flooder(protocol), site.connect("polite")
+    burst, done = publish * 10_000, threading.Event()
 
     def flood():
         with contextlib.suppress(OSError):
@@ -113,7 +126,7 @@ def test_a_flood_stays_close_behind_its_stream_and_others_go_on(site):
         assert polite.publish("orders/polite", b"x") == 0
         received = site.metric("mqgw_messages_received_total")
         backlogs.append(received - site.nats.api("STREAM.INFO.ORDERS")["state"]["last_seq"])
-        return received > 400_000
+        return received > count
 
     thread = threading.Thread(target=flood)
     thread.start()

@@ -6,7 +6,7 @@ import pytest
 from pika.exceptions import AMQPError
 
 from tests.brokers.processes import wait_until
-from tests.gateway.amqp.clients import Endpoint, declare, fill, get, unique
+from tests.gateway.amqp.clients import Endpoint, count_becomes, declare, fill, get, unique
 from tests.gateway.amqp.fixtures import settings_for
 from tests.gateway.rig import gateway_thread
 
@@ -63,9 +63,26 @@ def unroutable(channel):
     return queue
 
 
-@pytest.mark.parametrize("lose_three", [rejected, expired, purged, queue_deleted, unroutable])
+def unroutable_dead_letters(channel):
+    def reject_three(target):
+        arguments = {"x-dead-letter-exchange": "", "x-dead-letter-routing-key": target}
+        queue = declare(channel, arguments=arguments)
+        for _ in range(3):
+            channel.basic_publish("", queue, b"")
+            channel.basic_reject(get(channel, queue, False)[0].delivery_tag, requeue=False)
+        return queue
+
+    reject_three(taken := declare(channel))
+    count_becomes(channel, taken, 3)
+    return reject_three(unique("absent"))
+
+
+@pytest.mark.parametrize(
+    "lose_three", [rejected, expired, purged, queue_deleted, unroutable, unroutable_dead_letters]
+)
 def test_a_drop_is_counted_and_names_its_queue(running, channel, caplog, lose_three):
-    queue, cause, drops = lose_three(channel), lose_three.__name__, running.counters.drops
+    queue, drops = lose_three(channel), running.counters.drops
+    cause = lose_three.__name__.removesuffix("_dead_letters")
     wait_until(lambda: drops[cause] >= 3, "the count")
     running.call(running.counters.flush_logs)
     wait_until(lambda: sum(each.count for each in lines(caplog, cause)) == 3, "the log")
@@ -85,6 +102,7 @@ def overflow(channel):
         ("denied", "403 queue names", lambda channel: channel.queue_declare("amq.mine")),
         ("not_found", "404 no queue 'absent'", lambda channel: channel.basic_get("absent")),
         ("invalid", "406 the argument 'x-a'", lambda c: declare(c, arguments={"x-a": 1})),
+        ("invalid", "; queue jobs", lambda c: c.queue_declare("jobs", arguments={"x-a": 1})),
         ("unsupported", "540 ", lambda channel: channel.tx_select()),
         ("storage_full", "the stream is full; subject tiny.x", overflow),
     ],

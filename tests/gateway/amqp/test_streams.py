@@ -189,6 +189,26 @@ def test_a_restored_stream_neither_hides_nor_repeats(nodes, serving, stream, con
         assert behind.rest(channel) == numbered(25, 40) + numbered(100, 130)
 
 
+def test_a_gap_is_reported_once_though_no_gateway_saw_the_restore(nodes, serving, stream, caplog):
+    def reports(route):
+        gaps = [each for each in caplog.records if getattr(each, "cause", "") == "stream_replaced"]
+        return sum(each.count for each in gaps if each.queue == route.queue)
+
+    with serving() as channel:
+        route = Route(channel, stream)
+        route.send(channel, 0, 5)
+        backup = streams.back_up(nodes.nats, stream)
+        route.send(channel, 5, 10)
+    streams.restore(nodes.nats, backup)
+    with serving() as channel, serving():
+        wait_until(lambda: reports(route), "the gap to be logged")
+        late = Route(channel, stream)
+    with serving() as channel:
+        route.send(channel, 10, 11)
+        assert route.rest(channel) == [*numbered(0, 5), b"10"]
+    assert (reports(route), reports(late)) == (1, 0)
+
+
 def test_a_bind_made_after_the_backup_is_in_force_after_the_restore(nodes, channel):
     queue = declare(channel)
     backup = streams.back_up(nodes.nats, "AMQP")

@@ -114,7 +114,7 @@ class Backlog:
             remember(self._binds, message.subject, binds, _REMEMBERED_SUBJECTS)
         for bind in binds:
             if _in_force(bind, stream, sequence, stored_at) and (
-                bind.kind != "headers" or matching.routes_headers(bind, _table_of(message))
+                bind.kind != "headers" or matching.routes_headers(bind, table_of(message.headers))
             ):
                 return True
         return False
@@ -179,6 +179,7 @@ def _in_force(bind: Bind, stream: str, sequence: int, stored_at: str) -> bool:
     return bind.until is None or _is_past(bind.until, stream, sequence, stored_at)
 
 
-def _table_of(message: Message) -> fields.Table:
-    properties = envelopes.properties_of(message.headers)
-    return fields.decode_table(properties.headers or b"") | envelopes.deaths_of(message.headers)
+def table_of(headers: bytes) -> fields.Table:
+    """What a headers exchange routes a stored message by."""
+    properties = envelopes.properties_of(headers)
+    return fields.decode_table(properties.headers or b"") | envelopes.deaths_of(headers)

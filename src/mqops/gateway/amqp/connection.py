@@ -119,6 +119,8 @@ class Connection(ABC):
         cause = CAUSES.get(error.fault, Refusal.INVALID)
         if error.subject:
             about = f"; subject {error.subject}{about}"
+        if error.queue:
+            about = f"; queue {error.queue}{about}"
         why = f"{error.fault.code} {error.text}{about}"
         self.wire.counters.refused(cause, "user", self._user, why)
 

@@ -12,9 +12,11 @@ from collections import deque
 from typing import Final
 
 from mqops.gateway.amqp import addresses, fields
+from mqops.gateway.amqp.backlog import table_of
 from mqops.gateway.amqp.envelopes import DEATHS, deaths_of, history_of, properties_of
 from mqops.gateway.amqp.feed import Held
 from mqops.gateway.amqp.records import Policy, Queue
+from mqops.gateway.amqp.unrouted import Unrouted
 from mqops.gateway.amqp.values import Timestamp
 from mqops.gateway.causes import Drop
 from mqops.gateway.counters import Counters
@@ -40,11 +42,14 @@ def dead_letter_pattern(policy: Policy) -> str | None:
 
 
 class DeadLetters:
-    def __init__(self, tenant: Tenant, queue: Queue, counters: Counters) -> None:
+    def __init__(
+        self, tenant: Tenant, queue: Queue, counters: Counters, unrouted: Unrouted
+    ) -> None:
         self.waiting: deque[tuple[Held, str]] = deque()
         self._tenant = tenant
         self._queue = queue
         self._counters = counters
+        self._unrouted = unrouted
         self._sending: asyncio.Task[object] | None = None
         self._bare: set[Held] = set()  # too large for the stream with their history added
 
@@ -100,13 +105,16 @@ class DeadLetters:
                 self._bare.add(held)
 
         writer = Writer(self._tenant.link, None, settled, lambda reason: None)
-        for held, reason in batch:
-            subject = self._subject(held)
+        letters = [(held, self._subject(held), self._headers(held, why)) for held, why in batch]
+        for held, subject, headers in letters:
             stream = self._tenant.amqp_routes.stream_of(subject)
-            writer.publish(
-                subject, "", self._headers(held, reason), held.message.payload, stream, held
-            )
+            writer.publish(subject, "", headers, held.message.payload, stream, held)
         await writer.drain()
+        exchange = self._queue.policy.dead_letter_exchange or ""
+        if exchange != addresses.BRIDGE:  # where clients of other protocols may want it
+            for held, subject, headers in letters:
+                if held in stored:
+                    self._unrouted.add(exchange, subject, table_of(headers), self._queue.name)
         return stored
 
     def _subject(self, held: Held) -> str:

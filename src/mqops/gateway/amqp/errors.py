@@ -56,6 +56,7 @@ class AmqpError(Exception):
         super().__init__(text)
         self.fault = fault
         self.subject = ""  # of a refused message, for the log
+        self.queue = ""  # that a refused request named, likewise
         # Names are the peer's, and may be long or not UTF-8; this fits the smallest field.
         self.text = text.encode(errors="replace")[:230].decode(errors="ignore")
 

@@ -23,6 +23,7 @@ from mqops.gateway.amqp.records import Place, Queue
 from mqops.gateway.amqp.rights import User
 from mqops.gateway.amqp.storage import Storage, next_stored
 from mqops.gateway.amqp.taps import Taps
+from mqops.gateway.amqp.unrouted import Unrouted
 from mqops.gateway.causes import Drop
 from mqops.gateway.identity import Identity
 from mqops.gateway.nats.codec import Message
@@ -64,7 +65,7 @@ class Reader:
         self.consumers: deque[Consumer] = deque()
         self.feeds: dict[str, Feed] = {}
         self.taps: Taps | None = None
-        self.dead_letters = DeadLetters(tenant, queue, core.counters)
+        self.dead_letters = DeadLetters(tenant, queue, core.counters, Unrouted(core, catalog))
         self.backlog = Backlog(queue, lambda held: self.dead_letters.add(held, "expired"))
         self.closed = False
         self._core = core

@@ -101,6 +101,7 @@ class Queue(Struct, kw_only=True):
     starts: dict[str, Place] = {}  # the streams that have a consumer, and where each began
     floor: dict[str, Place] = {}  # where the last purge ended
     settled: dict[str, list[Settled]] = {}
+    gaps: dict[str, int] = {}  # when each stream was last made anew, once that has been reported
     consumers: dict[str, int] = {}  # by instance
     sole_consumer: bool = False
     uses: int = 0  # counted up to restart the clock of `expires`

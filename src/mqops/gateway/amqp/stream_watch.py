@@ -9,6 +9,8 @@ import asyncio
 import logging
 from typing import Final
 
+from msgspec.structs import replace
+
 from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.errors import AmqpError, unless_gone
 from mqops.gateway.amqp.evictions import Evictions
@@ -22,6 +24,7 @@ from mqops.gateway.nats.jetstream import (
     ApiError,
     ConsumerInfo,
     is_transient,
+    nanoseconds,
 )
 from mqops.gateway.nats.marks import Mark, end_of, still_holds
 from mqops.gateway.nats.pull import CREATE_TIMEOUT, Puller, reader_config
@@ -152,14 +155,17 @@ class StreamWatch:
         if replaced:
             log.warning("a stream was made again or restored", extra={"stream": stream.name})
             self._evictions.forget()
+        # A stream whose files were put back, or that lost its tail, keeps its creation time.
+        rewound = replaced and self._end is not None and self._end.created == info.created
+        created = nanoseconds(info.created)
         await self._broker.catalog.sync()
         queues = self._queues()
         for at in range(0, len(queues), _CHECKED_TOGETHER):
             batch = queues[at : at + _CHECKED_TOGETHER]
-            await asyncio.gather(*(self._mend_queue(queue, replaced) for queue in batch))
+            await asyncio.gather(*(self._mend_queue(queue, created, rewound) for queue in batch))
         self._end = end_of(info)
 
-    async def _mend_queue(self, queue: Queue, replaced: bool) -> None:
+    async def _mend_queue(self, queue: Queue, created: int, rewound: bool) -> None:
         stream, storage = self._stream, self._broker.storage
         reader = self._broker.readers.get(queue.name)
         if reader is not None and stream.key in reader.feeds:
@@ -171,13 +177,29 @@ class StreamWatch:
                 lost = info is None or await is_stranded(stream, info)
                 if lost or (info and info.config.get("filter_subjects") != wanted):
                     await storage.reshape(queue)
-                leading = self._broker.tenant.leases.leading
-                if (lost and not queue.editor) or (replaced and leading):
+                if _predates(queue, stream.key, created):
+                    ours_to_report = await self._claim_gap(queue, created)
+                else:
+                    leading = self._broker.tenant.leases.leading
+                    ours_to_report = (lost and not queue.editor) or (rewound and leading)
+                if ours_to_report:
                     self._counters.replaced("queue", queue.name, stream.name)
         except (AmqpError, ApiError) as error:
             if isinstance(error, ApiError) and is_transient(error):
                 raise
             log.warning(str(error), extra={"queue": queue.name})
+
+    async def _claim_gap(self, queue: Queue, created: int) -> bool:
+        """Whether no other gateway has reported it. None need have been running at the time."""
+        key, first = self._stream.key, False
+
+        def claim(found: Queue) -> Queue:
+            nonlocal first
+            first = _predates(found, key, created)
+            return replace(found, gaps=found.gaps | {key: created}) if first else found
+
+        await self._broker.storage.note(queue, claim)
+        return first
 
     async def _watch(self) -> None:
         """Returns when the sentinel may be gone, or is no longer needed."""
@@ -212,3 +234,9 @@ class StreamWatch:
                     log.debug(str(error), extra={"stream": self._stream.name})
             await asyncio.sleep(pause)
         ended.set()
+
+
+def _predates(queue: Queue, stream: str, created: int) -> bool:
+    """Whether the queue knows only an earlier stream than the one created then."""
+    start = queue.starts.get(stream)
+    return start is not None and max(start.time, queue.gaps.get(stream, 0)) < created

@@ -19,11 +19,14 @@ class Unrouted:
     def __init__(self, core: Core, catalog: Catalog) -> None:
         self._core = core
         self._catalog = catalog
-        self._suspects: list[tuple[str, str, Table]] = []
+        self._suspects: list[tuple[str, str, Table, str]] = []
         self._judging = False
 
-    def add(self, exchange: str, subject: str, headers: Table) -> None:
-        self._suspects.append((exchange, subject, headers))
+    def add(self, exchange: str, subject: str, headers: Table, died_in: str = "") -> None:
+        """`died_in` is the queue that a dead letter has left."""
+        if next(self._catalog.takers(exchange, subject, headers), None) is not None:
+            return
+        self._suspects.append((exchange, subject, headers, died_in))
         if len(self._suspects) >= MAX_SUSPECTS:
             suspects, self._suspects = self._suspects, []
             self._count(suspects)
@@ -41,10 +44,12 @@ class Unrouted:
         finally:
             self._judging = False
 
-    def _count(self, suspects: list[tuple[str, str, Table]]) -> None:
-        for exchange, subject, headers in suspects:
+    def _count(self, suspects: list[tuple[str, str, Table, str]]) -> None:
+        for exchange, subject, headers, died_in in suspects:
             if next(self._catalog.takers(exchange, subject, headers), None) is None:
                 key = addresses.origin(subject)[1]
                 kind, name = ("exchange", exchange) if exchange else ("queue", key)
                 why = f"no queue takes the key '{key}'"
+                if died_in:
+                    kind, name, why = "queue", died_in, f"a dead letter, and {why}"
                 self._core.counters.dropped(Drop.UNROUTABLE, kind, name, 1, why)

@@ -146,7 +146,11 @@ class Channel:
         await self.connection.publisher.writer.drain()
         self._publishing.flush()
         if not self.closed or isinstance(method, methods.ChannelClose):
-            await handler(method)
+            try:
+                await handler(method)
+            except AmqpError as error:
+                error.queue = getattr(method, "queue", "")
+                raise
 
     async def _get(self, method: methods.BasicGet) -> None:
         await self.consuming.get(await self.find_queue(method.queue, fresh=False), method.no_ack)

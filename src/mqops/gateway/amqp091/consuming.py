@@ -109,6 +109,8 @@ class Consuming:
         if self._forget(subscriber) is None:
             return
         if self._connection.takes_cancels:
+            if error.fault is not Fault.RESOURCE_DELETED:
+                self._connection.note_refusal(error)
             self._channel.send(methods.BasicCancel(subscriber.tag, no_wait=True))
         else:
             self._channel.fail(error)
