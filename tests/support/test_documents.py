@@ -65,6 +65,11 @@ def test_a_refusal_names_the_line_and_what_is_on_it(text, line, named):
         assert "private" not in message
 
 
+def test_a_flaw_is_named_in_a_document_that_follows_json():
+    with pytest.raises(MqopsError, match="line 4: .* indented with a tab"):
+        documents.parse('{"id": "a"}\n---\nlog:\n\tlevel: a', "file")
+
+
 def test_within_a_value_or_a_comment_a_no_break_space_is_just_a_character():
     text = "#\xa0note\na: 10\xa0km #\xa0\nb: '\xa0'\nc: |\n  \xa0x\xa0\nd: {url: nats://h}"
     expected = {"a": "10\xa0km", "b": "\xa0", "c": "\xa0x\xa0\n", "d": {"url": "nats://h"}}

@@ -75,11 +75,11 @@ def explain_refusal(text: str, error: yaml.YAMLError) -> Flaw | None:
     if _JSON_START.match(text):
         try:
             json.loads(text)
-        except json.JSONDecodeError as error:
-            if error.msg != "Extra data" or not text[error.pos :].startswith("---"):
-                problem = f"not valid JSON: {error.msg.removesuffix(' at').lower()}"
+        except json.JSONDecodeError as fault:
+            if fault.msg != "Extra data" or not text[fault.pos :].startswith("---"):
+                problem = f"not valid JSON: {fault.msg.removesuffix(' at').lower()}"
                 fix = "Check its commas and quotes. A backslash in a string is written twice."
-                return Flaw(error.lineno, problem, fix)
+                return Flaw(fault.lineno, problem, fix)
         except (ValueError, RecursionError):
             pass
     if mark := getattr(error, "problem_mark", None):
