@@ -6,6 +6,7 @@ from msgspec import structs
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable
 from mqops.brokers.model import Attributes, Count, Message, Room, Stored
 from mqops.brokers.nats.backend import NatsBackend
+from mqops.brokers.nats.room import Capacity
 from mqops.operations import backup, conservation
 from mqops.operations.archive import Header, write_archive
 from mqops.support import times
@@ -106,7 +107,7 @@ def test_a_backup_that_a_second_source_contradicts_removes_nothing(
         for message in read(*arguments):
             yield structs.replace(message, body=b"other") if file.exists() else message
 
-    monkeypatch.setattr(backup.Backup, "_stored", lambda *_: figure)
+    monkeypatch.setattr(Capacity, "stored_in", lambda *_: figure)
     monkeypatch.setattr(backup, "read", differing)
     error = broker.run("topic", verb, topic, "--backup", file, *APPROVED).error
     assert (error["code"], "nothing was removed" in error["message"]) == ("CONFLICT", True)

@@ -371,7 +371,7 @@ class LetterRemover(Protocol):
 
     @writes
     def remove_letters(
-        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool], limit: int
+        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool]
     ) -> Generator[model.DeadLetter, None, None]:
         """Goes through the letters as `dead_letters` does, and yields each once it has left."""
 

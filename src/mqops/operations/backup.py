@@ -94,7 +94,7 @@ class Backup:
         advice = site.unknowns.block_removal([self.topic.name])
         if caveat := self.topic.read_caveat:
             advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
-        stored = self._stored(spans) if whole else None
+        stored = self._checker.stored_in(self.topic, spans) if whole else None
         if stored and stored.out_of_reach:
             advice += Advice((f"a backup cannot hold all of it: {stored.out_of_reach}",))
         elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
@@ -121,7 +121,7 @@ class Backup:
 
         saved = self._save(reading, expected)
         if whole:
-            self._check_against(self._stored(spans), saved, reading)
+            self._check_against(self._checker.stored_in(self.topic, spans), saved, reading)
         return saved.count
 
     def of_messages(self, reading: Reading, expected: Count) -> int:
@@ -135,14 +135,12 @@ class Backup:
         self._check_against(None, saved, unaltered)
         return saved.count
 
-    def _stored(self, spans: Sequence[Span] | None) -> Stored | None:
-        checker = self.session.site.optional(BackupChecker)
-        return checker.stored_in(self.topic, spans) if checker else None
+    @property
+    def _checker(self) -> BackupChecker:
+        return self.session.site.use(BackupChecker, "check a backup")
 
     def _inspection(self) -> Inspection:
-        site = self.session.site
-        checker = site.optional(BackupChecker)
-        return Inspection(site, self.topic, checker.check_restore if checker else None)
+        return Inspection(self.session.site, self.topic, self._checker.check_restore)
 
     def _save(self, reading: Reading, expected: Count) -> Tally:
         saved, inspection = Tally(), self._inspection()

@@ -26,14 +26,11 @@ class Destination(Protocol):
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability: ...
 
-    def optional(self, capability: Callable[..., Capability]) -> Capability | None: ...
-
     def topic(self, name: str) -> Topic: ...
 
 
 def room_for(site: Destination, topic: Topic, copies: Sequence[Message]) -> Room:
-    target = site.optional(CopyTarget)
-    return target.room_for(topic, copies) if target else Room(has_consumers=True)
+    return site.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
 
 
 def _evictions(topic: Topic, limits: Sequence[Limit]) -> list[str]:

@@ -54,7 +54,7 @@ class LetterSelection:
         if total == 0:
             return Purged(Count(0))
         try:
-            letters = remover.remove_letters(self._dlq, self._chooser(), EVERYTHING)
+            letters = remover.remove_letters(self._dlq, self._chooser())
             with contextlib.closing(letters):
                 for _ in itertools.islice(letters, total):
                     removed += 1

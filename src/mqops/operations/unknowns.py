@@ -21,7 +21,7 @@ class Unknowns:
     """Asks the broker once about each topic and group."""
 
     def __init__(self, backend: Backend) -> None:
-        self._reader = backend.find(FeatureReader)
+        self._reader = backend.require(FeatureReader, "say which features are in use")
         self._found: dict[tuple[str, str | None], list[Unknown]] = {}
 
     def spoil_counts(self, topic: str, group: str | None = None) -> list[str]:
@@ -51,7 +51,7 @@ class Unknowns:
         )
 
     def version_warnings(self, version: str | None) -> list[str]:
-        if self._reader is None or version is None or self._reader.features.is_tested(version):
+        if version is None or self._reader.features.is_tested(version):
             return []
         table = self._reader.features
         tested = " to ".join(dict.fromkeys(table.tested_versions))
@@ -65,8 +65,6 @@ class Unknowns:
 
     def _look_up(self, topic: str, group: str | None) -> list[Unknown]:
         reader, key = self._reader, (topic, group)
-        if reader is None:
-            return []
         if key not in self._found:
             with contextlib.suppress(NotFoundError):  # what does not exist has no settings
                 in_use = (

@@ -98,7 +98,7 @@ def test_a_target_with_just_enough_room_takes_them_all(broker, driver, name, lim
 def test_chosen_letters_are_removed_and_the_others_stay(backend, driver):
     dlq, _ = driver.dead_letter(RECORDS)
     resolved = backend.resolve_dlq(dlq, None, None)
-    gone = backend.remove_letters(resolved, lambda letter: letter.message.key != b"key-0", 2)
+    gone = backend.remove_letters(resolved, lambda letter: letter.message.key == b"key-1")
     assert [letter.message.key for letter in gone] == [b"key-1"]
     assert driver.letters(dlq) == [RECORDS[0], RECORDS[2]]
 

@@ -145,9 +145,9 @@ class DeadLetters:
                     yield letter
 
     def remove_letters(
-        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool], limit: int
+        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
     ) -> Generator[DeadLetter, None, None]:
-        for letter in filter(is_chosen, self.dead_letters(dlq, limit)):
+        for letter in filter(is_chosen, self._letters(dlq, None)):
             self._remove(dlq, letter)
             yield letter
 

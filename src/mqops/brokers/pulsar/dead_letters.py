@@ -247,16 +247,15 @@ class DeadLetters:
                 yield from letters
 
     def remove_letters(
-        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool], limit: int
+        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
     ) -> Generator[DeadLetter, None, None]:
         for shard in self._catalog.shards(dlq.topic).values():
-            if limit <= 0 or not _pending(shard):
+            if not _pending(shard):
                 continue
             with self._claimed(shard, [(0, shard.end)]) as (records, mark):
-                chosen = itertools.islice((r for r in records if is_chosen(self._letter(r))), limit)
+                chosen = (record for record in records if is_chosen(self._letter(record)))
                 for batch in in_batches(chosen, _REMOVED_AT_ONCE, lambda record: record.message):
                     mark(batch)
-                    limit -= len(batch)
                     yield from map(self._letter, batch)
 
     @contextmanager

@@ -86,19 +86,15 @@ class DeadLetters:
             yield from itertools.islice(letters, limit)
 
     def remove_letters(
-        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool], limit: int
+        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
     ) -> Generator[DeadLetter, None, None]:
-        removed = 0
         with self._browser.holding(dlq.topic) as (channel, fetched):
-            for delivery, _, letter in as_letters(fetched) if limit else ():
+            for delivery, _, letter in as_letters(fetched):
                 if dlq.source not in (None, letter.origin) or not is_chosen(letter):
                     self._browser.leave_trace(dlq.topic)
                     continue
                 channel.remove(delivery)
-                removed += 1
                 yield letter
-                if removed == limit:
-                    return
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         return self._queues.preview_purge(_all_of(dlq), None, exact)

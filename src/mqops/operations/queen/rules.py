@@ -27,9 +27,6 @@ class Rules:
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
         return self._backend.require(capability, doing)
 
-    def optional(self, capability: Callable[..., Capability]) -> Capability | None:
-        return self._backend.find(capability)
-
     def topic(self, name: str) -> Topic:
         return self.use(TopicReader, "read queues").describe_topic(name)
 

@@ -105,10 +105,10 @@ class DeadLetters:
                     yield from map(_letter, together)
 
     def remove_letters(
-        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool], limit: int
+        self, dlq: model.Dlq, is_chosen: Callable[[model.DeadLetter], bool]
     ) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
-        chosen = [row for row in rows[:limit] if is_chosen(_letter(row))]
+        chosen = [row for row in rows if is_chosen(_letter(row))]
         removal = dead_letters.removal(chosen, everything)
         if removal.shared:
             self._warn(dead_letters.shared_warning(removal))
