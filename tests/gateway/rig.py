@@ -182,8 +182,9 @@ class GatewayProcess:
 class Cluster:
     """Three nats-servers, named n0 to n2, which can be killed and started again."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, advertise=True):
         self._directory = Path(directory)
+        self._advertise = advertise
         self._ports = {f"n{number}": (free_port(), free_port()) for number in range(3)}
         self._running = {}
         self.servers = {}
@@ -208,7 +209,10 @@ class Cluster:
         config = f"""
             server_name: {name}
             lame_duck_grace_period: 5s
-            cluster {{ name: test, listen: "127.0.0.1:{route_port}", routes: [{routes}] }}
+            cluster {{
+                name: test, listen: "127.0.0.1:{route_port}", routes: [{routes}]
+                no_advertise: {not self._advertise}
+            }}
         """
         stack = self._running[name] = contextlib.ExitStack()
         self.servers[name] = stack.enter_context(

@@ -40,9 +40,13 @@ def value_of(observer, bucket, key):
     return json.loads(base64.b64decode(found["message"]["data"]))
 
 
+def delete(observer, stream):
+    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+
+
 def remake(observer, stream):
     config = observer.api(f"STREAM.INFO.{stream}")["config"]
-    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+    delete(observer, stream)
     create(observer, config)
 
 
@@ -66,9 +70,14 @@ def back_up(observer, stream, consumers=True):
 
 def restore(observer, backup, halfway=None):
     """`halfway` is called while the upload stands still."""
+    delete(observer, backup[0]["config"]["name"])
+    upload(observer, backup, halfway)
+
+
+def upload(observer, backup, halfway=None):
+    """Restore a stream that does not exist."""
     described, chunks = backup
     stream = described["config"]["name"]
-    assert observer.api(f"STREAM.DELETE.{stream}")["success"]
     subject = observer.api(f"STREAM.RESTORE.{stream}", described)["deliver_subject"]
     for number, chunk in enumerate(chunks):
         if halfway and number == len(chunks) // 2:

@@ -1,191 +1,171 @@
-"""MQTT clients that keep their half of the protocol through every failure, and count."""
+"""MQTT clients that keep their half of the protocol through every fault. Each has a will."""
 
 import contextlib
-import random
-import socket
-import threading
+import itertools
+import time
 
-from tests.gateway.faults.harness import RECOVERY_DEADLINE, wait_for_the_rest
+from tests.gateway.faults import clients
+from tests.gateway.faults.records import (
+    Connection,
+    Delivery,
+    Ending,
+    Receiver,
+    Source,
+    key_of,
+    payload_of,
+)
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import PERSISTENT
 
-WINDOW = 20
-PACE = 0.002
+STREAM = "FAULTS"
 
 
-class Client(threading.Thread):
-    """Reconnects, to any gateway, until it is stopped."""
+def dial(port, v5, connection, **options):
+    """A device that has sent CONNECT, and whether it was accepted."""
+    will = {"topic": f"wills/{connection.client}", "qos": 1}
+    will["payload"] = payload_of(connection.client, connection.number)
+    device = mqtt.Device(port, v5)
+    device.socket.settimeout(None)
+    with contextlib.suppress(OSError):
+        device.send(mqtt.connect_packet(connection.client, v5, will=will, **options))
+    connack = device.read()
+    accepted = connack is not None and connack.code == 0
+    if accepted:
+        connection.accepted, connection.resumed = time.time(), connack.present
+    return device, accepted
 
-    def __init__(self, client_id, ports, v5):
-        super().__init__(daemon=True)
-        self.client_id, self.ports, self.v5 = client_id, ports, v5
-        self.stopped = threading.Event()
-        self.sessions = []  # Session Present, of each connection
-        self.device = None
-        self.failure = None
 
-    def run(self):
-        choose = random.Random(self.client_id)
-        port = self.ports[self.v5]
+class Session:
+    """The part of a client that resumes its persistent session. `serve` does the rest."""
+
+    def __init__(self, record, v5, *arguments):
+        super().__init__(*arguments)
+        self.v5 = v5
+        self._record = record
+        self._numbers = itertools.count()
+
+    def talk(self, port):
+        connection = Connection(self.name, next(self._numbers))
+        self._record.connections.append(connection)
+        device, accepted = dial(port, self.v5, connection, **PERSISTENT)
         try:
-            while not self.stopped.wait(0.02):
-                with contextlib.suppress(OSError):
-                    self._serve(port)
-                port = choose.choice(self.ports)
-        except Exception as error:
-            self.failure = error
-
-    def _serve(self, port):
-        device = self.device = mqtt.Device(port, self.v5)
-        try:
-            device.socket.settimeout(2 * RECOVERY_DEADLINE)  # no stall is cured by reconnecting
-            device.send(mqtt.connect_packet(self.client_id, self.v5, **PERSISTENT))
-            connack = device.read()
-            if connack is not None and connack.code == 0:
-                self.sessions.append(connack.present)
-                self.talk(device)
+            if accepted:
+                self.connections += 1
+                self.serve(device, connection)
         finally:
             device.cut()
 
-    def stop(self):
-        self.stopped.set()
-        with contextlib.suppress(OSError, AttributeError):
-            self.device.socket.shutdown(socket.SHUT_RDWR)
-        self.join(RECOVERY_DEADLINE)
+    def hang_up(self):
+        self.line.drop(tell_target=self.choose.random() < 0.5)
+
+    def leave(self, device, connection):
+        device.send(mqtt.frame(mqtt.DISCONNECT << 4))
+        connection.ending = Ending.CLEAN
+        device.closed_with()
 
 
-class Publisher(Client):
-    def __init__(self, stream, qos, ports, v5):
-        super().__init__(f"{stream}-qos{qos}-v{5 if v5 else 3}", ports, v5)
-        self.topic, self.qos = f"{stream}/{self.client_id}", qos
-        self.sent = self.count = 0
-        self.publishing = True
-        self.unfinished = {}  # packet id -> number, or None once PUBREC has come
+class Publisher(Session, clients.Publisher):
+    def __init__(self, record, source, v5, ports, seed):
+        super().__init__(record, v5, source, ports, seed)
+        self._unfinished = {}  # packet id -> number, or None once PUBREC has come
 
-    def talk(self, device):
-        for packet_id, number in self.unfinished.items():
+    def serve(self, device, connection):
+        source, qos = self.source, 2 if self.source.kind == "qos2" else 1
+        for packet_id, number in self._unfinished.items():
             if number is None:
                 device.ack(mqtt.PUBREL, packet_id)
-            else:
-                device.post(self.topic, b"%d" % number, self.qos, packet_id, dup=True)
-        while not self.stopped.wait(PACE):
-            while self.publishing and len(self.unfinished) < WINDOW:
-                # Few ids, so that each is soon used again.
-                packet_id = min(set(range(1, WINDOW + 1)) - set(self.unfinished))
-                self.unfinished[packet_id] = self.sent
-                self.sent += 1
-                device.post(self.topic, b"%d" % (self.sent - 1), self.qos, packet_id)
-            for _ in range(min(len(self.unfinished), WINDOW // 4)):
-                if not self._take_answer(device):
+        for burst in self.bursts():
+            earlier = {number: packet_id for packet_id, number in self._unfinished.items()}
+            packets = []
+            for number in burst:
+                # The lowest free id, so that each is soon used again.
+                free = (each for each in itertools.count(1) if each not in self._unfinished)
+                packet_id = earlier.get(number) or next(free)
+                self._unfinished[packet_id] = number
+                content = source.topic(number), payload_of(source.name, number)
+                flags = source.retains, number in earlier
+                packets.append(mqtt.publish_packet(self.v5, *content, qos, packet_id, *flags))
+            device.send(b"".join(packets))
+            while self._unfinished:
+                if not self._take_answer(device, connection):
                     return
+        if self.away:
+            self.leave(device, connection)
 
-    def _take_answer(self, device):
+    def _take_answer(self, device, connection):
         packet = device.read()
         if packet is None or packet.kind == mqtt.DISCONNECT:
             return False
-        if packet.kind == mqtt.PUBREC:
-            self.unfinished[packet.packet_id] = None
-            device.ack(mqtt.PUBREL, packet.packet_id)
-        else:
-            del self.unfinished[packet.packet_id]
+        number = self._unfinished.pop(packet.packet_id)
         if packet.kind != mqtt.PUBCOMP:
             assert packet.code == 0, packet
-            self.count += 1
+            connection.served = self.source.messages[number].last_sent
+            self.acknowledged(number)
+        if packet.kind == mqtt.PUBREC:
+            self._unfinished[packet.packet_id] = None
+            device.ack(mqtt.PUBREL, packet.packet_id)
         return True
 
 
-class Subscriber(Client):
-    def __init__(self, stream, ports, v5):
-        super().__init__(f"{stream}-subscriber-v{5 if v5 else 3}", ports, v5)
-        self.stream = stream
-        self.subscribed = threading.Event()
-        self.received = {}  # topic -> numbers
-        self.newest = {}  # topic -> the highest of them
-        self.count = 0
+class Subscriber(Session, clients.Reader):
+    def __init__(self, record, receiver, v5, ports, seed):
+        super().__init__(record, v5, receiver, ports, seed)
+        self._sources = {source.name: source for source in receiver.sources}
         self._unreleased = set()
 
-    def talk(self, device):
-        if not self.subscribed.is_set():
-            assert device.subscribe(f"{self.stream}/#", 2) == 2
-            self.subscribed.set()
+    def serve(self, device, connection):
+        if not self.subscribed:
+            assert device.subscribe("faults/mqtt/#", 2) == 2
+            self.subscribed = True
         while (packet := device.read()) is not None:
-            if packet.kind == mqtt.PUBREL:
+            if self.away:
+                self.leave(device, connection)
+            elif packet.kind == mqtt.PUBREL:
                 self._unreleased.discard(packet.packet_id)
                 device.ack(mqtt.PUBCOMP, packet.packet_id)
             elif packet.kind == mqtt.PUBLISH:
                 if packet.qos == 1 or packet.packet_id not in self._unreleased:
-                    number = int(packet.payload)
-                    self.received.setdefault(packet.topic, []).append(number)
-                    self.newest[packet.topic] = max(number, self.newest.get(packet.topic, 0))
-                    self.count += 1
+                    self._note(packet, connection)
                 if packet.qos == 2:
                     self._unreleased.add(packet.packet_id)
                 device.ack(mqtt.PUBREC if packet.qos == 2 else mqtt.PUBACK, packet.packet_id)
 
-
-class MqttTraffic:
-    """Publishers at QoS 1 and 2, and two subscribers, in both versions of MQTT."""
-
-    protocol = "mqtt"
-    bindings = ({"subjects": ["faults.>"], "stream": "FAULTS"},)
-
-    def __init__(self):
-        self._subscribers, self._publishers = [], []
-
-    def start(self, ports):
-        self._subscribers = [Subscriber("faults", ports, v5) for v5 in (False, True)]
-        for subscriber in self._subscribers:
-            subscriber.start()
-            assert subscriber.subscribed.wait(RECOVERY_DEADLINE)
-        self._publishers = [
-            Publisher("faults", qos, ports, v5) for qos in (1, 2) for v5 in (False, True)
-        ]
-        for publisher in self._publishers:
-            publisher.start()
-
-    def progress(self):
-        clients = self._publishers + self._subscribers
-        for client in clients:
-            if client.failure:
-                raise client.failure
-        return [client.count for client in clients]
-
-    def finish(self):
-        for publisher in self._publishers:
-            publisher.publishing = False
-
-        def missing():
-            return [
-                f"{each.client_id} is at {newest} of {publisher.sent} from {publisher.client_id}, "
-                f"which awaits {publisher.unfinished}"
-                for publisher in self._publishers
-                for each in self._subscribers
-                if (newest := each.newest[publisher.topic]) < publisher.sent - 1
-                or publisher.unfinished
-            ]
-
-        wait_for_the_rest(self, missing)
-        self.stop()
-        figures = dict.fromkeys(["qos1_acknowledged", "qos2_acknowledged", "qos1_repeats"], 0)
-        for publisher in self._publishers:
-            figures[f"qos{publisher.qos}_acknowledged"] += publisher.sent
-            for subscriber in self._subscribers:
-                numbers = subscriber.received[publisher.topic]
-                first_deliveries = list(dict.fromkeys(numbers))
-                complete_and_in_order = first_deliveries == list(range(publisher.sent))
-                assert complete_and_in_order, _first_break(publisher, first_deliveries)
-                repeats = len(numbers) - len(first_deliveries)
-                assert publisher.qos == 1 or not repeats, f"{publisher.topic}: {repeats} repeats"
-                figures["qos1_repeats"] += repeats
-        clients = self._publishers + self._subscribers
-        assert all(all(client.sessions[1:]) for client in clients), "a session was forgotten"
-        return figures | {"reconnects": sum(len(client.sessions) - 1 for client in clients)}
-
-    def stop(self):
-        for client in self._publishers + self._subscribers:
-            client.stop()
+    def _note(self, packet, connection):
+        key = name, number = key_of(packet.payload)
+        source = self._sources[name]
+        assert (packet.topic, f"qos{packet.qos}") == (source.topic(number), source.kind), packet
+        connection.served = max(connection.served, source.messages[number].first_sent)
+        self.receiver.deliveries.append(Delivery(key))
+        self.receiver.settled.add(key)
+        self.count += 1
 
 
-def _first_break(publisher, numbers):
-    at = next((index for index, number in enumerate(numbers) if index != number), len(numbers))
-    return f"{publisher.topic}: expected {at}, and got {numbers[at : at + 30]}"
+def mqtt_clients(record, ports, seed):
+    """Subscribers in both versions, and publishers at both QoS, with and without RETAIN."""
+    publishers = []
+    for qos, v5 in itertools.product((1, 2), (False, True)):
+        name = f"qos{qos}-v{5 if v5 else 3}"
+        source = Source(name, STREAM, f"qos{qos}", retains=v5 == (qos == 1))
+        publishers.append(Publisher(record, source, v5, ports, seed))
+    sources = [each.source for each in publishers]
+    subscribers = [
+        Subscriber(record, Receiver(f"subscriber-v{5 if v5 else 3}", sources), v5, ports, seed)
+        for v5 in (False, True)
+    ]
+    return publishers, subscribers
+
+
+def retained_through(port):
+    """Every retained topic with its key, as a new subscription gets them."""
+    device = mqtt.Device(port)
+    try:
+        assert device.connect("").code == 0
+        assert device.subscribe("faults/mqtt/#", 1) == 1
+        assert device.publish("faults/mqtt/end", payload_of("end", 0)) == 0
+        found = []
+        while (message := device.receive()).topic != "faults/mqtt/end":
+            assert message.retain, message
+            found.append((message.topic, key_of(message.payload)))
+        return found
+    finally:
+        device.cut()
