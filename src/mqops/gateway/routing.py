@@ -6,7 +6,7 @@ from typing import Final
 
 from mqops.gateway.memo import remember
 from mqops.gateway.nats.fresh import Fresh
-from mqops.gateway.nats.jetstream import JetStream, StreamConfig, StreamInfo, patiently
+from mqops.gateway.nats.jetstream import JetStream, StreamConfig, StreamInfo, nanoseconds, patiently
 from mqops.gateway.nats.marks import Mark, end_of
 from mqops.support.subjects import covers, intersection
 
@@ -48,6 +48,7 @@ class Stream:
         self.batched = False
         self.max_message = -1
         self.duplicate_window = 0  # nanoseconds
+        self.created = ""  # decimal nanoseconds; older messages came from a backup
         self.gate = Gate()
         self.waiting_writers: list[Callable[[], None]] | None = None
         self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
@@ -73,7 +74,9 @@ class Stream:
         return await patiently(lambda: self.jetstream.last_sequence(self.name))
 
     async def _ask(self) -> StreamInfo:
-        return await patiently(lambda: self.jetstream.leader_info(self.name))
+        info = await patiently(lambda: self.jetstream.leader_info(self.name))
+        self.created = str(nanoseconds(info.created))
+        return info
 
     async def _ask_while_writers_wait(self) -> Mark:
         self.waiting_writers = []

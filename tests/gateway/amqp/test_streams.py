@@ -218,6 +218,24 @@ def test_a_bind_made_after_the_backup_is_in_force_after_the_restore(nodes, chann
     assert take(channel, queue) == [b"routed"]
 
 
+@pytest.mark.parametrize(
+    ("stream", "consumers"), [("AMQP", True), ("ORDERS", True), ("ORDERS", False)]
+)
+def test_a_restore_does_not_pass_a_repeat_off_as_a_first_delivery(
+    nodes, serving, stream, consumers
+):
+    with serving() as channel:
+        route = Route(channel, stream)
+        route.send(channel, 0, 1)
+        backup = streams.back_up(nodes.nats, stream, consumers)
+        assert not channel.basic_get(route.queue)[0].redelivered
+    with serving() as channel:
+        streams.restore(nodes.nats, backup)
+        route.send(channel, 1, 2)
+        got = [channel.basic_get(route.queue, True) for _ in range(2)]
+    assert [(body, how.redelivered) for how, _, body in got] == [(b"0", True), (b"1", False)]
+
+
 def test_an_older_stream_restored_over_a_remade_one_hides_nothing(nodes, serving):
     streams.remake(nodes.nats, "AMQP")
     with serving() as channel:

@@ -22,7 +22,10 @@ _REMEMBERED_SUBJECTS: Final = 4096
 
 
 class Backlog:
-    """`doubtful` is set when `head` is held up by a message that no known bind takes."""
+    """`doubtful` is set when `head` is held up by a message that NATS must be asked about.
+
+    Either no known bind takes it, or it may have come from a backup.
+    """
 
     def __init__(self, queue: Queue, on_expired: Callable[[Held], None]) -> None:
         self.queue = queue
@@ -62,6 +65,9 @@ class Backlog:
         self.doubtful = False
         while self._returned or self._fresh:
             held = self._returned[0] if self._returned else self._fresh[0]
+            if held.feed is not None and held.stored_at < held.feed.unsure_before:
+                self.doubtful = True
+                return None
             if held.judged or self._judge(held):
                 if not held.deadline or held.deadline > now:
                     return held
@@ -79,6 +85,8 @@ class Backlog:
         held = heapq.heappop(self._returned) if self._returned else self._fresh.popleft()
         if held.feed is None:
             self.live_bytes -= held.size
+        elif held.stored_at < held.feed.stream.created:
+            held.redelivered = True  # a backup knows nothing of the deliveries that followed it
         return held
 
     def take_stored(self) -> list[Held]:

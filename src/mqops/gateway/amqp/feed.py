@@ -6,6 +6,7 @@ hands it to another after the ack wait; until then `keep` restarts that wait.
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Final
 
@@ -85,6 +86,8 @@ class Feed:
         self.held: dict[int, Held] = {}
         self.pending = 0  # behind the last delivery
         self.proven = Place(0, 0)  # our record of the binds is good for messages up to here
+        # Messages from before this time wait until the stream is asked whether it was restored.
+        self.unsure_before = str(time.time_ns())
         self.acks = RecentAcks()
         self._queue = queue
         self._link = stream.jetstream.link
@@ -153,10 +156,10 @@ class Feed:
         if not holding:
             return
         newest = max(holding, key=lambda held: int(held.stored_at))
-        jetstream, time = self.stream.jetstream, int(newest.stored_at)
+        jetstream, stored_at = self.stream.jetstream, int(newest.stored_at)
         stored = await jetstream.find(self.stream.name, {"seq": newest.sequence})
-        if stored is None or nanoseconds(stored.time) != time:
-            last = (await locate(jetstream, await self.stream.info(), time)).sequence
+        if stored is None or nanoseconds(stored.time) != stored_at:
+            last = (await locate(jetstream, await self.stream.info(), stored_at)).sequence
             for held in holding:
                 if held.sequence > last and self.held.get(held.sequence) is held:
                     del self.held[held.sequence]
@@ -219,6 +222,8 @@ class Feed:
         self._on_held(arrivals)
 
     def _idle(self, healthy: bool) -> None:
+        if not healthy:
+            self.unsure_before = str(time.time_ns())
         if self._fetched is not None and not self._fetched.done():
             self._fetched.set_result(healthy)
         self._on_idle(healthy)

@@ -160,7 +160,7 @@ class Reader:
             if self._must_gather:
                 await self._gather()
             elif self.backlog.doubtful:
-                await self._prove_binds()
+                await self._resolve_doubts()
             else:
                 return None
         return held
@@ -356,11 +356,14 @@ class Reader:
                 wanted -= await self.fetch(feed, wanted) or wanted
         self._gathered, self._must_gather = True, False
 
-    async def _prove_binds(self) -> None:
+    async def _resolve_doubts(self) -> None:
         proofs = []
         for feed in list(self.feeds.values()):
             holding = [held for held in self.backlog.waiting() if held.feed is feed]
+            unsure_before = feed.unsure_before
             end = end_of(await feed.stream.info())
+            if feed.unsure_before == unsure_before:
+                feed.unsure_before = ""
             sequence = max([end.sequence, *(held.sequence for held in holding)])
             stored_by = max([end.time, *(int(held.stored_at) for held in holding)])
             proofs.append((feed, Place(sequence, stored_by)))

@@ -7,6 +7,7 @@ while the sentinel lasts, the stream is the one that was last checked.
 
 import asyncio
 import logging
+import time
 from typing import Final
 
 from msgspec.structs import replace
@@ -87,7 +88,9 @@ class StreamWatch:
                     break
                 except MqopsError as error:
                     gone = isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND
-                    if not gone and not is_transient(error):
+                    if gone:  # a queue may read its successor before we do
+                        self._stream.created = str(time.time_ns())
+                    elif not is_transient(error):
                         about = {"stream": self._stream.name, "error": str(error)}
                         log.warning("cannot watch a stream for being replaced", extra=about)
                         self._discard_sentinel()
