@@ -17,6 +17,9 @@ USERS = """authorization { timeout: 60, users: [
   { user: watcher, password: watcher-word, permissions: {
       subscribe: ["_WATCH.>"]
       publish: ["$JS.API.STREAM.INFO.*", "$JS.API.CONSUMER.INFO.*.*", "orders"] } }
+  { user: reader, password: reader-word, permissions: { publish: [
+      "$JS.API.*.INFO.>", "$JS.API.*.LIST.>", "$JS.API.*.LIST", "$JS.API.STREAM.NAMES",
+      "$JS.API.INFO", "$JS.API.STREAM.MSG.GET.*"] } }
 ] }"""
 
 
@@ -46,6 +49,32 @@ def test_a_user_with_one_inbox_and_no_right_to_read_gets_the_lag(tmp_path, monke
         assert (
             "--inbox-prefix" in mqgov_json("--backend", "nats", "topic", "list").error["suggestion"]
         )
+
+
+def test_a_write_that_the_server_refused_is_a_plain_failure(tmp_path, monkeypatch):
+    with (
+        serve(tmp_path, USERS) as server,
+        closing(NatsDriver(server, user="admin", password="admin-word")) as driver,
+    ):
+        driver.create_topic("jobs")
+        driver.create_group("worker", "jobs")
+        driver.send("jobs", [Record(b"x")] * 2)
+        before = driver.inventory()
+        monkeypatch.setenv("NATS_URL", server.url)
+        monkeypatch.setenv("NATS_USER", "reader")
+        monkeypatch.setenv("NATS_PASSWORD", "reader-word")
+        for line in (
+            "message produce jobs --body x",
+            "group reset-offset worker jobs --to latest",
+            "group delete worker --topic jobs",
+            "topic config set jobs description=new",
+            "topic purge jobs",
+            "topic delete jobs",
+        ):
+            words = "--backend", "nats", *line.split()
+            assert mqgov_json(*words, "--dry-run").data["blockers"] == []
+            assert mqgov_json(*words, *APPROVED).error["code"] == "AUTH_FAILED", line
+        assert driver.inventory() == before
 
 
 @pytest.mark.parametrize(

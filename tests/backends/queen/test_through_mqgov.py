@@ -1,8 +1,14 @@
+from contextlib import closing
+
 import pytest
 
+from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.originals import Originals
+from mqops.support.times import EPOCH
 from tests.backends.queen.outside import Outside
 from tests.backends.queen.stand_in import health, relay, stand_in
 from tests.brokers.certificates import Authority
+from tests.brokers.processes import wait_until
 from tests.brokers.queen import token
 from tests.cli.queenctl.running import queenctl
 from tests.commands import mqgov, mqgov_json
@@ -72,6 +78,19 @@ def test_delayed_messages_are_saved_unless_their_listing_is_in_doubt(queen, tmp_
     refused = mqgov_json("topic", "delete", doubtful, "--backup", tmp_path / "other", *APPROVED)
     assert "cannot be saved exactly yet" in refused.error["message"]
     assert (queen.total(doubtful), groups_on(queen, doubtful)) == (1, [])
+
+
+@on_queen
+def test_retention_takes_nothing_that_only_a_backup_has_read(queen):
+    hasty = {"retentionEnabled": True, "completedRetentionSeconds": 1}
+    queue, witness = queen.create(**hasty), queen.create(**hasty)
+    queen.push(queue, range(3))
+    with closing(Client(queen.url, queen.token)) as client, Originals(client, queue) as originals:
+        assert len(list(originals.since("Default", EPOCH))) == 3
+        queen.push(witness, [1])
+        queen.consume(witness, "g")
+        wait_until(lambda: queen.total(witness) == 0, "retention", timeout=120)
+    assert (queen.total(queue), groups_on(queen, queue)) == (3, [])
 
 
 @on_queen

@@ -139,7 +139,10 @@ class NatsDriver(Driver):
         self.create_topic(origin, **config)
         self.create_group("worker", origin)
         self.send(origin, records)
-        self.answer(self.pull("worker", origin), b"+TERM")
+        # The server confirms a message before it tells the consumers of it.
+        info = f"CONSUMER.INFO.{origin}.worker"
+        wait_until(lambda: self.api(info)["num_pending"] == len(records), "the consumer's count")
+        self.answer(self.pull("worker", origin, len(records)), b"+TERM")
         wait_until(lambda: self.state(dlq)["messages"] == len(records), "the advisories")
         return dlq, origin
 
