@@ -1,5 +1,6 @@
 """Streams that are made again, restored or overrun, under sessions and shared groups."""
 
+import asyncio
 import contextlib
 import json
 import random
@@ -8,6 +9,7 @@ import time
 
 import pytest
 
+from mqops.gateway.nats.jetstream import JetStream
 from tests.brokers.processes import wait_until
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
@@ -269,6 +271,25 @@ def test_what_was_evicted_is_counted_for_a_session_that_never_resumes(site, conn
     connect(name)
     expected = {"overtaken": 10, "session_ended": 200}
     wait_until(lambda: drops(caplog, name) == expected, "the loss to be logged")
+
+
+def test_a_slow_count_holds_up_no_client_and_is_logged_later(
+    site, connect, name, caplog, monkeypatch
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}")
+    leave(site, client, name)
+    fill(site, name, numbered(7))
+    create, accepted = JetStream.create_consumer, threading.Event()
+
+    async def delayed(*arguments):
+        await asyncio.to_thread(accepted.wait, 2 * DEADLINE)
+        return await create(*arguments)
+
+    monkeypatch.setattr(JetStream, "create_consumer", delayed)
+    connect(name)
+    accepted.set()
+    wait_until(lambda: drops(caplog, name) == {"session_ended": 7}, "the loss to be logged")
 
 
 def test_the_backlog_of_a_subscription_that_is_given_up_is_counted(site, connect, name, caplog):

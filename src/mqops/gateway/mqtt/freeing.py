@@ -33,6 +33,7 @@ async def free_client_id(config: Config, account: str | None, client_id: str) ->
         await tenant.connect()
         await tenant.inspect()
         registry = Registry(tenant, config.mqtt.limits, counters, Pulse())
+        registry.undertaker.counting_time = None
         record = await registry.free(client_id)
         registry.usage.tell_peers()
         await tenant.link.barrier()

@@ -24,7 +24,7 @@ from mqops.gateway.mqtt.record import RetainedDue
 from mqops.gateway.mqtt.registry import Registry
 from mqops.gateway.mqtt.replay import Replay
 from mqops.gateway.mqtt.shared import Share
-from mqops.gateway.mqtt.unread import count_unacknowledged, count_unread
+from mqops.gateway.mqtt.unread import Unread, count_unacknowledged
 from mqops.gateway.nats.jetstream import ApiError
 from mqops.gateway.nats.marks import Mark
 from mqops.gateway.routing import Stream
@@ -69,8 +69,7 @@ class Subscriber:
             if code >= codes.UNSPECIFIED_ERROR:
                 about = {"client": self._record.client_id, "filter": candidate.name}
                 log.warning("dropped a subscription that is now refused", extra=about)
-                unread = await count_unread(self._context.routes, self._record, [candidate.name])
-                self._context.dropped(Drop.DENIED, unread, f"waited for {candidate.name}")
+                await self._give_up([candidate.name], Drop.DENIED, f"waited for {candidate.name}")
                 self._table.remove(candidate.name)
         async with self._places.lock:
             await self._reconcile()
@@ -141,10 +140,12 @@ class Subscriber:
             self._backlogs.popitem()[1].close()
         record = self._record
         if not (record.expiry or self._context.store.lost):
-            unread = sum(filter(None, waiting))
+            unread = count_unacknowledged(record)
             if None in waiting:
-                unread = await count_unread(self._context.routes, record, record.subs)
-            self._context.dropped(Drop.SESSION_ENDED, unread + count_unacknowledged(record))
+                await self._give_up(list(record.subs), Drop.SESSION_ENDED)
+            else:
+                unread += sum(filter(None, waiting))
+            self._context.dropped(Drop.SESSION_ENDED, unread)
         while self._shares:
             for share in self._shares.popitem()[1]:
                 await share.close(client_stays=False)
@@ -154,12 +155,16 @@ class Subscriber:
     async def _count_given_up(self, names: list[str]) -> None:
         """Count the backlog of subscriptions that are about to end."""
         held = self._table.subscriptions
-        ending = {name for name in names if name in held and own_parts(held[name])}
+        ending = [name for name in names if name in held and own_parts(held[name])]
         if ending and any(backlog.waiting() != 0 for backlog in self._backlogs.values()):
             self.outbox.hold()
-            unread = await count_unread(self._context.routes, self._record, ending)
+            await self._give_up(ending, Drop.UNSUBSCRIBED)
             self.outbox.release()
-            self._context.dropped(Drop.UNSUBSCRIBED, unread)
+
+    async def _give_up(self, names: list[str], cause: Drop, why: str = "") -> None:
+        unread = Unread(self._context.routes, self._record, names)
+        await unread.wait()
+        unread.report(self._context.counters, cause, why)
 
     async def _review_streams(self) -> None:
         """Where a position is used before its reader has looked at the stream, look now."""

@@ -15,7 +15,7 @@ from mqops.gateway.counters import Counters
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.holders import release_holders
 from mqops.gateway.mqtt.record import Record, decode, encode_record
-from mqops.gateway.mqtt.unread import count_overtaken, count_unacknowledged, count_unread
+from mqops.gateway.mqtt.unread import CLIENTS_WAIT, Unread, count_unacknowledged
 from mqops.gateway.mqtt.usage import Usage
 from mqops.gateway.mqtt.wills import Wills
 from mqops.gateway.nats.bucket import Entry, KeyValue
@@ -35,6 +35,7 @@ class Undertaker:
     def __init__(
         self, tenant: Tenant, groups: Groups, usage: Usage, wills: Wills, counters: Counters
     ) -> None:
+        self.counting_time: float | None = CLIENTS_WAIT  # for what an ended session leaves unread
         self._usage = usage
         self._wills = wills
         self._counters = counters
@@ -147,21 +148,21 @@ class Undertaker:
         ended = not record.expiry or record.ends_at() <= time.time()
         will = record.will if ended or record.will_due_at() <= time.time() else None
         releasing = ended and bool(record.groups or record.holders)
-        lapses, unread = self._wills.lapses(), 0
-        overtaken: dict[str, int] = {}
+        lapses, unacknowledged = self._wills.lapses(), 0
+        unread: Unread | None = None
         if ended:
-            overtaken = await count_overtaken(self._tenant.mqtt_routes, record)
-            unread = await count_unread(self._tenant.mqtt_routes, record, record.subs)
-            unread += count_unacknowledged(record)
+            counting = Unread(self._tenant.mqtt_routes, record, record.subs, overtaken=True)
+            unread = counting if await counting.wait(self.counting_time) else None
+            unacknowledged = count_unacknowledged(record)
             record.expiry = 0
         if will is not None:
             will.firing = True
-        if will is not None or releasing or unread or overtaken:
+        if will is not None or releasing or unread or unacknowledged:
             # From here on, nobody can resume what we are about to take apart.
             revision = await self.write(key, record, revision)
-        self._counters.dropped(Drop.SESSION_ENDED, "session", record.client_id, unread)
-        for stream, most in overtaken.items():
-            self._counters.overtaken("session", record.client_id, stream, most)
+        self._counters.dropped(Drop.SESSION_ENDED, "session", record.client_id, unacknowledged)
+        if unread is not None:
+            unread.report(self._counters, Drop.SESSION_ENDED)
         if will is not None:
             await self._wills.publish(key, record.epoch, will, lapses)
             record.will = None

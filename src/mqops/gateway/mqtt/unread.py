@@ -1,20 +1,23 @@
 """Counts the messages that a stored session leaves unread."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
+from functools import partial
 
+from mqops.gateway.causes import Drop
+from mqops.gateway.counters import Counters
 from mqops.gateway.mqtt.record import Record
 from mqops.gateway.mqtt.topics import filter_to_subjects
-from mqops.gateway.nats.pull import reader_config
+from mqops.gateway.nats.jetstream import patiently
+from mqops.gateway.nats.pull import CREATE_TIMEOUT, reader_config
 from mqops.gateway.routing import Routes, Stream
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-_TIMEOUT = 2.0  # a client may be waiting for its CONNACK
+CLIENTS_WAIT = 2.0  # how long a count may hold up a client
 _FILTERS_ASKED = 8
 
 
@@ -22,39 +25,61 @@ def count_unacknowledged(record: Record) -> int:
     return sum(not each.released for each in record.out.values())
 
 
-async def count_unread(routes: Routes, record: Record, names: Iterable[str]) -> int:
-    """What the streams hold for these subscriptions and no other, as far as NATS says in time."""
-    kept = record.subs.keys() - set(names)
-    total = 0
-    staying = _starts(routes, record, kept)
-    for stream, starts in _starts(routes, record, record.subs).items():
-        async with _briefly(record, stream):
-            if starts != staying.get(stream) and (count := await _count(stream, starts)):
-                total += max(0, count - await _count(stream, staying.get(stream, {})))
-    return total
+class Unread:
+    """Starts counting what the streams hold for the named subscriptions, and for no other.
 
+    With `overtaken`, it also finds the most that each stream can have removed unread.
+    """
 
-async def count_overtaken(routes: Routes, record: Record) -> dict[str, int]:
-    """By stream, the most that it can have removed before the session read it."""
-    found: dict[str, int] = {}
-    for key, cursor in record.cursor.items():
-        stream = routes.streams.get(key)
-        if stream is not None and stream.retention == "limits":
-            async with _briefly(record, stream):
-                first = (await stream.info()).state.first_seq
-                found[stream.name] = first - 1 - max(cursor, record.settled.get(key, 0))
-    return {name: most for name, most in found.items() if most > 0}
+    def __init__(
+        self, routes: Routes, record: Record, names: Iterable[str], overtaken: bool = False
+    ) -> None:
+        self._client_id = record.client_id
+        self._counts: dict[Stream, asyncio.Task[tuple[int, int]]] = {}
+        staying = _starts(routes, record, record.subs.keys() - set(names))
+        for stream, starts in _starts(routes, record, record.subs).items():
+            if starts != staying.get(stream):
+                reached = None
+                if overtaken and stream.retention == "limits":
+                    reached = max(min(starts.values()), record.settled.get(stream.key, 0))
+                counting = self._ask(stream, starts, staying.get(stream, {}), reached)
+                self._counts[stream] = stream.jetstream.link.turn.spawn(counting)
 
+    async def wait(self, seconds: float | None = CLIENTS_WAIT) -> bool:
+        """Returns whether there may be anything to report. A slow count goes on afterwards."""
+        counts = self._counts.values()
+        if counts:
+            await asyncio.wait(counts, timeout=seconds)
+        return any(not each.done() or any(each.result()) for each in counts)
 
-@contextlib.asynccontextmanager
-async def _briefly(record: Record, stream: Stream) -> AsyncIterator[None]:
-    """Gives up on a stream that is slow or fails, and logs that its messages go uncounted."""
-    try:
-        async with asyncio.timeout(_TIMEOUT):
-            yield
-    except (MqopsError, TimeoutError) as error:
-        about = {"session": record.client_id, "stream": stream.name, "error": str(error)}
-        log.warning("cannot count the messages that a session gives up", extra=about)
+    def report(self, counters: Counters, cause: Drop, why: str = "") -> None:
+        """Count and log each stream's figures, as soon as they are known."""
+
+        def tell(stream: Stream, count: asyncio.Task[tuple[int, int]]) -> None:
+            if not count.cancelled():
+                unread, removed = count.result()
+                counters.dropped(cause, "session", self._client_id, unread, why)
+                if removed:
+                    counters.overtaken("session", self._client_id, stream.name, removed)
+
+        for stream, count in self._counts.items():
+            if count.done():
+                tell(stream, count)
+            else:
+                count.add_done_callback(partial(tell, stream))
+
+    async def _ask(
+        self, stream: Stream, starts: dict[str, int], staying: dict[str, int], reached: int | None
+    ) -> tuple[int, int]:
+        try:
+            if unread := await _count(stream, starts):
+                unread -= await _count(stream, staying)
+            removed = 0 if reached is None else (await stream.info()).state.first_seq - 1 - reached
+        except MqopsError as error:
+            about = {"session": self._client_id, "stream": stream.name, "error": str(error)}
+            log.warning("cannot count the messages that a session gives up", extra=about)
+            return 0, 0
+        return max(0, unread), max(0, removed)
 
 
 def _starts(routes: Routes, record: Record, names: Iterable[str]) -> dict[Stream, dict[str, int]]:
@@ -89,10 +114,15 @@ async def _count_after(stream: Stream, filters: list[str], after: int) -> int:
         queries = [{"seq": after + 1, "next_by_subj": pattern} for pattern in filters]
         if not any([await jetstream.find(stream.name, query) for query in queries]):
             return 0
-    name = f"mqgw_r_{jetstream.link.token()}"
     config = reader_config(filters, 1 if stream.retention == "limits" else 0)
     config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
-    try:
-        return (await jetstream.create_consumer(stream.name, name, config)).num_pending
-    finally:
-        jetstream.discard_consumer(stream.name, name)
+
+    async def attempt() -> int:
+        name = f"mqgw_r_{jetstream.link.token()}"
+        try:
+            made = await jetstream.create_consumer(stream.name, name, config, 2 * CREATE_TIMEOUT)
+        finally:
+            jetstream.discard_consumer(stream.name, name)
+        return made.num_pending
+
+    return await patiently(attempt)
