@@ -63,9 +63,11 @@ def back_up(observer, stream, consumers=True):
             if chunk.reply:
                 await client.publish(chunk.reply)
         await subscription.unsubscribe()
+        if (chunk.headers or {}).get("Status", "204") != "204":
+            return None  # as when a consumer comes or goes meanwhile
         return {"config": described["config"], "state": described["state"]}, chunks
 
-    return observer.run(asyncio.wait_for(snapshot(), DEADLINE))
+    return wait_until(lambda: observer.run(asyncio.wait_for(snapshot(), DEADLINE)), "a backup")
 
 
 def restore(observer, backup, halfway=None):
