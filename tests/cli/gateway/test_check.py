@@ -42,7 +42,8 @@ def check(url, name, tmp_path):
         config = {"nats": {"url": url}, "mqtt": {}, "bindings": bindings, **config}
         present = {key: value for key, value in config.items() if value is not None}
         (tmp_path / "gateway.yaml").write_text(json.dumps(present))
-        return mq_gateway("check", "--config", tmp_path / "gateway.yaml", "--timeout=60s", *flags)
+        timeout = [] if any("--timeout" in flag for flag in flags) else ["--timeout=60s"]
+        return mq_gateway("check", "--config", tmp_path / "gateway.yaml", *timeout, *flags)
 
     return check
 

@@ -65,9 +65,12 @@ def reserve_quota(usage: Usage, applicant: Applicant, entry: Entry, old: Record 
     if is_new and not usage.has_place(user):
         usage.doubt()
         raise RefusalError(codes.QUOTA_EXCEEDED, "the user is at mqtt.limits.max_user_sessions")
-    more = _size_with(applicant, applicant.will)
-    if old is not None and not is_new:
-        more -= _size_with(applicant, old.will)
+    if old is None or is_new:
+        more = _size_with(applicant, applicant.will)
+    elif applicant.will is None:
+        more = 0
+    else:
+        more = _size_with(applicant, applicant.will) - _size_with(applicant, old.will)
     if more > 0 and more > usage.room(user, 1.0 if is_new else RESUME_MARGIN):
         usage.doubt()
         raise RefusalError(codes.QUOTA_EXCEEDED, "the user is at mqtt.limits.max_user_bytes")

@@ -91,10 +91,12 @@ def queue_name(group: str | None, topic_filter: str) -> str:
 
 def may_subscribe(identity: Identity, patterns: list[str], queue: str) -> bool:
     rights = identity.permissions
+    if not queue:
+        return identity.may_receive(patterns[-1])
     if not rights.may_subscribe(patterns[-1], queue):
         return False
     # A group's consumer cannot pass over what this member may not see.
-    parts = _without_queues(identity.tenant.mqtt_routes.bound_parts(patterns)) if queue else {}
+    parts = _without_queues(identity.tenant.mqtt_routes.bound_parts(patterns))
     return all(rights.may_receive_all(part, queue) for each in parts.values() for part in each)
 
 

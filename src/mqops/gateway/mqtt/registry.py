@@ -88,6 +88,7 @@ class Registry:
             await asyncio.sleep(_RETRY_PAUSE)  # its client may just have left
             entry, old = await self._read(key)
         check_claim(applicant, entry, old)
+        checked = entry
         previous = self._holds.get(key)
         if previous is not None:
             is_claiming = not 0 < previous.revision <= entry.revision
@@ -100,7 +101,7 @@ class Registry:
                 entry, old = await self._read(key)
             kicked = 0
             while True:
-                if old is not None:
+                if old is not None and entry is not checked:
                     check_claim(applicant, entry, old)
                 if old is not None and old.closed_at is None and old.epoch != kicked:
                     kicked = old.epoch

@@ -19,6 +19,7 @@ from mqops.gateway.nats.codec import Message
 from mqops.support.errors import MqopsError
 
 _FETCHED_TOGETHER = 16
+_LAST_LOOK = 0.5
 
 
 class Replay:
@@ -34,9 +35,17 @@ class Replay:
             self._outbox.hold()
             self._task = self._context.wire.turn.spawn(self._work())
 
-    def close(self) -> None:
-        if self._task is not None:
-            self._task.cancel()
+    async def close(self) -> None:
+        """Call when the subscriptions have stopped listening.
+
+        A reading that has found nothing yet may finish, which spares the next connection the work.
+        """
+        task, due, store = self._task, self._next_due(), self._context.store
+        if task is None:
+            return
+        if due and not due[1].sent and store.durable and not (store.lost or self._outbox.unresent):
+            await asyncio.wait([task], timeout=_LAST_LOOK)
+        task.cancel()
 
     def _next_due(self) -> tuple[Subscription, RetainedDue] | None:
         for subscription in self._table.subscriptions.values():
@@ -53,6 +62,8 @@ class Replay:
                     awaited = list(self._table.subscriptions.values())
                     await self._retaining.wait()
                 await RetainedReplay(self._table, *due).run()
+                if self._context.wire.closed and due[0].options.retained is not None:
+                    break
         except MqopsError as error:
             self._context.refuse(codes.SERVER_BUSY, str(error))
         self._task = None

@@ -89,7 +89,7 @@ async def read_retained(
     """The filter's entries from after a revision, in order, read as fast as they are taken."""
     patterns = [pattern for pattern in filter_to_keys(topic_filter) if is_valid(pattern)]
     if len(patterns) == 1 and is_literal(patterns[0]):
-        entry = await bucket.get(patterns[0])
+        entry = await bucket.get_shared(patterns[0])
         if entry.revision > after:
             yield entry
     elif patterns:

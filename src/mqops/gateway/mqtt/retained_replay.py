@@ -40,7 +40,7 @@ class RetainedReplay:
                 entry: Entry | None = last
                 if last.revision > due.subscribed:
                     entry = await self._as_it_was(last)
-                if not outbox.has_room():
+                if subscription.active and not outbox.has_room():
                     await outbox.wait_for_room()
                 if not subscription.active:  # its successor, if any, goes on or starts over
                     return

@@ -132,12 +132,12 @@ class Subscriber:
     async def close(self) -> None:
         """Stop reading. The record keeps the subscriptions."""
         self.outbox.hold()
-        self._replay.close()
         waiting = [backlog.waiting() for backlog in self._backlogs.values()]
         for subscription in self._table.subscriptions.values():
             subscription.unlisten()
         while self._backlogs:
             self._backlogs.popitem()[1].close()
+        await self._replay.close()
         record = self._record
         if not (record.expiry or self._context.store.lost):
             unread = count_unacknowledged(record)

@@ -8,8 +8,10 @@ import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass
 from datetime import datetime
+from weakref import WeakValueDictionary
 
 from mqops.gateway.nats.codec import HEADER_START, Message, Position, decode_headers, encode_headers
+from mqops.gateway.nats.fresh import Fresh
 from mqops.gateway.nats.jetstream import (
     SECOND,
     WRONG_LAST_SEQUENCE,
@@ -65,6 +67,7 @@ class KeyValue:
     def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
         self.max_bytes = -1  # as last read from the stream
         self._large_values = large_values
+        self._wanted: WeakValueDictionary[str, Fresh[Entry]] = WeakValueDictionary()
         self.jetstream = jetstream
         self.stream = f"KV_{name}"
         self._stored_prefix = f"$KV.{name}."
@@ -73,6 +76,10 @@ class KeyValue:
     async def get(self, key: str) -> Entry:
         stored = await self._get({"last_by_subj": self._stored_prefix + key})
         return Entry(key, None, 0) if stored is None else self._from_stored(stored)
+
+    async def get_shared(self, key: str) -> Entry:
+        """`get`, where callers that want one key together share a request."""
+        return await self._wanted.setdefault(key, Fresh(lambda: self.get(key))).get()
 
     async def get_revision(self, revision: int) -> Entry | None:
         stored = await self._get({"seq": revision})

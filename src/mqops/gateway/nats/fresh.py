@@ -4,21 +4,35 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+from mqops.support.errors import MqopsError
+
 T = TypeVar("T")
 
 
 class Fresh(Generic[T]):
     def __init__(self, ask: Callable[[], Awaitable[T]]) -> None:
         self._ask = ask
-        self._asking = asyncio.Lock()
+        self._asking: asyncio.Event | None = None  # set when the request under way has ended
         self._questions = 0
-        self._answer: tuple[int, T] | None = None  # with the number of its question
+        self._answer: tuple[int, T | MqopsError] | None = None  # with the number of its question
 
     async def get(self) -> T:
         """As of some moment after this call. Callers that wait together share one request."""
         asked_before = self._questions
-        async with self._asking:
-            if self._answer is None or self._answer[0] <= asked_before:
-                self._questions += 1
-                self._answer = (self._questions, await self._ask())
-            return self._answer[1]
+        while self._answer is None or self._answer[0] <= asked_before:
+            await (self._ask_now() if self._asking is None else self._asking.wait())
+        answer = self._answer[1]
+        if isinstance(answer, MqopsError):
+            raise answer.with_traceback(None)
+        return answer
+
+    async def _ask_now(self) -> None:
+        asking = self._asking = asyncio.Event()
+        self._questions += 1
+        try:
+            self._answer = (self._questions, await self._ask())
+        except MqopsError as error:
+            self._answer = (self._questions, error)
+        finally:
+            self._asking = None
+            asking.set()
