@@ -31,8 +31,9 @@ def started(line, notice=""):
     """Runs a bench beside the test. Yields, once it has said `notice`, a call for its result."""
     console = Console(io.StringIO(), io.StringIO(), io.StringIO())
     mode, *flags = line.split()
+    timeout = [] if "-timeout" in flags else ["-timeout=60s"]
     with ThreadPoolExecutor(1) as pool:
-        status = pool.submit(run, ["bench", mode, "-timeout=60s", *flags], console)
+        status = pool.submit(run, ["bench", mode, *timeout, *flags], console)
         wait_until(lambda: notice in console.stderr.getvalue() or status.done(), notice)
         yield lambda: Result(status.result(), console.stdout.getvalue(), console.stderr.getvalue())
 

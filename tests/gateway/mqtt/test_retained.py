@@ -161,6 +161,21 @@ def test_the_rest_come_when_the_session_resumes(site, connect, name, tmp_path, q
     wait_until(lambda: "retained" not in str(record_of(site.nats, name)["subs"]), "the end")
 
 
+@pytest.mark.parametrize("kept", [[], [b"kept"]])
+def test_a_client_that_leaves_with_its_subscribe_is_owed_only_what_is_retained(
+    site, connect, name, kept
+):
+    topic, publisher = f"demo/{name}", connect()
+    for payload in kept:
+        publisher.publish(topic, payload, 2, retain=True)
+    client = connect(name, **PERSISTENT)
+    client.send(mqtt.frame(0x82, b"\0\7\0" + mqtt.field(topic) + b"\2") + mqtt.frame(0xE0))
+    client.closed_with()
+    client = connect(name, on=1, **PERSISTENT)
+    publisher.publish(topic, b"end")
+    assert client.until(b"end") == kept
+
+
 def test_one_that_the_first_release_stored_is_served_and_replaced(site, connect, name):
     headers = {"Mqgw-Qos": "1", "Mqgw-Retain": "1", "Content-Type": "text/plain"}
     site.nats.request(f"$KV.mqgw_retained.demo.{name}", b"old", headers=headers)
