@@ -36,6 +36,18 @@ def nodes(request, tmp_path_factory):
         yield nodes
 
 
+@pytest.fixture(autouse=True)
+def no_queues_left(nodes):
+    """On a cluster, each would hold an election in every later test's new stream."""
+    yield
+    records = {"filter": "$KV.mqgw_sessions.a.q.>"}
+    assert nodes.nats.api("STREAM.PURGE.KV_mqgw_sessions", records)["success"]
+    for stream in ("AMQP", "ORDERS"):
+        for name in nodes.nats.api(f"CONSUMER.NAMES.{stream}")["consumers"]:
+            if name.startswith("mqgw_q_"):
+                nodes.nats.api(f"CONSUMER.DELETE.{stream}.{name}")
+
+
 @pytest.fixture
 def serving(nodes):
     """Runs a gateway, and yields a confirming channel to it."""

@@ -17,6 +17,10 @@ def received(receiver, count):
     return bodies
 
 
+def queues_on(site, stream):
+    return [each for each in site.observer.consumers(stream) if each["name"].startswith("mqgw_q_")]
+
+
 def test_a_wildcard_source_lives_as_long_as_its_link(proton, site, connection):
     prefix = f"orders.{unique('shop')}"
     relay = connection.create_sender(None)
@@ -25,9 +29,10 @@ def test_a_wildcard_source_lives_as_long_as_its_link(proton, site, connection):
     for suffix in ("a", "a.b", "c"):
         relay.send(proton.Message("on time", address=f"{prefix}.{suffix}"))
     assert received(receiver, 2) == [(f"{prefix}.a", "on time"), (f"{prefix}.c", "on time")]
-    assert len(site.observer.consumers("ORDERS")) == 1
+    assert len(queues_on(site, "ORDERS")) == 1
     receiver.close()
-    assert site.observer.consumers("ORDERS") == []
+    assert queues_on(site, "ORDERS") == []
+    wait_until(lambda: not site.observer.consumers("ORDERS"), "the stream's watcher to go too")
 
 
 def test_a_durable_source_keeps_messages_until_its_link_is_closed(proton, site, connect10):

@@ -20,6 +20,7 @@ from mqops.gateway.amqp.records import Bind, Place, Queue
 from mqops.gateway.nats.jetstream import (
     PATIENCE,
     SECOND,
+    ApiError,
     ConsumerInfo,
     Stored,
     StreamInfo,
@@ -34,6 +35,7 @@ from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
 RESTORE_GRACE: Final = 3.0
+RESTORE_STANDSTILL: Final = 1.0  # without another consumer coming back
 EDIT_PATIENCE: Final = 2 * PATIENCE
 
 Change = Callable[[Queue], Queue]
@@ -201,15 +203,21 @@ class Storage:
     async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
         name = consumer_name(queue)
         info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
-        if info is None and await wait_out_restore(described):
+        if info is None and await wait_out_restore(stream, described):
             info, described = await consumer_info(stream, queue), await stream.info()
         if info is not None and await is_stranded(stream, info):
             await stream.delete_consumer(name)
             info = None
         start = await _first_unsettled(stream, described, queue) if info is None else start_of(info)
         config = self._consumer_config(name, filters, start)
-        if info is None or any(info.config.get(key) != config[key] for key in config):
+        if info is not None and all(info.config.get(key) == config[key] for key in config):
+            return
+        try:
             await patiently(partial(stream.jetstream.create_consumer, stream.name, name, config))
+        except ApiError:
+            if info is not None or await consumer_info(stream, queue) is None:
+                raise
+            await self._set_filters(stream, queue, filters)  # a restore has just brought it back
 
     def _consumer_config(self, name: str, filters: list[str], start: int) -> dict[str, object]:
         return {
@@ -244,7 +252,7 @@ async def end_place(stream: Stream) -> Place:
     return Place(end.sequence, end.time)
 
 
-async def wait_out_restore(info: StreamInfo) -> bool:
+async def wait_out_restore(stream: Stream, info: StreamInfo) -> bool:
     """Give a cluster time to finish restoring a stream. Returns whether that was needed.
 
     The stream answers before its followers have its messages, and before its consumers are back.
@@ -254,7 +262,11 @@ async def wait_out_restore(info: StreamInfo) -> bool:
     left = RESTORE_GRACE - (nanoseconds(info.ts) - created) / SECOND
     if not restored or info.cluster is None or not 0 < left <= RESTORE_GRACE:
         return False
-    await asyncio.sleep(left)
+    await asyncio.sleep(max(0.0, left - RESTORE_STANDSTILL))
+    counted = -1
+    while (count := (await stream.info()).state.consumer_count) > counted:
+        counted = count
+        await asyncio.sleep(RESTORE_STANDSTILL)
     return True
 
 

@@ -87,8 +87,7 @@ class StreamWatch:
                     await self._check()
                     break
                 except MqopsError as error:
-                    gone = isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND
-                    if gone:  # a queue may read its successor before we do
+                    if _is_gone(error):  # a queue may read its successor before we do
                         self._stream.created = str(time.time_ns())
                     elif not is_transient(error):
                         about = {"stream": self._stream.name, "error": str(error)}
@@ -150,7 +149,7 @@ class StreamWatch:
     async def _mend(self) -> None:
         stream = self._stream
         info = await stream.info()
-        await wait_out_restore(info)
+        await wait_out_restore(stream, info)
         stream.learn(info.config)
         replaced = self._end is not None and not await still_holds(
             stream.jetstream, info, self._end
@@ -188,7 +187,7 @@ class StreamWatch:
                 if ours_to_report:
                     self._counters.replaced("queue", queue.name, stream.name)
         except (AmqpError, ApiError) as error:
-            if isinstance(error, ApiError) and is_transient(error):
+            if isinstance(error, ApiError) and (_is_gone(error) or is_transient(error)):
                 raise
             log.warning(str(error), extra={"queue": queue.name})
 
@@ -237,6 +236,10 @@ class StreamWatch:
                     log.debug(str(error), extra={"stream": self._stream.name})
             await asyncio.sleep(pause)
         ended.set()
+
+
+def _is_gone(error: MqopsError) -> bool:
+    return isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND
 
 
 def _predates(queue: Queue, stream: str, created: int) -> bool:
