@@ -66,8 +66,8 @@ def test_a_refusal_names_the_line_and_what_is_on_it(text, line, named):
 
 
 def test_a_flaw_is_named_in_a_document_that_follows_json():
-    with pytest.raises(MqopsError, match="line 4: .* indented with a tab"):
-        documents.parse('{"id": "a"}\n---\nlog:\n\tlevel: a', "file")
+    with pytest.raises(MqopsError, match="line 3: .* Markdown"):
+        documents.parse('{"id": "a"}\n---\n```', "file")
 
 
 def test_within_a_value_or_a_comment_a_no_break_space_is_just_a_character():
