@@ -176,6 +176,18 @@ def test_a_message_that_follows_a_later_one(record, kind, marked, failed):
     assert failing(record) == failed
 
 
+@pytest.mark.parametrize(
+    ("attempts", "first_is_marked", "failed"),
+    [(2, True, set()), (1, True, {"disorder"}), (2, False, {"disorder"})],
+)
+def test_a_second_copy_that_overtakes_the_first(record, attempts, first_is_marked, failed):
+    message(record, "amqp", 14).attempts = attempts
+    withhold(record, ("amqp", 14))
+    deliver(record, ("amqp", 14), ("amqp", 15))
+    deliver(record, ("amqp", 14), ("amqp", 16), first_is_marked)
+    assert failing(record) == failed
+
+
 def test_a_session_that_was_forgotten(record):
     record.connections[2].resumed = False
     assert failing(record) == {"forgotten_sessions"}

@@ -107,12 +107,19 @@ def repeats(record):
 
 
 def disorder(record):
-    """Only a repeat, or an AMQP message that is marked as redelivered, may follow a later one."""
+    """Only a repeat, or an AMQP message that is marked as redelivered, may follow a later one.
+
+    A message that was sent twice may be stored twice. While a gateway that is frozen holds the
+    first copy, which then comes as redelivered, the second can overtake it.
+    """
     for receiver in record.receivers:
+        sources = {source.name: source for source in receiver.sources}
         newest, seen = {}, set()
+        marked = {key for key, redelivered in receiver.deliveries if redelivered}
         for key, redelivered in receiver.deliveries:
             name, number = key
-            if number < newest.get(name, 0) and key not in seen and not redelivered:
+            is_late = number < newest.get(name, 0) and key not in seen and not redelivered
+            if is_late and not (key in marked and sources[name].messages[number].attempts > 1):
                 yield f"{receiver.name} got {key} after {newest[name]}"
             newest[name] = max(number, newest.get(name, 0))
             seen.add(key)
