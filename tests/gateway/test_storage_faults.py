@@ -3,17 +3,20 @@
 import contextlib
 import json
 import resource
+import signal
 import threading
+import time
 
 import pytest
 
 from mqops.gateway.amqp091 import codec, frames, methods
+from mqops.gateway.nats.link import REPLY_TIMEOUT
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import http
 from tests.gateway.amqp.clients import Endpoint
 from tests.gateway.amqp.raw import Raw091
-from tests.gateway.mqtt.device import Device, publish_packet
+from tests.gateway.mqtt.device import PUBACK, Device, publish_packet
 from tests.gateway.rig import GatewayProcess, Observer
 
 SESSIONS = "KV_mqgw_sessions"
@@ -108,6 +111,20 @@ def test_a_disk_that_nats_cannot_write_is_named(site):
     assert 'stream "ORDERS"' in wait_until(site.errors, "the fault")
     resource.prlimit(site.server.process.pid, resource.RLIMIT_FSIZE, (0, 0))
     wait_until(lambda: 'bucket "mqgw_sessions"' in site.errors(), "an idle gateway to notice")
+
+
+def test_a_gateway_that_was_frozen_does_not_blame_nats(site):
+    device = site.connect("dev1")
+    site.server.send(signal.SIGSTOP)  # so that the publish is in flight when the gateway freezes
+    device.post("orders/a", b"x", 1)
+    device.ping()
+    device.ping()
+    site.gateway.server.send(signal.SIGSTOP)
+    site.server.send(signal.SIGCONT)
+    time.sleep(REPLY_TIMEOUT + 0.5)
+    site.gateway.server.send(signal.SIGCONT)
+    assert device.expect(PUBACK).code == 0
+    assert not site.errors()
 
 
 @pytest.mark.parametrize(("protocol", "count"), [("mqtt", 400_000), ("amqp", 150_000)])

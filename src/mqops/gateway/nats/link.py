@@ -91,6 +91,7 @@ class Link:
         self._serial = 0
         self._nonce = secrets.token_hex(6)
         self._replies: dict[str, tuple[ReplyHandler, float]] = {}
+        self._ticked_at = turn.loop.time()
         self._requests: dict[str, str] = {}  # token -> subject, to fail a denied request at once
         self._pongs: deque[Callable[[bool], None]] = deque()
         self._waiting: list[Callable[[], None]] = []
@@ -298,6 +299,10 @@ class Link:
         """Silence is counted in ticks, so that a stall of our own is not blamed on NATS."""
         self._timer = self.turn.loop.call_later(TICK, self._tick)
         now = self.turn.loop.time()
+        stall, self._ticked_at = now - self._ticked_at - TICK, now
+        if stall > TICK:  # the answers may lie unread in the socket
+            for token, (handler, deadline) in self._replies.items():
+                self._replies[token] = handler, deadline + stall
         for token in [token for token, waiter in self._replies.items() if waiter[1] <= now]:
             self._fail_reply(token)
         self._quiet_ticks += 1
