@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from mqops.gateway.mqtt.retained import Retainer
+from mqops.gateway.mqtt.retaining import Retaining
 from tests.brokers.processes import wait_until
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
@@ -111,6 +112,31 @@ def test_a_subscription_between_a_publish_and_its_retention_gets_it(
     publisher.expect(mqtt.PUBACK)
     publisher.publish(topic, b"end")
     assert client.until(b"end") == [b"kept"]
+
+
+@LEVELS
+def test_those_retained_while_nats_is_slow_to_answer_a_subscribe_come_once(
+    connect, name, monkeypatch, level
+):
+    topic, publisher, client = f"{level}/{name}", connect(on=1), connect()
+    publisher.publish(topic, b"0", retain=True)
+    ask, asking, retained = Retaining._ask_revision, threading.Event(), threading.Event()
+
+    async def delayed(*arguments):
+        asking.set()
+        await asyncio.to_thread(retained.wait, 60)
+        return await ask(*arguments)
+
+    monkeypatch.setattr(Retaining, "_ask_revision", delayed)
+    client.send(mqtt.frame(0x82, b"\0\7\0" + mqtt.field(topic) + b"\1"))
+    assert asking.wait(60)
+    connect().subscribe(f"{topic}/other", 1 | mqtt.NO_RETAINED)  # answered after the first began
+    for payload in (b"1", b"2"):
+        publisher.publish(topic, payload, retain=True)
+    retained.set()
+    client.expect(mqtt.SUBACK)
+    publisher.publish(topic, b"end")
+    assert client.until(b"end") == [b"0", b"1", b"2"]
 
 
 @pytest.mark.parametrize("qos", [0, 1, 2])

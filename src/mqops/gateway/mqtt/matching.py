@@ -5,6 +5,7 @@ the stream delivers it. Otherwise only core NATS does, through the oldest matchi
 Either way one PUBLISH serves all that match. Each shared subscription has a copy of its own.
 """
 
+import time
 from typing import Final
 
 from mqops.gateway.causes import Drop
@@ -104,6 +105,7 @@ class Subscription:
     def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
         self.name = name  # the filter as the client wrote it
         self.options = options
+        self.began = time.time()  # in this connection
         self.group, self.topic_filter = split_share(name)
         self.patterns = filter_to_subjects(self.topic_filter)
         self.parts = _without_queues(table.context.routes.bound_parts(self.patterns))

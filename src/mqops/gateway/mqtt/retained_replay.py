@@ -38,7 +38,7 @@ class RetainedReplay:
         async with contextlib.aclosing(reading):
             async for last in reading:
                 entry: Entry | None = last
-                if last.revision > due.subscribed:
+                if self._is_newer(last):
                     entry = await self._as_it_was(last)
                 if subscription.active and not outbox.has_room():
                     await outbox.wait_for_room()
@@ -51,6 +51,10 @@ class RetainedReplay:
         subscription.options.retained = None
         if self._seen:
             self._context.store.changed()
+
+    def _is_newer(self, entry: Entry) -> bool:
+        """Than the subscription. Time counts too, since NATS may tell the revision late."""
+        return entry.revision > self._due.subscribed or entry.written > self._subscription.began
 
     def _send(self, entry: Entry) -> None:
         message = retained_message(entry)
@@ -77,7 +81,7 @@ class RetainedReplay:
         ):
             history.append(entry)
             revision = entry.revision
-        newer = [each for each in history if each.revision > self._due.subscribed]
+        newer = [each for each in history if self._is_newer(each)]
         # Where that message was overwritten before it was retained, all newer ones may be coming.
         first = [each for each in newer if (each.value or b"") == coming] + newer + [last]
         older = [each for each in history if each.revision < first[0].revision]

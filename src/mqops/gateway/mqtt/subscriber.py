@@ -94,7 +94,7 @@ class Subscriber:
             and requests[index].retain_handling < (1 if candidate.name in held else 2)
         ]
         self.outbox.hold()
-        # Asked first, so that whatever is retained up to it was published before the subscription.
+        # Not awaited yet: the subscription must begin before this gateway's next publish.
         revision = self._registry.retaining.last_revision() if retained else None
         outcomes = await self._establish(list(candidates.values()))
         if revision is not None:
