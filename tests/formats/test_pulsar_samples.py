@@ -25,7 +25,14 @@ def test_the_moved_letters_of_unfinished_batches_are_not_pending():
         0,
         TopicName(Namespace("public", "default"), "orders-billing-DLQ"),
         Stats({"mqgov-redrive": Subscription(2, [], subscription_properties=stored)}, []),
-        InternalStats("46:1", [Ledger(46, 0)], {"mqgov-redrive": Cursor("46:-1", "[]")}),
+        InternalStats(
+            "46:1",
+            [Ledger(46, 0)],
+            {"mqgov-redrive": Cursor("46:-1", "[]")},
+            total_size=0,
+            compacted_ledger=Ledger(-1, -1),
+            state="LedgerOpened",
+        ),
     )
     pending = [("46:0:1", "46:0:3"), ("46:0:4", "46:1:2"), ("46:1:3", "46:2")]
     assert shown(dead_letters._pending(shard)) == pending

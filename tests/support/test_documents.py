@@ -66,7 +66,7 @@ def test_a_refusal_names_the_line_and_what_is_on_it(text, line, named):
 
 
 def test_a_flaw_is_named_in_a_document_that_follows_json():
-    with pytest.raises(MqopsError, match="line 3: .* Markdown"):
+    with pytest.raises(MqopsError, match=r"line 3: .* Markdown"):
         documents.parse('{"id": "a"}\n---\n```', "file")
 
 
