@@ -100,6 +100,13 @@ def test_moving_a_context_leaves_its_secret_behind_until_it_is_given_again(serve
     assert tokens_seen(other) == {"Bearer second"}
 
 
+def test_a_path_in_vault_does_not_move_a_secret_that_is_kept_elsewhere():
+    set_context("dev", *KAFKA, "--password", "stored", *ENCRYPTED)
+    set_context("dev", "--keep", "--brokers", ELSEWHERE, "--vault-path", "team/dev")
+    with pytest.raises(AuthorizationError, match=r"given for 127\.0\.0\.1:9092"):
+        values_of("dev")
+
+
 @pytest.mark.parametrize("secret", ["<REDACTED>", "credstore:encrypted-file"])
 def test_an_import_does_not_move_the_secret_that_it_keeps(tmp_path, secret):
     set_context("dev", *KAFKA, "--password", "stored", *ENCRYPTED)

@@ -50,9 +50,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
         before = config.contexts.get(self.name)
         self._check_keys()
         kept = self._kept(before)
-        # Naming a secret in Vault is the way to give it.
-        renewed = kept.keys() if self.values.get("vaultPath") else self.secrets
-        draft = keep_bindings(before, self._draft(kept, config.path), renewed)
+        draft = keep_bindings(before, self._draft(kept, config.path), self._renewed(kept))
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
         fetchers = {each.key: partial(_new_secret, session, self.name, each) for each in secrets}
         revision = replace(storing(before, draft, fetchers), forget_cluster=self.forget_cluster)
@@ -112,6 +110,11 @@ class SetContext(Request, tag="ctx set", frozen=True):
             if "username" in kept and not self.values.get("username"):
                 dropped.add(PASSWORD)
         return {key: value for key, value in kept.items() if key not in dropped}
+
+    def _renewed(self, kept: dict[str, object]) -> list[str]:
+        """The secrets that this change gives. Naming a path in Vault gives those that lie there."""
+        in_vault = [key for key, value in kept.items() if keeper.store_named_by(value) == VAULT]
+        return [*self.secrets, *(in_vault if self.values.get("vaultPath") else ())]
 
     def _draft(self, kept: dict[str, object], source: Path) -> Context:
         entry = {**kept, **self.values, "backend": self.backend}
