@@ -21,7 +21,6 @@ from mqops.support.errors import (
 from mqops.support.text import plural
 
 GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
-_CLOCK_SKEW = timedelta(seconds=10)
 
 
 @dataclass(frozen=True)
@@ -56,13 +55,9 @@ def parse_position(text: str) -> Position:
 
 
 def parse_past_position(text: str) -> Position:
-    """For a write, where a time that has not come would skip or remove everything."""
     position = parse_position(text)
-    if position.moment and position.moment > times.now() + _CLOCK_SKEW:
-        raise UsageError(
-            f"{position} is in the future: it is now {times.format_instant(times.now())}",
-            suggestion="Check the year and the time zone.",
-        )
+    if position.moment:
+        times.refuse_future(position.moment)
     return position
 
 

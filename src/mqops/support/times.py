@@ -7,6 +7,7 @@ from mqops.support.errors import UsageError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_DURATION = timedelta(days=36500).total_seconds()
+_CLOCK_SKEW = timedelta(seconds=10)
 
 _UNIT_SECONDS = {
     "ns": 1e-9,
@@ -75,6 +76,15 @@ def format_instant(moment: datetime) -> str:
     """RFC 3339 in UTC, with as much of a fraction as there is."""
     plain = moment.astimezone(UTC).replace(tzinfo=None).isoformat(timespec="microseconds")
     return plain.rstrip("0").rstrip(".") + "Z"
+
+
+def refuse_future(moment: datetime) -> None:
+    """For a write, where a time that has not come would skip or remove everything."""
+    if moment > now() + _CLOCK_SKEW:
+        raise UsageError(
+            f"{format_instant(moment)} is in the future: it is now {format_instant(now())}",
+            suggestion="Check the year and the time zone.",
+        )
 
 
 def to_millis(moment: datetime) -> int:

@@ -12,7 +12,7 @@ from mqops.operations.queen.reports import Row
 from mqops.operations.queen.rules import Rules
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
-from mqops.support.times import format_instant
+from mqops.support.times import format_instant, refuse_future
 
 _LISTED_PARTITIONS = 50
 
@@ -21,6 +21,8 @@ def plan_seek(
     client: Client, group: str, queue_name: str, to: datetime | None, partition: str | None = None
 ) -> Change[str | None]:
     """`to` is a time, or None for the end. Applying it returns the broker's warning, if any."""
+    if to:
+        refuse_future(to)
     queue = queues.describe(client, queue_name)
     names = [queue.partition(partition).name] if partition else [p.name for p in queue.partitions]
     if not names:
