@@ -75,6 +75,20 @@ def test_the_audit_note_is_not_taken_for_a_filter(broker, mixed_dlq):
     assert broker.write("dlq", "purge", mixed_dlq[0], "--reason", "cleanup")["total"] == 6
 
 
+def test_an_empty_or_negative_value_widens_nothing_through_the_api(broker, mixed_dlq):
+    dlq, (target, _) = mixed_dlq[0], broker.topic()
+    for request in (
+        api.PurgeDlq(dlq, source=""),
+        api.PurgeDlq(dlq, group=""),
+        api.RedriveDlq(dlq, ""),
+        api.RedriveDlq(dlq, target, source=""),
+        api.RedriveDlq(dlq, target, count=-1),
+        api.RedriveDlq(dlq, target, rate=0),
+    ):
+        with pytest.raises(UsageError, match=r"is empty|negative count"):
+            api.Client("test").preview(request)
+
+
 def test_a_write_to_a_time_that_has_not_come_is_refused(broker):
     topic, sent = broker.topic(3)
     group, future = broker.group(topic), "datetime:2099-01-01T00:00:00Z"

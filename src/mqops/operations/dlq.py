@@ -96,6 +96,9 @@ def resolve_dlq(site: Site, name: str, source: str | None = None, group: str | N
 
 def require_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
     """For a verb that removes letters, which must never be let loose on a live topic."""
+    for noun, narrower in (("topic", source), ("group", group)):
+        if narrower is not None:  # a backend would take an empty one for "all"
+            check_name(narrower, noun)
     dlq = resolve_dlq(site, name, source, group)
     if not dlq.recognized:
         raise UsageError(

@@ -22,6 +22,7 @@ from mqops.operations.dlq import (
 )
 from mqops.operations.extents import Extents, impacts
 from mqops.operations.messages import EVERYTHING
+from mqops.operations.names import check_name
 from mqops.operations.plan import Done, Plan, Request, Side
 from mqops.operations.positions import identity_of, impact
 from mqops.operations.remainder import Remaining, less, notes, remaining
@@ -126,7 +127,17 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return self.target or letter.origin
         return None
 
+    def _check_values(self) -> None:
+        if self.target is not None:
+            check_name(self.target, "target")
+        if self.count < 0 or not (self.rate is None or self.rate > 0):
+            raise UsageError(
+                "a redrive takes no negative count, and only a rate above 0",
+                suggestion="Say how many letters to move, and leave the rate out for no limit.",
+            )
+
     def plan(self, session: Session) -> Plan:
+        self._check_values()
         site = session.site
         redriver = site.use(Redriver, "redrive dead letters")
         if self._filter and not redriver.selective:
