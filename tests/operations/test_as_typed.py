@@ -3,7 +3,8 @@
 import pytest
 
 from mqops import api
-from mqops.support.errors import UsageError
+from mqops.brokers.nats.dead_letters import DeadLetters
+from mqops.support.errors import AuthError, UsageError
 from tests.approvers import require_signatures
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
@@ -72,6 +73,21 @@ def test_the_audit_note_is_not_taken_for_a_filter(broker, mixed_dlq):
     refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", "terminated", *APPROVED)
     assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
     assert "--dead-reason terminated" in refused.error["suggestion"]
+    assert broker.write("dlq", "purge", mixed_dlq[0], "--reason", "cleanup")["total"] == 6
+
+
+def test_the_note_is_refused_when_the_other_letters_lie_far_back(broker, mixed_dlq, monkeypatch):
+    monkeypatch.setattr("mqops.operations.dlq.DEFAULT_SUMMARY_SIZE", 3)
+    refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", "terminated", *APPROVED)
+    assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
+
+
+def test_a_note_does_not_make_a_purge_need_the_right_to_read(broker, mixed_dlq, monkeypatch):
+    def refusing(*_):
+        raise AuthError("this user may not read")
+        yield
+
+    monkeypatch.setattr(DeadLetters, "dead_letters", refusing)
     assert broker.write("dlq", "purge", mixed_dlq[0], "--reason", "cleanup")["total"] == 6
 
 

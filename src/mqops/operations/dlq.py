@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import shlex
 from dataclasses import dataclass
 
@@ -10,19 +11,18 @@ from msgspec import structs
 from mqops.brokers.capabilities import DlqLister, DlqReader
 from mqops.brokers.model import Accuracy, Count, DeadLetter, Dlq, PartitionId
 from mqops.operations.consent import Consent, authorize_reveal
-from mqops.operations.messages import Window, check_batch
+from mqops.operations.messages import EVERYTHING, Window, check_batch
 from mqops.operations.names import check_name, matches
 from mqops.operations.results import Answer, Coordinate, Listing, Shape, listing
 from mqops.operations.session import Session
 from mqops.operations.site import Site
 from mqops.operations.trail import audited_read
 from mqops.operations.views import MessageView, Viewer, sha256
-from mqops.support.errors import NotSupportedError, UsageError
+from mqops.support.errors import AuthError, NotSupportedError, UsageError
 
 DEFAULT_SUMMARY_SIZE = 1000
 # How far a peek reads in search of letters, and a redrive to count those that it leaves.
 MAX_SCAN = 100_000
-_REASONS_READ = 1000
 
 
 class DlqDescription(Shape, frozen=True):
@@ -79,9 +79,12 @@ def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> N
     note = session.options.reason
     if wanted.reason is not None or not note or " " in note:
         return
-    letters = session.site.use(DlqReader, "read dead letters").dead_letters(dlq, _REASONS_READ)
-    with contextlib.suppress(NotSupportedError), contextlib.closing(letters):
-        if {note} < {letter.reason for letter in letters}:
+    letters = session.site.use(DlqReader, "read dead letters").dead_letters(dlq, EVERYTHING)
+    # Whoever may not read the letters has not taken the note from them.
+    with contextlib.suppress(NotSupportedError, AuthError), contextlib.closing(letters):
+        reasons = (letter.reason for letter in letters)
+        peeked = set(itertools.islice(reasons, DEFAULT_SUMMARY_SIZE))
+        if note in peeked and any(each != note for each in itertools.chain(peeked, reasons)):
             raise UsageError(
                 f"--reason is a note for the audit log and selects nothing, but {note} is also "
                 "the reason of only some of these letters",
