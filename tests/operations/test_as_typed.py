@@ -140,6 +140,17 @@ def test_whatever_skips_unread_messages_owes_the_signature_of_r3(broker, tmp_pat
     broker.write(*create, "earliest")
 
 
+@pytest.mark.broker("system")
+@pytest.mark.parametrize("size", [900, 2000], ids=["some room", "larger than the limit"])
+def test_a_message_that_pushes_out_others_owes_that_signature(broker, tmp_path, size):
+    broker.driver.create_topic(topic := f"{broker.topic()[0]}-small", max_bytes=1000)
+    sent = broker.send(topic, 3)
+    require_signatures(broker, tmp_path)
+    error = broker.run("message", "produce", topic, "--body", "x" * size, *APPROVED).error
+    assert error["required"] == ["a signed plan"]
+    assert bodies(broker.driver.stored(topic)) == bodies(sent)
+
+
 def test_the_last_write_is_the_chosen_contexts(broker, tmp_path):
     topic, _ = broker.topic(3)
     group = broker.group(topic)

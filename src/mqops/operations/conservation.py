@@ -73,8 +73,9 @@ class Forecast:
         room = self._room()
         too_many = [limit for limit in room.limits if limit.needed > limit.most]
         blockers = (*room.drops, *_evictions(self._topic, too_many))
-        evictions = () if too_many else tuple(_evictions(self._topic, room.limits))
-        return Advice(blockers, (*room.hazards, *evictions), loses_unread=bool(evictions))
+        evictions = _evictions(self._topic, room.limits)
+        warnings = (*room.hazards, *(() if too_many else evictions))
+        return Advice(blockers, warnings, loses_unread=bool(evictions))
 
     def _room(self) -> Room:
         self._ask()
