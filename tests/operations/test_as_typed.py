@@ -1,6 +1,7 @@
 """A verb takes what was named, says what a bound left, and is signed for by its effect."""
 
 import pytest
+from msgspec.structs import replace
 
 from mqops import api
 from mqops.brokers.nats.dead_letters import DeadLetters
@@ -79,6 +80,18 @@ def test_the_audit_note_is_not_taken_for_a_filter(broker, mixed_dlq):
 def test_the_note_is_refused_when_the_other_letters_lie_far_back(broker, mixed_dlq, monkeypatch):
     monkeypatch.setattr("mqops.operations.dlq.DEFAULT_SUMMARY_SIZE", 3)
     refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", "terminated", *APPROVED)
+    assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
+
+
+def test_a_reason_of_several_words_is_no_mere_note(broker, mixed_dlq, monkeypatch):
+    read = DeadLetters.dead_letters
+
+    def worded_as_on_queen(*arguments):
+        return (replace(each, reason=f"failed in {each.reason}") for each in read(*arguments))
+
+    monkeypatch.setattr(DeadLetters, "dead_letters", worded_as_on_queen)
+    note = "--reason", "failed in terminated"
+    refused = broker.run("dlq", "purge", mixed_dlq[0], *note, *APPROVED)
     assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
 
 

@@ -77,7 +77,7 @@ class LetterFilter:
 def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> None:
     """`--reason` is a note for the audit log, and is easily taken for `--dead-reason`."""
     note = session.options.reason
-    if wanted.reason is not None or not note or " " in note:
+    if wanted.reason is not None or not note:
         return
     letters = session.site.use(DlqReader, "read dead letters").dead_letters(dlq, EVERYTHING)
     # Whoever may not read the letters has not taken the note from them.
