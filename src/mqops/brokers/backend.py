@@ -112,6 +112,10 @@ class Backend(ABC):
         self.warnings: list[str] = []
         self._found: dict[object, object] = {}
 
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)
+
     @abstractmethod
     def identify(self) -> Cluster:
         """Connects, logs in, and says which cluster answered."""

@@ -34,6 +34,11 @@ class Feature(NamedTuple):
 HARMLESS = Feature()
 
 
+def alike(names: str, feature: Feature = HARMLESS) -> dict[str, Feature]:
+    """The same row for each of the names, which spaces separate."""
+    return dict.fromkeys(names.split(), feature)
+
+
 class FeaturesInUse(NamedTuple):
     """The names of what one topic or group has that is not at its default.
 

@@ -191,6 +191,10 @@ class Limit(Struct, frozen=True):
     needed: int
 
 
+# An age limit below this may take a copy before any consumer has had a chance at it.
+SHORT_LIFE_SECONDS = 60
+
+
 class Room(Struct, frozen=True):
     """What a topic, as it is now and with every policy in force, would do with some messages."""
 

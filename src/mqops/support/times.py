@@ -1,6 +1,7 @@
 """Durations and instants, as people type them and as we print them."""
 
 import re
+import time
 from datetime import UTC, datetime, timedelta
 
 from mqops.support.errors import UsageError
@@ -25,6 +26,10 @@ _DURATION_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})(ns|u
 
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def now_millis() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def is_duration(text: str) -> bool:

@@ -1,6 +1,6 @@
 """The settings and kinds of Kafka's topics and groups, and what each does to mqgov's work."""
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.link import Link
@@ -15,43 +15,39 @@ COUNTING, READING, COPYING, REMOVING = (
 )
 
 
-def _rows(names: str, feature: Feature = HARMLESS) -> dict[str, Feature]:
-    return dict.fromkeys(names.split(), feature)
-
-
 _TOPICS = {
     "cleanup.policy": Feature(
         COUNTING | COPYING | REMOVING, "leaves holes, replaces a key's value, and can bar a purge"
     ),
-    **_rows("retention.ms retention.bytes", Feature(COPYING, "removes the oldest messages")),
-    **_rows(
+    **alike("retention.ms retention.bytes", Feature(COPYING, "removes the oldest messages")),
+    **alike(
         "delete.retention.ms min.compaction.lag.ms max.compaction.lag.ms min.cleanable.dirty.ratio "
         "segment.ms segment.jitter.ms segment.index.bytes index.interval.bytes",
         Feature(REMOVING, "decides how soon retention and compaction act"),
     ),
-    **_rows(
+    **alike(
         "max.message.bytes max.decompressed.message.bytes segment.bytes compression.type",
         Feature(COPYING, "decides how large a message may be"),
     ),
     "message.timestamp.type": Feature(COPYING, "can replace a message's time"),
-    **_rows(
+    **alike(
         "message.timestamp.before.max.ms message.timestamp.after.max.ms "
         "message.timestamp.difference.max.ms",
         Feature(COPYING, "refuses times that are far from now"),
     ),
     "remote.storage.enable": Feature(READING | COPYING, "keeps old messages off the broker's disk"),
-    **_rows(
+    **alike(
         "unclean.leader.election.enable remote.log.delete.on.disable",
         Feature(REMOVING, "lets the cluster give messages up"),
     ),
     # A batch in a format from before Kafka 0.11 is an error wherever it is met.
-    **_rows("message.format.version message.downconversion.enable"),
+    **alike("message.format.version message.downconversion.enable"),
     # These move segments to remote storage, where they are still read by the same offsets.
-    **_rows(
+    **alike(
         "local.retention.ms local.retention.bytes remote.copy.lag.ms remote.copy.lag.bytes "
         "remote.log.copy.disable"
     ),
-    **_rows(
+    **alike(
         "compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms "
         "flush.messages flush.ms preallocate min.insync.replicas "
         "leader.replication.throttled.replicas follower.replication.throttled.replicas "
@@ -59,17 +55,17 @@ _TOPICS = {
     ),
 }
 _GROUPS = {
-    **_rows("type=classic type=consumer type=streams"),
+    **alike("type=classic type=consumer type=streams"),
     "type=share": Feature(COUNTING, "acknowledges single messages beyond its position"),
     "share.isolation.level": Feature(COUNTING, "decides whether aborted records are delivered"),
     # Without a position, a group's lag is unknown whatever this says.
     "share.auto.offset.reset": HARMLESS,
     # A message that a share group gives up on counts as acknowledged.
-    **_rows(
+    **alike(
         "share.delivery.count.limit errors.deadletterqueue.topic.name "
         "errors.deadletterqueue.copy.record.enable"
     ),
-    **_rows(
+    **alike(
         "consumer.assignment.interval.ms consumer.heartbeat.interval.ms "
         "consumer.session.timeout.ms share.assignment.interval.ms share.heartbeat.interval.ms "
         "share.session.timeout.ms share.partition.max.record.locks share.record.lock.duration.ms "

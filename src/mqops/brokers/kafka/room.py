@@ -12,12 +12,10 @@ from mqops.brokers.kafka.producing import partition_for
 from mqops.brokers.kafka.rules import Rules, read_rules
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.kafka.wire import admin, packing
-from mqops.brokers.model import Limit, Message, Partition, Room, Span, Topic
+from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Partition, Room, Span, Topic
 from mqops.support.errors import AuthError
 
 _REMOVING_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
-# A copy that retention may take sooner than this has no fair chance of being read.
-_SHORTEST_LIFE_MILLIS = 60_000
 
 
 @dataclass
@@ -55,7 +53,7 @@ class Rooms:
                 f"Messages are older than the retention.ms of {name}, so Kafka would remove them "
                 "at its next check. Raise that setting first."
             )
-        elif any(rules.has_expired(copy, _SHORTEST_LIFE_MILLIS) for copy in copies):
+        elif any(rules.has_expired(copy, SHORT_LIFE_SECONDS * 1000) for copy in copies):
             hazards.append(f"The retention.ms of {name} may remove a message within a minute.")
         if copies and "compact" in rules.policies:
             hazards += self._compaction_hazards(self._topics.describe_topic(name), copies)

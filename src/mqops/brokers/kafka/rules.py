@@ -1,12 +1,11 @@
 """What a topic's settings make Kafka refuse, or change, in a message that is sent to it."""
 
-import time
 from dataclasses import dataclass
 
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.wire import admin, compression, packing, records
 from mqops.brokers.model import Advice, Message
-from mqops.support.times import to_millis
+from mqops.support.times import now_millis, to_millis
 
 # Kafka's own default for max.message.bytes, and a size for batches that stays clear of it.
 _USUAL_MAX_BYTES = 1_048_588
@@ -36,10 +35,6 @@ def inherited(config: admin.Config) -> str | None:
             scaled = unit and synonym.value.isdecimal()
             return str(int(synonym.value) * unit) if unit and scaled else synonym.value
     return None
-
-
-def now_millis() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def millis_of(message: Message) -> int | None:

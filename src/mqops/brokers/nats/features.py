@@ -6,7 +6,7 @@ all but `_ALWAYS_SENT`.
 
 from collections.abc import Collection
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.records import Config
 from mqops.support.errors import AuthError
@@ -18,14 +18,10 @@ _FED_BY_OTHERS = Feature(_COPYING, "stores subjects that the stream does not lis
 _FILTERS = Feature(_COUNTING, "hides some of the stream from the consumer")
 
 
-def _harmless(names: str) -> dict[str, Feature]:
-    return dict.fromkeys(names.split(), HARMLESS)
-
-
 _STREAMS = {
-    **_harmless("name description metadata placement compression first_seq consumer_limits"),
-    **_harmless("max_consumers num_replicas persist_mode republish allow_atomic allow_batched"),
-    **_harmless("storage storage=file storage=memory retention=limits template_owner"),
+    **alike("name description metadata placement compression first_seq consumer_limits"),
+    **alike("max_consumers num_replicas persist_mode republish allow_atomic allow_batched"),
+    **alike("storage storage=file storage=memory retention=limits template_owner"),
     "subjects": Feature(_COPYING, "decides which subjects a copy can keep"),
     "subject_transform": Feature(_COPYING, "stores a message under another subject"),
     "mirror": _FED_BY_OTHERS,
@@ -57,14 +53,14 @@ _STREAMS = {
 }
 
 _CONSUMERS = {
-    **_harmless("name durable_name description metadata num_replicas mem_storage direct sourcing"),
-    **_harmless("ack_wait backoff replay_policy rate_limit_bps sample_freq headers_only"),
-    **_harmless("max_waiting max_ack_pending max_batch max_expires max_bytes inactive_threshold"),
-    **_harmless("deliver_subject deliver_group flow_control idle_heartbeat pause_until"),
-    **_harmless("priority_groups priority_policy priority_timeout opt_start_seq opt_start_time"),
-    **_harmless("ack_policy=explicit ack_policy=all ack_policy=none ack_policy=flow_control"),
-    **_harmless("deliver_policy=all deliver_policy=last deliver_policy=new"),
-    **_harmless("deliver_policy=by_start_sequence deliver_policy=by_start_time"),
+    **alike("name durable_name description metadata num_replicas mem_storage direct sourcing"),
+    **alike("ack_wait backoff replay_policy rate_limit_bps sample_freq headers_only"),
+    **alike("max_waiting max_ack_pending max_batch max_expires max_bytes inactive_threshold"),
+    **alike("deliver_subject deliver_group flow_control idle_heartbeat pause_until"),
+    **alike("priority_groups priority_policy priority_timeout opt_start_seq opt_start_time"),
+    **alike("ack_policy=explicit ack_policy=all ack_policy=none ack_policy=flow_control"),
+    **alike("deliver_policy=all deliver_policy=last deliver_policy=new"),
+    **alike("deliver_policy=by_start_sequence deliver_policy=by_start_time"),
     "ack_policy": Feature(_COUNTING, "decides when a message is done with"),
     "deliver_policy": Feature(_COUNTING, "decides which messages are delivered"),
     "deliver_policy=last_per_subject": Feature(_COUNTING, "passes over older messages"),

@@ -3,7 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from mqops.brokers.model import Advice, Limit, Message, Room, Span, Stored, Topic
+from mqops.brokers.model import (
+    SHORT_LIFE_SECONDS,
+    Advice,
+    Limit,
+    Message,
+    Room,
+    Span,
+    Stored,
+    Topic,
+)
 from mqops.brokers.nats import headers, settings
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
@@ -17,8 +26,6 @@ _PER_SUBJECT = "max_msgs_per_subject"
 # The most that a stream counts for a message beside its subject, headers and body.
 _RECORD_BYTES = {"file": 34, "memory": 16}
 _LONGEST_SUBJECT = 4096
-# An age limit below this may take a copy before any consumer has had a chance at it.
-_SHORT_AGE = 60 * settings.SECOND
 _SUBJECTS_ASKED_SINGLY = 50
 
 
@@ -41,7 +48,7 @@ class Capacity:
                     f"{stream.name} refuses what goes over {limit.name}: it holds "
                     f"{limit.used:,} of {limit.most:,}, and this adds {limit.needed:,}"
                 )
-        if 0 < (age := stream.config.get("max_age", 0)) < _SHORT_AGE:
+        if 0 < (age := stream.config.get("max_age", 0)) < SHORT_LIFE_SECONDS * settings.SECOND:
             shown = settings.show_duration(age)
             hazards.append(f"{stream.name} has max_age={shown}, and then removes what is unread")
         by_subject = stream.retention == "interest" or stream.config.get(_PER_SUBJECT, 0) > 0

@@ -1,6 +1,5 @@
 """Foresees whether a topic takes a message, and what of it would not survive."""
 
-import time
 from collections.abc import Iterator, Sequence
 from functools import cache
 
@@ -11,6 +10,7 @@ from mqops.brokers.pulsar.link import Links
 from mqops.brokers.pulsar.policies import HIDDEN, Policies
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.support.caching import cached_property
+from mqops.support.times import now_millis
 
 
 class Admission:
@@ -97,7 +97,7 @@ class Admission:
         return Advice(warnings=(lacks,))
 
     def _of_delay(self, topic: Topic, message: Message) -> Advice:
-        delay = (encoding.attributes_of(message).delivery_time or 0) - time.time() * 1000
+        delay = (encoding.attributes_of(message).delivery_time or 0) - now_millis()
         if delay <= 0:
             return Advice()
         policy = self._policies.delayed_delivery(self._catalog.name(topic))

@@ -52,14 +52,14 @@ class PulsarBackend(Backend):
         self._links = Links(endpoints.service, token, timeout, tls)
         catalog = Catalog(self._admin, namespace)
         policies, schemas, reader = Policies(self._admin), Schemas(catalog), Reader(self._links)
-        counter = Counter(self._admin, reader, policies, timeout, self._warn)
-        log = Log(catalog, reader, counter, schemas, self._warn)
+        counter = Counter(self._admin, reader, policies, timeout, self.warn)
+        log = Log(catalog, reader, counter, schemas, self.warn)
         cursors = Cursors(catalog, self._links, timeout)
         config = Configurer(catalog, log, counter, policies, timeout)
         topics = Topics(catalog, log, config)
         admission = Admission(catalog, self._links, policies, schemas)
         producer = Producer(catalog, self._links, admission)
-        purger = Purger(catalog, log, cursors, counter, policies, self._warn)
+        purger = Purger(catalog, log, cursors, counter, policies, self.warn)
         self.reasons = {}
         self.parts = (
             *(topics, config, log, Notation(), producer, admission, purger, schemas),
@@ -67,14 +67,10 @@ class PulsarBackend(Backend):
             Rooms(catalog, policies),
             Groups(catalog, log, cursors, counter, policies),
             DeadLetters(
-                catalog, topics, log, cursors, producer, purger, counter, admission, self._warn
+                catalog, topics, log, cursors, producer, purger, counter, admission, self.warn
             ),
             Acls(catalog, timeout),
         )
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
     def identify(self) -> Cluster:
         clusters = self._admin.get("clusters", list[str], "list its clusters")

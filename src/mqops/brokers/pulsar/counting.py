@@ -17,6 +17,7 @@ from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, Policies
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.reader import Reader, TooSlowError, UnreadableError
 from mqops.brokers.pulsar.shards import Shard
+from mqops.support.times import now_millis
 
 # Without --exact, a partition is counted by reading up to these bounds.
 COUNTED_ENTRIES = 20_000
@@ -147,7 +148,7 @@ class _Findings:
     """Adds up the entries of one read."""
 
     def __init__(self) -> None:
-        self._now = time.time_ns() // 1_000_000
+        self._now = now_millis()
         self._total = self._delayed = 0
         self._oldest: int | None = None
         self._oldest_due: int | None = None

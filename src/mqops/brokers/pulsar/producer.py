@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 from collections.abc import Collection, Sequence
 from functools import partial
 
@@ -17,7 +16,7 @@ from mqops.brokers.pulsar.link import Link, Links, RefusedError
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NetworkError, NotFoundError
-from mqops.support.times import to_millis
+from mqops.support.times import now_millis, to_millis
 
 # Of ServerError. After any other answer to a send, the entry may have reached a bookie.
 _CHECKSUM, _TERMINATED, _INCOMPATIBLE_SCHEMA, _NOT_ALLOWED = 9, 15, 18, 22
@@ -102,7 +101,7 @@ class Producer:
             window: dict[int, list[bytes]] = {}
             size = 0
             for sequence, message in enumerate(messages):
-                published = time.time_ns() // 1_000_000
+                published = now_millis()
                 pieces = encoding.encode_entries(
                     message, producer, sequence, published, link.max_message_bytes, topic_bytes
                 )

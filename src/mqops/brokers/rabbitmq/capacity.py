@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mqops.brokers.model import Limit, Message, Room, Span, Topic
+from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Room, Span, Topic
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.amqp import Encoded
 from mqops.brokers.rabbitmq.depths import Depths
@@ -13,8 +13,7 @@ from mqops.brokers.rabbitmq.routing import keeps_dead_letters
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.brokers.rabbitmq.volumes import Volumes, size_of, stream_capacity
 
-# A shorter life, in milliseconds, leaves nobody the time to start a consumer.
-_SOON = 60_000
+_SHORT_MILLIS = SHORT_LIFE_SECONDS * 1000
 
 
 class Capacity:
@@ -100,7 +99,7 @@ class Capacity:
         lives = {f"{queue.name} has message-ttl": queue.setting("message-ttl")}
         lives["a message has expiration"] = min(_expirations(copies), default=None)
         for what, life in lives.items():
-            if life is None or life >= _SOON or (life and is_consumed):
+            if life is None or life >= _SHORT_MILLIS or (life and is_consumed):
                 continue
             if not life and not is_consumed:
                 drops.append(f"{what}=0, and {queue.name} has no consumer to take it at once")
@@ -109,7 +108,7 @@ class Capacity:
                     f"{what}={life}, and no dead-letter exchange of {queue.name} leads to a queue "
                     "that would keep what expires"
                 )
-        if not is_consumed and (queue.setting("expires") or _SOON) < _SOON:
+        if not is_consumed and (queue.setting("expires") or _SHORT_MILLIS) < _SHORT_MILLIS:
             hazards.append(
                 f"{queue.name} has expires={queue.setting('expires')} and no consumer, so it is "
                 "about to be deleted with its messages"
@@ -123,7 +122,7 @@ class Capacity:
         if copies and most is not None:
             used = self._volumes.in_stream(queue, Span(0, start, end))
             limits.append(Limit("max-length-bytes", most, used, _size(queue, copies)))
-        if age and settings.seconds(age) * 1000 < _SOON:
+        if age and settings.seconds(age) * 1000 < _SHORT_MILLIS:
             hazards.append(f"{queue.name} keeps messages for only max-age={age}")
         return Room(tuple(limits), (), tuple(hazards), end)
 

@@ -42,23 +42,19 @@ class RocketMqBackend(Backend):
                 "mqgov does not add RocketMQ's namespace prefix to names",
                 suggestion=f"Leave --namespace out, and write {connection.namespace}%NAME.",
             )
-        self._nodes = Nodes(connection, self._warn)
+        self._nodes = Nodes(connection, self.warn)
         queues = Queues(self._nodes)
-        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues, self._warn)
-        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log, self._warn)
-        retries = Retries(queues, offsets, log, waiting, self._warn)
-        lag = Lag(queues, offsets, log, retries, self._warn)
+        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues, self.warn)
+        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log, self.warn)
+        retries = Retries(queues, offsets, log, waiting, self.warn)
+        lag = Lag(queues, offsets, log, retries, self.warn)
         self.reasons = _REASONS
         self.parts = (
             *(topics, log, producer, Groups(queues, offsets, lag), Features(queues, offsets)),
             Backups(queues, waiting),
             DeadLetters(queues, topics, log, offsets, producer),
-            Acls(self._nodes, self._warn),
+            Acls(self._nodes, self.warn),
         )
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
     def identify(self) -> Cluster:
         brokers = self._nodes.reach()

@@ -1,6 +1,5 @@
 """What a topic holds that no read gives, and what a restore would refuse."""
 
-import time
 from collections.abc import Sequence
 
 from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
@@ -8,6 +7,7 @@ from mqops.brokers.rocketmq import outgoing
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queue, Queues
 from mqops.brokers.rocketmq.waiting import Waiting
+from mqops.support.times import now_millis
 
 # Queues above a topic's count are looked at until this many in a row were never written to.
 _EMPTY_RUN = 16
@@ -62,7 +62,7 @@ class Backups:
         return Stored("RocketMQ's total", total, out_of_reach="; ".join(clauses) or None)
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
-        now = int(time.time() * 1000)
+        now = now_millis()
         advice = outgoing.check(message, outgoing.prepare(message, topic.name, (), now), now)
         if outgoing.is_too_large(message):
             advice += Advice(("A body stays over 4 MiB when it is compressed with zlib.",))

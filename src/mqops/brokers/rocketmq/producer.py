@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 import zlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -13,16 +12,13 @@ from mqops.brokers.rocketmq.outgoing import Outgoing
 from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
 from mqops.brokers.steps import SendTally, wait_for
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, leaves_doubt
+from mqops.support.times import now_millis
 
 
 class _Target(NamedTuple):
     writable: list[Queue]
     kept: tuple[str, ...]
     advice: Advice
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 class Producer:
@@ -51,7 +47,7 @@ class Producer:
         return self._target(topic).kept
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        target, now = self._target(topic), _now()
+        target, now = self._target(topic), now_millis()
         prepared = outgoing.prepare(message, topic.name, target.kept, now)
         advice = target.advice + outgoing.check(message, prepared, now)
         asked = next((each for each in target.writable if each.id == message.partition), None)
@@ -72,7 +68,7 @@ class Producer:
         )
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        target, now = self._look_up(topic.name), _now()
+        target, now = self._look_up(topic.name), now_millis()
         # The broker itself would take a message for a read-only topic.
         if blockers := target.advice.blockers:
             raise BackendError(f"cannot write to {topic.name}", cause=" ".join(blockers))

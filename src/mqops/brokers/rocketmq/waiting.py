@@ -7,7 +7,6 @@ bound, unless an exact count is asked for.
 """
 
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -24,6 +23,7 @@ from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
 from mqops.brokers.rocketmq.records import Stored
 from mqops.brokers.rocketmq.remoting import Op, Request, Status
 from mqops.support.errors import AuthError
+from mqops.support.times import now_millis
 
 _SCHEDULE, _TIMER = "SCHEDULE_TOPIC_XXXX", "rmq_sys_wheel_timer"
 _REVIVE_LOG, _REVIVE_GROUP = "rmq_sys_REVIVE_LOG_", "CID_RMQ_SYS_REVIVE_GROUP"
@@ -181,7 +181,7 @@ class Waiting:
             entries, _ = self._tail(*self._timer_span(broker), exact=False)
         except AuthError:
             return Count(figure)
-        now = time.time() * 1000
+        now = now_millis()
         mine = [entry for entry in entries if entry.topic == topic and entry.due > now]
         ids = {entry.id for entry in mine if not entry.cancels} - {each.cancels for each in mine}
         return Count(max(figure, len(ids)))

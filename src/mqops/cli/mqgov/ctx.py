@@ -4,11 +4,7 @@ from typing import Literal
 
 import click
 
-from mqops.cli.common.flag_rules import (
-    never,
-    not_with,
-    same_as,
-)
+from mqops.cli.common.flag_rules import never, not_with, same_as
 from mqops.cli.common.parsing import Group, Lazy
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov.app import App

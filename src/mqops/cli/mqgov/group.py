@@ -6,9 +6,7 @@ import shlex
 import click
 
 from mqops.brokers.model import Count
-from mqops.cli.common.flag_rules import (
-    only_with,
-)
+from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import DURATION
 from mqops.cli.mqgov import options

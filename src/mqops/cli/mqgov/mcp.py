@@ -6,10 +6,7 @@ import click
 
 from mqops import api
 from mqops.agent.tools import Desk
-from mqops.cli.common.flag_rules import (
-    never,
-    not_with,
-)
+from mqops.cli.common.flag_rules import never, not_with
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb

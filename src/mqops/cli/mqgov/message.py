@@ -7,9 +7,7 @@ from typing import Any
 
 import click
 
-from mqops.cli.common.flag_rules import (
-    not_with,
-)
+from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.parsing import Group, Lazy
 from mqops.cli.common.values import DURATION
 from mqops.cli.mqgov import options

@@ -5,9 +5,7 @@ from pathlib import Path
 import click
 
 from mqops.cli.common import tables
-from mqops.cli.common.flag_rules import (
-    never,
-)
+from mqops.cli.common.flag_rules import never
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb

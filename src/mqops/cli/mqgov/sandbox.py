@@ -2,9 +2,7 @@
 
 import msgspec
 
-from mqops.cli.common.flag_rules import (
-    Rule,
-)
+from mqops.cli.common.flag_rules import Rule
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb

@@ -3,9 +3,7 @@
 import click
 
 from mqops.brokers.model import Count
-from mqops.cli.common.flag_rules import (
-    check_distinct,
-)
+from mqops.cli.common.flag_rules import check_distinct
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov import options

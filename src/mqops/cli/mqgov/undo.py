@@ -2,9 +2,7 @@
 
 import click
 
-from mqops.cli.common.flag_rules import (
-    not_with,
-)
+from mqops.cli.common.flag_rules import not_with
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.operations.undo import UndoWrite

@@ -3,12 +3,7 @@
 import click
 
 from mqops.brokers.queen import proxy
-from mqops.cli.common.flag_rules import (
-    Rule,
-    Typed,
-    never,
-    same_as,
-)
+from mqops.cli.common.flag_rules import Rule, Typed, never, same_as
 from mqops.cli.queenctl import context_names, flags
 from mqops.cli.queenctl.flags import NAME
 from mqops.cli.queenctl.formats import Column

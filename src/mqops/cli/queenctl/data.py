@@ -11,9 +11,7 @@ import click
 from mqops.brokers.queen import delivery
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.brokers.queen.delivery import Subscription
-from mqops.cli.common.flag_rules import (
-    not_with,
-)
+from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.values import DURATION, Parsed
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command

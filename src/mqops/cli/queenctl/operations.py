@@ -5,9 +5,7 @@ from functools import partial
 import click
 
 from mqops.brokers.queen.client import MAX_CONNECTIONS
-from mqops.cli.common.flag_rules import (
-    not_with,
-)
+from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session

@@ -2,13 +2,10 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.model import Message, Room, Topic
+from mqops.brokers.model import SHORT_LIFE_SECONDS, Message, Room, Topic
 from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.options import expiries
-
-# An age limit below this many seconds may take a copy before any consumer has had a chance at it.
-_SHORT_AGE = 60
 
 
 class Capacity:
@@ -21,6 +18,6 @@ class Capacity:
         hazards = (
             f"{topic.name} has {name}={age}, and then removes what is unread"
             for name, age in expiries(settings.options).items()
-            if age < _SHORT_AGE and name != "completedRetentionSeconds"
+            if age < SHORT_LIFE_SECONDS and name != "completedRetentionSeconds"
         )
         return Room(hazards=tuple(hazards))

@@ -4,7 +4,7 @@ Before 1.6 the broker hides ten options. None of them is reported as hidden: the
 and what they could do to a copy shows when it is looked for.
 """
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.client import Client
 
@@ -13,14 +13,10 @@ _REFUSES = Feature(Affects.COPYING, "may refuse a push, and never drops a stored
 _STARTS = Feature(Affects.COUNTING, "decides where the group starts on a partition new to it")
 
 
-def _harmless(names: str) -> dict[str, Feature]:
-    return dict.fromkeys(names.split(), HARMLESS)
-
-
 _QUEUES = {
-    **_harmless("priority leaseTime retryLimit retryDelay ttl deadLetterQueue dlqAfterMaxRetries"),
-    **_harmless("delayedProcessing windowBuffer minPopWaitTime encryptionEnabled"),
-    **_harmless("retentionSinkHold retentionSinkHoldMaxSeconds"),
+    **alike("priority leaseTime retryLimit retryDelay ttl deadLetterQueue dlqAfterMaxRetries"),
+    **alike("delayedProcessing windowBuffer minPopWaitTime encryptionEnabled"),
+    **alike("retentionSinkHold retentionSinkHoldMaxSeconds"),
     "maxSize": _REFUSES,
     "maxQueueSize": _REFUSES,
     "retentionEnabled": _EXPIRES,
@@ -35,8 +31,8 @@ _QUEUES = {
 
 # The broker lists a group's figures and its settings in one row.
 _GROUPS = {
-    **_harmless("name queueName topics members partitionCursors state storage kind kind=queen"),
-    **_harmless("partitionsWithLag totalLag maxTimeLag subscriptionCreatedAt"),
+    **alike("name queueName topics members partitionCursors state storage kind kind=queen"),
+    **alike("partitionsWithLag totalLag maxTimeLag subscriptionCreatedAt"),
     "subscriptionMode": _STARTS,
     "subscriptionTimestamp": _STARTS,
     # Lag counts what the group has yet to pass, whether or not each message is delivered.
