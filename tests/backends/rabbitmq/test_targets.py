@@ -121,6 +121,40 @@ def test_a_delay_queue_takes_a_redrive(broker, driver, name):
     assert redrive(broker, dlq, name, *APPROVED).data["total"] == driver.ready(name) == 3
 
 
+@pytest.mark.parametrize(
+    ("onward", "is_kept"),
+    [
+        ({"message_ttl": 0}, False),
+        ({"message_ttl": 1000}, False),
+        ({"max_length": 4}, False),
+        ({"max_length": 4, "overflow": "reject-publish"}, False),
+        ({"max_length": 5}, True),
+    ],
+)
+def test_what_expires_must_stay_in_the_next_queue(broker, driver, name, onward, is_kept):
+    dlq, _ = driver.dead_letter(broker.records(3))
+    driver.create_queue(f"{name}-next", **onward)
+    route = {"dead_letter_exchange": "", "dead_letter_routing_key": f"{name}-next"}
+    driver.create_queue(name, message_ttl=50_000, **route)
+    driver.send(name, broker.records(2))
+    status = redrive(broker, dlq, name, *APPROVED).status
+    assert (status, driver.ready(dlq)) == ((0, 0) if is_kept else (7, 3))
+
+
+def test_delay_queues_that_expire_into_each_other_take_no_redrive(broker, driver, name):
+    dlq, _ = driver.dead_letter(broker.records(3))
+    for here, there in ((name, f"{name}-next"), (f"{name}-next", name)):
+        route = {"dead_letter_exchange": "", "dead_letter_routing_key": there}
+        driver.create_queue(here, message_ttl=50_000, **route)
+    assert (redrive(broker, dlq, name, *APPROVED).status, driver.ready(dlq)) == (7, 3)
+
+
+def test_the_mirroring_argument_of_old_clients_stops_no_redrive(broker, driver, name):
+    dlq, _ = driver.dead_letter(broker.records(3))
+    driver.create_queue(name, ha_policy="all")
+    assert redrive(broker, dlq, name, *APPROVED).data["total"] == driver.ready(name) == 3
+
+
 def test_a_letters_own_expiration_counts(broker, driver, name):
     for queue in (name, f"{name}.dlq"):
         driver.create_queue(queue)

@@ -1,6 +1,7 @@
 """What a queue or a stream, with every policy in force, would do with more messages."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Room, Span, Topic
 from mqops.brokers.rabbitmq import settings
@@ -9,11 +10,18 @@ from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.properties import PREFIX, Properties
 from mqops.brokers.rabbitmq.records import Queue
-from mqops.brokers.rabbitmq.routing import keeps_dead_letters
+from mqops.brokers.rabbitmq.routing import next_queues
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.brokers.rabbitmq.volumes import Volumes, size_of, stream_capacity
 
 _SHORT_MILLIS = SHORT_LIFE_SECONDS * 1000
+
+
+class _Way(NamedTuple):
+    """The queues that an expiring copy has passed, and how many messages wait ahead of it."""
+
+    passed: frozenset[str]
+    ahead: int
 
 
 class Capacity:
@@ -43,7 +51,8 @@ class Capacity:
             # Without a depth of this moment, nothing can rule a consumer out.
             is_drained = bool(consumers) or sizes is None
         limits = self._limits(queue, ready, copies, bool(consumers))
-        drops, hazards = self._expiry(queue, copies, bool(consumers)) if copies else ((), ())
+        way = _Way(frozenset({queue.name}), ready or 0)
+        drops, hazards = self._expiry(queue, copies, bool(consumers), way) if copies else ((), ())
         if queue.refuses_when_full:
             if not consumers or queue.setting("overflow") == "reject-publish-dlx":
                 drops += tuple(_refusals(queue, limits))
@@ -92,18 +101,22 @@ class Capacity:
         return tuple(limits)
 
     def _expiry(
-        self, queue: Queue, copies: Sequence[Message], is_consumed: bool
+        self, queue: Queue, copies: Sequence[Message], is_consumed: bool, way: _Way
     ) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The drops and the hazards that come of time."""
         drops, hazards = [], []
         lives = {f"{queue.name} has message-ttl": queue.setting("message-ttl")}
-        lives["a message has expiration"] = min(_expirations(copies), default=None)
+        if len(way.passed) == 1:  # dead-lettering takes a message's own expiration off
+            lives["a message has expiration"] = min(_expirations(copies), default=None)
         for what, life in lives.items():
             if life is None or life >= _SHORT_MILLIS or (life and is_consumed):
                 continue
             if not life and not is_consumed:
                 drops.append(f"{what}=0, and {queue.name} has no consumer to take it at once")
-            elif not keeps_dead_letters(self._management, queue):
+            elif not any(
+                self._keeps(name, copies, way)
+                for name in sorted(next_queues(self._management, queue) - way.passed)
+            ):
                 hazards.append(
                     f"{what}={life}, and no dead-letter exchange of {queue.name} leads to a queue "
                     "that would keep what expires"
@@ -114,6 +127,29 @@ class Capacity:
                 "about to be deleted with its messages"
             )
         return tuple(drops), tuple(hazards)
+
+    def _keeps(self, name: str, copies: Sequence[Message], way: _Way) -> bool:
+        """Whether copies that expire into this queue stay, there or further on."""
+        queue = self._management.queue(name)
+        if queue.hides_policy:
+            return False
+        if queue.type == "stream":
+            room = self._in_stream(queue, copies)
+            limits, dangers = room.limits, room.hazards
+        else:
+            sizes = self._depths.declared(queue)
+            consumers = sizes.consumers if sizes else self._management.statistics(queue).consumers
+            ready = sizes.ready if sizes else None
+            limits = self._limits(queue, ready, copies, bool(consumers))
+            onward = _Way(way.passed | {name}, way.ahead + (ready or 0))
+            drops, hazards = self._expiry(queue, copies, bool(consumers), onward)
+            dangers = drops + hazards
+        # Those ahead arrive first, and are taken to be of the copies' size.
+        share = (len(copies) + way.ahead) / len(copies)
+        return not dangers and all(
+            limit.used is not None and limit.used + round(limit.needed * share) <= limit.most
+            for limit in limits
+        )
 
     def _in_stream(self, queue: Queue, copies: Sequence[Message]) -> Room:
         start, end = self._streams.bounds(queue.name)

@@ -34,6 +34,8 @@ _SETTINGS = {
             *("quorum-initial-group-size", "quorum-target-group-size", "target-group-size"),
             *("ha-mode", "ha-params", "ha-sync-mode", "ha-sync-batch-size"),
             *("ha-promote-on-failure", "ha-promote-on-shutdown"),
+            # Many clients still send these, and RabbitMQ has ignored them since 3.0.
+            *("ha-policy", "ha-policy-params"),
             # These give a slow reader's messages back to the queue.
             *("consumer-timeout", "consumer-disconnected-timeout"),
             # Federation is one more publisher, or one more consumer.

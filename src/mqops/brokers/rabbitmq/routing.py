@@ -36,13 +36,13 @@ def sources_by_dlq(management: Management, queues: list[Queue]) -> dict[str, lis
     return dict(found)
 
 
-def keeps_dead_letters(management: Management, queue: Queue) -> bool:
-    """Whether a message that mqgov sent to the queue is sure to reach another one when it dies."""
+def next_queues(management: Management, queue: Queue) -> set[str]:
+    """The other queues that a message which mqgov sent to this one is sure to reach by dying."""
     exchange, key = map(queue.setting, ("dead-letter-exchange", "dead-letter-routing-key"))
     if exchange is None:
-        return False
+        return set()
     reached = _Routes(management).follow(exchange, queue.name if key is None else key, set(), True)
-    return bool(set(reached) - {queue.name})
+    return set(reached) - {queue.name}
 
 
 def bindings_of(management: Management, queue: Queue) -> list[str]:
