@@ -77,6 +77,12 @@ def test_the_audit_note_is_not_taken_for_a_filter(broker, mixed_dlq):
     assert broker.write("dlq", "purge", mixed_dlq[0], "--reason", "cleanup")["total"] == 6
 
 
+@pytest.mark.parametrize("note", ["Terminated", "expired", "java.io.IOException"])
+def test_a_note_that_reads_like_a_reason_is_refused_too(broker, mixed_dlq, note):
+    refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", note, *APPROVED)
+    assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
+
+
 def test_the_note_is_refused_when_the_other_letters_lie_far_back(broker, mixed_dlq, monkeypatch):
     monkeypatch.setattr("mqops.operations.dlq.DEFAULT_SUMMARY_SIZE", 3)
     refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", "terminated", *APPROVED)
@@ -116,6 +122,20 @@ def test_an_empty_or_negative_value_widens_nothing_through_the_api(broker, mixed
     ):
         with pytest.raises(UsageError, match=r"is empty|negative count"):
             api.Client("test").preview(request)
+
+
+@pytest.mark.parametrize("count", [0, -1])
+def test_a_redrive_of_no_letters_moves_none(broker, mixed_dlq, count):
+    words = ["dlq", "redrive", mixed_dlq[0], "--to-origin", "--count", count]
+    refused = broker.run(*words, *APPROVED)
+    assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
+
+
+def test_a_deletion_with_a_backup_prints_the_way_back(broker, tmp_path):
+    topic, _ = broker.topic(3)
+    done = broker.text("topic", "delete", topic, "--backup", tmp_path / "file", *APPROVED)
+    assert f"topic create {topic}" in done.out
+    assert f"message import {topic} --file {tmp_path / 'file'}" in done.out
 
 
 def test_a_write_to_a_time_that_has_not_come_is_refused(broker):

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import itertools
+import re
 import shlex
 from dataclasses import dataclass
 
@@ -23,6 +24,10 @@ from mqops.support.errors import AuthError, NotSupportedError, UsageError
 DEFAULT_SUMMARY_SIZE = 1000
 # How far a peek reads in search of letters, and a redrive to count those that it leaves.
 MAX_SCAN = 100_000
+# RabbitMQ's, those of NATS, and the class names that Kafka's frameworks record.
+_USUAL_REASON = re.compile(
+    r"(?i:rejected|expired|maxlen|delivery_limit|max-deliveries|terminated)|\S+(Exception|Error)"
+)
 
 
 class DlqDescription(Shape, frozen=True):
@@ -84,11 +89,15 @@ def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> N
     with contextlib.suppress(NotSupportedError, AuthError), contextlib.closing(letters):
         reasons = (letter.reason for letter in letters)
         peeked = set(itertools.islice(reasons, DEFAULT_SUMMARY_SIZE))
-        if note in peeked and any(each != note for each in itertools.chain(peeked, reasons)):
+        alike = sorted(each for each in peeked if each and each.casefold() == note.casefold())
+        could_select = alike or _USUAL_REASON.fullmatch(note)
+        if could_select and any(each != note for each in itertools.chain(peeked, reasons)):
+            reason = shlex.quote(alike[0] if alike else note)
             raise UsageError(
                 f"--reason is a note for the audit log and selects nothing, but {note} is also "
-                "the reason of only some of these letters",
-                suggestion=f"To take just those, give --dead-reason {shlex.quote(note)}.",
+                "a reason for which letters die, and not all of these have it",
+                suggestion=f"To take just those, give --dead-reason {reason}. Otherwise, reword "
+                "the note.",
             )
 
 

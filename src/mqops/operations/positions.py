@@ -90,8 +90,8 @@ class Positions:
         if topic.partitions is None:
             raise NotSupportedError(
                 f"{topic.name} is a queue, and its messages have no positions",
-                suggestion="To copy a queue, use 'message export' and 'message import'; "
-                "to see its head, 'message peek'.",
+                suggestion="Leave out any partition or position. To copy a queue, use "
+                "'message export' and 'message import'; to see its head, 'message peek'.",
             )
         self._site = site
         self._notation = site.optional(OffsetNotation)

@@ -100,7 +100,7 @@ def peek(app: App, name: str, **given: Any) -> None:
 @click.option("--to-origin", is_flag=True, help="Move each to the topic that it came from.")
 @_topic
 @_group
-@click.option("--count", type=int, default=100, help="Move at most this many (100).")
+@click.option("--count", type=click.IntRange(1), default=100, help="Move at most this many (100).")
 @_key
 @_reason
 @click.option("--rate", type=click.FloatRange(0.01, 1e9), help="At most this many a second.")
@@ -108,11 +108,10 @@ def redrive(app: App, name: str, **given: Any) -> None:
     """Move dead letters to a live topic. A crash may repeat some, and loses none."""
     if bool(given["target"]) == given["to_origin"]:
         raise UsageError("say where the letters go", suggestion="Give --target or --to-origin.")
-    count = given["count"] if given["count"] > 0 else RedriveDlq(name, None).count
     narrowing = (
         given["topic"],
         given["group"],
-        count,
+        given["count"],
         _key_sha256(given["key"]),
         given["dead_reason"],
     )

@@ -46,6 +46,8 @@ def outcome_text(outcome: Outcome, output_format: str, plain_header: bool) -> st
             body = f"✓ {body}"
         if outcome.undo_command:
             body += f"\nTo undo it ({preview.undo}): {printable(outcome.undo_command)}"
+        elif preview.undo != "impossible" and preview.undo_note:
+            body += f"\nUndo: {preview.undo} ({printable(preview.undo_note)})"
     elif output_format == "plain":
         rows = [preview.columns, *preview.rows] if plain_header else preview.rows
         body = tables.tab_separated(rows if preview.rows else [[preview.summary]])
