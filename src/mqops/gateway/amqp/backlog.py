@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.amqp import addresses, envelopes, fields, matching
-from mqops.gateway.amqp.feed import Allowance, Held
+from mqops.gateway.amqp.feed import Allowance, Feed, Held
 from mqops.gateway.amqp.records import Bind, Place, Queue
 from mqops.gateway.envelope import decode_envelope
 from mqops.gateway.memo import remember
@@ -60,6 +60,26 @@ class Backlog:
         else:
             self._fresh.append(held)
 
+    def add_pulled(self, arrivals: list[Held]) -> bool:
+        """Add stored messages. Returns whether any was delivered before.
+
+        Gateways that pull together take turns, so what another gives back may belong behind
+        messages that wait here.
+        """
+        latest: dict[Feed | None, int] = {}
+        for held in arrivals:
+            self.add(held)
+            if held.redelivered:
+                latest[held.feed] = max(held.sequence, latest.get(held.feed, 0))
+        if latest:
+            waiting, self._fresh = self._fresh, deque()
+            for held in waiting:
+                if held.sequence < latest.get(held.feed, 0):
+                    heapq.heappush(self._returned, held)
+                else:
+                    self._fresh.append(held)
+        return bool(latest)
+
     def head(self, now: float) -> Held | None:
         """The next message to deliver, once those before it are skipped or expired by `now`."""
         self.doubtful = False
@@ -100,6 +120,7 @@ class Backlog:
     def purge(self, floor: dict[str, Place]) -> int:
         """Drop what came live or lies at or below the floor. Returns how many were this queue's."""
         count = 0
+        kept: list[Held] = []
         for held in self._take_all():
             if held.feed is None or _is_past(
                 floor, held.feed.stream.key, held.sequence, held.stored_at
@@ -107,7 +128,8 @@ class Backlog:
                 count += held.judged or self._judge(held)
                 held.acknowledge()
             else:
-                self.add(held)
+                kept.append(held)
+        self.add_pulled(kept)
         return count
 
     def routes(self, message: Message, stream: str, sequence: int, stored_at: str) -> bool:

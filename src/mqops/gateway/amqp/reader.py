@@ -252,10 +252,8 @@ class Reader:
                 await feed.flush()
 
     def _arrived(self, arrivals: list[Held]) -> None:
-        for held in arrivals:
-            self.backlog.add(held)
-            if held.redelivered and not self._gathered:
-                self._must_gather = True
+        if self.backlog.add_pulled(arrivals) and not self._gathered:
+            self._must_gather = True
         self.wake()
 
     def _heard(self, allowance: Allowance, message: Message) -> None:
