@@ -9,7 +9,7 @@ from mqops.support.errors import AuthError, UsageError
 from tests.approvers import require_signatures
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
-from tests.commands import mqgov_json
+from tests.commands import mqgov, mqgov_json
 from tests.contract.harness import APPROVED, bodies
 
 
@@ -136,6 +136,15 @@ def test_a_deletion_with_a_backup_prints_the_way_back(broker, tmp_path):
     done = broker.text("topic", "delete", topic, "--backup", tmp_path / "file", *APPROVED)
     assert f"topic create {topic}" in done.out
     assert f"message import {topic} --file {tmp_path / 'file'}" in done.out
+
+
+def test_a_suggested_command_names_the_context_that_was_typed(broker):
+    topic, _ = broker.topic(3)
+    group = broker.group(topic)
+    hint = broker.run("group", "lag", group, "--max-lag", 1).error["suggestion"]
+    assert hint.endswith(f": mqgov --context test group describe {group}")
+    described = mqgov(*hint.split(": mqgov ")[1].split())
+    assert f"mqgov --context test message peek {topic}" in described.out
 
 
 def test_a_write_to_a_time_that_has_not_come_is_refused(broker):

@@ -202,6 +202,12 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             for each, rows in held
             if rows
         )
+        undo = Undo(note="the group has no position or settings to save")
+        if starts or group.definition:
+            undo = undo_of(progress, CreateGroup(name, starts=starts, definition=group.definition))
+        if hidden and undo.request:
+            note = "positions on topics that this login cannot see do not come back"
+            undo = Undo("approximate", note, undo.request)
         facts = {key: value for each in topics for key, value in identity_of(each).items()}
         return Plan(
             DeleteGroup(name, topic_name),
@@ -214,9 +220,7 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             [Side.on(site, "group delete", topics, [name])],
             apply,
             advice,
-            undo_of(progress, CreateGroup(name, starts=starts, definition=group.definition))
-            if starts or group.definition
-            else Undo(note="the group has no position or settings to save"),
+            undo,
         )
 
 

@@ -112,6 +112,13 @@ def test_a_copy_that_retention_would_remove_at_once_is_refused(kafka, new_topic)
     assert kafka.stored(copy) == numbered(3)
 
 
+def test_a_copy_says_that_some_of_its_messages_are_past_retention(kafka, new_topic):
+    topic, copy = new_topic(), new_topic(settings={"retention.ms": "86400000"})
+    kafka.send(topic, numbered(3), millis=1_000_000)
+    kafka.send(topic, numbered(1))
+    assert "already older" in " ".join(mirror(topic, copy, "--dry-run").data["warnings"])
+
+
 @pytest.mark.parametrize(
     ("settings", "present", "refusal"),
     [

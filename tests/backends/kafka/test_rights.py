@@ -54,6 +54,14 @@ def test_a_member_that_holds_a_hidden_topic_hides_no_other(kafka, guest, grant, 
     assert (lag["total"], lag["accuracy"]) == (0, "lower-bound")
 
 
+def test_nothing_is_called_whole_where_topics_and_groups_may_be_hidden(guest, grant, reader):
+    group, seen, _ = reader
+    grant("read", "topic", seen)
+    assert guest("group", "delete", group, "--dry-run").data["undo"]["quality"] == "approximate"
+    assert "may be over the 10" in guest("group", "lag", group, "--max-lag", 10).error["message"]
+    assert "not see every group" in " ".join(guest("group", "list").data["warnings"])
+
+
 def test_deleting_one_topics_offsets_keeps_those_of_a_hidden_one(kafka, guest, grant, reader):
     group, seen, hidden = reader
     grant("read", "topic", seen)

@@ -34,6 +34,8 @@ class Groups:
         return self._shares if membership.is_share else self._commits
 
     def list_groups(self) -> list[Group]:
+        if self._visibility.may_hide_groups:
+            self._client.warn(HIDDEN_GROUPS)
         return list(map(self._as_seen, self._all_groups()))
 
     def _all_groups(self) -> list[Group]:

@@ -53,6 +53,11 @@ class Rooms:
                 f"Messages are older than the retention.ms of {name}, so Kafka would remove them "
                 "at its next check. Raise that setting first."
             )
+        elif any(map(rules.has_expired, copies)):
+            hazards.append(
+                f"Some messages are already older than the retention.ms of {name}, so Kafka may "
+                "remove them at its next check. To keep them, raise that setting first."
+            )
         elif any(rules.has_expired(copy, SHORT_LIFE_SECONDS * 1000) for copy in copies):
             hazards.append(f"The retention.ms of {name} may remove a message within a minute.")
         if copies and "compact" in rules.policies:

@@ -9,9 +9,10 @@ import click
 
 from mqops.cli.common import tables
 from mqops.cli.common.console import Console
+from mqops.cli.mqgov.hints import aimed
 from mqops.cli.mqgov.output import envelope
 from mqops.governance.risk import ALLOW_FLAGS
-from mqops.support.errors import UsageError
+from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 
 if TYPE_CHECKING:
@@ -46,13 +47,20 @@ class App:
             )
         self.limit_requests(flags.get("timeout"))
         self._warned: set[str] = set()
+        self.has_two_clusters = any(each.name == "to_context" for each in command.params)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: object, _trace: object) -> None:
+        if isinstance(error, MqopsError) and error.suggestion:
+            error.suggestion = self.aimed(error.suggestion)
         if "session" in self.__dict__:
             self.session.close()
+
+    def aimed(self, hint: str) -> str:
+        """A hint of a command with two clusters may be about either, and stays as it is."""
+        return hint if self.has_two_clusters else aimed(hint, self.flags)
 
     def limit_requests(self, seconds: float | None) -> None:
         if seconds == 0:
@@ -133,7 +141,8 @@ class App:
         if self.format == "json":
             self.console.out(envelope(outcome.kind, outcome_data(outcome)))
             return
-        self.console.out(outcome_text(outcome, self.format, bool(self.flags.get("plain_header"))))
+        text = outcome_text(outcome, self.format, bool(self.flags.get("plain_header")))
+        self.console.out(self.aimed(text))
         if outcome.sentence is not None or self.format == "plain":
             self.warn(outcome.warnings)
 
@@ -179,4 +188,4 @@ class App:
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self.console.note(f"Warning: {printable(warning)}")
+                self.console.note(f"Warning: {printable(self.aimed(warning))}")

@@ -87,7 +87,7 @@ def describe(app: App, name: str, topic: str | None, observe: float) -> None:
         ]
         findings = (
             f"Diagnosis: {printable(finding.message)}"
-            + (f"\n  {printable(finding.next_step)}" if finding.next_step else "")
+            + (f"\n  {printable(app.aimed(finding.next_step))}" if finding.next_step else "")
             for finding in result.diagnosis
         )
         parts = [app.fields(facts), _lag_table(app, result.impact), "\n".join(findings)]
@@ -133,8 +133,12 @@ def lag(
         lead = f"{printable(name)} has {_total(result)} to read\n\n" * (app.format == "table")
         app.show("LagResult", result, lambda: lead + _lag_table(app, result.impact))
     if max_lag is not None and not groups.is_within(result, max_lag):
+        is_over = result.accuracy in ("exact", "lower-bound") and (result.total or 0) > max_lag
+        verdict = (
+            "and at most {:,} are allowed" if is_over else "which may be over the {:,} allowed"
+        )
         raise ValidationError(
-            f"{name} has {_total(result)} to read, and at most {max_lag:,} are allowed",
+            f"{name} has {_total(result)} to read, {verdict.format(max_lag)}",
             suggestion=f"See why with: mqgov group describe {shlex.quote(name)}",
         )
 
