@@ -70,6 +70,13 @@ def test_a_flaw_is_named_in_a_document_that_follows_json():
         documents.parse('{"id": "a"}\n---\n```', "file")
 
 
+def test_a_stored_value_keeps_a_no_break_space_at_either_end():
+    text = "a: \xa0x\xa0\nb:\n- \xa0"
+    assert documents.parse(text, "file", stored=True) == {"a": "\xa0x\xa0", "b": ["\xa0"]}
+    with pytest.raises(MqopsError, match="no-break space"):
+        documents.parse("a:\n\xa0\xa0b: x", "file", stored=True)
+
+
 def test_within_a_value_or_a_comment_a_no_break_space_is_just_a_character():
     text = "#\xa0note\na: 10\xa0km #\xa0\nb: '\xa0'\nc: |\n  \xa0x\xa0\nd: {url: nats://h}"
     expected = {"a": "10\xa0km", "b": "\xa0", "c": "\xa0x\xa0\n", "d": {"url": "nats://h"}}

@@ -97,7 +97,7 @@ def chosen_path(flag: str | None) -> Path:
 def load(path: Path) -> QueenConfig:
     with files.translating(f"read {path}"):
         text = files.read_text(path) if path.exists() else ""
-    document = documents.parse(text, str(path))
+    document = documents.parse(text, str(path), stored=True)
     if document is None:
         return QueenConfig(path, as_read=text)
     if not isinstance(document, dict):

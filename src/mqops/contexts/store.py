@@ -145,7 +145,7 @@ def _load(path: Path) -> ConfigFile:
 def _parse(text: str, path: Path) -> ConfigFile:
     """Cached, because a command reads the file afresh for each question that it asks of it."""
     where = str(path)
-    parsed = documents.parse(text, where)
+    parsed = documents.parse(text, where, stored=True)
     keys = document.respelled({} if parsed is None else parsed, _KEYS, _KEYS, where)
     document.check_version(keys, API_VERSION, where)
     others = {key: value for key, value in keys.items() if key not in _KEYS}

@@ -86,9 +86,9 @@ def _flawed(source: str, flaw: Flaw) -> LocalIOError:
     return LocalIOError(f"{source}, line {flaw.line}: {flaw.problem}", suggestion=flaw.fix)
 
 
-def parse_all(written: str, source: str) -> list[Any]:
+def parse_all(written: str, source: str, *, stored: bool = False) -> list[Any]:
     """Every non-empty document of a YAML stream, or the one of a JSON file."""
-    if flaw := find_flaw(written):
+    if flaw := find_flaw(written, stored=stored):
         raise _flawed(source, flaw)
     text = as_yaml(written)
     try:
@@ -115,9 +115,9 @@ def parse_all(written: str, source: str) -> list[Any]:
     return [document for document in documents if document is not None]
 
 
-def parse(text: str, source: str) -> Any:
-    """The one document in `text`, or None if it is empty."""
-    documents = parse_all(text, source)
+def parse(text: str, source: str, *, stored: bool = False) -> Any:
+    """The one document in `text`, or None if it is empty. `stored` is for files that we write."""
+    documents = parse_all(text, source, stored=stored)
     if len(documents) > 1:
         raise LocalIOError(
             f"{source} holds {len(documents)} YAML documents, and one is expected",

@@ -18,6 +18,7 @@ import yaml
 INVISIBLE = re.compile("[\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff]")
 
 _INDENT = re.compile(" *")
+_VALUE = re.compile(r"(?<=[:-] ).*")
 _COMMENTS = r"(?:\s|//[^\n]*+|/\*.*?\*/)*+"
 _JSON_START = re.compile(rf'{_COMMENTS}[\[{{]{_COMMENTS}["\[\]{{}}]', re.DOTALL)
 _JSON_TOKEN = re.compile(
@@ -52,14 +53,19 @@ def _respelled(token: re.Match[str]) -> str:
     return token[0]
 
 
-def find_flaw(text: str) -> Flaw | None:
-    """What the parser would take for part of a key or value, though nobody meant it so."""
+def find_flaw(text: str, *, stored: bool = False) -> Flaw | None:
+    """What the parser would take for part of a key or value, though nobody meant it so.
+
+    In a file that a program has `stored`, a value may begin or end with an invisible character.
+    """
     if _JSON_START.match(text):
         for token in _JSON_TOKEN.finditer(text):
             if token["comment"]:
                 problem = f"not valid JSON: it holds a {token[0]} comment"
                 return Flaw(_line_at(text, token.start()), problem, "Remove it: JSON has none.")
     text = as_yaml(text)
+    if stored:
+        text = _VALUE.sub(lambda value: INVISIBLE.sub("x", value[0]), text)
     if (place := _invisible_separator(text)) is None:
         return None
     name = f"{unicodedata.name(text[place]).lower()} (U+{ord(text[place]):04X})"

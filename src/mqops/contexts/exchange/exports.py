@@ -38,7 +38,7 @@ def read_contexts(path: Path, data: bytes, brokers: list[str]) -> Imported:
         return read_client_properties(path, text, brokers)
     if brokers:
         raise UsageError("--brokers goes only with a client.properties", suggestion="Leave it out.")
-    parsed = documents.parse(text, str(path))
+    parsed = documents.parse(text, str(path), stored=True)
     if isinstance(parsed, dict) and is_nats_context(parsed):
         return read_nats_context(path, parsed)
     return _read_export(path, parsed if isinstance(parsed, dict) else {})
