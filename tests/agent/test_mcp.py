@@ -72,6 +72,8 @@ def test_an_agent_can_read_and_preview_and_nothing_more(broker, tmp_path):
         peeked = await call("peek_messages", topic=topic)
         assert (peeked["count"], "body" in peeked["messages"][0]) == (5, False)
         assert (await call("preview_change", change=reset))["details"]["skipped"] == 4
+        one_letter = {"action": "dlq purge", "dlq": dlq, "key": "key-5"}
+        assert (await call("preview_change", change=one_letter))["details"]["total"] == 1
 
         proposed = await call("propose_plan", change=reset)
         refusals = [

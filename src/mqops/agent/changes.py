@@ -111,6 +111,10 @@ class MessageMirror(_Change, frozen=True, tag="message mirror"):
         )
 
 
+def _digest(key: str | None) -> str | None:
+    return None if key is None else sha256(key.encode())
+
+
 class DlqRedrive(_Change, frozen=True, tag="dlq redrive"):
     """A null target sends each letter to its origin."""
 
@@ -121,7 +125,7 @@ class DlqRedrive(_Change, frozen=True, tag="dlq redrive"):
     dead_reason: str | None = None
 
     def request(self) -> api.Request:
-        key = None if self.key is None else sha256(self.key.encode())
+        key = _digest(self.key)
         return api.RedriveDlq(
             self.dlq, self.target, count=self.count, key_sha256=key, reason=self.dead_reason
         )
@@ -129,10 +133,11 @@ class DlqRedrive(_Change, frozen=True, tag="dlq redrive"):
 
 class DlqPurge(_Change, frozen=True, tag="dlq purge"):
     dlq: str
+    key: str | None = None
     dead_reason: str | None = None
 
     def request(self) -> api.Request:
-        return api.PurgeDlq(self.dlq, reason=self.dead_reason)
+        return api.PurgeDlq(self.dlq, reason=self.dead_reason, key_sha256=_digest(self.key))
 
 
 class AclGrant(_Change, frozen=True, tag="acl grant"):
