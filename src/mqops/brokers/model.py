@@ -107,6 +107,8 @@ class Topic(Struct, frozen=True):
     partitions_are_named: bool = False
     # How what is read from it differs from what was stored, where it does.
     read_caveat: str | None = None
+    # Whether it drops a message that none of its groups waits for.
+    needs_a_group: bool = False
 
     def spans(self) -> list["Span"]:
         """All that each partition holds."""
@@ -374,6 +376,8 @@ class Dlq(Struct, frozen=True):
     inside_its_topic: bool = False
     # Narrows one that several topics share.
     source: str | None = None
+    # Whether it stores only pointers, and each letter's content comes from its origin.
+    holds_pointers: bool = False
 
 
 class DeadLetter(Struct, frozen=True):

@@ -27,7 +27,7 @@ from mqops.operations.backup import Backup
 from mqops.operations.dlq import LetterFilter, narrowing, refuse_note_as_filter, require_dlq
 from mqops.operations.letter_selection import LetterSelection
 from mqops.operations.messages import EVERYTHING
-from mqops.operations.plan import Done, Plan, Request, Side
+from mqops.operations.plan import Done, Plan, Request, Side, Undo
 from mqops.operations.positions import (
     Positions,
     check_incarnation,
@@ -178,6 +178,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
             ),
             remove=lambda: purger.purge_dlq(dlq, preview.cuts),
             whose=narrowing(dlq),
+            of_pointers=dlq.holds_pointers,
         )
         name = backup.name if backup else None
         return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
@@ -203,6 +204,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
             save=lambda into, total: into.of_messages(chosen.messages, total),
             remove=chosen.remove,
             whose=whose,
+            of_pointers=dlq.holds_pointers,
             facts={"bodies sha256": str(chosen.tally.fingerprint.body_sha256)},
         )
         name = backup.name if backup else None
@@ -265,6 +267,13 @@ def _losses(session: Session, topic: Topic, spans: Sequence[Span]) -> dict[str, 
     return {group: count for group, count in losses.items() if may_be_some(count)}
 
 
+_POINTERS_UNDO = Undo(
+    "approximate",
+    "the backup holds the messages that the letters point at, not the letters: "
+    "'message import' sends them to the topic that they came from, or to another",
+)
+
+
 @dataclass(frozen=True)
 class _Purge:
     """What the two kinds of purge share, once each has been observed."""
@@ -281,6 +290,7 @@ class _Purge:
     whose: str = ""
     # Whether it takes all that its cuts span, rather than the letters or the saved ones among them.
     takes_all: bool = False
+    of_pointers: bool = False
     facts: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -310,7 +320,7 @@ class _Purge:
             [Side.on(site, pinned.subject()[0], [self.topic])],
             self._apply,
             advice,
-            Backup.undo(backup),
+            _POINTERS_UNDO if backup and self.of_pointers else Backup.undo(backup),
             lambda: (self.kind, self._result(Purged(self.total))),
             {"reveal": backup is not None},
         )

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 
-from mqops.brokers.capabilities import TopicConfigurer, TopicCreator, TopicTemplate
+from mqops.brokers.capabilities import GroupReader, TopicConfigurer, TopicCreator, TopicTemplate
 from mqops.brokers.model import Topic, TopicSpec
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -38,14 +38,17 @@ def restore_commands(session: Session, topic: Topic, file: str, recreate: TopicS
         "--namespace": session.options.namespace,
     }
     program = ["mqgov", *(str(word) for pair in flags.items() if pair[1] for word in pair)]
-    name = ["--", topic.name] if topic.name.startswith("-") else [topic.name]
 
-    def command(verb: str, options: list[str]) -> str:
+    def command(verb: str, target: str, options: list[str]) -> str:
+        name = ["--", target] if target.startswith("-") else [target]
         words = [*options, *name] if len(name) > 1 else [*name, *options]
         return shlex.join([*program, *verb.split(), *words])
 
-    commands = [command("topic create", _create_options(recreate))] if recreate else []
-    return " && ".join([*commands, command("message import", ["--file", file])])
+    commands = [command("topic create", topic.name, _create_options(recreate))] if recreate else []
+    if recreate and topic.needs_a_group:
+        groups = sorted(session.site.use(GroupReader, "list groups").groups_of(topic))
+        commands += [command("group create", each, ["--topic", topic.name]) for each in groups]
+    return " && ".join([*commands, command("message import", topic.name, ["--file", file])])
 
 
 def _create_options(spec: TopicSpec) -> list[str]:

@@ -173,6 +173,26 @@ def test_a_backup_keeps_age_limits_and_schedules(broker, driver, name, tmp_path)
     assert "Nats-TTL is lost" in said and "the schedule is lost" in said
 
 
+def test_the_printed_commands_restore_an_interest_stream(broker, driver, name, tmp_path):
+    republish = {"src": name, "dest": f"copy.{name}"}
+    driver.create_topic(name, retention="interest", republish=republish)
+    driver.create_group("worker", name)
+    records = broker.send(name, 3)
+    assert "its republish" in " ".join(broker.preview("topic", "delete", name)["warnings"])
+    broker.guard("--reveal-policy", "on")
+    delete_and_restore(broker, name, tmp_path / "saved")
+    assert driver.consume("worker", name) == records
+
+
+def test_a_backup_of_advisories_is_imported_into_their_origin(broker, driver, tmp_path):
+    dlq, origin = driver.dead_letter(letters := broker.records(2))
+    broker.guard("--reveal-policy", "on")
+    note = broker.write("dlq", "purge", dlq, "--backup", tmp_path / "saved")["undo"]["note"]
+    assert "that they came from" in note and dlq not in note
+    broker.write("message", "import", origin, "--file", tmp_path / "saved")
+    assert driver.stored(origin) == letters * 2
+
+
 def test_counters_are_not_removed_on_the_strength_of_a_backup(broker, driver, name, tmp_path):
     driver.create_topic(name, allow_msg_counter=True)
     driver.publish(name, Record(b"", None, (("Nats-Incr", b"+5"),)))

@@ -92,7 +92,7 @@ class DeadLetters:
                 suggestion="Capture them in a stream without a subject_transform.",
             )
         recognized = advisories or bool(_NAMED_AS_DLQ.search(name))
-        return Dlq(to_topic(stream), group, recognized, source=source)
+        return Dlq(to_topic(stream), group, recognized, source=source, holds_pointers=advisories)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
         stream = self._api.stream(dlq.topic.name)

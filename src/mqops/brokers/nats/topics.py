@@ -13,10 +13,15 @@ from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.records import Config, Stream
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
-from mqops.support.text import plural
+from mqops.support.text import join_words, plural
 
 # Key-value buckets, object stores, and the server's own MQTT state.
 _INTERNAL_PREFIXES = ("KV_", "OBJ_", "$")
+# Settings that change where messages go or stay, and that 'topic create' does not take.
+_SET_ELSEWHERE = (
+    *("mirror", "sources", "republish", "placement", "consumer_limits", "no_ack"),
+    *("discard_new_per_subject", "subject_delete_marker_ttl", "allow_atomic"),
+)
 
 
 class Streams:
@@ -57,6 +62,8 @@ class Streams:
         for lock in ("sealed", "deny_delete", "deny_purge"):
             if stream.config.get(lock):
                 warnings.append(f"{topic.name} is marked {lock}, which does not stop a deletion.")
+        if lost := [name for name in _SET_ELSEWHERE if stream.config.get(name)]:
+            warnings.append(f"An undo does not bring back its {join_words(lost)}.")
         return Advice(warnings=tuple(warnings))
 
     def delete_topic(self, topic: Topic) -> None:
@@ -116,6 +123,7 @@ def to_topic(stream: Stream) -> Topic:
         messages=Count(state.messages),
         config=settings.summary(stream.config),
         incarnation=stream.created,
+        needs_a_group=stream.config.get("retention") == "interest",
     )
 
 
