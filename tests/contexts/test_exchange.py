@@ -145,6 +145,12 @@ def with_login(user, password):
     return f"bootstrap.servers=k1.test\nsecurity.protocol=SASL_SSL\nsasl.mechanism=PLAIN\n{jaas}\n"
 
 
+def test_a_jaas_line_without_a_login_is_named(tmp_path):
+    text = with_login("", "").partition(" username")[0]
+    [warning] = importing(tmp_path / "a.properties", text).data["warnings"]
+    assert "sasl.jaas.config holds no username" in warning
+
+
 def test_a_variable_fills_a_placeholder_and_the_registry_may_inherit_it(tmp_path, monkeypatch):
     monkeypatch.setenv("API_SECRET", 'a"b ${c};')
     text = with_login("$ConnectionString", "${API_SECRET}")

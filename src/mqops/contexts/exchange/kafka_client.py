@@ -117,7 +117,10 @@ def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
     if mechanism == "OAUTHBEARER":
         values.warnings.append("OAUTHBEARER needs a program: see --token-command of 'ctx set'.")
         return {"kafkaSaslMechanism": mechanism}
+    has_jaas = bool(values.left.get("sasl.jaas.config"))
     options = values.take_jaas_options("username", "password")
+    if has_jaas and not options:
+        values.warnings.append("sasl.jaas.config holds no username or password, and was ignored.")
     return {
         "kafkaSaslMechanism": mechanism,
         "username": options.get("username") or values.take("sasl.username"),
