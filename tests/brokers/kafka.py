@@ -53,7 +53,9 @@ def java(main_class, *arguments, heap="512m"):
     """The command that runs one of Kafka's own programs."""
     artifacts = [f"org.apache.kafka:{name}:{VERSION}" for name in ("kafka_2.13", "kafka-tools")]
     jars = toolchains.maven_jars("kafka", [*artifacts, "org.slf4j:slf4j-simple:1.7.36"])
-    flags = [f"-Xmx{heap}", *toolchains.JAVA_FLAGS, "-cp", f"{jars}/*"]
+    # Kafka 3 brings a logger of its own, and the first on the path is the one that is used.
+    path = f"{jars}/slf4j-simple-1.7.36.jar:{jars}/*"
+    flags = [f"-Xmx{heap}", *toolchains.JAVA_FLAGS, "-cp", path]
     return [toolchains.program("java"), *flags, main_class, *map(str, arguments)]
 
 

@@ -144,7 +144,7 @@ class App:
         text = outcome_text(outcome, self.format, bool(self.flags.get("plain_header")))
         self.console.out(self.aimed(text))
         if outcome.sentence is not None or self.format == "plain":
-            self.warn(outcome.warnings)
+            self.warn(line for line in outcome.warnings if line not in (outcome.sentence or ""))
 
     def show(self, kind: str, result: object, text: Callable[[], str]) -> None:
         """Prints the envelope, or else `text()` under the result's target, then its warnings."""

@@ -64,7 +64,12 @@ def _description(app: App, result: topics.TopicDescription) -> str:
 
 @verb(topic, "topic create", "mqgov topic create refunds --partitions 3 --yes", writes=True)
 @_name
-@click.option("--partitions", type=int, default=1, help="How many (1); 0 lets the broker choose.")
+@click.option(
+    "--partitions",
+    type=click.IntRange(-1),
+    default=1,
+    help="How many (1); 0 lets the broker choose.",
+)
 @click.option("--replicas", type=click.IntRange(1), help="Copies of each partition.")
 @click.option(
     "--topic-config", type=options.NAME_VALUE, multiple=True, help="A setting; may be repeated."
