@@ -30,6 +30,7 @@ log = logging.getLogger("mqops.gateway.identity")
 
 LINGER = 2.0  # a shared connection outlives its last client, for the next one
 MAX_LEAKS_NAMED = 20
+CHECKS_APART = 1.0  # however many denials there are, as each check is a login
 
 
 class Eviction(Enum):
@@ -288,11 +289,18 @@ class Identities:
         """Returns when the connection has no more clients, or its login no longer holds."""
         clock = self._turn.loop.time
         check_at = clock() + auth.refresh
+        checked_at = -CHECKS_APART
         refused = False
 
         def check_now(_: object) -> None:
             nonlocal check_at
             check_at = 0.0
+            wake.set()
+
+        def on_denied() -> None:
+            # We ask only for what the known rights allow, so these have probably changed.
+            nonlocal check_at
+            check_at = min(check_at, checked_at + CHECKS_APART)
             wake.set()
 
         def on_refused(error: AuthError) -> None:
@@ -302,10 +310,12 @@ class Identities:
 
         identity.link.watchers.append(check_now)
         identity.link.on_refused = on_refused
+        identity.link.on_denied = on_denied
         await asyncio.sleep(LINGER if auth.share else 0.1)  # the first client is about to join
         while identity.members and not refused:
             if clock() >= check_at:
-                check_at = clock() + auth.refresh
+                checked_at = clock()
+                check_at = checked_at + auth.refresh
                 if identity.link.up and not await self._still_holds(identity, credentials, auth):
                     log.info(Eviction.REVOKED.value, extra={"account": identity.tenant.name})
                     return

@@ -375,6 +375,7 @@ class Flight:
         self._stream = stream
         self._reply = writer.link.expect(self._answered)
         self._losses = stream.gate.losses
+        self._denials = writer.link.denials
         self._sent = 0
         self._refused_at = 0
         self._refusal = REFUSED
@@ -395,7 +396,9 @@ class Flight:
             self._writer.unheard(self, f'stream "{name}" does not answer')
             return
         if message is None or message.status():
-            if self._writer.link.up and self._stream.jetstream.link.up:
+            link = self._writer.link
+            lacks_right = link.inbox_refused or link.denials != self._denials
+            if link.up and self._stream.jetstream.link.up and not lacks_right:
                 self._stream.jetstream.faults.unanswered(name)
             self._give_up(f'stream "{name}" did not acknowledge')
             return

@@ -189,6 +189,34 @@ def test_a_revoked_login_or_right_closes_its_clients(tmp_path, dial, share, chan
             assert stored(observer, "DEMO", "demo/will") == wills
 
 
+@pytest.mark.parametrize(
+    "rights", ['{subscribe: {deny: ["_INBOX.>"]}}', '{publish: {deny: ["demo.a"]}}']
+)
+def test_a_denial_by_nats_shows_changed_rights_at_once(tmp_path, dial, rights):
+    with nats.serve(tmp_path, two_accounts()) as server:
+        settings = ROUTING | {
+            "nats": {"url": server.url, "user": "a", "password": "pw"},
+            "auth": {"refresh": "1h"},
+        }
+        with Observer(server.url, user="a", password="pw") as observer:
+            observer.provision(settings)
+        with gateway_thread(settings) as running:
+            idle, busy, later = (dial(running.ports["mqtt"][0]) for _ in range(3))
+            idle.connect("idle", user="device", password="pw")
+            busy.connect("busy", user="device", password="pw")
+            file = tmp_path / "server.conf"
+            changed = two_accounts(device_rights=rights)
+            file.write_text(file.read_text().replace(two_accounts(), changed))
+            server.send(signal.SIGHUP)
+            server.wait_until(lambda: "Reloaded server" in server.log.read_text(), "the reload")
+            with contextlib.suppress(OSError):  # it may be closed already
+                busy.post("demo/a", b"x", 1)
+            assert idle.closed_with() == 0x87
+            assert later.connect("later", user="device", password="pw").code == 0
+            assert not running.gateway.tenants[0].sessions.jetstream.faults.failing
+            assert later.publish("demo/b") == 0
+
+
 def test_streams_and_buckets_in_another_domain(tmp_path, dial):
     leaf_port = free_port()
 

@@ -61,7 +61,10 @@ class Subscription:
 
 
 class Link:
-    """`watchers` hear of every change of `up`, and `on_refused` of a login refused later on."""
+    """`watchers` hear of every change of `up`, and `on_refused` of a login refused later on.
+
+    `on_denied` hears of each publish or subscription that NATS refuses for want of a right.
+    """
 
     def __init__(
         self, turn: Turn, dialer: Dialer, credentials: Credentials, name: str, inbox: str = "_INBOX"
@@ -76,6 +79,7 @@ class Link:
         self.watchers: list[Callable[[bool], None]] = []
         self.on_drop: dict[str, Callable[[], None]] = {}  # by a key that lets its owner leave
         self.on_refused: Callable[[AuthError], None] | None = None
+        self.on_denied: Callable[[], None] | None = None
         self.inbox = f"{inbox}.{secrets.token_hex(8)}"
         self.pulls = PullBudget()
         self._dialer = dialer
@@ -274,6 +278,8 @@ class Link:
                 # It names no subject. The newest subscription is the one past the limit.
                 self._subscriptions[max(self._subscriptions, key=int)].refusal = reason
             return
+        if self.on_denied is not None:
+            self.on_denied()
         subject, queue = denial.group(2), denial.group(3) or ""
         if denial.group(1) == "Subscription":
             for subscription in self._subscriptions.values():
