@@ -14,6 +14,7 @@ from mqops.gateway.mqtt.registry import Registry
 from mqops.gateway.mqtt.wills import Wills
 from mqops.gateway.nats.bucket import KeyValue
 from mqops.gateway.nats.dial import Dialer
+from mqops.gateway.pulse import BEAT, STALL
 from tests.brokers.processes import wait_until
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
@@ -137,6 +138,28 @@ def test_a_publish_that_lay_unread_is_neither_retained_nor_stored(
     connect(port=process.ports["mqtt"]).publish(topic, b"end")
     assert stored(site.nats, "DEMO", topic) == [b"first", b"OPEN", b"CLOSED", b"end"]
     assert retained(connect, topic) == b"CLOSED"
+
+
+@pytest.mark.parametrize("qos", [1, 2])
+@pytest.mark.parametrize("overtaken", [True, False])
+def test_a_publish_that_was_given_up_yields_to_a_client_of_another_id(
+    site, process, connect, name, qos, overtaken
+):
+    topic = f"demo/{name}"
+    watcher = connect()
+    watcher.subscribe(f"live/{name}")
+    will = {"topic": f"live/{name}", "payload": b"gone"}  # follows all that the client published
+    old = connect("", port=process.ports["mqtt"], will=will)
+    connect().publish(topic, b"first", retain=True)
+    time.sleep(2 * BEAT)  # a standstill is reckoned from the last beat before it
+    with stopped(process):
+        old.post(topic, b"OPEN", qos, retain=True)
+        old.socket.shutdown(1)
+        time.sleep(1.5 * STALL)  # the client's patience
+        if overtaken:
+            connect("").publish(topic, b"CLOSED", retain=True)
+    assert watcher.receive().payload == b"gone"
+    assert retained(connect, topic) == (b"CLOSED" if overtaken else b"OPEN")
 
 
 @pytest.mark.parametrize("history", ["none", "its own", "another's"])

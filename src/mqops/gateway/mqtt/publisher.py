@@ -211,8 +211,11 @@ class Publisher:
         if message.retain:
             publish.tag = _UNANSWERED if tag is None else tag
             ticket = self._registry.retaining.begin()
+            # QoS 0 is never sent again, and a kept session remembers QoS 2 as done.
+            may_yield = message.qos == 1 or (message.qos == 2 and not context.store.durable)
+            sent = time.time() - self._registry.pulse.longest_wait() if may_yield else None
             self.writer.follow(
-                publish, partial(self._retain, publish, key, retained_headers, ticket)
+                publish, partial(self._retain, publish, key, retained_headers, sent, ticket)
             )
         if envelope.message_id:
             self.writer.hold(publish)
@@ -261,7 +264,13 @@ class Publisher:
         return True
 
     def _retain(
-        self, publish: Publish, key: str, headers: bytes, ticket: int, accepted: bool
+        self,
+        publish: Publish,
+        key: str,
+        headers: bytes,
+        sent: float | None,
+        ticket: int,
+        accepted: bool,
     ) -> None:
         if not accepted:
             self._registry.retaining.end(ticket)
@@ -269,10 +278,12 @@ class Publisher:
         if self._retainer is None:
             context = self._context
             self._retainer = Retainer(
-                context.identity.tenant.retained, Fresh(context.store.confirm).get
+                context.identity.tenant.retained,
+                Fresh(context.store.confirm).get,
+                lambda: context.wire.closed,
             )
         self._retainer.submit(
-            key, headers, publish.payload, partial(self._retained, publish, ticket)
+            key, headers, publish.payload, sent, partial(self._retained, publish, ticket)
         )
 
     def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:

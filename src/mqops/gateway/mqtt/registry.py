@@ -66,7 +66,7 @@ class Registry:
         self.groups = Groups(tenant, counters)
         wills = Wills(tenant, self.retaining, self.lapses)
         self.undertaker = Undertaker(tenant, self.groups, self.usage, wills, counters)
-        self._pulse = pulse
+        self.pulse = pulse
         self._holds: dict[str, _Hold] = {}
         self._tenant = tenant
         self._doubts = 0
@@ -76,7 +76,7 @@ class Registry:
 
     def lapses(self) -> int:
         """Grows whenever a session may have been taken from this gateway without its knowing."""
-        return self._doubts + self._pulse.stalls()
+        return self._doubts + self.pulse.stalls()
 
     async def claim(self, key: str, holder: Holder, applicant: Applicant) -> Claim:
         """Make this gateway the session's owner. Call `vacate` later, even if this fails.

@@ -3,11 +3,15 @@
 Every write is a compare-and-set, so a gateway that froze at any point cannot undo a newer one. It
 expects the revision of this connection's own last write, or none. If the key has another, the
 write is repeated against that, but only after learning that the connection still has its session.
+
+A client that comes back under another id leaves its old session alone. So a message that has waited
+long, and whose client has left with no acknowledgement, also yields to what was written meanwhile.
 """
 
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from mqops.gateway.memo import remember
@@ -15,6 +19,7 @@ from mqops.gateway.mqtt.topics import filter_to_keys, key_to_topic, topic_to_sub
 from mqops.gateway.nats.bucket import Entry, KeyValue, StaleRevisionError, without_condition
 from mqops.gateway.nats.codec import Message
 from mqops.gateway.nats.jetstream import patiently
+from mqops.gateway.pulse import STALL
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import is_literal, is_valid
 
@@ -29,21 +34,31 @@ Done = Callable[[MqopsError | None], None]
 class Retainer:
     """Writes for one connection. `confirm()` raises `ConflictError` if a newer one exists."""
 
-    def __init__(self, bucket: KeyValue, confirm: Callable[[], Awaitable[object]]) -> None:
+    def __init__(
+        self,
+        bucket: KeyValue,
+        confirm: Callable[[], Awaitable[object]],
+        client_left: Callable[[], bool] = lambda: False,
+    ) -> None:
         self._bucket = bucket
         self._confirm = confirm
+        self._client_left = client_left
         self._revisions: dict[str, int] = {}
-        self._queued: dict[str, list[tuple[bytes, bytes, Done]]] = {}
+        self._queued: dict[str, list[tuple[bytes, bytes, float | None, Done]]] = {}
 
-    def submit(self, key: str, headers: bytes, payload: bytes, done: Done) -> None:
+    def submit(
+        self, key: str, headers: bytes, payload: bytes, sent: float | None, done: Done
+    ) -> None:
         """`write` in the background. Of those that wait for one key, only the last is written."""
         if key not in self._queued:
             self._queued[key] = []
             self._bucket.jetstream.link.turn.spawn(self._keep_writing(key))
-        self._queued[key].append((headers, payload, done))
+        self._queued[key].append((headers, payload, sent, done))
 
-    async def write(self, key: str, headers: bytes, payload: bytes) -> None:
-        """An empty payload deletes."""
+    async def write(
+        self, key: str, headers: bytes, payload: bytes, sent: float | None = None
+    ) -> None:
+        """An empty payload deletes. `sent` is the earliest arrival of a message that may yield."""
         revision = self._revisions.get(key, 0)
         rivals = 0
         while rivals < _RIVALS:
@@ -59,16 +74,23 @@ class Retainer:
                 else:
                     revision, rivals = error.revision, rivals + 1
                 await self._confirm()
+                if sent is not None and await self._is_outdated(key, sent):
+                    return
+
+    async def _is_outdated(self, key: str, sent: float) -> bool:
+        if time.time() - sent < STALL or not self._client_left():
+            return False
+        return (await self._bucket.get(key)).written > sent
 
     async def _keep_writing(self, key: str) -> None:
         while waiting := self._queued[key]:
             self._queued[key] = []
             failure: MqopsError | None = None
             try:
-                await self.write(key, *waiting[-1][:2])
+                await self.write(key, *waiting[-1][:3])
             except MqopsError as error:
                 failure = error
-            for _, _, done in waiting:
+            for *_, done in waiting:
                 done(failure)
         del self._queued[key]
 
