@@ -10,6 +10,7 @@ from tests.brokers import nats
 from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import mq_gateway
 from tests.gateway import streams
+from tests.gateway.mqtt.device import DISCONNECT
 from tests.gateway.mqtt.site import (
     ADMIN,
     LIMITED,
@@ -149,11 +150,15 @@ def test_an_operator_frees_an_id(site, connect, name, tmp_path, away):
         f'Freed "{name}" from user "guest". Given up: subscriptions: 2, undelivered messages: 5.'
     )
     if not away:
-        assert client.closed_with() == 0x8E
+        goodbye = client.expect(DISCONNECT)
+        assert goodbye.code == 0x8E
+        assert goodbye.properties["ReasonString"] == "an operator freed the session"
         assert watcher.receive().payload == b"will"
     assert consumers_of(site.nats, "INTEREST", name) + consumers_of(site.nats, "DEMO", name) == []
     again = mq_gateway(*command)
     assert again.status == 1
     assert "has no session" in again.err
     assert mq_gateway(*command, "--account", "NONE").status == 2
+    assert "has no session" in mq_gateway(*command, "--account", "MAIN").err  # as the log names it
+    assert "not UTF-8" in mq_gateway("session", "free", "\udcff", *command[3:]).err
     assert not connect(name, **ADMIN, **PERSISTENT).connack.present

@@ -112,8 +112,9 @@ class Connection:
                 self._session.review_will()
         self.refuse(codes.NOT_AUTHORIZED if revoked else codes.SERVER_BUSY, reason.value)
 
-    async def give_way(self) -> None:
-        self.refuse(codes.SESSION_TAKEN_OVER, "another connection took the session")
+    async def give_way(self, freed: bool) -> None:
+        why = "an operator freed the session" if freed else "another connection took the session"
+        self.refuse(codes.SESSION_TAKEN_OVER, why)
         if self._session is not None and self._session.publisher is not None:
             self._wire.turn.loop.call_later(HANDOVER_GRACE, self._session.abandon_publishes)
         await asyncio.wait([self._end()])

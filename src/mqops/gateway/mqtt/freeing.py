@@ -25,12 +25,20 @@ async def free_client_id(config: Config, account: str | None, client_id: str) ->
         raise UsageError(
             "the config file does not serve MQTT", suggestion="Give one with an `mqtt:` block."
         )
+    try:
+        client_id.encode()
+    except UnicodeEncodeError:
+        raise UsageError(
+            "the client id is not UTF-8 text", suggestion="Copy it from the gateway's log."
+        ) from None
     turn, counters = Turn(), Counters()
     tenant = Tenant(
         turn, Dialer(config.nats), config, _chosen(config, account), secrets.token_hex(8)
     )
     try:
         await tenant.connect()
+        if account and tenant.name != account:
+            raise _unknown_account(config, f'no account "{account}"')
         await tenant.inspect()
         registry = Registry(tenant, config.mqtt.limits, counters, Pulse())
         registry.undertaker.counting_time = None
@@ -49,15 +57,22 @@ async def free_client_id(config: Config, account: str | None, client_id: str) ->
 
 
 def _chosen(config: Config, name: str | None) -> Account:
+    """Logs call the account of the `nats` block by NATS's name for it, which only a login tells."""
+    by_name = {account.name: account for account in config.accounts}
     if name is None:
-        if len(config.accounts) == 1:
-            return config.accounts[0]
-    else:
-        for account in config.accounts:
-            if account.name == name:
-                return account
+        if len(config.accounts) > 1:
+            raise _unknown_account(config, "the config file has several accounts")
+        return config.accounts[0]
+    account = by_name.get(name) or by_name.get("")
+    if account is None:
+        raise _unknown_account(config, f'no account "{name}"')
+    return account
+
+
+def _unknown_account(config: Config, problem: str) -> UsageError:
+    if len(config.accounts) == 1:
+        return UsageError(problem, suggestion="Leave --account out: the config file has only one.")
     names = ", ".join(f'"{account.name}"' for account in config.accounts)
-    problem = "the config file has several accounts" if name is None else f'no account "{name}"'
-    raise UsageError(
+    return UsageError(
         problem, suggestion=f'Give --account one of {names}; "" is that of the `nats` block.'
     )

@@ -30,12 +30,13 @@ log = logging.getLogger("mqops.gateway.mqtt")
 HANDOVER_TIMEOUT = 2.0
 _RETRY_PAUSE = 0.2
 _EPOCH = "Mqgw-Epoch"  # of the connection that a kick is meant for
+_FREED = "Mqgw-Freed"  # on an operator's kick
 
 
 class Holder(Protocol):
     """A connection of this gateway that holds a session, or is claiming it."""
 
-    async def give_way(self) -> None:
+    async def give_way(self, freed: bool) -> None:
         """Close the client, and return when the session's last write is done."""
 
     def doubt(self) -> None: ...
@@ -130,7 +131,7 @@ class Registry:
                 return found
             if record.closed_at is None and record.epoch != kicked:
                 kicked = record.epoch
-                await self._kick(key, record)
+                await self._kick(key, record, freed=True)
                 continue
             with contextlib.suppress(ConflictError):
                 _, revision = await self.undertaker.hand_over(key, record, entry.revision, True)
@@ -183,11 +184,11 @@ class Registry:
             await asyncio.sleep(_RETRY_PAUSE)
         await self.undertaker.attend(key)
 
-    async def _kick(self, key: str, record: Record) -> None:
+    async def _kick(self, key: str, record: Record, freed: bool = False) -> None:
         """Without an answer we go ahead: the old owner will fail its next commit."""
         if record.owner != self._tenant.instance:
             with contextlib.suppress(NetworkError):
-                headers = encode_headers([(_EPOCH, str(record.epoch))])
+                headers = encode_headers([(_EPOCH, str(record.epoch)), *[(_FREED, "1")] * freed])
                 subject = f"$MQGW.kick.{record.owner}"
                 await self._tenant.link.request(subject, key.encode(), headers, HANDOVER_TIMEOUT)
 
@@ -198,9 +199,9 @@ class Registry:
     async def _answer_kick(self, message: Message) -> None:
         """A kick that comes late must not hit a newer connection."""
         hold = self._holds.get(message.payload.decode(errors="replace"))
-        meant = dict(decode_headers(message.headers)).get(_EPOCH)
-        if hold is not None and meant in (None, str(hold.epoch)):
-            await _wait_for_handover(hold.holder)
+        headers = dict(decode_headers(message.headers))
+        if hold is not None and headers.get(_EPOCH) in (None, str(hold.epoch)):
+            await _wait_for_handover(hold.holder, _FREED in headers)
         if message.reply:
             self._tenant.link.publish(message.reply, "", b"", b"")
 
@@ -213,7 +214,7 @@ class Registry:
             hold.holder.doubt()
 
 
-async def _wait_for_handover(holder: Holder) -> None:
+async def _wait_for_handover(holder: Holder, freed: bool = False) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(HANDOVER_TIMEOUT):
-            await holder.give_way()
+            await holder.give_way(freed)
