@@ -8,6 +8,7 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
+from mqops.gateway import leases
 from tests.brokers import nats
 from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import Consumer, Endpoint, count_becomes, declare, fill, get, take
@@ -49,6 +50,27 @@ def test_a_declare_that_a_dead_gateway_left_half_done_loses_no_mandatory_message
     channel.exchange_declare("amq.direct", passive=True)  # which reads the latest records
     channel.basic_publish("", queue, b"kept", mandatory=True)
     assert take(channel, queue) == [b"kept"]
+
+
+def test_a_killed_gateways_half_done_declare_holds_up_no_other_queue(
+    tmp_path, connect, monkeypatch
+):
+    monkeypatch.setattr(leases, "DEAD_AFTER", 3600.0)
+    with provisioned_nats(tmp_path) as site:
+        settings = settings_for(site.url)
+        with gateway_thread(settings) as running:
+            channel = connect(Endpoint(running.ports["amqp"][0])).channel()
+            half_done, other = declare(channel), declare(channel)
+            channel.connection.close()
+        site.observer.request("$KV.mqgw_sessions.gw.killed", b'{"format":1}')
+        change_record(site, half_done, editor="killed")
+        site.observer.api(f"CONSUMER.DELETE.AMQP.{consumers_of(site, half_done)[0]['name']}")
+        with gateway_thread(settings) as running:
+            channel = connect(Endpoint(running.ports["amqp"][0])).channel()
+            channel.confirm_delivery()
+            channel.basic_publish("", other, b"served")
+            assert take(channel, other) == [b"served"]
+            channel.connection.close()
 
 
 def test_clients_carry_on_after_nats_restarts(tmp_path, connect):

@@ -172,6 +172,8 @@ class StreamWatch:
         reader = self._broker.readers.get(queue.name)
         if reader is not None and stream.key in reader.feeds:
             await reader.feeds[stream.key].recheck()
+        if queue.editor and not (rewound or _predates(queue, stream.key, created)):
+            return  # only half changed, and waiting for a dead editor would hold up every publish
         info = await consumer_info(stream, queue)
         try:
             with unless_gone():
