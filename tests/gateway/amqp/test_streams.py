@@ -18,7 +18,7 @@ from tests.gateway.amqp.clients import (
     take,
     unique,
 )
-from tests.gateway.rig import LOOPBACK, gateway_thread, nats_nodes
+from tests.gateway.rig import DEADLINE, LOOPBACK, gateway_thread, nats_nodes
 
 SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v2.json"
 
@@ -312,3 +312,22 @@ def test_messages_that_a_neighbour_pushes_out_are_counted(nodes, channel, caplog
     assert (drops["evicted"] - first, victim.rest(channel)) == (89, [])
     logged = [each for each in caplog.records if getattr(each, "cause", "") == "evicted"]
     assert {each.queue for each in logged} == {victim.queue}
+
+
+def test_sampling_makes_no_consumer_for_a_queue_that_nothing_reaches(nodes, channel):
+    idle = Route(channel, "SHORT")
+    streams.store(nodes.nats, "short.neighbour", *[b""] * 201)  # it now begins past the consumer
+    idle.send(channel, 0, 1)
+    samples = nodes.nats.subscribe("$JS.API.CONSUMER.INFO.SHORT.*")
+    made = nodes.nats.subscribe("$JS.API.CONSUMER.CREATE.SHORT.*")
+
+    def sample(times):
+        for _ in range(times):
+            streams.store(nodes.nats, "short.neighbour", b"")
+            while idle.queue not in samples.get(timeout=DEADLINE).subject:
+                pass
+
+    sample(4)
+    earlier = made.qsize()
+    sample(4)
+    assert made.qsize() == earlier

@@ -13,8 +13,8 @@ from mqops.gateway.amqp.records import Queue
 from mqops.gateway.amqp.storage import consumer_info, next_stored
 from mqops.gateway.causes import Drop
 from mqops.gateway.counters import Counters
+from mqops.gateway.counting import count_after
 from mqops.gateway.nats.jetstream import ConsumerInfo, StreamConfig, StreamInfo
-from mqops.gateway.nats.pull import reader_config
 from mqops.gateway.routing import Stream
 
 REST_PER_WORK: Final = 30
@@ -65,7 +65,8 @@ class Evictions:
         overtaken = before is not None and _is_overtaken(before.consumer, first)
         arrived = 0
         if before and overtaken and before.consumer.num_pending:
-            arrived = await self._count_after(queue, before.last)
+            filters = self._storage.filters(queue).get(stream, [])
+            arrived = await count_after(stream, filters, before.last)
         consumer = await consumer_info(stream, queue)
         if consumer is None:
             return
@@ -97,19 +98,6 @@ class Evictions:
             return known
         stored = await next_stored(self._stream, consumer, after)
         return stored.seq if stored else 0
-
-    async def _count_after(self, queue: Queue, sequence: int) -> int:
-        stream = self._stream
-        filters = self._storage.filters(queue).get(stream)
-        if not filters:
-            return 0
-        name = f"mqgw_r_{stream.jetstream.link.token()}"
-        config = reader_config(filters, 1 if stream.retention == "limits" else 0)
-        config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": sequence + 1}
-        try:
-            return (await stream.jetstream.create_consumer(stream.name, name, config)).num_pending
-        finally:
-            stream.jetstream.discard_consumer(stream.name, name)
 
 
 def _may_evict(config: StreamConfig) -> bool:

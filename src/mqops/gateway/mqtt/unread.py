@@ -7,10 +7,9 @@ from functools import partial
 
 from mqops.gateway.causes import Drop
 from mqops.gateway.counters import Counters
+from mqops.gateway.counting import count_after
 from mqops.gateway.mqtt.record import Record
 from mqops.gateway.mqtt.topics import filter_to_subjects
-from mqops.gateway.nats.jetstream import patiently
-from mqops.gateway.nats.pull import CREATE_TIMEOUT, reader_config
 from mqops.gateway.routing import Routes, Stream
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
@@ -18,7 +17,6 @@ from mqops.support.subjects import disjoint_cover
 log = logging.getLogger("mqops.gateway.mqtt")
 
 CLIENTS_WAIT = 2.0  # how long a count may hold up a client
-_FILTERS_ASKED = 8
 
 
 def count_unacknowledged(record: Record) -> int:
@@ -102,27 +100,7 @@ async def _count(stream: Stream, starts: dict[str, int]) -> int:
     begun: list[str] = []
     for after in sorted(set(starts.values())):
         wider = disjoint_cover([pattern for pattern in starts if starts[pattern] <= after])
-        if count := await _count_after(stream, wider, after):
-            total += count - await _count_after(stream, begun, after)
+        if count := await count_after(stream, wider, after):
+            total += count - await count_after(stream, begun, after)
         begun = wider
     return total
-
-
-async def _count_after(stream: Stream, filters: list[str], after: int) -> int:
-    jetstream = stream.jetstream
-    if len(filters) <= _FILTERS_ASKED:  # far cheaper than a consumer that finds nothing
-        queries = [{"seq": after + 1, "next_by_subj": pattern} for pattern in filters]
-        if not any([await jetstream.find(stream.name, query) for query in queries]):
-            return 0
-    config = reader_config(filters, 1 if stream.retention == "limits" else 0)
-    config |= {"deliver_policy": "by_start_sequence", "opt_start_seq": after + 1}
-
-    async def attempt() -> int:
-        name = f"mqgw_r_{jetstream.link.token()}"
-        try:
-            made = await jetstream.create_consumer(stream.name, name, config, 2 * CREATE_TIMEOUT)
-        finally:
-            jetstream.discard_consumer(stream.name, name)
-        return made.num_pending
-
-    return await patiently(attempt)
