@@ -14,7 +14,6 @@ class Drop(Enum):
     EVICTED = "evicted"  # the stream removed it before it was read
     OVERTAKEN = "overtaken"  # as EVICTED, but it may have been on a subject that was not wanted
     STREAM_REPLACED = "stream_replaced"  # the stream was made again, or restored without it
-    QUOTA = "quota"  # of its session
     SESSION_ENDED = "session_ended"
     UNSUBSCRIBED = "unsubscribed"
     REJECTED = "rejected"  # by a consumer, and there is no dead-letter exchange

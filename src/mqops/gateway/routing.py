@@ -66,13 +66,6 @@ class Stream:
         """
         return await self._ends.get()
 
-    async def last_sequence(self) -> int:
-        return (await self.end()).sequence
-
-    async def peek_last_sequence(self) -> int:
-        """A request of its own, for which no writer waits."""
-        return await patiently(lambda: self.jetstream.last_sequence(self.name))
-
     async def _ask(self) -> StreamInfo:
         info = await patiently(lambda: self.jetstream.leader_info(self.name))
         self.created = str(nanoseconds(info.created))
