@@ -198,6 +198,21 @@ def test_an_interest_stream_that_is_made_again_holds_the_sessions_messages_again
     assert connect(name, **PERSISTENT).until(b"end") == [b"kept"]
 
 
+def test_a_session_resumes_though_its_unfinished_delivery_went_with_an_interest_stream(
+    site, connect, name
+):
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"interest/{name}")
+    fill(site, name, [b"unacknowledged"], "interest")
+    client.expect(mqtt.PUBLISH)
+    leave(site, client, name)
+    streams.remake(site.nats, "INTEREST")
+    client = connect(name, **PERSISTENT)
+    assert client.connack.present
+    fill(site, name, [b"new", b"end"], "interest")
+    assert client.until(b"end") == [b"new"]
+
+
 @pytest.mark.parametrize("remade", [False, True])
 def test_a_session_of_format_1_is_served_whole(site, connect, name, remade):
     fill(site, name, numbered(15))

@@ -67,7 +67,8 @@ class Holders:
 
     def _first_needed(self, stream: Stream) -> int:
         unfinished = [out.sequence for out in self._record.out.values() if out.source == stream.key]
-        return min([self._record.cursor.get(stream.key, 0) + 1, *unfinished])
+        still_stored = [sequence for sequence in unfinished if sequence]  # 0 went with its stream
+        return min([self._record.cursor.get(stream.key, 0) + 1, *still_stored])
 
     async def _place(self, stream: Stream, filters: list[str], start: int) -> None:
         name = f"mqgw_h_{self._record.member}_{stream.jetstream.link.token()}"
