@@ -8,6 +8,8 @@ import functools
 import signal
 import time
 
+import nats.errors
+
 from tests.gateway import streams
 from tests.gateway.faults import verdicts
 from tests.gateway.faults.records import Ending, Replacement
@@ -162,6 +164,12 @@ def _replace(site, stream, restoring):
 def back_up(site, stream):
     """The stream of queues needs its consumers. Another may be copied without."""
     consumers = site.choose.random() < 0.5 or stream == "AMQP"
+    # NATS copies no stream while one of its consumers is silent, so an operator would do this too.
+    for name in site.witness.silent_consumers(stream) if consumers else []:
+        if name.startswith(("mqgw_r_", "mqgw_w_")):
+            site.counts["silent_consumers"] += 1
+            with contextlib.suppress(nats.errors.Error):
+                site.observer.api(f"CONSUMER.DELETE.{stream}.{name}", timeout=2)
     return streams.back_up(site.observer, stream, consumers)
 
 

@@ -38,6 +38,7 @@ def run(directory, names, seed, tell=print):
         "faults": {name: _spread(recoveries[name]) for name in faults.KINDS if name in recoveries},
         "reconnects": sum(client.connections - 1 for client in site.clients),
         "moves": site.counts["moves"],
+        "silent_consumers": site.counts["silent_consumers"],
         "logged_drops": dict(drops),
         **_figures(site.record),
     }

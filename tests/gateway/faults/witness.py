@@ -32,9 +32,9 @@ class Witness:
     def __init__(self, observer):
         self._observer = observer
 
-    def ask(self, operation, body=None, accepting=()):
+    def ask(self, operation, body=None, accepting=(), timeout=2):
         def answered():
-            return _checked(self._observer.api(operation, body, timeout=2), accepting)
+            return _checked(self._observer.api(operation, body, timeout=timeout), accepting)
 
         return wait_until(answered, operation, RECOVERY_DEADLINE, _PASSING)
 
@@ -47,6 +47,10 @@ class Witness:
             return caught_up and cluster["leader"]
 
         return wait_until(healthy, f"three replicas of {stream}", RECOVERY_DEADLINE, _PASSING)
+
+    def silent_consumers(self, stream):
+        """Those that the cluster lists, and that no server answers for."""
+        return self.ask(f"CONSUMER.LIST.{stream}", timeout=10).get("missing") or []
 
     def keys(self, stream, since):
         """The key of each message that was stored from then on, with its first sequence."""

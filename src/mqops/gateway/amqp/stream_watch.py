@@ -114,6 +114,7 @@ class StreamWatch:
                 stream.gate.losses += 1
             self._checked = False
             self._discard_sentinel()
+            await stream.jetstream.require_stream(stream.name, CREATE_TIMEOUT)
             self._sentinel = f"mqgw_w_{self._link.token()}"
             config = reader_config([_NO_MESSAGE], 1 if stream.retention == "limits" else 0)
             config |= {"deliver_policy": "all", "ack_policy": "explicit"}

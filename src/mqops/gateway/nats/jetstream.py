@@ -267,6 +267,14 @@ class JetStream:
             if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
                 raise
 
+    async def require_stream(self, stream: str, timeout: float) -> None:
+        """Call before making a consumer on a stream that may be gone.
+
+        A cluster that is about to restore the stream takes the consumer on, but never starts it,
+        and from then on can fail every backup of the stream.
+        """
+        await self.call(f"STREAM.INFO.{stream}", None, StreamInfo, timeout)
+
     def discard_consumer(self, stream: str, name: str) -> None:
         """Delete a consumer that would expire anyway, without waiting."""
         subject = f"{self.prefix}.CONSUMER.DELETE.{stream}.{name}"

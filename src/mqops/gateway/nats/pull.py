@@ -252,6 +252,8 @@ class OrderedReader:
             config["deliver_policy"] = "by_start_sequence"
             config["opt_start_seq"] = last + 1
             try:
+                if pause:  # something went wrong before
+                    await jetstream.require_stream(self._stream, timeout)
                 info = await jetstream.create_consumer(self._stream, self._name, config, timeout)
                 if self.before_reading is not None:
                     await self.before_reading(info.num_pending)
