@@ -162,10 +162,10 @@ class Writer:
     def resume(self) -> None:
         self._schedule()
 
-    def settle(self, tag: object, outcome: int) -> None:
+    def settle(self, tag: object, outcome: int, subject: str = "") -> None:
         """Report an outcome that is known already, in its turn."""
         if tag is not None:
-            publish = Publish("", "", b"", b"", None, tag)
+            publish = Publish(subject, "", b"", b"", None, tag)
             publish.state = outcome
             self._enqueue(publish)
 

@@ -11,7 +11,15 @@ from mqops.gateway.writer import MAX_LINE, Writer
 from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.device import field, frame, publish_packet
-from tests.gateway.mqtt.site import LIMITED, PERSISTENT, leave, record_of, record_subject, stored
+from tests.gateway.mqtt.site import (
+    LIMITED,
+    PERSISTENT,
+    drops,
+    leave,
+    record_of,
+    record_subject,
+    stored,
+)
 
 BAD_PACKETS = {
     "five length bytes": (b"\x30\xff\xff\xff\xff\x01", 0x81),
@@ -96,6 +104,25 @@ def test_a_user_whose_rights_cannot_be_asked_is_not_told_of_a_bad_password(site,
     (refusal,) = [each for each in caplog.records if getattr(each, "cause", "") == "login"]
     assert refusal.user == user
     assert 'publish to "$SYS.REQ.USER.INFO"' in refusal.why
+
+
+def test_a_refused_publish_is_logged_with_its_subject_and_cause(connect, name, caplog):
+    caplog.set_level(logging.INFO, "mqops")
+    client = connect(name)
+    assert client.publish(f"demo/{name}", ResponseTopic="$JS/API/INFO") == 0x87
+    (refusal,) = [each for each in caplog.records if getattr(each, "session", "") == name]
+    assert refusal.cause == "denied"
+    assert refusal.why == f"the Response Topic is one that no client may use; subject demo.{name}"
+
+
+def test_the_backlog_of_a_group_that_its_last_member_leaves_is_unsubscribed(connect, name, caplog):
+    member, publisher = connect(ReceiveMaximum=1), connect()
+    member.subscribe(f"$share/g/demo/{name}")
+    for _ in range(5):
+        publisher.publish(f"demo/{name}")
+    member.expect(mqtt.PUBLISH)
+    member.unsubscribe(f"$share/g/demo/{name}")
+    wait_until(lambda: drops(caplog, name) == {"unsubscribed": 5}, "the loss to be logged")
 
 
 def test_a_user_needs_no_inbox(connect, name):

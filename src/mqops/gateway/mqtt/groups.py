@@ -85,7 +85,9 @@ class Groups:
             self.progress(membership.key, stream).follow(group.marks[stream.key])
         return group.consumer
 
-    async def leave(self, key: str, member: str, epoch: int) -> None:
+    async def leave(
+        self, key: str, member: str, epoch: int, cause: Drop = Drop.SESSION_ENDED
+    ) -> None:
         """Does nothing if a newer connection of the member has joined."""
         async with self._locks.setdefault(key, asyncio.Lock()):
             while True:
@@ -96,10 +98,10 @@ class Groups:
                         group.members.remove(member)
                         group.epochs.pop(member, None)
                         entry = await self._write(entry, group)
-                    await self.take_down_if_empty(entry)
+                    await self.take_down_if_empty(entry, cause)
                     return
 
-    async def take_down_if_empty(self, entry: Entry) -> None:
+    async def take_down_if_empty(self, entry: Entry, cause: Drop = Drop.SESSION_ENDED) -> None:
         group = decode(entry, Group)
         if group is None or group.members:
             return
@@ -110,7 +112,7 @@ class Groups:
                 if consumer is not None and stream.retention != "workqueue":
                     unread = consumer.num_pending + consumer.num_ack_pending
                     name = group.name or entry.key
-                    self._counters.dropped(Drop.SESSION_ENDED, "group", name, unread)
+                    self._counters.dropped(cause, "group", name, unread)
         await self._bucket.swap(entry.key, None, entry.revision)
 
     async def _enlist(self, membership: Membership) -> Group:

@@ -42,15 +42,18 @@ _BOUND: Final = 1 << 17
 _UNANSWERED: Final = 1 << 18  # QoS 0, whose outcome matters only because it is to be retained
 
 _BAD_TOPIC: Final = 100  # an outcome of our own, beside the writer's
+_BAD_REPLY: Final = 101
 _REFUSALS: Final = {
     writer.DENIED: (codes.NOT_AUTHORIZED, "the user may not publish there"),
     writer.FULL: (codes.QUOTA_EXCEEDED, "the stream or bucket is full"),
     writer.TOO_LARGE: (codes.IMPLEMENTATION_SPECIFIC, "the message is too large for NATS"),
     writer.REFUSED: (codes.UNSPECIFIED_ERROR, "the stream or bucket refused the message"),
     _BAD_TOPIC: (codes.TOPIC_NAME_INVALID, "the topic is too long for NATS"),
+    _BAD_REPLY: (codes.NOT_AUTHORIZED, "the Response Topic is one that no client may use"),
 }
 _CAUSES: Final = {
     writer.DENIED: Refusal.DENIED,
+    _BAD_REPLY: Refusal.DENIED,
     writer.FULL: Refusal.STORAGE_FULL,
     writer.TOO_LARGE: Refusal.TOO_LARGE,
 }
@@ -171,7 +174,7 @@ class Publisher:
             return True
         if publish.tag is None:
             raise RefusalError(codes.PACKET_TOO_LARGE, _REFUSALS[writer.TOO_LARGE][1])
-        self.writer.settle(publish.tag, writer.TOO_LARGE)
+        self.writer.settle(publish.tag, writer.TOO_LARGE, publish.subject)
         return False
 
     def _send(self, publish: Publish) -> None:
@@ -180,16 +183,16 @@ class Publisher:
 
     def _turn_down(self, tag: int | None, outcome: int) -> None:
         if tag is None:
-            self._note_refusal(outcome)
+            self._note_refusal(outcome, self._subject)
         else:
-            self.writer.settle(tag, outcome)
+            self.writer.settle(tag, outcome, self._subject)
 
     def _publish_in_full(self, message: Published, tag: int | None) -> None:
         context = self._context
         envelope = seal(message.qos, message.retain, message.properties)
         envelope.origin = context.origin
         if not reply_allowed(envelope):
-            self._turn_down(tag, writer.DENIED)
+            self._turn_down(tag, _BAD_REPLY)
             return
         key = topic_to_key(message.topic.decode()) if message.retain else ""
         retained_headers = envelope.encode() if message.retain else b""
@@ -302,11 +305,11 @@ class Publisher:
         code = codes.SUCCESS
         if tag == _UNANSWERED:
             if outcome != writer.ACCEPTED:
-                self._note_refusal(outcome)
+                self._note_refusal(outcome, self.writer.settling)
             return
         if outcome != writer.ACCEPTED:
             code, reason = _REFUSALS[outcome]
-            self._note_refusal(outcome)
+            self._note_refusal(outcome, self.writer.settling)
             if not context.v5:  # 3.1.1 can say no only by hanging up
                 self.writer.abandon()
                 context.refuse(code, reason)
@@ -329,11 +332,12 @@ class Publisher:
         store.changed()
         self._context.wire.send(packets.ack(codes.PUBREC, packet_id, code))
 
-    def _note_refusal(self, outcome: int) -> None:
+    def _note_refusal(self, outcome: int, subject: str) -> None:
         self._context.counters.messages_refused += 1
         client_id = self._context.store.record.client_id
         cause = _CAUSES.get(outcome, Refusal.INVALID)
-        self._context.counters.refused(cause, "session", client_id, _REFUSALS[outcome][1])
+        why = _REFUSALS[outcome][1] + (f"; subject {subject}" if subject else "")
+        self._context.counters.refused(cause, "session", client_id, why)
 
     def _broken(self, reason: str) -> None:
         self._context.refuse(codes.SERVER_BUSY, reason)

@@ -300,7 +300,9 @@ class Subscriber:
                 await share.close(client_stays=True)
         for key in set(self._record.groups) - set(joined.values()):
             await self._context.store.commit()  # fails if a newer connection has the session
-            await self._groups.leave(key, self._record.member, self._record.epoch)
+            await self._groups.leave(
+                key, self._record.member, self._record.epoch, Drop.UNSUBSCRIBED
+            )
             self._record.groups.remove(key)
 
     async def _commit(self) -> None:

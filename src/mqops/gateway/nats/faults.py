@@ -22,7 +22,9 @@ class StorageFaults:
             self.failing.pop(stream, None)
 
     def unanswered(self, stream: str) -> None:
-        self.failing[stream] = "does not acknowledge writes; NATS may be unable to write its disk"
+        self.failing[stream] = (
+            "does not acknowledge writes; check that it exists and has a leader, and NATS's disk"
+        )
 
     def refused(self, stream: str, err_code: int, description: str, size: int) -> None:
         if err_code == STORE_FAILED and description.startswith("maximum"):
