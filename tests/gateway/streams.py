@@ -58,6 +58,9 @@ def back_up(observer, stream, consumers=True):
         body = json.dumps({"deliver_subject": inbox, "no_consumers": not consumers}).encode()
         answer = await client.request(f"$JS.API.STREAM.SNAPSHOT.{stream}", body, DEADLINE)
         described, chunks = json.loads(answer.data), []
+        if "error" in described:
+            await subscription.unsubscribe()
+            return None
         while (chunk := await subscription.next_msg(DEADLINE)).data:
             chunks.append(chunk.data)
             if chunk.reply:
@@ -80,11 +83,17 @@ def upload(observer, backup, halfway=None):
     """Restore a stream that does not exist."""
     described, chunks = backup
     stream = described["config"]["name"]
-    subject = observer.api(f"STREAM.RESTORE.{stream}", described)["deliver_subject"]
+    subject = wait_until(
+        lambda: observer.api(f"STREAM.RESTORE.{stream}", described)["deliver_subject"],
+        "the restore to begin",
+        ignoring=(KeyError,),
+    )
     for number, chunk in enumerate(chunks):
         if halfway and number == len(chunks) // 2:
             halfway()
-        observer.request(subject, chunk)
+        # In a cluster, the subject is announced before every server knows of it.
+        request = functools.partial(observer.request, subject, chunk)
+        wait_until(request, "a taker", ignoring=(nats.errors.NoRespondersError,))
     answer = json.loads(observer.request(subject).data)
     assert "error" not in answer, answer["error"]
 
