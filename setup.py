@@ -15,8 +15,8 @@ PACKAGE = Path("src/mqops")
 # msgspec structs, and classes that uncompiled code extends, must stay out of these.
 HOT_MODULES = {
     "support": "subjects",
-    "gateway": "counters envelope identity memo pacing private pulse replies reserved routing "
-    "throttled_log turn websocket wire writer",
+    "gateway": "counters envelope identity memo outcomes pacing private pulse replies reserved "
+    "routing throttled_log turn websocket wire writer",
     "gateway/amqp": "backlog crossing envelopes feed fields inbound progress properties",
     "gateway/amqp091": "frames messages publishing",
     "gateway/amqp10": "codec frames messages sections types",

@@ -15,18 +15,12 @@ from typing import Final
 import msgspec
 
 from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.jetstream import ApiError, ApiFault, PubAck
+from mqops.gateway.nats.jetstream import ApiFault, PubAck
 from mqops.gateway.nats.link import Link
+from mqops.gateway.outcomes import ACCEPTED, DENIED, REFUSED, TOO_LARGE, is_passing, outcome_of
 from mqops.gateway.pacing import Pacer
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import HOLD_WRITER, Wire
-
-# Outcomes
-ACCEPTED: Final = 0  # stored, or, if unbound, taken by NATS
-DENIED: Final = 1
-FULL: Final = 2  # the stream or the account is at a limit
-TOO_LARGE: Final = 3
-REFUSED: Final = 4  # for any other reason
 
 _WAITING: Final = -1
 _HELD: Final = -2
@@ -37,9 +31,6 @@ MAX_QUEUED: Final = 4096
 UNHEARD_PAUSE: Final = 0.25
 UNHEARD_TRIES: Final = 48
 MAX_LINE: Final = 4000
-_FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
-_TOO_LARGE_CODES: Final = (10054, 10097)
-_DUPLICATE_NOT_YET_STORED: Final = 10158
 _ACK: Final = msgspec.json.Decoder(PubAck)
 
 
@@ -70,7 +61,7 @@ class Writer:
     """`on_settled(tag, outcome)` comes in the order of the calls; `on_broken(reason)` at most once.
 
     The caller tests permissions. The writer tests sizes, and stops the wire's reading while too
-    much is queued. Without a wire, the caller bounds what it queues. While `gate()` is
+    much is queued. Without a wire, the caller bounds what it queues. While `may_send()` is
     false nothing is sent: call `resume` when that may have changed.
     """
 
@@ -84,8 +75,8 @@ class Writer:
         self.link = link
         self.broken = False
         self.settling = ""  # during `on_settled`, the subject, if the publish had one
-        self.gate: Callable[[], bool] | None = None
-        self._gated = False
+        self.may_send: Callable[[], bool] | None = None
+        self._stopped = False
         self._sequels: dict[Publish, Callable[[bool], None]] = {}
         self._wire = wire
         self._pacer = Pacer(link, wire)
@@ -127,8 +118,8 @@ class Writer:
 
     def submit(self, publish: Publish) -> None:
         """`publish`, for one that is known to fit."""
-        is_stopped = self.link.congested or self.broken or self._gated
-        if publish.tag is None and not self._unsent and not is_stopped:
+        must_wait = self.link.congested or self.broken or self._stopped
+        if publish.tag is None and not self._unsent and not must_wait:
             self._send_unawaited(publish)
         else:
             self._enqueue(publish)
@@ -155,9 +146,9 @@ class Writer:
         else:
             self._sequels[publish] = sequel
 
-    def consult_gate(self) -> None:
-        """Call before a run of publishes: those without a tag do not ask the gate themselves."""
-        self._gated = self.gate is not None and not self.gate()
+    def check_may_send(self) -> None:
+        """Call before a run of publishes: those without a tag do not ask `may_send` themselves."""
+        self._stopped = self.may_send is not None and not self.may_send()
 
     def resume(self) -> None:
         self._schedule()
@@ -212,11 +203,11 @@ class Writer:
     def _pump(self) -> None:
         self._pump_due = False
         if self._unsent:
-            self.consult_gate()
+            self.check_may_send()
         if self._unsent and self.link.congested:
             self._pump_due = True
             self.link.when_clear(self._pump)
-        elif self._unsent and not self._gated:
+        elif self._unsent and not self._stopped:
             self._send()
         self.report()
 
@@ -411,7 +402,7 @@ class Flight:
             faults = self._stream.jetstream.faults
             faults.refused(name, ack.error.err_code, ack.error.description, size)
         if ack.type == "err" and ack.error is not None:
-            self._refused_at, self._refusal = ack.seq, _outcome_of(ack.error.err_code)
+            self._refused_at, self._refusal = ack.seq, outcome_of(ack.error.err_code)
         elif ack.type or ack.stream != name:
             return
         elif ack.error is not None:
@@ -431,9 +422,9 @@ class Flight:
 
     def _refused_outright(self, reply: str, fault: ApiFault) -> None:
         """An error in place of the acknowledgement tells the fate of no earlier message."""
-        outcome = _outcome_of(fault.err_code)
+        outcome = outcome_of(fault.err_code)
         first = self._is_first(reply)
-        passing = _is_passing(fault.code, fault.err_code)
+        passing = is_passing(fault.code, fault.err_code)
         if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
             self._land(0, outcome)
         else:
@@ -459,19 +450,3 @@ class Flight:
     def _give_up(self, reason: str) -> None:
         self._writer.link.forget(self._reply)
         self._writer.fail(reason)
-
-
-def verdict_of(error: ApiError) -> int | None:
-    """The outcome of a write that JetStream refused, or None if trying again may succeed."""
-    outcome = _outcome_of(error.err_code)
-    return None if outcome == REFUSED and _is_passing(error.status, error.err_code) else outcome
-
-
-def _outcome_of(err_code: int) -> int:
-    if err_code in _TOO_LARGE_CODES:
-        return TOO_LARGE
-    return FULL if err_code in _FULL_CODES else REFUSED
-
-
-def _is_passing(status: int, err_code: int) -> bool:
-    return status in (429, 503) or err_code == _DUPLICATE_NOT_YET_STORED

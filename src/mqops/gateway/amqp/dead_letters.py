@@ -22,8 +22,9 @@ from mqops.gateway.causes import Drop
 from mqops.gateway.counters import Counters
 from mqops.gateway.envelope import MESSAGE_ID
 from mqops.gateway.nats.codec import decode_headers, encode_headers
+from mqops.gateway.outcomes import ACCEPTED, TOO_LARGE
 from mqops.gateway.tenant import Tenant
-from mqops.gateway.writer import ACCEPTED, TOO_LARGE, Writer
+from mqops.gateway.writer import Writer
 
 log = logging.getLogger("mqops.gateway.amqp")
 

@@ -9,9 +9,10 @@ from mqops.gateway.amqp.envelopes import Outgoing
 from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.identity import Identity
 from mqops.gateway.memo import remember
+from mqops.gateway.outcomes import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE
 from mqops.gateway.routing import Stream
 from mqops.gateway.wire import Wire
-from mqops.gateway.writer import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE, Writer
+from mqops.gateway.writer import Writer
 from mqops.support import subjects
 
 Settle = Callable[[int], None]

@@ -8,7 +8,7 @@ from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.publisher import Settle, Target
 from mqops.gateway.amqp091 import codec, frames, messages, methods
 from mqops.gateway.memo import remember
-from mqops.gateway.writer import ACCEPTED, DENIED, TOO_LARGE
+from mqops.gateway.outcomes import ACCEPTED, DENIED, TOO_LARGE
 
 if TYPE_CHECKING:
     from mqops.gateway.amqp091.channel import Channel

@@ -10,7 +10,7 @@ from mqops.gateway.amqp10 import codec, frames
 from mqops.gateway.amqp10 import performatives as p
 from mqops.gateway.amqp10.link import Link
 from mqops.gateway.amqp10.messages import Sent
-from mqops.gateway.writer import ACCEPTED
+from mqops.gateway.outcomes import ACCEPTED
 
 if TYPE_CHECKING:
     from mqops.gateway.amqp10.session import Session

@@ -162,7 +162,7 @@ class Connection:
     def _work(self) -> None:
         framer, wire = self._framer, self._wire
         if self._session is not None and self._session.publisher is not None:
-            self._session.publisher.writer.consult_gate()
+            self._session.publisher.writer.check_may_send()
         try:
             while self._step is None and not wire.closed and not self._paused and framer.advance():
                 first = framer.first

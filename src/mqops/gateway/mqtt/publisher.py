@@ -9,7 +9,7 @@ import time
 from functools import partial
 from typing import Final, cast
 
-from mqops.gateway import writer
+from mqops.gateway import outcomes
 from mqops.gateway.causes import Refusal
 from mqops.gateway.envelope import Envelope
 from mqops.gateway.mqtt import codes, packets, properties
@@ -44,18 +44,18 @@ _UNANSWERED: Final = 1 << 18  # QoS 0, whose outcome matters only because it is 
 _BAD_TOPIC: Final = 100  # an outcome of our own, beside the writer's
 _BAD_REPLY: Final = 101
 _REFUSALS: Final = {
-    writer.DENIED: (codes.NOT_AUTHORIZED, "the user may not publish there"),
-    writer.FULL: (codes.QUOTA_EXCEEDED, "the stream or bucket is full"),
-    writer.TOO_LARGE: (codes.IMPLEMENTATION_SPECIFIC, "the message is too large for NATS"),
-    writer.REFUSED: (codes.UNSPECIFIED_ERROR, "the stream or bucket refused the message"),
+    outcomes.DENIED: (codes.NOT_AUTHORIZED, "the user may not publish there"),
+    outcomes.FULL: (codes.QUOTA_EXCEEDED, "the stream or bucket is full"),
+    outcomes.TOO_LARGE: (codes.IMPLEMENTATION_SPECIFIC, "the message is too large for NATS"),
+    outcomes.REFUSED: (codes.UNSPECIFIED_ERROR, "the stream or bucket refused the message"),
     _BAD_TOPIC: (codes.TOPIC_NAME_INVALID, "the topic is too long for NATS"),
     _BAD_REPLY: (codes.NOT_AUTHORIZED, "the Response Topic is one that no client may use"),
 }
 _CAUSES: Final = {
-    writer.DENIED: Refusal.DENIED,
+    outcomes.DENIED: Refusal.DENIED,
     _BAD_REPLY: Refusal.DENIED,
-    writer.FULL: Refusal.STORAGE_FULL,
-    writer.TOO_LARGE: Refusal.TOO_LARGE,
+    outcomes.FULL: Refusal.STORAGE_FULL,
+    outcomes.TOO_LARGE: Refusal.TOO_LARGE,
 }
 _BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in range(3)]
 
@@ -65,10 +65,10 @@ class Publisher:
 
     def __init__(self, context: Context, registry: Registry, lapses: int) -> None:
         self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
-        self.writer.gate = Fence(
+        self.writer.may_send = Fence(
             self.writer, registry.lapses, lapses, context.store.confirm
         ).is_open
-        self.writer.consult_gate()
+        self.writer.check_may_send()
         self._context = context
         self._registry = registry
         self._retainer: Retainer | None = None
@@ -81,7 +81,7 @@ class Publisher:
         self._topic: bytes | None = None
         self._subject = ""
         self._stream: Stream | None = None
-        self._verdict = writer.ACCEPTED
+        self._verdict = outcomes.ACCEPTED
 
     def publish(self, message: Published) -> None:
         context = self._context
@@ -93,7 +93,7 @@ class Publisher:
             self._aim(message.topic)
         qos = message.qos
         tag = self._admit(message) if qos else None
-        if self._verdict != writer.ACCEPTED:
+        if self._verdict != outcomes.ACCEPTED:
             self._turn_down(tag, self._verdict)
         elif bare and qos < 2 and not message.retain and not context.origin:
             # Only a stream's readers need to be told of QoS 0.
@@ -138,9 +138,9 @@ class Publisher:
         if not subject:
             self._verdict = _BAD_TOPIC
         elif self._context.identity.may_publish(subject):
-            self._verdict = writer.ACCEPTED
+            self._verdict = outcomes.ACCEPTED
         else:
-            self._verdict = writer.DENIED
+            self._verdict = outcomes.DENIED
             self._context.log_denial("publish", topic.decode())
 
     def _admit(self, message: Published) -> int:
@@ -173,8 +173,8 @@ class Publisher:
         if self.writer.fits(publish.subject, publish.reply, size, publish.stream):
             return True
         if publish.tag is None:
-            raise RefusalError(codes.PACKET_TOO_LARGE, _REFUSALS[writer.TOO_LARGE][1])
-        self.writer.settle(publish.tag, writer.TOO_LARGE, publish.subject)
+            raise RefusalError(codes.PACKET_TOO_LARGE, _REFUSALS[outcomes.TOO_LARGE][1])
+        self.writer.settle(publish.tag, outcomes.TOO_LARGE, publish.subject)
         return False
 
     def _send(self, publish: Publish) -> None:
@@ -203,7 +203,7 @@ class Publisher:
             return
         earlier = context.store.record.inbound.get(message.packet_id) if message.qos == 2 else None
         if message.qos == 2 and not self._register(message.packet_id, envelope):
-            self.writer.settle(tag, writer.ACCEPTED)
+            self.writer.settle(tag, outcomes.ACCEPTED)
             return
         reply = (envelope.reply_to or "") if self._stream is None else ""
         publish = Publish(
@@ -238,7 +238,7 @@ class Publisher:
             if resent is not None and await resent.was_stored(
                 stream, publish.subject, earlier.token
             ):
-                self.writer.release(publish, writer.ACCEPTED)
+                self.writer.release(publish, outcomes.ACCEPTED)
                 return
         except MqopsError as error:
             self.writer.fail(str(error))
@@ -249,9 +249,9 @@ class Publisher:
     def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
         """What can be known against retaining a message before it is published."""
         if not is_valid(key):
-            return writer.REFUSED
+            return outcomes.REFUSED
         size = len(headers) + len(payload) + CONDITION_SIZE
-        return writer.TOO_LARGE if size > self.writer.link.info.max_payload else writer.ACCEPTED
+        return outcomes.TOO_LARGE if size > self.writer.link.info.max_payload else outcomes.ACCEPTED
 
     def _register(self, packet_id: int, envelope: Envelope) -> bool:
         """Note a QoS 2 publish. Returns False for a repeat of one that needs no second sending."""
@@ -292,8 +292,8 @@ class Publisher:
     def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:
         self._registry.retaining.end(ticket)
         if error is None:
-            self.writer.release(publish, writer.ACCEPTED)
-        elif isinstance(error, ApiError) and (outcome := writer.verdict_of(error)) is not None:
+            self.writer.release(publish, outcomes.ACCEPTED)
+        elif isinstance(error, ApiError) and (outcome := outcomes.verdict_of(error)) is not None:
             self.writer.release(publish, outcome)
         else:
             self.writer.fail(str(error))
@@ -304,10 +304,10 @@ class Publisher:
         packet_id = tag & 0xFFFF
         code = codes.SUCCESS
         if tag == _UNANSWERED:
-            if outcome != writer.ACCEPTED:
+            if outcome != outcomes.ACCEPTED:
                 self._note_refusal(outcome, self.writer.settling)
             return
-        if outcome != writer.ACCEPTED:
+        if outcome != outcomes.ACCEPTED:
             code, reason = _REFUSALS[outcome]
             self._note_refusal(outcome, self.writer.settling)
             if not context.v5:  # 3.1.1 can say no only by hanging up

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from mqops.gateway import writer
+from mqops.gateway import outcomes
 from mqops.gateway.envelope import Envelope
 from mqops.gateway.identity import Identity
 from mqops.gateway.mqtt import codes, properties
@@ -21,6 +21,7 @@ from mqops.gateway.mqtt.topics import topic_to_key, topic_to_subject
 from mqops.gateway.nats.jetstream import ApiError, patiently
 from mqops.gateway.reserved import is_reserved
 from mqops.gateway.tenant import Tenant
+from mqops.gateway.writer import Writer
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.subjects import is_valid
 
@@ -86,7 +87,7 @@ class Wills:
         ticket = self._retaining.begin() if will.retain else 0
         try:
             outcome = await patiently(partial(self._send, will, envelope, lapses, confirm))
-            if outcome != writer.ACCEPTED:
+            if outcome != outcomes.ACCEPTED:
                 log.warning("NATS refused a will", extra={"topic": will.topic})
             elif will.retain:
                 await self._retain(will, retained_headers, confirm)
@@ -107,10 +108,10 @@ class Wills:
         stream = self._tenant.mqtt_routes.stream_of(subject)
         reply = (envelope.reply_to or "") if stream is None else ""
         verdicts: asyncio.Queue[int | str] = asyncio.Queue()
-        sender = writer.Writer(
+        sender = Writer(
             link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
         )
-        sender.gate = Fence(sender, self.lapses, lapses, confirm).is_open
+        sender.may_send = Fence(sender, self.lapses, lapses, confirm).is_open
         sender.publish(subject, reply, envelope.encode(), will.payload, stream, will)
         verdict = await verdicts.get()
         if isinstance(verdict, str):
@@ -125,7 +126,7 @@ class Wills:
                 await Retainer(self._tenant.retained, confirm).write(key, headers, will.payload)
                 return
         except ApiError as error:
-            if writer.verdict_of(error) is None:
+            if outcomes.verdict_of(error) is None:
                 raise
             problem = str(error)
         log.warning("cannot retain a will", extra={"topic": will.topic, "error": problem})
