@@ -125,7 +125,7 @@ def test_times_outside_the_log_resolve_to_its_ends_with_a_warning(broker):
     assert (late["skipped"], late["replayed"]) == (4, 0)
     assert late["to"] == now
     future = broker.run(*reset, "datetime:2099-01-01T01:00:00+01:00", "--dry-run").error
-    assert "datetime:2099-01-01T00:00:00Z is in the future" in future["message"]
+    assert "2099-01-01T00:00:00Z is in the future" in future["message"]
     assert any("the start is used" in warning for warning in early["warnings"])
     assert any("the end is used" in warning for warning in late["warnings"])
     assert broker.run(*reset, "offset:999999999", "--dry-run").status == 1
