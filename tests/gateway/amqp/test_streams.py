@@ -3,10 +3,13 @@
 import contextlib
 import json
 import logging
+import threading
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
+from mqops.gateway.amqp import evictions
 from tests.brokers.processes import wait_until
 from tests.gateway import streams
 from tests.gateway.amqp.clients import (
@@ -312,6 +315,33 @@ def test_messages_that_a_neighbour_pushes_out_are_counted(nodes, channel, caplog
     assert (drops["evicted"] - first, victim.rest(channel)) == (89, [])
     logged = [each for each in caplog.records if getattr(each, "cause", "") == "evicted"]
     assert {each.queue for each in logged} == {victim.queue}
+
+
+def test_arrivals_during_a_sample_hide_no_loss(nodes, channel, monkeypatch):
+    """NATS cannot be made to answer between two arrivals, so one answer is made two short."""
+    victim = Route(channel, "SHORT")
+    may_sample, sampled = threading.Event(), threading.Event()
+    real, sample = evictions.consumer_info, evictions.Evictions.sample
+
+    async def short(stream, queue):
+        info = await real(stream, queue)
+        if queue.name != victim.queue or info.num_pending != 100:
+            return info
+        sampled.set()
+        return structs.replace(info, num_pending=98)
+
+    async def pausing(self, *arguments):
+        return await sample(self, *arguments) if may_sample.is_set() or not sampled.is_set() else 0
+
+    monkeypatch.setattr(evictions, "consumer_info", short)
+    monkeypatch.setattr(evictions.Evictions, "sample", pausing)
+    victim.send(channel, 0, 100)
+    assert sampled.wait(DEADLINE)
+    assert victim.get(channel, 10) == numbered(0, 10)
+    streams.store(nodes.nats, "short.neighbour", *[b""] * 111)
+    may_sample.set()
+    drops = channel.drops
+    assert wait_until(lambda: drops["evicted"] + drops["overtaken"], "the loss") == 1
 
 
 def test_sampling_makes_no_consumer_for_a_queue_that_nothing_reaches(nodes, channel):

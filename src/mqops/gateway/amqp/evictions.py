@@ -2,7 +2,8 @@
 
 JetStream keeps no trace of those. So one gateway samples each queue's consumer while the stream
 changes: what was waiting or has come since, and is neither waiting nor delivered, was removed.
-That misses arrivals during a sample, so the count can be a little low.
+That misses arrivals during a sample, so the count can be a little low. Where it could have hidden
+a whole loss, the gap is reported as a bound.
 """
 
 import asyncio
@@ -26,6 +27,9 @@ class _Sample(NamedTuple):
     last: int  # the stream's last sequence, just after
     head: int  # the sequence of the first message that waits, or 0
     owed: bool  # the earlier head is gone undelivered, though the figures did not show it
+    doubtful: (
+        int  # sequences that went unread beyond the delivered ones, with no loss in the figures
+    )
 
 
 class Evictions:
@@ -74,18 +78,25 @@ class Evictions:
         if before and not overtaken and _is_overtaken(before.consumer, state.first_seq):
             await self._sample_queue(queue, state.first_seq)  # it began while we looked
             return
-        owed = False
+        owed, doubtful = False, 0
+        position = consumer.delivered.stream_seq
         if before and overtaken and _is_same(before.consumer, consumer):
             delivered = consumer.delivered.consumer_seq - before.consumer.delivered.consumer_seq
             lost = before.consumer.num_pending + arrived - consumer.num_pending - delivered
             lost = max(lost, int(before.owed))
-            owed = not lost and consumer.delivered.stream_seq < before.head < state.first_seq
+            if not lost:
+                owed = position < before.head < state.first_seq
+                # Arrivals that the earlier sample missed can hide as many losses.
+                if 0 < before.head <= position:
+                    doubtful = max(0, min(state.first_seq - 1, before.last) - position)
+                if before.doubtful:
+                    self._counters.overtaken("queue", queue.name, stream.name, before.doubtful)
             why = f'the limits of stream "{stream.name}" removed them'
             self._counters.dropped(Drop.EVICTED, "queue", queue.name, lost, why)
         head = await self._head(consumer, before.head if before else 0, state.first_seq)
-        self._samples[queue.id] = _Sample(consumer, state.last_seq, head, owed)
+        self._samples[queue.id] = _Sample(consumer, state.last_seq, head, owed, doubtful)
         # What came and went between two samples was never seen, and may have been the queue's.
-        seen = max(before.last if before else 0, consumer.delivered.stream_seq)
+        seen = max(before.last if before else 0, position)
         unseen = state.first_seq - 1 - seen
         if unseen > 0 and stream.retention == "limits":
             self._counters.overtaken("queue", queue.name, stream.name, unseen)
