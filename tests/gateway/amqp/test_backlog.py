@@ -1,19 +1,30 @@
 """The order in which a gateway hands out the messages that it holds of a queue."""
 
-from types import SimpleNamespace
+import asyncio
 
 import pytest
 
 from mqops.gateway.amqp.backlog import Backlog
-from mqops.gateway.amqp.feed import Held
+from mqops.gateway.amqp.feed import Feed, Held
 from mqops.gateway.amqp.records import Queue
+from mqops.gateway.config.loader import parse_config
 from mqops.gateway.nats.codec import Message
+from mqops.gateway.nats.dial import Dialer
+from mqops.gateway.nats.jetstream import JetStream
+from mqops.gateway.nats.link import Link
+from mqops.gateway.routing import Stream
+from mqops.gateway.turn import Turn
+
+QUEUE = Queue(name="jobs", id="1")
 
 
-class Feed:
-    def __init__(self, stream):
-        self.stream = SimpleNamespace(key=stream, created="")
-        self.unsure_before = ""
+async def feed_of(stream):
+    """A real one, since the compiled build takes no stand-in. Its link never connects."""
+    config = parse_config("mqtt: {}")
+    link = Link(Turn(), Dialer(config.nats), config.accounts[0].credentials, "test")
+    feed = Feed(Stream(JetStream(link), stream), QUEUE, 1024, pytest.fail, pytest.fail)
+    feed.unsure_before = ""
+    return feed
 
 
 def pulled(feed, *sequences, again=False):
@@ -25,8 +36,8 @@ def pulled(feed, *sequences, again=False):
 
 @pytest.mark.parametrize("purged", [False, True], ids=["as they came", "after a purge of others"])
 def test_what_another_gateway_gives_back_takes_its_place_among_the_waiting(purged):
-    ours, other = Feed("A"), Feed("B")
-    backlog = Backlog(Queue(name="jobs", id="1"), pytest.fail)
+    ours, other = asyncio.run(feed_of("A")), asyncio.run(feed_of("B"))
+    backlog = Backlog(QUEUE, pytest.fail)
     backlog.add_pulled(pulled(other, 100))
     backlog.add_pulled(pulled(ours, 2, 4, 6))
     backlog.add_pulled(pulled(ours, 1, 3, 5, again=True))
