@@ -7,6 +7,7 @@ compared. A gateway that was wrongly given up learns so at its next write.
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 
 from mqops.gateway.nats.bucket import Entry, KeyValue
@@ -33,6 +34,8 @@ class Leases:
         self._on_doubt = on_doubt
         self._revision = 0
         self._renewals = 0
+        self._renewed_at = 0.0
+        self._renewing = asyncio.Lock()
         self._still: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
         self._rounds_to_sweep = 0
         self._joined: set[str] = set()  # since the leases were last read
@@ -45,7 +48,22 @@ class Leases:
         """Whether an instance has stopped or been given up. One that is new to us is looked up."""
         return instance not in self.live and (await self._bucket.get(_key(instance))).value is None
 
+    async def ensure(self) -> None:
+        """Call before taking a session: peers end those of a gateway that they have given up."""
+        if self._is_overdue():
+            async with self._renewing:
+                if self._is_overdue():
+                    await self._write()
+
     async def renew(self) -> None:
+        async with self._renewing:
+            await self._write()
+
+    def _is_overdue(self) -> bool:
+        return time.time() - self._renewed_at > DEAD_AFTER - RENEW_EVERY
+
+    async def _write(self) -> None:
+        began = time.time()
         self._renewals += 1
         value = b'{"format":%d,"renewals":%d}' % (FORMAT, self._renewals)
         key = _key(self.instance)
@@ -55,6 +73,7 @@ class Leases:
             log.warning("a peer gave this gateway up for dead; checking its sessions")
             self._revision = await self._bucket.put(key, value)
             self._on_doubt()
+        self._renewed_at = began
 
     async def join(self) -> None:
         """Take the lease, learn of the peers, and have them learn of us before their next round."""

@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from mqops.gateway.leases import DEAD_AFTER
 from mqops.gateway.mqtt.groups import Groups
 from mqops.gateway.mqtt.registry import Registry
 from mqops.gateway.mqtt.wills import Wills
@@ -265,3 +266,14 @@ def test_a_gateway_that_was_cut_off_sends_nothing_for_a_session_that_it_has_lost
     stale.thaw()
     assert stored(site.nats, "DEMO", topic) == [b"CLOSED"]
     assert retained(connect, topic) == b"CLOSED"
+
+
+def test_a_gateway_that_was_given_up_renews_its_lease_before_it_takes_a_session(
+    site, stale, connect, name
+):
+    leases = stale.gateway.tenants[0].leases
+    key = f"gw.{leases.instance}"
+    leases._renewed_at -= DEAD_AFTER
+    site.nats.request(f"$KV.mqgw_sessions.{key}", headers={"KV-Operation": "DEL"})
+    connect(name, port=stale.port)
+    assert streams.value_of(site.nats, "mqgw_sessions", key)["renewals"] > 1

@@ -84,6 +84,7 @@ class Registry:
 
         Raises `RefusalError` if the applicant may not have it, which then costs its holder nothing.
         """
+        await self._tenant.leases.ensure()
         entry, old = await self._read(key)
         if old is not None and old.user not in (None, applicant.user) and not old.expiry:
             await asyncio.sleep(_RETRY_PAUSE)  # its client may just have left
