@@ -133,6 +133,26 @@ def test_a_stream_that_is_read_halfway_through_its_restore_repeats_nothing(
     assert len(client.until(b"end")) == 0
 
 
+def test_a_restored_streams_next_leader_is_not_taken_for_another_restore(
+    site, connect, name, caplog
+):
+    if site.replicas == 1:
+        pytest.skip("one server has no next leader")
+    streams.restore(site.nats, streams.back_up(site.nats, "DEMO"))
+    fill(site, name, [b"before"])
+    client = connect(name, **PERSISTENT)
+    client.subscribe(f"demo/{name}", 2)
+    for _ in range(3):
+        fill(site, name, [b"end"])
+        assert client.until(b"end") == []
+        leave(site, client, name)
+        wait_until(
+            lambda: site.nats.api("STREAM.LEADER.STEPDOWN.DEMO").get("success"), "another leader"
+        )
+        client = connect(name, **PERSISTENT)
+    assert drops(caplog, name) == {}
+
+
 def test_a_group_keeps_its_place_for_members_on_another_gateway(site, connect, name):
     client = connect(name, **PERSISTENT)
     client.subscribe(f"$share/g/demo/{name}")

@@ -60,6 +60,7 @@ class Places:
             mark = Mark(record.created[key], sequence, time)
             if not await marks.still_holds(stream.jetstream, info, mark):
                 return False
+        record.created[key] = info.created
         return True
 
     async def relocate(self, stream: Stream, info: StreamInfo) -> None:

@@ -36,8 +36,16 @@ def end_of(info: StreamInfo) -> Mark:
 async def still_holds(jetstream: JetStream, info: StreamInfo, mark: Mark) -> bool:
     """Whether the mark's sequence means what it did. `info` must be newer than the mark."""
     state = info.state
-    if info.created != mark.created or state.last_seq < mark.sequence:
+    if state.last_seq < mark.sequence:
         return False
+    if info.created != mark.created:
+        # A restored stream's servers differ on when it was made. If the marked message was stored
+        # after both times, they name the same stream.
+        stored = await _next_from(jetstream, info, mark.sequence) if mark.sequence else None
+        made = max(nanoseconds(info.created), nanoseconds(mark.created))
+        if stored is None or stored.seq != mark.sequence:
+            return False
+        return made <= nanoseconds(stored.time) <= mark.time
     if mark.sequence < max(1, state.first_seq) or 0 < nanoseconds(state.last_ts) <= mark.time:
         return True
     stored = await _next_from(jetstream, info, mark.sequence)
