@@ -29,6 +29,7 @@ class Listeners:
         self._config = config
         self._servers: list[asyncio.Server] = []
         self._open = True
+        self._on_gone = self._forget  # bound once, for all wires
         self._tls = server_context(config.tls) if config.tls else None
 
     async def bind(self, protocol: str, service: Service, counters: Counters) -> None:
@@ -74,7 +75,7 @@ class Listeners:
         self, service: Service, listener: Listener, counters: Counters, transport: asyncio.Transport
     ) -> Wire:
         limits = self._config.limits
-        wire = Wire(self._turn, transport, listener, limits, counters, self._forget)
+        wire = Wire(self._turn, transport, listener, limits, counters, self._on_gone)
         excess = len(self.wires) - limits.max_connections
         self.wires.add(wire)
         counters.connections += 1

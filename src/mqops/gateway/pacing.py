@@ -43,7 +43,7 @@ class Pacer:
             self._wire.hold(HOLD_PACING)
         if stream is None or reply:
             link.publish(subject, reply, headers, payload)
-            link.ping(lambda ponged: self._answered())
+            link.ping(self._ponged)  # with a lambda here, mypyc would allocate at every call
         else:
             link.publish(subject, self._ask(), headers, payload)
 
@@ -56,6 +56,9 @@ class Pacer:
 
         reply = link.expect(on_answer)
         return reply
+
+    def _ponged(self, ponged: bool) -> None:
+        self._answered()
 
     def _answered(self) -> None:
         self._unanswered -= 1

@@ -10,6 +10,7 @@ nothing more is settled, and the client must be closed so that it sends those me
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 
 import msgspec
@@ -259,7 +260,7 @@ class Writer:
                 return None
             if stream.gate.closed:
                 self._busy.add(lane)
-                stream.gate.wait(lambda opened: self._after_gate(stream, lane, opened))
+                stream.gate.wait(partial(self._after_gate, stream, lane))
                 return None
             if stream.waiting_writers is not None:
                 stream.waiting_writers.append(self._pump)

@@ -1,6 +1,7 @@
 """What the parts of one connected session share."""
 
 import logging
+import sys
 from collections.abc import Callable
 from typing import Final
 
@@ -63,7 +64,7 @@ class Context:
         self.max_packet = min(asked.get(properties.MAXIMUM_PACKET_SIZE, MAX_PACKET), MAX_PACKET)
         self.max_alias = min(asked.get(properties.TOPIC_ALIAS_MAXIMUM, 0), limits.topic_aliases)
         self.origin = ""  # marks our publishes, while we hold a No Local subscription
-        self._user = connect.user or ""
+        self._user = sys.intern(connect.user or "")  # a fleet often shares one
         self._denials_logged = 0
 
     @property

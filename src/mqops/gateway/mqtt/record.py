@@ -77,7 +77,7 @@ class Arriving(msgspec.Struct, array_like=True, gc=False):
     at: int = 0
 
 
-class Record(Versioned, omit_defaults=True):
+class Record(Versioned, omit_defaults=True, gc=False):
     """A session. While `closed_at` is None, the gateway instance `owner` holds its connection.
 
     `epoch` tells each connection from all others, and `born` is the epoch of the session's first.

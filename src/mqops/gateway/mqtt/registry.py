@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import time
-from dataclasses import dataclass
 from typing import Protocol
 
 import msgspec
@@ -42,8 +41,7 @@ class Holder(Protocol):
     def doubt(self) -> None: ...
 
 
-@dataclass(slots=True)
-class _Hold:
+class _Hold(msgspec.Struct, gc=False):
     holder: Holder
     user: str
     arrived: float

@@ -7,7 +7,6 @@ comes, goes, or changes in size. Reading it again now and then mends what was mi
 import asyncio
 import contextlib
 import logging
-from typing import NamedTuple
 
 import msgspec
 
@@ -29,7 +28,7 @@ _STEP = 256  # sizes are rounded up, so that most writes are no news
 _UNLIMITED = 1 << 60
 
 
-class Held(NamedTuple):
+class Held(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """A size of 0 is a session that has ended."""
 
     user: str | None
