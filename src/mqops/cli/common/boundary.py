@@ -66,6 +66,7 @@ def guarded(action: Callable[[], int], report: Callable[[MqopsError], int]) -> i
 def run_process(run: Callable[[Sequence[str], Console], int]) -> NoReturn:
     """Runs a program as this process, where SIGTERM acts like Ctrl-C."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    gc.set_threshold(50_000)  # imports make many lasting objects, and next to no garbage
     try:
         status = run(sys.argv[1:], Console.of_process())
     except KeyboardInterrupt:  # a second one, while the first was being reported
