@@ -133,11 +133,10 @@ def test_a_stream_that_is_read_halfway_through_its_restore_repeats_nothing(
     assert len(client.until(b"end")) == 0
 
 
+@pytest.mark.parametrize("site", streams.ONE_AND_THREE[1:], indirect=True)
 def test_a_restored_streams_next_leader_is_not_taken_for_another_restore(
     site, connect, name, caplog
 ):
-    if site.replicas == 1:
-        pytest.skip("one server has no next leader")
     streams.restore(site.nats, streams.back_up(site.nats, "DEMO"))
     fill(site, name, [b"before"])
     client = connect(name, **PERSISTENT)
