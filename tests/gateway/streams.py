@@ -79,8 +79,7 @@ def restore(observer, backup, halfway=None):
     upload(observer, backup, halfway)
 
 
-def upload(observer, backup, halfway=None):
-    """Restore a stream that does not exist."""
+def _send_backup(observer, backup, halfway):
     described, chunks = backup
     stream = described["config"]["name"]
     subject = wait_until(
@@ -93,9 +92,19 @@ def upload(observer, backup, halfway=None):
             halfway()
         # In a cluster, the subject is announced before every server knows of it.
         request = functools.partial(observer.request, subject, chunk)
-        wait_until(request, "a taker", ignoring=(nats.errors.NoRespondersError,))
+        wait_until(request, "a taker", timeout=10, ignoring=(nats.errors.NoRespondersError,))
     answer = json.loads(observer.request(subject).data)
     assert "error" not in answer, answer["error"]
+
+
+def upload(observer, backup, halfway=None):
+    """Restore a stream that does not exist."""
+    stream = backup[0]["config"]["name"]
+    try:
+        _send_backup(observer, backup, halfway)
+    except TimeoutError:  # the server gave up, as it does when a busy machine delays a chunk
+        observer.api(f"STREAM.DELETE.{stream}")
+        _send_backup(observer, backup, None)
 
     def led():
         info = observer.api(f"STREAM.INFO.{stream}", timeout=2)

@@ -124,9 +124,12 @@ def test_a_stream_that_is_read_halfway_through_its_restore_repeats_nothing(
     backup = streams.back_up(site.nats, "DEMO", consumers=False)
 
     def until_noticed():
-        """Older servers show the stream only when it is whole, and a replica may not answer."""
+        """Older servers show the stream only when it is whole, and a replica may not answer.
+
+        nats-server gives up a restore that stands still for five seconds.
+        """
         with contextlib.suppress(TimeoutError):
-            wait_until(lambda: drops(caplog, name), "the gateway to notice", timeout=8)
+            wait_until(lambda: drops(caplog, name), "the gateway to notice", timeout=3)
 
     streams.restore(site.nats, backup, until_noticed)
     fill(site, name, [b"end"])
