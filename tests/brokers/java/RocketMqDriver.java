@@ -339,7 +339,7 @@ public class RocketMqDriver {
                     held.await();
                 }
             } catch (InterruptedException stopped) {
-                return ConsumeConcurrentlyStatus.RECONSUME_LATER;
+                // Leaving also opens the gate. A refusal here would leave a retry in the group's lag.
             }
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
