@@ -25,6 +25,12 @@ def test_a_client_cannot_forge_a_header_and_what_crosses_is_unchanged(user, kind
     assert (got.correlation, got.properties) == (tie, own)
 
 
+def test_an_expiry_is_rounded_down():
+    sent = Envelope()
+    sent.expires = 1800000000.4999
+    assert decode_envelope(sent.encode()).expires == 1800000000.499
+
+
 def test_malformed_headers_from_nats_are_passed_over():
     lines = ["Mqgw-Qos: x", "Mqgw-Expires: soon", "Mqgw-Props: mqtt5 *", "Reply-To: $JS.API.INFO"]
     got = decode_envelope("\r\n".join(["NATS/1.0", *lines, "no colon", "a: b", "", ""]).encode())

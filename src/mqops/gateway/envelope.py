@@ -6,6 +6,7 @@ Any NATS publisher can write these headers: decoding takes what is well formed a
 """
 
 import base64
+import math
 import re
 from typing import Final
 
@@ -50,7 +51,8 @@ class Envelope:
         if self.origin:
             pairs.append(("Mqgw-Origin", self.origin))
         if self.expires is not None:
-            pairs.append(("Mqgw-Expires", f"{self.expires:.3f}"))
+            # Rounded down, or a message that has expired would live for a moment longer.
+            pairs.append(("Mqgw-Expires", f"{math.floor(self.expires * 1000) / 1000:.3f}"))
         if self.properties:
             pairs.append(("Mqgw-Props", f"{self.protocol} {_to_base64(self.properties)}"))
         if self.content_type is not None and _VALUE.fullmatch(self.content_type):
