@@ -26,6 +26,7 @@ from mqops.operations.group_changes import CreateGroup, DeleteGroup
 from mqops.operations.groups import GroupLag, LagResult
 from mqops.operations.messages import Window
 from mqops.operations.mirror import MirrorMessages
+from mqops.operations.names import check_list
 from mqops.operations.plan import Outcome, Preview, Request
 from mqops.operations.produce import ProduceMessage
 from mqops.operations.purge import PurgeDlq, PurgeTopic
@@ -100,6 +101,7 @@ class Client:
         reachable: Sequence[str] | None = None,
         notify: Callable[[str], None] = lambda line: None,
     ) -> None:
+        check_list("reachable", reachable)
         self._notify = notify
         self._options = Options(
             config=None if config is None else Path(config).expanduser().absolute(),

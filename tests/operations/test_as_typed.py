@@ -124,6 +124,22 @@ def test_an_empty_or_negative_value_widens_nothing_through_the_api(broker, mixed
             api.Client("test").preview(request)
 
 
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda names: api.PurgeTopic("orders", partitions=names),
+        lambda names: api.ResetOffsets("billing", "orders", "latest", partitions=names),
+        lambda names: api.CreateTopic("orders", subjects=names),
+        lambda names: api.Window(names),
+        lambda names: api.Client(reachable=names),
+    ],
+)
+def test_the_api_does_not_read_one_string_as_a_list_of_its_characters(build):
+    build(("12",))
+    with pytest.raises(UsageError, match="takes a list"):
+        build("12")
+
+
 @pytest.mark.parametrize("count", [0, -1])
 def test_a_redrive_of_no_letters_moves_none(broker, mixed_dlq, count):
     words = ["dlq", "redrive", mixed_dlq[0], "--to-origin", "--count", count]

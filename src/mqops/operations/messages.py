@@ -14,6 +14,7 @@ from mqops.brokers.capabilities import LogReader, QueueBrowser
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.operations.consent import Consent, authorize_reveal
 from mqops.operations.extents import Extents, impacts
+from mqops.operations.names import check_list
 from mqops.operations.positions import (
     Positions,
     check_incarnation,
@@ -61,6 +62,9 @@ class Window:
     partitions: Sequence[str] = ()
     start: str = "earliest"
     until: str = "latest"
+
+    def __post_init__(self) -> None:
+        check_list("partitions", self.partitions)
 
     def in_queue(self) -> tuple["Window", int]:
         """A queue is partition 0, numbered from its head: the rest, and how many to pass over."""

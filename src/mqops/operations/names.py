@@ -25,3 +25,11 @@ def check_name(name: str, noun: str) -> None:
 def matches(name: str, pattern: str) -> bool:
     """An empty pattern matches everything, and a name always matches itself."""
     return pattern in ("", name) or fnmatchcase(name, pattern)
+
+
+def check_list(field: str, names: object) -> None:
+    """Refuses one string in place of a list, where each character would be taken for a name."""
+    if isinstance(names, str):
+        raise UsageError(
+            f"{field} takes a list, not one string", suggestion=f"Write {field}=({names!r},)."
+        )

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from mqops.brokers.model import Advice, Topic, UndoQuality
 from mqops.contexts.model import Context
 from mqops.governance.plans import Effect
 from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
+from mqops.operations.names import check_list
 from mqops.operations.results import Shape, Target
 from mqops.operations.session import Session
 from mqops.operations.site import Site
@@ -20,6 +21,11 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
 
     So a subclass gives `tag=`, only ever gains fields with defaults, and holds no secret.
     """
+
+    def __post_init__(self) -> None:
+        for each in structs.fields(self):
+            if each.default == ():
+                check_list(each.name, getattr(self, each.name))
 
     def subject(self) -> tuple[str, str]:
         """The action's name in the risk table, and the resource. No I/O."""
