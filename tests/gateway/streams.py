@@ -9,6 +9,7 @@ from pathlib import Path
 import nats.errors
 import pytest
 
+from mqops.gateway.nats.jetstream import CONSUMER_NOT_FOUND
 from tests.brokers.processes import wait_until
 from tests.gateway.rig import DEADLINE
 
@@ -42,6 +43,16 @@ def value_of(observer, bucket, key):
 
 def delete(observer, stream):
     assert observer.api(f"STREAM.DELETE.{stream}")["success"]
+
+
+def delete_consumer(observer, stream, name):
+    """Asks until it is gone: a cluster deletes a consumer that has no leader, but never answers."""
+
+    def gone():
+        answer = observer.api(f"CONSUMER.DELETE.{stream}.{name}", timeout=2)
+        return answer.get("success") or answer["error"]["err_code"] == CONSUMER_NOT_FOUND
+
+    wait_until(gone, "the consumer to go", ignoring=(nats.errors.Error,))
 
 
 def remake(observer, stream):

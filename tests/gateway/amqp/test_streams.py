@@ -48,7 +48,7 @@ def no_queues_left(nodes):
     for stream in ("AMQP", "ORDERS"):
         for name in nodes.nats.api(f"CONSUMER.NAMES.{stream}")["consumers"]:
             if name.startswith("mqgw_q_"):
-                nodes.nats.api(f"CONSUMER.DELETE.{stream}.{name}")
+                streams.delete_consumer(nodes.nats, stream, name)
 
 
 @pytest.fixture

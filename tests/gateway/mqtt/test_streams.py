@@ -263,7 +263,7 @@ def test_a_group_of_format_1_is_served_whole(site, connect, name, remade):
     (key,) = record_of(site.nats, name)["groups"]
     sample = json.loads((streams.SAMPLES / "gateway-mqtt-group-v1.json").read_text())
     current = streams.value_of(site.nats, "mqgw_sessions", key)
-    site.nats.api(f"CONSUMER.DELETE.DEMO.{current['consumer']}")
+    streams.delete_consumer(site.nats, "DEMO", current["consumer"])
     fill(site, name, [b"before"])
     config = {"durable_name": sample["consumer"], "ack_policy": "explicit"}
     config |= {"deliver_policy": "new", "filter_subjects": [f"demo.{name}"]}
