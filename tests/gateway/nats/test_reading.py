@@ -9,9 +9,9 @@ import pytest
 from mqops.gateway.config.loader import parse_config
 from mqops.gateway.nats import marks
 from mqops.gateway.nats.dial import Dialer
-from mqops.gateway.nats.jetstream import JetStream, nanoseconds
+from mqops.gateway.nats.jetstream import SECOND, JetStream, nanoseconds
 from mqops.gateway.nats.link import Link
-from mqops.gateway.nats.pull import Puller
+from mqops.gateway.nats.pull import Puller, reader_config
 from mqops.gateway.nats.scan import Scan
 from mqops.gateway.turn import Turn
 from tests.brokers.processes import wait_until
@@ -90,6 +90,21 @@ def test_a_scan_brings_each_subjects_last_message_once(nodes, stream, sizes, aft
         return [(at, message.subject, len(message.payload)) async for message, at, _ in reading]
 
     assert run(nodes, scan) == sorted(each for each in last.values() if each[0] > after)
+
+
+def test_a_consumer_that_is_made_after_its_reader_gave_up_is_deleted(nodes, stream):
+    config = reader_config([f"{stream}.*"], 1) | {"inactive_threshold": 3600 * SECOND}
+
+    async def give_up(jetstream):
+        making = asyncio.create_task(jetstream.create_consumer(stream, "c", config, timeout=1))
+        await asyncio.sleep(0)
+        making.cancel()
+        await asyncio.wait([making])
+        # This blocks the loop, so the deletion cannot come before the consumer is seen.
+        wait_until(lambda: nodes.nats.consumers(stream), "the consumer")
+        await asyncio.to_thread(wait_until, lambda: not nodes.nats.consumers(stream), "its end")
+
+    run(nodes, give_up)
 
 
 def test_a_scan_outlives_its_consumer(nodes, stream):

@@ -249,7 +249,13 @@ class JetStream:
     ) -> ConsumerInfo:
         """Create the consumer, or update it. A durable one has `durable_name` in `config`."""
         body = {"stream_name": stream, "config": {"name": name, **config}}
-        return await self.call(f"CONSUMER.CREATE.{stream}.{name}", body, ConsumerInfo, timeout)
+        try:
+            return await self.call(f"CONSUMER.CREATE.{stream}.{name}", body, ConsumerInfo, timeout)
+        except asyncio.CancelledError:
+            if "durable_name" not in config:
+                # NATS handles requests in parallel: a deletion sent now may overtake this one.
+                self.link.turn.loop.call_later(timeout, self.discard_consumer, stream, name)
+            raise
 
     async def consumer_info(self, stream: str, name: str) -> ConsumerInfo | None:
         try:
