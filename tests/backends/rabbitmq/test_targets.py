@@ -1,5 +1,7 @@
 """A redrive into a queue that could drop what it confirms."""
 
+import re
+
 import amqp
 import pytest
 
@@ -103,7 +105,7 @@ def test_a_limit_with_room_to_spare_takes_a_redrive_and_a_user_of_few_rights(
     assert (driver.stored(name), driver.stored(dlq)) == (present + letters[:6], letters[6:])
 
 
-@pytest.mark.parametrize(("kind", "most"), [("classic", 1100), ("stream", 6000)])
+@pytest.mark.parametrize(("kind", "most"), [("classic", 1100), ("stream", 12_000)])
 def test_bytes_that_are_there_already_count(broker, driver, name, kind, most):
     letters = [Record(bytes([65 + number]) * 100) for number in range(10)]
     dlq, _ = driver.dead_letter(letters)
@@ -112,6 +114,70 @@ def test_bytes_that_are_there_already_count(broker, driver, name, kind, most):
     assert "max-length-bytes" in redrive(broker, dlq, name, *APPROVED).error["cause"]
     assert redrive(broker, dlq, name, "--count", 6, "--rate", 10, *APPROVED).status == 0
     assert driver.stored(name) == present + letters[:6]
+
+
+def send_with_a_long_route(driver, name):
+    with driver.channel() as channel:
+        channel.queue_bind(name, "amq.topic", f"{name}.*")
+        for _ in range(80):
+            channel.basic_publish(amqp.Message(b"x"), "amq.topic", f"{name}.".ljust(255, "k"))
+
+
+def send_on_many_channels(driver, name):
+    for _ in range(80):
+        driver.send(name, [Record(b"x")])
+
+
+def test_a_stream_that_is_filled_until_mqgov_refuses_has_dropped_nothing(broker, driver, name):
+    dlq, _ = driver.dead_letter(letters := [Record(b"%100d" % number) for number in range(10)])
+    driver.create_queue(name, "stream", max_length_bytes=6000, **SEGMENTS)
+    driver.send(name, present := [Record(b"x" * 500)])
+    for count in range(7, 0, -1):
+        assert redrive(broker, dlq, name, "--count", count, "--rate", 10, *APPROVED).status in (
+            0,
+            7,
+        )
+    moved = len(letters) - driver.ready(dlq)
+    assert moved > 0
+    assert driver.segment_bytes(name) <= 6000
+    assert driver.stored(name) == present + letters[:moved]
+
+
+@pytest.mark.parametrize("fill", [send_with_a_long_route, send_on_many_channels])
+def test_a_streams_size_is_never_underestimated(broker, driver, name, fill):
+    dlq, _ = driver.dead_letter([Record(b"x" * 200_000)])
+    driver.create_queue(
+        name, "stream", max_length_bytes=200_000, stream_max_segment_size_bytes=6000
+    )
+    fill(driver, name)
+    held = re.search(r"holds ([\d,]+) of", redrive(broker, dlq, name, *APPROVED).error["cause"])
+    assert int(held[1].replace(",", "")) >= driver.segment_bytes(name)
+
+
+@pytest.mark.parametrize(
+    "properties",
+    [{"reply_to": "%" * 255}, {"application_headers": {"x-numbers": [1000] * 500}}],
+    ids=["a reply address", "numbers"],
+)
+def test_what_a_copy_adds_to_a_stream_is_never_underestimated(broker, driver, name, properties):
+    dlq, tight = f"{name}.dlq", f"{name}.tight"
+    driver.create_queue(dlq)
+    driver.create_queue(name, "stream")
+    driver.create_queue(tight, "stream", max_length_bytes=500, **SEGMENTS)
+    with driver.channel() as channel:
+        for _ in range(10):
+            channel.basic_publish(amqp.Message(b"x", **properties), routing_key=dlq)
+    added = re.search(r"adds ([\d,]+)", redrive(broker, dlq, tight, *APPROVED).error["cause"])
+    assert redrive(broker, dlq, name, *APPROVED).status == 0
+    assert int(added[1].replace(",", "")) >= driver.segment_bytes(name)
+
+
+def test_a_stream_whose_writers_could_fill_a_segment_has_no_known_size(broker, driver, name):
+    dlq, _ = driver.dead_letter(letters := broker.records(2))
+    driver.create_queue(name, "stream", max_length_bytes=10**6, **SEGMENTS)
+    send_on_many_channels(driver, name)
+    assert "max-length-bytes" in redrive(broker, dlq, name, *APPROVED).error["cause"]
+    assert driver.stored(dlq) == letters
 
 
 def test_a_delay_queue_takes_a_redrive(broker, driver, name):

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import closing
+from pathlib import Path
 from typing import ClassVar
 from urllib.parse import quote
 
@@ -304,6 +305,12 @@ class RabbitDriver(Driver):
 
     def _queues(self):
         return self.http("GET", "queues", self.vhost, query="?disable_stats=true")
+
+    def segment_bytes(self, name):
+        """What a stream's `max-length-bytes` counts, from the first node's disk."""
+        files = list(Path(self.server.home).glob(f"node0/data/*/stream/*_{name}_*/*.segment"))
+        assert files
+        return sum(file.stat().st_size for file in files)
 
     def streamed(self, name):
         """A stream does not say where it ends, so this reads until it falls silent."""

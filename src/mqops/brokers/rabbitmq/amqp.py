@@ -51,6 +51,12 @@ class Delivery(NamedTuple):
     exchange: str | bytes = ""
     routing_key: str | bytes = ""
 
+    @property
+    def route(self) -> bytes:
+        """The exchange and the routing key, parted by a line break, which no exchange has."""
+        names = self.exchange, self.routing_key
+        return b"\n".join(name if isinstance(name, bytes) else name.encode() for name in names)
+
 
 class Encoded(NamedTuple):
     properties: bytes

@@ -11,8 +11,9 @@ from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.properties import PREFIX, Properties
 from mqops.brokers.rabbitmq.records import Queue
 from mqops.brokers.rabbitmq.routing import next_queues
+from mqops.brokers.rabbitmq.segments import stream_capacity
 from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.volumes import Volumes, size_of, stream_capacity
+from mqops.brokers.rabbitmq.volumes import Volumes
 
 _SHORT_MILLIS = SHORT_LIFE_SECONDS * 1000
 
@@ -95,7 +96,7 @@ class Capacity:
             ready = self._depths.ready(queue).value or 0
         limits = [] if most is None else [Limit("max-length", most, ready, len(copies))]
         if most_bytes is not None:
-            needed = _size(queue, copies)
+            needed = self._needed(queue, copies)
             used = self._volumes.in_queue(queue, ready, most_bytes - needed, is_consumed)
             limits.append(Limit("max-length-bytes", most_bytes, used, needed))
         return tuple(limits)
@@ -157,17 +158,14 @@ class Capacity:
         limits, hazards = [], []
         if copies and most is not None:
             used = self._volumes.in_stream(queue, Span(0, start, end))
-            limits.append(Limit("max-length-bytes", most, used, _size(queue, copies)))
+            limits.append(Limit("max-length-bytes", most, used, self._needed(queue, copies)))
         if age and settings.seconds(age) * 1000 < _SHORT_MILLIS:
             hazards.append(f"{queue.name} keeps messages for only max-age={age}")
         return Room(tuple(limits), (), tuple(hazards), end)
 
-
-def _size(queue: Queue, copies: Sequence[Message]) -> int:
-    return sum(
-        size_of(queue, Encoded(Properties.of_message(copy).encode(), copy.body or b""))
-        for copy in copies
-    )
+    def _needed(self, queue: Queue, copies: Sequence[Message]) -> int:
+        encoded = [Encoded(Properties.of_message(x).encode(), x.body or b"") for x in copies]
+        return self._volumes.needed(queue, encoded)
 
 
 def _expirations(copies: Sequence[Message]) -> Iterator[int]:

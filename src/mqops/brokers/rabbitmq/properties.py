@@ -163,11 +163,7 @@ class Properties:
 
 
 def message_of(delivery: Delivery, properties: Properties, offset: int) -> Message:
-    route = None
-    if delivery.exchange:
-        names = delivery.exchange, delivery.routing_key
-        # An exchange's name has no line break.
-        route = b"\n".join(name if isinstance(name, bytes) else _bytes(name) for name in names)
+    route = delivery.route if delivery.exchange else None
     return properties.to_message(delivery.body, offset, route)
 
 

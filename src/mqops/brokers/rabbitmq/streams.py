@@ -57,10 +57,10 @@ class Streams:
             for offset, properties, delivery in self._within(topic, span):
                 yield message_of(delivery, properties, offset)
 
-    def encoded(self, name: str, span: Span) -> Iterator[Encoded]:
-        """`span` must end within the stream."""
+    def encoded(self, name: str, span: Span) -> Iterator[tuple[Encoded, int]]:
+        """Each message with the bytes of its exchange and routing key. `span` must be stored."""
         for *_, delivery in self._deliveries(name, span.start, span.end):
-            yield Encoded(delivery.properties, delivery.body)
+            yield Encoded(delivery.properties, delivery.body), len(delivery.route)
 
     def _within(self, topic: Topic, span: Span) -> _Read:
         (partition,) = _stream(topic).partitions or ()

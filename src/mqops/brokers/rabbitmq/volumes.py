@@ -1,10 +1,12 @@
 """How many bytes count against a queue's or a stream's `max-length-bytes`."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from mqops.brokers.model import Span
+from mqops.brokers.rabbitmq import segments
 from mqops.brokers.rabbitmq.amqp import Encoded
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.records import Queue
@@ -14,10 +16,6 @@ from mqops.brokers.rabbitmq.streams import READ_BOUND, Streams
 _STATISTICS_SECONDS = 12.0
 _KEPT_SECONDS = 60.0
 _PAUSE = 0.25
-# What a stream adds to a message that is sent alone: a chunk's header and trailer, and its route.
-_STREAM_OVERHEAD = 256
-_DEFAULT_SEGMENT = 500_000_000
-_MOST_CHUNKS_IN_SEGMENT = 256_000
 
 
 class _Measure(NamedTuple):
@@ -27,36 +25,34 @@ class _Measure(NamedTuple):
     taken_at: float
 
 
-def size_of(queue: Queue, message: Encoded) -> int:
-    if queue.type == "stream":
-        return len(message.properties) + len(message.body) + len(queue.name) + _STREAM_OVERHEAD
-    counts_properties = queue.type == "quorum" and queue.release >= (4, 3)
-    return len(message.body) + len(message.properties) * counts_properties
-
-
-def stream_capacity(queue: Queue) -> int | None:
-    """A stream drops whole segments and never its newest, so the first one always fits."""
-    most = queue.setting("max-length-bytes")
-    # A change of a policy's segment size does not reach a running stream, so either may hold.
-    name = "stream-max-segment-size-bytes"
-    sizes = (queue.arguments.get(f"x-{name}"), queue.from_policy.get(name))
-    first = min(_MOST_CHUNKS_IN_SEGMENT * _STREAM_OVERHEAD, *(s or _DEFAULT_SEGMENT for s in sizes))
-    return None if most is None else max(most, first)
-
-
 class Volumes:
-    """Measuring is slow, so it adds what mqgov itself sends to the last measure."""
+    """Measures queues and streams. That is slow, so it adds what it sends to the last measure."""
 
     def __init__(self, management: Management, streams: Streams) -> None:
         self._management = management
         self._streams = streams
         self._measures: dict[str, tuple[Queue, _Measure]] = {}
+        # By stream, the most channels that have written to it: one for each message, but for
+        # those that mqgov sent along with another.
+        self._writers: Counter[str] = Counter()
+        self._sent_along: Counter[str] = Counter()
+
+    def needed(self, queue: Queue, messages: Sequence[Encoded]) -> int:
+        """The most that the messages add. A stream must have been measured first."""
+        if queue.type == "stream":
+            route = len(queue.name.encode())
+            sizes = [segments.size_in_stream(queue, message, route) for message in messages]
+            return segments.size_of_added(queue, sizes, self._writers[queue.name] + 1)
+        counts_properties = queue.type == "quorum" and queue.release >= (4, 3)
+        return sum(len(each.body) + len(each.properties) * counts_properties for each in messages)
 
     def note_sent(self, name: str, messages: Sequence[Encoded]) -> None:
         if name in self._measures:
             queue, (count, size, taken_at) = self._measures[name]
-            size += sum(size_of(queue, message) for message in messages)
+            size += self.needed(queue, messages)
             self._measures[name] = queue, _Measure(count + len(messages), size, taken_at)
+            self._writers[name] += 1
+            self._sent_along[name] += len(messages) - 1
 
     def in_queue(self, queue: Queue, ready: int, allowed: int, is_consumed: bool) -> int | None:
         """It does not trouble to find out how far below `allowed` consumers have brought it."""
@@ -70,12 +66,19 @@ class Volumes:
         last = self._recent(queue)
         if last and last.depth == span.end:
             return last.size
-        if span.end - span.start <= READ_BOUND:
-            stored = self._streams.encoded(queue.name, span)
-            return self._keep(queue, span.end, sum(size_of(queue, each) for each in stored))
-        segments = self._management.statistics(queue).segments
-        each = queue.setting("stream-max-segment-size-bytes") or _DEFAULT_SEGMENT
-        return self._keep(queue, span.end, (segments + 1) * each if segments else None)
+        if span.end - span.start > READ_BOUND:
+            self._writers[queue.name] = span.end
+            count = self._management.statistics(queue).segments
+            size = segments.size_of_segments(queue, count) if count else None
+            return self._keep(queue, span.end, size)
+        sizes = [
+            segments.size_in_stream(queue, message, route)
+            for message, route in self._streams.encoded(queue.name, span)
+        ]
+        writers = span.start + len(sizes) - self._sent_along[queue.name]
+        self._writers[queue.name] = writers
+        size = segments.size_of_stored(queue, sizes, span.end - span.start, writers)
+        return self._keep(queue, span.end, size)
 
     def _recent(self, queue: Queue) -> _Measure | None:
         _, last = self._measures.get(queue.name, (queue, None))
