@@ -49,6 +49,7 @@ class Stream:
         self.max_message = -1
         self.duplicate_window = 0  # nanoseconds
         self.created = ""  # decimal nanoseconds; older messages came from a backup
+        self.awaited = ""  # its creation time, once a restore of it can no longer be under way
         self.gate = Gate()
         self.waiting_writers: list[Callable[[], None]] | None = None
         self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)

@@ -204,6 +204,19 @@ def test_a_restored_stream_neither_hides_nor_repeats(nodes, serving, stream, con
         assert behind.rest(channel) == numbered(25, 40) + numbered(100, 130)
 
 
+def test_no_consumer_is_made_that_the_restore_of_an_empty_stream_brings_back(nodes, channel):
+    routes = [Route(channel, "AMQP") for _ in range(20)]
+    readers = [Consumer(channel, route.queue) for route in routes]
+    backup = streams.back_up(nodes.nats, "AMQP")
+    assert backup[0]["state"]["messages"] == 0
+    creations = nodes.nats.subscribe("$JS.API.CONSUMER.CREATE.AMQP.>")
+    streams.restore(nodes.nats, backup)
+    for route, reader in zip(routes, readers, strict=True):
+        route.send(channel, 0, 1)
+        assert reader.bodies(1) == [b"0"]
+    assert [each.subject for each in creations.queue if ".mqgw_q_" in each.subject] == []
+
+
 def test_a_gap_is_reported_once_though_no_gateway_saw_the_restore(nodes, serving, stream, caplog):
     def reports(route):
         gaps = [each for each in caplog.records if getattr(each, "cause", "") == "stream_replaced"]

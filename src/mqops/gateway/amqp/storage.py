@@ -17,6 +17,7 @@ from mqops.gateway.amqp import addresses, matching, records
 from mqops.gateway.amqp.catalog import Catalog
 from mqops.gateway.amqp.errors import AmqpError, Fault
 from mqops.gateway.amqp.records import Bind, Place, Queue
+from mqops.gateway.amqp.restores import predates, wait_out_restore
 from mqops.gateway.nats.jetstream import (
     PATIENCE,
     SECOND,
@@ -34,8 +35,6 @@ from mqops.gateway.tenant import Tenant
 from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
-RESTORE_GRACE: Final = 3.0
-RESTORE_STANDSTILL: Final = 1.0  # without another consumer coming back
 EDIT_PATIENCE: Final = 2 * PATIENCE
 
 Change = Callable[[Queue], Queue]
@@ -203,7 +202,9 @@ class Storage:
     async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
         name = consumer_name(queue)
         info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
-        if info is None and await wait_out_restore(stream, described):
+        created = nanoseconds(described.created)
+        if info is None and (stream.gate.closed or predates(queue, stream.key, created)):
+            await wait_out_restore(stream, described)
             info, described = await consumer_info(stream, queue), await stream.info()
         if info is not None and await is_stranded(stream, info):
             await stream.delete_consumer(name)
@@ -250,24 +251,6 @@ async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
 async def end_place(stream: Stream) -> Place:
     end = await stream.end()
     return Place(end.sequence, end.time)
-
-
-async def wait_out_restore(stream: Stream, info: StreamInfo) -> bool:
-    """Give a cluster time to finish restoring a stream. Returns whether that was needed.
-
-    The stream answers before its followers have its messages, and before its consumers are back.
-    """
-    created = nanoseconds(info.created)
-    restored = 0 < nanoseconds(info.state.first_ts) < created
-    left = RESTORE_GRACE - (nanoseconds(info.ts) - created) / SECOND
-    if not restored or info.cluster is None or not 0 < left <= RESTORE_GRACE:
-        return False
-    await asyncio.sleep(max(0.0, left - RESTORE_STANDSTILL))
-    counted = -1
-    while (count := (await stream.info()).state.consumer_count) > counted:
-        counted = count
-        await asyncio.sleep(RESTORE_STANDSTILL)
-    return True
 
 
 def start_of(consumer: ConsumerInfo) -> int:

@@ -16,7 +16,8 @@ from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.errors import AmqpError, unless_gone
 from mqops.gateway.amqp.evictions import Evictions
 from mqops.gateway.amqp.records import Queue
-from mqops.gateway.amqp.storage import consumer_info, is_stranded, wait_out_restore
+from mqops.gateway.amqp.restores import predates, wait_out_restore
+from mqops.gateway.amqp.storage import consumer_info, is_stranded
 from mqops.gateway.counters import Counters
 from mqops.gateway.nats.jetstream import (
     CONSUMER_NOT_FOUND,
@@ -112,7 +113,7 @@ class StreamWatch:
         if not await self._sentinel_exists():
             if stream.gate.closed:
                 stream.gate.losses += 1
-            self._checked = False
+            self._checked, stream.awaited = False, ""
             self._discard_sentinel()
             await stream.jetstream.require_stream(stream.name, CREATE_TIMEOUT)
             self._sentinel = f"mqgw_w_{self._link.token()}"
@@ -150,7 +151,10 @@ class StreamWatch:
     async def _mend(self) -> None:
         stream = self._stream
         info = await stream.info()
-        await wait_out_restore(stream, info)
+        created = nanoseconds(info.created)
+        await self._broker.catalog.sync()
+        if any(predates(queue, stream.key, created) for queue in self._queues()):
+            await wait_out_restore(stream, info)
         stream.learn(info.config)
         replaced = self._end is not None and not await still_holds(
             stream.jetstream, info, self._end
@@ -160,7 +164,6 @@ class StreamWatch:
             self._evictions.forget()
         # A stream whose files were put back, or that lost its tail, keeps its creation time.
         rewound = replaced and self._end is not None and self._end.created == info.created
-        created = nanoseconds(info.created)
         await self._broker.catalog.sync()
         queues = self._queues()
         for at in range(0, len(queues), _CHECKED_TOGETHER):
@@ -173,7 +176,7 @@ class StreamWatch:
         reader = self._broker.readers.get(queue.name)
         if reader is not None and stream.key in reader.feeds:
             await reader.feeds[stream.key].recheck()
-        if queue.editor and not (rewound or _predates(queue, stream.key, created)):
+        if queue.editor and not (rewound or predates(queue, stream.key, created)):
             return  # only half changed, and waiting for a dead editor would hold up every publish
         info = await consumer_info(stream, queue)
         try:
@@ -182,7 +185,7 @@ class StreamWatch:
                 lost = info is None or await is_stranded(stream, info)
                 if lost or (info and info.config.get("filter_subjects") != wanted):
                     await storage.reshape(queue)
-                if _predates(queue, stream.key, created):
+                if predates(queue, stream.key, created):
                     ours_to_report = await self._claim_gap(queue, created)
                 else:
                     leading = self._broker.tenant.leases.leading
@@ -200,7 +203,7 @@ class StreamWatch:
 
         def claim(found: Queue) -> Queue:
             nonlocal first
-            first = _predates(found, key, created)
+            first = predates(found, key, created)
             return replace(found, gaps=found.gaps | {key: created}) if first else found
 
         await self._broker.storage.note(queue, claim)
@@ -243,9 +246,3 @@ class StreamWatch:
 
 def _is_gone(error: MqopsError) -> bool:
     return isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND
-
-
-def _predates(queue: Queue, stream: str, created: int) -> bool:
-    """Whether the queue knows only an earlier stream than the one created then."""
-    start = queue.starts.get(stream)
-    return start is not None and max(start.time, queue.gaps.get(stream, 0)) < created
