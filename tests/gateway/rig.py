@@ -182,9 +182,10 @@ class GatewayProcess:
 class Cluster:
     """Three nats-servers, named n0 to n2, which can be killed and started again."""
 
-    def __init__(self, directory, advertise=True):
+    def __init__(self, directory, advertise=True, config=""):
         self._directory = Path(directory)
         self._advertise = advertise
+        self._config = config
         self._ports = {f"n{number}": (free_port(), free_port()) for number in range(3)}
         self._running = {}
         self.servers = {}
@@ -213,6 +214,7 @@ class Cluster:
                 name: test, listen: "127.0.0.1:{route_port}", routes: [{routes}]
                 no_advertise: {not self._advertise}
             }}
+            {self._config}
         """
         stack = self._running[name] = contextlib.ExitStack()
         self.servers[name] = stack.enter_context(

@@ -14,7 +14,7 @@ _WRITERS_WAIT: Final = 0.05
 
 
 class Gate:
-    """Holds back publishes to an interest stream that may have lost its consumers.
+    """Holds back publishes and queues' pulls while an interest stream may lack its consumers.
 
     Such a stream acknowledges a message that no consumer wants, and discards it. `losses` counts
     the times that it may have done so: a publish that was in flight across one has no known fate.
@@ -28,6 +28,14 @@ class Gate:
     def wait(self, callback: Callable[[bool], None]) -> None:
         """Call back once: with True when it opens, or with False if that takes too long."""
         self._waiting.append(callback)
+
+    async def opens(self) -> bool:
+        """Whether it is open, or opens before that takes too long."""
+        if not self.closed:
+            return True
+        answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self.wait(answer.set_result)
+        return await asyncio.shield(answer)
 
     def release(self, opened: bool) -> None:
         self.closed = not opened

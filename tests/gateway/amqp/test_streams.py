@@ -21,7 +21,7 @@ from tests.gateway.amqp.clients import (
     take,
     unique,
 )
-from tests.gateway.rig import DEADLINE, LOOPBACK, gateway_thread, nats_nodes
+from tests.gateway.rig import DEADLINE, LOOPBACK, Cluster, Observer, gateway_thread, nats_nodes
 
 SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v2.json"
 
@@ -205,7 +205,7 @@ def test_a_restored_stream_neither_hides_nor_repeats(nodes, serving, stream, con
 
 
 def test_no_consumer_is_made_that_the_restore_of_an_empty_stream_brings_back(nodes, channel):
-    routes = [Route(channel, "AMQP") for _ in range(20)]
+    routes = [Route(channel, "AMQP") for _ in range(60)]
     readers = [Consumer(channel, route.queue) for route in routes]
     backup = streams.back_up(nodes.nats, "AMQP")
     assert backup[0]["state"]["messages"] == 0
@@ -215,6 +215,68 @@ def test_no_consumer_is_made_that_the_restore_of_an_empty_stream_brings_back(nod
         route.send(channel, 0, 1)
         assert reader.bodies(1) == [b"0"]
     assert [each.subject for each in creations.queue if ".mqgw_q_" in each.subject] == []
+
+
+@pytest.mark.parametrize("nodes", streams.ONE_AND_THREE[1:], indirect=True)
+@pytest.mark.parametrize("restart", [False, True], ids=["same-gateway", "new-gateway"])
+def test_a_restored_backlog_is_read_only_from_the_streams_leader(nodes, serving, restart):
+    """Its followers may have dropped what another queue had settled."""
+
+    def leader(operation):
+        return nodes.nats.api(operation)["cluster"]["leader"]
+
+    with contextlib.ExitStack() as stack:
+        channel = stack.enter_context(serving())
+        routes = [Route(channel, "AMQP") for _ in range(12)]
+        for route in routes:
+            route.send(channel, 0, 5)
+        backup = streams.back_up(nodes.nats, "AMQP")
+        if restart:
+            stack.close()
+        requests = nodes.nats.subscribe("$JS.API.CONSUMER.*.*.AMQP.*")
+        streams.restore(nodes.nats, backup)
+        if restart:
+            channel = stack.enter_context(serving())
+        for route in routes:
+            assert route.get(channel, 4) == numbered(0, 4)
+        names = nodes.nats.api("CONSUMER.NAMES.AMQP")["consumers"]
+        ours = [name for name in names for route in routes if route.queue in name]
+        leaders = [leader(f"CONSUMER.INFO.AMQP.{name}") for name in ours]
+        assert leaders == [leader("STREAM.INFO.AMQP")] * len(routes)
+    kinds = [each.subject.split(".")[4] for each in requests.queue if "_q_" in each.subject]
+    assert "STEPDOWN" not in kinds[kinds.index("NEXT") :]
+
+
+@pytest.mark.broker("gateway")
+def test_a_gateway_that_may_not_move_a_restored_consumer_says_so_and_serves(tmp_path, caplog):
+    rights = """
+        no_auth_user: guest
+        authorization { users: [{
+            user: guest, password: guest
+            permissions: { publish: { deny: "$JS.API.CONSUMER.LEADER.>" } }
+        }] }
+    """
+    with Cluster(tmp_path, config=rights) as cluster, Observer(cluster.url) as observer:
+        settings = {
+            "nats": {"url": cluster.url},
+            "bindings": [{"subjects": ["amqp.>"], "stream": "AMQP"}],
+            "amqp": {"listeners": [LOOPBACK]},
+        }
+        observer.provision(settings, replicas=3)
+        with (
+            gateway_thread(settings) as running,
+            Endpoint(running.ports["amqp"][0]).connect() as connection,
+        ):
+            channel = connection.channel()
+            channel.confirm_delivery()
+            routes = [Route(channel, "AMQP") for _ in range(16)]
+            for route in routes:
+                route.send(channel, 0, 1)
+            streams.restore(observer, streams.back_up(observer, "AMQP"))
+            assert [route.rest(channel) for route in routes] == [[b"0"]] * len(routes)
+    warnings = [each for each in caplog.records if "cannot move its consumer" in each.message]
+    assert warnings
+    assert all("CONSUMER.LEADER.STEPDOWN.AMQP" in each.error for each in warnings)
 
 
 def test_a_gap_is_reported_once_though_no_gateway_saw_the_restore(nodes, serving, stream, caplog):

@@ -98,6 +98,7 @@ class Feed:
         self._fetched: asyncio.Future[bool] | None = None
         self._received = 0
         self._last_ack = ""
+        self._at_gate = False
         self._closed = False
 
     @property
@@ -105,6 +106,11 @@ class Feed:
         return self._puller is not None and self._puller.outstanding > 0
 
     def pull(self, count: int, wait: bool = True) -> None:
+        if self.stream.gate.closed:  # a restored consumer may be on a server that lacks messages
+            if not self._at_gate:
+                self._at_gate = True
+                self.stream.gate.wait(self._after_gate)
+            return
         if self._puller is None:
             name = consumer_name(self._queue)
             jetstream = self.stream.jetstream
@@ -122,6 +128,9 @@ class Feed:
         """Take up to `count` of the messages that are there now. Returns how many came."""
         before = self._received
         await self.rest()
+        while self.stream.gate.closed:
+            if not await self.stream.gate.opens():
+                raise NetworkError(f'stream "{self.stream.name}" is not ready')
         if self._closed:
             return 0
         self._fetched = self._link.turn.loop.create_future()
@@ -220,6 +229,11 @@ class Feed:
                 arrivals.append(held)
         self._received += len(messages)
         self._on_held(arrivals)
+
+    def _after_gate(self, _opened: bool) -> None:
+        self._at_gate = False
+        if not self._closed:
+            self._on_idle(True)
 
     def _idle(self, healthy: bool) -> None:
         if not healthy:

@@ -16,8 +16,8 @@ from mqops.gateway.amqp.broker import Broker
 from mqops.gateway.amqp.errors import AmqpError, unless_gone
 from mqops.gateway.amqp.evictions import Evictions
 from mqops.gateway.amqp.records import Queue
-from mqops.gateway.amqp.restores import predates, wait_out_restore
-from mqops.gateway.amqp.storage import consumer_info, is_stranded
+from mqops.gateway.amqp.restores import move_to_leader, predates, wait_out_restore
+from mqops.gateway.amqp.storage import consumer_info, consumer_name, is_stranded
 from mqops.gateway.counters import Counters
 from mqops.gateway.nats.jetstream import (
     CONSUMER_NOT_FOUND,
@@ -53,6 +53,7 @@ class StreamWatch:
         self._sentinel = ""
         self._sentinel_created = ""
         self._checked = False  # since the sentinel was made
+        self._lost = False  # an interest stream has lost its sentinel since it was last checked
         self._end: Mark | None = None
         self._doubt()
 
@@ -113,6 +114,7 @@ class StreamWatch:
         if not await self._sentinel_exists():
             if stream.gate.closed:
                 stream.gate.losses += 1
+                self._lost = self._lost or bool(self._sentinel_created)
             self._checked, stream.awaited = False, ""
             self._discard_sentinel()
             await stream.jetstream.require_stream(stream.name, CREATE_TIMEOUT)
@@ -126,7 +128,7 @@ class StreamWatch:
             self._sentinel_created = made.created
         if not self._checked:
             await self._mend()
-            self._checked = True
+            self._checked, self._lost = True, False
             if not await self._sentinel_exists():
                 raise NetworkError(f'stream "{stream.name}" was replaced while it was checked')
 
@@ -153,7 +155,7 @@ class StreamWatch:
         info = await stream.info()
         created = nanoseconds(info.created)
         await self._broker.catalog.sync()
-        if any(predates(queue, stream.key, created) for queue in self._queues()):
+        if any(self._may_be_restored(queue, created) for queue in self._queues()):
             await wait_out_restore(stream, info)
         stream.learn(info.config)
         replaced = self._end is not None and not await still_holds(
@@ -171,6 +173,10 @@ class StreamWatch:
             await asyncio.gather(*(self._mend_queue(queue, created, rewound) for queue in batch))
         self._end = end_of(info)
 
+    def _may_be_restored(self, queue: Queue, created: int) -> bool:
+        """On nats-server 2.10 only the sentinel tells: a restore keeps the creation time."""
+        return self._lost or predates(queue, self._stream.key, created)
+
     async def _mend_queue(self, queue: Queue, created: int, rewound: bool) -> None:
         stream, storage = self._stream, self._broker.storage
         reader = self._broker.readers.get(queue.name)
@@ -185,6 +191,8 @@ class StreamWatch:
                 lost = info is None or await is_stranded(stream, info)
                 if lost or (info and info.config.get("filter_subjects") != wanted):
                     await storage.reshape(queue)
+                if self._may_be_restored(queue, created):
+                    await move_to_leader(stream, consumer_name(queue), queue.name)
                 if predates(queue, stream.key, created):
                     ours_to_report = await self._claim_gap(queue, created)
                 else:

@@ -24,6 +24,7 @@ CONSUMER_NOT_FOUND = 10014
 NO_MESSAGE = 10037
 STREAM_NOT_FOUND = 10059
 WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
+_BAD_REQUEST = 10003
 
 # A reconnect storm queues here, where no timeout runs, instead of in the server.
 _CONCURRENT_CALLS = 256
@@ -124,6 +125,7 @@ class StreamState(msgspec.Struct):
 
 
 class Cluster(msgspec.Struct):
+    name: str = ""  # none on a lone server, which still calls itself the leader
     leader: str = ""
 
 
@@ -149,6 +151,7 @@ class ConsumerInfo(Response):
     num_ack_pending: int = 0
     num_waiting: int = 0
     num_pending: int = 0
+    cluster: Cluster | None = None
     ts: str = ""  # when this was so
 
 
@@ -272,6 +275,16 @@ class JetStream:
         except ApiError as error:
             if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
                 raise
+
+    async def move_consumer(self, stream: str, name: str, server: str) -> None:
+        """Ask the consumer's leader to hand over to this server. Another may win the election."""
+        operation = f"CONSUMER.LEADER.STEPDOWN.{stream}.{name}"
+        try:
+            await self.call(operation, {"placement": {"preferred": server}}, Response)
+        except ApiError as error:
+            if error.err_code != _BAD_REQUEST:
+                raise
+            await self.call(operation, None, Response)  # nats-server 2.10 picks one itself
 
     async def require_stream(self, stream: str, timeout: float) -> None:
         """Call before making a consumer on a stream that may be gone.

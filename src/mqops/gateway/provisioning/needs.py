@@ -172,6 +172,8 @@ def _gateway_rights(
             # `check` asks for the account's limits, and for other streams on the same subjects.
             publish += [f"{prefix}.INFO", f"{prefix}.STREAM.NAMES"]
             publish += [f"{prefix}.{call.format(stream.name)}" for call in _STREAM_API]
+            if stream.holds_queues:  # to move a queue's consumer after a restore
+                publish.append(f"{prefix}.CONSUMER.LEADER.STEPDOWN.{stream.name}.*")
     for bucket in buckets:
         for prefix in _api_prefixes(bucket.domain):
             calls = (*_STREAM_API, "STREAM.PURGE.{}")
