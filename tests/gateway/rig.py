@@ -1,6 +1,7 @@
 """NATS servers and gateways for tests, and an independent NATS client to question them with."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import json
 import queue
@@ -41,7 +42,8 @@ class Observer:
         return self
 
     def __exit__(self, *_):
-        with contextlib.suppress(OSError, nats.errors.Error):
+        # With its server gone, nats-py's close can end in a cancellation of its own.
+        with contextlib.suppress(OSError, nats.errors.Error, concurrent.futures.CancelledError):
             self.run(self.client.close())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
