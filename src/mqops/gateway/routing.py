@@ -31,11 +31,12 @@ class Gate:
 
     async def opens(self) -> bool:
         """Whether it is open, or opens before that takes too long."""
-        if not self.closed:
-            return True
-        answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
-        self.wait(answer.set_result)
-        return await asyncio.shield(answer)
+        while self.closed:  # it may have closed again before this task runs
+            answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            self.wait(answer.set_result)
+            if not await asyncio.shield(answer):
+                return False
+        return True
 
     def release(self, opened: bool) -> None:
         self.closed = not opened

@@ -128,9 +128,8 @@ class Feed:
         """Take up to `count` of the messages that are there now. Returns how many came."""
         before = self._received
         await self.rest()
-        while self.stream.gate.closed:
-            if not await self.stream.gate.opens():
-                raise NetworkError(f'stream "{self.stream.name}" is not ready')
+        if not await self.stream.gate.opens():
+            raise NetworkError(f'stream "{self.stream.name}" is not ready')
         if self._closed:
             return 0
         self._fetched = self._link.turn.loop.create_future()
