@@ -62,7 +62,7 @@ docs: install
 	$(BIN)/python -m scripts.picture
 
 broker: $(VENV)/.brokers
-	@$(BIN)/python -m tests.brokers $(BROKER)
+	@$(BIN)/python -m tests.servers $(BROKER)
 
 bench: $(VENV)/.brokers
 	$(BIN)/python scripts/compiled.py -m benchmarks $(BENCH)

@@ -14,15 +14,22 @@ from setuptools.command.build_ext import build_ext
 PACKAGE = Path("src/mqops")
 # msgspec structs, and classes that uncompiled code extends, must stay out of these.
 HOT_MODULES = {
+    "gateway/amqp/codec": "conversion fields inbound properties",
+    "gateway/amqp/codec/v091": "frames",
+    "gateway/amqp/codec/v10": "encoding frames sections types",
+    "gateway/amqp/queues": "backlog envelopes feed progress",
+    "gateway/amqp/v091": "messages publishing",
+    "gateway/amqp/v10": "messages",
+    "gateway/common": "counters memo private_subjects reserved_subjects "
+    "scheduling stalls throttled_log topics",
+    "gateway/core": "envelope identity outcomes pacing replies routing writer",
+    "gateway/mqtt": "connected_session connection",
+    "gateway/mqtt/codec": "content framing packets properties",
+    "gateway/mqtt/delivery": "backlog matching outbox publisher shared",
+    "gateway/mqtt/session": "context fence progress store",
+    "gateway/net": "client_socket websocket",
+    "gateway/net/nats": "budget codec faults link pull",
     "support": "subjects",
-    "gateway": "counters envelope identity memo outcomes pacing private pulse replies reserved "
-    "routing throttled_log turn websocket wire writer",
-    "gateway/amqp": "backlog crossing envelopes feed fields inbound progress properties",
-    "gateway/amqp091": "frames messages publishing",
-    "gateway/amqp10": "codec frames messages sections types",
-    "gateway/nats": "budget codec faults link pull",
-    "gateway/mqtt": "backlog connection content context fence framing matching outbox packets "
-    "progress properties publisher session shared store topics",
 }
 
 

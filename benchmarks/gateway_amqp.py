@@ -9,7 +9,7 @@ from functools import partial
 
 from benchmarks import gateway_rig as rig
 from benchmarks.harness import Row, side_by_side
-from tests.brokers import rabbitmq, toolchains
+from tests.servers import rabbitmq, toolchains
 
 SECONDS = 2
 

@@ -12,8 +12,8 @@ from functools import partial
 
 from benchmarks import gateway_rig as rig
 from benchmarks.harness import Row, side_by_side
-from mqops.gateway.process import raise_file_limit
-from tests.brokers import mosquitto, nats, toolchains
+from mqops.gateway.server.process import raise_file_limit
+from tests.servers import mosquitto, nats, toolchains
 
 SECONDS = 2
 IDLE_CLIENTS = 10_000

@@ -15,11 +15,11 @@ from types import SimpleNamespace
 
 from mqops.cli.gateway import build_name
 from mqops.gateway.config.loader import parse_config
-from mqops.gateway.provisioning.formats import as_nats_server
-from mqops.gateway.provisioning.needs import LIVE_SUBJECTS, needs_of
-from tests.brokers import nats, toolchains
-from tests.brokers.processes import free_port, running
+from mqops.gateway.tools.provisioning.formats import as_nats_server
+from mqops.gateway.tools.provisioning.needs import LIVE_SUBJECTS, needs_of
 from tests.gateway.rig import Observer
+from tests.servers import nats, toolchains
+from tests.servers.processes import free_port, running
 
 LOAD = Path(__file__).parent / "gateway_load"
 PASSWORD = "benchmark"

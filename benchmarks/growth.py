@@ -7,10 +7,10 @@ from functools import partial
 
 from benchmarks import gateway_rig as rig
 from benchmarks.harness import Row, measure, side_by_side
-from mqops.gateway.process import raise_file_limit
-from tests.brokers import kafka
+from mqops.gateway.server.process import raise_file_limit
 from tests.commands import executable
 from tests.contract.drivers.kafka import KafkaDriver
+from tests.servers import kafka
 
 PEER = "itself, on a tenth"
 GOAL = 0.5

@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.harness import Row, measure, side_by_side
-from tests.brokers import kafka, toolchains
 from tests.commands import executable
 from tests.contract.driver import Record
 from tests.contract.drivers.kafka import KafkaDriver
+from tests.servers import kafka, toolchains
 
 WIDE_PARTITIONS = 200
 RECORDS = 1_000_000

@@ -11,9 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.harness import Row, measure, side_by_side
-from tests.backends.queen.outside import Outside
-from tests.brokers import queen
+from tests.brokers.queen.outside import Outside
 from tests.commands import executable
+from tests.servers import queen
 
 MESSAGES = 200_000
 BATCH = 500

@@ -15,28 +15,17 @@ from mqops.brokers.registry import BACKENDS
 from mqops.cli import queenctl
 from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import settings_of
-from mqops.operations import (
-    acls,
-    diagnosis,
-    dlq,
-    doctor,
-    fleet,
-    groups,
-    messages,
-    mirror,
-    pins,
-    produce,
-    purge,
-    redrive,
-    reset,
-    saved_plans,
-    schemas,
-    search,
-    topic_changes,
-    topics,
-    transfer,
-    views,
-)
+from mqops.engine import saved_plans
+from mqops.operations.acls import change
+from mqops.operations.cluster import doctor, fleet
+from mqops.operations.contexts import pins
+from mqops.operations.dlq import peek, redrive
+from mqops.operations.groups import describe, lag, reset_offset
+from mqops.operations.messages import import_, mirror, produce, search
+from mqops.operations.schemas import register
+from mqops.operations.shared import message_views, reading
+from mqops.operations.topics import config, purge
+from mqops.operations.topics import describe as topics
 from mqops.support.errors import EXIT_STATUS
 from scripts.reference import PROGRAMS
 from scripts.sandbox import throwaway_sandbox
@@ -45,35 +34,35 @@ SNAPSHOT = Path(__file__).parents[1] / "tests" / "promises.txt"
 
 # The typed `data` of a kind, or of a list's items: this finds the keys that are often absent.
 TYPED = {
-    "ACLBinding": acls.AclView,
-    "DLQList.items": dlq.DlqDescription,
-    "DLQPeekResult": dlq.DlqPeekResult,
+    "ACLBinding": change.AclView,
+    "DLQList.items": peek.DlqDescription,
+    "DLQPeekResult": peek.DlqPeekResult,
     "DLQPurgeResult": purge.DlqPurgeResult,
     "DLQRedriveResult": redrive.DlqRedriveResult,
-    "DeleteResult": topic_changes.DeleteResult,
+    "DeleteResult": config.DeleteResult,
     "DoctorResult": doctor.Diagnosis,
     "FleetStatus.items": fleet.MemberStatus,
     "FleetTopics.items": fleet.MemberTopics,
-    "GroupDescription": diagnosis.GroupDiagnosis,
-    "GroupList.items": groups.GroupLag,
-    "LagResult": groups.LagResult,
-    "MessageExportResult": transfer.MessageExportResult,
-    "MessageFingerprint": views.MessageView,
-    "MessageImportResult": transfer.MessageImportResult,
+    "GroupDescription": describe.GroupDiagnosis,
+    "GroupList.items": lag.GroupLag,
+    "LagResult": lag.LagResult,
+    "MessageExportResult": import_.MessageExportResult,
+    "MessageFingerprint": message_views.MessageView,
+    "MessageImportResult": import_.MessageImportResult,
     "MessageMirrorResult": mirror.MessageMirrorResult,
-    "MessagePeekResult": messages.MessagePeekResult,
+    "MessagePeekResult": reading.MessagePeekResult,
     "MessageProduceResult": produce.MessageProduceResult,
     "MessageSearchResult": search.MessageSearchResult,
-    "MessageTailResult": messages.MessageTailResult,
-    "OffsetPlan": reset.OffsetPlan,
+    "MessageTailResult": reading.MessageTailResult,
+    "OffsetPlan": reset_offset.OffsetPlan,
     "PinList.items": pins.PinItem,
     "SavedPlan": saved_plans.PlanDescription,
-    "SchemaCheckResult": schemas.SchemaCheckResult,
-    "SchemaDeleteResult": schemas.SchemaDeleteResult,
-    "SchemaDescription": schemas.SchemaDescription,
-    "SchemaList.items": schemas.SubjectName,
+    "SchemaCheckResult": register.SchemaCheckResult,
+    "SchemaDeleteResult": register.SchemaDeleteResult,
+    "SchemaDescription": register.SchemaDescription,
+    "SchemaList.items": register.SubjectName,
     "TopicConfig": topics.TopicConfig,
-    "TopicConfigChange": topic_changes.TopicConfigChange,
+    "TopicConfigChange": config.TopicConfigChange,
     "TopicDescription": topics.TopicDescription,
     "TopicPurgeResult": purge.TopicPurgeResult,
 }

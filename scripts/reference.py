@@ -10,7 +10,7 @@ from mqops.brokers.registry import BACKENDS, backend_spec
 from mqops.cli import gateway, mqgov, queenctl
 from mqops.cli.common.parsing import Program
 from mqops.governance.risk import ACTIONS, describe_risk
-from mqops.operations.capabilities import NEEDS, capabilities_of
+from mqops.operations.cluster.capabilities import NEEDS, capabilities_of
 from mqops.support.errors import EXIT_STATUS
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"

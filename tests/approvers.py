@@ -1,6 +1,6 @@
 """SSH keys, and contexts that demand their signatures."""
 
-from tests.brokers import toolchains
+from tests.servers import toolchains
 
 
 def make_key(directory, name):

@@ -4,8 +4,8 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.brokers import nats, toolchains
-from tests.brokers.registry import server_fixtures
+from tests.servers import nats, toolchains
+from tests.servers.registry import server_fixtures
 from tests.suites import SUITES
 
 settings.register_profile(
@@ -18,7 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# `nats_server`, `kafka_server` and so on: one for each module of tests/brokers that has `start`.
+# `nats_server`, `kafka_server` and so on: one for each module of tests/servers that has `start`.
 globals().update(server_fixtures())
 
 _PRODUCT_VARIABLES = (

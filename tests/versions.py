@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-# A run's name is its broker, then a release line or `cluster`. `tests/brokers` reads the variables.
+# A run's name is its broker, then a release line or `cluster`. `tests/servers` reads the variables.
 RUNS = {
     "kafka-3.9": {"VERSION": "3.9.1"},
     "kafka-cluster": {"NODES": "3"},
@@ -18,7 +18,7 @@ RUNS = {
 # Tests of what differs between a broker's versions. They run beside the contract suite.
 MORE_TESTS = {
     "rabbitmq": [
-        f"tests/backends/rabbitmq/test_{name}.py"
+        f"tests/brokers/rabbitmq/test_{name}.py"
         for name in ("targets", "policies", "hidden_messages", "whole_messages", "dead_letters")
     ],
 }

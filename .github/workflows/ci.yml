@@ -50,5 +50,5 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/mqops
-          key: brokers-${{ hashFiles('tests/brokers/**', 'src/mqops/embedded/binary.py') }}
+          key: brokers-${{ hashFiles('tests/servers/**', 'src/mqops/embedded/binary.py') }}
       - run: .ci/run

@@ -7,45 +7,42 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mqops.brokers.model import AclBinding
+from mqops.engine import saved_plans, writing
+from mqops.engine.approval import Consent
+from mqops.engine.invocation import Options, Session
+from mqops.engine.names import check_list
+from mqops.engine.plan import Outcome, Preview, Request
+from mqops.engine.results import Listing
 from mqops.governance.policy import Approvals
-from mqops.operations import (
-    acls,
-    diagnosis,
-    dlq,
-    groups,
-    messages,
-    saved_plans,
-    schemas,
-    search,
-    topics,
-    writing,
-)
-from mqops.operations.acls import ChangeAcls
-from mqops.operations.consent import Consent
-from mqops.operations.group_changes import CreateGroup, DeleteGroup
-from mqops.operations.groups import GroupLag, LagResult
-from mqops.operations.messages import Window
-from mqops.operations.mirror import MirrorMessages
-from mqops.operations.names import check_list
-from mqops.operations.plan import Outcome, Preview, Request
-from mqops.operations.produce import ProduceMessage
-from mqops.operations.purge import PurgeDlq, PurgeTopic
-from mqops.operations.redrive import RedriveDlq
-from mqops.operations.reset import ResetOffsets
-from mqops.operations.results import Listing
-from mqops.operations.schemas import (
+from mqops.operations.acls import change as acls
+from mqops.operations.acls.change import ChangeAcls
+from mqops.operations.dlq import peek as dlq
+from mqops.operations.dlq.redrive import RedriveDlq
+from mqops.operations.groups import describe
+from mqops.operations.groups import lag as groups
+from mqops.operations.groups.delete import CreateGroup, DeleteGroup
+from mqops.operations.groups.lag import GroupLag, LagResult
+from mqops.operations.groups.reset_offset import ResetOffsets
+from mqops.operations.history.undo import UndoWrite
+from mqops.operations.messages import search
+from mqops.operations.messages.import_ import ImportMessages
+from mqops.operations.messages.mirror import MirrorMessages
+from mqops.operations.messages.produce import ProduceMessage
+from mqops.operations.messages.search import Criteria, SearchBounds
+from mqops.operations.schemas import register
+from mqops.operations.schemas.register import (
     Candidate,
     DeleteSchema,
     RegisterSchema,
     SchemaCheckResult,
     SchemaDescription,
 )
-from mqops.operations.search import Criteria, SearchBounds
-from mqops.operations.session import Options, Session
-from mqops.operations.topic_changes import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
-from mqops.operations.topics import TopicConfig, TopicDescription
-from mqops.operations.transfer import ImportMessages
-from mqops.operations.undo import UndoWrite
+from mqops.operations.shared import reading
+from mqops.operations.shared.reading import Window
+from mqops.operations.topics import describe as topics
+from mqops.operations.topics.config import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
+from mqops.operations.topics.describe import TopicConfig, TopicDescription
+from mqops.operations.topics.purge import PurgeDlq, PurgeTopic
 from mqops.support.errors import MqopsError
 
 __all__ = [
@@ -135,9 +132,9 @@ class Client:
         with self._session() as session:
             return groups.list_lags(session, pattern)
 
-    def group(self, name: str, topic: str | None = None) -> diagnosis.GroupDiagnosis:
+    def group(self, name: str, topic: str | None = None) -> describe.GroupDiagnosis:
         with self._session() as session:
-            return diagnosis.describe_group(session, name, topic)
+            return describe.describe_group(session, name, topic)
 
     def lag(self, group: str, topic: str | None = None) -> LagResult:
         with self._session() as session:
@@ -151,10 +148,10 @@ class Client:
         *,
         newest: bool = False,
         reveal: Approvals | None = None,
-    ) -> messages.MessagePeekResult:
+    ) -> reading.MessagePeekResult:
         consent = None if reveal is None else Consent(reveal)
         with self._session() as session:
-            return messages.peek(session, topic, window, count, newest=newest, reveal=consent)
+            return reading.peek(session, topic, window, count, newest=newest, reveal=consent)
 
     def search(
         self,
@@ -184,17 +181,17 @@ class Client:
         with self._session() as session:
             return acls.list_acls(session, AclBinding(principal, "", "", "", "", ""))
 
-    def schemas(self, pattern: str = "") -> Listing[schemas.SubjectName]:
+    def schemas(self, pattern: str = "") -> Listing[register.SubjectName]:
         with self._session() as session:
-            return schemas.list_schemas(session, pattern)
+            return register.list_schemas(session, pattern)
 
     def schema(self, subject: str, version: int | None = None) -> SchemaDescription:
         with self._session() as session:
-            return schemas.describe_schema(session, subject, version)
+            return register.describe_schema(session, subject, version)
 
     def check_schema(self, subject: str, candidate: Candidate) -> SchemaCheckResult:
         with self._session() as session:
-            return schemas.check_schema(session, subject, candidate, None)
+            return register.check_schema(session, subject, candidate, None)
 
     def preview(self, change: Request) -> Outcome:
         with self._session() as session:

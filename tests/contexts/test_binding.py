@@ -4,7 +4,7 @@ import pytest
 
 from mqops import api
 from mqops.support.errors import AuthorizationError
-from tests.backends.queen.stand_in import health, stand_in
+from tests.brokers.queen.stand_in import health, stand_in
 from tests.cli.queenctl.running import fails, ok, queenctl
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import (

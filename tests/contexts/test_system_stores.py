@@ -9,10 +9,10 @@ import uuid
 import pytest
 
 from mqops.support.errors import CredentialStoreError
-from tests.brokers import nats, toolchains, vault
-from tests.brokers.processes import running
 from tests.commands import as_process, mqgov_json
 from tests.contexts.support import PASSPHRASE, saved, set_context, values_of, write_config
+from tests.servers import nats, toolchains, vault
+from tests.servers.processes import running
 
 pytestmark = pytest.mark.broker("system")
 

@@ -5,8 +5,8 @@ import pytest
 from mqops.contexts.credentials.vault import Vault
 from mqops.contexts.model import Context
 from mqops.support.errors import CredentialStoreError
-from tests.brokers.certificates import Authority
 from tests.http_stub import stub
+from tests.servers.certificates import Authority
 
 LAGGING = 412, {"errors": ["required index state not present"]}
 MOUNT = 200, {"data": {"type": "kv", "options": {"version": "2"}}}

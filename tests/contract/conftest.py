@@ -8,7 +8,7 @@ import pytest
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.registry import backend_spec
-from mqops.operations.capabilities import capabilities_of
+from mqops.operations.cluster.capabilities import capabilities_of
 from tests.contract.harness import Broker
 
 NAMES = sorted(path.stem for path in (Path(__file__).parent / "drivers").glob("[a-z]*.py"))

@@ -3,9 +3,9 @@
 import json
 
 from mqops.governance.risk import ALLOW_FLAGS
-from tests.brokers.processes import wait_until
 from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import Record, unique
+from tests.servers.processes import wait_until
 
 APPROVED = ["--yes", "--ticket", "OPS-1", *(f"--{flag}" for flag in ALLOW_FLAGS)]
 

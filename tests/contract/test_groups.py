@@ -4,9 +4,9 @@ from collections import Counter
 import pytest
 
 from mqops.support import times
-from tests.brokers.processes import wait_until
 from tests.contract.driver import unique
 from tests.contract.harness import APPROVED, bodies
+from tests.servers.processes import wait_until
 
 needs = pytest.mark.needs
 pytestmark = needs("group reset-offset")

@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.operations.capabilities import NEEDS
+from mqops.operations.cluster.capabilities import NEEDS
 from tests.contract.driver import unique
 from tests.contract.harness import APPROVED, bodies
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from mqops.gateway import leases
-from tests.brokers import nats
-from tests.brokers.processes import wait_until
+from mqops.gateway.core import leases
 from tests.cli.gateway.running import http, mq_gateway
 from tests.gateway.rig import LOOPBACK, GatewayProcess, Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.processes import wait_until
 
 SAMPLES = Path(__file__).parent / "samples"
 

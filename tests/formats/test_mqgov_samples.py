@@ -7,12 +7,12 @@ import pytest
 
 from mqops.brokers.model import Attributes, Message
 from mqops.contexts.paths import StatePaths
+from mqops.engine.saved_plans import restore_request
 from mqops.governance.plans import read_plan
 from mqops.governance.undo import UndoStore
-from mqops.operations import transfer
-from mqops.operations.archive import ArchiveReader
-from mqops.operations.reset import ResetOffsets
-from mqops.operations.saved_plans import restore_request
+from mqops.operations.groups.reset_offset import ResetOffsets
+from mqops.operations.messages import import_
+from mqops.operations.shared.archive import ArchiveReader
 from mqops.support import times
 from tests.commands import mqgov_json
 
@@ -69,7 +69,7 @@ def test_exported_messages_with_attributes():
 
 
 def test_the_progress_of_an_import(place):
-    assert transfer._stored_before(place("mqgov-import-v1.json", "imports/sample")) == 4
+    assert import_._stored_before(place("mqgov-import-v1.json", "imports/sample")) == 4
 
 
 def test_pins(place):

@@ -15,11 +15,11 @@ import nats
 import nats.errors
 
 from mqops.gateway.config.loader import parse_config
-from mqops.gateway.process import run_loop
-from mqops.gateway.provisioning.needs import account_needs
-from mqops.gateway.runtime import Gateway
-from tests.brokers import nats as nats_server
-from tests.brokers.processes import Server, free_port, wait_until
+from mqops.gateway.server.process import run_loop
+from mqops.gateway.server.runtime import Gateway
+from mqops.gateway.tools.provisioning.needs import account_needs
+from tests.servers import nats as nats_server
+from tests.servers.processes import Server, free_port, wait_until
 
 DEADLINE = 60
 LOOPBACK = {"addr": "127.0.0.1:0"}

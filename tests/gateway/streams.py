@@ -9,9 +9,9 @@ from pathlib import Path
 import nats.errors
 import pytest
 
-from mqops.gateway.nats.jetstream import CONSUMER_NOT_FOUND
-from tests.brokers.processes import wait_until
+from mqops.gateway.net.nats.jetstream import CONSUMER_NOT_FOUND
 from tests.gateway.rig import DEADLINE
+from tests.servers.processes import wait_until
 
 SAMPLES = Path(__file__).parents[1] / "formats" / "samples"
 # The parameters of a fixture that calls `nats_nodes`.

@@ -4,7 +4,7 @@ import pytest
 
 from mqops.brokers.model import AclBinding
 from mqops.governance.risk import ACTIONS, ALLOW_FLAGS, Circumstances, Tier, classify
-from mqops.operations.acls import is_broad
+from mqops.operations.acls.change import is_broad
 
 EVERY_CIRCUMSTANCE = [Circumstances(*facts) for facts in itertools.product([False, True], repeat=5)]
 

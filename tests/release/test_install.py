@@ -16,9 +16,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.brokers import toolchains
-from tests.brokers.processes import free_port, is_listening, running
 from tests.commands import executable
+from tests.servers import toolchains
+from tests.servers.processes import free_port, is_listening, running
 
 pytestmark = [pytest.mark.broker("install"), pytest.mark.timeout(1200)]
 

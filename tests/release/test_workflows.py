@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.brokers import toolchains
+from tests.servers import toolchains
 
 pytestmark = pytest.mark.broker("install")
 

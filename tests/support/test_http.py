@@ -9,7 +9,7 @@ import pytest
 
 from mqops.support.errors import BackendError, NetworkError, UnreachableError, UsageError
 from mqops.support.http import HttpClient, segment
-from tests.brokers.processes import free_port
+from tests.servers.processes import free_port
 
 
 @contextmanager

@@ -4,9 +4,9 @@ import pytest
 
 from mqops.support import redaction
 from mqops.support.redaction import redact, remember, remember_name
-from tests.brokers import nats
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import audit_records, set_context
+from tests.servers import nats
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from mqops import api
-from mqops.operations.views import sha256
+from mqops.operations.shared.message_views import sha256
 
 Position = Annotated[
     str, Meta(description="earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:2h")

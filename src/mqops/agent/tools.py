@@ -11,9 +11,15 @@ from msgspec import Meta, Struct
 
 from mqops import api
 from mqops.agent.changes import Change, Position
+from mqops.engine.results import Listing, Shape
 from mqops.governance.plans import Identifier, new_identifier
-from mqops.operations import acls, diagnosis, dlq, groups, messages, schemas, search, topics
-from mqops.operations.results import Listing, Shape
+from mqops.operations.acls import change as acls
+from mqops.operations.dlq import peek
+from mqops.operations.groups import describe, lag
+from mqops.operations.messages import search
+from mqops.operations.schemas import register
+from mqops.operations.shared import reading
+from mqops.operations.topics import describe as topics
 from mqops.support import files
 
 Batch = Annotated[int, Meta(ge=1, le=1000)]
@@ -72,7 +78,7 @@ class ListGroups(Tool, frozen=True):
 
     pattern: str = ""
 
-    def run(self, desk: Desk) -> Listing[groups.GroupDescription]:
+    def run(self, desk: Desk) -> Listing[lag.GroupDescription]:
         return desk.client(self.context).groups(self.pattern)
 
 
@@ -81,7 +87,7 @@ class ListLags(Tool, frozen=True):
 
     pattern: str = ""
 
-    def run(self, desk: Desk) -> Listing[groups.GroupLag]:
+    def run(self, desk: Desk) -> Listing[lag.GroupLag]:
         return desk.client(self.context).lags(self.pattern)
 
 
@@ -91,7 +97,7 @@ class DescribeGroup(Tool, frozen=True):
     group: str
     topic: str | None = None
 
-    def run(self, desk: Desk) -> diagnosis.GroupDiagnosis:
+    def run(self, desk: Desk) -> describe.GroupDiagnosis:
         return desk.client(self.context).group(self.group, self.topic)
 
 
@@ -101,7 +107,7 @@ class GroupLag(Tool, frozen=True):
     group: str
     topic: str | None = None
 
-    def run(self, desk: Desk) -> groups.LagResult:
+    def run(self, desk: Desk) -> lag.LagResult:
         return desk.client(self.context).lag(self.group, self.topic)
 
 
@@ -114,7 +120,7 @@ class PeekMessages(Tool, frozen=True):
     partitions: tuple[str, ...] = ()
     newest: bool = False
 
-    def run(self, desk: Desk) -> messages.MessagePeekResult:
+    def run(self, desk: Desk) -> reading.MessagePeekResult:
         window = api.Window(self.partitions, self.start)
         return desk.client(self.context).peek(self.topic, self.count, window, newest=self.newest)
 
@@ -140,7 +146,7 @@ class SearchMessages(Tool, frozen=True):
 class ListDlqs(Tool, frozen=True):
     """List dead-letter queues."""
 
-    def run(self, desk: Desk) -> Listing[dlq.DlqDescription]:
+    def run(self, desk: Desk) -> Listing[peek.DlqDescription]:
         return desk.client(self.context).dlqs()
 
 
@@ -150,7 +156,7 @@ class PeekDlq(Tool, frozen=True):
     name: str
     count: Batch = 10
 
-    def run(self, desk: Desk) -> dlq.DlqPeekResult:
+    def run(self, desk: Desk) -> peek.DlqPeekResult:
         return desk.client(self.context).peek_dlq(self.name, self.count)
 
 
@@ -168,7 +174,7 @@ class ListSchemas(Tool, frozen=True):
 
     pattern: str = ""
 
-    def run(self, desk: Desk) -> Listing[schemas.SubjectName]:
+    def run(self, desk: Desk) -> Listing[register.SubjectName]:
         return desk.client(self.context).schemas(self.pattern)
 
 
@@ -178,7 +184,7 @@ class DescribeSchema(Tool, frozen=True):
     subject: str
     version: int | None = None
 
-    def run(self, desk: Desk) -> schemas.SchemaDescription:
+    def run(self, desk: Desk) -> register.SchemaDescription:
         return desk.client(self.context).schema(self.subject, self.version)
 
 
@@ -189,7 +195,7 @@ class CheckSchema(Tool, frozen=True):
     schema: str
     schema_type: str = "AVRO"
 
-    def run(self, desk: Desk) -> schemas.SchemaCheckResult:
+    def run(self, desk: Desk) -> register.SchemaCheckResult:
         candidate = api.Candidate(self.schema, type=self.schema_type)
         return desk.client(self.context).check_schema(self.subject, candidate)
 

@@ -1,1 +1,1 @@
-"""Broker-neutral use cases, one module per noun."""
+"""mqgov's verbs: a folder for each noun, and in it a file for each verb."""

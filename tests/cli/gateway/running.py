@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import nats
 
 from mqops.cli.gateway import run
-from tests.brokers.processes import running
 from tests.commands import executable, in_process
+from tests.servers.processes import running
 
 NATS_CLI = "github.com/nats-io/natscli/nats@v0.5.0"
 HEALTHY_STREAM = {

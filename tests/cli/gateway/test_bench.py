@@ -16,12 +16,12 @@ from paho.mqtt import publish, subscribe
 from mqops.cli.common.console import Console
 from mqops.cli.gateway import run
 from mqops.cli.gateway.bench import bench
-from mqops.gateway.bench.tally import Stamper
-from tests.brokers import nats
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import free_port, running, wait_until
+from mqops.gateway.tools.bench.tally import Stamper
 from tests.commands import Result, executable
 from tests.gateway.rig import LOOPBACK, GatewayProcess, Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.certificates import Authority
+from tests.servers.processes import free_port, running, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 

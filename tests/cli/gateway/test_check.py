@@ -5,9 +5,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.brokers import nats
-from tests.brokers.processes import free_port, wait_until
 from tests.cli.gateway.running import add_bucket, add_buckets, add_stream, ask_nats, mq_gateway
+from tests.servers import nats
+from tests.servers.processes import free_port, wait_until
 
 ACCOUNTS = """
 accounts: {

@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 from paho.mqtt import publish as paho
 
-from tests.brokers import nats, toolchains
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import free_port, is_listening, running, wait_until
 from tests.cli.gateway.running import NATS_CLI, gateway_process
 from tests.commands import executable
 from tests.gateway.mqtt.device import Device
+from tests.servers import nats, toolchains
+from tests.servers.certificates import Authority
+from tests.servers.processes import free_port, is_listening, running, wait_until
 
 PAGE = Path(__file__).parents[3] / "docs/gateway/from-mosquitto.md"
 AWKWARD = {"config/binary": bytes(range(256)), "/odd topic/a.b ": b"two\nlines\n"}

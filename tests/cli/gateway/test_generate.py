@@ -8,10 +8,10 @@ import pytest
 import yaml
 from paho.mqtt import client as paho
 
-from tests.brokers import nats, toolchains
-from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import NATS_CLI, ask_nats, mq_gateway
 from tests.gateway.rig import LOOPBACK, gateway_thread
+from tests.servers import nats, toolchains
+from tests.servers.processes import wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
 

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.brokers import nats
-from tests.brokers.processes import free_port, is_listening, wait_until
 from tests.cli.gateway.running import add_buckets, add_stream, ask_nats, gateway_process, http
 from tests.commands import as_process
+from tests.servers import nats
+from tests.servers.processes import free_port, is_listening, wait_until
 
 LAME_DUCK = '{"status":"unavailable","status_code":503,"error":"gateway in lame duck mode"}\n'
 

@@ -8,10 +8,10 @@ import pytest
 
 from mqops.cli.common.completion import candidates
 from mqops.cli.mqgov import PROGRAM
-from tests.brokers import toolchains
-from tests.brokers.processes import wait_until
 from tests.commands import executable
 from tests.contexts.support import write_config, write_private
+from tests.servers import toolchains
+from tests.servers.processes import wait_until
 
 AWKWARD = "q:a $(touch ran) 'b'"
 

@@ -8,7 +8,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from mqops.support.system import identity
-from tests.brokers.processes import free_port
 from tests.commands import executable, mqgov, mqgov_json
 from tests.contexts.support import (
     ENCRYPTED,
@@ -22,6 +21,7 @@ from tests.contexts.support import (
     values_of,
     write_config,
 )
+from tests.servers.processes import free_port
 
 PUBLIC_KEY = (
     Ed25519PrivateKey.generate()

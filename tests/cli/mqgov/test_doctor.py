@@ -4,11 +4,11 @@ import pytest
 
 from mqops.contexts.paths import StatePaths
 from mqops.support.system import identity
-from tests.brokers import nats
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import free_port
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import audit_records, set_context, write_config, write_private
+from tests.servers import nats
+from tests.servers.certificates import Authority
+from tests.servers.processes import free_port
 
 
 def doctor(status):

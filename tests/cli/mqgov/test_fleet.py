@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 
 from mqops import brokers
-from tests.brokers import nats
-from tests.brokers.processes import free_port
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import (
     ENCRYPTED,
@@ -19,6 +17,8 @@ from tests.contexts.support import (
     set_context,
     write_config,
 )
+from tests.servers import nats
+from tests.servers.processes import free_port
 
 
 def at(port, **keys):

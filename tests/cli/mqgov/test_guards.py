@@ -6,13 +6,13 @@ import uuid
 
 import pytest
 
-from mqops.operations import schemas, writing
-from mqops.operations.consent import Consent
+from mqops.engine import writing
+from mqops.engine.approval import Consent
+from mqops.engine.invocation import Options, Session
 from mqops.operations.contexts.setting import SetContext
-from mqops.operations.session import Options, Session
+from mqops.operations.schemas import register
 from mqops.support.errors import ConflictError, UsageError
 from mqops.support.system import identity
-from tests.brokers import toolchains
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import (
     ENCRYPTED,
@@ -26,6 +26,7 @@ from tests.contexts.support import (
     values_of,
     write_config,
 )
+from tests.servers import toolchains
 
 KEY = "approver ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n"
 
@@ -267,5 +268,5 @@ def test_policy_follows_a_schema_registry_that_two_clusters_share():
     set_context("dev", *KAFKA, "--schema-registry-url", "http://127.0.0.1:2/")
     with Session(Options(context="dev")) as session:
         session.site.__dict__["guards"] = []  # as if its own brokers had answered
-        side = schemas._on_registry(session, "schema register", "orders-value")
+        side = register._on_registry(session, "schema register", "orders-value")
     assert ([guard.name for guard in side.guards], side.risk.tier.name) == (["prod"], "R2")

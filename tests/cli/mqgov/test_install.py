@@ -8,9 +8,9 @@ import yaml
 from mqops.agent.skill import AGENTS, skill_text
 from mqops.cli.mqgov import PROGRAM
 from mqops.governance.risk import ACTIONS, describe_risk
-from tests.brokers import toolchains
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import set_context
+from tests.servers import toolchains
 
 
 def examples(language):

@@ -14,14 +14,14 @@ import pytest
 
 from mqops.cli.mqgov import PROGRAM
 from mqops.governance.risk import ALLOW_FLAGS
-from tests.brokers import nats
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import free_port
 from tests.collector import collecting
 from tests.commands import as_process, mqgov
 from tests.contexts.support import PASSPHRASE, set_context, write_private
 from tests.contract.driver import Record
 from tests.contract.drivers.nats import NatsDriver
+from tests.servers import nats
+from tests.servers.certificates import Authority
+from tests.servers.processes import free_port
 
 MARKER = "Zq7markerXw9"
 APPROVALS = ["--yes", "--ticket", "OPS-1", *(f"--{flag}" for flag in ALLOW_FLAGS)]

@@ -9,10 +9,10 @@ import pytest
 
 from mqops.support import telemetry
 from mqops.support.system import identity
-from tests.brokers.processes import free_port
 from tests.collector import attributes, collecting
 from tests.commands import as_process, mqgov
 from tests.contexts.support import set_context
+from tests.servers.processes import free_port
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from keyring.backend import KeyringBackend
 from keyring.backends import fail
 
 from mqops.brokers.queen import client
-from tests.backends.queen.outside import Outside
+from tests.brokers.queen.outside import Outside
 
 
 class MemoryKeyring(KeyringBackend):

@@ -3,12 +3,12 @@ import re
 import pytest
 
 from mqops import __version__
-from mqops.operations.queen.bench import Bench
-from mqops.operations.queen.health import ANALYTICS
-from tests.brokers.processes import wait_until
-from tests.brokers.queen import token
+from mqops.queenctl.bench import Bench
+from mqops.queenctl.health import ANALYTICS
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
+from tests.servers.processes import wait_until
+from tests.servers.queen import token
 
 pytestmark = pytest.mark.broker("queen")
 

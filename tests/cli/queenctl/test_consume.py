@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from tests.brokers.processes import wait_until
 from tests.cli.queenctl.running import fails, lines, ndjson, ok, queenctl
 from tests.commands import executable
 from tests.contract.driver import unique
+from tests.servers.processes import wait_until
 
 pytestmark = pytest.mark.broker("queen")
 

@@ -4,9 +4,9 @@ from urllib.parse import parse_qs
 import pytest
 import yaml
 
-from tests.backends.queen.stand_in import health, stand_in
-from tests.brokers.certificates import Authority
+from tests.brokers.queen.stand_in import health, stand_in
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
+from tests.servers.certificates import Authority
 
 JWT = "aGVhZA.Ym9keQ.c2lnbg"
 

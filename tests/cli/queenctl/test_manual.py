@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.brokers.processes import wait_until
 from tests.cli.queenctl.running import lines, ndjson, ok
 from tests.commands import executable
+from tests.servers.processes import wait_until
 
 pytestmark = pytest.mark.broker("queen")
 

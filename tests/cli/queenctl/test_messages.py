@@ -1,6 +1,6 @@
 import pytest
 
-from tests.backends.queen.stand_in import HANG_UP, relay, stand_in
+from tests.brokers.queen.stand_in import HANG_UP, relay, stand_in
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
 

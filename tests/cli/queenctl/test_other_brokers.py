@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from mqops.operations.queen import consuming
-from tests.backends.queen.stand_in import HANG_UP, health, stand_in
-from tests.brokers.processes import free_port
+from mqops.queenctl import consuming
+from tests.brokers.queen.stand_in import HANG_UP, health, stand_in
 from tests.cli.queenctl.running import data, fails, lines, ok, queenctl
 from tests.commands import mqgov
+from tests.servers.processes import free_port
 
 QUEUE = {"id": "1", "name": "q", "partitions": [], "totals": {"total": 0, "pending": 0}}
 ROW = {

@@ -6,7 +6,7 @@ import yaml
 from mqops import __version__
 from mqops.cli.queenctl import PROGRAM
 from mqops.cli.queenctl.formats import for_terminal
-from tests.backends.queen.stand_in import stand_in
+from tests.brokers.queen.stand_in import stand_in
 from tests.cli.queenctl.running import data, fails, ok
 
 ROWS = [

@@ -2,12 +2,12 @@ import subprocess
 
 import pytest
 
-from tests.backends.queen.outside import path
-from tests.backends.queen.stand_in import losing_first_answer, stand_in
-from tests.brokers.processes import wait_until
+from tests.brokers.queen.outside import path
+from tests.brokers.queen.stand_in import losing_first_answer, stand_in
 from tests.cli.queenctl.running import fails, ndjson, ok, queenctl
 from tests.commands import executable
 from tests.contract.driver import unique
+from tests.servers.processes import wait_until
 
 pytestmark = pytest.mark.broker("queen")
 

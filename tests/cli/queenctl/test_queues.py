@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mqops.operations.queen.governed import Governor
+from mqops.queenctl.governed import Governor
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
 

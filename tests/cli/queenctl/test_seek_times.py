@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.backends.queen.stand_in import health, stand_in
+from tests.brokers.queen.stand_in import health, stand_in
 from tests.cli.queenctl.running import fails
 
 

@@ -3,10 +3,10 @@
 import time
 from contextlib import closing, contextmanager
 
-from tests.brokers import kafka as kafka_broker
-from tests.brokers import toolchains
-from tests.brokers.processes import wait_until
 from tests.contract.driver import Drawn, Driver, Record, unique
+from tests.servers import kafka as kafka_broker
+from tests.servers import toolchains
+from tests.servers.processes import wait_until
 
 PATIENCE = 60
 COMPACTING = {"segment.ms": "100", "min.cleanable.dirty.ratio": "0"}

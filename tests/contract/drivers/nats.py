@@ -10,9 +10,9 @@ import threading
 import nats
 from nats.js.errors import NotFoundError
 
-from tests.brokers.nats import binary
-from tests.brokers.processes import wait_until
 from tests.contract.driver import Drawn, Driver, Record, unique
+from tests.servers.nats import binary
+from tests.servers.processes import wait_until
 
 KEY = "x-mqgov-message-key"
 ADVISORY = "$JS.EVENT.ADVISORY.CONSUMER"

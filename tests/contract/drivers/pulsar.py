@@ -11,11 +11,11 @@ from urllib.parse import quote, unquote_plus
 
 import urllib3
 
-from tests.brokers import pulsar as servers
-from tests.brokers import toolchains
-from tests.brokers.processes import wait_until
 from tests.contract.driver import Driver, Record, unique
 from tests.contract.drivers._pulsar_draws import Draws
+from tests.servers import pulsar as servers
+from tests.servers import toolchains
+from tests.servers.processes import wait_until
 
 NAMESPACE = "public/default"
 KEEP_ALL = {"retentionTimeInMinutes": -1, "retentionSizeInMB": -1}
@@ -154,7 +154,7 @@ class PulsarDriver(Draws, Driver):
 
     def run_java(self, program, *arguments):
         java = [toolchains.program("java"), *toolchains.JAVA_FLAGS, "-cp", servers.jars() / "*"]
-        source = Path(__file__).parents[2] / "backends" / "pulsar" / f"{program}.java"
+        source = Path(__file__).parents[2] / "brokers" / "pulsar" / f"{program}.java"
         toolchains.run([*java, source, self.server.service_url, self.server.token, *arguments])
 
     def _listing(self, suffix=""):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.backends.queen.outside import Outside
+from tests.brokers.queen.outside import Outside
 from tests.contract.driver import Drawn, Driver, Record, unique
 
 OPTIONS = {

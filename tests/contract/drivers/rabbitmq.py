@@ -10,9 +10,9 @@ from urllib.parse import quote
 import amqp
 import urllib3
 
-from tests.brokers.processes import wait_until
-from tests.brokers.rabbitmq import evaluate
 from tests.contract.driver import Drawn, Driver, Record, unique
+from tests.servers.processes import wait_until
+from tests.servers.rabbitmq import evaluate
 
 KEY = "x-mqgov-message-key"
 _ADDED_ON_DELIVERY = ("x-stream-offset", "x-delivery-count")

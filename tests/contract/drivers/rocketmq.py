@@ -1,4 +1,4 @@
-"""RocketMQ, through its makers' Java clients in tests/brokers/java/RocketMqDriver.java."""
+"""RocketMQ, through its makers' Java clients in tests/servers/java/RocketMqDriver.java."""
 
 import base64
 import json
@@ -8,9 +8,9 @@ import tempfile
 import time
 from dataclasses import replace
 
-from tests.brokers import rocketmq
-from tests.brokers.processes import wait_until
 from tests.contract.driver import Drawn, Driver, Record, unique
+from tests.servers import rocketmq
+from tests.servers.processes import wait_until
 
 # What the broker and the client add to a message.
 _SYSTEM_PROPERTIES = {

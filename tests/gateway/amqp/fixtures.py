@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.brokers import nats, toolchains
 from tests.gateway.amqp.clients import PATIENCE, Endpoint
 from tests.gateway.rig import LOOPBACK, Observer, gateway_thread
+from tests.servers import nats, toolchains
 
 USERS = """
 authorization { users: [

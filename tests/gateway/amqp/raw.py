@@ -2,13 +2,13 @@
 
 import socket
 
-from mqops.gateway.amqp.inbound import Inbound
-from mqops.gateway.amqp091 import codec as codec091
-from mqops.gateway.amqp091 import frames as frames091
-from mqops.gateway.amqp091 import methods
-from mqops.gateway.amqp10 import codec as codec10
-from mqops.gateway.amqp10 import frames as frames10
-from mqops.gateway.amqp10 import performatives as p
+from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.v091 import encoding as codec091
+from mqops.gateway.amqp.codec.v091 import frames as frames091
+from mqops.gateway.amqp.codec.v091 import methods
+from mqops.gateway.amqp.codec.v10 import encoding as codec10
+from mqops.gateway.amqp.codec.v10 import frames as frames10
+from mqops.gateway.amqp.codec.v10 import performatives as p
 from tests.gateway.amqp.clients import PATIENCE
 
 

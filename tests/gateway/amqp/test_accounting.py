@@ -5,10 +5,10 @@ import logging
 import pytest
 from pika.exceptions import AMQPError
 
-from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import Endpoint, count_becomes, declare, fill, get, unique
 from tests.gateway.amqp.fixtures import settings_for
 from tests.gateway.rig import gateway_thread
+from tests.servers.processes import wait_until
 
 
 @pytest.fixture

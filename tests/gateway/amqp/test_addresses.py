@@ -5,9 +5,10 @@ import re
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mqops.gateway.amqp import addresses, matching
-from mqops.gateway.amqp.records import Bind
-from mqops.gateway.mqtt.topics import topic_to_subject
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.queues import matching
+from mqops.gateway.amqp.queues.records import Bind
+from mqops.gateway.common.topics import topic_to_subject
 from mqops.support import subjects
 
 texts = st.text(st.sampled_from("a/.*># 2F\r\n\0ü%"), max_size=8)

@@ -4,16 +4,16 @@ import asyncio
 
 import pytest
 
-from mqops.gateway.amqp.backlog import Backlog
-from mqops.gateway.amqp.feed import Feed, Held
-from mqops.gateway.amqp.records import Queue
+from mqops.gateway.amqp.queues.backlog import Backlog
+from mqops.gateway.amqp.queues.feed import Feed, Held
+from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.loader import parse_config
-from mqops.gateway.nats.codec import Message
-from mqops.gateway.nats.dial import Dialer
-from mqops.gateway.nats.jetstream import JetStream
-from mqops.gateway.nats.link import Link
-from mqops.gateway.routing import Stream
-from mqops.gateway.turn import Turn
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.jetstream import JetStream
+from mqops.gateway.net.nats.link import Link
 
 QUEUE = Queue(name="jobs", id="1")
 

@@ -7,8 +7,6 @@ import pika
 import pytest
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import wait_until
 from tests.gateway.amqp.clients import (
     Consumer,
     Endpoint,
@@ -22,6 +20,8 @@ from tests.gateway.amqp.clients import (
 )
 from tests.gateway.amqp.fixtures import settings_for
 from tests.gateway.rig import LOOPBACK, gateway_thread
+from tests.servers.certificates import Authority
+from tests.servers.processes import wait_until
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, NackError
 
-from mqops.gateway.amqp.broker import Broker
-from tests.brokers.processes import wait_until
+from mqops.gateway.amqp.queues.broker import Broker
 from tests.gateway.amqp.clients import Consumer, Endpoint, declare, fill, get, take, unique, until
+from tests.servers.processes import wait_until
 
 SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v1.json"
 

@@ -8,12 +8,12 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker
 
-from mqops.gateway import leases
-from tests.brokers import nats
-from tests.brokers.processes import wait_until
+from mqops.gateway.core import leases
 from tests.gateway.amqp.clients import Consumer, Endpoint, count_becomes, declare, fill, get, take
 from tests.gateway.amqp.fixtures import USERS, provisioned_nats, settings_for
 from tests.gateway.rig import gateway_thread
+from tests.servers import nats
+from tests.servers.processes import wait_until
 
 
 def record_of(site, queue):

@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from mqops.gateway.amqp import evictions
-from tests.brokers.processes import wait_until
+from mqops.gateway.amqp.queues import evictions
 from tests.gateway import streams
 from tests.gateway.amqp.clients import (
     Consumer,
@@ -22,6 +21,7 @@ from tests.gateway.amqp.clients import (
     unique,
 )
 from tests.gateway.rig import DEADLINE, LOOPBACK, Cluster, Observer, gateway_thread, nats_nodes
+from tests.servers.processes import wait_until
 
 SAMPLE = Path(__file__).parents[2] / "formats/samples/gateway-amqp-v2.json"
 

@@ -14,10 +14,10 @@ import aio_pika
 import pika.exceptions
 from pika.adapters.utils.connection_workflow import AMQPConnectorException
 
-from tests.brokers import toolchains
 from tests.gateway.amqp.clients import Endpoint
 from tests.gateway.faults.clients import RECOVERY_DEADLINE, Publisher, Reader
 from tests.gateway.faults.records import Delivery, Receiver, Source, key_of, payload_of
+from tests.servers import toolchains
 
 UNSETTLED = 5
 # By stream, the exchange and key that reach every queue through it.

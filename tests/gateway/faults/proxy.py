@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 
-from tests.brokers.processes import free_port
+from tests.servers.processes import free_port
 
 
 class Proxy:

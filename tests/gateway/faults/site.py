@@ -7,7 +7,6 @@ import re
 import time
 from datetime import datetime
 
-from tests.brokers.processes import wait_until
 from tests.gateway.faults import verdicts
 from tests.gateway.faults.amqp_traffic import amqp_clients
 from tests.gateway.faults.clients import LONGEST_BURST, RECOVERY_DEADLINE
@@ -17,6 +16,7 @@ from tests.gateway.faults.records import VALUES_PER_TOPIC, Reading, Record, Repo
 from tests.gateway.faults.visitors import Visitor
 from tests.gateway.faults.witness import RETAINED, SESSIONS, Witness
 from tests.gateway.rig import Cluster, GatewayProcess, Observer
+from tests.servers.processes import wait_until
 
 BOUND = ("FAULTS", "AMQP", "WILLS")
 STREAMS = (*BOUND, SESSIONS, RETAINED)

@@ -3,12 +3,12 @@
 import contextlib
 import time
 
-from tests.brokers.processes import wait_until
 from tests.gateway.faults.clients import RECOVERY_DEADLINE
 from tests.gateway.faults.mqtt_traffic import dial
 from tests.gateway.faults.records import Connection, Ending
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import PERSISTENT
+from tests.servers.processes import wait_until
 
 
 class Visitor:

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import nats.errors
 
-from tests.brokers.processes import wait_until
 from tests.gateway.faults.clients import RECOVERY_DEADLINE
 from tests.gateway.faults.records import Will, key_of
 from tests.gateway.mqtt.site import record_subject
+from tests.servers.processes import wait_until
 
 RETAINED = "KV_mqgw_retained"
 SESSIONS = "KV_mqgw_sessions"

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.brokers import nats
 from tests.gateway.mqtt import site as layout
 from tests.gateway.mqtt.device import Device
 from tests.gateway.rig import Observer, gateway_thread
+from tests.servers import nats
 
 _serial = itertools.count(1)
 

@@ -4,8 +4,8 @@ import base64
 import hashlib
 import json
 
-from tests.brokers.processes import wait_until
 from tests.gateway.rig import LOOPBACK
+from tests.servers.processes import wait_until
 
 NATS_CONFIG = """
 max_payload: 256KB

@@ -14,11 +14,11 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from tests.brokers import toolchains
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import wait_until
 from tests.gateway.mqtt.site import record_of, settings
 from tests.gateway.rig import DEADLINE, LOOPBACK, gateway_thread
+from tests.servers import toolchains
+from tests.servers.certificates import Authority
+from tests.servers.processes import wait_until
 
 CARRIERS = ("tcp", "tls", "ws", "wss")
 

@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway.mqtt import packets, properties, topics
-from mqops.gateway.mqtt.codes import RefusalError
-from mqops.gateway.mqtt.framing import Fields, Framer, binary
-from mqops.gateway.mqtt.record import Group, Record, decode
-from mqops.gateway.nats.bucket import Entry
+from mqops.gateway.common import topics
+from mqops.gateway.mqtt.codec import packets, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError
+from mqops.gateway.mqtt.codec.framing import Fields, Framer, binary
+from mqops.gateway.mqtt.session.record import Group, Record, decode
+from mqops.gateway.net.nats.bucket import Entry
 from mqops.support import subjects
 from tests.gateway.mqtt import device
 

@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import PERSISTENT, consumers_of, numbered, stored
 from tests.gateway.rig import DEADLINE
+from tests.servers.processes import wait_until
 
 
 @pytest.mark.parametrize("granted", [0, 1, 2])

@@ -5,11 +5,9 @@ import signal
 
 import pytest
 
-from mqops.gateway.mqtt.record import session_key
-from mqops.gateway.nats.bucket import KeyValue
+from mqops.gateway.mqtt.session.record import session_key
+from mqops.gateway.net.nats.bucket import KeyValue
 from mqops.support.errors import NetworkError
-from tests.brokers import nats
-from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import (
     ADMIN,
@@ -23,6 +21,8 @@ from tests.gateway.mqtt.site import (
     stored,
 )
 from tests.gateway.rig import DEADLINE, LOOPBACK, Cluster, GatewayProcess, Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.processes import wait_until
 
 WITHOUT_UVLOOP = "import sys; sys.modules['uvloop'] = None"
 

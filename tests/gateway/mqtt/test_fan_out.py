@@ -2,12 +2,12 @@
 
 import pytest
 
-from mqops.gateway.nats.budget import LEAST_SHARE, POOL, PullBudget
-from tests.brokers import nats
-from tests.brokers.processes import wait_until
+from mqops.gateway.net.nats.budget import LEAST_SHARE, POOL, PullBudget
 from tests.gateway.mqtt import site as layout
 from tests.gateway.mqtt.site import consumers_of
 from tests.gateway.rig import Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.processes import wait_until
 
 MIB = 1 << 20
 

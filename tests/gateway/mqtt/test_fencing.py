@@ -9,19 +9,19 @@ import time
 
 import pytest
 
-from mqops.gateway.leases import DEAD_AFTER
-from mqops.gateway.mqtt.groups import Groups
-from mqops.gateway.mqtt.registry import Registry
-from mqops.gateway.mqtt.wills import Wills
-from mqops.gateway.nats.bucket import KeyValue
-from mqops.gateway.nats.dial import Dialer
-from mqops.gateway.pulse import BEAT, STALL
-from tests.brokers.processes import wait_until
+from mqops.gateway.common.stalls import BEAT, STALL
+from mqops.gateway.core.leases import DEAD_AFTER
+from mqops.gateway.mqtt.session.groups import Groups
+from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.wills import Wills
+from mqops.gateway.net.nats.bucket import KeyValue
+from mqops.gateway.net.nats.dial import Dialer
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes
 from tests.gateway.mqtt.site import PERSISTENT, leave, numbered, stored
 from tests.gateway.rig import DEADLINE, GatewayProcess, gateway_thread
+from tests.servers.processes import wait_until
 
 site = nodes.site
 

@@ -7,8 +7,7 @@ import time
 
 import pytest
 
-from mqops.gateway.writer import MAX_LINE, Writer
-from tests.brokers.processes import wait_until
+from mqops.gateway.core.writer import MAX_LINE, Writer
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.device import field, frame, publish_packet
 from tests.gateway.mqtt.site import (
@@ -20,6 +19,7 @@ from tests.gateway.mqtt.site import (
     record_subject,
     stored,
 )
+from tests.servers.processes import wait_until
 
 BAD_PACKETS = {
     "five length bytes": (b"\x30\xff\xff\xff\xff\x01", 0x81),
@@ -296,7 +296,7 @@ def test_a_client_that_does_not_read_costs_bounded_memory(site, gateway_with, co
 
 def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect, monkeypatch):
     # The flooder shares this interpreter, and on a busy machine can outlast the gateway's lease.
-    monkeypatch.setattr("mqops.gateway.leases.DEAD_AFTER", float("inf"))
+    monkeypatch.setattr("mqops.gateway.core.leases.DEAD_AFTER", float("inf"))
     running = gateway_with(limits={"max_buffered": "64KiB", "max_packet": "1KiB"})
     bystander = connect(port=running.port)
     flooder = connect(port=running.port, receive_buffer=4096)

@@ -4,8 +4,8 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from mqops.gateway.mqtt.holders import Holders
-from mqops.gateway.mqtt.record import FORMAT, Record
+from mqops.gateway.mqtt.session.record import FORMAT, Record
+from mqops.gateway.mqtt.session.retention_consumers import Holders
 
 
 def test_a_stream_that_is_added_during_a_move_is_held_too():

@@ -11,11 +11,11 @@ import time
 import nkeys
 import pytest
 
-from tests.brokers import nats
-from tests.brokers.certificates import Authority
-from tests.brokers.processes import free_port
 from tests.gateway.mqtt.site import PERSISTENT, stored
 from tests.gateway.rig import LOOPBACK, Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.certificates import Authority
+from tests.servers.processes import free_port
 
 ROUTING = {
     "bindings": [{"subjects": ["demo.>"], "stream": "DEMO"}],

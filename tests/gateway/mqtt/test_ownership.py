@@ -6,8 +6,6 @@ import time
 
 import pytest
 
-from tests.brokers import nats
-from tests.brokers.processes import wait_until
 from tests.cli.gateway.running import mq_gateway
 from tests.gateway import streams
 from tests.gateway.mqtt.device import DISCONNECT
@@ -25,6 +23,8 @@ from tests.gateway.mqtt.site import (
     settings,
 )
 from tests.gateway.rig import Observer, gateway_thread
+from tests.servers import nats
+from tests.servers.processes import wait_until
 
 
 @pytest.mark.parametrize("intruder", [ADMIN, LIMITED], ids=["with rights", "without"])

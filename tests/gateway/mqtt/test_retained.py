@@ -6,14 +6,14 @@ import threading
 
 import pytest
 
-from mqops.gateway.mqtt.retained import Retainer
-from mqops.gateway.mqtt.retaining import Retaining
-from tests.brokers.processes import wait_until
+from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.mqtt.session.retaining import Retaining
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes
 from tests.gateway.mqtt.site import PERSISTENT, numbered, record_of
 from tests.gateway.rig import GatewayProcess
+from tests.servers.processes import wait_until
 
 site = nodes.site
 LEVELS = pytest.mark.parametrize("level", ["demo", "live"])

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.brokers.processes import wait_until
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.site import (
     PERSISTENT,
@@ -17,6 +16,7 @@ from tests.gateway.mqtt.site import (
     stored,
 )
 from tests.gateway.rig import DEADLINE
+from tests.servers.processes import wait_until
 
 
 def wait_until_closed(site, client_id):

@@ -9,8 +9,7 @@ import time
 
 import pytest
 
-from mqops.gateway.nats.jetstream import JetStream
-from tests.brokers.processes import wait_until
+from mqops.gateway.net.nats.jetstream import JetStream
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes
@@ -25,6 +24,7 @@ from tests.gateway.mqtt.site import (
     stored,
 )
 from tests.gateway.rig import DEADLINE
+from tests.servers.processes import wait_until
 
 site = nodes.site
 pytestmark = pytest.mark.usefixtures("fresh_stream")

@@ -64,7 +64,7 @@ def _dispatch(argv: Sequence[str], console: Console) -> int:
 
 
 def build_name() -> str:
-    from mqops.gateway.nats import codec
+    from mqops.gateway.net.nats import codec
 
     return "plain Python" if codec.__file__.endswith(".py") else "compiled"
 

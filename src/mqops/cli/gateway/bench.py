@@ -14,12 +14,12 @@ from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import complain
-from mqops.gateway.bench import modes
-from mqops.gateway.bench.failover import failover
-from mqops.gateway.bench.run import Mode, Options, Run
-from mqops.gateway.bench.tally import STAMP_BYTES, Report
-from mqops.gateway.mqtt.topics import filter_to_subjects, split_share, valid_filter, valid_topic
-from mqops.gateway.process import raise_file_limit, run_loop
+from mqops.gateway.common.topics import filter_to_subjects, split_share, valid_filter, valid_topic
+from mqops.gateway.server.process import raise_file_limit, run_loop
+from mqops.gateway.tools.bench import modes
+from mqops.gateway.tools.bench.failover import failover
+from mqops.gateway.tools.bench.run import Mode, Options, Run
+from mqops.gateway.tools.bench.tally import STAMP_BYTES, Report
 from mqops.support.addresses import parse_address
 from mqops.support.errors import UsageError
 from mqops.support.tls import TlsFiles, client_context

@@ -6,8 +6,8 @@ import yaml
 
 from mqops.cli.common.console import Console
 from mqops.cli.gateway import complain
+from mqops.gateway.common.topics import filter_to_subjects, valid_filter
 from mqops.gateway.config.accounts import name_problem, subject_problem
-from mqops.gateway.mqtt.topics import filter_to_subjects, valid_filter
 from mqops.support.errors import ValidationError
 from mqops.support.subjects import covers, intersects
 

@@ -10,8 +10,8 @@ from mqops.cli.common.console import Console
 from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import complain, describe
 from mqops.gateway.config.loader import load_config
-from mqops.gateway.provisioning.checks import ABSENT, HOW_TO_CREATE, Check
-from mqops.gateway.provisioning.survey import AccountReport, survey
+from mqops.gateway.core.readiness.checks import ABSENT, HOW_TO_CREATE, Check
+from mqops.gateway.tools.provisioning.survey import AccountReport, survey
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 

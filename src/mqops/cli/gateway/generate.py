@@ -4,8 +4,8 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.gateway.config.loader import load_config
-from mqops.gateway.provisioning.formats import FORMATS
-from mqops.gateway.provisioning.needs import needs_of
+from mqops.gateway.tools.provisioning.formats import FORMATS
+from mqops.gateway.tools.provisioning.needs import needs_of
 
 
 @click.command()

@@ -3,7 +3,7 @@ import click
 from mqops.cli.common.console import Console
 from mqops.cli.gateway.serving import key_flags, overridden_settings, typed_flags
 from mqops.gateway.config.loader import PROTOCOLS
-from mqops.gateway.playground.settings import playground_from
+from mqops.gateway.tools.playground.settings import playground_from
 
 _KEYS = ("config", "ui.addr", "nats.store-dir", "id", "log.level", "log.format")
 _PORTS = ("nats.port", "mqtt.port", "amqp.port")
@@ -29,8 +29,8 @@ def playground(console: Console, /, **flags: str | None) -> int:
     }
     settings = playground_from(overridden_settings(overrides), ports)
 
-    from mqops.gateway.logs import start_logging
-    from mqops.gateway.playground.launch import run_playground
+    from mqops.gateway.server.logs import start_logging
+    from mqops.gateway.tools.playground.launch import run_playground
 
     start_logging(settings.config.log)
     return run_playground(settings, console.out, console.note)

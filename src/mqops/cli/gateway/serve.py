@@ -31,8 +31,8 @@ def serve(**flags: str | bool | None) -> int:
     except KeyboardInterrupt:  # a stop by a signal, while a secret was being read
         return 0
 
-    from mqops.gateway.logs import start_logging
-    from mqops.gateway.process import run_loop
+    from mqops.gateway.server.logs import start_logging
+    from mqops.gateway.server.process import run_loop
 
     start_logging(config.log)
     return run_loop(_serve(config))
@@ -57,9 +57,9 @@ def config_from(flags: dict[str, str | bool | None]) -> Config:
 
 
 async def _serve(config: Config) -> int:
-    from mqops.gateway import process
-    from mqops.gateway.monitor import monitoring
-    from mqops.gateway.runtime import Gateway
+    from mqops.gateway.server import process
+    from mqops.gateway.server.monitor import monitoring
+    from mqops.gateway.server.runtime import Gateway
 
     gateway = Gateway(config)
     async with monitoring(gateway):

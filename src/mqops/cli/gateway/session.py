@@ -7,7 +7,7 @@ import click
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import Group
 from mqops.gateway.config.loader import load_config
-from mqops.gateway.mqtt.freeing import free_client_id
+from mqops.gateway.tools.free_session import free_client_id
 from mqops.support.text import printable
 
 session = Group("session", help="Act on stored MQTT sessions.")

@@ -8,7 +8,7 @@ from mqops.brokers.model import AclBinding
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations.acls import ChangeAcls, list_acls
+from mqops.operations.acls.change import ChangeAcls, list_acls
 
 acl = Group("acl", help="List, grant and revoke access rights.")
 

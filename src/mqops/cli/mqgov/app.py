@@ -16,10 +16,10 @@ from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 
 if TYPE_CHECKING:
-    from mqops.operations.consent import Consent
-    from mqops.operations.plan import Outcome, Preview, Request
-    from mqops.operations.results import Target
-    from mqops.operations.session import Session
+    from mqops.engine.approval import Consent
+    from mqops.engine.invocation import Session
+    from mqops.engine.plan import Outcome, Preview, Request
+    from mqops.engine.results import Target
 
 
 class App:
@@ -76,7 +76,7 @@ class App:
         from pathlib import Path
 
         from mqops.cli.common.progress import progress
-        from mqops.operations.session import Options, Session
+        from mqops.engine.invocation import Options, Session
 
         flags = self.flags
         claims = flags.get("operator"), *map(os.getenv, ("MQGOV_OPERATOR", "MQGOV_CLI_OPERATOR"))
@@ -105,8 +105,8 @@ class App:
 
     @property
     def consent(self) -> "Consent":
+        from mqops.engine.approval import Consent
         from mqops.governance.policy import Approvals
-        from mqops.operations.consent import Consent
 
         allowed = frozenset(flag for flag in ALLOW_FLAGS if self.flags.get(flag.replace("-", "_")))
         approvals = Approvals(bool(self.flags.get("yes")), self.flags.get("ticket") or "", allowed)
@@ -123,10 +123,10 @@ class App:
 
     def write(self, request: "Request") -> None:
         """Runs a change, or previews or saves it, as the global flags say; then shows it."""
-        from mqops.operations import writing
+        from mqops.engine import writing
 
         if self.flags.get("plan_out"):
-            from mqops.operations.saved_plans import save_plan
+            from mqops.engine.saved_plans import save_plan
 
             path, lifetime = self.flags["plan_out"], self.flags.get("plan_ttl")
             self.show_outcome(save_plan(self.session, request, path, lifetime))

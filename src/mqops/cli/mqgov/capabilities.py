@@ -11,7 +11,7 @@ from mqops.cli.mqgov.verbs import verb
 from mqops.contexts.credentials.keeper import usable_stores
 from mqops.contexts.store import API_VERSION as CONTEXT_API_VERSION
 from mqops.governance.risk import ACTIONS, describe_risk
-from mqops.operations.capabilities import capabilities_of
+from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.support.build import build_facts
 from mqops.support.errors import EXIT_STATUS
 

@@ -75,8 +75,8 @@ def current(app: App) -> None:
 @same_as("name", "--context")
 def test(app: App, name: str | None) -> None:
     """Connect to a context's cluster, and log in."""
+    from mqops.engine.names import check_name
     from mqops.operations.contexts.reading import try_context
-    from mqops.operations.names import check_name
 
     if name is not None:
         check_name(name, "context")

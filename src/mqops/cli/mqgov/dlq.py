@@ -11,12 +11,12 @@ from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.message_text import messages_text
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations import dlq as dead_letters
-from mqops.operations.messages import Window
-from mqops.operations.purge import PurgeDlq
-from mqops.operations.redrive import RedriveDlq
-from mqops.operations.results import amount, figure
-from mqops.operations.views import sha256
+from mqops.engine.results import amount, figure
+from mqops.operations.dlq import peek as dead_letters
+from mqops.operations.dlq.redrive import RedriveDlq
+from mqops.operations.shared.message_views import sha256
+from mqops.operations.shared.reading import Window
+from mqops.operations.topics.purge import PurgeDlq
 from mqops.support.errors import UsageError
 
 dlq = Group("dlq", help="List, peek, redrive and purge dead-letter queues.")

@@ -9,7 +9,7 @@ _HEADERS = ("CHECK", "STATUS", "BACKEND", "CONTEXT", "LATENCY", "MESSAGE")
 @verb(None, "doctor", "mqgov --context sandbox doctor")
 def doctor(app: App) -> None:
     """Check the context, its secrets, every broker, certificates, pins and the audit log."""
-    from mqops.operations.doctor import diagnose
+    from mqops.operations.cluster.doctor import diagnose
 
     diagnosis = diagnose(app.session)
     checks = diagnosis.checks

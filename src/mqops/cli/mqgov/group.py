@@ -12,10 +12,11 @@ from mqops.cli.common.values import DURATION
 from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations import diagnosis, groups
-from mqops.operations.group_changes import CreateGroup, DeleteGroup
-from mqops.operations.reset import ResetOffsets
-from mqops.operations.results import Impact, amount, figure
+from mqops.engine.results import Impact, amount, figure
+from mqops.operations.groups import describe as diagnosis
+from mqops.operations.groups import lag as groups
+from mqops.operations.groups.delete import CreateGroup, DeleteGroup
+from mqops.operations.groups.reset_offset import ResetOffsets
 from mqops.support import times
 from mqops.support.errors import ValidationError
 from mqops.support.text import printable

@@ -14,9 +14,9 @@ from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.message_text import message_line, messages_text
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations import messages
-from mqops.operations import search as searching
-from mqops.operations.messages import MessageTailResult, TailBounds, Window
+from mqops.operations.messages import search as searching
+from mqops.operations.shared import reading
+from mqops.operations.shared.reading import MessageTailResult, TailBounds, Window
 from mqops.support.errors import UsageError
 from mqops.support.text import plural, printable
 
@@ -62,7 +62,7 @@ def peek(
     reveal: bool,
 ) -> None:
     """Show fingerprints of messages, and consume none."""
-    result = messages.peek(
+    result = reading.peek(
         app.session,
         name,
         Window(partitions, start if offset is None else f"offset:{offset}"),
@@ -96,7 +96,7 @@ def tail(
     """Stream fingerprints of messages, and consume none."""
     app.bound_requests(timeout)
     bounds, consent = TailBounds(follow, max_messages, timeout), app.consent if reveal else None
-    stream = messages.tail(app.session, name, Window(partitions, start), bounds, consent)
+    stream = reading.tail(app.session, name, Window(partitions, start), bounds, consent)
     with contextlib.closing(stream):
         for number, item in enumerate(stream):
             if number == 0 and app.format != "json":

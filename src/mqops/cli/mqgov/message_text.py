@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from mqops.cli.mqgov.app import App
-from mqops.operations.views import Content, MessageView
+from mqops.operations.shared.message_views import Content, MessageView
 from mqops.support import times
 from mqops.support.text import printable, printable_bytes
 

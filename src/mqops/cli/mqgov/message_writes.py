@@ -8,10 +8,10 @@ import click
 from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations.messages import Window
-from mqops.operations.mirror import MirrorMessages
-from mqops.operations.produce import MAX_BODY_BYTES, ProduceMessage
-from mqops.operations.transfer import ImportMessages, export_messages
+from mqops.operations.messages.import_ import ImportMessages, export_messages
+from mqops.operations.messages.mirror import MirrorMessages
+from mqops.operations.messages.produce import MAX_BODY_BYTES, ProduceMessage
+from mqops.operations.shared.reading import Window
 from mqops.support.errors import UsageError
 from mqops.support.text import plural, printable
 

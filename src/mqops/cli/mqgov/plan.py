@@ -9,9 +9,9 @@ from mqops.cli.common.flag_rules import never
 from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
+from mqops.engine import saved_plans
+from mqops.engine.saved_plans import PlanDescription
 from mqops.governance.plans import PlanFile
-from mqops.operations import saved_plans
-from mqops.operations.saved_plans import PlanDescription
 from mqops.support import times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable

@@ -7,7 +7,7 @@ from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.contexts.model import SANDBOX
-from mqops.operations.sandbox import reset_sandbox, sandbox_status, stop_sandbox
+from mqops.sandbox.server import reset_sandbox, sandbox_status, stop_sandbox
 
 sandbox = Group("sandbox", help="Manage the local NATS server behind --context sandbox.")
 _only_sandbox = Rule(

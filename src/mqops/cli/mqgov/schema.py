@@ -11,7 +11,7 @@ from mqops.cli.common.values import Parsed
 from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations import schemas
+from mqops.operations.schemas import register as schemas
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
 

@@ -9,9 +9,9 @@ from mqops.cli.common.values import COMMA_LIST
 from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations import topics
-from mqops.operations.results import figure
-from mqops.operations.topic_changes import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
+from mqops.engine.results import figure
+from mqops.operations.topics import describe as topics
+from mqops.operations.topics.config import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
 
 topic = Group("topic", help="List, describe, create, configure, purge and delete topics.")
 config = Group("config", help="Read and change a topic's settings.")
@@ -113,7 +113,7 @@ def purge(
     app: App, name: str, dlq: bool, partitions: tuple[str, ...], before: str, backup: str | None
 ) -> None:
     """Remove a topic's messages, and say who has not read them."""
-    from mqops.operations.purge import PurgeTopic
+    from mqops.operations.topics.purge import PurgeTopic
 
     app.write(PurgeTopic(name, dlq, partitions, before, backup))
 

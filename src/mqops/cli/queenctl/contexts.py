@@ -10,8 +10,8 @@ from mqops.cli.queenctl.formats import Column
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
 from mqops.cli.queenctl.utility import open_in_browser
 from mqops.contexts.queenctl import QueenContext
-from mqops.operations.queen import contexts, target
-from mqops.operations.queen.changes import Change
+from mqops.queenctl import contexts, target
+from mqops.queenctl.changes import Change
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact_url
 

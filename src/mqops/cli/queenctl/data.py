@@ -16,8 +16,8 @@ from mqops.cli.common.values import DURATION, Parsed
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
 from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
-from mqops.operations.queen import acking, consuming, pushing, values
-from mqops.operations.queen.lines import Line, read_lines
+from mqops.queenctl import acking, consuming, pushing, values
+from mqops.queenctl.lines import Line, read_lines
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.text import plural
 
@@ -285,7 +285,7 @@ def ack(
 @click.pass_obj
 def tx(session: Session, path: str, dry_run: bool) -> None:
     """Commit a JSON bundle of acks and pushes: all of them, or none."""
-    from mqops.operations.queen import transactions
+    from mqops.queenctl import transactions
 
     bundle = transactions.parse_bundle(*session.read_input(path, transactions.MAX_BUNDLE_BYTES))
     if rounded := bundle.rounded_payloads:

@@ -8,7 +8,7 @@ import click
 from mqops.brokers.queen.options import LARGEST
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import Parsed
-from mqops.operations.queen import values
+from mqops.queenctl import values
 from mqops.support.errors import UsageError
 
 Command = TypeVar("Command", bound=Callable[..., object])

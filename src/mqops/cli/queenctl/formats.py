@@ -10,7 +10,7 @@ import msgspec
 
 from mqops.cli.common import tables
 from mqops.cli.queenctl import FORMATS
-from mqops.operations.queen.reports import Report, Row, lookup
+from mqops.queenctl.reports import Report, Row, lookup
 from mqops.support import times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines

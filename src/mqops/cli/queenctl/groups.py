@@ -6,9 +6,9 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME
 from mqops.cli.queenctl.formats import Column, age, seconds
 from mqops.cli.queenctl.session import Session
-from mqops.operations.queen import lag as lags
-from mqops.operations.queen import seeking, switches, values
-from mqops.operations.queen.changes import Change
+from mqops.queenctl import lag as lags
+from mqops.queenctl import seeking, switches, values
+from mqops.queenctl.changes import Change
 
 _GROUPS = (
     Column("CG", "name"),

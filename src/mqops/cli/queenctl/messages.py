@@ -11,9 +11,9 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
 from mqops.cli.queenctl.formats import Column, age, joined
 from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
-from mqops.operations.queen import browsing, inventory
-from mqops.operations.queen import dlq as letters
-from mqops.operations.queen.reports import Report
+from mqops.queenctl import browsing, inventory
+from mqops.queenctl import dlq as letters
+from mqops.queenctl.reports import Report
 
 _WHERE = (
     Column("TX", "transactionId"),

@@ -9,8 +9,8 @@ from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
-from mqops.operations.queen import bench as benchmark
-from mqops.operations.queen import health, manifests, switches
+from mqops.queenctl import bench as benchmark
+from mqops.queenctl import health, manifests, switches
 from mqops.support.errors import MqopsError
 from mqops.support.times import format_duration
 

@@ -7,7 +7,7 @@ from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTION
 from mqops.cli.queenctl.formats import Column, joined, seconds
 from mqops.cli.queenctl.groups import make_seek
 from mqops.cli.queenctl.session import Session
-from mqops.operations.queen import configuring, inventory, seeking, values
+from mqops.queenctl import configuring, inventory, seeking, values
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 

@@ -14,15 +14,15 @@ from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import Invocation
 from mqops.cli.queenctl.formats import Column, Format, for_terminal
 from mqops.contexts import queenctl as config_file
-from mqops.operations.queen.changes import Change
-from mqops.operations.queen.reports import Report
-from mqops.operations.queen.target import Target, resolve
+from mqops.queenctl.changes import Change
+from mqops.queenctl.reports import Report
+from mqops.queenctl.target import Target, resolve
 from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
 if TYPE_CHECKING:
-    from mqops.operations.queen.governed import Governor
+    from mqops.queenctl.governed import Governor
 
 T = TypeVar("T")
 
@@ -64,9 +64,9 @@ class Session(ExitStack):
         return self.governor_of(self.target)
 
     def governor_of(self, server: Target) -> "Governor":
+        from mqops.engine import invocation as mqgov
         from mqops.governance.policy import Approvals
-        from mqops.operations import session as mqgov
-        from mqops.operations.queen.governed import Governor
+        from mqops.queenctl.governed import Governor
 
         given = (name for name, value in self.flags.items() if value and name.startswith("allow_"))
         allow = frozenset(name.replace("_", "-") for name in given)

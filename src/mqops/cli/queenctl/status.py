@@ -12,7 +12,7 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
 from mqops.cli.queenctl.formats import Column, seconds
 from mqops.cli.queenctl.session import Session
-from mqops.operations.queen import health, inventory, target
+from mqops.queenctl import health, inventory, target
 from mqops.support.errors import BackendError, MqopsError
 
 _PROBE_SECONDS = 5.0

@@ -7,7 +7,7 @@ import click
 from mqops.cli.common.completion import SHELLS, completion_text
 from mqops.cli.queenctl import PROGRAM
 from mqops.cli.queenctl.session import Session
-from mqops.operations.queen import links
+from mqops.queenctl import links
 from mqops.support.errors import UsageError
 
 

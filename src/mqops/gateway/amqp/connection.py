@@ -11,17 +11,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Final, Protocol
 
-from mqops.gateway.amqp.broker import Broker
-from mqops.gateway.amqp.errors import CAUSES, AmqpError, Fault
-from mqops.gateway.amqp.feed import Allowance, Held
-from mqops.gateway.amqp.inbound import Inbound
+from mqops.gateway.amqp.codec.errors import CAUSES, AmqpError, Fault
+from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.publisher import Publisher
-from mqops.gateway.causes import Refusal
+from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.feed import Allowance, Held
+from mqops.gateway.common.causes import Refusal
 from mqops.gateway.config import AmqpLimits
-from mqops.gateway.identity import Eviction, Identity
-from mqops.gateway.service import Core
-from mqops.gateway.tenant import Tenant
-from mqops.gateway.wire import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.gateway.core.identity import Eviction, Identity
+from mqops.gateway.core.service import Core
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, Wire
 from mqops.support.errors import AuthError, MqopsError
 
 log = logging.getLogger("mqops.gateway.amqp")

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from typing import Final, cast
 
-from mqops.gateway.amqp import addresses
-from mqops.gateway.amqp.broker import Broker
-from mqops.gateway.amqp.envelopes import Outgoing
-from mqops.gateway.amqp.errors import AmqpError, Fault, unless_gone
-from mqops.gateway.identity import Identity
-from mqops.gateway.memo import remember
-from mqops.gateway.outcomes import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE
-from mqops.gateway.routing import Stream
-from mqops.gateway.wire import Wire
-from mqops.gateway.writer import Writer
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
+from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.envelopes import Outgoing
+from mqops.gateway.common.memo import remember
+from mqops.gateway.core.identity import Identity
+from mqops.gateway.core.outcomes import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.writer import Writer
+from mqops.gateway.net.client_socket import Wire
 from mqops.support import subjects
 
 Settle = Callable[[int], None]

@@ -4,19 +4,19 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from mqops.gateway.amqp import sweeper
-from mqops.gateway.amqp.broker import Broker
+from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.v091 import frames as frames091
+from mqops.gateway.amqp.codec.v10 import frames as frames10
 from mqops.gateway.amqp.connection import Connection, Job
-from mqops.gateway.amqp.inbound import Inbound
-from mqops.gateway.amqp.stream_watch import StreamWatch
-from mqops.gateway.amqp091 import frames as frames091
-from mqops.gateway.amqp091.connection import Connection091
-from mqops.gateway.amqp10 import frames as frames10
-from mqops.gateway.amqp10.connection import Connection10
+from mqops.gateway.amqp.queues import sweeper
+from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.stream_watch import StreamWatch
+from mqops.gateway.amqp.v091.connection import Connection091
+from mqops.gateway.amqp.v10.connection import Connection10
 from mqops.gateway.config import Amqp, Listener
-from mqops.gateway.service import Core, Service
-from mqops.gateway.tenant import Tenant
-from mqops.gateway.wire import Client, Wire
+from mqops.gateway.core.service import Core, Service
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.client_socket import Client, Wire
 
 # Some clients, py-amqp among them, have named 0-9-1 in the older layout.
 _HEADERS_091 = (frames091.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")

@@ -2,11 +2,11 @@
 
 import re
 
+from mqops.gateway.common.reserved_subjects import is_reserved
+from mqops.gateway.common.topics import ESCAPE
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
 from mqops.gateway.config.settings import Setting
-from mqops.gateway.mqtt.topics import ESCAPE
-from mqops.gateway.reserved import is_reserved
 from mqops.support.subjects import is_valid
 
 AMQP_PREFIX = "amqp."

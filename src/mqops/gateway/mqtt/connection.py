@@ -9,17 +9,17 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, Final
 
-from mqops.gateway.causes import Refusal
-from mqops.gateway.identity import Eviction, Identity
-from mqops.gateway.mqtt import codes, packets, properties
-from mqops.gateway.mqtt.arrival import Arrival
-from mqops.gateway.mqtt.codes import RefusalError, malformed, violation
-from mqops.gateway.mqtt.framing import MAX_PACKET, Fields, Framer
+from mqops.gateway.common.causes import Refusal
+from mqops.gateway.core.identity import Eviction, Identity
+from mqops.gateway.core.replies import NotServedError
+from mqops.gateway.mqtt.codec import codes, packets, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError, malformed, violation
+from mqops.gateway.mqtt.codec.framing import MAX_PACKET, Fields, Framer
+from mqops.gateway.mqtt.codec.packets import Connect
+from mqops.gateway.mqtt.connected_session import Session
 from mqops.gateway.mqtt.host import Host
-from mqops.gateway.mqtt.packets import Connect
-from mqops.gateway.mqtt.session import Session
-from mqops.gateway.replies import NotServedError
-from mqops.gateway.wire import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.gateway.mqtt.session.arrival import Arrival
+from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, Wire
 from mqops.support.errors import AuthError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")

@@ -2,12 +2,12 @@
 
 import asyncio
 
+from mqops.gateway.common.stalls import Pulse
 from mqops.gateway.config import Mqtt
-from mqops.gateway.mqtt.matching import RunEncoder
-from mqops.gateway.mqtt.registry import Registry
-from mqops.gateway.pulse import Pulse
-from mqops.gateway.service import Core
-from mqops.gateway.tenant import Tenant
+from mqops.gateway.core.service import Core
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.mqtt.delivery.matching import RunEncoder
+from mqops.gateway.mqtt.session.registry import Registry
 
 
 class Host:

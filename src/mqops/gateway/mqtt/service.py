@@ -3,12 +3,12 @@
 import asyncio
 
 from mqops.gateway.config import Mqtt
+from mqops.gateway.core.service import Core, Service
+from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.connection import Connection
 from mqops.gateway.mqtt.host import Host
-from mqops.gateway.mqtt.registry import Registry
-from mqops.gateway.service import Core, Service
-from mqops.gateway.tenant import Tenant
-from mqops.gateway.wire import Client, Wire
+from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.net.client_socket import Client, Wire
 
 
 class MqttService:

@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import structs
 
 from mqops.contexts.model import SANDBOX, Context
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request, Side
 from mqops.governance.plans import Effect
 from mqops.operations.contexts.revisions import Revision, plan_revisions
-from mqops.operations.plan import Done, Plan, Request, Side
-from mqops.operations.session import Session
 from mqops.support.errors import NotFoundError, UsageError
 
 

@@ -17,10 +17,10 @@ from mqops.contexts.logins import lift_logins, without_login
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, settings_of
 from mqops.contexts.showing import HIDDEN
+from mqops.engine.audit import audited_read
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request
 from mqops.operations.contexts.revisions import Revision, plan_revisions, storing
-from mqops.operations.plan import Done, Plan, Request
-from mqops.operations.session import Session
-from mqops.operations.trail import audited_read
 from mqops.support import files
 from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.redaction import REDACTED, remember

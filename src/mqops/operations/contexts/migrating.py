@@ -9,9 +9,9 @@ from mqops.contexts.credentials import PLAIN, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request
 from mqops.operations.contexts.revisions import Revision, keeper_of, plan_revisions, storing
-from mqops.operations.plan import Done, Plan, Request
-from mqops.operations.session import Session
 from mqops.support.text import plural
 
 

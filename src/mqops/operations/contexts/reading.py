@@ -8,9 +8,9 @@ from mqops.contexts.credentials import PLAIN
 from mqops.contexts.model import SANDBOX, Context, Policy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
 from mqops.contexts.showing import shown_document
-from mqops.operations.results import Listing, Shape, listing
-from mqops.operations.session import Session
-from mqops.operations.trail import audited_read
+from mqops.engine.audit import audited_read
+from mqops.engine.invocation import Session
+from mqops.engine.results import Listing, Shape, listing
 from mqops.support.errors import UsageError
 from mqops.support.times import format_duration
 

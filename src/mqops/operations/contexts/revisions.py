@@ -20,9 +20,9 @@ from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, programs_of, secret_settings
 from mqops.contexts.showing import digest_of, shown_cells
 from mqops.contexts.store import ContextStore
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request, Side, Undo
 from mqops.governance.plans import Effect
-from mqops.operations.plan import Done, Plan, Request, Side, Undo
-from mqops.operations.session import Session
 from mqops.support.errors import ConflictError, MqopsError, UsageError
 from mqops.support.redaction import redact
 

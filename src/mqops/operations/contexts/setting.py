@@ -17,10 +17,10 @@ from mqops.contexts.credentials import VAULT, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request
 from mqops.operations.contexts.reading import context_item
 from mqops.operations.contexts.revisions import plan_revisions, storing
-from mqops.operations.plan import Done, Plan, Request
-from mqops.operations.session import Session
 from mqops.support.errors import LocalIOError, UsageError
 from mqops.support.redaction import remember
 from mqops.support.text import join_words

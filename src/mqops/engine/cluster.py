@@ -1,0 +1,197 @@
+"""One cluster, as one context reaches it: its backend, and every policy that guards it."""
+
+from collections.abc import Callable, Generator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from mqops.brokers.backend import Backend, Capability
+from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
+from mqops.brokers.model import Cluster, Dlq, Topic
+from mqops.brokers.registry import backend_spec
+from mqops.contexts import clusters, connecting
+from mqops.contexts.model import SANDBOX, Context
+from mqops.engine.names import check_name, matches
+from mqops.engine.results import Coordinate, GroupCoordinate, Target
+from mqops.engine.unknowns import Unknowns, without_accuracy
+from mqops.governance.plans import Place
+from mqops.governance.policy import check_role
+from mqops.governance.risk import R0, has_wildcard, looks_internal
+from mqops.support.caching import cached_property
+
+if TYPE_CHECKING:
+    from mqops.engine.invocation import Session
+
+_Result = TypeVar("_Result")
+
+
+class _Gate:
+    """Stands for a backend's part, and holds it to the rules that every verb relies on.
+
+    Writing methods are withheld outside the write path, and no count stays exact beside an unknown
+    feature.
+    """
+
+    def __init__(self, part: object, site: "Site", session: "Session") -> None:
+        self._part = part
+        self._site = site
+        self._session = session
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._part, name)
+        if name in WRITING_METHODS:
+            member = self._writing(name, member)
+        return self._counting(member) if name in COUNTING_METHODS else member
+
+    def _counting(self, member: Callable[..., Any]) -> Callable[..., Any]:
+        def count(*arguments: Any) -> Any:
+            group, where = arguments[:2] if isinstance(arguments[0], str) else (None, arguments[0])
+            topic = where.topic if isinstance(where, Dlq) else where
+            self._site.unknowns.spoil_counts(topic.name, group)  # before a write, not after it
+            return self._site.checked(member(*arguments), topic.name, group)
+
+        return count
+
+    def _writing(self, name: str, member: Callable[..., Any]) -> Callable[..., Any]:
+        window = self._session.open_write
+        if window is None:
+            raise RuntimeError(f"{name} was reached outside an authorized write")
+
+        def write(*arguments: object, **keywords: object) -> object:
+            result = member(*arguments, **keywords)
+            # A generator has done nothing yet, and its caller counts what it does.
+            window.changed |= not isinstance(result, Generator)
+            return result
+
+        return write
+
+
+class Site:
+    """Nothing is contacted until a capability is asked for, and roles are checked before that."""
+
+    def __init__(self, session: "Session", context: Context) -> None:
+        self.context = context
+        self._session = session
+        self._backend: Backend | None = None
+
+    @property
+    def backend(self) -> Backend:
+        if self._backend is None:
+            session = self._session
+            check_role(clusters.guards_of(session.store, self.context, None), session.operator, R0)
+            connection = connecting.connection_for(
+                self.context,
+                session.paths,
+                timeout=session.options.timeout,
+                pins=session.pins,
+                ask=session.ask_secret,
+            )
+            members = clusters.members_met(session.store, self.context)
+            connection = replace(connection, cluster=self.context.cluster, known_members=members)
+            self._backend = backend_spec(self.context.backend).build(connection)
+        return self._backend
+
+    @cached_property
+    def cluster(self) -> Cluster:
+        return self.backend.identify()
+
+    @cached_property
+    def guards(self) -> list[Context]:
+        """Connects, because a cluster may be known to a guarded context by its id alone."""
+        session = self._session
+        guards = clusters.guards_of(session.store, self.context, self.cluster)
+        check_role(guards, session.operator, R0)
+        clusters.record_contact(session.store, self.context, self.cluster)
+        return guards
+
+    @cached_property
+    def unknowns(self) -> Unknowns:
+        return Unknowns(self.backend)
+
+    def checked(self, result: _Result, topic: str, group: str | None = None) -> _Result:
+        """`result`, whose counts lose their accuracy if an unknown feature could bend them."""
+        reasons = self.unknowns.spoil_counts(topic, group)
+        self.backend.warnings += reasons
+        return cast(_Result, without_accuracy(result)) if reasons else result
+
+    def forget_policy(self) -> None:
+        """Makes the next use read the guards, and the features in use, again."""
+        for name in ("guards", "_protected_names", "_protected_globs", "unknowns"):
+            self.__dict__.pop(name, None)
+
+    def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
+        """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""
+        part = self.backend.require(capability, doing)
+        _ = self.guards
+        return cast(Capability, _Gate(part, self, self._session))
+
+    def optional(self, capability: Callable[..., Capability]) -> Capability | None:
+        return self.use(capability, "") if self.backend.find(capability) else None
+
+    @property
+    def topics(self) -> TopicReader:
+        return self.use(TopicReader, "read topics")
+
+    def topic(self, name: str) -> Topic:
+        check_name(name, "topic")
+        topic = self.topics.describe_topic(name)
+        return topic if topic.messages is None else self.checked(topic, topic.name)
+
+    def is_protected(self, topic: str) -> bool:
+        """By name or glob. A bare one protects in every namespace, so no flag can move it."""
+        names = {topic, self.topics.canonical_name(topic), self.backend.bare_name(topic)}
+        return not names.isdisjoint(self._protected_names) or any(
+            matches(name, glob) for glob in self._protected_globs for name in names
+        )
+
+    @cached_property
+    def _protected_globs(self) -> list[str]:
+        return [name for name in self._protected_names if has_wildcard(name)]
+
+    @cached_property
+    def _protected_names(self) -> set[str]:
+        names = {name for guard in self.guards for name in guard.policy.protected_topics}
+        return names | set(map(self.topics.canonical_name, names))
+
+    def is_internal(self, topic: Topic | str) -> bool:
+        if isinstance(topic, Topic):
+            return topic.internal or self.is_internal(topic.name)
+        return looks_internal(topic) or self.topics.is_internal(topic)
+
+    @property
+    def fingerprint(self) -> str:
+        """Says which cluster this is, for a plan or an undo to check later."""
+        if self.context.name == SANDBOX:
+            return SANDBOX  # its port changes with each start
+        place = self.cluster.id or ",".join(sorted(map(str, connecting.addresses_of(self.context))))
+        return " ".join(filter(None, (self.context.backend, place, self.backend.namespace)))
+
+    @property
+    def place(self) -> Place:
+        context = self.context
+        if context.source is None and context.name != SANDBOX:
+            return Place(None, context.backend, context.namespace)
+        return Place(context.name, None, context.namespace)
+
+    @property
+    def target(self) -> Target:
+        context = self.context
+        namespace = self.backend.namespace or context.namespace
+        return Target(context.name, context.backend, context.cluster or context.backend, namespace)
+
+    def coordinate(self, topic: str) -> Coordinate:
+        target = self.target
+        return Coordinate(topic, target.cluster, target.namespace)
+
+    def group_coordinate(self, group: str) -> GroupCoordinate:
+        target = self.target
+        return GroupCoordinate(group, target.cluster, target.namespace)
+
+    def take_warnings(self) -> list[str]:
+        """What the backend has had to say since the last time."""
+        warnings = list(dict.fromkeys(self.backend.warnings))
+        self.backend.warnings.clear()
+        return warnings
+
+    def close(self) -> None:
+        if self._backend is not None:
+            self._backend.close()

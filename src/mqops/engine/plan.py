@@ -1,0 +1,170 @@
+"""What a verb hands to the write path, and what comes back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct, structs
+
+from mqops.brokers.model import Advice, Topic, UndoQuality
+from mqops.contexts.model import Context
+from mqops.engine.cluster import Site
+from mqops.engine.invocation import Session
+from mqops.engine.names import check_list
+from mqops.engine.results import Shape, Target
+from mqops.governance.plans import Effect
+from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
+from mqops.support.text import join_words
+
+
+class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unknown_fields=True):
+    """A change that someone asks for. Plans and undo records store it under its tag.
+
+    So a subclass gives `tag=`, only ever gains fields with defaults, and holds no secret.
+    """
+
+    def __post_init__(self) -> None:
+        for each in structs.fields(self):
+            if each.default == ():
+                check_list(each.name, getattr(self, each.name))
+
+    def subject(self) -> tuple[str, str]:
+        """The action's name in the risk table, and the resource. No I/O."""
+        raise NotImplementedError
+
+    def plan(self, session: Session) -> "Plan":
+        """Observes, and changes nothing."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Side:
+    """One authorization and one audit trail. Most writes have one; a mirror has two."""
+
+    action: str
+    guards: Sequence[Context] = ()
+    facts: Circumstances = field(default_factory=Circumstances)
+    context: Context | None = None
+    site: Site | None = None
+    # False where the action is audited but needs no approval, whatever its tier.
+    enforced: bool = True
+    # The topics that it touches, of those that exist.
+    topics: Sequence[Topic] = ()
+
+    @property
+    def risk(self) -> Risk:
+        protecting = [repr(guard.name) for guard in self.guards if guard.policy.protected]
+        return classify(self.action, self.facts, f"the context {join_words(protecting, 'or')}")
+
+    @classmethod
+    def on(
+        cls,
+        site: Site,
+        action: str,
+        topics: Sequence[Topic | str] = (),
+        names: Sequence[str] = (),
+        *,
+        aggravated: bool = False,
+        also_guarded_by: Sequence[Context] = (),
+    ) -> "Side":
+        """An action on a cluster. `names` are its targets that are not topics."""
+        topic_names = [topic.name if isinstance(topic, Topic) else topic for topic in topics]
+        guards = list({(g.source, g.name): g for g in [*site.guards, *also_guarded_by]}.values())
+        facts = Circumstances(
+            wildcard=any(map(has_wildcard, [*topic_names, *names])),
+            protected_topic=any(map(site.is_protected, topic_names)),
+            internal_topic=any(map(site.is_internal, topics)),
+            protected_context=any(guard.policy.protected for guard in guards),
+            aggravated=aggravated,
+        )
+        existing = [topic for topic in topics if isinstance(topic, Topic)]
+        return cls(action, guards, facts, site.context, site, topics=existing)
+
+    @classmethod
+    def local(cls, action: str, guards: Sequence[Context], context: Context | None) -> "Side":
+        """A change of mqgov's own state: free, unless it touches the guarded contexts `guards`."""
+        return cls(action, guards, Circumstances(aggravated=bool(guards)), context)
+
+
+@dataclass(frozen=True)
+class Undo:
+    """`request` puts things back; `note` says what it cannot."""
+
+    quality: UndoQuality = "impossible"
+    note: str = ""
+    request: Request | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    """A write that the broker has confirmed. `result` becomes the JSON `data` of `kind`."""
+
+    sentence: str
+    kind: str
+    result: object
+    # Counts and fingerprints for the audit record.
+    diff: str = ""
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`pinned` is the request with every position resolved: planning it again gives this plan."""
+
+    pinned: Request
+    effect: Effect
+    sides: Sequence[Side]
+    apply: Callable[[], Done]
+    advice: Advice = field(default_factory=Advice)
+    undo: Undo = Undo()
+    # The JSON kind and data of a dry run, for a verb that has its own.
+    dry_result: Callable[[], tuple[str, object]] | None = None
+    # More keys for the audit records.
+    audit: Mapping[str, object] = field(default_factory=dict)
+    undoes: str | None = None
+    # The resource for the audit records, where the request alone does not say.
+    resource: str = ""
+
+    @property
+    def guards(self) -> tuple[str, ...]:
+        return tuple(sorted({guard.name for side in self.sides for guard in side.guards}))
+
+
+class Preview(Shape, frozen=True):
+    """`required` lists the approvals that the real run needs; `blockers`, why it would fail."""
+
+    action: str
+    resource: str
+    summary: str
+    columns: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
+    tier: str
+    reasons: tuple[str, ...]
+    required: tuple[str, ...]
+    blockers: tuple[str, ...]
+    warnings: tuple[str, ...]
+    undo: UndoQuality
+    undo_note: str
+    target: Target | None
+    signed_by: tuple[str, ...] = ()
+
+
+class ChangePlan(Shape, frozen=True):
+    action: str
+    resource_type: str
+    resource: str
+    context: str
+    dry_run: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What the write path returns. After a dry run, `sentence` and `id` are None."""
+
+    kind: str
+    result: object
+    preview: Preview
+    warnings: Sequence[str]
+    sentence: str | None = None
+    id: str | None = None
+    undo_command: str | None = None
+    plan_file: str | None = None

@@ -1,0 +1,1 @@
+"""AMQP values, addresses and frames to bytes and back. No I/O."""

@@ -1,0 +1,19 @@
+"""The user name and password in a client's SASL response."""
+
+from mqops.gateway.amqp.codec import fields
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+
+
+def credentials(mechanism: str, response: bytes) -> tuple[str | None, bytes | None]:
+    if mechanism == "ANONYMOUS":
+        return None, None
+    parts: list[object] = []
+    if mechanism == "PLAIN":
+        parts = [fields.to_text(part) for part in response.split(b"\0")[1:]]
+    elif mechanism == "AMQPLAIN":
+        table = fields.decode_table(response)
+        parts = [table.get("LOGIN"), table.get("PASSWORD")]
+    match parts:
+        case [str(user), str(password)] if user.encode(errors="replace").decode() == user:
+            return user, fields.to_bytes(password)
+    raise AmqpError(Fault.ACCESS_REFUSED, f"no usable credentials for the mechanism '{mechanism}'")

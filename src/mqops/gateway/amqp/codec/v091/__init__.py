@@ -1,0 +1,1 @@
+"""The frames and methods of AMQP 0-9-1."""

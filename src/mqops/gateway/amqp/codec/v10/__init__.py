@@ -1,0 +1,1 @@
+"""The types, frames and message sections of AMQP 1.0."""

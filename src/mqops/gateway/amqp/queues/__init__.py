@@ -1,0 +1,1 @@
+"""Exchanges, queues and bindings on JetStream, for both versions of AMQP."""

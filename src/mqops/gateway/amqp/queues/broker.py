@@ -1,0 +1,253 @@
+"""One account's queues, as both versions of AMQP use them."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
+from mqops.gateway.amqp.queues import matching, rights, upkeep
+from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.dead_letters import dead_letter_pattern
+from mqops.gateway.amqp.queues.exchanges import Exchanges, require_same
+from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.reader import Consumer, Reader
+from mqops.gateway.amqp.queues.records import Bind, Policy, Queue
+from mqops.gateway.amqp.queues.rights import User
+from mqops.gateway.amqp.queues.storage import Change, Storage, end_place
+from mqops.gateway.amqp.queues.unrouted import Unrouted
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.core.service import Core
+from mqops.gateway.core.tenant import Tenant
+from mqops.support import subjects
+
+# A use of an expiring queue is written down at most this often, as a share of its `x-expires`.
+USE_RESOLUTION = 0.25
+
+
+class Broker:
+    def __init__(self, core: Core, tenant: Tenant, ack_wait: float) -> None:
+        self.tenant = tenant
+        self.catalog = Catalog(tenant.sessions)
+        self.storage = Storage(tenant, self.catalog, ack_wait)
+        self.exchanges = Exchanges(self.catalog, self.storage)
+        self.unrouted = Unrouted(core, self.catalog)
+        self.readers: dict[str, Reader] = {}
+        self.connections: set[str] = set()
+        self.catalog.on_queue = self._queue_changed
+        self._core = core
+
+    async def find(self, user: User, name: str, fresh: bool = True) -> Queue:
+        """A queue that the user may use. Unless `fresh`, one that we know of is not looked up."""
+        if fresh or name not in self.catalog.queues:
+            await self.catalog.sync()
+        queue = self.catalog.queue(name)
+        rights.require_using(user, self.storage, queue)
+        return await self.storage.complete(queue)
+
+    def reader(self, queue: Queue) -> Reader:
+        if queue.name not in self.readers:
+            self.readers[queue.name] = self._new_reader(self.catalog.queue(queue.name))
+        return self.readers[queue.name]
+
+    async def declare(
+        self,
+        user: User,
+        name: str,
+        *,
+        durable: bool = False,
+        exclusive: bool = False,
+        auto_delete: bool = False,
+        policy: Policy | None = None,
+    ) -> tuple[Queue, bool]:
+        """The queue, and whether it is new."""
+        wanted = Queue(
+            name=name,
+            id=secrets.token_hex(6),
+            durable=durable,
+            auto_delete=auto_delete,
+            policy=policy or Policy(),
+            owner=self._core.instance if exclusive else "",
+            connection=user.id if exclusive else "",
+        )
+        await self.catalog.sync()
+        queue = self.catalog.queues.get(name) or await self._create(user, wanted)
+        if queue.id == wanted.id:
+            return queue, True
+        rights.require_using(user, self.storage, queue)
+        if queue.connection != wanted.connection:
+            raise AmqpError(Fault.RESOURCE_LOCKED, f"queue '{name}' differs in being exclusive")
+        for setting in ("durable", "auto_delete"):
+            require_same(f"queue '{name}'", setting, queue, wanted)
+        for setting in Policy.__struct_fields__:
+            require_same(f"queue '{name}'", setting, queue.policy, wanted.policy)
+        return await self.storage.complete(queue), False
+
+    async def bind(self, user: User, queue: Queue, bind: Bind) -> None:
+        rights.refuse_prying(bind)
+        if queue.owner and bind.exchange == addresses.BRIDGE:
+            # Before, so that a refusal by NATS leaves no bind. After, as any change of the
+            # record in between has closed the taps that it does not name.
+            await self.reader(queue).tap(user, matching.patterns(bind))
+            await self.exchanges.bind(user.identity, queue, bind)
+            await self.reader(queue).tap(user, matching.patterns(bind))
+        else:
+            await self.exchanges.bind(user.identity, queue, bind)
+
+    async def listen(self, user: User, consumer: Consumer, pattern: str) -> Reader:
+        """Attach to a nameless queue that exists only here, and hears an unbound pattern."""
+        reader = self._nameless_reader(Bind("", "subject", pattern))
+        await reader.tap(user, [pattern])
+        reader.consumers.append(consumer)
+        return reader
+
+    async def listen_for_replies(self, user: User, consumer: Consumer) -> tuple[Reader, str]:
+        """`listen` on a new inbox, whose subject is returned too."""
+        inbox = addresses.new_inbox()
+        reader = self._nameless_reader(Bind("", matching.OWN_INBOX, inbox))
+        await reader.taps_of(user).add_inbox(inbox)
+        reader.consumers.append(consumer)
+        return reader, inbox
+
+    async def get(self, user: User, queue: Queue) -> tuple[Reader, Held | None]:
+        await self.use(queue)
+        reader = self.reader(queue)
+        held = await reader.get()
+        try:
+            # The message may have come by a bind that is newer than `queue`.
+            rights.require_reading(user.identity, self.storage, reader.queue)
+        except AmqpError:
+            if held is not None:
+                reader.requeue(held)
+            raise
+        return reader, held
+
+    async def count(self, queue: Queue) -> int:
+        return await upkeep.count(self.reader(queue))
+
+    async def purge(self, queue: Queue) -> int:
+        return await upkeep.purge(self.reader(queue), self.storage)
+
+    async def use(self, queue: Queue) -> None:
+        """Restart the clock of a queue that expires when unused."""
+        expires = queue.policy.expires
+        if expires and self.catalog.unchanged_for(queue.name) > USE_RESOLUTION * expires / 1000:
+            await self.storage.note(queue, lambda found: replace(found, uses=found.uses + 1))
+
+    async def delete(self, queue: Queue, check: Change = lambda same: same) -> None:
+        with unless_gone():
+            waiting = await upkeep.count_stored(self.reader(queue))
+            last = await self.storage.delete(queue, check)
+            self._core.counters.dropped(Drop.QUEUE_DELETED, "queue", queue.name, waiting)
+            await self.exchanges.drop_abandoned({b.exchange for b in last.binds if b.until is None})
+
+    async def delete_if_unused(self, queue: Queue) -> None:
+        """Unless it has had a consumer or a use since this record was read."""
+
+        def untouched(found: Queue) -> Queue:
+            if found.consumers or found.uses != queue.uses:
+                raise AmqpError(Fault.NOT_FOUND, "the queue is in use again")
+            return found
+
+        await self.delete(queue, untouched)
+
+    async def attach(self, queue: Queue, consumer: Consumer, sole: bool = False) -> Reader:
+        """The consumer should have no room until its client has been told of it."""
+        reader = self.reader(queue)
+
+        def add(found: Queue) -> Queue:
+            others = len(reader.consumers) > 1 or set(found.consumers) - {self._core.instance}
+            if others and (sole or found.sole_consumer):
+                raise AmqpError(Fault.ACCESS_REFUSED, f"queue '{queue.name}' is in exclusive use")
+            return replace(self._with_consumers(found, reader), sole_consumer=sole)
+
+        # From here on, a change of the binds is checked against every consumer.
+        rights.require_reading(consumer.identity, self.storage, reader.queue)
+        reader.consumers.append(consumer)
+        try:
+            await self.storage.note(queue, add)
+        except BaseException:
+            if consumer in reader.consumers:
+                reader.consumers.remove(consumer)
+            raise
+        return reader
+
+    async def detach(self, reader: Reader, consumer: Consumer) -> None:
+        """Requeue the consumer's messages first, if they are to go back."""
+        if consumer in reader.consumers:
+            reader.consumers.remove(consumer)
+        if not reader.queue.name:
+            reader.close(AmqpError(Fault.RESOURCE_DELETED, "the subscription has ended"))
+        elif not reader.closed:
+            await self.recount(reader)
+
+    async def recount(self, reader: Reader) -> None:
+        """Write down how many consumers we have. With none, leave the queue to others."""
+        if not reader.consumers:
+            await reader.give_back()
+        with unless_gone():
+            queue = await self.storage.note(
+                reader.queue, lambda found: self._with_consumers(found, reader)
+            )
+            if queue.auto_delete and not queue.consumers:
+                await self.delete_if_unused(queue)
+
+    async def delete_owned_by(self, connection: str) -> None:
+        """Delete the exclusive queues of a connection that has ended."""
+        for queue in self.catalog.owned_by(connection):
+            await self.delete(queue)
+
+    def _with_consumers(self, queue: Queue, reader: Reader) -> Queue:
+        counts = queue.consumers | {self._core.instance: len(reader.consumers)}
+        return with_consumers(queue, counts)
+
+    async def _create(self, user: User, queue: Queue) -> Queue:
+        rights.require_reading(user.identity, self.storage, queue)
+        subject = addresses.queue_subject(queue.name)
+        home = self.storage.home(subject)
+        target = dead_letter_pattern(queue.policy)
+        if target is not None:
+            if not subjects.is_valid(target) or not self.tenant.amqp_routes.wholly_bound(target):
+                text = f"dead letters must be stored, but no stream in amqp.bindings has '{target}'"
+                raise AmqpError(Fault.PRECONDITION_FAILED, text)
+            rights.require_publishing(user.identity, target)
+        starts = {home.key: await end_place(home)}
+        return await self.storage.create(replace(queue, starts=starts))
+
+    def _nameless_reader(self, bind: Bind) -> Reader:
+        return self._new_reader(Queue(name="", id="", subscription=True, binds=[bind]))
+
+    def _new_reader(self, queue: Queue) -> Reader:
+        return Reader(self._core, self.tenant, self.catalog, self.storage, queue)
+
+    def _queue_changed(self, name: str, queue: Queue | None) -> None:
+        reader = self.readers.get(name)
+        if reader is None:
+            return
+        try:
+            if queue is None or queue.id != reader.queue.id:
+                raise AmqpError(Fault.RESOURCE_DELETED, f"queue '{name}' was deleted")
+            rebound = queue.binds != reader.queue.binds
+            reader.follow(queue)
+        except AmqpError as error:
+            self.readers.pop(name).close(error)
+            return
+        if rebound:
+            self._binds_changed(reader)
+
+    def _binds_changed(self, reader: Reader) -> None:
+        queue = reader.queue
+        if reader.taps is not None:
+            active = [bind for bind in queue.binds if bind.until is None]
+            reader.taps.keep({pattern for bind in active for pattern in matching.patterns(bind)})
+        for consumer in list(reader.consumers):
+            try:
+                rights.require_reading(consumer.identity, self.storage, queue)
+            except AmqpError as error:
+                reader.consumers.remove(consumer)
+                consumer.cancelled(error)
+
+
+def with_consumers(queue: Queue, counts: dict[str, int]) -> Queue:
+    counts = {instance: count for instance, count in counts.items() if count}
+    return replace(queue, consumers=counts, sole_consumer=queue.sole_consumer and bool(counts))

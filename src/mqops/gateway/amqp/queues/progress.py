@@ -1,0 +1,78 @@
+"""Remembers what a queue has settled, so that a restored stream cannot deliver it again.
+
+A backup holds the consumers as they were then. So the queue's record follows each consumer's
+acknowledgement floor, a moment behind, and the gateway keeps its own acknowledgements until then.
+"""
+
+import time
+from typing import Final
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp.queues.records import Place, Queue, Settled
+from mqops.gateway.net.nats.jetstream import ConsumerInfo, nanoseconds
+
+MAX_KEPT: Final = 65536
+KEPT_FOR: Final = 600.0  # seconds without a new one
+MAX_SPANS: Final = 4  # of one stream: each restore begins another
+
+
+class RecentAcks:
+    """When each message was stored, by its sequence. `unnoted` counts those not yet looked at."""
+
+    def __init__(self) -> None:
+        self.unnoted = 0
+        self._current: dict[int, str] = {}
+        self._earlier: dict[int, str] = {}  # from before the stream was last in doubt
+        self._first = ""  # the oldest of `_current`, even if that has overflowed
+        self._active_at = time.monotonic()
+
+    def add(self, sequence: int, stored_at: str) -> None:
+        if len(self._current) >= MAX_KEPT:
+            self._earlier, self._current = self._current, {}
+        self._current[sequence] = stored_at
+        self.unnoted += 1
+        # Times are decimal and of one length, so they compare as text.
+        if not self._first or stored_at < self._first:
+            self._first = stored_at
+
+    def has(self, sequence: int, stored_at: str) -> bool:
+        return self._current.get(sequence) == stored_at or self._earlier.get(sequence) == stored_at
+
+    def set_aside(self) -> None:
+        """What was acknowledged so far says nothing about the consumer that comes next."""
+        if len(self._earlier) >= MAX_KEPT:
+            self._earlier = {}
+        self._earlier.update(self._current)
+        self._current, self._first = {}, ""
+        self._active_at = time.monotonic()
+
+    def any_kept(self) -> bool:
+        recent = time.monotonic() - self._active_at < KEPT_FOR
+        return self.unnoted > 0 or (recent and bool(self._current or self._earlier))
+
+    def span_of(self, info: ConsumerInfo) -> Settled | None:
+        self._active_at = time.monotonic()
+        floor = info.ack_floor.stream_seq
+        if not floor:
+            return None
+        created = nanoseconds(info.created)
+        first = min(created, int(self._first or created))
+        return Settled(info.created, first, Place(floor, nanoseconds(info.ts)))
+
+    def forget(self, noted: Settled) -> None:
+        last = noted.last.sequence
+        self._current = {key: at for key, at in self._current.items() if key > last}
+
+
+def with_span(queue: Queue, stream: str, span: Settled) -> Queue:
+    spans = list(queue.settled.get(stream, []))
+    latest = spans[-1] if spans and spans[-1].consumer == span.consumer else None
+    if latest is not None and latest.last.sequence <= span.last.sequence:
+        if latest.last.sequence == span.last.sequence and latest.first <= span.first:
+            return queue
+        span = replace(span, first=min(span.first, spans.pop().first))
+    elif latest is not None and span.last.time <= latest.last.time:
+        return queue  # another gateway has seen further since
+    kept = {key: each for key, each in queue.settled.items() if key in queue.starts}
+    return replace(queue, settled=kept | {stream: [*spans, span][-MAX_SPANS:]})

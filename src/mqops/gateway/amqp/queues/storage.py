@@ -1,0 +1,307 @@
+"""Keeps a queue's JetStream consumers, one per stream that it touches, in line with its record.
+
+On an interest stream, a filter that goes missing for a moment loses messages. So a change of
+filters first names this gateway as the record's `editor`, and other gateways wait their turn.
+An editor that died leaves its name behind, and whoever comes next finishes its work.
+"""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import Final, cast
+from weakref import WeakValueDictionary
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.queues import matching, records
+from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.records import Bind, Place, Queue
+from mqops.gateway.amqp.queues.restores import predates, wait_out_restore
+from mqops.gateway.common.keys import escape_token
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.nats.jetstream import (
+    PATIENCE,
+    SECOND,
+    ApiError,
+    ConsumerInfo,
+    Stored,
+    StreamInfo,
+    nanoseconds,
+    patiently,
+)
+from mqops.gateway.net.nats.marks import locate
+from mqops.support import subjects
+
+MAX_FILTERS: Final = 64
+EDIT_PATIENCE: Final = 2 * PATIENCE
+
+Change = Callable[[Queue], Queue]
+
+
+class _OtherEditorError(Exception):
+    def __init__(self, instance: str) -> None:
+        self.instance = instance
+
+
+def consumer_name(queue: Queue) -> str:
+    return f"mqgw_q_{escape_token(queue.name)[:48].replace('=', '_')}_{queue.id}"
+
+
+def gone(name: str) -> AmqpError:
+    return AmqpError(Fault.NOT_FOUND, f"no queue '{name}'")
+
+
+class Storage:
+    def __init__(self, tenant: Tenant, catalog: Catalog, ack_wait: float) -> None:
+        self.ack_wait = ack_wait
+        self._tenant = tenant
+        self._routes = tenant.amqp_routes
+        self._catalog = catalog
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def home(self, subject: str) -> Stream:
+        """The stream of a queue's or an exchange's subject."""
+        stream = self._routes.stream_of(subject)
+        if stream is None:
+            raise AmqpError(
+                Fault.NOT_IMPLEMENTED,
+                "queues and exchanges need a stream: bind amqp.> and list it in amqp.bindings",
+            )
+        return stream
+
+    def stream(self, key: str) -> Stream:
+        if key not in self._routes.streams:
+            raise AmqpError(
+                Fault.PRECONDITION_FAILED,
+                f"the queue reads stream '{key}', which this gateway's amqp.bindings do not list",
+            )
+        return self._routes.streams[key]
+
+    def filters(self, queue: Queue) -> dict[Stream, list[str]]:
+        wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
+        own = addresses.queue_subject(queue.name)
+        filters = {} if queue.subscription else {self.home(own): [own]}
+        for stream, parts in self.stored_parts(wanted).items():
+            filters.setdefault(stream, []).extend(parts)
+        return {stream: _disjoint(parts) for stream, parts in filters.items()}
+
+    def stored_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
+        """The patterns cut down to each stream. A leading wildcard does not reach into `amqp.>`."""
+        parts: dict[Stream, list[str]] = {}
+        for pattern in patterns:
+            for stream, cuts in self._routes.bound_parts([pattern]).items():
+                for cut in cuts:
+                    if pattern.startswith("amqp.") or not cut.startswith("amqp."):
+                        parts.setdefault(stream, []).append(cut)
+        return parts
+
+    async def positions(self, patterns: list[str]) -> dict[str, Place]:
+        """The end of each stream that the patterns touch."""
+        return {stream.key: await end_place(stream) for stream in self.stored_parts(patterns)}
+
+    async def note(self, queue: Queue, change: Change) -> Queue:
+        """Change a record in a way that its consumers need not follow."""
+        async with self._lock(queue):
+            return await self._update(queue, change)
+
+    async def create(self, queue: Queue) -> Queue:
+        """Returns the queue of that name, which is another if someone else was first."""
+        queue = replace(queue, editor=self._tenant.instance)
+        async with self._lock(queue):
+            key = records.queue_key(queue.name)
+            stored = await self._catalog.update(key, Queue, lambda found: found or queue) or queue
+            if stored.id != queue.id:
+                return stored
+            try:
+                return await self._align(stored)
+            except Exception:
+                await self._erase(stored)
+                raise
+
+    async def reshape(self, queue: Queue, change: Change = lambda same: same) -> Queue:
+        """Change the binds, and return once the consumers have followed."""
+        async with self._lock(queue):
+            return await self._align(await self._claim(queue, change))
+
+    async def complete(self, queue: Queue) -> Queue:
+        """The queue once its consumers exist, which they may not while it has an editor."""
+        return await self.reshape(queue) if queue.editor else queue
+
+    async def delete(self, queue: Queue, check: Change = lambda same: same) -> Queue:
+        """`check` may raise to keep the queue. Returns its last record."""
+        async with self._lock(queue):
+            last = await self._claim(queue, check)
+            await self._erase(last)
+            return last
+
+    async def spent_binds(self, queue: Queue) -> list[Bind]:
+        """Those that were unbound, and whose every message has been settled."""
+        ended = [bind for bind in queue.binds if bind.until is not None]
+        return [bind for bind in ended if not await self._still_holds_messages(queue, bind)]
+
+    async def _still_holds_messages(self, queue: Queue, bind: Bind) -> bool:
+        for stream, parts in self.stored_parts(matching.patterns(bind)).items():
+            info = await consumer_info(stream, queue)
+            since, until = bind.since.get(stream.key), (bind.until or {}).get(stream.key)
+            after = max(info.ack_floor.stream_seq if info else 0, since.sequence if since else 0)
+            for part in parts:
+                query = {"seq": after + 1, "next_by_subj": part}
+                first = await patiently(partial(stream.jetstream.get, stream.name, query))
+                if first and until and until.is_past(first.seq, str(nanoseconds(first.time))):
+                    return True
+        return False
+
+    def _lock(self, queue: Queue) -> asyncio.Lock:
+        return self._locks.setdefault(queue.name, asyncio.Lock())
+
+    async def _update(self, queue: Queue, change: Change) -> Queue:
+        def of_this_queue(found: Queue | None) -> Queue:
+            if found is None or found.id != queue.id:
+                raise gone(queue.name)
+            return change(found)
+
+        key = records.queue_key(queue.name)
+        return await self._catalog.update(key, Queue, of_this_queue) or queue
+
+    async def _claim(self, queue: Queue, change: Change) -> Queue:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + EDIT_PATIENCE
+        absent = {"", self._tenant.instance}
+
+        def claim(found: Queue) -> Queue:
+            if found.editor not in absent:
+                raise _OtherEditorError(found.editor)
+            return replace(change(found), editor=self._tenant.instance)
+
+        while True:
+            try:
+                return await self._update(queue, claim)
+            except _OtherEditorError as other:
+                if await self._tenant.leases.is_gone(other.instance):
+                    absent.add(other.instance)
+                elif clock() > deadline:
+                    busy = f"queue '{queue.name}' is being changed by another gateway"
+                    raise AmqpError(Fault.RESOURCE_LOCKED, busy) from None
+                await asyncio.sleep(0.02)
+
+    async def _align(self, queue: Queue) -> Queue:
+        # A gateway that lacks one of the streams would take its consumer for unwanted.
+        streams = [self.stream(key) for key in queue.starts]
+        filters = self.filters(queue)
+        name = consumer_name(queue)
+        for stream in streams:
+            if stream in filters:
+                await self._set_filters(stream, queue, filters[stream])
+            else:
+                await stream.delete_consumer(name)
+        starts = {each.key: queue.starts[each.key] for each in streams if each in filters}
+        return await self._update(queue, lambda found: replace(found, editor="", starts=starts))
+
+    async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
+        name = consumer_name(queue)
+        info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
+        created = nanoseconds(described.created)
+        if info is None and (stream.gate.closed or predates(queue, stream.key, created)):
+            await wait_out_restore(stream, described)
+            info, described = await consumer_info(stream, queue), await stream.info()
+        if info is not None and await is_stranded(stream, info):
+            await stream.delete_consumer(name)
+            info = None
+        start = await _first_unsettled(stream, described, queue) if info is None else start_of(info)
+        config = self._consumer_config(name, filters, start)
+        if info is not None and all(info.config.get(key) == config[key] for key in config):
+            return
+        try:
+            await patiently(partial(stream.jetstream.create_consumer, stream.name, name, config))
+        except ApiError:
+            if info is not None or await consumer_info(stream, queue) is None:
+                raise
+            await self._set_filters(stream, queue, filters)  # a restore has just brought it back
+
+    def _consumer_config(self, name: str, filters: list[str], start: int) -> dict[str, object]:
+        return {
+            "durable_name": name,
+            "filter_subjects": filters,
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": start,
+            "ack_policy": "explicit",
+            "ack_wait": int(self.ack_wait * SECOND),
+            "max_ack_pending": -1,
+            "max_deliver": -1,
+        }
+
+    async def _erase(self, queue: Queue) -> None:
+        for stream in [self.stream(key) for key in queue.starts]:
+            await stream.delete_consumer(consumer_name(queue))
+        await self._catalog.update(
+            records.queue_key(queue.name),
+            Queue,
+            lambda found: None if found is None or found.id == queue.id else found,
+        )
+
+
+async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
+    return await patiently(
+        lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
+    )
+
+
+async def end_place(stream: Stream) -> Place:
+    end = await stream.end()
+    return Place(end.sequence, end.time)
+
+
+def start_of(consumer: ConsumerInfo) -> int:
+    start = consumer.config.get("opt_start_seq")
+    return start if isinstance(start, int) else 1
+
+
+async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Stored | None:
+    """The consumer's first message after this sequence, asked of the stream's leader."""
+    filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
+    start = max(after + 1, start_of(consumer))
+    queries = [{"seq": start, "next_by_subj": each} for each in cast("list[str]", filters)]
+    found = await asyncio.gather(*[stream.jetstream.find(stream.name, each) for each in queries])
+    return min([each for each in found if each], key=lambda each: each.seq, default=None)
+
+
+async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
+    """Whether it begins beyond its stream's end, and so would pass over the next messages."""
+    start = start_of(consumer)
+    unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)
+    return unused and start > (await stream.info()).state.last_seq + 1
+
+
+async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> int:
+    """Where a new consumer begins, in what may no longer be the stream that the record knew."""
+
+    async def resolve(place: Place) -> int:
+        if nanoseconds(info.state.last_ts) <= place.time:
+            return min(place.sequence, info.state.last_seq)
+        if 0 < place.sequence <= info.state.last_seq:
+            stored = await stream.jetstream.find(stream.name, {"seq": place.sequence})
+            if stored is not None and nanoseconds(stored.time) <= place.time:
+                return place.sequence
+        return min(place.sequence, (await locate(stream.jetstream, info, place.time)).sequence)
+
+    after = await resolve(queue.starts[stream.key])
+    for settled in queue.settled.get(stream.key, []):
+        if await resolve(Place(settled.last.sequence, settled.first - 1)) <= after:
+            after = max(after, await resolve(settled.last))
+    return after + 1
+
+
+def _disjoint(patterns: list[str]) -> list[str]:
+    """JetStream's work grows with the square of a consumer's filters, so many become a few."""
+    if len(set(patterns)) > MAX_FILTERS:
+        patterns = [_whole_exchange(each) for each in patterns]
+    return subjects.disjoint_cover(patterns)
+
+
+def _whole_exchange(pattern: str) -> str:
+    tokens = pattern.split(".")
+    kept = 3 if pattern.startswith("amqp.") else 1
+    return ".".join([*tokens[:kept], ">"]) if len(tokens) > kept else pattern

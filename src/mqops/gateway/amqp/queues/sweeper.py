@@ -1,0 +1,167 @@
+"""What an account's queues need done though no client asks.
+
+Every gateway keeps its own held messages alive. The account's leading gateway also expires
+messages and queues, and tidies up after gateways that are gone.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
+from mqops.gateway.amqp.queues import matching, records, upkeep
+from mqops.gateway.amqp.queues.broker import USE_RESOLUTION, Broker, with_consumers
+from mqops.gateway.amqp.queues.catalog import MARKER_LIFE
+from mqops.gateway.amqp.queues.feed import Feed
+from mqops.gateway.amqp.queues.progress import with_span
+from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.core.leases import RENEW_EVERY
+from mqops.support.errors import MqopsError
+
+log = logging.getLogger("mqops.gateway.amqp")
+
+PROGRESS_TICK: Final = 0.5
+PROGRESS_REST: Final = 30  # times the work, which keeps it to a few hundredths
+EXPIRY_TICK: Final = 0.25
+REST_PER_WORK: Final = 4  # so that many queues make expiry later, not the gateway slower
+
+
+@contextlib.contextmanager
+def logged(queue: str) -> Iterator[None]:
+    """One queue's trouble must not keep the others from their turn."""
+    try:
+        with unless_gone():
+            yield
+    except (MqopsError, AmqpError) as error:
+        log.warning(str(error), extra={"queue": queue})
+
+
+async def keep_held(broker: Broker) -> None:
+    """Runs until cancelled."""
+    while True:
+        await asyncio.sleep(broker.storage.ack_wait / 3)
+        for name, reader in list(broker.readers.items()):
+            for feed in reader.feeds.values():
+                feed.keep()
+            if not reader.in_use:
+                broker.readers.pop(name).close(AmqpError(Fault.RESOURCE_DELETED, "unused"))
+
+
+async def keep_progress(broker: Broker) -> None:
+    """Runs until cancelled."""
+    clock = asyncio.get_running_loop().time
+    while True:
+        began = clock()
+        await note_progress(broker)
+        await asyncio.sleep(min(max(PROGRESS_TICK, PROGRESS_REST * (clock() - began)), 30.0))
+
+
+async def note_progress(broker: Broker) -> None:
+    """Write down how far each queue is settled, where a restore of its stream cannot undo it."""
+    for reader in list(broker.readers.values()):
+        for feed in list(reader.feeds.values()):
+            if feed.acks.unnoted and broker.tenant.link.up:
+                with contextlib.suppress(MqopsError, AmqpError):  # the next round tries again
+                    await _note_feed(broker, reader.queue, feed)
+
+
+async def _note_feed(broker: Broker, queue: Queue, feed: Feed) -> None:
+    count = feed.acks.unnoted
+    info = await feed.info()
+    if info is not None:
+        if span := feed.acks.span_of(info):
+            await broker.storage.note(queue, lambda found: with_span(found, feed.stream.key, span))
+            feed.acks.forget(span)
+        feed.acks.unnoted -= count
+
+
+async def keep_expiring(broker: Broker) -> None:
+    """Runs until cancelled."""
+    clock = asyncio.get_running_loop().time
+    while True:
+        began = clock()
+        for queue in list(broker.catalog.queues.values()):
+            if _ours_to_expire(broker, queue):
+                with logged(queue.name):
+                    await _expire(broker, queue)
+        await asyncio.sleep(min(max(EXPIRY_TICK, REST_PER_WORK * (clock() - began)), 5.0))
+
+
+def _ours_to_expire(broker: Broker, queue: Queue) -> bool:
+    tenant = broker.tenant
+    if queue.editor or not tenant.link.up or queue.policy == records.Policy():
+        return False
+    return queue.owner == tenant.instance if queue.owner else tenant.leases.leading
+
+
+async def _expire(broker: Broker, queue: Queue) -> None:
+    policy = queue.policy
+    if policy.expires and not queue.consumers:
+        unused_for = broker.catalog.unchanged_for(queue.name)
+        if unused_for > (1 + USE_RESOLUTION) * policy.expires / 1000:
+            await broker.delete_if_unused(queue)
+            return
+    if policy.message_ttl is not None or policy.dead_letter_exchange is not None:
+        await upkeep.expire(broker.reader(queue))
+
+
+async def keep_records_true(broker: Broker) -> None:
+    """Mend what we failed to write while NATS was away, or a peer wrote who took us for dead.
+
+    Runs until cancelled.
+    """
+    instance = broker.tenant.instance
+    while True:
+        await asyncio.sleep(RENEW_EVERY)
+        for queue in list(broker.catalog.queues.values()):
+            reader = broker.readers.get(queue.name)
+            with logged(queue.name):
+                if queue.owner == instance and queue.connection not in broker.connections:
+                    await broker.delete(queue)
+                elif queue.consumers.get(instance, 0) != (len(reader.consumers) if reader else 0):
+                    await broker.recount(broker.reader(queue))
+                elif queue.editor == instance:
+                    await broker.storage.reshape(queue)
+
+
+async def sweep(broker: Broker) -> None:
+    await broker.catalog.sync()
+    queues = list(broker.catalog.queues.values())
+    named = {each for queue in queues for each in (queue.owner, queue.editor, *queue.consumers)}
+    gone = {each for each in named if each and await broker.tenant.leases.is_gone(each)}
+    for queue in queues:
+        with logged(queue.name):
+            await _tidy(broker, queue, gone)
+    bucket = broker.tenant.sessions
+    async with contextlib.aclosing(bucket.scan([records.ALL_KEYS])) as entries:
+        async for entry in entries:
+            if entry.value is None and entry.written < time.time() - MARKER_LIFE:
+                await bucket.forget(entry)
+
+
+async def _tidy(broker: Broker, queue: Queue, gone: set[str]) -> None:
+    if queue.owner in gone:
+        await broker.delete(queue)
+        return
+    if gone & set(queue.consumers):
+        queue = await broker.storage.note(
+            queue, lambda found: with_consumers(found, found.consumers | dict.fromkeys(gone, 0))
+        )
+        if queue.auto_delete and not queue.consumers:
+            await broker.delete_if_unused(queue)
+            return
+    if queue.editor in gone:
+        queue = await broker.storage.reshape(queue)
+    if any(map(matching.is_prying, queue.binds)) and not queue.subscription:
+        log.warning("removing binds to private subjects", extra={"queue": queue.name})
+        queue = await broker.storage.reshape(queue, _without_prying_binds)
+    await broker.exchanges.forget_spent_binds(queue)
+
+
+def _without_prying_binds(queue: Queue) -> Queue:
+    return replace(queue, binds=[bind for bind in queue.binds if not matching.is_prying(bind)])

@@ -1,0 +1,181 @@
+"""One AMQP 0-9-1 channel: what each of its frames leads to, and how it ends."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final
+
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
+from mqops.gateway.amqp.connection import Job
+from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.v091.consuming import Consuming
+from mqops.gateway.amqp.v091.publishing import Publishing
+from mqops.gateway.amqp.v091.topology import Topology
+
+if TYPE_CHECKING:
+    from mqops.gateway.amqp.v091.connection import Connection091
+
+_CHANNEL_FAULTS: Final = range(400, 500)
+_REPLY_NAMES: Final = {320: "CONNECTION_FORCED", 404: "NOT_FOUND", 406: "PRECONDITION_FAILED"}
+
+
+def reply_text(error: AmqpError) -> str:
+    return f"{_REPLY_NAMES.get(error.fault.code, error.fault.name)} - {error.text}"
+
+
+class Channel:
+    """Once `closed`, it sends nothing, and drops all but the frames that finish its closing."""
+
+    def __init__(self, connection: "Connection091", number: int) -> None:
+        self.connection = connection
+        self.number = number
+        self.closed = False
+        self.last_queue = ""
+        self.consuming = Consuming(self)
+        self._publishing = Publishing(self)
+        self._topology = Topology(self)
+        self._wire = connection.wire
+        self._method = b""  # the payload of the last one, to name it in an error
+
+    def handle(self, kind: int, payload: bytes) -> None:
+        publishing = self._publishing
+        if self.closed:
+            self._handle_closing(kind, payload)
+        elif kind != (publishing.awaited or frames.METHOD):
+            raise AmqpError(Fault.UNEXPECTED_FRAME, "a message's frames are out of order")
+        elif kind == frames.BODY:
+            publishing.body(payload)
+        elif kind == frames.HEADER:
+            publishing.header(payload)
+        else:
+            self._method = payload
+            if payload.startswith(frames.PUBLISH):
+                publishing.begin(payload)
+            elif payload.startswith(frames.ACK):
+                tag, multiple = frames.read_ack(payload)
+                self.consuming.acknowledge(tag, multiple)
+            else:
+                self._handle_method(encoding.decode_method(payload))
+
+    def send(self, method: methods.Method) -> None:
+        if not self.closed:
+            self._wire.send(encoding.method_frame(self.number, method))
+
+    def answer(self, request: methods.Method, answer: methods.Method) -> None:
+        if not getattr(request, "no_wait", False):
+            self.send(answer)
+
+    def send_content(self, method: bytes, properties: bytes, body: bytes) -> None:
+        if not self.closed:
+            max_frame = self.connection.max_frame
+            self._wire.send(frames.content(self.number, method, properties, body, max_frame))
+
+    def defer(self, job: Job) -> None:
+        self.connection.defer(job, self.fail)
+
+    def fail(self, error: AmqpError) -> None:
+        """Close the channel, or the whole connection if the fault is of that kind."""
+        ids = encoding.method_ids(self._method.ljust(4, b"\0"))
+        if error.fault.code not in _CHANNEL_FAULTS:
+            self.connection.failed_method = ids
+            self.connection.abort(error)
+        elif not self.closed:
+            self.connection.note_refusal(error)
+            self._publishing.flush()
+            self.send(methods.ChannelClose(error.fault.code, reply_text(error), *ids))
+            self._shut()
+            self.connection.defer(self.consuming.release())
+
+    async def find_queue(self, name: str, fresh: bool = True) -> Queue:
+        if not (name or self.last_queue):
+            raise AmqpError(Fault.NOT_FOUND, "no queue has been declared on this channel")
+        return await self.connection.broker.find(self.connection, name or self.last_queue, fresh)
+
+    def _shut(self) -> None:
+        self.closed = True
+        self.consuming.flowing = False
+        self._publishing.discard()
+
+    def _handle_closing(self, kind: int, payload: bytes) -> None:
+        ids = encoding.method_ids(payload) if kind == frames.METHOD else None
+        if ids == methods.ChannelClose.ids:
+            self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
+        elif ids == methods.ChannelCloseOk.ids:
+            del self.connection.channels[self.number]
+
+    def _handle_method(self, method: methods.Method) -> None:
+        consuming = self.consuming
+        if isinstance(method, methods.BasicNack):
+            consuming.refuse(method.delivery_tag, method.multiple, method.requeue)
+        elif isinstance(method, methods.BasicReject):
+            consuming.refuse(method.delivery_tag, False, method.requeue)
+        elif isinstance(method, methods.BasicQos):
+            self._set_prefetch(method)
+        elif isinstance(method, (methods.BasicRecover, methods.BasicRecoverAsync)):
+            self._recover(method)
+        elif isinstance(method, methods.ConfirmSelect):
+            self._publishing.confirm_from_now()
+            self.answer(method, methods.ConfirmSelectOk())
+        elif isinstance(method, methods.ChannelFlow):
+            consuming.flowing = method.active
+            consuming.wake()
+            self.send(methods.ChannelFlowOk(method.active))
+        elif not isinstance(method, methods.BasicCancelOk):
+            self.defer(self._after_publishes(self._request(method), method))
+
+    def _request(self, method: methods.Method) -> Callable[..., Job]:
+        topology = self._topology
+        handlers: dict[type[methods.Method], Callable[..., Job]] = {
+            methods.ExchangeDeclare: topology.declare_exchange,
+            methods.ExchangeDelete: topology.delete_exchange,
+            methods.QueueDeclare: topology.declare_queue,
+            methods.QueueBind: topology.bind,
+            methods.QueueUnbind: topology.unbind,
+            methods.QueuePurge: topology.purge,
+            methods.QueueDelete: topology.delete_queue,
+            methods.BasicConsume: self.consuming.consume,
+            methods.BasicCancel: self.consuming.cancel,
+            methods.BasicGet: self._get,
+            methods.ChannelClose: self._close,
+        }
+        if type(method) not in handlers:
+            raise AmqpError(Fault.COMMAND_INVALID, f"{type(method).__name__} is out of place")
+        return handlers[type(method)]
+
+    async def _after_publishes(self, handler: Callable[..., Job], method: methods.Method) -> None:
+        """A request goes by another NATS connection than the messages that came before it."""
+        await self.connection.publisher.writer.drain()
+        self._publishing.flush()
+        if not self.closed or isinstance(method, methods.ChannelClose):
+            try:
+                await handler(method)
+            except AmqpError as error:
+                error.queue = getattr(method, "queue", "")
+                raise
+
+    async def _get(self, method: methods.BasicGet) -> None:
+        await self.consuming.get(await self.find_queue(method.queue, fresh=False), method.no_ack)
+
+    async def _close(self, method: methods.ChannelClose) -> None:
+        awaits_answer = self.closed  # to a close of ours that crossed this one
+        self._shut()
+        await self.consuming.release()
+        if not awaits_answer:
+            del self.connection.channels[self.number]
+        self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
+
+    def _set_prefetch(self, method: methods.BasicQos) -> None:
+        if method.prefetch_size:
+            raise AmqpError(Fault.NOT_IMPLEMENTED, "a prefetch size is not supported")
+        if method.whole_channel:
+            self.consuming.shared_prefetch = method.prefetch_count
+        else:
+            self.consuming.prefetch = method.prefetch_count
+        self.send(methods.BasicQosOk())
+        self.consuming.wake()
+
+    def _recover(self, method: methods.BasicRecover | methods.BasicRecoverAsync) -> None:
+        if not method.requeue:
+            raise AmqpError(Fault.NOT_IMPLEMENTED, "recovering without requeue is not supported")
+        self.consuming.refuse(0, multiple=True, requeue=True)
+        if isinstance(method, methods.BasicRecover):
+            self.send(methods.BasicRecoverOk())

@@ -1,0 +1,123 @@
+"""An AMQP 0-9-1 connection: its handshake, its channels and its end."""
+
+from typing import Final
+
+from mqops import __version__
+from mqops.gateway.amqp.codec import fields, sasl
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
+from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
+from mqops.gateway.amqp.v091.channel import Channel, reply_text
+from mqops.gateway.net.client_socket import Wire
+
+_CAPABILITIES: Final = (
+    "publisher_confirms",
+    "basic.nack",
+    "consumer_cancel_notify",
+    "authentication_failure_close",
+    "per_consumer_qos",
+    "direct_reply_to",
+)
+
+
+class Connection091(Connection):
+    def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
+        super().__init__(host, wire, inbound)
+        self.channels: dict[int, Channel] = {}
+        self.max_frame = self.limits.max_frame
+        self.takes_cancels = False
+        self.failed_method = 0, 0
+        self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
+        self._expected: type[methods.Method] | None = methods.ConnectionStartOk
+        self._max_channels = self.limits.max_channels
+        self._heartbeat_seconds = 0
+        about: fields.Table = {
+            "product": PRODUCT,
+            "version": __version__,
+            "capabilities": dict.fromkeys(_CAPABILITIES, True),
+        }
+        self._send(methods.ConnectionStart(0, 9, about, b"PLAIN AMQPLAIN ANONYMOUS", b"en_US"))
+
+    def step(self) -> bool:
+        reader = self._frames
+        if not reader.advance():
+            return False
+        channel = self.channels.get(reader.channel)
+        if channel is not None:
+            try:
+                channel.handle(reader.kind, reader.payload)
+            except AmqpError as error:
+                channel.fail(error)
+        elif reader.kind == frames.METHOD:
+            self._handle(reader.channel, encoding.decode_method(reader.payload))
+        elif reader.kind != frames.HEARTBEAT or reader.channel:
+            raise AmqpError(Fault.UNEXPECTED_FRAME, f"channel {reader.channel} takes no content")
+        return True
+
+    def say_goodbye(self, error: AmqpError) -> None:
+        self._send(
+            methods.ConnectionClose(error.fault.code, reply_text(error), *self.failed_method)
+        )
+
+    def wake_consumers(self) -> None:
+        for channel in self.channels.values():
+            channel.consuming.wake()
+
+    async def release(self) -> None:
+        await all_of([channel.consuming.release() for channel in self.channels.values()])
+
+    def _send(self, method: methods.Method) -> None:
+        self.wire.send(encoding.method_frame(0, method))
+
+    def _handle(self, number: int, method: methods.Method) -> None:
+        if number and self._expected is None:
+            self._open_channel(number, method)
+        elif isinstance(method, methods.ConnectionClose):
+            self.close_when_done(encoding.method_frame(0, methods.ConnectionCloseOk()))
+        elif number or type(method) is not self._expected:
+            raise AmqpError(Fault.COMMAND_INVALID, f"{type(method).__name__} is out of place")
+        elif isinstance(method, methods.ConnectionStartOk):
+            self.defer(self._start(method))
+        elif isinstance(method, methods.ConnectionTuneOk):
+            self._tune(method)
+        elif isinstance(method, methods.ConnectionOpen):
+            self.failed_method = method.ids
+            self.require_vhost(method.virtual_host)
+            self.failed_method = 0, 0
+            self._expected = None
+            self.wire.established(2 * self._heartbeat_seconds)
+            self._send(methods.ConnectionOpenOk())
+
+    async def _start(self, method: methods.ConnectionStartOk) -> None:
+        capabilities = method.client_properties.get("capabilities")
+        if isinstance(capabilities, dict):
+            self.takes_cancels = capabilities.get("consumer_cancel_notify") is True
+        await self.login(*sasl.credentials(method.mechanism, method.response))
+        self._expected = methods.ConnectionTuneOk
+        limits = self.limits
+        self._send(methods.ConnectionTune(limits.max_channels, limits.max_frame, limits.heartbeat))
+
+    def _tune(self, method: methods.ConnectionTuneOk) -> None:
+        self.max_frame = method.frame_max or self.max_frame
+        if not frames.MIN_FRAME <= self.max_frame <= self.limits.max_frame:
+            text = f"frame_max must be from {frames.MIN_FRAME} to {self.limits.max_frame}"
+            raise AmqpError(Fault.NOT_ALLOWED, text)
+        # Some clients leave the frame's own eight bytes out of their count.
+        self._frames.max_frame = self.max_frame + frames.OVERHEAD
+        self._max_channels = min(method.channel_max or self._max_channels, self._max_channels)
+        self._heartbeat_seconds = method.heartbeat
+        if method.heartbeat:
+            self.beat(method.heartbeat / 2, frames.HEARTBEAT_FRAME)
+        self._expected = methods.ConnectionOpen
+
+    def _open_channel(self, number: int, method: methods.Method) -> None:
+        if isinstance(method, methods.ChannelCloseOk):
+            return
+        if not isinstance(method, methods.ChannelOpen):
+            raise AmqpError(Fault.CHANNEL_ERROR, f"channel {number} is not open")
+        if number > self._max_channels:
+            text = f"channel {number} is over the limit of {self._max_channels}"
+            raise AmqpError(Fault.NOT_ALLOWED, text)
+        self.channels[number] = Channel(self, number)
+        self.channels[number].send(methods.ChannelOpenOk())

@@ -1,0 +1,168 @@
+"""A link on which the client sends. Each delivery is settled once its fate is known, in order."""
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.v10 import encoding, frames
+from mqops.gateway.amqp.codec.v10 import performatives as p
+from mqops.gateway.amqp.publisher import Target
+from mqops.gateway.amqp.v10.link import Link
+from mqops.gateway.amqp.v10.messages import Sent
+from mqops.gateway.core.outcomes import ACCEPTED
+
+if TYPE_CHECKING:
+    from mqops.gateway.amqp.v10.session import Session
+
+
+class Intake(Link):
+    """Without a target it is the anonymous relay: each message's `to` says where it goes."""
+
+    def __init__(self, session: "Session", attach: p.Attach) -> None:
+        super().__init__(session, attach)
+        self.delivery_count = attach.initial_delivery_count or 0
+        self._publisher = self.connection.publisher
+        self._target: Target | None = None
+        self._last: Sent | None = None
+        self._partial: bytearray | None = None
+        self._current: int | None = None  # the delivery coming in, unless it came settled
+        self._unsettled: deque[int | None] = deque()
+        self._credit_due = False
+
+    async def open(self) -> p.Attach:
+        target = self.request.target
+        if isinstance(target, p.Coordinator):
+            raise AmqpError(Fault.NOT_IMPLEMENTED, "transactions are not supported")
+        if not isinstance(target, p.Target):
+            raise AmqpError(Fault.COMMAND_INVALID, "a sending link needs a target")
+        if target.dynamic:
+            raise AmqpError(Fault.NOT_IMPLEMENTED, "dynamic targets are not supported")
+        if target.address:
+            subject = addresses.parse_address(target.address)
+            self._target = self._publisher.target(subject)
+            await self._publisher.require_exchange(self._target)
+            if (queue := addresses.queue_at(subject)) is not None:
+                self.connection.broker.catalog.queue(queue)
+        answer = self.answer()
+        source = self.request.source
+        answer.source = p.Source(source.address if isinstance(source, p.Source) else None)
+        answer.target = p.Target(target.address, capabilities=target.capabilities)
+        answer.max_message_size = self.connection.wire.limits.max_packet
+        return answer
+
+    def wake(self) -> None:
+        """Top the credit up, counting what is not stored yet against it."""
+        self._credit_due = False
+        limit = self.connection.limits.credit
+        wanted = limit - len(self._unsettled)
+        if self.attached and self.credit <= limit // 2 and wanted > self.credit:
+            self.credit = wanted
+            self.send_flow()
+
+    def flow(self, flow: p.Flow) -> None:
+        if flow.delivery_count is not None:
+            self.credit -= max(0, frames.serial_distance(self.delivery_count, flow.delivery_count))
+            self.delivery_count = flow.delivery_count
+            self.wake()
+
+    def transfer(self, transfer: p.Transfer, piece: bytes) -> None:
+        if self._partial is None:
+            self._begin(transfer)
+        if transfer.settled:
+            self._current = None
+        if transfer.aborted:
+            self._discard()
+            self.wake()
+            return
+        if len(piece) + len(self._partial or b"") > self.connection.wire.limits.max_packet:
+            limit = self.connection.wire.limits.max_packet
+            self.fail(AmqpError(Fault.TOO_LARGE, f"a message is over the limit of {limit} bytes"))
+            return
+        if transfer.more or self._partial is not None:
+            self._partial = self._partial or bytearray()
+            self._partial += piece
+            self.connection.buffering(len(piece))
+            if transfer.more:
+                return
+            piece = bytes(self._partial)
+            self._discard()
+        self._unsettled.append(self._current)
+        try:
+            self._publish(piece)
+        except AmqpError as error:
+            self._refuse(error)
+
+    def stop(self) -> None:
+        super().stop()
+        self._discard()
+
+    async def release(self, closed: bool = False) -> None:
+        self.stop()
+
+    def _begin(self, transfer: p.Transfer) -> None:
+        if transfer.delivery_id is None:
+            raise AmqpError(Fault.COMMAND_INVALID, "a delivery's first transfer has no id")
+        if transfer.message_format or transfer.resume or transfer.state is not None:
+            text = "other message formats, resumed deliveries and transactions are not supported"
+            raise AmqpError(Fault.NOT_IMPLEMENTED, text)
+        self._current = transfer.delivery_id
+        self.delivery_count = (self.delivery_count + 1) & frames.SERIAL_MASK
+        self.credit -= 1
+
+    def _discard(self) -> None:
+        self.connection.buffering(-len(self._partial or b""))
+        self._partial = None
+
+    def _publish(self, encoded: bytes) -> None:
+        sent = self._last
+        payload = None if sent is None else sent.payload_of(encoded)
+        if sent is None or payload is None:
+            sent = Sent(encoded)
+            self._publisher.check_user(sent.outgoing)
+            payload, sent.parts.payload = sent.parts.payload, b""
+            self._last = sent
+        target = self._target
+        if target is None:
+            if not sent.to:
+                raise AmqpError(
+                    Fault.PRECONDITION_FAILED, "the anonymous relay needs a 'to' address"
+                )
+            target = self._publisher.target(addresses.parse_address(sent.to))
+        if self._publisher.is_sure(target, sent.outgoing, mandatory=True):
+            self._publisher.send(target, sent.outgoing, payload, self._settle)
+        else:
+            self.connection.defer(self._send_or_release(target, sent, payload), self._refuse)
+
+    async def _send_or_release(self, target: Target, sent: Sent, payload: bytes) -> None:
+        if await self._publisher.routes(target, sent.outgoing, mandatory=True):
+            self._publisher.send(target, sent.outgoing, payload, self._settle)
+        else:
+            self._publisher.writer.settle(lambda _: self._tell(frames.RELEASED), ACCEPTED)
+
+    def _refuse(self, error: AmqpError) -> None:
+        self._publisher.writer.settle(lambda _: self._reject(error), ACCEPTED)
+
+    def _settle(self, outcome: int) -> None:
+        if outcome == ACCEPTED:
+            self._publisher.count(outcome)
+            self._tell(frames.ACCEPTED)
+        else:
+            self._reject(self._publisher.refusal(outcome))
+
+    def _reject(self, error: AmqpError) -> None:
+        self.connection.wire.counters.messages_refused += 1
+        if self._unsettled[0] is None:
+            self.fail(error)  # the only way to say so, as the client awaits no outcome
+        else:
+            self.connection.note_refusal(error)
+        self._tell(encoding.encode_composite(p.Rejected(encoding.wire_error(error))))
+
+    def _tell(self, outcome: bytes) -> None:
+        delivery_id = self._unsettled.popleft()
+        if self.attached:
+            if delivery_id is not None:
+                self.session.settle(delivery_id, outcome)
+            if not self._credit_due:
+                self._credit_due = True
+                self.connection.wire.turn.at_end(self.wake)

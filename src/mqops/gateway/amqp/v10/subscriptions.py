@@ -1,0 +1,57 @@
+"""The queues behind links whose source is a subject pattern."""
+
+import secrets
+
+from msgspec.structs import replace
+
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.queues import rights
+from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.reader import Consumer, Reader
+from mqops.gateway.amqp.queues.records import Bind, Queue
+from mqops.gateway.amqp.queues.rights import User
+
+
+async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str) -> Reader:
+    """Attach to a queue that lives as long as the link. It is stored as far as streams go."""
+    if not broker.storage.stored_parts([pattern]):
+        return await broker.listen(user, consumer, pattern)
+    queue = await _new(broker, user, f"amq.link-{secrets.token_hex(16)}", pattern)
+    queue = await broker.storage.create(
+        replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
+    )
+    try:
+        await broker.reader(queue).tap(user, [pattern])
+    except AmqpError:
+        await broker.delete(queue)
+        raise
+    return await broker.attach(queue, consumer)
+
+
+async def durable(broker: Broker, user: User, name: str, pattern: str) -> Queue:
+    """The subscription of that name. One to another pattern is replaced, as JMS has it."""
+    if not broker.tenant.amqp_routes.wholly_bound(pattern):
+        text = f"a durable source must lie within amqp.bindings, and '{pattern}' does not"
+        raise AmqpError(Fault.PRECONDITION_FAILED, text)
+    wanted = replace(await _new(broker, user, name, pattern), durable=True)
+    queue = await broker.storage.create(wanted)
+    rights.require_using(user, broker.storage, queue)
+    if [bind.key for bind in queue.binds] == [pattern]:
+        return await broker.storage.complete(queue)
+    await broker.delete_if_unused(queue)
+    if (await broker.storage.create(wanted)).id != wanted.id:
+        raise AmqpError(Fault.RESOURCE_LOCKED, "the subscription is in use with another source")
+    return wanted
+
+
+async def _new(broker: Broker, user: User, name: str, pattern: str) -> Queue:
+    since = await broker.storage.positions([pattern])
+    queue = Queue(
+        name=name,
+        id=secrets.token_hex(6),
+        subscription=True,
+        binds=[Bind("", "subject", pattern, since=since)],
+        starts=since,
+    )
+    rights.require_reading(user.identity, broker.storage, queue)
+    return queue

@@ -1,0 +1,74 @@
+"""What a gateway counts, for `/metrics`. Plain attributes, because the data path adds to them."""
+
+import logging
+
+from mqops.gateway.common.causes import Drop, Refusal
+from mqops.gateway.common.throttled_log import ThrottledLog
+
+
+class Counters:
+    """One protocol's figures. `connections` is a gauge; the others only grow."""
+
+    def __init__(self, protocol: str = "") -> None:
+        self.connections = 0
+        self.connections_accepted = 0
+        self.logins_refused = 0
+        self.protocol_errors = 0
+        self.bytes_received = 0
+        self.bytes_sent = 0
+        self.messages_received = 0
+        self.messages_stored = 0
+        self.messages_refused = 0
+        self.messages_sent = 0
+        self.messages_dropped = 0  # `drops`, but for those that went with a purge or a queue
+        self.drops = {cause.value: 0 for cause in Drop}
+        self.refusals = {cause.value: 0 for cause in Refusal}
+        # A log for each cause, so that a crowd under one does not hold up the others.
+        self._drop_logs = {
+            cause: ThrottledLog(logging.WARNING, "dropped messages", protocol, cause)
+            for cause in self.drops
+        }
+        self._refusal_logs = {
+            cause: ThrottledLog(logging.INFO, "refused", protocol, cause) for cause in self.refusals
+        }
+
+    def dropped(self, cause: Drop, kind: str, name: str, count: int = 1, why: str = "") -> None:
+        """Count and log messages that will not be delivered.
+
+        `kind` is the log's field for `name`: `session`, `group`, `queue` or `exchange`.
+        """
+        if count > 0:
+            label: str = cause.value
+            if cause is not Drop.PURGED and cause is not Drop.QUEUE_DELETED:
+                self.messages_dropped += count
+            self.drops[label] += count
+            self._drop_logs[label].add(kind, name, count, why)
+
+    def overtaken(self, kind: str, name: str, stream: str, most: int) -> None:
+        """A stream has removed `most` messages ahead of a reader, and keeps no trace of whose.
+
+        So that is only a bound, and `messages_dropped` counts the gap as one.
+        """
+        why = (
+            f'at most so many: stream "{stream}" removed them unread, and their topics are unknown'
+        )
+        self.dropped(Drop.OVERTAKEN, kind, name, most, why)
+        self.messages_dropped -= most - 1
+
+    def replaced(self, kind: str, name: str, stream: str) -> None:
+        """A stream was made again or restored under a reader. The gap counts as one message."""
+        why = f'stream "{stream}" was made again or restored; how many it lost is unknown'
+        self.dropped(Drop.STREAM_REPLACED, kind, name, 1, why)
+
+    def refused(self, cause: Refusal, kind: str, name: str, why: str) -> None:
+        """Count and log a refusal. `kind` is the log's field for `name`: `session` or `user`.
+
+        For a publish, also add to `messages_refused`.
+        """
+        label: str = cause.value
+        self.refusals[label] += 1
+        self._refusal_logs[label].add(kind, name, 1, why)
+
+    def flush_logs(self) -> None:
+        for each in [*self._drop_logs.values(), *self._refusal_logs.values()]:
+            each.flush()

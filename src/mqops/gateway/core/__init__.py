@@ -1,0 +1,1 @@
+"""What MQTT and AMQP share: accounts, identity, routing, storing and leases."""

@@ -1,0 +1,147 @@
+"""Which gateways of an account are alive, and which of them tidies up after the dead.
+
+Each gateway rewrites its `gw.<instance>` key. A peer whose own writes succeed, and which sees a
+key stand still for long enough, deletes it. From then on that instance is gone: no wall clocks are
+compared. A gateway that was wrongly given up learns so at its next write.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.codec import Message
+from mqops.support.errors import ConflictError, MqopsError
+
+log = logging.getLogger("mqops.gateway")
+
+RENEW_EVERY = 5.0
+DEAD_AFTER = 15.0
+SWEEP_EVERY = 60.0
+FORMAT = 1
+_JOINED = "$MQGW.joined"
+
+
+class Leases:
+    """`sweep_due` is set when this gateway should sweep. `on_doubt` says we were given up."""
+
+    def __init__(self, bucket: KeyValue, instance: str, on_doubt: Callable[[], None]) -> None:
+        self.instance = instance
+        self.live: set[str] = {instance}
+        self.sweep_due = asyncio.Event()
+        self._bucket = bucket
+        self._on_doubt = on_doubt
+        self._revision = 0
+        self._renewals = 0
+        self._renewed_at = 0.0
+        self._renewing = asyncio.Lock()
+        self._still: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
+        self._rounds_to_sweep = 0
+        self._joined: set[str] = set()  # since the leases were last read
+
+    @property
+    def leading(self) -> bool:
+        return self.instance == min(self.live)
+
+    async def is_gone(self, instance: str) -> bool:
+        """Whether an instance has stopped or been given up. One that is new to us is looked up."""
+        return instance not in self.live and (await self._bucket.get(_key(instance))).value is None
+
+    async def ensure(self) -> None:
+        """Call before taking a session: peers end those of a gateway that they have given up."""
+        if self._is_overdue():
+            async with self._renewing:
+                if self._is_overdue():
+                    await self._write()
+
+    async def renew(self) -> None:
+        async with self._renewing:
+            await self._write()
+
+    def _is_overdue(self) -> bool:
+        return time.time() - self._renewed_at > DEAD_AFTER - RENEW_EVERY
+
+    async def _write(self) -> None:
+        began = time.time()
+        self._renewals += 1
+        value = b'{"format":%d,"renewals":%d}' % (FORMAT, self._renewals)
+        key = _key(self.instance)
+        try:
+            self._revision = await self._bucket.swap(key, value, self._revision)
+        except ConflictError:
+            log.warning("a peer gave this gateway up for dead; checking its sessions")
+            self._revision = await self._bucket.put(key, value)
+            self._on_doubt()
+        self._renewed_at = began
+
+    async def join(self) -> None:
+        """Take the lease, learn of the peers, and have them learn of us before their next round."""
+        link = self._bucket.jetstream.link
+        if not self._renewals:
+            link.subscribe(_JOINED, self._on_joined)
+        await self.renew()
+        link.publish(_JOINED, "", b"", self.instance.encode())
+        await self._observe()
+
+    async def release(self) -> None:
+        await self._bucket.put(_key(self.instance), None)
+
+    async def keep(self) -> None:
+        """Runs until cancelled, after `join`."""
+        pause = RENEW_EVERY
+        while True:
+            try:
+                await asyncio.sleep(pause)
+                await self.renew()
+                await self._observe()
+                pause = RENEW_EVERY
+            except MqopsError as error:
+                log.warning("cannot renew the lease", extra={"error": str(error)})
+                self._still.clear()  # our peers could not write either
+                pause = RENEW_EVERY / 5
+
+    def _on_joined(self, messages: list[Message]) -> None:
+        names = {message.payload.decode(errors="replace") for message in messages}
+        self._joined |= {name for name in names if name.isalnum()}
+        self.live |= self._joined
+
+    async def _observe(self) -> None:
+        self._joined = live = {self.instance}
+        for entry in (await self._bucket.get_few(_key("*"))).values():
+            if entry.value is None:
+                await self._bucket.forget(entry)
+                self._rounds_to_sweep = 0
+            elif await self._survives(entry):
+                live.add(_instance(entry))
+            else:
+                self._rounds_to_sweep = 0
+        if self.live - live:
+            self._rounds_to_sweep = 0
+        self.live = set(live)
+        self._still = {name: seen for name, seen in self._still.items() if name in live}
+        self._rounds_to_sweep -= 1
+        if self.leading and self._rounds_to_sweep < 0:
+            self._rounds_to_sweep = int(SWEEP_EVERY / RENEW_EVERY) - 1
+            self.sweep_due.set()
+
+    async def _survives(self, entry: Entry) -> bool:
+        revision, rounds = self._still.get(_instance(entry), (0, 0))
+        rounds = rounds + 1 if revision == entry.revision else 0
+        self._still[_instance(entry)] = (entry.revision, rounds)
+        if rounds * RENEW_EVERY < DEAD_AFTER:
+            return True
+        try:
+            await self._bucket.swap(entry.key, None, entry.revision)
+        except ConflictError:
+            return True
+        log.warning("a gateway died", extra={"instance": _instance(entry)})
+        return False
+
+
+def _key(instance: str) -> str:
+    return f"gw.{instance}"
+
+
+def _instance(entry: Entry) -> str:
+    return entry.key.partition(".")[2]

@@ -1,0 +1,31 @@
+"""What became of a publish, and which of JetStream's errors mean what."""
+
+from typing import Final
+
+from mqops.gateway.net.nats.jetstream import ApiError
+
+ACCEPTED: Final = 0  # stored, or, if unbound, taken by NATS
+DENIED: Final = 1
+FULL: Final = 2  # the stream or the account is at a limit
+TOO_LARGE: Final = 3
+REFUSED: Final = 4  # for any other reason
+
+_FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
+_TOO_LARGE_CODES: Final = (10054, 10097)
+_DUPLICATE_NOT_YET_STORED: Final = 10158
+
+
+def verdict_of(error: ApiError) -> int | None:
+    """The outcome of a write that JetStream refused, or None if trying again may succeed."""
+    outcome = outcome_of(error.err_code)
+    return None if outcome == REFUSED and is_passing(error.status, error.err_code) else outcome
+
+
+def outcome_of(err_code: int) -> int:
+    if err_code in _TOO_LARGE_CODES:
+        return TOO_LARGE
+    return FULL if err_code in _FULL_CODES else REFUSED
+
+
+def is_passing(status: int, err_code: int) -> bool:
+    return status in (429, 503) or err_code == _DUPLICATE_NOT_YET_STORED

@@ -1,0 +1,66 @@
+"""Keeps a client's QoS 0 publishes from running far ahead of NATS.
+
+Nobody waits for their outcome, so a flood would pile up inside NATS, in front of everyone else's
+publishes. Now and then one of them therefore asks its stream for an acknowledgement, or is followed
+by a PING, and the client is not read while too many of those are unanswered.
+"""
+
+from typing import Final
+
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.net.client_socket import HOLD_PACING, Wire
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.link import Link
+
+MESSAGE_COST: Final = 100  # beside its bytes: NATS works by the message too
+STRIDE: Final = 256 * 1024  # of cost, between two questions
+MAX_UNANSWERED: Final = 8
+
+
+class Pacer:
+    def __init__(self, link: Link, wire: Wire | None) -> None:
+        self._link = link
+        self._wire = wire
+        self._stream: Stream | None = None
+        self._cost = 0  # sent to `_stream` since its last question
+        self._other_costs: dict[Stream | None, int] = {}
+        self._unanswered = 0
+
+    def publish(
+        self, subject: str, reply: str, headers: bytes, payload: bytes, stream: Stream | None
+    ) -> None:
+        if stream is not self._stream:
+            self._other_costs[self._stream] = self._cost
+            self._stream, self._cost = stream, self._other_costs.get(stream, 0)
+        self._cost += len(headers) + len(payload) + MESSAGE_COST
+        link = self._link
+        if self._cost < STRIDE or self._wire is None:
+            link.publish(subject, reply, headers, payload)
+            return
+        self._cost = 0
+        self._unanswered += 1
+        if self._unanswered > MAX_UNANSWERED:
+            self._wire.hold(HOLD_PACING)
+        if stream is None or reply:
+            link.publish(subject, reply, headers, payload)
+            link.ping(self._ponged)  # with a lambda here, mypyc would allocate at every call
+        else:
+            link.publish(subject, self._ask(), headers, payload)
+
+    def _ask(self) -> str:
+        link = self._link
+
+        def on_answer(message: Message | None) -> None:
+            link.forget(reply)
+            self._answered()
+
+        reply = link.expect(on_answer)
+        return reply
+
+    def _ponged(self, ponged: bool) -> None:
+        self._answered()
+
+    def _answered(self) -> None:
+        self._unanswered -= 1
+        if self._wire is not None and self._unanswered <= MAX_UNANSWERED:
+            self._wire.release(HOLD_PACING)

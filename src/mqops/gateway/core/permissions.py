@@ -1,0 +1,106 @@
+"""A NATS user's rights, tested as NATS tests them: deny beats allow, and no allow list allows all.
+
+Reserved subjects are refused whatever the rights say.
+"""
+
+import msgspec
+
+from mqops.gateway.common.reserved_subjects import is_reserved
+from mqops.gateway.net.nats.link import Link
+from mqops.support.errors import BackendError
+from mqops.support.subjects import covers, intersects
+
+USER_INFO = "$SYS.REQ.USER.INFO"
+ACKS_TOKEN = "mqgw-acks"
+# Nothing is published under this prefix. A right to subscribe to it, followed by a queue's or an
+# exchange's subject, lets a user read that through the gateway, and nowhere else.
+READ_GRANT = "$MQGW_READ."
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """A subscribe rule may be `subject queue`, and then holds for those queue groups only."""
+
+    allow: frozenset[str] | None = None
+    deny: frozenset[str] | None = None
+
+
+class Permissions(msgspec.Struct, frozen=True):
+    publish: Rules | None = None
+    subscribe: Rules | None = None
+
+    def may_publish(self, subject: str) -> bool:
+        return _permits(self.publish, subject, "")
+
+    def may_subscribe(self, pattern: str, queue: str = "") -> bool:
+        """Whether NATS would take this SUB. For a literal subject: whether it may be received."""
+        return _permits(self.subscribe, pattern, queue)
+
+    def may_receive_all(self, pattern: str, queue: str = "") -> bool:
+        """Whether the SUB is allowed, and no deny rule would filter out a part of it."""
+        denied = _applicable(self.subscribe.deny if self.subscribe else None, queue)
+        return self.may_subscribe(pattern, queue) and not any(
+            intersects(rule, pattern) for rule in denied
+        )
+
+    def may_read_stored(self, pattern: str) -> bool:
+        """`may_receive_all`, where a rule under `READ_GRANT` allows too."""
+        rules = self.subscribe or Rules()
+        granted = {
+            rule.removeprefix(READ_GRANT)
+            for rule in rules.allow or ()
+            if rule.startswith(READ_GRANT)
+        }
+        denied = frozenset(rule.removeprefix(READ_GRANT) for rule in rules.deny or ())
+        allowed = rules.allow and rules.allow | granted
+        return Permissions(subscribe=Rules(allowed, denied)).may_receive_all(pattern)
+
+
+def _applicable(rules: frozenset[str] | None, queue: str) -> list[str]:
+    subjects = []
+    for rule in rules or ():
+        subject, _, group = rule.partition(" ")
+        if not group or (queue and covers(group.strip(), queue)):
+            subjects.append(subject)
+    return subjects
+
+
+def _permits(rules: Rules | None, pattern: str, queue: str) -> bool:
+    if is_reserved(pattern):
+        return False
+    if rules is None:
+        return True
+    if any(covers(rule, pattern) for rule in _applicable(rules.deny, queue)):
+        return False
+    return not rules.allow or any(covers(rule, pattern) for rule in _applicable(rules.allow, queue))
+
+
+class User(msgspec.Struct, frozen=True):
+    """Who a connection is. With JWTs `account` is a public key, and `account_name` its name."""
+
+    account: str
+    user: str = ""
+    account_name: str = ""
+    permissions: Permissions | None = None
+
+    @property
+    def rights(self) -> Permissions:
+        return self.permissions or Permissions()
+
+
+class _Answer(msgspec.Struct):
+    data: User
+
+
+async def whoami(link: Link, timeout: float = 5.0) -> User:
+    return decode_user((await link.request(USER_INFO, b"", timeout=timeout)).payload)
+
+
+def decode_user(answer: bytes) -> User:
+    try:
+        return msgspec.json.decode(answer, type=_Answer).data
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BackendError(
+            f"NATS gave no usable answer to {USER_INFO}",
+            cause=str(error),
+            suggestion="The gateway needs nats-server 2.10 or later",
+        ) from error

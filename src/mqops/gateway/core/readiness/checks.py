@@ -1,0 +1,194 @@
+"""Asks NATS about the streams and buckets that an account's routing names. It changes nothing."""
+
+import asyncio
+import logging
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import msgspec
+
+from mqops.gateway.config import Account, Binding, Bucket, Config
+from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.core.readiness import rules
+from mqops.gateway.net.nats.jetstream import (
+    STREAM_NOT_FOUND,
+    ApiError,
+    JetStream,
+    Response,
+    StreamConfig,
+    StreamInfo,
+    is_transient,
+)
+from mqops.gateway.net.nats.link import REPLY_TIMEOUT, Link, NoRespondersError
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+log = logging.getLogger("mqops.gateway")
+
+ABSENT = "does not exist"
+HOW_TO_CREATE = "`mq-gateway generate --format nats-cli` prints how to set them up"
+
+_R = TypeVar("_R", bound=Response)
+
+# From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
+_DEFAULT_CONSUMER_LIMIT_SINCE = (2, 15)
+
+
+@dataclass
+class Check:
+    """One bound subject or one bucket. It passes if it has no failures."""
+
+    target: str
+    failures: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class _Limits(msgspec.Struct):
+    max_consumers: int = -1
+
+
+class _Tier(msgspec.Struct):
+    limits: _Limits = msgspec.field(default_factory=_Limits)
+
+
+class _AccountInfo(Response):
+    limits: _Limits = msgspec.field(default_factory=_Limits)
+    tiers: dict[str, _Tier] = msgspec.field(default_factory=dict)
+
+
+class _Names(Response):
+    streams: list[str] | None = None
+
+
+async def verify_account(link: Link, config: Config, account: Account) -> None:
+    """The start-up checks, on the bindings in use: logs each warning, and raises on a failure."""
+    used = tuple(dict.fromkeys(account.mqtt_bindings + account.amqp_bindings))
+    deadline = asyncio.get_running_loop().time() + REPLY_TIMEOUT
+    checks = await check_account(link, config, replace(account, bindings=used), deadline)
+    if failures := dict.fromkeys(failure for check in checks for failure in check.failures):
+        raise BackendError("; ".join(failures), suggestion=HOW_TO_CREATE)
+    where = {"account": account.name} if account.name else {}
+    for check in checks:
+        for warning in check.warnings:
+            log.warning("%s: %s", check.target, warning, extra=where)
+
+
+async def check_account(
+    link: Link, config: Config, account: Account, deadline: float
+) -> list[Check]:
+    """`link` is logged in as the gateway's user in `account`. `deadline` is in the loop's time."""
+    inspector = _Inspector(link, account, deadline)
+    streams: dict[tuple[str, str], list[Binding]] = {}
+    for binding in account.bindings:
+        streams.setdefault((binding.stream, binding.domain), []).append(binding)
+    jobs = [inspector.stream(bindings) for bindings in streams.values()]
+    jobs.append(inspector.bucket(account.sessions, "sessions"))
+    if config.mqtt:
+        jobs.append(inspector.bucket(account.retained, "retained"))
+    checks = [check for found in await asyncio.gather(*jobs) for check in found]
+    if config.amqp and not account.amqp_chosen:
+        bound = [subject for binding in account.amqp_bindings for subject in binding.subjects]
+        if warnings := list(rules.queue_warnings(bound)):
+            checks.append(Check("AMQP", warnings=warnings))
+    return checks
+
+
+class _Inspector:
+    def __init__(self, link: Link, account: Account, deadline: float) -> None:
+        self._link = link
+        self._deadline = deadline
+        self._account = account
+        domains = ["", account.sessions.domain, account.retained.domain]
+        domains += [binding.domain for binding in account.bindings]
+        self._apis = {domain: JetStream(link, domain) for domain in domains}
+
+    async def stream(self, bindings: list[Binding]) -> list[Check]:
+        """A warning about the stream as a whole is given once, with its first subject."""
+        name, domain = bindings[0].stream, bindings[0].domain
+        label = f'stream "{name}"'
+        checks = {
+            subject: Check(f'binding "{subject}" -> {label}{_in(domain)}')
+            for binding in bindings
+            for subject in binding.subjects
+        }
+        info = await self._describe(name, domain, label)
+        amqp = [binding for binding in bindings if binding in self._account.amqp_bindings]
+        use = rules.StreamUse(
+            mqtt=bindings[0] in self._account.mqtt_bindings,
+            amqp=bool(amqp),
+            queues=any(map(holds_amqp_queues, amqp)),
+        )
+        if isinstance(info, StreamInfo):
+            limit = await self._consumer_limit(info.config, domain)
+            next(iter(checks.values())).warnings += rules.stream_warnings(info.config, use, limit)
+        rivals = await asyncio.gather(*(self._rivals(each, name, domain) for each in checks))
+        for (subject, check), others in zip(checks.items(), rivals, strict=True):
+            check.warnings += [f'{other} also captures "{subject}"' for other in others]
+            if isinstance(info, StreamInfo):
+                check.failures += rules.subject_failures(info, subject, use)
+            else:
+                check.failures.append(info)
+        return list(checks.values())
+
+    async def bucket(self, bucket: Bucket, role: str) -> list[Check]:
+        label = f'bucket "{bucket.name}"'
+        check = Check(f"{role} {label}{_in(bucket.domain)}")
+        info = await self._describe(f"KV_{bucket.name}", bucket.domain, label)
+        if isinstance(info, StreamInfo):
+            check.failures += rules.write_failures(info, label)
+            check.warnings += rules.bucket_warnings(info.config, label, retained=role == "retained")
+        else:
+            check.failures.append(info)
+        return [check]
+
+    async def _ask(
+        self, domain: str, operation: str, body: dict[str, object] | None, kind: type[_R]
+    ) -> _R:
+        left = self._deadline - asyncio.get_running_loop().time()
+        try:
+            async with asyncio.timeout(left):
+                return await self._apis[domain].call(operation, body, kind, left)
+        except TimeoutError:
+            raise NetworkError("JetStream gave no answer in time") from None
+
+    async def _describe(self, stream: str, domain: str, label: str) -> StreamInfo | str:
+        """The description, or why there is none."""
+        try:
+            return await self._ask(domain, f"STREAM.INFO.{stream}", None, StreamInfo)
+        except NoRespondersError:
+            where = _in(domain) or " in this account"
+            return f"no JetStream answers{where}; see the `jetstream` block of nats-server's config"
+        except MqopsError as error:
+            if isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND:
+                return f"{label} {ABSENT}"
+            if is_transient(error):
+                return f"{label} is unavailable, and may have no leader: {error}"
+            return f"cannot describe {label}: {error}"
+
+    async def _consumer_limit(self, config: StreamConfig, domain: str) -> int:
+        limits = [config.max_consumers]
+        try:
+            info = await self._ask(domain, "INFO", None, _AccountInfo)
+            limits.append(info.tiers.get(f"R{config.num_replicas}", info).limits.max_consumers)
+        except MqopsError:
+            pass  # the account's limit stays unknown; the stream's is still judged
+        version = tuple(int(part) for part in self._link.info.version.split(".")[:2])
+        default = rules.FEW_CONSUMERS if version >= _DEFAULT_CONSUMER_LIMIT_SINCE else 0
+        return min((limit for limit in limits if limit > 0), default=default)
+
+    async def _rivals(self, subject: str, stream: str, domain: str) -> list[str]:
+        """Other streams on the subject, in every domain that the routing names."""
+        own_domain = self._link.info.domain
+        rivals: dict[tuple[str, str], str] = {}
+        for asked in self._apis:
+            try:
+                names = await self._ask(asked, "STREAM.NAMES", {"subject": subject}, _Names)
+            except MqopsError:
+                continue  # a domain that the routing depends on fails its own check
+            for name in names.streams or []:
+                rivals[name, asked or own_domain] = f'stream "{name}"{_in(asked or own_domain)}'
+        rivals.pop((stream, domain or own_domain), None)
+        return list(rivals.values())
+
+
+def _in(domain: str) -> str:
+    return f' in domain "{domain}"' if domain else ""

@@ -1,0 +1,58 @@
+"""Names the rights by which a client's user could overhear others on NATS's own port.
+
+Through the gateway no right is enough for that. But a client's login is a NATS login too.
+"""
+
+from collections.abc import Iterable
+
+from mqops.gateway.common.private_subjects import INBOXES, QUEUE_TRAFFIC
+from mqops.gateway.config import Account
+from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.core.permissions import User
+from mqops.support.subjects import covers, intersection
+from mqops.support.text import join_words
+
+ASK_GATEWAYS = "$MQGW.admin.leaks"
+
+_OVERHEARD = {
+    "other clients' replies": (INBOXES,),
+    "the gateway's own traffic": ("$MQGW.>", "$JS.>", "$KV.>"),
+}
+
+
+def leak_warning(user: User, account: Account) -> str | None:
+    if not user.user:
+        return None  # NATS asks for no login, so there are no rights to mend
+    queues = any(map(holds_amqp_queues, account.bindings))
+    kinds = _OVERHEARD | ({"every queue's messages": QUEUE_TRAFFIC} if queues else {})
+    found = [
+        f"{what} ({', '.join(heard)})"
+        for what, patterns in kinds.items()
+        if (heard := _audible(user, patterns))
+    ]
+    if not found:
+        return None
+    return (
+        f'the client user "{user.user}" can log in to NATS itself and hear {join_words(found)}; '
+        "`mq-gateway generate --format nats-server` prints rights that do not leak"
+    )
+
+
+def _audible(user: User, patterns: Iterable[str]) -> list[str]:
+    rules = user.rights.subscribe
+    # A right that is limited to a queue group still hears messages; a denial so limited stops none.
+    allowed = [rule.partition(" ")[0] for rule in rules.allow or ()] if rules else []
+    denied = [rule for rule in rules.deny or () if " " not in rule] if rules else []
+    parts = {intersection(rule, pattern) for rule in allowed or [">"] for pattern in patterns}
+    return sorted(
+        part
+        for part in parts
+        if part and not any(covers(rule, part) for rule in denied) and not _is_its_own(part)
+    )
+
+
+def _is_its_own(pattern: str) -> bool:
+    """Whether the operator has named one inbox, queue or exchange for this user."""
+    tokens = pattern.split(".")
+    named = {"_INBOX": 2, "amqp": 3}.get(tokens[0])
+    return named is not None and not {"*", ">"} & set(tokens[:named])

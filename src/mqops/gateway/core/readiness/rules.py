@@ -1,0 +1,120 @@
+"""Judges a stream, a bucket or a user by its description. Nothing here talks to NATS."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from mqops.gateway.amqp.codec.addresses import EXCHANGES, QUEUES
+from mqops.gateway.core.permissions import Rules
+from mqops.gateway.net.nats.jetstream import StreamConfig, StreamInfo
+from mqops.support.subjects import covers
+from mqops.support.text import join_words
+
+FEW_CONSUMERS = 1000
+
+
+@dataclass(frozen=True)
+class StreamUse:
+    """What the gateway asks of one stream."""
+
+    mqtt: bool
+    amqp: bool
+    queues: bool
+
+
+def write_failures(info: StreamInfo, label: str) -> Iterator[str]:
+    if info.config.no_ack:
+        yield f"{label} has NoAck set, so it cannot acknowledge a publish"
+    if info.config.sealed:
+        yield f"{label} is sealed, so it cannot acknowledge a publish"
+    if info.config.num_replicas > 1 and not (info.cluster and info.cluster.leader):
+        yield f"{label} has no leader"
+
+
+def subject_failures(info: StreamInfo, subject: str, use: StreamUse) -> Iterator[str]:
+    config = info.config
+    label = f'stream "{config.name}"'
+    if not any(covers(captured, subject) for captured in config.subjects):
+        captured = ", ".join(config.subjects) or "nothing"
+        yield f'{label} does not capture "{subject}"; it captures {captured}'
+    if use.queues and config.retention == "workqueue":
+        yield f"{label} is a work queue, which cannot feed several AMQP queues; use interest"
+    yield from write_failures(info, label)
+
+
+def stream_warnings(config: StreamConfig, use: StreamUse, consumer_limit: int) -> Iterator[str]:
+    """`consumer_limit` is the one that the server applies, or 0 for none."""
+    label = f'stream "{config.name}"'
+    if max(config.max_bytes, config.max_msgs, config.max_age) <= 0:
+        yield f"{label} has no MaxBytes, MaxMsgs or MaxAge limit, so it can grow without bound"
+    if use.mqtt and (removals := _ways_to_remove(config)):
+        yield (
+            f"{label} allows {join_words(removals)}, "
+            "so a message may be gone when an MQTT session needs it sent again"
+        )
+    if use.mqtt and config.retention != "limits":
+        yield (
+            f"{label} uses {config.retention} retention, so MQTT deliveries from it are slower: "
+            "each must be acknowledged to the stream"
+        )
+    if use.queues and config.retention == "limits":
+        yield (
+            f"{label} holds AMQP queues with limits retention, "
+            "so consumed messages keep their space; use interest retention"
+        )
+    if (use.mqtt or use.amqp) and 0 < consumer_limit <= FEW_CONSUMERS:
+        user = "MQTT session with a QoS 1 or 2 subscription" if use.mqtt else "AMQP queue"
+        yield f"{label} allows only {consumer_limit} consumers, and each {user} uses one"
+
+
+def _ways_to_remove(config: StreamConfig) -> list[str]:
+    ways = {
+        "deletes": not config.deny_delete,
+        "purges": not config.deny_purge,
+        "per-subject limits": config.max_msgs_per_subject > 0,
+        "message TTLs": config.allow_msg_ttl,
+    }
+    return [way for way, allowed in ways.items() if allowed]
+
+
+def bucket_warnings(config: StreamConfig, label: str, *, retained: bool) -> Iterator[str]:
+    history = config.max_msgs_per_subject
+    if history != 1 and config.max_age <= 0 and config.max_bytes <= 0:
+        yield (
+            f"{label} keeps more than one value per key with no TTL and no byte limit, "
+            "so it can grow large"
+        )
+    if retained and history == 1:
+        yield (
+            f"{label} keeps one value per key (history 1), "
+            "so a retained message that is overwritten in flight cannot be sent again"
+        )
+
+
+def queue_warnings(bound: list[str]) -> Iterator[str]:
+    """`bound` are the subjects of AMQP's bindings."""
+    needed = (f"{QUEUES}*", f"{EXCHANGES}*.>")
+    if not all(any(covers(subject, each) for subject in bound) for each in needed):
+        yield (
+            "no binding covers amqp.>, so queues and exchanges are refused; add "
+            "{subjects: [amqp.>], stream: AMQP} to bindings, or list amqp.bindings to do without"
+        )
+
+
+def permission_warnings(needed: Iterable[str], rules: Rules) -> Iterator[str]:
+    """Judges the subjects that serving cannot do without, by one example of each."""
+    allowed: dict[str, bool] = {}
+    for pattern in needed:
+        if (pattern.startswith("$") and pattern.endswith((">", "*"))) or ".MSG.GET." in pattern:
+            example = re.sub(r"[*>]$", "x", pattern)
+            permitted = not any(covers(rule, example) for rule in rules.deny or ()) and (
+                not rules.allow or any(covers(rule, example) for rule in rules.allow)
+            )
+            # A subject that names a domain and one that does not are two ways to one place.
+            plain = re.sub(r"^\$JS\.[^.]+\.API\.", "$JS.API.", pattern).replace("$JS.API.$", "$")
+            allowed[plain] = allowed.get(plain, False) or permitted
+    if missing := [pattern for pattern, permitted in allowed.items() if not permitted]:
+        yield (
+            f"it may not publish to {', '.join(missing)}; "
+            "`mq-gateway generate --format nats-server` prints what it needs"
+        )

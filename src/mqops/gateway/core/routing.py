@@ -1,0 +1,143 @@
+"""Which stream, if any, stores a subject. Bindings never overlap, so there is at most one."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.common.memo import remember
+from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.jetstream import (
+    JetStream,
+    StreamConfig,
+    StreamInfo,
+    nanoseconds,
+    patiently,
+)
+from mqops.gateway.net.nats.marks import Mark, end_of
+from mqops.support.subjects import covers, intersection
+
+_WRITERS_WAIT: Final = 0.05
+
+
+class Gate:
+    """Holds back publishes and queues' pulls while an interest stream may lack its consumers.
+
+    Such a stream acknowledges a message that no consumer wants, and discards it. `losses` counts
+    the times that it may have done so: a publish that was in flight across one has no known fate.
+    """
+
+    def __init__(self) -> None:
+        self.closed = False
+        self.losses = 0
+        self._waiting: list[Callable[[bool], None]] = []
+
+    def wait(self, callback: Callable[[bool], None]) -> None:
+        """Call back once: with True when it opens, or with False if that takes too long."""
+        self._waiting.append(callback)
+
+    async def opens(self) -> bool:
+        """Whether it is open, or opens before that takes too long."""
+        while self.closed:  # it may have closed again before this task runs
+            answer: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+            self.wait(answer.set_result)
+            if not await asyncio.shield(answer):
+                return False
+        return True
+
+    def release(self, opened: bool) -> None:
+        self.closed = not opened
+        waiting, self._waiting = self._waiting, []
+        for callback in waiting:
+            callback(opened)
+
+
+class Stream:
+    """A bound stream, with the settings last read from it. `key` tells it from all others."""
+
+    def __init__(self, jetstream: JetStream, name: str) -> None:
+        self.jetstream = jetstream
+        self.name = name
+        self.domain = jetstream.domain
+        self.key = f"{self.domain}.{name}" if self.domain else name
+        self.retention = "limits"
+        self.batched = False
+        self.max_message = -1
+        self.duplicate_window = 0  # nanoseconds
+        self.created = ""  # decimal nanoseconds; older messages came from a backup
+        self.awaited = ""  # its creation time, once a restore of it can no longer be under way
+        self.gate = Gate()
+        self.waiting_writers: list[Callable[[], None]] | None = None
+        self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
+        self._infos: Fresh[StreamInfo] = Fresh(self._ask)
+
+    async def info(self) -> StreamInfo:
+        """As of some moment after this call. Callers that wait together share one request."""
+        return await self._infos.get()
+
+    async def end(self) -> Mark:
+        """The place after the last message, as fresh as `info`.
+
+        This gateway's writers wait briefly for the answer. So a client that subscribes, and then
+        publishes on another connection without awaiting the confirmation, gets its message.
+        """
+        return await self._ends.get()
+
+    async def _ask(self) -> StreamInfo:
+        info = await patiently(lambda: self.jetstream.leader_info(self.name))
+        self.created = str(nanoseconds(info.created))
+        return info
+
+    async def _ask_while_writers_wait(self) -> Mark:
+        self.waiting_writers = []
+        timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
+        try:
+            return end_of(await self._ask())
+        finally:
+            timer.cancel()
+            self._let_writers_go()
+
+    def _let_writers_go(self) -> None:
+        waiting, self.waiting_writers = self.waiting_writers, None
+        for proceed in waiting or []:
+            proceed()
+
+    async def delete_consumer(self, name: str) -> None:
+        await patiently(lambda: self.jetstream.delete_consumer(self.name, name))
+
+    def learn(self, config: StreamConfig) -> None:
+        self.retention = config.retention
+        self.batched = config.allow_batched
+        self.max_message = config.max_msg_size
+        self.duplicate_window = config.duplicate_window
+
+
+class Routes:
+    """One protocol's bindings in one account."""
+
+    def __init__(self, patterns: list[tuple[str, Stream]]) -> None:
+        self._patterns = patterns
+        self._known: dict[str, Stream | None] = {}
+        self.streams = {stream.key: stream for _, stream in patterns}
+
+    def stream_of(self, subject: str) -> Stream | None:
+        if subject in self._known:
+            return self._known[subject]
+        found: Stream | None = None
+        for pattern, stream in self._patterns:
+            if covers(pattern, subject):
+                found = stream
+                break
+        return remember(self._known, subject, found)
+
+    def bound_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
+        """The patterns cut down to each stream that they touch."""
+        parts: dict[Stream, list[str]] = {}
+        for wanted in patterns:
+            for pattern, stream in self._patterns:
+                part = intersection(pattern, wanted)
+                if part is not None:
+                    parts.setdefault(stream, []).append(part)
+        return parts
+
+    def wholly_bound(self, pattern: str) -> bool:
+        return any(covers(bound, pattern) for bound, _ in self._patterns)

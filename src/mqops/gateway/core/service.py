@@ -1,0 +1,44 @@
+"""How a wire protocol plugs into the gateway."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from mqops.gateway.common.counters import Counters
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.config import Config, Listener
+from mqops.gateway.core.identity import Identities
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.client_socket import Client, Wire
+
+
+@dataclass(frozen=True)
+class Core:
+    """What the gateway lends a protocol. `instance` is random for each start."""
+
+    config: Config
+    turn: Turn
+    instance: str
+    identities: Identities
+    counters: Counters
+
+
+class Service(Protocol):
+    """One protocol. Its constructor takes a `Core`."""
+
+    @property
+    def listeners(self) -> tuple[Listener, ...]: ...
+
+    async def start(self, tenant: Tenant) -> None:
+        """Prepare to serve an account. If this raises, it is called again later."""
+
+    def accept(self, wire: Wire) -> Client: ...
+
+    async def sweep(self, tenant: Tenant) -> None:
+        """Tidy up after gateways that are gone, and remove what has expired.
+
+        One gateway of the account is asked, each minute and soon after another has gone. Two may
+        be at times, so every change must be a compare-and-set.
+        """
+
+    async def stop(self) -> None:
+        """Every client has been dismissed. Return when their last writes to NATS are done."""

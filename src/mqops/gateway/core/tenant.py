@@ -1,0 +1,100 @@
+"""One NATS account that the gateway serves.
+
+Its link logs in as the gateway's own user and so bypasses every client's rights: whatever is read
+or written through it on a client's behalf must be tested against that client's permissions.
+"""
+
+from collections.abc import Callable, Iterable
+
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.config import Account, Binding, Config
+from mqops.gateway.core.leases import Leases
+from mqops.gateway.core.permissions import User, whoami
+from mqops.gateway.core.readiness.checks import verify_account
+from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.net.nats.bucket import KeyValue
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.jetstream import STREAM_NOT_FOUND, ApiError, JetStream, StreamInfo
+from mqops.gateway.net.nats.link import Link
+from mqops.support.errors import NotFoundError
+
+
+class Tenant:
+    """`doubters` are called when what this gateway owns may have been taken from it unheard."""
+
+    def __init__(
+        self, turn: Turn, dialer: Dialer, config: Config, settings: Account, instance: str
+    ) -> None:
+        self.settings = settings
+        self.instance = instance
+        self._config = config
+        self.link = Link(
+            turn, dialer, settings.credentials, f"mq-gateway {config.id}", f"$MQGW.in.{instance}"
+        )
+        self.user: User | None = None
+        self.serving = False
+        self.error: str | None = "starting"
+        self.doubters: list[Callable[[], None]] = []
+        self.domains: dict[str, JetStream] = {}
+        self._streams: dict[tuple[str, str], Stream] = {}
+        self.sessions = KeyValue(self.jetstream(settings.sessions.domain), settings.sessions.name)
+        self.retained = KeyValue(
+            self.jetstream(settings.retained.domain), settings.retained.name, large_values=True
+        )
+        self._buckets = [self.sessions, self.retained] if config.mqtt else [self.sessions]
+        self.mqtt_routes = self._routes(settings.mqtt_bindings)
+        self.amqp_routes = self._routes(settings.amqp_bindings)
+        self.leases = Leases(self.sessions, instance, self._doubt)
+
+    @property
+    def name(self) -> str:
+        if self.settings.name or self.user is None:
+            return self.settings.name
+        return self.user.account_name or self.user.account
+
+    def jetstream(self, domain: str) -> JetStream:
+        if domain not in self.domains:
+            self.domains[domain] = JetStream(self.link, domain)
+        return self.domains[domain]
+
+    async def connect(self) -> None:
+        if not self.link.info.version:
+            await self.link.connect()
+            self.link.watchers.append(lambda up: self._doubt() if up else None)
+        self.user = await whoami(self.link)
+
+    async def inspect(self) -> None:
+        """Read the settings of the streams, and see that the buckets exist."""
+        if not self.serving:
+            await verify_account(self.link, self._config, self.settings)
+        for stream in self._streams.values():
+            stream.learn((await _describe(stream.jetstream, stream.name)).config)
+        for bucket in self._buckets:
+            bucket.max_bytes = (await _describe(bucket.jetstream, bucket.stream)).config.max_bytes
+
+    def _routes(self, bindings: Iterable[Binding]) -> Routes:
+        patterns = []
+        for binding in bindings:
+            stream = self._streams.setdefault(
+                (binding.domain, binding.stream),
+                Stream(self.jetstream(binding.domain), binding.stream),
+            )
+            patterns += [(subject, stream) for subject in binding.subjects]
+        return Routes(patterns)
+
+    def _doubt(self) -> None:
+        for doubter in self.doubters:
+            doubter()
+
+
+async def _describe(jetstream: JetStream, stream: str) -> StreamInfo:
+    try:
+        return await jetstream.stream_info(stream)
+    except ApiError as error:
+        if error.err_code != STREAM_NOT_FOUND:
+            raise
+        what = f'bucket "{stream[3:]}"' if stream.startswith("KV_") else f'stream "{stream}"'
+        raise NotFoundError(
+            f"{what} does not exist",
+            suggestion="Create it: `mq-gateway generate --format nats-cli` prints the commands",
+        ) from error

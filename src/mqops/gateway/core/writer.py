@@ -1,0 +1,453 @@
+"""One client's publishes, sent to NATS in order and settled in order.
+
+A publish on a bound subject is settled as accepted only by its stream's acknowledgement. Plain
+pipelining would reorder, because a change of leader drops some publishes and stores later ones. So
+a client has one fast batch in flight per stream, where storing stops at the first hole, or, if the
+stream takes no batches, one publish per subject. Whatever has an unknown fate breaks the writer:
+nothing more is settled, and the client must be closed so that it sends those messages again.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+import msgspec
+
+from mqops.gateway.core.outcomes import ACCEPTED, DENIED, REFUSED, TOO_LARGE, is_passing, outcome_of
+from mqops.gateway.core.pacing import Pacer
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.net.client_socket import HOLD_WRITER, Wire
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
+from mqops.gateway.net.nats.link import Link
+
+_WAITING: Final = -1
+_HELD: Final = -2
+_SENT: Final = -3
+
+MAX_BATCH: Final = 1000
+MAX_QUEUED: Final = 4096
+UNHEARD_PAUSE: Final = 0.25
+UNHEARD_TRIES: Final = 48
+MAX_LINE: Final = 4000
+_ACK: Final = msgspec.json.Decoder(PubAck)
+
+
+class Publish:
+    """`tag` is the caller's. With None, nobody waits for the outcome and NATS is not asked."""
+
+    __slots__ = ("headers", "payload", "reply", "state", "stream", "subject", "tag")
+
+    def __init__(
+        self,
+        subject: str,
+        reply: str,
+        headers: bytes,
+        payload: bytes,
+        stream: Stream | None,
+        tag: object,
+    ) -> None:
+        self.subject = subject
+        self.reply = reply
+        self.headers = headers
+        self.payload = payload
+        self.stream = stream
+        self.tag = tag
+        self.state = _WAITING
+
+
+class Writer:
+    """`on_settled(tag, outcome)` comes in the order of the calls; `on_broken(reason)` at most once.
+
+    The caller tests permissions. The writer tests sizes, and stops the wire's reading while too
+    much is queued. Without a wire, the caller bounds what it queues. While `may_send()` is
+    false nothing is sent: call `resume` when that may have changed.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        wire: Wire | None,
+        on_settled: Callable[[object, int], None],
+        on_broken: Callable[[str], None],
+    ) -> None:
+        self.link = link
+        self.broken = False
+        self.settling = ""  # during `on_settled`, the subject, if the publish had one
+        self.may_send: Callable[[], bool] | None = None
+        self._stopped = False
+        self._sequels: dict[Publish, Callable[[bool], None]] = {}
+        self._wire = wire
+        self._pacer = Pacer(link, wire)
+        self._on_settled = on_settled
+        self._on_broken = on_broken
+        self._unsettled: deque[Publish] = deque()
+        self._unsent: deque[Publish] = deque()
+        self._bytes = 0
+        self._busy: set[str] = set()  # the lanes, streams or subjects, with something in flight
+        self._careful = False  # after a refusal, batches would only be refused again
+        self._unheard = 0
+        self._pump_due = False
+        self._drained: asyncio.Future[None] | None = None
+
+    def fits(self, subject: str, reply: str, size: int, stream: Stream | None) -> bool:
+        """Whether NATS takes a message of this size, headers included, without closing the link."""
+        if size > self.link.info.max_payload:
+            return False
+        if stream is not None and 0 <= stream.max_message < size:
+            return False
+        if 4 * (len(subject) + len(reply)) <= MAX_LINE:  # whatever the characters are
+            return True
+        return len(subject.encode()) + len(reply.encode()) <= MAX_LINE
+
+    def publish(
+        self,
+        subject: str,
+        reply: str,
+        headers: bytes,
+        payload: bytes,
+        stream: Stream | None,
+        tag: object,
+    ) -> None:
+        """Queue a publish. With a stream and a tag, `reply` is not used: the ack needs it."""
+        if self.fits(subject, reply, len(headers) + len(payload), stream):
+            self.submit(Publish(subject, reply, headers, payload, stream, tag))
+        else:
+            self.settle(tag, TOO_LARGE)
+
+    def submit(self, publish: Publish) -> None:
+        """`publish`, for one that is known to fit."""
+        must_wait = self.link.congested or self.broken or self._stopped
+        if publish.tag is None and not self._unsent and not must_wait:
+            self._send_unawaited(publish)
+        else:
+            self._enqueue(publish)
+
+    def hold(self, publish: Publish) -> None:
+        """Queue a publish that fits, but let neither it nor any later one go until `release`."""
+        publish.state = _HELD
+        self._enqueue(publish)
+
+    def release(self, publish: Publish, outcome: int | None = None) -> None:
+        """Send a held publish, or settle a held or followed one with `outcome`."""
+        publish.state = _WAITING if outcome is None else outcome
+        if self._sequels:
+            self._begin_sequels([publish])
+        self._schedule()
+
+    def follow(self, publish: Publish, sequel: Callable[[bool], None]) -> None:
+        """Give a publish with a tag a second step, before it is queued.
+
+        `sequel(accepted)` is called once. If accepted, the publish is settled only by `release`.
+        """
+        if self.broken:
+            sequel(False)
+        else:
+            self._sequels[publish] = sequel
+
+    def check_may_send(self) -> None:
+        """Call before a run of publishes: those without a tag do not ask `may_send` themselves."""
+        self._stopped = self.may_send is not None and not self.may_send()
+
+    def resume(self) -> None:
+        self._schedule()
+
+    def settle(self, tag: object, outcome: int, subject: str = "") -> None:
+        """Report an outcome that is known already, in its turn."""
+        if tag is not None:
+            publish = Publish(subject, "", b"", b"", None, tag)
+            publish.state = outcome
+            self._enqueue(publish)
+
+    async def drain(self) -> None:
+        """Wait until everything is settled, or the writer is broken."""
+        if self._unsettled:
+            if self._drained is None:
+                self._drained = self.link.turn.loop.create_future()
+            await asyncio.shield(self._drained)
+
+    def abandon(self) -> None:
+        """Forget everything unsettled, and report nothing more."""
+        self.broken = True
+        self._unsettled.clear()
+        self._unsent.clear()
+        self._bytes = 0
+        while self._sequels:
+            self._sequels.popitem()[1](False)
+        self._relax()
+
+    def fail(self, reason: str) -> None:
+        if not self.broken:
+            self.abandon()
+            self._on_broken(reason)
+
+    def _enqueue(self, publish: Publish) -> None:
+        if self.broken:
+            return
+        self._unsettled.append(publish)
+        self._unsent.append(publish)
+        self._bytes += len(publish.payload) + len(publish.headers)
+        wire = self._wire
+        if wire is not None and (
+            self._bytes > wire.max_buffered or len(self._unsettled) > MAX_QUEUED
+        ):
+            wire.hold(HOLD_WRITER)
+        self._schedule()
+
+    def _schedule(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            self.link.turn.at_end(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        if self._unsent:
+            self.check_may_send()
+        if self._unsent and self.link.congested:
+            self._pump_due = True
+            self.link.when_clear(self._pump)
+        elif self._unsent and not self._stopped:
+            self._send()
+        self.report()
+
+    def _send(self) -> None:
+        going: list[tuple[Publish, Flight | None]] = []
+        flights: dict[str, Flight] = {}
+        unbound: list[Publish] = []
+        unsent = self._unsent
+        while unsent and unsent[0].state != _HELD:
+            publish = unsent[0]
+            if publish.state == _WAITING:
+                flight: Flight | None = None
+                stream = publish.stream
+                if publish.tag is None:
+                    publish.state = ACCEPTED
+                elif stream is None:
+                    publish.state = _SENT
+                    unbound.append(publish)
+                else:
+                    flight = self._board(publish, stream, flights)
+                    if flight is None:
+                        break
+                going.append((publish, flight))
+            unsent.popleft()
+        link = self.link
+        for publish, carrier in going:
+            if publish.tag is None:
+                self._send_unawaited(publish)
+                continue
+            reply = publish.reply if carrier is None else carrier.next_reply()
+            link.publish(publish.subject, reply, publish.headers, publish.payload)
+        if unbound:
+            denials = link.denials
+            link.ping(lambda ponged: self._ponged(unbound, denials, ponged))
+
+    def _send_unawaited(self, publish: Publish) -> None:
+        self._pacer.publish(
+            publish.subject, publish.reply, publish.headers, publish.payload, publish.stream
+        )
+
+    def _board(
+        self, publish: Publish, stream: Stream, flights: "dict[str, Flight]"
+    ) -> "Flight | None":
+        """The flight that takes this publish, if one can leave now."""
+        lane = stream.key if stream.batched else f"{stream.key} {publish.subject}"
+        flight = flights.get(lane)
+        if flight is None:
+            if lane in self._busy:
+                return None
+            if stream.gate.closed:
+                self._busy.add(lane)
+                stream.gate.wait(partial(self._after_gate, stream, lane))
+                return None
+            if stream.waiting_writers is not None:
+                stream.waiting_writers.append(self._pump)
+                return None
+            self._busy.add(lane)
+            flight = flights[lane] = Flight(self, stream, lane)
+        elif not stream.batched or self._careful or len(flight.publishes) >= MAX_BATCH:
+            return None
+        publish.state = _SENT
+        flight.publishes.append(publish)
+        return flight
+
+    def _ponged(self, publishes: list[Publish], denials: int, ponged: bool) -> None:
+        if not ponged:
+            self.fail("the connection to NATS was lost")
+            return
+        denied = self.link.denied
+        for publish in publishes:
+            publish.state = DENIED if denied.get(publish.subject, 0) > denials else ACCEPTED
+        self._begin_sequels(publishes)
+        self.report()
+
+    def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None:
+        """The first `stored` are stored, the next is refused, and the rest were not looked at."""
+        if self.broken:
+            return
+        self._busy.discard(flight.lane)
+        publishes = flight.publishes
+        for index in range(stored):
+            publishes[index].state = ACCEPTED
+        self._careful = refusal is not None
+        self._unheard = 0
+        if refusal is not None:
+            publishes[stored].state = refusal
+            self._requeue(publishes[stored + 1 :])
+        self._begin_sequels(publishes)
+        self.report()
+        if self._unsent:
+            self._schedule()
+
+    def _begin_sequels(self, publishes: list[Publish]) -> None:
+        if self._sequels:
+            for publish in publishes:
+                if publish.state >= 0 and publish in self._sequels:
+                    accepted = publish.state == ACCEPTED
+                    if accepted:
+                        publish.state = _SENT
+                    self._sequels.pop(publish)(accepted)
+
+    def unheard(self, flight: "Flight", reason: str) -> None:
+        """Nobody got the first publish, as during an election, so none of the flight is stored.
+
+        Only then is it safe to send again, which spares the client a reconnect and its will.
+        """
+        self._unheard += 1
+        if self._unheard > UNHEARD_TRIES:
+            self.fail(reason)
+        elif not self.broken:
+            self._requeue(flight.publishes)
+            self.link.turn.loop.call_later(UNHEARD_PAUSE, self._reopen, flight.lane)
+
+    def _after_gate(self, stream: Stream, lane: str, opened: bool) -> None:
+        if opened:
+            self._reopen(lane)
+        else:
+            self.fail(f'stream "{stream.name}" does not answer')
+
+    def _reopen(self, lane: str) -> None:
+        self._busy.discard(lane)
+        self._schedule()
+
+    def _requeue(self, publishes: list[Publish]) -> None:
+        for publish in reversed(publishes):
+            publish.state = _WAITING
+            self._unsent.appendleft(publish)
+
+    def report(self) -> None:
+        unsettled = self._unsettled
+        while unsettled and unsettled[0].state >= 0:
+            publish = unsettled.popleft()
+            self._bytes -= len(publish.payload) + len(publish.headers)
+            if publish.tag is not None:
+                self.settling = publish.subject
+                self._on_settled(publish.tag, publish.state)
+        self._relax()
+
+    def _relax(self) -> None:
+        wire = self._wire
+        count = len(self._unsettled)
+        if wire is not None and self._bytes <= wire.max_buffered // 2 and count <= MAX_QUEUED // 2:
+            wire.release(HOLD_WRITER)
+        if not count and self._drained is not None:
+            self._drained.set_result(None)
+            self._drained = None
+
+
+class Flight:
+    """The publishes that one acknowledgement covers: a fast batch, or a single one."""
+
+    def __init__(self, writer: Writer, stream: Stream, lane: str) -> None:
+        self.lane = lane
+        self.publishes: list[Publish] = []
+        self._writer = writer
+        self._stream = stream
+        self._reply = writer.link.expect(self._answered)
+        self._losses = stream.gate.losses
+        self._denials = writer.link.denials
+        self._sent = 0
+        self._refused_at = 0
+        self._refusal = REFUSED
+
+    def next_reply(self) -> str:
+        """`<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append or commit>`."""
+        self._sent += 1
+        count = len(self.publishes)
+        if count == 1:
+            return self._reply
+        operation = 0 if self._sent == 1 else 2 if self._sent == count else 1
+        return f"{self._reply}.{MAX_BATCH}.fail.{self._sent}.{operation}.$FI"
+
+    def _answered(self, message: Message | None) -> None:
+        name = self._stream.name
+        if message is not None and message.status() == 503 and self._is_first(message.subject):
+            self._writer.link.forget(self._reply)
+            self._writer.unheard(self, f'stream "{name}" does not answer')
+            return
+        if message is None or message.status():
+            link = self._writer.link
+            lacks_right = link.inbox_refused or link.denials != self._denials
+            if link.up and self._stream.jetstream.link.up and not lacks_right:
+                self._stream.jetstream.faults.unanswered(name)
+            self._give_up(f'stream "{name}" did not acknowledge')
+            return
+        try:
+            ack: PubAck = _ACK.decode(message.payload)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return  # a core subscriber answered
+        if ack.error is not None and (ack.type == "err" or ack.stream == name):
+            size = max([len(each.headers) + len(each.payload) for each in self.publishes])
+            faults = self._stream.jetstream.faults
+            faults.refused(name, ack.error.err_code, ack.error.description, size)
+        if ack.type == "err" and ack.error is not None:
+            self._refused_at, self._refusal = ack.seq, outcome_of(ack.error.err_code)
+        elif ack.type or ack.stream != name:
+            return
+        elif ack.error is not None:
+            self._refused_outright(message.subject, ack.error)
+        elif not self._stream.domain or ack.domain == self._stream.domain:
+            self._acknowledged(ack.count)
+
+    def _acknowledged(self, count: int | None) -> None:
+        total = len(self.publishes)
+        if self._refused_at and count == self._refused_at - 1:
+            self._land(self._refused_at - 1, self._refusal)
+        elif not self._refused_at and (count == total or total == 1):
+            self._stream.jetstream.faults.stored(self._stream.name)
+            self._land(total, None)
+        else:
+            self._give_up(f'stream "{self._stream.name}" lost a part of a batch')
+
+    def _refused_outright(self, reply: str, fault: ApiFault) -> None:
+        """An error in place of the acknowledgement tells the fate of no earlier message."""
+        outcome = outcome_of(fault.err_code)
+        first = self._is_first(reply)
+        passing = is_passing(fault.code, fault.err_code)
+        if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
+            self._land(0, outcome)
+        else:
+            self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
+
+    def _is_first(self, reply: str) -> bool:
+        return len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
+
+    def _land(self, stored: int, refusal: int | None) -> None:
+        self._writer.link.forget(self._reply)
+        gate = self._stream.gate
+        if gate.closed:
+            gate.wait(lambda opened: self._report(opened, stored, refusal))
+        else:
+            self._report(True, stored, refusal)
+
+    def _report(self, gate_open: bool, stored: int, refusal: int | None) -> None:
+        if gate_open and self._losses == self._stream.gate.losses:
+            self._writer.landed(self, stored, refusal)
+        else:
+            self._writer.fail(f'stream "{self._stream.name}" may have been replaced')
+
+    def _give_up(self, reason: str) -> None:
+        self._writer.link.forget(self._reply)
+        self._writer.fail(reason)

@@ -1,0 +1,191 @@
+"""The packets that a server reads and writes, in MQTT 3.1.1 and 5. No I/O.
+
+Readers raise `RefusalError` for whatever the standard calls malformed or a protocol error.
+"""
+
+from typing import Final
+
+from mqops.gateway.mqtt.codec import codes, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError, malformed, violation
+from mqops.gateway.mqtt.codec.framing import BYTES, Fields, packet, short, varint
+from mqops.gateway.mqtt.codec.properties import NONE, Properties, block, read_properties
+
+PINGRESP: Final = b"\xd0\x00"
+_BRIDGE_BIT: Final = 0x80  # mosquitto's bridges set it in the protocol level
+
+
+class Connect:
+    def __init__(self, v5: bool, bridge: bool) -> None:
+        self.v5 = v5
+        self.bridge = bridge
+        self.clean_start = False
+        self.keep_alive = 0
+        self.properties = NONE
+        self.client_id = ""
+        self.will: Published | None = None
+        self.user: str | None = None
+        self.password: bytes | None = None
+
+
+class Published:
+    """A PUBLISH, or a will. `topic` is as yet unchecked."""
+
+    __slots__ = ("packet_id", "payload", "properties", "qos", "retain", "topic")
+
+    def __init__(
+        self,
+        topic: bytes,
+        payload: bytes,
+        qos: int,
+        retain: bool,
+        packet_id: int,
+        found: Properties,
+    ) -> None:
+        self.topic = topic
+        self.payload = payload
+        self.qos = qos
+        self.retain = retain
+        self.packet_id = packet_id
+        self.properties = found
+
+
+class Request:
+    """One filter of a SUBSCRIBE."""
+
+    def __init__(self, topic_filter: str, options: int, identifier: int) -> None:
+        self.topic_filter = topic_filter
+        self.qos = options & 0x03
+        self.no_local = bool(options & 0x04)
+        self.retain_as_published = bool(options & 0x08)
+        self.retain_handling = options >> 4 & 0x03
+        self.identifier = identifier
+
+
+def read_version(fields: Fields) -> Connect:
+    """The start of a CONNECT: enough to know in which version to refuse the rest."""
+    name, level = fields.binary(), fields.byte()
+    if name != b"MQTT" and name != b"MQIsdp":
+        raise malformed("the protocol's name is not MQTT")
+    if name != b"MQTT" or level & ~_BRIDGE_BIT not in (4, 5):
+        raise RefusalError(codes.UNSUPPORTED_VERSION, "only MQTT 3.1.1 and 5 are served")
+    return Connect(level & ~_BRIDGE_BIT == 5, bool(level & _BRIDGE_BIT))
+
+
+def read_connect(fields: Fields, connect: Connect) -> None:
+    flags = fields.byte()
+    will_qos = flags >> 3 & 0x03
+    if flags & 0x01 or will_qos == 3 or (flags & 0x38 and not flags & 0x04):
+        raise malformed("the flags of CONNECT contradict each other")
+    if flags & 0xC0 == 0x40 and not connect.v5:
+        raise malformed("a password is given without a user name")
+    connect.clean_start = bool(flags & 0x02)
+    connect.keep_alive = fields.short()
+    if connect.v5:
+        connect.properties = read_properties(fields, properties.IN_CONNECT)
+    connect.client_id = fields.text()
+    if flags & 0x04:
+        found = read_properties(fields, properties.IN_WILL) if connect.v5 else NONE
+        topic = fields.text().encode()
+        connect.will = Published(topic, fields.binary(), will_qos, bool(flags & 0x20), 0, found)
+    if flags & 0x80:
+        connect.user = fields.text()
+    if flags & 0x40:
+        connect.password = fields.binary()
+    fields.finish()
+
+
+def read_publish(first: int, fields: Fields, v5: bool) -> Published:
+    qos = first >> 1 & 0x03
+    if qos == 3 or first & 0x0E == 0x08:
+        raise malformed("the flags of PUBLISH are impossible")
+    topic = fields.binary()
+    packet_id = fields.packet_id() if qos else 0
+    found = read_properties(fields, properties.IN_PUBLISH) if v5 else NONE
+    payload = fields.data[fields.position : fields.end]
+    return Published(topic, payload, qos, first & 0x01 == 1, packet_id, found)
+
+
+def read_reason(fields: Fields, v5: bool) -> int:
+    """What follows the packet identifier in PUBACK, PUBREC, PUBREL and PUBCOMP."""
+    code = fields.byte() if v5 and fields.more() else codes.SUCCESS
+    if v5 and fields.more():
+        read_properties(fields, properties.IN_ACK)
+    fields.finish()
+    return code
+
+
+def read_subscribe(fields: Fields, v5: bool) -> tuple[int, list[Request]]:
+    packet_id = fields.packet_id()
+    found = read_properties(fields, properties.IN_SUBSCRIBE) if v5 else NONE
+    identifier = found.numbers.get(properties.SUBSCRIPTION_ID, 0)
+    requests: list[Request] = []
+    while fields.more():
+        topic_filter, options = fields.text(), fields.byte()
+        if options & (0xC0 if v5 else 0xFC):
+            raise malformed("a subscription sets reserved bits")
+        request = Request(topic_filter, options, identifier)
+        if request.qos == 3 or request.retain_handling == 3:
+            raise violation("a subscription asks for QoS 3 or retain handling 3")
+        requests.append(request)
+    if not requests:
+        raise violation("SUBSCRIBE names no filter")
+    return packet_id, requests
+
+
+def read_unsubscribe(fields: Fields, v5: bool) -> tuple[int, list[str]]:
+    packet_id = fields.packet_id()
+    if v5:
+        read_properties(fields, properties.IN_UNSUBSCRIBE)
+    filters: list[str] = []
+    while fields.more():
+        filters.append(fields.text())
+    if not filters:
+        raise violation("UNSUBSCRIBE names no filter")
+    return packet_id, filters
+
+
+def read_disconnect(fields: Fields, v5: bool) -> tuple[int, Properties]:
+    code = fields.byte() if v5 and fields.more() else codes.SUCCESS
+    found = read_properties(fields, properties.IN_DISCONNECT) if v5 and fields.more() else NONE
+    fields.finish()
+    return code, found
+
+
+def connack(v5: bool, present: bool, code: int, encoded_properties: bytes) -> bytes:
+    """Nothing at all, if 3.1.1 has no such code."""
+    flags = BYTES[1 if present else 0]
+    if v5:
+        return packet(codes.CONNACK << 4, flags + BYTES[code] + block(encoded_properties))
+    if code not in codes.CONNACK_311:
+        return b""
+    return packet(codes.CONNACK << 4, flags + BYTES[codes.CONNACK_311[code]])
+
+
+def publish(flags: int, topic_field: bytes, packet_id: int, extra: bytes, payload: bytes) -> bytes:
+    """`topic_field` has its length in front. `extra` is the property block, or empty in 3.1.1."""
+    identifier = short(packet_id) if packet_id else b""
+    length = len(topic_field) + len(identifier) + len(extra) + len(payload)
+    return b"".join([BYTES[0x30 | flags], varint(length), topic_field, identifier, extra, payload])
+
+
+_ACK_HEADS: Final = [bytes([kind << 4 | 2 * (kind == codes.PUBREL), 2]) for kind in range(8)]
+
+
+def ack(kind: int, packet_id: int, code: int = 0) -> bytes:
+    """PUBACK, PUBREC, PUBREL or PUBCOMP. Only MQTT 5 may be given a code."""
+    if code:
+        return packet(_ACK_HEADS[kind][0], short(packet_id) + BYTES[code])
+    return _ACK_HEADS[kind] + short(packet_id)
+
+
+def suback(v5: bool, packet_id: int, results: list[int]) -> bytes:
+    body = b"\x00" + bytes(results) if v5 else bytes([min(code, 0x80) for code in results])
+    return packet(codes.SUBACK << 4, short(packet_id) + body)
+
+
+def unsuback(v5: bool, packet_id: int, results: list[int]) -> bytes:
+    return packet(codes.UNSUBACK << 4, short(packet_id) + (b"\x00" + bytes(results) if v5 else b""))
+
+
+def disconnect(code: int, encoded_properties: bytes) -> bytes:
+    return packet(codes.DISCONNECT << 4, BYTES[code] + block(encoded_properties))

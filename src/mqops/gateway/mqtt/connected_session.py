@@ -1,0 +1,205 @@
+"""One connection's hold on a session, from the login to the last write of its record."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.common.topics import topic_to_subject
+from mqops.gateway.config import MqttLimits
+from mqops.gateway.core.identity import Identity
+from mqops.gateway.mqtt.codec import codes, packets, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError, violation
+from mqops.gateway.mqtt.codec.packets import Connect
+from mqops.gateway.mqtt.delivery.matching import RunEncoder
+from mqops.gateway.mqtt.delivery.publisher import Publisher
+from mqops.gateway.mqtt.delivery.subscriber import Subscriber
+from mqops.gateway.mqtt.session.admission import Applicant
+from mqops.gateway.mqtt.session.arrival import Arrival
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.record import session_key
+from mqops.gateway.mqtt.session.registry import Holder, Registry
+from mqops.gateway.mqtt.session.store import Store
+from mqops.gateway.mqtt.session.wills import accept_will
+from mqops.gateway.net.client_socket import Wire
+from mqops.support.errors import ConflictError, MqopsError
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+NEVER_EXPIRES: Final = 0xFFFF_FFFF
+DRAIN_TIMEOUT: Final = 10.0
+
+
+class Session:
+    """The publishing and subscribing halves are made on first use: most clients need only one."""
+
+    __slots__ = (
+        "_asked_expiry",
+        "_encoder",
+        "_holder",
+        "_lapses",
+        "_limits",
+        "_refuse",
+        "_registry",
+        "context",
+        "key",
+        "publisher",
+        "subscriber",
+    )
+
+    def __init__(
+        self,
+        registry: Registry,
+        encoder: RunEncoder,
+        limits: MqttLimits,
+        holder: Holder,
+        refuse: Callable[[int, str], None],
+    ) -> None:
+        self.key = ""
+        self.context: Context | None = None
+        self.publisher: Publisher | None = None
+        self.subscriber: Subscriber | None = None
+        self._registry = registry
+        self._encoder = encoder
+        self._limits = limits
+        self._holder = holder
+        self._refuse = refuse
+        self._asked_expiry = 0
+        self._lapses = 0  # the registry's, before the claim
+
+    async def open(
+        self, wire: Wire, identity: Identity, connect: Connect, arrival: Arrival
+    ) -> bytes:
+        """Claim the session. Returns the CONNACK; after sending it, call `resume`."""
+        will = None if connect.will is None else accept_will(connect.will, identity)
+        client_id = connect.client_id or f"mqgw-{secrets.token_hex(9)}"
+        self._asked_expiry = connect.properties.numbers.get(properties.SESSION_EXPIRY, 0)
+        if not connect.v5 and not connect.clean_start:
+            self._asked_expiry = NEVER_EXPIRES
+        self.key = session_key(client_id)
+        expiry = self._capped(self._asked_expiry)
+        applicant = Applicant(client_id, connect.clean_start, expiry, will, identity, arrival)
+        self._lapses = self._registry.lapses()
+        claim = await self._registry.claim(self.key, self._holder, applicant)
+        record = claim.record
+        bucket, usage = identity.tenant.sessions, self._registry.usage
+        store = Store(bucket, usage, self.key, record, claim.revision, self._lost)
+        self.context = Context(wire, identity, store, connect, self._limits, self._refuse)
+        if record.subs or record.out or record.groups or record.holders:
+            await self.subscribing().restore(claim.crashed)
+        terms = self._terms(wire, connect, client_id, expiry) if connect.v5 else b""
+        return packets.connack(connect.v5, claim.resumed, codes.SUCCESS, terms)
+
+    def resume(self) -> None:
+        if self.subscriber is not None:
+            self.subscriber.resume()
+
+    def keep_alive(self, connect: Connect) -> int:
+        """MQTT 3.1.1 cannot be told of a cap, so there the client's own figure stands."""
+        cap = self._limits.max_keepalive
+        return (
+            cap if connect.v5 and cap and not 0 < connect.keep_alive <= cap else connect.keep_alive
+        )
+
+    def publishing(self) -> Publisher:
+        if self.publisher is None:
+            self.publisher = Publisher(self._opened(), self._registry, self._lapses)
+        return self.publisher
+
+    def subscribing(self) -> Subscriber:
+        if self.subscriber is None:
+            self.subscriber = Subscriber(self._opened(), self._registry, self._encoder)
+        return self.subscriber
+
+    def on_disconnect(self, code: int, expiry: int | None) -> None:
+        record = self._opened().store.record
+        if expiry is not None:
+            if expiry and not self._asked_expiry:
+                raise violation("DISCONNECT cannot give an expiry to a session that had none")
+            record.expiry = self._capped(expiry)
+        if code == codes.SUCCESS:
+            record.will = None
+
+    async def drain(self) -> None:
+        """Wait for the outcome of the client's publishes so far."""
+        if self.publisher is not None:
+            await self.publisher.writer.drain()
+
+    def abandon_publishes(self) -> None:
+        if self.publisher is not None:
+            self.publisher.writer.abandon()
+
+    def drop_will(self) -> None:
+        if self.context is not None:
+            self.context.store.record.will = None
+
+    def review_will(self) -> None:
+        """The gateway's user would publish the will, so it goes with the client's right to."""
+        if self.context is not None and (will := self.context.store.record.will) is not None:
+            rights = self.context.identity.new_permissions
+            if rights is None or not rights.may_publish(topic_to_subject(will.topic)):
+                self.drop_will()
+
+    async def verify(self) -> None:
+        """Send nothing until the record is known to be ours still."""
+        subscriber = self.subscriber
+        if subscriber is not None:
+            subscriber.outbox.hold()
+        await self._opened().store.verify()
+        if subscriber is not None:
+            subscriber.outbox.release()
+
+    async def close(self, accepted: bool) -> None:
+        """Only a connection that was accepted has a will. It follows all the client published."""
+        if not accepted:
+            self.drop_will()
+        try:
+            if self.subscriber is not None:
+                await self.subscriber.close()
+            if self.publisher is not None:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(DRAIN_TIMEOUT):
+                        await self.drain()
+                self.abandon_publishes()
+            closed = None if self.context is None else await self.context.store.close()
+            if closed is not None:
+                await self._registry.undertaker.attend(self.key, closed)
+        except MqopsError as error:
+            log.warning("cannot close a session", extra={"key": self.key, "error": str(error)})
+        finally:
+            self._registry.vacate(self.key, self._holder)
+
+    def _opened(self) -> Context:
+        if self.context is None:
+            raise RefusalError(codes.PROTOCOL_ERROR, "the session is not open")
+        return self.context
+
+    def _capped(self, expiry: int) -> int:
+        return min(expiry, self._limits.max_session_expiry or NEVER_EXPIRES)
+
+    def _terms(self, wire: Wire, connect: Connect, client_id: str, expiry: int) -> bytes:
+        terms = [
+            properties.number(properties.RECEIVE_MAXIMUM, self._limits.receive_maximum),
+            properties.number(properties.MAXIMUM_PACKET_SIZE, wire.limits.max_packet),
+            properties.number(properties.TOPIC_ALIAS_MAXIMUM, self._limits.topic_aliases),
+        ]
+        if expiry != self._asked_expiry:
+            terms.append(properties.number(properties.SESSION_EXPIRY, expiry))
+        if self.keep_alive(connect) != connect.keep_alive:
+            terms.append(properties.number(properties.SERVER_KEEP_ALIVE, self.keep_alive(connect)))
+        if not connect.client_id:
+            terms.append(properties.string(properties.ASSIGNED_CLIENT_ID, client_id.encode()))
+        if connect.properties.numbers.get(properties.REQUEST_RESPONSE_INFORMATION):
+            assert self.context is not None
+            inbox = self.context.inbox.replace(".", "/")
+            terms.append(properties.string(properties.RESPONSE_INFORMATION, inbox.encode()))
+        return b"".join(terms)
+
+    def _lost(self, error: MqopsError) -> None:
+        self.abandon_publishes()
+        taken = isinstance(error, ConflictError)
+        self._refuse(
+            codes.SESSION_TAKEN_OVER if taken else codes.IMPLEMENTATION_SPECIFIC, str(error)
+        )

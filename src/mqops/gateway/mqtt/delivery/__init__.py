@@ -1,0 +1,1 @@
+"""Moves messages between one connected MQTT session and NATS."""

@@ -1,0 +1,121 @@
+"""Which of the filters in a SUBSCRIBE a session may have, and how it reads each."""
+
+import msgspec
+
+from mqops.gateway.common.private_subjects import is_private
+from mqops.gateway.common.topics import split_share, valid_filter, valid_topic
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.mqtt.codec import codes
+from mqops.gateway.mqtt.codec.codes import violation
+from mqops.gateway.mqtt.codec.packets import Request
+from mqops.gateway.mqtt.delivery.matching import Subscription, Table, may_subscribe
+from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.mqtt.session.usage import Usage
+from mqops.support.subjects import is_valid
+
+_MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
+_OPTIONS_SIZE = 200  # in the record: every option set, and the key of a group
+
+
+def admit_filters(
+    table: Table, usage: Usage, requests: list[Request], results: list[int]
+) -> dict[int, Subscription]:
+    """The candidates by their place in the packet. The others get their code in `results`."""
+    held, record = table.subscriptions, table.context.store.record
+    most = table.context.limits.max_subscriptions
+    # The record, which also holds the will, and a request for a consumer are each one message.
+    room = table.context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
+    quota = usage.room(record.user) if record.expiry else room
+    room = given = min(room, quota)
+    names = set(held)
+    candidates: dict[int, Subscription] = {}
+    for index, request in enumerate(requests):
+        is_new = request.topic_filter not in names
+        if not _well_formed(request):
+            results[index] = codes.TOPIC_FILTER_INVALID
+        elif len(candidates) >= most or (is_new and len(names) >= most):
+            results[index] = codes.QUOTA_EXCEEDED
+        else:
+            candidate = _candidate(table, request)
+            if objection := objection_to(table, candidate):
+                results[index] = objection
+            elif is_new and _size(candidate) > room:
+                results[index] = codes.QUOTA_EXCEEDED
+            else:
+                room -= _size(candidate) if is_new else 0
+                names.add(request.topic_filter)
+                candidates[index] = candidate
+    if record.expiry and room < given:
+        usage.reserve(table.context.store.key, record.user, given - room)
+    return candidates
+
+
+def _well_formed(request: Request) -> bool:
+    group, topic_filter = split_share(request.topic_filter)
+    if group is not None and request.no_local:
+        raise violation("a shared subscription asks for No Local")
+    return valid_filter(topic_filter) and (group is None or valid_topic(group))
+
+
+def _candidate(table: Table, request: Request) -> Subscription:
+    bridge = table.context.bridge and not table.context.v5
+    options = Subscribed(
+        request.qos,
+        request.no_local or bridge,
+        request.retain_as_published or bridge,
+        request.identifier,
+    )
+    held = table.subscriptions.get(request.topic_filter)
+    if held is not None:
+        # Most clients subscribe again at every connect, and must not lose their backlog.
+        options.since, options.since_times = held.options.since, held.options.since_times
+        options.retained = held.options.retained
+    candidate = Subscription(table, request.topic_filter, options)
+    if not candidate.parts:
+        options.qos = 0
+    elif group_parts(candidate):
+        options.qos = min(options.qos, 1)
+    return candidate
+
+
+def objection_to(table: Table, candidate: Subscription) -> int:
+    if not all(is_valid(pattern) for pattern in candidate.patterns):
+        return codes.TOPIC_FILTER_INVALID
+    if len(candidate.queue) > _MAX_QUEUE_NAME:
+        return codes.TOPIC_FILTER_INVALID
+    if is_private(candidate.patterns[-1]):
+        return codes.SUCCESS if candidate.in_own_inbox else codes.NOT_AUTHORIZED
+    identity = table.context.identity
+    if not may_subscribe(identity, candidate.patterns, candidate.queue):
+        return codes.NOT_AUTHORIZED
+    for parts in group_parts(candidate).values():  # on a work queue, every reader is a group
+        if not all(identity.permissions.may_receive_all(part, candidate.queue) for part in parts):
+            return codes.NOT_AUTHORIZED
+    return codes.SUCCESS
+
+
+def _size(subscription: Subscription) -> int:
+    """At least the bytes that it adds to the record, or to the filters of a consumer."""
+    streams = [
+        (stream.key, stream.key, 2**63, 2**63, parts)
+        for stream, parts in subscription.parts.items()
+    ]
+    return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
+
+
+def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+    """What the session reads from streams by itself."""
+    if subscription.group is not None or not subscription.reads_streams():
+        return {}
+    parts = subscription.parts
+    return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
+
+
+def group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+    """What it reads as a member of a group. On a work queue it is a group of one."""
+    parts = subscription.parts
+    if subscription.group is not None:
+        return parts
+    if not subscription.reads_streams():
+        return {}
+    return {stream: parts[stream] for stream in parts if stream.retention == "workqueue"}

@@ -1,0 +1,288 @@
+"""A session's subscriptions, and the one path by which each message reaches it.
+
+If a subject is bound, and matches one of the session's own subscriptions that read streams, only
+the stream delivers it. Otherwise only core NATS does, through the oldest matching subscription.
+Either way one PUBLISH serves all that match. Each shared subscription has a copy of its own.
+"""
+
+import time
+from typing import Final
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.common.keys import digest, escape_token
+from mqops.gateway.common.memo import remember
+from mqops.gateway.common.private_subjects import is_private, touches_queues
+from mqops.gateway.common.topics import filter_to_subjects, hidden_from_wildcards, split_share
+from mqops.gateway.core.identity import Identity, Listening
+from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.mqtt.codec import packets, properties
+from mqops.gateway.mqtt.codec.content import Content, content_of, topic_field
+from mqops.gateway.mqtt.codec.framing import MAX_PACKET
+from mqops.gateway.mqtt.delivery.outbox import Delivery, Outbox
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.net.nats.codec import Message
+from mqops.support.subjects import covers, intersects
+
+_MATCHES_KEPT: Final = 256
+
+# The ways in which the same run of messages is spelled for different subscribers.
+_V5: Final = 1
+_RETAIN_AS_PUBLISHED: Final = 2
+_STARTS_WILD: Final = 4
+
+
+class RunEncoder:
+    """Encodes a run of core messages once for all the subscribers that it fans out to."""
+
+    def __init__(self) -> None:
+        self._run: list[Message] | None = None
+        self._encoded: dict[int, tuple[bytes, int, list[Drop]]] = {}
+
+    def encode(
+        self, run: list[Message], style: int, routes: Routes
+    ) -> tuple[bytes, int, list[Drop]]:
+        """The packets, how many they are, and the cause for each message that was dropped."""
+        if run is not self._run:
+            self._run, self._encoded = run, {}
+        if style not in self._encoded:
+            self._encoded[style] = _encode_run(run, style, routes)
+        return self._encoded[style]
+
+
+def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, int, list[Drop]]:
+    encoded: list[bytes] = []
+    dropped: list[Drop] = []
+    for message in run:
+        if style & _STARTS_WILD and hidden_from_wildcards(message.subject):
+            continue
+        topic = topic_field(message.subject)
+        flags, extra = 0, b"\x00" if style & _V5 else b""
+        if message.headers or (message.reply and style & _V5):
+            content = _live_content(message, routes)
+            if content.expired():
+                dropped.append(Drop.EXPIRED)
+                continue
+            if content.retain and style & _RETAIN_AS_PUBLISHED:
+                flags = 1
+            if style & _V5:
+                extra = properties.block(content.encoded_properties())
+        if topic:
+            encoded.append(packets.publish(flags, topic, 0, extra, message.payload))
+        else:
+            dropped.append(Drop.UNMAPPABLE)
+    return b"".join(encoded), len(encoded), dropped
+
+
+def _live_content(message: Message, routes: Routes) -> Content:
+    """On a bound subject, the reply subject is for the stream's acknowledgement."""
+    is_request = message.reply != "" and routes.stream_of(message.subject) is None
+    return content_of(message.headers, message.reply if is_request else "")
+
+
+def _without_queues(parts: dict[Stream, list[str]]) -> dict[Stream, list[str]]:
+    kept = {stream: [p for p in found if not touches_queues(p)] for stream, found in parts.items()}
+    return {stream: found for stream, found in kept.items() if found}
+
+
+def queue_name(group: str | None, topic_filter: str) -> str:
+    """A shared subscription's queue group. NATS would merge equal names across filters."""
+    return "" if group is None else f"{escape_token(group)}.{digest(topic_filter)[:16]}"
+
+
+def may_subscribe(identity: Identity, patterns: list[str], queue: str) -> bool:
+    rights = identity.permissions
+    if not queue:
+        return identity.may_receive(patterns[-1])
+    if not rights.may_subscribe(patterns[-1], queue):
+        return False
+    # A group's consumer cannot pass over what this member may not see.
+    parts = _without_queues(identity.tenant.mqtt_routes.bound_parts(patterns))
+    return all(rights.may_receive_all(part, queue) for each in parts.values() for part in each)
+
+
+class Subscription:
+    def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
+        self.name = name  # the filter as the client wrote it
+        self.options = options
+        self.began = time.time()  # in this connection
+        self.group, self.topic_filter = split_share(name)
+        self.patterns = filter_to_subjects(self.topic_filter)
+        self.parts = _without_queues(table.context.routes.bound_parts(self.patterns))
+        last = self.patterns[-1]
+        self.in_own_inbox = is_private(last) and f"{last}.".startswith(f"{table.context.inbox}.")
+        self.starts_wild = self.topic_filter[0] in "+#"
+        self.queue = queue_name(self.group, self.topic_filter)
+        self.identifier = b""
+        if options.identifier:
+            self.identifier = properties.number(properties.SUBSCRIPTION_ID, options.identifier)
+        self.listenings: list[Listening] = []
+        self.active = False
+        self.overlaps = 0  # how many of the session's other subscriptions share a subject with it
+        self.style = -1  # of `RunEncoder`, if nothing about this subscriber needs its own packets
+        self._table = table
+        self._has_plus = "+" in self.topic_filter
+        self._prefix = self.patterns[-1][:-1] if self.topic_filter[-1] == "#" else None
+        self.is_literal = not self._has_plus and self._prefix is None
+
+    def reads_streams(self) -> bool:
+        """One that is lowered to QoS 0 keeps its place in them, and so loses no message."""
+        return self.options.qos > 0 or bool(self.options.since)
+
+    def matches(self, subject: str) -> bool:
+        if self.starts_wild and hidden_from_wildcards(subject):
+            return False
+        if is_private(subject) and not self.in_own_inbox:
+            return False
+        if self._has_plus:
+            return any(covers(pattern, subject) for pattern in self.patterns)
+        if subject == self.patterns[0]:
+            return True
+        return self._prefix is not None and subject.startswith(self._prefix)
+
+    def listen(self) -> None:
+        """Subscribe in core NATS, except to what only a stream will deliver."""
+        identity, routes = self._table.context.identity, self._table.context.routes
+        from_streams = self.reads_streams() or self.group is not None
+        for pattern in self.patterns:
+            wanted = not (from_streams and routes.wholly_bound(pattern))
+            if self.in_own_inbox:
+                self.listenings.append(identity.listen_to_inbox(pattern, self._on_run, self.queue))
+            elif wanted and identity.permissions.may_subscribe(pattern, self.queue):
+                self.listenings.append(identity.listen(pattern, self._on_run, self.queue))
+
+    def unlisten(self) -> None:
+        self.active = False
+        while self.listenings:
+            self._table.context.identity.unlisten(self.listenings.pop())
+
+    def delivery(self, message: Message, content: Content) -> Delivery:
+        """A message as this subscription alone would get it."""
+        delivery = Delivery(topic_field(message.subject), message.payload, content)
+        delivery.qos = min(content.qos, self.options.qos)
+        delivery.retain = content.retain and self.options.retain_as_published
+        delivery.identifiers = self.identifier
+        return delivery
+
+    def _on_run(self, run: list[Message]) -> None:
+        if not self.active:
+            return
+        table = self._table
+        context = table.context
+        if self.style >= 0 and table.outbox.is_clear():
+            encoded, count, dropped = table.encoder.encode(run, self.style, context.routes)
+            context.counters.messages_sent += count
+            for cause in dropped:
+                context.dropped(cause)
+            if count:
+                context.wire.send(encoded)
+            return
+        for message in run:
+            delivery = self._live_delivery(message)
+            if delivery is not None:
+                delivery.qos = 0
+                table.outbox.send_live(delivery)
+
+    def _live_delivery(self, message: Message) -> Delivery | None:
+        table = self._table
+        routes = table.context.routes
+        bound = routes.stream_of(message.subject) is not None
+        if self.group is not None:
+            if bound or not self.matches(message.subject):
+                return None
+            return self.delivery(message, _live_content(message, routes))
+        matching = table.matching(message.subject)
+        if not matching or matching[0] is not self:
+            return None
+        if bound and any(each.reads_streams() for each in matching):
+            return None
+        return table.merged(matching, message, _live_content(message, routes))
+
+
+class Table:
+    """`subscriptions` are in the order of their age. Call `review` after `add` and `remove`."""
+
+    def __init__(self, context: Context, outbox: Outbox, encoder: RunEncoder) -> None:
+        self.context = context
+        self.outbox = outbox
+        self.encoder = encoder
+        self.subscriptions: dict[str, Subscription] = {}
+        self._own: list[Subscription] = []
+        self._matches: dict[str, list[Subscription]] = {}
+
+    def add(self, subscription: Subscription) -> None:
+        """It takes the place, and the age, of one with the same filter."""
+        self._retire(subscription.name)
+        self.subscriptions[subscription.name] = subscription
+        self.context.store.record.subs[subscription.name] = subscription.options
+        subscription.active = True
+        self._count_overlaps(subscription, 1)
+
+    def remove(self, name: str) -> bool:
+        self._retire(name)
+        self.context.store.record.subs.pop(name, None)
+        return self.subscriptions.pop(name, None) is not None
+
+    def _retire(self, name: str) -> None:
+        if name in self.subscriptions:
+            self.subscriptions[name].unlisten()
+            self._count_overlaps(self.subscriptions[name], -1)
+
+    def _count_overlaps(self, changed: Subscription, step: int) -> None:
+        if changed.group is None:
+            for other in self.subscriptions.values():
+                if other is not changed and other.group is None and _meet(changed, other):
+                    other.overlaps += step
+                    changed.overlaps += step
+
+    def review(self) -> None:
+        context = self.context
+        self._matches = {}
+        own = self._own = [each for each in self.subscriptions.values() if each.group is None]
+        no_local = any(each.options.no_local for each in own)
+        context.origin = context.store.key[2:34] if no_local else ""
+        ordinary = context.max_packet == MAX_PACKET and not context.max_alias
+        for each in own:
+            options = each.options
+            special = (
+                options.no_local or options.identifier or (each.parts and each.reads_streams())
+            )
+            each.style = -1
+            if ordinary and not special and not each.overlaps:
+                each.style = _V5 if context.v5 else 0
+                each.style |= _RETAIN_AS_PUBLISHED if options.retain_as_published else 0
+                each.style |= _STARTS_WILD if each.starts_wild else 0
+
+    def matching(self, subject: str) -> list[Subscription]:
+        """The session's own subscriptions that match, oldest first."""
+        found = self._matches.get(subject)
+        if found is None:
+            found = [each for each in self._own if each.matches(subject)]
+            remember(self._matches, subject, found, _MATCHES_KEPT)
+        return found
+
+    def merged(
+        self, matching: list[Subscription], message: Message, content: Content
+    ) -> Delivery | None:
+        """One PUBLISH for all these subscriptions, at the best QoS among them."""
+        delivery: Delivery | None = None
+        is_ours = content.origin != "" and content.origin == self.context.origin
+        for each in matching:
+            if is_ours and each.options.no_local:
+                continue
+            single = each.delivery(message, content)
+            if delivery is None:
+                delivery = single
+            else:
+                delivery.qos = max(delivery.qos, single.qos)
+                delivery.retain = delivery.retain or single.retain
+                delivery.identifiers += single.identifiers
+        return delivery
+
+
+def _meet(first: Subscription, second: Subscription) -> bool:
+    if first.is_literal:
+        return second.matches(first.patterns[0])
+    if second.is_literal:
+        return first.matches(second.patterns[0])
+    return any(intersects(ours, theirs) for ours in first.patterns for theirs in second.patterns)

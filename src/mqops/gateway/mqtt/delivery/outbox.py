@@ -1,0 +1,304 @@
+"""Everything that a session is sent, and its window of unacknowledged deliveries.
+
+Stored messages are taken from their sources only when there is room, so a backlog stays in its
+stream. A packet identifier follows from the message's source and sequence, so a replay after a
+crash repeats it unwritten. Where that is not enough, for QoS 2 or a borrowed identifier, the
+delivery waits for a commit, and so does every stored message behind it.
+"""
+
+import asyncio
+import zlib
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.mqtt.codec import codes, packets, properties
+from mqops.gateway.mqtt.codec.content import Content
+from mqops.gateway.mqtt.codec.framing import MAX_PACKET, varint
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.record import Unfinished
+
+_NO_TOPIC: Final = b"\x00\x00"
+_ALIAS_COST: Final = 5  # the property, and a byte more for each length that it may lengthen
+
+
+class Source:
+    """Where stored messages come from. `name` is what the session's record calls it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.salt = zlib.crc32(name.encode())
+
+    def take(self) -> "Delivery | None":
+        """The next message, which counts as handled from now on."""
+        return None
+
+    def refill(self) -> None:
+        """Ask NATS for more, if there is room."""
+
+
+class Delivery:
+    """With `on_done`, another member gets the message if we go: the record need not list it."""
+
+    __slots__ = (
+        "content",
+        "dup",
+        "identifiers",
+        "on_done",
+        "packet_id",
+        "payload",
+        "qos",
+        "retain",
+        "sequence",
+        "topic",
+    )
+
+    def __init__(self, topic: bytes, payload: bytes, content: Content) -> None:
+        self.topic = topic
+        self.payload = payload
+        self.content = content
+        self.qos = 0
+        self.retain = False
+        self.dup = False
+        self.identifiers = b""
+        self.sequence = 0
+        self.packet_id = 0
+        self.on_done: Callable[[], None] | None = None
+
+
+class Outbox:
+    def __init__(self, context: Context) -> None:
+        self.sources: list[Source] = []
+        self.holds = 0
+        self.suspect = 0  # how many more QoS 1 deliveries a crashed gateway may have sent before
+        self.unresent: set[int] = set(context.store.record.out)
+        self._context = context
+        self._wire = context.wire
+        self._out = context.store.record.out
+        self._shared: dict[int, Callable[[], None]] = {}
+        self._live: list[Delivery] = []
+        self._live_bytes = 0
+        self._gated = 0
+        self._gated_bytes = 0
+        self._aliases: dict[bytes, int] = {}
+        self._pump_due = False
+        self._room: asyncio.Event | None = None
+
+    def hold(self) -> None:
+        """Keep back the sources and the live messages until `release`."""
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+        self.wake()
+
+    def free_slots(self) -> int:
+        return self._context.window - len(self._out) - len(self._shared) + len(self.unresent)
+
+    def has_room(self) -> bool:
+        wire = self._wire
+        if wire.full or wire.closed or self._gated_bytes >= wire.max_buffered:
+            return False
+        return self.free_slots() > 0
+
+    async def wait_for_room(self) -> None:
+        while not self.has_room():
+            if self._room is None:
+                self._room = asyncio.Event()
+            self._room.clear()
+            await self._room.wait()
+
+    def wake(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            self._wire.turn.at_end(self._pump)
+
+    def is_clear(self) -> bool:
+        """Whether a live message may go straight to the wire."""
+        return not self.holds and not self._live and not self._wire.full
+
+    def held_retained(self, topic: bytes) -> bytes | None:
+        """The payload of the first live message that is held back, of those that retain a topic."""
+        for delivery in self._live:
+            if delivery.content.retain and delivery.topic == topic:
+                return delivery.payload
+        return None
+
+    def fits(self, delivery: Delivery) -> bool:
+        """Whether the client's Maximum Packet Size allows it."""
+        limit = self._context.max_packet
+        return limit == MAX_PACKET or self._size(delivery) <= limit
+
+    def send_live(self, delivery: Delivery) -> None:
+        """A QoS 0 message from core NATS, which is dropped if the client is too far behind."""
+        if not self._deliverable(delivery):
+            return
+        if self._wire.full:
+            self._context.dropped(Drop.NO_ROOM)
+        elif self.is_clear():
+            self._transmit(delivery)
+        elif self._live_bytes < self._wire.max_buffered:
+            self._live.append(delivery)
+            self._live_bytes += len(delivery.payload) + len(delivery.content.forwarded) + 256
+        else:
+            self._context.dropped(Drop.NO_ROOM)
+
+    def send_stored(self, source: Source, delivery: Delivery) -> None:
+        """Needs room."""
+        must_commit = False
+        if not self._deliverable(delivery):
+            delivery.qos = 0
+        else:
+            if delivery.qos:
+                must_commit = self._enter(source, delivery)
+            if must_commit or self._gated:
+                self._send_after_commit(delivery)
+            else:
+                self._transmit(delivery)
+        if not delivery.qos and delivery.on_done is not None:
+            delivery.on_done()
+
+    def resend(self, packet_id: int, delivery: Delivery | Drop) -> None:
+        """Take up a delivery of an earlier connection, or give it up for a cause."""
+        entry = self._out.get(packet_id)
+        if entry is None or packet_id not in self.unresent:
+            return
+        self.unresent.discard(packet_id)
+        if entry.released:
+            self._wire.send(packets.ack(codes.PUBREL, packet_id))
+            return
+        if isinstance(delivery, Delivery):
+            delivery.qos, delivery.packet_id, delivery.dup = entry.qos, packet_id, True
+            if self.fits(delivery):
+                self._transmit(delivery)
+                return
+        cause = delivery if isinstance(delivery, Drop) else Drop.TOO_LARGE
+        self._context.dropped(cause, 1, "it was sent once, but not acknowledged")
+        if entry.qos == 2:
+            # The client may hold this identifier, and would swallow its next use.
+            self.on_pubrec(packet_id, codes.SUCCESS)
+        else:
+            self._finish(packet_id)
+
+    def on_puback(self, packet_id: int) -> None:
+        entry = self._out.get(packet_id)
+        if entry is not None:
+            if entry.qos == 1:
+                self._finish(packet_id)
+        elif packet_id in self._shared:
+            self._shared.pop(packet_id)()
+            self.wake()
+
+    def on_pubrec(self, packet_id: int, code: int) -> None:
+        entry = self._out.get(packet_id)
+        if entry is None or entry.qos != 2:
+            unknown = codes.PACKET_ID_NOT_FOUND if self._context.v5 else codes.SUCCESS
+            self._wire.send(packets.ack(codes.PUBREL, packet_id, unknown))
+        elif code >= codes.UNSPECIFIED_ERROR:
+            self._context.dropped(Drop.REJECTED)
+            self._finish(packet_id)
+        else:
+            entry.released = True
+            self.unresent.discard(packet_id)
+            release = packets.ack(codes.PUBREL, packet_id)
+            self._context.store.after_commit(lambda: self._wire.send(release))
+
+    def on_pubcomp(self, packet_id: int) -> None:
+        entry = self._out.get(packet_id)
+        if entry is not None and entry.released:
+            self._finish(packet_id)
+
+    def _finish(self, packet_id: int) -> None:
+        del self._out[packet_id]
+        if self.unresent:
+            self.unresent.discard(packet_id)
+        self._context.store.changed()
+        self.wake()
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        if self._room is not None:
+            self._room.set()
+        if self.holds or self._wire.closed:
+            return
+        if self._live:
+            live, self._live, self._live_bytes = self._live, [], 0
+            for delivery in live:
+                self._transmit(delivery)
+        sources = self.sources
+        for source in sources:
+            while self.has_room():
+                stored = source.take()
+                if stored is None:
+                    break
+                self.send_stored(source, stored)
+            source.refill()
+        if len(sources) > 1:  # take turns, so that one busy stream cannot starve the others
+            sources.append(sources.pop(0))
+
+    def _enter(self, source: Source, delivery: Delivery) -> bool:
+        """Put a delivery in the window. Returns whether that must be committed before it goes."""
+        natural = packet_id = 1 + (delivery.sequence + source.salt) % 65535
+        while packet_id in self._out or packet_id in self._shared:
+            packet_id = packet_id % 65535 + 1
+        delivery.packet_id = packet_id
+        if delivery.on_done is not None:
+            self._shared[packet_id] = delivery.on_done
+            return False
+        if self.suspect and delivery.qos == 1:
+            self.suspect -= 1
+            delivery.dup = True
+        self._out[packet_id] = Unfinished(source.name, delivery.sequence, delivery.qos, False)
+        store = self._context.store
+        store.changed()
+        return store.durable and (delivery.qos == 2 or packet_id != natural)
+
+    def _send_after_commit(self, delivery: Delivery) -> None:
+        cost = len(delivery.payload) + 256
+        self._gated += 1
+        self._gated_bytes += cost
+
+        def send() -> None:
+            self._gated -= 1
+            self._gated_bytes -= cost
+            self._transmit(delivery)
+            self.wake()
+
+        self._context.store.after_commit(send)
+
+    def _deliverable(self, delivery: Delivery) -> bool:
+        """One that is not is counted as dropped."""
+        if not delivery.topic:
+            self._context.dropped(Drop.UNMAPPABLE)
+        elif delivery.content.expired():
+            self._context.dropped(Drop.EXPIRED)
+        elif not self.fits(delivery):
+            self._context.dropped(Drop.TOO_LARGE)
+        else:
+            return True
+        return False
+
+    def _size(self, delivery: Delivery) -> int:
+        length = len(delivery.topic) + len(delivery.payload) + (2 if delivery.qos else 0)
+        if self._context.v5:
+            extra = len(delivery.content.encoded_properties()) + len(delivery.identifiers)
+            length += extra + len(varint(extra))
+        return 1 + len(varint(length)) + length
+
+    def _transmit(self, delivery: Delivery) -> None:
+        context = self._context
+        topic, extra = delivery.topic, b""
+        if context.v5:
+            extra = delivery.content.encoded_properties() + delivery.identifiers
+            if context.max_alias and self._size(delivery) + _ALIAS_COST <= context.max_packet:
+                alias = self._aliases.get(topic, 0)
+                if alias:
+                    topic = _NO_TOPIC
+                elif len(self._aliases) < context.max_alias:
+                    alias = self._aliases[topic] = len(self._aliases) + 1
+                if alias:
+                    extra += properties.number(properties.TOPIC_ALIAS, alias)
+            extra = properties.block(extra)
+        flags = delivery.qos << 1 | (8 if delivery.dup else 0) | (1 if delivery.retain else 0)
+        context.counters.messages_sent += 1
+        self._wire.send(packets.publish(flags, topic, delivery.packet_id, extra, delivery.payload))

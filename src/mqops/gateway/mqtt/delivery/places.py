@@ -1,0 +1,142 @@
+"""Keeps a session's positions true to its streams, and reports what the streams no longer hold.
+
+Each position is recorded with a time. If a stream is made again or restored, the times say where
+the positions are in it now.
+"""
+
+import asyncio
+
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.mqtt.delivery.outbox import Outbox
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.net.nats import marks
+from mqops.gateway.net.nats.jetstream import StreamInfo, nanoseconds
+from mqops.gateway.net.nats.marks import Mark
+from mqops.support.errors import MqopsError
+
+# Below this many messages, or above this many filters, reading is cheaper than asking.
+_WORTH_SKIPPING = 1000
+_FILTERS_ASKED = 32
+
+
+class Places:
+    """Hold `lock` while changing the record's positions by any other way than reading on."""
+
+    def __init__(self, context: Context, outbox: Outbox) -> None:
+        self.lock = asyncio.Lock()
+        self._context = context
+        self._record = context.store.record
+        self._outbox = outbox
+
+    def keep_only(self, streams: set[str]) -> None:
+        record = self._record
+        kept = (record.cursor, record.times, record.created, record.settled, record.restored)
+        for positions in kept:
+            for key in positions.keys() - streams:
+                del positions[key]
+
+    async def start(self, stream: Stream, starts: dict[str, int]) -> None:
+        """Put the cursor where a new reader begins. `starts` is where each pattern does."""
+        record, key = self._record, stream.key
+        if key not in record.cursor:
+            record.cursor[key], record.times[key] = min(self._subscribed_at(key))
+        cursor = record.cursor[key]
+        position = await _skip_quiet_stretch(stream, max(cursor, min(starts.values())), starts)
+        if position > cursor:
+            info = await stream.info()
+            if await self.is_unchanged(stream, info):  # or else the sequences meant nothing
+                mark = await marks.mark_after(stream.jetstream, info, position)
+                record.cursor[key], record.times[key] = position, mark.time
+
+    async def is_unchanged(
+        self, stream: Stream, info: StreamInfo, ahead: Mark | None = None
+    ) -> bool:
+        """Whether the positions mean what they did. `ahead` is a message read beyond the cursor."""
+        record, key = self._record, stream.key
+        if key not in record.created:
+            return await self._learn_times(stream, info)
+        reached = (ahead.sequence, ahead.time) if ahead else (record.cursor[key], record.times[key])
+        for sequence, time in {reached, max([reached, *self._subscribed_at(key)])}:
+            mark = Mark(record.created[key], sequence, time)
+            if not await marks.still_holds(stream.jetstream, info, mark):
+                return False
+        record.created[key] = info.created
+        return True
+
+    async def relocate(self, stream: Stream, info: StreamInfo) -> None:
+        """Find each position again, in a stream that is not as it was."""
+        record, key = self._record, stream.key
+        self._outbox.hold()
+        try:
+            info = await marks.await_restore(stream.jetstream, info)
+            time = record.times.get(key, 0)
+            cursor = (await marks.locate(stream.jetstream, info, time)).sequence
+            if key not in record.created:  # the time is only when the session was last seen
+                cursor = min(cursor, record.cursor[key])
+                time = min(time, (await marks.mark_after(stream.jetstream, info, cursor)).time)
+            later = {at for _, at in self._subscribed_at(key) if at > time}
+            found = {at: await marks.locate(stream.jetstream, info, at) for at in later}
+        finally:
+            self._outbox.release()
+        for options in record.subs.values():
+            if key in options.since:
+                mark = found.get(options.since_times.get(key, 0))
+                options.since[key] = mark.sequence if mark else min(options.since[key], cursor)
+        for unfinished in record.out.values():
+            if unfinished.source == key and unfinished.sequence > cursor:
+                unfinished.sequence = 0  # it would name another message
+        record.cursor[key], record.times[key], record.created[key] = cursor, time, info.created
+        record.settled.pop(key, None)
+        record.restored[key] = time
+        self._context.store.changed()
+        self._context.counters.replaced("session", record.client_id, stream.name)
+
+    def report_overtaken(self, stream: Stream, info: StreamInfo, reached: int) -> None:
+        """Count what the stream has removed, though the session had read only up to `reached`."""
+        settled = self._record.settled
+        missed = info.state.first_seq - 1 - max(reached, settled.get(stream.key, 0))
+        if missed > 0 and stream.retention == "limits":
+            settled[stream.key] = info.state.first_seq - 1
+            self._context.store.changed()
+            self._context.counters.overtaken("session", self._record.client_id, stream.name, missed)
+
+    def _subscribed_at(self, key: str) -> list[tuple[int, int]]:
+        return [
+            (options.since[key], options.since_times.get(key, 0))
+            for options in self._record.subs.values()
+            if key in options.since
+        ]
+
+    async def _learn_times(self, stream: Stream, info: StreamInfo) -> bool:
+        """Format 1 has no times. Its positions hold if the stream is older than its last write."""
+        record, key = self._record, stream.key
+        sequences = {record.cursor[key], *(sequence for sequence, _ in self._subscribed_at(key))}
+        if nanoseconds(info.created) > record.times[key] or info.state.last_seq < max(sequences):
+            return False
+        found = {each: await marks.mark_after(stream.jetstream, info, each) for each in sequences}
+        record.times[key], record.created[key] = found[record.cursor[key]].time, info.created
+        for options in record.subs.values():
+            if key in options.since:
+                options.since_times[key] = found[options.since[key]].time
+        return True
+
+
+async def _skip_quiet_stretch(stream: Stream, cursor: int, since: dict[str, int]) -> int:
+    """The cursor, moved on over what no filter wants. `since` is where each filter begins.
+
+    A quiet subscription leaves the cursor far behind. Without this, the reader for a new and busy
+    one would fetch all its messages since then, only to skip them.
+    """
+    newest = max(since.values())
+    older = [pattern for pattern, start in since.items() if start < newest]
+    if newest - cursor < _WORTH_SKIPPING or len(older) > _FILTERS_ASKED:
+        return cursor
+    for pattern in older:
+        query = {"seq": max(cursor, since[pattern]) + 1, "next_by_subj": pattern}
+        try:
+            first = await stream.jetstream.get(stream.name, query)
+        except MqopsError:
+            return cursor
+        if first is not None:
+            newest = min(newest, first.seq - 1)
+    return newest

@@ -1,0 +1,343 @@
+"""A client's PUBLISH packets, from arrival to acknowledgement.
+
+Acknowledgements leave in the order of arrival. A message is retained after it has been accepted,
+and before it is acknowledged, so one that is refused retains nothing. QoS 2 arrives once
+because its `Nats-Msg-Id` is committed before it is published, and reused if it is sent again.
+"""
+
+import time
+from functools import partial
+from typing import Final, cast
+
+from mqops.gateway.common.causes import Refusal
+from mqops.gateway.common.topics import topic_to_key
+from mqops.gateway.core import outcomes
+from mqops.gateway.core.envelope import Envelope
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.writer import Publish, Writer
+from mqops.gateway.mqtt.codec import codes, packets, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError, violation
+from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
+from mqops.gateway.mqtt.codec.packets import Published
+from mqops.gateway.mqtt.delivery.resent import Resent, is_forgotten
+from mqops.gateway.mqtt.session.admission import RESUME_MARGIN
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.fence import Fence
+from mqops.gateway.mqtt.session.record import Arriving
+from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.net.nats.bucket import CONDITION_SIZE
+from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.jetstream import ApiError
+from mqops.support.errors import MqopsError
+from mqops.support.subjects import is_valid
+
+# MQTT 3.1.1 has no Receive Maximum, and its PUBRELs may be queued behind more publishes.
+MAX_UNRELEASED: Final = 16384
+_UNRELEASED_OVER_QUOTA: Final = 256
+
+# A tag is a packet identifier and these flags.
+_EXACTLY_ONCE: Final = 1 << 16
+_BOUND: Final = 1 << 17
+_UNANSWERED: Final = 1 << 18  # QoS 0, whose outcome matters only because it is to be retained
+
+_BAD_TOPIC: Final = 100  # an outcome of our own, beside the writer's
+_BAD_REPLY: Final = 101
+_REFUSALS: Final = {
+    outcomes.DENIED: (codes.NOT_AUTHORIZED, "the user may not publish there"),
+    outcomes.FULL: (codes.QUOTA_EXCEEDED, "the stream or bucket is full"),
+    outcomes.TOO_LARGE: (codes.IMPLEMENTATION_SPECIFIC, "the message is too large for NATS"),
+    outcomes.REFUSED: (codes.UNSPECIFIED_ERROR, "the stream or bucket refused the message"),
+    _BAD_TOPIC: (codes.TOPIC_NAME_INVALID, "the topic is too long for NATS"),
+    _BAD_REPLY: (codes.NOT_AUTHORIZED, "the Response Topic is one that no client may use"),
+}
+_CAUSES: Final = {
+    outcomes.DENIED: Refusal.DENIED,
+    _BAD_REPLY: Refusal.DENIED,
+    outcomes.FULL: Refusal.STORAGE_FULL,
+    outcomes.TOO_LARGE: Refusal.TOO_LARGE,
+}
+_BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in range(3)]
+
+
+class Publisher:
+    """`lapses` is the registry's count from before the session was claimed."""
+
+    def __init__(self, context: Context, registry: Registry, lapses: int) -> None:
+        self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
+        self.writer.may_send = Fence(
+            self.writer, registry.lapses, lapses, context.store.confirm
+        ).is_open
+        self.writer.check_may_send()
+        self._context = context
+        self._registry = registry
+        self._retainer: Retainer | None = None
+        inbound = context.store.record.inbound
+        self._resent = Resent(inbound) if inbound else None
+        self._aliases: dict[int, bytes] = {}
+        self._awaiting_puback = 0
+        self._awaiting_pubcomp: set[int] = set()
+        # Most clients publish to one topic many times in a row.
+        self._topic: bytes | None = None
+        self._subject = ""
+        self._stream: Stream | None = None
+        self._verdict = outcomes.ACCEPTED
+
+    def publish(self, message: Published) -> None:
+        context = self._context
+        context.counters.messages_received += 1
+        bare = message.properties is properties.NONE
+        if not bare:
+            self._resolve_alias(message)
+        if message.topic != self._topic:
+            self._aim(message.topic)
+        qos = message.qos
+        tag = self._admit(message) if qos else None
+        if self._verdict != outcomes.ACCEPTED:
+            self._turn_down(tag, self._verdict)
+        elif bare and qos < 2 and not message.retain and not context.origin:
+            # Only a stream's readers need to be told of QoS 0.
+            headers = _BARE_HEADERS[qos] if qos or self._stream is not None else b""
+            self._send(Publish(self._subject, "", headers, message.payload, self._stream, tag))
+        else:
+            self._publish_in_full(message, tag)
+
+    def release(self, packet_id: int) -> None:
+        """PUBREL. The identifier is forgotten for good before the client may use it again."""
+        context = self._context
+        known = context.store.record.inbound.pop(packet_id, None) is not None
+        code = codes.PACKET_ID_NOT_FOUND if context.v5 and not known else codes.SUCCESS
+
+        def complete() -> None:
+            self._awaiting_pubcomp.discard(packet_id)
+            context.wire.send(packets.ack(codes.PUBCOMP, packet_id, code))
+
+        if known:
+            context.store.after_commit(complete)
+        else:  # it may repeat a PUBREL whose commit is under way
+            context.store.after_earlier_commits(complete)
+
+    def _resolve_alias(self, message: Published) -> None:
+        numbers = message.properties.numbers
+        if properties.SUBSCRIPTION_ID in numbers:
+            raise violation("a client's PUBLISH has a subscription identifier")
+        alias = numbers.get(properties.TOPIC_ALIAS, 0)
+        if alias > self._context.limits.topic_aliases:
+            raise RefusalError(codes.TOPIC_ALIAS_INVALID, f"topic alias {alias} is too high")
+        if alias and message.topic:
+            self._aliases[alias] = message.topic
+        elif alias:
+            message.topic = self._aliases.get(alias, b"")
+
+    def _aim(self, topic: bytes) -> None:
+        if not topic:
+            raise violation("a PUBLISH has neither a topic nor a known alias")
+        subject = self._subject = subject_of(topic)
+        self._topic = topic
+        self._stream = self._context.routes.stream_of(subject)
+        if not subject:
+            self._verdict = _BAD_TOPIC
+        elif self._context.identity.may_publish(subject):
+            self._verdict = outcomes.ACCEPTED
+        else:
+            self._verdict = outcomes.DENIED
+            self._context.log_denial("publish", topic.decode())
+
+    def _admit(self, message: Published) -> int:
+        """Count a QoS 1 or 2 publish against the client's window, and return its tag."""
+        tag = message.packet_id if self._stream is None else message.packet_id | _BOUND
+        context = self._context
+        if message.qos == 1:
+            self._awaiting_puback += 1
+        else:
+            self._awaiting_pubcomp.add(message.packet_id)
+            tag |= _EXACTLY_ONCE
+            unreleased = len(context.store.record.inbound)
+            if unreleased > _UNRELEASED_OVER_QUOTA and not self._may_keep(unreleased):
+                raise RefusalError(codes.QUOTA_EXCEEDED, "too many QoS 2 publishes lack a PUBREL")
+        if context.v5:
+            unfinished = self._awaiting_puback + len(self._awaiting_pubcomp)
+            if unfinished > context.limits.receive_maximum:
+                raise RefusalError(codes.RECEIVE_MAXIMUM_EXCEEDED, "too many publishes in flight")
+        return tag
+
+    def _may_keep(self, unreleased: int) -> bool:
+        store = self._context.store
+        has_room = (
+            not store.durable or self._registry.usage.room(store.record.user, RESUME_MARGIN) > 0
+        )
+        return has_room and unreleased <= MAX_UNRELEASED
+
+    def _fits(self, publish: Publish) -> bool:
+        size = len(publish.headers) + len(publish.payload)
+        if self.writer.fits(publish.subject, publish.reply, size, publish.stream):
+            return True
+        if publish.tag is None:
+            raise RefusalError(codes.PACKET_TOO_LARGE, _REFUSALS[outcomes.TOO_LARGE][1])
+        self.writer.settle(publish.tag, outcomes.TOO_LARGE, publish.subject)
+        return False
+
+    def _send(self, publish: Publish) -> None:
+        if self._fits(publish):
+            self.writer.submit(publish)
+
+    def _turn_down(self, tag: int | None, outcome: int) -> None:
+        if tag is None:
+            self._note_refusal(outcome, self._subject)
+        else:
+            self.writer.settle(tag, outcome, self._subject)
+
+    def _publish_in_full(self, message: Published, tag: int | None) -> None:
+        context = self._context
+        envelope = seal(message.qos, message.retain, message.properties)
+        envelope.origin = context.origin
+        if not reply_allowed(envelope):
+            self._turn_down(tag, _BAD_REPLY)
+            return
+        key = topic_to_key(message.topic.decode()) if message.retain else ""
+        retained_headers = envelope.encode() if message.retain else b""
+        if message.retain and (
+            objection := self._objection(key, retained_headers, message.payload)
+        ):
+            self._turn_down(tag, objection)
+            return
+        earlier = context.store.record.inbound.get(message.packet_id) if message.qos == 2 else None
+        if message.qos == 2 and not self._register(message.packet_id, envelope):
+            self.writer.settle(tag, outcomes.ACCEPTED)
+            return
+        reply = (envelope.reply_to or "") if self._stream is None else ""
+        publish = Publish(
+            self._subject, reply, envelope.encode(), message.payload, self._stream, tag
+        )
+        if not self._fits(publish):
+            return
+        if message.retain:
+            publish.tag = _UNANSWERED if tag is None else tag
+            ticket = self._registry.retaining.begin()
+            # QoS 0 is never sent again, and a kept session remembers QoS 2 as done.
+            may_yield = message.qos == 1 or (message.qos == 2 and not context.store.durable)
+            sent = time.time() - self._registry.pulse.longest_wait() if may_yield else None
+            self.writer.follow(
+                publish, partial(self._retain, publish, key, retained_headers, sent, ticket)
+            )
+        if envelope.message_id:
+            self.writer.hold(publish)
+            stream = self._stream
+            if earlier is not None and stream is not None and is_forgotten(earlier, stream):
+                context.wire.turn.spawn(self._send_unless_stored(publish, stream, earlier))
+            else:
+                context.store.after_commit(partial(self.writer.release, publish))
+        else:
+            self.writer.submit(publish)
+
+    async def _send_unless_stored(
+        self, publish: Publish, stream: Stream, earlier: Arriving
+    ) -> None:
+        resent = self._resent
+        try:
+            if resent is not None and await resent.was_stored(
+                stream, publish.subject, earlier.token
+            ):
+                self.writer.release(publish, outcomes.ACCEPTED)
+                return
+        except MqopsError as error:
+            self.writer.fail(str(error))
+            return
+        earlier.at = int(time.time())
+        self._context.store.after_commit(partial(self.writer.release, publish))
+
+    def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
+        """What can be known against retaining a message before it is published."""
+        if not is_valid(key):
+            return outcomes.REFUSED
+        size = len(headers) + len(payload) + CONDITION_SIZE
+        return outcomes.TOO_LARGE if size > self.writer.link.info.max_payload else outcomes.ACCEPTED
+
+    def _register(self, packet_id: int, envelope: Envelope) -> bool:
+        """Note a QoS 2 publish. Returns False for a repeat of one that needs no second sending."""
+        store = self._context.store
+        arriving = store.record.inbound.get(packet_id)
+        if arriving is None:
+            arriving = Arriving(self.writer.link.token(), False, int(time.time()))
+            store.record.inbound[packet_id] = arriving
+        elif arriving.stored or not store.durable:
+            return False
+        if store.durable:
+            envelope.message_id = arriving.token
+        return True
+
+    def _retain(
+        self,
+        publish: Publish,
+        key: str,
+        headers: bytes,
+        sent: float | None,
+        ticket: int,
+        accepted: bool,
+    ) -> None:
+        if not accepted:
+            self._registry.retaining.end(ticket)
+            return
+        if self._retainer is None:
+            context = self._context
+            self._retainer = Retainer(
+                context.identity.tenant.retained,
+                Fresh(context.store.confirm).get,
+                lambda: context.wire.closed,
+            )
+        self._retainer.submit(
+            key, headers, publish.payload, sent, partial(self._retained, publish, ticket)
+        )
+
+    def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:
+        self._registry.retaining.end(ticket)
+        if error is None:
+            self.writer.release(publish, outcomes.ACCEPTED)
+        elif isinstance(error, ApiError) and (outcome := outcomes.verdict_of(error)) is not None:
+            self.writer.release(publish, outcome)
+        else:
+            self.writer.fail(str(error))
+
+    def _settled(self, untyped_tag: object, outcome: int) -> None:
+        context = self._context
+        tag = cast(int, untyped_tag)
+        packet_id = tag & 0xFFFF
+        code = codes.SUCCESS
+        if tag == _UNANSWERED:
+            if outcome != outcomes.ACCEPTED:
+                self._note_refusal(outcome, self.writer.settling)
+            return
+        if outcome != outcomes.ACCEPTED:
+            code, reason = _REFUSALS[outcome]
+            self._note_refusal(outcome, self.writer.settling)
+            if not context.v5:  # 3.1.1 can say no only by hanging up
+                self.writer.abandon()
+                context.refuse(code, reason)
+                return
+        elif tag & _BOUND:
+            context.counters.messages_stored += 1
+        if tag & _EXACTLY_ONCE:
+            self._received(packet_id, code)
+        else:
+            self._awaiting_puback -= 1
+            context.wire.send(packets.ack(codes.PUBACK, packet_id, code))
+
+    def _received(self, packet_id: int, code: int) -> None:
+        store = self._context.store
+        if code:
+            store.record.inbound.pop(packet_id, None)
+            self._awaiting_pubcomp.discard(packet_id)
+        elif packet_id in store.record.inbound:
+            store.record.inbound[packet_id].stored = True
+        store.changed()
+        self._context.wire.send(packets.ack(codes.PUBREC, packet_id, code))
+
+    def _note_refusal(self, outcome: int, subject: str) -> None:
+        self._context.counters.messages_refused += 1
+        client_id = self._context.store.record.client_id
+        cause = _CAUSES.get(outcome, Refusal.INVALID)
+        why = _REFUSALS[outcome][1] + (f"; subject {subject}" if subject else "")
+        self._context.counters.refused(cause, "session", client_id, why)
+
+    def _broken(self, reason: str) -> None:
+        self._context.refuse(codes.SERVER_BUSY, reason)

@@ -1,0 +1,110 @@
+"""What a session is sent ahead of its live messages: unfinished deliveries, and retained values.
+
+Both are read through the gateway's own connection, so each message is tested against the client's
+rights. The outbox is held meanwhile, which keeps newer messages behind these.
+"""
+
+import asyncio
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.mqtt.codec import codes
+from mqops.gateway.mqtt.codec.content import content_of, topic_field
+from mqops.gateway.mqtt.delivery.matching import Subscription, Table
+from mqops.gateway.mqtt.delivery.outbox import Delivery
+from mqops.gateway.mqtt.delivery.retained_replay import RetainedReplay
+from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, Unfinished
+from mqops.gateway.mqtt.session.retained import retained_message
+from mqops.gateway.mqtt.session.retaining import Retaining
+from mqops.gateway.net.nats.codec import Message
+from mqops.support.errors import MqopsError
+
+_FETCHED_TOGETHER = 16
+_LAST_LOOK = 0.5
+
+
+class Replay:
+    def __init__(self, table: Table, retaining: Retaining) -> None:
+        self._retaining = retaining
+        self._table = table
+        self._context = table.context
+        self._outbox = table.outbox
+        self._task: asyncio.Task[object] | None = None
+
+    def send_what_is_due(self) -> None:
+        if self._task is None and (self._outbox.unresent or self._next_due() is not None):
+            self._outbox.hold()
+            self._task = self._context.wire.turn.spawn(self._work())
+
+    async def close(self) -> None:
+        """Call when the subscriptions have stopped listening.
+
+        A reading that has found nothing yet may finish, which spares the next connection the work.
+        """
+        task, due, store = self._task, self._next_due(), self._context.store
+        if task is None:
+            return
+        if due and not due[1].sent and store.durable and not (store.lost or self._outbox.unresent):
+            await asyncio.wait([task], timeout=_LAST_LOOK)
+        task.cancel()
+
+    def _next_due(self) -> tuple[Subscription, RetainedDue] | None:
+        for subscription in self._table.subscriptions.values():
+            if subscription.options.retained is not None:
+                return subscription, subscription.options.retained
+        return None
+
+    async def _work(self) -> None:
+        try:
+            await self._resend()
+            awaited: list[Subscription] = []
+            while (due := self._next_due()) is not None:
+                if due[0] not in awaited:
+                    awaited = list(self._table.subscriptions.values())
+                    await self._retaining.wait()
+                await RetainedReplay(self._table, *due).run()
+                if self._context.wire.closed and due[0].options.retained is not None:
+                    break
+        except MqopsError as error:
+            self._context.refuse(codes.SERVER_BUSY, str(error))
+        self._task = None
+        self._outbox.release()
+
+    async def _resend(self) -> None:
+        outbox = self._outbox
+        out = self._context.store.record.out
+        due = [(packet_id, out[packet_id]) for packet_id in out if packet_id in outbox.unresent]
+        for start in range(0, len(due), _FETCHED_TOGETHER):
+            chunk = due[start : start + _FETCHED_TOGETHER]
+            fetched = await asyncio.gather(*(self._fetch(entry) for _, entry in chunk))
+            for (packet_id, entry), message in zip(chunk, fetched, strict=True):
+                if not entry.released:
+                    await outbox.wait_for_room()
+                outbox.resend(packet_id, self._redelivery(entry, message))
+
+    async def _fetch(self, entry: Unfinished) -> Message | None:
+        if entry.released:
+            return None
+        if entry.source == RETAINED_SOURCE:
+            bucket = self._context.identity.tenant.retained
+            found = await bucket.get_revision(entry.sequence)
+            return retained_message(found) if found is not None and found.value else None
+        stream = self._context.routes.streams.get(entry.source)
+        if stream is None or not entry.sequence:
+            return None
+        stored = await stream.jetstream.find(stream.name, {"seq": entry.sequence})
+        return stored.message() if stored else None
+
+    def _redelivery(self, entry: Unfinished, message: Message | None) -> Delivery | Drop:
+        if not entry.sequence:
+            return Drop.STREAM_REPLACED
+        if message is None:
+            return Drop.EVICTED
+        topic = topic_field(message.subject)
+        if not topic or not self._context.identity.may_receive(message.subject):
+            return Drop.DENIED
+        content = content_of(message.headers, "")
+        delivery = self._table.merged(self._table.matching(message.subject), message, content)
+        # What has begun is finished, even if its subscription has gone.
+        delivery = delivery or Delivery(topic, message.payload, content)
+        delivery.retain = delivery.retain or entry.source == RETAINED_SOURCE
+        return delivery

@@ -1,0 +1,115 @@
+"""Sends a subscription the messages that were retained when it began. The outbox must be held.
+
+Reading takes time, and may go on in a later connection. A topic that is retained anew meanwhile
+reaches the session as an ordinary message, so it is sent the value from before that one.
+"""
+
+import bisect
+import contextlib
+from array import array
+
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.mqtt.codec.content import content_of, topic_field
+from mqops.gateway.mqtt.delivery.matching import Subscription, Table
+from mqops.gateway.mqtt.delivery.outbox import Source
+from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue
+from mqops.gateway.mqtt.session.retained import read_retained, retained_message
+from mqops.gateway.net.nats.bucket import Entry
+
+_RETAINED = Source(RETAINED_SOURCE)
+_LOOKED_AHEAD = 16  # messages of one topic, for one that was retained
+
+
+class RetainedReplay:
+    def __init__(self, table: Table, subscription: Subscription, due: RetainedDue) -> None:
+        self._table = table
+        self._context = table.context
+        self._bucket = table.context.identity.tenant.retained
+        self._subscription = subscription
+        self._due = due
+        self._resumed_at = due.sent
+        self._seen = array("Q")  # the revisions that have been read, in order
+        self._overtaken: set[str] = set()  # the keys for which an ordinary message is coming
+
+    async def run(self) -> None:
+        """Ends early if the subscription does."""
+        subscription, outbox, due = self._subscription, self._table.outbox, self._due
+        reading = read_retained(self._bucket, subscription.topic_filter, due.sent)
+        async with contextlib.aclosing(reading):
+            async for last in reading:
+                entry: Entry | None = last
+                if self._is_newer(last):
+                    entry = await self._as_it_was(last)
+                if subscription.active and not outbox.has_room():
+                    await outbox.wait_for_room()
+                if not subscription.active:  # its successor, if any, goes on or starts over
+                    return
+                self._seen.append(last.revision)
+                due.sent = last.revision
+                if entry is not None and entry.value:
+                    self._send(entry)
+        subscription.options.retained = None
+        if self._seen:
+            self._context.store.changed()
+
+    def _is_newer(self, entry: Entry) -> bool:
+        """Than the subscription. Time counts too, since NATS may tell the revision late."""
+        return entry.revision > self._due.subscribed or entry.written > self._subscription.began
+
+    def _send(self, entry: Entry) -> None:
+        message = retained_message(entry)
+        if message is None or not self._subscription.matches(message.subject):
+            return
+        if self._context.identity.may_receive(message.subject):
+            delivery = self._subscription.delivery(message, content_of(message.headers, ""))
+            delivery.retain, delivery.sequence = True, entry.revision
+            self._table.outbox.send_stored(_RETAINED, delivery)
+
+    async def _as_it_was(self, last: Entry) -> Entry | None:
+        """What to send for a key that has been written since SUBSCRIBE."""
+        message = retained_message(last)
+        coming = None if message is None else await self._first_coming(message.subject)
+        if coming is None:
+            return last
+        if last.key in self._overtaken:
+            return None
+        self._overtaken.add(last.key)
+        history: list[Entry] = []
+        revision = 0
+        while revision < last.revision and (
+            entry := await self._bucket.next_after(last.key, revision)
+        ):
+            history.append(entry)
+            revision = entry.revision
+        newer = [each for each in history if self._is_newer(each)]
+        # Where that message was overwritten before it was retained, all newer ones may be coming.
+        first = [each for each in newer if (each.value or b"") == coming] + newer + [last]
+        older = [each for each in history if each.revision < first[0].revision]
+        return older[-1] if older and not self._was_read(older[-1].revision) else None
+
+    def _was_read(self, revision: int) -> bool:
+        at = bisect.bisect_left(self._seen, revision)
+        return revision <= self._resumed_at or revision in self._seen[at : at + 1]
+
+    async def _first_coming(self, subject: str) -> bytes | None:
+        """The payload of the next ordinary message for this session that retains the subject."""
+        stream = self._context.routes.stream_of(subject)
+        readers = [each for each in self._table.matching(subject) if each.reads_streams()]
+        if stream is None or not readers:
+            await self._context.identity.link.barrier()
+            return self._table.outbox.held_retained(topic_field(subject))
+        since = min(each.options.since.get(stream.key, 0) for each in readers)
+        cursor = self._context.store.record.cursor.get(stream.key, 0)
+        return await _first_retained(stream, subject, max(since, cursor))
+
+
+async def _first_retained(stream: Stream, subject: str, after: int) -> bytes | None:
+    for _ in range(_LOOKED_AHEAD):
+        query = {"seq": after + 1, "next_by_subj": subject}
+        stored = await stream.jetstream.find(stream.name, query)
+        if stored is None:
+            return None
+        if content_of(stored.hdrs, "").retain:
+            break
+        after = stored.seq
+    return None if stored is None else stored.data

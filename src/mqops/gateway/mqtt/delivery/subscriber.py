@@ -1,0 +1,310 @@
+"""SUBSCRIBE and UNSUBSCRIBE, and the readers that follow from a session's subscriptions.
+
+Neither is acknowledged before the record holds it. One operation runs at a time.
+"""
+
+import asyncio
+import functools
+import logging
+
+from mqops.gateway.common.causes import Drop, Refusal
+from mqops.gateway.core.identity import confirm
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.mqtt.codec import codes, packets
+from mqops.gateway.mqtt.codec.codes import RefusalError
+from mqops.gateway.mqtt.codec.packets import Request
+from mqops.gateway.mqtt.delivery.backlog import Backlog
+from mqops.gateway.mqtt.delivery.filters import admit_filters, group_parts, objection_to, own_parts
+from mqops.gateway.mqtt.delivery.matching import RunEncoder, Subscription, Table
+from mqops.gateway.mqtt.delivery.outbox import Outbox
+from mqops.gateway.mqtt.delivery.places import Places
+from mqops.gateway.mqtt.delivery.replay import Replay
+from mqops.gateway.mqtt.delivery.shared import Share
+from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.groups import Membership, group_key
+from mqops.gateway.mqtt.session.record import RetainedDue
+from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.retention_consumers import Holders
+from mqops.gateway.mqtt.session.unread import Unread, count_unacknowledged
+from mqops.gateway.net.nats.jetstream import ApiError
+from mqops.gateway.net.nats.marks import Mark
+from mqops.support.errors import MqopsError
+from mqops.support.subjects import disjoint_cover
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+_MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
+
+
+class Subscriber:
+    def __init__(self, context: Context, registry: Registry, encoder: RunEncoder) -> None:
+        self.outbox = Outbox(context)
+        self._context = context
+        self._record = context.store.record
+        self._registry = registry
+        self._groups = registry.groups
+        self._table = Table(context, self.outbox, encoder)
+        self._places = Places(context, self.outbox)
+        self._replay = Replay(self._table, registry.retaining)
+        self._backlogs: dict[Stream, Backlog] = {}
+        self._shares: dict[str, list[Share]] = {}  # by the name of the subscription
+        self._holders: Holders | None = None
+
+    async def restore(self, crashed: bool) -> None:
+        """Take up a resumed session, with the rights of its new user. Sends nothing yet.
+
+        Only a lost right ends a subscription. Any other refusal may pass, so it costs the
+        connection, and the record keeps the subscription with its backlog.
+        """
+        self.outbox.hold()
+        self.outbox.suspect = self._context.window if crashed else 0
+        candidates = [
+            Subscription(self._table, name, options) for name, options in self._record.subs.items()
+        ]
+        await self._review_streams()
+        results = await self._establish(candidates)
+        if any(code in _MAY_PASS for code in results):
+            raise RefusalError(codes.SERVER_UNAVAILABLE, "NATS refused to resume a subscription")
+        for candidate, code in zip(candidates, results, strict=True):
+            if code >= codes.UNSPECIFIED_ERROR:
+                about = {"client": self._record.client_id, "filter": candidate.name}
+                log.warning("dropped a subscription that is now refused", extra=about)
+                await self._give_up([candidate.name], Drop.DENIED, f"waited for {candidate.name}")
+                self._table.remove(candidate.name)
+        async with self._places.lock:
+            await self._reconcile()
+
+    def resume(self) -> None:
+        """After CONNACK."""
+        self._replay.send_what_is_due()
+        self.outbox.release()
+
+    async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
+        async with self._places.lock:
+            await self._subscribe(packet_id, requests)
+
+    async def _subscribe(self, packet_id: int, requests: list[Request]) -> None:
+        held = self._table.subscriptions
+        results = [codes.SUCCESS] * len(requests)
+        candidates = admit_filters(self._table, self._registry.usage, requests, results)
+        retained = [
+            index
+            for index, candidate in candidates.items()
+            if candidate.group is None
+            and requests[index].retain_handling < (1 if candidate.name in held else 2)
+        ]
+        self.outbox.hold()
+        # Not awaited yet: the subscription must begin before this gateway's next publish.
+        revision = self._registry.retaining.last_revision() if retained else None
+        outcomes = await self._establish(list(candidates.values()))
+        if revision is not None:
+            subscribed = await asyncio.shield(revision)
+            if isinstance(subscribed, MqopsError):
+                raise subscribed.with_traceback(None)
+            for index in retained:
+                candidates[index].options.retained = RetainedDue(subscribed, 0)
+        for index, code in zip(candidates, outcomes, strict=True):
+            results[index] = code
+        for request, code in zip(requests, results, strict=True):
+            if code == codes.NOT_AUTHORIZED:
+                self._context.log_denial("subscription", request.topic_filter)
+            if code >= codes.UNSPECIFIED_ERROR:
+                cause = codes.CAUSES.get(code, Refusal.INVALID)
+                why = f"0x{code:02X} for the filter {request.topic_filter}"
+                self._context.counters.refused(cause, "session", self._record.client_id, why)
+        await self._reconcile()
+        await self._commit()
+        self._context.wire.send(packets.suback(self._context.v5, packet_id, results))
+        self._replay.send_what_is_due()
+        self.outbox.release()
+
+    async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
+        async with self._places.lock:
+            await self._count_given_up(names)
+            results = [
+                codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
+                for name in names
+            ]
+            await self._reconcile()
+        await self._commit()
+        self._context.wire.send(packets.unsuback(self._context.v5, packet_id, results))
+
+    async def close(self) -> None:
+        """Stop reading. The record keeps the subscriptions."""
+        self.outbox.hold()
+        waiting = [backlog.waiting() for backlog in self._backlogs.values()]
+        for subscription in self._table.subscriptions.values():
+            subscription.unlisten()
+        while self._backlogs:
+            self._backlogs.popitem()[1].close()
+        await self._replay.close()
+        record = self._record
+        if not (record.expiry or self._context.store.lost):
+            unread = count_unacknowledged(record)
+            if None in waiting:
+                await self._give_up(list(record.subs), Drop.SESSION_ENDED)
+            else:
+                unread += sum(filter(None, waiting))
+            self._context.dropped(Drop.SESSION_ENDED, unread)
+        while self._shares:
+            for share in self._shares.popitem()[1]:
+                await share.close(client_stays=False)
+        if self._holders is not None:
+            await self._holders.close()
+
+    async def _count_given_up(self, names: list[str]) -> None:
+        """Count the backlog of subscriptions that are about to end."""
+        held = self._table.subscriptions
+        ending = [name for name in names if name in held and own_parts(held[name])]
+        if ending and any(backlog.waiting() != 0 for backlog in self._backlogs.values()):
+            self.outbox.hold()
+            await self._give_up(ending, Drop.UNSUBSCRIBED)
+            self.outbox.release()
+
+    async def _give_up(self, names: list[str], cause: Drop, why: str = "") -> None:
+        unread = Unread(self._context.routes, self._record, names)
+        await unread.wait()
+        unread.report(self._context.counters, cause, why)
+
+    async def _review_streams(self) -> None:
+        """Where a position is used before its reader has looked at the stream, look now."""
+        record = self._record
+        unfinished = {each.source for each in record.out.values()}
+        for stream in self._context.routes.streams.values():
+            is_urgent = stream.key not in record.created or stream.retention == "interest"
+            if stream.key in record.cursor and (is_urgent or stream.key in unfinished):
+                info = await stream.info()
+                if not await self._places.is_unchanged(stream, info):
+                    await self._places.relocate(stream, info)
+
+    async def _establish(self, candidates: list[Subscription]) -> list[int]:
+        """Add those that we and NATS allow. Returns each one's granted QoS, or refusal."""
+        results = [objection_to(self._table, candidate) for candidate in candidates]
+        allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
+        try:
+            for candidate in allowed:
+                candidate.listen()
+            await confirm([each for candidate in allowed for each in candidate.listenings])
+            ends: dict[Stream, Mark] = {}
+            for index, candidate in enumerate(candidates):
+                results[index] = results[index] or await self._prepare(candidate, ends)
+            if any(self._hears_live(stream) for stream in ends):
+                # What was stored before those ends comes only live, until the table changes.
+                await self._context.identity.link.barrier()
+            for index, candidate in enumerate(candidates):
+                if not results[index]:
+                    results[index] = candidate.options.qos
+                    self._table.add(candidate)
+            self._table.review()
+        finally:
+            for candidate in allowed:
+                if not candidate.active:
+                    candidate.unlisten()
+        return results
+
+    def _hears_live(self, stream: Stream) -> bool:
+        held = self._table.subscriptions.values()
+        return any(stream in each.parts and not each.reads_streams() for each in held)
+
+    async def _prepare(self, candidate: Subscription, ends: dict[Stream, Mark]) -> int:
+        if any(listening.denied for listening in candidate.listenings):
+            return codes.NOT_AUTHORIZED
+        if any(listening.refused for listening in candidate.listenings):
+            return codes.QUOTA_EXCEEDED
+        options = candidate.options
+        since: dict[str, int] = {}
+        times: dict[str, int] = {}
+        try:
+            for stream in own_parts(candidate):
+                key = stream.key
+                if key in options.since:
+                    since[key], times[key] = options.since[key], options.since_times.get(key, 0)
+                    continue
+                end = ends[stream] = ends.get(stream) or await stream.end()
+                since[key], times[key] = end.sequence, end.time
+                self._record.created.setdefault(key, end.created)
+            if group_parts(candidate) and candidate.name not in self._shares:
+                await self._join(candidate)
+        except ApiError as error:
+            if error.status == 503:
+                raise
+            log.warning(str(error), extra={"client": self._record.client_id})
+            return codes.UNSPECIFIED_ERROR
+        options.since, options.since_times = since, times
+        return codes.SUCCESS
+
+    def _group_key(self, subscription: Subscription) -> str:
+        # No client can name a group with a slash in it.
+        return group_key(subscription.group or f"/{self._record.member}", subscription.topic_filter)
+
+    async def _join(self, subscription: Subscription) -> None:
+        key, parts = self._group_key(subscription), group_parts(subscription)
+        if key not in self._record.groups:
+            self._record.groups.append(key)  # first, so that a sweeper could undo the rest
+            await self._context.store.commit()
+        record = self._record
+        membership = Membership(key, subscription.name, record.member, record.epoch, parts)
+        consumer = await self._groups.join(membership)
+        self._shares[subscription.name] = [
+            Share(self._table, self._groups, membership, stream, consumer) for stream in parts
+        ]
+
+    async def _reconcile(self) -> None:
+        """Make groups, holders and readers agree with the table."""
+        self._table.review()
+        await self._leave_groups()
+        starts = self._starts()
+        wanted = {stream: disjoint_cover(since) for stream, since in starts.items()}
+        for stream, backlog in list(self._backlogs.items()):
+            if backlog.filters != wanted.get(stream):
+                self._backlogs.pop(stream).close()
+        self._places.keep_only({stream.key for stream in wanted})
+        for stream in wanted.keys() - self._backlogs.keys():
+            await self._places.start(stream, starts[stream])
+        interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
+        if interested or self._record.holders:
+            self._holders = self._holders or Holders(self._context)
+            await self._holders.hold(interested)
+        for stream in wanted.keys() - self._backlogs.keys():
+            replaced = functools.partial(self._stream_replaced, stream)
+            self._backlogs[stream] = Backlog(
+                self._table, self._places, stream, wanted[stream], replaced
+            )
+        shares = [share for group in self._shares.values() for share in group]
+        self.outbox.sources = [*self._backlogs.values(), *shares]
+        self.outbox.wake()
+
+    def _stream_replaced(self, stream: Stream) -> None:
+        if self._holders is not None:
+            self._holders.replace(stream)
+
+    def _starts(self) -> dict[Stream, dict[str, int]]:
+        """The patterns that the session reads from each stream, and after which sequence."""
+        starts: dict[Stream, dict[str, int]] = {}
+        for subscription in self._table.subscriptions.values():
+            for stream, parts in own_parts(subscription).items():
+                since = subscription.options.since[stream.key]
+                known = starts.setdefault(stream, {})
+                for part in parts:
+                    known[part] = min(since, known.get(part, since))
+        return starts
+
+    async def _leave_groups(self) -> None:
+        joined = {
+            name: self._group_key(subscription)
+            for name, subscription in self._table.subscriptions.items()
+            if group_parts(subscription)
+        }
+        for name in self._shares.keys() - joined.keys():
+            for share in self._shares.pop(name):
+                await share.close(client_stays=True)
+        for key in set(self._record.groups) - set(joined.values()):
+            await self._context.store.commit()  # fails if a newer connection has the session
+            await self._groups.leave(
+                key, self._record.member, self._record.epoch, Drop.UNSUBSCRIBED
+            )
+            self._record.groups.remove(key)
+
+    async def _commit(self) -> None:
+        if self._context.store.durable:
+            await self._context.store.commit()

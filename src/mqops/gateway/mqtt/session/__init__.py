@@ -1,0 +1,1 @@
+"""What is stored for MQTT: sessions, shared groups, wills and retained messages."""

@@ -1,0 +1,58 @@
+"""When a CONNECT reached this gateway, which may be long before it is read or acted on.
+
+Of two connections with one client id, the one that arrived later has the session, whichever
+gateway comes to it first.
+"""
+
+import socket
+import struct
+import sys
+import time
+
+from mqops.gateway.common.stalls import Pulse
+from mqops.gateway.net.client_socket import Wire
+
+_KERNEL_TICK = 0.012  # the error in a socket's own account of time
+_LONG_WAIT = 0.5
+# Of Linux's `struct tcp_info`: the state, and the milliseconds since data last came.
+_TCP_INFO = struct.Struct("=B51xI")
+_ESTABLISHED = 1
+
+
+class Arrival:
+    """`time` is in seconds since 1970."""
+
+    def __init__(self, wire: Wire, pulse: Pulse) -> None:
+        self._wire = wire
+        info = _tcp_info(wire)
+        waited = pulse.longest_wait() if info is None else info[1] / 1000
+        is_estimate = waited > _KERNEL_TICK
+        self.time = time.time() - (waited if is_estimate else 0.0)
+        self._earliest = self.time - (_KERNEL_TICK if is_estimate else 0.0)
+
+    def is_before(self, other: float) -> bool:
+        """Whether something happened while this CONNECT waited.
+
+        A time that is still to come is from a clock that is ahead, and proves nothing.
+        """
+        if not self._earliest < other <= time.time():
+            return False
+        return other > self.time + _KERNEL_TICK or self.seems_given_up()
+
+    def seems_given_up(self) -> bool:
+        waited = time.time() - self.time
+        if waited > _LONG_WAIT or waited < 3 * _KERNEL_TICK:
+            return waited > _LONG_WAIT
+        info = _tcp_info(self._wire)
+        return self._wire.closed or (info is not None and info[0] != _ESTABLISHED)
+
+
+def _tcp_info(wire: Wire) -> tuple[int, int] | None:
+    if sys.platform == "linux" and (connection := wire.socket) is not None:
+        try:
+            raw = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
+            state, silence = _TCP_INFO.unpack(raw)
+        except (OSError, struct.error):
+            return None
+        return state, silence
+    return None

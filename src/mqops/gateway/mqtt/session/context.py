@@ -1,0 +1,87 @@
+"""What the parts of one connected session share."""
+
+import logging
+import sys
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.common.keys import digest
+from mqops.gateway.config import MqttLimits
+from mqops.gateway.core.identity import Identity
+from mqops.gateway.mqtt.codec import properties
+from mqops.gateway.mqtt.codec.framing import MAX_PACKET
+from mqops.gateway.mqtt.codec.packets import Connect
+from mqops.gateway.mqtt.session.store import Store
+from mqops.gateway.net.client_socket import Wire
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+DENIALS_LOGGED: Final = 5
+
+
+class Context:
+    """`window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes."""
+
+    __slots__ = (
+        "_denials_logged",
+        "_user",
+        "bridge",
+        "counters",
+        "identity",
+        "limits",
+        "max_alias",
+        "max_packet",
+        "origin",
+        "refuse",
+        "routes",
+        "store",
+        "v5",
+        "window",
+        "wire",
+    )
+
+    def __init__(
+        self,
+        wire: Wire,
+        identity: Identity,
+        store: Store,
+        connect: Connect,
+        limits: MqttLimits,
+        refuse: Callable[[int, str], None],
+    ) -> None:
+        asked = connect.properties.numbers
+        self.wire = wire
+        self.counters = wire.counters
+        self.identity = identity
+        self.routes = identity.tenant.mqtt_routes
+        self.store = store
+        self.limits = limits
+        self.refuse = refuse
+        self.v5 = connect.v5
+        self.bridge = connect.bridge
+        self.window = min(asked.get(properties.RECEIVE_MAXIMUM, 65535), limits.max_inflight)
+        self.max_packet = min(asked.get(properties.MAXIMUM_PACKET_SIZE, MAX_PACKET), MAX_PACKET)
+        self.max_alias = min(asked.get(properties.TOPIC_ALIAS_MAXIMUM, 0), limits.topic_aliases)
+        self.origin = ""  # marks our publishes, while we hold a No Local subscription
+        self._user = sys.intern(connect.user or "")  # a fleet often shares one
+        self._denials_logged = 0
+
+    @property
+    def inbox(self) -> str:
+        """The subject under which this session, and no other, hears replies."""
+        record = self.store.record
+        name = digest(record.client_id, str(record.born), self.identity.user.user)
+        return f"_INBOX.{name[:22]}"
+
+    def dropped(self, cause: Drop, count: int = 1, why: str = "") -> None:
+        """Count and log messages that this session will not get."""
+        self.counters.dropped(cause, "session", self.store.record.client_id, count, why)
+
+    def log_denial(self, action: str, topic: str) -> None:
+        """A client may never be told, so the operator is. Only the first few: it may never stop."""
+        self._denials_logged += 1
+        level = logging.INFO if self._denials_logged <= DENIALS_LOGGED else logging.DEBUG
+        if log.isEnabledFor(level):
+            about = {"client": self.store.record.client_id, "user": self._user, "topic": topic}
+            log.log(level, "denied a %s", action, extra=about)

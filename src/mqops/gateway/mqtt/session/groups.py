@@ -1,0 +1,247 @@
+"""Each shared subscription's members, consumers, and place in its streams.
+
+The last member to leave deletes the consumers. A group without members is being taken down.
+Whoever finds one finishes that, and a new group of the same name gets consumers of a new name, so
+a slow deleter cannot harm it.
+"""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import weakref
+from dataclasses import dataclass
+
+import msgspec
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.common.counters import Counters
+from mqops.gateway.common.keys import digest
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.mqtt.session.progress import Progress
+from mqops.gateway.mqtt.session.record import FORMAT, Group, decode
+from mqops.gateway.net.nats import marks
+from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.jetstream import (
+    SECOND,
+    STREAM_NOT_FOUND,
+    ApiError,
+    ConsumerInfo,
+    nanoseconds,
+    patiently,
+)
+from mqops.gateway.net.nats.marks import Mark
+from mqops.support.errors import ConflictError, MqopsError
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+ACK_WAIT = 30
+_PROGRESS_KEPT = 600.0  # after the last member here has gone
+
+
+def group_key(name: str, topic_filter: str) -> str:
+    return f"g.{digest(name, topic_filter)}"
+
+
+@dataclass(frozen=True)
+class Membership:
+    """`name` is the filter as the client wrote it, and `epoch` that of the member's connection."""
+
+    key: str
+    name: str
+    member: str
+    epoch: int
+    parts: dict[Stream, list[str]]
+
+
+class Groups:
+    def __init__(self, tenant: Tenant, counters: Counters) -> None:
+        self._tenant = tenant
+        self._counters = counters
+        self._bucket = tenant.sessions
+        # Members that join together on this gateway queue up, instead of conflicting.
+        self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
+        self._progress: dict[tuple[str, str], Progress] = {}
+
+    def progress(self, key: str, stream: Stream) -> Progress:
+        """The one that all of the group's members on this gateway share."""
+        found = self._progress.get((key, stream.key))
+        if found is None:
+            save = functools.partial(self._save, key, stream)
+            found = self._progress[key, stream.key] = Progress(self._tenant.link.turn, save)
+        return found
+
+    async def join(self, membership: Membership) -> str:
+        """Returns the name of the group's consumer, which then exists on each stream."""
+        async with self._locks.setdefault(membership.key, asyncio.Lock()):
+            while True:
+                with contextlib.suppress(ConflictError):
+                    group = await self._enlist(membership)
+                    break
+            for stream, filters in membership.parts.items():
+                await _ensure_consumer(stream, group.consumer, filters, group.marks[stream.key])
+        for stream in membership.parts:
+            self.progress(membership.key, stream).follow(group.marks[stream.key])
+        return group.consumer
+
+    async def leave(
+        self, key: str, member: str, epoch: int, cause: Drop = Drop.SESSION_ENDED
+    ) -> None:
+        """Does nothing if a newer connection of the member has joined."""
+        async with self._locks.setdefault(key, asyncio.Lock()):
+            while True:
+                with contextlib.suppress(ConflictError):
+                    entry = await self._bucket.get(key)
+                    group = decode(entry, Group)
+                    if group and member in group.members and group.epochs.get(member, 0) <= epoch:
+                        group.members.remove(member)
+                        group.epochs.pop(member, None)
+                        entry = await self._write(entry, group)
+                    await self.take_down_if_empty(entry, cause)
+                    return
+
+    async def take_down_if_empty(self, entry: Entry, cause: Drop = Drop.SESSION_ENDED) -> None:
+        group = decode(entry, Group)
+        if group is None or group.members:
+            return
+        for stream in self._tenant.mqtt_routes.streams.values():
+            if stream.key in group.streams:
+                consumer = await _describe(stream, group.consumer)
+                await stream.delete_consumer(group.consumer)
+                if consumer is not None and stream.retention != "workqueue":
+                    unread = consumer.num_pending + consumer.num_ack_pending
+                    name = group.name or entry.key
+                    self._counters.dropped(cause, "group", name, unread)
+        await self._bucket.swap(entry.key, None, entry.revision)
+
+    async def _enlist(self, membership: Membership) -> Group:
+        key, member = membership.key, membership.member
+        entry = await self._bucket.get(key)
+        group = decode(entry, Group)
+        if group is not None and not group.members:
+            await self.take_down_if_empty(entry)
+            raise ConflictError("the group was being taken down")
+        if group is None:
+            group = Group(FORMAT, f"mqgw_g_{key[2:18]}_{self._tenant.link.token()}", [], [])
+        group.format, group.name = FORMAT, membership.name
+        gaps = [await self._update_mark(entry, group, each, None) for each in membership.parts]
+        group.members = sorted({*group.members, member})
+        group.epochs[member] = max(membership.epoch, group.epochs.get(member, 0))
+        group.streams = sorted({*group.streams, *(stream.key for stream in membership.parts)})
+        await self._write(entry, group)
+        for gap in gaps:
+            gap.report(self._counters, group.name)
+        return group
+
+    async def _save(self, key: str, stream: Stream, progress: Progress) -> None:
+        fell_behind, progress.fell_behind = progress.fell_behind, not progress.members
+        try:
+            async with self._locks.setdefault(key, asyncio.Lock()):
+                entry = await self._bucket.get(key)
+                group = decode(entry, Group)
+                if group is not None and group.members and stream.key in group.marks:
+                    gap = await self._update_mark(entry, group, stream, fell_behind)
+                    await self._write(entry, group)
+                    gap.report(self._counters, group.name)
+                    progress.follow(group.marks[stream.key])
+        except MqopsError as error:
+            log.debug("cannot save a group's place", extra={"key": key, "error": str(error)})
+            progress.fell_behind |= fell_behind
+            progress.save_soon()
+        if not progress.members:
+            self._tenant.link.turn.loop.call_later(_PROGRESS_KEPT, self._forget, key, stream)
+
+    def _forget(self, key: str, stream: Stream) -> None:
+        progress = self._progress.get((key, stream.key))
+        if progress is not None and progress.is_idle():
+            del self._progress[key, stream.key]
+
+    async def _update_mark(
+        self, entry: Entry, group: Group, stream: Stream, fell_behind: bool | None
+    ) -> "_Gap":
+        """Move the group's mark to where it is now. `fell_behind` is None for a new member."""
+        if stream.key not in group.streams:
+            end = await stream.end()
+            from_start = stream.retention == "workqueue"
+            group.marks[stream.key] = Mark(end.created, 0, 0) if from_start else end
+            return _Gap(stream)
+        consumer = await _describe(stream, group.consumer)
+        info = await stream.info()
+        mark = group.marks.get(stream.key)
+        written = int(entry.written * SECOND)
+        if mark is None and consumer is None and nanoseconds(info.created) > written:
+            mark = Mark("", 0, written)  # format 1 has no marks
+        if mark is not None and not await marks.still_holds(stream.jetstream, info, mark):
+            info = await marks.await_restore(stream.jetstream, info)
+            group.marks[stream.key] = await marks.locate(stream.jetstream, info, mark.time)
+            return _Gap(stream, replaced=True)
+        if consumer is None:
+            floor = info.state.last_seq if mark is None and stream.retention != "workqueue" else 0
+        elif consumer.num_ack_pending:
+            floor = consumer.ack_floor.stream_seq
+        else:
+            floor = consumer.delivered.stream_seq
+        floor = min(max(floor, info.state.first_seq - 1), info.state.last_seq)
+        if mark is None or floor > mark.sequence:
+            group.marks[stream.key] = await marks.mark_after(stream.jetstream, info, floor)
+        if fell_behind is None:
+            fell_behind = consumer is None or not consumer.num_waiting
+        if mark is None or not fell_behind or stream.retention != "limits":
+            return _Gap(stream)
+        return _Gap(stream, overtaken=info.state.first_seq - 1 - mark.sequence)
+
+    async def _write(self, entry: Entry, group: Group) -> Entry:
+        value = msgspec.json.encode(group)
+        if value == entry.value:
+            return entry
+        return Entry(entry.key, value, await self._bucket.swap(entry.key, value, entry.revision))
+
+
+@dataclass(frozen=True)
+class _Gap:
+    """What a group has missed. The gateway whose write moves the mark past it reports it."""
+
+    stream: Stream
+    replaced: bool = False
+    overtaken: int = 0
+
+    def report(self, counters: Counters, group: str) -> None:
+        if self.replaced:
+            counters.replaced("group", group, self.stream.name)
+        if self.overtaken > 0:
+            counters.overtaken("group", group, self.stream.name, self.overtaken)
+
+
+async def _describe(stream: Stream, consumer: str) -> ConsumerInfo | None:
+    try:
+        return await patiently(lambda: stream.jetstream.consumer_info(stream.name, consumer))
+    except ApiError as error:
+        if error.err_code == STREAM_NOT_FOUND:
+            return None
+        raise
+
+
+async def _ensure_consumer(stream: Stream, name: str, filters: list[str], mark: Mark) -> None:
+    start: dict[str, object] = {"deliver_policy": "all"}
+    if stream.retention != "workqueue":
+        start = {"deliver_policy": "by_start_sequence", "opt_start_seq": mark.sequence + 1}
+    existing = await _describe(stream, name)
+    if existing is not None:
+        if existing.config.get("filter_subjects") == sorted(filters):
+            return
+        start = {each: existing.config.get(each) for each in ("deliver_policy", "opt_start_seq")}
+    config = {
+        "durable_name": name,
+        "ack_policy": "explicit",
+        "ack_wait": ACK_WAIT * SECOND,
+        "filter_subjects": sorted(filters),
+        "max_ack_pending": -1,  # each member's window is the bound
+        "max_waiting": 65536,
+        **start,
+    }
+    try:
+        await patiently(lambda: stream.jetstream.create_consumer(stream.name, name, config))
+    except ApiError:
+        if existing is not None or await _describe(stream, name) is None:
+            raise  # or else another member has just made it, from another mark

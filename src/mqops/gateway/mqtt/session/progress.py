@@ -1,0 +1,66 @@
+"""How far a shared group has come in one stream.
+
+Its consumer knows that too, but is deleted with the stream, and goes back in time with a restore.
+So the group's record has a mark, and this gateway remembers what it has acknowledged since.
+"""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Final
+
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.net.nats.codec import Position
+from mqops.gateway.net.nats.jetstream import nanoseconds
+from mqops.gateway.net.nats.marks import Mark
+
+SAVE_AFTER: Final = 0.5
+_REMEMBERED: Final = 100_000
+
+
+class Progress:
+    """`save(progress)` brings the group's mark up to date."""
+
+    def __init__(
+        self, turn: Turn, save: "Callable[[Progress], Coroutine[object, object, None]]"
+    ) -> None:
+        self.members = 0  # those that are connected here
+        self.fell_behind = False  # a member had no room, so the stream may have overtaken the group
+        self._turn = turn
+        self._save = save
+        self._sequence = 0
+        self._time = 0
+        self._acknowledged: dict[int, str] = {}  # sequence -> time, of those beyond the mark
+        self._timer: asyncio.TimerHandle | None = None
+
+    def is_done(self, position: Position) -> bool:
+        """Whether the group has had this very message."""
+        if position.sequence <= self._sequence and int(position.timestamp) <= self._time:
+            return True
+        return self._acknowledged.get(position.sequence) == position.timestamp
+
+    def is_idle(self) -> bool:
+        return not self.members and self._timer is None
+
+    def acknowledge(self, position: Position) -> None:
+        if len(self._acknowledged) < _REMEMBERED:
+            self._acknowledged[position.sequence] = position.timestamp
+        if self._timer is None:
+            self.save_soon()
+
+    def save_soon(self) -> None:
+        if self._timer is None:
+            self._timer = self._turn.loop.call_later(SAVE_AFTER, self._begin_saving)
+
+    def save_now(self) -> None:
+        self._turn.spawn(self._save(self))
+
+    def follow(self, mark: Mark) -> None:
+        # A place that was found while a backup was still being restored has too low a sequence.
+        self._sequence = 1 << 61 if mark.time < nanoseconds(mark.created) else mark.sequence
+        self._time = mark.time
+        latest = str(mark.time)  # of one length until the year 2286
+        self._acknowledged = {at: time for at, time in self._acknowledged.items() if time > latest}
+
+    def _begin_saving(self) -> None:
+        self._timer = None
+        self.save_now()

@@ -1,0 +1,120 @@
+"""Retained messages: one key of the retained bucket for each topic.
+
+Every write is a compare-and-set, so a gateway that froze at any point cannot undo a newer one. It
+expects the revision of this connection's own last write, or none. If the key has another, the
+write is repeated against that, but only after learning that the connection still has its session.
+
+A client that comes back under another id leaves its old session alone. So a message that has waited
+long, and whose client has left with no acknowledgement, also yields to what was written meanwhile.
+"""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable
+
+from mqops.gateway.common.memo import remember
+from mqops.gateway.common.stalls import STALL
+from mqops.gateway.common.topics import filter_to_keys, key_to_topic, topic_to_subject
+from mqops.gateway.net.nats.bucket import Entry, KeyValue, StaleRevisionError, without_condition
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.jetstream import patiently
+from mqops.support.errors import MqopsError
+from mqops.support.subjects import is_literal, is_valid
+
+# After this many other writes to a topic during ours, ours counts as overwritten by them.
+_RIVALS = 8
+_RETRY_PAUSE = 0.01
+_REVISIONS_KEPT = 4096
+
+Done = Callable[[MqopsError | None], None]
+
+
+class Retainer:
+    """Writes for one connection. `confirm()` raises `ConflictError` if a newer one exists."""
+
+    def __init__(
+        self,
+        bucket: KeyValue,
+        confirm: Callable[[], Awaitable[object]],
+        client_left: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._bucket = bucket
+        self._confirm = confirm
+        self._client_left = client_left
+        self._revisions: dict[str, int] = {}
+        self._queued: dict[str, list[tuple[bytes, bytes, float | None, Done]]] = {}
+
+    def submit(
+        self, key: str, headers: bytes, payload: bytes, sent: float | None, done: Done
+    ) -> None:
+        """`write` in the background. Of those that wait for one key, only the last is written."""
+        if key not in self._queued:
+            self._queued[key] = []
+            self._bucket.jetstream.link.turn.spawn(self._keep_writing(key))
+        self._queued[key].append((headers, payload, sent, done))
+
+    async def write(
+        self, key: str, headers: bytes, payload: bytes, sent: float | None = None
+    ) -> None:
+        """An empty payload deletes. `sent` is the earliest arrival of a message that may yield."""
+        revision = self._revisions.get(key, 0)
+        rivals = 0
+        while rivals < _RIVALS:
+            try:
+                attempt = functools.partial(
+                    self._bucket.put_at, key, payload or None, revision, headers
+                )
+                remember(self._revisions, key, await patiently(attempt), _REVISIONS_KEPT)
+                return
+            except StaleRevisionError as error:
+                if error.revision == revision:  # a write is under way, and may yet fail
+                    await asyncio.sleep(_RETRY_PAUSE)
+                else:
+                    revision, rivals = error.revision, rivals + 1
+                await self._confirm()
+                if sent is not None and await self._is_outdated(key, sent):
+                    return
+
+    async def _is_outdated(self, key: str, sent: float) -> bool:
+        if time.time() - sent < STALL or not self._client_left():
+            return False
+        return (await self._bucket.get(key)).written > sent
+
+    async def _keep_writing(self, key: str) -> None:
+        while waiting := self._queued[key]:
+            self._queued[key] = []
+            failure: MqopsError | None = None
+            try:
+                await self.write(key, *waiting[-1][:3])
+            except MqopsError as error:
+                failure = error
+            for *_, done in waiting:
+                done(failure)
+        del self._queued[key]
+
+
+def retained_message(entry: Entry | None) -> Message | None:
+    """A deleted one has no payload."""
+    topic = key_to_topic(entry.key) if entry is not None else None
+    if entry is None or topic is None:
+        return None
+    return Message(
+        topic_to_subject(topic), "", without_condition(entry.headers), entry.value or b""
+    )
+
+
+async def read_retained(
+    bucket: KeyValue, topic_filter: str, after: int
+) -> AsyncGenerator[Entry, None]:
+    """The filter's entries from after a revision, in order, read as fast as they are taken."""
+    patterns = [pattern for pattern in filter_to_keys(topic_filter) if is_valid(pattern)]
+    if len(patterns) == 1 and is_literal(patterns[0]):
+        entry = await bucket.get_shared(patterns[0])
+        if entry.revision > after:
+            yield entry
+    elif patterns:
+        async with contextlib.aclosing(bucket.scan(patterns, after)) as entries:
+            async for entry in entries:
+                yield entry

@@ -1,0 +1,194 @@
+"""Writes one connected session's record.
+
+A commit is a compare-and-set of the whole record. One runs at a time, and carries every change made
+before it began. If someone else has taken the session, the store is lost and writes no more.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Final
+
+from mqops.gateway.mqtt.session.record import Record, decode, encode_record
+from mqops.gateway.mqtt.session.usage import Usage
+from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.jetstream import is_transient
+from mqops.support.errors import ConflictError, MqopsError
+
+LAZY_COMMIT: Final = 1.0
+MAX_WAITING: Final = 100_000
+
+
+class Store:
+    """`on_lost(error)` is called once if the record can no longer be written."""
+
+    __slots__ = (
+        "_bucket",
+        "_carried",
+        "_on_lost",
+        "_revision",
+        "_timer",
+        "_usage",
+        "_waiting",
+        "_writing",
+        "durable",
+        "key",
+        "lost",
+        "record",
+    )
+
+    def __init__(
+        self,
+        bucket: KeyValue,
+        usage: Usage,
+        key: str,
+        record: Record,
+        revision: int,
+        on_lost: Callable[[MqopsError], None],
+    ) -> None:
+        self.key = key
+        self.record = record
+        self.durable = record.expiry > 0
+        self.lost = False
+        self._bucket = bucket
+        self._usage = usage
+        self._revision = revision
+        self._on_lost = on_lost
+        self._waiting: list[Callable[[], None]] = []
+        self._carried: list[Callable[[], None]] = []  # wait for the write that is under way
+        self._writing: asyncio.Task[object] | None = None
+        self._timer: asyncio.TimerHandle | None = None
+
+    def is_swamped(self) -> bool:
+        """Whether more waits for a commit than any honest client could ask for."""
+        return len(self._waiting) + len(self._carried) > MAX_WAITING
+
+    def changed(self) -> None:
+        """Commit within a second. For changes whose loss would only repeat a message."""
+        if self._timer is None and self.durable and not self.lost:
+            loop = self._bucket.jetstream.link.turn.loop
+            self._timer = loop.call_later(LAZY_COMMIT, self._enqueue, _nothing)
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        """Call back, in the order of these calls, once all changes so far would survive a crash.
+
+        That is at once for a session that ends with its connection, and never if the store is lost.
+        """
+        if self.durable:
+            self._enqueue(callback)
+        else:
+            callback()
+
+    def after_earlier_commits(self, callback: Callable[[], None]) -> None:
+        """`after_commit` for a caller that changed nothing: in order, but with no new write."""
+        if self._waiting or self.lost or not self.durable:
+            self.after_commit(callback)
+        elif self._carried:
+            self._carried.append(callback)
+        else:
+            callback()
+
+    async def commit(self) -> None:
+        """Write now, whatever kind of session this is. Raises `ConflictError` if lost."""
+        done: asyncio.Future[object] = asyncio.get_running_loop().create_future()
+        self._enqueue(lambda: done.set_result(None))
+        if self._writing is not None:
+            await asyncio.wait([done, self._writing], return_when=asyncio.FIRST_COMPLETED)
+        if not done.done():
+            raise ConflictError("the session's record could not be written")
+
+    async def confirm(self) -> None:
+        """Raises `ConflictError`, and loses the store, if a newer connection has the session."""
+        try:
+            await self._reread()
+        except MqopsError as error:
+            if not is_transient(error):
+                self._lose(error)
+            raise
+
+    async def verify(self) -> None:
+        """Find out whether the session was taken while we could not be told."""
+        while not self.lost:
+            with contextlib.suppress(MqopsError):
+                await self.confirm()
+                return
+
+    async def close(self) -> Entry | None:
+        """The last write. Returns the closed record, unless nothing of it remains to look after."""
+        while self._writing is not None:
+            await asyncio.wait([self._writing])
+        self._cancel_timer()
+        record, was_lost, self.lost = self.record, self.lost, True
+        try:
+            if was_lost:  # if only because it could not be written, close what was written last
+                record = await self._reread()
+                record.will, record.crashed = self.record.will, True
+            record.closed_at = time.time()
+            value = None if record.leaves_nothing() else encode_record(record)
+            await self._write(value)
+        except ConflictError:
+            return None
+        return None if value is None else Entry(self.key, value, self._revision)
+
+    def _enqueue(self, callback: Callable[[], None]) -> None:
+        if not self.lost:
+            self._waiting.append(callback)
+            if self._writing is None:
+                self._writing = self._bucket.jetstream.link.turn.spawn(self._keep_writing())
+
+    async def _keep_writing(self) -> None:
+        try:
+            while self._waiting and not self.lost:
+                self._carried, self._waiting = self._waiting, []
+                self._cancel_timer()
+                await self._write(encode_record(self.record))
+                for callback in self._carried:
+                    callback()
+        except MqopsError as error:
+            self._lose(error)
+        finally:
+            self._carried = []
+            self._writing = None
+
+    async def _write(self, value: bytes | None) -> None:
+        """Outlasts any outage. A conflict may be with an earlier try of our own."""
+        while True:
+            try:
+                try:
+                    self._revision = await self._bucket.swap(self.key, value, self._revision)
+                    self._usage.note(self.key, self.record.user, value, self._revision)
+                    return
+                except ConflictError:
+                    await self._reread()
+                    await asyncio.sleep(0.05)
+            except MqopsError as error:
+                if not is_transient(error):
+                    raise
+
+    async def _reread(self) -> Record:
+        entry = await self._bucket.get(self.key)
+        found = decode(entry, Record)
+        if (
+            found is None
+            or (found.owner, found.epoch) != (self.record.owner, self.record.epoch)
+            or found.closed_at is not None
+        ):
+            raise ConflictError("the session was taken over, or its record removed")
+        self._revision = max(self._revision, entry.revision)
+        return found
+
+    def _lose(self, error: MqopsError) -> None:
+        if not self.lost:
+            self.lost = True
+            self._waiting = []
+            self._on_lost(error)
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+
+def _nothing() -> None:
+    """A lazy commit has nobody waiting for it."""

@@ -1,0 +1,106 @@
+"""Counts the messages that a stored session leaves unread."""
+
+import asyncio
+import logging
+from collections.abc import Iterable
+from functools import partial
+
+from mqops.gateway.common.causes import Drop
+from mqops.gateway.common.counters import Counters
+from mqops.gateway.common.topics import filter_to_subjects
+from mqops.gateway.core.counting import count_after
+from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.mqtt.session.record import Record
+from mqops.support.errors import MqopsError
+from mqops.support.subjects import disjoint_cover
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+CLIENTS_WAIT = 2.0  # how long a count may hold up a client
+
+
+def count_unacknowledged(record: Record) -> int:
+    return sum(not each.released for each in record.out.values())
+
+
+class Unread:
+    """Starts counting what the streams hold for the named subscriptions, and for no other.
+
+    With `overtaken`, it also finds the most that each stream can have removed unread.
+    """
+
+    def __init__(
+        self, routes: Routes, record: Record, names: Iterable[str], overtaken: bool = False
+    ) -> None:
+        self._client_id = record.client_id
+        self._counts: dict[Stream, asyncio.Task[tuple[int, int]]] = {}
+        staying = _starts(routes, record, record.subs.keys() - set(names))
+        for stream, starts in _starts(routes, record, record.subs).items():
+            if starts != staying.get(stream):
+                reached = None
+                if overtaken and stream.retention == "limits":
+                    reached = max(min(starts.values()), record.settled.get(stream.key, 0))
+                counting = self._ask(stream, starts, staying.get(stream, {}), reached)
+                self._counts[stream] = stream.jetstream.link.turn.spawn(counting)
+
+    async def wait(self, seconds: float | None = CLIENTS_WAIT) -> bool:
+        """Returns whether there may be anything to report. A slow count goes on afterwards."""
+        counts = self._counts.values()
+        if counts:
+            await asyncio.wait(counts, timeout=seconds)
+        return any(not each.done() or any(each.result()) for each in counts)
+
+    def report(self, counters: Counters, cause: Drop, why: str = "") -> None:
+        """Count and log each stream's figures, as soon as they are known."""
+
+        def tell(stream: Stream, count: asyncio.Task[tuple[int, int]]) -> None:
+            if not count.cancelled():
+                unread, removed = count.result()
+                counters.dropped(cause, "session", self._client_id, unread, why)
+                if removed:
+                    counters.overtaken("session", self._client_id, stream.name, removed)
+
+        for stream, count in self._counts.items():
+            if count.done():
+                tell(stream, count)
+            else:
+                count.add_done_callback(partial(tell, stream))
+
+    async def _ask(
+        self, stream: Stream, starts: dict[str, int], staying: dict[str, int], reached: int | None
+    ) -> tuple[int, int]:
+        try:
+            if unread := await _count(stream, starts):
+                unread -= await _count(stream, staying)
+            removed = 0 if reached is None else (await stream.info()).state.first_seq - 1 - reached
+        except MqopsError as error:
+            about = {"session": self._client_id, "stream": stream.name, "error": str(error)}
+            log.warning("cannot count the messages that a session gives up", extra=about)
+            return 0, 0
+        return max(0, unread), max(0, removed)
+
+
+def _starts(routes: Routes, record: Record, names: Iterable[str]) -> dict[Stream, dict[str, int]]:
+    """These subscriptions' patterns in each stream, and after which sequence each is unread."""
+    starts: dict[Stream, dict[str, int]] = {}
+    for name in names:
+        since = record.subs[name].since
+        for stream, parts in routes.bound_parts(filter_to_subjects(name)).items():
+            if stream.key in since:
+                after = max(since[stream.key], record.cursor.get(stream.key, 0))
+                known = starts.setdefault(stream, {})
+                for part in parts:
+                    known[part] = min(after, known.get(part, after))
+    return starts
+
+
+async def _count(stream: Stream, starts: dict[str, int]) -> int:
+    """A message that several patterns match counts once."""
+    total = 0
+    begun: list[str] = []
+    for after in sorted(set(starts.values())):
+        wider = disjoint_cover([pattern for pattern in starts if starts[pattern] <= after])
+        if count := await count_after(stream, wider, after):
+            total += count - await count_after(stream, begun, after)
+        begun = wider
+    return total

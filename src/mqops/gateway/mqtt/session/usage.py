@@ -1,0 +1,164 @@
+"""How much of the sessions bucket each user holds, and how much more it may.
+
+Each gateway reads the bucket when it starts, and then hears from its peers of each session that
+comes, goes, or changes in size. Reading it again now and then mends what was missed.
+"""
+
+import asyncio
+import contextlib
+import logging
+
+import msgspec
+
+from mqops.gateway.config import MqttLimits
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.codec import Message
+from mqops.support.errors import MqopsError
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+NEWS = "$MQGW.usage"
+RECOUNT_EVERY = 600.0
+_LEAST_PAUSE = 10.0
+_TOLD_AFTER = 0.01
+_TOLD_TOGETHER = 200
+_OVERHEAD = 192  # of a stored message: its subject, headers and framing
+_STEP = 256  # sizes are rounded up, so that most writes are no news
+_UNLIMITED = 1 << 60
+
+
+class Held(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """A size of 0 is a session that has ended."""
+
+    user: str | None
+    size: int
+    revision: int
+
+
+class _Owned(msgspec.Struct):
+    user: str | None = None
+
+
+_NEWS = msgspec.json.Decoder(dict[str, Held])
+
+
+def stored_size(value: bytes | None) -> int:
+    return 0 if value is None else -(-(len(value) + _OVERHEAD) // _STEP) * _STEP
+
+
+class Usage:
+    def __init__(self, tenant: Tenant, limits: MqttLimits) -> None:
+        self._tenant = tenant
+        self._limits = limits
+        self._sessions: dict[str, Held] = {}
+        self._counts: dict[str | None, int] = {}
+        self._sizes: dict[str | None, int] = {}
+        self._total = 0
+        self._untold: dict[str, Held] = {}
+        self._changed: set[str] | None = None  # since a count that is under way began
+        self._doubted = asyncio.Event()
+        tenant.link.subscribe(NEWS, self._on_news)
+        tenant.doubters.append(self._doubted.set)
+
+    def has_place(self, user: str) -> bool:
+        """Whether the user may have one more session."""
+        most = self._limits.max_user_sessions
+        return not most or self._counts.get(user, 0) < most
+
+    def room(self, user: str | None, margin: float = 1.0) -> int:
+        """How many more bytes the user may hold, with its quota multiplied by `margin`."""
+        held = self._sizes.get(user, 0)
+        quota = self._limits.max_user_bytes
+        if not quota:
+            capacity = self._tenant.sessions.max_bytes
+            quota = (capacity - (self._total - held)) // 2 if capacity > 0 else _UNLIMITED
+        return int(quota * margin) - held
+
+    def doubt(self) -> None:
+        """Count again soon, as after a refusal that rests on these figures."""
+        self._doubted.set()
+
+    def reserve(self, key: str, user: str | None, more: int) -> None:
+        """Count bytes that are about to be written, until the write or `note_entry` corrects it."""
+        held = self._sessions.get(key, Held(user, 0, 0))
+        self._set(key, Held(user, held.size + more, held.revision))
+
+    def note(self, key: str, user: str | None, value: bytes | None, revision: int) -> None:
+        """This gateway has written a session's record."""
+        held, known = Held(user, stored_size(value), revision), self._sessions.get(key)
+        if known is None or known.user != user or known.size != held.size:
+            self._set(key, held)
+            if not self._untold:
+                self._tenant.link.turn.loop.call_later(_TOLD_AFTER, self.tell_peers)
+            self._untold[key] = held
+
+    def note_entry(self, entry: Entry) -> None:
+        user = None
+        with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+            user = msgspec.json.decode(entry.value or b"{}", type=_Owned).user
+        self._learn(entry.key, Held(user, stored_size(entry.value), entry.revision))
+
+    def tell_peers(self) -> None:
+        untold, self._untold = list(self._untold.items()), {}
+        link = self._tenant.link
+        for start in range(0, len(untold), _TOLD_TOGETHER):
+            news = msgspec.json.encode(dict(untold[start : start + _TOLD_TOGETHER]))
+            if len(news) <= link.info.max_payload:
+                link.publish(NEWS, f"{NEWS}.{self._tenant.instance}", b"", news)
+
+    async def keep(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            self._doubted.clear()
+            began = asyncio.get_running_loop().time()
+            try:
+                await self._count()
+            except MqopsError as error:
+                log.warning("cannot count the sessions", extra={"error": str(error)})
+                self._doubted.set()
+            await asyncio.sleep(_LEAST_PAUSE + 20 * (asyncio.get_running_loop().time() - began))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(RECOUNT_EVERY):
+                    await self._doubted.wait()
+
+    async def _count(self) -> None:
+        changed: set[str] = set()
+        self._changed = changed
+        try:
+            async with contextlib.aclosing(self._tenant.sessions.scan(["s.*"])) as entries:
+                async for entry in entries:
+                    if entry.key not in changed:
+                        self._set(entry.key, Held(None, 0, 0))
+                        self.note_entry(entry)
+        finally:
+            self._changed = None
+        for key in self._sessions.keys() - changed:
+            self._set(key, Held(None, 0, 0))
+
+    def _on_news(self, messages: list[Message]) -> None:
+        for message in messages:
+            if not message.reply.endswith(self._tenant.instance):
+                with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    for key, held in _NEWS.decode(message.payload).items():
+                        self._learn(key, held)
+
+    def _learn(self, key: str, held: Held) -> None:
+        if key not in self._sessions or self._sessions[key].revision <= held.revision:
+            self._set(key, held)
+
+    def _set(self, key: str, held: Held) -> None:
+        if self._changed is not None:
+            self._changed.add(key)
+        if (old := self._sessions.pop(key, None)) is not None:
+            self._add(old.user, -1, -old.size)
+        if held.size:
+            self._sessions[key] = held
+            self._add(held.user, 1, held.size)
+
+    def _add(self, user: str | None, count: int, size: int) -> None:
+        self._total += size
+        self._counts[user] = self._counts.get(user, 0) + count
+        self._sizes[user] = self._sizes.get(user, 0) + size
+        if not self._counts[user]:
+            del self._counts[user], self._sizes[user]

@@ -1,0 +1,132 @@
+"""A will: judged at CONNECT, kept in the session's record, and published by the gateway's user."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from mqops.gateway.common.reserved_subjects import is_reserved
+from mqops.gateway.common.topics import topic_to_key, topic_to_subject
+from mqops.gateway.core import outcomes
+from mqops.gateway.core.envelope import Envelope
+from mqops.gateway.core.identity import Identity
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.core.writer import Writer
+from mqops.gateway.mqtt.codec import codes, properties
+from mqops.gateway.mqtt.codec.codes import RefusalError
+from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
+from mqops.gateway.mqtt.codec.packets import Published
+from mqops.gateway.mqtt.session.fence import Fence
+from mqops.gateway.mqtt.session.record import Record, Will, decode
+from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.mqtt.session.retaining import Retaining
+from mqops.gateway.net.nats.jetstream import ApiError, patiently
+from mqops.support.errors import ConflictError, NetworkError
+from mqops.support.subjects import is_valid
+
+log = logging.getLogger("mqops.gateway.mqtt")
+
+_Confirm = Callable[[], Awaitable[None]]
+
+
+def accept_will(asked: Published, identity: Identity) -> Will:
+    """Raises `RefusalError` for a will that could not be published."""
+    subject = subject_of(asked.topic)
+    if not subject:
+        raise RefusalError(codes.TOPIC_NAME_INVALID, "the will's topic is too long for NATS")
+    envelope = seal(asked.qos, asked.retain, asked.properties)
+    topic = asked.topic.decode()
+    if is_reserved(subject):
+        reason = f"the will's topic {topic} is reserved"
+        if topic.startswith("$SYS/broker/connection/"):
+            reason += "; give this mosquitto bridge `notifications_local_only true`"
+        raise RefusalError(codes.NOT_AUTHORIZED, reason)
+    if not identity.may_publish(subject) or not reply_allowed(envelope):
+        raise RefusalError(codes.NOT_AUTHORIZED, f"the user may not publish the will on {topic}")
+    own = identity.tenant.user
+    if own is None or not own.rights.may_publish(subject):
+        reason = f"the gateway's user may not publish the will on {topic}"
+        raise RefusalError(codes.NOT_AUTHORIZED, reason)
+    # In the record it is base64, and shares the room with the rest of the session.
+    if 3 * (len(envelope.encode()) + len(asked.payload)) > identity.link.info.max_payload:
+        raise RefusalError(codes.PACKET_TOO_LARGE, "the will is too large for NATS")
+    numbers = asked.properties.numbers
+    return Will(
+        topic,
+        asked.payload,
+        asked.qos,
+        asked.retain,
+        asked.properties.forwarded,
+        numbers.get(properties.MESSAGE_EXPIRY),
+        numbers.get(properties.WILL_DELAY, 0),
+    )
+
+
+class Wills:
+    """`lapses()` is the registry's."""
+
+    def __init__(self, tenant: Tenant, retaining: Retaining, lapses: Callable[[], int]) -> None:
+        self.lapses = lapses
+        self._tenant = tenant
+        self._retaining = retaining
+
+    async def publish(self, key: str, epoch: int, will: Will, lapses: int) -> None:
+        """Returns when NATS has taken the will, or refused it for good.
+
+        `lapses` is from before the will was marked as firing. Raises `ConflictError` if another
+        gateway has finished the job meanwhile.
+        """
+        found = properties.parse_properties(will.properties, properties.FORWARDED)
+        envelope = seal(will.qos, will.retain, found)
+        if will.message_expiry is not None:
+            envelope.expires = time.time() + will.message_expiry
+        retained_headers = envelope.encode()
+        envelope.message_id = f"{key}.{epoch}"
+        confirm = partial(self._confirm, key, epoch)
+        ticket = self._retaining.begin() if will.retain else 0
+        try:
+            outcome = await patiently(partial(self._send, will, envelope, lapses, confirm))
+            if outcome != outcomes.ACCEPTED:
+                log.warning("NATS refused a will", extra={"topic": will.topic})
+            elif will.retain:
+                await self._retain(will, retained_headers, confirm)
+        finally:
+            self._retaining.end(ticket)
+
+    async def _confirm(self, key: str, epoch: int) -> None:
+        record = decode(await self._tenant.sessions.get(key), Record)
+        if record is None or record.epoch != epoch or record.will is None:
+            raise ConflictError("the will has been published already")
+
+    async def _send(self, will: Will, envelope: Envelope, lapses: int, confirm: _Confirm) -> int:
+        """The writer's outcome."""
+        link = self._tenant.link
+        if not link.up:
+            raise NetworkError("there is no connection to NATS")
+        subject = topic_to_subject(will.topic)
+        stream = self._tenant.mqtt_routes.stream_of(subject)
+        reply = (envelope.reply_to or "") if stream is None else ""
+        verdicts: asyncio.Queue[int | str] = asyncio.Queue()
+        sender = Writer(
+            link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
+        )
+        sender.may_send = Fence(sender, self.lapses, lapses, confirm).is_open
+        sender.publish(subject, reply, envelope.encode(), will.payload, stream, will)
+        verdict = await verdicts.get()
+        if isinstance(verdict, str):
+            await confirm()
+            raise NetworkError("cannot publish a will", cause=verdict)
+        return verdict
+
+    async def _retain(self, will: Will, headers: bytes, confirm: _Confirm) -> None:
+        key, problem = topic_to_key(will.topic), "the topic is too long"
+        try:
+            if is_valid(key):
+                await Retainer(self._tenant.retained, confirm).write(key, headers, will.payload)
+                return
+        except ApiError as error:
+            if outcomes.verdict_of(error) is None:
+                raise
+            problem = str(error)
+        log.warning("cannot retain a will", extra={"topic": will.topic, "error": problem})

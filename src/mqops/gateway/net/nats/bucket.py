@@ -1,0 +1,234 @@
+"""A key-value bucket, read from its leader and written by compare-and-set.
+
+A deleted key reads as an entry without a value, whose revision the next write must name.
+"""
+
+import contextlib
+import re
+from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
+from datetime import datetime
+from weakref import WeakValueDictionary
+
+from mqops.gateway.net.nats.codec import (
+    HEADER_START,
+    Message,
+    Position,
+    decode_headers,
+    encode_headers,
+)
+from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.jetstream import (
+    SECOND,
+    WRONG_LAST_SEQUENCE,
+    ApiError,
+    JetStream,
+    PubAck,
+    Stored,
+    decode_response,
+    patiently,
+)
+from mqops.gateway.net.nats.pull import OrderedReader
+from mqops.gateway.net.nats.scan import Scan
+from mqops.support.errors import ConflictError, NetworkError
+
+WRITE_TIMEOUT = 2.0
+_READ_AHEAD = 1024
+_READ_BYTES = 1 << 20
+_DELETE = [("KV-Operation", "DEL")]
+_EXPECTED = "Nats-Expected-Last-Subject-Sequence"
+_CONDITION = f"\r\n{_EXPECTED}:".encode()
+CONDITION_SIZE = 96  # the most that `put_at` adds to a message
+_ACTUAL_REVISION = re.compile(r"wrong last sequence: (\d+)")
+
+
+class StaleRevisionError(ConflictError):
+    """The key is at `revision`, and not where the write expected."""
+
+    def __init__(self, key: str, revision: int) -> None:
+        super().__init__(f'"{key}" was changed by someone else')
+        self.revision = revision
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """`value` is None for a key that is deleted, or, at revision 0, was never written."""
+
+    key: str
+    value: bytes | None
+    revision: int
+    headers: bytes = b""
+    written: float = 0.0
+
+
+def without_condition(headers: bytes) -> bytes:
+    """An entry's headers as they were given to `put_at`."""
+    at = headers.rfind(_CONDITION)
+    return headers if at < 0 else headers[:at] + b"\r\n\r\n"
+
+
+class KeyValue:
+    """With `large_values`, only a few are fetched at once."""
+
+    def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
+        self.max_bytes = -1  # as last read from the stream
+        self._large_values = large_values
+        self._wanted: WeakValueDictionary[str, Fresh[Entry]] = WeakValueDictionary()
+        self.jetstream = jetstream
+        self.stream = f"KV_{name}"
+        self._stored_prefix = f"$KV.{name}."
+        self._write_prefix = f"{jetstream.prefix}." * bool(jetstream.domain) + self._stored_prefix
+
+    async def get(self, key: str) -> Entry:
+        stored = await self._get({"last_by_subj": self._stored_prefix + key})
+        return Entry(key, None, 0) if stored is None else self._from_stored(stored)
+
+    async def get_shared(self, key: str) -> Entry:
+        """`get`, where callers that want one key together share a request."""
+        return await self._wanted.setdefault(key, Fresh(lambda: self.get(key))).get()
+
+    async def get_revision(self, revision: int) -> Entry | None:
+        stored = await self._get({"seq": revision})
+        return None if stored is None else self._from_stored(stored)
+
+    async def next_after(self, pattern: str, revision: int) -> Entry | None:
+        """The oldest matching entry that was written after `revision`."""
+        query = {"seq": revision + 1, "next_by_subj": self._stored_prefix + pattern}
+        stored = await self._get(query)
+        return None if stored is None else self._from_stored(stored)
+
+    async def get_few(self, pattern: str) -> dict[str, Entry]:
+        """Every key that matches, deleted ones too, at one request each. `scan` suits many."""
+        entries: dict[str, Entry] = {}
+        query: dict[str, object] = {"seq": 1, "next_by_subj": self._stored_prefix + pattern}
+        while (stored := await self._get(query)) is not None:
+            entry = self._from_stored(stored)
+            entries[entry.key] = entry
+            query["seq"] = stored.seq + 1
+        return entries
+
+    async def put(self, key: str, value: bytes | None) -> int:
+        """Write, or with None delete, whatever is there. One attempt; returns the revision."""
+        return await self._write(key, value or b"", encode_headers(_DELETE * (value is None)), 5.0)
+
+    async def put_at(self, key: str, value: bytes | None, revision: int, headers: bytes) -> int:
+        """`put`, if the key is at `revision`. Raises `StaleRevisionError` if it is not."""
+        added = encode_headers([*_DELETE * (value is None), (_EXPECTED, str(revision))])
+        if value is not None and headers:
+            added = headers[:-2] + added[len(HEADER_START) :]
+        try:
+            return await self._write(key, value or b"", added, 5.0)
+        except ApiError as error:
+            if error.err_code not in WRONG_LAST_SEQUENCE:
+                raise
+            told = _ACTUAL_REVISION.search(error.description)
+            actual = int(told[1]) if told else (await self.get(key)).revision
+            raise StaleRevisionError(key, actual) from error
+
+    async def swap(self, key: str, value: bytes | None, revision: int) -> int:
+        """Write, or with None delete, if the key is still at `revision`. Returns the new one.
+
+        Raises `ConflictError` if someone else wrote first. A write that gets no answer is looked
+        up and, if it did not land, repeated.
+        """
+        expected = [(_EXPECTED, str(revision))]
+        headers = encode_headers(expected + _DELETE if value is None else expected)
+        in_doubt = False
+
+        async def attempt() -> int:
+            nonlocal in_doubt
+            try:
+                return await self._write(key, value or b"", headers, WRITE_TIMEOUT)
+            except ApiError as error:
+                if error.err_code not in WRONG_LAST_SEQUENCE:
+                    raise
+                if in_doubt:
+                    entry = await self.get(key)
+                    if entry.revision == revision:
+                        raise NetworkError(f'a write to "{key}" is still under way') from error
+                    if entry.value == value:
+                        return entry.revision
+                raise ConflictError(f'"{key}" was changed by someone else') from error
+            except NetworkError:
+                in_doubt = True
+                raise
+
+        return await patiently(attempt)
+
+    async def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> Entry:
+        """Apply `change` to the value, starting over on a conflict. None is no value."""
+        while True:
+            entry = await self.get(key)
+            value = change(entry.value)
+            if value == entry.value:
+                return entry
+            with contextlib.suppress(ConflictError):
+                return Entry(key, value, await self.swap(key, value, entry.revision))
+
+    async def forget(self, marker: Entry) -> None:
+        """Remove a deleted key's last trace. A value written since is kept."""
+        subject = self._stored_prefix + marker.key
+        await self.jetstream.purge(self.stream, subject, marker.revision + 1)
+
+    def watch(
+        self,
+        patterns: list[str],
+        on_entry: Callable[[Entry, int], None],
+        room: Callable[[], int] = lambda: _READ_AHEAD,
+    ) -> OrderedReader:
+        """A reader, yet to be opened, of every matching entry that is kept, and every later one.
+
+        `on_entry` also gets the number of entries known to follow.
+        """
+
+        def deliver(message: Message, position: Position) -> None:
+            written = int(position.timestamp) / SECOND
+            on_entry(self._entry(message, position.sequence, written), position.pending)
+
+        filters = [self._stored_prefix + pattern for pattern in patterns]
+        return OrderedReader(self.jetstream, self.stream, filters, 1, room, deliver, _READ_BYTES)
+
+    async def scan(self, patterns: list[str], after: int = 0) -> AsyncGenerator[Entry, None]:
+        """Each matching key's last entry, deleted ones too, in the order of their revisions.
+
+        A key that changes meanwhile may come twice. Use `contextlib.aclosing` to leave early.
+        """
+        filters = [self._stored_prefix + pattern for pattern in patterns]
+        reading = Scan(self.jetstream, self.stream, filters, after).read()
+        async with contextlib.aclosing(reading):
+            async for message, revision, written in reading:
+                yield self._entry(message, revision, written)
+
+    async def _get(self, query: dict[str, object]) -> Stored | None:
+        if self._large_values:
+            return await self.jetstream.find(self.stream, query)
+        return await patiently(lambda: self.jetstream.get(self.stream, query))
+
+    async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:
+        subject = self._write_prefix + key
+        link, faults = self.jetstream.link, self.jetstream.faults
+        try:
+            reply = await link.request(subject, value, headers, timeout)
+            revision = decode_response(subject, reply.payload, PubAck).seq
+        except ApiError as error:
+            faults.refused(self.stream, error.err_code, error.cause or "", len(value))
+            raise
+        except NetworkError:
+            if link.up:
+                faults.unanswered(self.stream)
+            raise
+        faults.stored(self.stream)
+        return revision
+
+    def _from_stored(self, stored: Stored) -> Entry:
+        return self._entry(
+            stored.message(), stored.seq, datetime.fromisoformat(stored.time).timestamp()
+        )
+
+    def _entry(self, message: Message, revision: int, written: float) -> Entry:
+        headers = message.headers
+        deleted = not message.payload and any(
+            name in ("KV-Operation", "Nats-Marker-Reason") for name, _ in decode_headers(headers)
+        )
+        key = message.subject[len(self._stored_prefix) :]
+        return Entry(key, None if deleted else message.payload, revision, headers, written)

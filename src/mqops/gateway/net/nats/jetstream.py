@@ -1,0 +1,300 @@
+"""The part of the JetStream API that the gateway uses, in one domain.
+
+Calls raise `ApiError` when JetStream refuses, `AuthError` when NATS denies the subject, and
+`NetworkError` when no answer comes, in which case a write may have landed.
+"""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import datetime
+from typing import TypeVar
+
+import msgspec
+
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.faults import STORE_FAILED, StorageFaults
+from mqops.gateway.net.nats.link import REPLY_TIMEOUT, Link
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+SECOND = 1_000_000_000  # JetStream counts in nanoseconds
+PATIENCE = 20.0  # outlasts the election of a leader
+
+CONSUMER_NOT_FOUND = 10014
+NO_MESSAGE = 10037
+STREAM_NOT_FOUND = 10059
+WRONG_LAST_SEQUENCE = (10071, 10164)  # the second: another write to the subject is under way
+_BAD_REQUEST = 10003
+
+# A reconnect storm queues here, where no timeout runs, instead of in the server.
+_CONCURRENT_CALLS = 256
+# Making a consumer is slow. It has a queue of its own, so that no CONNECT waits behind it.
+_CONCURRENT_CREATIONS = 16
+_FRACTION = re.compile(r"\.(\d+)")
+
+T = TypeVar("T")
+
+
+class ApiFault(msgspec.Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class ApiError(BackendError):
+    def __init__(self, subject: str, fault: ApiFault) -> None:
+        super().__init__(f'JetStream refused "{subject}"', cause=fault.description)
+        self.err_code = fault.err_code
+        self.status = fault.code
+        self.description = fault.description
+
+
+def is_transient(error: MqopsError) -> bool:
+    """Whether the same call may succeed soon, as after the election of a leader."""
+    if isinstance(error, ApiError):
+        return error.status == 503 and error.err_code != STORE_FAILED
+    return isinstance(error, NetworkError)
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call that is safe to repeat, while its failure looks like a passing one."""
+    clock = asyncio.get_running_loop().time
+    deadline = clock() + PATIENCE
+    while True:
+        try:
+            return await call()
+        except MqopsError as error:
+            if not is_transient(error) or clock() > deadline:
+                raise
+        await asyncio.sleep(0.2)
+
+
+def nanoseconds(time: str) -> int:
+    """One of JetStream's times, exactly, since 1970. It is 0 where JetStream has none."""
+    if not time or time.startswith("0001"):
+        return 0
+    fraction = _FRACTION.search(time)
+    seconds = int(datetime.fromisoformat(_FRACTION.sub("", time)).timestamp())
+    return seconds * SECOND + (int(fraction[1].ljust(9, "0")) if fraction else 0)
+
+
+class Response(msgspec.Struct, kw_only=True):
+    error: ApiFault | None = None
+
+
+class PubAck(Response):
+    """The answer to a publish, or, with `type` set, a note on a batch under way."""
+
+    stream: str = ""
+    domain: str = ""
+    seq: int = 0
+    count: int | None = None
+    type: str = ""
+
+
+class StreamConfig(msgspec.Struct):
+    name: str = ""
+    subjects: list[str] = []
+    retention: str = "limits"
+    discard: str = "old"
+    max_consumers: int = -1
+    max_msgs: int = -1
+    max_bytes: int = -1
+    max_age: int = 0
+    max_msgs_per_subject: int = -1
+    max_msg_size: int = -1
+    num_replicas: int = 1
+    duplicate_window: int = 0
+    no_ack: bool = False
+    sealed: bool = False
+    deny_delete: bool = False
+    deny_purge: bool = False
+    allow_rollup_hdrs: bool = False
+    allow_msg_ttl: bool = False
+    allow_batched: bool = False
+
+
+class StreamState(msgspec.Struct):
+    messages: int = 0
+    bytes: int = 0
+    first_seq: int = 0
+    last_seq: int = 0
+    first_ts: str = ""
+    last_ts: str = ""
+    consumer_count: int = 0
+
+
+class Cluster(msgspec.Struct):
+    name: str = ""  # none on a lone server, which still calls itself the leader
+    leader: str = ""
+
+
+class StreamInfo(Response):
+    config: StreamConfig = msgspec.field(default_factory=StreamConfig)
+    state: StreamState = msgspec.field(default_factory=StreamState)
+    cluster: Cluster | None = None
+    created: str = ""
+    ts: str = ""  # when this was so
+
+
+class Progress(msgspec.Struct):
+    consumer_seq: int = 0
+    stream_seq: int = 0
+
+
+class ConsumerInfo(Response):
+    name: str = ""
+    created: str = ""
+    config: dict[str, object] = {}
+    delivered: Progress = msgspec.field(default_factory=Progress)
+    ack_floor: Progress = msgspec.field(default_factory=Progress)
+    num_ack_pending: int = 0
+    num_waiting: int = 0
+    num_pending: int = 0
+    cluster: Cluster | None = None
+    ts: str = ""  # when this was so
+
+
+class Stored(msgspec.Struct):
+    subject: str
+    seq: int
+    hdrs: bytes = b""
+    data: bytes = b""
+    time: str = ""
+
+    def message(self) -> Message:
+        return Message(self.subject, "", self.hdrs, self.data)
+
+
+class _Got(Response):
+    message: Stored | None = None
+
+
+R = TypeVar("R", bound=Response)
+
+
+def decode_response(subject: str, payload: bytes, kind: type[R]) -> R:
+    try:
+        response = msgspec.json.decode(payload, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BackendError(f'the answer to "{subject}" is not JetStream\'s') from error
+    if response.error is not None:
+        raise ApiError(subject, response.error)
+    return response
+
+
+class JetStream:
+    def __init__(self, link: Link, domain: str = "") -> None:
+        self.link = link
+        self.domain = domain
+        self.faults = StorageFaults()
+        self.prefix = f"$JS.{domain}.API" if domain else "$JS.API"
+        self._slots = asyncio.Semaphore(_CONCURRENT_CALLS)
+        self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)
+
+    async def call(
+        self,
+        operation: str,
+        body: Mapping[str, object] | None,
+        kind: type[R],
+        timeout: float = REPLY_TIMEOUT,
+    ) -> R:
+        subject = f"{self.prefix}.{operation}"
+        payload = b"" if body is None else msgspec.json.encode(body)
+        async with self._creations if operation.startswith("CONSUMER.CREATE") else self._slots:
+            reply = await self.link.request(subject, payload, timeout=timeout)
+        return decode_response(subject, reply.payload, kind)
+
+    async def stream_info(self, stream: str) -> StreamInfo:
+        return await self.call(f"STREAM.INFO.{stream}", None, StreamInfo)
+
+    async def leader_info(self, stream: str) -> StreamInfo:
+        """`stream_info` that is sure to be up to date."""
+        info = await self.stream_info(stream)
+        if info.config.num_replicas > 1 and not (info.cluster and info.cluster.leader):
+            # A replica answers for a stream without a leader, and may be behind.
+            raise NetworkError(f'stream "{stream}" has no leader')
+        return info
+
+    async def last_sequence(self, stream: str) -> int:
+        return (await self.leader_info(stream)).state.last_seq
+
+    async def get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+        """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
+        try:
+            return (await self.call(f"STREAM.MSG.GET.{stream}", query, _Got)).message
+        except ApiError as error:
+            if error.err_code == NO_MESSAGE:
+                return None
+            raise
+
+    async def find(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+        """`get`, patiently, and only when the link's budget has room for the largest message."""
+        link = self.link
+
+        async def attempt() -> Stored | None:
+            key, admitted = link.token(), asyncio.Event()
+            link.pulls.take_turn(key, link.info.max_payload * 4 // 3, lambda _: admitted.set())
+            try:
+                await admitted.wait()
+                return await self.get(stream, query)
+            finally:
+                link.pulls.release(key)
+
+        return await patiently(attempt)
+
+    async def purge(self, stream: str, subject: str, below: int) -> None:
+        if below > 1:  # 0, and on old servers 1, would mean everything
+            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": below}, Response)
+
+    async def create_consumer(
+        self, stream: str, name: str, config: Mapping[str, object], timeout: float = REPLY_TIMEOUT
+    ) -> ConsumerInfo:
+        """Create the consumer, or update it. A durable one has `durable_name` in `config`."""
+        body = {"stream_name": stream, "config": {"name": name, **config}}
+        try:
+            return await self.call(f"CONSUMER.CREATE.{stream}.{name}", body, ConsumerInfo, timeout)
+        except asyncio.CancelledError:
+            if "durable_name" not in config:
+                # NATS handles requests in parallel: a deletion sent now may overtake this one.
+                self.link.turn.loop.call_later(timeout, self.discard_consumer, stream, name)
+            raise
+
+    async def consumer_info(self, stream: str, name: str) -> ConsumerInfo | None:
+        try:
+            return await self.call(f"CONSUMER.INFO.{stream}.{name}", None, ConsumerInfo)
+        except ApiError as error:
+            if error.err_code == CONSUMER_NOT_FOUND:
+                return None
+            raise
+
+    async def delete_consumer(self, stream: str, name: str) -> None:
+        """Succeeds too if the consumer, or its stream, is gone already."""
+        try:
+            await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, Response)
+        except ApiError as error:
+            if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
+                raise
+
+    async def move_consumer(self, stream: str, name: str, server: str) -> None:
+        """Ask the consumer's leader to hand over to this server. Another may win the election."""
+        operation = f"CONSUMER.LEADER.STEPDOWN.{stream}.{name}"
+        try:
+            await self.call(operation, {"placement": {"preferred": server}}, Response)
+        except ApiError as error:
+            if error.err_code != _BAD_REQUEST:
+                raise
+            await self.call(operation, None, Response)  # nats-server 2.10 picks one itself
+
+    async def require_stream(self, stream: str, timeout: float) -> None:
+        """Call before making a consumer on a stream that may be gone.
+
+        A cluster that is about to restore the stream takes the consumer on, but never starts it,
+        and from then on can fail every backup of the stream.
+        """
+        await self.call(f"STREAM.INFO.{stream}", None, StreamInfo, timeout)
+
+    def discard_consumer(self, stream: str, name: str) -> None:
+        """Delete a consumer that would expire anyway, without waiting."""
+        subject = f"{self.prefix}.CONSUMER.DELETE.{stream}.{name}"
+        self.link.publish(subject, f"{self.link.inbox}.r.unheard", b"", b"")

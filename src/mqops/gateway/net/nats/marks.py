@@ -1,0 +1,91 @@
+"""Places in a stream that stay true when it is made again, restored, or loses its newest messages.
+
+Each of those uses sequences a second time. But a message keeps the time at which it was first
+stored, and whatever is stored afterwards is later. So a place is a time as well as a sequence.
+
+A stream answers while it is being restored, with the messages that it has so far.
+"""
+
+import asyncio
+from functools import partial
+
+import msgspec
+
+from mqops.gateway.net.nats.jetstream import JetStream, Stored, StreamInfo, nanoseconds, patiently
+
+_STANDSTILL = 0.3
+
+
+class Mark(msgspec.Struct, array_like=True, gc=False):
+    """The place after `sequence`, in the stream that has this `created` time. A stored format.
+
+    The messages up to it were stored by `time`, in nanoseconds since 1970, and the others later.
+    """
+
+    created: str
+    sequence: int
+    time: int
+
+
+def end_of(info: StreamInfo) -> Mark:
+    """The place after the stream's last message."""
+    time = max(nanoseconds(info.state.last_ts), nanoseconds(info.created))
+    return Mark(info.created, info.state.last_seq, time)
+
+
+async def still_holds(jetstream: JetStream, info: StreamInfo, mark: Mark) -> bool:
+    """Whether the mark's sequence means what it did. `info` must be newer than the mark."""
+    state = info.state
+    if state.last_seq < mark.sequence:
+        return False
+    if info.created != mark.created:
+        # A restored stream's servers differ on when it was made. If the marked message was stored
+        # after both times, they name the same stream.
+        stored = await _next_from(jetstream, info, mark.sequence) if mark.sequence else None
+        made = max(nanoseconds(info.created), nanoseconds(mark.created))
+        if stored is None or stored.seq != mark.sequence:
+            return False
+        return made <= nanoseconds(stored.time) <= mark.time
+    if mark.sequence < max(1, state.first_seq) or 0 < nanoseconds(state.last_ts) <= mark.time:
+        return True
+    stored = await _next_from(jetstream, info, mark.sequence)
+    # Where the message has been removed, nothing speaks against the mark.
+    return stored is None or stored.seq > mark.sequence or nanoseconds(stored.time) <= mark.time
+
+
+async def await_restore(jetstream: JetStream, info: StreamInfo) -> StreamInfo:
+    """The stream, once it has a message of its own or has stopped filling from a backup.
+
+    An upload that stalls looks finished. So also pass over messages from before a mark's time.
+    """
+    while nanoseconds(info.state.last_ts) < nanoseconds(info.created):
+        await asyncio.sleep(_STANDSTILL)
+        earlier, info = info, await patiently(partial(jetstream.leader_info, info.config.name))
+        if (info.created, info.state.last_seq) == (earlier.created, earlier.state.last_seq):
+            break
+    return info
+
+
+async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
+    """The place before the first message that the stream holds of those stored after `time`."""
+    low, high = max(0, info.state.first_seq - 1), info.state.last_seq
+    while low < high:
+        middle = (low + high + 1) // 2
+        stored = await _next_from(jetstream, info, middle)
+        if stored is not None and stored.seq <= high and nanoseconds(stored.time) <= time:
+            low = stored.seq
+        else:
+            high = middle - 1
+    return Mark(info.created, low, time)
+
+
+async def mark_after(jetstream: JetStream, info: StreamInfo, sequence: int) -> Mark:
+    """The mark of a sequence whose message may be gone."""
+    following = await _next_from(jetstream, info, sequence + 1)
+    if following is None:
+        return Mark(info.created, sequence, end_of(info).time)
+    return Mark(info.created, sequence, nanoseconds(following.time) - 1)
+
+
+async def _next_from(jetstream: JetStream, info: StreamInfo, sequence: int) -> Stored | None:
+    return await jetstream.find(info.config.name, {"seq": sequence, "next_by_subj": ">"})

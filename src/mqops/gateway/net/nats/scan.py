@@ -1,0 +1,178 @@
+"""Reads the last message of each subject in a stream, whatever their sizes.
+
+A `last_per_subject` consumer passes over the message at which a pull runs out of bytes, and cannot
+be started in the middle. So bodies come with it only until that happens, or anything else goes
+wrong. Its successor lists headers, which cannot outgrow a pull, and the bodies are fetched.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import NamedTuple
+
+from mqops.gateway.net.nats.codec import Message, Position, decode_headers
+from mqops.gateway.net.nats.jetstream import PATIENCE, SECOND, JetStream, patiently
+from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, RETRY_PAUSE, Puller, reader_config
+from mqops.support.errors import NetworkError
+
+_PULL_BYTES = 1 << 20
+_FIRST_PULL = 32
+_LARGEST_PULL = 1024
+_LISTED_TOGETHER = 64
+_LARGEST_LISTING = 73 << 10  # JetStream stores at most 64 KiB of headers
+_EMPTY_PULLS = 3
+
+
+class Found(NamedTuple):
+    message: Message
+    sequence: int
+    written: float
+
+
+class _InterruptedError(Exception):
+    """The consumer can no longer be trusted to bring every message."""
+
+
+class Scan:
+    """One reading of the messages that match `filters`, in order, from after `sequence`.
+
+    It covers all that was stored when it began. A subject that changes meanwhile may come twice.
+    """
+
+    def __init__(self, jetstream: JetStream, stream: str, filters: list[str], sequence: int):
+        self._jetstream = jetstream
+        self._stream = stream
+        self._filters = filters
+        self._sequence = sequence
+        self._headers_only = sequence > 0
+        self._arrived: list[Message] = []
+        self._pull_ended = asyncio.Event()
+        self._healthy = True
+
+    async def read(self) -> AsyncGenerator[Found, None]:
+        """Reads no faster than messages are taken. Use `contextlib.aclosing` to leave early."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + PATIENCE
+        while await self._has_more():  # far cheaper than a consumer that finds nothing
+            try:
+                async with contextlib.aclosing(self._read_consumer()) as batches:
+                    async for batch in batches:
+                        for found in batch:
+                            yield found
+                        deadline = clock() + PATIENCE
+                return
+            except _InterruptedError:
+                if clock() > deadline:
+                    raise NetworkError(f"cannot read {self._stream}") from None
+                if self._headers_only:
+                    await asyncio.sleep(RETRY_PAUSE)
+                self._headers_only = True
+
+    async def _read_consumer(self) -> AsyncGenerator[list[Found], None]:
+        name, left = await patiently(self._create_consumer)
+        puller = Puller(self._jetstream, self._stream, name, self._arrived.extend, self._idle)
+        try:
+            # The consumer may be on a replica that is behind, so the leader says where to stop.
+            end = await self._last_sequence()
+            count, delivered, empty_pulls = _FIRST_PULL, 0, 0
+            while left > 0 or self._sequence < end:
+                messages = await self._pull(puller, count)
+                fresh: list[Found] = []
+                for message in messages:
+                    position = Position(message.reply)
+                    delivered += 1
+                    if position.consumer_sequence != delivered:
+                        raise _InterruptedError
+                    left = min(left - 1, position.pending)
+                    if position.sequence > self._sequence:
+                        written = int(position.timestamp) / SECOND
+                        fresh.append(Found(message, position.sequence, written))
+                for batch in _batches(fresh, self._headers_only):
+                    yield await self._with_bodies(batch) if self._headers_only else batch
+                    self._sequence = batch[-1].sequence
+                if puller.out_of_bytes or not self._healthy or empty_pulls >= _EMPTY_PULLS:
+                    raise _InterruptedError
+                if messages:
+                    count, empty_pulls = _next_count(messages), 0
+                elif await self._has_more():
+                    empty_pulls += 1
+                    await asyncio.sleep(RETRY_PAUSE / 10 * empty_pulls)
+                else:
+                    return
+        finally:
+            puller.close()
+            self._jetstream.discard_consumer(self._stream, name)
+
+    async def _create_consumer(self) -> tuple[str, int]:
+        """Its name, and how many messages it has."""
+        name = f"mqgw_r_{self._jetstream.link.token()}"
+        config = reader_config(self._filters, 1)
+        config |= {"deliver_policy": "last_per_subject", "headers_only": self._headers_only}
+        try:
+            info = await self._jetstream.create_consumer(
+                self._stream, name, config, 2 * CREATE_TIMEOUT
+            )
+        except BaseException:
+            self._jetstream.discard_consumer(self._stream, name)
+            raise
+        return name, info.num_pending
+
+    async def _pull(self, puller: Puller, count: int) -> list[Message]:
+        self._arrived.clear()
+        self._pull_ended.clear()
+        if self._headers_only:
+            puller.pull(_LISTED_TOGETHER, _LISTED_TOGETHER * _LARGEST_LISTING, wait=False)
+        else:
+            puller.pull(count, _PULL_BYTES, wait=False)
+        await self._pull_ended.wait()
+        return list(self._arrived)
+
+    def _idle(self, healthy: bool) -> None:
+        self._healthy = healthy
+        self._pull_ended.set()
+
+    async def _with_bodies(self, listed: list[Found]) -> list[Found]:
+        fetched = await asyncio.gather(
+            *(self._jetstream.find(self._stream, {"seq": each.sequence}) for each in listed)
+        )
+        return [
+            each._replace(message=stored.message())
+            for each, stored in zip(listed, fetched, strict=True)
+            if stored is not None
+        ]
+
+    async def _has_more(self) -> bool:
+        for pattern in self._filters:
+            query = {"seq": self._sequence + 1, "next_by_subj": pattern}
+            if await self._jetstream.find(self._stream, query) is not None:
+                return True
+        return False
+
+    async def _last_sequence(self) -> int:
+        found = [
+            await self._jetstream.find(self._stream, {"last_by_subj": pattern})
+            for pattern in self._filters
+        ]
+        return max([stored.seq for stored in found if stored is not None], default=0)
+
+
+def _next_count(messages: list[Message]) -> int:
+    """As many as would fill half a pull, if all were like the largest of these."""
+    largest = max([len(each.payload) + len(each.headers) for each in messages]) + 256
+    return max(1, min(_LARGEST_PULL, _PULL_BYTES // (2 * largest)))
+
+
+def _batches(found: list[Found], listed: bool) -> list[list[Found]]:
+    """Those that were only listed are cut into batches whose bodies are about a pull's worth."""
+    if not listed:
+        return [found] if found else []
+    batches: list[list[Found]] = []
+    size = _PULL_BYTES
+    for each in found:
+        if size >= _PULL_BYTES:
+            batches.append([])
+            size = 0
+        batches[-1].append(each)
+        stated = dict(decode_headers(each.message.headers)).get("Nats-Msg-Size", "")
+        size += int(stated) if stated.isdecimal() else _PULL_BYTES
+    return batches

@@ -1,0 +1,1 @@
+"""The gateway as a running process: start and stop, logs, health and metrics."""

@@ -1,0 +1,95 @@
+"""A gateway as a process: its event loop, its file limit and its signals."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import signal
+import sys
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, TypeVar
+
+from mqops.gateway.server.runtime import Gateway
+
+log = logging.getLogger("mqops.gateway")
+
+T = TypeVar("T")
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, on uvloop where it is installed."""
+    factory: Callable[[], asyncio.AbstractEventLoop] | None = None
+    with contextlib.suppress(ImportError):
+        import uvloop
+
+        factory = uvloop.new_event_loop
+    with asyncio.Runner(loop_factory=factory) as runner:
+        return runner.run(main)
+
+
+async def serve(gateway: Gateway, on_ready: Callable[[], None] | None = None) -> int:
+    """Run a gateway under this process's signals. Returns the exit status.
+
+    Raises `MqopsError` if it cannot start.
+    """
+    raise_file_limit()
+
+    async def live() -> int:
+        await gateway.start()
+        # Messages are freed by their reference counts; frequent collections only add latency.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        if on_ready is not None:
+            on_ready()
+        return await gateway.wait()
+
+    life = asyncio.create_task(live())
+    stop_signals = 0
+
+    def on_signal(name: str) -> None:
+        nonlocal stop_signals
+        log.info("received a signal", extra={"signal": name})
+        if name == "SIGHUP":
+            log.info("a change of the config file needs a restart")
+        elif name == "SIGUSR2":
+            gateway.enter_lame_duck()
+        else:
+            stop_signals += 1
+            if stop_signals > 1 or not gateway.addresses:
+                life.cancel()
+            elif name == "SIGINT" or not gateway.lame_duck:
+                gateway.stop()
+
+    with _handling_signals(on_signal):
+        await asyncio.wait([life])
+    if life.cancelled():
+        return 1 if stop_signals > 1 else 0
+    return life.result()
+
+
+@contextlib.contextmanager
+def _handling_signals(handler: Callable[[str], None]) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
+    with contextlib.ExitStack() as stack:
+        for name in ("SIGINT", "SIGTERM", "SIGUSR2", "SIGHUP"):
+            number = getattr(signal, name, None)
+            if number is None:
+                continue
+            if sys.platform == "win32":
+                previous = signal.signal(
+                    number, lambda *_, name=name: loop.call_soon_threadsafe(handler, name)
+                )
+                stack.callback(signal.signal, number, previous)
+            else:
+                loop.add_signal_handler(number, handler, name)
+                stack.callback(loop.remove_signal_handler, number)
+        yield
+
+
+def raise_file_limit() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

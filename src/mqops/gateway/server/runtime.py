@@ -1,0 +1,252 @@
+"""A gateway's life: start, serve, lame duck mode, stop."""
+
+import asyncio
+import contextlib
+import importlib
+import logging
+import random
+import secrets
+
+from mqops.gateway.common.counters import Counters
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.config import Address, Config
+from mqops.gateway.core.health import StorageHealth
+from mqops.gateway.core.identity import Eviction, Identities
+from mqops.gateway.core.service import Core, Service
+from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.listeners import Listeners
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.link import Link
+from mqops.support.errors import MqopsError, UsageError
+
+log = logging.getLogger("mqops.gateway")
+
+INSPECT_EVERY = 30.0
+RETRY_ACCOUNT_EVERY = 2.0
+
+# Loaded only when their protocol is on. Each module has `create_service(core)`.
+_SERVICE_MODULES = {"mqtt": "mqops.gateway.mqtt.service", "amqp": "mqops.gateway.amqp.service"}
+
+
+class Gateway:
+    """Make it inside a running loop. `await start()`, then `await wait()` for the exit status."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.instance = secrets.token_hex(8)
+        self.turn = Turn()
+        dialer = Dialer(config.nats)
+        self.tenants = [
+            Tenant(self.turn, dialer, config, account, self.instance) for account in config.accounts
+        ]
+        self.identities = Identities(self.turn, config, self.tenants)
+        self._storage = {tenant: StorageHealth(tenant) for tenant in self.tenants}
+        self.counters: dict[str, Counters] = {}
+        self.lame_duck = False
+        self.stopping = False
+        self.services: dict[str, Service] = {}
+        for protocol in [name for name in _SERVICE_MODULES if getattr(config, name)]:
+            counters = self.counters[protocol] = Counters(protocol)
+            core = Core(config, self.turn, self.instance, self.identities, counters)
+            module = importlib.import_module(_SERVICE_MODULES[protocol])
+            self.services[protocol] = module.create_service(core)
+        self._listeners = Listeners(self.turn, config)
+        self._started = False
+        self._stop_asked = asyncio.Event()
+        self._chores: list[asyncio.Task[object]] = []
+        self._dismissals: dict[Wire, asyncio.Task[object]] = {}
+
+    @property
+    def addresses(self) -> dict[str, list[Address]]:
+        """Where each protocol listens, in the order of its listeners, with real ports."""
+        return self._listeners.addresses
+
+    def not_ready(self) -> str | None:
+        if self.lame_duck:
+            return "gateway in lame duck mode"
+        if self.stopping:
+            return "gateway is shutting down"
+        if not self._started:
+            return "gateway is starting"
+        if not self.tenants[0].link.up:
+            return "gateway is reconnecting to NATS"
+        return None
+
+    def account_errors(self) -> dict[str, str | None]:
+        """Every account that is served, by name, with what is wrong with it, if anything."""
+        return {
+            tenant.name: tenant.error
+            or (self._storage[tenant].fault() if tenant.link.up else "not connected to NATS")
+            for tenant in self.tenants
+        }
+
+    async def start(self) -> None:
+        """Raises `MqopsError`, with everything closed, if no account can be served."""
+        try:
+            if not self.services:
+                raise UsageError("no protocol is on", suggestion="Pass --mqtt or --amqp")
+            own = self.tenants[0]
+            await own.connect()
+            failures = await asyncio.gather(*(self._try_tenant(each) for each in self.tenants))
+            if all(failures) and failures[0] is not None:
+                raise failures[0]
+            own.link.subscribe(f"$MQGW.admin.{self.config.id}.ldm", self._on_admin_request)
+            await own.link.barrier()
+            for protocol, service in self.services.items():
+                await self._listeners.bind(protocol, service, self.counters[protocol])
+        except BaseException:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(1):
+                    await self._release_leases()
+            await self._close()
+            raise
+        self.turn.spawn(self._listeners.keep_time())
+        self.turn.spawn(self._watch_outages())
+        self._chores += [self.turn.spawn(self._look_after(tenant)) for tenant in self.tenants]
+        self._started = True
+        log.info("ready", extra={"id": self.config.id, "instance": self.instance})
+
+    def enter_lame_duck(self) -> None:
+        if self._started and not (self.lame_duck or self.stopping):
+            log.info("entering lame duck mode", extra={"seconds": self.config.ldm_duration})
+            self.lame_duck = True
+            self._listeners.close()
+            self.turn.spawn(self._dismiss_gradually())
+        elif not self._started:
+            self.stop()
+
+    def stop(self) -> None:
+        """Ask `wait` to close every client now, and return."""
+        self.stopping = True
+        self._stop_asked.set()
+
+    async def wait(self) -> int:
+        """Serve until stopped. Returns 0, or 1 if the shutdown did not finish in time."""
+        try:
+            await self._stop_asked.wait()
+            log.info("stopping")
+            async with asyncio.timeout(self.config.limits.stop_timeout):
+                await self._wind_down()
+        except TimeoutError:
+            log.error("the shutdown did not finish within limits.stop_timeout")
+            return 1
+        finally:
+            await self._close()
+        log.info("stopped")
+        return 0
+
+    async def _try_tenant(self, tenant: Tenant) -> MqopsError | None:
+        """Bring an account into service, or check one that is. Returns what is wrong with it."""
+        try:
+            if tenant.user is None:
+                await tenant.connect()
+            await tenant.inspect()
+            if not tenant.serving:
+                await self._begin_serving(tenant)
+        except MqopsError as error:
+            if tenant.error != str(error) and (self._started or len(self.tenants) > 1):
+                log.error("account failed", extra={"account": tenant.name, "error": str(error)})
+            tenant.error = str(error)
+            return error
+        tenant.error = None
+        return None
+
+    async def _begin_serving(self, tenant: Tenant) -> None:
+        await tenant.leases.join()
+        for service in self.services.values():
+            await service.start(tenant)
+        tenant.serving = True
+        self._chores += [
+            self.turn.spawn(tenant.leases.keep()),
+            self.turn.spawn(self._storage[tenant].keep()),
+            self.turn.spawn(self._sweep_when_due(tenant)),
+        ]
+
+    async def _look_after(self, tenant: Tenant) -> None:
+        while True:
+            await asyncio.sleep(RETRY_ACCOUNT_EVERY if tenant.error else INSPECT_EVERY)
+            await self._try_tenant(tenant)
+
+    async def _sweep_when_due(self, tenant: Tenant) -> None:
+        due = tenant.leases.sweep_due
+        while await due.wait():
+            due.clear()
+            for service in self.services.values():
+                try:
+                    await service.sweep(tenant)
+                except MqopsError as error:
+                    log.warning("sweep failed", extra={"account": tenant.name, "error": str(error)})
+                    self.turn.loop.call_later(5 * RETRY_ACCOUNT_EVERY, due.set)
+
+    async def _watch_outages(self) -> None:
+        limit = self.config.nats.outage_limit
+
+        def lost(link: Link) -> bool:
+            return not link.up and self.turn.loop.time() - link.down_since > limit
+
+        while True:
+            await asyncio.sleep(min(1.0, limit / 2))
+            for identity in list(self.identities.open):
+                if lost(identity.link) or lost(identity.tenant.link):
+                    identity.evict_all(Eviction.OUTAGE)
+
+    def _on_admin_request(self, messages: list[Message]) -> None:
+        self.enter_lame_duck()
+        for message in messages:
+            if message.reply:
+                self.tenants[0].link.publish(message.reply, "", b"", b'{"status":"ok"}')
+
+    def _dismiss(self, wire: Wire) -> None:
+        async def see_off() -> None:
+            try:
+                if wire.client is not None:
+                    await wire.client.dismiss()
+            finally:
+                wire.close()
+
+        if wire not in self._dismissals:
+            self._dismissals[wire] = self.turn.spawn(see_off())
+
+    async def _dismiss_gradually(self) -> None:
+        clock = self.turn.loop.time
+        began, duration = clock(), self.config.ldm_duration
+        wires = list(self._listeners.wires)
+        random.shuffle(wires)
+        for number, wire in enumerate(wires):
+            await asyncio.sleep(max(0.0, began + duration * (number + 0.5) / len(wires) - clock()))
+            self._dismiss(wire)
+        await asyncio.sleep(max(0.0, began + duration - clock()))
+        self.stop()
+
+    async def _wind_down(self) -> None:
+        self._listeners.close()
+        for wire in list(self._listeners.wires):
+            self._dismiss(wire)
+        if self._dismissals:
+            await asyncio.wait(self._dismissals.values())
+        await asyncio.sleep(0)  # each client hears that it is lost
+        for service in self.services.values():
+            await service.stop()
+        for chore in self._chores:
+            chore.cancel()
+        await self._release_leases()
+
+    async def _release_leases(self) -> None:
+        for tenant in self.tenants:
+            if tenant.serving:
+                with contextlib.suppress(MqopsError):  # peers will see it stand still instead
+                    await tenant.leases.release()
+
+    async def _close(self) -> None:
+        self._listeners.close()
+        for wire in list(self._listeners.wires):
+            wire.abort()
+        await asyncio.sleep(0)
+        await self.turn.cancel_all()
+        for tenant in self.tenants:
+            tenant.link.close()
+        await asyncio.sleep(0)
+        for counters in self.counters.values():
+            counters.flush_logs()

@@ -1,0 +1,1 @@
+"""What runs beside a gateway: the playground, bench, provisioning, and their clients."""

@@ -1,0 +1,241 @@
+"""One run of a bench mode: its options, its clients, and the moves that modes are made of."""
+
+import asyncio
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from secrets import token_hex
+from typing import TypeVar
+
+from mqops.gateway.tools.bench.tally import Ledger, Report, Stamper, read_stamp
+from mqops.gateway.tools.clients.amqp091 import Amqp091Client
+from mqops.gateway.tools.clients.amqp10 import Amqp10Client
+from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
+from mqops.gateway.tools.clients.mqtt import MqttClient
+from mqops.gateway.tools.clients.nats import NatsClient
+from mqops.support.addresses import Address
+from mqops.support.errors import BackendError, MqopsError, NetworkError
+
+_CONNECTING_AT_ONCE = 64
+_BURST = 256  # publishes between two turns of the loop
+
+Mode = Callable[["Run"], Awaitable[None]]
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Options:
+    """`protocol` is nats, an MQTT version (3.1.1, 5) or an AMQP version (0-9-1, 1.0)."""
+
+    protocol: str
+    servers: tuple[Address, ...]
+    topic: str = ""
+    user: str = ""
+    password: str = field(default="", repr=False)
+    tls: ssl.SSLContext | None = None
+    timeout: float = 10.0
+    clients: int = 1
+    msgs: int = 0
+    size: int = 128
+    qos: int = 0
+    inflight: int = 100
+    rate: int = 0
+    latency: bool = False
+    duration: float = 0.0
+    wait: float = 60.0
+    responders: int = 0
+
+
+async def together(jobs: Iterable[Coroutine[object, object, _T]]) -> list[_T]:
+    """Like `asyncio.gather`, but the first failure also ends the others."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Run:
+    def __init__(self, mode: str, options: Options, notify: Callable[[str], None]) -> None:
+        self.options = options
+        self.notify = notify
+        self.report = Report(mode, options.clients)
+        self.name = f"bench{token_hex(4)}"
+        self.cleanups: list[Callable[[], Awaitable[object]]] = []
+        self._open: set[Client] = set()
+        self._failure: MqopsError | None = None
+        self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
+
+    async def perform(self, mode: Mode) -> Report:
+        """A run that fails or is interrupted still reports what it had counted."""
+        try:
+            await mode(self)
+        except MqopsError as error:
+            self.report.failures.append(str(error))
+        except asyncio.CancelledError:
+            if self.report.expected:
+                self.report.failures.append("interrupted")
+        await together(map(self.leave, list(self._open)))
+        for cleanup in self.cleanups:
+            try:
+                await cleanup()
+            except MqopsError as error:
+                self.notify(f"could not clean up: {error}")
+        return self.report
+
+    def client(self, index: int, *, session: str = "", resume: bool = False) -> Client:
+        """Not yet connected. Clients take the servers in turn; `session` is an MQTT client id."""
+        options = self.options
+        address = options.servers[index % len(options.servers)]
+        endpoint = Endpoint(address, options.user, options.password, options.tls, options.timeout)
+        match options.protocol:
+            case "nats":
+                return NatsClient(endpoint)
+            case "0-9-1":
+                return Amqp091Client(endpoint)
+            case "1.0":
+                return Amqp10Client(endpoint)
+        client_id = session or f"bench{token_hex(8)}"
+        return MqttClient(endpoint, client_id, version=options.protocol, persistent=resume)
+
+    async def join(self, client: Client) -> Client:
+        """Connects it. From now on, losing it fails the run."""
+        async with self._connecting:
+            await client.connect()
+        self._open.add(client)
+        client.ended.add_done_callback(lambda _: self._on_end(client))
+        return client
+
+    async def fleet(self, count: int | None = None) -> list[Client]:
+        indexes = range(self.options.clients if count is None else count)
+        return await together(self.join(self.client(index)) for index in indexes)
+
+    async def leave(self, client: Client) -> None:
+        self._open.discard(client)
+        await client.close()
+
+    def _on_end(self, client: Client) -> None:
+        if client in self._open:
+            self._failure = self._failure or client.ended.result()
+
+    async def until(self, condition: Callable[[], bool], timeout: float | None = None) -> bool:
+        """False if the time ran out. Raises as soon as a client is lost."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while not condition():
+            if self._failure:
+                raise self._failure
+            if deadline and time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.01)
+        return True
+
+    async def until_received(self, first_within: float) -> None:
+        """Waits for the expected count, for as long as messages keep coming."""
+        report, patience = self.report, first_within
+        while report.done < report.expected:
+            if not await self.until(
+                partial(lambda seen: report.done > seen, report.done), patience
+            ):
+                return
+            patience = self.options.timeout
+
+    def share(self, index: int) -> int:
+        """One client's part of -msgs."""
+        each, extra = divmod(self.options.msgs, self.options.clients)
+        return each + (index < extra)
+
+    def receiver(self, ledger: Ledger, *, retained: bool = False) -> Callable[[Letter], None]:
+        """Counts each stamped message once. Retained ones are leftovers, unless asked for."""
+        report, timed = self.report, self.options.latency
+        report.counts.setdefault("duplicates", 0)
+
+        def receive(letter: Letter) -> None:
+            if letter.retain != retained:
+                return
+            stamp = read_stamp(letter.payload)
+            if stamp and not ledger.add(stamp[0], stamp[1]):
+                report.counts["duplicates"] += 1
+                return
+            if timed and stamp and stamp[2]:
+                report.latencies.add(time.time_ns() - stamp[2])
+            report.count(len(letter.payload))
+            report.started = report.started or report.finished
+
+        return receive
+
+    async def send(
+        self, client: Client, letters: Iterable[Callable[[], Letter]], report: Report
+    ) -> None:
+        await _Sender(client, self.options, report).send(letters)
+
+    def stamped(self, count: int, qos: int) -> Iterable[Callable[[], Letter]]:
+        """Letters for one publisher, each made only when it is about to be sent."""
+        stamper = Stamper(self.options.size, timed=self.options.latency)
+
+        def letter(sequence: int) -> Letter:
+            return Letter(self.options.topic, stamper.payload(sequence), qos)
+
+        return (partial(letter, sequence) for sequence in range(count))
+
+
+class _Sender:
+    """Publishes within a window and a rate, and counts only what the server has answered for."""
+
+    def __init__(self, client: Client, options: Options, report: Report) -> None:
+        self._client = client
+        self._options = options
+        self._report = report
+        self._unanswered = 0
+        self._refusal = ""
+        self._answered = asyncio.Event()
+
+    async def send(self, letters: Iterable[Callable[[], Letter]]) -> None:
+        options, started = self._options, time.perf_counter()
+        interval = options.clients / options.rate if options.rate else 0.0
+        room = unconfirmed = 0
+        for number, make in enumerate(letters):
+            if interval and (early := started + number * interval - time.perf_counter()) > 0:
+                await asyncio.sleep(early)
+            if room <= 0:
+                await self._wait_for_window(options.inflight - 1)
+                credit = await self._client.room(acknowledged=not unconfirmed)
+                room = min(credit, options.inflight - self._unanswered, _BURST)
+            room -= 1
+            letter = make()
+            if letter.qos:
+                self._unanswered += 1
+                answer = partial(self._on_answer, len(letter.payload), time.perf_counter_ns())
+                self._client.publish(letter, answer)
+            else:
+                unconfirmed += 1
+                self._client.publish(letter)
+        await self._wait_for_window(0)
+        if unconfirmed:
+            await self._client.round_trip()
+            self._report.count(options.size, unconfirmed)
+
+    async def _wait_for_window(self, most: int) -> None:
+        await asyncio.sleep(0)
+        while self._unanswered > most and not self._refusal:
+            self._answered.clear()
+            try:
+                async with asyncio.timeout(self._options.timeout):
+                    await self._answered.wait()
+            except TimeoutError:
+                problem = f"no publish was acknowledged within {self._options.timeout:g}s"
+                raise NetworkError(problem) from None
+        if self._refusal:
+            raise BackendError("a publish failed", cause=self._refusal)
+
+    def _on_answer(self, size: int, sent_at: int, refusal: str | None) -> None:
+        self._unanswered -= 1
+        self._answered.set()
+        if refusal:
+            self._refusal = self._refusal or refusal
+        else:
+            self._report.count(size)
+            self._report.latencies.add(time.perf_counter_ns() - sent_at)

@@ -1,0 +1,269 @@
+"""An AMQP 1.0 client on one session. A topic is an address, and is sent as it is given.
+
+A publish with a QoS above 0 is durable and unsettled; only `accepted` counts as taken.
+"""
+
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from mqops.gateway.amqp.codec.errors import AmqpError, malformed
+from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.v10 import encoding, frames, sections
+from mqops.gateway.amqp.codec.v10 import performatives as wire
+from mqops.gateway.tools.clients.base import Client, Endpoint, Letter, Outcome
+from mqops.support.errors import AuthError, BackendError
+
+CREDIT = 1000
+
+_MAX_FRAME = 128 * 1024
+_WINDOW = 2**31 - 1
+_DURABLE = encoding.encode_composite(wire.Header(durable=True))
+_ANY_TARGET = ""
+
+
+@dataclass
+class _Link:
+    handle: int
+    address: str
+    count: int = 0  # deliveries so far
+    limit: int = 0  # the count at which credit runs out
+    first: wire.Transfer | None = None
+    pieces: list[bytes] = field(default_factory=list)
+
+
+class Amqp10Client(Client):
+    garbled = (AmqpError,)
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._reader = frames.FrameReader(Inbound(), _MAX_FRAME)
+        self._header_due = True
+        self._max_frame = frames.MIN_FRAME
+        self._links: dict[str, _Link] = {}
+        self._by_remote_handle: dict[int, _Link] = {}
+        self._senders: dict[str, _Link] = {}
+        self._deliveries = 0
+        self._frames_out = 0
+        self._frames_in = 0
+        self._frame_limit = 0
+        self._leaving = False
+        self._paused = False
+        self._receivers: list[_Link] = []
+
+    async def subscribe(self, topic: str, qos: int = 0) -> int:
+        await self._receive_from(wire.Source(topic), qos)
+        return min(qos, 1)
+
+    async def listen_for_replies(self, topic: str) -> str:
+        source = wire.Source(
+            dynamic=True, expiry_policy="link-detach", capabilities=["rabbitmq:volatile-queue"]
+        )
+        return (await self._receive_from(source, 0)).address
+
+    async def pause(self, paused: bool) -> None:
+        self._paused = paused
+        for link in self._receivers:
+            self._grant(link)
+        await self.round_trip()
+
+    async def advertise(self, topic: str) -> None:
+        """An empty topic opens the anonymous relay, which `answer` needs."""
+        link = await self._attach(False, wire.MIXED, wire.Source(), wire.Target(topic or None))
+        self._senders[topic] = link
+
+    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
+        link = self._senders.get(letter.topic) or self._senders[_ANY_TARGET]
+        message = _encode(letter, addressed=not link.address)
+        number = self._deliveries & frames.SERIAL_MASK
+        pieces = frames.transfers(0, link.handle, number, not outcome, message, self._max_frame)
+        if outcome:
+            self._unanswered[number] = outcome
+        self._deliveries += 1
+        self._frames_out += len(pieces)
+        link.count += 1
+        self._send(b"".join(pieces))
+
+    async def round_trip(self) -> None:
+        # A session of its own, because a broker may not echo a flow.
+        begin = wire.Begin(next_outgoing_id=0, incoming_window=1, outgoing_window=1)
+        await self._call(begin, wire.Begin, channel=1)
+        await self._call(wire.End(), wire.End, channel=1)
+
+    def _credit(self, acknowledged: bool) -> int:
+        per_link = [link.limit - link.count for link in self._senders.values()]
+        return min([self._frame_limit - self._frames_out, *per_link])
+
+    async def _call(self, sent: wire.Composite, key: object, channel: int = 0) -> wire.Composite:
+        self._send(encoding.performative_frame(channel, sent))
+        answer: wire.Composite = await self._expect(key)
+        return answer
+
+    async def _attach(
+        self, receiving: bool, mode: int, source: wire.Source, target: wire.Target
+    ) -> _Link:
+        name = token_hex(8)
+        link = self._links[name] = _Link(len(self._links), "")
+        attach = wire.Attach(name, link.handle, receiving, mode, source=source, target=target)
+        attach.initial_delivery_count = None if receiving else 0
+        await self._call(attach, name)
+        return link
+
+    async def _receive_from(self, source: wire.Source, qos: int) -> _Link:
+        mode = wire.UNSETTLED if qos else wire.SETTLED
+        link = await self._attach(True, mode, source, wire.Target())
+        self._receivers.append(link)
+        self._grant(link)
+        return link
+
+    def _grant(self, link: _Link) -> None:
+        credit = 0 if self._paused else CREDIT
+        link.limit = link.count + credit
+        flow = wire.Flow(
+            next_incoming_id=self._frames_in & frames.SERIAL_MASK,
+            incoming_window=_WINDOW,
+            next_outgoing_id=self._frames_out & frames.SERIAL_MASK,
+            outgoing_window=_WINDOW,
+            handle=link.handle,
+            delivery_count=link.count & frames.SERIAL_MASK,
+            link_credit=credit,
+        )
+        self._send(encoding.performative_frame(0, flow))
+
+    async def _log_in(self) -> None:
+        self._send(frames.SASL_HEADER)
+        await self._expect(wire.SaslMechanisms)
+        user, password = self.endpoint.user, self.endpoint.password
+        plain = wire.SaslInit("PLAIN", f"\0{user}\0{password}".encode())
+        await self._call(
+            plain if user or password else wire.SaslInit("ANONYMOUS"), wire.SaslOutcome
+        )
+        self._send(frames.PROTOCOL_HEADER)
+        opened = await self._call(wire.Open(token_hex(8), max_frame_size=_MAX_FRAME), wire.Open)
+        assert isinstance(opened, wire.Open)
+        self._max_frame = min(opened.max_frame_size, _MAX_FRAME)
+        if opened.idle_time_out:
+            self._keep_alive(opened.idle_time_out / 2000, lambda: self._send(frames.EMPTY_FRAME))
+        begin = wire.Begin(next_outgoing_id=0, incoming_window=_WINDOW, outgoing_window=_WINDOW)
+        await self._call(begin, wire.Begin)
+
+    async def _log_out(self) -> None:
+        # Ending the session first makes a broker finish the settlements sent on it.
+        self._leaving = True
+        await self._call(wire.End(), wire.End)
+        await self._call(wire.Close(), wire.Close)
+
+    def _feed(self, data: bytes) -> None:
+        inbound = self._reader.inbound
+        inbound.feed(data)
+        while True:
+            if self._header_due:
+                if (header := inbound.take(8)) is None:
+                    return
+                if header not in (frames.SASL_HEADER, frames.PROTOCOL_HEADER):
+                    raise malformed("it does not offer AMQP 1.0")
+                self._header_due = False
+            if not self._reader.advance():
+                return
+            if body := self._reader.body:
+                performative, payload_at = encoding.decode_performative(body)
+                self._on_performative(performative, body[payload_at:])
+
+    def _on_performative(self, got: wire.Composite, payload: bytes) -> None:
+        match got:
+            case wire.Transfer():
+                self._on_transfer(got, payload)
+            case wire.Disposition(True, first, last, _, state):
+                refusal = None if isinstance(state, wire.Accepted) else _refusal(state)
+                for number in range(first, min(last or first, self._deliveries) + 1):
+                    self._settle(number, refusal)
+                self._resolve("credit")
+            case wire.Flow():
+                self._on_flow(got)
+            case wire.Attach():
+                self._on_attach(got)
+            case wire.Begin(remote_channel=0):
+                self._frames_in, self._frame_limit = got.next_outgoing_id, got.incoming_window
+            case wire.SaslOutcome(outcome):
+                if outcome:
+                    raise AuthError(f"{self.endpoint.address} refused the login")
+                self._header_due = True
+            case wire.Detach(error=error) | wire.End(error) | wire.Close(error):
+                if error or not (self._leaving or isinstance(got, wire.End)):
+                    raise BackendError(f"{self.endpoint.address} refused", cause=_refusal(got))
+        self._resolve(type(got), got)
+
+    def _on_attach(self, attach: wire.Attach) -> None:
+        terminus = attach.target if attach.is_receiver else attach.source
+        link = self._links.get(attach.name)
+        # Without a terminus the link is refused, and the detach that follows says why.
+        if link and isinstance(terminus, wire.Source | wire.Target):
+            link.address, link.count = terminus.address or "", attach.initial_delivery_count or 0
+            self._by_remote_handle[attach.handle] = link
+            self._resolve(attach.name, attach)
+
+    def _on_flow(self, flow: wire.Flow) -> None:
+        self._frame_limit = (flow.next_incoming_id or 0) + flow.incoming_window
+        link = self._by_remote_handle.get(-1 if flow.handle is None else flow.handle)
+        if link and flow.link_credit is not None:
+            link.limit = (flow.delivery_count or 0) + flow.link_credit
+        self._resolve("credit")
+
+    def _on_transfer(self, transfer: wire.Transfer, payload: bytes) -> None:
+        self._frames_in += 1
+        link = self._by_remote_handle.get(transfer.handle)
+        if link is None:
+            raise malformed("a transfer names no link")
+        first = link.first = link.first or transfer
+        link.pieces.append(payload)
+        if transfer.more:
+            return
+        message, link.first, link.pieces = b"".join(link.pieces), None, []
+        link.count += 1
+        if not transfer.aborted:
+            self.on_letter(_decode(message, link.address, qos=int(not first.settled)))
+            if not first.settled and first.delivery_id is not None:
+                number = first.delivery_id
+                self._send(frames.settlement(0, number, number, frames.ACCEPTED))
+        if link.limit - link.count < CREDIT // 2 and not self._paused:
+            self._grant(link)
+
+
+def _refusal(state: object) -> str:
+    error = getattr(state, "error", None)
+    reason = f": {error.condition} {error.description or ''}" if error else ""
+    return f"{type(state).__name__.lower()}{reason}".strip()
+
+
+def _encode(letter: Letter, *, addressed: bool) -> bytes:
+    before = _DURABLE if letter.qos else b""
+    if addressed or letter.reply_to or letter.correlation or letter.content_type:
+        properties = wire.Properties(
+            to=letter.topic if addressed else None,
+            reply_to=letter.reply_to or None,
+            correlation_id=letter.correlation or None,
+            content_type=letter.content_type or None,
+        )
+        before += encoding.encode_composite(properties)
+    if letter.properties:
+        before += sections.map_section(sections.APPLICATION_PROPERTIES, dict(letter.properties))
+    return sections.join(before, sections.AS_DATA, letter.payload)
+
+
+def _decode(message: bytes, address: str, qos: int) -> Letter:
+    found = sections.read_sections(message)
+    letter = Letter(address, sections.split(found).payload, qos)
+    for section in found:
+        if section.code == sections.APPLICATION_PROPERTIES and isinstance(section.value, dict):
+            letter.properties = tuple((str(key), str(each)) for key, each in section.value.items())
+        elif section.code == sections.ANNOTATIONS and isinstance(section.value, dict):
+            letter.topic = str(section.value.get("x-routing-key", address))
+        elif section.code == sections.PROPERTIES:
+            properties = encoding.build(section.code, section.value)
+            assert isinstance(properties, wire.Properties)
+            correlation = properties.correlation_id or b""
+            letter.reply_to = properties.reply_to or ""
+            letter.content_type = properties.content_type or ""
+            letter.correlation = (
+                correlation if isinstance(correlation, bytes) else str(correlation).encode()
+            )
+    return letter

@@ -1,0 +1,137 @@
+"""Starts the playground's parts in order, and stops them again whatever happens."""
+
+import contextlib
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.config import Address, Config
+from mqops.gateway.net.httpd import listen_error, serving_http
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.jetstream import ApiError, JetStream, Response
+from mqops.gateway.net.nats.link import Link
+from mqops.gateway.server import process
+from mqops.gateway.server.monitor import monitoring
+from mqops.gateway.server.runtime import Gateway
+from mqops.gateway.tools.playground.settings import Playground
+from mqops.gateway.tools.playground.site import Site
+from mqops.gateway.tools.playground.sweeper import swept_if_killed
+from mqops.gateway.tools.playground.welcome import welcome
+from mqops.gateway.tools.provisioning.needs import account_needs
+from mqops.support.errors import LocalIOError, UnreachableError, UsageError
+
+STREAM_BYTES = 256 << 20
+BUCKET_BYTES = 64 << 20
+
+_STREAM_EXISTS = 10058
+_PAGE = "the web page"
+
+
+def run_playground(
+    playground: Playground, show: Callable[[str], None], notify: Callable[[str], None]
+) -> int:
+    """Returns the exit status. `show` gets the welcome text, and `notify` news of slow steps."""
+    config = playground.config
+    _require_free_ports(playground)
+    with (
+        tempfile.TemporaryDirectory(prefix="mq-gateway-playground-") as folder,
+        swept_if_killed(Path(folder)),
+    ):
+        server = _start_nats(playground, Path(folder), notify)
+        try:
+            config = replace(config, nats=replace(config.nats, urls=(server.url,)))
+            return process.run_loop(_serve(config, Address("127.0.0.1", server.port), show))
+        finally:
+            _stop_nats(Path(folder), keep_store=config.nats.store_dir is not None)
+
+
+def _stop_nats(folder: Path, keep_store: bool) -> None:
+    """An orderly stop closes every consumer's files, which is slow with thousands of queues."""
+    try:
+        if keep_store:
+            with contextlib.suppress(LocalIOError):
+                stop_server(folder)
+    finally:
+        kill_server(folder)
+
+
+def _start_nats(playground: Playground, folder: Path, notify: Callable[[str], None]) -> LocalServer:
+    try:
+        # Detached, so that Ctrl-C reaches the gateway alone, which needs NATS while it stops.
+        return start_server(
+            folder,
+            notify,
+            port=playground.nats_port,
+            config=playground.server_config(),
+            store=playground.config.nats.store_dir,
+            detach=True,
+        )
+    except UnreachableError as error:
+        if str(folder.resolve()) in (error.suggestion or ""):  # the log goes with the folder
+            error.suggestion = "Check --nats.store-dir and --nats.port."
+        raise
+
+
+def _require_free_ports(playground: Playground) -> None:
+    config = playground.config
+    wanted = [("NATS", Address("127.0.0.1", playground.nats_port), "--nats.port PORT")]
+    for name, protocol in (("mqtt", config.mqtt), ("amqp", config.amqp)):
+        listeners = protocol.listeners if protocol else ()
+        wanted += [(name.upper(), each.addr, f"--{name}.port PORT") for each in listeners]
+    if config.ui:
+        wanted.append((_PAGE, config.ui, "--ui.addr 127.0.0.1:PORT"))
+    users: dict[Address, str] = {}
+    for what, address, flag in wanted:
+        if address.port and address in users:
+            raise UsageError(
+                f"{users[address]} and {what} cannot both listen on {address}",
+                suggestion=f"Choose another with {flag}",
+            )
+        users[address] = what
+        with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as probe:
+            if sys.platform != "win32":  # there it would let the bind take a busy port
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind((address.host, address.port))
+            except OSError as error:
+                fix = f"Stop what uses the port, or choose another with {flag}"
+                raise listen_error(what, address, error, fix) from None
+
+
+async def _serve(config: Config, nats: Address, show: Callable[[str], None]) -> int:
+    await provision(config)
+    gateway = Gateway(config)
+    site = Site(gateway, nats)
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(monitoring(gateway))
+        page = None
+        if config.ui:
+            serving = serving_http(config.ui, site.answer, _PAGE, "Change it with --ui.addr")
+            page = await stack.enter_async_context(serving)
+        return await process.serve(gateway, lambda: show(welcome(site.places(), config, page)))
+
+
+async def provision(config: Config) -> None:
+    """Creates what the gateway's own account needs on a single server, or updates what is kept."""
+    account = config.accounts[0]
+    needs = account_needs(config, account)
+    streams = [stream.config(1, STREAM_BYTES) for stream in needs.streams]
+    streams += [bucket.stream_config(1, BUCKET_BYTES) for bucket in needs.buckets]
+    link = Link(Turn(), Dialer(config.nats), account.credentials, "mq-gateway playground")
+    await link.connect()
+    try:
+        jetstream = JetStream(link)
+        for stream in streams:
+            try:
+                await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, Response, 30)
+            except ApiError as error:
+                if error.err_code != _STREAM_EXISTS:
+                    raise
+                await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, Response, 30)
+    finally:
+        link.close()

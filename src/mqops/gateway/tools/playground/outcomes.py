@@ -1,0 +1,81 @@
+"""Finds out what became of a message that the page shows. A binding alone proves nothing."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.service import AmqpService
+from mqops.gateway.common.private_subjects import touches_queues
+from mqops.gateway.net.nats.jetstream import SECOND, nanoseconds
+from mqops.gateway.server.runtime import Gateway
+from mqops.gateway.tools.clients.base import Letter
+from mqops.support.errors import MqopsError
+from mqops.support.subjects import covers
+
+_LOOKUP_PAUSES = (0.0, 0.02, 0.1)  # a subscriber may hear a message before its stream has it
+_LOOKUP_TIMEOUT = 2.0
+_LONGEST_DELAY = 2.0  # between the storing of a message and our seeing it
+
+
+@dataclass
+class Sighting:
+    """A message that was published or received. `from_stream` says that a stream vouched for it."""
+
+    subject: str
+    letter: Letter
+    published: bool
+    from_stream: bool
+    seen_at: float
+
+
+class Outcomes:
+    def __init__(self, gateway: Gateway) -> None:
+        self._tenant = gateway.tenants[0]
+        self._amqp = gateway.services.get("amqp")
+
+    def binding_of(self, subject: str) -> str | None:
+        """The stream that should store the subject."""
+        for binding in self._tenant.settings.bindings:
+            if any(covers(pattern, subject) for pattern in binding.subjects):
+                return binding.stream
+        return None
+
+    async def judge(self, sighting: Sighting, look_up: bool) -> tuple[str | None, str]:
+        """The stream that is known to have stored it, if any, and the words for that."""
+        stream = self.binding_of(sighting.subject)
+        if sighting.letter.retain and not sighting.published:
+            return None, "from the retained bucket"
+        if stream is None:
+            return None, "live only"
+        with contextlib.suppress(MqopsError, TimeoutError):
+            async with asyncio.timeout(_LOOKUP_TIMEOUT):
+                if sighting.published and not await self._has_queue(sighting):
+                    return None, "no queue took it"
+                if sighting.from_stream or (look_up and await self._holds(stream, sighting)):
+                    return stream, f"stored in {stream}"
+        return None, "sent, not confirmed" if sighting.published else "heard live"
+
+    async def _has_queue(self, sighting: Sighting) -> bool:
+        """The stream of queues acknowledges, and discards, what no queue takes."""
+        if not touches_queues(sighting.subject):
+            return True
+        if not isinstance(self._amqp, AmqpService):
+            return False
+        catalog = self._amqp.brokers[self._tenant].catalog
+        await catalog.sync()
+        exchange, headers = addresses.origin(sighting.subject)[0], sighting.letter.properties
+        return any(catalog.takers(exchange, sighting.subject, dict(headers)))
+
+    async def _holds(self, stream: str, sighting: Sighting) -> bool:
+        earliest = (sighting.seen_at - _LONGEST_DELAY) * SECOND
+        for pause in _LOOKUP_PAUSES:
+            await asyncio.sleep(pause)
+            found = await self._tenant.jetstream("").get(stream, {"last_by_subj": sighting.subject})
+            if (
+                found
+                and found.data == sighting.letter.payload
+                and nanoseconds(found.time) >= earliest
+            ):
+                return True
+        return False

@@ -1,0 +1,271 @@
+"""One open page: the real clients that act for it, and the events that it is shown.
+
+Its clients last as long as its event stream. A page that reads too slowly loses the oldest events
+and is told how many.
+"""
+
+import asyncio
+import contextlib
+import json
+import re
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, Callable
+from secrets import token_hex
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from mqops.gateway.amqp.codec import addresses
+from mqops.gateway.amqp.codec.errors import AmqpError
+from mqops.gateway.common.topics import split_share, topic_to_subject, valid_filter, valid_topic
+from mqops.gateway.config import Address
+from mqops.gateway.tools.clients.amqp091 import Amqp091Client, split_address
+from mqops.gateway.tools.clients.amqp10 import Amqp10Client
+from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
+from mqops.gateway.tools.clients.mqtt import MqttClient
+from mqops.gateway.tools.clients.nats import NatsClient
+from mqops.gateway.tools.playground.outcomes import Outcomes, Sighting
+from mqops.gateway.tools.playground.refusals import explain
+from mqops.support.errors import BackendError, MqopsError, NetworkError, UsageError
+from mqops.support.subjects import is_publishable, is_valid
+
+MAX_SUBSCRIPTIONS = 32
+MAX_EVENTS = 200
+MAX_LOOKUPS = 20  # in streams, for one batch of events
+SHOWN_BYTES = 4096
+
+Protocol = Literal["mqtt", "amqp091", "amqp10", "nats"]
+_Short = Annotated[str, msgspec.Meta(max_length=250, pattern=r"\A[^\x00-\x1f]*\Z")]
+_PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
+
+
+class Order(msgspec.Struct, forbid_unknown_fields=True):
+    """What the page asks for: a subscription, or, with the later fields, a publish."""
+
+    protocol: Protocol
+    topic: _Short
+    qos: Literal[0, 1, 2] = 0
+    payload: str = ""
+    retain: bool = False
+    content_type: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]{0,250}\Z")] = ""
+    properties: Annotated[list[tuple[str, _Short]], msgspec.Meta(max_length=32)] = []
+
+
+class Status(NamedTuple):
+    status: str
+    advice: str
+    ready: bool
+
+
+_Event = dict[str, object]
+
+
+class Visit:
+    def __init__(
+        self, places: dict[str, Address], outcomes: Outcomes, status: Callable[[], Status]
+    ) -> None:
+        """`places` is keyed by mqtt, amqp and nats."""
+        self.key = token_hex(16)
+        self._places = places
+        self._outcomes = outcomes
+        self._status = status
+        self._subscriptions: dict[str, Client] = {}
+        self._messages: deque[tuple[_Event, Sighting]] = deque(maxlen=MAX_EVENTS)
+        self._endings: list[_Event] = []
+        self._skipped = 0
+        self._news = asyncio.Event()
+        self._paused = False
+        self._over = False
+
+    async def events(self, hello: _Event) -> AsyncGenerator[bytes, None]:
+        """Server-sent events, each a list. Quiet seconds send an empty one, to notice a leaver."""
+        told = self._status()
+        batch = [{"kind": "hello", "visit": self.key, **hello, **told._asdict()}]
+        try:
+            while True:
+                yield f"data: {json.dumps(batch)}\n\n".encode()
+                if len(batch) > 10:
+                    await asyncio.sleep(0.2)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._news.wait()
+                batch = await self._take_news()
+                if (status := self._status()) != told:
+                    batch.append({"kind": "status", **status._asdict()})
+                    told = status
+        finally:
+            self._over = True
+            await asyncio.gather(*map(self.unsubscribe, list(self._subscriptions)))
+
+    async def _take_news(self) -> list[_Event]:
+        batch: list[_Event] = [{"kind": "skipped", "count": self._skipped}] if self._skipped else []
+        messages, endings = list(self._messages), self._endings
+        self._messages.clear()
+        self._news.clear()
+        self._endings, self._skipped = [], 0
+        verdicts = await asyncio.gather(
+            *(
+                self._outcomes.judge(sighting, look_up=len(messages) - at <= MAX_LOOKUPS)
+                for at, (_, sighting) in enumerate(messages)
+            )
+        )
+        for (event, _), (stream, outcome) in zip(messages, verdicts, strict=True):
+            batch.append(event | {"stream": stream, "outcome": outcome})
+        return batch + endings
+
+    async def pause(self, paused: bool) -> None:
+        """Make queues keep their messages. The page itself holds what other clients get."""
+        self._paused = paused
+        for client in list(self._subscriptions.values()):
+            with contextlib.suppress(MqopsError):  # the page hears that it has ended
+                await client.pause(paused)
+
+    async def subscribe(self, order: Order) -> dict[str, object]:
+        if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
+            raise UsageError(
+                f"A page has at most {MAX_SUBSCRIPTIONS} subscriptions. Remove one first."
+            )
+        _check(order, subscribing=True)
+        client = self._client(order)
+        client.on_letter = lambda letter: self._show("received", order, letter)
+        try:
+            if _family(order) == "amqp":
+                await Amqp091Client.declare(client.endpoint, order.topic)
+            await client.connect()
+            await client.pause(self._paused)
+            granted = await client.subscribe(order.topic, order.qos)
+            await client.pause(self._paused)  # which may have changed meanwhile
+            if self._over:
+                raise NetworkError("the page has left")
+        except BaseException:
+            await client.close()
+            raise
+        number = token_hex(4)
+        self._subscriptions[number] = client
+        client.ended.add_done_callback(lambda ended: self._on_end(number, explain(ended.result())))
+        return {"subscription": number, "qos": granted}
+
+    async def unsubscribe(self, number: str) -> None:
+        if client := self._subscriptions.pop(number, None):
+            await client.close()
+
+    async def publish(self, order: Order) -> None:
+        """Returns once the server has taken the message."""
+        _check(order, subscribing=False)
+        letter = Letter(order.topic, order.payload.encode(), order.qos, order.retain)
+        letter.content_type, letter.properties = order.content_type, tuple(order.properties)
+        client = self._client(order)
+        try:
+            if _family(order) == "amqp":
+                await Amqp091Client.declare(client.endpoint, order.topic, any_owner=True)
+            await client.connect()
+            await client.advertise(order.topic)
+            await client.room()
+            await _deliver(client, letter)
+        finally:
+            await client.close()
+        self._show("published", order, letter)
+
+    def _client(self, order: Order) -> Client:
+        family = _family(order)
+        if family not in self._places:
+            raise UsageError(f"the playground has no plain {family.upper()} listener")
+        endpoint = Endpoint(self._places[family])
+        if order.protocol == "mqtt":
+            return MqttClient(endpoint, f"page{token_hex(8)}", version="5")
+        kinds: dict[str, Callable[[Endpoint], Client]] = {
+            "amqp091": Amqp091Client,
+            "amqp10": Amqp10Client,
+            "nats": NatsClient,
+        }
+        return kinds[order.protocol](endpoint)
+
+    def _on_end(self, number: str, reason: str) -> None:
+        if self._subscriptions.pop(number, None):
+            self._endings.append({"kind": "ended", "subscription": number, "reason": reason})
+            self._news.set()
+
+    def _show(self, kind: str, order: Order, letter: Letter) -> None:
+        shown = letter.payload[:SHOWN_BYTES]
+        subject = _subject_of(order, letter.topic)
+        properties = [("content type", letter.content_type)]
+        # On a stored subject, a NATS reply subject only awaits the stream's acknowledgement.
+        if not (self._outcomes.binding_of(subject) and order.protocol == "nats"):
+            properties.append(("reply to", letter.reply_to))
+        properties.append(("correlation", letter.correlation.decode(errors="backslashreplace")))
+        properties = [pair for pair in properties if pair[1]] + list(letter.properties)
+        event: _Event = {
+            "kind": kind,
+            "protocol": order.protocol,
+            "topic": letter.topic,
+            "qos": letter.qos,
+            "retain": letter.retain,
+            "payload": shown.decode(errors="backslashreplace"),
+            "size": len(letter.payload),
+            "cut": len(shown) < len(letter.payload),
+            "properties": [(name[:100], value[:250]) for name, value in properties[:32]],
+        }
+        published = kind == "published"
+        # AMQP gets a stored subject's messages only from the stream, and MQTT those above QoS 0.
+        from_stream = letter.qos > 0 or (_family(order) == "amqp" and not published)
+        self._skipped += len(self._messages) == MAX_EVENTS
+        self._messages.append(
+            (event, Sighting(subject, letter, published, from_stream, time.time()))
+        )
+        self._news.set()
+
+
+def _subject_of(order: Order, topic: str) -> str:
+    """`topic` is as the client saw it: for a delivery over AMQP, the routing key."""
+    if order.protocol == "mqtt":
+        return topic_to_subject(topic)
+    if order.protocol == "nats":
+        return topic
+    exchange, key = split_address(order.topic)
+    if order.protocol == "amqp10" and topic == order.topic:
+        with contextlib.suppress(AmqpError):
+            return addresses.parse_address(topic)
+    return addresses.through(exchange, key if topic == order.topic or not exchange else topic)
+
+
+def _family(order: Order) -> str:
+    return "amqp" if order.protocol.startswith("amqp") else order.protocol
+
+
+def _check(order: Order, subscribing: bool) -> None:
+    topic = order.topic
+    if not topic:
+        raise UsageError("The address is empty. Type one, such as demo.hello.")
+    if order.protocol == "mqtt" and subscribing and not valid_filter(split_share(topic)[1]):
+        raise UsageError(f"{topic} is no MQTT filter. Give + a whole level, and # the last one.")
+    if order.protocol == "mqtt" and not subscribing and not valid_topic(topic):
+        raise UsageError(f"{topic} has a wildcard. Publish to a topic without + or #.")
+    if order.protocol == "nats" and not (is_valid if subscribing else is_publishable)(topic):
+        raise UsageError(
+            f"{topic} cannot be used as a NATS subject. "
+            "Join words with single dots and no spaces, and leave * and > to subscriptions."
+        )
+    if _family(order) == "amqp" and len(topic.encode()) > addresses.MAX_NAME_BYTES:
+        raise UsageError("An AMQP address has at most 255 bytes. Shorten it.")
+    if _family(order) == "amqp" and topic == "/queues/":
+        raise UsageError("The queue has no name. Write one, as in /queues/jobs.")
+    for name, _ in order.properties:
+        if not _PROPERTY_NAME.fullmatch(name):
+            raise UsageError(f"{name!r} is no property name. Use letters, digits and _ . - only.")
+
+
+async def _deliver(client: Client, letter: Letter) -> None:
+    if not letter.qos:
+        client.publish(letter)
+        await client.round_trip()
+        return
+    answers: asyncio.Queue[str | None] = asyncio.Queue()
+    client.publish(letter, answers.put_nowait)
+    try:
+        async with asyncio.timeout(client.endpoint.timeout / 2):
+            refusal = await answers.get()
+    except TimeoutError:
+        refusal = "nothing acknowledged it; perhaps no stream captures the subject"
+    if refusal:
+        raise BackendError("the publish failed", cause=refusal)

@@ -1,0 +1,78 @@
+"""Finds the client users whose rights `check` can judge.
+
+Those are the users of `fixed` listeners, the one that NATS gives a client without credentials, and
+all that are connected to a running gateway.
+"""
+
+import asyncio
+import contextlib
+
+import msgspec
+
+from mqops.gateway.config import Account, Config, Credentials
+from mqops.gateway.core.permissions import USER_INFO, User, decode_user
+from mqops.gateway.core.readiness.checks import Check
+from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
+from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.link import Link
+from mqops.support.errors import MqopsError
+
+_ANSWER_WAIT = 0.5  # for answers whose number nobody knows
+
+
+async def check_clients(
+    link: Link, config: Config, account: Account, deadline: float
+) -> list[Check]:
+    """`link` is logged in as the gateway's user in `account`."""
+    protocols = [each for each in (config.mqtt, config.amqp) if each]
+    listeners = [listener for each in protocols for listener in each.listeners]
+    logins = {listener.fixed for listener in listeners if listener.fixed}
+    if not link.info.auth_required and not all(listener.fixed for listener in listeners):
+        logins.add(Credentials())
+    logins.discard(account.credentials)
+    warnings: set[str | None] = set()
+
+    async def judge(credentials: Credentials) -> None:
+        if user := await _who_is(link, Dialer(config.nats, own=False), credentials):
+            warnings.add(leak_warning(user, account))
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            await asyncio.gather(_ask_gateways(link, warnings), *map(judge, logins))
+    found = sorted(filter(None, warnings))
+    return [Check("permissions of clients' users", warnings=found)] if found else []
+
+
+async def _who_is(own: Link, dialer: Dialer, credentials: Credentials) -> User | None:
+    """None if the login fails, or is one of another account, where `own` hears no answer."""
+    answer: asyncio.Future[Message | None] = own.turn.loop.create_future()
+    link = Link(own.turn, dialer, credentials, "mq-gateway check", "")
+    try:
+        await link.connect()
+        reply = own.expect(lambda got: None if answer.done() else answer.set_result(got))
+        link.publish(USER_INFO, reply, b"", b"")
+        await link.barrier()
+        await asyncio.wait([answer], timeout=_ANSWER_WAIT)
+        message = answer.result() if answer.done() else None
+        return None if message is None else decode_user(message.payload)
+    except MqopsError:
+        return None
+    finally:
+        link.close()
+
+
+async def _ask_gateways(link: Link, warnings: set[str | None]) -> None:
+    nobody = asyncio.Event()
+
+    def take(message: Message | None) -> None:
+        if message is None or message.status():
+            nobody.set()
+        else:
+            with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                warnings.update(msgspec.json.decode(message.payload, type=list[str]))
+
+    link.publish(ASK_GATEWAYS, link.expect(take), b"", b"")
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_ANSWER_WAIT):
+            await nobody.wait()

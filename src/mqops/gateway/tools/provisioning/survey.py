@@ -1,0 +1,79 @@
+"""Logs in to every account of a config as the gateway would, and runs its checks."""
+
+import asyncio
+from dataclasses import dataclass, field
+from secrets import token_hex
+
+from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.config import Account, Config
+from mqops.gateway.core.permissions import whoami
+from mqops.gateway.core.readiness.checks import Check, check_account
+from mqops.gateway.core.readiness.rules import permission_warnings
+from mqops.gateway.net.nats.dial import Dialer
+from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.tls import server_context
+from mqops.gateway.tools.provisioning.clients import check_clients
+from mqops.gateway.tools.provisioning.needs import account_needs
+from mqops.support.errors import MqopsError, NetworkError, ValidationError
+from mqops.support.times import format_duration
+
+
+@dataclass
+class AccountReport:
+    """`error` says why the account could not be checked. Its name may then be unknown."""
+
+    name: str
+    nats_account: str = ""
+    checks: list[Check] = field(default_factory=list)
+    error: MqopsError | None = None
+
+
+async def survey(config: Config, timeout: float) -> list[AccountReport]:
+    """`timeout` is for each account, its connection included."""
+    if config.tls:
+        server_context(config.tls)
+    turn, dialer = Turn(), Dialer(config.nats)
+    try:
+        reports = await asyncio.gather(
+            *(_survey_one(turn, dialer, config, account, timeout) for account in config.accounts)
+        )
+    finally:
+        await turn.cancel_all()
+    first: dict[str, AccountReport] = {}
+    for report in reports:
+        if report.nats_account and first.setdefault(report.nats_account, report) is not report:
+            report.error = ValidationError(
+                f'its user is in the NATS account "{report.nats_account}", which is served already',
+                suggestion="Give it a user of its own account.",
+            )
+    return reports
+
+
+async def _survey_one(
+    turn: Turn, dialer: Dialer, config: Config, account: Account, timeout: float
+) -> AccountReport:
+    report = AccountReport(account.name)
+    link = Link(turn, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}")
+    deadline = turn.loop.time() + timeout
+    try:
+        async with asyncio.timeout_at(deadline):
+            await link.connect()
+            user = await whoami(link, timeout)
+        report.name = account.name or user.account_name or user.account
+        report.nats_account = user.account
+        report.checks = await check_account(link, config, account, deadline)
+        if user.rights.publish:
+            needed = account_needs(config, account).users["gateway"].publish
+            warnings = list(permission_warnings(needed, user.rights.publish))
+            report.checks.append(Check("permissions of the gateway's user", warnings=warnings))
+        report.checks += await check_clients(link, config, account, deadline)
+    except TimeoutError:
+        report.error = NetworkError(
+            f"no answer from NATS within {format_duration(timeout)}",
+            suggestion="Check nats.url, and that the user may subscribe to $MQGW.>",
+        )
+    except MqopsError as error:
+        report.error = error
+    finally:
+        link.close()
+    return report

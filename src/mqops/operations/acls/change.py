@@ -1,0 +1,234 @@
+"""Listing, granting and revoking access rights. A change touches only what it names."""
+
+import functools
+import re
+from collections.abc import Collection, Sequence
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
+from mqops.brokers.model import AclBinding, Advice
+from mqops.engine.audit import audited_read
+from mqops.engine.cluster import Site
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request, Side, Undo
+from mqops.engine.results import Listing, Shape, listing
+from mqops.governance.plans import Effect
+from mqops.governance.risk import has_wildcard
+from mqops.support.errors import AuthError, NotFoundError, UsageError
+from mqops.support.text import join_words
+
+_NARROW_RESOURCES = {
+    *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace"),
+}
+_NARROW_OPERATIONS = {
+    *("read", "write", "configure", "produce", "consume", "create", "delete", "describe"),
+    *("describe-configs", "create-tokens", "describe-tokens", "pub", "sub", "get", "list"),
+}
+_EVERYONE = ("*", "user:*")
+_EVERY_NAME = {"literal": ("*",), "regex": (".*", "^.*", ".*$", "^.*$")}
+# Anchored at both ends, and nothing between but literal characters.
+_ONE_NAME_REGEX = re.compile(r"\^(?:[^\\.+*?()\[\]{}^$|]|\\[.\-_/])+\$")
+
+
+class AclView(Shape, frozen=True):
+    principal: str
+    host: str
+    resource_type: str
+    resource_name: str
+    pattern_type: str
+    operation: str
+    permission: str
+    vhost: str = ""
+    changed: bool | None = None
+    before: list["AclView"] | None = None
+    after: list["AclView"] | None = None
+    # The other bindings that keep the change from having its effect.
+    still_allowed_by: list["AclView"] | None = None
+    still_denied_by: list["AclView"] | None = None
+
+
+def _view(binding: AclBinding) -> AclView:
+    return AclView(**structs.asdict(binding))
+
+
+def is_broad(binding: AclBinding) -> bool:
+    name = binding.resource_name
+    narrow_name = {
+        "literal": bool(name) and not has_wildcard(name),
+        "regex": _ONE_NAME_REGEX.fullmatch(name) is not None,
+    }
+    return not (
+        narrow_name.get(binding.pattern_type)
+        and binding.principal.lower() not in ("", *_EVERYONE)
+        and binding.resource_type in _NARROW_RESOURCES
+        and binding.operation in _NARROW_OPERATIONS
+        and binding.permission in ("allow", "deny")
+    )
+
+
+def list_acls(session: Session, wanted: AclBinding) -> Listing[AclView]:
+    with audited_read(session, "acl list"):
+        site = session.site
+        bindings = site.use(AclManager, "list ACLs").list_acls(wanted)
+        return listing(list(map(_view, sorted(bindings))), site.target, site.take_warnings())
+
+
+def _right(binding: AclBinding) -> str:
+    denial = "a denial of " if binding.permission == "deny" else ""
+    pattern = "" if binding.pattern_type == "literal" else f"{binding.pattern_type} "
+    return (
+        f"{denial}{binding.operation} on {binding.resource_type} {pattern}{binding.resource_name}"
+    )
+
+
+def _rights(bindings: list[AclBinding]) -> str:
+    return join_words(list(map(_right, bindings)))
+
+
+def _covers(held: AclBinding, asked: AclBinding, implying: Collection[str]) -> bool:
+    """Whether `held` speaks of all that `asked` does, from at least one of its hosts."""
+    name = asked.resource_name
+    if held.pattern_type == "prefixed":
+        covers_name = name.startswith(held.resource_name)
+    else:
+        same = (held.pattern_type, held.resource_name) == (asked.pattern_type, name)
+        covers_name = same or held.resource_name in _EVERY_NAME.get(held.pattern_type, ())
+    if (held.resource_type, asked.resource_type) == ("namespace", "topic"):
+        covers_resource = "/" not in name or f"//{held.resource_name}/" in name
+    else:
+        covers_resource = covers_name and held.resource_type in (asked.resource_type, "any")
+    implied = implying if held.permission == "allow" else ()
+    return (
+        covers_resource
+        and (held.principal == asked.principal or held.principal.lower() in _EVERYONE)
+        and held.operation in (asked.operation, "all", *implied)
+        and ("*" in (held.host, asked.host) or held.host == asked.host)
+    )
+
+
+def _overruling(
+    site: Site,
+    grant: Sequence[AclBinding],
+    revoke: Sequence[AclBinding],
+    gone: Sequence[AclBinding],
+) -> list[AclBinding]:
+    """The bindings that will still allow, or still deny, what a change means to stop."""
+    manager, implier = site.use(AclManager, "list ACLs"), site.optional(AclImplier)
+
+    @functools.cache
+    def listed(vhost: str) -> list[AclBinding]:
+        try:
+            return manager.list_acls(AclBinding("", "", "", "", "", "", vhost=vhost))
+        except (AuthError, NotFoundError) as error:
+            site.backend.warnings.append(f"other rights may overrule this change: {error}")
+            return []
+
+    found: set[AclBinding] = set()
+    for asked in (*revoke, *(each for each in grant if each.permission == "allow")):
+        implying = implier.implying(asked.operation) if implier else ()
+        staying = {*listed(asked.vhost), *grant} - {*gone}
+        covering = [held for held in staying if _covers(held, asked, implying)]
+        denials = [held for held in covering if held.permission == "deny"]
+        if asked not in revoke or asked.permission == "deny":
+            found.update(denials)
+        elif not any(held.host in ("*", asked.host) for held in denials):
+            found.update(held for held in covering if held.permission == "allow")
+    return sorted(found)
+
+
+def _still(verb: str, bindings: Sequence[AclBinding]) -> list[str]:
+    named = [
+        f"{_right(b)} for {b.principal}" + (f" from {b.host}" if b.host != "*" else "")
+        for b in bindings
+    ]
+    return [f"Still {verb} by {join_words(named)}"] if named else []
+
+
+class ChangeAcls(Request, frozen=True, tag="acl change"):
+    """Rights of one principal to grant and to revoke. Revoking any makes it a revoke."""
+
+    grant: tuple[AclBinding, ...] = ()
+    revoke: tuple[AclBinding, ...] = ()
+
+    def subject(self) -> tuple[str, str]:
+        named = (f"{b.resource_type}/{b.resource_name}" for b in (*self.revoke, *self.grant))
+        return "acl revoke" if self.revoke else "acl grant", next(named, "")
+
+    def plan(self, session: Session) -> Plan:
+        site = session.site
+        manager = site.use(AclManager, "change ACLs")
+        grant, revoke = (
+            list(dict.fromkeys(map(manager.normalize_acl, x))) for x in (self.grant, self.revoke)
+        )
+        named = [*revoke, *grant]
+        if len({binding.principal for binding in named}) != 1:
+            raise UsageError("a change names one principal", suggestion="Give --principal.")
+        before = sorted({held for binding in named for held in manager.acl_entry(binding)})
+        add = [binding for binding in grant if binding not in before]
+        if checker := site.optional(GrantChecker):
+            for binding in add:
+                checker.check_grant(binding)
+        displaced = (held for binding in add for held in manager.displaced_by(binding, before))
+        remove = sorted({*displaced, *(binding for binding in revoke if binding in before)})
+        after = sorted({*before, *add} - {*remove})
+        who, changed = named[0].principal, bool(add or remove)
+        deeds = [f"gain {_rights(add)}"] * bool(add) + [f"lose {_rights(remove)}"] * bool(remove)
+        unchanged = (
+            f"{who} does not hold {_rights(revoke)}, so there is nothing to revoke"
+            if revoke
+            else f"{who} already holds {_rights(grant)}"
+        )
+        overruling = _overruling(site, grant, revoke, remove)
+        allowing, denying = (
+            [b for b in overruling if b.permission == word] for word in ("allow", "deny")
+        )
+        still = _still("allowed", allowing) + _still("denied", denying)
+        result = structs.replace(
+            _view(named[0]),
+            changed=changed,
+            before=list(map(_view, before)),
+            after=list(map(_view, after)),
+            still_allowed_by=list(map(_view, allowing)) or None,
+            still_denied_by=list(map(_view, denying)) or None,
+        )
+
+        def apply() -> Done:
+            if not changed:
+                return Done(". ".join([unchanged, *still]), "ACLBinding", result)
+            manager.change_acls(add, remove)
+            parts = [f"gained {_rights(add)}"] * bool(add) + [f"lost {_rights(remove)}"] * bool(
+                remove
+            )
+            return Done(". ".join([f"{who} {' and '.join(parts)}", *still]), "ACLBinding", result)
+
+        topics = [b.resource_name for b in named if b.resource_type == "topic" and not is_broad(b)]
+        rows = tuple(
+            (
+                _right(b),
+                b.host,
+                b.vhost,
+                *("held" if b in state else "-" for state in (before, after)),
+            )
+            for b in sorted({*before, *after})
+        )
+        return Plan(
+            ChangeAcls(tuple(grant), tuple(revoke)),
+            Effect(
+                f"{who} will {' and '.join(deeds)}" if changed else unchanged,
+                ("RIGHT", "HOST", "VHOST", "BEFORE", "AFTER"),
+                rows,
+            ),
+            [
+                Side.on(
+                    site,
+                    self.subject()[0],
+                    topics,
+                    aggravated=bool(remove) or any(map(is_broad, grant)),
+                )
+            ],
+            apply,
+            Advice(warnings=(unchanged,) * (not changed and bool(revoke)) + tuple(still)),
+            Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),
+            lambda: ("ACLBinding", result),
+        )

@@ -1,0 +1,1 @@
+"""The verbs that ask about whole clusters: `fleet`, `doctor` and `capabilities`."""

@@ -1,0 +1,252 @@
+"""Checks a set-up from the config file to each broker. It changes nothing on a broker.
+
+One failure hides no other: each check runs unless what it needs has failed.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from cryptography import x509
+from msgspec import structs
+
+from mqops.contexts import clusters, connecting
+from mqops.contexts.binding import GIVEN_FOR
+from mqops.contexts.credentials import PLAIN
+from mqops.contexts.credentials.keeper import store_named_by
+from mqops.contexts.model import Context
+from mqops.contexts.settings import connection_settings, held, plain_values
+from mqops.contexts.showing import HIDDEN, known_document, shown_cells
+from mqops.engine.audit import Trail
+from mqops.engine.invocation import Session
+from mqops.engine.results import Shape
+from mqops.governance.audit.verify import verify
+from mqops.governance.policy import check_role
+from mqops.governance.risk import Tier
+from mqops.support import files, system, times
+from mqops.support.errors import AuthorizationError, MqopsError, ValidationError
+from mqops.support.redaction import redact
+from mqops.support.text import join_words, plural
+
+EXPIRY_NOTICE = timedelta(days=30)
+_ORDER = ("context", "write-probe", "backend", "audit")
+
+Status = Literal["success", "warning", "failed", "skipped"]
+
+
+class Check(Shape, frozen=True):
+    name: str
+    status: Status
+    message: str
+    suggestion: str = ""
+    backend: str = ""
+    context: str = ""
+    latency: str = ""
+
+
+class Diagnosis(Shape, frozen=True):
+    ok: bool
+    checks: list[Check]
+
+    @property
+    def failure(self) -> ValidationError | None:
+        failed = list(dict.fromkeys(each.name for each in self.checks if each.status == "failed"))
+        if not failed:
+            return None
+        return ValidationError(
+            f"the check of {join_words(failed)} failed",
+            suggestion="Each failed check names its next step.",
+        )
+
+
+Checker = Callable[[Session], Iterator[Check]]
+
+
+def diagnose(session: Session) -> Diagnosis:
+    checks: list[Check] = []
+
+    def run(name: str, checker: Checker, *, ready: bool = True) -> bool:
+        found = [] if ready else [Check(name, "skipped", "an earlier check failed")]
+        try:
+            for check in checker(session) if ready else ():
+                found.append(check)
+        except MqopsError as error:
+            found.append(_failed(name, error))
+        checks.extend(found)
+        return all(check.status in ("success", "warning") for check in found)
+
+    run("file-modes", _file_modes)
+    chosen = run("context", _context)
+    unlocked = run("credentials", _credentials, ready=chosen)
+    connected = run("backend", _backend, ready=unlocked)
+    run("node", _nodes, ready=connected)
+    run("write-probe", partial(_write_probe, connected=connected), ready=chosen)
+    run("certificate", _certificates, ready=chosen)
+    run("pins", _pins)
+    run("audit", partial(_audit, so_far=_diagnosis(session, checks)))
+    return _diagnosis(session, checks)
+
+
+def _diagnosis(session: Session, checks: list[Check]) -> Diagnosis:
+    context = session.chosen_context
+    place = {"backend": context.backend, "context": context.name} if context else {}
+    ordered = sorted(checks, key=lambda each: (*_ORDER, each.name).index(each.name))
+    shown = [structs.replace(each, message=redact(each.message), **place) for each in ordered]
+    return Diagnosis(all(each.status != "failed" for each in checks), shown)
+
+
+def _failed(name: str, error: MqopsError) -> Check:
+    return Check(name, "failed", str(error), redact(error.suggestion or "Mend it, and try again."))
+
+
+def _file_modes(session: Session) -> Iterator[Check]:
+    paths = session.paths
+    with files.translating(f"look into {paths.directory}"):
+        inside = sorted(paths.directory.iterdir()) if paths.directory.exists() else []
+        own = dict.fromkeys([paths.directory, *inside, paths.config, *paths.pin_files])
+        present = [path for path in own if path.exists()]
+        loose = [path for path in present if not system.is_private(path.stat())]
+    for path in loose:
+        fix = f"Make sure that it is yours, then run: chmod go= {path}"
+        yield Check("file-modes", "failed", f"{path} is open to other users", fix)
+    if not loose:
+        yield Check("file-modes", "success", f"only you can use the files in {paths.directory}")
+
+
+def _context(session: Session) -> Iterator[Check]:
+    session.store.guarded()
+    context = session.site.context
+    addresses = ", ".join(map(str, connecting.addresses_of(context)))
+    yield Check("context", "success", f"{context.name} is {context.backend} at {addresses}")
+    known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
+    if unknown := [key for key, value in context.settings.items() if value and key not in known]:
+        message = f"these keys have no effect: {', '.join(unknown)}"
+        yield Check("context", "warning", message, f"Correct or remove them in {context.source}.")
+
+
+def _credentials(session: Session) -> Iterator[Check]:
+    context = session.site.context
+    connection = connecting.connection_for(
+        context, session.paths, timeout=session.options.timeout, pins=None, ask=session.ask_secret
+    )
+    for flag, path in _named_files(context):
+        files.read_bytes(path)
+        if not flag.endswith("-cert") and not system.is_private(path.stat()):
+            message = f"the key {path} is open to other users"
+            yield Check("credentials", "warning", message, f"Run: chmod 600 {path}")
+    stores = {store_named_by(value) for _, value in held(context, "secret")}
+    if PLAIN in stores or HIDDEN in str(shown_cells(context)):
+        fix = f"Run: mqgov ctx migrate-credentials --context {context.name} --dry-run"
+        yield Check("credentials", "warning", f"a secret lies in clear in {context.source}", fix)
+    secrets = [s.key for s in connection_settings(context.backend) if s.kind == "secret"]
+    found = [key for key in secrets if key in connection.values]
+    yield Check("credentials", "success", f"found {join_words(found) or 'no secret to look up'}")
+
+
+def _named_files(context: Context) -> list[tuple[str, Path]]:
+    named = [each for each in connection_settings(context.backend) if each.kind == "file"]
+    values = plain_values(context, named)
+    return [(s.flag, Path(str(values[s.key])).expanduser()) for s in named if s.key in values]
+
+
+def _backend(session: Session) -> Iterator[Check]:
+    site = session.site
+    _ = site.backend
+    started = time.monotonic()
+    cluster = site.cluster
+    latency = times.format_duration(time.monotonic() - started)
+    _ = site.guards
+    clusters.check_same_cluster(session.store, site.context, cluster)
+    facts = [cluster.version and f"version {cluster.version}", cluster.id and f"id {cluster.id}"]
+    message = ", ".join(["connected", *filter(None, facts)])
+    yield Check("backend", "success", message, latency=latency)
+
+
+def _nodes(session: Session) -> Iterator[Check]:
+    for node in session.site.backend.check_nodes():
+        if node.error is None:
+            yield Check("node", "success", f"{node.address} answers")
+        else:
+            check = _failed("node", node.error)
+            yield structs.replace(check, message=f"{node.address}: {check.message}")
+
+
+def _write_probe(session: Session, connected: bool) -> Iterator[Check]:
+    """Whether a write could be approved, judged without making one."""
+    site = session.site
+    guards = site.guards if connected else clusters.guards_of(session.store, site.context, None)
+    for guard in guards:
+        policy = guard.policy
+        for program in filter(None, [policy.ticket_validator, policy.approvers and "ssh-keygen"]):
+            if shutil.which(program) is None:
+                message = f"the policy of {guard.name} runs {program}, which cannot be run"
+                yield Check("write-probe", "failed", message, "Install it, or make it executable.")
+    check_role(guards, session.operator, Tier.R0)
+    ceiling = max(tier for tier in Tier if _may(guards, session.operator, tier))
+    policies = join_words([guard.name for guard in guards])
+    under = f"under the policy of {policies}" if guards else "and no policy guards this cluster"
+    yield Check(
+        "write-probe", "success", f"{session.operator} may go up to {ceiling.name}, {under}"
+    )
+
+
+def _may(guards: list[Context], operator: str, tier: Tier) -> bool:
+    try:
+        check_role(guards, operator, tier)
+    except AuthorizationError:
+        return False
+    return True
+
+
+def _certificates(session: Session) -> Iterator[Check]:
+    for address, expiry in sorted(session.pins.expiry_seen.items()):
+        yield _expiry(f"the certificate of {address}", expiry)
+    for flag, path in _named_files(session.site.context):
+        if flag.endswith("-cert") and os.access(path, os.R_OK):
+            try:
+                chain = x509.load_pem_x509_certificates(files.read_text(path).encode())
+            except ValueError:
+                message = f"{path} holds no PEM certificate"
+                yield Check("certificate", "failed", message, f"Give {flag} a PEM file.")
+                continue
+            # A bundle of authorities may hold old ones; a client's own certificate comes first.
+            dates = [certificate.not_valid_after_utc for certificate in chain]
+            yield _expiry(str(path), dates[0] if flag == "--client-cert" else max(dates))
+
+
+def _expiry(what: str, expiry: datetime) -> Check:
+    left, when = expiry - times.now(), times.format_instant(expiry)
+    if left <= timedelta(0):
+        return Check("certificate", "failed", f"{what} expired at {when}", "Renew it.")
+    message = f"{what} expires in {plural(left.days, 'day')}, at {when}"
+    if left < EXPIRY_NOTICE:
+        fix = "Renew it. If a server's key changes too, run: mqgov tls forget ADDRESS"
+        return Check("certificate", "warning", message, fix)
+    return Check("certificate", "success", message)
+
+
+def _pins(session: Session) -> Iterator[Check]:
+    pinned = plural(len(session.pins.pins()), "TLS key")
+    yield Check("pins", "success", f"{pinned} pinned")
+
+
+def _audit(session: Session, so_far: Diagnosis) -> Iterator[Check]:
+    """Verifies before it writes, because a write would first repair a torn end."""
+    found = verify(session.paths.audit_log)
+    trail = Trail(session, "doctor")
+    trail.diff = f"doctor checks={len(so_far.checks)}"
+    trail.end(so_far.failure)
+    fix = "See the details with: mqgov audit verify"
+    if found.problem_count:
+        message = f"{plural(found.problem_count, 'problem')}; first: {found.problems[0].message}"
+        yield Check("audit", "failed", message, fix)
+    elif found.open_intents:
+        message = f"{plural(len(found.open_intents), 'operation')} began and recorded no outcome"
+        yield Check("audit", "warning", message, fix)
+    else:
+        yield Check("audit", "success", f"{session.paths.audit_log} is whole and writable")

@@ -1,0 +1,89 @@
+"""Picks some of a DLQ's letters by reason or key, for a purge that must leave the others."""
+
+import collections
+import contextlib
+import hashlib
+import itertools
+from collections.abc import Callable, Generator, Sequence
+
+from mqops.brokers.capabilities import DlqReader, LetterRemover
+from mqops.brokers.model import Count, Cut, DeadLetter, Dlq, Message, PartitionId, Purged
+from mqops.engine.cluster import Site
+from mqops.operations.dlq.peek import LetterFilter
+from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.reading import EVERYTHING
+from mqops.support.errors import PartialFailureError, explain, leaves_doubt
+from mqops.support.text import plural
+
+
+def _identity(message: Message) -> tuple[PartitionId | None, bytes]:
+    """By content, since a queue numbers its messages anew once one has left."""
+    return message.partition, hashlib.sha256(repr((message.key, message.body)).encode()).digest()
+
+
+class LetterSelection:
+    """The letters that match now; with `planned`, only as many as those cuts had."""
+
+    def __init__(
+        self, site: Site, dlq: Dlq, wanted: LetterFilter, planned: Sequence[Cut] | None
+    ) -> None:
+        self._site, self._dlq, self._wanted = site, dlq, wanted
+        self._chosen = collections.Counter[tuple[PartitionId | None, bytes]]()
+        self._counts = collections.Counter[PartitionId]()
+        self.tally = Tally()
+        most = None if planned is None else {cut.partition: cut.count.value for cut in planned}
+        with contextlib.closing(self._letters()) as letters:
+            for message in (letter.message for letter in filter(wanted.matches, letters)):
+                key = message.partition or 0
+                if most is None or self._counts[key] < (most.get(key) or 0):
+                    self._counts[key] += 1
+                    self._chosen[_identity(message)] += 1
+                    self.tally.add(message)
+
+    def cuts(self) -> tuple[Cut, ...]:
+        counts = sorted(self._counts.items(), key=lambda pair: str(pair[0]).zfill(10))
+        return tuple(Cut(key, None, None, Count(count)) for key, count in counts)
+
+    def messages(self) -> Generator[Message, None, None]:
+        with contextlib.closing(self._letters()) as letters:
+            yield from (letter.message for letter in filter(self._chooser(), letters))
+
+    def remove(self) -> Purged:
+        remover = self._site.use(LetterRemover, "remove single dead letters")
+        total, removed, cause = self.tally.count, 0, "the others were no longer in the DLQ"
+        if total == 0:
+            return Purged(Count(0))
+        try:
+            letters = remover.remove_letters(self._dlq, self._chooser())
+            with contextlib.closing(letters):
+                for _ in itertools.islice(letters, total):
+                    removed += 1
+        except (Exception, KeyboardInterrupt) as error:
+            if not (removed or leaves_doubt(error)):
+                raise
+            cause = explain(error)
+        if removed < total:
+            raise PartialFailureError(
+                f"{removed:,} of {plural(total, 'dead letter')} are known to be removed",
+                cause=cause,
+                succeeded=[f"{plural(removed, 'letter')} removed"] * bool(removed),
+                uncertain=[plural(total - removed, "other letter")],
+                suggestion="See what is left by running it again with --dry-run.",
+            )
+        return Purged(Count(removed))
+
+    def _chooser(self) -> Callable[[DeadLetter], bool]:
+        """Says yes once to each chosen letter, and so never to one that arrived since."""
+        left = self._chosen.copy()
+
+        def is_chosen(letter: DeadLetter) -> bool:
+            identity = _identity(letter.message)
+            if not (left[identity] and self._wanted.matches(letter)):
+                return False
+            left[identity] -= 1
+            return True
+
+        return is_chosen
+
+    def _letters(self) -> Generator[DeadLetter, None, None]:
+        return self._site.use(DlqReader, "read dead letters").dead_letters(self._dlq, EVERYTHING)

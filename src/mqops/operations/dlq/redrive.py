@@ -1,0 +1,322 @@
+"""Moving dead letters back to a live topic. A copy is confirmed before its letter goes."""
+
+import collections
+import contextlib
+import functools
+import time
+from dataclasses import dataclass, field
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import DlqReader, LetterChecker, LetterCopier, Redrive, Redriver
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Span, Topic
+from mqops.engine.cluster import Site
+from mqops.engine.invocation import Session
+from mqops.engine.names import check_name
+from mqops.engine.plan import Done, Plan, Request, Side
+from mqops.engine.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.governance.plans import Effect
+from mqops.operations.dlq.peek import (
+    MAX_SCAN,
+    LetterFilter,
+    narrowing,
+    refuse_note_as_filter,
+    require_dlq,
+)
+from mqops.operations.shared.delivery import Inspection
+from mqops.operations.shared.extents import Extents, impacts
+from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.positions import identity_of, impact
+from mqops.operations.shared.reading import EVERYTHING
+from mqops.operations.shared.remainder import Remaining, less, notes, remaining
+from mqops.operations.shared.safe_copy import Forecast, copy_safely
+from mqops.support.errors import (
+    ConflictError,
+    NotFoundError,
+    NotSupportedError,
+    PartialFailureError,
+    UsageError,
+    explain,
+    leaves_doubt,
+)
+from mqops.support.text import join_words, plural
+
+_BATCH = 100
+
+
+class Destination(Shape, frozen=True):
+    coordinate: Coordinate
+    count: int
+
+
+class DlqRedriveResult(Shape, frozen=True):
+    """`destination` is set where all letters go to one topic."""
+
+    dlq: Coordinate
+    destinations: list[Destination]
+    impact: list[Impact]
+    total: int
+    accuracy: str
+    fingerprint: Fingerprint
+    destination: Coordinate | None = None
+    remaining: Remaining | None = None
+
+
+@dataclass
+class _Selection:
+    """The letters that a redrive is to move."""
+
+    targets: collections.Counter[str] = field(default_factory=collections.Counter)
+    extents: Extents = field(default_factory=Extents)
+    tally: Tally = field(default_factory=Tally)
+    advice: Advice = field(default_factory=Advice)
+
+    def add(self, letter: DeadLetter, target: str) -> None:
+        self.targets[target] += 1
+        self.extents.add(letter.message)
+        self.tally.add(letter.message)
+
+
+class _TargetCheck:
+    """Gathers what one target would do with the copies that are bound for it."""
+
+    def __init__(self, site: Site, topic: Topic) -> None:
+        self._topic = topic
+        self._checker, self._copier = site.optional(LetterChecker), site.optional(LetterCopier)
+        self._inspection, self._forecast = Inspection(site, topic, None), Forecast(site, topic)
+
+    def add(self, letter: DeadLetter) -> None:
+        if self._checker:
+            self._inspection.note(self._checker.check_letter(self._topic, letter))
+        copy = structs.replace(letter.message, partition=None)
+        if self._copier:
+            copy = self._copier.copy_of(self._topic, letter)
+        self._inspection.add(copy)
+        self._forecast.add(copy)
+
+    def add_unseen(self, count: int) -> None:
+        for _ in range(count):
+            self._forecast.add(Message())
+
+    def advice(self) -> Advice:
+        return self._inspection.advice + self._forecast.for_move()
+
+
+class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
+    """With no `target`, each letter goes to its origin. `rate` is in messages a second."""
+
+    dlq: str
+    target: str | None
+    source: str | None = None
+    group: str | None = None
+    count: int = 100
+    key_sha256: str | None = None
+    reason: str | None = None
+    rate: float | None = None
+    spans: tuple[Span, ...] | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "dlq redrive", f"{self.dlq}->{self.target or '(origin)'}"
+
+    @property
+    def _filter(self) -> LetterFilter:
+        return LetterFilter(self.reason, self.key_sha256)
+
+    def _destination(self, letter: DeadLetter) -> str | None:
+        if letter.movable and self._filter.matches(letter):
+            return self.target or letter.origin
+        return None
+
+    def _check_values(self) -> None:
+        if self.target is not None:
+            check_name(self.target, "target")
+        if self.count < 0 or not (self.rate is None or self.rate > 0):
+            raise UsageError(
+                "a redrive takes no negative count, and only a rate above 0",
+                suggestion="Say how many letters to move, and leave the rate out for no limit.",
+            )
+
+    def plan(self, session: Session) -> Plan:
+        self._check_values()
+        site = session.site
+        redriver = site.use(Redriver, "redrive dead letters")
+        if self._filter and not redriver.selective:
+            raise NotSupportedError(
+                f"the {site.context.backend} backend cannot move single dead letters",
+                cause="its DLQ is a log, which can only be taken from the front",
+                suggestion="Find them with 'message search', and copy them with 'message mirror'.",
+            )
+        dlq = require_dlq(site, self.dlq, self.source, self.group)
+        refuse_note_as_filter(session, dlq, self._filter)
+        targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
+        chosen = self._select(site, dlq, redriver.selective)
+        targets |= {name: _origin(site, dlq, name) for name in chosen.targets.keys() - targets}
+        total, counts = chosen.targets.total(), chosen.extents.counts()
+        unseen = [impact(site, 0, None, None, Count(total))] * bool(total)
+        spans = None if dlq.topic.partitions is None else tuple(counts)
+        left = remaining(self._beyond(site, dlq, total), total, "--count", "dead letter")
+
+        def result(tally: Tally) -> DlqRedriveResult:
+            places = [Destination(site.coordinate(n), chosen.targets[n]) for n in sorted(targets)]
+            return DlqRedriveResult(
+                site.coordinate(dlq.topic.name),
+                places,
+                impacts(site, counts.items()) or unseen,
+                total,
+                "exact",
+                tally.fingerprint if tally.count == total else Fingerprint(count=total),
+                places[0].coordinate if len(places) == 1 else None,
+                left,
+            )
+
+        def apply() -> Done:
+            moved = self._move(session, dlq, targets, spans, total) if total else Tally()
+            return Done(
+                f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
+                + "".join(f"; {note}" for note in notes(left)),
+                "DLQRedriveResult",
+                result(moved),
+                f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}",
+            )
+
+        where = f" to {join_words(sorted(targets))}" if targets else ""
+        facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
+        for topic in (dlq.topic, *(targets[name] for name in sorted(targets))):
+            facts |= identity_of(topic)
+        which = f"{narrowing(dlq)}{self._filter}"
+        return Plan(
+            structs.replace(self, spans=spans, count=total),
+            Effect(
+                f"{plural(total, 'dead letter')}{which} will move from {dlq.topic.name}{where}",
+                ("TARGET", "MESSAGES"),
+                tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
+                facts,
+            ),
+            [Side.on(site, "dlq redrive", [dlq.topic, *targets.values()])],
+            apply,
+            Advice(warnings=notes(left))
+            + chosen.advice
+            + redriver.check_redrive(dlq, list(targets.values()))
+            + site.unknowns.block_removal([dlq.topic.name, *targets]),
+            dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
+        )
+
+    def _beyond(self, site: Site, dlq: Dlq, taken: int) -> Count:
+        """The letters that match too, but that `count` leaves in the DLQ."""
+        reader = site.use(DlqReader, "read dead-letter queues")
+        if taken < self.count or not taken:
+            return Count(0)
+        if not self._filter:
+            return less(Count.total(reader.count_dead_letters(dlq, False).values()), taken)
+        with contextlib.closing(reader.dead_letters(dlq, MAX_SCAN)) as letters:
+            found = collections.Counter(bool(self._destination(letter)) for letter in letters)
+        return less(
+            Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact"), taken
+        )
+
+    def _select(self, site: Site, dlq: Dlq, selective: bool) -> _Selection:
+        reader, chosen = site.use(DlqReader, "read dead-letter queues"), _Selection()
+        if self.count == 0:
+            return chosen
+        ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
+        searching = selective or self.target is None or ends is not None
+        limit = EVERYTHING if searching else self.count
+        check_of = functools.cache(lambda name: _TargetCheck(site, _origin(site, dlq, name)))
+        try:
+            with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
+                for letter in letters:
+                    message = letter.message
+                    if ends is None or (message.offset or 0) < ends.get(message.partition or 0, 0):
+                        self._consider(letter, chosen, selective)
+                        if target := self._destination(letter):
+                            check_of(target).add(letter)
+                    if chosen.tally.count == self.count:
+                        break
+        except NotSupportedError:
+            if self._filter or self.target is None:
+                raise
+            # Looking would harm this queue, but moving its first letters needs only their number.
+            held = Count.total(reader.count_dead_letters(dlq, True).values()).value
+            if held is None:
+                raise
+            chosen.targets[self.target] = min(self.count, held)
+            check_of(self.target).add_unseen(chosen.targets[self.target])
+        for target in chosen.targets:
+            chosen.advice += check_of(target).advice()
+        return chosen
+
+    def _consider(self, letter: DeadLetter, chosen: _Selection, selective: bool) -> None:
+        if target := self._destination(letter):
+            chosen.add(letter, target)
+        elif self.target is None and letter.origin is None:
+            nameless = "some letters do not say where they came from"
+            stay, stop = f"{nameless}, and will stay", f"{nameless}: name a --target"
+            chosen.advice += Advice(warnings=(stay,)) if selective else Advice((stop,))
+
+    def _move(
+        self,
+        session: Session,
+        dlq: Dlq,
+        targets: dict[str, Topic],
+        spans: tuple[Span, ...] | None,
+        total: int,
+    ) -> Tally:
+        redriver = session.site.use(Redriver, "redrive dead letters")
+        moved, started, routed = Tally(), time.monotonic(), 0
+
+        def target_of(letter: DeadLetter) -> Topic | None:
+            nonlocal routed
+            topic = targets.get(self._destination(letter) or "")
+            if topic is None and not redriver.selective:
+                raise ConflictError("the DLQ holds a letter that was not planned")
+            if topic is not None and self.rate:
+                time.sleep(max(0, started + routed / self.rate - time.monotonic()))
+                routed += 1
+            return topic
+
+        batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
+        job = Redrive(spans, total, batch, target_of, functools.partial(copy_safely, session.site))
+        letters = redriver.redrive(dlq, job)
+        try:
+            with session.progress("Redriving", total) as advance, contextlib.closing(letters):
+                for letter in letters:
+                    moved.add(letter.message)
+                    advance(1)
+        except (Exception, KeyboardInterrupt) as error:
+            if not leaves_doubt(error) and not moved.count:
+                raise
+            raise _unfinished(moved.count, total, explain(error), batch) from error
+        if moved.count < total:
+            why = "; ".join(session.site.take_warnings()) or "the rest were no longer in the DLQ"
+            raise _unfinished(moved.count, total, why, 0)
+        return moved
+
+
+def _unfinished(moved: int, total: int, cause: str, batch: int) -> PartialFailureError:
+    doubtful = min(batch, total - moved)
+    return PartialFailureError(
+        f"{moved:,} of {plural(total, 'dead letter')} were moved",
+        cause=cause,
+        succeeded=[f"{plural(moved, 'letter')} moved"] * bool(moved),
+        uncertain=[f"up to {plural(doubtful, 'letter')} copied, but still in the DLQ"]
+        * bool(doubtful),
+        failed=[f"{plural(total - moved, 'letter')} not moved"],
+        suggestion="No letter is lost. Run it again for the rest.",
+    )
+
+
+def _origin(site: Site, dlq: Dlq, name: str) -> Topic:
+    try:
+        return _live_topic(site, dlq, name)
+    except NotFoundError as error:
+        error.suggestion = "Some letters came from it. Create it again, or name a --target."
+        raise
+
+
+def _live_topic(site: Site, dlq: Dlq, name: str) -> Topic:
+    canonical = site.topics.canonical_name
+    if not dlq.inside_its_topic and canonical(name) == canonical(dlq.topic.name):
+        raise UsageError(
+            f"{name} cannot be redriven into itself", suggestion="Name a live topic as --target."
+        )
+    return site.topic(name)

@@ -1,0 +1,93 @@
+"""Watches a group that is behind, and says whether it is draining, falling behind or stuck.
+
+A position that stands still proves little: a healthy consumer may commit seldom, or be busy with
+another partition. So a partition is called stuck only on one of three kinds of evidence.
+"""
+
+import time
+from dataclasses import dataclass
+
+from mqops.brokers.capabilities import GroupReader
+from mqops.brokers.model import PartitionId, Progress, Topic
+from mqops.engine.cluster import Site
+from mqops.operations.groups.lag import Standing
+
+# Kafka gives a member five minutes between polls, the longest usual pause of any broker.
+LONGEST_USUAL_PAUSE = 300.0
+
+_Place = tuple[str, PartitionId]
+
+
+@dataclass(frozen=True)
+class Movement:
+    """`unmoved` are the waiting partitions that stood still, with any evidence of being stuck."""
+
+    seconds: float
+    has_moved: bool
+    is_retrying: bool
+    # How much the lag fell; negative if it grew.
+    drained: int
+    lag: int
+    unmoved: list[tuple[Topic, Progress, str | None]]
+
+
+def watch(
+    site: Site, group: str, standing: Standing, waiting: list[tuple[Topic, Progress]], most: float
+) -> Movement:
+    """Looks once a second, until every waiting partition has moved or `most` seconds are over."""
+    reader = site.use(GroupReader, "describe groups")
+    first = {_place(topic, row): row for topic, rows in standing for row in rows}
+    present, started, unmoved = first, time.monotonic(), waiting
+    while unmoved and (left := started + most - time.monotonic()) > 0:
+        time.sleep(min(left, 1.0))
+        present = first | {
+            _place(topic, row): row
+            for topic, _ in standing
+            for row in reader.progress(group, site.topic(topic.name), False)
+        }
+        unmoved = [
+            (topic, row)
+            for topic, row in unmoved
+            if not _has_moved(row, present[_place(topic, row)])
+        ]
+    seconds = time.monotonic() - started
+    keeps_up = _reads_new_arrivals(standing, present)
+    lags = [sum(row.lag.value or 0 for row in rows.values()) for rows in (first, present)]
+    return Movement(
+        seconds,
+        any(_has_moved(row, present[place]) for place, row in first.items()),
+        any(present[_place(*each)].redelivered for each in unmoved),
+        lags[0] - lags[1],
+        lags[1],
+        [
+            (topic, row, _evidence(present[_place(topic, row)], keeps_up, seconds))
+            for topic, row in unmoved
+        ],
+    )
+
+
+def _place(topic: Topic, row: Progress) -> _Place:
+    return topic.name, row.position.partition
+
+
+def _has_moved(before: Progress, now: Progress) -> bool:
+    return before.position.offset != now.position.offset
+
+
+def _reads_new_arrivals(standing: Standing, present: dict[_Place, Progress]) -> bool:
+    """Whether a partition that was caught up has since got a message, and committed it."""
+    return any(
+        row.lag.value == 0 and _has_moved(row, present[_place(topic, row)])
+        for topic, rows in standing
+        for row in rows
+    )
+
+
+def _evidence(row: Progress, keeps_up: bool, seconds: float) -> str | None:
+    if row.redelivered:
+        return "a message there has been delivered again, and is still not acknowledged"
+    if keeps_up:
+        return "meanwhile the group committed new messages of another partition"
+    if seconds >= LONGEST_USUAL_PAUSE:
+        return "that is longer than consumers usually take between commits"
+    return None

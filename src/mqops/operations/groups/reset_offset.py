@@ -1,0 +1,206 @@
+"""Moving a group's position, forward or back."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import GroupReader, GroupResetter
+from mqops.brokers.model import Accuracy, Advice, Count, Move, Progress, Seek, UndoQuality
+from mqops.engine.invocation import Session
+from mqops.engine.names import check_name
+from mqops.engine.plan import Done, Plan, Request, Side, Undo
+from mqops.engine.results import (
+    Coordinate,
+    GroupCoordinate,
+    Impact,
+    Shape,
+    amount,
+    figure,
+    may_be_some,
+)
+from mqops.governance.plans import Effect
+from mqops.operations.shared.positions import (
+    GRAMMAR,
+    Position,
+    Positions,
+    check_distinct,
+    check_incarnation,
+    identity_of,
+    impact,
+    parse_past_position,
+)
+from mqops.support.errors import UsageError
+from mqops.support.text import plural
+
+RESTORE = "its earlier position"
+
+
+class OffsetPlan(Shape, frozen=True):
+    """`total` is `skipped` plus `replayed`. `expired` counts offsets, and is in neither."""
+
+    group: GroupCoordinate
+    topic: Coordinate
+    to: str
+    impact: list[Impact]
+    total: int | None
+    accuracy: Accuracy
+    skipped: int | None
+    replayed: int | None
+    expired: int
+
+
+class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
+    """Once `seeks` are resolved, `to` is only their label."""
+
+    group: str
+    topic: str
+    to: str = ""
+    partitions: tuple[str, ...] = ()
+    seeks: tuple[Seek, ...] | None = None
+    incarnation: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "group reset-offset", f"{self.group}/{self.topic}"
+
+    def _position(self) -> Position | None:
+        if self.seeks is None and not self.to:
+            raise UsageError("a reset must say where to", suggestion=f"Give {GRAMMAR}.")
+        return parse_past_position(self.to) if self.seeks is None else None
+
+    def plan(self, session: Session) -> Plan:
+        site, group = session.site, self.group
+        check_name(group, "group")
+        position = self._position()
+        resetter = site.use(GroupResetter, "reset a group's offsets")
+        topic = site.topic(self.topic)
+        check_incarnation(topic, self.incarnation)
+        chosen = [seek.partition for seek in self.seeks] if self.seeks else self.partitions
+        positions = Positions(site, topic, chosen)
+        rows = site.use(GroupReader, "read groups").progress(group, topic, False)
+        progress = {row.position.partition: row for row in rows}
+        if position is None:
+            seeks = within_range(positions, self.seeks or ())
+        else:
+            current = {key: row.position.offset for key, row in progress.items()}
+            targets = positions.resolve(position, current).items()
+            seeks = tuple(Seek(key, offset, position.moment) for key, offset in targets)
+        preview = resetter.preview_reset(group, topic, seeks, session.options.exact)
+        before = [progress[seek.partition] for seek in seeks]
+        steps = list(zip(before, seeks, preview.moves, strict=True))
+        to = self.to if position is None else str(position)
+        skipped = Count.total(move.skipped for move in preview.moves)
+        replayed = Count.total(move.replayed for move in preview.moves)
+        total, expired = Count.total([skipped, replayed]), sum(row.expired for row in before)
+        result = OffsetPlan(
+            site.group_coordinate(group),
+            site.coordinate(topic.name),
+            to,
+            [_impact(session, *step) for step in steps],
+            total.value,
+            total.accuracy,
+            skipped.value,
+            replayed.value,
+            expired,
+        )
+        table = tuple(
+            (
+                str(seek.partition),
+                positions.label(row.position.offset),
+                positions.label(seek.offset),
+                figure(move.skipped),
+                figure(move.replayed),
+            )
+            for row, seek, move in steps
+        )
+        if expired:
+            positions.warnings.append(
+                f"retention already removed {plural(expired, 'offset')} that {group} had not read"
+            )
+
+        destruction = ""
+        if may_be_some(preview.destroyed):
+            destruction = f", which deletes {amount(preview.destroyed)} for good"
+
+        def apply() -> Done:
+            resetter.reset(group, topic, seeks)
+            counts = f"{figure(skipped)} skipped, {figure(replayed)} to replay{destruction}"
+            return Done(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
+
+        saved = tuple(row.position for row in before)
+        return Plan(
+            ResetOffsets(group, self.topic, to, (), seeks, topic.incarnation),
+            Effect(
+                _summary(group, topic.name, steps) + destruction,
+                ("PARTITION", "FROM", "TO", "SKIPPED", "REPLAYED"),
+                table,
+                identity_of(topic) | {"to": to},
+            ),
+            [Side.on(site, "group reset-offset", [topic], [group])],
+            apply,
+            Advice(warnings=tuple(positions.warnings)) + preview.advice,
+            undo_of(before, ResetOffsets(group, self.topic, RESTORE, (), saved, topic.incarnation)),
+            lambda: ("OffsetPlan", result),
+        )
+
+
+def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...]:
+    """Saved seeks as near as they can now be met, with a warning for each that cannot."""
+    check_distinct([seek.partition for seek in seeks])
+    partitions = {str(partition.id): partition for partition in positions.partitions}
+    met = []
+    for seek in seeks:
+        partition = partitions[str(seek.partition)]
+        if seek.offset is None or partition.start <= seek.offset <= partition.end:
+            met.append(structs.replace(seek, partition=partition.id))
+            continue
+        nearest = min(max(seek.offset, partition.start), partition.end)
+        why = "is no longer retained" if seek.offset < nearest else "lies past the end"
+        positions.warnings.append(
+            f"the position {positions.label(seek.offset)} {why} on partition {partition.id} of "
+            f"{positions.topic.name}, so {positions.label(nearest)} is used instead"
+        )
+        kept = seek if seek.dated else Seek(seek.partition, None)
+        met.append(structs.replace(kept, offset=nearest))
+    return tuple(met)
+
+
+def undo_of(before: Sequence[Progress], request: Request) -> Undo:
+    qualities: set[UndoQuality] = {row.restorable for row in before}
+    if "impossible" in qualities:
+        return Undo(note="the broker cannot bring this position back")
+    if "approximate" in qualities:
+        return Undo("approximate", "some acknowledged messages may be delivered again", request)
+    return Undo("exact", "while retention keeps the messages", request)
+
+
+def _impact(session: Session, before: Progress, seek: Seek, move: Move) -> Impact:
+    count = Count.total([move.skipped, move.replayed])
+    return structs.replace(
+        impact(session.site, seek.partition, before.position.offset, seek.offset, count),
+        skipped=move.skipped.value,
+        replayed=move.replayed.value,
+        expired=before.expired or None,
+    )
+
+
+def _summary(group: str, topic: str, steps: Sequence[tuple[Progress, Seek, Move]]) -> str:
+    """Leaves out of its counts the partitions where the group has, or will have, no position."""
+    moves = [
+        move
+        for before, seek, move in steps
+        if move.skipped.value is not None or None not in (before.position.offset, seek.offset)
+    ]
+    skipped = Count.total(move.skipped for move in moves)
+    replayed = Count.total(move.replayed for move in moves)
+    deeds = [f"skip {amount(skipped, 'unread message')}"] if may_be_some(skipped) else []
+    deeds += [f"replay {amount(replayed)}"] if may_be_some(replayed) else []
+    sentence = (
+        f"{group} will {' and '.join(deeds) or 'neither skip nor replay a message'} on {topic}"
+    )
+    if len(moves) == len(steps):
+        return sentence
+    unknown = (
+        f"on {plural(len(steps) - len(moves), 'partition')} a position will be set or removed, "
+        "with an effect that depends on its consumers' settings"
+    )
+    return f"{sentence}; {unknown}" if moves else f"For {group} on {topic}, {unknown}"

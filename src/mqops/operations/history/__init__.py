@@ -1,0 +1,1 @@
+"""The verbs on what was done before: undo and the audit log."""

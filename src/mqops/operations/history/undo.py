@@ -1,0 +1,95 @@
+"""Undoing a write: its saved prior state goes through the write path like any other change."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from msgspec import structs
+
+from mqops.brokers.model import Advice
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Done, Plan, Request
+from mqops.engine.saved_plans import restore_request
+from mqops.governance.audit.query import Filter, query
+from mqops.governance.undo import UndoRecord, UndoStore
+from mqops.support import times
+from mqops.support.errors import ConflictError, PartialFailureError
+from mqops.support.text import plural
+
+_NAMED = 3
+
+
+class UndoWrite(Request, frozen=True, tag="undo"):
+    """With no `id`, the chosen context's newest write that can still be undone."""
+
+    id: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "undo", self.id or "last"
+
+    def plan(self, session: Session) -> Plan:
+        store = UndoStore(session.paths.undo_records)
+        record = _last(session, store) if self.id is None else store.get(self.id)
+        if record.undone:
+            raise ConflictError(
+                f"the write {record.id} has been undone already",
+                suggestion="To take that back, undo the undo: its id is in 'mqgov audit query'.",
+            )
+        there = session.at(record.place.through(session.options.context))
+        if there.site.fingerprint != record.cluster:
+            raise ConflictError(
+                f"the write {record.id} ran on {record.cluster}, "
+                f"but the context {there.site.context.name!r} reaches {there.site.fingerprint}",
+                suggestion="Name a context of the first with --context.",
+            )
+        plan = restore_request(record.request, f"the undo record {record.id}").plan(there)
+        write = f"{record.id}, {times.format_instant(record.time)}"
+        facts = {"undoes": f"{write}: {record.summary}"}
+        which = f'this undoes {write}, whose preview said "{record.summary}"'
+        rough = ("the saved state is approximate",) if record.quality != "exact" else ()
+
+        passed = self._passed_over(session, record, store) if self.id is None else ()
+
+        def apply() -> Done:
+            done = plan.apply()
+            store.mark_undone(record)
+            return done
+
+        return replace(
+            plan,
+            pinned=UndoWrite(record.id),
+            effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
+            apply=apply,
+            advice=Advice(warnings=(which, *rough, *passed)) + plan.advice,
+            undoes=record.id,
+            resource=plan.pinned.subject()[1],
+        )
+
+    def _passed_over(self, session: Session, record: UndoRecord, store: UndoStore) -> list[str]:
+        """Someone who asks for the last write may have a newer one in mind."""
+        later = [
+            f"{event['action']} {event['target'].get('resource', '')}"
+            for event in query(session.paths.audit_log, Filter(since=record.time), 0).events
+            if _changed_a_broker(event)
+            and event.get("clusters", [record.cluster])[0] == record.cluster
+            and not store.has(event["id"])
+        ]
+        named = list(dict.fromkeys(later[-_NAMED:]))
+        lines = [f"a later write cannot be undone, and stays: {each}" for each in named]
+        if more := len(later) - len(named):
+            lines.append(f"{plural(more, 'more such write')}: see 'mqgov audit query'")
+        return lines
+
+
+def _last(session: Session, store: UndoStore) -> UndoRecord:
+    place = session.site.place
+    return store.last(lambda record: record.place == place)
+
+
+def _changed_a_broker(event: Mapping[str, Any]) -> bool:
+    """mqgov's writes name their `clusters`, and queenctl's their `server`."""
+    landed = (
+        event.get("status") == "success"
+        or event.get("error", {}).get("code") == PartialFailureError.code
+    )
+    return event.get("phase") == "outcome" and landed and bool({"clusters", "server"} & set(event))

@@ -1,0 +1,242 @@
+"""A bounded copy from one cluster's topic to another's, authorized and audited on both."""
+
+import contextlib
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
+from mqops.brokers.model import Advice, Count, Message, RawBatch, Span, Topic
+from mqops.engine.approval import reveals_forbidden
+from mqops.engine.cluster import Site
+from mqops.engine.invocation import Advance, Session
+from mqops.engine.plan import Done, Plan, Request, Side
+from mqops.engine.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.governance.plans import Effect, Place
+from mqops.governance.policy import forbidding_reveals
+from mqops.governance.risk import has_wildcard
+from mqops.operations.shared.delivery import Delivery, Inspection, producer_of, redirected
+from mqops.operations.shared.extents import Extents, impacts
+from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.positions import (
+    Positions,
+    check_distinct,
+    check_incarnation,
+    identity_of,
+    label,
+    occupied,
+)
+from mqops.operations.shared.reading import Window, read
+from mqops.operations.shared.remainder import Remaining, count_beyond, notes, remaining
+from mqops.operations.shared.safe_copy import Forecast, room_for
+from mqops.operations.topics.describe import unreadable
+from mqops.support.errors import UsageError
+from mqops.support.text import plural
+
+# Above this many messages, brokers that share a batch format copy whole batches.
+BULK_THRESHOLD = 10_000
+_BULK_SAMPLE = 1000
+
+
+class MessageMirrorResult(Shape, frozen=True):
+    source: Coordinate
+    destination: Coordinate
+    count: int
+    impact: list[Impact]
+    fingerprint: Fingerprint
+    remaining: Remaining | None = None
+
+
+class MirrorMessages(Request, frozen=True, tag="message mirror"):
+    """Once `spans` are resolved, they stand for `start`, `until` and `partitions`."""
+
+    topic: str
+    to_context: str
+    to_topic: str
+    limit: int = 100
+    start: str = "earliest"
+    until: str = "latest"
+    partitions: tuple[str, ...] = ()
+    nats_subject: str | None = None
+    spans: tuple[Span, ...] | None = None
+    incarnation: str | None = None
+
+    def subject(self) -> tuple[str, str]:
+        return "message mirror", f"{self.topic}->{self.to_context}/{self.to_topic}"
+
+    def plan(self, session: Session) -> Plan:
+        if self.limit < 1 or not self.to_context or has_wildcard(self.to_context):
+            raise UsageError(
+                "a mirror needs a --limit above 0, and the name of one context to copy to",
+                suggestion="See: mqgov message mirror --help",
+            )
+        source, target = session.site, session.at(Place(self.to_context)).site
+        source.use(LogReader, "be the source of a mirror")
+        producer = producer_of(target, self.nats_subject)
+        copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
+        check_incarnation(copy.topic, self.incarnation)
+        # Anyone may turn reveals on for a cluster that no guarded context forbids them on.
+        forbidding = forbidding_reveals(source.guards)
+        if forbidding and not forbidding_reveals(target.guards):
+            doing = f"a mirror into {self.to_context!r}, where reveals can be allowed,"
+            raise reveals_forbidden(doing, forbidding)
+        counts, advice, tally = copy.survey(self._spans(source, copy.topic), producer)
+        if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
+            advice += Advice(warnings=("the source and the target are one topic",))
+        spans, total = tuple(counts), sum(counts.values())
+        left = self._remaining(source, copy.topic, spans) if total == self.limit else None
+        advice += Advice(warnings=notes(left))
+        advice += Advice(warnings=tuple(unreadable(source, copy.topic, session.options.exact)))
+
+        def result(fingerprint: Fingerprint) -> MessageMirrorResult:
+            rows = impacts(source, counts.items())
+            ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
+            return MessageMirrorResult(*ends, total, rows, fingerprint, left)
+
+        def apply() -> Done:
+            with session.progress(f"Copying {self.topic}", total) as advance:
+                delivery = Delivery(self.to_topic, total, advance)
+                with delivery.accounting("Running it again copies the stored ones once more."):
+                    copy.run(spans, producer, delivery, advance if tally is None else None)
+            fingerprint = delivery.tally.fingerprint
+            return Done(
+                f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}"
+                + "".join(f"; {note}" for note in notes(left)),
+                "MessageMirrorResult",
+                result(fingerprint),
+                f"mirror count={total} bodySha256={fingerprint.body_sha256}",
+            )
+
+        rows = tuple(
+            (str(s.partition), label(source, s.start), label(source, s.end), f"{n:,}")
+            for s, n in counts.items()
+        )
+        summary = (
+            f"{plural(total, 'message')} will be copied from {self.topic} "
+            f"to {self.to_topic} on {self.to_context}"
+        )
+        facts = identity_of(copy.to_topic) | (
+            {"subject": self.nats_subject} if self.nats_subject else {}
+        )
+        return Plan(
+            structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
+            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
+            [
+                Side.on(target, "message mirror", [copy.to_topic]),
+                Side.on(source, "message mirror-source", [copy.topic], aggravated=bool(forbidding)),
+            ],
+            apply,
+            advice,
+            dry_result=lambda: (
+                "MessageMirrorResult",
+                result((tally or copy.tally(spans)).fingerprint),
+            ),
+        )
+
+    def _remaining(self, site: Site, topic: Topic, taken: Sequence[Span]) -> Remaining | None:
+        try:
+            wanted = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+        except UsageError:  # retention has overtaken the start of a saved plan
+            return None
+        return remaining(count_beyond(site, topic, wanted, taken), self.limit, "--limit")
+
+    def _spans(self, site: Site, topic: Topic) -> list[Span]:
+        starts = {partition.id: partition.start for partition in Positions(site, topic).partitions}
+        if self.spans is None:
+            spans = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+        else:
+            check_distinct([span.partition for span in self.spans])
+            spans = [
+                Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
+                for s in self.spans
+            ]
+        return occupied(spans)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    request: MirrorMessages
+    source: Site
+    topic: Topic
+    target: Site
+    to_topic: Topic
+
+    @cached_property
+    def keeps_partitions(self) -> bool:
+        ours, theirs = ({p.id for p in t.partitions or ()} for t in (self.topic, self.to_topic))
+        return ours == theirs or (
+            self.topic.partitions_are_named and self.to_topic.partitions_are_named
+        )
+
+    def messages(self, spans: Sequence[Span], limit: int) -> Iterator[Message]:
+        for message in read(self.source, self.topic, spans, limit):
+            yield redirected(message, self.keeps_partitions, self.request.nats_subject)
+
+    def survey(
+        self, spans: Sequence[Span], producer: Producer
+    ) -> tuple[dict[Span, int], Advice, Tally | None]:
+        """The spans that hold just the messages to copy. A bulk copy is not tallied beforehand."""
+        inspection = Inspection(self.target, self.to_topic, producer.check_message)
+        if counts := self._bulk_counts(spans):
+            for message in self.messages(spans, _BULK_SAMPLE):
+                inspection.add(message)
+            sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
+            return counts, inspection.advice + Advice(warnings=(sampled,)), None
+        extents, tally, forecast = Extents(), Tally(), Forecast(self.target, self.to_topic)
+        for message in read(self.source, self.topic, spans, self.request.limit):
+            copy = redirected(message, self.keeps_partitions, self.request.nats_subject)
+            inspection.add(copy)
+            forecast.add(copy)
+            tally.add(message)
+            extents.add(message)
+        return extents.counts(), inspection.advice + forecast.for_copy(), tally
+
+    def _bulk_counts(self, spans: Sequence[Span]) -> dict[Span, int] | None:
+        reader, writer = self.source.optional(BatchCopier), self.target.optional(BatchCopier)
+        if not (reader and writer and reader.batch_format == writer.batch_format):
+            return None
+        limit, width = self.request.limit, sum(span.end - span.start for span in spans)
+        if not (self.keeps_partitions and BULK_THRESHOLD < width <= 2 * limit):
+            return None
+        room = room_for(self.target, self.to_topic, list(self.messages(spans, _BULK_SAMPLE)))
+        if room.limits or room.drops or room.hazards:  # then every message must be weighed
+            return None
+        counts = self.source.use(LogReader, "count messages").count(self.topic, spans, True)
+        total = Count.total(counts)
+        if total.accuracy != "exact" or (total.value or 0) > limit:
+            return None
+        return {span: count.value or 0 for span, count in zip(spans, counts, strict=True)}
+
+    def _batches(
+        self, spans: Sequence[Span]
+    ) -> contextlib.closing[Generator[RawBatch, None, None]]:
+        reader = self.source.use(BatchCopier, "read batches")
+        return contextlib.closing(reader.read_batches(self.topic, spans))
+
+    def tally(self, spans: Sequence[Span]) -> Tally:
+        tally = Tally()
+        with self._batches(spans) as batches:
+            for batch in batches:
+                tally.add_many(batch.count, batch.size, batch.body_digests)
+        return tally
+
+    def run(
+        self, spans: Sequence[Span], producer: Producer, delivery: Delivery, bulk: Advance | None
+    ) -> None:
+        if bulk is None:
+            delivery.send(producer, self.to_topic, self.messages(spans, self.request.limit))
+            return
+
+        def leaving(batches: Iterator[RawBatch]) -> Iterator[RawBatch]:
+            for batch in batches:
+                delivery.in_flight += batch.count
+                yield batch
+
+        writer = self.target.use(BatchCopier, "write batches")
+        with self._batches(spans) as batches:
+            for batch in writer.write_batches(self.to_topic, leaving(batches)):
+                delivery.in_flight -= batch.count
+                delivery.tally.add_many(batch.count, batch.size, batch.body_digests)
+                bulk(batch.count)

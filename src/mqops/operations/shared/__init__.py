@@ -1,0 +1,1 @@
+"""What the verbs of several nouns share: positions, reading, copying and backups."""

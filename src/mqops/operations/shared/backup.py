@@ -1,0 +1,223 @@
+"""`--backup`: the doomed messages are on disk, and read back, before anything is removed.
+
+The file must also agree with a second figure of the broker's, or with a second read where there
+is none, and hold no message that a restore would refuse.
+"""
+
+import contextlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from mqops.brokers.capabilities import BackupChecker, OriginalReader, QueueBrowser
+from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, TopicSpec
+from mqops.engine.approval import check_reveal_policy
+from mqops.engine.invocation import Session
+from mqops.engine.plan import Undo
+from mqops.operations.shared.archive import ArchiveReader, Contents, Header, write_archive
+from mqops.operations.shared.delivery import Inspection
+from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.reading import EVERYTHING, read
+from mqops.operations.shared.restore_commands import restore_commands
+from mqops.support import files, times
+from mqops.support.errors import (
+    BackendError,
+    ConflictError,
+    InterruptError,
+    NetworkError,
+    PartialFailureError,
+    UnreachableError,
+)
+from mqops.support.text import plural
+
+Reading = Callable[[], Generator[Message, None, None]]
+# How many messages a preview tries against the limits of a restore. The backup tries them all.
+_PREVIEWED = 1000
+
+
+def export(
+    session: Session, topic: Topic, messages: Iterable[Message], path: Path, expected: int | None
+) -> Contents:
+    """Writes the file, then reads all of it back."""
+    header = Header(topic.name, session.site.context.backend, topic.partition_count, times.now())
+    with session.progress(f"Saving {topic.name}", expected) as advance:
+
+        def counted() -> Iterator[Message]:
+            for message in messages:
+                advance(1)
+                yield message
+
+        write_archive(path, header, counted())
+    return ArchiveReader(path).verify()
+
+
+@dataclass(frozen=True)
+class Backup:
+    session: Session
+    topic: Topic
+    path: Path
+
+    @classmethod
+    def planned(cls, session: Session, topic: Topic, path: str | None) -> Self | None:
+        if path is None:
+            return None
+        check_reveal_policy(session.site, "a backup")
+        backup = cls(session, topic, session.user_file(path))
+        files.check_creatable(backup.path)
+        if topic.partitions is None and (browser := session.site.optional(QueueBrowser)):
+            browser.check_browse(topic)
+        return backup
+
+    @staticmethod
+    def undo(backup: "Backup | None", recreate: TopicSpec | None = None) -> Undo:
+        """`recreate` is for a topic that will be gone, since an import creates none."""
+        if backup is None:
+            return Undo(note="add --backup FILE to keep the messages")
+        restore = restore_commands(backup.session, backup.topic, backup.name, recreate)
+        return Undo("approximate", f"the messages, at new offsets: {restore}")
+
+    @property
+    def name(self) -> str:
+        return str(self.path)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        return {"backup file": self.name}
+
+    def advice(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> Advice:
+        """`whole` says that the removal takes all that the spans, or the queue, hold."""
+        site = self.session.site
+        readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
+        if any(span.end > readable[span.partition] for span in spans or ()):
+            return Advice(("an open transaction keeps some of these messages out of a backup",))
+        advice = site.unknowns.block_removal([self.topic.name])
+        if caveat := self.topic.read_caveat:
+            advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
+        stored = self._checker.stored_in(self.topic, spans) if whole else None
+        if stored and stored.out_of_reach:
+            advice += Advice((f"a backup cannot hold all of it: {stored.out_of_reach}",))
+        elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
+            can_read = f"only {expected.value:,} can be read for a backup"
+            advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
+        if spans and whole and not site.optional(OriginalReader):
+            inspection = self._inspection()
+            for message in read(site, self.topic, spans, _PREVIEWED):
+                inspection.add(message)
+            advice += Advice(
+                tuple(f"a restore would fail: {line}" for line in inspection.advice.blockers),
+                tuple(f"in a restore: {line}" for line in inspection.advice.warnings),
+            )
+        return advice
+
+    def of_topic(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> int:
+        """Returns how many were saved. Unless `whole`, the removal compares each message itself."""
+        limit = EVERYTHING if spans is not None or expected.value is None else expected.value
+
+        def reading() -> Generator[Message, None, None]:
+            if spans is not None and (originals := self.session.site.optional(OriginalReader)):
+                return originals.read_originals(self.topic, spans)
+            return read(self.session.site, self.topic, spans, limit)
+
+        saved = self._save(reading, expected)
+        if whole:
+            self._check_against(self._checker.stored_in(self.topic, spans), saved, reading)
+        return saved.count
+
+    def of_messages(self, reading: Reading, expected: Count) -> int:
+        """For messages that the broker has no figure for. Returns how many were saved."""
+        originals = self.session.site.optional(OriginalReader)
+
+        def unaltered() -> Generator[Message, None, None]:
+            return originals.original_letters(self.topic, reading()) if originals else reading()
+
+        saved = self._save(unaltered, expected)
+        self._check_against(None, saved, unaltered)
+        return saved.count
+
+    @property
+    def _checker(self) -> BackupChecker:
+        return self.session.site.use(BackupChecker, "check a backup")
+
+    def _inspection(self) -> Inspection:
+        return Inspection(self.session.site, self.topic, self._checker.check_restore)
+
+    def _save(self, reading: Reading, expected: Count) -> Tally:
+        saved, inspection = Tally(), self._inspection()
+
+        def inspected(messages: Iterable[Message]) -> Iterator[Message]:
+            for message in messages:
+                saved.add(message)
+                inspection.add(message)
+                yield message
+
+        with self._nothing_removed(), contextlib.closing(reading()) as messages:
+            export(self.session, self.topic, inspected(messages), self.path, expected.value)
+        if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
+            raise self._disagreement(saved, f"{expected.value:,} were planned")
+        if blockers := inspection.advice.blockers:
+            raise BackendError(
+                f"{self.name} could not be restored to {self.topic.name}, so nothing was removed",
+                cause="; ".join(blockers),
+                suggestion="Raise that limit, and run it again with another file.",
+            )
+        self.session.site.backend.warnings += [
+            f"in a restore: {line}" for line in inspection.advice.warnings
+        ]
+        return saved
+
+    def _check_against(self, stored: Stored | None, saved: Tally, reading: Reading) -> None:
+        if stored is None or (stored.messages, stored.body_bytes) == (None, None):
+            again = Tally()
+            with self._nothing_removed(), contextlib.closing(reading()) as messages:
+                for message in messages:
+                    again.add(message)
+            if again.unordered != saved.unordered:
+                raise self._disagreement(saved, f"a second read found {again.count:,}, or others")
+        elif (stored.messages or 0) > saved.count:
+            raise self._disagreement(saved, f"{stored.source} is {stored.messages:,} messages")
+        elif (stored.body_bytes or 0) > saved.size:
+            raise self._disagreement(saved, f"{stored.source} is {stored.body_bytes:,} bytes")
+
+    def _disagreement(self, saved: Tally, other: str) -> ConflictError:
+        return ConflictError(
+            f"{self.name} holds {plural(saved.count, 'message')} of {plural(saved.size, 'byte')}, "
+            f"but {other}, so nothing was removed",
+            suggestion="Stop the topic's clients, and run it again with another file.",
+        )
+
+    @contextlib.contextmanager
+    def _nothing_removed(self) -> Iterator[None]:
+        untouched = f"the backup of {self.topic.name} did not finish, so nothing was removed"
+        try:
+            yield
+        except KeyboardInterrupt:
+            raise InterruptError(untouched) from None
+        except NetworkError as error:
+            raise UnreachableError(
+                untouched, cause=str(error), suggestion=error.suggestion
+            ) from error
+
+    def remove_saved_head(self) -> int:
+        """Where a purge has no bound, takes from the queue just the messages that were saved."""
+        archive = ArchiveReader(self.path)
+        total = archive.verify().count
+        saved = iter(archive)
+
+        def is_next(message: Message) -> bool:
+            expected = next(saved, None)
+            return expected is not None and (expected.key, expected.body) == (
+                message.key,
+                message.body,
+            )
+
+        browser = self.session.site.use(QueueBrowser, "remove just the saved messages")
+        removed = browser.remove_head(self.topic, is_next, total)
+        if removed < total:
+            raise PartialFailureError(
+                f"the head of {self.topic.name} changed after its backup",
+                succeeded=[f"removed {plural(removed, 'message')}, all saved in {self.name}"],
+                failed=[f"{plural(total - removed, 'saved message')} not removed"],
+                suggestion="Stop its consumers, and run it again with another file.",
+            )
+        return removed

@@ -1,0 +1,113 @@
+"""What produce, mirror and import share: checking messages against a topic, then sending them."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import AttributeKeeper, Producer
+from mqops.brokers.model import Advice, Message, Topic
+from mqops.brokers.steps import in_batches
+from mqops.engine.cluster import Site
+from mqops.operations.shared.message_views import Tally
+from mqops.support.errors import (
+    PartialFailureError,
+    UsageError,
+    explain,
+    leaves_doubt,
+)
+from mqops.support.text import plural
+
+BATCH_MESSAGES = 500
+BATCH_BYTES = 4 * 1024 * 1024
+_MAX_SENTENCES = 20
+
+
+def producer_of(site: Site, subject: str | None) -> Producer:
+    """Refuses a subject that was asked for, and that the broker would drop."""
+    if subject is not None and not site.backend.has_subjects:
+        raise UsageError(
+            f"--subject has no meaning on {site.context.backend}",
+            suggestion="It is for a NATS stream. Check the context.",
+        )
+    return site.use(Producer, "produce messages")
+
+
+def redirected(message: Message, keep_partition: bool, subject: str | None) -> Message:
+    """A message that was read, as one to send elsewhere."""
+    partition = message.partition if keep_partition else None
+    return structs.replace(message, partition=partition, subject=subject or message.subject)
+
+
+class Inspection:
+    """Gathers what a topic could not hold of many messages, in bounded memory."""
+
+    def __init__(
+        self, site: Site, topic: Topic, check: Callable[[Topic, Message], Advice] | None
+    ) -> None:
+        keeper = site.optional(AttributeKeeper)
+        self._kept = set(keeper.kept_attributes(topic) if keeper else ())
+        self._check = check
+        self._topic = topic
+        self.advice = Advice()
+
+    def add(self, message: Message) -> None:
+        if self._check:
+            self.note(self._check(self._topic, message))
+        for name in message.attributes.names() if message.attributes else ():
+            if name not in self._kept:
+                lost = f"{self._topic.name} cannot hold this of a message, so it is lost: {name}"
+                self.note(Advice(warnings=(lost,)))
+
+    def note(self, advice: Advice) -> None:
+        if advice.blockers or advice.warnings or advice.loses_unread:
+            merged = self.advice + advice
+            self.advice = structs.replace(
+                merged,
+                blockers=merged.blockers[:_MAX_SENTENCES],
+                warnings=merged.warnings[:_MAX_SENTENCES],
+            )
+
+
+class Delivery:
+    """Sends `planned` messages to a topic, and knows at each moment how many are confirmed."""
+
+    def __init__(self, topic: str, planned: int, advance: Callable[[int], None]) -> None:
+        self.tally = Tally()
+        self.in_flight = 0
+        self._topic, self._planned, self._advance = topic, planned, advance
+
+    def send(self, producer: Producer, topic: Topic, messages: Iterable[Message]) -> None:
+        planned = itertools.islice(messages, self._planned)
+        for batch in in_batches(planned, BATCH_MESSAGES, lambda each: each, BATCH_BYTES):
+            self.in_flight = len(batch)
+            producer.produce(topic, batch)
+            for message in batch:
+                self.tally.add(message)
+            self.in_flight = 0
+            self._advance(len(batch))
+
+    @contextlib.contextmanager
+    def accounting(self, suggestion: str) -> Iterator[None]:
+        """Turns a failure, or a shortfall, into a statement of what was and was not stored."""
+        try:
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            if not leaves_doubt(error) and not self.tally.count:
+                raise
+            raise self._partial(explain(error), suggestion) from error
+        if self.tally.count != self._planned:
+            raise self._partial("the source no longer holds just what was planned", suggestion)
+
+    def _partial(self, cause: str, suggestion: str) -> PartialFailureError:
+        stored = self.tally.count
+        unsent = self._planned - stored - self.in_flight
+        return PartialFailureError(
+            f"{stored:,} of {plural(self._planned, 'message')} are confirmed in {self._topic}",
+            cause=cause,
+            succeeded=[f"{plural(stored, 'message')} stored"] * bool(stored),
+            uncertain=[f"{plural(self.in_flight, 'message')} under way"] * bool(self.in_flight),
+            failed=[f"{plural(unsent, 'message')} not sent"] * (unsent > 0),
+            suggestion=suggestion,
+        )

@@ -1,0 +1,151 @@
+"""How a message is shown: as fingerprints, or with its content under a reveal."""
+
+import base64
+import hashlib
+import json
+from datetime import datetime
+from typing import Any
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import SchemaResolver
+from mqops.brokers.model import Message, PartitionId, Topic
+from mqops.engine.cluster import Site
+from mqops.engine.results import Fingerprint, Shape
+from mqops.operations.shared.positions import shown
+from mqops.support.errors import MqopsError, NetworkError, UnreachableError
+
+
+class Content(Shape, frozen=True):
+    """`text` if the bytes are UTF-8, else `base64`; neither for a null."""
+
+    text: str | None = None
+    base64: str | None = None
+    decoded: Any = None
+    decode_error: str | None = None
+
+    def raw(self) -> bytes | None:
+        if self.text is not None:
+            return self.text.encode()
+        return None if self.base64 is None else base64.b64decode(self.base64)
+
+
+class HeaderView(Shape, frozen=True):
+    name: str
+    value: Content
+
+
+class MessageView(Shape, frozen=True):
+    """A null key or body has no hash, which tells it from an empty one."""
+
+    partition: PartitionId
+    offset: int | None
+    key_sha256: str | None
+    body_sha256: str | None
+    size: int
+    timestamp: datetime | None = None
+    position: str | None = None
+    origin: str | None = None
+    reason: str | None = None
+    subject: str | None = None
+    key: Content | None = None
+    headers: list[HeaderView] | None = None
+    body: Content | None = None
+
+
+def sha256(data: bytes | None) -> str | None:
+    return None if data is None else hashlib.sha256(data).hexdigest()
+
+
+class Tally:
+    """The fingerprint of many bodies: the SHA-256 of their SHA-256s, in order."""
+
+    def __init__(self) -> None:
+        self.count = self.size = 0
+        self._digest = hashlib.sha256()
+        self._sum = 0
+
+    def add(self, message: Message) -> None:
+        body = message.body or b""
+        digest = hashlib.sha256(body).digest()
+        self._sum += int.from_bytes(digest)
+        self.add_many(1, len(body), digest)
+
+    @property
+    def unordered(self) -> tuple[int, int]:
+        """Equal for the same bodies given to `add`, however their partitions were interleaved."""
+        return self.count, self._sum
+
+    def add_many(self, count: int, size: int, body_digests: bytes) -> None:
+        self.count += count
+        self.size += size
+        self._digest.update(body_digests)
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(None, self._digest.hexdigest(), self.count, self.size)
+
+
+def _content(data: bytes | None) -> Content:
+    try:
+        return Content(None if data is None else data.decode())
+    except UnicodeDecodeError:
+        return Content(base64=base64.b64encode(data or b"").decode())
+
+
+class Viewer:
+    def __init__(self, site: Site, topic: Topic, reveal: bool) -> None:
+        self._site = site
+        self._topic = topic
+        self._reveal = reveal
+        self._resolver = site.optional(SchemaResolver)
+        self._registry_failure: str | None = None
+
+    @property
+    def decodes(self) -> bool:
+        return self._resolver is not None
+
+    def view(self, message: Message) -> MessageView:
+        offset, position = shown(self._site, message.offset)
+        view = MessageView(
+            0 if message.partition is None else message.partition,
+            offset,
+            sha256(message.key),
+            sha256(message.body),
+            len(message.body or b""),
+            message.timestamp,
+            position,
+        )
+        if not self._reveal:
+            return view
+        return structs.replace(
+            view,
+            subject=message.subject,
+            key=self.content(message, key=True),
+            headers=[HeaderView(name, _content(value)) for name, value in message.headers],
+            body=self.content(message, key=False),
+        )
+
+    def content(self, message: Message, *, key: bool) -> Content:
+        """A record that cannot be decoded says why, and stops nothing."""
+        data = message.key if key else message.body
+        content = _content(data)
+        if self._resolver is None or not data:
+            return content
+        if self._registry_failure:
+            return structs.replace(content, decode_error=self._registry_failure)
+        try:
+            encoded = self._resolver.encoding_of(self._topic, message, key)
+            if encoded is None:
+                return content
+            from mqops.operations.shared.decoding import decode
+
+            return structs.replace(content, decoded=decode(encoded))
+        except MqopsError as error:
+            if isinstance(error, NetworkError | UnreachableError):
+                self._registry_failure = str(error)  # do not wait for it once per message
+            return structs.replace(content, decode_error=str(error))
+
+
+def decoded_text(content: Content) -> str | None:
+    return None if content.decoded is None else json.dumps(content.decoded, ensure_ascii=False)

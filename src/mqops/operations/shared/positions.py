@@ -1,0 +1,232 @@
+"""The one grammar of positions, and how one becomes an offset in each partition."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from mqops.brokers.capabilities import LogReader, OffsetNotation
+from mqops.brokers.model import Count, Partition, PartitionId, Span, Topic
+from mqops.engine.cluster import Site
+from mqops.engine.results import Impact
+from mqops.support import times
+from mqops.support.errors import (
+    ConflictError,
+    NotFoundError,
+    NotSupportedError,
+    UsageError,
+    ValidationError,
+)
+from mqops.support.text import plural
+
+GRAMMAR = "earliest, latest, offset:N, shift:±N, datetime:<RFC 3339> or ago:<duration>"
+
+
+@dataclass(frozen=True)
+class Position:
+    kind: Literal["earliest", "latest", "offset", "shift", "time"]
+    value: str = ""
+    moment: datetime | None = None
+
+    def __str__(self) -> str:
+        if self.moment is not None:
+            return f"datetime:{times.format_instant(self.moment)}"
+        return f"{self.kind}:{self.value}" if self.value else self.kind
+
+
+def parse_position(text: str) -> Position:
+    kind, _, value = text.strip().partition(":")
+    match kind.lower(), value:
+        case "earliest", "":
+            return Position("earliest")
+        case "latest", "":
+            return Position("latest")
+        case "offset", _ if re.fullmatch(r"[0-9]{1,40}(:[0-9]{1,20}){0,2}", value):
+            return Position("offset", value)
+        case "shift", _ if re.fullmatch(r"[+-]?[0-9]{1,19}", value):
+            return Position("shift", f"{int(value):+d}")
+        case "datetime" | "timestamp", _:
+            return Position("time", moment=times.parse_instant(value))
+        case "ago", _:
+            moment = times.now() - timedelta(seconds=times.parse_duration(value))
+            return Position("time", moment=moment.replace(microsecond=0))
+    raise UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
+
+
+def parse_past_position(text: str) -> Position:
+    position = parse_position(text)
+    if position.moment:
+        times.refuse_future(position.moment)
+    return position
+
+
+def identity_of(topic: Topic) -> dict[str, str]:
+    """A plan's fact that this is still the same topic, and not a new one of that name."""
+    return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
+
+
+def check_distinct(partitions: Sequence[PartitionId]) -> None:
+    """Stored positions name each partition once; a repeat could hide from the preview."""
+    if len(set(map(str, partitions))) != len(partitions):
+        raise ValidationError(
+            "the saved positions name one partition twice", suggestion="Save a fresh plan."
+        )
+
+
+def check_incarnation(topic: Topic, incarnation: str | None) -> None:
+    if incarnation is not None and topic.incarnation != incarnation:
+        raise ConflictError(
+            f"{topic.name} has been re-created or renumbered, so its saved positions mean nothing",
+            suggestion="Preview the change afresh.",
+            details={"planned": [incarnation], "now": [topic.incarnation]},
+        )
+
+
+class Positions:
+    """Positions within one described topic. What needed a judgement is added to `warnings`."""
+
+    def __init__(self, site: Site, topic: Topic, chosen: Sequence[PartitionId] = ()) -> None:
+        if topic.partitions is None:
+            raise NotSupportedError(
+                f"{topic.name} is a queue, and its messages have no positions",
+                suggestion="Leave out any partition or position. To copy a queue, use "
+                "'message export' and 'message import'; to see its head, 'message peek'.",
+            )
+        self._site = site
+        self._notation = site.optional(OffsetNotation)
+        self.topic = topic
+        self.warnings: list[str] = []
+        by_name = {str(partition.id): partition for partition in topic.partitions}
+        if missing := [str(wanted) for wanted in chosen if str(wanted) not in by_name]:
+            raise NotFoundError(
+                f"{topic.name} has no partition {missing[0]}",
+                suggestion=f"It has {plural(len(by_name), 'partition')}. "
+                "'topic describe' shows them; to name several, repeat --partition.",
+            )
+        wanted = set(map(str, chosen))
+        self.partitions = [p for name, p in by_name.items() if not wanted or name in wanted]
+
+    def resolve(
+        self, position: Position, current: dict[PartitionId, int | None] | None = None
+    ) -> dict[PartitionId, int]:
+        """`current` is a group's offsets, which a shift starts from."""
+        if position.moment is not None:
+            return self._at_time(position.moment)
+        return {p.id: self._offset(position, p, current) for p in self.partitions}
+
+    def readable(self, start: Position, until: Position | None = None) -> list[Span]:
+        """What a reader can see between two positions; spans may be empty."""
+        starts = self.resolve(start)
+        ends = self.resolve(until or Position("latest"))
+        swapped = until and until.moment and start.moment and until.moment < start.moment
+        if swapped or any(ends[key] < offset for key, offset in starts.items()):
+            raise UsageError(
+                f"the range ends at {until}, before its start at {start}",
+                suggestion="Swap --from and --until.",
+            )
+        if open_ones := [p for p in self.partitions if p.readable_end < ends[p.id]]:
+            self.warnings.append(
+                f"an open transaction hides the newest messages of {_named(open_ones)}"
+            )
+        limits = {p.id: min(ends[p.id], p.readable_end) for p in self.partitions}
+        return [Span(key, starts[key], max(starts[key], end)) for key, end in limits.items()]
+
+    def label(self, offset: int | None) -> str:
+        return label(self._site, offset)
+
+    def _offset(
+        self,
+        position: Position,
+        partition: Partition,
+        current: dict[PartitionId, int | None] | None,
+    ) -> int:
+        if position.kind == "earliest":
+            return partition.start
+        if position.kind == "latest":
+            return partition.end
+        if position.kind == "shift":
+            offset = self._committed(partition, current) + int(position.value)
+        elif self._notation:
+            offset = self._notation.parse_offset(position.value)
+        elif position.value.isdigit():
+            offset = int(position.value)
+        else:
+            raise UsageError(f"{position} is not an offset", suggestion="Give one whole number.")
+        if not partition.start <= offset <= partition.end:
+            raise UsageError(
+                f"{position} lands on {self.label(offset)}, outside partition {partition.id} of "
+                f"{self.topic.name}, which runs from {self.label(partition.start)} "
+                f"to {self.label(partition.end)}",
+                suggestion="Choose a position in that range, or narrow it down with --partition.",
+            )
+        return offset
+
+    def _committed(
+        self, partition: Partition, current: dict[PartitionId, int | None] | None
+    ) -> int:
+        if current is None or self._notation:
+            raise UsageError(
+                "shift:±N counts from a group's numeric offset, and there is none here",
+                suggestion="Use earliest, latest, an offset or a time.",
+            )
+        committed = current.get(partition.id)
+        if committed is None:
+            raise UsageError(
+                f"the group has no committed offset to shift on partition {partition.id} "
+                f"of {self.topic.name}",
+                suggestion="Choose the other partitions with --partition, or give a time.",
+            )
+        return committed
+
+    def _at_time(self, moment: datetime) -> dict[PartitionId, int]:
+        log = self._site.use(LogReader, "find positions by time")
+        found = log.offsets_at(self.topic, max(moment, times.EPOCH))
+        offsets = {p.id: min(max(found[p.id], p.start), p.end) for p in self.partitions}
+        filled = [p for p in self.partitions if p.start < p.end]
+        when = times.format_instant(moment)
+        if late := [p for p in filled if offsets[p.id] >= p.readable_end]:
+            self.warnings.append(
+                f"{when} is after the last message of {_named(late)}: the end is used"
+            )
+        if early := [p for p in filled if offsets[p.id] == p.start]:
+            self.warnings.append(
+                f"no retained message of {_named(early)} is older than {when}: the start is used"
+            )
+        return offsets
+
+
+def _named(partitions: Sequence[Partition]) -> str:
+    if len(partitions) > 5:
+        return plural(len(partitions), "partition")
+    return f"partition{'s' * (len(partitions) > 1)} {', '.join(str(p.id) for p in partitions)}"
+
+
+def shown(site: Site, offset: int | None) -> tuple[int | None, str | None]:
+    """The number for JSON, and the broker's own notation where it has one."""
+    notation = site.optional(OffsetNotation) if offset is not None else None
+    return notation.show_offset(offset) if notation and offset is not None else (offset, None)
+
+
+def label(site: Site, offset: int | None) -> str:
+    number, notation = shown(site, offset)
+    return notation or ("none" if number is None else str(number))
+
+
+def impact(
+    site: Site, partition: PartitionId, start: int | None, to: int | None, count: Count
+) -> Impact:
+    (start, from_position), (to, to_position) = shown(site, start), shown(site, to)
+    return Impact(
+        partition=partition,
+        start=start,
+        to=to,
+        count=count.value,
+        accuracy=count.accuracy,
+        from_position=from_position,
+        to_position=to_position,
+    )
+
+
+def occupied(spans: Sequence[Span]) -> list[Span]:
+    return [span for span in spans if span.start < span.end]

@@ -1,0 +1,44 @@
+"""Says how much a bound such as `--limit` has left undone, and how to take all of it."""
+
+from collections.abc import Iterable, Sequence
+
+from mqops.brokers.capabilities import LogReader
+from mqops.brokers.model import Accuracy, Count, Span, Topic
+from mqops.engine.cluster import Site
+from mqops.engine.results import Shape, amount, may_be_some
+from mqops.operations.shared.positions import occupied
+
+
+class Remaining(Shape, frozen=True):
+    """What matched too, but lies beyond the bound. `note` says so in words."""
+
+    count: int | None
+    accuracy: Accuracy
+    note: str
+
+
+def remaining(left: Count, taken: int, flag: str, noun: str = "message") -> Remaining | None:
+    if not may_be_some(left):
+        return None
+    is_enough = left.value is not None and left.accuracy in ("exact", "upper-bound")
+    more = f"{flag} {taken + (left.value or 0)}" + ("" if is_enough else " or more")
+    note = f"{flag} {taken} leaves {amount(left, noun)} remaining; {more} covers all"
+    return Remaining(left.value, left.accuracy, note)
+
+
+def notes(left: Remaining | None) -> tuple[str, ...]:
+    return (left.note,) if left else ()
+
+
+def count_beyond(site: Site, topic: Topic, wanted: Sequence[Span], taken: Iterable[Span]) -> Count:
+    """The messages of `wanted` that follow what was taken from the front of each span."""
+    reached = {span.partition: span.end for span in taken}
+    rest = occupied(
+        [Span(s.partition, max(s.start, reached.get(s.partition, 0)), s.end) for s in wanted]
+    )
+    log = site.use(LogReader, "count messages")
+    return Count.total(log.count(topic, rest, False) if rest else ())
+
+
+def less(held: Count, taken: int) -> Count:
+    return Count(None if held.value is None else max(0, held.value - taken), held.accuracy)

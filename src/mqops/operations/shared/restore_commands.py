@@ -1,0 +1,60 @@
+"""The commands that put a backup back, as a preview prints them."""
+
+import contextlib
+import shlex
+
+from mqops.brokers.capabilities import GroupReader, TopicConfigurer, TopicCreator, TopicTemplate
+from mqops.brokers.model import Topic, TopicSpec
+from mqops.engine.cluster import Site
+from mqops.engine.invocation import Session
+from mqops.support.errors import AuthError, NotSupportedError, UsageError
+
+
+def spec_of(site: Site, topic: Topic) -> TopicSpec:
+    """The topic as it is, with the settings that this login can see and `topic create` takes."""
+    if template := site.optional(TopicTemplate):
+        return template.spec_of(topic)
+    partitions = None if topic.partitions_are_named else topic.partition_count
+    configurer, creator = site.optional(TopicConfigurer), site.optional(TopicCreator)
+    settings: dict[str, str] = {}
+    if configurer and creator:
+        with contextlib.suppress(AuthError, NotSupportedError):
+            for entry in configurer.topic_config(topic):
+                if entry.overridden and entry.value is not None:
+                    with contextlib.suppress(UsageError):
+                        setting = {entry.name: entry.value}
+                        creator.check_create(TopicSpec(topic.name, partitions, None, setting))
+                        settings |= setting
+    return TopicSpec(topic.name, partitions, None, settings)
+
+
+def restore_commands(session: Session, topic: Topic, file: str, recreate: TopicSpec | None) -> str:
+    """One line for a shell. It names the context, because the current one can change."""
+    place = session.site.place
+    flags = {
+        "--config": session.options.config,
+        "--context": place.context,
+        "--backend": place.backend,
+        "--namespace": session.options.namespace,
+    }
+    program = ["mqgov", *(str(word) for pair in flags.items() if pair[1] for word in pair)]
+
+    def command(verb: str, target: str, options: list[str]) -> str:
+        name = ["--", target] if target.startswith("-") else [target]
+        words = [*options, *name] if len(name) > 1 else [*name, *options]
+        return shlex.join([*program, *verb.split(), *words])
+
+    commands = [command("topic create", topic.name, _create_options(recreate))] if recreate else []
+    if recreate and topic.needs_a_group:
+        groups = sorted(session.site.use(GroupReader, "list groups").groups_of(topic))
+        commands += [command("group create", each, ["--topic", topic.name]) for each in groups]
+    return " && ".join([*commands, command("message import", topic.name, ["--file", file])])
+
+
+def _create_options(spec: TopicSpec) -> list[str]:
+    options = ["--partitions", str(spec.partitions)] if (spec.partitions or 1) > 1 else []
+    options += ["--replicas", str(spec.replicas)] if spec.replicas else []
+    options += ["--subjects", ",".join(spec.subjects)] if spec.subjects else []
+    for name, value in sorted(spec.settings.items()):
+        options += ["--topic-config", f"{name}={value}"]
+    return options

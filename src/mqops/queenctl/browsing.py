@@ -1,0 +1,154 @@
+"""Reads of single messages and their traces. None of them leases anything."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from mqops.brokers.queen import dead_letters, groups, messages
+from mqops.brokers.queen.client import Client, route
+from mqops.queenctl.reports import Report, Row, lookup, note_more, note_rest
+from mqops.support.errors import BackendError, MqopsError, UsageError
+
+STATUSES = ("pending", "processing", "completed", "failed", "dead_letter")
+
+_PAGE = 1000
+_MOST_FRUITLESS_PAGES = 12
+
+
+@dataclass(frozen=True)
+class MessageFilter:
+    queue: str | None = None
+    partition: str | None = None
+    status: str | None = None
+    group: str | None = None
+    limit: int = 100
+    offset: int = 0
+
+
+def message_status(text: str) -> str | None:
+    word = text.strip().lower().replace("-", "_")
+    if word and word not in STATUSES:
+        raise UsageError(f"{text!r} is not a status", suggestion=f"Use {', '.join(STATUSES)}.")
+    return "dead_letter" if word == "failed" else word or None
+
+
+def list_messages(client: Client, wanted: MessageFilter) -> Report:
+    """Newest first. With a group: the queues that it reads, and each status as it sees it."""
+    if wanted.group is None:
+        first = _page(client, wanted, wanted.status, wanted.offset, wanted.limit)
+        rows = _rows(client, wanted, wanted.status, wanted.offset, first)
+        return _cut(first, rows, 0, wanted.limit)
+    cursors = groups.cursors(client, wanted.group)
+    if not any(wanted.queue in (None, queue) for queue in cursors):
+        warning = str(groups.no_group(wanted.group, wanted.queue))
+        return Report({"messages": [], "total": 0}, [], warnings=(warning,))
+    letters = dead_letters.listed(client, wanted.queue, wanted.group)
+    # By name, since Queen 2 gives a partition another id in each of the two lists.
+    dead = {(row.queue, row.partition, row.transaction_id) for row, _ in letters}
+    first = _page(client, wanted, None, 0, 0)
+    seen = _as_seen_by(cursors, dead, _rows(client, wanted, None, 0, first))
+    rows = (row for row in seen if wanted.status in (None, row["status"]))
+    return _cut(first, rows, wanted.offset, wanted.limit)
+
+
+def describe_message(client: Client, partition_id: str, transaction_id: str) -> Report:
+    return Report.of(messages.description(client, partition_id, transaction_id))
+
+
+def message_traces(client: Client, partition_id: str, transaction_id: str) -> Report:
+    path = route("traces", partition_id, transaction_id)
+    return _traces(client, path, "traces", sys.maxsize, 0)
+
+
+def trace_names(client: Client, limit: int, offset: int) -> Report:
+    return _traces(client, route("traces", "names"), "trace_names", limit, offset)
+
+
+def traces_by_name(client: Client, name: str, limit: int, offset: int) -> Report:
+    return _traces(client, route("traces", "by-name", name), "traces", limit, offset)
+
+
+def _traces(client: Client, path: str, key: str, limit: int, offset: int) -> Report:
+    """Pages by the broker's own total. A `limit` of 0 is one page of the broker's size."""
+
+    def page(have: int) -> Report:
+        query = {"limit": min(limit - have, _PAGE) or None, "offset": offset + have}
+        return Report.listing(client.get(path, query), key)
+
+    first = page(0)
+    rows, total = list(first.rows or []), lookup(first.body, "total")
+    if not isinstance(total, int) or not isinstance(first.body, dict):
+        return first
+    while len(rows) < min(limit, total - offset) and (more := page(len(rows)).rows):
+        rows += more
+    whole = first if rows == first.rows else Report({**first.body, key: rows}, rows)
+    return replace(whole, warnings=note_more(total - offset - len(rows)))
+
+
+def _cut(first: Report, rows: Iterator[Row], offset: int, limit: int) -> Report:
+    shown = first.keeping("messages", list(islice(rows, offset, offset + limit if limit else None)))
+    try:
+        return replace(shown, warnings=note_rest(rows))
+    except MqopsError as error:  # what was asked for is there
+        return replace(shown, warnings=(f"more rows may be left out: {error}",))
+
+
+def _page(
+    client: Client, wanted: MessageFilter, status: str | None, skip: int, limit: int
+) -> Report:
+    where = {"queue": wanted.queue, "partition": wanted.partition, "status": status}
+    query = {**where, "limit": min(limit or _PAGE, _PAGE), "offset": skip}
+    return Report.listing(messages.listing(client, query), "messages")
+
+
+def _rows(
+    client: Client, wanted: MessageFilter, status: str | None, skip: int, page: Report
+) -> Iterator[Row]:
+    """Goes on from `page` until one is empty: some releases cut a page short without saying so."""
+    seen: set[object] = set()
+    fruitless = 0
+    while page.rows:
+        known = len(seen)
+        for row in page.rows:
+            key = row.get("partitionId"), row.get("id"), _offset(row)
+            if key not in seen:
+                seen.add(key)
+                if row.get("payloadAvailable", True):
+                    yield row
+        fruitless = 0 if len(seen) > known else fruitless + 1
+        if fruitless == _MOST_FRUITLESS_PAGES:
+            raise BackendError(
+                f"the broker lists no further than {len(seen):,} messages",
+                suggestion="Narrow the list, or read it all with: mqgov message export",
+            )
+        skip += len(page.rows)
+        page = _page(client, wanted, status, skip, 0)
+
+
+def _offset(row: Row) -> int | None:
+    base, place = lookup(row, "segment.seq"), lookup(row, "segment.frameIdx")
+    return base + place if isinstance(base, int) and isinstance(place, int) else None
+
+
+def _as_seen_by(
+    cursors: dict[str, dict[str, groups.Cursor]],
+    dead: set[tuple[str, str, str]],
+    rows: Iterator[Row],
+) -> Iterator[Row]:
+    newest: dict[object, int] = {}
+    for row in rows:
+        if (held := cursors.get(str(row.get("queue")))) is None:
+            continue
+        cursor, offset = held.get(str(row.get("partition"))), _offset(row)
+        if (row.get("queue"), row.get("partition"), row.get("transactionId")) in dead:
+            status: object = "dead_letter"
+        elif cursor is None:
+            status = "pending"
+        elif offset is None:
+            status = row.get("status")
+        elif newest.setdefault(row.get("partitionId"), offset) - offset >= cursor.offset_lag:
+            status = "completed"
+        else:
+            status = "processing" if cursor.lease_active else "pending"
+        yield {**row, "status": status}

@@ -1,0 +1,176 @@
+"""Settings, and faults that a real broker cannot be made to show."""
+
+import shlex
+import socket
+import struct
+import sys
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from mqops.brokers.backend import Connection
+from mqops.brokers.kafka.login import login_for, scram
+from mqops.brokers.model import Topic, TopicSpec
+from mqops.support import errors
+from tests.servers.processes import free_port
+
+TLS = {"kafkaTls": True}
+LOGIN = {"username": "u", "password": "secret"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({"kafkaSaslMechanism": "PLAIN", **LOGIN}, "needs TLS"),
+        ({"kafkaSaslMechanism": "GSSAPI", **TLS}, "not supported"),
+        ({"kafkaSaslMechanism": "PLAIN", "username": "u", **TLS}, "user and a password"),
+        ({"kafkaSaslMechanism": "OAUTHBEARER", **TLS}, "prints a token"),
+        ({"kafkaTokenCommand": "get 'token", **TLS}, "split into words"),
+        (LOGIN, "no SASL mechanism"),
+        ({"kafkaClientCertFile": "client.pem"}, "go together"),
+        ({"kafkaSchemaRegistryUrl": "registry:8081"}, "not an HTTP URL"),
+        ({"kafkaSchemaRegistryUrl": "http://u:secret@127.0.0.1"}, "needs an https URL"),
+        ({"kafkaBrokers": []}, "no Kafka broker"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused_before_connecting(connect, settings, complaint):
+    with pytest.raises(errors.UsageError, match=complaint) as refusal:
+        connect("127.0.0.1:1", **settings)
+    assert "secret" not in str(refusal.value)
+
+
+def test_scram_matches_rfc_7677_and_checks_the_server():
+    def up_to_the_proof(rounds=b"4096"):
+        dialogue = scram("sha256", "user", "pencil", b"rOprNGfwEbeRWgbNEkqO")
+        assert next(dialogue) == b"n,,n=user,r=rOprNGfwEbeRWgbNEkqO"
+        nonce = b"r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0"
+        proof = dialogue.send(nonce + b",s=W22ZaJ0SNY7soEsUEjb6gQ==,i=" + rounds)
+        assert proof.endswith(b",p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=")
+        return dialogue
+
+    with pytest.raises(StopIteration):
+        up_to_the_proof().send(b"v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4=")
+    with pytest.raises(errors.AuthError, match="could not prove"):
+        up_to_the_proof().send(b"v=AAAA")
+    with pytest.raises(errors.AuthError, match="no proof was sent"):
+        up_to_the_proof(b"1")
+
+
+def first_words(command, timeout=60):
+    return next(login_for(Connection({"kafkaTokenCommand": command}, timeout), True).begin())
+
+
+def python(code):
+    return shlex.join([sys.executable, "-S", "-c", code])
+
+
+def test_the_token_command_runs_without_a_shell():
+    command = python("import sys; print(*sys.argv[1:], sep='')") + " $HOME | *"
+    assert first_words(command) == b"n,,\1auth=Bearer $HOME|*\1\1"
+
+
+@pytest.mark.parametrize(
+    ("command", "timeout", "cause"),
+    [
+        ("/no/such/program", 60, "No such file"),
+        (python("print('leak'); raise SystemExit('leak')"), 60, "status 1"),
+        (python("print('Your token: leak')"), 60, "one token"),
+        (python("pass"), 60, "one token"),
+        (python("while True: print('leak')"), 60, "far more"),
+        (python("import time; time.sleep(60)"), 0.1, "did not end"),
+    ],
+)
+def test_a_token_command_that_fails_says_how_and_quotes_nothing(command, timeout, cause, capfd):
+    with pytest.raises(errors.CredentialStoreError, match=cause) as failure:
+        first_words(command, timeout)
+    assert "leak" not in str(failure.value) + "".join(capfd.readouterr())
+
+
+@contextmanager
+def peer(answer):
+    """Calls `answer(api key, correlation id)` for each request, and hangs up on None."""
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as client, client.makefile("rb") as stream:
+                    while size := stream.read(4):
+                        key, _, number = struct.unpack_from(
+                            ">hhi", stream.read(int.from_bytes(size))
+                        )
+                        if (reply := answer(key, number)) is None:
+                            break
+                        client.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        listener.shutdown(socket.SHUT_RDWR)
+
+
+def frame(number, body):
+    return struct.pack(">ii", 4 + len(body), number) + body
+
+
+def versions(number, newest=20):
+    ranges = b"".join(struct.pack(">hhh", key, 0, newest) for key in range(50))
+    return frame(number, struct.pack(">hi", 0, 50) + ranges)
+
+
+def test_closed_ports_are_all_named(connect):
+    first, second = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    with pytest.raises(errors.UnreachableError, match=f"{first}.*refused.*{second}"):
+        connect(f"{first},{second}").list_topics()
+
+
+@pytest.mark.parametrize(
+    ("answer", "timeout", "kind", "complaint"),
+    [
+        (lambda key, n: b"", 0.1, errors.UnreachableError, "did not answer"),
+        (lambda key, n: b"HTTP/1.1 400 Bad\r\n\r\n", 60, errors.UnreachableError, "not a reply"),
+        (lambda key, n: versions(n, 2), 60, errors.NotSupportedError, "Metadata"),
+        (lambda key, n: versions(n) if key == 18 else None, 60, errors.NetworkError, "hung up"),
+        (
+            lambda key, n: versions(n) if key == 18 else frame(n, b"\0\0"),
+            60,
+            errors.NetworkError,
+            "ends too early",
+        ),
+        (
+            lambda key, n: versions(n) if key == 18 else struct.pack(">ii", 2**30, n),
+            60,
+            errors.NetworkError,
+            "not a reply",
+        ),
+    ],
+)
+def test_a_peer_that_is_no_sound_broker_is_an_error(connect, answer, timeout, kind, complaint):
+    with peer(answer) as address, pytest.raises(kind, match=complaint):
+        connect(address, timeout).list_topics()
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda ours: ours.create_topic(TopicSpec("t")), lambda ours: ours.delete_topic(Topic("t", 1))],
+)
+def test_a_write_whose_reply_is_lost_is_not_sent_again(connect, write):
+    asked = []
+
+    def answer(key, number):
+        asked.append(key)
+        return versions(number) if key == 18 else None
+
+    with peer(answer) as address, pytest.raises(errors.NetworkError):
+        write(connect(address))
+    assert len(asked) == 2
+
+
+def test_a_write_that_cannot_be_read_back_is_in_doubt_and_not_failed(connect):
+    def answer(key, number):
+        deleted = struct.pack(">iih1sh", 0, 1, 1, b"t", 0)
+        return {18: versions(number), 20: frame(number, deleted)}.get(key)
+
+    with peer(answer) as address, pytest.raises(errors.PartialFailureError) as failure:
+        connect(address).delete_topic(Topic("t", 1))
+    assert failure.value.details["uncertain"] == ["deleting t"]

@@ -1,0 +1,113 @@
+"""The tests share one cluster, and the last of them stops a node for good."""
+
+import os
+import signal
+from types import SimpleNamespace
+
+import pytest
+
+from mqops.brokers.model import Count, Message, Seek, TopicSpec
+from mqops.support import errors, times
+from mqops.support.addresses import parse_address
+from tests.brokers.kafka.parts import as_record, numbered
+from tests.contract.driver import unique
+from tests.contract.drivers.kafka import KafkaDriver
+from tests.servers import kafka_cluster
+from tests.servers.processes import is_listening, wait_until
+
+pytestmark = pytest.mark.broker("kafka")
+RECORDS = [record for partition in range(3) for record in numbered(4, partition)]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("cluster")
+    with kafka_cluster.start(directory, {"delete.topic.enable": "false"}) as server:
+        yield SimpleNamespace(**vars(server), driver=KafkaDriver(server))
+
+
+def test_asking_a_new_cluster_about_groups_creates_no_store_for_them(cluster, connect):
+    ours = connect(cluster.bootstrap)
+    assert ours.list_groups() == []
+    with pytest.raises(errors.NotFoundError):
+        ours.describe_group("absent", None)
+    # A topic created later shows that the controller has dealt with all that came before.
+    cluster.driver.create_topic("later")
+    assert wait_until(cluster.driver.topic_names, "the topic") == {"later"}
+
+
+def test_work_goes_to_the_node_that_owns_it(cluster, connect):
+    kafka, name = cluster.driver, unique("spread")
+    connect(cluster.addresses[1]).create_topic(TopicSpec(name, 3, 2))
+    ours = connect(cluster.addresses[2])
+    topic = ours.describe_topic(name)
+    assert {each.leader for each in topic.partitions} == {"1", "2", "3"}
+    assert {len(each.in_sync) for each in topic.partitions} == {2}
+    ours.produce(topic, [Message(r.key, r.body, partition=r.partition) for r in RECORDS])
+    assert kafka.stored(name) == RECORDS
+
+    groups = [f"{name}-{letter}" for letter in "abc"]  # their hashes name three coordinators
+    for group in groups:
+        ours.create_group(group, topic, [Seek(each, 1) for each in range(3)], None)
+        assert kafka.committed(group, name) == {0: 1, 1: 1, 2: 1}
+    topic, spans = ours.everything(name)
+    assert ours.groups_of(topic) == groups
+    assert [row.lag for row in ours.progress(groups[1], topic, False)] == [Count(3)] * 3
+    assert ours.purge(topic, ours.preview_purge(topic, spans, False).cuts).removed == Count(12)
+    assert kafka.bounds(name) == [(4, 4)] * 3
+    assert [check.error for check in ours.check_nodes()] == [None] * 3
+
+
+def test_a_cluster_that_deletes_no_topics_says_so_beforehand(cluster, connect):
+    ours, name = connect(cluster.bootstrap), unique("kept")
+    ours.create_topic(TopicSpec(name))
+    topic = ours.describe_topic(name)
+    assert "delete.topic.enable" in ours.check_delete(topic).warnings[-1]
+    with pytest.raises(errors.BackendError, match="TOPIC_DELETION_DISABLED"):
+        ours.delete_topic(topic)
+
+
+def test_a_leader_that_stalls_is_named_after_one_timeout(cluster, connect):
+    name = unique("stalled")
+    cluster.driver.create_topic(name, placement=[[2]])
+    ours = connect(cluster.bootstrap)
+    topic = wait_until(lambda: ours.describe_topic(name), name, ignoring=errors.NotFoundError)
+    ours.backend._client.link(parse_address(cluster.addresses[1], 0)).timeout = 2
+    ours.backend._client.timeout = 2
+    os.kill(cluster.pids[1], signal.SIGSTOP)
+    try:
+        os.waitpid(cluster.pids[1], os.WUNTRACED)
+        with pytest.raises(errors.NetworkError, match=f"{cluster.addresses[1]} did not answer"):
+            ours.offsets_at(topic, times.now())
+    finally:
+        os.kill(cluster.pids[1], signal.SIGCONT)
+
+
+def test_a_node_that_is_down_never_makes_a_smaller_answer(cluster, connect):
+    kafka, lone, safe = cluster.driver, unique("lone"), unique("safe")
+    kafka.create_topic(lone, 3, placement=[[1], [2], [3]])
+    kafka.create_topic(safe, 3, placement=[[1, 2], [2, 1], [3, 1]])
+    for name in (lone, safe):
+        kafka.send(name, RECORDS)
+    kafka.create_group(unique("group"), lone)
+    ours, reader = connect(cluster.bootstrap), connect(cluster.bootstrap)
+    topic, spans = ours.everything(lone)
+    cuts = ours.preview_purge(topic, spans, False).cuts
+    replicated = reader.everything(safe)
+    os.kill(cluster.pids[2], signal.SIGTERM)
+    watcher = connect(cluster.bootstrap)
+    wait_until(lambda: len(watcher.identify().nodes) == 2, "the node to leave the cluster")
+    wait_until(lambda: not is_listening(int(cluster.addresses[2].split(":")[1])), "its end")
+
+    with pytest.raises(errors.PartialFailureError) as failure:
+        ours.purge(topic, cuts)
+    details = failure.value.details
+    assert len(details["succeeded"]) == 2
+    assert details["failed"] + details["uncertain"] == ["partition 2: removal before offset 4"]
+
+    for ask in (lambda: watcher.count(topic, spans, False), watcher.list_groups):
+        with pytest.raises(errors.UnreachableError, match="no broker leads partition"):
+            ask()
+    assert sorted(map(as_record, reader.read(*replicated)), key=RECORDS.index) == RECORDS
+    failed = [check for check in ours.check_nodes() if check.error]
+    assert [check.address for check in failed] == ["broker 3"]

@@ -1,0 +1,3 @@
+from tests.local_broker import broker
+
+__all__ = ["broker"]

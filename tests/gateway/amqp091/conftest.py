@@ -1,1 +1,0 @@
-from tests.gateway.amqp.fixtures import *  # noqa: F403
