@@ -4,7 +4,7 @@ import contextlib
 from uuid import UUID
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mqops.gateway.amqp.codec.errors import AmqpError
@@ -97,6 +97,7 @@ def test_values_survive(value):
 
 @quick
 @given(st.lists(composites, max_size=3), st.integers(0, 65535))
+@example([p.Transfer(0, 0, b"", 0, rcv_settle_mode=0)], 0)
 def test_performatives_survive_whole_and_byte_by_byte(sent, channel):
     data = b"".join(encoding.performative_frame(channel, one) for one in sent)
     assert read_all([data]) == read_all(bytewise(data)) == [(channel, one, b"") for one in sent]

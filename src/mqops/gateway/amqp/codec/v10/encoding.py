@@ -55,7 +55,7 @@ def _usual(descriptor: object, values: list[object]) -> Composite | None:
     values = values + _NULLS
     if descriptor == Transfer.code:
         handle, delivery_id, tag = values[0], values[1], values[2]
-        plain = values[3] == 0 and not any(values[5:10])
+        plain = values[3] == 0 and values[6] is None and not any(values[5:10])
         if plain and _is_uint(handle) and _is_uint(delivery_id) and isinstance(tag, bytes):
             return Transfer(handle, delivery_id, tag, 0, values[4] is True)
     elif descriptor == Disposition.code and values[0] is True and values[4] == _ACCEPTED:
