@@ -9,7 +9,7 @@ from pathlib import Path
 from mqops.brokers.model import AclBinding
 from mqops.engine import saved_plans, writing
 from mqops.engine.approval import Consent
-from mqops.engine.invocation import Options, Session
+from mqops.engine.invocation import Invocation, Options
 from mqops.engine.names import check_list
 from mqops.engine.plan import Outcome, Preview, Request
 from mqops.engine.results import Listing
@@ -109,36 +109,36 @@ class Client:
             reachable=None if reachable is None else frozenset(reachable),
         )
 
-    def _session(self) -> Session:
-        return Session(self._options, self._notify)
+    def _invocation(self) -> Invocation:
+        return Invocation(self._options, self._notify)
 
     def topics(self, pattern: str = "") -> Listing[TopicDescription]:
-        with self._session() as session:
-            return topics.list_topics(session, pattern)
+        with self._invocation() as invocation:
+            return topics.list_topics(invocation, pattern)
 
     def topic(self, name: str) -> TopicDescription:
-        with self._session() as session:
-            return topics.describe_topic(session, name)
+        with self._invocation() as invocation:
+            return topics.describe_topic(invocation, name)
 
     def topic_config(self, name: str) -> TopicConfig:
-        with self._session() as session:
-            return topics.topic_config(session, name)
+        with self._invocation() as invocation:
+            return topics.topic_config(invocation, name)
 
     def groups(self, pattern: str = "") -> Listing[groups.GroupDescription]:
-        with self._session() as session:
-            return groups.list_groups(session, pattern)
+        with self._invocation() as invocation:
+            return groups.list_groups(invocation, pattern)
 
     def lags(self, pattern: str = "") -> Listing[GroupLag]:
-        with self._session() as session:
-            return groups.list_lags(session, pattern)
+        with self._invocation() as invocation:
+            return groups.list_lags(invocation, pattern)
 
     def group(self, name: str, topic: str | None = None) -> describe.GroupDiagnosis:
-        with self._session() as session:
-            return describe.describe_group(session, name, topic)
+        with self._invocation() as invocation:
+            return describe.describe_group(invocation, name, topic)
 
     def lag(self, group: str, topic: str | None = None) -> LagResult:
-        with self._session() as session:
-            return groups.group_lag(session, group, topic)
+        with self._invocation() as invocation:
+            return groups.group_lag(invocation, group, topic)
 
     def peek(
         self,
@@ -150,8 +150,8 @@ class Client:
         reveal: Approvals | None = None,
     ) -> reading.MessagePeekResult:
         consent = None if reveal is None else Consent(reveal)
-        with self._session() as session:
-            return reading.peek(session, topic, window, count, newest=newest, reveal=consent)
+        with self._invocation() as invocation:
+            return reading.peek(invocation, topic, window, count, newest=newest, reveal=consent)
 
     def search(
         self,
@@ -163,50 +163,50 @@ class Client:
         reveal: Approvals | None = None,
     ) -> search.MessageSearchResult:
         consent, shown = Consent(reveal or _NO_APPROVALS), reveal is not None
-        with self._session() as session:
-            return search.search(session, topic, criteria, window, bounds, consent, reveal=shown)
+        with self._invocation() as invocation:
+            return search.search(invocation, topic, criteria, window, bounds, consent, reveal=shown)
 
     def dlqs(self, pattern: str = "") -> Listing[dlq.DlqDescription]:
-        with self._session() as session:
-            return dlq.list_dlqs(session, pattern=pattern)
+        with self._invocation() as invocation:
+            return dlq.list_dlqs(invocation, pattern=pattern)
 
     def peek_dlq(
         self, name: str, count: int = 1, *, reveal: Approvals | None = None
     ) -> dlq.DlqPeekResult:
         consent = None if reveal is None else Consent(reveal)
-        with self._session() as session:
-            return dlq.peek_dlq(session, name, window=_WHOLE, count=count, reveal=consent)
+        with self._invocation() as invocation:
+            return dlq.peek_dlq(invocation, name, window=_WHOLE, count=count, reveal=consent)
 
     def acls(self, principal: str = "") -> Listing[acls.AclView]:
-        with self._session() as session:
-            return acls.list_acls(session, AclBinding(principal, "", "", "", "", ""))
+        with self._invocation() as invocation:
+            return acls.list_acls(invocation, AclBinding(principal, "", "", "", "", ""))
 
     def schemas(self, pattern: str = "") -> Listing[register.SubjectName]:
-        with self._session() as session:
-            return register.list_schemas(session, pattern)
+        with self._invocation() as invocation:
+            return register.list_schemas(invocation, pattern)
 
     def schema(self, subject: str, version: int | None = None) -> SchemaDescription:
-        with self._session() as session:
-            return register.describe_schema(session, subject, version)
+        with self._invocation() as invocation:
+            return register.describe_schema(invocation, subject, version)
 
     def check_schema(self, subject: str, candidate: Candidate) -> SchemaCheckResult:
-        with self._session() as session:
-            return register.check_schema(session, subject, candidate, None)
+        with self._invocation() as invocation:
+            return register.check_schema(invocation, subject, candidate, None)
 
     def preview(self, change: Request) -> Outcome:
-        with self._session() as session:
-            return writing.preview(session, change)
+        with self._invocation() as invocation:
+            return writing.preview(invocation, change)
 
     def apply(self, change: Request, approvals: Approvals) -> Outcome:
-        with self._session() as session:
-            return writing.execute(session, change, Consent(approvals))
+        with self._invocation() as invocation:
+            return writing.execute(invocation, change, Consent(approvals))
 
     def save_plan(self, change: Request, path: str | Path, seconds: float | None = None) -> Outcome:
-        with self._session() as session:
-            return saved_plans.save_plan(session, change, path, seconds)
+        with self._invocation() as invocation:
+            return saved_plans.save_plan(invocation, change, path, seconds)
 
     def apply_plan(self, path: str | Path, approvals: Approvals | None = None) -> Outcome:
         """Without `approvals`, only a plan that an approver has signed will run."""
         consent = Consent(approvals or _NO_APPROVALS, signed_only=approvals is None)
-        with self._session() as session:
-            return saved_plans.apply_plan(session, path, consent)
+        with self._invocation() as invocation:
+            return saved_plans.apply_plan(invocation, path, consent)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from mqops.brokers.capabilities import TopicDeleter
-from mqops.engine.invocation import Options, Session
+from mqops.engine.invocation import Invocation, Options
 from mqops.support.errors import LocalIOError
 from mqops.support.system import identity
 from tests.contract.harness import APPROVED
@@ -205,6 +205,6 @@ def test_a_mirror_is_authorized_and_audited_on_both_sides(broker, tmp_path):
 
 def test_a_writing_method_cannot_be_reached_outside_the_write_path(broker):
     topic, _ = broker.topic()
-    with Session(Options(context="test")) as session, pytest.raises(RuntimeError):
-        session.site.use(TopicDeleter, "delete").delete_topic(session.site.topic(topic))
+    with Invocation(Options(context="test")) as invocation, pytest.raises(RuntimeError):
+        invocation.cluster.use(TopicDeleter, "delete").delete_topic(invocation.cluster.topic(topic))
     assert topic in broker.driver.topic_names()

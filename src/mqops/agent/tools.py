@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 
 from mqops import api
 from mqops.agent.changes import Change, Position
-from mqops.engine.results import Listing, Shape
+from mqops.engine.results import JsonResult, Listing
 from mqops.governance.plans import Identifier, new_identifier
 from mqops.operations.acls import change as acls
 from mqops.operations.dlq import peek
@@ -200,18 +200,18 @@ class CheckSchema(Tool, frozen=True):
         return desk.client(self.context).check_schema(self.subject, candidate)
 
 
-class Previewed(Shape, frozen=True):
+class Previewed(JsonResult, frozen=True):
     preview: api.Preview
     details: dict[str, Any]
 
 
-class Proposed(Shape, frozen=True):
+class Proposed(JsonResult, frozen=True):
     plan: str
     preview: api.Preview
     next_step: str
 
 
-class Applied(Shape, frozen=True):
+class Applied(JsonResult, frozen=True):
     summary: str
     audit_id: str
     can_be_undone: bool

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mqops.brokers.model import Topic
-from mqops.engine.audit import Trail
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Preview, Side
+from mqops.engine.audit import AuditRecorder
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Preview, WriteTarget
 from mqops.governance import policy, signatures
 from mqops.governance.plans import PlanFile
 from mqops.governance.policy import Approvals
@@ -34,47 +34,51 @@ class Grant:
     must_ask: bool
 
 
-def highest_risk(sides: Sequence[Side]) -> Risk:
-    return max((side.risk for side in sides), key=lambda risk: risk.tier)
+def highest_risk(targets: Sequence[WriteTarget]) -> Risk:
+    return max((target.risk for target in targets), key=lambda risk: risk.tier)
 
 
-def required(sides: Sequence[Side], *, is_write: bool = True) -> list[str]:
+def required(targets: Sequence[WriteTarget], *, is_write: bool = True) -> list[str]:
     needs = [
         approval
-        for side in sides
-        if side.enforced
-        for approval in policy.required_approvals(side.guards, side.risk, is_write=is_write)
+        for target in targets
+        if target.enforced
+        for approval in policy.required_approvals(target.guards, target.risk, is_write=is_write)
     ]
     return list(dict.fromkeys(needs))
 
 
 def outstanding(
-    session: Session, sides: Sequence[Side], signed: PlanFile | None, *, is_write: bool = True
+    invocation: Invocation,
+    targets: Sequence[WriteTarget],
+    signed: PlanFile | None,
+    *,
+    is_write: bool = True,
 ) -> tuple[list[str], dict[str, str]]:
     """The approvals that a plan's signatures leave to be given, and who signed which ticket."""
-    approvers = _approvers(session, [side for side in sides if side.enforced], signed)
+    approvers = _approvers(invocation, [target for target in targets if target.enforced], signed)
     # A signature speaks for no guarded cluster that has not named its own approvers.
     unsigned = [
-        side
-        for side in sides
-        if not approvers or (side.guards and not any(g.policy.approvers for g in side.guards))
+        target
+        for target in targets
+        if not approvers or (target.guards and not any(g.policy.approvers for g in target.guards))
     ]
     return required(unsigned, is_write=is_write), approvers
 
 
 def authorize(
-    session: Session,
-    sides: Sequence[Side],
+    invocation: Invocation,
+    targets: Sequence[WriteTarget],
     consent: Consent,
     signed: PlanFile | None = None,
     *,
     is_write: bool = True,
 ) -> Grant:
     """Checks everything but the answer at the prompt, and names all that is missing at once."""
-    enforced = [side for side in sides if side.enforced]
-    for side in enforced:
-        policy.check_role(side.guards, session.operator, side.risk.tier)
-    needed, approvers = outstanding(session, sides, signed, is_write=is_write)
+    enforced = [target for target in targets if target.enforced]
+    for target in enforced:
+        policy.check_role(target.guards, invocation.operator, target.risk.tier)
+    needed, approvers = outstanding(invocation, targets, signed, is_write=is_write)
     ticket = next(iter(approvers.values()), consent.approvals.ticket)
     missing = consent.approvals.lacks(needed)
     if consent.signed_only and (missing or not approvers):
@@ -82,10 +86,10 @@ def authorize(
     must_ask = consent.ask is not None and "--yes" in missing
     if missing and not (must_ask and missing == ["--yes"]):
         unasked = [approval for approval in missing if not (must_ask and approval == "--yes")]
-        raise policy.refusal(sides[0].action, highest_risk(sides), unasked, is_write=is_write)
-    for side in enforced:
-        if side.risk.tier >= R2:
-            check_ticket(side.guards, ticket, session.operator)
+        raise policy.refusal(targets[0].action, highest_risk(targets), unasked, is_write=is_write)
+    for target in enforced:
+        if target.risk.tier >= R2:
+            check_ticket(target.guards, ticket, invocation.operator)
     return Grant(ticket, tuple(approvers), must_ask)
 
 
@@ -98,13 +102,15 @@ def confirm(consent: Consent, preview: Preview | None, question: str) -> None:
         )
 
 
-def _approvers(session: Session, sides: Sequence[Side], signed: PlanFile | None) -> dict[str, str]:
+def _approvers(
+    invocation: Invocation, targets: Sequence[WriteTarget], signed: PlanFile | None
+) -> dict[str, str]:
     """Each approver with the ticket they signed. Every list must accept one; the newest counts."""
     if signed is None or not signed.signatures:
         return {}
     found = {}
-    excluded = (signed.plan.author, session.operator)
-    lists = (guard.policy.approvers for side in sides for guard in side.guards)
+    excluded = (signed.plan.author, invocation.operator)
+    lists = (guard.policy.approvers for target in targets for guard in target.guards)
     for allowed in dict.fromkeys(filter(None, lists)):
         refusals = []
         for entry in reversed(signed.signatures):
@@ -121,8 +127,8 @@ def _approvers(session: Session, sides: Sequence[Side], signed: PlanFile | None)
     return found
 
 
-def check_reveal_policy(site: Site, doing: str) -> None:
-    if forbidding := policy.forbidding_reveals([site.context, *site.guards]):
+def check_reveal_policy(cluster: ClusterHandle, doing: str) -> None:
+    if forbidding := policy.forbidding_reveals([cluster.context, *cluster.guards]):
         raise reveals_forbidden(doing, forbidding)
 
 
@@ -137,12 +143,14 @@ def reveals_forbidden(doing: str, contexts: list[str]) -> AuthorizationError:
     )
 
 
-def authorize_reveal(session: Session, topic: Topic, consent: Consent, trail: Trail) -> None:
+def authorize_reveal(
+    invocation: Invocation, topic: Topic, consent: Consent, audit: AuditRecorder
+) -> None:
     """Lets a read show content, and has its audit record say so."""
-    trail.fields["reveal"] = True
-    check_reveal_policy(session.site, f"this {trail.action}")
-    side = Side.on(session.site, "message reveal", [topic])
-    grant = authorize(session, [side], consent, is_write=False)
-    trail.fields |= {"tier": side.risk.tier.name, "ticket": grant.ticket}
+    audit.fields["reveal"] = True
+    check_reveal_policy(invocation.cluster, f"this {audit.action}")
+    target = WriteTarget.on(invocation.cluster, "message reveal", [topic])
+    grant = authorize(invocation, [target], consent, is_write=False)
+    audit.fields |= {"tier": target.risk.tier.name, "ticket": grant.ticket}
     if grant.must_ask:
         confirm(consent, None, f"Reveal the content of messages in {topic.name}?")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from mqops.contexts.model import Context
-from mqops.engine.invocation import Session
+from mqops.engine.invocation import Invocation
 from mqops.governance.plans import new_identifier
 from mqops.governance.risk import action_named
 from mqops.support.errors import AuthorizationError, InterruptError, MqopsError
@@ -45,21 +45,21 @@ def _describe(error: BaseException) -> dict[str, object]:
     return {"code": code, "message": type(error).__name__}
 
 
-class Trail:
+class AuditRecorder:
     """Set `diff`, `context` and `fields` as they become known; each record takes them along."""
 
-    def __init__(self, session: Session, action: str, resource: str = "") -> None:
+    def __init__(self, invocation: Invocation, action: str, resource: str = "") -> None:
         self.id = new_identifier()
         self.action = action
         self.resource = resource
         self.diff = ""
         self.context: Context | None = None
         self.fields: dict[str, object] = {}
-        self._session = session
+        self._invocation = invocation
         self._begun = False
 
     def begin(self) -> None:
-        self._session.audit.append(self._event("intent", "started"))
+        self._invocation.audit_log.append(self._event("intent", "started"))
         self._begun = True
 
     def end(self, error: BaseException | None = None) -> None:
@@ -71,10 +71,10 @@ class Trail:
         if denied:
             event["eventType"] = "authorization.denied"
         try:
-            self._session.audit.append(event)
+            self._invocation.audit_log.append(event)
         except MqopsError:
             if self._begun:
-                self._session.audit.spool(event)
+                self._invocation.audit_log.spool(event)
             raise
 
     @contextlib.contextmanager
@@ -87,12 +87,12 @@ class Trail:
             except MqopsError as unrecorded:
                 # The first failure is the one to report, unless it is this very one.
                 if str(unrecorded) != str(error):
-                    self._session.notify(f"Warning: this failure is not audited: {unrecorded}")
+                    self._invocation.notify(f"Warning: this failure is not audited: {unrecorded}")
             raise
 
     def _event(self, phase: str | None, status: str) -> dict[str, object]:
-        session = self._session
-        context = self.context or session.chosen_context
+        invocation = self._invocation
+        context = self.context or invocation.chosen_context
         place: dict[str, object] = {}
         if context is not None:
             place = {
@@ -105,9 +105,9 @@ class Trail:
             "phase": phase,
             "eventType": action_named(self.action).event,
             "action": self.action,
-            "operator": session.operator,
-            "claimedOperator": session.options.claimed_operator,
-            "reason": session.options.reason,
+            "operator": invocation.operator,
+            "claimedOperator": invocation.options.claimed_operator,
+            "reason": invocation.options.reason,
             "status": status,
             "diff": self.diff,
             **self.fields,
@@ -128,9 +128,11 @@ class Trail:
 
 
 @contextlib.contextmanager
-def audited_read(session: Session, action: str, resource: str = "") -> Iterator[Trail]:
+def audited_read(
+    invocation: Invocation, action: str, resource: str = ""
+) -> Iterator[AuditRecorder]:
     """Records the read before its result can be shown. A read that streams calls `begin` too."""
-    trail = Trail(session, action, resource)
-    with trail.recording_failure():
-        yield trail
-    trail.end()
+    audit = AuditRecorder(invocation, action, resource)
+    with audit.recording_failure():
+        yield audit
+    audit.end()

@@ -12,29 +12,29 @@ from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
 from mqops.engine.names import check_name, matches
 from mqops.engine.results import Coordinate, GroupCoordinate, Target
-from mqops.engine.unknowns import Unknowns, without_accuracy
+from mqops.engine.unknowns import UnknownFeatures, without_accuracy
 from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, has_wildcard, looks_internal
 from mqops.support.caching import cached_property
 
 if TYPE_CHECKING:
-    from mqops.engine.invocation import Session
+    from mqops.engine.invocation import Invocation
 
 _Result = TypeVar("_Result")
 
 
-class _Gate:
+class _GuardedPart:
     """Stands for a backend's part, and holds it to the rules that every verb relies on.
 
     Writing methods are withheld outside the write path, and no count stays exact beside an unknown
     feature.
     """
 
-    def __init__(self, part: object, site: "Site", session: "Session") -> None:
+    def __init__(self, part: object, cluster: "ClusterHandle", invocation: "Invocation") -> None:
         self._part = part
-        self._site = site
-        self._session = session
+        self._cluster = cluster
+        self._invocation = invocation
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._part, name)
@@ -46,13 +46,13 @@ class _Gate:
         def count(*arguments: Any) -> Any:
             group, where = arguments[:2] if isinstance(arguments[0], str) else (None, arguments[0])
             topic = where.topic if isinstance(where, Dlq) else where
-            self._site.unknowns.spoil_counts(topic.name, group)  # before a write, not after it
-            return self._site.checked(member(*arguments), topic.name, group)
+            self._cluster.unknowns.spoil_counts(topic.name, group)  # before a write, not after it
+            return self._cluster.checked(member(*arguments), topic.name, group)
 
         return count
 
     def _writing(self, name: str, member: Callable[..., Any]) -> Callable[..., Any]:
-        window = self._session.open_write
+        window = self._invocation.open_write
         if window is None:
             raise RuntimeError(f"{name} was reached outside an authorized write")
 
@@ -65,47 +65,49 @@ class _Gate:
         return write
 
 
-class Site:
+class ClusterHandle:
     """Nothing is contacted until a capability is asked for, and roles are checked before that."""
 
-    def __init__(self, session: "Session", context: Context) -> None:
+    def __init__(self, invocation: "Invocation", context: Context) -> None:
         self.context = context
-        self._session = session
+        self._invocation = invocation
         self._backend: Backend | None = None
 
     @property
     def backend(self) -> Backend:
         if self._backend is None:
-            session = self._session
-            check_role(clusters.guards_of(session.store, self.context, None), session.operator, R0)
+            invocation = self._invocation
+            check_role(
+                clusters.guards_of(invocation.store, self.context, None), invocation.operator, R0
+            )
             connection = connecting.connection_for(
                 self.context,
-                session.paths,
-                timeout=session.options.timeout,
-                pins=session.pins,
-                ask=session.ask_secret,
+                invocation.paths,
+                timeout=invocation.options.timeout,
+                pins=invocation.pins,
+                ask=invocation.ask_secret,
             )
-            members = clusters.members_met(session.store, self.context)
+            members = clusters.members_met(invocation.store, self.context)
             connection = replace(connection, cluster=self.context.cluster, known_members=members)
             self._backend = backend_spec(self.context.backend).build(connection)
         return self._backend
 
     @cached_property
-    def cluster(self) -> Cluster:
+    def identity(self) -> Cluster:
         return self.backend.identify()
 
     @cached_property
     def guards(self) -> list[Context]:
         """Connects, because a cluster may be known to a guarded context by its id alone."""
-        session = self._session
-        guards = clusters.guards_of(session.store, self.context, self.cluster)
-        check_role(guards, session.operator, R0)
-        clusters.record_contact(session.store, self.context, self.cluster)
+        invocation = self._invocation
+        guards = clusters.guards_of(invocation.store, self.context, self.identity)
+        check_role(guards, invocation.operator, R0)
+        clusters.record_contact(invocation.store, self.context, self.identity)
         return guards
 
     @cached_property
-    def unknowns(self) -> Unknowns:
-        return Unknowns(self.backend)
+    def unknowns(self) -> UnknownFeatures:
+        return UnknownFeatures(self.backend)
 
     def checked(self, result: _Result, topic: str, group: str | None = None) -> _Result:
         """`result`, whose counts lose their accuracy if an unknown feature could bend them."""
@@ -122,7 +124,7 @@ class Site:
         """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""
         part = self.backend.require(capability, doing)
         _ = self.guards
-        return cast(Capability, _Gate(part, self, self._session))
+        return cast(Capability, _GuardedPart(part, self, self._invocation))
 
     def optional(self, capability: Callable[..., Capability]) -> Capability | None:
         return self.use(capability, "") if self.backend.find(capability) else None
@@ -162,7 +164,9 @@ class Site:
         """Says which cluster this is, for a plan or an undo to check later."""
         if self.context.name == SANDBOX:
             return SANDBOX  # its port changes with each start
-        place = self.cluster.id or ",".join(sorted(map(str, connecting.addresses_of(self.context))))
+        place = self.identity.id or ",".join(
+            sorted(map(str, connecting.addresses_of(self.context)))
+        )
         return " ".join(filter(None, (self.context.backend, place, self.backend.namespace)))
 
     @property

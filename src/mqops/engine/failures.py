@@ -13,7 +13,9 @@ from mqops.support.errors import (
 
 
 @contextlib.contextmanager
-def applying(summary: str, next_step: str, changed: Callable[[], bool] = bool) -> Iterator[None]:
+def reporting_partial_failure(
+    summary: str, next_step: str, changed: Callable[[], bool] = bool
+) -> Iterator[None]:
     """`changed` says whether a part of the write is known to have landed."""
     try:
         yield

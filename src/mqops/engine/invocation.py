@@ -14,7 +14,7 @@ from mqops.contexts.model import DIRECT, SANDBOX, Context
 from mqops.contexts.own_files import refuse_own_file
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.store import ContextStore
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.governance.audit.log import AuditLog
 from mqops.governance.plans import Place
 from mqops.support import system
@@ -54,7 +54,7 @@ def _no_progress(label: str, total: int | None) -> contextlib.AbstractContextMan
     return contextlib.nullcontext(lambda done: None)
 
 
-class Session:
+class Invocation:
     def __init__(
         self,
         options: Options,
@@ -72,8 +72,8 @@ class Session:
         self.paths = StatePaths(options.config)
         self.store = ContextStore(self.paths)
         self.pins = PinStore(self.paths.pin_files, notify)
-        self.audit = AuditLog(self.paths.audit_log, options.audit_max_size)
-        self._sites: dict[Place, Site] = {}
+        self.audit_log = AuditLog(self.paths.audit_log, options.audit_max_size)
+        self._clusters: dict[Place, ClusterHandle] = {}
         self._open_writes: list[WriteWindow] = []
 
     def __enter__(self) -> Self:
@@ -83,11 +83,11 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        while self._sites:
-            self._sites.popitem()[1].close()
+        while self._clusters:
+            self._clusters.popitem()[1].close()
 
-    def at(self, place: Place, **options: Any) -> "Session":
-        """This session with another context chosen. They share connections and close together."""
+    def at(self, place: Place, **options: Any) -> "Invocation":
+        """A copy with another context chosen. The two share connections and close together."""
         other = copy.copy(self)
         other.options = replace(self.options, cluster="", **structs.asdict(place), **options)
         return other
@@ -97,17 +97,17 @@ class Session:
         return Place(self.options.context, self.options.backend, self.options.namespace)
 
     @property
-    def site(self) -> Site:
+    def cluster(self) -> ClusterHandle:
         """The chosen context's cluster."""
-        if self._place not in self._sites:
-            self._sites[self._place] = Site(self, self._choose_context())
-        return self._sites[self._place]
+        if self._place not in self._clusters:
+            self._clusters[self._place] = ClusterHandle(self, self._choose_context())
+        return self._clusters[self._place]
 
     @property
     def chosen_context(self) -> Context | None:
-        """The context of `site`, if that has been asked for."""
-        site = self._sites.get(self._place)
-        return site.context if site else None
+        """The context of `cluster`, if that has been asked for."""
+        cluster = self._clusters.get(self._place)
+        return cluster.context if cluster else None
 
     def user_file(self, path: str | Path) -> Path:
         """A path from a file flag, made absolute; refused if it is one of mqgov's own."""

@@ -7,10 +7,10 @@ from msgspec import Struct, structs
 
 from mqops.brokers.model import Advice, Topic, UndoQuality
 from mqops.contexts.model import Context
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_list
-from mqops.engine.results import Shape, Target
+from mqops.engine.results import JsonResult, Target
 from mqops.governance.plans import Effect
 from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
 from mqops.support.text import join_words
@@ -31,20 +31,20 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
         """The action's name in the risk table, and the resource. No I/O."""
         raise NotImplementedError
 
-    def plan(self, session: Session) -> "Plan":
+    def plan(self, invocation: Invocation) -> "Plan":
         """Observes, and changes nothing."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Side:
+class WriteTarget:
     """One authorization and one audit trail. Most writes have one; a mirror has two."""
 
     action: str
     guards: Sequence[Context] = ()
     facts: Circumstances = field(default_factory=Circumstances)
     context: Context | None = None
-    site: Site | None = None
+    cluster: ClusterHandle | None = None
     # False where the action is audited but needs no approval, whatever its tier.
     enforced: bool = True
     # The topics that it touches, of those that exist.
@@ -58,29 +58,31 @@ class Side:
     @classmethod
     def on(
         cls,
-        site: Site,
+        cluster: ClusterHandle,
         action: str,
         topics: Sequence[Topic | str] = (),
         names: Sequence[str] = (),
         *,
         aggravated: bool = False,
         also_guarded_by: Sequence[Context] = (),
-    ) -> "Side":
+    ) -> "WriteTarget":
         """An action on a cluster. `names` are its targets that are not topics."""
         topic_names = [topic.name if isinstance(topic, Topic) else topic for topic in topics]
-        guards = list({(g.source, g.name): g for g in [*site.guards, *also_guarded_by]}.values())
+        guards = list({(g.source, g.name): g for g in [*cluster.guards, *also_guarded_by]}.values())
         facts = Circumstances(
             wildcard=any(map(has_wildcard, [*topic_names, *names])),
-            protected_topic=any(map(site.is_protected, topic_names)),
-            internal_topic=any(map(site.is_internal, topics)),
+            protected_topic=any(map(cluster.is_protected, topic_names)),
+            internal_topic=any(map(cluster.is_internal, topics)),
             protected_context=any(guard.policy.protected for guard in guards),
             aggravated=aggravated,
         )
         existing = [topic for topic in topics if isinstance(topic, Topic)]
-        return cls(action, guards, facts, site.context, site, topics=existing)
+        return cls(action, guards, facts, cluster.context, cluster, topics=existing)
 
     @classmethod
-    def local(cls, action: str, guards: Sequence[Context], context: Context | None) -> "Side":
+    def local(
+        cls, action: str, guards: Sequence[Context], context: Context | None
+    ) -> "WriteTarget":
         """A change of mqgov's own state: free, unless it touches the guarded contexts `guards`."""
         return cls(action, guards, Circumstances(aggravated=bool(guards)), context)
 
@@ -95,7 +97,7 @@ class Undo:
 
 
 @dataclass(frozen=True)
-class Done:
+class Applied:
     """A write that the broker has confirmed. `result` becomes the JSON `data` of `kind`."""
 
     sentence: str
@@ -112,8 +114,8 @@ class Plan:
 
     pinned: Request
     effect: Effect
-    sides: Sequence[Side]
-    apply: Callable[[], Done]
+    targets: Sequence[WriteTarget]
+    apply: Callable[[], Applied]
     advice: Advice = field(default_factory=Advice)
     undo: Undo = Undo()
     # The JSON kind and data of a dry run, for a verb that has its own.
@@ -126,10 +128,10 @@ class Plan:
 
     @property
     def guards(self) -> tuple[str, ...]:
-        return tuple(sorted({guard.name for side in self.sides for guard in side.guards}))
+        return tuple(sorted({guard.name for target in self.targets for guard in target.guards}))
 
 
-class Preview(Shape, frozen=True):
+class Preview(JsonResult, frozen=True):
     """`required` lists the approvals that the real run needs; `blockers`, why it would fail."""
 
     action: str
@@ -148,7 +150,7 @@ class Preview(Shape, frozen=True):
     signed_by: tuple[str, ...] = ()
 
 
-class ChangePlan(Shape, frozen=True):
+class ChangePlan(JsonResult, frozen=True):
     action: str
     resource_type: str
     resource: str

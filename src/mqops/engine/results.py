@@ -10,18 +10,18 @@ from mqops.support.text import plural
 Item = TypeVar("Item")
 
 
-class Shape(Struct, frozen=True, rename="camel", omit_defaults=True):
+class JsonResult(Struct, frozen=True, rename="camel", omit_defaults=True):
     """A field that holds its default is left out of the JSON."""
 
 
-class Target(Shape, frozen=True):
+class Target(JsonResult, frozen=True):
     context: str
     backend: str
     cluster: str
     namespace: str
 
 
-class Coordinate(Shape, frozen=True):
+class Coordinate(JsonResult, frozen=True):
     topic: str
     cluster: str = ""
     namespace: str = ""
@@ -30,13 +30,13 @@ class Coordinate(Shape, frozen=True):
     position: str | None = None
 
 
-class GroupCoordinate(Shape, frozen=True):
+class GroupCoordinate(JsonResult, frozen=True):
     group: str
     cluster: str = ""
     namespace: str = ""
 
 
-class Impact(Shape, frozen=True, kw_only=True):
+class Impact(JsonResult, frozen=True, kw_only=True):
     """One partition's part in a change. `count` is null where it is unknown."""
 
     topic: str | None = None
@@ -54,21 +54,21 @@ class Impact(Shape, frozen=True, kw_only=True):
     to_position: str | None = None
 
 
-class Fingerprint(Shape, frozen=True):
+class Fingerprint(JsonResult, frozen=True):
     key_sha256: str | None = None
     body_sha256: str | None = None
     count: int | None = None
     size: int | None = None
 
 
-class Answer(Shape, frozen=True, kw_only=True):
+class ClusterResult(JsonResult, frozen=True, kw_only=True):
     """What a read of one cluster returns."""
 
     target: Target
     warnings: list[str]
 
 
-class Listing(Shape, Generic[Item], frozen=True):
+class Listing(JsonResult, Generic[Item], frozen=True):
     items: list[Item]
     total: int
     page: int

@@ -12,9 +12,9 @@ from msgspec import structs
 from mqops.engine import writing
 from mqops.engine.approval import Consent, confirm
 from mqops.engine.audit import audited_read
-from mqops.engine.invocation import Session
+from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Outcome, Plan, Preview, Request
-from mqops.engine.results import Shape
+from mqops.engine.results import JsonResult
 from mqops.governance import plans, signatures
 from mqops.governance.plans import Place, PlanFile, SavedPlan, Signature
 from mqops.support import files, times
@@ -76,7 +76,7 @@ def restore_request(stored: Mapping[str, Any], source: str) -> Request:
 
 
 def save_plan(
-    session: Session, request: Request, path: str | Path, seconds: float | None = None
+    invocation: Invocation, request: Request, path: str | Path, seconds: float | None = None
 ) -> Outcome:
     lifetime = plans.DEFAULT_LIFETIME if seconds is None else timedelta(seconds=seconds)
     if not timedelta(0) < lifetime <= plans.MAX_LIFETIME:
@@ -84,18 +84,18 @@ def save_plan(
             "a plan holds for more than nothing and at most a day",
             suggestion="Give --plan-ttl a duration up to 24h.",
         )
-    destination = session.user_file(path)
+    destination = invocation.user_file(path)
     files.check_creatable(destination)
 
     def keep(plan: Plan, preview: Preview) -> str:
         now = times.now()
         saved = SavedPlan(
             id=plans.new_identifier(),
-            author=session.operator,
+            author=invocation.operator,
             created=now,
             expires=now + lifetime,
-            place=session.site.place if session.chosen_context else Place(),
-            exact=session.options.exact,
+            place=invocation.cluster.place if invocation.chosen_context else Place(),
+            exact=invocation.options.exact,
             action=preview.action,
             tier=preview.tier,
             guards=plan.guards,
@@ -103,52 +103,52 @@ def save_plan(
             effect=plan.effect,
             warnings=preview.blockers + preview.warnings,
             undo=preview.undo,
-            reason=redact(session.options.reason),
+            reason=redact(invocation.options.reason),
         )
         plans.write_plan(destination, PlanFile(saved, saved.digest()), replace=False)
         return str(path)
 
-    return writing.preview(session, request, keep)
+    return writing.preview(invocation, request, keep)
 
 
-def load_plan(session: Session, path: str | Path) -> tuple[PlanFile, Request]:
-    content = plans.read_plan(session.user_file(path))
+def load_plan(invocation: Invocation, path: str | Path) -> tuple[PlanFile, Request]:
+    content = plans.read_plan(invocation.user_file(path))
     return content, restore_request(content.plan.request, str(path))
 
 
 def approve_plan(
-    session: Session, path: str | Path, content: PlanFile, key: Path, consent: Consent
+    invocation: Invocation, path: str | Path, content: PlanFile, key: Path, consent: Consent
 ) -> PlanFile:
     """Signs `content`, which the caller has shown, rather than whatever the file holds by now."""
     plan, ticket = content.plan, consent.approvals.ticket
-    with audited_read(session, "plan approve", plan.id) as trail:
-        trail.diff = plan.effect.summary
-        trail.fields |= {"ticket": ticket, "plan": plan.id, "planAuthor": plan.author}
+    with audited_read(invocation, "plan approve", plan.id) as audit:
+        audit.diff = plan.effect.summary
+        audit.fields |= {"ticket": ticket, "plan": plan.id, "planAuthor": plan.author}
         if not ticket.strip():
             raise UsageError("an approval names its ticket", suggestion="Add --ticket.")
-        plans.check_usable(content, session.paths.used_plans)
+        plans.check_usable(content, invocation.paths.used_plans)
         if consent.ask and not consent.approvals.yes:
             confirm(consent, None, f"Sign this plan under the ticket {ticket}?")
-        trail.begin()
+        audit.begin()
         signature = Signature(ticket, signatures.sign(plan.message_to_sign(ticket), key))
         signed = structs.replace(content, signatures=(*content.signatures[-15:], signature))
-        plans.write_plan(session.user_file(path), signed, replace=True)
+        plans.write_plan(invocation.user_file(path), signed, replace=True)
         return signed
 
 
 def apply_plan(
-    session: Session, path: str | Path, consent: Consent, *, dry_run: bool = False
+    invocation: Invocation, path: str | Path, consent: Consent, *, dry_run: bool = False
 ) -> Outcome:
-    content, request = load_plan(session, path)
-    there = session.at(
-        content.plan.place.through(session.options.context), exact=content.plan.exact
+    content, request = load_plan(invocation, path)
+    there = invocation.at(
+        content.plan.place.through(invocation.options.context), exact=content.plan.exact
     )
     if dry_run:
         return writing.preview(there, request, saved=content)
     return writing.execute(there, request, consent, content)
 
 
-class PlanDescription(Shape, frozen=True):
+class PlanDescription(JsonResult, frozen=True):
     """`tickets` are what its signatures claim; who signed is checked when it is applied."""
 
     plan: SavedPlan
@@ -157,10 +157,10 @@ class PlanDescription(Shape, frozen=True):
     problem: str | None
 
 
-def describe_plan(session: Session, content: PlanFile) -> PlanDescription:
+def describe_plan(invocation: Invocation, content: PlanFile) -> PlanDescription:
     problem = None
     try:
-        plans.check_usable(content, session.paths.used_plans)
+        plans.check_usable(content, invocation.paths.used_plans)
     except AuthorizationError as refusal:
         problem = refusal.message
     tickets = [signature.ticket for signature in content.signatures]

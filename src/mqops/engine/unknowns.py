@@ -1,7 +1,7 @@
 """Fails closed on a setting, an argument or a kind of topic that mqgov cannot allow for.
 
 Such a thing is named in the result, takes the accuracy from each count that it could bend, and
-blocks a removal that rests on a copy. `Site` applies the first two to every count of a backend.
+blocks a removal that rests on a copy. `ClusterHandle` applies the first two to every count.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from mqops.brokers.model import Advice, Count
 from mqops.support.errors import NotFoundError
 
 
-class Unknowns:
+class UnknownFeatures:
     """Asks the broker once about each topic and group."""
 
     def __init__(self, backend: Backend) -> None:

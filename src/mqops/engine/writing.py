@@ -15,10 +15,10 @@ from msgspec import structs
 from mqops.brokers.model import Advice
 from mqops.contexts import clusters
 from mqops.engine.approval import Consent, authorize, confirm, highest_risk, outstanding, required
-from mqops.engine.audit import Trail, resource_type
-from mqops.engine.failures import applying, record_outcomes
-from mqops.engine.invocation import Session, WriteWindow
-from mqops.engine.plan import ChangePlan, Done, Outcome, Plan, Preview, Request
+from mqops.engine.audit import AuditRecorder, resource_type
+from mqops.engine.failures import record_outcomes, reporting_partial_failure
+from mqops.engine.invocation import Invocation, WriteWindow
+from mqops.engine.plan import Applied, ChangePlan, Outcome, Plan, Preview, Request
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
 from mqops.governance.undo import UndoRecord, UndoStore
@@ -34,47 +34,49 @@ _ROWS_AUDITED = 50
 
 
 def preview(
-    session: Session,
+    invocation: Invocation,
     request: Request,
     keep: Callable[[Plan, Preview], str] | None = None,
     saved: PlanFile | None = None,
 ) -> Outcome:
     """Changes nothing. `keep` saves the plan, and returns where."""
-    trail = Trail(session, *request.subject())
-    trail.fields["dryRun"] = True
-    with trail.recording_failure():
-        plan = _observe_saved(session, request, trail, saved)
-        name = trail.context.name if trail.context else ""
-        generic = ChangePlan(trail.action, resource_type(trail.action), trail.resource, name, True)
+    audit = AuditRecorder(invocation, *request.subject())
+    audit.fields["dryRun"] = True
+    with audit.recording_failure():
+        plan = _observe_saved(invocation, request, audit, saved)
+        name = audit.context.name if audit.context else ""
+        generic = ChangePlan(audit.action, resource_type(audit.action), audit.resource, name, True)
         kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
-        needed, approvers = outstanding(session, plan.sides, saved)
+        needed, approvers = outstanding(invocation, plan.targets, saved)
         shown = structs.replace(
-            _preview_of(plan, trail), required=tuple(needed), signed_by=tuple(approvers)
+            _preview_of(plan, audit), required=tuple(needed), signed_by=tuple(approvers)
         )
         plan_file = keep(plan, shown) if keep else None
-    trail.end()
+    audit.end()
     warnings = shown.blockers + shown.warnings
     return Outcome(kind, result, shown, warnings, plan_file=plan_file)
 
 
 def execute(
-    session: Session, request: Request, consent: Consent, saved: PlanFile | None = None
+    invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
 ) -> Outcome:
     """With `saved`, it runs only if the effect is still the one in that plan."""
-    trail = Trail(session, *request.subject())
-    trail.fields["ticket"] = consent.approvals.ticket
-    with trail.recording_failure():
-        plan = _observe_saved(session, request, trail, saved)
-        shown = _preview_of(plan, trail)
-        grant = authorize(session, plan.sides, consent, saved)
-        trail.fields |= {"ticket": grant.ticket, "approvers": grant.approvers}
-        _check_ready(session, plan)
+    audit = AuditRecorder(invocation, *request.subject())
+    audit.fields["ticket"] = consent.approvals.ticket
+    with audit.recording_failure():
+        plan = _observe_saved(invocation, request, audit, saved)
+        shown = _preview_of(plan, audit)
+        grant = authorize(invocation, plan.targets, consent, saved)
+        audit.fields |= {"ticket": grant.ticket, "approvers": grant.approvers}
+        _check_ready(invocation, plan)
         if grant.must_ask:
             confirm(consent, shown, "Go ahead?")
-            plan = _after_asking(session, plan, trail, saved)
-            authorize(session, plan.sides, Consent(replace(consent.approvals, yes=True)), saved)
-            _check_ready(session, plan)
-    done = _apply_audited(session, plan, trail, saved)
+            plan = _after_asking(invocation, plan, audit, saved)
+            authorize(
+                invocation, plan.targets, Consent(replace(consent.approvals, yes=True)), saved
+            )
+            _check_ready(invocation, plan)
+    done = _apply_audited(invocation, plan, audit, saved)
     warnings = dict.fromkeys([*shown.warnings, *done.warnings, *_backend_warnings(plan)])
     return Outcome(
         done.kind,
@@ -82,86 +84,93 @@ def execute(
         shown,
         list(warnings),
         done.sentence,
-        trail.id,
-        _undo_command(session, trail.id) if plan.undo.request else None,
+        audit.id,
+        _undo_command(invocation, audit.id) if plan.undo.request else None,
     )
 
 
 def _observe_saved(
-    session: Session, request: Request, trail: Trail, saved: PlanFile | None
+    invocation: Invocation, request: Request, audit: AuditRecorder, saved: PlanFile | None
 ) -> Plan:
     if saved is None:
-        return _observe(session, request, trail)
-    trail.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
-    trail.fields["reason"] = session.options.reason or saved.plan.reason
-    plans.check_usable(saved, session.paths.used_plans)
-    cluster = saved.plan.effect.facts.get("cluster")
-    if cluster and saved.plan.place != Place():  # before its positions are read as this cluster's
-        _check_unmoved([f"cluster: {cluster}"], [f"cluster: {session.site.fingerprint}"])
-    plan = _observe(session, request, trail)
+        return _observe(invocation, request, audit)
+    audit.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
+    audit.fields["reason"] = invocation.options.reason or saved.plan.reason
+    plans.check_usable(saved, invocation.paths.used_plans)
+    planned = saved.plan.effect.facts.get("cluster")
+    if planned and saved.plan.place != Place():  # before its positions are read as this cluster's
+        _check_unmoved([f"cluster: {planned}"], [f"cluster: {invocation.cluster.fingerprint}"])
+    plan = _observe(invocation, request, audit)
     # The approver was shown these too, on the author's word.
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
-    found = [f"action: {trail.action}", f"undo: {plan.undo.quality}"]
+    found = [f"action: {audit.action}", f"undo: {plan.undo.quality}"]
     if saved.signatures:
         claimed += [f"tier: {saved.plan.tier}", f"guarded by: {', '.join(saved.plan.guards)}"]
         found += [
-            f"tier: {highest_risk(plan.sides).tier.name}",
+            f"tier: {highest_risk(plan.targets).tier.name}",
             f"guarded by: {', '.join(plan.guards)}",
         ]
     _check_unmoved(saved.plan.effect.lines() + claimed, plan.effect.lines() + found)
     return plan
 
 
-def _observe(session: Session, request: Request, trail: Trail) -> Plan:
-    plan = _with_shared_rules(request.plan(session))
-    trail.action, trail.resource = plan.sides[0].action, plan.resource or plan.pinned.subject()[1]
-    trail.context, trail.diff = plan.sides[0].context, plan.effect.summary
-    trail.fields |= {"tier": plan.sides[0].risk.tier.name, "undoes": plan.undoes}
+def _observe(invocation: Invocation, request: Request, audit: AuditRecorder) -> Plan:
+    plan = _with_shared_rules(request.plan(invocation))
+    audit.action, audit.resource = plan.targets[0].action, plan.resource or plan.pinned.subject()[1]
+    audit.context, audit.diff = plan.targets[0].context, plan.effect.summary
+    audit.fields |= {"tier": plan.targets[0].risk.tier.name, "undoes": plan.undoes}
     places = {
-        name: side.site.fingerprint
-        for name, side in zip(("cluster", "source cluster"), plan.sides, strict=False)
-        if side.site
+        name: target.cluster.fingerprint
+        for name, target in zip(("cluster", "source cluster"), plan.targets, strict=False)
+        if target.cluster
     }
     if places:
         changes = [list(row) for row in plan.effect.rows[:_ROWS_AUDITED]]
-        trail.fields |= {"clusters": list(places.values()), "changes": changes}
-    trail.fields["guards"] = plan.guards
+        audit.fields |= {"clusters": list(places.values()), "changes": changes}
+    audit.fields["guards"] = plan.guards
     return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
 
 
 def _with_shared_rules(plan: Plan) -> Plan:
     """Adds what holds for every verb: unknowns are named, and a loss of unread messages counts."""
     warnings = []
-    for side in plan.sides:
-        if site := side.site:
-            warnings += site.unknowns.version_warnings(site.cluster.version)
-            warnings += [line for each in side.topics for line in site.unknowns.warnings(each.name)]
-    first, *others = plan.sides
+    for target in plan.targets:
+        if cluster := target.cluster:
+            warnings += cluster.unknowns.version_warnings(cluster.identity.version)
+            warnings += [
+                line for each in target.topics for line in cluster.unknowns.warnings(each.name)
+            ]
+    first, *others = plan.targets
     first = replace(first, facts=first.facts._replace(loses_unread=plan.advice.loses_unread))
     advice = plan.advice + Advice(warnings=tuple(warnings))
-    return replace(plan, sides=[first, *others], advice=advice)
+    return replace(plan, targets=[first, *others], advice=advice)
 
 
 def _backend_warnings(plan: Plan) -> list[str]:
-    return [warning for side in plan.sides if side.site for warning in side.site.take_warnings()]
+    return [
+        warning
+        for target in plan.targets
+        if target.cluster
+        for warning in target.cluster.take_warnings()
+    ]
 
 
-def _preview_of(plan: Plan, trail: Trail) -> Preview:
-    risk = highest_risk(plan.sides)
+def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
+    risk = highest_risk(plan.targets)
     return Preview(
-        trail.action,
-        trail.resource,
+        audit.action,
+        audit.resource,
         plan.effect.summary,
         plan.effect.columns,
         plan.effect.rows,
         risk.tier.name,
         risk.reasons,
-        tuple(required(plan.sides)),
+        tuple(required(plan.targets)),
         plan.advice.blockers,
         tuple(dict.fromkeys([*plan.advice.warnings, *_backend_warnings(plan)])),
         plan.undo.quality,
         plan.undo.note,
-        site.target if (site := plan.sides[0].site) else None,
+        cluster.target if (cluster := plan.targets[0].cluster) else None,
     )
 
 
@@ -182,18 +191,20 @@ def _check_unmoved(before: list[str], now: list[str]) -> None:
     )
 
 
-def _after_asking(session: Session, plan: Plan, trail: Trail, saved: PlanFile | None) -> Plan:
+def _after_asking(
+    invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
+) -> Plan:
     """A person may take minutes to answer, and what they approved is the effect that they saw."""
-    for site in filter(None, (side.site for side in plan.sides)):
-        site.forget_policy()
-    present = _observe_saved(session, plan.pinned, trail, saved)
+    for cluster in filter(None, (target.cluster for target in plan.targets)):
+        cluster.forget_policy()
+    present = _observe_saved(invocation, plan.pinned, audit, saved)
     _check_unmoved(plan.effect.lines(), present.effect.lines())
     return present
 
 
-def _check_ready(session: Session, plan: Plan) -> None:
-    for site in filter(None, (side.site for side in plan.sides)):
-        clusters.check_same_cluster(session.store, site.context, site.cluster)
+def _check_ready(invocation: Invocation, plan: Plan) -> None:
+    for cluster in filter(None, (target.cluster for target in plan.targets)):
+        clusters.check_same_cluster(invocation.store, cluster.context, cluster.identity)
     if plan.advice.blockers:
         raise BackendError(
             "this cannot be done now, so nothing was changed",
@@ -202,66 +213,68 @@ def _check_ready(session: Session, plan: Plan) -> None:
         )
 
 
-def _apply_audited(session: Session, plan: Plan, trail: Trail, saved: PlanFile | None) -> Done:
-    trail.fields |= plan.audit
-    trails = [trail]
-    for side in plan.sides[1:]:
-        other = Trail(session, side.action, trail.resource)
-        other.context, other.diff = side.context, trail.diff
-        other.fields = {**trail.fields, "tier": side.risk.tier.name, "partOf": trail.id}
-        trails.append(other)
+def _apply_audited(
+    invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
+) -> Applied:
+    audit.fields |= plan.audit
+    recorders = [audit]
+    for target in plan.targets[1:]:
+        other = AuditRecorder(invocation, target.action, audit.resource)
+        other.context, other.diff = target.context, audit.diff
+        other.fields = {**audit.fields, "tier": target.risk.tier.name, "partOf": audit.id}
+        recorders.append(other)
     with contextlib.ExitStack() as stack:
-        for each in trails:
+        for each in recorders:
             each.begin()
             stack.enter_context(each.recording_failure())
         if saved:  # only now, so that a log which takes no intent does not use up an approval
-            plans.mark_used(saved.plan, session.paths.used_plans)
-        done = _apply_undoably(session, plan, trail)
-    for each in trails:
+            plans.mark_used(saved.plan, invocation.paths.used_plans)
+        done = _apply_undoably(invocation, plan, audit)
+    for each in recorders:
         each.diff = done.diff or done.sentence
-    record_outcomes(done.sentence, (each.end for each in trails))
+    record_outcomes(done.sentence, (each.end for each in recorders))
     return done
 
 
-def _apply_undoably(session: Session, plan: Plan, trail: Trail) -> Done:
-    site, request = plan.sides[0].site, plan.undo.request
-    if site is None or request is None:
-        return _apply(session, plan)
-    store = UndoStore(session.paths.undo_records)
-    context = site.context
+def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) -> Applied:
+    cluster, request = plan.targets[0].cluster, plan.undo.request
+    if cluster is None or request is None:
+        return _apply(invocation, plan)
+    store = UndoStore(invocation.paths.undo_records)
+    context = cluster.context
     store.save(
         UndoRecord(
-            trail.id,
+            audit.id,
             times.now(),
             plan.effect.summary,
-            site.place,
-            site.fingerprint,
+            cluster.place,
+            cluster.fingerprint,
             msgspec.to_builtins(request),
             plan.undo.quality,
             plan.undoes,
         )
     )
     try:
-        return _apply(session, plan)
+        return _apply(invocation, plan)
     except PartialFailureError as error:
-        undo = f"To put {context.name} back as it was: {_undo_command(session, trail.id)}"
+        undo = f"To put {context.name} back as it was: {_undo_command(invocation, audit.id)}"
         error.suggestion = "\n".join(filter(None, [error.suggestion, undo]))
         raise
     except MqopsError:
-        store.discard(trail.id)
+        store.discard(audit.id)
         raise
 
 
-def _apply(session: Session, plan: Plan) -> Done:
+def _apply(invocation: Invocation, plan: Plan) -> Applied:
     window = WriteWindow()
     next_step = "See where things stand by running it again with --dry-run."
     with (
-        applying(plan.effect.summary, next_step, lambda: window.changed),
-        session.writes_allowed(window),
+        reporting_partial_failure(plan.effect.summary, next_step, lambda: window.changed),
+        invocation.writes_allowed(window),
     ):
         return plan.apply()
 
 
-def _undo_command(session: Session, identifier: str) -> str:
-    config = ["--config", str(session.options.config)] if session.options.config else []
+def _undo_command(invocation: Invocation, identifier: str) -> str:
+    config = ["--config", str(invocation.options.config)] if invocation.options.config else []
     return shlex.join(["mqgov", *config, "undo", identifier])

@@ -11,11 +11,11 @@ from mqops.contexts import clusters
 from mqops.contexts import queenctl as config_file
 from mqops.contexts.model import DIRECT, Context
 from mqops.engine import approval
-from mqops.engine.audit import Trail
-from mqops.engine.failures import applying, record_outcomes
-from mqops.engine.invocation import Session
+from mqops.engine.audit import AuditRecorder
+from mqops.engine.failures import record_outcomes, reporting_partial_failure
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.plan import Side
+from mqops.engine.plan import WriteTarget
 from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError, demands_signature
 from mqops.governance.risk import R3, Circumstances, has_wildcard, looks_internal
 from mqops.queenctl.changes import Change
@@ -37,13 +37,13 @@ class Governor:
 
     def __init__(
         self,
-        session: Session,
+        invocation: Invocation,
         context: Context,
         guards: Sequence[Context],
         approvals: Approvals,
         confirm: Callable[[str], bool] | None,
     ) -> None:
-        self._session = session
+        self._invocation = invocation
         self._context = context
         self._guards = guards
         self._approvals = approvals
@@ -53,7 +53,7 @@ class Governor:
     @classmethod
     def of_server(
         cls,
-        session: Session,
+        invocation: Invocation,
         target: Target,
         approvals: Approvals,
         confirm: Callable[[str], bool] | None,
@@ -61,8 +61,8 @@ class Governor:
         own = target.context and target.context.server == target.server
         name = target.context.name if target.context and own else DIRECT
         context = config_file.QueenContext(name, target.server).as_mqgov_context(None)
-        guards = clusters.guards_of(session.store, context, None, target.config.guards())
-        return cls(session, context, guards, approvals, confirm)
+        guards = clusters.guards_of(invocation.store, context, None, target.config.guards())
+        return cls(invocation, context, guards, approvals, confirm)
 
     @property
     def guarded(self) -> bool:
@@ -71,14 +71,16 @@ class Governor:
     def preview(self, change: Change[object]) -> Row:
         """Records a dry run. Returns its tier, and the approvals that the real run needs."""
         side = self._side(change)
-        trail = self._trail(change)
-        trail.fields["dryRun"] = True
+        audit = self._recorder(change)
+        audit.fields["dryRun"] = True
         try:
-            trail.end()
+            audit.end()
         except MqopsError as error:
             if self.guarded:
                 raise
-            self._session.notify(f"this is not audited, and the real run would be refused: {error}")
+            self._invocation.notify(
+                f"this is not audited, and the real run would be refused: {error}"
+            )
         required = approval.required([side]) or (["--yes"] if change.consent else [])
         return {"tier": side.risk.tier.name, "guarded": self.guarded, "required": required}
 
@@ -90,7 +92,9 @@ class Governor:
         sides = [self._side(change) for change in worst_first]
         ask = (lambda _, question: False) if self._confirm else None
         try:
-            grant = approval.authorize(self._session, sides, approval.Consent(self._approvals, ask))
+            grant = approval.authorize(
+                self._invocation, sides, approval.Consent(self._approvals, ask)
+            )
             if grant.must_ask or (not self._approvals.yes and any(c.consent for c in changes)):
                 self._ask(changes)
         except AuthorizationError as refusal:
@@ -104,19 +108,19 @@ class Governor:
                     if SIGNED_PLAN in missing
                     else f"These approvals are a person's to give. It would {effect}."
                 )
-            with self._trail(worst).recording_failure():
+            with self._recorder(worst).recording_failure():
                 raise
         self._approved += changes
 
     def perform(self, change: Change[T]) -> T:
         if not any(change is approved for approved in self._approved):
             raise RuntimeError(f"{change.action} was not authorized")
-        trail = self._trail(change)
-        trail.begin()
+        audit = self._recorder(change)
+        audit.begin()
         next_step = "Look at the broker's state before you repeat it."
-        with trail.recording_failure(), applying(change.summary, next_step):
+        with audit.recording_failure(), reporting_partial_failure(change.summary, next_step):
             result = change.apply()
-        record_outcomes(change.summary, [trail.end])
+        record_outcomes(change.summary, [audit.end])
         return result
 
     def allow_leaseless_ack(self) -> None:
@@ -146,7 +150,7 @@ class Governor:
 
     def _check_unmoved(self, change: Change[object]) -> None:
         """A person may take minutes to answer, and what they approved is what they saw."""
-        with self._trail(change).recording_failure():
+        with self._recorder(change).recording_failure():
             if change.again and _stakes(now := change.again()) != _stakes(change):
                 news = [fact for fact in now.facts if fact not in change.facts]
                 raise ConflictError(
@@ -155,7 +159,7 @@ class Governor:
                     suggestion="Run it again. If traffic cannot pause, --yes takes what is there.",
                 )
 
-    def _side(self, change: Change[object]) -> Side:
+    def _side(self, change: Change[object]) -> WriteTarget:
         policies = [guard.policy for guard in self._guards]
         protected = {name for policy in policies for name in policy.protected_topics}
         facts = Circumstances(
@@ -168,20 +172,20 @@ class Governor:
             aggravated=change.aggravated,
             loses_unread=change.loses_unread,
         )
-        return Side(change.action, self._guards, facts, self._context, enforced=self.guarded)
+        return WriteTarget(change.action, self._guards, facts, self._context, enforced=self.guarded)
 
-    def _trail(self, change: Change[object]) -> Trail:
+    def _recorder(self, change: Change[object]) -> AuditRecorder:
         resource = "/".join(filter(None, [change.group, ",".join(change.queues)]))
-        trail = Trail(self._session, change.action, resource)
-        trail.context = next(iter(self._guards), self._context)
-        trail.diff = "; ".join([change.summary, *change.facts])
-        trail.fields = {
+        audit = AuditRecorder(self._invocation, change.action, resource)
+        audit.context = next(iter(self._guards), self._context)
+        audit.diff = "; ".join([change.summary, *change.facts])
+        audit.fields = {
             "tool": "queenctl",
             "server": redact_url(config_file.server_of(self._context)),
             "tier": self._side(change).risk.tier.name,
             "ticket": self._approvals.ticket,
         }
-        return trail
+        return audit
 
 
 def _stakes(change: Change[object]) -> object:

@@ -9,7 +9,7 @@ from mqops.brokers.capabilities import TopicReader
 from mqops.brokers.model import Message, Receipt, Topic
 from mqops.brokers.queen.backend import QueenBackend
 from mqops.brokers.queen.client import Client
-from mqops.engine.unknowns import Unknowns
+from mqops.engine.unknowns import UnknownFeatures
 from mqops.operations.shared import safe_copy
 from mqops.queenctl.changes import Change
 from mqops.support.errors import BackendError
@@ -22,7 +22,7 @@ class Rules:
 
     def __init__(self, client: Client) -> None:
         self._backend = QueenBackend(client)
-        self._unknowns = Unknowns(self._backend)
+        self._unknowns = UnknownFeatures(self._backend)
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
         return self._backend.require(capability, doing)

@@ -8,7 +8,7 @@ import pytest
 
 from mqops.engine import writing
 from mqops.engine.approval import Consent
-from mqops.engine.invocation import Options, Session
+from mqops.engine.invocation import Invocation, Options
 from mqops.operations.contexts.setting import SetContext
 from mqops.operations.schemas import register
 from mqops.support.errors import ConflictError, UsageError
@@ -70,8 +70,8 @@ def test_protection_and_ticket_rules_follow_the_cluster(nats_server, detour, top
 
 def test_roles_follow_the_cluster_and_ignore_claims(nats_server, detour, monkeypatch):
     prod = {"backend": "nats", "natsServers": [nats_server.url], "roles": {"oncall@host": "admin"}}
-    with Session(Options()) as session:
-        others = {"open": saved("open")} if session.store.contexts() else {}
+    with Invocation(Options()) as invocation:
+        others = {"open": saved("open")} if invocation.store.contexts() else {}
     write_config({"prod": prod, **others})
     for name in ("USER", "LOGNAME", "MQGOV_OPERATOR"):
         monkeypatch.setenv(name, "oncall@host")
@@ -151,8 +151,8 @@ def test_a_change_is_judged_by_the_policy_before_it():
 
 def test_a_guard_that_appears_after_the_approval_stops_the_change():
     set_context("prod", *KAFKA)
-    with Session(Options()) as session:
-        plan = SetContext("prod", "kafka", {"env": "test"}).plan(session)
+    with Invocation(Options()) as invocation:
+        plan = SetContext("prod", "kafka", {"env": "test"}).plan(invocation)
         set_context("prod", "--protected")
         with pytest.raises(ConflictError):
             plan.apply()
@@ -237,8 +237,11 @@ def test_a_plan_is_for_the_context_and_the_file_as_they_were(tmp_path):
 
 @pytest.mark.parametrize("values", [{"password": "plain"}, {"roles": "x"}, {"unknown": "x"}])
 def test_a_request_cannot_say_what_the_flags_cannot(values):
-    with Session(Options()) as session, pytest.raises(UsageError, match="holds a secret, or a key"):
-        writing.execute(session, SetContext("a", "kafka", values), Consent())
+    with (
+        Invocation(Options()) as invocation,
+        pytest.raises(UsageError, match="holds a secret, or a key"),
+    ):
+        writing.execute(invocation, SetContext("a", "kafka", values), Consent())
 
 
 @pytest.mark.broker("system")
@@ -266,7 +269,7 @@ def test_policy_follows_a_schema_registry_that_two_clusters_share():
     registry = ("--schema-registry-url", "http://localhost:2")
     set_context("prod", "--backend", "kafka", "--brokers", "127.0.0.1:3", *registry, "--protected")
     set_context("dev", *KAFKA, "--schema-registry-url", "http://127.0.0.1:2/")
-    with Session(Options(context="dev")) as session:
-        session.site.__dict__["guards"] = []  # as if its own brokers had answered
-        side = register._on_registry(session, "schema register", "orders-value")
+    with Invocation(Options(context="dev")) as invocation:
+        invocation.cluster.__dict__["guards"] = []  # as if its own brokers had answered
+        side = register._on_registry(invocation, "schema register", "orders-value")
     assert ([guard.name for guard in side.guards], side.risk.tier.name) == (["prod"], "R2")

@@ -72,7 +72,7 @@ class Group(click.Group):
 
 
 @dataclass(frozen=True)
-class Invocation:
+class ParsedCommand:
     """A parsed command line: either `help` to print, or a command to run."""
 
     context: click.Context
@@ -97,7 +97,7 @@ class Program:
     # Those that hold for every command.
     rules: Sequence[flag_rules.Rule] = ()
 
-    def parse(self, argv: Sequence[str]) -> Invocation:
+    def parse(self, argv: Sequence[str]) -> ParsedCommand:
         context, words = self.locate(argv)
         path = tuple(context.command_path.split()[1:])
         shared = self.flags_of(context.command)
@@ -105,7 +105,7 @@ class Program:
         command.params = [*command.params, *shared]
         words, switches, wants_help = _take_switches(words, command.params)
         if wants_help:
-            return Invocation(context, path, help=self.help_text(context))
+            return ParsedCommand(context, path, help=self.help_text(context))
         if isinstance(command, click.Group):
             raise _no_such_command(context, None)
         command.add_help_option = False
@@ -118,7 +118,7 @@ class Program:
             parsed.set_parameter_source(name, ParameterSource.COMMANDLINE)
         flag_rules.check_rules(command, self.rules, _typed(parsed), context.command_path)
         flags = {str(flag.name): parsed.params.pop(str(flag.name)) for flag in shared}
-        return Invocation(parsed, path, flags)
+        return ParsedCommand(parsed, path, flags)
 
     def locate(self, argv: Sequence[str]) -> tuple[click.Context, list[str]]:
         """The command that the words name, and the words that are left for it."""

@@ -56,11 +56,11 @@ def _dispatch(argv: Sequence[str], console: Console) -> int:
     if list(argv) in (["--version"], ["serve", "--version"]):
         console.out(f"mq-gateway {__version__} ({build_name()} build)")
         return 0
-    invocation = PROGRAM.parse(argv)
-    if invocation.help is not None:
-        console.out(invocation.help)
+    parsed = PROGRAM.parse(argv)
+    if parsed.help is not None:
+        console.out(parsed.help)
         return 0
-    return int(invocation.run(console) or 0)
+    return int(parsed.run(console) or 0)
 
 
 def build_name() -> str:

@@ -58,15 +58,15 @@ def _run(argv: Sequence[str], console: Console) -> int:
     if list(argv) in (["-v"], ["--version"]):
         console.out(f"{TOOL} version {__version__}")
         return 0
-    invocation = PROGRAM.parse(argv or ["--help"])
-    if invocation.help is not None:
-        console.out(invocation.help)
+    parsed = PROGRAM.parse(argv or ["--help"])
+    if parsed.help is not None:
+        console.out(parsed.help)
         return 0
     with (
-        App(console, invocation.flags, invocation.context.command) as app,
-        reporting(app, invocation.path),
+        App(console, parsed.flags, parsed.context.command) as app,
+        reporting(app, parsed.path),
     ):
-        return int(invocation.run(app) or 0)
+        return int(parsed.run(app) or 0)
 
 
 def main() -> None:

@@ -54,7 +54,7 @@ def _bindings(operations: Sequence[str], given: dict[str, str]) -> tuple[AclBind
 def list_bindings(app: App, **given: str) -> None:
     """List access rights."""
     result = list_acls(
-        app.session, AclBinding(pattern_type="", operation="", permission="", **given)
+        app.invocation, AclBinding(pattern_type="", operation="", permission="", **given)
     )
     headers = "PRINCIPAL,HOST,VHOST,RESOURCE TYPE,RESOURCE NAME,PATTERN,OPERATION,PERMISSION"
     rows = (

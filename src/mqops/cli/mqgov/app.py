@@ -1,4 +1,4 @@
-"""What a verb is handed: the session, the approvals that were typed, and ways to show a result."""
+"""What a command is handed: the invocation, the typed approvals, and ways to show a result."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,7 +17,7 @@ from mqops.support.text import printable
 
 if TYPE_CHECKING:
     from mqops.engine.approval import Consent
-    from mqops.engine.invocation import Session
+    from mqops.engine.invocation import Invocation
     from mqops.engine.plan import Outcome, Preview, Request
     from mqops.engine.results import Target
 
@@ -55,8 +55,8 @@ class App:
     def __exit__(self, _kind: object, error: object, _trace: object) -> None:
         if isinstance(error, MqopsError) and error.suggestion:
             error.suggestion = self.aimed(error.suggestion)
-        if "session" in self.__dict__:
-            self.session.close()
+        if "invocation" in self.__dict__:
+            self.invocation.close()
 
     def aimed(self, hint: str) -> str:
         """A hint of a command with two clusters may be about either, and stays as it is."""
@@ -72,11 +72,11 @@ class App:
         self.limit_requests(min(max(seconds, 2), 30) if seconds else None)
 
     @cached_property
-    def session(self) -> "Session":
+    def invocation(self) -> "Invocation":
         from pathlib import Path
 
         from mqops.cli.common.progress import progress
-        from mqops.engine.invocation import Options, Session
+        from mqops.engine.invocation import Invocation, Options
 
         flags = self.flags
         claims = flags.get("operator"), *map(os.getenv, ("MQGOV_OPERATOR", "MQGOV_CLI_OPERATOR"))
@@ -93,7 +93,7 @@ class App:
             audit_max_size=flags.get("audit_max_size") or 0,
         )
         ask_secret = cache(self.console.ask_secret) if self.interactive else None
-        return Session(options, self.console.note, partial(progress, self.console), ask_secret)
+        return Invocation(options, self.console.note, partial(progress, self.console), ask_secret)
 
     @property
     def interactive(self) -> bool:
@@ -129,11 +129,11 @@ class App:
             from mqops.engine.saved_plans import save_plan
 
             path, lifetime = self.flags["plan_out"], self.flags.get("plan_ttl")
-            self.show_outcome(save_plan(self.session, request, path, lifetime))
+            self.show_outcome(save_plan(self.invocation, request, path, lifetime))
         elif self.dry_run:
-            self.show_outcome(writing.preview(self.session, request))
+            self.show_outcome(writing.preview(self.invocation, request))
         else:
-            self.show_outcome(writing.execute(self.session, request, self.consent))
+            self.show_outcome(writing.execute(self.invocation, request, self.consent))
 
     def show_outcome(self, outcome: "Outcome") -> None:
         from mqops.cli.mqgov.previews import outcome_data, outcome_text

@@ -73,7 +73,7 @@ def query(app: App, limit: int, path: str | None, **wanted: Any) -> None:
                 f"--{name} is empty", suggestion="If it came from a variable, check that it is set."
             )
     wanted = {name: value for name, value in wanted.items() if value}
-    found = querying.query(log_path(app.session, path), querying.Filter(**wanted), limit)
+    found = querying.query(log_path(app.invocation, path), querying.Filter(**wanted), limit)
     data = {
         "apiVersion": AUDIT_API_VERSION,
         "events": found.events,
@@ -100,8 +100,8 @@ def query(app: App, limit: int, path: str | None, **wanted: Any) -> None:
 @_path
 def verify(app: App, strict: bool, path: str | None) -> None:
     """Walk the hash chain, and exit 9 on any edit, removal, reordering, addition or cut."""
-    log = log_path(app.session, path)
-    found = verify_log(app.session, log)
+    log = log_path(app.invocation, path)
+    found = verify_log(app.invocation, log)
     totals = {
         "total": sum(file.total for file in found.files),
         "valid": sum(file.valid for file in found.files),

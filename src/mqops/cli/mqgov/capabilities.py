@@ -21,9 +21,11 @@ def capabilities(app: App) -> None:
     """Show what the chosen backend can do, and the tier of each verb. It does not connect."""
     from mqops.cli.mqgov import PROGRAM
 
-    session = app.session
-    chosen = session.options.context or session.options.backend or session.store.current_name()
-    backend = session.site.backend if chosen else None
+    invocation = app.invocation
+    chosen = (
+        invocation.options.context or invocation.options.backend or invocation.store.current_name()
+    )
+    backend = invocation.cluster.backend if chosen else None
     caps = capabilities_of(backend)
     commands = []
     for name in ACTIONS:
@@ -47,7 +49,7 @@ def capabilities(app: App) -> None:
             "outputFormats": OUTPUT_FORMATS,
             "errorCodes": list(EXIT_STATUS),
             "exitCodes": sorted({0, *EXIT_STATUS.values()}),
-            "credentialBackends": usable_stores(app.session.options.timeout),
+            "credentialBackends": usable_stores(app.invocation.options.timeout),
         },
     }
     rows = (

@@ -47,7 +47,7 @@ def list_(app: App) -> None:
     """List the contexts."""
     from mqops.operations.contexts.reading import list_contexts
 
-    contexts = list_contexts(app.session)
+    contexts = list_contexts(app.invocation)
     keys = ("name", "current", "backend", "cluster", "namespace", "protected", "credentialBackend")
     headers = [*map(str.upper, keys[:-1]), "CREDENTIAL"]
     rows = [[item[key] for key in keys] for item in contexts.items]
@@ -62,10 +62,10 @@ def current(app: App) -> None:
     from mqops.contexts.showing import shown_cells
     from mqops.operations.contexts.reading import context_item, current_context
 
-    context = current_context(app.session)
+    context = current_context(app.invocation)
     item = context_item(context, current=True)
     if app.format == "json":
-        item["credentialBackends"] = usable_stores(app.session.options.timeout)
+        item["credentialBackends"] = usable_stores(app.invocation.options.timeout)
     pairs = [("name", context.name), *shown_cells(context).items()]
     app.show("ContextItem", item, lambda: app.fields(pairs))
 
@@ -81,7 +81,7 @@ def test(app: App, name: str | None) -> None:
     if name is not None:
         check_name(name, "context")
         app.flags["context"] = name
-    result = try_context(app.session)
+    result = try_context(app.invocation)
     pairs = [
         ("Context", result.name),
         ("Backend", result.backend),
@@ -121,9 +121,9 @@ def export(
 
     if everything == (name is not None):
         raise UsageError("give a context's name or --all", suggestion="See: mqgov ctx list")
-    path = None if file is None else app.session.user_file(file)
+    path = None if file is None else app.invocation.user_file(file)
     into = None if app.dry_run else path
-    text = export_contexts(app.session, name, with_secrets=include_credentials, into=into)
+    text = export_contexts(app.invocation, name, with_secrets=include_credentials, into=into)
     if path is None:
         app.console.out(text.rstrip("\n"))
     elif app.dry_run:
@@ -226,6 +226,6 @@ def list_roles(app: App, name: str) -> None:
     """List a context's roles."""
     from mqops.operations.contexts import reading
 
-    roles = reading.list_roles(app.session, name)
+    roles = reading.list_roles(app.invocation, name)
     rows = [(item.operator, item.role) for item in roles.items]
     app.show("RoleList", roles, lambda: app.rows(("OPERATOR", "ROLE"), rows))

@@ -91,7 +91,7 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
 
     from mqops.operations.contexts.setting import backend_for, set_context
 
-    backend = backend_for(app.session, name, app.flags["backend"])
+    backend = backend_for(app.invocation, name, app.flags["backend"])
     given = {parameter: value for parameter, value in given.items() if was_typed(parameter)}
     given |= {key: app.flags[key] for key in ("cluster", "namespace") if app.flags[key] is not None}
     values = {}
@@ -114,7 +114,7 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
             suggestion="Store the other one with a second 'mqgov ctx set'.",
         )
     values |= {setting.key: _secret_from_stdin(app, setting) for setting in unseen}
-    request = set_context(app.session, name, backend, values)
+    request = set_context(app.invocation, name, backend, values)
     app.write(structs.replace(request, keep=keep, forget_cluster=forget_cluster))
 
 
@@ -127,7 +127,7 @@ def _value(app: App, setting: Setting, given: str | bool) -> SettingValue:
     try:
         os.fsencode(given).decode()
         if setting.key == "approvers":
-            return _approvers(app.session.user_file(given))
+            return _approvers(app.invocation.user_file(given))
         if setting.key == "ticketValidator":
             return _program(given)
         if setting.key == "revealPolicy":

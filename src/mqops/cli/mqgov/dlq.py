@@ -39,7 +39,7 @@ def _key_sha256(key: str | None) -> str | None:
 @options.pattern
 def list_dlqs(app: App, topic: str | None, group: str | None, pattern: str) -> None:
     """List the dead-letter queues that the broker can identify."""
-    result = dead_letters.list_dlqs(app.session, topic or "", group or "", pattern)
+    result = dead_letters.list_dlqs(app.invocation, topic or "", group or "", pattern)
     rows = (
         (
             q.coordinate.topic,
@@ -72,7 +72,7 @@ def peek(app: App, name: str, **given: Any) -> None:
     """Show dead letters, and sum them up by reason and origin."""
     start = "earliest" if given["offset"] is None else f"offset:{given['offset']}"
     result = dead_letters.peek_dlq(
-        app.session,
+        app.invocation,
         name,
         source=given["topic"],
         group=given["group"],

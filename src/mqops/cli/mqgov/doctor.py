@@ -11,7 +11,7 @@ def doctor(app: App) -> None:
     """Check the context, its secrets, every broker, certificates, pins and the audit log."""
     from mqops.operations.cluster.doctor import diagnose
 
-    diagnosis = diagnose(app.session)
+    diagnosis = diagnose(app.invocation)
     checks = diagnosis.checks
     rows = [(c.name, c.status, c.backend, c.context, c.latency, c.message) for c in checks]
     steps = dict.fromkeys(f"{c.name}: {c.suggestion}" for c in checks if c.suggestion)

@@ -71,7 +71,7 @@ def status(app: App, everything: bool, contexts: list[str] | None, strict: bool)
     from mqops.operations.cluster.fleet import fleet_status
 
     _check_selection(everything, contexts)
-    answer = fleet_status(app.session, contexts)
+    answer = fleet_status(app.invocation, contexts)
     headers = ("CONTEXT", "STATUS", "BACKEND", "CLUSTER", "NAMESPACE", "ACL", "SCHEMA", "ERROR")
     rows = [
         (
@@ -97,7 +97,7 @@ def topics(
     from mqops.operations.cluster.fleet import fleet_topics
 
     _check_selection(everything, contexts)
-    answer = fleet_topics(app.session, contexts, pattern, limit)
+    answer = fleet_topics(app.invocation, contexts, pattern, limit)
     headers = ("CONTEXT", "STATUS", "BACKEND", "TOPIC", "PARTITIONS", "ERROR")
     rows: list[tuple[object, ...]] = []
     for each in answer.items:

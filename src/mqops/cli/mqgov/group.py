@@ -30,7 +30,7 @@ _name = click.argument("name", metavar="GROUP")
 @click.option("--lag", "with_lag", is_flag=True, help="Measure each, and put the largest first.")
 def list_groups(app: App, pattern: str, with_lag: bool) -> None:
     """List groups, by name or by lag."""
-    result = (groups.list_lags if with_lag else groups.list_groups)(app.session, pattern)
+    result = (groups.list_lags if with_lag else groups.list_groups)(app.invocation, pattern)
     headers = ("GROUP", "MEMBERS", "STATE", "TOPICS", *("LAG", "OLDEST UNREAD") * with_lag)
     app.show("GroupList", result, lambda: app.rows(headers, map(_row, result.items)))
 
@@ -72,7 +72,7 @@ def _lag_table(app: App, impact: list[Impact]) -> str:
 )
 def describe(app: App, name: str, topic: str | None, observe: float) -> None:
     """Show a group's members and lag, and say why it is behind."""
-    result = diagnosis.describe_group(app.session, name, topic, observe)
+    result = diagnosis.describe_group(app.invocation, name, topic, observe)
 
     def text() -> str:
         total = amount(Count(result.total, result.accuracy))
@@ -124,13 +124,13 @@ def lag(
     if watch:
         app.bound_requests(timeout or 0)
         pace = max(interval, 0.05), samples, timeout or 0
-        stream = groups.watch_lag(app.session, name, topic, max_lag, *pace)
+        stream = groups.watch_lag(app.invocation, name, topic, max_lag, *pace)
         with contextlib.closing(stream):
             for result in stream:
                 app.show_line("LagResult", result, _trend_line(result))
     else:
         app.limit_requests(timeout)
-        result = groups.group_lag(app.session, name, topic, max_lag)
+        result = groups.group_lag(app.invocation, name, topic, max_lag)
         lead = f"{printable(name)} has {_total(result)} to read\n\n" * (app.format == "table")
         app.show("LagResult", result, lambda: lead + _lag_table(app, result.impact))
     if max_lag is not None and not groups.is_within(result, max_lag):

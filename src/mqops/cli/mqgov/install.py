@@ -23,7 +23,7 @@ def install(app: App, agent: str, skills: bool) -> None:
             "name an agent or a directory, and what to install",
             suggestion="For example: mqgov install claude --skills",
         )
-    directory = app.session.user_file(skill_directory(agent))
+    directory = app.invocation.user_file(skill_directory(agent))
     if not app.dry_run:
         install_skill(directory)
     did = "The skill would be installed" if app.dry_run else "✓ The skill is installed"

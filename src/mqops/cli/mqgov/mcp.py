@@ -27,15 +27,15 @@ from mqops.support.errors import UsageError, missing_extra
 @never("--dry-run", because="the server applies signed plans")
 def mcp(app: App, contexts: list[str] | None, plan_dir: str) -> None:
     """Serve reads, previews and signed plans to an AI agent, over stdio."""
-    session = app.session
-    options = session.options
+    invocation = app.invocation
+    options = invocation.options
     names = contexts or ([options.context] if options.context else [])
     if not names:
         raise UsageError(
             "name the contexts that the agent may reach", suggestion="Try --contexts sandbox."
         )
     for name in set(names) - {SANDBOX}:
-        session.store.get(name)
+        invocation.store.get(name)
     if importlib.util.find_spec("mcp") is None:
         raise missing_extra("the MCP server", "mcp")
     from mqops.agent.server import serve
@@ -51,4 +51,4 @@ def mcp(app: App, contexts: list[str] | None, plan_dir: str) -> None:
             notify=app.console.note,
         )
 
-    serve(Desk(client, session.user_file(plan_dir)), names)
+    serve(Desk(client, invocation.user_file(plan_dir)), names)

@@ -63,7 +63,7 @@ def peek(
 ) -> None:
     """Show fingerprints of messages, and consume none."""
     result = reading.peek(
-        app.session,
+        app.invocation,
         name,
         Window(partitions, start if offset is None else f"offset:{offset}"),
         max(count, 1) if last is None else last,
@@ -96,11 +96,11 @@ def tail(
     """Stream fingerprints of messages, and consume none."""
     app.bound_requests(timeout)
     bounds, consent = TailBounds(follow, max_messages, timeout), app.consent if reveal else None
-    stream = reading.tail(app.session, name, Window(partitions, start), bounds, consent)
+    stream = reading.tail(app.invocation, name, Window(partitions, start), bounds, consent)
     with contextlib.closing(stream):
         for number, item in enumerate(stream):
             if number == 0 and app.format != "json":
-                app.show_target(app.session.site.target)
+                app.show_target(app.invocation.cluster.target)
             if isinstance(item, MessageTailResult):
                 closing = f"tail complete count={item.count} totalSize={item.total_size}"
                 app.show_line("MessageTailResult", item, closing)
@@ -142,7 +142,7 @@ def search(app: App, name: str, **given: Any) -> None:
     )
     app.bound_requests(given["timeout"])
     result = searching.search(
-        app.session,
+        app.invocation,
         name,
         searching.Criteria(
             key, given["headers"], digest and digest.lower(), contains, given["regex"]

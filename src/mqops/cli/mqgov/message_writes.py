@@ -85,7 +85,7 @@ def export(
 ) -> None:
     """Save messages to a lossless JSON Lines file. Needs the reveal policy."""
     window, consent = Window(partitions, start, until), None if app.dry_run else app.consent
-    result = export_messages(app.session, name, file, window, limit, consent)
+    result = export_messages(app.invocation, name, file, window, limit, consent)
     deed = "Would save" if result.dry_run else "Saved"
     line = printable(f"{deed} {plural(result.count, 'message')} of {name} to {result.file}")
     app.show("MessageExportResult", result, lambda: line)

@@ -50,7 +50,7 @@ def _describe(app: App, content: PlanFile) -> PlanDescription:
             f"the plan was not made through the context {context!r}",
             suggestion="Leave --context out, and read which cluster it is for.",
         )
-    return saved_plans.describe_plan(app.session, content)
+    return saved_plans.describe_plan(app.invocation, content)
 
 
 @verb(plan, "plan show", "mqgov plan show reset.plan")
@@ -58,7 +58,7 @@ def _describe(app: App, content: PlanFile) -> PlanDescription:
 @_in_the_plan
 def show(app: App, file: str) -> None:
     """Explain a saved plan. It does not contact the broker."""
-    described = _describe(app, saved_plans.load_plan(app.session, file)[0])
+    described = _describe(app, saved_plans.load_plan(app.invocation, file)[0])
     app.show("SavedPlan", described, lambda: _text(described))
 
 
@@ -70,11 +70,11 @@ def show(app: App, file: str) -> None:
 @_in_the_plan
 def approve(app: App, file: str, key: str) -> None:
     """Show what a plan's own bytes say, then sign them and the ticket with your SSH key."""
-    content, _ = saved_plans.load_plan(app.session, file)
+    content, _ = saved_plans.load_plan(app.invocation, file)
     app.console.note(_text(_describe(app, content)) + "\n")
     if not app.dry_run:
-        private_key = app.session.user_file(Path(key))
-        content = saved_plans.approve_plan(app.session, file, content, private_key, app.consent)
+        private_key = app.invocation.user_file(Path(key))
+        content = saved_plans.approve_plan(app.invocation, file, content, private_key, app.consent)
     line = "Not signed: this is a preview" if app.dry_run else f"✓ Signed {printable(file)}"
     app.show("SavedPlan", _describe(app, content), lambda: line)
 
@@ -89,4 +89,4 @@ def approve(app: App, file: str, key: str) -> None:
 @_in_the_plan
 def apply(app: App, file: str) -> None:
     """Do exactly what a plan says, once, if its effect is still the same."""
-    app.show_outcome(saved_plans.apply_plan(app.session, file, app.consent, dry_run=app.dry_run))
+    app.show_outcome(saved_plans.apply_plan(app.invocation, file, app.consent, dry_run=app.dry_run))

@@ -17,7 +17,7 @@ _only_sandbox = Rule(
 
 
 def _show(app: App, headline: str = "") -> None:
-    found = sandbox_status(app.session.paths)
+    found = sandbox_status(app.invocation.paths)
     facts = [
         ("Running", found.running),
         ("Sample data", found.seeded),
@@ -45,7 +45,7 @@ def status(app: App) -> None:
 def reset(app: App) -> None:
     """Throw away the sandbox's data, and fill it with the sample shop again."""
     if not app.dry_run:
-        reset_sandbox(app.session.paths, app.session.notify)
+        reset_sandbox(app.invocation.paths, app.invocation.notify)
     _show(app, "Would put the sample data back." if app.dry_run else "The sample data is back.")
 
 
@@ -56,4 +56,4 @@ def stop(app: App) -> None:
     if app.dry_run:
         _show(app, "Would stop the sandbox.")
     else:
-        _show(app, "Stopped." if stop_sandbox(app.session.paths) else "It was not running.")
+        _show(app, "Stopped." if stop_sandbox(app.invocation.paths) else "It was not running.")

@@ -60,7 +60,7 @@ def _candidate(given: dict[str, Any]) -> schemas.Candidate:
 @click.option("--limit", type=click.IntRange(0), default=0, help="At most this many; 0 for all.")
 def list_schemas(app: App, pattern: str, limit: int) -> None:
     """List subjects, by name."""
-    result = schemas.list_schemas(app.session, pattern, limit)
+    result = schemas.list_schemas(app.invocation, pattern, limit)
     app.show(
         "SchemaList", result, lambda: app.rows(["SUBJECT"], ([s.subject] for s in result.items))
     )
@@ -71,7 +71,7 @@ def list_schemas(app: App, pattern: str, limit: int) -> None:
 @_which
 def describe(app: App, subject: str, version: int | str) -> None:
     """Show one version of a schema."""
-    result = schemas.describe_schema(app.session, subject, _number(version))
+    result = schemas.describe_schema(app.invocation, subject, _number(version))
     facts = [
         ("Subject", result.subject),
         ("Version", result.version),
@@ -95,7 +95,7 @@ def describe(app: App, subject: str, version: int | str) -> None:
 def check(app: App, subject: str, **given: Any) -> None:
     """Ask the registry whether a schema is compatible, and if not, why."""
     result = schemas.check_schema(
-        app.session, subject, _candidate(given), _number(given["version"])
+        app.invocation, subject, _candidate(given), _number(given["version"])
     )
     facts = [("Subject", subject), ("Version", result.version), ("Compatible", result.compatible)]
     reasons = [("Reason", reason) for reason in result.reasons]

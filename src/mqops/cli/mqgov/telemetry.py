@@ -35,7 +35,7 @@ def reporting(app: App, path: Sequence[str]) -> Iterator[None]:
 
 def _report(app: App, path: Sequence[str], started: int, code: str | None) -> None:
     ended = time.time_ns()
-    context = app.session.chosen_context if "session" in vars(app) else None
+    context = app.invocation.chosen_context if "invocation" in vars(app) else None
     settings = context.settings if context else {}
     chosen = app.flags.get("otel_endpoint") or settings.get("otlpEndpoint")
     chosen_metrics = app.flags.get("otel_metrics_endpoint") or settings.get("otlpMetricsEndpoint")

@@ -15,7 +15,7 @@ def list_(app: App) -> None:
     """List the pinned keys."""
     from mqops.operations.contexts.pins import list_pins
 
-    pins = list_pins(app.session)
+    pins = list_pins(app.invocation)
     rows = [(pin.address, pin.fingerprint, pin.file) for pin in pins.items]
     app.show("PinList", pins, lambda: app.rows(("ADDRESS", "FINGERPRINT", "FILE"), rows))
 

@@ -22,7 +22,7 @@ _name = click.argument("name", metavar="TOPIC")
 @options.pattern
 def list_topics(app: App, pattern: str) -> None:
     """List topics, by name."""
-    result = topics.list_topics(app.session, pattern)
+    result = topics.list_topics(app.invocation, pattern)
     rows = ((t.coordinate.topic, t.partitions, t.protected, t.internal) for t in result.items)
     headers = "TOPIC", "PARTITIONS", "PROTECTED", "INTERNAL"
     app.show("TopicList", result, lambda: app.rows(headers, rows))
@@ -32,7 +32,7 @@ def list_topics(app: App, pattern: str) -> None:
 @_name
 def describe(app: App, name: str) -> None:
     """Show a topic's retained ranges, replicas and readers."""
-    result = topics.describe_topic(app.session, name)
+    result = topics.describe_topic(app.invocation, name)
     app.show("TopicDescription", result, lambda: _description(app, result))
 
 
@@ -134,7 +134,7 @@ topic.add_command(config)
 @click.argument("pattern", metavar="[GLOB]", default="")
 def get_config(app: App, name: str, pattern: str) -> None:
     """Show a topic's settings, or those that match."""
-    result = topics.topic_config(app.session, name, pattern)
+    result = topics.topic_config(app.invocation, name, pattern)
     rows = (
         (s.name, s.value, s.source or ("topic" if s.overridden else "default"))
         for s in result.settings

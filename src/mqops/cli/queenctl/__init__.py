@@ -139,14 +139,14 @@ def run(argv: Sequence[str], console: Console) -> int:
         context, left = PROGRAM.locate(words)
         # A group on its own prints its help, as it does in Go tools.
         bare = isinstance(context.command, click.Group) and not left
-        invocation = PROGRAM.parse([*words, "--help"] if bare else words)
-        if invocation.help is not None:
-            console.out(invocation.help)
+        parsed = PROGRAM.parse([*words, "--help"] if bare else words)
+        if parsed.help is not None:
+            console.out(parsed.help)
             return 0
         from mqops.cli.queenctl.session import Session
 
-        with Session(console, invocation) as session:
-            return int(invocation.run(session) or 0)
+        with Session(console, parsed) as session:
+            return int(parsed.run(session) or 0)
 
     def report(error: MqopsError) -> int:
         console.note(error_text(error, "queenctl: "))

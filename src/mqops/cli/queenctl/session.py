@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 from mqops.brokers.queen.client import Client
 from mqops.cli.common.console import Console
-from mqops.cli.common.parsing import Invocation
+from mqops.cli.common.parsing import ParsedCommand
 from mqops.cli.queenctl.formats import Column, Format, for_terminal
 from mqops.contexts import queenctl as config_file
 from mqops.queenctl.changes import Change
@@ -31,10 +31,10 @@ NOTHING_TO_DO = 4
 
 
 class Session(ExitStack):
-    def __init__(self, console: Console, invocation: Invocation) -> None:
+    def __init__(self, console: Console, parsed: ParsedCommand) -> None:
         super().__init__()
         self.console = console
-        self.flags = invocation.flags
+        self.flags = parsed.flags
         self._terminal = console.stdout.isatty()
         self.format = Format.parse(self.flags["output"] or ("table" if self._terminal else "json"))
         self._writing = threading.Lock()
@@ -71,7 +71,7 @@ class Session(ExitStack):
         given = (name for name, value in self.flags.items() if value and name.startswith("allow_"))
         allow = frozenset(name.replace("_", "-") for name in given)
         approvals = Approvals(self.flags["yes"], self.flags["ticket"] or "", allow)
-        state = mqgov.Session(mqgov.Options(reason=self.flags["reason"] or ""), self.warn)
+        state = mqgov.Invocation(mqgov.Options(reason=self.flags["reason"] or ""), self.warn)
         confirm = self.console.confirm if self.console.interactive else None
         return Governor.of_server(state, server, approvals, confirm)
 

@@ -9,10 +9,10 @@ from msgspec import structs
 from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
 from mqops.brokers.model import AclBinding, Advice
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
-from mqops.engine.results import Listing, Shape, listing
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.results import JsonResult, Listing, listing
 from mqops.governance.plans import Effect
 from mqops.governance.risk import has_wildcard
 from mqops.support.errors import AuthError, NotFoundError, UsageError
@@ -31,7 +31,7 @@ _EVERY_NAME = {"literal": ("*",), "regex": (".*", "^.*", ".*$", "^.*$")}
 _ONE_NAME_REGEX = re.compile(r"\^(?:[^\\.+*?()\[\]{}^$|]|\\[.\-_/])+\$")
 
 
-class AclView(Shape, frozen=True):
+class AclView(JsonResult, frozen=True):
     principal: str
     host: str
     resource_type: str
@@ -67,11 +67,11 @@ def is_broad(binding: AclBinding) -> bool:
     )
 
 
-def list_acls(session: Session, wanted: AclBinding) -> Listing[AclView]:
-    with audited_read(session, "acl list"):
-        site = session.site
-        bindings = site.use(AclManager, "list ACLs").list_acls(wanted)
-        return listing(list(map(_view, sorted(bindings))), site.target, site.take_warnings())
+def list_acls(invocation: Invocation, wanted: AclBinding) -> Listing[AclView]:
+    with audited_read(invocation, "acl list"):
+        cluster = invocation.cluster
+        bindings = cluster.use(AclManager, "list ACLs").list_acls(wanted)
+        return listing(list(map(_view, sorted(bindings))), cluster.target, cluster.take_warnings())
 
 
 def _right(binding: AclBinding) -> str:
@@ -108,20 +108,20 @@ def _covers(held: AclBinding, asked: AclBinding, implying: Collection[str]) -> b
 
 
 def _overruling(
-    site: Site,
+    cluster: ClusterHandle,
     grant: Sequence[AclBinding],
     revoke: Sequence[AclBinding],
     gone: Sequence[AclBinding],
 ) -> list[AclBinding]:
     """The bindings that will still allow, or still deny, what a change means to stop."""
-    manager, implier = site.use(AclManager, "list ACLs"), site.optional(AclImplier)
+    manager, implier = cluster.use(AclManager, "list ACLs"), cluster.optional(AclImplier)
 
     @functools.cache
     def listed(vhost: str) -> list[AclBinding]:
         try:
             return manager.list_acls(AclBinding("", "", "", "", "", "", vhost=vhost))
         except (AuthError, NotFoundError) as error:
-            site.backend.warnings.append(f"other rights may overrule this change: {error}")
+            cluster.backend.warnings.append(f"other rights may overrule this change: {error}")
             return []
 
     found: set[AclBinding] = set()
@@ -155,9 +155,9 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
         named = (f"{b.resource_type}/{b.resource_name}" for b in (*self.revoke, *self.grant))
         return "acl revoke" if self.revoke else "acl grant", next(named, "")
 
-    def plan(self, session: Session) -> Plan:
-        site = session.site
-        manager = site.use(AclManager, "change ACLs")
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
+        manager = cluster.use(AclManager, "change ACLs")
         grant, revoke = (
             list(dict.fromkeys(map(manager.normalize_acl, x))) for x in (self.grant, self.revoke)
         )
@@ -166,7 +166,7 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             raise UsageError("a change names one principal", suggestion="Give --principal.")
         before = sorted({held for binding in named for held in manager.acl_entry(binding)})
         add = [binding for binding in grant if binding not in before]
-        if checker := site.optional(GrantChecker):
+        if checker := cluster.optional(GrantChecker):
             for binding in add:
                 checker.check_grant(binding)
         displaced = (held for binding in add for held in manager.displaced_by(binding, before))
@@ -179,7 +179,7 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             if revoke
             else f"{who} already holds {_rights(grant)}"
         )
-        overruling = _overruling(site, grant, revoke, remove)
+        overruling = _overruling(cluster, grant, revoke, remove)
         allowing, denying = (
             [b for b in overruling if b.permission == word] for word in ("allow", "deny")
         )
@@ -193,14 +193,16 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             still_denied_by=list(map(_view, denying)) or None,
         )
 
-        def apply() -> Done:
+        def apply() -> Applied:
             if not changed:
-                return Done(". ".join([unchanged, *still]), "ACLBinding", result)
+                return Applied(". ".join([unchanged, *still]), "ACLBinding", result)
             manager.change_acls(add, remove)
             parts = [f"gained {_rights(add)}"] * bool(add) + [f"lost {_rights(remove)}"] * bool(
                 remove
             )
-            return Done(". ".join([f"{who} {' and '.join(parts)}", *still]), "ACLBinding", result)
+            return Applied(
+                ". ".join([f"{who} {' and '.join(parts)}", *still]), "ACLBinding", result
+            )
 
         topics = [b.resource_name for b in named if b.resource_type == "topic" and not is_broad(b)]
         rows = tuple(
@@ -220,8 +222,8 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
                 rows,
             ),
             [
-                Side.on(
-                    site,
+                WriteTarget.on(
+                    cluster,
                     self.subject()[0],
                     topics,
                     aggravated=bool(remove) or any(map(is_broad, grant)),

@@ -2,7 +2,7 @@
 
 from mqops.brokers import capabilities as can
 from mqops.brokers.backend import Backend
-from mqops.engine.results import Shape
+from mqops.engine.results import JsonResult
 
 # Each verb, and the capability without which it is NOT_IMPLEMENTED.
 NEEDS: dict[str, type] = {
@@ -41,7 +41,7 @@ NEEDS: dict[str, type] = {
 }
 
 
-class Caps(Shape, frozen=True):
+class Caps(JsonResult, frozen=True):
     """`commands` are the supported ones; `unsupported` gives the reason for each of the rest."""
 
     resource_types: list[str]

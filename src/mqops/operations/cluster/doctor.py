@@ -22,9 +22,9 @@ from mqops.contexts.credentials.keeper import store_named_by
 from mqops.contexts.model import Context
 from mqops.contexts.settings import connection_settings, held, plain_values
 from mqops.contexts.showing import HIDDEN, known_document, shown_cells
-from mqops.engine.audit import Trail
-from mqops.engine.invocation import Session
-from mqops.engine.results import Shape
+from mqops.engine.audit import AuditRecorder
+from mqops.engine.invocation import Invocation
+from mqops.engine.results import JsonResult
 from mqops.governance.audit.verify import verify
 from mqops.governance.policy import check_role
 from mqops.governance.risk import Tier
@@ -39,7 +39,7 @@ _ORDER = ("context", "write-probe", "backend", "audit")
 Status = Literal["success", "warning", "failed", "skipped"]
 
 
-class Check(Shape, frozen=True):
+class Check(JsonResult, frozen=True):
     name: str
     status: Status
     message: str
@@ -49,7 +49,7 @@ class Check(Shape, frozen=True):
     latency: str = ""
 
 
-class Diagnosis(Shape, frozen=True):
+class Diagnosis(JsonResult, frozen=True):
     ok: bool
     checks: list[Check]
 
@@ -64,16 +64,16 @@ class Diagnosis(Shape, frozen=True):
         )
 
 
-Checker = Callable[[Session], Iterator[Check]]
+Checker = Callable[[Invocation], Iterator[Check]]
 
 
-def diagnose(session: Session) -> Diagnosis:
+def diagnose(invocation: Invocation) -> Diagnosis:
     checks: list[Check] = []
 
     def run(name: str, checker: Checker, *, ready: bool = True) -> bool:
         found = [] if ready else [Check(name, "skipped", "an earlier check failed")]
         try:
-            for check in checker(session) if ready else ():
+            for check in checker(invocation) if ready else ():
                 found.append(check)
         except MqopsError as error:
             found.append(_failed(name, error))
@@ -88,12 +88,12 @@ def diagnose(session: Session) -> Diagnosis:
     run("write-probe", partial(_write_probe, connected=connected), ready=chosen)
     run("certificate", _certificates, ready=chosen)
     run("pins", _pins)
-    run("audit", partial(_audit, so_far=_diagnosis(session, checks)))
-    return _diagnosis(session, checks)
+    run("audit", partial(_audit, so_far=_diagnosis(invocation, checks)))
+    return _diagnosis(invocation, checks)
 
 
-def _diagnosis(session: Session, checks: list[Check]) -> Diagnosis:
-    context = session.chosen_context
+def _diagnosis(invocation: Invocation, checks: list[Check]) -> Diagnosis:
+    context = invocation.chosen_context
     place = {"backend": context.backend, "context": context.name} if context else {}
     ordered = sorted(checks, key=lambda each: (*_ORDER, each.name).index(each.name))
     shown = [structs.replace(each, message=redact(each.message), **place) for each in ordered]
@@ -104,8 +104,8 @@ def _failed(name: str, error: MqopsError) -> Check:
     return Check(name, "failed", str(error), redact(error.suggestion or "Mend it, and try again."))
 
 
-def _file_modes(session: Session) -> Iterator[Check]:
-    paths = session.paths
+def _file_modes(invocation: Invocation) -> Iterator[Check]:
+    paths = invocation.paths
     with files.translating(f"look into {paths.directory}"):
         inside = sorted(paths.directory.iterdir()) if paths.directory.exists() else []
         own = dict.fromkeys([paths.directory, *inside, paths.config, *paths.pin_files])
@@ -118,9 +118,9 @@ def _file_modes(session: Session) -> Iterator[Check]:
         yield Check("file-modes", "success", f"only you can use the files in {paths.directory}")
 
 
-def _context(session: Session) -> Iterator[Check]:
-    session.store.guarded()
-    context = session.site.context
+def _context(invocation: Invocation) -> Iterator[Check]:
+    invocation.store.guarded()
+    context = invocation.cluster.context
     addresses = ", ".join(map(str, connecting.addresses_of(context)))
     yield Check("context", "success", f"{context.name} is {context.backend} at {addresses}")
     known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
@@ -129,10 +129,14 @@ def _context(session: Session) -> Iterator[Check]:
         yield Check("context", "warning", message, f"Correct or remove them in {context.source}.")
 
 
-def _credentials(session: Session) -> Iterator[Check]:
-    context = session.site.context
+def _credentials(invocation: Invocation) -> Iterator[Check]:
+    context = invocation.cluster.context
     connection = connecting.connection_for(
-        context, session.paths, timeout=session.options.timeout, pins=None, ask=session.ask_secret
+        context,
+        invocation.paths,
+        timeout=invocation.options.timeout,
+        pins=None,
+        ask=invocation.ask_secret,
     )
     for flag, path in _named_files(context):
         files.read_bytes(path)
@@ -154,21 +158,24 @@ def _named_files(context: Context) -> list[tuple[str, Path]]:
     return [(s.flag, Path(str(values[s.key])).expanduser()) for s in named if s.key in values]
 
 
-def _backend(session: Session) -> Iterator[Check]:
-    site = session.site
-    _ = site.backend
+def _backend(invocation: Invocation) -> Iterator[Check]:
+    cluster = invocation.cluster
+    _ = cluster.backend
     started = time.monotonic()
-    cluster = site.cluster
+    identity = cluster.identity
     latency = times.format_duration(time.monotonic() - started)
-    _ = site.guards
-    clusters.check_same_cluster(session.store, site.context, cluster)
-    facts = [cluster.version and f"version {cluster.version}", cluster.id and f"id {cluster.id}"]
+    _ = cluster.guards
+    clusters.check_same_cluster(invocation.store, cluster.context, identity)
+    facts = [
+        identity.version and f"version {identity.version}",
+        identity.id and f"id {identity.id}",
+    ]
     message = ", ".join(["connected", *filter(None, facts)])
     yield Check("backend", "success", message, latency=latency)
 
 
-def _nodes(session: Session) -> Iterator[Check]:
-    for node in session.site.backend.check_nodes():
+def _nodes(invocation: Invocation) -> Iterator[Check]:
+    for node in invocation.cluster.backend.check_nodes():
         if node.error is None:
             yield Check("node", "success", f"{node.address} answers")
         else:
@@ -176,22 +183,24 @@ def _nodes(session: Session) -> Iterator[Check]:
             yield structs.replace(check, message=f"{node.address}: {check.message}")
 
 
-def _write_probe(session: Session, connected: bool) -> Iterator[Check]:
+def _write_probe(invocation: Invocation, connected: bool) -> Iterator[Check]:
     """Whether a write could be approved, judged without making one."""
-    site = session.site
-    guards = site.guards if connected else clusters.guards_of(session.store, site.context, None)
+    cluster = invocation.cluster
+    guards = (
+        cluster.guards if connected else clusters.guards_of(invocation.store, cluster.context, None)
+    )
     for guard in guards:
         policy = guard.policy
         for program in filter(None, [policy.ticket_validator, policy.approvers and "ssh-keygen"]):
             if shutil.which(program) is None:
                 message = f"the policy of {guard.name} runs {program}, which cannot be run"
                 yield Check("write-probe", "failed", message, "Install it, or make it executable.")
-    check_role(guards, session.operator, Tier.R0)
-    ceiling = max(tier for tier in Tier if _may(guards, session.operator, tier))
+    check_role(guards, invocation.operator, Tier.R0)
+    ceiling = max(tier for tier in Tier if _may(guards, invocation.operator, tier))
     policies = join_words([guard.name for guard in guards])
     under = f"under the policy of {policies}" if guards else "and no policy guards this cluster"
     yield Check(
-        "write-probe", "success", f"{session.operator} may go up to {ceiling.name}, {under}"
+        "write-probe", "success", f"{invocation.operator} may go up to {ceiling.name}, {under}"
     )
 
 
@@ -203,10 +212,10 @@ def _may(guards: list[Context], operator: str, tier: Tier) -> bool:
     return True
 
 
-def _certificates(session: Session) -> Iterator[Check]:
-    for address, expiry in sorted(session.pins.expiry_seen.items()):
+def _certificates(invocation: Invocation) -> Iterator[Check]:
+    for address, expiry in sorted(invocation.pins.expiry_seen.items()):
         yield _expiry(f"the certificate of {address}", expiry)
-    for flag, path in _named_files(session.site.context):
+    for flag, path in _named_files(invocation.cluster.context):
         if flag.endswith("-cert") and os.access(path, os.R_OK):
             try:
                 chain = x509.load_pem_x509_certificates(files.read_text(path).encode())
@@ -230,17 +239,17 @@ def _expiry(what: str, expiry: datetime) -> Check:
     return Check("certificate", "success", message)
 
 
-def _pins(session: Session) -> Iterator[Check]:
-    pinned = plural(len(session.pins.pins()), "TLS key")
+def _pins(invocation: Invocation) -> Iterator[Check]:
+    pinned = plural(len(invocation.pins.pins()), "TLS key")
     yield Check("pins", "success", f"{pinned} pinned")
 
 
-def _audit(session: Session, so_far: Diagnosis) -> Iterator[Check]:
+def _audit(invocation: Invocation, so_far: Diagnosis) -> Iterator[Check]:
     """Verifies before it writes, because a write would first repair a torn end."""
-    found = verify(session.paths.audit_log)
-    trail = Trail(session, "doctor")
-    trail.diff = f"doctor checks={len(so_far.checks)}"
-    trail.end(so_far.failure)
+    found = verify(invocation.paths.audit_log)
+    audit = AuditRecorder(invocation, "doctor")
+    audit.diff = f"doctor checks={len(so_far.checks)}"
+    audit.end(so_far.failure)
     fix = "See the details with: mqgov audit verify"
     if found.problem_count:
         message = f"{plural(found.problem_count, 'problem')}; first: {found.problems[0].message}"
@@ -249,4 +258,4 @@ def _audit(session: Session, so_far: Diagnosis) -> Iterator[Check]:
         message = f"{plural(len(found.open_intents), 'operation')} began and recorded no outcome"
         yield Check("audit", "warning", message, fix)
     else:
-        yield Check("audit", "success", f"{session.paths.audit_log} is whole and writable")
+        yield Check("audit", "success", f"{invocation.paths.audit_log} is whole and writable")

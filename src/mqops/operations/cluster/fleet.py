@@ -16,10 +16,10 @@ from mqops.contexts.credentials.keeper import Keeper, store_named_by
 from mqops.contexts.model import SANDBOX
 from mqops.contexts.settings import held
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.results import Listing, Shape, Target, listing
+from mqops.engine.results import JsonResult, Listing, Target, listing
 from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.operations.topics.describe import TopicDescription, summarize
 from mqops.support.errors import MqopsError, PartialFailureError, UsageError
@@ -37,7 +37,7 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-class Member(Shape, frozen=True, kw_only=True):
+class Member(JsonResult, frozen=True, kw_only=True):
     context: str
     status: Status
     error: str = ""
@@ -64,17 +64,17 @@ _Answer = TypeVar("_Answer")
 _Row = TypeVar("_Row", bound=Member)
 
 
-def fleet_status(session: Session, names: Sequence[str] | None) -> Listing[MemberStatus]:
+def fleet_status(invocation: Invocation, names: Sequence[str] | None) -> Listing[MemberStatus]:
     """With no `names`, every context is asked."""
 
-    def row(member: Session) -> MemberStatus:
+    def row(member: Invocation) -> MemberStatus:
         known = capabilities_of(None)
 
-        def ask(site: Site) -> str | None:
+        def ask(cluster: ClusterHandle) -> str | None:
             nonlocal known
-            known = capabilities_of(site.backend)
-            _ = site.guards
-            return site.cluster.version
+            known = capabilities_of(cluster.backend)
+            _ = cluster.guards
+            return cluster.identity.version
 
         fields, version = _ask(member, "fleet status", ask)
         if fields["status"] == "denied":
@@ -82,21 +82,21 @@ def fleet_status(session: Session, names: Sequence[str] | None) -> Listing[Membe
         capabilities = {"backend": fields.get("backend", ""), **msgspec.to_builtins(known)}
         return MemberStatus(**fields, version=version, capabilities=capabilities)
 
-    return _gather(session, names, row)
+    return _gather(invocation, names, row)
 
 
 def fleet_topics(
-    session: Session, names: Sequence[str] | None, pattern: str = "", limit: int = 0
+    invocation: Invocation, names: Sequence[str] | None, pattern: str = "", limit: int = 0
 ) -> Listing[MemberTopics]:
     """`limit` is for each context."""
 
-    def ask(site: Site) -> Listing[TopicDescription]:
-        topics = sorted(site.topics.list_topics(), key=lambda topic: topic.name)
+    def ask(cluster: ClusterHandle) -> Listing[TopicDescription]:
+        topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
         return listing(
-            [summarize(site, t) for t in topics if matches(t.name, pattern)], limit=limit
+            [summarize(cluster, t) for t in topics if matches(t.name, pattern)], limit=limit
         )
 
-    def row(member: Session) -> MemberTopics:
+    def row(member: Invocation) -> MemberTopics:
         fields, found = _ask(member, "fleet topics", ask)
         if found is None:
             return MemberTopics(**fields, count=None)
@@ -104,7 +104,7 @@ def fleet_topics(
             **fields, topics=tuple(found.items), count=found.total, truncated=found.truncated
         )
 
-    answer = _gather(session, names, row)
+    answer = _gather(invocation, names, row)
     return msgspec.structs.replace(answer, truncated=any(each.truncated for each in answer.items))
 
 
@@ -127,26 +127,26 @@ def require_all(members: Sequence[Member]) -> None:
 
 
 def _ask(
-    member: Session, action: str, ask: Callable[[Site], _Answer]
+    member: Invocation, action: str, ask: Callable[[ClusterHandle], _Answer]
 ) -> tuple[dict[str, Any], _Answer | None]:
     """The fields that every row has, and the answer if there was one."""
     name = member.options.context or ""
     fields: dict[str, Any] = {"context": name, "status": "success"}
     try:
         with audited_read(member, action, name):
-            context = member.site.context
+            context = member.cluster.context
             fields |= {"backend": context.backend, "cluster": context.cluster or context.backend}
-            fields["namespace"] = member.site.target.namespace
-            answer = ask(member.site)
-            fields["warnings"] = tuple(member.site.take_warnings())
+            fields["namespace"] = member.cluster.target.namespace
+            answer = ask(member.cluster)
+            fields["warnings"] = tuple(member.cluster.take_warnings())
     except MqopsError as error:
         status = _STATUSES.get(error.code, "error")
         return fields | {"status": status, "error": redact(f"{error.code}: {error}")}, None
     return fields, answer
 
 
-def _chosen(session: Session, names: Sequence[str] | None) -> list[str]:
-    config = session.store.read()
+def _chosen(invocation: Invocation, names: Sequence[str] | None) -> list[str]:
+    config = invocation.store.read()
     chosen = sorted(config.contexts) if names is None else list(dict.fromkeys(names))
     if not chosen:
         raise UsageError(
@@ -155,8 +155,8 @@ def _chosen(session: Session, names: Sequence[str] | None) -> list[str]:
         )
     contexts = [config.named(name) for name in chosen if name != SANDBOX]
     # A question for the passphrase belongs to the main thread, where Ctrl-C can end it.
-    keeper = Keeper(session.paths, session.options.timeout, session.ask_secret)
-    for context in contexts if session.ask_secret else ():
+    keeper = Keeper(invocation.paths, invocation.options.timeout, invocation.ask_secret)
+    for context in contexts if invocation.ask_secret else ():
         for setting, reference in held(context, "secret"):
             if store_named_by(reference) == ENCRYPTED_FILE:
                 with suppress(MqopsError):
@@ -165,17 +165,20 @@ def _chosen(session: Session, names: Sequence[str] | None) -> list[str]:
 
 
 def _gather(
-    session: Session, names: Sequence[str] | None, row: Callable[[Session], _Row]
+    invocation: Invocation, names: Sequence[str] | None, row: Callable[[Invocation], _Row]
 ) -> Listing[_Row]:
-    chosen = _chosen(session, names)
+    chosen = _chosen(invocation, names)
     rows: dict[str, _Row] = {}
     faults: list[Exception] = []
     turns = threading.Semaphore(MAX_AT_ONCE)
 
     def visit(name: str) -> None:
-        options = replace(session.options, context=name, backend=None, cluster="", namespace="")
+        options = replace(invocation.options, context=name, backend=None, cluster="", namespace="")
         try:
-            with turns, Session(options, session.notify, ask_secret=session.ask_secret) as member:
+            with (
+                turns,
+                Invocation(options, invocation.notify, ask_secret=invocation.ask_secret) as member,
+            ):
                 rows[name] = row(member)
         except Exception as fault:
             faults.append(fault)

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import structs
 
 from mqops.contexts.model import SANDBOX, Context
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.governance.plans import Effect
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 from mqops.support.errors import NotFoundError, UsageError
@@ -19,21 +19,21 @@ class UseContext(Request, tag="ctx use", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx use", self.name
 
-    def plan(self, session: Session) -> Plan:
-        config = session.store.read()
+    def plan(self, invocation: Invocation) -> Plan:
+        config = invocation.store.read()
         context = None if self.name == SANDBOX else config.named(self.name)
 
-        def apply() -> Done:
-            with session.store.editing() as present:
+        def apply() -> Applied:
+            with invocation.store.editing() as present:
                 present.current = present.named(self.name).name if context else SANDBOX
-            return Done(
+            return Applied(
                 f"The current context is {self.name}", "ContextItem", {"current": self.name}
             )
 
         effect = Effect(
             f"The current context will be {self.name}", facts={"file": str(config.path)}
         )
-        return Plan(self, effect, [Side.local("ctx use", [], context)], apply)
+        return Plan(self, effect, [WriteTarget.local("ctx use", [], context)], apply)
 
 
 class DeleteContext(Request, tag="ctx delete", frozen=True):
@@ -42,13 +42,13 @@ class DeleteContext(Request, tag="ctx delete", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx delete", self.name
 
-    def plan(self, session: Session) -> Plan:
+    def plan(self, invocation: Invocation) -> Plan:
         return plan_revisions(
-            session,
+            invocation,
             self,
-            [Revision(self.name, session.store.read().named(self.name), None)],
+            [Revision(self.name, invocation.store.read().named(self.name), None)],
             f"The context {self.name} will be deleted, with its policy and its local secrets",
-            Done(f"The context {self.name} is deleted", "ContextItem", {"deleted": self.name}),
+            Applied(f"The context {self.name} is deleted", "ContextItem", {"deleted": self.name}),
         )
 
 
@@ -60,24 +60,24 @@ class SetRole(Request, tag="ctx role set", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx role set", self.context
 
-    def plan(self, session: Session) -> Plan:
-        before = session.store.read().named(self.context)
+    def plan(self, invocation: Invocation) -> Plan:
+        before = invocation.store.read().named(self.context)
         user, _, host = self.operator.rpartition("@")
         if not (
             user and host and self.operator.isprintable() and self.operator.strip() == self.operator
         ):
             raise UsageError(
                 f"{self.operator!r} could never match: a role goes to an OS user@host",
-                suggestion=f"You, for one, are {session.operator}.",
+                suggestion=f"You, for one, are {invocation.operator}.",
             )
         change = f"the role {self.role} in {self.context}"
         result = {"context": self.context, "operator": self.operator, "role": self.role}
         plan = plan_revisions(
-            session,
+            invocation,
             self,
             [_with_roles(before, before.policy.roles | {self.operator: self.role})],
             f"{self.operator} will have {change}",
-            Done(f"{self.operator} has {change}", "ContextItem", result),
+            Applied(f"{self.operator} has {change}", "ContextItem", result),
         )
         change_record = {"changedOperator": self.operator, "role": self.role}
         return replace(plan, audit={"roleChange": change_record})
@@ -90,8 +90,8 @@ class UnsetRole(Request, tag="ctx role unset", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx role unset", self.context
 
-    def plan(self, session: Session) -> Plan:
-        before = session.store.read().named(self.context)
+    def plan(self, invocation: Invocation) -> Plan:
+        before = invocation.store.read().named(self.context)
         roles = dict(before.policy.roles)
         if roles.pop(self.operator, None) is None:
             raise NotFoundError(
@@ -102,11 +102,11 @@ class UnsetRole(Request, tag="ctx role unset", frozen=True):
         change = f"role in {self.context}{opened}"
         result = {"context": self.context, "operator": self.operator, "removed": True}
         plan = plan_revisions(
-            session,
+            invocation,
             self,
             [_with_roles(before, roles)],
             f"{self.operator} will lose their {change}",
-            Done(f"{self.operator} has lost their {change}", "ContextItem", result),
+            Applied(f"{self.operator} has lost their {change}", "ContextItem", result),
         )
         return replace(plan, audit={"roleChange": {"changedOperator": self.operator}})
 

@@ -18,8 +18,8 @@ from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, settings_of
 from mqops.contexts.showing import HIDDEN
 from mqops.engine.audit import audited_read
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request
 from mqops.operations.contexts.revisions import Revision, plan_revisions, storing
 from mqops.support import files
 from mqops.support.errors import AuthorizationError, UsageError
@@ -28,13 +28,13 @@ from mqops.support.text import join_words
 
 
 def export_contexts(
-    session: Session, name: str | None, *, with_secrets: bool, into: Path | None
+    invocation: Invocation, name: str | None, *, with_secrets: bool, into: Path | None
 ) -> str:
     """The YAML of one context, or with no name of them all. `into` is a new file for it."""
-    with audited_read(session, "ctx export", name or "") as trail:
-        store = session.store
+    with audited_read(invocation, "ctx export", name or "") as audit:
+        store = invocation.store
         contexts = store.contexts() if name is None else [store.read().named(name)]
-        trail.diff = f"export count={len(contexts)} credentials={str(with_secrets).lower()}"
+        audit.diff = f"export count={len(contexts)} credentials={str(with_secrets).lower()}"
         for context in contexts:
             if with_secrets and clusters.guards_of(store, context, None):
                 raise AuthorizationError(
@@ -44,7 +44,7 @@ def export_contexts(
                 )
         text = exports.export_text(contexts, several=name is None, with_secrets=with_secrets)
         if into is not None:
-            trail.begin()
+            audit.begin()
             files.write_bytes(into, text.encode(), replace=False)
         return text
 
@@ -61,8 +61,8 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx import", self.file
 
-    def plan(self, session: Session) -> Plan:
-        path = session.user_file(self.file)
+    def plan(self, invocation: Invocation) -> Plan:
+        path = invocation.user_file(self.file)
         data = files.read_bytes(path, limit=exports.MAX_BYTES)
         imported = exports.read_contexts(path, data, list(self.brokers))
         if self.rename and len(imported.contexts) > 1:
@@ -70,7 +70,7 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
                 f"{path} holds several contexts, and --rename names one",
                 suggestion="Leave it out, or export that context alone.",
             )
-        config = session.store.read()
+        config = invocation.store.read()
         warnings = list(imported.warnings)
         if imported.ignored_keys:
             warnings.append(f"These keys were ignored: {', '.join(imported.ignored_keys)}")
@@ -87,11 +87,11 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
             "ignoredKeys": imported.ignored_keys,
         }
         return plan_revisions(
-            session,
+            invocation,
             structs.replace(self, file=str(path)),
             revisions,
             f"{join_words(names)} will be imported from {path}",
-            Done(f"Imported {join_words(names)}", "ContextImportResult", result),
+            Applied(f"Imported {join_words(names)}", "ContextImportResult", result),
             Advice(warnings=tuple(warnings)),
             {"sha256 of the input": hashlib.sha256(data).hexdigest()},
         )

@@ -9,8 +9,8 @@ from mqops.contexts.credentials import PLAIN, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request
 from mqops.operations.contexts.revisions import Revision, keeper_of, plan_revisions, storing
 from mqops.support.text import plural
 
@@ -25,10 +25,10 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx migrate-credentials", self.context or ""
 
-    def plan(self, session: Session) -> Plan:
-        store = session.store
+    def plan(self, invocation: Invocation) -> Plan:
+        store = invocation.store
         contexts = [store.read().named(self.context)] if self.context else store.contexts()
-        revisions = [each for context in contexts if (each := self._revision(session, context))]
+        revisions = [each for context in contexts if (each := self._revision(invocation, context))]
         count = sum(len(each.secrets) for each in revisions)
         result = {
             "backend": self.to,
@@ -37,21 +37,21 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
         }
         secrets, route = plural(count, "secret"), f"from {self.source} to {self.to}"
         plan = plan_revisions(
-            session,
+            invocation,
             self,
             revisions,
             f"{secrets} will move {route}",
-            Done(f"{secrets} moved {route}", "CredentialMigration", result),
+            Applied(f"{secrets} moved {route}", "CredentialMigration", result),
         )
         return replace(plan, dry_result=lambda: ("CredentialMigration", result))
 
-    def _revision(self, session: Session, before: Context) -> Revision | None:
+    def _revision(self, invocation: Invocation, before: Context) -> Revision | None:
         settings = before.settings
         if self.source == PLAIN:
             settings = lift_logins(before.backend, settings)
         draft = structs.replace(before, settings=settings | {CREDENTIAL_BACKEND: self.to})
         secrets = {
-            setting.key: partial(keeper_of(session).reveal, draft, setting)
+            setting.key: partial(keeper_of(invocation).reveal, draft, setting)
             for setting, value in held(draft, "secret")
             if keeper.store_named_by(value) == self.source != self.to
         }

@@ -9,8 +9,8 @@ from mqops.contexts.model import SANDBOX, Context, Policy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
 from mqops.contexts.showing import shown_document
 from mqops.engine.audit import audited_read
-from mqops.engine.invocation import Session
-from mqops.engine.results import Listing, Shape, listing
+from mqops.engine.invocation import Invocation
+from mqops.engine.results import JsonResult, Listing, listing
 from mqops.support.errors import UsageError
 from mqops.support.times import format_duration
 
@@ -19,12 +19,12 @@ ContextItem = dict[str, object]
 _UNSET: dict[str, object] = {"list": None, "switch": False, "number": 0}
 
 
-class RoleItem(Shape, frozen=True):
+class RoleItem(JsonResult, frozen=True):
     operator: str
     role: str
 
 
-class ContextTestResult(Shape, frozen=True):
+class ContextTestResult(JsonResult, frozen=True):
     name: str
     backend: str
     ok: bool
@@ -68,14 +68,14 @@ def context_item(context: Context, *, current: bool) -> ContextItem:
     }
 
 
-def list_contexts(session: Session) -> Listing[ContextItem]:
-    config = session.store.read()
+def list_contexts(invocation: Invocation) -> Listing[ContextItem]:
+    config = invocation.store.read()
     contexts = sorted(config.contexts.items())
     return listing([context_item(each, current=name == config.current) for name, each in contexts])
 
 
-def current_context(session: Session) -> Context:
-    config = session.store.read()
+def current_context(invocation: Invocation) -> Context:
+    config = invocation.store.read()
     if not config.current:
         raise UsageError(
             "no context is chosen", suggestion="Choose one with: mqgov ctx use NAME (or sandbox)"
@@ -85,23 +85,23 @@ def current_context(session: Session) -> Context:
     return config.named(config.current)
 
 
-def list_roles(session: Session, name: str) -> Listing[RoleItem]:
-    roles = session.store.read().named(name).policy.roles
+def list_roles(invocation: Invocation, name: str) -> Listing[RoleItem]:
+    roles = invocation.store.read().named(name).policy.roles
     return listing([RoleItem(operator, role) for operator, role in sorted(roles.items())])
 
 
-def try_context(session: Session) -> ContextTestResult:
+def try_context(invocation: Invocation) -> ContextTestResult:
     """Connects and logs in."""
-    with audited_read(session, "ctx test", session.options.context or "") as trail:
-        site = session.site
-        trail.resource = site.context.name
-        _ = site.backend
+    with audited_read(invocation, "ctx test", invocation.options.context or "") as audit:
+        cluster = invocation.cluster
+        audit.resource = cluster.context.name
+        _ = cluster.backend
         started = time.monotonic()
-        cluster = site.cluster
+        identity = cluster.identity
         latency = format_duration(time.monotonic() - started)
-        guards = tuple(guard.name for guard in site.guards)
-        clusters.check_same_cluster(session.store, site.context, cluster)
-        name, backend = site.context.name, site.context.backend
+        guards = tuple(guard.name for guard in cluster.guards)
+        clusters.check_same_cluster(invocation.store, cluster.context, identity)
+        name, backend = cluster.context.name, cluster.context.backend
         return ContextTestResult(
-            name, backend, True, latency, cluster.id, cluster.version, cluster.nodes, guards
+            name, backend, True, latency, identity.id, identity.version, identity.nodes, guards
         )

@@ -20,8 +20,8 @@ from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, programs_of, secret_settings
 from mqops.contexts.showing import digest_of, shown_cells
 from mqops.contexts.store import ContextStore
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.governance.plans import Effect
 from mqops.support.errors import ConflictError, MqopsError, UsageError
 from mqops.support.redaction import redact
@@ -67,33 +67,33 @@ def storing(before: Context | None, draft: Context, secrets: Secrets) -> Revisio
     return Revision(draft.name, before, after, secrets)
 
 
-def keeper_of(session: Session) -> Keeper:
-    return Keeper(session.paths, session.options.timeout, session.ask_secret)
+def keeper_of(invocation: Invocation) -> Keeper:
+    return Keeper(invocation.paths, invocation.options.timeout, invocation.ask_secret)
 
 
 def plan_revisions(
-    session: Session,
+    invocation: Invocation,
     request: Request,
     revisions: Sequence[Revision],
     summary: str,
-    done: Done,
+    done: Applied,
     advice: Advice | None = None,
     facts: Mapping[str, str] | None = None,
 ) -> Plan:
     for revision in revisions:
-        check_revision(session.store, revision.before, revision.after)
-    guards = _guards(session.store, revisions)
+        check_revision(invocation.store, revision.before, revision.after)
+    guards = _guards(invocation.store, revisions)
     rows = tuple(row for revision in revisions for row in revision.rows())
     held_still = {
-        "file": str(session.paths.config),
+        "file": str(invocation.paths.config),
         **{f"context {each.name}": digest_of(each.before) for each in revisions},
         **(facts or {}),
     }
     advice = advice or Advice()
-    warnings = (*advice.warnings, *(w for each in revisions for w in _warnings(session, each)))
+    warnings = (*advice.warnings, *(w for each in revisions for w in _warnings(invocation, each)))
 
-    def apply() -> Done:
-        left_over = _save(session, revisions, guards)
+    def apply() -> Applied:
+        left_over = _save(invocation, revisions, guards)
         keys = ",".join(dict.fromkeys(row[1] for row in rows))
         return replace(done, diff=f"{summary}; keys={keys}", warnings=left_over)
 
@@ -101,24 +101,24 @@ def plan_revisions(
     return Plan(
         request,
         Effect(summary, ("CONTEXT", "KEY", "BEFORE", "AFTER"), rows, held_still),
-        [Side.local(request.subject()[0], guards, context)],
+        [WriteTarget.local(request.subject()[0], guards, context)],
         apply,
         structs.replace(advice, warnings=warnings),
         Undo(note="but 'ctx set' can put back all except an old secret"),
     )
 
 
-def _warnings(session: Session, revision: Revision) -> Iterator[str]:
+def _warnings(invocation: Invocation, revision: Revision) -> Iterator[str]:
     if revision.after and (problem := missing_address(revision.after)):
         yield f"As it stands, {revision.name} reaches no broker: {problem}"
     if revision.after:
         yield from withheld(revision.after)
     roles = revision.after.policy.roles if revision.after else {}
     changed = revision.before is None or revision.before.policy.roles != roles
-    if roles and changed and roles.get(session.operator) != "admin":
+    if roles and changed and roles.get(invocation.operator) != "admin":
         yield (
-            f"{session.operator} is no admin of {revision.name}, and so cannot change it again. "
-            f"That takes an admin, or editing {session.paths.config}."
+            f"{invocation.operator} is no admin of {revision.name}, and so cannot change it again. "
+            f"That takes an admin, or editing {invocation.paths.config}."
         )
 
 
@@ -154,9 +154,11 @@ def _with_runnable_validator(store: ContextStore, context: Context) -> Context:
     return structs.replace(context, policy=structs.replace(context.policy, ticket_validator=""))
 
 
-def _save(session: Session, revisions: Sequence[Revision], guards: list[Context]) -> list[str]:
+def _save(
+    invocation: Invocation, revisions: Sequence[Revision], guards: list[Context]
+) -> list[str]:
     """Returns what could not be tidied away afterwards."""
-    store, secrets = session.store, keeper_of(session)
+    store, secrets = invocation.store, keeper_of(invocation)
     changes = [
         SecretChange(each.after, secret_settings(each.after.backend)[key], fetch())
         for each in revisions

@@ -17,8 +17,8 @@ from mqops.contexts.credentials import VAULT, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request
 from mqops.operations.contexts.reading import context_item
 from mqops.operations.contexts.revisions import plan_revisions, storing
 from mqops.support.errors import LocalIOError, UsageError
@@ -32,7 +32,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
     """`values` are keys of the context file; an empty one removes its key.
 
     Any connection setting among them replaces all the others, unless `keep`. `secrets` names the
-    keys that get a new secret, which waits in the session, in a variable or at a prompt.
+    keys that get a new secret, which waits in the invocation, in a variable or at a prompt.
     """
 
     name: str
@@ -45,34 +45,34 @@ class SetContext(Request, tag="ctx set", frozen=True):
     def subject(self) -> tuple[str, str]:
         return "ctx set", self.name
 
-    def plan(self, session: Session) -> Plan:
-        config = session.store.read()
+    def plan(self, invocation: Invocation) -> Plan:
+        config = invocation.store.read()
         before = config.contexts.get(self.name)
         self._check_keys()
         kept = self._kept(before)
         draft = keep_bindings(before, self._draft(kept, config.path), self._renewed(kept))
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
-        fetchers = {each.key: partial(_new_secret, session, self.name, each) for each in secrets}
+        fetchers = {each.key: partial(_new_secret, invocation, self.name, each) for each in secrets}
         revision = replace(storing(before, draft, fetchers), forget_cluster=self.forget_cluster)
         assert revision.after
         blockers = [
             f"the new {each.key} is not here: set {each.variable}, or run this at a terminal"
             for each in secrets
-            if not (_known_secret(session, self.name, each) or session.ask_secret)
+            if not (_known_secret(invocation, self.name, each) or invocation.ask_secret)
         ]
         warnings = _dropped(before, kept, self.values)
         verb = "changed" if before else "created"
         sentence = f"The context {self.name} is {verb}"
-        if draft.policy.guarded and (self.forget_cluster or not has_met(session.store, draft)):
+        if draft.policy.guarded and (self.forget_cluster or not has_met(invocation.store, draft)):
             sentence += ". So that it guards every address of its cluster, run: "
             sentence += f"mqgov ctx test {self.name}"
         item = context_item(revision.after, current=config.current == self.name)
         return plan_revisions(
-            session,
+            invocation,
             self,
             [revision],
             f"The context {self.name} will be {verb}",
-            Done(sentence, "ContextItem", item),
+            Applied(sentence, "ContextItem", item),
             Advice(blockers=tuple(blockers), warnings=tuple(warnings)),
         )
 
@@ -130,8 +130,8 @@ class SetContext(Request, tag="ctx set", frozen=True):
             raise UsageError(error.message, suggestion="See: mqgov ctx set --help") from None
 
 
-def backend_for(session: Session, name: str, typed: str | None) -> str:
-    existing = session.store.read().contexts.get(name)
+def backend_for(invocation: Invocation, name: str, typed: str | None) -> str:
+    existing = invocation.store.read().contexts.get(name)
     backend = typed or (existing.backend if existing else "")
     if not backend:
         raise UsageError(
@@ -142,13 +142,13 @@ def backend_for(session: Session, name: str, typed: str | None) -> str:
 
 
 def set_context(
-    session: Session, name: str, backend: str, values: dict[str, SettingValue]
+    invocation: Invocation, name: str, backend: str, values: dict[str, SettingValue]
 ) -> SetContext:
-    """The request for `values`, whose secrets are set aside in the session."""
+    """The request for `values`, whose secrets are set aside in the invocation."""
     values = lift_logins(backend, values)
     secrets = [key for key in settings.secret_settings(backend) if values.get(key)]
     for key in secrets:
-        session.new_secrets[name, key] = remember(str(values.pop(key)))
+        invocation.new_secrets[name, key] = remember(str(values.pop(key)))
     return SetContext(name, backend, values, tuple(secrets))
 
 
@@ -162,14 +162,14 @@ def _dropped(
     return [f"This replaces the connection, and so drops {join_words(gone)}. See --keep."]
 
 
-def _known_secret(session: Session, name: str, setting: Setting) -> str:
-    return session.new_secrets.get((name, setting.key)) or secret_from_variables(setting)
+def _known_secret(invocation: Invocation, name: str, setting: Setting) -> str:
+    return invocation.new_secrets.get((name, setting.key)) or secret_from_variables(setting)
 
 
-def _new_secret(session: Session, name: str, setting: Setting) -> str:
-    secret = _known_secret(session, name, setting)
-    if not secret and session.ask_secret:
-        secret = session.ask_secret(f"New {setting.key} of {name}")
+def _new_secret(invocation: Invocation, name: str, setting: Setting) -> str:
+    secret = _known_secret(invocation, name, setting)
+    if not secret and invocation.ask_secret:
+        secret = invocation.ask_secret(f"New {setting.key} of {name}")
     if not secret:
         raise UsageError(f"the new {setting.key} is empty", suggestion="Try again.")
     return secret

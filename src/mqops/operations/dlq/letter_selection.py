@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 
 from mqops.brokers.capabilities import DlqReader, LetterRemover
 from mqops.brokers.model import Count, Cut, DeadLetter, Dlq, Message, PartitionId, Purged
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.peek import LetterFilter
 from mqops.operations.shared.message_views import Tally
 from mqops.operations.shared.reading import EVERYTHING
@@ -25,9 +25,9 @@ class LetterSelection:
     """The letters that match now; with `planned`, only as many as those cuts had."""
 
     def __init__(
-        self, site: Site, dlq: Dlq, wanted: LetterFilter, planned: Sequence[Cut] | None
+        self, cluster: ClusterHandle, dlq: Dlq, wanted: LetterFilter, planned: Sequence[Cut] | None
     ) -> None:
-        self._site, self._dlq, self._wanted = site, dlq, wanted
+        self._cluster, self._dlq, self._wanted = cluster, dlq, wanted
         self._chosen = collections.Counter[tuple[PartitionId | None, bytes]]()
         self._counts = collections.Counter[PartitionId]()
         self.tally = Tally()
@@ -49,7 +49,7 @@ class LetterSelection:
             yield from (letter.message for letter in filter(self._chooser(), letters))
 
     def remove(self) -> Purged:
-        remover = self._site.use(LetterRemover, "remove single dead letters")
+        remover = self._cluster.use(LetterRemover, "remove single dead letters")
         total, removed, cause = self.tally.count, 0, "the others were no longer in the DLQ"
         if total == 0:
             return Purged(Count(0))
@@ -86,4 +86,4 @@ class LetterSelection:
         return is_chosen
 
     def _letters(self) -> Generator[DeadLetter, None, None]:
-        return self._site.use(DlqReader, "read dead letters").dead_letters(self._dlq, EVERYTHING)
+        return self._cluster.use(DlqReader, "read dead letters").dead_letters(self._dlq, EVERYTHING)

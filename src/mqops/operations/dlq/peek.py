@@ -13,10 +13,10 @@ from mqops.brokers.capabilities import DlqLister, DlqReader
 from mqops.brokers.model import Accuracy, Count, DeadLetter, Dlq, PartitionId
 from mqops.engine.approval import Consent, authorize_reveal
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name, matches
-from mqops.engine.results import Answer, Coordinate, Listing, Shape, listing
+from mqops.engine.results import ClusterResult, Coordinate, JsonResult, Listing, listing
 from mqops.operations.shared.message_views import MessageView, Viewer, sha256
 from mqops.operations.shared.reading import EVERYTHING, Window, check_batch
 from mqops.support.errors import AuthError, NotSupportedError, UsageError
@@ -30,7 +30,7 @@ _USUAL_REASON = re.compile(
 )
 
 
-class DlqDescription(Shape, frozen=True):
+class DlqDescription(JsonResult, frozen=True):
     coordinate: Coordinate
     native_model: str
     accuracy: Accuracy
@@ -39,13 +39,13 @@ class DlqDescription(Shape, frozen=True):
     consumer_group: str | None = None
 
 
-class Cause(Shape, frozen=True):
+class Cause(JsonResult, frozen=True):
     reason: str | None
     origin: str | None
     count: int
 
 
-class DlqPeekResult(Answer, frozen=True):
+class DlqPeekResult(ClusterResult, frozen=True):
     """`causes` sums up the first `summarized` of the queue's `total` letters."""
 
     dlq: Coordinate
@@ -79,12 +79,12 @@ class LetterFilter:
         return by_key and self.reason in (None, letter.reason)
 
 
-def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> None:
+def refuse_note_as_filter(invocation: Invocation, dlq: Dlq, wanted: LetterFilter) -> None:
     """`--reason` is a note for the audit log, and is easily taken for `--dead-reason`."""
-    note = session.options.reason
+    note = invocation.options.reason
     if wanted.reason is not None or not note:
         return
-    letters = session.site.use(DlqReader, "read dead letters").dead_letters(dlq, EVERYTHING)
+    letters = invocation.cluster.use(DlqReader, "read dead letters").dead_letters(dlq, EVERYTHING)
     # Whoever may not read the letters has not taken the note from them.
     with contextlib.suppress(NotSupportedError, AuthError), contextlib.closing(letters):
         reasons = (letter.reason for letter in letters)
@@ -101,17 +101,21 @@ def refuse_note_as_filter(session: Session, dlq: Dlq, wanted: LetterFilter) -> N
             )
 
 
-def resolve_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
+def resolve_dlq(
+    cluster: ClusterHandle, name: str, source: str | None = None, group: str | None = None
+) -> Dlq:
     check_name(name, "DLQ")
-    return site.use(DlqReader, "read dead-letter queues").resolve_dlq(name, source, group)
+    return cluster.use(DlqReader, "read dead-letter queues").resolve_dlq(name, source, group)
 
 
-def require_dlq(site: Site, name: str, source: str | None = None, group: str | None = None) -> Dlq:
+def require_dlq(
+    cluster: ClusterHandle, name: str, source: str | None = None, group: str | None = None
+) -> Dlq:
     """For a verb that removes letters, which must never be let loose on a live topic."""
     for noun, narrower in (("topic", source), ("group", group)):
         if narrower is not None:  # a backend would take an empty one for "all"
             check_name(narrower, noun)
-    dlq = resolve_dlq(site, name, source, group)
+    dlq = resolve_dlq(cluster, name, source, group)
     if not dlq.recognized:
         raise UsageError(
             f"{dlq.topic.name} is not a dead-letter queue",
@@ -127,12 +131,12 @@ def narrowing(dlq: Dlq) -> str:
 
 
 def list_dlqs(
-    session: Session, topic: str = "", group: str = "", pattern: str = ""
+    invocation: Invocation, topic: str = "", group: str = "", pattern: str = ""
 ) -> Listing[DlqDescription]:
-    with audited_read(session, "dlq list"):
-        site = session.site
-        found = site.use(DlqLister, "list dead-letter queues").list_dlqs()
-        canonical = site.topics.canonical_name
+    with audited_read(invocation, "dlq list"):
+        cluster = invocation.cluster
+        found = cluster.use(DlqLister, "list dead-letter queues").list_dlqs()
+        canonical = cluster.topics.canonical_name
         wanted = [
             dlq
             for dlq in sorted(found, key=lambda dlq: (dlq.name, dlq.source or "", dlq.group or ""))
@@ -145,20 +149,20 @@ def list_dlqs(
         ]
         items = [
             DlqDescription(
-                site.coordinate(dlq.name),
+                cluster.coordinate(dlq.name),
                 dlq.native_model,
                 dlq.messages.accuracy,
                 dlq.messages.value,
                 dlq.source,
                 dlq.group,
             )
-            for dlq in (site.checked(each, each.name) for each in wanted)
+            for dlq in (cluster.checked(each, each.name) for each in wanted)
         ]
-        return listing(items, site.target, site.take_warnings())
+        return listing(items, cluster.target, cluster.take_warnings())
 
 
 def peek_dlq(
-    session: Session,
+    invocation: Invocation,
     name: str,
     *,
     source: str | None = None,
@@ -168,18 +172,18 @@ def peek_dlq(
     summarize: int = DEFAULT_SUMMARY_SIZE,
     reveal: Consent | None = None,
 ) -> DlqPeekResult:
-    with audited_read(session, "dlq peek", name) as trail:
+    with audited_read(invocation, "dlq peek", name) as audit:
         check_batch(count, "--count")
-        site = session.site
-        dlq = resolve_dlq(site, name, source, group)
-        reader = site.use(DlqReader, "read dead-letter queues")
+        cluster = invocation.cluster
+        dlq = resolve_dlq(cluster, name, source, group)
+        reader = cluster.use(DlqReader, "read dead-letter queues")
         if reveal:
-            authorize_reveal(session, dlq.topic, reveal, trail)
-        total = Count.total(reader.count_dead_letters(dlq, session.options.exact).values())
+            authorize_reveal(invocation, dlq.topic, reveal, audit)
+        total = Count.total(reader.count_dead_letters(dlq, invocation.options.exact).values())
         narrowed = window != Window()
-        spans = window.spans(site, dlq.topic) if narrowed else None
+        spans = window.spans(cluster, dlq.topic) if narrowed else None
         starts = {span.partition: span.start for span in spans or ()}
-        viewer = Viewer(site, dlq.topic, reveal is not None)
+        viewer = Viewer(cluster, dlq.topic, reveal is not None)
         views: list[MessageView] = []
         causes = collections.Counter[tuple[str | None, str | None]]()
         limit = max(count, summarize, MAX_SCAN * narrowed)
@@ -193,10 +197,12 @@ def peek_dlq(
                 if len(views) == count and number >= summarize:
                     break
                 if number == limit:
-                    site.backend.warnings.append(f"only the first {limit:,} letters were searched")
-        trail.diff = f"count={len(views)}"
+                    cluster.backend.warnings.append(
+                        f"only the first {limit:,} letters were searched"
+                    )
+        audit.diff = f"count={len(views)}"
         return DlqPeekResult(
-            site.coordinate(dlq.topic.name),
+            cluster.coordinate(dlq.topic.name),
             *((views[0].partition, views[0].offset) if views else (0, None)),
             len(views),
             views,
@@ -204,8 +210,8 @@ def peek_dlq(
             total.accuracy,
             causes.total(),
             [Cause(*cause, number) for cause, number in causes.most_common()],
-            target=site.target,
-            warnings=site.take_warnings(),
+            target=cluster.target,
+            warnings=cluster.take_warnings(),
         )
 
 

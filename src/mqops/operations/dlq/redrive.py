@@ -10,11 +10,11 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import DlqReader, LetterChecker, LetterCopier, Redrive, Redriver
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Span, Topic
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Done, Plan, Request, Side
-from mqops.engine.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
 from mqops.governance.plans import Effect
 from mqops.operations.dlq.peek import (
     MAX_SCAN,
@@ -44,12 +44,12 @@ from mqops.support.text import join_words, plural
 _BATCH = 100
 
 
-class Destination(Shape, frozen=True):
+class Destination(JsonResult, frozen=True):
     coordinate: Coordinate
     count: int
 
 
-class DlqRedriveResult(Shape, frozen=True):
+class DlqRedriveResult(JsonResult, frozen=True):
     """`destination` is set where all letters go to one topic."""
 
     dlq: Coordinate
@@ -80,10 +80,16 @@ class _Selection:
 class _TargetCheck:
     """Gathers what one target would do with the copies that are bound for it."""
 
-    def __init__(self, site: Site, topic: Topic) -> None:
+    def __init__(self, cluster: ClusterHandle, topic: Topic) -> None:
         self._topic = topic
-        self._checker, self._copier = site.optional(LetterChecker), site.optional(LetterCopier)
-        self._inspection, self._forecast = Inspection(site, topic, None), Forecast(site, topic)
+        self._checker, self._copier = (
+            cluster.optional(LetterChecker),
+            cluster.optional(LetterCopier),
+        )
+        self._inspection, self._forecast = (
+            Inspection(cluster, topic, None),
+            Forecast(cluster, topic),
+        )
 
     def add(self, letter: DeadLetter) -> None:
         if self._checker:
@@ -136,32 +142,34 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 suggestion="Say how many letters to move, and leave the rate out for no limit.",
             )
 
-    def plan(self, session: Session) -> Plan:
+    def plan(self, invocation: Invocation) -> Plan:
         self._check_values()
-        site = session.site
-        redriver = site.use(Redriver, "redrive dead letters")
+        cluster = invocation.cluster
+        redriver = cluster.use(Redriver, "redrive dead letters")
         if self._filter and not redriver.selective:
             raise NotSupportedError(
-                f"the {site.context.backend} backend cannot move single dead letters",
+                f"the {cluster.context.backend} backend cannot move single dead letters",
                 cause="its DLQ is a log, which can only be taken from the front",
                 suggestion="Find them with 'message search', and copy them with 'message mirror'.",
             )
-        dlq = require_dlq(site, self.dlq, self.source, self.group)
-        refuse_note_as_filter(session, dlq, self._filter)
-        targets = {self.target: _live_topic(site, dlq, self.target)} if self.target else {}
-        chosen = self._select(site, dlq, redriver.selective)
-        targets |= {name: _origin(site, dlq, name) for name in chosen.targets.keys() - targets}
+        dlq = require_dlq(cluster, self.dlq, self.source, self.group)
+        refuse_note_as_filter(invocation, dlq, self._filter)
+        targets = {self.target: _live_topic(cluster, dlq, self.target)} if self.target else {}
+        chosen = self._select(cluster, dlq, redriver.selective)
+        targets |= {name: _origin(cluster, dlq, name) for name in chosen.targets.keys() - targets}
         total, counts = chosen.targets.total(), chosen.extents.counts()
-        unseen = [impact(site, 0, None, None, Count(total))] * bool(total)
+        unseen = [impact(cluster, 0, None, None, Count(total))] * bool(total)
         spans = None if dlq.topic.partitions is None else tuple(counts)
-        left = remaining(self._beyond(site, dlq, total), total, "--count", "dead letter")
+        left = remaining(self._beyond(cluster, dlq, total), total, "--count", "dead letter")
 
         def result(tally: Tally) -> DlqRedriveResult:
-            places = [Destination(site.coordinate(n), chosen.targets[n]) for n in sorted(targets)]
+            places = [
+                Destination(cluster.coordinate(n), chosen.targets[n]) for n in sorted(targets)
+            ]
             return DlqRedriveResult(
-                site.coordinate(dlq.topic.name),
+                cluster.coordinate(dlq.topic.name),
                 places,
-                impacts(site, counts.items()) or unseen,
+                impacts(cluster, counts.items()) or unseen,
                 total,
                 "exact",
                 tally.fingerprint if tally.count == total else Fingerprint(count=total),
@@ -169,9 +177,9 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 left,
             )
 
-        def apply() -> Done:
-            moved = self._move(session, dlq, targets, spans, total) if total else Tally()
-            return Done(
+        def apply() -> Applied:
+            moved = self._move(invocation, dlq, targets, spans, total) if total else Tally()
+            return Applied(
                 f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
                 + "".join(f"; {note}" for note in notes(left)),
                 "DLQRedriveResult",
@@ -192,18 +200,18 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
                 facts,
             ),
-            [Side.on(site, "dlq redrive", [dlq.topic, *targets.values()])],
+            [WriteTarget.on(cluster, "dlq redrive", [dlq.topic, *targets.values()])],
             apply,
             Advice(warnings=notes(left))
             + chosen.advice
             + redriver.check_redrive(dlq, list(targets.values()))
-            + site.unknowns.block_removal([dlq.topic.name, *targets]),
+            + cluster.unknowns.block_removal([dlq.topic.name, *targets]),
             dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
         )
 
-    def _beyond(self, site: Site, dlq: Dlq, taken: int) -> Count:
+    def _beyond(self, cluster: ClusterHandle, dlq: Dlq, taken: int) -> Count:
         """The letters that match too, but that `count` leaves in the DLQ."""
-        reader = site.use(DlqReader, "read dead-letter queues")
+        reader = cluster.use(DlqReader, "read dead-letter queues")
         if taken < self.count or not taken:
             return Count(0)
         if not self._filter:
@@ -214,14 +222,14 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact"), taken
         )
 
-    def _select(self, site: Site, dlq: Dlq, selective: bool) -> _Selection:
-        reader, chosen = site.use(DlqReader, "read dead-letter queues"), _Selection()
+    def _select(self, cluster: ClusterHandle, dlq: Dlq, selective: bool) -> _Selection:
+        reader, chosen = cluster.use(DlqReader, "read dead-letter queues"), _Selection()
         if self.count == 0:
             return chosen
         ends = None if self.spans is None else {span.partition: span.end for span in self.spans}
         searching = selective or self.target is None or ends is not None
         limit = EVERYTHING if searching else self.count
-        check_of = functools.cache(lambda name: _TargetCheck(site, _origin(site, dlq, name)))
+        check_of = functools.cache(lambda name: _TargetCheck(cluster, _origin(cluster, dlq, name)))
         try:
             with contextlib.closing(reader.dead_letters(dlq, limit)) as letters:
                 for letter in letters:
@@ -255,13 +263,13 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
 
     def _move(
         self,
-        session: Session,
+        invocation: Invocation,
         dlq: Dlq,
         targets: dict[str, Topic],
         spans: tuple[Span, ...] | None,
         total: int,
     ) -> Tally:
-        redriver = session.site.use(Redriver, "redrive dead letters")
+        redriver = invocation.cluster.use(Redriver, "redrive dead letters")
         moved, started, routed = Tally(), time.monotonic(), 0
 
         def target_of(letter: DeadLetter) -> Topic | None:
@@ -275,10 +283,12 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return topic
 
         batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
-        job = Redrive(spans, total, batch, target_of, functools.partial(copy_safely, session.site))
+        job = Redrive(
+            spans, total, batch, target_of, functools.partial(copy_safely, invocation.cluster)
+        )
         letters = redriver.redrive(dlq, job)
         try:
-            with session.progress("Redriving", total) as advance, contextlib.closing(letters):
+            with invocation.progress("Redriving", total) as advance, contextlib.closing(letters):
                 for letter in letters:
                     moved.add(letter.message)
                     advance(1)
@@ -287,7 +297,10 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 raise
             raise _unfinished(moved.count, total, explain(error), batch) from error
         if moved.count < total:
-            why = "; ".join(session.site.take_warnings()) or "the rest were no longer in the DLQ"
+            why = (
+                "; ".join(invocation.cluster.take_warnings())
+                or "the rest were no longer in the DLQ"
+            )
             raise _unfinished(moved.count, total, why, 0)
         return moved
 
@@ -305,18 +318,18 @@ def _unfinished(moved: int, total: int, cause: str, batch: int) -> PartialFailur
     )
 
 
-def _origin(site: Site, dlq: Dlq, name: str) -> Topic:
+def _origin(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
     try:
-        return _live_topic(site, dlq, name)
+        return _live_topic(cluster, dlq, name)
     except NotFoundError as error:
         error.suggestion = "Some letters came from it. Create it again, or name a --target."
         raise
 
 
-def _live_topic(site: Site, dlq: Dlq, name: str) -> Topic:
-    canonical = site.topics.canonical_name
+def _live_topic(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
+    canonical = cluster.topics.canonical_name
     if not dlq.inside_its_topic and canonical(name) == canonical(dlq.topic.name):
         raise UsageError(
             f"{name} cannot be redriven into itself", suggestion="Name a live topic as --target."
         )
-    return site.topic(name)
+    return cluster.topic(name)

@@ -6,10 +6,10 @@ from msgspec import Struct
 
 from mqops.brokers.capabilities import GroupManager, GroupReader, LogReader
 from mqops.brokers.model import Advice, Count, Seek, Span, Topic
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import amount, may_be_some
 from mqops.governance.plans import Effect
 from mqops.operations.groups.lag import standing_of, summarize_group
@@ -54,17 +54,17 @@ class CreateGroup(Request, frozen=True, tag="group create"):
     def subject(self) -> tuple[str, str]:
         return "group create", self.group
 
-    def plan(self, session: Session) -> Plan:
-        site, name = session.site, self.group
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, name = invocation.cluster, self.group
         check_name(name, "group")
-        manager = site.use(GroupManager, "create groups")
-        starts, advice = self._resolve(site)
+        manager = cluster.use(GroupManager, "create groups")
+        starts, advice = self._resolve(cluster)
         topics = [topic for topic, _ in starts]
         for each in list[Topic | None](topics) or [None]:
             advice += manager.check_create_group(name, each)
-            _refuse_existing(site, name, each)
+            _refuse_existing(cluster, name, each)
 
-        def apply() -> Done:
+        def apply() -> Applied:
             if not starts:
                 manager.create_group(name, None, (), self.definition)
             for index, (topic, start) in enumerate(starts):
@@ -80,14 +80,16 @@ class CreateGroup(Request, frozen=True, tag="group create"):
                         uncertain=[topic.name],
                         failed=[left.name for left in topics[index + 1 :]],
                     ) from error
-            reader = site.use(GroupReader, "describe groups")
+            reader = cluster.use(GroupReader, "describe groups")
             created = reader.describe_group(name, topics[0] if len(topics) == 1 else None)
-            return Done(
-                f"Created {name}{_on(topics)}", "GroupDescription", summarize_group(site, created)
+            return Applied(
+                f"Created {name}{_on(topics)}",
+                "GroupDescription",
+                summarize_group(cluster, created),
             )
 
         rows = tuple(
-            (topic.name, str(seek.partition), label(site, seek.offset))
+            (topic.name, str(seek.partition), label(cluster, seek.offset))
             for topic, start in starts
             for seek in start.seeks
         )
@@ -100,42 +102,42 @@ class CreateGroup(Request, frozen=True, tag="group create"):
             Effect(
                 f"{name} will be created{_on(topics)}", ("TOPIC", "PARTITION", "AT"), rows, facts
             ),
-            [Side.on(site, "group create", topics, [name])],
+            [WriteTarget.on(cluster, "group create", topics, [name])],
             apply,
             advice,
             Undo(note="but the group can be deleted"),
         )
 
-    def _resolve(self, site: Site) -> tuple[list[tuple[Topic, Start]], Advice]:
+    def _resolve(self, cluster: ClusterHandle) -> tuple[list[tuple[Topic, Start]], Advice]:
         resolved, warnings = [], []
         if self.topic is None and self.starts is None and self.position != "earliest":
             raise UsageError("a position needs a topic", suggestion="Add --topic.")
         if self.starts is None and self.topic is not None:
             position = parse_past_position(self.position)
-            positions = Positions(site, topic := site.topic(self.topic))
+            positions = Positions(cluster, topic := cluster.topic(self.topic))
             seeks = tuple(Seek(*at, position.moment) for at in positions.resolve(position).items())
             resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
             warnings += positions.warnings
         for start in self.starts or ():
-            topic = site.topic(start.topic)
+            topic = cluster.topic(start.topic)
             check_incarnation(topic, start.incarnation)
-            positions = Positions(site, topic, [seek.partition for seek in start.seeks])
+            positions = Positions(cluster, topic, [seek.partition for seek in start.seeks])
             seeks = within_range(positions, start.seeks)
             resolved.append((topic, Start(topic.name, seeks, topic.incarnation)))
             warnings += positions.warnings
-        skipped = Count.total(n for each in resolved for n in _passed_over(site, *each))
+        skipped = Count.total(n for each in resolved for n in _passed_over(cluster, *each))
         if loses := may_be_some(skipped):
             warnings.append(f"{self.group} starts after {amount(skipped)}, and will not read them")
         return resolved, Advice(warnings=tuple(warnings), loses_unread=loses)
 
 
-def _passed_over(site: Site, topic: Topic, start: Start) -> list[Count]:
+def _passed_over(cluster: ClusterHandle, topic: Topic, start: Start) -> list[Count]:
     firsts = {partition.id: partition.start for partition in topic.partitions or ()}
     spans = occupied(
         [Span(each.partition, firsts[each.partition], each.offset or 0) for each in start.seeks]
     )
     try:
-        return site.use(LogReader, "count messages").count(topic, spans, False) if spans else []
+        return cluster.use(LogReader, "count messages").count(topic, spans, False) if spans else []
     except AuthError:  # creating a group needs no right to read
         return [Count.unknown()]
 
@@ -144,11 +146,11 @@ def _on(topics: list[Topic]) -> str:
     return f" on {join_words([topic.name for topic in topics])}" if topics else ""
 
 
-def _refuse_existing(site: Site, name: str, topic: Topic | None) -> None:
+def _refuse_existing(cluster: ClusterHandle, name: str, topic: Topic | None) -> None:
     """Creating over a position would be a reset that needs no approval for one."""
     with contextlib.suppress(NotFoundError):
-        group = site.use(GroupReader, "describe groups").describe_group(name, topic)
-        canonical = site.topics.canonical_name
+        group = cluster.use(GroupReader, "describe groups").describe_group(name, topic)
+        canonical = cluster.topics.canonical_name
         if topic is None or canonical(topic.name) in map(canonical, group.topics):
             raise AlreadyExistsError(
                 f"the group {name} already exists{_on([topic] if topic else [])}",
@@ -163,24 +165,24 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
     def subject(self) -> tuple[str, str]:
         return "group delete", self.group
 
-    def plan(self, session: Session) -> Plan:
-        site, name = session.site, self.group
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, name = invocation.cluster, self.group
         check_name(name, "group")
-        manager = site.use(GroupManager, "delete groups")
-        reader = site.use(GroupReader, "describe groups")
+        manager = cluster.use(GroupManager, "delete groups")
+        reader = cluster.use(GroupReader, "describe groups")
         topic_name = self.topic
         if topic_name is None and manager.groups_belong_to_topics:
             topic_name = _only_topic(name, reader.describe_group(name, None).topics)
-        topic = None if topic_name is None else site.topic(topic_name)
+        topic = None if topic_name is None else cluster.topic(topic_name)
         group = reader.describe_group(name, topic)
-        standing = standing_of(site, name, topic_name, session.options.exact)
+        standing = standing_of(cluster, name, topic_name, invocation.options.exact)
         topics = [each for each, _ in standing]
         held = [
             (each, [row for row in rows if row.position.offset is not None])
             for each, rows in standing
         ]
         table = tuple(
-            (each.name, str(row.position.partition), label(site, row.position.offset))
+            (each.name, str(row.position.partition), label(cluster, row.position.offset))
             for each, rows in held
             for row in rows
         )
@@ -192,10 +194,10 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
                 warnings=(f"{name} has {amount(unread)} left to read",), loses_unread=True
             )
 
-        def apply() -> Done:
+        def apply() -> Applied:
             manager.delete_group(name, topic)
             result = DeleteResult("success", group=name)
-            return Done(f"Deleted {name}{_on(topics)}", "DeleteResult", result)
+            return Applied(f"Deleted {name}{_on(topics)}", "DeleteResult", result)
 
         starts = tuple(
             Start(each.name, tuple(row.position for row in rows), each.incarnation)
@@ -217,7 +219,7 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
                 table,
                 facts,
             ),
-            [Side.on(site, "group delete", topics, [name])],
+            [WriteTarget.on(cluster, "group delete", topics, [name])],
             apply,
             advice,
             undo,

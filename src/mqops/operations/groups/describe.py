@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Accuracy, Group, PartitionId, Progress, Topic
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.results import Answer, GroupCoordinate, Impact, Shape, amount
+from mqops.engine.results import ClusterResult, GroupCoordinate, Impact, JsonResult, amount
 from mqops.operations.groups.lag import Standing, lag_of, standing_of
 from mqops.operations.groups.movement import LONGEST_USUAL_PAUSE, Movement, watch
 from mqops.operations.shared.positions import label
@@ -23,24 +23,24 @@ _GLANCE = 1.5
 _MAX_STUCK_LISTED = 10
 
 
-class Assignment(Shape, frozen=True):
+class Assignment(JsonResult, frozen=True):
     topic: str
     partition: PartitionId
 
 
-class MemberDescription(Shape, frozen=True):
+class MemberDescription(JsonResult, frozen=True):
     id: str
     host: str | None
     assignments: list[Assignment]
 
 
-class Finding(Shape, frozen=True):
+class Finding(JsonResult, frozen=True):
     code: str
     message: str
     next_step: str | None = None
 
 
-class GroupDiagnosis(Answer, frozen=True):
+class GroupDiagnosis(ClusterResult, frozen=True):
     coordinate: GroupCoordinate
     state: str | None
     members: int | None
@@ -53,21 +53,24 @@ class GroupDiagnosis(Answer, frozen=True):
 
 
 def describe_group(
-    session: Session, name: str, topic: str | None = None, observe: float = DEFAULT_OBSERVATION
+    invocation: Invocation,
+    name: str,
+    topic: str | None = None,
+    observe: float = DEFAULT_OBSERVATION,
 ) -> GroupDiagnosis:
     """Where members leave messages unread, it watches for up to `observe` seconds."""
-    with audited_read(session, "group describe", name):
-        site = session.site
+    with audited_read(invocation, "group describe", name):
+        cluster = invocation.cluster
         check_name(name, "group")
-        reader = site.use(GroupReader, "describe groups")
-        group = reader.describe_group(name, None if topic is None else site.topic(topic))
-        standing = standing_of(site, name, topic, session.options.exact)
-        lag = lag_of(site, name, standing, None if topic else group)
+        reader = cluster.use(GroupReader, "describe groups")
+        group = reader.describe_group(name, None if topic is None else cluster.topic(topic))
+        standing = standing_of(cluster, name, topic, invocation.options.exact)
+        lag = lag_of(cluster, name, standing, None if topic else group)
         if group.other_purpose:
             message = f"{name} is {group.other_purpose}, not a consumer group, and has no lag"
             findings = [Finding("not-a-consumer-group", message)]
         else:
-            findings = [*_of_members(site, group, standing, observe)]
+            findings = [*_of_members(cluster, group, standing, observe)]
             findings += _of_partitions(name, standing)
         findings += [Finding("broker", sentence) for sentence in group.findings]
         if not findings and lag.total == 0 and lag.accuracy in ("exact", "upper-bound"):
@@ -82,7 +85,7 @@ def describe_group(
             for member in group.members
         ]
         return GroupDiagnosis(
-            site.group_coordinate(name),
+            cluster.group_coordinate(name),
             group.state,
             group.member_count,
             members,
@@ -91,12 +94,14 @@ def describe_group(
             lag.accuracy,
             lag.lag_seconds,
             findings,
-            target=site.target,
+            target=cluster.target,
             warnings=lag.warnings,
         )
 
 
-def _of_members(site: Site, group: Group, standing: Standing, observe: float) -> Iterator[Finding]:
+def _of_members(
+    cluster: ClusterHandle, group: Group, standing: Standing, observe: float
+) -> Iterator[Finding]:
     waiting = [
         (topic, row)
         for topic, rows in standing
@@ -112,28 +117,28 @@ def _of_members(site: Site, group: Group, standing: Standing, observe: float) ->
         return
     is_empty = group.member_count == 0
     seconds = min(observe, _GLANCE) if is_empty else observe
-    seen = watch(site, group.name, standing, waiting, seconds) if waiting and seconds else None
+    seen = watch(cluster, group.name, standing, waiting, seconds) if waiting and seconds else None
     if is_empty and not (seen and seen.has_moved):
         step = None
         if waiting:
             step = "Start a consumer. If it keeps dying, see what it reads next: " + _peek(
-                site, *waiting[0]
+                cluster, *waiting[0]
             )
         yield Finding("no-members", f"{group.name} has no members, so nothing is being read", step)
     if seen and (not is_empty or seen.has_moved or seen.is_retrying):
-        yield from _of_movement(site, group.name, seen)
+        yield from _of_movement(cluster, group.name, seen)
 
 
-def _of_movement(site: Site, group: str, seen: Movement) -> Iterator[Finding]:
+def _of_movement(cluster: ClusterHandle, group: str, seen: Movement) -> Iterator[Finding]:
     period = times.format_duration(round(seen.seconds))
     stuck = [each for each in seen.unmoved if each[2]]
     for topic, row, evidence in stuck[:_MAX_STUCK_LISTED]:
         yield Finding(
             "partition-stuck",
             f"partition {row.position.partition} of {topic.name} is stuck: it stayed at "
-            f"{label(site, row.position.offset)} for {period}, with {amount(row.lag)} waiting, "
+            f"{label(cluster, row.position.offset)} for {period}, with {amount(row.lag)} waiting, "
             f"and {evidence}",
-            f"See the message that it is on: {_peek(site, topic, row)}",
+            f"See the message that it is on: {_peek(cluster, topic, row)}",
         )
     if more := stuck[_MAX_STUCK_LISTED:]:
         yield Finding("partition-stuck", f"so did {plural(len(more), 'more partition')}")
@@ -158,7 +163,8 @@ def _of_movement(site: Site, group: str, seen: Movement) -> Iterator[Finding]:
             "no-commit-seen",
             f"{group} committed nothing in {period}, which a healthy consumer that commits seldom "
             "does too",
-            f"Watch for longer: {shlex.join(longer)}. Its next message: {_peek(site, topic, row)}",
+            f"Watch for longer: {shlex.join(longer)}. "
+            f"Its next message: {_peek(cluster, topic, row)}",
         )
 
 
@@ -199,10 +205,10 @@ def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
             )
 
 
-def _peek(site: Site, topic: Topic, row: Progress) -> str:
+def _peek(cluster: ClusterHandle, topic: Topic, row: Progress) -> str:
     key = row.position.partition
     start = next((p.start for p in topic.partitions or () if p.id == key), 0)
-    offset = label(site, max(row.position.offset or 0, start))
+    offset = label(cluster, max(row.position.offset or 0, start))
     return shlex.join(
         ["mqgov", "message", "peek", topic.name, "--partition", str(key), "--offset", offset]
     )

@@ -9,16 +9,16 @@ from msgspec import structs
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Accuracy, Count, Group, Progress, Topic
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name, matches
 from mqops.engine.results import (
-    Answer,
+    ClusterResult,
     Coordinate,
     GroupCoordinate,
     Impact,
+    JsonResult,
     Listing,
-    Shape,
     listing,
 )
 from mqops.operations.shared.positions import impact
@@ -29,7 +29,7 @@ from mqops.support.text import plural
 Standing = list[tuple[Topic, list[Progress]]]
 
 
-class GroupDescription(Shape, frozen=True):
+class GroupDescription(JsonResult, frozen=True):
     coordinate: GroupCoordinate
     members: int | None
     state: str | None = None
@@ -42,7 +42,7 @@ class GroupLag(GroupDescription, frozen=True, kw_only=True):
     lag_seconds: float | None = None
 
 
-class LagResult(Answer, frozen=True, kw_only=True):
+class LagResult(ClusterResult, frozen=True, kw_only=True):
     """`partial` says that some partition's lag is unknown, and is missing from `total`."""
 
     group: GroupCoordinate
@@ -59,51 +59,53 @@ class LagResult(Answer, frozen=True, kw_only=True):
     drain_seconds: float | None = None
 
 
-def summarize_group(site: Site, group: Group) -> GroupDescription:
-    coordinate = site.group_coordinate(group.name)
+def summarize_group(cluster: ClusterHandle, group: Group) -> GroupDescription:
+    coordinate = cluster.group_coordinate(group.name)
     return GroupDescription(coordinate, group.member_count, group.state, group.topics)
 
 
-def _matching(site: Site, pattern: str) -> list[Group]:
-    groups = site.use(GroupReader, "list groups").list_groups()
+def _matching(cluster: ClusterHandle, pattern: str) -> list[Group]:
+    groups = cluster.use(GroupReader, "list groups").list_groups()
     found = (group for group in groups if matches(group.name, pattern))
     return sorted(found, key=lambda group: (group.name, group.topics))
 
 
-def list_groups(session: Session, pattern: str = "") -> Listing[GroupDescription]:
-    with audited_read(session, "group list") as trail:
-        site = session.site
-        items = [summarize_group(site, group) for group in _matching(site, pattern)]
-        trail.diff = f"count={len(items)}"
-        return listing(items, site.target, site.take_warnings())
+def list_groups(invocation: Invocation, pattern: str = "") -> Listing[GroupDescription]:
+    with audited_read(invocation, "group list") as audit:
+        cluster = invocation.cluster
+        items = [summarize_group(cluster, group) for group in _matching(cluster, pattern)]
+        audit.diff = f"count={len(items)}"
+        return listing(items, cluster.target, cluster.take_warnings())
 
 
-def list_lags(session: Session, pattern: str = "") -> Listing[GroupLag]:
+def list_lags(invocation: Invocation, pattern: str = "") -> Listing[GroupLag]:
     """Each group with its lag: the largest first, and those that are unknown last."""
-    with audited_read(session, "group list") as trail:
-        site, exact = session.site, session.options.exact
-        items = [_with_lag(site, group, exact) for group in _matching(site, pattern)]
+    with audited_read(invocation, "group list") as audit:
+        cluster, exact = invocation.cluster, invocation.options.exact
+        items = [_with_lag(cluster, group, exact) for group in _matching(cluster, pattern)]
         items.sort(key=lambda item: (item.lag is None, -(item.lag or 0)))
-        trail.diff = f"count={len(items)} with lag"
-        return listing(items, site.target, site.take_warnings())
+        audit.diff = f"count={len(items)} with lag"
+        return listing(items, cluster.target, cluster.take_warnings())
 
 
-def _with_lag(site: Site, group: Group, exact: bool) -> GroupLag:
-    reader = site.use(GroupReader, "measure a group's lag")
+def _with_lag(cluster: ClusterHandle, group: Group, exact: bool) -> GroupLag:
+    reader = cluster.use(GroupReader, "measure a group's lag")
     rows: list[Progress] = []
     missed = []
     for name in group.topics:
         try:
-            rows += reader.progress(group.name, site.topic(name), exact)
+            rows += reader.progress(group.name, cluster.topic(name), exact)
         except (NotFoundError, AuthError) as error:
             # One topic that is gone, or closed to this user, must not hide every other group.
             missed.append(Count.unknown())
-            site.backend.warnings.append(f"the lag of {group.name} on {name} is unknown: {error}")
+            cluster.backend.warnings.append(
+                f"the lag of {group.name} on {name} is unknown: {error}"
+            )
     missed += [Count.unknown()] * group.may_hide_topics
     total = Count.total([*(row.lag for row in rows), *missed]) if rows else Count.unknown()
     oldest = min((row.oldest_unread for row in rows if row.oldest_unread), default=None)
     return GroupLag(
-        *structs.astuple(summarize_group(site, group)),
+        *structs.astuple(summarize_group(cluster, group)),
         lag=total.value,
         accuracy=total.accuracy,
         lag_seconds=_age(oldest, times.now()),
@@ -114,23 +116,25 @@ def _age(moment: datetime | None, now: datetime) -> float | None:
     return round(max(0, (now - moment).total_seconds()), 3) if moment else None
 
 
-def standing_of(site: Site, group: str, topic: str | None, exact: bool) -> Standing:
+def standing_of(cluster: ClusterHandle, group: str, topic: str | None, exact: bool) -> Standing:
     """The group's progress on one topic, or on each that it reads."""
     check_name(group, "group")
-    reader = site.use(GroupReader, "measure a group's lag")
+    reader = cluster.use(GroupReader, "measure a group's lag")
     if topic is not None:
-        topics = [site.topic(topic)]
+        topics = [cluster.topic(topic)]
     else:
         topics = []
         for name in sorted(reader.describe_group(group, None).topics):
             try:
-                topics.append(site.topic(name))
+                topics.append(cluster.topic(name))
             except NotFoundError:
-                site.backend.warnings.append(f"{group} has offsets on {name}, which is gone")
+                cluster.backend.warnings.append(f"{group} has offsets on {name}, which is gone")
     return [(each, reader.progress(group, each, exact)) for each in topics]
 
 
-def lag_of(site: Site, group: str, standing: Standing, whole: Group | None = None) -> LagResult:
+def lag_of(
+    cluster: ClusterHandle, group: str, standing: Standing, whole: Group | None = None
+) -> LagResult:
     """`whole` describes the group, where the lag on all of its topics is meant."""
     now = times.now()
     rows, warnings = [], []
@@ -140,7 +144,7 @@ def lag_of(site: Site, group: str, standing: Standing, whole: Group | None = Non
             key = row.position.partition
             rows.append(
                 structs.replace(
-                    impact(site, key, row.position.offset, ends.get(key), row.lag),
+                    impact(cluster, key, row.position.offset, ends.get(key), row.lag),
                     topic=topic.name,
                     expired=row.expired or None,
                     lag_seconds=_age(row.oldest_unread, now),
@@ -169,8 +173,8 @@ def lag_of(site: Site, group: str, standing: Standing, whole: Group | None = Non
             else f"{group} has no position on any topic"
         )
     return LagResult(
-        group=site.group_coordinate(group),
-        topic=site.coordinate(standing[0][0].name) if len(standing) == 1 else None,
+        group=cluster.group_coordinate(group),
+        topic=cluster.coordinate(standing[0][0].name) if len(standing) == 1 else None,
         to="latest",
         dry_run=True,
         impact=rows,
@@ -178,18 +182,18 @@ def lag_of(site: Site, group: str, standing: Standing, whole: Group | None = Non
         accuracy=total.accuracy,
         partial=bool(unknown) or hidden,
         lag_seconds=max((r.lag_seconds for r in rows if r.lag_seconds is not None), default=None),
-        target=site.target,
-        warnings=warnings + site.take_warnings(),
+        target=cluster.target,
+        warnings=warnings + cluster.take_warnings(),
     )
 
 
-def _measure(session: Session, group: str, topic: str | None, limit: int | None) -> LagResult:
-    site = session.site
-    standing = standing_of(site, group, topic, session.options.exact)
-    whole = None if topic else site.use(GroupReader, "read groups").describe_group(group, None)
-    lag = lag_of(site, group, standing, whole)
+def _measure(invocation: Invocation, group: str, topic: str | None, limit: int | None) -> LagResult:
+    cluster = invocation.cluster
+    standing = standing_of(cluster, group, topic, invocation.options.exact)
+    whole = None if topic else cluster.use(GroupReader, "read groups").describe_group(group, None)
+    lag = lag_of(cluster, group, standing, whole)
     if limit is not None and lag.accuracy != "exact" and not is_within(lag, limit):
-        return lag_of(site, group, standing_of(site, group, topic, True), whole)
+        return lag_of(cluster, group, standing_of(cluster, group, topic, True), whole)
     return lag
 
 
@@ -203,17 +207,17 @@ def _resource(group: str, topic: str | None) -> str:
 
 
 def group_lag(
-    session: Session, group: str, topic: str | None = None, limit: int | None = None
+    invocation: Invocation, group: str, topic: str | None = None, limit: int | None = None
 ) -> LagResult:
     """With a `limit`, it counts exactly wherever a bound would leave `is_within` in doubt."""
-    with audited_read(session, "group lag", _resource(group, topic)) as trail:
-        lag = _measure(session, group, topic, limit)
-        trail.diff = f"lag={lag.total} accuracy={lag.accuracy}"
+    with audited_read(invocation, "group lag", _resource(group, topic)) as audit:
+        lag = _measure(invocation, group, topic, limit)
+        audit.diff = f"lag={lag.total} accuracy={lag.accuracy}"
         return lag
 
 
 def watch_lag(
-    session: Session,
+    invocation: Invocation,
     group: str,
     topic: str | None,
     limit: int | None,
@@ -222,12 +226,12 @@ def watch_lag(
     seconds: float = 0,
 ) -> Generator[LagResult, None, None]:
     """Ends after `samples` or `seconds`, unless they are 0. The trend is over the last dozen."""
-    with audited_read(session, "group lag", _resource(group, topic)) as trail:
-        trail.begin()
+    with audited_read(invocation, "group lag", _resource(group, topic)) as audit:
+        audit.begin()
         history: list[tuple[float, int]] = []
         taken, started = 0, time.monotonic()
         while True:
-            lag = _measure(session, group, topic, limit)
+            lag = _measure(invocation, group, topic, limit)
             history = [] if lag.total is None else [*history[-11:], (time.monotonic(), lag.total)]
             if len(history) > 1:
                 (then, earlier), (now, present) = history[0], history[-1]
@@ -235,7 +239,7 @@ def watch_lag(
                 drain = 0.0 if present == 0 else round(present / -trend, 1) if trend < 0 else None
                 lag = structs.replace(lag, trend=round(trend, 2), drain_seconds=drain)
             taken += 1
-            trail.diff = f"watch samples={taken}"
+            audit.diff = f"watch samples={taken}"
             yield lag
             if taken == samples or 0 < seconds < time.monotonic() + interval - started:
                 return

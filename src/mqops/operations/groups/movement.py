@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import PartitionId, Progress, Topic
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.operations.groups.lag import Standing
 
 # Kafka gives a member five minutes between polls, the longest usual pause of any broker.
@@ -32,10 +32,14 @@ class Movement:
 
 
 def watch(
-    site: Site, group: str, standing: Standing, waiting: list[tuple[Topic, Progress]], most: float
+    cluster: ClusterHandle,
+    group: str,
+    standing: Standing,
+    waiting: list[tuple[Topic, Progress]],
+    most: float,
 ) -> Movement:
     """Looks once a second, until every waiting partition has moved or `most` seconds are over."""
-    reader = site.use(GroupReader, "describe groups")
+    reader = cluster.use(GroupReader, "describe groups")
     first = {_place(topic, row): row for topic, rows in standing for row in rows}
     present, started, unmoved = first, time.monotonic(), waiting
     while unmoved and (left := started + most - time.monotonic()) > 0:
@@ -43,7 +47,7 @@ def watch(
         present = first | {
             _place(topic, row): row
             for topic, _ in standing
-            for row in reader.progress(group, site.topic(topic.name), False)
+            for row in reader.progress(group, cluster.topic(topic.name), False)
         }
         unmoved = [
             (topic, row)

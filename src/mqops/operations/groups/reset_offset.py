@@ -6,14 +6,14 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader, GroupResetter
 from mqops.brokers.model import Accuracy, Advice, Count, Move, Progress, Seek, UndoQuality
-from mqops.engine.invocation import Session
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.engine.results import (
     Coordinate,
     GroupCoordinate,
     Impact,
-    Shape,
+    JsonResult,
     amount,
     figure,
     may_be_some,
@@ -35,7 +35,7 @@ from mqops.support.text import plural
 RESTORE = "its earlier position"
 
 
-class OffsetPlan(Shape, frozen=True):
+class OffsetPlan(JsonResult, frozen=True):
     """`total` is `skipped` plus `replayed`. `expired` counts offsets, and is in neither."""
 
     group: GroupCoordinate
@@ -67,16 +67,16 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
             raise UsageError("a reset must say where to", suggestion=f"Give {GRAMMAR}.")
         return parse_past_position(self.to) if self.seeks is None else None
 
-    def plan(self, session: Session) -> Plan:
-        site, group = session.site, self.group
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, group = invocation.cluster, self.group
         check_name(group, "group")
         position = self._position()
-        resetter = site.use(GroupResetter, "reset a group's offsets")
-        topic = site.topic(self.topic)
+        resetter = cluster.use(GroupResetter, "reset a group's offsets")
+        topic = cluster.topic(self.topic)
         check_incarnation(topic, self.incarnation)
         chosen = [seek.partition for seek in self.seeks] if self.seeks else self.partitions
-        positions = Positions(site, topic, chosen)
-        rows = site.use(GroupReader, "read groups").progress(group, topic, False)
+        positions = Positions(cluster, topic, chosen)
+        rows = cluster.use(GroupReader, "read groups").progress(group, topic, False)
         progress = {row.position.partition: row for row in rows}
         if position is None:
             seeks = within_range(positions, self.seeks or ())
@@ -84,7 +84,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
             current = {key: row.position.offset for key, row in progress.items()}
             targets = positions.resolve(position, current).items()
             seeks = tuple(Seek(key, offset, position.moment) for key, offset in targets)
-        preview = resetter.preview_reset(group, topic, seeks, session.options.exact)
+        preview = resetter.preview_reset(group, topic, seeks, invocation.options.exact)
         before = [progress[seek.partition] for seek in seeks]
         steps = list(zip(before, seeks, preview.moves, strict=True))
         to = self.to if position is None else str(position)
@@ -92,10 +92,10 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
         replayed = Count.total(move.replayed for move in preview.moves)
         total, expired = Count.total([skipped, replayed]), sum(row.expired for row in before)
         result = OffsetPlan(
-            site.group_coordinate(group),
-            site.coordinate(topic.name),
+            cluster.group_coordinate(group),
+            cluster.coordinate(topic.name),
             to,
-            [_impact(session, *step) for step in steps],
+            [_impact(invocation, *step) for step in steps],
             total.value,
             total.accuracy,
             skipped.value,
@@ -121,10 +121,10 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
         if may_be_some(preview.destroyed):
             destruction = f", which deletes {amount(preview.destroyed)} for good"
 
-        def apply() -> Done:
+        def apply() -> Applied:
             resetter.reset(group, topic, seeks)
             counts = f"{figure(skipped)} skipped, {figure(replayed)} to replay{destruction}"
-            return Done(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
+            return Applied(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
 
         saved = tuple(row.position for row in before)
         return Plan(
@@ -135,7 +135,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
                 table,
                 identity_of(topic) | {"to": to},
             ),
-            [Side.on(site, "group reset-offset", [topic], [group])],
+            [WriteTarget.on(cluster, "group reset-offset", [topic], [group])],
             apply,
             Advice(warnings=tuple(positions.warnings)) + preview.advice,
             undo_of(before, ResetOffsets(group, self.topic, RESTORE, (), saved, topic.incarnation)),
@@ -173,10 +173,10 @@ def undo_of(before: Sequence[Progress], request: Request) -> Undo:
     return Undo("exact", "while retention keeps the messages", request)
 
 
-def _impact(session: Session, before: Progress, seek: Seek, move: Move) -> Impact:
+def _impact(invocation: Invocation, before: Progress, seek: Seek, move: Move) -> Impact:
     count = Count.total([move.skipped, move.replayed])
     return structs.replace(
-        impact(session.site, seek.partition, before.position.offset, seek.offset, count),
+        impact(invocation.cluster, seek.partition, before.position.offset, seek.offset, count),
         skipped=move.skipped.value,
         replayed=move.replayed.value,
         expired=before.expired or None,

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from mqops.brokers.model import Advice
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side
-from mqops.engine.results import Shape
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import JsonResult
 from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
 from mqops.governance.audit.verify import Verification, verify
@@ -18,7 +18,7 @@ from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
 
-class AuditPruneResult(Shape, frozen=True):
+class AuditPruneResult(JsonResult, frozen=True):
     deleted_files: list[str]
     count: int
 
@@ -30,19 +30,19 @@ def parse_since(text: str) -> datetime:
     return times.parse_instant(f"{text}T00:00:00Z" if len(text) == len("2026-01-31") else text)
 
 
-def log_path(session: Session, path: str | None) -> Path:
+def log_path(invocation: Invocation, path: str | None) -> Path:
     """The log that `--path` names, or else our own. Of our own files it can name only that."""
-    own = session.paths.audit_log
+    own = invocation.paths.audit_log
     if path is None or Path(path).expanduser().resolve() == own.resolve():
         return own
-    chosen = session.user_file(path)
+    chosen = invocation.user_file(path)
     if not LogFiles(chosen).all():
         raise UsageError(f"there is no audit log at {chosen}", suggestion="Check --path.")
     return chosen
 
 
-def verify_log(session: Session, path: Path) -> Verification:
-    paths = session.paths
+def verify_log(invocation: Invocation, path: Path) -> Verification:
+    paths = invocation.paths
     left_by_audited_commands = (
         paths.undo_records,
         paths.used_plans,
@@ -64,8 +64,8 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
     def subject(self) -> tuple[str, str]:
         return "audit prune", self.path or ""
 
-    def plan(self, session: Session) -> Plan:
-        path = log_path(session, self.path)
+    def plan(self, invocation: Invocation) -> Plan:
+        path = log_path(invocation, self.path)
         doomed = self._choose(path)
         names = list(map(str, doomed))
         checked = verify(path)
@@ -78,15 +78,17 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
         through = max((tally.last_seq for tally in tallies), default=0)
         record = {"deletedFiles": names, "count": len(names), "throughSeq": through}
         result = AuditPruneResult(names, len(names))
-        ours = path == session.paths.audit_log
+        ours = path == invocation.paths.audit_log
 
-        def apply() -> Done:
+        def apply() -> Applied:
             foreign = through and not ours
-            noted = _noted_in(path, session, record) if foreign else contextlib.nullcontext()
+            noted = _noted_in(path, invocation, record) if foreign else contextlib.nullcontext()
             with noted, files.locked(path), files.translating(f"prune {path}"):
                 for file in doomed:
                     file.unlink()
-            return Done(f"Deleted {plural(len(names), 'rotated file')}", "AuditPruneResult", result)
+            return Applied(
+                f"Deleted {plural(len(names), 'rotated file')}", "AuditPruneResult", result
+            )
 
         records = plural(sum(tally.total for tally in tallies), "record")
         return Plan(
@@ -96,7 +98,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
                 ("FILE", "RECORDS", "PATH"),
                 tuple((Path(t.path).name, f"{t.total:,}", t.path) for t in tallies),
             ),
-            [Side.local("audit prune", session.store.guarded(), None)],
+            [WriteTarget.local("audit prune", invocation.store.guarded(), None)],
             apply,
             Advice(damage[:5]),
             dry_result=lambda: ("AuditPruneResult", result),
@@ -115,9 +117,9 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
 
 
 @contextlib.contextmanager
-def _noted_in(path: Path, session: Session, record: dict[str, object]) -> Iterator[None]:
+def _noted_in(path: Path, invocation: Invocation, record: dict[str, object]) -> Iterator[None]:
     """Another log's chain must say for itself why its start is gone."""
-    event = {"id": new_identifier(), "eventType": "audit.prune", "operator": session.operator}
+    event = {"id": new_identifier(), "eventType": "audit.prune", "operator": invocation.operator}
     log = AuditLog(path)
     log.append({**event, "phase": "intent", "status": "started", "auditPrune": record})
     status = "failed"

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import structs
 
 from mqops.brokers.model import Advice
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.saved_plans import restore_request
 from mqops.governance.audit.query import Filter, query
 from mqops.governance.undo import UndoRecord, UndoStore
@@ -27,19 +27,19 @@ class UndoWrite(Request, frozen=True, tag="undo"):
     def subject(self) -> tuple[str, str]:
         return "undo", self.id or "last"
 
-    def plan(self, session: Session) -> Plan:
-        store = UndoStore(session.paths.undo_records)
-        record = _last(session, store) if self.id is None else store.get(self.id)
+    def plan(self, invocation: Invocation) -> Plan:
+        store = UndoStore(invocation.paths.undo_records)
+        record = _last(invocation, store) if self.id is None else store.get(self.id)
         if record.undone:
             raise ConflictError(
                 f"the write {record.id} has been undone already",
                 suggestion="To take that back, undo the undo: its id is in 'mqgov audit query'.",
             )
-        there = session.at(record.place.through(session.options.context))
-        if there.site.fingerprint != record.cluster:
+        there = invocation.at(record.place.through(invocation.options.context))
+        if there.cluster.fingerprint != record.cluster:
             raise ConflictError(
-                f"the write {record.id} ran on {record.cluster}, "
-                f"but the context {there.site.context.name!r} reaches {there.site.fingerprint}",
+                f"the write {record.id} ran on {record.cluster}, but the context "
+                f"{there.cluster.context.name!r} reaches {there.cluster.fingerprint}",
                 suggestion="Name a context of the first with --context.",
             )
         plan = restore_request(record.request, f"the undo record {record.id}").plan(there)
@@ -48,9 +48,9 @@ class UndoWrite(Request, frozen=True, tag="undo"):
         which = f'this undoes {write}, whose preview said "{record.summary}"'
         rough = ("the saved state is approximate",) if record.quality != "exact" else ()
 
-        passed = self._passed_over(session, record, store) if self.id is None else ()
+        passed = self._passed_over(invocation, record, store) if self.id is None else ()
 
-        def apply() -> Done:
+        def apply() -> Applied:
             done = plan.apply()
             store.mark_undone(record)
             return done
@@ -65,11 +65,13 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             resource=plan.pinned.subject()[1],
         )
 
-    def _passed_over(self, session: Session, record: UndoRecord, store: UndoStore) -> list[str]:
+    def _passed_over(
+        self, invocation: Invocation, record: UndoRecord, store: UndoStore
+    ) -> list[str]:
         """Someone who asks for the last write may have a newer one in mind."""
         later = [
             f"{event['action']} {event['target'].get('resource', '')}"
-            for event in query(session.paths.audit_log, Filter(since=record.time), 0).events
+            for event in query(invocation.paths.audit_log, Filter(since=record.time), 0).events
             if _changed_a_broker(event)
             and event.get("clusters", [record.cluster])[0] == record.cluster
             and not store.has(event["id"])
@@ -81,8 +83,8 @@ class UndoWrite(Request, frozen=True, tag="undo"):
         return lines
 
 
-def _last(session: Session, store: UndoStore) -> UndoRecord:
-    place = session.site.place
+def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
+    place = invocation.cluster.place
     return store.last(lambda record: record.place == place)
 
 

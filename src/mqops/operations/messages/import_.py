@@ -12,10 +12,10 @@ from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Advice, Count, Message, Topic
 from mqops.engine.approval import Consent, authorize_reveal
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side
-from mqops.engine.results import Answer, Coordinate, Fingerprint, Shape
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import ClusterResult, Coordinate, Fingerprint, JsonResult
 from mqops.governance.plans import Effect
 from mqops.operations.shared.archive import ArchiveReader
 from mqops.operations.shared.backup import export
@@ -34,7 +34,7 @@ from mqops.support.text import join_words, plural
 JOURNAL = Format("mqgov-import", 1)
 
 
-class MessageExportResult(Answer, frozen=True):
+class MessageExportResult(ClusterResult, frozen=True):
     coordinate: Coordinate
     file: str
     count: int
@@ -43,7 +43,7 @@ class MessageExportResult(Answer, frozen=True):
     remaining: Remaining | None = None
 
 
-class MessageImportResult(Shape, frozen=True):
+class MessageImportResult(JsonResult, frozen=True):
     """`resumed_after` is how many an earlier, interrupted run had stored."""
 
     coordinate: Coordinate
@@ -58,43 +58,48 @@ class _Journal(Struct, frozen=True):
 
 
 def export_messages(
-    session: Session, name: str, file: str, window: Window, limit: int, consent: Consent | None
+    invocation: Invocation,
+    name: str,
+    file: str,
+    window: Window,
+    limit: int,
+    consent: Consent | None,
 ) -> MessageExportResult:
     """A `limit` of 0 means none. Without `consent` it only counts, and writes no file."""
-    with audited_read(session, "message export", name) as trail:
-        path = session.user_file(file)
+    with audited_read(invocation, "message export", name) as audit:
+        path = invocation.user_file(file)
         files.check_creatable(path)
-        site = session.site
-        topic = site.topic(name)
-        spans, extents = window.spans(site, topic), Extents()
-        messages = extents.noting(read(site, topic, spans, limit or EVERYTHING))
+        cluster = invocation.cluster
+        topic = cluster.topic(name)
+        spans, extents = window.spans(cluster, topic), Extents()
+        messages = extents.noting(read(cluster, topic, spans, limit or EVERYTHING))
         if consent is None:
-            trail.fields["dryRun"] = True
+            audit.fields["dryRun"] = True
             count, digest = sum(1 for _ in messages), None
         else:
-            authorize_reveal(session, topic, consent, trail)
-            trail.begin()
-            contents = export(session, topic, messages, path, None)
+            authorize_reveal(invocation, topic, consent, audit)
+            audit.begin()
+            contents = export(invocation, topic, messages, path, None)
             count, digest = contents.count, contents.sha256
-        trail.diff = f"export count={count} sha256={digest}"
+        audit.diff = f"export count={count} sha256={digest}"
         left = None
         if limit and count == limit:
             beyond = (
                 less(topic.messages or Count.unknown(), count)
                 if spans is None
-                else count_beyond(site, topic, spans, extents.counts())
+                else count_beyond(cluster, topic, spans, extents.counts())
             )
             left = remaining(beyond, count, "--limit")
-        warnings = unreadable(site, topic, session.options.exact)
-        warnings += [*notes(left), *site.unknowns.warnings(topic.name), *site.take_warnings()]
+        warnings = unreadable(cluster, topic, invocation.options.exact)
+        warnings += [*notes(left), *cluster.unknowns.warnings(topic.name), *cluster.take_warnings()]
         return MessageExportResult(
-            site.coordinate(name),
+            cluster.coordinate(name),
             str(path),
             count,
             digest,
             consent is None,
             left,
-            target=site.target,
+            target=cluster.target,
             warnings=list(dict.fromkeys(warnings)),
         )
 
@@ -108,12 +113,12 @@ class ImportMessages(Request, frozen=True, tag="message import"):
     def subject(self) -> tuple[str, str]:
         return "message import", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site, path = session.site, session.user_file(self.file)
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, path = invocation.cluster, invocation.user_file(self.file)
         archive = ArchiveReader(path)
-        producer = producer_of(site, self.nats_subject)
+        producer = producer_of(cluster, self.nats_subject)
         try:
-            topic = site.topic(self.topic)
+            topic = cluster.topic(self.topic)
         except NotFoundError as error:
             create = ["mqgov", "topic", "create", self.topic]
             create += ["--partitions", str(archive.header.partitions or 1)]
@@ -122,8 +127,8 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             )
             raise
         contents = archive.verify()
-        place = f"{contents.sha256} {site.fingerprint} {topic.name} {topic.incarnation}"
-        journal = session.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
+        place = f"{contents.sha256} {cluster.fingerprint} {topic.name} {topic.incarnation}"
+        journal = invocation.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
         done = 0 if self.restart else _stored_before(journal)
         advice = Advice()
         if done == contents.count > 0:
@@ -131,8 +136,8 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             advice += Advice(warnings=("this file was imported here before, and is sent again",))
         left = contents.count - done
         inspection, forecast = (
-            Inspection(site, topic, producer.check_message),
-            Forecast(site, topic),
+            Inspection(cluster, topic, producer.check_message),
+            Forecast(cluster, topic),
         )
         for message in itertools.islice(self._messages(archive, topic), done, None):
             inspection.add(message)
@@ -143,13 +148,13 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             summary += f", after the {done:,} that an interrupted import stored"
             advice += Advice(warnings=("the batch that was under way may now be stored twice",))
         if left:
-            advice += _new_to_readers(site, topic)
+            advice += _new_to_readers(cluster, topic)
 
-        def apply() -> Done:
+        def apply() -> Applied:
             with (
                 files.locked(journal, 0),
                 archive.frozen(journal.parent) as copy,
-                session.progress(f"Importing {path.name}", left) as advance,
+                invocation.progress(f"Importing {path.name}", left) as advance,
             ):
                 if copy.verify() != contents:
                     raise ConflictError(f"{path} has just changed", suggestion="Run it again.")
@@ -164,11 +169,15 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                 with delivery.accounting("Run it again: it resumes where it stopped."):
                     rest = itertools.islice(self._messages(copy, topic), done, None)
                     delivery.send(producer, topic, rest)
-            return Done(
+            return Applied(
                 f"Imported {plural(left, 'message')} into {topic.name}",
                 "MessageImportResult",
                 MessageImportResult(
-                    site.coordinate(topic.name), str(path), left, done, delivery.tally.fingerprint
+                    cluster.coordinate(topic.name),
+                    str(path),
+                    left,
+                    done,
+                    delivery.tally.fingerprint,
                 ),
                 f"import count={left} sha256={contents.sha256}",
             )
@@ -181,7 +190,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         return Plan(
             structs.replace(self, file=str(path)),
             Effect(summary, facts=facts),
-            [Side.on(site, "message import", [topic])],
+            [WriteTarget.on(cluster, "message import", [topic])],
             apply,
             advice,
         )
@@ -194,9 +203,9 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             yield redirected(message, named or message.partition in numbers, self.nats_subject)
 
 
-def _new_to_readers(site: Site, topic: Topic) -> Advice:
+def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Advice:
     """Restoring a backup makes each group process again what it had read before the purge."""
-    groups = site.optional(GroupReader)
+    groups = cluster.optional(GroupReader)
     try:
         readers = sorted(groups.groups_of(topic)) if groups else []
     except MqopsError:  # sending needs neither the right to list groups, nor their brokers

@@ -10,10 +10,10 @@ from msgspec import structs
 from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
 from mqops.brokers.model import Advice, Count, Message, RawBatch, Span, Topic
 from mqops.engine.approval import reveals_forbidden
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Advance, Session
-from mqops.engine.plan import Done, Plan, Request, Side
-from mqops.engine.results import Coordinate, Fingerprint, Impact, Shape
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Advance, Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
 from mqops.governance.plans import Effect, Place
 from mqops.governance.policy import forbidding_reveals
 from mqops.governance.risk import has_wildcard
@@ -40,7 +40,7 @@ BULK_THRESHOLD = 10_000
 _BULK_SAMPLE = 1000
 
 
-class MessageMirrorResult(Shape, frozen=True):
+class MessageMirrorResult(JsonResult, frozen=True):
     source: Coordinate
     destination: Coordinate
     count: int
@@ -66,13 +66,13 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
     def subject(self) -> tuple[str, str]:
         return "message mirror", f"{self.topic}->{self.to_context}/{self.to_topic}"
 
-    def plan(self, session: Session) -> Plan:
+    def plan(self, invocation: Invocation) -> Plan:
         if self.limit < 1 or not self.to_context or has_wildcard(self.to_context):
             raise UsageError(
                 "a mirror needs a --limit above 0, and the name of one context to copy to",
                 suggestion="See: mqgov message mirror --help",
             )
-        source, target = session.site, session.at(Place(self.to_context)).site
+        source, target = invocation.cluster, invocation.at(Place(self.to_context)).cluster
         source.use(LogReader, "be the source of a mirror")
         producer = producer_of(target, self.nats_subject)
         copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
@@ -88,20 +88,20 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         spans, total = tuple(counts), sum(counts.values())
         left = self._remaining(source, copy.topic, spans) if total == self.limit else None
         advice += Advice(warnings=notes(left))
-        advice += Advice(warnings=tuple(unreadable(source, copy.topic, session.options.exact)))
+        advice += Advice(warnings=tuple(unreadable(source, copy.topic, invocation.options.exact)))
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())
             ends = source.coordinate(self.topic), target.coordinate(self.to_topic)
             return MessageMirrorResult(*ends, total, rows, fingerprint, left)
 
-        def apply() -> Done:
-            with session.progress(f"Copying {self.topic}", total) as advance:
+        def apply() -> Applied:
+            with invocation.progress(f"Copying {self.topic}", total) as advance:
                 delivery = Delivery(self.to_topic, total, advance)
                 with delivery.accounting("Running it again copies the stored ones once more."):
                     copy.run(spans, producer, delivery, advance if tally is None else None)
             fingerprint = delivery.tally.fingerprint
-            return Done(
+            return Applied(
                 f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}"
                 + "".join(f"; {note}" for note in notes(left)),
                 "MessageMirrorResult",
@@ -124,8 +124,10 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [
-                Side.on(target, "message mirror", [copy.to_topic]),
-                Side.on(source, "message mirror-source", [copy.topic], aggravated=bool(forbidding)),
+                WriteTarget.on(target, "message mirror", [copy.to_topic]),
+                WriteTarget.on(
+                    source, "message mirror-source", [copy.topic], aggravated=bool(forbidding)
+                ),
             ],
             apply,
             advice,
@@ -135,17 +137,21 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             ),
         )
 
-    def _remaining(self, site: Site, topic: Topic, taken: Sequence[Span]) -> Remaining | None:
+    def _remaining(
+        self, cluster: ClusterHandle, topic: Topic, taken: Sequence[Span]
+    ) -> Remaining | None:
         try:
-            wanted = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+            wanted = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         except UsageError:  # retention has overtaken the start of a saved plan
             return None
-        return remaining(count_beyond(site, topic, wanted, taken), self.limit, "--limit")
+        return remaining(count_beyond(cluster, topic, wanted, taken), self.limit, "--limit")
 
-    def _spans(self, site: Site, topic: Topic) -> list[Span]:
-        starts = {partition.id: partition.start for partition in Positions(site, topic).partitions}
+    def _spans(self, cluster: ClusterHandle, topic: Topic) -> list[Span]:
+        starts = {
+            partition.id: partition.start for partition in Positions(cluster, topic).partitions
+        }
         if self.spans is None:
-            spans = Window(self.partitions, self.start, self.until).spans(site, topic) or []
+            spans = Window(self.partitions, self.start, self.until).spans(cluster, topic) or []
         else:
             check_distinct([span.partition for span in self.spans])
             spans = [
@@ -158,9 +164,9 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
 @dataclass(frozen=True)
 class _Copy:
     request: MirrorMessages
-    source: Site
+    source: ClusterHandle
     topic: Topic
-    target: Site
+    target: ClusterHandle
     to_topic: Topic
 
     @cached_property

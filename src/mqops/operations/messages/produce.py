@@ -3,10 +3,10 @@
 from msgspec import structs
 
 from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side
-from mqops.engine.results import Coordinate, Fingerprint, Shape
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import Coordinate, Fingerprint, JsonResult
 from mqops.governance.plans import Effect
 from mqops.operations.shared.delivery import producer_of
 from mqops.operations.shared.message_views import sha256
@@ -18,7 +18,7 @@ from mqops.support.text import plural
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
 
-class MessageProduceResult(Shape, frozen=True):
+class MessageProduceResult(JsonResult, frozen=True):
     coordinate: Coordinate
     fingerprint: Fingerprint
     # Whether the broker confirmed the message, and kept nothing.
@@ -39,15 +39,15 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
     def subject(self) -> tuple[str, str]:
         return "message produce", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site, pinned, body = session.site, self, self.body
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, pinned, body = invocation.cluster, self, self.body
         if self.body_file is not None:
-            path = session.user_file(self.body_file)
+            path = invocation.user_file(self.body_file)
             body = files.read_bytes(path, limit=MAX_BODY_BYTES)
             pinned = structs.replace(self, body_file=str(path))
-        producer = producer_of(site, self.nats_subject)
-        topic = site.topic(self.topic)
-        partition = self._partition(site, topic)
+        producer = producer_of(cluster, self.nats_subject)
+        topic = cluster.topic(self.topic)
+        partition = self._partition(cluster, topic)
         message = Message(self.key, body, self.headers, partition, subject=self.nats_subject)
         fingerprint = Fingerprint(sha256(self.key), sha256(body), 1, len(body or b""))
         what = "a tombstone" if body is None else f"1 message of {plural(len(body), 'byte')}"
@@ -59,24 +59,24 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             "subject": self.nats_subject,
         }
 
-        forecast = Forecast(site, topic)
+        forecast = Forecast(cluster, topic)
         forecast.add(message)
         # One message is sent even to be dropped: NATS's own subscribers, for one, still hear it.
         room = forecast.for_copy()
         room = Advice((), room.blockers + room.warnings, room.loses_unread)
 
-        def apply() -> Done:
-            drops = room_for(site, topic, [message]).drops
+        def apply() -> Applied:
+            drops = room_for(cluster, topic, [message]).drops
             receipt = producer.produce(topic, [message])[0]
-            offset, position = shown(site, receipt.offset)
+            offset, position = shown(cluster, receipt.offset)
             place = {"partition": receipt.partition, "offset": offset, "position": position}
-            coordinate = structs.replace(site.coordinate(topic.name), **place)
+            coordinate = structs.replace(cluster.coordinate(topic.name), **place)
             sentence = f"Stored {what} in {topic.name}"
             if drops:
                 sentence = f"Sent {what} to {topic.name}, which dropped it: {'; '.join(drops)}"
             elif receipt.offset is not None:
-                sentence += f", partition {receipt.partition}, at {label(site, receipt.offset)}"
-            return Done(
+                sentence += f", partition {receipt.partition}, at {label(cluster, receipt.offset)}"
+            return Applied(
                 sentence,
                 "MessageProduceResult",
                 MessageProduceResult(coordinate, fingerprint, bool(drops)),
@@ -89,14 +89,14 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
                 f"{topic.name} will get {what}",
                 facts=identity_of(topic) | {name: v for name, v in facts.items() if v is not None},
             ),
-            [Side.on(site, "message produce", [topic])],
+            [WriteTarget.on(cluster, "message produce", [topic])],
             apply,
             producer.check_message(topic, message)
             + room
             + Advice(warnings=("the body is empty",) * (body == b"")),
         )
 
-    def _partition(self, site: Site, topic: Topic) -> PartitionId | None:
+    def _partition(self, cluster: ClusterHandle, topic: Topic) -> PartitionId | None:
         if self.partition is None or topic.partitions_are_named:
             return self.partition
-        return Positions(site, topic, [self.partition]).partitions[0].id
+        return Positions(cluster, topic, [self.partition]).partitions[0].id

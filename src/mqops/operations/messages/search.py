@@ -12,9 +12,9 @@ from mqops.brokers.capabilities import Scanner
 from mqops.brokers.model import Chunk, Message, PartitionId, Span, Topic
 from mqops.engine.approval import Consent, authorize_reveal
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.results import Answer, Coordinate, Shape
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.results import ClusterResult, Coordinate, JsonResult
 from mqops.operations.shared.message_views import MessageView, Viewer, decoded_text, sha256
 from mqops.operations.shared.positions import label, occupied
 from mqops.operations.shared.reading import EVERYTHING, Window, check_batch, read
@@ -53,12 +53,12 @@ class SearchBounds:
     seconds: float = 30.0
 
 
-class Resume(Shape, frozen=True):
+class Resume(JsonResult, frozen=True):
     partition: PartitionId
     position: str
 
 
-class MessageSearchResult(Answer, frozen=True):
+class MessageSearchResult(ClusterResult, frozen=True):
     """`resume` says, for each unfinished partition, where a further search would start."""
 
     coordinate: Coordinate
@@ -144,9 +144,13 @@ def _compile(pattern: str) -> "regex.Pattern[str]":
 
 
 def _chunks(
-    site: Site, topic: Topic, spans: Sequence[Span] | None, needle: bytes | None, most: int
+    cluster: ClusterHandle,
+    topic: Topic,
+    spans: Sequence[Span] | None,
+    needle: bytes | None,
+    most: int,
 ) -> Generator[Chunk, None, None]:
-    scanner = site.optional(Scanner)
+    scanner = cluster.optional(Scanner)
     if scanner and needle and spans is not None:
         # A scanner reads whole batches, so it is bounded beforehand, by offsets.
         clipped, left = [], most or EVERYTHING
@@ -156,7 +160,7 @@ def _chunks(
         yield from scanner.scan(topic, occupied(clipped), needle)
         yield from (Chunk(span.partition, span.end, 0, []) for span in clipped)
         return
-    for message in read(site, topic, spans, _QUEUE_SCAN_LIMIT if spans is None else EVERYTHING):
+    for message in read(cluster, topic, spans, _QUEUE_SCAN_LIMIT if spans is None else EVERYTHING):
         yield Chunk(message.partition or 0, (message.offset or 0) + 1, 1, [message])
     yield from (Chunk(span.partition, span.end, 0, []) for span in spans or ())
 
@@ -202,7 +206,7 @@ class _Search:
 
 
 def search(
-    session: Session,
+    invocation: Invocation,
     name: str,
     criteria: Criteria,
     window: Window,
@@ -212,30 +216,30 @@ def search(
     reveal: bool = False,
 ) -> MessageSearchResult:
     """Looking inside bodies is a reveal even where they are not shown."""
-    with audited_read(session, "message search", name) as trail:
+    with audited_read(invocation, "message search", name) as audit:
         check_batch(bounds.matches, "--limit")
         if criteria == Criteria():
             raise UsageError(
                 "nothing to search for",
                 suggestion="Give --key, --header, --body-sha256, --contains or --regex.",
             )
-        site = session.site
-        topic = site.topic(name)
+        cluster = invocation.cluster
+        topic = cluster.topic(name)
         if reveal or criteria.reads_bodies:
-            authorize_reveal(session, topic, consent, trail)
-        spans = window.spans(site, topic)
+            authorize_reveal(invocation, topic, consent, audit)
+        spans = window.spans(cluster, topic)
         deadline = time.monotonic() + (bounds.seconds or math.inf)
-        viewer = Viewer(site, topic, reveal)
+        viewer = Viewer(cluster, topic, reveal)
         matcher = _Matcher(criteria, viewer, deadline)
         state, stopped_by = _Search(matcher, viewer, bounds, deadline), None
-        chunks = _chunks(site, topic, spans, matcher.needle, bounds.scan)
-        with session.progress(f"Searching {name}", None) as advance, contextlib.closing(chunks):
+        chunks = _chunks(cluster, topic, spans, matcher.needle, bounds.scan)
+        with invocation.progress(f"Searching {name}", None) as advance, contextlib.closing(chunks):
             for chunk in chunks:
                 advance(chunk.scanned)
                 if stopped_by := state.take(chunk):
                     break
         resume = [
-            Resume(span.partition, f"offset:{label(site, offset)}")
+            Resume(span.partition, f"offset:{label(cluster, offset)}")
             for span in spans or ()
             if (offset := state.reached.get(span.partition, span.start)) < span.end
         ]
@@ -245,9 +249,9 @@ def search(
             stopped_by = (stopped_by or "max-scan") if resume else None
         if unlisted := matcher.undecodable - len(matcher.problems):
             matcher.problems.append(f"nor can {plural(unlisted, 'more record')}")
-        trail.diff = f"search matches={len(state.found)} scanned={state.scanned}"
+        audit.diff = f"search matches={len(state.found)} scanned={state.scanned}"
         return MessageSearchResult(
-            site.coordinate(name),
+            cluster.coordinate(name),
             len(state.found),
             state.found,
             state.scanned,
@@ -255,6 +259,6 @@ def search(
             stopped_by or "end",
             resume,
             matcher.undecodable,
-            target=site.target,
-            warnings=matcher.problems + site.take_warnings(),
+            target=cluster.target,
+            warnings=matcher.problems + cluster.take_warnings(),
         )

@@ -9,21 +9,21 @@ from mqops.brokers.capabilities import SchemaRegistry
 from mqops.brokers.model import Schema, SchemaDeletion, SchemaReference
 from mqops.contexts import clusters
 from mqops.engine.audit import audited_read
-from mqops.engine.invocation import Session
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name, matches
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
-from mqops.engine.results import Answer, Listing, Shape, Target, listing
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.results import ClusterResult, JsonResult, Listing, Target, listing
 from mqops.governance.plans import Effect
 from mqops.support import files
 from mqops.support.errors import NotFoundError, UsageError, ValidationError
 from mqops.support.text import join_words
 
 
-class SubjectName(Shape, frozen=True):
+class SubjectName(JsonResult, frozen=True):
     subject: str
 
 
-class SchemaDescription(Shape, frozen=True):
+class SchemaDescription(JsonResult, frozen=True):
     subject: str
     version: str
     id: int | None = None
@@ -37,7 +37,7 @@ class SchemaDescription(Shape, frozen=True):
     warnings: list[str] = []
 
 
-class SchemaCheckResult(Answer, frozen=True):
+class SchemaCheckResult(ClusterResult, frozen=True):
     subject: str
     version: str
     compatible: bool
@@ -46,7 +46,7 @@ class SchemaCheckResult(Answer, frozen=True):
     message: str = ""
 
 
-class SchemaDeleteResult(Shape, frozen=True):
+class SchemaDeleteResult(JsonResult, frozen=True):
     subject: str
     permanent: bool
     versions: list[str]
@@ -62,35 +62,41 @@ class Candidate(Struct, frozen=True):
     references: tuple[SchemaReference, ...] | None = None
 
 
-def _registry(session: Session, subject: str) -> SchemaRegistry:
+def _registry(invocation: Invocation, subject: str) -> SchemaRegistry:
     check_name(subject, "subject")
-    return session.site.use(SchemaRegistry, "work with schemas")
+    return invocation.cluster.use(SchemaRegistry, "work with schemas")
 
 
-def _on_registry(session: Session, action: str, subject: str, exists: bool = False) -> Side:
+def _on_registry(
+    invocation: Invocation, action: str, subject: str, exists: bool = False
+) -> WriteTarget:
     """Contexts of several clusters may share a registry, and the policy of each then applies."""
-    site = session.site
-    addresses = sorted(clusters.services_of(site.context))
-    sharing = [g for address in addresses for g in clusters.guards_at(session.store, address)]
-    return Side.on(site, action, names=[subject], aggravated=exists, also_guarded_by=sharing)
+    cluster = invocation.cluster
+    addresses = sorted(clusters.services_of(cluster.context))
+    sharing = [g for address in addresses for g in clusters.guards_at(invocation.store, address)]
+    return WriteTarget.on(
+        cluster, action, names=[subject], aggravated=exists, also_guarded_by=sharing
+    )
 
 
-def _registry_fact(session: Session) -> dict[str, str]:
-    return {"registry": ", ".join(sorted(clusters.services_of(session.site.context)))}
+def _registry_fact(invocation: Invocation) -> dict[str, str]:
+    return {"registry": ", ".join(sorted(clusters.services_of(invocation.cluster.context)))}
 
 
 def _digest(schema: Schema) -> str:
     return hashlib.sha256(schema.text.encode("utf-8", "surrogateescape")).hexdigest()
 
 
-def _load(session: Session, subject: str, candidate: Candidate) -> tuple[Schema, list[int]]:
+def _load(invocation: Invocation, subject: str, candidate: Candidate) -> tuple[Schema, list[int]]:
     """The candidate as a schema, and the versions that its subject has."""
-    text = files.read_text(session.user_file(candidate.file)) if candidate.file else candidate.text
+    text = (
+        files.read_text(invocation.user_file(candidate.file)) if candidate.file else candidate.text
+    )
     if (candidate.file is None) == (candidate.text is None) or not (text or "").strip():
         raise UsageError(
             "give the schema once, and not empty", suggestion="Use --schema or --schema-file."
         )
-    registry = _registry(session, subject)
+    registry = _registry(invocation, subject)
     versions, references = registry.schema_versions(subject), candidate.references
     if references is None:
         inherited = registry.get_schema(subject, None).references if versions else ()
@@ -112,29 +118,29 @@ def _describe(schema: Schema, versions: list[int]) -> SchemaDescription:
     )
 
 
-def list_schemas(session: Session, pattern: str = "", limit: int = 0) -> Listing[SubjectName]:
-    with audited_read(session, "schema list"):
-        site = session.site
-        subjects = sorted(site.use(SchemaRegistry, "work with schemas").list_subjects())
+def list_schemas(invocation: Invocation, pattern: str = "", limit: int = 0) -> Listing[SubjectName]:
+    with audited_read(invocation, "schema list"):
+        cluster = invocation.cluster
+        subjects = sorted(cluster.use(SchemaRegistry, "work with schemas").list_subjects())
         items = [SubjectName(name) for name in subjects if matches(name, pattern)]
-        return listing(items, site.target, site.take_warnings(), limit)
+        return listing(items, cluster.target, cluster.take_warnings(), limit)
 
 
-def describe_schema(session: Session, subject: str, version: int | None) -> SchemaDescription:
-    with audited_read(session, "schema describe", subject) as trail:
-        registry, site = _registry(session, subject), session.site
+def describe_schema(invocation: Invocation, subject: str, version: int | None) -> SchemaDescription:
+    with audited_read(invocation, "schema describe", subject) as audit:
+        registry, cluster = _registry(invocation, subject), invocation.cluster
         found = _describe(registry.get_schema(subject, version), registry.schema_versions(subject))
-        trail.diff = f"version={found.version} schemaSha256={found.schema_sha256}"
-        return structs.replace(found, target=site.target, warnings=site.take_warnings())
+        audit.diff = f"version={found.version} schemaSha256={found.schema_sha256}"
+        return structs.replace(found, target=cluster.target, warnings=cluster.take_warnings())
 
 
 def check_schema(
-    session: Session, subject: str, candidate: Candidate, version: int | None
+    invocation: Invocation, subject: str, candidate: Candidate, version: int | None
 ) -> SchemaCheckResult:
-    with audited_read(session, "schema check", subject) as trail:
-        schema, _ = _load(session, subject, candidate)
-        verdict = _registry(session, subject).check_schema(schema, version)
-        trail.diff = f"compatible={verdict.compatible} schemaSha256={_digest(schema)}"
+    with audited_read(invocation, "schema check", subject) as audit:
+        schema, _ = _load(invocation, subject, candidate)
+        verdict = _registry(invocation, subject).check_schema(schema, version)
+        audit.diff = f"compatible={verdict.compatible} schemaSha256={_digest(schema)}"
         return SchemaCheckResult(
             subject,
             "latest" if version is None else str(version),
@@ -142,8 +148,8 @@ def check_schema(
             _digest(schema),
             verdict.reasons,
             "; ".join(verdict.reasons),
-            target=session.site.target,
-            warnings=session.site.take_warnings(),
+            target=invocation.cluster.target,
+            warnings=invocation.cluster.take_warnings(),
         )
 
 
@@ -154,9 +160,9 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
     def subject(self) -> tuple[str, str]:
         return "schema register", self.name
 
-    def plan(self, session: Session) -> Plan:
-        schema, versions = _load(session, self.name, self.candidate)
-        registry = _registry(session, self.name)
+    def plan(self, invocation: Invocation) -> Plan:
+        schema, versions = _load(invocation, self.name, self.candidate)
+        registry = _registry(invocation, self.name)
         summary = f"the subject {self.name} will be created, with a schema of type {schema.type}"
         if versions:
             if target := registry.get_schema(self.name, None).properties.get("aliasOf"):
@@ -181,24 +187,24 @@ class RegisterSchema(Request, frozen=True, tag="schema register"):
             with contextlib.suppress(NotFoundError):
                 registry.check_schema(schema, None)
 
-        def apply() -> Done:
+        def apply() -> Applied:
             stored = registry.register_schema(schema)
             verb = "already held it as" if stored.version in versions else "now has it as"
-            return Done(
+            return Applied(
                 f"{self.name} {verb} version {stored.version}",
                 "SchemaDescription",
                 _describe(stored, registry.schema_versions(self.name)),
                 f"register version={stored.version} schemaSha256={_digest(schema)}",
             )
 
-        file = self.candidate.file and str(session.user_file(self.candidate.file))
+        file = self.candidate.file and str(invocation.user_file(self.candidate.file))
         pinned = structs.replace(self.candidate, file=file, references=schema.references)
         rows = tuple((r.name, r.subject, str(r.version)) for r in schema.references)
-        facts = {"schema sha256": _digest(schema), **_registry_fact(session)}
+        facts = {"schema sha256": _digest(schema), **_registry_fact(invocation)}
         return Plan(
             RegisterSchema(self.name, pinned),
             Effect(summary, ("REFERENCE", "SUBJECT", "VERSION"), rows, facts),
-            [_on_registry(session, "schema register", self.name, bool(versions))],
+            [_on_registry(invocation, "schema register", self.name, bool(versions))],
             apply,
         )
 
@@ -213,8 +219,8 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
     def subject(self) -> tuple[str, str]:
         return "schema delete", self.name
 
-    def plan(self, session: Session) -> Plan:
-        registry, version = _registry(session, self.name), self.version
+    def plan(self, invocation: Invocation) -> Plan:
+        registry, version = _registry(invocation, self.name), self.version
         if isinstance(version, str):
             # Once a subject is soft-deleted, its latest version is the last of those it held.
             version = max(
@@ -229,18 +235,20 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
             chosen = "" if version is None else str(version)
             return text, SchemaDeleteResult(self.name, what.permanent, numbers, chosen)
 
-        def apply() -> Done:
+        def apply() -> Applied:
             happened = registry.delete_schema(deletion)
             text, result = described(happened)
             how = "Permanently deleted" if happened.permanent else "Soft-deleted"
-            return Done(f"{how} {text}", "SchemaDeleteResult", result, "", happened.advice.warnings)
+            return Applied(
+                f"{how} {text}", "SchemaDeleteResult", result, "", happened.advice.warnings
+            )
 
         text, planned = described(deletion)
         how = "permanently deleted" if deletion.permanent else "soft-deleted"
         return Plan(
             DeleteSchema(self.name, version, self.permanent),
-            Effect(f"{text} will be {how}", facts=_registry_fact(session)),
-            [_on_registry(session, "schema delete", self.name)],
+            Effect(f"{text} will be {how}", facts=_registry_fact(invocation)),
+            [_on_registry(invocation, "schema delete", self.name)],
             apply,
             deletion.advice,
             Undo(note="keep the text from 'schema describe' to register it again"),

@@ -13,7 +13,7 @@ from typing import Self
 from mqops.brokers.capabilities import BackupChecker, OriginalReader, QueueBrowser
 from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, TopicSpec
 from mqops.engine.approval import check_reveal_policy
-from mqops.engine.invocation import Session
+from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Undo
 from mqops.operations.shared.archive import ArchiveReader, Contents, Header, write_archive
 from mqops.operations.shared.delivery import Inspection
@@ -37,11 +37,17 @@ _PREVIEWED = 1000
 
 
 def export(
-    session: Session, topic: Topic, messages: Iterable[Message], path: Path, expected: int | None
+    invocation: Invocation,
+    topic: Topic,
+    messages: Iterable[Message],
+    path: Path,
+    expected: int | None,
 ) -> Contents:
     """Writes the file, then reads all of it back."""
-    header = Header(topic.name, session.site.context.backend, topic.partition_count, times.now())
-    with session.progress(f"Saving {topic.name}", expected) as advance:
+    header = Header(
+        topic.name, invocation.cluster.context.backend, topic.partition_count, times.now()
+    )
+    with invocation.progress(f"Saving {topic.name}", expected) as advance:
 
         def counted() -> Iterator[Message]:
             for message in messages:
@@ -54,18 +60,18 @@ def export(
 
 @dataclass(frozen=True)
 class Backup:
-    session: Session
+    invocation: Invocation
     topic: Topic
     path: Path
 
     @classmethod
-    def planned(cls, session: Session, topic: Topic, path: str | None) -> Self | None:
+    def planned(cls, invocation: Invocation, topic: Topic, path: str | None) -> Self | None:
         if path is None:
             return None
-        check_reveal_policy(session.site, "a backup")
-        backup = cls(session, topic, session.user_file(path))
+        check_reveal_policy(invocation.cluster, "a backup")
+        backup = cls(invocation, topic, invocation.user_file(path))
         files.check_creatable(backup.path)
-        if topic.partitions is None and (browser := session.site.optional(QueueBrowser)):
+        if topic.partitions is None and (browser := invocation.cluster.optional(QueueBrowser)):
             browser.check_browse(topic)
         return backup
 
@@ -74,7 +80,7 @@ class Backup:
         """`recreate` is for a topic that will be gone, since an import creates none."""
         if backup is None:
             return Undo(note="add --backup FILE to keep the messages")
-        restore = restore_commands(backup.session, backup.topic, backup.name, recreate)
+        restore = restore_commands(backup.invocation, backup.topic, backup.name, recreate)
         return Undo("approximate", f"the messages, at new offsets: {restore}")
 
     @property
@@ -87,11 +93,11 @@ class Backup:
 
     def advice(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> Advice:
         """`whole` says that the removal takes all that the spans, or the queue, hold."""
-        site = self.session.site
+        cluster = self.invocation.cluster
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
             return Advice(("an open transaction keeps some of these messages out of a backup",))
-        advice = site.unknowns.block_removal([self.topic.name])
+        advice = cluster.unknowns.block_removal([self.topic.name])
         if caveat := self.topic.read_caveat:
             advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
         stored = self._checker.stored_in(self.topic, spans) if whole else None
@@ -100,9 +106,9 @@ class Backup:
         elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
             can_read = f"only {expected.value:,} can be read for a backup"
             advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
-        if spans and whole and not site.optional(OriginalReader):
+        if spans and whole and not cluster.optional(OriginalReader):
             inspection = self._inspection()
-            for message in read(site, self.topic, spans, _PREVIEWED):
+            for message in read(cluster, self.topic, spans, _PREVIEWED):
                 inspection.add(message)
             advice += Advice(
                 tuple(f"a restore would fail: {line}" for line in inspection.advice.blockers),
@@ -115,9 +121,11 @@ class Backup:
         limit = EVERYTHING if spans is not None or expected.value is None else expected.value
 
         def reading() -> Generator[Message, None, None]:
-            if spans is not None and (originals := self.session.site.optional(OriginalReader)):
+            if spans is not None and (
+                originals := self.invocation.cluster.optional(OriginalReader)
+            ):
                 return originals.read_originals(self.topic, spans)
-            return read(self.session.site, self.topic, spans, limit)
+            return read(self.invocation.cluster, self.topic, spans, limit)
 
         saved = self._save(reading, expected)
         if whole:
@@ -126,7 +134,7 @@ class Backup:
 
     def of_messages(self, reading: Reading, expected: Count) -> int:
         """For messages that the broker has no figure for. Returns how many were saved."""
-        originals = self.session.site.optional(OriginalReader)
+        originals = self.invocation.cluster.optional(OriginalReader)
 
         def unaltered() -> Generator[Message, None, None]:
             return originals.original_letters(self.topic, reading()) if originals else reading()
@@ -137,10 +145,10 @@ class Backup:
 
     @property
     def _checker(self) -> BackupChecker:
-        return self.session.site.use(BackupChecker, "check a backup")
+        return self.invocation.cluster.use(BackupChecker, "check a backup")
 
     def _inspection(self) -> Inspection:
-        return Inspection(self.session.site, self.topic, self._checker.check_restore)
+        return Inspection(self.invocation.cluster, self.topic, self._checker.check_restore)
 
     def _save(self, reading: Reading, expected: Count) -> Tally:
         saved, inspection = Tally(), self._inspection()
@@ -152,7 +160,7 @@ class Backup:
                 yield message
 
         with self._nothing_removed(), contextlib.closing(reading()) as messages:
-            export(self.session, self.topic, inspected(messages), self.path, expected.value)
+            export(self.invocation, self.topic, inspected(messages), self.path, expected.value)
         if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
             raise self._disagreement(saved, f"{expected.value:,} were planned")
         if blockers := inspection.advice.blockers:
@@ -161,7 +169,7 @@ class Backup:
                 cause="; ".join(blockers),
                 suggestion="Raise that limit, and run it again with another file.",
             )
-        self.session.site.backend.warnings += [
+        self.invocation.cluster.backend.warnings += [
             f"in a restore: {line}" for line in inspection.advice.warnings
         ]
         return saved
@@ -211,7 +219,7 @@ class Backup:
                 message.body,
             )
 
-        browser = self.session.site.use(QueueBrowser, "remove just the saved messages")
+        browser = self.invocation.cluster.use(QueueBrowser, "remove just the saved messages")
         removed = browser.remove_head(self.topic, is_next, total)
         if removed < total:
             raise PartialFailureError(

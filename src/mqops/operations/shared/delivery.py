@@ -9,7 +9,7 @@ from msgspec import structs
 from mqops.brokers.capabilities import AttributeKeeper, Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.brokers.steps import in_batches
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.operations.shared.message_views import Tally
 from mqops.support.errors import (
     PartialFailureError,
@@ -24,14 +24,14 @@ BATCH_BYTES = 4 * 1024 * 1024
 _MAX_SENTENCES = 20
 
 
-def producer_of(site: Site, subject: str | None) -> Producer:
+def producer_of(cluster: ClusterHandle, subject: str | None) -> Producer:
     """Refuses a subject that was asked for, and that the broker would drop."""
-    if subject is not None and not site.backend.has_subjects:
+    if subject is not None and not cluster.backend.has_subjects:
         raise UsageError(
-            f"--subject has no meaning on {site.context.backend}",
+            f"--subject has no meaning on {cluster.context.backend}",
             suggestion="It is for a NATS stream. Check the context.",
         )
-    return site.use(Producer, "produce messages")
+    return cluster.use(Producer, "produce messages")
 
 
 def redirected(message: Message, keep_partition: bool, subject: str | None) -> Message:
@@ -44,9 +44,9 @@ class Inspection:
     """Gathers what a topic could not hold of many messages, in bounded memory."""
 
     def __init__(
-        self, site: Site, topic: Topic, check: Callable[[Topic, Message], Advice] | None
+        self, cluster: ClusterHandle, topic: Topic, check: Callable[[Topic, Message], Advice] | None
     ) -> None:
-        keeper = site.optional(AttributeKeeper)
+        keeper = cluster.optional(AttributeKeeper)
         self._kept = set(keeper.kept_attributes(topic) if keeper else ())
         self._check = check
         self._topic = topic

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from mqops.brokers.model import Count, Message, PartitionId, Span
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.engine.results import Impact
 from mqops.operations.shared.positions import impact
 
@@ -28,5 +28,5 @@ class Extents:
         return {Span(key, first, end): count for key, (first, end, count) in ordered}
 
 
-def impacts(site: Site, counts: Iterable[tuple[Span, int]]) -> list[Impact]:
-    return [impact(site, span.partition, span.start, span.end, Count(n)) for span, n in counts]
+def impacts(cluster: ClusterHandle, counts: Iterable[tuple[Span, int]]) -> list[Impact]:
+    return [impact(cluster, span.partition, span.start, span.end, Count(n)) for span, n in counts]

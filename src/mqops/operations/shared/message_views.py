@@ -10,13 +10,13 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import SchemaResolver
 from mqops.brokers.model import Message, PartitionId, Topic
-from mqops.engine.cluster import Site
-from mqops.engine.results import Fingerprint, Shape
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.results import Fingerprint, JsonResult
 from mqops.operations.shared.positions import shown
 from mqops.support.errors import MqopsError, NetworkError, UnreachableError
 
 
-class Content(Shape, frozen=True):
+class Content(JsonResult, frozen=True):
     """`text` if the bytes are UTF-8, else `base64`; neither for a null."""
 
     text: str | None = None
@@ -30,12 +30,12 @@ class Content(Shape, frozen=True):
         return None if self.base64 is None else base64.b64decode(self.base64)
 
 
-class HeaderView(Shape, frozen=True):
+class HeaderView(JsonResult, frozen=True):
     name: str
     value: Content
 
 
-class MessageView(Shape, frozen=True):
+class MessageView(JsonResult, frozen=True):
     """A null key or body has no hash, which tells it from an empty one."""
 
     partition: PartitionId
@@ -94,11 +94,11 @@ def _content(data: bytes | None) -> Content:
 
 
 class Viewer:
-    def __init__(self, site: Site, topic: Topic, reveal: bool) -> None:
-        self._site = site
+    def __init__(self, cluster: ClusterHandle, topic: Topic, reveal: bool) -> None:
+        self._cluster = cluster
         self._topic = topic
         self._reveal = reveal
-        self._resolver = site.optional(SchemaResolver)
+        self._resolver = cluster.optional(SchemaResolver)
         self._registry_failure: str | None = None
 
     @property
@@ -106,7 +106,7 @@ class Viewer:
         return self._resolver is not None
 
     def view(self, message: Message) -> MessageView:
-        offset, position = shown(self._site, message.offset)
+        offset, position = shown(self._cluster, message.offset)
         view = MessageView(
             0 if message.partition is None else message.partition,
             offset,

@@ -8,7 +8,7 @@ from typing import Literal
 
 from mqops.brokers.capabilities import LogReader, OffsetNotation
 from mqops.brokers.model import Count, Partition, PartitionId, Span, Topic
-from mqops.engine.cluster import Site
+from mqops.engine.cluster import ClusterHandle
 from mqops.engine.results import Impact
 from mqops.support import times
 from mqops.support.errors import (
@@ -86,15 +86,17 @@ def check_incarnation(topic: Topic, incarnation: str | None) -> None:
 class Positions:
     """Positions within one described topic. What needed a judgement is added to `warnings`."""
 
-    def __init__(self, site: Site, topic: Topic, chosen: Sequence[PartitionId] = ()) -> None:
+    def __init__(
+        self, cluster: ClusterHandle, topic: Topic, chosen: Sequence[PartitionId] = ()
+    ) -> None:
         if topic.partitions is None:
             raise NotSupportedError(
                 f"{topic.name} is a queue, and its messages have no positions",
                 suggestion="Leave out any partition or position. To copy a queue, use "
                 "'message export' and 'message import'; to see its head, 'message peek'.",
             )
-        self._site = site
-        self._notation = site.optional(OffsetNotation)
+        self._cluster = cluster
+        self._notation = cluster.optional(OffsetNotation)
         self.topic = topic
         self.warnings: list[str] = []
         by_name = {str(partition.id): partition for partition in topic.partitions}
@@ -133,7 +135,7 @@ class Positions:
         return [Span(key, starts[key], max(starts[key], end)) for key, end in limits.items()]
 
     def label(self, offset: int | None) -> str:
-        return label(self._site, offset)
+        return label(self._cluster, offset)
 
     def _offset(
         self,
@@ -180,7 +182,7 @@ class Positions:
         return committed
 
     def _at_time(self, moment: datetime) -> dict[PartitionId, int]:
-        log = self._site.use(LogReader, "find positions by time")
+        log = self._cluster.use(LogReader, "find positions by time")
         found = log.offsets_at(self.topic, max(moment, times.EPOCH))
         offsets = {p.id: min(max(found[p.id], p.start), p.end) for p in self.partitions}
         filled = [p for p in self.partitions if p.start < p.end]
@@ -202,21 +204,21 @@ def _named(partitions: Sequence[Partition]) -> str:
     return f"partition{'s' * (len(partitions) > 1)} {', '.join(str(p.id) for p in partitions)}"
 
 
-def shown(site: Site, offset: int | None) -> tuple[int | None, str | None]:
+def shown(cluster: ClusterHandle, offset: int | None) -> tuple[int | None, str | None]:
     """The number for JSON, and the broker's own notation where it has one."""
-    notation = site.optional(OffsetNotation) if offset is not None else None
+    notation = cluster.optional(OffsetNotation) if offset is not None else None
     return notation.show_offset(offset) if notation and offset is not None else (offset, None)
 
 
-def label(site: Site, offset: int | None) -> str:
-    number, notation = shown(site, offset)
+def label(cluster: ClusterHandle, offset: int | None) -> str:
+    number, notation = shown(cluster, offset)
     return notation or ("none" if number is None else str(number))
 
 
 def impact(
-    site: Site, partition: PartitionId, start: int | None, to: int | None, count: Count
+    cluster: ClusterHandle, partition: PartitionId, start: int | None, to: int | None, count: Count
 ) -> Impact:
-    (start, from_position), (to, to_position) = shown(site, start), shown(site, to)
+    (start, from_position), (to, to_position) = shown(cluster, start), shown(cluster, to)
     return Impact(
         partition=partition,
         start=start,

@@ -14,10 +14,10 @@ from mqops.brokers.capabilities import LogReader, QueueBrowser
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.engine.approval import Consent, authorize_reveal
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_list
-from mqops.engine.results import Answer, Coordinate, Impact, amount
+from mqops.engine.results import ClusterResult, Coordinate, Impact, amount
 from mqops.operations.shared.extents import Extents, impacts
 from mqops.operations.shared.message_views import MessageView, Viewer
 from mqops.operations.shared.positions import (
@@ -36,7 +36,7 @@ EVERYTHING = 2**62
 _POLL_INTERVAL = 0.2
 
 
-class MessagePeekResult(Answer, frozen=True):
+class MessagePeekResult(ClusterResult, frozen=True):
     """`partition` and `offset` say where the first message lies, or where the read began."""
 
     coordinate: Coordinate
@@ -46,7 +46,7 @@ class MessagePeekResult(Answer, frozen=True):
     messages: list[MessageView]
 
 
-class MessageTailResult(Answer, frozen=True):
+class MessageTailResult(ClusterResult, frozen=True):
     coordinate: Coordinate
     count: int
     total_size: int
@@ -74,26 +74,28 @@ class Window:
             return Window(partitions, until=self.until), int(number)
         return Window(partitions, self.start, self.until), 0
 
-    def spans(self, site: Site, topic: Topic) -> list[Span] | None:
-        """None for the whole of a queue. Warnings go to the site."""
+    def spans(self, cluster: ClusterHandle, topic: Topic) -> list[Span] | None:
+        """None for the whole of a queue. Warnings go to the backend."""
         start, until = parse_position(self.start), parse_position(self.until)
         whole = not self.partitions and (start.kind, until.kind) == ("earliest", "latest")
         if topic.partitions is None and whole:
             return None
-        positions = Positions(site, topic, self.partitions)
+        positions = Positions(cluster, topic, self.partitions)
         spans = positions.readable(start, until)
-        site.backend.warnings += positions.warnings
+        cluster.backend.warnings += positions.warnings
         return spans
 
 
 def read(
-    site: Site, topic: Topic, spans: Sequence[Span] | None, limit: int
+    cluster: ClusterHandle, topic: Topic, spans: Sequence[Span] | None, limit: int
 ) -> Generator[Message, None, None]:
     """At most `limit` messages, from the spans or else from a queue's head."""
     if spans is None:
-        messages = site.use(QueueBrowser, "read a queue without consuming it").browse(topic, limit)
+        messages = cluster.use(QueueBrowser, "read a queue without consuming it").browse(
+            topic, limit
+        )
     else:
-        messages = site.use(LogReader, "read messages").read(topic, occupied(spans))
+        messages = cluster.use(LogReader, "read messages").read(topic, occupied(spans))
     with contextlib.closing(messages):
         yield from itertools.islice(messages, limit)
 
@@ -107,7 +109,7 @@ def check_batch(count: int, flag: str) -> None:
 
 
 def peek(
-    session: Session,
+    invocation: Invocation,
     name: str,
     window: Window,
     count: int = 1,
@@ -115,47 +117,47 @@ def peek(
     newest: bool = False,
     reveal: Consent | None = None,
 ) -> MessagePeekResult:
-    with audited_read(session, "message peek", name) as trail:
+    with audited_read(invocation, "message peek", name) as audit:
         check_batch(count, "--last" if newest else "--count")
-        site = session.site
-        topic = site.topic(name)
+        cluster = invocation.cluster
+        topic = cluster.topic(name)
         if reveal:
-            authorize_reveal(session, topic, reveal, trail)
+            authorize_reveal(invocation, topic, reveal, audit)
         if window.start.startswith("offset:") and not window.partitions and topic.partitions:
             window = Window([str(topic.partitions[0].id)], window.start)
         skipped = 0
         if topic.partitions is None:
             window, skipped = window.in_queue()
             check_batch(skipped + count, "--offset plus --count")
-        spans = window.spans(site, topic)
-        viewer = Viewer(site, topic, reveal is not None)
+        spans = window.spans(cluster, topic)
+        viewer = Viewer(cluster, topic, reveal is not None)
         if newest:
             spans = (
                 spans
                 if spans is not None
-                else Positions(site, topic).readable(parse_position("earliest"))
+                else Positions(cluster, topic).readable(parse_position("earliest"))
             )
-            views = _newest(site, topic, spans, count, viewer)
+            views = _newest(cluster, topic, spans, count, viewer)
         else:
-            messages = itertools.islice(read(site, topic, spans, skipped + count), skipped, None)
+            messages = itertools.islice(read(cluster, topic, spans, skipped + count), skipped, None)
             views = [viewer.view(message) for message in messages]
-        first = (spans[0].partition, shown(site, spans[0].start)[0]) if spans else (0, 0)
-        trail.diff = f"count={len(views)}"
+        first = (spans[0].partition, shown(cluster, spans[0].start)[0]) if spans else (0, 0)
+        audit.diff = f"count={len(views)}"
         return MessagePeekResult(
-            site.coordinate(name),
+            cluster.coordinate(name),
             *((views[0].partition, views[0].offset) if views else first),
             len(views),
             views,
-            target=site.target,
-            warnings=site.take_warnings(),
+            target=cluster.target,
+            warnings=cluster.take_warnings(),
         )
 
 
 def _newest(
-    site: Site, topic: Topic, spans: Sequence[Span], count: int, viewer: Viewer
+    cluster: ClusterHandle, topic: Topic, spans: Sequence[Span], count: int, viewer: Viewer
 ) -> list[MessageView]:
     """Reads back from each end in widening steps, since offsets do not count messages."""
-    log = site.use(LogReader, "read messages")
+    log = cluster.use(LogReader, "read messages")
     found: dict[PartitionId | None, list[MessageView]] = {span.partition: [] for span in spans}
     unread, width = occupied(spans), count
     while unread:
@@ -187,21 +189,25 @@ class TailBounds:
 
 
 def tail(
-    session: Session, name: str, window: Window, bounds: TailBounds, reveal: Consent | None = None
+    invocation: Invocation,
+    name: str,
+    window: Window,
+    bounds: TailBounds,
+    reveal: Consent | None = None,
 ) -> Generator[MessageView | MessageTailResult, None, None]:
     """Yields each message as it is read, and the result once its outcome is in the audit log."""
-    with audited_read(session, "message tail", name) as trail:
-        site = session.site
-        site.use(LogReader, "tail a topic")
-        topic = site.topic(name)
-        positions = Positions(site, topic, window.partitions)
+    with audited_read(invocation, "message tail", name) as audit:
+        cluster = invocation.cluster
+        cluster.use(LogReader, "tail a topic")
+        topic = cluster.topic(name)
+        positions = Positions(cluster, topic, window.partitions)
         starts = positions.resolve(parse_position(window.start))
-        site.backend.warnings += positions.warnings
+        cluster.backend.warnings += positions.warnings
         if reveal:
-            authorize_reveal(session, topic, reveal, trail)
-        trail.begin()
-        viewer = Viewer(site, topic, reveal is not None)
-        follower = _Follower(site, topic, window, starts, bounds)
+            authorize_reveal(invocation, topic, reveal, audit)
+        audit.begin()
+        viewer = Viewer(cluster, topic, reveal is not None)
+        follower = _Follower(cluster, topic, window, starts, bounds)
         extents = Extents()
         count = size = 0
         with contextlib.closing(follower.messages()) as messages:
@@ -209,7 +215,7 @@ def tail(
                 view = viewer.view(message)
                 extents.add(message)
                 count, size = count + 1, size + view.size
-                trail.diff = f"count={count}"
+                audit.diff = f"count={count}"
                 yield view
         left = None
         if follower.stopped_by != "end":
@@ -218,14 +224,14 @@ def tail(
             late = f"--timeout leaves {amount(Count(left.count, left.accuracy))} remaining"
             left = structs.replace(left, note=f"{late}; --timeout 0 covers all")
         result = MessageTailResult(
-            site.coordinate(name),
+            cluster.coordinate(name),
             count,
             size,
-            impacts(site, extents.counts().items()),
+            impacts(cluster, extents.counts().items()),
             follower.stopped_by,
             left,
-            target=site.target,
-            warnings=[*notes(left), *site.take_warnings()],
+            target=cluster.target,
+            warnings=[*notes(left), *cluster.take_warnings()],
         )
     yield result
 
@@ -233,19 +239,19 @@ def tail(
 class _Follower:
     def __init__(
         self,
-        site: Site,
+        cluster: ClusterHandle,
         topic: Topic,
         window: Window,
         starts: dict[PartitionId, int],
         bounds: TailBounds,
     ) -> None:
-        self._site, self._topic, self._window, self._bounds = site, topic, window, bounds
+        self._cluster, self._topic, self._window, self._bounds = cluster, topic, window, bounds
         self._next = dict(starts)
         self.stopped_by = "max-messages"
 
     def messages(self) -> Generator[Message, None, None]:
         deadline = time.monotonic() + (self._bounds.seconds or float("inf"))
-        log = self._site.use(LogReader, "tail a topic")
+        log = self._cluster.use(LogReader, "tail a topic")
         while time.monotonic() < deadline:
             spans = self._unread()
             with contextlib.closing(log.read(self._topic, spans)) as messages:
@@ -260,20 +266,20 @@ class _Follower:
                 return
             if not spans:
                 time.sleep(_POLL_INTERVAL)
-            topic = self._site.topic(self._topic.name)
+            topic = self._cluster.topic(self._topic.name)
             check_incarnation(topic, self._topic.incarnation)
             self._topic = topic
         self.stopped_by = "timeout"
 
     def count_unread(self, shown: Iterable[Span]) -> Count:
-        return count_beyond(self._site, self._topic, self._unread(), shown)
+        return count_beyond(self._cluster, self._topic, self._unread(), shown)
 
     def _unread(self) -> list[Span]:
         spans = []
-        for partition in Positions(self._site, self._topic, self._window.partitions).partitions:
+        for partition in Positions(self._cluster, self._topic, self._window.partitions).partitions:
             start = self._next.get(partition.id, partition.start)
             if start < partition.start:
-                self._site.backend.warnings.append(
+                self._cluster.backend.warnings.append(
                     f"partition {partition.id} lost messages before the tail could read them"
                 )
             spans.append(Span(partition.id, max(start, partition.start), partition.readable_end))

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 from mqops.brokers.capabilities import LogReader
 from mqops.brokers.model import Accuracy, Count, Span, Topic
-from mqops.engine.cluster import Site
-from mqops.engine.results import Shape, amount, may_be_some
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.results import JsonResult, amount, may_be_some
 from mqops.operations.shared.positions import occupied
 
 
-class Remaining(Shape, frozen=True):
+class Remaining(JsonResult, frozen=True):
     """What matched too, but lies beyond the bound. `note` says so in words."""
 
     count: int | None
@@ -30,13 +30,15 @@ def notes(left: Remaining | None) -> tuple[str, ...]:
     return (left.note,) if left else ()
 
 
-def count_beyond(site: Site, topic: Topic, wanted: Sequence[Span], taken: Iterable[Span]) -> Count:
+def count_beyond(
+    cluster: ClusterHandle, topic: Topic, wanted: Sequence[Span], taken: Iterable[Span]
+) -> Count:
     """The messages of `wanted` that follow what was taken from the front of each span."""
     reached = {span.partition: span.end for span in taken}
     rest = occupied(
         [Span(s.partition, max(s.start, reached.get(s.partition, 0)), s.end) for s in wanted]
     )
-    log = site.use(LogReader, "count messages")
+    log = cluster.use(LogReader, "count messages")
     return Count.total(log.count(topic, rest, False) if rest else ())
 
 

@@ -5,17 +5,17 @@ import shlex
 
 from mqops.brokers.capabilities import GroupReader, TopicConfigurer, TopicCreator, TopicTemplate
 from mqops.brokers.model import Topic, TopicSpec
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.support.errors import AuthError, NotSupportedError, UsageError
 
 
-def spec_of(site: Site, topic: Topic) -> TopicSpec:
+def spec_of(cluster: ClusterHandle, topic: Topic) -> TopicSpec:
     """The topic as it is, with the settings that this login can see and `topic create` takes."""
-    if template := site.optional(TopicTemplate):
+    if template := cluster.optional(TopicTemplate):
         return template.spec_of(topic)
     partitions = None if topic.partitions_are_named else topic.partition_count
-    configurer, creator = site.optional(TopicConfigurer), site.optional(TopicCreator)
+    configurer, creator = cluster.optional(TopicConfigurer), cluster.optional(TopicCreator)
     settings: dict[str, str] = {}
     if configurer and creator:
         with contextlib.suppress(AuthError, NotSupportedError):
@@ -28,14 +28,16 @@ def spec_of(site: Site, topic: Topic) -> TopicSpec:
     return TopicSpec(topic.name, partitions, None, settings)
 
 
-def restore_commands(session: Session, topic: Topic, file: str, recreate: TopicSpec | None) -> str:
+def restore_commands(
+    invocation: Invocation, topic: Topic, file: str, recreate: TopicSpec | None
+) -> str:
     """One line for a shell. It names the context, because the current one can change."""
-    place = session.site.place
+    place = invocation.cluster.place
     flags = {
-        "--config": session.options.config,
+        "--config": invocation.options.config,
         "--context": place.context,
         "--backend": place.backend,
-        "--namespace": session.options.namespace,
+        "--namespace": invocation.options.namespace,
     }
     program = ["mqgov", *(str(word) for pair in flags.items() if pair[1] for word in pair)]
 
@@ -46,7 +48,7 @@ def restore_commands(session: Session, topic: Topic, file: str, recreate: TopicS
 
     commands = [command("topic create", topic.name, _create_options(recreate))] if recreate else []
     if recreate and topic.needs_a_group:
-        groups = sorted(session.site.use(GroupReader, "list groups").groups_of(topic))
+        groups = sorted(invocation.cluster.use(GroupReader, "list groups").groups_of(topic))
         commands += [command("group create", each, ["--topic", topic.name]) for each in groups]
     return " && ".join([*commands, command("message import", topic.name, ["--file", file])])
 

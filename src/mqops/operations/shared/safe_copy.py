@@ -22,15 +22,15 @@ _MAX_SENTENCES = 5
 
 
 class Destination(Protocol):
-    """What these rules need of a `Site`. queenctl has its own."""
+    """What these rules need of a `ClusterHandle`. queenctl has its own."""
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability: ...
 
     def topic(self, name: str) -> Topic: ...
 
 
-def room_for(site: Destination, topic: Topic, copies: Sequence[Message]) -> Room:
-    return site.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
+def room_for(cluster: Destination, topic: Topic, copies: Sequence[Message]) -> Room:
+    return cluster.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
 
 
 def _evictions(topic: Topic, limits: Sequence[Limit]) -> list[str]:
@@ -50,8 +50,8 @@ def _dangers(topic: Topic, room: Room) -> list[str]:
 class Forecast:
     """Adds up, in bounded memory, what many messages would take of one topic's limits."""
 
-    def __init__(self, site: Destination, topic: Topic) -> None:
-        self._site, self._topic = site, topic
+    def __init__(self, cluster: Destination, topic: Topic) -> None:
+        self._cluster, self._topic = cluster, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
         self._limits: dict[str, Limit] = {}
@@ -85,7 +85,7 @@ class Forecast:
     def _ask(self) -> None:
         if not self._pending:
             return
-        room = room_for(self._site, self._topic, self._pending)
+        room = room_for(self._cluster, self._topic, self._pending)
         self._pending, self._pending_bytes = [], 0
         self._drops |= dict.fromkeys(room.drops)
         self._hazards |= dict.fromkeys(room.hazards)
@@ -95,13 +95,13 @@ class Forecast:
 
 
 def copy_safely(
-    site: Destination,
+    cluster: Destination,
     topic: Topic,
     copies: Sequence[Message],
     send: Callable[[], Sequence[Receipt]],
 ) -> None:
     """Calls `send`, and returns only if the originals of `copies` may now be removed."""
-    before = room_for(site, topic, copies)
+    before = room_for(cluster, topic, copies)
     if dangers := _dangers(topic, before):
         raise BackendError(
             f"{topic.name} cannot safely take {plural(len(copies), 'more message')}",
@@ -109,9 +109,9 @@ def copy_safely(
             suggestion="Let its consumers catch up or change that setting, then run it again.",
         )
     receipts = send()
-    if before.has_consumers or _are_stored(site, topic, receipts, before, len(copies)):
+    if before.has_consumers or _are_stored(cluster, topic, receipts, before, len(copies)):
         return
-    if not room_for(site, topic, ()).has_consumers:
+    if not room_for(cluster, topic, ()).has_consumers:
         raise PartialFailureError(
             f"{topic.name} confirmed {plural(len(copies), 'message')}, but does not show them all",
             uncertain=[f"{plural(len(copies), 'message')} copied to {topic.name}"],
@@ -120,19 +120,19 @@ def copy_safely(
 
 
 def _are_stored(
-    site: Destination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
+    cluster: Destination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:
         if receipt.partition is not None and receipt.offset is not None:
             offsets[receipt.partition].append(receipt.offset)
     if sum(map(len, offsets.values())) == sent and topic.partitions is not None:
-        return _lie_at(site, site.topic(topic.name), offsets)
-    depth = room_for(site, topic, ()).depth
+        return _lie_at(cluster, cluster.topic(topic.name), offsets)
+    depth = room_for(cluster, topic, ()).depth
     return depth is not None and before.depth is not None and depth >= before.depth + sent
 
 
-def _lie_at(site: Destination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
+def _lie_at(cluster: Destination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
     held = {partition.id: partition for partition in topic.partitions or ()}
     spans = [Span(key, min(each), max(each) + 1) for key, each in offsets.items()]
     if not all(
@@ -142,7 +142,7 @@ def _lie_at(site: Destination, topic: Topic, offsets: dict[PartitionId, list[int
     # Behind another producer's open transaction, a copy is stored but cannot be read yet.
     readable = [s for s in spans if held[s.partition].stable_end in (None, held[s.partition].end)]
     try:
-        counts = site.use(LogReader, "look for the copies").count(topic, readable, True)
+        counts = cluster.use(LogReader, "look for the copies").count(topic, readable, True)
     except AuthError:  # a login that may only write has the retained range to go by
         return True
     return all(

@@ -4,11 +4,11 @@ import contextlib
 
 from mqops.brokers import capabilities as can
 from mqops.brokers.model import Advice, ConfigEntry, Topic, TopicSpec
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
-from mqops.engine.results import Coordinate, Shape, amount, figure
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.results import Coordinate, JsonResult, amount, figure
 from mqops.governance.plans import Effect
 from mqops.operations.shared.backup import Backup
 from mqops.operations.shared.positions import identity_of, label
@@ -18,14 +18,14 @@ from mqops.support.errors import AlreadyExistsError, ConflictError, NotFoundErro
 from mqops.support.text import join_words, plural
 
 
-class DeleteResult(Shape, frozen=True):
+class DeleteResult(JsonResult, frozen=True):
     status: str
     topic: str | None = None
     group: str | None = None
     backup: str | None = None
 
 
-class SettingChange(Shape, frozen=True):
+class SettingChange(JsonResult, frozen=True):
     """A null `after` is the broker's default."""
 
     name: str
@@ -33,7 +33,7 @@ class SettingChange(Shape, frozen=True):
     after: str | None
 
 
-class TopicConfigChange(Shape, frozen=True):
+class TopicConfigChange(JsonResult, frozen=True):
     coordinate: Coordinate
     settings: list[SettingChange]
     at_risk: int | None = None
@@ -50,13 +50,13 @@ class CreateTopic(Request, frozen=True, tag="topic create"):
     def subject(self) -> tuple[str, str]:
         return "topic create", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site = session.site
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
         check_name(self.topic, "topic")
-        creator = site.use(can.TopicCreator, "create topics")
+        creator = cluster.use(can.TopicCreator, "create topics")
         spec = TopicSpec(self.topic, self.partitions, self.replicas, self.settings, self.subjects)
         with contextlib.suppress(NotFoundError):
-            site.topic(self.topic)
+            cluster.topic(self.topic)
             raise AlreadyExistsError(
                 f"the topic {self.topic} already exists",
                 suggestion="Choose another name, or change this one with 'topic config set'.",
@@ -68,15 +68,15 @@ class CreateTopic(Request, frozen=True, tag="topic create"):
         ]
         summary = f"{self.topic} will be created" + (f" with {join_words(shape)}" if shape else "")
 
-        def apply() -> Done:
+        def apply() -> Applied:
             creator.create_topic(spec)
-            created = summarize(site, site.topic(self.topic))
-            return Done(f"Created {self.topic}", "TopicDescription", created)
+            created = summarize(cluster, cluster.topic(self.topic))
+            return Applied(f"Created {self.topic}", "TopicDescription", created)
 
         return Plan(
             self,
             Effect(summary, ("SETTING", "VALUE"), tuple(sorted(self.settings.items()))),
-            [Side.on(site, "topic create", [self.topic])],
+            [WriteTarget.on(cluster, "topic create", [self.topic])],
             apply,
             creator.check_create(spec),
             Undo(note="but the topic can be deleted"),
@@ -92,10 +92,10 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
     def subject(self) -> tuple[str, str]:
         return "topic alter", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site = session.site
-        grower = site.use(can.PartitionGrower, "change a topic's partitions")
-        topic = site.topic(self.topic)
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
+        grower = cluster.use(can.PartitionGrower, "change a topic's partitions")
+        topic = cluster.topic(self.topic)
         present = topic.partition_count or 0
         total = self.partitions or present
         summary = f"{topic.name} will go from {plural(present, 'partition')} to {total:,}"
@@ -107,14 +107,16 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
             moved = "a key may now map to another partition, so order per key can break once"
             advice = grower.check_grow(topic, total) + Advice(warnings=(moved,))
 
-        def apply() -> Done:
+        def apply() -> Applied:
             if total > present:
                 grower.grow_partitions(topic, total)
             sentence = f"{topic.name} has {plural(total, 'partition')}"
-            return Done(sentence, "TopicDescription", summarize(site, site.topic(self.topic)))
+            return Applied(
+                sentence, "TopicDescription", summarize(cluster, cluster.topic(self.topic))
+            )
 
         effect = Effect(summary, facts=identity_of(topic))
-        return Plan(self, effect, [Side.on(site, "topic alter", [topic])], apply, advice)
+        return Plan(self, effect, [WriteTarget.on(cluster, "topic alter", [topic])], apply, advice)
 
 
 class ConfigureTopic(Request, frozen=True, tag="topic config"):
@@ -127,14 +129,14 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
         only_unsets = all(value is None for value in self.changes.values())
         return f"topic config {'unset' if only_unsets else 'set'}", self.topic
 
-    def plan(self, session: Session) -> Plan:
+    def plan(self, invocation: Invocation) -> Plan:
         if not self.changes:
             raise UsageError("no setting is named", suggestion="Name one, as in NAME=VALUE.")
-        site = session.site
-        configurer = site.use(can.TopicConfigurer, "configure topics")
-        topic = site.topic(self.topic)
+        cluster = invocation.cluster
+        configurer = cluster.use(can.TopicConfigurer, "configure topics")
+        topic = cluster.topic(self.topic)
         known = {entry.name: entry for entry in configurer.topic_config(topic)}
-        preview = configurer.preview_config(topic, self.changes, session.options.exact)
+        preview = configurer.preview_config(topic, self.changes, invocation.options.exact)
         wanted = self.changes | preview.also_changes
         before = {name: known.get(name, ConfigEntry(name, None, False)) for name in wanted}
         at_risk = preview.at_risk
@@ -153,14 +155,14 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
         def result(after: dict[str, str | None]) -> TopicConfigChange:
             settings = [SettingChange(n, before[n].value, after.get(n)) for n in sorted(before)]
             risk = (at_risk.value, at_risk.accuracy) if at_risk else (None, None)
-            return TopicConfigChange(site.coordinate(topic.name), settings, *risk)
+            return TopicConfigChange(cluster.coordinate(topic.name), settings, *risk)
 
-        def apply() -> Done:
+        def apply() -> Applied:
             configurer.alter_config(topic, self.changes)
-            after = {e.name: e.value for e in configurer.topic_config(site.topic(self.topic))}
+            after = {e.name: e.value for e in configurer.topic_config(cluster.topic(self.topic))}
             pairs = ", ".join(f"{name}={after.get(name) or '(default)'}" for name in sorted(before))
             when = "already had" if is_same else "now has"
-            return Done(f"{topic.name} {when} {pairs}", "TopicConfigChange", result(after))
+            return Applied(f"{topic.name} {when} {pairs}", "TopicConfigChange", result(after))
 
         back = None if prior == self.changes else ConfigureTopic(self.topic, prior)
         undo = Undo("exact", "", back)
@@ -172,7 +174,7 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
         return Plan(
             self,
             Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, identity_of(topic)),
-            [Side.on(site, self.subject()[0], [topic], aggravated=at_risk is not None)],
+            [WriteTarget.on(cluster, self.subject()[0], [topic], aggravated=at_risk is not None)],
             apply,
             preview.advice,
             undo,
@@ -193,58 +195,58 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
     def subject(self) -> tuple[str, str]:
         return "topic delete", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site = session.site
-        deleter = site.use(can.TopicDeleter, "delete topics")
-        topic = site.topic(self.topic)
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
+        deleter = cluster.use(can.TopicDeleter, "delete topics")
+        topic = cluster.topic(self.topic)
         advice = deleter.check_delete(topic)
         if topic.messages and topic.messages.accuracy == "unknown":
-            topic = site.topic(self.topic)  # the check may have waited for newer statistics
-        counts = partition_counts(site, topic, session.options.exact)
+            topic = cluster.topic(self.topic)  # the check may have waited for newer statistics
+        counts = partition_counts(cluster, topic, invocation.options.exact)
         total = message_count(topic, counts)
-        groups = site.optional(can.GroupReader)
+        groups = cluster.optional(can.GroupReader)
         readers = sorted(groups.groups_of(topic)) if groups else []
         summary = f"{topic.name} will be deleted with {amount(total)}"
-        summary += "".join(f", and {more}" for more in held_back(site, topic, exact=True))
+        summary += "".join(f", and {more}" for more in held_back(cluster, topic, exact=True))
         if readers:
             summary += f"; it is read by {join_words(readers)}"
         rows = tuple(
-            (str(p.id), label(site, p.start), label(site, p.end), figure(count))
+            (str(p.id), label(cluster, p.start), label(cluster, p.end), figure(count))
             for p, count in zip(topic.partitions or (), counts, strict=True)
         )
-        backup = Backup.planned(session, topic, self.backup)
+        backup = Backup.planned(invocation, topic, self.backup)
         spans = None if topic.partitions is None else topic.spans()
         advice += backup.advice(spans, total) if backup else Advice()
 
-        def apply() -> Done:
+        def apply() -> Applied:
             sentence = f"Deleted {topic.name}"
             if backup:
                 saved = backup.of_topic(spans, total)
                 sentence += f"; {backup.name} holds {plural(saved, 'message')}"
-                _check_no_arrivals(site, topic, backup)
+                _check_no_arrivals(cluster, topic, backup)
             deleter.delete_topic(topic)
             result = DeleteResult("success", topic.name, backup=backup.name if backup else None)
-            return Done(sentence, "DeleteResult", result)
+            return Applied(sentence, "DeleteResult", result)
 
         facts = identity_of(topic) | (backup.facts if backup else {})
         return Plan(
             DeleteTopic(self.topic, backup.name if backup else None),
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
-            [Side.on(site, "topic delete", [topic])],
+            [WriteTarget.on(cluster, "topic delete", [topic])],
             apply,
             advice,
-            Backup.undo(backup, spec_of(site, topic) if backup else None),
+            Backup.undo(backup, spec_of(cluster, topic) if backup else None),
             audit={"reveal": backup is not None},
         )
 
 
-def _check_no_arrivals(site: Site, planned: Topic, backup: Backup) -> None:
+def _check_no_arrivals(cluster: ClusterHandle, planned: Topic, backup: Backup) -> None:
     """A deletion has no bound, so it must not take what the backup lacks."""
 
     def extent(topic: Topic) -> object:
         return topic.messages if topic.partitions is None else [p.end for p in topic.partitions]
 
-    if extent(site.topic(planned.name)) != extent(planned):
+    if extent(cluster.topic(planned.name)) != extent(planned):
         raise ConflictError(
             f"{planned.name} changed during its backup, so it was not deleted",
             suggestion=f"Stop its clients and run it again. {backup.name} holds what it had.",

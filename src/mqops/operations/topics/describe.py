@@ -3,14 +3,14 @@
 from mqops.brokers.capabilities import GroupReader, HeldBackCounter, LogReader, TopicConfigurer
 from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.engine.audit import audited_read
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.results import (
-    Answer,
+    ClusterResult,
     Coordinate,
+    JsonResult,
     Listing,
-    Shape,
     Target,
     amount,
     listing,
@@ -20,7 +20,7 @@ from mqops.operations.shared.positions import shown
 from mqops.support.errors import AuthError
 
 
-class PartitionRange(Shape, frozen=True, kw_only=True):
+class PartitionRange(JsonResult, frozen=True, kw_only=True):
     partition: PartitionId
     start: int | None
     end: int | None
@@ -33,7 +33,7 @@ class PartitionRange(Shape, frozen=True, kw_only=True):
     in_sync: tuple[str, ...] = ()
 
 
-class TopicDescription(Shape, frozen=True):
+class TopicDescription(JsonResult, frozen=True):
     """A list fills the first five fields only."""
 
     coordinate: Coordinate
@@ -49,41 +49,41 @@ class TopicDescription(Shape, frozen=True):
     warnings: list[str] = []
 
 
-class Setting(Shape, frozen=True):
+class Setting(JsonResult, frozen=True):
     name: str
     value: str | None
     overridden: bool
     source: str | None = None
 
 
-class TopicConfig(Answer, frozen=True):
+class TopicConfig(ClusterResult, frozen=True):
     coordinate: Coordinate
     settings: list[Setting]
 
 
-def summarize(site: Site, topic: Topic) -> TopicDescription:
+def summarize(cluster: ClusterHandle, topic: Topic) -> TopicDescription:
     return TopicDescription(
-        site.coordinate(topic.name),
+        cluster.coordinate(topic.name),
         topic.partition_count,
         topic.config,
-        site.is_protected(topic.name),
-        site.is_internal(topic),
+        cluster.is_protected(topic.name),
+        cluster.is_internal(topic),
     )
 
 
-def list_topics(session: Session, pattern: str = "") -> Listing[TopicDescription]:
-    with audited_read(session, "topic list") as trail:
-        site = session.site
-        topics = sorted(site.topics.list_topics(), key=lambda topic: topic.name)
-        items = [summarize(site, topic) for topic in topics if matches(topic.name, pattern)]
-        trail.diff = f"count={len(items)}"
-        return listing(items, site.target, site.take_warnings())
+def list_topics(invocation: Invocation, pattern: str = "") -> Listing[TopicDescription]:
+    with audited_read(invocation, "topic list") as audit:
+        cluster = invocation.cluster
+        topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
+        items = [summarize(cluster, topic) for topic in topics if matches(topic.name, pattern)]
+        audit.diff = f"count={len(items)}"
+        return listing(items, cluster.target, cluster.take_warnings())
 
 
-def partition_counts(site: Site, topic: Topic, exact: bool) -> list[Count]:
+def partition_counts(cluster: ClusterHandle, topic: Topic, exact: bool) -> list[Count]:
     """The messages in each of `topic.partitions`."""
     spans = topic.spans()
-    log = site.optional(LogReader)
+    log = cluster.optional(LogReader)
     return log.count(topic, spans, exact) if log and spans else [Count.unknown()] * len(spans)
 
 
@@ -91,9 +91,9 @@ def message_count(topic: Topic, counts: list[Count]) -> Count:
     return (topic.messages or Count.unknown()) if topic.partitions is None else Count.total(counts)
 
 
-def held_back(site: Site, topic: Topic, exact: bool) -> dict[str, Count]:
+def held_back(cluster: ClusterHandle, topic: Topic, exact: bool) -> dict[str, Count]:
     """What the topic has beside its partitions, by words like `3 messages waiting for a time`."""
-    counter = site.optional(HeldBackCounter)
+    counter = cluster.optional(HeldBackCounter)
     return {
         f"{amount(count if count.value else Count.unknown())} {where}": count
         for where, count in (counter.held_back(topic, exact) if counter else {}).items()
@@ -101,26 +101,28 @@ def held_back(site: Site, topic: Topic, exact: bool) -> dict[str, Count]:
     }
 
 
-def unreadable(site: Site, topic: Topic, exact: bool) -> list[str]:
+def unreadable(cluster: ClusterHandle, topic: Topic, exact: bool) -> list[str]:
     """Warnings for a copy of the topic."""
-    return [f"no read of {topic.name} gives {more}" for more in held_back(site, topic, exact)]
+    return [f"no read of {topic.name} gives {more}" for more in held_back(cluster, topic, exact)]
 
 
-def describe_topic(session: Session, name: str) -> TopicDescription:
-    with audited_read(session, "topic describe", name):
-        site = session.site
-        topic = site.topic(name)
-        counts = partition_counts(site, topic, session.options.exact)
-        others = held_back(site, topic, session.options.exact)
+def describe_topic(invocation: Invocation, name: str) -> TopicDescription:
+    with audited_read(invocation, "topic describe", name):
+        cluster = invocation.cluster
+        topic = cluster.topic(name)
+        counts = partition_counts(cluster, topic, invocation.options.exact)
+        others = held_back(cluster, topic, invocation.options.exact)
         total = message_count(topic, [*counts, *(each for each in others.values() if each.value)])
-        ranges = [_range(site, *pair) for pair in zip(topic.partitions or (), counts, strict=True)]
+        ranges = [
+            _range(cluster, *pair) for pair in zip(topic.partitions or (), counts, strict=True)
+        ]
         groups, warnings = None, [f"beside its partitions, it has {more}" for more in others]
         try:
-            if reader := site.optional(GroupReader):
+            if reader := cluster.optional(GroupReader):
                 groups = sorted(reader.groups_of(topic))
         except AuthError as refusal:
             warnings.append(f"the groups that read it are not shown: {refusal}")
-        summary = summarize(site, topic)
+        summary = summarize(cluster, topic)
         return TopicDescription(
             summary.coordinate,
             summary.partitions,
@@ -131,14 +133,14 @@ def describe_topic(session: Session, name: str) -> TopicDescription:
             total.accuracy,
             None if topic.partitions is None else ranges,
             groups,
-            site.target,
-            warnings + site.take_warnings(),
+            cluster.target,
+            warnings + cluster.take_warnings(),
         )
 
 
-def _range(site: Site, partition: Partition, count: Count) -> PartitionRange:
-    start, start_position = shown(site, partition.start)
-    end, end_position = shown(site, partition.end)
+def _range(cluster: ClusterHandle, partition: Partition, count: Count) -> PartitionRange:
+    start, start_position = shown(cluster, partition.start)
+    end, end_position = shown(cluster, partition.end)
     return PartitionRange(
         partition=partition.id,
         start=start,
@@ -153,15 +155,18 @@ def _range(site: Site, partition: Partition, count: Count) -> PartitionRange:
     )
 
 
-def topic_config(session: Session, name: str, pattern: str = "") -> TopicConfig:
-    with audited_read(session, "topic config get", name):
-        site = session.site
-        entries = site.use(TopicConfigurer, "configure topics").topic_config(site.topic(name))
+def topic_config(invocation: Invocation, name: str, pattern: str = "") -> TopicConfig:
+    with audited_read(invocation, "topic config get", name):
+        cluster = invocation.cluster
+        entries = cluster.use(TopicConfigurer, "configure topics").topic_config(cluster.topic(name))
         settings = [
             Setting(entry.name, entry.value, entry.overridden, entry.source)
             for entry in sorted(entries, key=lambda entry: entry.name)
             if matches(entry.name, pattern)
         ]
         return TopicConfig(
-            site.coordinate(name), settings, target=site.target, warnings=site.take_warnings()
+            cluster.coordinate(name),
+            settings,
+            target=cluster.target,
+            warnings=cluster.take_warnings(),
         )

@@ -22,10 +22,18 @@ from mqops.brokers.model import (
     Span,
     Topic,
 )
-from mqops.engine.cluster import Site
-from mqops.engine.invocation import Session
-from mqops.engine.plan import Done, Plan, Request, Side, Undo
-from mqops.engine.results import Coordinate, Fingerprint, Impact, Shape, amount, figure, may_be_some
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.results import (
+    Coordinate,
+    Fingerprint,
+    Impact,
+    JsonResult,
+    amount,
+    figure,
+    may_be_some,
+)
 from mqops.governance.plans import Effect
 from mqops.operations.dlq.letter_selection import LetterSelection
 from mqops.operations.dlq.peek import LetterFilter, narrowing, refuse_note_as_filter, require_dlq
@@ -43,13 +51,13 @@ from mqops.support.errors import NotFoundError, NotSupportedError, UsageError
 from mqops.support.text import join_words
 
 
-class Loss(Shape, frozen=True):
+class Loss(JsonResult, frozen=True):
     group: str
     unread: int | None
     accuracy: Accuracy
 
 
-class _PurgeResult(Shape, frozen=True, kw_only=True):
+class _PurgeResult(JsonResult, frozen=True, kw_only=True):
     impact: list[Impact]
     total: int | None
     accuracy: Accuracy
@@ -80,18 +88,18 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
     def subject(self) -> tuple[str, str]:
         return "topic purge", self.topic
 
-    def plan(self, session: Session) -> Plan:
-        site = session.site
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
         position = parse_past_position(self.before)
-        purger = site.use(can.Purger, "purge topics")
-        topic = site.topic(self.topic)
+        purger = cluster.use(can.Purger, "purge topics")
+        topic = cluster.topic(self.topic)
         check_incarnation(topic, self.incarnation)
         if self.dlq:
-            require_dlq(site, self.topic)
+            require_dlq(cluster, self.topic)
         spans, warnings = None, []
         if topic.partitions is not None or self.partitions or position.kind != "latest":
             chosen = [span.partition for span in self.spans] if self.spans else self.partitions
-            positions = Positions(site, topic, chosen)
+            positions = Positions(cluster, topic, chosen)
             if self.spans is None:
                 ends = positions.resolve(position)
             else:
@@ -102,16 +110,18 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
                 if p.id in ends
             )
             warnings = positions.warnings
-        preview = purger.preview_purge(topic, spans, session.options.exact)
-        backup = Backup.planned(session, topic, self.backup)
+        preview = purger.preview_purge(topic, spans, invocation.options.exact)
+        backup = Backup.planned(invocation, topic, self.backup)
         purge = _Purge(
-            site,
+            cluster,
             topic,
             structs.replace(preview, advice=preview.advice + Advice(warnings=tuple(warnings))),
-            _losses(session, topic, spans or ()),
+            _losses(invocation, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",
-            result=partial(TopicPurgeResult, coordinate=site.coordinate(topic.name), dlq=self.dlq),
+            result=partial(
+                TopicPurgeResult, coordinate=cluster.coordinate(topic.name), dlq=self.dlq
+            ),
             save=lambda into, total: into.of_topic(spans, total, preview.bounded),
             remove=lambda: purger.purge(topic, preview.cuts),
             takes_all=preview.bounded,
@@ -140,33 +150,35 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
     def subject(self) -> tuple[str, str]:
         return "dlq purge", self.dlq
 
-    def plan(self, session: Session) -> Plan:
-        site, exact = session.site, session.options.exact
-        purger = site.use(can.DlqPurger, "purge dead-letter queues")
-        dlq = require_dlq(site, self.dlq, self.source, self.group)
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, exact = invocation.cluster, invocation.options.exact
+        purger = cluster.use(can.DlqPurger, "purge dead-letter queues")
+        dlq = require_dlq(cluster, self.dlq, self.source, self.group)
         wanted = LetterFilter(self.reason, self.key_sha256)
-        refuse_note_as_filter(session, dlq, wanted)
+        refuse_note_as_filter(invocation, dlq, wanted)
         if wanted:
-            return self._plan_some(session, dlq, wanted)
+            return self._plan_some(invocation, dlq, wanted)
         try:
             preview = purger.preview_dlq_purge(dlq, exact)
         except NotSupportedError:
             if not narrowing(dlq):
                 raise
-            return self._plan_some(session, dlq, wanted)
+            return self._plan_some(invocation, dlq, wanted)
         if self.cuts is not None and preview.bounded:
-            preview = structs.replace(preview, cuts=_held_back(site, dlq, preview.cuts, self.cuts))
-        backup = Backup.planned(session, dlq.topic, self.backup)
+            preview = structs.replace(
+                preview, cuts=_held_back(cluster, dlq, preview.cuts, self.cuts)
+            )
+        backup = Backup.planned(invocation, dlq.topic, self.backup)
         purge = _Purge(
-            site,
+            cluster,
             dlq.topic,
             preview,
-            _losses(session, dlq.topic, _spans_of(dlq.topic, preview)),
+            _losses(invocation, dlq.topic, _spans_of(dlq.topic, preview)),
             backup,
             kind="DLQPurgeResult",
-            result=partial(DlqPurgeResult, dlq=site.coordinate(dlq.topic.name)),
+            result=partial(DlqPurgeResult, dlq=cluster.coordinate(dlq.topic.name)),
             save=lambda into, total: into.of_messages(
-                partial(_doomed, site, dlq, preview, total), total
+                partial(_doomed, cluster, dlq, preview, total), total
             ),
             remove=lambda: purger.purge_dlq(dlq, preview.cuts),
             whose=narrowing(dlq),
@@ -175,24 +187,24 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
         name = backup.name if backup else None
         return purge.plan(structs.replace(self, backup=name, cuts=preview.cuts))
 
-    def _plan_some(self, session: Session, dlq: Dlq, wanted: LetterFilter) -> Plan:
-        site, whose = session.site, f"{narrowing(dlq)}{wanted}"
-        if not site.optional(can.LetterRemover):
+    def _plan_some(self, invocation: Invocation, dlq: Dlq, wanted: LetterFilter) -> Plan:
+        cluster, whose = invocation.cluster, f"{narrowing(dlq)}{wanted}"
+        if not cluster.optional(can.LetterRemover):
             raise UsageError(
-                f"the {site.context.backend} backend cannot purge only the letters{whose}",
+                f"the {cluster.context.backend} backend cannot purge only the letters{whose}",
                 cause="its DLQ is a log, which can only be taken from the front",
                 suggestion=f"Look at them with: mqgov dlq peek {shlex.quote(dlq.topic.name)}",
             )
-        chosen = LetterSelection(site, dlq, wanted, self.cuts)
-        backup = Backup.planned(session, dlq.topic, self.backup)
+        chosen = LetterSelection(cluster, dlq, wanted, self.cuts)
+        backup = Backup.planned(invocation, dlq.topic, self.backup)
         purge = _Purge(
-            site,
+            cluster,
             dlq.topic,
             PurgePreview(chosen.cuts()),
             {},
             backup,
             kind="DLQPurgeResult",
-            result=partial(DlqPurgeResult, dlq=site.coordinate(dlq.topic.name)),
+            result=partial(DlqPurgeResult, dlq=cluster.coordinate(dlq.topic.name)),
             save=lambda into, total: into.of_messages(chosen.messages, total),
             remove=chosen.remove,
             whose=whose,
@@ -209,7 +221,7 @@ def _spans_of(topic: Topic, preview: PurgePreview) -> list[Span]:
 
 
 def _held_back(
-    site: Site, dlq: Dlq, present: Sequence[Cut], planned: Sequence[Cut]
+    cluster: ClusterHandle, dlq: Dlq, present: Sequence[Cut], planned: Sequence[Cut]
 ) -> tuple[Cut, ...]:
     """The present cuts, less the letters that arrived after the planned ones."""
     ends = {cut.partition: cut.end for cut in planned}
@@ -220,17 +232,17 @@ def _held_back(
             kept.append(cut)
             continue
         span = Span(cut.partition, cut.start, max(cut.start, end))
-        counts = site.use(can.LogReader, "count messages").count(dlq.topic, [span], True)
+        counts = cluster.use(can.LogReader, "count messages").count(dlq.topic, [span], True)
         kept.append(Cut(span.partition, span.start, span.end, counts[0]))
     return tuple(kept)
 
 
 def _doomed(
-    site: Site, dlq: Dlq, preview: PurgePreview, total: Count
+    cluster: ClusterHandle, dlq: Dlq, preview: PurgePreview, total: Count
 ) -> Generator[Message, None, None]:
     ends = {cut.partition: cut.end for cut in preview.cuts}
     limit = EVERYTHING if preview.bounded or total.value is None else total.value
-    letters = site.use(can.DlqReader, "read dead letters").dead_letters(dlq, limit)
+    letters = cluster.use(can.DlqReader, "read dead letters").dead_letters(dlq, limit)
     with contextlib.closing(letters):
         for message in (letter.message for letter in letters):
             end = None if message.partition is None else ends.get(message.partition)
@@ -238,10 +250,10 @@ def _doomed(
                 yield message
 
 
-def _losses(session: Session, topic: Topic, spans: Sequence[Span]) -> dict[str, Count]:
+def _losses(invocation: Invocation, topic: Topic, spans: Sequence[Span]) -> dict[str, Count]:
     """What each group has not read of the spans: just what it would skip by jumping past them."""
-    site, exact = session.site, session.options.exact
-    groups, resetter = site.optional(can.GroupReader), site.optional(can.GroupResetter)
+    cluster, exact = invocation.cluster, invocation.options.exact
+    groups, resetter = cluster.optional(can.GroupReader), cluster.optional(can.GroupResetter)
     ends = {span.partition: span.end for span in spans if span.start < span.end}
     if not (groups and resetter and ends):
         return {}
@@ -270,7 +282,7 @@ _POINTERS_UNDO = Undo(
 class _Purge:
     """What the two kinds of purge share, once each has been observed."""
 
-    site: Site
+    cluster: ClusterHandle
     topic: Topic
     preview: PurgePreview
     losses: dict[str, Count]
@@ -290,7 +302,7 @@ class _Purge:
         return Count.total(cut.count for cut in self.preview.cuts)
 
     def plan(self, pinned: Request) -> Plan:
-        site, backup, spans = self.site, self.backup, _spans_of(self.topic, self.preview)
+        cluster, backup, spans = self.cluster, self.backup, _spans_of(self.topic, self.preview)
         summary = f"{self.topic.name} will lose {amount(self.total)}{self.whose}"
         if self.losses:
             unread = [f"{group} has not read {figure(n)}" for group, n in self.losses.items()]
@@ -299,7 +311,12 @@ class _Purge:
             summary += "; of all that is cleared, " if beyond else ", of which "
             summary += join_words(unread)
         rows = tuple(
-            (str(cut.partition), label(site, cut.start), label(site, cut.end), figure(cut.count))
+            (
+                str(cut.partition),
+                label(cluster, cut.start),
+                label(cluster, cut.end),
+                figure(cut.count),
+            )
             for cut in self.preview.cuts
         )
         facts = identity_of(self.topic) | self.facts | (backup.facts if backup else {})
@@ -309,7 +326,7 @@ class _Purge:
         return Plan(
             pinned,
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
-            [Side.on(site, pinned.subject()[0], [self.topic])],
+            [WriteTarget.on(cluster, pinned.subject()[0], [self.topic])],
             self._apply,
             advice,
             _POINTERS_UNDO if backup and self.of_pointers else Backup.undo(backup),
@@ -317,7 +334,7 @@ class _Purge:
             {"reveal": backup is not None},
         )
 
-    def _apply(self) -> Done:
+    def _apply(self) -> Applied:
         backup = self.backup
         if backup:
             self.save(backup, self.total)
@@ -329,7 +346,7 @@ class _Purge:
         if purged.still_stored and may_be_some(purged.still_stored):
             sentence += f"; the broker still stores {amount(purged.still_stored)}"
         sentence += f"; the messages are in {backup.name}" if backup else ""
-        return Done(
+        return Applied(
             sentence, self.kind, self._result(purged), f"purge count={figure(purged.removed)}"
         )
 
@@ -338,7 +355,7 @@ class _Purge:
         counts = [removed] if len(cuts) == 1 else [cut.count for cut in cuts]
         return self.result(
             impact=[
-                impact(self.site, cut.partition, cut.start, cut.end, count)
+                impact(self.cluster, cut.partition, cut.start, cut.end, count)
                 for cut, count in zip(cuts, counts, strict=True)
             ],
             total=removed.value,
