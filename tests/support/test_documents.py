@@ -81,3 +81,23 @@ def test_within_a_value_or_a_comment_a_no_break_space_is_just_a_character():
     text = "#\xa0note\na: 10\xa0km #\xa0\nb: '\xa0'\nc: |\n  \xa0x\xa0\nd: {url: nats://h}"
     expected = {"a": "10\xa0km", "b": "\xa0", "c": "\xa0x\xa0\n", "d": {"url": "nats://h"}}
     assert documents.parse(text, "file") == expected
+
+
+def test_nodes_come_from_bytes_with_their_lines_and_merged_keys():
+    text = "a: &a {x: 1, y: 2}\r\nb:\r\n  y: 3\r\n  <<: *a\r\nc: {mqtt:, amqp:}"
+    _, (_, merged), (_, bare) = documents.compose(text.encode("utf-16"), "file").value
+    found = {key.value: (value.value, documents.line_of(key)) for key, value in merged.value}
+    assert found == {"x": ("1", 1), "y": ("3", 3)}
+    assert [value.tag for _, value in bare.value] == [documents.NULL_TAG] * 2
+
+
+def test_a_repeated_key_comes_with_its_path_and_both_lines():
+    with pytest.raises(documents.RepeatedKeyError) as refusal:
+        documents.compose("a:\n- b: 1\n  b: 2", "file")
+    assert (refusal.value.path, refusal.value.first_line, refusal.value.line) == ("a[0].b", 2, 3)
+
+
+def test_aliases_that_multiply_are_refused():
+    levels = [f"l{n + 1}: &l{n + 1} [{', '.join([f'*l{n}'] * 10)}]" for n in range(9)]
+    with pytest.raises(documents.DocumentError, match="expands to over"):
+        documents.compose("\n".join(["l0: &l0 x", *levels]), "file")

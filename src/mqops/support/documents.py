@@ -1,30 +1,58 @@
-"""YAML and JSON files that people write.
+"""Reads and writes YAML and JSON documents: the one loader for every file that people write.
 
-An error names the line and never quotes it, because the line may hold a password.
+`compose` gives checked nodes with their positions, and `parse` gives plain values. An error names
+the line and never quotes it, because the line may hold a password.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import yaml
 
 from mqops.support.errors import LocalIOError
-from mqops.support.yaml_text import INVISIBLE, Flaw, as_yaml, explain_refusal, find_flaw
+from mqops.support.files import decode_text
+from mqops.support.yaml_text import INVISIBLE, as_yaml, explain_refusal, find_flaw
 
 MAX_DEPTH = 64
 MAX_NODES = 1_000_000
+NULL_TAG = "tag:yaml.org,2002:null"
 
 Loader: type[yaml.SafeLoader] = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _Dumper: type[yaml.SafeDumper] = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
 _MERGE_TAG = "tag:yaml.org,2002:merge"
+_SYNTAX_FIX = (
+    "Correct that line. YAML is indented with spaces, and a value that holds ': ' or starts with "
+    "a symbol needs quotes."
+)
 
 
-class _TextDatesLoader(Loader):  # type: ignore[misc, valid-type]
+class DocumentError(LocalIOError):
+    """A YAML or JSON text is malformed. `line` counts from 1, and is None if it is unknown."""
+
+    def __init__(self, source: str, line: int | None, problem: str, fix: str = _SYNTAX_FIX) -> None:
+        where = source if line is None else f"{source}, line {line}"
+        super().__init__(f"{where}: {problem}", suggestion=fix)
+        self.line = line
+        self.problem = problem
+
+
+class RepeatedKeyError(DocumentError):
+    """A mapping has one key twice. `path` leads to it, as in `amqp.listeners[0].addr`."""
+
+    def __init__(self, source: str, path: str, first: yaml.Node, second: yaml.Node) -> None:
+        problem = f"the key {second.value!r} appears twice"
+        super().__init__(source, line_of(second), problem, "Keep one of the two.")
+        self.path = path
+        self.first_line = line_of(first)
+
+
+class _Constructor(yaml.constructor.SafeConstructor):
     """Leaves `2026-01-31` as text, for the reader of that key to interpret."""
 
-
-_TextDatesLoader.add_constructor(
-    "tag:yaml.org,2002:timestamp", lambda loader, node: loader.construct_scalar(node)
-)
+    yaml_constructors = yaml.constructor.SafeConstructor.yaml_constructors | {
+        "tag:yaml.org,2002:timestamp": yaml.constructor.SafeConstructor.construct_yaml_str
+    }
 
 
 class _QuotingDumper(_Dumper):  # type: ignore[misc, valid-type]
@@ -39,92 +67,125 @@ _QuotingDumper.add_representer(
 )
 
 
-def _malformed(source: str, line: int | None, problem: str) -> LocalIOError:
-    where = source if line is None else f"{source}, line {line + 1}"
-    return LocalIOError(
-        f"{where}: {problem}",
-        suggestion="Correct that line. YAML is indented with spaces, and a value that holds "
-        "': ' or starts with a symbol needs quotes.",
-    )
+def compose(content: bytes | str, source: str) -> yaml.Node | None:
+    """The checked node tree of the one document in `content`, or None if it is empty.
+
+    The tree is within the limits with its aliases expanded, and every key is a scalar. Merge keys
+    are resolved: the merged pairs come first, so of two equal keys the later one counts.
+    """
+    # Not libyaml, which is faster but refuses keys without values in braces: `{mqtt:, amqp:}`.
+    return _only(_compose_all(content, source, yaml.SafeLoader, stored=False), source)
 
 
-def _check_nesting(text: str, source: str) -> None:
-    """Runs on events, because composing deep nesting would overflow the C stack."""
-    depth = 0
-    for event in yaml.parse(text, Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            line = event.start_mark.line if event.start_mark else None
-            raise _malformed(source, line, f"nested over {MAX_DEPTH} levels deep")
+def parse(content: bytes | str, source: str, *, stored: bool = False) -> Any:
+    """The value of the one document, or None if it is empty. `stored` is for files we write."""
+    root = _only(_compose_all(content, source, Loader, stored=stored), source)
+    return None if root is None else _construct(root, source)
 
 
-def _check_nodes(root: yaml.Node, source: str) -> None:
-    """Refuses a repeated key, and aliases that expand without bound."""
-    pending = [root]
-    for _ in range(MAX_NODES):
-        if not pending:
-            return
-        node = pending.pop()
-        if isinstance(node, yaml.SequenceNode):
-            pending.extend(node.value)
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, value in node.value:
-                if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE_TAG:
-                    if key.value in seen:
-                        problem = f"the key {key.value!r} appears twice"
-                        raise _malformed(source, key.start_mark.line, problem)
-                    seen.add(key.value)
-                pending.append(value)
-        if len(pending) > MAX_NODES:
-            break
-    raise _malformed(source, None, f"it expands to over {MAX_NODES:,} values")
-
-
-def _flawed(source: str, flaw: Flaw) -> LocalIOError:
-    return LocalIOError(f"{source}, line {flaw.line}: {flaw.problem}", suggestion=flaw.fix)
-
-
-def parse_all(written: str, source: str, *, stored: bool = False) -> list[Any]:
-    """Every non-empty document of a YAML stream, or the one of a JSON file."""
-    if flaw := find_flaw(written, stored=stored):
-        raise _flawed(source, flaw)
-    text = as_yaml(written)
-    try:
-        _check_nesting(text, source)
-        loader = _TextDatesLoader(text)
-        documents = []
-        while loader.check_node():
-            node = loader.get_node()
-            _check_nodes(node, source)
-            documents.append(loader.construct_document(node))
-    except yaml.MarkedYAMLError as error:
-        if flaw := explain_refusal(written, error):
-            raise _flawed(source, flaw) from None
-        line = error.problem_mark.line if error.problem_mark else None
-        constructing = isinstance(error, yaml.constructor.ConstructorError)
-        problem = "unknown tag or unusable key" if constructing else str(error.problem)
-        raise _malformed(source, line, f"not valid YAML: {problem}") from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, text.find(chr(max(0, error.character))))
-        problem = f"not valid YAML: it holds the control character U+{error.character:04X}"
-        raise _malformed(source, line, problem) from None
-    except (yaml.YAMLError, ValueError):
-        raise _malformed(source, None, "not valid YAML: an unreadable character or value") from None
-    return [document for document in documents if document is not None]
-
-
-def parse(text: str, source: str, *, stored: bool = False) -> Any:
-    """The one document in `text`, or None if it is empty. `stored` is for files that we write."""
-    documents = parse_all(text, source, stored=stored)
-    if len(documents) > 1:
-        raise LocalIOError(
-            f"{source} holds {len(documents)} YAML documents, and one is expected",
-            suggestion="Remove the '---' lines between them and merge their keys.",
-        )
-    return documents[0] if documents else None
+def parse_all(content: bytes | str, source: str) -> list[Any]:
+    """The value of every non-empty document of a YAML stream, or the one of a JSON file."""
+    roots = _compose_all(content, source, Loader, stored=False)
+    return [_construct(root, source) for root in roots]
 
 
 def dump(document: object) -> str:
     return yaml.dump(document, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
+
+
+def line_of(node: yaml.Node) -> int:
+    """The line on which a node starts, counted from 1."""
+    return int(node.start_mark.line) + 1
+
+
+def _compose_all(
+    content: bytes | str, source: str, loader: type[yaml.SafeLoader], *, stored: bool
+) -> list[yaml.Node]:
+    written = content if isinstance(content, str) else decode_text(content, source)
+    if flaw := find_flaw(written, stored=stored):
+        raise DocumentError(source, *flaw)
+    text = as_yaml(written)
+    with _as_document_error(written, source):
+        _check_nesting(yaml.parse(text, loader), source)
+        roots = [root for root in yaml.compose_all(text, loader) if root.tag != NULL_TAG]
+        for root in roots:
+            for mapping in _checked_mappings(root, source):
+                _Constructor().flatten_mapping(mapping)
+    return roots
+
+
+def _only(roots: list[yaml.Node], source: str) -> yaml.Node | None:
+    if len(roots) > 1:
+        fix = "Remove the `---` line, so that the file is one document."
+        raise DocumentError(source, line_of(roots[1]), "a second YAML document starts here", fix)
+    return roots[0] if roots else None
+
+
+def _construct(root: yaml.Node, source: str) -> Any:
+    with _as_document_error("", source):
+        return _Constructor().construct_document(root)
+
+
+@contextmanager
+def _as_document_error(written: str, source: str) -> Iterator[None]:
+    """Replaces the parser's errors, whose own text quotes the line."""
+    try:
+        yield
+    except yaml.MarkedYAMLError as error:
+        if flaw := explain_refusal(written, error):
+            raise DocumentError(source, *flaw) from None
+        problem = str(error.problem)
+        if isinstance(error, yaml.constructor.ConstructorError):
+            problem = "unknown tag or unusable key"
+        elif "alias" in problem or "tag" in problem:  # it goes on to quote the value
+            problem = "a value starts with * or !"
+        line = error.problem_mark.line + 1 if error.problem_mark else None
+        raise DocumentError(source, line, f"not valid YAML: {problem}") from None
+    except yaml.reader.ReaderError as error:
+        line = written.count("\n", 0, written.find(chr(max(0, error.character)))) + 1
+        problem = f"not valid YAML: it holds the control character U+{error.character:04X}"
+        raise DocumentError(source, line, problem) from None
+    except (yaml.YAMLError, ValueError):
+        problem = "not valid YAML: an unreadable character or value"
+        raise DocumentError(source, None, problem) from None
+
+
+def _check_nesting(events: Iterator[yaml.Event], source: str) -> None:
+    """Refuses deep nesting before it is composed, which would overflow the C stack."""
+    depth = 0
+    for event in events:
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH:
+            line = event.start_mark.line + 1 if event.start_mark else None
+            raise DocumentError(source, line, f"nested too deeply, over {MAX_DEPTH} levels deep")
+
+
+def _checked_mappings(root: yaml.Node, source: str) -> set[yaml.MappingNode]:
+    """Every mapping of a tree. Refuses a bad key, and aliases that expand without bound."""
+    mappings = set()
+    pending: list[tuple[yaml.Node, tuple[str, ...]]] = [(root, ())]
+    count = 0
+    while pending:
+        node, path = pending.pop()
+        count += 1
+        if len(path) > MAX_DEPTH or count + len(pending) > MAX_NODES:
+            problem = f"it expands to over {MAX_NODES:,} values or {MAX_DEPTH} levels deep"
+            fix = "Look for an alias that repeats or contains itself."
+            raise DocumentError(source, line_of(node), problem, fix)
+        if isinstance(node, yaml.SequenceNode):
+            pending += ((item, (*path, f"[{n}]")) for n, item in enumerate(node.value))
+        elif isinstance(node, yaml.MappingNode):
+            mappings.add(node)
+            keys: dict[str, yaml.Node] = {}
+            for key, value in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    problem, fix = "a key must be a plain name", "Remove the braces around it."
+                    raise DocumentError(source, line_of(key), problem, fix)
+                key_path = (*path, f".{key.value}")
+                if key.value in keys and key.tag != _MERGE_TAG:
+                    dotted = "".join(key_path).removeprefix(".")
+                    raise RepeatedKeyError(source, dotted, keys[key.value], key)
+                keys[key.value] = key
+                pending.append((value, key_path))
+    return mappings
