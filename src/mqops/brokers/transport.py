@@ -20,6 +20,7 @@ class Transport:
         self.closed = False
         self._unread = bytearray()
         self._deadline = 0.0
+        self._awaits_tls_verdict = False
         self._socket = TimedSocket(self.peer, address, timeout)
 
     @contextmanager
@@ -36,6 +37,7 @@ class Transport:
 
     def secure(self, context: ssl.SSLContext) -> None:
         self._unread.clear()  # nothing sent in the clear may pass as protected
+        self._awaits_tls_verdict = True
         self._socket.secure(context, self._deadline)
 
     def send(self, data: bytes) -> None:
@@ -65,9 +67,10 @@ class Transport:
 
     def _receive(self) -> None:
         self._unread += self._socket.receive(self._deadline)
+        self._awaits_tls_verdict = False
 
     def _explain(self, error: Exception, timeout: float) -> MqopsError:
-        if is_tls_refusal(error):
+        if self._awaits_tls_verdict and is_tls_refusal(error):
             return handshake_error(self.address, error)
         if isinstance(error, TimeoutError):
             return self._socket.stalled(timeout)
