@@ -7,7 +7,8 @@ from types import TracebackType
 from typing import Self, TypeVar
 
 from mqops.brokers.model import Message
-from mqops.support.errors import MqopsError, NetworkError, PartialFailureError, leaves_doubt
+from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+from mqops.support.partial_writes import PartialWrite
 
 _T = TypeVar("_T")
 _BATCH_BYTES = 32 * 1024 * 1024
@@ -17,20 +18,14 @@ def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
     """Stops at the first failure, which stays as it is if nothing can have changed."""
     labels = list(steps)
     for done, label in enumerate(labels):
-        try:
+        with PartialWrite(
+            f"mqgov set out to {doing}, and stopped at {label}",
+            succeeded=labels[:done],
+            attempted=[label] if len(labels) > 1 else [],
+            failed=labels[done + 1 :],
+            suggestion="See where things stand by running it again with --dry-run.",
+        ):
             steps[label]()
-        except (MqopsError, KeyboardInterrupt) as error:
-            doubtful = leaves_doubt(error)
-            if not done and (not doubtful or len(labels) == 1):
-                raise
-            raise PartialFailureError(
-                f"mqgov set out to {doing}, and stopped at {label}",
-                succeeded=labels[:done],
-                uncertain=[label] if doubtful else [],
-                failed=labels[done + doubtful :],
-                cause=str(error) or "interrupted",
-                suggestion="See where things stand by running it again with --dry-run.",
-            ) from error
 
 
 @contextmanager

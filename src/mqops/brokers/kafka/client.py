@@ -18,6 +18,7 @@ from mqops.brokers.model import Advice
 from mqops.support import errors
 from mqops.support.addresses import Address
 from mqops.support.caching import cached_property
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.tls import TlsFiles, client_context
 
 # How long a partition may be without a leader before that is an error.
@@ -252,22 +253,20 @@ class Client:
                     raise
                 return False
 
-        try:
+        with PartialWrite(
+            "Kafka accepted the change, but it could not be read back",
+            uncertain=[change],
+            suggestion="Look again in a moment, and check the cluster with: mqgov doctor",
+        ):
             self.metadata()
             behind = list(dict.fromkeys([self.any_link().address, *self.brokers.values()]))
             for _ in attempts(self.timeout):
                 behind = list(filter(lags, behind))
                 if not behind:
                     return
-            cause = f"{behind[0]} does not show it after {self.timeout:g} seconds"
-        except errors.MqopsError as error:
-            cause = str(error)
-        raise errors.PartialFailureError(
-            "Kafka accepted the change, but it could not be read back",
-            uncertain=[change],
-            cause=cause,
-            suggestion="Look again in a moment, and check the cluster with: mqgov doctor",
-        )
+            raise errors.NetworkError(
+                f"{behind[0]} does not show it after {self.timeout:g} seconds"
+            )
 
 
 def only(results: Iterable[Reply]) -> Reply:

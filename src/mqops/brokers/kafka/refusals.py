@@ -6,7 +6,8 @@ from enum import IntEnum
 
 from mqops.brokers.model import Advice
 from mqops.support import errors
-from mqops.support.errors import MqopsError, NetworkError, PartialFailureError
+from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.partial_writes import PartialWrite
 
 
 class Code(IntEnum):
@@ -192,19 +193,14 @@ class Outcome:
             yield
         except MqopsError as error:
             self.error = self.error or error
-            in_doubt = isinstance(error, NetworkError | PartialFailureError)
-            (self.uncertain if in_doubt else self.failed).extend(pieces)
+            (self.uncertain if errors.leaves_doubt(error) else self.failed).extend(pieces)
 
     def conclude(self) -> None:
-        if self.error is None:
-            return
-        if not (self.succeeded or self.uncertain):
-            raise self.error
-        raise PartialFailureError(
-            f"Kafka did not confirm all of the request to {self._doing}",
-            succeeded=self.succeeded,
-            failed=self.failed,
-            uncertain=self.uncertain,
-            cause=str(self.error),
-            suggestion="Look at the present state before you try again.",
-        )
+        if self.error is not None:
+            PartialWrite(
+                f"Kafka did not confirm all of the request to {self._doing}",
+                succeeded=self.succeeded,
+                failed=self.failed,
+                uncertain=self.uncertain,
+                suggestion="Look at the present state before you try again.",
+            ).raise_for(self.error)

@@ -32,6 +32,7 @@ from mqops.brokers.model import (
     Verdict,
 )
 from mqops.support import errors
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import join_words
 
 _AGAINST: dict[int | str | None, str] = {"latest": "the latest version", None: "the subject"}
@@ -129,22 +130,17 @@ class Schemas:
         path = "subjects", subject, "versions"
         doing = f"register a schema under {subject}"
         given = self.api.call(_Id, doing, "POST", *path, body=_body(schema)).id
-        outcome = f"{subject}: schema id {given}"
-        try:
+        with PartialWrite(
+            f"the schema registry accepted the schema, but does not show it under {subject}",
+            uncertain=[f"{subject}: schema id {given}"],
+            suggestion="Look with: mqgov schema describe",
+        ):
             # The same text registered again keeps its old version, so it need not be the latest.
             for version in reversed(self.schema_versions(subject)):
                 stored = self.get_schema(subject, version)
                 if stored.id == given:
                     return stored
-            cause = "no version has that id"
-        except errors.MqopsError as error:
-            cause = str(error)
-        raise errors.PartialFailureError(
-            f"the schema registry accepted the schema, but does not show it under {subject}",
-            uncertain=[outcome],
-            cause=cause,
-            suggestion="Look with: mqgov schema describe",
-        )
+            raise errors.BackendError("no version has that id")
 
     def preview_schema_deletion(
         self, subject: str, version: int | None, permanent: bool
@@ -225,26 +221,19 @@ class Schemas:
         softly = bool(live & doomed)
         if softly:
             self.api.call(object, doing, "DELETE", *path)
-        try:
+        step = "the permanent delete" if deletion.permanent else "reading the result back"
+        with PartialWrite(
+            f"the soft delete from {subject} was accepted, but {step} failed",
+            succeeded=["the soft delete"] if softly else [],
+            attempted=[step] if softly else [],
+            suggestion="Run the command again, naming the version by its number.",
+        ):
             kept = doomed & set(self._versions(subject, with_deleted=True))
             if kept and deletion.permanent:
                 self.api.call(object, doing, "DELETE", *path, query={"permanent": "true"})
                 kept = doomed & set(self._versions(subject, with_deleted=True))
             if (kept and deletion.permanent) or doomed & set(self.schema_versions(subject)):
                 raise errors.BackendError(f"the schema registry still lists them under {subject}")
-        except errors.MqopsError as error:
-            if not softly:
-                raise
-            step = "the permanent delete" if deletion.permanent else "reading the result back"
-            refused = not isinstance(error, errors.NetworkError)
-            raise errors.PartialFailureError(
-                f"the soft delete from {subject} was accepted, but {step} failed",
-                succeeded=["the soft delete"],
-                failed=[step] if refused else [],
-                uncertain=[] if refused else [step],
-                cause=str(error),
-                suggestion="Run the command again, naming the version by its number.",
-            ) from None
         return replace(deletion, permanent=not kept, advice=Advice())
 
     def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:

@@ -16,11 +16,10 @@ from mqops.brokers.nats.records import Config, Consumer, Stream
 from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, move, starting_at
 from mqops.support.errors import (
     AuthError,
-    MqopsError,
     NotFoundError,
-    PartialFailureError,
     UsageError,
 )
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 
@@ -141,16 +140,13 @@ class Consumers:
         return "exact" if given == Count(consumer.num_ack_pending) else "approximate"
 
     def _move_new(self, stream: str, name: str, offset: int) -> None:
-        try:
+        with PartialWrite(
+            f"the consumer {name} was created, but may still be at the start of {stream}",
+            succeeded=[f"create {name}"],
+            uncertain=[f"move {name} to {offset}"],
+            suggestion=f"Run: mqgov group reset-offset {name} {stream} --to offset:{offset}",
+        ):
             move(self._api, stream, name, offset)
-        except MqopsError as error:
-            raise PartialFailureError(
-                f"the consumer {name} was created, but may still be at the start of {stream}",
-                succeeded=[f"create {name}"],
-                uncertain=[f"move {name} to {offset}"],
-                cause=str(error),
-                suggestion=f"Run: mqgov group reset-offset {name} {stream} --to offset:{offset}",
-            ) from error
 
 
 def _needed(topic: Topic | None) -> Topic:

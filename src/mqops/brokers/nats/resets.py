@@ -10,7 +10,8 @@ from mqops.brokers.nats import interest
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.records import Config, Consumer, Stream
-from mqops.support.errors import BackendError, MqopsError, PartialFailureError, UsageError
+from mqops.support.errors import BackendError, UsageError
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 RESET_SINCE = (2, 14)
@@ -129,16 +130,13 @@ class Resets:
         # This changes nothing, and shows before the deletion that we may create it.
         create_consumer(self._api, stream, name, consumer.config, action="update")
         self._api.call(f"delete the consumer {name}", f"CONSUMER.DELETE.{stream}.{name}")
-        try:
+        with PartialWrite(
+            f"the consumer {name} was deleted, and may not have been created again",
+            succeeded=[f"delete {name}"],
+            uncertain=[f"create {name} at {target}"],
+            suggestion=f"Create it on {stream} from: {msgspec.json.encode(wanted).decode()}",
+        ):
             create_consumer(self._api, stream, name, wanted)
-        except (MqopsError, KeyboardInterrupt) as error:
-            raise PartialFailureError(
-                f"the consumer {name} was deleted, and may not have been created again",
-                succeeded=[f"delete {name}"],
-                uncertain=[f"create {name} at {target}"],
-                cause=str(error) or "interrupted",
-                suggestion=f"Create it on {stream} from: {msgspec.json.encode(wanted).decode()}",
-            ) from error
 
 
 def move(api: JetStream, stream: str, name: str, offset: int) -> None:
