@@ -2,7 +2,8 @@ import socket
 import ssl
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given
@@ -10,11 +11,11 @@ from hypothesis import strategies as st
 
 from mqops.brokers.framed import (
     MAX_FRAME_BYTES,
-    FrameBuffer,
     FramedSocket,
     HangUpError,
     MalformedError,
 )
+from mqops.brokers.transport import Transport
 from mqops.support.addresses import Address
 from mqops.support.errors import AuthError, NetworkError
 from mqops.support.pins import PinStore
@@ -25,26 +26,31 @@ from tests.servers.certificates import Authority
 @given(st.lists(st.binary(max_size=40), max_size=6), st.integers(1, 50))
 def test_frames_come_out_whole_however_the_bytes_arrive(frames, step):
     stream = b"".join(len(frame).to_bytes(4) + frame for frame in frames)
-    buffer, seen = FrameBuffer(), []
-    for at in range(0, len(stream), step):
-        buffer.feed(stream[at : at + step])
-        seen += iter(buffer.pop, None)
+    pieces = [stream[at : at + step] for at in range(0, len(stream), step)]
+    with connected() as (ours, _), patch.object(Transport, "receive", side_effect=pieces):
+        seen = [ours.receive(ours.deadline()) for _ in frames]
     assert seen == frames
 
 
-def test_an_oversized_frame_is_refused_by_its_length_alone():
-    buffer = FrameBuffer()
-    buffer.feed((MAX_FRAME_BYTES + 1).to_bytes(4))
+def test_an_oversized_frame_is_refused_by_its_length_alone(pair):
+    ours, theirs = pair
+    theirs.sendall((MAX_FRAME_BYTES + 1).to_bytes(4))
     with pytest.raises(MalformedError, match="the limit is"):
-        buffer.pop()
+        ours.receive(ours.deadline())
 
 
-@pytest.fixture
-def pair():
+@contextmanager
+def connected():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = Address(*listener.getsockname())
         with closing(FramedSocket(address, 60, None)) as ours, listener.accept()[0] as theirs:
             yield ours, theirs
+
+
+@pytest.fixture
+def pair():
+    with connected() as both:
+        yield both
 
 
 def test_a_frame_that_never_ends_meets_its_deadline(pair):

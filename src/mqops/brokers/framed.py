@@ -5,10 +5,8 @@ Every wait has a deadline, and a frame over the limit is refused before it is re
 
 import ssl
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
-from mqops.brokers.sockets import TimedSocket, cause_of
+from mqops.brokers.transport import Transport
 from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, NetworkError
 from mqops.support.tls import handshake_error
@@ -27,76 +25,44 @@ class MalformedError(BackendError):
         )
 
 
-class FrameBuffer:
-    """Bytes in, whole frames out. No I/O."""
-
-    def __init__(self) -> None:
-        self._bytes = bytearray()
-
-    def feed(self, data: bytes) -> None:
-        self._bytes += data
-
-    def pop(self) -> bytes | None:
-        """The next frame without its length, once all of it has arrived."""
-        if len(self._bytes) < 4:
-            return None
-        size = int.from_bytes(self._bytes[:4])
-        if size > MAX_FRAME_BYTES:
-            raise MalformedError(f"a frame claims {size:,} bytes; the limit is {MAX_FRAME_BYTES:,}")
-        if len(self._bytes) < 4 + size:
-            return None
-        frame = bytes(self._bytes[4 : 4 + size])
-        del self._bytes[: 4 + size]
-        return frame
+class HangUpError(NetworkError):
+    """The peer went away without stalling first, so a read can afford to try again."""
 
 
 class FramedSocket:
+    """Sends and receives whole frames. Any failure closes it."""
+
     def __init__(self, address: Address, timeout: float, tls: ssl.SSLContext | None) -> None:
         self.address = address
         self._timeout = timeout
-        self._frames = FrameBuffer()
-        self._socket = TimedSocket(str(address), address, timeout)
+        self._transport = Transport("", address, timeout, "whether the port wants TLS", HangUpError)
         if tls:
-            self._secure(tls)
+            try:
+                with self._transport.exchanging(timeout):
+                    self._transport.secure(tls)
+            except NetworkError as error:
+                if isinstance(error.__cause__, ssl.SSLError):  # a plain port hangs up on TLS
+                    raise handshake_error(address, error.__cause__) from error
+                raise self._transport.unreachable(error.cause or "timed out") from error
+            # These protocols report a late TLS alert as a connection that broke.
+            self._transport.in_handshake = False
 
     def deadline(self) -> float:
+        """The monotonic time at which a wait that starts now ends."""
         return time.monotonic() + self._timeout
 
     def send(self, frames: list[bytes]) -> None:
-        with self._translating():
-            data = b"".join(len(frame).to_bytes(4) + frame for frame in frames)
-            self._socket.send(data, self.deadline())
+        with self._transport.exchanging(self._timeout):
+            self._transport.send(b"".join(len(frame).to_bytes(4) + frame for frame in frames))
 
     def receive(self, deadline: float) -> bytes:
-        while (frame := self._frames.pop()) is None:
-            with self._translating():
-                self._frames.feed(self._socket.receive(deadline))
-        return frame
+        """The next frame, without its length."""
+        with self._transport.exchanging(self._timeout, deadline):
+            size = int.from_bytes(self._transport.read(4))
+            if size > MAX_FRAME_BYTES:
+                limit = f"the limit is {MAX_FRAME_BYTES:,}"
+                raise MalformedError(f"a frame claims {size:,} bytes; {limit}")
+            return self._transport.read(size)
 
     def close(self) -> None:
-        self._socket.close()
-
-    def _secure(self, tls: ssl.SSLContext) -> None:
-        try:
-            self._socket.secure(tls, self.deadline())
-        except BaseException as error:
-            self.close()
-            if isinstance(error, ssl.SSLError):
-                raise handshake_error(self.address, error) from error
-            if isinstance(error, OSError):
-                raise self._socket.unreachable(cause_of(error)) from error
-            raise
-
-    @contextmanager
-    def _translating(self) -> Iterator[None]:
-        try:
-            yield
-        except TimeoutError:
-            raise self._socket.stalled(self._timeout) from None
-        except OSError as error:
-            also = "whether the port wants TLS"
-            raise self._socket.broke(cause_of(error), also, HangUpError) from error
-
-
-class HangUpError(NetworkError):
-    """The peer went away without stalling first, so a read can afford to try again."""
+        self._transport.close()

@@ -1,78 +1,129 @@
-"""A blocking TCP connection on which every wait ends at a deadline, and every failure is ours."""
+"""The one blocking TCP connection of our wire clients, with TLS, deadlines and our errors."""
 
+import socket
 import ssl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from mqops.brokers.sockets import TimedSocket, cause_of, is_tls_refusal
 from mqops.support.addresses import Address
-from mqops.support.errors import MqopsError, UnreachableError
-from mqops.support.tls import handshake_error
+from mqops.support.errors import NetworkError, UnreachableError
+from mqops.support.socket_errors import SocketErrors
+
+_HUNG_UP = "the server hung up"
 
 
 class Transport:
-    """Use it inside `exchanging`. `peer` names the other end in errors, such as "NATS at h:1"."""
+    """A TCP connection, made at once. All its I/O belongs inside `exchanging`.
 
-    def __init__(self, product: str, address: Address, timeout: float) -> None:
+    `product`, `also_check` and `broken_kind` only shape its errors: see `SocketErrors`.
+    """
+
+    def __init__(
+        self,
+        product: str,
+        address: Address,
+        timeout: float,
+        also_check: str = "",
+        broken_kind: type[NetworkError] = NetworkError,
+    ) -> None:
         self.address = address
-        self.peer = f"{product} at {address}"
+        self.peer = f"{product} at {address}" if product else str(address)
+        self.errors = SocketErrors(self.peer, address, also_check, broken_kind)
         self.closed = False
+        # In TLS 1.3 a server refuses a client's certificate only when the client first reads.
+        self.in_handshake = False
         self._unread = bytearray()
         self._deadline = 0.0
-        self._awaits_tls_verdict = False
-        self._socket = TimedSocket(self.peer, address, timeout)
+        try:
+            self._socket = socket.create_connection(address, timeout)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        except (OSError, UnicodeError, OverflowError) as error:
+            raise self.errors.unreachable(error) from error
 
     @contextmanager
-    def exchanging(self, timeout: float) -> Iterator[None]:
-        """Any failure closes the connection. A ValueError means that the peer made no sense."""
-        self._deadline = time.monotonic() + timeout
+    def exchanging(self, timeout: float, deadline: float | None = None) -> Iterator[None]:
+        """Bounds the I/O inside it, to `timeout` from now unless a monotonic `deadline` is given.
+
+        Any failure closes the connection. A ValueError means that the peer made no sense.
+        """
+        self._deadline = deadline or time.monotonic() + timeout
         try:
             yield
         except BaseException as error:
             self.close()
-            if isinstance(error, OSError | ValueError):
-                raise self._explain(error, timeout) from error
+            if isinstance(error, OSError):
+                failure = self.errors.translate(error, timeout, in_handshake=self.in_handshake)
+                raise failure from error
+            if isinstance(error, ValueError):
+                raise self.errors.broken("it sent something unreadable") from error
             raise
 
     def secure(self, context: ssl.SSLContext) -> None:
+        """Starts TLS. Nothing is sent before the certificate and the pin have passed."""
         self._unread.clear()  # nothing sent in the clear may pass as protected
-        self._awaits_tls_verdict = True
-        self._socket.secure(context, self._deadline)
+        self.in_handshake = True
+        self._socket = secured = context.wrap_socket(
+            self._socket, server_hostname=self.address.host, do_handshake_on_connect=False
+        )
+        self._apply_deadline()
+        secured.do_handshake()
 
-    def send(self, data: bytes) -> None:
-        self._socket.send(data, self._deadline)
+    def send(self, data: bytes | bytearray) -> None:
+        self._apply_deadline()
+        self._socket.sendall(data)
+
+    def receive(self) -> bytes:
+        """Whatever has arrived, and at least one byte. It skips what `read` has buffered."""
+        self._apply_deadline()
+        if not (data := self._socket.recv(1 << 18)):
+            raise ConnectionError(_HUNG_UP)
+        self.in_handshake = False
+        return data
+
+    def receive_into(self, buffer: memoryview) -> None:
+        """Fills `buffer` without a copy. It skips what `read` has buffered."""
+        while buffer:
+            self._apply_deadline()
+            if not (size := self._socket.recv_into(buffer)):
+                raise ConnectionError(_HUNG_UP)
+            self.in_handshake = False
+            buffer = buffer[size:]
 
     def read(self, size: int) -> bytes:
         while len(self._unread) < size:
-            self._receive()
+            self._unread += self.receive()
         data = bytes(self._unread[:size])
         del self._unread[:size]
         return data
 
     def read_line(self, limit: int) -> bytes:
-        """Up to the next CRLF, without it."""
+        """The bytes up to the next CRLF, without it."""
         while (end := self._unread.find(b"\r\n")) < 0:
             if len(self._unread) > limit:
                 raise ValueError("endless line")
-            self._receive()
+            self._unread += self.receive()
         return self.read(end + 2)[:end]
+
+    def is_quiet(self) -> bool:
+        """Whether the peer has neither hung up nor sent anything. If not, close the connection."""
+        try:
+            self._socket.settimeout(0)
+            self._socket.recv(1)
+        except OSError as error:
+            return isinstance(error, BlockingIOError | ssl.SSLWantReadError)
+        return False
 
     def close(self) -> None:
         self.closed = True
-        self._socket.close()
+        with suppress(OSError):
+            self._socket.close()
 
     def unreachable(self, cause: str, hint: str = "") -> UnreachableError:
-        return self._socket.unreachable(cause, hint)
+        return self.errors.unreachable(cause, hint)
 
-    def _receive(self) -> None:
-        self._unread += self._socket.receive(self._deadline)
-        self._awaits_tls_verdict = False
-
-    def _explain(self, error: Exception, timeout: float) -> MqopsError:
-        if self._awaits_tls_verdict and is_tls_refusal(error):
-            return handshake_error(self.address, error)
-        if isinstance(error, TimeoutError):
-            return self._socket.stalled(timeout)
-        broken = isinstance(error, OSError)
-        return self._socket.broke(cause_of(error) if broken else "it sent something unreadable")
+    def _apply_deadline(self) -> None:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError("timed out")
+        self._socket.settimeout(left)

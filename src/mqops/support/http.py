@@ -21,13 +21,12 @@ from mqops.support.addresses import parse_address
 from mqops.support.errors import (
     BackendError,
     MqopsError,
-    NetworkError,
-    UnreachableError,
     UsageError,
 )
 from mqops.support.pins import PinStore
 from mqops.support.redaction import redact_url
-from mqops.support.tls import TlsFiles, client_context, handshake_error
+from mqops.support.socket_errors import SocketErrors
+from mqops.support.tls import TlsFiles, client_context
 
 MAX_REPLY_BYTES = 256 * 1024 * 1024
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -94,6 +93,9 @@ class HttpClient:
             )
         self.address = parse_address(base_url, _DEFAULT_PORTS[scheme])
         self.origin = f"{scheme}://{self.address}"
+        self._errors = SocketErrors(
+            self.origin, self.address, "whether the port wants http or https"
+        )
         self._prefix = urlsplit(base_url).path.rstrip("/")
         self._timeout = timeout
         self._headers = dict(headers or {})
@@ -182,24 +184,15 @@ class HttpClient:
 
     def _explain(self, error: Exception, timeout: float) -> MqopsError:
         reason = error.__cause__ or (error.args[-1] if error.args else error)
-        if isinstance(reason, ssl.SSLError) and not isinstance(reason, ssl.SSLEOFError):
-            return handshake_error(self.address, reason)
-        if isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError):
-            return UnreachableError(
-                f"cannot connect to {self.origin}",
-                cause=getattr(reason, "strerror", None) or str(reason),
-                suggestion="Check the address, and that the server is running.",
-            )
+        refused = isinstance(reason, ssl.SSLError) and not isinstance(reason, ssl.SSLEOFError)
+        if (
+            isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError)
+            and not refused
+        ):
+            return self._errors.unreachable(reason)
         if isinstance(error, exceptions.TimeoutError | TimeoutError):
-            return NetworkError(
-                f"{self.origin} did not answer within {timeout:g} seconds",
-                suggestion="Check the server's health, or allow a longer timeout.",
-            )
-        return NetworkError(
-            f"the connection to {self.origin} broke",
-            cause=str(reason),
-            suggestion="Check the server's health, and whether the port wants http or https.",
-        )
+            return self._errors.stalled(timeout)
+        return self._errors.translate(reason, timeout, in_handshake=True)
 
 
 def _close_after_reply(response: urllib3.BaseHTTPResponse) -> None:

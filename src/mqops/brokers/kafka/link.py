@@ -15,10 +15,9 @@ from mqops.brokers.kafka.login import Dialogue, Login
 from mqops.brokers.kafka.refusals import explain, require_ok
 from mqops.brokers.kafka.wire import cluster, codec
 from mqops.brokers.kafka.wire.codec import Api, MalformedError, Reply, Request
-from mqops.brokers.sockets import TimedSocket, cause_of, is_tls_refusal
+from mqops.brokers.transport import Transport
 from mqops.support import errors
 from mqops.support.addresses import Address
-from mqops.support.tls import handshake_error
 
 CLIENT_ID = "mqgov-cli"
 MAX_FRAME_BYTES = 256 << 20
@@ -48,10 +47,10 @@ class Link:
         self._session_ends = float("inf")
         dialogue = login.begin() if login else None
         self._opening_until: float | None = time.monotonic() + timeout
-        self._socket = TimedSocket(f"Kafka at {address}", address, timeout)
-        with self._guarded():
+        self._transport = Transport("Kafka", address, timeout, "whether this port wants a login")
+        with self._exchanging():
             if tls:
-                self._socket.secure(tls, self._deadline())
+                self._transport.secure(tls)
             offered = self.ask(cluster.ApiVersions())
             require_ok(offered.error, "list the requests that it knows")
             self._versions = offered.ranges
@@ -60,14 +59,14 @@ class Link:
         self._opening_until = None
 
     def close(self) -> None:
-        self._socket.close()
+        self._transport.close()
 
     def is_usable(self) -> bool:
         """False once the broker has hung up, as it does on an idle connection."""
         next_request_at = max(time.monotonic(), self._throttled_until)
         if self._sent != self._received or next_request_at > self._session_ends:
             return False
-        return self._socket.is_quiet()
+        return self._transport.is_quiet()
 
     def supports(self, api: Api) -> bool:
         offered = self._versions.get(api.key)
@@ -98,8 +97,8 @@ class Link:
         self._sent += 1
         first_read = self._sent == 2 and isinstance(request, cluster.Metadata)
         self._may_want_login = self._secured and first_read
-        with self._guarded():
-            self._socket.send(frame, self._deadline())
+        with self._exchanging():
+            self._transport.send(frame)
         return lambda: self._receive(request, version)
 
     def _wait_out_throttle(self) -> None:
@@ -124,12 +123,11 @@ class Link:
         return min(request.api.newest, self._versions[request.api.key].newest)
 
     def _receive(self, request: Request[Reply], version: int) -> Reply:
-        with self._guarded():
-            deadline = self._deadline()
-            size, correlation = _REPLY_HEADER.unpack(self._read(_REPLY_HEADER.size, deadline))
+        with self._exchanging():
+            size, correlation = _REPLY_HEADER.unpack(self._read(_REPLY_HEADER.size))
             if correlation != self._received + 1 or not 4 <= size <= MAX_FRAME_BYTES:
                 raise MalformedError("what it sent is not a reply in Kafka's protocol")
-            body = self._read(size - 4, deadline)
+            body = self._read(size - 4)
             self._received += 1
             reply = codec.decode_reply(request, version, body)
         if (pause := getattr(reply, "throttle", 0) / 1000) > 0:
@@ -137,9 +135,9 @@ class Link:
             self.on_throttle(pause)
         return reply
 
-    def _read(self, size: int, deadline: float) -> memoryview:
+    def _read(self, size: int) -> memoryview:
         buffer = memoryview(bytearray(size) if size < _LARGE_BYTES else self._spare(size))[:size]
-        self._socket.fill(buffer, deadline)
+        self._transport.receive_into(buffer)
         return buffer
 
     def _spare(self, size: int) -> bytearray:
@@ -183,24 +181,21 @@ class Link:
                 data = dialogue.send(reply.data)
 
     @contextmanager
-    def _guarded(self) -> Iterator[None]:
+    def _exchanging(self) -> Iterator[None]:
         try:
-            yield
-        except (OSError, MalformedError) as error:
-            self.close()
-            raise self._explain(error) from None
-        except BaseException:
-            self.close()
-            raise
+            with self._transport.exchanging(self.timeout, self._deadline()):
+                yield
+        except MalformedError as error:
+            raise self._reword(self._transport.errors.broken(error)) from None
+        except errors.NetworkError as error:
+            raise self._reword(error) from None
 
-    def _explain(self, error: OSError | MalformedError) -> errors.MqopsError:
+    def _reword(self, error: errors.NetworkError) -> errors.MqopsError:
+        """Says what a failure means at this point of connecting, when no request is in doubt."""
         opening = self._opening_until is not None
-        kind = errors.UnreachableError if opening else errors.NetworkError
-        if isinstance(error, TimeoutError):
-            return self._socket.stalled(self.timeout, kind)
-        if opening and is_tls_refusal(error):
-            return handshake_error(self.address, error)
-        cause = cause_of(error)
+        if error.cause is None:
+            stalled = errors.UnreachableError(error.message, suggestion=error.suggestion)
+            return stalled if opening else error
         if self._may_want_login:
             # A SASL port lists its versions to anyone, and hangs up on the next request.
             return errors.AuthError(
@@ -208,10 +203,10 @@ class Link:
                 suggestion="Give the context --sasl-mechanism, a user and a password.",
             )
         if not opening:
-            return self._socket.broke(cause, "whether this port wants a login")
+            return error
         wanted = "speaks TLS, and wants no client certificate" if self._secured else "wants no TLS"
         return errors.UnreachableError(
             f"cannot talk to Kafka at {self.address}",
-            cause=cause,
+            cause=error.cause,
             suggestion=f"Check that this is a Kafka port, and that it {wanted}.",
         )
