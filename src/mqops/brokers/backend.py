@@ -1,8 +1,10 @@
 """What a backend is, and what it is given."""
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Literal, TypeVar, cast
 
 from mqops.brokers.model import Cluster
@@ -159,6 +161,13 @@ class BackendSpec:
     settings: Sequence[Setting]
     # The configured endpoints, with defaults applied. Needs no secret, and does no I/O.
     addresses: Callable[[Connection], list[Address]]
-    build: Callable[[Connection], Backend]
+    # `module:name` of what makes the backend from a `Connection`, usually its class. It is a name,
+    # so that the client is imported only by a command that uses it.
+    backend: str
     # Settings under which every capability is present, for the documented matrix.
     example: Mapping[str, SettingValue]
+
+    def build(self, connection: Connection) -> Backend:
+        module, _, name = self.backend.partition(":")
+        backend: Backend = attrgetter(name)(importlib.import_module(module))(connection)
+        return backend

@@ -5,8 +5,6 @@ pin a key. kafka-python would nearly double a short command's time just by being
 the topics that it reads, and reports a refused login as a timeout.
 """
 
-from collections.abc import Sequence
-
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.kafka.acls import Acls
@@ -21,6 +19,7 @@ from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
 from mqops.brokers.kafka.room import Rooms
 from mqops.brokers.kafka.settings import Settings
+from mqops.brokers.kafka.spec import bootstrap_addresses
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import Cluster
 from mqops.support.addresses import Address
@@ -32,7 +31,7 @@ _NO_REGISTRY = "the context has no --schema-registry-url"
 class KafkaBackend(Backend):
     name = "kafka"
 
-    def __init__(self, connection: Connection, bootstrap: Sequence[Address]) -> None:
+    def __init__(self, connection: Connection) -> None:
         super().__init__()
         self.reasons = {
             capabilities.DlqLister: "Kafka does not mark dead-letter topics, so name the topic",
@@ -41,7 +40,7 @@ class KafkaBackend(Backend):
             capabilities.SchemaRegistry: _NO_REGISTRY,
             capabilities.SchemaResolver: _NO_REGISTRY,
         }
-        self._client = client = Client(connection, bootstrap, self.warnings)
+        self._client = client = Client(connection, bootstrap_addresses(connection), self.warnings)
         self._schemas = None
         if connection.text("kafkaSchemaRegistryUrl"):
             from mqops.brokers.kafka.schemas import Schemas

@@ -1,6 +1,6 @@
 """Kafka's connection settings."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -15,12 +15,6 @@ def bootstrap_addresses(connection: Connection) -> list[Address]:
             suggestion="Give --brokers host:port to 'mqgov ctx set', or set KAFKA_BROKERS.",
         )
     return list(dict.fromkeys(parse_address(broker, DEFAULT_PORT) for broker in brokers))
-
-
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.kafka.backend import KafkaBackend
-
-    return KafkaBackend(connection, bootstrap_addresses(connection))
 
 
 SPEC = BackendSpec(
@@ -83,6 +77,6 @@ SPEC = BackendSpec(
         ),
     ),
     addresses=bootstrap_addresses,
-    build=_build,
+    backend="mqops.brokers.kafka.backend:KafkaBackend",
     example={"kafkaBrokers": ["localhost:9092"], "kafkaSchemaRegistryUrl": "http://localhost:8081"},
 )

@@ -1,6 +1,6 @@
 """The settings of a NATS context."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -34,10 +34,10 @@ def _addresses(connection: Connection) -> list[Address]:
     return [parse_address(url, DEFAULT_PORT) for url in server_urls(connection)]
 
 
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.nats.backend import NatsBackend
-
-    return NatsBackend(connection)
-
-
-SPEC = BackendSpec("nats", _SETTINGS, _addresses, _build, {"natsServers": ["nats://localhost"]})
+SPEC = BackendSpec(
+    "nats",
+    _SETTINGS,
+    _addresses,
+    "mqops.brokers.nats.backend:NatsBackend",
+    {"natsServers": ["nats://localhost"]},
+)

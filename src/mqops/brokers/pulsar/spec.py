@@ -1,6 +1,6 @@
 """Pulsar's settings."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.brokers.pulsar.endpoints import Endpoints
 from mqops.support.addresses import Address
 
@@ -44,10 +44,6 @@ def _addresses(connection: Connection) -> list[Address]:
     return [*endpoints.service.addresses, *endpoints.admin.addresses]
 
 
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.pulsar.backend import PulsarBackend
-
-    return PulsarBackend(connection)
-
-
-SPEC = BackendSpec("pulsar", _SETTINGS, _addresses, _build, example={})
+SPEC = BackendSpec(
+    "pulsar", _SETTINGS, _addresses, "mqops.brokers.pulsar.backend:PulsarBackend", example={}
+)

@@ -1,6 +1,6 @@
 """The settings of a Queen context."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -30,10 +30,10 @@ def _addresses(connection: Connection) -> list[Address]:
     return [server_address(server_url(connection))]
 
 
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.queen.backend import QueenBackend
-
-    return QueenBackend.of(connection)
-
-
-SPEC = BackendSpec("queen", _SETTINGS, _addresses, _build, {"queenServer": "http://localhost:6632"})
+SPEC = BackendSpec(
+    "queen",
+    _SETTINGS,
+    _addresses,
+    "mqops.brokers.queen.backend:QueenBackend.of",
+    {"queenServer": "http://localhost:6632"},
+)

@@ -1,6 +1,6 @@
 """The settings of a RabbitMQ context."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.brokers.rabbitmq.endpoints import endpoints
 from mqops.support.addresses import Address
 
@@ -27,10 +27,6 @@ def _addresses(connection: Connection) -> list[Address]:
     return [found.amqp, found.management]
 
 
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.rabbitmq.backend import RabbitBackend
-
-    return RabbitBackend(connection)
-
-
-SPEC = BackendSpec("rabbitmq", _SETTINGS, _addresses, _build, {})
+SPEC = BackendSpec(
+    "rabbitmq", _SETTINGS, _addresses, "mqops.brokers.rabbitmq.backend:RabbitBackend", {}
+)

@@ -1,6 +1,6 @@
 """RocketMQ's settings."""
 
-from mqops.brokers.backend import Backend, BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -52,12 +52,10 @@ def _addresses(connection: Connection) -> list[Address]:
     return name_servers(connection) + named_brokers(connection)
 
 
-def _build(connection: Connection) -> Backend:
-    from mqops.brokers.rocketmq.backend import RocketMqBackend
-
-    return RocketMqBackend(connection)
-
-
 SPEC = BackendSpec(
-    "rocketmq", _SETTINGS, _addresses, _build, example={"rocketmqNameServers": ["127.0.0.1:9876"]}
+    "rocketmq",
+    _SETTINGS,
+    _addresses,
+    "mqops.brokers.rocketmq.backend:RocketMqBackend",
+    example={"rocketmqNameServers": ["127.0.0.1:9876"]},
 )
