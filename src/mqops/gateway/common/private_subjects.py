@@ -11,7 +11,9 @@ from mqops.support.subjects import intersects
 INBOXES: Final = "_INBOX.>"
 # NATS puts the last two in place of a reply subject that crosses accounts or clusters.
 REPLIES: Final = (INBOXES, "_R_.>", "_GR_.>")
-QUEUE_TRAFFIC: Final = ("amqp.q.>", "amqp.x.>")
+QUEUES: Final = "amqp.q."
+EXCHANGES: Final = "amqp.x."
+QUEUE_TRAFFIC: Final = (f"{QUEUES}>", f"{EXCHANGES}>")
 
 _PREFIXES: Final = tuple([pattern[:-1] for pattern in REPLIES + QUEUE_TRAFFIC])
 

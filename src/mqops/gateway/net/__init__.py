@@ -1,1 +1,1 @@
-"""Sockets: clients' listeners, TLS, WebSocket, HTTP, and the connection to NATS."""
+"""Sockets: clients' connections, TLS, WebSocket, HTTP, and the connection to NATS."""

@@ -1,1 +1,1 @@
-"""The gateway as a running process: start and stop, logs, health and metrics."""
+"""The gateway as a running process: start and stop, listeners, logs, health and metrics."""

@@ -15,10 +15,10 @@ from mqops.gateway.core.identity import Eviction, Identities
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Wire
-from mqops.gateway.net.listeners import Listeners
 from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
+from mqops.gateway.server.listeners import Listeners
 from mqops.support.errors import MqopsError, UsageError
 
 log = logging.getLogger("mqops.gateway")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from mqops.gateway.amqp.codec.addresses import EXCHANGES, QUEUES
+from mqops.gateway.common.private_subjects import EXCHANGES, QUEUES
 from mqops.gateway.core.permissions import Rules
 from mqops.gateway.net.nats.jetstream import StreamConfig, StreamInfo
 from mqops.support.subjects import covers
