@@ -28,8 +28,8 @@ HOT_MODULES = {
     "gateway/mqtt/delivery": "backlog matching outbox publisher shared",
     "gateway/mqtt/session": "context fence progress store",
     "gateway/net": "client_socket websocket",
-    "gateway/net/nats": "budget codec faults link pull",
-    "support": "subjects",
+    "gateway/net/nats": "budget faults link pull",
+    "support": "nats_protocol subjects",
 }
 
 

@@ -26,7 +26,7 @@ def build(scratch: Path) -> Path:
     for wheel in (source / "dist").glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
             archive.extractall(site)
-    if not [path for path in site.glob("mqops/gateway/nats/codec.*") if path.suffix != ".py"]:
+    if not [path for path in site.glob("mqops/support/nats_protocol.*") if path.suffix != ".py"]:
         sys.exit(f"{done.stdout[-3000:]}{done.stderr[-3000:]}\nThe build compiled nothing.")
     return site
 

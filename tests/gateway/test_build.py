@@ -29,7 +29,7 @@ def test_without_a_compiler_the_wheel_holds_the_plain_build(tmp_path):
     assert "no-compiler" in built.stderr
     (wheel,) = tmp_path.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert "mqops/gateway/net/nats/codec.py" in archive.namelist()
+        assert "mqops/support/nats_protocol.py" in archive.namelist()
         archive.extractall(tmp_path / "site")
     version = python("-m", "mqops.cli.gateway", "--version", PYTHONPATH=str(tmp_path / "site"))
     assert "(plain Python build)" in version.stdout

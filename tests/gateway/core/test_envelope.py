@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mqops.gateway.core.envelope import Envelope, decode_envelope
-from mqops.gateway.net.nats.codec import decode_headers
+from mqops.support.nats_protocol import decode_headers
 
 SAMPLES = Path(__file__).parents[2] / "formats" / "samples"
 texts = st.text(max_size=8) | st.sampled_from(

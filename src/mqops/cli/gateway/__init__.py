@@ -64,9 +64,9 @@ def _dispatch(argv: Sequence[str], console: Console) -> int:
 
 
 def build_name() -> str:
-    from mqops.gateway.net.nats import codec
+    from mqops.support import nats_protocol
 
-    return "plain Python" if codec.__file__.endswith(".py") else "compiled"
+    return "plain Python" if nats_protocol.__file__.endswith(".py") else "compiled"
 
 
 def describe(error: MqopsError) -> str:

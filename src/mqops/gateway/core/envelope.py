@@ -11,7 +11,7 @@ import re
 from typing import Final
 
 from mqops.gateway.common.reserved_subjects import is_reserved
-from mqops.gateway.net.nats.codec import decode_headers, encode_headers
+from mqops.support.nats_protocol import decode_headers, encode_headers
 from mqops.support.subjects import is_publishable
 
 CONTENT_TYPE: Final = "Content-Type"

@@ -21,10 +21,10 @@ from mqops.gateway.core.permissions import Permissions, User
 from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
 from mqops.gateway.core.replies import NotServedError, ReplyRelay
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Handler, Link, Subscription
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
+from mqops.support.nats_protocol import Message
 
 log = logging.getLogger("mqops.gateway")
 

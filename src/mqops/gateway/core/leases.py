@@ -11,8 +11,8 @@ import time
 from collections.abc import Callable
 
 from mqops.gateway.net.nats.bucket import Entry, KeyValue
-from mqops.gateway.net.nats.codec import Message
 from mqops.support.errors import ConflictError, MqopsError
+from mqops.support.nats_protocol import Message
 
 log = logging.getLogger("mqops.gateway")
 

@@ -9,8 +9,8 @@ from typing import Final
 
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.client_socket import HOLD_PACING, Wire
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.link import Link
+from mqops.support.nats_protocol import Message
 
 MESSAGE_COST: Final = 100  # beside its bytes: NATS works by the message too
 STRIDE: Final = 256 * 1024  # of cost, between two questions

@@ -11,9 +11,9 @@ from typing import Final
 
 from mqops.gateway.core.permissions import ACKS_TOKEN, USER_INFO, User, decode_user, whoami
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.link import Link
 from mqops.support.errors import AuthError, NetworkError
+from mqops.support.nats_protocol import Message
 
 # How long an answer may lag behind the one to the gateway's own, later question.
 _ANSWER_WAIT: Final = 0.5

@@ -19,9 +19,9 @@ from mqops.gateway.core.outcomes import ACCEPTED, DENIED, REFUSED, TOO_LARGE, is
 from mqops.gateway.core.pacing import Pacer
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.client_socket import HOLD_WRITER, Wire
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
 from mqops.gateway.net.nats.link import Link
+from mqops.support.nats_protocol import Message
 
 _WAITING: Final = -1
 _HELD: Final = -2

@@ -15,11 +15,11 @@ from mqops.gateway.core.identity import Eviction, Identities
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Wire
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.server.listeners import Listeners
 from mqops.support.errors import MqopsError, UsageError
+from mqops.support.nats_protocol import Message
 
 log = logging.getLogger("mqops.gateway")
 

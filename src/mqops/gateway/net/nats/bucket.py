@@ -10,13 +10,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from mqops.gateway.net.nats.codec import (
-    HEADER_START,
-    Message,
-    Position,
-    decode_headers,
-    encode_headers,
-)
 from mqops.gateway.net.nats.fresh import Fresh
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
@@ -31,6 +24,13 @@ from mqops.gateway.net.nats.jetstream import (
 from mqops.gateway.net.nats.pull import OrderedReader
 from mqops.gateway.net.nats.scan import Scan
 from mqops.support.errors import ConflictError, NetworkError
+from mqops.support.nats_protocol import (
+    HEADER_START,
+    Message,
+    Position,
+    decode_headers,
+    encode_headers,
+)
 
 WRITE_TIMEOUT = 2.0
 _READ_AHEAD = 1024

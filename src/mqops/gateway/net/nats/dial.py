@@ -13,9 +13,9 @@ import msgspec
 
 from mqops import __version__
 from mqops.gateway.config import Credentials, Nats
-from mqops.gateway.net.nats.codec import MAX_CONTROL_LINE
 from mqops.support.errors import AuthError, UnreachableError
 from mqops.support.nats_keys import sign
+from mqops.support.nats_protocol import MAX_CONTROL_LINE
 from mqops.support.tls import TlsFiles, client_context
 
 # So that one silent server of a cluster cannot use up a whole login's time.

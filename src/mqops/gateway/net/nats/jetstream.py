@@ -12,10 +12,10 @@ from typing import TypeVar
 
 import msgspec
 
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.faults import STORE_FAILED, StorageFaults
 from mqops.gateway.net.nats.link import REPLY_TIMEOUT, Link
 from mqops.support.errors import BackendError, MqopsError, NetworkError
+from mqops.support.nats_protocol import Message
 
 SECOND = 1_000_000_000  # JetStream counts in nanoseconds
 PATIENCE = 20.0  # outlasts the election of a leader

@@ -5,9 +5,9 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from mqops.gateway.net.nats.codec import Message, Position, decode_headers
 from mqops.gateway.net.nats.jetstream import SECOND, JetStream, is_transient
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import Message, Position, decode_headers
 
 log = logging.getLogger("mqops.gateway")
 

@@ -10,10 +10,10 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from mqops.gateway.net.nats.codec import Message, Position, decode_headers
 from mqops.gateway.net.nats.jetstream import PATIENCE, SECOND, JetStream, patiently
 from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, RETRY_PAUSE, Puller, reader_config
 from mqops.support.errors import NetworkError
+from mqops.support.nats_protocol import Message, Position, decode_headers
 
 _PULL_BYTES = 1 << 20
 _FIRST_PULL = 32

@@ -5,21 +5,27 @@ import json
 from secrets import token_hex
 
 from mqops.gateway.core.envelope import CONTENT_TYPE, decode_envelope
-from mqops.gateway.net.nats import codec
 from mqops.gateway.net.nats.jetstream import PubAck, decode_response
 from mqops.gateway.tools.clients.base import Client, Endpoint, Letter, Outcome
 from mqops.support.errors import AuthError, BackendError, MqopsError, UsageError
+from mqops.support.nats_protocol import (
+    Message,
+    NatsProtocolError,
+    Parser,
+    encode_headers,
+    publish_line,
+)
 from mqops.support.subjects import is_publishable, is_valid
 
 _ACKS = "0"
 
 
 class NatsClient(Client):
-    garbled = (codec.NatsProtocolError,)
+    garbled = (NatsProtocolError,)
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._parser = codec.Parser(self._on_messages, self._on_control)
+        self._parser = Parser(self._on_messages, self._on_control)
         self._inbox = f"_INBOX.{token_hex(8)}"
         self._serial = 0
         self._pings = 0
@@ -49,8 +55,8 @@ class NatsClient(Client):
             self._unanswered[self._serial] = outcome
             reply = f"{self._inbox}.{self._serial}"
         pairs = [(CONTENT_TYPE, letter.content_type)] if letter.content_type else []
-        headers = codec.encode_headers([*pairs, *letter.properties])
-        line = codec.publish_line(letter.topic, reply, len(headers), len(letter.payload))
+        headers = encode_headers([*pairs, *letter.properties])
+        line = publish_line(letter.topic, reply, len(headers), len(letter.payload))
         self._send(b"".join([line, headers, letter.payload, b"\r\n"]))
 
     async def round_trip(self) -> None:
@@ -99,7 +105,7 @@ class NatsClient(Client):
             kind = AuthError if "Violation" in line else BackendError
             raise kind(f"NATS at {self.endpoint.address} refused", cause=line[4:].strip(" '"))
 
-    def _on_messages(self, sid: str, messages: list[codec.Message]) -> None:
+    def _on_messages(self, sid: str, messages: list[Message]) -> None:
         for message in messages:
             if sid == _ACKS:
                 self._on_ack(message)
@@ -113,7 +119,7 @@ class NatsClient(Client):
                 letter.properties = tuple(envelope.user)
             self.on_letter(letter)
 
-    def _on_ack(self, message: codec.Message) -> None:
+    def _on_ack(self, message: Message) -> None:
         number = int(message.subject.rpartition(".")[2])
         if message.status() == 503:
             self._settle(number, "no stream captures the subject")

@@ -13,10 +13,10 @@ from mqops.gateway.config import Account, Config, Credentials
 from mqops.gateway.core.permissions import USER_INFO, User, decode_user
 from mqops.gateway.core.readiness.checks import Check
 from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import Message
 
 _ANSWER_WAIT = 0.5  # for answers whose number nobody knows
 

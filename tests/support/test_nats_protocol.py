@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway.net.nats.codec import NatsProtocolError, Parser, Position
+from mqops.support.nats_protocol import NatsProtocolError, Parser, Position
 
 words = st.text("abcé.", min_size=1, max_size=5)
 headers = st.sampled_from([b"", b"NATS/1.0\r\na: b\r\n\r\n"])
