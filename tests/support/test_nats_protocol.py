@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.support.nats_protocol import NatsProtocolError, Parser, Position
+from mqops.support.nats_protocol import NatsProtocolError, Parser, Position, publish_line
 
 words = st.text("abcé.", min_size=1, max_size=5)
 headers = st.sampled_from([b"", b"NATS/1.0\r\na: b\r\n\r\n"])
@@ -48,6 +48,17 @@ def test_nonsense_is_a_protocol_error_or_nothing(pieces):
 def test_nothing_is_buffered_without_bound(data):
     with pytest.raises(NatsProtocolError):
         parsed(data, 1 << 16)
+
+
+@pytest.mark.parametrize("header_size", [-1, 3])
+def test_headers_must_lie_within_the_message(header_size):
+    with pytest.raises(NatsProtocolError, match="impossible header size"):
+        parsed(b"HMSG a 1 %d 2\r\nab\r\n" % header_size, 100)
+
+
+def test_a_subject_that_is_not_utf8_goes_out_as_it_came():
+    ((_, subject, *_),) = parsed(b"MSG a.\xff 1 0\r\n\r\n", 100)
+    assert publish_line(subject, "r", 0, 0) == b"PUB a.\xff r 0\r\n"
 
 
 @pytest.mark.parametrize("reply", ["$JS.ACK.S.C.2.30.4.99.5", "$JS.ACK.hub.HASH.S.C.2.30.4.99.5"])

@@ -1,7 +1,8 @@
-"""The NATS client protocol: bytes in, messages out, and the reverse. No I/O.
+"""The NATS client protocol without I/O, for mqgov and the gateway: bytes in, messages out.
 
 Consecutive messages of one subscription are handed over as one run, so that the cost of finding
-their receivers is paid once a run. The order of messages and control lines is kept.
+their receivers is paid once a run. The order of messages and control lines is kept. Header
+blocks stay raw bytes, and bytes of a subject that are not UTF-8 become surrogate escapes.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,7 @@ MAX_MESSAGE: Final = 65 << 20  # no server may be set above 64 MiB
 HEADER_START: Final = b"NATS/1.0\r\n"
 
 
-class NatsProtocolError(Exception):
+class NatsProtocolError(ValueError):
     """The peer does not speak NATS."""
 
 
@@ -37,26 +38,35 @@ class Message:
 
 
 class Parser:
+    """Splits a server's bytes into runs of messages, with their subscription id, and control lines.
+
+    `missing` is the number of bytes that the message being read still lacks, or 0 between messages.
+    """
+
     def __init__(
         self,
         on_messages: Callable[[str, list[Message]], None],
         on_control: Callable[[str], None],
+        max_message: int = MAX_MESSAGE,
     ) -> None:
+        self.missing = 0
+        self._max_message = max_message
         self._on_messages = on_messages
         self._on_control = on_control
         self._held: list[bytes] = []
-        self._missing = 0
 
     def feed(self, data: bytes) -> None:
         if self._held:
             self._held.append(data)
-            self._missing -= len(data)
-            if self._missing > 0:
+            self.missing -= len(data)
+            if self.missing > 0:
                 return
             data = b"".join(self._held)
             self._held = []
         try:
             position = self._parse(data)
+        except NatsProtocolError:
+            raise
         except (ValueError, IndexError) as error:
             raise NatsProtocolError("malformed message line") from error
         if position < len(data):
@@ -67,7 +77,7 @@ class Parser:
         position = 0
         run: list[Message] = []
         run_sid = ""
-        self._missing = 0
+        self.missing = 0
         while position < size:
             line_end = data.find(b"\r\n", position)
             if line_end < 0:
@@ -87,15 +97,17 @@ class Parser:
             fields = line.split(" ")
             count = len(fields)
             end = start + int(fields[count - 1])
-            if end < start or end - start > MAX_MESSAGE:
+            if end < start or end - start > self._max_message:
                 raise NatsProtocolError("impossible message size")
             if end + 2 > size:
-                self._missing = end + 2 - size
+                self.missing = end + 2 - size
                 break
             if first == 77:
                 message = Message(fields[1], fields[3] if count > 4 else "", b"", data[start:end])
             else:
                 body = start + int(fields[count - 2])
+                if body < start or body > end:
+                    raise NatsProtocolError("impossible header size")
                 reply = fields[3] if count > 5 else ""
                 message = Message(fields[1], reply, data[start:body], data[body:end])
             if fields[2] != run_sid:
@@ -116,7 +128,7 @@ def publish_line(subject: str, reply: str, header_size: int, payload_size: int) 
         line = f"HPUB {subject} {reply} {header_size} {header_size + payload_size}\r\n"
     else:
         line = f"PUB {subject} {reply} {payload_size}\r\n"
-    return line.encode()
+    return line.encode("utf-8", "surrogateescape")
 
 
 def encode_headers(pairs: list[tuple[str, str]]) -> bytes:
@@ -128,6 +140,7 @@ def encode_headers(pairs: list[tuple[str, str]]) -> bytes:
 
 
 def decode_headers(block: bytes) -> list[tuple[str, str]]:
+    """A block's headers as text, in order. Bytes that are not UTF-8 are replaced."""
     pairs: list[tuple[str, str]] = []
     for line in block.decode("utf-8", "replace").split("\r\n")[1:]:
         name, colon, value = line.partition(":")
@@ -137,7 +150,7 @@ def decode_headers(block: bytes) -> list[tuple[str, str]]:
 
 
 class Position:
-    """Where a consumer's delivery stands, as its reply subject tells."""
+    """The sequences and counts that JetStream puts in a delivery's reply subject."""
 
     __slots__ = ("consumer_sequence", "deliveries", "pending", "sequence", "timestamp")
 

@@ -17,14 +17,16 @@ from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.transport import Transport
 from mqops.support.addresses import parse_address
 from mqops.support.errors import AuthError, BackendError, MqopsError, NetworkError
+from mqops.support.nats_protocol import MAX_CONTROL_LINE, Message, Parser, publish_line
 from mqops.support.pins import Pin
 from mqops.support.tls import TlsFiles, client_context
 
-_MAX_LINE = 1 << 20
 _MAX_REPLY = 128 << 20  # the largest message, 64 MiB, arrives as base64
 
 
 class Greeting(msgspec.Struct):
+    """What a server says of itself in its INFO line."""
+
     version: str = ""
     cluster: str | None = None
     jetstream: bool = False
@@ -38,12 +40,16 @@ class Greeting(msgspec.Struct):
 
 
 class Request(NamedTuple):
+    """A message to publish. `headers` is the raw header block."""
+
     subject: str
     payload: bytes = b""
     headers: bytes = b""
 
 
 class Reply(NamedTuple):
+    """The answer to a request, or a pulled message. `headers` is the raw header block."""
+
     headers: bytes
     payload: bytes
     reply_to: str = ""
@@ -56,7 +62,7 @@ class Reply(NamedTuple):
 
 
 class Wire:
-    """Logged in once built. After any error it is `closed`, and a new one must be made."""
+    """A logged-in connection to one server. After any error it is `closed` for good."""
 
     def __init__(
         self, connection: Connection, url: str, connect_timeout: float, *, probe: bool = False
@@ -67,6 +73,11 @@ class Wire:
         self._timeout = connection.timeout
         self._inbox = f"{connection.text('natsInboxPrefix', '_INBOX')}.{token_hex(11)}"
         self._sent = 0
+        self._ponged = False
+        self._arrived: list[Message] = []
+        self._parser = Parser(
+            lambda _, run: self._arrived.extend(run), self._on_control, _MAX_REPLY
+        )
         self._transport = Transport("NATS", self.address, connect_timeout)
         try:
             with self._transport.exchanging(connect_timeout):
@@ -88,34 +99,30 @@ class Wire:
 
     def exchange(self, requests: Sequence[Request]) -> list[Reply]:
         """Sends all at once, and returns the first reply to each, in order."""
-        inboxes = [f"{self._inbox}.{self._sent + n}".encode() for n in range(len(requests))]
+        inboxes = [f"{self._inbox}.{self._sent + n}" for n in range(len(requests))]
         self._sent += len(requests)
         waiting = set(inboxes)
-        replies: dict[bytes, Reply] = {}
+        replies: dict[str, Reply] = {}
         with self._transport.exchanging(self._timeout):
             self._transport.send(b"".join(map(_frame, requests, inboxes)))
             while waiting:
-                line = self._next_operation()
-                if line.startswith((b"MSG ", b"HMSG ")):
-                    inbox, reply = self._message(line)
-                    if inbox in waiting:
-                        waiting.remove(inbox)
-                        replies[inbox] = reply
+                message = self._next_message()
+                if message.subject in waiting:
+                    waiting.remove(message.subject)
+                    replies[message.subject] = _reply(message)
         return [replies[inbox] for inbox in inboxes]
 
     def pull(self, request: Request, times: int) -> list[Reply]:
         """Sends a pull for one message several times. A message keeps its own subject."""
-        inbox = f"{self._inbox}.{self._sent}".encode()
+        inbox = f"{self._inbox}.{self._sent}"
         self._sent += 1
         replies: list[Reply] = []
         with self._transport.exchanging(self._timeout):
             self._transport.send(_frame(request, inbox) * times)
             while len(replies) < times:
-                line = self._next_operation()
-                if line.startswith((b"MSG ", b"HMSG ")):
-                    subject, reply = self._message(line)
-                    if subject == inbox or reply.reply_to.startswith("$JS.ACK."):
-                        replies.append(reply._replace(subject=subject.decode(errors="replace")))
+                message = self._next_message()
+                if message.subject == inbox or message.reply.startswith("$JS.ACK."):
+                    replies.append(_reply(message))
         return replies
 
     def close(self) -> None:
@@ -125,7 +132,7 @@ class Wire:
         tls_first = connection.switch("natsTlsFirst")
         if tls_first:
             self._secure(connection)
-        line = self._transport.read_line(_MAX_LINE)
+        line = self._transport.read_line(MAX_CONTROL_LINE)
         if not line.startswith(b"INFO "):
             raise self._transport.unreachable("what answers there is not a NATS server")
         self.greeting = msgspec.json.decode(line[5:], type=Greeting)
@@ -145,8 +152,8 @@ class Wire:
         options |= login_fields(connection, url, self.greeting.nonce)
         subscription = f"SUB {self._inbox}.* 1\r\nPING\r\n".encode()
         self._transport.send(b"CONNECT " + msgspec.json.encode(options) + b"\r\n" + subscription)
-        while self._next_operation() != b"PONG":
-            pass
+        while not self._ponged:
+            self._read()
 
     def _wants_tls(self, connection: Connection, url: str) -> bool:
         """A server that was once pinned cannot talk us down to plain text."""
@@ -163,26 +170,27 @@ class Wire:
     def _secure(self, connection: Connection) -> None:
         self._transport.secure(client_context(connection.tls_files("nats"), connection.pins))
 
-    def _next_operation(self) -> bytes:
-        line = self._transport.read_line(_MAX_LINE)
-        if line == b"PING":
-            self._transport.send(b"PONG\r\n")
-        elif line.startswith(b"INFO "):
-            self.greeting = msgspec.json.decode(line[5:], type=Greeting)
-        elif line.startswith(b"-ERR"):
-            raise self._refusal(line[4:].decode(errors="replace").strip(" '"))
-        return line
+    def _next_message(self) -> Message:
+        while not self._arrived:
+            self._read()
+        return self._arrived.pop(0)
 
-    def _message(self, line: bytes) -> tuple[bytes, Reply]:
-        fields = line.split()
-        size = int(fields.pop())
-        header_size = int(fields.pop()) if fields[0] == b"HMSG" else 0
-        if not 0 <= header_size <= size <= _MAX_REPLY:
-            raise ValueError("impossible message size")
-        content = self._transport.read(size + 2)[:size]
-        _, subject, _, *reply_to = fields
-        answer_to = b"".join(reply_to).decode(errors="replace")
-        return subject, Reply(content[:header_size], content[header_size:], answer_to)
+    def _read(self) -> None:
+        """Give the parser one line, or the rest of one message."""
+        if missing := self._parser.missing:
+            self._parser.feed(self._transport.read(missing))
+        else:
+            self._parser.feed(self._transport.read_line(MAX_CONTROL_LINE) + b"\r\n")
+
+    def _on_control(self, line: str) -> None:
+        if line == "PING":
+            self._transport.send(b"PONG\r\n")
+        elif line == "PONG":
+            self._ponged = True
+        elif line.startswith("INFO "):
+            self.greeting = msgspec.json.decode(line[5:], type=Greeting)
+        elif line.startswith("-ERR"):
+            raise self._refusal(_valid_text(line[4:]).strip(" '"))
 
     def _refusal(self, reason: str) -> MqopsError:
         words = reason.lower()
@@ -211,10 +219,16 @@ class Wire:
         )
 
 
-def _frame(request: Request, inbox: bytes) -> bytes:
+def _frame(request: Request, inbox: str) -> bytes:
     subject, payload, headers = request
-    route = subject.encode("utf-8", "surrogateescape") + b" " + inbox
-    if not headers:
-        return b"PUB %b %d\r\n%b\r\n" % (route, len(payload), payload)
-    sizes = len(headers), len(headers) + len(payload)
-    return b"HPUB %b %d %d\r\n%b%b\r\n" % (route, *sizes, headers, payload)
+    line = publish_line(subject, inbox, len(headers), len(payload))
+    return b"".join([line, headers, payload, b"\r\n"])
+
+
+def _reply(message: Message) -> Reply:
+    reply_to, subject = _valid_text(message.reply), _valid_text(message.subject)
+    return Reply(message.headers, message.payload, reply_to, subject)
+
+
+def _valid_text(text: str) -> str:
+    return text.encode(errors="surrogateescape").decode(errors="replace")
