@@ -47,8 +47,12 @@ def test_fragments_and_pings_in_any_cut_give_the_same_stream(pieces, step):
         (b"GET /mqtt HTTP/1.1\r\n\r\n", 426),
         (b"\x10\r\n\r\n", 400),
         (bytes(20_000), 431),
+        (request(more="no colon\r\n"), 400),
+        (request(more="Content-Length: many\r\n"), 400),
+        (request().replace(b"GET", b"HEAD"), 400),
+        (request().replace(b"Host: gw.example\r\n", b""), 101),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_the_handshake(sent, status):
     socket = WebSocket(LISTENER)

@@ -101,6 +101,15 @@ def test_a_bad_request_gets_400(rig, sent):
         assert peer.recv(100).startswith(b"HTTP/1.1 400 ")
 
 
+@pytest.mark.parametrize("version", [b"1.0", b"1.1"])
+def test_a_probe_needs_no_host_header(rig, version):
+    with socket.create_connection(rig.monitor, 60) as peer, peer.makefile("rb") as answer:
+        peer.sendall(b"GET /livez HTTP/%b\r\n\r\n" % version)
+        response = answer.read()
+    assert response.startswith(b"HTTP/1.1 200 OK\r\n")
+    assert b"\r\nConnection: close\r\n" in response
+
+
 def test_idle_connections_do_not_lock_out_a_probe(rig):
     with ExitStack() as idle:
         for _ in range(httpd.MAX_CONNECTIONS + 10):

@@ -10,10 +10,9 @@ import logging
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
-from http import HTTPStatus
-from urllib.parse import parse_qsl
 
 from mqops.gateway.config import Address
+from mqops.gateway.net.http_exchange import END_OF_HEAD, HttpExchange
 from mqops.support.errors import LocalIOError
 
 log = logging.getLogger("mqops.gateway")
@@ -22,6 +21,7 @@ MAX_HEAD = 32 * 1024
 MAX_BODY = 512 * 1024
 MAX_CONNECTIONS = 128
 TIMEOUT = 10.0
+_COMMON_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
 @dataclass(frozen=True)
@@ -94,60 +94,46 @@ async def serving_http(
 async def _exchange(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, handler: Handler
 ) -> None:
+    exchange = HttpExchange()
     try:
         try:
             async with asyncio.timeout(TIMEOUT):
-                request = await _read_request(reader, writer.get_extra_info("sockname")[0])
+                request = await _read_request(
+                    reader, exchange, writer.get_extra_info("sockname")[0]
+                )
         except (ValueError, asyncio.LimitOverrunError):
-            refusal = json_response(400, {"error": "the request is malformed or too large"})
-            await _respond(reader, writer, refusal, with_body=True)
+            response = json_response(400, {"error": "the request is malformed or too large"})
         else:
             response = await handler(request)
-            await _respond(reader, writer, response, with_body=request.method != "HEAD")
+        await _respond(reader, writer, exchange, response)
     except (OSError, EOFError):
         writer.transport.abort()
     except Exception:
         log.exception("internal error")
 
 
-async def _read_request(reader: asyncio.StreamReader, local_host: str) -> Request:
-    first, *lines = (await reader.readuntil(b"\r\n\r\n"))[:-4].decode("latin-1").split("\r\n")
-    method, target, version = first.split(" ")
-    headers = {}
-    for line in lines:
-        name, value = line.split(":", 1)
-        headers[name.lower()] = value.strip()
-    size = int(headers.get("content-length", "0"))
-    if not version.startswith("HTTP/1.") or size > MAX_BODY or "transfer-encoding" in headers:
-        raise ValueError
-    path, _, query = target.partition("?")
-    fields = dict(parse_qsl(query, keep_blank_values=True))
-    return Request(method, path, fields, headers, await reader.readexactly(size), local_host)
+async def _read_request(reader: asyncio.StreamReader, exchange: HttpExchange, host: str) -> Request:
+    exchange.read_head(await reader.readuntil(END_OF_HEAD))
+    size = int(exchange.headers.get("content-length", "0"))
+    if size > MAX_BODY or "transfer-encoding" in exchange.headers:
+        raise ValueError("the body is too large, or of unknown size")
+    body = await reader.readexactly(size)
+    return Request(exchange.method, exchange.path, exchange.query, exchange.headers, body, host)
 
 
 async def _respond(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
+    exchange: HttpExchange,
     response: Response,
-    *,
-    with_body: bool,
 ) -> None:
-    headers = {
-        "Content-Type": response.content_type,
-        "Cache-Control": "no-store",
-        "X-Content-Type-Options": "nosniff",
-        "Connection": "close",
-        **response.headers,
-    }
+    headers = {"Content-Type": response.content_type, **_COMMON_HEADERS, **response.headers}
     if isinstance(response.body, bytes):
         headers["Content-Length"] = str(len(response.body))
-    lines = [f"HTTP/1.1 {response.status} {HTTPStatus(response.status).phrase}"]
-    lines += [f"{name}: {value}" for name, value in headers.items()]
-    head = "\r\n".join([*lines, "", ""]).encode()
-    if isinstance(response.body, bytes):
-        await _write(writer, head + response.body if with_body else head)
+        body = b"" if exchange.method == "HEAD" else response.body
+        await _write(writer, exchange.response_head(response.status, headers) + body)
         return
-    await _write(writer, head)
+    await _write(writer, exchange.response_head(response.status, headers))
     async with contextlib.aclosing(response.body) as pieces:
         async for piece in pieces:
             if reader.at_eof() or writer.is_closing():

@@ -4,15 +4,12 @@ Data frames are unmasked as they arrive and never gathered, so a frame's claimed
 nothing.
 """
 
-import base64
-import hashlib
 from typing import Final
 
 from mqops.gateway.config import Listener
+from mqops.gateway.net.http_exchange import END_OF_HEAD
+from mqops.gateway.net.websocket_handshake import MAX_REQUEST, answer_upgrade
 
-MAX_REQUEST: Final = 16 * 1024
-SUBPROTOCOLS: Final = ("mqtt", "mqttv3.1", "amqp")
-_GUID: Final = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _CONTINUATION: Final = 0
 _BINARY: Final = 2
 _CLOSE: Final = 8
@@ -101,68 +98,14 @@ class WebSocket:
         return 0
 
     def _upgrade(self, data: bytes) -> bytes:
-        request, complete, rest = data.partition(b"\r\n\r\n")
-        if len(request) > MAX_REQUEST:
-            return self._refuse("431 Request Header Fields Too Large")
-        if not complete:
+        """Answer the opening request once all of it has come. Returns what follows it."""
+        head, end, rest = data.partition(END_OF_HEAD)
+        if not end and len(head) <= MAX_REQUEST:
             self._unread = data
             return b""
-        lines = request.decode("latin-1").split("\r\n")
-        headers: dict[str, str] = {}
-        for line in lines[1:]:
-            name, _, value = line.partition(":")
-            name = name.lower()
-            headers[name] = (
-                f"{headers[name]}, {value.strip()}" if name in headers else value.strip()
-            )
-        refusal = self._objection(lines[0].split(" "), headers)
-        if refusal:
-            return self._refuse(refusal)
-        key = headers["sec-websocket-key"] + _GUID
-        digest = hashlib.sha1(key.encode("latin-1"), usedforsecurity=False).digest()
-        answer = (
-            "HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
-            f"Sec-WebSocket-Accept: {base64.b64encode(digest).decode()}\r\n"
-        )
-        offered = [name.strip() for name in headers.get("sec-websocket-protocol", "").split(",")]
-        for name in SUBPROTOCOLS:
-            if name in offered:
-                answer += f"Sec-WebSocket-Protocol: {name}\r\n"
-                break
-        self._answer = f"{answer}\r\n".encode()
-        self._upgraded = True
+        self._answer, self._upgraded, self.refusal = answer_upgrade(self._listener, head + end)
+        self.finished = not self._upgraded
         return rest
-
-    def _objection(self, request: list[str], headers: dict[str, str]) -> str:
-        if len(request) != 3 or request[0] != "GET":
-            return "400 Bad Request"
-        path = request[1].partition("?")[0]
-        if self._listener.path not in (path, "*"):
-            self.refusal = f"it asks for {path[:200]}, and the path is {self._listener.path}"
-            return "404 Not Found"
-        if (
-            headers.get("upgrade", "").lower() != "websocket"
-            or headers.get("sec-websocket-version") != "13"
-            or "sec-websocket-key" not in headers
-        ):
-            return "426 Upgrade Required\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13"
-        origin = headers.get("origin", "").lower()
-        listed = [allowed.lower().rstrip("/") for allowed in self._listener.origins]
-        own = _authority(origin.partition("://")[2]) == _authority(headers.get("host", "").lower())
-        if origin and not own and origin not in listed and "*" not in listed:
-            self.refusal = f"{origin[:200]} is not among the origins"
-            return "403 Forbidden"
-        return ""
-
-    def _refuse(self, status: str) -> bytes:
-        answer = f"HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-        self._answer = answer.encode()
-        self.finished = True
-        return b""
-
-
-def _authority(host: str) -> str:
-    return host.removesuffix(":80").removesuffix(":443")
 
 
 def _frame(opcode: int, payload: bytes) -> bytes:
