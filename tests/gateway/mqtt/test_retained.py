@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
+from mqops.gateway.mqtt.session.pending_retains import Retaining
 from mqops.gateway.mqtt.session.retained import Retainer
-from mqops.gateway.mqtt.session.retaining import Retaining
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes

@@ -15,7 +15,7 @@ from mqops.gateway.amqp.codec.errors import CAUSES, AmqpError, Fault
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.publisher import Publisher
 from mqops.gateway.amqp.queues.broker import Broker
-from mqops.gateway.amqp.queues.feed import Allowance, Held
+from mqops.gateway.amqp.queues.puller import Allowance, Held
 from mqops.gateway.common.causes import Refusal
 from mqops.gateway.config import AmqpLimits
 from mqops.gateway.core.identity import Eviction, Identity

@@ -8,7 +8,7 @@ from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v091 import frames as frames091
 from mqops.gateway.amqp.codec.v10 import frames as frames10
 from mqops.gateway.amqp.connection import Connection, Job
-from mqops.gateway.amqp.queues import sweeper
+from mqops.gateway.amqp.queues import background
 from mqops.gateway.amqp.queues.broker import Broker
 from mqops.gateway.amqp.queues.stream_watch import StreamWatch
 from mqops.gateway.amqp.v091.connection import Connection091
@@ -44,8 +44,8 @@ class AmqpService:
         if tenant not in self.brokers:
             broker = self.brokers[tenant] = Broker(self.core, tenant, self.limits.ack_wait)
             broker.catalog.open()
-            chores = sweeper.keep_held, sweeper.keep_expiring, sweeper.keep_records_true
-            work = [chore(broker) for chore in (*chores, sweeper.keep_progress)]
+            chores = background.keep_held, background.keep_expiring, background.keep_records_true
+            work = [chore(broker) for chore in (*chores, background.keep_progress)]
             for stream in tenant.amqp_routes.streams.values():
                 work.append(StreamWatch(broker, stream, self.core.counters).run())
             self._chores += [self.core.turn.spawn(each) for each in work]
@@ -54,7 +54,7 @@ class AmqpService:
         return _Greeter(self, wire)
 
     async def sweep(self, tenant: Tenant) -> None:
-        await sweeper.sweep(self.brokers[tenant])
+        await background.sweep(self.brokers[tenant])
 
     def see_through(self, work: Job) -> "asyncio.Task[object]":
         task = self.core.turn.spawn(work)
@@ -73,7 +73,7 @@ class AmqpService:
                 await reader.give_back()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_NOTES):
-                    await sweeper.note_progress(broker)
+                    await background.note_progress(broker)
             broker.catalog.close()
 
 

@@ -13,9 +13,9 @@ from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
 from mqops.gateway.mqtt.codec.packets import Connect
-from mqops.gateway.mqtt.delivery.matching import RunEncoder
 from mqops.gateway.mqtt.delivery.publisher import Publisher
 from mqops.gateway.mqtt.delivery.subscriber import Subscriber
+from mqops.gateway.mqtt.delivery.subscriptions import RunEncoder
 from mqops.gateway.mqtt.session.admission import Applicant
 from mqops.gateway.mqtt.session.arrival import Arrival
 from mqops.gateway.mqtt.session.context import Context

@@ -6,7 +6,7 @@ from mqops.gateway.common.stalls import Pulse
 from mqops.gateway.config import Mqtt
 from mqops.gateway.core.service import Core
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.delivery.matching import RunEncoder
+from mqops.gateway.mqtt.delivery.subscriptions import RunEncoder
 from mqops.gateway.mqtt.session.registry import Registry
 
 

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
-from mqops.gateway.amqp.queues import matching, rights, upkeep
+from mqops.gateway.amqp.queues import maintenance, matching, rights
 from mqops.gateway.amqp.queues.catalog import Catalog
 from mqops.gateway.amqp.queues.dead_letters import dead_letter_pattern
 from mqops.gateway.amqp.queues.exchanges import Exchanges, require_same
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.queues.reader import Consumer, Reader
 from mqops.gateway.amqp.queues.records import Bind, Policy, Queue
 from mqops.gateway.amqp.queues.rights import User
@@ -123,10 +123,10 @@ class Broker:
         return reader, held
 
     async def count(self, queue: Queue) -> int:
-        return await upkeep.count(self.reader(queue))
+        return await maintenance.count(self.reader(queue))
 
     async def purge(self, queue: Queue) -> int:
-        return await upkeep.purge(self.reader(queue), self.storage)
+        return await maintenance.purge(self.reader(queue), self.storage)
 
     async def use(self, queue: Queue) -> None:
         """Restart the clock of a queue that expires when unused."""
@@ -136,7 +136,7 @@ class Broker:
 
     async def delete(self, queue: Queue, check: Change = lambda same: same) -> None:
         with unless_gone():
-            waiting = await upkeep.count_stored(self.reader(queue))
+            waiting = await maintenance.count_stored(self.reader(queue))
             last = await self.storage.delete(queue, check)
             self._core.counters.dropped(Drop.QUEUE_DELETED, "queue", queue.name, waiting)
             await self.exchanges.drop_abandoned({b.exchange for b in last.binds if b.until is None})

@@ -16,7 +16,7 @@ from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.fields import Table
 from mqops.gateway.amqp.queues import records
-from mqops.gateway.amqp.queues.index import BindIndex
+from mqops.gateway.amqp.queues.bind_index import BindIndex
 from mqops.gateway.amqp.queues.records import Exchange, Queue, R
 from mqops.gateway.common.keys import unescape_token
 from mqops.gateway.net.nats.bucket import Entry, KeyValue

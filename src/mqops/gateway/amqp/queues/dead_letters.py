@@ -13,9 +13,9 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.values import Timestamp
-from mqops.gateway.amqp.queues.backlog import table_of
+from mqops.gateway.amqp.queues.buffer import table_of
 from mqops.gateway.amqp.queues.envelopes import DEATHS, deaths_of, history_of, properties_of
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.queues.records import Policy, Queue
 from mqops.gateway.amqp.queues.unrouted import Unrouted
 from mqops.gateway.common.causes import Drop

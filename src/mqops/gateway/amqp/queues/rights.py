@@ -9,7 +9,7 @@ from typing import Protocol
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import matching
-from mqops.gateway.amqp.queues.feed import Allowance
+from mqops.gateway.amqp.queues.puller import Allowance
 from mqops.gateway.amqp.queues.records import Bind, Queue
 from mqops.gateway.amqp.queues.storage import Storage
 from mqops.gateway.core.identity import Identity

@@ -8,7 +8,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
-from mqops.gateway.amqp.v091.channel import Channel, reply_text
+from mqops.gateway.amqp.v091.dispatch import Channel, reply_text
 from mqops.gateway.net.client_socket import Wire
 
 _CAPABILITIES: Final = (

@@ -8,14 +8,14 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.connection import all_of
 from mqops.gateway.amqp.queues.arguments import refuse_unknown
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.queues.reader import Reader
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.amqp.v091 import messages
 from mqops.gateway.core.identity import Identity
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.channel import Channel
+    from mqops.gateway.amqp.v091.dispatch import Channel
 
 
 class Subscriber:

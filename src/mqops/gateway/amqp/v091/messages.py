@@ -15,7 +15,7 @@ from mqops.gateway.amqp.codec.properties import (
     encode_properties,
 )
 from mqops.gateway.amqp.queues import envelopes
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 
 # Clients expect an id to be text. One that is not is wrapped, and unwrapped when it is sent back.
 _BINARY: Final = b"urn:base64:"

@@ -12,7 +12,7 @@ from mqops.gateway.common.memo import remember
 from mqops.gateway.core.outcomes import ACCEPTED, DENIED, TOO_LARGE
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.channel import Channel
+    from mqops.gateway.amqp.v091.dispatch import Channel
 
 NO_ROUTE: Final = 312
 _REMEMBERED_ROUTES: Final = 64

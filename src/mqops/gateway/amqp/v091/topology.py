@@ -10,7 +10,7 @@ from mqops.gateway.amqp.queues.arguments import bind_arguments, queue_policy, re
 from mqops.gateway.amqp.queues.records import Bind, Exchange, Queue
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.channel import Channel
+    from mqops.gateway.amqp.v091.dispatch import Channel
 
 _MAX_COUNT = 2**32 - 1
 

@@ -11,7 +11,7 @@ from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import Symbol
 from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
-from mqops.gateway.amqp.v10.session import Session
+from mqops.gateway.amqp.v10.dispatch import Session
 from mqops.gateway.net.client_socket import Wire
 
 MIN_IDLE_TIME_OUT: Final = 100  # milliseconds

@@ -8,7 +8,7 @@ from mqops.gateway.amqp.codec.v10 import encoding
 from mqops.gateway.amqp.codec.v10 import performatives as p
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.session import Session
+    from mqops.gateway.amqp.v10.dispatch import Session
 
 
 class Link(ABC):

@@ -9,7 +9,7 @@ from mqops.gateway.amqp.codec.v10 import encoding, sections
 from mqops.gateway.amqp.codec.v10.performatives import Header
 from mqops.gateway.amqp.codec.values import Array, Symbol, Timestamp, ULong
 from mqops.gateway.amqp.queues import envelopes
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 
 _SHORT_HEADERS: Final = 1024
 

@@ -13,7 +13,7 @@ from mqops.gateway.amqp.v10.messages import Sent
 from mqops.gateway.core.outcomes import ACCEPTED
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.session import Session
+    from mqops.gateway.amqp.v10.dispatch import Session
 
 
 class Intake(Link):

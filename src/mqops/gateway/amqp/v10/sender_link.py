@@ -7,7 +7,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.queues import rights
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.queues.reader import Reader
 from mqops.gateway.amqp.queues.records import Bind
 from mqops.gateway.amqp.v10 import messages, subscriptions
@@ -16,7 +16,7 @@ from mqops.gateway.common.keys import digest
 from mqops.support import subjects
 
 if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.session import Session
+    from mqops.gateway.amqp.v10.dispatch import Session
 
 _OUTCOMES: Final = [
     f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified")

@@ -19,10 +19,10 @@ from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
 from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
 from mqops.gateway.mqtt.codec.packets import Published
-from mqops.gateway.mqtt.delivery.resent import Resent, is_forgotten
+from mqops.gateway.mqtt.delivery.duplicate_search import Resent, is_forgotten
 from mqops.gateway.mqtt.session.admission import RESUME_MARGIN
 from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.fence import Fence
+from mqops.gateway.mqtt.session.ownership_guard import Fence
 from mqops.gateway.mqtt.session.record import Arriving
 from mqops.gateway.mqtt.session.registry import Registry
 from mqops.gateway.mqtt.session.retained import Retainer

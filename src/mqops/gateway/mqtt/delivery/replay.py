@@ -9,12 +9,12 @@ import asyncio
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.content import content_of, topic_field
-from mqops.gateway.mqtt.delivery.matching import Subscription, Table
 from mqops.gateway.mqtt.delivery.outbox import Delivery
 from mqops.gateway.mqtt.delivery.retained_replay import RetainedReplay
+from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
+from mqops.gateway.mqtt.session.pending_retains import Retaining
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, Unfinished
 from mqops.gateway.mqtt.session.retained import retained_message
-from mqops.gateway.mqtt.session.retaining import Retaining
 from mqops.gateway.net.nats.codec import Message
 from mqops.support.errors import MqopsError
 

@@ -10,8 +10,8 @@ from array import array
 
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec.content import content_of, topic_field
-from mqops.gateway.mqtt.delivery.matching import Subscription, Table
 from mqops.gateway.mqtt.delivery.outbox import Source
+from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue
 from mqops.gateway.mqtt.session.retained import read_retained, retained_message
 from mqops.gateway.net.nats.bucket import Entry

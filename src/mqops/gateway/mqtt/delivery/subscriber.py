@@ -13,13 +13,13 @@ from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes, packets
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.packets import Request
-from mqops.gateway.mqtt.delivery.backlog import Backlog
 from mqops.gateway.mqtt.delivery.filters import admit_filters, group_parts, objection_to, own_parts
-from mqops.gateway.mqtt.delivery.matching import RunEncoder, Subscription, Table
+from mqops.gateway.mqtt.delivery.group_reader import Share
 from mqops.gateway.mqtt.delivery.outbox import Outbox
-from mqops.gateway.mqtt.delivery.places import Places
+from mqops.gateway.mqtt.delivery.positions import Places
 from mqops.gateway.mqtt.delivery.replay import Replay
-from mqops.gateway.mqtt.delivery.shared import Share
+from mqops.gateway.mqtt.delivery.stream_reader import Backlog
+from mqops.gateway.mqtt.delivery.subscriptions import RunEncoder, Subscription, Table
 from mqops.gateway.mqtt.session.context import Context
 from mqops.gateway.mqtt.session.groups import Membership, group_key
 from mqops.gateway.mqtt.session.record import RetainedDue

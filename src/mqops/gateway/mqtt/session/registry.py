@@ -14,9 +14,9 @@ from mqops.gateway.config import MqttLimits
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.admission import Applicant, check_claim, check_rival, reserve_quota
 from mqops.gateway.mqtt.session.groups import Groups
+from mqops.gateway.mqtt.session.pending_retains import Retaining
 from mqops.gateway.mqtt.session.reaper import Undertaker
 from mqops.gateway.mqtt.session.record import FORMAT, Record, decode, session_key
-from mqops.gateway.mqtt.session.retaining import Retaining
 from mqops.gateway.mqtt.session.usage import Usage
 from mqops.gateway.mqtt.session.wills import Wills
 from mqops.gateway.net.nats.bucket import Entry

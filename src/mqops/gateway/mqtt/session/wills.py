@@ -17,10 +17,10 @@ from mqops.gateway.mqtt.codec import codes, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
 from mqops.gateway.mqtt.codec.packets import Published
-from mqops.gateway.mqtt.session.fence import Fence
+from mqops.gateway.mqtt.session.ownership_guard import Fence
+from mqops.gateway.mqtt.session.pending_retains import Retaining
 from mqops.gateway.mqtt.session.record import Record, Will, decode
 from mqops.gateway.mqtt.session.retained import Retainer
-from mqops.gateway.mqtt.session.retaining import Retaining
 from mqops.gateway.net.nats.jetstream import ApiError, patiently
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.subjects import is_valid

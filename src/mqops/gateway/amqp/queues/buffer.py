@@ -12,7 +12,7 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.queues import envelopes, matching
-from mqops.gateway.amqp.queues.feed import Allowance, Feed, Held
+from mqops.gateway.amqp.queues.puller import Allowance, Feed, Held
 from mqops.gateway.amqp.queues.records import Bind, Place, Queue
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.envelope import decode_envelope

@@ -12,8 +12,8 @@ from typing import Final
 
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec.content import content_of
-from mqops.gateway.mqtt.delivery.matching import Table
 from mqops.gateway.mqtt.delivery.outbox import Delivery, Source
+from mqops.gateway.mqtt.delivery.subscriptions import Table
 from mqops.gateway.mqtt.session.groups import ACK_WAIT, Groups, Membership
 from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND

@@ -14,11 +14,11 @@ from typing import Final
 from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
-from mqops.gateway.amqp.queues import matching, records, upkeep
+from mqops.gateway.amqp.queues import maintenance, matching, records
 from mqops.gateway.amqp.queues.broker import USE_RESOLUTION, Broker, with_consumers
 from mqops.gateway.amqp.queues.catalog import MARKER_LIFE
-from mqops.gateway.amqp.queues.feed import Feed
 from mqops.gateway.amqp.queues.progress import with_span
+from mqops.gateway.amqp.queues.puller import Feed
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.core.leases import RENEW_EVERY
 from mqops.support.errors import MqopsError
@@ -107,7 +107,7 @@ async def _expire(broker: Broker, queue: Queue) -> None:
             await broker.delete_if_unused(queue)
             return
     if policy.message_ttl is not None or policy.dead_letter_exchange is not None:
-        await upkeep.expire(broker.reader(queue))
+        await maintenance.expire(broker.reader(queue))
 
 
 async def keep_records_true(broker: Broker) -> None:

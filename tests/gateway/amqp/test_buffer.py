@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from mqops.gateway.amqp.queues.backlog import Backlog
-from mqops.gateway.amqp.queues.feed import Feed, Held
+from mqops.gateway.amqp.queues.buffer import Backlog
+from mqops.gateway.amqp.queues.puller import Feed, Held
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.loader import parse_config

@@ -11,7 +11,7 @@ from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.v10.frames import SERIAL_MASK
 from mqops.gateway.amqp.connection import MAX_CONSUMERS, all_of
-from mqops.gateway.amqp.queues.feed import Held
+from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.v10.link import Link
 from mqops.gateway.amqp.v10.receiver_link import Intake
 from mqops.gateway.amqp.v10.sender_link import Outlet

@@ -15,9 +15,9 @@ from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.content import content_of
-from mqops.gateway.mqtt.delivery.matching import Table
 from mqops.gateway.mqtt.delivery.outbox import Delivery, Source
-from mqops.gateway.mqtt.delivery.places import Places
+from mqops.gateway.mqtt.delivery.positions import Places
+from mqops.gateway.mqtt.delivery.subscriptions import Table
 from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND, STREAM_NOT_FOUND, ApiError, nanoseconds
 from mqops.gateway.net.nats.marks import Mark
