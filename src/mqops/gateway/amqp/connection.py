@@ -63,6 +63,7 @@ class Connection(ABC):
         self.allowance = Allowance(LIVE_BUFFERS * wire.max_buffered)
         self.wire = wire
         self.limits = host.limits
+        self.max_frame = host.limits.max_frame  # of those that we send
         self.closing = False
         self.consumer_count = 0
         self.logged_in = False

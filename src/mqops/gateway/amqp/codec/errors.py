@@ -57,6 +57,7 @@ class AmqpError(Exception):
         self.fault = fault
         self.subject = ""  # of a refused message, for the log
         self.queue = ""  # that a refused request named, likewise
+        self.method_ids = 0, 0  # of the 0-9-1 method that failed
         # Names are the peer's, and may be long or not UTF-8; this fits the smallest field.
         self.text = text.encode(errors="replace")[:230].decode(errors="ignore")
 

@@ -10,8 +10,8 @@ import asyncio
 from typing import Final, NamedTuple
 
 from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.consumers import consumer_info, next_stored
 from mqops.gateway.amqp.queues.records import Queue
-from mqops.gateway.amqp.queues.storage import consumer_info, next_stored
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.counting import count_after

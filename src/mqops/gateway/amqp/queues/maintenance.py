@@ -11,9 +11,10 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from mqops.gateway.amqp.queues.consumers import next_stored
 from mqops.gateway.amqp.queues.puller import Feed
 from mqops.gateway.amqp.queues.reader import CATCH_UP_PAUSE, CATCH_UP_TRIES, MAX_PULL, Reader
-from mqops.gateway.amqp.queues.storage import Storage, end_place, next_stored
+from mqops.gateway.amqp.queues.storage import Storage, end_place
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.net.nats.jetstream import SECOND, ApiError, ConsumerInfo, nanoseconds
 

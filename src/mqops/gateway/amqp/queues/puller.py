@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Final
 
+from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
 from mqops.gateway.amqp.queues.progress import RecentAcks
 from mqops.gateway.amqp.queues.records import Place, Queue
-from mqops.gateway.amqp.queues.storage import consumer_info, consumer_name
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, nanoseconds

@@ -17,12 +17,13 @@ from typing import Final, Protocol
 from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.amqp.queues.buffer import Backlog
 from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.consumers import next_stored
 from mqops.gateway.amqp.queues.dead_letters import DeadLetters
 from mqops.gateway.amqp.queues.live_subscriptions import Taps
 from mqops.gateway.amqp.queues.puller import Allowance, Feed, Held
 from mqops.gateway.amqp.queues.records import Place, Queue
 from mqops.gateway.amqp.queues.rights import User
-from mqops.gateway.amqp.queues.storage import Storage, next_stored
+from mqops.gateway.amqp.queues.storage import Storage
 from mqops.gateway.amqp.queues.unrouted import Unrouted
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.identity import Identity

@@ -7,12 +7,12 @@ such a stream from one that was made again: it may be empty, and its upload may 
 
 import asyncio
 import logging
-from functools import partial
 from typing import Final
 
+from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.nats.jetstream import PATIENCE, ApiError, StreamInfo, patiently
+from mqops.gateway.net.nats.jetstream import PATIENCE, ApiError, StreamInfo
 from mqops.support.errors import AuthError, NetworkError
 
 log = logging.getLogger("mqops.gateway.amqp")
@@ -40,20 +40,20 @@ async def wait_out_restore(stream: Stream, info: StreamInfo) -> None:
     stream.awaited = info.created
 
 
-async def move_to_leader(stream: Stream, consumer: str, queue: str) -> None:
-    """Have the stream's leader lead this consumer too, if a backup has brought messages.
+async def move_to_leader(stream: Stream, queue: Queue) -> None:
+    """Have the stream's leader lead the queue's consumer too, if a backup has brought messages.
 
     A follower of an interest stream gets the restored consumers one by one, and meanwhile removes
     the messages that none of those so far wants. A consumer that it leads would skip them.
     """
     clock = asyncio.get_running_loop().time
     deadline, why = clock() + PATIENCE, "another server won each election"
-    while server := await _better_server(stream, consumer):
+    while server := await _better_server(stream, queue):
         if clock() > deadline:
             _warn(queue, why)
             return
         try:
-            await stream.jetstream.move_consumer(stream.name, consumer, server)
+            await stream.jetstream.move_consumer(stream.name, consumer_name(queue), server)
         except AuthError as error:
             _warn(queue, str(error))
             return
@@ -62,16 +62,16 @@ async def move_to_leader(stream: Stream, consumer: str, queue: str) -> None:
         await asyncio.sleep(_ELECTION_PAUSE)
 
 
-async def _better_server(stream: Stream, consumer: str) -> str:
+async def _better_server(stream: Stream, queue: Queue) -> str:
     info = await stream.info()
     replicated = info.config.retention == "interest" and info.config.num_replicas > 1
     if not (replicated and info.cluster and info.state.messages):
         return ""
-    found = await patiently(partial(stream.jetstream.consumer_info, stream.name, consumer))
+    found = await consumer_info(stream, queue)
     elsewhere = found and found.cluster and found.cluster.leader != info.cluster.leader
     return info.cluster.leader if elsewhere else ""
 
 
-def _warn(queue: str, why: str) -> None:
-    about = {"queue": queue, "error": why}
+def _warn(queue: Queue, why: str) -> None:
+    about = {"queue": queue.name, "error": why}
     log.warning("a queue may skip restored messages: cannot move its consumer", extra=about)

@@ -8,7 +8,7 @@ An editor that died leaves its name behind, and whoever comes next finishes its 
 import asyncio
 from collections.abc import Callable
 from functools import partial
-from typing import Final, cast
+from typing import Final
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -17,17 +17,15 @@ from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import matching, records
 from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name, is_stranded, start_of
 from mqops.gateway.amqp.queues.records import Bind, Place, Queue
 from mqops.gateway.amqp.queues.restores import predates, wait_out_restore
-from mqops.gateway.common.keys import escape_token
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.jetstream import (
     PATIENCE,
     SECOND,
     ApiError,
-    ConsumerInfo,
-    Stored,
     StreamInfo,
     nanoseconds,
     patiently,
@@ -44,10 +42,6 @@ Change = Callable[[Queue], Queue]
 class _OtherEditorError(Exception):
     def __init__(self, instance: str) -> None:
         self.instance = instance
-
-
-def consumer_name(queue: Queue) -> str:
-    return f"mqgw_q_{escape_token(queue.name)[:48].replace('=', '_')}_{queue.id}"
 
 
 def gone(name: str) -> AmqpError:
@@ -243,36 +237,9 @@ class Storage:
         )
 
 
-async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
-    return await patiently(
-        lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
-    )
-
-
 async def end_place(stream: Stream) -> Place:
     end = await stream.end()
     return Place(end.sequence, end.time)
-
-
-def start_of(consumer: ConsumerInfo) -> int:
-    start = consumer.config.get("opt_start_seq")
-    return start if isinstance(start, int) else 1
-
-
-async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Stored | None:
-    """The consumer's first message after this sequence, asked of the stream's leader."""
-    filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
-    start = max(after + 1, start_of(consumer))
-    queries = [{"seq": start, "next_by_subj": each} for each in cast("list[str]", filters)]
-    found = await asyncio.gather(*[stream.jetstream.find(stream.name, each) for each in queries])
-    return min([each for each in found if each], key=lambda each: each.seq, default=None)
-
-
-async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
-    """Whether it begins beyond its stream's end, and so would pass over the next messages."""
-    start = start_of(consumer)
-    unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)
-    return unused and start > (await stream.info()).state.last_seq + 1
 
 
 async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> int:

@@ -14,10 +14,10 @@ from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec.errors import AmqpError, unless_gone
 from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.consumers import consumer_info, is_stranded
 from mqops.gateway.amqp.queues.evictions import Evictions
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.amqp.queues.restores import move_to_leader, predates, wait_out_restore
-from mqops.gateway.amqp.queues.storage import consumer_info, consumer_name, is_stranded
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.nats.jetstream import (
@@ -192,7 +192,7 @@ class StreamWatch:
                 if lost or (info and info.config.get("filter_subjects") != wanted):
                     await storage.reshape(queue)
                 if self._may_be_restored(queue, created):
-                    await move_to_leader(stream, consumer_name(queue), queue.name)
+                    await move_to_leader(stream, queue)
                 if predates(queue, stream.key, created):
                     ours_to_report = await self._claim_gap(queue, created)
                 else:

@@ -1,5 +1,6 @@
 """An AMQP 0-9-1 connection: its handshake, its channels and its end."""
 
+from functools import partial
 from typing import Final
 
 from mqops import __version__
@@ -8,7 +9,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
-from mqops.gateway.amqp.v091.dispatch import Channel, reply_text
+from mqops.gateway.amqp.v091.dispatch import ChannelDispatcher, reply_text
 from mqops.gateway.net.client_socket import Wire
 
 _CAPABILITIES: Final = (
@@ -24,10 +25,8 @@ _CAPABILITIES: Final = (
 class Connection091(Connection):
     def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
         super().__init__(host, wire, inbound)
-        self.channels: dict[int, Channel] = {}
-        self.max_frame = self.limits.max_frame
-        self.takes_cancels = False
-        self.failed_method = 0, 0
+        self._channels: dict[int, ChannelDispatcher] = {}
+        self._takes_cancels = False
         self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
         self._expected: type[methods.Method] | None = methods.ConnectionStartOk
         self._max_channels = self.limits.max_channels
@@ -43,7 +42,7 @@ class Connection091(Connection):
         reader = self._frames
         if not reader.advance():
             return False
-        channel = self.channels.get(reader.channel)
+        channel = self._channels.get(reader.channel)
         if channel is not None:
             try:
                 channel.handle(reader.kind, reader.payload)
@@ -56,16 +55,14 @@ class Connection091(Connection):
         return True
 
     def say_goodbye(self, error: AmqpError) -> None:
-        self._send(
-            methods.ConnectionClose(error.fault.code, reply_text(error), *self.failed_method)
-        )
+        self._send(methods.ConnectionClose(error.fault.code, reply_text(error), *error.method_ids))
 
     def wake_consumers(self) -> None:
-        for channel in self.channels.values():
+        for channel in self._channels.values():
             channel.consuming.wake()
 
     async def release(self) -> None:
-        await all_of([channel.consuming.release() for channel in self.channels.values()])
+        await all_of([channel.consuming.release() for channel in self._channels.values()])
 
     def _send(self, method: methods.Method) -> None:
         self.wire.send(encoding.method_frame(0, method))
@@ -82,9 +79,11 @@ class Connection091(Connection):
         elif isinstance(method, methods.ConnectionTuneOk):
             self._tune(method)
         elif isinstance(method, methods.ConnectionOpen):
-            self.failed_method = method.ids
-            self.require_vhost(method.virtual_host)
-            self.failed_method = 0, 0
+            try:
+                self.require_vhost(method.virtual_host)
+            except AmqpError as error:
+                error.method_ids = method.ids
+                raise
             self._expected = None
             self.wire.established(2 * self._heartbeat_seconds)
             self._send(methods.ConnectionOpenOk())
@@ -92,7 +91,7 @@ class Connection091(Connection):
     async def _start(self, method: methods.ConnectionStartOk) -> None:
         capabilities = method.client_properties.get("capabilities")
         if isinstance(capabilities, dict):
-            self.takes_cancels = capabilities.get("consumer_cancel_notify") is True
+            self._takes_cancels = capabilities.get("consumer_cancel_notify") is True
         await self.login(*sasl.credentials(method.mechanism, method.response))
         self._expected = methods.ConnectionTuneOk
         limits = self.limits
@@ -119,5 +118,6 @@ class Connection091(Connection):
         if number > self._max_channels:
             text = f"channel {number} is over the limit of {self._max_channels}"
             raise AmqpError(Fault.NOT_ALLOWED, text)
-        self.channels[number] = Channel(self, number)
-        self.channels[number].send(methods.ChannelOpenOk())
+        forget = partial(self._channels.pop, number)
+        self._channels[number] = ChannelDispatcher(self, number, self._takes_cancels, forget)
+        self._channels[number].send(methods.ChannelOpenOk())

@@ -1,7 +1,6 @@
 """The consumers of one channel, and the deliveries that its client has yet to settle."""
 
 import secrets
-from typing import TYPE_CHECKING
 
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
@@ -12,10 +11,8 @@ from mqops.gateway.amqp.queues.puller import Held
 from mqops.gateway.amqp.queues.reader import Reader
 from mqops.gateway.amqp.queues.records import Queue
 from mqops.gateway.amqp.v091 import messages
+from mqops.gateway.amqp.v091.channel import Channel
 from mqops.gateway.core.identity import Identity
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.dispatch import Channel
 
 
 class Subscriber:
@@ -43,12 +40,12 @@ class Subscriber:
 class Consuming:
     """`prefetch` bounds each consumer, also those that exist; `shared_prefetch` all together."""
 
-    def __init__(self, channel: "Channel") -> None:
-        self.inbox = ""
+    def __init__(self, channel: Channel, takes_cancels: bool) -> None:
         self.prefetch = 0
         self.shared_prefetch = 0
         self.flowing = True
         self._channel = channel
+        self._takes_cancels = takes_cancels  # whether the client understands our basic.cancel
         self._connection = channel.connection
         self._broker = channel.connection.broker
         self._subscribers: dict[str, Subscriber] = {}
@@ -109,7 +106,7 @@ class Consuming:
     def cancelled(self, subscriber: Subscriber, error: AmqpError) -> None:
         if self._forget(subscriber) is None:
             return
-        if self._connection.takes_cancels:
+        if self._takes_cancels:
             if error.fault is not Fault.RESOURCE_DELETED:
                 self._connection.note_refusal(error)
             self._channel.send(methods.BasicCancel(subscriber.tag, no_wait=True))
@@ -189,12 +186,14 @@ class Consuming:
         return settled
 
     async def _listen_for_replies(self, subscriber: Subscriber) -> Reader:
-        if not subscriber.no_ack or self.inbox:
+        if not subscriber.no_ack or self._channel.reply_inbox:
             text = (
                 f"{addresses.DIRECT_REPLY} takes one consumer a channel, without acknowledgements"
             )
             raise AmqpError(Fault.PRECONDITION_FAILED, text)
-        reader, self.inbox = await self._broker.listen_for_replies(self._connection, subscriber)
+        reader, self._channel.reply_inbox = await self._broker.listen_for_replies(
+            self._connection, subscriber
+        )
         return reader
 
     def _forget(self, subscriber: Subscriber) -> Reader | None:
@@ -204,5 +203,5 @@ class Consuming:
             del self._subscribers[subscriber.tag]
             self._connection.consumer_count -= 1
             if not reader.queue.name:
-                self.inbox = ""
+                self._channel.reply_inbox = ""
         return reader

@@ -1,18 +1,15 @@
-"""One AMQP 0-9-1 channel: what each of its frames leads to, and how it ends."""
+"""Passes each frame of an AMQP 0-9-1 channel to its handler, and closes the channel."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import Job
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.connection import Connection, Job
+from mqops.gateway.amqp.v091.channel import Channel
 from mqops.gateway.amqp.v091.consuming import Consuming
 from mqops.gateway.amqp.v091.publishing import Publishing
 from mqops.gateway.amqp.v091.topology import Topology
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.connection import Connection091
 
 _CHANNEL_FAULTS: Final = range(400, 500)
 _REPLY_NAMES: Final = {320: "CONNECTION_FORCED", 404: "NOT_FOUND", 406: "PRECONDITION_FAILED"}
@@ -22,18 +19,17 @@ def reply_text(error: AmqpError) -> str:
     return f"{_REPLY_NAMES.get(error.fault.code, error.fault.name)} - {error.text}"
 
 
-class Channel:
-    """Once `closed`, it sends nothing, and drops all but the frames that finish its closing."""
+class ChannelDispatcher(Channel):
+    """A channel with its handlers. Once closed, it drops all but the frames that finish closing."""
 
-    def __init__(self, connection: "Connection091", number: int) -> None:
-        self.connection = connection
-        self.number = number
-        self.closed = False
-        self.last_queue = ""
-        self.consuming = Consuming(self)
+    def __init__(
+        self, connection: Connection, number: int, takes_cancels: bool, on_end: Callable[[], object]
+    ) -> None:
+        super().__init__(connection, number)
+        self.consuming = Consuming(self, takes_cancels)
         self._publishing = Publishing(self)
         self._topology = Topology(self)
-        self._wire = connection.wire
+        self._on_end = on_end
         self._method = b""  # the payload of the last one, to name it in an error
 
     def handle(self, kind: int, payload: bytes) -> None:
@@ -56,27 +52,10 @@ class Channel:
             else:
                 self._handle_method(encoding.decode_method(payload))
 
-    def send(self, method: methods.Method) -> None:
-        if not self.closed:
-            self._wire.send(encoding.method_frame(self.number, method))
-
-    def answer(self, request: methods.Method, answer: methods.Method) -> None:
-        if not getattr(request, "no_wait", False):
-            self.send(answer)
-
-    def send_content(self, method: bytes, properties: bytes, body: bytes) -> None:
-        if not self.closed:
-            max_frame = self.connection.max_frame
-            self._wire.send(frames.content(self.number, method, properties, body, max_frame))
-
-    def defer(self, job: Job) -> None:
-        self.connection.defer(job, self.fail)
-
     def fail(self, error: AmqpError) -> None:
-        """Close the channel, or the whole connection if the fault is of that kind."""
         ids = encoding.method_ids(self._method.ljust(4, b"\0"))
         if error.fault.code not in _CHANNEL_FAULTS:
-            self.connection.failed_method = ids
+            error.method_ids = ids
             self.connection.abort(error)
         elif not self.closed:
             self.connection.note_refusal(error)
@@ -84,11 +63,6 @@ class Channel:
             self.send(methods.ChannelClose(error.fault.code, reply_text(error), *ids))
             self._shut()
             self.connection.defer(self.consuming.release())
-
-    async def find_queue(self, name: str, fresh: bool = True) -> Queue:
-        if not (name or self.last_queue):
-            raise AmqpError(Fault.NOT_FOUND, "no queue has been declared on this channel")
-        return await self.connection.broker.find(self.connection, name or self.last_queue, fresh)
 
     def _shut(self) -> None:
         self.closed = True
@@ -100,7 +74,7 @@ class Channel:
         if ids == methods.ChannelClose.ids:
             self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
         elif ids == methods.ChannelCloseOk.ids:
-            del self.connection.channels[self.number]
+            self._on_end()
 
     def _handle_method(self, method: methods.Method) -> None:
         consuming = self.consuming
@@ -160,7 +134,7 @@ class Channel:
         self._shut()
         await self.consuming.release()
         if not awaits_answer:
-            del self.connection.channels[self.number]
+            self._on_end()
         self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
 
     def _set_prefetch(self, method: methods.BasicQos) -> None:

@@ -1,6 +1,6 @@
 """The messages that a client sends on one channel, and their confirms and returns."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
@@ -8,11 +8,9 @@ from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.publisher import Settle, Target
 from mqops.gateway.amqp.queues.envelopes import Outgoing
 from mqops.gateway.amqp.v091 import messages
+from mqops.gateway.amqp.v091.channel import Channel
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.outcomes import ACCEPTED, DENIED, TOO_LARGE
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.dispatch import Channel
 
 NO_ROUTE: Final = 312
 _REMEMBERED_ROUTES: Final = 64
@@ -30,7 +28,7 @@ class Publishing:
     Recent methods and the last properties are kept decoded, as the next are often the same.
     """
 
-    def __init__(self, channel: "Channel") -> None:
+    def __init__(self, channel: Channel) -> None:
         self.awaited = 0
         self._channel = channel
         self._connection = channel.connection
@@ -67,7 +65,7 @@ class Publishing:
         if self._missing > limit:
             text = f"a message of {self._missing} bytes is over the limit of {limit}"
             raise AmqpError(Fault.TOO_LARGE, text)
-        properties, inbox = payload[12:], self._channel.consuming.inbox
+        properties, inbox = payload[12:], self._channel.reply_inbox
         if properties != self._properties or inbox != self._inbox:
             outgoing = messages.outgoing(properties, inbox)
             self._publisher.check_user(outgoing)

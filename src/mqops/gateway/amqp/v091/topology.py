@@ -1,22 +1,19 @@
 """The methods of the exchange and queue classes."""
 
 import secrets
-from typing import TYPE_CHECKING
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.codec.v091 import methods
 from mqops.gateway.amqp.queues.arguments import bind_arguments, queue_policy, refuse_unknown
 from mqops.gateway.amqp.queues.records import Bind, Exchange, Queue
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v091.dispatch import Channel
+from mqops.gateway.amqp.v091.channel import Channel
 
 _MAX_COUNT = 2**32 - 1
 
 
 class Topology:
-    def __init__(self, channel: "Channel") -> None:
+    def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._user = channel.connection
         self._broker = channel.connection.broker

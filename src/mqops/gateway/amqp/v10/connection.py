@@ -1,6 +1,7 @@
 """An AMQP 1.0 connection: SASL, its opening, its sessions and its end."""
 
 from enum import Enum, auto
+from functools import partial
 from typing import Final
 
 from mqops import __version__
@@ -11,7 +12,7 @@ from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import Symbol
 from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
-from mqops.gateway.amqp.v10.dispatch import Session
+from mqops.gateway.amqp.v10.dispatch import SessionDispatcher
 from mqops.gateway.net.client_socket import Wire
 
 MIN_IDLE_TIME_OUT: Final = 100  # milliseconds
@@ -34,9 +35,8 @@ class Connection10(Connection):
 
     def __init__(self, host: Host, wire: Wire, inbound: Inbound, header: bytes) -> None:
         super().__init__(host, wire, inbound)
-        self.sessions: dict[int, Session] = {}
-        self.container = ""
-        self.max_frame = frames.MIN_FRAME
+        self._sessions: dict[int, SessionDispatcher] = {}
+        self._container = ""
         self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
         self._awaiting = _Awaiting.OPEN
         self._mechanism = ""
@@ -56,7 +56,7 @@ class Connection10(Connection):
         if (reader.kind == frames.SASL) != (self._awaiting is _Awaiting.SASL):
             raise AmqpError(Fault.FRAME_ERROR, "a frame's type does not suit this stage")
         performative, end = encoding.decode_performative(reader.body)
-        session = self.sessions.get(reader.channel)
+        session = self._sessions.get(reader.channel)
         if session is None or isinstance(performative, p.Close):
             self._handle(reader.channel, performative)
         else:
@@ -73,11 +73,11 @@ class Connection10(Connection):
             self._send(p.Close(encoding.wire_error(error)))
 
     def wake_consumers(self) -> None:
-        for session in self.sessions.values():
+        for session in self._sessions.values():
             session.wake()
 
     async def release(self) -> None:
-        await all_of([session.release() for session in self.sessions.values()])
+        await all_of([session.release() for session in self._sessions.values()])
 
     def _send(self, performative: p.Composite) -> None:
         self.wire.send(encoding.performative_frame(0, performative))
@@ -108,7 +108,10 @@ class Connection10(Connection):
                 if channel >= self.limits.max_channels:
                     text = f"a connection may have {self.limits.max_channels} sessions"
                     raise AmqpError(Fault.RESOURCE_ERROR, text)
-                self.sessions[channel] = Session(self, channel, begin)
+                forget = partial(self._sessions.pop, channel)
+                self._sessions[channel] = SessionDispatcher(
+                    self, self._container, channel, begin, forget
+                )
             case _Awaiting.SESSIONS, p.Close():
                 self.close_when_done(encoding.performative_frame(0, p.Close()))
             case _:
@@ -130,7 +133,7 @@ class Connection10(Connection):
         hostname = request.hostname or ""
         if hostname.startswith(_VHOST):
             self.require_vhost(hostname.removeprefix(_VHOST))
-        self.container = request.container_id
+        self._container = request.container_id
         self.max_frame = min(request.max_frame_size, self.limits.max_frame)
         self._frames.max_frame = self.limits.max_frame
         self._send_open()

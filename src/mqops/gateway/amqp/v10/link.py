@@ -1,20 +1,17 @@
 """What a link does alike whichever end sends. It has the same handle on both sides."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import encoding
 from mqops.gateway.amqp.codec.v10 import performatives as p
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.dispatch import Session
+from mqops.gateway.amqp.v10.session import Session
 
 
 class Link(ABC):
     """One that is not `attached` sends nothing, and keeps its handle until the client detaches."""
 
-    def __init__(self, session: "Session", request: p.Attach) -> None:
+    def __init__(self, session: Session, request: p.Attach) -> None:
         self.session = session
         self.connection = session.connection
         self.request = request

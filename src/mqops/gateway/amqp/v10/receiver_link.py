@@ -1,7 +1,6 @@
 """A link on which the client sends. Each delivery is settled once its fate is known, in order."""
 
 from collections import deque
-from typing import TYPE_CHECKING
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
@@ -10,16 +9,14 @@ from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.publisher import Target
 from mqops.gateway.amqp.v10.link import Link
 from mqops.gateway.amqp.v10.messages import Sent
+from mqops.gateway.amqp.v10.session import Session
 from mqops.gateway.core.outcomes import ACCEPTED
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.dispatch import Session
 
 
 class Intake(Link):
     """Without a target it is the anonymous relay: each message's `to` says where it goes."""
 
-    def __init__(self, session: "Session", attach: p.Attach) -> None:
+    def __init__(self, session: Session, attach: p.Attach) -> None:
         super().__init__(session, attach)
         self.delivery_count = attach.initial_delivery_count or 0
         self._publisher = self.connection.publisher

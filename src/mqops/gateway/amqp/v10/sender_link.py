@@ -1,6 +1,6 @@
 """A link on which the client receives: from a queue, a subject pattern or a dynamic address."""
 
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
@@ -12,11 +12,9 @@ from mqops.gateway.amqp.queues.reader import Reader
 from mqops.gateway.amqp.queues.records import Bind
 from mqops.gateway.amqp.v10 import messages, subscriptions
 from mqops.gateway.amqp.v10.link import Link
+from mqops.gateway.amqp.v10.session import Session
 from mqops.gateway.common.keys import digest
 from mqops.support import subjects
-
-if TYPE_CHECKING:
-    from mqops.gateway.amqp.v10.dispatch import Session
 
 _OUTCOMES: Final = [
     f"amqp:{name}:list" for name in ("accepted", "rejected", "released", "modified")
@@ -24,7 +22,7 @@ _OUTCOMES: Final = [
 
 
 class Outlet(Link):
-    def __init__(self, session: "Session", attach: p.Attach) -> None:
+    def __init__(self, session: Session, attach: p.Attach) -> None:
         super().__init__(session, attach)
         self.identity = self.connection.identity
         self._broker = self.connection.broker
@@ -166,4 +164,4 @@ class Outlet(Link):
         return p.Source(queue.binds[0].key, durable=2, expiry_policy="never")
 
     def _subscription_name(self) -> str:
-        return f"amq.link-{digest(repr(self.connection.container), repr(self.request.name))[:32]}"
+        return f"amq.link-{digest(repr(self.session.container), repr(self.request.name))[:32]}"

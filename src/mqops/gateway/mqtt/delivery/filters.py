@@ -8,8 +8,9 @@ from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.codes import violation
 from mqops.gateway.mqtt.codec.packets import Request
-from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table, may_subscribe
+from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
 from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.mqtt.session.rights import may_subscribe
 from mqops.gateway.mqtt.session.usage import Usage
 from mqops.support.subjects import is_valid
 

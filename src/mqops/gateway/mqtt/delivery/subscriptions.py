@@ -9,18 +9,18 @@ import time
 from typing import Final
 
 from mqops.gateway.common.causes import Drop
-from mqops.gateway.common.keys import digest, escape_token
 from mqops.gateway.common.memo import remember
-from mqops.gateway.common.private_subjects import is_private, touches_queues
+from mqops.gateway.common.private_subjects import is_private
 from mqops.gateway.common.topics import filter_to_subjects, hidden_from_wildcards, split_share
-from mqops.gateway.core.identity import Identity, Listening
-from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.core.identity import Listening
+from mqops.gateway.core.routing import Routes
 from mqops.gateway.mqtt.codec import packets, properties
 from mqops.gateway.mqtt.codec.content import Content, content_of, topic_field
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET
 from mqops.gateway.mqtt.delivery.outbox import Delivery, Outbox
 from mqops.gateway.mqtt.session.context import Context
 from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.mqtt.session.rights import queue_name, without_queues
 from mqops.gateway.net.nats.codec import Message
 from mqops.support.subjects import covers, intersects
 
@@ -80,27 +80,6 @@ def _live_content(message: Message, routes: Routes) -> Content:
     return content_of(message.headers, message.reply if is_request else "")
 
 
-def _without_queues(parts: dict[Stream, list[str]]) -> dict[Stream, list[str]]:
-    kept = {stream: [p for p in found if not touches_queues(p)] for stream, found in parts.items()}
-    return {stream: found for stream, found in kept.items() if found}
-
-
-def queue_name(group: str | None, topic_filter: str) -> str:
-    """A shared subscription's queue group. NATS would merge equal names across filters."""
-    return "" if group is None else f"{escape_token(group)}.{digest(topic_filter)[:16]}"
-
-
-def may_subscribe(identity: Identity, patterns: list[str], queue: str) -> bool:
-    rights = identity.permissions
-    if not queue:
-        return identity.may_receive(patterns[-1])
-    if not rights.may_subscribe(patterns[-1], queue):
-        return False
-    # A group's consumer cannot pass over what this member may not see.
-    parts = _without_queues(identity.tenant.mqtt_routes.bound_parts(patterns))
-    return all(rights.may_receive_all(part, queue) for each in parts.values() for part in each)
-
-
 class Subscription:
     def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
         self.name = name  # the filter as the client wrote it
@@ -108,7 +87,7 @@ class Subscription:
         self.began = time.time()  # in this connection
         self.group, self.topic_filter = split_share(name)
         self.patterns = filter_to_subjects(self.topic_filter)
-        self.parts = _without_queues(table.context.routes.bound_parts(self.patterns))
+        self.parts = without_queues(table.context.routes.bound_parts(self.patterns))
         last = self.patterns[-1]
         self.in_own_inbox = is_private(last) and f"{last}.".startswith(f"{table.context.inbox}.")
         self.starts_wild = self.topic_filter[0] in "+#"

@@ -9,9 +9,9 @@ from mqops.gateway.common.topics import filter_to_subjects, split_share
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.codes import RefusalError
-from mqops.gateway.mqtt.delivery.subscriptions import may_subscribe, queue_name
 from mqops.gateway.mqtt.session.arrival import Arrival
 from mqops.gateway.mqtt.session.record import FORMAT, Record, Will, encode_record
+from mqops.gateway.mqtt.session.rights import may_subscribe, queue_name
 from mqops.gateway.mqtt.session.usage import Usage, stored_size
 from mqops.gateway.net.nats.bucket import Entry
 

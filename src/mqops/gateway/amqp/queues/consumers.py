@@ -1,0 +1,44 @@
+"""A queue's JetStream consumer on one stream: its name, its state and its next message."""
+
+import asyncio
+from typing import cast
+
+from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.common.keys import escape_token
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.net.nats.jetstream import (
+    ConsumerInfo,
+    Stored,
+    patiently,
+)
+
+
+def consumer_name(queue: Queue) -> str:
+    return f"mqgw_q_{escape_token(queue.name)[:48].replace('=', '_')}_{queue.id}"
+
+
+async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
+    return await patiently(
+        lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
+    )
+
+
+def start_of(consumer: ConsumerInfo) -> int:
+    start = consumer.config.get("opt_start_seq")
+    return start if isinstance(start, int) else 1
+
+
+async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Stored | None:
+    """The consumer's first message after this sequence, asked of the stream's leader."""
+    filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
+    start = max(after + 1, start_of(consumer))
+    queries = [{"seq": start, "next_by_subj": each} for each in cast("list[str]", filters)]
+    found = await asyncio.gather(*[stream.jetstream.find(stream.name, each) for each in queries])
+    return min([each for each in found if each], key=lambda each: each.seq, default=None)
+
+
+async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
+    """Whether it begins beyond its stream's end, and so would pass over the next messages."""
+    start = start_of(consumer)
+    unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)
+    return unused and start > (await stream.info()).state.last_seq + 1

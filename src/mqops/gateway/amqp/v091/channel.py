@@ -1,0 +1,45 @@
+"""The state of one AMQP 0-9-1 channel, and the frames that it sends."""
+
+from abc import ABC, abstractmethod
+
+from mqops.gateway.amqp.codec.errors import AmqpError, Fault
+from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
+from mqops.gateway.amqp.connection import Connection, Job
+from mqops.gateway.amqp.queues.records import Queue
+
+
+class Channel(ABC):
+    """What the handlers of a channel's methods share. Once `closed`, it sends nothing."""
+
+    def __init__(self, connection: Connection, number: int) -> None:
+        self.connection = connection
+        self.number = number
+        self.closed = False
+        self.last_queue = ""
+        self.reply_inbox = ""  # where it hears direct replies, if it does
+        self._wire = connection.wire
+
+    @abstractmethod
+    def fail(self, error: AmqpError) -> None:
+        """Close the channel, or the whole connection if the fault is of that kind."""
+
+    def send(self, method: methods.Method) -> None:
+        if not self.closed:
+            self._wire.send(encoding.method_frame(self.number, method))
+
+    def answer(self, request: methods.Method, answer: methods.Method) -> None:
+        if not getattr(request, "no_wait", False):
+            self.send(answer)
+
+    def send_content(self, method: bytes, properties: bytes, body: bytes) -> None:
+        if not self.closed:
+            max_frame = self.connection.max_frame
+            self._wire.send(frames.content(self.number, method, properties, body, max_frame))
+
+    def defer(self, job: Job) -> None:
+        self.connection.defer(job, self.fail)
+
+    async def find_queue(self, name: str, fresh: bool = True) -> Queue:
+        if not (name or self.last_queue):
+            raise AmqpError(Fault.NOT_FOUND, "no queue has been declared on this channel")
+        return await self.connection.broker.find(self.connection, name or self.last_queue, fresh)
