@@ -37,24 +37,15 @@ from mqops.gateway.config.network import (
     read_urls,
 )
 from mqops.gateway.config.settings import Setting, parse_settings
-from mqops.support.files import read_text
+from mqops.support.files import read_bytes
 
 MAX_FILE_BYTES = MIB
 PROTOCOLS = ("mqtt", "amqp")
 
-_TOP_LEVEL: tuple[str, ...] = (
-    "id",
-    "log",
-    "license",
-    "monitor",
-    "ldm",
-    "ui",
-    "nats",
-    "domain",
-    "tls",
-    "auth",
+_TOP_LEVEL = (
+    *("id", "log", "license", "monitor", "ldm", "ui", "nats", "domain", "tls", "auth"),
+    *("bindings", "buckets", "limits", "mqtt", "amqp", "accounts"),
 )
-_TOP_LEVEL += ("bindings", "buckets", "limits", "mqtt", "amqp", "accounts")
 _U16 = 2**16 - 1
 
 
@@ -69,7 +60,7 @@ def parse_config(text: str, *, read_secrets: bool = True) -> Config:
 def read_settings(path: Path | None) -> Setting:
     if path is None:
         return Setting(None)
-    return parse_settings(read_text(path, limit=MAX_FILE_BYTES), str(path), path.absolute().parent)
+    return parse_settings(read_bytes(path, limit=MAX_FILE_BYTES), str(path), path.absolute().parent)
 
 
 def build_config(

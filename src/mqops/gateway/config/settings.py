@@ -6,19 +6,15 @@ they say. Every refusal names the key, its line and the fix.
 
 import difflib
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
 import yaml
 
+from mqops.support import documents
 from mqops.support.errors import MqopsError, UsageError, ValidationError
 from mqops.support.times import parse_duration
-from mqops.support.yaml_text import Flaw, as_yaml, explain_refusal, find_flaw
-
-MAX_DEPTH = 16
-MAX_SETTINGS = 200_000
 
 _Choice = TypeVar("_Choice", bound=str)
 
@@ -171,95 +167,31 @@ class Setting:
         return number
 
 
-def parse_settings(written: str, source: str, directory: Path) -> Setting:
-    """Read YAML or JSON."""
-    if flaw := find_flaw(written):
-        raise _flawed(source, flaw)
-    text = as_yaml(written)
+def parse_settings(content: bytes | str, source: str, directory: Path) -> Setting:
+    """Read YAML or JSON. `source` names it in errors, and relative paths start at `directory`."""
     try:
-        documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if not _is_null(node)]
-    except RecursionError:
-        raise ValidationError(f"{source}: nested too deeply") from None
-    except yaml.YAMLError as error:
-        flaw = explain_refusal(written, error)
-        raise _flawed(source, flaw) if flaw else _syntax_error(error, text, source) from None
-    if len(documents) > 1:
-        raise ValidationError(
-            f"{source}:{documents[1].start_mark.line + 1}: a second YAML document starts here",
-            suggestion="Remove the `---` line, so that the file is one document.",
-        )
-    if not documents:
-        return Setting(None, "", source, directory=directory)
-    return _TreeBuilder(source, directory).build(documents[0], "", documents[0], 0)
+        root = documents.compose(content, source)
+    except documents.DocumentError as error:
+        problem = error.problem
+        if isinstance(error, documents.RepeatedKeyError):
+            problem = f"{error.path}: already set at {source}:{error.first_line}"
+        where = source if error.line is None else f"{source}:{error.line}"
+        raise ValidationError(f"{where}: {problem}", suggestion=error.suggestion) from None
 
-
-def _flawed(source: str, flaw: Flaw) -> ValidationError:
-    return ValidationError(f"{source}:{flaw.line}: {flaw.problem}", suggestion=flaw.fix)
-
-
-def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> ValidationError:
-    # The parser's own text quotes the line, which may hold a password.
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        line, problem = error.problem_mark.line + 1, str(error.problem)
-    else:
-        line = text.count("\n", 0, getattr(error, "position", 0)) + 1
-        problem = "it holds a control character"
-    if "alias" in problem or "tag" in problem:
-        problem = "a value starts with * or !"
-    return ValidationError(
-        f"{source}:{line}: not valid YAML: {problem}",
-        suggestion="Indent with spaces, and quote values that start with * > # : or !.",
-    )
-
-
-def _is_null(node: yaml.Node) -> bool:
-    return bool(node.tag == "tag:yaml.org,2002:null")
-
-
-class _TreeBuilder:
-    """Expands aliases and merge keys within a budget, so that a small file cannot grow huge."""
-
-    def __init__(self, source: str, directory: Path) -> None:
-        self._source = source
-        self._directory = directory
-        self._count = 0
-
-    def build(self, node: yaml.Node, key: str, written_at: yaml.Node, depth: int) -> Setting:
-        origin = f"{self._source}:{written_at.start_mark.line + 1}"
-        setting = Setting(None, key, origin, directory=self._directory)
-        self._count += 1
-        if depth > MAX_DEPTH or self._count > MAX_SETTINGS:
-            problem = f"over {MAX_DEPTH} levels deep or {MAX_SETTINGS} values long"
-            raise setting.error(problem, "Look for an alias that repeats or contains itself.")
+    def build(node: yaml.Node, key: str, written_at: yaml.Node) -> Setting:
+        origin = f"{source}:{documents.line_of(written_at)}"
+        setting = Setting(None, key, origin, directory=directory)
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise setting.error("the value starts with !", "Put it in quotes.")
         if isinstance(node, yaml.MappingNode):
-            setting.value = dict(self._entries(node, setting, depth))
+            prefix = f"{key}." if key else ""
+            setting.value = {
+                name.value: build(value, prefix + name.value, name) for name, value in node.value
+            }
         elif isinstance(node, yaml.SequenceNode):
-            setting.value = [
-                self.build(item, f"{key}[{index}]", item, depth + 1)
-                for index, item in enumerate(node.value)
-            ]
-        elif not _is_null(node):
+            setting.value = [build(item, f"{key}[{n}]", item) for n, item in enumerate(node.value)]
+        elif node.tag != documents.NULL_TAG:
             setting.value = str(node.value)
         return setting
 
-    def _entries(
-        self, node: yaml.MappingNode, parent: Setting, depth: int
-    ) -> Iterator[tuple[str, Setting]]:
-        own: dict[str, Setting] = {}
-        for name_node, value in node.value:
-            if name_node.tag == "tag:yaml.org,2002:merge":
-                bases = value.value if isinstance(value, yaml.SequenceNode) else [value]
-                for base in reversed(bases):
-                    yield from self.build(base, parent.key, name_node, depth + 1).entries().items()
-                continue
-            if not isinstance(name_node, yaml.ScalarNode):
-                raise parent.error("a key must be a plain name", "Remove the braces around it.")
-            name = str(name_node.value)
-            key = f"{parent.key}.{name}" if parent.key else name
-            child = self.build(value, key, name_node, depth + 1)
-            if name in own:
-                raise child.error(f"already set at {own[name].origin}", "Keep one of the two.")
-            own[name] = child
-        yield from own.items()
+    return Setting(None, "", source, directory=directory) if root is None else build(root, "", root)
