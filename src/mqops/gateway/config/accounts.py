@@ -1,13 +1,14 @@
 """Reads the routing tables, and resolves what each account inherits from the top level."""
 
 import re
+from itertools import takewhile
 
 from mqops.gateway.common.reserved_subjects import is_reserved
 from mqops.gateway.common.topics import ESCAPE
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
 from mqops.gateway.config.settings import Setting
-from mqops.support.subjects import is_valid
+from mqops.support.subjects import intersects, is_literal, is_valid
 
 AMQP_PREFIX = "amqp."
 
@@ -99,56 +100,35 @@ def _account(
 
 def _bindings(table: Setting, domain: str) -> tuple[Binding, ...]:
     bindings = []
-    seen = _BoundSubjects()
     for entry in table.items():
         entry.block("subjects", "stream", "domain")
         subjects = entry["subjects"].items()
         if not subjects:
             raise entry["subjects"].error("missing", "Add it, such as `subjects: [orders.>]`.")
         for subject in subjects:
-            seen.add(subject)
+            if problem := subject_problem(subject.text()):
+                fix = "`mq-gateway binding --mqtt FILTER --stream NAME` prints a valid entry."
+                raise subject.error(problem, fix)
         stream = read_name(entry["stream"].required("stream: ORDERS"))
         names = tuple(subject.text() for subject in subjects)
         bindings.append(Binding(names, stream, read_name(entry["domain"], domain)))
+    _refuse_overlaps([subject for entry in table.items() for subject in entry["subjects"].items()])
     return tuple(bindings)
 
 
-class _BoundSubjects:
-    """A tree of tokens, so that finding an overlap does not compare every pair of subjects."""
-
-    def __init__(self) -> None:
-        self._children: dict[str, _BoundSubjects] = {}
-        self._ends_here: Setting | None = None
-        self._first_below: Setting | None = None
-
-    def add(self, subject: Setting) -> None:
-        if problem := subject_problem(subject.text()):
-            fix = "`mq-gateway binding --mqtt FILTER --stream NAME` prints a valid entry."
-            raise subject.error(problem, fix)
-        tokens = subject.text().split(".")
-        if other := self._overlap(tokens):
-            problem = f"{subject.text()!r} overlaps {other.text()!r} at {other.origin}"
-            raise subject.error(problem, "Bind each subject once: narrow or remove one of them.")
-        node = self
-        for token in tokens:
-            node._first_below = node._first_below or subject
-            node = node._children.setdefault(token, _BoundSubjects())
-        node._ends_here = subject
-
-    def _overlap(self, tokens: list[str]) -> Setting | None:
-        level = [self]
-        for token in tokens:
-            for node in level:
-                if node._first_below and token == ">":
-                    return node._first_below
-                if ">" in node._children:
-                    return node._children[">"]._ends_here
-            level = [child for node in level for child in node._matching(token)]
-        return next((node._ends_here for node in level if node._ends_here), None)
-
-    def _matching(self, token: str) -> list["_BoundSubjects"]:
-        names = self._children if token == "*" else (token, "*")
-        return [self._children[name] for name in names if name in self._children]
+def _refuse_overlaps(subjects: list[Setting]) -> None:
+    """Compares only subjects whose literal first tokens agree, as a table may have thousands."""
+    prefixes = [tuple(takewhile(is_literal, each.text().split("."))) for each in subjects]
+    by_prefix: dict[tuple[str, ...], list[int]] = {}
+    for index, prefix in sorted(enumerate(prefixes), key=lambda pair: len(pair[1])):
+        for length in range(1, len(prefix) + 1):
+            for other in by_prefix.get(prefix[:length], ()):
+                first, second = subjects[min(index, other)], subjects[max(index, other)]
+                if intersects(first.text(), second.text()):
+                    problem = f"{second.text()!r} overlaps {first.text()!r} at {first.origin}"
+                    fix = "Bind each subject once: narrow or remove one of them."
+                    raise second.error(problem, fix)
+        by_prefix.setdefault(prefix, []).append(index)
 
 
 def _used_by(protocol: str, block: Setting, bindings: tuple[Binding, ...]) -> tuple[Binding, ...]:

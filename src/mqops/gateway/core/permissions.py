@@ -23,6 +23,12 @@ class Rules(msgspec.Struct, frozen=True):
     allow: frozenset[str] | None = None
     deny: frozenset[str] | None = None
 
+    def permits(self, pattern: str, queue: str = "") -> bool:
+        if any(covers(rule, pattern) for rule in _applicable(self.deny, queue)):
+            return False
+        allowed = _applicable(self.allow, queue)
+        return not self.allow or any(covers(rule, pattern) for rule in allowed)
+
 
 class Permissions(msgspec.Struct, frozen=True):
     publish: Rules | None = None
@@ -65,13 +71,7 @@ def _applicable(rules: frozenset[str] | None, queue: str) -> list[str]:
 
 
 def _permits(rules: Rules | None, pattern: str, queue: str) -> bool:
-    if is_reserved(pattern):
-        return False
-    if rules is None:
-        return True
-    if any(covers(rule, pattern) for rule in _applicable(rules.deny, queue)):
-        return False
-    return not rules.allow or any(covers(rule, pattern) for rule in _applicable(rules.allow, queue))
+    return not is_reserved(pattern) and (rules is None or rules.permits(pattern, queue))
 
 
 class User(msgspec.Struct, frozen=True):

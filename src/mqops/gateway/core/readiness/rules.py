@@ -106,10 +106,7 @@ def permission_warnings(needed: Iterable[str], rules: Rules) -> Iterator[str]:
     allowed: dict[str, bool] = {}
     for pattern in needed:
         if (pattern.startswith("$") and pattern.endswith((">", "*"))) or ".MSG.GET." in pattern:
-            example = re.sub(r"[*>]$", "x", pattern)
-            permitted = not any(covers(rule, example) for rule in rules.deny or ()) and (
-                not rules.allow or any(covers(rule, example) for rule in rules.allow)
-            )
+            permitted = rules.permits(re.sub(r"[*>]$", "x", pattern))
             # A subject that names a domain and one that does not are two ways to one place.
             plain = re.sub(r"^\$JS\.[^.]+\.API\.", "$JS.API.", pattern).replace("$JS.API.$", "$")
             allowed[plain] = allowed.get(plain, False) or permitted
