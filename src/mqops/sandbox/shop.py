@@ -19,6 +19,7 @@ from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.topics import Streams
 from mqops.brokers.nats.wire import Request
 from mqops.support.errors import BackendError
+from mqops.support.nats_protocol import Position
 
 ORDERS = 3000
 BILLING_LAG = 1204
@@ -85,8 +86,7 @@ class _Shop:
             (delivery,) = self._api.wire.pull(pull, 1)
             if not delivery.reply_to:
                 return
-            tokens = delivery.reply_to.split(".")
-            offset = int(tokens[tokens.index(group) + 2])
+            offset = Position(delivery.reply_to).sequence
             self._api.wire.exchange([Request(delivery.reply_to, verdict(offset))])
 
     def await_dead_letters(self) -> None:

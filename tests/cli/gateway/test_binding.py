@@ -1,7 +1,7 @@
 import pytest
 
-from mqops.gateway.config import Binding
 from mqops.gateway.config.loader import parse_config
+from mqops.gateway.config.model import Binding
 from tests.cli.gateway.running import mq_gateway
 
 

@@ -3,8 +3,8 @@ import os
 
 import pytest
 
-from mqops.gateway.config import Credentials
 from mqops.gateway.config.loader import load_config
+from mqops.gateway.config.model import Credentials
 from mqops.support.errors import ValidationError
 
 JWT = "eyJ0eXAiOiJKV1QifQ.eyJzdWIiOiJVIn0.c2ln-_"

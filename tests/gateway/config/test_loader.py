@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway import config as model
+from mqops.gateway.config import model
 from mqops.gateway.config.loader import load_config, parse_config
+from mqops.support.addresses import Address
 from mqops.support.errors import ValidationError
 from mqops.support.subjects import intersects
 
@@ -31,7 +32,7 @@ def test_the_sample_sets_every_key():
     assert config.mqtt.limits == model.MqttLimits(100, 50, 20, 0, 120, 86400)
     assert config.amqp.limits == model.AmqpLimits(65536, 16, 32, 10, 60)
     plain, secure, web, fixed = config.mqtt.listeners
-    assert plain == model.Listener(model.Address("", 1883), auth=auth)
+    assert plain == model.Listener(Address("", 1883), auth=auth)
     assert secure.tls
     assert secure.auth == replace(auth, mode="token", share=False)
     assert (web.addr.host, web.path, web.origins) == ("::1", "/ws", ("https://app.example.com",))

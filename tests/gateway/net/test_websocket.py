@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway.config import Address, Listener
 from mqops.gateway.config.loader import parse_config
+from mqops.gateway.config.model import Listener
 from mqops.gateway.net.websocket import WebSocket
+from mqops.support.addresses import Address
 
 LISTENER = Listener(Address("", 0), websocket=True, origins=("https://app.example",))
 

@@ -1,41 +1,5 @@
 """The gateway's settings: their model, and the loader of the config file."""
 
-from mqops.gateway.config.model import (
-    Account,
-    Amqp,
-    AmqpLimits,
-    Auth,
-    Binding,
-    Bucket,
-    Config,
-    Credentials,
-    Limits,
-    Listener,
-    ListenerTls,
-    Log,
-    Mqtt,
-    MqttLimits,
-    Nats,
-    NatsTls,
-)
-from mqops.support.addresses import Address
+from mqops.gateway.config.model import Amqp, AmqpLimits, Listener, Mqtt, MqttLimits
 
-__all__ = [
-    "Account",
-    "Address",
-    "Amqp",
-    "AmqpLimits",
-    "Auth",
-    "Binding",
-    "Bucket",
-    "Config",
-    "Credentials",
-    "Limits",
-    "Listener",
-    "ListenerTls",
-    "Log",
-    "Mqtt",
-    "MqttLimits",
-    "Nats",
-    "NatsTls",
-]
+__all__ = ["Amqp", "AmqpLimits", "Listener", "Mqtt", "MqttLimits"]

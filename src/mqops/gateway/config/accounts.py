@@ -1,6 +1,7 @@
 """Reads the routing tables, and resolves what each account inherits from the top level."""
 
 import re
+from collections.abc import Iterable
 from itertools import takewhile
 
 from mqops.gateway.common.reserved_subjects import is_reserved
@@ -41,6 +42,14 @@ def subject_problem(subject: str) -> str | None:
 
 def holds_amqp_queues(binding: Binding) -> bool:
     return any(subject.startswith(AMQP_PREFIX) for subject in binding.subjects)
+
+
+def by_stream(bindings: Iterable[Binding]) -> dict[tuple[str, str], list[Binding]]:
+    """The bindings of each stream, keyed by its name and domain."""
+    grouped: dict[tuple[str, str], list[Binding]] = {}
+    for binding in bindings:
+        grouped.setdefault((binding.stream, binding.domain), []).append(binding)
+    return grouped
 
 
 def read_name(setting: Setting, default: str = "") -> str:

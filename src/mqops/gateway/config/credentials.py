@@ -17,6 +17,7 @@ from mqops.support.files import read_text
 from mqops.support.nats_keys import JWT, SEED
 
 CREDENTIAL_KEYS = ("user", "password", "token", "creds", "nkey")
+PATH_FIX = "Check the path; a relative one starts at the config file's directory."
 COMMAND_TIMEOUT = 60
 MAX_SECRET_BYTES = 1024 * 1024
 
@@ -125,8 +126,7 @@ def read_file(setting: Setting, path: Path) -> str:
     try:
         return read_text(path, limit=MAX_SECRET_BYTES)
     except MqopsError as error:
-        fix = "Check the path; a relative one starts at the config file's directory."
-        raise setting.error(str(error), fix) from None
+        raise setting.error(str(error), PATH_FIX) from None
 
 
 def _find(pattern: re.Pattern[str], text: str, setting: Setting, what: str) -> str:

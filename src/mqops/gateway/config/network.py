@@ -5,7 +5,12 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import urlsplit
 
-from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
+from mqops.gateway.config.credentials import (
+    CREDENTIAL_KEYS,
+    PATH_FIX,
+    CredentialReader,
+    names_credentials,
+)
 from mqops.gateway.config.model import (
     Auth,
     AuthMode,
@@ -93,8 +98,7 @@ def _pem_file(setting: Setting, must_exist: bool) -> Path | None:
         try:
             path.open("rb").close()
         except OSError as error:
-            fix = "Check the path; a relative one starts at the config file's directory."
-            raise setting.error(f"cannot read {path}: {error.strerror}", fix) from None
+            raise setting.error(f"cannot read {path}: {error.strerror}", PATH_FIX) from None
     return path
 
 

@@ -6,6 +6,7 @@ import logging
 from typing import Final
 
 from mqops.gateway.core.tenant import Tenant
+from mqops.gateway.net.nats.bucket import stream_label
 from mqops.gateway.net.nats.jetstream import JetStream, StreamInfo
 from mqops.support.errors import MqopsError
 
@@ -23,7 +24,7 @@ class StorageHealth:
 
     def fault(self) -> str | None:
         found = {
-            f"{_label(stream)} {text}"
+            f"{stream_label(stream)} {text}"
             for jetstream in self._tenant.domains.values()
             for stream, text in jetstream.faults.failing.items()
         }
@@ -32,7 +33,9 @@ class StorageHealth:
             for jetstream in self._tenant.domains.values()
             for stream in jetstream.faults.refused_bytes
         }
-        found |= {f"{_label(stream)} is full; raise its limit, or free room" for _, stream in full}
+        found |= {
+            f"{stream_label(stream)} is full; raise its limit, or free room" for _, stream in full
+        }
         return "; ".join(sorted(found)) or None
 
     async def keep(self) -> None:
@@ -66,7 +69,3 @@ def _has_room(info: StreamInfo, size: int) -> bool:
     too_many = 0 < config.max_msgs <= state.messages
     too_large = 0 < config.max_bytes < state.bytes + size + _OVERHEAD
     return config.discard != "new" or not (too_many or too_large)
-
-
-def _label(stream: str) -> str:
-    return f'bucket "{stream[3:]}"' if stream.startswith("KV_") else f'stream "{stream}"'

@@ -16,7 +16,7 @@ import msgspec
 from mqops.gateway.common.memo import remember
 from mqops.gateway.common.private_subjects import is_private, touches_private
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Auth, Config, Credentials, Listener
+from mqops.gateway.config.model import Auth, Config, Credentials, Listener
 from mqops.gateway.core.permissions import Permissions, User
 from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
 from mqops.gateway.core.replies import NotServedError, ReplyRelay
@@ -51,6 +51,7 @@ class Listening:
     def __init__(self, feed: "_Feed", handler: Handler) -> None:
         self.feed = feed
         self.handler = handler
+        feed.listeners[self] = None
 
     @property
     def refused(self) -> bool:
@@ -132,17 +133,12 @@ class Identity:
             feed = _Feed(self.link, subject, queue, False)
             if not queue:
                 self._feeds[subject] = feed
-        listening = Listening(feed, handler)
-        feed.listeners[listening] = None
-        return listening
+        return Listening(feed, handler)
 
     def listen_to_inbox(self, subject: str, handler: Handler, queue: str = "") -> Listening:
         """`listen`, within an inbox that the gateway gave this client. It needs no right."""
         link = self.link if self.permissions.may_subscribe(subject, queue) else self.tenant.link
-        feed = _Feed(link, subject, queue, True)
-        listening = Listening(feed, handler)
-        feed.listeners[listening] = None
-        return listening
+        return Listening(_Feed(link, subject, queue, True), handler)
 
     def unlisten(self, listening: Listening) -> None:
         feed = listening.feed

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from mqops.gateway.net.nats.faults import OUT_OF_RESOURCES, STORE_FAILED
 from mqops.gateway.net.nats.jetstream import ApiError
 
 ACCEPTED: Final = 0  # stored, or, if unbound, taken by NATS
@@ -10,7 +11,7 @@ FULL: Final = 2  # the stream or the account is at a limit
 TOO_LARGE: Final = 3
 REFUSED: Final = 4  # for any other reason
 
-_FULL_CODES: Final = (10002, 10023, 10028, 10047, 10077)
+_FULL_CODES: Final = (*OUT_OF_RESOURCES, STORE_FAILED)
 _TOO_LARGE_CODES: Final = (10054, 10097)
 _DUPLICATE_NOT_YET_STORED: Final = 10158
 

@@ -7,12 +7,12 @@ or written through it on a client's behalf must be tested against that client's 
 from collections.abc import Callable, Iterable
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Account, Binding, Config
+from mqops.gateway.config.model import Account, Binding, Config
 from mqops.gateway.core.leases import Leases
 from mqops.gateway.core.permissions import User, whoami
 from mqops.gateway.core.readiness.checks import verify_account
 from mqops.gateway.core.routing import Routes, Stream
-from mqops.gateway.net.nats.bucket import KeyValue
+from mqops.gateway.net.nats.bucket import KeyValue, stream_label
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.jetstream import STREAM_NOT_FOUND, ApiError, JetStream, StreamInfo
 from mqops.gateway.net.nats.link import Link
@@ -93,8 +93,7 @@ async def _describe(jetstream: JetStream, stream: str) -> StreamInfo:
     except ApiError as error:
         if error.err_code != STREAM_NOT_FOUND:
             raise
-        what = f'bucket "{stream[3:]}"' if stream.startswith("KV_") else f'stream "{stream}"'
         raise NotFoundError(
-            f"{what} does not exist",
+            f"{stream_label(stream)} does not exist",
             suggestion="Create it: `mq-gateway generate --format nats-cli` prints the commands",
         ) from error

@@ -12,7 +12,7 @@ from typing import Any, Final, Protocol
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Limits, Listener
+from mqops.gateway.config.model import Limits, Listener
 from mqops.gateway.net.websocket import WebSocket
 
 log = logging.getLogger("mqops.gateway")

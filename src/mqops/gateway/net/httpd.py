@@ -11,8 +11,8 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
-from mqops.gateway.config import Address
 from mqops.gateway.net.http_exchange import END_OF_HEAD, HttpExchange
+from mqops.support.addresses import Address
 from mqops.support.errors import LocalIOError
 
 log = logging.getLogger("mqops.gateway")

@@ -3,7 +3,7 @@
 import logging
 import ssl
 
-from mqops.gateway.config import ListenerTls
+from mqops.gateway.config.model import ListenerTls
 from mqops.support.errors import LocalIOError
 
 log = logging.getLogger("mqops.gateway")

@@ -6,7 +6,7 @@ nothing.
 
 from typing import Final
 
-from mqops.gateway.config import Listener
+from mqops.gateway.config.model import Listener
 from mqops.gateway.net.http_exchange import END_OF_HEAD
 from mqops.gateway.net.websocket_handshake import MAX_REQUEST, answer_upgrade
 

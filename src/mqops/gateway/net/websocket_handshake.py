@@ -4,7 +4,7 @@ import base64
 import hashlib
 from typing import NamedTuple
 
-from mqops.gateway.config import Listener
+from mqops.gateway.config.model import Listener
 from mqops.gateway.net.http_exchange import END_OF_HEAD, HttpExchange
 
 MAX_REQUEST = 16 * 1024

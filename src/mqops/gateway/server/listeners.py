@@ -3,16 +3,16 @@
 import asyncio
 import functools
 import logging
-import os
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Address, Config, Listener
+from mqops.gateway.config.model import Config, Listener
 from mqops.gateway.core.service import Service
 from mqops.gateway.net.client_socket import TICK, Wire
+from mqops.gateway.net.httpd import listen_error
 from mqops.gateway.net.relay import AcceptingRelay
 from mqops.gateway.net.tls import server_context
-from mqops.support.errors import LocalIOError
+from mqops.support.addresses import Address
 
 log = logging.getLogger("mqops.gateway")
 
@@ -47,12 +47,8 @@ class Listeners:
                     ),
                 )
             except OSError as error:
-                known = error.errno is not None and error.errno > 0
-                raise LocalIOError(
-                    f"cannot listen for {protocol.upper()} on {listener.addr}",
-                    cause=os.strerror(error.errno or 0) if known else str(error),
-                    suggestion=f"Free the port, or change addr under {protocol}.listeners",
-                ) from error
+                fix = f"Free the port, or change addr under {protocol}.listeners"
+                raise listen_error(protocol.upper(), listener.addr, error, fix) from error
             self._servers.append(server)
             address = Address(listener.addr.host, server.sockets[0].getsockname()[1])
             self.addresses.setdefault(protocol, []).append(address)

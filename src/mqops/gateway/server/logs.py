@@ -10,7 +10,7 @@ import re
 import sys
 from datetime import UTC, datetime
 
-from mqops.gateway.config import Log
+from mqops.gateway.config.model import Log
 
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING}
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}

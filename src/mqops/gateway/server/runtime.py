@@ -9,7 +9,7 @@ import secrets
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Address, Config
+from mqops.gateway.config.model import Config
 from mqops.gateway.core.health import StorageHealth
 from mqops.gateway.core.identity import Eviction, Identities
 from mqops.gateway.core.service import Core, Service
@@ -18,6 +18,7 @@ from mqops.gateway.net.client_socket import Wire
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.server.listeners import Listeners
+from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.nats_protocol import Message
 

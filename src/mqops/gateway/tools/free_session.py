@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.common.stalls import Pulse
-from mqops.gateway.config import Account, Config
+from mqops.gateway.config.model import Account, Config
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.registry import Registry
 from mqops.gateway.net.nats.dial import Dialer

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from mqops.gateway.config import Account, Binding, Bucket, Config
-from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.config.accounts import by_stream, holds_amqp_queues
+from mqops.gateway.config.model import Account, Binding, Bucket, Config
 from mqops.gateway.core.readiness import rules
 from mqops.gateway.net.nats.jetstream import (
     STREAM_NOT_FOUND,
@@ -77,10 +77,7 @@ async def check_account(
 ) -> list[Check]:
     """`link` is logged in as the gateway's user in `account`. `deadline` is in the loop's time."""
     inspector = _Inspector(link, account, deadline)
-    streams: dict[tuple[str, str], list[Binding]] = {}
-    for binding in account.bindings:
-        streams.setdefault((binding.stream, binding.domain), []).append(binding)
-    jobs = [inspector.stream(bindings) for bindings in streams.values()]
+    jobs = [inspector.stream(bindings) for bindings in by_stream(account.bindings).values()]
     jobs.append(inspector.bucket(account.sessions, "sessions"))
     if config.mqtt:
         jobs.append(inspector.bucket(account.retained, "retained"))

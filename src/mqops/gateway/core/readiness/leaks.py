@@ -6,8 +6,8 @@ Through the gateway no right is enough for that. But a client's login is a NATS 
 from collections.abc import Iterable
 
 from mqops.gateway.common.private_subjects import INBOXES, QUEUE_TRAFFIC
-from mqops.gateway.config import Account
 from mqops.gateway.config.accounts import holds_amqp_queues
+from mqops.gateway.config.model import Account
 from mqops.gateway.core.permissions import User
 from mqops.support.subjects import covers, intersection
 from mqops.support.text import join_words

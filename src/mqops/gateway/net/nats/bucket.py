@@ -17,7 +17,6 @@ from mqops.gateway.net.nats.jetstream import (
     ApiError,
     JetStream,
     PubAck,
-    Stored,
     decode_response,
     patiently,
 )
@@ -61,6 +60,11 @@ class Entry:
     written: float = 0.0
 
 
+def stream_label(stream: str) -> str:
+    """How a message names a stream, or the bucket that the stream holds."""
+    return f'bucket "{stream[3:]}"' if stream.startswith("KV_") else f'stream "{stream}"'
+
+
 def without_condition(headers: bytes) -> bytes:
     """An entry's headers as they were given to `put_at`."""
     at = headers.rfind(_CONDITION)
@@ -80,31 +84,25 @@ class KeyValue:
         self._write_prefix = f"{jetstream.prefix}." * bool(jetstream.domain) + self._stored_prefix
 
     async def get(self, key: str) -> Entry:
-        stored = await self._get({"last_by_subj": self._stored_prefix + key})
-        return Entry(key, None, 0) if stored is None else self._from_stored(stored)
+        return await self._get({"last_by_subj": self._stored_prefix + key}) or Entry(key, None, 0)
 
     async def get_shared(self, key: str) -> Entry:
         """`get`, where callers that want one key together share a request."""
         return await self._wanted.setdefault(key, Fresh(lambda: self.get(key))).get()
 
     async def get_revision(self, revision: int) -> Entry | None:
-        stored = await self._get({"seq": revision})
-        return None if stored is None else self._from_stored(stored)
+        return await self._get({"seq": revision})
 
     async def next_after(self, pattern: str, revision: int) -> Entry | None:
         """The oldest matching entry that was written after `revision`."""
-        query = {"seq": revision + 1, "next_by_subj": self._stored_prefix + pattern}
-        stored = await self._get(query)
-        return None if stored is None else self._from_stored(stored)
+        return await self._get({"seq": revision + 1, "next_by_subj": self._stored_prefix + pattern})
 
     async def get_few(self, pattern: str) -> dict[str, Entry]:
         """Every key that matches, deleted ones too, at one request each. `scan` suits many."""
         entries: dict[str, Entry] = {}
-        query: dict[str, object] = {"seq": 1, "next_by_subj": self._stored_prefix + pattern}
-        while (stored := await self._get(query)) is not None:
-            entry = self._from_stored(stored)
-            entries[entry.key] = entry
-            query["seq"] = stored.seq + 1
+        revision = 0
+        while (entry := await self.next_after(pattern, revision)) is not None:
+            entries[entry.key], revision = entry, entry.revision
         return entries
 
     async def put(self, key: str, value: bytes | None) -> int:
@@ -199,10 +197,15 @@ class KeyValue:
             async for message, revision, written in reading:
                 yield self._entry(message, revision, written)
 
-    async def _get(self, query: dict[str, object]) -> Stored | None:
+    async def _get(self, query: dict[str, object]) -> Entry | None:
         if self._large_values:
-            return await self.jetstream.find(self.stream, query)
-        return await patiently(lambda: self.jetstream.get(self.stream, query))
+            stored = await self.jetstream.find(self.stream, query)
+        else:
+            stored = await patiently(lambda: self.jetstream.get(self.stream, query))
+        if stored is None:
+            return None
+        written = datetime.fromisoformat(stored.time).timestamp()
+        return self._entry(stored.message(), stored.seq, written)
 
     async def _write(self, key: str, value: bytes, headers: bytes, timeout: float) -> int:
         subject = self._write_prefix + key
@@ -219,11 +222,6 @@ class KeyValue:
             raise
         faults.stored(self.stream)
         return revision
-
-    def _from_stored(self, stored: Stored) -> Entry:
-        return self._entry(
-            stored.message(), stored.seq, datetime.fromisoformat(stored.time).timestamp()
-        )
 
     def _entry(self, message: Message, revision: int, written: float) -> Entry:
         headers = message.headers

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from mqops import __version__
-from mqops.gateway.config import Credentials, Nats
+from mqops.gateway.config.model import Credentials, Nats
 from mqops.support.errors import AuthError, UnreachableError
 from mqops.support.nats_keys import sign
 from mqops.support.nats_protocol import MAX_CONTROL_LINE
@@ -23,7 +23,6 @@ SERVER_TIMEOUT = 3.0
 
 
 class ServerInfo(msgspec.Struct):
-    server_name: str = ""
     version: str = ""
     max_payload: int = 1 << 20
     auth_required: bool = False

@@ -7,7 +7,7 @@ unanswered. So the writes themselves are the evidence.
 from typing import Final
 
 STORE_FAILED: Final = 10077  # as when a stream that discards new messages is full
-_OUT_OF_RESOURCES: Final = (10002, 10023, 10028, 10047)
+OUT_OF_RESOURCES: Final = (10002, 10023, 10028, 10047)
 
 
 class StorageFaults:
@@ -29,7 +29,7 @@ class StorageFaults:
     def refused(self, stream: str, err_code: int, description: str, size: int) -> None:
         if err_code == STORE_FAILED and description.startswith("maximum"):
             self.refused_bytes[stream] = size
-        elif err_code in _OUT_OF_RESOURCES or (
+        elif err_code in OUT_OF_RESOURCES or (
             err_code == STORE_FAILED and not description.endswith("large")
         ):
             self.failing[stream] = f"refuses writes: {description}"

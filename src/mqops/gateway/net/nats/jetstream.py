@@ -119,7 +119,6 @@ class StreamState(msgspec.Struct):
     bytes: int = 0
     first_seq: int = 0
     last_seq: int = 0
-    first_ts: str = ""
     last_ts: str = ""
     consumer_count: int = 0
 
@@ -242,6 +241,13 @@ class JetStream:
                 link.pulls.release(key)
 
         return await patiently(attempt)
+
+    async def has_after(self, stream: str, filters: list[str], sequence: int) -> bool:
+        """Whether a later message matches. It is far cheaper than a consumer that finds nothing."""
+        for pattern in filters:
+            if await self.find(stream, {"seq": sequence + 1, "next_by_subj": pattern}):
+                return True
+        return False
 
     async def purge(self, stream: str, subject: str, below: int) -> None:
         if below > 1:  # 0, and on old servers 1, would mean everything

@@ -17,7 +17,7 @@ from typing import Final
 import msgspec
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Credentials
+from mqops.gateway.config.model import Credentials
 from mqops.gateway.net.nats.budget import PullBudget
 from mqops.gateway.net.nats.dial import Dialed, Dialer, ServerInfo
 from mqops.gateway.net.relay import Relay

@@ -5,7 +5,13 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from mqops.gateway.net.nats.jetstream import SECOND, JetStream, is_transient
+from mqops.gateway.net.nats.jetstream import (
+    SECOND,
+    ConsumerInfo,
+    JetStream,
+    is_transient,
+    patiently,
+)
 from mqops.support.errors import MqopsError
 from mqops.support.nats_protocol import Message, Position, decode_headers
 
@@ -173,6 +179,22 @@ def reader_config(filters: list[str], replicas: int) -> dict[str, object]:
         "mem_storage": True,
         "num_replicas": replicas,
     }
+
+
+async def create_reader(
+    jetstream: JetStream, stream: str, config: dict[str, object]
+) -> ConsumerInfo:
+    """Make a consumer under a new name, with retries. The caller discards it."""
+
+    async def attempt() -> ConsumerInfo:
+        name = f"mqgw_r_{jetstream.link.token()}"
+        try:
+            return await jetstream.create_consumer(stream, name, config, 2 * CREATE_TIMEOUT)
+        except BaseException:
+            jetstream.discard_consumer(stream, name)
+            raise
+
+    return await patiently(attempt)
 
 
 class OrderedReader:

@@ -10,8 +10,13 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from mqops.gateway.net.nats.jetstream import PATIENCE, SECOND, JetStream, patiently
-from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, RETRY_PAUSE, Puller, reader_config
+from mqops.gateway.net.nats.jetstream import PATIENCE, SECOND, JetStream
+from mqops.gateway.net.nats.pull import (
+    RETRY_PAUSE,
+    Puller,
+    create_reader,
+    reader_config,
+)
 from mqops.support.errors import NetworkError
 from mqops.support.nats_protocol import Message, Position, decode_headers
 
@@ -53,7 +58,7 @@ class Scan:
         """Reads no faster than messages are taken. Use `contextlib.aclosing` to leave early."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + PATIENCE
-        while await self._has_more():  # far cheaper than a consumer that finds nothing
+        while await self._has_more():
             try:
                 async with contextlib.aclosing(self._read_consumer()) as batches:
                     async for batch in batches:
@@ -69,7 +74,10 @@ class Scan:
                 self._headers_only = True
 
     async def _read_consumer(self) -> AsyncGenerator[list[Found], None]:
-        name, left = await patiently(self._create_consumer)
+        config = reader_config(self._filters, 1)
+        config |= {"deliver_policy": "last_per_subject", "headers_only": self._headers_only}
+        consumer = await create_reader(self._jetstream, self._stream, config)
+        name, left = consumer.name, consumer.num_pending
         puller = Puller(self._jetstream, self._stream, name, self._arrived.extend, self._idle)
         try:
             # The consumer may be on a replica that is behind, so the leader says where to stop.
@@ -103,20 +111,6 @@ class Scan:
             puller.close()
             self._jetstream.discard_consumer(self._stream, name)
 
-    async def _create_consumer(self) -> tuple[str, int]:
-        """Its name, and how many messages it has."""
-        name = f"mqgw_r_{self._jetstream.link.token()}"
-        config = reader_config(self._filters, 1)
-        config |= {"deliver_policy": "last_per_subject", "headers_only": self._headers_only}
-        try:
-            info = await self._jetstream.create_consumer(
-                self._stream, name, config, 2 * CREATE_TIMEOUT
-            )
-        except BaseException:
-            self._jetstream.discard_consumer(self._stream, name)
-            raise
-        return name, info.num_pending
-
     async def _pull(self, puller: Puller, count: int) -> list[Message]:
         self._arrived.clear()
         self._pull_ended.clear()
@@ -142,11 +136,7 @@ class Scan:
         ]
 
     async def _has_more(self) -> bool:
-        for pattern in self._filters:
-            query = {"seq": self._sequence + 1, "next_by_subj": pattern}
-            if await self._jetstream.find(self._stream, query) is not None:
-                return True
-        return False
+        return await self._jetstream.has_after(self._stream, self._filters, self._sequence)
 
     async def _last_sequence(self) -> int:
         found = [

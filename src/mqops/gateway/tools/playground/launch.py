@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Address, Config
+from mqops.gateway.config.model import Config
 from mqops.gateway.net.httpd import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.jetstream import ApiError, JetStream, Response
@@ -23,6 +23,7 @@ from mqops.gateway.tools.playground.site import Site
 from mqops.gateway.tools.playground.sweeper import swept_if_killed
 from mqops.gateway.tools.playground.welcome import welcome
 from mqops.gateway.tools.provisioning.needs import account_needs
+from mqops.support.addresses import Address
 from mqops.support.errors import LocalIOError, UnreachableError, UsageError
 
 STREAM_BYTES = 256 << 20

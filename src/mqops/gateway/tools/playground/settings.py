@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from secrets import token_hex
 
-from mqops.gateway.config import Config, Credentials
 from mqops.gateway.config.accounts import AMQP_PREFIX
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS
 from mqops.gateway.config.loader import PROTOCOLS, build_config
+from mqops.gateway.config.model import Config, Credentials
 from mqops.gateway.config.settings import Setting, parse_settings
 
 _DEFAULTS = """

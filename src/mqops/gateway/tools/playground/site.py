@@ -9,13 +9,13 @@ from importlib.resources import files
 
 import msgspec
 
-from mqops.gateway.config import Address
 from mqops.gateway.net.httpd import Request, Response, json_response
 from mqops.gateway.server.runtime import Gateway
 from mqops.gateway.tools.playground.outcomes import Outcomes
 from mqops.gateway.tools.playground.refusals import explain, explain_malformed
 from mqops.gateway.tools.playground.visits import Order, Status, Visit
 from mqops.gateway.tools.playground.welcome import example_subject, example_topic, reachable
+from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 
 _FILES = {

@@ -19,7 +19,6 @@ import msgspec
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.common.topics import split_share, topic_to_subject, valid_filter, valid_topic
-from mqops.gateway.config import Address
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client, split_address
 from mqops.gateway.tools.clients.amqp10 import Amqp10Client
 from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
@@ -27,6 +26,7 @@ from mqops.gateway.tools.clients.mqtt import MqttClient
 from mqops.gateway.tools.clients.nats import NatsClient
 from mqops.gateway.tools.playground.outcomes import Outcomes, Sighting
 from mqops.gateway.tools.playground.refusals import explain
+from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UsageError
 from mqops.support.subjects import is_publishable, is_valid
 

@@ -3,7 +3,8 @@
 import shlex
 
 from mqops.gateway.common.topics import subject_to_topic
-from mqops.gateway.config import Address, Config
+from mqops.gateway.config.model import Config
+from mqops.support.addresses import Address
 from mqops.support.text import printable_lines
 
 

@@ -9,7 +9,7 @@ import contextlib
 
 import msgspec
 
-from mqops.gateway.config import Account, Config, Credentials
+from mqops.gateway.config.model import Account, Config, Credentials
 from mqops.gateway.core.permissions import USER_INFO, User, decode_user
 from mqops.gateway.core.readiness.checks import Check
 from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from mqops.gateway.common.private_subjects import INBOXES, touches_queues
-from mqops.gateway.config import Account, Binding, Bucket, Config
-from mqops.gateway.config.accounts import holds_amqp_queues
-from mqops.gateway.core.permissions import ACKS_TOKEN, READ_GRANT
+from mqops.gateway.config.accounts import by_stream, holds_amqp_queues
+from mqops.gateway.config.model import Account, Binding, Config
+from mqops.gateway.core.permissions import ACKS_TOKEN, READ_GRANT, USER_INFO
 
 # Each is refused where a number belongs, so nothing is created before an operator has chosen.
 REPLICAS = "<replicas>"
@@ -18,7 +18,6 @@ MAX_BYTES = "<max_bytes>"
 LIVE_SUBJECTS = "<your unbound subjects>"
 
 RETAINED_HISTORY = 5
-USER_INFO = "$SYS.REQ.USER.INFO"
 GATEWAY_SUBJECTS = "$MQGW.>"
 
 _STREAM_API = (
@@ -129,9 +128,9 @@ def account_needs(config: Config, account: Account) -> AccountNeeds:
     streams = _streams(
         account.bindings, max_consumers=max(10 * config.limits.max_connections, 10_000)
     )
-    buckets = [_bucket(account.sessions, history=1)]
+    buckets = [BucketNeed(account.sessions.name, account.sessions.domain, history=1)]
     if config.mqtt:
-        buckets.append(_bucket(account.retained, history=RETAINED_HISTORY))
+        buckets.append(BucketNeed(account.retained.name, account.retained.domain, RETAINED_HISTORY))
     users = {"gateway": _gateway_rights(account, streams, buckets, wills=bool(config.mqtt))}
     if config.mqtt:
         users["mqtt_client"] = _client_rights(account.mqtt_bindings, reads_queues=False)
@@ -141,17 +140,10 @@ def account_needs(config: Config, account: Account) -> AccountNeeds:
 
 
 def _streams(bindings: Iterable[Binding], max_consumers: int) -> tuple[StreamNeed, ...]:
-    grouped: dict[tuple[str, str], list[Binding]] = {}
-    for binding in bindings:
-        grouped.setdefault((binding.stream, binding.domain), []).append(binding)
     return tuple(
         StreamNeed(name, domain, _subjects(each), any(map(holds_amqp_queues, each)), max_consumers)
-        for (name, domain), each in grouped.items()
+        for (name, domain), each in by_stream(bindings).items()
     )
-
-
-def _bucket(bucket: Bucket, history: int) -> BucketNeed:
-    return BucketNeed(bucket.name, bucket.domain, history)
 
 
 def _subjects(bindings: Iterable[Binding]) -> tuple[str, ...]:

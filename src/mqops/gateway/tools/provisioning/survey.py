@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config import Account, Config
+from mqops.gateway.config.model import Account, Config
 from mqops.gateway.core.permissions import whoami
 from mqops.gateway.core.readiness.checks import Check, check_account
 from mqops.gateway.core.readiness.rules import permission_warnings
