@@ -22,7 +22,8 @@ HOT_MODULES = {
     "gateway/amqp/v10": "messages",
     "gateway/common": "counters memo private_subjects reserved_subjects "
     "scheduling stalls throttled_log topics",
-    "gateway/core": "envelope identity outcomes pacing replies routing writer",
+    "gateway/core": "envelope identity identity_pool outcomes pacing publish_batch "
+    "replies routing writer",
     "gateway/mqtt": "connected_session connection",
     "gateway/mqtt/codec": "content framing packets properties",
     "gateway/mqtt/delivery": "group_reader outbox publisher stream_reader subscriptions",

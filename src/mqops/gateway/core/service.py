@@ -6,7 +6,7 @@ from typing import Protocol
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Config, Listener
-from mqops.gateway.core.identity import Identities
+from mqops.gateway.core.identity_pool import Identities
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Client, Wire
 

@@ -13,49 +13,18 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-import msgspec
-
-from mqops.gateway.core.outcomes import ACCEPTED, DENIED, REFUSED, TOO_LARGE, is_passing, outcome_of
+from mqops.gateway.core.outcomes import ACCEPTED, DENIED, TOO_LARGE
 from mqops.gateway.core.pacing import Pacer
+from mqops.gateway.core.publish_batch import HELD, MAX_BATCH, SENT, WAITING, Flight
+from mqops.gateway.core.publish_batch import Publish as Publish
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.client_socket import HOLD_WRITER, Wire
-from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
 from mqops.gateway.net.nats.link import Link
-from mqops.support.nats_protocol import Message
 
-_WAITING: Final = -1
-_HELD: Final = -2
-_SENT: Final = -3
-
-MAX_BATCH: Final = 1000
 MAX_QUEUED: Final = 4096
 UNHEARD_PAUSE: Final = 0.25
 UNHEARD_TRIES: Final = 48
 MAX_LINE: Final = 4000
-_ACK: Final = msgspec.json.Decoder(PubAck)
-
-
-class Publish:
-    """`tag` is the caller's. With None, nobody waits for the outcome and NATS is not asked."""
-
-    __slots__ = ("headers", "payload", "reply", "state", "stream", "subject", "tag")
-
-    def __init__(
-        self,
-        subject: str,
-        reply: str,
-        headers: bytes,
-        payload: bytes,
-        stream: Stream | None,
-        tag: object,
-    ) -> None:
-        self.subject = subject
-        self.reply = reply
-        self.headers = headers
-        self.payload = payload
-        self.stream = stream
-        self.tag = tag
-        self.state = _WAITING
 
 
 class Writer:
@@ -127,12 +96,12 @@ class Writer:
 
     def hold(self, publish: Publish) -> None:
         """Queue a publish that fits, but let neither it nor any later one go until `release`."""
-        publish.state = _HELD
+        publish.state = HELD
         self._enqueue(publish)
 
     def release(self, publish: Publish, outcome: int | None = None) -> None:
         """Send a held publish, or settle a held or followed one with `outcome`."""
-        publish.state = _WAITING if outcome is None else outcome
+        publish.state = WAITING if outcome is None else outcome
         if self._sequels:
             self._begin_sequels([publish])
         self._schedule()
@@ -217,15 +186,15 @@ class Writer:
         flights: dict[str, Flight] = {}
         unbound: list[Publish] = []
         unsent = self._unsent
-        while unsent and unsent[0].state != _HELD:
+        while unsent and unsent[0].state != HELD:
             publish = unsent[0]
-            if publish.state == _WAITING:
+            if publish.state == WAITING:
                 flight: Flight | None = None
                 stream = publish.stream
                 if publish.tag is None:
                     publish.state = ACCEPTED
                 elif stream is None:
-                    publish.state = _SENT
+                    publish.state = SENT
                     unbound.append(publish)
                 else:
                     flight = self._board(publish, stream, flights)
@@ -249,9 +218,7 @@ class Writer:
             publish.subject, publish.reply, publish.headers, publish.payload, publish.stream
         )
 
-    def _board(
-        self, publish: Publish, stream: Stream, flights: "dict[str, Flight]"
-    ) -> "Flight | None":
+    def _board(self, publish: Publish, stream: Stream, flights: dict[str, Flight]) -> Flight | None:
         """The flight that takes this publish, if one can leave now."""
         lane = stream.key if stream.batched else f"{stream.key} {publish.subject}"
         flight = flights.get(lane)
@@ -266,10 +233,10 @@ class Writer:
                 stream.waiting_writers.append(self._pump)
                 return None
             self._busy.add(lane)
-            flight = flights[lane] = Flight(self, stream, lane)
+            flight = flights[lane] = Flight(self, self.link, stream, lane)
         elif not stream.batched or self._careful or len(flight.publishes) >= MAX_BATCH:
             return None
-        publish.state = _SENT
+        publish.state = SENT
         flight.publishes.append(publish)
         return flight
 
@@ -283,7 +250,7 @@ class Writer:
         self._begin_sequels(publishes)
         self.report()
 
-    def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None:
+    def landed(self, flight: Flight, stored: int, refusal: int | None) -> None:
         """The first `stored` are stored, the next is refused, and the rest were not looked at."""
         if self.broken:
             return
@@ -307,10 +274,10 @@ class Writer:
                 if publish.state >= 0 and publish in self._sequels:
                     accepted = publish.state == ACCEPTED
                     if accepted:
-                        publish.state = _SENT
+                        publish.state = SENT
                     self._sequels.pop(publish)(accepted)
 
-    def unheard(self, flight: "Flight", reason: str) -> None:
+    def unheard(self, flight: Flight, reason: str) -> None:
         """Nobody got the first publish, as during an election, so none of the flight is stored.
 
         Only then is it safe to send again, which spares the client a reconnect and its will.
@@ -334,7 +301,7 @@ class Writer:
 
     def _requeue(self, publishes: list[Publish]) -> None:
         for publish in reversed(publishes):
-            publish.state = _WAITING
+            publish.state = WAITING
             self._unsent.appendleft(publish)
 
     def report(self) -> None:
@@ -355,99 +322,3 @@ class Writer:
         if not count and self._drained is not None:
             self._drained.set_result(None)
             self._drained = None
-
-
-class Flight:
-    """The publishes that one acknowledgement covers: a fast batch, or a single one."""
-
-    def __init__(self, writer: Writer, stream: Stream, lane: str) -> None:
-        self.lane = lane
-        self.publishes: list[Publish] = []
-        self._writer = writer
-        self._stream = stream
-        self._reply = writer.link.expect(self._answered)
-        self._losses = stream.gate.losses
-        self._denials = writer.link.denials
-        self._sent = 0
-        self._refused_at = 0
-        self._refusal = REFUSED
-
-    def next_reply(self) -> str:
-        """`<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append or commit>`."""
-        self._sent += 1
-        count = len(self.publishes)
-        if count == 1:
-            return self._reply
-        operation = 0 if self._sent == 1 else 2 if self._sent == count else 1
-        return f"{self._reply}.{MAX_BATCH}.fail.{self._sent}.{operation}.$FI"
-
-    def _answered(self, message: Message | None) -> None:
-        name = self._stream.name
-        if message is not None and message.status() == 503 and self._is_first(message.subject):
-            self._writer.link.forget(self._reply)
-            self._writer.unheard(self, f'stream "{name}" does not answer')
-            return
-        if message is None or message.status():
-            link = self._writer.link
-            lacks_right = link.inbox_refused or link.denials != self._denials
-            if link.up and self._stream.jetstream.link.up and not lacks_right:
-                self._stream.jetstream.faults.unanswered(name)
-            self._give_up(f'stream "{name}" did not acknowledge')
-            return
-        try:
-            ack: PubAck = _ACK.decode(message.payload)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return  # a core subscriber answered
-        if ack.error is not None and (ack.type == "err" or ack.stream == name):
-            size = max([len(each.headers) + len(each.payload) for each in self.publishes])
-            faults = self._stream.jetstream.faults
-            faults.refused(name, ack.error.err_code, ack.error.description, size)
-        if ack.type == "err" and ack.error is not None:
-            self._refused_at, self._refusal = ack.seq, outcome_of(ack.error.err_code)
-        elif ack.type or ack.stream != name:
-            return
-        elif ack.error is not None:
-            self._refused_outright(message.subject, ack.error)
-        elif not self._stream.domain or ack.domain == self._stream.domain:
-            self._acknowledged(ack.count)
-
-    def _acknowledged(self, count: int | None) -> None:
-        total = len(self.publishes)
-        if self._refused_at and count == self._refused_at - 1:
-            self._land(self._refused_at - 1, self._refusal)
-        elif not self._refused_at and (count == total or total == 1):
-            self._stream.jetstream.faults.stored(self._stream.name)
-            self._land(total, None)
-        else:
-            self._give_up(f'stream "{self._stream.name}" lost a part of a batch')
-
-    def _refused_outright(self, reply: str, fault: ApiFault) -> None:
-        """An error in place of the acknowledgement tells the fate of no earlier message."""
-        outcome = outcome_of(fault.err_code)
-        first = self._is_first(reply)
-        passing = is_passing(fault.code, fault.err_code)
-        if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
-            self._land(0, outcome)
-        else:
-            self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
-
-    def _is_first(self, reply: str) -> bool:
-        return len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
-
-    def _land(self, stored: int, refusal: int | None) -> None:
-        self._writer.link.forget(self._reply)
-        gate = self._stream.gate
-        if gate.closed:
-            gate.wait(lambda opened: self._report(opened, stored, refusal))
-        else:
-            self._report(True, stored, refusal)
-
-    def _report(self, gate_open: bool, stored: int, refusal: int | None) -> None:
-        if gate_open and self._losses == self._stream.gate.losses:
-            self._writer.landed(self, stored, refusal)
-        else:
-            self._writer.fail(f'stream "{self._stream.name}" may have been replaced')
-
-    def _give_up(self, reason: str) -> None:
-        self._writer.link.forget(self._reply)
-        self._writer.fail(reason)

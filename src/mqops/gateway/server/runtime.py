@@ -11,7 +11,8 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Config
 from mqops.gateway.core.health import StorageHealth
-from mqops.gateway.core.identity import Eviction, Identities
+from mqops.gateway.core.identity import Eviction
+from mqops.gateway.core.identity_pool import Identities
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Wire

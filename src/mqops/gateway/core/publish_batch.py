@@ -1,0 +1,149 @@
+"""Publishes on their way to a stream, and what the stream's answers say of their fate."""
+
+from typing import Final, Protocol
+
+import msgspec
+
+from mqops.gateway.core.outcomes import REFUSED, is_passing, outcome_of
+from mqops.gateway.core.routing import Stream
+from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
+from mqops.gateway.net.nats.link import Link
+from mqops.support.nats_protocol import Message
+
+# The states of a publish until it has an outcome, which is never negative.
+WAITING: Final = -1
+HELD: Final = -2
+SENT: Final = -3
+
+MAX_BATCH: Final = 1000
+_ACK: Final = msgspec.json.Decoder(PubAck)
+
+
+class Publish:
+    """`tag` is the caller's. With None, nobody waits for the outcome and NATS is not asked."""
+
+    __slots__ = ("headers", "payload", "reply", "state", "stream", "subject", "tag")
+
+    def __init__(
+        self,
+        subject: str,
+        reply: str,
+        headers: bytes,
+        payload: bytes,
+        stream: Stream | None,
+        tag: object,
+    ) -> None:
+        self.subject = subject
+        self.reply = reply
+        self.headers = headers
+        self.payload = payload
+        self.stream = stream
+        self.tag = tag
+        self.state = WAITING
+
+
+class BatchOwner(Protocol):
+    """The writer that sent a batch. One of these calls tells it how the batch ended."""
+
+    def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None: ...
+
+    def unheard(self, flight: "Flight", reason: str) -> None: ...
+
+    def fail(self, reason: str) -> None: ...
+
+
+class Flight:
+    """The publishes that one acknowledgement covers: a fast batch, or a single one."""
+
+    def __init__(self, writer: BatchOwner, link: Link, stream: Stream, lane: str) -> None:
+        self.lane = lane
+        self.publishes: list[Publish] = []
+        self._writer = writer
+        self._link = link
+        self._stream = stream
+        self._reply = link.expect(self._answered)
+        self._losses = stream.gate.losses
+        self._denials = link.denials
+        self._sent = 0
+        self._refused_at = 0
+        self._refusal = REFUSED
+
+    def next_reply(self) -> str:
+        """`<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append or commit>`."""
+        self._sent += 1
+        count = len(self.publishes)
+        if count == 1:
+            return self._reply
+        operation = 0 if self._sent == 1 else 2 if self._sent == count else 1
+        return f"{self._reply}.{MAX_BATCH}.fail.{self._sent}.{operation}.$FI"
+
+    def _answered(self, message: Message | None) -> None:
+        name = self._stream.name
+        if message is not None and message.status() == 503 and self._is_first(message.subject):
+            self._link.forget(self._reply)
+            self._writer.unheard(self, f'stream "{name}" does not answer')
+            return
+        if message is None or message.status():
+            link = self._link
+            lacks_right = link.inbox_refused or link.denials != self._denials
+            if link.up and self._stream.jetstream.link.up and not lacks_right:
+                self._stream.jetstream.faults.unanswered(name)
+            self._give_up(f'stream "{name}" did not acknowledge')
+            return
+        try:
+            ack: PubAck = _ACK.decode(message.payload)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return  # a core subscriber answered
+        if ack.error is not None and (ack.type == "err" or ack.stream == name):
+            size = max([len(each.headers) + len(each.payload) for each in self.publishes])
+            faults = self._stream.jetstream.faults
+            faults.refused(name, ack.error.err_code, ack.error.description, size)
+        if ack.type == "err" and ack.error is not None:
+            self._refused_at, self._refusal = ack.seq, outcome_of(ack.error.err_code)
+        elif ack.type or ack.stream != name:
+            return
+        elif ack.error is not None:
+            self._refused_outright(message.subject, ack.error)
+        elif not self._stream.domain or ack.domain == self._stream.domain:
+            self._acknowledged(ack.count)
+
+    def _acknowledged(self, count: int | None) -> None:
+        total = len(self.publishes)
+        if self._refused_at and count == self._refused_at - 1:
+            self._land(self._refused_at - 1, self._refusal)
+        elif not self._refused_at and (count == total or total == 1):
+            self._stream.jetstream.faults.stored(self._stream.name)
+            self._land(total, None)
+        else:
+            self._give_up(f'stream "{self._stream.name}" lost a part of a batch')
+
+    def _refused_outright(self, reply: str, fault: ApiFault) -> None:
+        """An error in place of the acknowledgement tells the fate of no earlier message."""
+        outcome = outcome_of(fault.err_code)
+        first = self._is_first(reply)
+        passing = is_passing(fault.code, fault.err_code)
+        if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
+            self._land(0, outcome)
+        else:
+            self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
+
+    def _is_first(self, reply: str) -> bool:
+        return len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
+
+    def _land(self, stored: int, refusal: int | None) -> None:
+        self._link.forget(self._reply)
+        gate = self._stream.gate
+        if gate.closed:
+            gate.wait(lambda opened: self._report(opened, stored, refusal))
+        else:
+            self._report(True, stored, refusal)
+
+    def _report(self, gate_open: bool, stored: int, refusal: int | None) -> None:
+        if gate_open and self._losses == self._stream.gate.losses:
+            self._writer.landed(self, stored, refusal)
+        else:
+            self._writer.fail(f'stream "{self._stream.name}" may have been replaced')
+
+    def _give_up(self, reason: str) -> None:
+        self._link.forget(self._reply)
+        self._writer.fail(reason)
