@@ -34,6 +34,18 @@ def test_spellings_of_one_instant(text):
     assert times.format_instant(times.parse_instant(text)) == "2026-01-31T14:30:00Z"
 
 
+@pytest.mark.parametrize("text", ["2026-01-31", "2026-01-31 00:00"])
+def test_a_time_without_a_zone_is_utc_only_where_that_is_asked_for(text):
+    assert times.parse_instant(text, assume_utc=True) == times.parse_instant("2026-01-31T00:00Z")
+    with pytest.raises(UsageError, match="names no zone"):
+        times.parse_instant(text)
+
+
+def test_an_age_is_cut_to_whole_seconds(monkeypatch):
+    monkeypatch.setattr(times, "now", lambda: times.parse_instant("2026-01-31T14:30:00.9Z"))
+    assert times.format_instant(times.ago("1h30m")) == "2026-01-31T13:00:00Z"
+
+
 @pytest.mark.parametrize(
     ("parts", "total"),
     [

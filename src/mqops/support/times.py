@@ -64,14 +64,19 @@ def format_duration(seconds: float) -> str:
     return "".join(f"{amount}{unit}" for amount, unit in parts[first : first + 2] if amount)
 
 
-def parse_instant(text: str) -> datetime:
-    """An RFC 3339 time, in UTC. One without a zone is refused as ambiguous."""
+def ago(duration: str) -> datetime:
+    """The time that lies a typed duration back, cut to whole seconds."""
+    return (now() - timedelta(seconds=parse_duration(duration))).replace(microsecond=0)
+
+
+def parse_instant(text: str, *, assume_utc: bool = False) -> datetime:
+    """An RFC 3339 time or a date, in UTC. One without a zone is refused, unless `assume_utc`."""
     example = "Write it like 2026-01-31T14:30:00Z or 2026-01-31T15:30:00+01:00."
     spelled = re.sub(r"\s?(UTC|GMT)$", "Z", text.strip().upper())
     try:
         moment = datetime.fromisoformat(spelled)
-        if moment.tzinfo is not None:
-            return moment.astimezone(UTC)
+        if moment.tzinfo or assume_utc:
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError):
         raise UsageError(f"{text!r} is not an RFC 3339 time", suggestion=example) from None
     raise UsageError(f"the time {text!r} is ambiguous: it names no zone", suggestion=example)
