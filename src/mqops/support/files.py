@@ -6,7 +6,6 @@ A write is whole or absent, synced, and readable by its owner only.
 import codecs
 import errno
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -162,19 +161,22 @@ def lock_path(path: Path) -> Path:
 
 @contextmanager
 def locked(path: Path, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
-    """Holds the sibling `.lock` of `path` against other processes and threads. Not re-entrant."""
+    """Holds the sibling `.lock` of `path` against other processes and threads. Not re-entrant.
+
+    It is the operating system's lock, so `kill -9` leaves none behind.
+    """
+    import filelock
+
     make_private_directory(path.parent)
+    # The file must stay: `audit verify` takes it as a sign that there was a log.
+    lock = filelock.FileLock(lock_path(path), mode=0o600, preserve_lock_file=True)
     with translating(f"lock {path}"):
-        descriptor = os.open(lock_path(path), os.O_RDWR | os.O_CREAT | system.NO_FOLLOW, 0o600)
-    try:
-        deadline = time.monotonic() + timeout
-        while not system.try_lock(descriptor):
-            if time.monotonic() > deadline:
-                raise LocalIOError(
-                    f"another command has held {lock_path(path)} for over {timeout:g} seconds",
-                    suggestion="Let it finish, or stop it, then try again.",
-                )
-            time.sleep(0.005)
+        try:
+            held = lock.acquire(timeout, poll_interval=0.005)
+        except filelock.Timeout:
+            raise LocalIOError(
+                f"another command has held {lock_path(path)} for over {timeout:g} seconds",
+                suggestion="Let it finish, or stop it, then try again.",
+            ) from None
+    with held:
         yield
-    finally:
-        os.close(descriptor)

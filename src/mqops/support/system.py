@@ -11,19 +11,11 @@ BINARY: int = getattr(os, "O_BINARY", 0)
 SIGNALS_ARE_CAUGHT = sys.platform != "win32"
 
 if sys.platform == "win32":
-    import msvcrt
     import subprocess
 
     DETACHED: dict[str, Any] = {
         "creationflags": subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
     }
-
-    def try_lock(descriptor: int) -> bool:
-        try:
-            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
-        except OSError:
-            return False
-        return True
 
     def sync_directory(path: os.PathLike[str]) -> None:
         """Windows cannot open a directory; NTFS journals the rename."""
@@ -35,18 +27,9 @@ if sys.platform == "win32":
         return os.getlogin()
 
 else:
-    import fcntl
     import pwd
 
     DETACHED: dict[str, Any] = {"start_new_session": True}
-
-    def try_lock(descriptor: int) -> bool:
-        """An exclusive lock that ends with the descriptor, so `kill -9` leaves none behind."""
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
 
     def sync_directory(path: os.PathLike[str]) -> None:
         descriptor = os.open(path, os.O_RDONLY)
