@@ -91,7 +91,7 @@ def test_a_person_types_a_new_passphrase_twice_and_an_old_one_once(store, monkey
     assert "passphrases differ" in mistyped.error["message"]
     assert mqgov_json(*command, stdin="secret\nphrase\nphrase\n", terminal=True).data["passwordSet"]
     assert mqgov_json(*command, stdin="changed\nphrase\n", terminal=True).status == 0
-    monkeypatch.setenv("MQGOV_CLI_CREDENTIAL_PASSPHRASE", "phrase")
+    monkeypatch.setenv(PASSPHRASE, "phrase")
     assert values_of("new")["password"] == "changed"
 
 

@@ -15,11 +15,10 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 
+from mqops.contexts.credentials import PASSPHRASE_VARIABLE
 from mqops.support import files
 from mqops.support.errors import CredentialStoreError
 from mqops.support.redaction import remember
-
-PASSPHRASE_VARIABLES = ("MQGOV_CREDENTIAL_PASSPHRASE", "MQGOV_CLI_CREDENTIAL_PASSPHRASE")
 
 _MAGIC = b"MQGOV001"
 _HEADER = _MAGIC + b"\x01"
@@ -28,10 +27,6 @@ _NONCE_END = _SALT_END + 12
 _TAG_BYTES = 16
 # Contexts that are opened side by side share one question and one 64 MiB derivation.
 _unlocking = threading.Lock()
-
-
-def passphrase_from_variable() -> str:
-    return next(filter(None, map(os.environ.get, PASSPHRASE_VARIABLES)), "")
 
 
 @functools.lru_cache(maxsize=4)
@@ -77,7 +72,7 @@ class EncryptedFile:
         except InvalidTag:
             raise CredentialStoreError(
                 f"cannot decrypt {self._path}: the passphrase is wrong, or the file is damaged",
-                suggestion=f"Check {PASSPHRASE_VARIABLES[0]}, or what you typed.",
+                suggestion=f"Check {PASSPHRASE_VARIABLE}, or what you typed.",
             ) from None
         except ValueError:
             raise self._damaged() from None
@@ -87,14 +82,15 @@ class EncryptedFile:
 
     def _cipher(self, salt: bytes) -> AESGCM:
         with _unlocking:
-            return AESGCM(_derive(remember(passphrase_from_variable() or self._typed()), salt))
+            passphrase = os.environ.get(PASSPHRASE_VARIABLE) or self._typed()
+            return AESGCM(_derive(remember(passphrase), salt))
 
     def _typed(self) -> str:
         passphrase = self._ask(f"Passphrase of {self._path}") if self._ask else ""
         if not (self._ask and passphrase):
             raise CredentialStoreError(
                 f"{self._path} needs its passphrase",
-                suggestion=f"Set {PASSPHRASE_VARIABLES[0]}, or type it at a terminal.",
+                suggestion=f"Set {PASSPHRASE_VARIABLE}, or type it at a terminal.",
             )
         if not self._path.exists() and self._ask("The new passphrase again") != passphrase:
             raise CredentialStoreError("the two passphrases differ", suggestion="Try again.")

@@ -4,13 +4,21 @@ In a context, a secret's key holds `credstore:<store>`. Anything else there is t
 as older tools wrote it: that is read, and never written.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from mqops.brokers.backend import Setting
-from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT
+from mqops.contexts.credentials import (
+    ENCRYPTED_FILE,
+    KEYCHAIN,
+    PASSPHRASE_VARIABLE,
+    PLAIN,
+    STORES,
+    VAULT,
+)
 from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD
@@ -57,12 +65,12 @@ def vault_secret_of(context: Context) -> str | None:
 
 def usable_stores(timeout: float) -> list[str]:
     """Those that could be used now with nothing more set up."""
-    from mqops.contexts.credentials import encrypted_file, keychain
+    from mqops.contexts.credentials import keychain
 
     usable = {
         PLAIN: True,
         KEYCHAIN: keychain.is_usable(timeout),
-        ENCRYPTED_FILE: encrypted_file.passphrase_from_variable(),
+        ENCRYPTED_FILE: os.environ.get(PASSPHRASE_VARIABLE),
     }
     return [store for store, ready in usable.items() if ready]
 
