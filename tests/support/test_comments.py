@@ -73,3 +73,9 @@ values = st.recursive(texts, lambda inner: st.lists(inner) | st.dictionaries(key
 def test_comments_never_change_a_value(document):
     commented = with_comments_of(OLD, documents.dump(document))
     assert documents.parse(commented, "new") == documents.parse(documents.dump(document), "bare")
+
+
+def test_a_removed_block_leaves_the_next_one_its_own_comment():
+    old = "# Ours\n---\nall:\n  # Money\n  prod:\n    a: 1\n  # Toys\n  dev:\n    a: 2\t# two\n"
+    new = documents.dump({"all": {"dev": {"a": 2}}})
+    assert with_comments_of(old, new) == ("# Ours\nall:\n  # Toys\n  dev:\n    a: 2  # two\n")

@@ -3,6 +3,10 @@
 A comment belongs to the key on its line, or else to the next key, or to the previous one if it is
 indented deeper than the next. Those before the first key and after the last belong to the file. A
 removed block takes its comments along; those of a removed single key move up to its block.
+
+ruamel.yaml's round trip is not used. It ties a comment to the value above it, so removing one
+context would take the next one's comment along. It also drops the comments before `---` and inside
+brackets, and refuses a tab before a comment.
 """
 
 import re
