@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from mqops.contexts.exchange.properties import parse_properties
+from mqops.support.errors import ValidationError
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import (
     ENCRYPTED,
@@ -59,6 +60,12 @@ def importing(path, content, *flags):
 )
 def test_properties_syntax(text, entries):
     assert parse_properties(text, "file") == entries
+
+
+@pytest.mark.parametrize("value", [r"C:\users", r"\ud83d"])
+def test_a_bad_escape_is_named_by_its_line(value):
+    with pytest.raises(ValidationError, match=r"file, line 4: a \\u escape"):
+        parse_properties(f"# note\na=1\\\n  2\nb={value}", "file")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])

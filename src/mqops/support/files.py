@@ -3,8 +3,8 @@
 A write is whole or absent, synced, and readable by its owner only.
 """
 
-import codecs
 import errno
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,12 +24,6 @@ _NEXT_STEP = {
     errno.EISDIR: "Give the path of a file, not of a directory.",
     errno.ELOOP: "Replace the symbolic link with the file itself.",
 }
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def io_error(doing: str, error: OSError) -> LocalIOError:
@@ -75,26 +69,25 @@ def read_bytes(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES
 
 
 def sniff_encoding(start: bytes) -> str:
-    """The codec for text that begins with these bytes; it also drops a byte order mark."""
-    for mark, encoding in _BYTE_ORDER_MARKS:
-        if start.startswith(mark):
-            return encoding
-    if len(start) >= 2 and (start[0] == 0) != (start[1] == 0):
-        return "utf-16-be" if start[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+    """The codec for a stream that begins with these bytes; it also drops a byte order mark."""
+    encoding = json.detect_encoding(start[:2] if len(start) == 3 and 0 in start else start)
+    return "utf-8-sig" if encoding == "utf-8" else encoding
 
 
 def decode_text(data: bytes, source: str) -> str:
     """Text as editors save it (UTF-8 or UTF-16, any line ending), with `\\n` for line ends."""
-    encoding = sniff_encoding(data[:4])
     try:
-        text = data.decode(encoding)
+        return with_unix_line_ends(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise LocalIOError(
             f"{source}, line {line}: the text is neither UTF-8 nor UTF-16",
             suggestion="Save the file as UTF-8.",
         ) from None
+
+
+def with_unix_line_ends(text: str) -> str:
+    """`text` with `\\n` for every line end, and without the Ctrl-Z that ends a DOS file."""
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 

@@ -11,11 +11,12 @@ from mqops.contexts.credentials.keeper import store_named_by
 from mqops.contexts.exchange.imported import Imported
 from mqops.contexts.exchange.kafka_client import is_client_properties, read_client_properties
 from mqops.contexts.exchange.nats_cli import is_nats_context, read_nats_context
+from mqops.contexts.exchange.properties import decode_properties
 from mqops.contexts.model import Context
 from mqops.contexts.settings import held
 from mqops.contexts.showing import HIDDEN, known_document, shown_document
-from mqops.support import documents, files
-from mqops.support.errors import CredentialStoreError, LocalIOError, UsageError, ValidationError
+from mqops.support import documents
+from mqops.support.errors import CredentialStoreError, UsageError, ValidationError
 
 API_VERSION = "mqgov-cli.io/ctx-export/v1"
 MAX_BYTES = 4 * 1024 * 1024
@@ -33,12 +34,12 @@ def export_text(contexts: Sequence[Context], *, several: bool, with_secrets: boo
 
 def read_contexts(path: Path, data: bytes, brokers: list[str]) -> Imported:
     """An export, a Kafka `client.properties` or a context of the NATS CLI."""
-    text = _text_of(path, data)
+    text = decode_properties(data)
     if is_client_properties(path, text):
         return read_client_properties(path, text, brokers)
     if brokers:
         raise UsageError("--brokers goes only with a client.properties", suggestion="Leave it out.")
-    parsed = documents.parse(text, str(path), stored=True)
+    parsed = documents.parse(data, str(path), stored=True)
     if isinstance(parsed, dict) and is_nats_context(parsed):
         return read_nats_context(path, parsed)
     return _read_export(path, parsed if isinstance(parsed, dict) else {})
@@ -56,17 +57,6 @@ def _clear(context: Context) -> dict[str, object]:
                 suggestion="Export without --include-credentials, and set it again after import.",
             )
     return known_document(context)
-
-
-def _text_of(path: Path, data: bytes) -> str:
-    try:
-        return files.decode_text(data, str(path))
-    except LocalIOError:
-        # Java reads properties as ISO 8859-1.
-        text = files.decode_text(data.decode("latin-1").encode(), str(path))
-        if is_client_properties(path, text):
-            return text
-        raise
 
 
 def _read_export(path: Path, parsed: object) -> Imported:

@@ -1,52 +1,35 @@
-"""Java's `.properties` syntax."""
+"""Reads Java `.properties` files. The libraries load only here, as they are slow to import."""
 
-import re
-from collections.abc import Iterator
+import json
+import logging
 
 from mqops.support.errors import ValidationError
+from mqops.support.files import with_unix_line_ends
 
-_BLANK = " \t\f"
-_ENTRY = re.compile(r"((?:[^\\=: \t\f]|\\.)*)[ \t\f]*[=:]?[ \t\f]*(.*)", re.DOTALL)
-_ESCAPE = re.compile(r"\\(u.{0,4}|.)", re.DOTALL)
-_CONTROLS = {"t": "\t", "n": "\n", "r": "\r", "f": "\f"}
+
+def decode_properties(data: bytes) -> str:
+    """The text of a file that an editor saved as Unicode, or that Java saved as ISO 8859-1."""
+    from bs4.dammit import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").disabled = True  # it takes an empty file for damaged text
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "latin-1"])
+    return with_unix_line_ends(decoded.unicode_markup or "")
 
 
 def parse_properties(text: str, source: str) -> dict[str, str]:
-    """As in Java, the last of a repeated key wins."""
-    entries = {}
-    for number, line in _logical_lines(text):
-        match = _ENTRY.fullmatch(line)
-        assert match  # every part is optional
-        try:
-            entries[_unescaped(match[1])] = _unescaped(match[2])
-        except ValueError:
-            raise ValidationError(
-                f"{source}, line {number}: a \\u escape is not a character",
-                suggestion="Write each backslash of a path or password twice.",
-            ) from None
+    """The entries of a file. As in Java, the last of a repeated key wins."""
+    import javaproperties
+
+    entries, line = {}, 1
+    try:
+        for element in javaproperties.parse(text):
+            if isinstance(element, javaproperties.KeyValue):
+                element.value.encode()  # refuses half of a surrogate pair
+                entries[element.key] = element.value
+            line += element.source.count("\n")
+    except (javaproperties.InvalidUEscapeError, UnicodeError):
+        raise ValidationError(
+            f"{source}, line {line}: a \\u escape is not a character",
+            suggestion="Write each backslash of a path or password twice.",
+        ) from None
     return entries
-
-
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    pieces: list[str] = []
-    for number, raw in enumerate([*text.split("\n"), ""], 1):
-        line = raw.lstrip(_BLANK)
-        if not pieces and line[:1] in ("", "#", "!"):
-            continue
-        continued = (len(line) - len(line.rstrip("\\"))) % 2
-        pieces.append(line[:-1] if continued else line)
-        if not continued:
-            yield number, "".join(pieces)
-            pieces = []
-
-
-def _unescaped(text: str) -> str:
-    def character(match: re.Match[str]) -> str:
-        if not match[1].startswith("u"):
-            return _CONTROLS.get(match[1], match[1])
-        if not re.fullmatch("u[0-9a-fA-F]{4}", match[1]):
-            raise ValueError
-        return chr(int(match[1][1:], 16))
-
-    # Java spells a character beyond U+FFFF as two escapes.
-    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16")

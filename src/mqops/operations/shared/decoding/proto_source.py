@@ -18,7 +18,7 @@ _TOKEN = re.compile(
 
 def for_protoc(text: str, file_for: Callable[[str], str | None]) -> str:
     """`file_for` names the file that holds an import. One that is not to be had is left out."""
-    tokens = list(_TOKEN.finditer(text.removeprefix("\ufeff")))
+    tokens = list(_TOKEN.finditer(text))
     pieces = [token[0] for token in tokens]
     places = [place for place, token in enumerate(tokens) if not token[1]]
     words = [pieces[place] for place in places]
