@@ -1,9 +1,10 @@
 """What a backend is, and what it is given."""
 
-import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from importlib import import_module
 from operator import attrgetter
 from typing import Literal, TypeVar, cast
 
@@ -166,8 +167,28 @@ class BackendSpec:
     backend: str
     # Settings under which every capability is present, for the documented matrix.
     example: Mapping[str, SettingValue]
+    # The distribution that a plug-in came in. The registry fills it in.
+    package: str = "mqops"
 
     def build(self, connection: Connection) -> Backend:
         module, _, name = self.backend.partition(":")
-        backend: Backend = attrgetter(name)(importlib.import_module(module))(connection)
-        return backend
+        with loading_plugin(self.name, self.package):
+            factory: Callable[[Connection], Backend] = attrgetter(name)(import_module(module))
+        return factory(connection)
+
+
+def plugin_error(backend: str, package: str, problem: str) -> NotSupportedError:
+    return NotSupportedError(
+        f"the backend {backend!r} from {package} cannot be used",
+        cause=problem,
+        suggestion="Upgrade, reinstall or remove that package.",
+    )
+
+
+@contextmanager
+def loading_plugin(backend: str, package: str) -> Iterator[None]:
+    """Blames the package for whatever its import raises."""
+    try:
+        yield
+    except Exception as error:
+        raise plugin_error(backend, package, f"{type(error).__name__}: {error}") from error

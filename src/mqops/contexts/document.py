@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, TypeVar
 
 from mqops.brokers.backend import SettingValue
-from mqops.brokers.registry import BACKENDS
+from mqops.brokers.registry import backend_names, is_backend
 from mqops.contexts.model import Context, Policy
 from mqops.contexts.settings import as_list, as_switch, as_text, settings_of, typed
 from mqops.support.errors import LocalIOError, UnsupportedFormatError
@@ -98,9 +98,9 @@ def parse_context(name: str, entry: object, where: str, source: Path | None) -> 
         require_approval=take("requireApproval", as_approval_tier, None),
         reveal=take("revealPolicy", as_switch, False),
     )
-    if policy.guarded and backend not in BACKENDS:
+    if policy.guarded and not is_backend(backend):
         problem = f"its policy guards nothing, as there is no backend {backend[:80]!r}"
-        raise misshapen(where, problem, f"Set backend to one of: {', '.join(BACKENDS)}.")
+        raise misshapen(where, problem, f"Set backend to one of: {', '.join(backend_names())}.")
     _, cluster, namespace, env = (take(key, as_text, "").strip() for key in _LABELS)
     settings: dict[str, SettingValue] = {}
     for key, value in keys.items():

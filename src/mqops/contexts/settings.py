@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 
 from mqops.brokers.backend import Setting, SettingKind, SettingValue
-from mqops.brokers.registry import BACKENDS, backend_spec
+from mqops.brokers.registry import backend_spec
 from mqops.contexts.model import Context
-from mqops.support.errors import UsageError
+from mqops.support.errors import NotSupportedError, UsageError
 
 PASSWORD = "password"
 CREDENTIAL_BACKEND = "credentialBackend"
@@ -38,8 +38,14 @@ _SWITCHES = {
 
 
 def connection_settings(backend: str) -> tuple[Setting, ...]:
-    """Empty for a backend that we lack, so that its context does not spoil the rest of a file."""
-    return tuple(backend_spec(backend).settings) if backend in BACKENDS else ()
+    """A backend's own settings.
+
+    Empty if it is missing or broken, so that its context does not spoil the rest of a file.
+    """
+    try:
+        return tuple(backend_spec(backend).settings)
+    except NotSupportedError:
+        return ()
 
 
 def settings_of(backend: str) -> tuple[Setting, ...]:

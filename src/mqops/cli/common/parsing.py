@@ -99,6 +99,9 @@ class Program:
 
     def parse(self, argv: Sequence[str]) -> ParsedCommand:
         context, words = self.locate(argv)
+        # A command may have flags that are slow to find, and add them only to lines that need them.
+        if extended_for := getattr(context.command, "extended_for", None):
+            context.command = extended_for(words)
         path = tuple(context.command_path.split()[1:])
         shared = self.flags_of(context.command)
         command = copy.copy(context.command)

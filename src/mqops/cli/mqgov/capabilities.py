@@ -3,7 +3,7 @@
 import msgspec
 
 from mqops import __version__
-from mqops.brokers.registry import BACKENDS
+from mqops.brokers.registry import backend_names, plugin_problems
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.flags import OUTPUT_FORMATS
 from mqops.cli.mqgov.output import AUDIT_API_VERSION, TOOL
@@ -44,7 +44,7 @@ def capabilities(app: App) -> None:
         },
         "domain": {
             "backend": {"name": backend.name if backend else "", **msgspec.to_builtins(caps)},
-            "backends": BACKENDS,
+            "backends": backend_names(),
             "commands": commands,
             "outputFormats": OUTPUT_FORMATS,
             "errorCodes": list(EXIT_STATUS),
@@ -62,3 +62,4 @@ def capabilities(app: App) -> None:
         data,
         lambda: "\n".join(PROGRAM.root.lazy) if app.format == "plain" else table,
     )
+    app.warn(plugin_problems())

@@ -1,22 +1,26 @@
 """`mqgov ctx set`, whose connection flags are those that the backends declare."""
 
+import copy
 import os
 import shutil
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mqops.brokers.backend import Setting, SettingValue
-from mqops.brokers.registry import BACKENDS
+from mqops.brokers.backend import Setting, SettingValue, plugin_error
+from mqops.brokers.registry import BACKENDS, backend_names, backend_spec
 from mqops.cli.common.parsing import was_typed
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.context_names import context_names
+from mqops.cli.mqgov.flags import GLOBAL_FLAGS
 from mqops.cli.mqgov.verbs import verb
+from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import COMMON, connection_settings, settings_of, typed
 from mqops.support import files
-from mqops.support.errors import UsageError
+from mqops.support.errors import NotSupportedError, UsageError
 
 _MAX_SECRET_BYTES = 64 * 1024
 _METAVARS = {"list": "A,B", "number": "N", "url": "URL", "file": "FILE", "command": "COMMAND"}
@@ -54,9 +58,9 @@ def _options(setting: Setting, text: str) -> list[click.Option]:
     return options
 
 
-def _all_options() -> list[click.Option]:
+def _all_options(backends: Iterable[str]) -> list[click.Option]:
     users: dict[str, dict[str, Setting]] = defaultdict(dict)
-    for backend in BACKENDS:
+    for backend in backends:
         for setting in connection_settings(backend):
             users[setting.flag][backend] = setting
     described = [(setting, setting.help) for setting in _POLICY]
@@ -92,6 +96,7 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
     from mqops.operations.contexts.setting import backend_for, set_context
 
     backend = backend_for(app.invocation, name, app.flags["backend"])
+    _refuse_clash(backend)
     given = {parameter: value for parameter, value in given.items() if was_typed(parameter)}
     given |= {key: app.flags[key] for key in ("cluster", "namespace") if app.flags[key] is not None}
     values = {}
@@ -118,7 +123,43 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
     app.write(structs.replace(request, keep=keep, forget_cluster=forget_cluster))
 
 
-set_.params[1:1] = _all_options()
+def _with_plugin_flags(words: list[str]) -> click.Command:
+    """The command for this line. Plug-ins are looked for only for help, or for an unknown flag."""
+    known = {flag for param in (*set_.params, *GLOBAL_FLAGS) for flag in param.opts}
+    if {word.partition("=")[0] for word in words if word[:2] in ("--", "-h")} <= known:
+        return set_
+    usable = []
+    for backend in backend_names():
+        try:
+            _refuse_clash(backend)
+            usable.append(backend)
+        except NotSupportedError:
+            if backend in words or f"--backend={backend}" in words:
+                raise
+    command = copy.copy(set_)
+    command.params = [_OWN_PARAMS[0], *_all_options(usable), *_OWN_PARAMS[1:]]
+    return command
+
+
+def _refuse_clash(backend: str) -> None:
+    """Refuses a plug-in that takes a flag or key of mqgov's, or gives a flag another kind."""
+    if backend in BACKENDS:
+        return
+    spec, names = backend_spec(backend), backend_names()
+    taken = {flag for param in (*_OWN_PARAMS, *GLOBAL_FLAGS) for flag in param.opts} | {"--help"}
+    taken |= {name for each in (*_POLICY, *COMMON) for name in (each.flag, each.key)}
+    taken |= set(KEYS_OF_EVERY_CONTEXT)
+    earlier = [each for name in names[: names.index(backend)] for each in connection_settings(name)]
+    for setting in spec.settings:
+        kinds = {setting.kind, *(each.kind for each in earlier if each.flag == setting.flag)}
+        if taken & {setting.flag, setting.key} or (len(kinds) > 1 and kinds & {"switch", "secret"}):
+            problem = f"{setting.flag} or its key {setting.key} has another meaning in mqgov"
+            raise plugin_error(backend, spec.package, problem)
+
+
+_OWN_PARAMS = list(set_.params)
+set_.params[1:1] = _all_options(BACKENDS)
+vars(set_)["extended_for"] = _with_plugin_flags
 
 
 def _value(app: App, setting: Setting, given: str | bool) -> SettingValue:
