@@ -39,9 +39,12 @@ _PRODUCT_VARIABLES = (
 def pytest_addoption(parser):
     parser.addoption("--broker", choices=list(SUITES), help="run this suite of tests/suites.py")
     parser.addoption("--backend", help="run only the contract tests of this backend")
+    parser.addoption("--driver", help="the module with DRIVER and start() for a plug-in's backend")
 
 
 def pytest_configure(config):
+    if config.getoption("--driver") and not config.getoption("--backend"):
+        raise pytest.UsageError("--driver needs the --backend that it drives")
     # A shell's background job ignores SIGINT, and would hand that on to the commands we signal.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ.setdefault("MQOPS_CACHE", str(toolchains.CACHE.parent))

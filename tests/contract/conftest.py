@@ -14,16 +14,15 @@ from tests.contract.harness import Broker
 NAMES = sorted(path.stem for path in (Path(__file__).parent / "drivers").glob("[a-z]*.py"))
 
 
-def driver_class(name):
-    return importlib.import_module(f"tests.contract.drivers.{name}").DRIVER
+def driver_module(config, name):
+    return importlib.import_module(config.getoption("--driver") or f"tests.contract.drivers.{name}")
 
 
 @functools.cache
-def commands_of(name):
+def commands_of(name, driver):
     spec = backend_spec(name)
     commands = capabilities_of(spec.build(Connection(spec.example))).commands
-    absent = driver_class(name).unconfigured
-    return frozenset(command for command in commands if command.split()[0] not in absent)
+    return frozenset(each for each in commands if each.split()[0] not in driver.unconfigured)
 
 
 def pytest_generate_tests(metafunc):
@@ -33,13 +32,21 @@ def pytest_generate_tests(metafunc):
     wanted = {command for mark in marks for command in mark.args}
     conditions = [mark.kwargs["where"] for mark in marks if "where" in mark.kwargs]
     cases = []
-    for name in NAMES:
-        driver = driver_class(name)
-        if wanted <= commands_of(name) and all(holds(driver) for holds in conditions):
+    config = metafunc.config
+    is_plugin = config.getoption("--driver")
+    for name in [config.getoption("--backend")] if is_plugin else NAMES:
+        driver = driver_module(config, name).DRIVER
+        if wanted <= commands_of(name, driver) and all(holds(driver) for holds in conditions):
             suite = [pytest.mark.broker(driver.suite)] if driver.suite else []
             cases.append(pytest.param(name, marks=suite))
-    assert cases, f"no backend can run {metafunc.definition.name}"
+    assert cases or is_plugin, f"no backend can run {metafunc.definition.name}"
     metafunc.parametrize("backend", cases)
+
+
+@pytest.fixture(scope="session")
+def plugin_server(pytestconfig, tmp_path_factory):
+    with driver_module(pytestconfig, None).start(tmp_path_factory.mktemp("plugin")) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
@@ -52,12 +59,14 @@ def drivers():
 
 @pytest.fixture
 def broker(backend, request, monkeypatch):
+    kind = "plugin" if request.config.getoption("--driver") else backend
+    driver = driver_module(request.config, backend).DRIVER
     # In this order, so that a driver closes before its server stops.
-    server, drivers = map(request.getfixturevalue, (f"{backend}_server", "drivers"))
+    server, drivers = map(request.getfixturevalue, (f"{kind}_server", "drivers"))
     if backend not in drivers:
-        drivers[backend] = driver_class(backend)(server)
+        drivers[backend] = driver(server)
     for name, value in drivers[backend].variables.items():
         monkeypatch.setenv(name, value)
-    broker = Broker(backend, drivers[backend], commands_of(backend))
+    broker = Broker(backend, drivers[backend], commands_of(backend, driver))
     broker.add_context("test", "--reveal-policy", "on")
     return broker

@@ -1,7 +1,8 @@
 """What the contract suite needs of a broker: an independent client, never the product's own code.
 
 To join, a backend adds `drivers/NAME.py` with a subclass called `DRIVER`. What the suite tests on
-it follows from the capabilities that the backend implements.
+it follows from the capabilities that the backend implements. A plug-in keeps that subclass in a
+module of its own, beside a `start` like those of tests/servers, and names it with `--driver`.
 """
 
 import uuid

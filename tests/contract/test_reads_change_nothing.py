@@ -39,7 +39,8 @@ def supported(broker, lines):
 def test_reads_and_dry_runs_leave_the_broker_as_it_was(broker):
     (topic, _), (queue, _) = broker.topic(6), broker.queue(3)
     group = broker.group(topic, consumed=2) if "group lag" in broker.commands else "none"
-    dlq, _ = broker.driver.dead_letter(broker.records(2))
+    has_dlqs = "dlq peek" in broker.commands
+    dlq = broker.driver.dead_letter(broker.records(2))[0] if has_dlqs else "none"
     lists = [[noun, "list"] for noun in ("topic", "group", "dlq", "acl", "schema")]
     create = ["topic", "create", unique("new"), "--dry-run", *APPROVED]
     before = broker.driver.inventory()
