@@ -66,7 +66,8 @@ def backends_page() -> str:
     parts = [
         "# What each backend can do",
         f"{NOTICE} A kind of topic may support less than its broker: see the page of each in "
-        "[brokers/](../brokers). For `message mirror`, this is about being the source.",
+        "[brokers/](../brokers). For `message mirror`, this is about being the source. "
+        "A [plug-in](../brokers/plugins.md) can add a backend.",
         _table(["Command", *caps], matrix),
         "Each no is `NOT_IMPLEMENTED`, exit 12, with its reason:",
         _table(
