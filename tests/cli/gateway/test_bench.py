@@ -16,7 +16,7 @@ from paho.mqtt import publish, subscribe
 from mqops.cli.common.console import Console
 from mqops.cli.gateway import run
 from mqops.cli.gateway.bench import bench
-from mqops.gateway.tools.bench.tally import Stamper
+from mqops.gateway.tools.bench.measurements import Stamper
 from tests.commands import Result, executable
 from tests.gateway.rig import LOOPBACK, GatewayProcess, Observer, gateway_thread
 from tests.servers import nats

@@ -7,7 +7,7 @@ import pytest
 from paho.mqtt import publish
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.net import httpd
+from mqops.gateway.net import http_server
 from tests.cli.gateway.running import add_buckets, add_stream, http
 from tests.gateway.rig import GatewayProcess
 from tests.servers import nats, toolchains
@@ -112,7 +112,7 @@ def test_a_probe_needs_no_host_header(rig, version):
 
 def test_idle_connections_do_not_lock_out_a_probe(rig):
     with ExitStack() as idle:
-        for _ in range(httpd.MAX_CONNECTIONS + 10):
+        for _ in range(http_server.MAX_CONNECTIONS + 10):
             idle.enter_context(socket.create_connection(rig.monitor, 60))
         assert rig.get("/livez")[0] == 200
 

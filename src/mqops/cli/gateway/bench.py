@@ -18,8 +18,8 @@ from mqops.gateway.common.topics import filter_to_subjects, split_share, valid_f
 from mqops.gateway.server.process import raise_file_limit, run_loop
 from mqops.gateway.tools.bench import modes
 from mqops.gateway.tools.bench.failover import failover
+from mqops.gateway.tools.bench.measurements import STAMP_BYTES, Report
 from mqops.gateway.tools.bench.run import Mode, Options, Run
-from mqops.gateway.tools.bench.tally import STAMP_BYTES, Report
 from mqops.support.addresses import parse_address
 from mqops.support.errors import UsageError
 from mqops.support.tls import TlsFiles, client_context

@@ -11,7 +11,7 @@ from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import complain, describe
 from mqops.gateway.config.loader import load_config
 from mqops.gateway.core.readiness.checks import ABSENT, HOW_TO_CREATE, Check
-from mqops.gateway.tools.provisioning.survey import AccountReport, survey
+from mqops.gateway.tools.provisioning.config_check import AccountReport, survey
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 

@@ -1,7 +1,7 @@
 import click
 
 from mqops.cli.common.console import Console
-from mqops.cli.gateway.serving import key_flags, overridden_settings, typed_flags
+from mqops.cli.gateway.config_flags import key_flags, overridden_settings, typed_flags
 from mqops.gateway.config.loader import PROTOCOLS
 from mqops.gateway.tools.playground.settings import playground_from
 

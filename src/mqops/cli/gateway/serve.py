@@ -2,7 +2,7 @@ import os
 
 import click
 
-from mqops.cli.gateway.serving import key_flags, overridden_settings, parameter_of, typed_flags
+from mqops.cli.gateway.config_flags import key_flags, overridden_settings, parameter_of, typed_flags
 from mqops.gateway.config.loader import PROTOCOLS, build_config
 from mqops.gateway.config.model import Config
 from mqops.gateway.config.settings import Setting

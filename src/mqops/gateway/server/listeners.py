@@ -8,9 +8,9 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Config, Listener
 from mqops.gateway.core.service import Service
+from mqops.gateway.net.asyncio_adapter import AcceptingRelay
 from mqops.gateway.net.client_socket import TICK, Wire
-from mqops.gateway.net.httpd import listen_error
-from mqops.gateway.net.relay import AcceptingRelay
+from mqops.gateway.net.http_server import listen_error
 from mqops.gateway.net.tls import server_context
 from mqops.support.addresses import Address
 

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from functools import partial
 
-from mqops.gateway.net.httpd import Request, Response, json_response, serving_http
+from mqops.gateway.net.http_server import Request, Response, json_response, serving_http
 from mqops.gateway.server.metrics import metrics
 from mqops.gateway.server.runtime import Gateway
 

@@ -18,9 +18,9 @@ import msgspec
 
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Credentials
+from mqops.gateway.net.asyncio_adapter import Relay
 from mqops.gateway.net.nats.budget import PullBudget
 from mqops.gateway.net.nats.dial import Dialed, Dialer, ServerInfo
-from mqops.gateway.net.relay import Relay
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
 from mqops.support.nats_protocol import Message, NatsProtocolError, Parser, publish_line
 

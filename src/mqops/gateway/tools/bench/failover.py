@@ -11,9 +11,9 @@ import time
 from collections import deque
 from functools import partial
 
+from mqops.gateway.tools.bench.measurements import Ledger, Stamper, read_stamp
 from mqops.gateway.tools.bench.modes import end_session, subscribe_stored
 from mqops.gateway.tools.bench.run import Run
-from mqops.gateway.tools.bench.tally import Ledger, Stamper, read_stamp
 from mqops.gateway.tools.clients.base import Client, Letter
 from mqops.support.errors import AuthError, MqopsError, NetworkError
 

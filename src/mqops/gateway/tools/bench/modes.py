@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from mqops.gateway.tools.bench.measurements import Ledger, Report, Stamper
 from mqops.gateway.tools.bench.run import Run, together
-from mqops.gateway.tools.bench.tally import Ledger, Report, Stamper
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client
 from mqops.gateway.tools.clients.base import Client, Letter
 from mqops.support.errors import BackendError, NetworkError

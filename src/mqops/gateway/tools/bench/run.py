@@ -9,7 +9,7 @@ from functools import partial
 from secrets import token_hex
 from typing import TypeVar
 
-from mqops.gateway.tools.bench.tally import Ledger, Report, Stamper, read_stamp
+from mqops.gateway.tools.bench.measurements import Ledger, Report, Stamper, read_stamp
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client
 from mqops.gateway.tools.clients.amqp10 import Amqp10Client
 from mqops.gateway.tools.clients.base import Client, Endpoint, Letter

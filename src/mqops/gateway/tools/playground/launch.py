@@ -11,16 +11,16 @@ from pathlib import Path
 from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Config
-from mqops.gateway.net.httpd import listen_error, serving_http
+from mqops.gateway.net.http_server import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.jetstream import ApiError, JetStream, Response
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.server import process
 from mqops.gateway.server.monitor import monitoring
 from mqops.gateway.server.runtime import Gateway
+from mqops.gateway.tools.playground.orphan_cleanup import swept_if_killed
 from mqops.gateway.tools.playground.settings import Playground
-from mqops.gateway.tools.playground.site import Site
-from mqops.gateway.tools.playground.sweeper import swept_if_killed
+from mqops.gateway.tools.playground.web_app import Site
 from mqops.gateway.tools.playground.welcome import welcome
 from mqops.gateway.tools.provisioning.needs import account_needs
 from mqops.support.addresses import Address

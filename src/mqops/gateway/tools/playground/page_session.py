@@ -24,8 +24,8 @@ from mqops.gateway.tools.clients.amqp10 import Amqp10Client
 from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
 from mqops.gateway.tools.clients.mqtt import MqttClient
 from mqops.gateway.tools.clients.nats import NatsClient
-from mqops.gateway.tools.playground.outcomes import Outcomes, Sighting
 from mqops.gateway.tools.playground.refusals import explain
+from mqops.gateway.tools.playground.storage_check import Outcomes, Sighting
 from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UsageError
 from mqops.support.subjects import is_publishable, is_valid

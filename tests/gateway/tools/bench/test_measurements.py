@@ -3,7 +3,13 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.gateway.tools.bench.tally import PERCENTILES, Latencies, Ledger, Stamper, read_stamp
+from mqops.gateway.tools.bench.measurements import (
+    PERCENTILES,
+    Latencies,
+    Ledger,
+    Stamper,
+    read_stamp,
+)
 
 stamps = st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2000)))
 

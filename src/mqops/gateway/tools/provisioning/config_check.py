@@ -12,7 +12,7 @@ from mqops.gateway.core.readiness.rules import permission_warnings
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.net.tls import server_context
-from mqops.gateway.tools.provisioning.clients import check_clients
+from mqops.gateway.tools.provisioning.client_users import check_clients
 from mqops.gateway.tools.provisioning.needs import account_needs
 from mqops.support.errors import MqopsError, NetworkError, ValidationError
 from mqops.support.times import format_duration

@@ -9,11 +9,11 @@ from importlib.resources import files
 
 import msgspec
 
-from mqops.gateway.net.httpd import Request, Response, json_response
+from mqops.gateway.net.http_server import Request, Response, json_response
 from mqops.gateway.server.runtime import Gateway
-from mqops.gateway.tools.playground.outcomes import Outcomes
+from mqops.gateway.tools.playground.page_session import Order, Status, Visit
 from mqops.gateway.tools.playground.refusals import explain, explain_malformed
-from mqops.gateway.tools.playground.visits import Order, Status, Visit
+from mqops.gateway.tools.playground.storage_check import Outcomes
 from mqops.gateway.tools.playground.welcome import example_subject, example_topic, reachable
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
