@@ -80,7 +80,7 @@ def test_a_seeding_that_was_cut_short_starts_over(paths, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sandbox_shop._Shop, "work", interrupt)
+        patch.setattr(sandbox_shop._Shop, "consume", interrupt)
         sandbox_context(paths, print)
     assert not sandbox_status(paths).seeded
     with visiting(paths) as shop:

@@ -30,6 +30,8 @@ Notify = Callable[[str], None]
 
 
 class SandboxStatus(Struct, frozen=True, rename="camel"):
+    """The result of `mqgov sandbox status`."""
+
     running: bool
     seeded: bool
     directory: str
@@ -40,7 +42,7 @@ class SandboxStatus(Struct, frozen=True, rename="camel"):
 
 
 def sandbox_context(paths: StatePaths, notify: Notify) -> Context:
-    """Starts and seeds the server where that is still to do."""
+    """The sandbox as a context. Starts and seeds the server where that is still to do."""
     with files.locked(paths.sandbox, _LOCK_TIMEOUT):
         if _is_seeded(paths.sandbox):
             server = running_server(paths.sandbox)
@@ -53,7 +55,7 @@ def sandbox_context(paths: StatePaths, notify: Notify) -> Context:
 
 
 def sandbox_status(paths: StatePaths) -> SandboxStatus:
-    """Starts nothing."""
+    """The sandbox's state. It starts nothing."""
     seeded, directory = _is_seeded(paths.sandbox), str(paths.sandbox)
     server = running_server(paths.sandbox)
     if server is None:
@@ -69,7 +71,7 @@ def reset_sandbox(paths: StatePaths, notify: Notify) -> SandboxStatus:
 
 
 def stop_sandbox(paths: StatePaths) -> bool:
-    """Keeps the data. False if it was not running."""
+    """Stop the server and keep its data. False if it was not running."""
     with files.locked(paths.sandbox, _LOCK_TIMEOUT):
         return stop_server(paths.sandbox)
 
@@ -94,7 +96,7 @@ def _start(directory: Path, notify: Notify) -> LocalServer:
 
 
 def _rebuild(directory: Path, notify: Notify) -> LocalServer:
-    from mqops.sandbox.shop import open_shop
+    from mqops.sandbox.shop import seed_shop
 
     stop_server(directory)
     with files.translating(f"clear {directory}"):
@@ -102,6 +104,6 @@ def _rebuild(directory: Path, notify: Notify) -> LocalServer:
         if directory.exists():
             shutil.rmtree(directory)
     server = _start(directory, notify)
-    open_shop(_settings(directory, server))
+    seed_shop(_settings(directory, server))
     files.write_bytes(directory / _MARKER, b"")
     return server

@@ -34,25 +34,25 @@ _DEAD_LETTERS = 20
 _PRICES = {"mug": 1200, "teapot": 3400, "kettle": 5900, "sencha": 850, "assam": 700}
 
 
-def open_shop(settings: Mapping[str, SettingValue]) -> None:
+def seed_shop(settings: Mapping[str, SettingValue]) -> None:
     orders = _orders()
     with closing(JetStream(Connection(settings, _TIMEOUT))) as api:
         shop = _Shop(api)
-        shop.stock("dead-letters", [], _ADVISORIES)
-        shop.stock("orders", orders)
-        shop.stock("payments", [_payment(order) for order in orders[:600]])
-        shop.stock("notifications", [_notification(order) for order in orders[:60]])
-        shop.stock_bucket("feature-flags", {"gift-wrap": b"on", "express-checkout": b"off"})
+        shop.create_stream("dead-letters", [], _ADVISORIES)
+        shop.create_stream("orders", orders)
+        shop.create_stream("payments", [_payment(order) for order in orders[:600]])
+        shop.create_stream("notifications", [_notification(order) for order in orders[:60]])
+        shop.create_bucket("feature-flags", {"gift-wrap": b"on", "express-checkout": b"off"})
 
-        shop.join("billing", "orders", ORDERS - BILLING_LAG + 1)
-        shop.join("ledger", "payments", 601)
-        shop.join("shipping", "orders", ORDERS - 24)
-        shop.work("shipping", "orders", 25, lambda offset: _ACK if offset % 5 else _GIVE_UP)
-        shop.join("mailer", "notifications", 1, max_deliver=3)
-        shop.work("mailer", "notifications", 200, _mail)
+        shop.create_group("billing", "orders", ORDERS - BILLING_LAG + 1)
+        shop.create_group("ledger", "payments", 601)
+        shop.create_group("shipping", "orders", ORDERS - 24)
+        shop.consume("shipping", "orders", 25, lambda offset: _ACK if offset % 5 else _GIVE_UP)
+        shop.create_group("mailer", "notifications", 1, max_deliver=3)
+        shop.consume("mailer", "notifications", 200, _mail)
         # One at a time and no limit on retries: the poison message holds up all behind it.
-        shop.join("invoicing", "orders", POISON_OFFSET, max_ack_pending=1, ack_wait=_HOUR)
-        shop.work("invoicing", "orders", 5, lambda _: _RETRY)
+        shop.create_group("invoicing", "orders", POISON_OFFSET, max_ack_pending=1, ack_wait=_HOUR)
+        shop.consume("invoicing", "orders", 5, lambda _: _RETRY)
         shop.await_dead_letters()
 
 
@@ -63,23 +63,25 @@ class _Shop:
         self._consumers = Consumers(api, Log(api))
         self._publisher = Publisher(api, [])
 
-    def stock(self, name: str, messages: Sequence[Message], subjects: tuple[str, ...] = ()) -> None:
+    def create_stream(
+        self, name: str, messages: Sequence[Message], subjects: tuple[str, ...] = ()
+    ) -> None:
         self._streams.create_topic(TopicSpec(name, subjects=subjects))
         self._publisher.produce(self._streams.describe_topic(name), messages)
 
-    def stock_bucket(self, name: str, values: dict[str, bytes]) -> None:
+    def create_bucket(self, name: str, values: dict[str, bytes]) -> None:
         entries = [Message(body=body, subject=f"$KV.{name}.{key}") for key, body in values.items()]
         history = {"max_msgs_per_subject": "1", "allow_direct": "true", "discard": "new"}
         self._streams.create_topic(TopicSpec(f"KV_{name}", None, None, history, (f"$KV.{name}.>",)))
         self._publisher.produce(self._streams.describe_topic(f"KV_{name}"), entries)
 
-    def join(self, group: str, stream: str, offset: int, **settings: int) -> None:
+    def create_group(self, group: str, stream: str, offset: int, **settings: int) -> None:
         config = {"durable_name": group, "ack_policy": "explicit", "deliver_policy": "all"}
         definition = msgspec.json.encode({stream: config | settings}).decode()
         topic = self._streams.describe_topic(stream)
         self._consumers.create_group(group, topic, [Seek(0, offset)], definition)
 
-    def work(self, group: str, stream: str, limit: int, verdict: Callable[[int], bytes]) -> None:
+    def consume(self, group: str, stream: str, limit: int, verdict: Callable[[int], bytes]) -> None:
         """Takes up to `limit` deliveries, and answers each by its offset."""
         pull = self._api.request(f"CONSUMER.MSG.NEXT.{stream}.{group}", {"no_wait": True})
         for _ in range(limit):
@@ -90,7 +92,7 @@ class _Shop:
             self._api.wire.exchange([Request(delivery.reply_to, verdict(offset))])
 
     def await_dead_letters(self) -> None:
-        """The server sends its advisories when it gets round to them."""
+        """Wait until the server has sent every advisory, which it does in its own time."""
         deadline = time.monotonic() + _TIMEOUT
         while self._api.stream("dead-letters").state.messages < _DEAD_LETTERS:
             if time.monotonic() > deadline:
@@ -98,7 +100,7 @@ class _Shop:
                     "the sandbox's server did not record its dead letters",
                     suggestion="Try again with: mqgov sandbox reset",
                 )
-            self.work("mailer", "notifications", 200, _mail)
+            self.consume("mailer", "notifications", 200, _mail)
             time.sleep(0.01)
 
 
@@ -114,18 +116,18 @@ def _event(key: bytes | None, source: bytes, **fields: object) -> Message:
 
 
 def _orders() -> list[Message]:
-    dice = random.Random(0)
+    rng = random.Random(0)
     orders = []
     for offset in range(1, ORDERS + 1):
         name = f"order-{10000 + offset}"
-        item = dice.choice(list(_PRICES))
-        quantity = dice.randint(1, 4)
+        item = rng.choice(list(_PRICES))
+        quantity = rng.randint(1, 4)
         poison = offset == POISON_OFFSET
         order = _event(
             name.encode(),
-            b"legacy-import" if poison else dice.choice([b"web", b"web", b"app"]),
+            b"legacy-import" if poison else rng.choice([b"web", b"web", b"app"]),
             order=name,
-            customer=f"customer-{dice.randint(1, 400)}",
+            customer=f"customer-{rng.randint(1, 400)}",
             item=item,
             quantity=quantity,
             totalCents="NaN" if poison else quantity * _PRICES[item],

@@ -19,9 +19,13 @@ def test_the_sample_sets_every_key():
     config = load_config(SAMPLE, read_secrets=False)
     here = SAMPLE.parent
     auth = model.Auth("password", 3, 20, True)
-    assert (config.id, config.log, config.ldm_duration) == ("gw-1", model.Log("debug", "json"), 90)
+    assert (config.id, config.log, config.ldm_duration) == (
+        "gw-1",
+        model.LogSettings("debug", "json"),
+        90,
+    )
     assert (str(config.monitor), str(config.ui)) == ("127.0.0.1:8223", "127.0.0.1:8080")
-    assert config.nats == model.Nats(
+    assert config.nats == model.NatsSettings(
         ("tls://n1:4222", "tls://n2:4222"),
         model.NatsTls(here / "ca.pem", here / "gw.pem", here / "gw.key"),
         45,
@@ -54,7 +58,7 @@ def test_accounts_inherit_what_they_do_not_set():
 
 
 def test_an_empty_block_turns_its_protocol_on_with_the_defaults():
-    assert parse_config("id: a\nmqtt:") == model.Config(id="a", mqtt=model.Mqtt())
+    assert parse_config("id: a\nmqtt:") == model.GatewayConfig(id="a", mqtt=model.Mqtt())
 
 
 def test_without_a_list_mqtt_uses_every_binding_but_that_of_amqp_queues():

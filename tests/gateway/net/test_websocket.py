@@ -85,4 +85,4 @@ def test_frames_that_end_the_connection(frame, code):
     socket = WebSocket(LISTENER)
     assert socket.unwrap(request() + frame + masked(0x82, b"later")) == b""
     assert socket.finished
-    assert socket.farewell() == b"\x88\x02" + code.to_bytes(2)
+    assert socket.close_frame() == b"\x88\x02" + code.to_bytes(2)

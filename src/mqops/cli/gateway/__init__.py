@@ -74,12 +74,12 @@ def describe(error: MqopsError) -> str:
     return f"{str(error).rstrip('.')}. {error.suggestion}" if error.suggestion else str(error)
 
 
-def complain(console: Console, level: str, message: str) -> None:
+def print_diagnostic(console: Console, level: str, message: str) -> None:
     console.note(f"mq-gateway: {level}: {printable(message)}")
 
 
 def _report(error: MqopsError, console: Console) -> int:
-    complain(console, "error", describe(error))
+    print_diagnostic(console, "error", describe(error))
     if isinstance(error, InterruptError):
         return 130
     return 2 if isinstance(error, UsageError) else 1

@@ -13,13 +13,13 @@ import click
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import DURATION
-from mqops.cli.gateway import complain
+from mqops.cli.gateway import print_diagnostic
 from mqops.gateway.common.topics import filter_to_subjects, split_share, valid_filter, valid_topic
 from mqops.gateway.server.process import raise_file_limit, run_loop
 from mqops.gateway.tools.bench import modes
 from mqops.gateway.tools.bench.failover import failover
-from mqops.gateway.tools.bench.measurements import STAMP_BYTES, Report
-from mqops.gateway.tools.bench.run import Mode, Options, Run
+from mqops.gateway.tools.bench.measurements import STAMP_BYTES, BenchReport
+from mqops.gateway.tools.bench.run import BenchOptions, BenchRun, Mode
 from mqops.support.addresses import parse_address
 from mqops.support.errors import UsageError
 from mqops.support.tls import TlsFiles, client_context
@@ -121,7 +121,7 @@ def _add(
 
 
 class _Flag(click.Option):
-    """Takes one dash or two, and shows one."""
+    """An option that takes one dash or two, and shows one."""
 
     def __init__(self, name: str, kind: click.ParamType[Any], default: object, text: str) -> None:
         names = [f"-{name}", f"--{name}"]
@@ -138,7 +138,7 @@ class _Flag(click.Option):
         return f"{self.opts[0]} {self.make_metavar(ctx)}", f"{self.help}{default}"
 
 
-def _options(mode: Mode, family: _Family, values: dict[str, Any]) -> Options:
+def _options(mode: Mode, family: _Family, values: dict[str, Any]) -> BenchOptions:
     named, tls, ca = values.pop("s"), values.pop("tls"), values.pop("ca")
     if re.search(r"@|\bwss?://", named):
         raise UsageError(
@@ -154,7 +154,7 @@ def _options(mode: Mode, family: _Family, values: dict[str, Any]) -> Options:
     elif family in (_MQTT, _MQTT5) and "topic" in values:
         _check_mqtt_topic(values["topic"], is_filter=mode is modes.subscribe)
     context = client_context(TlsFiles(ca or None)) if tls or ca else None
-    options = Options(servers=servers, tls=context, **values)
+    options = BenchOptions(servers=servers, tls=context, **values)
     if options.size < STAMP_BYTES and (options.latency or mode in _STAMPED):
         raise UsageError(f"-size must be at least {STAMP_BYTES} here, to hold a message's stamp")
     if mode in (modes.resume, failover) and not options.qos:
@@ -170,8 +170,8 @@ def _check_mqtt_topic(topic: str, *, is_filter: bool) -> None:
         raise UsageError(f"{topic!r} is not an MQTT {'filter' if is_filter else 'topic'}")
 
 
-async def _perform(name: str, mode: Mode, options: Options, console: Console) -> Report:
-    """The first Ctrl-C or SIGTERM ends the run with its report, and a second one the clean-up."""
+async def _perform(name: str, mode: Mode, options: BenchOptions, console: Console) -> BenchReport:
+    """Run a mode. The first Ctrl-C or SIGTERM ends it with a report, and a second the clean-up."""
     loop, task = asyncio.get_running_loop(), asyncio.current_task()
 
     def end_early() -> None:
@@ -184,10 +184,10 @@ async def _perform(name: str, mode: Mode, options: Options, console: Console) ->
     with contextlib.suppress(NotImplementedError, ValueError):
         for number in _STOP_SIGNALS:
             loop.add_signal_handler(number, end_early)
-    return await Run(name, options, console.note).perform(mode)
+    return await BenchRun(name, options, console.note).perform(mode)
 
 
-def _show(console: Console, report: Report) -> int:
+def _show(console: Console, report: BenchReport) -> int:
     result = report.result()
     line = f"{report.mode}: {report.done:,} of {report.expected or report.done:,} {report.unit}"
     if rate := result.get(f"{report.unit}_per_s"):
@@ -199,7 +199,7 @@ def _show(console: Console, report: Report) -> int:
     console.out("result " + " ".join(f"{key}={value}" for key, value in result.items()))
     if not report.ok:
         missing = f"only {report.done} of {report.expected} {report.unit} arrived"
-        complain(console, "error", "; ".join(report.failures) or missing)
+        print_diagnostic(console, "error", "; ".join(report.failures) or missing)
     return 0 if report.ok else 1
 
 

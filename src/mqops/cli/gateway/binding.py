@@ -1,3 +1,5 @@
+"""The `mq-gateway binding` command."""
+
 import itertools
 import re
 
@@ -5,7 +7,7 @@ import click
 import yaml
 
 from mqops.cli.common.console import Console
-from mqops.cli.gateway import complain
+from mqops.cli.gateway import print_diagnostic
 from mqops.gateway.common.topics import filter_to_subjects, valid_filter
 from mqops.gateway.config.accounts import name_problem, subject_problem
 from mqops.support.errors import ValidationError
@@ -47,7 +49,9 @@ def binding(console: Console, filters: tuple[str, ...], stream: str, domain: str
     for each in filters:
         if re.search(r"[./][*>]($|[./])", each):
             hint = "MQTT's wildcards are + and #, between slashes"
-            complain(console, "warning", f"the * or > in {each!r} is taken as plain text: {hint}")
+            print_diagnostic(
+                console, "warning", f"the * or > in {each!r} is taken as plain text: {hint}"
+            )
     console.out(f"- {entry.strip()}")
 
 

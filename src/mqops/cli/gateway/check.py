@@ -1,3 +1,5 @@
+"""The `mq-gateway check` command."""
+
 import asyncio
 import json
 import logging
@@ -8,10 +10,10 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.cli.common.values import DURATION
-from mqops.cli.gateway import complain, describe
+from mqops.cli.gateway import describe, print_diagnostic
 from mqops.gateway.config.loader import load_config
-from mqops.gateway.core.readiness.checks import ABSENT, HOW_TO_CREATE, Check
-from mqops.gateway.tools.provisioning.config_check import AccountReport, survey
+from mqops.gateway.core.readiness.checks import ABSENT, HOW_TO_CREATE, ReadinessCheck
+from mqops.gateway.tools.provisioning.config_check import AccountReport, check_config
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 
@@ -50,7 +52,7 @@ def check(
     # What a link would log is in the report.
     logging.getLogger("mqops").addHandler(logging.NullHandler())
     try:
-        reports = asyncio.run(survey(load_config(Path(path)), timeout))
+        reports = asyncio.run(check_config(load_config(Path(path)), timeout))
     except MqopsError as error:
         if not as_json:
             raise
@@ -66,19 +68,19 @@ def check(
         if verbose:
             console.out(printable(f"{level:<7} {line}"))
         elif level != "ok":
-            complain(console, level, line)
+            print_diagnostic(console, level, line)
     if any(line.endswith(ABSENT) for _, line in lines):
-        complain(console, "note", f"streams or buckets are missing. {HOW_TO_CREATE}")
+        print_diagnostic(console, "note", f"streams or buckets are missing. {HOW_TO_CREATE}")
     summary = ", ".join(f"{count} {name}" for name, count in totals.items())
     if verbose:
         console.out(summary)
     if not ok:
-        complain(console, "error", summary)
+        print_diagnostic(console, "error", summary)
     return 0 if ok else 1
 
 
 def _totals(reports: list[AccountReport]) -> dict[str, int]:
-    """An account that cannot be checked counts as one failed check."""
+    """Count checks, failures and warnings. An account that cannot be checked is one failure."""
     checks = [check for report in reports for check in report.checks]
     unchecked = sum(report.error is not None for report in reports)
     return {
@@ -88,7 +90,7 @@ def _totals(reports: list[AccountReport]) -> dict[str, int]:
     }
 
 
-def _status(check: Check) -> str:
+def _status(check: ReadinessCheck) -> str:
     return "failed" if check.failures else "warning" if check.warnings else "ok"
 
 

@@ -1,3 +1,5 @@
+"""The `mq-gateway generate` command."""
+
 from pathlib import Path
 
 import click

@@ -1,3 +1,5 @@
+"""The `mq-gateway playground` command."""
+
 import click
 
 from mqops.cli.common.console import Console

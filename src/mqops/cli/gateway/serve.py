@@ -1,11 +1,13 @@
+"""The `mq-gateway serve` command."""
+
 import os
 
 import click
 
 from mqops.cli.gateway.config_flags import key_flags, overridden_settings, parameter_of, typed_flags
 from mqops.gateway.config.loader import PROTOCOLS, build_config
-from mqops.gateway.config.model import Config
-from mqops.gateway.config.settings import Setting
+from mqops.gateway.config.model import GatewayConfig
+from mqops.gateway.config.settings import ConfigValue
 from mqops.support.errors import UsageError
 
 _KEYS = ("config", "id", "nats.url", "log.level", "log.format", "license.file", "license.token")
@@ -38,11 +40,11 @@ def serve(**flags: str | bool | None) -> int:
     return run_loop(_serve(config))
 
 
-def config_from(flags: dict[str, str | bool | None]) -> Config:
+def config_from(flags: dict[str, str | bool | None]) -> GatewayConfig:
     keys = (*_KEYS, *PROTOCOLS)
     variables = {key: f"MQGW_{parameter_of(key).upper()}" for key in keys}
     overrides = {
-        key: Setting(os.environ[name], key, name, from_flag=True)
+        key: ConfigValue(os.environ[name], key, name, from_flag=True)
         for key, name in variables.items()
         if os.environ.get(name)
     }
@@ -56,7 +58,7 @@ def config_from(flags: dict[str, str | bool | None]) -> Config:
     return build_config(overridden_settings(overrides), switches=switches)
 
 
-async def _serve(config: Config) -> int:
+async def _serve(config: GatewayConfig) -> int:
     from mqops.gateway.server import process
     from mqops.gateway.server.monitor import monitoring
     from mqops.gateway.server.runtime import Gateway

@@ -1,3 +1,5 @@
+"""The `mq-gateway session` commands."""
+
 import asyncio
 import logging
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""The `mq-gateway signal` commands."""
+
 import os
 import signal as signals
 

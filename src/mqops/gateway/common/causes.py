@@ -23,7 +23,7 @@ class Drop(Enum):
 
 
 class Refusal(Enum):
-    """Why a client was told no."""
+    """Why a client's request was refused."""
 
     LOGIN = "login"
     DENIED = "denied"  # for want of a right

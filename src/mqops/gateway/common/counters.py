@@ -45,9 +45,10 @@ class Counters:
             self._drop_logs[label].add(kind, name, count, why)
 
     def overtaken(self, kind: str, name: str, stream: str, most: int) -> None:
-        """A stream has removed `most` messages ahead of a reader, and keeps no trace of whose.
+        """Count up to `most` messages that a stream removed ahead of a reader.
 
-        So that is only a bound, and `messages_dropped` counts the gap as one.
+        Their subjects are unknown, so that is only a bound, and `messages_dropped` counts the gap
+        as one.
         """
         why = (
             f'at most so many: stream "{stream}" removed them unread, and their topics are unknown'
@@ -56,7 +57,7 @@ class Counters:
         self.messages_dropped -= most - 1
 
     def replaced(self, kind: str, name: str, stream: str) -> None:
-        """A stream was made again or restored under a reader. The gap counts as one message."""
+        """Count a stream that was made again or restored under a reader, as one lost message."""
         why = f'stream "{stream}" was made again or restored; how many it lost is unknown'
         self.dropped(Drop.STREAM_REPLACED, kind, name, 1, why)
 

@@ -1,4 +1,4 @@
-"""Any text as one token of a bucket key, or of a consumer or queue group name."""
+"""Encodes any text as one token of a bucket key, or of a consumer or queue group name."""
 
 import hashlib
 import re

@@ -10,6 +10,7 @@ V = TypeVar("V")
 
 
 def remember(cache: dict[K, V], key: K, value: V, limit: int = MAX_ENTRIES) -> V:
+    """Store the value unless its key is too long, and return it. A full cache is emptied."""
     if len(key) <= MAX_KEY_SIZE:
         if len(cache) >= limit:
             cache.clear()

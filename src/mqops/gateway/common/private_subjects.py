@@ -19,7 +19,7 @@ _PREFIXES: Final = tuple([pattern[:-1] for pattern in REPLIES + QUEUE_TRAFFIC])
 
 
 def is_private(subject: str) -> bool:
-    """For a pattern: whether all that it matches is private."""
+    """Whether a subject, or all that a pattern matches, is private."""
     return subject.startswith(_PREFIXES)
 
 

@@ -1,4 +1,4 @@
-"""Work put off to the end of the event loop's turn, and tasks that nobody awaits."""
+"""Schedules callbacks for the end of a loop iteration, and tasks that nobody awaits."""
 
 import asyncio
 import logging
@@ -9,7 +9,7 @@ log = logging.getLogger("mqops.gateway")
 
 
 class Turn:
-    """Runs callbacks after everything that this turn read, so each socket is written once.
+    """Runs callbacks after all reads of a loop iteration, so that each socket is written once.
 
     Callbacks may add more: those run in the same pass, with no trip through the selector.
     """

@@ -1,4 +1,4 @@
-"""Notices that this process has stood still, so that its peers may have acted in its place."""
+"""Detects that this process has stalled, so that its peers may have acted in its place."""
 
 import asyncio
 import time
@@ -9,6 +9,8 @@ STALL: Final = 1.0  # shorter than any peer waits for an answer
 
 
 class Pulse:
+    """Detects stalls by how late a periodic timer fires."""
+
     def __init__(self) -> None:
         self._stalls = 0
         self._beat_at = time.time()  # unlike the loop's clock, this one counts a machine's sleep
@@ -16,14 +18,14 @@ class Pulse:
         self._stall_ended = 0.0
 
     async def keep(self) -> None:
-        """Runs until cancelled."""
+        """Run the timer until cancelled."""
         while True:
             self.stalls()
             self._beat_at = time.time()
             await asyncio.sleep(BEAT)
 
     def stalls(self) -> int:
-        """How many there have been. One that has just ended counts, whatever runs first."""
+        """The number of stalls so far. One that has just ended counts, whatever runs first."""
         now = time.time()
         if now - self._beat_at > STALL:
             self._stalls += 1

@@ -1,8 +1,8 @@
-"""A log for events that may come by the thousand, which still accounts for every one.
+"""A rate-limited log for events that come by the thousand, which still counts every one.
 
-An event's first occurrence is written at once. Its repeats are summed, and written as one line
-when it has been quiet for long enough. When many different events come together, they wait their
-turn, so each session or queue is named in the end.
+An event's first occurrence is written at once. Its repeats are summed, and written as one line when
+it has been quiet for long enough. When many different events come together, they wait their turn,
+so each session or queue is named in the end.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ class _Tally:
 
 
 class ThrottledLog:
-    """Use it on the gateway's loop, and `flush` it before the process ends."""
+    """Logs one kind of event. Use it on the gateway's loop, and `flush` it before exit."""
 
     def __init__(self, level: int, message: str, protocol: str, cause: str) -> None:
         self._level = level

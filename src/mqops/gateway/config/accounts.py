@@ -6,9 +6,9 @@ from itertools import takewhile
 
 from mqops.gateway.common.reserved_subjects import is_reserved
 from mqops.gateway.common.topics import ESCAPE
-from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, names_credentials
+from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, has_credentials
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
-from mqops.gateway.config.settings import Setting
+from mqops.gateway.config.settings import ConfigValue
 from mqops.support.subjects import intersects, is_literal, is_valid
 
 AMQP_PREFIX = "amqp."
@@ -52,16 +52,16 @@ def by_stream(bindings: Iterable[Binding]) -> dict[tuple[str, str], list[Binding
     return grouped
 
 
-def read_name(setting: Setting, default: str = "") -> str:
+def read_name(setting: ConfigValue, default: str = "") -> str:
     if setting and (problem := name_problem(setting.text())):
         raise setting.error(problem, "Use letters, digits, - and _.")
     return setting.text(default)
 
 
 def read_accounts(
-    root: Setting, own: Credentials, credentials: CredentialReader, protocols: set[str]
+    root: ConfigValue, own: Credentials, credentials: CredentialReader, protocols: set[str]
 ) -> tuple[Account, ...]:
-    """The gateway's own account, then those under `accounts`. `protocols` are those turned on."""
+    """Read the gateway's own account, then those under `accounts`. `protocols` are those on."""
     accounts = [_account("", own, root, root, protocols)]
     for name, block in root["accounts"].entries().items():
         block.block(*CREDENTIAL_KEYS, "domain", "bindings", "buckets", "mqtt", "amqp")
@@ -69,7 +69,7 @@ def read_accounts(
         block["amqp"].block("bindings", "vhost")
         if not name or not name.isprintable():
             raise block.error("is not an account name", "Use the name that NATS gives it.")
-        if not names_credentials(block):
+        if not has_credentials(block):
             fix = "Add the gateway's user in that account: user and password, token, creds or nkey."
             raise block.error("has no credentials", fix)
         accounts.append(_account(name, credentials.read(block), block, root, protocols))
@@ -77,7 +77,7 @@ def read_accounts(
 
 
 def _account(
-    name: str, credentials: Credentials, block: Setting, root: Setting, protocols: set[str]
+    name: str, credentials: Credentials, block: ConfigValue, root: ConfigValue, protocols: set[str]
 ) -> Account:
     domain = read_name(block["domain"] if "domain" in block else root["domain"])
     table = block if "bindings" in block else root
@@ -107,7 +107,7 @@ def _account(
     )
 
 
-def _bindings(table: Setting, domain: str) -> tuple[Binding, ...]:
+def _bindings(table: ConfigValue, domain: str) -> tuple[Binding, ...]:
     bindings = []
     for entry in table.items():
         entry.block("subjects", "stream", "domain")
@@ -125,7 +125,7 @@ def _bindings(table: Setting, domain: str) -> tuple[Binding, ...]:
     return tuple(bindings)
 
 
-def _refuse_overlaps(subjects: list[Setting]) -> None:
+def _refuse_overlaps(subjects: list[ConfigValue]) -> None:
     """Compares only subjects whose literal first tokens agree, as a table may have thousands."""
     prefixes = [tuple(takewhile(is_literal, each.text().split("."))) for each in subjects]
     by_prefix: dict[tuple[str, ...], list[int]] = {}
@@ -140,7 +140,9 @@ def _refuse_overlaps(subjects: list[Setting]) -> None:
         by_prefix.setdefault(prefix, []).append(index)
 
 
-def _used_by(protocol: str, block: Setting, bindings: tuple[Binding, ...]) -> tuple[Binding, ...]:
+def _used_by(
+    protocol: str, block: ConfigValue, bindings: tuple[Binding, ...]
+) -> tuple[Binding, ...]:
     if "bindings" not in block:
         return tuple(each for each in bindings if protocol == "amqp" or not holds_amqp_queues(each))
     streams = dict.fromkeys(binding.stream for binding in bindings)
@@ -153,7 +155,7 @@ def _used_by(protocol: str, block: Setting, bindings: tuple[Binding, ...]) -> tu
     return tuple(binding for binding in bindings if binding.stream in listed)
 
 
-def _bucket(setting: Setting, default: Bucket, domain: str) -> Bucket:
+def _bucket(setting: ConfigValue, default: Bucket, domain: str) -> Bucket:
     name = setting
     if isinstance(setting.value, dict):
         name = setting.block("name", "domain")["name"]

@@ -1,4 +1,4 @@
-"""Turns a config file, and the flags that override it, into a `Config`."""
+"""Turns a config file, and the flags that override it, into a `GatewayConfig`."""
 
 import json
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from mqops.gateway.config.accounts import read_accounts, read_name
 from mqops.gateway.config.credentials import (
     CREDENTIAL_KEYS,
     CredentialReader,
-    names_credentials,
+    has_credentials,
     read_file,
 )
 from mqops.gateway.config.model import (
@@ -18,14 +18,14 @@ from mqops.gateway.config.model import (
     Amqp,
     AmqpLimits,
     Auth,
-    Config,
+    GatewayConfig,
     Limits,
-    Log,
     LogFormat,
     LogLevel,
+    LogSettings,
     Mqtt,
     MqttLimits,
-    Nats,
+    NatsSettings,
     random_id,
 )
 from mqops.gateway.config.network import (
@@ -36,7 +36,7 @@ from mqops.gateway.config.network import (
     read_nats_tls,
     read_urls,
 )
-from mqops.gateway.config.settings import Setting, parse_settings
+from mqops.gateway.config.settings import ConfigValue, parse_settings
 from mqops.support.files import read_bytes
 
 MAX_FILE_BYTES = MIB
@@ -49,24 +49,24 @@ _TOP_LEVEL = (
 _U16 = 2**16 - 1
 
 
-def load_config(path: Path, *, read_secrets: bool = True) -> Config:
+def load_config(path: Path, *, read_secrets: bool = True) -> GatewayConfig:
     return build_config(read_settings(path), read_secrets=read_secrets)
 
 
-def parse_config(text: str, *, read_secrets: bool = True) -> Config:
+def parse_config(text: str, *, read_secrets: bool = True) -> GatewayConfig:
     return build_config(parse_settings(text, "config", Path.cwd()), read_secrets=read_secrets)
 
 
-def read_settings(path: Path | None) -> Setting:
+def read_settings(path: Path | None) -> ConfigValue:
     if path is None:
-        return Setting(None)
+        return ConfigValue(None)
     return parse_settings(read_bytes(path, limit=MAX_FILE_BYTES), str(path), path.absolute().parent)
 
 
 def build_config(
-    root: Setting, *, switches: Mapping[str, bool] | None = None, read_secrets: bool = True
-) -> Config:
-    """`switches` turn a protocol on or off, whatever the file's blocks say."""
+    root: ConfigValue, *, switches: Mapping[str, bool] | None = None, read_secrets: bool = True
+) -> GatewayConfig:
+    """Check the settings and resolve them. `switches` turn protocols on or off, over the file."""
     root.block(*_TOP_LEVEL)
     root["license"].block("file", "token")
     log = root["log"].block("level", "format")
@@ -88,21 +88,21 @@ def build_config(
     monitor = read_address(root["monitor"].block("addr")["addr"])
     if monitor:
         listeners.claim(monitor, root["monitor"]["addr"])
-    config = Config(
+    config = GatewayConfig(
         id=read_name(root["id"], random_id()),
-        log=Log(
-            level=log["level"].choice(Log.level, get_args(LogLevel)),
-            format=log["format"].choice(Log.format, get_args(LogFormat)),
+        log=LogSettings(
+            level=log["level"].choice(LogSettings.level, get_args(LogLevel)),
+            format=log["format"].choice(LogSettings.format, get_args(LogFormat)),
         ),
         monitor=monitor,
         ldm_duration=root["ldm"]
         .block("duration")["duration"]
-        .duration(Config.ldm_duration, zero=True),
+        .duration(GatewayConfig.ldm_duration, zero=True),
         ui=read_address(root["ui"].block("addr")["addr"]),
-        nats=Nats(
-            urls=read_urls(nats["url"], Nats.urls),
+        nats=NatsSettings(
+            urls=read_urls(nats["url"], NatsSettings.urls),
             tls=read_nats_tls(nats["tls"], must_exist=read_secrets),
-            outage_limit=nats["outage_limit"].duration(Nats.outage_limit),
+            outage_limit=nats["outage_limit"].duration(NatsSettings.outage_limit),
             store_dir=nats["store-dir"].path(),
         ),
         tls=tls,
@@ -113,11 +113,11 @@ def build_config(
     )
     if not protocols:
         fix = "Add an `mqtt:` or `amqp:` block to the config file, or serve with --mqtt or --amqp."
-        raise Setting(None, origin=root.origin).error("no protocol is turned on", fix)
+        raise ConfigValue(None, origin=root.origin).error("no protocol is turned on", fix)
     return config
 
 
-def _apply_cli_context(root: Setting, nats: Setting) -> None:
+def _apply_cli_context(root: ConfigValue, nats: ConfigValue) -> None:
     """Fill in from a NATS CLI context file what the config file leaves unset."""
     source = nats["config"]
     path = source.locate(source.text())
@@ -129,17 +129,17 @@ def _apply_cli_context(root: Setting, nats: Setting) -> None:
         fix = "Name a JSON file that `nats context add` wrote."
         raise source.error(f"{path} is not a NATS CLI context", fix)
     unset = {"url": "nats.url"} if not nats["url"] else {}
-    if not names_credentials(nats):
+    if not has_credentials(nats):
         unset |= {key: f"nats.{key}" for key in CREDENTIAL_KEYS} | {"nsc": "nats.creds"}
     unset |= {key: f"nats.tls.{key}" for key in ("ca", "cert", "key") if not nats["tls"][key]}
     if not root["domain"]:
         unset["jetstream_domain"] = "domain"
     for key, target in unset.items():
         if context.get(key):
-            root.put(target, Setting(str(context[key]), key, str(path), directory=path.parent))
+            root.put(target, ConfigValue(str(context[key]), key, str(path), directory=path.parent))
 
 
-def _limits(block: Setting) -> Limits:
+def _limits(block: ConfigValue) -> Limits:
     block.block("max_connections", "max_packet", "max_buffered", "connect_timeout", "stop_timeout")
     max_packet = block["max_packet"].size(Limits.max_packet, 128, 256 * MIB)
     return Limits(
@@ -153,7 +153,7 @@ def _limits(block: Setting) -> Limits:
     )
 
 
-def _mqtt(block: Setting, listeners: ListenerReader) -> Mqtt:
+def _mqtt(block: ConfigValue, listeners: ListenerReader) -> Mqtt:
     limits = block["limits"].block(*MqttLimits.__dataclass_fields__)
     default = Mqtt.limits
     return Mqtt(
@@ -177,7 +177,7 @@ def _mqtt(block: Setting, listeners: ListenerReader) -> Mqtt:
     )
 
 
-def _amqp(block: Setting, listeners: ListenerReader) -> Amqp:
+def _amqp(block: ConfigValue, listeners: ListenerReader) -> Amqp:
     limits = block["limits"].block(*AmqpLimits.__dataclass_fields__)
     default = Amqp.limits
     return Amqp(

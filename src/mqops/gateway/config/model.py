@@ -1,9 +1,9 @@
 """The gateway's settings as frozen values.
 
-A `Config` is final: secrets are read, paths are absolute, durations are seconds, sizes are bytes,
-and every account carries its own copy of what it inherits. An empty domain means the JetStream
-domain of the connection itself. In an address, an empty host is every interface, and port 0
-any free port.
+A `GatewayConfig` is final: secrets are read, paths are absolute, durations are seconds, sizes are
+bytes, and every account carries its own copy of what it inherits. An empty domain means the
+JetStream domain of the connection itself. In an address, an empty host is every interface, and port
+0 any free port.
 """
 
 from dataclasses import dataclass, field
@@ -37,14 +37,16 @@ class Credentials:
 
 @dataclass(frozen=True)
 class NatsTls:
+    """The TLS files for the connections to NATS."""
+
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
 
 
 @dataclass(frozen=True)
-class Nats:
-    """`urls` each have a scheme (nats or tls), a host and a port, and never credentials."""
+class NatsSettings:
+    """How to reach NATS. Each URL has a scheme, a host and a port, and never credentials."""
 
     urls: tuple[str, ...] = ("nats://localhost:4222",)
     tls: NatsTls | None = None
@@ -54,6 +56,8 @@ class Nats:
 
 @dataclass(frozen=True)
 class ListenerTls:
+    """The certificate that listeners serve, and the authority for clients' certificates."""
+
     cert: Path
     key: Path
     client_ca: Path | None = None
@@ -61,6 +65,8 @@ class ListenerTls:
 
 @dataclass(frozen=True)
 class Auth:
+    """How clients' logins are passed to NATS, and how often they are checked again."""
+
     mode: AuthMode = "password"
     timeout: float = 5.0
     refresh: float = 30.0
@@ -69,7 +75,7 @@ class Auth:
 
 @dataclass(frozen=True)
 class Listener:
-    """`auth` is the top-level block with this listener's overrides applied."""
+    """One address that clients connect to. `auth` has this listener's overrides applied."""
 
     addr: Address
     tls: bool = False
@@ -82,6 +88,8 @@ class Listener:
 
 @dataclass(frozen=True)
 class Binding:
+    """Subjects that a stream stores."""
+
     subjects: tuple[str, ...]
     stream: str
     domain: str = ""
@@ -89,6 +97,8 @@ class Binding:
 
 @dataclass(frozen=True)
 class Bucket:
+    """A key-value bucket's name and JetStream domain."""
+
     name: str
     domain: str = ""
 
@@ -117,6 +127,8 @@ class Account:
 
 @dataclass(frozen=True)
 class Limits:
+    """The limits that both protocols share."""
+
     max_connections: int = 10_000
     max_packet: int = MIB
     max_buffered: int = 4 * MIB
@@ -126,7 +138,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class MqttLimits:
-    """`max_keepalive` and `max_session_expiry` are whole seconds, where 0 is no cap."""
+    """MQTT's limits. `max_keepalive` and `max_session_expiry` are whole seconds; 0 is no cap."""
 
     receive_maximum: int = 256
     max_inflight: int = 256
@@ -140,13 +152,15 @@ class MqttLimits:
 
 @dataclass(frozen=True)
 class Mqtt:
+    """The `mqtt` block."""
+
     listeners: tuple[Listener, ...] = (Listener(Address("", 1883)),)
     limits: MqttLimits = MqttLimits()
 
 
 @dataclass(frozen=True)
 class AmqpLimits:
-    """`heartbeat` is whole seconds, where 0 proposes none."""
+    """AMQP's limits. `heartbeat` is whole seconds, where 0 proposes none."""
 
     max_frame: int = 128 * KIB
     max_channels: int = 256
@@ -157,12 +171,16 @@ class AmqpLimits:
 
 @dataclass(frozen=True)
 class Amqp:
+    """The `amqp` block."""
+
     listeners: tuple[Listener, ...] = (Listener(Address("", 5672)),)
     limits: AmqpLimits = AmqpLimits()
 
 
 @dataclass(frozen=True)
-class Log:
+class LogSettings:
+    """The `log` block."""
+
     level: LogLevel = "info"
     format: LogFormat = "text"
 
@@ -172,15 +190,15 @@ def random_id() -> str:
 
 
 @dataclass(frozen=True)
-class Config:
-    """`accounts[0]` is the account of the `nats` credential. A protocol that is `None` is off."""
+class GatewayConfig:
+    """All settings. `accounts[0]` is the `nats` credential's; a protocol that is None is off."""
 
     id: str = field(default_factory=random_id)
-    log: Log = Log()
+    log: LogSettings = LogSettings()
     monitor: Address | None = None
     ldm_duration: float = 120.0
     ui: Address | None = None
-    nats: Nats = Nats()
+    nats: NatsSettings = NatsSettings()
     tls: ListenerTls | None = None
     limits: Limits = Limits()
     mqtt: Mqtt | None = None

@@ -27,6 +27,8 @@ _OWN_NAMES: Final = frozenset({"content-type", "correlation-id", "reply-to"})
 
 
 class Envelope:
+    """A message's metadata, in no protocol's own terms. `encode` gives the header block."""
+
     def __init__(self) -> None:
         self.qos: int | None = None  # a stored message without one counts as QoS 1
         self.retain = False
@@ -73,7 +75,10 @@ def usable_reply(subject: str) -> bool:
 
 
 def decode_envelope(headers: bytes, reply: str = "") -> Envelope:
-    """Give `reply` for a core message on an unbound subject: elsewhere it awaits a stream's ack."""
+    """Read a header block.
+
+    Give `reply` for a core message on an unbound subject: elsewhere it awaits a stream's ack.
+    """
     envelope = Envelope()
     if reply and usable_reply(reply):
         envelope.reply_to = reply

@@ -18,6 +18,8 @@ _OVERHEAD: Final = 256  # a stored message's subject and framing
 
 
 class StorageHealth:
+    """Watches an account's streams and buckets for failed writes and lack of room."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
         self._full: set[tuple[JetStream, str]] = set()
@@ -39,7 +41,7 @@ class StorageHealth:
         return "; ".join(sorted(found)) or None
 
     async def keep(self) -> None:
-        """Runs until cancelled."""
+        """Measure, and log each change, until cancelled."""
         logged: str | None = None
         while True:
             with contextlib.suppress(MqopsError):  # writes will show what is wrong

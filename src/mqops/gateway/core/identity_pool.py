@@ -7,10 +7,10 @@ from functools import partial
 import msgspec
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Auth, Config, Credentials, Listener
-from mqops.gateway.core.identity import Eviction, Identity, Member
-from mqops.gateway.core.permissions import User
-from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
+from mqops.gateway.config.model import Auth, Credentials, GatewayConfig, Listener
+from mqops.gateway.core.identity import EvictableClient, Eviction, Identity
+from mqops.gateway.core.permissions import NatsUser
+from mqops.gateway.core.readiness.leaks import LEAKS_SUBJECT, leak_warning
 from mqops.gateway.core.replies import NotServedError, ReplyRelay
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.dial import Dialer
@@ -21,7 +21,7 @@ from mqops.support.nats_protocol import Message
 log = logging.getLogger("mqops.gateway")
 LINGER = 2.0  # a shared connection outlives its last client, for the next one
 MAX_LEAKS_NAMED = 20
-CHECKS_APART = 1.0  # however many denials there are, as each check is a login
+MIN_CHECK_INTERVAL = 1.0  # however many denials there are, as each check is a login
 
 
 def credentials_for(listener: Listener, user: str | None, password: bytes | None) -> Credentials:
@@ -42,10 +42,10 @@ def _leak_of(identity: Identity) -> str | None:
     return leak_warning(identity.user, identity.tenant.settings)
 
 
-class Identities:
+class IdentityPool:
     """Opens, shares, checks again and closes the connections of clients."""
 
-    def __init__(self, turn: Turn, config: Config, tenants: list[Tenant]) -> None:
+    def __init__(self, turn: Turn, config: GatewayConfig, tenants: list[Tenant]) -> None:
         self.open: set[Identity] = set()
         self._turn = turn
         self._dialer = Dialer(config.nats, own=False)
@@ -55,19 +55,22 @@ class Identities:
         self._replies = ReplyRelay(tenants)
         self._leaks_logged: set[str] = set()
         for tenant in tenants:
-            tenant.link.subscribe(ASK_GATEWAYS, partial(self._tell_leaks, tenant))
+            tenant.link.subscribe(LEAKS_SUBJECT, partial(self._answer_leak_requests, tenant))
 
     async def login(
-        self, listener: Listener, user: str | None, password: bytes | None, member: Member
+        self, listener: Listener, user: str | None, password: bytes | None, member: EvictableClient
     ) -> Identity:
-        """Raises `AuthError` for a refusal, and another `MqopsError` if NATS could not say."""
+        """Join or open the identity that a client's credentials name.
+
+        Raises `AuthError` for a refusal, and another `MqopsError` if NATS could not say.
+        """
         credentials, auth = credentials_for(listener, user, password), listener.auth
         opening = self._shared.get(credentials) if auth.share else None
         if opening is None:
             opening = self._turn.loop.create_future()
             if auth.share:
                 self._shared[credentials] = opening
-            self._turn.spawn(self._keep(credentials, auth, opening))
+            self._turn.spawn(self._run_connection(credentials, auth, opening))
         identity = opening.result() if opening.done() else await asyncio.shield(opening)
         if isinstance(identity, MqopsError):
             raise identity.with_traceback(None)
@@ -76,7 +79,7 @@ class Identities:
         identity.members.add(member)
         return identity
 
-    async def _connect(self, credentials: Credentials, auth: Auth) -> tuple[Link, User]:
+    async def _connect(self, credentials: Credentials, auth: Auth) -> tuple[Link, NatsUser]:
         link = Link(self._turn, self._dialer, credentials, self._name, "")
         try:
             async with asyncio.timeout(auth.timeout):
@@ -95,15 +98,15 @@ class Identities:
             logged.add(warning)
             log.warning(warning, extra={"account": identity.tenant.name})
 
-    def _tell_leaks(self, tenant: Tenant, questions: list[Message]) -> None:
-        """`check` has no client's credentials, so it asks about the users that are connected."""
+    def _answer_leak_requests(self, tenant: Tenant, questions: list[Message]) -> None:
+        """Tell `check`, which has no client's credentials, about the users that are connected."""
         found = {_leak_of(each) or "" for each in self.open if each.tenant is tenant} - {""}
         answer = msgspec.json.encode(sorted(found)[:MAX_LEAKS_NAMED])
         for question in questions:
             if question.reply.startswith("$MQGW."):
                 tenant.link.publish(question.reply, "", b"", answer)
 
-    def _tenant_of(self, user: User) -> Tenant:
+    def _tenant_of(self, user: NatsUser) -> Tenant:
         for tenant in self._tenants:
             if tenant.user is not None and tenant.user.account == user.account:
                 if not tenant.serving:
@@ -111,10 +114,10 @@ class Identities:
                 return tenant
         raise NotServedError(f'this gateway does not serve account "{user.account}"')
 
-    async def _keep(
+    async def _run_connection(
         self, credentials: Credentials, auth: Auth, opening: "asyncio.Future[Identity | MqopsError]"
     ) -> None:
-        """The whole life of one connection."""
+        """Open one connection, supervise it, and close it."""
         link: Link | None = None
         identity: Identity | None = None
         wake = asyncio.Event()
@@ -150,7 +153,7 @@ class Identities:
         """Returns when the connection has no more clients, or its login no longer holds."""
         clock = self._turn.loop.time
         check_at = clock() + auth.refresh
-        checked_at = -CHECKS_APART
+        checked_at = -MIN_CHECK_INTERVAL
         refused = False
 
         def check_now(_: object) -> None:
@@ -161,7 +164,7 @@ class Identities:
         def on_denied() -> None:
             # We ask only for what the known rights allow, so these have probably changed.
             nonlocal check_at
-            check_at = min(check_at, checked_at + CHECKS_APART)
+            check_at = min(check_at, checked_at + MIN_CHECK_INTERVAL)
             wake.set()
 
         def on_refused(error: AuthError) -> None:
@@ -177,7 +180,9 @@ class Identities:
             if clock() >= check_at:
                 checked_at = clock()
                 check_at = checked_at + auth.refresh
-                if identity.link.up and not await self._still_holds(identity, credentials, auth):
+                if identity.link.up and not await self._login_is_unchanged(
+                    identity, credentials, auth
+                ):
                     log.info(Eviction.REVOKED.value, extra={"account": identity.tenant.name})
                     return
                 continue
@@ -188,7 +193,9 @@ class Identities:
             if auth.share and not identity.members:
                 await asyncio.sleep(LINGER)
 
-    async def _still_holds(self, identity: Identity, credentials: Credentials, auth: Auth) -> bool:
+    async def _login_is_unchanged(
+        self, identity: Identity, credentials: Credentials, auth: Auth
+    ) -> bool:
         try:
             if auth.share:
                 # An auth callout runs only at CONNECT, so only a new login can show a change.

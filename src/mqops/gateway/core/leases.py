@@ -1,7 +1,7 @@
-"""Which gateways of an account are alive, and which of them tidies up after the dead.
+"""Tracks which gateways of an account are alive, and which of them cleans up after the dead.
 
-Each gateway rewrites its `gw.<instance>` key. A peer whose own writes succeed, and which sees a
-key stand still for long enough, deletes it. From then on that instance is gone: no wall clocks are
+Each gateway rewrites its `gw.<instance>` key. A peer whose own writes succeed, and which sees a key
+stand still for long enough, deletes it. From then on that instance is gone: no wall clocks are
 compared. A gateway that was wrongly given up learns so at its next write.
 """
 
@@ -24,19 +24,25 @@ _JOINED = "$MQGW.joined"
 
 
 class Leases:
-    """`sweep_due` is set when this gateway should sweep. `on_doubt` says we were given up."""
+    """Renews this gateway's lease, and watches its peers'.
 
-    def __init__(self, bucket: KeyValue, instance: str, on_doubt: Callable[[], None]) -> None:
+    `sweep_due` is set when this gateway should sweep. `on_declared_dead` is called when a peer has
+    given it up.
+    """
+
+    def __init__(
+        self, bucket: KeyValue, instance: str, on_declared_dead: Callable[[], None]
+    ) -> None:
         self.instance = instance
         self.live: set[str] = {instance}
         self.sweep_due = asyncio.Event()
         self._bucket = bucket
-        self._on_doubt = on_doubt
+        self._on_declared_dead = on_declared_dead
         self._revision = 0
         self._renewals = 0
         self._renewed_at = 0.0
         self._renewing = asyncio.Lock()
-        self._still: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
+        self._unchanged: dict[str, tuple[int, int]] = {}  # instance -> revision, rounds unchanged
         self._rounds_to_sweep = 0
         self._joined: set[str] = set()  # since the leases were last read
 
@@ -49,7 +55,7 @@ class Leases:
         return instance not in self.live and (await self._bucket.get(_key(instance))).value is None
 
     async def ensure(self) -> None:
-        """Call before taking a session: peers end those of a gateway that they have given up."""
+        """Renew an overdue lease. Call it before taking a session, or peers may end that."""
         if self._is_overdue():
             async with self._renewing:
                 if self._is_overdue():
@@ -72,7 +78,7 @@ class Leases:
         except ConflictError:
             log.warning("a peer gave this gateway up for dead; checking its sessions")
             self._revision = await self._bucket.put(key, value)
-            self._on_doubt()
+            self._on_declared_dead()
         self._renewed_at = began
 
     async def join(self) -> None:
@@ -88,7 +94,7 @@ class Leases:
         await self._bucket.put(_key(self.instance), None)
 
     async def keep(self) -> None:
-        """Runs until cancelled, after `join`."""
+        """Renew the lease and watch the peers until cancelled. Call `join` first."""
         pause = RENEW_EVERY
         while True:
             try:
@@ -98,7 +104,7 @@ class Leases:
                 pause = RENEW_EVERY
             except MqopsError as error:
                 log.warning("cannot renew the lease", extra={"error": str(error)})
-                self._still.clear()  # our peers could not write either
+                self._unchanged.clear()  # our peers could not write either
                 pause = RENEW_EVERY / 5
 
     def _on_joined(self, messages: list[Message]) -> None:
@@ -119,16 +125,16 @@ class Leases:
         if self.live - live:
             self._rounds_to_sweep = 0
         self.live = set(live)
-        self._still = {name: seen for name, seen in self._still.items() if name in live}
+        self._unchanged = {name: seen for name, seen in self._unchanged.items() if name in live}
         self._rounds_to_sweep -= 1
         if self.leading and self._rounds_to_sweep < 0:
             self._rounds_to_sweep = int(SWEEP_EVERY / RENEW_EVERY) - 1
             self.sweep_due.set()
 
     async def _survives(self, entry: Entry) -> bool:
-        revision, rounds = self._still.get(_instance(entry), (0, 0))
+        revision, rounds = self._unchanged.get(_instance(entry), (0, 0))
         rounds = rounds + 1 if revision == entry.revision else 0
-        self._still[_instance(entry)] = (entry.revision, rounds)
+        self._unchanged[_instance(entry)] = (entry.revision, rounds)
         if rounds * RENEW_EVERY < DEAD_AFTER:
             return True
         try:

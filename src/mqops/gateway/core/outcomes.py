@@ -1,4 +1,4 @@
-"""What became of a publish, and which of JetStream's errors mean what."""
+"""The outcomes of a publish, and the JetStream errors that lead to each."""
 
 from typing import Final
 
@@ -19,7 +19,7 @@ _DUPLICATE_NOT_YET_STORED: Final = 10158
 def verdict_of(error: ApiError) -> int | None:
     """The outcome of a write that JetStream refused, or None if trying again may succeed."""
     outcome = outcome_of(error.err_code)
-    return None if outcome == REFUSED and is_passing(error.status, error.err_code) else outcome
+    return None if outcome == REFUSED and is_retryable(error.status, error.err_code) else outcome
 
 
 def outcome_of(err_code: int) -> int:
@@ -28,5 +28,5 @@ def outcome_of(err_code: int) -> int:
     return FULL if err_code in _FULL_CODES else REFUSED
 
 
-def is_passing(status: int, err_code: int) -> bool:
+def is_retryable(status: int, err_code: int) -> bool:
     return status in (429, 503) or err_code == _DUPLICATE_NOT_YET_STORED

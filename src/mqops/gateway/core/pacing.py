@@ -13,16 +13,18 @@ from mqops.gateway.net.nats.link import Link
 from mqops.support.nats_protocol import Message
 
 MESSAGE_COST: Final = 100  # beside its bytes: NATS works by the message too
-STRIDE: Final = 256 * 1024  # of cost, between two questions
+PROBE_INTERVAL: Final = 256 * 1024  # of cost, between two probes
 MAX_UNANSWERED: Final = 8
 
 
 class Pacer:
+    """Sends one client's QoS 0 publishes, and pauses its socket while NATS lags behind."""
+
     def __init__(self, link: Link, wire: Wire | None) -> None:
         self._link = link
         self._wire = wire
         self._stream: Stream | None = None
-        self._cost = 0  # sent to `_stream` since its last question
+        self._cost = 0  # sent to `_stream` since its last probe
         self._other_costs: dict[Stream | None, int] = {}
         self._unanswered = 0
 
@@ -34,7 +36,7 @@ class Pacer:
             self._stream, self._cost = stream, self._other_costs.get(stream, 0)
         self._cost += len(headers) + len(payload) + MESSAGE_COST
         link = self._link
-        if self._cost < STRIDE or self._wire is None:
+        if self._cost < PROBE_INTERVAL or self._wire is None:
             link.publish(subject, reply, headers, payload)
             return
         self._cost = 0
@@ -45,9 +47,9 @@ class Pacer:
             link.publish(subject, reply, headers, payload)
             link.ping(self._ponged)  # with a lambda here, mypyc would allocate at every call
         else:
-            link.publish(subject, self._ask(), headers, payload)
+            link.publish(subject, self._probe_reply(), headers, payload)
 
-    def _ask(self) -> str:
+    def _probe_reply(self) -> str:
         link = self._link
 
         def on_answer(message: Message | None) -> None:

@@ -17,8 +17,8 @@ ACKS_TOKEN = "mqgw-acks"
 READ_GRANT = "$MQGW_READ."
 
 
-class Rules(msgspec.Struct, frozen=True):
-    """A subscribe rule may be `subject queue`, and then holds for those queue groups only."""
+class SubjectRules(msgspec.Struct, frozen=True):
+    """Allow and deny lists. A subscribe rule `subject queue` holds for those queue groups only."""
 
     allow: frozenset[str] | None = None
     deny: frozenset[str] | None = None
@@ -30,9 +30,11 @@ class Rules(msgspec.Struct, frozen=True):
         return not self.allow or any(covers(rule, pattern) for rule in allowed)
 
 
-class Permissions(msgspec.Struct, frozen=True):
-    publish: Rules | None = None
-    subscribe: Rules | None = None
+class NatsPermissions(msgspec.Struct, frozen=True):
+    """A user's rules for publishing and for subscribing."""
+
+    publish: SubjectRules | None = None
+    subscribe: SubjectRules | None = None
 
     def may_publish(self, subject: str) -> bool:
         return _permits(self.publish, subject, "")
@@ -50,7 +52,7 @@ class Permissions(msgspec.Struct, frozen=True):
 
     def may_read_stored(self, pattern: str) -> bool:
         """`may_receive_all`, where a rule under `READ_GRANT` allows too."""
-        rules = self.subscribe or Rules()
+        rules = self.subscribe or SubjectRules()
         granted = {
             rule.removeprefix(READ_GRANT)
             for rule in rules.allow or ()
@@ -58,7 +60,7 @@ class Permissions(msgspec.Struct, frozen=True):
         }
         denied = frozenset(rule.removeprefix(READ_GRANT) for rule in rules.deny or ())
         allowed = rules.allow and rules.allow | granted
-        return Permissions(subscribe=Rules(allowed, denied)).may_receive_all(pattern)
+        return NatsPermissions(subscribe=SubjectRules(allowed, denied)).may_receive_all(pattern)
 
 
 def _applicable(rules: frozenset[str] | None, queue: str) -> list[str]:
@@ -70,32 +72,32 @@ def _applicable(rules: frozenset[str] | None, queue: str) -> list[str]:
     return subjects
 
 
-def _permits(rules: Rules | None, pattern: str, queue: str) -> bool:
+def _permits(rules: SubjectRules | None, pattern: str, queue: str) -> bool:
     return not is_reserved(pattern) and (rules is None or rules.permits(pattern, queue))
 
 
-class User(msgspec.Struct, frozen=True):
-    """Who a connection is. With JWTs `account` is a public key, and `account_name` its name."""
+class NatsUser(msgspec.Struct, frozen=True):
+    """A connection's user. With JWTs `account` is a public key, and `account_name` its name."""
 
     account: str
     user: str = ""
     account_name: str = ""
-    permissions: Permissions | None = None
+    permissions: NatsPermissions | None = None
 
     @property
-    def rights(self) -> Permissions:
-        return self.permissions or Permissions()
+    def rights(self) -> NatsPermissions:
+        return self.permissions or NatsPermissions()
 
 
 class _Answer(msgspec.Struct):
-    data: User
+    data: NatsUser
 
 
-async def whoami(link: Link, timeout: float = 5.0) -> User:
+async def whoami(link: Link, timeout: float = 5.0) -> NatsUser:
     return decode_user((await link.request(USER_INFO, b"", timeout=timeout)).payload)
 
 
-def decode_user(answer: bytes) -> User:
+def decode_user(answer: bytes) -> NatsUser:
     try:
         return msgspec.json.decode(answer, type=_Answer).data
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -4,7 +4,7 @@ from typing import Final, Protocol
 
 import msgspec
 
-from mqops.gateway.core.outcomes import REFUSED, is_passing, outcome_of
+from mqops.gateway.core.outcomes import REFUSED, is_retryable, outcome_of
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
 from mqops.gateway.net.nats.link import Link
@@ -20,7 +20,7 @@ _ACK: Final = msgspec.json.Decoder(PubAck)
 
 
 class Publish:
-    """`tag` is the caller's. With None, nobody waits for the outcome and NATS is not asked."""
+    """One message to send. `tag` is the caller's; with None, nobody waits for the outcome."""
 
     __slots__ = ("headers", "payload", "reply", "state", "stream", "subject", "tag")
 
@@ -45,18 +45,18 @@ class Publish:
 class BatchOwner(Protocol):
     """The writer that sent a batch. One of these calls tells it how the batch ended."""
 
-    def landed(self, flight: "Flight", stored: int, refusal: int | None) -> None: ...
+    def on_acknowledged(self, batch: "PublishBatch", stored: int, refusal: int | None) -> None: ...
 
-    def unheard(self, flight: "Flight", reason: str) -> None: ...
+    def on_no_responders(self, batch: "PublishBatch", reason: str) -> None: ...
 
     def fail(self, reason: str) -> None: ...
 
 
-class Flight:
+class PublishBatch:
     """The publishes that one acknowledgement covers: a fast batch, or a single one."""
 
-    def __init__(self, writer: BatchOwner, link: Link, stream: Stream, lane: str) -> None:
-        self.lane = lane
+    def __init__(self, writer: BatchOwner, link: Link, stream: Stream, order_key: str) -> None:
+        self.order_key = order_key
         self.publishes: list[Publish] = []
         self._writer = writer
         self._link = link
@@ -69,7 +69,11 @@ class Flight:
         self._refusal = REFUSED
 
     def next_reply(self) -> str:
-        """`<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append or commit>`."""
+        """The next publish's reply subject.
+
+        In a fast batch it is `<batch>.<messages per interim ack>.<on a gap>.<number>.<start, append
+        or commit>`.
+        """
         self._sent += 1
         count = len(self.publishes)
         if count == 1:
@@ -81,7 +85,7 @@ class Flight:
         name = self._stream.name
         if message is not None and message.status() == 503 and self._is_first(message.subject):
             self._link.forget(self._reply)
-            self._writer.unheard(self, f'stream "{name}" does not answer')
+            self._writer.on_no_responders(self, f'stream "{name}" does not answer')
             return
         if message is None or message.status():
             link = self._link
@@ -110,27 +114,27 @@ class Flight:
     def _acknowledged(self, count: int | None) -> None:
         total = len(self.publishes)
         if self._refused_at and count == self._refused_at - 1:
-            self._land(self._refused_at - 1, self._refusal)
+            self._finish(self._refused_at - 1, self._refusal)
         elif not self._refused_at and (count == total or total == 1):
             self._stream.jetstream.faults.stored(self._stream.name)
-            self._land(total, None)
+            self._finish(total, None)
         else:
             self._give_up(f'stream "{self._stream.name}" lost a part of a batch')
 
     def _refused_outright(self, reply: str, fault: ApiFault) -> None:
-        """An error in place of the acknowledgement tells the fate of no earlier message."""
+        """Handle an error in place of the acknowledgement. It tells nothing of earlier messages."""
         outcome = outcome_of(fault.err_code)
         first = self._is_first(reply)
-        passing = is_passing(fault.code, fault.err_code)
-        if first and (outcome != REFUSED or (not passing and len(self.publishes) == 1)):
-            self._land(0, outcome)
+        retryable = is_retryable(fault.code, fault.err_code)
+        if first and (outcome != REFUSED or (not retryable and len(self.publishes) == 1)):
+            self._finish(0, outcome)
         else:
             self._give_up(f'stream "{self._stream.name}" reports: {fault.description}')
 
     def _is_first(self, reply: str) -> bool:
         return len(self.publishes) == 1 or reply.endswith(".1.0.$FI")
 
-    def _land(self, stored: int, refusal: int | None) -> None:
+    def _finish(self, stored: int, refusal: int | None) -> None:
         self._link.forget(self._reply)
         gate = self._stream.gate
         if gate.closed:
@@ -140,7 +144,7 @@ class Flight:
 
     def _report(self, gate_open: bool, stored: int, refusal: int | None) -> None:
         if gate_open and self._losses == self._stream.gate.losses:
-            self._writer.landed(self, stored, refusal)
+            self._writer.on_acknowledged(self, stored, refusal)
         else:
             self._writer.fail(f'stream "{self._stream.name}" may have been replaced')
 

@@ -9,7 +9,7 @@ import asyncio
 import secrets
 from typing import Final
 
-from mqops.gateway.core.permissions import ACKS_TOKEN, USER_INFO, User, decode_user, whoami
+from mqops.gateway.core.permissions import ACKS_TOKEN, USER_INFO, NatsUser, decode_user, whoami
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.link import Link
 from mqops.support.errors import AuthError, NetworkError
@@ -24,6 +24,8 @@ class NotServedError(AuthError):
 
 
 class ReplyRelay:
+    """Receives login answers and acknowledgements for clients' connections, and passes them on."""
+
     def __init__(self, tenants: list[Tenant]) -> None:
         instance = tenants[0].instance
         self._tenants = tenants
@@ -35,8 +37,8 @@ class ReplyRelay:
             tenant.link.subscribe(self._logins + "*", self._on_users)
             tenant.link.subscribe(self._acks + ">", self._on_acks)
 
-    async def whoami(self, link: Link) -> User:
-        """Who a client's connection is. The caller bounds the time."""
+    async def whoami(self, link: Link) -> NatsUser:
+        """Ask NATS for the user of a client's connection. The caller bounds the time."""
         reply = self._logins + secrets.token_hex(8)
         answer = self._questions[reply] = link.turn.loop.create_future()
         try:
@@ -47,12 +49,12 @@ class ReplyRelay:
                     if tenant.user is not None:
                         await whoami(tenant.link)
                 if not await _ask(link, reply, answer):
-                    raise self._unheard()
+                    raise self._no_answer_error()
             return decode_user(answer.result())
         finally:
             del self._questions[reply]
 
-    def attach(self, link: Link, user: User) -> None:
+    def attach(self, link: Link, user: NatsUser) -> None:
         """Give the connection somewhere to get its streams' acknowledgements."""
         name = secrets.token_hex(8)
         if user.rights.may_receive_all(f"_INBOX.{name}.r.>"):
@@ -68,7 +70,7 @@ class ReplyRelay:
     def detach(self, link: Link) -> None:
         self._links.pop(link.inbox, None)
 
-    def _unheard(self) -> Exception:
+    def _no_answer_error(self) -> Exception:
         if any(tenant.user is None for tenant in self._tenants):
             return NetworkError("the user is in no account that this gateway has reached yet")
         return NotServedError("this gateway does not serve the user's account")

@@ -1,4 +1,4 @@
-"""Which stream, if any, stores a subject. Bindings never overlap, so there is at most one."""
+"""The bound streams, and which of them stores a subject. Bindings never overlap."""
 
 import asyncio
 from collections.abc import Callable
@@ -71,11 +71,11 @@ class Stream:
         self._infos: Fresh[StreamInfo] = Fresh(self._ask)
 
     async def info(self) -> StreamInfo:
-        """As of some moment after this call. Callers that wait together share one request."""
+        """The stream's description, as of some moment after this call."""
         return await self._infos.get()
 
     async def end(self) -> Mark:
-        """The place after the last message, as fresh as `info`.
+        """The position after the last message, as of some moment after this call.
 
         This gateway's writers wait briefly for the answer. So a client that subscribes, and then
         publishes on another connection without awaiting the confirmation, gets its message.

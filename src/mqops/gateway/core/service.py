@@ -5,25 +5,25 @@ from typing import Protocol
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Config, Listener
-from mqops.gateway.core.identity_pool import Identities
+from mqops.gateway.config.model import GatewayConfig, Listener
+from mqops.gateway.core.identity_pool import IdentityPool
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Client, Wire
 
 
 @dataclass(frozen=True)
 class Core:
-    """What the gateway lends a protocol. `instance` is random for each start."""
+    """What the gateway gives each protocol. `instance` is random for each start."""
 
-    config: Config
+    config: GatewayConfig
     turn: Turn
     instance: str
-    identities: Identities
+    identities: IdentityPool
     counters: Counters
 
 
 class Service(Protocol):
-    """One protocol. Its constructor takes a `Core`."""
+    """What a protocol implements to be served by the gateway. Its constructor takes a `Core`."""
 
     @property
     def listeners(self) -> tuple[Listener, ...]: ...
@@ -41,4 +41,4 @@ class Service(Protocol):
         """
 
     async def stop(self) -> None:
-        """Every client has been dismissed. Return when their last writes to NATS are done."""
+        """Wait for the last writes to NATS. Every client has been dismissed by then."""

@@ -7,9 +7,9 @@ or written through it on a client's behalf must be tested against that client's 
 from collections.abc import Callable, Iterable
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Account, Binding, Config
+from mqops.gateway.config.model import Account, Binding, GatewayConfig
 from mqops.gateway.core.leases import Leases
-from mqops.gateway.core.permissions import User, whoami
+from mqops.gateway.core.permissions import NatsUser, whoami
 from mqops.gateway.core.readiness.checks import verify_account
 from mqops.gateway.core.routing import Routes, Stream
 from mqops.gateway.net.nats.bucket import KeyValue, stream_label
@@ -20,10 +20,14 @@ from mqops.support.errors import NotFoundError
 
 
 class Tenant:
-    """`doubters` are called when what this gateway owns may have been taken from it unheard."""
+    """An account's link, buckets, routes and lease.
+
+    The callbacks in `doubters` run when another gateway may have taken what this one owns, as after
+    a reconnect.
+    """
 
     def __init__(
-        self, turn: Turn, dialer: Dialer, config: Config, settings: Account, instance: str
+        self, turn: Turn, dialer: Dialer, config: GatewayConfig, settings: Account, instance: str
     ) -> None:
         self.settings = settings
         self.instance = instance
@@ -31,7 +35,7 @@ class Tenant:
         self.link = Link(
             turn, dialer, settings.credentials, f"mq-gateway {config.id}", f"$MQGW.in.{instance}"
         )
-        self.user: User | None = None
+        self.user: NatsUser | None = None
         self.serving = False
         self.error: str | None = "starting"
         self.doubters: list[Callable[[], None]] = []
@@ -44,7 +48,7 @@ class Tenant:
         self._buckets = [self.sessions, self.retained] if config.mqtt else [self.sessions]
         self.mqtt_routes = self._routes(settings.mqtt_bindings)
         self.amqp_routes = self._routes(settings.amqp_bindings)
-        self.leases = Leases(self.sessions, instance, self._doubt)
+        self.leases = Leases(self.sessions, instance, self._recheck_ownership)
 
     @property
     def name(self) -> str:
@@ -60,7 +64,7 @@ class Tenant:
     async def connect(self) -> None:
         if not self.link.info.version:
             await self.link.connect()
-            self.link.watchers.append(lambda up: self._doubt() if up else None)
+            self.link.watchers.append(lambda up: self._recheck_ownership() if up else None)
         self.user = await whoami(self.link)
 
     async def inspect(self) -> None:
@@ -82,9 +86,9 @@ class Tenant:
             patterns += [(subject, stream) for subject in binding.subjects]
         return Routes(patterns)
 
-    def _doubt(self) -> None:
-        for doubter in self.doubters:
-            doubter()
+    def _recheck_ownership(self) -> None:
+        for callback in self.doubters:
+            callback()
 
 
 async def _describe(jetstream: JetStream, stream: str) -> StreamInfo:

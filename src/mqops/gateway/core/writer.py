@@ -15,24 +15,25 @@ from typing import Final
 
 from mqops.gateway.core.outcomes import ACCEPTED, DENIED, TOO_LARGE
 from mqops.gateway.core.pacing import Pacer
-from mqops.gateway.core.publish_batch import HELD, MAX_BATCH, SENT, WAITING, Flight
+from mqops.gateway.core.publish_batch import HELD, MAX_BATCH, SENT, WAITING, PublishBatch
 from mqops.gateway.core.publish_batch import Publish as Publish
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.client_socket import HOLD_WRITER, Wire
 from mqops.gateway.net.nats.link import Link
 
 MAX_QUEUED: Final = 4096
-UNHEARD_PAUSE: Final = 0.25
-UNHEARD_TRIES: Final = 48
+NO_RESPONDERS_PAUSE: Final = 0.25
+NO_RESPONDERS_TRIES: Final = 48
 MAX_LINE: Final = 4000
 
 
 class Writer:
-    """`on_settled(tag, outcome)` comes in the order of the calls; `on_broken(reason)` at most once.
+    """Sends one client's publishes, and reports their outcomes in the same order.
 
-    The caller tests permissions. The writer tests sizes, and stops the wire's reading while too
-    much is queued. Without a wire, the caller bounds what it queues. While `may_send()` is
-    false nothing is sent: call `resume` when that may have changed.
+    `on_settled(tag, outcome)` is called for each that has a tag, and `on_broken(reason)` at most
+    once. The caller tests permissions. The writer tests sizes, and stops reading the client's
+    socket while too much is queued. Without a socket, the caller bounds what it queues. While
+    `may_send()` is false nothing is sent: call `resume` when that may have changed.
     """
 
     def __init__(
@@ -47,7 +48,7 @@ class Writer:
         self.settling = ""  # during `on_settled`, the subject, if the publish had one
         self.may_send: Callable[[], bool] | None = None
         self._stopped = False
-        self._sequels: dict[Publish, Callable[[bool], None]] = {}
+        self._continuations: dict[Publish, Callable[[bool], None]] = {}
         self._wire = wire
         self._pacer = Pacer(link, wire)
         self._on_settled = on_settled
@@ -55,9 +56,9 @@ class Writer:
         self._unsettled: deque[Publish] = deque()
         self._unsent: deque[Publish] = deque()
         self._bytes = 0
-        self._busy: set[str] = set()  # the lanes, streams or subjects, with something in flight
-        self._careful = False  # after a refusal, batches would only be refused again
-        self._unheard = 0
+        self._busy: set[str] = set()  # the order keys, streams or subjects, with a batch in flight
+        self._send_singly = False  # after a refusal, batches would only be refused again
+        self._no_responders = 0
         self._pump_due = False
         self._drained: asyncio.Future[None] | None = None
 
@@ -87,7 +88,7 @@ class Writer:
             self.settle(tag, TOO_LARGE)
 
     def submit(self, publish: Publish) -> None:
-        """`publish`, for one that is known to fit."""
+        """Queue a publish that is known to fit."""
         must_wait = self.link.congested or self.broken or self._stopped
         if publish.tag is None and not self._unsent and not must_wait:
             self._send_unawaited(publish)
@@ -102,22 +103,22 @@ class Writer:
     def release(self, publish: Publish, outcome: int | None = None) -> None:
         """Send a held publish, or settle a held or followed one with `outcome`."""
         publish.state = WAITING if outcome is None else outcome
-        if self._sequels:
-            self._begin_sequels([publish])
+        if self._continuations:
+            self._run_continuations([publish])
         self._schedule()
 
-    def follow(self, publish: Publish, sequel: Callable[[bool], None]) -> None:
+    def follow(self, publish: Publish, continuation: Callable[[bool], None]) -> None:
         """Give a publish with a tag a second step, before it is queued.
 
         `sequel(accepted)` is called once. If accepted, the publish is settled only by `release`.
         """
         if self.broken:
-            sequel(False)
+            continuation(False)
         else:
-            self._sequels[publish] = sequel
+            self._continuations[publish] = continuation
 
     def check_may_send(self) -> None:
-        """Call before a run of publishes: those without a tag do not ask `may_send` themselves."""
+        """Ask `may_send` before a run of publishes, as those without a tag do not ask it."""
         self._stopped = self.may_send is not None and not self.may_send()
 
     def resume(self) -> None:
@@ -143,9 +144,9 @@ class Writer:
         self._unsettled.clear()
         self._unsent.clear()
         self._bytes = 0
-        while self._sequels:
-            self._sequels.popitem()[1](False)
-        self._relax()
+        while self._continuations:
+            self._continuations.popitem()[1](False)
+        self._release_waiters()
 
     def fail(self, reason: str) -> None:
         if not self.broken:
@@ -182,14 +183,14 @@ class Writer:
         self.report()
 
     def _send(self) -> None:
-        going: list[tuple[Publish, Flight | None]] = []
-        flights: dict[str, Flight] = {}
+        outgoing: list[tuple[Publish, PublishBatch | None]] = []
+        batches: dict[str, PublishBatch] = {}
         unbound: list[Publish] = []
         unsent = self._unsent
         while unsent and unsent[0].state != HELD:
             publish = unsent[0]
             if publish.state == WAITING:
-                flight: Flight | None = None
+                batch: PublishBatch | None = None
                 stream = publish.stream
                 if publish.tag is None:
                     publish.state = ACCEPTED
@@ -197,17 +198,17 @@ class Writer:
                     publish.state = SENT
                     unbound.append(publish)
                 else:
-                    flight = self._board(publish, stream, flights)
-                    if flight is None:
+                    batch = self._add_to_batch(publish, stream, batches)
+                    if batch is None:
                         break
-                going.append((publish, flight))
+                outgoing.append((publish, batch))
             unsent.popleft()
         link = self.link
-        for publish, carrier in going:
+        for publish, batch in outgoing:
             if publish.tag is None:
                 self._send_unawaited(publish)
                 continue
-            reply = publish.reply if carrier is None else carrier.next_reply()
+            reply = publish.reply if batch is None else batch.next_reply()
             link.publish(publish.subject, reply, publish.headers, publish.payload)
         if unbound:
             denials = link.denials
@@ -218,27 +219,29 @@ class Writer:
             publish.subject, publish.reply, publish.headers, publish.payload, publish.stream
         )
 
-    def _board(self, publish: Publish, stream: Stream, flights: dict[str, Flight]) -> Flight | None:
-        """The flight that takes this publish, if one can leave now."""
-        lane = stream.key if stream.batched else f"{stream.key} {publish.subject}"
-        flight = flights.get(lane)
-        if flight is None:
-            if lane in self._busy:
+    def _add_to_batch(
+        self, publish: Publish, stream: Stream, batches: dict[str, PublishBatch]
+    ) -> PublishBatch | None:
+        """Add the publish to a batch that can be sent at once. None if it has to wait."""
+        order_key = stream.key if stream.batched else f"{stream.key} {publish.subject}"
+        batch = batches.get(order_key)
+        if batch is None:
+            if order_key in self._busy:
                 return None
             if stream.gate.closed:
-                self._busy.add(lane)
-                stream.gate.wait(partial(self._after_gate, stream, lane))
+                self._busy.add(order_key)
+                stream.gate.wait(partial(self._after_gate, stream, order_key))
                 return None
             if stream.waiting_writers is not None:
                 stream.waiting_writers.append(self._pump)
                 return None
-            self._busy.add(lane)
-            flight = flights[lane] = Flight(self, self.link, stream, lane)
-        elif not stream.batched or self._careful or len(flight.publishes) >= MAX_BATCH:
+            self._busy.add(order_key)
+            batch = batches[order_key] = PublishBatch(self, self.link, stream, order_key)
+        elif not stream.batched or self._send_singly or len(batch.publishes) >= MAX_BATCH:
             return None
         publish.state = SENT
-        flight.publishes.append(publish)
-        return flight
+        batch.publishes.append(publish)
+        return batch
 
     def _ponged(self, publishes: list[Publish], denials: int, ponged: bool) -> None:
         if not ponged:
@@ -247,56 +250,56 @@ class Writer:
         denied = self.link.denied
         for publish in publishes:
             publish.state = DENIED if denied.get(publish.subject, 0) > denials else ACCEPTED
-        self._begin_sequels(publishes)
+        self._run_continuations(publishes)
         self.report()
 
-    def landed(self, flight: Flight, stored: int, refusal: int | None) -> None:
-        """The first `stored` are stored, the next is refused, and the rest were not looked at."""
+    def on_acknowledged(self, batch: PublishBatch, stored: int, refusal: int | None) -> None:
+        """Settle a batch: `stored` are stored, the next is refused, and the rest go again."""
         if self.broken:
             return
-        self._busy.discard(flight.lane)
-        publishes = flight.publishes
+        self._busy.discard(batch.order_key)
+        publishes = batch.publishes
         for index in range(stored):
             publishes[index].state = ACCEPTED
-        self._careful = refusal is not None
-        self._unheard = 0
+        self._send_singly = refusal is not None
+        self._no_responders = 0
         if refusal is not None:
             publishes[stored].state = refusal
             self._requeue(publishes[stored + 1 :])
-        self._begin_sequels(publishes)
+        self._run_continuations(publishes)
         self.report()
         if self._unsent:
             self._schedule()
 
-    def _begin_sequels(self, publishes: list[Publish]) -> None:
-        if self._sequels:
+    def _run_continuations(self, publishes: list[Publish]) -> None:
+        if self._continuations:
             for publish in publishes:
-                if publish.state >= 0 and publish in self._sequels:
+                if publish.state >= 0 and publish in self._continuations:
                     accepted = publish.state == ACCEPTED
                     if accepted:
                         publish.state = SENT
-                    self._sequels.pop(publish)(accepted)
+                    self._continuations.pop(publish)(accepted)
 
-    def unheard(self, flight: Flight, reason: str) -> None:
-        """Nobody got the first publish, as during an election, so none of the flight is stored.
+    def on_no_responders(self, batch: PublishBatch, reason: str) -> None:
+        """Send a batch again whose first publish nobody got, as during an election.
 
         Only then is it safe to send again, which spares the client a reconnect and its will.
         """
-        self._unheard += 1
-        if self._unheard > UNHEARD_TRIES:
+        self._no_responders += 1
+        if self._no_responders > NO_RESPONDERS_TRIES:
             self.fail(reason)
         elif not self.broken:
-            self._requeue(flight.publishes)
-            self.link.turn.loop.call_later(UNHEARD_PAUSE, self._reopen, flight.lane)
+            self._requeue(batch.publishes)
+            self.link.turn.loop.call_later(NO_RESPONDERS_PAUSE, self._reopen, batch.order_key)
 
-    def _after_gate(self, stream: Stream, lane: str, opened: bool) -> None:
+    def _after_gate(self, stream: Stream, order_key: str, opened: bool) -> None:
         if opened:
-            self._reopen(lane)
+            self._reopen(order_key)
         else:
             self.fail(f'stream "{stream.name}" does not answer')
 
-    def _reopen(self, lane: str) -> None:
-        self._busy.discard(lane)
+    def _reopen(self, order_key: str) -> None:
+        self._busy.discard(order_key)
         self._schedule()
 
     def _requeue(self, publishes: list[Publish]) -> None:
@@ -312,9 +315,9 @@ class Writer:
             if publish.tag is not None:
                 self.settling = publish.subject
                 self._on_settled(publish.tag, publish.state)
-        self._relax()
+        self._release_waiters()
 
-    def _relax(self) -> None:
+    def _release_waiters(self) -> None:
         wire = self._wire
         count = len(self._unsettled)
         if wire is not None and self._bytes <= wire.max_buffered // 2 and count <= MAX_QUEUED // 2:

@@ -1,6 +1,6 @@
 """One client's socket, as every protocol sees it, whether TCP, TLS or WebSocket carries it.
 
-What is sent in one turn of the loop leaves in one write. Memory is bounded: protocols send nothing
+What is sent in one loop iteration leaves in one write. Memory is bounded: protocols send nothing
 optional while `full` is set, and a client that lets even the rest pile up is cut off. Silence is
 counted in ticks, never read from a clock, and not while we are the ones who stopped reading.
 """
@@ -26,7 +26,7 @@ _HOLD_FAIRNESS: Final = 16
 
 TICK: Final = 0.5
 LINGER: Final = 2.0
-_TURN_SHARE: Final = 128 * 1024
+_FAIR_READ_SIZE: Final = 128 * 1024
 _EAGER_FLUSH: Final = 256 * 1024
 
 
@@ -36,20 +36,23 @@ class Client(Protocol):
     def received(self, data: bytes) -> None: ...
 
     def writable(self) -> None:
-        """`Wire.full` has turned false."""
+        """The socket's `full` has turned false."""
 
     def timed_out(self) -> None:
-        """The handshake or the silence took too long. Say goodbye, if at all; the wire closes."""
+        """The handshake or the silence took too long. The socket closes after this call."""
 
     def lost(self) -> None:
-        """The wire is closed, by either side. Called once, and never from within `Wire.close`."""
+        """The socket is closed, by either side. Called once, and never from within its `close`."""
 
     def dismiss(self) -> Awaitable[None]:
         """The gateway is stopping: finish what is under way, say so, and close."""
 
 
 class Wire:
-    """`over_limit` is set if there are too many connections: refuse this one's handshake."""
+    """A client's socket, with batched writes, backpressure and timeouts.
+
+    `over_limit` is set if there are too many connections: refuse this one's handshake.
+    """
 
     __slots__ = (
         "_accepted",
@@ -112,7 +115,7 @@ class Wire:
         return self._transport.get_extra_info("socket")
 
     def established(self, idle_limit: float) -> None:
-        """The handshake is done. From now on time out after this much silence; 0 is never."""
+        """End the handshake, and time out after this much silence from here on; 0 is never."""
         self._accepted = True
         self._silence = 0.0
         self._idle_limit = idle_limit
@@ -151,13 +154,13 @@ class Wire:
         """Send what is queued, then close.
 
         The socket is read to its end first, briefly: closing with unread input would reset it,
-        and could take our last words with it.
+        and could lose what was sent last.
         """
         if self.closed:
             return
         self.flush()
         if self._websocket is not None:
-            self._write(self._websocket.farewell())
+            self._write(self._websocket.close_frame())
         transport = self._transport
         self._end()
         if transport.is_closing():
@@ -209,11 +212,11 @@ class Wire:
             if websocket.refusal:
                 log.info("refused a WebSocket: %s", websocket.refusal, extra={"peer": self.peer})
             self.close()
-        elif size >= _TURN_SHARE:
+        elif size >= _FAIR_READ_SIZE:
             self.hold(_HOLD_FAIRNESS)
             self.turn.loop.call_soon(self.release, _HOLD_FAIRNESS)
 
-    def pressure(self, full: bool) -> None:
+    def set_buffer_full(self, full: bool) -> None:
         self.full = full
         if not full:
             self.turn.at_end(self._tell_writable)

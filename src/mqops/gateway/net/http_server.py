@@ -25,8 +25,8 @@ _COMMON_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosni
 
 
 @dataclass(frozen=True)
-class Request:
-    """Header names are in lower case. `local_host` is the IP address that the peer reached."""
+class ServerRequest:
+    """A whole HTTP request. `local_host` is the IP address that the peer reached."""
 
     method: str
     path: str
@@ -37,8 +37,8 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Response:
-    """A body that is a generator is sent piece by piece, until it ends or the peer leaves."""
+class ServerResponse:
+    """An HTTP response. A generator's body is streamed until it ends or the peer leaves."""
 
     status: int
     body: bytes | AsyncGenerator[bytes, None]
@@ -46,11 +46,11 @@ class Response:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-Handler = Callable[[Request], Awaitable[Response]]
+Handler = Callable[[ServerRequest], Awaitable[ServerResponse]]
 
 
-def json_response(status: int, document: object) -> Response:
-    return Response(status, json.dumps(document, separators=(",", ":")).encode() + b"\n")
+def json_response(status: int, document: object) -> ServerResponse:
+    return ServerResponse(status, json.dumps(document, separators=(",", ":")).encode() + b"\n")
 
 
 def listen_error(what: str, address: Address, error: OSError, fix: str) -> LocalIOError:
@@ -62,7 +62,7 @@ def listen_error(what: str, address: Address, error: OSError, fix: str) -> Local
 async def serving_http(
     address: Address, handler: Handler, what: str, fix: str
 ) -> AsyncIterator[Address]:
-    """Yields the address with its real port. `what` and `fix` word the error for a busy one."""
+    """Serve HTTP, and yield the real address. `what` and `fix` word the error for a busy one."""
     exchanges: dict[asyncio.Task[None], None] = {}
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -112,20 +112,24 @@ async def _exchange(
         log.exception("internal error")
 
 
-async def _read_request(reader: asyncio.StreamReader, exchange: HttpExchange, host: str) -> Request:
+async def _read_request(
+    reader: asyncio.StreamReader, exchange: HttpExchange, host: str
+) -> ServerRequest:
     exchange.read_head(await reader.readuntil(END_OF_HEAD))
     size = int(exchange.headers.get("content-length", "0"))
     if size > MAX_BODY or "transfer-encoding" in exchange.headers:
         raise ValueError("the body is too large, or of unknown size")
     body = await reader.readexactly(size)
-    return Request(exchange.method, exchange.path, exchange.query, exchange.headers, body, host)
+    return ServerRequest(
+        exchange.method, exchange.path, exchange.query, exchange.headers, body, host
+    )
 
 
 async def _respond(
     reader: asyncio.StreamReader,
     writer: asyncio.StreamWriter,
     exchange: HttpExchange,
-    response: Response,
+    response: ServerResponse,
 ) -> None:
     headers = {"Content-Type": response.content_type, **_COMMON_HEADERS, **response.headers}
     if isinstance(response.body, bytes):

@@ -1,4 +1,4 @@
-"""TLS on the listeners' side."""
+"""The TLS context of the listeners."""
 
 import logging
 import ssl
@@ -19,7 +19,7 @@ _HINTS = {
 
 
 class _ReportingHandshake(ssl.SSLObject):
-    """Event loops drop a failed handshake in silence. This is its only witness, and has no peer."""
+    """Logs a failed handshake, which event loops drop in silence. The peer is unknown here."""
 
     def do_handshake(self) -> None:
         try:

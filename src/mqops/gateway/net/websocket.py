@@ -21,7 +21,10 @@ _UNSUPPORTED_DATA: Final = 1003
 
 
 class WebSocket:
-    """After each `unwrap`, send `take_answer()` unframed, and close if `finished`."""
+    """Frames and unframes one connection's bytes.
+
+    After each `unwrap`, send `take_answer()` unframed, and close if `finished`.
+    """
 
     def __init__(self, listener: Listener) -> None:
         self.finished = False
@@ -38,7 +41,7 @@ class WebSocket:
     def frame(self, data: bytes) -> bytes:
         return _frame(_BINARY, data)
 
-    def farewell(self) -> bytes:
+    def close_frame(self) -> bytes:
         return _frame(_CLOSE, self._close_code.to_bytes(2, "big")) if self._upgraded else b""
 
     def take_answer(self) -> bytes:

@@ -6,9 +6,9 @@ import logging
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Config, Listener
+from mqops.gateway.config.model import GatewayConfig, Listener
 from mqops.gateway.core.service import Service
-from mqops.gateway.net.asyncio_adapter import AcceptingRelay
+from mqops.gateway.net.asyncio_adapter import ServerProtocolAdapter
 from mqops.gateway.net.client_socket import TICK, Wire
 from mqops.gateway.net.http_server import listen_error
 from mqops.gateway.net.tls import server_context
@@ -22,7 +22,9 @@ _POLITE_REFUSALS = 64
 
 
 class Listeners:
-    def __init__(self, turn: Turn, config: Config) -> None:
+    """Binds each protocol's addresses, accepts clients, and runs their timeouts."""
+
+    def __init__(self, turn: Turn, config: GatewayConfig) -> None:
         self.wires: set[Wire] = set()
         self.addresses: dict[str, list[Address]] = {}
         self._turn = turn
@@ -37,7 +39,7 @@ class Listeners:
             accept = functools.partial(self._accept, service, listener, counters)
             try:
                 server = await self._turn.loop.create_server(
-                    functools.partial(AcceptingRelay, accept),
+                    functools.partial(ServerProtocolAdapter, accept),
                     listener.addr.host or None,
                     listener.addr.port,
                     backlog=_BACKLOG,
@@ -61,7 +63,7 @@ class Listeners:
         while self._servers:
             self._servers.pop().close()
 
-    async def keep_time(self) -> None:
+    async def run_timeouts(self) -> None:
         while True:
             await asyncio.sleep(TICK)
             for wire in list(self.wires):

@@ -10,14 +10,14 @@ import re
 import sys
 from datetime import UTC, datetime
 
-from mqops.gateway.config.model import Log
+from mqops.gateway.config.model import LogSettings
 
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING}
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "taskName"}
 _BARE_VALUE = re.compile(r"[!#-<>-~]+")
 
 
-def start_logging(settings: Log) -> None:
+def start_logging(settings: LogSettings) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonFormatter() if settings.format == "json" else TextFormatter())
     level = _LEVELS.get(settings.level, logging.ERROR)
@@ -28,6 +28,8 @@ def start_logging(settings: Log) -> None:
 
 
 class JsonFormatter(logging.Formatter):
+    """Formats a record as one JSON object."""
+
     def format(self, record: logging.LogRecord) -> str:
         return json.dumps(self.fields(record), default=str, separators=(",", ":"))
 
@@ -48,6 +50,8 @@ class JsonFormatter(logging.Formatter):
 
 
 class TextFormatter(JsonFormatter):
+    """Formats a record as time, level, message and `name=value` pairs."""
+
     def format(self, record: logging.LogRecord) -> str:
         fields = self.fields(record)
         time, level, message = fields.pop("time"), fields.pop("level"), str(fields.pop("msg"))

@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator
 from functools import partial
 
-from mqops.gateway.net.http_server import Request, Response, json_response, serving_http
+from mqops.gateway.net.http_server import ServerRequest, ServerResponse, json_response, serving_http
 from mqops.gateway.server.metrics import metrics
 from mqops.gateway.server.runtime import Gateway
 
@@ -25,9 +25,9 @@ async def monitoring(gateway: Gateway) -> AsyncIterator[None]:
         yield
 
 
-async def _answer(gateway: Gateway, request: Request) -> Response:
+async def _answer(gateway: Gateway, request: ServerRequest) -> ServerResponse:
     if request.method not in ("GET", "HEAD"):
-        return Response(405, b"", headers={"Allow": "GET, HEAD"})
+        return ServerResponse(405, b"", headers={"Allow": "GET, HEAD"})
     match request.path:
         case "/livez":
             return _status(None)
@@ -36,11 +36,11 @@ async def _answer(gateway: Gateway, request: Request) -> Response:
         case "/healthz":
             return _health(gateway, request.query.get("account") or None)
         case "/metrics":
-            return Response(200, metrics(gateway).encode(), "text/plain; version=0.0.4")
+            return ServerResponse(200, metrics(gateway).encode(), "text/plain; version=0.0.4")
     return _not_found("the paths are /livez, /readyz, /healthz and /metrics")
 
 
-def _health(gateway: Gateway, account: str | None) -> Response:
+def _health(gateway: Gateway, account: str | None) -> ServerResponse:
     accounts = gateway.account_errors()
     problem = gateway.not_ready()
     if account is not None:
@@ -53,7 +53,7 @@ def _health(gateway: Gateway, account: str | None) -> Response:
     return _status(problem, errors=errors)
 
 
-def _status(problem: str | None, **more: object) -> Response:
+def _status(problem: str | None, **more: object) -> ServerResponse:
     if problem is None:
         return json_response(200, {"status": "ok", "status_code": 200, **more})
     return json_response(
@@ -61,5 +61,5 @@ def _status(problem: str | None, **more: object) -> Response:
     )
 
 
-def _not_found(problem: str) -> Response:
+def _not_found(problem: str) -> ServerResponse:
     return json_response(404, {"status": "not found", "status_code": 404, "error": problem})

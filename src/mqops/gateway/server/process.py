@@ -34,7 +34,7 @@ async def serve(gateway: Gateway, on_ready: Callable[[], None] | None = None) ->
     """
     raise_file_limit()
 
-    async def live() -> int:
+    async def start_and_serve() -> int:
         await gateway.start()
         # Messages are freed by their reference counts; frequent collections only add latency.
         gc.freeze()
@@ -43,7 +43,7 @@ async def serve(gateway: Gateway, on_ready: Callable[[], None] | None = None) ->
             on_ready()
         return await gateway.wait()
 
-    life = asyncio.create_task(live())
+    task = asyncio.create_task(start_and_serve())
     stop_signals = 0
 
     def on_signal(name: str) -> None:
@@ -56,15 +56,15 @@ async def serve(gateway: Gateway, on_ready: Callable[[], None] | None = None) ->
         else:
             stop_signals += 1
             if stop_signals > 1 or not gateway.addresses:
-                life.cancel()
+                task.cancel()
             elif name == "SIGINT" or not gateway.lame_duck:
                 gateway.stop()
 
     with _handling_signals(on_signal):
-        await asyncio.wait([life])
-    if life.cancelled():
+        await asyncio.wait([task])
+    if task.cancelled():
         return 1 if stop_signals > 1 else 0
-    return life.result()
+    return task.result()
 
 
 @contextlib.contextmanager

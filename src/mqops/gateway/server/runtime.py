@@ -1,4 +1,4 @@
-"""A gateway's life: start, serve, lame duck mode, stop."""
+"""Starts a gateway, serves, enters lame duck mode, and stops."""
 
 import asyncio
 import contextlib
@@ -9,10 +9,10 @@ import secrets
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Config
+from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.core.health import StorageHealth
 from mqops.gateway.core.identity import Eviction
-from mqops.gateway.core.identity_pool import Identities
+from mqops.gateway.core.identity_pool import IdentityPool
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Wire
@@ -33,9 +33,9 @@ _SERVICE_MODULES = {"mqtt": "mqops.gateway.mqtt.service", "amqp": "mqops.gateway
 
 
 class Gateway:
-    """Make it inside a running loop. `await start()`, then `await wait()` for the exit status."""
+    """One gateway. Make it in a running loop, `await start()`, then `await wait()`."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: GatewayConfig) -> None:
         self.config = config
         self.instance = secrets.token_hex(8)
         self.turn = Turn()
@@ -43,7 +43,7 @@ class Gateway:
         self.tenants = [
             Tenant(self.turn, dialer, config, account, self.instance) for account in config.accounts
         ]
-        self.identities = Identities(self.turn, config, self.tenants)
+        self.identities = IdentityPool(self.turn, config, self.tenants)
         self._storage = {tenant: StorageHealth(tenant) for tenant in self.tenants}
         self.counters: dict[str, Counters] = {}
         self.lame_duck = False
@@ -57,7 +57,7 @@ class Gateway:
         self._listeners = Listeners(self.turn, config)
         self._started = False
         self._stop_asked = asyncio.Event()
-        self._chores: list[asyncio.Task[object]] = []
+        self._background_tasks: list[asyncio.Task[object]] = []
         self._dismissals: dict[Wire, asyncio.Task[object]] = {}
 
     @property
@@ -66,6 +66,7 @@ class Gateway:
         return self._listeners.addresses
 
     def not_ready(self) -> str | None:
+        """Why the gateway cannot take clients, or None if it can."""
         if self.lame_duck:
             return "gateway in lame duck mode"
         if self.stopping:
@@ -85,7 +86,7 @@ class Gateway:
         }
 
     async def start(self) -> None:
-        """Raises `MqopsError`, with everything closed, if no account can be served."""
+        """Connect and listen. Raises `MqopsError`, with all closed, if no account can be served."""
         try:
             if not self.services:
                 raise UsageError("no protocol is on", suggestion="Pass --mqtt or --amqp")
@@ -104,9 +105,11 @@ class Gateway:
                     await self._release_leases()
             await self._close()
             raise
-        self.turn.spawn(self._listeners.keep_time())
+        self.turn.spawn(self._listeners.run_timeouts())
         self.turn.spawn(self._watch_outages())
-        self._chores += [self.turn.spawn(self._look_after(tenant)) for tenant in self.tenants]
+        self._background_tasks += [
+            self.turn.spawn(self._recheck_tenant(tenant)) for tenant in self.tenants
+        ]
         self._started = True
         log.info("ready", extra={"id": self.config.id, "instance": self.instance})
 
@@ -130,7 +133,7 @@ class Gateway:
             await self._stop_asked.wait()
             log.info("stopping")
             async with asyncio.timeout(self.config.limits.stop_timeout):
-                await self._wind_down()
+                await self._shut_down()
         except TimeoutError:
             log.error("the shutdown did not finish within limits.stop_timeout")
             return 1
@@ -160,13 +163,13 @@ class Gateway:
         for service in self.services.values():
             await service.start(tenant)
         tenant.serving = True
-        self._chores += [
+        self._background_tasks += [
             self.turn.spawn(tenant.leases.keep()),
             self.turn.spawn(self._storage[tenant].keep()),
             self.turn.spawn(self._sweep_when_due(tenant)),
         ]
 
-    async def _look_after(self, tenant: Tenant) -> None:
+    async def _recheck_tenant(self, tenant: Tenant) -> None:
         while True:
             await asyncio.sleep(RETRY_ACCOUNT_EVERY if tenant.error else INSPECT_EVERY)
             await self._try_tenant(tenant)
@@ -201,7 +204,7 @@ class Gateway:
                 self.tenants[0].link.publish(message.reply, "", b"", b'{"status":"ok"}')
 
     def _dismiss(self, wire: Wire) -> None:
-        async def see_off() -> None:
+        async def dismiss_and_close() -> None:
             try:
                 if wire.client is not None:
                     await wire.client.dismiss()
@@ -209,7 +212,7 @@ class Gateway:
                 wire.close()
 
         if wire not in self._dismissals:
-            self._dismissals[wire] = self.turn.spawn(see_off())
+            self._dismissals[wire] = self.turn.spawn(dismiss_and_close())
 
     async def _dismiss_gradually(self) -> None:
         clock = self.turn.loop.time
@@ -222,7 +225,7 @@ class Gateway:
         await asyncio.sleep(max(0.0, began + duration - clock()))
         self.stop()
 
-    async def _wind_down(self) -> None:
+    async def _shut_down(self) -> None:
         self._listeners.close()
         for wire in list(self._listeners.wires):
             self._dismiss(wire)
@@ -231,8 +234,8 @@ class Gateway:
         await asyncio.sleep(0)  # each client hears that it is lost
         for service in self.services.values():
             await service.stop()
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background_tasks:
+            task.cancel()
         await self._release_leases()
 
     async def _release_leases(self) -> None:

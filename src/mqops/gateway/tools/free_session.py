@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.common.stalls import Pulse
-from mqops.gateway.config.model import Account, Config
+from mqops.gateway.config.model import Account, GatewayConfig
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.registry import Registry
 from mqops.gateway.net.nats.dial import Dialer
@@ -14,13 +14,17 @@ from mqops.support.errors import NotFoundError, UsageError
 
 
 @dataclass(frozen=True)
-class Freed:
+class FreedSession:
+    """The owner of a session that was ended, and what was given up with it."""
+
     user: str | None
     subscriptions: int
     undelivered: int
 
 
-async def free_client_id(config: Config, account: str | None, client_id: str) -> Freed:
+async def free_client_id(
+    config: GatewayConfig, account: str | None, client_id: str
+) -> FreedSession:
     if config.mqtt is None:
         raise UsageError(
             "the config file does not serve MQTT", suggestion="Give one with an `mqtt:` block."
@@ -53,11 +57,15 @@ async def free_client_id(config: Config, account: str | None, client_id: str) ->
             f'client id "{client_id}" has no session',
             suggestion="It is free already. If a client is refused, check the id and the account.",
         )
-    return Freed(record.user, len(record.subs), counters.messages_dropped)
+    return FreedSession(record.user, len(record.subs), counters.messages_dropped)
 
 
-def _chosen(config: Config, name: str | None) -> Account:
-    """Logs call the account of the `nats` block by NATS's name for it, which only a login tells."""
+def _chosen(config: GatewayConfig, name: str | None) -> Account:
+    """The account that `--account` names.
+
+    An unknown name may be NATS's name for the account of the `nats` block, which only a login
+    tells.
+    """
     by_name = {account.name: account for account in config.accounts}
     if name is None:
         if len(config.accounts) > 1:
@@ -69,7 +77,7 @@ def _chosen(config: Config, name: str | None) -> Account:
     return account
 
 
-def _unknown_account(config: Config, problem: str) -> UsageError:
+def _unknown_account(config: GatewayConfig, problem: str) -> UsageError:
     if len(config.accounts) == 1:
         return UsageError(problem, suggestion="Leave --account out: the config file has only one.")
     names = ", ".join(f'"{account.name}"' for account in config.accounts)

@@ -13,7 +13,7 @@ from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.jetstream import SECOND, JetStream, nanoseconds
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.net.nats.pull import Puller, reader_config
-from mqops.gateway.net.nats.scan import Scan
+from mqops.gateway.net.nats.scan import LastMessageScan
 from tests.gateway import streams
 from tests.gateway.rig import nats_nodes
 from tests.servers.processes import wait_until
@@ -86,7 +86,7 @@ def test_a_scan_brings_each_subjects_last_message_once(nodes, stream, sizes, aft
         last[subject] = (sequence, subject, size)
 
     async def scan(jetstream):
-        reading = Scan(jetstream, stream, [f"{stream}.*"], after).read()
+        reading = LastMessageScan(jetstream, stream, [f"{stream}.*"], after).read()
         return [(at, message.subject, len(message.payload)) async for message, at, _ in reading]
 
     assert run(nodes, scan) == sorted(each for each in last.values() if each[0] > after)
@@ -113,7 +113,7 @@ def test_a_scan_outlives_its_consumer(nodes, stream):
 
     async def scan(jetstream):
         sequences = []
-        async for found in Scan(jetstream, stream, [f"{stream}.*"], 0).read():
+        async for found in LastMessageScan(jetstream, stream, [f"{stream}.*"], 0).read():
             if not sequences:
                 (consumer,) = nodes.nats.consumers(stream)
                 await jetstream.delete_consumer(stream, consumer["name"])

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from mqops.gateway.tools.bench.measurements import (
     PERCENTILES,
     Latencies,
-    Ledger,
     Stamper,
+    StampSet,
     read_stamp,
 )
 
@@ -26,7 +26,7 @@ def test_percentiles_are_never_low_and_at_most_a_little_high(micros):
 
 @given(stamps, stamps)
 def test_a_ledger_is_a_set(sent, arrived):
-    ours, theirs = Ledger(), Ledger()
+    ours, theirs = StampSet(), StampSet()
     assert sum(ours.add(*stamp) for stamp in sent) == len(set(sent))
     for stamp in arrived:
         theirs.add(*stamp)

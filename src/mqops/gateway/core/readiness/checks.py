@@ -8,13 +8,13 @@ from typing import TypeVar
 import msgspec
 
 from mqops.gateway.config.accounts import by_stream, holds_amqp_queues
-from mqops.gateway.config.model import Account, Binding, Bucket, Config
+from mqops.gateway.config.model import Account, Binding, Bucket, GatewayConfig
 from mqops.gateway.core.readiness import rules
 from mqops.gateway.net.nats.jetstream import (
     STREAM_NOT_FOUND,
     ApiError,
+    ApiResponse,
     JetStream,
-    Response,
     StreamConfig,
     StreamInfo,
     is_transient,
@@ -27,15 +27,15 @@ log = logging.getLogger("mqops.gateway")
 ABSENT = "does not exist"
 HOW_TO_CREATE = "`mq-gateway generate --format nats-cli` prints how to set them up"
 
-_R = TypeVar("_R", bound=Response)
+_R = TypeVar("_R", bound=ApiResponse)
 
 # From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
 _DEFAULT_CONSUMER_LIMIT_SINCE = (2, 15)
 
 
 @dataclass
-class Check:
-    """One bound subject or one bucket. It passes if it has no failures."""
+class ReadinessCheck:
+    """The result of checking one bound subject or bucket. It passes if it has no failures."""
 
     target: str
     failures: list[str] = field(default_factory=list)
@@ -50,17 +50,17 @@ class _Tier(msgspec.Struct):
     limits: _Limits = msgspec.field(default_factory=_Limits)
 
 
-class _AccountInfo(Response):
+class _AccountInfo(ApiResponse):
     limits: _Limits = msgspec.field(default_factory=_Limits)
     tiers: dict[str, _Tier] = msgspec.field(default_factory=dict)
 
 
-class _Names(Response):
+class _StreamNames(ApiResponse):
     streams: list[str] | None = None
 
 
-async def verify_account(link: Link, config: Config, account: Account) -> None:
-    """The start-up checks, on the bindings in use: logs each warning, and raises on a failure."""
+async def verify_account(link: Link, config: GatewayConfig, account: Account) -> None:
+    """Run the start-up checks on the bindings in use: log each warning, and raise on a failure."""
     used = tuple(dict.fromkeys(account.mqtt_bindings + account.amqp_bindings))
     deadline = asyncio.get_running_loop().time() + REPLY_TIMEOUT
     checks = await check_account(link, config, replace(account, bindings=used), deadline)
@@ -73,9 +73,12 @@ async def verify_account(link: Link, config: Config, account: Account) -> None:
 
 
 async def check_account(
-    link: Link, config: Config, account: Account, deadline: float
-) -> list[Check]:
-    """`link` is logged in as the gateway's user in `account`. `deadline` is in the loop's time."""
+    link: Link, config: GatewayConfig, account: Account, deadline: float
+) -> list[ReadinessCheck]:
+    """Check an account's bindings and buckets.
+
+    `link` is logged in as the gateway's user in `account`. `deadline` is in the loop's time.
+    """
     inspector = _Inspector(link, account, deadline)
     jobs = [inspector.stream(bindings) for bindings in by_stream(account.bindings).values()]
     jobs.append(inspector.bucket(account.sessions, "sessions"))
@@ -85,7 +88,7 @@ async def check_account(
     if config.amqp and not account.amqp_chosen:
         bound = [subject for binding in account.amqp_bindings for subject in binding.subjects]
         if warnings := list(rules.queue_warnings(bound)):
-            checks.append(Check("AMQP", warnings=warnings))
+            checks.append(ReadinessCheck("AMQP", warnings=warnings))
     return checks
 
 
@@ -98,12 +101,12 @@ class _Inspector:
         domains += [binding.domain for binding in account.bindings]
         self._apis = {domain: JetStream(link, domain) for domain in domains}
 
-    async def stream(self, bindings: list[Binding]) -> list[Check]:
-        """A warning about the stream as a whole is given once, with its first subject."""
+    async def stream(self, bindings: list[Binding]) -> list[ReadinessCheck]:
+        """Check each subject of one stream. Warnings about the whole stream go with the first."""
         name, domain = bindings[0].stream, bindings[0].domain
         label = f'stream "{name}"'
         checks = {
-            subject: Check(f'binding "{subject}" -> {label}{_in(domain)}')
+            subject: ReadinessCheck(f'binding "{subject}" -> {label}{_in(domain)}')
             for binding in bindings
             for subject in binding.subjects
         }
@@ -117,8 +120,10 @@ class _Inspector:
         if isinstance(info, StreamInfo):
             limit = await self._consumer_limit(info.config, domain)
             next(iter(checks.values())).warnings += rules.stream_warnings(info.config, use, limit)
-        rivals = await asyncio.gather(*(self._rivals(each, name, domain) for each in checks))
-        for (subject, check), others in zip(checks.items(), rivals, strict=True):
+        overlapping = await asyncio.gather(
+            *(self._other_streams(each, name, domain) for each in checks)
+        )
+        for (subject, check), others in zip(checks.items(), overlapping, strict=True):
             check.warnings += [f'{other} also captures "{subject}"' for other in others]
             if isinstance(info, StreamInfo):
                 check.failures += rules.subject_failures(info, subject, use)
@@ -126,9 +131,9 @@ class _Inspector:
                 check.failures.append(info)
         return list(checks.values())
 
-    async def bucket(self, bucket: Bucket, role: str) -> list[Check]:
+    async def bucket(self, bucket: Bucket, role: str) -> list[ReadinessCheck]:
         label = f'bucket "{bucket.name}"'
-        check = Check(f"{role} {label}{_in(bucket.domain)}")
+        check = ReadinessCheck(f"{role} {label}{_in(bucket.domain)}")
         info = await self._describe(f"KV_{bucket.name}", bucket.domain, label)
         if isinstance(info, StreamInfo):
             check.failures += rules.write_failures(info, label)
@@ -172,19 +177,21 @@ class _Inspector:
         default = rules.FEW_CONSUMERS if version >= _DEFAULT_CONSUMER_LIMIT_SINCE else 0
         return min((limit for limit in limits if limit > 0), default=default)
 
-    async def _rivals(self, subject: str, stream: str, domain: str) -> list[str]:
+    async def _other_streams(self, subject: str, stream: str, domain: str) -> list[str]:
         """Other streams on the subject, in every domain that the routing names."""
         own_domain = self._link.info.domain
-        rivals: dict[tuple[str, str], str] = {}
+        overlapping: dict[tuple[str, str], str] = {}
         for asked in self._apis:
             try:
-                names = await self._ask(asked, "STREAM.NAMES", {"subject": subject}, _Names)
+                names = await self._ask(asked, "STREAM.NAMES", {"subject": subject}, _StreamNames)
             except MqopsError:
                 continue  # a domain that the routing depends on fails its own check
             for name in names.streams or []:
-                rivals[name, asked or own_domain] = f'stream "{name}"{_in(asked or own_domain)}'
-        rivals.pop((stream, domain or own_domain), None)
-        return list(rivals.values())
+                overlapping[name, asked or own_domain] = (
+                    f'stream "{name}"{_in(asked or own_domain)}'
+                )
+        overlapping.pop((stream, domain or own_domain), None)
+        return list(overlapping.values())
 
 
 def _in(domain: str) -> str:

@@ -1,4 +1,4 @@
-"""Names the rights by which a client's user could overhear others on NATS's own port.
+"""Finds the rights by which a client's user could read others' messages on NATS's own port.
 
 Through the gateway no right is enough for that. But a client's login is a NATS login too.
 """
@@ -8,27 +8,27 @@ from collections.abc import Iterable
 from mqops.gateway.common.private_subjects import INBOXES, QUEUE_TRAFFIC
 from mqops.gateway.config.accounts import holds_amqp_queues
 from mqops.gateway.config.model import Account
-from mqops.gateway.core.permissions import User
+from mqops.gateway.core.permissions import NatsUser
 from mqops.support.subjects import covers, intersection
 from mqops.support.text import join_words
 
-ASK_GATEWAYS = "$MQGW.admin.leaks"
+LEAKS_SUBJECT = "$MQGW.admin.leaks"
 
-_OVERHEARD = {
+_SENSITIVE_SUBJECTS = {
     "other clients' replies": (INBOXES,),
     "the gateway's own traffic": ("$MQGW.>", "$JS.>", "$KV.>"),
 }
 
 
-def leak_warning(user: User, account: Account) -> str | None:
+def leak_warning(user: NatsUser, account: Account) -> str | None:
     if not user.user:
         return None  # NATS asks for no login, so there are no rights to mend
     queues = any(map(holds_amqp_queues, account.bindings))
-    kinds = _OVERHEARD | ({"every queue's messages": QUEUE_TRAFFIC} if queues else {})
+    kinds = _SENSITIVE_SUBJECTS | ({"every queue's messages": QUEUE_TRAFFIC} if queues else {})
     found = [
         f"{what} ({', '.join(heard)})"
         for what, patterns in kinds.items()
-        if (heard := _audible(user, patterns))
+        if (heard := _subscribable_parts(user, patterns))
     ]
     if not found:
         return None
@@ -38,7 +38,7 @@ def leak_warning(user: User, account: Account) -> str | None:
     )
 
 
-def _audible(user: User, patterns: Iterable[str]) -> list[str]:
+def _subscribable_parts(user: NatsUser, patterns: Iterable[str]) -> list[str]:
     rules = user.rights.subscribe
     # A right that is limited to a queue group still hears messages; a denial so limited stops none.
     allowed = [rule.partition(" ")[0] for rule in rules.allow or ()] if rules else []

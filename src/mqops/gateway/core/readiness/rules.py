@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from mqops.gateway.common.private_subjects import EXCHANGES, QUEUES
-from mqops.gateway.core.permissions import Rules
+from mqops.gateway.core.permissions import SubjectRules
 from mqops.gateway.net.nats.jetstream import StreamConfig, StreamInfo
 from mqops.support.subjects import covers
 from mqops.support.text import join_words
@@ -92,7 +92,7 @@ def bucket_warnings(config: StreamConfig, label: str, *, retained: bool) -> Iter
 
 
 def queue_warnings(bound: list[str]) -> Iterator[str]:
-    """`bound` are the subjects of AMQP's bindings."""
+    """Warn if AMQP's `bound` subjects leave out queues or exchanges."""
     needed = (f"{QUEUES}*", f"{EXCHANGES}*.>")
     if not all(any(covers(subject, each) for subject in bound) for each in needed):
         yield (
@@ -101,7 +101,7 @@ def queue_warnings(bound: list[str]) -> Iterator[str]:
         )
 
 
-def permission_warnings(needed: Iterable[str], rules: Rules) -> Iterator[str]:
+def permission_warnings(needed: Iterable[str], rules: SubjectRules) -> Iterator[str]:
     """Judges the subjects that serving cannot do without, by one example of each."""
     allowed: dict[str, bool] = {}
     for pattern in needed:

@@ -21,7 +21,7 @@ from mqops.gateway.net.nats.jetstream import (
     patiently,
 )
 from mqops.gateway.net.nats.pull import OrderedReader
-from mqops.gateway.net.nats.scan import Scan
+from mqops.gateway.net.nats.scan import LastMessageScan
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.nats_protocol import (
     HEADER_START,
@@ -42,7 +42,7 @@ _ACTUAL_REVISION = re.compile(r"wrong last sequence: (\d+)")
 
 
 class StaleRevisionError(ConflictError):
-    """The key is at `revision`, and not where the write expected."""
+    """A conditional write failed, because the key is at `revision`."""
 
     def __init__(self, key: str, revision: int) -> None:
         super().__init__(f'"{key}" was changed by someone else')
@@ -51,7 +51,7 @@ class StaleRevisionError(ConflictError):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """`value` is None for a key that is deleted, or, at revision 0, was never written."""
+    """One revision of a key. `value` is None if it is deleted or, at revision 0, never written."""
 
     key: str
     value: bytes | None
@@ -72,7 +72,7 @@ def without_condition(headers: bytes) -> bytes:
 
 
 class KeyValue:
-    """With `large_values`, only a few are fetched at once."""
+    """A client of one key-value bucket. With `large_values`, only a few are fetched at once."""
 
     def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
         self.max_bytes = -1  # as last read from the stream
@@ -192,7 +192,7 @@ class KeyValue:
         A key that changes meanwhile may come twice. Use `contextlib.aclosing` to leave early.
         """
         filters = [self._stored_prefix + pattern for pattern in patterns]
-        reading = Scan(self.jetstream, self.stream, filters, after).read()
+        reading = LastMessageScan(self.jetstream, self.stream, filters, after).read()
         async with contextlib.aclosing(reading):
             async for message, revision, written in reading:
                 yield self._entry(message, revision, written)

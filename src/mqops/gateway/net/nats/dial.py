@@ -1,4 +1,4 @@
-"""Opening one NATS connection: TCP, INFO, TLS, CONNECT, and the PONG that confirms the login."""
+"""Opens one NATS connection: TCP, INFO, TLS, CONNECT, and the PONG that confirms the login."""
 
 import asyncio
 import json
@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from mqops import __version__
-from mqops.gateway.config.model import Credentials, Nats
+from mqops.gateway.config.model import Credentials, NatsSettings
 from mqops.support.errors import AuthError, UnreachableError
 from mqops.support.nats_keys import sign
 from mqops.support.nats_protocol import MAX_CONTROL_LINE
@@ -23,6 +23,8 @@ SERVER_TIMEOUT = 3.0
 
 
 class ServerInfo(msgspec.Struct):
+    """What a server says of itself in its INFO line."""
+
     version: str = ""
     max_payload: int = 1 << 20
     auth_required: bool = False
@@ -34,7 +36,7 @@ class ServerInfo(msgspec.Struct):
     connect_urls: list[str] = []
 
 
-class Handshake(asyncio.Protocol):
+class LoginReader(asyncio.Protocol):
     """Reads lines until the login is done, and keeps what follows for the link."""
 
     def __init__(self) -> None:
@@ -61,21 +63,23 @@ class Handshake(asyncio.Protocol):
 
 
 @dataclass
-class Dialed:
+class DialedConnection:
+    """A socket that has logged in. `reader` holds what the server has sent since."""
+
     url: str
     transport: asyncio.Transport
     info: ServerInfo
-    handshake: Handshake
+    reader: LoginReader
 
 
 class Dialer:
-    """Knows the servers of a cluster and how to trust them.
+    """Connects and logs in to any server of a cluster.
 
     `own` says whether to present the gateway's client certificate. A client's connection never
     does, because NATS might map it to the gateway's user.
     """
 
-    def __init__(self, settings: Nats, *, own: bool = True) -> None:
+    def __init__(self, settings: NatsSettings, *, own: bool = True) -> None:
         self._settings = settings
         self._own = own
         self._context = self._load_context() if settings.tls else None
@@ -86,7 +90,9 @@ class Dialer:
         scheme = urlsplit(url).scheme
         self._discovered = [f"{scheme}://{address}" for address in info.connect_urls]
 
-    async def dial(self, credentials: Credentials, name: str, *, avoid: str = "") -> Dialed:
+    async def dial(
+        self, credentials: Credentials, name: str, *, avoid: str = ""
+    ) -> DialedConnection:
         """Log in to any server. Raises `AuthError` or `UnreachableError`."""
         configured = self._settings.urls
         others = [url for url in self._discovered if url not in configured]
@@ -103,13 +109,13 @@ class Dialer:
             suggestion="Check nats.url and nats.tls, and that the server is running",
         )
 
-    async def _dial_one(self, url: str, credentials: Credentials, name: str) -> Dialed:
+    async def _dial_one(self, url: str, credentials: Credentials, name: str) -> DialedConnection:
         loop = asyncio.get_running_loop()
         parts = urlsplit(url)
         host = parts.hostname or "localhost"
-        transport, handshake = await loop.create_connection(Handshake, host, parts.port or 4222)
+        transport, reader = await loop.create_connection(LoginReader, host, parts.port or 4222)
         try:
-            greeting = await handshake.line()
+            greeting = await reader.line()
             if not greeting.startswith("INFO "):
                 raise ConnectionError("this is not a NATS server")
             info = msgspec.json.decode(greeting[5:], type=ServerInfo)
@@ -119,18 +125,18 @@ class Dialer:
                 self._context = self._context or self._load_context()
                 # A discovered address is a bare IP, which certificates seldom name.
                 known = url if url in self._settings.urls else self._settings.urls[0]
-                handshake.unread = b""  # nothing sent in the clear may pass as protected
+                reader.unread = b""  # nothing sent in the clear may pass as protected
                 secured = await loop.start_tls(
-                    transport, handshake, self._context, server_hostname=urlsplit(known).hostname
+                    transport, reader, self._context, server_hostname=urlsplit(known).hostname
                 )
                 transport = cast("asyncio.Transport", secured)
             transport.write(_connect_line(credentials, name, info.nonce) + b"PING\r\n")
-            info = await _await_pong(handshake, info, url)
+            info = await _await_pong(reader, info, url)
         except BaseException:
             transport.abort()
             raise
         self.learn(url, info)
-        return Dialed(url, transport, info, handshake)
+        return DialedConnection(url, transport, info, reader)
 
     def _load_context(self) -> ssl.SSLContext:
         tls = self._settings.tls
@@ -144,8 +150,8 @@ def _shuffled(urls: Sequence[str]) -> list[str]:
     return random.sample(urls, len(urls))
 
 
-async def _await_pong(handshake: Handshake, info: ServerInfo, url: str) -> ServerInfo:
-    while (line := await handshake.line()) != "PONG":
+async def _await_pong(reader: LoginReader, info: ServerInfo, url: str) -> ServerInfo:
+    while (line := await reader.line()) != "PONG":
         if line.startswith("INFO "):
             info = msgspec.json.decode(line[5:], type=ServerInfo)
         elif line.startswith("-ERR"):
@@ -157,7 +163,7 @@ async def _await_pong(handshake: Handshake, info: ServerInfo, url: str) -> Serve
                     suggestion="Check the credentials, and the user in the NATS server",
                 )
             raise ConnectionError(reason)
-    if handshake.closed:
+    if reader.closed:
         raise ConnectionError("the server closed the connection")
     return info
 

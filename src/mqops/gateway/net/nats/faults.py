@@ -11,7 +11,7 @@ OUT_OF_RESOURCES: Final = (10002, 10023, 10028, 10047)
 
 
 class StorageFaults:
-    """Each is keyed by the name of the stream."""
+    """The failed writes of one domain, by the name of the stream."""
 
     def __init__(self) -> None:
         self.failing: dict[str, str] = {}  # until a write succeeds

@@ -1,4 +1,4 @@
-"""One request for many callers, each of whom needs an answer that is newer than its question."""
+"""One request shared by many callers, each of whom needs an answer newer than its own call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 
 class Fresh(Generic[T]):
+    """Coalesces concurrent calls of `ask`, and never returns an answer from before the call."""
+
     def __init__(self, ask: Callable[[], Awaitable[T]]) -> None:
         self._ask = ask
         self._asking: asyncio.Event | None = None  # set when the request under way has ended
@@ -17,7 +19,7 @@ class Fresh(Generic[T]):
         self._answer: tuple[int, T | MqopsError] | None = None  # with the number of its question
 
     async def get(self) -> T:
-        """As of some moment after this call. Callers that wait together share one request."""
+        """The result of a request that began after this call."""
         asked_before = self._questions
         while self._answer is None or self._answer[0] <= asked_before:
             await (self._ask_now() if self._asking is None else self._asking.wait())

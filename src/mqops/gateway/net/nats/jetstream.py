@@ -36,12 +36,16 @@ T = TypeVar("T")
 
 
 class ApiFault(msgspec.Struct):
+    """The `error` object of a JetStream response."""
+
     code: int = 0
     err_code: int = 0
     description: str = ""
 
 
 class ApiError(BackendError):
+    """JetStream refused a request."""
+
     def __init__(self, subject: str, fault: ApiFault) -> None:
         super().__init__(f'JetStream refused "{subject}"', cause=fault.description)
         self.err_code = fault.err_code
@@ -57,7 +61,7 @@ def is_transient(error: MqopsError) -> bool:
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a call that is safe to repeat, while its failure looks like a passing one."""
+    """Retry a call that is safe to repeat, while its failure is transient."""
     clock = asyncio.get_running_loop().time
     deadline = clock() + PATIENCE
     while True:
@@ -70,7 +74,7 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
 
 
 def nanoseconds(time: str) -> int:
-    """One of JetStream's times, exactly, since 1970. It is 0 where JetStream has none."""
+    """A JetStream timestamp as exact nanoseconds since 1970, or 0 where there is none."""
     if not time or time.startswith("0001"):
         return 0
     fraction = _FRACTION.search(time)
@@ -78,11 +82,13 @@ def nanoseconds(time: str) -> int:
     return seconds * SECOND + (int(fraction[1].ljust(9, "0")) if fraction else 0)
 
 
-class Response(msgspec.Struct, kw_only=True):
+class ApiResponse(msgspec.Struct, kw_only=True):
+    """What every JetStream response may hold."""
+
     error: ApiFault | None = None
 
 
-class PubAck(Response):
+class PubAck(ApiResponse):
     """The answer to a publish, or, with `type` set, a note on a batch under way."""
 
     stream: str = ""
@@ -93,6 +99,8 @@ class PubAck(Response):
 
 
 class StreamConfig(msgspec.Struct):
+    """The settings of a stream that the gateway reads."""
+
     name: str = ""
     subjects: list[str] = []
     retention: str = "limits"
@@ -115,6 +123,8 @@ class StreamConfig(msgspec.Struct):
 
 
 class StreamState(msgspec.Struct):
+    """A stream's counts and bounds."""
+
     messages: int = 0
     bytes: int = 0
     first_seq: int = 0
@@ -123,38 +133,48 @@ class StreamState(msgspec.Struct):
     consumer_count: int = 0
 
 
-class Cluster(msgspec.Struct):
+class ClusterInfo(msgspec.Struct):
+    """Where a stream or consumer is replicated, and its leader."""
+
     name: str = ""  # none on a lone server, which still calls itself the leader
     leader: str = ""
 
 
-class StreamInfo(Response):
+class StreamInfo(ApiResponse):
+    """The response to STREAM.INFO."""
+
     config: StreamConfig = msgspec.field(default_factory=StreamConfig)
     state: StreamState = msgspec.field(default_factory=StreamState)
-    cluster: Cluster | None = None
+    cluster: ClusterInfo | None = None
     created: str = ""
     ts: str = ""  # when this was so
 
 
-class Progress(msgspec.Struct):
+class SequencePair(msgspec.Struct):
+    """A consumer's own sequence and the stream's, at one point."""
+
     consumer_seq: int = 0
     stream_seq: int = 0
 
 
-class ConsumerInfo(Response):
+class ConsumerInfo(ApiResponse):
+    """The response to CONSUMER.INFO and CONSUMER.CREATE."""
+
     name: str = ""
     created: str = ""
     config: dict[str, object] = {}
-    delivered: Progress = msgspec.field(default_factory=Progress)
-    ack_floor: Progress = msgspec.field(default_factory=Progress)
+    delivered: SequencePair = msgspec.field(default_factory=SequencePair)
+    ack_floor: SequencePair = msgspec.field(default_factory=SequencePair)
     num_ack_pending: int = 0
     num_waiting: int = 0
     num_pending: int = 0
-    cluster: Cluster | None = None
+    cluster: ClusterInfo | None = None
     ts: str = ""  # when this was so
 
 
 class Stored(msgspec.Struct):
+    """A message as STREAM.MSG.GET returns it."""
+
     subject: str
     seq: int
     hdrs: bytes = b""
@@ -165,11 +185,11 @@ class Stored(msgspec.Struct):
         return Message(self.subject, "", self.hdrs, self.data)
 
 
-class _Got(Response):
+class _MessageResponse(ApiResponse):
     message: Stored | None = None
 
 
-R = TypeVar("R", bound=Response)
+R = TypeVar("R", bound=ApiResponse)
 
 
 def decode_response(subject: str, payload: bytes, kind: type[R]) -> R:
@@ -183,6 +203,8 @@ def decode_response(subject: str, payload: bytes, kind: type[R]) -> R:
 
 
 class JetStream:
+    """Calls one domain's JetStream API over a link, with a bound on concurrent calls."""
+
     def __init__(self, link: Link, domain: str = "") -> None:
         self.link = link
         self.domain = domain
@@ -221,14 +243,14 @@ class JetStream:
     async def get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
         """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
         try:
-            return (await self.call(f"STREAM.MSG.GET.{stream}", query, _Got)).message
+            return (await self.call(f"STREAM.MSG.GET.{stream}", query, _MessageResponse)).message
         except ApiError as error:
             if error.err_code == NO_MESSAGE:
                 return None
             raise
 
     async def find(self, stream: str, query: Mapping[str, object]) -> Stored | None:
-        """`get`, patiently, and only when the link's budget has room for the largest message."""
+        """`get` with retries, once the link's budget has room for the largest message."""
         link = self.link
 
         async def attempt() -> Stored | None:
@@ -251,7 +273,9 @@ class JetStream:
 
     async def purge(self, stream: str, subject: str, below: int) -> None:
         if below > 1:  # 0, and on old servers 1, would mean everything
-            await self.call(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": below}, Response)
+            await self.call(
+                f"STREAM.PURGE.{stream}", {"filter": subject, "seq": below}, ApiResponse
+            )
 
     async def create_consumer(
         self, stream: str, name: str, config: Mapping[str, object], timeout: float = REPLY_TIMEOUT
@@ -277,7 +301,7 @@ class JetStream:
     async def delete_consumer(self, stream: str, name: str) -> None:
         """Succeeds too if the consumer, or its stream, is gone already."""
         try:
-            await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, Response)
+            await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, ApiResponse)
         except ApiError as error:
             if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
                 raise
@@ -286,14 +310,14 @@ class JetStream:
         """Ask the consumer's leader to hand over to this server. Another may win the election."""
         operation = f"CONSUMER.LEADER.STEPDOWN.{stream}.{name}"
         try:
-            await self.call(operation, {"placement": {"preferred": server}}, Response)
+            await self.call(operation, {"placement": {"preferred": server}}, ApiResponse)
         except ApiError as error:
             if error.err_code != _BAD_REQUEST:
                 raise
-            await self.call(operation, None, Response)  # nats-server 2.10 picks one itself
+            await self.call(operation, None, ApiResponse)  # nats-server 2.10 picks one itself
 
     async def require_stream(self, stream: str, timeout: float) -> None:
-        """Call before making a consumer on a stream that may be gone.
+        """Raise unless the stream exists. Call it before making a consumer on one that may be gone.
 
         A cluster that is about to restore the stream takes the consumer on, but never starts it,
         and from then on can fail every backup of the stream.

@@ -1,4 +1,4 @@
-"""A NATS connection that outlives its sockets.
+"""The gateway's connection to NATS, which reconnects by itself.
 
 Subscriptions survive a reconnect. Nothing else does: when the socket drops, whatever was not yet
 written is discarded, and every awaited reply and PONG fails at once. Nothing is ever resent, as
@@ -18,9 +18,9 @@ import msgspec
 
 from mqops.gateway.common.scheduling import Turn
 from mqops.gateway.config.model import Credentials
-from mqops.gateway.net.asyncio_adapter import Relay
+from mqops.gateway.net.asyncio_adapter import ProtocolAdapter
 from mqops.gateway.net.nats.budget import PullBudget
-from mqops.gateway.net.nats.dial import Dialed, Dialer, ServerInfo
+from mqops.gateway.net.nats.dial import DialedConnection, Dialer, ServerInfo
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
 from mqops.support.nats_protocol import Message, NatsProtocolError, Parser, publish_line
 
@@ -47,7 +47,7 @@ class NoRespondersError(NetworkError):
 
 
 class Subscription:
-    """`refusal` is the server's reason, set before the next PONG, if it turned this one down."""
+    """A NATS subscription. `refusal` is the server's reason, if any, set before the next PONG."""
 
     def __init__(self, sid: str, subject: str, queue: str, handler: Handler) -> None:
         self.sid = sid
@@ -61,9 +61,10 @@ class Subscription:
 
 
 class Link:
-    """`watchers` hear of every change of `up`, and `on_refused` of a login refused later on.
+    """One logged-in NATS connection: publishes, subscriptions, requests and pings.
 
-    `on_denied` hears of each publish or subscription that NATS refuses for want of a right.
+    `watchers` hear of every change of `up`, `on_refused` of a login that is refused on a reconnect,
+    and `on_denied` of each publish or subscription that NATS refuses for want of a right.
     """
 
     def __init__(
@@ -106,7 +107,10 @@ class Link:
             self.use_inbox(self.inbox, f"{self.inbox}.r.>")
 
     def use_inbox(self, inbox: str, pattern: str) -> None:
-        """For a link made without one. Replies that `pattern` misses must reach `on_replies`."""
+        """Set the inbox of a link made without one.
+
+        Replies that `pattern` misses must be passed to `on_replies`.
+        """
         self.inbox = inbox
         if pattern:
             self._inbox_subscription = self.subscribe(pattern, self.on_replies)
@@ -116,7 +120,7 @@ class Link:
         return self._inbox_subscription is not None and bool(self._inbox_subscription.refusal)
 
     async def connect(self) -> None:
-        """The first login. Raises `AuthError` or `UnreachableError`; later ones are retried."""
+        """Log in for the first time. Raises `AuthError` or `UnreachableError`."""
         self._adopt(await self._dialer.dial(self._credentials, self._name))
         self._tick()
 
@@ -174,7 +178,7 @@ class Link:
             self.turn.at_end(lambda: callback(False))
 
     async def barrier(self) -> None:
-        """`ping` for coroutines. Raises `NetworkError`."""
+        """Wait until NATS has processed all that was sent so far. Raises `NetworkError`."""
         answer: asyncio.Future[bool] = self.turn.loop.create_future()
         self.ping(lambda ponged: None if answer.done() else answer.set_result(ponged))
         if not await answer:
@@ -186,7 +190,7 @@ class Link:
         return f"{self._nonce}{self._serial}"
 
     def expect(self, handler: ReplyHandler, timeout: float = REPLY_TIMEOUT) -> str:
-        """A reply subject. Replies to it, or below it, reach `handler` until `forget`.
+        """Make a reply subject. Replies to it, or below it, reach `handler` until `forget`.
 
         On a timeout or a drop the handler gets None, and the subject is forgotten.
         """
@@ -200,7 +204,7 @@ class Link:
     async def request(
         self, subject: str, payload: bytes, headers: bytes = b"", timeout: float = REPLY_TIMEOUT
     ) -> Message:
-        """The first reply. Raises `NetworkError`, or `AuthError` if NATS denies the subject."""
+        """Publish, and return the first reply. Raises `NetworkError`, or `AuthError` if denied."""
         if not self.up:
             raise NetworkError("there is no connection to NATS")
         if len(payload) + len(headers) > self.info.max_payload:  # NATS would close the link
@@ -302,7 +306,10 @@ class Link:
             waiter[0](None)
 
     def _tick(self) -> None:
-        """Silence is counted in ticks, so that a stall of our own is not blamed on NATS."""
+        """Expire awaited replies, and ping or drop a silent server.
+
+        Silence is counted in ticks, so that a stall of our own is not blamed on NATS.
+        """
         self._timer = self.turn.loop.call_later(TICK, self._tick)
         now = self.turn.loop.time()
         stall, self._ticked_at = now - self._ticked_at - TICK, now
@@ -319,7 +326,7 @@ class Link:
         elif self._quiet_ticks * TICK >= STALE_AFTER:
             self.on_lost(self._socket, "the server fell silent")
 
-    def on_pressure(self, full: bool) -> None:
+    def on_buffer_full(self, full: bool) -> None:
         self._full = full
         self._review_congestion()
 
@@ -358,7 +365,7 @@ class Link:
         for watcher in list(self.watchers):
             watcher(False)
 
-    def _adopt(self, dialed: Dialed) -> None:
+    def _adopt(self, dialed: DialedConnection) -> None:
         if self._closed:
             dialed.transport.close()
             return
@@ -370,8 +377,8 @@ class Link:
         self._review_congestion()
         for watcher in list(self.watchers):
             watcher(True)
-        socket.data_received(dialed.handshake.unread)
-        if dialed.handshake.closed:
+        socket.data_received(dialed.reader.unread)
+        if dialed.reader.closed:
             self.on_lost(socket, "closed by the server")
 
     async def _reconnect(self) -> None:
@@ -413,14 +420,14 @@ class Link:
 
 
 class _Socket:
-    """The asyncio protocol of one socket. Once the link has left it, it is ignored."""
+    """Receives the events of one socket. Once the link has left it, they are ignored."""
 
     def __init__(self, link: Link, transport: asyncio.Transport) -> None:
         self.transport = transport
         self._link = link
         self._parser = Parser(link.on_messages, link.on_control)
         transport.set_write_buffer_limits(HIGH_WATER, HIGH_WATER // 4)
-        transport.set_protocol(Relay(self))
+        transport.set_protocol(ProtocolAdapter(self))
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -428,9 +435,9 @@ class _Socket:
         except (NatsProtocolError, msgspec.DecodeError) as error:
             self._link.on_lost(self, str(error))
 
-    def pressure(self, full: bool) -> None:
+    def set_buffer_full(self, full: bool) -> None:
         if not self.transport.is_closing():
-            self._link.on_pressure(full)
+            self._link.on_buffer_full(full)
 
     def connection_lost(self, reason: str) -> None:
         self._link.on_lost(self, reason)

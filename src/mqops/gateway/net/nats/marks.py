@@ -1,7 +1,7 @@
-"""Places in a stream that stay true when it is made again, restored, or loses its newest messages.
+"""Stream positions that stay true when a stream is made again, restored, or loses its tail.
 
 Each of those uses sequences a second time. But a message keeps the time at which it was first
-stored, and whatever is stored afterwards is later. So a place is a time as well as a sequence.
+stored, and whatever is stored afterwards is later. So a position is a time as well as a sequence.
 
 A stream answers while it is being restored, with the messages that it has so far.
 """
@@ -13,11 +13,11 @@ import msgspec
 
 from mqops.gateway.net.nats.jetstream import JetStream, Stored, StreamInfo, nanoseconds, patiently
 
-_STANDSTILL = 0.3
+_RESTORE_POLL_INTERVAL = 0.3
 
 
 class Mark(msgspec.Struct, array_like=True, gc=False):
-    """The place after `sequence`, in the stream that has this `created` time. A stored format.
+    """The position after `sequence`, in the stream with this `created` time. A stored format.
 
     The messages up to it were stored by `time`, in nanoseconds since 1970, and the others later.
     """
@@ -28,7 +28,7 @@ class Mark(msgspec.Struct, array_like=True, gc=False):
 
 
 def end_of(info: StreamInfo) -> Mark:
-    """The place after the stream's last message."""
+    """The position after the stream's last message."""
     time = max(nanoseconds(info.state.last_ts), nanoseconds(info.created))
     return Mark(info.created, info.state.last_seq, time)
 
@@ -54,12 +54,12 @@ async def still_holds(jetstream: JetStream, info: StreamInfo, mark: Mark) -> boo
 
 
 async def await_restore(jetstream: JetStream, info: StreamInfo) -> StreamInfo:
-    """The stream, once it has a message of its own or has stopped filling from a backup.
+    """Wait until the stream has a message of its own, or has stopped filling from a backup.
 
     An upload that stalls looks finished. So also pass over messages from before a mark's time.
     """
     while nanoseconds(info.state.last_ts) < nanoseconds(info.created):
-        await asyncio.sleep(_STANDSTILL)
+        await asyncio.sleep(_RESTORE_POLL_INTERVAL)
         earlier, info = info, await patiently(partial(jetstream.leader_info, info.config.name))
         if (info.created, info.state.last_seq) == (earlier.created, earlier.state.last_seq):
             break
@@ -67,7 +67,7 @@ async def await_restore(jetstream: JetStream, info: StreamInfo) -> StreamInfo:
 
 
 async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
-    """The place before the first message that the stream holds of those stored after `time`."""
+    """Find the position before the stream's first message that was stored after `time`."""
     low, high = max(0, info.state.first_seq - 1), info.state.last_seq
     while low < high:
         middle = (low + high + 1) // 2
@@ -80,7 +80,7 @@ async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
 
 
 async def mark_after(jetstream: JetStream, info: StreamInfo, sequence: int) -> Mark:
-    """The mark of a sequence whose message may be gone."""
+    """The position after a sequence whose message may be gone."""
     following = await _next_from(jetstream, info, sequence + 1)
     if following is None:
         return Mark(info.created, sequence, end_of(info).time)

@@ -1,4 +1,4 @@
-"""Reading JetStream consumers no faster than their receiver has room."""
+"""Reads JetStream consumers no faster than their receiver has room."""
 
 import asyncio
 import logging
@@ -79,7 +79,7 @@ class Puller:
             budget.take_share(self._inbox, share)
             self._request(share, _WAITING)
         else:
-            self._cancel_watch()  # silence means nothing while we stand in line
+            self._cancel_watch()  # silence means nothing while the request is queued
             budget.take_turn(self._inbox, wanted, self._request)
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class Puller:
                 self.on_heartbeat(int(sent), int(seen))
 
     def _note_status(self, status: Message) -> bool:
-        """Returns whether the request ended in an ordinary way: 404 and 408 are an empty stream."""
+        """Record a request's closing status. True if it is an ordinary one, as 404 and 408 are."""
         headers = status.headers
         if b"Batch Completed" in headers:
             return True
@@ -171,7 +171,7 @@ class Puller:
 
 
 def reader_config(filters: list[str], replicas: int) -> dict[str, object]:
-    """A consumer that nobody acknowledges, and that NATS deletes if it is left behind."""
+    """The config of a consumer without acknowledgements, which NATS deletes if left behind."""
     return {
         "ack_policy": "none",
         "filter_subjects": filters,
@@ -310,7 +310,7 @@ class OrderedReader:
                 self._deliver(message, position)
 
     def _check_count(self, sent: int, seen: int) -> None:
-        """A lost delivery would otherwise show only when another follows it."""
+        """Detect a lost delivery from a heartbeat, without waiting for another to follow it."""
         if sent >= self._expected:
             self._replace(0.0)
         elif self.on_caught_up is not None:

@@ -28,7 +28,9 @@ _LARGEST_LISTING = 73 << 10  # JetStream stores at most 64 KiB of headers
 _EMPTY_PULLS = 3
 
 
-class Found(NamedTuple):
+class ScannedMessage(NamedTuple):
+    """A subject's last message. `written` is in seconds since 1970."""
+
     message: Message
     sequence: int
     written: float
@@ -38,7 +40,7 @@ class _InterruptedError(Exception):
     """The consumer can no longer be trusted to bring every message."""
 
 
-class Scan:
+class LastMessageScan:
     """One reading of the messages that match `filters`, in order, from after `sequence`.
 
     It covers all that was stored when it began. A subject that changes meanwhile may come twice.
@@ -54,8 +56,8 @@ class Scan:
         self._pull_ended = asyncio.Event()
         self._healthy = True
 
-    async def read(self) -> AsyncGenerator[Found, None]:
-        """Reads no faster than messages are taken. Use `contextlib.aclosing` to leave early."""
+    async def read(self) -> AsyncGenerator[ScannedMessage, None]:
+        """Yield the messages, no faster than they are taken. To leave early, use `aclosing`."""
         clock = asyncio.get_running_loop().time
         deadline = clock() + PATIENCE
         while await self._has_more():
@@ -73,7 +75,7 @@ class Scan:
                     await asyncio.sleep(RETRY_PAUSE)
                 self._headers_only = True
 
-    async def _read_consumer(self) -> AsyncGenerator[list[Found], None]:
+    async def _read_consumer(self) -> AsyncGenerator[list[ScannedMessage], None]:
         config = reader_config(self._filters, 1)
         config |= {"deliver_policy": "last_per_subject", "headers_only": self._headers_only}
         consumer = await create_reader(self._jetstream, self._stream, config)
@@ -85,7 +87,7 @@ class Scan:
             count, delivered, empty_pulls = _FIRST_PULL, 0, 0
             while left > 0 or self._sequence < end:
                 messages = await self._pull(puller, count)
-                fresh: list[Found] = []
+                fresh: list[ScannedMessage] = []
                 for message in messages:
                     position = Position(message.reply)
                     delivered += 1
@@ -94,7 +96,7 @@ class Scan:
                     left = min(left - 1, position.pending)
                     if position.sequence > self._sequence:
                         written = int(position.timestamp) / SECOND
-                        fresh.append(Found(message, position.sequence, written))
+                        fresh.append(ScannedMessage(message, position.sequence, written))
                 for batch in _batches(fresh, self._headers_only):
                     yield await self._with_bodies(batch) if self._headers_only else batch
                     self._sequence = batch[-1].sequence
@@ -125,7 +127,7 @@ class Scan:
         self._healthy = healthy
         self._pull_ended.set()
 
-    async def _with_bodies(self, listed: list[Found]) -> list[Found]:
+    async def _with_bodies(self, listed: list[ScannedMessage]) -> list[ScannedMessage]:
         fetched = await asyncio.gather(
             *(self._jetstream.find(self._stream, {"seq": each.sequence}) for each in listed)
         )
@@ -147,16 +149,16 @@ class Scan:
 
 
 def _next_count(messages: list[Message]) -> int:
-    """As many as would fill half a pull, if all were like the largest of these."""
+    """The next pull's size: as many as would fill half of it, if all were like the largest."""
     largest = max([len(each.payload) + len(each.headers) for each in messages]) + 256
     return max(1, min(_LARGEST_PULL, _PULL_BYTES // (2 * largest)))
 
 
-def _batches(found: list[Found], listed: bool) -> list[list[Found]]:
-    """Those that were only listed are cut into batches whose bodies are about a pull's worth."""
+def _batches(found: list[ScannedMessage], listed: bool) -> list[list[ScannedMessage]]:
+    """Cut messages that were only listed into batches whose bodies are about a pull's worth."""
     if not listed:
         return [found] if found else []
-    batches: list[list[Found]] = []
+    batches: list[list[ScannedMessage]] = []
     size = _PULL_BYTES
     for each in found:
         if size >= _PULL_BYTES:

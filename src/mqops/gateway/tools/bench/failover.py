@@ -11,25 +11,25 @@ import time
 from collections import deque
 from functools import partial
 
-from mqops.gateway.tools.bench.measurements import Ledger, Stamper, read_stamp
+from mqops.gateway.tools.bench.measurements import Stamper, StampSet, read_stamp
 from mqops.gateway.tools.bench.modes import end_session, subscribe_stored
-from mqops.gateway.tools.bench.run import Run
-from mqops.gateway.tools.clients.base import Client, Letter
+from mqops.gateway.tools.bench.run import BenchRun
+from mqops.gateway.tools.clients.base import ClientMessage, ProtocolClient
 from mqops.support.errors import AuthError, MqopsError, NetworkError
 
 _RETRY_PAUSE = 0.05
 
 
-async def failover(run: Run) -> None:
+async def failover(run: BenchRun) -> None:
     await _Failover(run).perform()
 
 
 class _Failover:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: BenchRun) -> None:
         self._run = run
         self._stamper = Stamper(run.options.size, timed=True)
-        self._acknowledged = Ledger()
-        self._received = Ledger()
+        self._acknowledged = StampSet()
+        self._received = StampSet()
         self._to_send: deque[int] = deque()
         self._in_flight = 0
         self._last_arrival = 0.0
@@ -63,12 +63,12 @@ class _Failover:
     def _lost(self) -> int:
         return self._acknowledged.missing_from(self._received)
 
-    async def _connect(self, first: int, *, subscriber: bool) -> Client:
+    async def _connect(self, first: int, *, subscriber: bool) -> ProtocolClient:
         run = self._run
         deadline = time.monotonic() + run.options.timeout
         for server in itertools.count(first):
             client = run.client(server, session=run.name if subscriber else "", resume=subscriber)
-            client.on_letter = self._on_letter
+            client.on_message = self._on_message
             try:
                 await client.connect()
             except MqopsError as error:
@@ -80,13 +80,13 @@ class _Failover:
                 break
         return client
 
-    async def _move_on(self, client: Client, *, subscriber: bool) -> Client:
+    async def _move_on(self, client: ProtocolClient, *, subscriber: bool) -> ProtocolClient:
         await client.close()
         self._counts["reconnects"] += 1
         following = self._run.options.servers.index(client.endpoint.address) + 1
         return await self._connect(following, subscriber=subscriber)
 
-    async def _listen(self, client: Client) -> None:
+    async def _listen(self, client: ProtocolClient) -> None:
         try:
             while True:
                 await asyncio.shield(client.ended)
@@ -97,15 +97,15 @@ class _Failover:
         finally:
             await client.close()
 
-    def _on_letter(self, letter: Letter) -> None:
-        stamp = read_stamp(letter.payload)
+    def _on_message(self, message: ClientMessage) -> None:
+        stamp = read_stamp(message.payload)
         if stamp is None or stamp[0] != self._stamper.publisher:
             return
         if not self._received.add(stamp[0], stamp[1]):
             self._counts["duplicates"] += 1
             return
         report = self._run.report
-        report.count(len(letter.payload))
+        report.count(len(message.payload))
         report.latencies.add(time.time_ns() - stamp[2])
         gap = round(1000 * (report.finished - (self._last_arrival or report.finished)))
         self._counts["gap_ms"] = max(self._counts["gap_ms"], gap)
@@ -124,20 +124,20 @@ class _Failover:
                 self._to_send += range(report.expected, due)
                 report.expected = due
                 try:
-                    self._send(client, await client.room())
+                    self._send(client, await client.wait_for_credit())
                 except MqopsError:
                     client = await self._move_on(client, subscriber=False)
                 await asyncio.sleep(0.001)
         finally:
             await client.close()
 
-    def _send(self, client: Client, room: int) -> None:
+    def _send(self, client: ProtocolClient, room: int) -> None:
         options = self._run.options
         for _ in range(min(room, options.inflight - self._in_flight, len(self._to_send))):
             sequence = self._to_send.popleft()
             self._in_flight += 1
-            letter = Letter(options.topic, self._stamper.payload(sequence), options.qos)
-            client.publish(letter, partial(self._on_answer, sequence))
+            message = ClientMessage(options.topic, self._stamper.payload(sequence), options.qos)
+            client.publish(message, partial(self._on_answer, sequence))
 
     def _on_answer(self, sequence: int, refusal: str | None) -> None:
         self._in_flight -= 1

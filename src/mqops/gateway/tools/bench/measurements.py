@@ -38,20 +38,20 @@ def read_stamp(payload: bytes) -> tuple[int, int, int] | None:
     return _STAMP.unpack_from(payload)[1:]
 
 
-class Ledger:
+class StampSet:
     """Which stamps have been seen, at about a bit each."""
 
     def __init__(self) -> None:
         self._pages: dict[tuple[int, int], int] = {}
 
     def add(self, publisher: int, sequence: int) -> bool:
-        """Whether it is new."""
+        """Add a stamp, and return whether it is new."""
         page, bit = (publisher, sequence >> 9), 1 << (sequence & 511)
         bits = self._pages.get(page, 0)
         self._pages[page] = bits | bit
         return not bits & bit
 
-    def missing_from(self, other: "Ledger") -> int:
+    def missing_from(self, other: "StampSet") -> int:
         pages = self._pages.items()
         return sum((bits & ~other._pages.get(page, 0)).bit_count() for page, bits in pages)
 
@@ -78,8 +78,8 @@ class Latencies:
 
 
 @dataclass
-class Report:
-    """`done` of `expected` is what the mode set out to do; any failure makes the run fail."""
+class BenchReport:
+    """The figures of one run. It fails with any failure, or if `done` is below `expected`."""
 
     mode: str
     clients: int

@@ -5,65 +5,69 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from mqops.gateway.tools.bench.measurements import Ledger, Report, Stamper
-from mqops.gateway.tools.bench.run import Run, together
+from mqops.gateway.tools.bench.measurements import BenchReport, Stamper, StampSet
+from mqops.gateway.tools.bench.run import BenchRun, gather_or_cancel
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client
-from mqops.gateway.tools.clients.base import Client, Letter
+from mqops.gateway.tools.clients.base import ClientMessage, ProtocolClient
 from mqops.support.errors import BackendError, NetworkError
 
 
-async def publish(run: Run) -> None:
+async def publish(run: BenchRun) -> None:
     options, report = run.options, run.report
     report.expected = options.msgs
     await _declare_queue(run)
-    clients = await run.fleet()
-    await together(client.advertise(options.topic) for client in clients)
+    clients = await run.connect_clients()
+    await gather_or_cancel(client.prepare_publish(options.topic) for client in clients)
     report.start()
-    await together(
-        run.send(client, run.stamped(run.share(index), options.qos), report)
+    await gather_or_cancel(
+        run.send(client, run.stamped(run.message_count(index), options.qos), report)
         for index, client in enumerate(clients)
     )
 
 
-async def subscribe(run: Run) -> None:
+async def subscribe(run: BenchRun) -> None:
     options, report = run.options, run.report
     report.expected = options.msgs
     await _declare_queue(run)
     # The members of a group split the messages, so a copy at any of them is a duplicate.
-    group = Ledger() if options.topic.startswith(("$share/", "/queues/")) else None
-    clients = await run.fleet()
+    group = StampSet() if options.topic.startswith(("$share/", "/queues/")) else None
+    clients = await run.connect_clients()
     for client in clients:
-        client.on_letter = run.receiver(group or Ledger())
-    granted = await together(client.subscribe(options.topic, options.qos) for client in clients)
+        client.on_message = run.receiver(group or StampSet())
+    granted = await gather_or_cancel(
+        client.subscribe(options.topic, options.qos) for client in clients
+    )
     report.counts["qos"] = min(granted)
     run.notify(f"subscribed to {options.topic}")
     await run.until_received(first_within=options.wait)
 
 
-async def request(run: Run) -> None:
+async def request(run: BenchRun) -> None:
     run.report.unit, run.report.expected = "requests", run.options.msgs
     await _declare_queue(run)
-    await _start_responders(run, run.options.responders, Report("", 0))
-    clients = await run.fleet()
-    inboxes = await together(client.listen_for_replies(run.options.topic) for client in clients)
-    await together(client.advertise(run.options.topic) for client in clients)
+    await _start_responders(run, run.options.responders, BenchReport("", 0))
+    clients = await run.connect_clients()
+    inboxes = await gather_or_cancel(
+        client.listen_for_replies(run.options.topic) for client in clients
+    )
+    await gather_or_cancel(client.prepare_publish(run.options.topic) for client in clients)
     run.report.start()
-    await together(
-        _ask(run, client, inbox, run.share(index))
+    await gather_or_cancel(
+        _ask(run, client, inbox, run.message_count(index))
         for index, (client, inbox) in enumerate(zip(clients, inboxes, strict=True))
     )
 
 
-async def _ask(run: Run, client: Client, inbox: str, count: int) -> None:
-    """One request at a time. Only the answer with its correlation counts."""
+async def _ask(run: BenchRun, client: ProtocolClient, inbox: str, count: int) -> None:
+    """Send requests one at a time. Only the answer with a request's correlation counts."""
     options = run.options
     stamper = Stamper(options.size, timed=False)
-    answers: asyncio.Queue[Letter] = asyncio.Queue()
-    client.on_letter = answers.put_nowait
+    answers: asyncio.Queue[ClientMessage] = asyncio.Queue()
+    client.on_message = answers.put_nowait
     for number in range(count):
-        asked = Letter(options.topic, stamper.payload(number), reply_to=inbox)
+        asked = ClientMessage(options.topic, stamper.payload(number), reply_to=inbox)
         asked.correlation = str(number).encode()
-        await client.room()
+        await client.wait_for_credit()
         sent_at = time.perf_counter_ns()
         client.publish(asked)
         try:
@@ -80,7 +84,7 @@ async def _ask(run: Run, client: Client, inbox: str, count: int) -> None:
         run.report.count(options.size)
 
 
-async def reply(run: Run) -> None:
+async def reply(run: BenchRun) -> None:
     options, report = run.options, run.report
     report.unit, report.expected = "requests", options.msgs
     await _declare_queue(run)
@@ -89,111 +93,113 @@ async def reply(run: Run) -> None:
     await (run.until_received(options.wait) if options.msgs else run.until(lambda: False))
 
 
-async def _start_responders(run: Run, count: int, report: Report) -> None:
-    def respond(client: Client, letter: Letter) -> None:
-        if letter.reply_to:
-            client.answer(letter, letter.payload)
-            report.count(len(letter.payload))
+async def _start_responders(run: BenchRun, count: int, report: BenchReport) -> None:
+    def respond(client: ProtocolClient, message: ClientMessage) -> None:
+        if message.reply_to:
+            client.answer(message, message.payload)
+            report.count(len(message.payload))
             report.started = report.started or report.finished
 
     topic = run.options.topic
     if count > 1 and run.options.protocol == "5":
         topic = f"$share/{run.name}/{topic}"
-    for client in await run.fleet(count):
-        client.on_letter = partial(respond, client)
+    for client in await run.connect_clients(count):
+        client.on_message = partial(respond, client)
         if run.options.protocol == "1.0":
-            await client.advertise("")
-            await client.room()
+            await client.prepare_publish("")
+            await client.wait_for_credit()
         await client.subscribe(topic)
 
 
-async def churn(run: Run) -> None:
+async def churn(run: BenchRun) -> None:
     report = run.report
     report.unit, report.expected = "connections", run.options.msgs
 
     async def cycle(index: int) -> None:
-        for turn in range(run.share(index)):
-            client = await _timed_join(run, index + turn)
-            await run.leave(client)
+        for turn in range(run.message_count(index)):
+            client = await _timed_connect(run, index + turn)
+            await run.disconnect(client)
             report.count()
 
     report.start()
-    await together(map(cycle, range(run.options.clients)))
+    await gather_or_cancel(map(cycle, range(run.options.clients)))
 
 
-async def idle(run: Run) -> None:
-    """The rate is that of connecting. A client counts only if it still answers at the end."""
+async def idle(run: BenchRun) -> None:
+    """Hold connections open. The rate is that of connecting; only survivors count."""
     options, report = run.options, run.report
     report.unit, report.expected = "connections", options.clients
     report.start()
-    clients = await together(_timed_join(run, index) for index in range(options.clients))
+    clients = await gather_or_cancel(_timed_connect(run, index) for index in range(options.clients))
     report.finished = time.perf_counter()
     run.notify(f"holding {len(clients)} connections for {options.duration:g}s")
     try:
         await run.until(lambda: False, options.duration)
-        await together(client.round_trip() for client in clients)
+        await gather_or_cancel(client.round_trip() for client in clients)
     finally:
         report.done = sum(not client.ended.done() for client in clients)
 
 
-async def _timed_join(run: Run, index: int) -> Client:
-    client = await run.join(run.client(index))
+async def _timed_connect(run: BenchRun, index: int) -> ProtocolClient:
+    client = await run.connect(run.client(index))
     run.report.latencies.add(client.login_nanoseconds)
     return client
 
 
-async def retained(run: Run) -> None:
+async def retained(run: BenchRun) -> None:
     """Times the retained messages that a new subscription gets, and deletes them afterwards."""
     options, report = run.options, run.report
     report.expected = options.msgs * options.clients
     prefix = f"{options.topic}/{run.name}"
     stamper = Stamper(options.size, timed=False)
 
-    async def write(delete: bool) -> Report:
-        def letter(number: int) -> Letter:
+    async def write(delete: bool) -> BenchReport:
+        def message(number: int) -> ClientMessage:
             payload = b"" if delete else stamper.payload(number)
-            return Letter(f"{prefix}/{number}", payload, qos=1, retain=True)
+            return ClientMessage(f"{prefix}/{number}", payload, qos=1, retain=True)
 
-        return await _fill(run, (partial(letter, number) for number in range(options.msgs)))
+        return await _fill(run, (partial(message, number) for number in range(options.msgs)))
 
     run.cleanups.append(partial(write, delete=True))
     _note_fill(run, await write(delete=False))
-    clients = await run.fleet()
+    clients = await run.connect_clients()
     for client in clients:
-        client.on_letter = run.receiver(Ledger(), retained=True)
+        client.on_message = run.receiver(StampSet(), retained=True)
     report.start()
-    await together(client.subscribe(f"{prefix}/#", options.qos) for client in clients)
+    await gather_or_cancel(client.subscribe(f"{prefix}/#", options.qos) for client in clients)
     await run.until_received(first_within=options.timeout)
 
 
-async def resume(run: Run) -> None:
+async def resume(run: BenchRun) -> None:
     """Times stored sessions from reconnecting until drained, and ends them afterwards."""
     options, report = run.options, run.report
     report.expected = options.msgs * options.clients
     indexes = range(options.clients)
 
-    def session(index: int) -> Client:
+    def session(index: int) -> ProtocolClient:
         return run.client(index, session=f"{run.name}s{index}", resume=True)
 
     async def leave_offline(index: int) -> None:
-        client = await run.join(session(index))
+        client = await run.connect(session(index))
         await subscribe_stored(run, client)
-        await run.leave(client)
+        await run.disconnect(client)
 
     async def come_back(index: int) -> None:
         client = session(index)
-        client.on_letter = run.receiver(Ledger())
-        report.latencies.add((await run.join(client)).login_nanoseconds)
+        client.on_message = run.receiver(StampSet())
+        report.latencies.add((await run.connect(client)).login_nanoseconds)
 
-    run.cleanups.append(lambda: together(end_session(run, f"{run.name}s{i}") for i in indexes))
-    await together(map(leave_offline, indexes))
+    run.cleanups.append(
+        lambda: gather_or_cancel(end_session(run, f"{run.name}s{i}") for i in indexes)
+    )
+    await gather_or_cancel(map(leave_offline, indexes))
     _note_fill(run, await _fill(run, run.stamped(options.msgs, options.qos)))
     report.start()
-    await together(map(come_back, indexes))
+    await gather_or_cancel(map(come_back, indexes))
     await run.until_received(first_within=options.timeout)
 
 
-async def subscribe_stored(run: Run, client: Client) -> None:
+async def subscribe_stored(run: BenchRun, client: ProtocolClient) -> None:
     if not await client.subscribe(run.options.topic, run.options.qos):
         raise BackendError(
             f"{run.options.topic} was granted only QoS 0, so nothing is stored for a session",
@@ -201,25 +207,25 @@ async def subscribe_stored(run: Run, client: Client) -> None:
         )
 
 
-async def end_session(run: Run, client_id: str, server: int = 0) -> None:
-    await run.leave(await run.join(run.client(server, session=client_id)))
+async def end_session(run: BenchRun, client_id: str, server: int = 0) -> None:
+    await run.disconnect(await run.connect(run.client(server, session=client_id)))
 
 
-async def _fill(run: Run, letters: Iterable[Callable[[], Letter]]) -> Report:
-    report = Report("", 1)
-    client = await run.join(run.client(0))
-    await client.advertise(run.options.topic)
+async def _fill(run: BenchRun, messages: Iterable[Callable[[], ClientMessage]]) -> BenchReport:
+    report = BenchReport("", 1)
+    client = await run.connect(run.client(0))
+    await client.prepare_publish(run.options.topic)
     report.start()
-    await run.send(client, letters, report)
-    await run.leave(client)
+    await run.send(client, messages, report)
+    await run.disconnect(client)
     return report
 
 
-def _note_fill(run: Run, filled: Report) -> None:
+def _note_fill(run: BenchRun, filled: BenchReport) -> None:
     run.report.counts["published"] = filled.done
     run.report.counts["published_per_s"] = round(filled.done / filled.seconds)
 
 
-async def _declare_queue(run: Run) -> None:
+async def _declare_queue(run: BenchRun) -> None:
     if run.options.protocol in ("0-9-1", "1.0"):
         await Amqp091Client.declare(run.client(0).endpoint, run.options.topic)

@@ -1,4 +1,4 @@
-"""One run of a bench mode: its options, its clients, and the moves that modes are made of."""
+"""One run of a bench mode: its options, its clients, and the steps that modes share."""
 
 import asyncio
 import ssl
@@ -9,25 +9,25 @@ from functools import partial
 from secrets import token_hex
 from typing import TypeVar
 
-from mqops.gateway.tools.bench.measurements import Ledger, Report, Stamper, read_stamp
+from mqops.gateway.tools.bench.measurements import BenchReport, Stamper, StampSet, read_stamp
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client
 from mqops.gateway.tools.clients.amqp10 import Amqp10Client
-from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
+from mqops.gateway.tools.clients.base import ClientMessage, Endpoint, ProtocolClient
 from mqops.gateway.tools.clients.mqtt import MqttClient
 from mqops.gateway.tools.clients.nats import NatsClient
 from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, MqopsError, NetworkError
 
 _CONNECTING_AT_ONCE = 64
-_BURST = 256  # publishes between two turns of the loop
+_BURST = 256  # publishes between two iterations of the loop
 
-Mode = Callable[["Run"], Awaitable[None]]
+Mode = Callable[["BenchRun"], Awaitable[None]]
 _T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
-class Options:
-    """`protocol` is nats, an MQTT version (3.1.1, 5) or an AMQP version (0-9-1, 1.0)."""
+class BenchOptions:
+    """A mode's flags. `protocol` is nats, 3.1.1 or 5 for MQTT, or 0-9-1 or 1.0 for AMQP."""
 
     protocol: str
     servers: tuple[Address, ...]
@@ -48,7 +48,7 @@ class Options:
     responders: int = 0
 
 
-async def together(jobs: Iterable[Coroutine[object, object, _T]]) -> list[_T]:
+async def gather_or_cancel(jobs: Iterable[Coroutine[object, object, _T]]) -> list[_T]:
     """Like `asyncio.gather`, but the first failure also ends the others."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
@@ -59,19 +59,21 @@ async def together(jobs: Iterable[Coroutine[object, object, _T]]) -> list[_T]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-class Run:
-    def __init__(self, mode: str, options: Options, notify: Callable[[str], None]) -> None:
+class BenchRun:
+    """The clients and the report of one run."""
+
+    def __init__(self, mode: str, options: BenchOptions, notify: Callable[[str], None]) -> None:
         self.options = options
         self.notify = notify
-        self.report = Report(mode, options.clients)
+        self.report = BenchReport(mode, options.clients)
         self.name = f"bench{token_hex(4)}"
         self.cleanups: list[Callable[[], Awaitable[object]]] = []
-        self._open: set[Client] = set()
+        self._open: set[ProtocolClient] = set()
         self._failure: MqopsError | None = None
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
 
-    async def perform(self, mode: Mode) -> Report:
-        """A run that fails or is interrupted still reports what it had counted."""
+    async def perform(self, mode: Mode) -> BenchReport:
+        """Run the mode and clean up. A failed or interrupted run still reports what it counted."""
         try:
             await mode(self)
         except MqopsError as error:
@@ -79,7 +81,7 @@ class Run:
         except asyncio.CancelledError:
             if self.report.expected:
                 self.report.failures.append("interrupted")
-        await together(map(self.leave, list(self._open)))
+        await gather_or_cancel(map(self.disconnect, list(self._open)))
         for cleanup in self.cleanups:
             try:
                 await cleanup()
@@ -87,8 +89,8 @@ class Run:
                 self.notify(f"could not clean up: {error}")
         return self.report
 
-    def client(self, index: int, *, session: str = "", resume: bool = False) -> Client:
-        """Not yet connected. Clients take the servers in turn; `session` is an MQTT client id."""
+    def client(self, index: int, *, session: str = "", resume: bool = False) -> ProtocolClient:
+        """Make an unconnected client, on the servers in turn. `session` is an MQTT client id."""
         options = self.options
         address = options.servers[index % len(options.servers)]
         endpoint = Endpoint(address, options.user, options.password, options.tls, options.timeout)
@@ -102,28 +104,28 @@ class Run:
         client_id = session or f"bench{token_hex(8)}"
         return MqttClient(endpoint, client_id, version=options.protocol, persistent=resume)
 
-    async def join(self, client: Client) -> Client:
-        """Connects it. From now on, losing it fails the run."""
+    async def connect(self, client: ProtocolClient) -> ProtocolClient:
+        """Connect a client. Losing it afterwards fails the run."""
         async with self._connecting:
             await client.connect()
         self._open.add(client)
         client.ended.add_done_callback(lambda _: self._on_end(client))
         return client
 
-    async def fleet(self, count: int | None = None) -> list[Client]:
+    async def connect_clients(self, count: int | None = None) -> list[ProtocolClient]:
         indexes = range(self.options.clients if count is None else count)
-        return await together(self.join(self.client(index)) for index in indexes)
+        return await gather_or_cancel(self.connect(self.client(index)) for index in indexes)
 
-    async def leave(self, client: Client) -> None:
+    async def disconnect(self, client: ProtocolClient) -> None:
         self._open.discard(client)
         await client.close()
 
-    def _on_end(self, client: Client) -> None:
+    def _on_end(self, client: ProtocolClient) -> None:
         if client in self._open:
             self._failure = self._failure or client.ended.result()
 
     async def until(self, condition: Callable[[], bool], timeout: float | None = None) -> bool:
-        """False if the time ran out. Raises as soon as a client is lost."""
+        """Wait for the condition. False if the time ran out; raises as soon as a client is lost."""
         deadline = None if timeout is None else time.monotonic() + timeout
         while not condition():
             if self._failure:
@@ -135,57 +137,60 @@ class Run:
 
     async def until_received(self, first_within: float) -> None:
         """Waits for the expected count, for as long as messages keep coming."""
-        report, patience = self.report, first_within
+        report, timeout = self.report, first_within
         while report.done < report.expected:
-            if not await self.until(
-                partial(lambda seen: report.done > seen, report.done), patience
-            ):
+            if not await self.until(partial(lambda seen: report.done > seen, report.done), timeout):
                 return
-            patience = self.options.timeout
+            timeout = self.options.timeout
 
-    def share(self, index: int) -> int:
+    def message_count(self, index: int) -> int:
         """One client's part of -msgs."""
         each, extra = divmod(self.options.msgs, self.options.clients)
         return each + (index < extra)
 
-    def receiver(self, ledger: Ledger, *, retained: bool = False) -> Callable[[Letter], None]:
+    def receiver(
+        self, seen: StampSet, *, retained: bool = False
+    ) -> Callable[[ClientMessage], None]:
         """Counts each stamped message once. Retained ones are leftovers, unless asked for."""
         report, timed = self.report, self.options.latency
         report.counts.setdefault("duplicates", 0)
 
-        def receive(letter: Letter) -> None:
-            if letter.retain != retained:
+        def receive(message: ClientMessage) -> None:
+            if message.retain != retained:
                 return
-            stamp = read_stamp(letter.payload)
-            if stamp and not ledger.add(stamp[0], stamp[1]):
+            stamp = read_stamp(message.payload)
+            if stamp and not seen.add(stamp[0], stamp[1]):
                 report.counts["duplicates"] += 1
                 return
             if timed and stamp and stamp[2]:
                 report.latencies.add(time.time_ns() - stamp[2])
-            report.count(len(letter.payload))
+            report.count(len(message.payload))
             report.started = report.started or report.finished
 
         return receive
 
     async def send(
-        self, client: Client, letters: Iterable[Callable[[], Letter]], report: Report
+        self,
+        client: ProtocolClient,
+        messages: Iterable[Callable[[], ClientMessage]],
+        report: BenchReport,
     ) -> None:
-        await _Sender(client, self.options, report).send(letters)
+        await _WindowedPublisher(client, self.options, report).send(messages)
 
-    def stamped(self, count: int, qos: int) -> Iterable[Callable[[], Letter]]:
-        """Letters for one publisher, each made only when it is about to be sent."""
+    def stamped(self, count: int, qos: int) -> Iterable[Callable[[], ClientMessage]]:
+        """Messages for one publisher, each made only when it is about to be sent."""
         stamper = Stamper(self.options.size, timed=self.options.latency)
 
-        def letter(sequence: int) -> Letter:
-            return Letter(self.options.topic, stamper.payload(sequence), qos)
+        def message(sequence: int) -> ClientMessage:
+            return ClientMessage(self.options.topic, stamper.payload(sequence), qos)
 
-        return (partial(letter, sequence) for sequence in range(count))
+        return (partial(message, sequence) for sequence in range(count))
 
 
-class _Sender:
+class _WindowedPublisher:
     """Publishes within a window and a rate, and counts only what the server has answered for."""
 
-    def __init__(self, client: Client, options: Options, report: Report) -> None:
+    def __init__(self, client: ProtocolClient, options: BenchOptions, report: BenchReport) -> None:
         self._client = client
         self._options = options
         self._report = report
@@ -193,26 +198,26 @@ class _Sender:
         self._refusal = ""
         self._answered = asyncio.Event()
 
-    async def send(self, letters: Iterable[Callable[[], Letter]]) -> None:
+    async def send(self, messages: Iterable[Callable[[], ClientMessage]]) -> None:
         options, started = self._options, time.perf_counter()
         interval = options.clients / options.rate if options.rate else 0.0
         room = unconfirmed = 0
-        for number, make in enumerate(letters):
+        for number, make in enumerate(messages):
             if interval and (early := started + number * interval - time.perf_counter()) > 0:
                 await asyncio.sleep(early)
             if room <= 0:
                 await self._wait_for_window(options.inflight - 1)
-                credit = await self._client.room(acknowledged=not unconfirmed)
+                credit = await self._client.wait_for_credit(acknowledged=not unconfirmed)
                 room = min(credit, options.inflight - self._unanswered, _BURST)
             room -= 1
-            letter = make()
-            if letter.qos:
+            message = make()
+            if message.qos:
                 self._unanswered += 1
-                answer = partial(self._on_answer, len(letter.payload), time.perf_counter_ns())
-                self._client.publish(letter, answer)
+                answer = partial(self._on_answer, len(message.payload), time.perf_counter_ns())
+                self._client.publish(message, answer)
             else:
                 unconfirmed += 1
-                self._client.publish(letter)
+                self._client.publish(message)
         await self._wait_for_window(0)
         if unconfirmed:
             await self._client.round_trip()

@@ -19,7 +19,12 @@ from mqops.gateway.amqp.codec.properties import (
     encode_properties,
 )
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.tools.clients.base import Client, Endpoint, Letter, Outcome
+from mqops.gateway.tools.clients.base import (
+    ClientMessage,
+    Endpoint,
+    ProtocolClient,
+    PublishCallback,
+)
 from mqops.support.errors import AuthError, BackendError, UsageError
 
 PREFETCH = 1000
@@ -45,8 +50,10 @@ def split_address(topic: str) -> tuple[str, str]:
     return "amq.topic", topic
 
 
-class Amqp091Client(Client):
-    garbled = (AmqpError,)
+class Amqp091Client(ProtocolClient):
+    """Speaks AMQP 0-9-1, with publisher confirms and manual acknowledgements above QoS 0."""
+
+    decode_errors = (AmqpError,)
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -109,34 +116,34 @@ class Amqp091Client(Client):
         await self._call(methods.BasicConsume(_DIRECT_REPLY, no_ack=True), methods.BasicConsumeOk)
         return _DIRECT_REPLY
 
-    async def advertise(self, topic: str) -> None:
+    async def prepare_publish(self, topic: str) -> None:
         split_address(topic)
 
-    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
         if outcome and not self._confirming:
             self._confirming, self._published = True, 0
             self._send(encoding.method_frame(_CHANNEL, methods.ConfirmSelect()))
         self._published += 1
         if outcome:
             self._unanswered[self._published] = outcome
-        route = letter.topic, bool(outcome)
+        route = message.topic, bool(outcome)
         if route not in self._routes:
-            publish = methods.BasicPublish(*split_address(letter.topic), mandatory=bool(outcome))
+            publish = methods.BasicPublish(*split_address(message.topic), mandatory=bool(outcome))
             self._routes = {route: encoding.encode_method(publish)}
-        self._send_content(self._routes[route], letter)
+        self._send_content(self._routes[route], message)
 
-    def answer(self, request: Letter, payload: bytes) -> None:
+    def answer(self, request: ClientMessage, payload: bytes) -> None:
         self._published += 1
         method = encoding.encode_method(methods.BasicPublish("", request.reply_to))
-        self._send_content(method, Letter("", payload, correlation=request.correlation))
+        self._send_content(method, ClientMessage("", payload, correlation=request.correlation))
 
     async def round_trip(self) -> None:
         await self._call(methods.BasicQos(prefetch_count=PREFETCH), methods.BasicQosOk)
 
-    def _send_content(self, method: bytes, letter: Letter) -> None:
-        properties = _encoded_properties(letter)
+    def _send_content(self, method: bytes, message: ClientMessage) -> None:
+        properties = _encoded_properties(message)
         limit = self._reader.max_frame
-        self._send(frames.content(_CHANNEL, method, properties, letter.payload, limit))
+        self._send(frames.content(_CHANNEL, method, properties, message.payload, limit))
 
     async def _call(self, method: methods.Method, answer: type[_M], channel: int = _CHANNEL) -> _M:
         self._send(encoding.method_frame(channel, method))
@@ -220,31 +227,31 @@ class Amqp091Client(Client):
             self._returned.append(f"returned: {method.reply_code} {method.reply_text}")
         elif isinstance(method, methods.BasicDeliver):
             acked = method.consumer_tag.startswith(_ACKED)
-            letter = Letter(method.routing_key, b"".join(self._body), int(acked))
+            message = ClientMessage(method.routing_key, b"".join(self._body), int(acked))
             if self._properties not in (NO_PROPERTIES, _PERSISTENT):
-                _describe(letter, decode_properties(self._properties))
-            self.on_letter(letter)
+                _describe(message, decode_properties(self._properties))
+            self.on_message(message)
             if acked:
                 self._unacked_tag = method.delivery_tag
 
 
-def _encoded_properties(letter: Letter) -> bytes:
-    if not (letter.content_type or letter.properties or letter.correlation or letter.reply_to):
-        return _PERSISTENT if letter.qos else NO_PROPERTIES
+def _encoded_properties(message: ClientMessage) -> bytes:
+    if not (message.content_type or message.properties or message.correlation or message.reply_to):
+        return _PERSISTENT if message.qos else NO_PROPERTIES
     return encode_properties(
         Properties(
-            content_type=letter.content_type.encode() or None,
-            headers=encode_table(dict(letter.properties)) or None,
-            delivery_mode=2 if letter.qos else None,
-            correlation_id=letter.correlation or None,
-            reply_to=letter.reply_to.encode() or None,
+            content_type=message.content_type.encode() or None,
+            headers=encode_table(dict(message.properties)) or None,
+            delivery_mode=2 if message.qos else None,
+            correlation_id=message.correlation or None,
+            reply_to=message.reply_to.encode() or None,
         )
     )
 
 
-def _describe(letter: Letter, properties: Properties) -> None:
-    letter.content_type = to_text(properties.content_type or b"")
-    letter.reply_to = to_text(properties.reply_to or b"")
-    letter.correlation = properties.correlation_id or b""
+def _describe(message: ClientMessage, properties: Properties) -> None:
+    message.content_type = to_text(properties.content_type or b"")
+    message.reply_to = to_text(properties.reply_to or b"")
+    message.correlation = properties.correlation_id or b""
     headers = decode_table(properties.headers or b"")
-    letter.properties = tuple((name, str(value)) for name, value in headers.items())
+    message.properties = tuple((name, str(value)) for name, value in headers.items())

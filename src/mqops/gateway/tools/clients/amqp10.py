@@ -10,7 +10,12 @@ from mqops.gateway.amqp.codec.errors import AmqpError, malformed
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v10 import encoding, frames, sections
 from mqops.gateway.amqp.codec.v10 import performatives as wire
-from mqops.gateway.tools.clients.base import Client, Endpoint, Letter, Outcome
+from mqops.gateway.tools.clients.base import (
+    ClientMessage,
+    Endpoint,
+    ProtocolClient,
+    PublishCallback,
+)
 from mqops.support.errors import AuthError, BackendError
 
 CREDIT = 1000
@@ -31,8 +36,10 @@ class _Link:
     pieces: list[bytes] = field(default_factory=list)
 
 
-class Amqp10Client(Client):
-    garbled = (AmqpError,)
+class Amqp10Client(ProtocolClient):
+    """Speaks AMQP 1.0, with one link for each address."""
+
+    decode_errors = (AmqpError,)
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -66,16 +73,16 @@ class Amqp10Client(Client):
             self._grant(link)
         await self.round_trip()
 
-    async def advertise(self, topic: str) -> None:
-        """An empty topic opens the anonymous relay, which `answer` needs."""
+    async def prepare_publish(self, topic: str) -> None:
+        """Attach a sender. An empty topic opens the anonymous relay, which `answer` needs."""
         link = await self._attach(False, wire.MIXED, wire.Source(), wire.Target(topic or None))
         self._senders[topic] = link
 
-    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
-        link = self._senders.get(letter.topic) or self._senders[_ANY_TARGET]
-        message = _encode(letter, addressed=not link.address)
+    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+        link = self._senders.get(message.topic) or self._senders[_ANY_TARGET]
+        encoded = _encode(message, addressed=not link.address)
         number = self._deliveries & frames.SERIAL_MASK
-        pieces = frames.transfers(0, link.handle, number, not outcome, message, self._max_frame)
+        pieces = frames.transfers(0, link.handle, number, not outcome, encoded, self._max_frame)
         if outcome:
             self._unanswered[number] = outcome
         self._deliveries += 1
@@ -217,10 +224,10 @@ class Amqp10Client(Client):
         link.pieces.append(payload)
         if transfer.more:
             return
-        message, link.first, link.pieces = b"".join(link.pieces), None, []
+        encoded, link.first, link.pieces = b"".join(link.pieces), None, []
         link.count += 1
         if not transfer.aborted:
-            self.on_letter(_decode(message, link.address, qos=int(not first.settled)))
+            self.on_message(_decode(encoded, link.address, qos=int(not first.settled)))
             if not first.settled and first.delivery_id is not None:
                 number = first.delivery_id
                 self._send(frames.settlement(0, number, number, frames.ACCEPTED))
@@ -234,36 +241,36 @@ def _refusal(state: object) -> str:
     return f"{type(state).__name__.lower()}{reason}".strip()
 
 
-def _encode(letter: Letter, *, addressed: bool) -> bytes:
-    before = _DURABLE if letter.qos else b""
-    if addressed or letter.reply_to or letter.correlation or letter.content_type:
+def _encode(message: ClientMessage, *, addressed: bool) -> bytes:
+    before = _DURABLE if message.qos else b""
+    if addressed or message.reply_to or message.correlation or message.content_type:
         properties = wire.Properties(
-            to=letter.topic if addressed else None,
-            reply_to=letter.reply_to or None,
-            correlation_id=letter.correlation or None,
-            content_type=letter.content_type or None,
+            to=message.topic if addressed else None,
+            reply_to=message.reply_to or None,
+            correlation_id=message.correlation or None,
+            content_type=message.content_type or None,
         )
         before += encoding.encode_composite(properties)
-    if letter.properties:
-        before += sections.map_section(sections.APPLICATION_PROPERTIES, dict(letter.properties))
-    return sections.join(before, sections.AS_DATA, letter.payload)
+    if message.properties:
+        before += sections.map_section(sections.APPLICATION_PROPERTIES, dict(message.properties))
+    return sections.join(before, sections.AS_DATA, message.payload)
 
 
-def _decode(message: bytes, address: str, qos: int) -> Letter:
-    found = sections.read_sections(message)
-    letter = Letter(address, sections.split(found).payload, qos)
+def _decode(encoded: bytes, address: str, qos: int) -> ClientMessage:
+    found = sections.read_sections(encoded)
+    message = ClientMessage(address, sections.split(found).payload, qos)
     for section in found:
         if section.code == sections.APPLICATION_PROPERTIES and isinstance(section.value, dict):
-            letter.properties = tuple((str(key), str(each)) for key, each in section.value.items())
+            message.properties = tuple((str(key), str(each)) for key, each in section.value.items())
         elif section.code == sections.ANNOTATIONS and isinstance(section.value, dict):
-            letter.topic = str(section.value.get("x-routing-key", address))
+            message.topic = str(section.value.get("x-routing-key", address))
         elif section.code == sections.PROPERTIES:
             properties = encoding.build(section.code, section.value)
             assert isinstance(properties, wire.Properties)
             correlation = properties.correlation_id or b""
-            letter.reply_to = properties.reply_to or ""
-            letter.content_type = properties.content_type or ""
-            letter.correlation = (
+            message.reply_to = properties.reply_to or ""
+            message.content_type = properties.content_type or ""
+            message.correlation = (
                 correlation if isinstance(correlation, bytes) else str(correlation).encode()
             )
-    return letter
+    return message

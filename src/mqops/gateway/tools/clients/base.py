@@ -20,11 +20,13 @@ from mqops.support.errors import BackendError, MqopsError, NetworkError, Unreach
 MAX_MESSAGE = 257 << 20
 
 # Called once per publish: with None when the server has taken it, or else with the reason.
-Outcome = Callable[[str | None], None]
+PublishCallback = Callable[[str | None], None]
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A server's address, and how to log in to it."""
+
     address: Address
     user: str = ""
     password: str = field(default="", repr=False)
@@ -33,7 +35,7 @@ class Endpoint:
 
 
 @dataclass(slots=True)
-class Letter:
+class ClientMessage:
     """A message in any protocol. `topic` is in that protocol's own spelling."""
 
     topic: str
@@ -46,19 +48,19 @@ class Letter:
     properties: tuple[tuple[str, str], ...] = ()
 
 
-class Client(ABC):
-    """Acknowledges each delivery once `on_letter` has returned."""
+class ProtocolClient(ABC):
+    """The base of every client. It acknowledges a delivery once `on_message` has returned."""
 
     # What a codec raises on bytes that are not its protocol.
-    garbled: tuple[type[Exception], ...] = ()
+    decode_errors: tuple[type[Exception], ...] = ()
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.on_letter: Callable[[Letter], None] = lambda letter: None
+        self.on_message: Callable[[ClientMessage], None] = lambda message: None
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[MqopsError] = self._loop.create_future()
         self.login_nanoseconds = 0
-        self._unanswered: dict[int, Outcome] = {}
+        self._unanswered: dict[int, PublishCallback] = {}
         self._waiters: dict[Hashable, asyncio.Future[Any]] = {}
         self._out: list[bytes] = []
         self._silent = False
@@ -67,15 +69,15 @@ class Client(ABC):
 
     @abstractmethod
     async def subscribe(self, topic: str, qos: int = 0) -> int:
-        """Returns the QoS that was granted."""
+        """Subscribe, and return the QoS that was granted."""
 
     @abstractmethod
     async def listen_for_replies(self, topic: str) -> str:
         """Subscribes to a new address for answers to requests on `topic`, and returns it."""
 
     @abstractmethod
-    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
-        """Await `room` first. `outcome` is for a letter with a QoS above 0."""
+    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+        """Send a message, after `wait_for_credit`. `outcome` is for a QoS above 0."""
 
     @abstractmethod
     async def round_trip(self) -> None:
@@ -90,14 +92,14 @@ class Client(ABC):
     @abstractmethod
     def _feed(self, data: bytes) -> None: ...
 
-    async def advertise(self, topic: str) -> None:  # noqa: B027
-        """Call once before publishing to `topic`, for the protocols that must prepare."""
+    async def prepare_publish(self, topic: str) -> None:  # noqa: B027
+        """Prepare to publish to `topic`, in the protocols that must. Call it once."""
 
     async def pause(self, paused: bool) -> None:  # noqa: B027
         """Ask the server to hold deliveries back, in the protocols that can."""
 
-    def answer(self, request: Letter, payload: bytes) -> None:
-        self.publish(Letter(request.reply_to, payload, correlation=request.correlation))
+    def answer(self, request: ClientMessage, payload: bytes) -> None:
+        self.publish(ClientMessage(request.reply_to, payload, correlation=request.correlation))
 
     async def connect(self) -> None:
         started = time.perf_counter_ns()
@@ -126,7 +128,7 @@ class Client(ABC):
         finally:
             self._end(NetworkError("the connection is closed"))
 
-    async def room(self, acknowledged: bool = True) -> int:
+    async def wait_for_credit(self, acknowledged: bool = True) -> int:
         """Waits until publishes may be sent, and returns how many. Say if they are at QoS 0."""
         self._flush()
         self.raise_if_ended()
@@ -162,7 +164,7 @@ class Client(ABC):
             self._lost(error.strerror or str(error))
         except MqopsError as error:
             self._end(error)
-        except self.garbled as error:
+        except self.decode_errors as error:
             problem = f"{self.endpoint.address} does not speak this protocol"
             self._end(BackendError(problem, cause=str(error)))
         finally:
@@ -197,9 +199,9 @@ class Client(ABC):
         return self._waiters[key]
 
     async def _closed_by_server(self) -> None:
-        """Closing first, with deliveries unread, would reset the socket and lose our last words."""
+        """Wait for the server to close: closing first, with input unread, resets the socket."""
         self._flush()
-        self.on_letter, self._silent = lambda letter: None, True
+        self.on_message, self._silent = lambda message: None, True
         await asyncio.wait([self.ended], timeout=1)
 
     def _resolve(self, key: Hashable, value: object = None) -> None:

@@ -4,7 +4,13 @@ from secrets import token_hex
 
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.framing import Fields, Framer, binary, packet, short
-from mqops.gateway.tools.clients.base import MAX_MESSAGE, Client, Endpoint, Letter, Outcome
+from mqops.gateway.tools.clients.base import (
+    MAX_MESSAGE,
+    ClientMessage,
+    Endpoint,
+    ProtocolClient,
+    PublishCallback,
+)
 from mqops.support.errors import AuthError, BackendError
 
 KEEP_ALIVE = 60
@@ -24,8 +30,10 @@ _MEANINGS = {
 }
 
 
-class MqttClient(Client):
-    garbled = (codes.RefusalError, UnicodeDecodeError)
+class MqttClient(ProtocolClient):
+    """Speaks MQTT. With `persistent`, the server keeps the session for an hour."""
+
+    decode_errors = (codes.RefusalError, UnicodeDecodeError)
 
     def __init__(
         self, endpoint: Endpoint, client_id: str, *, version: str, persistent: bool = False
@@ -54,14 +62,14 @@ class MqttClient(Client):
         await self.subscribe(inbox := f"{topic}/reply/{token_hex(8)}")
         return inbox
 
-    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
-        packet_id = self._next_id() if letter.qos else 0
+    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+        packet_id = self._next_id() if message.qos else 0
         if outcome:
             self._unanswered[packet_id] = outcome
-        extra = properties.block(_encoded_properties(letter)) if self._v5 else b""
-        flags = letter.qos << 1 | letter.retain
-        topic = binary(letter.topic.encode())
-        self._send(packets.publish(flags, topic, packet_id, extra, letter.payload))
+        extra = properties.block(_encoded_properties(message)) if self._v5 else b""
+        flags = message.qos << 1 | message.retain
+        topic = binary(message.topic.encode())
+        self._send(packets.publish(flags, topic, packet_id, extra, message.payload))
 
     async def round_trip(self) -> None:
         self._ping()
@@ -115,13 +123,13 @@ class MqttClient(Client):
 
     def _on_publish(self, got: packets.Published) -> None:
         if got.packet_id not in self._unreleased:
-            letter = Letter(got.topic.decode(), got.payload, got.qos, got.retain)
+            message = ClientMessage(got.topic.decode(), got.payload, got.qos, got.retain)
             if (found := got.properties) is not properties.NONE:
-                letter.reply_to = found.texts.get(properties.RESPONSE_TOPIC, "")
-                letter.correlation = found.blobs.get(properties.CORRELATION_DATA, b"")
-                letter.content_type = found.texts.get(properties.CONTENT_TYPE, "")
-                letter.properties = tuple(found.user)
-            self.on_letter(letter)
+                message.reply_to = found.texts.get(properties.RESPONSE_TOPIC, "")
+                message.correlation = found.blobs.get(properties.CORRELATION_DATA, b"")
+                message.content_type = found.texts.get(properties.CONTENT_TYPE, "")
+                message.properties = tuple(found.user)
+            self.on_message(message)
         if got.qos == 2:
             self._unreleased.add(got.packet_id)
         if got.qos:
@@ -170,12 +178,14 @@ def _code(code: int) -> str:
     return f"reason code 0x{code:02X}{meaning}"
 
 
-def _encoded_properties(letter: Letter) -> bytes:
+def _encoded_properties(message: ClientMessage) -> bytes:
     single = (
-        (properties.CONTENT_TYPE, letter.content_type.encode()),
-        (properties.RESPONSE_TOPIC, letter.reply_to.encode()),
-        (properties.CORRELATION_DATA, letter.correlation),
+        (properties.CONTENT_TYPE, message.content_type.encode()),
+        (properties.RESPONSE_TOPIC, message.reply_to.encode()),
+        (properties.CORRELATION_DATA, message.correlation),
     )
     encoded = [properties.string(key, value) for key, value in single if value]
-    encoded += [properties.pair(name.encode(), value.encode()) for name, value in letter.properties]
+    encoded += [
+        properties.pair(name.encode(), value.encode()) for name, value in message.properties
+    ]
     return b"".join(encoded)

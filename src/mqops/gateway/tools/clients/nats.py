@@ -6,7 +6,12 @@ from secrets import token_hex
 
 from mqops.gateway.core.envelope import CONTENT_TYPE, decode_envelope
 from mqops.gateway.net.nats.jetstream import PubAck, decode_response
-from mqops.gateway.tools.clients.base import Client, Endpoint, Letter, Outcome
+from mqops.gateway.tools.clients.base import (
+    ClientMessage,
+    Endpoint,
+    ProtocolClient,
+    PublishCallback,
+)
 from mqops.support.errors import AuthError, BackendError, MqopsError, UsageError
 from mqops.support.nats_protocol import (
     Message,
@@ -20,8 +25,10 @@ from mqops.support.subjects import is_publishable, is_valid
 _ACKS = "0"
 
 
-class NatsClient(Client):
-    garbled = (NatsProtocolError,)
+class NatsClient(ProtocolClient):
+    """Speaks core NATS, on one connection that is never made again."""
+
+    decode_errors = (NatsProtocolError,)
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -43,21 +50,21 @@ class NatsClient(Client):
         await self.subscribe(inbox := f"_INBOX.{token_hex(8)}")
         return inbox
 
-    async def advertise(self, topic: str) -> None:
+    async def prepare_publish(self, topic: str) -> None:
         if not is_publishable(topic):
             raise UsageError(f"{topic!r} is not a NATS subject that can be published to")
         self._send(f"SUB {self._inbox}.* {_ACKS}\r\n".encode())
 
-    def publish(self, letter: Letter, outcome: Outcome | None = None) -> None:
-        reply = letter.reply_to
+    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+        reply = message.reply_to
         if outcome:
             self._serial += 1
             self._unanswered[self._serial] = outcome
             reply = f"{self._inbox}.{self._serial}"
-        pairs = [(CONTENT_TYPE, letter.content_type)] if letter.content_type else []
-        headers = encode_headers([*pairs, *letter.properties])
-        line = publish_line(letter.topic, reply, len(headers), len(letter.payload))
-        self._send(b"".join([line, headers, letter.payload, b"\r\n"]))
+        pairs = [(CONTENT_TYPE, message.content_type)] if message.content_type else []
+        headers = encode_headers([*pairs, *message.properties])
+        line = publish_line(message.topic, reply, len(headers), len(message.payload))
+        self._send(b"".join([line, headers, message.payload, b"\r\n"]))
 
     async def round_trip(self) -> None:
         self._pings += 1
@@ -65,7 +72,7 @@ class NatsClient(Client):
         await self._expect(self._pings)
 
     async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """NATS greets in the clear, and TLS starts after that."""
+        """Connect, and start TLS after the greeting, which NATS sends in the clear."""
         reader, writer = await asyncio.open_connection(*self.endpoint.address)
         try:
             if await reader.read(5) != b"INFO ":
@@ -90,7 +97,7 @@ class NatsClient(Client):
         await self.round_trip()
 
     async def _log_out(self) -> None:
-        """NATS has no farewell."""
+        """Does nothing: NATS has no logout."""
 
     def _feed(self, data: bytes) -> None:
         self._parser.feed(data)
@@ -105,27 +112,29 @@ class NatsClient(Client):
             kind = AuthError if "Violation" in line else BackendError
             raise kind(f"NATS at {self.endpoint.address} refused", cause=line[4:].strip(" '"))
 
-    def _on_messages(self, sid: str, messages: list[Message]) -> None:
-        for message in messages:
+    def _on_messages(self, sid: str, nats_messages: list[Message]) -> None:
+        for nats_message in nats_messages:
             if sid == _ACKS:
-                self._on_ack(message)
+                self._on_ack(nats_message)
                 continue
-            letter = Letter(message.subject, message.payload, reply_to=message.reply)
-            if message.headers:
-                envelope = decode_envelope(message.headers, message.reply)
-                letter.reply_to = envelope.reply_to or ""
-                letter.correlation = envelope.correlation or b""
-                letter.content_type = envelope.content_type or ""
-                letter.properties = tuple(envelope.user)
-            self.on_letter(letter)
+            message = ClientMessage(
+                nats_message.subject, nats_message.payload, reply_to=nats_message.reply
+            )
+            if nats_message.headers:
+                envelope = decode_envelope(nats_message.headers, nats_message.reply)
+                message.reply_to = envelope.reply_to or ""
+                message.correlation = envelope.correlation or b""
+                message.content_type = envelope.content_type or ""
+                message.properties = tuple(envelope.user)
+            self.on_message(message)
 
-    def _on_ack(self, message: Message) -> None:
-        number = int(message.subject.rpartition(".")[2])
-        if message.status() == 503:
+    def _on_ack(self, nats_message: Message) -> None:
+        number = int(nats_message.subject.rpartition(".")[2])
+        if nats_message.status() == 503:
             self._settle(number, "no stream captures the subject")
             return
         try:
-            ack = decode_response("the publish", message.payload, PubAck)
+            ack = decode_response("the publish", nats_message.payload, PubAck)
         except MqopsError as error:
             self._settle(number, str(error))
         else:

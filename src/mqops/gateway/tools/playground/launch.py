@@ -10,17 +10,17 @@ from pathlib import Path
 
 from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Config
+from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.net.http_server import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import ApiError, JetStream, Response
+from mqops.gateway.net.nats.jetstream import ApiError, ApiResponse, JetStream
 from mqops.gateway.net.nats.link import Link
 from mqops.gateway.server import process
 from mqops.gateway.server.monitor import monitoring
 from mqops.gateway.server.runtime import Gateway
-from mqops.gateway.tools.playground.orphan_cleanup import swept_if_killed
-from mqops.gateway.tools.playground.settings import Playground
-from mqops.gateway.tools.playground.web_app import Site
+from mqops.gateway.tools.playground.orphan_cleanup import cleanup_if_killed
+from mqops.gateway.tools.playground.settings import PlaygroundSettings
+from mqops.gateway.tools.playground.web_app import WebApp
 from mqops.gateway.tools.playground.welcome import welcome
 from mqops.gateway.tools.provisioning.needs import account_needs
 from mqops.support.addresses import Address
@@ -34,14 +34,14 @@ _PAGE = "the web page"
 
 
 def run_playground(
-    playground: Playground, show: Callable[[str], None], notify: Callable[[str], None]
+    playground: PlaygroundSettings, show: Callable[[str], None], notify: Callable[[str], None]
 ) -> int:
-    """Returns the exit status. `show` gets the welcome text, and `notify` news of slow steps."""
+    """Serve, and return the exit status. `show` gets the welcome, and `notify` slow steps."""
     config = playground.config
     _require_free_ports(playground)
     with (
         tempfile.TemporaryDirectory(prefix="mq-gateway-playground-") as folder,
-        swept_if_killed(Path(folder)),
+        cleanup_if_killed(Path(folder)),
     ):
         server = _start_nats(playground, Path(folder), notify)
         try:
@@ -52,7 +52,7 @@ def run_playground(
 
 
 def _stop_nats(folder: Path, keep_store: bool) -> None:
-    """An orderly stop closes every consumer's files, which is slow with thousands of queues."""
+    """Kill NATS unless its store is kept: an orderly stop is slow with thousands of queues."""
     try:
         if keep_store:
             with contextlib.suppress(LocalIOError):
@@ -61,7 +61,9 @@ def _stop_nats(folder: Path, keep_store: bool) -> None:
         kill_server(folder)
 
 
-def _start_nats(playground: Playground, folder: Path, notify: Callable[[str], None]) -> LocalServer:
+def _start_nats(
+    playground: PlaygroundSettings, folder: Path, notify: Callable[[str], None]
+) -> LocalServer:
     try:
         # Detached, so that Ctrl-C reaches the gateway alone, which needs NATS while it stops.
         return start_server(
@@ -78,7 +80,7 @@ def _start_nats(playground: Playground, folder: Path, notify: Callable[[str], No
         raise
 
 
-def _require_free_ports(playground: Playground) -> None:
+def _require_free_ports(playground: PlaygroundSettings) -> None:
     config = playground.config
     wanted = [("NATS", Address("127.0.0.1", playground.nats_port), "--nats.port PORT")]
     for name, protocol in (("mqtt", config.mqtt), ("amqp", config.amqp)):
@@ -104,20 +106,20 @@ def _require_free_ports(playground: Playground) -> None:
                 raise listen_error(what, address, error, fix) from None
 
 
-async def _serve(config: Config, nats: Address, show: Callable[[str], None]) -> int:
+async def _serve(config: GatewayConfig, nats: Address, show: Callable[[str], None]) -> int:
     await provision(config)
     gateway = Gateway(config)
-    site = Site(gateway, nats)
+    app = WebApp(gateway, nats)
     async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(monitoring(gateway))
         page = None
         if config.ui:
-            serving = serving_http(config.ui, site.answer, _PAGE, "Change it with --ui.addr")
+            serving = serving_http(config.ui, app.answer, _PAGE, "Change it with --ui.addr")
             page = await stack.enter_async_context(serving)
-        return await process.serve(gateway, lambda: show(welcome(site.places(), config, page)))
+        return await process.serve(gateway, lambda: show(welcome(app.endpoints(), config, page)))
 
 
-async def provision(config: Config) -> None:
+async def provision(config: GatewayConfig) -> None:
     """Creates what the gateway's own account needs on a single server, or updates what is kept."""
     account = config.accounts[0]
     needs = account_needs(config, account)
@@ -129,10 +131,10 @@ async def provision(config: Config) -> None:
         jetstream = JetStream(link)
         for stream in streams:
             try:
-                await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, Response, 30)
+                await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, ApiResponse, 30)
             except ApiError as error:
                 if error.err_code != _STREAM_EXISTS:
                     raise
-                await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, Response, 30)
+                await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, ApiResponse, 30)
     finally:
         link.close()

@@ -16,20 +16,20 @@ from mqops.support import files, system
 
 
 @contextlib.contextmanager
-def swept_if_killed(folder: Path) -> Iterator[None]:
+def cleanup_if_killed(folder: Path) -> Iterator[None]:
     with files.translating(f"start {sys.executable}"):
-        sweeper = subprocess.Popen(
+        cleaner = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             **system.DETACHED,
         )
-    with sweeper:
+    with cleaner:
         try:
             yield
         finally:
-            sweeper.kill()
+            cleaner.kill()
 
 
 if __name__ == "__main__":

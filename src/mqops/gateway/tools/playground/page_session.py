@@ -21,11 +21,11 @@ from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.common.topics import split_share, topic_to_subject, valid_filter, valid_topic
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client, split_address
 from mqops.gateway.tools.clients.amqp10 import Amqp10Client
-from mqops.gateway.tools.clients.base import Client, Endpoint, Letter
+from mqops.gateway.tools.clients.base import ClientMessage, Endpoint, ProtocolClient
 from mqops.gateway.tools.clients.mqtt import MqttClient
 from mqops.gateway.tools.clients.nats import NatsClient
 from mqops.gateway.tools.playground.refusals import explain
-from mqops.gateway.tools.playground.storage_check import Outcomes, Sighting
+from mqops.gateway.tools.playground.storage_check import ObservedMessage, StorageCheck
 from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UsageError
 from mqops.support.subjects import is_publishable, is_valid
@@ -40,7 +40,7 @@ _Short = Annotated[str, msgspec.Meta(max_length=250, pattern=r"\A[^\x00-\x1f]*\Z
 _PROPERTY_NAME = re.compile(r"[A-Za-z0-9_.-]{1,100}")
 
 
-class Order(msgspec.Struct, forbid_unknown_fields=True):
+class PageRequest(msgspec.Struct, forbid_unknown_fields=True):
     """What the page asks for: a subscription, or, with the later fields, a publish."""
 
     protocol: Protocol
@@ -52,7 +52,9 @@ class Order(msgspec.Struct, forbid_unknown_fields=True):
     properties: Annotated[list[tuple[str, _Short]], msgspec.Meta(max_length=32)] = []
 
 
-class Status(NamedTuple):
+class PageStatus(NamedTuple):
+    """The gateway's state as the page shows it."""
+
     status: str
     advice: str
     ready: bool
@@ -61,25 +63,27 @@ class Status(NamedTuple):
 _Event = dict[str, object]
 
 
-class Visit:
+class PageSession:
+    """The subscriptions and pending events of one open page."""
+
     def __init__(
-        self, places: dict[str, Address], outcomes: Outcomes, status: Callable[[], Status]
+        self, endpoints: dict[str, Address], storage: StorageCheck, status: Callable[[], PageStatus]
     ) -> None:
-        """`places` is keyed by mqtt, amqp and nats."""
+        """`endpoints` is keyed by mqtt, amqp and nats."""
         self.key = token_hex(16)
-        self._places = places
-        self._outcomes = outcomes
+        self._endpoints = endpoints
+        self._storage = storage
         self._status = status
-        self._subscriptions: dict[str, Client] = {}
-        self._messages: deque[tuple[_Event, Sighting]] = deque(maxlen=MAX_EVENTS)
+        self._subscriptions: dict[str, ProtocolClient] = {}
+        self._messages: deque[tuple[_Event, ObservedMessage]] = deque(maxlen=MAX_EVENTS)
         self._endings: list[_Event] = []
         self._skipped = 0
-        self._news = asyncio.Event()
+        self._has_events = asyncio.Event()
         self._paused = False
         self._over = False
 
     async def events(self, hello: _Event) -> AsyncGenerator[bytes, None]:
-        """Server-sent events, each a list. Quiet seconds send an empty one, to notice a leaver."""
+        """Server-sent events, each a list. Quiet seconds send an empty one, to notice a close."""
         told = self._status()
         batch = [{"kind": "hello", "visit": self.key, **hello, **told._asdict()}]
         try:
@@ -89,8 +93,8 @@ class Visit:
                     await asyncio.sleep(0.2)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(1):
-                        await self._news.wait()
-                batch = await self._take_news()
+                        await self._has_events.wait()
+                batch = await self._take_events()
                 if (status := self._status()) != told:
                     batch.append({"kind": "status", **status._asdict()})
                     told = status
@@ -98,19 +102,19 @@ class Visit:
             self._over = True
             await asyncio.gather(*map(self.unsubscribe, list(self._subscriptions)))
 
-    async def _take_news(self) -> list[_Event]:
+    async def _take_events(self) -> list[_Event]:
         batch: list[_Event] = [{"kind": "skipped", "count": self._skipped}] if self._skipped else []
-        messages, endings = list(self._messages), self._endings
+        pending, endings = list(self._messages), self._endings
         self._messages.clear()
-        self._news.clear()
+        self._has_events.clear()
         self._endings, self._skipped = [], 0
         verdicts = await asyncio.gather(
             *(
-                self._outcomes.judge(sighting, look_up=len(messages) - at <= MAX_LOOKUPS)
-                for at, (_, sighting) in enumerate(messages)
+                self._storage.find_stream(observed, look_up=len(pending) - at <= MAX_LOOKUPS)
+                for at, (_, observed) in enumerate(pending)
             )
         )
-        for (event, _), (stream, outcome) in zip(messages, verdicts, strict=True):
+        for (event, _), (stream, outcome) in zip(pending, verdicts, strict=True):
             batch.append(event | {"stream": stream, "outcome": outcome})
         return batch + endings
 
@@ -121,20 +125,20 @@ class Visit:
             with contextlib.suppress(MqopsError):  # the page hears that it has ended
                 await client.pause(paused)
 
-    async def subscribe(self, order: Order) -> dict[str, object]:
+    async def subscribe(self, request: PageRequest) -> dict[str, object]:
         if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
             raise UsageError(
                 f"A page has at most {MAX_SUBSCRIPTIONS} subscriptions. Remove one first."
             )
-        _check(order, subscribing=True)
-        client = self._client(order)
-        client.on_letter = lambda letter: self._show("received", order, letter)
+        _check(request, subscribing=True)
+        client = self._client(request)
+        client.on_message = lambda message: self._show("received", request, message)
         try:
-            if _family(order) == "amqp":
-                await Amqp091Client.declare(client.endpoint, order.topic)
+            if _family(request) == "amqp":
+                await Amqp091Client.declare(client.endpoint, request.topic)
             await client.connect()
             await client.pause(self._paused)
-            granted = await client.subscribe(order.topic, order.qos)
+            granted = await client.subscribe(request.topic, request.qos)
             await client.pause(self._paused)  # which may have changed meanwhile
             if self._over:
                 raise NetworkError("the page has left")
@@ -150,118 +154,120 @@ class Visit:
         if client := self._subscriptions.pop(number, None):
             await client.close()
 
-    async def publish(self, order: Order) -> None:
-        """Returns once the server has taken the message."""
-        _check(order, subscribing=False)
-        letter = Letter(order.topic, order.payload.encode(), order.qos, order.retain)
-        letter.content_type, letter.properties = order.content_type, tuple(order.properties)
-        client = self._client(order)
+    async def publish(self, request: PageRequest) -> None:
+        """Publish, and return once the server has taken the message."""
+        _check(request, subscribing=False)
+        message = ClientMessage(
+            request.topic, request.payload.encode(), request.qos, request.retain
+        )
+        message.content_type, message.properties = request.content_type, tuple(request.properties)
+        client = self._client(request)
         try:
-            if _family(order) == "amqp":
-                await Amqp091Client.declare(client.endpoint, order.topic, any_owner=True)
+            if _family(request) == "amqp":
+                await Amqp091Client.declare(client.endpoint, request.topic, any_owner=True)
             await client.connect()
-            await client.advertise(order.topic)
-            await client.room()
-            await _deliver(client, letter)
+            await client.prepare_publish(request.topic)
+            await client.wait_for_credit()
+            await _deliver(client, message)
         finally:
             await client.close()
-        self._show("published", order, letter)
+        self._show("published", request, message)
 
-    def _client(self, order: Order) -> Client:
-        family = _family(order)
-        if family not in self._places:
+    def _client(self, request: PageRequest) -> ProtocolClient:
+        family = _family(request)
+        if family not in self._endpoints:
             raise UsageError(f"the playground has no plain {family.upper()} listener")
-        endpoint = Endpoint(self._places[family])
-        if order.protocol == "mqtt":
+        endpoint = Endpoint(self._endpoints[family])
+        if request.protocol == "mqtt":
             return MqttClient(endpoint, f"page{token_hex(8)}", version="5")
-        kinds: dict[str, Callable[[Endpoint], Client]] = {
+        kinds: dict[str, Callable[[Endpoint], ProtocolClient]] = {
             "amqp091": Amqp091Client,
             "amqp10": Amqp10Client,
             "nats": NatsClient,
         }
-        return kinds[order.protocol](endpoint)
+        return kinds[request.protocol](endpoint)
 
     def _on_end(self, number: str, reason: str) -> None:
         if self._subscriptions.pop(number, None):
             self._endings.append({"kind": "ended", "subscription": number, "reason": reason})
-            self._news.set()
+            self._has_events.set()
 
-    def _show(self, kind: str, order: Order, letter: Letter) -> None:
-        shown = letter.payload[:SHOWN_BYTES]
-        subject = _subject_of(order, letter.topic)
-        properties = [("content type", letter.content_type)]
+    def _show(self, kind: str, request: PageRequest, message: ClientMessage) -> None:
+        shown = message.payload[:SHOWN_BYTES]
+        subject = _subject_of(request, message.topic)
+        properties = [("content type", message.content_type)]
         # On a stored subject, a NATS reply subject only awaits the stream's acknowledgement.
-        if not (self._outcomes.binding_of(subject) and order.protocol == "nats"):
-            properties.append(("reply to", letter.reply_to))
-        properties.append(("correlation", letter.correlation.decode(errors="backslashreplace")))
-        properties = [pair for pair in properties if pair[1]] + list(letter.properties)
+        if not (self._storage.binding_of(subject) and request.protocol == "nats"):
+            properties.append(("reply to", message.reply_to))
+        properties.append(("correlation", message.correlation.decode(errors="backslashreplace")))
+        properties = [pair for pair in properties if pair[1]] + list(message.properties)
         event: _Event = {
             "kind": kind,
-            "protocol": order.protocol,
-            "topic": letter.topic,
-            "qos": letter.qos,
-            "retain": letter.retain,
+            "protocol": request.protocol,
+            "topic": message.topic,
+            "qos": message.qos,
+            "retain": message.retain,
             "payload": shown.decode(errors="backslashreplace"),
-            "size": len(letter.payload),
-            "cut": len(shown) < len(letter.payload),
+            "size": len(message.payload),
+            "cut": len(shown) < len(message.payload),
             "properties": [(name[:100], value[:250]) for name, value in properties[:32]],
         }
         published = kind == "published"
         # AMQP gets a stored subject's messages only from the stream, and MQTT those above QoS 0.
-        from_stream = letter.qos > 0 or (_family(order) == "amqp" and not published)
+        from_stream = message.qos > 0 or (_family(request) == "amqp" and not published)
         self._skipped += len(self._messages) == MAX_EVENTS
         self._messages.append(
-            (event, Sighting(subject, letter, published, from_stream, time.time()))
+            (event, ObservedMessage(subject, message, published, from_stream, time.time()))
         )
-        self._news.set()
+        self._has_events.set()
 
 
-def _subject_of(order: Order, topic: str) -> str:
-    """`topic` is as the client saw it: for a delivery over AMQP, the routing key."""
-    if order.protocol == "mqtt":
+def _subject_of(request: PageRequest, topic: str) -> str:
+    """The subject of `topic` as the client saw it: for an AMQP delivery, the routing key."""
+    if request.protocol == "mqtt":
         return topic_to_subject(topic)
-    if order.protocol == "nats":
+    if request.protocol == "nats":
         return topic
-    exchange, key = split_address(order.topic)
-    if order.protocol == "amqp10" and topic == order.topic:
+    exchange, key = split_address(request.topic)
+    if request.protocol == "amqp10" and topic == request.topic:
         with contextlib.suppress(AmqpError):
             return addresses.parse_address(topic)
-    return addresses.through(exchange, key if topic == order.topic or not exchange else topic)
+    return addresses.through(exchange, key if topic == request.topic or not exchange else topic)
 
 
-def _family(order: Order) -> str:
-    return "amqp" if order.protocol.startswith("amqp") else order.protocol
+def _family(request: PageRequest) -> str:
+    return "amqp" if request.protocol.startswith("amqp") else request.protocol
 
 
-def _check(order: Order, subscribing: bool) -> None:
-    topic = order.topic
+def _check(request: PageRequest, subscribing: bool) -> None:
+    topic = request.topic
     if not topic:
         raise UsageError("The address is empty. Type one, such as demo.hello.")
-    if order.protocol == "mqtt" and subscribing and not valid_filter(split_share(topic)[1]):
+    if request.protocol == "mqtt" and subscribing and not valid_filter(split_share(topic)[1]):
         raise UsageError(f"{topic} is no MQTT filter. Give + a whole level, and # the last one.")
-    if order.protocol == "mqtt" and not subscribing and not valid_topic(topic):
+    if request.protocol == "mqtt" and not subscribing and not valid_topic(topic):
         raise UsageError(f"{topic} has a wildcard. Publish to a topic without + or #.")
-    if order.protocol == "nats" and not (is_valid if subscribing else is_publishable)(topic):
+    if request.protocol == "nats" and not (is_valid if subscribing else is_publishable)(topic):
         raise UsageError(
             f"{topic} cannot be used as a NATS subject. "
             "Join words with single dots and no spaces, and leave * and > to subscriptions."
         )
-    if _family(order) == "amqp" and len(topic.encode()) > addresses.MAX_NAME_BYTES:
+    if _family(request) == "amqp" and len(topic.encode()) > addresses.MAX_NAME_BYTES:
         raise UsageError("An AMQP address has at most 255 bytes. Shorten it.")
-    if _family(order) == "amqp" and topic == "/queues/":
+    if _family(request) == "amqp" and topic == "/queues/":
         raise UsageError("The queue has no name. Write one, as in /queues/jobs.")
-    for name, _ in order.properties:
+    for name, _ in request.properties:
         if not _PROPERTY_NAME.fullmatch(name):
             raise UsageError(f"{name!r} is no property name. Use letters, digits and _ . - only.")
 
 
-async def _deliver(client: Client, letter: Letter) -> None:
-    if not letter.qos:
-        client.publish(letter)
+async def _deliver(client: ProtocolClient, message: ClientMessage) -> None:
+    if not message.qos:
+        client.publish(message)
         await client.round_trip()
         return
     answers: asyncio.Queue[str | None] = asyncio.Queue()
-    client.publish(letter, answers.put_nowait)
+    client.publish(message, answers.put_nowait)
     try:
         async with asyncio.timeout(client.endpoint.timeout / 2):
             refusal = await answers.get()

@@ -60,6 +60,6 @@ def explain(error: MqopsError) -> str:
 
 
 def explain_malformed(error: Exception) -> str:
-    """For a request that does not decode."""
+    """The words for a request that does not decode."""
     fields = (words for field, words in _FIELDS.items() if f"`$.{field}" in str(error))
     return next(fields, "The page sent a request that cannot be read. Reload it.")

@@ -8,8 +8,8 @@ from secrets import token_hex
 from mqops.gateway.config.accounts import AMQP_PREFIX
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS
 from mqops.gateway.config.loader import PROTOCOLS, build_config
-from mqops.gateway.config.model import Config, Credentials
-from mqops.gateway.config.settings import Setting, parse_settings
+from mqops.gateway.config.model import Credentials, GatewayConfig
+from mqops.gateway.config.settings import ConfigValue, parse_settings
 
 _DEFAULTS = """
 ui: {addr: "127.0.0.1:8080"}
@@ -23,8 +23,10 @@ _PORTS = {"nats": 4222, "mqtt": 1883, "amqp": 5672}
 
 
 @dataclass(frozen=True)
-class Playground:
-    config: Config
+class PlaygroundSettings:
+    """The gateway's config, and the port of the playground's NATS server."""
+
+    config: GatewayConfig
     nats_port: int
 
     def server_config(self) -> str:
@@ -44,9 +46,9 @@ no_auth_user: demo
 """
 
 
-def playground_from(root: Setting, port_flags: Mapping[str, Setting]) -> Playground:
-    """`port_flags` holds the ports of the protocols whose listeners a flag replaces."""
-    for setting in _reaching_elsewhere(root):
+def playground_from(root: ConfigValue, port_flags: Mapping[str, ConfigValue]) -> PlaygroundSettings:
+    """Apply the playground's defaults. A port in `port_flags` replaces a protocol's listeners."""
+    for setting in _unsupported_settings(root):
         raise setting.error(
             "the playground has one server, one account and no TLS, so it refuses this key",
             "Remove it, or use `mq-gateway serve`.",
@@ -59,7 +61,7 @@ def playground_from(root: Setting, port_flags: Mapping[str, Setting]) -> Playgro
     _bind_amqp_queues(root, defaults["queues"])
     for name in PROTOCOLS:
         if name in port_flags or "listeners" not in root[name]:
-            port = port_flags.get(name, Setting(None)).integer(_PORTS[name], 0, 65535)
+            port = port_flags.get(name, ConfigValue(None)).integer(_PORTS[name], 0, 65535)
             listeners = _settings(f"{name}: {{listeners: [{{addr: '127.0.0.1:{port}'}}]}}")
             root.put(f"{name}.listeners", listeners[name]["listeners"])
     config = build_config(root)
@@ -67,14 +69,14 @@ def playground_from(root: Setting, port_flags: Mapping[str, Setting]) -> Playgro
     if not root["amqp"]["vhost"]:
         account = replace(account, amqp_vhost="*")
     nats_port = root["nats"]["port"].integer(_PORTS["nats"], 0, 65535)
-    return Playground(replace(config, accounts=(account,)), nats_port)
+    return PlaygroundSettings(replace(config, accounts=(account,)), nats_port)
 
 
-def _settings(text: str) -> Setting:
+def _settings(text: str) -> ConfigValue:
     return parse_settings(text, "the playground's defaults", Path())
 
 
-def _reaching_elsewhere(root: Setting) -> Iterator[Setting]:
+def _unsupported_settings(root: ConfigValue) -> Iterator[ConfigValue]:
     found = [root["nats"][key] for key in ("url", *CREDENTIAL_KEYS, "tls", "config")]
     found += [root["accounts"], root["domain"], root["tls"]]
     found += [entry["domain"] for entry in root["bindings"].items()]
@@ -84,7 +86,7 @@ def _reaching_elsewhere(root: Setting) -> Iterator[Setting]:
     return filter(None, found)
 
 
-def _bind_amqp_queues(root: Setting, queues: Setting) -> None:
+def _bind_amqp_queues(root: ConfigValue, queues: ConfigValue) -> None:
     entries = root["bindings"].items()
     for entry in entries:
         subjects = [subject.text() for subject in entry["subjects"].items()]

@@ -9,7 +9,7 @@ from mqops.gateway.amqp.service import AmqpService
 from mqops.gateway.common.private_subjects import touches_queues
 from mqops.gateway.net.nats.jetstream import SECOND, nanoseconds
 from mqops.gateway.server.runtime import Gateway
-from mqops.gateway.tools.clients.base import Letter
+from mqops.gateway.tools.clients.base import ClientMessage
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import covers
 
@@ -19,17 +19,19 @@ _LONGEST_DELAY = 2.0  # between the storing of a message and our seeing it
 
 
 @dataclass
-class Sighting:
+class ObservedMessage:
     """A message that was published or received. `from_stream` says that a stream vouched for it."""
 
     subject: str
-    letter: Letter
+    message: ClientMessage
     published: bool
     from_stream: bool
     seen_at: float
 
 
-class Outcomes:
+class StorageCheck:
+    """Asks NATS whether a stream has stored a message."""
+
     def __init__(self, gateway: Gateway) -> None:
         self._tenant = gateway.tenants[0]
         self._amqp = gateway.services.get("amqp")
@@ -41,40 +43,40 @@ class Outcomes:
                 return binding.stream
         return None
 
-    async def judge(self, sighting: Sighting, look_up: bool) -> tuple[str | None, str]:
+    async def find_stream(self, observed: ObservedMessage, look_up: bool) -> tuple[str | None, str]:
         """The stream that is known to have stored it, if any, and the words for that."""
-        stream = self.binding_of(sighting.subject)
-        if sighting.letter.retain and not sighting.published:
+        stream = self.binding_of(observed.subject)
+        if observed.message.retain and not observed.published:
             return None, "from the retained bucket"
         if stream is None:
             return None, "live only"
         with contextlib.suppress(MqopsError, TimeoutError):
             async with asyncio.timeout(_LOOKUP_TIMEOUT):
-                if sighting.published and not await self._has_queue(sighting):
+                if observed.published and not await self._has_queue(observed):
                     return None, "no queue took it"
-                if sighting.from_stream or (look_up and await self._holds(stream, sighting)):
+                if observed.from_stream or (look_up and await self._holds(stream, observed)):
                     return stream, f"stored in {stream}"
-        return None, "sent, not confirmed" if sighting.published else "heard live"
+        return None, "sent, not confirmed" if observed.published else "heard live"
 
-    async def _has_queue(self, sighting: Sighting) -> bool:
-        """The stream of queues acknowledges, and discards, what no queue takes."""
-        if not touches_queues(sighting.subject):
+    async def _has_queue(self, observed: ObservedMessage) -> bool:
+        """Whether a queue took it. The stream of queues acknowledges, and discards, the rest."""
+        if not touches_queues(observed.subject):
             return True
         if not isinstance(self._amqp, AmqpService):
             return False
         catalog = self._amqp.brokers[self._tenant].catalog
         await catalog.sync()
-        exchange, headers = addresses.origin(sighting.subject)[0], sighting.letter.properties
-        return any(catalog.takers(exchange, sighting.subject, dict(headers)))
+        exchange, headers = addresses.origin(observed.subject)[0], observed.message.properties
+        return any(catalog.takers(exchange, observed.subject, dict(headers)))
 
-    async def _holds(self, stream: str, sighting: Sighting) -> bool:
-        earliest = (sighting.seen_at - _LONGEST_DELAY) * SECOND
+    async def _holds(self, stream: str, observed: ObservedMessage) -> bool:
+        earliest = (observed.seen_at - _LONGEST_DELAY) * SECOND
         for pause in _LOOKUP_PAUSES:
             await asyncio.sleep(pause)
-            found = await self._tenant.jetstream("").get(stream, {"last_by_subj": sighting.subject})
+            found = await self._tenant.jetstream("").get(stream, {"last_by_subj": observed.subject})
             if (
                 found
-                and found.data == sighting.letter.payload
+                and found.data == observed.message.payload
                 and nanoseconds(found.time) >= earliest
             ):
                 return True

@@ -1,4 +1,4 @@
-"""The playground's page and the requests that it makes.
+"""Serves the playground's page and the requests that it makes.
 
 Only the page itself may use them: a foreign Host header (DNS rebinding) or Origin is refused.
 """
@@ -9,11 +9,11 @@ from importlib.resources import files
 
 import msgspec
 
-from mqops.gateway.net.http_server import Request, Response, json_response
+from mqops.gateway.net.http_server import ServerRequest, ServerResponse, json_response
 from mqops.gateway.server.runtime import Gateway
-from mqops.gateway.tools.playground.page_session import Order, Status, Visit
+from mqops.gateway.tools.playground.page_session import PageRequest, PageSession, PageStatus
 from mqops.gateway.tools.playground.refusals import explain, explain_malformed
-from mqops.gateway.tools.playground.storage_check import Outcomes
+from mqops.gateway.tools.playground.storage_check import StorageCheck
 from mqops.gateway.tools.playground.welcome import example_subject, example_topic, reachable
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
@@ -33,35 +33,37 @@ _POLICY = {
 }
 
 
-class Site:
+class WebApp:
+    """The HTTP handler of the playground's page."""
+
     def __init__(self, gateway: Gateway, nats: Address) -> None:
         self._gateway = gateway
         self._nats = nats
-        self._visits: dict[str, Visit] = {}
+        self._sessions: dict[str, PageSession] = {}
 
-    def places(self) -> dict[str, Address]:
+    def endpoints(self) -> dict[str, Address]:
         """The first plain TCP listener of each protocol."""
-        config, places = self._gateway.config, {}
+        config, endpoints = self._gateway.config, {}
         for name, protocol in (("mqtt", config.mqtt), ("amqp", config.amqp)):
             bound = self._gateway.addresses.get(name, [])
             for listener, address in zip(
                 protocol.listeners if protocol else (), bound, strict=False
             ):
-                if not listener.websocket and name not in places:
-                    places[name] = reachable(address)
-        return places | {"nats": self._nats}
+                if not listener.websocket and name not in endpoints:
+                    endpoints[name] = reachable(address)
+        return endpoints | {"nats": self._nats}
 
-    async def answer(self, request: Request) -> Response:
+    async def answer(self, request: ServerRequest) -> ServerResponse:
         if not self._is_own(request):
             return _error(403, "this page serves only itself; open the address that was printed")
         if request.method in ("GET", "HEAD") and request.path in _FILES:
             name, content_type = _FILES[request.path]
             content = files(__package__).joinpath("page", name).read_bytes()
-            return Response(200, content, content_type, _POLICY)
+            return ServerResponse(200, content, content_type, _POLICY)
         if (request.method, request.path) == ("GET", "/api/events"):
             if not self._gateway.addresses:
                 return _error(503, "The playground is starting.")
-            return Response(200, self._events(), "text/event-stream")
+            return ServerResponse(200, self._events(), "text/event-stream")
         if request.method != "POST":
             return _error(404, "there is no such page")
         try:
@@ -73,20 +75,22 @@ class Site:
         except MqopsError as error:
             return _error(502, explain(error))
 
-    def _status(self) -> Status:
+    def _status(self) -> PageStatus:
         gateway = self._gateway
         if gateway.stopping or gateway.lame_duck:
-            return Status("Stopping", "The playground is stopping. Start it again to go on.", False)
+            return PageStatus(
+                "Stopping", "The playground is stopping. Start it again to go on.", False
+            )
         if not gateway.tenants[0].link.up:
             advice = "NATS is down, so nothing is stored or delivered. Restart the playground."
-            return Status("NATS is down", advice, False)
+            return PageStatus("NATS is down", advice, False)
         if gateway.not_ready():
-            return Status("Starting", "The playground is starting. Wait a moment.", False)
+            return PageStatus("Starting", "The playground is starting. Wait a moment.", False)
         if fault := next(filter(None, gateway.account_errors().values()), None):
-            return Status("Storage fault", f"NATS reports that {fault}.", True)
-        return Status("Live", "", True)
+            return PageStatus("Storage fault", f"NATS reports that {fault}.", True)
+        return PageStatus("Live", "", True)
 
-    def _is_own(self, request: Request) -> bool:
+    def _is_own(self, request: ServerRequest) -> bool:
         host = request.headers.get("host", "").lower()
         name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
         ui = self._gateway.config.ui
@@ -98,46 +102,46 @@ class Site:
             and (request.path == "/" or fetched_from in ("none", "same-origin"))
         )
 
-    async def _act(self, request: Request) -> Response:
-        visit = self._visits.get(request.query.get("visit", ""))
-        if visit is None:
+    async def _act(self, request: ServerRequest) -> ServerResponse:
+        session = self._sessions.get(request.query.get("visit", ""))
+        if session is None:
             return _error(409, "The page is not connected. Wait a moment, or reload it.")
         status = self._status()
         if not status.ready and request.path in ("/api/subscribe", "/api/publish"):
             return _error(503, status.advice)
         match request.path:
             case "/api/subscribe":
-                order = msgspec.json.decode(request.body, type=Order)
-                return json_response(200, await visit.subscribe(order))
+                asked = msgspec.json.decode(request.body, type=PageRequest)
+                return json_response(200, await session.subscribe(asked))
             case "/api/unsubscribe":
-                await visit.unsubscribe(request.query.get("subscription", ""))
+                await session.unsubscribe(request.query.get("subscription", ""))
             case "/api/publish":
-                await visit.publish(msgspec.json.decode(request.body, type=Order))
+                await session.publish(msgspec.json.decode(request.body, type=PageRequest))
             case "/api/pause" | "/api/resume":
-                await visit.pause(request.path == "/api/pause")
+                await session.pause(request.path == "/api/pause")
             case _:
                 return _error(404, "there is no such page")
         return json_response(200, {})
 
     async def _events(self) -> AsyncGenerator[bytes, None]:
-        config, places = self._gateway.config, self.places()
+        config, endpoints = self._gateway.config, self.endpoints()
         bindings = config.accounts[0].bindings
-        visit = Visit(places, Outcomes(self._gateway), self._status)
+        session = PageSession(endpoints, StorageCheck(self._gateway), self._status)
         hello: dict[str, object] = {
             "instance": self._gateway.instance,
-            "places": {name: str(address) for name, address in places.items()},
+            "places": {name: str(address) for name, address in endpoints.items()},
             "bindings": [{"stream": each.stream, "subjects": each.subjects} for each in bindings],
             "subject": example_subject(config),
             "topic": example_topic(config),
         }
-        self._visits[visit.key] = visit
+        self._sessions[session.key] = session
         try:
-            async with contextlib.aclosing(visit.events(hello)) as events:
+            async with contextlib.aclosing(session.events(hello)) as events:
                 async for event in events:
                     yield event
         finally:
-            del self._visits[visit.key]
+            del self._sessions[session.key]
 
 
-def _error(status: int, message: str) -> Response:
+def _error(status: int, message: str) -> ServerResponse:
     return json_response(status, {"error": message})

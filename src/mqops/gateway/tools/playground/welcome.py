@@ -3,19 +3,19 @@
 import shlex
 
 from mqops.gateway.common.topics import subject_to_topic
-from mqops.gateway.config.model import Config
+from mqops.gateway.config.model import GatewayConfig
 from mqops.support.addresses import Address
 from mqops.support.text import printable_lines
 
 
-def example_subject(config: Config) -> str:
+def example_subject(config: GatewayConfig) -> str:
     """A subject that is stored, if MQTT has a binding at all."""
     bindings = config.accounts[0].mqtt_bindings
     tokens = (bindings[0].subjects[0] if bindings else "demo.>").split(".")
     return ".".join("hello" if token in ("*", ">") else token for token in tokens)
 
 
-def example_topic(config: Config) -> str:
+def example_topic(config: GatewayConfig) -> str:
     return subject_to_topic(example_subject(config)) or "demo/hello"
 
 
@@ -24,21 +24,21 @@ def reachable(address: Address) -> Address:
     return Address("127.0.0.1", address.port) if everywhere else address
 
 
-def welcome(places: dict[str, Address], config: Config, page: Address | None) -> str:
+def welcome(endpoints: dict[str, Address], config: GatewayConfig, page: Address | None) -> str:
     rows = {"Page": f"http://{reachable(page)}"} if page else {}
-    rows |= {name.upper(): str(address) for name, address in places.items()}
+    rows |= {name.upper(): str(address) for name, address in endpoints.items()}
     bindings = config.accounts[0].bindings
     rows["Stored"] = " ".join(subject for each in bindings for subject in each.subjects)
     lines = ["The playground is ready. It is not for production. Ctrl-C stops it.", ""]
     lines += [f"  {name:<8}{value}" for name, value in rows.items()]
     subject, topic = example_subject(config), example_topic(config)
-    nats = ["nats", "-s", str(places["nats"])]
+    nats = ["nats", "-s", str(endpoints["nats"])]
     listen, send = [*nats, "sub", subject], [[*nats, "pub", subject, "hello from NATS"]]
-    if mqtt := places.get("mqtt"):
+    if mqtt := endpoints.get("mqtt"):
         flags = ["-h", mqtt.host, "-p", str(mqtt.port), "-V", "5", "-q", "1", "-t", topic]
         listen = ["mosquitto_sub", *flags, "-v"]
         send.insert(0, ["mosquitto_pub", *flags, "-m", "hello from MQTT"])
-    if amqp := places.get("amqp"):
+    if amqp := endpoints.get("amqp"):
         url = f"amqp://guest:guest@{amqp}"
         send.append(["amqp-publish", "-u", url, "-e", "amq.topic", "-r", subject])
         send[-1] += ["-b", "hello from AMQP"]

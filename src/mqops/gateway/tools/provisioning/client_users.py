@@ -9,10 +9,10 @@ import contextlib
 
 import msgspec
 
-from mqops.gateway.config.model import Account, Config, Credentials
-from mqops.gateway.core.permissions import USER_INFO, User, decode_user
-from mqops.gateway.core.readiness.checks import Check
-from mqops.gateway.core.readiness.leaks import ASK_GATEWAYS, leak_warning
+from mqops.gateway.config.model import Account, Credentials, GatewayConfig
+from mqops.gateway.core.permissions import USER_INFO, NatsUser, decode_user
+from mqops.gateway.core.readiness.checks import ReadinessCheck
+from mqops.gateway.core.readiness.leaks import LEAKS_SUBJECT, leak_warning
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
 from mqops.support.errors import MqopsError
@@ -22,9 +22,9 @@ _ANSWER_WAIT = 0.5  # for answers whose number nobody knows
 
 
 async def check_clients(
-    link: Link, config: Config, account: Account, deadline: float
-) -> list[Check]:
-    """`link` is logged in as the gateway's user in `account`."""
+    link: Link, config: GatewayConfig, account: Account, deadline: float
+) -> list[ReadinessCheck]:
+    """Warn of client users whose rights leak. `link` is the gateway's user in `account`."""
     protocols = [each for each in (config.mqtt, config.amqp) if each]
     listeners = [listener for each in protocols for listener in each.listeners]
     logins = {listener.fixed for listener in listeners if listener.fixed}
@@ -41,11 +41,11 @@ async def check_clients(
         async with asyncio.timeout_at(deadline):
             await asyncio.gather(_ask_gateways(link, warnings), *map(judge, logins))
     found = sorted(filter(None, warnings))
-    return [Check("permissions of clients' users", warnings=found)] if found else []
+    return [ReadinessCheck("permissions of clients' users", warnings=found)] if found else []
 
 
-async def _who_is(own: Link, dialer: Dialer, credentials: Credentials) -> User | None:
-    """None if the login fails, or is one of another account, where `own` hears no answer."""
+async def _who_is(own: Link, dialer: Dialer, credentials: Credentials) -> NatsUser | None:
+    """The login's user. None if it fails, or is of another account, where `own` hears nothing."""
     answer: asyncio.Future[Message | None] = own.turn.loop.create_future()
     link = Link(own.turn, dialer, credentials, "mq-gateway check", "")
     try:
@@ -72,7 +72,7 @@ async def _ask_gateways(link: Link, warnings: set[str | None]) -> None:
             with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
                 warnings.update(msgspec.json.decode(message.payload, type=list[str]))
 
-    link.publish(ASK_GATEWAYS, link.expect(take), b"", b"")
+    link.publish(LEAKS_SUBJECT, link.expect(take), b"", b"")
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_ANSWER_WAIT):
             await nobody.wait()

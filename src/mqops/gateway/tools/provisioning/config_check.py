@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.config.model import Account, Config
+from mqops.gateway.config.model import Account, GatewayConfig
 from mqops.gateway.core.permissions import whoami
-from mqops.gateway.core.readiness.checks import Check, check_account
+from mqops.gateway.core.readiness.checks import ReadinessCheck, check_account
 from mqops.gateway.core.readiness.rules import permission_warnings
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import Link
@@ -20,22 +20,25 @@ from mqops.support.times import format_duration
 
 @dataclass
 class AccountReport:
-    """`error` says why the account could not be checked. Its name may then be unknown."""
+    """One account's checks. With an `error` it could not be checked, and may have no name."""
 
     name: str
     nats_account: str = ""
-    checks: list[Check] = field(default_factory=list)
+    checks: list[ReadinessCheck] = field(default_factory=list)
     error: MqopsError | None = None
 
 
-async def survey(config: Config, timeout: float) -> list[AccountReport]:
-    """`timeout` is for each account, its connection included."""
+async def check_config(config: GatewayConfig, timeout: float) -> list[AccountReport]:
+    """Check every account. `timeout` is for each, its connection included."""
     if config.tls:
         server_context(config.tls)
     turn, dialer = Turn(), Dialer(config.nats)
     try:
         reports = await asyncio.gather(
-            *(_survey_one(turn, dialer, config, account, timeout) for account in config.accounts)
+            *(
+                _log_in_and_check(turn, dialer, config, account, timeout)
+                for account in config.accounts
+            )
         )
     finally:
         await turn.cancel_all()
@@ -49,8 +52,8 @@ async def survey(config: Config, timeout: float) -> list[AccountReport]:
     return reports
 
 
-async def _survey_one(
-    turn: Turn, dialer: Dialer, config: Config, account: Account, timeout: float
+async def _log_in_and_check(
+    turn: Turn, dialer: Dialer, config: GatewayConfig, account: Account, timeout: float
 ) -> AccountReport:
     report = AccountReport(account.name)
     link = Link(turn, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}")
@@ -65,7 +68,9 @@ async def _survey_one(
         if user.rights.publish:
             needed = account_needs(config, account).users["gateway"].publish
             warnings = list(permission_warnings(needed, user.rights.publish))
-            report.checks.append(Check("permissions of the gateway's user", warnings=warnings))
+            report.checks.append(
+                ReadinessCheck("permissions of the gateway's user", warnings=warnings)
+            )
         report.checks += await check_clients(link, config, account, deadline)
     except TimeoutError:
         report.error = NetworkError(

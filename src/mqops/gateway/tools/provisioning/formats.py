@@ -157,7 +157,9 @@ def as_nack(accounts: Sequence[AccountNeeds]) -> str:
                 "metadata": {"name": names.make("mqgw", needs.account, name.removeprefix("mqgw"))},
                 "spec": spec | {"storage": "file", "replicas": REPLICAS, "maxBytes": MAX_BYTES},
             }
-            documents.append(heading + yaml.dump(manifest, Dumper=_QuotingDumper, sort_keys=False))
+            documents.append(
+                heading + yaml.dump(manifest, Dumper=_KubernetesDumper, sort_keys=False)
+            )
             heading = ""
     note = (
         "# Run NACK with --control-loop, which KeyValue resources and domains need.\n"
@@ -166,15 +168,15 @@ def as_nack(accounts: Sequence[AccountNeeds]) -> str:
     return "---\n".join([f"{_LIMITS_NOTE}\n{note}\n", *documents])
 
 
-class _QuotingDumper(yaml.SafeDumper):
-    """Kubernetes reads more bare words as booleans and numbers than PyYAML does."""
+class _KubernetesDumper(yaml.SafeDumper):
+    """Quotes the bare words that Kubernetes, unlike PyYAML, reads as booleans or numbers."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         risky = re.fullmatch(r"[yYnN]|[-+.0-9].*", text)
         return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if risky else None)
 
 
-_QuotingDumper.add_representer(str, _QuotingDumper.represent_text)
+_KubernetesDumper.add_representer(str, _KubernetesDumper.represent_text)
 
 
 def _nack_specs(needs: AccountNeeds) -> Iterator[tuple[str, str, str, dict[str, object]]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mqops.gateway.common.private_subjects import INBOXES, touches_queues
 from mqops.gateway.config.accounts import by_stream, holds_amqp_queues
-from mqops.gateway.config.model import Account, Binding, Config
+from mqops.gateway.config.model import Account, Binding, GatewayConfig
 from mqops.gateway.core.permissions import ACKS_TOKEN, READ_GRANT, USER_INFO
 
 # Each is refused where a number belongs, so nothing is created before an operator has chosen.
@@ -33,6 +33,8 @@ _HIDDEN_FROM_CLIENTS = ("$JS.>", "$KV.>", GATEWAY_SUBJECTS)
 
 @dataclass(frozen=True)
 class StreamNeed:
+    """A stream that the bindings name."""
+
     name: str
     domain: str
     subjects: tuple[str, ...]
@@ -71,6 +73,8 @@ class StreamNeed:
 
 @dataclass(frozen=True)
 class BucketNeed:
+    """A bucket that the gateway keeps records in."""
+
     name: str
     domain: str
     history: int
@@ -93,6 +97,8 @@ class BucketNeed:
 
 @dataclass(frozen=True)
 class Rights:
+    """The subjects that one role must be allowed, and denied."""
+
     publish: tuple[str, ...]
     subscribe: tuple[str, ...]
     deny_publish: tuple[str, ...] = ()
@@ -112,7 +118,7 @@ class Rights:
 
 @dataclass(frozen=True)
 class AccountNeeds:
-    """`users` maps a role (gateway, mqtt_client, amqp_client) to its rights."""
+    """All that one account needs. `users` is keyed by role: gateway, mqtt_client, amqp_client."""
 
     account: str
     streams: tuple[StreamNeed, ...]
@@ -120,11 +126,11 @@ class AccountNeeds:
     users: dict[str, Rights]
 
 
-def needs_of(config: Config) -> list[AccountNeeds]:
+def needs_of(config: GatewayConfig) -> list[AccountNeeds]:
     return [account_needs(config, account) for account in config.accounts]
 
 
-def account_needs(config: Config, account: Account) -> AccountNeeds:
+def account_needs(config: GatewayConfig, account: Account) -> AccountNeeds:
     streams = _streams(
         account.bindings, max_consumers=max(10 * config.limits.max_connections, 10_000)
     )
@@ -184,7 +190,7 @@ def _gateway_rights(
 
 
 def _client_rights(bindings: Iterable[Binding], *, reads_queues: bool) -> Rights:
-    """Safe for many users to share: on NATS's own port they hear no reply and no queue."""
+    """Rights that many users can share: on NATS's own port they hear no reply and no queue."""
     bound = _subjects(bindings)
     subscribe = [subject for subject in bound if not touches_queues(subject)]
     if reads_queues:
