@@ -116,8 +116,8 @@ async def churn(run: BenchRun) -> None:
     report.unit, report.expected = "connections", run.options.msgs
 
     async def cycle(index: int) -> None:
-        for turn in range(run.message_count(index)):
-            client = await _timed_connect(run, index + turn)
+        for attempt in range(run.message_count(index)):
+            client = await _timed_connect(run, index + attempt)
             await run.disconnect(client)
             report.count()
 
