@@ -1,1 +1,1 @@
-"""Context files and credential stores."""
+"""Contexts: their files, their secrets, and which of them share a cluster."""

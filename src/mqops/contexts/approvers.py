@@ -27,7 +27,7 @@ _MIN_RSA_BITS = 1024
 
 
 def checked_approvers(text: str, source: str) -> str:
-    """Its lines without comments, each naming someone and then their public key."""
+    """The file's lines without comments. Each must name someone, and then their public key."""
     lines = []
     for number, line in _entries(text):
         entry = _LINE.match(line)
@@ -64,7 +64,7 @@ def _entries(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _obstacle(line: str) -> str | None:
-    """Why ssh-keygen would accept no signature of ours by this line."""
+    """Why ssh-keygen would accept no signature of ours by this line; None if it would."""
     entry = _LINE.match(line)
     if entry is None or not (fields := _fields(entry)):
         return "has no whole key"
@@ -102,7 +102,7 @@ def _options(text: str) -> dict[str, str]:
 
 
 def _instant(text: str | None) -> datetime | None:
-    """A time of OpenSSH's, which is local unless it says otherwise."""
+    """Parses a time of OpenSSH's, which is local unless it says otherwise."""
     if text is None:
         return None
     if (time := _TIME.fullmatch(text)) is None:
@@ -113,7 +113,7 @@ def _instant(text: str | None) -> datetime | None:
 
 
 def _matches(name: str, patterns: str) -> bool:
-    """OpenSSH's pattern list: `*` and `?` are wildcards, and a match after `!` overrules."""
+    """Matches OpenSSH's pattern list: `*` and `?` are wildcards, and a `!` match overrules."""
     hits = [
         pattern
         for pattern in patterns.split(",")
@@ -125,7 +125,7 @@ def _matches(name: str, patterns: str) -> bool:
 
 
 def _fields(entry: re.Match[str]) -> list[bytes]:
-    """A key is a run of fields, each after its length; the first is its kind. Empty if broken."""
+    """A key's length-prefixed fields, of which the first is its kind. Empty if it is broken."""
     try:
         blob, fields = base64.b64decode(entry["key"], validate=True), []
         while blob:

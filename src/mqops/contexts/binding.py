@@ -6,6 +6,7 @@ change writes them under `<key>GivenFor`. A variable never adds one.
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -30,6 +31,7 @@ def stored_secrets(context: Context) -> Iterator[Setting]:
 
 
 def refuse_detour(context: Context, secret: Setting) -> None:
+    """Refuses to send a stored secret to an endpoint that it was not given for."""
     if strangers := _strangers(context, secret, variables=True):
         moved = _strangers(context, secret, variables=False)
         raise AuthorizationError(
@@ -57,7 +59,7 @@ def keep_bindings(before: Context | None, after: Context, renewed: Collection[st
 
 
 def withheld(context: Context) -> Iterator[str]:
-    """A sentence for each secret that the context no longer points at the endpoints of."""
+    """A warning for each secret that was not given for the context's present endpoints."""
     for secret in stored_secrets(context):
         if strangers := _strangers(context, secret, variables=False):
             yield (
@@ -88,7 +90,7 @@ def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str
     values = plain_values(context, spec.settings, variables=variables)
     connection = Connection(values, namespace=context.namespace)
     found: set[str] = set()
-    try:
+    with suppress(UsageError, NotSupportedError):  # connecting fails likewise, and sends nothing
         if not secret.service:
             found |= set(map(str, spec.addresses(connection)))
         for setting in spec.settings:
@@ -97,13 +99,11 @@ def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str
                     found |= set(_of_url(connection.text(setting.key), own=bool(secret.service)))
                 elif setting.trusts_hosts:
                     found |= set(connection.items(setting.key))
-    except (UsageError, NotSupportedError):  # connecting gives the same error, and sends nothing
-        return found
     return found
 
 
 def _of_url(url: str, *, own: bool) -> Iterator[str]:
-    """`own` is for a service beside the broker, whose address the backend does not list."""
+    """A URL's use without TLS, and with `own` its address, which the backend does not list."""
     scheme, _, rest = url.strip().lower().partition("://")
     secure = scheme.endswith(("s", "+ssl"))
     if own:

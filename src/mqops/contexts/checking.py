@@ -15,7 +15,7 @@ _NAME = re.compile(r"\w[\w.@+-]{0,127}")
 
 
 def check_revision(store: ContextStore, before: Context | None, after: Context | None) -> None:
-    """Only what changes is judged, so that an old mistake never blocks its own repair."""
+    """Refuses a bad change. The rest is not judged, so an old mistake never blocks its repair."""
     if after is None:
         return
     if before is None and (after.name in RESERVED_NAMES or not _NAME.fullmatch(after.name)):
@@ -36,6 +36,7 @@ def check_revision(store: ContextStore, before: Context | None, after: Context |
 
 
 def missing_address(context: Context) -> str | None:
+    """Why the context reaches no address; None if it does."""
     try:
         addresses_of(context)
     except (UsageError, NotSupportedError) as error:

@@ -1,4 +1,4 @@
-"""Which contexts reach the same cluster, so that policy follows it however it is named.
+"""Finds the contexts that reach the same cluster, so that policy follows it however it is named.
 
 What a context met at first contact is kept in `clusters.json`, so a read never rewrites a
 file of contexts.
@@ -33,7 +33,7 @@ _LOOK_UP_SECONDS = 10.0
 
 
 class Contact(Struct, frozen=True):
-    """What answered at `configured`."""
+    """The cluster that answered at a context's `configured` addresses."""
 
     configured: list[str]
     id: str | None
@@ -63,8 +63,7 @@ def guards_of(
         cluster_id, reached = earlier.id, reached | set(earlier.addresses)
     for other in others:
         known = contacts.get(_key(store, other), [])
-        # A variable must not be able to move a guard away from its cluster.
-        theirs = {*configured_addresses(other), *configured_addresses(other, variables=False)}
+        theirs = _guarded_addresses(other)
         # Two clusters may advertise the same names, so differing ids outweigh recorded addresses.
         for contact in known:
             if not (cluster_id and contact.id):
@@ -80,11 +79,7 @@ def guards_at(store: ContextStore, address: str) -> list[Context]:
     contacts = _load(store).contexts
     guards = []
     for guard in store.guarded():
-        theirs = {
-            *configured_addresses(guard),
-            *configured_addresses(guard, variables=False),
-            *services_of(guard),
-        }
+        theirs = _guarded_addresses(guard) | services_of(guard)
         theirs.update(*(contact.addresses for contact in contacts.get(_key(store, guard), [])))
         ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
         if _overlap(ours, theirs):
@@ -129,6 +124,7 @@ def members_met(store: ContextStore, context: Context) -> tuple[str, ...]:
 
 
 def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:
+    """Refuses a cluster whose id is not the one that the context first reached."""
     earlier = _contact_of(store, context)
     if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
         raise ConflictError(
@@ -140,13 +136,18 @@ def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) 
 
 
 def forget_contacts(store: ContextStore, context: Context) -> None:
-    """For a context that is deleted, or that now points elsewhere."""
+    """Forgets the clusters of a context that is deleted, or that now points elsewhere."""
     key = _key(store, context)
     if key in _load(store).contexts:
         with files.locked(store.paths.contacts):
             contacts = _load(store)
             contacts.contexts.pop(key, None)
             _save(store, contacts)
+
+
+def _guarded_addresses(guard: Context) -> set[str]:
+    """A guard's addresses with and without variables, so that no variable can move it away."""
+    return {*configured_addresses(guard), *configured_addresses(guard, variables=False)}
 
 
 def _key(store: ContextStore, context: Context) -> str:
@@ -180,6 +181,7 @@ def _parsed(spellings: Iterable[str], default_port: int = 0) -> set[Address]:
 
 
 def _overlap(ours: Collection[str], theirs: Collection[str]) -> bool:
+    """Whether two sets of addresses share one, as written or once resolved."""
     sides = _parsed(ours), _parsed(theirs)
     if sides[0] & sides[1]:
         return True
@@ -189,7 +191,7 @@ def _overlap(ours: Collection[str], theirs: Collection[str]) -> bool:
 
 
 def _resolved(spellings: Collection[str]) -> set[str]:
-    """With each IP address behind them. The resolver has no deadline, hence the threads."""
+    """The addresses and their IP addresses. The resolver has no deadline, hence the threads."""
     found: list[set[str]] = [set(spellings)]
     threads = [
         threading.Thread(target=lambda at: found.append(resolve(at)), args=[address], daemon=True)

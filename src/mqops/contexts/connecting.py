@@ -1,4 +1,4 @@
-"""Turns a context into what a backend is given.
+"""Builds the `Connection` that a backend is given, from a context, variables and secrets.
 
 A setting comes from the context, then from its variable. A secret comes from its variable, then
 from the context's store, and a password last from MQGOV_PASSWORD. A stored one goes only to the
@@ -33,7 +33,7 @@ def connection_for(
     pins: PinStore | None,
     ask: Ask | None = None,
 ) -> Connection:
-    """`ask` puts a hidden question to a person; without it, a passphrase must be in a variable."""
+    """The connection, with its secrets. Without `ask`, a passphrase must be in a variable."""
     if context.name == SANDBOX:  # variables are meant for other servers
         return Connection(context.settings, timeout, pins, context.namespace)
     settings = backend_spec(context.backend).settings
@@ -56,7 +56,7 @@ def addresses_of(context: Context, *, variables: bool = True) -> list[Address]:
 
 
 def configured_addresses(context: Context, *, variables: bool = True) -> list[str]:
-    """Sorted. Empty for a context that reaches nothing: using it gives the error."""
+    """The context's addresses, sorted; none if it reaches nothing, as using it will report."""
     try:
         return sorted(set(map(str, addresses_of(context, variables=variables))))
     except (UsageError, NotSupportedError):

@@ -1,4 +1,4 @@
-"""A context as the keys of a YAML mapping, in both directions.
+"""Converts a context to and from the keys of a YAML mapping.
 
 A key that we do not know is kept, unless it looks like a misspelled guard: ignoring that would
 leave a cluster open without a word.
@@ -40,7 +40,7 @@ def misshapen(where: str, problem: str, suggestion: str = "Correct the file.") -
 def respelled(
     given: object, known: Collection[str], vital: Collection[str], where: str
 ) -> dict[str, object]:
-    """A mapping's keys that have a value, as `known` spells them."""
+    """A mapping's set keys, spelled as in `known`. A near miss of a `vital` one is refused."""
     if not isinstance(given, dict):
         raise misshapen(where, "expected 'key: value' lines")
     spellings = {fold(name): name for name in known}

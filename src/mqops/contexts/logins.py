@@ -14,14 +14,14 @@ _UP_TO_HOST = re.compile(r"^(\w[\w+.-]*://)?.*@", re.DOTALL)
 
 
 def without_login(value: SettingValue, mark: str = "") -> SettingValue:
-    """Errs on the side of removing too much: a password may hold any character."""
+    """Puts `mark` for a URL's login. It may remove too much: a password holds any character."""
     if isinstance(value, list):
         return [str(without_login(item, mark)) for item in value]
     return _UP_TO_HOST.sub(lambda match: (match[1] or "") + mark, str(value))
 
 
 def lift_logins(backend: str, settings: Mapping[str, SettingValue]) -> dict[str, SettingValue]:
-    """The same settings with bare URLs. A login that is given apart wins over a URL's."""
+    """Moves each URL's login to its own keys. A login that is given apart wins over a URL's."""
     lifted: dict[str, SettingValue] = {}
     bare = dict(settings)
     for setting in settings_of(backend):

@@ -13,6 +13,8 @@ ROLES = ("reader", "writer", "admin")
 
 
 class Policy(Struct, frozen=True):
+    """The rules that guard a context's cluster: protection, tickets, roles and approvers."""
+
     protected: bool = False
     protected_topics: tuple[str, ...] = ()
     ticket_pattern: str = ""
@@ -30,7 +32,7 @@ class Policy(Struct, frozen=True):
 
 
 class Context(Struct, frozen=True):
-    """`settings` holds every other key of the context as the file has it, secret references too."""
+    """A named way to reach a cluster. `settings` holds every other key, secret references too."""
 
     name: str
     backend: str

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mqops.contexts.settings import settings_of
+from mqops.contexts.settings import plain_values, settings_of
 from mqops.contexts.store import ContextStore
 from mqops.support import files
 from mqops.support.errors import UsageError
 
 
 def refuse_own_file(store: ContextStore, path: Path) -> None:
-    """Sees through `..`, symbolic links and hard links. The file need not exist."""
+    """Refuses a path to our state or a context's key, existing or not, through `..` or links."""
     refuse_state_file(store, path)
     for owner, named in _files_of_contexts(store):
         if _same(path, named):
@@ -40,11 +40,9 @@ def refuse_state_file(store: ContextStore, path: Path) -> None:
 
 def _files_of_contexts(store: ContextStore) -> Iterator[tuple[str, Path]]:
     for context in store.everywhere():
-        for setting in settings_of(context.backend):
-            if setting.kind == "file":
-                variable = setting.variable and os.environ.get(setting.variable)
-                if named := context.settings.get(setting.key) or variable:
-                    yield context.name, Path(str(named)).expanduser()
+        file_settings = (each for each in settings_of(context.backend) if each.kind == "file")
+        for named in plain_values(context, file_settings).values():
+            yield context.name, Path(str(named)).expanduser()
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class StatePaths:
-    """`chosen_config` is `--config`: it adds a file of contexts and of pins, and hides none."""
+    """mqgov's own files. `chosen_config` (`--config`) adds contexts and pins, and hides none."""
 
     chosen_config: Path | None = None
     directory: Path = field(default_factory=lambda: Path.home() / ".mqgov-cli")
@@ -61,7 +61,7 @@ class StatePaths:
         return config.resolve() == self.default_config.resolve()
 
     def key_of(self, config: Path | None, name: str) -> str:
-        """What is stored for a context goes by this key, which no other file can spell."""
+        """The key of what is stored for a context, which no other file's context can spell."""
         if config is not None and self.is_default(config):
             return name
         origin = os.fsencode(config.resolve()) if config else b""

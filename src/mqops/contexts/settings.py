@@ -49,6 +49,7 @@ def connection_settings(backend: str) -> tuple[Setting, ...]:
 
 
 def settings_of(backend: str) -> tuple[Setting, ...]:
+    """The backend's settings, and those that all contexts have."""
     return (*connection_settings(backend), *COMMON)
 
 
@@ -87,13 +88,13 @@ def _variable(setting: Setting) -> SettingValue:
 
 
 def programs_of(context: Context) -> set[str]:
-    """What using the context may run."""
+    """The programs that using the context may run."""
     commands = {command for _, command in held(context, "command")}
     return (commands | {context.policy.ticket_validator}) - {""}
 
 
 def typed(kind: SettingKind, value: object) -> SettingValue:
-    """`value`, from a file or a variable, as its kind. The ValueError never quotes it."""
+    """Converts a value from a file or a variable to its kind. A ValueError never quotes it."""
     if kind == "switch":
         return as_switch(value)
     if kind == "list":

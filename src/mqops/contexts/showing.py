@@ -1,4 +1,4 @@
-"""A context as anyone may see it: with no secret, and no key that might hold one."""
+"""Renders a context for display: with no secret, and no key that might hold one."""
 
 import hashlib
 import json
@@ -15,12 +15,13 @@ HIDDEN = "<REDACTED>"
 
 
 def known_document(context: Context) -> dict[str, Any]:
+    """The context's keys that mqgov knows, secrets included."""
     known = {*KEYS_OF_EVERY_CONTEXT, *(each.key for each in settings_of(context.backend))}
     return {key: value for key, value in document_of(context).items() if key in known}
 
 
 def shown_document(context: Context | None) -> dict[str, Any]:
-    """In place of each secret stands the name of the store that holds it."""
+    """The context's known keys, with the name of its store in place of each secret."""
     if context is None:
         return {}
     shown = known_document(context)
@@ -37,7 +38,7 @@ def shown_document(context: Context | None) -> dict[str, Any]:
 
 
 def digest_of(context: Context | None) -> str:
-    """Changes whenever what is shown of the context does."""
+    """A SHA-256 that changes whenever what is shown of the context does."""
     return hashlib.sha256(json.dumps(shown_document(context), sort_keys=True).encode()).hexdigest()
 
 

@@ -1,4 +1,4 @@
-"""The files of contexts. A missing file is empty; a broken one is an error, never a fallback."""
+"""Reads and saves files of contexts. A missing one is empty; a broken one is always an error."""
 
 import functools
 import hashlib
@@ -25,6 +25,8 @@ _KEYS = ("apiVersion", "current-context", "contexts")
 
 @dataclass
 class ConfigFile:
+    """One file of contexts, parsed. `as_read` is its text, whose comments a save keeps."""
+
     path: Path
     current: str = ""
     contexts: dict[str, Context] = field(default_factory=dict)
@@ -52,7 +54,7 @@ class ConfigFile:
 
 
 class ContextStore:
-    """Names are looked up in one file: that of `--config`, or else the default one."""
+    """Looks up and saves the contexts of one file: that of `--config`, or the default one."""
 
     def __init__(self, paths: StatePaths) -> None:
         self.paths = paths
@@ -79,7 +81,7 @@ class ContextStore:
         return [self._usable(context) for context in self.everywhere() if context.policy.guarded]
 
     def may_run(self, context: Context, program: str) -> bool:
-        """Beside a guarded context, a file of `--config` runs only what `allow_program` saw."""
+        """Whether it may run: beside a guarded context, `--config` needs `allow_program`."""
         return (
             context.source is None
             or self.paths.is_default(context.source)
@@ -106,7 +108,7 @@ class ContextStore:
             yield self.read()
 
     def save(self, config: ConfigFile) -> None:
-        """Only within `locked`."""
+        """Writes the file. Call it only within `locked`."""
         files.write_bytes(config.path, config.text().encode())
 
     @contextmanager
@@ -143,7 +145,7 @@ def _load(path: Path) -> ConfigFile:
 
 @functools.lru_cache(maxsize=4)
 def _parse(text: str, path: Path) -> ConfigFile:
-    """Cached, because a command reads the file afresh for each question that it asks of it."""
+    """Parses a file, with a cache: a command reads it afresh for each question that it asks."""
     where = str(path)
     parsed = documents.parse(text, where, stored=True)
     keys = document.respelled({} if parsed is None else parsed, _KEYS, _KEYS, where)

@@ -44,7 +44,7 @@ def cache_directory() -> Path:
 
 
 def find_nats_server(notify: Notify) -> Path:
-    """`notify` hears of anything slow, a line at a time."""
+    """Finds or installs a nats-server. `notify` hears of anything slow, a line at a time."""
     if chosen := os.environ.get("MQOPS_NATS_SERVER"):
         if not _is_usable(Path(chosen)):
             raise UsageError(

@@ -27,6 +27,8 @@ _children: dict[int, subprocess.Popen[bytes]] = {}
 
 @dataclass(frozen=True)
 class LocalServer:
+    """A nats-server that `start_server` started, as its state file records it."""
+
     pid: int
     port: int
     server_id: str
@@ -37,7 +39,7 @@ class LocalServer:
         return f"nats://127.0.0.1:{self.port}"
 
     def is_running(self) -> bool:
-        """Asks the port, because after a reboot the pid may be a stranger's."""
+        """Whether it answers on its port. After a reboot, the pid may be another process's."""
         return _greeting(self.port).get("server_id") == self.server_id
 
     def needs_login(self) -> bool:
@@ -45,6 +47,7 @@ class LocalServer:
 
 
 def _greeting(port: int) -> dict[str, str]:
+    """The INFO that a server on that port sends; empty if there is none."""
     try:
         with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
             line = connection.makefile("rb").readline(65536)
@@ -71,9 +74,10 @@ def start_server(
     store: Path | None = None,
     detach: bool = False,
 ) -> LocalServer:
-    """Returns once it serves. Port 0 takes a free one; `config` is more of NATS's own syntax.
+    """Starts a server, and returns once it serves.
 
-    A detached server outlives this process and ignores its Ctrl-C.
+    Port 0 takes a free one; `config` is more of NATS's own syntax. A detached server outlives this
+    process and ignores its Ctrl-C.
     """
     program = find_nats_server(notify)
     directory = directory.resolve()
@@ -119,7 +123,7 @@ def _await_greeting(child: subprocess.Popen[bytes], directory: Path, log: Path) 
 
 
 def kill_server(directory: Path) -> None:
-    """End it at once, also if it is frozen or stopping. What it has written stays written."""
+    """Ends the server at once, also if it is frozen or stopping. What it wrote stays written."""
     try:
         pid = json.loads((directory / _STATE_FILE).read_bytes())["pid"]
     except (OSError, ValueError, KeyError):
@@ -136,7 +140,7 @@ def kill_server(directory: Path) -> None:
 
 
 def stop_server(directory: Path) -> bool:
-    """Returns once the store is closed; False if no server was running."""
+    """Stops the server, and waits until its store is closed. False if none was running."""
     server = running_server(directory)
     if server is None:
         return False

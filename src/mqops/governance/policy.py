@@ -1,4 +1,4 @@
-"""Pure decisions: what a set of guarded contexts asks of an operator. The strictest always wins."""
+"""Decides which roles and approvals a set of guarded contexts requires. The strictest wins."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ SIGNED_PLAN = "a signed plan"
 
 @dataclass(frozen=True)
 class Approvals:
-    """What a person supplied. `allow` holds flag names, such as `allow-topic-purge`."""
+    """The approvals that a person gave. `allow` holds flag names, such as `allow-topic-purge`."""
 
     yes: bool = False
     ticket: str = ""
@@ -28,6 +28,7 @@ class Approvals:
 
 
 def check_role(guards: Sequence[Context], operator: str, tier: Tier) -> None:
+    """Refuses an operator whose role in any of these contexts is too low for the tier."""
     for guard in guards:
         if not guard.policy.roles:
             continue
@@ -60,6 +61,7 @@ def required_approvals(guards: Sequence[Context], risk: Risk, *, is_write: bool)
 
 
 def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
+    """The names of the contexts whose policy does not permit `--reveal`."""
     return [guard.name for guard in guards if not guard.policy.reveal]
 
 

@@ -71,7 +71,7 @@ def approver_of(
 
 
 def _principals(signers: Path, signature: Path) -> list[str]:
-    """Asked line by line, because ssh-keygen stops at the first that holds the key."""
+    """All who hold the signature's key. ssh-keygen stops at the first, so it gets line by line."""
     principals = []
     one_line = signers.with_name("one_signer")
     for line in signers.read_text(encoding="utf-8").splitlines():

@@ -1,1 +1,1 @@
-"""Small pieces that every layer shares."""
+"""Utilities that every layer shares: errors, files, times, YAML, HTTP, TLS and redaction."""

@@ -1,4 +1,4 @@
-"""A `cached_property` for values that take I/O to get.
+"""A `cached_property` without a lock, for values that take I/O to get.
 
 Python 3.11's holds one lock for all instances of a class, so a stalled broker would hold up
 every other one that is being asked at the same time.

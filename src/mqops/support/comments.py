@@ -42,6 +42,8 @@ class _Layout:
 
 
 class _Comments:
+    """A text's comments, by the key that each stands above, beside or below."""
+
     def __init__(self, text: str, staying: set[KeyPath]) -> None:
         self.above = defaultdict[KeyPath, list[str]](list)
         self.beside = defaultdict[KeyPath, list[str]](list)
@@ -76,7 +78,7 @@ def _indent(line: str) -> str:
 
 
 def with_comments_of(old: str, new: str) -> str:
-    """`old` has been parsed before, and `new` comes from `documents.dump`."""
+    """`new`, which `documents.dump` wrote, with the comments of `old`, which has been parsed."""
     # A value with one of Unicode's rarer line breaks would throw the count of lines off.
     if "#" not in old or _LINE_BREAK.search(new.replace("\n", "")):
         return new
@@ -95,6 +97,7 @@ def with_comments_of(old: str, new: str) -> str:
 
 
 def _keys(node: yaml.Node, path: KeyPath, seen: set[int]) -> Iterator[tuple[int, KeyPath]]:
+    """The line and path of every key and list item below `node`."""
     if id(node) in seen:  # an alias
         return
     seen.add(id(node))

@@ -1,4 +1,4 @@
-"""The one way to read, write and lock a file.
+"""Reads, writes and locks local files.
 
 A write is whole or absent, synced, and readable by its owner only.
 """
@@ -27,6 +27,7 @@ _NEXT_STEP = {
 
 
 def io_error(doing: str, error: OSError) -> LocalIOError:
+    """An OSError as "cannot `doing`", with its cause and a next step."""
     return LocalIOError(
         f"cannot {doing}",
         cause=error.strerror or str(error),
@@ -109,7 +110,7 @@ def refuse_existing(path: Path) -> None:
 
 
 def check_creatable(path: Path) -> None:
-    """Lets a preview foresee that a new file could not be written."""
+    """Refuses a path at which no new file could be written, so that a preview foresees it."""
     refuse_existing(path)
     if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise LocalIOError(

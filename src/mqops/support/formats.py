@@ -1,4 +1,4 @@
-"""JSON documents that name their format and version, so that the wrong file is refused by name."""
+"""Versioned JSON files. Each names its format, so that the wrong file is refused by name."""
 
 import json
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _Content = TypeVar("_Content")
 
 @dataclass(frozen=True)
 class Format:
+    """Encodes and decodes one kind of file. It writes `version`, and reads up to that."""
+
     name: str
     version: int
 

@@ -1,4 +1,4 @@
-"""PEM that was written into a setting, where its line breaks may have become spaces or gone."""
+"""Reads and lays out PEM that is kept in a setting, where it may have lost its line breaks."""
 
 import base64
 import re
@@ -19,7 +19,7 @@ def _blocks(text: str) -> list[tuple[str, str]]:
 
 
 def on_one_line(text: str, label_ending: str) -> str:
-    """Its blocks of one kind, such as `CERTIFICATE`. The ValueError never quotes the text."""
+    """The blocks of one kind, such as `CERTIFICATE`, on one line. No error quotes the text."""
     blocks = [(label, body) for label, body in _blocks(text) if label.endswith(label_ending)]
     if not blocks:
         raise ValueError(f"holds no PEM {label_ending.lower()}")
@@ -27,7 +27,7 @@ def on_one_line(text: str, label_ending: str) -> str:
 
 
 def as_file(text: str) -> str:
-    """The same blocks, laid out as OpenSSL reads them."""
+    """The blocks of `text`, laid out as OpenSSL reads them."""
     lines = []
     for label, body in _blocks(text):
         rows = (body[at : at + 64] for at in range(0, len(body), 64))

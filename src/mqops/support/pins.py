@@ -21,6 +21,8 @@ ALGORITHM = "tls-spki-sha256"
 
 @dataclass(frozen=True)
 class Pin:
+    """A server's trusted public key, and the file that holds it."""
+
     address: str
     key: bytes
     path: Path
@@ -35,6 +37,7 @@ class Pin:
 
 
 def _lines(path: Path) -> list[tuple[str, Pin | None]]:
+    """Each line of a file of pins, with its pin unless it is blank or a comment."""
     if not os.path.lexists(path):
         return []
     lines: list[tuple[str, Pin | None]] = []
@@ -54,7 +57,7 @@ def _lines(path: Path) -> list[tuple[str, Pin | None]]:
 
 
 class PinStore:
-    """Every file in `paths` binds; a new pin goes into the last one."""
+    """Checks and records pins. Those of all `paths` apply; a new one goes into the last."""
 
     def __init__(self, paths: Sequence[Path], notify: Callable[[str], None]) -> None:
         self._paths = list(dict.fromkeys(paths))
@@ -101,6 +104,7 @@ class PinStore:
         return bool(held)
 
     def forget(self, address: str) -> list[Pin]:
+        """Removes the pins of that address from every file, and returns them."""
         forgotten = []
         for path in self._paths:
             with files.locked(path):

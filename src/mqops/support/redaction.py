@@ -30,13 +30,14 @@ _names: deque[str] = deque(maxlen=256)
 
 
 def remember(secret: str) -> str:
+    """Registers a secret for `redact` to hide, and returns it."""
     if len(secret) >= _SHORTEST_SECRET:
         _known.add(secret)
     return secret
 
 
 def remember_name(name: str) -> None:
-    """Has `redact` leave the name of something that is being worked on as it is."""
+    """Registers the name of something that is being worked on, for `redact` to leave as it is."""
     if len(name) >= _SHORTEST_SECRET and name not in _names.copy():
         _names.append(name)
 
@@ -57,7 +58,7 @@ def redact_patterns(text: str) -> str:
 
 
 def redact(text: str) -> str:
-    """Hides those patterns, and every remembered secret that is not just part of a name."""
+    """Hides what `redact_patterns` does, and every registered secret that is not part of a name."""
     for secret in sorted(_known.copy(), key=len, reverse=True):
         if secret in text:
             text = re.sub(re.escape(secret), _hide_secret, text)

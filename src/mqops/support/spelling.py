@@ -1,4 +1,4 @@
-"""Keys as people spell them: `token-ref`, `tokenRef` and `TOKEN_REF` are one key."""
+"""Matches config keys however they are spelled: `token-ref`, `tokenRef` and `TOKEN_REF` are one."""
 
 import difflib
 from collections.abc import Collection, Mapping
@@ -17,9 +17,9 @@ def fold(key: object) -> str:
 def known_keys(
     given: Mapping[K, V], known: Collection[str], where: str, others: dict[K, V] | None = None
 ) -> dict[str, V]:
-    """`given` under the spellings of `known`. An unknown or repeated key is refused.
+    """`given` with its keys spelled as in `known`. An unknown or repeated key is refused.
 
-    With `others`, an unknown key goes there instead, unless it looks like a slip of the pen.
+    With `others`, an unknown key goes there instead, unless it looks like a typo.
     """
     spellings = {fold(name): name for name in known}
     found: dict[str, V] = {}
@@ -39,7 +39,7 @@ def known_keys(
 
 
 def text_value(keys: Mapping[str, object], name: str, where: str) -> str:
-    """The text under `name`; empty if there is none. YAML reads a bare `1.10` or `no` otherwise."""
+    """The text under `name`, or empty. A bare `1.10` or `no` is refused: YAML has altered it."""
     value = keys.get(name)
     if value is None or isinstance(value, str):
         return value or ""

@@ -34,7 +34,7 @@ _logger.propagate = False
 
 @dataclass(frozen=True)
 class Report:
-    """`labels` go on the metrics and the span; `attributes`, of many values, on the span alone."""
+    """One finished command. `labels` go on all signals; many-valued `attributes` on the span."""
 
     service: str
     metric_prefix: str
@@ -47,7 +47,7 @@ class Report:
 
 
 def send(report: Report, traces: str, metrics: str, *, insecure: bool) -> bool:
-    """Whether the collectors took all of it in time. An empty endpoint is left out."""
+    """Exports a report, and says whether all was taken in time. An empty endpoint is left out."""
     service = {"service.name": report.service, "service.version": __version__}
     taken: list[bool] = []
 
@@ -70,7 +70,7 @@ def send(report: Report, traces: str, metrics: str, *, insecure: bool) -> bool:
 
 
 def _url(endpoint: str, signal: str, insecure: bool) -> str:
-    """`endpoint` is `host:port`, a collector's base URL, or the URL of either signal."""
+    """A signal's URL, from `host:port`, a collector's base URL, or the URL of either signal."""
     url = endpoint if "://" in endpoint else f"http{'' if insecure else 's'}://{endpoint}"
     return f"{url.rstrip('/').removesuffix('/v1/traces').removesuffix('/v1/metrics')}/v1/{signal}"
 

@@ -1,4 +1,4 @@
-"""Keeps users' and brokers' text from acting on a terminal."""
+"""Text for messages and terminals: escapes control characters, and words counts and lists."""
 
 import re
 
@@ -17,7 +17,7 @@ def _escape(match: re.Match[str]) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, with each control character written as an escape."""
+    """`text` on one line, with each control character written as an escape."""
     return _UNSAFE.sub(_escape, text)
 
 
@@ -30,12 +30,12 @@ def printable_bytes(data: bytes) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    """`1 message`, `1,204 messages`."""
+    """A count with its noun: `1 message`, `1,204 messages`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def join_words(words: list[str], conjunction: str = "and") -> str:
-    """`a`, `a and b`, `a, b and c`."""
+    """A list in prose: `a`, `a and b`, `a, b and c`."""
     if len(words) < 2:
         return "".join(words)
     return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"

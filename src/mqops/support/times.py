@@ -1,4 +1,4 @@
-"""Durations and instants, as people type them and as we print them."""
+"""Parses and formats durations and instants."""
 
 import re
 import time
@@ -52,7 +52,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as `1h30m`; under a minute, `250ms` or `1.5s`."""
+    """A duration in its two largest units, such as `1h30m`; under a minute, `250ms` or `1.5s`."""
     if 0 < seconds < 1:
         return f"{seconds * 1000:.4g}ms"
     if seconds < 60:
@@ -89,7 +89,7 @@ def format_instant(moment: datetime) -> str:
 
 
 def refuse_future(moment: datetime) -> None:
-    """For a write, where a time that has not come would skip or remove everything."""
+    """Refuses a time that has not come, with which a write would skip or remove everything."""
     if moment > now() + _CLOCK_SKEW:
         raise UsageError(
             f"{format_instant(moment)} is in the future: it is now {format_instant(now())}",
@@ -98,12 +98,12 @@ def refuse_future(moment: datetime) -> None:
 
 
 def to_millis(moment: datetime) -> int:
-    """Rounded up, so that "at or after" still holds on a broker that counts milliseconds."""
+    """Milliseconds since 1970, rounded up so that "at or after" still holds on a broker."""
     return -((EPOCH - moment) // timedelta(milliseconds=1))
 
 
 def from_millis(millis: int) -> datetime | None:
-    """None for a value that is no time: producers choose these numbers."""
+    """Milliseconds since 1970 as a time; None out of range, since producers choose them."""
     try:
         return EPOCH + timedelta(milliseconds=millis) if millis >= 0 else None
     except OverflowError:

@@ -29,7 +29,7 @@ _JSON_TOKEN = re.compile(
 
 
 class Flaw(NamedTuple):
-    """`line` counts from 1. Nothing here quotes the line, which may hold a password."""
+    """A mistake and its fix. `line` counts from 1, and is never quoted: it may hold a password."""
 
     line: int
     problem: str
@@ -54,7 +54,7 @@ def _respelled(token: re.Match[str]) -> str:
 
 
 def find_flaw(text: str, *, stored: bool = False) -> Flaw | None:
-    """What the parser would take for part of a key or value, though nobody meant it so.
+    """Finds a comment in JSON, or an invisible character that would become part of a key or value.
 
     In a file that a program has `stored`, a value may begin or end with an invisible character.
     """
@@ -77,7 +77,7 @@ def find_flaw(text: str, *, stored: bool = False) -> Flaw | None:
 
 
 def explain_refusal(text: str, error: yaml.YAMLError) -> Flaw | None:
-    """A plainer cause than the parser's, where there is one."""
+    """A plainer cause for a syntax error than the parser's, where there is one."""
     if _JSON_START.match(text):
         try:
             json.loads(text)

@@ -1,4 +1,4 @@
-"""The one place where an exception becomes a message and an exit status."""
+"""Turns any exception into a message and an exit status, and runs a program as a process."""
 
 import contextlib
 import gc
@@ -39,6 +39,7 @@ def as_mqops_error(error: BaseException) -> MqopsError:
 
 
 def error_text(error: MqopsError, prefix: str) -> str:
+    """An error as the redacted lines that a person reads."""
     from mqops.support.redaction import redact
     from mqops.support.text import printable
 

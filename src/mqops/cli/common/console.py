@@ -9,6 +9,8 @@ from mqops.support.text import printable_lines
 
 
 class _Closed(io.StringIO):
+    """Stands in for a stdout that the caller closed."""
+
     def write(self, text: str) -> int:
         raise BrokenPipeError
 
@@ -19,6 +21,8 @@ class _Closed(io.StringIO):
 
 @dataclass(frozen=True)
 class Console:
+    """The streams that a command reads and writes, passed in so that tests can replace them."""
+
     stdin: TextIO
     stdout: TextIO
     stderr: TextIO
@@ -41,6 +45,7 @@ class Console:
         self.stdout.flush()
 
     def note(self, text: str) -> None:
+        """Writes a line to stderr, with control characters escaped."""
         self.stderr.write(printable_lines(text) + "\n")
         self.stderr.flush()
 

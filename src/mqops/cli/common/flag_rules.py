@@ -1,4 +1,4 @@
-"""Makes a command do what was typed, or nothing.
+"""Refuses flags that a command would not honour, so that it does what was typed or nothing.
 
 `Program.parse` applies these rules to every command of the three programs, before it runs. A
 command declares which flags it would not honour, and when; typing one is then a usage error. A
@@ -26,7 +26,7 @@ class Typed:
     names: Collection[str]
 
     def has(self, flag: str) -> bool:
-        """Whether it was typed, and not as the default of a switch or as an empty value."""
+        """Whether a flag was typed, and not as the default of a switch or as an empty value."""
         param = self.params.get(flag)
         if param is None or param.name not in self.names:
             return False
@@ -40,7 +40,7 @@ class Typed:
 
 @dataclass(frozen=True)
 class Rule:
-    """`flags` are not honoured where `objection` gives a reason, as the end of a sentence."""
+    """A decorator that refuses `flags` where `objection` gives a reason, as a sentence's end."""
 
     flags: tuple[str, ...]
     objection: Callable[[Typed, str], str | None]
@@ -59,7 +59,7 @@ def _shown(flag: str) -> str:
 
 
 def never(*flags: str, because: str) -> Rule:
-    """For global flags that would select or bound nothing in this command."""
+    """Refuses global flags that would select or bound nothing in this command."""
     return Rule(flags, lambda typed, flag: because)
 
 
@@ -74,7 +74,7 @@ def not_with(other: str, *flags: str) -> Rule:
 
 
 def same_as(other: str, flag: str) -> Rule:
-    """For a global flag that an argument overrides."""
+    """Refuses a global flag whose value differs from the argument that overrides it."""
 
     def objection(typed: Typed, flag: str) -> str | None:
         differs = typed.has(other) and typed.value(other) != typed.value(flag)
@@ -99,7 +99,7 @@ def check_rules(command: click.Command, more: Sequence[Rule], typed: Typed, path
 
 
 def check_repeats(given: Mapping[click.Option, Sequence[str | bool]]) -> None:
-    """Each option with every value that it was given. Only a list may have several."""
+    """Refuses an option that was given different values, unless it is a list."""
     for option, values in given.items():
         is_preview = option.name == "dry_run" and values[-1] is True  # which writes nothing
         if len(set(values)) > 1 and not (option.multiple or option.count or is_preview):
@@ -112,7 +112,7 @@ def check_repeats(given: Mapping[click.Option, Sequence[str | bool]]) -> None:
 
 
 def _empty_flags(typed: Typed) -> Iterator[str]:
-    """Those that were typed with no text, where that is not their way to say "unset"."""
+    """The flags that were typed with no text, where that is not their way to say "unset"."""
     for flag, param in typed.params.items():
         if param.name in typed.names and isinstance(param, click.Option) and param.default != "":
             value = typed.value(flag)
@@ -125,7 +125,7 @@ def _empty_flags(typed: Typed) -> Iterator[str]:
 
 
 def check_distinct(names: Sequence[str], what: str) -> None:
-    """For a list of `NAME=VALUE`, where a later value would hide an earlier one."""
+    """Refuses a repeated name in a list of `NAME=VALUE`, where one value would hide another."""
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise UsageError(
             f"{what} {join_words(repeated)} is given twice", suggestion="Give each one once."

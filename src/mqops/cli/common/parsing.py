@@ -184,6 +184,7 @@ class Program:
 
 
 def _typed(parsed: click.Context) -> flag_rules.Typed:
+    """The flags and arguments of a parsed line, as `flag_rules` looks at them."""
     params = {name: param for param in parsed.command.params for name in param.opts}
     source = parsed.get_parameter_source
     names = {name for name in parsed.params if source(name) is ParameterSource.COMMANDLINE}

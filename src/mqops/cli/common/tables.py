@@ -35,6 +35,7 @@ def _align(lines: list[list[str]], widths: list[int]) -> str:
 
 
 def table(headers: Sequence[str], rows: Iterable[Row]) -> str:
+    """Aligned columns, under headers and a rule."""
     lines = [list(headers), *([cell(value) for value in row] for row in rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -42,7 +43,7 @@ def table(headers: Sequence[str], rows: Iterable[Row]) -> str:
 
 
 def fields(pairs: Iterable[tuple[str, object]]) -> str:
-    """One `Label:  value` a line."""
+    """Aligned `Label:  value` lines."""
     lines = [[f"{printable(label)}:", cell(value)] for label, value in pairs]
     return _align(lines, [max((_width(label) for label, _ in lines), default=0), 0])
 

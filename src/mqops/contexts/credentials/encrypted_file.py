@@ -36,6 +36,8 @@ def _derive(passphrase: str, salt: bytes) -> bytes:
 
 
 class EncryptedFile:
+    """The `encrypted-file` credential backend. `ask` prompts for a passphrase that is not set."""
+
     def __init__(self, path: Path, ask: Callable[[str], str] | None) -> None:
         self._path = path
         self._ask = ask
@@ -57,6 +59,7 @@ class EncryptedFile:
             files.write_bytes(self._path, _HEADER + salt + nonce + sealed)
 
     def _open(self) -> tuple[bytes, dict[str, str]]:
+        """The file's salt and its secrets; a new salt and none if there is no file."""
         if not os.path.lexists(self._path):
             return os.urandom(_SALT_END - len(_HEADER)), {}
         data = files.read_bytes(self._path, private=True)

@@ -1,7 +1,7 @@
-"""Finds a context's secrets in the store that it names, and changes them all or none.
+"""Reads and changes a context's secrets, in the credential backend that each one names.
 
 In a context, a secret's key holds `credstore:<store>`. Anything else there is the secret itself,
-as older tools wrote it: that is read, and never written.
+as a person or another tool wrote it: that is read, and never written.
 """
 
 import os
@@ -32,15 +32,17 @@ Ask = Callable[[str], str]
 
 
 class Store(Protocol):
+    """A place that keeps secrets by key."""
+
     def get(self, key: str) -> str | None: ...
 
     def put(self, key: str, secret: str | None) -> None:
-        """None removes it."""
+        """Stores a secret, or removes it if it is None."""
 
 
 @dataclass(frozen=True)
 class SecretChange:
-    """A new value, or None for none, at the place that `context` names for `setting`."""
+    """A new value for one secret of a context; None removes it."""
 
     context: Context
     setting: Setting
@@ -52,6 +54,7 @@ def reference_to(store: str) -> str:
 
 
 def store_named_by(value: object) -> str:
+    """The credential backend that a value refers to; PLAIN if it is the secret itself."""
     text = str(value)
     return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else PLAIN
 
@@ -64,7 +67,7 @@ def vault_secret_of(context: Context) -> str | None:
 
 
 def usable_stores(timeout: float) -> list[str]:
-    """Those that could be used now with nothing more set up."""
+    """The credential backends that could be used now, with nothing more set up."""
     from mqops.contexts.credentials import keychain
 
     usable = {
@@ -76,12 +79,15 @@ def usable_stores(timeout: float) -> list[str]:
 
 
 class Keeper:
+    """The secrets of all contexts, in whichever credential backend they are."""
+
     def __init__(self, paths: StatePaths, timeout: float, ask: Ask | None = None) -> None:
         self._paths = paths
         self._timeout = timeout
         self._ask = ask
 
     def find(self, context: Context, setting: Setting) -> str | None:
+        """The secret, or None if its backend does not hold it."""
         value = str(context.settings[setting.key])
         if store_named_by(value) == PLAIN:
             return remember(value)
@@ -90,6 +96,7 @@ class Keeper:
         return secret and remember(secret)
 
     def reveal(self, context: Context, setting: Setting) -> str:
+        """The secret; CredentialStoreError if its backend does not hold it."""
         if secret := self.find(context, setting):
             return secret
         store = store_named_by(context.settings[setting.key])
@@ -113,6 +120,7 @@ class Keeper:
             undo.pop_all()
 
     def _place(self, context: Context, setting: Setting) -> tuple[Store, str]:
+        """The backend that holds a secret, and its key there."""
         name = store_named_by(context.settings[setting.key])
         key = self._paths.key_of(context.source, context.name)
         if setting.key != PASSWORD:
@@ -136,7 +144,7 @@ class Keeper:
         )
 
     def _refuse_borrowed(self, context: Context) -> None:
-        """Vault's paths are not ours to key by file, so they are compared instead."""
+        """Refuses another file's Vault path. Those paths are not ours to key by file."""
         secret = vault_secret_of(context)
         for other in ContextStore(self._paths).everywhere():
             if secret and other.source != context.source and vault_secret_of(other) == secret:

@@ -29,6 +29,8 @@ def is_usable(timeout: float) -> bool:
 
 
 class Keychain:
+    """The `keychain` credential backend. A change is read back before it counts as made."""
+
     def __init__(
         self, service: str = SERVICE, prefix: str = f"{SERVICE}:", timeout: float = 30.0
     ) -> None:
@@ -58,7 +60,7 @@ class Keychain:
 
 
 def _call(work: Callable[[], _Answer], timeout: float) -> _Answer:
-    """On a thread, because the library waits for ever on a stalled service or an unlock prompt."""
+    """Runs `work` on a thread, as keyring waits for ever on a stalled service or a prompt."""
     answers: SimpleQueue[_Answer | CredentialStoreError] = SimpleQueue()
 
     def run() -> None:

@@ -25,6 +25,8 @@ _INDEX = "X-Vault-Index"
 
 
 class Vault:
+    """The `vault` credential backend, for the secret whose API path is `name`."""
+
     def __init__(self, context: Context, name: str | None, timeout: float) -> None:
         self._values = {key: str(value) for key, value in plain_values(context, COMMON).items()}
         self._timeout = timeout
@@ -69,6 +71,7 @@ class Vault:
         return _api_path(f"{self._mount}/data/{self._within}" if self._versioned else self._name)
 
     def _read(self) -> tuple[dict[str, object], int]:
+        """The secret's fields and its version; none and 0 if it does not exist."""
         reply = self._request("GET", self._path, None, self._login())
         if reply.status != 404:
             self._accepted(reply, "read")
@@ -85,6 +88,7 @@ class Vault:
         return fields or {}, version or 0
 
     def _login(self) -> dict[str, str]:
+        """The headers that carry our token, after an AppRole login if one is configured."""
         role, secret_id = self._values.get("vaultRoleID"), os.environ.get("VAULT_SECRET_ID")
         if not self._token and role and secret_id:
             body = {"role_id": role, "secret_id": remember(secret_id)}
@@ -100,7 +104,7 @@ class Vault:
         return {"X-Vault-Token": self._token}
 
     def _request(self, method: str, path: str, body: object, login: Mapping[str, str]) -> Reply:
-        """A standby that lags behind a login or a write answers 412, having done nothing."""
+        """Sends a request, and again after 412: a standby that lags has then done nothing."""
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         while (reply := self._send(method, path, body, login)).status == 412:
             if time.monotonic() + pause > deadline:
@@ -144,6 +148,7 @@ def _api_path(name: str) -> str:
 
 
 def _dig(reply: Reply, *keys: str) -> Any:
+    """The value at that path in a JSON reply, or None."""
     with suppress(MqopsError, KeyError, TypeError):
         value = reply.json()
         for key in keys:

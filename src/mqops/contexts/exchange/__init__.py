@@ -1,1 +1,1 @@
-"""Contexts on their way to and from other machines and other tools."""
+"""Exports contexts, and imports them from exports, Kafka clients and the NATS CLI."""

@@ -1,4 +1,4 @@
-"""The values of a Kafka `client.properties`, as people write them: quoted, or as placeholders.
+"""Reads the values of a Kafka `client.properties`, with their quotes and placeholders.
 
 A value is taken out as it is used, so what is left at the end is what was not honoured.
 """
@@ -24,6 +24,8 @@ _OWN_VARIABLES = ("MQGOV_", "VAULT_")
 
 
 class ClientValues:
+    """The entries of one file. `left` holds those that have not been taken yet."""
+
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
         self.warnings: list[str] = []
@@ -49,7 +51,7 @@ class ClientValues:
         return self._resolved(key, quoted[1].strip() if quoted else value)
 
     def take(self, *keys: str) -> str:
-        """The first of these that has a value. Any other that has one stays, as not honoured."""
+        """Takes the first of these keys that has a value. The others stay, as not honoured."""
         key = self._first(keys)
         value = self.peek(key)
         self.left.pop(key, None)
@@ -66,7 +68,7 @@ class ClientValues:
         return self._resolved(key, value)
 
     def take_login(self, *keys: str) -> tuple[str, str]:
-        """A `user:password`. Quotes around it are dropped: no user's name starts with one."""
+        """Takes a `user:password`. Quotes around it are dropped: no user's name starts with one."""
         key = self._first(keys)
         value = self.left.pop(key, "")
         quoted = _QUOTED.fullmatch(value)

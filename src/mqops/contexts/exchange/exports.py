@@ -33,7 +33,7 @@ def export_text(contexts: Sequence[Context], *, several: bool, with_secrets: boo
 
 
 def read_contexts(path: Path, data: bytes, brokers: list[str]) -> Imported:
-    """An export, a Kafka `client.properties` or a context of the NATS CLI."""
+    """Reads an export, a Kafka `client.properties` or a context of the NATS CLI."""
     text = decode_properties(data)
     if is_client_properties(path, text):
         return read_client_properties(path, text, brokers)

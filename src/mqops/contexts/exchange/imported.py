@@ -1,4 +1,4 @@
-"""What reading a file of contexts gives."""
+"""The result of reading a file for `ctx import`."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +8,7 @@ from mqops.contexts.model import Context
 
 @dataclass(frozen=True)
 class Imported:
-    """The contexts may hold secrets in clear, or `<REDACTED>` in their place."""
+    """A file's contexts, and what was left out. A secret is in clear, or is `<REDACTED>`."""
 
     contexts: list[Context] = field(repr=False)
     ignored_keys: list[str] = field(default_factory=list)

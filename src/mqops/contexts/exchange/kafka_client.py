@@ -1,4 +1,4 @@
-"""A Kafka `client.properties`, of the Java client or of librdkafka, as a context."""
+"""Imports a Kafka `client.properties`, of the Java client or of librdkafka, as a context."""
 
 import re
 import shlex
@@ -34,7 +34,7 @@ def is_client_properties(path: Path, text: str) -> bool:
 
 
 def read_client_properties(path: Path, text: str, brokers: list[str]) -> Imported:
-    """`brokers` stands in for `bootstrap.servers`, which such files often leave to a flag."""
+    """Converts a file. `brokers` stands in for `bootstrap.servers`, often left to a flag."""
     values = ClientValues(path, text)
     brokers = brokers or as_list(values.take("bootstrap.servers", "metadata.broker.list"))
     if not brokers:
@@ -91,7 +91,7 @@ def _tls(values: ClientValues) -> Settings:
 
 
 def _inline(values: ClientValues, label: str, *keys: str) -> str:
-    """Only the blocks with that label, so that a key among the certificates is never kept."""
+    """Takes the PEM blocks with that label, so that a key among the certificates is never kept."""
     name = next((key for key in keys if values.left.get(key)), None)
     try:
         return pem.on_one_line(values.take(name).replace("\\n", "\n"), label) if name else ""
@@ -129,7 +129,7 @@ def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
 
 
 def _way_to_msk(values: ClientValues, brokers: list[str]) -> str:
-    """The command is only shown: a program is run only if someone has typed it."""
+    """Advice for an IAM login. It only shows the command: a program runs only if it was typed."""
     region = _MSK_REGION.search(",".join(brokers))
     options = values.take_jaas_options("awsrolearn", "awsprofilename")
     function, arguments = "generate_auth_token", [region[1] if region else "REGION"]

@@ -1,4 +1,4 @@
-"""A context of the NATS CLI, from `~/.config/nats/context/NAME.json`, as one of ours."""
+"""Imports a context of the NATS CLI, from `~/.config/nats/context/NAME.json`."""
 
 import os
 import re
@@ -42,7 +42,7 @@ def is_nats_context(keys: Mapping[object, object]) -> bool:
 
 
 def read_nats_context(path: Path, keys: Mapping[object, object]) -> Imported:
-    """Each key is honoured or listed as ignored, with a warning where that changes the login."""
+    """Converts the keys. One that is ignored is listed, with a warning if it changes the login."""
     given = {str(key): value for key, value in keys.items() if value not in (None, "", False, [])}
     logins = [login for login in _LOGINS if login in map(fold, given)]
     entry: dict[str, object] = {"backend": "nats"}

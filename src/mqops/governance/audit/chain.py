@@ -1,4 +1,4 @@
-"""How a line of the log is sealed. No I/O.
+"""Seals and checks the lines of the audit log, without I/O.
 
 A sealed line is a JSON object whose last key, `mac`, is the HMAC-SHA256 of all the bytes before
 it. A record's `seq` and `prev` lie inside those bytes, which chains it to the one before.
@@ -27,6 +27,7 @@ def seal(key: bytes, fields: Mapping[str, object]) -> bytes:
 
 
 def claims_seal(line: bytes) -> bool:
+    """Whether a line ends like a sealed one, authentic or not."""
     return line[-_MAC_LENGTH:].startswith(_MAC_OPENS)
 
 
@@ -44,7 +45,7 @@ def unseal(key: bytes, line: bytes) -> dict[str, Any] | None:
 
 
 def seal_head(key: bytes, link: Link) -> bytes:
-    """Of one length always, so that it can be overwritten in place even on a full disk."""
+    """The head file's content, of one length so that it can be overwritten on a full disk."""
     return seal(key, {"v": VERSION, "head": link.seq, "last": link.mac}).ljust(255) + b"\n"
 
 

@@ -17,6 +17,8 @@ _STAMP = "%Y%m%d-%H%M%S"
 
 @dataclass(frozen=True, order=True)
 class Rotated:
+    """A rotated file, ordered by the time and number in its name."""
+
     time: datetime
     number: int
     path: Path
@@ -24,6 +26,8 @@ class Rotated:
 
 @dataclass(frozen=True)
 class LogFiles:
+    """Finds the files that belong to the log at `active`."""
+
     active: Path
 
     def beside(self, suffix: str) -> Path:
@@ -45,7 +49,7 @@ class LogFiles:
         return chain.unseal_head(key, files.read_bytes(path, private=True))
 
     def rotated(self) -> list[Rotated]:
-        """Oldest first."""
+        """The rotated files, oldest first."""
         name = re.compile(re.escape(self.active.name) + r"\.(\d{8}-\d{6})(?:\.(\d+))?\.log")
         found = []
         for path in self.active.parent.glob("*.log"):
@@ -58,7 +62,7 @@ class LogFiles:
         return sorted(found)
 
     def next_rotated(self, now: datetime) -> Path:
-        """A name that sorts last, even if the clock went back."""
+        """The name for the next rotated file. It sorts last, even if the clock went back."""
         newest = self.rotated()[-1:]
         if newest and newest[0].time >= now.replace(microsecond=0):
             return self.beside(f"{newest[0].time.strftime(_STAMP)}.{newest[0].number + 1}.log")
@@ -78,7 +82,7 @@ def lines_of(stream: BinaryIO, size: int | None = None) -> Iterator[bytes]:
 
 
 def last_line(descriptor: int) -> bytes:
-    """With its end, if it has one. Reads only the file's tail."""
+    """A file's last line, with its end if it has one. Only the tail is read."""
     size = os.fstat(descriptor).st_size
     for window in (8192, MAX_LINE_BYTES):
         os.lseek(descriptor, max(0, size - window), os.SEEK_SET)

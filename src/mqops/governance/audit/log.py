@@ -32,6 +32,8 @@ def is_torn(line: bytes) -> bool:
 
 
 class AuditLog:
+    """The writer of one log, which rotates it at `max_bytes`."""
+
     def __init__(self, path: Path, max_bytes: int = 0) -> None:
         self._files = LogFiles(path)
         # A folder of its own, so that an append need not list the rotated files.
@@ -39,7 +41,7 @@ class AuditLog:
         self._max_bytes = max_bytes if max_bytes > 0 else DEFAULT_MAX_BYTES
 
     def append(self, event: Mapping[str, object]) -> None:
-        """On disk when it returns; LocalIOError if not."""
+        """Adds an event to the chain. It is on disk when this returns; LocalIOError if not."""
         path = self._files.active
         with files.locked(path), files.translating(f"write the audit log {path}"):
             key, link = self._resume()
@@ -76,6 +78,7 @@ class AuditLog:
         return key, head
 
     def _begin(self, *, lost_key: bool) -> tuple[bytes, chain.Link]:
+        """Starts a chain with a new key, after whatever plain lines the log has."""
         plain_lines = hashlib.sha256()
         for path in self._files.all():
             with path.open("rb") as stream:

@@ -1,4 +1,4 @@
-"""Finds the newest events that match, and returns them oldest first."""
+"""Searches the audit log."""
 
 import collections
 import json
@@ -27,7 +27,7 @@ class _Fields(msgspec.Struct, rename="camel", gc=False):
 
 @dataclass(frozen=True)
 class Filter:
-    """Empty fields match everything. The others must all match: exactly, but for `reason`."""
+    """Selects events. Each field that is not empty must match: exactly, but for `reason`."""
 
     since: datetime | None = None
     event_type: str = ""
@@ -54,13 +54,15 @@ class Filter:
 
 @dataclass(frozen=True)
 class Matches:
+    """The events found, the count of unreadable lines, and whether the limit left any out."""
+
     events: list[dict[str, Any]]
     malformed: int
     truncated: bool
 
 
 def query(path: Path, wanted: Filter, limit: int) -> Matches:
-    """A `limit` of 0 means none."""
+    """The newest `limit` events that match, oldest first. A `limit` of 0 means all."""
     decode = msgspec.json.Decoder(_Fields).decode
     newest: collections.deque[bytes] = collections.deque(maxlen=limit or None)
     matched = malformed = 0

@@ -21,6 +21,8 @@ _EDITED = "the record was edited, or was not written by mqgov"
 
 
 class FileTally(Struct, rename="camel"):
+    """The counts of one file's lines."""
+
     path: str
     total: int = 0
     valid: int = 0
@@ -30,6 +32,8 @@ class FileTally(Struct, rename="camel"):
 
 
 class Problem(Struct, frozen=True):
+    """One sign of tampering or loss, and where it is."""
+
     kind: str
     message: str
     path: str
@@ -45,7 +49,7 @@ class OpenIntent(Struct, frozen=True):
 
 
 class Verification(Struct, rename="camel"):
-    """`problems` and `open_intents` list the first hundred of each."""
+    """The result of `verify`. `problems` and `open_intents` list the first hundred of each."""
 
     files: list[FileTally] = []
     unchained: int = 0
@@ -77,6 +81,8 @@ _decode = msgspec.json.Decoder(_Record).decode
 
 
 class _Walk:
+    """Follows the chain through a log's files, oldest first, and collects its problems."""
+
     def __init__(self, key: bytes | None) -> None:
         self.result = Verification()
         self._key = key
@@ -224,7 +230,7 @@ def _missing(first: int, last: int) -> str:
 
 
 def verify(path: Path, witnesses: Sequence[Path] = ()) -> Verification:
-    """`witnesses` are files that only a command which was audited in this log leaves behind."""
+    """Verifies a log. `witnesses` are files that only a command audited in it leaves behind."""
     log = LogFiles(path)
     with files.translating(f"read the audit log {path}"), contextlib.ExitStack() as stack:
         # Writers wait only while we note where the log ends. A read-only copy has no writers.

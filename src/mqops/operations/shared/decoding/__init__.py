@@ -18,7 +18,7 @@ MAX_DEPTH = 100
 
 
 def decode(encoded: Encoded) -> object:
-    """ValidationError for a payload, or a schema, that cannot be read."""
+    """The record's value; ValidationError for a payload, or a schema, that cannot be read."""
     kind = encoded.schema.type
     try:
         return _plain(_decode(kind, encoded), MAX_DEPTH)
@@ -47,7 +47,7 @@ def _decode(kind: str, encoded: Encoded) -> object:
 
 
 def _exact_number(text: str) -> float | str:
-    """A number with more digits than a float holds stays as it was written."""
+    """A JSON number as a float, or as it was written if it has more digits than a float holds."""
     try:
         return float(text) if Decimal(repr(float(text))) == Decimal(text) else text
     except ArithmeticError:
@@ -55,6 +55,7 @@ def _exact_number(text: str) -> float | str:
 
 
 def _plain(value: object, depth: int) -> object:
+    """A decoded value in JSON's own types."""
     if depth < 0:
         raise RecursionError
     if isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""Avro records, read with the schema that they were written with.
+"""Decodes Avro records, with the schema that they were written with.
 
 fastavro reads the primitives. Its own walk of a schema is not used: that refuses schemas which
 registries accept, rounds decimals, and gives up a whole record for one odd field. Here only what
@@ -37,9 +37,10 @@ _PRIMITIVES: dict[str, Callable[[Any], object]] = {
 
 @dataclass
 class _Type:
-    """`parts` are a union's branches, a record's fields, or a collection's one item.
+    """One type of a parsed schema.
 
-    `names` are those of the fields, or an enum's symbols.
+    `parts` are a union's branches, a record's fields, or a collection's one item. `names` are those
+    of the fields, or an enum's symbols.
     """
 
     kind: str
@@ -68,6 +69,8 @@ def decode(encoded: Encoded) -> object:
 
 
 class _Reader:
+    """Reads the values of one record, up to a number that its size allows."""
+
     def __init__(self, stream: io.BytesIO, size: int) -> None:
         self._decoder: Any = BinaryDecoder(stream)  # type: ignore[no-untyped-call]
         self._values_left = _SPARE_VALUES + _VALUES_PER_BYTE * size

@@ -1,14 +1,18 @@
-"""Avro's logical types. A value that its type cannot show exactly stays as it was stored."""
+"""Converts Avro's logical types.
+
+A value that its type cannot show exactly stays as it was stored.
+"""
 
 import struct
 import uuid
 from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LOCAL_EPOCH = _EPOCH.replace(tzinfo=None)
+from mqops.support.times import EPOCH
+
+_LOCAL_EPOCH = EPOCH.replace(tzinfo=None)
 _MAX_DECIMAL_BYTES = _MAX_SCALE = 1 << 14
 
 Declared = Mapping[str, Any]
@@ -23,7 +27,7 @@ def shown(value: object, declared: Declared) -> object:
 
 
 def _decimal(data: bytes, declared: Declared) -> str:
-    """Every digit, whatever precision the schema declares."""
+    """A decimal with every digit, whatever precision the schema declares."""
     scale = int(str(declared.get("scale", 0)))
     if not 0 < len(data) <= _MAX_DECIMAL_BYTES or abs(scale) > _MAX_SCALE:
         raise ValueError
@@ -34,11 +38,11 @@ def _decimal(data: bytes, declared: Declared) -> str:
 def _time(since_midnight: timedelta) -> time:
     if since_midnight.days:
         raise ValueError
-    return (_EPOCH + since_midnight).time()
+    return (EPOCH + since_midnight).time()
 
 
 def _duration(data: bytes, _: Declared) -> str:
-    """Months stay months: they have no fixed length."""
+    """An ISO 8601 duration. Months stay months: they have no fixed length."""
     months, days, milliseconds = struct.unpack("<III", data)
     return f"P{months}M{days}DT{milliseconds // 1000}.{milliseconds % 1000:03}S"
 
@@ -51,8 +55,8 @@ _CONVERSIONS: dict[tuple[str, str], Callable[[Any, Declared], object]] = {
     ("int", "date"): lambda n, _: date(1970, 1, 1) + timedelta(days=n),
     ("int", "time-millis"): lambda n, _: _time(timedelta(milliseconds=n)),
     ("long", "time-micros"): lambda n, _: _time(timedelta(microseconds=n)),
-    ("long", "timestamp-millis"): lambda n, _: _EPOCH + timedelta(milliseconds=n),
-    ("long", "timestamp-micros"): lambda n, _: _EPOCH + timedelta(microseconds=n),
+    ("long", "timestamp-millis"): lambda n, _: EPOCH + timedelta(milliseconds=n),
+    ("long", "timestamp-micros"): lambda n, _: EPOCH + timedelta(microseconds=n),
     ("long", "local-timestamp-millis"): lambda n, _: _LOCAL_EPOCH + timedelta(milliseconds=n),
     ("long", "local-timestamp-micros"): lambda n, _: _LOCAL_EPOCH + timedelta(microseconds=n),
 }

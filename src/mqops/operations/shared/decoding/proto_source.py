@@ -1,7 +1,8 @@
 """Edits a registry's `.proto` text into what protoc accepts. Line numbers and meaning stay.
 
-A registry is more lenient than protoc. It takes custom options that nothing defines, imports by
-any name, and the map entries that its own serializers spell out.
+A registry is more lenient than protoc. It takes custom options that nothing defines, imports by any
+name, and the map entries that its own serializers spell out. protoc has no switch for any of them,
+so these three are edited as tokens; all parsing is protoc's.
 """
 
 import re
@@ -17,7 +18,7 @@ _TOKEN = re.compile(
 
 
 def for_protoc(text: str, file_for: Callable[[str], str | None]) -> str:
-    """`file_for` names the file that holds an import. One that is not to be had is left out."""
+    """The edited text. `file_for` names an import's file; one that has none is left out."""
     tokens = list(_TOKEN.finditer(text))
     pieces = [token[0] for token in tokens]
     places = [place for place, token in enumerate(tokens) if not token[1]]
@@ -45,7 +46,7 @@ def _redirect_imports(words: list[str], file_for: Callable[[str], str | None]) -
 
 
 def _drop_custom_options(words: list[str]) -> None:
-    """They play no part in decoding."""
+    """Removes every custom option, since they play no part in decoding."""
     previous = 0
     for at, word in enumerate(words):
         if word == "(" and words[previous] in ("option", "[", ","):

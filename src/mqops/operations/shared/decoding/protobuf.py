@@ -1,4 +1,4 @@
-"""Protobuf records, shown in Protobuf's JSON mapping under the schema's own field names.
+"""Decodes Protobuf records into Protobuf's JSON mapping, under the schema's own field names.
 
 The library gives up a whole message for one field that it cannot parse or print. So messages are
 walked here, and such a field is shown raw.
@@ -42,7 +42,7 @@ def decode(encoded: Encoded) -> object:
 
 
 def _message_type(pool: DescriptorPool, indexes: tuple[int, ...]) -> Descriptor:
-    """Indexes count the messages that the text spells out, so not the entries of a `map`."""
+    """The type that indexes name. They count spelled-out messages, so not a `map`'s entries."""
     serialized = pool.FindFileByName(protoc.MAIN).serialized_pb
     file = descriptor_pb2.FileDescriptorProto.FromString(serialized)
     names, choices = [file.package], list(file.message_type)
@@ -63,7 +63,7 @@ def _parse(descriptor: Descriptor, data: bytes) -> Message:
 
 
 def _parsed(descriptor: Descriptor, data: bytes) -> object:
-    """DecodeError only if `data` cannot even be split into fields."""
+    """Decodes a message; DecodeError only if `data` cannot even be split into fields."""
     with suppress(DecodeError):
         return _message(_parse(descriptor, data))
     stored = list(_split(data))
@@ -201,6 +201,7 @@ class _StoredField(NamedTuple):
 
 
 def _split(data: bytes) -> Iterator[_StoredField]:
+    """Splits a message's bytes into its top-level fields, without a schema."""
     at = start = content = depth = 0
     while at < len(data):
         tag_at = at

@@ -50,7 +50,7 @@ def compile_schema(text: str, imports: Mapping[str, str]) -> DescriptorPool:
 
 @functools.lru_cache(maxsize=64)
 def _compile_once(text: str, imports: tuple[tuple[str, str], ...]) -> DescriptorPool | str:
-    """A failure is returned, so that it is remembered too."""
+    """Runs protoc. A failure is returned as its text, so that it is cached too."""
     sources = _Sources(text, dict(imports))
     with files.translating("compile a Protobuf schema"), tempfile.TemporaryDirectory() as folder:
         sources.write(Path(folder))
@@ -116,6 +116,7 @@ class _Sources:
 
 
 def _supplied_unasked(name: str) -> str | None:
+    """The text of an import that Confluent's registry supplies without a reference."""
     if name in _CONFLUENT_TYPES:
         return f'syntax = "proto3"; package confluent.type; {_CONFLUENT_TYPES[name]}'
     file = _GOOGLE_TYPES.get(name)
