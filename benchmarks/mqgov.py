@@ -75,7 +75,7 @@ def _fill(path: Path, count: int) -> None:
                 opening = {"v": chain.VERSION, "seq": link.seq + 1, "timestamp": stamp}
                 line = chain.seal(key, {**opening, **EVENT, "prev": link.mac})
                 size += out.write(line + b"\n")
-                link = chain.Link(link.seq + 1, chain.mac_of(line))
+                link = chain.ChainLink(link.seq + 1, chain.mac_of(line))
         if link.seq < count:
             path.rename(log.next_rotated(times.now()))
     files.write_bytes(log.beside("head"), chain.seal_head(key, link))

@@ -59,7 +59,7 @@ def attributes(holder):
 @contextmanager
 def collecting(monkeypatch):
     """The command waits for it as long as a loaded machine may need."""
-    monkeypatch.setattr("mqops.support.telemetry.PATIENCE", 60)
+    monkeypatch.setattr("mqops.support.telemetry.SEND_TIMEOUT", 60)
     with Collector() as collector:
         thread = threading.Thread(target=collector.serve_forever, args=[0.01])
         thread.start()

@@ -31,7 +31,7 @@ def checked_approvers(text: str, source: str) -> str:
     lines = []
     for number, line in _entries(text):
         entry = _LINE.match(line)
-        if entry is None or not _fields(entry):
+        if entry is None or not _key_fields(entry):
             raise ValidationError(
                 f"{source}, line {number}: not a name followed by a whole SSH public key",
                 suggestion="Write each line like: approver@example.com ssh-ed25519 AAAA...",
@@ -46,7 +46,7 @@ def require_a_signer(text: str, source: str) -> None:
     """Refuses a list in which nobody could sign a plan today."""
     reasons = []
     for _, line in _entries(text):
-        if (reason := _obstacle(line)) is None:
+        if (reason := _why_unusable(line)) is None:
             return
         reasons.append(f"{line.split()[0]} {reason}")
     raise ValidationError(
@@ -63,10 +63,10 @@ def _entries(text: str) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def _obstacle(line: str) -> str | None:
+def _why_unusable(line: str) -> str | None:
     """Why ssh-keygen would accept no signature of ours by this line; None if it would."""
     entry = _LINE.match(line)
-    if entry is None or not (fields := _fields(entry)):
+    if entry is None or not (fields := _key_fields(entry)):
         return "has no whole key"
     if entry["kind"] == "ssh-dss" or "-cert-" in entry["kind"]:
         return f"has a key of the type {entry['kind']}"
@@ -77,7 +77,9 @@ def _obstacle(line: str) -> str | None:
         return "names nobody"
     try:
         options = _options(entry["options"] or "")
-        after, before = (_instant(options.get(key)) for key in ("valid-after", "valid-before"))
+        after, before = (
+            _parse_ssh_time(options.get(key)) for key in ("valid-after", "valid-before")
+        )
     except ValueError:
         return "has options that ssh-keygen does not accept"
     if not _matches(NAMESPACE, options.get("namespaces", "*")):
@@ -101,7 +103,7 @@ def _options(text: str) -> dict[str, str]:
     return options
 
 
-def _instant(text: str | None) -> datetime | None:
+def _parse_ssh_time(text: str | None) -> datetime | None:
     """Parses a time of OpenSSH's, which is local unless it says otherwise."""
     if text is None:
         return None
@@ -124,7 +126,7 @@ def _matches(name: str, patterns: str) -> bool:
     return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
 
 
-def _fields(entry: re.Match[str]) -> list[bytes]:
+def _key_fields(entry: re.Match[str]) -> list[bytes]:
     """A key's length-prefixed fields, of which the first is its kind. Empty if it is broken."""
     try:
         blob, fields = base64.b64decode(entry["key"], validate=True), []

@@ -30,17 +30,17 @@ def stored_secrets(context: Context) -> Iterator[Setting]:
             yield setting
 
 
-def refuse_detour(context: Context, secret: Setting) -> None:
+def check_secret_endpoints(context: Context, secret: Setting) -> None:
     """Refuses to send a stored secret to an endpoint that it was not given for."""
-    if strangers := _strangers(context, secret, variables=True):
-        moved = _strangers(context, secret, variables=False)
+    if unbound := _unbound_endpoints(context, secret, variables=True):
+        moved = _unbound_endpoints(context, secret, variables=False)
         raise AuthorizationError(
             f"{'the context' if moved else 'a variable points the context'} {context.name!r} "
-            f"{'now points ' * bool(moved)}at {min(strangers)}, and its stored {secret.key} goes "
+            f"{'now points ' * bool(moved)}at {min(unbound)}, and its stored {secret.key} goes "
             "only to addresses of its own",
             cause=f"it was given for {', '.join(_given_for(context, secret))}",
             suggestion=("Give" if moved else "Unset the variable. Or set that address, and give")
-            + f" the secret again: {_giving_again(context, secret)}",
+            + f" the secret again: {_command_to_rebind(context, secret)}",
         )
 
 
@@ -61,19 +61,19 @@ def keep_bindings(before: Context | None, after: Context, renewed: Collection[st
 def withheld(context: Context) -> Iterator[str]:
     """A warning for each secret that was not given for the context's present endpoints."""
     for secret in stored_secrets(context):
-        if strangers := _strangers(context, secret, variables=False):
+        if unbound := _unbound_endpoints(context, secret, variables=False):
             yield (
-                f"The stored {secret.key} was not given for {min(strangers)}, and will not be "
-                f"sent there. Give it again: {_giving_again(context, secret)}"
+                f"The stored {secret.key} was not given for {min(unbound)}, and will not be "
+                f"sent there. Give it again: {_command_to_rebind(context, secret)}"
             )
 
 
-def _giving_again(context: Context, secret: Setting) -> str:
+def _command_to_rebind(context: Context, secret: Setting) -> str:
     flag = f"{secret.flag}-stdin" if secret.kind == "secret" else f"--keep {secret.flag} URL"
     return f"mqgov ctx set {context.name} {flag}"
 
 
-def _strangers(context: Context, secret: Setting, *, variables: bool) -> set[str]:
+def _unbound_endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str]:
     return _endpoints(context, secret, variables=variables) - set(_given_for(context, secret))
 
 
@@ -96,13 +96,15 @@ def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str
         for setting in spec.settings:
             if setting.service == secret.service and setting.key in values:
                 if setting.kind == "url":
-                    found |= set(_of_url(connection.text(setting.key), own=bool(secret.service)))
+                    found |= set(
+                        _url_endpoints(connection.text(setting.key), own=bool(secret.service))
+                    )
                 elif setting.trusts_hosts:
                     found |= set(connection.items(setting.key))
     return found
 
 
-def _of_url(url: str, *, own: bool) -> Iterator[str]:
+def _url_endpoints(url: str, *, own: bool) -> Iterator[str]:
     """A URL's use without TLS, and with `own` its address, which the backend does not list."""
     scheme, _, rest = url.strip().lower().partition("://")
     secure = scheme.endswith(("s", "+ssl"))

@@ -1,6 +1,6 @@
 """Finds the contexts that reach the same cluster, so that policy follows it however it is named.
 
-What a context met at first contact is kept in `clusters.json`, so a read never rewrites a
+The cluster that a context first reached is kept in `clusters.json`, so a read never rewrites a
 file of contexts.
 """
 
@@ -32,7 +32,7 @@ FORMAT = Format("mqgov-clusters", 1)
 _LOOK_UP_SECONDS = 10.0
 
 
-class Contact(Struct, frozen=True):
+class KnownCluster(Struct, frozen=True):
     """The cluster that answered at a context's `configured` addresses."""
 
     configured: list[str]
@@ -41,8 +41,8 @@ class Contact(Struct, frozen=True):
     members: list[str] = []
 
 
-class _Contacts(Struct):
-    contexts: dict[str, list[Contact]] = {}
+class _KnownClusters(Struct):
+    contexts: dict[str, list[KnownCluster]] = {}
 
 
 def guards_of(
@@ -59,7 +59,9 @@ def guards_of(
     configured = configured_addresses(context)
     cluster_id = cluster.id if cluster else None
     reached = {*configured, *(cluster.nodes if cluster else ())}
-    if cluster is None and (earlier := _at(contacts.get(_key(store, context), []), configured)):
+    if cluster is None and (
+        earlier := _find_by_addresses(contacts.get(_key(store, context), []), configured)
+    ):
         cluster_id, reached = earlier.id, reached | set(earlier.addresses)
     for other in others:
         known = contacts.get(_key(store, other), [])
@@ -92,7 +94,7 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
     if context.source is None:
         return
     key, configured = _key(store, context), configured_addresses(context)
-    earlier = _contact_of(store, context)
+    earlier = _known_cluster(store, context)
     nodes, members = set(cluster.nodes), set(cluster.members)
     if earlier and earlier.id not in (None, cluster.id):
         return
@@ -103,29 +105,29 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
     with files.locked(store.paths.contacts):
         contacts = _load(store)
         known = contacts.contexts.get(key, [])
-        if earlier := _at(known, configured):
+        if earlier := _find_by_addresses(known, configured):
             if earlier.id not in (None, cluster.id):
                 return
             addresses.update(earlier.addresses)
             members.update(earlier.members)
         kept = [contact for contact in known if contact.configured != configured]
-        present = Contact(configured, cluster.id, sorted(addresses), sorted(members))
+        present = KnownCluster(configured, cluster.id, sorted(addresses), sorted(members))
         contacts.contexts[key] = [*kept, present]
         _save(store, contacts)
 
 
 def has_met(store: ContextStore, context: Context) -> bool:
-    return _contact_of(store, context) is not None
+    return _known_cluster(store, context) is not None
 
 
 def members_met(store: ContextStore, context: Context) -> tuple[str, ...]:
-    earlier = _contact_of(store, context)
+    earlier = _known_cluster(store, context)
     return tuple(earlier.members) if earlier else ()
 
 
 def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:
     """Refuses a cluster whose id is not the one that the context first reached."""
-    earlier = _contact_of(store, context)
+    earlier = _known_cluster(store, context)
     if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
         raise ConflictError(
             f"the context {context.name!r} first reached the cluster {earlier.id}, "
@@ -154,11 +156,13 @@ def _key(store: ContextStore, context: Context) -> str:
     return store.paths.key_of(context.source, context.name)
 
 
-def _contact_of(store: ContextStore, context: Context) -> Contact | None:
-    return _at(_load(store).contexts.get(_key(store, context), []), configured_addresses(context))
+def _known_cluster(store: ContextStore, context: Context) -> KnownCluster | None:
+    return _find_by_addresses(
+        _load(store).contexts.get(_key(store, context), []), configured_addresses(context)
+    )
 
 
-def _at(known: Iterable[Contact], configured: list[str]) -> Contact | None:
+def _find_by_addresses(known: Iterable[KnownCluster], configured: list[str]) -> KnownCluster | None:
     return next((contact for contact in known if contact.configured == configured), None)
 
 
@@ -205,16 +209,16 @@ def _resolved(spellings: Collection[str]) -> set[str]:
     return set().union(*found)
 
 
-def _load(store: ContextStore) -> _Contacts:
+def _load(store: ContextStore) -> _KnownClusters:
     path = store.paths.contacts
     if not os.path.lexists(path):
-        return _Contacts()
+        return _KnownClusters()
     try:
-        return FORMAT.decode(files.read_text(path, private=True), _Contacts, str(path))
+        return FORMAT.decode(files.read_text(path, private=True), _KnownClusters, str(path))
     except (UnsupportedFormatError, ValidationError) as error:
         error.suggestion = "Restore it, or remove it and run 'mqgov ctx test' on each context."
         raise
 
 
-def _save(store: ContextStore, contacts: _Contacts) -> None:
+def _save(store: ContextStore, contacts: _KnownClusters) -> None:
     files.write_bytes(store.paths.contacts, FORMAT.encode(contacts, indent=2))

@@ -12,8 +12,8 @@ from urllib.parse import unquote
 
 from mqops.brokers.backend import Connection, Setting, SettingValue
 from mqops.brokers.registry import backend_spec
-from mqops.contexts.binding import refuse_detour, stored_secrets
-from mqops.contexts.credentials.keeper import Ask, Keeper
+from mqops.contexts.binding import check_secret_endpoints, stored_secrets
+from mqops.contexts.credentials.keeper import AskSecret, Keeper
 from mqops.contexts.model import SANDBOX, Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD, plain_values
@@ -31,7 +31,7 @@ def connection_for(
     *,
     timeout: float,
     pins: PinStore | None,
-    ask: Ask | None = None,
+    ask: AskSecret | None = None,
 ) -> Connection:
     """The connection, with its secrets. Without `ask`, a passphrase must be in a variable."""
     if context.name == SANDBOX:  # variables are meant for other servers
@@ -41,7 +41,7 @@ def connection_for(
     _remember_url_passwords(values.values())
     for setting in stored_secrets(context):
         if setting.kind != "secret" or not _own_variable(setting):
-            refuse_detour(context, setting)
+            check_secret_endpoints(context, setting)
     keeper = Keeper(paths, timeout, ask)
     for setting in settings:
         if setting.kind == "secret" and (secret := _secret(context, setting, keeper)):

@@ -33,27 +33,27 @@ _POLICY_KEYS = (
 KEYS_OF_EVERY_CONTEXT = (*_LABELS, *_POLICY_KEYS)
 
 
-def misshapen(where: str, problem: str, suggestion: str = "Correct the file.") -> LocalIOError:
+def malformed(where: str, problem: str, suggestion: str = "Correct the file.") -> LocalIOError:
     return LocalIOError(f"{where}: {problem}", suggestion=suggestion)
 
 
-def respelled(
-    given: object, known: Collection[str], vital: Collection[str], where: str
+def normalize_keys(
+    given: object, known: Collection[str], critical: Collection[str], where: str
 ) -> dict[str, object]:
-    """A mapping's set keys, spelled as in `known`. A near miss of a `vital` one is refused."""
+    """A mapping's set keys, spelled as in `known`. A near miss of a `critical` one is refused."""
     if not isinstance(given, dict):
-        raise misshapen(where, "expected 'key: value' lines")
+        raise malformed(where, "expected 'key: value' lines")
     spellings = {fold(name): name for name in known}
     found: dict[str, object] = {}
     for key, value in given.items():
         name = spellings.get(fold(key))
         if name is None:
             name = str(key)
-            if close := difflib.get_close_matches(fold(key), map(fold, vital), 1, 0.8):
+            if close := difflib.get_close_matches(fold(key), map(fold, critical), 1, 0.8):
                 hint = f"Did you mean {spellings[close[0]]}?"
-                raise misshapen(where, f"unknown key {name[:80]!r}", hint)
+                raise malformed(where, f"unknown key {name[:80]!r}", hint)
         if name in found:
-            raise misshapen(where, f"the key {name} appears twice", "Keep one.")
+            raise malformed(where, f"the key {name} appears twice", "Keep one.")
         found[name] = value
     return {name: value for name, value in found.items() if value not in (None, "")}
 
@@ -68,25 +68,25 @@ def check_version(keys: Mapping[str, object], expected: str, where: str) -> None
 
 def parse_contexts(entries: object, where: str, source: Path | None) -> dict[str, Context]:
     if not isinstance(entries, dict):
-        raise misshapen(where, "contexts must map each name to its settings")
+        raise malformed(where, "contexts must map each name to its settings")
     contexts = {}
     for name, entry in entries.items():
         if not isinstance(name, str):
-            raise misshapen(where, f"the context name {name!r} is not text", "Put it in quotes.")
+            raise malformed(where, f"the context name {name!r} is not text", "Put it in quotes.")
         contexts[name] = parse_context(name, entry, f"{where}, context {name!r}", source)
     return contexts
 
 
 def parse_context(name: str, entry: object, where: str, source: Path | None) -> Context:
-    backend = str(respelled(entry, ["backend"], (), where).get("backend", "")).strip().lower()
+    backend = str(normalize_keys(entry, ["backend"], (), where).get("backend", "")).strip().lower()
     kinds = {setting.key: setting.kind for setting in settings_of(backend)}
-    keys = respelled(entry, [*KEYS_OF_EVERY_CONTEXT, *kinds], _POLICY_KEYS, where)
+    keys = normalize_keys(entry, [*KEYS_OF_EVERY_CONTEXT, *kinds], _POLICY_KEYS, where)
 
     def take(key: str, read: Callable[[object], T], default: T) -> T:
         try:
             return read(keys.pop(key)) if key in keys else default
         except ValueError as error:
-            raise misshapen(where, f"{key} {error}") from None
+            raise malformed(where, f"{key} {error}") from None
 
     policy = Policy(
         protected=take("protected", as_switch, False),
@@ -100,14 +100,14 @@ def parse_context(name: str, entry: object, where: str, source: Path | None) -> 
     )
     if policy.guarded and not is_backend(backend):
         problem = f"its policy guards nothing, as there is no backend {backend[:80]!r}"
-        raise misshapen(where, problem, f"Set backend to one of: {', '.join(backend_names())}.")
+        raise malformed(where, problem, f"Set backend to one of: {', '.join(backend_names())}.")
     _, cluster, namespace, env = (take(key, as_text, "").strip() for key in _LABELS)
     settings: dict[str, SettingValue] = {}
     for key, value in keys.items():
         try:
-            settings[key] = typed(kinds[key], value) if key in kinds else _as_it_is(value)
+            settings[key] = typed(kinds[key], value) if key in kinds else _as_unknown(value)
         except ValueError as error:
-            raise misshapen(where, f"{key[:80]} {error}") from None
+            raise malformed(where, f"{key[:80]} {error}") from None
     return Context(name, backend, settings, policy, cluster, namespace, env, source)
 
 
@@ -151,7 +151,7 @@ def _as_roles(value: object) -> dict[str, str]:
     return {str(operator).strip(): str(role).strip().lower() for operator, role in value.items()}
 
 
-def _as_it_is(value: object) -> SettingValue:
+def _as_unknown(value: object) -> SettingValue:
     if isinstance(value, str | int):
         return value
     if isinstance(value, list):

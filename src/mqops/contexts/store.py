@@ -85,14 +85,14 @@ class ContextStore:
         return (
             context.source is None
             or self.paths.is_default(context.source)
-            or self._program_mark(context, program).exists()
+            or self._approval_file(context, program).exists()
             or not any(c.policy.guarded for c in _load(self.paths.default_config).contexts.values())
         )
 
     def allow_program(self, context: Context, program: str) -> None:
         if context.source and not self.paths.is_default(context.source):
             files.make_private_directory(self.paths.allowed_programs)
-            files.write_bytes(self._program_mark(context, program), b"")
+            files.write_bytes(self._approval_file(context, program), b"")
 
     @contextmanager
     def locked(self) -> Iterator[ConfigFile]:
@@ -118,7 +118,7 @@ class ContextStore:
             yield config
             self.save(config)
 
-    def _program_mark(self, context: Context, program: str) -> Path:
+    def _approval_file(self, context: Context, program: str) -> Path:
         named = f"{self.paths.key_of(context.source, context.name)}\0{program}"
         return self.paths.allowed_programs / hashlib.sha256(os.fsencode(named)).hexdigest()
 
@@ -148,15 +148,15 @@ def _parse(text: str, path: Path) -> ConfigFile:
     """Parses a file, with a cache: a command reads it afresh for each question that it asks."""
     where = str(path)
     parsed = documents.parse(text, where, stored=True)
-    keys = document.respelled({} if parsed is None else parsed, _KEYS, _KEYS, where)
+    keys = document.normalize_keys({} if parsed is None else parsed, _KEYS, _KEYS, where)
     document.check_version(keys, API_VERSION, where)
     others = {key: value for key, value in keys.items() if key not in _KEYS}
     if others and not keys.keys() & {"apiVersion", "contexts"}:
-        raise document.misshapen(where, "not a file of mqgov contexts", "Check the path.")
+        raise document.malformed(where, "not a file of mqgov contexts", "Check the path.")
     for key in others:
         if fold(key) in map(fold, document.KEYS_OF_EVERY_CONTEXT):
-            raise document.misshapen(where, f"{key} stands outside any context", "Indent it.")
+            raise document.malformed(where, f"{key} stands outside any context", "Indent it.")
     contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
     for name in contexts.keys() & set(RESERVED_NAMES):
-        raise document.misshapen(where, f"the context name {name!r} is reserved", "Rename it.")
+        raise document.malformed(where, f"the context name {name!r} is reserved", "Rename it.")
     return ConfigFile(path, str(keys.get("current-context", "")).strip(), contexts, others, text)

@@ -30,7 +30,7 @@ RELEASES = "https://github.com/nats-io/nats-server/releases/download"
 
 _EXECUTABLE = "nats-server.exe" if sys.platform == "win32" else "nats-server"
 _ARCHITECTURES = {"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
-_BRING_YOUR_OWN = "Install nats-server 2.10 or newer, and put it on PATH or in MQOPS_NATS_SERVER."
+_INSTALL_HINT = "Install nats-server 2.10 or newer, and put it on PATH or in MQOPS_NATS_SERVER."
 _INSTALL_TIMEOUT = 900.0
 _MAX_REDIRECTS = 5
 
@@ -99,7 +99,7 @@ def archive_name() -> str:
     architecture = _ARCHITECTURES.get(platform.machine().lower())
     if architecture is None:
         raise NotSupportedError(
-            f"no nats-server download is known for {platform.machine()}", suggestion=_BRING_YOUR_OWN
+            f"no nats-server download is known for {platform.machine()}", suggestion=_INSTALL_HINT
         )
     system = platform.system().lower()
     suffix = "zip" if system == "windows" else "tar.gz"
@@ -118,7 +118,7 @@ def _download(notify: Notify) -> bytes:
     if published is None or published[1] != hashlib.sha256(archive).hexdigest():
         raise ValidationError(
             f"{name} does not match the SHA-256 that its release publishes, and was discarded",
-            suggestion=_BRING_YOUR_OWN,
+            suggestion=_INSTALL_HINT,
         )
     return _unpack(archive, name)
 
@@ -137,7 +137,7 @@ def _fetch(url: str) -> bytes:
         try:
             reply = client.request("GET", parts.path + (f"?{parts.query}" if parts.query else ""))
         except UnreachableError as error:
-            error.suggestion = _BRING_YOUR_OWN
+            error.suggestion = _INSTALL_HINT
             raise
         finally:
             client.close()
@@ -149,7 +149,7 @@ def _fetch(url: str) -> bytes:
     raise UnreachableError(
         f"cannot download {parts.path} from {parts.hostname}",
         cause=f"HTTP {reply.status}",
-        suggestion=_BRING_YOUR_OWN,
+        suggestion=_INSTALL_HINT,
     )
 
 
@@ -163,4 +163,4 @@ def _unpack(archive: bytes, name: str) -> bytes:
                 return stream.read()
     except (KeyError, tarfile.TarError, zipfile.BadZipFile):
         pass
-    raise LocalIOError(f"{name} does not hold {member}", suggestion=_BRING_YOUR_OWN)
+    raise LocalIOError(f"{name} does not hold {member}", suggestion=_INSTALL_HINT)

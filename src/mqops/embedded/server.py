@@ -40,13 +40,13 @@ class LocalServer:
 
     def is_running(self) -> bool:
         """Whether it answers on its port. After a reboot, the pid may be another process's."""
-        return _greeting(self.port).get("server_id") == self.server_id
+        return _server_info(self.port).get("server_id") == self.server_id
 
     def needs_login(self) -> bool:
-        return bool(_greeting(self.port).get("auth_required"))
+        return bool(_server_info(self.port).get("auth_required"))
 
 
-def _greeting(port: int) -> dict[str, str]:
+def _server_info(port: int) -> dict[str, str]:
     """The INFO that a server on that port sends; empty if there is none."""
     try:
         with socket.create_connection(("127.0.0.1", port), timeout=10) as connection:
@@ -95,7 +95,7 @@ def start_server(
             **(system.DETACHED if detach else {}),
         )
     try:
-        server = _await_greeting(child, directory, log)
+        server = _wait_until_serving(child, directory, log)
         files.write_bytes(directory / _STATE_FILE, json.dumps(asdict(server)).encode())
     except BaseException:
         child.kill()
@@ -105,13 +105,13 @@ def start_server(
     return server
 
 
-def _await_greeting(child: subprocess.Popen[bytes], directory: Path, log: Path) -> LocalServer:
+def _wait_until_serving(child: subprocess.Popen[bytes], directory: Path, log: Path) -> LocalServer:
     deadline = time.monotonic() + START_TIMEOUT
     while child.poll() is None and time.monotonic() < deadline:
         for ports_file in directory.glob(f"*_{child.pid}.ports"):
             with contextlib.suppress(OSError, ValueError, KeyError):
                 port = int(json.loads(ports_file.read_bytes())["nats"][0].rpartition(":")[2])
-                info = _greeting(port)
+                info = _server_info(port)
                 return LocalServer(child.pid, port, info["server_id"], info["version"])
         time.sleep(0.01)
     last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]

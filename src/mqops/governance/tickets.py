@@ -55,13 +55,13 @@ def _validate(guard: Context, ticket: str, operator: str) -> None:
     question = json.dumps({"ticket": ticket, "context": guard.name, "operator": operator}) + "\n"
     validator = f"the ticket validator of the context {guard.name!r}"
     # A file, because a pipe would keep us waiting for any child that the validator leaves behind.
-    with tempfile.TemporaryFile() as complaint:
+    with tempfile.TemporaryFile() as stderr:
         try:
             status = subprocess.run(
                 [program],
                 input=question.encode(),
                 stdout=subprocess.DEVNULL,
-                stderr=complaint,
+                stderr=stderr,
                 timeout=VALIDATOR_TIMEOUT,
             ).returncode
         except subprocess.TimeoutExpired:
@@ -69,6 +69,6 @@ def _validate(guard: Context, ticket: str, operator: str) -> None:
         except OSError as error:
             raise _refused(f"{validator}, {program}, cannot be run", error.strerror) from None
         if status != 0:
-            complaint.seek(0)
-            reason = complaint.read(4096).decode(errors="replace").strip()
+            stderr.seek(0)
+            reason = stderr.read(4096).decode(errors="replace").strip()
             raise _refused(f"{validator} refused {ticket!r}", reason or f"exit status {status}")

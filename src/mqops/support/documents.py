@@ -55,11 +55,11 @@ class _Constructor(yaml.constructor.SafeConstructor):
     }
 
 
-class _QuotingDumper(_Dumper):  # type: ignore[misc, valid-type]
+class _DocumentDumper(_Dumper):  # type: ignore[misc, valid-type]
     """Quotes text with an invisible character, which `parse` might refuse otherwise."""
 
 
-_QuotingDumper.add_representer(
+_DocumentDumper.add_representer(
     str,
     lambda dumper, text: dumper.represent_scalar(
         "tag:yaml.org,2002:str", text, '"' if INVISIBLE.search(text) else None
@@ -90,7 +90,7 @@ def parse_all(content: bytes | str, source: str) -> list[Any]:
 
 
 def dump(document: object) -> str:
-    return yaml.dump(document, Dumper=_QuotingDumper, sort_keys=False, allow_unicode=True)
+    return yaml.dump(document, Dumper=_DocumentDumper, sort_keys=False, allow_unicode=True)
 
 
 def line_of(node: yaml.Node) -> int:

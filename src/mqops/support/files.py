@@ -124,24 +124,24 @@ def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[
     """A stream whose content appears at `path` only once the block has ended well."""
     if not replace:
         refuse_existing(path)
-    draft = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
+    temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | system.BINARY
     with translating(f"write {path}"):
         try:
-            with os.fdopen(os.open(draft, flags, 0o600), "wb") as stream:
+            with os.fdopen(os.open(temporary, flags, 0o600), "wb") as stream:
                 if mode != 0o600:
-                    draft.chmod(mode)  # the umask would narrow a mode given to open
+                    temporary.chmod(mode)  # the umask would narrow a mode given to open
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
             if replace:
-                draft.replace(path)
+                temporary.replace(path)
             else:
                 refuse_existing(path)
-                os.link(draft, path)  # unlike a rename, this fails if the name was just taken
+                os.link(temporary, path)  # unlike a rename, this fails if the name was just taken
             system.sync_directory(path.parent)
         finally:
-            draft.unlink(missing_ok=True)
+            temporary.unlink(missing_ok=True)
 
 
 def write_bytes(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -> None:

@@ -109,9 +109,9 @@ class PinStore:
         for path in self._paths:
             with files.locked(path):
                 lines = _lines(path)
-                doomed = [pin for _, pin in lines if pin and pin.address == address.lower()]
-                if doomed:
-                    kept = "".join(line for line, pin in lines if pin not in doomed)
+                removed = [pin for _, pin in lines if pin and pin.address == address.lower()]
+                if removed:
+                    kept = "".join(line for line, pin in lines if pin not in removed)
                     files.write_bytes(path, kept.encode())
-                    forgotten += doomed
+                    forgotten += removed
         return forgotten

@@ -24,7 +24,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from mqops import __version__
 
-PATIENCE = 0.8
+SEND_TIMEOUT = 0.8
 _BUCKET_SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 _logger = logging.getLogger("opentelemetry")
@@ -61,7 +61,7 @@ def send(report: Report, traces: str, metrics: str, *, insecure: bool) -> bool:
 
     jobs = [job for job in ((_span, traces, "traces"), (_metrics, metrics, "metrics")) if job[1]]
     threads = [threading.Thread(target=attempt, args=job, daemon=True) for job in jobs]
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + SEND_TIMEOUT
     for thread in threads:
         thread.start()
     for thread in threads:
@@ -90,7 +90,7 @@ def _span(report: Report, resource: Resource, url: str) -> bool:
         span.set_status(trace.StatusCode.ERROR, report.error_code)
     span.end(report.ended_ns)
     sampled = spans.get_finished_spans()
-    exporter = OTLPSpanExporter(url, timeout=PATIENCE)
+    exporter = OTLPSpanExporter(url, timeout=SEND_TIMEOUT)
     return not sampled or exporter.export(sampled) is SpanExportResult.SUCCESS
 
 
@@ -105,5 +105,5 @@ def _metrics(report: Report, resource: Resource, url: str) -> bool:
         explicit_bucket_boundaries_advisory=_BUCKET_SECONDS,
     ).record((report.ended_ns - report.started_ns) / 1e9, report.labels)
     data = reader.get_metrics_data()
-    exporter = OTLPMetricExporter(url, timeout=PATIENCE)
+    exporter = OTLPMetricExporter(url, timeout=SEND_TIMEOUT)
     return data is None or exporter.export(data) is MetricExportResult.SUCCESS

@@ -38,10 +38,10 @@ class Flaw(NamedTuple):
 
 def as_yaml(text: str) -> str:
     """JSON, respelled line for line as the YAML that means the same. YAML stays as it is."""
-    return _JSON_TOKEN.sub(_respelled, text) if _JSON_START.match(text) else text
+    return _JSON_TOKEN.sub(_yaml_spelling, text) if _JSON_START.match(text) else text
 
 
-def _respelled(token: re.Match[str]) -> str:
+def _yaml_spelling(token: re.Match[str]) -> str:
     if token["tab"]:
         return " "
     if token["digits"]:

@@ -88,8 +88,8 @@ def test_a_malformed_variable_fails_no_command(monkeypatch):
 
 def test_the_command_does_not_wait_for_an_export_that_never_ends(monkeypatch):
     ended = threading.Event()
-    assert telemetry.PATIENCE < 1
-    monkeypatch.setattr(telemetry, "PATIENCE", 0.01)
+    assert telemetry.SEND_TIMEOUT < 1
+    monkeypatch.setattr(telemetry, "SEND_TIMEOUT", 0.01)
     monkeypatch.setattr(telemetry, "_metrics", lambda *_: ended.wait())
     assert mqgov("version", "--otel-metrics-endpoint", "http://127.0.0.1:1").status == 0
     ended.set()

@@ -108,13 +108,13 @@ def candidates(program: Program, line: str) -> list[Candidate]:
     *words, last = split_arg_string(line + "x")
     start = last[:-1]
     try:
-        found = list(_offers(program, words[1:], start))
+        found = list(_all_candidates(program, words[1:], start))
     except MqopsError:
         return []
     return [each for each in found if each[0].startswith(start) and each[0].isprintable()]
 
 
-def _offers(program: Program, words: list[str], start: str) -> Iterable[Candidate]:
+def _all_candidates(program: Program, words: list[str], start: str) -> Iterable[Candidate]:
     # Asking for help keeps a group from standing for its default command.
     context, rest = program.locate(["--help", *(words[1:] if words[:1] == ["help"] else words)])
     command = context.command

@@ -8,7 +8,7 @@ from typing import BinaryIO, TextIO
 from mqops.support.text import printable_lines
 
 
-class _Closed(io.StringIO):
+class _ClosedStream(io.StringIO):
     """Stands in for a stdout that the caller closed."""
 
     def write(self, text: str) -> int:
@@ -33,7 +33,9 @@ class Console:
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         # A stream that the caller closed is None.
-        return cls(sys.stdin or io.StringIO(), sys.stdout or _Closed(), sys.stderr or io.StringIO())
+        return cls(
+            sys.stdin or io.StringIO(), sys.stdout or _ClosedStream(), sys.stderr or io.StringIO()
+        )
 
     @property
     def interactive(self) -> bool:

@@ -26,7 +26,7 @@ _SALT_END = len(_HEADER) + 16
 _NONCE_END = _SALT_END + 12
 _TAG_BYTES = 16
 # Contexts that are opened side by side share one question and one 64 MiB derivation.
-_unlocking = threading.Lock()
+_derivation_lock = threading.Lock()
 
 
 @functools.lru_cache(maxsize=4)
@@ -84,11 +84,11 @@ class EncryptedFile:
         return salt, secrets
 
     def _cipher(self, salt: bytes) -> AESGCM:
-        with _unlocking:
-            passphrase = os.environ.get(PASSPHRASE_VARIABLE) or self._typed()
+        with _derivation_lock:
+            passphrase = os.environ.get(PASSPHRASE_VARIABLE) or self._ask_passphrase()
             return AESGCM(_derive(remember(passphrase), salt))
 
-    def _typed(self) -> str:
+    def _ask_passphrase(self) -> str:
         passphrase = self._ask(f"Passphrase of {self._path}") if self._ask else ""
         if not (self._ask and passphrase):
             raise CredentialStoreError(

@@ -28,10 +28,10 @@ from mqops.support.redaction import remember
 
 _REFERENCE = "credstore:"
 
-Ask = Callable[[str], str]
+AskSecret = Callable[[str], str]
 
 
-class Store(Protocol):
+class CredentialBackend(Protocol):
     """A place that keeps secrets by key."""
 
     def get(self, key: str) -> str | None: ...
@@ -81,7 +81,7 @@ def usable_stores(timeout: float) -> list[str]:
 class Keeper:
     """The secrets of all contexts, in whichever credential backend they are."""
 
-    def __init__(self, paths: StatePaths, timeout: float, ask: Ask | None = None) -> None:
+    def __init__(self, paths: StatePaths, timeout: float, ask: AskSecret | None = None) -> None:
         self._paths = paths
         self._timeout = timeout
         self._ask = ask
@@ -91,7 +91,7 @@ class Keeper:
         value = str(context.settings[setting.key])
         if store_named_by(value) == PLAIN:
             return remember(value)
-        store, key = self._place(context, setting)
+        store, key = self._locate(context, setting)
         secret = store.get(key)
         return secret and remember(secret)
 
@@ -112,14 +112,14 @@ class Keeper:
         """Makes the changes, and takes them back if one of them or the block fails."""
         with ExitStack() as undo:
             for change in changes:
-                store, key = self._place(change.context, change.setting)
+                store, key = self._locate(change.context, change.setting)
                 before = store.get(key)
                 undo.callback(_restore, store, key, before and remember(before), change)
                 store.put(key, change.secret and remember(change.secret))
             yield
             undo.pop_all()
 
-    def _place(self, context: Context, setting: Setting) -> tuple[Store, str]:
+    def _locate(self, context: Context, setting: Setting) -> tuple[CredentialBackend, str]:
         """The backend that holds a secret, and its key there."""
         name = store_named_by(context.settings[setting.key])
         key = self._paths.key_of(context.source, context.name)
@@ -136,14 +136,14 @@ class Keeper:
         if name == VAULT:
             from mqops.contexts.credentials.vault import Vault
 
-            self._refuse_borrowed(context)
+            self._refuse_shared_vault_path(context)
             return Vault(context, vault_secret_of(context), self._timeout), setting.key
         raise CredentialStoreError(
             f"the context {context.name!r} names the unknown credential store {name[:80]!r}",
             suggestion=f"Use one of: {', '.join(STORES)}.",
         )
 
-    def _refuse_borrowed(self, context: Context) -> None:
+    def _refuse_shared_vault_path(self, context: Context) -> None:
         """Refuses another file's Vault path. Those paths are not ours to key by file."""
         secret = vault_secret_of(context)
         for other in ContextStore(self._paths).everywhere():
@@ -154,7 +154,7 @@ class Keeper:
                 )
 
 
-def _restore(store: Store, key: str, secret: str | None, change: SecretChange) -> None:
+def _restore(store: CredentialBackend, key: str, secret: str | None, change: SecretChange) -> None:
     try:
         if store.get(key) != secret:
             store.put(key, secret)

@@ -16,7 +16,7 @@ SERVICE = "mqgov-cli"
 
 # Go's keyring library stores a secret in this form on macOS.
 _GO_ENCODING = "go-keyring-base64:"
-_one_at_a_time = threading.Lock()
+_keyring_lock = threading.Lock()
 
 _Answer = TypeVar("_Answer")
 
@@ -71,12 +71,12 @@ def _call(work: Callable[[], _Answer], timeout: float) -> _Answer:
         except Exception as error:  # each backend raises its own library's errors
             answers.put(_unavailable(type(error).__name__))
         finally:
-            _one_at_a_time.release()
+            _keyring_lock.release()
 
     late = _unavailable(f"it did not answer within {format_duration(timeout)}")
     deadline = time.monotonic() + timeout
     # Taken here, so that a call which gave up behind a stalled one never runs later.
-    if not _one_at_a_time.acquire(timeout=timeout):
+    if not _keyring_lock.acquire(timeout=timeout):
         raise late
     threading.Thread(target=run, daemon=True).start()
     try:

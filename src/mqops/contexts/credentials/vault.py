@@ -38,8 +38,8 @@ class Vault:
                 suggestion="Give --vault-addr and --vault-path to: mqgov ctx set",
             )
         self._mount = self._values.get("vaultMount", "secret").strip("/")
-        self._within = name.removeprefix(f"{self._mount}/data/")
-        self._name = f"{self._mount}/{self._within}"
+        self._path_in_mount = name.removeprefix(f"{self._mount}/data/")
+        self._name = f"{self._mount}/{self._path_in_mount}"
 
     def get(self, key: str) -> str | None:
         secret = self._read()[0].get(key)
@@ -54,7 +54,7 @@ class Vault:
         body = {"options": {"cas": version}, "data": fields} if self._versioned else fields
         # Version 1 cannot hold a secret with no fields.
         reply = self._request("POST" if body else "DELETE", self._path, body or None, self._login())
-        self._accepted(reply, "write")
+        self._require_ok(reply, "write")
 
     @cached_property
     def _versioned(self) -> bool:
@@ -62,24 +62,26 @@ class Vault:
         path = _api_path(f"sys/internal/ui/mounts/{self._mount}")
         reply = self._request("GET", path, None, self._login())
         if reply.status not in (403, 404):
-            self._accepted(reply, "show the mount of")
-        is_kv = _dig(reply, "data", "type") in ("kv", "generic")
-        return not is_kv or _dig(reply, "data", "options", "version") == "2"
+            self._require_ok(reply, "show the mount of")
+        is_kv = _json_at(reply, "data", "type") in ("kv", "generic")
+        return not is_kv or _json_at(reply, "data", "options", "version") == "2"
 
     @property
     def _path(self) -> str:
-        return _api_path(f"{self._mount}/data/{self._within}" if self._versioned else self._name)
+        return _api_path(
+            f"{self._mount}/data/{self._path_in_mount}" if self._versioned else self._name
+        )
 
     def _read(self) -> tuple[dict[str, object], int]:
         """The secret's fields and its version; none and 0 if it does not exist."""
         reply = self._request("GET", self._path, None, self._login())
         if reply.status != 404:
-            self._accepted(reply, "read")
-        fields, version = _dig(reply, "data"), 0
+            self._require_ok(reply, "read")
+        fields, version = _json_at(reply, "data"), 0
         if self._versioned:
             # A secret whose newest version was deleted is a 404 that still has a version.
-            fields = _dig(reply, "data", "data")
-            version = _dig(reply, "data", "metadata", "version")
+            fields = _json_at(reply, "data", "data")
+            version = _json_at(reply, "data", "metadata", "version")
         if reply.ok and not (isinstance(fields, dict) and isinstance(version, int)):
             raise CredentialStoreError(
                 f"{self._name} in Vault is not a secret of a KV mount",
@@ -93,8 +95,8 @@ class Vault:
         if not self._token and role and secret_id:
             body = {"role_id": role, "secret_id": remember(secret_id)}
             reply = self._request("POST", "/v1/auth/approle/login", body, {})
-            self._accepted(reply, "give its AppRole access to")
-            self._token = str(_dig(reply, "auth", "client_token") or "")
+            self._require_ok(reply, "give its AppRole access to")
+            self._token = str(_json_at(reply, "auth", "client_token") or "")
         self._token = remember(self._token or os.environ.get("VAULT_TOKEN", "").strip())
         if not self._token:
             raise CredentialStoreError(
@@ -132,9 +134,9 @@ class Vault:
                 "cannot use Vault", cause=str(error), suggestion=error.suggestion
             ) from None
 
-    def _accepted(self, reply: Reply, doing: str) -> None:
+    def _require_ok(self, reply: Reply, doing: str) -> None:
         if not reply.ok:
-            errors = _dig(reply, "errors")
+            errors = _json_at(reply, "errors")
             said = " ".join(" ".join(map(str, errors)).split()) if isinstance(errors, list) else ""
             raise CredentialStoreError(
                 f"Vault would not {doing} {self._name} (HTTP {reply.status})",
@@ -147,7 +149,7 @@ def _api_path(name: str) -> str:
     return "/v1/" + "/".join(map(segment, name.split("/")))
 
 
-def _dig(reply: Reply, *keys: str) -> Any:
+def _json_at(reply: Reply, *keys: str) -> Any:
     """The value at that path in a JSON reply, or None."""
     with suppress(MqopsError, KeyError, TypeError):
         value = reply.json()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from mqops.contexts import document
 from mqops.contexts.credentials import PLAIN
 from mqops.contexts.credentials.keeper import store_named_by
-from mqops.contexts.exchange.imported import Imported
+from mqops.contexts.exchange.imported import ImportedContexts
 from mqops.contexts.exchange.kafka_client import is_client_properties, read_client_properties
 from mqops.contexts.exchange.nats_cli import is_nats_context, read_nats_context
 from mqops.contexts.exchange.properties import decode_properties
@@ -25,14 +25,16 @@ _KEYS = ("apiVersion", "name", "context", "contexts")
 
 
 def export_text(contexts: Sequence[Context], *, several: bool, with_secrets: bool) -> str:
-    entries = {each.name: _clear(each) if with_secrets else _redacted(each) for each in contexts}
+    entries = {
+        each.name: _with_secrets(each) if with_secrets else _redacted(each) for each in contexts
+    }
     if several:
         return documents.dump({"apiVersion": API_VERSION, "name": "", "contexts": entries})
     [(name, entry)] = entries.items()
     return documents.dump({"apiVersion": API_VERSION, "name": name, "context": entry})
 
 
-def read_contexts(path: Path, data: bytes, brokers: list[str]) -> Imported:
+def read_contexts(path: Path, data: bytes, brokers: list[str]) -> ImportedContexts:
     """Reads an export, a Kafka `client.properties` or a context of the NATS CLI."""
     text = decode_properties(data)
     if is_client_properties(path, text):
@@ -49,7 +51,7 @@ def _redacted(context: Context) -> dict[str, object]:
     return shown_document(context) | {setting.key: HIDDEN for setting, _ in held(context, "secret")}
 
 
-def _clear(context: Context) -> dict[str, object]:
+def _with_secrets(context: Context) -> dict[str, object]:
     for _, value in held(context, "secret"):
         if store_named_by(value) != PLAIN:
             raise CredentialStoreError(
@@ -59,9 +61,9 @@ def _clear(context: Context) -> dict[str, object]:
     return known_document(context)
 
 
-def _read_export(path: Path, parsed: object) -> Imported:
+def _read_export(path: Path, parsed: object) -> ImportedContexts:
     where = str(path)
-    keys = document.respelled(parsed, _KEYS, _KEYS, where)
+    keys = document.normalize_keys(parsed, _KEYS, _KEYS, where)
     document.check_version(keys, API_VERSION, where)
     contexts = document.parse_contexts(keys.get("contexts") or {}, where, None)
     if keys.get("context"):
@@ -80,4 +82,4 @@ def _read_export(path: Path, parsed: object) -> Imported:
         ignored |= {key for key in unknown if context.settings[key]}
         settings = {key: value for key, value in context.settings.items() if key not in unknown}
         contexts[name] = replace(context, settings=settings)
-    return Imported(list(contexts.values()), sorted(ignored))
+    return ImportedContexts(list(contexts.values()), sorted(ignored))

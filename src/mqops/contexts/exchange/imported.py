@@ -7,7 +7,7 @@ from mqops.contexts.model import Context
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedContexts:
     """A file's contexts, and what was left out. A secret is in clear, or is `<REDACTED>`."""
 
     contexts: list[Context] = field(repr=False)
@@ -15,6 +15,6 @@ class Imported:
     warnings: list[str] = field(default_factory=list)
 
 
-def beside(file: Path, named: str) -> str:
+def resolve_named_path(file: Path, named: str) -> str:
     """A path that `file` names, made to work from any directory."""
     return named and str(file.absolute().parent / Path(named).expanduser())

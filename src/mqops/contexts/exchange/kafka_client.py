@@ -5,14 +5,14 @@ import shlex
 from pathlib import Path
 
 from mqops.brokers.backend import SettingValue
-from mqops.contexts.exchange.client_values import ClientValues
-from mqops.contexts.exchange.imported import Imported, beside
+from mqops.contexts.exchange.client_properties import ClientProperties
+from mqops.contexts.exchange.imported import ImportedContexts, resolve_named_path
 from mqops.contexts.model import Context
 from mqops.contexts.settings import as_list
 from mqops.support import pem
 from mqops.support.errors import NotSupportedError, ValidationError
 
-_TELLTALE = re.compile(r"(?im)^[ \t]*(bootstrap\.servers|security\.protocol|sasl\.|ssl\.)")
+_KAFKA_KEY = re.compile(r"(?im)^[ \t]*(bootstrap\.servers|security\.protocol|sasl\.|ssl\.)")
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.com")
@@ -30,12 +30,12 @@ Settings = dict[str, SettingValue]
 
 
 def is_client_properties(path: Path, text: str) -> bool:
-    return path.suffix.lower() == ".properties" or bool(_TELLTALE.search(text))
+    return path.suffix.lower() == ".properties" or bool(_KAFKA_KEY.search(text))
 
 
-def read_client_properties(path: Path, text: str, brokers: list[str]) -> Imported:
+def read_client_properties(path: Path, text: str, brokers: list[str]) -> ImportedContexts:
     """Converts a file. `brokers` stands in for `bootstrap.servers`, often left to a flag."""
-    values = ClientValues(path, text)
+    values = ClientProperties(path, text)
     brokers = brokers or as_list(values.take("bootstrap.servers", "metadata.broker.list"))
     if not brokers:
         raise ValidationError(
@@ -56,17 +56,19 @@ def read_client_properties(path: Path, text: str, brokers: list[str]) -> Importe
         values.warnings.append("mqgov logs in only over TLS: give it a SASL_SSL port, and --tls.")
     settings |= _registry(values, settings)
     context = Context(path.stem, "kafka", {key: value for key, value in settings.items() if value})
-    return Imported([context], sorted(values.left), values.warnings)
+    return ImportedContexts([context], sorted(values.unused), values.warnings)
 
 
-def _tls(values: ClientValues) -> Settings:
-    if values.left.get("ssl.endpoint.identification.algorithm", "https").lower() != "https":
+def _tls(values: ClientProperties) -> Settings:
+    if values.unused.get("ssl.endpoint.identification.algorithm", "https").lower() != "https":
         values.warnings.append("The file turns off the check of host names; mqgov never does.")
     if values.peek("ssl.ca.location") == "probe":  # librdkafka's word for the system's authorities
         values.take("ssl.ca.location")
-    ca = _inline(values, "CERTIFICATE", "ssl.truststore.certificates", "ssl.ca.pem")
-    cert = _inline(values, "CERTIFICATE", "ssl.keystore.certificate.chain", "ssl.certificate.pem")
-    key = _inline(values, "PRIVATE KEY", "ssl.keystore.key", "ssl.key.pem")
+    ca = _inline_pem(values, "CERTIFICATE", "ssl.truststore.certificates", "ssl.ca.pem")
+    cert = _inline_pem(
+        values, "CERTIFICATE", "ssl.keystore.certificate.chain", "ssl.certificate.pem"
+    )
+    key = _inline_pem(values, "PRIVATE KEY", "ssl.keystore.key", "ssl.key.pem")
     settings: Settings = {"kafkaTls": True}
     identity = "" if cert or key else _pem_store(values, "ssl.keystore")
     if ca:
@@ -90,9 +92,9 @@ def _tls(values: ClientValues) -> Settings:
     return settings
 
 
-def _inline(values: ClientValues, label: str, *keys: str) -> str:
+def _inline_pem(values: ClientProperties, label: str, *keys: str) -> str:
     """Takes the PEM blocks with that label, so that a key among the certificates is never kept."""
-    name = next((key for key in keys if values.left.get(key)), None)
+    name = next((key for key in keys if values.unused.get(key)), None)
     try:
         return pem.on_one_line(values.take(name).replace("\\n", "\n"), label) if name else ""
     except ValueError as error:
@@ -103,11 +105,11 @@ def _inline(values: ClientValues, label: str, *keys: str) -> str:
         ) from None
 
 
-def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
+def _sasl(values: ClientProperties, brokers: list[str]) -> Settings:
     mechanism = values.take("sasl.mechanism", "sasl.mechanisms").upper() or "GSSAPI"
-    uses_iam = any("software.amazon.msk" in value for value in values.left.values())
+    uses_iam = any("software.amazon.msk" in value for value in values.unused.values())
     if mechanism == "AWS_MSK_IAM" or (mechanism == "OAUTHBEARER" and uses_iam):
-        values.warnings.append(_way_to_msk(values, brokers))
+        values.warnings.append(_msk_advice(values, brokers))
         return {"kafkaSaslMechanism": "OAUTHBEARER"}
     if mechanism not in _MECHANISMS:
         raise NotSupportedError(
@@ -117,7 +119,7 @@ def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
     if mechanism == "OAUTHBEARER":
         values.warnings.append("OAUTHBEARER needs a program: see --token-command of 'ctx set'.")
         return {"kafkaSaslMechanism": mechanism}
-    has_jaas = bool(values.left.get("sasl.jaas.config"))
+    has_jaas = bool(values.unused.get("sasl.jaas.config"))
     options = values.take_jaas_options("username", "password")
     if has_jaas and not options:
         values.warnings.append("sasl.jaas.config holds no username or password, and was ignored.")
@@ -128,7 +130,7 @@ def _sasl(values: ClientValues, brokers: list[str]) -> Settings:
     }
 
 
-def _way_to_msk(values: ClientValues, brokers: list[str]) -> str:
+def _msk_advice(values: ClientProperties, brokers: list[str]) -> str:
     """Advice for an IAM login. It only shows the command: a program runs only if it was typed."""
     region = _MSK_REGION.search(",".join(brokers))
     options = values.take_jaas_options("awsrolearn", "awsprofilename")
@@ -147,7 +149,7 @@ def _way_to_msk(values: ClientValues, brokers: list[str]) -> str:
     )
 
 
-def _registry(values: ClientValues, broker: Settings) -> Settings:
+def _registry(values: ClientProperties, broker: Settings) -> Settings:
     urls = as_list(values.take("schema.registry.url"))
     if not urls:
         return {}
@@ -172,11 +174,11 @@ def _with_prefix(key: str) -> tuple[str, str]:
     return f"schema.registry.{key}", key
 
 
-def _file(values: ClientValues, key: str) -> str:
-    return beside(values.path, values.take(key))
+def _file(values: ClientProperties, key: str) -> str:
+    return resolve_named_path(values.path, values.take(key))
 
 
-def _pem_store(values: ClientValues, store: str) -> str:
+def _pem_store(values: ClientProperties, store: str) -> str:
     """The path of a PEM store. For any other kind, says how to convert it."""
     location = values.peek(f"{store}.location")
     if not location:

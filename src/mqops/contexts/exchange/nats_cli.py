@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mqops.contexts.document import parse_context
-from mqops.contexts.exchange.imported import Imported, beside
+from mqops.contexts.exchange.imported import ImportedContexts, resolve_named_path
 from mqops.support.errors import NotSupportedError
 from mqops.support.spelling import fold
 
@@ -41,7 +41,7 @@ def is_nats_context(keys: Mapping[object, object]) -> bool:
     return "url" in map(fold, keys)
 
 
-def read_nats_context(path: Path, keys: Mapping[object, object]) -> Imported:
+def read_nats_context(path: Path, keys: Mapping[object, object]) -> ImportedContexts:
     """Converts the keys. One that is ignored is listed, with a warning if it changes the login."""
     given = {str(key): value for key, value in keys.items() if value not in (None, "", False, [])}
     logins = [login for login in _LOGINS if login in map(fold, given)]
@@ -62,7 +62,9 @@ def read_nats_context(path: Path, keys: Mapping[object, object]) -> Imported:
         elif name in _FILES and _REFERENCE.match(text) and not text.startswith("file://"):
             why = f"it is not a path. Give a file with {_FILES[name][1]}"
         elif name in _FILES:
-            entry[_FILES[name][0]] = beside(path, os.path.expandvars(text.removeprefix("file://")))
+            entry[_FILES[name][0]] = resolve_named_path(
+                path, os.path.expandvars(text.removeprefix("file://"))
+            )
             continue
         elif name in _VALUES:
             entry[_VALUES[name]] = value
@@ -73,4 +75,6 @@ def read_nats_context(path: Path, keys: Mapping[object, object]) -> Imported:
         warnings += [f"{key} is not honoured: {why}."] * bool(why)
     entry.setdefault("natsServers", "nats://127.0.0.1:4222")
     entry["natsTls"] = bool(entry.keys() & {"natsCaCertFile", "natsClientCertFile"}) or None
-    return Imported([parse_context(path.stem, entry, str(path), None)], sorted(ignored), warnings)
+    return ImportedContexts(
+        [parse_context(path.stem, entry, str(path), None)], sorted(ignored), warnings
+    )

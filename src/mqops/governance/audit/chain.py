@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 VERSION = 1
-_MAC_OPENS = b',"mac":"'
-_MAC_LENGTH = len(_MAC_OPENS) + 64 + len(b'"}')
+_MAC_PREFIX = b',"mac":"'
+_MAC_LENGTH = len(_MAC_PREFIX) + 64 + len(b'"}')
 
 
-class Link(NamedTuple):
+class ChainLink(NamedTuple):
     """A place in the chain. Before the first record, `mac` is the digest of any plain lines."""
 
     seq: int
@@ -23,12 +23,12 @@ class Link(NamedTuple):
 
 def seal(key: bytes, fields: Mapping[str, object]) -> bytes:
     body = json.dumps(fields, separators=(",", ":")).encode()[:-1]
-    return body + _MAC_OPENS + hmac.digest(key, body, "sha256").hex().encode() + b'"}'
+    return body + _MAC_PREFIX + hmac.digest(key, body, "sha256").hex().encode() + b'"}'
 
 
-def claims_seal(line: bytes) -> bool:
+def looks_sealed(line: bytes) -> bool:
     """Whether a line ends like a sealed one, authentic or not."""
-    return line[-_MAC_LENGTH:].startswith(_MAC_OPENS)
+    return line[-_MAC_LENGTH:].startswith(_MAC_PREFIX)
 
 
 def mac_of(line: bytes) -> str:
@@ -37,18 +37,18 @@ def mac_of(line: bytes) -> str:
 
 def is_authentic(key: bytes, line: bytes) -> bool:
     expected = hmac.digest(key, line[:-_MAC_LENGTH], "sha256").hex().encode()
-    return hmac.compare_digest(line[-_MAC_LENGTH:], _MAC_OPENS + expected + b'"}')
+    return hmac.compare_digest(line[-_MAC_LENGTH:], _MAC_PREFIX + expected + b'"}')
 
 
 def unseal(key: bytes, line: bytes) -> dict[str, Any] | None:
     return dict(json.loads(line)) if is_authentic(key, line) else None
 
 
-def seal_head(key: bytes, link: Link) -> bytes:
+def seal_head(key: bytes, link: ChainLink) -> bytes:
     """The head file's content, of one length so that it can be overwritten on a full disk."""
     return seal(key, {"v": VERSION, "head": link.seq, "last": link.mac}).ljust(255) + b"\n"
 
 
-def unseal_head(key: bytes, content: bytes) -> Link | None:
+def unseal_head(key: bytes, content: bytes) -> ChainLink | None:
     fields = unseal(key, content.rstrip())
-    return Link(fields["head"], fields["last"]) if fields and "head" in fields else None
+    return ChainLink(fields["head"], fields["last"]) if fields and "head" in fields else None

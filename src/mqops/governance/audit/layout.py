@@ -16,7 +16,7 @@ _STAMP = "%Y%m%d-%H%M%S"
 
 
 @dataclass(frozen=True, order=True)
-class Rotated:
+class RotatedFile:
     """A rotated file, ordered by the time and number in its name."""
 
     time: datetime
@@ -42,13 +42,13 @@ class LogFiles:
         path = self.beside("key")
         return files.read_bytes(path, private=True).strip() if os.path.lexists(path) else None
 
-    def head(self, key: bytes) -> chain.Link | None:
+    def head(self, key: bytes) -> chain.ChainLink | None:
         path = self.beside("head")
         if not os.path.lexists(path):
             return None
         return chain.unseal_head(key, files.read_bytes(path, private=True))
 
-    def rotated(self) -> list[Rotated]:
+    def rotated(self) -> list[RotatedFile]:
         """The rotated files, oldest first."""
         name = re.compile(re.escape(self.active.name) + r"\.(\d{8}-\d{6})(?:\.(\d+))?\.log")
         found = []
@@ -58,7 +58,7 @@ class LogFiles:
                     time = datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC)
                 except ValueError:
                     continue
-                found.append(Rotated(time, int(match[2] or 0), path))
+                found.append(RotatedFile(time, int(match[2] or 0), path))
         return sorted(found)
 
     def next_rotated(self, now: datetime) -> Path:

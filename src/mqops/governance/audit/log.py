@@ -61,40 +61,42 @@ class AuditLog:
                 name = self._spool / f"{os.urandom(6).hex()}.json"
                 files.write_bytes(name, chain.seal(key, {"spooled": event}))
 
-    def _resume(self) -> tuple[bytes, chain.Link]:
+    def _resume(self) -> tuple[bytes, chain.ChainLink]:
         """The key, and the link that the next record follows."""
         key = self._files.key()
-        newest = self._tidy_tail()
+        newest = self._repair_tail()
         if key is None:
-            return self._begin(lost_key=chain.claims_seal(newest) or self._files.marker.exists())
+            return self._begin(lost_key=chain.looks_sealed(newest) or self._files.marker.exists())
         head = self._files.head(key)
         record = chain.unseal(key, newest)
-        logged = chain.Link(record["seq"], record["mac"]) if record and "seq" in record else None
+        logged = (
+            chain.ChainLink(record["seq"], record["mac"]) if record and "seq" in record else None
+        )
         if head is None:
-            return key, self._record_break(key, logged or chain.Link(0, ""), "head")
+            return key, self._record_break(key, logged or chain.ChainLink(0, ""), "head")
         if logged and logged.seq > head.seq:
             self._move_head(key, logged)
             return key, logged
         return key, head
 
-    def _begin(self, *, lost_key: bool) -> tuple[bytes, chain.Link]:
+    def _begin(self, *, lost_key: bool) -> tuple[bytes, chain.ChainLink]:
         """Starts a chain with a new key, after whatever plain lines the log has."""
         plain_lines = hashlib.sha256()
         for path in self._files.all():
             with path.open("rb") as stream:
                 for line in lines_of(stream):
                     plain_lines.update(line.strip())
-        key, link = os.urandom(32).hex().encode(), chain.Link(0, plain_lines.hexdigest())
+        key, link = os.urandom(32).hex().encode(), chain.ChainLink(0, plain_lines.hexdigest())
         # The head goes first: a key without a head would look like tampering.
         files.write_bytes(self._files.beside("head"), chain.seal_head(key, link))
         files.write_bytes(self._files.beside("key"), key + b"\n")
         return key, self._record_break(key, link, "key") if lost_key else link
 
-    def _record_break(self, key: bytes, link: chain.Link, lost: str) -> chain.Link:
+    def _record_break(self, key: bytes, link: chain.ChainLink, lost: str) -> chain.ChainLink:
         event = {"eventType": BREAK_EVENT, "operator": system.identity(), "status": "failed"}
         return self._write(key, link, {**event, "diff": f"the log's {lost} was missing or forged"})
 
-    def _tidy_tail(self) -> bytes:
+    def _repair_tail(self) -> bytes:
         """Leaves the active file ending in a whole line, and returns that line."""
         descriptor = files.open_private(self._files.active, os.O_RDWR | os.O_CREAT | os.O_APPEND)
         try:
@@ -108,7 +110,9 @@ class AuditLog:
         finally:
             os.close(descriptor)
 
-    def _write(self, key: bytes, link: chain.Link, event: Mapping[str, object]) -> chain.Link:
+    def _write(
+        self, key: bytes, link: chain.ChainLink, event: Mapping[str, object]
+    ) -> chain.ChainLink:
         path, now = self._files.active, times.now()
         if path.stat().st_size >= self._max_bytes:
             path.rename(self._files.next_rotated(now))
@@ -119,13 +123,13 @@ class AuditLog:
             _append_whole(descriptor, line + b"\n", path.parent)
         finally:
             os.close(descriptor)
-        link = chain.Link(link.seq + 1, chain.mac_of(line))
+        link = chain.ChainLink(link.seq + 1, chain.mac_of(line))
         # The record is safe, and the next append catches the head up.
         with contextlib.suppress(OSError):
             self._move_head(key, link)
         return link
 
-    def _move_head(self, key: bytes, link: chain.Link) -> None:
+    def _move_head(self, key: bytes, link: chain.ChainLink) -> None:
         descriptor = files.open_private(self._files.beside("head"), os.O_WRONLY | os.O_CREAT)
         try:
             os.ftruncate(descriptor, os.write(descriptor, chain.seal_head(key, link)))

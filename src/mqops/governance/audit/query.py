@@ -13,7 +13,7 @@ from mqops.governance.audit.layout import LogFiles, lines_of
 from mqops.support import files
 
 
-class _Fields(msgspec.Struct, rename="camel", gc=False):
+class _QueriedFields(msgspec.Struct, rename="camel", gc=False):
     timestamp: datetime
     event_type: str = ""
     operator: str = ""
@@ -38,7 +38,7 @@ class Filter:
     reason: str = ""
     dry_run: bool = False
 
-    def accepts(self, event: _Fields) -> bool:
+    def accepts(self, event: _QueriedFields) -> bool:
         context = event.context.get("name") if isinstance(event.context, dict) else event.context
         return (
             (self.since is None or event.timestamp >= self.since)
@@ -53,7 +53,7 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Matches:
+class QueryResult:
     """The events found, the count of unreadable lines, and whether the limit left any out."""
 
     events: list[dict[str, Any]]
@@ -61,9 +61,9 @@ class Matches:
     truncated: bool
 
 
-def query(path: Path, wanted: Filter, limit: int) -> Matches:
+def query(path: Path, wanted: Filter, limit: int) -> QueryResult:
     """The newest `limit` events that match, oldest first. A `limit` of 0 means all."""
-    decode = msgspec.json.Decoder(_Fields).decode
+    decode = msgspec.json.Decoder(_QueriedFields).decode
     newest: collections.deque[bytes] = collections.deque(maxlen=limit or None)
     matched = malformed = 0
     for part in LogFiles(path).all():
@@ -75,4 +75,4 @@ def query(path: Path, wanted: Filter, limit: int) -> Matches:
                         matched += 1
                 except (msgspec.DecodeError, ValueError, TypeError, RecursionError):
                     malformed += 1
-    return Matches([json.loads(line) for line in newest], malformed, matched > len(newest))
+    return QueryResult([json.loads(line) for line in newest], malformed, matched > len(newest))

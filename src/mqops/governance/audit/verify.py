@@ -65,7 +65,7 @@ class _Pruned(Struct, rename="camel"):
     through_seq: int = 0
 
 
-class _Record(Struct, rename="camel", gc=False):
+class _VerifiedFields(Struct, rename="camel", gc=False):
     timestamp: datetime | None = None
     event_type: str = ""
     operator: str = ""
@@ -77,17 +77,17 @@ class _Record(Struct, rename="camel", gc=False):
     audit_prune: _Pruned | None = None
 
 
-_decode = msgspec.json.Decoder(_Record).decode
+_decode = msgspec.json.Decoder(_VerifiedFields).decode
 
 
-class _Walk:
+class _ChainVerifier:
     """Follows the chain through a log's files, oldest first, and collects its problems."""
 
     def __init__(self, key: bytes | None) -> None:
         self.result = Verification()
         self._key = key
-        self._link: chain.Link | None = None
-        self._first: tuple[_Record, str] | None = None
+        self._link: chain.ChainLink | None = None
+        self._first: tuple[_VerifiedFields, str] | None = None
         self._after_damage = False
         # Lines that fail before any has passed: it may be the key that is at fault.
         self._unverified: list[Problem] = []
@@ -127,7 +127,7 @@ class _Walk:
             tally.valid += 1
         if record and self._key and chain.is_authentic(self._key, line):
             self._follow(record, chain.mac_of(line), tally, number)
-        elif self._link is None and not chain.claims_seal(line):
+        elif self._link is None and not chain.looks_sealed(line):
             self.result.unchained += 1
             self._plain_lines.update(line)
         elif self._link is None:
@@ -139,14 +139,14 @@ class _Walk:
             self._after_damage = True
             self._report("edited", _EDITED, tally.path, number)
 
-    def _follow(self, record: _Record, mac: str, tally: FileTally, number: int) -> None:
+    def _follow(self, record: _VerifiedFields, mac: str, tally: FileTally, number: int) -> None:
         link = self._link
         if link is None:
             self._first = record, tally.path
             if record.event_type == BREAK_EVENT and record.seq == 1:
-                self._blame_key("the key is missing, and a new one was made", tally.path)
+                self._report_bad_key("the key is missing, and a new one was made", tally.path)
             else:
-                self._blame_lines()
+                self._report_unverified_lines()
         elif record.seq <= link.seq:
             message = f"record {record.seq} stands after record {link.seq}"
             self._report("reordered", message, tally.path, number)
@@ -156,7 +156,7 @@ class _Walk:
         elif record.prev != link.mac and not self._after_damage:
             message = f"record {record.seq} did not follow this record {link.seq} when written"
             self._report("replaced", message, tally.path, number)
-        self._link, self._after_damage = chain.Link(record.seq, mac), False
+        self._link, self._after_damage = chain.ChainLink(record.seq, mac), False
         tally.last_seq = record.seq
         if record.phase == "intent":
             self._intents[record.id] = OpenIntent(record.id, record.seq, record.action)
@@ -168,33 +168,33 @@ class _Walk:
             message = "the head or the key was lost here, so records before may have been cut"
             self._report("break", message, tally.path, number)
 
-    def _blame_key(self, fault: str, path: str) -> None:
+    def _report_bad_key(self, fault: str, path: str) -> None:
         if self._unverified_count:
             unchecked = plural(self._unverified_count, "record")
             self._report("key", f"{fault}, so {unchecked} cannot be checked", path)
 
-    def _blame_lines(self) -> None:
+    def _report_unverified_lines(self) -> None:
         self.result.problem_count += self._unverified_count
         self.result.problems += self._unverified
         self._after_damage = bool(self._unverified)
 
     def finish(
-        self, head: chain.Link | None, log: LogFiles, traces: Sequence[Path]
+        self, head: chain.ChainLink | None, log: LogFiles, traces: Sequence[Path]
     ) -> Verification:
         active, key_file = log.active, str(log.beside("key"))
         if self._key is None:
-            self._blame_key("the key is missing", key_file)
+            self._report_bad_key("the key is missing", key_file)
             if traces and not self._unverified:
                 message = f"the log is gone, and {traces[0]} shows that there was one"
                 self._report("removed", message, str(active))
             return self.result
         if self._link is None and head is None and self._unverified:
-            self._blame_key("the key is not the one that signed this log", key_file)
+            self._report_bad_key("the key is not the one that signed this log", key_file)
             return self.result
         if self._link is None:
-            self._blame_lines()
+            self._report_unverified_lines()
         self._check_start()
-        last = self._link or chain.Link(0, "")
+        last = self._link or chain.ChainLink(0, "")
         if head is None:
             self._report("head", "the signed head is missing or forged", str(active))
         elif head.seq > last.seq + self._after_damage:
@@ -244,10 +244,10 @@ def verify(path: Path, witnesses: Sequence[Path] = ()) -> Verification:
             # A chain's own files count even beside plain lines; the others only in an empty log.
             others = [] if size or rotated else [*witnesses, files.lock_path(path)]
             traces = [each for each in (log.marker, log.beside("head"), *others) if each.exists()]
-        walk = _Walk(key)
+        verifier = _ChainVerifier(key)
         for entry in rotated:
             with entry.path.open("rb") as stream:
-                walk.read(entry.path, lines_of(stream))
+                verifier.read(entry.path, lines_of(stream))
         if active:
-            walk.read(path, lines_of(active, size))
-        return walk.finish(head, log, traces)
+            verifier.read(path, lines_of(active, size))
+        return verifier.finish(head, log, traces)

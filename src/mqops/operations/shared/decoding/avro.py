@@ -36,7 +36,7 @@ _PRIMITIVES: dict[str, Callable[[Any], object]] = {
 
 
 @dataclass
-class _Type:
+class _AvroType:
     """One type of a parsed schema.
 
     `parts` are a union's branches, a record's fields, or a collection's one item. `names` are those
@@ -45,7 +45,7 @@ class _Type:
 
     kind: str
     declared: dict[str, Any] = field(default_factory=dict)
-    parts: list["_Type"] = field(default_factory=list)
+    parts: list["_AvroType"] = field(default_factory=list)
     names: list[str] = field(default_factory=list)
     size: int = 0
 
@@ -56,7 +56,7 @@ def decode(encoded: Encoded) -> object:
         return encoded.payload  # Confluent's serializers write these without a length
     stream = io.BytesIO(encoded.payload)
     try:
-        value = _Reader(stream, len(encoded.payload)).read(schema)
+        value = _AvroReader(stream, len(encoded.payload)).read(schema)
     except (RecursionError, ValidationError):
         raise
     except Exception:  # the library lets through whatever the wrong bytes happen to cause
@@ -68,14 +68,14 @@ def decode(encoded: Encoded) -> object:
     return value
 
 
-class _Reader:
+class _AvroReader:
     """Reads the values of one record, up to a number that its size allows."""
 
     def __init__(self, stream: io.BytesIO, size: int) -> None:
         self._decoder: Any = BinaryDecoder(stream)  # type: ignore[no-untyped-call]
         self._values_left = _SPARE_VALUES + _VALUES_PER_BYTE * size
 
-    def read(self, schema: _Type) -> object:
+    def read(self, schema: _AvroType) -> object:
         decoder, kind = self._decoder, schema.kind
         self._values_left -= 1
         if self._values_left < 0:
@@ -97,7 +97,7 @@ class _Reader:
             number = decoder.read_enum()
             return schema.names[number] if 0 <= number < len(schema.names) else number
         value = decoder.read_fixed(schema.size) if kind == "fixed" else _PRIMITIVES[kind](decoder)
-        return avro_logical.shown(value, schema.declared) if schema.declared else value
+        return avro_logical.convert_logical(value, schema.declared) if schema.declared else value
 
     def _items(self) -> Iterator[None]:
         self._decoder.read_array_start()
@@ -105,8 +105,8 @@ class _Reader:
 
 
 @functools.lru_cache(maxsize=64)
-def _compile(text: str, imports: tuple[str, ...]) -> _Type:
-    names = _Names()
+def _compile(text: str, imports: tuple[str, ...]) -> _AvroType:
+    names = _AvroSchemaParser()
     try:
         *_, schema = [names.parse(json.loads(each), "") for each in (*imports, text)]
         names.resolve()
@@ -117,50 +117,50 @@ def _compile(text: str, imports: tuple[str, ...]) -> _Type:
     return schema
 
 
-class _Names:
+class _AvroSchemaParser:
     """Parses schemas that name each other's types. References come in no order."""
 
     def __init__(self) -> None:
-        self._defined: dict[str, _Type] = {}
-        self._mentions: list[tuple[_Type, str, str]] = []
+        self._defined: dict[str, _AvroType] = {}
+        self._references: list[tuple[_AvroType, str, str]] = []
 
-    def parse(self, schema: Any, namespace: str) -> _Type:
+    def parse(self, schema: Any, namespace: str) -> _AvroType:
         if isinstance(schema, list):
-            return _Type("union", parts=[self.parse(each, namespace) for each in schema])
+            return _AvroType("union", parts=[self.parse(each, namespace) for each in schema])
         if isinstance(schema, str):
-            named = _Type(schema)
+            named = _AvroType(schema)
             if schema not in _PRIMITIVES:
-                self._mentions.append((named, _full_name(schema, namespace), schema))
+                self._references.append((named, _full_name(schema, namespace), schema))
             return named
         kind = schema["type"]
         if kind in ("array", "map"):
             item = schema["items" if kind == "array" else "values"]
-            return _Type(kind, parts=[self.parse(item, namespace)])
+            return _AvroType(kind, parts=[self.parse(item, namespace)])
         if kind in ("record", "error", "enum", "fixed"):
             return self._define(schema, namespace)
         if isinstance(kind, str) and kind in _PRIMITIVES:
-            return _Type(kind, schema)
+            return _AvroType(kind, schema)
         return self.parse(kind, namespace)
 
-    def _define(self, schema: dict[str, Any], namespace: str) -> _Type:
+    def _define(self, schema: dict[str, Any], namespace: str) -> _AvroType:
         name = _full_name(schema["name"], schema.get("namespace", namespace))
         if schema["type"] == "enum":
-            defined = _Type("enum", names=list(schema["symbols"]))
+            defined = _AvroType("enum", names=list(schema["symbols"]))
         elif schema["type"] == "fixed":
-            defined = _Type("fixed", schema, size=int(schema["size"]))
+            defined = _AvroType("fixed", schema, size=int(schema["size"]))
         else:
             fields, inner = schema.get("fields", ()), name.rpartition(".")[0]
             parts = [self.parse(each["type"], inner) for each in fields]
-            defined = _Type("record", parts=parts, names=[str(each["name"]) for each in fields])
+            defined = _AvroType("record", parts=parts, names=[str(each["name"]) for each in fields])
         self._defined[name] = defined
         return defined
 
     def resolve(self) -> None:
-        for mention, full_name, name in self._mentions:
+        for reference, full_name, name in self._references:
             defined = self._defined.get(full_name) or self._defined.get(name)
             if defined is None:
                 raise ValueError(f"the type {full_name} is not defined")
-            vars(mention).update(vars(defined))
+            vars(reference).update(vars(defined))
 
 
 def _full_name(name: str, namespace: str | None) -> str:

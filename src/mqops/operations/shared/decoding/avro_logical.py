@@ -1,7 +1,4 @@
-"""Converts Avro's logical types.
-
-A value that its type cannot show exactly stays as it was stored.
-"""
+"""Converts Avro's logical types. A value that its type cannot show exactly stays as stored."""
 
 import struct
 import uuid
@@ -18,7 +15,7 @@ _MAX_DECIMAL_BYTES = _MAX_SCALE = 1 << 14
 Declared = Mapping[str, Any]
 
 
-def shown(value: object, declared: Declared) -> object:
+def convert_logical(value: object, declared: Declared) -> object:
     convert = _CONVERSIONS.get((declared["type"], str(declared.get("logicalType"))))
     try:
         return convert(value, declared) if convert else value

@@ -36,7 +36,7 @@ def decode(encoded: Encoded) -> object:
     pool = protoc.compile_schema(encoded.schema.text, encoded.imports)
     descriptor = _message_type(pool, encoded.message_indexes)
     try:
-        return _parsed(descriptor, encoded.payload)
+        return _decode_message(descriptor, encoded.payload)
     except DecodeError:
         raise ValidationError(f"the record cannot be shown as a {descriptor.full_name}") from None
 
@@ -62,35 +62,39 @@ def _parse(descriptor: Descriptor, data: bytes) -> Message:
         raise DecodeError from None
 
 
-def _parsed(descriptor: Descriptor, data: bytes) -> object:
+def _decode_message(descriptor: Descriptor, data: bytes) -> object:
     """Decodes a message; DecodeError only if `data` cannot even be split into fields."""
     with suppress(DecodeError):
         return _message(_parse(descriptor, data))
     stored = list(_split(data))
-    odd: dict[int, list[bytes]] = {}
+    unparsable: dict[int, list[bytes]] = {}
     for each in stored:
         try:
             _parse(descriptor, each.whole)
         except DecodeError:
-            odd[each.number] = []
+            unparsable[each.number] = []
     for each in stored:
-        if each.number in odd:
-            odd[each.number].append(each.content)
-    shown = _fields(_parse(descriptor, b"".join(e.whole for e in stored if e.number not in odd)))
-    for number, contents in odd.items():
+        if each.number in unparsable:
+            unparsable[each.number].append(each.content)
+    shown = _fields(
+        _parse(descriptor, b"".join(e.whole for e in stored if e.number not in unparsable))
+    )
+    for number, contents in unparsable.items():
         if (field := descriptor.fields_by_number.get(number)) is None:
             shown[f"[{number}]"] = [{BYTES: content} for content in contents]
         else:
-            shown[field.name] = _gathered(field, [_odd_value(field, each) for each in contents])
+            shown[field.name] = _combine_items(
+                field, [_unparsable_value(field, each) for each in contents]
+            )
     return shown
 
 
-def _odd_value(field: FieldDescriptor, content: bytes) -> object:
+def _unparsable_value(field: FieldDescriptor, content: bytes) -> object:
     if field.type == field.TYPE_STRING:
         return text_or_bytes(content)
     if field.message_type is not None:
         with suppress(DecodeError):
-            return _parsed(field.message_type, content)
+            return _decode_message(field.message_type, content)
     return {BYTES: content}
 
 
@@ -110,7 +114,7 @@ def _any(message: Any) -> dict[str, object]:
     kind = {"@type": message.type_url}
     try:
         inner = message.DESCRIPTOR.file.pool.FindMessageTypeByName(message.TypeName())
-        value = _parsed(inner, message.value)
+        value = _decode_message(inner, message.value)
     except (KeyError, DecodeError):
         return kind | {BYTES: message.value}
     if isinstance(value, dict) and inner.file.name not in _SPECIAL_FILES:
@@ -131,14 +135,14 @@ def _fields(message: Any) -> dict[str, object]:
             shown[name] = {_key(key): _value(item, value[key]) for key in value}
         else:
             items = value if field.is_repeated else [value]
-            shown[name] = _gathered(field, [_value(field, each) for each in items])
+            shown[name] = _combine_items(field, [_value(field, each) for each in items])
     # A field of the wrong type, or of a newer schema, would otherwise just look unset.
-    if strays := _unknown(UnknownFieldSet(message)):
-        shown |= {"@unknownFields": sorted(map(int, strays)), "@unknownValues": strays}
+    if unknown := _unknown(UnknownFieldSet(message)):
+        shown |= {"@unknownFields": sorted(map(int, unknown)), "@unknownValues": unknown}
     return shown
 
 
-def _gathered(field: FieldDescriptor, items: list[Any]) -> object:
+def _combine_items(field: FieldDescriptor, items: list[Any]) -> object:
     """The items of a field as one value, a list or a map."""
     if not field.is_repeated:
         return items[-1]
@@ -169,10 +173,10 @@ def _value(field: FieldDescriptor, value: Any) -> object:
         return str(value)
     if field.type == field.TYPE_STRING and isinstance(value, bytes):
         return text_or_bytes(value)
-    return _shortest(value) if field.type == field.TYPE_FLOAT else value
+    return _shortest_float32(value) if field.type == field.TYPE_FLOAT else value
 
 
-def _shortest(value: float) -> float:
+def _shortest_float32(value: float) -> float:
     """The fewest digits that give the same 32 bits."""
     for digits in range(6, 10):
         short = float(f"{value:.{digits}g}")
@@ -184,13 +188,13 @@ def _shortest(value: float) -> float:
 
 def _unknown(fields: Any) -> dict[str, list[object]]:
     found: dict[str, list[object]] = {}
-    for stray in (fields[index] for index in range(len(fields))):
-        value: object = str(stray.data)
-        if stray.wire_type == _DELIMITED:
-            value = text_or_bytes(stray.data)
-        elif stray.wire_type == _GROUP_START:
-            value = _unknown(stray.data)
-        found.setdefault(str(stray.field_number), []).append(value)
+    for field in (fields[index] for index in range(len(fields))):
+        value: object = str(field.data)
+        if field.wire_type == _DELIMITED:
+            value = text_or_bytes(field.data)
+        elif field.wire_type == _GROUP_START:
+            value = _unknown(field.data)
+        found.setdefault(str(field.field_number), []).append(value)
     return found
 
 

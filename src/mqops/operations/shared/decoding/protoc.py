@@ -51,7 +51,7 @@ def compile_schema(text: str, imports: Mapping[str, str]) -> DescriptorPool:
 @functools.lru_cache(maxsize=64)
 def _compile_once(text: str, imports: tuple[tuple[str, str], ...]) -> DescriptorPool | str:
     """Runs protoc. A failure is returned as its text, so that it is cached too."""
-    sources = _Sources(text, dict(imports))
+    sources = _ProtoSources(text, dict(imports))
     with files.translating("compile a Protobuf schema"), tempfile.TemporaryDirectory() as folder:
         sources.write(Path(folder))
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "-I.", "--include_imports"]
@@ -77,7 +77,7 @@ def _compile_once(text: str, imports: tuple[tuple[str, str], ...]) -> Descriptor
     return pool
 
 
-class _Sources:
+class _ProtoSources:
     """The schema and what it imports, as numbered files."""
 
     def __init__(self, text: str, registered: Mapping[str, str]) -> None:
@@ -105,7 +105,7 @@ class _Sources:
     def _file_for(self, name: str) -> str | None:
         if name in _WELL_KNOWN:
             return name
-        text = self._registered.get(name) or _supplied_unasked(name)
+        text = self._registered.get(name) or _built_in_import(name)
         if text is None:
             self._missing.append(name)
             return None
@@ -115,7 +115,7 @@ class _Sources:
         return f"{self._texts.index(text)}.proto"
 
 
-def _supplied_unasked(name: str) -> str | None:
+def _built_in_import(name: str) -> str | None:
     """The text of an import that Confluent's registry supplies without a reference."""
     if name in _CONFLUENT_TYPES:
         return f'syntax = "proto3"; package confluent.type; {_CONFLUENT_TYPES[name]}'

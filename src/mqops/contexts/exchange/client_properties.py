@@ -23,8 +23,8 @@ _VARIABLE = re.compile(r"\$\{env:(\w+)\}|\$\{([A-Z_][A-Z0-9_]*)(?::-?([^}]*))?\}
 _OWN_VARIABLES = ("MQGOV_", "VAULT_")
 
 
-class ClientValues:
-    """The entries of one file. `left` holds those that have not been taken yet."""
+class ClientProperties:
+    """The entries of one file. `unused` holds those that have not been taken yet."""
 
     def __init__(self, path: Path, text: str) -> None:
         self.path = path
@@ -32,56 +32,58 @@ class ClientValues:
         parsed = parse_properties(text, str(path))
         entries = {key.strip().lower(): value.strip() for key, value in parsed.items()}
         # A stray line may be a piece of a password, and ignored keys are printed.
-        strays = [key for key in entries if key and not _KEY.fullmatch(key)]
-        if {"username", "password"} & set(strays):
+        stray_lines = [key for key in entries if key and not _KEY.fullmatch(key)]
+        if {"username", "password"} & set(stray_lines):
             raise ValidationError(
                 f"{path}: a line of sasl.jaas.config stands alone",
                 suggestion="End each line before it with a backslash, and no space after that.",
             )
-        self.left = {key: value for key, value in entries.items() if _KEY.fullmatch(key)}
-        if strays:
-            self.warnings.append(f"Lines that hold no dotted key were ignored: {len(strays)}.")
+        self.unused = {key: value for key, value in entries.items() if _KEY.fullmatch(key)}
+        if stray_lines:
+            self.warnings.append(f"Lines that hold no dotted key were ignored: {len(stray_lines)}.")
 
     def peek(self, key: str) -> str:
         """A value that is no secret, without the quotes or the comment that Java would keep."""
-        value = self.left.get(key, "")
+        value = self.unused.get(key, "")
         if not _QUOTED.fullmatch(value):
             value = _TRAILING_COMMENT.sub("", value)
         quoted = _QUOTED.fullmatch(value)
-        return self._resolved(key, quoted[1].strip() if quoted else value)
+        return self._fill_placeholders(key, quoted[1].strip() if quoted else value)
 
     def take(self, *keys: str) -> str:
         """Takes the first of these keys that has a value. The others stay, as not honoured."""
         key = self._first(keys)
         value = self.peek(key)
-        self.left.pop(key, None)
+        self.unused.pop(key, None)
         return value
 
     def take_secret(self, *keys: str) -> str:
         key = self._first(keys)
-        value = self.left.pop(key, "")
+        value = self.unused.pop(key, "")
         quoted = _QUOTED.fullmatch(value)
         if quoted and _PLACEHOLDER.fullmatch(quoted[1]):
             value = quoted[1]
         elif quoted:
             self.warnings.append(f"The quotes around {key} are part of it, as they are for Kafka.")
-        return self._resolved(key, value)
+        return self._fill_placeholders(key, value)
 
     def take_login(self, *keys: str) -> tuple[str, str]:
         """Takes a `user:password`. Quotes around it are dropped: no user's name starts with one."""
         key = self._first(keys)
-        value = self.left.pop(key, "")
+        value = self.unused.pop(key, "")
         quoted = _QUOTED.fullmatch(value)
-        user, _, password = self._resolved(key, quoted[1] if quoted else value).partition(":")
+        user, _, password = self._fill_placeholders(key, quoted[1] if quoted else value).partition(
+            ":"
+        )
         return user, password
 
     def take_jaas_options(self, *wanted: str) -> dict[str, str]:
         key = "sasl.jaas.config"
-        text = self.left.pop(key, "")
+        text = self.unused.pop(key, "")
         whole = _PLACEHOLDER.fullmatch(text)
         options = {}
         for name, double, single, bare in _JAAS_OPTION.findall(
-            self._resolved(key, text) if whole else text
+            self._fill_placeholders(key, text) if whole else text
         ):
             if bare.startswith(("\u201c", "\u2018")):
                 raise ValidationError(
@@ -91,18 +93,18 @@ class ClientValues:
         if options.keys() - wanted:
             self.warnings.append(f"Of {key}, only {' and '.join(wanted)} are used.")
         return {
-            name: value if whole else self._resolved(key, value)
+            name: value if whole else self._fill_placeholders(key, value)
             for name, value in options.items()
             if name in wanted
         }
 
     def _first(self, keys: tuple[str, ...]) -> str:
-        return next((key for key in keys if self.left.get(key)), keys[0])
+        return next((key for key in keys if self.unused.get(key)), keys[0])
 
-    def _resolved(self, key: str, value: str) -> str:
-        return _PLACEHOLDER.sub(lambda found: self._filled(key, found), value)
+    def _fill_placeholders(self, key: str, value: str) -> str:
+        return _PLACEHOLDER.sub(lambda found: self._placeholder_value(key, found), value)
 
-    def _filled(self, key: str, placeholder: re.Match[str]) -> str:
+    def _placeholder_value(self, key: str, placeholder: re.Match[str]) -> str:
         variable = _VARIABLE.fullmatch(placeholder[0])
         name = variable and (variable[1] or variable[2] or variable[4])
         if not (variable and name) or name.startswith(_OWN_VARIABLES):
