@@ -31,6 +31,11 @@ class Count(Struct, frozen=True):
         return cls(None, "unknown")
 
     @classmethod
+    def at_most(cls, value: int | None) -> Self:
+        """An upper bound, which is exact when it is 0."""
+        return cls(value, "upper-bound" if value else "exact")
+
+    @classmethod
     def total(cls, counts: Iterable["Count"]) -> Self:
         parts = list(counts)
         known = [part.value for part in parts if part.value is not None]

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from types import TracebackType
 from typing import Self, TypeVar
 
 from mqops.brokers.model import Message
@@ -43,15 +42,22 @@ def reading_back(what: str) -> Iterator[None]:
         ) from error
 
 
+def attempts(seconds: float) -> Iterator[None]:
+    """Yields at once, and again after growing pauses until `seconds` have passed."""
+    deadline = time.monotonic() + seconds
+    pause = 0.005
+    yield
+    while (left := deadline - time.monotonic()) > 0:
+        time.sleep(min(pause, left))
+        pause = min(pause * 2, 0.25)
+        yield
+
+
 def wait_for(condition: Callable[[], bool], what: str, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    pause = 0.01
+    """Polls until the broker shows a write that it has accepted."""
     with reading_back(what):
-        while not condition():
-            if time.monotonic() >= deadline:
-                raise NetworkError(f"not within {timeout:g} seconds")
-            time.sleep(pause)
-            pause = min(pause * 2, 0.5)
+        if not any(condition() for _ in attempts(timeout)):
+            raise NetworkError(f"not within {timeout:g} seconds")
 
 
 class SendTally:
@@ -66,25 +72,20 @@ class SendTally:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if not isinstance(error, MqopsError) or not self.sent:
-            return
-        if self._total == 1 and not self.stored:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not isinstance(error, MqopsError) or (self._total == 1 and not self.stored):
             return
 
         def piece(count: int) -> list[str]:
             return [f"{count:,} message(s) for {self._topic}"] if count else []
 
-        raise PartialFailureError(
+        PartialWrite(
             f"{self.stored:,} of {self._total:,} messages are known to be in {self._topic}",
             succeeded=piece(self.stored),
             uncertain=piece(self.sent - self.stored),
             failed=piece(self._total - self.sent),
-            cause=str(error),
             suggestion="Look at the topic before sending them again.",
-        ) from error
+        ).raise_for(error)
 
 
 def in_batches(

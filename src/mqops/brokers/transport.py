@@ -3,13 +3,16 @@
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 from mqops.support.addresses import Address
 from mqops.support.errors import NetworkError, UnreachableError
 from mqops.support.socket_errors import SocketErrors
 
+_Server = TypeVar("_Server")
+_Connected = TypeVar("_Connected")
 _HUNG_UP = "the server hung up"
 
 
@@ -127,3 +130,25 @@ class Transport:
         if left <= 0:
             raise TimeoutError("timed out")
         self._socket.settimeout(left)
+
+
+def first_to_answer(
+    servers: Sequence[_Server],
+    connect: Callable[[_Server, float], _Connected],
+    timeout: float,
+    failure: str,
+) -> _Connected:
+    """Tries each server in turn. They share `timeout`, so a silent one leaves time for the rest."""
+    deadline = time.monotonic() + timeout
+    errors = []
+    for index, server in enumerate(servers):
+        try:
+            return connect(
+                server, max((deadline - time.monotonic()) / (len(servers) - index), 0.05)
+            )
+        except UnreachableError as error:
+            errors.append(error)
+    if len(errors) == 1:
+        raise errors[0]
+    cause = "; ".join(map(str, errors))
+    raise UnreachableError(failure, cause=cause, suggestion=errors[0].suggestion)

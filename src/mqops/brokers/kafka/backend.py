@@ -40,7 +40,7 @@ class KafkaBackend(Backend):
             capabilities.SchemaRegistry: _NO_REGISTRY,
             capabilities.SchemaResolver: _NO_REGISTRY,
         }
-        self._client = client = Client(connection, bootstrap_addresses(connection), self.warnings)
+        self._client = client = Client(connection, bootstrap_addresses(connection), self.warn)
         self._schemas = None
         if connection.text("kafkaSchemaRegistryUrl"):
             from mqops.brokers.kafka.schemas import Schemas

@@ -6,7 +6,7 @@ it did not act on it, or where the request only reads.
 
 import ssl
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.kafka.link import Link
@@ -15,6 +15,8 @@ from mqops.brokers.kafka.refusals import Code, check_right, require_ok
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Advice
+from mqops.brokers.steps import attempts
+from mqops.brokers.transport import first_to_answer
 from mqops.support import errors
 from mqops.support.addresses import Address
 from mqops.support.caching import cached_property
@@ -26,32 +28,21 @@ ELECTION_SECONDS = 5.0
 NO_TOPIC_ID = bytes(16)
 
 
-def attempts(seconds: float) -> Iterator[None]:
-    """Yields at once, and again after growing pauses until `seconds` have passed."""
-    deadline = time.monotonic() + seconds
-    pause = 0.005
-    yield
-    while (left := deadline - time.monotonic()) > 0:
-        time.sleep(min(pause, left))
-        pause = min(pause * 2, 0.25)
-        yield
-
-
 def address_of(host: str, port: int) -> Address:
     return Address(host.lower().strip("[]"), port)
 
 
 class Client:
     def __init__(
-        self, connection: Connection, bootstrap: Sequence[Address], warnings: list[str]
+        self, connection: Connection, bootstrap: Sequence[Address], warn: Callable[[str], None]
     ) -> None:
         self.timeout = connection.timeout
         self.bootstrap = bootstrap
         self.brokers: dict[int, Address] = {}
         # The sum of the pauses that quotas have asked for.
         self.throttled_seconds = 0.0
-        self._connection = connection
-        self._warnings = warnings
+        self._pins = connection.pins
+        self.warn = warn
         self._files = connection.tls_files("kafka")
         if self._files.has_cert != self._files.has_key:
             raise errors.UsageError(
@@ -77,11 +68,7 @@ class Client:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext | None:
-        return client_context(self._files, self._connection.pins) if self._secured else None
-
-    def warn(self, sentence: str) -> None:
-        if sentence not in self._warnings:
-            self._warnings.append(sentence)
+        return client_context(self._files, self._pins) if self._secured else None
 
     def close(self) -> None:
         while self._links:
@@ -127,24 +114,10 @@ class Client:
         """The first broker that answers. Dead ones share one timeout between them."""
         known = [self._seed] if self._seed else []
         candidates = list(dict.fromkeys([*known, *self.bootstrap]))
-        deadline = time.monotonic() + self.timeout
-        failures = []
-        for index, address in enumerate(candidates):
-            share = (deadline - time.monotonic()) / (len(candidates) - index)
-            try:
-                link = self.link(address, max(share, 0.05))
-            except errors.UnreachableError as error:
-                failures.append(error)
-            else:
-                self._seed = address
-                return link
-        if len(failures) == 1:
-            raise failures[0]
-        raise errors.UnreachableError(
-            "none of the configured Kafka brokers can be reached",
-            cause="; ".join(map(str, failures)),
-            suggestion=failures[0].suggestion,
-        )
+        failure = "none of the configured Kafka brokers can be reached"
+        link = first_to_answer(candidates, self.link, self.timeout, failure)
+        self._seed = link.address
+        return link
 
     def metadata(
         self, names: Iterable[str] | None = (), link: Link | None = None

@@ -70,11 +70,7 @@ class CommittedOffsets:
             commits[int(seek.partition)].offset if seek.partition in commits else None
             for seek in seeks
         ]
-        spans = []
-        for seek, origin in zip(seeks, origins, strict=True):
-            end = partition_of(topic, seek.partition).end
-            low, high = (0, 0) if origin is None or seek.offset is None else (origin, seek.offset)
-            spans.append(Span(seek.partition, min(low, high, end), min(max(low, high), end)))
+        spans = [crossed_span(topic, *each) for each in zip(origins, seeks, strict=True)]
         counts = self._log.count(topic, spans, exact)
         moves = tuple(map(_move, seeks, origins, counts))
         return ResetPreview(moves, self._reset_warnings(group, topic, seeks, commits))
@@ -167,6 +163,13 @@ class CommittedOffsets:
             raise self._coordinators.require(group).in_use()
         for partition, piece in pieces.items():
             outcome.note(piece, codes.get(partition, Code.UNKNOWN_SERVER_ERROR))
+
+
+def crossed_span(topic: Topic, origin: int | None, seek: Seek) -> Span:
+    """The offsets between a position and its target. Empty if either is missing."""
+    end = partition_of(topic, seek.partition).end
+    low, high = (0, 0) if origin is None or seek.offset is None else sorted((origin, seek.offset))
+    return Span(seek.partition, min(low, end), min(high, end))
 
 
 def _move(seek: Seek, origin: int | None, count: Count) -> Move:

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mqops.brokers.kafka.client import Client, address_of, attempts, only
+from mqops.brokers.kafka.client import Client, address_of, only
 from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, require_ok
 from mqops.brokers.kafka.wire import admin, codec, groups, shares
 from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Group, Member
+from mqops.brokers.steps import attempts
 from mqops.support import errors
 from mqops.support.addresses import Address
 from mqops.support.text import join_words, plural

@@ -5,15 +5,8 @@ from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.wire import admin, cluster
-from mqops.support.errors import NotFoundError
 
-COUNTING, READING, COPYING, REMOVING = (
-    Affects.COUNTING,
-    Affects.READING,
-    Affects.COPYING,
-    Affects.REMOVING,
-)
-
+COUNTING, COPYING, REMOVING = Affects.COUNTING, Affects.COPYING, Affects.REMOVING
 
 _TOPICS = {
     "cleanup.policy": Feature(
@@ -35,7 +28,9 @@ _TOPICS = {
         "message.timestamp.difference.max.ms",
         Feature(COPYING, "refuses times that are far from now"),
     ),
-    "remote.storage.enable": Feature(READING | COPYING, "keeps old messages off the broker's disk"),
+    "remote.storage.enable": Feature(
+        Affects.READING | COPYING, "keeps old messages off the broker's disk"
+    ),
     **alike(
         "unclean.leader.election.enable remote.log.delete.on.disable",
         Feature(REMOVING, "lets the cluster give messages up"),
@@ -124,8 +119,6 @@ class Features:
         return FeaturesInUse(_changed(self._client.visible_configs(topic)))
 
     def group_features(self, group: str, topic: str) -> FeaturesInUse:
-        membership = self._coordinators.find(group)
-        if membership is None:
-            raise NotFoundError(f"there is no group called {group!r}")
+        membership = self._coordinators.require(group)
         settings = _changed(self._coordinators.settings(group))
         return FeaturesInUse((f"type={membership.kind}", *settings))

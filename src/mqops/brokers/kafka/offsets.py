@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 
-from mqops.brokers.kafka.client import Client, attempts, no_leader
+from mqops.brokers.kafka.client import Client, no_leader
 from mqops.brokers.kafka.refusals import LEADER_MOVING, require_ok
 from mqops.brokers.kafka.wire import logs
+from mqops.brokers.steps import attempts
 
 # A time, and whether to stop at the first open transaction.
 Question = tuple[int, bool]

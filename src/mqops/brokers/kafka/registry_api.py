@@ -113,23 +113,26 @@ def _refusal(reply: "Reply", doing: str, may_quote_schema: bool) -> errors.Mqops
     message = f"the schema registry at {reply.origin} refused to {doing}"
     text = (said.message or reply.excerpt())[:2000]
     kind: type[errors.MqopsError] = errors.BackendError
-    advice = ""
+    suggestion = ""
     if reply.status == 401:
-        kind, advice = errors.AuthError, "Check the registry's login."
+        kind, suggestion = errors.AuthError, "Check the registry's login."
     elif reply.status == 403:
-        kind, advice = errors.AuthError, "Check that user's rights, which may differ by subject."
+        kind, suggestion = (
+            errors.AuthError,
+            "Check that user's rights, which may differ by subject.",
+        )
     elif reply.status == 404 and said.error_code // 100 == 404:
-        kind, advice = errors.NotFoundError, "See the subjects: mqgov schema list"
+        kind, suggestion = errors.NotFoundError, "See the subjects: mqgov schema list"
     elif reply.status == 404 or 300 <= reply.status < 400:
-        advice = "Check the registry's URL, including its path."
+        suggestion = "Check the registry's URL, including its path."
     elif said.error_code == _STILL_REFERRED_TO:
-        advice = "Delete the schemas that refer to it first, soft-deleted ones too."
+        suggestion = "Delete the schemas that refer to it first, soft-deleted ones too."
     elif reply.status == 409 or (reply.status == 422 and said.error_code in (0, 42201, 42202)):
-        kind, advice = errors.ValidationError, "Correct the schema."
+        kind, suggestion = errors.ValidationError, "Correct the schema."
     cause = f"HTTP {reply.status}"
     # A cause reaches the audit log, which holds no schema's text; a suggestion does not.
     if text and may_quote_schema:
-        advice = f"It said: {text}\n{advice}".strip()
+        suggestion = f"It said: {text}\n{suggestion}".strip()
     elif text:
         cause = f"{text} ({cause})"
-    return kind(message, cause=cause, suggestion=advice or None)
+    return kind(message, cause=cause, suggestion=suggestion or None)

@@ -9,13 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import Client, attempts, only
+from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.commits import crossed_span
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log, Tally
 from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, Outcome, require_ok
 from mqops.brokers.kafka.wire import shares as wire
 from mqops.brokers.model import Count, Move, Progress, ResetPreview, Seek, Span, Topic
+from mqops.brokers.steps import attempts
 from mqops.support.errors import ConflictError
 
 # Topic -> partition -> position. A topic that is subscribed to may have none yet.
@@ -129,13 +131,8 @@ class ShareGroups:
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
         places, gets_aborted = self._places(group, topic), self._gets_aborted(group)
-        spans = []
-        for seek in seeks:
-            place, end = places.get(int(seek.partition)), partition_of(topic, seek.partition).end
-            low, high = (
-                (0, 0) if place is None or seek.offset is None else (place.start, seek.offset)
-            )
-            spans.append(Span(seek.partition, min(low, high, end), min(max(low, high), end)))
+        starts = {number: place.start for number, place in places.items()}
+        spans = [crossed_span(topic, starts.get(int(seek.partition)), seek) for seek in seeks]
         moves = tuple(
             _move(
                 seek,
@@ -231,7 +228,7 @@ def _move(seek: Seek, place: _Place | None, between: Count, end: int) -> Move:
         return Move(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
     if seek.offset >= end > place.start:
         return Move(seek.partition, _undone(between, end - place.start, place), Count(0))
-    again = Count(place.most_done, "upper-bound" if place.most_done else "exact")
+    again = Count.at_most(place.most_done)
     if seek.offset <= place.start:
         return Move(seek.partition, Count(0), Count.total([between, again]))
     skipped = Count(between.value, "upper-bound") if place.most_done else between

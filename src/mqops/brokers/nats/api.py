@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.records import Answer, Consumer, Failure, Page, Stored, Stream
 from mqops.brokers.nats.spec import server_urls
 from mqops.brokers.nats.wire import Reply, Request, Wire
+from mqops.brokers.transport import first_to_answer
 from mqops.support.errors import (
     AlreadyExistsError,
     BackendError,
@@ -74,7 +76,8 @@ class JetStream:
         if time.monotonic() - self._last_used > _LONGEST_SILENCE:
             self.close()
         if self._wire is None or self._wire.closed:
-            self._wire = self._connect()
+            connect, timeout = partial(Wire, self.connection), self.connection.timeout
+            self._wire = first_to_answer(self.urls, connect, timeout, "no NATS server answers")
         self._last_used = time.monotonic()
         return self._wire
 
@@ -197,24 +200,6 @@ class JetStream:
                 cause=str(error),
                 suggestion="Check that nothing but the server answers on $JS.API subjects.",
             ) from None
-
-    def _connect(self) -> Wire:
-        """Shares the timeout out, so that a silent server leaves time for the others."""
-        deadline = time.monotonic() + self.connection.timeout
-        failures: list[UnreachableError] = []
-        for index, url in enumerate(self.urls):
-            share = max(deadline - time.monotonic(), 0.01) / (len(self.urls) - index)
-            try:
-                return Wire(self.connection, url, share)
-            except UnreachableError as error:
-                failures.append(error)
-        if len(failures) == 1:
-            raise failures[0]
-        raise UnreachableError(
-            "no NATS server answers",
-            cause="; ".join(map(str, failures)),
-            suggestion=failures[0].suggestion,
-        )
 
 
 def refusal(doing: str, failure: Failure) -> MqopsError:

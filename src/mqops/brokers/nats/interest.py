@@ -46,11 +46,10 @@ def released(
                     each.num_ack_pending or each.may_have_given_up for each in readers
                 )
         else:
-            return Count(count, "exact" if is_sure or not count else "upper-bound")
+            return Count(count) if is_sure else Count.at_most(count)
     except (AuthError, UnsafeReadError):
         pass
-    most = state.messages if consumer.may_have_given_up else consumer.lag
-    return Count(most, "upper-bound" if most else "exact")
+    return Count.at_most(state.messages if consumer.may_have_given_up else consumer.lag)
 
 
 def advice_on(stream: Stream, consumer: Consumer, lost: Count) -> Advice:

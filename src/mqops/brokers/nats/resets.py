@@ -162,5 +162,4 @@ def _plus(count: Count, more: int) -> Count:
 
 def _at_most(count: Count, limit: int | None = None) -> Count:
     value = count.value or 0
-    value = value if limit is None else min(value, limit)
-    return Count(value, "upper-bound" if value else "exact")
+    return Count.at_most(value if limit is None else min(value, limit))
