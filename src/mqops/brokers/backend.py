@@ -1,4 +1,4 @@
-"""What a backend is, and what it is given."""
+"""The base class of backends, the spec that declares one, and the settings that it is given."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -38,6 +38,7 @@ class Setting:
 
 
 def tls_settings(key_prefix: str, variable_prefix: str) -> tuple[Setting, ...]:
+    """The usual four settings of TLS, which `Connection.tls_files` reads."""
     rows: tuple[tuple[str, str, str, SettingKind, str], ...] = (
         ("Tls", "--tls", "Connect with TLS.", "switch", "TLS"),
         ("CaCertFile", "--ca-cert", "PEM file of authorities to trust.", "file", "CA_CERT_FILE"),
@@ -83,6 +84,8 @@ class Connection:
 
 @dataclass(frozen=True)
 class NodeCheck:
+    """Whether one endpoint answered, for `doctor`."""
+
     address: str
     error: MqopsError | None = None
 
@@ -129,13 +132,14 @@ class Backend(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Never raises, and does not wait for a broker that has stalled."""
+        """Closes its connections. It never raises, and does not wait for a stalled broker."""
 
     def bare_name(self, topic: str) -> str:
         """The topic's name without its namespace, where a name can hold one."""
         return topic
 
     def find(self, capability: Callable[..., Capability]) -> Capability | None:
+        """The first part that implements the protocol, if any."""
         # Checking against a protocol is slow, and callers ask once for each partition.
         if capability not in self._found:
             matching = (part for part in self.parts if isinstance(part, cast(type, capability)))
@@ -143,6 +147,7 @@ class Backend(ABC):
         return cast("Capability | None", self._found[capability])
 
     def require(self, capability: Callable[..., Capability], doing: str) -> Capability:
+        """As `find`, but raises NotSupportedError. `doing` finishes "the backend cannot ..."."""
         part = self.find(capability)
         if part is None:
             raise NotSupportedError(
@@ -155,7 +160,7 @@ class Backend(ABC):
 
 @dataclass(frozen=True)
 class BackendSpec:
-    """What is known of a backend before its client library is loaded."""
+    """Declares a backend: all that is known of it before its client library is loaded."""
 
     name: str
     # The login goes by the shared keys `username` and `password`.

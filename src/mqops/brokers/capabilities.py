@@ -47,14 +47,18 @@ class FeatureReader(Protocol):
 
     features: FeatureTable
 
-    def topic_features(self, topic: str) -> FeaturesInUse: ...
+    def topic_features(self, topic: str) -> FeaturesInUse:
+        """The settings and kinds that the topic uses, by their names in `features`."""
 
     def group_features(self, group: str, topic: str) -> FeaturesInUse: ...
 
 
 @runtime_checkable
 class TopicReader(Protocol):
-    def list_topics(self) -> list[Topic]: ...
+    """Lists and describes topics. Every backend needs it."""
+
+    def list_topics(self) -> list[Topic]:
+        """Every topic. `partitions` may be left out."""
 
     def describe_topic(self, name: str) -> Topic: ...
 
@@ -67,16 +71,18 @@ class TopicReader(Protocol):
 
 @runtime_checkable
 class TopicCreator(Protocol):
+    """Creates topics."""
+
     def check_create(self, spec: model.TopicSpec) -> Advice: ...
 
     @writes
     def create_topic(self, spec: model.TopicSpec) -> None:
-        """Returns once a describe finds it."""
+        """Creates it, and returns once a describe finds it."""
 
 
 @runtime_checkable
 class TopicTemplate(Protocol):
-    """For a topic that its partition count and its overridden settings do not describe."""
+    """Describes a topic that its partition count and overridden settings do not."""
 
     def spec_of(self, topic: Topic) -> model.TopicSpec:
         """What creates it again after a deletion, so that it takes its backup."""
@@ -84,16 +90,18 @@ class TopicTemplate(Protocol):
 
 @runtime_checkable
 class TopicDeleter(Protocol):
+    """Deletes topics."""
+
     def check_delete(self, topic: Topic) -> Advice: ...
 
     @writes
     def delete_topic(self, topic: Topic) -> None:
-        """Returns once a describe no longer finds it."""
+        """Deletes it, and returns once a describe no longer finds it."""
 
 
 @runtime_checkable
 class HeldBackCounter(Protocol):
-    """For a broker that keeps some of a topic's messages outside its partitions."""
+    """Counts messages that a broker keeps outside a topic's partitions, such as delayed ones."""
 
     def held_back(self, topic: Topic, exact: bool) -> Mapping[str, Count]:
         """What a deletion takes beside what is counted, by words such as `waiting for a time`."""
@@ -101,6 +109,8 @@ class HeldBackCounter(Protocol):
 
 @runtime_checkable
 class PartitionGrower(Protocol):
+    """Adds partitions to a topic, up to `total`."""
+
     def check_grow(self, topic: Topic, total: int) -> Advice: ...
 
     @writes
@@ -109,7 +119,7 @@ class PartitionGrower(Protocol):
 
 @runtime_checkable
 class TopicConfigurer(Protocol):
-    """In `changes`, None unsets a setting. Settings that are not named stay as they are."""
+    """Reads and changes a topic's settings. In `changes`, None unsets one; others stay."""
 
     def topic_config(self, topic: Topic) -> list[model.ConfigEntry]: ...
 
@@ -124,11 +134,13 @@ class TopicConfigurer(Protocol):
 
 @runtime_checkable
 class Purger(Protocol):
+    """Removes messages from a topic, and keeps the topic."""
+
     @counts
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> model.PurgePreview:
-        """Each span begins at its partition's start. `spans` is None for a queue."""
+        """Counts what would go. Each span begins at its partition's start; a queue has none."""
 
     @writes
     @counts
@@ -147,12 +159,12 @@ class LogReader(Protocol):
         """One count for each span, in order."""
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
-        """Streams in bounded memory, in order within a partition, and ends without waiting."""
+        """Streams the messages in bounded memory, in order within a partition, without waiting."""
 
 
 @runtime_checkable
 class OffsetNotation(Protocol):
-    """For a broker whose positions are not plain numbers, and are packed into our offsets."""
+    """Shows and parses positions that are not plain numbers, and are packed into our offsets."""
 
     def show_offset(self, offset: int) -> tuple[int, str]:
         """The number that JSON shows as the offset, and the broker's whole notation."""
@@ -167,7 +179,7 @@ class Scanner(Protocol):
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
     ) -> Generator[model.Chunk, None, None]:
-        """Candidates include every message with `needle` in its key, a header or its body."""
+        """Yields at least every message with `needle` in its key, a header or its body."""
 
 
 @runtime_checkable
@@ -179,7 +191,7 @@ class BatchCopier(Protocol):
     def read_batches(
         self, topic: Topic, spans: Sequence[Span]
     ) -> Generator[model.RawBatch, None, None]:
-        """Exactly the messages that `read` gives."""
+        """Yields exactly the messages that `read` gives, as batches."""
 
     @writes
     def write_batches(
@@ -193,10 +205,10 @@ class QueueBrowser(Protocol):
     """Reads queues that have no `partitions`, from the head."""
 
     def check_browse(self, topic: Topic) -> None:
-        """NotSupportedError if reading could lose a message."""
+        """Raises NotSupportedError if reading could lose a message."""
 
     def browse(self, topic: Topic, limit: int) -> Generator[Message, None, None]:
-        """Numbers them from offset 0. Refuses what `check_browse` does."""
+        """Yields messages, numbered from offset 0. It refuses what `check_browse` does."""
 
     @writes
     def remove_head(self, topic: Topic, is_next: Callable[[Message], bool], limit: int) -> int:
@@ -205,8 +217,10 @@ class QueueBrowser(Protocol):
 
 @runtime_checkable
 class Producer(Protocol):
+    """Sends messages to a topic."""
+
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        """Blockers say why it cannot be sent, warnings what of it would not survive.
+        """Says why a message cannot be sent (blockers), and what of it would be lost (warnings).
 
         No I/O for each message, and no content in the sentences: they are gathered into a set.
         """
@@ -218,22 +232,26 @@ class Producer(Protocol):
 
 @runtime_checkable
 class AttributeKeeper(Protocol):
-    """For a producer that stores some of a message's `attributes`. A preview names the rest."""
+    """Names the `attributes` of a message that a producer stores. A preview warns of the rest."""
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        """By the words of `Attributes.names`."""
+        """The stored attributes, in the words of `Attributes.names`."""
 
 
 @runtime_checkable
 class CopyTarget(Protocol):
+    """Says whether a topic would keep copies. Every mirror, import and redrive needs it."""
+
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> model.Room:
-        """Asks the broker afresh. A limit that cannot be seen is a hazard."""
+        """Checks the topic's limits afresh. One that cannot be seen is a hazard."""
 
 
 @runtime_checkable
 class BackupChecker(Protocol):
+    """Says whether a backup is whole and could be restored. Every backup needs it."""
+
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> model.Stored | None:
-        """A figure that reading does not give. None where the broker has no comparable one.
+        """The broker's own total, which reading does not give. None if it has no comparable one.
 
         `spans` is None for all of a queue, with what is unacknowledged or held back.
         """
@@ -244,7 +262,7 @@ class BackupChecker(Protocol):
 
 @runtime_checkable
 class OriginalReader(Protocol):
-    """For a broker that gives a message unaltered only to a consumer. A backup reads this way."""
+    """Reads for a backup, on a broker that gives a message unaltered only to a consumer."""
 
     @writes
     def read_originals(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
@@ -259,11 +277,13 @@ class OriginalReader(Protocol):
 
 @runtime_checkable
 class GroupReader(Protocol):
+    """Lists and describes consumer groups, and measures their lag."""
+
     def list_groups(self) -> list[model.Group]:
-        """Where a group belongs to one topic, the same name may come up several times."""
+        """Every group. Where a group belongs to one topic, a name may come up several times."""
 
     def describe_group(self, name: str, topic: Topic | None) -> model.Group:
-        """Without `topic`, everything that goes by this name."""
+        """The group on `topic`, or without one everything that goes by this name."""
 
     def groups_of(self, topic: Topic) -> list[str]: ...
 
@@ -274,6 +294,8 @@ class GroupReader(Protocol):
 
 @runtime_checkable
 class GroupResetter(Protocol):
+    """Moves a group's positions."""
+
     @counts
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[model.Seek], exact: bool
@@ -286,33 +308,37 @@ class GroupResetter(Protocol):
 
 @runtime_checkable
 class GroupManager(Protocol):
+    """Creates and deletes consumer groups."""
+
     # Whether a group lives inside one topic, so that one name can mean several groups.
     groups_belong_to_topics: bool
 
     def check_create_group(self, name: str, topic: Topic | None) -> Advice:
-        """UsageError if this broker needs a topic and there is none."""
+        """Checks a new group. UsageError if this broker needs a topic and there is none."""
 
     @writes
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[model.Seek], definition: str | None
     ) -> None:
-        """To restore a group that read several topics, it is called once for each."""
+        """Creates it at `seeks`. To restore a group of several topics, it is called for each."""
 
     def check_delete_group(self, group: model.Group, topic: Topic | None) -> Advice: ...
 
     @writes
     def delete_group(self, name: str, topic: Topic | None) -> None:
-        """With `topic`, only what the group has on that topic."""
+        """Deletes the group, or with `topic` only what it has on that topic."""
 
 
 @runtime_checkable
 class DlqLister(Protocol):
+    """Finds dead-letter queues, on a broker that marks them."""
+
     def list_dlqs(self) -> list[model.DlqListing]: ...
 
 
 @runtime_checkable
 class DlqReader(Protocol):
-    """Sees only the letters that no redrive has moved yet."""
+    """Counts and reads dead letters. It sees only those that no redrive has moved yet."""
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> model.Dlq: ...
 
@@ -325,7 +351,7 @@ class DlqReader(Protocol):
 
 @dataclass(frozen=True)
 class Redrive:
-    """Moves at most `limit` letters, from `spans` if the DLQ has offsets, `batch` at a time."""
+    """One redrive: at most `limit` letters, `batch` at a time, from `spans` if there are offsets."""
 
     spans: Sequence[Span] | None
     limit: int
@@ -339,6 +365,8 @@ class Redrive:
 
 @runtime_checkable
 class Redriver(Protocol):
+    """Moves dead letters from a DLQ to other topics."""
+
     # Whether single letters can be moved while others stay.
     selective: bool
 
@@ -346,12 +374,15 @@ class Redriver(Protocol):
 
     @writes
     def redrive(self, dlq: model.Dlq, job: Redrive) -> Generator[model.DeadLetter, None, None]:
-        """Yields a letter once its copy is confirmed and, only after that, it has left the DLQ."""
+        """Moves the letters.
+
+        Yields each after its copy is confirmed and it has left the DLQ.
+        """
 
 
 @runtime_checkable
 class LetterChecker(Protocol):
-    """For a redriver whose targets can refuse a letter for what it holds."""
+    """Checks dead letters for a redriver whose targets can refuse one for what it holds."""
 
     def check_letter(self, target: Topic, letter: model.DeadLetter) -> Advice:
         """As `Producer.check_message`, for the copy that a redrive would send."""
@@ -359,7 +390,7 @@ class LetterChecker(Protocol):
 
 @runtime_checkable
 class LetterCopier(Protocol):
-    """For a redriver whose copy is not just the letter's message, on any partition."""
+    """Builds the copy for a redriver that does not just send the dead letter's message."""
 
     def copy_of(self, target: Topic, letter: model.DeadLetter) -> Message:
         """What a redrive would send, as far as `CopyTarget.room_for` looks at it."""
@@ -367,7 +398,7 @@ class LetterCopier(Protocol):
 
 @runtime_checkable
 class LetterRemover(Protocol):
-    """For a DLQ from which single letters can be removed while others stay."""
+    """Removes single dead letters while others stay."""
 
     @writes
     def remove_letters(
@@ -378,6 +409,8 @@ class LetterRemover(Protocol):
 
 @runtime_checkable
 class DlqPurger(Protocol):
+    """Removes the dead letters of a DLQ."""
+
     @counts
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview: ...
 
@@ -388,11 +421,16 @@ class DlqPurger(Protocol):
 
 @runtime_checkable
 class AclManager(Protocol):
+    """Lists, grants and revokes access rights."""
+
     def list_acls(self, wanted: model.AclBinding) -> list[model.AclBinding]:
         """Filters on `principal`, `resource_type`, `resource_name` and `vhost`, where not empty."""
 
     def normalize_acl(self, binding: model.AclBinding) -> model.AclBinding:
-        """As `list_acls` would show it; UsageError for a missing or foreign value. No I/O."""
+        """The binding as `list_acls` shows it.
+
+        UsageError for a missing or foreign value. No I/O.
+        """
 
     def acl_entry(self, binding: model.AclBinding) -> list[model.AclBinding]:
         """What that principal now holds on that resource: all that a change could disturb."""
@@ -406,34 +444,41 @@ class AclManager(Protocol):
     def change_acls(
         self, add: Sequence[model.AclBinding], remove: Sequence[model.AclBinding]
     ) -> None:
-        """All belong to one entry. Whatever is not named stays."""
+        """Adds and removes bindings of one entry. Whatever is not named stays."""
 
 
 @runtime_checkable
 class AclImplier(Protocol):
+    """Says which operations a broker allows by implication."""
+
     def implying(self, operation: str) -> Collection[str]:
         """The operations, other than `all`, whose grant allows this one too. No I/O."""
 
 
 @runtime_checkable
 class GrantChecker(Protocol):
+    """Checks a grant before it is made."""
+
     def check_grant(self, binding: model.AclBinding) -> None:
         """Raises what the broker would answer to granting it."""
 
 
 @runtime_checkable
 class SchemaRegistry(Protocol):
-    """A `version` of None means the latest, or in a deletion the whole subject."""
+    """Reads, checks, registers and deletes schemas.
+
+    A `version` of None means the latest, or in a deletion the whole subject.
+    """
 
     def list_subjects(self) -> list[str]: ...
 
     def schema_versions(self, subject: str) -> list[int]:
-        """Empty for a subject that does not exist."""
+        """The subject's versions; empty if it does not exist."""
 
     def get_schema(self, subject: str, version: int | None) -> model.Schema: ...
 
     def check_schema(self, schema: model.Schema, version: int | None) -> model.Verdict:
-        """A reply that cannot be read is an error, never a verdict."""
+        """Checks compatibility. A reply that cannot be read is an error, never a verdict."""
 
     @writes
     def register_schema(self, schema: model.Schema) -> model.Schema: ...
@@ -448,5 +493,7 @@ class SchemaRegistry(Protocol):
 
 @runtime_checkable
 class SchemaResolver(Protocol):
+    """Finds the schema that decodes a message."""
+
     def encoding_of(self, topic: Topic, message: Message, key: bool) -> model.Encoded | None:
         """The schema that the body, or the key, says it was written with; None if it names none."""

@@ -51,7 +51,7 @@ class FeaturesInUse(NamedTuple):
 
 
 class Unknown(NamedTuple):
-    """Something that mqgov cannot allow for. `clause` follows the name of the topic or group."""
+    """A feature that mqgov cannot allow for. `clause` follows the name of the topic or group."""
 
     clause: str
     affects: Affects
@@ -59,7 +59,10 @@ class Unknown(NamedTuple):
 
 @dataclass(frozen=True)
 class FeatureTable:
-    """Rows go by the broker's own names; a kind of topic or group by a name like `type=quorum`."""
+    """The features that a backend knows.
+
+    Rows go by the broker's own names; a kind of topic or group by a name like `type=quorum`.
+    """
 
     broker: str
     # The oldest and the newest release line that the contract suite has run on, such as "3.9".

@@ -1,7 +1,7 @@
-"""What all brokers have in common, as frozen values.
+"""The frozen values that every backend takes and returns: topics, messages, groups and so on.
 
-Unknown is None, never 0 or -1. An offset is an integer that grows along its partition, and
-`offset + 1` always means "just after that message"; the gap between two offsets is not a count.
+Unknown is None, never 0 or -1. An offset is an integer that grows along its partition, and `offset
++ 1` always means "just after that message"; the gap between two offsets is not a count.
 """
 
 from collections.abc import Iterable
@@ -37,6 +37,7 @@ class Count(Struct, frozen=True):
 
     @classmethod
     def total(cls, counts: Iterable["Count"]) -> Self:
+        """The sum, with the accuracy that its parts allow."""
         parts = list(counts)
         known = [part.value for part in parts if part.value is not None]
         doubts = {part.accuracy for part in parts} - {"exact"}
@@ -52,7 +53,10 @@ class Count(Struct, frozen=True):
 
 
 class Advice(Struct, frozen=True):
-    """Sentences for a preview. A blocker says why the broker would refuse, and stops the write."""
+    """The blockers and warnings that a check finds before a write, as sentences for a preview.
+
+    A blocker says why the broker would refuse, and stops the write.
+    """
 
     blockers: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -68,7 +72,10 @@ class Advice(Struct, frozen=True):
 
 
 class Cluster(Struct, frozen=True):
-    """`id` is set only where the broker has a lasting, unique one. `nodes` are `host:port`."""
+    """The identity of the cluster that answered.
+
+    `id` is set only where the broker has a lasting, unique one. `nodes` are `host:port`.
+    """
 
     id: str | None = None
     name: str | None = None
@@ -79,7 +86,7 @@ class Cluster(Struct, frozen=True):
 
 
 class Partition(Struct, frozen=True):
-    """Holds the offsets from `start` up to, but not including, `end`."""
+    """One partition, which holds the offsets from `start` up to, but not including, `end`."""
 
     id: PartitionId
     start: int
@@ -96,7 +103,10 @@ class Partition(Struct, frozen=True):
 
 
 class Topic(Struct, frozen=True):
-    """`partitions` is filled by a describe, and stays None for a queue that has no offsets."""
+    """A topic, stream or queue.
+
+    `partitions` is filled by a describe, and stays None for a queue that has no offsets.
+    """
 
     name: str
     partition_count: int | None
@@ -116,12 +126,15 @@ class Topic(Struct, frozen=True):
     needs_a_group: bool = False
 
     def spans(self) -> list["Span"]:
-        """All that each partition holds."""
+        """One span for each partition, over all that it holds."""
         return [Span(each.id, each.start, each.end) for each in self.partitions or ()]
 
 
 class TopicSpec(Struct, frozen=True):
-    """None leaves a choice to the broker. A backend refuses what it would otherwise ignore."""
+    """A topic to create.
+
+    None leaves a choice to the broker. A backend refuses what it would otherwise ignore.
+    """
 
     name: str
     partitions: int | None = None
@@ -152,7 +165,7 @@ class Attributes(Struct, frozen=True, omit_defaults=True, rename="camel"):
     native: dict[str, bytes] = {}
 
     def names(self) -> list[str]:
-        """Those that are set, in words: `delivery time`, or a key of `native`."""
+        """The attributes that are set, in words: `delivery time`, or a key of `native`."""
         shared = (name for name in self.__struct_fields__ if name != "native")
         named = [name.replace("_", " ") for name in shared if getattr(self, name) is not None]
         return [*named, *self.native]
@@ -181,6 +194,8 @@ class Message(Struct, frozen=True, gc=False):
 
 
 class Receipt(Struct, frozen=True):
+    """Where a produced message was stored, as far as the broker says."""
+
     partition: PartitionId | None
     offset: int | None
 
@@ -203,7 +218,7 @@ SHORT_LIFE_SECONDS = 60
 
 
 class Room(Struct, frozen=True):
-    """What a topic, as it is now and with every policy in force, would do with some messages."""
+    """Whether a topic would keep some more messages, as it is now and with its policies."""
 
     limits: tuple[Limit, ...] = ()
     # Sentences on why one would be confirmed and dropped at once.
@@ -217,9 +232,9 @@ class Room(Struct, frozen=True):
 
 
 class Stored(Struct, frozen=True):
-    """The broker's own figure for all that a removal would take, readable or not.
+    """The broker's own total of what a removal would take, to check a backup against.
 
-    `source` names it for a message, as in `RabbitMQ's total`.
+    It includes what cannot be read. `source` names it for a message, as in `RabbitMQ's total`.
     """
 
     source: str
@@ -230,7 +245,7 @@ class Stored(Struct, frozen=True):
 
 
 class Chunk(Struct, frozen=True):
-    """A stretch of a scan: `scanned` messages, ending before `next_offset`, held `candidates`."""
+    """A part of a scan: `scanned` messages, ending before `next_offset`, held `candidates`."""
 
     partition: PartitionId
     next_offset: int
@@ -250,13 +265,15 @@ class RawBatch(Struct, frozen=True):
 
 
 class Member(Struct, frozen=True):
+    """A connected consumer of a group, with the topics and partitions assigned to it."""
+
     id: str
     host: str | None = None
     assignments: tuple[tuple[str, PartitionId], ...] = ()
 
 
 class Group(Struct, frozen=True):
-    """`state` is the broker's own word, in lower case."""
+    """A consumer group or subscription.  `state` is the broker's own word, in lower case."""
 
     name: str
     state: str | None = None
@@ -275,7 +292,7 @@ class Group(Struct, frozen=True):
 
 
 class Seek(Struct, frozen=True):
-    """Makes `offset` the next one that a group reads. None takes its position away."""
+    """A group's position in one partition: the next `offset` that it reads, or None for none."""
 
     partition: PartitionId
     offset: int | None
@@ -288,7 +305,7 @@ class Seek(Struct, frozen=True):
 
 
 class Progress(Struct, frozen=True):
-    """Where a group stands in one partition. With no commit, `position.offset` is None."""
+    """A group's position and lag in one partition. With no commit, `position.offset` is None."""
 
     position: Seek
     lag: Count
@@ -312,6 +329,8 @@ class Move(Struct, frozen=True):
 
 
 class ResetPreview(Struct, frozen=True):
+    """What resetting a group would do, partition by partition."""
+
     moves: tuple[Move, ...]
     advice: Advice = Advice()
     # Messages that the broker deletes because the group no longer waits for them.
@@ -330,7 +349,7 @@ class Cut(Struct, frozen=True):
 
 
 class PurgePreview(Struct, frozen=True):
-    """Unless `bounded`, the purge also takes whatever arrives before it runs."""
+    """What a purge would remove. Unless `bounded`, it also takes what arrives before it runs."""
 
     cuts: tuple[Cut, ...]
     advice: Advice = Advice()
@@ -338,13 +357,15 @@ class PurgePreview(Struct, frozen=True):
 
 
 class Purged(Struct, frozen=True):
+    """What a purge removed."""
+
     removed: Count
     # Where a purge only moves cursors.
     still_stored: Count | None = None
 
 
 class ConfigEntry(Struct, frozen=True):
-    """`overridden` says that the topic sets it, so that unsetting it means something."""
+    """One setting of a topic. It is `overridden` if the topic sets it, and so can unset it."""
 
     name: str
     value: str | None
@@ -354,7 +375,7 @@ class ConfigEntry(Struct, frozen=True):
 
 
 class ConfigPreview(Struct, frozen=True):
-    """`at_risk` is None unless the change can delete data, now or later."""
+    """What a change of settings would do. `at_risk` is None unless it can ever delete data."""
 
     advice: Advice = Advice()
     at_risk: Count | None = None
@@ -363,6 +384,8 @@ class ConfigPreview(Struct, frozen=True):
 
 
 class DlqListing(Struct, frozen=True):
+    """One row of `dlq list`. `native_model` is the broker's own kind of dead-letter queue."""
+
     name: str
     native_model: str
     messages: Count
@@ -386,7 +409,7 @@ class Dlq(Struct, frozen=True):
 
 
 class DeadLetter(Struct, frozen=True):
-    """`message` has the dead letter's content, and its position in the DLQ."""
+    """A message that failed. `message` has its content, and its position in the DLQ."""
 
     message: Message
     origin: str | None = None
@@ -396,7 +419,7 @@ class DeadLetter(Struct, frozen=True):
 
 
 class AclBinding(Struct, frozen=True, order=True):
-    """Enumerated fields are in lower case, with hyphens."""
+    """One right of one principal. Enumerated fields are in lower case, with hyphens."""
 
     principal: str
     resource_type: str
@@ -409,12 +432,16 @@ class AclBinding(Struct, frozen=True, order=True):
 
 
 class SchemaReference(Struct, frozen=True):
+    """Another subject's version, which a schema imports as `name`."""
+
     name: str
     subject: str
     version: int
 
 
 class Schema(Struct, frozen=True):
+    """A schema's text. `version` and `id` are None until a registry has stored it."""
+
     subject: str
     text: str
     type: str
@@ -425,12 +452,14 @@ class Schema(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
+    """Whether a registry finds a schema compatible, and if not, why."""
+
     compatible: bool
     reasons: tuple[str, ...] = ()
 
 
 class SchemaDeletion(Struct, frozen=True):
-    """Resolved versions. In a result, `permanent` is what happened, not what was asked for."""
+    """The versions that a deletion takes. In a result, `permanent` is what really happened."""
 
     subject: str
     versions: tuple[int, ...]

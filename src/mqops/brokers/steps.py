@@ -1,4 +1,4 @@
-"""Writes that take several requests, and must say how far they got."""
+"""Helpers for writes that take several requests: steps, read-backs, tallies and batches."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -14,7 +14,7 @@ _BATCH_BYTES = 32 * 1024 * 1024
 
 
 def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
-    """Stops at the first failure, which stays as it is if nothing can have changed."""
+    """Runs labelled steps in order. A failure is a partial one unless nothing can have changed."""
     labels = list(steps)
     for done, label in enumerate(labels):
         with PartialWrite(
@@ -29,7 +29,7 @@ def run_steps(doing: str, steps: Mapping[str, Callable[[], object]]) -> None:
 
 @contextmanager
 def reading_back(what: str) -> Iterator[None]:
-    """Follows a write that was accepted, so any failure here leaves it in doubt."""
+    """Wraps the check of an accepted write, so that any failure leaves the write in doubt."""
     try:
         yield
     except PartialFailureError:
@@ -61,7 +61,7 @@ def wait_for(condition: Callable[[], bool], what: str, timeout: float) -> None:
 
 
 class SendTally:
-    """Turns a failure amid sends into an account of what was stored."""
+    """Counts messages `sent` and `stored`, and turns a failure into an account of both."""
 
     def __init__(self, topic: str, total: int) -> None:
         self._topic = topic
@@ -94,7 +94,7 @@ def in_batches(
     message_of: Callable[[_T], Message],
     most_bytes: int = _BATCH_BYTES,
 ) -> Iterator[list[_T]]:
-    """At most `size` in each, and fewer where the bodies are large."""
+    """Groups items into lists of at most `size`, and fewer where the bodies are large."""
     batch: list[_T] = []
     weight = 0
     for item in items:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 def unpack_within(
     unpack: Callable[[bytes, bytearray], int], data: bytes, limit: int
 ) -> bytes | None:
-    """None if it unpacks to more than `limit`. Damage raises cramjam's `DecompressionError`.
+    """The decompressed data, or None if it is over `limit`. Damage raises `DecompressionError`.
 
     These frames need not state their size, and only a full buffer stops the library.
     """

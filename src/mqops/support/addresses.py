@@ -10,6 +10,8 @@ from mqops.support.redaction import redact_url
 
 
 class Address(NamedTuple):
+    """A host and a port, which prints as `host:port`."""
+
     host: str
     port: int
 

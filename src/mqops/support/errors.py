@@ -79,10 +79,14 @@ class AuthError(MqopsError):
 
 
 class NotFoundError(MqopsError):
+    """A topic, group, context or other named thing does not exist."""
+
     code = "RESOURCE_NOT_FOUND"
 
 
 class AlreadyExistsError(MqopsError):
+    """The thing to create exists already."""
+
     code = "RESOURCE_ALREADY_EXISTS"
 
 
@@ -93,6 +97,8 @@ class LocalIOError(MqopsError):
 
 
 class CredentialStoreError(MqopsError):
+    """A secret cannot be read from, or written to, where it is kept."""
+
     code = "CREDENTIAL_STORE_ERROR"
 
 
@@ -175,7 +181,10 @@ def missing_extra(feature: str, extra: str) -> NotSupportedError:
 
 
 def explain(error: BaseException) -> str:
-    """Why something stopped. A library's own words are left out: they may quote a message."""
+    """Why something stopped, as a cause.
+
+    A library's words are left out: they may quote a message.
+    """
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
     safe = MqopsError | OSError | ImportError | AttributeError | NameError | TypeError

@@ -35,7 +35,7 @@ Query = Mapping[str, str | int | None]
 
 
 def segment(name: str) -> str:
-    """`name` as exactly one piece of a path."""
+    """`name`, escaped as exactly one segment of a URL's path."""
     if name in ("", ".", ".."):
         raise UsageError(
             f"the name {name!r} cannot be addressed over HTTP",
@@ -50,6 +50,8 @@ def basic_auth(user: str, password: str) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Reply:
+    """An HTTP response, read to its end. `origin` is the server's scheme, host and port."""
+
     status: int
     headers: Mapping[str, str]
     body: bytes
@@ -73,7 +75,7 @@ class Reply:
 
 
 class HttpClient:
-    """Speaks to one base URL. Safe to share between threads, up to `connections` at once."""
+    """An HTTP client for one base URL. Threads may share it, up to `connections` at once."""
 
     def __init__(
         self,
@@ -123,7 +125,7 @@ class HttpClient:
         timeout: float | None = None,
         limit: int = MAX_REPLY_BYTES,
     ) -> Reply:
-        """`path` is sent as given: build it with `segment`. None values leave the query."""
+        """Sends one request. Build `path` with `segment`. None values leave the query."""
         timeout = timeout or self._timeout
         deadline = time.monotonic() + timeout
         if json is not None:

@@ -43,7 +43,10 @@ class TlsFiles:
 def client_context(
     tls: TlsFiles, pins: PinStore | None = None, *, port: int | None = None
 ) -> ssl.SSLContext:
-    """`port` names the pinned port where the socket cannot: under asyncio, or through a proxy."""
+    """A TLS context that verifies the server, and its key against `pins`.
+
+    `port` names the pinned port where the socket cannot: under asyncio, or through a proxy.
+    """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     _refuse_both(tls)
@@ -59,6 +62,7 @@ def client_context(
 
 
 def handshake_error(address: object, error: ssl.SSLError) -> AuthError:
+    """The error for a TLS handshake that either side refused."""
     if isinstance(error, ssl.SSLCertVerificationError):
         return AuthError(
             f"the TLS certificate of {address} is not trusted",
@@ -127,7 +131,10 @@ def _identify(context: ssl.SSLContext, tls: TlsFiles) -> None:
 
 
 def _load_inline(context: ssl.SSLContext, tls: TlsFiles) -> None:
-    """`ssl` takes a key only from a file, so that is encrypted with a password that is not kept."""
+    """Loads a client certificate from PEM text.
+
+    `ssl` takes a key only from a file, so that is encrypted with a password that is not kept.
+    """
     import tempfile
 
     from cryptography.hazmat.primitives import serialization as formats

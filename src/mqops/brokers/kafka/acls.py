@@ -71,6 +71,8 @@ def _in_words(binding: AclBinding) -> str:
 
 
 class Acls:
+    """Lists, grants and revokes Kafka's ACLs."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 

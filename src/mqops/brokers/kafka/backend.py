@@ -29,6 +29,8 @@ _NO_REGISTRY = "the context has no --schema-registry-url"
 
 
 class KafkaBackend(Backend):
+    """A Kafka cluster, with its schema registry if the context names one."""
+
     name = "kafka"
 
     def __init__(self, connection: Connection) -> None:
@@ -69,7 +71,7 @@ class KafkaBackend(Backend):
         return Cluster(cluster_id or None, version=release_of(self._client.any_link()), nodes=nodes)
 
     def check_nodes(self) -> list[NodeCheck]:
-        """Side by side, so that dead brokers cost one timeout for each of the two rounds."""
+        """Checks the brokers side by side, so dead ones cost one timeout in each of two rounds."""
         from concurrent.futures import ThreadPoolExecutor
 
         client = self._client
@@ -90,7 +92,7 @@ class KafkaBackend(Backend):
         return checks
 
     def _absent_brokers(self) -> list[NodeCheck]:
-        """A broker that is down drops out of the cluster's list, but its replicas still name it."""
+        """The brokers that are down: the cluster does not list them, but replicas name them."""
         try:
             topics = self._client.metadata(None).topics
         except MqopsError as error:

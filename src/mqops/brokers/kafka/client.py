@@ -33,6 +33,8 @@ def address_of(host: str, port: int) -> Address:
 
 
 class Client:
+    """The connections to one cluster, and its cached metadata."""
+
     def __init__(
         self, connection: Connection, bootstrap: Sequence[Address], warn: Callable[[str], None]
     ) -> None:
@@ -63,7 +65,7 @@ class Client:
 
     @property
     def timeout_millis(self) -> int:
-        """For the broker's own waits: short enough that its verdict reaches us."""
+        """The timeout for the broker's own waits: short enough that its verdict reaches us."""
         return min(int(self.timeout * 900), 2**31 - 1)
 
     @cached_property
@@ -101,7 +103,7 @@ class Client:
         timeout: float | None = None,
         pool: dict[Address, Link] | None = None,
     ) -> Link:
-        """`timeout` is for connecting. A caller with its own `pool` closes what is put there."""
+        """A pooled connection, made within `timeout`. A caller with its own `pool` closes it."""
         pool = self._links if pool is None else pool
         link = pool.pop(address, None)
         if link and not link.is_usable():
@@ -111,7 +113,7 @@ class Client:
         return link
 
     def any_link(self) -> Link:
-        """The first broker that answers. Dead ones share one timeout between them."""
+        """A connection to the first configured broker that answers."""
         known = [self._seed] if self._seed else []
         candidates = list(dict.fromkeys([*known, *self.bootstrap]))
         failure = "none of the configured Kafka brokers can be reached"
@@ -122,7 +124,7 @@ class Client:
     def metadata(
         self, names: Iterable[str] | None = (), link: Link | None = None
     ) -> cluster.MetadataReply:
-        """`names` is None for every topic."""
+        """Asks for the brokers and the named topics; `names` is None for every topic."""
         wanted = None if names is None else [cluster.NamedTopic(NO_TOPIC_ID, n) for n in names]
         request = cluster.Metadata(wanted, with_topic_rights=bool(wanted))
         link = link or self.any_link()
@@ -156,14 +158,14 @@ class Client:
         return result.configs
 
     def visible_configs(self, topic: str) -> dict[str, admin.Config]:
-        """Empty for a user who may not see them, and on a broker that shows none."""
+        """A topic's settings; empty if this user may not see them, or the broker shows none."""
         try:
             return self.configs(topic)
         except (errors.AuthError, errors.NotSupportedError):
             return {}
 
     def visible_settings(self, topic: str) -> dict[str, str]:
-        """Empty, with a warning, where the topic can be used but its settings not be seen."""
+        """The values of `visible_configs`, with a warning if there are none."""
         configs = self.visible_configs(topic)
         if not configs:
             self.warn(
@@ -190,7 +192,7 @@ class Client:
     def ask_leader(
         self, topic: str, led: Iterable[int], address: Address, reads: Sequence[Request[Reply]]
     ) -> list[Reply] | None:
-        """None if that broker has gone and others have taken its partitions over."""
+        """Asks a partition leader. None if it has gone and others have taken over."""
         started = time.monotonic()
         try:
             return self.link(address).ask_all(reads)
@@ -204,7 +206,7 @@ class Client:
             return None
 
     def ask_controller(self, request: Request[Reply], code_of: Callable[[Reply], int]) -> Reply:
-        """Under KRaft any broker passes the request on; under ZooKeeper only one takes it."""
+        """Asks the controller. Under KRaft any broker forwards; under ZooKeeper none does."""
         link = self.any_link()
         for _ in attempts(self.patience):
             reply = link.ask(request)

@@ -20,6 +20,8 @@ _OWN_CHOICE = "each consumer's auto.offset.reset decides where it goes on"
 
 
 class CommittedOffsets:
+    """Reads, sets and removes the committed offsets of consumer groups."""
+
     def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
         self._client = client
         self._coordinators = coordinators
@@ -56,7 +58,7 @@ class CommittedOffsets:
         return rows
 
     def _beyond_the_end(self, topic: Topic, commits: dict[int, wire.Commit]) -> list[int]:
-        """A busy group is often past the end that was seen a moment ago, so look again."""
+        """The partitions committed past their end. It asks again: a busy topic has grown."""
         ends = {int(each.id): each.end for each in topic.partitions or ()}
         ahead = [each for each in ends if each in commits and commits[each].offset > ends[each]]
         now = offsets.list_offsets(self._client, topic.name, ahead, [offsets.END])

@@ -28,7 +28,7 @@ Commits = dict[str, dict[int, groups.Commit]]
 
 @dataclass(frozen=True)
 class Membership:
-    """`members` is None for a kind of group, such as a streams group, that we cannot look into."""
+    """A group's state and members. `members` is None for a kind that we cannot look into."""
 
     name: str
     state: str | None
@@ -82,6 +82,8 @@ class Membership:
 
 
 class Coordinators:
+    """Finds each group's coordinator, and reads groups and their commits from it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._addresses: dict[str, Address] = {}
@@ -89,7 +91,7 @@ class Coordinators:
     def ask(
         self, group: str, request: Request[Reply], codes_of: Callable[[Reply], Iterable[int]]
     ) -> Reply:
-        """Follows a coordinator that moves. Only for requests that are safe to repeat."""
+        """Asks the coordinator, and follows it if it moves. The request must be safe to repeat."""
         for _ in attempts(self._client.timeout):
             reply = self._link(group).ask(request)
             if COORDINATOR_MOVING.isdisjoint(codes_of(reply)):
@@ -175,7 +177,7 @@ class Coordinators:
         return membership
 
     def settings(self, group: str) -> dict[str, admin.Config]:
-        """Empty where the broker refuses to show them, and before Kafka 4.1."""
+        """A group's settings; empty where the broker refuses them, and before Kafka 4.1."""
         link = self._link(group)
         if not link.supports(shares.ShareGroupDescribe.api):
             return {}
@@ -200,6 +202,7 @@ class Coordinators:
 
 
 def some(words: list[str], most: int) -> str:
+    """The first `most` words, and how many more there are."""
     rest = [f"{len(words) - most:,} more"] if len(words) > most else []
     return join_words(words[:most] + rest)
 

@@ -85,6 +85,8 @@ def _within(data: bytes, limit: int) -> list[tuple[int, bytes]]:
 
 
 class Copying:
+    """Reads and writes whole record batches, for a mirror between Kafka topics."""
+
     batch_format = "kafka-v2"
 
     def __init__(self, client: Client, producing: Producing) -> None:
@@ -98,7 +100,7 @@ class Copying:
     def write_batches(
         self, topic: Topic, batches: Iterable[RawBatch]
     ) -> Generator[RawBatch, None, None]:
-        """The broker stores one batch while the next is being read."""
+        """Yields each batch once it is stored. The broker stores one while the next is read."""
         rules = self._producing.rules(topic)
         sender = _Sender(self._client, topic.name, rules.most_bytes)
         source = iter(batches)
@@ -118,7 +120,7 @@ class Copying:
 
 
 class _Sender:
-    """Has one batch on its way at a time, on connections that no read shares."""
+    """Sends one batch at a time, on connections that no read shares."""
 
     def __init__(self, client: Client, topic: str, limit: int) -> None:
         self._client = client

@@ -46,13 +46,15 @@ def _is_meant(dlq: Dlq, message: Message) -> bool:
 
 
 def _partition_in(target: Topic, marks: Marks) -> int | None:
-    """Producers hash keys in different ways, so only the letter knows where its key belongs."""
+    """The letter's original partition, if it is going home. Producers hash keys differently."""
     if marks.topic != target.name or marks.partition is None:
         return None
     return marks.partition if marks.partition < len(target.partitions or ()) else None
 
 
 class DeadLetters:
+    """Reads, redrives and purges a topic of dead letters."""
+
     # Kafka removes only from the start of a partition.
     selective = False
 
@@ -84,7 +86,7 @@ class DeadLetters:
         }
 
     def _require_all_meant(self, dlq: Dlq) -> None:
-        """Kafka removes only from the start, so a removal cannot leave other letters behind."""
+        """Refuses a filter that leaves letters out, since Kafka removes only from the start."""
         if not (dlq.source or dlq.group):
             return
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
@@ -126,7 +128,7 @@ class DeadLetters:
         return advice
 
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
-        """Without its old time, for which the target's retention could remove it unread."""
+        """The copy to send, without the old time, for which retention could remove it unread."""
         old = letter.message
         copy = Message(old.key, old.body, old.headers, _partition_in(target, marks_of(old)))
         # A number that is no time in milliseconds means something to its readers alone.

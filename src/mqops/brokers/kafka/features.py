@@ -89,7 +89,7 @@ _RELEASES = {
 
 
 def release_of(link: Link) -> str | None:
-    """Kafka names no version, but its features give the line away. None under ZooKeeper."""
+    """The broker's release line, told by its feature levels. None under ZooKeeper."""
     if not link.supports(cluster.FeatureLevels.api):
         return None
     supported = link.ask(cluster.FeatureLevels()).supported or []
@@ -104,9 +104,10 @@ def _changed(configs: dict[str, admin.Config]) -> tuple[str, ...]:
 
 
 class Features:
-    """Reports nothing as hidden: counts and backups come from reading, whatever the settings.
+    """Reports the settings that a topic or group has changed, and none as hidden.
 
-    Only a copy's safety rests on them, and `Rooms` names settings that it cannot see as a hazard.
+    Counts and backups come from reading, whatever the settings. Only a copy's safety rests on them,
+    and `KafkaCapacity` names settings that it cannot see as a hazard.
     """
 
     features = TABLE

@@ -71,7 +71,7 @@ def cursors_for(topic: Topic, spans: Sequence[Span]) -> list[Cursor]:
 
 @contextmanager
 def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[None]:
-    """Says where a batch that cannot be read lies."""
+    """Turns a batch that cannot be decoded into an error that says where it lies."""
     try:
         yield
     except MalformedError as error:
@@ -84,6 +84,7 @@ def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[
 
 
 def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Stretch]:
+    """Reads every cursor to its end, and yields what each fetch held."""
     waiting = list(cursors)
     moved_at, throttled_before = time.monotonic(), client.throttled_seconds
     while waiting := [cursor for cursor in waiting if not cursor.done]:

@@ -1,4 +1,4 @@
-"""Groups of every kind: listing, creating and deleting them, and who keeps their positions."""
+"""Lists, describes, creates, resets and deletes groups of every kind."""
 
 import shlex
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ _SHARE = "type=share"
 
 
 class Groups:
+    """The group capabilities. Positions are left to `CommittedOffsets` or `ShareGroups`."""
+
     groups_belong_to_topics = False
 
     def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:

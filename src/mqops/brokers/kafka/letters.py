@@ -47,6 +47,8 @@ _CLASS_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$.]{0,254}")
 
 
 class Marks(NamedTuple):
+    """Where a dead letter came from and why it failed, as its headers say."""
+
     topic: str | None = None
     partition: int | None = None
     group: str | None = None
@@ -69,7 +71,7 @@ def marks_of(message: Message) -> Marks:
 
 
 def _number(value: bytes) -> int | None:
-    """Spring writes four bytes, and the others write digits."""
+    """Parses a partition's number. Spring writes four bytes, and the others write digits."""
     if value.isdigit() and len(value) < 10:
         return int(value)
     return int.from_bytes(value) if len(value) == 4 and value[0] == 0 else None
@@ -81,6 +83,6 @@ def letter_of(message: Message) -> DeadLetter:
 
 
 def is_pointer(message: Message) -> bool:
-    """Unless told to copy the record, the broker writes a letter with headers alone."""
+    """Whether it is a share group's letter with headers alone, as the broker writes by default."""
     is_empty = message.key is None and message.body is None
     return is_empty and any(name == _SHARE_GROUP.topic for name, _ in message.headers)

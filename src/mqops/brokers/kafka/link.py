@@ -30,10 +30,12 @@ LONGEST_THROTTLE_SECONDS = 600
 
 
 class Link:
+    """A logged-in connection to one broker. Requests may be pipelined."""
+
     def __init__(
         self, address: Address, tls: ssl.SSLContext | None, login: Login | None, timeout: float
     ) -> None:
-        """`timeout` covers the whole of connecting, and then each request until it is changed."""
+        """Connects. `timeout` covers all of that, and then each request until it is changed."""
         self.address = address
         self.timeout = timeout
         self._secured = tls is not None
@@ -62,7 +64,7 @@ class Link:
         self._transport.close()
 
     def is_usable(self) -> bool:
-        """False once the broker has hung up, as it does on an idle connection."""
+        """Whether it can take a request. A broker hangs up on an idle connection."""
         next_request_at = max(time.monotonic(), self._throttled_until)
         if self._sent != self._received or next_request_at > self._session_ends:
             return False
@@ -76,7 +78,7 @@ class Link:
         return self.send(request)()
 
     def ask_all(self, requests: Sequence[Request[Reply]]) -> list[Reply]:
-        """For small requests: many share one round trip."""
+        """Asks many small requests, which share round trips."""
         replies = []
         for first in range(0, len(requests), _PIPELINE_DEPTH):
             waiting = [self.send(each) for each in requests[first : first + _PIPELINE_DEPTH]]
@@ -84,7 +86,10 @@ class Link:
         return replies
 
     def send(self, request: Request[Reply]) -> Callable[[], Reply]:
-        """Returns the function that waits for the reply. Replies are taken in order."""
+        """Sends a request, and returns a function that waits for its reply.
+
+        Take replies in order.
+        """
         version = self._version_of(request)
         try:
             frame = codec.encode_request(request, version, self._sent + 1, CLIENT_ID)

@@ -24,6 +24,8 @@ CHEAP_BYTES = 64 << 20
 
 @dataclass
 class Tally:
+    """The running count of one span: messages `seen`, and offsets still unread."""
+
     cursor: Cursor
     wanted: bool = True
     seen: int = 0
@@ -40,6 +42,8 @@ class Tally:
 
 
 class Log:
+    """Reads, scans and counts a topic by fetching it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._tallied: Topic | None = None
@@ -62,7 +66,7 @@ class Log:
     def tally(
         self, topic: Topic, spans: Sequence[Span], exact: bool, dated: bool = False
     ) -> list[Tally]:
-        """With `dated`, even a span that is too long to count has its first message read."""
+        """Counts each span. With `dated`, even one too long to count has its first message read."""
         # A preview often asks again about a span that it has just measured as lag.
         earlier = self._tallies if topic is self._tallied and not dated else {}
         self._tallied = None
@@ -122,7 +126,7 @@ def _add(topic: str, tally: Tally, stretch: Stretch, dated: bool) -> None:
 
 
 def _scan_stretch(stretch: Stretch, needle: bytes) -> Generator[Chunk, None, None]:
-    """A chunk ends with each batch that has candidates, so that it is never larger than one."""
+    """Scans one fetch. A chunk ends with each batch that has candidates, which bounds it."""
     partition, start, end = stretch.cursor.partition, stretch.start, stretch.end
     scanned = 0
     for batch in stretch.batches:

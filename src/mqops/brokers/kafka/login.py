@@ -26,13 +26,15 @@ _MAX_OUTPUT_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class Login:
+    """A SASL mechanism with its credentials."""
+
     mechanism: str
     # Called before connecting, so that a slow token command keeps no broker waiting.
     begin: Callable[[], Dialogue] = field(repr=False)
 
 
 def login_for(connection: Connection, tls: bool) -> Login | None:
-    """Checks the settings. No secret is asked for, and no program run, until a login begins."""
+    """The context's login, if any. No secret is asked for, and no program run, until it begins."""
     command = connection.text("kafkaTokenCommand")
     mechanism = connection.text("kafkaSaslMechanism").strip().upper().replace("_", "-")
     mechanism = mechanism or ("OAUTHBEARER" if command else "")
@@ -77,7 +79,7 @@ def _plain(user: str, password: str) -> Dialogue:
 
 
 def scram(digest: str, user: str, password: str, nonce: bytes | None = None) -> Dialogue:
-    """RFC 5802. Like Kafka, it does not normalize the password."""
+    """The SCRAM exchange of RFC 5802. Like Kafka, it does not normalize the password."""
     nonce = nonce or os.urandom(18).hex().encode()
     first = b"n=%s,r=%s" % (_encode(user.replace("=", "=3D").replace(",", "=2C")), nonce)
     challenge = yield b"n,," + first
@@ -102,7 +104,7 @@ def scram(digest: str, user: str, password: str, nonce: bytes | None = None) -> 
 
 
 def _bearer(token: str) -> Dialogue:
-    """RFC 7628: a server that refuses says why, and wants that acknowledged."""
+    """The exchange of RFC 7628. A server that refuses says why, and wants that acknowledged."""
     if (yield f"n,,\1auth=Bearer {token}\1\1".encode()):
         yield b"\1"
         raise AuthError("the broker refused the token")

@@ -22,13 +22,15 @@ def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appen
 
 
 class Producing:
+    """Checks and sends messages, and checks whether a backup could be restored."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
         self._rules: dict[str, tuple[Topic, Rules]] = {}
         self._turns = itertools.count(random.randrange(1 << 16))
 
     def rules(self, topic: Topic) -> Rules:
-        """Read again for each new description of the topic, as when a plan is made again."""
+        """The topic's limits, read again for each new description of it, as for a new plan."""
         known = self._rules.get(topic.name)
         if known is None or known[0] is not topic:
             known = self._rules[topic.name] = topic, read_rules(self._client, topic.name)
@@ -42,7 +44,7 @@ class Producing:
         return rules.advice + rules.check(message)
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
-        """Kafka has only offsets and compressed sizes, and neither is a number of messages."""
+        """None: Kafka has only offsets and compressed sizes, and neither counts messages."""
         return None
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
@@ -82,14 +84,14 @@ class Producing:
         return [Receipt(partition, next(offsets[partition])) for partition in places]
 
     def _place(self, topic: Topic, messages: Sequence[Message]) -> list[int]:
-        """Those of one call that may go anywhere stay together."""
+        """Each message's partition. Those of one call that may go anywhere stay together."""
         anywhere = next(self._turns) % len(topic.partitions or ())
         places = (partition_for(topic, message) for message in messages)
         return [anywhere if place is None else place for place in places]
 
 
 def partition_for(topic: Topic, message: Message) -> int | None:
-    """A key goes where Java's producer puts it. None for a message that may go anywhere."""
+    """The partition that Java's producer would choose. None for a message that may go anywhere."""
     if message.partition is not None:
         return int(partition_of(topic, message.partition).id)
     if message.key is None:

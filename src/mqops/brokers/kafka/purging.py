@@ -12,6 +12,8 @@ from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, 
 
 
 class Purging:
+    """Previews and runs purges, and trims a DLQ after a redrive."""
+
     def __init__(self, client: Client, log: Log) -> None:
         self._client = client
         self._log = log

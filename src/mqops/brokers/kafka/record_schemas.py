@@ -26,12 +26,14 @@ _WithImports = tuple[Schema, dict[str, str]]
 
 
 class RecordSchemas:
+    """Resolves the schema ids in records, and remembers the answers."""
+
     def __init__(self, api: RegistryApi) -> None:
         self._api = api
         self._known: dict[tuple[int, str], _WithImports | errors.MqopsError] = {}
 
     def encoding_of(self, data: bytes | None, subject: str) -> Encoded | None:
-        """`subject` is the record's usual one, by which the registry chooses among contexts."""
+        """A record's schema and payload. By `subject` the registry chooses among contexts."""
         frame = _FRAME.match(data or b"")
         if not (data and frame):
             return None
@@ -43,7 +45,7 @@ class RecordSchemas:
         return Encoded(schema, payload[at:], imports, indexes)
 
     def _resolve(self, number: int, subject: str) -> _WithImports:
-        """A refusal is remembered too, and concerns only the records with that id."""
+        """The schema with an id. A refusal is remembered too, and concerns only that id."""
         key = number, subject
         if key not in self._known:
             try:

@@ -11,6 +11,8 @@ from mqops.support.partial_writes import PartialWrite
 
 
 class Code(IntEnum):
+    """The error codes of Kafka's protocol that we tell apart."""
+
     UNKNOWN_SERVER_ERROR = -1
     OFFSET_OUT_OF_RANGE = 1
     CORRUPT_MESSAGE = 2
@@ -156,14 +158,14 @@ def require_ok(code: int, doing: str, message: str | None = None) -> None:
 
 
 def as_advice(code: int, doing: str, message: str | None = None) -> Advice:
-    """The answer to a request that only validates."""
+    """The broker's answer to a request that only validates, as a preview's blocker."""
     if code in IN_DOUBT:
         raise refusal(code, doing, message)
     return Advice((f"Kafka would refuse to {doing}: {explain(code, message)}.",) if code else ())
 
 
 def check_right(rights: int | None, operation: str, resource: str) -> Advice:
-    """A broker that does not report rights gets the benefit of the doubt."""
+    """A blocker if the mask of `rights` lacks the operation. One that is not reported passes."""
     if rights is None or rights <= 0 or rights >> OPERATIONS[operation] & 1:
         return Advice()
     return Advice((f"No ACL allows this user the {operation} operation on {resource}.",))
@@ -188,7 +190,7 @@ class Outcome:
 
     @contextmanager
     def attempting(self, *pieces: str) -> Iterator[None]:
-        """Around one request. A plain refusal fails its pieces; a broken exchange leaves doubt."""
+        """Wraps one request. A refusal fails its pieces; a broken exchange leaves them in doubt."""
         try:
             yield
         except MqopsError as error:
@@ -196,6 +198,7 @@ class Outcome:
             (self.uncertain if errors.leaves_doubt(error) else self.failed).extend(pieces)
 
     def conclude(self) -> None:
+        """Raises the first error, as a partial failure if anything may have changed."""
         if self.error is not None:
             PartialWrite(
                 f"Kafka did not confirm all of the request to {self._doing}",

@@ -27,6 +27,8 @@ class _Refusal(msgspec.Struct):
 
 
 class RegistryApi:
+    """The HTTP client of one schema registry. It connects when first called."""
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
         self._url = connection.text("kafkaSchemaRegistryUrl").strip()
@@ -83,7 +85,7 @@ class RegistryApi:
         query: "Query | None" = None,
         body: object = None,
     ) -> Shape:
-        """NotFoundError means that the registry itself said so, not a wrong URL or a proxy."""
+        """Sends a request. NotFoundError comes from the registry itself, never a wrong URL."""
         from mqops.support.http import segment
 
         reply = self.http.request(

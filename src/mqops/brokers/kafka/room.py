@@ -31,6 +31,8 @@ def _digest(data: bytes | None) -> bytes | None:
 
 
 class Rooms:
+    """Says whether a topic would keep some copies, and all that it holds."""
+
     def __init__(self, client: Client, topics: Topics, reader: log.Log) -> None:
         self._client = client
         self._topics = topics
@@ -113,7 +115,7 @@ class Rooms:
         return size
 
     def _compaction_hazards(self, topic: Topic, copies: Sequence[Message]) -> list[str]:
-        """A copy may replace its own original, but no other value of its key."""
+        """Warns if a copy would replace a value of its key other than its own original."""
         bound_for: dict[int, list[Message]] = {}
         for copy in copies:
             if copy.key is not None:

@@ -38,7 +38,7 @@ def inherited(config: admin.Config) -> str | None:
 
 
 def millis_of(message: Message) -> int | None:
-    """The number to store as its time. None for a message that brings none."""
+    """The timestamp to store for a message. None for one that brings none."""
     if message.attributes and message.attributes.raw_timestamp is not None:
         return message.attributes.raw_timestamp
     return max(0, to_millis(message.timestamp)) if message.timestamp else None
@@ -46,7 +46,10 @@ def millis_of(message: Message) -> int | None:
 
 @dataclass(frozen=True)
 class Rules:
-    """`settings` lacks those that cannot be seen. `advice` is on writing to the topic at all."""
+    """A topic's limits on messages.
+
+    `settings` lacks those that cannot be seen. `advice` is on writing to the topic at all.
+    """
 
     topic: str
     settings: dict[str, str]
@@ -139,7 +142,7 @@ class Rules:
         )
 
     def _fits(self, fields: bytes, most: int) -> bool:
-        """Kafka measures a batch as it arrives, and again if it changes its compression."""
+        """Whether it fits. Kafka measures a batch on arrival, and again if it recompresses it."""
         if packing.size_alone(fields) <= most:
             return True
         contents = packing.alone(fields)

@@ -56,6 +56,8 @@ def _body(schema: Schema) -> dict[str, object]:
 
 
 class Schemas:
+    """The schema capabilities, on a registry with Confluent's API."""
+
     def __init__(self, connection: Connection) -> None:
         self.api = RegistryApi(connection)
         self._of_records = RecordSchemas(self.api)
@@ -80,7 +82,7 @@ class Schemas:
         return replace(stored.as_schema(subject), properties={"aliasOf": target} if target else {})
 
     def check_schema(self, schema: Schema, version: int | None) -> Verdict:
-        """Without a version, against all that registering it would be checked against."""
+        """Checks against `version`, or without one against all that registering would."""
         if version is not None:
             return self._verdict(schema, [version])
         try:
@@ -115,7 +117,7 @@ class Schemas:
         return Verdict(compatible, tuple(reasons))
 
     def _level(self, subject: str) -> str:
-        """The subject's own, or else its context's, or else the registry's."""
+        """The compatibility level: the subject's, or else its context's, or else the registry's."""
         doing, inherited = "show its compatibility level", {"defaultToGlobal": "true"}
         for path in (("config", subject), ("config",)):
             with suppress(errors.NotFoundError):
@@ -164,7 +166,7 @@ class Schemas:
         return SchemaDeletion(subject, tuple(doomed), version is None, permanent, advice)
 
     def _refuse_alias(self, subject: str, version: int) -> None:
-        """The registry would delete the other subject, whose name nobody has approved."""
+        """Refuses an alias, which would delete a subject whose name nobody has approved."""
         with suppress(errors.NotFoundError):
             stored = stored_version(self.api, subject, version, with_deleted=True)
             if target := alias_of(self.api, subject, stored):
@@ -176,7 +178,7 @@ class Schemas:
     def _referrers(
         self, subject: str, version: int, whole_subject: bool, permanent: bool
     ) -> list[str]:
-        """A soft-deleted referrer stands in the way of a permanent delete only."""
+        """What refers to a version. A soft-deleted referrer blocks only a permanent delete."""
         doing = f"list what refers to {subject}"
         path = "subjects", subject, "versions", version, "referencedby"
         query = WITH_DELETED if permanent else {}

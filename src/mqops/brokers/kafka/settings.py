@@ -34,6 +34,8 @@ _DANGEROUS_SWITCHES = {
 
 
 class Settings:
+    """Reads, previews and changes a topic's settings."""
+
     def __init__(self, client: Client, log: Log) -> None:
         self._client = client
         self._log = log
@@ -127,13 +129,13 @@ class Settings:
 
 
 def _policies(values: Values) -> set[str]:
-    """One that is not known may be either."""
+    """The cleanup policies. One that is not known may be either."""
     policy = values.get("cleanup.policy")
     return {"compact", "delete"} if policy is None else cleanup_policies(policy)
 
 
 def _limit(value: str | None) -> float:
-    """Kafka writes no limit as a negative number. One that is not known counts as the tightest."""
+    """A setting as a number. Negative means no limit, and unknown counts as the tightest."""
     try:
         number = float(value or "")
     except ValueError:

@@ -26,6 +26,8 @@ Positions = dict[str, dict[int, wire.SharePosition]]
 
 @dataclass(frozen=True)
 class _Place:
+    """A share group's start offset in one partition, and what is acknowledged beyond it."""
+
     start: int
     # How many offsets from `start` on are done with: at least, and at most.
     least_done: int
@@ -35,6 +37,8 @@ class _Place:
 
 
 class ShareGroups:
+    """Reads, sets and removes the positions of share groups."""
+
     def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
         self._client = client
         self._coordinators = coordinators
@@ -81,7 +85,7 @@ class ShareGroups:
     def _state(
         self, group: str, topic: Topic, position: wire.SharePosition
     ) -> wire.PartitionState | None:
-        """Only the partition's share coordinator answers without an error."""
+        """The partition's acknowledgements. Only its share coordinator answers without an error."""
         topic_id = bytes.fromhex(topic.incarnation or "")
         request = wire.ReadShareState(
             group, {topic_id: {position.partition: position.leader_epoch}}
@@ -204,7 +208,7 @@ def _place_in(state: wire.PartitionState) -> _Place:
 
 
 def _deliverable(tally: Tally, gets_aborted: bool | None) -> Count:
-    """Unless told otherwise, a share group also gets the records of aborted transactions."""
+    """What a share group would be given, which by default includes aborted records."""
     count, aborted = tally.count, tally.cursor.aborted
     if not aborted or gets_aborted is False:
         return count
@@ -222,7 +226,7 @@ def _undone(held: Count, width: int, place: _Place) -> Count:
 
 
 def _move(seek: Seek, place: _Place | None, between: Count, end: int) -> Move:
-    """A reset also forgets the acknowledgements beyond the start, so those are replayed."""
+    """What one seek would do. A reset forgets acknowledgements, so those messages are replayed."""
     if place is None or seek.offset is None:
         same = place is None and seek.offset is None
         return Move(seek.partition, *[Count(0) if same else Count.unknown()] * 2)

@@ -18,6 +18,8 @@ _CONTEXT = re.compile(r":\.[^:]*:")
 
 
 class Stored(Struct):
+    """A schema as the registry returns it."""
+
     schema: str
     type: str | None = field(default=None, name="schemaType")
     subject: str | None = None
@@ -32,19 +34,21 @@ class Stored(Struct):
 
 
 class SubjectVersion(Struct):
+    """One place where a schema is registered."""
+
     subject: str
     version: int
 
 
 def _guess_type(text: str) -> str:
-    """Confluent leaves the type out only for Avro; Apicurio does for every type."""
+    """The type of a schema without one. Confluent omits only Avro; Apicurio omits every type."""
     if not text.lstrip().startswith(("{", "[", '"')):
         return "PROTOBUF"
     return "JSON" if '"$schema"' in text else "AVRO"
 
 
 def context_of(subject: str) -> str:
-    """Its prefix, such as `:.eu:`; empty if it has none."""
+    """A subject's context prefix, such as `:.eu:`; empty if it has none."""
     prefix = _CONTEXT.match(subject)
     return prefix[0] if prefix else ""
 

@@ -14,6 +14,8 @@ LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
 class Topics:
+    """The topic capabilities. Each write waits until every broker shows it."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -120,7 +122,7 @@ class Topics:
         return advice + self._check_deletion_enabled(topic)
 
     def _check_deletion_enabled(self, topic: Topic) -> Advice:
-        """A warning only: the controller decides, and its settings can differ from a broker's."""
+        """Warns if a broker forbids deletion. The controller decides, and may differ."""
         setting = "delete.topic.enable"
         node = self._client.topic(topic.name).partitions[0].leader
         (address,) = self._client.leaders(topic.name, [0])

@@ -12,6 +12,8 @@ _ANY_NAME = "mqgov-any-other-topic"
 
 
 class Visibility:
+    """Works out from the ACLs what this user may not be shown."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 
@@ -23,13 +25,13 @@ class Visibility:
 
     @property
     def may_hide_groups(self) -> bool:
-        """Whoever may describe the cluster is shown its ACLs, and every group."""
+        """Whether groups may be missing. A user who is shown the ACLs is shown every group."""
         acls = self._acls
         return acls is not None and acls.status.error == Code.CLUSTER_AUTHORIZATION_FAILED
 
     @cached_property
     def may_hide_topics(self) -> bool:
-        """False only if the user may describe each name that ACLs tell apart, and any other."""
+        """Whether topics may be missing, tried on each name that ACLs tell apart and one more."""
         if self.may_hide_groups:
             return True
         names = {_ANY_NAME}

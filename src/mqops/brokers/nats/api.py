@@ -47,6 +47,8 @@ class _Names(msgspec.Struct):
 
 
 class JetStream:
+    """A client of JetStream's API. It connects when first asked, and again after a failure."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.urls = server_urls(connection)
@@ -211,7 +213,10 @@ def refusal(doing: str, failure: Failure) -> MqopsError:
 
 
 def _led(stream: Stream) -> Stream:
-    """A replica without a leader still answers, with numbers that may be old."""
+    """The stream, if it has a leader.
+
+    A replica without one answers with numbers that may be old.
+    """
     if stream.config.get("num_replicas", 1) > 1 and not (stream.cluster and stream.cluster.leader):
         raise UnreachableError(
             f"the stream {stream.name} has no leader",

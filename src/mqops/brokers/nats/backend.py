@@ -23,6 +23,8 @@ from mqops.support.errors import MqopsError
 
 
 class NatsBackend(Backend):
+    """The JetStream of one NATS account or domain."""
+
     name = "nats"
     has_subjects = True
 

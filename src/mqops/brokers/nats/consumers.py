@@ -24,6 +24,8 @@ from mqops.support.text import plural
 
 
 class Consumers:
+    """Lists, describes, creates and deletes consumers, as groups."""
+
     groups_belong_to_topics = True
 
     def __init__(self, api: JetStream, log: Log) -> None:
@@ -158,7 +160,7 @@ def _needed(topic: Topic | None) -> Topic:
 
 
 def _redelivered(consumer: Consumer) -> int | None:
-    """None where the server's figure may include messages that the consumer gave up on."""
+    """How many are redelivered. None if that may include messages that it gave up on."""
     count = min(consumer.num_redelivered, consumer.num_ack_pending)
     return None if count and consumer.may_have_given_up else count
 
@@ -169,7 +171,7 @@ def _covers(consumer: Consumer, stream: Stream) -> bool:
 
 
 def _to_group(consumers: Sequence[Consumer]) -> Group:
-    """Consumers of one name, on different streams."""
+    """One group from the consumers of one name, on different streams."""
     clients = sum(consumer.clients for consumer in consumers)
     state = "active" if clients else "idle"
     configs = {consumer.stream_name: consumer.config for consumer in consumers}

@@ -48,6 +48,8 @@ class _Advisory(msgspec.Struct):
 
 
 class DeadLetters:
+    """Lists, reads, redrives and purges the streams that stand for DLQs."""
+
     selective = True
 
     def __init__(self, api: JetStream, log: Log, streams: Streams, publisher: Publisher) -> None:
@@ -172,7 +174,7 @@ class DeadLetters:
                 yield self._follow(stored) if filters else DeadLetter(headers.to_message(stored))
 
     def _follow(self, advisory: Stored) -> DeadLetter:
-        """A letter whose message is gone has no body."""
+        """The dead letter that an advisory points at. It has no body if its message is gone."""
         *_, kind, origin, _ = advisory.subject.split(".")
         original = self._original(advisory)
         message = headers.to_message(original) if original else Message()
@@ -197,7 +199,7 @@ class DeadLetters:
         self._api.call(f"remove a letter from {name}", f"STREAM.MSG.DELETE.{name}", body)
 
     def _remove_copied(self, dlq: Dlq, letter: DeadLetter) -> None:
-        """Even a plain refusal is a partial failure here, since the copy is stored."""
+        """Removes a letter whose copy is stored, so even a refusal is a partial failure."""
         try:
             self._remove(dlq, letter)
         except MqopsError as error:

@@ -75,6 +75,8 @@ _ALWAYS_SENT_OF_CONSUMERS = ("ack_policy", "deliver_policy")
 
 
 class Features:
+    """Reports the settings that a stream or a consumer uses."""
+
     features = FeatureTable("NATS", ("2.10", "2.15"), _STREAMS, _CONSUMERS)
 
     def __init__(self, api: JetStream) -> None:

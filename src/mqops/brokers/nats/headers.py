@@ -71,7 +71,7 @@ def is_schedule(stream: Stream, message: Message) -> bool:
 
 
 def withheld(stream: Stream, message: Message) -> set[str]:
-    """The instructions among its headers, but for those that are part of what the message is."""
+    """The headers that instruct the server, and are not part of what the message is."""
     names = {name for name, _ in message.headers if is_instruction(name)}
     if names and stream.config.get("allow_msg_ttl"):
         names.discard(TTL_HEADER)
@@ -85,12 +85,12 @@ def fits(name: str, value: bytes | None) -> bool:
 
 
 def without_id(headers: Headers) -> Headers:
-    """Keeps the id where JetStream will not take the message for a duplicate."""
+    """The headers with the id renamed, so that JetStream does not drop a duplicate."""
     return tuple((FORMER_ID_HEADER if name == ID_HEADER else name, v) for name, v in headers)
 
 
 def encode(stream: Stream, message: Message) -> bytes:
-    """Leaves out what is withheld, and what does not fit."""
+    """A message's header block, without what is withheld or does not fit."""
     left_out = withheld(stream, message)
     pairs = [pair for pair in message.headers if fits(*pair) and pair[0] not in left_out]
     if message.key is not None and _PLAIN_KEY.fullmatch(message.key):

@@ -22,7 +22,7 @@ _FORGOTTEN_AFTER = 30 * 10**9
 
 
 class UnsafeReadError(NotSupportedError):
-    """The server shows no message's size, so one that would close the link cannot be avoided."""
+    """A read that could close a leaf node's link. The server shows no size to go by."""
 
     def __init__(self, api: JetStream, stream: Stream, why_no_consumer: str) -> None:
         super().__init__(
@@ -78,7 +78,7 @@ def _safe_size(api: JetStream) -> int:
 
 
 def _stored(reply: Reply) -> Stored:
-    """The subject for its acknowledgement holds its place, after a domain and account if long."""
+    """A delivered message. Its ack subject holds its place, after a domain and account if long."""
     tokens = reply.reply_to.split(".")
     sequence, _, nanoseconds = map(int, tokens[5:8] if len(tokens) == 9 else tokens[7:10])
     time = EPOCH + timedelta(microseconds=nanoseconds // 1000)

@@ -25,11 +25,13 @@ _MOST_BYTES_IN_FLIGHT = 32 << 20
 
 
 class Log:
+    """Reads and counts a stream, without a consumer wherever that is safe."""
+
     def __init__(self, api: JetStream) -> None:
         self._api = api
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
-        """Bisects, which every server version allows."""
+        """The first sequence at or after `moment`, by bisection, which every version allows."""
         (partition,) = topic.partitions or ()
         low, high, found = partition.start, partition.end, partition.end
         while low < high:
@@ -55,7 +57,7 @@ class Log:
     def stored(
         self, name: str, start: int, end: int, filters: Sequence[str] = ()
     ) -> Iterator[Stored]:
-        """In order. As in a consumer, `filters` must not overlap, and none means every subject."""
+        """The matching messages, in order. `filters` must not overlap; none means every subject."""
         walks = [self._walk(name, max(start, 1), end, pattern) for pattern in filters or [">"]]
         return heapq.merge(*walks, key=lambda message: message.seq)
 
@@ -110,7 +112,7 @@ class Log:
             raise leaf.UnsafeReadError(self._api, stream, obstacle)
 
     def _walk_by_sequence(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
-        """Asks for many sequences at once; where they are sparse, the answers repeat."""
+        """Reads many sequences at once; where they are sparse, the answers repeat."""
         width, widest = 1, 0
         while start < end:
             starts = range(start, min(start + width, end))
@@ -137,7 +139,7 @@ class Log:
         return min(likely, _fitting(_MOST_BYTES_IN_FLIGHT, largest))
 
     def count_by_state(self, stream: Stream, start: int, end: int) -> int | None:
-        """From the server's own figures, without reading. None where they do not tell."""
+        """Counts from the server's own figures, without reading. None where they do not tell."""
         state = stream.state
         start, end = max(start, state.start), min(end, state.end)
         if (start, end) == (state.start, state.end):
@@ -154,7 +156,7 @@ class Log:
     def _count_by_subject(
         self, stream: Stream, start: int, end: int, filters: Sequence[str]
     ) -> int | None:
-        """For a whole stream that is too long to read, if it stood still while we asked."""
+        """Counts a whole stream that is too long to read, if it stood still while we asked."""
         state = stream.state
         if not filters or (start, end) != (state.start, state.end) or state.messages <= READ_BOUND:
             return None
@@ -164,7 +166,7 @@ class Log:
     def _count_directly(
         self, stream: Stream, start: int, end: int, filters: Sequence[str]
     ) -> int | None:
-        """A direct get says how many follow. A replica might say so from old data."""
+        """Counts by direct gets, which say how many follow. A replica's might be stale."""
         config = stream.config
         if not config.get("allow_direct") or config.get("num_replicas", 1) > 1:
             return None
@@ -181,7 +183,10 @@ class Log:
         return total
 
     def _from(self, name: str, start: int, pattern: str) -> int | None:
-        """A mirror may answer in the stream's place, and its "not found" does not name it."""
+        """How many match from `start` on, by a direct get. None if that cannot be trusted.
+
+        A mirror may answer in the stream's place, and its "not found" does not name it.
+        """
         try:
             first = self.first(name, start, sys.maxsize, [pattern])
         except leaf.UnsafeReadError:

@@ -20,7 +20,7 @@ def check_login(connection: Connection) -> None:
 
 
 def login_fields(connection: Connection, url: str, nonce: str) -> dict[str, str]:
-    """Settings win over the URL's own user and password. A secret with no user is a token."""
+    """The login's fields. Settings win over the URL's own; a secret with no user is a token."""
     parts = urlsplit(url if "://" in url else f"nats://{url}")
     url_user, url_password = unquote(parts.username or ""), unquote(parts.password or "")
     user = connection.text("username", url_user if url_password else "")

@@ -28,6 +28,8 @@ _MOST_HEADER_BYTES = 65_535
 
 
 class Publisher:
+    """Checks messages and publishes them into a stream."""
+
     def __init__(self, api: JetStream, warnings: list[str]) -> None:
         self._api = api
         self._warnings = warnings
@@ -136,12 +138,12 @@ def _has_id(message: Message) -> bool:
 
 
 def _is_altered(stream: Stream, message: Message) -> bool:
-    """Of a message without a route: whether the transform, not the subject list, is the cause."""
+    """Whether a message lacks a route because of the transform, not the subject list."""
     return message.is_copy and listens_on(stream, message.subject or "")
 
 
 def _losses(stream: Stream, message: Message) -> Iterator[tuple[str, bool]]:
-    """Each sentence, and whether it is more than a change of form."""
+    """What NATS cannot keep of a message, and whether each is more than a change of form."""
     if message.body is None:
         yield "NATS has no null body: it is stored as an empty one.", False
     if message.timestamp is not None:
@@ -166,7 +168,7 @@ def _losses(stream: Stream, message: Message) -> Iterator[tuple[str, bool]]:
 
 
 def _runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
-    """One with an id goes alone, so that sending it again under no id keeps the order."""
+    """Splits messages into batches. One with an id goes alone, so a resend keeps the order."""
     run: list[Message] = []
     for message in messages:
         if run and (len(run) == _MOST_IN_FLIGHT or _has_id(message) or _has_id(run[0])):

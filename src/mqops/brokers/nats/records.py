@@ -14,11 +14,15 @@ Config = dict[str, Any]
 
 
 class Peer(Struct):
+    """A server that holds a replica of a stream."""
+
     name: str
     current: bool = False
 
 
 class Placement(Struct):
+    """The cluster, leader and replicas of a stream."""
+
     # A lone server has none, and names its random id as the leader.
     name: str = ""
     leader: str = ""
@@ -26,6 +30,8 @@ class Placement(Struct):
 
 
 class StreamState(Struct):
+    """A stream's counts and its range of sequences."""
+
     messages: int
     first_seq: int
     last_seq: int
@@ -48,6 +54,8 @@ class StreamState(Struct):
 
 
 class Stream(Struct):
+    """A stream, as `STREAM.INFO` describes it."""
+
     config: Config
     created: str
     state: StreamState
@@ -69,10 +77,14 @@ class Stream(Struct):
 
 
 class Mark(Struct):
+    """A consumer's place in its stream."""
+
     stream_seq: int
 
 
 class Consumer(Struct):
+    """A consumer, as `CONSUMER.INFO` describes it."""
+
     name: str
     stream_name: str
     config: Config
@@ -113,18 +125,20 @@ class Consumer(Struct):
 
     @property
     def position(self) -> int:
-        """It is done with every sequence below this one."""
+        """The first sequence that it is not done with."""
         if not self.num_ack_pending:
             return self.undelivered
         return max(self.ack_floor.stream_seq + 1, int(self.config.get("opt_start_seq", 0)))
 
     @property
     def clients(self) -> int:
-        """Pull requests that wait, or the one subscription of a push consumer."""
+        """How many pull requests wait, or 1 for a push consumer that is subscribed to."""
         return self.num_waiting or int(self.push_bound)
 
 
 class Stored(Struct, gc=False):
+    """A message, as `STREAM.MSG.GET` returns it."""
+
     subject: str
     seq: int
     time: str
@@ -133,11 +147,13 @@ class Stored(Struct, gc=False):
 
     @property
     def moment(self) -> datetime:
-        """Cut to microseconds, never rounded up, so that a read from it finds this message."""
+        """Its time, cut to microseconds and never rounded up, so a read from it finds it."""
         return datetime.fromisoformat(self.time)
 
 
 class Failure(Struct):
+    """The error in a reply of the API."""
+
     code: int = 0
     err_code: int = 0
     description: str = ""
@@ -156,6 +172,8 @@ class Answer(Struct, gc=False):
 
 
 class Page(Struct):
+    """One page of a list of streams or consumers."""
+
     total: int
     streams: list[Stream] | None = None
     consumers: list[Consumer] | None = None

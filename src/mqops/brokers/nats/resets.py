@@ -18,6 +18,8 @@ RESET_SINCE = (2, 14)
 
 
 class Resets:
+    """Previews and runs the reset of a consumer."""
+
     def __init__(self, api: JetStream, log: Log) -> None:
         self._api = api
         self._log = log
@@ -59,7 +61,7 @@ class Resets:
     def _effect(
         self, consumer: Consumer, stream: Stream, target: int, exact: bool, still: bool
     ) -> tuple[Move, tuple[str, ...]]:
-        """`still` says that nothing arrived while the consumer was looked at."""
+        """What a reset skips and replays. `still` says that nothing arrived while we looked."""
 
         def between(start: int, end: int) -> Count:
             return self._log.matching(stream, start, end, consumer.filters, exact)
@@ -140,7 +142,7 @@ class Resets:
 
 
 def move(api: JetStream, stream: str, name: str, offset: int) -> None:
-    """The consumer must exist: the server does not answer for one that does not."""
+    """Resets a consumer in place. It must exist: the server does not answer for a missing one."""
     api.call(f"reset {name}", f"CONSUMER.RESET.{stream}.{name}", {"seq": offset})
 
 

@@ -30,6 +30,8 @@ _SUBJECTS_ASKED_SINGLY = 50
 
 
 class Capacity:
+    """Says whether a stream would keep some copies, and whether a backup of it is whole."""
+
     def __init__(self, api: JetStream, log: Log, publisher: Publisher) -> None:
         self._api = api
         self._log = log

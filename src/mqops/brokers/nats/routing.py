@@ -16,12 +16,16 @@ _PARTITION = re.compile(r"\{\{\s*[pP]artition\s*\(([\d\s,]+)\)\s*\}\}")
 
 
 class Route(NamedTuple):
+    """The subject that a message is published on, and the one that it is stored under."""
+
     published: str
     # None where the transform uses a function that we do not compute.
     stored: str | None
 
 
 class Transform(NamedTuple):
+    """A stream's `subject_transform`."""
+
     source: str
     destination: str
 
@@ -64,7 +68,7 @@ class Transform(NamedTuple):
 
 
 def route(stream: Stream, message: Message) -> Route | None:
-    """None if the stream has no subject for it."""
+    """The subjects for a message. None if the stream has none for it."""
     transform, wanted = Transform.of(stream), message.subject
     if wanted is not None and not message.is_copy:
         return Route(wanted, transform.apply(wanted)) if listens_on(stream, wanted) else None

@@ -55,7 +55,7 @@ def _nanoseconds(text: str) -> int:
 
 
 def show_duration(nanoseconds: int) -> str:
-    """Exactly, so that an undo can set it again."""
+    """A duration as exact text, so that an undo can set it again."""
     for unit, size in _UNITS.items():
         if nanoseconds % size == 0:
             return f"{nanoseconds // size}{unit}" if nanoseconds else "0"

@@ -25,6 +25,8 @@ _SET_ELSEWHERE = (
 
 
 class Streams:
+    """The topic capabilities, on streams."""
+
     def __init__(self, api: JetStream, log: Log) -> None:
         self._api = api
         self._log = log

@@ -20,7 +20,7 @@ class TopicsReply(Struct):
 
 
 class NewTopic(Struct):
-    """-1 leaves a number to the broker."""
+    """A topic to create. -1 leaves a number to the broker."""
 
     partitions: Int32
     replicas: Int16
@@ -65,7 +65,7 @@ class Synonym(Struct):
 
 
 class Config(Struct):
-    """`synonyms` are the values that could apply, the strongest first."""
+    """One setting. `synonyms` are the values that could apply, the strongest first."""
 
     value: str | None
     read_only: bool
@@ -146,14 +146,14 @@ class DescribeLogDirsReply(Struct):
 
 
 class DescribeLogDirs(Request[DescribeLogDirsReply]):
-    """Lists no directory to a user who may not describe the cluster."""
+    """Reads sizes on disk. A user who may not describe the cluster gets no directory."""
 
     api = Api(35, 1, 1)
     topics: dict[str, list[Int32]]
 
 
 class Acl(Struct):
-    """As a filter, None and the number 1 match anything."""
+    """An ACL, or a filter in which None and the number 1 match anything."""
 
     resource_type: Int8
     resource_name: str | None

@@ -111,7 +111,7 @@ class NamedTopic(Struct):
 
 
 class Metadata(Request[MetadataReply]):
-    """`topics` is None for all of them."""
+    """Describes the brokers and `topics`, which is None for all of them."""
 
     api = Api(3, 5, 10, flexible_from=9)
     topics: list[NamedTopic] | None

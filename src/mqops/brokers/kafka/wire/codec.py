@@ -31,6 +31,8 @@ class MalformedError(Exception):
 
 
 class Since(Struct, frozen=True):
+    """Marks a field that only some versions of a message have."""
+
     version: int
     until: int = _NEVER
 
@@ -51,6 +53,8 @@ class Api(Struct, frozen=True):
 
 
 class Request(Struct, Generic[Reply]):
+    """The base of every request. Its type argument is the struct of its reply."""
+
     api: ClassVar[Api]
 
 
@@ -222,7 +226,7 @@ class _RequestHeader(Struct):
 def encode_request(
     request: Request[Reply], version: int, correlation: int, client: str
 ) -> bytearray:
-    """A whole frame. ValueError for a number or a name that is too large for its field."""
+    """Encodes a whole frame. ValueError for a number or a name too large for its field."""
     flexible = version >= request.api.flexible_from
     frame = bytearray()
     header = _RequestHeader(0, request.api.key, version, correlation, client)
@@ -238,7 +242,7 @@ def encode_request(
 
 
 def decode_reply(request: Request[Reply], version: int, body: memoryview) -> Reply:
-    """`body` is what follows the correlation id."""
+    """Decodes the reply to `request`, from the `body` that follows the correlation id."""
     (kind,) = get_args(vars(type(request))["__orig_bases__"][0])
     flexible = version >= request.api.flexible_from
     if request.api.key == API_VERSIONS_KEY and flexible:

@@ -70,7 +70,7 @@ class DescribeGroupsReply(Struct):
 
 
 class DescribeGroups(Request[DescribeGroupsReply]):
-    """Calls a missing group `Dead`, and so too any group of a newer protocol."""
+    """Describes classic groups. A missing group, or one of a newer protocol, is `Dead`."""
 
     api = Api(15, 1, 3)
     groups: list[str]
@@ -118,7 +118,7 @@ class ConsumerGroupDescribeReply(Struct):
 
 
 class ConsumerGroupDescribe(Request[ConsumerGroupDescribeReply]):
-    """For the groups of KIP-848."""
+    """Describes the consumer groups of KIP-848."""
 
     api = Api(69, 0, 0, flexible_from=0)
     groups: list[str]
@@ -138,7 +138,7 @@ class OffsetFetchReply(Struct):
 
 
 class OffsetFetch(Request[OffsetFetchReply]):
-    """`topics` is None for all of them."""
+    """Reads a group's commits on `topics`, which is None for all of them."""
 
     api = Api(9, 3, 4)
     group: str
@@ -156,7 +156,7 @@ class OffsetCommitReply(Struct):
 
 
 class OffsetCommit(Request[OffsetCommitReply], kw_only=True):
-    """Sent as no member, which the broker accepts only while the group has none."""
+    """Commits as no member, which the broker accepts only while the group has none."""
 
     api = Api(8, 3, 5)
     group: str

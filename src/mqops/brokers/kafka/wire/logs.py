@@ -57,7 +57,7 @@ class FetchFrom(Struct, kw_only=True):
 
 
 class Fetch(Request[FetchReply], kw_only=True):
-    """Opens no fetch session. With no `min_bytes`, the broker never waits for new messages.
+    """Reads batches, with no fetch session and without waiting for new messages.
 
     `max_wait_millis` still matters: Kafka 3.6 and 3.7 give remote storage only that long.
     """
@@ -89,7 +89,7 @@ class ProduceReply(Struct):
 
 
 class Produce(Request[ProduceReply], kw_only=True):
-    """Carries one batch for each partition."""
+    """Appends one batch to each partition."""
 
     api = Api(0, 3, 8)
     transaction: str | None = None

@@ -59,7 +59,7 @@ def squeeze(contents: bytes, most: int) -> tuple[int, bytes] | None:
 def pack(
     entries: Iterable[Entry], limit: int, codec: int = compression.NONE, most: int | None = None
 ) -> Iterator[tuple[int, bytes]]:
-    """Batches, each with its count. Only a batch of one record is ever above `limit`.
+    """Packs records into batches, each with its count. Only a batch of one is ever above `limit`.
 
     Where such a batch would be above `most` too, it is compressed as hard as it takes to fit.
     """

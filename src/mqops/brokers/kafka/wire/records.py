@@ -35,7 +35,7 @@ Record = tuple[int, int, int, int]
 
 
 class Batch(Struct, gc=False):
-    """Covers the offsets from `start` up to `end`. Compaction can leave `count` below that."""
+    """A record batch for the offsets from `start` up to `end`. Compaction can lower `count`."""
 
     start: int
     end: int

@@ -44,7 +44,7 @@ class ShareGroupDescribe(Request[ShareGroupDescribeReply]):
 
 
 class SharePosition(Struct):
-    """`lag` is the offsets from `start` to the end, less those that are done with; or else -1."""
+    """A share group's start offset. `lag` is the offsets from there not done with, or -1."""
 
     partition: Int32
     start: Int64
@@ -73,7 +73,7 @@ class DescribeShareOffsetsReply(Struct):
 
 
 class DescribeShareOffsets(Request[DescribeShareOffsetsReply]):
-    """Maps each group to its topics, or to None for all that the user may describe."""
+    """Reads positions. A group maps to its topics, or to None for all that may be seen."""
 
     api = Api(90, 0, 1, flexible_from=0)
     groups: dict[str, dict[str, list[Int32]] | None]
@@ -99,7 +99,7 @@ class AlterShareOffsetsReply(Struct):
 
 
 class AlterShareOffsets(Request[AlterShareOffsetsReply]):
-    """Creates the group if need be, and forgets every acknowledgement on these partitions."""
+    """Sets start offsets. It creates the group if need be, and forgets acknowledgements."""
 
     api = Api(91, 0, 0, flexible_from=0)
     group: str
@@ -138,7 +138,7 @@ class StateBatch(Struct):
 
     @property
     def is_done(self) -> bool:
-        """Acknowledged, or given up on."""
+        """Whether its offsets were acknowledged, or given up on."""
         return self.state in (2, 4)
 
 
@@ -156,7 +156,10 @@ class ReadShareStateReply(Struct):
 
 
 class ReadShareState(Request[ReadShareStateReply]):
-    """Needs cluster-action. Maps one partition to its stored leader epoch; a higher one writes."""
+    """Reads which offsets are acknowledged, and needs cluster-action.
+
+    Each partition maps to its stored leader epoch; a higher one would write.
+    """
 
     api = Api(84, 0, 0, flexible_from=0)
     group: str
