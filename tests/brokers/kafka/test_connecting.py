@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.kafka.login import login_for, scram
+from mqops.brokers.kafka.sasl import login_for, scram
 from mqops.brokers.model import Topic, TopicSpec
 from mqops.support import errors
 from tests.servers.processes import free_port

@@ -80,7 +80,7 @@ def test_remote_storage_is_given_time_to_answer(kafka, new_topic, monkeypatch):
 def test_a_quotas_pause_is_waited_for_beyond_the_timeout(
     kafka, kafka_server, new_topic, monkeypatch
 ):
-    monkeypatch.setattr("mqops.brokers.kafka.link.CLIENT_ID", client := unique("throttled"))
+    monkeypatch.setattr("mqops.brokers.kafka.connection.CLIENT_ID", client := unique("throttled"))
     # AlterClientQuotas version 0, which librdkafka lacks.
     quota = struct.pack(">ii", 1, 1) + text("client-id") + text(client) + struct.pack(">i", 1)
     quota += text("producer_byte_rate") + struct.pack(">d??", 50_000, False, False)

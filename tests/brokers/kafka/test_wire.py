@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.brokers.kafka.rules import millis_of
+from mqops.brokers.kafka.topic_limits import millis_of
 from mqops.brokers.kafka.wire import (
     admin,
     cluster,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from mqops.brokers.kafka.client import Client, only
-from mqops.brokers.kafka.link import Link
-from mqops.brokers.kafka.refusals import OPERATIONS, Outcome, require_ok
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import OPERATIONS, Outcome, require_ok
 from mqops.brokers.kafka.wire import admin
 from mqops.brokers.model import AclBinding
 from mqops.support.errors import UsageError

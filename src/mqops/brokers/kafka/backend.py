@@ -8,18 +8,18 @@ the topics that it reads, and reports a refused login as a timeout.
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.kafka.acls import Acls
+from mqops.brokers.kafka.batch_copy import Copying
+from mqops.brokers.kafka.capacity import Rooms
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.coordinators import Coordinators
-from mqops.brokers.kafka.copying import Copying
 from mqops.brokers.kafka.dead_letters import DeadLetters
 from mqops.brokers.kafka.features import Features, release_of
 from mqops.brokers.kafka.groups import Groups
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
-from mqops.brokers.kafka.room import Rooms
-from mqops.brokers.kafka.settings import Settings
 from mqops.brokers.kafka.spec import bootstrap_addresses
+from mqops.brokers.kafka.topic_config import Settings
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import Cluster
 from mqops.support.addresses import Address

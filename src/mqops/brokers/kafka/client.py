@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.kafka.link import Link
-from mqops.brokers.kafka.login import login_for
-from mqops.brokers.kafka.refusals import Code, check_right, require_ok
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import Code, check_right, require_ok
+from mqops.brokers.kafka.sasl import login_for
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Advice

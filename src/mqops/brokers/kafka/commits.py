@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.coordinators import Coordinators, some
+from mqops.brokers.kafka.error_codes import HAS_MEMBERS, Code, Outcome
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.refusals import HAS_MEMBERS, Code, Outcome
 from mqops.brokers.kafka.wire import groups as wire
 from mqops.brokers.model import Advice, Count, Move, Progress, ResetPreview, Seek, Span, Topic
 from mqops.support import errors

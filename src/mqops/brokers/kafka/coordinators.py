@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mqops.brokers.kafka.client import Client, address_of, only
-from mqops.brokers.kafka.link import Link
-from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, require_ok
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, Code, require_ok
 from mqops.brokers.kafka.wire import admin, codec, groups, shares
 from mqops.brokers.kafka.wire.codec import Reply, Request
 from mqops.brokers.model import Group, Member

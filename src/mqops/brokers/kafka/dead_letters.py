@@ -14,11 +14,11 @@ from msgspec import structs
 
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.letters import Marks, is_pointer, letter_of, marks_of
+from mqops.brokers.kafka.dead_letter_headers import Marks, is_pointer, letter_of, marks_of
+from mqops.brokers.kafka.error_codes import Outcome
 from mqops.brokers.kafka.log import Log
 from mqops.brokers.kafka.producing import Producing
 from mqops.brokers.kafka.purging import Purging
-from mqops.brokers.kafka.refusals import Outcome
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.model import (
     Advice,

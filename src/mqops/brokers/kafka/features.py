@@ -2,8 +2,8 @@
 
 from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.connection import Link
 from mqops.brokers.kafka.coordinators import Coordinators
-from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.wire import admin, cluster
 
 COUNTING, COPYING, REMOVING = Affects.COUNTING, Affects.COPYING, Affects.REMOVING

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import Client, no_partition
-from mqops.brokers.kafka.link import LONGEST_THROTTLE_SECONDS
-from mqops.brokers.kafka.refusals import LEADER_MOVING, Code, require_ok
+from mqops.brokers.kafka.connection import LONGEST_THROTTLE_SECONDS
+from mqops.brokers.kafka.error_codes import LEADER_MOVING, Code, require_ok
 from mqops.brokers.kafka.wire import logs, records
 from mqops.brokers.kafka.wire.codec import MalformedError
 from mqops.brokers.kafka.wire.records import Batch

@@ -8,8 +8,8 @@ from msgspec import structs
 from mqops.brokers.kafka.client import Client, only
 from mqops.brokers.kafka.commits import CommittedOffsets
 from mqops.brokers.kafka.coordinators import HIDDEN_GROUPS, Coordinators, Membership
+from mqops.brokers.kafka.error_codes import HAS_MEMBERS, check_right, require_ok
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.refusals import HAS_MEMBERS, check_right, require_ok
 from mqops.brokers.kafka.share_groups import ShareGroups
 from mqops.brokers.kafka.visibility import Visibility
 from mqops.brokers.kafka.wire import groups as wire

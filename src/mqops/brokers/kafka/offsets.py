@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from mqops.brokers.kafka.client import Client, no_leader
-from mqops.brokers.kafka.refusals import LEADER_MOVING, require_ok
+from mqops.brokers.kafka.error_codes import LEADER_MOVING, require_ok
 from mqops.brokers.kafka.wire import logs
 from mqops.brokers.steps import attempts
 

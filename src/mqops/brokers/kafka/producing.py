@@ -5,9 +5,9 @@ import random
 from collections.abc import Collection, Iterator, Sequence
 
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.error_codes import Code, Outcome
 from mqops.brokers.kafka.fetching import partition_of
-from mqops.brokers.kafka.refusals import Code, Outcome
-from mqops.brokers.kafka.rules import BATCH_BYTES, Rules, millis_of, read_rules
+from mqops.brokers.kafka.topic_limits import BATCH_BYTES, Rules, millis_of, read_rules
 from mqops.brokers.kafka.wire import logs, packing
 from mqops.brokers.model import Advice, Message, Receipt, Span, Stored, Topic
 from mqops.support.text import plural

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.error_codes import Code, Outcome
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.refusals import Code, Outcome
-from mqops.brokers.kafka.rules import cleanup_policies
+from mqops.brokers.kafka.topic_limits import cleanup_policies
 from mqops.brokers.kafka.wire import logs
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
 

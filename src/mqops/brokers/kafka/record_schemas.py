@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.subjects import (
+from mqops.brokers.kafka.schema_subjects import (
     WITH_DELETED,
     Stored,
     SubjectVersion,

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from mqops.brokers.backend import Connection
 from mqops.brokers.kafka.record_schemas import RecordSchemas
 from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.subjects import (
+from mqops.brokers.kafka.schema_subjects import (
     WITH_DELETED,
     SubjectVersion,
     alias_of,

@@ -12,9 +12,9 @@ from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import Client, only
 from mqops.brokers.kafka.commits import crossed_span
 from mqops.brokers.kafka.coordinators import Coordinators
+from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, Code, Outcome, require_ok
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import Log, Tally
-from mqops.brokers.kafka.refusals import COORDINATOR_MOVING, Code, Outcome, require_ok
 from mqops.brokers.kafka.wire import shares as wire
 from mqops.brokers.model import Count, Move, Progress, ResetPreview, Seek, Span, Topic
 from mqops.brokers.steps import attempts

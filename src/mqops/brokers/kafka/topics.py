@@ -4,8 +4,8 @@ import re
 
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import NO_TOPIC_ID, Client, only
-from mqops.brokers.kafka.link import Link
-from mqops.brokers.kafka.refusals import Code, as_advice, refusal, require_ok
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import Code, as_advice, refusal, require_ok
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
 from mqops.support.errors import UsageError

@@ -1,7 +1,7 @@
 """Whether Kafka may be leaving topics or groups out of its answers, as it does silently."""
 
 from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.refusals import Code
+from mqops.brokers.kafka.error_codes import Code
 from mqops.brokers.kafka.topics import LEGAL_NAME
 from mqops.brokers.kafka.wire import admin
 from mqops.support.caching import cached_property

@@ -9,9 +9,9 @@ from typing import TypeVar
 import msgspec
 
 from mqops.brokers.backend import Connection
+from mqops.brokers.nats.api_types import Answer, Consumer, Failure, Page, Stored, Stream
 from mqops.brokers.nats.login import check_login
 from mqops.brokers.nats.names import NAME_RULE, is_name
-from mqops.brokers.nats.records import Answer, Consumer, Failure, Page, Stored, Stream
 from mqops.brokers.nats.spec import server_urls
 from mqops.brokers.nats.wire import Reply, Request, Wire
 from mqops.brokers.transport import first_to_answer

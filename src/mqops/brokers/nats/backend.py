@@ -7,7 +7,6 @@ from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.configuring import StreamSettings
 from mqops.brokers.nats.consumers import Consumers
 from mqops.brokers.nats.dead_letters import DeadLetters
 from mqops.brokers.nats.features import Features
@@ -16,6 +15,7 @@ from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.resets import Resets
 from mqops.brokers.nats.room import Capacity
 from mqops.brokers.nats.spec import DEFAULT_PORT
+from mqops.brokers.nats.stream_config import StreamSettings
 from mqops.brokers.nats.topics import Streams
 from mqops.brokers.nats.wire import Wire
 from mqops.support.addresses import parse_address

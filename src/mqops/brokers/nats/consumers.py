@@ -7,12 +7,12 @@ from contextlib import suppress
 import msgspec
 
 from mqops.brokers.model import Advice, Count, Group, Progress, Seek, Topic, UndoQuality
-from mqops.brokers.nats import interest
+from mqops.brokers.nats import interest_retention
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.leaf import UnsafeReadError
+from mqops.brokers.nats.api_types import Config, Consumer, Stream
+from mqops.brokers.nats.leaf_node import UnsafeReadError
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
-from mqops.brokers.nats.records import Config, Consumer, Stream
 from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, move, starting_at
 from mqops.support.errors import (
     AuthError,
@@ -110,8 +110,8 @@ class Consumers:
             if consumer.clients:
                 cut_off = f"Clients are reading {name} as {group.name}, and will be cut off."
                 advice += Advice(warnings=(cut_off,))
-            lost = interest.released(self._api, self._log, stream, consumer, None)
-            advice += interest.advice_on(stream, consumer, lost)
+            lost = interest_retention.released(self._api, self._log, stream, consumer, None)
+            advice += interest_retention.advice_on(stream, consumer, lost)
         return advice
 
     def delete_group(self, name: str, topic: Topic | None) -> None:

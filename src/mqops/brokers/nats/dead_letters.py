@@ -18,10 +18,10 @@ from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api_types import Stored, Stream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import is_name
 from mqops.brokers.nats.producing import Publisher
-from mqops.brokers.nats.records import Stored, Stream
 from mqops.brokers.nats.routing import Transform
 from mqops.brokers.nats.topics import Streams, to_topic
 from mqops.brokers.steps import in_batches

@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.records import Config
+from mqops.brokers.nats.api_types import Config
 from mqops.support.errors import AuthError
 
 _COUNTING, _COPYING, _REMOVING = Affects.COUNTING, Affects.COPYING, Affects.REMOVING

@@ -5,7 +5,7 @@ import binascii
 import re
 
 from mqops.brokers.model import KEY_HEADER, Headers, Message
-from mqops.brokers.nats.records import Stored, Stream
+from mqops.brokers.nats.api_types import Stored, Stream
 from mqops.brokers.nats.routing import listens_on
 
 # For a key that a line of text cannot hold.

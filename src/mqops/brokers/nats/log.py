@@ -6,9 +6,9 @@ from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
 
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
-from mqops.brokers.nats import headers, leaf
+from mqops.brokers.nats import headers, leaf_node
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.records import Stored, Stream
+from mqops.brokers.nats.api_types import Stored, Stream
 from mqops.support.errors import AuthError, BackendError
 
 # Without `exact`, a count that needs reading stops here and gives a bound.
@@ -82,14 +82,16 @@ class Log:
                 if seen > READ_BOUND and not exact:
                     return bound
                 known = seen
-        except leaf.UnsafeReadError:
+        except leaf_node.UnsafeReadError:
             if exact:
                 raise
             return bound
         return Count(known or 0)
 
     def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
-        if self._api.is_remote and leaf.may_break_link(self._api, stream := self._api.stream(name)):
+        if self._api.is_remote and leaf_node.may_break_link(
+            self._api, stream := self._api.stream(name)
+        ):
             return self._walk_by_consumer(stream, start, end, pattern)
         return self._walk_by_sequence(name, start, end, pattern)
 
@@ -101,7 +103,7 @@ class Log:
         most, width = 1, self._widest(stream, pattern)
         while start < end and not obstacle:
             try:
-                found = leaf.pull(self._api, stream.name, start, pattern, most, width)
+                found = leaf_node.pull(self._api, stream.name, start, pattern, most, width)
             except (AuthError, BackendError) as error:
                 obstacle = str(error)
             else:
@@ -109,7 +111,7 @@ class Log:
                 start = found[-1].seq + 1 if found else end
                 most = min(8 * most, end - start, _LONGEST_STRETCH)
         if start < end:
-            raise leaf.UnsafeReadError(self._api, stream, obstacle)
+            raise leaf_node.UnsafeReadError(self._api, stream, obstacle)
 
     def _walk_by_sequence(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
         """Reads many sequences at once; where they are sparse, the answers repeat."""
@@ -189,7 +191,7 @@ class Log:
         """
         try:
             first = self.first(name, start, sys.maxsize, [pattern])
-        except leaf.UnsafeReadError:
+        except leaf_node.UnsafeReadError:
             return None
         if not first:
             return 0

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream, refusal
-from mqops.brokers.nats.records import Answer, Stream
+from mqops.brokers.nats.api_types import Answer, Stream
 from mqops.brokers.nats.routing import listens_on, route
 from mqops.brokers.nats.wire import Reply, Request
 from mqops.brokers.steps import SendTally

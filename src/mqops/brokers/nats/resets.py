@@ -6,10 +6,10 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.model import Advice, Count, Move, ResetPreview, Seek, Topic
-from mqops.brokers.nats import interest
+from mqops.brokers.nats import interest_retention
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api_types import Config, Consumer, Stream
 from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.records import Config, Consumer, Stream
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
@@ -34,8 +34,10 @@ class Resets:
         if change.skipped.value and stream.retention == "workqueue":
             stay = f"{topic.name} is a work queue: skipped ones stay stored until they are purged."
             advice += Advice(warnings=(stay,))
-        lost = interest.released(self._api, self._log, stream, consumer, target)
-        return ResetPreview((change,), advice + interest.advice_on(stream, consumer, lost), lost)
+        lost = interest_retention.released(self._api, self._log, stream, consumer, target)
+        return ResetPreview(
+            (change,), advice + interest_retention.advice_on(stream, consumer, lost), lost
+        )
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         consumer, stream, target = self._observe(group, topic, seeks)

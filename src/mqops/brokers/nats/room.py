@@ -15,9 +15,9 @@ from mqops.brokers.model import (
 )
 from mqops.brokers.nats import headers, settings
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api_types import Stream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.producing import Publisher
-from mqops.brokers.nats.records import Stream
 from mqops.brokers.nats.routing import route
 from mqops.support.errors import AuthError
 from mqops.support.subjects import covers

@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from mqops.brokers.model import Message
-from mqops.brokers.nats.records import Stream
+from mqops.brokers.nats.api_types import Stream
 from mqops.support.subjects import covers, intersection, is_publishable
 
 _WILDCARD = re.compile(r"\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\}")

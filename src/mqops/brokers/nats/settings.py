@@ -8,7 +8,7 @@ from typing import Any
 
 from mqops.brokers.model import Advice, ConfigEntry
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.records import Config
+from mqops.brokers.nats.api_types import Config
 from mqops.support.errors import UsageError
 from mqops.support.subjects import intersects, is_valid
 from mqops.support.text import join_words

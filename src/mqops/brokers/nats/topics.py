@@ -8,9 +8,9 @@ from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic
 from mqops.brokers.nats import settings
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api_types import Config, Stream
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
-from mqops.brokers.nats.records import Config, Stream
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
 from mqops.support.text import join_words, plural

@@ -9,7 +9,7 @@ from mqops.brokers.kafka import log
 from mqops.brokers.kafka.client import Client
 from mqops.brokers.kafka.fetching import cursors_for, fetch
 from mqops.brokers.kafka.producing import partition_for
-from mqops.brokers.kafka.rules import Rules, read_rules
+from mqops.brokers.kafka.topic_limits import Rules, read_rules
 from mqops.brokers.kafka.topics import Topics
 from mqops.brokers.kafka.wire import admin, packing
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Partition, Room, Span, Topic

@@ -10,7 +10,7 @@ from datetime import timedelta
 from secrets import token_hex
 
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.records import Consumer, Stored, Stream
+from mqops.brokers.nats.api_types import Consumer, Stored, Stream
 from mqops.brokers.nats.wire import Reply
 from mqops.support.errors import BackendError, MqopsError, NotSupportedError
 from mqops.support.times import EPOCH

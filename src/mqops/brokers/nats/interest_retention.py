@@ -6,9 +6,9 @@ and stays stored for that consumer alone.
 
 from mqops.brokers.model import Advice, Count
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.leaf import UnsafeReadError
+from mqops.brokers.nats.api_types import Consumer, Stream
+from mqops.brokers.nats.leaf_node import UnsafeReadError
 from mqops.brokers.nats.log import READ_BOUND, Log
-from mqops.brokers.nats.records import Consumer, Stream
 from mqops.support.errors import AuthError
 from mqops.support.text import plural
 

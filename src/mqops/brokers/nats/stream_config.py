@@ -6,8 +6,8 @@ from datetime import timedelta
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.nats import settings
 from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api_types import Config, Stream
 from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.records import Config, Stream
 from mqops.brokers.nats.settings import value_of
 from mqops.support.times import now
 

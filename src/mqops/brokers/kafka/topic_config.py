@@ -5,11 +5,11 @@ from datetime import timedelta
 from math import inf
 
 from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import as_advice, require_ok
 from mqops.brokers.kafka.features import TABLE
-from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.refusals import as_advice, require_ok
-from mqops.brokers.kafka.rules import cleanup_policies, inherited
+from mqops.brokers.kafka.topic_limits import cleanup_policies, inherited
 from mqops.brokers.kafka.wire import admin
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
 from mqops.support import times

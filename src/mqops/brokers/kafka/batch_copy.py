@@ -8,11 +8,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from hashlib import sha256
 
 from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.error_codes import Outcome
 from mqops.brokers.kafka.fetching import Stretch, cursors_for, fetch, reading
-from mqops.brokers.kafka.link import Link
 from mqops.brokers.kafka.producing import Producing, appended
-from mqops.brokers.kafka.refusals import Outcome
-from mqops.brokers.kafka.rules import BATCH_BYTES
+from mqops.brokers.kafka.topic_limits import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
 from mqops.brokers.model import RawBatch, Span, Topic
 from mqops.support.addresses import Address

@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from mqops.brokers.kafka.login import Dialogue, Login
-from mqops.brokers.kafka.refusals import explain, require_ok
+from mqops.brokers.kafka.error_codes import explain, require_ok
+from mqops.brokers.kafka.sasl import Dialogue, Login
 from mqops.brokers.kafka.wire import cluster, codec
 from mqops.brokers.kafka.wire.codec import Api, MalformedError, Reply, Request
 from mqops.brokers.transport import Transport
