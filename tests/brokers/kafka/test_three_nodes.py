@@ -72,7 +72,7 @@ def test_a_leader_that_stalls_is_named_after_one_timeout(cluster, connect):
     cluster.driver.create_topic(name, placement=[[2]])
     ours = connect(cluster.bootstrap)
     topic = wait_until(lambda: ours.describe_topic(name), name, ignoring=errors.NotFoundError)
-    ours.backend._client.link(parse_address(cluster.addresses[1], 0)).timeout = 2
+    ours.backend._client.connection_to(parse_address(cluster.addresses[1], 0)).timeout = 2
     ours.backend._client.timeout = 2
     os.kill(cluster.pids[1], signal.SIGSTOP)
     try:

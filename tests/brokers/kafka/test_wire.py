@@ -17,7 +17,7 @@ from mqops.brokers.kafka.wire import (
     packing,
     records,
 )
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.model import Message
 from mqops.support.times import from_millis
 
@@ -77,25 +77,25 @@ def test_a_batch_that_is_cut_short_is_left_for_the_next_fetch():
 
 def test_a_flipped_bit_and_an_ancient_format_are_named():
     (data,) = pack([(0, Message(b"k", b"value"))])
-    with pytest.raises(MalformedError, match="checksum"):
+    with pytest.raises(KafkaDecodeError, match="checksum"):
         list(records.messages(only_batch(data.replace(b"value", b"valve")), 0, 0, 1))
-    with pytest.raises(MalformedError, match="format v1"):
+    with pytest.raises(KafkaDecodeError, match="format v1"):
         only_batch(data[:16] + b"\1" + data[17:])
 
 
 @given(st.binary(max_size=40), CODECS, st.integers(1, 3))
 def test_nonsense_under_a_good_checksum_raises_nothing_else(payload, codec, count):
-    batch = only_batch(packing._seal(payload, codec, count, 0, 0))
-    with suppress(MalformedError):
+    batch = only_batch(packing._with_header(payload, codec, count, 0, 0))
+    with suppress(KafkaDecodeError):
         assert len(list(records.messages(batch, 0, 0, 9))) <= count
-    with suppress(MalformedError):
+    with suppress(KafkaDecodeError):
         assert len(records.bodies(batch)) == count
 
 
 @given(st.sampled_from(REQUESTS), st.lists(st.sampled_from(b"\0\0\0\1\2\x7f\xff"), max_size=60))
 def test_a_nonsense_reply_raises_nothing_else(request, body):
     for version in (request.api.oldest, request.api.newest):
-        with suppress(MalformedError):
+        with suppress(KafkaDecodeError):
             assert codec.decode_reply(request, version, memoryview(bytes(body))) is not None
 
 
@@ -118,7 +118,7 @@ def test_unpacking_is_bounded(codec, squeeze, monkeypatch):
     monkeypatch.setattr(compression, "MAX_UNPACKED_BYTES", 500_000)
     fits, too_large = (memoryview(bytes(squeeze(bytes(size)))) for size in (499_000, 501_000))
     assert compression.decompress(fits, codec) == bytes(499_000)
-    with pytest.raises(MalformedError, match="unpacks to over"):
+    with pytest.raises(KafkaDecodeError, match="unpacks to over"):
         compression.decompress(too_large, codec)
 
 

@@ -6,8 +6,8 @@ import shlex
 
 import pytest
 
-from mqops.brokers.nats.features import Features
-from mqops.brokers.nats.routing import Transform
+from mqops.brokers.nats.features import NatsFeatures
+from mqops.brokers.nats.routing import SubjectTransform
 from tests.commands import mqgov_json
 from tests.contract.driver import Record, unique
 from tests.contract.harness import APPROVED
@@ -98,7 +98,7 @@ def test_a_copy_keeps_its_stored_subject_through_a_transform(
     driver.create_group("worker", name)
     driver.publish(f"{name}.eu.paid", Record(b"x"))
     (stored,) = subjects(driver, name)
-    assert Transform(*transform.values()).apply(f"{name}.eu.paid") == stored
+    assert SubjectTransform(*transform.values()).apply(f"{name}.eu.paid") == stored
     driver.answer(driver.pull("worker", name), b"+TERM")
     wait_until(lambda: driver.state(dlq)["messages"], "the advisory")
     broker.write("dlq", "redrive", dlq, "--to-origin")
@@ -203,7 +203,7 @@ def test_counters_are_not_removed_on_the_strength_of_a_backup(broker, driver, na
 
 
 def test_an_unknown_setting_fails_closed(broker, driver, name, tmp_path, monkeypatch):
-    monkeypatch.delitem(Features.features.topics, "allow_atomic")
+    monkeypatch.delitem(NatsFeatures.features.topics, "allow_atomic")
     driver.create_topic(name, allow_atomic=True)
     records = broker.send(name, 2)
     preview = broker.preview("topic", "purge", name)

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from mqops.brokers.kafka.client import Client, only
-from mqops.brokers.kafka.connection import Link
-from mqops.brokers.kafka.error_codes import OPERATIONS, Outcome, require_ok
+from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.connection import KafkaConnection
+from mqops.brokers.kafka.error_codes import OPERATIONS, require_ok
 from mqops.brokers.kafka.wire import admin
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import AclBinding
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
@@ -70,10 +71,10 @@ def _in_words(binding: AclBinding) -> str:
     )
 
 
-class Acls:
+class KafkaAcls:
     """Lists, grants and revokes Kafka's ACLs."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
@@ -86,13 +87,13 @@ class Acls:
         name, principal = wanted.resource_name or None, wanted.principal or None
         pattern = admin.MATCH if name else admin.ANY
         search = admin.Acl(kind, name, pattern, principal, None, admin.ANY, admin.ANY)
-        return self._find(search, self._client.any_link())
+        return self._find(search, self._client.any_connection())
 
     def implying(self, operation: str) -> Collection[str]:
         return _IMPLIED_BY.get(operation, ())
 
-    def _find(self, search: admin.Acl, link: Link) -> list[AclBinding]:
-        reply = link.ask(admin.DescribeAcls(search))
+    def _find(self, search: admin.Acl, connection: KafkaConnection) -> list[AclBinding]:
+        reply = connection.ask(admin.DescribeAcls(search))
         require_ok(reply.status.error, "list ACLs", reply.status.message)
         return sorted(
             AclBinding(
@@ -139,31 +140,33 @@ class Acls:
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
         search = _on_wire(binding)
         search.host, search.operation, search.permission = None, admin.ANY, admin.ANY
-        return self._find(search, self._client.any_link())
+        return self._find(search, self._client.any_connection())
 
     def displaced_by(self, binding: AclBinding, entry: Sequence[AclBinding]) -> list[AclBinding]:
         return []
 
     def change_acls(self, add: Sequence[AclBinding], remove: Sequence[AclBinding]) -> None:
-        outcome = Outcome("change ACLs")
+        outcome = WriteOutcome("change ACLs")
         for binding in add:
             piece = f"adding: {_in_words(binding)}"
             with outcome.attempting(piece):
                 creation = admin.CreateAcls([_on_wire(binding)])
-                status = only(self._client.any_link().ask(creation).results)
+                status = sole(self._client.any_connection().ask(creation).results)
                 outcome.note(piece, status.error, status.message)
         for binding in remove:
             piece = f"removing: {_in_words(binding)}"
             with outcome.attempting(piece):
                 deletion = admin.DeleteAcls([_on_wire(binding)])
-                result = only(self._client.any_link().ask(deletion).results)
+                result = sole(self._client.any_connection().ask(deletion).results)
                 statuses = [result.status, *(match.status for match in result.matches)]
                 status = next((each for each in statuses if each.error), result.status)
                 outcome.note(piece, status.error, status.message)
-        outcome.conclude()
+        outcome.raise_if_failed()
 
-        def shows_them(link: Link) -> bool:
-            added = all(self._find(_on_wire(binding), link) for binding in add)
-            return added and not any(self._find(_on_wire(binding), link) for binding in remove)
+        def shows_them(connection: KafkaConnection) -> bool:
+            added = all(self._find(_on_wire(binding), connection) for binding in add)
+            return added and not any(
+                self._find(_on_wire(binding), connection) for binding in remove
+            )
 
-        self._client.await_agreement("the change of ACLs", shows_them)
+        self._client.wait_for_all_brokers("the change of ACLs", shows_them)

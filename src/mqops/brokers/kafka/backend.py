@@ -7,20 +7,20 @@ the topics that it reads, and reports a refused login as a timeout.
 
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
-from mqops.brokers.kafka.acls import Acls
-from mqops.brokers.kafka.batch_copy import Copying
-from mqops.brokers.kafka.capacity import Rooms
-from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.acls import KafkaAcls
+from mqops.brokers.kafka.batch_copy import KafkaBatchCopier
+from mqops.brokers.kafka.capacity import KafkaCapacity
+from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.coordinators import Coordinators
-from mqops.brokers.kafka.dead_letters import DeadLetters
-from mqops.brokers.kafka.features import Features, release_of
-from mqops.brokers.kafka.groups import Groups
-from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.producing import Producing
-from mqops.brokers.kafka.purging import Purging
+from mqops.brokers.kafka.dead_letters import KafkaDeadLetters
+from mqops.brokers.kafka.features import KafkaFeatures, release_of
+from mqops.brokers.kafka.groups import KafkaGroups
+from mqops.brokers.kafka.log import KafkaLog
+from mqops.brokers.kafka.producing import KafkaProducer
+from mqops.brokers.kafka.purging import KafkaPurger
 from mqops.brokers.kafka.spec import bootstrap_addresses
-from mqops.brokers.kafka.topic_config import Settings
-from mqops.brokers.kafka.topics import Topics
+from mqops.brokers.kafka.topic_config import KafkaTopicConfig
+from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.model import Cluster
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UnreachableError
@@ -42,33 +42,35 @@ class KafkaBackend(Backend):
             capabilities.SchemaRegistry: _NO_REGISTRY,
             capabilities.SchemaResolver: _NO_REGISTRY,
         }
-        self._client = client = Client(connection, bootstrap_addresses(connection), self.warn)
+        self._client = client = KafkaClient(connection, bootstrap_addresses(connection), self.warn)
         self._schemas = None
         if connection.text("kafkaSchemaRegistryUrl"):
-            from mqops.brokers.kafka.schemas import Schemas
+            from mqops.brokers.kafka.schemas import KafkaSchemas
 
-            self._schemas = Schemas(connection)
-        topics, log, producing = Topics(client), Log(client), Producing(client)
-        purging, coordinators = Purging(client, log), Coordinators(client)
+            self._schemas = KafkaSchemas(connection)
+        topics, log, producer = KafkaTopics(client), KafkaLog(client), KafkaProducer(client)
+        purger, coordinators = KafkaPurger(client, log), Coordinators(client)
         self.parts = [
             topics,
             log,
-            producing,
-            purging,
-            Features(client, coordinators),
-            Rooms(client, topics, log),
-            Groups(client, coordinators, log),
-            Settings(client, log),
-            Copying(client, producing),
-            DeadLetters(client, topics, log, producing, purging),
-            Acls(client),
+            producer,
+            purger,
+            KafkaFeatures(client, coordinators),
+            KafkaCapacity(client, topics, log),
+            KafkaGroups(client, coordinators, log),
+            KafkaTopicConfig(client, log),
+            KafkaBatchCopier(client, producer),
+            KafkaDeadLetters(client, topics, log, producer, purger),
+            KafkaAcls(client),
             *([self._schemas] if self._schemas else []),
         ]
 
     def identify(self) -> Cluster:
         cluster_id = self._client.metadata().cluster_id
         nodes = tuple(str(address) for _, address in sorted(self._client.brokers.items()))
-        return Cluster(cluster_id or None, version=release_of(self._client.any_link()), nodes=nodes)
+        return Cluster(
+            cluster_id or None, version=release_of(self._client.any_connection()), nodes=nodes
+        )
 
     def check_nodes(self) -> list[NodeCheck]:
         """Checks the brokers side by side, so dead ones cost one timeout in each of two rounds."""
@@ -77,7 +79,9 @@ class KafkaBackend(Backend):
         client = self._client
 
         def check(address: Address) -> NodeCheck:
-            return NodeCheck.of(address, lambda: client.metadata(link=client.link(address)))
+            return NodeCheck.of(
+                address, lambda: client.metadata(connection=client.connection_to(address))
+            )
 
         with ThreadPoolExecutor(16) as pool:
             checks = list(pool.map(check, client.bootstrap))

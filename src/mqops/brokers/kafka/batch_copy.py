@@ -7,13 +7,13 @@ ends of the span have cut, are packed anew. A copy belongs to no producer and no
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from hashlib import sha256
 
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.connection import Link
-from mqops.brokers.kafka.error_codes import Outcome
-from mqops.brokers.kafka.fetching import Stretch, cursors_for, fetch, reading
-from mqops.brokers.kafka.producing import Producing, appended
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.connection import KafkaConnection
+from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
+from mqops.brokers.kafka.producing import KafkaProducer, appended
 from mqops.brokers.kafka.topic_limits import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import RawBatch, Span, Topic
 from mqops.support.addresses import Address
 from mqops.support.text import plural
@@ -55,26 +55,26 @@ def _raw(span: Span, bodies: list[bytes], data: bytes) -> RawBatch:
     return RawBatch(span, len(bodies), sum(map(len, bodies)), digests, data)
 
 
-def _raw_batches(topic: str, stretch: Stretch) -> Iterator[RawBatch]:
-    partition = stretch.cursor.partition
+def _raw_batches(topic: str, fetched_range: FetchedRange) -> Iterator[RawBatch]:
+    partition = fetched_range.cursor.partition
     gathered = _Repacker(partition)
-    for batch in stretch.batches:
-        inside = stretch.start <= batch.start and batch.end <= stretch.end
+    for batch in fetched_range.batches:
+        inside = fetched_range.start <= batch.start and batch.end <= fetched_range.end
         large = len(batch.data) >= _FORWARD_FROM_BYTES
-        with reading(topic, stretch.cursor, batch):
+        with decoding_batch(topic, fetched_range.cursor, batch):
             if inside and large and batch.is_dense and batch.is_plain:
                 yield from gathered.drain()
                 span = Span(partition, batch.start, batch.end)
                 yield _raw(span, records.bodies(batch), packing.forward(batch))
                 continue
-            gathered.add(batch, stretch.start, stretch.end)
+            gathered.add(batch, fetched_range.start, fetched_range.end)
             if gathered.size >= BATCH_BYTES // 2:
                 yield from gathered.drain()
-    with reading(topic, stretch.cursor):
+    with decoding_batch(topic, fetched_range.cursor):
         yield from gathered.drain()
 
 
-def _within(data: bytes, limit: int) -> list[tuple[int, bytes]]:
+def _split_to_fit(data: bytes, limit: int) -> list[tuple[int, bytes]]:
     (batch,) = records.split_batches(memoryview(data))
     if len(data) <= limit:
         return [(batch.count, data)]
@@ -84,25 +84,25 @@ def _within(data: bytes, limit: int) -> list[tuple[int, bytes]]:
     return list(packing.pack(entries, limit, batch.codec, limit))
 
 
-class Copying:
+class KafkaBatchCopier:
     """Reads and writes whole record batches, for a mirror between Kafka topics."""
 
     batch_format = "kafka-v2"
 
-    def __init__(self, client: Client, producing: Producing) -> None:
+    def __init__(self, client: KafkaClient, producer: KafkaProducer) -> None:
         self._client = client
-        self._producing = producing
+        self._producer = producer
 
     def read_batches(self, topic: Topic, spans: Sequence[Span]) -> Generator[RawBatch, None, None]:
-        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            yield from _raw_batches(topic.name, stretch)
+        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _raw_batches(topic.name, fetched_range)
 
     def write_batches(
         self, topic: Topic, batches: Iterable[RawBatch]
     ) -> Generator[RawBatch, None, None]:
         """Yields each batch once it is stored. The broker stores one while the next is read."""
-        rules = self._producing.rules(topic)
-        sender = _Sender(self._client, topic.name, rules.most_bytes)
+        limits = self._producer.limits_of(topic)
+        sender = _BatchSender(self._client, topic.name, limits.most_bytes)
         source = iter(batches)
         try:
             while True:
@@ -119,15 +119,15 @@ class Copying:
             sender.close()
 
 
-class _Sender:
+class _BatchSender:
     """Sends one batch at a time, on connections that no read shares."""
 
-    def __init__(self, client: Client, topic: str, limit: int) -> None:
+    def __init__(self, client: KafkaClient, topic: str, limit: int) -> None:
         self._client = client
         self._topic = topic
         self._limit = limit
-        self._links: dict[Address, Link] = {}
-        self._outcome = Outcome(f"store messages in {topic}")
+        self._connections: dict[Address, KafkaConnection] = {}
+        self._outcome = WriteOutcome(f"store messages in {topic}")
         self._batch: RawBatch | None = None
         self._waiting: tuple[int, str, Callable[[], logs.ProduceReply]] | None = None
 
@@ -135,7 +135,7 @@ class _Sender:
         partition = int(batch.span.partition)
         # Whatever came before has been yielded, and is the caller's to report.
         self._outcome.succeeded.clear()
-        for count, data in _within(batch.data, self._limit):
+        for count, data in _split_to_fit(batch.data, self._limit):
             self._confirm()
             piece = (
                 f"partition {partition}: {plural(count, 'message')} from offsets "
@@ -145,8 +145,8 @@ class _Sender:
                 timeout_millis=self._client.timeout_millis, topics={self._topic: {partition: data}}
             )
             with self._outcome.attempting(piece):
-                self._waiting = partition, piece, self._link(partition).send(request)
-            self._outcome.conclude()
+                self._waiting = partition, piece, self._connection_for(partition).send(request)
+            self._outcome.raise_if_failed()
         self._batch = batch
 
     def settle(self) -> Iterator[RawBatch]:
@@ -156,8 +156,8 @@ class _Sender:
             yield batch
 
     def close(self) -> None:
-        for link in self._links.values():
-            link.close()
+        for connection in self._connections.values():
+            connection.close()
 
     def _confirm(self) -> None:
         if self._waiting:
@@ -165,8 +165,8 @@ class _Sender:
             with self._outcome.attempting(piece):
                 result = appended(receive(), self._topic, partition)
                 self._outcome.note(piece, result.error, result.message)
-            self._outcome.conclude()
+            self._outcome.raise_if_failed()
 
-    def _link(self, partition: int) -> Link:
+    def _connection_for(self, partition: int) -> KafkaConnection:
         (address,) = self._client.leaders(self._topic, [partition])
-        return self._client.link(address, pool=self._links)
+        return self._client.connection_to(address, pool=self._connections)

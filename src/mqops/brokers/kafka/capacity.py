@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 
 from mqops.brokers.kafka import log
-from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.fetching import cursors_for, fetch
 from mqops.brokers.kafka.producing import partition_for
-from mqops.brokers.kafka.topic_limits import Rules, read_rules
-from mqops.brokers.kafka.topics import Topics
+from mqops.brokers.kafka.topic_limits import TopicLimits, read_limits
+from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.wire import admin, packing
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Partition, Room, Span, Topic
 from mqops.support.errors import AuthError
@@ -19,7 +19,7 @@ _REMOVING_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 
 @dataclass
-class _Newest:
+class _NewestBodies:
     """The digest of each key's newest body in one partition, as far as it has been read."""
 
     read_to: int = 0
@@ -30,19 +30,19 @@ def _digest(data: bytes | None) -> bytes | None:
     return None if data is None else sha256(data).digest()
 
 
-class Rooms:
+class KafkaCapacity:
     """Says whether a topic would keep some copies, and all that it holds."""
 
-    def __init__(self, client: Client, topics: Topics, reader: log.Log) -> None:
+    def __init__(self, client: KafkaClient, topics: KafkaTopics, reader: log.KafkaLog) -> None:
         self._client = client
         self._topics = topics
         self._log = reader
-        self._newest: dict[tuple[str, str | None, int], _Newest] = {}
+        self._newest: dict[tuple[str, str | None, int], _NewestBodies] = {}
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
         name = topic.name
-        rules = read_rules(self._client, name)
-        if any(setting not in rules.settings for setting in _REMOVING_SETTINGS):
+        topic_limits = read_limits(self._client, name)
+        if any(setting not in topic_limits.settings for setting in _REMOVING_SETTINGS):
             unseen = (
                 f"Retention or compaction may remove messages from {name}, and this user cannot "
                 "see its settings (describe-configs)."
@@ -50,32 +50,34 @@ class Rooms:
             return Room(hazards=(unseen,))
         drops, hazards, limits = [], [], []
         # Retention takes a segment once its newest message has expired.
-        if copies and all(map(rules.has_expired, copies)):
+        if copies and all(map(topic_limits.has_expired, copies)):
             drops.append(
                 f"Messages are older than the retention.ms of {name}, so Kafka would remove them "
                 "at its next check. Raise that setting first."
             )
-        elif any(map(rules.has_expired, copies)):
+        elif any(map(topic_limits.has_expired, copies)):
             hazards.append(
                 f"Some messages are already older than the retention.ms of {name}, so Kafka may "
                 "remove them at its next check. To keep them, raise that setting first."
             )
-        elif any(rules.has_expired(copy, SHORT_LIFE_SECONDS * 1000) for copy in copies):
+        elif any(topic_limits.has_expired(copy, SHORT_LIFE_SECONDS * 1000) for copy in copies):
             hazards.append(f"The retention.ms of {name} may remove a message within a minute.")
-        if copies and "compact" in rules.policies:
+        if copies and "compact" in topic_limits.policies:
             hazards += self._compaction_hazards(self._topics.describe_topic(name), copies)
-        most = rules.limit("retention.bytes")
-        if copies and "delete" in rules.policies and most is not None:
-            limits = self._size_limits(self._topics.describe_topic(name), rules, most, copies)
+        most = topic_limits.limit("retention.bytes")
+        if copies and "delete" in topic_limits.policies and most is not None:
+            limits = self._size_limits(
+                self._topics.describe_topic(name), topic_limits, most, copies
+            )
         return Room(tuple(limits), tuple(drops), tuple(hazards))
 
     def _size_limits(
-        self, topic: Topic, rules: Rules, most: int, copies: Sequence[Message]
+        self, topic: Topic, topic_limits: TopicLimits, most: int, copies: Sequence[Message]
     ) -> list[Limit]:
         needs = Counter[int | None]()
         for copy in copies:
             needs[partition_for(topic, copy)] += packing.size_alone(packing.encode_fields(copy))
-        is_tiered = rules.settings.get("remote.storage.enable") == "true"
+        is_tiered = topic_limits.settings.get("remote.storage.enable") == "true"
         on_disk = {} if is_tiered else self._sizes_on_disk(topic)
         limits = []
         for partition in topic.partitions or ():
@@ -93,9 +95,11 @@ class Rooms:
         sizes: dict[int, int] = {}
         numbers = range(len(topic.partitions or ()))
         for address, led in self._client.leaders(topic.name, numbers).items():
-            link = self._client.link(address)
-            if link.supports(admin.DescribeLogDirs.api):
-                for directory in link.ask(admin.DescribeLogDirs({topic.name: led})).directories:
+            connection = self._client.connection_to(address)
+            if connection.supports(admin.DescribeLogDirs.api):
+                for directory in connection.ask(
+                    admin.DescribeLogDirs({topic.name: led})
+                ).directories:
                     replicas = directory.topics.get(topic.name, {}).items()
                     sizes |= {key: each.size for key, each in replicas if not each.is_future}
         return sizes
@@ -106,8 +110,8 @@ class Rooms:
         cursors = cursors_for(topic, [Span(partition.id, partition.start, partition.end)])
         size = 0
         try:
-            for stretch in fetch(self._client, topic.name, cursors):
-                size += stretch.size
+            for fetched_range in fetch(self._client, topic.name, cursors):
+                size += fetched_range.size
                 if size > log.CHEAP_BYTES:
                     return None
         except AuthError:
@@ -136,7 +140,7 @@ class Rooms:
         self, topic: Topic, partition: Partition
     ) -> dict[bytes | None, bytes | None] | None:
         known = self._newest.setdefault(
-            (topic.name, topic.incarnation, int(partition.id)), _Newest()
+            (topic.name, topic.incarnation, int(partition.id)), _NewestBodies()
         )
         unread = Span(partition.id, max(partition.start, known.read_to), partition.readable_end)
         try:

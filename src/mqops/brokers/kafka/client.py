@@ -9,11 +9,11 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.kafka.connection import Link
-from mqops.brokers.kafka.error_codes import Code, check_right, require_ok
+from mqops.brokers.kafka.connection import KafkaConnection
+from mqops.brokers.kafka.error_codes import ErrorCode, check_right, require_ok
 from mqops.brokers.kafka.sasl import login_for
 from mqops.brokers.kafka.wire import admin, cluster
-from mqops.brokers.kafka.wire.codec import Reply, Request
+from mqops.brokers.kafka.wire.codec import KafkaRequest, Reply
 from mqops.brokers.model import Advice
 from mqops.brokers.steps import attempts
 from mqops.brokers.transport import first_to_answer
@@ -32,7 +32,7 @@ def address_of(host: str, port: int) -> Address:
     return Address(host.lower().strip("[]"), port)
 
 
-class Client:
+class KafkaClient:
     """The connections to one cluster, and its cached metadata."""
 
     def __init__(
@@ -53,14 +53,14 @@ class Client:
             )
         self._secured = connection.switch("kafkaTls") or self._files != TlsFiles()
         self._login = login_for(connection, self._secured)
-        self._links: dict[Address, Link] = {}
+        self._connections: dict[Address, KafkaConnection] = {}
         self._seed: Address | None = None
         self._advertiser: Address | None = None
         self._controller = -1
         self._topics: dict[str, cluster.TopicInfo] = {}
 
     @property
-    def patience(self) -> float:
+    def election_timeout(self) -> float:
         return min(self.timeout, ELECTION_SECONDS)
 
     @property
@@ -73,12 +73,12 @@ class Client:
         return client_context(self._files, self._pins) if self._secured else None
 
     def close(self) -> None:
-        while self._links:
-            self._links.popitem()[1].close()
+        while self._connections:
+            self._connections.popitem()[1].close()
 
-    def _connect(self, address: Address, timeout: float | None) -> Link:
+    def _connect(self, address: Address, timeout: float | None) -> KafkaConnection:
         try:
-            link = Link(address, self._tls, self._login, timeout or self.timeout)
+            connection = KafkaConnection(address, self._tls, self._login, timeout or self.timeout)
         except errors.UnreachableError as error:
             if address in self.bootstrap:
                 raise
@@ -88,57 +88,57 @@ class Client:
                 suggestion="Check that the broker is up, and that its advertised.listeners can "
                 "be reached from here.",
             ) from None
-        link.timeout = self.timeout
-        link.on_throttle = self._note_throttle
-        return link
+        connection.timeout = self.timeout
+        connection.on_throttle = self._note_throttle
+        return connection
 
     def _note_throttle(self, seconds: float) -> None:
         self.throttled_seconds += seconds
         if self.throttled_seconds >= 1:
             self.warn("A quota of Kafka's slowed this command down.")
 
-    def link(
+    def connection_to(
         self,
         address: Address,
         timeout: float | None = None,
-        pool: dict[Address, Link] | None = None,
-    ) -> Link:
+        pool: dict[Address, KafkaConnection] | None = None,
+    ) -> KafkaConnection:
         """A pooled connection, made within `timeout`. A caller with its own `pool` closes it."""
-        pool = self._links if pool is None else pool
-        link = pool.pop(address, None)
-        if link and not link.is_usable():
-            link.close()
-            link = None
-        pool[address] = link = link or self._connect(address, timeout)
-        return link
+        pool = self._connections if pool is None else pool
+        connection = pool.pop(address, None)
+        if connection and not connection.is_usable():
+            connection.close()
+            connection = None
+        pool[address] = connection = connection or self._connect(address, timeout)
+        return connection
 
-    def any_link(self) -> Link:
+    def any_connection(self) -> KafkaConnection:
         """A connection to the first configured broker that answers."""
         known = [self._seed] if self._seed else []
         candidates = list(dict.fromkeys([*known, *self.bootstrap]))
         failure = "none of the configured Kafka brokers can be reached"
-        link = first_to_answer(candidates, self.link, self.timeout, failure)
-        self._seed = link.address
-        return link
+        connection = first_to_answer(candidates, self.connection_to, self.timeout, failure)
+        self._seed = connection.address
+        return connection
 
     def metadata(
-        self, names: Iterable[str] | None = (), link: Link | None = None
+        self, names: Iterable[str] | None = (), connection: KafkaConnection | None = None
     ) -> cluster.MetadataReply:
         """Asks for the brokers and the named topics; `names` is None for every topic."""
         wanted = None if names is None else [cluster.NamedTopic(NO_TOPIC_ID, n) for n in names]
         request = cluster.Metadata(wanted, with_topic_rights=bool(wanted))
-        link = link or self.any_link()
-        reply = link.ask(request)
-        if link.address in self.bootstrap:
-            self._advertiser = link.address
+        connection = connection or self.any_connection()
+        reply = connection.ask(request)
+        if connection.address in self.bootstrap:
+            self._advertiser = connection.address
         self.brokers = {each.id: address_of(each.host, each.port) for each in reply.brokers}
         self._controller = reply.controller
         return reply
 
     def topic(self, name: str, fresh: bool = False) -> cluster.TopicInfo:
         if fresh or name not in self._topics:
-            info = only(self.metadata([name]).topics)
-            if info.error in (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC):
+            info = sole(self.metadata([name]).topics)
+            if info.error in (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.INVALID_TOPIC):
                 raise errors.NotFoundError(
                     f"there is no topic called {name!r}",
                     suggestion="See the topics: mqgov topic list",
@@ -151,13 +151,15 @@ class Client:
     def check_right(self, topic: str, operation: str) -> Advice:
         return check_right(self.topic(topic).rights, operation, f"the topic {topic}")
 
-    def configs(self, topic: str, link: Link | None = None) -> dict[str, admin.Config]:
+    def configs(
+        self, topic: str, connection: KafkaConnection | None = None
+    ) -> dict[str, admin.ConfigValue]:
         request = admin.DescribeConfigs([admin.ConfigsOf(admin.TOPIC_RESOURCE, topic)])
-        result = only((link or self.any_link()).ask(request).results)
+        result = sole((connection or self.any_connection()).ask(request).results)
         require_ok(result.error, f"show the settings of {topic}", result.message)
         return result.configs
 
-    def visible_configs(self, topic: str) -> dict[str, admin.Config]:
+    def visible_configs(self, topic: str) -> dict[str, admin.ConfigValue]:
         """A topic's settings; empty if this user may not see them, or the broker shows none."""
         try:
             return self.configs(topic)
@@ -177,7 +179,7 @@ class Client:
     def leaders(self, topic: str, partitions: Iterable[int]) -> dict[Address, list[int]]:
         """The partitions by the broker that leads them. Waits out a short election."""
         wanted = list(partitions)
-        for attempt, _ in enumerate(attempts(self.patience)):
+        for attempt, _ in enumerate(attempts(self.election_timeout)):
             known = {each.id: each.leader for each in self.topic(topic, attempt > 0).partitions}
             if missing := [partition for partition in wanted if partition not in known]:
                 raise no_partition(topic, missing[0], len(known))
@@ -190,12 +192,12 @@ class Client:
         raise no_leader(topic, orphans)
 
     def ask_leader(
-        self, topic: str, led: Iterable[int], address: Address, reads: Sequence[Request[Reply]]
+        self, topic: str, led: Iterable[int], address: Address, reads: Sequence[KafkaRequest[Reply]]
     ) -> list[Reply] | None:
         """Asks a partition leader. None if it has gone and others have taken over."""
         started = time.monotonic()
         try:
-            return self.link(address).ask_all(reads)
+            return self.connection_to(address).ask_all(reads)
         except (errors.UnreachableError, errors.NetworkError):
             # A stall has used up the time that looking for another broker would need.
             if time.monotonic() - started > self.timeout / 2:
@@ -205,24 +207,28 @@ class Client:
                 raise
             return None
 
-    def ask_controller(self, request: Request[Reply], code_of: Callable[[Reply], int]) -> Reply:
+    def ask_controller(
+        self, request: KafkaRequest[Reply], code_of: Callable[[Reply], int]
+    ) -> Reply:
         """Asks the controller. Under KRaft any broker forwards; under ZooKeeper none does."""
-        link = self.any_link()
-        for _ in attempts(self.patience):
-            reply = link.ask(request)
-            if code_of(reply) != Code.NOT_CONTROLLER:
+        connection = self.any_connection()
+        for _ in attempts(self.election_timeout):
+            reply = connection.ask(request)
+            if code_of(reply) != ErrorCode.NOT_CONTROLLER:
                 break
             self.metadata()
-            link = self.link(self.brokers.get(self._controller, link.address))
+            connection = self.connection_to(self.brokers.get(self._controller, connection.address))
         return reply
 
-    def await_agreement(self, change: str, shows_it: Callable[[Link], bool]) -> None:
+    def wait_for_all_brokers(
+        self, change: str, shows_it: Callable[[KafkaConnection], bool]
+    ) -> None:
         """Waits until each broker that answers knows of a change that the controller accepted."""
         seed = self._seed
 
         def lags(address: Address) -> bool:
             try:
-                return not shows_it(self.link(address, self.patience))
+                return not shows_it(self.connection_to(address, self.election_timeout))
             except (errors.UnreachableError, errors.NetworkError):
                 if address == seed:
                     raise
@@ -234,7 +240,7 @@ class Client:
             suggestion="Look again in a moment, and check the cluster with: mqgov doctor",
         ):
             self.metadata()
-            behind = list(dict.fromkeys([self.any_link().address, *self.brokers.values()]))
+            behind = list(dict.fromkeys([self.any_connection().address, *self.brokers.values()]))
             for _ in attempts(self.timeout):
                 behind = list(filter(lags, behind))
                 if not behind:
@@ -244,7 +250,7 @@ class Client:
             )
 
 
-def only(results: Iterable[Reply]) -> Reply:
+def sole(results: Iterable[Reply]) -> Reply:
     """The answer to a request that asked one thing."""
     found = list(results)
     if len(found) != 1:

@@ -7,12 +7,13 @@ decides where it starts. Its lag, and the effect of a reset on it, are unknown.
 from collections.abc import Iterable, Sequence
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.coordinators import Coordinators, some
-from mqops.brokers.kafka.error_codes import HAS_MEMBERS, Code, Outcome
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.coordinators import Coordinators, join_first
+from mqops.brokers.kafka.error_codes import HAS_MEMBERS, ErrorCode
 from mqops.brokers.kafka.fetching import partition_of
-from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.wire import groups as wire
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import Advice, Count, Move, Progress, ResetPreview, Seek, Span, Topic
 from mqops.support import errors
 
@@ -22,7 +23,7 @@ _OWN_CHOICE = "each consumer's auto.offset.reset decides where it goes on"
 class CommittedOffsets:
     """Reads, sets and removes the committed offsets of consumer groups."""
 
-    def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
+    def __init__(self, client: KafkaClient, coordinators: Coordinators, log: KafkaLog) -> None:
         self._client = client
         self._coordinators = coordinators
         self._log = log
@@ -32,9 +33,9 @@ class CommittedOffsets:
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
         commits = self._coordinators.commits(group).get(topic.name, {})
-        astray = self._beyond_the_end(topic, commits)
-        if astray:
-            self._client.warn(_beyond_sentence(group, topic, astray))
+        beyond_end = self._beyond_the_end(topic, commits)
+        if beyond_end:
+            self._client.warn(_beyond_sentence(group, topic, beyond_end))
         partitions = topic.partitions or ()
         spans = [
             Span(
@@ -50,7 +51,7 @@ class CommittedOffsets:
                 rows.append(Progress(Seek(partition.id, None), Count.unknown()))
                 continue
             position = Seek(partition.id, commit.offset, state=commit.metadata or None)
-            if partition.id in astray:
+            if partition.id in beyond_end:
                 rows.append(Progress(position, Count.unknown(), restorable="approximate"))
             else:
                 expired = max(0, partition.start - commit.offset)
@@ -91,7 +92,7 @@ class CommittedOffsets:
             if seek.offset is not None and partition.readable_end < min(seek.offset, partition.end):
                 held.append(partition.id)
         named = {seek.partition for seek in seeks}
-        astray = [each for each in self._beyond_the_end(topic, commits) if each in named]
+        beyond_end = [each for each in self._beyond_the_end(topic, commits) if each in named]
         warnings = []
         if unset:
             warnings.append(
@@ -108,12 +109,12 @@ class CommittedOffsets:
                 f"A transaction is open on {_partitions(held)}. If it commits, {group} will not "
                 "get its messages from before the new position."
             )
-        if astray:
-            warnings.append(_beyond_sentence(group, topic, astray))
+        if beyond_end:
+            warnings.append(_beyond_sentence(group, topic, beyond_end))
         return Advice(warnings=tuple(warnings))
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
-        outcome = Outcome(f"set the offsets of the group {group}")
+        outcome = WriteOutcome(f"set the offsets of the group {group}")
         commits = {
             int(seek.partition): wire.Commit(seek.offset, seek.state or "")
             for seek in seeks
@@ -132,7 +133,7 @@ class CommittedOffsets:
             outcome.failed += [f"partition {each}: no commit" for each in unset]
         elif unset:
             self._forget(group, topic.name, unset, outcome)
-        outcome.conclude()
+        outcome.raise_if_failed()
         with outcome.attempting("reading the offsets back"):
             stored = self._coordinators.commits(group).get(topic.name, {})
             if any(each in stored for each in unset) or any(
@@ -140,14 +141,14 @@ class CommittedOffsets:
                 for each in commits
             ):
                 raise errors.ConflictError("something else committed other offsets straight after")
-        outcome.conclude()
+        outcome.raise_if_failed()
 
     def forget(self, group: str, topic: Topic) -> None:
-        outcome = Outcome(f"remove the offsets of the group {group} on {topic.name}")
+        outcome = WriteOutcome(f"remove the offsets of the group {group} on {topic.name}")
         self._forget(group, topic.name, list(range(topic.partition_count or 0)), outcome)
-        outcome.conclude()
+        outcome.raise_if_failed()
 
-    def _forget(self, group: str, topic: str, partitions: list[int], outcome: Outcome) -> None:
+    def _forget(self, group: str, topic: str, partitions: list[int], outcome: WriteOutcome) -> None:
         pieces = {each: f"partition {each}: no commit" for each in partitions}
         with outcome.attempting(*pieces.values()):
             committed = self._coordinators.commits(group).get(topic, {})
@@ -159,12 +160,12 @@ class CommittedOffsets:
                 self._note(group, outcome, pieces, codes)
 
     def _note(
-        self, group: str, outcome: Outcome, pieces: dict[int, str], codes: dict[int, int]
+        self, group: str, outcome: WriteOutcome, pieces: dict[int, str], codes: dict[int, int]
     ) -> None:
         if codes and HAS_MEMBERS.issuperset(codes.values()):
             raise self._coordinators.require(group).in_use()
         for partition, piece in pieces.items():
-            outcome.note(piece, codes.get(partition, Code.UNKNOWN_SERVER_ERROR))
+            outcome.note(piece, codes.get(partition, ErrorCode.UNKNOWN_SERVER_ERROR))
 
 
 def crossed_span(topic: Topic, origin: int | None, seek: Seek) -> Span:
@@ -186,7 +187,7 @@ def _move(seek: Seek, origin: int | None, count: Count) -> Move:
 
 def _partitions(numbers: Iterable[object]) -> str:
     words = [str(number) for number in numbers]
-    return f"partition{'s' if len(words) > 1 else ''} {some(words, 10)}"
+    return f"partition{'s' if len(words) > 1 else ''} {join_first(words, 10)}"
 
 
 def _beyond_sentence(group: str, topic: Topic, partitions: list[int]) -> str:

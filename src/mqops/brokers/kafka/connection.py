@@ -1,7 +1,7 @@
 """One connection to one broker: TLS, the login, and requests with their replies.
 
 Until a request starts to be sent, a failure is UnreachableError or AuthError; after that it is
-NetworkError, and the request may have been applied. Any failure closes the link.
+NetworkError, and the request may have been applied. Any failure closes the connection.
 """
 
 import ssl
@@ -11,10 +11,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from mqops.brokers.kafka.error_codes import explain, require_ok
-from mqops.brokers.kafka.sasl import Dialogue, Login
+from mqops.brokers.kafka.error_codes import describe_code, require_ok
+from mqops.brokers.kafka.sasl import SaslExchange, SaslLogin
 from mqops.brokers.kafka.wire import cluster, codec
-from mqops.brokers.kafka.wire.codec import Api, MalformedError, Reply, Request
+from mqops.brokers.kafka.wire.codec import Api, KafkaDecodeError, KafkaRequest, Reply
 from mqops.brokers.transport import Transport
 from mqops.support import errors
 from mqops.support.addresses import Address
@@ -29,11 +29,11 @@ _PIPELINE_DEPTH = 32
 LONGEST_THROTTLE_SECONDS = 600
 
 
-class Link:
+class KafkaConnection:
     """A logged-in connection to one broker. Requests may be pipelined."""
 
     def __init__(
-        self, address: Address, tls: ssl.SSLContext | None, login: Login | None, timeout: float
+        self, address: Address, tls: ssl.SSLContext | None, login: SaslLogin | None, timeout: float
     ) -> None:
         """Connects. `timeout` covers all of that, and then each request until it is changed."""
         self.address = address
@@ -47,7 +47,7 @@ class Link:
         self.on_throttle: Callable[[float], None] = lambda seconds: None
         self._buffers: deque[bytearray] = deque(maxlen=3)
         self._session_ends = float("inf")
-        dialogue = login.begin() if login else None
+        exchange = login.begin() if login else None
         self._opening_until: float | None = time.monotonic() + timeout
         self._transport = Transport("Kafka", address, timeout, "whether this port wants a login")
         with self._exchanging():
@@ -56,8 +56,8 @@ class Link:
             offered = self.ask(cluster.ApiVersions())
             require_ok(offered.error, "list the requests that it knows")
             self._versions = offered.ranges
-            if login and dialogue:
-                self._log_in(login.mechanism, dialogue)
+            if login and exchange:
+                self._log_in(login.mechanism, exchange)
         self._opening_until = None
 
     def close(self) -> None:
@@ -74,10 +74,10 @@ class Link:
         offered = self._versions.get(api.key)
         return bool(offered and offered.oldest <= api.newest and api.oldest <= offered.newest)
 
-    def ask(self, request: Request[Reply]) -> Reply:
+    def ask(self, request: KafkaRequest[Reply]) -> Reply:
         return self.send(request)()
 
-    def ask_all(self, requests: Sequence[Request[Reply]]) -> list[Reply]:
+    def ask_all(self, requests: Sequence[KafkaRequest[Reply]]) -> list[Reply]:
         """Asks many small requests, which share round trips."""
         replies = []
         for first in range(0, len(requests), _PIPELINE_DEPTH):
@@ -85,7 +85,7 @@ class Link:
             replies += [receive() for receive in waiting]
         return replies
 
-    def send(self, request: Request[Reply]) -> Callable[[], Reply]:
+    def send(self, request: KafkaRequest[Reply]) -> Callable[[], Reply]:
         """Sends a request, and returns a function that waits for its reply.
 
         Take replies in order.
@@ -116,7 +116,7 @@ class Link:
         if pause > 0:
             time.sleep(pause)
 
-    def _version_of(self, request: Request[Reply]) -> int:
+    def _version_of(self, request: KafkaRequest[Reply]) -> int:
         if isinstance(request, cluster.ApiVersions):
             return 0
         if not self.supports(request.api):
@@ -127,11 +127,11 @@ class Link:
             )
         return min(request.api.newest, self._versions[request.api.key].newest)
 
-    def _receive(self, request: Request[Reply], version: int) -> Reply:
+    def _receive(self, request: KafkaRequest[Reply], version: int) -> Reply:
         with self._exchanging():
             size, correlation = _REPLY_HEADER.unpack(self._read(_REPLY_HEADER.size))
             if correlation != self._received + 1 or not 4 <= size <= MAX_FRAME_BYTES:
-                raise MalformedError("what it sent is not a reply in Kafka's protocol")
+                raise KafkaDecodeError("what it sent is not a reply in Kafka's protocol")
             body = self._read(size - 4)
             self._received += 1
             reply = codec.decode_reply(request, version, body)
@@ -162,7 +162,7 @@ class Link:
         pause = min(max(0, self._throttled_until - now), LONGEST_THROTTLE_SECONDS)
         return self._opening_until or now + pause + self.timeout
 
-    def _log_in(self, mechanism: str, dialogue: Dialogue) -> None:
+    def _log_in(self, mechanism: str, exchange: SaslExchange) -> None:
         greeting = self.ask(cluster.SaslHandshake(mechanism))
         if greeting.error:
             offered = ", ".join(greeting.mechanisms)
@@ -172,25 +172,25 @@ class Link:
                 suggestion="Check --sasl-mechanism and the port.",
             )
         with suppress(StopIteration):
-            data = next(dialogue)
+            data = next(exchange)
             while True:
                 reply = self.ask(cluster.SaslAuthenticate(data))
                 if reply.error:
                     raise errors.AuthError(
                         f"Kafka at {self.address} refused the {mechanism} login",
-                        cause=explain(reply.error, reply.message),
+                        cause=describe_code(reply.error, reply.message),
                         suggestion="Check the user and password, or the token.",
                     )
                 if reply.session_millis:
                     self._session_ends = time.monotonic() + 0.8 * reply.session_millis / 1000
-                data = dialogue.send(reply.data)
+                data = exchange.send(reply.data)
 
     @contextmanager
     def _exchanging(self) -> Iterator[None]:
         try:
             with self._transport.exchanging(self.timeout, self._deadline()):
                 yield
-        except MalformedError as error:
+        except KafkaDecodeError as error:
             raise self._reword(self._transport.errors.broken(error)) from None
         except errors.NetworkError as error:
             raise self._reword(error) from None

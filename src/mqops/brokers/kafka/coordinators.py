@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mqops.brokers.kafka.client import Client, address_of, only
-from mqops.brokers.kafka.connection import Link
-from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, Code, require_ok
+from mqops.brokers.kafka.client import KafkaClient, address_of, sole
+from mqops.brokers.kafka.connection import KafkaConnection
+from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, require_ok
 from mqops.brokers.kafka.wire import admin, codec, groups, shares
-from mqops.brokers.kafka.wire.codec import Reply, Request
+from mqops.brokers.kafka.wire.codec import KafkaRequest, Reply
 from mqops.brokers.model import Group, Member
 from mqops.brokers.steps import attempts
 from mqops.support import errors
@@ -18,7 +18,7 @@ from mqops.support.text import join_words, plural
 OFFSETS_TOPIC = "__consumer_offsets"
 HIDDEN_GROUPS = "This user may not see every group, so some readers may be missing."
 _REBALANCING = ("preparingrebalance", "completingrebalance", "assigning", "reconciling")
-_NEWER_QUESTIONS = groups.ConsumerGroupDescribe, shares.ShareGroupDescribe
+_NEWER_DESCRIBES = groups.ConsumerGroupDescribe, shares.ShareGroupDescribe
 _READING_PROTOCOLS = ("", "consumer", "share", "streams")
 _PURPOSES = {"connect": "a Kafka Connect worker group", "sr": "a schema registry's election group"}
 
@@ -27,7 +27,7 @@ Commits = dict[str, dict[int, groups.Commit]]
 
 
 @dataclass(frozen=True)
-class Membership:
+class GroupMembership:
     """A group's state and members. `members` is None for a kind that we cannot look into."""
 
     name: str
@@ -54,7 +54,7 @@ class Membership:
     @property
     def in_use_sentence(self) -> str:
         members = [f"{each.id} at {each.host}" for each in self.members or ()]
-        who = f"{plural(len(members), 'active member')} ({some(members, 5)})"
+        who = f"{plural(len(members), 'active member')} ({join_first(members, 5)})"
         return (
             f"The group {self.name} has {who if members else 'active members'}, and Kafka "
             "changes a group only while it has none."
@@ -84,39 +84,39 @@ class Membership:
 class Coordinators:
     """Finds each group's coordinator, and reads groups and their commits from it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
         self._addresses: dict[str, Address] = {}
 
     def ask(
-        self, group: str, request: Request[Reply], codes_of: Callable[[Reply], Iterable[int]]
+        self, group: str, request: KafkaRequest[Reply], codes_of: Callable[[Reply], Iterable[int]]
     ) -> Reply:
         """Asks the coordinator, and follows it if it moves. The request must be safe to repeat."""
         for _ in attempts(self._client.timeout):
-            reply = self._link(group).ask(request)
+            reply = self._connection_for(group).ask(request)
             if COORDINATOR_MOVING.isdisjoint(codes_of(reply)):
                 break
             del self._addresses[group]
         return reply
 
-    def _link(self, group: str) -> Link:
+    def _connection_for(self, group: str) -> KafkaConnection:
         if group not in self._addresses:
             for _ in attempts(self._client.timeout):
-                found = self._client.any_link().ask(groups.FindCoordinator(group))
+                found = self._client.any_connection().ask(groups.FindCoordinator(group))
                 if found.error not in COORDINATOR_MOVING:
                     break
             require_ok(found.error, f"name the coordinator of the group {group}")
             self._addresses[group] = address_of(found.host, found.port)
-        return self._client.link(self._addresses[group])
+        return self._client.connection_to(self._addresses[group])
 
     def listed(self) -> dict[Address, list[groups.ListedGroup]]:
         """Every broker's groups."""
-        store = only(self._client.metadata([OFFSETS_TOPIC]).topics)
+        store = sole(self._client.metadata([OFFSETS_TOPIC]).topics)
         if store.partitions:
             # The groups of a broker that has dropped out would just be missing from the list.
             self._client.topic(OFFSETS_TOPIC, fresh=True)
             self._client.leaders(OFFSETS_TOPIC, range(len(store.partitions)))
-        elif store.error == Code.TOPIC_AUTHORIZATION_FAILED:
+        elif store.error == ErrorCode.TOPIC_AUTHORIZATION_FAILED:
             self._client.warn(
                 f"This user may not describe {OFFSETS_TOPIC}, so if a broker is down, its groups "
                 "are missing unnoticed."
@@ -124,51 +124,57 @@ class Coordinators:
         found = {}
         for address in list(self._client.brokers.values()):
             for _ in attempts(self._client.timeout):
-                reply = self._client.link(address).ask(groups.ListGroups([], []))
+                reply = self._client.connection_to(address).ask(groups.ListGroups([], []))
                 if reply.error not in COORDINATOR_MOVING:
                     break
             require_ok(reply.error, "list the groups")
             found[address] = reply.groups
         return found
 
-    def memberships(self, address: Address, listed: list[groups.ListedGroup]) -> list[Membership]:
+    def memberships(
+        self, address: Address, listed: list[groups.ListedGroup]
+    ) -> list[GroupMembership]:
         busy = [each.name for each in listed if (each.state or "").lower() != "empty"]
-        link = self._client.link(address)
-        described: dict[str, Membership] = {}
+        connection = self._client.connection_to(address)
+        described: dict[str, GroupMembership] = {}
         if busy:
-            classic = link.ask(groups.DescribeGroups(busy)).groups
+            classic = connection.ask(groups.DescribeGroups(busy)).groups
             described = {each.name: _classic(each) for each in classic if _is_alive(each)}
-        for question in _NEWER_QUESTIONS:
+        for question in _NEWER_DESCRIBES:
             newer = [name for name in busy if name not in described]
-            if newer and link.supports(question.api):
-                described |= _describe_newer(link, question(newer))
+            if newer and connection.supports(question.api):
+                described |= _describe_newer(connection, question(newer))
         return [described.get(each.name) or _as_listed(each) for each in listed]
 
-    def find(self, group: str) -> Membership | None:
+    def find(self, group: str) -> GroupMembership | None:
         # Asking for a coordinator would make a cluster that has had no group create its store.
         if group not in self._addresses:
-            store = only(self._client.metadata([OFFSETS_TOPIC]).topics)
-            if store.error == Code.UNKNOWN_TOPIC_OR_PARTITION and not any(self.listed().values()):
+            store = sole(self._client.metadata([OFFSETS_TOPIC]).topics)
+            if store.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION and not any(
+                self.listed().values()
+            ):
                 return None
         doing = f"describe the group {group}"
         request = groups.DescribeGroups([group])
-        classic = only(self.ask(group, request, lambda r: [only(r.groups).error]).groups)
-        if classic.error != Code.GROUP_ID_NOT_FOUND:
+        classic = sole(self.ask(group, request, lambda r: [sole(r.groups).error]).groups)
+        if classic.error != ErrorCode.GROUP_ID_NOT_FOUND:
             require_ok(classic.error, doing)
         if _is_alive(classic):
             return _classic(classic)
-        link = self._link(group)
-        if not link.supports(groups.ConsumerGroupDescribe.api):
+        connection = self._connection_for(group)
+        if not connection.supports(groups.ConsumerGroupDescribe.api):
             return None
-        for question in _NEWER_QUESTIONS:
-            if link.supports(question.api) and (found := _describe_newer(link, question([group]))):
+        for question in _NEWER_DESCRIBES:
+            if connection.supports(question.api) and (
+                found := _describe_newer(connection, question([group]))
+            ):
                 return found[group]
         # Kafka also refuses to describe a group whose members hold a topic that is hidden from us.
-        listing = link.ask(groups.ListGroups([], []))
+        listing = connection.ask(groups.ListGroups([], []))
         require_ok(listing.error, doing)
         return next((_as_listed(each) for each in listing.groups if each.name == group), None)
 
-    def require(self, group: str) -> Membership:
+    def require(self, group: str) -> GroupMembership:
         membership = self.find(group)
         if membership is None:
             raise errors.NotFoundError(
@@ -176,19 +182,21 @@ class Coordinators:
             )
         return membership
 
-    def settings(self, group: str) -> dict[str, admin.Config]:
+    def settings(self, group: str) -> dict[str, admin.ConfigValue]:
         """A group's settings; empty where the broker refuses them, and before Kafka 4.1."""
-        link = self._link(group)
-        if not link.supports(shares.ShareGroupDescribe.api):
+        connection = self._connection_for(group)
+        if not connection.supports(shares.ShareGroupDescribe.api):
             return {}
         request = admin.DescribeConfigs([admin.ConfigsOf(admin.GROUP_RESOURCE, group)])
-        return only(link.ask(request).results).configs
+        return sole(connection.ask(request).results).configs
 
     def commits(self, group: str) -> Commits:
         return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))
 
     def commits_of_all(self, address: Address, names: Sequence[str]) -> dict[str, Commits]:
-        replies = self._client.link(address).ask_all([groups.OffsetFetch(name) for name in names])
+        replies = self._client.connection_to(address).ask_all(
+            [groups.OffsetFetch(name) for name in names]
+        )
         return {
             name: self.commits(name) if reply.error in COORDINATOR_MOVING else _commits(name, reply)
             for name, reply in zip(names, replies, strict=True)
@@ -196,12 +204,12 @@ class Coordinators:
         }
 
     def _is_hidden(self, reply: groups.OffsetFetchReply) -> bool:
-        if reply.error == Code.GROUP_AUTHORIZATION_FAILED:
+        if reply.error == ErrorCode.GROUP_AUTHORIZATION_FAILED:
             self._client.warn(HIDDEN_GROUPS)
-        return reply.error == Code.GROUP_AUTHORIZATION_FAILED
+        return reply.error == ErrorCode.GROUP_AUTHORIZATION_FAILED
 
 
-def some(words: list[str], most: int) -> str:
+def join_first(words: list[str], most: int) -> str:
     """The first `most` words, and how many more there are."""
     rest = [f"{len(words) - most:,} more"] if len(words) > most else []
     return join_words(words[:most] + rest)
@@ -209,7 +217,7 @@ def some(words: list[str], most: int) -> str:
 
 def _commits(group: str, reply: groups.OffsetFetchReply) -> Commits:
     doing = f"show the offsets of the group {group}"
-    if reply.error != Code.GROUP_ID_NOT_FOUND:
+    if reply.error != ErrorCode.GROUP_ID_NOT_FOUND:
         require_ok(reply.error, doing)
     commits: Commits = {}
     for topic, partitions in reply.topics.items():
@@ -230,31 +238,31 @@ def _member(name: str, host: str, assigned: dict[str, list[int]]) -> Member:
     return Member(name, host.lstrip("/") or None, tuple(pairs))
 
 
-def _classic(group: groups.ClassicGroup) -> Membership:
+def _classic(group: groups.ClassicGroup) -> GroupMembership:
     members = []
     for member in group.members:
         assigned = {}
         # The bytes are the client's own, and empty during a rebalance.
-        with suppress(codec.MalformedError):
+        with suppress(codec.KafkaDecodeError):
             if group.protocol_type == "consumer":
                 assigned = codec.decode_embedded(groups.ClassicAssignment, member.assignment).topics
         members.append(_member(member.id, member.host, assigned))
     state = group.state.lower()
-    return Membership(
+    return GroupMembership(
         group.name, state, tuple(members), group.rights, "classic", group.protocol_type
     )
 
 
 def _describe_newer(
-    link: Link, request: groups.ConsumerGroupDescribe | shares.ShareGroupDescribe
-) -> dict[str, Membership]:
+    connection: KafkaConnection, request: groups.ConsumerGroupDescribe | shares.ShareGroupDescribe
+) -> dict[str, GroupMembership]:
     """Those of the groups that are of the request's kind."""
     if isinstance(request, shares.ShareGroupDescribe):
-        return {g.name: _modern(g, "share") for g in link.ask(request).groups if not g.error}
-    return {g.name: _modern(g, "consumer") for g in link.ask(request).groups if not g.error}
+        return {g.name: _modern(g, "share") for g in connection.ask(request).groups if not g.error}
+    return {g.name: _modern(g, "consumer") for g in connection.ask(request).groups if not g.error}
 
 
-def _modern(group: groups.ConsumerGroup | shares.ShareGroup, kind: str) -> Membership:
+def _modern(group: groups.ConsumerGroup | shares.ShareGroup, kind: str) -> GroupMembership:
     members = [
         # These ids are random, where a classic one begins with the client's name.
         _member(
@@ -264,11 +272,11 @@ def _modern(group: groups.ConsumerGroup | shares.ShareGroup, kind: str) -> Membe
         )
         for member in group.members
     ]
-    return Membership(group.name, group.state.lower(), tuple(members), group.rights, kind)
+    return GroupMembership(group.name, group.state.lower(), tuple(members), group.rights, kind)
 
 
-def _as_listed(group: groups.ListedGroup) -> Membership:
+def _as_listed(group: groups.ListedGroup) -> GroupMembership:
     state = group.state.lower() if group.state else None
     members = () if state == "empty" else None
     kind = (group.type or "classic").lower()
-    return Membership(group.name, state, members, None, kind, group.protocol_type)
+    return GroupMembership(group.name, state, members, None, kind, group.protocol_type)

@@ -46,7 +46,7 @@ _REASON_HEADERS = [name for each in _CONVENTIONS for name in each.reasons]
 _CLASS_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$.]{0,254}")
 
 
-class Marks(NamedTuple):
+class FailureHeaders(NamedTuple):
     """Where a dead letter came from and why it failed, as its headers say."""
 
     topic: str | None = None
@@ -55,7 +55,7 @@ class Marks(NamedTuple):
     reason: str | None = None
 
 
-def marks_of(message: Message) -> Marks:
+def failure_headers_of(message: Message) -> FailureHeaders:
     # Where a retry added a header again, the first says where the message began.
     values = dict(reversed(message.headers))
 
@@ -66,8 +66,8 @@ def marks_of(message: Message) -> Marks:
     for each in _CONVENTIONS:
         if LEGAL_NAME.fullmatch(topic := text(each.topic)):
             partition = _number(values.get(each.partition) or b"")
-            return Marks(topic, partition, text(each.group) or None, reason)
-    return Marks(reason=reason)
+            return FailureHeaders(topic, partition, text(each.group) or None, reason)
+    return FailureHeaders(reason=reason)
 
 
 def _number(value: bytes) -> int | None:
@@ -77,9 +77,9 @@ def _number(value: bytes) -> int | None:
     return int.from_bytes(value) if len(value) == 4 and value[0] == 0 else None
 
 
-def letter_of(message: Message) -> DeadLetter:
-    marks = marks_of(message)
-    return DeadLetter(message, marks.topic, marks.reason)
+def to_dead_letter(message: Message) -> DeadLetter:
+    failure = failure_headers_of(message)
+    return DeadLetter(message, failure.topic, failure.reason)
 
 
 def is_pointer(message: Message) -> bool:

@@ -13,13 +13,18 @@ from itertools import islice
 from msgspec import structs
 
 from mqops.brokers.capabilities import Redrive
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.dead_letter_headers import Marks, is_pointer, letter_of, marks_of
-from mqops.brokers.kafka.error_codes import Outcome
-from mqops.brokers.kafka.log import Log
-from mqops.brokers.kafka.producing import Producing
-from mqops.brokers.kafka.purging import Purging
-from mqops.brokers.kafka.topics import Topics
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.dead_letter_headers import (
+    FailureHeaders,
+    failure_headers_of,
+    is_pointer,
+    to_dead_letter,
+)
+from mqops.brokers.kafka.log import KafkaLog
+from mqops.brokers.kafka.producing import KafkaProducer
+from mqops.brokers.kafka.purging import KafkaPurger
+from mqops.brokers.kafka.topics import KafkaTopics
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import (
     Advice,
     Count,
@@ -38,34 +43,39 @@ from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
 
-def _is_meant(dlq: Dlq, message: Message) -> bool:
+def _matches_filter(dlq: Dlq, message: Message) -> bool:
     if not (dlq.source or dlq.group):
         return True
-    marks = marks_of(message)
-    return dlq.source in (None, marks.topic) and dlq.group in (None, marks.group)
+    failure = failure_headers_of(message)
+    return dlq.source in (None, failure.topic) and dlq.group in (None, failure.group)
 
 
-def _partition_in(target: Topic, marks: Marks) -> int | None:
+def _partition_in(target: Topic, failure: FailureHeaders) -> int | None:
     """The letter's original partition, if it is going home. Producers hash keys differently."""
-    if marks.topic != target.name or marks.partition is None:
+    if failure.topic != target.name or failure.partition is None:
         return None
-    return marks.partition if marks.partition < len(target.partitions or ()) else None
+    return failure.partition if failure.partition < len(target.partitions or ()) else None
 
 
-class DeadLetters:
+class KafkaDeadLetters:
     """Reads, redrives and purges a topic of dead letters."""
 
     # Kafka removes only from the start of a partition.
     selective = False
 
     def __init__(
-        self, client: Client, topics: Topics, log: Log, producing: Producing, purging: Purging
+        self,
+        client: KafkaClient,
+        topics: KafkaTopics,
+        log: KafkaLog,
+        producer: KafkaProducer,
+        purger: KafkaPurger,
     ) -> None:
         self._client = client
         self._topics = topics
         self._log = log
-        self._producing = producing
-        self._purging = purging
+        self._producer = producer
+        self._purger = purger
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
         return Dlq(self._topics.describe_topic(name), group or None, source=source or None)
@@ -79,19 +89,19 @@ class DeadLetters:
 
     def _count_narrowed(self, dlq: Dlq) -> dict[PartitionId, Count]:
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
-            meant = Counter(each.partition for each in messages if _is_meant(dlq, each))
+            matching = Counter(each.partition for each in messages if _matches_filter(dlq, each))
         return {
-            each.id: Count(meant[each.id], "exact" if each.stable_end is None else "lower-bound")
+            each.id: Count(matching[each.id], "exact" if each.stable_end is None else "lower-bound")
             for each in dlq.topic.partitions or ()
         }
 
-    def _require_all_meant(self, dlq: Dlq) -> None:
+    def _require_all_match(self, dlq: Dlq) -> None:
         """Refuses a filter that leaves letters out, since Kafka removes only from the start."""
         if not (dlq.source or dlq.group):
             return
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
-            all_meant = all(map(partial(_is_meant, dlq), messages))
-        if not all_meant or any(each.stable_end is not None for each in dlq.topic.partitions or ()):
+            all_match = all(map(partial(_matches_filter, dlq), messages))
+        if not all_match or any(each.stable_end is not None for each in dlq.topic.partitions or ()):
             flags = " and ".join(["--topic"] * bool(dlq.source) + ["--group"] * bool(dlq.group))
             name = dlq.topic.name
             raise UsageError(
@@ -102,27 +112,27 @@ class DeadLetters:
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
-            meant = filter(partial(_is_meant, dlq), messages)
-            yield from map(letter_of, islice(meant, limit))
+            matching = filter(partial(_matches_filter, dlq), messages)
+            yield from map(to_dead_letter, islice(matching, limit))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
-        self._require_all_meant(dlq)
-        advice = self._purging.check_trim(dlq.topic)
+        self._require_all_match(dlq)
+        advice = self._purger.check_trim(dlq.topic)
         advice += self._client.check_right(dlq.topic.name, "read")
         for target in targets:
-            advice += self._producing.rules(target).advice
+            advice += self._producer.limits_of(target).advice
             if target.name == dlq.topic.name:
                 advice += Advice((f"{target.name} cannot be redriven into itself.",))
         warning = "A copy keeps its key, body and headers, and gets the time of the redrive."
         return advice + Advice(warnings=(warning,))
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        advice = self._producing.check_message(target, self.copy_of(target, letter))
-        marks = marks_of(letter.message)
+        advice = self._producer.check_message(target, self.copy_of(target, letter))
+        failure = failure_headers_of(letter.message)
         if is_pointer(letter.message):
             empty = "A share group's letter holds only the offset of its record, not a copy."
             advice += Advice((empty,))
-        if marks.topic == target.name and _partition_in(target, marks) != marks.partition:
+        if failure.topic == target.name and _partition_in(target, failure) != failure.partition:
             gone = f"{target.name} no longer has a letter's partition, so its key chooses another."
             advice += Advice(warnings=(gone,))
         return advice
@@ -130,11 +140,13 @@ class DeadLetters:
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
         """The copy to send, without the old time, for which retention could remove it unread."""
         old = letter.message
-        copy = Message(old.key, old.body, old.headers, _partition_in(target, marks_of(old)))
+        copy = Message(
+            old.key, old.body, old.headers, _partition_in(target, failure_headers_of(old))
+        )
         # A number that is no time in milliseconds means something to its readers alone.
         if old.attributes:
             whole = structs.replace(copy, attributes=old.attributes)
-            if not self._producing.rules(target).time_refusal(whole):
+            if not self._producer.limits_of(target).time_refusal(whole):
                 return whole
         return copy
 
@@ -148,7 +160,7 @@ class DeadLetters:
                 suggestion="Kafka removes only from the start. To copy a part, use message mirror.",
             )
         with closing(self._log.read(topic, spans)) as messages:
-            letters = map(letter_of, islice(messages, job.limit))
+            letters = map(to_dead_letter, islice(messages, job.limit))
             for run in in_batches(letters, job.batch, lambda letter: letter.message):
                 self._move(topic, run, job)
                 yield from run
@@ -165,21 +177,21 @@ class DeadLetters:
                 )
             targets[target.name] = target
             bound_for.setdefault(target.name, []).append(self.copy_of(target, letter))
-        outcome = Outcome(f"move letters out of {dlq.name}")
+        outcome = WriteOutcome(f"move letters out of {dlq.name}")
         for name, copies in bound_for.items():
             piece = f"copying {plural(len(copies), 'letter')} to {name}"
             with outcome.attempting(piece):
-                send = partial(self._producing.produce, targets[name], copies)
+                send = partial(self._producer.produce, targets[name], copies)
                 job.copy_safely(targets[name], copies, send)
                 outcome.succeeded.append(piece)
-            outcome.conclude()
+            outcome.raise_if_failed()
         ends = {int(each.message.partition or 0): (each.message.offset or 0) + 1 for each in run}
-        self._purging.trim(dlq.name, ends, outcome)
-        outcome.conclude()
+        self._purger.trim(dlq.name, ends, outcome)
+        outcome.raise_if_failed()
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
-        self._require_all_meant(dlq)
-        return self._purging.preview_purge(dlq.topic, None, exact)
+        self._require_all_match(dlq)
+        return self._purger.preview_purge(dlq.topic, None, exact)
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
-        return self._purging.purge(dlq.topic, cuts)
+        return self._purger.purge(dlq.topic, cuts)

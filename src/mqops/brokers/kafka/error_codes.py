@@ -1,16 +1,13 @@
-"""Kafka's error codes as our errors, and the tally of a write that can stop halfway."""
+"""Kafka's error codes and rights, as our errors and as a preview's blockers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import IntEnum
 
 from mqops.brokers.model import Advice
 from mqops.support import errors
 from mqops.support.errors import MqopsError, NetworkError
-from mqops.support.partial_writes import PartialWrite
 
 
-class Code(IntEnum):
+class ErrorCode(IntEnum):
     """The error codes of Kafka's protocol that we tell apart."""
 
     UNKNOWN_SERVER_ERROR = -1
@@ -69,58 +66,65 @@ class Code(IntEnum):
 # The partition is changing hands, so it is worth asking again who leads it.
 LEADER_MOVING = frozenset(
     {
-        Code.UNKNOWN_TOPIC_OR_PARTITION,
-        Code.LEADER_NOT_AVAILABLE,
-        Code.NOT_LEADER_OR_FOLLOWER,
-        Code.REPLICA_NOT_AVAILABLE,
-        Code.KAFKA_STORAGE_ERROR,
-        Code.FENCED_LEADER_EPOCH,
-        Code.UNKNOWN_LEADER_EPOCH,
-        Code.OFFSET_NOT_AVAILABLE,
+        ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+        ErrorCode.LEADER_NOT_AVAILABLE,
+        ErrorCode.NOT_LEADER_OR_FOLLOWER,
+        ErrorCode.REPLICA_NOT_AVAILABLE,
+        ErrorCode.KAFKA_STORAGE_ERROR,
+        ErrorCode.FENCED_LEADER_EPOCH,
+        ErrorCode.UNKNOWN_LEADER_EPOCH,
+        ErrorCode.OFFSET_NOT_AVAILABLE,
     }
 )
 COORDINATOR_MOVING = frozenset(
-    {Code.COORDINATOR_LOAD_IN_PROGRESS, Code.COORDINATOR_NOT_AVAILABLE, Code.NOT_COORDINATOR}
+    {
+        ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
+        ErrorCode.COORDINATOR_NOT_AVAILABLE,
+        ErrorCode.NOT_COORDINATOR,
+    }
 )
 HAS_MEMBERS = frozenset(
     {
-        Code.ILLEGAL_GENERATION,
-        Code.UNKNOWN_MEMBER_ID,
-        Code.REBALANCE_IN_PROGRESS,
-        Code.STALE_MEMBER_EPOCH,
-        Code.NON_EMPTY_GROUP,
-        Code.GROUP_SUBSCRIBED_TO_TOPIC,
+        ErrorCode.ILLEGAL_GENERATION,
+        ErrorCode.UNKNOWN_MEMBER_ID,
+        ErrorCode.REBALANCE_IN_PROGRESS,
+        ErrorCode.STALE_MEMBER_EPOCH,
+        ErrorCode.NON_EMPTY_GROUP,
+        ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC,
     }
 )
 # A write that is answered so may have been applied all the same.
 IN_DOUBT = frozenset(
     {
-        Code.UNKNOWN_SERVER_ERROR,
-        Code.NOT_LEADER_OR_FOLLOWER,
-        Code.REQUEST_TIMED_OUT,
-        Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
-        Code.KAFKA_STORAGE_ERROR,
+        ErrorCode.UNKNOWN_SERVER_ERROR,
+        ErrorCode.NOT_LEADER_OR_FOLLOWER,
+        ErrorCode.REQUEST_TIMED_OUT,
+        ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+        ErrorCode.KAFKA_STORAGE_ERROR,
     }
 )
 
 _NO_RIGHT = errors.AuthError, "Ask the cluster's administrator for an ACL that allows it."
 _UNHEALTHY = errors.BackendError, "Check that every broker is up, with: mqgov doctor"
 _MEANINGS: dict[int, tuple[type[MqopsError], str]] = {
-    Code.UNKNOWN_TOPIC_OR_PARTITION: (errors.NotFoundError, "See the topics: mqgov topic list"),
-    Code.GROUP_ID_NOT_FOUND: (errors.NotFoundError, "See the groups: mqgov group list"),
-    Code.TOPIC_ALREADY_EXISTS: (errors.AlreadyExistsError, "Choose another name."),
-    Code.TOPIC_AUTHORIZATION_FAILED: _NO_RIGHT,
-    Code.GROUP_AUTHORIZATION_FAILED: _NO_RIGHT,
-    Code.CLUSTER_AUTHORIZATION_FAILED: _NO_RIGHT,
-    Code.SECURITY_DISABLED: (
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: (
+        errors.NotFoundError,
+        "See the topics: mqgov topic list",
+    ),
+    ErrorCode.GROUP_ID_NOT_FOUND: (errors.NotFoundError, "See the groups: mqgov group list"),
+    ErrorCode.TOPIC_ALREADY_EXISTS: (errors.AlreadyExistsError, "Choose another name."),
+    ErrorCode.TOPIC_AUTHORIZATION_FAILED: _NO_RIGHT,
+    ErrorCode.GROUP_AUTHORIZATION_FAILED: _NO_RIGHT,
+    ErrorCode.CLUSTER_AUTHORIZATION_FAILED: _NO_RIGHT,
+    ErrorCode.SECURITY_DISABLED: (
         errors.NotSupportedError,
         "The cluster keeps ACLs only once authorizer.class.name is set.",
     ),
-    Code.REQUEST_TIMED_OUT: (NetworkError, "Check the cluster's health, or raise --timeout."),
-    Code.LEADER_NOT_AVAILABLE: _UNHEALTHY,
-    Code.NOT_LEADER_OR_FOLLOWER: _UNHEALTHY,
-    Code.NOT_ENOUGH_REPLICAS: _UNHEALTHY,
-    Code.COORDINATOR_NOT_AVAILABLE: _UNHEALTHY,
+    ErrorCode.REQUEST_TIMED_OUT: (NetworkError, "Check the cluster's health, or raise --timeout."),
+    ErrorCode.LEADER_NOT_AVAILABLE: _UNHEALTHY,
+    ErrorCode.NOT_LEADER_OR_FOLLOWER: _UNHEALTHY,
+    ErrorCode.NOT_ENOUGH_REPLICAS: _UNHEALTHY,
+    ErrorCode.COORDINATOR_NOT_AVAILABLE: _UNHEALTHY,
 }
 
 # The operations of ACLs. A mask of rights has the bit of each one that the user is allowed.
@@ -142,14 +146,16 @@ OPERATIONS = {
 }
 
 
-def explain(code: int, message: str | None = None) -> str:
-    name = next((known.name for known in Code if known == code), f"error {code}")
+def describe_code(code: int, message: str | None = None) -> str:
+    name = next((known.name for known in ErrorCode if known == code), f"error {code}")
     return f"{message[:1000].rstrip('.')} ({name})" if message else name
 
 
 def refusal(code: int, doing: str, message: str | None = None) -> MqopsError:
     kind, suggestion = _MEANINGS.get(code, (errors.BackendError, None))
-    return kind(f"Kafka refused to {doing}", cause=explain(code, message), suggestion=suggestion)
+    return kind(
+        f"Kafka refused to {doing}", cause=describe_code(code, message), suggestion=suggestion
+    )
 
 
 def require_ok(code: int, doing: str, message: str | None = None) -> None:
@@ -161,7 +167,9 @@ def as_advice(code: int, doing: str, message: str | None = None) -> Advice:
     """The broker's answer to a request that only validates, as a preview's blocker."""
     if code in IN_DOUBT:
         raise refusal(code, doing, message)
-    return Advice((f"Kafka would refuse to {doing}: {explain(code, message)}.",) if code else ())
+    return Advice(
+        (f"Kafka would refuse to {doing}: {describe_code(code, message)}.",) if code else ()
+    )
 
 
 def check_right(rights: int | None, operation: str, resource: str) -> Advice:
@@ -169,41 +177,3 @@ def check_right(rights: int | None, operation: str, resource: str) -> Advice:
     if rights is None or rights <= 0 or rights >> OPERATIONS[operation] & 1:
         return Advice()
     return Advice((f"No ACL allows this user the {operation} operation on {resource}.",))
-
-
-class Outcome:
-    """Which pieces of a write were applied, which were not, and which may have been."""
-
-    def __init__(self, doing: str) -> None:
-        self._doing = doing
-        self.succeeded: list[str] = []
-        self.failed: list[str] = []
-        self.uncertain: list[str] = []
-        self.error: MqopsError | None = None
-
-    def note(self, piece: str, code: int, message: str | None = None) -> None:
-        if code:
-            self.error = self.error or refusal(code, self._doing, message)
-            (self.uncertain if code in IN_DOUBT else self.failed).append(piece)
-        else:
-            self.succeeded.append(piece)
-
-    @contextmanager
-    def attempting(self, *pieces: str) -> Iterator[None]:
-        """Wraps one request. A refusal fails its pieces; a broken exchange leaves them in doubt."""
-        try:
-            yield
-        except MqopsError as error:
-            self.error = self.error or error
-            (self.uncertain if errors.leaves_doubt(error) else self.failed).extend(pieces)
-
-    def conclude(self) -> None:
-        """Raises the first error, as a partial failure if anything may have changed."""
-        if self.error is not None:
-            PartialWrite(
-                f"Kafka did not confirm all of the request to {self._doing}",
-                succeeded=self.succeeded,
-                failed=self.failed,
-                uncertain=self.uncertain,
-                suggestion="Look at the present state before you try again.",
-            ).raise_for(self.error)

@@ -1,8 +1,8 @@
 """The settings and kinds of Kafka's topics and groups, and what each does to mqgov's work."""
 
 from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.wire import admin, cluster
 
@@ -88,22 +88,22 @@ _RELEASES = {
 }
 
 
-def release_of(link: Link) -> str | None:
+def release_of(connection: KafkaConnection) -> str | None:
     """The broker's release line, told by its feature levels. None under ZooKeeper."""
-    if not link.supports(cluster.FeatureLevels.api):
+    if not connection.supports(cluster.FeatureLevels.api):
         return None
-    supported = link.ask(cluster.FeatureLevels()).supported or []
+    supported = connection.ask(cluster.FeatureLevels()).supported or []
     levels = next((each for each in supported if each.name == "metadata.version"), None)
     if levels is None or levels.newest < min(_RELEASES):
         return None
     return next((line for top, line in _RELEASES.items() if levels.newest <= top), "4.5 or newer")
 
 
-def _changed(configs: dict[str, admin.Config]) -> tuple[str, ...]:
+def _changed(configs: dict[str, admin.ConfigValue]) -> tuple[str, ...]:
     return tuple(name for name, each in configs.items() if each.source != admin.BUILT_IN_DEFAULT)
 
 
-class Features:
+class KafkaFeatures:
     """Reports the settings that a topic or group has changed, and none as hidden.
 
     Counts and backups come from reading, whatever the settings. Only a copy's safety rests on them,
@@ -112,7 +112,7 @@ class Features:
 
     features = TABLE
 
-    def __init__(self, client: Client, coordinators: Coordinators) -> None:
+    def __init__(self, client: KafkaClient, coordinators: Coordinators) -> None:
         self._client = client
         self._coordinators = coordinators
 

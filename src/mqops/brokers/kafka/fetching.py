@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import Client, no_partition
+from mqops.brokers.kafka.client import KafkaClient, no_partition
 from mqops.brokers.kafka.connection import LONGEST_THROTTLE_SECONDS
-from mqops.brokers.kafka.error_codes import LEADER_MOVING, Code, require_ok
+from mqops.brokers.kafka.error_codes import LEADER_MOVING, ErrorCode, require_ok
 from mqops.brokers.kafka.wire import logs, records
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.kafka.wire.records import Batch
 from mqops.brokers.model import Partition, PartitionId, Span, Topic
 from mqops.support import errors
@@ -27,7 +27,7 @@ _FETCH_BYTES = 8 << 20
 
 
 @dataclass(eq=False)
-class Cursor:
+class FetchCursor:
     """How far one span has been read. Setting `done` gives up the rest of it."""
 
     partition: int
@@ -42,10 +42,10 @@ class Cursor:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class FetchedRange:
     """What one fetch held for a cursor. The outer batches may reach beyond `start` and `end`."""
 
-    cursor: Cursor
+    cursor: FetchCursor
     start: int
     end: int
     batches: list[Batch]
@@ -59,22 +59,24 @@ def partition_of(topic: Topic, wanted: PartitionId) -> Partition:
     raise no_partition(topic.name, wanted, len(partitions))
 
 
-def cursors_for(topic: Topic, spans: Sequence[Span]) -> list[Cursor]:
+def cursors_for(topic: Topic, spans: Sequence[Span]) -> list[FetchCursor]:
     cursors = []
     for span in spans:
         partition = partition_of(topic, span.partition)
         start = max(span.start, partition.start)
         known_end = min(span.end, partition.end)
-        cursors.append(Cursor(int(partition.id), start, span.end, known_end, start >= span.end))
+        cursors.append(
+            FetchCursor(int(partition.id), start, span.end, known_end, start >= span.end)
+        )
     return cursors
 
 
 @contextmanager
-def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[None]:
+def decoding_batch(topic: str, cursor: FetchCursor, batch: Batch | None = None) -> Iterator[None]:
     """Turns a batch that cannot be decoded into an error that says where it lies."""
     try:
         yield
-    except MalformedError as error:
+    except KafkaDecodeError as error:
         start = batch.start if batch else cursor.position
         raise errors.BackendError(
             f"the batch at offset {start} of {topic}, partition {cursor.partition}, cannot be read",
@@ -83,21 +85,23 @@ def reading(topic: str, cursor: Cursor, batch: Batch | None = None) -> Iterator[
         ) from None
 
 
-def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Stretch]:
+def fetch(
+    client: KafkaClient, topic: str, cursors: Sequence[FetchCursor]
+) -> Iterator[FetchedRange]:
     """Reads every cursor to its end, and yields what each fetch held."""
     waiting = list(cursors)
     moved_at, throttled_before = time.monotonic(), client.throttled_seconds
     while waiting := [cursor for cursor in waiting if not cursor.done]:
         # A request names a partition once, so its later spans wait for their turn.
-        turn: dict[int, Cursor] = {}
+        turn: dict[int, FetchCursor] = {}
         for cursor in waiting:
             turn.setdefault(cursor.partition, cursor)
         moved = False
         for address, led in client.leaders(topic, turn).items():
             active = [turn[partition] for partition in led if not turn[partition].done]
-            for stretch in _fetch_once(client, topic, address, active) if active else ():
+            for fetched_range in _fetch_once(client, topic, address, active) if active else ():
                 moved = True
-                yield stretch
+                yield fetched_range
         # Over its quota, a fetch is answered with no messages and a pause.
         paused = min(client.throttled_seconds - throttled_before, LONGEST_THROTTLE_SECONDS)
         if moved:
@@ -114,8 +118,8 @@ def fetch(client: Client, topic: str, cursors: Sequence[Cursor]) -> Iterator[Str
 
 
 def _fetch_once(
-    client: Client, topic: str, address: Address, cursors: Sequence[Cursor]
-) -> Iterator[Stretch]:
+    client: KafkaClient, topic: str, address: Address, cursors: Sequence[FetchCursor]
+) -> Iterator[FetchedRange]:
     wanted = {
         cursor.partition: logs.FetchFrom(offset=cursor.position, max_bytes=cursor.fetch_bytes)
         for cursor in cursors
@@ -132,17 +136,17 @@ def _fetch_once(
         fetched = reply.topics.get(topic, {}).get(cursor.partition)
         if cursor.done or fetched is None or fetched.error in LEADER_MOVING:
             continue
-        if fetched.error == Code.OFFSET_OUT_OF_RANGE:
-            stretch = _step_into_log(client, topic, cursor)
+        if fetched.error == ErrorCode.OFFSET_OUT_OF_RANGE:
+            fetched_range = _step_into_log(client, topic, cursor)
         else:
             require_ok(fetched.error, f"read {topic}")
-            with reading(topic, cursor):
-                stretch = _advance(cursor, fetched)
-        if stretch.end > stretch.start or cursor.done:
-            yield stretch
+            with decoding_batch(topic, cursor):
+                fetched_range = _advance(cursor, fetched)
+        if fetched_range.end > fetched_range.start or cursor.done:
+            yield fetched_range
 
 
-def _advance(cursor: Cursor, fetched: logs.Fetched) -> Stretch:
+def _advance(cursor: FetchCursor, fetched: logs.Fetched) -> FetchedRange:
     start = cursor.position
     upcoming = sorted(fetched.aborted, key=lambda aborted: -aborted.first_offset)
     aborting: set[int] = set()
@@ -164,15 +168,13 @@ def _advance(cursor: Cursor, fetched: logs.Fetched) -> Stretch:
     # A leader that has just taken over can report an end below the true one for a moment.
     at_stable_end = cursor.position >= fetched.stable_end >= 0 and fetched.end >= cursor.known_end
     cursor.done = cursor.position >= cursor.end or at_stable_end
-    return Stretch(cursor, start, cursor.position, batches, len(fetched.records))
+    return FetchedRange(cursor, start, cursor.position, batches, len(fetched.records))
 
 
-def _step_into_log(client: Client, topic: str, cursor: Cursor) -> Stretch:
+def _step_into_log(client: KafkaClient, topic: str, cursor: FetchCursor) -> FetchedRange:
     start = cursor.position
-    questions = offsets.START, offsets.END
-    first, end = offsets.list_offsets(client, topic, [cursor.partition], questions)[
-        cursor.partition
-    ]
+    queries = offsets.START, offsets.END
+    first, end = offsets.list_offsets(client, topic, [cursor.partition], queries)[cursor.partition]
     if end < cursor.known_end:
         raise errors.ConflictError(
             f"partition {cursor.partition} of {topic} shrank while it was being read",
@@ -182,4 +184,4 @@ def _step_into_log(client: Client, topic: str, cursor: Cursor) -> Stretch:
         client.warn(f"Messages of {topic} were removed while it was being read.")
         cursor.position = min(first, cursor.end)
     cursor.done = cursor.position >= cursor.end or start > end
-    return Stretch(cursor, start, cursor.position, [], 0)
+    return FetchedRange(cursor, start, cursor.position, [], 0)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.client import KafkaClient, sole
 from mqops.brokers.kafka.commits import CommittedOffsets
-from mqops.brokers.kafka.coordinators import HIDDEN_GROUPS, Coordinators, Membership
+from mqops.brokers.kafka.coordinators import HIDDEN_GROUPS, Coordinators, GroupMembership
 from mqops.brokers.kafka.error_codes import HAS_MEMBERS, check_right, require_ok
-from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.share_groups import ShareGroups
-from mqops.brokers.kafka.visibility import Visibility
+from mqops.brokers.kafka.visibility import AclVisibility
 from mqops.brokers.kafka.wire import groups as wire
 from mqops.brokers.model import Advice, Group, Progress, ResetPreview, Seek, Topic
 from mqops.support import errors
@@ -20,19 +20,19 @@ from mqops.support import errors
 _SHARE = "type=share"
 
 
-class Groups:
+class KafkaGroups:
     """The group capabilities. Positions are left to `CommittedOffsets` or `ShareGroups`."""
 
     groups_belong_to_topics = False
 
-    def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
+    def __init__(self, client: KafkaClient, coordinators: Coordinators, log: KafkaLog) -> None:
         self._client = client
         self._coordinators = coordinators
         self._commits = CommittedOffsets(client, coordinators, log)
         self._shares = ShareGroups(client, coordinators, log)
-        self._visibility = Visibility(client)
+        self._visibility = AclVisibility(client)
 
-    def _keeper(self, membership: Membership) -> CommittedOffsets | ShareGroups:
+    def _position_store(self, membership: GroupMembership) -> CommittedOffsets | ShareGroups:
         return self._shares if membership.is_share else self._commits
 
     def list_groups(self) -> list[Group]:
@@ -52,7 +52,7 @@ class Groups:
                     found[each.name] = each.as_group(commits.get(each.name, ()))
         return list(found.values())
 
-    def _share_group(self, membership: Membership) -> Group:
+    def _share_group(self, membership: GroupMembership) -> Group:
         positions = self._shares.positions(membership.name)
         # Kafka creates a group only by giving it a position, so one without cannot be restored.
         definition = _SHARE if any(positions.values()) else None
@@ -80,13 +80,13 @@ class Groups:
         return sorted(group.name for group in self._all_groups() if topic.name in group.topics)
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
-        return self._keeper(self._coordinators.require(group)).progress(group, topic, exact)
+        return self._position_store(self._coordinators.require(group)).progress(group, topic, exact)
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
         membership = self._coordinators.require(group)
-        preview = self._keeper(membership).preview_reset(group, topic, seeks, exact)
+        preview = self._position_store(membership).preview_reset(group, topic, seeks, exact)
         advice = self._check_commit(membership, topic)
         removes = (
             seek.offset is None and move.skipped.value is None
@@ -96,7 +96,7 @@ class Groups:
             advice += check_right(membership.rights, "delete", f"the group {group}")
         return ResetPreview(preview.moves, advice + preview.advice)
 
-    def _check_commit(self, membership: Membership, topic: Topic) -> Advice:
+    def _check_commit(self, membership: GroupMembership, topic: Topic) -> Advice:
         advice = check_right(membership.rights, "read", f"the group {membership.name}")
         advice += self._client.check_right(topic.name, "read")
         if purpose := membership.other_purpose:
@@ -104,12 +104,14 @@ class Groups:
         return advice + _check_idle(membership)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
-        self._keeper(self._coordinators.require(group)).reset(group, topic, seeks)
+        self._position_store(self._coordinators.require(group)).reset(group, topic, seeks)
 
     def check_create_group(self, name: str, topic: Topic | None) -> Advice:
         topic = _required(topic)
-        membership = self._coordinators.find(name) or Membership(name, None, ())
-        if membership.state is not None and topic.name in self._keeper(membership).topics(name):
+        membership = self._coordinators.find(name) or GroupMembership(name, None, ())
+        if membership.state is not None and topic.name in self._position_store(membership).topics(
+            name
+        ):
             raise errors.AlreadyExistsError(
                 f"the group {name} already has offsets on {topic.name}",
                 suggestion="Move them with: mqgov group reset-offset",
@@ -123,8 +125,8 @@ class Groups:
         self.check_create_group(name, topic)
         present = self._coordinators.find(name)
         is_share = definition == _SHARE or (present is not None and present.is_share)
-        keeper = self._shares if is_share else self._commits
-        keeper.reset(name, _required(topic), [seek for seek in seeks if seek.offset is not None])
+        store = self._shares if is_share else self._commits
+        store.reset(name, _required(topic), [seek for seek in seeks if seek.offset is not None])
 
     def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
         membership = self._coordinators.require(group.name)
@@ -151,16 +153,16 @@ class Groups:
             described = self.describe_group(name, None)
             others = set(described.topics) - {topic.name}
             if others or described.member_count or described.may_hide_topics:
-                self._keeper(self._coordinators.require(name)).forget(name, topic)
+                self._position_store(self._coordinators.require(name)).forget(name, topic)
                 return
         reply = self._coordinators.ask(name, wire.DeleteGroups([name]), lambda r: r.errors.values())
-        code = only(reply.errors.values())
+        code = sole(reply.errors.values())
         if code in HAS_MEMBERS:
             raise self._coordinators.require(name).in_use()
         require_ok(code, f"delete the group {name}")
 
 
-def _check_idle(membership: Membership) -> Advice:
+def _check_idle(membership: GroupMembership) -> Advice:
     return Advice((membership.in_use_sentence,) if membership.is_active else ())
 
 

@@ -9,10 +9,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.fetching import Cursor, Stretch, cursors_for, fetch, reading
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.fetching import (
+    FetchCursor,
+    FetchedRange,
+    cursors_for,
+    decoding_batch,
+    fetch,
+)
 from mqops.brokers.kafka.wire import records
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.model import Chunk, Count, Message, PartitionId, Span, Topic
 from mqops.support.errors import AuthError
 from mqops.support.times import to_millis
@@ -23,10 +29,10 @@ CHEAP_BYTES = 64 << 20
 
 
 @dataclass
-class Tally:
+class SpanCount:
     """The running count of one span: messages `seen`, and offsets still unread."""
 
-    cursor: Cursor
+    cursor: FetchCursor
     wanted: bool = True
     seen: int = 0
     # The time of the first message.
@@ -41,13 +47,13 @@ class Tally:
         return Count(self.seen + self.unread, "upper-bound" if self.unread else "exact")
 
 
-class Log:
+class KafkaLog:
     """Reads, scans and counts a topic by fetching it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
         self._tallied: Topic | None = None
-        self._tallies: dict[Span, Tally] = {}
+        self._tallies: dict[Span, SpanCount] = {}
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         partitions = {int(each.id): each for each in topic.partitions or ()}
@@ -65,13 +71,13 @@ class Log:
 
     def tally(
         self, topic: Topic, spans: Sequence[Span], exact: bool, dated: bool = False
-    ) -> list[Tally]:
+    ) -> list[SpanCount]:
         """Counts each span. With `dated`, even one too long to count has its first message read."""
         # A preview often asks again about a span that it has just measured as lag.
         earlier = self._tallies if topic is self._tallied and not dated else {}
         self._tallied = None
         cursors = zip(spans, cursors_for(topic, spans), strict=True)
-        tallies = {span: earlier.get(span) or Tally(cursor) for span, cursor in cursors}
+        tallies = {span: earlier.get(span) or SpanCount(cursor) for span, cursor in cursors}
         allowance = CHEAP_OFFSETS
         for tally in sorted(tallies.values(), key=lambda each: each.unread):
             allowance -= tally.unread
@@ -86,55 +92,57 @@ class Log:
         self._tallied, self._tallies = topic, tallies
         return [tallies[span] for span in spans]
 
-    def _read_through(self, topic: str, tallies: list[Tally], exact: bool, dated: bool) -> None:
+    def _read_through(self, topic: str, tallies: list[SpanCount], exact: bool, dated: bool) -> None:
         by_cursor = {tally.cursor: tally for tally in tallies}
         size = 0
-        for stretch in fetch(self._client, topic, list(by_cursor)):
-            tally = by_cursor[stretch.cursor]
-            _add(topic, tally, stretch, dated)
-            size += stretch.size
+        for fetched_range in fetch(self._client, topic, list(by_cursor)):
+            tally = by_cursor[fetched_range.cursor]
+            _add(topic, tally, fetched_range, dated)
+            size += fetched_range.size
             if size > CHEAP_BYTES and not exact:
                 break
             if tally.seen and not tally.wanted:
-                stretch.cursor.done = True
+                fetched_range.cursor.done = True
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
-        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            cursor = stretch.cursor
-            for batch in stretch.batches:
-                with reading(topic.name, cursor, batch):
-                    yield from records.messages(batch, cursor.partition, stretch.start, stretch.end)
+        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            cursor = fetched_range.cursor
+            for batch in fetched_range.batches:
+                with decoding_batch(topic.name, cursor, batch):
+                    yield from records.messages(
+                        batch, cursor.partition, fetched_range.start, fetched_range.end
+                    )
 
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
     ) -> Generator[Chunk, None, None]:
-        for stretch in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            yield from _scan_stretch(stretch, needle)
+        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _scan_range(fetched_range, needle)
 
 
-def _add(topic: str, tally: Tally, stretch: Stretch, dated: bool) -> None:
-    start, end = stretch.start, stretch.end
-    for batch in stretch.batches:
+def _add(topic: str, tally: SpanCount, fetched_range: FetchedRange, dated: bool) -> None:
+    start, end = fetched_range.start, fetched_range.end
+    for batch in fetched_range.batches:
         if start <= batch.start and batch.end <= end and (tally.seen or not dated):
             tally.seen += batch.count
             continue
-        with reading(topic, stretch.cursor, batch):
+        with decoding_batch(topic, fetched_range.cursor, batch):
             count = records.count_between(batch, start, end)
         if dated and count and not tally.seen:
             tally.oldest = records.first_time(batch, start)
         tally.seen += count
 
 
-def _scan_stretch(stretch: Stretch, needle: bytes) -> Generator[Chunk, None, None]:
+def _scan_range(fetched_range: FetchedRange, needle: bytes) -> Generator[Chunk, None, None]:
     """Scans one fetch. A chunk ends with each batch that has candidates, which bounds it."""
-    partition, start, end = stretch.cursor.partition, stretch.start, stretch.end
+    partition, start, end = fetched_range.cursor.partition, fetched_range.start, fetched_range.end
     scanned = 0
-    for batch in stretch.batches:
+    for batch in fetched_range.batches:
         reached = min(batch.end, end)
         try:
             candidates = list(records.messages(batch, partition, start, end, needle))
             scanned += records.count_between(batch, start, end)
-        except MalformedError as error:
+        except KafkaDecodeError as error:
             place = f"partition {partition}, offsets {batch.start} to {batch.end - 1}"
             yield Chunk(partition, reached, 0, [], (f"The batch at {place} was skipped: {error}.",))
             continue

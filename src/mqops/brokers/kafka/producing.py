@@ -4,11 +4,12 @@ import itertools
 import random
 from collections.abc import Collection, Iterator, Sequence
 
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.error_codes import Code, Outcome
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.error_codes import ErrorCode
 from mqops.brokers.kafka.fetching import partition_of
-from mqops.brokers.kafka.topic_limits import BATCH_BYTES, Rules, millis_of, read_rules
+from mqops.brokers.kafka.topic_limits import BATCH_BYTES, TopicLimits, millis_of, read_limits
 from mqops.brokers.kafka.wire import logs, packing
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import Advice, Message, Receipt, Span, Stored, Topic
 from mqops.support.text import plural
 from mqops.support.times import now_millis
@@ -17,38 +18,38 @@ _REQUEST_BYTES = 8 << 20
 
 
 def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appended:
-    missing = logs.Appended(Code.UNKNOWN_SERVER_ERROR, -1, -1, -1, None, None)
+    missing = logs.Appended(ErrorCode.UNKNOWN_SERVER_ERROR, -1, -1, -1, None, None)
     return reply.topics.get(topic, {}).get(partition, missing)
 
 
-class Producing:
+class KafkaProducer:
     """Checks and sends messages, and checks whether a backup could be restored."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
-        self._rules: dict[str, tuple[Topic, Rules]] = {}
+        self._limits: dict[str, tuple[Topic, TopicLimits]] = {}
         self._turns = itertools.count(random.randrange(1 << 16))
 
-    def rules(self, topic: Topic) -> Rules:
+    def limits_of(self, topic: Topic) -> TopicLimits:
         """The topic's limits, read again for each new description of it, as for a new plan."""
-        known = self._rules.get(topic.name)
+        known = self._limits.get(topic.name)
         if known is None or known[0] is not topic:
-            known = self._rules[topic.name] = topic, read_rules(self._client, topic.name)
+            known = self._limits[topic.name] = topic, read_limits(self._client, topic.name)
         return known[1]
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        return () if self.rules(topic).broker_sets_time else ("raw timestamp",)
+        return () if self.limits_of(topic).broker_sets_time else ("raw timestamp",)
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        rules = self.rules(topic)
-        return rules.advice + rules.check(message)
+        limits = self.limits_of(topic)
+        return limits.advice + limits.check(message)
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
         """None: Kafka has only offsets and compressed sizes, and neither counts messages."""
         return None
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
-        return self.rules(topic).check_restore(message)
+        return self.limits_of(topic).check_restore(message)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         places = self._place(topic, messages)
@@ -58,11 +59,11 @@ class Producing:
             millis = millis_of(message)
             entry = now if millis is None else millis, packing.encode_fields(message)
             entries.setdefault(partition, []).append(entry)
-        most = self.rules(topic).most_bytes
+        most = self.limits_of(topic).most_bytes
         limit = min(most, BATCH_BYTES)
         batches = {each: packing.pack(entries[each], limit, most=most) for each in entries}
         stored: dict[int, list[int]] = {each: [] for each in entries}
-        outcome = Outcome(f"store messages in {topic.name}")
+        outcome = WriteOutcome(f"store messages in {topic.name}")
         for address, led in self._client.leaders(topic.name, entries).items():
             # A partition's next batch waits for its last one, so a failure leaves no hole.
             while not outcome.error and (turn := _next_batches(batches, led)):
@@ -72,14 +73,14 @@ class Producing:
                     topics={topic.name: {each: data for each, (_, data) in turn.items()}},
                 )
                 with outcome.attempting(*pieces.values()):
-                    reply = self._client.link(address).ask(request)
+                    reply = self._client.connection_to(address).ask(request)
                     for partition, (count, _) in turn.items():
                         result = appended(reply, topic.name, partition)
                         outcome.note(pieces[partition], result.error, result.message)
                         stored[partition] += range(result.offset, result.offset + count)
         for partition, unsent in batches.items():
             outcome.failed += [_piece(partition, count) for count, _ in unsent]
-        outcome.conclude()
+        outcome.raise_if_failed()
         offsets = {partition: iter(numbers) for partition, numbers in stored.items()}
         return [Receipt(partition, next(offsets[partition])) for partition in places]
 

@@ -2,25 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.error_codes import Code, Outcome
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.error_codes import ErrorCode
 from mqops.brokers.kafka.fetching import partition_of
-from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.topic_limits import cleanup_policies
 from mqops.brokers.kafka.wire import logs
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
 
 
-class Purging:
+class KafkaPurger:
     """Previews and runs purges, and trims a DLQ after a redrive."""
 
-    def __init__(self, client: Client, log: Log) -> None:
+    def __init__(self, client: KafkaClient, log: KafkaLog) -> None:
         self._client = client
         self._log = log
 
     def check_trim(self, topic: Topic) -> Advice:
         advice = self._client.check_right(topic.name, "delete")
-        if not self._client.any_link().supports(logs.DeleteRecords.api):
+        if not self._client.any_connection().supports(logs.DeleteRecords.api):
             return advice + Advice(("This broker has no request that removes records.",))
         if self._client.topic(topic.name).internal:
             return advice + Advice((f"Kafka removes no records from its own {topic.name}.",))
@@ -58,12 +59,12 @@ class Purging:
             # Retention may have taken a part of it since it was counted.
             stale = partition.start != cut.start and cut.count.value
             removed.append(Count(cut.count.value, "upper-bound") if stale else cut.count)
-        outcome = Outcome(f"remove messages from {topic.name}")
+        outcome = WriteOutcome(f"remove messages from {topic.name}")
         self.trim(topic.name, ends, outcome)
-        outcome.conclude()
+        outcome.raise_if_failed()
         return Purged(Count.total(removed))
 
-    def trim(self, topic: str, ends: Mapping[int, int], outcome: Outcome) -> None:
+    def trim(self, topic: str, ends: Mapping[int, int], outcome: WriteOutcome) -> None:
         pieces = {each: f"partition {each}: removal before offset {ends[each]}" for each in ends}
         routes = {}
         with outcome.attempting(*pieces.values()):
@@ -72,10 +73,10 @@ class Purging:
             wanted = {partition: ends[partition] for partition in led}
             request = logs.DeleteRecords({topic: wanted}, self._client.timeout_millis)
             with outcome.attempting(*(pieces[partition] for partition in led)):
-                results = self._client.link(address).ask(request).topics.get(topic, {})
+                results = self._client.connection_to(address).ask(request).topics.get(topic, {})
                 for partition in led:
                     result = results.get(partition)
-                    code = result.error if result else Code.UNKNOWN_SERVER_ERROR
+                    code = result.error if result else ErrorCode.UNKNOWN_SERVER_ERROR
                     if result and not code and result.start < ends[partition]:
-                        code = Code.UNKNOWN_SERVER_ERROR
+                        code = ErrorCode.UNKNOWN_SERVER_ERROR
                     outcome.note(pieces[partition], code)

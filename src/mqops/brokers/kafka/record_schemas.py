@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from mqops.brokers.kafka.registry_api import RegistryApi
 from mqops.brokers.kafka.schema_subjects import (
     WITH_DELETED,
-    Stored,
+    RegisteredSchema,
     SubjectVersion,
     context_of,
     qualified,
     stored_version,
 )
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.kafka.wire.records import varint
 from mqops.brokers.model import Encoded, Schema
 from mqops.support import errors
@@ -65,11 +65,11 @@ class RecordSchemas:
         path, doing = ("schemas", "ids", number), f"show schema {number}"
         query = {"subject": subject}
         try:
-            stored = self._api.call(Stored, doing, "GET", *path, query=query)
+            stored = self._api.call(RegisteredSchema, doing, "GET", *path, query=query)
         except errors.NotFoundError:
             # The record's subject may be named otherwise, such as after its type.
             query = {}
-            stored = self._api.call(Stored, doing, "GET", *path)
+            stored = self._api.call(RegisteredSchema, doing, "GET", *path)
         home = stored.subject or ""
         if stored.references and not home:
             with suppress(errors.NotFoundError, errors.AuthError, errors.BackendError):
@@ -106,7 +106,7 @@ class RecordSchemas:
 
 def _message_indexes(payload: bytes) -> tuple[tuple[int, ...], int]:
     """The path to a Protobuf message type, which an empty list abbreviates for the first."""
-    with suppress(IndexError, MalformedError):
+    with suppress(IndexError, KafkaDecodeError):
         count, at = varint(payload, 0)
         indexes = []
         for _ in range(count):

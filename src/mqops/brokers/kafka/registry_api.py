@@ -21,7 +21,7 @@ _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
 _STILL_REFERRED_TO = 42206
 
 
-class _Refusal(msgspec.Struct):
+class _RegistryErrorBody(msgspec.Struct):
     error_code: int = 0
     message: str | None = None
 
@@ -109,9 +109,9 @@ class RegistryApi:
 
 def _refusal(reply: "Reply", doing: str, may_quote_schema: bool) -> errors.MqopsError:
     try:
-        said = msgspec.json.decode(reply.body, type=_Refusal)
+        said = msgspec.json.decode(reply.body, type=_RegistryErrorBody)
     except (msgspec.DecodeError, ValueError, RecursionError):
-        said = _Refusal()
+        said = _RegistryErrorBody()
     message = f"the schema registry at {reply.origin} refused to {doing}"
     text = (said.message or reply.excerpt())[:2000]
     kind: type[errors.MqopsError] = errors.BackendError

@@ -15,7 +15,7 @@ from mqops.support.errors import AuthError, CredentialStoreError, UsageError
 from mqops.support.redaction import remember
 from mqops.support.text import join_words
 
-Dialogue = Generator[bytes, bytes, None]
+SaslExchange = Generator[bytes, bytes, None]
 
 MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 # Fewer would make the password cheap to guess from our proof; more would only burn time.
@@ -25,15 +25,15 @@ _MAX_OUTPUT_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
-class Login:
+class SaslLogin:
     """A SASL mechanism with its credentials."""
 
     mechanism: str
     # Called before connecting, so that a slow token command keeps no broker waiting.
-    begin: Callable[[], Dialogue] = field(repr=False)
+    begin: Callable[[], SaslExchange] = field(repr=False)
 
 
-def login_for(connection: Connection, tls: bool) -> Login | None:
+def login_for(connection: Connection, tls: bool) -> SaslLogin | None:
     """The context's login, if any. No secret is asked for, and no program run, until it begins."""
     command = connection.text("kafkaTokenCommand")
     mechanism = connection.text("kafkaSaslMechanism").strip().upper().replace("_", "-")
@@ -57,8 +57,8 @@ def login_for(connection: Connection, tls: bool) -> Login | None:
             suggestion="Add --tls to the context, and use the broker's SASL_SSL port.",
         )
     if mechanism == "OAUTHBEARER":
-        tokens = _Tokens(command, connection.timeout)
-        return Login(mechanism, lambda: _bearer(tokens.current()))
+        tokens = _TokenCommand(command, connection.timeout)
+        return SaslLogin(mechanism, lambda: _bearer(tokens.current()))
     if not (user and password):
         raise UsageError(
             f"SASL {mechanism} needs a user and a password",
@@ -66,19 +66,19 @@ def login_for(connection: Connection, tls: bool) -> Login | None:
             "or set KAFKA_PASSWORD.",
         )
     if mechanism == "PLAIN":
-        return Login(mechanism, lambda: _plain(user, password))
-    return Login(mechanism, lambda: scram(f"sha{mechanism[-3:]}", user, password))
+        return SaslLogin(mechanism, lambda: _plain(user, password))
+    return SaslLogin(mechanism, lambda: scram(f"sha{mechanism[-3:]}", user, password))
 
 
 def _encode(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def _plain(user: str, password: str) -> Dialogue:
+def _plain(user: str, password: str) -> SaslExchange:
     yield _encode(f"\0{user}\0{password}")
 
 
-def scram(digest: str, user: str, password: str, nonce: bytes | None = None) -> Dialogue:
+def scram(digest: str, user: str, password: str, nonce: bytes | None = None) -> SaslExchange:
     """The SCRAM exchange of RFC 5802. Like Kafka, it does not normalize the password."""
     nonce = nonce or os.urandom(18).hex().encode()
     first = b"n=%s,r=%s" % (_encode(user.replace("=", "=3D").replace(",", "=2C")), nonce)
@@ -103,7 +103,7 @@ def scram(digest: str, user: str, password: str, nonce: bytes | None = None) -> 
         raise AuthError("the broker could not prove that it knows this user's password")
 
 
-def _bearer(token: str) -> Dialogue:
+def _bearer(token: str) -> SaslExchange:
     """The exchange of RFC 7628. A server that refuses says why, and wants that acknowledged."""
     if (yield f"n,,\1auth=Bearer {token}\1\1".encode()):
         yield b"\1"
@@ -139,7 +139,7 @@ def _output_of(words: list[str], timeout: float) -> tuple[int, bytes]:
         child.wait()
 
 
-class _Tokens:
+class _TokenCommand:
     """Runs the token command, and again once its token may have gone stale."""
 
     FRESH_SECONDS = 30

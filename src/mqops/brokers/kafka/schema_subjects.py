@@ -17,7 +17,7 @@ WITH_DELETED = {"deleted": "true"}
 _CONTEXT = re.compile(r":\.[^:]*:")
 
 
-class Stored(Struct):
+class RegisteredSchema(Struct):
     """A schema as the registry returns it."""
 
     schema: str
@@ -57,7 +57,7 @@ def qualified(subject: str, context: str) -> str:
     return subject if context_of(subject) else context + subject
 
 
-def alias_of(api: RegistryApi, asked: str, stored: Stored) -> str | None:
+def alias_of(api: RegistryApi, asked: str, stored: RegisteredSchema) -> str | None:
     """The subject that answered, if it is not the one that was asked for."""
     full_name = qualified(asked, api.context).removeprefix(":.:")
     return None if stored.subject in (None, "", asked, full_name) else stored.subject
@@ -65,11 +65,11 @@ def alias_of(api: RegistryApi, asked: str, stored: Stored) -> str | None:
 
 def stored_version(
     api: RegistryApi, subject: str, version: int | None, *, with_deleted: bool
-) -> Stored:
+) -> RegisteredSchema:
     path = "subjects", subject, "versions", "latest" if version is None else version
     query = WITH_DELETED if with_deleted else None
     try:
-        return api.call(Stored, f"show {subject}", "GET", *path, query=query)
+        return api.call(RegisteredSchema, f"show {subject}", "GET", *path, query=query)
     except errors.NotFoundError:
         raise not_found(subject, version) from None
 

@@ -38,7 +38,7 @@ from mqops.support.text import join_words
 _AGAINST: dict[int | str | None, str] = {"latest": "the latest version", None: "the subject"}
 
 
-class _Compatibility(Struct):
+class _CompatibilityReply(Struct):
     is_compatible: bool
     messages: list[str] | None = None
 
@@ -55,7 +55,7 @@ def _body(schema: Schema) -> dict[str, object]:
     return {"schema": schema.text, "schemaType": schema.type, "references": schema.references}
 
 
-class Schemas:
+class KafkaSchemas:
     """The schema capabilities, on a registry with Confluent's API."""
 
     def __init__(self, connection: Connection) -> None:
@@ -100,7 +100,7 @@ class Schemas:
         compatible, reasons = True, []
         for each in versions:
             answer = self.api.call(
-                _Compatibility,
+                _CompatibilityReply,
                 f"check a schema against {schema.subject}",
                 "POST",
                 *("compatibility", "subjects", schema.subject, "versions"),
@@ -150,11 +150,11 @@ class Schemas:
         held = self._versions(subject, with_deleted=permanent)
         if not held or (version is not None and version not in held):
             raise not_found(subject, version)
-        doomed = held if version is None else [version]
-        self._refuse_alias(subject, doomed[-1])
+        to_delete = held if version is None else [version]
+        self._refuse_alias(subject, to_delete[-1])
         blockers = [
             f"Version {each} of {subject} is referred to by {join_words(users)}."
-            for each in doomed
+            for each in to_delete
             if (users := self._referrers(subject, each, version is None, permanent))
         ]
         warning = (
@@ -163,7 +163,7 @@ class Schemas:
             else "Some registries, such as Apicurio, make even a soft delete permanent."
         )
         advice = Advice(tuple(blockers), (warning,))
-        return SchemaDeletion(subject, tuple(doomed), version is None, permanent, advice)
+        return SchemaDeletion(subject, tuple(to_delete), version is None, permanent, advice)
 
     def _refuse_alias(self, subject: str, version: int) -> None:
         """Refuses an alias, which would delete a subject whose name nobody has approved."""
@@ -209,18 +209,18 @@ class Schemas:
         return []
 
     def delete_schema(self, deletion: SchemaDeletion) -> SchemaDeletion:
-        subject, doomed = deletion.subject, set(deletion.versions)
+        subject, to_delete = deletion.subject, set(deletion.versions)
         live = set(self.schema_versions(subject))
-        if deletion.whole_subject and live - doomed:
+        if deletion.whole_subject and live - to_delete:
             raise errors.ConflictError(
-                f"{subject} has gained version {max(live - doomed)} since the preview",
+                f"{subject} has gained version {max(live - to_delete)} since the preview",
                 suggestion="Preview the deletion again.",
             )
         path: tuple[str | int, ...] = ("subjects", subject)
         if not deletion.whole_subject:
             path += ("versions", deletion.versions[0])
         doing = f"delete from {subject}"
-        softly = bool(live & doomed)
+        softly = bool(live & to_delete)
         if softly:
             self.api.call(object, doing, "DELETE", *path)
         step = "the permanent delete" if deletion.permanent else "reading the result back"
@@ -230,11 +230,11 @@ class Schemas:
             attempted=[step] if softly else [],
             suggestion="Run the command again, naming the version by its number.",
         ):
-            kept = doomed & set(self._versions(subject, with_deleted=True))
+            kept = to_delete & set(self._versions(subject, with_deleted=True))
             if kept and deletion.permanent:
                 self.api.call(object, doing, "DELETE", *path, query={"permanent": "true"})
-                kept = doomed & set(self._versions(subject, with_deleted=True))
-            if (kept and deletion.permanent) or doomed & set(self.schema_versions(subject)):
+                kept = to_delete & set(self._versions(subject, with_deleted=True))
+            if (kept and deletion.permanent) or to_delete & set(self.schema_versions(subject)):
                 raise errors.BackendError(f"the schema registry still lists them under {subject}")
         return replace(deletion, permanent=not kept, advice=Advice())
 

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import Client, only
+from mqops.brokers.kafka.client import KafkaClient, sole
 from mqops.brokers.kafka.commits import crossed_span
 from mqops.brokers.kafka.coordinators import Coordinators
-from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, Code, Outcome, require_ok
+from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, require_ok
 from mqops.brokers.kafka.fetching import partition_of
-from mqops.brokers.kafka.log import Log, Tally
+from mqops.brokers.kafka.log import KafkaLog, SpanCount
 from mqops.brokers.kafka.wire import shares as wire
+from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import Count, Move, Progress, ResetPreview, Seek, Span, Topic
 from mqops.brokers.steps import attempts
 from mqops.support.errors import ConflictError
@@ -25,7 +26,7 @@ Positions = dict[str, dict[int, wire.SharePosition]]
 
 
 @dataclass(frozen=True)
-class _Place:
+class _ShareWindow:
     """A share group's start offset in one partition, and what is acknowledged beyond it."""
 
     start: int
@@ -39,14 +40,14 @@ class _Place:
 class ShareGroups:
     """Reads, sets and removes the positions of share groups."""
 
-    def __init__(self, client: Client, coordinators: Coordinators, log: Log) -> None:
+    def __init__(self, client: KafkaClient, coordinators: Coordinators, log: KafkaLog) -> None:
         self._client = client
         self._coordinators = coordinators
         self._log = log
 
     def positions(self, group: str) -> Positions:
         request = wire.DescribeShareOffsets({group: None})
-        found = only(self._coordinators.ask(group, request, _codes_in).groups)
+        found = sole(self._coordinators.ask(group, request, _codes_in).groups)
         doing = f"show the positions of the share group {group}"
         require_ok(found.error, doing, found.message)
         positions: Positions = {}
@@ -59,17 +60,17 @@ class ShareGroups:
     def topics(self, group: str) -> set[str]:
         return set(self.positions(group))
 
-    def _places(self, group: str, topic: Topic) -> dict[int, _Place]:
+    def _windows(self, group: str, topic: Topic) -> dict[int, _ShareWindow]:
         ends = {int(each.id): each.end for each in topic.partitions or ()}
         positions = self.positions(group).get(topic.name, {})
         # Kafka took its lag from an end that lies between the one seen before and this one.
         later = offsets.list_offsets(self._client, topic.name, ends, [offsets.END])
-        places = {}
+        windows = {}
         for number in positions.keys() & ends.keys():
             start, lag = positions[number].start, positions[number].lag
             least, most = ends[number] - start, later[number][0] - start
             if most < 0:
-                places[number] = _Place(start, 0, 0, is_past_the_end=True)
+                windows[number] = _ShareWindow(start, 0, 0, is_past_the_end=True)
                 continue
             state = None
             if lag is None or lag < 0:
@@ -77,10 +78,10 @@ class ShareGroups:
             else:
                 least, most = least - lag, most - lag
                 state = self._state(group, topic, positions[number]) if least > 0 else None
-            places[number] = (
-                _place_in(state) if state else _Place(start, max(0, least), max(0, most))
+            windows[number] = (
+                _window_of(state) if state else _ShareWindow(start, max(0, least), max(0, most))
             )
-        return places
+        return windows
 
     def _state(
         self, group: str, topic: Topic, position: wire.SharePosition
@@ -91,9 +92,9 @@ class ShareGroups:
             group, {topic_id: {position.partition: position.leader_epoch}}
         )
         for address in list(self._client.brokers.values()):
-            link = self._client.link(address)
-            if link.supports(request.api):
-                state = only(only(link.ask(request).topics.values()))
+            connection = self._client.connection_to(address)
+            if connection.supports(request.api):
+                state = sole(sole(connection.ask(request).topics.values()))
                 if state.error not in COORDINATOR_MOVING:
                     return None if state.error or state.start < 0 else state
         return None
@@ -103,30 +104,32 @@ class ShareGroups:
         return None if level is None else level.value != "read_committed"
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
-        places, gets_aborted = self._places(group, topic), self._gets_aborted(group)
+        windows, gets_aborted = self._windows(group, topic), self._gets_aborted(group)
         partitions = topic.partitions or ()
         spans = [
-            Span(p.id, places[int(p.id)].start if p.id in places else p.end, p.end)
+            Span(p.id, windows[int(p.id)].start if p.id in windows else p.end, p.end)
             for p in partitions
         ]
         rows = []
         tallies = self._log.tally(topic, spans, exact, dated=True)
         for partition, tally in zip(partitions, tallies, strict=True):
-            place = places.get(int(partition.id))
-            if place is None:
+            window = windows.get(int(partition.id))
+            if window is None:
                 rows.append(Progress(Seek(partition.id, None), Count.unknown()))
                 continue
             held = _deliverable(tally, gets_aborted)
-            width = partition.end - place.start
-            lag = Count.unknown() if place.is_past_the_end else _undone(held, width, place)
+            width = partition.end - window.start
+            lag = (
+                Count.unknown() if window.is_past_the_end else _unacknowledged(held, width, window)
+            )
             rows.append(
                 Progress(
-                    Seek(partition.id, place.start),
+                    Seek(partition.id, window.start),
                     lag,
-                    max(0, partition.start - place.start),
+                    max(0, partition.start - window.start),
                     tally.oldest if lag.value else None,
-                    "approximate" if place.most_done else "exact",
-                    redelivered=place.redelivered,
+                    "approximate" if window.most_done else "exact",
+                    redelivered=window.redelivered,
                 )
             )
         return rows
@@ -134,13 +137,13 @@ class ShareGroups:
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
-        places, gets_aborted = self._places(group, topic), self._gets_aborted(group)
-        starts = {number: place.start for number, place in places.items()}
+        windows, gets_aborted = self._windows(group, topic), self._gets_aborted(group)
+        starts = {number: window.start for number, window in windows.items()}
         spans = [crossed_span(topic, starts.get(int(seek.partition)), seek) for seek in seeks]
         moves = tuple(
             _move(
                 seek,
-                places.get(int(seek.partition)),
+                windows.get(int(seek.partition)),
                 _deliverable(tally, gets_aborted),
                 partition_of(topic, seek.partition).end,
             )
@@ -157,22 +160,22 @@ class ShareGroups:
             each: f"partition {each}: {'no position' if at < 0 else f'offset {at}'}"
             for each, at in starts.items()
         }
-        outcome = Outcome(f"set the positions of the share group {group}")
+        outcome = WriteOutcome(f"set the positions of the share group {group}")
         with outcome.attempting(*pieces.values()):
             request = wire.AlterShareOffsets(group, {topic.name: starts})
             reply = self._coordinators.ask(group, request, lambda each: [each.error])
             results = {p.partition: p for each in reply.topics for p in each.partitions}
             for number, piece in pieces.items():
                 result = reply if reply.error else results.get(number)
-                code = result.error if result else Code.UNKNOWN_SERVER_ERROR
+                code = result.error if result else ErrorCode.UNKNOWN_SERVER_ERROR
                 outcome.note(piece, code, result.message if result else None)
-        outcome.conclude()
+        outcome.raise_if_failed()
         with outcome.attempting("reading the positions back"):
             self._await(group, topic.name, starts)
-        outcome.conclude()
+        outcome.raise_if_failed()
 
     def _await(self, group: str, topic: str, starts: dict[int, int]) -> None:
-        for _ in attempts(self._client.patience):
+        for _ in attempts(self._client.election_timeout):
             stored = self.positions(group).get(topic, {})
             if all(
                 (stored[p].start if p in stored else wire.NO_POSITION) == starts[p] for p in starts
@@ -181,20 +184,20 @@ class ShareGroups:
         raise ConflictError("something else moved the group straight after")
 
     def forget(self, group: str, topic: Topic) -> None:
-        request = wire.DeleteShareOffsets(group, [wire.TopicName(topic.name)])
+        request = wire.DeleteShareOffsets(group, [wire.ShareTopicName(topic.name)])
         reply = self._coordinators.ask(group, request, lambda each: [each.error])
-        result = reply if reply.error else only(reply.topics)
-        outcome = Outcome(f"remove the positions of the share group {group} on {topic.name}")
+        result = reply if reply.error else sole(reply.topics)
+        outcome = WriteOutcome(f"remove the positions of the share group {group} on {topic.name}")
         outcome.note(f"the positions on {topic.name}", result.error, result.message)
-        outcome.conclude()
+        outcome.raise_if_failed()
 
 
 def _codes_in(reply: wire.DescribeShareOffsetsReply) -> list[int]:
-    group = only(reply.groups)
+    group = sole(reply.groups)
     return [group.error, *(each.error for topic in group.topics for each in topic.partitions)]
 
 
-def _place_in(state: wire.PartitionState) -> _Place:
+def _window_of(state: wire.PartitionState) -> _ShareWindow:
     start, done, redelivered = state.start, 0, 0
     for batch in sorted(state.batches, key=lambda each: each.first):
         size = max(0, batch.last + 1 - max(batch.first, start))
@@ -204,10 +207,10 @@ def _place_in(state: wire.PartitionState) -> _Place:
             start += size
         else:
             done += size
-    return _Place(start, done, done, redelivered)
+    return _ShareWindow(start, done, done, redelivered)
 
 
-def _deliverable(tally: Tally, gets_aborted: bool | None) -> Count:
+def _deliverable(tally: SpanCount, gets_aborted: bool | None) -> Count:
     """What a share group would be given, which by default includes aborted records."""
     count, aborted = tally.count, tally.cursor.aborted
     if not aborted or gets_aborted is False:
@@ -215,25 +218,25 @@ def _deliverable(tally: Tally, gets_aborted: bool | None) -> Count:
     return Count((count.value or 0) + aborted, count.accuracy if gets_aborted else "upper-bound")
 
 
-def _undone(held: Count, width: int, place: _Place) -> Count:
+def _unacknowledged(held: Count, width: int, window: _ShareWindow) -> Count:
     """What is left of the `held` messages, in the `width` offsets from the start to the end."""
-    if not place.most_done or not held.value:
+    if not window.most_done or not held.value:
         return held
-    left = max(0, width - place.least_done)
-    if not left or (held == Count(width) and place.least_done == place.most_done):
+    left = max(0, width - window.least_done)
+    if not left or (held == Count(width) and window.least_done == window.most_done):
         return Count(left)
     return Count(min(held.value, left), "upper-bound")
 
 
-def _move(seek: Seek, place: _Place | None, between: Count, end: int) -> Move:
+def _move(seek: Seek, window: _ShareWindow | None, between: Count, end: int) -> Move:
     """What one seek would do. A reset forgets acknowledgements, so those messages are replayed."""
-    if place is None or seek.offset is None:
-        same = place is None and seek.offset is None
+    if window is None or seek.offset is None:
+        same = window is None and seek.offset is None
         return Move(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
-    if seek.offset >= end > place.start:
-        return Move(seek.partition, _undone(between, end - place.start, place), Count(0))
-    again = Count.at_most(place.most_done)
-    if seek.offset <= place.start:
+    if seek.offset >= end > window.start:
+        return Move(seek.partition, _unacknowledged(between, end - window.start, window), Count(0))
+    again = Count.at_most(window.most_done)
+    if seek.offset <= window.start:
         return Move(seek.partition, Count(0), Count.total([between, again]))
-    skipped = Count(between.value, "upper-bound") if place.most_done else between
+    skipped = Count(between.value, "upper-bound") if window.most_done else between
     return Move(seek.partition, skipped, again)

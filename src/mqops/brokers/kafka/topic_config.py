@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from datetime import timedelta
 from math import inf
 
-from mqops.brokers.kafka.client import Client, only
-from mqops.brokers.kafka.connection import Link
+from mqops.brokers.kafka.client import KafkaClient, sole
+from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import as_advice, require_ok
 from mqops.brokers.kafka.features import TABLE
-from mqops.brokers.kafka.log import Log
+from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.topic_limits import cleanup_policies, inherited
 from mqops.brokers.kafka.wire import admin
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
@@ -33,10 +33,10 @@ _DANGEROUS_SWITCHES = {
 }
 
 
-class Settings:
+class KafkaTopicConfig:
     """Reads, previews and changes a topic's settings."""
 
-    def __init__(self, client: Client, log: Log) -> None:
+    def __init__(self, client: KafkaClient, log: KafkaLog) -> None:
         self._client = client
         self._log = log
 
@@ -112,20 +112,20 @@ class Settings:
         result = self._alter(topic, changes, validate_only=False)
         require_ok(result.error, f"change the settings of {topic.name}", result.message)
 
-        def shows_them(link: Link) -> bool:
-            now = self._client.configs(topic.name, link)
+        def shows_them(connection: KafkaConnection) -> bool:
+            now = self._client.configs(topic.name, connection)
             return all(
                 _is_applied(value, before.get(name), now.get(name))
                 for name, value in changes.items()
             )
 
-        self._client.await_agreement(f"the settings of {topic.name}", shows_them)
+        self._client.wait_for_all_brokers(f"the settings of {topic.name}", shows_them)
 
     def _alter(self, topic: Topic, changes: Values, validate_only: bool) -> admin.AlteredConfigs:
         wanted = {name: admin.ConfigChange(value is None, value) for name, value in changes.items()}
         resource = admin.ConfigChanges(admin.TOPIC_RESOURCE, topic.name, wanted)
         request = admin.IncrementalAlterConfigs([resource], validate_only)
-        return only(self._client.ask_controller(request, lambda r: only(r.results).error).results)
+        return sole(self._client.ask_controller(request, lambda r: sole(r.results).error).results)
 
 
 def _policies(values: Values) -> set[str]:
@@ -150,7 +150,9 @@ def _spelled_alike(one: str, other: str) -> bool:
         return cleanup_policies(one.lower()) == cleanup_policies(other.lower())
 
 
-def _is_applied(value: str | None, before: admin.Config | None, now: admin.Config | None) -> bool:
+def _is_applied(
+    value: str | None, before: admin.ConfigValue | None, now: admin.ConfigValue | None
+) -> bool:
     if now is None:
         return True  # Kafka takes some internal settings that it does not show
     if value is None or now.source != admin.SET_ON_TOPIC:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from mqops.brokers.kafka.client import Client
+from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.wire import admin, compression, packing, records
 from mqops.brokers.model import Advice, Message
 from mqops.support.times import now_millis, to_millis
@@ -25,7 +25,7 @@ def cleanup_policies(value: str) -> set[str]:
     return {word.strip() for word in value.split(",")} - {""}
 
 
-def inherited(config: admin.Config) -> str | None:
+def inherited(config: admin.ConfigValue) -> str | None:
     """The value that applies once the topic's own is gone."""
     if config.source != admin.SET_ON_TOPIC:
         return config.value
@@ -45,7 +45,7 @@ def millis_of(message: Message) -> int | None:
 
 
 @dataclass(frozen=True)
-class Rules:
+class TopicLimits:
     """A topic's limits on messages.
 
     `settings` lacks those that cannot be seen. `advice` is on writing to the topic at all.
@@ -145,17 +145,17 @@ class Rules:
         """Whether it fits. Kafka measures a batch on arrival, and again if it recompresses it."""
         if packing.size_alone(fields) <= most:
             return True
-        contents = packing.alone(fields)
-        sent = packing.squeeze(contents, most)
+        contents = packing.single_record(fields)
+        sent = packing.compress_to_fit(contents, most)
         stored_as = _CODECS.get(self.settings.get("compression.type", ""))
         if sent is None or stored_as is None or stored_as == sent[0]:
             return sent is not None
         return records.HEADER_BYTES + compression.size_in_broker(contents, stored_as) <= most
 
 
-def read_rules(client: Client, topic: str) -> Rules:
+def read_limits(client: KafkaClient, topic: str) -> TopicLimits:
     settings = client.visible_settings(topic)
     advice = client.check_right(topic, "write")
     if client.topic(topic).internal:
         advice += Advice((f"Kafka lets no client write to its own {topic}.",))
-    return Rules(topic, settings, advice)
+    return TopicLimits(topic, settings, advice)

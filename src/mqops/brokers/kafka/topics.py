@@ -3,9 +3,9 @@
 import re
 
 from mqops.brokers.kafka import offsets
-from mqops.brokers.kafka.client import NO_TOPIC_ID, Client, only
-from mqops.brokers.kafka.connection import Link
-from mqops.brokers.kafka.error_codes import Code, as_advice, refusal, require_ok
+from mqops.brokers.kafka.client import NO_TOPIC_ID, KafkaClient, sole
+from mqops.brokers.kafka.connection import KafkaConnection
+from mqops.brokers.kafka.error_codes import ErrorCode, as_advice, refusal, require_ok
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
 from mqops.support.errors import UsageError
@@ -13,10 +13,10 @@ from mqops.support.errors import UsageError
 LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
-class Topics:
+class KafkaTopics:
     """The topic capabilities. Each write waits until every broker shows it."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
 
     def list_topics(self) -> list[Topic]:
@@ -25,9 +25,9 @@ class Topics:
     def describe_topic(self, name: str) -> Topic:
         info = self._client.topic(name, fresh=True)
         # The stable end is asked last: it is then below the end only while a transaction is open.
-        questions = offsets.START, offsets.END, offsets.STABLE_END
+        queries = offsets.START, offsets.END, offsets.STABLE_END
         numbers = range(len(info.partitions))
-        bounds = offsets.list_offsets(self._client, name, numbers, questions)
+        bounds = offsets.list_offsets(self._client, name, numbers, queries)
         info = self._client.topic(name)
         partitions = []
         for each in info.partitions[: len(bounds)]:
@@ -77,7 +77,7 @@ class Topics:
     def check_create(self, spec: TopicSpec) -> Advice:
         status = self._create(spec, validate_only=True)
         doing = f"create the topic {spec.name}"
-        if status.error == Code.TOPIC_ALREADY_EXISTS:
+        if status.error == ErrorCode.TOPIC_ALREADY_EXISTS:
             raise refusal(status.error, doing, status.message)
         return as_advice(status.error, doing, status.message)
 
@@ -86,7 +86,7 @@ class Topics:
         require_ok(status.error, f"create the topic {spec.name}", status.message)
         self._await_partitions(spec.name, spec.partitions or 1)
 
-    def _create(self, spec: TopicSpec, validate_only: bool) -> admin.Status:
+    def _create(self, spec: TopicSpec, validate_only: bool) -> admin.ErrorStatus:
         if spec.subjects:
             raise UsageError("a Kafka topic has no subjects", suggestion="Leave out --subjects.")
         if not LEGAL_NAME.fullmatch(spec.name):
@@ -107,7 +107,7 @@ class Topics:
         require_ok(status.error, f"give {topic.name} {total} partitions", status.message)
         self._await_partitions(topic.name, total)
 
-    def _grow(self, topic: Topic, total: int, validate_only: bool) -> admin.Status:
+    def _grow(self, topic: Topic, total: int, validate_only: bool) -> admin.ErrorStatus:
         growth = {topic.name: admin.Growth(total)}
         return self._ask_controller(
             admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
@@ -129,36 +129,38 @@ class Topics:
         request = admin.DescribeConfigs(
             [admin.ConfigsOf(admin.BROKER_RESOURCE, str(node), [setting])]
         )
-        found = only(self._client.link(address).ask(request).results).configs.get(setting)
+        found = sole(self._client.connection_to(address).ask(request).results).configs.get(setting)
         if found is None or found.value != "false":
             return Advice()
         return Advice(warnings=(f"Broker {node} has {setting}=false, so expect a refusal.",))
 
     def delete_topic(self, topic: Topic) -> None:
         request = admin.DeleteTopics([topic.name], self._client.timeout_millis)
-        reply = self._client.ask_controller(request, lambda reply: only(reply.errors.values()))
-        require_ok(only(reply.errors.values()), f"delete the topic {topic.name}")
+        reply = self._client.ask_controller(request, lambda reply: sole(reply.errors.values()))
+        require_ok(sole(reply.errors.values()), f"delete the topic {topic.name}")
 
-        def is_gone(link: Link) -> bool:
-            info = only(self._client.metadata([topic.name], link).topics)
+        def is_gone(connection: KafkaConnection) -> bool:
+            info = sole(self._client.metadata([topic.name], connection).topics)
             if info.error:
-                return info.error == Code.UNKNOWN_TOPIC_OR_PARTITION
+                return info.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
             return topic.incarnation is not None and _incarnation(info) != topic.incarnation
 
-        self._client.await_agreement(f"deleting {topic.name}", is_gone)
+        self._client.wait_for_all_brokers(f"deleting {topic.name}", is_gone)
 
-    def _ask_controller(self, request: admin.CreateTopics | admin.CreatePartitions) -> admin.Status:
-        reply = self._client.ask_controller(request, lambda each: only(each.topics.values()).error)
-        return only(reply.topics.values())
+    def _ask_controller(
+        self, request: admin.CreateTopics | admin.CreatePartitions
+    ) -> admin.ErrorStatus:
+        reply = self._client.ask_controller(request, lambda each: sole(each.topics.values()).error)
+        return sole(reply.topics.values())
 
     def _await_partitions(self, name: str, total: int) -> None:
-        def has_them(link: Link) -> bool:
-            info = only(self._client.metadata([name], link).topics)
+        def has_them(connection: KafkaConnection) -> bool:
+            info = sole(self._client.metadata([name], connection).topics)
             # The right to create a topic does not bring the right to see it.
-            hidden = info.error == Code.TOPIC_AUTHORIZATION_FAILED
+            hidden = info.error == ErrorCode.TOPIC_AUTHORIZATION_FAILED
             return hidden or (not info.error and len(info.partitions) >= total)
 
-        self._client.await_agreement(f"the partitions of {name}", has_them)
+        self._client.wait_for_all_brokers(f"the partitions of {name}", has_them)
 
 
 def _incarnation(info: cluster.TopicInfo) -> str | None:

@@ -1,7 +1,7 @@
 """Whether Kafka may be leaving topics or groups out of its answers, as it does silently."""
 
-from mqops.brokers.kafka.client import Client
-from mqops.brokers.kafka.error_codes import Code
+from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.error_codes import ErrorCode
 from mqops.brokers.kafka.topics import LEGAL_NAME
 from mqops.brokers.kafka.wire import admin
 from mqops.support.caching import cached_property
@@ -11,23 +11,23 @@ _TOPIC_ACLS = admin.Acl(admin.TOPIC_RESOURCE, None, admin.ANY, None, None, admin
 _ANY_NAME = "mqgov-any-other-topic"
 
 
-class Visibility:
+class AclVisibility:
     """Works out from the ACLs what this user may not be shown."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: KafkaClient) -> None:
         self._client = client
 
     @cached_property
     def _acls(self) -> admin.DescribeAclsReply | None:
-        link = self._client.any_link()
-        offered = link.supports(admin.DescribeAcls.api)
-        return link.ask(admin.DescribeAcls(_TOPIC_ACLS)) if offered else None
+        connection = self._client.any_connection()
+        offered = connection.supports(admin.DescribeAcls.api)
+        return connection.ask(admin.DescribeAcls(_TOPIC_ACLS)) if offered else None
 
     @property
     def may_hide_groups(self) -> bool:
         """Whether groups may be missing. A user who is shown the ACLs is shown every group."""
         acls = self._acls
-        return acls is not None and acls.status.error == Code.CLUSTER_AUTHORIZATION_FAILED
+        return acls is not None and acls.status.error == ErrorCode.CLUSTER_AUTHORIZATION_FAILED
 
     @cached_property
     def may_hide_topics(self) -> bool:
@@ -42,4 +42,4 @@ class Visibility:
 
     def hidden_among(self, topics: list[str]) -> set[str]:
         found = self._client.metadata(topics).topics if topics else []
-        return {each.name for each in found if each.error == Code.TOPIC_AUTHORIZATION_FAILED}
+        return {each.name for each in found if each.error == ErrorCode.TOPIC_AUTHORIZATION_FAILED}

@@ -9,7 +9,14 @@ from typing import TypeVar
 import msgspec
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.nats.api_types import Answer, Consumer, Failure, Page, Stored, Stream
+from mqops.brokers.nats.api_types import (
+    ApiErrorInfo,
+    ApiReply,
+    ConsumerInfo,
+    ListPage,
+    StoredMessage,
+    StreamInfo,
+)
 from mqops.brokers.nats.login import check_login
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.spec import server_urls
@@ -38,11 +45,11 @@ _ERRORS: dict[int, type[MqopsError]] = {
 }
 
 
-class _Failed(msgspec.Struct):
-    error: Failure | None = None
+class _ErrorReply(msgspec.Struct):
+    error: ApiErrorInfo | None = None
 
 
-class _Names(msgspec.Struct):
+class _StreamNames(msgspec.Struct):
     streams: list[str] | None = None
 
 
@@ -100,31 +107,31 @@ class JetStream:
     def request(self, operation: str, body: object = None) -> Request:
         return Request(self._prefix + operation, b"" if body is None else msgspec.json.encode(body))
 
-    def call(self, doing: str, operation: str, body: object = None) -> Answer:
-        return self.ask(doing, operation, body, Answer)
+    def call(self, doing: str, operation: str, body: object = None) -> ApiReply:
+        return self.ask(doing, operation, body, ApiReply)
 
     def ask(self, doing: str, operation: str, body: object, shape: type[_Shape]) -> _Shape:
         (reply,) = self.wire.exchange([self.request(operation, body)])
-        if failure := self._decode(reply, _Failed).error:
+        if failure := self._decode(reply, _ErrorReply).error:
             raise refusal(doing, failure)
         return self._decode(reply, shape)
 
-    def stream(self, name: str, options: object = None) -> Stream:
+    def stream(self, name: str, options: object = None) -> StreamInfo:
         try:
             if is_name(name):
-                found = self.ask(f"describe {name}", f"STREAM.INFO.{name}", options, Stream)
-                return _led(found)
+                found = self.ask(f"describe {name}", f"STREAM.INFO.{name}", options, StreamInfo)
+                return _require_leader(found)
         except NotFoundError:
             pass
         raise NotFoundError(
             f"there is no stream called {name!r}", suggestion="List them with: mqgov topic list"
         )
 
-    def consumer(self, stream: str, name: str) -> Consumer:
+    def consumer(self, stream: str, name: str) -> ConsumerInfo:
         try:
             if is_name(name):
                 operation = f"CONSUMER.INFO.{stream}.{name}"
-                return self.ask(f"describe {name}", operation, None, Consumer)
+                return self.ask(f"describe {name}", operation, None, ConsumerInfo)
         except NotFoundError:
             pass
         raise NotFoundError(
@@ -132,17 +139,18 @@ class JetStream:
             suggestion="List them with: mqgov group list",
         )
 
-    def streams(self) -> list[Stream]:
+    def streams(self) -> list[StreamInfo]:
         pages = self._pages("list the streams", "STREAM.LIST")
-        return [_led(stream) for page in pages for stream in page.streams or ()]
+        return [_require_leader(stream) for page in pages for stream in page.streams or ()]
 
     def streams_on(self, pattern: str) -> list[str]:
         """The names of streams with a subject that overlaps it; of very many, only some."""
         return (
-            self.ask("list the streams", "STREAM.NAMES", {"subject": pattern}, _Names).streams or []
+            self.ask("list the streams", "STREAM.NAMES", {"subject": pattern}, _StreamNames).streams
+            or []
         )
 
-    def consumers(self, stream: str) -> list[Consumer]:
+    def consumers(self, stream: str) -> list[ConsumerInfo]:
         pages = self._pages(f"list the consumers of {stream}", f"CONSUMER.LIST.{stream}")
         return [consumer for page in pages for consumer in page.consumers or ()]
 
@@ -159,23 +167,25 @@ class JetStream:
             if seen >= page.total or not page.state.subjects:
                 return
 
-    def first_from(self, stream: str, starts: Sequence[int], pattern: str) -> list[Stored]:
+    def first_from(self, stream: str, starts: Sequence[int], pattern: str) -> list[StoredMessage]:
         """For each start that has one, the first message at or after it that matches."""
         operation = f"STREAM.MSG.GET.{stream}"
         requests = [self.request(operation, {"seq": n, "next_by_subj": pattern}) for n in starts]
         found = []
         for reply in self.wire.exchange(requests):
-            answer = self._decode(reply, Answer)
+            answer = self._decode(reply, ApiReply)
             if answer.message:
                 found.append(answer.message)
             elif not answer.error or answer.error.err_code != _NO_MESSAGE:
-                raise refusal(f"read {stream}", answer.error or Failure(description="empty reply"))
+                raise refusal(
+                    f"read {stream}", answer.error or ApiErrorInfo(description="empty reply")
+                )
         return found
 
-    def _pages(self, doing: str, operation: str) -> Iterator[Page]:
+    def _pages(self, doing: str, operation: str) -> Iterator[ListPage]:
         seen = 0
         while True:
-            page = self.ask(doing, operation, {"offset": seen}, Page)
+            page = self.ask(doing, operation, {"offset": seen}, ListPage)
             if page.missing:
                 raise UnreachableError(
                     f"cannot {doing}: no server answers for {', '.join(page.missing[:10])}",
@@ -204,7 +214,7 @@ class JetStream:
             ) from None
 
 
-def refusal(doing: str, failure: Failure) -> MqopsError:
+def refusal(doing: str, failure: ApiErrorInfo) -> MqopsError:
     return _ERRORS.get(failure.err_code, BackendError)(
         f"JetStream refused to {doing}",
         cause=f"{failure.description} (error {failure.err_code or failure.code})",
@@ -212,7 +222,7 @@ def refusal(doing: str, failure: Failure) -> MqopsError:
     )
 
 
-def _led(stream: Stream) -> Stream:
+def _require_leader(stream: StreamInfo) -> StreamInfo:
     """The stream, if it has a leader.
 
     A replica without one answers with numbers that may be old.

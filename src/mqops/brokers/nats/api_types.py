@@ -20,7 +20,7 @@ class Peer(Struct):
     current: bool = False
 
 
-class Placement(Struct):
+class StreamCluster(Struct):
     """The cluster, leader and replicas of a stream."""
 
     # A lone server has none, and names its random id as the leader.
@@ -53,13 +53,13 @@ class StreamState(Struct):
         return self.end - self.start - self.messages
 
 
-class Stream(Struct):
+class StreamInfo(Struct):
     """A stream, as `STREAM.INFO` describes it."""
 
     config: Config
     created: str
     state: StreamState
-    cluster: Placement | None = None
+    cluster: StreamCluster | None = None
     # How many subjects there are, in a reply that holds one page of them.
     total: int = 0
 
@@ -76,20 +76,20 @@ class Stream(Struct):
         return str(self.config.get("retention", "limits"))
 
 
-class Mark(Struct):
+class SequenceInfo(Struct):
     """A consumer's place in its stream."""
 
     stream_seq: int
 
 
-class Consumer(Struct):
+class ConsumerInfo(Struct):
     """A consumer, as `CONSUMER.INFO` describes it."""
 
     name: str
     stream_name: str
     config: Config
-    delivered: Mark
-    ack_floor: Mark
+    delivered: SequenceInfo
+    ack_floor: SequenceInfo
     num_pending: int
     num_ack_pending: int
     # Counts those that it gave up on too, which `num_ack_pending` does not.
@@ -136,7 +136,7 @@ class Consumer(Struct):
         return self.num_waiting or int(self.push_bound)
 
 
-class Stored(Struct, gc=False):
+class StoredMessage(Struct, gc=False):
     """A message, as `STREAM.MSG.GET` returns it."""
 
     subject: str
@@ -151,7 +151,7 @@ class Stored(Struct, gc=False):
         return datetime.fromisoformat(self.time)
 
 
-class Failure(Struct):
+class ApiErrorInfo(Struct):
     """The error in a reply of the API."""
 
     code: int = 0
@@ -159,11 +159,11 @@ class Failure(Struct):
     description: str = ""
 
 
-class Answer(Struct, gc=False):
+class ApiReply(Struct, gc=False):
     """Any reply that is not a description of one stream or consumer."""
 
-    error: Failure | None = None
-    message: Stored | None = None
+    error: ApiErrorInfo | None = None
+    message: StoredMessage | None = None
     purged: int = 0
     # In the answer to a publish.
     stream: str = ""
@@ -171,10 +171,10 @@ class Answer(Struct, gc=False):
     duplicate: bool = False
 
 
-class Page(Struct):
+class ListPage(Struct):
     """One page of a list of streams or consumers."""
 
     total: int
-    streams: list[Stream] | None = None
-    consumers: list[Consumer] | None = None
+    streams: list[StreamInfo] | None = None
+    consumers: list[ConsumerInfo] | None = None
     missing: list[str] | None = None

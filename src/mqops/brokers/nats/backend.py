@@ -9,10 +9,10 @@ from mqops.brokers.model import Cluster
 from mqops.brokers.nats.api import JetStream
 from mqops.brokers.nats.consumers import Consumers
 from mqops.brokers.nats.dead_letters import DeadLetters
-from mqops.brokers.nats.features import Features
+from mqops.brokers.nats.features import NatsFeatures
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.producing import Publisher
-from mqops.brokers.nats.resets import Resets
+from mqops.brokers.nats.resets import ConsumerResetter
 from mqops.brokers.nats.room import Capacity
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.nats.stream_config import StreamSettings
@@ -39,11 +39,11 @@ class NatsBackend(Backend):
             streams,
             log,
             publisher,
-            Features(api),
+            NatsFeatures(api),
             Capacity(api, log, publisher),
             StreamSettings(api, log),
             Consumers(api, log),
-            Resets(api, log),
+            ConsumerResetter(api, log),
             DeadLetters(api, log, streams, publisher),
         )
         self.reasons = {

@@ -9,11 +9,11 @@ import msgspec
 from mqops.brokers.model import Advice, Count, Group, Progress, Seek, Topic, UndoQuality
 from mqops.brokers.nats import interest_retention
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Config, Consumer, Stream
+from mqops.brokers.nats.api_types import Config, ConsumerInfo, StreamInfo
 from mqops.brokers.nats.leaf_node import UnsafeReadError
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
-from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, move, starting_at
+from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, reset_consumer, starting_at
 from mqops.support.errors import (
     AuthError,
     NotFoundError,
@@ -69,7 +69,7 @@ class Consumers:
         return [row]
 
     def check_create_group(self, name: str, topic: Topic | None) -> Advice:
-        stream = self._api.stream(_needed(topic).name)
+        stream = self._api.stream(_require_stream(topic).name)
         if not is_name(name):
             raise UsageError(f"{name!r} cannot name a consumer", suggestion=f"Use {NAME_RULE}.")
         blockers: list[str] = []
@@ -88,7 +88,7 @@ class Consumers:
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
     ) -> None:
-        stream = self._api.stream(_needed(topic).name)
+        stream = self._api.stream(_require_stream(topic).name)
         config: Config = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all"}
         if definition:
             config = msgspec.json.decode(definition, type=dict[str, Config])[stream.name]
@@ -110,7 +110,7 @@ class Consumers:
             if consumer.clients:
                 cut_off = f"Clients are reading {name} as {group.name}, and will be cut off."
                 advice += Advice(warnings=(cut_off,))
-            lost = interest_retention.released(self._api, self._log, stream, consumer, None)
+            lost = interest_retention.count_released(self._api, self._log, stream, consumer, None)
             advice += interest_retention.advice_on(stream, consumer, lost)
         return advice
 
@@ -123,11 +123,11 @@ class Consumers:
         self._api.consumer(streams[0], name)
         self._api.call(f"delete the consumer {name}", f"CONSUMER.DELETE.{streams[0]}.{name}")
 
-    def _all(self) -> list[Consumer]:
+    def _all(self) -> list[ConsumerInfo]:
         read = [stream.name for stream in self._api.streams() if stream.state.consumer_count]
         return list(itertools.chain.from_iterable(map(self._api.consumers, read)))
 
-    def _restorable(self, stream: Stream, consumer: Consumer, exact: bool) -> UndoQuality:
+    def _restorable(self, stream: StreamInfo, consumer: ConsumerInfo, exact: bool) -> UndoQuality:
         holds_some = consumer.lag or (consumer.may_have_given_up and stream.state.messages)
         if stream.retention == "interest" and holds_some:
             return "impossible"
@@ -148,10 +148,10 @@ class Consumers:
             uncertain=[f"move {name} to {offset}"],
             suggestion=f"Run: mqgov group reset-offset {name} {stream} --to offset:{offset}",
         ):
-            move(self._api, stream, name, offset)
+            reset_consumer(self._api, stream, name, offset)
 
 
-def _needed(topic: Topic | None) -> Topic:
+def _require_stream(topic: Topic | None) -> Topic:
     if topic is None:
         raise UsageError(
             "a NATS consumer belongs to one stream", suggestion="Name it with --topic."
@@ -159,18 +159,18 @@ def _needed(topic: Topic | None) -> Topic:
     return topic
 
 
-def _redelivered(consumer: Consumer) -> int | None:
+def _redelivered(consumer: ConsumerInfo) -> int | None:
     """How many are redelivered. None if that may include messages that it gave up on."""
     count = min(consumer.num_redelivered, consumer.num_ack_pending)
     return None if count and consumer.may_have_given_up else count
 
 
-def _covers(consumer: Consumer, stream: Stream) -> bool:
+def _covers(consumer: ConsumerInfo, stream: StreamInfo) -> bool:
     """Whether it leaves no subject of the stream for another consumer, as far as names show."""
     return ">" in consumer.filters or set(stream.subjects) <= set(consumer.filters)
 
 
-def _to_group(consumers: Sequence[Consumer]) -> Group:
+def _to_group(consumers: Sequence[ConsumerInfo]) -> Group:
     """One group from the consumers of one name, on different streams."""
     clients = sum(consumer.clients for consumer in consumers)
     state = "active" if clients else "idle"
@@ -185,7 +185,7 @@ def _to_group(consumers: Sequence[Consumer]) -> Group:
     )
 
 
-def _finding(consumer: Consumer) -> str | None:
+def _finding(consumer: ConsumerInfo) -> str | None:
     who, stream, waiting = consumer.name, consumer.stream_name, consumer.num_ack_pending
     if consumer.paused:
         return f"{who} is paused on {stream} until {consumer.config.get('pause_until')}."

@@ -18,11 +18,11 @@ from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Stored, Stream
+from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import is_name
 from mqops.brokers.nats.producing import Publisher
-from mqops.brokers.nats.routing import Transform
+from mqops.brokers.nats.routing import SubjectTransform
 from mqops.brokers.nats.topics import Streams, to_topic
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import (
@@ -87,7 +87,7 @@ class DeadLetters:
                     f"{narrowing!r} cannot be the name of a stream or a consumer",
                     suggestion=f"See the origins with: mqgov dlq peek {name}",
                 )
-        transform = Transform.of(stream)
+        transform = SubjectTransform.of(stream)
         if advisories and transform.destination != transform.source:
             raise NotSupportedError(
                 f"{name} stores its advisories under other subjects, so they cannot be told apart",
@@ -161,7 +161,7 @@ class DeadLetters:
         filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
         return self._streams.purge(dlq.topic, cuts, filters)
 
-    def _count(self, stream: Stream, filters: Sequence[str]) -> Count:
+    def _count(self, stream: StreamInfo, filters: Sequence[str]) -> Count:
         if not filters:
             return Count(stream.state.messages)
         return Count(sum(sum(self._api.subject_counts(stream.name, each)) for each in filters))
@@ -173,7 +173,7 @@ class DeadLetters:
             for stored in self._log.stored(stream.name, span.start, span.end, filters):
                 yield self._follow(stored) if filters else DeadLetter(headers.to_message(stored))
 
-    def _follow(self, advisory: Stored) -> DeadLetter:
+    def _follow(self, advisory: StoredMessage) -> DeadLetter:
         """The dead letter that an advisory points at. It has no body if its message is gone."""
         *_, kind, origin, _ = advisory.subject.split(".")
         original = self._original(advisory)
@@ -181,7 +181,7 @@ class DeadLetters:
         message = replace(message, partition=0, offset=advisory.seq, timestamp=advisory.moment)
         return DeadLetter(message, origin, _REASONS[kind], movable=original is not None)
 
-    def _original(self, stored: Stored) -> Stored | None:
+    def _original(self, stored: StoredMessage) -> StoredMessage | None:
         try:
             advisory = msgspec.json.decode(stored.data, type=_Advisory)
             if advisory.stream != stored.subject.split(".")[-2] or not is_name(advisory.stream):
@@ -208,20 +208,20 @@ class DeadLetters:
             ) from error
 
 
-def _captures_advisories(stream: Stream) -> bool:
+def _captures_advisories(stream: StreamInfo) -> bool:
     return any(
         subject.startswith("$JS.") and intersects(subject, f"{_ADVISORY}.{kind}.*.*")
         for subject, kind in itertools.product(stream.subjects, _REASONS)
     )
 
 
-def _filters(stream: Stream, source: str | None, group: str | None) -> list[str]:
+def _filters(stream: StreamInfo, source: str | None, group: str | None) -> list[str]:
     if not _captures_advisories(stream):
         return []
     return [f"{_ADVISORY}.{kind}.{source or '*'}.{group or '*'}" for kind in _REASONS]
 
 
-def _scope(stream: Stream) -> tuple[str | None, str | None]:
+def _scope(stream: StreamInfo) -> tuple[str | None, str | None]:
     """The one stream, and the one consumer, that all of its subjects name."""
     tails = [[*subject.split(".")[5:], ">", ">"] for subject in stream.subjects]
     sources, groups = ({tail[index] for tail in tails} for index in (0, 1))

@@ -74,7 +74,7 @@ _ALWAYS_SENT = ("retention", "discard", "max_msgs", "max_bytes", "max_age", "max
 _ALWAYS_SENT_OF_CONSUMERS = ("ack_policy", "deliver_policy")
 
 
-class Features:
+class NatsFeatures:
     """Reports the settings that a stream or a consumer uses."""
 
     features = FeatureTable("NATS", ("2.10", "2.15"), _STREAMS, _CONSUMERS)

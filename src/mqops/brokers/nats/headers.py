@@ -5,7 +5,7 @@ import binascii
 import re
 
 from mqops.brokers.model import KEY_HEADER, Headers, Message
-from mqops.brokers.nats.api_types import Stored, Stream
+from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.brokers.nats.routing import listens_on
 
 # For a key that a line of text cannot hold.
@@ -32,7 +32,7 @@ def parse(block: bytes) -> list[tuple[str, bytes]]:
     ]
 
 
-def to_message(stored: Stored) -> Message:
+def to_message(stored: StoredMessage) -> Message:
     key = None
     headers = []
     for name, value in parse(stored.hdrs) if stored.hdrs else ():
@@ -58,7 +58,7 @@ def is_instruction(name: str) -> bool:
     return name.lower().startswith("nats-") and name != ID_HEADER
 
 
-def is_schedule(stream: Stream, message: Message) -> bool:
+def is_schedule(stream: StreamInfo, message: Message) -> bool:
     """Whether it is the copy of a schedule that the stream can run."""
     if not (message.is_copy and stream.config.get("allow_msg_schedules")):
         return False
@@ -70,7 +70,7 @@ def is_schedule(stream: Stream, message: Message) -> bool:
     )
 
 
-def withheld(stream: Stream, message: Message) -> set[str]:
+def withheld(stream: StreamInfo, message: Message) -> set[str]:
     """The headers that instruct the server, and are not part of what the message is."""
     names = {name for name, _ in message.headers if is_instruction(name)}
     if names and stream.config.get("allow_msg_ttl"):
@@ -89,7 +89,7 @@ def without_id(headers: Headers) -> Headers:
     return tuple((FORMER_ID_HEADER if name == ID_HEADER else name, v) for name, v in headers)
 
 
-def encode(stream: Stream, message: Message) -> bytes:
+def encode(stream: StreamInfo, message: Message) -> bytes:
     """A message's header block, without what is withheld or does not fit."""
     left_out = withheld(stream, message)
     pairs = [pair for pair in message.headers if fits(*pair) and pair[0] not in left_out]

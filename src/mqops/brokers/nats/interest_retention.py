@@ -6,15 +6,15 @@ and stays stored for that consumer alone.
 
 from mqops.brokers.model import Advice, Count
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Consumer, Stream
+from mqops.brokers.nats.api_types import ConsumerInfo, StreamInfo
 from mqops.brokers.nats.leaf_node import UnsafeReadError
 from mqops.brokers.nats.log import READ_BOUND, Log
 from mqops.support.errors import AuthError
 from mqops.support.text import plural
 
 
-def released(
-    api: JetStream, log: Log, stream: Stream, consumer: Consumer, end: int | None
+def count_released(
+    api: JetStream, log: Log, stream: StreamInfo, consumer: ConsumerInfo, end: int | None
 ) -> Count:
     """How many messages below `end` are stored for this consumer and no other.
 
@@ -52,7 +52,7 @@ def released(
     return Count.at_most(state.messages if consumer.may_have_given_up else consumer.lag)
 
 
-def advice_on(stream: Stream, consumer: Consumer, lost: Count) -> Advice:
+def advice_on(stream: StreamInfo, consumer: ConsumerInfo, lost: Count) -> Advice:
     if not lost.value:
         return Advice()
     amount = ("" if lost.accuracy == "exact" else "up to ") + plural(lost.value, "message")

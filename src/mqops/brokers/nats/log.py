@@ -8,7 +8,7 @@ from datetime import datetime
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers, leaf_node
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Stored, Stream
+from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.support.errors import AuthError, BackendError
 
 # Without `exact`, a count that needs reading stops here and gives a bound.
@@ -51,18 +51,20 @@ class Log:
         for span in spans:
             yield from map(headers.to_message, self.stored(topic.name, span.start, span.end))
 
-    def first(self, name: str, start: int, end: int, filters: Sequence[str] = ()) -> Stored | None:
+    def first(
+        self, name: str, start: int, end: int, filters: Sequence[str] = ()
+    ) -> StoredMessage | None:
         return next(self.stored(name, start, end, filters), None)
 
     def stored(
         self, name: str, start: int, end: int, filters: Sequence[str] = ()
-    ) -> Iterator[Stored]:
+    ) -> Iterator[StoredMessage]:
         """The matching messages, in order. `filters` must not overlap; none means every subject."""
         walks = [self._walk(name, max(start, 1), end, pattern) for pattern in filters or [">"]]
         return heapq.merge(*walks, key=lambda message: message.seq)
 
     def matching(
-        self, stream: Stream, start: int, end: int, filters: Sequence[str], exact: bool
+        self, stream: StreamInfo, start: int, end: int, filters: Sequence[str], exact: bool
     ) -> Count:
         """How many messages `stored` would give."""
         state = stream.state
@@ -88,7 +90,7 @@ class Log:
             return bound
         return Count(known or 0)
 
-    def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
+    def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[StoredMessage]:
         if self._api.is_remote and leaf_node.may_break_link(
             self._api, stream := self._api.stream(name)
         ):
@@ -96,11 +98,11 @@ class Log:
         return self._walk_by_sequence(name, start, end, pattern)
 
     def _walk_by_consumer(
-        self, stream: Stream, start: int, end: int, pattern: str
-    ) -> Iterator[Stored]:
+        self, stream: StreamInfo, start: int, end: int, pattern: str
+    ) -> Iterator[StoredMessage]:
         # On any other stream, a consumer changes what is kept.
         obstacle = "" if stream.retention == "limits" else f"it has {stream.retention} retention"
-        most, width = 1, self._widest(stream, pattern)
+        most, width = 1, self._most_in_flight(stream, pattern)
         while start < end and not obstacle:
             try:
                 found = leaf_node.pull(self._api, stream.name, start, pattern, most, width)
@@ -113,7 +115,9 @@ class Log:
         if start < end:
             raise leaf_node.UnsafeReadError(self._api, stream, obstacle)
 
-    def _walk_by_sequence(self, name: str, start: int, end: int, pattern: str) -> Iterator[Stored]:
+    def _walk_by_sequence(
+        self, name: str, start: int, end: int, pattern: str
+    ) -> Iterator[StoredMessage]:
         """Reads many sequences at once; where they are sparse, the answers repeat."""
         width, widest = 1, 0
         while start < end:
@@ -125,11 +129,11 @@ class Log:
                 return
             start = max(found) + 1
             if start < end:
-                widest = widest or self._widest(self._api.stream(name), pattern)
+                widest = widest or self._most_in_flight(self._api.stream(name), pattern)
                 largest = max(len(message.data) + len(message.hdrs) for message in answers)
                 width = min(2 * len(found), widest, _fitting(_LIKELY_BYTES_IN_FLIGHT, largest))
 
-    def _widest(self, stream: Stream, pattern: str) -> int:
+    def _most_in_flight(self, stream: StreamInfo, pattern: str) -> int:
         """How many requests may be under way, before any of their messages has been seen."""
         state = stream.state
         # Several times the mean, since the large messages may all lie together.
@@ -140,7 +144,7 @@ class Log:
         largest = min(self._api.wire.greeting.max_payload, state.size)
         return min(likely, _fitting(_MOST_BYTES_IN_FLIGHT, largest))
 
-    def count_by_state(self, stream: Stream, start: int, end: int) -> int | None:
+    def count_by_state(self, stream: StreamInfo, start: int, end: int) -> int | None:
         """Counts from the server's own figures, without reading. None where they do not tell."""
         state = stream.state
         start, end = max(start, state.start), min(end, state.end)
@@ -156,7 +160,7 @@ class Log:
         return max(end - start, 0) - sum(start <= seq < end for seq in state.deleted)
 
     def _count_by_subject(
-        self, stream: Stream, start: int, end: int, filters: Sequence[str]
+        self, stream: StreamInfo, start: int, end: int, filters: Sequence[str]
     ) -> int | None:
         """Counts a whole stream that is too long to read, if it stood still while we asked."""
         state = stream.state
@@ -166,7 +170,7 @@ class Log:
         return total if self._api.stream(stream.name).state == state else None
 
     def _count_directly(
-        self, stream: Stream, start: int, end: int, filters: Sequence[str]
+        self, stream: StreamInfo, start: int, end: int, filters: Sequence[str]
     ) -> int | None:
         """Counts by direct gets, which say how many follow. A replica's might be stale."""
         config = stream.config
@@ -177,14 +181,14 @@ class Log:
         total = 0
         for pattern in filters or [">"]:
             beyond, within, beyond_again = (
-                self._from(stream.name, seq, pattern) for seq in (end, start, end)
+                self._count_from(stream.name, seq, pattern) for seq in (end, start, end)
             )
             if within is None or beyond is None or beyond != beyond_again:
                 return None
             total += within - beyond
         return total
 
-    def _from(self, name: str, start: int, pattern: str) -> int | None:
+    def _count_from(self, name: str, start: int, pattern: str) -> int | None:
         """How many match from `start` on, by a direct get. None if that cannot be trusted.
 
         A mirror may answer in the stream's place, and its "not found" does not name it.

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.nats import headers
 from mqops.brokers.nats.api import JetStream, refusal
-from mqops.brokers.nats.api_types import Answer, Stream
+from mqops.brokers.nats.api_types import ApiReply, StreamInfo
 from mqops.brokers.nats.routing import listens_on, route
 from mqops.brokers.nats.wire import Reply, Request
 from mqops.brokers.steps import SendTally
@@ -33,7 +33,7 @@ class Publisher:
     def __init__(self, api: JetStream, warnings: list[str]) -> None:
         self._api = api
         self._warnings = warnings
-        self._streams: dict[tuple[str, str | None], Stream] = {}
+        self._streams: dict[tuple[str, str | None], StreamInfo] = {}
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         stream = self._stream(topic)
@@ -78,7 +78,7 @@ class Publisher:
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         receipts: list[Receipt] = []
         with SendTally(topic.name, len(messages)) as tally:
-            for run in _runs(messages):
+            for run in _batches(messages):
                 requests = [self._request(topic, message) for message in run]
                 tally.sent += len(run)
                 outcomes = self._send(topic, run, requests)
@@ -121,13 +121,13 @@ class Publisher:
         assert found is not None
         return Request(found.published, message.body or b"", headers.encode(stream, message))
 
-    def _stream(self, topic: Topic) -> Stream:
+    def _stream(self, topic: Topic) -> StreamInfo:
         key = topic.name, topic.incarnation
         if key not in self._streams:
             self._streams[key] = self._api.stream(topic.name)
         return self._streams[key]
 
-    def _size_limit(self, stream: Stream) -> int:
+    def _size_limit(self, stream: StreamInfo) -> int:
         own: int = stream.config.get("max_msg_size", -1)
         server = self._api.wire.greeting.max_payload
         return min(own, server) if own > 0 else server
@@ -137,12 +137,12 @@ def _has_id(message: Message) -> bool:
     return any(name == headers.ID_HEADER for name, _ in message.headers)
 
 
-def _is_altered(stream: Stream, message: Message) -> bool:
+def _is_altered(stream: StreamInfo, message: Message) -> bool:
     """Whether a message lacks a route because of the transform, not the subject list."""
     return message.is_copy and listens_on(stream, message.subject or "")
 
 
-def _losses(stream: Stream, message: Message) -> Iterator[tuple[str, bool]]:
+def _losses(stream: StreamInfo, message: Message) -> Iterator[tuple[str, bool]]:
     """What NATS cannot keep of a message, and whether each is more than a change of form."""
     if message.body is None:
         yield "NATS has no null body: it is stored as an empty one.", False
@@ -167,7 +167,7 @@ def _losses(stream: Stream, message: Message) -> Iterator[tuple[str, bool]]:
             yield "NATS has no null header: it is stored as an empty one.", False
 
 
-def _runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
+def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
     """Splits messages into batches. One with an id goes alone, so a resend keeps the order."""
     run: list[Message] = []
     for message in messages:
@@ -181,9 +181,9 @@ def _runs(messages: Sequence[Message]) -> Iterator[list[Message]]:
 
 def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
     try:
-        answer = msgspec.json.decode(reply.payload, type=Answer)
+        answer = msgspec.json.decode(reply.payload, type=ApiReply)
     except msgspec.DecodeError:
-        answer = Answer()
+        answer = ApiReply()
     if answer.error:
         return refusal(f"store a message in {topic.name}", answer.error)
     if answer.duplicate:

@@ -8,7 +8,7 @@ import msgspec
 from mqops.brokers.model import Advice, Count, Move, ResetPreview, Seek, Topic
 from mqops.brokers.nats import interest_retention
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Config, Consumer, Stream
+from mqops.brokers.nats.api_types import Config, ConsumerInfo, StreamInfo
 from mqops.brokers.nats.log import Log
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.partial_writes import PartialWrite
@@ -17,7 +17,7 @@ from mqops.support.text import plural
 RESET_SINCE = (2, 14)
 
 
-class Resets:
+class ConsumerResetter:
     """Previews and runs the reset of a consumer."""
 
     def __init__(self, api: JetStream, log: Log) -> None:
@@ -34,7 +34,7 @@ class Resets:
         if change.skipped.value and stream.retention == "workqueue":
             stay = f"{topic.name} is a work queue: skipped ones stay stored until they are purged."
             advice += Advice(warnings=(stay,))
-        lost = interest_retention.released(self._api, self._log, stream, consumer, target)
+        lost = interest_retention.count_released(self._api, self._log, stream, consumer, target)
         return ResetPreview(
             (change,), advice + interest_retention.advice_on(stream, consumer, lost), lost
         )
@@ -46,11 +46,11 @@ class Resets:
         if self._why_not_in_place(consumer, stream, target):
             self._create_again(consumer, target)
         else:
-            move(self._api, topic.name, group, target)
+            reset_consumer(self._api, topic.name, group, target)
 
     def _observe(
         self, group: str, topic: Topic, seeks: Sequence[Seek]
-    ) -> tuple[Consumer, Stream, int]:
+    ) -> tuple[ConsumerInfo, StreamInfo, int]:
         if len(seeks) != 1 or seeks[0].offset is None:
             raise UsageError(
                 "a NATS consumer always has exactly one position", suggestion="Give it one."
@@ -61,7 +61,7 @@ class Resets:
         return consumer, stream, min(max(seeks[0].offset, 1), stream.state.end)
 
     def _effect(
-        self, consumer: Consumer, stream: Stream, target: int, exact: bool, still: bool
+        self, consumer: ConsumerInfo, stream: StreamInfo, target: int, exact: bool, still: bool
     ) -> tuple[Move, tuple[str, ...]]:
         """What a reset skips and replays. `still` says that nothing arrived while we looked."""
 
@@ -94,7 +94,7 @@ class Resets:
         )
         return Move(0, _at_most(before, unacked), _at_most(after, acked.value)), (doubt,)
 
-    def _check(self, consumer: Consumer, stream: Stream, target: int) -> Advice:
+    def _check(self, consumer: ConsumerInfo, stream: StreamInfo, target: int) -> Advice:
         name = consumer.name
         blockers, warnings = [], []
         obstacle = self._why_not_in_place(consumer, stream, target)
@@ -113,7 +113,9 @@ class Resets:
             warnings.append(f"The server stops waiting for {plural(waiting, 'acknowledgement')}.")
         return Advice(tuple(blockers), tuple(warnings))
 
-    def _why_not_in_place(self, consumer: Consumer, stream: Stream, target: int) -> str | None:
+    def _why_not_in_place(
+        self, consumer: ConsumerInfo, stream: StreamInfo, target: int
+    ) -> str | None:
         if not self._api.is_at_least(*RESET_SINCE):
             return f"NATS {self._api.wire.greeting.version} cannot move a consumer"
         config = consumer.config
@@ -128,7 +130,7 @@ class Resets:
             return None if policy == "all" else f"NATS cannot move a deliver-{policy} consumer"
         return "NATS cannot move a consumer to before its start" if too_early else None
 
-    def _create_again(self, consumer: Consumer, target: int) -> None:
+    def _create_again(self, consumer: ConsumerInfo, target: int) -> None:
         name, stream = consumer.name, consumer.stream_name
         wanted = starting_at(consumer.config, target)
         # This changes nothing, and shows before the deletion that we may create it.
@@ -143,7 +145,7 @@ class Resets:
             create_consumer(self._api, stream, name, wanted)
 
 
-def move(api: JetStream, stream: str, name: str, offset: int) -> None:
+def reset_consumer(api: JetStream, stream: str, name: str, offset: int) -> None:
     """Resets a consumer in place. It must exist: the server does not answer for a missing one."""
     api.call(f"reset {name}", f"CONSUMER.RESET.{stream}.{name}", {"seq": offset})
 

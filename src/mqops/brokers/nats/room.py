@@ -15,7 +15,7 @@ from mqops.brokers.model import (
 )
 from mqops.brokers.nats import headers, settings
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Stream
+from mqops.brokers.nats.api_types import StreamInfo
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.producing import Publisher
 from mqops.brokers.nats.routing import route
@@ -61,7 +61,7 @@ class Capacity:
             )
         if stream.retention == "interest" and routed:
             try:
-                drops += self._unwanted(stream, subjects)
+                drops += self._without_interest(stream, subjects)
             except AuthError:
                 hazards.append(
                     f"{stream.name} drops what no consumer waits for, and this user may not list "
@@ -82,7 +82,7 @@ class Capacity:
         return self._publisher.check_content(topic, message)
 
     def _limits(
-        self, stream: Stream, routed: Sequence[tuple[str | None, Message]]
+        self, stream: StreamInfo, routed: Sequence[tuple[str | None, Message]]
     ) -> Iterator[tuple[Limit, bool]]:
         """Each limit, and whether the stream keeps it by refusing new messages."""
         config, state = stream.config, stream.state
@@ -102,13 +102,13 @@ class Capacity:
         for subject, held in self._held(stream, schedules).items():
             yield Limit(f"one schedule on {subject}", 1, held, schedules[subject]), False
 
-    def _held(self, stream: Stream, subjects: Collection[str]) -> dict[str, int]:
+    def _held(self, stream: StreamInfo, subjects: Collection[str]) -> dict[str, int]:
         held = dict.fromkeys(subjects, 0)
         for pattern in subjects if len(subjects) <= _SUBJECTS_ASKED_SINGLY else [">"]:
             held.update(row for row in self._api.subjects(stream.name, pattern) if row[0] in held)
         return held
 
-    def _unwanted(self, stream: Stream, subjects: Collection[str]) -> list[str]:
+    def _without_interest(self, stream: StreamInfo, subjects: Collection[str]) -> list[str]:
         reason = f"{stream.name} has interest retention and no consumer"
         if not stream.state.consumer_count:
             return [reason]
@@ -121,7 +121,7 @@ class Capacity:
         ]
 
 
-def _size(stream: Stream, subject: str | None, message: Message) -> int:
+def _size(stream: StreamInfo, subject: str | None, message: Message) -> int:
     record = _RECORD_BYTES.get(stream.config.get("storage", ""), _RECORD_BYTES["file"])
     name = _LONGEST_SUBJECT if subject is None else len(subject.encode())
     return record + name + len(headers.encode(stream, message)) + len(message.body or b"")

@@ -8,14 +8,14 @@ import re
 from typing import NamedTuple
 
 from mqops.brokers.model import Message
-from mqops.brokers.nats.api_types import Stream
+from mqops.brokers.nats.api_types import StreamInfo
 from mqops.support.subjects import covers, intersection, is_publishable
 
 _WILDCARD = re.compile(r"\$(\d+)|\{\{\s*[wW]ildcard\s*\(\s*(\d+)\s*\)\s*\}\}")
 _PARTITION = re.compile(r"\{\{\s*[pP]artition\s*\(([\d\s,]+)\)\s*\}\}")
 
 
-class Route(NamedTuple):
+class SubjectRoute(NamedTuple):
     """The subject that a message is published on, and the one that it is stored under."""
 
     published: str
@@ -23,14 +23,14 @@ class Route(NamedTuple):
     stored: str | None
 
 
-class Transform(NamedTuple):
+class SubjectTransform(NamedTuple):
     """A stream's `subject_transform`."""
 
     source: str
     destination: str
 
     @classmethod
-    def of(cls, stream: Stream) -> "Transform":
+    def of(cls, stream: StreamInfo) -> "SubjectTransform":
         given = stream.config.get("subject_transform") or {}
         return cls(given.get("src") or ">", given.get("dest") or ">")
 
@@ -67,24 +67,24 @@ class Transform(NamedTuple):
         return ".".join(source)
 
 
-def route(stream: Stream, message: Message) -> Route | None:
+def route(stream: StreamInfo, message: Message) -> SubjectRoute | None:
     """The subjects for a message. None if the stream has none for it."""
-    transform, wanted = Transform.of(stream), message.subject
+    transform, wanted = SubjectTransform.of(stream), message.subject
     if wanted is not None and not message.is_copy:
-        return Route(wanted, transform.apply(wanted)) if listens_on(stream, wanted) else None
+        return SubjectRoute(wanted, transform.apply(wanted)) if listens_on(stream, wanted) else None
     if wanted is not None and is_publishable(wanted):
         earlier = (intersection(transform.undo(wanted), each) for each in stream.subjects)
         for subject in (wanted, *filter(None, earlier)):
             if listens_on(stream, subject) and transform.apply(subject) == wanted:
-                return Route(subject, wanted)
+                return SubjectRoute(subject, wanted)
         if listens_on(stream, wanted):
             return None
     if len(stream.subjects) == 1 and is_publishable(only := stream.subjects[0]):
-        return Route(only, transform.apply(only))
+        return SubjectRoute(only, transform.apply(only))
     return None
 
 
-def listens_on(stream: Stream, subject: str) -> bool:
+def listens_on(stream: StreamInfo, subject: str) -> bool:
     return is_publishable(subject) and any(covers(each, subject) for each in stream.subjects)
 
 

@@ -19,7 +19,7 @@ _UNITS = {"d": 86400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND
 
 
 @dataclass(frozen=True)
-class _Setting:
+class _StreamSetting:
     default: object
     parse: Callable[[str], object]
     show: Callable[[Any], str] = str
@@ -41,13 +41,13 @@ def _limit(text: str) -> int:
     return int(text)
 
 
-def _choice(*words: str) -> _Setting:
+def _choice(*words: str) -> _StreamSetting:
     def parse(text: str) -> str:
         if text.lower() not in words:
             raise ValueError(join_words(list(words), "or"))
         return text.lower()
 
-    return _Setting(words[0], parse)
+    return _StreamSetting(words[0], parse)
 
 
 def _nanoseconds(text: str) -> int:
@@ -74,8 +74,8 @@ def _show_transform(transform: dict[str, str] | None) -> str:
 
 
 _SINCE = {"allow_msg_ttl": (2, 11), "allow_msg_schedules": (2, 12)}
-_LIMIT = _Setting(-1, _limit)
-_SWITCH = _Setting(
+_LIMIT = _StreamSetting(-1, _limit)
+_SWITCH = _StreamSetting(
     False, lambda text: _choice("true", "false").parse(text) == "true", lambda on: str(on).lower()
 )
 _SETTINGS = {
@@ -86,20 +86,22 @@ _SETTINGS = {
     "compression": _choice("none", "s2"),
     "deny_delete": _SWITCH,
     "deny_purge": _SWITCH,
-    "description": _Setting("", str),
+    "description": _StreamSetting("", str),
     "discard": _choice("old", "new"),
-    "duplicate_window": _Setting(120 * SECOND, _nanoseconds, show_duration),
-    "max_age": _Setting(0, _nanoseconds, show_duration),
+    "duplicate_window": _StreamSetting(120 * SECOND, _nanoseconds, show_duration),
+    "max_age": _StreamSetting(0, _nanoseconds, show_duration),
     "max_bytes": _LIMIT,
     "max_consumers": _LIMIT,
     "max_msg_size": _LIMIT,
     "max_msgs": _LIMIT,
     "max_msgs_per_subject": _LIMIT,
-    "num_replicas": _Setting(1, lambda text: int(str(_choice(*"12345").parse(text)))),
+    "num_replicas": _StreamSetting(1, lambda text: int(str(_choice(*"12345").parse(text)))),
     "retention": _choice("limits", "interest", "workqueue"),
     "storage": _choice("file", "memory"),
-    "subject_transform": _Setting(None, _transform, _show_transform),
-    "subjects": _Setting([], lambda text: checked_subjects(re.split(r",\s*", text)), ",".join),
+    "subject_transform": _StreamSetting(None, _transform, _show_transform),
+    "subjects": _StreamSetting(
+        [], lambda text: checked_subjects(re.split(r",\s*", text)), ",".join
+    ),
 }
 
 

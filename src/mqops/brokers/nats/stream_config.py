@@ -6,7 +6,7 @@ from datetime import timedelta
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.nats import settings
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Config, Stream
+from mqops.brokers.nats.api_types import Config, StreamInfo
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.settings import value_of
 from mqops.support.times import now
@@ -47,7 +47,9 @@ class StreamSettings:
         wanted = self._api.stream(topic.name).config | settings.parse_changes(changes)
         self._api.call(f"change {topic.name}", f"STREAM.UPDATE.{topic.name}", wanted)
 
-    def _risks(self, topic: Topic, stream: Stream, wanted: Config, exact: bool) -> Iterator[Count]:
+    def _risks(
+        self, topic: Topic, stream: StreamInfo, wanted: Config, exact: bool
+    ) -> Iterator[Count]:
         """One count for each change that can delete data, now or later."""
         state = stream.state
 

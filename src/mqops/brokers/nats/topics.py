@@ -8,7 +8,7 @@ from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic
 from mqops.brokers.nats import settings
 from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.api_types import Config, Stream
+from mqops.brokers.nats.api_types import Config, StreamInfo
 from mqops.brokers.nats.log import Log
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.steps import run_steps
@@ -104,7 +104,7 @@ class Streams:
         return model.Purged(Count(sum(removed)))
 
 
-def to_topic(stream: Stream) -> Topic:
+def to_topic(stream: StreamInfo) -> Topic:
     state = stream.state
     leader = stream.cluster.leader if stream.cluster and stream.cluster.name else ""
     peers = stream.cluster.replicas if stream.cluster else []

@@ -2,21 +2,21 @@
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest
 
 TOPIC_RESOURCE, BROKER_RESOURCE, GROUP_RESOURCE = 2, 4, 32
 ANY, MATCH, LITERAL, PREFIXED = 1, 2, 3, 4  # in an ACL or a filter
 SET_ON_TOPIC, BUILT_IN_DEFAULT = 1, 5  # as the source of a setting
 
 
-class Status(Struct):
+class ErrorStatus(Struct):
     error: Int16
     message: str
 
 
 class TopicsReply(Struct):
     throttle: Int32
-    topics: dict[str, Status]
+    topics: dict[str, ErrorStatus]
 
 
 class NewTopic(Struct):
@@ -28,7 +28,7 @@ class NewTopic(Struct):
     settings: dict[str, str]
 
 
-class CreateTopics(Request[TopicsReply]):
+class CreateTopics(KafkaRequest[TopicsReply]):
     api = Api(19, 2, 4)
     topics: dict[str, NewTopic]
     timeout_millis: Int32
@@ -40,7 +40,7 @@ class Growth(Struct):
     placement: list[list[Int32]] | None = None
 
 
-class CreatePartitions(Request[TopicsReply]):
+class CreatePartitions(KafkaRequest[TopicsReply]):
     api = Api(37, 0, 1)
     topics: dict[str, Growth]
     timeout_millis: Int32
@@ -52,7 +52,7 @@ class DeleteTopicsReply(Struct):
     errors: dict[str, Int16]
 
 
-class DeleteTopics(Request[DeleteTopicsReply]):
+class DeleteTopics(KafkaRequest[DeleteTopicsReply]):
     api = Api(20, 1, 3)
     topics: list[str]
     timeout_millis: Int32
@@ -64,7 +64,7 @@ class Synonym(Struct):
     source: Int8
 
 
-class Config(Struct):
+class ConfigValue(Struct):
     """One setting. `synonyms` are the values that could apply, the strongest first."""
 
     value: str | None
@@ -79,7 +79,7 @@ class DescribedConfigs(Struct):
     message: str
     resource_type: Int8
     name: str
-    configs: dict[str, Config]
+    configs: dict[str, ConfigValue]
 
 
 class DescribeConfigsReply(Struct):
@@ -93,7 +93,7 @@ class ConfigsOf(Struct):
     keys: list[str] | None = None
 
 
-class DescribeConfigs(Request[DescribeConfigsReply]):
+class DescribeConfigs(KafkaRequest[DescribeConfigsReply]):
     api = Api(32, 1, 2)
     resources: list[ConfigsOf]
     with_synonyms: bool = True
@@ -122,7 +122,7 @@ class IncrementalAlterConfigsReply(Struct):
     results: list[AlteredConfigs]
 
 
-class IncrementalAlterConfigs(Request[IncrementalAlterConfigsReply]):
+class IncrementalAlterConfigs(KafkaRequest[IncrementalAlterConfigsReply]):
     api = Api(44, 0, 0)
     resources: list[ConfigChanges]
     validate_only: bool
@@ -145,7 +145,7 @@ class DescribeLogDirsReply(Struct):
     directories: list[LogDirectory]
 
 
-class DescribeLogDirs(Request[DescribeLogDirsReply]):
+class DescribeLogDirs(KafkaRequest[DescribeLogDirsReply]):
     """Reads sizes on disk. A user who may not describe the cluster gets no directory."""
 
     api = Api(35, 1, 1)
@@ -180,32 +180,32 @@ class ResourceRights(Struct):
 
 class DescribeAclsReply(Struct):
     throttle: Int32
-    status: Status
+    status: ErrorStatus
     resources: list[ResourceRights]
 
 
-class DescribeAcls(Request[DescribeAclsReply]):
+class DescribeAcls(KafkaRequest[DescribeAclsReply]):
     api = Api(29, 1, 1)
     filter: Acl
 
 
 class CreateAclsReply(Struct):
     throttle: Int32
-    results: list[Status]
+    results: list[ErrorStatus]
 
 
-class CreateAcls(Request[CreateAclsReply]):
+class CreateAcls(KafkaRequest[CreateAclsReply]):
     api = Api(30, 1, 1)
     acls: list[Acl]
 
 
 class DeletedAcl(Struct):
-    status: Status
+    status: ErrorStatus
     acl: Acl
 
 
 class DeletedAcls(Struct):
-    status: Status
+    status: ErrorStatus
     matches: list[DeletedAcl]
 
 
@@ -214,6 +214,6 @@ class DeleteAclsReply(Struct):
     results: list[DeletedAcls]
 
 
-class DeleteAcls(Request[DeleteAclsReply]):
+class DeleteAcls(KafkaRequest[DeleteAclsReply]):
     api = Api(31, 1, 1)
     filters: list[Acl]

@@ -4,7 +4,16 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int16, Int32, Int64, Request, Since, Tagged, Uuid
+from mqops.brokers.kafka.wire.codec import (
+    Api,
+    Int16,
+    Int32,
+    Int64,
+    KafkaRequest,
+    Since,
+    Tagged,
+    Uuid,
+)
 
 
 class VersionRange(Struct):
@@ -17,7 +26,7 @@ class ApiVersionsReply(Struct):
     ranges: dict[Int16, VersionRange]
 
 
-class ApiVersions(Request[ApiVersionsReply]):
+class ApiVersions(KafkaRequest[ApiVersionsReply]):
     api = Api(18, 0, 0)
 
 
@@ -40,7 +49,7 @@ class FeatureLevelsReply(Struct):
     supported: Annotated[list[FeatureRange] | None, Tagged(0)]
 
 
-class FeatureLevels(Request[FeatureLevelsReply]):
+class FeatureLevels(KafkaRequest[FeatureLevelsReply]):
     """A later version of `ApiVersions`, which also says what features the broker could run."""
 
     api = Api(18, 3, 3, flexible_from=3)
@@ -53,7 +62,7 @@ class SaslHandshakeReply(Struct):
     mechanisms: list[str]
 
 
-class SaslHandshake(Request[SaslHandshakeReply]):
+class SaslHandshake(KafkaRequest[SaslHandshakeReply]):
     api = Api(17, 1, 1)
     mechanism: str
 
@@ -65,12 +74,12 @@ class SaslAuthenticateReply(Struct):
     session_millis: Annotated[Int64 | None, Since(1)]
 
 
-class SaslAuthenticate(Request[SaslAuthenticateReply]):
+class SaslAuthenticate(KafkaRequest[SaslAuthenticateReply]):
     api = Api(36, 0, 1)
     data: bytes
 
 
-class Broker(Struct):
+class BrokerInfo(Struct):
     id: Int32
     host: str
     port: Int32
@@ -98,7 +107,7 @@ class TopicInfo(Struct):
 
 class MetadataReply(Struct):
     throttle: Int32
-    brokers: list[Broker]
+    brokers: list[BrokerInfo]
     cluster_id: str
     controller: Int32
     topics: list[TopicInfo]
@@ -110,7 +119,7 @@ class NamedTopic(Struct):
     name: str
 
 
-class Metadata(Request[MetadataReply]):
+class Metadata(KafkaRequest[MetadataReply]):
     """Describes the brokers and `topics`, which is None for all of them."""
 
     api = Api(3, 5, 10, flexible_from=9)

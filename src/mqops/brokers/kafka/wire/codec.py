@@ -2,7 +2,7 @@
 
 A struct's fields travel in order. `dict[K, V]` stands for an array of two-field structs, and a
 field marked `Since` is None in the versions that lack it. Other tags than a `Tagged` one are
-skipped. Decoding trusts no length: whatever does not fit its frame is MalformedError.
+skipped. Decoding trusts no length: whatever does not fit its frame is KafkaDecodeError.
 """
 
 import functools
@@ -26,7 +26,7 @@ _SHORT = struct.Struct(">h")
 _LONG = struct.Struct(">i")
 
 
-class MalformedError(Exception):
+class KafkaDecodeError(Exception):
     """The bytes are not what the protocol allows."""
 
 
@@ -52,13 +52,13 @@ class Api(Struct, frozen=True):
     flexible_from: int = _NEVER
 
 
-class Request(Struct, Generic[Reply]):
+class KafkaRequest(Struct, Generic[Reply]):
     """The base of every request. Its type argument is the struct of its reply."""
 
     api: ClassVar[Api]
 
 
-class _Source:
+class _ByteReader:
     __slots__ = ("at", "data")
 
     def __init__(self, data: memoryview) -> None:
@@ -68,7 +68,7 @@ class _Source:
     def take(self, size: int) -> memoryview:
         start, self.at = self.at, self.at + size
         if self.at > len(self.data):
-            raise MalformedError("a field runs past the end of its frame")
+            raise KafkaDecodeError("a field runs past the end of its frame")
         return self.data[start : self.at]
 
     def unsigned_varint(self) -> int:
@@ -79,7 +79,7 @@ class _Source:
             value |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return value
-        raise MalformedError("a length has too many digits")
+        raise KafkaDecodeError("a length has too many digits")
 
     def tags(self) -> dict[int, memoryview]:
         return {
@@ -98,7 +98,7 @@ def unsigned_varint(value: int) -> bytes:
 
 
 # The values are as varied as the annotations that these functions are built from.
-_Reader = Callable[[_Source], Any]
+_Reader = Callable[[_ByteReader], Any]
 _Writer = Callable[[bytearray, Any], None]
 _Codec = tuple[_Reader, _Writer]
 
@@ -106,7 +106,7 @@ _Codec = tuple[_Reader, _Writer]
 def _fixed(layout: struct.Struct) -> _Codec:
     unpack, size = layout.unpack_from, layout.size
 
-    def read(source: _Source) -> object:
+    def read(source: _ByteReader) -> object:
         source.at += size
         return unpack(source.data, source.at - size)[0]
 
@@ -125,7 +125,7 @@ def _length(layout: struct.Struct, flexible: bool) -> _Codec:
 def _sized(kind: type, nullable: bool, flexible: bool) -> _Codec:
     read_length, write_length = _length(_SHORT if kind is str else _LONG, flexible)
 
-    def read(source: _Source) -> object:
+    def read(source: _ByteReader) -> object:
         size = read_length(source)
         if size < 0 and nullable:
             return None
@@ -144,7 +144,7 @@ def _array(item: _Codec, kind: type, nullable: bool, flexible: bool) -> _Codec:
     read_length, write_length = _length(_LONG, flexible)
     read_item, write_item = item
 
-    def read(source: _Source) -> object:
+    def read(source: _ByteReader) -> object:
         size = read_length(source)
         if size < 0 and nullable:
             return None
@@ -161,7 +161,7 @@ def _array(item: _Codec, kind: type, nullable: bool, flexible: bool) -> _Codec:
 def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) -> _Codec:
     readers = [read for read, _ in fields]
 
-    def read(source: _Source) -> object:
+    def read(source: _ByteReader) -> object:
         value = build(*[read_field(source) for read_field in readers])
         if flexible:
             source.tags()
@@ -179,10 +179,10 @@ def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) 
 
 
 def _tagged(field: _Codec, tag: int) -> _Codec:
-    def read(source: _Source) -> object:
+    def read(source: _ByteReader) -> object:
         # The record that this field ends goes on to skip all of its tags.
-        found = _Source(source.data[source.at :]).tags().get(tag)
-        return None if found is None else field[0](_Source(found))
+        found = _ByteReader(source.data[source.at :]).tags().get(tag)
+        return None if found is None else field[0](_ByteReader(found))
 
     return read, lambda out, value: None
 
@@ -224,7 +224,7 @@ class _RequestHeader(Struct):
 
 
 def encode_request(
-    request: Request[Reply], version: int, correlation: int, client: str
+    request: KafkaRequest[Reply], version: int, correlation: int, client: str
 ) -> bytearray:
     """Encodes a whole frame. ValueError for a number or a name too large for its field."""
     flexible = version >= request.api.flexible_from
@@ -241,7 +241,7 @@ def encode_request(
     return frame
 
 
-def decode_reply(request: Request[Reply], version: int, body: memoryview) -> Reply:
+def decode_reply(request: KafkaRequest[Reply], version: int, body: memoryview) -> Reply:
     """Decodes the reply to `request`, from the `body` that follows the correlation id."""
     (kind,) = get_args(vars(type(request))["__orig_bases__"][0])
     flexible = version >= request.api.flexible_from
@@ -257,10 +257,10 @@ def decode_embedded(kind: type[Reply], data: bytes) -> Reply:
 
 
 def _decode(kind: type, version: int, flexible: bool, data: memoryview) -> object:
-    source = _Source(data)
+    source = _ByteReader(data)
     try:
         if flexible:
             source.tags()
         return _codec(kind, version, flexible)[0](source)
     except (struct.error, IndexError):
-        raise MalformedError("the frame ends too early") from None
+        raise KafkaDecodeError("the frame ends too early") from None

@@ -4,7 +4,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.unpacking import unpack_within
 
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(5)
@@ -76,11 +76,11 @@ def decompress(data: memoryview, codec: int) -> bytes:
             library = cramjam.lz4 if codec == LZ4 else cramjam.zstd
             unpacked = unpack_within(library.decompress_into, bytes(data), MAX_UNPACKED_BYTES)
             if unpacked is None:
-                raise MalformedError(_TOO_LARGE)
+                raise KafkaDecodeError(_TOO_LARGE)
             return unpacked
     except (cramjam.DecompressionError, struct.error) as error:
-        raise MalformedError(f"it cannot be unpacked: {error}") from None
-    raise MalformedError(f"its codec {codec} is unknown")
+        raise KafkaDecodeError(f"it cannot be unpacked: {error}") from None
+    raise KafkaDecodeError(f"its codec {codec} is unknown")
 
 
 def _gunzip(data: memoryview) -> bytes:
@@ -88,9 +88,9 @@ def _gunzip(data: memoryview) -> bytes:
     try:
         unpacked = stream.decompress(data, MAX_UNPACKED_BYTES)
     except zlib.error as error:
-        raise MalformedError(f"it cannot be unpacked: {error}") from None
+        raise KafkaDecodeError(f"it cannot be unpacked: {error}") from None
     if not stream.eof:
-        raise MalformedError(_TOO_LARGE if stream.unconsumed_tail else "its gzip stream is cut")
+        raise KafkaDecodeError(_TOO_LARGE if stream.unconsumed_tail else "its gzip stream is cut")
     return unpacked
 
 
@@ -105,5 +105,5 @@ def _unsnap(data: memoryview) -> bytes:
             blocks.append(bytes(data[at + 4 : at + 4 + size]))
             at += 4 + size
     if sum(map(cramjam.snappy.decompress_raw_len, blocks)) > MAX_UNPACKED_BYTES:
-        raise MalformedError(_TOO_LARGE)
+        raise KafkaDecodeError(_TOO_LARGE)
     return b"".join(bytes(cramjam.snappy.decompress_raw(block)) for block in blocks)

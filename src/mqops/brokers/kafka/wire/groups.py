@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request, Since, Uuid
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since, Uuid
 
 
 class FindCoordinatorReply(Struct):
@@ -16,7 +16,7 @@ class FindCoordinatorReply(Struct):
     port: Int32
 
 
-class FindCoordinator(Request[FindCoordinatorReply]):
+class FindCoordinator(KafkaRequest[FindCoordinatorReply]):
     api = Api(10, 1, 2)
     group: str
     key_type: Int8 = 0
@@ -35,7 +35,7 @@ class ListGroupsReply(Struct):
     groups: list[ListedGroup]
 
 
-class ListGroups(Request[ListGroupsReply]):
+class ListGroups(KafkaRequest[ListGroupsReply]):
     api = Api(16, 1, 5, flexible_from=3)
     states: Annotated[list[str], Since(4)]
     types: Annotated[list[str], Since(5)]
@@ -69,7 +69,7 @@ class DescribeGroupsReply(Struct):
     groups: list[ClassicGroup]
 
 
-class DescribeGroups(Request[DescribeGroupsReply]):
+class DescribeGroups(KafkaRequest[DescribeGroupsReply]):
     """Describes classic groups. A missing group, or one of a newer protocol, is `Dead`."""
 
     api = Api(15, 1, 3)
@@ -83,7 +83,7 @@ class AssignedTopic(Struct):
     partitions: list[Int32]
 
 
-class Assignment(Struct):
+class MemberAssignment(Struct):
     topics: list[AssignedTopic]
 
 
@@ -96,8 +96,8 @@ class ConsumerMember(Struct):
     host: str
     subscribed_topics: list[str]
     subscribed_pattern: str
-    assignment: Assignment
-    target_assignment: Assignment
+    assignment: MemberAssignment
+    target_assignment: MemberAssignment
 
 
 class ConsumerGroup(Struct):
@@ -117,7 +117,7 @@ class ConsumerGroupDescribeReply(Struct):
     groups: list[ConsumerGroup]
 
 
-class ConsumerGroupDescribe(Request[ConsumerGroupDescribeReply]):
+class ConsumerGroupDescribe(KafkaRequest[ConsumerGroupDescribeReply]):
     """Describes the consumer groups of KIP-848."""
 
     api = Api(69, 0, 0, flexible_from=0)
@@ -137,7 +137,7 @@ class OffsetFetchReply(Struct):
     error: Int16
 
 
-class OffsetFetch(Request[OffsetFetchReply]):
+class OffsetFetch(KafkaRequest[OffsetFetchReply]):
     """Reads a group's commits on `topics`, which is None for all of them."""
 
     api = Api(9, 3, 4)
@@ -155,7 +155,7 @@ class OffsetCommitReply(Struct):
     errors: dict[str, dict[Int32, Int16]]
 
 
-class OffsetCommit(Request[OffsetCommitReply], kw_only=True):
+class OffsetCommit(KafkaRequest[OffsetCommitReply], kw_only=True):
     """Commits as no member, which the broker accepts only while the group has none."""
 
     api = Api(8, 3, 5)
@@ -172,7 +172,7 @@ class OffsetDeleteReply(Struct):
     errors: dict[str, dict[Int32, Int16]]
 
 
-class OffsetDelete(Request[OffsetDeleteReply]):
+class OffsetDelete(KafkaRequest[OffsetDeleteReply]):
     api = Api(47, 0, 0)
     group: str
     topics: dict[str, list[Int32]]
@@ -183,6 +183,6 @@ class DeleteGroupsReply(Struct):
     errors: dict[str, Int16]
 
 
-class DeleteGroups(Request[DeleteGroupsReply]):
+class DeleteGroups(KafkaRequest[DeleteGroupsReply]):
     api = Api(42, 0, 1)
     groups: list[str]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct, field
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request, Since
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since
 
 CLIENT = -1  # as a replica id
 EARLIEST, LATEST = -2, -1  # as a time
@@ -21,7 +21,7 @@ class ListOffsetsReply(Struct):
     topics: dict[str, dict[Int32, FoundOffset]]
 
 
-class ListOffsets(Request[ListOffsetsReply]):
+class ListOffsets(KafkaRequest[ListOffsetsReply]):
     api = Api(2, 2, 2)
     replica: Int32
     committed_only: bool
@@ -56,7 +56,7 @@ class FetchFrom(Struct, kw_only=True):
     max_bytes: Int32
 
 
-class Fetch(Request[FetchReply], kw_only=True):
+class Fetch(KafkaRequest[FetchReply], kw_only=True):
     """Reads batches, with no fetch session and without waiting for new messages.
 
     `max_wait_millis` still matters: Kafka 3.6 and 3.7 give remote storage only that long.
@@ -88,7 +88,7 @@ class ProduceReply(Struct):
     throttle: Int32
 
 
-class Produce(Request[ProduceReply], kw_only=True):
+class Produce(KafkaRequest[ProduceReply], kw_only=True):
     """Appends one batch to each partition."""
 
     api = Api(0, 3, 8)
@@ -108,7 +108,7 @@ class DeleteRecordsReply(Struct):
     topics: dict[str, dict[Int32, Trimmed]]
 
 
-class DeleteRecords(Request[DeleteRecordsReply]):
+class DeleteRecords(KafkaRequest[DeleteRecordsReply]):
     api = Api(21, 0, 1)
     topics: dict[str, dict[Int32, Int64]]
     timeout_millis: Int32

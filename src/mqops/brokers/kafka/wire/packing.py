@@ -36,19 +36,21 @@ def size_alone(fields: bytes) -> int:
     return HEADER_BYTES + len(_varint(size)) + size
 
 
-def _seal(payload: bytes | memoryview, codec: int, count: int, first: int, latest: int) -> bytes:
+def _with_header(
+    payload: bytes | memoryview, codec: int, count: int, first: int, latest: int
+) -> bytes:
     checked = CHECKED.pack(codec, count - 1, first, latest, -1, -1, -1, count)
     checksum = records.crc32c(payload, records.crc32c(checked))
     length = HEADER_BYTES - LENGTH_ENDS_AT + len(payload)
     return b"".join((FRAMING.pack(0, length, -1, records.MAGIC, checksum), checked, payload))
 
 
-def alone(fields: bytes) -> bytes:
+def single_record(fields: bytes) -> bytes:
     """The contents of a batch that holds this one record."""
     return _varint(3 + len(fields)) + bytes(3) + fields
 
 
-def squeeze(contents: bytes, most: int) -> tuple[int, bytes] | None:
+def compress_to_fit(contents: bytes, most: int) -> tuple[int, bytes] | None:
     """A codec and the contents in it, such that their batch takes `most` bytes or fewer."""
     fitting = (
         each for each in compression.tightest(contents) if HEADER_BYTES + len(each[1]) <= most
@@ -71,13 +73,13 @@ def pack(
         contents = b"".join(parts)
         used, payload = codec, compression.compress(contents, codec)
         if most and HEADER_BYTES + len(payload) > most:
-            used, payload = squeeze(contents, most) or (used, payload)
-        return count, _seal(payload, used, count, first, latest)
+            used, payload = compress_to_fit(contents, most) or (used, payload)
+        return count, _with_header(payload, used, count, first, latest)
 
     # Room for the header, for a record's own numbers, and for a codec that makes things larger.
-    room = limit - HEADER_BYTES - 32 - (limit // 5 if codec else 0)
+    budget = limit - HEADER_BYTES - 32 - (limit // 5 if codec else 0)
     for millis, fields in entries:
-        if count and (size + len(fields) > room or abs(millis - first) > _WIDEST_TIME_SPAN):
+        if count and (size + len(fields) > budget or abs(millis - first) > _WIDEST_TIME_SPAN):
             yield sealed()
             parts.clear()
             count = size = 0
@@ -97,7 +99,7 @@ def pack(
 def forward(batch: Batch) -> bytes:
     """A dense, plain batch under a header of ours, with its records untouched."""
     payload = batch.data[HEADER_BYTES:]
-    return _seal(payload, batch.codec, batch.count, batch.base_time, batch.latest_time)
+    return _with_header(payload, batch.codec, batch.count, batch.base_time, batch.latest_time)
 
 
 def murmur2(key: bytes) -> int:

@@ -12,7 +12,7 @@ from datetime import datetime
 from msgspec import Struct
 
 from mqops.brokers.kafka.wire import compression
-from mqops.brokers.kafka.wire.codec import MalformedError
+from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.model import Attributes, Headers, Message
 from mqops.support.times import from_millis
 
@@ -62,7 +62,7 @@ class Batch(Struct, gc=False):
 
     def contents(self) -> bytes:
         if crc32c(self.data[FRAMING.size :]) != self.checksum:
-            raise MalformedError("its checksum is wrong")
+            raise KafkaDecodeError("its checksum is wrong")
         return compression.decompress(self.data[HEADER_BYTES:], self.codec)
 
 
@@ -78,19 +78,19 @@ def split_batches(data: memoryview) -> Iterator[Batch]:
     while at + FRAMING.size <= len(data):
         start, length, _, magic, checksum = FRAMING.unpack_from(data, at)
         if magic != MAGIC:
-            raise MalformedError(
+            raise KafkaDecodeError(
                 f"offset {start} is in message format v{magic}, from before Kafka 0.11"
             )
         stop = at + LENGTH_ENDS_AT + length
         if stop < at + HEADER_BYTES:
-            raise MalformedError(f"the batch at offset {start} is shorter than its header")
+            raise KafkaDecodeError(f"the batch at offset {start} is shorter than its header")
         if stop > len(data):
             return
         attributes, last, base_time, latest_time, producer, _, _, count = CHECKED.unpack_from(
             data, at + FRAMING.size
         )
         if not 0 <= count <= last + 1:
-            raise MalformedError(f"the batch at offset {start} has more records than offsets")
+            raise KafkaDecodeError(f"the batch at offset {start} has more records than offsets")
         yield Batch(
             start,
             start + last + 1,
@@ -116,7 +116,7 @@ def varint(data: bytes, at: int) -> tuple[int, int]:
     shift = 14
     while byte >= 0x80:
         if shift > 63:
-            raise MalformedError("a number in it has too many digits")
+            raise KafkaDecodeError("a number in it has too many digits")
         byte = data[at]
         value |= (byte & 0x7F) << shift
         at += 1
@@ -161,7 +161,7 @@ def records(
             if needle:
                 found = contents.find(needle, stop)
     except IndexError:
-        raise MalformedError("a record in it is cut short") from None
+        raise KafkaDecodeError("a record in it is cut short") from None
 
 
 def count_between(batch: Batch, start: int, end: int) -> int:
@@ -176,7 +176,7 @@ def first_time(batch: Batch, start: int) -> datetime | None:
     """The time of the first record at or after `start`; None where it cannot be told."""
     if start <= batch.start and batch.is_dense and batch.is_plain:
         return from_millis(batch.base_time)
-    with suppress(MalformedError):
+    with suppress(KafkaDecodeError):
         for _, millis, _, _ in records(batch, batch.contents(), start, batch.end):
             return from_millis(millis)
     return None
@@ -193,7 +193,7 @@ def body_at(contents: bytes, key_at: int) -> bytes:
         size, at = varint(contents, key_at)
         size, at = varint(contents, at + size if size > 0 else at)
     except IndexError:
-        raise MalformedError("a record in it is cut short") from None
+        raise KafkaDecodeError("a record in it is cut short") from None
     return contents[at : at + size] if size > 0 else b""
 
 
@@ -229,7 +229,7 @@ def bodies(batch: Batch) -> list[bytes]:
                     continue
             found.append(body_at(contents, at + 1))
     except IndexError:
-        raise MalformedError("a record in it is cut short") from None
+        raise KafkaDecodeError("a record in it is cut short") from None
     return found
 
 
@@ -253,7 +253,7 @@ def messages(
         except IndexError:
             at = -1
         if at != stop:
-            raise MalformedError(f"the fields of offset {offset} do not fill their record")
+            raise KafkaDecodeError(f"the fields of offset {offset} do not fill their record")
         yield Message(key, body, headers, partition, offset, moment, None, None, attributes)
 
 

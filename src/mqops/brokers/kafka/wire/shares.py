@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, Request, Since, Uuid
-from mqops.brokers.kafka.wire.groups import Assignment
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since, Uuid
+from mqops.brokers.kafka.wire.groups import MemberAssignment
 
 NO_POSITION = -1
 
@@ -17,7 +17,7 @@ class ShareMember(Struct):
     client: str
     host: str
     subscribed_topics: list[str]
-    assignment: Assignment
+    assignment: MemberAssignment
 
 
 class ShareGroup(Struct):
@@ -37,7 +37,7 @@ class ShareGroupDescribeReply(Struct):
     groups: list[ShareGroup]
 
 
-class ShareGroupDescribe(Request[ShareGroupDescribeReply]):
+class ShareGroupDescribe(KafkaRequest[ShareGroupDescribeReply]):
     api = Api(77, 1, 1, flexible_from=0)
     groups: list[str]
     with_rights: bool = True
@@ -72,7 +72,7 @@ class DescribeShareOffsetsReply(Struct):
     groups: list[SharePositions]
 
 
-class DescribeShareOffsets(Request[DescribeShareOffsetsReply]):
+class DescribeShareOffsets(KafkaRequest[DescribeShareOffsetsReply]):
     """Reads positions. A group maps to its topics, or to None for all that may be seen."""
 
     api = Api(90, 0, 1, flexible_from=0)
@@ -98,7 +98,7 @@ class AlterShareOffsetsReply(Struct):
     topics: list[AlteredTopic]
 
 
-class AlterShareOffsets(Request[AlterShareOffsetsReply]):
+class AlterShareOffsets(KafkaRequest[AlterShareOffsetsReply]):
     """Sets start offsets. It creates the group if need be, and forgets acknowledgements."""
 
     api = Api(91, 0, 0, flexible_from=0)
@@ -120,14 +120,14 @@ class DeleteShareOffsetsReply(Struct):
     topics: list[ForgottenTopic]
 
 
-class TopicName(Struct):
+class ShareTopicName(Struct):
     name: str
 
 
-class DeleteShareOffsets(Request[DeleteShareOffsetsReply]):
+class DeleteShareOffsets(KafkaRequest[DeleteShareOffsetsReply]):
     api = Api(92, 0, 0, flexible_from=0)
     group: str
-    topics: list[TopicName]
+    topics: list[ShareTopicName]
 
 
 class StateBatch(Struct):
@@ -155,7 +155,7 @@ class ReadShareStateReply(Struct):
     topics: dict[Uuid, list[PartitionState]]
 
 
-class ReadShareState(Request[ReadShareStateReply]):
+class ReadShareState(KafkaRequest[ReadShareStateReply]):
     """Reads which offsets are acknowledged, and needs cluster-action.
 
     Each partition maps to its stored leader epoch; a higher one would write.
