@@ -351,7 +351,7 @@ class DlqReader(Protocol):
 
 @dataclass(frozen=True)
 class Redrive:
-    """Yields each letter once its copy is confirmed and, only then, it has left the DLQ."""
+    """One redrive: at most `limit` letters, `batch` at a time, from `spans` if it has any."""
 
     spans: Sequence[Span] | None
     limit: int

@@ -136,6 +136,7 @@ class KafkaClient:
         return reply
 
     def topic(self, name: str, fresh: bool = False) -> cluster.TopicInfo:
+        """A topic's metadata, from the cache unless `fresh`."""
         if fresh or name not in self._topics:
             info = sole(self.metadata([name]).topics)
             if info.error in (ErrorCode.UNKNOWN_TOPIC_OR_PARTITION, ErrorCode.INVALID_TOPIC):

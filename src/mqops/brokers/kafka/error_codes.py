@@ -152,6 +152,7 @@ def describe_code(code: int, message: str | None = None) -> str:
 
 
 def refusal(code: int, doing: str, message: str | None = None) -> MqopsError:
+    """The error for a code. `doing` finishes "Kafka refused to ..."."""
     kind, suggestion = _MEANINGS.get(code, (errors.BackendError, None))
     return kind(
         f"Kafka refused to {doing}", cause=describe_code(code, message), suggestion=suggestion

@@ -17,7 +17,7 @@ STABLE_END: OffsetQuery = logs.LATEST, True
 def list_offsets(
     client: KafkaClient, topic: str, partitions: Iterable[int], queries: Sequence[OffsetQuery]
 ) -> dict[int, list[int]]:
-    """Each partition's answers, which were taken in the order of the questions."""
+    """Each partition's answers, which were taken in the order of the queries."""
     answers: dict[int, list[int]] = {}
     open_partitions = list(partitions)
     for _ in attempts(client.election_timeout):

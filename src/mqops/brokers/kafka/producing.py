@@ -18,6 +18,7 @@ _REQUEST_BYTES = 8 << 20
 
 
 def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appended:
+    """One partition's result in a reply. A missing one counts as an unknown error."""
     missing = logs.Appended(ErrorCode.UNKNOWN_SERVER_ERROR, -1, -1, -1, None, None)
     return reply.topics.get(topic, {}).get(partition, missing)
 

@@ -1,4 +1,4 @@
-"""The SASL mechanisms, each as a dialogue that yields what to send and is sent the answers."""
+"""The SASL mechanisms, each as a generator that yields what to send and is sent the answers."""
 
 import base64
 import hashlib

@@ -54,6 +54,7 @@ def context_of(subject: str) -> str:
 
 
 def qualified(subject: str, context: str) -> str:
+    """The subject with `context` as its prefix, unless it has one."""
     return subject if context_of(subject) else context + subject
 
 
