@@ -1,17 +1,22 @@
 """SSH signatures on plans, through `ssh-keygen -Y`, so that agents and hardware keys work."""
 
-import subprocess
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mqops.contexts.approvers import NAMESPACE
 from mqops.support.errors import AuthorizationError, CredentialStoreError, NotSupportedError
 
+# Every write loads this module, and few check a signature.
+if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
 _TIMEOUT = 120.0  # time enough to type a passphrase or touch a key
 
 
-def _ssh_keygen(*arguments: str | Path, message: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+def _ssh_keygen(*arguments: str | Path, message: bytes = b"") -> "CompletedProcess[bytes]":
+    import subprocess
+
     try:
         return subprocess.run(
             ["ssh-keygen", "-Y", *arguments], input=message, capture_output=True, timeout=_TIMEOUT
@@ -42,6 +47,8 @@ def approver_of(
     message: bytes, signature: str, allowed_signers: str, excluded: Sequence[str]
 ) -> str:
     """The principal who signed `message`, who must be none of the `excluded` identities."""
+    import tempfile
+
     with tempfile.TemporaryDirectory() as folder:
         signers, signed = Path(folder, "allowed_signers"), Path(folder, "signature")
         signers.write_text(allowed_signers + "\n", encoding="utf-8")

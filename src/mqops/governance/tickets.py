@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import tempfile
 from collections.abc import Sequence
 
 from mqops.contexts.model import Context
@@ -51,6 +49,9 @@ def _match(guard: Context, ticket: str) -> None:
 
 
 def _validate(guard: Context, ticket: str, operator: str) -> None:
+    import subprocess
+    import tempfile
+
     program = guard.policy.ticket_validator
     question = json.dumps({"ticket": ticket, "context": guard.name, "operator": operator}) + "\n"
     validator = f"the ticket validator of the context {guard.name!r}"
