@@ -40,7 +40,7 @@ def malformed(where: str, problem: str, suggestion: str = "Correct the file.") -
 def normalize_keys(
     given: object, known: Collection[str], critical: Collection[str], where: str
 ) -> dict[str, object]:
-    """A mapping's set keys, spelled as in `known`. A near miss of a `critical` one is refused."""
+    """The keys that have a value, spelled as in `known`. A typo of a `critical` one is refused."""
     if not isinstance(given, dict):
         raise malformed(where, "expected 'key: value' lines")
     spellings = {fold(name): name for name in known}

@@ -81,7 +81,7 @@ class ContextStore:
         return [self._usable(context) for context in self.everywhere() if context.policy.guarded]
 
     def may_run(self, context: Context, program: str) -> bool:
-        """Whether it may run: beside a guarded context, `--config` needs `allow_program`."""
+        """False for a program of `--config` beside a guarded context, until `allow_program`."""
         return (
             context.source is None
             or self.paths.is_default(context.source)

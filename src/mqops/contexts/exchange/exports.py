@@ -1,4 +1,4 @@
-"""The file that `ctx export` writes, and the choice among the kinds that `ctx import` reads."""
+"""Writes and reads the file of `ctx export`, and tells apart the kinds that `ctx import` reads."""
 
 from collections.abc import Sequence
 from pathlib import Path
