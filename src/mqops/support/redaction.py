@@ -1,6 +1,6 @@
 """Removes secrets from text that is bound for an error, a log or a span.
 
-Whoever reads a secret calls `remember`, so it is caught even when a library or a broker echoes it.
+Whoever reads a secret registers it here, so it is caught even if a library or broker echoes it.
 A name is never searched for secrets: that would falsify it, and the gap would tell the password.
 So a field that holds only names takes `redact_url` or `redact_patterns`, and prose takes `redact`.
 """
