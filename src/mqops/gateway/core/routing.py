@@ -45,6 +45,7 @@ class Gate:
         return True
 
     def release(self, opened: bool) -> None:
+        """Open the gate, or leave it closed, and tell all who wait."""
         self.closed = not opened
         waiting, self._waiting = self._waiting, []
         for callback in waiting:

@@ -23,7 +23,7 @@ class Core:
 
 
 class Service(Protocol):
-    """What a protocol implements to be served by the gateway. Its constructor takes a `Core`."""
+    """A protocol that the gateway serves. Its constructor takes a `Core`."""
 
     @property
     def listeners(self) -> tuple[Listener, ...]: ...

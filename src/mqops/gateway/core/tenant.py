@@ -22,8 +22,7 @@ from mqops.support.errors import NotFoundError
 class Tenant:
     """An account's link, buckets, routes and lease.
 
-    The callbacks in `doubters` run when another gateway may have taken what this one owns, as after
-    a reconnect.
+    The `doubters` are called when another gateway may have taken what this one owns.
     """
 
     def __init__(

@@ -149,6 +149,7 @@ class Writer:
         self._release_waiters()
 
     def fail(self, reason: str) -> None:
+        """Break the writer: abandon everything, and call `on_broken`."""
         if not self.broken:
             self.abandon()
             self._on_broken(reason)

@@ -140,6 +140,7 @@ class Wire:
         self._write(data if self._websocket is None else self._websocket.frame(data))
 
     def hold(self, reason: int) -> None:
+        """Stop reading until this reason, and every other, is released."""
         if not self._holds and not self.closed:
             self._transport.pause_reading()
         self._holds |= reason

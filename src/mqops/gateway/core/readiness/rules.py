@@ -43,7 +43,7 @@ def subject_failures(info: StreamInfo, subject: str, use: StreamUse) -> Iterator
 
 
 def stream_warnings(config: StreamConfig, use: StreamUse, consumer_limit: int) -> Iterator[str]:
-    """`consumer_limit` is the one that the server applies, or 0 for none."""
+    """Warn of unwise settings. `consumer_limit` is the server's, or 0 for none."""
     label = f'stream "{config.name}"'
     if max(config.max_bytes, config.max_msgs, config.max_age) <= 0:
         yield f"{label} has no MaxBytes, MaxMsgs or MaxAge limit, so it can grow without bound"

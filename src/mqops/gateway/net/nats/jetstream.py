@@ -299,7 +299,7 @@ class JetStream:
             raise
 
     async def delete_consumer(self, stream: str, name: str) -> None:
-        """Succeeds too if the consumer, or its stream, is gone already."""
+        """Delete a consumer. It succeeds too if that, or its stream, is gone already."""
         try:
             await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, ApiResponse)
         except ApiError as error:

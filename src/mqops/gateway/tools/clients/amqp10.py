@@ -8,8 +8,7 @@ from secrets import token_hex
 
 from mqops.gateway.amqp.codec.errors import AmqpError, malformed
 from mqops.gateway.amqp.codec.inbound import Inbound
-from mqops.gateway.amqp.codec.v10 import encoding, frames, sections
-from mqops.gateway.amqp.codec.v10 import performatives as wire
+from mqops.gateway.amqp.codec.v10 import encoding, frames, performatives, sections
 from mqops.gateway.tools.clients.base import (
     ClientMessage,
     Endpoint,
@@ -22,7 +21,7 @@ CREDIT = 1000
 
 _MAX_FRAME = 128 * 1024
 _WINDOW = 2**31 - 1
-_DURABLE = encoding.encode_composite(wire.Header(durable=True))
+_DURABLE = encoding.encode_composite(performatives.Header(durable=True))
 _ANY_TARGET = ""
 
 
@@ -32,7 +31,7 @@ class _Link:
     address: str
     count: int = 0  # deliveries so far
     limit: int = 0  # the count at which credit runs out
-    first: wire.Transfer | None = None
+    first: performatives.Transfer | None = None
     pieces: list[bytes] = field(default_factory=list)
 
 
@@ -58,11 +57,11 @@ class Amqp10Client(ProtocolClient):
         self._receivers: list[_Link] = []
 
     async def subscribe(self, topic: str, qos: int = 0) -> int:
-        await self._receive_from(wire.Source(topic), qos)
+        await self._receive_from(performatives.Source(topic), qos)
         return min(qos, 1)
 
     async def listen_for_replies(self, topic: str) -> str:
-        source = wire.Source(
+        source = performatives.Source(
             dynamic=True, expiry_policy="link-detach", capabilities=["rabbitmq:volatile-queue"]
         )
         return (await self._receive_from(source, 0)).address
@@ -75,7 +74,9 @@ class Amqp10Client(ProtocolClient):
 
     async def prepare_publish(self, topic: str) -> None:
         """Attach a sender. An empty topic opens the anonymous relay, which `answer` needs."""
-        link = await self._attach(False, wire.MIXED, wire.Source(), wire.Target(topic or None))
+        link = await self._attach(
+            False, performatives.MIXED, performatives.Source(), performatives.Target(topic or None)
+        )
         self._senders[topic] = link
 
     def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
@@ -92,32 +93,36 @@ class Amqp10Client(ProtocolClient):
 
     async def round_trip(self) -> None:
         # A session of its own, because a broker may not echo a flow.
-        begin = wire.Begin(next_outgoing_id=0, incoming_window=1, outgoing_window=1)
-        await self._call(begin, wire.Begin, channel=1)
-        await self._call(wire.End(), wire.End, channel=1)
+        begin = performatives.Begin(next_outgoing_id=0, incoming_window=1, outgoing_window=1)
+        await self._call(begin, performatives.Begin, channel=1)
+        await self._call(performatives.End(), performatives.End, channel=1)
 
     def _credit(self, acknowledged: bool) -> int:
         per_link = [link.limit - link.count for link in self._senders.values()]
         return min([self._frame_limit - self._frames_out, *per_link])
 
-    async def _call(self, sent: wire.Composite, key: object, channel: int = 0) -> wire.Composite:
+    async def _call(
+        self, sent: performatives.Composite, key: object, channel: int = 0
+    ) -> performatives.Composite:
         self._send(encoding.performative_frame(channel, sent))
-        answer: wire.Composite = await self._expect(key)
+        answer: performatives.Composite = await self._expect(key)
         return answer
 
     async def _attach(
-        self, receiving: bool, mode: int, source: wire.Source, target: wire.Target
+        self, receiving: bool, mode: int, source: performatives.Source, target: performatives.Target
     ) -> _Link:
         name = token_hex(8)
         link = self._links[name] = _Link(len(self._links), "")
-        attach = wire.Attach(name, link.handle, receiving, mode, source=source, target=target)
+        attach = performatives.Attach(
+            name, link.handle, receiving, mode, source=source, target=target
+        )
         attach.initial_delivery_count = None if receiving else 0
         await self._call(attach, name)
         return link
 
-    async def _receive_from(self, source: wire.Source, qos: int) -> _Link:
-        mode = wire.UNSETTLED if qos else wire.SETTLED
-        link = await self._attach(True, mode, source, wire.Target())
+    async def _receive_from(self, source: performatives.Source, qos: int) -> _Link:
+        mode = performatives.UNSETTLED if qos else performatives.SETTLED
+        link = await self._attach(True, mode, source, performatives.Target())
         self._receivers.append(link)
         self._grant(link)
         return link
@@ -125,7 +130,7 @@ class Amqp10Client(ProtocolClient):
     def _grant(self, link: _Link) -> None:
         credit = 0 if self._paused else CREDIT
         link.limit = link.count + credit
-        flow = wire.Flow(
+        flow = performatives.Flow(
             next_incoming_id=self._frames_in & frames.SERIAL_MASK,
             incoming_window=_WINDOW,
             next_outgoing_id=self._frames_out & frames.SERIAL_MASK,
@@ -138,26 +143,31 @@ class Amqp10Client(ProtocolClient):
 
     async def _log_in(self) -> None:
         self._send(frames.SASL_HEADER)
-        await self._expect(wire.SaslMechanisms)
+        await self._expect(performatives.SaslMechanisms)
         user, password = self.endpoint.user, self.endpoint.password
-        plain = wire.SaslInit("PLAIN", f"\0{user}\0{password}".encode())
+        plain = performatives.SaslInit("PLAIN", f"\0{user}\0{password}".encode())
         await self._call(
-            plain if user or password else wire.SaslInit("ANONYMOUS"), wire.SaslOutcome
+            plain if user or password else performatives.SaslInit("ANONYMOUS"),
+            performatives.SaslOutcome,
         )
         self._send(frames.PROTOCOL_HEADER)
-        opened = await self._call(wire.Open(token_hex(8), max_frame_size=_MAX_FRAME), wire.Open)
-        assert isinstance(opened, wire.Open)
+        opened = await self._call(
+            performatives.Open(token_hex(8), max_frame_size=_MAX_FRAME), performatives.Open
+        )
+        assert isinstance(opened, performatives.Open)
         self._max_frame = min(opened.max_frame_size, _MAX_FRAME)
         if opened.idle_time_out:
             self._keep_alive(opened.idle_time_out / 2000, lambda: self._send(frames.EMPTY_FRAME))
-        begin = wire.Begin(next_outgoing_id=0, incoming_window=_WINDOW, outgoing_window=_WINDOW)
-        await self._call(begin, wire.Begin)
+        begin = performatives.Begin(
+            next_outgoing_id=0, incoming_window=_WINDOW, outgoing_window=_WINDOW
+        )
+        await self._call(begin, performatives.Begin)
 
     async def _log_out(self) -> None:
         # Ending the session first makes a broker finish the settlements sent on it.
         self._leaving = True
-        await self._call(wire.End(), wire.End)
-        await self._call(wire.Close(), wire.Close)
+        await self._call(performatives.End(), performatives.End)
+        await self._call(performatives.Close(), performatives.Close)
 
     def _feed(self, data: bytes) -> None:
         inbound = self._reader.inbound
@@ -175,47 +185,51 @@ class Amqp10Client(ProtocolClient):
                 performative, payload_at = encoding.decode_performative(body)
                 self._on_performative(performative, body[payload_at:])
 
-    def _on_performative(self, got: wire.Composite, payload: bytes) -> None:
+    def _on_performative(self, got: performatives.Composite, payload: bytes) -> None:
         match got:
-            case wire.Transfer():
+            case performatives.Transfer():
                 self._on_transfer(got, payload)
-            case wire.Disposition(True, first, last, _, state):
-                refusal = None if isinstance(state, wire.Accepted) else _refusal(state)
+            case performatives.Disposition(True, first, last, _, state):
+                refusal = None if isinstance(state, performatives.Accepted) else _refusal(state)
                 for number in range(first, min(last or first, self._deliveries) + 1):
                     self._settle(number, refusal)
                 self._resolve("credit")
-            case wire.Flow():
+            case performatives.Flow():
                 self._on_flow(got)
-            case wire.Attach():
+            case performatives.Attach():
                 self._on_attach(got)
-            case wire.Begin(remote_channel=0):
+            case performatives.Begin(remote_channel=0):
                 self._frames_in, self._frame_limit = got.next_outgoing_id, got.incoming_window
-            case wire.SaslOutcome(outcome):
+            case performatives.SaslOutcome(outcome):
                 if outcome:
                     raise AuthError(f"{self.endpoint.address} refused the login")
                 self._header_due = True
-            case wire.Detach(error=error) | wire.End(error) | wire.Close(error):
-                if error or not (self._leaving or isinstance(got, wire.End)):
+            case (
+                performatives.Detach(error=error)
+                | performatives.End(error)
+                | performatives.Close(error)
+            ):
+                if error or not (self._leaving or isinstance(got, performatives.End)):
                     raise BackendError(f"{self.endpoint.address} refused", cause=_refusal(got))
         self._resolve(type(got), got)
 
-    def _on_attach(self, attach: wire.Attach) -> None:
+    def _on_attach(self, attach: performatives.Attach) -> None:
         terminus = attach.target if attach.is_receiver else attach.source
         link = self._links.get(attach.name)
         # Without a terminus the link is refused, and the detach that follows says why.
-        if link and isinstance(terminus, wire.Source | wire.Target):
+        if link and isinstance(terminus, performatives.Source | performatives.Target):
             link.address, link.count = terminus.address or "", attach.initial_delivery_count or 0
             self._by_remote_handle[attach.handle] = link
             self._resolve(attach.name, attach)
 
-    def _on_flow(self, flow: wire.Flow) -> None:
+    def _on_flow(self, flow: performatives.Flow) -> None:
         self._frame_limit = (flow.next_incoming_id or 0) + flow.incoming_window
         link = self._by_remote_handle.get(-1 if flow.handle is None else flow.handle)
         if link and flow.link_credit is not None:
             link.limit = (flow.delivery_count or 0) + flow.link_credit
         self._resolve("credit")
 
-    def _on_transfer(self, transfer: wire.Transfer, payload: bytes) -> None:
+    def _on_transfer(self, transfer: performatives.Transfer, payload: bytes) -> None:
         self._frames_in += 1
         link = self._by_remote_handle.get(transfer.handle)
         if link is None:
@@ -244,7 +258,7 @@ def _refusal(state: object) -> str:
 def _encode(message: ClientMessage, *, addressed: bool) -> bytes:
     before = _DURABLE if message.qos else b""
     if addressed or message.reply_to or message.correlation or message.content_type:
-        properties = wire.Properties(
+        properties = performatives.Properties(
             to=message.topic if addressed else None,
             reply_to=message.reply_to or None,
             correlation_id=message.correlation or None,
@@ -266,7 +280,7 @@ def _decode(encoded: bytes, address: str, qos: int) -> ClientMessage:
             message.topic = str(section.value.get("x-routing-key", address))
         elif section.code == sections.PROPERTIES:
             properties = encoding.build(section.code, section.value)
-            assert isinstance(properties, wire.Properties)
+            assert isinstance(properties, performatives.Properties)
             correlation = properties.correlation_id or b""
             message.reply_to = properties.reply_to or ""
             message.content_type = properties.content_type or ""
