@@ -17,13 +17,14 @@ from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import settings_of
 from mqops.engine import saved_plans
 from mqops.operations.acls import change
-from mqops.operations.cluster import doctor, fleet
-from mqops.operations.contexts import pins
+from mqops.operations.cluster import doctor
 from mqops.operations.dlq import peek, redrive
+from mqops.operations.fleet import members
 from mqops.operations.groups import describe, lag, reset_offset
 from mqops.operations.messages import import_, mirror, produce, search
 from mqops.operations.schemas import register
 from mqops.operations.shared import message_views, reading
+from mqops.operations.tls import forget
 from mqops.operations.topics import config, purge
 from mqops.operations.topics import describe as topics
 from mqops.support.errors import EXIT_STATUS
@@ -41,8 +42,8 @@ TYPED = {
     "DLQRedriveResult": redrive.DlqRedriveResult,
     "DeleteResult": config.DeleteResult,
     "DoctorResult": doctor.Diagnosis,
-    "FleetStatus.items": fleet.MemberStatus,
-    "FleetTopics.items": fleet.MemberTopics,
+    "FleetStatus.items": members.MemberStatus,
+    "FleetTopics.items": members.MemberTopics,
     "GroupDescription": describe.GroupDiagnosis,
     "GroupList.items": lag.GroupLag,
     "LagResult": lag.LagResult,
@@ -55,7 +56,7 @@ TYPED = {
     "MessageSearchResult": search.MessageSearchResult,
     "MessageTailResult": reading.MessageTailResult,
     "OffsetPlan": reset_offset.OffsetPlan,
-    "PinList.items": pins.PinItem,
+    "PinList.items": forget.PinItem,
     "SavedPlan": saved_plans.PlanDescription,
     "SchemaCheckResult": register.SchemaCheckResult,
     "SchemaDeleteResult": register.SchemaDeleteResult,

@@ -12,7 +12,7 @@ from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
 from mqops.engine.names import check_name, matches
 from mqops.engine.results import Coordinate, GroupCoordinate, Target
-from mqops.engine.unknowns import UnknownFeatures, without_accuracy
+from mqops.engine.unknown_features import UnknownFeatures, without_accuracy
 from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, has_wildcard, looks_internal

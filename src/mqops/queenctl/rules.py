@@ -9,7 +9,7 @@ from mqops.brokers.capabilities import TopicReader
 from mqops.brokers.model import Message, Receipt, Topic
 from mqops.brokers.queen.backend import QueenBackend
 from mqops.brokers.queen.client import Client
-from mqops.engine.unknowns import UnknownFeatures
+from mqops.engine.unknown_features import UnknownFeatures
 from mqops.operations.shared import safe_copy
 from mqops.queenctl.changes import Change
 from mqops.support.errors import BackendError

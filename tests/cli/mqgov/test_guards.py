@@ -9,7 +9,7 @@ import pytest
 from mqops.engine import writing
 from mqops.engine.approval import Consent
 from mqops.engine.invocation import Invocation, Options
-from mqops.operations.contexts.setting import SetContext
+from mqops.operations.contexts.set import SetContext
 from mqops.operations.schemas import register
 from mqops.support.errors import ConflictError, UsageError
 from mqops.support.system import identity

@@ -36,7 +36,7 @@ _operator = click.option(
 @_no_backend
 def use(app: App, name: str) -> None:
     """Choose the context for the commands that follow."""
-    from mqops.operations.contexts.changing import UseContext
+    from mqops.operations.contexts.role import UseContext
 
     app.write(UseContext(name))
 
@@ -45,7 +45,7 @@ def use(app: App, name: str) -> None:
 @without_cluster("it lists every context")
 def list_(app: App) -> None:
     """List the contexts."""
-    from mqops.operations.contexts.reading import list_contexts
+    from mqops.operations.contexts.list import list_contexts
 
     contexts = list_contexts(app.invocation)
     keys = ("name", "current", "backend", "cluster", "namespace", "protected", "credentialBackend")
@@ -60,7 +60,7 @@ def current(app: App) -> None:
     """Show the current context and its policy."""
     from mqops.contexts.credentials.keeper import usable_stores
     from mqops.contexts.showing import shown_cells
-    from mqops.operations.contexts.reading import context_item, current_context
+    from mqops.operations.contexts.list import context_item, current_context
 
     context = current_context(app.invocation)
     item = context_item(context, current=True)
@@ -76,7 +76,7 @@ def current(app: App) -> None:
 def test(app: App, name: str | None) -> None:
     """Connect to a context's cluster, and log in."""
     from mqops.engine.names import check_name
-    from mqops.operations.contexts.reading import try_context
+    from mqops.operations.contexts.list import try_context
 
     if name is not None:
         check_name(name, "context")
@@ -100,7 +100,7 @@ def test(app: App, name: str | None) -> None:
 @_no_backend
 def delete(app: App, name: str) -> None:
     """Delete a context, and its secrets outside Vault."""
-    from mqops.operations.contexts.changing import DeleteContext
+    from mqops.operations.contexts.role import DeleteContext
 
     app.write(DeleteContext(name))
 
@@ -117,7 +117,7 @@ def export(
     app: App, name: str | None, everything: bool, include_credentials: bool, file: str | None
 ) -> None:
     """Print contexts as YAML for 'ctx import', without their secrets."""
-    from mqops.operations.contexts.exchanging import export_contexts
+    from mqops.operations.contexts.import_ import export_contexts
 
     if everything == (name is not None):
         raise UsageError("give a context's name or --all", suggestion="See: mqgov ctx list")
@@ -150,7 +150,7 @@ def import_(
     brokers: list[str] | None,
 ) -> None:
     """Read an export, a Kafka client.properties or a NATS CLI context."""
-    from mqops.operations.contexts.exchanging import ImportContexts
+    from mqops.operations.contexts.import_ import ImportContexts
 
     app.write(ImportContexts(file, rename, force, credential_backend or "", tuple(brokers or ())))
 
@@ -170,7 +170,7 @@ def import_(
 @_no_backend
 def migrate_credentials(app: App, to: str, source: str) -> None:
     """Move secrets into a store: those of every context, or of --context."""
-    from mqops.operations.contexts.migrating import MigrateCredentials
+    from mqops.operations.contexts.migrate_credentials import MigrateCredentials
 
     app.write(MigrateCredentials(to, source, app.flags["context"]))
 
@@ -196,7 +196,7 @@ def set_role(
     app: App, name: str, target_operator: str, given: Literal["reader", "writer", "admin"]
 ) -> None:
     """Give someone a role. The first one shuts out everybody else, so begin with an admin."""
-    from mqops.operations.contexts.changing import SetRole
+    from mqops.operations.contexts.role import SetRole
 
     app.write(SetRole(name, target_operator, given))
 
@@ -213,7 +213,7 @@ def set_role(
 @_no_backend
 def unset_role(app: App, name: str, target_operator: str) -> None:
     """Take someone's role away."""
-    from mqops.operations.contexts.changing import UnsetRole
+    from mqops.operations.contexts.role import UnsetRole
 
     app.write(UnsetRole(name, target_operator))
 
@@ -224,7 +224,7 @@ def unset_role(app: App, name: str, target_operator: str) -> None:
 @_no_backend
 def list_roles(app: App, name: str) -> None:
     """List a context's roles."""
-    from mqops.operations.contexts import reading
+    from mqops.operations.contexts import list as reading
 
     roles = reading.list_roles(app.invocation, name)
     rows = [(item.operator, item.role) for item in roles.items]

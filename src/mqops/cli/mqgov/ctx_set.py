@@ -93,7 +93,7 @@ def set_(app: App, name: str, keep: bool, forget_cluster: bool, **given: Any) ->
     """
     from msgspec import structs
 
-    from mqops.operations.contexts.setting import backend_for, set_context
+    from mqops.operations.contexts.set import backend_for, set_context
 
     backend = backend_for(app.invocation, name, app.flags["backend"])
     _refuse_clash(backend)

@@ -7,13 +7,13 @@ import click
 
 from mqops.brokers.model import Count
 from mqops.cli.common.parsing import Group
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.message_text import messages_text
 from mqops.cli.mqgov.verbs import verb
 from mqops.engine.results import amount, figure
 from mqops.operations.dlq import peek as dead_letters
 from mqops.operations.dlq.redrive import RedriveDlq
+from mqops.operations.shared import flags
+from mqops.operations.shared.message_text import messages_text
 from mqops.operations.shared.message_views import sha256
 from mqops.operations.shared.reading import Window
 from mqops.operations.topics.purge import PurgeDlq
@@ -36,7 +36,7 @@ def _key_sha256(key: str | None) -> str | None:
 @verb(dlq, "dlq list", "mqgov dlq list")
 @_topic
 @_group
-@options.pattern
+@flags.pattern
 def list_dlqs(app: App, topic: str | None, group: str | None, pattern: str) -> None:
     """List the dead-letter queues that the broker can identify."""
     result = dead_letters.list_dlqs(app.invocation, topic or "", group or "", pattern)
@@ -58,16 +58,16 @@ def list_dlqs(app: App, topic: str | None, group: str | None, pattern: str) -> N
 @_name
 @_topic
 @_group
-@options.partitions
-@options.offset
-@options.count
+@flags.partitions
+@flags.offset
+@flags.count
 @click.option(
     "--summarize",
     type=click.IntRange(0, dead_letters.MAX_SCAN),
     default=dead_letters.DEFAULT_SUMMARY_SIZE,
     help="Sum up this many by reason and origin (1,000).",
 )
-@options.reveal
+@flags.reveal
 def peek(app: App, name: str, **given: Any) -> None:
     """Show dead letters, and sum them up by reason and origin."""
     start = "earliest" if given["offset"] is None else f"offset:{given['offset']}"
@@ -124,7 +124,7 @@ def redrive(app: App, name: str, **given: Any) -> None:
 @_group
 @_key
 @_reason
-@options.backup
+@flags.backup
 def purge(app: App, name: str, **given: str | None) -> None:
     """Remove dead letters: all, or those that match."""
     wanted = {"reason": given["dead_reason"], "key_sha256": _key_sha256(given["key"])}

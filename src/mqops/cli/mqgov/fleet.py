@@ -52,7 +52,7 @@ def _show(
     strict: bool,
 ) -> None:
     """Failures are counted on stderr, and also under a table, where a row is easy to miss."""
-    from mqops.operations.cluster.fleet import failure_summary, require_all
+    from mqops.operations.fleet.members import failure_summary, require_all
 
     failures = failure_summary(answer.items)
     footer = f"\n\n{printable(failures)}" if failures and app.format == "table" else ""
@@ -68,7 +68,7 @@ def _show(
 @_by_selection
 def status(app: App, everything: bool, contexts: list[str] | None, strict: bool) -> None:
     """Show which contexts answer, and what each can do."""
-    from mqops.operations.cluster.fleet import fleet_status
+    from mqops.operations.fleet.members import fleet_status
 
     _check_selection(everything, contexts)
     answer = fleet_status(app.invocation, contexts)
@@ -94,7 +94,7 @@ def topics(
     app: App, everything: bool, contexts: list[str] | None, strict: bool, pattern: str, limit: int
 ) -> None:
     """List the topics of several contexts."""
-    from mqops.operations.cluster.fleet import fleet_topics
+    from mqops.operations.fleet.members import fleet_topics
 
     _check_selection(everything, contexts)
     answer = fleet_topics(app.invocation, contexts, pattern, limit)

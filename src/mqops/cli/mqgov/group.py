@@ -9,7 +9,6 @@ from mqops.brokers.model import Count
 from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import DURATION
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.engine.results import Impact, amount, figure
@@ -17,6 +16,7 @@ from mqops.operations.groups import describe as diagnosis
 from mqops.operations.groups import lag as groups
 from mqops.operations.groups.delete import CreateGroup, DeleteGroup
 from mqops.operations.groups.reset_offset import ResetOffsets
+from mqops.operations.shared import flags
 from mqops.support import times
 from mqops.support.errors import ValidationError
 from mqops.support.text import printable
@@ -26,7 +26,7 @@ _name = click.argument("name", metavar="GROUP")
 
 
 @verb(group, "group list", "mqgov group list\nmqgov group list --lag")
-@options.pattern
+@flags.pattern
 @click.option("--lag", "with_lag", is_flag=True, help="Measure each, and put the largest first.")
 def list_groups(app: App, pattern: str, with_lag: bool) -> None:
     """List groups, by name or by lag."""
@@ -161,7 +161,7 @@ def _trend_line(result: groups.LagResult) -> str:
 @verb(group, "group create", "mqgov group create audit --topic orders --dry-run", writes=True)
 @_name
 @click.option("--topic", help="The topic that it reads. Most brokers need one.")
-@options.start
+@flags.start
 @only_with("--topic", "--from")
 def create(app: App, name: str, topic: str | None, start: str) -> None:
     """Create a group at a position."""
@@ -184,8 +184,8 @@ def delete(app: App, name: str, topic: str | None) -> None:
 )
 @_name
 @click.argument("topic")
-@click.option("--to", required=True, metavar="POSITION", help=f"shift:±N, {options.POSITIONS}.")
-@options.partitions
+@click.option("--to", required=True, metavar="POSITION", help=f"shift:±N, {flags.POSITIONS}.")
+@flags.partitions
 def reset_offset(app: App, name: str, topic: str, to: str, partitions: tuple[str, ...]) -> None:
     """Move a group's position, skipping or replaying messages."""
     app.write(ResetOffsets(name, topic, to, partitions))

@@ -10,12 +10,11 @@ import click
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.parsing import Group, Lazy
 from mqops.cli.common.values import DURATION
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.message_text import message_line, messages_text
 from mqops.cli.mqgov.verbs import verb
 from mqops.operations.messages import search as searching
-from mqops.operations.shared import reading
+from mqops.operations.shared import flags, reading
+from mqops.operations.shared.message_text import message_line, messages_text
 from mqops.operations.shared.reading import MessageTailResult, TailBounds, Window
 from mqops.support.errors import UsageError
 from mqops.support.text import plural, printable
@@ -43,12 +42,12 @@ _whole_run = click.option(
     "mqgov message peek orders --count 5\nmqgov message peek orders --last 3",
 )
 @_name
-@options.partitions
-@options.offset
-@options.start
-@options.count
+@flags.partitions
+@flags.offset
+@flags.start
+@flags.count
 @click.option("--last", type=int, metavar="N", help="The newest N instead of the first.")
-@options.reveal
+@flags.reveal
 @not_with("--from", "--offset")
 @not_with("--count", "--last")
 def peek(
@@ -75,14 +74,14 @@ def peek(
 
 @verb(message, "message tail", "mqgov message tail orders --max-messages 10")
 @_name
-@options.partitions
-@options.start
+@flags.partitions
+@flags.start
 @click.option("--follow", is_flag=True, help="Wait for new messages, within the two limits.")
 @click.option(
     "--max-messages", type=click.IntRange(0), default=100, help="At most (100); 0 for any."
 )
 @_whole_run
-@options.reveal
+@flags.reveal
 def tail(
     app: App,
     name: str,
@@ -116,13 +115,13 @@ def tail(
 )
 @_name
 @click.option("--key", help="The whole key.")
-@options.headers
+@flags.headers
 @click.option("--body-sha256", metavar="HEX", help="The body's fingerprint.")
 @click.option("--contains", metavar="TEXT", help="Text in the body. Counts as a reveal.")
 @click.option("--regex", metavar="PATTERN", help="A pattern in the body. Counts as a reveal.")
-@options.partitions
-@options.start
-@options.until
+@flags.partitions
+@flags.start
+@flags.until
 @click.option("--limit", type=int, default=100, help="Stop at this many matches (100).")
 @click.option(
     "--max-scan",
@@ -131,7 +130,7 @@ def tail(
     help="Stop after reading this many (10,000,000); 0 for any.",
 )
 @_whole_run
-@options.reveal
+@flags.reveal
 def search(app: App, name: str, **given: Any) -> None:
     """Find messages that meet all the given criteria."""
     digest = given["body_sha256"]

@@ -5,12 +5,12 @@ from typing import Any
 
 import click
 
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.operations.messages.import_ import ImportMessages, export_messages
 from mqops.operations.messages.mirror import MirrorMessages
 from mqops.operations.messages.produce import MAX_BODY_BYTES, ProduceMessage
+from mqops.operations.shared import flags
 from mqops.operations.shared.reading import Window
 from mqops.support.errors import UsageError
 from mqops.support.text import plural, printable
@@ -30,13 +30,13 @@ _name = click.argument("name", metavar="TOPIC")
 @click.option("--body", help="The body (empty).")
 @click.option("--body-file", metavar="FILE", help="Take the body's bytes from a file; - is stdin.")
 @click.option("--tombstone", is_flag=True, help="Send a null body.")
-@options.headers
+@flags.headers
 @click.option(
     "--partition",
     metavar="ID",
     help="Its number, or on Queen its name; by default the key decides.",
 )
-@options.subject
+@flags.subject
 def produce(app: App, name: str, **given: Any) -> None:
     """Send one message."""
     key, text, file = given["key"], given["body"], given["body_file"]
@@ -64,10 +64,10 @@ def produce(app: App, name: str, **given: Any) -> None:
 @click.option("--to-context", required=True, metavar="NAME", help="The context to copy to.")
 @click.option("--to-topic", required=True, metavar="TOPIC", help="An existing topic there.")
 @click.option("--limit", type=int, default=100, help="Copy at most this many (100).")
-@options.start
-@options.until
-@options.partitions
-@options.subject
+@flags.start
+@flags.until
+@flags.partitions
+@flags.subject
 def mirror(app: App, name: str, subject: str | None, **given: Any) -> None:
     """Copy messages to a topic of another context, and leave the source as it is."""
     app.write(MirrorMessages(name, nats_subject=subject, **given))
@@ -76,9 +76,9 @@ def mirror(app: App, name: str, subject: str | None, **given: Any) -> None:
 @verb(None, "message export", "mqgov message export orders --file orders.jsonl --yes")
 @_name
 @click.option("-f", "--file", required=True, metavar="FILE", help="A new file, for you alone.")
-@options.partitions
-@options.start
-@options.until
+@flags.partitions
+@flags.start
+@flags.until
 @click.option("--limit", type=click.IntRange(0), default=0, help="At most this many; 0 for all.")
 def export(
     app: App, name: str, file: str, partitions: tuple[str, ...], start: str, until: str, limit: int
@@ -97,7 +97,7 @@ def export(
 @_name
 @click.option("-f", "--file", required=True, metavar="FILE", help="An export or a backup.")
 @click.option("--restart", is_flag=True, help="Do not resume an interrupted import: send all.")
-@options.subject
+@flags.subject
 def import_messages(app: App, name: str, file: str, restart: bool, subject: str | None) -> None:
     """Send the messages of an export or backup, after checking the whole file."""
     app.write(ImportMessages(name, file, restart, subject))

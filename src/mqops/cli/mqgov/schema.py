@@ -8,10 +8,10 @@ import click
 from mqops.brokers.model import SchemaReference
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import Parsed
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.operations.schemas import register as schemas
+from mqops.operations.shared import flags
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
 
@@ -56,7 +56,7 @@ def _candidate(given: dict[str, Any]) -> schemas.Candidate:
 
 
 @verb(schema, "schema list", "mqgov schema list --pattern 'orders-*'")
-@options.pattern
+@flags.pattern
 @click.option("--limit", type=click.IntRange(0), default=0, help="At most this many; 0 for all.")
 def list_schemas(app: App, pattern: str, limit: int) -> None:
     """List subjects, by name."""

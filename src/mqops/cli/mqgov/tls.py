@@ -13,7 +13,7 @@ tls = Group("tls", help="List and forget the TLS keys that were pinned on first 
 @without_cluster("pins go by address")
 def list_(app: App) -> None:
     """List the pinned keys."""
-    from mqops.operations.contexts.pins import list_pins
+    from mqops.operations.tls.forget import list_pins
 
     pins = list_pins(app.invocation)
     rows = [(pin.address, pin.fingerprint, pin.file) for pin in pins.items]
@@ -25,6 +25,6 @@ def list_(app: App) -> None:
 @without_cluster("pins go by address")
 def forget(app: App, address: str) -> None:
     """Forget the keys of ADDRESS, after they were rotated on purpose."""
-    from mqops.operations.contexts.pins import ForgetPins
+    from mqops.operations.tls.forget import ForgetPins
 
     app.write(ForgetPins(address))

@@ -6,10 +6,10 @@ from mqops.brokers.model import Count
 from mqops.cli.common.flag_rules import check_distinct
 from mqops.cli.common.parsing import Group
 from mqops.cli.common.values import COMMA_LIST
-from mqops.cli.mqgov import options
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
 from mqops.engine.results import figure
+from mqops.operations.shared import flags
 from mqops.operations.topics import describe as topics
 from mqops.operations.topics.config import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
 
@@ -19,7 +19,7 @@ _name = click.argument("name", metavar="TOPIC")
 
 
 @verb(topic, "topic list", "mqgov topic list --pattern 'orders*'")
-@options.pattern
+@flags.pattern
 def list_topics(app: App, pattern: str) -> None:
     """List topics, by name."""
     result = topics.list_topics(app.invocation, pattern)
@@ -72,7 +72,7 @@ def _description(app: App, result: topics.TopicDescription) -> str:
 )
 @click.option("--replicas", type=click.IntRange(1), help="Copies of each partition.")
 @click.option(
-    "--topic-config", type=options.NAME_VALUE, multiple=True, help="A setting; may be repeated."
+    "--topic-config", type=flags.NAME_VALUE, multiple=True, help="A setting; may be repeated."
 )
 @click.option("--subjects", type=COMMA_LIST, help="A NATS stream's subjects (its name).")
 def create(
@@ -104,11 +104,11 @@ def alter(app: App, name: str, partitions: int) -> None:
     is_flag=True,
     help="Refuse unless it is a DLQ; on Kafka, any topic is.",
 )
-@options.partitions
+@flags.partitions
 @click.option(
-    "--before", default="latest", metavar="POSITION", help=f"Keep from here: {options.POSITIONS}."
+    "--before", default="latest", metavar="POSITION", help=f"Keep from here: {flags.POSITIONS}."
 )
-@options.backup
+@flags.backup
 def purge(
     app: App, name: str, dlq: bool, partitions: tuple[str, ...], before: str, backup: str | None
 ) -> None:
@@ -120,7 +120,7 @@ def purge(
 
 @verb(topic, "topic delete", "mqgov topic delete orders --dry-run", writes=True)
 @_name
-@options.backup
+@flags.backup
 def delete(app: App, name: str, backup: str | None) -> None:
     """Delete a topic with all its messages."""
     app.write(DeleteTopic(name, backup))
@@ -149,9 +149,7 @@ def get_config(app: App, name: str, pattern: str) -> None:
     writes=True,
 )
 @_name
-@click.argument(
-    "changes", type=options.NAME_VALUE, metavar="NAME=VALUE...", nargs=-1, required=True
-)
+@click.argument("changes", type=flags.NAME_VALUE, metavar="NAME=VALUE...", nargs=-1, required=True)
 def set_config(app: App, name: str, changes: list[tuple[str, str]]) -> None:
     """Change the named settings, and leave the others."""
     check_distinct([key for key, _ in changes], "the setting")

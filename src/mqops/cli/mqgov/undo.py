@@ -5,7 +5,7 @@ import click
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.verbs import verb
-from mqops.operations.history.undo import UndoWrite
+from mqops.operations.undo.undo import UndoWrite
 from mqops.support.errors import UsageError
 
 

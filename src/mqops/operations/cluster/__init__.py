@@ -1,1 +1,1 @@
-"""The verbs that ask about whole clusters: `fleet`, `doctor` and `capabilities`."""
+"""The verbs that ask about one whole cluster: `doctor` and `capabilities`."""

@@ -1,1 +1,1 @@
-"""Reading and changing contexts, their roles and their secrets."""
+"""The verbs of `mqgov ctx`."""

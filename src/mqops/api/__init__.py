@@ -23,7 +23,6 @@ from mqops.operations.groups import lag as groups
 from mqops.operations.groups.delete import CreateGroup, DeleteGroup
 from mqops.operations.groups.lag import GroupLag, LagResult
 from mqops.operations.groups.reset_offset import ResetOffsets
-from mqops.operations.history.undo import UndoWrite
 from mqops.operations.messages import search
 from mqops.operations.messages.import_ import ImportMessages
 from mqops.operations.messages.mirror import MirrorMessages
@@ -43,6 +42,7 @@ from mqops.operations.topics import describe as topics
 from mqops.operations.topics.config import ConfigureTopic, CreateTopic, DeleteTopic, GrowTopic
 from mqops.operations.topics.describe import TopicConfig, TopicDescription
 from mqops.operations.topics.purge import PurgeDlq, PurgeTopic
+from mqops.operations.undo.undo import UndoWrite
 from mqops.support.errors import MqopsError
 
 __all__ = [

@@ -19,7 +19,7 @@ from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.operations.contexts.reading import context_item
+from mqops.operations.contexts.list import context_item
 from mqops.operations.contexts.revisions import plan_revisions, storing
 from mqops.support.errors import LocalIOError, UsageError
 from mqops.support.redaction import remember

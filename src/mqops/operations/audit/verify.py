@@ -15,7 +15,7 @@ from mqops.governance.audit import query as querying
 from mqops.governance.audit import verify as verifying
 from mqops.governance.audit.log import BREAK_EVENT
 from mqops.governance.risk import ACTIONS
-from mqops.operations.history.prune import PruneAudit, log_path, parse_since, verify_log
+from mqops.operations.audit.prune import PruneAudit, log_path, parse_since, verify_log
 from mqops.support import files, times
 from mqops.support.errors import UsageError, ValidationError
 from mqops.support.text import plural, printable

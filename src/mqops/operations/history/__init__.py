@@ -1,1 +1,0 @@
-"""The verbs on what was done before: undo and the audit log."""
