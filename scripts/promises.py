@@ -15,18 +15,37 @@ from mqops.brokers.registry import BACKENDS
 from mqops.cli import queenctl
 from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import settings_of
-from mqops.engine import saved_plans
-from mqops.operations.acls import change
-from mqops.operations.cluster import doctor
-from mqops.operations.dlq import peek, redrive
-from mqops.operations.fleet import members
-from mqops.operations.groups import describe, lag, reset_offset
-from mqops.operations.messages import import_, mirror, produce, search
-from mqops.operations.schemas import register
-from mqops.operations.shared import message_views, reading
-from mqops.operations.tls import forget
-from mqops.operations.topics import config, purge
-from mqops.operations.topics import describe as topics
+from mqops.engine.results import DeleteResult
+from mqops.operations import catalog
+from mqops.operations.acls.list import AclView
+from mqops.operations.cluster.doctor import DoctorResult
+from mqops.operations.dlq.list import DlqDescription
+from mqops.operations.dlq.peek import DlqPeekResult
+from mqops.operations.dlq.purge import DlqPurgeResult
+from mqops.operations.dlq.redrive import DlqRedriveResult
+from mqops.operations.fleet.status import MemberStatus
+from mqops.operations.fleet.topics import MemberTopics
+from mqops.operations.groups.describe import GroupDiagnosis
+from mqops.operations.groups.lag import LagResult
+from mqops.operations.groups.list import GroupLag
+from mqops.operations.groups.reset_offset import OffsetPlan
+from mqops.operations.messages.export import MessageExportResult
+from mqops.operations.messages.import_ import MessageImportResult
+from mqops.operations.messages.mirror import MessageMirrorResult
+from mqops.operations.messages.peek import MessagePeekResult
+from mqops.operations.messages.produce import MessageProduceResult
+from mqops.operations.messages.search import MessageSearchResult
+from mqops.operations.messages.tail import MessageTailResult
+from mqops.operations.plans.show import PlanDescription
+from mqops.operations.schemas.check import SchemaCheckResult
+from mqops.operations.schemas.delete import SchemaDeleteResult
+from mqops.operations.schemas.describe import SchemaDescription
+from mqops.operations.schemas.list import SubjectName
+from mqops.operations.shared.message_views import MessageView
+from mqops.operations.tls.list import PinItem
+from mqops.operations.topics.config import TopicConfig, TopicConfigChange
+from mqops.operations.topics.describe import TopicDescription
+from mqops.operations.topics.purge import TopicPurgeResult
 from mqops.support.errors import EXIT_STATUS
 from scripts.reference import PROGRAMS
 from scripts.sandbox import throwaway_sandbox
@@ -35,37 +54,37 @@ SNAPSHOT = Path(__file__).parents[1] / "tests" / "promises.txt"
 
 # The typed `data` of a kind, or of a list's items: this finds the keys that are often absent.
 TYPED = {
-    "ACLBinding": change.AclView,
-    "DLQList.items": peek.DlqDescription,
-    "DLQPeekResult": peek.DlqPeekResult,
-    "DLQPurgeResult": purge.DlqPurgeResult,
-    "DLQRedriveResult": redrive.DlqRedriveResult,
-    "DeleteResult": config.DeleteResult,
-    "DoctorResult": doctor.Diagnosis,
-    "FleetStatus.items": members.MemberStatus,
-    "FleetTopics.items": members.MemberTopics,
-    "GroupDescription": describe.GroupDiagnosis,
-    "GroupList.items": lag.GroupLag,
-    "LagResult": lag.LagResult,
-    "MessageExportResult": import_.MessageExportResult,
-    "MessageFingerprint": message_views.MessageView,
-    "MessageImportResult": import_.MessageImportResult,
-    "MessageMirrorResult": mirror.MessageMirrorResult,
-    "MessagePeekResult": reading.MessagePeekResult,
-    "MessageProduceResult": produce.MessageProduceResult,
-    "MessageSearchResult": search.MessageSearchResult,
-    "MessageTailResult": reading.MessageTailResult,
-    "OffsetPlan": reset_offset.OffsetPlan,
-    "PinList.items": forget.PinItem,
-    "SavedPlan": saved_plans.PlanDescription,
-    "SchemaCheckResult": register.SchemaCheckResult,
-    "SchemaDeleteResult": register.SchemaDeleteResult,
-    "SchemaDescription": register.SchemaDescription,
-    "SchemaList.items": register.SubjectName,
-    "TopicConfig": topics.TopicConfig,
-    "TopicConfigChange": config.TopicConfigChange,
-    "TopicDescription": topics.TopicDescription,
-    "TopicPurgeResult": purge.TopicPurgeResult,
+    "ACLBinding": AclView,
+    "DLQList.items": DlqDescription,
+    "DLQPeekResult": DlqPeekResult,
+    "DLQPurgeResult": DlqPurgeResult,
+    "DLQRedriveResult": DlqRedriveResult,
+    "DeleteResult": DeleteResult,
+    "DoctorResult": DoctorResult,
+    "FleetStatus.items": MemberStatus,
+    "FleetTopics.items": MemberTopics,
+    "GroupDescription": GroupDiagnosis,
+    "GroupList.items": GroupLag,
+    "LagResult": LagResult,
+    "MessageExportResult": MessageExportResult,
+    "MessageFingerprint": MessageView,
+    "MessageImportResult": MessageImportResult,
+    "MessageMirrorResult": MessageMirrorResult,
+    "MessagePeekResult": MessagePeekResult,
+    "MessageProduceResult": MessageProduceResult,
+    "MessageSearchResult": MessageSearchResult,
+    "MessageTailResult": MessageTailResult,
+    "OffsetPlan": OffsetPlan,
+    "PinList.items": PinItem,
+    "SavedPlan": PlanDescription,
+    "SchemaCheckResult": SchemaCheckResult,
+    "SchemaDeleteResult": SchemaDeleteResult,
+    "SchemaDescription": SchemaDescription,
+    "SchemaList.items": SubjectName,
+    "TopicConfig": TopicConfig,
+    "TopicConfigChange": TopicConfigChange,
+    "TopicDescription": TopicDescription,
+    "TopicPurgeResult": TopicPurgeResult,
 }
 # Run on the sandbox, for the keys that are put together as the command runs.
 RUN = (
@@ -140,7 +159,7 @@ def promises() -> set[str]:
     typed = (
         k for kind, shape in TYPED.items() for k in _typed_keys(kind, inspect.type_info(shape))
     )
-    requests = saved_plans.request_types().items()
+    requests = catalog.request_types().items()
     return {
         *_command_lines(),
         *_context_settings(),
@@ -153,7 +172,7 @@ def promises() -> set[str]:
             for k in _typed_keys(tag, inspect.type_info(shape))
         ),
         *(f"python {name}" for name in api.__all__),
-        *(f"python Client.{name}" for name in vars(api.Client) if not name.startswith("_")),
+        *(f"python Client.{name}" for name in dir(api.Client) if not name.startswith("_")),
     }
 
 

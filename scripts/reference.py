@@ -1,4 +1,4 @@
-"""Generates docs/reference from the code. A test fails while the two differ."""
+"""Generates docs/reference and the types of `mqops.api`. A test fails while they are stale."""
 
 import inspect
 from pathlib import Path
@@ -9,9 +9,11 @@ from mqops.brokers.backend import Connection
 from mqops.brokers.registry import BACKENDS, backend_spec
 from mqops.cli import gateway, mqgov, queenctl
 from mqops.cli.common.parsing import Program
-from mqops.governance.risk import ACTIONS, describe_risk
-from mqops.operations.cluster.capabilities import NEEDS, capabilities_of
+from mqops.governance.risk import describe_risk
+from mqops.operations import catalog
+from mqops.operations.cluster.capabilities import capabilities_of, needed_capabilities
 from mqops.support.errors import EXIT_STATUS
+from scripts import api_stub
 
 FOLDER = Path(__file__).parents[1] / "docs" / "reference"
 PROGRAMS = (mqgov.PROGRAM, queenctl.PROGRAM, gateway.PROGRAM)
@@ -57,7 +59,7 @@ def backends_page() -> str:
     caps = {spec.name: capabilities_of(spec.build(Connection(spec.example))) for spec in specs}
     matrix = [
         [f"`{command}`", *("yes" if command in each.commands else "no" for each in caps.values())]
-        for command in NEEDS
+        for command in needed_capabilities()
     ]
     reasons: dict[tuple[str, str], list[str]] = {}
     for name, each in caps.items():
@@ -85,7 +87,13 @@ def tiers_page() -> str:
     parts = [
         "# Tiers and exit codes",
         f"{NOTICE} [Approvals](../mqgov/approvals.md) says what raises a tier.",
-        _table(["Action", "Tier and approvals"], [[f"`{n}`", describe_risk(n)] for n in ACTIONS]),
+        _table(
+            ["Action", "Tier and approvals"],
+            [
+                [f"`{each.name}`", describe_risk(each)]
+                for each in catalog.audited_actions(with_queenctl=True)
+            ],
+        ),
         _table(
             ["mqgov's exit status", "Codes"], [[str(s), ", ".join(c)] for s, c in codes.items()]
         ),
@@ -98,6 +106,7 @@ def pages() -> dict[Path, str]:
         **{FOLDER / f"{program.name}.md": commands_page(program) for program in PROGRAMS},
         FOLDER / "backends.md": backends_page(),
         FOLDER / "tiers.md": tiers_page(),
+        api_stub.PATH: api_stub.text(),
     }
 
 

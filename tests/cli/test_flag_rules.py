@@ -88,16 +88,24 @@ def test_the_code_of_a_command_reads_each_of_its_flags(path):
     tree = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     nodes = [node for statement in tree.body for node in ast.walk(statement)]
     read = {node.id for node in nodes if isinstance(node, ast.Name)}
-    rest = tree.args.kwarg and tree.args.kwarg.arg
+    if isinstance(tree, ast.ClassDef):  # a request, whose fields are the flags
+        read = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    rest = isinstance(tree, ast.FunctionDef) and tree.args.kwarg and tree.args.kwarg.arg
     subscripts = [node for node in nodes if isinstance(node, ast.Subscript)]
     indexed = [node.value for node in subscripts if isinstance(node.slice, ast.Constant)]
-    is_passed_on = any(getattr(node, "id", 0) == rest and node not in indexed for node in nodes)
+    is_passed_on = any(getattr(node, "id", "") == rest and node not in indexed for node in nodes)
     keys = {node.value for node in nodes if isinstance(node, ast.Constant)}
     for param in COMMANDS[path].params:
-        if param.name in inspect.signature(function).parameters:
-            assert param.name in read
+        if (name := param.name.removesuffix("_")) in inspect.signature(function).parameters:
+            assert name in read
         else:
             assert is_passed_on or param.name in keys
+
+
+@pytest.mark.parametrize("path", [path for path in COMMANDS if path.startswith("mqgov")])
+def test_a_global_flag_is_hidden_only_by_a_flag_of_its_spelling(path):
+    spellings = {name for option in options_of(path) for name in option.opts}
+    assert all(spellings & set(flag.opts) for flag in mqgov.PROGRAM.global_flags)
 
 
 @every_command

@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.operations.cluster.capabilities import NEEDS
+from mqops.operations.cluster.capabilities import needed_capabilities
 from tests.contract.driver import unique
 from tests.contract.harness import APPROVED, bodies
 
@@ -140,7 +140,7 @@ ARGUMENTS = {
 
 def test_what_a_backend_lacks_is_not_implemented_and_says_why(broker):
     caps = broker.read("capabilities")["domain"]["backend"]
-    assert sorted([*caps["commands"], *caps["unsupported"]]) == sorted(NEEDS)
+    assert sorted([*caps["commands"], *caps["unsupported"]]) == sorted(needed_capabilities())
     for command, reason in caps["unsupported"].items():
         refused = broker.run(*command.split(), *ARGUMENTS.get(command, "name").split())
         assert (refused.status, refused.error["code"]) == (12, "NOT_IMPLEMENTED"), refused

@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from mqops.brokers.capabilities import TopicDeleter
-from mqops.engine.invocation import Invocation, Options
+from mqops.engine.environment import Options
+from mqops.engine.invocation import Invocation
 from mqops.support.errors import LocalIOError
 from mqops.support.system import identity
 from tests.contract.harness import APPROVED

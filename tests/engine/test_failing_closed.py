@@ -8,7 +8,7 @@ from mqops.brokers.model import Attributes, Count, Message, Room, Stored
 from mqops.brokers.nats.backend import NatsBackend
 from mqops.brokers.nats.room import Capacity
 from mqops.operations.shared import backup, safe_copy
-from mqops.operations.shared.archive import Header, write_archive
+from mqops.operations.shared.archive import ArchiveHeader, write_archive
 from mqops.support import times
 from tests.contract.harness import APPROVED, bodies
 
@@ -116,7 +116,7 @@ def test_a_backup_that_a_second_source_contradicts_removes_nothing(
 
 def test_the_preview_names_each_attribute_that_the_target_cannot_hold(broker, tmp_path):
     attributes = Attributes(delivery_time=1, ordering_key=b"k", native={"its own": b""})
-    header = Header("source", "pulsar", 1, times.now())
+    header = ArchiveHeader("source", "pulsar", 1, times.now())
     write_archive(tmp_path / "file", header, [Message(body=b"x", attributes=attributes)])
     preview = broker.preview("message", "import", broker.topic()[0], "--file", tmp_path / "file")
     lost = [line.rpartition(": ")[2] for line in preview["warnings"] if "is lost" in line]

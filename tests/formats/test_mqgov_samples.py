@@ -7,9 +7,9 @@ import pytest
 
 from mqops.brokers.model import Attributes, Message
 from mqops.contexts.paths import StatePaths
-from mqops.engine.saved_plans import restore_request
 from mqops.governance.plans import read_plan
 from mqops.governance.undo import UndoStore
+from mqops.operations.catalog import restore_request
 from mqops.operations.groups.reset_offset import ResetOffsets
 from mqops.operations.messages import import_
 from mqops.operations.shared.archive import ArchiveReader

@@ -6,7 +6,7 @@ from pathlib import Path
 from mqops.brokers.pulsar import dead_letters, groups, positions
 from mqops.brokers.pulsar.names import Namespace, TopicName
 from mqops.brokers.pulsar.shards import Cursor, InternalStats, Ledger, Shard, Stats, Subscription
-from mqops.engine.saved_plans import restore_request
+from mqops.operations.catalog import restore_request
 
 SAMPLES = Path(__file__).with_name("samples")
 

@@ -3,9 +3,11 @@ import itertools
 import pytest
 
 from mqops.brokers.model import AclBinding
-from mqops.governance.risk import ACTIONS, ALLOW_FLAGS, Circumstances, Tier, classify
+from mqops.governance.risk import ALLOW_FLAGS, Action, Circumstances, Tier, classify
+from mqops.operations import catalog
 from mqops.operations.acls.change import is_broad
 
+ACTIONS = {action.name: action for action in catalog.audited_actions(with_queenctl=True)}
 EVERY_CIRCUMSTANCE = [Circumstances(*facts) for facts in itertools.product([False, True], repeat=5)]
 
 
@@ -36,12 +38,13 @@ EVERY_CIRCUMSTANCE = [Circumstances(*facts) for facts in itertools.product([Fals
     ],
 )
 def test_tiers(action, facts, tier, flag):
-    risk = classify(action, Circumstances(**dict.fromkeys(facts.split(), True)))
+    declared = ACTIONS.get(action, Action(action))
+    risk = classify(declared, Circumstances(**dict.fromkeys(facts.split(), True)))
     assert (risk.tier.name, risk.flag) == (tier, flag)
 
 
 def test_no_circumstance_lowers_a_tier_and_r3_is_never_a_dead_end():
-    for action, facts in itertools.product(ACTIONS, EVERY_CIRCUMSTANCE):
+    for action, facts in itertools.product(ACTIONS.values(), EVERY_CIRCUMSTANCE):
         risk = classify(action, facts)
         assert (risk.flag in ALLOW_FLAGS) == (risk.tier is Tier.R3)
         for worse in (facts._replace(**{name: True}) for name in Circumstances._fields):

@@ -84,7 +84,7 @@ def test_a_note_that_reads_like_a_reason_is_refused_too(broker, mixed_dlq, note)
 
 
 def test_the_note_is_refused_when_the_other_letters_lie_far_back(broker, mixed_dlq, monkeypatch):
-    monkeypatch.setattr("mqops.operations.dlq.peek.DEFAULT_SUMMARY_SIZE", 3)
+    monkeypatch.setattr("mqops.operations.dlq.filters.DEFAULT_SUMMARY_SIZE", 3)
     refused = broker.run("dlq", "purge", mixed_dlq[0], "--reason", "terminated", *APPROVED)
     assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
 

@@ -1,26 +1,26 @@
-"""The skill that teaches an AI agent to use mqgov. Its table of tiers is the risk table."""
+"""The skill that teaches an AI agent to use mqgov. Its table of tiers comes from the verbs."""
 
 from collections import defaultdict
 from importlib import resources
 from pathlib import Path
 
 from mqops import __version__
-from mqops.governance.risk import ACTIONS, describe_risk
+from mqops.governance.risk import describe_risk
+from mqops.operations import catalog
 from mqops.support import files, times
 from mqops.support.build import build_facts
 
 NAME = "mqgov-cli"
 AGENTS = ("claude", "codex", "opencode", "copilot", "cursor", "windsurf", "aider", "cc-switch")
 
-# Rows of the risk table that are not commands of their own.
+# The actions that are not commands of their own.
 _SPELLINGS = {"message reveal": "`--reveal`", "message mirror-source": "the source of a mirror"}
 
 
 def skill_text() -> str:
     commands: dict[str, list[str]] = defaultdict(list)
-    for action in sorted(ACTIONS, key=lambda name: ACTIONS[name].tier):
-        if not action.startswith("queenctl "):
-            commands[describe_risk(action)].append(_SPELLINGS.get(action, f"`{action}`"))
+    for action in sorted(catalog.audited_actions(), key=lambda action: action.tier):
+        commands[describe_risk(action)].append(_SPELLINGS.get(action.name, f"`{action.name}`"))
     rows = (f"| {', '.join(names)} | {risk} |" for risk, names in commands.items())
     table = "\n".join(["| Commands | Tier and approvals |", "|---|---|", *rows])
     template = resources.files(__package__).joinpath("skill.md").read_text("utf-8")

@@ -11,15 +11,17 @@ from mqops.engine.plan import Preview, WriteTarget
 from mqops.governance import policy, signatures
 from mqops.governance.plans import PlanFile
 from mqops.governance.policy import Approvals
-from mqops.governance.risk import R2, Risk
+from mqops.governance.risk import R1, R2, Action, Risk
 from mqops.governance.tickets import check_ticket
 from mqops.support.errors import AuthorizationError
 from mqops.support.text import join_words
 
+REVEAL = Action("message reveal", R1)
+
 
 @dataclass(frozen=True)
 class Consent:
-    """`ask` shows a person a plan, if any, and a question; their yes stands for `--yes`."""
+    """The approvals that a caller gave, and how to `ask` a person, whose yes is `--yes`."""
 
     approvals: Approvals = field(default_factory=Approvals)
     ask: Callable[[Preview | None, str], bool] | None = None
@@ -28,7 +30,9 @@ class Consent:
 
 
 @dataclass(frozen=True)
-class Grant:
+class Authorization:
+    """Leave to go ahead, once a person has confirmed if `must_ask`."""
+
     ticket: str
     approvers: tuple[str, ...]
     must_ask: bool
@@ -73,7 +77,7 @@ def authorize(
     signed: PlanFile | None = None,
     *,
     is_write: bool = True,
-) -> Grant:
+) -> Authorization:
     """Checks everything but the answer at the prompt, and names all that is missing at once."""
     enforced = [target for target in targets if target.enforced]
     for target in enforced:
@@ -86,11 +90,13 @@ def authorize(
     must_ask = consent.ask is not None and "--yes" in missing
     if missing and not (must_ask and missing == ["--yes"]):
         unasked = [approval for approval in missing if not (must_ask and approval == "--yes")]
-        raise policy.refusal(targets[0].action, highest_risk(targets), unasked, is_write=is_write)
+        raise policy.refusal(
+            targets[0].action.name, highest_risk(targets), unasked, is_write=is_write
+        )
     for target in enforced:
         if target.risk.tier >= R2:
             check_ticket(target.guards, ticket, invocation.operator)
-    return Grant(ticket, tuple(approvers), must_ask)
+    return Authorization(ticket, tuple(approvers), must_ask)
 
 
 def confirm(consent: Consent, preview: Preview | None, question: str) -> None:
@@ -144,13 +150,15 @@ def reveals_forbidden(doing: str, contexts: list[str]) -> AuthorizationError:
 
 
 def authorize_reveal(
-    invocation: Invocation, topic: Topic, consent: Consent, audit: AuditRecorder
+    invocation: Invocation, topic: Topic, approvals: Approvals, audit: AuditRecorder
 ) -> None:
     """Lets a read show content, and has its audit record say so."""
-    audit.fields["reveal"] = True
-    check_reveal_policy(invocation.cluster, f"this {audit.action}")
-    target = WriteTarget.on(invocation.cluster, "message reveal", [topic])
+    audit.fields.reveal = True
+    ask = invocation.confirm
+    consent = Consent(approvals, (lambda _, question: ask(question)) if ask else None)
+    check_reveal_policy(invocation.cluster, f"this {audit.action.name}")
+    target = WriteTarget.on(invocation.cluster, REVEAL, [topic])
     grant = authorize(invocation, [target], consent, is_write=False)
-    audit.fields |= {"tier": target.risk.tier.name, "ticket": grant.ticket}
+    audit.fields.tier, audit.fields.ticket = target.risk.tier.name, grant.ticket
     if grant.must_ask:
         confirm(consent, None, f"Reveal the content of messages in {topic.name}?")

@@ -2,12 +2,15 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+
+import msgspec
+from msgspec import Struct, structs
 
 from mqops.contexts.model import Context
 from mqops.engine.invocation import Invocation
 from mqops.governance.plans import new_identifier
-from mqops.governance.risk import action_named
+from mqops.governance.risk import Action
 from mqops.support.errors import AuthorizationError, InterruptError, MqopsError
 from mqops.support.redaction import redact, redact_patterns, redact_url, remember_name
 
@@ -22,8 +25,55 @@ _FREE_TEXT = {
 _RESOURCE_TYPES = {"ctx": "context", "tls": "pin"}
 
 
-def resource_type(action: str) -> str:
-    family, _, noun = action_named(action).event.partition(".")
+class RoleChange(Struct, frozen=True, rename="camel", omit_defaults=True):
+    """Whose role was set, or without a `role`, taken away."""
+
+    changed_operator: str
+    role: str | None = None
+
+
+class PrunedFiles(Struct, frozen=True, rename="camel"):
+    """The rotated files that `audit prune` deleted, and the last record in them."""
+
+    deleted_files: list[str]
+    count: int
+    through_seq: int
+
+
+class AuditFields(Struct, kw_only=True, rename="camel", omit_defaults=True):
+    """The keys that an audit record has beside those of every record. Empty ones are left out."""
+
+    tier: str = ""
+    dry_run: bool = False
+    # Whether message content was disclosed.
+    reveal: bool = False
+    ticket: str = ""
+    # In place of the invocation's, for a saved plan that has its own.
+    reason: str = ""
+    approvers: Sequence[str] = ()
+    plan: str = ""
+    plan_author: str = ""
+    undoes: str | None = None
+    # The id of a mirror's first record, in that of its second cluster.
+    part_of: str = ""
+    clusters: Sequence[str] = ()
+    guards: Sequence[str] = ()
+    # The first rows of the preview.
+    changes: Sequence[Sequence[str]] = ()
+    role_change: RoleChange | None = None
+    audit_prune: PrunedFiles | None = None
+    # queenctl's.
+    tool: str = ""
+    server: str = ""
+
+    def update(self, other: "AuditFields") -> None:
+        """Takes over what `other` has set."""
+        for name, value in structs.asdict(other).items():
+            setattr(self, name, value or getattr(self, name))
+
+
+def resource_type(action: Action) -> str:
+    family, _, noun = action.event.partition(".")
     return noun if family == "mq" else _RESOURCE_TYPES.get(family, family)
 
 
@@ -46,23 +96,28 @@ def _describe(error: BaseException) -> dict[str, object]:
 
 
 class AuditRecorder:
-    """Set `diff`, `context` and `fields` as they become known; each record takes them along."""
+    """Writes the audit records of one operation.
 
-    def __init__(self, invocation: Invocation, action: str, resource: str = "") -> None:
+    Set `diff`, `context` and `fields` as they become known; each record takes them along.
+    """
+
+    def __init__(self, invocation: Invocation, action: Action, resource: str = "") -> None:
         self.id = new_identifier()
         self.action = action
         self.resource = resource
         self.diff = ""
         self.context: Context | None = None
-        self.fields: dict[str, object] = {}
+        self.fields = AuditFields()
         self._invocation = invocation
         self._begun = False
 
     def begin(self) -> None:
+        """Records the intent, and syncs it to disk."""
         self._invocation.audit_log.append(self._event("intent", "started"))
         self._begun = True
 
     def end(self, error: BaseException | None = None) -> None:
+        """Records the outcome. One that cannot be written after an intent is kept for later."""
         denied = isinstance(error, AuthorizationError)
         status = "success" if error is None else "denied" if denied else "failed"
         event = self._event("outcome" if self._begun else None, status)
@@ -103,14 +158,14 @@ class AuditRecorder:
         event: dict[str, object] = {
             "id": self.id,
             "phase": phase,
-            "eventType": action_named(self.action).event,
-            "action": self.action,
+            "eventType": self.action.event,
+            "action": self.action.name,
             "operator": invocation.operator,
             "claimedOperator": invocation.options.claimed_operator,
             "reason": invocation.options.reason,
             "status": status,
             "diff": self.diff,
-            **self.fields,
+            **msgspec.to_builtins(self.fields),
         }
         resource = _safe(self.resource, redact_url)
         for name in re.split("->|/", resource):
@@ -129,7 +184,7 @@ class AuditRecorder:
 
 @contextlib.contextmanager
 def audited_read(
-    invocation: Invocation, action: str, resource: str = ""
+    invocation: Invocation, action: Action, resource: str = ""
 ) -> Iterator[AuditRecorder]:
     """Records the read before its result can be shown. A read that streams calls `begin` too."""
     audit = AuditRecorder(invocation, action, resource)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from mqops.brokers.backend import Backend, Capability
 from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
@@ -10,6 +10,7 @@ from mqops.brokers.model import Cluster, Dlq, Topic
 from mqops.brokers.registry import backend_spec
 from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
+from mqops.engine.environment import Environment
 from mqops.engine.names import check_name, matches
 from mqops.engine.results import Coordinate, GroupCoordinate, Target
 from mqops.engine.unknown_features import UnknownFeatures, without_accuracy
@@ -17,9 +18,6 @@ from mqops.governance.plans import Place
 from mqops.governance.policy import check_role
 from mqops.governance.risk import R0, has_wildcard, looks_internal
 from mqops.support.caching import cached_property
-
-if TYPE_CHECKING:
-    from mqops.engine.invocation import Invocation
 
 _Result = TypeVar("_Result")
 
@@ -31,10 +29,10 @@ class _GuardedPart:
     feature.
     """
 
-    def __init__(self, part: object, cluster: "ClusterHandle", invocation: "Invocation") -> None:
+    def __init__(self, part: object, cluster: "ClusterHandle", environment: Environment) -> None:
         self._part = part
         self._cluster = cluster
-        self._invocation = invocation
+        self._environment = environment
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._part, name)
@@ -46,13 +44,15 @@ class _GuardedPart:
         def count(*arguments: Any) -> Any:
             group, where = arguments[:2] if isinstance(arguments[0], str) else (None, arguments[0])
             topic = where.topic if isinstance(where, Dlq) else where
-            self._cluster.unknowns.spoil_counts(topic.name, group)  # before a write, not after it
-            return self._cluster.checked(member(*arguments), topic.name, group)
+            self._cluster.unknown_features.why_inexact(
+                topic.name, group
+            )  # before a write, not after it
+            return self._cluster.with_trusted_accuracy(member(*arguments), topic.name, group)
 
         return count
 
     def _writing(self, name: str, member: Callable[..., Any]) -> Callable[..., Any]:
-        window = self._invocation.open_write
+        window = self._environment.open_write
         if window is None:
             raise RuntimeError(f"{name} was reached outside an authorized write")
 
@@ -66,28 +66,31 @@ class _GuardedPart:
 
 
 class ClusterHandle:
-    """Nothing is contacted until a capability is asked for, and roles are checked before that."""
+    """Gives verbs a cluster's capabilities, and says which policies guard it.
 
-    def __init__(self, invocation: "Invocation", context: Context) -> None:
+    Nothing is contacted until a capability is asked for, and roles are checked before that.
+    """
+
+    def __init__(self, environment: Environment, context: Context) -> None:
         self.context = context
-        self._invocation = invocation
+        self._environment = environment
         self._backend: Backend | None = None
 
     @property
     def backend(self) -> Backend:
         if self._backend is None:
-            invocation = self._invocation
+            environment = self._environment
             check_role(
-                clusters.guards_of(invocation.store, self.context, None), invocation.operator, R0
+                clusters.guards_of(environment.store, self.context, None), environment.operator, R0
             )
             connection = connecting.connection_for(
                 self.context,
-                invocation.paths,
-                timeout=invocation.options.timeout,
-                pins=invocation.pins,
-                ask=invocation.ask_secret,
+                environment.paths,
+                timeout=environment.options.timeout,
+                pins=environment.pins,
+                ask=environment.ask_secret,
             )
-            members = clusters.members_met(invocation.store, self.context)
+            members = clusters.members_met(environment.store, self.context)
             connection = replace(connection, cluster=self.context.cluster, known_members=members)
             self._backend = backend_spec(self.context.backend).build(connection)
         return self._backend
@@ -98,33 +101,35 @@ class ClusterHandle:
 
     @cached_property
     def guards(self) -> list[Context]:
-        """Connects, because a cluster may be known to a guarded context by its id alone."""
-        invocation = self._invocation
-        guards = clusters.guards_of(invocation.store, self.context, self.identity)
-        check_role(guards, invocation.operator, R0)
-        clusters.record_contact(invocation.store, self.context, self.identity)
+        """The contexts whose policies apply. It connects, since one may know only the id."""
+        environment = self._environment
+        guards = clusters.guards_of(environment.store, self.context, self.identity)
+        check_role(guards, environment.operator, R0)
+        clusters.record_contact(environment.store, self.context, self.identity)
         return guards
 
     @cached_property
-    def unknowns(self) -> UnknownFeatures:
+    def unknown_features(self) -> UnknownFeatures:
         return UnknownFeatures(self.backend)
 
-    def checked(self, result: _Result, topic: str, group: str | None = None) -> _Result:
+    def with_trusted_accuracy(
+        self, result: _Result, topic: str, group: str | None = None
+    ) -> _Result:
         """`result`, whose counts lose their accuracy if an unknown feature could bend them."""
-        reasons = self.unknowns.spoil_counts(topic, group)
+        reasons = self.unknown_features.why_inexact(topic, group)
         self.backend.warnings += reasons
         return cast(_Result, without_accuracy(result)) if reasons else result
 
     def forget_policy(self) -> None:
         """Makes the next use read the guards, and the features in use, again."""
-        for name in ("guards", "_protected_names", "_protected_globs", "unknowns"):
+        for name in ("guards", "_protected_names", "_protected_globs", "unknown_features"):
             self.__dict__.pop(name, None)
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability:
         """The part that can do it; `doing` finishes "the backend cannot ..." where none can."""
         part = self.backend.require(capability, doing)
         _ = self.guards
-        return cast(Capability, _GuardedPart(part, self, self._invocation))
+        return cast(Capability, _GuardedPart(part, self, self._environment))
 
     def optional(self, capability: Callable[..., Capability]) -> Capability | None:
         return self.use(capability, "") if self.backend.find(capability) else None
@@ -136,10 +141,10 @@ class ClusterHandle:
     def topic(self, name: str) -> Topic:
         check_name(name, "topic")
         topic = self.topics.describe_topic(name)
-        return topic if topic.messages is None else self.checked(topic, topic.name)
+        return topic if topic.messages is None else self.with_trusted_accuracy(topic, topic.name)
 
     def is_protected(self, topic: str) -> bool:
-        """By name or glob. A bare one protects in every namespace, so no flag can move it."""
+        """Whether a policy names the topic. A bare name or glob protects in every namespace."""
         names = {topic, self.topics.canonical_name(topic), self.backend.bare_name(topic)}
         return not names.isdisjoint(self._protected_names) or any(
             matches(name, glob) for glob in self._protected_globs for name in names
@@ -191,7 +196,7 @@ class ClusterHandle:
         return GroupCoordinate(group, target.cluster, target.namespace)
 
     def take_warnings(self) -> list[str]:
-        """What the backend has had to say since the last time."""
+        """Returns the warnings that the backend has gathered, and clears them."""
         warnings = list(dict.fromkeys(self.backend.warnings))
         self.backend.warnings.clear()
         return warnings

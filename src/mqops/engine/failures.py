@@ -1,4 +1,4 @@
-"""How a write ends when something fails during or after it: never as if nothing had happened."""
+"""Reports a failure during or after a write, and never as if nothing had happened."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator
@@ -16,7 +16,7 @@ from mqops.support.errors import (
 def reporting_partial_failure(
     summary: str, next_step: str, changed: Callable[[], bool] = bool
 ) -> Iterator[None]:
-    """`changed` says whether a part of the write is known to have landed."""
+    """Reports an error as a partial failure if a part may have landed, or `changed` says so."""
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:
@@ -31,7 +31,7 @@ def reporting_partial_failure(
 
 
 def record_outcomes(made: str, recorders: Iterable[Callable[[], None]]) -> None:
-    """Tries each, because one failure must not cost the other records."""
+    """Writes each outcome record, also after one has failed, and reports any that is missing."""
     unrecorded = None
     for record in recorders:
         try:

@@ -1,80 +1,25 @@
-"""One operator's dealings with mqgov: the contexts, the pins, the audit log and open clusters."""
+"""One command or API call, and how it chooses its context."""
 
-import contextlib
 import copy
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, Self
 
 from msgspec import structs
 
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.model import DIRECT, SANDBOX, Context
-from mqops.contexts.own_files import refuse_own_file
-from mqops.contexts.paths import StatePaths
-from mqops.contexts.store import ContextStore
 from mqops.engine.cluster import ClusterHandle
-from mqops.governance.audit.log import AuditLog
+from mqops.engine.environment import Environment, Options
 from mqops.governance.plans import Place
-from mqops.support import system
 from mqops.support.errors import AuthorizationError, UsageError
-from mqops.support.pins import PinStore
-
-Advance = Callable[[int], None]
-ProgressBar = Callable[[str, int | None], contextlib.AbstractContextManager[Advance]]
 
 
-@dataclass(frozen=True)
-class Options:
-    """`claimed_operator` is recorded and never trusted. `exact` counts by reading, at any cost."""
+class Invocation(Environment):
+    """One command or API call: its environment, the chosen context, and the clusters it opened."""
 
-    config: Path | None = None
-    context: str | None = None
-    backend: str | None = None
-    cluster: str = ""
-    namespace: str = ""
-    timeout: float = 30.0
-    exact: bool = False
-    claimed_operator: str = ""
-    reason: str = ""
-    audit_max_size: int = 0
-    # The only contexts that may be reached, by whatever route.
-    reachable: frozenset[str] | None = None
-
-
-@dataclass
-class WriteWindow:
-    """Open while one plan is applied. `changed` says that a broker has confirmed a write in it."""
-
-    changed: bool = False
-
-
-def _no_progress(label: str, total: int | None) -> contextlib.AbstractContextManager[Advance]:
-    return contextlib.nullcontext(lambda done: None)
-
-
-class Invocation:
-    def __init__(
-        self,
-        options: Options,
-        notify: Callable[[str], None] = lambda line: None,
-        progress: ProgressBar = _no_progress,
-        ask_secret: Callable[[str], str] | None = None,
-    ) -> None:
-        self.options = options
-        self.notify = notify
-        self.progress = progress
-        self.ask_secret = ask_secret
-        # By context and key. They travel here because a request may be saved in a plan.
-        self.new_secrets: dict[tuple[str, str], str] = {}
-        self.operator = system.identity()
-        self.paths = StatePaths(options.config)
-        self.store = ContextStore(self.paths)
-        self.pins = PinStore(self.paths.pin_files, notify)
-        self.audit_log = AuditLog(self.paths.audit_log, options.audit_max_size)
+    def __init__(self, options: Options, *callbacks: Any, **named: Any) -> None:
+        super().__init__(options, *callbacks, **named)
         self._clusters: dict[Place, ClusterHandle] = {}
-        self._open_writes: list[WriteWindow] = []
 
     def __enter__(self) -> Self:
         return self
@@ -108,24 +53,6 @@ class Invocation:
         """The context of `cluster`, if that has been asked for."""
         cluster = self._clusters.get(self._place)
         return cluster.context if cluster else None
-
-    def user_file(self, path: str | Path) -> Path:
-        """A path from a file flag, made absolute; refused if it is one of mqgov's own."""
-        absolute = Path(path).expanduser().absolute()
-        refuse_own_file(self.store, absolute)
-        return absolute
-
-    @property
-    def open_write(self) -> WriteWindow | None:
-        return self._open_writes[-1] if self._open_writes else None
-
-    @contextlib.contextmanager
-    def writes_allowed(self, window: WriteWindow) -> Iterator[None]:
-        self._open_writes.append(window)
-        try:
-            yield
-        finally:
-            self._open_writes.pop()
 
     def _choose_context(self) -> Context:
         options = self.options

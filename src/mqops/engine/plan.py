@@ -1,18 +1,19 @@
 """What a verb hands to the write path, and what comes back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct, structs
 
 from mqops.brokers.model import Advice, Topic, UndoQuality
 from mqops.contexts.model import Context
+from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_list
 from mqops.engine.results import JsonResult, Target
 from mqops.governance.plans import Effect
-from mqops.governance.risk import Circumstances, Risk, classify, has_wildcard
+from mqops.governance.risk import Action, Circumstances, Risk, classify, has_wildcard
 from mqops.support.text import join_words
 
 
@@ -27,20 +28,20 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
             if each.default == ():
                 check_list(each.name, getattr(self, each.name))
 
-    def subject(self) -> tuple[str, str]:
-        """The action's name in the risk table, and the resource. No I/O."""
+    def subject(self) -> tuple[Action, str]:
+        """The action and the resource, for an audit record of a plan that fails. No I/O."""
         raise NotImplementedError
 
     def plan(self, invocation: Invocation) -> "Plan":
-        """Observes, and changes nothing."""
+        """Works out the effect from the broker's present state. It changes nothing."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class WriteTarget:
-    """One authorization and one audit trail. Most writes have one; a mirror has two."""
+    """An action on one cluster, authorized and audited by itself. A mirror has two."""
 
-    action: str
+    action: Action
     guards: Sequence[Context] = ()
     facts: Circumstances = field(default_factory=Circumstances)
     context: Context | None = None
@@ -59,7 +60,7 @@ class WriteTarget:
     def on(
         cls,
         cluster: ClusterHandle,
-        action: str,
+        action: Action,
         topics: Sequence[Topic | str] = (),
         names: Sequence[str] = (),
         *,
@@ -81,7 +82,7 @@ class WriteTarget:
 
     @classmethod
     def local(
-        cls, action: str, guards: Sequence[Context], context: Context | None
+        cls, action: Action, guards: Sequence[Context], context: Context | None
     ) -> "WriteTarget":
         """A change of mqgov's own state: free, unless it touches the guarded contexts `guards`."""
         return cls(action, guards, Circumstances(aggravated=bool(guards)), context)
@@ -89,7 +90,7 @@ class WriteTarget:
 
 @dataclass(frozen=True)
 class Undo:
-    """`request` puts things back; `note` says what it cannot."""
+    """How a write can be taken back: `request` does it, and `note` says what it cannot."""
 
     quality: UndoQuality = "impossible"
     note: str = ""
@@ -110,7 +111,10 @@ class Applied:
 
 @dataclass(frozen=True)
 class Plan:
-    """`pinned` is the request with every position resolved: planning it again gives this plan."""
+    """A write that is worked out but not yet made: its effect, its targets, and how to apply it.
+
+    `pinned` is the request with every position resolved: planning it again gives this plan.
+    """
 
     pinned: Request
     effect: Effect
@@ -120,9 +124,7 @@ class Plan:
     undo: Undo = Undo()
     # The JSON kind and data of a dry run, for a verb that has its own.
     dry_result: Callable[[], tuple[str, object]] | None = None
-    # More keys for the audit records.
-    audit: Mapping[str, object] = field(default_factory=dict)
-    undoes: str | None = None
+    audit: AuditFields = field(default_factory=AuditFields)
     # The resource for the audit records, where the request alone does not say.
     resource: str = ""
 
@@ -132,7 +134,7 @@ class Plan:
 
 
 class Preview(JsonResult, frozen=True):
-    """`required` lists the approvals that the real run needs; `blockers`, why it would fail."""
+    """What a write would do, the approvals that are `required`, and the `blockers` in its way."""
 
     action: str
     resource: str
@@ -151,6 +153,8 @@ class Preview(JsonResult, frozen=True):
 
 
 class ChangePlan(JsonResult, frozen=True):
+    """The JSON of a dry run, for a verb that has no result of its own for one."""
+
     action: str
     resource_type: str
     resource: str

@@ -1,4 +1,4 @@
-"""The shapes that several results share. Their fields are JSON keys, and so are promises."""
+"""The parts that several results share. Their fields are JSON keys, and so are promises."""
 
 from typing import Generic, TypeVar
 
@@ -11,10 +11,12 @@ Item = TypeVar("Item")
 
 
 class JsonResult(Struct, frozen=True, rename="camel", omit_defaults=True):
-    """A field that holds its default is left out of the JSON."""
+    """The base of what a verb returns. A field that holds its default is left out of the JSON."""
 
 
 class Target(JsonResult, frozen=True):
+    """Which cluster a result is about, and through which context."""
+
     context: str
     backend: str
     cluster: str
@@ -22,6 +24,8 @@ class Target(JsonResult, frozen=True):
 
 
 class Coordinate(JsonResult, frozen=True):
+    """A topic, or a place in one."""
+
     topic: str
     cluster: str = ""
     namespace: str = ""
@@ -31,6 +35,8 @@ class Coordinate(JsonResult, frozen=True):
 
 
 class GroupCoordinate(JsonResult, frozen=True):
+    """A consumer group."""
+
     group: str
     cluster: str = ""
     namespace: str = ""
@@ -55,6 +61,8 @@ class Impact(JsonResult, frozen=True, kw_only=True):
 
 
 class Fingerprint(JsonResult, frozen=True):
+    """Hashes and sizes that stand for messages, whose content is not shown."""
+
     key_sha256: str | None = None
     body_sha256: str | None = None
     count: int | None = None
@@ -69,6 +77,8 @@ class ClusterResult(JsonResult, frozen=True, kw_only=True):
 
 
 class Listing(JsonResult, Generic[Item], frozen=True):
+    """What a list verb returns."""
+
     items: list[Item]
     total: int
     page: int
@@ -84,7 +94,7 @@ def listing(
     warnings: list[str] | None = None,
     limit: int = 0,
 ) -> Listing[Item]:
-    """A `limit` of 0 means none."""
+    """The first `limit` items as a result, or with a `limit` of 0, all."""
     kept = items[: limit or None]
     left = len(items) - len(kept)
     notes = [f"--limit {limit} leaves {left:,} remaining; --limit 0 covers all"] * bool(left)
@@ -94,7 +104,7 @@ def listing(
 _HEDGES = {"exact": "", "upper-bound": "up to ", "lower-bound": "at least ", "unknown": "about "}
 
 
-def figure(count: Count) -> str:
+def count_text(count: Count) -> str:
     """`1,204`, `up to 1,204` or `unknown`."""
     return "unknown" if count.value is None else f"{_HEDGES[count.accuracy]}{count.value:,}"
 
@@ -108,3 +118,12 @@ def amount(count: Count, noun: str = "message") -> str:
 
 def may_be_some(count: Count) -> bool:
     return count.value != 0 or count.accuracy in ("lower-bound", "unknown")
+
+
+class DeleteResult(JsonResult, frozen=True):
+    """The topic or the group that was deleted."""
+
+    status: str
+    topic: str | None = None
+    group: str | None = None
+    backup: str | None = None

@@ -18,13 +18,13 @@ from mqops.support.errors import NotFoundError
 
 
 class UnknownFeatures:
-    """Asks the broker once about each topic and group."""
+    """Finds the features in use that mqgov does not know. It asks once for each topic or group."""
 
     def __init__(self, backend: Backend) -> None:
         self._reader = backend.require(FeatureReader, "say which features are in use")
         self._found: dict[tuple[str, str | None], list[Unknown]] = {}
 
-    def spoil_counts(self, topic: str, group: str | None = None) -> list[str]:
+    def why_inexact(self, topic: str, group: str | None = None) -> list[str]:
         """Why counts on the topic, or of the group on it, cannot be trusted."""
         return [
             f"{name} {unknown.clause}, so its counts are not exact"
@@ -38,10 +38,10 @@ class UnknownFeatures:
             for name, unknown in self._of(topic)
             if Affects.COUNTING not in unknown.affects
         ]
-        return self.spoil_counts(topic) + others
+        return self.why_inexact(topic) + others
 
     def block_removal(self, topics: Iterable[str]) -> Advice:
-        """For a removal that trusts a copy: these are its source and its targets."""
+        """Blocks a removal that trusts a copy, if its source or a target has an unknown feature."""
         return Advice(
             tuple(
                 f"{name} {unknown.clause}, so no message may be removed on the strength of a copy"

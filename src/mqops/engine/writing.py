@@ -16,8 +16,9 @@ from mqops.brokers.model import Advice
 from mqops.contexts import clusters
 from mqops.engine.approval import Consent, authorize, confirm, highest_risk, outstanding, required
 from mqops.engine.audit import AuditRecorder, resource_type
+from mqops.engine.environment import WriteWindow
 from mqops.engine.failures import record_outcomes, reporting_partial_failure
-from mqops.engine.invocation import Invocation, WriteWindow
+from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, ChangePlan, Outcome, Plan, Preview, Request
 from mqops.governance import plans
 from mqops.governance.plans import Place, PlanFile
@@ -39,13 +40,15 @@ def preview(
     keep: Callable[[Plan, Preview], str] | None = None,
     saved: PlanFile | None = None,
 ) -> Outcome:
-    """Changes nothing. `keep` saves the plan, and returns where."""
+    """Shows what a request would do, and changes nothing. `keep` saves the plan, and says where."""
     audit = AuditRecorder(invocation, *request.subject())
-    audit.fields["dryRun"] = True
+    audit.fields.dry_run = True
     with audit.recording_failure():
         plan = _observe_saved(invocation, request, audit, saved)
         name = audit.context.name if audit.context else ""
-        generic = ChangePlan(audit.action, resource_type(audit.action), audit.resource, name, True)
+        generic = ChangePlan(
+            audit.action.name, resource_type(audit.action), audit.resource, name, True
+        )
         kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
         needed, approvers = outstanding(invocation, plan.targets, saved)
         shown = structs.replace(
@@ -60,14 +63,14 @@ def preview(
 def execute(
     invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
 ) -> Outcome:
-    """With `saved`, it runs only if the effect is still the one in that plan."""
+    """Authorizes and makes a change. With `saved`, only if its effect is still that plan's."""
     audit = AuditRecorder(invocation, *request.subject())
-    audit.fields["ticket"] = consent.approvals.ticket
+    audit.fields.ticket = consent.approvals.ticket
     with audit.recording_failure():
         plan = _observe_saved(invocation, request, audit, saved)
         shown = _preview_of(plan, audit)
         grant = authorize(invocation, plan.targets, consent, saved)
-        audit.fields |= {"ticket": grant.ticket, "approvers": grant.approvers}
+        audit.fields.ticket, audit.fields.approvers = grant.ticket, grant.approvers
         _check_ready(invocation, plan)
         if grant.must_ask:
             confirm(consent, shown, "Go ahead?")
@@ -94,8 +97,8 @@ def _observe_saved(
 ) -> Plan:
     if saved is None:
         return _observe(invocation, request, audit)
-    audit.fields |= {"plan": saved.plan.id, "planAuthor": saved.plan.author}
-    audit.fields["reason"] = invocation.options.reason or saved.plan.reason
+    audit.fields.plan, audit.fields.plan_author = saved.plan.id, saved.plan.author
+    audit.fields.reason = invocation.options.reason or saved.plan.reason
     plans.check_usable(saved, invocation.paths.used_plans)
     planned = saved.plan.effect.facts.get("cluster")
     if planned and saved.plan.place != Place():  # before its positions are read as this cluster's
@@ -103,7 +106,7 @@ def _observe_saved(
     plan = _observe(invocation, request, audit)
     # The approver was shown these too, on the author's word.
     claimed = [f"action: {saved.plan.action}", f"undo: {saved.plan.undo}"]
-    found = [f"action: {audit.action}", f"undo: {plan.undo.quality}"]
+    found = [f"action: {audit.action.name}", f"undo: {plan.undo.quality}"]
     if saved.signatures:
         claimed += [f"tier: {saved.plan.tier}", f"guarded by: {', '.join(saved.plan.guards)}"]
         found += [
@@ -118,16 +121,16 @@ def _observe(invocation: Invocation, request: Request, audit: AuditRecorder) -> 
     plan = _with_shared_rules(request.plan(invocation))
     audit.action, audit.resource = plan.targets[0].action, plan.resource or plan.pinned.subject()[1]
     audit.context, audit.diff = plan.targets[0].context, plan.effect.summary
-    audit.fields |= {"tier": plan.targets[0].risk.tier.name, "undoes": plan.undoes}
+    audit.fields.tier, audit.fields.undoes = plan.targets[0].risk.tier.name, plan.audit.undoes
     places = {
         name: target.cluster.fingerprint
         for name, target in zip(("cluster", "source cluster"), plan.targets, strict=False)
         if target.cluster
     }
     if places:
-        changes = [list(row) for row in plan.effect.rows[:_ROWS_AUDITED]]
-        audit.fields |= {"clusters": list(places.values()), "changes": changes}
-    audit.fields["guards"] = plan.guards
+        audit.fields.clusters = list(places.values())
+        audit.fields.changes = plan.effect.rows[:_ROWS_AUDITED]
+    audit.fields.guards = plan.guards
     return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
 
 
@@ -136,9 +139,11 @@ def _with_shared_rules(plan: Plan) -> Plan:
     warnings = []
     for target in plan.targets:
         if cluster := target.cluster:
-            warnings += cluster.unknowns.version_warnings(cluster.identity.version)
+            warnings += cluster.unknown_features.version_warnings(cluster.identity.version)
             warnings += [
-                line for each in target.topics for line in cluster.unknowns.warnings(each.name)
+                line
+                for each in target.topics
+                for line in cluster.unknown_features.warnings(each.name)
             ]
     first, *others = plan.targets
     first = replace(first, facts=first.facts._replace(loses_unread=plan.advice.loses_unread))
@@ -158,7 +163,7 @@ def _backend_warnings(plan: Plan) -> list[str]:
 def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
     risk = highest_risk(plan.targets)
     return Preview(
-        audit.action,
+        audit.action.name,
         audit.resource,
         plan.effect.summary,
         plan.effect.columns,
@@ -194,7 +199,7 @@ def _check_unmoved(before: list[str], now: list[str]) -> None:
 def _after_asking(
     invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
 ) -> Plan:
-    """A person may take minutes to answer, and what they approved is the effect that they saw."""
+    """Plans again, since a person may take minutes to answer and approved only what they saw."""
     for cluster in filter(None, (target.cluster for target in plan.targets)):
         cluster.forget_policy()
     present = _observe_saved(invocation, plan.pinned, audit, saved)
@@ -216,12 +221,12 @@ def _check_ready(invocation: Invocation, plan: Plan) -> None:
 def _apply_audited(
     invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
 ) -> Applied:
-    audit.fields |= plan.audit
+    audit.fields.update(plan.audit)
     recorders = [audit]
     for target in plan.targets[1:]:
         other = AuditRecorder(invocation, target.action, audit.resource)
         other.context, other.diff = target.context, audit.diff
-        other.fields = {**audit.fields, "tier": target.risk.tier.name, "partOf": audit.id}
+        other.fields = structs.replace(audit.fields, tier=target.risk.tier.name, part_of=audit.id)
         recorders.append(other)
     with contextlib.ExitStack() as stack:
         for each in recorders:
@@ -251,7 +256,7 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
             cluster.fingerprint,
             msgspec.to_builtins(request),
             plan.undo.quality,
-            plan.undoes,
+            plan.audit.undoes,
         )
     )
     try:

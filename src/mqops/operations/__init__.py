@@ -1,1 +1,23 @@
 """mqgov's verbs: a folder for each noun, and in it a file for each verb."""
+
+# Each first word of a command, with its folder and its line of help. The help imports only this.
+NOUNS = {
+    "topic": ("topics", "List, describe, create, configure, purge and delete topics."),
+    "group": ("groups", "Inspect consumer groups, and reset their positions."),
+    "message": ("messages", "Peek, tail, search, produce, mirror, export and import messages."),
+    "dlq": ("dlq", "List, peek, redrive and purge dead-letter queues."),
+    "acl": ("acls", "List, grant and revoke access rights."),
+    "schema": ("schemas", "List, check, register and delete schemas."),
+    "fleet": ("fleet", "Ask several contexts at once."),
+    "plan": ("plans", "Show, approve and apply saved plans."),
+    "undo": ("undo", "Put back what an earlier write changed."),
+    "audit": ("audit", "Query, verify and prune the audit log."),
+    "ctx": ("contexts", "Manage contexts: how to reach a cluster, and its policy."),
+    "tls": ("tls", "List and forget pinned TLS keys."),
+    "doctor": ("cluster", "Check the set-up, from the config file to each broker."),
+}
+# The help of a noun within a noun.
+INNER_NOUNS = {
+    "topic config": "Read and change a topic's settings.",
+    "ctx role": "Say who may do what in a context. With no roles, anyone may.",
+}

@@ -11,13 +11,14 @@ from mqops.contexts import clusters
 from mqops.contexts import queenctl as config_file
 from mqops.contexts.model import DIRECT, Context
 from mqops.engine import approval
-from mqops.engine.audit import AuditRecorder
+from mqops.engine.audit import AuditFields, AuditRecorder
 from mqops.engine.failures import record_outcomes, reporting_partial_failure
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.plan import WriteTarget
 from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError, demands_signature
-from mqops.governance.risk import R3, Circumstances, has_wildcard, looks_internal
+from mqops.governance.risk import R1, R2, R3, Action, Circumstances, has_wildcard, looks_internal
+from mqops.operations import catalog
 from mqops.queenctl.changes import Change
 from mqops.queenctl.reports import Row
 from mqops.queenctl.target import Target
@@ -30,6 +31,13 @@ from mqops.support.errors import (
 from mqops.support.redaction import redact_url
 
 T = TypeVar("T")
+DLQ_RETRY = Action("queenctl dlq retry", R3, event="mq.dlq")
+MAINTENANCE = Action("queenctl maintenance", R2, event="mq.cluster")
+REFRESH_STATS = Action("queenctl cg refresh-stats", R1, event="mq.cluster")
+
+
+def _action(name: str) -> Action:
+    return next(each for each in catalog.audited_actions(with_queenctl=True) if each.name == name)
 
 
 class Governor:
@@ -72,7 +80,7 @@ class Governor:
         """Records a dry run. Returns its tier, and the approvals that the real run needs."""
         side = self._side(change)
         audit = self._recorder(change)
-        audit.fields["dryRun"] = True
+        audit.fields.dry_run = True
         try:
             audit.end()
         except MqopsError as error:
@@ -172,19 +180,21 @@ class Governor:
             aggravated=change.aggravated,
             loses_unread=change.loses_unread,
         )
-        return WriteTarget(change.action, self._guards, facts, self._context, enforced=self.guarded)
+        return WriteTarget(
+            _action(change.action), self._guards, facts, self._context, enforced=self.guarded
+        )
 
     def _recorder(self, change: Change[object]) -> AuditRecorder:
         resource = "/".join(filter(None, [change.group, ",".join(change.queues)]))
-        audit = AuditRecorder(self._invocation, change.action, resource)
+        audit = AuditRecorder(self._invocation, _action(change.action), resource)
         audit.context = next(iter(self._guards), self._context)
         audit.diff = "; ".join([change.summary, *change.facts])
-        audit.fields = {
-            "tool": "queenctl",
-            "server": redact_url(config_file.server_of(self._context)),
-            "tier": self._side(change).risk.tier.name,
-            "ticket": self._approvals.ticket,
-        }
+        audit.fields = AuditFields(
+            tool="queenctl",
+            server=redact_url(config_file.server_of(self._context)),
+            tier=self._side(change).risk.tier.name,
+            ticket=self._approvals.ticket,
+        )
         return audit
 
 

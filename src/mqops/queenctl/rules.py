@@ -35,7 +35,7 @@ class Rules:
         doubts = [
             sentence
             for queue in change.queues
-            for sentence in self._unknowns.spoil_counts(queue, change.group)
+            for sentence in self._unknowns.why_inexact(queue, change.group)
         ]
         if not doubts:
             return change
@@ -45,7 +45,7 @@ class Rules:
 
     def check_move(self, queue: str, copies: Sequence[Message]) -> None:
         """Raises unless dead letters may be removed once these copies are in the queue."""
-        forecast = safe_copy.Forecast(self, Topic(queue, None))
+        forecast = safe_copy.CapacityForecast(self, Topic(queue, None))
         for copy in copies:
             forecast.add(copy)
         if blockers := (self._unknowns.block_removal([queue]) + forecast.for_move()).blockers:

@@ -8,9 +8,11 @@ import pytest
 
 from mqops.engine import writing
 from mqops.engine.approval import Consent
-from mqops.engine.invocation import Invocation, Options
+from mqops.engine.environment import Options
+from mqops.engine.invocation import Invocation
 from mqops.operations.contexts.set import SetContext
-from mqops.operations.schemas import register
+from mqops.operations.schemas.register import SCHEMA_REGISTER
+from mqops.operations.schemas.registry import registry_target
 from mqops.support.errors import ConflictError, UsageError
 from mqops.support.system import identity
 from tests.commands import mqgov, mqgov_json
@@ -271,5 +273,5 @@ def test_policy_follows_a_schema_registry_that_two_clusters_share():
     set_context("dev", *KAFKA, "--schema-registry-url", "http://127.0.0.1:2/")
     with Invocation(Options(context="dev")) as invocation:
         invocation.cluster.__dict__["guards"] = []  # as if its own brokers had answered
-        side = register._on_registry(invocation, "schema register", "orders-value")
+        side = registry_target(invocation, SCHEMA_REGISTER, "orders-value")
     assert ([guard.name for guard in side.guards], side.risk.tier.name) == (["prod"], "R2")

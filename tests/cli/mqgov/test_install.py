@@ -7,7 +7,8 @@ import yaml
 
 from mqops.agent.skill import AGENTS, skill_text
 from mqops.cli.mqgov import PROGRAM
-from mqops.governance.risk import ACTIONS, describe_risk
+from mqops.governance.risk import describe_risk
+from mqops.operations import catalog
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import set_context
 from tests.servers import toolchains
@@ -44,7 +45,8 @@ def test_the_table_has_every_governed_command_at_its_tier_and_no_other():
     rows = re.findall(r"^\| (.*) \| (R\d .*) \|$", skill_text(), re.MULTILINE)
     listed = {name: risk for names, risk in rows for name in re.findall(r"`(\w.*?)`", names)}
     commands = {context.command_path.removeprefix("mqgov ") for context in PROGRAM.walk()}
-    assert listed == {name: describe_risk(name) for name in commands & ACTIONS.keys()}
+    actions = catalog.audited_actions()
+    assert listed == {each.name: describe_risk(each) for each in actions if each.name in commands}
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from mqops import __version__
 from mqops.cli.mqgov import PROGRAM
-from mqops.cli.mqgov.verbs import Verb
+from mqops.cli.mqgov.verb_command import VerbCommand
 from tests.commands import as_process, mqgov
 
 
@@ -15,7 +15,7 @@ def test_every_verb_has_a_tier_and_examples_that_parse():
     for context in PROGRAM.walk():
         if hasattr(context.command, "commands"):
             continue
-        assert isinstance(context.command, Verb), context.command_path
+        assert isinstance(context.command, VerbCommand), context.command_path
         path = context.command_path.split()[1:]
         text = mqgov(*path, "--help").out
         assert ("Example:" in text, "Tier: " in text) == (True, True)
@@ -35,7 +35,7 @@ def test_every_verb_has_a_tier_and_examples_that_parse():
 )
 def test_global_flags_stand_anywhere_in_any_spelling(line):
     parsed = PROGRAM.parse(line.split())
-    assert (parsed.path, parsed.context.params["name"]) == (("topic", "purge"), "orders")
+    assert (parsed.path, parsed.context.params["topic"]) == (("topic", "purge"), "orders")
     assert [parsed.flags[name] for name in ("output", "yes", "dry_run")] == ["json", True, True]
 
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from mqops.brokers.model import Message
 from mqops.operations.shared import delivery
-from mqops.operations.shared.archive import ArchiveReader, Header, write_archive
+from mqops.operations.shared.archive import ArchiveHeader, ArchiveReader, write_archive
 from mqops.support import times
 from tests.contract.harness import APPROVED, bodies
 
@@ -27,7 +27,7 @@ messages = st.builds(
 @given(st.lists(messages, max_size=4))
 def test_the_file_keeps_everything(tmp_path_factory, written):
     path = tmp_path_factory.mktemp("archive") / "messages.jsonl"
-    write_archive(path, Header("t", "kafka", 1, times.now()), written)
+    write_archive(path, ArchiveHeader("t", "kafka", 1, times.now()), written)
     assert list(ArchiveReader(path)) == written
 
 

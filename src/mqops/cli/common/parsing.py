@@ -60,15 +60,18 @@ class Group(click.Group):
         command: click.Command = getattr(importlib.import_module(module), attribute)
         return command
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+    def summaries(self, ctx: click.Context) -> list[tuple[str, str]]:
+        """Each command's name and line of help. A lazy one is not loaded for it."""
         rows = [(name, entry.summary) for name, entry in self.lazy.items()]
-        rows += [
-            (name, command.get_short_help_str(100))
-            for name, command in self.commands.items()
-            if not command.hidden
-        ]
+        for name in self.list_commands(ctx):
+            command = None if name in self.lazy else self.get_command(ctx, name)
+            if command and not command.hidden:
+                rows.append((name, command.get_short_help_str(100)))
+        return rows
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl(rows)
+            formatter.write_dl(self.summaries(ctx))
 
 
 @dataclass(frozen=True)
@@ -99,9 +102,6 @@ class Program:
 
     def parse(self, argv: Sequence[str]) -> ParsedCommand:
         context, words = self.locate(argv)
-        # A command may have flags that are slow to find, and add them only to lines that need them.
-        if extended_for := getattr(context.command, "extended_for", None):
-            context.command = extended_for(words)
         path = tuple(context.command_path.split()[1:])
         shared = self.flags_of(context.command)
         command = copy.copy(context.command)
@@ -126,6 +126,7 @@ class Program:
     def locate(self, argv: Sequence[str]) -> tuple[click.Context, list[str]]:
         """The command that the words name, and the words that are left for it."""
         context = click.Context(self.root, info_name=self.name, help_option_names=[*HELP_FLAGS])
+        context.meta["words"] = argv
         takes_value = {name for flag in self.global_flags if not flag.is_flag for name in flag.opts}
         pending = list(argv)
         left: list[str] = []

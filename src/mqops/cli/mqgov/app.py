@@ -1,17 +1,18 @@
 """What a command is handed: the invocation, the typed approvals, and ways to show a result."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from mqops.cli.common import tables
 from mqops.cli.common.console import Console
-from mqops.cli.mqgov.hints import aimed
+from mqops.cli.mqgov.flags import GLOBAL_SPELLINGS
+from mqops.cli.mqgov.hints import with_context_flags
 from mqops.cli.mqgov.output import envelope
 from mqops.governance.risk import ALLOW_FLAGS
+from mqops.support import tables
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.text import printable
 
@@ -21,9 +22,13 @@ if TYPE_CHECKING:
     from mqops.engine.plan import Outcome, Preview, Request
     from mqops.engine.results import Target
 
+_MAX_SECRET_BYTES = 64 * 1024
+
 
 class App:
-    """`flags` holds the global flags, less any that the verb hides with its own."""
+    """One run of an mqgov command, as the `Terminal` that a verb is handed."""
+
+    global_flags: Collection[str] = GLOBAL_SPELLINGS
 
     def __init__(self, console: Console, flags: Mapping[str, Any], command: click.Command) -> None:
         self.console = console
@@ -45,7 +50,7 @@ class App:
                 "--config names a file of contexts, and there is no such file",
                 suggestion="A new topic's settings go by --topic-config NAME=VALUE.",
             )
-        self.limit_requests(flags.get("timeout"))
+        self.set_request_timeout(flags.get("timeout"))
         self._warned: set[str] = set()
         self.has_two_clusters = any(each.name == "to_context" for each in command.params)
 
@@ -54,32 +59,32 @@ class App:
 
     def __exit__(self, _kind: object, error: object, _trace: object) -> None:
         if isinstance(error, MqopsError) and error.suggestion:
-            error.suggestion = self.aimed(error.suggestion)
+            error.suggestion = self.with_context_flags(error.suggestion)
         if "invocation" in self.__dict__:
             self.invocation.close()
 
-    def aimed(self, hint: str) -> str:
-        """A hint of a command with two clusters may be about either, and stays as it is."""
-        return hint if self.has_two_clusters else aimed(hint, self.flags)
+    def with_context_flags(self, hint: str) -> str:
+        """Adds the flags that chose the cluster to a hint, unless the command has two clusters."""
+        return hint if self.has_two_clusters else with_context_flags(hint, self.flags)
 
-    def limit_requests(self, seconds: float | None) -> None:
+    def set_request_timeout(self, seconds: float | None) -> None:
         if seconds == 0:
             raise UsageError("--timeout must be above zero", suggestion="Try --timeout 30s.")
         self.flags["timeout"] = seconds
 
-    def bound_requests(self, seconds: float) -> None:
-        """A stalled broker must not outlast the limit of a whole run; 0 is no such limit."""
-        self.limit_requests(min(max(seconds, 2), 30) if seconds else None)
+    def set_run_timeout(self, seconds: float) -> None:
+        """Shortens requests, so that a stalled broker cannot outlast a whole run; 0 is no limit."""
+        self.set_request_timeout(min(max(seconds, 2), 30) if seconds else None)
 
     @cached_property
     def invocation(self) -> "Invocation":
         from pathlib import Path
 
         from mqops.cli.common.progress import progress
-        from mqops.engine.invocation import Invocation, Options
+        from mqops.engine.environment import Options
+        from mqops.engine.invocation import Invocation
 
         flags = self.flags
-        claims = flags.get("operator"), *map(os.getenv, ("MQGOV_OPERATOR", "MQGOV_CLI_OPERATOR"))
         options = Options(
             config=Path(flags["config"]).expanduser().absolute() if flags.get("config") else None,
             context=flags.get("context"),
@@ -88,12 +93,13 @@ class App:
             namespace=flags.get("namespace") or "",
             timeout=flags.get("timeout") or Options.timeout,
             exact=bool(flags.get("exact")),
-            claimed_operator=next(filter(None, claims), ""),
+            claimed_operator=flags.get("operator") or os.getenv("MQGOV_OPERATOR", ""),
             reason=flags.get("reason") or "",
             audit_max_size=flags.get("audit_max_size") or 0,
         )
         ask_secret = cache(self.console.ask_secret) if self.interactive else None
-        return Invocation(options, self.console.note, partial(progress, self.console), ask_secret)
+        confirm = self.console.confirm if self.interactive else None
+        return Invocation(options, self.note, partial(progress, self.console), ask_secret, confirm)
 
     @property
     def interactive(self) -> bool:
@@ -135,6 +141,35 @@ class App:
         else:
             self.show_outcome(writing.execute(self.invocation, request, self.consent))
 
+    def read_stdin(self, limit: int) -> bytes:
+        stream = getattr(self.console.stdin, "buffer", None)
+        return stream.read(limit) if stream else b""
+
+    def read_secret(self, flag: str, label: str) -> str:
+        """One line, from a hidden prompt or else from stdin."""
+        if self.interactive:
+            secret = self.console.ask_secret(label)
+        elif self.console.interactive:
+            raise UsageError(f"{flag} would have to ask", suggestion="Pipe the secret in.")
+        else:
+            from mqops.support.files import decode_text
+
+            data = self.read_stdin(_MAX_SECRET_BYTES + 1)
+            fits = len(data) <= _MAX_SECRET_BYTES
+            secret = decode_text(data, "stdin").rstrip("\n") if fits else ""
+        if not secret or "\n" in secret:
+            raise UsageError(
+                f"{flag} takes one line, of 1 to {_MAX_SECRET_BYTES:,} bytes",
+                suggestion="Check the program that feeds it.",
+            )
+        return secret
+
+    def out(self, text: str) -> None:
+        self.console.out(text)
+
+    def note(self, text: str) -> None:
+        self.console.note(text)
+
     def show_outcome(self, outcome: "Outcome") -> None:
         from mqops.cli.mqgov.previews import outcome_data, outcome_text
 
@@ -142,7 +177,7 @@ class App:
             self.console.out(envelope(outcome.kind, outcome_data(outcome)))
             return
         text = outcome_text(outcome, self.format, bool(self.flags.get("plain_header")))
-        self.console.out(self.aimed(text))
+        self.console.out(self.with_context_flags(text))
         if outcome.sentence is not None or self.format == "plain":
             self.warn(line for line in outcome.warnings if line not in (outcome.sentence or ""))
 
@@ -188,4 +223,4 @@ class App:
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
-                self.console.note(f"Warning: {printable(self.aimed(warning))}")
+                self.console.note(f"Warning: {printable(self.with_context_flags(warning))}")

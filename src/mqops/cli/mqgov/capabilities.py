@@ -5,22 +5,27 @@ import msgspec
 from mqops import __version__
 from mqops.brokers.registry import backend_names, plugin_problems
 from mqops.cli.mqgov.app import App
+from mqops.cli.mqgov.commands import SUMMARIES
 from mqops.cli.mqgov.flags import OUTPUT_FORMATS
-from mqops.cli.mqgov.output import AUDIT_API_VERSION, TOOL
-from mqops.cli.mqgov.verbs import verb
+from mqops.cli.mqgov.output import TOOL
 from mqops.contexts.credentials.keeper import usable_stores
 from mqops.contexts.store import API_VERSION as CONTEXT_API_VERSION
-from mqops.governance.risk import ACTIONS, describe_risk
+from mqops.engine.verbs import Verb
+from mqops.governance.audit.query import AUDIT_API_VERSION
+from mqops.governance.risk import R0, describe_risk
+from mqops.operations import catalog
 from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.support.build import build_facts
 from mqops.support.errors import EXIT_STATUS
 
+CAPABILITIES = Verb(
+    "capabilities", R0, example="mqgov capabilities -o json", audited=False, local=True
+)
 
-@verb(None, "capabilities", "mqgov capabilities -o json")
+
+@CAPABILITIES.command()
 def capabilities(app: App) -> None:
     """Show what the chosen backend can do, and the tier of each verb. It does not connect."""
-    from mqops.cli.mqgov import PROGRAM
-
     invocation = app.invocation
     chosen = (
         invocation.options.context or invocation.options.backend or invocation.store.current_name()
@@ -28,14 +33,13 @@ def capabilities(app: App) -> None:
     backend = invocation.cluster.backend if chosen else None
     caps = capabilities_of(backend)
     commands = []
-    for name in ACTIONS:
-        noun, _, word = name.partition(" ")
-        if noun in PROGRAM.root.lazy:
-            row = {"noun": noun, "verb": word, "risk": ACTIONS[name].tier.name}
-            row |= {"allowFlag": flag} if (flag := ACTIONS[name].flag) else {}
-            reason = caps.unsupported.get(" ".join(name.split()[:2]))
-            row |= {} if reason is None else {"unsupported": reason}
-            commands.append(row | {"approvals": describe_risk(name)})
+    for action in catalog.audited_actions():
+        noun, _, word = action.name.partition(" ")
+        row = {"noun": noun, "verb": word, "risk": action.tier.name}
+        row |= {"allowFlag": action.flag} if action.flag else {}
+        reason = caps.unsupported.get(" ".join(action.name.split()[:2]))
+        row |= {} if reason is None else {"unsupported": reason}
+        commands.append(row | {"approvals": describe_risk(action)})
     data = {
         "tool": {"name": TOOL, "version": __version__, "commit": build_facts()[0]},
         "supported": {
@@ -60,6 +64,6 @@ def capabilities(app: App) -> None:
     app.show(
         "Capabilities",
         data,
-        lambda: "\n".join(PROGRAM.root.lazy) if app.format == "plain" else table,
+        lambda: "\n".join(SUMMARIES) if app.format == "plain" else table,
     )
     app.warn(plugin_problems())

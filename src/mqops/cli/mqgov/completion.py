@@ -1,17 +1,24 @@
 """`mqgov completion`."""
 
-import click
+from typing import Annotated
 
 from mqops.cli.common.completion import SHELLS, completion_text
 from mqops.cli.mqgov import PROGRAM
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.risk import R0
+
+COMPLETION = Verb("completion", R0, example="mqgov completion bash", audited=False, local=True)
 
 
-@verb(None, "completion", "mqgov completion bash")
-@click.argument("shell", type=click.Choice(SHELLS))
-@click.option("--no-descriptions", is_flag=True, help="Offer names without their summaries.")
-def completion(app: App, shell: str, no_descriptions: bool) -> None:
+@COMPLETION.command()
+def completion(
+    app: App,
+    shell: Annotated[str, Flag("SHELL", choices=SHELLS)],
+    no_descriptions: Annotated[
+        bool, Flag("--no-descriptions", "Offer names without their summaries.")
+    ] = False,
+) -> None:
     """Print a shell's completion script. Load it from the shell's start-up file:
 
     \b

@@ -52,3 +52,6 @@ GLOBAL_FLAGS = (
     _value("--otel-metrics-endpoint", "URL", "Send metrics here."),
     _switch("--otel-insecure", "Reach those endpoints without TLS."),
 )
+
+
+GLOBAL_SPELLINGS = {spelling for flag in GLOBAL_FLAGS for spelling in flag.opts}

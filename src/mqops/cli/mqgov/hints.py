@@ -9,7 +9,7 @@ _PLACE_FLAGS = ("config", "context", "backend", "namespace")
 _BROKER_COMMAND = re.compile(r"(?<=[ '])mqgov (?=(?:topic|group|message|dlq|acl|schema) )")
 
 
-def aimed(text: str, flags: Mapping[str, Any]) -> str:
+def with_context_flags(text: str, flags: Mapping[str, Any]) -> str:
     """Repeats the flags that chose the cluster, without which the current context would be used."""
     words = [
         word for name in _PLACE_FLAGS if flags.get(name) for word in (f"--{name}", flags[name])

@@ -1,18 +1,23 @@
 """`mqgov install`."""
 
-import click
+from typing import Annotated
 
 from mqops.agent.skill import AGENTS, install_skill, skill_directory
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.risk import R0
 from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
+INSTALL = Verb("install", R0, example="mqgov install claude --skills", audited=False, local=True)
 
-@verb(None, "install", "mqgov install claude --skills")
-@click.argument("agent", shell_complete=lambda *_: list(AGENTS))
-@click.option("--skills", is_flag=True, help="Install the skill. Required.")
-def install(app: App, agent: str, skills: bool) -> None:
+
+@INSTALL.command()
+def install(
+    app: App,
+    agent: Annotated[str, Flag("AGENT", suggestions=AGENTS)],
+    skills: Annotated[bool, Flag("--skills", "Install the skill. Required.")] = False,
+) -> None:
     """Install the skill that teaches an AI agent to use mqgov.
 
     AGENT is claude, codex, opencode, copilot, cursor, windsurf, aider or cc-switch. Anything else

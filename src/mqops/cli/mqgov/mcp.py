@@ -1,31 +1,45 @@
 """`mqgov mcp`."""
 
 import importlib.util
+from typing import Annotated
 
-import click
-
-from mqops import api
-from mqops.agent.tools import Desk
-from mqops.cli.common.flag_rules import never, not_with
-from mqops.cli.common.values import COMMA_LIST
+from mqops.agent.tools import AgentSettings
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
 from mqops.contexts.model import SANDBOX
+from mqops.engine.environment import Options
+from mqops.engine.verbs import Flag, Verb
+from mqops.operations.shared import flags
 from mqops.support.errors import UsageError, missing_extra
 
-
-@verb(None, "mcp", "mqgov mcp --contexts staging,prod", tier="R0; a write needs a signed plan")
-@click.option("--contexts", type=COMMA_LIST, help="The only contexts that the agent may reach.")
-@click.option(
-    "--plan-dir",
-    default="~/mqgov-plans",
-    metavar="DIR",
-    help="Where proposed plans wait to be signed (~/mqgov-plans).",
+MCP = Verb(
+    "mcp",
+    tier_note="R0; a write needs a signed plan",
+    audited=False,
+    local=True,
+    refuses={
+        "--backend": "an agent reaches only stored contexts",
+        "--dry-run": "the server applies signed plans",
+    },
+    example="mqgov mcp --contexts staging,prod",
 )
-@not_with("--contexts", "--context")
-@never("--backend", because="an agent reaches only stored contexts")
-@never("--dry-run", because="the server applies signed plans")
-def mcp(app: App, contexts: list[str] | None, plan_dir: str) -> None:
+
+
+@MCP.command()
+def mcp(
+    app: App,
+    contexts: Annotated[
+        list[str] | None,
+        flags.comma_separated(
+            "--contexts", "The only contexts that the agent may reach.", not_with="--context"
+        ),
+    ] = None,
+    plan_dir: Annotated[
+        str,
+        Flag(
+            "--plan-dir", "Where proposed plans wait to be signed (~/mqgov-plans).", metavar="DIR"
+        ),
+    ] = "~/mqgov-plans",
+) -> None:
     """Serve reads, previews and signed plans to an AI agent, over stdio."""
     invocation = app.invocation
     options = invocation.options
@@ -40,15 +54,12 @@ def mcp(app: App, contexts: list[str] | None, plan_dir: str) -> None:
         raise missing_extra("the MCP server", "mcp")
     from mqops.agent.server import serve
 
-    def client(name: str) -> api.Client:
-        return api.Client(
-            name,
-            config=options.config,
-            timeout=options.timeout,
-            exact=options.exact,
-            reason=options.reason or "through the MCP server",
-            reachable=names,
-            notify=app.console.note,
-        )
-
-    serve(Desk(client, invocation.user_file(plan_dir)), names)
+    reason = options.reason or "through the MCP server"
+    served = Options(
+        config=options.config,
+        timeout=options.timeout,
+        exact=options.exact,
+        reason=reason,
+        reachable=frozenset(names),
+    )
+    serve(AgentSettings(served, app.note, invocation.user_file(plan_dir)), names)

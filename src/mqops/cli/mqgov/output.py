@@ -1,23 +1,14 @@
 """mqgov's JSON envelopes, and how an error is shown."""
 
-import json
 from collections.abc import Sequence
 
 from mqops.cli.common.boundary import error_text
 from mqops.cli.common.console import Console
 from mqops.support.errors import EXIT_STATUS, MqopsError
+from mqops.support.json_text import to_json
 
 TOOL = "mqgov-cli"
 API_VERSION = "mqgov-cli.io/v1"
-AUDIT_API_VERSION = "mqgov-cli.io/audit/v1"
-_MARKUP = str.maketrans({"<": "\\u003c", ">": "\\u003e", "&": "\\u0026", "\x7f": "\\u007f"})
-
-
-def to_json(value: object, *, one_line: bool = False) -> str:
-    """ASCII only, so that it is as safe in a terminal or a page as in a pipe."""
-    if one_line:
-        return json.dumps(value, separators=(",", ":")).translate(_MARKUP)
-    return json.dumps(value, indent=2).translate(_MARKUP)
 
 
 def envelope(kind: str, data: object, *, one_line: bool = False) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from mqops.cli.common import tables
 from mqops.engine.plan import Outcome, Preview
 from mqops.engine.results import Target
 from mqops.governance.policy import SIGNED_PLAN
+from mqops.support import tables
 from mqops.support.text import join_words, printable
 
 

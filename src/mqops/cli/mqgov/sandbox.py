@@ -3,13 +3,15 @@
 import msgspec
 
 from mqops.cli.common.flag_rules import Rule
-from mqops.cli.common.parsing import Group
 from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
 from mqops.contexts.model import SANDBOX
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
 from mqops.sandbox.server import reset_sandbox, sandbox_status, stop_sandbox
 
-sandbox = Group("sandbox", help="Manage the local NATS server behind --context sandbox.")
+STATUS = Verb("sandbox status", R0, audited=False, local=True, example="mqgov sandbox status")
+RESET = Verb("sandbox reset", R0, audited=False, local=True, example="mqgov sandbox reset")
+STOP = Verb("sandbox stop", R0, audited=False, local=True, example="mqgov sandbox stop")
 _only_sandbox = Rule(
     ("--context", "--backend"),
     lambda typed, flag: None if typed.value(flag) == SANDBOX else "it is about the sandbox",
@@ -33,14 +35,14 @@ def _show(app: App, headline: str = "") -> None:
     app.show("SandboxStatus", data, lambda: app.fields(facts))
 
 
-@verb(sandbox, "sandbox status", "mqgov sandbox status")
+@STATUS.command()
 @_only_sandbox
 def status(app: App) -> None:
     """Say whether the sandbox is running, and where."""
     _show(app)
 
 
-@verb(sandbox, "sandbox reset", "mqgov sandbox reset")
+@RESET.command()
 @_only_sandbox
 def reset(app: App) -> None:
     """Throw away the sandbox's data, and fill it with the sample shop again."""
@@ -49,7 +51,7 @@ def reset(app: App) -> None:
     _show(app, "Would put the sample data back." if app.dry_run else "The sample data is back.")
 
 
-@verb(sandbox, "sandbox stop", "mqgov sandbox stop")
+@STOP.command()
 @_only_sandbox
 def stop(app: App) -> None:
     """Stop the sandbox's server. Its data stays for the next use."""

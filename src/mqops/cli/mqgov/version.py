@@ -3,11 +3,14 @@
 from mqops import __version__
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import TOOL, envelope
-from mqops.cli.mqgov.verbs import verb
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
 from mqops.support.build import build_facts
 
+VERSION = Verb("version", R0, example="mqgov version -o json", audited=False, local=True)
 
-@verb(None, "version", "mqgov version -o json")
+
+@VERSION.command()
 def version(app: App) -> None:
     """Print the version."""
     commit, built = build_facts()

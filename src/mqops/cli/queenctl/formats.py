@@ -8,10 +8,9 @@ from typing import Self
 
 import msgspec
 
-from mqops.cli.common import tables
 from mqops.cli.queenctl import FORMATS
 from mqops.queenctl.reports import Report, Row, lookup
-from mqops.support import times
+from mqops.support import tables, times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
 

@@ -65,13 +65,14 @@ class Session(ExitStack):
 
     def governor_of(self, server: Target) -> "Governor":
         from mqops.engine import invocation as mqgov
+        from mqops.engine.environment import Options
         from mqops.governance.policy import Approvals
         from mqops.queenctl.governed import Governor
 
         given = (name for name, value in self.flags.items() if value and name.startswith("allow_"))
         allow = frozenset(name.replace("_", "-") for name in given)
         approvals = Approvals(self.flags["yes"], self.flags["ticket"] or "", allow)
-        state = mqgov.Invocation(mqgov.Options(reason=self.flags["reason"] or ""), self.warn)
+        state = mqgov.Invocation(Options(reason=self.flags["reason"] or ""), self.warn)
         confirm = self.console.confirm if self.console.interactive else None
         return Governor.of_server(state, server, approvals, confirm)
 

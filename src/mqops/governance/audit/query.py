@@ -12,6 +12,8 @@ import msgspec
 from mqops.governance.audit.layout import LogFiles, lines_of
 from mqops.support import files
 
+AUDIT_API_VERSION = "mqgov-cli.io/audit/v1"
+
 
 class _QueriedFields(msgspec.Struct, rename="camel", gc=False):
     timestamp: datetime

@@ -1,22 +1,66 @@
-"""Listing, granting and revoking access rights. A change touches only what it names."""
+"""`acl grant` and `acl revoke`. A change touches only the rights that it names."""
 
 import functools
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Annotated, Any
 
 from msgspec import structs
 
 from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
 from mqops.brokers.model import AclBinding, Advice
-from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb, flag_parameters
 from mqops.governance.plans import Effect
-from mqops.governance.risk import has_wildcard
+from mqops.governance.risk import R2, R3, Action, has_wildcard
+from mqops.operations.acls.list import Principal, ResourceName, ResourceType, Vhost, view_of
 from mqops.support.errors import AuthError, NotFoundError, UsageError
 from mqops.support.text import join_words
+
+_EXAMPLE = (
+    "--principal User:svc --resource-type topic --resource-name orders \\\n"
+    "  --operation read --permission allow --dry-run"
+)
+
+
+def _named_rights(
+    principal: Principal = "",
+    vhost: Vhost = "",
+    resource_type: ResourceType = "",
+    resource_name: ResourceName = "",
+    pattern: Annotated[str, Flag("--pattern", "literal, prefixed or regex.")] = "literal",
+    operations: Annotated[
+        Sequence[str],
+        Flag("--operation", "Such as read, write or consume; may be repeated.", collect=tuple),
+    ] = (),
+    permission: Annotated[str, Flag("--permission", "allow or deny.")] = "",
+    host: Annotated[str, Flag("--host", "The client's address (*).")] = "*",
+) -> tuple[AclBinding, ...]:
+    """The rights that the flags name. With no operation, the backend says which there are."""
+    resource = resource_type, resource_name, pattern
+    return tuple(
+        AclBinding(principal, *resource, each, permission, host, vhost)
+        for each in operations or [""]
+    )
+
+
+_acl_verb = partial(
+    Verb,
+    flag="allow-destructive-acl",
+    needs=AclManager,
+    more_flags=lambda *_: flag_parameters(_named_rights),
+)
+ACL_GRANT = _acl_verb(
+    "acl grant",
+    R2,
+    aggravation=("the grant is broad or replaces a right", R3),
+    example=f"mqgov acl grant {_EXAMPLE}",
+)
+ACL_REVOKE = _acl_verb("acl revoke", R3, example=f"mqgov acl revoke {_EXAMPLE}")
 
 _NARROW_RESOURCES = {
     *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace"),
@@ -29,27 +73,6 @@ _EVERYONE = ("*", "user:*")
 _EVERY_NAME = {"literal": ("*",), "regex": (".*", "^.*", ".*$", "^.*$")}
 # Anchored at both ends, and nothing between but literal characters.
 _ONE_NAME_REGEX = re.compile(r"\^(?:[^\\.+*?()\[\]{}^$|]|\\[.\-_/])+\$")
-
-
-class AclView(JsonResult, frozen=True):
-    principal: str
-    host: str
-    resource_type: str
-    resource_name: str
-    pattern_type: str
-    operation: str
-    permission: str
-    vhost: str = ""
-    changed: bool | None = None
-    before: list["AclView"] | None = None
-    after: list["AclView"] | None = None
-    # The other bindings that keep the change from having its effect.
-    still_allowed_by: list["AclView"] | None = None
-    still_denied_by: list["AclView"] | None = None
-
-
-def _view(binding: AclBinding) -> AclView:
-    return AclView(**structs.asdict(binding))
 
 
 def is_broad(binding: AclBinding) -> bool:
@@ -65,13 +88,6 @@ def is_broad(binding: AclBinding) -> bool:
         and binding.operation in _NARROW_OPERATIONS
         and binding.permission in ("allow", "deny")
     )
-
-
-def list_acls(invocation: Invocation, wanted: AclBinding) -> Listing[AclView]:
-    with audited_read(invocation, "acl list"):
-        cluster = invocation.cluster
-        bindings = cluster.use(AclManager, "list ACLs").list_acls(wanted)
-        return listing(list(map(_view, sorted(bindings))), cluster.target, cluster.take_warnings())
 
 
 def _right(binding: AclBinding) -> str:
@@ -151,9 +167,9 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
     grant: tuple[AclBinding, ...] = ()
     revoke: tuple[AclBinding, ...] = ()
 
-    def subject(self) -> tuple[str, str]:
+    def subject(self) -> tuple[Action, str]:
         named = (f"{b.resource_type}/{b.resource_name}" for b in (*self.revoke, *self.grant))
-        return "acl revoke" if self.revoke else "acl grant", next(named, "")
+        return ACL_REVOKE if self.revoke else ACL_GRANT, next(named, "")
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster = invocation.cluster
@@ -185,12 +201,12 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
         )
         still = _still("allowed", allowing) + _still("denied", denying)
         result = structs.replace(
-            _view(named[0]),
+            view_of(named[0]),
             changed=changed,
-            before=list(map(_view, before)),
-            after=list(map(_view, after)),
-            still_allowed_by=list(map(_view, allowing)) or None,
-            still_denied_by=list(map(_view, denying)) or None,
+            before=list(map(view_of, before)),
+            after=list(map(view_of, after)),
+            still_allowed_by=list(map(view_of, allowing)) or None,
+            still_denied_by=list(map(view_of, denying)) or None,
         )
 
         def apply() -> Applied:
@@ -234,3 +250,27 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
             Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),
             lambda: ("ACLBinding", result),
         )
+
+
+@ACL_GRANT.command(writes=True)
+def _grant_command(terminal: Terminal, **named: Any) -> None:
+    """Grant the named rights, and leave the others."""
+    terminal.write(ChangeAcls(grant=_named_rights(**named)))
+
+
+@ACL_REVOKE.command(writes=True)
+def _revoke_command(terminal: Terminal, **named: Any) -> None:
+    """Revoke the named rights, and leave the others."""
+    terminal.write(ChangeAcls(revoke=_named_rights(**named)))
+
+
+@ACL_GRANT.change()
+def _grant_change(binding: Annotated[AclBinding, Flag("BINDING")]) -> ChangeAcls:
+    """Grant one right."""
+    return ChangeAcls(grant=(binding,))
+
+
+@ACL_REVOKE.change()
+def _revoke_change(binding: Annotated[AclBinding, Flag("BINDING")]) -> ChangeAcls:
+    """Revoke one right."""
+    return ChangeAcls(revoke=(binding,))

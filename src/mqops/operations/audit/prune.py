@@ -1,56 +1,47 @@
-"""Pruning the audit log. Only the oldest rotated files go, and the chain says that they did."""
+"""`audit prune`: deletes the oldest rotated files, and has the chain say that they went."""
 
 import contextlib
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Annotated
+
+import msgspec
 
 from mqops.brokers.model import Advice
+from mqops.engine.audit import AuditFields, PrunedFiles
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import JsonResult
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
-from mqops.governance.audit.verify import Verification, verify
+from mqops.governance.audit.verify import verify
 from mqops.governance.plans import Effect, Instant, new_identifier
+from mqops.governance.risk import R1, R3, Action
+from mqops.operations.audit.logs import LogPath, log_path, when
 from mqops.support import files, times
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
+AUDIT_PRUNE = Verb(
+    "audit prune",
+    R1,
+    "allow-audit-prune",
+    event="audit.prune",
+    aggravation=("a guarded context is configured", R3),
+    local=True,
+    refuses={"--context --backend": "the records of all contexts share its files"},
+    example="mqgov audit prune --older-than 90",
+)
+
 
 class AuditPruneResult(JsonResult, frozen=True):
+    """The rotated files that were deleted, or would be."""
+
     deleted_files: list[str]
     count: int
-
-
-def parse_since(text: str) -> datetime:
-    """A duration back from now, an RFC 3339 time, or a date, which begins at midnight UTC."""
-    if times.is_duration(text):
-        return times.now() - timedelta(seconds=times.parse_duration(text))
-    return times.parse_instant(f"{text}T00:00:00Z" if len(text) == len("2026-01-31") else text)
-
-
-def log_path(invocation: Invocation, path: str | None) -> Path:
-    """The log that `--path` names, or else our own. Of our own files it can name only that."""
-    own = invocation.paths.audit_log
-    if path is None or Path(path).expanduser().resolve() == own.resolve():
-        return own
-    chosen = invocation.user_file(path)
-    if not LogFiles(chosen).all():
-        raise UsageError(f"there is no audit log at {chosen}", suggestion="Check --path.")
-    return chosen
-
-
-def verify_log(invocation: Invocation, path: Path) -> Verification:
-    paths = invocation.paths
-    left_by_audited_commands = (
-        paths.undo_records,
-        paths.used_plans,
-        paths.import_journals,
-        paths.allowed_programs,
-        paths.contacts,
-    )
-    return verify(path, left_by_audited_commands if path == paths.audit_log else ())
 
 
 class PruneAudit(Request, frozen=True, tag="audit prune"):
@@ -61,8 +52,8 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
     path: str | None = None
     oldest: tuple[str, ...] | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "audit prune", self.path or ""
+    def subject(self) -> tuple[Action, str]:
+        return AUDIT_PRUNE, self.path or ""
 
     def plan(self, invocation: Invocation) -> Plan:
         path = log_path(invocation, self.path)
@@ -76,7 +67,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
             if problem.path in names or (names and problem.kind == "key")
         )
         through = max((tally.last_seq for tally in tallies), default=0)
-        record = {"deletedFiles": names, "count": len(names), "throughSeq": through}
+        record = PrunedFiles(names, len(names), through)
         result = AuditPruneResult(names, len(names))
         ours = path == invocation.paths.audit_log
 
@@ -98,11 +89,11 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
                 ("FILE", "RECORDS", "PATH"),
                 tuple((Path(t.path).name, f"{t.total:,}", t.path) for t in tallies),
             ),
-            [WriteTarget.local("audit prune", invocation.store.guarded(), None)],
+            [WriteTarget.local(AUDIT_PRUNE, invocation.store.guarded(), None)],
             apply,
             Advice(damage[:5]),
             dry_result=lambda: ("AuditPruneResult", result),
-            audit={"auditPrune": record} if ours and names else {},
+            audit=AuditFields(audit_prune=record if ours and names else None),
         )
 
     def _choose(self, path: Path) -> list[Path]:
@@ -117,14 +108,47 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
 
 
 @contextlib.contextmanager
-def _noted_in(path: Path, invocation: Invocation, record: dict[str, object]) -> Iterator[None]:
-    """Another log's chain must say for itself why its start is gone."""
+def _noted_in(path: Path, invocation: Invocation, record: PrunedFiles) -> Iterator[None]:
+    """Records a pruning in another log, whose chain must say for itself why its start is gone."""
     event = {"id": new_identifier(), "eventType": "audit.prune", "operator": invocation.operator}
     log = AuditLog(path)
-    log.append({**event, "phase": "intent", "status": "started", "auditPrune": record})
+    log.append(
+        {**event, "phase": "intent", "status": "started", "auditPrune": msgspec.to_builtins(record)}
+    )
     status = "failed"
     try:
         yield
         status = "success"
     finally:
         log.append({**event, "phase": "outcome", "status": status})
+
+
+@AUDIT_PRUNE.command(writes=True)
+def _command(
+    terminal: Terminal,
+    before: Annotated[datetime | None, when("--before", "Files rotated before this time.")] = None,
+    older_than: Annotated[
+        int | None, Flag("--older-than", "Or by age.", metavar="DAYS", at_least=1, at_most=36500)
+    ] = None,
+    keep_last: Annotated[
+        int | None, Flag("--keep-last", "Or all but the newest N.", metavar="N", at_least=0)
+    ] = None,
+    confirm: Annotated[bool, Flag("--confirm", "Delete them; --yes does the same.")] = False,
+    dry_run: Annotated[
+        bool, Flag("--dry-run --plan", "Only list them, as without --confirm.")
+    ] = False,
+    path: LogPath = None,
+) -> None:
+    """Delete the oldest rotated files, verifiably. A preview unless confirmed."""
+    if [before, older_than, keep_last].count(None) != 2:
+        raise UsageError(
+            "say which files to prune, in one way",
+            suggestion="Give --before, --older-than or --keep-last.",
+        )
+    confirmed = confirm or terminal.flags["yes"]
+    if confirmed and dry_run:
+        raise UsageError("--dry-run contradicts a confirmation", suggestion="Leave one out.")
+    if older_than is not None:
+        before = times.now() - timedelta(days=older_than)
+    terminal.flags |= {"yes": confirmed, "dry_run": not confirmed}
+    terminal.write(PruneAudit(before, keep_last, path))

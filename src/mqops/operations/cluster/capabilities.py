@@ -1,48 +1,14 @@
 """What a backend can do, derived from the protocols that its parts implement."""
 
-from mqops.brokers import capabilities as can
+import functools
+
 from mqops.brokers.backend import Backend
 from mqops.engine.results import JsonResult
-
-# Each verb, and the capability without which it is NOT_IMPLEMENTED.
-NEEDS: dict[str, type] = {
-    "topic list": can.TopicReader,
-    "topic describe": can.TopicReader,
-    "topic create": can.TopicCreator,
-    "topic alter": can.PartitionGrower,
-    "topic config": can.TopicConfigurer,
-    "topic purge": can.Purger,
-    "topic delete": can.TopicDeleter,
-    "group list": can.GroupReader,
-    "group describe": can.GroupReader,
-    "group lag": can.GroupReader,
-    "group create": can.GroupManager,
-    "group delete": can.GroupManager,
-    "group reset-offset": can.GroupResetter,
-    "message peek": can.LogReader,
-    "message tail": can.LogReader,
-    "message search": can.LogReader,
-    "message export": can.LogReader,
-    "message mirror": can.LogReader,
-    "message produce": can.Producer,
-    "message import": can.Producer,
-    "dlq list": can.DlqLister,
-    "dlq peek": can.DlqReader,
-    "dlq redrive": can.Redriver,
-    "dlq purge": can.DlqPurger,
-    "acl list": can.AclManager,
-    "acl grant": can.AclManager,
-    "acl revoke": can.AclManager,
-    "schema list": can.SchemaRegistry,
-    "schema describe": can.SchemaRegistry,
-    "schema check": can.SchemaRegistry,
-    "schema register": can.SchemaRegistry,
-    "schema delete": can.SchemaRegistry,
-}
+from mqops.operations import catalog
 
 
-class Caps(JsonResult, frozen=True):
-    """`commands` are the supported ones; `unsupported` gives the reason for each of the rest."""
+class Capabilities(JsonResult, frozen=True):
+    """What a backend can do: the supported `commands`, and the reason for each of the rest."""
 
     resource_types: list[str]
     verbs: list[str]
@@ -58,6 +24,12 @@ class Caps(JsonResult, frozen=True):
     unsupported: dict[str, str]
 
 
+@functools.cache
+def needed_capabilities() -> dict[str, type]:
+    """Each command, by its first two words, and the capability without which it is refused."""
+    return {" ".join(verb.name.split()[:2]): verb.needs for verb in catalog.verbs() if verb.needs}
+
+
 def _short_verb(command: str) -> str:
     noun, _, verb = command.partition(" ")
     return (
@@ -65,13 +37,14 @@ def _short_verb(command: str) -> str:
     )
 
 
-def capabilities_of(backend: Backend | None) -> Caps:
-    """Needs no connection. With no backend, nothing is supported."""
-    commands = [name for name, need in NEEDS.items() if backend and backend.find(need)]
+def capabilities_of(backend: Backend | None) -> Capabilities:
+    """What the backend can do, found without connecting. With no backend, nothing."""
+    needs = needed_capabilities()
+    commands = [name for name, need in needs.items() if backend and backend.find(need)]
     reasons = backend.reasons if backend else {}
     offsets = "group reset-offset" in commands
     nouns = [*(name.partition(" ")[0] for name in commands), *["offset"] * offsets]
-    return Caps(
+    return Capabilities(
         list(dict.fromkeys(nouns)),
         list(dict.fromkeys(map(_short_verb, commands))),
         offsets,
@@ -84,6 +57,6 @@ def capabilities_of(backend: Backend | None) -> Caps:
         supports_schema="schema list" in commands,
         commands=commands,
         unsupported={
-            n: reasons.get(need, "") for n, need in NEEDS.items() if backend and n not in commands
+            n: reasons.get(need, "") for n, need in needs.items() if backend and n not in commands
         },
     )

@@ -15,6 +15,7 @@ from typing import Literal
 from cryptography import x509
 from msgspec import structs
 
+from mqops.brokers.registry import plugin_problems
 from mqops.contexts import clusters, connecting
 from mqops.contexts.binding import GIVEN_FOR
 from mqops.contexts.credentials import PLAIN
@@ -25,13 +26,17 @@ from mqops.contexts.showing import HIDDEN, known_document, shown_cells
 from mqops.engine.audit import AuditRecorder
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
 from mqops.governance.audit.verify import verify
 from mqops.governance.policy import check_role
-from mqops.governance.risk import Tier
+from mqops.governance.risk import R0, Tier
 from mqops.support import files, system, times
 from mqops.support.errors import AuthorizationError, MqopsError, ValidationError
 from mqops.support.redaction import redact
 from mqops.support.text import join_words, plural
+
+DOCTOR = Verb("doctor", R0, event="mq.diagnostic", example="mqgov --context sandbox doctor")
 
 EXPIRY_NOTICE = timedelta(days=30)
 _ORDER = ("context", "write-probe", "backend", "audit")
@@ -39,7 +44,9 @@ _ORDER = ("context", "write-probe", "backend", "audit")
 Status = Literal["success", "warning", "failed", "skipped"]
 
 
-class Check(JsonResult, frozen=True):
+class DoctorCheck(JsonResult, frozen=True):
+    """One check, how it went, and what to do if it failed."""
+
     name: str
     status: Status
     message: str
@@ -49,9 +56,11 @@ class Check(JsonResult, frozen=True):
     latency: str = ""
 
 
-class Diagnosis(JsonResult, frozen=True):
+class DoctorResult(JsonResult, frozen=True):
+    """All the checks."""
+
     ok: bool
-    checks: list[Check]
+    checks: list[DoctorCheck]
 
     @property
     def failure(self) -> ValidationError | None:
@@ -64,14 +73,14 @@ class Diagnosis(JsonResult, frozen=True):
         )
 
 
-Checker = Callable[[Invocation], Iterator[Check]]
+Checker = Callable[[Invocation], Iterator[DoctorCheck]]
 
 
-def diagnose(invocation: Invocation) -> Diagnosis:
-    checks: list[Check] = []
+def diagnose(invocation: Invocation) -> DoctorResult:
+    checks: list[DoctorCheck] = []
 
     def run(name: str, checker: Checker, *, ready: bool = True) -> bool:
-        found = [] if ready else [Check(name, "skipped", "an earlier check failed")]
+        found = [] if ready else [DoctorCheck(name, "skipped", "an earlier check failed")]
         try:
             for check in checker(invocation) if ready else ():
                 found.append(check)
@@ -92,19 +101,21 @@ def diagnose(invocation: Invocation) -> Diagnosis:
     return _diagnosis(invocation, checks)
 
 
-def _diagnosis(invocation: Invocation, checks: list[Check]) -> Diagnosis:
+def _diagnosis(invocation: Invocation, checks: list[DoctorCheck]) -> DoctorResult:
     context = invocation.chosen_context
     place = {"backend": context.backend, "context": context.name} if context else {}
     ordered = sorted(checks, key=lambda each: (*_ORDER, each.name).index(each.name))
     shown = [structs.replace(each, message=redact(each.message), **place) for each in ordered]
-    return Diagnosis(all(each.status != "failed" for each in checks), shown)
+    return DoctorResult(all(each.status != "failed" for each in checks), shown)
 
 
-def _failed(name: str, error: MqopsError) -> Check:
-    return Check(name, "failed", str(error), redact(error.suggestion or "Mend it, and try again."))
+def _failed(name: str, error: MqopsError) -> DoctorCheck:
+    return DoctorCheck(
+        name, "failed", str(error), redact(error.suggestion or "Mend it, and try again.")
+    )
 
 
-def _file_modes(invocation: Invocation) -> Iterator[Check]:
+def _file_modes(invocation: Invocation) -> Iterator[DoctorCheck]:
     paths = invocation.paths
     with files.translating(f"look into {paths.directory}"):
         inside = sorted(paths.directory.iterdir()) if paths.directory.exists() else []
@@ -113,23 +124,27 @@ def _file_modes(invocation: Invocation) -> Iterator[Check]:
         loose = [path for path in present if not system.is_private(path.stat())]
     for path in loose:
         fix = f"Make sure that it is yours, then run: chmod go= {path}"
-        yield Check("file-modes", "failed", f"{path} is open to other users", fix)
+        yield DoctorCheck("file-modes", "failed", f"{path} is open to other users", fix)
     if not loose:
-        yield Check("file-modes", "success", f"only you can use the files in {paths.directory}")
+        yield DoctorCheck(
+            "file-modes", "success", f"only you can use the files in {paths.directory}"
+        )
 
 
-def _context(invocation: Invocation) -> Iterator[Check]:
+def _context(invocation: Invocation) -> Iterator[DoctorCheck]:
     invocation.store.guarded()
     context = invocation.cluster.context
     addresses = ", ".join(map(str, connecting.addresses_of(context)))
-    yield Check("context", "success", f"{context.name} is {context.backend} at {addresses}")
+    yield DoctorCheck("context", "success", f"{context.name} is {context.backend} at {addresses}")
     known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
     if unknown := [key for key, value in context.settings.items() if value and key not in known]:
         message = f"these keys have no effect: {', '.join(unknown)}"
-        yield Check("context", "warning", message, f"Correct or remove them in {context.source}.")
+        yield DoctorCheck(
+            "context", "warning", message, f"Correct or remove them in {context.source}."
+        )
 
 
-def _credentials(invocation: Invocation) -> Iterator[Check]:
+def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
     context = invocation.cluster.context
     connection = connecting.connection_for(
         context,
@@ -142,14 +157,18 @@ def _credentials(invocation: Invocation) -> Iterator[Check]:
         files.read_bytes(path)
         if not flag.endswith("-cert") and not system.is_private(path.stat()):
             message = f"the key {path} is open to other users"
-            yield Check("credentials", "warning", message, f"Run: chmod 600 {path}")
+            yield DoctorCheck("credentials", "warning", message, f"Run: chmod 600 {path}")
     stores = {store_named_by(value) for _, value in held(context, "secret")}
     if PLAIN in stores or HIDDEN in str(shown_cells(context)):
         fix = f"Run: mqgov ctx migrate-credentials --context {context.name} --dry-run"
-        yield Check("credentials", "warning", f"a secret lies in clear in {context.source}", fix)
+        yield DoctorCheck(
+            "credentials", "warning", f"a secret lies in clear in {context.source}", fix
+        )
     secrets = [s.key for s in connection_settings(context.backend) if s.kind == "secret"]
     found = [key for key in secrets if key in connection.values]
-    yield Check("credentials", "success", f"found {join_words(found) or 'no secret to look up'}")
+    yield DoctorCheck(
+        "credentials", "success", f"found {join_words(found) or 'no secret to look up'}"
+    )
 
 
 def _named_files(context: Context) -> list[tuple[str, Path]]:
@@ -158,7 +177,7 @@ def _named_files(context: Context) -> list[tuple[str, Path]]:
     return [(s.flag, Path(str(values[s.key])).expanduser()) for s in named if s.key in values]
 
 
-def _backend(invocation: Invocation) -> Iterator[Check]:
+def _backend(invocation: Invocation) -> Iterator[DoctorCheck]:
     cluster = invocation.cluster
     _ = cluster.backend
     started = time.monotonic()
@@ -171,19 +190,19 @@ def _backend(invocation: Invocation) -> Iterator[Check]:
         identity.id and f"id {identity.id}",
     ]
     message = ", ".join(["connected", *filter(None, facts)])
-    yield Check("backend", "success", message, latency=latency)
+    yield DoctorCheck("backend", "success", message, latency=latency)
 
 
-def _nodes(invocation: Invocation) -> Iterator[Check]:
+def _nodes(invocation: Invocation) -> Iterator[DoctorCheck]:
     for node in invocation.cluster.backend.check_nodes():
         if node.error is None:
-            yield Check("node", "success", f"{node.address} answers")
+            yield DoctorCheck("node", "success", f"{node.address} answers")
         else:
             check = _failed("node", node.error)
             yield structs.replace(check, message=f"{node.address}: {check.message}")
 
 
-def _write_probe(invocation: Invocation, connected: bool) -> Iterator[Check]:
+def _write_probe(invocation: Invocation, connected: bool) -> Iterator[DoctorCheck]:
     """Whether a write could be approved, judged without making one."""
     cluster = invocation.cluster
     guards = (
@@ -194,12 +213,14 @@ def _write_probe(invocation: Invocation, connected: bool) -> Iterator[Check]:
         for program in filter(None, [policy.ticket_validator, policy.approvers and "ssh-keygen"]):
             if shutil.which(program) is None:
                 message = f"the policy of {guard.name} runs {program}, which cannot be run"
-                yield Check("write-probe", "failed", message, "Install it, or make it executable.")
+                yield DoctorCheck(
+                    "write-probe", "failed", message, "Install it, or make it executable."
+                )
     check_role(guards, invocation.operator, Tier.R0)
     ceiling = max(tier for tier in Tier if _may(guards, invocation.operator, tier))
     policies = join_words([guard.name for guard in guards])
     under = f"under the policy of {policies}" if guards else "and no policy guards this cluster"
-    yield Check(
+    yield DoctorCheck(
         "write-probe", "success", f"{invocation.operator} may go up to {ceiling.name}, {under}"
     )
 
@@ -212,7 +233,7 @@ def _may(guards: list[Context], operator: str, tier: Tier) -> bool:
     return True
 
 
-def _certificates(invocation: Invocation) -> Iterator[Check]:
+def _certificates(invocation: Invocation) -> Iterator[DoctorCheck]:
     for address, expiry in sorted(invocation.pins.expiry_seen.items()):
         yield _expiry(f"the certificate of {address}", expiry)
     for flag, path in _named_files(invocation.cluster.context):
@@ -221,41 +242,57 @@ def _certificates(invocation: Invocation) -> Iterator[Check]:
                 chain = x509.load_pem_x509_certificates(files.read_text(path).encode())
             except ValueError:
                 message = f"{path} holds no PEM certificate"
-                yield Check("certificate", "failed", message, f"Give {flag} a PEM file.")
+                yield DoctorCheck("certificate", "failed", message, f"Give {flag} a PEM file.")
                 continue
             # A bundle of authorities may hold old ones; a client's own certificate comes first.
             dates = [certificate.not_valid_after_utc for certificate in chain]
             yield _expiry(str(path), dates[0] if flag == "--client-cert" else max(dates))
 
 
-def _expiry(what: str, expiry: datetime) -> Check:
+def _expiry(what: str, expiry: datetime) -> DoctorCheck:
     left, when = expiry - times.now(), times.format_instant(expiry)
     if left <= timedelta(0):
-        return Check("certificate", "failed", f"{what} expired at {when}", "Renew it.")
+        return DoctorCheck("certificate", "failed", f"{what} expired at {when}", "Renew it.")
     message = f"{what} expires in {plural(left.days, 'day')}, at {when}"
     if left < EXPIRY_NOTICE:
         fix = "Renew it. If a server's key changes too, run: mqgov tls forget ADDRESS"
-        return Check("certificate", "warning", message, fix)
-    return Check("certificate", "success", message)
+        return DoctorCheck("certificate", "warning", message, fix)
+    return DoctorCheck("certificate", "success", message)
 
 
-def _pins(invocation: Invocation) -> Iterator[Check]:
+def _pins(invocation: Invocation) -> Iterator[DoctorCheck]:
     pinned = plural(len(invocation.pins.pins()), "TLS key")
-    yield Check("pins", "success", f"{pinned} pinned")
+    yield DoctorCheck("pins", "success", f"{pinned} pinned")
 
 
-def _audit(invocation: Invocation, so_far: Diagnosis) -> Iterator[Check]:
-    """Verifies before it writes, because a write would first repair a torn end."""
+def _audit(invocation: Invocation, so_far: DoctorResult) -> Iterator[DoctorCheck]:
+    """Verifies the log, and then records this run: a write would first repair a torn end."""
     found = verify(invocation.paths.audit_log)
-    audit = AuditRecorder(invocation, "doctor")
+    audit = AuditRecorder(invocation, DOCTOR)
     audit.diff = f"doctor checks={len(so_far.checks)}"
     audit.end(so_far.failure)
     fix = "See the details with: mqgov audit verify"
     if found.problem_count:
         message = f"{plural(found.problem_count, 'problem')}; first: {found.problems[0].message}"
-        yield Check("audit", "failed", message, fix)
+        yield DoctorCheck("audit", "failed", message, fix)
     elif found.open_intents:
         message = f"{plural(len(found.open_intents), 'operation')} began and recorded no outcome"
-        yield Check("audit", "warning", message, fix)
+        yield DoctorCheck("audit", "warning", message, fix)
     else:
-        yield Check("audit", "success", f"{invocation.paths.audit_log} is whole and writable")
+        yield DoctorCheck("audit", "success", f"{invocation.paths.audit_log} is whole and writable")
+
+
+@DOCTOR.command()
+def _command(terminal: Terminal) -> None:
+    """Check the context, its secrets, every broker, certificates, pins and the audit log."""
+    diagnosis = diagnose(terminal.invocation)
+    headers = "CHECK", "STATUS", "BACKEND", "CONTEXT", "LATENCY", "MESSAGE"
+    checks = diagnosis.checks
+    rows = [(c.name, c.status, c.backend, c.context, c.latency, c.message) for c in checks]
+    steps = dict.fromkeys(f"{c.name}: {c.suggestion}" for c in checks if c.suggestion)
+    terminal.show("DoctorResult", diagnosis, lambda: terminal.rows(headers, rows))
+    terminal.warn(plugin_problems())
+    if steps and terminal.format != "json":
+        terminal.note("\nNext steps:\n  " + "\n".join(steps).replace("\n", "\n  "))
+    if failure := diagnosis.failure:
+        raise failure

@@ -1,56 +1,47 @@
-"""`ctx export` and `ctx import`."""
+"""`ctx import`: reads contexts from an export, or from another tool's file."""
 
 import hashlib
 from functools import partial
-from pathlib import Path
+from typing import Annotated
 
 from msgspec import structs
 
 from mqops.brokers.backend import SettingValue
 from mqops.brokers.model import Advice
 from mqops.brokers.registry import backend_spec
-from mqops.contexts import clusters
 from mqops.contexts.binding import keep_bindings
-from mqops.contexts.credentials import PLAIN, VAULT, keeper
+from mqops.contexts.credentials import PLAIN, STORES, VAULT, keeper
 from mqops.contexts.exchange import exports
 from mqops.contexts.logins import lift_logins, without_login
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held, settings_of
 from mqops.contexts.showing import HIDDEN
-from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.operations.contexts.revisions import Revision, plan_revisions, storing
+from mqops.engine.verbs import Flag
+from mqops.governance.risk import Action
+from mqops.operations.contexts.flags import context_change
+from mqops.operations.contexts.revisions import Revision, plan_revisions, revision_with_secrets
+from mqops.operations.shared import flags
 from mqops.support import files
-from mqops.support.errors import AuthorizationError, UsageError
+from mqops.support.errors import UsageError
 from mqops.support.redaction import REDACTED, remember
 from mqops.support.text import join_words
 
-
-def export_contexts(
-    invocation: Invocation, name: str | None, *, with_secrets: bool, into: Path | None
-) -> str:
-    """The YAML of one context, or with no name of them all. `into` is a new file for it."""
-    with audited_read(invocation, "ctx export", name or "") as audit:
-        store = invocation.store
-        contexts = store.contexts() if name is None else [store.read().named(name)]
-        audit.diff = f"export count={len(contexts)} credentials={str(with_secrets).lower()}"
-        for context in contexts:
-            if with_secrets and clusters.guards_of(store, context, None):
-                raise AuthorizationError(
-                    f"the cluster of {context.name!r} is guarded, and its credentials would be "
-                    "a way round its policy",
-                    suggestion="Export without --include-credentials.",
-                )
-        text = exports.export_text(contexts, several=name is None, with_secrets=with_secrets)
-        if into is not None:
-            audit.begin()
-            files.write_bytes(into, text.encode(), replace=False)
-        return text
+CTX_IMPORT = context_change(
+    "ctx import",
+    flag="allow-context-change",
+    event="ctx.import",
+    refuses={"--context --backend": "the file names its contexts, or --rename does"},
+    example="mqgov ctx import -f client.properties --rename prod",
+)
 
 
 class ImportContexts(Request, tag="ctx import", frozen=True):
-    """`store` is where the file's secrets go, if not where the file says."""
+    """Adds the contexts of a file.
+
+    `store` is where the file's secrets go, if not where the file says.
+    """
 
     file: str
     rename: str = ""
@@ -58,8 +49,8 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
     store: str = ""
     brokers: tuple[str, ...] = ()
 
-    def subject(self) -> tuple[str, str]:
-        return "ctx import", self.file
+    def subject(self) -> tuple[Action, str]:
+        return CTX_IMPORT, self.file
 
     def plan(self, invocation: Invocation) -> Plan:
         path = invocation.user_file(self.file)
@@ -113,7 +104,7 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
             if keeper.store_named_by(value) == PLAIN
         }
         given = [key for key in secrets if context.settings.get(key) != HIDDEN]
-        return storing(before, keep_bindings(before, draft, given), secrets)
+        return revision_with_secrets(before, keep_bindings(before, draft, given), secrets)
 
 
 def _is_redacted(context: Context) -> bool:
@@ -145,3 +136,19 @@ def _unredacted(
             f"Give it with: mqgov ctx set {context.name} --keep"
         )
     return settings
+
+
+@CTX_IMPORT.write
+def import_contexts(
+    file: Annotated[str, Flag("-f --file --input", "What to read.", metavar="FILE")],
+    rename: Annotated[str, Flag("--rename", "The name to give the context.", metavar="NAME")] = "",
+    force: Annotated[bool, Flag("--force --overwrite", "Replace existing contexts.")] = False,
+    store: Annotated[
+        str | None, Flag("--credential-backend", "Where its secrets go.", choices=STORES)
+    ] = None,
+    brokers: Annotated[
+        list[str] | None, flags.comma_separated("--brokers", "In place of bootstrap.servers.")
+    ] = None,
+) -> ImportContexts:
+    """Read an export, a Kafka client.properties or a NATS CLI context."""
+    return ImportContexts(file, rename, force, store or "", tuple(brokers or ()))

@@ -1,42 +1,42 @@
-"""What can be asked about contexts without changing one."""
-
-import time
+"""`ctx list` and `ctx current`: show contexts, without their secrets."""
 
 from mqops.brokers.registry import BACKENDS
-from mqops.contexts import clusters
 from mqops.contexts.credentials import PLAIN
+from mqops.contexts.credentials.keeper import usable_stores
 from mqops.contexts.model import SANDBOX, Context, Policy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
-from mqops.contexts.showing import shown_document
-from mqops.engine.audit import audited_read
+from mqops.contexts.showing import shown_cells, shown_document
 from mqops.engine.invocation import Invocation
-from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.results import Listing, listing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
 from mqops.support.errors import UsageError
-from mqops.support.times import format_duration
+
+CTX_LIST = Verb(
+    "ctx list",
+    R0,
+    audited=False,
+    local=True,
+    refuses={"--context --backend": "it lists every context"},
+    example="mqgov ctx list",
+)
+CTX_CURRENT = Verb(
+    "ctx current",
+    R0,
+    audited=False,
+    local=True,
+    refuses={"--context --backend": "it shows the one that 'ctx use' chose"},
+    example="mqgov ctx current",
+)
 
 ContextItem = dict[str, object]
 
 _UNSET: dict[str, object] = {"list": None, "switch": False, "number": 0}
 
 
-class RoleItem(JsonResult, frozen=True):
-    operator: str
-    role: str
-
-
-class ContextTestResult(JsonResult, frozen=True):
-    name: str
-    backend: str
-    ok: bool
-    latency: str
-    cluster_id: str | None = None
-    version: str | None = None
-    nodes: tuple[str, ...] = ()
-    guarded_by: tuple[str, ...] = ()
-
-
 def context_item(context: Context, *, current: bool) -> ContextItem:
-    """Every item has the keys of every backend, so that a script need not test for them."""
+    """A context as JSON, with the keys of every backend, so that a script need not test for one."""
     shown, policy = shown_document(context), context.policy
     item: ContextItem = {
         "name": context.name,
@@ -68,7 +68,15 @@ def context_item(context: Context, *, current: bool) -> ContextItem:
     }
 
 
+def _text(contexts: Listing[ContextItem], terminal: Terminal) -> str:
+    keys = ("name", "current", "backend", "cluster", "namespace", "protected", "credentialBackend")
+    headers = [*map(str.upper, keys[:-1]), "CREDENTIAL"]
+    return terminal.rows(headers, ([item[key] for key in keys] for item in contexts.items))
+
+
+@CTX_LIST.read("ContextList", _text)
 def list_contexts(invocation: Invocation) -> Listing[ContextItem]:
+    """List the contexts."""
     config = invocation.store.read()
     contexts = sorted(config.contexts.items())
     return listing([context_item(each, current=name == config.current) for name, each in contexts])
@@ -85,23 +93,12 @@ def current_context(invocation: Invocation) -> Context:
     return config.named(config.current)
 
 
-def list_roles(invocation: Invocation, name: str) -> Listing[RoleItem]:
-    roles = invocation.store.read().named(name).policy.roles
-    return listing([RoleItem(operator, role) for operator, role in sorted(roles.items())])
-
-
-def try_context(invocation: Invocation) -> ContextTestResult:
-    """Connects and logs in."""
-    with audited_read(invocation, "ctx test", invocation.options.context or "") as audit:
-        cluster = invocation.cluster
-        audit.resource = cluster.context.name
-        _ = cluster.backend
-        started = time.monotonic()
-        identity = cluster.identity
-        latency = format_duration(time.monotonic() - started)
-        guards = tuple(guard.name for guard in cluster.guards)
-        clusters.check_same_cluster(invocation.store, cluster.context, identity)
-        name, backend = cluster.context.name, cluster.context.backend
-        return ContextTestResult(
-            name, backend, True, latency, identity.id, identity.version, identity.nodes, guards
-        )
+@CTX_CURRENT.command()
+def _current_command(terminal: Terminal) -> None:
+    """Show the current context and its policy."""
+    context = current_context(terminal.invocation)
+    item = context_item(context, current=True)
+    if terminal.format == "json":
+        item["credentialBackends"] = usable_stores(terminal.invocation.options.timeout)
+    pairs = [("name", context.name), *shown_cells(context).items()]
+    terminal.show("ContextItem", item, lambda: terminal.fields(pairs))

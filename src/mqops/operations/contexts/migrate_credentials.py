@@ -2,28 +2,46 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Annotated
 
 from msgspec import structs
 
-from mqops.contexts.credentials import PLAIN, keeper
+from mqops.contexts.credentials import ENCRYPTED_FILE, PLAIN, STORES, keeper
 from mqops.contexts.logins import lift_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, held
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.operations.contexts.revisions import Revision, keeper_of, plan_revisions, storing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag
+from mqops.governance.risk import R1, Action
+from mqops.operations.contexts.flags import context_change
+from mqops.operations.contexts.revisions import (
+    Revision,
+    keeper_of,
+    plan_revisions,
+    revision_with_secrets,
+)
 from mqops.support.text import plural
+
+CTX_MIGRATE_CREDENTIALS = context_change(
+    "ctx migrate-credentials",
+    tier=R1,
+    flag="allow-context-change",
+    event="credential.migrate",
+    example="mqgov ctx migrate-credentials --dry-run",
+)
 
 
 class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
-    """With no `context`, it covers them all."""
+    """Moves the secrets of one context, or with no `context` of all, from one store to another."""
 
     to: str
     source: str = PLAIN
     context: str | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "ctx migrate-credentials", self.context or ""
+    def subject(self) -> tuple[Action, str]:
+        return CTX_MIGRATE_CREDENTIALS, self.context or ""
 
     def plan(self, invocation: Invocation) -> Plan:
         store = invocation.store
@@ -55,4 +73,22 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
             for setting, value in held(draft, "secret")
             if keeper.store_named_by(value) == self.source != self.to
         }
-        return storing(before, draft, secrets) if secrets or settings != before.settings else None
+        return (
+            revision_with_secrets(before, draft, secrets)
+            if secrets or settings != before.settings
+            else None
+        )
+
+
+@CTX_MIGRATE_CREDENTIALS.command(writes=True)
+def _command(
+    terminal: Terminal,
+    to: Annotated[
+        str, Flag("--to", f"Where to ({ENCRYPTED_FILE}).", choices=STORES)
+    ] = ENCRYPTED_FILE,
+    source: Annotated[
+        str, Flag("--from", f"Where from ({PLAIN}).", choices=(PLAIN, *STORES))
+    ] = PLAIN,
+) -> None:
+    """Move secrets into a store: those of every context, or of --context."""
+    terminal.write(MigrateCredentials(to, source, terminal.flags["context"]))

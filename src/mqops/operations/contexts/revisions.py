@@ -49,7 +49,7 @@ class Revision:
             yield self.name, "(cluster)", "as first met", "whichever answers next"
 
 
-def storing(before: Context | None, draft: Context, secrets: Secrets) -> Revision:
+def revision_with_secrets(before: Context | None, draft: Context, secrets: Secrets) -> Revision:
     """The revision to `draft` that puts `secrets` into the store that the draft names."""
     store = str(draft.settings.get(CREDENTIAL_BACKEND, PLAIN))
     if store not in (PLAIN, *STORES) or (secrets and store == PLAIN):

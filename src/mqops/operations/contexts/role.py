@@ -1,64 +1,65 @@
-"""Choosing and deleting a context, and giving and taking its roles."""
+"""`ctx role`: gives, takes and lists the roles of a context."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import structs
 
-from mqops.contexts.model import SANDBOX, Context
+from mqops.contexts.model import Context
+from mqops.engine.audit import AuditFields, RoleChange
 from mqops.engine.invocation import Invocation
-from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.governance.plans import Effect
+from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.risk import R0, Action
+from mqops.operations.contexts.flags import STORED_ONLY, ContextName, context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 from mqops.support.errors import NotFoundError, UsageError
 
-
-class UseContext(Request, tag="ctx use", frozen=True):
-    name: str
-
-    def subject(self) -> tuple[str, str]:
-        return "ctx use", self.name
-
-    def plan(self, invocation: Invocation) -> Plan:
-        config = invocation.store.read()
-        context = None if self.name == SANDBOX else config.named(self.name)
-
-        def apply() -> Applied:
-            with invocation.store.editing() as present:
-                present.current = present.named(self.name).name if context else SANDBOX
-            return Applied(
-                f"The current context is {self.name}", "ContextItem", {"current": self.name}
-            )
-
-        effect = Effect(
-            f"The current context will be {self.name}", facts={"file": str(config.path)}
-        )
-        return Plan(self, effect, [WriteTarget.local("ctx use", [], context)], apply)
-
-
-class DeleteContext(Request, tag="ctx delete", frozen=True):
-    name: str
-
-    def subject(self) -> tuple[str, str]:
-        return "ctx delete", self.name
-
-    def plan(self, invocation: Invocation) -> Plan:
-        return plan_revisions(
-            invocation,
-            self,
-            [Revision(self.name, invocation.store.read().named(self.name), None)],
-            f"The context {self.name} will be deleted, with its policy and its local secrets",
-            Applied(f"The context {self.name} is deleted", "ContextItem", {"deleted": self.name}),
-        )
+CTX_ROLE_SET = context_change(
+    "ctx role set",
+    flag="allow-role-change",
+    event="role.assign",
+    example="mqgov ctx role set prod --target-operator oncall@bastion --role writer --dry-run",
+)
+CTX_ROLE_UNSET = context_change(
+    "ctx role unset",
+    flag="allow-role-change",
+    event="role.revoke",
+    example="mqgov ctx role unset prod --target-operator oncall@bastion --dry-run",
+)
+CTX_ROLE_LIST = Verb(
+    "ctx role list",
+    R0,
+    audited=False,
+    local=True,
+    refuses=STORED_ONLY,
+    example="mqgov ctx role list prod",
+)
+_Role = Literal["reader", "writer", "admin"]
+_Operator = Annotated[
+    str, Flag("--target-operator", "The OS user and host name.", metavar="USER@HOST")
+]
 
 
+@CTX_ROLE_SET.write
 class SetRole(Request, tag="ctx role set", frozen=True):
-    context: str
-    operator: str
-    role: Literal["reader", "writer", "admin"]
+    """Give someone a role. The first one shuts out everybody else, so begin with an admin."""
 
-    def subject(self) -> tuple[str, str]:
-        return "ctx role set", self.context
+    context: ContextName
+    operator: _Operator
+    role: Annotated[
+        _Role,
+        Flag(
+            "--role",
+            "A reader may go up to R0, a writer to R2, and an admin to R3.",
+            choices=get_args(_Role),
+        ),
+    ]
+
+    def subject(self) -> tuple[Action, str]:
+        return CTX_ROLE_SET, self.context
 
     def plan(self, invocation: Invocation) -> Plan:
         before = invocation.store.read().named(self.context)
@@ -79,16 +80,18 @@ class SetRole(Request, tag="ctx role set", frozen=True):
             f"{self.operator} will have {change}",
             Applied(f"{self.operator} has {change}", "ContextItem", result),
         )
-        change_record = {"changedOperator": self.operator, "role": self.role}
-        return replace(plan, audit={"roleChange": change_record})
+        return replace(plan, audit=AuditFields(role_change=RoleChange(self.operator, self.role)))
 
 
+@CTX_ROLE_UNSET.write
 class UnsetRole(Request, tag="ctx role unset", frozen=True):
-    context: str
-    operator: str
+    """Take someone's role away."""
 
-    def subject(self) -> tuple[str, str]:
-        return "ctx role unset", self.context
+    context: ContextName
+    operator: _Operator
+
+    def subject(self) -> tuple[Action, str]:
+        return CTX_ROLE_UNSET, self.context
 
     def plan(self, invocation: Invocation) -> Plan:
         before = invocation.store.read().named(self.context)
@@ -108,9 +111,27 @@ class UnsetRole(Request, tag="ctx role unset", frozen=True):
             f"{self.operator} will lose their {change}",
             Applied(f"{self.operator} has lost their {change}", "ContextItem", result),
         )
-        return replace(plan, audit={"roleChange": {"changedOperator": self.operator}})
+        return replace(plan, audit=AuditFields(role_change=RoleChange(self.operator)))
 
 
 def _with_roles(before: Context, roles: dict[str, str]) -> Revision:
     after = structs.replace(before, policy=structs.replace(before.policy, roles=roles))
     return Revision(before.name, before, after)
+
+
+class RoleItem(JsonResult, frozen=True):
+    """An operator, and their role."""
+
+    operator: str
+    role: str
+
+
+def _text(roles: Listing[RoleItem], terminal: Terminal) -> str:
+    return terminal.rows(("OPERATOR", "ROLE"), map(structs.astuple, roles.items))
+
+
+@CTX_ROLE_LIST.read("RoleList", _text)
+def list_roles(invocation: Invocation, name: ContextName) -> Listing[RoleItem]:
+    """List a context's roles."""
+    roles = invocation.store.read().named(name).policy.roles
+    return listing([RoleItem(operator, role) for operator, role in sorted(roles.items())])

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
-from msgspec import field
+from msgspec import field, structs
 
 from mqops.brokers.backend import Setting, SettingValue
 from mqops.brokers.model import Advice
@@ -19,17 +20,32 @@ from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag
+from mqops.governance.risk import Action
+from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.list import context_item
-from mqops.operations.contexts.revisions import plan_revisions, storing
+from mqops.operations.contexts.revisions import plan_revisions, revision_with_secrets
+from mqops.operations.contexts.set_flags import setting_flags, typed_values
 from mqops.support.errors import LocalIOError, UsageError
 from mqops.support.redaction import remember
 from mqops.support.text import join_words
+
+CTX_SET = context_change(
+    "ctx set",
+    flag="allow-context-change",
+    event="ctx.set",
+    refuses={},
+    more_flags=setting_flags,
+    example="mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092\n"
+    "mqgov ctx set dev --protected --protected-topics payments --dry-run",
+)
 
 _LABELS = ("cluster", "namespace")
 
 
 class SetContext(Request, tag="ctx set", frozen=True):
-    """`values` are keys of the context file; an empty one removes its key.
+    """Creates or changes a context. `values` are keys of its file; an empty one removes its key.
 
     Any connection setting among them replaces all the others, unless `keep`. `secrets` names the
     keys that get a new secret, which waits in the invocation, in a variable or at a prompt.
@@ -42,8 +58,8 @@ class SetContext(Request, tag="ctx set", frozen=True):
     keep: bool = False
     forget_cluster: bool = False
 
-    def subject(self) -> tuple[str, str]:
-        return "ctx set", self.name
+    def subject(self) -> tuple[Action, str]:
+        return CTX_SET, self.name
 
     def plan(self, invocation: Invocation) -> Plan:
         config = invocation.store.read()
@@ -53,7 +69,9 @@ class SetContext(Request, tag="ctx set", frozen=True):
         draft = keep_bindings(before, self._draft(kept, config.path), self._renewed(kept))
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
         fetchers = {each.key: partial(_new_secret, invocation, self.name, each) for each in secrets}
-        revision = replace(storing(before, draft, fetchers), forget_cluster=self.forget_cluster)
+        revision = replace(
+            revision_with_secrets(before, draft, fetchers), forget_cluster=self.forget_cluster
+        )
         assert revision.after
         blockers = [
             f"the new {each.key} is not here: set {each.variable}, or run this at a terminal"
@@ -77,7 +95,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
         )
 
     def _check_keys(self) -> None:
-        """A saved plan may have been written by hand."""
+        """Refuses an unknown key or a secret, since a saved plan may have been written by hand."""
         backend_spec(self.backend)
         secret = settings.secret_settings(self.backend)
         keys = {
@@ -173,3 +191,26 @@ def _new_secret(invocation: Invocation, name: str, setting: Setting) -> str:
     if not secret:
         raise UsageError(f"the new {setting.key} is empty", suggestion="Try again.")
     return secret
+
+
+@CTX_SET.command(writes=True)
+def _command(
+    terminal: Terminal,
+    name: Annotated[str, Flag("NAME", names_context=True)],
+    keep: Annotated[
+        bool, Flag("--keep", "Keep the connection settings that are not typed.")
+    ] = False,
+    forget_cluster: Annotated[
+        bool, Flag("--forget-cluster", "Accept a new cluster at the same address.")
+    ] = False,
+    **given: Any,
+) -> None:
+    """Create a context, or change one. A new one needs --backend.
+
+    Connection flags replace the earlier connection as a whole, unless you add --keep. Policy and
+    stored secrets change only where you type their flag. An empty value or --flag=false removes.
+    """
+    backend = backend_for(terminal.invocation, name, terminal.flags["backend"])
+    values = typed_values(terminal, backend, given)
+    request = set_context(terminal.invocation, name, backend, values)
+    terminal.write(structs.replace(request, keep=keep, forget_cluster=forget_cluster))

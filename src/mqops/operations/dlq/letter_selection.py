@@ -9,8 +9,8 @@ from collections.abc import Callable, Generator, Sequence
 from mqops.brokers.capabilities import DlqReader, LetterRemover
 from mqops.brokers.model import Count, Cut, DeadLetter, Dlq, Message, PartitionId, Purged
 from mqops.engine.cluster import ClusterHandle
-from mqops.operations.dlq.peek import LetterFilter
-from mqops.operations.shared.message_views import Tally
+from mqops.operations.dlq.filters import LetterFilter
+from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING
 from mqops.support.errors import PartialFailureError, explain, leaves_doubt
 from mqops.support.text import plural
@@ -30,7 +30,7 @@ class LetterSelection:
         self._cluster, self._dlq, self._wanted = cluster, dlq, wanted
         self._chosen = collections.Counter[tuple[PartitionId | None, bytes]]()
         self._counts = collections.Counter[PartitionId]()
-        self.tally = Tally()
+        self.tally = BodyTally()
         most = None if planned is None else {cut.partition: cut.count.value for cut in planned}
         with contextlib.closing(self._letters()) as letters:
             for message in (letter.message for letter in filter(wanted.matches, letters)):

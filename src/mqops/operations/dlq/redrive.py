@@ -1,10 +1,11 @@
-"""Moving dead letters back to a live topic. A copy is confirmed before its letter goes."""
+"""`dlq redrive`: moves dead letters to a live topic. A copy is confirmed before its letter goes."""
 
 import collections
 import contextlib
 import functools
 import time
 from dataclasses import dataclass, field
+from typing import Annotated
 
 from msgspec import structs
 
@@ -15,21 +16,29 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
-from mqops.operations.dlq.peek import (
+from mqops.governance.risk import R3, Action
+from mqops.operations.dlq.filters import (
     MAX_SCAN,
+    DeadReason,
+    DlqName,
     LetterFilter,
-    narrowing,
+    LetterKey,
+    SourceGroup,
+    SourceTopic,
     refuse_note_as_filter,
-    require_dlq,
+    whose_letters,
 )
-from mqops.operations.shared.delivery import Inspection
+from mqops.operations.shared import flags
+from mqops.operations.shared.delivery import FitCheck
+from mqops.operations.shared.dlqs import require_dlq
 from mqops.operations.shared.extents import Extents, impacts
-from mqops.operations.shared.message_views import Tally
-from mqops.operations.shared.positions import identity_of, impact
+from mqops.operations.shared.message_views import BodyTally, sha256
+from mqops.operations.shared.positions import impact, incarnation_fact
 from mqops.operations.shared.reading import EVERYTHING
-from mqops.operations.shared.remainder import Remaining, less, notes, remaining
-from mqops.operations.shared.safe_copy import Forecast, copy_safely
+from mqops.operations.shared.remainder import Remaining, count_minus, remaining, remaining_notes
+from mqops.operations.shared.safe_copy import CapacityForecast, copy_safely
 from mqops.support.errors import (
     ConflictError,
     NotFoundError,
@@ -41,19 +50,29 @@ from mqops.support.errors import (
 )
 from mqops.support.text import join_words, plural
 
+DLQ_REDRIVE = Verb(
+    "dlq redrive",
+    R3,
+    "allow-internal-produce",
+    needs=Redriver,
+    example="mqgov dlq redrive dead-letters --to-origin --dry-run",
+)
+
 _BATCH = 100
 
 
-class Destination(JsonResult, frozen=True):
+class RedriveDestination(JsonResult, frozen=True):
+    """A topic, and how many letters go to it."""
+
     coordinate: Coordinate
     count: int
 
 
 class DlqRedriveResult(JsonResult, frozen=True):
-    """`destination` is set where all letters go to one topic."""
+    """What a redrive moved, or would move. `destination` is set if all go to one topic."""
 
     dlq: Coordinate
-    destinations: list[Destination]
+    destinations: list[RedriveDestination]
     impact: list[Impact]
     total: int
     accuracy: str
@@ -68,7 +87,7 @@ class _Selection:
 
     targets: collections.Counter[str] = field(default_factory=collections.Counter)
     extents: Extents = field(default_factory=Extents)
-    tally: Tally = field(default_factory=Tally)
+    tally: BodyTally = field(default_factory=BodyTally)
     advice: Advice = field(default_factory=Advice)
 
     def add(self, letter: DeadLetter, target: str) -> None:
@@ -82,14 +101,10 @@ class _TargetCheck:
 
     def __init__(self, cluster: ClusterHandle, topic: Topic) -> None:
         self._topic = topic
-        self._checker, self._copier = (
-            cluster.optional(LetterChecker),
-            cluster.optional(LetterCopier),
-        )
-        self._inspection, self._forecast = (
-            Inspection(cluster, topic, None),
-            Forecast(cluster, topic),
-        )
+        self._checker = cluster.optional(LetterChecker)
+        self._copier = cluster.optional(LetterCopier)
+        self._inspection = FitCheck(cluster, topic, None)
+        self._forecast = CapacityForecast(cluster, topic)
 
     def add(self, letter: DeadLetter) -> None:
         if self._checker:
@@ -109,7 +124,10 @@ class _TargetCheck:
 
 
 class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
-    """With no `target`, each letter goes to its origin. `rate` is in messages a second."""
+    """Moves dead letters to a live topic.
+
+    With no `target`, each letter goes to its origin. `rate` is in messages a second.
+    """
 
     dlq: str
     target: str | None
@@ -121,8 +139,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
     rate: float | None = None
     spans: tuple[Span, ...] | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "dlq redrive", f"{self.dlq}->{self.target or '(origin)'}"
+    def subject(self) -> tuple[Action, str]:
+        return DLQ_REDRIVE, f"{self.dlq}->{self.target or '(origin)'}"
 
     @property
     def _filter(self) -> LetterFilter:
@@ -162,9 +180,10 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         spans = None if dlq.topic.partitions is None else tuple(counts)
         left = remaining(self._beyond(cluster, dlq, total), total, "--count", "dead letter")
 
-        def result(tally: Tally) -> DlqRedriveResult:
+        def result(tally: BodyTally) -> DlqRedriveResult:
             places = [
-                Destination(cluster.coordinate(n), chosen.targets[n]) for n in sorted(targets)
+                RedriveDestination(cluster.coordinate(n), chosen.targets[n])
+                for n in sorted(targets)
             ]
             return DlqRedriveResult(
                 cluster.coordinate(dlq.topic.name),
@@ -178,10 +197,10 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             )
 
         def apply() -> Applied:
-            moved = self._move(invocation, dlq, targets, spans, total) if total else Tally()
+            moved = self._move(invocation, dlq, targets, spans, total) if total else BodyTally()
             return Applied(
                 f"Moved {plural(total, 'dead letter')} from {dlq.topic.name}{where}"
-                + "".join(f"; {note}" for note in notes(left)),
+                + "".join(f"; {note}" for note in remaining_notes(left)),
                 "DLQRedriveResult",
                 result(moved),
                 f"redrive count={total} bodySha256={moved.fingerprint.body_sha256}",
@@ -190,8 +209,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         where = f" to {join_words(sorted(targets))}" if targets else ""
         facts = {"bodies sha256": str(chosen.tally.fingerprint.body_sha256)}
         for topic in (dlq.topic, *(targets[name] for name in sorted(targets))):
-            facts |= identity_of(topic)
-        which = f"{narrowing(dlq)}{self._filter}"
+            facts |= incarnation_fact(topic)
+        which = f"{whose_letters(dlq)}{self._filter}"
         return Plan(
             structs.replace(self, spans=spans, count=total),
             Effect(
@@ -200,12 +219,12 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
                 tuple((name, f"{count:,}") for name, count in sorted(chosen.targets.items())),
                 facts,
             ),
-            [WriteTarget.on(cluster, "dlq redrive", [dlq.topic, *targets.values()])],
+            [WriteTarget.on(cluster, DLQ_REDRIVE, [dlq.topic, *targets.values()])],
             apply,
-            Advice(warnings=notes(left))
+            Advice(warnings=remaining_notes(left))
             + chosen.advice
             + redriver.check_redrive(dlq, list(targets.values()))
-            + cluster.unknowns.block_removal([dlq.topic.name, *targets]),
+            + cluster.unknown_features.block_removal([dlq.topic.name, *targets]),
             dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
         )
 
@@ -215,10 +234,10 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         if taken < self.count or not taken:
             return Count(0)
         if not self._filter:
-            return less(Count.total(reader.count_dead_letters(dlq, False).values()), taken)
+            return count_minus(Count.total(reader.count_dead_letters(dlq, False).values()), taken)
         with contextlib.closing(reader.dead_letters(dlq, MAX_SCAN)) as letters:
             found = collections.Counter(bool(self._destination(letter)) for letter in letters)
-        return less(
+        return count_minus(
             Count(found[True], "lower-bound" if found.total() == MAX_SCAN else "exact"), taken
         )
 
@@ -268,9 +287,9 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         targets: dict[str, Topic],
         spans: tuple[Span, ...] | None,
         total: int,
-    ) -> Tally:
+    ) -> BodyTally:
         redriver = invocation.cluster.use(Redriver, "redrive dead letters")
-        moved, started, routed = Tally(), time.monotonic(), 0
+        moved, started, routed = BodyTally(), time.monotonic(), 0
 
         def target_of(letter: DeadLetter) -> Topic | None:
             nonlocal routed
@@ -333,3 +352,35 @@ def _live_topic(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:
             f"{name} cannot be redriven into itself", suggestion="Name a live topic as --target."
         )
     return cluster.topic(name)
+
+
+@DLQ_REDRIVE.write
+def redrive_dlq(
+    dlq: DlqName,
+    target: Annotated[
+        str | None,
+        Flag("--target", "The live topic to move them to.", metavar="TOPIC", default=None),
+    ],
+    to_origin: Annotated[
+        bool | None,
+        Flag(
+            "--to-origin",
+            "Move each to the topic that it came from.",
+            default=False,
+            for_agents=False,
+        ),
+    ] = None,
+    topic: SourceTopic = None,
+    group: SourceGroup = None,
+    count: Annotated[int, Flag("--count", "Move at most this many (100).", at_least=1)] = 100,
+    key: LetterKey = None,
+    dead_reason: DeadReason = None,
+    rate: Annotated[
+        float | None, Flag("--rate", "At most this many a second.", at_least=0.01, at_most=1e9)
+    ] = None,
+) -> RedriveDlq:
+    """Move dead letters to a target, or else to their origins. A crash repeats some, at worst."""
+    if bool(target) == to_origin:  # an agent has no such flag, and asks for the origin with null
+        raise UsageError("say where the letters go", suggestion="Give --target or --to-origin.")
+    key_sha256 = sha256(flags.bytes_of(key))
+    return RedriveDlq(dlq, target, topic, group, count, key_sha256, dead_reason, rate)

@@ -7,9 +7,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Literal, TypeVar
-
-import msgspec
+from typing import Annotated, Any, Literal, TypeVar
 
 from mqops.contexts.credentials import ENCRYPTED_FILE
 from mqops.contexts.credentials.keeper import Keeper, store_named_by
@@ -18,15 +16,23 @@ from mqops.contexts.settings import held
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.names import matches
 from mqops.engine.results import JsonResult, Listing, Target, listing
-from mqops.operations.cluster.capabilities import capabilities_of
-from mqops.operations.topics.describe import TopicDescription, summarize
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag
+from mqops.governance.risk import Action
+from mqops.operations.shared import flags
 from mqops.support.errors import MqopsError, PartialFailureError, UsageError
 from mqops.support.redaction import redact
-from mqops.support.text import plural
+from mqops.support.text import plural, printable
 
 MAX_AT_ONCE = 64
+BY_SELECTION = {"--context": "choose with --contexts or --all"}
+
+Everything = Annotated[bool, Flag("--all", "Ask every context.")]
+Contexts = Annotated[
+    list[str] | None, flags.comma_separated("--contexts", "Ask these.", names_context=True)
+]
+Strict = Annotated[bool, Flag("--strict", "Exit 11 if any context failed.")]
 
 Status = Literal["success", "denied", "unreachable", "error"]
 _STATUSES: dict[str, Status] = {
@@ -37,7 +43,9 @@ _STATUSES: dict[str, Status] = {
 }
 
 
-class Member(JsonResult, frozen=True, kw_only=True):
+class FleetMember(JsonResult, frozen=True, kw_only=True):
+    """One context in the answer, and whether it answered."""
+
     context: str
     status: Status
     error: str = ""
@@ -47,87 +55,38 @@ class Member(JsonResult, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
 
-class MemberStatus(Member, frozen=True, kw_only=True):
-    version: str | None = None
-    capabilities: dict[str, Any]
-
-
-class MemberTopics(Member, frozen=True, kw_only=True):
-    """`count` is null where the context did not answer."""
-
-    topics: tuple[TopicDescription, ...] = ()
-    count: int | None
-    truncated: bool = False
-
-
 _Answer = TypeVar("_Answer")
-_Row = TypeVar("_Row", bound=Member)
+_Row = TypeVar("_Row", bound=FleetMember)
 
 
-def fleet_status(invocation: Invocation, names: Sequence[str] | None) -> Listing[MemberStatus]:
-    """With no `names`, every context is asked."""
-
-    def row(member: Invocation) -> MemberStatus:
-        known = capabilities_of(None)
-
-        def ask(cluster: ClusterHandle) -> str | None:
-            nonlocal known
-            known = capabilities_of(cluster.backend)
-            _ = cluster.guards
-            return cluster.identity.version
-
-        fields, version = _ask(member, "fleet status", ask)
-        if fields["status"] == "denied":
-            known = capabilities_of(None)
-        capabilities = {"backend": fields.get("backend", ""), **msgspec.to_builtins(known)}
-        return MemberStatus(**fields, version=version, capabilities=capabilities)
-
-    return _gather(invocation, names, row)
+def selected(everything: bool, contexts: list[str] | None) -> list[str] | None:
+    """The contexts that the flags name, or None for all."""
+    if everything == (contexts is not None):
+        raise UsageError("give either --all or --contexts", suggestion="See: mqgov ctx list")
+    return contexts
 
 
-def fleet_topics(
-    invocation: Invocation, names: Sequence[str] | None, pattern: str = "", limit: int = 0
-) -> Listing[MemberTopics]:
-    """`limit` is for each context."""
-
-    def ask(cluster: ClusterHandle) -> Listing[TopicDescription]:
-        topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
-        return listing(
-            [summarize(cluster, t) for t in topics if matches(t.name, pattern)], limit=limit
-        )
-
-    def row(member: Invocation) -> MemberTopics:
-        fields, found = _ask(member, "fleet topics", ask)
-        if found is None:
-            return MemberTopics(**fields, count=None)
-        return MemberTopics(
-            **fields, topics=tuple(found.items), count=found.total, truncated=found.truncated
-        )
-
-    answer = _gather(invocation, names, row)
-    return msgspec.structs.replace(answer, truncated=any(each.truncated for each in answer.items))
-
-
-def failure_summary(members: Sequence[Member]) -> str | None:
-    """How many failed, and which; None if all answered."""
-    failed = [each.context for each in members if each.status != "success"]
-    if not failed:
-        return None
-    return f"{len(failed)} of {plural(len(members), 'context')} failed: {', '.join(failed)}"
-
-
-def require_all(members: Sequence[Member]) -> None:
-    if failed := [each for each in members if each.status != "success"]:
+def show_members(
+    terminal: Terminal, kind: str, answer: Listing[_Row], table: str, strict: bool
+) -> None:
+    """Shows the answer. Failures are counted on stderr, and under a table, where a row hides."""
+    failed = [each for each in answer.items if each.status != "success"]
+    count = f"{len(failed)} of {plural(len(answer.items), 'context')} failed"
+    failures = f"{count}: {', '.join(each.context for each in failed)}"
+    footer = f"\n\n{printable(failures)}" if failed and terminal.format == "table" else ""
+    terminal.show(kind, answer, lambda: table + footer)
+    if failed and strict:
         raise PartialFailureError(
-            f"{len(failed)} of {plural(len(members), 'context')} failed",
-            succeeded=[each.context for each in members if each.status == "success"],
+            count,
+            succeeded=[each.context for each in answer.items if each.status == "success"],
             failed=[f"{each.context}: {each.error}" for each in failed],
             suggestion=f"Look closer with: mqgov --context {failed[0].context} doctor",
         )
+    terminal.warn([failures] * bool(failed))
 
 
-def _ask(
-    member: Invocation, action: str, ask: Callable[[ClusterHandle], _Answer]
+def ask_member(
+    member: Invocation, action: Action, ask: Callable[[ClusterHandle], _Answer]
 ) -> tuple[dict[str, Any], _Answer | None]:
     """The fields that every row has, and the answer if there was one."""
     name = member.options.context or ""
@@ -164,7 +123,7 @@ def _chosen(invocation: Invocation, names: Sequence[str] | None) -> list[str]:
     return chosen
 
 
-def _gather(
+def ask_all(
     invocation: Invocation, names: Sequence[str] | None, row: Callable[[Invocation], _Row]
 ) -> Listing[_Row]:
     chosen = _chosen(invocation, names)

@@ -2,45 +2,62 @@
 
 import shlex
 from collections.abc import Iterator
+from typing import Annotated
 
 from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import Accuracy, Group, PartitionId, Progress, Topic
+from mqops.brokers.model import Accuracy, Count, Group, PartitionId, Progress, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.results import ClusterResult, GroupCoordinate, Impact, JsonResult, amount
-from mqops.operations.groups.lag import Standing, lag_of, standing_of
-from mqops.operations.groups.movement import LONGEST_USUAL_PAUSE, Movement, watch
-from mqops.operations.shared.positions import label
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.risk import R0
+from mqops.operations.groups.lag import GroupProgress, lag_of, lag_table, progress_of
+from mqops.operations.groups.movement import LONGEST_USUAL_PAUSE, Movement, watch_movement
+from mqops.operations.shared import flags
+from mqops.operations.shared.positions import offset_text
 from mqops.support import times
-from mqops.support.text import plural
+from mqops.support.text import plural, printable
+
+GROUP_DESCRIBE = Verb(
+    "group describe", R0, needs=GroupReader, example="mqgov group describe billing"
+)
 
 # Longer than the five seconds between a Kafka consumer's automatic commits.
 DEFAULT_OBSERVATION = 6.0
 # A client that pulls, or assigns its own partitions, can read without showing as a member.
-_GLANCE = 1.5
+_SECONDS_WITHOUT_MEMBERS = 1.5
 _MAX_STUCK_LISTED = 10
 
 
 class Assignment(JsonResult, frozen=True):
+    """A partition that a member reads."""
+
     topic: str
     partition: PartitionId
 
 
 class MemberDescription(JsonResult, frozen=True):
+    """One consumer of a group."""
+
     id: str
     host: str | None
     assignments: list[Assignment]
 
 
 class Finding(JsonResult, frozen=True):
+    """One reason why a group is behind."""
+
     code: str
     message: str
     next_step: str | None = None
 
 
 class GroupDiagnosis(ClusterResult, frozen=True):
+    """A group's members and lag, and what was found about them."""
+
     coordinate: GroupCoordinate
     state: str | None
     members: int | None
@@ -52,26 +69,60 @@ class GroupDiagnosis(ClusterResult, frozen=True):
     diagnosis: list[Finding]
 
 
+def _text(result: GroupDiagnosis, terminal: Terminal) -> str:
+    facts = [
+        ("Group", result.coordinate.group),
+        ("State", result.state),
+        ("Members", result.members),
+        ("Lag", amount(Count(result.total, result.accuracy))),
+    ]
+    members = [
+        (m.id, m.host, " ".join(f"{a.topic}:{a.partition}" for a in m.assignments))
+        for m in result.member_list
+    ]
+    findings = (
+        f"Diagnosis: {printable(finding.message)}"
+        + (
+            f"\n  {printable(terminal.with_context_flags(step))}"
+            if (step := finding.next_step)
+            else ""
+        )
+        for finding in result.diagnosis
+    )
+    parts = [terminal.fields(facts), lag_table(terminal, result.impact), "\n".join(findings)]
+    if members:
+        parts.insert(1, terminal.rows(("MEMBER", "HOST", "PARTITIONS"), members))
+    return "\n\n".join(parts)
+
+
+@GROUP_DESCRIBE.read("GroupDescription", _text, method="group")
 def describe_group(
     invocation: Invocation,
-    name: str,
-    topic: str | None = None,
-    observe: float = DEFAULT_OBSERVATION,
+    name: flags.GroupName,
+    topic: Annotated[str | None, Flag("--topic", "Only its part on this topic.")] = None,
+    observe: Annotated[
+        float,
+        flags.duration(
+            "--observe",
+            "How long to watch a group that is behind (6s); 0 does not wait.",
+            for_agents=False,
+        ),
+    ] = DEFAULT_OBSERVATION,
 ) -> GroupDiagnosis:
-    """Where members leave messages unread, it watches for up to `observe` seconds."""
-    with audited_read(invocation, "group describe", name):
+    """Show a group's members and lag, and say why it is behind."""
+    with audited_read(invocation, GROUP_DESCRIBE, name):
         cluster = invocation.cluster
         check_name(name, "group")
         reader = cluster.use(GroupReader, "describe groups")
         group = reader.describe_group(name, None if topic is None else cluster.topic(topic))
-        standing = standing_of(cluster, name, topic, invocation.options.exact)
-        lag = lag_of(cluster, name, standing, None if topic else group)
+        by_topic = progress_of(cluster, name, topic, invocation.options.exact)
+        lag = lag_of(cluster, name, by_topic, None if topic else group)
         if group.other_purpose:
             message = f"{name} is {group.other_purpose}, not a consumer group, and has no lag"
             findings = [Finding("not-a-consumer-group", message)]
         else:
-            findings = [*_of_members(cluster, group, standing, observe)]
-            findings += _of_partitions(name, standing)
+            findings = [*_of_members(cluster, group, by_topic, observe)]
+            findings += _of_partitions(name, by_topic)
         findings += [Finding("broker", sentence) for sentence in group.findings]
         if not findings and lag.total == 0 and lag.accuracy in ("exact", "upper-bound"):
             findings.append(Finding("caught-up", f"{name} has read everything"))
@@ -100,11 +151,11 @@ def describe_group(
 
 
 def _of_members(
-    cluster: ClusterHandle, group: Group, standing: Standing, observe: float
+    cluster: ClusterHandle, group: Group, by_topic: GroupProgress, observe: float
 ) -> Iterator[Finding]:
     waiting = [
         (topic, row)
-        for topic, rows in standing
+        for topic, rows in by_topic
         for row in rows
         if (row.lag.value or 0) > row.delayed and not _is_held_back(topic, row)
     ]
@@ -116,8 +167,12 @@ def _of_members(
         )
         return
     is_empty = group.member_count == 0
-    seconds = min(observe, _GLANCE) if is_empty else observe
-    seen = watch(cluster, group.name, standing, waiting, seconds) if waiting and seconds else None
+    seconds = min(observe, _SECONDS_WITHOUT_MEMBERS) if is_empty else observe
+    seen = (
+        watch_movement(cluster, group.name, by_topic, waiting, seconds)
+        if waiting and seconds
+        else None
+    )
     if is_empty and not (seen and seen.has_moved):
         step = None
         if waiting:
@@ -136,8 +191,8 @@ def _of_movement(cluster: ClusterHandle, group: str, seen: Movement) -> Iterator
         yield Finding(
             "partition-stuck",
             f"partition {row.position.partition} of {topic.name} is stuck: it stayed at "
-            f"{label(cluster, row.position.offset)} for {period}, with {amount(row.lag)} waiting, "
-            f"and {evidence}",
+            f"{offset_text(cluster, row.position.offset)} for {period}, "
+            f"with {amount(row.lag)} waiting, and {evidence}",
             f"See the message that it is on: {_peek(cluster, topic, row)}",
         )
     if more := stuck[_MAX_STUCK_LISTED:]:
@@ -169,15 +224,15 @@ def _of_movement(cluster: ClusterHandle, group: str, seen: Movement) -> Iterator
 
 
 def _is_held_back(topic: Topic, row: Progress) -> bool:
-    """A group that has reached an open transaction is not stuck on any message."""
+    """Whether the group has reached an open transaction, and so is not stuck on a message."""
     place = row.position.partition, row.position.offset
     return row.lag.accuracy == "upper-bound" and any(
         p.stable_end is not None and (p.id, p.stable_end) == place for p in topic.partitions or ()
     )
 
 
-def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
-    for topic, rows in standing:
+def _of_partitions(group: str, by_topic: GroupProgress) -> Iterator[Finding]:
+    for topic, rows in by_topic:
         if held := [str(p.id) for p in topic.partitions or () if p.readable_end < p.end]:
             yield Finding(
                 "open-transaction",
@@ -208,7 +263,7 @@ def _of_partitions(group: str, standing: Standing) -> Iterator[Finding]:
 def _peek(cluster: ClusterHandle, topic: Topic, row: Progress) -> str:
     key = row.position.partition
     start = next((p.start for p in topic.partitions or () if p.id == key), 0)
-    offset = label(cluster, max(row.position.offset or 0, start))
+    offset = offset_text(cluster, max(row.position.offset or 0, start))
     return shlex.join(
         ["mqgov", "message", "peek", topic.name, "--partition", str(key), "--offset", offset]
     )

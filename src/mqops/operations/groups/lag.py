@@ -1,8 +1,11 @@
-"""Listing groups, and measuring how far behind they are."""
+"""`group lag`: measures how far behind a group is, once or again and again."""
 
+import contextlib
+import shlex
 import time
 from collections.abc import Generator
 from datetime import datetime
+from typing import Annotated
 
 from msgspec import structs
 
@@ -11,39 +14,38 @@ from mqops.brokers.model import Accuracy, Count, Group, Progress, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.names import check_name, matches
+from mqops.engine.names import check_name
 from mqops.engine.results import (
     ClusterResult,
     Coordinate,
     GroupCoordinate,
     Impact,
-    JsonResult,
-    Listing,
-    listing,
+    amount,
+    count_text,
 )
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.risk import R0
+from mqops.operations.shared import flags
 from mqops.operations.shared.positions import impact
 from mqops.support import times
-from mqops.support.errors import AuthError, NotFoundError
-from mqops.support.text import plural
+from mqops.support.errors import NotFoundError, ValidationError
+from mqops.support.text import plural, printable
 
-Standing = list[tuple[Topic, list[Progress]]]
+GROUP_LAG = Verb(
+    "group lag",
+    R0,
+    event="mq.offset",
+    needs=GroupReader,
+    example="mqgov group lag billing orders\nmqgov group lag billing --max-lag 5000",
+)
+_OneTopic = Annotated[str | None, Flag("[TOPIC]")]
 
-
-class GroupDescription(JsonResult, frozen=True):
-    coordinate: GroupCoordinate
-    members: int | None
-    state: str | None = None
-    topics: tuple[str, ...] = ()
-
-
-class GroupLag(GroupDescription, frozen=True, kw_only=True):
-    lag: int | None
-    accuracy: Accuracy
-    lag_seconds: float | None = None
+GroupProgress = list[tuple[Topic, list[Progress]]]
 
 
 class LagResult(ClusterResult, frozen=True, kw_only=True):
-    """`partial` says that some partition's lag is unknown, and is missing from `total`."""
+    """A group's lag. `partial` says that some partition's is unknown, and not in `total`."""
 
     group: GroupCoordinate
     topic: Coordinate | None = None
@@ -54,69 +56,18 @@ class LagResult(ClusterResult, frozen=True, kw_only=True):
     accuracy: Accuracy
     partial: bool
     lag_seconds: float | None = None
-    # Under `watch_lag`: the change in lag each second, and when it would reach zero.
+    # Under --watch: the change in lag each second, and when it would reach zero.
     trend: float | None = None
     drain_seconds: float | None = None
 
 
-def summarize_group(cluster: ClusterHandle, group: Group) -> GroupDescription:
-    coordinate = cluster.group_coordinate(group.name)
-    return GroupDescription(coordinate, group.member_count, group.state, group.topics)
-
-
-def _matching(cluster: ClusterHandle, pattern: str) -> list[Group]:
-    groups = cluster.use(GroupReader, "list groups").list_groups()
-    found = (group for group in groups if matches(group.name, pattern))
-    return sorted(found, key=lambda group: (group.name, group.topics))
-
-
-def list_groups(invocation: Invocation, pattern: str = "") -> Listing[GroupDescription]:
-    with audited_read(invocation, "group list") as audit:
-        cluster = invocation.cluster
-        items = [summarize_group(cluster, group) for group in _matching(cluster, pattern)]
-        audit.diff = f"count={len(items)}"
-        return listing(items, cluster.target, cluster.take_warnings())
-
-
-def list_lags(invocation: Invocation, pattern: str = "") -> Listing[GroupLag]:
-    """Each group with its lag: the largest first, and those that are unknown last."""
-    with audited_read(invocation, "group list") as audit:
-        cluster, exact = invocation.cluster, invocation.options.exact
-        items = [_with_lag(cluster, group, exact) for group in _matching(cluster, pattern)]
-        items.sort(key=lambda item: (item.lag is None, -(item.lag or 0)))
-        audit.diff = f"count={len(items)} with lag"
-        return listing(items, cluster.target, cluster.take_warnings())
-
-
-def _with_lag(cluster: ClusterHandle, group: Group, exact: bool) -> GroupLag:
-    reader = cluster.use(GroupReader, "measure a group's lag")
-    rows: list[Progress] = []
-    missed = []
-    for name in group.topics:
-        try:
-            rows += reader.progress(group.name, cluster.topic(name), exact)
-        except (NotFoundError, AuthError) as error:
-            # One topic that is gone, or closed to this user, must not hide every other group.
-            missed.append(Count.unknown())
-            cluster.backend.warnings.append(
-                f"the lag of {group.name} on {name} is unknown: {error}"
-            )
-    missed += [Count.unknown()] * group.may_hide_topics
-    total = Count.total([*(row.lag for row in rows), *missed]) if rows else Count.unknown()
-    oldest = min((row.oldest_unread for row in rows if row.oldest_unread), default=None)
-    return GroupLag(
-        *structs.astuple(summarize_group(cluster, group)),
-        lag=total.value,
-        accuracy=total.accuracy,
-        lag_seconds=_age(oldest, times.now()),
-    )
-
-
-def _age(moment: datetime | None, now: datetime) -> float | None:
+def age_in_seconds(moment: datetime | None, now: datetime) -> float | None:
     return round(max(0, (now - moment).total_seconds()), 3) if moment else None
 
 
-def standing_of(cluster: ClusterHandle, group: str, topic: str | None, exact: bool) -> Standing:
+def progress_of(
+    cluster: ClusterHandle, group: str, topic: str | None, exact: bool
+) -> GroupProgress:
     """The group's progress on one topic, or on each that it reads."""
     check_name(group, "group")
     reader = cluster.use(GroupReader, "measure a group's lag")
@@ -133,12 +84,12 @@ def standing_of(cluster: ClusterHandle, group: str, topic: str | None, exact: bo
 
 
 def lag_of(
-    cluster: ClusterHandle, group: str, standing: Standing, whole: Group | None = None
+    cluster: ClusterHandle, group: str, by_topic: GroupProgress, whole: Group | None = None
 ) -> LagResult:
-    """`whole` describes the group, where the lag on all of its topics is meant."""
+    """Sums up progress. `whole` describes the group, where all of its topics are meant."""
     now = times.now()
     rows, warnings = [], []
-    for topic, progress in standing:
+    for topic, progress in by_topic:
         ends = {partition.id: partition.end for partition in topic.partitions or ()}
         for row in progress:
             key = row.position.partition
@@ -147,10 +98,10 @@ def lag_of(
                     impact(cluster, key, row.position.offset, ends.get(key), row.lag),
                     topic=topic.name,
                     expired=row.expired or None,
-                    lag_seconds=_age(row.oldest_unread, now),
+                    lag_seconds=age_in_seconds(row.oldest_unread, now),
                 )
             )
-    total = Count.total(row.lag for _, progress in standing for row in progress)
+    total = Count.total(row.lag for _, progress in by_topic for row in progress)
     if unknown := sum(row.count is None for row in rows):
         warnings.append(
             f"the lag of {plural(unknown, 'partition')} is unknown, and not in the total"
@@ -159,7 +110,7 @@ def lag_of(
         warnings.append(
             f"retention or a purge removed {plural(expired, 'offset')} before {group} read them"
         )
-    if delayed := sum(row.delayed for _, progress in standing for row in progress):
+    if delayed := sum(row.delayed for _, progress in by_topic for row in progress):
         warnings.append(f"{plural(delayed, 'message')} of the lag wait for their delivery time")
     if hidden := bool(whole and whole.may_hide_topics):
         total = Count.total([total, Count.unknown()])
@@ -174,7 +125,7 @@ def lag_of(
         )
     return LagResult(
         group=cluster.group_coordinate(group),
-        topic=cluster.coordinate(standing[0][0].name) if len(standing) == 1 else None,
+        topic=cluster.coordinate(by_topic[0][0].name) if len(by_topic) == 1 else None,
         to="latest",
         dry_run=True,
         impact=rows,
@@ -189,11 +140,11 @@ def lag_of(
 
 def _measure(invocation: Invocation, group: str, topic: str | None, limit: int | None) -> LagResult:
     cluster = invocation.cluster
-    standing = standing_of(cluster, group, topic, invocation.options.exact)
+    by_topic = progress_of(cluster, group, topic, invocation.options.exact)
     whole = None if topic else cluster.use(GroupReader, "read groups").describe_group(group, None)
-    lag = lag_of(cluster, group, standing, whole)
+    lag = lag_of(cluster, group, by_topic, whole)
     if limit is not None and lag.accuracy != "exact" and not is_within(lag, limit):
-        return lag_of(cluster, group, standing_of(cluster, group, topic, True), whole)
+        return lag_of(cluster, group, progress_of(cluster, group, topic, True), whole)
     return lag
 
 
@@ -206,17 +157,25 @@ def _resource(group: str, topic: str | None) -> str:
     return group if topic is None else f"{group}/{topic}"
 
 
+@GROUP_LAG.tool
+@GROUP_LAG.method("lag")
 def group_lag(
-    invocation: Invocation, group: str, topic: str | None = None, limit: int | None = None
+    invocation: Invocation,
+    group: flags.GroupName,
+    topic: _OneTopic = None,
+    limit: int | None = None,
 ) -> LagResult:
-    """With a `limit`, it counts exactly wherever a bound would leave `is_within` in doubt."""
-    with audited_read(invocation, "group lag", _resource(group, topic)) as audit:
+    """Count the messages that a group has yet to read, on one topic or on all.
+
+    With a `limit`, it counts exactly wherever a bound would leave `is_within` in doubt.
+    """
+    with audited_read(invocation, GROUP_LAG, _resource(group, topic)) as audit:
         lag = _measure(invocation, group, topic, limit)
         audit.diff = f"lag={lag.total} accuracy={lag.accuracy}"
         return lag
 
 
-def watch_lag(
+def _watch(
     invocation: Invocation,
     group: str,
     topic: str | None,
@@ -225,8 +184,8 @@ def watch_lag(
     samples: int,
     seconds: float = 0,
 ) -> Generator[LagResult, None, None]:
-    """Ends after `samples` or `seconds`, unless they are 0. The trend is over the last dozen."""
-    with audited_read(invocation, "group lag", _resource(group, topic)) as audit:
+    """Measures again and again, until `samples` or `seconds` unless they are 0, with a trend."""
+    with audited_read(invocation, GROUP_LAG, _resource(group, topic)) as audit:
         audit.begin()
         history: list[tuple[float, int]] = []
         taken, started = 0, time.monotonic()
@@ -244,3 +203,82 @@ def watch_lag(
             if taken == samples or 0 < seconds < time.monotonic() + interval - started:
                 return
             time.sleep(interval)
+
+
+@GROUP_LAG.command()
+def _command(
+    terminal: Terminal,
+    name: flags.GroupName,
+    topic: _OneTopic = None,
+    max_lag: Annotated[
+        int | None, Flag("--max-lag", "Exit 9 unless the lag is at most this.", at_least=0)
+    ] = None,
+    watch: Annotated[
+        bool, Flag("--watch", "Keep measuring; show the trend and time to drain.")
+    ] = False,
+    interval: Annotated[
+        float, flags.duration("--interval", "Between two measurements (2s).", only_with="--watch")
+    ] = 2,
+    samples: Annotated[
+        int, Flag("--samples", "Stop after this many.", at_least=0, only_with="--watch")
+    ] = 0,
+    timeout: Annotated[
+        float | None,
+        flags.duration("--timeout", "Limit of each request (30s), and of a whole --watch (none)."),
+    ] = None,
+) -> None:
+    """Count the messages that a group has yet to read, on one topic or on all."""
+    if watch:
+        terminal.set_run_timeout(timeout or 0)
+        pace = max(interval, 0.05), samples, timeout or 0
+        stream = _watch(terminal.invocation, name, topic, max_lag, *pace)
+        with contextlib.closing(stream):
+            for result in stream:
+                terminal.show_line("LagResult", result, _trend_line(result))
+    else:
+        terminal.set_request_timeout(timeout)
+        result = group_lag(terminal.invocation, name, topic, max_lag)
+        lead = f"{printable(name)} has {_total(result)} to read\n\n" * (terminal.format == "table")
+        terminal.show("LagResult", result, lambda: lead + lag_table(terminal, result.impact))
+    if max_lag is not None and not is_within(result, max_lag):
+        is_over = result.accuracy in ("exact", "lower-bound") and (result.total or 0) > max_lag
+        verdict = (
+            "and at most {:,} are allowed" if is_over else "which may be over the {:,} allowed"
+        )
+        raise ValidationError(
+            f"{name} has {_total(result)} to read, {verdict.format(max_lag)}",
+            suggestion=f"See why with: mqgov group describe {shlex.quote(name)}",
+        )
+
+
+def _total(result: LagResult) -> str:
+    return amount(Count(result.total, result.accuracy))
+
+
+def _trend_line(result: LagResult) -> str:
+    line = f"{times.now():%H:%M:%S}Z  lag {count_text(Count(result.total, result.accuracy))}"
+    if result.trend is None:
+        return line
+    if result.drain_seconds is None:
+        return f"{line}  {result.trend:+,.1f}/s  not draining"
+    outlook = f"drains in {age_text(result.drain_seconds)}" if result.total else "caught up"
+    return f"{line}  {result.trend:+,.1f}/s  {outlook}"
+
+
+def age_text(seconds: float | None) -> str | None:
+    return None if seconds is None else times.format_duration(seconds)
+
+
+def lag_table(terminal: Terminal, impact: list[Impact]) -> str:
+    rows = (
+        (
+            row.topic,
+            row.partition,
+            row.from_position or row.start,
+            row.to_position or row.to,
+            count_text(Count(row.count, row.accuracy)),
+            age_text(row.lag_seconds),
+        )
+        for row in impact
+    )
+    return terminal.rows(("TOPIC", "PARTITION", "AT", "END", "LAG", "OLDEST UNREAD"), rows)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import PartitionId, Progress, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.operations.groups.lag import Standing
+from mqops.operations.groups.lag import GroupProgress
 
 # Kafka gives a member five minutes between polls, the longest usual pause of any broker.
 LONGEST_USUAL_PAUSE = 300.0
@@ -20,7 +20,7 @@ _Place = tuple[str, PartitionId]
 
 @dataclass(frozen=True)
 class Movement:
-    """`unmoved` are the waiting partitions that stood still, with any evidence of being stuck."""
+    """What a group did while it was watched. `unmoved` has any evidence of being stuck."""
 
     seconds: float
     has_moved: bool
@@ -31,22 +31,22 @@ class Movement:
     unmoved: list[tuple[Topic, Progress, str | None]]
 
 
-def watch(
+def watch_movement(
     cluster: ClusterHandle,
     group: str,
-    standing: Standing,
+    by_topic: GroupProgress,
     waiting: list[tuple[Topic, Progress]],
     most: float,
 ) -> Movement:
     """Looks once a second, until every waiting partition has moved or `most` seconds are over."""
     reader = cluster.use(GroupReader, "describe groups")
-    first = {_place(topic, row): row for topic, rows in standing for row in rows}
+    first = {_place(topic, row): row for topic, rows in by_topic for row in rows}
     present, started, unmoved = first, time.monotonic(), waiting
     while unmoved and (left := started + most - time.monotonic()) > 0:
         time.sleep(min(left, 1.0))
         present = first | {
             _place(topic, row): row
-            for topic, _ in standing
+            for topic, _ in by_topic
             for row in reader.progress(group, cluster.topic(topic.name), False)
         }
         unmoved = [
@@ -55,7 +55,7 @@ def watch(
             if not _has_moved(row, present[_place(topic, row)])
         ]
     seconds = time.monotonic() - started
-    keeps_up = _reads_new_arrivals(standing, present)
+    keeps_up = _reads_new_arrivals(by_topic, present)
     lags = [sum(row.lag.value or 0 for row in rows.values()) for rows in (first, present)]
     return Movement(
         seconds,
@@ -78,11 +78,11 @@ def _has_moved(before: Progress, now: Progress) -> bool:
     return before.position.offset != now.position.offset
 
 
-def _reads_new_arrivals(standing: Standing, present: dict[_Place, Progress]) -> bool:
+def _reads_new_arrivals(by_topic: GroupProgress, present: dict[_Place, Progress]) -> bool:
     """Whether a partition that was caught up has since got a message, and committed it."""
     return any(
         row.lag.value == 0 and _has_moved(row, present[_place(topic, row)])
-        for topic, rows in standing
+        for topic, rows in by_topic
         for row in rows
     )
 

@@ -1,6 +1,7 @@
-"""Moving a group's position, forward or back."""
+"""`group reset-offset`: moves a group's position, forward or back."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from msgspec import structs
 
@@ -15,28 +16,46 @@ from mqops.engine.results import (
     Impact,
     JsonResult,
     amount,
-    figure,
+    count_text,
     may_be_some,
 )
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
+from mqops.governance.risk import R3, Action
+from mqops.operations.shared import flags
 from mqops.operations.shared.positions import (
     GRAMMAR,
     Position,
     Positions,
     check_distinct,
     check_incarnation,
-    identity_of,
     impact,
+    incarnation_fact,
     parse_past_position,
 )
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
+GROUP_RESET_OFFSET = Verb(
+    "group reset-offset",
+    R3,
+    "allow-offset-reset",
+    event="mq.offset",
+    needs=GroupResetter,
+    example="mqgov group reset-offset billing orders --to latest --dry-run",
+)
+_To = Annotated[
+    str, Flag("--to", f"shift:±N, {flags.POSITIONS}.", metavar="POSITION", required=True)
+]
+
 RESTORE = "its earlier position"
 
 
 class OffsetPlan(JsonResult, frozen=True):
-    """`total` is `skipped` plus `replayed`. `expired` counts offsets, and is in neither."""
+    """What a reset skips and replays.
+
+    `total` is `skipped` plus `replayed`. `expired` counts offsets, and is in neither.
+    """
 
     group: GroupCoordinate
     topic: Coordinate
@@ -49,18 +68,22 @@ class OffsetPlan(JsonResult, frozen=True):
     expired: int
 
 
+@GROUP_RESET_OFFSET.write
 class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
-    """Once `seeks` are resolved, `to` is only their label."""
+    """Move a group's position, skipping or replaying messages.
 
-    group: str
-    topic: str
-    to: str = ""
-    partitions: tuple[str, ...] = ()
+    Once `seeks` are resolved, `to` is only their label.
+    """
+
+    group: flags.GroupName
+    topic: flags.TopicName
+    to: _To = ""
+    partitions: flags.Partitions = ()
     seeks: tuple[Seek, ...] | None = None
     incarnation: str | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "group reset-offset", f"{self.group}/{self.topic}"
+    def subject(self) -> tuple[Action, str]:
+        return GROUP_RESET_OFFSET, f"{self.group}/{self.topic}"
 
     def _position(self) -> Position | None:
         if self.seeks is None and not self.to:
@@ -107,8 +130,8 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
                 str(seek.partition),
                 positions.label(row.position.offset),
                 positions.label(seek.offset),
-                figure(move.skipped),
-                figure(move.replayed),
+                count_text(move.skipped),
+                count_text(move.replayed),
             )
             for row, seek, move in steps
         )
@@ -123,7 +146,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
 
         def apply() -> Applied:
             resetter.reset(group, topic, seeks)
-            counts = f"{figure(skipped)} skipped, {figure(replayed)} to replay{destruction}"
+            counts = f"{count_text(skipped)} skipped, {count_text(replayed)} to replay{destruction}"
             return Applied(f"Moved {group} on {topic.name} to {to}: {counts}", "OffsetPlan", result)
 
         saved = tuple(row.position for row in before)
@@ -133,9 +156,9 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
                 _summary(group, topic.name, steps) + destruction,
                 ("PARTITION", "FROM", "TO", "SKIPPED", "REPLAYED"),
                 table,
-                identity_of(topic) | {"to": to},
+                incarnation_fact(topic) | {"to": to},
             ),
-            [WriteTarget.on(cluster, "group reset-offset", [topic], [group])],
+            [WriteTarget.on(cluster, GROUP_RESET_OFFSET, [topic], [group])],
             apply,
             Advice(warnings=tuple(positions.warnings)) + preview.advice,
             undo_of(before, ResetOffsets(group, self.topic, RESTORE, (), saved, topic.incarnation)),

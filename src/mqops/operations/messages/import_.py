@@ -1,50 +1,47 @@
-"""Exporting messages to a file, and importing them into any broker's topic."""
+"""`message import`: sends the messages of a file to any broker's topic, and can resume."""
 
 import hashlib
 import itertools
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 from msgspec import Struct, structs
 
-from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import Advice, Count, Message, Topic
-from mqops.engine.approval import Consent, authorize_reveal
-from mqops.engine.audit import audited_read
+from mqops.brokers.capabilities import GroupReader, Producer
+from mqops.brokers.model import Advice, Message, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.results import ClusterResult, Coordinate, Fingerprint, JsonResult
+from mqops.engine.results import Coordinate, Fingerprint, JsonResult
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
+from mqops.governance.risk import R1, Action
+from mqops.operations.shared import flags
 from mqops.operations.shared.archive import ArchiveReader
-from mqops.operations.shared.backup import export
-from mqops.operations.shared.delivery import Delivery, Inspection, producer_of, redirected
-from mqops.operations.shared.extents import Extents
-from mqops.operations.shared.positions import identity_of
-from mqops.operations.shared.reading import EVERYTHING, Window, read
-from mqops.operations.shared.remainder import Remaining, count_beyond, less, notes, remaining
-from mqops.operations.shared.safe_copy import Forecast
-from mqops.operations.topics.describe import unreadable
+from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
+from mqops.operations.shared.positions import incarnation_fact
+from mqops.operations.shared.safe_copy import CapacityForecast
 from mqops.support import files
 from mqops.support.errors import ConflictError, MqopsError, NotFoundError
 from mqops.support.formats import Format
 from mqops.support.text import join_words, plural
 
+MESSAGE_IMPORT = Verb(
+    "message import",
+    R1,
+    "allow-internal-produce",
+    internal_is_r3=True,
+    needs=Producer,
+    example="mqgov message import orders --file orders.jsonl --dry-run",
+)
+
 JOURNAL = Format("mqgov-import", 1)
 
 
-class MessageExportResult(ClusterResult, frozen=True):
-    coordinate: Coordinate
-    file: str
-    count: int
-    sha256: str | None
-    dry_run: bool
-    remaining: Remaining | None = None
-
-
 class MessageImportResult(JsonResult, frozen=True):
-    """`resumed_after` is how many an earlier, interrupted run had stored."""
+    """What an import sent. `resumed_after` is how many an interrupted run had stored."""
 
     coordinate: Coordinate
     file: str
@@ -57,61 +54,19 @@ class _Journal(Struct, frozen=True):
     stored: int
 
 
-def export_messages(
-    invocation: Invocation,
-    name: str,
-    file: str,
-    window: Window,
-    limit: int,
-    consent: Consent | None,
-) -> MessageExportResult:
-    """A `limit` of 0 means none. Without `consent` it only counts, and writes no file."""
-    with audited_read(invocation, "message export", name) as audit:
-        path = invocation.user_file(file)
-        files.check_creatable(path)
-        cluster = invocation.cluster
-        topic = cluster.topic(name)
-        spans, extents = window.spans(cluster, topic), Extents()
-        messages = extents.noting(read(cluster, topic, spans, limit or EVERYTHING))
-        if consent is None:
-            audit.fields["dryRun"] = True
-            count, digest = sum(1 for _ in messages), None
-        else:
-            authorize_reveal(invocation, topic, consent, audit)
-            audit.begin()
-            contents = export(invocation, topic, messages, path, None)
-            count, digest = contents.count, contents.sha256
-        audit.diff = f"export count={count} sha256={digest}"
-        left = None
-        if limit and count == limit:
-            beyond = (
-                less(topic.messages or Count.unknown(), count)
-                if spans is None
-                else count_beyond(cluster, topic, spans, extents.counts())
-            )
-            left = remaining(beyond, count, "--limit")
-        warnings = unreadable(cluster, topic, invocation.options.exact)
-        warnings += [*notes(left), *cluster.unknowns.warnings(topic.name), *cluster.take_warnings()]
-        return MessageExportResult(
-            cluster.coordinate(name),
-            str(path),
-            count,
-            digest,
-            consent is None,
-            left,
-            target=cluster.target,
-            warnings=list(dict.fromkeys(warnings)),
-        )
-
-
+@MESSAGE_IMPORT.write
 class ImportMessages(Request, frozen=True, tag="message import"):
-    topic: str
-    file: str
-    restart: bool = False
-    nats_subject: str | None = None
+    """Send the messages of an export or backup, after checking the whole file."""
 
-    def subject(self) -> tuple[str, str]:
-        return "message import", self.topic
+    topic: flags.TopicName
+    file: Annotated[str, Flag("-f --file", "An export or a backup.", metavar="FILE")]
+    restart: Annotated[
+        bool, Flag("--restart", "Do not resume an interrupted import: send all.")
+    ] = False
+    nats_subject: flags.NatsSubject = None
+
+    def subject(self) -> tuple[Action, str]:
+        return MESSAGE_IMPORT, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, path = invocation.cluster, invocation.user_file(self.file)
@@ -136,8 +91,8 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             advice += Advice(warnings=("this file was imported here before, and is sent again",))
         left = contents.count - done
         inspection, forecast = (
-            Inspection(cluster, topic, producer.check_message),
-            Forecast(cluster, topic),
+            FitCheck(cluster, topic, producer.check_message),
+            CapacityForecast(cluster, topic),
         )
         for message in itertools.islice(self._messages(archive, topic), done, None):
             inspection.add(message)
@@ -182,7 +137,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
                 f"import count={left} sha256={contents.sha256}",
             )
 
-        facts = identity_of(topic) | {
+        facts = incarnation_fact(topic) | {
             "file sha256": contents.sha256,
             "partitions of its source": str(contents.header.partitions),
         }
@@ -190,7 +145,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         return Plan(
             structs.replace(self, file=str(path)),
             Effect(summary, facts=facts),
-            [WriteTarget.on(cluster, "message import", [topic])],
+            [WriteTarget.on(cluster, MESSAGE_IMPORT, [topic])],
             apply,
             advice,
         )
@@ -204,7 +159,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
 
 
 def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Advice:
-    """Restoring a backup makes each group process again what it had read before the purge."""
+    """Warns that each group will process again what it had read before a purge."""
     groups = cluster.optional(GroupReader)
     try:
         readers = sorted(groups.groups_of(topic)) if groups else []

@@ -1,9 +1,10 @@
-"""A bounded copy from one cluster's topic to another's, authorized and audited on both."""
+"""`message mirror`: a bounded copy between two topics, authorized and audited on both clusters."""
 
 import contextlib
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 from msgspec import structs
 
@@ -11,29 +12,45 @@ from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
 from mqops.brokers.model import Advice, Count, Message, RawBatch, Span, Topic
 from mqops.engine.approval import reveals_forbidden
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.invocation import Advance, Invocation
+from mqops.engine.environment import Advance
+from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect, Place
 from mqops.governance.policy import forbidding_reveals
-from mqops.governance.risk import has_wildcard
-from mqops.operations.shared.delivery import Delivery, Inspection, producer_of, redirected
+from mqops.governance.risk import R0, R1, Action, has_wildcard
+from mqops.operations.shared import flags
+from mqops.operations.shared.counting import unreadable_warnings
+from mqops.operations.shared.delivery import Delivery, FitCheck, producer_of, redirected
 from mqops.operations.shared.extents import Extents, impacts
-from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.positions import (
     Positions,
     check_distinct,
     check_incarnation,
-    identity_of,
-    label,
-    occupied,
+    incarnation_fact,
+    non_empty,
+    offset_text,
 )
 from mqops.operations.shared.reading import Window, read
-from mqops.operations.shared.remainder import Remaining, count_beyond, notes, remaining
-from mqops.operations.shared.safe_copy import Forecast, room_for
-from mqops.operations.topics.describe import unreadable
+from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
+from mqops.operations.shared.safe_copy import CapacityForecast, room_for
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
+
+MESSAGE_MIRROR = Verb(
+    "message mirror",
+    R1,
+    "allow-internal-produce",
+    internal_is_r3=True,
+    needs=LogReader,
+    example="mqgov message mirror orders --to-context staging --to-topic orders "
+    "--limit 100 --dry-run",
+)
+MESSAGE_MIRROR_SOURCE = Action(
+    "message mirror-source", R0, aggravation=("the source forbids reveals", R1), rises_from_r0=True
+)
 
 # Above this many messages, brokers that share a batch format copy whole batches.
 BULK_THRESHOLD = 10_000
@@ -41,6 +58,8 @@ _BULK_SAMPLE = 1000
 
 
 class MessageMirrorResult(JsonResult, frozen=True):
+    """What a mirror copied, or would copy."""
+
     source: Coordinate
     destination: Coordinate
     count: int
@@ -49,22 +68,26 @@ class MessageMirrorResult(JsonResult, frozen=True):
     remaining: Remaining | None = None
 
 
+@MESSAGE_MIRROR.write
 class MirrorMessages(Request, frozen=True, tag="message mirror"):
-    """Once `spans` are resolved, they stand for `start`, `until` and `partitions`."""
+    """Copy messages to a topic of another context, and leave the source as it is.
 
-    topic: str
-    to_context: str
-    to_topic: str
-    limit: int = 100
-    start: str = "earliest"
-    until: str = "latest"
-    partitions: tuple[str, ...] = ()
-    nats_subject: str | None = None
+    Once `spans` are resolved, they stand for `start`, `until` and `partitions`.
+    """
+
+    topic: flags.TopicName
+    to_context: Annotated[str, Flag("--to-context", "The context to copy to.", metavar="NAME")]
+    to_topic: Annotated[str, Flag("--to-topic", "An existing topic there.", metavar="TOPIC")]
+    limit: Annotated[int, Flag("--limit", "Copy at most this many (100).")] = 100
+    start: flags.Start = "earliest"
+    until: flags.Until = "latest"
+    partitions: flags.Partitions = ()
+    nats_subject: flags.NatsSubject = None
     spans: tuple[Span, ...] | None = None
     incarnation: str | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "message mirror", f"{self.topic}->{self.to_context}/{self.to_topic}"
+    def subject(self) -> tuple[Action, str]:
+        return MESSAGE_MIRROR, f"{self.topic}->{self.to_context}/{self.to_topic}"
 
     def plan(self, invocation: Invocation) -> Plan:
         if self.limit < 1 or not self.to_context or has_wildcard(self.to_context):
@@ -87,8 +110,10 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             advice += Advice(warnings=("the source and the target are one topic",))
         spans, total = tuple(counts), sum(counts.values())
         left = self._remaining(source, copy.topic, spans) if total == self.limit else None
-        advice += Advice(warnings=notes(left))
-        advice += Advice(warnings=tuple(unreadable(source, copy.topic, invocation.options.exact)))
+        advice += Advice(warnings=remaining_notes(left))
+        advice += Advice(
+            warnings=tuple(unreadable_warnings(source, copy.topic, invocation.options.exact))
+        )
 
         def result(fingerprint: Fingerprint) -> MessageMirrorResult:
             rows = impacts(source, counts.items())
@@ -103,30 +128,30 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
             fingerprint = delivery.tally.fingerprint
             return Applied(
                 f"Copied {plural(total, 'message')} to {self.to_topic} on {self.to_context}"
-                + "".join(f"; {note}" for note in notes(left)),
+                + "".join(f"; {note}" for note in remaining_notes(left)),
                 "MessageMirrorResult",
                 result(fingerprint),
                 f"mirror count={total} bodySha256={fingerprint.body_sha256}",
             )
 
         rows = tuple(
-            (str(s.partition), label(source, s.start), label(source, s.end), f"{n:,}")
+            (str(s.partition), offset_text(source, s.start), offset_text(source, s.end), f"{n:,}")
             for s, n in counts.items()
         )
         summary = (
             f"{plural(total, 'message')} will be copied from {self.topic} "
             f"to {self.to_topic} on {self.to_context}"
         )
-        facts = identity_of(copy.to_topic) | (
+        facts = incarnation_fact(copy.to_topic) | (
             {"subject": self.nats_subject} if self.nats_subject else {}
         )
         return Plan(
             structs.replace(self, spans=spans, incarnation=copy.topic.incarnation),
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [
-                WriteTarget.on(target, "message mirror", [copy.to_topic]),
+                WriteTarget.on(target, MESSAGE_MIRROR, [copy.to_topic]),
                 WriteTarget.on(
-                    source, "message mirror-source", [copy.topic], aggravated=bool(forbidding)
+                    source, MESSAGE_MIRROR_SOURCE, [copy.topic], aggravated=bool(forbidding)
                 ),
             ],
             apply,
@@ -158,11 +183,13 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                 Span(s.partition, max(s.start, starts.get(s.partition, s.end)), s.end)
                 for s in self.spans
             ]
-        return occupied(spans)
+        return non_empty(spans)
 
 
 @dataclass(frozen=True)
 class _Copy:
+    """The two ends of a mirror, and the reading and sending between them."""
+
     request: MirrorMessages
     source: ClusterHandle
     topic: Topic
@@ -182,15 +209,19 @@ class _Copy:
 
     def survey(
         self, spans: Sequence[Span], producer: Producer
-    ) -> tuple[dict[Span, int], Advice, Tally | None]:
+    ) -> tuple[dict[Span, int], Advice, BodyTally | None]:
         """The spans that hold just the messages to copy. A bulk copy is not tallied beforehand."""
-        inspection = Inspection(self.target, self.to_topic, producer.check_message)
+        inspection = FitCheck(self.target, self.to_topic, producer.check_message)
         if counts := self._bulk_counts(spans):
             for message in self.messages(spans, _BULK_SAMPLE):
                 inspection.add(message)
             sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
             return counts, inspection.advice + Advice(warnings=(sampled,)), None
-        extents, tally, forecast = Extents(), Tally(), Forecast(self.target, self.to_topic)
+        extents, tally, forecast = (
+            Extents(),
+            BodyTally(),
+            CapacityForecast(self.target, self.to_topic),
+        )
         for message in read(self.source, self.topic, spans, self.request.limit):
             copy = redirected(message, self.keeps_partitions, self.request.nats_subject)
             inspection.add(copy)
@@ -221,8 +252,8 @@ class _Copy:
         reader = self.source.use(BatchCopier, "read batches")
         return contextlib.closing(reader.read_batches(self.topic, spans))
 
-    def tally(self, spans: Sequence[Span]) -> Tally:
-        tally = Tally()
+    def tally(self, spans: Sequence[Span]) -> BodyTally:
+        tally = BodyTally()
         with self._batches(spans) as batches:
             for batch in batches:
                 tally.add_many(batch.count, batch.size, batch.body_digests)

@@ -1,24 +1,53 @@
-"""Producing one message."""
+"""`message produce`: sends one message."""
+
+from typing import Annotated
 
 from msgspec import structs
 
+from mqops.brokers.capabilities import Producer
 from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import Coordinate, Fingerprint, JsonResult
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
+from mqops.governance.risk import R1, Action
+from mqops.operations.shared import flags
 from mqops.operations.shared.delivery import producer_of
 from mqops.operations.shared.message_views import sha256
-from mqops.operations.shared.positions import Positions, identity_of, label, shown
-from mqops.operations.shared.safe_copy import Forecast, room_for
+from mqops.operations.shared.positions import (
+    Positions,
+    incarnation_fact,
+    offset_for_json,
+    offset_text,
+)
+from mqops.operations.shared.safe_copy import CapacityForecast, room_for
 from mqops.support import files
+from mqops.support.errors import UsageError
 from mqops.support.text import plural
+
+MESSAGE_PRODUCE = Verb(
+    "message produce",
+    R1,
+    "allow-internal-produce",
+    internal_is_r3=True,
+    needs=Producer,
+    example="mqgov message produce orders --key k1 --body '{}' --yes",
+)
+_Key = Annotated[
+    str | None,
+    flags.message_text("--key", "The key. Without it, the message has none.", may_be_empty=True),
+]
+_Body = Annotated[str | None, flags.message_text("--body", "The body (empty).", may_be_empty=True)]
 
 MAX_BODY_BYTES = 64 * 1024 * 1024
 
 
 class MessageProduceResult(JsonResult, frozen=True):
+    """Where a message was stored, and its fingerprint."""
+
     coordinate: Coordinate
     fingerprint: Fingerprint
     # Whether the broker confirmed the message, and kept nothing.
@@ -26,7 +55,10 @@ class MessageProduceResult(JsonResult, frozen=True):
 
 
 class ProduceMessage(Request, frozen=True, tag="message produce"):
-    """The body is `body_file`'s content if that is named. A `body` of None is a tombstone."""
+    """Sends one message.
+
+    The body is `body_file`'s content if that is named. A `body` of None is a tombstone.
+    """
 
     topic: str
     key: bytes | None = None
@@ -36,8 +68,8 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
     partition: str | None = None
     nats_subject: str | None = None
 
-    def subject(self) -> tuple[str, str]:
-        return "message produce", self.topic
+    def subject(self) -> tuple[Action, str]:
+        return MESSAGE_PRODUCE, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         cluster, pinned, body = invocation.cluster, self, self.body
@@ -59,7 +91,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             "subject": self.nats_subject,
         }
 
-        forecast = Forecast(cluster, topic)
+        forecast = CapacityForecast(cluster, topic)
         forecast.add(message)
         # One message is sent even to be dropped: NATS's own subscribers, for one, still hear it.
         room = forecast.for_copy()
@@ -68,14 +100,16 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
         def apply() -> Applied:
             drops = room_for(cluster, topic, [message]).drops
             receipt = producer.produce(topic, [message])[0]
-            offset, position = shown(cluster, receipt.offset)
+            offset, position = offset_for_json(cluster, receipt.offset)
             place = {"partition": receipt.partition, "offset": offset, "position": position}
             coordinate = structs.replace(cluster.coordinate(topic.name), **place)
             sentence = f"Stored {what} in {topic.name}"
             if drops:
                 sentence = f"Sent {what} to {topic.name}, which dropped it: {'; '.join(drops)}"
             elif receipt.offset is not None:
-                sentence += f", partition {receipt.partition}, at {label(cluster, receipt.offset)}"
+                sentence += (
+                    f", partition {receipt.partition}, at {offset_text(cluster, receipt.offset)}"
+                )
             return Applied(
                 sentence,
                 "MessageProduceResult",
@@ -87,9 +121,10 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             pinned,
             Effect(
                 f"{topic.name} will get {what}",
-                facts=identity_of(topic) | {name: v for name, v in facts.items() if v is not None},
+                facts=incarnation_fact(topic)
+                | {name: v for name, v in facts.items() if v is not None},
             ),
-            [WriteTarget.on(cluster, "message produce", [topic])],
+            [WriteTarget.on(cluster, MESSAGE_PRODUCE, [topic])],
             apply,
             producer.check_message(topic, message)
             + room
@@ -100,3 +135,48 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
         if self.partition is None or topic.partitions_are_named:
             return self.partition
         return Positions(cluster, topic, [self.partition]).partitions[0].id
+
+
+@MESSAGE_PRODUCE.command(writes=True)
+def _command(
+    terminal: Terminal,
+    topic: flags.TopicName,
+    key: _Key = None,
+    body: _Body = None,
+    file: Annotated[
+        str | None,
+        Flag("--body-file", "Take the body's bytes from a file; - is stdin.", metavar="FILE"),
+    ] = None,
+    tombstone: Annotated[bool, Flag("--tombstone", "Send a null body.")] = False,
+    headers: flags.HeaderList = (),
+    partition: Annotated[
+        str | None,
+        Flag(
+            "--partition",
+            "Its number, or on Queen its name; by default the key decides.",
+            metavar="ID",
+        ),
+    ] = None,
+    subject: flags.NatsSubject = None,
+) -> None:
+    """Send one message."""
+    if (body is not None) + (file is not None) + tombstone > 1:
+        raise UsageError(
+            "a message has one body", suggestion="Give --body, --body-file or --tombstone."
+        )
+    data = None if tombstone else flags.bytes_of(body or "")
+    if file == "-":
+        file, data = None, terminal.read_stdin(MAX_BODY_BYTES + 1)
+        if len(data) > MAX_BODY_BYTES:
+            raise UsageError(f"the body is over {MAX_BODY_BYTES:,} bytes", suggestion="Send less.")
+    terminal.write(
+        ProduceMessage(topic, flags.bytes_of(key), data, file, headers, partition, subject)
+    )
+
+
+@MESSAGE_PRODUCE.change()
+def _change(
+    topic: flags.TopicName, body: Annotated[str, Flag("--body")], key: _Key = None
+) -> ProduceMessage:
+    """Send one message."""
+    return ProduceMessage(topic, flags.bytes_of(key), flags.bytes_of(body))

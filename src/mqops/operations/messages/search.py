@@ -1,4 +1,4 @@
-"""Finding messages. A search is bounded, and says how far it got."""
+"""`message search`: finds messages. A search is bounded, and says how far it got."""
 
 import contextlib
 import math
@@ -6,23 +6,39 @@ import re
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
-from mqops.brokers.capabilities import Scanner
+from mqops.brokers.capabilities import LogReader, Scanner
 from mqops.brokers.model import Chunk, Message, PartitionId, Span, Topic
-from mqops.engine.approval import Consent, authorize_reveal
+from mqops.engine.approval import authorize_reveal
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import ClusterResult, Coordinate, JsonResult
-from mqops.operations.shared.message_views import MessageView, Viewer, decoded_text, sha256
-from mqops.operations.shared.positions import label, occupied
-from mqops.operations.shared.reading import EVERYTHING, Window, check_batch, read
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.policy import Approvals
+from mqops.governance.risk import R0
+from mqops.operations.shared import flags
+from mqops.operations.shared.message_text import messages_text
+from mqops.operations.shared.message_views import MessageView, MessageViewer, decoded_text, sha256
+from mqops.operations.shared.positions import non_empty, offset_text
+from mqops.operations.shared.reading import EVERYTHING, WHOLE_TOPIC, Window, check_batch, read
 from mqops.support.errors import UsageError
-from mqops.support.text import plural
+from mqops.support.text import plural, printable
 
 if TYPE_CHECKING:
     import regex
+
+MESSAGE_SEARCH = Verb(
+    "message search",
+    R0,
+    needs=LogReader,
+    tier_note="R0 (no approval); R1 (--yes) with --reveal, --contains or --regex",
+    example="mqgov message search orders --key order-12718 --from ago:2h",
+)
+_Key = Annotated[str | None, flags.message_text("--key", "The whole key.")]
+_BodyHash = Annotated[str | None, Flag("--body-sha256", "The body's fingerprint.", metavar="HEX")]
 
 MAX_PATTERN_LENGTH = 1000
 _MAX_PROBLEMS = 20
@@ -31,7 +47,7 @@ _QUEUE_SCAN_LIMIT = 100_000  # a queue holds all that we look at until we are do
 
 @dataclass(frozen=True)
 class Criteria:
-    """All must hold. A header whose value is None need only be present."""
+    """What a message must have, all of it. A header whose value is None need only be present."""
 
     key: bytes | None = None
     headers: Sequence[tuple[str, bytes | None]] = ()
@@ -46,20 +62,22 @@ class Criteria:
 
 @dataclass(frozen=True)
 class SearchBounds:
-    """0 lifts `scan` and `seconds`."""
+    """When a search stops. 0 lifts `scan` and `seconds`."""
 
     matches: int = 100
     scan: int = 10_000_000
     seconds: float = 30.0
 
 
-class Resume(JsonResult, frozen=True):
+class ResumePoint(JsonResult, frozen=True):
+    """Where a further search of an unfinished partition would start."""
+
     partition: PartitionId
     position: str
 
 
 class MessageSearchResult(ClusterResult, frozen=True):
-    """`resume` says, for each unfinished partition, where a further search would start."""
+    """What a search found, and how far it got."""
 
     coordinate: Coordinate
     count: int
@@ -67,12 +85,14 @@ class MessageSearchResult(ClusterResult, frozen=True):
     scanned: int
     reached_end: bool
     stopped_by: str
-    resume: list[Resume]
+    resume: list[ResumePoint]
     undecodable: int
 
 
 class _Matcher:
-    def __init__(self, criteria: Criteria, viewer: Viewer, deadline: float) -> None:
+    """Tests messages against the criteria, and notes those that cannot be decoded."""
+
+    def __init__(self, criteria: Criteria, viewer: MessageViewer, deadline: float) -> None:
         self._criteria, self._viewer, self._deadline = criteria, viewer, deadline
         self._pattern = None if criteria.regex is None else _compile(criteria.regex)
         self._decodes = criteria.reads_bodies and viewer.decodes
@@ -154,10 +174,10 @@ def _chunks(
     if scanner and needle and spans is not None:
         # A scanner reads whole batches, so it is bounded beforehand, by offsets.
         clipped, left = [], most or EVERYTHING
-        for span in occupied(spans):
+        for span in non_empty(spans):
             clipped.append(Span(span.partition, span.start, min(span.end, span.start + left)))
             left -= clipped[-1].end - span.start
-        yield from scanner.scan(topic, occupied(clipped), needle)
+        yield from scanner.scan(topic, non_empty(clipped), needle)
         yield from (Chunk(span.partition, span.end, 0, []) for span in clipped)
         return
     for message in read(cluster, topic, spans, _QUEUE_SCAN_LIMIT if spans is None else EVERYTHING):
@@ -166,15 +186,13 @@ def _chunks(
 
 
 class _Search:
+    """The matches so far, and how far each partition has been read."""
+
     def __init__(
-        self, matcher: _Matcher, viewer: Viewer, bounds: SearchBounds, deadline: float
+        self, matcher: _Matcher, viewer: MessageViewer, bounds: SearchBounds, deadline: float
     ) -> None:
-        self._matcher, self._viewer, self._bounds, self._deadline = (
-            matcher,
-            viewer,
-            bounds,
-            deadline,
-        )
+        self._matcher, self._viewer = matcher, viewer
+        self._bounds, self._deadline = bounds, deadline
         self.found: list[MessageView] = []
         self.scanned = 0
         self.reached: dict[PartitionId, int] = {}
@@ -205,18 +223,25 @@ class _Search:
         return bound
 
 
+_USUAL_BOUNDS, _NO_APPROVALS = SearchBounds(), Approvals()
+
+
+@MESSAGE_SEARCH.method()
 def search(
     invocation: Invocation,
-    name: str,
+    topic: str,
     criteria: Criteria,
-    window: Window,
-    bounds: SearchBounds,
-    consent: Consent,
+    window: Window = WHOLE_TOPIC,
+    bounds: SearchBounds = _USUAL_BOUNDS,
     *,
-    reveal: bool = False,
+    reveal: Approvals | None = None,
+    approvals: Approvals = _NO_APPROVALS,
 ) -> MessageSearchResult:
-    """Looking inside bodies is a reveal even where they are not shown."""
-    with audited_read(invocation, "message search", name) as audit:
+    """Finds the messages that meet all the criteria. With `reveal`, it gives their content too.
+
+    Looking inside bodies counts as a reveal even where they are not shown: `approvals` allow that.
+    """
+    with audited_read(invocation, MESSAGE_SEARCH, topic) as audit:
         check_batch(bounds.matches, "--limit")
         if criteria == Criteria():
             raise UsageError(
@@ -224,22 +249,22 @@ def search(
                 suggestion="Give --key, --header, --body-sha256, --contains or --regex.",
             )
         cluster = invocation.cluster
-        topic = cluster.topic(name)
+        described = cluster.topic(topic)
         if reveal or criteria.reads_bodies:
-            authorize_reveal(invocation, topic, consent, audit)
-        spans = window.spans(cluster, topic)
+            authorize_reveal(invocation, described, reveal or approvals, audit)
+        spans = window.spans(cluster, described)
         deadline = time.monotonic() + (bounds.seconds or math.inf)
-        viewer = Viewer(cluster, topic, reveal)
+        viewer = MessageViewer(cluster, described, reveal is not None)
         matcher = _Matcher(criteria, viewer, deadline)
         state, stopped_by = _Search(matcher, viewer, bounds, deadline), None
-        chunks = _chunks(cluster, topic, spans, matcher.needle, bounds.scan)
-        with invocation.progress(f"Searching {name}", None) as advance, contextlib.closing(chunks):
+        chunks = _chunks(cluster, described, spans, matcher.needle, bounds.scan)
+        with invocation.progress(f"Searching {topic}", None) as advance, contextlib.closing(chunks):
             for chunk in chunks:
                 advance(chunk.scanned)
                 if stopped_by := state.take(chunk):
                     break
         resume = [
-            Resume(span.partition, f"offset:{label(cluster, offset)}")
+            ResumePoint(span.partition, f"offset:{offset_text(cluster, offset)}")
             for span in spans or ()
             if (offset := state.reached.get(span.partition, span.start)) < span.end
         ]
@@ -251,7 +276,7 @@ def search(
             matcher.problems.append(f"nor can {plural(unlisted, 'more record')}")
         audit.diff = f"search matches={len(state.found)} scanned={state.scanned}"
         return MessageSearchResult(
-            cluster.coordinate(name),
+            cluster.coordinate(topic),
             len(state.found),
             state.found,
             state.scanned,
@@ -262,3 +287,81 @@ def search(
             target=cluster.target,
             warnings=matcher.problems + cluster.take_warnings(),
         )
+
+
+@MESSAGE_SEARCH.command()
+def _command(
+    terminal: Terminal,
+    topic: flags.TopicName,
+    key: _Key = None,
+    headers: flags.HeaderList = (),
+    body_sha256: _BodyHash = None,
+    contains: Annotated[
+        str | None, flags.message_text("--contains", "Text in the body. Counts as a reveal.")
+    ] = None,
+    regex: Annotated[
+        str | None, Flag("--regex", "A pattern in the body. Counts as a reveal.", metavar="PATTERN")
+    ] = None,
+    partitions: flags.Partitions = (),
+    start: flags.Start = "earliest",
+    until: flags.Until = "latest",
+    limit: Annotated[int, Flag("--limit", "Stop at this many matches (100).")] = 100,
+    max_scan: Annotated[
+        int, Flag("--max-scan", "Stop after reading this many (10,000,000); 0 for any.", at_least=0)
+    ] = SearchBounds.scan,
+    timeout: flags.RunTimeout = 30,
+    reveal: flags.Reveal = False,
+) -> None:
+    """Find messages that meet all the given criteria."""
+    criteria = Criteria(
+        flags.bytes_of(key), headers, _hash(body_sha256), flags.bytes_of(contains), regex
+    )
+    terminal.set_run_timeout(timeout)
+    approvals = terminal.consent.approvals
+    result = search(
+        terminal.invocation,
+        topic,
+        criteria,
+        Window(partitions, start, until),
+        SearchBounds(limit, max_scan, timeout),
+        reveal=approvals if reveal else None,
+        approvals=approvals,
+    )
+    extent = f"Found {result.count:,} in {plural(result.scanned, 'message')}; "
+    extent += (
+        "reached the end."
+        if result.reached_end
+        else f"stopped by --{result.stopped_by}, before the end."
+    )
+    for step in result.resume[:10]:
+        extent += printable(f" Go on with --partition {step.partition} --from {step.position}.")
+    if terminal.format == "table":
+        terminal.show("", result, lambda: f"{messages_text(terminal, result.messages)}\n\n{extent}")
+        return
+    terminal.show("MessageSearchResult", result, lambda: messages_text(terminal, result.messages))
+    if terminal.format == "plain":
+        terminal.note(extent)
+
+
+@MESSAGE_SEARCH.tool
+def search_messages(
+    invocation: Invocation,
+    topic: flags.TopicName,
+    key: _Key = None,
+    headers: Annotated[
+        dict[str, str] | None, Flag("--header", "Headers, with their values.")
+    ] = None,
+    body_sha256: _BodyHash = None,
+    start: flags.Start = "earliest",
+    until: flags.Until = "latest",
+) -> MessageSearchResult:
+    """Find messages by key, by headers or by body hash. Gives positions and fingerprints."""
+    wanted = tuple((name, flags.bytes_of(value)) for name, value in (headers or {}).items())
+    criteria = Criteria(flags.bytes_of(key), wanted, _hash(body_sha256))
+    return search(invocation, topic, criteria, Window((), start, until))
+
+
+def _hash(text: str | None) -> str | None:
+    if text is not None and not re.fullmatch("[0-9a-fA-F]{64}", text):
+        raise UsageError("--body-sha256 is not 64 hex digits", suggestion="Copy it from a peek.")
+    return text and text.lower()

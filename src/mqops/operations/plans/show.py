@@ -1,27 +1,67 @@
-"""`mqgov plan`."""
+"""`plan show`: explains a saved plan."""
 
 from pathlib import Path
+from typing import Annotated
 
-import click
+from msgspec import structs
 
-from mqops.cli.common import tables
-from mqops.cli.common.flag_rules import never
-from mqops.cli.common.parsing import Group
-from mqops.cli.mqgov.app import App
-from mqops.cli.mqgov.verbs import verb
-from mqops.engine import saved_plans
-from mqops.engine.saved_plans import PlanDescription
-from mqops.governance.plans import PlanFile
-from mqops.support import times
-from mqops.support.errors import UsageError
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Request
+from mqops.engine.results import JsonResult
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance import plans
+from mqops.governance.plans import PlanFile, SavedPlan
+from mqops.governance.risk import R0
+from mqops.operations.catalog import restore_request
+from mqops.support import tables, times
+from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.text import printable
 
-plan = Group("plan", help="Show, approve and apply the plans that --plan-out saves.")
-_file = click.argument("file")
-_in_the_plan = never("--backend", because="the plan says which cluster it is for")
+IN_THE_PLAN = {"--backend": "the plan says which cluster it is for"}
+PLAN_SHOW = Verb(
+    "plan show",
+    R0,
+    audited=False,
+    local=True,
+    refuses=IN_THE_PLAN,
+    example="mqgov plan show reset.plan",
+)
+PlanPath = Annotated[str, Flag("FILE")]
 
 
-def _text(described: PlanDescription) -> str:
+class PlanDescription(JsonResult, frozen=True):
+    """A plan and its state. `tickets` are claims: who signed is checked when it is applied."""
+
+    plan: SavedPlan
+    tickets: list[str]
+    usable: bool
+    problem: str | None
+
+
+def load_plan(invocation: Invocation, path: str | Path) -> tuple[PlanFile, Request]:
+    content = plans.read_plan(invocation.user_file(path))
+    return content, restore_request(content.plan.request, str(path))
+
+
+def describe_plan(terminal: Terminal, content: PlanFile) -> PlanDescription:
+    if (context := terminal.flags["context"]) not in (None, content.plan.place.context):
+        raise UsageError(
+            f"the plan was not made through the context {context!r}",
+            suggestion="Leave --context out, and read which cluster it is for.",
+        )
+    problem = None
+    try:
+        plans.check_usable(content, terminal.invocation.paths.used_plans)
+    except AuthorizationError as refusal:
+        problem = refusal.message
+    tickets = [signature.ticket for signature in content.signatures]
+    # A request to produce holds the message itself.
+    plan = structs.replace(content.plan, request={"type": content.plan.request.get("type")})
+    return PlanDescription(plan, tickets, problem is None, problem)
+
+
+def plan_text(described: PlanDescription) -> str:
     saved = described.plan
     effect, place = saved.effect, saved.place
     facts = [
@@ -44,49 +84,8 @@ def _text(described: PlanDescription) -> str:
     return "\n\n".join(filter(None, [printable(effect.summary), table, tables.fields(facts)]))
 
 
-def _describe(app: App, content: PlanFile) -> PlanDescription:
-    if (context := app.flags["context"]) not in (None, content.plan.place.context):
-        raise UsageError(
-            f"the plan was not made through the context {context!r}",
-            suggestion="Leave --context out, and read which cluster it is for.",
-        )
-    return saved_plans.describe_plan(app.invocation, content)
-
-
-@verb(plan, "plan show", "mqgov plan show reset.plan")
-@_file
-@_in_the_plan
-def show(app: App, file: str) -> None:
+@PLAN_SHOW.command()
+def _command(terminal: Terminal, file: PlanPath) -> None:
     """Explain a saved plan. It does not contact the broker."""
-    described = _describe(app, saved_plans.load_plan(app.invocation, file)[0])
-    app.show("SavedPlan", described, lambda: _text(described))
-
-
-@verb(
-    plan, "plan approve", "mqgov plan approve reset.plan --key ~/.ssh/id_ed25519 --ticket OPS-123"
-)
-@_file
-@click.option("--key", required=True, metavar="FILE", help="Your SSH key, or its public half.")
-@_in_the_plan
-def approve(app: App, file: str, key: str) -> None:
-    """Show what a plan's own bytes say, then sign them and the ticket with your SSH key."""
-    content, _ = saved_plans.load_plan(app.invocation, file)
-    app.console.note(_text(_describe(app, content)) + "\n")
-    if not app.dry_run:
-        private_key = app.invocation.user_file(Path(key))
-        content = saved_plans.approve_plan(app.invocation, file, content, private_key, app.consent)
-    line = "Not signed: this is a preview" if app.dry_run else f"✓ Signed {printable(file)}"
-    app.show("SavedPlan", _describe(app, content), lambda: line)
-
-
-@verb(
-    plan,
-    "plan apply",
-    "mqgov plan apply reset.plan --yes --ticket OPS-123 --allow-offset-reset",
-    tier="that of the planned write; an approver's signature stands for the flags",
-)
-@_file
-@_in_the_plan
-def apply(app: App, file: str) -> None:
-    """Do exactly what a plan says, once, if its effect is still the same."""
-    app.show_outcome(saved_plans.apply_plan(app.invocation, file, app.consent, dry_run=app.dry_run))
+    described = describe_plan(terminal, load_plan(terminal.invocation, file)[0])
+    terminal.show("SavedPlan", described, lambda: plan_text(described))

@@ -5,6 +5,7 @@ Keys, bodies and header values are base64 or null, so nothing is lost or reinter
 
 import hashlib
 import io
+import json
 import os
 import shutil
 import tempfile
@@ -27,7 +28,7 @@ FORMAT = Format("mqgov-messages", 2)
 MAX_LINE_LENGTH = 256 * 1024 * 1024
 
 
-class Header(Struct, frozen=True):
+class ArchiveHeader(Struct, frozen=True):
     topic: str
     backend: str
     partitions: int | None
@@ -59,8 +60,8 @@ class _Trailer(Struct, frozen=True, tag="end"):
 
 
 @dataclass(frozen=True)
-class Contents:
-    header: Header
+class ArchiveSummary:
+    header: ArchiveHeader
     count: int
     sha256: str
 
@@ -79,7 +80,7 @@ def _unpack(header: _MessageHeader) -> tuple[str, bytes | None]:
     return header.name if raw is None else raw.decode("utf-8", "surrogateescape"), header.value
 
 
-def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Contents:
+def write_archive(path: Path, header: ArchiveHeader, messages: Iterable[Message]) -> ArchiveSummary:
     """The file appears whole and synced, or not at all. It never replaces another."""
     digest, count = hashlib.sha256(), 0
     with files.writing(path, replace=False) as stream:
@@ -93,7 +94,7 @@ def write_archive(path: Path, header: Header, messages: Iterable[Message]) -> Co
             stream.write(line + b"\n")
             count += 1
         stream.write(msgspec.json.encode(_Trailer(count, digest.hexdigest())) + b"\n")
-    return Contents(header, count, digest.hexdigest())
+    return ArchiveSummary(header, count, digest.hexdigest())
 
 
 class ArchiveReader:
@@ -103,8 +104,8 @@ class ArchiveReader:
         self._path = path
         self._copy = copy
         lines = self._lines()
-        self.header = FORMAT.decode(next(lines, (1, ""))[1], Header, str(path))
-        self.contents = Contents(self.header, 0, "")
+        self.header = FORMAT.decode(next(lines, (1, ""))[1], ArchiveHeader, str(path))
+        self.contents = ArchiveSummary(self.header, 0, "")
 
     @contextmanager
     def frozen(self, directory: Path) -> Iterator["ArchiveReader"]:
@@ -115,7 +116,7 @@ class ArchiveReader:
                 copy.flush()
             yield ArchiveReader(self._path, copy)
 
-    def verify(self) -> Contents:
+    def verify(self) -> ArchiveSummary:
         for _ in self:
             pass
         return self.contents
@@ -145,7 +146,7 @@ class ArchiveReader:
             raise self._damaged(f"it is cut short: no end record follows its {count:,} messages")
         if trailer != _Trailer(count, digest.hexdigest()):
             raise self._damaged("its messages do not match the count and hash in its end record")
-        self.contents = Contents(self.header, count, trailer.sha256)
+        self.contents = ArchiveSummary(self.header, count, trailer.sha256)
 
     def _open(self) -> io.BufferedReader:
         if self._copy is None:
@@ -155,7 +156,7 @@ class ArchiveReader:
 
     def _lines(self) -> Iterator[tuple[int, str]]:
         with files.translating(f"read {self._path}"), self._open() as raw:
-            encoding = files.sniff_encoding(raw.peek(4)[:4])
+            encoding = json.detect_encoding(raw.peek(4)[:4])
             text = io.TextIOWrapper(raw, encoding, errors="replace")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):
                 if stripped := line.strip(" \t\n\x1a"):

@@ -15,9 +15,14 @@ from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, Top
 from mqops.engine.approval import check_reveal_policy
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Undo
-from mqops.operations.shared.archive import ArchiveReader, Contents, Header, write_archive
-from mqops.operations.shared.delivery import Inspection
-from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.archive import (
+    ArchiveHeader,
+    ArchiveReader,
+    ArchiveSummary,
+    write_archive,
+)
+from mqops.operations.shared.delivery import FitCheck
+from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING, read
 from mqops.operations.shared.restore_commands import restore_commands
 from mqops.support import files, times
@@ -36,15 +41,15 @@ Reading = Callable[[], Generator[Message, None, None]]
 _PREVIEWED = 1000
 
 
-def export(
+def save_messages(
     invocation: Invocation,
     topic: Topic,
     messages: Iterable[Message],
     path: Path,
     expected: int | None,
-) -> Contents:
+) -> ArchiveSummary:
     """Writes the file, then reads all of it back."""
-    header = Header(
+    header = ArchiveHeader(
         topic.name, invocation.cluster.context.backend, topic.partition_count, times.now()
     )
     with invocation.progress(f"Saving {topic.name}", expected) as advance:
@@ -97,7 +102,7 @@ class Backup:
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
             return Advice(("an open transaction keeps some of these messages out of a backup",))
-        advice = cluster.unknowns.block_removal([self.topic.name])
+        advice = cluster.unknown_features.block_removal([self.topic.name])
         if caveat := self.topic.read_caveat:
             advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
         stored = self._checker.stored_in(self.topic, spans) if whole else None
@@ -147,11 +152,11 @@ class Backup:
     def _checker(self) -> BackupChecker:
         return self.invocation.cluster.use(BackupChecker, "check a backup")
 
-    def _inspection(self) -> Inspection:
-        return Inspection(self.invocation.cluster, self.topic, self._checker.check_restore)
+    def _inspection(self) -> FitCheck:
+        return FitCheck(self.invocation.cluster, self.topic, self._checker.check_restore)
 
-    def _save(self, reading: Reading, expected: Count) -> Tally:
-        saved, inspection = Tally(), self._inspection()
+    def _save(self, reading: Reading, expected: Count) -> BodyTally:
+        saved, inspection = BodyTally(), self._inspection()
 
         def inspected(messages: Iterable[Message]) -> Iterator[Message]:
             for message in messages:
@@ -160,7 +165,9 @@ class Backup:
                 yield message
 
         with self._nothing_removed(), contextlib.closing(reading()) as messages:
-            export(self.invocation, self.topic, inspected(messages), self.path, expected.value)
+            save_messages(
+                self.invocation, self.topic, inspected(messages), self.path, expected.value
+            )
         if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
             raise self._disagreement(saved, f"{expected.value:,} were planned")
         if blockers := inspection.advice.blockers:
@@ -174,9 +181,9 @@ class Backup:
         ]
         return saved
 
-    def _check_against(self, stored: Stored | None, saved: Tally, reading: Reading) -> None:
+    def _check_against(self, stored: Stored | None, saved: BodyTally, reading: Reading) -> None:
         if stored is None or (stored.messages, stored.body_bytes) == (None, None):
-            again = Tally()
+            again = BodyTally()
             with self._nothing_removed(), contextlib.closing(reading()) as messages:
                 for message in messages:
                     again.add(message)
@@ -187,7 +194,7 @@ class Backup:
         elif (stored.body_bytes or 0) > saved.size:
             raise self._disagreement(saved, f"{stored.source} is {stored.body_bytes:,} bytes")
 
-    def _disagreement(self, saved: Tally, other: str) -> ConflictError:
+    def _disagreement(self, saved: BodyTally, other: str) -> ConflictError:
         return ConflictError(
             f"{self.name} holds {plural(saved.count, 'message')} of {plural(saved.size, 'byte')}, "
             f"but {other}, so nothing was removed",

@@ -10,7 +10,7 @@ from mqops.brokers.capabilities import AttributeKeeper, Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
-from mqops.operations.shared.message_views import Tally
+from mqops.operations.shared.message_views import BodyTally
 from mqops.support.errors import (
     PartialFailureError,
     UsageError,
@@ -40,7 +40,7 @@ def redirected(message: Message, keep_partition: bool, subject: str | None) -> M
     return structs.replace(message, partition=partition, subject=subject or message.subject)
 
 
-class Inspection:
+class FitCheck:
     """Gathers what a topic could not hold of many messages, in bounded memory."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Delivery:
     """Sends `planned` messages to a topic, and knows at each moment how many are confirmed."""
 
     def __init__(self, topic: str, planned: int, advance: Callable[[int], None]) -> None:
-        self.tally = Tally()
+        self.tally = BodyTally()
         self.in_flight = 0
         self._topic, self._planned, self._advance = topic, planned, advance
 

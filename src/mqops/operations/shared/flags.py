@@ -1,55 +1,54 @@
-"""Flags that several verbs share."""
+"""The flags that several verbs share."""
 
 import os
 from collections.abc import Sequence
+from functools import partial
+from typing import Annotated
 
-import click
-
-from mqops.cli.common.values import Parsed
+from mqops.engine.verbs import Flag
 from mqops.support.errors import UsageError
+from mqops.support.text import join_words
+from mqops.support.times import parse_duration
 
 POSITIONS = "earliest, latest, offset:N, datetime:<RFC 3339> or ago:<duration>"
 
+# Text from which `bytes_of` gives the very bytes that were typed, in any locale.
+message_text = partial(
+    Flag, parse=lambda text: os.fsencode(text).decode("utf-8", "surrogateescape")
+)
+duration = partial(Flag, metavar="DURATION", parse=parse_duration)
+comma_separated = partial(
+    Flag,
+    metavar="A,B",
+    parse=lambda text: [part.strip() for part in text.split(",") if part.strip()],
+)
 
-def _pair(text: str) -> tuple[str, str]:
+
+def name_and_value(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name and equals):
         raise UsageError("a setting is written NAME=VALUE", suggestion="Try retention.ms=3600000.")
     return name, value
 
 
-def _partitions(_: click.Context, __: click.Parameter, typed: Sequence[str]) -> tuple[str, ...]:
+def distinct_settings(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """Refuses a name that is given twice, where the later value would hide the earlier."""
+    names = [name for name, _ in pairs]
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise UsageError(
+            f"the setting {join_words(repeated)} is given twice", suggestion="Give each one once."
+        )
+    return dict(pairs)
+
+
+def bytes_of(text: str | None) -> bytes | None:
+    return None if text is None else text.encode("utf-8", "surrogateescape")
+
+
+def _partitions(typed: Sequence[str]) -> tuple[str, ...]:
     if not all(typed):
         raise UsageError("--partition is empty", suggestion="Check the variable that gives it.")
     return tuple(name for name in typed if name != "-1")
-
-
-NAME_VALUE = Parsed("NAME=VALUE", _pair)
-
-pattern = click.option("--pattern", default="", metavar="GLOB", help="Only names that match.")
-partitions = click.option(
-    "--partition",
-    "partitions",
-    multiple=True,
-    metavar="N",
-    callback=_partitions,
-    help="Only this partition; may be repeated.",
-)
-start = click.option(
-    "--from", "start", default="earliest", metavar="POSITION", help=f"Where to start: {POSITIONS}."
-)
-until = click.option(
-    "--until", default="latest", metavar="POSITION", help="Stop before this position."
-)
-backup = click.option(
-    "--backup", metavar="FILE", help="First save the messages to this new file. Counts as a reveal."
-)
-reveal = click.option(
-    "--reveal", is_flag=True, help="Show keys, headers and bodies. R1, and needs the reveal policy."
-)
-subject = click.option("--subject", help="The subject to publish on, for a NATS stream.")
-offset = click.option("--offset", metavar="N", help="Start at this offset.")
-count = click.option("--count", type=int, default=1, help="How many (1), up to 10,000.")
 
 
 def _header(text: str) -> tuple[str, bytes | None]:
@@ -59,10 +58,40 @@ def _header(text: str) -> tuple[str, bytes | None]:
     return name, os.fsencode(value) if equals else None
 
 
-headers = click.option(
-    "--header",
-    "headers",
-    type=Parsed("NAME[=VALUE]", _header),
-    multiple=True,
-    help="A header; may be repeated. A name alone is a null to send, or any value to find.",
-)
+TopicName = Annotated[str, Flag("TOPIC")]
+GroupName = Annotated[str, Flag("GROUP")]
+Pattern = Annotated[str, Flag("--pattern", "Only names that match.", metavar="GLOB")]
+Partitions = Annotated[
+    tuple[str, ...],
+    Flag("--partition", "Only this partition; may be repeated.", metavar="N", collect=_partitions),
+]
+START = Flag("--from", f"Where to start: {POSITIONS}.", metavar="POSITION")
+Start = Annotated[str, START]
+Until = Annotated[str, Flag("--until", "Stop before this position.", metavar="POSITION")]
+Offset = Annotated[str | None, Flag("--offset", "Start at this offset.", metavar="N")]
+Limit = Annotated[int, Flag("--limit", "At most this many; 0 for all.", at_least=0)]
+COUNT = Flag("--count", "How many (1), up to 10,000.")
+AGENT_COUNT = Flag("--count", "How many.", at_least=1, at_most=1000, default=10)
+BackupFile = Annotated[
+    str | None,
+    Flag(
+        "--backup", "First save the messages to this new file. Counts as a reveal.", metavar="FILE"
+    ),
+]
+Reveal = Annotated[
+    bool, Flag("--reveal", "Show keys, headers and bodies. R1, and needs the reveal policy.")
+]
+NatsSubject = Annotated[
+    str | None, Flag("--subject", "The subject to publish on, for a NATS stream.")
+]
+HeaderList = Annotated[
+    tuple[tuple[str, bytes | None], ...],
+    Flag(
+        "--header",
+        "A header; may be repeated. A name alone is a null to send, or any value to find.",
+        metavar="NAME[=VALUE]",
+        parse=_header,
+        collect=tuple,
+    ),
+]
+RunTimeout = Annotated[float, duration("--timeout", "Limit of the whole run (30s); 0 for none.")]

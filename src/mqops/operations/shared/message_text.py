@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from mqops.cli.mqgov.app import App
-from mqops.operations.shared.message_views import Content, MessageView
+from mqops.engine.terminal import Terminal
+from mqops.operations.shared.message_views import ContentView, MessageView
 from mqops.support import times
 from mqops.support.text import printable, printable_bytes
 
@@ -15,7 +15,7 @@ def _time(view: MessageView) -> str | None:
     return times.format_instant(view.timestamp) if view.timestamp else None
 
 
-def _content(content: Content) -> str:
+def _content(content: ContentView) -> str:
     if content.decoded is not None:
         return printable(json.dumps(content.decoded, ensure_ascii=False))
     raw = content.raw()
@@ -47,11 +47,11 @@ def message_line(view: MessageView) -> str:
     return "\n".join(lines)
 
 
-def messages_text(app: App, views: Sequence[MessageView], *, dead: bool = False) -> str:
+def messages_text(terminal: Terminal, views: Sequence[MessageView], *, dead: bool = False) -> str:
     if any(view.body is not None for view in views):
         return "\n".join(map(message_line, views))
     # A body's whole hash is what `message search --body-sha256` takes; a key's is only compared.
-    width = None if app.format == "plain" else _SHORT_HASH
+    width = None if terminal.format == "plain" else _SHORT_HASH
     headers = ["PARTITION", "OFFSET", "TIMESTAMP", "SIZE", "KEY SHA-256", "BODY SHA-256"]
     rows = (
         (
@@ -65,4 +65,4 @@ def messages_text(app: App, views: Sequence[MessageView], *, dead: bool = False)
         )
         for view in views
     )
-    return app.rows(headers + ["ORIGIN", "REASON"] * dead, rows)
+    return terminal.rows(headers + ["ORIGIN", "REASON"] * dead, rows)

@@ -12,11 +12,11 @@ from mqops.brokers.capabilities import SchemaResolver
 from mqops.brokers.model import Message, PartitionId, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.results import Fingerprint, JsonResult
-from mqops.operations.shared.positions import shown
+from mqops.operations.shared.positions import offset_for_json
 from mqops.support.errors import MqopsError, NetworkError, UnreachableError
 
 
-class Content(JsonResult, frozen=True):
+class ContentView(JsonResult, frozen=True):
     """`text` if the bytes are UTF-8, else `base64`; neither for a null."""
 
     text: str | None = None
@@ -32,7 +32,7 @@ class Content(JsonResult, frozen=True):
 
 class HeaderView(JsonResult, frozen=True):
     name: str
-    value: Content
+    value: ContentView
 
 
 class MessageView(JsonResult, frozen=True):
@@ -48,16 +48,16 @@ class MessageView(JsonResult, frozen=True):
     origin: str | None = None
     reason: str | None = None
     subject: str | None = None
-    key: Content | None = None
+    key: ContentView | None = None
     headers: list[HeaderView] | None = None
-    body: Content | None = None
+    body: ContentView | None = None
 
 
 def sha256(data: bytes | None) -> str | None:
     return None if data is None else hashlib.sha256(data).hexdigest()
 
 
-class Tally:
+class BodyTally:
     """The fingerprint of many bodies: the SHA-256 of their SHA-256s, in order."""
 
     def __init__(self) -> None:
@@ -86,14 +86,14 @@ class Tally:
         return Fingerprint(None, self._digest.hexdigest(), self.count, self.size)
 
 
-def _content(data: bytes | None) -> Content:
+def _content(data: bytes | None) -> ContentView:
     try:
-        return Content(None if data is None else data.decode())
+        return ContentView(None if data is None else data.decode())
     except UnicodeDecodeError:
-        return Content(base64=base64.b64encode(data or b"").decode())
+        return ContentView(base64=base64.b64encode(data or b"").decode())
 
 
-class Viewer:
+class MessageViewer:
     def __init__(self, cluster: ClusterHandle, topic: Topic, reveal: bool) -> None:
         self._cluster = cluster
         self._topic = topic
@@ -106,7 +106,7 @@ class Viewer:
         return self._resolver is not None
 
     def view(self, message: Message) -> MessageView:
-        offset, position = shown(self._cluster, message.offset)
+        offset, position = offset_for_json(self._cluster, message.offset)
         view = MessageView(
             0 if message.partition is None else message.partition,
             offset,
@@ -126,7 +126,7 @@ class Viewer:
             body=self.content(message, key=False),
         )
 
-    def content(self, message: Message, *, key: bool) -> Content:
+    def content(self, message: Message, *, key: bool) -> ContentView:
         """A record that cannot be decoded says why, and stops nothing."""
         data = message.key if key else message.body
         content = _content(data)
@@ -147,5 +147,5 @@ class Viewer:
             return structs.replace(content, decode_error=str(error))
 
 
-def decoded_text(content: Content) -> str | None:
+def decoded_text(content: ContentView) -> str | None:
     return None if content.decoded is None else json.dumps(content.decoded, ensure_ascii=False)

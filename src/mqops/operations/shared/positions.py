@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Literal
 
 from mqops.brokers.capabilities import LogReader, OffsetNotation
@@ -49,7 +49,7 @@ def parse_position(text: str) -> Position:
         case "datetime" | "timestamp", _:
             return Position("time", moment=times.parse_instant(value))
         case "ago", _:
-            moment = times.now() - timedelta(seconds=times.parse_duration(value))
+            moment = times.ago(value)
             return Position("time", moment=moment.replace(microsecond=0))
     raise UsageError(f"{text!r} is not a position", suggestion=f"Use {GRAMMAR}.")
 
@@ -61,7 +61,7 @@ def parse_past_position(text: str) -> Position:
     return position
 
 
-def identity_of(topic: Topic) -> dict[str, str]:
+def incarnation_fact(topic: Topic) -> dict[str, str]:
     """A plan's fact that this is still the same topic, and not a new one of that name."""
     return {f"incarnation of {topic.name}": topic.incarnation} if topic.incarnation else {}
 
@@ -135,7 +135,7 @@ class Positions:
         return [Span(key, starts[key], max(starts[key], end)) for key, end in limits.items()]
 
     def label(self, offset: int | None) -> str:
-        return label(self._cluster, offset)
+        return offset_text(self._cluster, offset)
 
     def _offset(
         self,
@@ -204,21 +204,24 @@ def _named(partitions: Sequence[Partition]) -> str:
     return f"partition{'s' * (len(partitions) > 1)} {', '.join(str(p.id) for p in partitions)}"
 
 
-def shown(cluster: ClusterHandle, offset: int | None) -> tuple[int | None, str | None]:
+def offset_for_json(cluster: ClusterHandle, offset: int | None) -> tuple[int | None, str | None]:
     """The number for JSON, and the broker's own notation where it has one."""
     notation = cluster.optional(OffsetNotation) if offset is not None else None
     return notation.show_offset(offset) if notation and offset is not None else (offset, None)
 
 
-def label(cluster: ClusterHandle, offset: int | None) -> str:
-    number, notation = shown(cluster, offset)
+def offset_text(cluster: ClusterHandle, offset: int | None) -> str:
+    number, notation = offset_for_json(cluster, offset)
     return notation or ("none" if number is None else str(number))
 
 
 def impact(
     cluster: ClusterHandle, partition: PartitionId, start: int | None, to: int | None, count: Count
 ) -> Impact:
-    (start, from_position), (to, to_position) = shown(cluster, start), shown(cluster, to)
+    (start, from_position), (to, to_position) = (
+        offset_for_json(cluster, start),
+        offset_for_json(cluster, to),
+    )
     return Impact(
         partition=partition,
         start=start,
@@ -230,5 +233,5 @@ def impact(
     )
 
 
-def occupied(spans: Sequence[Span]) -> list[Span]:
+def non_empty(spans: Sequence[Span]) -> list[Span]:
     return [span for span in spans if span.start < span.end]

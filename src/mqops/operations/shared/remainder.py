@@ -6,7 +6,7 @@ from mqops.brokers.capabilities import LogReader
 from mqops.brokers.model import Accuracy, Count, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.results import JsonResult, amount, may_be_some
-from mqops.operations.shared.positions import occupied
+from mqops.operations.shared.positions import non_empty
 
 
 class Remaining(JsonResult, frozen=True):
@@ -26,7 +26,7 @@ def remaining(left: Count, taken: int, flag: str, noun: str = "message") -> Rema
     return Remaining(left.value, left.accuracy, note)
 
 
-def notes(left: Remaining | None) -> tuple[str, ...]:
+def remaining_notes(left: Remaining | None) -> tuple[str, ...]:
     return (left.note,) if left else ()
 
 
@@ -35,12 +35,12 @@ def count_beyond(
 ) -> Count:
     """The messages of `wanted` that follow what was taken from the front of each span."""
     reached = {span.partition: span.end for span in taken}
-    rest = occupied(
+    rest = non_empty(
         [Span(s.partition, max(s.start, reached.get(s.partition, 0)), s.end) for s in wanted]
     )
     log = cluster.use(LogReader, "count messages")
     return Count.total(log.count(topic, rest, False) if rest else ())
 
 
-def less(held: Count, taken: int) -> Count:
+def count_minus(held: Count, taken: int) -> Count:
     return Count(None if held.value is None else max(0, held.value - taken), held.accuracy)

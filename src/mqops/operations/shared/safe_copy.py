@@ -21,7 +21,7 @@ _FORECAST_BYTES = 16 * 1024 * 1024
 _MAX_SENTENCES = 5
 
 
-class Destination(Protocol):
+class CopyDestination(Protocol):
     """What these rules need of a `ClusterHandle`. queenctl has its own."""
 
     def use(self, capability: Callable[..., Capability], doing: str) -> Capability: ...
@@ -29,7 +29,7 @@ class Destination(Protocol):
     def topic(self, name: str) -> Topic: ...
 
 
-def room_for(cluster: Destination, topic: Topic, copies: Sequence[Message]) -> Room:
+def room_for(cluster: CopyDestination, topic: Topic, copies: Sequence[Message]) -> Room:
     return cluster.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
 
 
@@ -47,10 +47,10 @@ def _dangers(topic: Topic, room: Room) -> list[str]:
     return [*room.drops, *room.hazards, *_evictions(topic, room.limits)]
 
 
-class Forecast:
+class CapacityForecast:
     """Adds up, in bounded memory, what many messages would take of one topic's limits."""
 
-    def __init__(self, cluster: Destination, topic: Topic) -> None:
+    def __init__(self, cluster: CopyDestination, topic: Topic) -> None:
         self._cluster, self._topic = cluster, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
@@ -95,7 +95,7 @@ class Forecast:
 
 
 def copy_safely(
-    cluster: Destination,
+    cluster: CopyDestination,
     topic: Topic,
     copies: Sequence[Message],
     send: Callable[[], Sequence[Receipt]],
@@ -120,7 +120,7 @@ def copy_safely(
 
 
 def _are_stored(
-    cluster: Destination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
+    cluster: CopyDestination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:
@@ -132,7 +132,7 @@ def _are_stored(
     return depth is not None and before.depth is not None and depth >= before.depth + sent
 
 
-def _lie_at(cluster: Destination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
+def _lie_at(cluster: CopyDestination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
     held = {partition.id: partition for partition in topic.partitions or ()}
     spans = [Span(key, min(each), max(each) + 1) for key, each in offsets.items()]
     if not all(

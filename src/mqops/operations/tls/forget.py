@@ -1,31 +1,38 @@
-"""The pinned TLS keys: listing them, and forgetting one when its server's key has been rotated."""
+"""`tls forget`: forgets a server's pinned keys."""
+
+from typing import Annotated
 
 from mqops.brokers.model import Advice
 from mqops.contexts import clusters
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
-from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
+from mqops.governance.risk import GUARDED_CONTEXT, R0, Action
+from mqops.operations.tls.list import BY_ADDRESS, list_pins
 from mqops.support.errors import NotFoundError
 from mqops.support.text import plural
 
+TLS_FORGET = Verb(
+    "tls forget",
+    R0,
+    "allow-context-change",
+    event="tls.forget",
+    aggravation=GUARDED_CONTEXT,
+    local=True,
+    refuses=BY_ADDRESS,
+    example="mqgov tls forget broker.example.com:9093 --dry-run",
+)
 
-class PinItem(JsonResult, frozen=True):
-    address: str
-    fingerprint: str
-    file: str
 
-
-def list_pins(invocation: Invocation) -> Listing[PinItem]:
-    pins = sorted(invocation.pins.pins(), key=lambda pin: pin.address)
-    return listing([PinItem(pin.address, pin.fingerprint, str(pin.path)) for pin in pins])
-
-
+@TLS_FORGET.write
 class ForgetPins(Request, tag="tls forget", frozen=True):
-    address: str
+    """Forget the keys of ADDRESS, after they were rotated on purpose."""
 
-    def subject(self) -> tuple[str, str]:
-        return "tls forget", self.address
+    address: Annotated[str, Flag("ADDRESS")]
+
+    def subject(self) -> tuple[Action, str]:
+        return TLS_FORGET, self.address
 
     def plan(self, invocation: Invocation) -> Plan:
         address = self.address.strip().lower()
@@ -53,7 +60,7 @@ class ForgetPins(Request, tag="tls forget", frozen=True):
                 ("FINGERPRINT", "FILE"),
                 tuple((pin.fingerprint, pin.file) for pin in doomed),
             ),
-            [WriteTarget.local("tls forget", guards, guards[0] if guards else None)],
+            [WriteTarget.local(TLS_FORGET, guards, guards[0] if guards else None)],
             apply,
             Advice(warnings=("The next connection pins whichever valid key the server shows.",)),
         )

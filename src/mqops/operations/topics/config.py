@@ -1,32 +1,50 @@
-"""Creating, growing, configuring and deleting topics."""
+"""`topic config`: reads and changes a topic's settings."""
 
-import contextlib
+from typing import Annotated
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Advice, ConfigEntry, Topic, TopicSpec
-from mqops.engine.cluster import ClusterHandle
+from mqops.brokers.model import ConfigEntry
+from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
-from mqops.engine.names import check_name
+from mqops.engine.names import matches
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.results import Coordinate, JsonResult, amount, figure
+from mqops.engine.results import (
+    ClusterResult,
+    Coordinate,
+    JsonResult,
+    amount,
+)
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
-from mqops.operations.shared.backup import Backup
-from mqops.operations.shared.positions import identity_of, label
-from mqops.operations.shared.restore_commands import spec_of
-from mqops.operations.topics.describe import held_back, message_count, partition_counts, summarize
-from mqops.support.errors import AlreadyExistsError, ConflictError, NotFoundError, UsageError
+from mqops.governance.risk import R0, R2, R3, Action
+from mqops.operations.shared import flags
+from mqops.operations.shared.positions import incarnation_fact
+from mqops.support.errors import UsageError
 from mqops.support.text import join_words, plural
 
-
-class DeleteResult(JsonResult, frozen=True):
-    status: str
-    topic: str | None = None
-    group: str | None = None
-    backup: str | None = None
+_LOSES_DATA = ("the change can delete data", R3)
+TOPIC_CONFIG_GET = Verb(
+    "topic config get", R0, needs=can.TopicConfigurer, example="mqgov topic config get orders"
+)
+TOPIC_CONFIG_SET = Verb(
+    "topic config set",
+    R2,
+    aggravation=_LOSES_DATA,
+    needs=can.TopicConfigurer,
+    example="mqgov topic config set orders retention.ms=3600000 --dry-run",
+)
+TOPIC_CONFIG_UNSET = Verb(
+    "topic config unset",
+    R2,
+    aggravation=_LOSES_DATA,
+    needs=can.TopicConfigurer,
+    example="mqgov topic config unset orders retention.ms --dry-run",
+)
 
 
 class SettingChange(JsonResult, frozen=True):
-    """A null `after` is the broker's default."""
+    """One setting before and after. A null `after` is the broker's default."""
 
     name: str
     before: str | None
@@ -34,100 +52,36 @@ class SettingChange(JsonResult, frozen=True):
 
 
 class TopicConfigChange(JsonResult, frozen=True):
+    """The settings that change, and how many messages that puts at risk."""
+
     coordinate: Coordinate
     settings: list[SettingChange]
     at_risk: int | None = None
     accuracy: str | None = None
 
 
-class CreateTopic(Request, frozen=True, tag="topic create"):
-    topic: str
-    partitions: int | None = None
-    replicas: int | None = None
-    settings: dict[str, str] = {}
-    subjects: tuple[str, ...] = ()
-
-    def subject(self) -> tuple[str, str]:
-        return "topic create", self.topic
-
-    def plan(self, invocation: Invocation) -> Plan:
-        cluster = invocation.cluster
-        check_name(self.topic, "topic")
-        creator = cluster.use(can.TopicCreator, "create topics")
-        spec = TopicSpec(self.topic, self.partitions, self.replicas, self.settings, self.subjects)
-        with contextlib.suppress(NotFoundError):
-            cluster.topic(self.topic)
-            raise AlreadyExistsError(
-                f"the topic {self.topic} already exists",
-                suggestion="Choose another name, or change this one with 'topic config set'.",
-            )
-        shape = [
-            *([plural(self.partitions, "partition")] if self.partitions else []),
-            *([plural(self.replicas, "replica")] if self.replicas else []),
-            *([f"the subjects {', '.join(self.subjects)}"] if self.subjects else []),
-        ]
-        summary = f"{self.topic} will be created" + (f" with {join_words(shape)}" if shape else "")
-
-        def apply() -> Applied:
-            creator.create_topic(spec)
-            created = summarize(cluster, cluster.topic(self.topic))
-            return Applied(f"Created {self.topic}", "TopicDescription", created)
-
-        return Plan(
-            self,
-            Effect(summary, ("SETTING", "VALUE"), tuple(sorted(self.settings.items()))),
-            [WriteTarget.on(cluster, "topic create", [self.topic])],
-            apply,
-            creator.check_create(spec),
-            Undo(note="but the topic can be deleted"),
-        )
-
-
-class GrowTopic(Request, frozen=True, tag="topic alter"):
-    """`partitions` is the new total; 0 changes nothing."""
-
-    topic: str
-    partitions: int
-
-    def subject(self) -> tuple[str, str]:
-        return "topic alter", self.topic
-
-    def plan(self, invocation: Invocation) -> Plan:
-        cluster = invocation.cluster
-        grower = cluster.use(can.PartitionGrower, "change a topic's partitions")
-        topic = cluster.topic(self.topic)
-        present = topic.partition_count or 0
-        total = self.partitions or present
-        summary = f"{topic.name} will go from {plural(present, 'partition')} to {total:,}"
-        if total < present:
-            advice = Advice(("partitions can be added, but never removed",))
-        elif total == present:
-            summary, advice = f"{topic.name} will keep its {plural(present, 'partition')}", Advice()
-        else:
-            moved = "a key may now map to another partition, so order per key can break once"
-            advice = grower.check_grow(topic, total) + Advice(warnings=(moved,))
-
-        def apply() -> Applied:
-            if total > present:
-                grower.grow_partitions(topic, total)
-            sentence = f"{topic.name} has {plural(total, 'partition')}"
-            return Applied(
-                sentence, "TopicDescription", summarize(cluster, cluster.topic(self.topic))
-            )
-
-        effect = Effect(summary, facts=identity_of(topic))
-        return Plan(self, effect, [WriteTarget.on(cluster, "topic alter", [topic])], apply, advice)
-
-
+@TOPIC_CONFIG_SET.change("topic config")
+@TOPIC_CONFIG_SET.write
 class ConfigureTopic(Request, frozen=True, tag="topic config"):
-    """In `changes`, None unsets a setting."""
+    """Change the named settings, and leave the others.
 
-    topic: str
-    changes: dict[str, str | None]
+    In `changes`, None unsets a setting.
+    """
 
-    def subject(self) -> tuple[str, str]:
+    topic: flags.TopicName
+    changes: Annotated[
+        dict[str, str | None],
+        Flag(
+            "NAME=VALUE...",
+            "A null value unsets that setting.",
+            parse=flags.name_and_value,
+            collect=flags.distinct_settings,
+        ),
+    ]
+
+    def subject(self) -> tuple[Action, str]:
         only_unsets = all(value is None for value in self.changes.values())
-        return f"topic config {'unset' if only_unsets else 'set'}", self.topic
+        return TOPIC_CONFIG_UNSET if only_unsets else TOPIC_CONFIG_SET, self.topic
 
     def plan(self, invocation: Invocation) -> Plan:
         if not self.changes:
@@ -173,7 +127,7 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
             undo = Undo("approximate", "the settings come back, deleted messages do not", back)
         return Plan(
             self,
-            Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, identity_of(topic)),
+            Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, incarnation_fact(topic)),
             [WriteTarget.on(cluster, self.subject()[0], [topic], aggravated=at_risk is not None)],
             apply,
             preview.advice,
@@ -188,66 +142,56 @@ def _setting_text(entry: ConfigEntry) -> str:
     return "(default)" if entry.value is None else f"{entry.value} ({entry.source or 'default'})"
 
 
-class DeleteTopic(Request, frozen=True, tag="topic delete"):
-    topic: str
-    backup: str | None = None
+class TopicSetting(JsonResult, frozen=True):
+    """One setting, and whether the topic overrides the broker's default."""
 
-    def subject(self) -> tuple[str, str]:
-        return "topic delete", self.topic
+    name: str
+    value: str | None
+    overridden: bool
+    source: str | None = None
 
-    def plan(self, invocation: Invocation) -> Plan:
+
+class TopicConfig(ClusterResult, frozen=True):
+    """A topic's settings."""
+
+    coordinate: Coordinate
+    settings: list[TopicSetting]
+
+
+@TOPIC_CONFIG_UNSET.write
+def unset_config(
+    topic: flags.TopicName, settings: Annotated[tuple[str, ...], Flag("NAME...", collect=tuple)]
+) -> ConfigureTopic:
+    """Put the named settings back to the broker's defaults."""
+    return ConfigureTopic(topic, dict.fromkeys(settings))
+
+
+def _text(result: TopicConfig, terminal: Terminal) -> str:
+    rows = (
+        (s.name, s.value, s.source or ("topic" if s.overridden else "default"))
+        for s in result.settings
+    )
+    return terminal.rows(("SETTING", "VALUE", "SET BY"), rows)
+
+
+@TOPIC_CONFIG_GET.read("TopicConfig", _text, method="topic_config")
+def get_topic_config(
+    invocation: Invocation, name: flags.TopicName, pattern: Annotated[str, Flag("[GLOB]")] = ""
+) -> TopicConfig:
+    """Show a topic's settings, or those that match."""
+    with audited_read(invocation, TOPIC_CONFIG_GET, name):
         cluster = invocation.cluster
-        deleter = cluster.use(can.TopicDeleter, "delete topics")
-        topic = cluster.topic(self.topic)
-        advice = deleter.check_delete(topic)
-        if topic.messages and topic.messages.accuracy == "unknown":
-            topic = cluster.topic(self.topic)  # the check may have waited for newer statistics
-        counts = partition_counts(cluster, topic, invocation.options.exact)
-        total = message_count(topic, counts)
-        groups = cluster.optional(can.GroupReader)
-        readers = sorted(groups.groups_of(topic)) if groups else []
-        summary = f"{topic.name} will be deleted with {amount(total)}"
-        summary += "".join(f", and {more}" for more in held_back(cluster, topic, exact=True))
-        if readers:
-            summary += f"; it is read by {join_words(readers)}"
-        rows = tuple(
-            (str(p.id), label(cluster, p.start), label(cluster, p.end), figure(count))
-            for p, count in zip(topic.partitions or (), counts, strict=True)
+        entries = cluster.use(can.TopicConfigurer, "configure topics").topic_config(
+            cluster.topic(name)
         )
-        backup = Backup.planned(invocation, topic, self.backup)
-        spans = None if topic.partitions is None else topic.spans()
-        advice += backup.advice(spans, total) if backup else Advice()
-
-        def apply() -> Applied:
-            sentence = f"Deleted {topic.name}"
-            if backup:
-                saved = backup.of_topic(spans, total)
-                sentence += f"; {backup.name} holds {plural(saved, 'message')}"
-                _check_no_arrivals(cluster, topic, backup)
-            deleter.delete_topic(topic)
-            result = DeleteResult("success", topic.name, backup=backup.name if backup else None)
-            return Applied(sentence, "DeleteResult", result)
-
-        facts = identity_of(topic) | (backup.facts if backup else {})
-        return Plan(
-            DeleteTopic(self.topic, backup.name if backup else None),
-            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
-            [WriteTarget.on(cluster, "topic delete", [topic])],
-            apply,
-            advice,
-            Backup.undo(backup, spec_of(cluster, topic) if backup else None),
-            audit={"reveal": backup is not None},
-        )
-
-
-def _check_no_arrivals(cluster: ClusterHandle, planned: Topic, backup: Backup) -> None:
-    """A deletion has no bound, so it must not take what the backup lacks."""
-
-    def extent(topic: Topic) -> object:
-        return topic.messages if topic.partitions is None else [p.end for p in topic.partitions]
-
-    if extent(cluster.topic(planned.name)) != extent(planned):
-        raise ConflictError(
-            f"{planned.name} changed during its backup, so it was not deleted",
-            suggestion=f"Stop its clients and run it again. {backup.name} holds what it had.",
+        settings = [
+            TopicSetting(entry.name, entry.value, entry.overridden, entry.source)
+            for entry in sorted(entries, key=lambda entry: entry.name)
+            if matches(entry.name, pattern)
+        ]
+        return TopicConfig(
+            cluster.coordinate(name),
+            settings,
+            target=cluster.target,
+            warnings=cluster.take_warnings(),
         )

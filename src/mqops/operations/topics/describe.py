@@ -1,26 +1,32 @@
-"""Reading topics and their settings."""
+"""`topic describe`: shows a topic's retained ranges, replicas and readers."""
 
-from mqops.brokers.capabilities import GroupReader, HeldBackCounter, LogReader, TopicConfigurer
+from mqops.brokers.capabilities import GroupReader, TopicReader
 from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.names import matches
 from mqops.engine.results import (
-    ClusterResult,
     Coordinate,
     JsonResult,
-    Listing,
     Target,
-    amount,
-    listing,
-    may_be_some,
+    count_text,
 )
-from mqops.operations.shared.positions import shown
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
+from mqops.operations.shared import flags
+from mqops.operations.shared.counting import held_back, message_count, partition_counts
+from mqops.operations.shared.positions import offset_for_json
 from mqops.support.errors import AuthError
+
+TOPIC_DESCRIBE = Verb(
+    "topic describe", R0, needs=TopicReader, example="mqgov topic describe orders"
+)
 
 
 class PartitionRange(JsonResult, frozen=True, kw_only=True):
+    """What one partition retains, and where its replicas are."""
+
     partition: PartitionId
     start: int | None
     end: int | None
@@ -34,7 +40,7 @@ class PartitionRange(JsonResult, frozen=True, kw_only=True):
 
 
 class TopicDescription(JsonResult, frozen=True):
-    """A list fills the first five fields only."""
+    """A topic. A list fills the first five fields only."""
 
     coordinate: Coordinate
     partitions: int | None
@@ -49,19 +55,7 @@ class TopicDescription(JsonResult, frozen=True):
     warnings: list[str] = []
 
 
-class Setting(JsonResult, frozen=True):
-    name: str
-    value: str | None
-    overridden: bool
-    source: str | None = None
-
-
-class TopicConfig(ClusterResult, frozen=True):
-    coordinate: Coordinate
-    settings: list[Setting]
-
-
-def summarize(cluster: ClusterHandle, topic: Topic) -> TopicDescription:
+def summarize_topic(cluster: ClusterHandle, topic: Topic) -> TopicDescription:
     return TopicDescription(
         cluster.coordinate(topic.name),
         topic.partition_count,
@@ -71,43 +65,36 @@ def summarize(cluster: ClusterHandle, topic: Topic) -> TopicDescription:
     )
 
 
-def list_topics(invocation: Invocation, pattern: str = "") -> Listing[TopicDescription]:
-    with audited_read(invocation, "topic list") as audit:
-        cluster = invocation.cluster
-        topics = sorted(cluster.topics.list_topics(), key=lambda topic: topic.name)
-        items = [summarize(cluster, topic) for topic in topics if matches(topic.name, pattern)]
-        audit.diff = f"count={len(items)}"
-        return listing(items, cluster.target, cluster.take_warnings())
+def _text(result: TopicDescription, terminal: Terminal) -> str:
+    facts: list[tuple[str, object]] = [
+        ("Topic", result.coordinate.topic),
+        ("Partitions", result.partitions),
+        ("Messages", count_text(Count(result.messages, result.accuracy or "unknown"))),
+        ("Protected", result.protected),
+        ("Internal", result.internal),
+        *([("Read by", ", ".join(result.groups))] if result.groups is not None else []),
+        *sorted(result.config.items()),
+    ]
+    rows = [
+        (
+            part.partition,
+            part.start_position or part.start,
+            part.end_position or part.end,
+            count_text(Count(part.messages, part.accuracy)),
+            part.leader,
+            ",".join(part.replicas),
+            ",".join(part.in_sync),
+        )
+        for part in result.ranges or ()
+    ]
+    headers = "PARTITION", "START", "END", "MESSAGES", "LEADER", "REPLICAS", "IN SYNC"
+    return terminal.fields(facts) + (f"\n\n{terminal.rows(headers, rows)}" if rows else "")
 
 
-def partition_counts(cluster: ClusterHandle, topic: Topic, exact: bool) -> list[Count]:
-    """The messages in each of `topic.partitions`."""
-    spans = topic.spans()
-    log = cluster.optional(LogReader)
-    return log.count(topic, spans, exact) if log and spans else [Count.unknown()] * len(spans)
-
-
-def message_count(topic: Topic, counts: list[Count]) -> Count:
-    return (topic.messages or Count.unknown()) if topic.partitions is None else Count.total(counts)
-
-
-def held_back(cluster: ClusterHandle, topic: Topic, exact: bool) -> dict[str, Count]:
-    """What the topic has beside its partitions, by words like `3 messages waiting for a time`."""
-    counter = cluster.optional(HeldBackCounter)
-    return {
-        f"{amount(count if count.value else Count.unknown())} {where}": count
-        for where, count in (counter.held_back(topic, exact) if counter else {}).items()
-        if may_be_some(count)
-    }
-
-
-def unreadable(cluster: ClusterHandle, topic: Topic, exact: bool) -> list[str]:
-    """Warnings for a copy of the topic."""
-    return [f"no read of {topic.name} gives {more}" for more in held_back(cluster, topic, exact)]
-
-
-def describe_topic(invocation: Invocation, name: str) -> TopicDescription:
-    with audited_read(invocation, "topic describe", name):
+@TOPIC_DESCRIBE.read("TopicDescription", _text, method="topic")
+def describe_topic(invocation: Invocation, name: flags.TopicName) -> TopicDescription:
+    """Show a topic's retained ranges, replicas and readers."""
+    with audited_read(invocation, TOPIC_DESCRIBE, name):
         cluster = invocation.cluster
         topic = cluster.topic(name)
         counts = partition_counts(cluster, topic, invocation.options.exact)
@@ -122,7 +109,7 @@ def describe_topic(invocation: Invocation, name: str) -> TopicDescription:
                 groups = sorted(reader.groups_of(topic))
         except AuthError as refusal:
             warnings.append(f"the groups that read it are not shown: {refusal}")
-        summary = summarize(cluster, topic)
+        summary = summarize_topic(cluster, topic)
         return TopicDescription(
             summary.coordinate,
             summary.partitions,
@@ -139,8 +126,8 @@ def describe_topic(invocation: Invocation, name: str) -> TopicDescription:
 
 
 def _range(cluster: ClusterHandle, partition: Partition, count: Count) -> PartitionRange:
-    start, start_position = shown(cluster, partition.start)
-    end, end_position = shown(cluster, partition.end)
+    start, start_position = offset_for_json(cluster, partition.start)
+    end, end_position = offset_for_json(cluster, partition.end)
     return PartitionRange(
         partition=partition.id,
         start=start,
@@ -153,20 +140,3 @@ def _range(cluster: ClusterHandle, partition: Partition, count: Count) -> Partit
         replicas=partition.replicas,
         in_sync=partition.in_sync,
     )
-
-
-def topic_config(invocation: Invocation, name: str, pattern: str = "") -> TopicConfig:
-    with audited_read(invocation, "topic config get", name):
-        cluster = invocation.cluster
-        entries = cluster.use(TopicConfigurer, "configure topics").topic_config(cluster.topic(name))
-        settings = [
-            Setting(entry.name, entry.value, entry.overridden, entry.source)
-            for entry in sorted(entries, key=lambda entry: entry.name)
-            if matches(entry.name, pattern)
-        ]
-        return TopicConfig(
-            cluster.coordinate(name),
-            settings,
-            target=cluster.target,
-            warnings=cluster.take_warnings(),
-        )

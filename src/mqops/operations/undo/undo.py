@@ -1,31 +1,44 @@
-"""Undoing a write: its saved prior state goes through the write path like any other change."""
+"""`undo`: a write's saved prior state goes through the write path like any other change."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec import structs
 
 from mqops.brokers.model import Advice
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
-from mqops.engine.saved_plans import restore_request
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
 from mqops.governance.audit.query import Filter, query
+from mqops.governance.risk import Action
 from mqops.governance.undo import UndoRecord, UndoStore
+from mqops.operations.catalog import restore_request
 from mqops.support import times
-from mqops.support.errors import ConflictError, PartialFailureError
+from mqops.support.errors import ConflictError, PartialFailureError, UsageError
 from mqops.support.text import plural
+
+UNDO = Verb(
+    "undo",
+    tier_note="R2 or R3: that of the write that puts things back",
+    example="mqgov undo --last --dry-run",
+)
 
 _NAMED = 3
 
 
+@UNDO.change()
 class UndoWrite(Request, frozen=True, tag="undo"):
-    """With no `id`, the chosen context's newest write that can still be undone."""
+    """Put back what the write with this audit id changed.
 
-    id: str | None = None
+    With no `id`, that is the chosen context's newest write that can still be undone.
+    """
 
-    def subject(self) -> tuple[str, str]:
-        return "undo", self.id or "last"
+    id: Annotated[str | None, Flag("ID", required=True)] = None
+
+    def subject(self) -> tuple[Action, str]:
+        return UNDO, self.id or "last"
 
     def plan(self, invocation: Invocation) -> Plan:
         store = UndoStore(invocation.paths.undo_records)
@@ -61,14 +74,14 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
             advice=Advice(warnings=(which, *rough, *passed)) + plan.advice,
-            undoes=record.id,
+            audit=structs.replace(plan.audit, undoes=record.id),
             resource=plan.pinned.subject()[1],
         )
 
     def _passed_over(
         self, invocation: Invocation, record: UndoRecord, store: UndoStore
     ) -> list[str]:
-        """Someone who asks for the last write may have a newer one in mind."""
+        """Names the later writes that cannot be undone, since someone may have one in mind."""
         later = [
             f"{event['action']} {event['target'].get('resource', '')}"
             for event in query(invocation.paths.audit_log, Filter(since=record.time), 0).events
@@ -89,9 +102,21 @@ def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
 
 
 def _changed_a_broker(event: Mapping[str, Any]) -> bool:
-    """mqgov's writes name their `clusters`, and queenctl's their `server`."""
+    """Whether a record is of a write that landed: mqgov's name `clusters`, queenctl's `server`."""
     landed = (
         event.get("status") == "success"
         or event.get("error", {}).get("code") == PartialFailureError.code
     )
     return event.get("phase") == "outcome" and landed and bool({"clusters", "server"} & set(event))
+
+
+@UNDO.command(writes=True)
+def _command(
+    terminal: Terminal,
+    identifier: Annotated[str | None, Flag("[ID]", not_with="--backend")] = None,
+    last: Annotated[bool, Flag("--last", "The context's newest write that is not undone.")] = False,
+) -> None:
+    """Put back what a reset, a group deletion, a config change or an ACL change altered."""
+    if (identifier is not None) == last:
+        raise UsageError("say which write to undo", suggestion="Give its id, or --last.")
+    terminal.write(UndoWrite(identifier))

@@ -1,0 +1,123 @@
+# Generated from the verbs by `make docs`.
+from mqops.api.client import BaseClient
+from mqops.brokers.model import AclBinding
+from mqops.engine.plan import Outcome, Preview, Request
+from mqops.engine.results import Listing
+from mqops.governance.policy import Approvals
+from mqops.operations.acls.change import ChangeAcls
+from mqops.operations.acls.list import AclView
+from mqops.operations.dlq.list import DlqDescription
+from mqops.operations.dlq.peek import DlqPeekResult
+from mqops.operations.dlq.purge import PurgeDlq
+from mqops.operations.dlq.redrive import RedriveDlq
+from mqops.operations.groups.create import CreateGroup
+from mqops.operations.groups.delete import DeleteGroup
+from mqops.operations.groups.describe import GroupDiagnosis
+from mqops.operations.groups.lag import LagResult
+from mqops.operations.groups.list import GroupDescription, GroupLag
+from mqops.operations.groups.reset_offset import ResetOffsets
+from mqops.operations.messages.import_ import ImportMessages
+from mqops.operations.messages.mirror import MirrorMessages
+from mqops.operations.messages.peek import MessagePeekResult
+from mqops.operations.messages.produce import ProduceMessage
+from mqops.operations.messages.search import Criteria, MessageSearchResult, SearchBounds
+from mqops.operations.schemas.check import SchemaCheckResult
+from mqops.operations.schemas.delete import DeleteSchema
+from mqops.operations.schemas.describe import SchemaDescription
+from mqops.operations.schemas.list import SubjectName
+from mqops.operations.schemas.register import RegisterSchema
+from mqops.operations.schemas.registry import Candidate
+from mqops.operations.shared.reading import Window
+from mqops.operations.topics.alter import GrowTopic
+from mqops.operations.topics.config import ConfigureTopic, TopicConfig
+from mqops.operations.topics.create import CreateTopic
+from mqops.operations.topics.delete import DeleteTopic
+from mqops.operations.topics.describe import TopicDescription
+from mqops.operations.topics.purge import PurgeTopic
+from mqops.operations.undo.undo import UndoWrite
+from mqops.support.errors import MqopsError
+
+__all__ = [
+    "AclBinding",
+    "Approvals",
+    "Candidate",
+    "ChangeAcls",
+    "Client",
+    "ConfigureTopic",
+    "CreateGroup",
+    "CreateTopic",
+    "Criteria",
+    "DeleteGroup",
+    "DeleteSchema",
+    "DeleteTopic",
+    "GrowTopic",
+    "ImportMessages",
+    "MirrorMessages",
+    "MqopsError",
+    "Outcome",
+    "Preview",
+    "ProduceMessage",
+    "PurgeDlq",
+    "PurgeTopic",
+    "RedriveDlq",
+    "RegisterSchema",
+    "Request",
+    "ResetOffsets",
+    "SearchBounds",
+    "UndoWrite",
+    "Window",
+]
+
+class Client(BaseClient):
+    def topics(self, pattern: str = ...) -> Listing[TopicDescription]: ...
+    def topic(self, name: str) -> TopicDescription: ...
+    def topic_config(self, name: str, pattern: str = ...) -> TopicConfig: ...
+    def groups(self, pattern: str = ...) -> Listing[GroupDescription]: ...
+    def lags(self, pattern: str = ...) -> Listing[GroupLag]: ...
+    def group(self, name: str, topic: str | None = ..., observe: float = ...) -> GroupDiagnosis: ...
+    def lag(self, group: str, topic: str | None = ..., limit: int | None = ...) -> LagResult: ...
+    def peek(
+        self,
+        topic: str,
+        count: int = ...,
+        window: Window = ...,
+        *,
+        newest: bool = ...,
+        reveal: Approvals | None = ...,
+    ) -> MessagePeekResult: ...
+    def search(
+        self,
+        topic: str,
+        criteria: Criteria,
+        window: Window = ...,
+        bounds: SearchBounds = ...,
+        *,
+        reveal: Approvals | None = ...,
+        approvals: Approvals = ...,
+    ) -> MessageSearchResult: ...
+    def dlqs(
+        self, pattern: str = ..., topic: str | None = ..., group: str | None = ...
+    ) -> Listing[DlqDescription]: ...
+    def peek_dlq(
+        self,
+        name: str,
+        count: int = ...,
+        *,
+        reveal: Approvals | None = ...,
+        source: str | None = ...,
+        group: str | None = ...,
+        window: Window = ...,
+        summarize: int = ...,
+    ) -> DlqPeekResult: ...
+    def acls(
+        self,
+        principal: str = ...,
+        vhost: str = ...,
+        resource_type: str = ...,
+        resource_name: str = ...,
+    ) -> Listing[AclView]: ...
+    def schemas(self, pattern: str = ..., limit: int = ...) -> Listing[SubjectName]: ...
+    def check_schema(
+        self, subject: str, candidate: Candidate, version: int | None = ...
+    ) -> SchemaCheckResult: ...
+    def schema(self, subject: str, version: int | None = ...) -> SchemaDescription: ...

@@ -1,0 +1,93 @@
+"""What an invocation has before it reaches a cluster: options, operator and mqgov's files."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from mqops.contexts.own_files import refuse_own_file
+from mqops.contexts.paths import StatePaths
+from mqops.contexts.store import ContextStore
+from mqops.governance.audit.log import AuditLog
+from mqops.support import system
+from mqops.support.pins import PinStore
+
+Advance = Callable[[int], None]
+ProgressBar = Callable[[str, int | None], contextlib.AbstractContextManager[Advance]]
+
+
+@dataclass(frozen=True)
+class Options:
+    """What was chosen for one invocation, mostly by global flags.
+
+    `claimed_operator` is recorded and never trusted. `exact` counts by reading, at any cost.
+    """
+
+    config: Path | None = None
+    context: str | None = None
+    backend: str | None = None
+    cluster: str = ""
+    namespace: str = ""
+    timeout: float = 30.0
+    exact: bool = False
+    claimed_operator: str = ""
+    reason: str = ""
+    audit_max_size: int = 0
+    # The only contexts that may be reached, by whatever route.
+    reachable: frozenset[str] | None = None
+
+
+@dataclass
+class WriteWindow:
+    """The time in which one plan is applied. `changed` once a broker confirms a write in it."""
+
+    changed: bool = False
+
+
+def _no_progress(label: str, total: int | None) -> contextlib.AbstractContextManager[Advance]:
+    return contextlib.nullcontext(lambda done: None)
+
+
+class Environment:
+    """The options, the operator, the ways to reach that person, and mqgov's own files."""
+
+    def __init__(
+        self,
+        options: Options,
+        notify: Callable[[str], None] = lambda line: None,
+        progress: ProgressBar = _no_progress,
+        ask_secret: Callable[[str], str] | None = None,
+        confirm: Callable[[str], bool] | None = None,
+    ) -> None:
+        self.options = options
+        self.notify = notify
+        self.progress = progress
+        self.ask_secret = ask_secret
+        self.confirm = confirm
+        # By context and key. They travel here because a request may be saved in a plan.
+        self.new_secrets: dict[tuple[str, str], str] = {}
+        self.operator = system.identity()
+        self.paths = StatePaths(options.config)
+        self.store = ContextStore(self.paths)
+        self.pins = PinStore(self.paths.pin_files, notify)
+        self.audit_log = AuditLog(self.paths.audit_log, options.audit_max_size)
+        self._open_writes: list[WriteWindow] = []
+
+    def user_file(self, path: str | Path) -> Path:
+        """A path from a file flag, made absolute; refused if it is one of mqgov's own."""
+        absolute = Path(path).expanduser().absolute()
+        refuse_own_file(self.store, absolute)
+        return absolute
+
+    @property
+    def open_write(self) -> WriteWindow | None:
+        """The window of the plan that is being applied; None where nothing may be written."""
+        return self._open_writes[-1] if self._open_writes else None
+
+    @contextlib.contextmanager
+    def writes_allowed(self, window: WriteWindow) -> Iterator[None]:
+        self._open_writes.append(window)
+        try:
+            yield
+        finally:
+            self._open_writes.pop()

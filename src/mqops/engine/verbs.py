@@ -1,0 +1,177 @@
+"""Declares a verb once, for the command line, the Python API, the MCP server and the reference.
+
+A verb's file makes a `Verb`, and decorates a function or a `Request` with its `read` or `write`.
+The signature gives the flags and the tool's arguments, and the docstring's first paragraph the
+help. Where one front end needs another signature, `command`, `method`, `tool` or `change` declares
+that front end alone.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from mqops.governance.risk import Action
+
+if TYPE_CHECKING:
+    from mqops.engine.plan import Request
+    from mqops.engine.terminal import Terminal
+
+_Declared = TypeVar("_Declared", bound=Callable[..., Any])
+_Write = TypeVar("_Write", bound="Callable[..., Request]")
+NO_DEFAULT: Any = inspect.Parameter.empty
+
+
+@dataclass(frozen=True, eq=False)
+class Flag:
+    """Marks a parameter as one that a user gives: `Annotated[int, Flag("--count", "How many.")]`.
+
+    A spelling without dashes, such as `TOPIC`, is an argument. A parameter with no `Flag` is
+    reached from Python alone.
+    """
+
+    spelling: str
+    help: str = ""
+    _: KW_ONLY
+    metavar: str | None = None
+    # Turns the typed text into the value, or raises a UsageError.
+    parse: Callable[[str], object] | None = None
+    # Lets the flag be repeated, and turns all its values into one.
+    collect: Callable[[Sequence[Any]], object] | None = None
+    choices: Sequence[str] = ()
+    # What a shell offers, where other values are good too.
+    suggestions: Sequence[str] = ()
+    at_least: float | None = None
+    at_most: float | None = None
+    # In place of the parameter's default, which then holds only in Python.
+    default: object = NO_DEFAULT
+    required: bool = False
+    # A write refuses an empty value in any other flag, because it could mean "all".
+    may_be_empty: bool = False
+    only_with: str = ""
+    not_with: str = ""
+    # A global flag that must not contradict it.
+    same_as: str = ""
+    names_context: bool = False
+    # False for what an AI agent must not give. Nor can one ever give a FILE.
+    for_agents: bool = True
+
+    @property
+    def is_argument(self) -> bool:
+        return not self.spelling.startswith("-")
+
+
+class FlagParameter(NamedTuple):
+    """A parameter that is marked with a `Flag`."""
+
+    name: str
+    type: Any
+    default: object
+    flag: Flag
+
+
+def flag_parameters(declared: Callable[..., object]) -> list[FlagParameter]:
+    return [
+        FlagParameter(name, parameter.annotation.__origin__, parameter.default, flag)
+        for name, parameter in inspect.signature(declared).parameters.items()
+        for flag in getattr(parameter.annotation, "__metadata__", ())
+        if isinstance(flag, Flag)
+    ]
+
+
+def summary_of(declared: Callable[..., object]) -> str:
+    """The first paragraph of its docstring. The rest is for whoever reads the code."""
+    return inspect.cleandoc(declared.__doc__ or "").partition("\n\n")[0]
+
+
+class Command(NamedTuple):
+    """What a verb does on the command line. `run` takes the terminal, then the flags by name."""
+
+    declared: Callable[..., object]
+    help: str
+    run: Callable[..., object]
+    # Whether it is a governed write, which can be previewed and saved as a plan.
+    writes: bool
+
+
+@dataclass(eq=False, kw_only=True)
+class Verb(Action):
+    """An action that a user can ask for. Its name is its command, such as `topic purge`."""
+
+    example: str
+    # The capability without which a backend answers NOT_IMPLEMENTED.
+    needs: type | None = None
+    # True if it is about mqgov's own files. Then only the command line has it.
+    local: bool = False
+    # False if no audit record bears its name, as where it only shows local files.
+    audited: bool = True
+    # The global flags that it would not honour, with the reason: {"--context --backend": "..."}.
+    refuses: Mapping[str, str] = field(default_factory=dict)
+    # Gives the flags that no signature can name. It is told the typed words, and the global flags.
+    more_flags: Callable[[Sequence[str], Collection[str]], Sequence[FlagParameter]] | None = None
+
+    on_command_line: Command | None = field(default=None, init=False)
+    methods: dict[str, Callable[..., object]] = field(default_factory=dict, init=False)
+    tools: dict[str, Callable[..., object]] = field(default_factory=dict, init=False)
+    agent_change: "tuple[str, Callable[..., Request]] | None" = field(default=None, init=False)
+
+    def read(
+        self, kind: str, text: "Callable[[Any, Terminal], str]", method: str | None = ""
+    ) -> Callable[[_Declared], _Declared]:
+        """Makes a function of an `Invocation` the command, a tool and a method of `api.Client`.
+
+        `kind` names the result in JSON, and `text` renders it otherwise. The tool has the name of
+        the function, and so does the method unless `method` gives another, or None.
+        """
+
+        def declare(function: _Declared) -> _Declared:
+            def run(terminal: "Terminal", **flags: object) -> None:
+                result = function(terminal.invocation, **flags)
+                terminal.show(kind, result, lambda: text(result, terminal))
+
+            self.on_command_line = Command(function, summary_of(function), run, writes=False)
+            if not self.local and method is not None:
+                self.method(method)(function)
+            return function if self.local else self.tool(function)
+
+        return declare
+
+    def write(self, build: _Write) -> _Write:
+        """Makes a `Request`, or a function that builds one, the command and an agent's change."""
+
+        def run(terminal: "Terminal", **flags: object) -> None:
+            terminal.write(build(**flags))
+
+        self.on_command_line = Command(build, summary_of(build), run, writes=True)
+        return build if self.local else self.change()(build)
+
+    def command(self, *, writes: bool = False) -> Callable[[_Declared], _Declared]:
+        """Makes a function of a `Terminal` the command. Its whole docstring is the help."""
+
+        def declare(function: _Declared) -> _Declared:
+            self.on_command_line = Command(function, function.__doc__ or "", function, writes)
+            return function
+
+        return declare
+
+    def method(self, name: str = "") -> Callable[[_Declared], _Declared]:
+        """Makes a function of an `Invocation` a method of `api.Client`."""
+        return lambda function: _enter(self.methods, name or function.__name__, function)
+
+    def tool(self, function: _Declared) -> _Declared:
+        """Makes a function of an `Invocation` a read-only MCP tool."""
+        return _enter(self.tools, function.__name__, function)
+
+    def change(self, action: str = "") -> Callable[[_Write], _Write]:
+        """Makes a `Request`, or a function that builds one, a change that agents can propose."""
+
+        def declare(build: _Write) -> _Write:
+            self.agent_change = action or self.name, build
+            return build
+
+        return declare
+
+
+def _enter(table: dict[str, Any], name: str, declared: _Declared) -> _Declared:
+    table[name] = declared
+    return declared

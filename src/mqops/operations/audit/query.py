@@ -1,0 +1,114 @@
+"""`audit query`: shows the audit records that match."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, FlagParameter, Verb
+from mqops.governance.audit import query as querying
+from mqops.governance.audit.log import BREAK_EVENT
+from mqops.governance.audit.query import AUDIT_API_VERSION
+from mqops.governance.risk import R0
+from mqops.operations import catalog
+from mqops.operations.audit.logs import LogPath, log_path, when
+from mqops.support.errors import UsageError
+from mqops.support.json_text import to_json
+from mqops.support.text import plural
+
+_STATUSES = ("started", "success", "failed", "denied")
+
+
+def _type_flag(*_: object) -> list[FlagParameter]:
+    events = {action.event for action in catalog.audited_actions(with_queenctl=True)}
+    choices = sorted({*events, "authorization.denied", BREAK_EVENT})
+    flag = Flag(
+        "--type", "Only this event type, such as mq.offset.", metavar="TYPE", choices=choices
+    )
+    return [FlagParameter("event_type", str, None, flag)]
+
+
+AUDIT_QUERY = Verb(
+    "audit query",
+    R0,
+    audited=False,
+    local=True,
+    more_flags=_type_flag,
+    example="mqgov audit query --since 1h --status denied",
+)
+
+
+def _event_row(event: dict[str, Any]) -> tuple[object, ...]:
+    def inner(outer: str, key: str) -> object:
+        return event[outer].get(key) if isinstance(event.get(outer), dict) else None
+
+    return (
+        event["timestamp"],
+        event.get("eventType"),
+        event.get("operator"),
+        inner("context", "name"),
+        inner("target", "resource"),
+        event.get("status"),
+        f"{event.get('action') or ''}{' (preview)' * bool(event.get('dryRun'))}",
+        event.get("id"),
+    )
+
+
+@AUDIT_QUERY.command()
+def _command(
+    terminal: Terminal,
+    event_type: str | None,
+    since: Annotated[
+        datetime | None, when("--since", "Only from this long ago, or from this time.")
+    ] = None,
+    operator: Annotated[str | None, Flag("--operator", "Only this user@host.")] = None,
+    context: Annotated[
+        str | None, Flag("--context", "Only in this context.", metavar="NAME")
+    ] = None,
+    ticket: Annotated[str | None, Flag("--ticket", "Only under this ticket.", metavar="ID")] = None,
+    reason: Annotated[str | None, Flag("--reason", "Only with this text in the reason.")] = None,
+    dry_run: Annotated[bool, Flag("--dry-run --plan", "Only previews.")] = False,
+    status: Annotated[
+        str | None, Flag("--status", "Only with this status.", choices=_STATUSES)
+    ] = None,
+    limit: Annotated[int, Flag("--limit", "The newest (100); 0 for all.", at_least=0)] = 100,
+    path: LogPath = None,
+) -> None:
+    """Show the newest records that match, oldest first."""
+    wanted: dict[str, Any] = {
+        "event_type": event_type,
+        "since": since,
+        "operator": operator,
+        "context": context,
+    }
+    wanted |= {"ticket": ticket, "reason": reason, "dry_run": dry_run, "status": status}
+    for name in ("backend", "cluster", "namespace"):
+        if terminal.flags.get(name) is not None:
+            raise UsageError(
+                f"audit records cannot be chosen by --{name}", suggestion="Use --context."
+            )
+    for name, value in wanted.items():
+        if value == "":
+            raise UsageError(
+                f"--{name} is empty", suggestion="If it came from a variable, check that it is set."
+            )
+    wanted = {name: value for name, value in wanted.items() if value}
+    found = querying.query(log_path(terminal.invocation, path), querying.Filter(**wanted), limit)
+    data = {
+        "apiVersion": AUDIT_API_VERSION,
+        "events": found.events,
+        "malformedEntries": found.malformed,
+        "truncated": found.truncated,
+    }
+
+    def text() -> str:
+        if terminal.format == "plain":
+            return "\n".join(to_json(event, one_line=True) for event in found.events)
+        headers = "TIMESTAMP", "TYPE", "OPERATOR", "CONTEXT", "RESOURCE", "STATUS", "ACTION", "ID"
+        return terminal.rows(headers, map(_event_row, found.events))
+
+    terminal.show("AuditQueryResult", data, text)
+    if terminal.format != "json":
+        terminal.warn(["older records match too; raise --limit"] * found.truncated)
+        terminal.warn(
+            [f"{plural(found.malformed, 'line')} could not be read"] * bool(found.malformed)
+        )

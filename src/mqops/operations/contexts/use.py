@@ -1,0 +1,39 @@
+"""`ctx use`: chooses the current context."""
+
+from mqops.contexts.model import SANDBOX
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.verbs import Verb
+from mqops.governance.plans import Effect
+from mqops.governance.risk import R0, Action
+from mqops.operations.contexts.flags import STORED_ONLY, ContextName
+
+CTX_USE = Verb(
+    "ctx use", R0, event="ctx.use", local=True, refuses=STORED_ONLY, example="mqgov ctx use dev"
+)
+
+
+@CTX_USE.write
+class UseContext(Request, tag="ctx use", frozen=True):
+    """Choose the context for the commands that follow."""
+
+    name: ContextName
+
+    def subject(self) -> tuple[Action, str]:
+        return CTX_USE, self.name
+
+    def plan(self, invocation: Invocation) -> Plan:
+        config = invocation.store.read()
+        context = None if self.name == SANDBOX else config.named(self.name)
+
+        def apply() -> Applied:
+            with invocation.store.editing() as present:
+                present.current = present.named(self.name).name if context else SANDBOX
+            return Applied(
+                f"The current context is {self.name}", "ContextItem", {"current": self.name}
+            )
+
+        effect = Effect(
+            f"The current context will be {self.name}", facts={"file": str(config.path)}
+        )
+        return Plan(self, effect, [WriteTarget.local(CTX_USE, [], context)], apply)

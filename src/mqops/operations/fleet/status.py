@@ -1,0 +1,73 @@
+"""`fleet status`: shows which contexts answer, and what each can do."""
+
+from typing import Any
+
+import msgspec
+
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
+from mqops.operations.cluster.capabilities import capabilities_of
+from mqops.operations.fleet.members import (
+    BY_SELECTION,
+    Contexts,
+    Everything,
+    FleetMember,
+    Strict,
+    ask_all,
+    ask_member,
+    selected,
+    show_members,
+)
+
+FLEET_STATUS = Verb(
+    "fleet status", R0, refuses=BY_SELECTION, example="mqgov fleet status --contexts sandbox"
+)
+_FEATURES = ("supportsAcl", "supportsSchema")
+
+
+class MemberStatus(FleetMember, frozen=True, kw_only=True):
+    """A context's broker version, and what its backend can do."""
+
+    version: str | None = None
+    capabilities: dict[str, Any]
+
+
+@FLEET_STATUS.command()
+def _command(
+    terminal: Terminal,
+    everything: Everything = False,
+    contexts: Contexts = None,
+    strict: Strict = False,
+) -> None:
+    """Show which contexts answer, and what each can do."""
+    answer = ask_all(terminal.invocation, selected(everything, contexts), _status)
+    headers = ("CONTEXT", "STATUS", "BACKEND", "CLUSTER", "NAMESPACE", "ACL", "SCHEMA", "ERROR")
+    rows = [
+        (
+            *(each.context, each.status, each.backend, each.cluster, each.namespace),
+            # With no verbs, the backend was never built, so what it can do is unknown.
+            *(each.capabilities[key] if each.capabilities["verbs"] else None for key in _FEATURES),
+            each.error,
+        )
+        for each in answer.items
+    ]
+    show_members(terminal, "FleetStatus", answer, terminal.rows(headers, rows), strict)
+
+
+def _status(member: Invocation) -> MemberStatus:
+    known = capabilities_of(None)
+
+    def ask(cluster: ClusterHandle) -> str | None:
+        nonlocal known
+        known = capabilities_of(cluster.backend)
+        _ = cluster.guards
+        return cluster.identity.version
+
+    fields, version = ask_member(member, FLEET_STATUS, ask)
+    if fields["status"] == "denied":
+        known = capabilities_of(None)
+    capabilities = {"backend": fields.get("backend", ""), **msgspec.to_builtins(known)}
+    return MemberStatus(**fields, version=version, capabilities=capabilities)

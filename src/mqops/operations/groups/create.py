@@ -1,0 +1,187 @@
+"""`group create`: creates a consumer group at a position."""
+
+import contextlib
+from dataclasses import replace
+from typing import Annotated
+
+from msgspec import Struct
+
+from mqops.brokers.capabilities import GroupManager, GroupReader, LogReader
+from mqops.brokers.model import Advice, Count, Seek, Span, Topic
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.names import check_name
+from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
+from mqops.engine.results import amount, may_be_some
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.plans import Effect
+from mqops.governance.risk import R2, Action
+from mqops.operations.groups.list import summarize_group
+from mqops.operations.groups.reset_offset import within_range
+from mqops.operations.shared import flags
+from mqops.operations.shared.positions import (
+    Positions,
+    check_incarnation,
+    incarnation_fact,
+    non_empty,
+    offset_text,
+    parse_past_position,
+)
+from mqops.support.errors import (
+    AlreadyExistsError,
+    AuthError,
+    MqopsError,
+    NotFoundError,
+    PartialFailureError,
+    UsageError,
+)
+from mqops.support.text import join_words
+
+GROUP_CREATE = Verb(
+    "group create",
+    R2,
+    needs=GroupManager,
+    example="mqgov group create audit --topic orders --dry-run",
+)
+
+
+class StartPosition(Struct, frozen=True):
+    """Where a new group starts on one topic."""
+
+    topic: str
+    seeks: tuple[Seek, ...]
+    incarnation: str | None = None
+
+
+class CreateGroup(Request, frozen=True, tag="group create"):
+    """Creates a group at a position.
+
+    Once `starts` are resolved, they stand for `topic` and `position`.
+    """
+
+    group: str
+    topic: str | None = None
+    position: str = "earliest"
+    starts: tuple[StartPosition, ...] | None = None
+    definition: str | None = None
+
+    def subject(self) -> tuple[Action, str]:
+        return GROUP_CREATE, self.group
+
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster, name = invocation.cluster, self.group
+        check_name(name, "group")
+        manager = cluster.use(GroupManager, "create groups")
+        starts, advice = self._resolve(cluster)
+        topics = [topic for topic, _ in starts]
+        for each in list[Topic | None](topics) or [None]:
+            advice += manager.check_create_group(name, each)
+            _refuse_existing(cluster, name, each)
+
+        def apply() -> Applied:
+            if not starts:
+                manager.create_group(name, None, (), self.definition)
+            for index, (topic, start) in enumerate(starts):
+                try:
+                    manager.create_group(name, topic, start.seeks, self.definition)
+                except MqopsError as error:
+                    if index == 0:
+                        raise
+                    raise PartialFailureError(
+                        f"{name} was created on only some of its topics",
+                        cause=str(error),
+                        succeeded=[done.name for done in topics[:index]],
+                        uncertain=[topic.name],
+                        failed=[left.name for left in topics[index + 1 :]],
+                    ) from error
+            reader = cluster.use(GroupReader, "describe groups")
+            created = reader.describe_group(name, topics[0] if len(topics) == 1 else None)
+            return Applied(
+                f"Created {name}{on_topics(topics)}",
+                "GroupDescription",
+                summarize_group(cluster, created),
+            )
+
+        rows = tuple(
+            (topic.name, str(seek.partition), offset_text(cluster, seek.offset))
+            for topic, start in starts
+            for seek in start.seeks
+        )
+        facts = {key: value for topic in topics for key, value in incarnation_fact(topic).items()}
+        facts |= {"settings": self.definition} if self.definition else {}
+        return Plan(
+            CreateGroup(
+                name, starts=tuple(start for _, start in starts), definition=self.definition
+            ),
+            Effect(
+                f"{name} will be created{on_topics(topics)}",
+                ("TOPIC", "PARTITION", "AT"),
+                rows,
+                facts,
+            ),
+            [WriteTarget.on(cluster, GROUP_CREATE, topics, [name])],
+            apply,
+            advice,
+            Undo(note="but the group can be deleted"),
+        )
+
+    def _resolve(self, cluster: ClusterHandle) -> tuple[list[tuple[Topic, StartPosition]], Advice]:
+        resolved, warnings = [], []
+        if self.topic is None and self.starts is None and self.position != "earliest":
+            raise UsageError("a position needs a topic", suggestion="Add --topic.")
+        if self.starts is None and self.topic is not None:
+            position = parse_past_position(self.position)
+            positions = Positions(cluster, topic := cluster.topic(self.topic))
+            seeks = tuple(Seek(*at, position.moment) for at in positions.resolve(position).items())
+            resolved.append((topic, StartPosition(topic.name, seeks, topic.incarnation)))
+            warnings += positions.warnings
+        for start in self.starts or ():
+            topic = cluster.topic(start.topic)
+            check_incarnation(topic, start.incarnation)
+            positions = Positions(cluster, topic, [seek.partition for seek in start.seeks])
+            seeks = within_range(positions, start.seeks)
+            resolved.append((topic, StartPosition(topic.name, seeks, topic.incarnation)))
+            warnings += positions.warnings
+        skipped = Count.total(n for each in resolved for n in _passed_over(cluster, *each))
+        if loses := may_be_some(skipped):
+            warnings.append(f"{self.group} starts after {amount(skipped)}, and will not read them")
+        return resolved, Advice(warnings=tuple(warnings), loses_unread=loses)
+
+
+def _passed_over(cluster: ClusterHandle, topic: Topic, start: StartPosition) -> list[Count]:
+    firsts = {partition.id: partition.start for partition in topic.partitions or ()}
+    spans = non_empty(
+        [Span(each.partition, firsts[each.partition], each.offset or 0) for each in start.seeks]
+    )
+    try:
+        return cluster.use(LogReader, "count messages").count(topic, spans, False) if spans else []
+    except AuthError:  # creating a group needs no right to read
+        return [Count.unknown()]
+
+
+def on_topics(topics: list[Topic]) -> str:
+    return f" on {join_words([topic.name for topic in topics])}" if topics else ""
+
+
+def _refuse_existing(cluster: ClusterHandle, name: str, topic: Topic | None) -> None:
+    """Refuses a group that exists: creating over it would be a reset without its approval."""
+    with contextlib.suppress(NotFoundError):
+        group = cluster.use(GroupReader, "describe groups").describe_group(name, topic)
+        canonical = cluster.topics.canonical_name
+        if topic is None or canonical(topic.name) in map(canonical, group.topics):
+            raise AlreadyExistsError(
+                f"the group {name} already exists{on_topics([topic] if topic else [])}",
+                suggestion="To move it, use 'group reset-offset'.",
+            )
+
+
+@GROUP_CREATE.write
+def create_group(
+    group: flags.GroupName,
+    topic: Annotated[
+        str | None, Flag("--topic", "The topic that it reads. Most brokers need one.")
+    ] = None,
+    start: Annotated[str, replace(flags.START, only_with="--topic")] = "earliest",
+) -> CreateGroup:
+    """Create a group at a position."""
+    return CreateGroup(group, topic, start)

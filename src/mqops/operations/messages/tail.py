@@ -1,0 +1,191 @@
+"""`message tail`: streams messages, and consumes none."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from msgspec import structs
+
+from mqops.brokers.capabilities import LogReader
+from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.engine.approval import authorize_reveal
+from mqops.engine.audit import audited_read
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.results import ClusterResult, Coordinate, Impact, amount
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Flag, Verb
+from mqops.governance.policy import Approvals
+from mqops.governance.risk import R0
+from mqops.operations.shared import flags
+from mqops.operations.shared.extents import Extents, impacts
+from mqops.operations.shared.message_text import message_line
+from mqops.operations.shared.message_views import MessageView, MessageViewer
+from mqops.operations.shared.positions import (
+    Positions,
+    check_incarnation,
+    non_empty,
+    parse_position,
+)
+from mqops.operations.shared.reading import Window
+from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
+
+MESSAGE_TAIL = Verb(
+    "message tail", R0, needs=LogReader, example="mqgov message tail orders --max-messages 10"
+)
+
+_POLL_INTERVAL = 0.2
+
+
+class MessageTailResult(ClusterResult, frozen=True):
+    """What a tail has shown, and why it stopped."""
+
+    coordinate: Coordinate
+    count: int
+    total_size: int
+    impact: list[Impact]
+    stopped_by: str
+    remaining: Remaining | None = None
+
+
+@dataclass(frozen=True)
+class TailBounds:
+    """When a tail ends. 0 lifts either bound."""
+
+    follow: bool = False
+    max_messages: int = 100
+    seconds: float = 30.0
+
+
+def tail(
+    invocation: Invocation,
+    name: str,
+    window: Window,
+    bounds: TailBounds,
+    reveal: Approvals | None = None,
+) -> Generator[MessageView | MessageTailResult, None, None]:
+    """Yields each message as it is read, and the result once its outcome is in the audit log."""
+    with audited_read(invocation, MESSAGE_TAIL, name) as audit:
+        cluster = invocation.cluster
+        cluster.use(LogReader, "tail a topic")
+        topic = cluster.topic(name)
+        positions = Positions(cluster, topic, window.partitions)
+        starts = positions.resolve(parse_position(window.start))
+        cluster.backend.warnings += positions.warnings
+        if reveal:
+            authorize_reveal(invocation, topic, reveal, audit)
+        audit.begin()
+        viewer = MessageViewer(cluster, topic, reveal is not None)
+        follower = _Follower(cluster, topic, window, starts, bounds)
+        extents = Extents()
+        count = size = 0
+        with contextlib.closing(follower.messages()) as messages:
+            for message in itertools.islice(messages, bounds.max_messages or None):
+                view = viewer.view(message)
+                extents.add(message)
+                count, size = count + 1, size + view.size
+                audit.diff = f"count={count}"
+                yield view
+        left = None
+        if follower.stopped_by != "end":
+            left = remaining(follower.count_unread(extents.counts()), count, "--max-messages")
+        if left and follower.stopped_by == "timeout":
+            late = f"--timeout leaves {amount(Count(left.count, left.accuracy))} remaining"
+            left = structs.replace(left, note=f"{late}; --timeout 0 covers all")
+        result = MessageTailResult(
+            cluster.coordinate(name),
+            count,
+            size,
+            impacts(cluster, extents.counts().items()),
+            follower.stopped_by,
+            left,
+            target=cluster.target,
+            warnings=[*remaining_notes(left), *cluster.take_warnings()],
+        )
+    yield result
+
+
+class _Follower:
+    """Reads a topic from some offsets on, and with `follow`, waits for more."""
+
+    def __init__(
+        self,
+        cluster: ClusterHandle,
+        topic: Topic,
+        window: Window,
+        starts: dict[PartitionId, int],
+        bounds: TailBounds,
+    ) -> None:
+        self._cluster, self._topic, self._window, self._bounds = cluster, topic, window, bounds
+        self._next = dict(starts)
+        self.stopped_by = "max-messages"
+
+    def messages(self) -> Generator[Message, None, None]:
+        deadline = time.monotonic() + (self._bounds.seconds or float("inf"))
+        log = self._cluster.use(LogReader, "tail a topic")
+        while time.monotonic() < deadline:
+            spans = self._unread()
+            with contextlib.closing(log.read(self._topic, spans)) as messages:
+                for message in messages:
+                    yield message
+                    if time.monotonic() >= deadline:
+                        self.stopped_by = "timeout"
+                        return
+            self._next |= {span.partition: span.end for span in spans}
+            if not self._bounds.follow:
+                self.stopped_by = "end"
+                return
+            if not spans:
+                time.sleep(_POLL_INTERVAL)
+            topic = self._cluster.topic(self._topic.name)
+            check_incarnation(topic, self._topic.incarnation)
+            self._topic = topic
+        self.stopped_by = "timeout"
+
+    def count_unread(self, offset_for_json: Iterable[Span]) -> Count:
+        return count_beyond(self._cluster, self._topic, self._unread(), offset_for_json)
+
+    def _unread(self) -> list[Span]:
+        spans = []
+        for partition in Positions(self._cluster, self._topic, self._window.partitions).partitions:
+            start = self._next.get(partition.id, partition.start)
+            if start < partition.start:
+                self._cluster.backend.warnings.append(
+                    f"partition {partition.id} lost messages before the tail could read them"
+                )
+            spans.append(Span(partition.id, max(start, partition.start), partition.readable_end))
+        return non_empty(spans)
+
+
+@MESSAGE_TAIL.command()
+def _command(
+    terminal: Terminal,
+    name: flags.TopicName,
+    partitions: flags.Partitions = (),
+    start: flags.Start = "earliest",
+    follow: Annotated[
+        bool, Flag("--follow", "Wait for new messages, within the two limits.")
+    ] = False,
+    max_messages: Annotated[
+        int, Flag("--max-messages", "At most (100); 0 for any.", at_least=0)
+    ] = 100,
+    timeout: flags.RunTimeout = 30,
+    reveal: flags.Reveal = False,
+) -> None:
+    """Stream fingerprints of messages, and consume none."""
+    terminal.set_run_timeout(timeout)
+    bounds = TailBounds(follow, max_messages, timeout)
+    approvals = terminal.consent.approvals if reveal else None
+    stream = tail(terminal.invocation, name, Window(partitions, start), bounds, approvals)
+    with contextlib.closing(stream):
+        for number, item in enumerate(stream):
+            if number == 0 and terminal.format != "json":
+                terminal.show_target(terminal.invocation.cluster.target)
+            if isinstance(item, MessageTailResult):
+                closing = f"tail complete count={item.count} totalSize={item.total_size}"
+                terminal.show_line("MessageTailResult", item, closing)
+            else:
+                terminal.show_line("MessageFingerprint", item, message_line(item))

@@ -1,0 +1,40 @@
+"""`plan apply`: does what a saved plan says, once, if its effect is still the same."""
+
+from pathlib import Path
+
+from mqops.engine import writing
+from mqops.engine.approval import Consent
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Outcome
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.operations.plans.show import IN_THE_PLAN, PlanPath, load_plan
+
+PLAN_APPLY = Verb(
+    "plan apply",
+    audited=False,
+    local=True,
+    refuses=IN_THE_PLAN,
+    tier_note="that of the planned write; an approver's signature stands for the flags",
+    example="mqgov plan apply reset.plan --yes --ticket OPS-123 --allow-offset-reset",
+)
+
+
+def apply_plan(
+    invocation: Invocation, path: str | Path, consent: Consent, *, dry_run: bool = False
+) -> Outcome:
+    content, request = load_plan(invocation, path)
+    there = invocation.at(
+        content.plan.place.through(invocation.options.context), exact=content.plan.exact
+    )
+    if dry_run:
+        return writing.preview(there, request, saved=content)
+    return writing.execute(there, request, consent, content)
+
+
+@PLAN_APPLY.command()
+def _command(terminal: Terminal, file: PlanPath) -> None:
+    """Do exactly what a plan says, once, if its effect is still the same."""
+    terminal.show_outcome(
+        apply_plan(terminal.invocation, file, terminal.consent, dry_run=terminal.dry_run)
+    )

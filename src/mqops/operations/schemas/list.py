@@ -1,0 +1,37 @@
+"""`schema list`: lists subjects."""
+
+from mqops.brokers.capabilities import SchemaRegistry
+from mqops.engine.audit import audited_read
+from mqops.engine.invocation import Invocation
+from mqops.engine.names import matches
+from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
+from mqops.operations.shared import flags
+
+SCHEMA_LIST = Verb(
+    "schema list", R0, needs=SchemaRegistry, example="mqgov schema list --pattern 'orders-*'"
+)
+
+
+class SubjectName(JsonResult, frozen=True):
+    """A subject in a list."""
+
+    subject: str
+
+
+def _text(result: Listing[SubjectName], terminal: Terminal) -> str:
+    return terminal.rows(["SUBJECT"], ([each.subject] for each in result.items))
+
+
+@SCHEMA_LIST.read("SchemaList", _text, method="schemas")
+def list_schemas(
+    invocation: Invocation, pattern: flags.Pattern = "", limit: flags.Limit = 0
+) -> Listing[SubjectName]:
+    """List schema subjects, by name."""
+    with audited_read(invocation, SCHEMA_LIST):
+        cluster = invocation.cluster
+        subjects = sorted(cluster.use(SchemaRegistry, "work with schemas").list_subjects())
+        items = [SubjectName(name) for name in subjects if matches(name, pattern)]
+        return listing(items, cluster.target, cluster.take_warnings(), limit)

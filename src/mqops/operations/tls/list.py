@@ -1,0 +1,33 @@
+"""`tls list`: lists the TLS keys that were pinned on first use."""
+
+from msgspec import structs
+
+from mqops.engine.invocation import Invocation
+from mqops.engine.results import JsonResult, Listing, listing
+from mqops.engine.terminal import Terminal
+from mqops.engine.verbs import Verb
+from mqops.governance.risk import R0
+
+BY_ADDRESS = {"--context --backend": "pins go by address"}
+TLS_LIST = Verb(
+    "tls list", R0, audited=False, local=True, refuses=BY_ADDRESS, example="mqgov tls list"
+)
+
+
+class PinItem(JsonResult, frozen=True):
+    """A pinned key, and the file that holds it."""
+
+    address: str
+    fingerprint: str
+    file: str
+
+
+def _text(pins: Listing[PinItem], terminal: Terminal) -> str:
+    return terminal.rows(("ADDRESS", "FINGERPRINT", "FILE"), map(structs.astuple, pins.items))
+
+
+@TLS_LIST.read("PinList", _text)
+def list_pins(invocation: Invocation) -> Listing[PinItem]:
+    """List the pinned keys."""
+    pins = sorted(invocation.pins.pins(), key=lambda pin: pin.address)
+    return listing([PinItem(pin.address, pin.fingerprint, str(pin.path)) for pin in pins])

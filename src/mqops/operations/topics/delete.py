@@ -1,0 +1,100 @@
+"""`topic delete`: deletes a topic."""
+
+from mqops.brokers import capabilities as can
+from mqops.brokers.model import Advice, Topic
+from mqops.engine.audit import AuditFields
+from mqops.engine.cluster import ClusterHandle
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Applied, Plan, Request, WriteTarget
+from mqops.engine.results import DeleteResult, amount, count_text
+from mqops.engine.verbs import Verb
+from mqops.governance.plans import Effect
+from mqops.governance.risk import R3, Action
+from mqops.operations.shared import flags
+from mqops.operations.shared.backup import Backup
+from mqops.operations.shared.counting import held_back, message_count, partition_counts
+from mqops.operations.shared.positions import incarnation_fact, offset_text
+from mqops.operations.shared.restore_commands import spec_of
+from mqops.support.errors import ConflictError
+from mqops.support.text import join_words, plural
+
+TOPIC_DELETE = Verb(
+    "topic delete",
+    R3,
+    "allow-topic-delete",
+    needs=can.TopicDeleter,
+    example="mqgov topic delete orders --dry-run",
+)
+
+
+@TOPIC_DELETE.write
+class DeleteTopic(Request, frozen=True, tag="topic delete"):
+    """Delete a topic with all its messages."""
+
+    topic: flags.TopicName
+    backup: flags.BackupFile = None
+
+    def subject(self) -> tuple[Action, str]:
+        return TOPIC_DELETE, self.topic
+
+    def plan(self, invocation: Invocation) -> Plan:
+        cluster = invocation.cluster
+        deleter = cluster.use(can.TopicDeleter, "delete topics")
+        topic = cluster.topic(self.topic)
+        advice = deleter.check_delete(topic)
+        if topic.messages and topic.messages.accuracy == "unknown":
+            topic = cluster.topic(self.topic)  # the check may have waited for newer statistics
+        counts = partition_counts(cluster, topic, invocation.options.exact)
+        total = message_count(topic, counts)
+        groups = cluster.optional(can.GroupReader)
+        readers = sorted(groups.groups_of(topic)) if groups else []
+        summary = f"{topic.name} will be deleted with {amount(total)}"
+        summary += "".join(f", and {more}" for more in held_back(cluster, topic, exact=True))
+        if readers:
+            summary += f"; it is read by {join_words(readers)}"
+        rows = tuple(
+            (
+                str(p.id),
+                offset_text(cluster, p.start),
+                offset_text(cluster, p.end),
+                count_text(count),
+            )
+            for p, count in zip(topic.partitions or (), counts, strict=True)
+        )
+        backup = Backup.planned(invocation, topic, self.backup)
+        spans = None if topic.partitions is None else topic.spans()
+        advice += backup.advice(spans, total) if backup else Advice()
+
+        def apply() -> Applied:
+            sentence = f"Deleted {topic.name}"
+            if backup:
+                saved = backup.of_topic(spans, total)
+                sentence += f"; {backup.name} holds {plural(saved, 'message')}"
+                _check_no_arrivals(cluster, topic, backup)
+            deleter.delete_topic(topic)
+            result = DeleteResult("success", topic.name, backup=backup.name if backup else None)
+            return Applied(sentence, "DeleteResult", result)
+
+        facts = incarnation_fact(topic) | (backup.facts if backup else {})
+        return Plan(
+            DeleteTopic(self.topic, backup.name if backup else None),
+            Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
+            [WriteTarget.on(cluster, TOPIC_DELETE, [topic])],
+            apply,
+            advice,
+            Backup.undo(backup, spec_of(cluster, topic) if backup else None),
+            audit=AuditFields(reveal=backup is not None),
+        )
+
+
+def _check_no_arrivals(cluster: ClusterHandle, planned: Topic, backup: Backup) -> None:
+    """Refuses if the topic has changed: a deletion has no bound, and would take the news too."""
+
+    def extent(topic: Topic) -> object:
+        return topic.messages if topic.partitions is None else [p.end for p in topic.partitions]
+
+    if extent(cluster.topic(planned.name)) != extent(planned):
+        raise ConflictError(
+            f"{planned.name} changed during its backup, so it was not deleted",
+            suggestion=f"Stop its clients and run it again. {backup.name} holds what it had.",
+        )
