@@ -47,7 +47,7 @@ async def keep_held(broker: Broker) -> None:
         await asyncio.sleep(broker.storage.ack_wait / 3)
         for name, reader in list(broker.readers.items()):
             for feed in reader.feeds.values():
-                feed.keep()
+                feed.extend_ack_wait()
             if not reader.in_use:
                 broker.readers.pop(name).close(AmqpError(Fault.RESOURCE_DELETED, "unused"))
 

@@ -10,41 +10,33 @@ from typing import Final
 from msgspec.structs import replace
 
 from mqops.gateway.amqp.queues.records import Place, Queue, Settled
+from mqops.gateway.core.stream_puller import RecentAcks
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, nanoseconds
 
-MAX_KEPT: Final = 65536
 KEPT_FOR: Final = 600.0  # seconds without a new one
 MAX_SPANS: Final = 4  # of one stream: each restore begins another
 
 
-class RecentAcks:
-    """When each message was stored, by its sequence. `unnoted` counts those not yet looked at."""
+class QueueProgress(RecentAcks):
+    """A queue's acknowledgements on one stream. `unnoted` counts those not yet in its record."""
 
     def __init__(self) -> None:
+        super().__init__()
         self.unnoted = 0
-        self._current: dict[int, str] = {}
-        self._earlier: dict[int, str] = {}  # from before the stream was last in doubt
         self._first = ""  # the oldest of `_current`, even if that has overflowed
         self._active_at = time.monotonic()
 
     def add(self, sequence: int, stored_at: str) -> None:
-        if len(self._current) >= MAX_KEPT:
-            self._earlier, self._current = self._current, {}
-        self._current[sequence] = stored_at
+        super().add(sequence, stored_at)
         self.unnoted += 1
         # Times are decimal and of one length, so they compare as text.
         if not self._first or stored_at < self._first:
             self._first = stored_at
 
-    def has(self, sequence: int, stored_at: str) -> bool:
-        return self._current.get(sequence) == stored_at or self._earlier.get(sequence) == stored_at
-
     def set_aside(self) -> None:
         """What was acknowledged so far says nothing about the consumer that comes next."""
-        if len(self._earlier) >= MAX_KEPT:
-            self._earlier = {}
-        self._earlier.update(self._current)
-        self._current, self._first = {}, ""
+        self.start_generation()
+        self._first = ""
         self._active_at = time.monotonic()
 
     def any_kept(self) -> bool:

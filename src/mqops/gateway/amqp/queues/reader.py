@@ -286,7 +286,7 @@ class Reader:
         if room > 0 and len(self.dead_letters.waiting) < MAX_PULL:
             self._hungry_since = self._hungry_since or time.time()
             for feed in self.feeds.values():
-                feed.pull(min(room, MAX_PULL))
+                feed.request(min(room, MAX_PULL))
             return
         self._hungry_since = 0.0
         if self._linger is None and (room > 0 or self._has_spare()):

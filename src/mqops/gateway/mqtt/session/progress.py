@@ -9,43 +9,41 @@ from collections.abc import Callable, Coroutine
 from typing import Final
 
 from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.net.nats.codec import Position
+from mqops.gateway.core.stream_puller import RecentAcks
 from mqops.gateway.net.nats.jetstream import nanoseconds
 from mqops.gateway.net.nats.marks import Mark
 
 SAVE_AFTER: Final = 0.5
-_REMEMBERED: Final = 100_000
 
 
-class Progress:
-    """`save(progress)` brings the group's mark up to date."""
+class Progress(RecentAcks):
+    """A group's mark and later acknowledgements. `save(progress)` brings the mark up to date."""
 
     def __init__(
         self, turn: Turn, save: "Callable[[Progress], Coroutine[object, object, None]]"
     ) -> None:
+        super().__init__()
         self.members = 0  # those that are connected here
         self.fell_behind = False  # a member had no room, so the stream may have overtaken the group
         self._turn = turn
         self._save = save
         self._sequence = 0
         self._time = 0
-        self._acknowledged: dict[int, str] = {}  # sequence -> time, of those beyond the mark
         self._timer: asyncio.TimerHandle | None = None
 
-    def is_done(self, position: Position) -> bool:
-        """Whether the group has had this very message."""
-        if position.sequence <= self._sequence and int(position.timestamp) <= self._time:
+    def has(self, sequence: int, stored_at: str) -> bool:
+        if sequence <= self._sequence and int(stored_at) <= self._time:
             return True
-        return self._acknowledged.get(position.sequence) == position.timestamp
+        return super().has(sequence, stored_at)
+
+    def add(self, sequence: int, stored_at: str) -> None:
+        # A repeat starts no save, which could move the mark back to where a restored consumer is.
+        if not self.has(sequence, stored_at):
+            super().add(sequence, stored_at)
+            self.save_soon()
 
     def is_idle(self) -> bool:
         return not self.members and self._timer is None
-
-    def acknowledge(self, position: Position) -> None:
-        if len(self._acknowledged) < _REMEMBERED:
-            self._acknowledged[position.sequence] = position.timestamp
-        if self._timer is None:
-            self.save_soon()
 
     def save_soon(self) -> None:
         if self._timer is None:
@@ -59,7 +57,8 @@ class Progress:
         self._sequence = 1 << 61 if mark.time < nanoseconds(mark.created) else mark.sequence
         self._time = mark.time
         latest = str(mark.time)  # of one length until the year 2286
-        self._acknowledged = {at: time for at, time in self._acknowledged.items() if time > latest}
+        self._current = {at: time for at, time in self._current.items() if time > latest}
+        self._earlier = {at: time for at, time in self._earlier.items() if time > latest}
 
     def _begin_saving(self) -> None:
         self._timer = None
