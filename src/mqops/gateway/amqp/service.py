@@ -13,7 +13,7 @@ from mqops.gateway.amqp.queues.broker import Broker
 from mqops.gateway.amqp.queues.stream_watch import StreamWatch
 from mqops.gateway.amqp.v091.connection import Connection091
 from mqops.gateway.amqp.v10.connection import Connection10
-from mqops.gateway.config import Amqp, Listener
+from mqops.gateway.config import Amqp
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.client_socket import Client, Wire
@@ -29,16 +29,13 @@ def create_service(core: Core) -> Service:
 
 class AmqpService:
     def __init__(self, core: Core) -> None:
-        self._settings = core.config.amqp or Amqp()
+        settings = core.config.amqp or Amqp()
         self.core = core
-        self.limits = self._settings.limits
+        self.limits = settings.limits
+        self.listeners = settings.listeners
         self.brokers: dict[Tenant, Broker] = {}
         self._chores: list[asyncio.Task[object]] = []
         self._unfinished: set[asyncio.Task[object]] = set()
-
-    @property
-    def listeners(self) -> tuple[Listener, ...]:
-        return self._settings.listeners
 
     async def start(self, tenant: Tenant) -> None:
         if tenant not in self.brokers:

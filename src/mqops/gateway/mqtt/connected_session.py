@@ -4,18 +4,16 @@ import asyncio
 import contextlib
 import logging
 import secrets
-from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.common.topics import topic_to_subject
-from mqops.gateway.config import MqttLimits
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
 from mqops.gateway.mqtt.codec.packets import Connect
 from mqops.gateway.mqtt.delivery.publisher import Publisher
 from mqops.gateway.mqtt.delivery.subscriber import Subscriber
-from mqops.gateway.mqtt.delivery.subscriptions import RunEncoder
+from mqops.gateway.mqtt.host import Host
 from mqops.gateway.mqtt.session.admission import Applicant
 from mqops.gateway.mqtt.session.arrival import Arrival
 from mqops.gateway.mqtt.session.context import Context
@@ -35,37 +33,15 @@ DRAIN_TIMEOUT: Final = 10.0
 class Session:
     """The publishing and subscribing halves are made on first use: most clients need only one."""
 
-    __slots__ = (
-        "_asked_expiry",
-        "_encoder",
-        "_holder",
-        "_lapses",
-        "_limits",
-        "_refuse",
-        "_registry",
-        "context",
-        "key",
-        "publisher",
-        "subscriber",
-    )
-
-    def __init__(
-        self,
-        registry: Registry,
-        encoder: RunEncoder,
-        limits: MqttLimits,
-        holder: Holder,
-        refuse: Callable[[int, str], None],
-    ) -> None:
+    def __init__(self, host: Host, registry: Registry, holder: Holder) -> None:
         self.key = ""
         self.context: Context | None = None
         self.publisher: Publisher | None = None
         self.subscriber: Subscriber | None = None
         self._registry = registry
-        self._encoder = encoder
-        self._limits = limits
+        self._encoder = host.encoder
+        self._limits = host.limits
         self._holder = holder
-        self._refuse = refuse
         self._asked_expiry = 0
         self._lapses = 0  # the registry's, before the claim
 
@@ -86,7 +62,7 @@ class Session:
         record = claim.record
         bucket, usage = identity.tenant.sessions, self._registry.usage
         store = Store(bucket, usage, self.key, record, claim.revision, self._lost)
-        self.context = Context(wire, identity, store, connect, self._limits, self._refuse)
+        self.context = Context(wire, identity, store, connect, self._limits, self._holder.refuse)
         if record.subs or record.out or record.groups or record.holders:
             await self.subscribing().restore(claim.crashed)
         terms = self._terms(wire, connect, client_id, expiry) if connect.v5 else b""
@@ -99,9 +75,8 @@ class Session:
     def keep_alive(self, connect: Connect) -> int:
         """MQTT 3.1.1 cannot be told of a cap, so there the client's own figure stands."""
         cap = self._limits.max_keepalive
-        return (
-            cap if connect.v5 and cap and not 0 < connect.keep_alive <= cap else connect.keep_alive
-        )
+        is_capped = connect.v5 and cap and not 0 < connect.keep_alive <= cap
+        return cap if is_capped else connect.keep_alive
 
     def publishing(self) -> Publisher:
         if self.publisher is None:
@@ -192,14 +167,13 @@ class Session:
         if not connect.client_id:
             terms.append(properties.string(properties.ASSIGNED_CLIENT_ID, client_id.encode()))
         if connect.properties.numbers.get(properties.REQUEST_RESPONSE_INFORMATION):
-            assert self.context is not None
-            inbox = self.context.inbox.replace(".", "/")
+            inbox = self._opened().inbox.replace(".", "/")
             terms.append(properties.string(properties.RESPONSE_INFORMATION, inbox.encode()))
         return b"".join(terms)
 
     def _lost(self, error: MqopsError) -> None:
         self.abandon_publishes()
         taken = isinstance(error, ConflictError)
-        self._refuse(
+        self._holder.refuse(
             codes.SESSION_TAKEN_OVER if taken else codes.IMPLEMENTATION_SPECIFIC, str(error)
         )

@@ -39,22 +39,6 @@ _CLIENT_FAULTS: Final = (
 
 
 class Connection:
-    __slots__ = (
-        "_accepted",
-        "_client_id",
-        "_ending",
-        "_framer",
-        "_greeted",
-        "_host",
-        "_identity",
-        "_max_packet",
-        "_paused",
-        "_session",
-        "_step",
-        "_v5",
-        "_wire",
-    )
-
     def __init__(self, host: Host, wire: Wire) -> None:
         self._host = host
         self._wire = wire
@@ -236,9 +220,7 @@ class Connection:
         identity = self._identity = await self._login(connect)
         if wire.closed:
             return
-        session = self._session = Session(
-            host.registries[identity.tenant], host.encoder, host.limits, self, self.refuse
-        )
+        session = self._session = Session(host, host.registries[identity.tenant], self)
         connack = await session.open(wire, identity, connect, arrival)
         if wire.closed:
             return

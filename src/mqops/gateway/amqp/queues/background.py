@@ -150,7 +150,7 @@ async def _tidy(broker: Broker, queue: Queue, gone: set[str]) -> None:
         return
     if gone & set(queue.consumers):
         queue = await broker.storage.note(
-            queue, lambda found: with_consumers(found, found.consumers | dict.fromkeys(gone, 0))
+            queue, lambda found: with_consumers(found, dict.fromkeys(gone, 0))
         )
         if queue.auto_delete and not queue.consumers:
             await broker.delete_if_unused(queue)

@@ -1,7 +1,5 @@
 """One account's queues, as both versions of AMQP use them."""
 
-import secrets
-
 from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec import addresses
@@ -50,26 +48,9 @@ class Broker:
             self.readers[queue.name] = self._new_reader(self.catalog.queue(queue.name))
         return self.readers[queue.name]
 
-    async def declare(
-        self,
-        user: User,
-        name: str,
-        *,
-        durable: bool = False,
-        exclusive: bool = False,
-        auto_delete: bool = False,
-        policy: Policy | None = None,
-    ) -> tuple[Queue, bool]:
-        """The queue, and whether it is new."""
-        wanted = Queue(
-            name=name,
-            id=secrets.token_hex(6),
-            durable=durable,
-            auto_delete=auto_delete,
-            policy=policy or Policy(),
-            owner=self._core.instance if exclusive else "",
-            connection=user.id if exclusive else "",
-        )
+    async def declare(self, user: User, wanted: Queue) -> tuple[Queue, bool]:
+        """Find or create a queue. Returns it, and whether it is new."""
+        name = wanted.name
         await self.catalog.sync()
         queue = self.catalog.queues.get(name) or await self._create(user, wanted)
         if queue.id == wanted.id:
@@ -121,12 +102,6 @@ class Broker:
                 reader.requeue(held)
             raise
         return reader, held
-
-    async def count(self, queue: Queue) -> int:
-        return await maintenance.count(self.reader(queue))
-
-    async def purge(self, queue: Queue) -> int:
-        return await maintenance.purge(self.reader(queue), self.storage)
 
     async def use(self, queue: Queue) -> None:
         """Restart the clock of a queue that expires when unused."""
@@ -198,8 +173,7 @@ class Broker:
             await self.delete(queue)
 
     def _with_consumers(self, queue: Queue, reader: Reader) -> Queue:
-        counts = queue.consumers | {self._core.instance: len(reader.consumers)}
-        return with_consumers(queue, counts)
+        return with_consumers(queue, {self._core.instance: len(reader.consumers)})
 
     async def _create(self, user: User, queue: Queue) -> Queue:
         rights.require_reading(user.identity, self.storage, queue)
@@ -248,6 +222,7 @@ class Broker:
                 consumer.cancelled(error)
 
 
-def with_consumers(queue: Queue, counts: dict[str, int]) -> Queue:
-    counts = {instance: count for instance, count in counts.items() if count}
+def with_consumers(queue: Queue, changed: dict[str, int]) -> Queue:
+    """The record with these gateways' counts of consumers."""
+    counts = {instance: count for instance, count in (queue.consumers | changed).items() if count}
     return replace(queue, consumers=counts, sole_consumer=queue.sole_consumer and bool(counts))

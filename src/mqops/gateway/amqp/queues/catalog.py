@@ -4,12 +4,12 @@ A watch keeps it nearly current, which is enough to route. Whoever is about to a
 being absent calls `sync` first, which reads on from the bucket's leader.
 """
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from typing import Final
 
+import msgspec
 from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec import addresses
@@ -20,6 +20,7 @@ from mqops.gateway.amqp.queues.bind_index import BindIndex
 from mqops.gateway.amqp.queues.records import Exchange, Queue, R
 from mqops.gateway.common.keys import unescape_token
 from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.fresh import Fresh
 from mqops.support.errors import ConflictError
 
 log = logging.getLogger("mqops.gateway.amqp")
@@ -44,9 +45,7 @@ class Catalog:
         self._unreadable: dict[str, AmqpError] = {}
         self._position = 0  # every change up to this revision is applied
         self._ahead: dict[str, int] = {}  # and so are these, which we wrote ourselves
-        self._syncing = asyncio.Lock()
-        self._syncs_begun = 0
-        self._last_sync = 0
+        self._syncs: Fresh[None] = Fresh(self._read_on)
         self._watch = bucket.watch([records.ALL_KEYS], lambda entry, _: self._follow(entry))
 
     def open(self) -> None:
@@ -58,14 +57,11 @@ class Catalog:
 
     async def sync(self) -> None:
         """Catch up with everything written before this call. Callers share the work."""
-        begun = self._syncs_begun
-        async with self._syncing:
-            if self._last_sync > begun:
-                return
-            self._syncs_begun += 1
-            while entry := await self._bucket.next_after(records.ALL_KEYS, self._position):
-                self._follow(entry)
-            self._last_sync = self._syncs_begun
+        await self._syncs.get()
+
+    async def _read_on(self) -> None:
+        while entry := await self._bucket.next_after(records.ALL_KEYS, self._position):
+            self._follow(entry)
 
     async def update(
         self, key: str, kind: type[R], change: Callable[[R | None], R | None]
@@ -74,9 +70,9 @@ class Catalog:
         while True:
             entry = await self._bucket.get(key)
             old = None if entry.value is None else records.decode(entry.value, kind, entry.written)
-            before = None if old is None else records.encode(old)
+            before = None if old is None else msgspec.json.encode(old)
             record = change(old)
-            value = None if record is None else records.encode(record)
+            value = None if record is None else msgspec.json.encode(record)
             if value == before:
                 break
             with contextlib.suppress(ConflictError):

@@ -27,9 +27,7 @@ class _Sample(NamedTuple):
     last: int  # the stream's last sequence, just after
     head: int  # the sequence of the first message that waits, or 0
     owed: bool  # the earlier head is gone undelivered, though the figures did not show it
-    doubtful: (
-        int  # sequences that went unread beyond the delivered ones, with no loss in the figures
-    )
+    doubtful: int  # sequences that went unread, with no loss in the figures
 
 
 class Evictions:

@@ -94,9 +94,7 @@ class Queue(Struct, kw_only=True):
     policy: Policy = Policy()
     owner: str = ""  # of an exclusive queue: the gateway's instance,
     connection: str = ""  # and the connection there
-    subscription: bool = (
-        False  # an AMQP 1.0 link's: fed by its one bind, with no subject of its own
-    )
+    subscription: bool = False  # an AMQP 1.0 link's: it has one bind and no subject of its own
     binds: list[Bind] = []
     starts: dict[str, Place] = {}  # the streams that have a consumer, and where each began
     floor: dict[str, Place] = {}  # where the last purge ended
@@ -134,10 +132,6 @@ def queue_key(name: str) -> str:
 
 def exchange_key(name: str) -> str:
     return EXCHANGE_KEYS + escape_token(name)
-
-
-def encode(record: Exchange | Queue) -> bytes:
-    return msgspec.json.encode(record)
 
 
 class _Head(Struct):

@@ -44,10 +44,6 @@ class _OtherEditorError(Exception):
         self.instance = instance
 
 
-def gone(name: str) -> AmqpError:
-    return AmqpError(Fault.NOT_FOUND, f"no queue '{name}'")
-
-
 class Storage:
     def __init__(self, tenant: Tenant, catalog: Catalog, ack_wait: float) -> None:
         self.ack_wait = ack_wait
@@ -154,7 +150,7 @@ class Storage:
     async def _update(self, queue: Queue, change: Change) -> Queue:
         def of_this_queue(found: Queue | None) -> Queue:
             if found is None or found.id != queue.id:
-                raise gone(queue.name)
+                raise AmqpError(Fault.NOT_FOUND, f"no queue '{queue.name}'")
             return change(found)
 
         key = records.queue_key(queue.name)

@@ -5,6 +5,7 @@ import secrets
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.codec.v091 import methods
+from mqops.gateway.amqp.queues import maintenance
 from mqops.gateway.amqp.queues.arguments import bind_arguments, queue_policy, refuse_unknown
 from mqops.gateway.amqp.queues.records import Bind, Exchange, Queue
 from mqops.gateway.amqp.v091.channel import Channel
@@ -44,7 +45,9 @@ class Topology:
             queue, is_new = await self._declare(method)
         self._channel.last_queue = queue.name
         await self._broker.use(queue)
-        count = 0 if is_new or method.no_wait else await self._broker.count(queue)
+        count = (
+            0 if is_new or method.no_wait else await maintenance.count(self._broker.reader(queue))
+        )
         consumers = sum(queue.consumers.values())
         self._channel.answer(
             method, methods.QueueDeclareOk(queue.name, min(count, _MAX_COUNT), consumers)
@@ -60,7 +63,8 @@ class Topology:
         self._channel.send(methods.QueueUnbindOk())
 
     async def purge(self, method: methods.QueuePurge) -> None:
-        count = await self._broker.purge(await self._channel.find_queue(method.queue))
+        reader = self._broker.reader(await self._channel.find_queue(method.queue))
+        count = await maintenance.purge(reader, self._broker.storage)
         self._channel.answer(method, methods.QueuePurgeOk(min(count, _MAX_COUNT)))
 
     async def delete_queue(self, method: methods.QueueDelete) -> None:
@@ -75,7 +79,7 @@ class Topology:
 
         with unless_gone():
             queue = await self._channel.find_queue(method.queue)
-            count = await self._broker.count(queue)
+            count = await maintenance.count(self._broker.reader(queue))
             await self._broker.delete(queue, check)
         self._channel.answer(method, methods.QueueDeleteOk(min(count, _MAX_COUNT)))
 
@@ -83,14 +87,16 @@ class Topology:
         if method.queue.startswith("amq."):
             text = f"queue names that start with 'amq.' are reserved: '{method.queue}'"
             raise AmqpError(Fault.ACCESS_REFUSED, text)
-        return await self._broker.declare(
-            self._user,
-            method.queue or f"amq.gen-{secrets.token_urlsafe(16)}",
+        wanted = Queue(
+            name=method.queue or f"amq.gen-{secrets.token_urlsafe(16)}",
+            id=secrets.token_hex(6),
             durable=method.durable and not method.exclusive,
-            exclusive=method.exclusive,
             auto_delete=method.auto_delete,
             policy=queue_policy(method.arguments),
+            owner=self._broker.tenant.instance if method.exclusive else "",
+            connection=self._user.id if method.exclusive else "",
         )
+        return await self._broker.declare(self._user, wanted)
 
     async def _bind_of(self, method: methods.QueueBind | methods.QueueUnbind) -> tuple[Queue, Bind]:
         if not method.exchange:

@@ -31,9 +31,9 @@ class Link(ABC):
     @abstractmethod
     def flow(self, flow: p.Flow) -> None: ...
 
-    @abstractmethod
     async def release(self, closed: bool = False) -> None:
         """Stop, and let go of the node. `closed` says that the client is done with it for good."""
+        self.stop()
 
     def stop(self) -> None:
         self.attached = False

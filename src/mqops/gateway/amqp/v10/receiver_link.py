@@ -94,9 +94,6 @@ class Intake(Link):
         super().stop()
         self._discard()
 
-    async def release(self, closed: bool = False) -> None:
-        self.stop()
-
     def _begin(self, transfer: p.Transfer) -> None:
         if transfer.delivery_id is None:
             raise AmqpError(Fault.COMMAND_INVALID, "a delivery's first transfer has no id")

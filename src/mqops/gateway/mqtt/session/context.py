@@ -23,24 +23,6 @@ DENIALS_LOGGED: Final = 5
 class Context:
     """`window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes."""
 
-    __slots__ = (
-        "_denials_logged",
-        "_user",
-        "bridge",
-        "counters",
-        "identity",
-        "limits",
-        "max_alias",
-        "max_packet",
-        "origin",
-        "refuse",
-        "routes",
-        "store",
-        "v5",
-        "window",
-        "wire",
-    )
-
     def __init__(
         self,
         wire: Wire,

@@ -40,6 +40,8 @@ class Holder(Protocol):
 
     def doubt(self) -> None: ...
 
+    def refuse(self, code: int, reason: str) -> None: ...
+
 
 class _Hold(msgspec.Struct, gc=False):
     holder: Holder

@@ -23,21 +23,6 @@ MAX_WAITING: Final = 100_000
 class Store:
     """`on_lost(error)` is called once if the record can no longer be written."""
 
-    __slots__ = (
-        "_bucket",
-        "_carried",
-        "_on_lost",
-        "_revision",
-        "_timer",
-        "_usage",
-        "_waiting",
-        "_writing",
-        "durable",
-        "key",
-        "lost",
-        "record",
-    )
-
     def __init__(
         self,
         bucket: KeyValue,

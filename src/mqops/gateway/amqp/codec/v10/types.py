@@ -172,9 +172,8 @@ def _as_map(items: list[object]) -> dict[object, object]:
     for index in range(0, len(items), 2):
         key = items[index]
         # Other keys are legal, but some cannot be hashed, and others could all be made to collide.
-        entries[key if isinstance(key, (str, bytes, int)) else Opaque(b"%d" % index)] = items[
-            index + 1
-        ]
+        usable = key if isinstance(key, (str, bytes, int)) else Opaque(b"%d" % index)
+        entries[usable] = items[index + 1]
     return entries
 
 
