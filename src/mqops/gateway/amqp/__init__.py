@@ -1,1 +1,1 @@
-"""What AMQP 0-9-1 and 1.0 share: the port, exchanges, queues and their readers."""
+"""AMQP 0-9-1 and 1.0, served from NATS."""

@@ -45,6 +45,8 @@ async def all_of(jobs: list[Job]) -> None:
 
 
 class Host(Protocol):
+    """What a connection needs of the AMQP service."""
+
     core: Core
     limits: AmqpLimits
     brokers: dict[Tenant, Broker]
@@ -54,6 +56,8 @@ class Host(Protocol):
 
 
 class Connection(ABC):
+    """The `Client` of one AMQP socket: its login, its limits and its end."""
+
     identity: Identity
     broker: Broker
     publisher: Publisher
@@ -172,7 +176,10 @@ class Connection(ABC):
         self.publisher = Publisher(self.broker, self.identity, wire, self._writer_broke)
 
     def require_vhost(self, name: str) -> None:
-        """An account has one set of queues, so a second name for it would merge two."""
+        """Refuse any vhost but the account's.
+
+        It has one set of queues, so two names would merge.
+        """
         served = self.identity.tenant.settings.amqp_vhost
         if served not in ("*", name or "/"):
             text = f"the vhost '{name}' is not configured; this user's account has '{served}'"
@@ -194,7 +201,7 @@ class Connection(ABC):
         return MAX_UNSETTLED - self._unsettled
 
     def lent(self, held: Held) -> None:
-        """The client has a message that we must keep until it is settled."""
+        """Count a delivery that we must keep until the client settles it."""
         self._unsettled += 1
         self._credit_bytes -= held.size
         self.overdrawn = self._credit_bytes < 0 or self._unsettled >= MAX_UNSETTLED

@@ -1,4 +1,4 @@
-"""One connection's publishes: what is checked before the stream writer gets them."""
+"""Checks and routes one connection's publishes, and passes them to the stream writer."""
 
 from collections.abc import Callable
 from typing import Final, cast
@@ -38,6 +38,8 @@ class Target:
 
 
 class Publisher:
+    """Publishes for one connection, in either version of AMQP."""
+
     def __init__(
         self, broker: Broker, identity: Identity, wire: Wire, on_broken: Callable[[str], None]
     ) -> None:
@@ -105,7 +107,7 @@ class Publisher:
                 raise AmqpError(Fault.ACCESS_REFUSED, f"exchange '{exchange.name}' is internal")
 
     def send(self, target: Target, outgoing: Outgoing, payload: bytes, settle: Settle) -> None:
-        """`settle` gets the writer's outcome, after those of all earlier messages."""
+        """Publish a message. `settle` gets the outcome, after those of all earlier messages."""
         stream = target.stream
         reply = outgoing.reply if stream is None else ""
         self._counters.messages_received += 1
@@ -126,7 +128,7 @@ class Publisher:
             self._counters.messages_refused += 1
 
     def _watching_for_no_route(self, target: Target, outgoing: Outgoing, settle: Settle) -> Settle:
-        """Without `mandatory`, a client is never told that no queue took its message."""
+        """Wrap `settle` to count a message that no queue takes, which its client is never told."""
         exchange = target.exchange or ""
         if exchange in self._catalog.exchanges and self.is_sure(target, outgoing, mandatory=True):
             return settle

@@ -1,4 +1,4 @@
-"""AMQP's place in the gateway: one port for both versions, told apart by the protocol header."""
+"""The AMQP service: one port for both versions, told apart by the protocol header."""
 
 import asyncio
 import contextlib
@@ -28,6 +28,8 @@ def create_service(core: Core) -> Service:
 
 
 class AmqpService:
+    """The gateway's `Service` for AMQP, with a broker for each account."""
+
     def __init__(self, core: Core) -> None:
         settings = core.config.amqp or Amqp()
         self.core = core
@@ -75,7 +77,7 @@ class AmqpService:
 
 
 class _Greeter:
-    """A wire's client until its protocol header has come."""
+    """Reads a new socket's protocol header, and hands it to that version's connection."""
 
     def __init__(self, service: AmqpService, wire: Wire) -> None:
         self._service = service

@@ -1,4 +1,4 @@
-"""One connection's hold on a session, from the login to the last write of its record."""
+"""A session while a client is connected, from the login to the last write of its record."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,10 @@ DRAIN_TIMEOUT: Final = 10.0
 
 
 class Session:
-    """The publishing and subscribing halves are made on first use: most clients need only one."""
+    """A claimed session with its publisher and subscriber.
+
+    Those two are made on first use: most clients need only one.
+    """
 
     def __init__(self, host: Host, registry: Registry, holder: Holder) -> None:
         self.key = ""
@@ -73,7 +76,7 @@ class Session:
             self.subscriber.resume()
 
     def keep_alive(self, connect: Connect) -> int:
-        """MQTT 3.1.1 cannot be told of a cap, so there the client's own figure stands."""
+        """The keep-alive in force, in seconds. MQTT 3.1.1 cannot be told of a cap."""
         cap = self._limits.max_keepalive
         is_capped = connect.v5 and cap and not 0 < connect.keep_alive <= cap
         return cap if is_capped else connect.keep_alive
@@ -111,7 +114,7 @@ class Session:
             self.context.store.record.will = None
 
     def review_will(self) -> None:
-        """The gateway's user would publish the will, so it goes with the client's right to."""
+        """Drop the will if the client has lost the right to publish it."""
         if self.context is not None and (will := self.context.store.record.will) is not None:
             rights = self.context.identity.new_permissions
             if rights is None or not rights.may_publish(topic_to_subject(will.topic)):
@@ -127,7 +130,10 @@ class Session:
             subscriber.outbox.release()
 
     async def close(self, accepted: bool) -> None:
-        """Only a connection that was accepted has a will. It follows all the client published."""
+        """End the session's connection, once all that the client published is settled.
+
+        Only a connection that was accepted has a will.
+        """
         if not accepted:
             self.drop_will()
         try:

@@ -39,6 +39,8 @@ _CLIENT_FAULTS: Final = (
 
 
 class Connection:
+    """The `Client` of one MQTT socket: logs in, opens the session and dispatches packets."""
+
     def __init__(self, host: Host, wire: Wire) -> None:
         self._host = host
         self._wire = wire
@@ -104,6 +106,7 @@ class Connection:
         await asyncio.wait([self._end()])
 
     def doubt(self) -> None:
+        """Check that the session is still ours, since a takeover may have gone unheard."""
         if self._session is not None and self._session.context is not None:
             self._wire.turn.spawn(self._session.verify())
 
@@ -113,7 +116,7 @@ class Connection:
         self._hang_up(code, reason, level)
 
     def _turn_away(self, code: int, reason: str, cause: Refusal | None = None) -> None:
-        """`refuse`, for something that the client asked for. It is counted as a refusal."""
+        """Close the client over something that it asked for, and count that as a refusal."""
         wire = self._wire
         bad_login = self._identity is None and code in (codes.BAD_CREDENTIALS, codes.NOT_AUTHORIZED)
         if not wire.closed and not bad_login:  # which `_login` has counted

@@ -11,6 +11,8 @@ from mqops.gateway.mqtt.session.registry import Registry
 
 
 class Host:
+    """The limits, session registries and message encoder that every connection uses."""
+
     def __init__(self, core: Core, settings: Mqtt) -> None:
         self.core = core
         self.limits = settings.limits

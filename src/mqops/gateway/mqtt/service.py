@@ -1,4 +1,4 @@
-"""MQTT's plug into the gateway."""
+"""The MQTT service: accepts connections, and keeps a session registry for each account."""
 
 import asyncio
 
@@ -12,6 +12,8 @@ from mqops.gateway.net.client_socket import Client, Wire
 
 
 class MqttService:
+    """The gateway's `Service` for MQTT 3.1.1 and 5."""
+
     def __init__(self, core: Core, settings: Mqtt) -> None:
         self.listeners = settings.listeners
         self._host = Host(core, settings)

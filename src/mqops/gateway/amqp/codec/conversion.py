@@ -1,4 +1,4 @@
-"""Between the sections of an AMQP 1.0 message and 0-9-1 properties.
+"""Converts the sections of an AMQP 1.0 message to 0-9-1 properties, and back.
 
 The properties are the common ground of all protocols here, so their text may be longer than 0-9-1
 can send. A value that the other version has no type for is left out.
@@ -21,7 +21,7 @@ _MAX_LONG: Final = (1 << 63) - 1
 
 
 class Crossed:
-    """What a 1.0 message's sections say. `table` stands for the headers of `properties`."""
+    """A 1.0 message's sections as 0-9-1 properties. `table` is their headers, decoded."""
 
     def __init__(self, found: list[sections.Section]) -> None:
         self.properties = properties = Properties()

@@ -68,7 +68,7 @@ def malformed(text: str) -> AmqpError:
 
 @contextlib.contextmanager
 def unless_gone() -> Iterator[None]:
-    """For work on a queue that someone else may delete meanwhile, which is no failure."""
+    """Suppress NOT_FOUND, for work on a queue that someone else may delete meanwhile."""
     try:
         yield
     except AmqpError as error:

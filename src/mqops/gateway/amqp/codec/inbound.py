@@ -2,7 +2,10 @@
 
 
 class Inbound:
-    """Joins chunks only when a whole frame is there, so that a slow sender costs linear time."""
+    """A buffer of received bytes.
+
+    It joins chunks only when a whole frame is there, so that a slow sender costs linear time.
+    """
 
     def __init__(self) -> None:
         self.data = b""

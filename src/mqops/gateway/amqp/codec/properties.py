@@ -14,6 +14,8 @@ NO_PROPERTIES: Final = b"\x00\x00"
 
 @dataclass
 class Properties:
+    """The basic properties of a message. None is one that is absent."""
+
     content_type: bytes | None = None
     content_encoding: bytes | None = None
     headers: bytes | None = None

@@ -55,7 +55,7 @@ def queue_policy(arguments: Table) -> Policy:
 
 
 def bind_arguments(kind: str, arguments: Table) -> bytes:
-    """Encoded in an order of their own, so that an unbind finds its bind."""
+    """Check and encode a binding's arguments, sorted so that an unbind finds its binding."""
     if kind == "headers" and arguments.get("x-match", "all") not in _MATCH_MODES:
         raise _refusal(f"'x-match' must be one of {', '.join(_MATCH_MODES)}")
     return encode_table({name: arguments[name] for name in sorted(arguments)})

@@ -1,7 +1,7 @@
-"""What an account's queues need done though no client asks.
+"""The background tasks of an account's queues.
 
-Every gateway keeps its own held messages alive. The account's leading gateway also expires
-messages and queues, and tidies up after gateways that are gone.
+Every gateway keeps its own held messages alive. The account's leading gateway also expires messages
+and queues, and tidies up after gateways that are gone.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ REST_PER_WORK: Final = 4  # so that many queues make expiry later, not the gatew
 
 @contextlib.contextmanager
 def logged(queue: str) -> Iterator[None]:
-    """One queue's trouble must not keep the others from their turn."""
+    """Log one queue's failure, so that it does not keep the others from their turn."""
     try:
         with unless_gone():
             yield
@@ -42,7 +42,7 @@ def logged(queue: str) -> Iterator[None]:
 
 
 async def keep_held(broker: Broker) -> None:
-    """Runs until cancelled."""
+    """Extend the ack wait of held messages and close unused readers, until cancelled."""
     while True:
         await asyncio.sleep(broker.storage.ack_wait / 3)
         for name, reader in list(broker.readers.items()):
@@ -53,7 +53,7 @@ async def keep_held(broker: Broker) -> None:
 
 
 async def keep_progress(broker: Broker) -> None:
-    """Runs until cancelled."""
+    """Save the queues' progress, until cancelled."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
@@ -81,7 +81,7 @@ async def _note_feed(broker: Broker, queue: Queue, feed: Feed) -> None:
 
 
 async def keep_expiring(broker: Broker) -> None:
-    """Runs until cancelled."""
+    """Expire messages and unused queues, until cancelled."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
@@ -130,6 +130,7 @@ async def keep_records_true(broker: Broker) -> None:
 
 
 async def sweep(broker: Broker) -> None:
+    """Clear what dead gateways have left in the records, and remove old deletion markers."""
     await broker.catalog.sync()
     queues = list(broker.catalog.queues.values())
     named = {each for queue in queues for each in (queue.owner, queue.editor, *queue.consumers)}

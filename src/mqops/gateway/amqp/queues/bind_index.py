@@ -12,6 +12,8 @@ _Shelves = dict[str, dict[str, list[Bind]]]
 
 
 class BindIndex:
+    """Finds the queues that a message goes to, by its subject."""
+
     def __init__(self) -> None:
         self._by_exchange: _Shelves = {}
         self._by_subject: _Shelves = {}  # binds that take one subject alone

@@ -24,6 +24,8 @@ USE_RESOLUTION = 0.25
 
 
 class Broker:
+    """Declares, binds and deletes one account's queues, and attaches consumers to their readers."""
+
     def __init__(self, core: Core, tenant: Tenant, ack_wait: float) -> None:
         self.tenant = tenant
         self.catalog = Catalog(tenant.sessions)
@@ -117,7 +119,7 @@ class Broker:
             await self.exchanges.drop_abandoned({b.exchange for b in last.binds if b.until is None})
 
     async def delete_if_unused(self, queue: Queue) -> None:
-        """Unless it has had a consumer or a use since this record was read."""
+        """Delete a queue, unless it has had a consumer or a use since this record was read."""
 
         def untouched(found: Queue) -> Queue:
             if found.consumers or found.uses != queue.uses:
@@ -127,7 +129,10 @@ class Broker:
         await self.delete(queue, untouched)
 
     async def attach(self, queue: Queue, consumer: Consumer, sole: bool = False) -> Reader:
-        """The consumer should have no room until its client has been told of it."""
+        """Add a consumer to a queue.
+
+        It should take nothing until its client has been told of it.
+        """
         reader = self.reader(queue)
 
         def add(found: Queue) -> Queue:
@@ -148,7 +153,7 @@ class Broker:
         return reader
 
     async def detach(self, reader: Reader, consumer: Consumer) -> None:
-        """Requeue the consumer's messages first, if they are to go back."""
+        """Remove a consumer. Requeue its messages first, if they are to go back."""
         if consumer in reader.consumers:
             reader.consumers.remove(consumer)
         if not reader.queue.name:

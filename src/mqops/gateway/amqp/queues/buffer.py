@@ -23,9 +23,10 @@ _REMEMBERED_SUBJECTS: Final = 4096
 
 
 class Backlog:
-    """`doubtful` is set when `head` is held up by a message that NATS must be asked about.
+    """Orders, routes and expires the messages that wait here for a consumer.
 
-    Either no known bind takes it, or it may have come from a backup.
+    `doubtful` is set when `head` is held up by a message that NATS must be asked about. Either no
+    known binding takes it, or it may have come from a backup.
     """
 
     def __init__(self, queue: Queue, on_expired: Callable[[Held], None]) -> None:
@@ -46,7 +47,10 @@ class Backlog:
         return [*self._returned, *self._fresh]
 
     def follow(self, queue: Queue) -> int:
-        """Returns how many messages another gateway's purge has dropped here."""
+        """Take up a changed record.
+
+        Returns how many messages another gateway's purge dropped here.
+        """
         purged = queue.floor != self.queue.floor
         self.queue = queue
         self._done_below = _highest_done(queue)

@@ -29,7 +29,10 @@ MARKER_LIFE: Final = 600.0  # how long a deleted record leaves a trace for gatew
 
 
 class Catalog:
-    """`generation` grows whenever some message may be routed differently from before."""
+    """The cached records of exchanges and queues.
+
+    `generation` grows whenever some message may be routed differently from before.
+    """
 
     def __init__(self, bucket: KeyValue) -> None:
         self.exchanges: dict[str, Exchange] = dict(records.BUILT_IN)
@@ -168,7 +171,7 @@ class Catalog:
         self.on_queue(name, queue)
 
     def _reload_if_long_away(self, up: bool) -> None:
-        """After a long outage, the traces of what was deleted meanwhile may be gone."""
+        """Read all records again after a long outage: the markers of deletions may be gone."""
         if up and self._clock() - self._link.down_since > MARKER_LIFE / 2:
             for name in list(self.queues):
                 self._set_queue(name, None)

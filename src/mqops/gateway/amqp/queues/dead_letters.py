@@ -43,6 +43,8 @@ def dead_letter_pattern(policy: Policy) -> str | None:
 
 
 class DeadLetters:
+    """Publishes one queue's dead letters, or drops them if it has no dead-letter exchange."""
+
     def __init__(
         self, tenant: Tenant, queue: Queue, counters: Counters, unrouted: Unrouted
     ) -> None:

@@ -1,7 +1,7 @@
-"""AMQP properties into NATS headers, and the headers of any message back into properties.
+"""Converts AMQP properties to NATS headers, and the headers of any message to properties.
 
-Any NATS publisher can write the headers, so what claims to be AMQP's own encoding is checked
-before a client sees it, and passed over if it is malformed.
+Any NATS publisher can write the headers, so what claims to be AMQP's own encoding is checked before
+a client sees it, and passed over if it is malformed.
 """
 
 import binascii

@@ -31,6 +31,8 @@ class _Sample(NamedTuple):
 
 
 class Evictions:
+    """Samples the consumers of one stream's queues, and counts what they have lost."""
+
     def __init__(self, broker: Broker, stream: Stream, counters: Counters) -> None:
         self._tenant = broker.tenant
         self._storage = broker.storage
@@ -44,7 +46,7 @@ class Evictions:
         self._samples = {}
 
     async def sample(self, info: StreamInfo, queues: list[Queue]) -> float:
-        """Returns for how long to rest, so that many queues do not slow the gateway."""
+        """Sample each queue. Returns for how long to rest, so that many do not slow the gateway."""
         state = info.state
         now = (state.first_seq, state.last_seq, state.messages)
         if not self._tenant.leases.leading or not _may_evict(info.config):

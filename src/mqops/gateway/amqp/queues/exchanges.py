@@ -20,6 +20,8 @@ MAX_BINDS: Final = 1000
 
 
 class Exchanges:
+    """Changes one account's exchanges and bindings, for a user who has the rights."""
+
     def __init__(self, catalog: Catalog, storage: Storage) -> None:
         self._catalog = catalog
         self._storage = storage
@@ -90,7 +92,7 @@ class Exchanges:
             )
 
     async def drop_abandoned(self, names: set[str]) -> None:
-        """These have each lost a bind. Delete the auto-delete ones for which it was the last."""
+        """Delete those of these exchanges that are auto-delete and have lost their last binding."""
         for name in names:
             exchange = self._catalog.exchanges.get(name)
             if exchange is not None and exchange.auto_delete:
@@ -99,7 +101,7 @@ class Exchanges:
                     await self._catalog.update(records.exchange_key(name), Exchange, lambda _: None)
 
     async def _end_binds(self, queue: Queue, chosen: Callable[[Bind], bool]) -> None:
-        """Their filters stay until the messages that they routed have been read."""
+        """End bindings. Their filters stay until the messages that they routed have been read."""
         patterns = [
             each for bind in queue.binds if chosen(bind) for each in matching.patterns(bind)
         ]

@@ -10,7 +10,7 @@ from mqops.support import subjects
 
 
 class Taps:
-    """They use the client's own connection, so NATS judges its rights."""
+    """One queue's subscriptions, on its client's own connection so that NATS judges the rights."""
 
     def __init__(self, identity: Identity, on_message: Callable[[Message], None]) -> None:
         self._identity = identity

@@ -22,7 +22,7 @@ MAX_DROPPED: Final = 20_000  # in one go
 
 
 async def count(reader: Reader) -> int:
-    """The messages that wait for a consumer."""
+    """Count the messages that wait for a consumer, after dropping expired ones from the front."""
     async with reader.paused():
         await _drop_dead_heads(reader)
         total = 0
@@ -33,7 +33,7 @@ async def count(reader: Reader) -> int:
 
 
 async def count_stored(reader: Reader) -> int:
-    """The stored messages that no client here has. Unlike `count`, it changes nothing."""
+    """Count the stored messages that no client here has. Unlike `count`, it changes nothing."""
     total = 0
     for feed in list(reader.feeds.values()):
         with contextlib.suppress(ApiError):  # its stream is gone

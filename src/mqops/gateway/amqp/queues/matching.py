@@ -16,7 +16,10 @@ _ANY_WORDS: Final = "#"
 
 
 def patterns(bind: Bind) -> list[str]:
-    """Empty for a bind that reaches for private subjects: an earlier release stored those too."""
+    """The subject patterns that catch all that a binding routes.
+
+    There are none for one that reaches for private subjects: an earlier release stored those too.
+    """
     return [] if is_prying(bind) else _patterns(bind.exchange, bind.kind, bind.key)
 
 
@@ -93,7 +96,10 @@ def _tokens(key: str) -> list[str]:
 
 
 def _topic_matches(pattern: list[str], words: list[str]) -> bool:
-    """Steps back only to the latest `#`, so that many of them cannot make this exponential."""
+    """Match a routing key against a topic binding, in which `#` may stand anywhere.
+
+    It steps back only to the latest `#`, so that many of them cannot make this exponential.
+    """
     at = word = 0
     retry: tuple[int, int] | None = None
     while word < len(words):

@@ -34,7 +34,7 @@ class QueueProgress(RecentAcks):
             self._first = stored_at
 
     def set_aside(self) -> None:
-        """What was acknowledged so far says nothing about the consumer that comes next."""
+        """Begin anew: what was acknowledged so far says nothing about the next consumer."""
         self.start_generation()
         self._first = ""
         self._active_at = time.monotonic()

@@ -24,7 +24,7 @@ class Allowance:
 
 
 class Held(PulledMessage):
-    """A message taken from a queue. Without a feed it came live, and exists only here."""
+    """A message taken from a queue. Without a puller it came live, and exists only here."""
 
     __slots__ = ("allowance", "deadline", "failures", "feed", "judged", "redelivered", "size")
 
@@ -109,16 +109,17 @@ class Feed(StreamPuller[Held]):
         return await consumer_info(self.stream, self._queue)
 
     async def flush(self) -> None:
+        """Wait until JetStream has taken in our acknowledgements."""
         last, self._last_ack = self._last_ack, ""
         if last:
             with contextlib.suppress(NetworkError):
                 await self._link.request(last, b"")
 
     async def recheck(self) -> None:
-        """The stream may have been made again or restored.
+        """Let go of the held messages that a stream which was made again or restored has lost.
 
         An acknowledgement names only a sequence, which may now be another message's. So none is
-        sent for what the stream no longer has, though a client may still get it.
+        sent for those, though a client may still get them.
         """
         self.acks.set_aside()
         holding = list(self.held.values())
@@ -134,7 +135,7 @@ class Feed(StreamPuller[Held]):
                     del self.held[held.sequence]
 
     async def give_back(self, messages: list[Held]) -> None:
-        """Return when JetStream will deliver these again, in this order, to whoever pulls."""
+        """Hand messages back, and return when JetStream will deliver them again, in this order."""
         messages = [held for held in messages if self._release(held)]
         for held in messages[:-1]:
             self._link.publish(held.message.reply, "", b"", NAK)

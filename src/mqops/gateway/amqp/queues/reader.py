@@ -46,6 +46,8 @@ TRANSIT: Final = 5.0  # a message may take this long to reach a waiting consumer
 
 
 class Consumer(Protocol):
+    """A client's consumer or link, as a queue's reader sees it."""
+
     @property
     def identity(self) -> Identity: ...
 
@@ -55,10 +57,12 @@ class Consumer(Protocol):
     def deliver(self, held: Held) -> None: ...
 
     def cancelled(self, error: AmqpError) -> None:
-        """The queue is gone, or no longer this consumer's to read."""
+        """Hear that the queue is gone, or is not this consumer's to read any more."""
 
 
 class Reader:
+    """Pulls one queue's messages, and hands them to its consumers here in turn."""
+
     def __init__(
         self, core: Core, tenant: Tenant, catalog: Catalog, storage: Storage, queue: Queue
     ) -> None:
@@ -148,7 +152,10 @@ class Reader:
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """The methods from here to `survey` are called within this."""
+        """Stop dispatching for a while.
+
+        The methods from here to `survey` are called within this.
+        """
         try:
             async with self._lock:
                 yield
@@ -235,7 +242,7 @@ class Reader:
             return self.backlog.pop() if await self.next_message() else None
 
     async def drain(self, consumer: Consumer) -> None:
-        """Fill a consumer's room from what the queue holds now, without waiting for more."""
+        """Fill a consumer's capacity from what the queue holds now, without waiting for more."""
         async with self.paused():
             while consumer.room() > 0 and await self.next_message(consumer.room()):
                 if consumer.room() > 0:

@@ -19,6 +19,8 @@ EXCHANGE_KEYS: Final = "a.x."
 
 
 class Exchange(Struct, frozen=True):
+    """A stored exchange."""
+
     name: str
     kind: str
     durable: bool = True
@@ -43,7 +45,7 @@ class Place(Struct, frozen=True, array_like=True):
 
 
 class Settled(Struct, frozen=True):
-    """A queue is done with its messages from the time `first` to the place `last`.
+    """The span that a queue is done with: its messages from the time `first` to the place `last`.
 
     JetStream knows that too, but forgets it in a restore. `consumer` is when the one that said so
     was created.
@@ -58,7 +60,7 @@ class Settled(Struct, frozen=True):
 
 
 class Bind(Struct, frozen=True, omit_defaults=True):
-    """Routes the messages after `since` and, once unbound, up to `until`.
+    """A stored binding. It routes the messages after `since` and, once unbound, up to `until`.
 
     `kind` is the exchange's, or `subject` when `key` is a NATS pattern and there is no exchange.
     `arguments` is an encoded table.
@@ -86,6 +88,8 @@ class Policy(Struct, frozen=True, omit_defaults=True):
 
 
 class Queue(Struct, kw_only=True):
+    """A stored queue."""
+
     version: int = QUEUE_VERSION
     name: str
     id: str  # differs between two queues that had the same name
@@ -140,7 +144,7 @@ class _Head(Struct):
 
 
 def decode(value: bytes, kind: type[R], written: float) -> R:
-    """`written` is when the bucket stored it, in seconds since 1970."""
+    """Decode a stored record. `written` is when the bucket stored it, in seconds since 1970."""
     try:
         head = msgspec.json.decode(value, type=_Head)
         if kind is Queue and head.version == 1:
@@ -157,7 +161,7 @@ def decode(value: bytes, kind: type[R], written: float) -> R:
 
 
 def _upgraded(queue: dict[str, Any], written: int) -> dict[str, Any]:
-    """Version 1 had bare sequences, which were all taken before the record was written."""
+    """Add times to the sequences of version 1, all taken before the record was written."""
 
     def add_times(holder: dict[str, Any], field: str, shift: int = 0) -> None:
         if holder.get(field):

@@ -17,7 +17,7 @@ from mqops.support import subjects
 
 
 class User(Protocol):
-    """A client's connection."""
+    """The connection of a client that uses queues."""
 
     id: str
     allowance: Allowance

@@ -45,6 +45,8 @@ class _OtherEditorError(Exception):
 
 
 class Storage:
+    """Creates, changes and deletes queues: their records and their consumers together."""
+
     def __init__(self, tenant: Tenant, catalog: Catalog, ack_wait: float) -> None:
         self.ack_wait = ack_wait
         self._tenant = tenant
@@ -98,7 +100,10 @@ class Storage:
             return await self._update(queue, change)
 
     async def create(self, queue: Queue) -> Queue:
-        """Returns the queue of that name, which is another if someone else was first."""
+        """Create a queue.
+
+        Returns the one of that name, which is another if someone else was first.
+        """
         queue = replace(queue, editor=self._tenant.instance)
         async with self._lock(queue):
             key = records.queue_key(queue.name)
@@ -121,14 +126,14 @@ class Storage:
         return await self.reshape(queue) if queue.editor else queue
 
     async def delete(self, queue: Queue, check: Change = lambda same: same) -> Queue:
-        """`check` may raise to keep the queue. Returns its last record."""
+        """Delete a queue, unless `check` raises. Returns its last record."""
         async with self._lock(queue):
             last = await self._claim(queue, check)
             await self._erase(last)
             return last
 
     async def spent_binds(self, queue: Queue) -> list[Bind]:
-        """Those that were unbound, and whose every message has been settled."""
+        """The bindings that were unbound, and whose every message has been settled."""
         ended = [bind for bind in queue.binds if bind.until is not None]
         return [bind for bind in ended if not await self._still_holds_messages(queue, bind)]
 
@@ -258,7 +263,10 @@ async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> in
 
 
 def _disjoint(patterns: list[str]) -> list[str]:
-    """JetStream's work grows with the square of a consumer's filters, so many become a few."""
+    """Filters that cover the patterns.
+
+    Many become a few: JetStream's work grows as their square.
+    """
     if len(set(patterns)) > MAX_FILTERS:
         patterns = [_whole_exchange(each) for each in patterns]
     return subjects.disjoint_cover(patterns)

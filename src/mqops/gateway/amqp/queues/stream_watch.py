@@ -44,6 +44,8 @@ _NO_MESSAGE: Final = "$MQGW.none"
 
 
 class StreamWatch:
+    """Watches one stream for the queues that read it."""
+
     def __init__(self, broker: Broker, stream: Stream, counters: Counters) -> None:
         self._broker = broker
         self._stream = stream
@@ -81,7 +83,7 @@ class StreamWatch:
         self._stream.gate.closed = self._stream.retention == "interest"
 
     async def _settle_doubt(self) -> bool:
-        """Returns once publishes may go on, with whether there is a sentinel."""
+        """Check the stream until publishes may go on. Returns whether there is a sentinel."""
         impatience = self._link.turn.spawn(self._turn_writers_away())
         try:
             while True:
@@ -103,7 +105,10 @@ class StreamWatch:
         return bool(self._sentinel)
 
     async def _turn_writers_away(self) -> None:
-        """While NATS is away they wait, as for any stream, until `nats.outage_limit`."""
+        """Fail the publishes that have waited too long at the gate.
+
+        While NATS is away they wait on, as for any stream, until `nats.outage_limit`.
+        """
         while True:
             await asyncio.sleep(PATIENCE)
             if self._stream.gate.closed and self._link.up:
@@ -174,7 +179,7 @@ class StreamWatch:
         self._end = end_of(info)
 
     def _may_be_restored(self, queue: Queue, created: int) -> bool:
-        """On nats-server 2.10 only the sentinel tells: a restore keeps the creation time."""
+        """Whether the stream may be a restored one. On nats-server 2.10 only the sentinel tells."""
         return self._lost or predates(queue, self._stream.key, created)
 
     async def _mend_queue(self, queue: Queue, created: int, rewound: bool) -> None:
@@ -206,7 +211,10 @@ class StreamWatch:
             log.warning(str(error), extra={"queue": queue.name})
 
     async def _claim_gap(self, queue: Queue, created: int) -> bool:
-        """Whether no other gateway has reported it. None need have been running at the time."""
+        """Note a gap in the record, and return whether no other gateway has reported it.
+
+        None need have been running when it arose.
+        """
         key, first = self._stream.key, False
 
         def claim(found: Queue) -> Queue:
@@ -218,7 +226,7 @@ class StreamWatch:
         return first
 
     async def _watch(self) -> None:
-        """Returns when the sentinel may be gone, or is no longer needed."""
+        """Wait until the sentinel may be gone, or is not needed any more."""
         stream = self._stream
         ended = asyncio.Event()
 

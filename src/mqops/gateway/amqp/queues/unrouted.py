@@ -14,7 +14,10 @@ MAX_SUSPECTS: Final = 10_000
 
 
 class Unrouted:
-    """Another gateway may just have bound a queue, so each is judged again by fresh records."""
+    """Counts messages that matched no queue.
+
+    Another gateway may just have bound one, so each is checked again against fresh records.
+    """
 
     def __init__(self, core: Core, catalog: Catalog) -> None:
         self._core = core

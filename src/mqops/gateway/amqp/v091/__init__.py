@@ -1,1 +1,1 @@
-"""AMQP 0-9-1: its codec, connections and channels."""
+"""The connections and channels of AMQP 0-9-1."""

@@ -23,6 +23,8 @@ _CAPABILITIES: Final = (
 
 
 class Connection091(Connection):
+    """Negotiates an AMQP 0-9-1 connection, and passes frames to its channels."""
+
     def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
         super().__init__(host, wire, inbound)
         self._channels: dict[int, ChannelDispatcher] = {}

@@ -16,7 +16,7 @@ from mqops.gateway.core.identity import Identity
 
 
 class Subscriber:
-    """One basic.consume. It has no reader, and so no room, until its client is told of it."""
+    """One basic.consume. It has no reader, and so takes nothing, until its client is told of it."""
 
     def __init__(self, consuming: "Consuming", identity: Identity, tag: str, no_ack: bool) -> None:
         self.identity = identity
@@ -38,7 +38,10 @@ class Subscriber:
 
 
 class Consuming:
-    """`prefetch` bounds each consumer, also those that exist; `shared_prefetch` all together."""
+    """Delivers to a channel's consumers, and applies its client's acknowledgements.
+
+    `prefetch` bounds each consumer, also those that exist; `shared_prefetch` all together.
+    """
 
     def __init__(self, channel: Channel, takes_cancels: bool) -> None:
         self.prefetch = 0

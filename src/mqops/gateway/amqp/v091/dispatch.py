@@ -116,7 +116,7 @@ class ChannelDispatcher(Channel):
         return handlers[type(method)]
 
     async def _after_publishes(self, handler: Callable[..., Job], method: methods.Method) -> None:
-        """A request goes by another NATS connection than the messages that came before it."""
+        """Handle a request once earlier publishes are settled: it goes by another NATS connection."""
         await self.connection.publisher.writer.drain()
         self._publishing.flush()
         if not self.closed or isinstance(method, methods.ChannelClose):

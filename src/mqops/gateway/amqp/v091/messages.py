@@ -24,7 +24,7 @@ _SHORT_HEADERS: Final = 1024
 
 
 def outgoing(encoded: bytes, inbox: str) -> envelopes.Outgoing:
-    """`inbox` is where the channel hears direct replies, if it does."""
+    """The NATS headers for a client's properties. `inbox` is where its channel hears replies."""
     properties = decode_properties(encoded)
     if properties.reply_to == _DIRECT_REPLY:
         if not inbox:
@@ -75,7 +75,7 @@ _render_remembered: Final = lru_cache(maxsize=256)(_render)
 
 
 def _fitted(properties: Properties, overflow: fields.Table) -> Properties:
-    """What is too long for its field goes into a header instead."""
+    """The properties as 0-9-1 can send them. What is too long for its field goes in `overflow`."""
 
     def fit(name: str, value: bytes | None) -> bytes | None:
         if value is None:

@@ -23,9 +23,10 @@ class _Route:
 
 
 class Publishing:
-    """`awaited` is the kind of frame that must come next, or 0 between messages.
+    """Assembles a channel's messages from their frames, publishes them and confirms them.
 
-    Recent methods and the last properties are kept decoded, as the next are often the same.
+    `awaited` is the kind of frame that must come next, or 0 between messages. Recent methods and
+    the last properties are kept decoded, as the next are often the same.
     """
 
     def __init__(self, channel: Channel) -> None:
@@ -112,7 +113,7 @@ class Publishing:
         self._publisher.writer.settle(self._settle, ACCEPTED)
 
     def _check(self, outcome: int) -> None:
-        """Without confirms, closing the channel is the only way to report a refusal."""
+        """Settle a publish without confirms, where only closing the channel can report a refusal."""
         self._publisher.count(outcome)
         if outcome != ACCEPTED:
             self._channel.fail(self._publisher.refusal(outcome))
@@ -132,7 +133,7 @@ class Publishing:
             self._channel.send(methods.BasicNack(self._confirmed))
 
     def flush(self) -> None:
-        """One ack for all that was stored since the last."""
+        """Send one ack for all that was stored since the last."""
         count, self._told = self._confirmed - self._told, self._confirmed
         if count and not self._channel.closed:
             self._connection.wire.send(frames.ack(self._channel.number, self._confirmed, count > 1))

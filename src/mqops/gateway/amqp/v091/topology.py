@@ -14,6 +14,8 @@ _MAX_COUNT = 2**32 - 1
 
 
 class Topology:
+    """Declares, binds, purges and deletes exchanges and queues for one channel."""
+
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
         self._user = channel.connection

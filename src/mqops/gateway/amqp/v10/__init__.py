@@ -1,1 +1,1 @@
-"""AMQP 1.0: its codec, connections, sessions and links."""
+"""The connections, sessions and links of AMQP 1.0."""

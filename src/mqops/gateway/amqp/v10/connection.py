@@ -31,7 +31,10 @@ class _Awaiting(Enum):
 
 
 class Connection10(Connection):
-    """A client that skips SASL logs in to NATS without credentials."""
+    """Negotiates an AMQP 1.0 connection, and passes frames to its sessions.
+
+    A client that skips SASL logs in to NATS without credentials.
+    """
 
     def __init__(self, host: Host, wire: Wire, inbound: Inbound, header: bytes) -> None:
         super().__init__(host, wire, inbound)

@@ -9,7 +9,10 @@ from mqops.gateway.amqp.v10.session import Session
 
 
 class Link(ABC):
-    """One that is not `attached` sends nothing, and keeps its handle until the client detaches."""
+    """The gateway's end of a link.
+
+    One that is not `attached` sends nothing, and keeps its handle until the client detaches.
+    """
 
     def __init__(self, session: Session, request: p.Attach) -> None:
         self.session = session
@@ -26,7 +29,7 @@ class Link(ABC):
 
     @abstractmethod
     def wake(self) -> None:
-        """Something that held the link back may have changed."""
+        """Go on, since something that held the link back may have changed."""
 
     @abstractmethod
     def flow(self, flow: p.Flow) -> None: ...

@@ -45,7 +45,7 @@ def encoded_for(held: Held) -> bytes:
 
 
 def _suits(form: int, payload: bytes) -> bool:
-    """A NATS publisher may have put another payload under the headers of a 1.0 message."""
+    """Whether the payload fits the body's form. A NATS publisher may have put another there."""
     try:
         if form == sections.AS_STRING:
             payload.decode()

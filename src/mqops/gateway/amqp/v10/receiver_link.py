@@ -14,7 +14,10 @@ from mqops.gateway.core.outcomes import ACCEPTED
 
 
 class Intake(Link):
-    """Without a target it is the anonymous relay: each message's `to` says where it goes."""
+    """Receives a client's messages and publishes them.
+
+    Without a target it is the anonymous relay: each message's `to` says where it goes.
+    """
 
     def __init__(self, session: Session, attach: p.Attach) -> None:
         super().__init__(session, attach)

@@ -22,6 +22,8 @@ _OUTCOMES: Final = [
 
 
 class Outlet(Link):
+    """Sends a queue's messages to the client, as far as its credit allows."""
+
     def __init__(self, session: Session, attach: p.Attach) -> None:
         super().__init__(session, attach)
         self.identity = self.connection.identity
@@ -159,7 +161,7 @@ class Outlet(Link):
         return await subscriptions.temporary(broker, user, self, pattern)
 
     async def _recall_subscription(self) -> p.Source:
-        """A client that attaches without a source asks after its durable subscription."""
+        """The source of the durable subscription that a client asks after by attaching without one."""
         queue = await self._broker.find(self.connection, self._subscription_name())
         return p.Source(queue.binds[0].key, durable=2, expiry_policy="never")
 

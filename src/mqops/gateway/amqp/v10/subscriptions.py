@@ -29,7 +29,7 @@ async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str
 
 
 async def durable(broker: Broker, user: User, name: str, pattern: str) -> Queue:
-    """The subscription of that name. One to another pattern is replaced, as JMS has it."""
+    """Find or create a durable subscription. One to another pattern is replaced, as in JMS."""
     if not broker.tenant.amqp_routes.wholly_bound(pattern):
         text = f"a durable source must lie within amqp.bindings, and '{pattern}' does not"
         raise AmqpError(Fault.PRECONDITION_FAILED, text)

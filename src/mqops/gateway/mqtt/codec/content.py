@@ -1,4 +1,4 @@
-"""A message's topic and properties, on their way into NATS and out of it."""
+"""Converts a message's topic and properties to NATS subjects and headers, and back."""
 
 import math
 import time
@@ -43,6 +43,7 @@ def topic_field(subject: str) -> bytes:
 
 
 def seal(qos: int, retain: bool, found: Properties) -> Envelope:
+    """The envelope that carries a publish's QoS, retain flag and properties through NATS."""
     envelope = Envelope()
     envelope.qos = qos
     envelope.retain = retain
@@ -68,7 +69,10 @@ def reply_allowed(envelope: Envelope) -> bool:
 
 
 class Content:
-    """What a subscriber is told of a message's headers. Shared between messages: never changed."""
+    """The QoS, retain flag and properties that a message's NATS headers stand for.
+
+    Messages with equal headers share one, so it is never changed.
+    """
 
     __slots__ = ("expires", "forwarded", "origin", "qos", "retain")
 
@@ -99,7 +103,7 @@ def content_of(headers: bytes, reply: str) -> Content:
 
 
 def _own_properties(envelope: Envelope) -> bytes:
-    """What an MQTT 5 publisher sent. Any NATS client can write the header, so it is checked."""
+    """The properties that an MQTT 5 publisher sent, checked: any NATS client can write them."""
     if envelope.protocol != PROTOCOL_TAG:
         return b""
     try:

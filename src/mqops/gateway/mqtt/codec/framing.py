@@ -12,7 +12,10 @@ MAX_FIELD: Final = 65535
 
 
 class Framer:
-    """After `advance` returns True, the packet is `first`, then `data[start:end]`."""
+    """Cuts a stream of bytes into packets.
+
+    After `advance` returns True, the packet is `first`, then `data[start:end]`.
+    """
 
     __slots__ = ("_held", "_missing", "data", "end", "first", "limit", "start")
 
@@ -79,7 +82,7 @@ class Framer:
 
 
 class Fields:
-    """Reads `data[position:end]` from left to right."""
+    """Reads the fields of a packet from `data[position:end]`, left to right."""
 
     __slots__ = ("data", "end", "position")
 

@@ -15,6 +15,8 @@ _BRIDGE_BIT: Final = 0x80  # mosquitto's bridges set it in the protocol level
 
 
 class Connect:
+    """A CONNECT packet. `bridge` says that it comes from a mosquitto bridge."""
+
     def __init__(self, v5: bool, bridge: bool) -> None:
         self.v5 = v5
         self.bridge = bridge
@@ -62,7 +64,7 @@ class Request:
 
 
 def read_version(fields: Fields) -> Connect:
-    """The start of a CONNECT: enough to know in which version to refuse the rest."""
+    """Read the start of a CONNECT: enough to know in which version to refuse the rest."""
     name, level = fields.binary(), fields.byte()
     if name != b"MQTT" and name != b"MQIsdp":
         raise malformed("the protocol's name is not MQTT")
@@ -106,7 +108,7 @@ def read_publish(first: int, fields: Fields, v5: bool) -> Published:
 
 
 def read_reason(fields: Fields, v5: bool) -> int:
-    """What follows the packet identifier in PUBACK, PUBREC, PUBREL and PUBCOMP."""
+    """Read the reason code that ends a PUBACK, PUBREC, PUBREL or PUBCOMP."""
     code = fields.byte() if v5 and fields.more() else codes.SUCCESS
     if v5 and fields.more():
         read_properties(fields, properties.IN_ACK)
@@ -152,7 +154,7 @@ def read_disconnect(fields: Fields, v5: bool) -> tuple[int, Properties]:
 
 
 def connack(v5: bool, present: bool, code: int, encoded_properties: bytes) -> bytes:
-    """Nothing at all, if 3.1.1 has no such code."""
+    """Encode a CONNACK. It is empty if 3.1.1 has no such code."""
     flags = BYTES[1 if present else 0]
     if v5:
         return packet(codes.CONNACK << 4, flags + BYTES[code] + block(encoded_properties))
@@ -162,7 +164,10 @@ def connack(v5: bool, present: bool, code: int, encoded_properties: bytes) -> by
 
 
 def publish(flags: int, topic_field: bytes, packet_id: int, extra: bytes, payload: bytes) -> bytes:
-    """`topic_field` has its length in front. `extra` is the property block, or empty in 3.1.1."""
+    """Encode a PUBLISH.
+
+    `topic_field` has its length in front. `extra` is the property block, or empty in 3.1.1.
+    """
     identifier = short(packet_id) if packet_id else b""
     length = len(topic_field) + len(identifier) + len(extra) + len(payload)
     return b"".join([BYTES[0x30 | flags], varint(length), topic_field, identifier, extra, payload])
@@ -172,7 +177,7 @@ _ACK_HEADS: Final = [bytes([kind << 4 | 2 * (kind == codes.PUBREL), 2]) for kind
 
 
 def ack(kind: int, packet_id: int, code: int = 0) -> bytes:
-    """PUBACK, PUBREC, PUBREL or PUBCOMP. Only MQTT 5 may be given a code."""
+    """Encode a PUBACK, PUBREC, PUBREL or PUBCOMP. Only MQTT 5 may be given a code."""
     if code:
         return packet(_ACK_HEADS[kind][0], short(packet_id) + BYTES[code])
     return _ACK_HEADS[kind] + short(packet_id)

@@ -91,7 +91,10 @@ IN_DISCONNECT: Final = IN_ACK | {SESSION_EXPIRY, SERVER_REFERENCE}
 
 
 class Properties:
-    """`forwarded` is the encoding of those in `FORWARDED`, in their order."""
+    """The decoded properties of one packet, by type.
+
+    `forwarded` is the encoding of those in `FORWARDED`, in their order.
+    """
 
     def __init__(self) -> None:
         self.numbers: dict[int, int] = {}

@@ -21,7 +21,7 @@ _OPTIONS_SIZE = 200  # in the record: every option set, and the key of a group
 def admit_filters(
     table: Table, usage: Usage, requests: list[Request], results: list[int]
 ) -> dict[int, Subscription]:
-    """The candidates by their place in the packet. The others get their code in `results`."""
+    """The subscriptions that may be tried, by their index. Refusals go into `results`."""
     held, record = table.subscriptions, table.context.store.record
     most = table.context.limits.max_subscriptions
     # The record, which also holds the will, and a request for a consumer are each one message.
@@ -80,6 +80,7 @@ def _candidate(table: Table, request: Request) -> Subscription:
 
 
 def objection_to(table: Table, candidate: Subscription) -> int:
+    """The reason code that refuses a subscription, or `SUCCESS`."""
     if not all(is_valid(pattern) for pattern in candidate.patterns):
         return codes.TOPIC_FILTER_INVALID
     if len(candidate.queue) > _MAX_QUEUE_NAME:
@@ -105,7 +106,7 @@ def _size(subscription: Subscription) -> int:
 
 
 def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
-    """What the session reads from streams by itself."""
+    """The patterns that the session reads by itself, in each stream."""
     if subscription.group is not None or not subscription.reads_streams():
         return {}
     parts = subscription.parts
@@ -113,7 +114,7 @@ def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
 
 
 def group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
-    """What it reads as a member of a group. On a work queue it is a group of one."""
+    """The patterns that it reads as a member of a group. On a work queue it is a group of one."""
     parts = subscription.parts
     if subscription.group is not None:
         return parts

@@ -37,6 +37,8 @@ class _GroupPuller(StreamPuller[_GroupMessage]):
 
 
 class Share(Source):
+    """Reads one stream for one member of a shared group, as far as its window allows."""
+
     def __init__(
         self,
         table: Table,
@@ -60,7 +62,7 @@ class Share(Source):
         self._puller = _GroupPuller(stream, consumer, self._progress, self._arrived, self._idle)
 
     async def close(self, client_stays: bool) -> None:
-        """A client that stays may yet acknowledge what it was sent."""
+        """Stop reading, and hand messages back. A client that stays keeps those it was sent."""
         self._closed = True
         if self._rejoining is not None:
             self._rejoining.cancel()

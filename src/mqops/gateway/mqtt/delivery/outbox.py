@@ -38,7 +38,10 @@ class Source:
 
 
 class Delivery:
-    """With `on_done`, another member gets the message if we go: the record need not list it."""
+    """A message on its way to the client.
+
+    With `on_done`, another member gets the message if we go, so the record need not list it.
+    """
 
     __slots__ = (
         "content",
@@ -67,6 +70,8 @@ class Delivery:
 
 
 class Outbox:
+    """Sends a session its live and stored messages, within the client's window."""
+
     def __init__(self, context: Context) -> None:
         self.sources: list[Source] = []
         self.holds = 0
@@ -130,7 +135,7 @@ class Outbox:
         return limit == MAX_PACKET or self._size(delivery) <= limit
 
     def send_live(self, delivery: Delivery) -> None:
-        """A QoS 0 message from core NATS, which is dropped if the client is too far behind."""
+        """Send a message from core NATS at QoS 0, or drop it if the client is too far behind."""
         if not self._deliverable(delivery):
             return
         if self._wire.full:
@@ -144,7 +149,7 @@ class Outbox:
             self._context.dropped(Drop.NO_ROOM)
 
     def send_stored(self, source: Source, delivery: Delivery) -> None:
-        """Needs room."""
+        """Send a message from a stream or the retained bucket. Check `has_room` first."""
         must_commit = False
         if not self._deliverable(delivery):
             delivery.qos = 0
@@ -267,7 +272,7 @@ class Outbox:
         self._context.store.after_commit(send)
 
     def _deliverable(self, delivery: Delivery) -> bool:
-        """One that is not is counted as dropped."""
+        """Whether the client can be sent the message. If not, it is counted as dropped."""
         if not delivery.topic:
             self._context.dropped(Drop.UNMAPPABLE)
         elif delivery.content.expired():

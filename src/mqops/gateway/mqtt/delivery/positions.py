@@ -20,7 +20,10 @@ _FILTERS_ASKED = 32
 
 
 class Places:
-    """Hold `lock` while changing the record's positions by any other way than reading on."""
+    """A session's position in each stream.
+
+    Hold `lock` while changing one in any other way than by reading on.
+    """
 
     def __init__(self, context: Context, outbox: Outbox) -> None:
         self.lock = asyncio.Lock()
@@ -108,7 +111,7 @@ class Places:
         ]
 
     async def _learn_times(self, stream: Stream, info: StreamInfo) -> bool:
-        """Format 1 has no times. Its positions hold if the stream is older than its last write."""
+        """Add times to positions of format 1. They hold if the stream predates the last write."""
         record, key = self._record, stream.key
         sequences = {record.cursor[key], *(sequence for sequence, _ in self._subscribed_at(key))}
         if nanoseconds(info.created) > record.times[key] or info.state.last_seq < max(sequences):

@@ -61,7 +61,10 @@ _BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in ra
 
 
 class Publisher:
-    """`lapses` is the registry's count from before the session was claimed."""
+    """The publishing half of a session.
+
+    `lapses` is the registry's count from before the session was claimed.
+    """
 
     def __init__(self, context: Context, registry: Registry, lapses: int) -> None:
         self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
@@ -103,7 +106,7 @@ class Publisher:
             self._publish_in_full(message, tag)
 
     def release(self, packet_id: int) -> None:
-        """PUBREL. The identifier is forgotten for good before the client may use it again."""
+        """Answer a PUBREL. The identifier is forgotten for good before the client may reuse it."""
         context = self._context
         known = context.store.record.inbound.pop(packet_id, None) is not None
         code = codes.PACKET_ID_NOT_FOUND if context.v5 and not known else codes.SUCCESS
@@ -247,7 +250,7 @@ class Publisher:
         self._context.store.after_commit(partial(self.writer.release, publish))
 
     def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
-        """What can be known against retaining a message before it is published."""
+        """The outcome that refuses to retain a message, if that is known before it is published."""
         if not is_valid(key):
             return outcomes.REFUSED
         size = len(headers) + len(payload) + CONDITION_SIZE

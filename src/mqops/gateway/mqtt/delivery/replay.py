@@ -23,6 +23,8 @@ _LAST_LOOK = 0.5
 
 
 class Replay:
+    """Sends a session its unfinished deliveries, then the retained messages that are due."""
+
     def __init__(self, table: Table, retaining: Retaining) -> None:
         self._retaining = retaining
         self._table = table
@@ -36,7 +38,7 @@ class Replay:
             self._task = self._context.wire.turn.spawn(self._work())
 
     async def close(self) -> None:
-        """Call when the subscriptions have stopped listening.
+        """Stop replaying, once the subscriptions have stopped listening.
 
         A reading that has found nothing yet may finish, which spares the next connection the work.
         """

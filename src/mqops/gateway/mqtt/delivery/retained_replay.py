@@ -21,6 +21,8 @@ _LOOKED_AHEAD = 16  # messages of one topic, for one that was retained
 
 
 class RetainedReplay:
+    """One reading of the retained bucket for one subscription."""
+
     def __init__(self, table: Table, subscription: Subscription, due: RetainedDue) -> None:
         self._table = table
         self._context = table.context
@@ -32,7 +34,7 @@ class RetainedReplay:
         self._overtaken: set[str] = set()  # the keys for which an ordinary message is coming
 
     async def run(self) -> None:
-        """Ends early if the subscription does."""
+        """Send the retained messages that are due. Ends early if the subscription does."""
         subscription, outbox, due = self._subscription, self._table.outbox, self._due
         reading = read_retained(self._bucket, subscription.topic_filter, due.sent)
         async with contextlib.aclosing(reading):
@@ -53,7 +55,10 @@ class RetainedReplay:
             self._context.store.changed()
 
     def _is_newer(self, entry: Entry) -> bool:
-        """Than the subscription. Time counts too, since NATS may tell the revision late."""
+        """Whether it was written after SUBSCRIBE.
+
+        Time counts too: NATS may tell the revision late.
+        """
         return entry.revision > self._due.subscribed or entry.written > self._subscription.began
 
     def _send(self, entry: Entry) -> None:

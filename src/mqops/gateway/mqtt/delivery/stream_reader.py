@@ -28,7 +28,10 @@ READ_AHEAD: Final = 4096
 
 
 class Backlog(Source):
-    """`on_replaced` is called when the stream turns out to have been made again or restored."""
+    """Reads ahead of a session's cursor in one stream.
+
+    `on_replaced` is called when the stream turns out to have been made again or restored.
+    """
 
     def __init__(
         self,
@@ -89,7 +92,7 @@ class Backlog(Source):
         self._reader.pump()
 
     def _is_old(self, message: Message, time: int) -> bool:
-        """A position that was found while the stream was still filling is too early."""
+        """Whether a restored message was read before. A position found mid-restore is too early."""
         return time <= self._record.restored.get(self.name, 0) or all(
             time <= subscription.options.since_times.get(self.name, time)
             for subscription in self._table.matching(message.subject)
@@ -148,7 +151,7 @@ class Backlog(Source):
             self._record.settled[self.name] = sequence
 
     def _failed(self, error: MqopsError) -> None:
-        """A stream that is missing is waited for: it may be being restored."""
+        """Close the client, unless the stream is missing: it may be being restored."""
         if not (isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND):
             self._context.refuse(codes.IMPLEMENTATION_SPECIFIC, str(error))
 

@@ -37,6 +37,8 @@ _MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
 class Subscriber:
+    """The subscribing half of a session: changes its subscriptions and keeps its readers in step."""
+
     def __init__(self, context: Context, registry: Registry, encoder: RunEncoder) -> None:
         self.outbox = Outbox(context)
         self._context = context
@@ -75,7 +77,7 @@ class Subscriber:
             await self._reconcile()
 
     def resume(self) -> None:
-        """After CONNACK."""
+        """Start sending, once CONNACK has gone."""
         self._replay.send_what_is_due()
         self.outbox.release()
 
@@ -167,7 +169,7 @@ class Subscriber:
         unread.report(self._context.counters, cause, why)
 
     async def _review_streams(self) -> None:
-        """Where a position is used before its reader has looked at the stream, look now."""
+        """Check now the streams whose positions are used before their readers have looked."""
         record = self._record
         unfinished = {each.source for each in record.out.values()}
         for stream in self._context.routes.streams.values():
@@ -178,7 +180,10 @@ class Subscriber:
                     await self._places.relocate(stream, info)
 
     async def _establish(self, candidates: list[Subscription]) -> list[int]:
-        """Add those that we and NATS allow. Returns each one's granted QoS, or refusal."""
+        """Add the subscriptions that we and NATS allow.
+
+        Returns each one's granted QoS, or refusal.
+        """
         results = [objection_to(self._table, candidate) for candidate in candidates]
         allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
         try:
@@ -250,7 +255,7 @@ class Subscriber:
         ]
 
     async def _reconcile(self) -> None:
-        """Make groups, holders and readers agree with the table."""
+        """Make groups, retention consumers and readers agree with the table."""
         self._table.review()
         await self._leave_groups()
         starts = self._starts()

@@ -81,6 +81,8 @@ def _live_content(message: Message, routes: Routes) -> Content:
 
 
 class Subscription:
+    """One topic filter of a session, with its subjects and its subscriptions in core NATS."""
+
     def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
         self.name = name  # the filter as the client wrote it
         self.options = options
@@ -105,7 +107,7 @@ class Subscription:
         self.is_literal = not self._has_plus and self._prefix is None
 
     def reads_streams(self) -> bool:
-        """One that is lowered to QoS 0 keeps its place in them, and so loses no message."""
+        """Whether it reads streams. One that is lowered to QoS 0 goes on, so as to lose nothing."""
         return self.options.qos > 0 or bool(self.options.since)
 
     def matches(self, subject: str) -> bool:
@@ -179,7 +181,10 @@ class Subscription:
 
 
 class Table:
-    """`subscriptions` are in the order of their age. Call `review` after `add` and `remove`."""
+    """A session's subscriptions, and which of them match a subject.
+
+    `subscriptions` are in the order of their age. Call `review` after `add` and `remove`.
+    """
 
     def __init__(self, context: Context, outbox: Outbox, encoder: RunEncoder) -> None:
         self.context = context
@@ -190,7 +195,7 @@ class Table:
         self._matches: dict[str, list[Subscription]] = {}
 
     def add(self, subscription: Subscription) -> None:
-        """It takes the place, and the age, of one with the same filter."""
+        """Add a subscription. It takes the place, and the age, of one with the same filter."""
         self._retire(subscription.name)
         self.subscriptions[subscription.name] = subscription
         self.context.store.record.subs[subscription.name] = subscription.options
@@ -215,6 +220,7 @@ class Table:
                     changed.overlaps += step
 
     def review(self) -> None:
+        """Work out again what follows from the set of subscriptions."""
         context = self.context
         self._matches = {}
         own = self._own = [each for each in self.subscriptions.values() if each.group is None]

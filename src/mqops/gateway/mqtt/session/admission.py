@@ -36,7 +36,7 @@ class Applicant:
 
 
 def check_rival(applicant: Applicant, user: str | None, arrived: float) -> None:
-    """Judge by the user and the arrival of the connection that had the session last."""
+    """Refuse a claim on another user's session, or one that arrived before the last claim."""
     if user is not None and user != applicant.user:
         reason = "the client id belongs to another user"
         raise RefusalError(codes.NOT_AUTHORIZED, reason, Refusal.LOCKED)
@@ -45,6 +45,7 @@ def check_rival(applicant: Applicant, user: str | None, arrived: float) -> None:
 
 
 def check_claim(applicant: Applicant, entry: Entry, record: Record | None) -> None:
+    """Raise `RefusalError` unless the stored session, if any, may pass to this connection."""
     if record is None:
         arrival = applicant.arrival
         # A session that came and went has left only this trace, and the will would outlast it.
@@ -60,6 +61,7 @@ def check_claim(applicant: Applicant, entry: Entry, record: Record | None) -> No
 
 
 def reserve_quota(usage: Usage, applicant: Applicant, entry: Entry, old: Record | None) -> None:
+    """Count the claim against the user's quotas, or raise `RefusalError`."""
     user = applicant.user
     is_new = old is None or old.user not in (None, user)
     if is_new and not usage.has_place(user):

@@ -20,7 +20,7 @@ _ESTABLISHED = 1
 
 
 class Arrival:
-    """`time` is in seconds since 1970."""
+    """The moment at which a CONNECT arrived. `time` is in seconds since 1970."""
 
     def __init__(self, wire: Wire, pulse: Pulse) -> None:
         self._wire = wire

@@ -21,7 +21,10 @@ DENIALS_LOGGED: Final = 5
 
 
 class Context:
-    """`window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes."""
+    """A connected session's socket, user, record and negotiated limits.
+
+    `window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes.
+    """
 
     def __init__(
         self,
@@ -61,7 +64,7 @@ class Context:
         self.counters.dropped(cause, "session", self.store.record.client_id, count, why)
 
     def log_denial(self, action: str, topic: str) -> None:
-        """A client may never be told, so the operator is. Only the first few: it may never stop."""
+        """Log a denial, which the client may never hear of. After the first few, only at debug."""
         self._denials_logged += 1
         level = logging.INFO if self._denials_logged <= DENIALS_LOGGED else logging.DEBUG
         if log.isEnabledFor(level):

@@ -46,7 +46,10 @@ def group_key(name: str, topic_filter: str) -> str:
 
 @dataclass(frozen=True)
 class Membership:
-    """`name` is the filter as the client wrote it, and `epoch` that of the member's connection."""
+    """One session's place in a shared group.
+
+    `name` is the filter as the client wrote it, and `epoch` that of the member's connection.
+    """
 
     key: str
     name: str
@@ -56,6 +59,8 @@ class Membership:
 
 
 class Groups:
+    """Joins and leaves the shared groups of one account, and saves their progress."""
+
     def __init__(self, tenant: Tenant, counters: Counters) -> None:
         self._tenant = tenant
         self._counters = counters
@@ -65,7 +70,7 @@ class Groups:
         self._progress: dict[tuple[str, str], Progress] = {}
 
     def progress(self, key: str, stream: Stream) -> Progress:
-        """The one that all of the group's members on this gateway share."""
+        """The progress that all of the group's members on this gateway share."""
         found = self._progress.get((key, stream.key))
         if found is None:
             save = functools.partial(self._save, key, stream)
@@ -73,7 +78,10 @@ class Groups:
         return found
 
     async def join(self, membership: Membership) -> str:
-        """Returns the name of the group's consumer, which then exists on each stream."""
+        """Add a member.
+
+        Returns the name of the group's consumer, which then exists on each stream.
+        """
         async with self._locks.setdefault(membership.key, asyncio.Lock()):
             while True:
                 with contextlib.suppress(ConflictError):
@@ -88,7 +96,7 @@ class Groups:
     async def leave(
         self, key: str, member: str, epoch: int, cause: Drop = Drop.SESSION_ENDED
     ) -> None:
-        """Does nothing if a newer connection of the member has joined."""
+        """Remove a member, unless a newer connection of it has joined."""
         async with self._locks.setdefault(key, asyncio.Lock()):
             while True:
                 with contextlib.suppress(ConflictError):

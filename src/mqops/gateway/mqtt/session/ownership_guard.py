@@ -12,9 +12,10 @@ from mqops.support.errors import MqopsError
 
 
 class Fence:
-    """`known` is what `lapses()` gave when the session was last sure to be ours.
+    """Holds a writer back after each lapse, until the session is confirmed to be ours.
 
-    `confirm()` raises if it no longer is, which breaks the writer.
+    `known` is what `lapses()` gave when that was last sure. `confirm()` raises if it is not, which
+    breaks the writer.
     """
 
     def __init__(

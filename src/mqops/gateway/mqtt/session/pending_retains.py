@@ -19,6 +19,8 @@ _PEER_TIMEOUT = _LONGEST_WAIT + 1.0
 
 
 class Retaining:
+    """Tracks this gateway's pending retained writes, and waits for those of all gateways."""
+
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
         self._link = tenant.link
@@ -31,7 +33,7 @@ class Retaining:
         self._link.subscribe(f"$MQGW.retaining.{tenant.instance}", self._on_questions)
 
     def begin(self) -> int:
-        """Call before publishing. Returns a ticket for `end`."""
+        """Note a message to be retained, before it is published. Returns a ticket for `end`."""
         self._tickets += 1
         self._open.add(self._tickets)
         return self._tickets
@@ -44,11 +46,11 @@ class Retaining:
                 finished.set()
 
     async def wait(self) -> None:
-        """Returns when all that had begun before this call has ended, or has taken too long."""
+        """Wait until all that had begun before this call has ended, or has taken too long."""
         await self._rounds.get()
 
     def last_revision(self) -> "asyncio.Task[int | MqopsError]":
-        """The retained bucket's, as of now or a moment ago. Shield it: callers share it."""
+        """The retained bucket's revision now or a moment ago. Shield it: callers share the task."""
         if self._revision is None or self._revision.done():
             self._revision = self._link.turn.spawn(self._ask_revision())
         return self._revision

@@ -32,6 +32,8 @@ _SWEPT_TOGETHER = 32
 
 
 class Undertaker:
+    """Publishes the wills of one account's closed sessions, and removes those that have expired."""
+
     def __init__(
         self, tenant: Tenant, groups: Groups, usage: Usage, wills: Wills, counters: Counters
     ) -> None:
@@ -144,7 +146,10 @@ class Undertaker:
             self._arm(key, wait)
 
     async def _do_what_is_due(self, key: str, record: Record, revision: int) -> int:
-        """Changes `record` to match, for the caller to write. An ended one is left no expiry."""
+        """Publish a will that is due, and release what an ended session holds.
+
+        Changes `record` to match, for the caller to write. An ended one is left no expiry.
+        """
         ended = not record.expiry or record.ends_at() <= time.time()
         will = record.will if ended or record.will_due_at() <= time.time() else None
         releasing = ended and bool(record.groups or record.holders)

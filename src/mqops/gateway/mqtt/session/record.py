@@ -19,11 +19,16 @@ RETAINED_SOURCE = "*retained"  # no stream's name can hold a star
 
 
 class Versioned(msgspec.Struct, omit_defaults=True):
+    """The field that every stored record has, and that is read before the rest."""
+
     format: int
 
 
 class Will(msgspec.Struct, omit_defaults=True):
-    """`properties` are MQTT 5's encoding. `firing` means that it may be published already."""
+    """A stored will.
+
+    `properties` are MQTT 5's encoding. `firing` means that it may be published already.
+    """
 
     topic: str
     payload: bytes
@@ -43,9 +48,10 @@ class RetainedDue(msgspec.Struct, array_like=True, gc=False):
 
 
 class Subscribed(msgspec.Struct, omit_defaults=True):
-    """`since` is each stream's last sequence when the filter was granted QoS 1 or 2.
+    """A stored subscription.
 
-    `since_times` are the times of those places. `retained` is set until all of those are sent.
+    `since` is each stream's last sequence when the filter was granted QoS 1 or 2, and `since_times`
+    are the times of those places. `retained` is set until all retained messages are sent.
     """
 
     qos: int = 0
@@ -114,7 +120,10 @@ class Record(Versioned, omit_defaults=True, gc=False):
         return digest(self.client_id, str(self.born))[:20]
 
     def upgrade(self, written: float) -> None:
-        """Format 1 has no times. Until a stream tells them, its last write stands in."""
+        """Bring a record of format 1 up to date.
+
+        Its last write stands in for the times it lacks.
+        """
         if self.format < FORMAT:
             self.format = FORMAT
             self.times = dict.fromkeys(self.cursor, int((self.closed_at or written) * SECOND))
@@ -174,7 +183,7 @@ V = TypeVar("V", bound=Versioned)
 
 
 def decode(entry: Entry, kind: type[V]) -> V | None:
-    """None for no value, or one that is damaged. Raises for one that a newer gateway wrote."""
+    """Decode a stored record. None for no value or a damaged one; raises for a newer format."""
     if entry.value is None:
         return None
     try:

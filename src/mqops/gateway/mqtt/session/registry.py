@@ -52,6 +52,11 @@ class _Hold(msgspec.Struct, gc=False):
 
 
 class Claim(msgspec.Struct):
+    """A session's record as a connection has just claimed it.
+
+    `crashed` says that its last owner never wrote its final state.
+    """
+
     record: Record
     revision: int
     resumed: bool
@@ -59,6 +64,8 @@ class Claim(msgspec.Struct):
 
 
 class Registry:
+    """Gives each session of one account to one connection, across all gateways."""
+
     def __init__(
         self, tenant: Tenant, limits: MqttLimits, counters: Counters, pulse: Pulse
     ) -> None:
@@ -76,7 +83,7 @@ class Registry:
         tenant.doubters.append(self._doubt)
 
     def lapses(self) -> int:
-        """Grows whenever a session may have been taken from this gateway without its knowing."""
+        """A count that grows whenever a session may have been taken without this gateway's knowing."""
         return self._doubts + self.pulse.stalls()
 
     async def claim(self, key: str, holder: Holder, applicant: Applicant) -> Claim:
@@ -167,7 +174,7 @@ class Registry:
         return Claim(record, revision, old is not None, crashed)
 
     async def _withdraw(self, key: str, claimed: Record, revision: int) -> None:
-        """A claim that got no answer may have landed, and the session would then never expire."""
+        """Undo a claim that got no answer. It may have landed, and would then never expire."""
         claimed.will = None  # its connection was never accepted
         while True:
             try:
@@ -186,7 +193,7 @@ class Registry:
         await self.undertaker.attend(key)
 
     async def _kick(self, key: str, record: Record, freed: bool = False) -> None:
-        """Without an answer we go ahead: the old owner will fail its next commit."""
+        """Ask the session's gateway to close its client. If it is silent, its next commit fails."""
         if record.owner != self._tenant.instance:
             with contextlib.suppress(NetworkError):
                 headers = encode_headers([(_EPOCH, str(record.epoch)), *[(_FREED, "1")] * freed])
@@ -198,7 +205,7 @@ class Registry:
             self._tenant.link.turn.spawn(self._answer_kick(message))
 
     async def _answer_kick(self, message: Message) -> None:
-        """A kick that comes late must not hit a newer connection."""
+        """Close the connection that a kick names. One that comes late must not hit a newer one."""
         hold = self._holds.get(message.payload.decode(errors="replace"))
         headers = dict(decode_headers(message.headers))
         if hold is not None and headers.get(_EPOCH) in (None, str(hold.epoch)):

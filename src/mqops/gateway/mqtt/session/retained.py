@@ -32,7 +32,10 @@ Done = Callable[[MqopsError | None], None]
 
 
 class Retainer:
-    """Writes for one connection. `confirm()` raises `ConflictError` if a newer one exists."""
+    """Writes one connection's retained messages.
+
+    `confirm()` raises `ConflictError` if a newer one exists.
+    """
 
     def __init__(
         self,
@@ -58,7 +61,10 @@ class Retainer:
     async def write(
         self, key: str, headers: bytes, payload: bytes, sent: float | None = None
     ) -> None:
-        """An empty payload deletes. `sent` is the earliest arrival of a message that may yield."""
+        """Retain a message, or delete one with an empty payload.
+
+        `sent` is the earliest arrival of a message that may yield to a newer one.
+        """
         revision = self._revisions.get(key, 0)
         rivals = 0
         while rivals < _RIVALS:
@@ -96,7 +102,7 @@ class Retainer:
 
 
 def retained_message(entry: Entry | None) -> Message | None:
-    """A deleted one has no payload."""
+    """The message in an entry of the retained bucket. A deleted one has no payload."""
     topic = key_to_topic(entry.key) if entry is not None else None
     if entry is None or topic is None:
         return None

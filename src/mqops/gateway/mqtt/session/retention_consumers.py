@@ -18,6 +18,8 @@ MOVE_EVERY = 5.0
 
 
 class Holders:
+    """One session's durable consumers on interest streams, moved along as it reads."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._record = context.store.record
@@ -27,12 +29,13 @@ class Holders:
         self._mover = context.wire.turn.spawn(self._follow())
 
     async def hold(self, wanted: dict[Stream, list[str]]) -> None:
+        """Keep the messages of these filters, and of no others."""
         async with self._moving:  # a move that is under way relies on the old value
             self._wanted = wanted
         await self._move()
 
     def replace(self, stream: Stream) -> None:
-        """The stream was made again or restored, and the holder has gone with the old one."""
+        """Create the consumer again, on a stream that was made again or restored."""
         if stream in self._wanted:
             self._placed[stream] = ([], 0)
             self._context.wire.turn.spawn(self._try_to_move())

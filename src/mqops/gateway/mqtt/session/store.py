@@ -21,7 +21,10 @@ MAX_WAITING: Final = 100_000
 
 
 class Store:
-    """`on_lost(error)` is called once if the record can no longer be written."""
+    """Commits one session's record.
+
+    `on_lost(error)` is called once if the record can no longer be written.
+    """
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class Store:
         return len(self._waiting) + len(self._carried) > MAX_WAITING
 
     def changed(self) -> None:
-        """Commit within a second. For changes whose loss would only repeat a message."""
+        """Commit within a second, for changes whose loss would only repeat a message."""
         if self._timer is None and self.durable and not self.lost:
             loop = self._bucket.jetstream.link.turn.loop
             self._timer = loop.call_later(LAZY_COMMIT, self._enqueue, _nothing)
@@ -84,7 +87,10 @@ class Store:
             raise ConflictError("the session's record could not be written")
 
     async def confirm(self) -> None:
-        """Raises `ConflictError`, and loses the store, if a newer connection has the session."""
+        """Check that the session is still ours.
+
+        If not, lose the store and raise `ConflictError`.
+        """
         try:
             await self._reread()
         except MqopsError as error:
@@ -100,7 +106,7 @@ class Store:
                 return
 
     async def close(self) -> Entry | None:
-        """The last write. Returns the closed record, unless nothing of it remains to look after."""
+        """Write the record as closed. Returns it, unless nothing of it remains to look after."""
         while self._writing is not None:
             await asyncio.wait([self._writing])
         self._cancel_timer()
@@ -137,7 +143,10 @@ class Store:
             self._writing = None
 
     async def _write(self, value: bytes | None) -> None:
-        """Outlasts any outage. A conflict may be with an earlier try of our own."""
+        """Write the record, however long NATS is away.
+
+        A conflict may be with our own earlier try.
+        """
         while True:
             try:
                 try:
@@ -176,4 +185,4 @@ class Store:
 
 
 def _nothing() -> None:
-    """A lazy commit has nobody waiting for it."""
+    """The callback of a lazy commit, which nobody waits for."""

@@ -24,7 +24,7 @@ def count_unacknowledged(record: Record) -> int:
 
 
 class Unread:
-    """Starts counting what the streams hold for the named subscriptions, and for no other.
+    """A count, begun at once, of the messages that only the named subscriptions would read.
 
     With `overtaken`, it also finds the most that each stream can have removed unread.
     """
@@ -44,7 +44,10 @@ class Unread:
                 self._counts[stream] = stream.jetstream.link.turn.spawn(counting)
 
     async def wait(self, seconds: float | None = CLIENTS_WAIT) -> bool:
-        """Returns whether there may be anything to report. A slow count goes on afterwards."""
+        """Wait for the count, and return whether there may be anything to report.
+
+        A slow count goes on afterwards.
+        """
         counts = self._counts.values()
         if counts:
             await asyncio.wait(counts, timeout=seconds)
@@ -95,7 +98,7 @@ def _starts(routes: Routes, record: Record, names: Iterable[str]) -> dict[Stream
 
 
 async def _count(stream: Stream, starts: dict[str, int]) -> int:
-    """A message that several patterns match counts once."""
+    """Count the messages after each pattern's start. One that several match counts once."""
     total = 0
     begun: list[str] = []
     for after in sorted(set(starts.values())):

@@ -29,7 +29,7 @@ _UNLIMITED = 1 << 60
 
 
 class Held(msgspec.Struct, frozen=True, array_like=True, gc=False):
-    """A size of 0 is a session that has ended."""
+    """The stored size of one session, as gateways tell each other. It is 0 once that has ended."""
 
     user: str | None
     size: int
@@ -48,6 +48,8 @@ def stored_size(value: bytes | None) -> int:
 
 
 class Usage:
+    """Each user's count and bytes of sessions in one account, against the quotas."""
+
     def __init__(self, tenant: Tenant, limits: MqttLimits) -> None:
         self._tenant = tenant
         self._limits = limits
@@ -85,7 +87,7 @@ class Usage:
         self._set(key, Held(user, held.size + more, held.revision))
 
     def note(self, key: str, user: str | None, value: bytes | None, revision: int) -> None:
-        """This gateway has written a session's record."""
+        """Count a record that this gateway has written, and tell its peers if the size has changed."""
         held, known = Held(user, stored_size(value), revision), self._sessions.get(key)
         if known is None or known.user != user or known.size != held.size:
             self._set(key, held)
@@ -108,7 +110,7 @@ class Usage:
                 link.publish(NEWS, f"{NEWS}.{self._tenant.instance}", b"", news)
 
     async def keep(self) -> None:
-        """Runs until cancelled."""
+        """Count the bucket's sessions now and then, until cancelled."""
         while True:
             self._doubted.clear()
             began = asyncio.get_running_loop().time()

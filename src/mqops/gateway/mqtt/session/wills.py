@@ -1,4 +1,4 @@
-"""A will: judged at CONNECT, kept in the session's record, and published by the gateway's user."""
+"""Checks a will at CONNECT, and publishes it as the gateway's user when it is due."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ _Confirm = Callable[[], Awaitable[None]]
 
 
 def accept_will(asked: Published, identity: Identity) -> Will:
-    """Raises `RefusalError` for a will that could not be published."""
+    """The will as the record keeps it. Raises `RefusalError` if it could not be published."""
     subject = subject_of(asked.topic)
     if not subject:
         raise RefusalError(codes.TOPIC_NAME_INVALID, "the will's topic is too long for NATS")
@@ -64,7 +64,7 @@ def accept_will(asked: Published, identity: Identity) -> Will:
 
 
 class Wills:
-    """`lapses()` is the registry's."""
+    """Publishes and retains wills. `lapses` is the registry's method of that name."""
 
     def __init__(self, tenant: Tenant, retaining: Retaining, lapses: Callable[[], int]) -> None:
         self.lapses = lapses
@@ -72,7 +72,7 @@ class Wills:
         self._retaining = retaining
 
     async def publish(self, key: str, epoch: int, will: Will, lapses: int) -> None:
-        """Returns when NATS has taken the will, or refused it for good.
+        """Publish a will, and return when NATS has taken it or refused it for good.
 
         `lapses` is from before the will was marked as firing. Raises `ConflictError` if another
         gateway has finished the job meanwhile.
@@ -100,7 +100,7 @@ class Wills:
             raise ConflictError("the will has been published already")
 
     async def _send(self, will: Will, envelope: Envelope, lapses: int, confirm: _Confirm) -> int:
-        """The writer's outcome."""
+        """Try once to publish the will. Returns the writer's outcome."""
         link = self._tenant.link
         if not link.up:
             raise NetworkError("there is no connection to NATS")

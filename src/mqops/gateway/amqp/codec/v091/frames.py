@@ -32,7 +32,10 @@ _ack: Final = struct.Struct(">BHI4sQ?B").pack
 
 
 class FrameReader:
-    """After `advance` returns true, `kind`, `channel` and `payload` are those of the next frame."""
+    """Cuts received bytes into frames.
+
+    After `advance` returns true, `kind`, `channel` and `payload` are those of the next frame.
+    """
 
     def __init__(self, inbound: Inbound, max_frame: int) -> None:
         self.inbound = inbound

@@ -13,6 +13,8 @@ from mqops.gateway.amqp.codec.fields import Table
 
 
 class Method(Struct):
+    """A method's fields. Each subclass is named as in the standard: class, then method."""
+
     ids: ClassVar[tuple[int, int]]
     layout: ClassVar[str]
 

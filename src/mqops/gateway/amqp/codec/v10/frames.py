@@ -1,7 +1,7 @@
 """AMQP 1.0 frames, for a server or a client. No I/O.
 
-A frame's size is checked as soon as its header is in, before any of its body is kept.
-The frames sent once per message are written by hand here; `codec` writes all the others.
+A frame's size is checked as soon as its header is in, before any of its body is kept. The frames
+sent once per message are written by hand here; `encoding` writes all the others.
 """
 
 import struct
@@ -29,7 +29,10 @@ _DISPOSITION_SIZE: Final = 32
 
 
 class FrameReader:
-    """After `advance` returns true, `kind`, `channel` and `body` are those of the next frame."""
+    """Cuts received bytes into frames.
+
+    After `advance` returns true, `kind`, `channel` and `body` are those of the next frame.
+    """
 
     def __init__(self, inbound: Inbound, max_frame: int) -> None:
         self.inbound = inbound

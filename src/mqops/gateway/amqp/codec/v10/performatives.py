@@ -17,6 +17,8 @@ MIXED: Final = 2
 
 
 class Composite(Struct):
+    """A described list. Each subclass has the name and the fields that the standard gives it."""
+
     code: ClassVar[int]
     layout: ClassVar[str]
 

@@ -45,6 +45,8 @@ _WRAPPING: Final = (
 
 
 class Section:
+    """One section of a message, decoded and as it came."""
+
     def __init__(self, code: int, value: object, encoded: bytes) -> None:
         self.code = code
         self.value = value
