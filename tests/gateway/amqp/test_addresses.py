@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.queues import matching
-from mqops.gateway.amqp.queues.records import Bind
+from mqops.gateway.amqp.queues.records import QueueBinding
 from mqops.gateway.common.topics import topic_to_subject
 from mqops.support import subjects
 
@@ -36,7 +36,7 @@ def test_a_key_of_the_bridge_is_an_mqtt_topic():
 @settings(max_examples=500)
 @given(patterns, words)
 def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
-    bind = Bind("x", "topic", ".".join(pattern))
+    bind = QueueBinding("x", "topic", ".".join(pattern))
     subject = addresses.through("x", ".".join(key))
     expression = "".join(pattern).replace("*", ".").replace("#", ".*")
     expected = re.fullmatch(expression, "".join(key)) is not None
@@ -45,5 +45,5 @@ def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
 
 
 def test_many_wildcards_do_not_make_matching_exponential():
-    bind = Bind("x", "topic", "#.a." * 60 + "b")
+    bind = QueueBinding("x", "topic", "#.a." * 60 + "b")
     assert not matching.routes_subject(bind, addresses.through("x", ".".join("a" * 120)))

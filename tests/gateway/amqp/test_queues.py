@@ -9,7 +9,7 @@ import pytest
 from pika import BasicProperties
 from pika.exceptions import ChannelClosedByBroker, ConnectionClosedByBroker, NackError
 
-from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.broker import QueueBroker
 from tests.gateway.amqp.clients import Consumer, Endpoint, declare, fill, get, take, unique, until
 from tests.servers.processes import wait_until
 
@@ -227,7 +227,7 @@ def test_a_bind_that_lands_amid_a_read_is_checked_too(
     channel.queue_delete("mine")
     narrow = connect(Endpoint(endpoint.port, "narrow", "narrow")).channel()
     narrow.queue_declare("mine")
-    find = Broker.find
+    find = QueueBroker.find
 
     def widen():
         channel.confirm_delivery()
@@ -240,7 +240,7 @@ def test_a_bind_that_lands_amid_a_read_is_checked_too(
         await asyncio.to_thread(widen)
         return queue
 
-    monkeypatch.setattr(Broker, "find", overtaken)
+    monkeypatch.setattr(QueueBroker, "find", overtaken)
     assert refusal(read, narrow, "mine")[0] == 403
     assert take(channel, "mine") == [b"secret"]
     channel.queue_delete("mine")

@@ -396,7 +396,7 @@ def test_arrivals_during_a_sample_hide_no_loss(nodes, channel, monkeypatch):
     """NATS cannot be made to answer between two arrivals, so one answer is made two short."""
     victim = Route(channel, "SHORT")
     may_sample, sampled = threading.Event(), threading.Event()
-    real, sample = evictions.consumer_info, evictions.Evictions.sample
+    real, sample = evictions.consumer_info, evictions.EvictionCounter.sample
 
     async def short(stream, queue):
         info = await real(stream, queue)
@@ -409,7 +409,7 @@ def test_arrivals_during_a_sample_hide_no_loss(nodes, channel, monkeypatch):
         return await sample(self, *arguments) if may_sample.is_set() or not sampled.is_set() else 0
 
     monkeypatch.setattr(evictions, "consumer_info", short)
-    monkeypatch.setattr(evictions.Evictions, "sample", pausing)
+    monkeypatch.setattr(evictions.EvictionCounter, "sample", pausing)
     victim.send(channel, 0, 100)
     assert sampled.wait(DEADLINE)
     assert victim.get(channel, 10) == numbered(0, 10)

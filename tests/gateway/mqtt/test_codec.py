@@ -12,7 +12,7 @@ from mqops.gateway.common import topics
 from mqops.gateway.mqtt.codec import packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.framing import Fields, Framer, binary
-from mqops.gateway.mqtt.session.record import Group, Record, decode
+from mqops.gateway.mqtt.session.record import GroupRecord, SessionRecord, decode
 from mqops.gateway.net.nats.bucket import Entry
 from mqops.support import subjects
 from tests.gateway.mqtt import device
@@ -126,7 +126,7 @@ def test_keys_that_are_no_topic(key):
     assert topics.key_to_topic(key) is None
 
 
-@pytest.mark.parametrize(("name", "kind"), [("session", Record), ("group", Group)])
+@pytest.mark.parametrize(("name", "kind"), [("session", SessionRecord), ("group", GroupRecord)])
 @pytest.mark.parametrize("version", [1, 2])
 def test_the_stored_samples_open_and_lose_nothing(name, kind, version):
     value = (SAMPLES / f"gateway-mqtt-{name}-v{version}.json").read_bytes().strip()

@@ -11,9 +11,9 @@ import pytest
 
 from mqops.gateway.common.stalls import BEAT, STALL
 from mqops.gateway.core.leases import DEAD_AFTER
-from mqops.gateway.mqtt.session.groups import Groups
+from mqops.gateway.mqtt.session.groups import SharedGroups
 from mqops.gateway.mqtt.session.registry import Registry
-from mqops.gateway.mqtt.session.wills import Wills
+from mqops.gateway.mqtt.session.wills import WillPublisher
 from mqops.gateway.net.nats.bucket import KeyValue
 from mqops.gateway.net.nats.dial import Dialer
 from tests.gateway import streams
@@ -49,7 +49,7 @@ def stale(site, monkeypatch):
         """Returns when the gateway has finished with every connection."""
         thawed.set()
         registry = running.gateway.services["mqtt"]._host.registries[running.gateway.tenants[0]]
-        wait_until(lambda: not registry._holds, "the thawed gateway to let go")
+        wait_until(lambda: not registry._owned, "the thawed gateway to let go")
 
     with gateway_thread(site.settings) as running:
         running.port, running.frozen = running.ports["mqtt"][0], frozen
@@ -185,7 +185,7 @@ def test_a_freeze_between_the_check_and_the_write_retains_nothing(
     assert watcher.until(b"end") == ([newer] if newer else [])
 
 
-@pytest.mark.parametrize(("owner", "method"), [(Wills, "_send"), (KeyValue, "put_at")])
+@pytest.mark.parametrize(("owner", "method"), [(WillPublisher, "_send"), (KeyValue, "put_at")])
 def test_a_will_that_was_frozen_on_its_way_does_not_follow_the_next_connection(
     site, stale, connect, name, owner, method
 ):
@@ -229,7 +229,7 @@ def test_a_frozen_unsubscribe_does_not_take_the_newer_connection_out_of_its_grou
     shared = f"$share/g/demo/{name}"
     old = connect(name, port=stale.port, **PERSISTENT)
     old.subscribe(shared)
-    stale.freeze_at(Groups, "leave")
+    stale.freeze_at(SharedGroups, "leave")
     old.send(mqtt.frame(0xA2, b"\0\7\0" + mqtt.field(shared)))
     assert stale.frozen.wait(DEADLINE)
     new = connect(name, **PERSISTENT)

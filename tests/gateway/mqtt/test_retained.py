@@ -6,8 +6,8 @@ import threading
 
 import pytest
 
-from mqops.gateway.mqtt.session.pending_retains import Retaining
-from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.mqtt.session.pending_retains import PendingRetains
+from mqops.gateway.mqtt.session.retained import RetainedWriter
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes
@@ -96,7 +96,7 @@ def test_a_subscription_between_a_publish_and_its_retention_gets_it(
     connect, name, monkeypatch, level, on
 ):
     topic, publisher, client = f"{level}/{name}", connect(), connect(on=on)
-    write, published, subscribed = Retainer.write, threading.Event(), threading.Event()
+    write, published, subscribed = RetainedWriter.write, threading.Event(), threading.Event()
 
     async def delayed(*arguments):
         published.set()
@@ -104,7 +104,7 @@ def test_a_subscription_between_a_publish_and_its_retention_gets_it(
         await asyncio.sleep(0.1)  # time for a reader that does not wait to find nothing
         await write(*arguments)
 
-    monkeypatch.setattr(Retainer, "write", delayed)
+    monkeypatch.setattr(RetainedWriter, "write", delayed)
     publisher.post(topic, b"kept", 1, retain=True)
     assert published.wait(60)
     client.subscribe(topic)
@@ -120,14 +120,14 @@ def test_those_retained_while_nats_is_slow_to_answer_a_subscribe_come_once(
 ):
     topic, publisher, client = f"{level}/{name}", connect(on=1), connect()
     publisher.publish(topic, b"0", retain=True)
-    ask, asking, retained = Retaining._ask_revision, threading.Event(), threading.Event()
+    ask, asking, retained = PendingRetains._ask_revision, threading.Event(), threading.Event()
 
     async def delayed(*arguments):
         asking.set()
         await asyncio.to_thread(retained.wait, 60)
         return await ask(*arguments)
 
-    monkeypatch.setattr(Retaining, "_ask_revision", delayed)
+    monkeypatch.setattr(PendingRetains, "_ask_revision", delayed)
     client.send(mqtt.frame(0x82, b"\0\7\0" + mqtt.field(topic) + b"\1"))
     assert asking.wait(60)
     connect().subscribe(f"{topic}/other", 1 | mqtt.NO_RETAINED)  # answered after the first began

@@ -4,12 +4,12 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from mqops.gateway.mqtt.session.record import FORMAT, Record
-from mqops.gateway.mqtt.session.retention_consumers import Holders
+from mqops.gateway.mqtt.session.record import FORMAT, SessionRecord
+from mqops.gateway.mqtt.session.retention_consumers import RetentionConsumers
 
 
 def test_a_stream_that_is_added_during_a_move_is_held_too():
-    record = Record(FORMAT, "client", "gateway", 1, 1)
+    record = SessionRecord(FORMAT, "client", "gateway", 1, 1)
     first, second = (
         Mock(key=key, jetstream=Mock(create_consumer=AsyncMock())) for key in ("A", "B")
     )
@@ -20,11 +20,12 @@ def test_a_stream_that_is_added_during_a_move_is_held_too():
             wire=SimpleNamespace(turn=SimpleNamespace(spawn=asyncio.create_task)),
             routes=SimpleNamespace(streams={}),
         )
-        holders = Holders(context)
+        retention_consumers = RetentionConsumers(context)
         await asyncio.gather(
-            holders.hold({first: ["a"]}), holders.hold({first: ["a"], second: ["b"]})
+            retention_consumers.hold({first: ["a"]}),
+            retention_consumers.hold({first: ["a"], second: ["b"]}),
         )
-        await holders.close()
+        await retention_consumers.close()
 
     asyncio.run(scenario())
-    assert set(record.holders) == {"A", "B"}
+    assert set(record.retention_consumers) == {"A", "B"}

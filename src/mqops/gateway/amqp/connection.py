@@ -13,9 +13,9 @@ from typing import Final, Protocol
 
 from mqops.gateway.amqp.codec.errors import CAUSES, AmqpError, Fault
 from mqops.gateway.amqp.codec.inbound import Inbound
-from mqops.gateway.amqp.publisher import Publisher
-from mqops.gateway.amqp.queues.broker import Broker
-from mqops.gateway.amqp.queues.puller import Allowance, Held
+from mqops.gateway.amqp.publisher import AmqpPublisher
+from mqops.gateway.amqp.queues.broker import QueueBroker
+from mqops.gateway.amqp.queues.puller import HeldMessage, LiveByteBudget
 from mqops.gateway.common.causes import Refusal
 from mqops.gateway.config import AmqpLimits
 from mqops.gateway.core.identity import Eviction, Identity
@@ -37,46 +37,48 @@ PARTIAL_MESSAGES: Final = 16  # times `limits.max_packet`
 Job = Coroutine[object, object, None]
 
 
-async def all_of(jobs: list[Job]) -> None:
+async def run_all(jobs: list[Job]) -> None:
     """Run every job to its end, whatever becomes of the others, then raise the first failure."""
     for result in await asyncio.gather(*jobs, return_exceptions=True):
         if isinstance(result, BaseException):
             raise result
 
 
-class Host(Protocol):
+class AmqpHost(Protocol):
     """What a connection needs of the AMQP service."""
 
     core: Core
     limits: AmqpLimits
-    brokers: dict[Tenant, Broker]
+    brokers: dict[Tenant, QueueBroker]
 
-    def see_through(self, work: Job) -> "asyncio.Task[object]":
+    def spawn_before_shutdown(self, work: Job) -> "asyncio.Task[object]":
         """Run work that must be finished before the gateway stops."""
 
 
-class Connection(ABC):
+class AmqpConnection(ABC):
     """The `Client` of one AMQP socket: its login, its limits and its end."""
 
     identity: Identity
-    broker: Broker
-    publisher: Publisher
+    broker: QueueBroker
+    publisher: AmqpPublisher
 
-    def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
+    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound) -> None:
         self.id = secrets.token_hex(8)
-        self.allowance = Allowance(LIVE_BUFFERS * wire.max_buffered)
+        self.live_budget = LiveByteBudget(LIVE_BUFFERS * wire.max_buffered)
         self.wire = wire
         self.limits = host.limits
         self.max_frame = host.limits.max_frame  # of those that we send
         self.closing = False
         self.consumer_count = 0
         self.logged_in = False
-        self.overdrawn = False  # the client holds as many unsettled messages as we can keep
+        self.too_much_unsettled = (
+            False  # the client holds as many unsettled messages as we can keep
+        )
         self._host = host
         self._user = ""
         self._inbound = inbound
         self._deferred: asyncio.Task[object] | None = None
-        self._winding_up: asyncio.Task[object] | None = None
+        self._closing_task: asyncio.Task[object] | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._unsettled = 0
         self._credit_bytes = UNSETTLED_BUFFERS * wire.max_buffered
@@ -87,7 +89,7 @@ class Connection(ABC):
         """Handle the next frame, if all of it has come."""
 
     @abstractmethod
-    def say_goodbye(self, error: AmqpError) -> None: ...
+    def send_close(self, error: AmqpError) -> None: ...
 
     @abstractmethod
     def wake_consumers(self) -> None: ...
@@ -113,10 +115,10 @@ class Connection(ABC):
     def lost(self) -> None:
         if self._heartbeat is not None:
             self._heartbeat.cancel()
-        self._wind_up()
+        self._begin_closing()
 
     async def dismiss(self) -> None:
-        await self._wind_up()
+        await self._begin_closing()
         self.abort(AmqpError(Fault.CONNECTION_FORCED, "the gateway is shutting down"))
 
     def note_refusal(self, error: AmqpError, about: str = "") -> None:
@@ -137,7 +139,7 @@ class Connection(ABC):
             if error.fault not in (Fault.CONNECTION_FORCED, Fault.INTERNAL_ERROR):
                 self.wire.counters.protocol_errors += 1
             log.debug("closing a client", extra={"peer": self.wire.peer, "error": error.text})
-            self.say_goodbye(error)
+            self.send_close(error)
             self.closing = True
             self.wire.close()
 
@@ -148,7 +150,7 @@ class Connection(ABC):
             self.wire.send(last_frame)
             self.wire.close()
 
-        self._wind_up().add_done_callback(answer)
+        self._begin_closing().add_done_callback(answer)
 
     def defer(self, job: Job, on_error: Callable[[AmqpError], None] | None = None) -> None:
         """Handle no frame until the job is done. Jobs run one at a time, in order."""
@@ -173,7 +175,7 @@ class Connection(ABC):
         self.logged_in = True
         self.broker = self._host.brokers[self.identity.tenant]
         self.broker.connections.add(self.id)
-        self.publisher = Publisher(self.broker, self.identity, wire, self._writer_broke)
+        self.publisher = AmqpPublisher(self.broker, self.identity, wire, self._writer_broke)
 
     def require_vhost(self, name: str) -> None:
         """Refuse any vhost but the account's.
@@ -185,41 +187,41 @@ class Connection(ABC):
             text = f"the vhost '{name}' is not configured; this user's account has '{served}'"
             raise AmqpError(Fault.NOT_ALLOWED, text)
 
-    def beat(self, interval: float, frame: bytes) -> None:
+    def send_heartbeats(self, interval: float, frame: bytes) -> None:
         def send() -> None:
             if not self.wire.full:
                 self.wire.send(frame)
-            self.beat(interval, frame)
+            self.send_heartbeats(interval, frame)
 
         if not self.wire.closed:
             self._heartbeat = self.wire.turn.loop.call_later(interval, send)
 
-    def room(self) -> int:
+    def free_capacity(self) -> int:
         """How many more messages the connection takes, whatever its consumers ask for."""
-        if self.closing or self.wire.full or self.overdrawn:
+        if self.closing or self.wire.full or self.too_much_unsettled:
             return 0
         return MAX_UNSETTLED - self._unsettled
 
-    def lent(self, held: Held) -> None:
+    def count_unsettled(self, held: HeldMessage) -> None:
         """Count a delivery that we must keep until the client settles it."""
         self._unsettled += 1
         self._credit_bytes -= held.size
-        self.overdrawn = self._credit_bytes < 0 or self._unsettled >= MAX_UNSETTLED
+        self.too_much_unsettled = self._credit_bytes < 0 or self._unsettled >= MAX_UNSETTLED
 
-    def settled(self, held: Held) -> None:
+    def count_settled(self, held: HeldMessage) -> None:
         self._unsettled -= 1
         self._credit_bytes += held.size
-        if self.overdrawn and self._credit_bytes >= 0:
-            self.overdrawn = False
+        if self.too_much_unsettled and self._credit_bytes >= 0:
+            self.too_much_unsettled = False
             self.wake_consumers()
 
-    def buffering(self, size: int) -> None:
+    def count_partial_bytes(self, size: int) -> None:
         """Account for the parts of messages still coming in; negative when they are let go."""
         self._partial_bytes += size
         if size > 0 and self._partial_bytes > PARTIAL_MESSAGES * self.wire.limits.max_packet:
             raise AmqpError(Fault.RESOURCE_ERROR, "too many messages are only partly sent")
 
-    def require_room_for_consumer(self) -> None:
+    def require_consumer_slot(self) -> None:
         if self.consumer_count >= MAX_CONSUMERS:
             text = f"a connection may have {MAX_CONSUMERS} consumers or links"
             raise AmqpError(Fault.RESOURCE_ERROR, text)
@@ -264,14 +266,14 @@ class Connection(ABC):
     def _writer_broke(self, reason: str) -> None:
         self.abort(AmqpError(Fault.INTERNAL_ERROR, f"{reason}; send unconfirmed messages again"))
 
-    def _wind_up(self) -> "asyncio.Task[object]":
-        if self._winding_up is None:
+    def _begin_closing(self) -> "asyncio.Task[object]":
+        if self._closing_task is None:
             self.closing = True
             self.wire.hold(HOLD_CLOSING)
-            self._winding_up = self._host.see_through(self._let_go())
-        return self._winding_up
+            self._closing_task = self._host.spawn_before_shutdown(self._clean_up())
+        return self._closing_task
 
-    async def _let_go(self) -> None:
+    async def _clean_up(self) -> None:
         while self._deferred is not None:
             await asyncio.wait([self._deferred])
         if not self.logged_in:

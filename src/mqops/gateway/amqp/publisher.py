@@ -5,8 +5,8 @@ from typing import Final, cast
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
-from mqops.gateway.amqp.queues.broker import Broker
-from mqops.gateway.amqp.queues.envelopes import Outgoing
+from mqops.gateway.amqp.queues.broker import QueueBroker
+from mqops.gateway.amqp.queues.envelopes import OutgoingHeaders
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.outcomes import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE
@@ -26,7 +26,7 @@ _REFUSALS: Final = {
 }
 
 
-class Target:
+class PublishTarget:
     """A subject that this client may publish to. `exchange` is None if nothing routes it."""
 
     def __init__(self, subject: str, stream: Stream | None, exchange: str | None) -> None:
@@ -34,23 +34,25 @@ class Target:
         self.stream = stream
         self.exchange = exchange
         self.routed_at = -1  # the catalog's generation when any message here had a queue
-        self.last_routed: tuple[int, Outgoing] | None = None  # the same for one set of headers
+        self.last_routed: tuple[int, OutgoingHeaders] | None = (
+            None  # the same for one set of headers
+        )
 
 
-class Publisher:
+class AmqpPublisher:
     """Publishes for one connection, in either version of AMQP."""
 
     def __init__(
-        self, broker: Broker, identity: Identity, wire: Wire, on_broken: Callable[[str], None]
+        self, broker: QueueBroker, identity: Identity, wire: Wire, on_broken: Callable[[str], None]
     ) -> None:
         self.writer = Writer(identity.link, wire, _report, on_broken)
         self._broker = broker
         self._catalog = broker.catalog
         self._identity = identity
         self._counters = wire.counters
-        self._targets: dict[str, Target] = {}
+        self._targets: dict[str, PublishTarget] = {}
 
-    def target(self, subject: str) -> Target:
+    def target(self, subject: str) -> PublishTarget:
         target = self._targets.get(subject)
         if target is None:
             target = remember(
@@ -58,12 +60,14 @@ class Publisher:
             )
         return target
 
-    def check_user(self, outgoing: Outgoing) -> None:
+    def check_user(self, outgoing: OutgoingHeaders) -> None:
         if outgoing.user_id and outgoing.user_id != self._identity.user.user.encode():
             text = "the message's user id is not the user that NATS knows this connection as"
             raise AmqpError(Fault.PRECONDITION_FAILED, text)
 
-    def is_sure(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
+    def is_known_route(
+        self, target: PublishTarget, outgoing: OutgoingHeaders, mandatory: bool
+    ) -> bool:
         """Whether the exchange takes the message and, if mandatory, a queue does.
 
         If not, our records may just be behind: ask `routes`.
@@ -87,10 +91,12 @@ class Publisher:
             target.last_routed = catalog.generation, outgoing
         return routed
 
-    async def routes(self, target: Target, outgoing: Outgoing, mandatory: bool) -> bool:
-        """`is_sure` by the latest records. Raises if the exchange does not take messages."""
+    async def routes(
+        self, target: PublishTarget, outgoing: OutgoingHeaders, mandatory: bool
+    ) -> bool:
+        """`is_known_route` by the latest records. Raises if the exchange does not take messages."""
         await self.require_exchange(target)
-        if self.is_sure(target, outgoing, mandatory):
+        if self.is_known_route(target, outgoing, mandatory):
             return True
         for queue in list(
             self._catalog.takers(target.exchange or "", target.subject, outgoing.table)
@@ -100,13 +106,15 @@ class Publisher:
                 return True
         return False
 
-    async def require_exchange(self, target: Target) -> None:
+    async def require_exchange(self, target: PublishTarget) -> None:
         if target.exchange is not None:
             exchange = await self._broker.exchanges.find(target.exchange)
             if exchange.internal:
                 raise AmqpError(Fault.ACCESS_REFUSED, f"exchange '{exchange.name}' is internal")
 
-    def send(self, target: Target, outgoing: Outgoing, payload: bytes, settle: Settle) -> None:
+    def send(
+        self, target: PublishTarget, outgoing: OutgoingHeaders, payload: bytes, settle: Settle
+    ) -> None:
         """Publish a message. `settle` gets the outcome, after those of all earlier messages."""
         stream = target.stream
         reply = outgoing.reply if stream is None else ""
@@ -127,10 +135,14 @@ class Publisher:
         else:
             self._counters.messages_refused += 1
 
-    def _watching_for_no_route(self, target: Target, outgoing: Outgoing, settle: Settle) -> Settle:
+    def _watching_for_no_route(
+        self, target: PublishTarget, outgoing: OutgoingHeaders, settle: Settle
+    ) -> Settle:
         """Wrap `settle` to count a message that no queue takes, which its client is never told."""
         exchange = target.exchange or ""
-        if exchange in self._catalog.exchanges and self.is_sure(target, outgoing, mandatory=True):
+        if exchange in self._catalog.exchanges and self.is_known_route(
+            target, outgoing, mandatory=True
+        ):
             return settle
 
         def note(outcome: int) -> None:
@@ -140,7 +152,7 @@ class Publisher:
 
         return note
 
-    def _new_target(self, subject: str) -> Target:
+    def _new_target(self, subject: str) -> PublishTarget:
         if not subjects.is_publishable(subject):
             raise AmqpError(Fault.PRECONDITION_FAILED, f"cannot publish to '{subject}'")
         if not self._identity.may_publish(subject):
@@ -148,8 +160,10 @@ class Publisher:
         exchange = addresses.origin(subject)[0]
         if exchange == addresses.BRIDGE or not subject.startswith("amqp."):
             # Subscribers of other protocols may want it, so it is never unroutable.
-            return Target(subject, self._identity.tenant.amqp_routes.stream_of(subject), None)
-        return Target(subject, self._broker.storage.home(subject), exchange)
+            return PublishTarget(
+                subject, self._identity.tenant.amqp_routes.stream_of(subject), None
+            )
+        return PublishTarget(subject, self._broker.storage.stream_for(subject), exchange)
 
 
 def _report(settle: object, outcome: int) -> None:

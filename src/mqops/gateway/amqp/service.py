@@ -7,9 +7,9 @@ from collections.abc import Awaitable
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v091 import frames as frames091
 from mqops.gateway.amqp.codec.v10 import frames as frames10
-from mqops.gateway.amqp.connection import Connection, Job
+from mqops.gateway.amqp.connection import AmqpConnection, Job
 from mqops.gateway.amqp.queues import background
-from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.stream_watch import StreamWatch
 from mqops.gateway.amqp.v091.connection import Connection091
 from mqops.gateway.amqp.v10.connection import Connection10
@@ -20,7 +20,7 @@ from mqops.gateway.net.client_socket import Client, Wire
 
 # Some clients, py-amqp among them, have named 0-9-1 in the older layout.
 _HEADERS_091 = (frames091.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
-_LAST_NOTES = 2.0  # seconds of a shutdown
+_LAST_SAVE_TIMEOUT = 2.0  # seconds of a shutdown
 
 
 def create_service(core: Core) -> Service:
@@ -35,27 +35,31 @@ class AmqpService:
         self.core = core
         self.limits = settings.limits
         self.listeners = settings.listeners
-        self.brokers: dict[Tenant, Broker] = {}
-        self._chores: list[asyncio.Task[object]] = []
+        self.brokers: dict[Tenant, QueueBroker] = {}
+        self._background: list[asyncio.Task[object]] = []
         self._unfinished: set[asyncio.Task[object]] = set()
 
     async def start(self, tenant: Tenant) -> None:
         if tenant not in self.brokers:
-            broker = self.brokers[tenant] = Broker(self.core, tenant, self.limits.ack_wait)
+            broker = self.brokers[tenant] = QueueBroker(self.core, tenant, self.limits.ack_wait)
             broker.catalog.open()
-            chores = background.keep_held, background.keep_expiring, background.keep_records_true
-            work = [chore(broker) for chore in (*chores, background.keep_progress)]
+            chores = (
+                background.extend_ack_waits,
+                background.expire_periodically,
+                background.repair_records,
+            )
+            work = [task(broker) for task in (*chores, background.save_progress_periodically)]
             for stream in tenant.amqp_routes.streams.values():
                 work.append(StreamWatch(broker, stream, self.core.counters).run())
-            self._chores += [self.core.turn.spawn(each) for each in work]
+            self._background += [self.core.turn.spawn(each) for each in work]
 
     def accept(self, wire: Wire) -> Client:
-        return _Greeter(self, wire)
+        return _VersionDetector(self, wire)
 
     async def sweep(self, tenant: Tenant) -> None:
         await background.sweep(self.brokers[tenant])
 
-    def see_through(self, work: Job) -> "asyncio.Task[object]":
+    def spawn_before_shutdown(self, work: Job) -> "asyncio.Task[object]":
         task = self.core.turn.spawn(work)
         self._unfinished.add(task)
         task.add_done_callback(self._unfinished.discard)
@@ -64,19 +68,19 @@ class AmqpService:
     async def stop(self) -> None:
         if self._unfinished:
             await asyncio.wait(self._unfinished)
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._background:
+            task.cancel()
         for broker in self.brokers.values():
             for reader in list(broker.readers.values()):
                 await reader.dead_letters.finish()
                 await reader.give_back()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_NOTES):
-                    await background.note_progress(broker)
+                async with asyncio.timeout(_LAST_SAVE_TIMEOUT):
+                    await background.save_progress(broker)
             broker.catalog.close()
 
 
-class _Greeter:
+class _VersionDetector:
     """Reads a new socket's protocol header, and hands it to that version's connection."""
 
     def __init__(self, service: AmqpService, wire: Wire) -> None:
@@ -89,7 +93,7 @@ class _Greeter:
         header = self._inbound.take(8)
         if header is None:
             return
-        connection: Connection
+        connection: AmqpConnection
         if header in _HEADERS_091:
             connection = Connection091(self._service, self._wire, self._inbound)
         elif header in (frames10.SASL_HEADER, frames10.PROTOCOL_HEADER):

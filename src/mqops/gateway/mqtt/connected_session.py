@@ -11,15 +11,15 @@ from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
 from mqops.gateway.mqtt.codec.packets import Connect
-from mqops.gateway.mqtt.delivery.publisher import Publisher
-from mqops.gateway.mqtt.delivery.subscriber import Subscriber
-from mqops.gateway.mqtt.host import Host
-from mqops.gateway.mqtt.session.admission import Applicant
-from mqops.gateway.mqtt.session.arrival import Arrival
-from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.delivery.publisher import MqttPublisher
+from mqops.gateway.mqtt.delivery.subscriber import MqttSubscriber
+from mqops.gateway.mqtt.host import MqttHost
+from mqops.gateway.mqtt.session.admission import ClaimRequest
+from mqops.gateway.mqtt.session.arrival import ConnectArrival
+from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.record import session_key
-from mqops.gateway.mqtt.session.registry import Holder, Registry
-from mqops.gateway.mqtt.session.store import Store
+from mqops.gateway.mqtt.session.registry import Registry, SessionOwner
+from mqops.gateway.mqtt.session.store import SessionStore
 from mqops.gateway.mqtt.session.wills import accept_will
 from mqops.gateway.net.client_socket import Wire
 from mqops.support.errors import ConflictError, MqopsError
@@ -30,26 +30,26 @@ NEVER_EXPIRES: Final = 0xFFFF_FFFF
 DRAIN_TIMEOUT: Final = 10.0
 
 
-class Session:
+class ConnectedSession:
     """A claimed session with its publisher and subscriber.
 
     Those two are made on first use: most clients need only one.
     """
 
-    def __init__(self, host: Host, registry: Registry, holder: Holder) -> None:
+    def __init__(self, host: MqttHost, registry: Registry, connection: SessionOwner) -> None:
         self.key = ""
-        self.context: Context | None = None
-        self.publisher: Publisher | None = None
-        self.subscriber: Subscriber | None = None
+        self.context: SessionContext | None = None
+        self.publisher: MqttPublisher | None = None
+        self.subscriber: MqttSubscriber | None = None
         self._registry = registry
         self._encoder = host.encoder
         self._limits = host.limits
-        self._holder = holder
+        self._connection = connection
         self._asked_expiry = 0
         self._lapses = 0  # the registry's, before the claim
 
     async def open(
-        self, wire: Wire, identity: Identity, connect: Connect, arrival: Arrival
+        self, wire: Wire, identity: Identity, connect: Connect, arrival: ConnectArrival
     ) -> bytes:
         """Claim the session. Returns the CONNACK; after sending it, call `resume`."""
         will = None if connect.will is None else accept_will(connect.will, identity)
@@ -59,16 +59,18 @@ class Session:
             self._asked_expiry = NEVER_EXPIRES
         self.key = session_key(client_id)
         expiry = self._capped(self._asked_expiry)
-        applicant = Applicant(client_id, connect.clean_start, expiry, will, identity, arrival)
+        request = ClaimRequest(client_id, connect.clean_start, expiry, will, identity, arrival)
         self._lapses = self._registry.lapses()
-        claim = await self._registry.claim(self.key, self._holder, applicant)
+        claim = await self._registry.claim(self.key, self._connection, request)
         record = claim.record
         bucket, usage = identity.tenant.sessions, self._registry.usage
-        store = Store(bucket, usage, self.key, record, claim.revision, self._lost)
-        self.context = Context(wire, identity, store, connect, self._limits, self._holder.refuse)
-        if record.subs or record.out or record.groups or record.holders:
-            await self.subscribing().restore(claim.crashed)
-        terms = self._terms(wire, connect, client_id, expiry) if connect.v5 else b""
+        store = SessionStore(bucket, usage, self.key, record, claim.revision, self._lost)
+        self.context = SessionContext(
+            wire, identity, store, connect, self._limits, self._connection.refuse
+        )
+        if record.subs or record.out or record.groups or record.retention_consumers:
+            await self.ensure_subscriber().restore(claim.crashed)
+        terms = self._connack_properties(wire, connect, client_id, expiry) if connect.v5 else b""
         return packets.connack(connect.v5, claim.resumed, codes.SUCCESS, terms)
 
     def resume(self) -> None:
@@ -81,14 +83,14 @@ class Session:
         is_capped = connect.v5 and cap and not 0 < connect.keep_alive <= cap
         return cap if is_capped else connect.keep_alive
 
-    def publishing(self) -> Publisher:
+    def ensure_publisher(self) -> MqttPublisher:
         if self.publisher is None:
-            self.publisher = Publisher(self._opened(), self._registry, self._lapses)
+            self.publisher = MqttPublisher(self._opened(), self._registry, self._lapses)
         return self.publisher
 
-    def subscribing(self) -> Subscriber:
+    def ensure_subscriber(self) -> MqttSubscriber:
         if self.subscriber is None:
-            self.subscriber = Subscriber(self._opened(), self._registry, self._encoder)
+            self.subscriber = MqttSubscriber(self._opened(), self._registry, self._encoder)
         return self.subscriber
 
     def on_disconnect(self, code: int, expiry: int | None) -> None:
@@ -146,13 +148,13 @@ class Session:
                 self.abandon_publishes()
             closed = None if self.context is None else await self.context.store.close()
             if closed is not None:
-                await self._registry.undertaker.attend(self.key, closed)
+                await self._registry.undertaker.settle(self.key, closed)
         except MqopsError as error:
             log.warning("cannot close a session", extra={"key": self.key, "error": str(error)})
         finally:
-            self._registry.vacate(self.key, self._holder)
+            self._registry.release_session(self.key, self._connection)
 
-    def _opened(self) -> Context:
+    def _opened(self) -> SessionContext:
         if self.context is None:
             raise RefusalError(codes.PROTOCOL_ERROR, "the session is not open")
         return self.context
@@ -160,7 +162,9 @@ class Session:
     def _capped(self, expiry: int) -> int:
         return min(expiry, self._limits.max_session_expiry or NEVER_EXPIRES)
 
-    def _terms(self, wire: Wire, connect: Connect, client_id: str, expiry: int) -> bytes:
+    def _connack_properties(
+        self, wire: Wire, connect: Connect, client_id: str, expiry: int
+    ) -> bytes:
         terms = [
             properties.number(properties.RECEIVE_MAXIMUM, self._limits.receive_maximum),
             properties.number(properties.MAXIMUM_PACKET_SIZE, wire.limits.max_packet),
@@ -180,6 +184,6 @@ class Session:
     def _lost(self, error: MqopsError) -> None:
         self.abandon_publishes()
         taken = isinstance(error, ConflictError)
-        self._holder.refuse(
+        self._connection.refuse(
             codes.SESSION_TAKEN_OVER if taken else codes.IMPLEMENTATION_SPECIFIC, str(error)
         )

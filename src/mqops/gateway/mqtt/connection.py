@@ -16,9 +16,9 @@ from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, malformed, violation
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET, Fields, Framer
 from mqops.gateway.mqtt.codec.packets import Connect
-from mqops.gateway.mqtt.connected_session import Session
-from mqops.gateway.mqtt.host import Host
-from mqops.gateway.mqtt.session.arrival import Arrival
+from mqops.gateway.mqtt.connected_session import ConnectedSession
+from mqops.gateway.mqtt.host import MqttHost
+from mqops.gateway.mqtt.session.arrival import ConnectArrival
 from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, Wire
 from mqops.support.errors import AuthError, MqopsError
 
@@ -38,29 +38,29 @@ _CLIENT_FAULTS: Final = (
 )
 
 
-class Connection:
+class MqttConnection:
     """The `Client` of one MQTT socket: logs in, opens the session and dispatches packets."""
 
-    def __init__(self, host: Host, wire: Wire) -> None:
+    def __init__(self, host: MqttHost, wire: Wire) -> None:
         self._host = host
         self._wire = wire
         self._framer = Framer(min(wire.limits.max_packet, MAX_CONNECT))
         self._v5 = False
-        self._greeted = False  # a CONNECT has begun
+        self._connect_begun = False  # a CONNECT has begun
         self._accepted = False  # its CONNACK has gone
         self._paused = False  # for good: the gateway is seeing this client off
         self._client_id = ""
         self._max_packet = MAX_PACKET
         self._identity: Identity | None = None
-        self._session: Session | None = None
+        self._session: ConnectedSession | None = None
         self._step: asyncio.Task[object] | None = None
         self._ending: asyncio.Task[object] | None = None
 
     def received(self, data: bytes) -> None:
-        if not self._greeted:
-            self._greeted = True
+        if not self._connect_begun:
+            self._connect_begun = True
             if data[0] != codes.CONNECT << 4:
-                self._turn_away(codes.PROTOCOL_ERROR, "the first packet is not CONNECT")
+                self._refuse_request(codes.PROTOCOL_ERROR, "the first packet is not CONNECT")
                 return
         self._framer.feed(data)
         self._work()
@@ -98,14 +98,14 @@ class Connection:
                 self._session.review_will()
         self.refuse(codes.NOT_AUTHORIZED if revoked else codes.SERVER_BUSY, reason.value)
 
-    async def give_way(self, freed: bool) -> None:
+    async def close_for_takeover(self, freed: bool) -> None:
         why = "an operator freed the session" if freed else "another connection took the session"
         self.refuse(codes.SESSION_TAKEN_OVER, why)
         if self._session is not None and self._session.publisher is not None:
             self._wire.turn.loop.call_later(HANDOVER_GRACE, self._session.abandon_publishes)
         await asyncio.wait([self._end()])
 
-    def doubt(self) -> None:
+    def recheck_ownership(self) -> None:
         """Check that the session is still ours, since a takeover may have gone unheard."""
         if self._session is not None and self._session.context is not None:
             self._wire.turn.spawn(self._session.verify())
@@ -115,7 +115,7 @@ class Connection:
         level = logging.DEBUG if code == codes.USE_ANOTHER_SERVER else logging.INFO
         self._hang_up(code, reason, level)
 
-    def _turn_away(self, code: int, reason: str, cause: Refusal | None = None) -> None:
+    def _refuse_request(self, code: int, reason: str, cause: Refusal | None = None) -> None:
         """Close the client over something that it asked for, and count that as a refusal."""
         wire = self._wire
         bad_login = self._identity is None and code in (codes.BAD_CREDENTIALS, codes.NOT_AUTHORIZED)
@@ -140,7 +140,7 @@ class Connection:
             explained = b""
         if not self._accepted:
             usable = codes.SERVER_BUSY if code == codes.SESSION_TAKEN_OVER else code
-            if self._greeted:
+            if self._connect_begun:
                 wire.send(packets.connack(self._v5, False, usable, explained))
         elif self._v5:
             wire.send(packets.disconnect(code, explained))
@@ -158,13 +158,13 @@ class Connection:
                     self._on_connect(framer.fields())
                 elif first >> 4 == codes.PUBLISH:
                     message = packets.read_publish(first, framer.fields(), self._v5)
-                    session.publishing().publish(message)
+                    session.ensure_publisher().publish(message)
                 else:
                     self._on_packet(session, first, framer.fields())
         except RefusalError as refusal:
-            self._turn_away(refusal.code, refusal.reason, refusal.cause)
+            self._refuse_request(refusal.code, refusal.reason, refusal.cause)
 
-    def _on_packet(self, session: Session, first: int, fields: Fields) -> None:
+    def _on_packet(self, session: ConnectedSession, first: int, fields: Fields) -> None:
         kind = first >> 4
         if first & 0x0F != (2 if kind in _FLAGGED else 0):
             raise malformed("a packet sets reserved flags")
@@ -178,7 +178,7 @@ class Connection:
             self._take_step(_subscribe(session, packet_id, requests))
         elif kind == codes.UNSUBSCRIBE:
             packet_id, names = packets.read_unsubscribe(fields, self._v5)
-            self._take_step(session.subscribing().unsubscribe(packet_id, names))
+            self._take_step(session.ensure_subscriber().unsubscribe(packet_id, names))
         elif kind == codes.DISCONNECT:
             code, found = packets.read_disconnect(fields, self._v5)
             session.on_disconnect(code, found.numbers.get(properties.SESSION_EXPIRY))
@@ -188,17 +188,17 @@ class Connection:
         else:
             raise violation(f"a client may not send packet type {kind} here")
 
-    def _on_ack(self, session: Session, kind: int, packet_id: int, code: int) -> None:
+    def _on_ack(self, session: ConnectedSession, kind: int, packet_id: int, code: int) -> None:
         if kind == codes.PUBACK:
-            session.subscribing().outbox.on_puback(packet_id)
-        elif session.context is not None and session.context.store.is_swamped():
+            session.ensure_subscriber().outbox.on_puback(packet_id)
+        elif session.context is not None and session.context.store.is_overloaded():
             raise RefusalError(codes.QUOTA_EXCEEDED, "too many QoS 2 steps are under way")
         elif kind == codes.PUBREC:
-            session.subscribing().outbox.on_pubrec(packet_id, code)
+            session.ensure_subscriber().outbox.on_pubrec(packet_id, code)
         elif kind == codes.PUBREL:
-            session.publishing().release(packet_id)
+            session.ensure_publisher().release(packet_id)
         else:
-            session.subscribing().outbox.on_pubcomp(packet_id)
+            session.ensure_subscriber().outbox.on_pubcomp(packet_id)
 
     def _on_connect(self, fields: Fields) -> None:
         connect = packets.read_version(fields)
@@ -216,14 +216,14 @@ class Connection:
             raise violation("CONNECT has authentication data but no method")
         if not (connect.client_id or connect.clean_start or connect.v5):
             raise RefusalError(codes.CLIENT_ID_INVALID, "a persistent session needs a client id")
-        self._take_step(self._open(connect, Arrival(self._wire, self._host.pulse)))
+        self._take_step(self._open(connect, ConnectArrival(self._wire, self._host.pulse)))
 
-    async def _open(self, connect: Connect, arrival: Arrival) -> None:
+    async def _open(self, connect: Connect, arrival: ConnectArrival) -> None:
         host, wire = self._host, self._wire
         identity = self._identity = await self._login(connect)
         if wire.closed:
             return
-        session = self._session = Session(host, host.registries[identity.tenant], self)
+        session = self._session = ConnectedSession(host, host.registries[identity.tenant], self)
         connack = await session.open(wire, identity, connect, arrival)
         if wire.closed:
             return
@@ -255,12 +255,12 @@ class Connection:
         try:
             await work
         except RefusalError as refusal:
-            self._turn_away(refusal.code, refusal.reason, refusal.cause)
+            self._refuse_request(refusal.code, refusal.reason, refusal.cause)
         except MqopsError as error:
             # The cause may name servers and accounts, so it is for the log alone.
             log.warning(str(error), extra={"client": self._client_id})
             code = codes.SERVER_BUSY if self._accepted else codes.SERVER_UNAVAILABLE
-            self._turn_away(code, "NATS is not available")
+            self._refuse_request(code, "NATS is not available")
         except Exception:
             log.exception("internal error", extra={"client": self._client_id})
             self.refuse(codes.UNSPECIFIED_ERROR, "internal error")
@@ -287,6 +287,8 @@ class Connection:
                 self._identity.leave(self)
 
 
-async def _subscribe(session: Session, packet_id: int, requests: list[packets.Request]) -> None:
+async def _subscribe(
+    session: ConnectedSession, packet_id: int, requests: list[packets.FilterRequest]
+) -> None:
     await session.drain()  # a retained value that this client has just published must be found
-    await session.subscribing().subscribe(packet_id, requests)
+    await session.ensure_subscriber().subscribe(packet_id, requests)

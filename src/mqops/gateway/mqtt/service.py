@@ -5,8 +5,8 @@ import asyncio
 from mqops.gateway.config import Mqtt
 from mqops.gateway.core.service import Core, Service
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.connection import Connection
-from mqops.gateway.mqtt.host import Host
+from mqops.gateway.mqtt.connection import MqttConnection
+from mqops.gateway.mqtt.host import MqttHost
 from mqops.gateway.mqtt.session.registry import Registry
 from mqops.gateway.net.client_socket import Client, Wire
 
@@ -16,7 +16,7 @@ class MqttService:
 
     def __init__(self, core: Core, settings: Mqtt) -> None:
         self.listeners = settings.listeners
-        self._host = Host(core, settings)
+        self._host = MqttHost(core, settings)
         core.turn.spawn(self._host.pulse.keep())
 
     async def start(self, tenant: Tenant) -> None:
@@ -24,10 +24,10 @@ class MqttService:
         if tenant not in host.registries:
             registry = Registry(tenant, host.limits, host.core.counters, host.pulse)
             host.registries[tenant] = registry
-            host.core.turn.spawn(registry.usage.keep())
+            host.core.turn.spawn(registry.usage.recount_periodically())
 
     def accept(self, wire: Wire) -> Client:
-        return Connection(self._host, wire)
+        return MqttConnection(self._host, wire)
 
     async def sweep(self, tenant: Tenant) -> None:
         await self._host.registries[tenant].undertaker.sweep()

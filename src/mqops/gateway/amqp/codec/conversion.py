@@ -20,7 +20,7 @@ _UUID: Final = "urn:uuid:"
 _MAX_LONG: Final = (1 << 63) - 1
 
 
-class Crossed:
+class ConvertedSections:
     """A 1.0 message's sections as 0-9-1 properties. `table` is their headers, decoded."""
 
     def __init__(self, found: list[sections.Section]) -> None:

@@ -32,7 +32,7 @@ class Properties:
     cluster_id: bytes | None = None
 
 
-class _Reader:
+class _PropertyReader:
     """Reads the properties that the flags announce, from the highest flag down."""
 
     def __init__(self, data: bytes) -> None:
@@ -61,7 +61,7 @@ class _Reader:
 
 def decode_properties(data: bytes) -> Properties:
     """Decode the flags and property list that end a content header."""
-    read = _Reader(data)
+    read = _PropertyReader(data)
     properties = Properties(
         read.short(0x8000),
         read.short(0x4000),

@@ -6,7 +6,7 @@ from typing import Final
 from mqops.gateway.amqp.codec.addresses import MAX_NAME_BYTES
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.fields import Table, encode_table, to_bytes
-from mqops.gateway.amqp.queues.records import Policy
+from mqops.gateway.amqp.queues.records import QueuePolicy
 
 MAX_MILLISECONDS: Final = 315_360_000_000  # ten years, as in RabbitMQ
 
@@ -39,11 +39,11 @@ def refuse_unknown(arguments: Table, known: Collection[str] = ()) -> None:
             raise _refusal(f"the argument '{name}' is not supported")
 
 
-def queue_policy(arguments: Table) -> Policy:
+def queue_policy(arguments: Table) -> QueuePolicy:
     refuse_unknown(arguments, _POLICY + _STORAGE_HINTS)
     if arguments.get("x-queue-type", "classic") not in ("classic", "quorum"):
         raise _refusal("'x-queue-type' must be classic or quorum")
-    policy = Policy(
+    policy = QueuePolicy(
         _milliseconds(arguments, "x-message-ttl", least=0),
         _milliseconds(arguments, "x-expires", least=1),
         _name(arguments, "x-dead-letter-exchange"),

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.queues import maintenance, matching, records
-from mqops.gateway.amqp.queues.broker import USE_RESOLUTION, Broker, with_consumers
+from mqops.gateway.amqp.queues.broker import USE_RESOLUTION, QueueBroker, with_consumers
 from mqops.gateway.amqp.queues.catalog import MARKER_LIFE
 from mqops.gateway.amqp.queues.progress import with_span
-from mqops.gateway.amqp.queues.puller import Feed
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.queues.puller import QueuePuller
+from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.core.leases import RENEW_EVERY
 from mqops.support.errors import MqopsError
 
@@ -32,7 +32,7 @@ REST_PER_WORK: Final = 4  # so that many queues make expiry later, not the gatew
 
 
 @contextlib.contextmanager
-def logged(queue: str) -> Iterator[None]:
+def logging_failure(queue: str) -> Iterator[None]:
     """Log one queue's failure, so that it does not keep the others from their turn."""
     try:
         with unless_gone():
@@ -41,65 +41,69 @@ def logged(queue: str) -> Iterator[None]:
         log.warning(str(error), extra={"queue": queue})
 
 
-async def keep_held(broker: Broker) -> None:
+async def extend_ack_waits(broker: QueueBroker) -> None:
     """Extend the ack wait of held messages and close unused readers, until cancelled."""
     while True:
         await asyncio.sleep(broker.storage.ack_wait / 3)
         for name, reader in list(broker.readers.items()):
-            for feed in reader.feeds.values():
-                feed.extend_ack_wait()
+            for puller in reader.pullers.values():
+                puller.extend_ack_wait()
             if not reader.in_use:
                 broker.readers.pop(name).close(AmqpError(Fault.RESOURCE_DELETED, "unused"))
 
 
-async def keep_progress(broker: Broker) -> None:
+async def save_progress_periodically(broker: QueueBroker) -> None:
     """Save the queues' progress, until cancelled."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
-        await note_progress(broker)
+        await save_progress(broker)
         await asyncio.sleep(min(max(PROGRESS_TICK, PROGRESS_REST * (clock() - began)), 30.0))
 
 
-async def note_progress(broker: Broker) -> None:
+async def save_progress(broker: QueueBroker) -> None:
     """Write down how far each queue is settled, where a restore of its stream cannot undo it."""
     for reader in list(broker.readers.values()):
-        for feed in list(reader.feeds.values()):
-            if feed.acks.unnoted and broker.tenant.link.up:
+        for puller in list(reader.pullers.values()):
+            if puller.acks.unsaved and broker.tenant.link.up:
                 with contextlib.suppress(MqopsError, AmqpError):  # the next round tries again
-                    await _note_feed(broker, reader.queue, feed)
+                    await _save_stream_progress(broker, reader.queue, puller)
 
 
-async def _note_feed(broker: Broker, queue: Queue, feed: Feed) -> None:
-    count = feed.acks.unnoted
-    info = await feed.info()
+async def _save_stream_progress(
+    broker: QueueBroker, queue: QueueRecord, puller: QueuePuller
+) -> None:
+    count = puller.acks.unsaved
+    info = await puller.info()
     if info is not None:
-        if span := feed.acks.span_of(info):
-            await broker.storage.note(queue, lambda found: with_span(found, feed.stream.key, span))
-            feed.acks.forget(span)
-        feed.acks.unnoted -= count
+        if span := puller.acks.span_of(info):
+            await broker.storage.update_record(
+                queue, lambda found: with_span(found, puller.stream.key, span)
+            )
+            puller.acks.forget(span)
+        puller.acks.unsaved -= count
 
 
-async def keep_expiring(broker: Broker) -> None:
+async def expire_periodically(broker: QueueBroker) -> None:
     """Expire messages and unused queues, until cancelled."""
     clock = asyncio.get_running_loop().time
     while True:
         began = clock()
         for queue in list(broker.catalog.queues.values()):
             if _ours_to_expire(broker, queue):
-                with logged(queue.name):
+                with logging_failure(queue.name):
                     await _expire(broker, queue)
         await asyncio.sleep(min(max(EXPIRY_TICK, REST_PER_WORK * (clock() - began)), 5.0))
 
 
-def _ours_to_expire(broker: Broker, queue: Queue) -> bool:
+def _ours_to_expire(broker: QueueBroker, queue: QueueRecord) -> bool:
     tenant = broker.tenant
-    if queue.editor or not tenant.link.up or queue.policy == records.Policy():
+    if queue.editor or not tenant.link.up or queue.policy == records.QueuePolicy():
         return False
     return queue.owner == tenant.instance if queue.owner else tenant.leases.leading
 
 
-async def _expire(broker: Broker, queue: Queue) -> None:
+async def _expire(broker: QueueBroker, queue: QueueRecord) -> None:
     policy = queue.policy
     if policy.expires and not queue.consumers:
         unused_for = broker.catalog.unchanged_for(queue.name)
@@ -110,7 +114,7 @@ async def _expire(broker: Broker, queue: Queue) -> None:
         await maintenance.expire(broker.reader(queue))
 
 
-async def keep_records_true(broker: Broker) -> None:
+async def repair_records(broker: QueueBroker) -> None:
     """Mend what we failed to write while NATS was away, or a peer wrote who took us for dead.
 
     Runs until cancelled.
@@ -120,23 +124,23 @@ async def keep_records_true(broker: Broker) -> None:
         await asyncio.sleep(RENEW_EVERY)
         for queue in list(broker.catalog.queues.values()):
             reader = broker.readers.get(queue.name)
-            with logged(queue.name):
+            with logging_failure(queue.name):
                 if queue.owner == instance and queue.connection not in broker.connections:
                     await broker.delete(queue)
                 elif queue.consumers.get(instance, 0) != (len(reader.consumers) if reader else 0):
                     await broker.recount(broker.reader(queue))
                 elif queue.editor == instance:
-                    await broker.storage.reshape(queue)
+                    await broker.storage.update_consumers(queue)
 
 
-async def sweep(broker: Broker) -> None:
+async def sweep(broker: QueueBroker) -> None:
     """Clear what dead gateways have left in the records, and remove old deletion markers."""
     await broker.catalog.sync()
     queues = list(broker.catalog.queues.values())
     named = {each for queue in queues for each in (queue.owner, queue.editor, *queue.consumers)}
     gone = {each for each in named if each and await broker.tenant.leases.is_gone(each)}
     for queue in queues:
-        with logged(queue.name):
+        with logging_failure(queue.name):
             await _tidy(broker, queue, gone)
     bucket = broker.tenant.sessions
     async with contextlib.aclosing(bucket.scan([records.ALL_KEYS])) as entries:
@@ -145,24 +149,26 @@ async def sweep(broker: Broker) -> None:
                 await bucket.forget(entry)
 
 
-async def _tidy(broker: Broker, queue: Queue, gone: set[str]) -> None:
+async def _tidy(broker: QueueBroker, queue: QueueRecord, gone: set[str]) -> None:
     if queue.owner in gone:
         await broker.delete(queue)
         return
     if gone & set(queue.consumers):
-        queue = await broker.storage.note(
+        queue = await broker.storage.update_record(
             queue, lambda found: with_consumers(found, dict.fromkeys(gone, 0))
         )
         if queue.auto_delete and not queue.consumers:
             await broker.delete_if_unused(queue)
             return
     if queue.editor in gone:
-        queue = await broker.storage.reshape(queue)
-    if any(map(matching.is_prying, queue.binds)) and not queue.subscription:
+        queue = await broker.storage.update_consumers(queue)
+    if any(map(matching.reaches_private_subjects, queue.binds)) and not queue.subscription:
         log.warning("removing binds to private subjects", extra={"queue": queue.name})
-        queue = await broker.storage.reshape(queue, _without_prying_binds)
+        queue = await broker.storage.update_consumers(queue, _without_private_binds)
     await broker.exchanges.forget_spent_binds(queue)
 
 
-def _without_prying_binds(queue: Queue) -> Queue:
-    return replace(queue, binds=[bind for bind in queue.binds if not matching.is_prying(bind)])
+def _without_private_binds(queue: QueueRecord) -> QueueRecord:
+    return replace(
+        queue, binds=[bind for bind in queue.binds if not matching.reaches_private_subjects(bind)]
+    )

@@ -5,19 +5,19 @@ from itertools import accumulate, takewhile
 
 from mqops.gateway.amqp.codec.fields import Table
 from mqops.gateway.amqp.queues import matching
-from mqops.gateway.amqp.queues.records import Bind
+from mqops.gateway.amqp.queues.records import QueueBinding
 from mqops.support import subjects
 
-_Shelves = dict[str, dict[str, list[Bind]]]
+_BindsByKey = dict[str, dict[str, list[QueueBinding]]]
 
 
 class BindIndex:
     """Finds the queues that a message goes to, by its subject."""
 
     def __init__(self) -> None:
-        self._by_exchange: _Shelves = {}
-        self._by_subject: _Shelves = {}  # binds that take one subject alone
-        self._wide: _Shelves = {}  # the others, by what precedes their first wildcard
+        self._by_exchange: _BindsByKey = {}
+        self._by_subject: _BindsByKey = {}  # binds that take one subject alone
+        self._wide: _BindsByKey = {}  # the others, by what precedes their first wildcard
 
     def queues_of(self, exchange: str) -> list[str]:
         return list(self._by_exchange.get(exchange, ()))
@@ -31,18 +31,18 @@ class BindIndex:
                 if any(matching.routes(bind, subject, headers) for bind in ours):
                     yield queue
 
-    def replace(self, queue: str, old: list[Bind], new: list[Bind]) -> None:
+    def replace(self, queue: str, old: list[QueueBinding], new: list[QueueBinding]) -> None:
         for bind in old:
-            for shelves, key in self._places(bind):
-                shelves.get(key, {}).pop(queue, None)
-                if not shelves.get(key):
-                    shelves.pop(key, None)
+            for index, key in self._slots(bind):
+                index.get(key, {}).pop(queue, None)
+                if not index.get(key):
+                    index.pop(key, None)
         for bind in new:
-            for shelves, key in self._places(bind):
-                shelves.setdefault(key, {}).setdefault(queue, []).append(bind)
+            for index, key in self._slots(bind):
+                index.setdefault(key, {}).setdefault(queue, []).append(bind)
 
-    def _places(self, bind: Bind) -> list[tuple[_Shelves, str]]:
-        if bind.until is not None or not bind.exchange or matching.is_prying(bind):
+    def _slots(self, bind: QueueBinding) -> list[tuple[_BindsByKey, str]]:
+        if bind.until is not None or not bind.exchange or matching.reaches_private_subjects(bind):
             return []
         pattern = matching.patterns(bind)[-1]
         narrow = subjects.is_literal(pattern)

@@ -5,15 +5,15 @@ from msgspec.structs import replace
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.queues import maintenance, matching, rights
-from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.amqp.queues.dead_letters import dead_letter_pattern
-from mqops.gateway.amqp.queues.exchanges import Exchanges, require_same
-from mqops.gateway.amqp.queues.puller import Held
-from mqops.gateway.amqp.queues.reader import Consumer, Reader
-from mqops.gateway.amqp.queues.records import Bind, Policy, Queue
-from mqops.gateway.amqp.queues.rights import User
-from mqops.gateway.amqp.queues.storage import Change, Storage, end_place
-from mqops.gateway.amqp.queues.unrouted import Unrouted
+from mqops.gateway.amqp.queues.exchanges import ExchangeManager, require_same
+from mqops.gateway.amqp.queues.puller import HeldMessage
+from mqops.gateway.amqp.queues.reader import QueueConsumer, QueueReader
+from mqops.gateway.amqp.queues.records import QueueBinding, QueuePolicy, QueueRecord
+from mqops.gateway.amqp.queues.rights import QueueUser
+from mqops.gateway.amqp.queues.storage import Change, QueueStorage, end_place
+from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.service import Core
 from mqops.gateway.core.tenant import Tenant
@@ -23,21 +23,21 @@ from mqops.support import subjects
 USE_RESOLUTION = 0.25
 
 
-class Broker:
+class QueueBroker:
     """Declares, binds and deletes one account's queues, and attaches consumers to their readers."""
 
     def __init__(self, core: Core, tenant: Tenant, ack_wait: float) -> None:
         self.tenant = tenant
-        self.catalog = Catalog(tenant.sessions)
-        self.storage = Storage(tenant, self.catalog, ack_wait)
-        self.exchanges = Exchanges(self.catalog, self.storage)
-        self.unrouted = Unrouted(core, self.catalog)
-        self.readers: dict[str, Reader] = {}
+        self.catalog = QueueCatalog(tenant.sessions)
+        self.storage = QueueStorage(tenant, self.catalog, ack_wait)
+        self.exchanges = ExchangeManager(self.catalog, self.storage)
+        self.unrouted = UnroutedCounter(core, self.catalog)
+        self.readers: dict[str, QueueReader] = {}
         self.connections: set[str] = set()
         self.catalog.on_queue = self._queue_changed
         self._core = core
 
-    async def find(self, user: User, name: str, fresh: bool = True) -> Queue:
+    async def find(self, user: QueueUser, name: str, fresh: bool = True) -> QueueRecord:
         """A queue that the user may use. Unless `fresh`, one that we know of is not looked up."""
         if fresh or name not in self.catalog.queues:
             await self.catalog.sync()
@@ -45,12 +45,12 @@ class Broker:
         rights.require_using(user, self.storage, queue)
         return await self.storage.complete(queue)
 
-    def reader(self, queue: Queue) -> Reader:
+    def reader(self, queue: QueueRecord) -> QueueReader:
         if queue.name not in self.readers:
             self.readers[queue.name] = self._new_reader(self.catalog.queue(queue.name))
         return self.readers[queue.name]
 
-    async def declare(self, user: User, wanted: Queue) -> tuple[Queue, bool]:
+    async def declare(self, user: QueueUser, wanted: QueueRecord) -> tuple[QueueRecord, bool]:
         """Find or create a queue. Returns it, and whether it is new."""
         name = wanted.name
         await self.catalog.sync()
@@ -62,37 +62,41 @@ class Broker:
             raise AmqpError(Fault.RESOURCE_LOCKED, f"queue '{name}' differs in being exclusive")
         for setting in ("durable", "auto_delete"):
             require_same(f"queue '{name}'", setting, queue, wanted)
-        for setting in Policy.__struct_fields__:
+        for setting in QueuePolicy.__struct_fields__:
             require_same(f"queue '{name}'", setting, queue.policy, wanted.policy)
         return await self.storage.complete(queue), False
 
-    async def bind(self, user: User, queue: Queue, bind: Bind) -> None:
-        rights.refuse_prying(bind)
+    async def bind(self, user: QueueUser, queue: QueueRecord, bind: QueueBinding) -> None:
+        rights.refuse_private_subjects(bind)
         if queue.owner and bind.exchange == addresses.BRIDGE:
             # Before, so that a refusal by NATS leaves no bind. After, as any change of the
-            # record in between has closed the taps that it does not name.
-            await self.reader(queue).tap(user, matching.patterns(bind))
+            # record in between has closed the subscriptions that it does not name.
+            await self.reader(queue).listen_live(user, matching.patterns(bind))
             await self.exchanges.bind(user.identity, queue, bind)
-            await self.reader(queue).tap(user, matching.patterns(bind))
+            await self.reader(queue).listen_live(user, matching.patterns(bind))
         else:
             await self.exchanges.bind(user.identity, queue, bind)
 
-    async def listen(self, user: User, consumer: Consumer, pattern: str) -> Reader:
+    async def listen(self, user: QueueUser, consumer: QueueConsumer, pattern: str) -> QueueReader:
         """Attach to a nameless queue that exists only here, and hears an unbound pattern."""
-        reader = self._nameless_reader(Bind("", "subject", pattern))
-        await reader.tap(user, [pattern])
+        reader = self._nameless_reader(QueueBinding("", "subject", pattern))
+        await reader.listen_live(user, [pattern])
         reader.consumers.append(consumer)
         return reader
 
-    async def listen_for_replies(self, user: User, consumer: Consumer) -> tuple[Reader, str]:
+    async def listen_for_replies(
+        self, user: QueueUser, consumer: QueueConsumer
+    ) -> tuple[QueueReader, str]:
         """`listen` on a new inbox, whose subject is returned too."""
         inbox = addresses.new_inbox()
-        reader = self._nameless_reader(Bind("", matching.OWN_INBOX, inbox))
-        await reader.taps_of(user).add_inbox(inbox)
+        reader = self._nameless_reader(QueueBinding("", matching.OWN_INBOX, inbox))
+        await reader.live_subscriptions_of(user).add_inbox(inbox)
         reader.consumers.append(consumer)
         return reader, inbox
 
-    async def get(self, user: User, queue: Queue) -> tuple[Reader, Held | None]:
+    async def get(
+        self, user: QueueUser, queue: QueueRecord
+    ) -> tuple[QueueReader, HeldMessage | None]:
         await self.use(queue)
         reader = self.reader(queue)
         held = await reader.get()
@@ -105,37 +109,41 @@ class Broker:
             raise
         return reader, held
 
-    async def use(self, queue: Queue) -> None:
+    async def use(self, queue: QueueRecord) -> None:
         """Restart the clock of a queue that expires when unused."""
         expires = queue.policy.expires
         if expires and self.catalog.unchanged_for(queue.name) > USE_RESOLUTION * expires / 1000:
-            await self.storage.note(queue, lambda found: replace(found, uses=found.uses + 1))
+            await self.storage.update_record(
+                queue, lambda found: replace(found, uses=found.uses + 1)
+            )
 
-    async def delete(self, queue: Queue, check: Change = lambda same: same) -> None:
+    async def delete(self, queue: QueueRecord, check: Change = lambda same: same) -> None:
         with unless_gone():
             waiting = await maintenance.count_stored(self.reader(queue))
             last = await self.storage.delete(queue, check)
             self._core.counters.dropped(Drop.QUEUE_DELETED, "queue", queue.name, waiting)
             await self.exchanges.drop_abandoned({b.exchange for b in last.binds if b.until is None})
 
-    async def delete_if_unused(self, queue: Queue) -> None:
+    async def delete_if_unused(self, queue: QueueRecord) -> None:
         """Delete a queue, unless it has had a consumer or a use since this record was read."""
 
-        def untouched(found: Queue) -> Queue:
+        def untouched(found: QueueRecord) -> QueueRecord:
             if found.consumers or found.uses != queue.uses:
                 raise AmqpError(Fault.NOT_FOUND, "the queue is in use again")
             return found
 
         await self.delete(queue, untouched)
 
-    async def attach(self, queue: Queue, consumer: Consumer, sole: bool = False) -> Reader:
+    async def attach(
+        self, queue: QueueRecord, consumer: QueueConsumer, sole: bool = False
+    ) -> QueueReader:
         """Add a consumer to a queue.
 
         It should take nothing until its client has been told of it.
         """
         reader = self.reader(queue)
 
-        def add(found: Queue) -> Queue:
+        def add(found: QueueRecord) -> QueueRecord:
             others = len(reader.consumers) > 1 or set(found.consumers) - {self._core.instance}
             if others and (sole or found.sole_consumer):
                 raise AmqpError(Fault.ACCESS_REFUSED, f"queue '{queue.name}' is in exclusive use")
@@ -145,14 +153,14 @@ class Broker:
         rights.require_reading(consumer.identity, self.storage, reader.queue)
         reader.consumers.append(consumer)
         try:
-            await self.storage.note(queue, add)
+            await self.storage.update_record(queue, add)
         except BaseException:
             if consumer in reader.consumers:
                 reader.consumers.remove(consumer)
             raise
         return reader
 
-    async def detach(self, reader: Reader, consumer: Consumer) -> None:
+    async def detach(self, reader: QueueReader, consumer: QueueConsumer) -> None:
         """Remove a consumer. Requeue its messages first, if they are to go back."""
         if consumer in reader.consumers:
             reader.consumers.remove(consumer)
@@ -161,12 +169,12 @@ class Broker:
         elif not reader.closed:
             await self.recount(reader)
 
-    async def recount(self, reader: Reader) -> None:
+    async def recount(self, reader: QueueReader) -> None:
         """Write down how many consumers we have. With none, leave the queue to others."""
         if not reader.consumers:
             await reader.give_back()
         with unless_gone():
-            queue = await self.storage.note(
+            queue = await self.storage.update_record(
                 reader.queue, lambda found: self._with_consumers(found, reader)
             )
             if queue.auto_delete and not queue.consumers:
@@ -177,29 +185,29 @@ class Broker:
         for queue in self.catalog.owned_by(connection):
             await self.delete(queue)
 
-    def _with_consumers(self, queue: Queue, reader: Reader) -> Queue:
+    def _with_consumers(self, queue: QueueRecord, reader: QueueReader) -> QueueRecord:
         return with_consumers(queue, {self._core.instance: len(reader.consumers)})
 
-    async def _create(self, user: User, queue: Queue) -> Queue:
+    async def _create(self, user: QueueUser, queue: QueueRecord) -> QueueRecord:
         rights.require_reading(user.identity, self.storage, queue)
         subject = addresses.queue_subject(queue.name)
-        home = self.storage.home(subject)
+        stream_for = self.storage.stream_for(subject)
         target = dead_letter_pattern(queue.policy)
         if target is not None:
             if not subjects.is_valid(target) or not self.tenant.amqp_routes.wholly_bound(target):
                 text = f"dead letters must be stored, but no stream in amqp.bindings has '{target}'"
                 raise AmqpError(Fault.PRECONDITION_FAILED, text)
             rights.require_publishing(user.identity, target)
-        starts = {home.key: await end_place(home)}
+        starts = {stream_for.key: await end_place(stream_for)}
         return await self.storage.create(replace(queue, starts=starts))
 
-    def _nameless_reader(self, bind: Bind) -> Reader:
-        return self._new_reader(Queue(name="", id="", subscription=True, binds=[bind]))
+    def _nameless_reader(self, bind: QueueBinding) -> QueueReader:
+        return self._new_reader(QueueRecord(name="", id="", subscription=True, binds=[bind]))
 
-    def _new_reader(self, queue: Queue) -> Reader:
-        return Reader(self._core, self.tenant, self.catalog, self.storage, queue)
+    def _new_reader(self, queue: QueueRecord) -> QueueReader:
+        return QueueReader(self._core, self.tenant, self.catalog, self.storage, queue)
 
-    def _queue_changed(self, name: str, queue: Queue | None) -> None:
+    def _queue_changed(self, name: str, queue: QueueRecord | None) -> None:
         reader = self.readers.get(name)
         if reader is None:
             return
@@ -214,11 +222,13 @@ class Broker:
         if rebound:
             self._binds_changed(reader)
 
-    def _binds_changed(self, reader: Reader) -> None:
+    def _binds_changed(self, reader: QueueReader) -> None:
         queue = reader.queue
-        if reader.taps is not None:
+        if reader.live_subscriptions is not None:
             active = [bind for bind in queue.binds if bind.until is None]
-            reader.taps.keep({pattern for bind in active for pattern in matching.patterns(bind)})
+            reader.live_subscriptions.keep(
+                {pattern for bind in active for pattern in matching.patterns(bind)}
+            )
         for consumer in list(reader.consumers):
             try:
                 rights.require_reading(consumer.identity, self.storage, queue)
@@ -227,7 +237,7 @@ class Broker:
                 consumer.cancelled(error)
 
 
-def with_consumers(queue: Queue, changed: dict[str, int]) -> Queue:
+def with_consumers(queue: QueueRecord, changed: dict[str, int]) -> QueueRecord:
     """The record with these gateways' counts of consumers."""
     counts = {instance: count for instance, count in (queue.consumers | changed).items() if count}
     return replace(queue, consumers=counts, sole_consumer=queue.sole_consumer and bool(counts))

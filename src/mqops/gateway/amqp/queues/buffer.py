@@ -12,8 +12,8 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.queues import envelopes, matching
-from mqops.gateway.amqp.queues.puller import Allowance, Feed, Held
-from mqops.gateway.amqp.queues.records import Bind, Place, Queue
+from mqops.gateway.amqp.queues.puller import HeldMessage, LiveByteBudget, QueuePuller
+from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, StreamPlace
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.envelope import decode_envelope
 from mqops.gateway.net.nats.codec import Message
@@ -22,31 +22,31 @@ from mqops.gateway.net.nats.jetstream import SECOND
 _REMEMBERED_SUBJECTS: Final = 4096
 
 
-class Backlog:
+class QueueBuffer:
     """Orders, routes and expires the messages that wait here for a consumer.
 
-    `doubtful` is set when `head` is held up by a message that NATS must be asked about. Either no
-    known binding takes it, or it may have come from a backup.
+    `needs_check` is set when `head` is held up by a message that NATS must be asked about. Either
+    no known binding takes it, or it may have come from a backup.
     """
 
-    def __init__(self, queue: Queue, on_expired: Callable[[Held], None]) -> None:
+    def __init__(self, queue: QueueRecord, on_expired: Callable[[HeldMessage], None]) -> None:
         self.queue = queue
-        self.doubtful = False
+        self.needs_check = False
         self._done_below = _highest_done(queue)  # spares most messages the test
         self.live_bytes = 0
         self._subject = "" if queue.subscription else addresses.queue_subject(queue.name)
         self._on_expired = on_expired
-        self._fresh: deque[Held] = deque()
-        self._returned: list[Held] = []  # a heap
-        self._binds: dict[str, list[Bind]] = {}  # those that take a subject
+        self._fresh: deque[HeldMessage] = deque()
+        self._returned: list[HeldMessage] = []  # a heap
+        self._binds: dict[str, list[QueueBinding]] = {}  # those that take a subject
 
     def size(self) -> int:
         return len(self._fresh) + len(self._returned)
 
-    def waiting(self) -> list[Held]:
+    def waiting(self) -> list[HeldMessage]:
         return [*self._returned, *self._fresh]
 
-    def follow(self, queue: Queue) -> int:
+    def follow(self, queue: QueueRecord) -> int:
         """Take up a changed record.
 
         Returns how many messages another gateway's purge dropped here.
@@ -57,80 +57,80 @@ class Backlog:
         self._binds = {}
         return self.purge(queue.floor) if purged else 0
 
-    def add(self, held: Held) -> None:
-        if held.feed is None:
+    def add(self, held: HeldMessage) -> None:
+        if held.puller is None:
             self.live_bytes += held.size
         if held.redelivered:
             heapq.heappush(self._returned, held)
         else:
             self._fresh.append(held)
 
-    def add_pulled(self, arrivals: list[Held]) -> bool:
+    def add_pulled(self, arrivals: list[HeldMessage]) -> bool:
         """Add stored messages. Returns whether any was delivered before.
 
         Gateways that pull together take turns, so what another gives back may belong behind
         messages that wait here.
         """
-        latest: dict[Feed | None, int] = {}
+        latest: dict[QueuePuller | None, int] = {}
         for held in arrivals:
             self.add(held)
             if held.redelivered:
-                latest[held.feed] = max(held.sequence, latest.get(held.feed, 0))
+                latest[held.puller] = max(held.sequence, latest.get(held.puller, 0))
         if latest:
             waiting, self._fresh = self._fresh, deque()
             for held in waiting:
-                if held.sequence < latest.get(held.feed, 0):
+                if held.sequence < latest.get(held.puller, 0):
                     heapq.heappush(self._returned, held)
                 else:
                     self._fresh.append(held)
         return bool(latest)
 
-    def head(self, now: float) -> Held | None:
+    def head(self, now: float) -> HeldMessage | None:
         """The next message to deliver, once those before it are skipped or expired by `now`."""
-        self.doubtful = False
+        self.needs_check = False
         while self._returned or self._fresh:
             held = self._returned[0] if self._returned else self._fresh[0]
-            if held.feed is not None and held.stored_at < held.feed.unsure_before:
-                self.doubtful = True
+            if held.puller is not None and held.stored_at < held.puller.unverified_before:
+                self.needs_check = True
                 return None
-            if held.judged or self._judge(held):
+            if held.routed or self._route(held):
                 if not held.deadline or held.deadline > now:
                     return held
                 self._on_expired(self.pop())
-            elif held.feed is not None and not held.feed.proven.is_past(
+            elif held.puller is not None and not held.puller.binds_known_until.is_past(
                 held.sequence, held.stored_at
             ):
-                self.doubtful = True
+                self.needs_check = True
                 return None
             else:
                 self.pop().acknowledge()
         return None
 
-    def pop(self) -> Held:
+    def pop(self) -> HeldMessage:
         held = heapq.heappop(self._returned) if self._returned else self._fresh.popleft()
-        if held.feed is None:
+        if held.puller is None:
             self.live_bytes -= held.size
-        elif held.stored_at < held.feed.stream.created:
+        elif held.stored_at < held.puller.stream.created:
             held.redelivered = True  # a backup knows nothing of the deliveries that followed it
         return held
 
-    def take_stored(self) -> list[Held]:
+    def take_stored(self) -> list[HeldMessage]:
         """Remove and return all that a stream also has."""
         everything = self._take_all()
         for held in everything:
-            if held.feed is None:
+            if held.puller is None:
                 self.add(held)
-        return [held for held in everything if held.feed is not None]
+        return [held for held in everything if held.puller is not None]
 
-    def purge(self, floor: dict[str, Place]) -> int:
+    def purge(self, floor: dict[str, StreamPlace]) -> int:
         """Drop what came live or lies at or below the floor. Returns how many were this queue's."""
         count = 0
-        kept: list[Held] = []
+        kept: list[HeldMessage] = []
         for held in self._take_all():
-            if held.feed is None or _is_past(
-                floor, held.feed.stream.key, held.sequence, held.stored_at
+            if held.puller is None or _is_past(
+                floor, held.puller.stream.key, held.sequence, held.stored_at
             ):
-                count += held.judged or self._judge(held)
+                count += held.routed or self._route(held)
                 held.acknowledge()
             else:
                 kept.append(held)
@@ -169,25 +169,25 @@ class Backlog:
             each.holds(sequence, stored_at) for each in self.queue.settled.get(stream, [])
         )
 
-    def _judge(self, held: Held) -> bool:
+    def _route(self, held: HeldMessage) -> bool:
         message = held.message
-        stream = held.feed.stream.key if held.feed else ""
+        stream = held.puller.stream.key if held.puller else ""
         if not self.routes(message, stream, held.sequence, held.stored_at):
             return False
-        held.judged = True
+        held.routed = True
         if message.headers or self.queue.policy.message_ttl is not None:
             held.deadline = self.deadline(message, int(held.stored_at) / SECOND)
         return True
 
-    def add_live(self, message: Message, allowance: Allowance) -> None:
+    def add_live(self, message: Message, live_budget: LiveByteBudget) -> None:
         now = time.time_ns()
-        held = Held(message, None, now, str(now))
-        if self._judge(held):
-            held.allowance = allowance
-            allowance.left -= held.size
+        held = HeldMessage(message, None, now, str(now))
+        if self._route(held):
+            held.live_budget = live_budget
+            live_budget.left -= held.size
             self.add(held)
 
-    def _take_all(self) -> list[Held]:
+    def _take_all(self) -> list[HeldMessage]:
         everything = [*sorted(self._returned), *self._fresh]
         self._returned = []
         self._fresh.clear()
@@ -195,17 +195,17 @@ class Backlog:
         return everything
 
 
-def _highest_done(queue: Queue) -> int:
+def _highest_done(queue: QueueRecord) -> int:
     places = [each.last for spans in queue.settled.values() for each in spans]
     return max([place.sequence for place in [*places, *queue.starts.values()]], default=0)
 
 
-def _is_past(places: dict[str, Place], stream: str, sequence: int, stored_at: str) -> bool:
+def _is_past(places: dict[str, StreamPlace], stream: str, sequence: int, stored_at: str) -> bool:
     place = places.get(stream)
     return place is not None and place.is_past(sequence, stored_at)
 
 
-def _in_force(bind: Bind, stream: str, sequence: int, stored_at: str) -> bool:
+def _in_force(bind: QueueBinding, stream: str, sequence: int, stored_at: str) -> bool:
     if not stream:
         return bind.until is None
     since = bind.since.get(stream)

@@ -17,7 +17,7 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.fields import Table
 from mqops.gateway.amqp.queues import records
 from mqops.gateway.amqp.queues.bind_index import BindIndex
-from mqops.gateway.amqp.queues.records import Exchange, Queue, R
+from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueRecord, R
 from mqops.gateway.common.keys import unescape_token
 from mqops.gateway.net.nats.bucket import Entry, KeyValue
 from mqops.gateway.net.nats.fresh import Fresh
@@ -28,17 +28,17 @@ log = logging.getLogger("mqops.gateway.amqp")
 MARKER_LIFE: Final = 600.0  # how long a deleted record leaves a trace for gateways that lag
 
 
-class Catalog:
+class QueueCatalog:
     """The cached records of exchanges and queues.
 
     `generation` grows whenever some message may be routed differently from before.
     """
 
     def __init__(self, bucket: KeyValue) -> None:
-        self.exchanges: dict[str, Exchange] = dict(records.BUILT_IN)
-        self.queues: dict[str, Queue] = {}
+        self.exchanges: dict[str, ExchangeRecord] = dict(records.BUILT_IN)
+        self.queues: dict[str, QueueRecord] = {}
         self.generation = 0
-        self.on_queue: Callable[[str, Queue | None], None] = lambda name, queue: None
+        self.on_queue: Callable[[str, QueueRecord | None], None] = lambda name, queue: None
         self._bucket = bucket
         self._link = bucket.jetstream.link
         self._clock = self._link.turn.loop.time
@@ -81,17 +81,17 @@ class Catalog:
             with contextlib.suppress(ConflictError):
                 entry = Entry(key, value, await self._bucket.swap(key, value, entry.revision))
                 break
-        if self._is_news(entry):
+        if self._is_newer(entry):
             self._ahead[key] = entry.revision
             self._apply(entry)
         return record
 
-    def queue(self, name: str) -> Queue:
+    def queue(self, name: str) -> QueueRecord:
         if name in self.queues:
             return self.queues[name]
         raise self._absent(records.queue_key(name), f"no queue '{name}'")
 
-    def exchange(self, name: str) -> Exchange:
+    def exchange(self, name: str) -> ExchangeRecord:
         if name in self.exchanges:
             return self.exchanges[name]
         raise self._absent(records.exchange_key(name), f"no exchange '{name}'")
@@ -99,10 +99,10 @@ class Catalog:
     def bound_queues(self, exchange: str) -> list[str]:
         return self._binds.queues_of(exchange)
 
-    def owned_by(self, connection: str) -> list[Queue]:
+    def owned_by(self, connection: str) -> list[QueueRecord]:
         return [self.queues[name] for name in self._owned.get(connection, ())]
 
-    def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[Queue]:
+    def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[QueueRecord]:
         """The queues to which the exchange routes a message."""
         if not exchange:
             queue = self.queues.get(addresses.origin(subject)[1])
@@ -123,11 +123,11 @@ class Catalog:
             return AmqpError(unreadable.fault, unreadable.text)
         return AmqpError(Fault.NOT_FOUND, text)
 
-    def _is_news(self, entry: Entry) -> bool:
+    def _is_newer(self, entry: Entry) -> bool:
         return entry.revision > max(self._position, self._ahead.get(entry.key, 0))
 
     def _follow(self, entry: Entry) -> None:
-        if self._is_news(entry):
+        if self._is_newer(entry):
             self._apply(entry)
         if self._ahead.get(entry.key, 0) <= entry.revision:
             self._ahead.pop(entry.key, None)
@@ -137,11 +137,11 @@ class Catalog:
         name = unescape_token(entry.key.rpartition(".")[2])
         self._unreadable.pop(entry.key, None)
         if entry.key.startswith(records.QUEUE_KEYS):
-            self._set_queue(name, self._decoded(entry, Queue))
+            self._set_queue(name, self._decoded(entry, QueueRecord))
         elif entry.key.startswith(records.EXCHANGE_KEYS) and name not in records.BUILT_IN:
             self.generation += 1
             self.exchanges.pop(name, None)
-            if exchange := self._decoded(entry, Exchange):
+            if exchange := self._decoded(entry, ExchangeRecord):
                 self.exchanges[name] = exchange
 
     def _decoded(self, entry: Entry, kind: type[R]) -> R | None:
@@ -152,7 +152,7 @@ class Catalog:
             self._unreadable[entry.key] = error
             return None
 
-    def _set_queue(self, name: str, queue: Queue | None) -> None:
+    def _set_queue(self, name: str, queue: QueueRecord | None) -> None:
         old = self.queues.pop(name, None)
         changed_at = self._changed_at.pop(name, 0.0)
         if old is not None and old.connection:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import cast
 
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.keys import escape_token
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.nats.jetstream import (
@@ -13,11 +13,11 @@ from mqops.gateway.net.nats.jetstream import (
 )
 
 
-def consumer_name(queue: Queue) -> str:
+def consumer_name(queue: QueueRecord) -> str:
     return f"mqgw_q_{escape_token(queue.name)[:48].replace('=', '_')}_{queue.id}"
 
 
-async def consumer_info(stream: Stream, queue: Queue) -> ConsumerInfo | None:
+async def consumer_info(stream: Stream, queue: QueueRecord) -> ConsumerInfo | None:
     return await patiently(
         lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
     )
@@ -38,7 +38,7 @@ async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Sto
 
 
 async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
-    """Whether it begins beyond its stream's end, and so would pass over the next messages."""
+    """Whether a consumer begins beyond its stream's end, and so would skip the next messages."""
     start = start_of(consumer)
     unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)
     return unused and start > (await stream.info()).state.last_seq + 1

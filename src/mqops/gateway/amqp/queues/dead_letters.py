@@ -15,9 +15,9 @@ from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.values import Timestamp
 from mqops.gateway.amqp.queues.buffer import table_of
 from mqops.gateway.amqp.queues.envelopes import DEATHS, deaths_of, history_of, properties_of
-from mqops.gateway.amqp.queues.puller import Held
-from mqops.gateway.amqp.queues.records import Policy, Queue
-from mqops.gateway.amqp.queues.unrouted import Unrouted
+from mqops.gateway.amqp.queues.puller import HeldMessage
+from mqops.gateway.amqp.queues.records import QueuePolicy, QueueRecord
+from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.envelope import MESSAGE_ID
@@ -32,7 +32,7 @@ BATCH: Final = 256
 RETRY_PAUSE: Final = 1.0
 
 
-def dead_letter_pattern(policy: Policy) -> str | None:
+def dead_letter_pattern(policy: QueuePolicy) -> str | None:
     """The subjects that a queue with this policy may send to."""
     exchange, key = policy.dead_letter_exchange, policy.dead_letter_routing_key
     if exchange is None:
@@ -42,22 +42,22 @@ def dead_letter_pattern(policy: Policy) -> str | None:
     return addresses.exchange_prefix(exchange) + ">" if exchange else addresses.QUEUES + "*"
 
 
-class DeadLetters:
+class DeadLetterSender:
     """Publishes one queue's dead letters, or drops them if it has no dead-letter exchange."""
 
     def __init__(
-        self, tenant: Tenant, queue: Queue, counters: Counters, unrouted: Unrouted
+        self, tenant: Tenant, queue: QueueRecord, counters: Counters, unrouted: UnroutedCounter
     ) -> None:
-        self.waiting: deque[tuple[Held, str]] = deque()
+        self.waiting: deque[tuple[HeldMessage, str]] = deque()
         self._tenant = tenant
         self._queue = queue
         self._counters = counters
         self._unrouted = unrouted
         self._sending: asyncio.Task[object] | None = None
-        self._bare: set[Held] = set()  # too large for the stream with their history added
+        self._bare: set[HeldMessage] = set()  # too large for the stream with their history added
 
-    def add(self, held: Held, reason: str) -> None:
-        if self._queue.policy.dead_letter_exchange is None or self._goes_in_circles(held, reason):
+    def add(self, held: HeldMessage, reason: str) -> None:
+        if self._queue.policy.dead_letter_exchange is None or self._is_in_cycle(held, reason):
             self._counters.dropped(Drop(reason), "queue", self._queue.label)
             held.acknowledge()
             return
@@ -74,11 +74,11 @@ class DeadLetters:
         if self._sending is not None:
             self._sending.cancel()
         for held, _ in self.waiting:
-            if held.feed is None:
+            if held.puller is None:
                 self._counters.dropped(Drop.QUEUE_DELETED, "queue", self._queue.label)
                 held.acknowledge()
 
-    def _goes_in_circles(self, held: Held, reason: str) -> bool:
+    def _is_in_cycle(self, held: HeldMessage, reason: str) -> bool:
         """Whether it expires here again with no client ever having had a say."""
         history = history_of(deaths_of(held.message.headers))
         been_here = any(death.get("queue") == self._queue.name for death in history)
@@ -96,15 +96,15 @@ class DeadLetters:
                 log.warning("cannot store dead letters yet", extra={"queue": self._queue.name})
                 await asyncio.sleep(RETRY_PAUSE)
 
-    async def _send(self, batch: list[tuple[Held, str]]) -> set[Held]:
-        stored: set[Held] = set()
+    async def _send(self, batch: list[tuple[HeldMessage, str]]) -> set[HeldMessage]:
+        stored: set[HeldMessage] = set()
 
         def settled(held: object, outcome: int) -> None:
-            if isinstance(held, Held) and outcome == ACCEPTED:
+            if isinstance(held, HeldMessage) and outcome == ACCEPTED:
                 stored.add(held)
                 self._bare.discard(held)
                 held.acknowledge()
-            elif isinstance(held, Held) and outcome == TOO_LARGE:
+            elif isinstance(held, HeldMessage) and outcome == TOO_LARGE:
                 self._bare.add(held)
 
         writer = Writer(self._tenant.link, None, settled, lambda reason: None)
@@ -120,7 +120,7 @@ class DeadLetters:
                     self._unrouted.add(exchange, subject, table_of(headers), self._queue.name)
         return stored
 
-    def _subject(self, held: Held) -> str:
+    def _subject(self, held: HeldMessage) -> str:
         policy = self._queue.policy
         key = policy.dead_letter_routing_key
         if key is None:
@@ -129,7 +129,7 @@ class DeadLetters:
                 return addresses.queue_subject(key)
         return addresses.through(policy.dead_letter_exchange or "", key)
 
-    def _headers(self, held: Held, reason: str) -> bytes:
+    def _headers(self, held: HeldMessage, reason: str) -> bytes:
         pairs = [
             (name, value)
             for name, value in decode_headers(held.message.headers)
@@ -141,7 +141,7 @@ class DeadLetters:
             pairs.append((MESSAGE_ID, f"{self._queue.id}.{held.sequence}.{held.stored_at}"))
         return encode_headers(pairs)
 
-    def _deaths(self, held: Held, reason: str) -> fields.Table:
+    def _deaths(self, held: HeldMessage, reason: str) -> fields.Table:
         """RabbitMQ's `x-death`: an entry for each queue and reason, the latest first."""
         deaths = deaths_of(held.message.headers)
         exchange, key = addresses.short_origin(held.message.subject)

@@ -25,7 +25,7 @@ _DEATHS_LINE: Final = f"\r\n{DEATHS}: ".encode()
 _NATIVE_LINES: Final = {tag: f"\r\nMqgw-Props: {tag} ".encode() for tag in (TAG_091, TAG_10)}
 
 
-class Outgoing:
+class OutgoingHeaders:
     """The headers of a message about to be published. A producer's next may well share them.
 
     `table` stands for the headers of `properties`, decoded.
@@ -129,9 +129,9 @@ def properties_of(headers: bytes, reply: str = "") -> Properties:
         return decode_properties(native)
     stored = stored_10(headers)
     if stored is not None:
-        crossed = conversion.Crossed(stored[1])
-        crossed.properties.headers = fields.encode_table(crossed.table) or None
-        return crossed.properties
+        converted = conversion.ConvertedSections(stored[1])
+        converted.properties.headers = fields.encode_table(converted.table) or None
+        return converted.properties
     envelope = decode_envelope(headers, reply)
     table: fields.Table = {
         name: value

@@ -9,9 +9,9 @@ a whole loss, the gap is reported as a bound.
 import asyncio
 from typing import Final, NamedTuple
 
-from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.consumers import consumer_info, next_stored
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.counting import count_after
@@ -30,10 +30,10 @@ class _Sample(NamedTuple):
     doubtful: int  # sequences that went unread, with no loss in the figures
 
 
-class Evictions:
+class EvictionCounter:
     """Samples the consumers of one stream's queues, and counts what they have lost."""
 
-    def __init__(self, broker: Broker, stream: Stream, counters: Counters) -> None:
+    def __init__(self, broker: QueueBroker, stream: Stream, counters: Counters) -> None:
         self._tenant = broker.tenant
         self._storage = broker.storage
         self._stream = stream
@@ -45,7 +45,7 @@ class Evictions:
     def forget(self) -> None:
         self._samples = {}
 
-    async def sample(self, info: StreamInfo, queues: list[Queue]) -> float:
+    async def sample(self, info: StreamInfo, queues: list[QueueRecord]) -> float:
         """Sample each queue. Returns for how long to rest, so that many do not slow the gateway."""
         state = info.state
         now = (state.first_seq, state.last_seq, state.messages)
@@ -64,7 +64,7 @@ class Evictions:
         per_queue = min((clock() - began) / len(queues), 0.002)
         return min(MAX_REST, REST_PER_WORK * per_queue * len(queues))
 
-    async def _sample_queue(self, queue: Queue, first: int) -> None:
+    async def _sample_queue(self, queue: QueueRecord, first: int) -> None:
         stream, before = self._stream, self._samples.get(queue.id)
         overtaken = before is not None and _is_overtaken(before.consumer, first)
         arrived = 0

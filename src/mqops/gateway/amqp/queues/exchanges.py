@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.queues import matching, records, rights
-from mqops.gateway.amqp.queues.catalog import Catalog
-from mqops.gateway.amqp.queues.records import Bind, Exchange, Queue
-from mqops.gateway.amqp.queues.storage import Storage
+from mqops.gateway.amqp.queues.catalog import QueueCatalog
+from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueBinding, QueueRecord
+from mqops.gateway.amqp.queues.storage import QueueStorage
 from mqops.gateway.common.reserved_subjects import is_reserved
 from mqops.gateway.core.identity import Identity
 from mqops.support import subjects
@@ -19,18 +19,18 @@ KINDS: Final = ("direct", "topic", "fanout", "headers")
 MAX_BINDS: Final = 1000
 
 
-class Exchanges:
+class ExchangeManager:
     """Changes one account's exchanges and bindings, for a user who has the rights."""
 
-    def __init__(self, catalog: Catalog, storage: Storage) -> None:
+    def __init__(self, catalog: QueueCatalog, storage: QueueStorage) -> None:
         self._catalog = catalog
         self._storage = storage
 
-    async def find(self, name: str) -> Exchange:
+    async def find(self, name: str) -> ExchangeRecord:
         await self._catalog.sync()
         return self._catalog.exchange(name)
 
-    async def declare(self, identity: Identity, wanted: Exchange) -> None:
+    async def declare(self, identity: Identity, wanted: ExchangeRecord) -> None:
         if wanted.kind not in KINDS:
             text = f"the exchange type '{wanted.kind}' is not one of {', '.join(KINDS)}"
             raise AmqpError(Fault.PRECONDITION_FAILED, text)
@@ -38,9 +38,9 @@ class Exchanges:
         found = self._catalog.exchanges.get(wanted.name)
         if found is None or not wanted.name:
             self._require_changing(identity, wanted.name)
-            self._storage.home(addresses.through(wanted.name, ""))
+            self._storage.stream_for(addresses.through(wanted.name, ""))
             key = records.exchange_key(wanted.name)
-            found = await self._catalog.update(key, Exchange, lambda other: other or wanted)
+            found = await self._catalog.update(key, ExchangeRecord, lambda other: other or wanted)
         for setting in ("kind", "durable", "auto_delete", "internal"):
             require_same(f"exchange '{wanted.name}'", setting, found, wanted)
 
@@ -53,9 +53,9 @@ class Exchanges:
         for queue in bound:
             with unless_gone():
                 await self._end_binds(queue, lambda bind: bind.exchange == name)
-        await self._catalog.update(records.exchange_key(name), Exchange, lambda found: None)
+        await self._catalog.update(records.exchange_key(name), ExchangeRecord, lambda found: None)
 
-    async def bind(self, identity: Identity, queue: Queue, bind: Bind) -> None:
+    async def bind(self, identity: Identity, queue: QueueRecord, bind: QueueBinding) -> None:
         patterns = matching.patterns(bind)
         if not all(subjects.is_valid(each) and not is_reserved(each) for each in patterns):
             raise AmqpError(Fault.ACCESS_REFUSED, f"the key '{bind.key}' is reserved")
@@ -69,7 +69,7 @@ class Exchanges:
                 f"no stream in amqp.bindings has '{bind.key}'; only exclusive queues may bind it",
             )
 
-        def add(found: Queue) -> Queue:
+        def add(found: QueueRecord) -> QueueRecord:
             if any(each.is_active(bind) for each in found.binds):
                 return found
             if len(found.binds) >= MAX_BINDS:
@@ -77,16 +77,16 @@ class Exchanges:
             starts = since | found.starts
             return replace(found, binds=[*found.binds, replace(bind, since=since)], starts=starts)
 
-        await self._storage.reshape(queue, add)
+        await self._storage.update_consumers(queue, add)
 
-    async def unbind(self, queue: Queue, bind: Bind) -> None:
+    async def unbind(self, queue: QueueRecord, bind: QueueBinding) -> None:
         if any(each.is_active(bind) for each in queue.binds):
             await self._end_binds(queue, lambda each: each.is_active(bind))
             await self.drop_abandoned({bind.exchange})
 
-    async def forget_spent_binds(self, queue: Queue) -> None:
+    async def forget_spent_binds(self, queue: QueueRecord) -> None:
         if spent := await self._storage.spent_binds(queue):
-            await self._storage.reshape(
+            await self._storage.update_consumers(
                 queue,
                 lambda found: replace(found, binds=[b for b in found.binds if b not in spent]),
             )
@@ -98,19 +98,21 @@ class Exchanges:
             if exchange is not None and exchange.auto_delete:
                 await self._catalog.sync()
                 if not self._catalog.bound_queues(name):
-                    await self._catalog.update(records.exchange_key(name), Exchange, lambda _: None)
+                    await self._catalog.update(
+                        records.exchange_key(name), ExchangeRecord, lambda _: None
+                    )
 
-    async def _end_binds(self, queue: Queue, chosen: Callable[[Bind], bool]) -> None:
+    async def _end_binds(self, queue: QueueRecord, chosen: Callable[[QueueBinding], bool]) -> None:
         """End bindings. Their filters stay until the messages that they routed have been read."""
         patterns = [
             each for bind in queue.binds if chosen(bind) for each in matching.patterns(bind)
         ]
         until = await self._storage.positions(patterns)
 
-        def ended(bind: Bind) -> Bind:
+        def ended(bind: QueueBinding) -> QueueBinding:
             return replace(bind, until=until) if bind.until is None and chosen(bind) else bind
 
-        queue = await self._storage.note(
+        queue = await self._storage.update_record(
             queue, lambda found: replace(found, binds=[ended(bind) for bind in found.binds])
         )
         await self.forget_spent_binds(queue)

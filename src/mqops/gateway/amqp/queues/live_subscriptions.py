@@ -9,7 +9,7 @@ from mqops.gateway.net.nats.codec import Message
 from mqops.support import subjects
 
 
-class Taps:
+class LiveSubscriptions:
     """One queue's subscriptions, on its client's own connection so that NATS judges the rights."""
 
     def __init__(self, identity: Identity, on_message: Callable[[Message], None]) -> None:
@@ -49,7 +49,7 @@ class Taps:
 
     def _receive(self, pattern: str, messages: list[Message]) -> None:
         for message in messages:
-            # A stream brings its own copy, and of several taps only the oldest counts.
+            # A stream brings its own copy, and of several subscriptions only the oldest counts.
             if self._routes.stream_of(message.subject) is None and (
                 len(self._open) == 1 or self._first_to_hear(message.subject) == pattern
             ):

@@ -5,7 +5,7 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.fields import Table, decode_table
-from mqops.gateway.amqp.queues.records import Bind
+from mqops.gateway.amqp.queues.records import QueueBinding
 from mqops.gateway.common.private_subjects import is_private, touches_queues
 from mqops.gateway.common.topics import hidden_from_wildcards
 from mqops.support import subjects
@@ -15,15 +15,15 @@ OWN_INBOX: Final = "inbox"  # the kind of bind, never stored, by which a client 
 _ANY_WORDS: Final = "#"
 
 
-def patterns(bind: Bind) -> list[str]:
+def patterns(bind: QueueBinding) -> list[str]:
     """The subject patterns that catch all that a binding routes.
 
     There are none for one that reaches for private subjects: an earlier release stored those too.
     """
-    return [] if is_prying(bind) else _patterns(bind.exchange, bind.kind, bind.key)
+    return [] if reaches_private_subjects(bind) else _patterns(bind.exchange, bind.kind, bind.key)
 
 
-def is_prying(bind: Bind) -> bool:
+def reaches_private_subjects(bind: QueueBinding) -> bool:
     """Whether a bind to plain subjects asks for replies, or for what other queues hold."""
     if bind.exchange not in ("", addresses.BRIDGE) or bind.kind == OWN_INBOX:
         return False
@@ -49,13 +49,13 @@ def _patterns(exchange: str, kind: str, key: str) -> list[str]:
     return [prefix + ".".join(fixed), below] if may_end_here else [below]
 
 
-def routes(bind: Bind, subject: str, headers: Table) -> bool:
+def routes(bind: QueueBinding, subject: str, headers: Table) -> bool:
     return routes_subject(bind, subject) and (
         bind.kind != "headers" or routes_headers(bind, headers)
     )
 
 
-def routes_subject(bind: Bind, subject: str) -> bool:
+def routes_subject(bind: QueueBinding, subject: str) -> bool:
     """Whether the bind takes this subject. A headers bind also needs `routes_headers`."""
     if bind.kind == OWN_INBOX:
         return subject == bind.key
@@ -74,7 +74,7 @@ def routes_subject(bind: Bind, subject: str) -> bool:
     )
 
 
-def routes_headers(bind: Bind, headers: Table) -> bool:
+def routes_headers(bind: QueueBinding, headers: Table) -> bool:
     wanted = decode_table(bind.arguments)
     mode = str(wanted.pop("x-match", "all"))
     results = [

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
 from mqops.gateway.amqp.queues.progress import QueueProgress
-from mqops.gateway.amqp.queues.records import Place, Queue
+from mqops.gateway.amqp.queues.records import QueueRecord, StreamPlace
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.stream_puller import NAK, PulledMessage, StreamPuller
 from mqops.gateway.net.nats.codec import Message, Position
@@ -16,57 +16,61 @@ from mqops.gateway.net.nats.marks import locate
 from mqops.support.errors import NetworkError
 
 
-class Allowance:
+class LiveByteBudget:
     """How many more bytes of live messages one connection's queues may hold."""
 
     def __init__(self, left: int) -> None:
         self.left = left
 
 
-class Held(PulledMessage):
+class HeldMessage(PulledMessage):
     """A message taken from a queue. Without a puller it came live, and exists only here."""
 
-    __slots__ = ("allowance", "deadline", "failures", "feed", "judged", "redelivered", "size")
+    __slots__ = ("deadline", "failures", "live_budget", "puller", "redelivered", "routed", "size")
 
-    def __init__(self, message: Message, feed: "Feed | None", sequence: int, stored_at: str):
+    def __init__(
+        self, message: Message, puller: "QueuePuller | None", sequence: int, stored_at: str
+    ):
         super().__init__(message, sequence, stored_at)
-        self.feed = feed
+        self.puller = puller
         # With a share for the objects, so that empty messages cannot pile up without bound.
         self.size = len(message.payload) + len(message.headers) + 256
         self.redelivered = False
         self.failures = 0
-        self.judged = False  # known to belong to this queue, and `deadline` is set
+        self.routed = False  # known to belong to this queue, and `deadline` is set
         self.deadline = 0.0
-        self.allowance: Allowance | None = None  # what a live message is charged to
+        self.live_budget: LiveByteBudget | None = None  # what a live message is charged to
 
-    def __lt__(self, other: "Held") -> bool:
+    def __lt__(self, other: "HeldMessage") -> bool:
         return self.sequence < other.sequence
 
     def acknowledge(self) -> None:
-        if self.feed is not None:
-            self.feed.acknowledge(self)
-        elif self.allowance is not None:
-            self.allowance.left += self.size
-            self.allowance = None
+        if self.puller is not None:
+            self.puller.acknowledge(self)
+        elif self.live_budget is not None:
+            self.live_budget.left += self.size
+            self.live_budget = None
 
 
-class Feed(StreamPuller[Held]):
+class QueuePuller(StreamPuller[HeldMessage]):
     """The puller of one queue on one stream. It waits while the stream's gate is closed."""
 
     def __init__(
         self,
         stream: Stream,
-        queue: Queue,
+        queue: QueueRecord,
         max_bytes: int,
-        on_held: Callable[[list[Held]], None],
+        on_held: Callable[[list[HeldMessage]], None],
         on_idle: Callable[[bool], None],
     ) -> None:
         acks = QueueProgress()
         super().__init__(stream, consumer_name(queue), acks, on_held, on_idle)
         self.acks = acks
-        self.proven = Place(0, 0)  # our record of the binds is good for messages up to here
+        self.binds_known_until = StreamPlace(
+            0, 0
+        )  # our record of the binds is good for messages up to here
         # Messages from before this time wait until the stream is asked whether it was restored.
-        self.unsure_before = str(time.time_ns())
+        self.unverified_before = str(time.time_ns())
         self._queue = queue
         self._max_bytes = max_bytes
         self._fetched: asyncio.Future[bool] | None = None
@@ -74,6 +78,7 @@ class Feed(StreamPuller[Held]):
         self._closed = False
 
     def request(self, count: int, wait: bool = True) -> None:
+        """Pull up to `count` messages, or call `on_idle` later if the gate is closed."""
         if self.stream.gate.closed:  # a restored consumer may be on a server that lacks messages
             if not self._at_gate:
                 self._at_gate = True
@@ -81,14 +86,14 @@ class Feed(StreamPuller[Held]):
         else:
             self.pull(count, self._max_bytes, wait)
 
-    async def rest(self) -> None:
+    async def end_open_pull(self) -> None:
         if self.pulling:
             await self.finish_pull()
 
     async def fetch(self, count: int) -> int:
         """Take up to `count` of the messages that are there now. Returns how many came."""
         before = self._received
-        await self.rest()
+        await self.end_open_pull()
         if not await self.stream.gate.opens():
             raise NetworkError(f'stream "{self.stream.name}" is not ready')
         if self._closed:
@@ -134,7 +139,7 @@ class Feed(StreamPuller[Held]):
                 if held.sequence > last and self.held.get(held.sequence) is held:
                     del self.held[held.sequence]
 
-    async def give_back(self, messages: list[Held]) -> None:
+    async def give_back(self, messages: list[HeldMessage]) -> None:
         """Hand messages back, and return when JetStream will deliver them again, in this order."""
         messages = [held for held in messages if self._release(held)]
         for held in messages[:-1]:
@@ -150,8 +155,8 @@ class Feed(StreamPuller[Held]):
         if self._fetched is not None and not self._fetched.done():
             self._fetched.set_result(True)
 
-    def _wrap(self, message: Message, position: Position) -> Held:
-        held = Held(message, self, position.sequence, position.timestamp)
+    def _wrap(self, message: Message, position: Position) -> HeldMessage:
+        held = HeldMessage(message, self, position.sequence, position.timestamp)
         held.redelivered = position.deliveries > 1
         return held
 
@@ -162,7 +167,7 @@ class Feed(StreamPuller[Held]):
 
     def _pull_ended(self, healthy: bool) -> None:
         if not healthy:
-            self.unsure_before = str(time.time_ns())
+            self.unverified_before = str(time.time_ns())
         if self._fetched is not None and not self._fetched.done():
             self._fetched.set_result(healthy)
         self._on_idle(healthy)

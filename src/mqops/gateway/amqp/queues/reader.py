@@ -15,16 +15,16 @@ from functools import partial
 from typing import Final, Protocol
 
 from mqops.gateway.amqp.codec.errors import AmqpError
-from mqops.gateway.amqp.queues.buffer import Backlog
-from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.buffer import QueueBuffer
+from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.amqp.queues.consumers import next_stored
-from mqops.gateway.amqp.queues.dead_letters import DeadLetters
-from mqops.gateway.amqp.queues.live_subscriptions import Taps
-from mqops.gateway.amqp.queues.puller import Allowance, Feed, Held
-from mqops.gateway.amqp.queues.records import Place, Queue
-from mqops.gateway.amqp.queues.rights import User
-from mqops.gateway.amqp.queues.storage import Storage
-from mqops.gateway.amqp.queues.unrouted import Unrouted
+from mqops.gateway.amqp.queues.dead_letters import DeadLetterSender
+from mqops.gateway.amqp.queues.live_subscriptions import LiveSubscriptions
+from mqops.gateway.amqp.queues.puller import HeldMessage, LiveByteBudget, QueuePuller
+from mqops.gateway.amqp.queues.records import QueueRecord, StreamPlace
+from mqops.gateway.amqp.queues.rights import QueueUser
+from mqops.gateway.amqp.queues.storage import QueueStorage
+from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.service import Core
@@ -45,33 +45,40 @@ LINGER: Final = 0.25  # before messages that nobody here takes go back
 TRANSIT: Final = 5.0  # a message may take this long to reach a waiting consumer without expiring
 
 
-class Consumer(Protocol):
+class QueueConsumer(Protocol):
     """A client's consumer or link, as a queue's reader sees it."""
 
     @property
     def identity(self) -> Identity: ...
 
-    def room(self) -> int:
-        """How many more messages it takes now. Call `Reader.wake` when that grows."""
+    def free_capacity(self) -> int:
+        """How many more messages it takes now. Call `QueueReader.wake` when that grows."""
 
-    def deliver(self, held: Held) -> None: ...
+    def deliver(self, held: HeldMessage) -> None: ...
 
     def cancelled(self, error: AmqpError) -> None:
         """Hear that the queue is gone, or is not this consumer's to read any more."""
 
 
-class Reader:
+class QueueReader:
     """Pulls one queue's messages, and hands them to its consumers here in turn."""
 
     def __init__(
-        self, core: Core, tenant: Tenant, catalog: Catalog, storage: Storage, queue: Queue
+        self,
+        core: Core,
+        tenant: Tenant,
+        catalog: QueueCatalog,
+        storage: QueueStorage,
+        queue: QueueRecord,
     ) -> None:
         self.queue = queue
-        self.consumers: deque[Consumer] = deque()
-        self.feeds: dict[str, Feed] = {}
-        self.taps: Taps | None = None
-        self.dead_letters = DeadLetters(tenant, queue, core.counters, Unrouted(core, catalog))
-        self.backlog = Backlog(queue, lambda held: self.dead_letters.add(held, "expired"))
+        self.consumers: deque[QueueConsumer] = deque()
+        self.pullers: dict[str, QueuePuller] = {}
+        self.live_subscriptions: LiveSubscriptions | None = None
+        self.dead_letters = DeadLetterSender(
+            tenant, queue, core.counters, UnroutedCounter(core, catalog)
+        )
+        self.buffer = QueueBuffer(queue, lambda held: self.dead_letters.add(held, "expired"))
         self.closed = False
         self._core = core
         self._catalog = catalog
@@ -79,66 +86,72 @@ class Reader:
         self._lock = asyncio.Lock()  # while it is held, no waiting pull is begun
         self._wake_due = False
         self._working = False
-        self._gathered = False
-        self._must_gather = False
-        self._hungry_since = 0.0
+        self._returned_collected = False
+        self._must_collect_returned = False
+        self._waiting_since = 0.0
         self._linger: asyncio.TimerHandle | None = None
         self.follow(queue)
 
     @property
     def in_use(self) -> bool:
-        busy = self.consumers or self.taps or self._lock.locked() or self._working
-        return bool(busy or any(feed.held or feed.acks.any_kept() for feed in self.feeds.values()))
+        busy = self.consumers or self.live_subscriptions or self._lock.locked() or self._working
+        return bool(
+            busy or any(puller.held or puller.acks.any_kept() for puller in self.pullers.values())
+        )
 
     @property
     def shared(self) -> bool:
         """Whether other gateways have consumers of this queue."""
         return any(instance != self._core.instance for instance in self.queue.consumers)
 
-    def follow(self, queue: Queue) -> None:
-        streams = [self._storage.stream(key) for key in queue.starts if key not in self.feeds]
+    def follow(self, queue: QueueRecord) -> None:
+        streams = [self._storage.stream(key) for key in queue.starts if key not in self.pullers]
         self.queue = queue
-        self.count_dropped(Drop.PURGED, self.backlog.follow(queue))
-        for key in set(self.feeds) - set(queue.starts):
-            self.feeds.pop(key).close()
+        self.count_dropped(Drop.PURGED, self.buffer.follow(queue))
+        for key in set(self.pullers) - set(queue.starts):
+            self.pullers.pop(key).close()
         max_bytes = self._core.config.limits.max_buffered
         for stream in streams:
-            self.feeds[stream.key] = Feed(stream, queue, max_bytes, self._arrived, self._pull_ended)
+            self.pullers[stream.key] = QueuePuller(
+                stream, queue, max_bytes, self._arrived, self._pull_ended
+            )
         self.wake()
 
     def close(self, error: AmqpError) -> None:
         self.closed = True
-        for feed in self.feeds.values():
-            feed.close()
-        self.feeds = {}
-        self.backlog.take_stored()
-        self.count_dropped(Drop.QUEUE_DELETED, self.backlog.purge({}))
+        for puller in self.pullers.values():
+            puller.close()
+        self.pullers = {}
+        self.buffer.take_stored()
+        self.count_dropped(Drop.QUEUE_DELETED, self.buffer.purge({}))
         self.dead_letters.close()
-        if self.taps is not None:
-            self.taps.keep(set())
+        if self.live_subscriptions is not None:
+            self.live_subscriptions.keep(set())
         while self.consumers:
             self.consumers.popleft().cancelled(error)
 
     def count_dropped(self, cause: Drop, count: int) -> None:
         self._core.counters.dropped(cause, "queue", self.queue.label, count)
 
-    async def tap(self, user: User, patterns: list[str]) -> None:
+    async def listen_live(self, user: QueueUser, patterns: list[str]) -> None:
         """Also hear these patterns live, as far as no stream stores them."""
-        await self.taps_of(user).add(patterns)
+        await self.live_subscriptions_of(user).add(patterns)
 
-    def taps_of(self, user: User) -> Taps:
-        self.taps = self.taps or Taps(user.identity, partial(self._heard, user.allowance))
-        return self.taps
+    def live_subscriptions_of(self, user: QueueUser) -> LiveSubscriptions:
+        self.live_subscriptions = self.live_subscriptions or LiveSubscriptions(
+            user.identity, partial(self._on_live_message, user.live_budget)
+        )
+        return self.live_subscriptions
 
-    def requeue(self, held: Held) -> None:
+    def requeue(self, held: HeldMessage) -> None:
         held.redelivered = True
         if self.closed:
-            held.acknowledge()  # which a closed feed does not pass on
+            held.acknowledge()  # which a closed puller does not pass on
         else:
-            self.backlog.add(held)
+            self.buffer.add(held)
             self.wake()
 
-    def reject(self, held: Held) -> None:
+    def reject(self, held: HeldMessage) -> None:
         if self.closed:
             held.acknowledge()
         else:
@@ -154,7 +167,7 @@ class Reader:
     async def paused(self) -> AsyncIterator[None]:
         """Stop dispatching for a while.
 
-        The methods from here to `survey` are called within this.
+        The methods from here to `consumer_state` are called within this.
         """
         try:
             async with self._lock:
@@ -162,116 +175,118 @@ class Reader:
         finally:
             self.wake()
 
-    async def head(self) -> Held | None:
+    async def head(self) -> HeldMessage | None:
         """The next message of those that are held."""
-        while self._must_gather or (held := self.backlog.head(time.time())) is None:
-            if self._must_gather:
-                await self._gather()
-            elif self.backlog.doubtful:
-                await self._resolve_doubts()
+        while self._must_collect_returned or (held := self.buffer.head(time.time())) is None:
+            if self._must_collect_returned:
+                await self._collect_returned()
+            elif self.buffer.needs_check:
+                await self._verify_held()
             else:
                 return None
         return held
 
-    async def fetch(self, feed: Feed, count: int) -> int:
+    async def fetch(self, puller: QueuePuller, count: int) -> int:
         async def attempt() -> int:
             try:
-                return await feed.fetch(min(count, MAX_PULL))
+                return await puller.fetch(min(count, MAX_PULL))
             except NetworkError:
-                await self.survey(feed)
+                await self.consumer_state(puller)
                 raise
 
         return await patiently(attempt)
 
-    async def fetch_surely(self, feed: Feed, count: int) -> int:
+    async def fetch_caught_up(self, puller: QueuePuller, count: int) -> int:
         """`fetch`, which finds nothing only if all that was stored before has been delivered."""
-        fetched = await self.fetch(feed, count)
+        fetched = await self.fetch(puller, count)
         if fetched:
             return fetched
-        last = (await feed.stream.info()).state.last_seq
+        last = (await puller.stream.info()).state.last_seq
         for _ in range(CATCH_UP_TRIES):
-            if not await self.is_behind(feed, last):
+            if not await self.is_behind(puller, last):
                 return 0
-            if fetched := await self.fetch(feed, count):
+            if fetched := await self.fetch(puller, count):
                 return fetched
             await asyncio.sleep(CATCH_UP_PAUSE)
-        raise NetworkError(f'the consumer on stream "{feed.stream.name}" delivers nothing')
+        raise NetworkError(f'the consumer on stream "{puller.stream.name}" delivers nothing')
 
-    async def is_behind(self, feed: Feed, last: int) -> bool:
+    async def is_behind(self, puller: QueuePuller, last: int) -> bool:
         """Whether a message up to this sequence is still to be delivered for the first time.
 
         A stream acknowledges a publish before its consumers hear of it, above all on replicas.
         """
-        info, _ = await self.survey(feed)
+        info, _ = await self.consumer_state(puller)
         if self.closed or not info.name or info.delivered.stream_seq >= last:
             return False
-        waiting = await next_stored(feed.stream, info, info.delivered.stream_seq)
+        waiting = await next_stored(puller.stream, info, info.delivered.stream_seq)
         return waiting is not None and waiting.seq <= last
 
-    async def next_message(self, count: int = 1) -> Held | None:
+    async def next_message(self, count: int = 1) -> HeldMessage | None:
         """Like `head`, but asks the streams too, for up to `count` messages at a time."""
         skipped = 0
         while (held := await self.head()) is None:
-            for feed in list(self.feeds.values()):
-                if await self.fetch_surely(feed, count + skipped // 8):
+            for puller in list(self.pullers.values()):
+                if await self.fetch_caught_up(puller, count + skipped // 8):
                     break
             else:
                 return await self.head()
             skipped += 1
         return held
 
-    async def survey(self, feed: Feed) -> tuple[ConsumerInfo, int]:
+    async def consumer_state(self, puller: QueuePuller) -> tuple[ConsumerInfo, int]:
         """The consumer's state, and how many messages were given back. A lost consumer is remade.
 
         JetStream does not tell those from the ones that another gateway holds.
         """
-        info = await feed.info()
+        info = await puller.info()
         if info is None and not self.closed:
             if not self.queue.editor:
                 log.warning(
                     "a queue's consumer is gone from NATS", extra={"queue": self.queue.name}
                 )
-            await feed.recheck()
-            await self._storage.reshape(self.queue)
-            info = await feed.info()
+            await puller.recheck()
+            await self._storage.update_consumers(self.queue)
+            info = await puller.info()
         info = info or ConsumerInfo()
-        return info, 0 if self.shared else max(0, info.num_ack_pending - len(feed.held))
+        return info, 0 if self.shared else max(0, info.num_ack_pending - len(puller.held))
 
-    async def get(self) -> Held | None:
+    async def get(self) -> HeldMessage | None:
         async with self.paused():
-            return self.backlog.pop() if await self.next_message() else None
+            return self.buffer.pop() if await self.next_message() else None
 
-    async def drain(self, consumer: Consumer) -> None:
+    async def drain(self, consumer: QueueConsumer) -> None:
         """Fill a consumer's capacity from what the queue holds now, without waiting for more."""
         async with self.paused():
-            while consumer.room() > 0 and await self.next_message(consumer.room()):
-                if consumer.room() > 0:
-                    consumer.deliver(self.backlog.pop())
+            while consumer.free_capacity() > 0 and await self.next_message(
+                consumer.free_capacity()
+            ):
+                if consumer.free_capacity() > 0:
+                    consumer.deliver(self.buffer.pop())
 
     async def give_back(self) -> None:
         """Stop pulling, and return to JetStream whatever no client has."""
         async with self.paused():
-            for feed in list(self.feeds.values()):
-                await feed.rest()
-            spare = self.backlog.take_stored()
-            self._gathered = self._must_gather = False
-            for feed in list(self.feeds.values()):
-                await feed.give_back([held for held in spare if held.feed is feed])
-                await feed.flush()
+            for puller in list(self.pullers.values()):
+                await puller.end_open_pull()
+            spare = self.buffer.take_stored()
+            self._returned_collected = self._must_collect_returned = False
+            for puller in list(self.pullers.values()):
+                await puller.give_back([held for held in spare if held.puller is puller])
+                await puller.flush()
 
-    def _arrived(self, arrivals: list[Held]) -> None:
-        if self.backlog.add_pulled(arrivals) and not self._gathered:
-            self._must_gather = True
+    def _arrived(self, arrivals: list[HeldMessage]) -> None:
+        if self.buffer.add_pulled(arrivals) and not self._returned_collected:
+            self._must_collect_returned = True
         self.wake()
 
-    def _heard(self, allowance: Allowance, message: Message) -> None:
+    def _on_live_message(self, live_budget: LiveByteBudget, message: Message) -> None:
         limit = self._core.config.limits.max_buffered
-        if self.backlog.live_bytes > limit:
+        if self.buffer.live_bytes > limit:
             self._dispatch()
-        if self.backlog.live_bytes > limit or allowance.left <= 0:
+        if self.buffer.live_bytes > limit or live_budget.left <= 0:
             self.count_dropped(Drop.NO_ROOM, 1)
         else:
-            self.backlog.add_live(message, allowance)
+            self.buffer.add_live(message, live_budget)
             self.wake()
 
     def _pull_ended(self, healthy: bool) -> None:
@@ -284,44 +299,44 @@ class Reader:
         self._wake_due = False
         if self.closed or self._lock.locked() or self._working:
             return
-        if not self._must_gather:
+        if not self._must_collect_returned:
             self._hand_out()
-        if self._must_gather or self.backlog.doubtful:
-            self._work(self._clear_the_way)
+        if self._must_collect_returned or self.buffer.needs_check:
+            self._work(self._prepare_head)
             return
-        room = sum([consumer.room() for consumer in self.consumers])
-        if room > 0 and len(self.dead_letters.waiting) < MAX_PULL:
-            self._hungry_since = self._hungry_since or time.time()
-            for feed in self.feeds.values():
-                feed.request(min(room, MAX_PULL))
+        capacity = sum([consumer.free_capacity() for consumer in self.consumers])
+        if capacity > 0 and len(self.dead_letters.waiting) < MAX_PULL:
+            self._waiting_since = self._waiting_since or time.time()
+            for puller in self.pullers.values():
+                puller.request(min(capacity, MAX_PULL))
             return
-        self._hungry_since = 0.0
-        if self._linger is None and (room > 0 or self._has_spare()):
+        self._waiting_since = 0.0
+        if self._linger is None and (capacity > 0 or self._has_spare()):
             self._linger = self._core.turn.loop.call_later(LINGER, self._lingered)
 
     def _hand_out(self) -> None:
         now = time.time()
-        if self._hungry_since:
-            now = max(self._hungry_since, now - TRANSIT)
+        if self._waiting_since:
+            now = max(self._waiting_since, now - TRANSIT)
         consumers = self.consumers
-        backlog = self.backlog
+        buffer = self.buffer
         passed_over = 0
-        while backlog.head(now) is not None and passed_over < len(consumers):
+        while buffer.head(now) is not None and passed_over < len(consumers):
             consumer = consumers[0]
             consumers.rotate(-1)
-            if consumer.room() > 0:
-                consumer.deliver(backlog.pop())
+            if consumer.free_capacity() > 0:
+                consumer.deliver(buffer.pop())
                 passed_over = 0
             else:
                 passed_over += 1
 
     def _has_spare(self) -> bool:
         wanted_elsewhere = (self.shared or not self.consumers) and not self.queue.owner
-        return wanted_elsewhere and bool(self.feeds) and self.backlog.size() > 0
+        return wanted_elsewhere and bool(self.pullers) and self.buffer.size() > 0
 
     def _lingered(self) -> None:
         self._linger = None
-        if self._has_spare() and not any(consumer.room() for consumer in self.consumers):
+        if self._has_spare() and not any(consumer.free_capacity() for consumer in self.consumers):
             self._work(self.give_back)
         self.wake()
 
@@ -343,36 +358,36 @@ class Reader:
             self._working = True
             self._core.turn.spawn(run())
 
-    async def _clear_the_way(self) -> None:
+    async def _prepare_head(self) -> None:
         async with self.paused():
             await self.head()
 
     async def _recover(self) -> None:
         await asyncio.sleep(RETRY_PAUSE)
         async with self.paused():
-            for feed in list(self.feeds.values()):
-                await self.survey(feed)
+            for puller in list(self.pullers.values()):
+                await self.consumer_state(puller)
 
-    async def _gather(self) -> None:
+    async def _collect_returned(self) -> None:
         """Take all that was given back. Giving back only a part again would rotate its order."""
         budget = 4 * self._core.config.limits.max_buffered
-        for feed in list(self.feeds.values()):
-            wanted = min((await self.survey(feed))[1], MAX_GATHERED)
-            while wanted > 0 and sum(held.size for held in feed.held.values()) < budget:
-                wanted -= await self.fetch(feed, wanted) or wanted
-        self._gathered, self._must_gather = True, False
+        for puller in list(self.pullers.values()):
+            wanted = min((await self.consumer_state(puller))[1], MAX_GATHERED)
+            while wanted > 0 and sum(held.size for held in puller.held.values()) < budget:
+                wanted -= await self.fetch(puller, wanted) or wanted
+        self._returned_collected, self._must_collect_returned = True, False
 
-    async def _resolve_doubts(self) -> None:
+    async def _verify_held(self) -> None:
         proofs = []
-        for feed in list(self.feeds.values()):
-            holding = [held for held in self.backlog.waiting() if held.feed is feed]
-            unsure_before = feed.unsure_before
-            end = end_of(await feed.stream.info())
-            if feed.unsure_before == unsure_before:
-                feed.unsure_before = ""
+        for puller in list(self.pullers.values()):
+            holding = [held for held in self.buffer.waiting() if held.puller is puller]
+            unverified_before = puller.unverified_before
+            end = end_of(await puller.stream.info())
+            if puller.unverified_before == unverified_before:
+                puller.unverified_before = ""
             sequence = max([end.sequence, *(held.sequence for held in holding)])
             stored_by = max([end.time, *(int(held.stored_at) for held in holding)])
-            proofs.append((feed, Place(sequence, stored_by)))
+            proofs.append((puller, StreamPlace(sequence, stored_by)))
         await self._catalog.sync()
-        for feed, place in proofs:
-            feed.proven = place
+        for puller, place in proofs:
+            puller.binds_known_until = place

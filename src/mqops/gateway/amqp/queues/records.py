@@ -18,7 +18,7 @@ QUEUE_KEYS: Final = "a.q."
 EXCHANGE_KEYS: Final = "a.x."
 
 
-class Exchange(Struct, frozen=True):
+class ExchangeRecord(Struct, frozen=True):
     """A stored exchange."""
 
     name: str
@@ -29,7 +29,7 @@ class Exchange(Struct, frozen=True):
     version: int = EXCHANGE_VERSION
 
 
-class Place(Struct, frozen=True, array_like=True):
+class StreamPlace(Struct, frozen=True, array_like=True):
     """The place after `sequence` in a stream. The messages up to it were stored by `time`.
 
     A stream that is made again or restored uses sequences a second time, but for later messages.
@@ -44,7 +44,7 @@ class Place(Struct, frozen=True, array_like=True):
         return sequence <= self.sequence and int(stored_at) <= self.time
 
 
-class Settled(Struct, frozen=True):
+class SettledSpan(Struct, frozen=True):
     """The span that a queue is done with: its messages from the time `first` to the place `last`.
 
     JetStream knows that too, but forgets it in a restore. `consumer` is when the one that said so
@@ -53,13 +53,13 @@ class Settled(Struct, frozen=True):
 
     consumer: str
     first: int
-    last: Place
+    last: StreamPlace
 
     def holds(self, sequence: int, stored_at: str) -> bool:
         return self.last.is_past(sequence, stored_at) and int(stored_at) >= self.first
 
 
-class Bind(Struct, frozen=True, omit_defaults=True):
+class QueueBinding(Struct, frozen=True, omit_defaults=True):
     """A stored binding. It routes the messages after `since` and, once unbound, up to `until`.
 
     `kind` is the exchange's, or `subject` when `key` is a NATS pattern and there is no exchange.
@@ -70,15 +70,15 @@ class Bind(Struct, frozen=True, omit_defaults=True):
     kind: str
     key: str
     arguments: bytes = b""
-    since: dict[str, Place] = {}
-    until: dict[str, Place] | None = None
+    since: dict[str, StreamPlace] = {}
+    until: dict[str, StreamPlace] | None = None
 
-    def is_active(self, like: "Bind") -> bool:
+    def is_active(self, like: "QueueBinding") -> bool:
         ours = self.exchange, self.key, self.arguments
         return self.until is None and ours == (like.exchange, like.key, like.arguments)
 
 
-class Policy(Struct, frozen=True, omit_defaults=True):
+class QueuePolicy(Struct, frozen=True, omit_defaults=True):
     """What a queue's arguments ask for. Times are milliseconds."""
 
     message_ttl: int | None = None
@@ -87,7 +87,7 @@ class Policy(Struct, frozen=True, omit_defaults=True):
     dead_letter_routing_key: str | None = None
 
 
-class Queue(Struct, kw_only=True):
+class QueueRecord(Struct, kw_only=True):
     """A stored queue."""
 
     version: int = QUEUE_VERSION
@@ -95,14 +95,14 @@ class Queue(Struct, kw_only=True):
     id: str  # differs between two queues that had the same name
     durable: bool = False
     auto_delete: bool = False
-    policy: Policy = Policy()
+    policy: QueuePolicy = QueuePolicy()
     owner: str = ""  # of an exclusive queue: the gateway's instance,
     connection: str = ""  # and the connection there
     subscription: bool = False  # an AMQP 1.0 link's: it has one bind and no subject of its own
-    binds: list[Bind] = []
-    starts: dict[str, Place] = {}  # the streams that have a consumer, and where each began
-    floor: dict[str, Place] = {}  # where the last purge ended
-    settled: dict[str, list[Settled]] = {}
+    binds: list[QueueBinding] = []
+    starts: dict[str, StreamPlace] = {}  # the streams that have a consumer, and where each began
+    floor: dict[str, StreamPlace] = {}  # where the last purge ended
+    settled: dict[str, list[SettledSpan]] = {}
     gaps: dict[str, int] = {}  # when each stream was last made anew, once that has been reported
     consumers: dict[str, int] = {}  # by instance
     sole_consumer: bool = False
@@ -116,7 +116,7 @@ class Queue(Struct, kw_only=True):
 
 
 BUILT_IN: Final = {
-    name: Exchange(name, kind)
+    name: ExchangeRecord(name, kind)
     for name, kind in {
         "": "direct",
         "amq.direct": "direct",
@@ -127,7 +127,7 @@ BUILT_IN: Final = {
     }.items()
 }
 
-R = TypeVar("R", Exchange, Queue)
+R = TypeVar("R", ExchangeRecord, QueueRecord)
 
 
 def queue_key(name: str) -> str:
@@ -147,10 +147,10 @@ def decode(value: bytes, kind: type[R], written: float) -> R:
     """Decode a stored record. `written` is when the bucket stored it, in seconds since 1970."""
     try:
         head = msgspec.json.decode(value, type=_Head)
-        if kind is Queue and head.version == 1:
+        if kind is QueueRecord and head.version == 1:
             fields = _upgraded(msgspec.json.decode(value), int(written * 1e9))
             return msgspec.convert(fields, kind)
-        if head.version == (QUEUE_VERSION if kind is Queue else EXCHANGE_VERSION):
+        if head.version == (QUEUE_VERSION if kind is QueueRecord else EXCHANGE_VERSION):
             return msgspec.json.decode(value, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError, AttributeError, TypeError) as error:
         raise AmqpError(Fault.INTERNAL_ERROR, f"a stored record is damaged: {error}") from None

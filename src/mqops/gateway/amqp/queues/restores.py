@@ -10,7 +10,7 @@ import logging
 from typing import Final
 
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.net.nats.jetstream import PATIENCE, ApiError, StreamInfo
 from mqops.support.errors import AuthError, NetworkError
@@ -22,7 +22,7 @@ STANDSTILL: Final = 1.0  # without another consumer coming back
 _ELECTION_PAUSE: Final = 0.2
 
 
-def predates(queue: Queue, stream: str, created: int) -> bool:
+def predates(queue: QueueRecord, stream: str, created: int) -> bool:
     """Whether the queue knows only an earlier stream than the one created then."""
     start = queue.starts.get(stream)
     return start is not None and max(start.time, queue.gaps.get(stream, 0)) < created
@@ -40,7 +40,7 @@ async def wait_out_restore(stream: Stream, info: StreamInfo) -> None:
     stream.awaited = info.created
 
 
-async def move_to_leader(stream: Stream, queue: Queue) -> None:
+async def move_to_leader(stream: Stream, queue: QueueRecord) -> None:
     """Have the stream's leader lead the queue's consumer too, if a backup has brought messages.
 
     A follower of an interest stream gets the restored consumers one by one, and meanwhile removes
@@ -62,7 +62,7 @@ async def move_to_leader(stream: Stream, queue: Queue) -> None:
         await asyncio.sleep(_ELECTION_PAUSE)
 
 
-async def _better_server(stream: Stream, queue: Queue) -> str:
+async def _better_server(stream: Stream, queue: QueueRecord) -> str:
     info = await stream.info()
     replicated = info.config.retention == "interest" and info.config.num_replicas > 1
     if not (replicated and info.cluster and info.state.messages):
@@ -72,6 +72,6 @@ async def _better_server(stream: Stream, queue: Queue) -> str:
     return info.cluster.leader if elsewhere else ""
 
 
-def _warn(queue: Queue, why: str) -> None:
+def _warn(queue: QueueRecord, why: str) -> None:
     about = {"queue": queue.name, "error": why}
     log.warning("a queue may skip restored messages: cannot move its consumer", extra=about)

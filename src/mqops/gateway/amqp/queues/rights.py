@@ -9,24 +9,24 @@ from typing import Protocol
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import matching
-from mqops.gateway.amqp.queues.puller import Allowance
-from mqops.gateway.amqp.queues.records import Bind, Queue
-from mqops.gateway.amqp.queues.storage import Storage
+from mqops.gateway.amqp.queues.puller import LiveByteBudget
+from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord
+from mqops.gateway.amqp.queues.storage import QueueStorage
 from mqops.gateway.core.identity import Identity
 from mqops.support import subjects
 
 
-class User(Protocol):
+class QueueUser(Protocol):
     """The connection of a client that uses queues."""
 
     id: str
-    allowance: Allowance
+    live_budget: LiveByteBudget
 
     @property
     def identity(self) -> Identity: ...
 
 
-def require_reading(identity: Identity, storage: Storage, queue: Queue) -> None:
+def require_reading(identity: Identity, storage: QueueStorage, queue: QueueRecord) -> None:
     if identity.permissions.subscribe is None and not queue.subscription:
         return  # and reserved subjects were refused when they were bound
     wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
@@ -36,13 +36,13 @@ def require_reading(identity: Identity, storage: Storage, queue: Queue) -> None:
             raise AmqpError(Fault.ACCESS_REFUSED, f"no right to subscribe to all of '{pattern}'")
 
 
-def refuse_prying(bind: Bind) -> None:
-    if matching.is_prying(bind):
+def refuse_private_subjects(bind: QueueBinding) -> None:
+    if matching.reaches_private_subjects(bind):
         text = f"'{bind.key}' would hear replies or queues, which are private to their own clients"
         raise AmqpError(Fault.ACCESS_REFUSED, text)
 
 
-def require_using(user: User, storage: Storage, queue: Queue) -> None:
+def require_using(user: QueueUser, storage: QueueStorage, queue: QueueRecord) -> None:
     require_reading(user.identity, storage, queue)
     if queue.owner and queue.connection != user.id:
         text = f"queue '{queue.name}' is exclusive to another connection"

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import matching, records
-from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name, is_stranded, start_of
-from mqops.gateway.amqp.queues.records import Bind, Place, Queue
+from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, StreamPlace
 from mqops.gateway.amqp.queues.restores import predates, wait_out_restore
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.tenant import Tenant
@@ -36,7 +36,7 @@ from mqops.support import subjects
 MAX_FILTERS: Final = 64
 EDIT_PATIENCE: Final = 2 * PATIENCE
 
-Change = Callable[[Queue], Queue]
+Change = Callable[[QueueRecord], QueueRecord]
 
 
 class _OtherEditorError(Exception):
@@ -44,17 +44,17 @@ class _OtherEditorError(Exception):
         self.instance = instance
 
 
-class Storage:
+class QueueStorage:
     """Creates, changes and deletes queues: their records and their consumers together."""
 
-    def __init__(self, tenant: Tenant, catalog: Catalog, ack_wait: float) -> None:
+    def __init__(self, tenant: Tenant, catalog: QueueCatalog, ack_wait: float) -> None:
         self.ack_wait = ack_wait
         self._tenant = tenant
         self._routes = tenant.amqp_routes
         self._catalog = catalog
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def home(self, subject: str) -> Stream:
+    def stream_for(self, subject: str) -> Stream:
         """The stream of a queue's or an exchange's subject."""
         stream = self._routes.stream_of(subject)
         if stream is None:
@@ -72,10 +72,10 @@ class Storage:
             )
         return self._routes.streams[key]
 
-    def filters(self, queue: Queue) -> dict[Stream, list[str]]:
+    def filters(self, queue: QueueRecord) -> dict[Stream, list[str]]:
         wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
         own = addresses.queue_subject(queue.name)
-        filters = {} if queue.subscription else {self.home(own): [own]}
+        filters = {} if queue.subscription else {self.stream_for(own): [own]}
         for stream, parts in self.stored_parts(wanted).items():
             filters.setdefault(stream, []).extend(parts)
         return {stream: _disjoint(parts) for stream, parts in filters.items()}
@@ -90,16 +90,16 @@ class Storage:
                         parts.setdefault(stream, []).append(cut)
         return parts
 
-    async def positions(self, patterns: list[str]) -> dict[str, Place]:
+    async def positions(self, patterns: list[str]) -> dict[str, StreamPlace]:
         """The end of each stream that the patterns touch."""
         return {stream.key: await end_place(stream) for stream in self.stored_parts(patterns)}
 
-    async def note(self, queue: Queue, change: Change) -> Queue:
+    async def update_record(self, queue: QueueRecord, change: Change) -> QueueRecord:
         """Change a record in a way that its consumers need not follow."""
         async with self._lock(queue):
             return await self._update(queue, change)
 
-    async def create(self, queue: Queue) -> Queue:
+    async def create(self, queue: QueueRecord) -> QueueRecord:
         """Create a queue.
 
         Returns the one of that name, which is another if someone else was first.
@@ -107,7 +107,9 @@ class Storage:
         queue = replace(queue, editor=self._tenant.instance)
         async with self._lock(queue):
             key = records.queue_key(queue.name)
-            stored = await self._catalog.update(key, Queue, lambda found: found or queue) or queue
+            stored = (
+                await self._catalog.update(key, QueueRecord, lambda found: found or queue) or queue
+            )
             if stored.id != queue.id:
                 return stored
             try:
@@ -116,28 +118,30 @@ class Storage:
                 await self._erase(stored)
                 raise
 
-    async def reshape(self, queue: Queue, change: Change = lambda same: same) -> Queue:
+    async def update_consumers(
+        self, queue: QueueRecord, change: Change = lambda same: same
+    ) -> QueueRecord:
         """Change the binds, and return once the consumers have followed."""
         async with self._lock(queue):
             return await self._align(await self._claim(queue, change))
 
-    async def complete(self, queue: Queue) -> Queue:
+    async def complete(self, queue: QueueRecord) -> QueueRecord:
         """The queue once its consumers exist, which they may not while it has an editor."""
-        return await self.reshape(queue) if queue.editor else queue
+        return await self.update_consumers(queue) if queue.editor else queue
 
-    async def delete(self, queue: Queue, check: Change = lambda same: same) -> Queue:
+    async def delete(self, queue: QueueRecord, check: Change = lambda same: same) -> QueueRecord:
         """Delete a queue, unless `check` raises. Returns its last record."""
         async with self._lock(queue):
             last = await self._claim(queue, check)
             await self._erase(last)
             return last
 
-    async def spent_binds(self, queue: Queue) -> list[Bind]:
+    async def spent_binds(self, queue: QueueRecord) -> list[QueueBinding]:
         """The bindings that were unbound, and whose every message has been settled."""
         ended = [bind for bind in queue.binds if bind.until is not None]
         return [bind for bind in ended if not await self._still_holds_messages(queue, bind)]
 
-    async def _still_holds_messages(self, queue: Queue, bind: Bind) -> bool:
+    async def _still_holds_messages(self, queue: QueueRecord, bind: QueueBinding) -> bool:
         for stream, parts in self.stored_parts(matching.patterns(bind)).items():
             info = await consumer_info(stream, queue)
             since, until = bind.since.get(stream.key), (bind.until or {}).get(stream.key)
@@ -149,24 +153,24 @@ class Storage:
                     return True
         return False
 
-    def _lock(self, queue: Queue) -> asyncio.Lock:
+    def _lock(self, queue: QueueRecord) -> asyncio.Lock:
         return self._locks.setdefault(queue.name, asyncio.Lock())
 
-    async def _update(self, queue: Queue, change: Change) -> Queue:
-        def of_this_queue(found: Queue | None) -> Queue:
+    async def _update(self, queue: QueueRecord, change: Change) -> QueueRecord:
+        def of_this_queue(found: QueueRecord | None) -> QueueRecord:
             if found is None or found.id != queue.id:
                 raise AmqpError(Fault.NOT_FOUND, f"no queue '{queue.name}'")
             return change(found)
 
         key = records.queue_key(queue.name)
-        return await self._catalog.update(key, Queue, of_this_queue) or queue
+        return await self._catalog.update(key, QueueRecord, of_this_queue) or queue
 
-    async def _claim(self, queue: Queue, change: Change) -> Queue:
+    async def _claim(self, queue: QueueRecord, change: Change) -> QueueRecord:
         clock = asyncio.get_running_loop().time
         deadline = clock() + EDIT_PATIENCE
         absent = {"", self._tenant.instance}
 
-        def claim(found: Queue) -> Queue:
+        def claim(found: QueueRecord) -> QueueRecord:
             if found.editor not in absent:
                 raise _OtherEditorError(found.editor)
             return replace(change(found), editor=self._tenant.instance)
@@ -182,7 +186,7 @@ class Storage:
                     raise AmqpError(Fault.RESOURCE_LOCKED, busy) from None
                 await asyncio.sleep(0.02)
 
-    async def _align(self, queue: Queue) -> Queue:
+    async def _align(self, queue: QueueRecord) -> QueueRecord:
         # A gateway that lacks one of the streams would take its consumer for unwanted.
         streams = [self.stream(key) for key in queue.starts]
         filters = self.filters(queue)
@@ -195,7 +199,7 @@ class Storage:
         starts = {each.key: queue.starts[each.key] for each in streams if each in filters}
         return await self._update(queue, lambda found: replace(found, editor="", starts=starts))
 
-    async def _set_filters(self, stream: Stream, queue: Queue, filters: list[str]) -> None:
+    async def _set_filters(self, stream: Stream, queue: QueueRecord, filters: list[str]) -> None:
         name = consumer_name(queue)
         info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
         created = nanoseconds(described.created)
@@ -228,25 +232,25 @@ class Storage:
             "max_deliver": -1,
         }
 
-    async def _erase(self, queue: Queue) -> None:
+    async def _erase(self, queue: QueueRecord) -> None:
         for stream in [self.stream(key) for key in queue.starts]:
             await stream.delete_consumer(consumer_name(queue))
         await self._catalog.update(
             records.queue_key(queue.name),
-            Queue,
+            QueueRecord,
             lambda found: None if found is None or found.id == queue.id else found,
         )
 
 
-async def end_place(stream: Stream) -> Place:
+async def end_place(stream: Stream) -> StreamPlace:
     end = await stream.end()
-    return Place(end.sequence, end.time)
+    return StreamPlace(end.sequence, end.time)
 
 
-async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> int:
+async def _first_unsettled(stream: Stream, info: StreamInfo, queue: QueueRecord) -> int:
     """Where a new consumer begins, in what may no longer be the stream that the record knew."""
 
-    async def resolve(place: Place) -> int:
+    async def resolve(place: StreamPlace) -> int:
         if nanoseconds(info.state.last_ts) <= place.time:
             return min(place.sequence, info.state.last_seq)
         if 0 < place.sequence <= info.state.last_seq:
@@ -257,7 +261,7 @@ async def _first_unsettled(stream: Stream, info: StreamInfo, queue: Queue) -> in
 
     after = await resolve(queue.starts[stream.key])
     for settled in queue.settled.get(stream.key, []):
-        if await resolve(Place(settled.last.sequence, settled.first - 1)) <= after:
+        if await resolve(StreamPlace(settled.last.sequence, settled.first - 1)) <= after:
             after = max(after, await resolve(settled.last))
     return after + 1
 

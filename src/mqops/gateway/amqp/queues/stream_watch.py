@@ -13,10 +13,10 @@ from typing import Final
 from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec.errors import AmqpError, unless_gone
-from mqops.gateway.amqp.queues.broker import Broker
+from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.consumers import consumer_info, is_stranded
-from mqops.gateway.amqp.queues.evictions import Evictions
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.queues.evictions import EvictionCounter
+from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.amqp.queues.restores import move_to_leader, predates, wait_out_restore
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.routing import Stream
@@ -46,21 +46,21 @@ _NO_MESSAGE: Final = "$MQGW.none"
 class StreamWatch:
     """Watches one stream for the queues that read it."""
 
-    def __init__(self, broker: Broker, stream: Stream, counters: Counters) -> None:
+    def __init__(self, broker: QueueBroker, stream: Stream, counters: Counters) -> None:
         self._broker = broker
         self._stream = stream
         self._counters = counters
         self._link = stream.jetstream.link
-        self._evictions = Evictions(broker, stream, counters)
+        self._evictions = EvictionCounter(broker, stream, counters)
         self._sentinel = ""
         self._sentinel_created = ""
         self._checked = False  # since the sentinel was made
         self._lost = False  # an interest stream has lost its sentinel since it was last checked
         self._end: Mark | None = None
-        self._doubt()
+        self._close_gate()
 
     async def run(self) -> None:
-        """Runs until cancelled."""
+        """Check and watch the stream in turn, until cancelled."""
         try:
             while True:
                 while self._stream.retention != "interest" and not self._queues():
@@ -68,23 +68,23 @@ class StreamWatch:
                     self._discard_sentinel()
                     self._end = None
                     await asyncio.sleep(TICK)
-                if await self._settle_doubt():
+                if await self._check_until_open():
                     await self._watch()
                 else:
                     await asyncio.sleep(UNGUARDED_PAUSE)
         finally:
             self._discard_sentinel()
 
-    def _queues(self) -> list[Queue]:
+    def _queues(self) -> list[QueueRecord]:
         key = self._stream.key
         return [queue for queue in self._broker.catalog.queues.values() if key in queue.starts]
 
-    def _doubt(self) -> None:
+    def _close_gate(self) -> None:
         self._stream.gate.closed = self._stream.retention == "interest"
 
-    async def _settle_doubt(self) -> bool:
+    async def _check_until_open(self) -> bool:
         """Check the stream until publishes may go on. Returns whether there is a sentinel."""
-        impatience = self._link.turn.spawn(self._turn_writers_away())
+        timeout = self._link.turn.spawn(self._time_out_writers())
         try:
             while True:
                 try:
@@ -100,11 +100,11 @@ class StreamWatch:
                         break
                 await asyncio.sleep(RETRY_PAUSE)
         finally:
-            impatience.cancel()
+            timeout.cancel()
         self._stream.gate.release(True)
         return bool(self._sentinel)
 
-    async def _turn_writers_away(self) -> None:
+    async def _time_out_writers(self) -> None:
         """Fail the publishes that have waited too long at the gate.
 
         While NATS is away they wait on, as for any stream, until `nats.outage_limit`.
@@ -132,7 +132,7 @@ class StreamWatch:
             )
             self._sentinel_created = made.created
         if not self._checked:
-            await self._mend()
+            await self._repair()
             self._checked, self._lost = True, False
             if not await self._sentinel_exists():
                 raise NetworkError(f'stream "{stream.name}" was replaced while it was checked')
@@ -155,7 +155,7 @@ class StreamWatch:
             self._stream.jetstream.discard_consumer(self._stream.name, self._sentinel)
             self._sentinel = ""
 
-    async def _mend(self) -> None:
+    async def _repair(self) -> None:
         stream = self._stream
         info = await stream.info()
         created = nanoseconds(info.created)
@@ -175,18 +175,18 @@ class StreamWatch:
         queues = self._queues()
         for at in range(0, len(queues), _CHECKED_TOGETHER):
             batch = queues[at : at + _CHECKED_TOGETHER]
-            await asyncio.gather(*(self._mend_queue(queue, created, rewound) for queue in batch))
+            await asyncio.gather(*(self._repair_queue(queue, created, rewound) for queue in batch))
         self._end = end_of(info)
 
-    def _may_be_restored(self, queue: Queue, created: int) -> bool:
+    def _may_be_restored(self, queue: QueueRecord, created: int) -> bool:
         """Whether the stream may be a restored one. On nats-server 2.10 only the sentinel tells."""
         return self._lost or predates(queue, self._stream.key, created)
 
-    async def _mend_queue(self, queue: Queue, created: int, rewound: bool) -> None:
+    async def _repair_queue(self, queue: QueueRecord, created: int, rewound: bool) -> None:
         stream, storage = self._stream, self._broker.storage
         reader = self._broker.readers.get(queue.name)
-        if reader is not None and stream.key in reader.feeds:
-            await reader.feeds[stream.key].recheck()
+        if reader is not None and stream.key in reader.pullers:
+            await reader.pullers[stream.key].recheck()
         if queue.editor and not (rewound or predates(queue, stream.key, created)):
             return  # only half changed, and waiting for a dead editor would hold up every publish
         info = await consumer_info(stream, queue)
@@ -195,7 +195,7 @@ class StreamWatch:
                 wanted = storage.filters(queue).get(stream)
                 lost = info is None or await is_stranded(stream, info)
                 if lost or (info and info.config.get("filter_subjects") != wanted):
-                    await storage.reshape(queue)
+                    await storage.update_consumers(queue)
                 if self._may_be_restored(queue, created):
                     await move_to_leader(stream, queue)
                 if predates(queue, stream.key, created):
@@ -210,19 +210,19 @@ class StreamWatch:
                 raise
             log.warning(str(error), extra={"queue": queue.name})
 
-    async def _claim_gap(self, queue: Queue, created: int) -> bool:
+    async def _claim_gap(self, queue: QueueRecord, created: int) -> bool:
         """Note a gap in the record, and return whether no other gateway has reported it.
 
         None need have been running when it arose.
         """
         key, first = self._stream.key, False
 
-        def claim(found: Queue) -> Queue:
+        def claim(found: QueueRecord) -> QueueRecord:
             nonlocal first
             first = predates(found, key, created)
             return replace(found, gaps=found.gaps | {key: created}) if first else found
 
-        await self._broker.storage.note(queue, claim)
+        await self._broker.storage.update_record(queue, claim)
         return first
 
     async def _watch(self) -> None:
@@ -234,7 +234,7 @@ class StreamWatch:
             if healthy:
                 puller.pull(1, 0)
             else:
-                self._doubt()
+                self._close_gate()
                 ended.set()
 
         puller = Puller(stream.jetstream, stream.name, self._sentinel, lambda _: None, on_idle)

@@ -5,50 +5,50 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.fields import Table
-from mqops.gateway.amqp.queues.catalog import Catalog
+from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.service import Core
 from mqops.support.errors import MqopsError
 
-MAX_SUSPECTS: Final = 10_000
+MAX_UNCHECKED: Final = 10_000
 
 
-class Unrouted:
+class UnroutedCounter:
     """Counts messages that matched no queue.
 
     Another gateway may just have bound one, so each is checked again against fresh records.
     """
 
-    def __init__(self, core: Core, catalog: Catalog) -> None:
+    def __init__(self, core: Core, catalog: QueueCatalog) -> None:
         self._core = core
         self._catalog = catalog
-        self._suspects: list[tuple[str, str, Table, str]] = []
-        self._judging = False
+        self._unchecked: list[tuple[str, str, Table, str]] = []
+        self._checking = False
 
     def add(self, exchange: str, subject: str, headers: Table, died_in: str = "") -> None:
-        """`died_in` is the queue that a dead letter has left."""
+        """Count a message if no queue takes it. `died_in` is the queue that a dead letter left."""
         if next(self._catalog.takers(exchange, subject, headers), None) is not None:
             return
-        self._suspects.append((exchange, subject, headers, died_in))
-        if len(self._suspects) >= MAX_SUSPECTS:
-            suspects, self._suspects = self._suspects, []
-            self._count(suspects)
-        elif not self._judging:
-            self._judging = True
-            self._core.turn.spawn(self._judge())
+        self._unchecked.append((exchange, subject, headers, died_in))
+        if len(self._unchecked) >= MAX_UNCHECKED:
+            unchecked, self._unchecked = self._unchecked, []
+            self._count(unchecked)
+        elif not self._checking:
+            self._checking = True
+            self._core.turn.spawn(self._check_again())
 
-    async def _judge(self) -> None:
+    async def _check_again(self) -> None:
         try:
-            while self._suspects:
-                suspects, self._suspects = self._suspects, []
+            while self._unchecked:
+                unchecked, self._unchecked = self._unchecked, []
                 with contextlib.suppress(MqopsError):  # what we know will have to do
                     await self._catalog.sync()
-                self._count(suspects)
+                self._count(unchecked)
         finally:
-            self._judging = False
+            self._checking = False
 
-    def _count(self, suspects: list[tuple[str, str, Table, str]]) -> None:
-        for exchange, subject, headers, died_in in suspects:
+    def _count(self, unchecked: list[tuple[str, str, Table, str]]) -> None:
+        for exchange, subject, headers, died_in in unchecked:
             if next(self._catalog.takers(exchange, subject, headers), None) is None:
                 key = addresses.origin(subject)[1]
                 kind, name = ("exchange", exchange) if exchange else ("queue", key)

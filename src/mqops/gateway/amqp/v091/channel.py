@@ -4,14 +4,14 @@ from abc import ABC, abstractmethod
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import Connection, Job
-from mqops.gateway.amqp.queues.records import Queue
+from mqops.gateway.amqp.connection import AmqpConnection, Job
+from mqops.gateway.amqp.queues.records import QueueRecord
 
 
-class Channel(ABC):
+class AmqpChannel(ABC):
     """What the handlers of a channel's methods share. Once `closed`, it sends nothing."""
 
-    def __init__(self, connection: Connection, number: int) -> None:
+    def __init__(self, connection: AmqpConnection, number: int) -> None:
         self.connection = connection
         self.number = number
         self.closed = False
@@ -39,7 +39,7 @@ class Channel(ABC):
     def defer(self, job: Job) -> None:
         self.connection.defer(job, self.fail)
 
-    async def find_queue(self, name: str, fresh: bool = True) -> Queue:
+    async def find_queue(self, name: str, fresh: bool = True) -> QueueRecord:
         if not (name or self.last_queue):
             raise AmqpError(Fault.NOT_FOUND, "no queue has been declared on this channel")
         return await self.connection.broker.find(self.connection, name or self.last_queue, fresh)

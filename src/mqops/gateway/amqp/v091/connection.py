@@ -8,7 +8,13 @@ from mqops.gateway.amqp.codec import fields, sasl
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
+from mqops.gateway.amqp.connection import (
+    HANDSHAKE_FRAME,
+    PRODUCT,
+    AmqpConnection,
+    AmqpHost,
+    run_all,
+)
 from mqops.gateway.amqp.v091.dispatch import ChannelDispatcher, reply_text
 from mqops.gateway.net.client_socket import Wire
 
@@ -22,10 +28,10 @@ _CAPABILITIES: Final = (
 )
 
 
-class Connection091(Connection):
+class Connection091(AmqpConnection):
     """Negotiates an AMQP 0-9-1 connection, and passes frames to its channels."""
 
-    def __init__(self, host: Host, wire: Wire, inbound: Inbound) -> None:
+    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound) -> None:
         super().__init__(host, wire, inbound)
         self._channels: dict[int, ChannelDispatcher] = {}
         self._takes_cancels = False
@@ -56,15 +62,15 @@ class Connection091(Connection):
             raise AmqpError(Fault.UNEXPECTED_FRAME, f"channel {reader.channel} takes no content")
         return True
 
-    def say_goodbye(self, error: AmqpError) -> None:
+    def send_close(self, error: AmqpError) -> None:
         self._send(methods.ConnectionClose(error.fault.code, reply_text(error), *error.method_ids))
 
     def wake_consumers(self) -> None:
         for channel in self._channels.values():
-            channel.consuming.wake()
+            channel.deliveries.wake()
 
     async def release(self) -> None:
-        await all_of([channel.consuming.release() for channel in self._channels.values()])
+        await run_all([channel.deliveries.release() for channel in self._channels.values()])
 
     def _send(self, method: methods.Method) -> None:
         self.wire.send(encoding.method_frame(0, method))
@@ -109,7 +115,7 @@ class Connection091(Connection):
         self._max_channels = min(method.channel_max or self._max_channels, self._max_channels)
         self._heartbeat_seconds = method.heartbeat
         if method.heartbeat:
-            self.beat(method.heartbeat / 2, frames.HEARTBEAT_FRAME)
+            self.send_heartbeats(method.heartbeat / 2, frames.HEARTBEAT_FRAME)
         self._expected = methods.ConnectionOpen
 
     def _open_channel(self, number: int, method: methods.Method) -> None:

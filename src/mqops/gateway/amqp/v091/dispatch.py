@@ -5,11 +5,11 @@ from typing import Final
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.amqp.connection import Connection, Job
-from mqops.gateway.amqp.v091.channel import Channel
-from mqops.gateway.amqp.v091.consuming import Consuming
-from mqops.gateway.amqp.v091.publishing import Publishing
-from mqops.gateway.amqp.v091.topology import Topology
+from mqops.gateway.amqp.connection import AmqpConnection, Job
+from mqops.gateway.amqp.v091.channel import AmqpChannel
+from mqops.gateway.amqp.v091.consuming import ChannelDeliveries
+from mqops.gateway.amqp.v091.publishing import ChannelPublisher
+from mqops.gateway.amqp.v091.topology import TopologyHandler
 
 _CHANNEL_FAULTS: Final = range(400, 500)
 _REPLY_NAMES: Final = {320: "CONNECTION_FORCED", 404: "NOT_FOUND", 406: "PRECONDITION_FAILED"}
@@ -19,36 +19,40 @@ def reply_text(error: AmqpError) -> str:
     return f"{_REPLY_NAMES.get(error.fault.code, error.fault.name)} - {error.text}"
 
 
-class ChannelDispatcher(Channel):
+class ChannelDispatcher(AmqpChannel):
     """A channel with its handlers. Once closed, it drops all but the frames that finish closing."""
 
     def __init__(
-        self, connection: Connection, number: int, takes_cancels: bool, on_end: Callable[[], object]
+        self,
+        connection: AmqpConnection,
+        number: int,
+        takes_cancels: bool,
+        on_end: Callable[[], object],
     ) -> None:
         super().__init__(connection, number)
-        self.consuming = Consuming(self, takes_cancels)
-        self._publishing = Publishing(self)
-        self._topology = Topology(self)
+        self.deliveries = ChannelDeliveries(self, takes_cancels)
+        self._publisher = ChannelPublisher(self)
+        self._topology = TopologyHandler(self)
         self._on_end = on_end
         self._method = b""  # the payload of the last one, to name it in an error
 
     def handle(self, kind: int, payload: bytes) -> None:
-        publishing = self._publishing
+        publisher = self._publisher
         if self.closed:
             self._handle_closing(kind, payload)
-        elif kind != (publishing.awaited or frames.METHOD):
+        elif kind != (publisher.awaited or frames.METHOD):
             raise AmqpError(Fault.UNEXPECTED_FRAME, "a message's frames are out of order")
         elif kind == frames.BODY:
-            publishing.body(payload)
+            publisher.body(payload)
         elif kind == frames.HEADER:
-            publishing.header(payload)
+            publisher.header(payload)
         else:
             self._method = payload
             if payload.startswith(frames.PUBLISH):
-                publishing.begin(payload)
+                publisher.begin(payload)
             elif payload.startswith(frames.ACK):
                 tag, multiple = frames.read_ack(payload)
-                self.consuming.acknowledge(tag, multiple)
+                self.deliveries.acknowledge(tag, multiple)
             else:
                 self._handle_method(encoding.decode_method(payload))
 
@@ -59,15 +63,15 @@ class ChannelDispatcher(Channel):
             self.connection.abort(error)
         elif not self.closed:
             self.connection.note_refusal(error)
-            self._publishing.flush()
+            self._publisher.flush()
             self.send(methods.ChannelClose(error.fault.code, reply_text(error), *ids))
             self._shut()
-            self.connection.defer(self.consuming.release())
+            self.connection.defer(self.deliveries.release())
 
     def _shut(self) -> None:
         self.closed = True
-        self.consuming.flowing = False
-        self._publishing.discard()
+        self.deliveries.flowing = False
+        self._publisher.discard()
 
     def _handle_closing(self, kind: int, payload: bytes) -> None:
         ids = encoding.method_ids(payload) if kind == frames.METHOD else None
@@ -77,21 +81,21 @@ class ChannelDispatcher(Channel):
             self._on_end()
 
     def _handle_method(self, method: methods.Method) -> None:
-        consuming = self.consuming
+        deliveries = self.deliveries
         if isinstance(method, methods.BasicNack):
-            consuming.refuse(method.delivery_tag, method.multiple, method.requeue)
+            deliveries.refuse(method.delivery_tag, method.multiple, method.requeue)
         elif isinstance(method, methods.BasicReject):
-            consuming.refuse(method.delivery_tag, False, method.requeue)
+            deliveries.refuse(method.delivery_tag, False, method.requeue)
         elif isinstance(method, methods.BasicQos):
             self._set_prefetch(method)
         elif isinstance(method, (methods.BasicRecover, methods.BasicRecoverAsync)):
             self._recover(method)
         elif isinstance(method, methods.ConfirmSelect):
-            self._publishing.confirm_from_now()
+            self._publisher.confirm_from_now()
             self.answer(method, methods.ConfirmSelectOk())
         elif isinstance(method, methods.ChannelFlow):
-            consuming.flowing = method.active
-            consuming.wake()
+            deliveries.flowing = method.active
+            deliveries.wake()
             self.send(methods.ChannelFlowOk(method.active))
         elif not isinstance(method, methods.BasicCancelOk):
             self.defer(self._after_publishes(self._request(method), method))
@@ -106,8 +110,8 @@ class ChannelDispatcher(Channel):
             methods.QueueUnbind: topology.unbind,
             methods.QueuePurge: topology.purge,
             methods.QueueDelete: topology.delete_queue,
-            methods.BasicConsume: self.consuming.consume,
-            methods.BasicCancel: self.consuming.cancel,
+            methods.BasicConsume: self.deliveries.consume,
+            methods.BasicCancel: self.deliveries.cancel,
             methods.BasicGet: self._get,
             methods.ChannelClose: self._close,
         }
@@ -116,9 +120,9 @@ class ChannelDispatcher(Channel):
         return handlers[type(method)]
 
     async def _after_publishes(self, handler: Callable[..., Job], method: methods.Method) -> None:
-        """Handle a request once earlier publishes are settled: it goes by another NATS connection."""
+        """Handle a request after earlier publishes, which go by another NATS connection."""
         await self.connection.publisher.writer.drain()
-        self._publishing.flush()
+        self._publisher.flush()
         if not self.closed or isinstance(method, methods.ChannelClose):
             try:
                 await handler(method)
@@ -127,12 +131,12 @@ class ChannelDispatcher(Channel):
                 raise
 
     async def _get(self, method: methods.BasicGet) -> None:
-        await self.consuming.get(await self.find_queue(method.queue, fresh=False), method.no_ack)
+        await self.deliveries.get(await self.find_queue(method.queue, fresh=False), method.no_ack)
 
     async def _close(self, method: methods.ChannelClose) -> None:
         awaits_answer = self.closed  # to a close of ours that crossed this one
         self._shut()
-        await self.consuming.release()
+        await self.deliveries.release()
         if not awaits_answer:
             self._on_end()
         self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
@@ -141,15 +145,15 @@ class ChannelDispatcher(Channel):
         if method.prefetch_size:
             raise AmqpError(Fault.NOT_IMPLEMENTED, "a prefetch size is not supported")
         if method.whole_channel:
-            self.consuming.shared_prefetch = method.prefetch_count
+            self.deliveries.shared_prefetch = method.prefetch_count
         else:
-            self.consuming.prefetch = method.prefetch_count
+            self.deliveries.prefetch = method.prefetch_count
         self.send(methods.BasicQosOk())
-        self.consuming.wake()
+        self.deliveries.wake()
 
     def _recover(self, method: methods.BasicRecover | methods.BasicRecoverAsync) -> None:
         if not method.requeue:
             raise AmqpError(Fault.NOT_IMPLEMENTED, "recovering without requeue is not supported")
-        self.consuming.refuse(0, multiple=True, requeue=True)
+        self.deliveries.refuse(0, multiple=True, requeue=True)
         if isinstance(method, methods.BasicRecover):
             self.send(methods.BasicRecoverOk())

@@ -15,7 +15,7 @@ from mqops.gateway.amqp.codec.properties import (
     encode_properties,
 )
 from mqops.gateway.amqp.queues import envelopes
-from mqops.gateway.amqp.queues.puller import Held
+from mqops.gateway.amqp.queues.puller import HeldMessage
 
 # Clients expect an id to be text. One that is not is wrapped, and unwrapped when it is sent back.
 _BINARY: Final = b"urn:base64:"
@@ -23,7 +23,7 @@ _DIRECT_REPLY: Final = addresses.DIRECT_REPLY.encode()
 _SHORT_HEADERS: Final = 1024
 
 
-def outgoing(encoded: bytes, inbox: str) -> envelopes.Outgoing:
+def outgoing(encoded: bytes, inbox: str) -> envelopes.OutgoingHeaders:
     """The NATS headers for a client's properties. `inbox` is where its channel hears replies."""
     properties = decode_properties(encoded)
     if properties.reply_to == _DIRECT_REPLY:
@@ -39,12 +39,12 @@ def outgoing(encoded: bytes, inbox: str) -> envelopes.Outgoing:
     table = fields.decode_table(properties.headers or b"")
     if isinstance(table.get("CC"), list) or isinstance(table.get("BCC"), list):
         raise AmqpError(Fault.PRECONDITION_FAILED, "the CC and BCC headers are not supported")
-    return envelopes.Outgoing(properties, table, envelopes.TAG_091, native)
+    return envelopes.OutgoingHeaders(properties, table, envelopes.TAG_091, native)
 
 
-def properties_for(held: Held) -> bytes:
+def properties_for(held: HeldMessage) -> bytes:
     message = held.message
-    reply = message.reply if held.feed is None else ""
+    reply = message.reply if held.puller is None else ""
     if len(message.headers) > _SHORT_HEADERS:
         return _render(message.headers, reply)
     return _render_remembered(message.headers, reply)

@@ -7,16 +7,16 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault, unless_gone
 from mqops.gateway.amqp.codec.v091 import methods
 from mqops.gateway.amqp.queues import maintenance
 from mqops.gateway.amqp.queues.arguments import bind_arguments, queue_policy, refuse_unknown
-from mqops.gateway.amqp.queues.records import Bind, Exchange, Queue
-from mqops.gateway.amqp.v091.channel import Channel
+from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueBinding, QueueRecord
+from mqops.gateway.amqp.v091.channel import AmqpChannel
 
 _MAX_COUNT = 2**32 - 1
 
 
-class Topology:
+class TopologyHandler:
     """Declares, binds, purges and deletes exchanges and queues for one channel."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: AmqpChannel) -> None:
         self._channel = channel
         self._user = channel.connection
         self._broker = channel.connection.broker
@@ -26,7 +26,7 @@ class Topology:
             await self._broker.exchanges.find(method.exchange)
         else:
             refuse_unknown(method.arguments)
-            wanted = Exchange(
+            wanted = ExchangeRecord(
                 method.exchange, method.kind, method.durable, method.auto_delete, method.internal
             )
             await self._broker.exchanges.declare(self._user.identity, wanted)
@@ -72,7 +72,7 @@ class Topology:
     async def delete_queue(self, method: methods.QueueDelete) -> None:
         count = 0
 
-        def check(queue: Queue) -> Queue:
+        def check(queue: QueueRecord) -> QueueRecord:
             if method.if_unused and queue.consumers:
                 raise AmqpError(Fault.PRECONDITION_FAILED, f"queue '{queue.name}' is in use")
             if method.if_empty and count:
@@ -85,11 +85,11 @@ class Topology:
             await self._broker.delete(queue, check)
         self._channel.answer(method, methods.QueueDeleteOk(min(count, _MAX_COUNT)))
 
-    async def _declare(self, method: methods.QueueDeclare) -> tuple[Queue, bool]:
+    async def _declare(self, method: methods.QueueDeclare) -> tuple[QueueRecord, bool]:
         if method.queue.startswith("amq."):
             text = f"queue names that start with 'amq.' are reserved: '{method.queue}'"
             raise AmqpError(Fault.ACCESS_REFUSED, text)
-        wanted = Queue(
+        wanted = QueueRecord(
             name=method.queue or f"amq.gen-{secrets.token_urlsafe(16)}",
             id=secrets.token_hex(6),
             durable=method.durable and not method.exclusive,
@@ -100,10 +100,14 @@ class Topology:
         )
         return await self._broker.declare(self._user, wanted)
 
-    async def _bind_of(self, method: methods.QueueBind | methods.QueueUnbind) -> tuple[Queue, Bind]:
+    async def _bind_of(
+        self, method: methods.QueueBind | methods.QueueUnbind
+    ) -> tuple[QueueRecord, QueueBinding]:
         if not method.exchange:
             raise AmqpError(Fault.ACCESS_REFUSED, "the default exchange takes no bindings")
         queue = await self._channel.find_queue(method.queue)
         kind = self._broker.catalog.exchange(method.exchange).kind
         key = method.routing_key if method.queue or method.routing_key else queue.name
-        return queue, Bind(method.exchange, kind, key, bind_arguments(kind, method.arguments))
+        return queue, QueueBinding(
+            method.exchange, kind, key, bind_arguments(kind, method.arguments)
+        )

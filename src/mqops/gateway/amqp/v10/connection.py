@@ -11,7 +11,13 @@ from mqops.gateway.amqp.codec.inbound import Inbound
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import Symbol
-from mqops.gateway.amqp.connection import HANDSHAKE_FRAME, PRODUCT, Connection, Host, all_of
+from mqops.gateway.amqp.connection import (
+    HANDSHAKE_FRAME,
+    PRODUCT,
+    AmqpConnection,
+    AmqpHost,
+    run_all,
+)
 from mqops.gateway.amqp.v10.dispatch import SessionDispatcher
 from mqops.gateway.net.client_socket import Wire
 
@@ -30,13 +36,13 @@ class _Awaiting(Enum):
     SESSIONS = auto()
 
 
-class Connection10(Connection):
+class Connection10(AmqpConnection):
     """Negotiates an AMQP 1.0 connection, and passes frames to its sessions.
 
     A client that skips SASL logs in to NATS without credentials.
     """
 
-    def __init__(self, host: Host, wire: Wire, inbound: Inbound, header: bytes) -> None:
+    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound, header: bytes) -> None:
         super().__init__(host, wire, inbound)
         self._sessions: dict[int, SessionDispatcher] = {}
         self._container = ""
@@ -66,7 +72,7 @@ class Connection10(Connection):
             session.handle(performative, reader.body[end:])
         return True
 
-    def say_goodbye(self, error: AmqpError) -> None:
+    def send_close(self, error: AmqpError) -> None:
         if self._awaiting is _Awaiting.SASL:
             passing = error.fault in (Fault.INTERNAL_ERROR, Fault.RESOURCE_ERROR)
             self._send(p.SaslOutcome(_SASL_TRY_LATER if passing else _SASL_REFUSED))
@@ -80,7 +86,7 @@ class Connection10(Connection):
             session.wake()
 
     async def release(self) -> None:
-        await all_of([session.release() for session in self._sessions.values()])
+        await run_all([session.release() for session in self._sessions.values()])
 
     def _send(self, performative: p.Composite) -> None:
         self.wire.send(encoding.performative_frame(0, performative))
@@ -143,7 +149,7 @@ class Connection10(Connection):
         self._awaiting = _Awaiting.SESSIONS
         self.wire.established(2 * self.limits.heartbeat)
         if request.idle_time_out:
-            self.beat(request.idle_time_out / 2000, frames.EMPTY_FRAME)
+            self.send_heartbeats(request.idle_time_out / 2000, frames.EMPTY_FRAME)
 
     def _send_open(self) -> None:
         answer = p.Open(

@@ -5,33 +5,33 @@ from collections.abc import Callable
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.v10.frames import SERIAL_MASK
-from mqops.gateway.amqp.connection import Connection, all_of
-from mqops.gateway.amqp.v10.link import Link
-from mqops.gateway.amqp.v10.receiver_link import Intake
-from mqops.gateway.amqp.v10.sender_link import Outlet
-from mqops.gateway.amqp.v10.session import Session
+from mqops.gateway.amqp.connection import AmqpConnection, run_all
+from mqops.gateway.amqp.v10.link import AmqpLink
+from mqops.gateway.amqp.v10.receiver_link import ReceiverLink
+from mqops.gateway.amqp.v10.sender_link import SenderLink
+from mqops.gateway.amqp.v10.session import AmqpSession
 
 
-class SessionDispatcher(Session):
+class SessionDispatcher(AmqpSession):
     """A session with its links. `on_end` is called once the client has ended it."""
 
     def __init__(
         self,
-        connection: Connection,
+        connection: AmqpConnection,
         container: str,
         number: int,
         begin: p.Begin,
         on_end: Callable[[], object],
     ) -> None:
         super().__init__(connection, container, number, begin)
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, AmqpLink] = {}
         self._on_end = on_end
 
     def handle(self, performative: p.Composite, payload: bytes) -> None:
         if isinstance(performative, p.Transfer):
             self._next_incoming = (self._next_incoming + 1) & SERIAL_MASK
             link = self._link(performative.handle)
-            if not isinstance(link, Intake):
+            if not isinstance(link, ReceiverLink):
                 raise AmqpError(Fault.UNEXPECTED_FRAME, "a transfer came on a receiving link")
             if link.attached:
                 link.transfer(performative, payload)
@@ -61,9 +61,9 @@ class SessionDispatcher(Session):
         self.flush()
         links, self._links = self._links, {}
         self.connection.consumer_count -= len(links)
-        await all_of([link.release() for link in links.values()])
+        await run_all([link.release() for link in links.values()])
 
-    def _link(self, handle: int) -> Link:
+    def _link(self, handle: int) -> AmqpLink:
         link = self._links.get(handle)
         if link is None:
             raise AmqpError(Fault.CHANNEL_ERROR, f"no link has the handle {handle}")
@@ -85,17 +85,17 @@ class SessionDispatcher(Session):
     def _attach(self, attach: p.Attach) -> None:
         if attach.handle in self._links:
             raise AmqpError(Fault.HANDLE_IN_USE, f"the handle {attach.handle} is in use")
-        self.connection.require_room_for_consumer()
+        self.connection.require_consumer_slot()
         self.connection.consumer_count += 1
-        link = Outlet(self, attach) if attach.is_receiver else Intake(self, attach)
+        link = SenderLink(self, attach) if attach.is_receiver else ReceiverLink(self, attach)
         self._links[attach.handle] = link
         self.connection.defer(self._open(link))
 
-    async def _open(self, link: Link) -> None:
+    async def _open(self, link: AmqpLink) -> None:
         await self.connection.publisher.writer.drain()
         await link.attach()
 
-    async def _detach(self, link: Link, closed: bool) -> None:
+    async def _detach(self, link: AmqpLink, closed: bool) -> None:
         await self.connection.publisher.writer.drain()
         answer_due = link.attached
         await link.release(closed and answer_due)

@@ -5,16 +5,16 @@ from abc import ABC, abstractmethod
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import encoding
 from mqops.gateway.amqp.codec.v10 import performatives as p
-from mqops.gateway.amqp.v10.session import Session
+from mqops.gateway.amqp.v10.session import AmqpSession
 
 
-class Link(ABC):
+class AmqpLink(ABC):
     """The gateway's end of a link.
 
     One that is not `attached` sends nothing, and keeps its handle until the client detaches.
     """
 
-    def __init__(self, session: Session, request: p.Attach) -> None:
+    def __init__(self, session: AmqpSession, request: p.Attach) -> None:
         self.session = session
         self.connection = session.connection
         self.request = request

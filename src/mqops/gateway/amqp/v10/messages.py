@@ -9,25 +9,25 @@ from mqops.gateway.amqp.codec.v10 import encoding, sections
 from mqops.gateway.amqp.codec.v10.performatives import Header
 from mqops.gateway.amqp.codec.values import Array, Symbol, Timestamp, ULong
 from mqops.gateway.amqp.queues import envelopes
-from mqops.gateway.amqp.queues.puller import Held
+from mqops.gateway.amqp.queues.puller import HeldMessage
 
 _SHORT_HEADERS: Final = 1024
 
 
-class Sent:
+class ClientMessage:
     """A message from a client. `to` is the address in its properties."""
 
     def __init__(self, encoded: bytes) -> None:
         found = sections.read_sections(encoded)
         self.parts = sections.split(found)
         native = envelopes.pack_parts(self.parts)
-        crossed = conversion.Crossed(found)
-        self.outgoing = envelopes.Outgoing(
-            crossed.properties, crossed.table, envelopes.TAG_10, native
+        converted = conversion.ConvertedSections(found)
+        self.outgoing = envelopes.OutgoingHeaders(
+            converted.properties, converted.table, envelopes.TAG_10, native
         )
-        self.to = crossed.bare.to if crossed.bare else None
-        if crossed.bare and crossed.bare.absolute_expiry_time:
-            self.outgoing.expire_at(crossed.bare.absolute_expiry_time / 1000)
+        self.to = converted.bare.to if converted.bare else None
+        if converted.bare and converted.bare.absolute_expiry_time:
+            self.outgoing.expire_at(converted.bare.absolute_expiry_time / 1000)
 
     def payload_of(self, encoded: bytes) -> bytes | None:
         """The payload of another message, if that is all by which it differs from this one."""
@@ -35,9 +35,9 @@ class Sent:
         return None if parts.after else sections.payload_after(parts.before, parts.form, encoded)
 
 
-def encoded_for(held: Held) -> bytes:
+def encoded_for(held: HeldMessage) -> bytes:
     message = held.message
-    reply = message.reply if held.feed is None else ""
+    reply = message.reply if held.puller is None else ""
     render = _render if len(message.headers) > _SHORT_HEADERS else _render_remembered
     parts = render(message.subject, message.headers, reply, held.redelivered, held.failures)
     form = parts.form if _suits(parts.form, message.payload) else sections.AS_DATA

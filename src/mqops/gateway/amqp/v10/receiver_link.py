@@ -6,25 +6,25 @@ from mqops.gateway.amqp.codec import addresses
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
-from mqops.gateway.amqp.publisher import Target
-from mqops.gateway.amqp.v10.link import Link
-from mqops.gateway.amqp.v10.messages import Sent
-from mqops.gateway.amqp.v10.session import Session
+from mqops.gateway.amqp.publisher import PublishTarget
+from mqops.gateway.amqp.v10.link import AmqpLink
+from mqops.gateway.amqp.v10.messages import ClientMessage
+from mqops.gateway.amqp.v10.session import AmqpSession
 from mqops.gateway.core.outcomes import ACCEPTED
 
 
-class Intake(Link):
+class ReceiverLink(AmqpLink):
     """Receives a client's messages and publishes them.
 
     Without a target it is the anonymous relay: each message's `to` says where it goes.
     """
 
-    def __init__(self, session: Session, attach: p.Attach) -> None:
+    def __init__(self, session: AmqpSession, attach: p.Attach) -> None:
         super().__init__(session, attach)
         self.delivery_count = attach.initial_delivery_count or 0
         self._publisher = self.connection.publisher
-        self._target: Target | None = None
-        self._last: Sent | None = None
+        self._target: PublishTarget | None = None
+        self._last: ClientMessage | None = None
         self._partial: bytearray | None = None
         self._current: int | None = None  # the delivery coming in, unless it came settled
         self._unsettled: deque[int | None] = deque()
@@ -82,7 +82,7 @@ class Intake(Link):
         if transfer.more or self._partial is not None:
             self._partial = self._partial or bytearray()
             self._partial += piece
-            self.connection.buffering(len(piece))
+            self.connection.count_partial_bytes(len(piece))
             if transfer.more:
                 return
             piece = bytes(self._partial)
@@ -108,14 +108,14 @@ class Intake(Link):
         self.credit -= 1
 
     def _discard(self) -> None:
-        self.connection.buffering(-len(self._partial or b""))
+        self.connection.count_partial_bytes(-len(self._partial or b""))
         self._partial = None
 
     def _publish(self, encoded: bytes) -> None:
         sent = self._last
         payload = None if sent is None else sent.payload_of(encoded)
         if sent is None or payload is None:
-            sent = Sent(encoded)
+            sent = ClientMessage(encoded)
             self._publisher.check_user(sent.outgoing)
             payload, sent.parts.payload = sent.parts.payload, b""
             self._last = sent
@@ -126,16 +126,18 @@ class Intake(Link):
                     Fault.PRECONDITION_FAILED, "the anonymous relay needs a 'to' address"
                 )
             target = self._publisher.target(addresses.parse_address(sent.to))
-        if self._publisher.is_sure(target, sent.outgoing, mandatory=True):
+        if self._publisher.is_known_route(target, sent.outgoing, mandatory=True):
             self._publisher.send(target, sent.outgoing, payload, self._settle)
         else:
             self.connection.defer(self._send_or_release(target, sent, payload), self._refuse)
 
-    async def _send_or_release(self, target: Target, sent: Sent, payload: bytes) -> None:
+    async def _send_or_release(
+        self, target: PublishTarget, sent: ClientMessage, payload: bytes
+    ) -> None:
         if await self._publisher.routes(target, sent.outgoing, mandatory=True):
             self._publisher.send(target, sent.outgoing, payload, self._settle)
         else:
-            self._publisher.writer.settle(lambda _: self._tell(frames.RELEASED), ACCEPTED)
+            self._publisher.writer.settle(lambda _: self._send_outcome(frames.RELEASED), ACCEPTED)
 
     def _refuse(self, error: AmqpError) -> None:
         self._publisher.writer.settle(lambda _: self._reject(error), ACCEPTED)
@@ -143,7 +145,7 @@ class Intake(Link):
     def _settle(self, outcome: int) -> None:
         if outcome == ACCEPTED:
             self._publisher.count(outcome)
-            self._tell(frames.ACCEPTED)
+            self._send_outcome(frames.ACCEPTED)
         else:
             self._reject(self._publisher.refusal(outcome))
 
@@ -153,9 +155,9 @@ class Intake(Link):
             self.fail(error)  # the only way to say so, as the client awaits no outcome
         else:
             self.connection.note_refusal(error)
-        self._tell(encoding.encode_composite(p.Rejected(encoding.wire_error(error))))
+        self._send_outcome(encoding.encode_composite(p.Rejected(encoding.wire_error(error))))
 
-    def _tell(self, outcome: bytes) -> None:
+    def _send_outcome(self, outcome: bytes) -> None:
         delivery_id = self._unsettled.popleft()
         if self.attached:
             if delivery_id is not None:

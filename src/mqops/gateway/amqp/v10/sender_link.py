@@ -7,12 +7,12 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.queues import rights
-from mqops.gateway.amqp.queues.puller import Held
-from mqops.gateway.amqp.queues.reader import Reader
-from mqops.gateway.amqp.queues.records import Bind
+from mqops.gateway.amqp.queues.puller import HeldMessage
+from mqops.gateway.amqp.queues.reader import QueueReader
+from mqops.gateway.amqp.queues.records import QueueBinding
 from mqops.gateway.amqp.v10 import messages, subscriptions
-from mqops.gateway.amqp.v10.link import Link
-from mqops.gateway.amqp.v10.session import Session
+from mqops.gateway.amqp.v10.link import AmqpLink
+from mqops.gateway.amqp.v10.session import AmqpSession
 from mqops.gateway.common.keys import digest
 from mqops.support import subjects
 
@@ -21,16 +21,16 @@ _OUTCOMES: Final = [
 ]
 
 
-class Outlet(Link):
+class SenderLink(AmqpLink):
     """Sends a queue's messages to the client, as far as its credit allows."""
 
-    def __init__(self, session: Session, attach: p.Attach) -> None:
+    def __init__(self, session: AmqpSession, attach: p.Attach) -> None:
         super().__init__(session, attach)
         self.identity = self.connection.identity
         self._broker = self.connection.broker
         self._presettled = attach.snd_settle_mode == p.SETTLED
         self._default_outcome: object = p.Released()
-        self._reader: Reader | None = None
+        self._reader: QueueReader | None = None
         self._released = False
         self._draining = False
         self._drain_due = False
@@ -79,10 +79,10 @@ class Outlet(Link):
         self._draining = flow.drain
         self.wake()
 
-    def room(self) -> int:
-        return min(self.credit, self.session.room()) if self.attached else 0
+    def free_capacity(self) -> int:
+        return min(self.credit, self.session.free_capacity()) if self.attached else 0
 
-    def deliver(self, held: Held) -> None:
+    def deliver(self, held: HeldMessage) -> None:
         assert self._reader is not None
         encoded = messages.encoded_for(held)
         if 0 < (self.request.max_message_size or 0) < len(encoded):
@@ -93,7 +93,7 @@ class Outlet(Link):
         self.delivery_count = (self.delivery_count + 1) & frames.SERIAL_MASK
         self.session.transfer(self, held, encoded, self._presettled)
 
-    def settle(self, held: Held, outcome: object) -> None:
+    def settle(self, held: HeldMessage, outcome: object) -> None:
         """Act on the client's outcome; with none, on the source's default."""
         assert self._reader is not None
         outcome = outcome or self._default_outcome
@@ -106,7 +106,7 @@ class Outlet(Link):
         else:
             self._reader.requeue(held)
 
-    def _modify(self, reader: Reader, held: Held, outcome: p.Modified) -> None:
+    def _modify(self, reader: QueueReader, held: HeldMessage, outcome: p.Modified) -> None:
         held.failures += int(outcome.delivery_failed)
         if outcome.message_annotations:
             reader.requeue(held)
@@ -135,16 +135,16 @@ class Outlet(Link):
         if closed and reader.queue.subscription:
             await self._broker.delete(reader.queue)
 
-    async def _drain(self, reader: Reader) -> None:
+    async def _drain(self, reader: QueueReader) -> None:
         """Send what there is, then use up the rest of the credit."""
         await reader.drain(self)
         self._drain_due = False
-        if self.attached and (not self.credit or self.room()):
+        if self.attached and (not self.credit or self.free_capacity()):
             self.delivery_count = (self.delivery_count + self.credit) & frames.SERIAL_MASK
             self.credit, self._draining = 0, False
             self.send_flow(drained=True)
 
-    async def _subscribe(self, address: str, source: p.Source) -> Reader:
+    async def _subscribe(self, address: str, source: p.Source) -> QueueReader:
         user, broker = self.connection, self._broker
         pattern = addresses.parse_address(address)
         name = addresses.queue_at(pattern) if subjects.is_literal(pattern) else None
@@ -154,14 +154,16 @@ class Outlet(Link):
             return await broker.attach(await broker.find(user, name), self)
         if pattern != address:
             raise AmqpError(Fault.COMMAND_INVALID, "an exchange is no source: bind a queue to it")
-        rights.refuse_prying(Bind("", "subject", pattern))
+        rights.refuse_private_subjects(QueueBinding("", "subject", pattern))
         if source.durable:
-            queue = await subscriptions.durable(broker, user, self._subscription_name(), pattern)
+            queue = await subscriptions.ensure_durable(
+                broker, user, self._subscription_name(), pattern
+            )
             return await broker.attach(queue, self, sole=True)
-        return await subscriptions.temporary(broker, user, self, pattern)
+        return await subscriptions.attach_temporary(broker, user, self, pattern)
 
     async def _recall_subscription(self) -> p.Source:
-        """The source of the durable subscription that a client asks after by attaching without one."""
+        """The source of a client's durable subscription, for an attach that names no source."""
         queue = await self._broker.find(self.connection, self._subscription_name())
         return p.Source(queue.binds[0].key, durable=2, expiry_policy="never")
 

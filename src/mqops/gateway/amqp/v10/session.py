@@ -10,26 +10,28 @@ from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.v10.frames import SERIAL_MASK
-from mqops.gateway.amqp.connection import MAX_CONSUMERS, Connection
-from mqops.gateway.amqp.queues.puller import Held
+from mqops.gateway.amqp.connection import MAX_CONSUMERS, AmqpConnection
+from mqops.gateway.amqp.queues.puller import HeldMessage
 
 # Link credit bounds what a client sends, so our own windows never close.
 WINDOW: Final = 0x3FFFFFFF
 _OUTCOMES: Final = (p.Accepted, p.Rejected, p.Released, p.Modified)
 
 
-class Sender(Protocol):
+class DeliverySender(Protocol):
     """A link that transfers messages to the client."""
 
     handle: int
 
-    def settle(self, held: Held, outcome: object) -> None: ...
+    def settle(self, held: HeldMessage, outcome: object) -> None: ...
 
 
-class Session:
+class AmqpSession:
     """What the links of a session share. `container` is the client's container id."""
 
-    def __init__(self, connection: Connection, container: str, number: int, begin: p.Begin) -> None:
+    def __init__(
+        self, connection: AmqpConnection, container: str, number: int, begin: p.Begin
+    ) -> None:
         self.connection = connection
         self.container = container
         self.number = number
@@ -39,8 +41,8 @@ class Session:
         self._window = begin.incoming_window
         self._next_delivery = 0
         self._tail: deque[bytes] = deque()
-        self._tail_of: Sender | None = None
-        self._unsettled: dict[int, tuple[Sender, Held]] = {}
+        self._tail_of: DeliverySender | None = None
+        self._unsettled: dict[int, tuple[DeliverySender, HeldMessage]] = {}
         self._accepted: list[int] = []  # the first and last of a run not yet told
         answer = p.Begin(
             remote_channel=number,
@@ -81,10 +83,12 @@ class Session:
             (first, last), self._accepted = self._accepted, []
             self._wire.send(frames.settlement(self.number, first, last, frames.ACCEPTED))
 
-    def room(self) -> int:
-        return 0 if self._tail else min(self._window, self.connection.room())
+    def free_capacity(self) -> int:
+        return 0 if self._tail else min(self._window, self.connection.free_capacity())
 
-    def transfer(self, link: Sender, held: Held, encoded: bytes, settled: bool) -> None:
+    def transfer(
+        self, link: DeliverySender, held: HeldMessage, encoded: bytes, settled: bool
+    ) -> None:
         delivery_id = self._next_delivery
         self._next_delivery = (delivery_id + 1) & SERIAL_MASK
         self._wire.counters.messages_sent += 1
@@ -92,7 +96,7 @@ class Session:
             held.acknowledge()
         else:
             self._unsettled[delivery_id] = link, held
-            self.connection.lent(held)
+            self.connection.count_unsettled(held)
         max_frame = self.connection.max_frame
         self._tail += frames.transfers(
             self.number, link.handle, delivery_id, settled, encoded, max_frame
@@ -100,17 +104,17 @@ class Session:
         self._tail_of = link
         self._send_tail()
 
-    def drop_tail(self, link: Sender) -> None:
+    def drop_tail(self, link: DeliverySender) -> None:
         if self._tail_of is link:
             self._tail.clear()
 
-    def take_unsettled(self, link: Sender) -> list[Held]:
+    def take_unsettled(self, link: DeliverySender) -> list[HeldMessage]:
         ids = [each for each, (owner, _) in self._unsettled.items() if owner is link]
         return [self._take(each)[1] for each in ids]
 
-    def _take(self, delivery_id: int) -> tuple[Sender, Held]:
+    def _take(self, delivery_id: int) -> tuple[DeliverySender, HeldMessage]:
         delivery = self._unsettled.pop(delivery_id)
-        self.connection.settled(delivery[1])
+        self.connection.count_settled(delivery[1])
         return delivery
 
     def _send_tail(self) -> None:

@@ -6,13 +6,15 @@ from msgspec.structs import replace
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.queues import rights
-from mqops.gateway.amqp.queues.broker import Broker
-from mqops.gateway.amqp.queues.reader import Consumer, Reader
-from mqops.gateway.amqp.queues.records import Bind, Queue
-from mqops.gateway.amqp.queues.rights import User
+from mqops.gateway.amqp.queues.broker import QueueBroker
+from mqops.gateway.amqp.queues.reader import QueueConsumer, QueueReader
+from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord
+from mqops.gateway.amqp.queues.rights import QueueUser
 
 
-async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str) -> Reader:
+async def attach_temporary(
+    broker: QueueBroker, user: QueueUser, consumer: QueueConsumer, pattern: str
+) -> QueueReader:
     """Attach to a queue that lives as long as the link. It is stored as far as streams go."""
     if not broker.storage.stored_parts([pattern]):
         return await broker.listen(user, consumer, pattern)
@@ -21,14 +23,16 @@ async def temporary(broker: Broker, user: User, consumer: Consumer, pattern: str
         replace(queue, auto_delete=True, owner=broker.tenant.instance, connection=user.id)
     )
     try:
-        await broker.reader(queue).tap(user, [pattern])
+        await broker.reader(queue).listen_live(user, [pattern])
     except AmqpError:
         await broker.delete(queue)
         raise
     return await broker.attach(queue, consumer)
 
 
-async def durable(broker: Broker, user: User, name: str, pattern: str) -> Queue:
+async def ensure_durable(
+    broker: QueueBroker, user: QueueUser, name: str, pattern: str
+) -> QueueRecord:
     """Find or create a durable subscription. One to another pattern is replaced, as in JMS."""
     if not broker.tenant.amqp_routes.wholly_bound(pattern):
         text = f"a durable source must lie within amqp.bindings, and '{pattern}' does not"
@@ -44,13 +48,13 @@ async def durable(broker: Broker, user: User, name: str, pattern: str) -> Queue:
     return wanted
 
 
-async def _new(broker: Broker, user: User, name: str, pattern: str) -> Queue:
+async def _new(broker: QueueBroker, user: QueueUser, name: str, pattern: str) -> QueueRecord:
     since = await broker.storage.positions([pattern])
-    queue = Queue(
+    queue = QueueRecord(
         name=name,
         id=secrets.token_hex(6),
         subscription=True,
-        binds=[Bind("", "subject", pattern, since=since)],
+        binds=[QueueBinding("", "subject", pattern, since=since)],
         starts=since,
     )
     rights.require_reading(user.identity, broker.storage, queue)

@@ -17,7 +17,7 @@ PROTOCOL_TAG: Final = "mqtt5"
 
 _subjects: Final[dict[bytes, str]] = {}
 _topic_fields: Final[dict[str, bytes]] = {}
-_contents: Final[dict[bytes, "Content"]] = {}
+_attributes: Final[dict[bytes, "MessageAttributes"]] = {}
 
 
 def subject_of(topic: bytes) -> str:
@@ -42,7 +42,7 @@ def topic_field(subject: str) -> bytes:
     return field
 
 
-def seal(qos: int, retain: bool, found: Properties) -> Envelope:
+def to_envelope(qos: int, retain: bool, found: Properties) -> Envelope:
     """The envelope that carries a publish's QoS, retain flag and properties through NATS."""
     envelope = Envelope()
     envelope.qos = qos
@@ -68,7 +68,7 @@ def reply_allowed(envelope: Envelope) -> bool:
     return envelope.reply_to is None or usable_reply(envelope.reply_to)
 
 
-class Content:
+class MessageAttributes:
     """The QoS, retain flag and properties that a message's NATS headers stand for.
 
     Messages with equal headers share one, so it is never changed.
@@ -93,13 +93,15 @@ class Content:
         return self.forwarded + properties.number(properties.MESSAGE_EXPIRY, left)
 
 
-def content_of(headers: bytes, reply: str) -> Content:
+def attributes_of(headers: bytes, reply: str) -> MessageAttributes:
     if reply:
-        return Content(decode_envelope(headers, reply))
-    content = _contents.get(headers)
-    if content is None:
-        content = remember(_contents, headers, Content(decode_envelope(headers)), 1024)
-    return content
+        return MessageAttributes(decode_envelope(headers, reply))
+    attributes = _attributes.get(headers)
+    if attributes is None:
+        attributes = remember(
+            _attributes, headers, MessageAttributes(decode_envelope(headers)), 1024
+        )
+    return attributes
 
 
 def _own_properties(envelope: Envelope) -> bytes:
@@ -108,7 +110,7 @@ def _own_properties(envelope: Envelope) -> bytes:
         return b""
     try:
         found = properties.parse_properties(envelope.properties, properties.FORWARDED)
-        return envelope.properties if reply_allowed(seal(0, False, found)) else b""
+        return envelope.properties if reply_allowed(to_envelope(0, False, found)) else b""
     except RefusalError:
         return b""
 

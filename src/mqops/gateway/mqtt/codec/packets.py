@@ -51,7 +51,7 @@ class Published:
         self.properties = found
 
 
-class Request:
+class FilterRequest:
     """One filter of a SUBSCRIBE."""
 
     def __init__(self, topic_filter: str, options: int, identifier: int) -> None:
@@ -116,16 +116,16 @@ def read_reason(fields: Fields, v5: bool) -> int:
     return code
 
 
-def read_subscribe(fields: Fields, v5: bool) -> tuple[int, list[Request]]:
+def read_subscribe(fields: Fields, v5: bool) -> tuple[int, list[FilterRequest]]:
     packet_id = fields.packet_id()
     found = read_properties(fields, properties.IN_SUBSCRIBE) if v5 else NONE
     identifier = found.numbers.get(properties.SUBSCRIPTION_ID, 0)
-    requests: list[Request] = []
+    requests: list[FilterRequest] = []
     while fields.more():
         topic_filter, options = fields.text(), fields.byte()
         if options & (0xC0 if v5 else 0xFC):
             raise malformed("a subscription sets reserved bits")
-        request = Request(topic_filter, options, identifier)
+        request = FilterRequest(topic_filter, options, identifier)
         if request.qos == 3 or request.retain_handling == 3:
             raise violation("a subscription asks for QoS 3 or retain handling 3")
         requests.append(request)

@@ -9,7 +9,7 @@ import time
 
 from mqops.gateway.core.envelope import MESSAGE_ID
 from mqops.gateway.core.routing import Stream
-from mqops.gateway.mqtt.session.record import Arriving
+from mqops.gateway.mqtt.session.record import UnreleasedPublish
 from mqops.gateway.net.nats.codec import decode_headers
 from mqops.gateway.net.nats.jetstream import SECOND, nanoseconds
 from mqops.gateway.net.nats.marks import locate
@@ -19,15 +19,15 @@ _CLOCK_ERROR = 10
 _LONGEST_ATTEMPT = 60
 
 
-def is_forgotten(arriving: Arriving, stream: Stream) -> bool:
+def is_past_duplicate_window(unreleased_publish: UnreleasedPublish, stream: Stream) -> bool:
     """Whether the stream may no longer know the identifier."""
-    return time.time() - arriving.at > min(_RECENT, stream.duplicate_window / SECOND / 2)
+    return time.time() - unreleased_publish.at > min(_RECENT, stream.duplicate_window / SECOND / 2)
 
 
-class Resent:
-    """One connection's searches. One search serves all the publishes of its subject."""
+class DuplicateSearch:
+    """Searches streams for one connection's resent publishes, once for each subject."""
 
-    def __init__(self, inbound: dict[int, Arriving]) -> None:
+    def __init__(self, inbound: dict[int, UnreleasedPublish]) -> None:
         self._doubtful = {each.token: each.at for each in inbound.values() if not each.stored}
         self._found: dict[str, set[str]] = {}
         self._searching = asyncio.Lock()

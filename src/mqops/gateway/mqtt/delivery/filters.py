@@ -7,11 +7,11 @@ from mqops.gateway.common.topics import split_share, valid_filter, valid_topic
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.codes import violation
-from mqops.gateway.mqtt.codec.packets import Request
-from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
-from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.mqtt.codec.packets import FilterRequest
+from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
+from mqops.gateway.mqtt.session.record import SubscriptionRecord
 from mqops.gateway.mqtt.session.rights import may_subscribe
-from mqops.gateway.mqtt.session.usage import Usage
+from mqops.gateway.mqtt.session.usage import QuotaUsage
 from mqops.support.subjects import is_valid
 
 _MAX_QUEUE_NAME = 200  # it shares a protocol line with the subject
@@ -19,17 +19,17 @@ _OPTIONS_SIZE = 200  # in the record: every option set, and the key of a group
 
 
 def admit_filters(
-    table: Table, usage: Usage, requests: list[Request], results: list[int]
-) -> dict[int, Subscription]:
+    table: SubscriptionTable, usage: QuotaUsage, requests: list[FilterRequest], results: list[int]
+) -> dict[int, MqttSubscription]:
     """The subscriptions that may be tried, by their index. Refusals go into `results`."""
     held, record = table.subscriptions, table.context.store.record
     most = table.context.limits.max_subscriptions
     # The record, which also holds the will, and a request for a consumer are each one message.
-    room = table.context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
-    quota = usage.room(record.user) if record.expiry else room
-    room = given = min(room, quota)
+    free_bytes = table.context.identity.link.info.max_payload // 3 - sum(map(_size, held.values()))
+    quota = usage.free_bytes(record.user) if record.expiry else free_bytes
+    free_bytes = free_before = min(free_bytes, quota)
     names = set(held)
-    candidates: dict[int, Subscription] = {}
+    candidates: dict[int, MqttSubscription] = {}
     for index, request in enumerate(requests):
         is_new = request.topic_filter not in names
         if not _well_formed(request):
@@ -38,29 +38,29 @@ def admit_filters(
             results[index] = codes.QUOTA_EXCEEDED
         else:
             candidate = _candidate(table, request)
-            if objection := objection_to(table, candidate):
+            if objection := refusal_code(table, candidate):
                 results[index] = objection
-            elif is_new and _size(candidate) > room:
+            elif is_new and _size(candidate) > free_bytes:
                 results[index] = codes.QUOTA_EXCEEDED
             else:
-                room -= _size(candidate) if is_new else 0
+                free_bytes -= _size(candidate) if is_new else 0
                 names.add(request.topic_filter)
                 candidates[index] = candidate
-    if record.expiry and room < given:
-        usage.reserve(table.context.store.key, record.user, given - room)
+    if record.expiry and free_bytes < free_before:
+        usage.reserve(table.context.store.key, record.user, free_before - free_bytes)
     return candidates
 
 
-def _well_formed(request: Request) -> bool:
+def _well_formed(request: FilterRequest) -> bool:
     group, topic_filter = split_share(request.topic_filter)
     if group is not None and request.no_local:
         raise violation("a shared subscription asks for No Local")
     return valid_filter(topic_filter) and (group is None or valid_topic(group))
 
 
-def _candidate(table: Table, request: Request) -> Subscription:
+def _candidate(table: SubscriptionTable, request: FilterRequest) -> MqttSubscription:
     bridge = table.context.bridge and not table.context.v5
-    options = Subscribed(
+    options = SubscriptionRecord(
         request.qos,
         request.no_local or bridge,
         request.retain_as_published or bridge,
@@ -71,7 +71,7 @@ def _candidate(table: Table, request: Request) -> Subscription:
         # Most clients subscribe again at every connect, and must not lose their backlog.
         options.since, options.since_times = held.options.since, held.options.since_times
         options.retained = held.options.retained
-    candidate = Subscription(table, request.topic_filter, options)
+    candidate = MqttSubscription(table, request.topic_filter, options)
     if not candidate.parts:
         options.qos = 0
     elif group_parts(candidate):
@@ -79,7 +79,7 @@ def _candidate(table: Table, request: Request) -> Subscription:
     return candidate
 
 
-def objection_to(table: Table, candidate: Subscription) -> int:
+def refusal_code(table: SubscriptionTable, candidate: MqttSubscription) -> int:
     """The reason code that refuses a subscription, or `SUCCESS`."""
     if not all(is_valid(pattern) for pattern in candidate.patterns):
         return codes.TOPIC_FILTER_INVALID
@@ -96,7 +96,7 @@ def objection_to(table: Table, candidate: Subscription) -> int:
     return codes.SUCCESS
 
 
-def _size(subscription: Subscription) -> int:
+def _size(subscription: MqttSubscription) -> int:
     """At least the bytes that it adds to the record, or to the filters of a consumer."""
     streams = [
         (stream.key, stream.key, 2**63, 2**63, parts)
@@ -105,7 +105,7 @@ def _size(subscription: Subscription) -> int:
     return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 
-def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+def own_parts(subscription: MqttSubscription) -> dict[Stream, list[str]]:
     """The patterns that the session reads by itself, in each stream."""
     if subscription.group is not None or not subscription.reads_streams():
         return {}
@@ -113,7 +113,7 @@ def own_parts(subscription: Subscription) -> dict[Stream, list[str]]:
     return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
 
 
-def group_parts(subscription: Subscription) -> dict[Stream, list[str]]:
+def group_parts(subscription: MqttSubscription) -> dict[Stream, list[str]]:
     """The patterns that it reads as a member of a group. On a work queue it is a group of one."""
     parts = subscription.parts
     if subscription.group is not None:

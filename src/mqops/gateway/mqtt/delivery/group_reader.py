@@ -12,10 +12,10 @@ from typing import Final
 
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.stream_puller import PulledMessage, StreamPuller
-from mqops.gateway.mqtt.codec.content import content_of
-from mqops.gateway.mqtt.delivery.outbox import Delivery, Source
-from mqops.gateway.mqtt.delivery.subscriptions import Table
-from mqops.gateway.mqtt.session.groups import ACK_WAIT, Groups, Membership
+from mqops.gateway.mqtt.codec.content import attributes_of
+from mqops.gateway.mqtt.delivery.outbox import DeliverySource, MqttDelivery
+from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
+from mqops.gateway.mqtt.session.groups import ACK_WAIT, SharedGroups, SharedMembership
 from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND
 from mqops.support.errors import MqopsError
@@ -36,14 +36,14 @@ class _GroupPuller(StreamPuller[_GroupMessage]):
         return _GroupMessage(message, position)
 
 
-class Share(Source):
+class SharedGroupReader(DeliverySource):
     """Reads one stream for one member of a shared group, as far as its window allows."""
 
     def __init__(
         self,
-        table: Table,
-        groups: Groups,
-        membership: Membership,
+        table: SubscriptionTable,
+        groups: SharedGroups,
+        membership: SharedMembership,
         stream: Stream,
         consumer: str,
     ) -> None:
@@ -76,7 +76,7 @@ class Share(Source):
         self._progress.save_soon()  # NATS may not have taken in the last acknowledgements yet
         self._ready.clear()
 
-    def take(self) -> Delivery | None:
+    def take(self) -> MqttDelivery | None:
         subscription = self._table.subscriptions.get(self._membership.name)
         while self._ready and subscription is not None and not self._closed:
             pulled = self._ready.popleft()
@@ -84,9 +84,9 @@ class Share(Source):
             if not subscription.matches(message.subject):  # a `$` topic under a wildcard
                 self._puller.acknowledge(pulled)
                 continue
-            delivery = subscription.delivery(message, content_of(message.headers, ""))
+            delivery = subscription.delivery(message, attributes_of(message.headers, ""))
             delivery.qos = min(delivery.qos, 1)
-            if not self._table.outbox.fits(delivery) and not delivery.content.expired():
+            if not self._table.outbox.fits(delivery) and not delivery.attributes.expired():
                 # Another member may take it. While none does, it comes round ever more slowly.
                 delay = min(pulled.deliveries, ACK_WAIT) * SECOND
                 self._puller.hand_back(pulled, b'-NAK {"delay":%d}' % delay)
@@ -98,7 +98,7 @@ class Share(Source):
 
     def refill(self) -> None:
         outbox = self._table.outbox
-        if not outbox.has_room():
+        if not outbox.has_capacity():
             self._progress.fell_behind = True
         elif not self._ready and not self._closed and self._rejoining is None:
             self._puller.pull(outbox.free_slots(), self._table.context.wire.max_buffered // 2)

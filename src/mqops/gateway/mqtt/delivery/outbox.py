@@ -13,23 +13,23 @@ from typing import Final
 
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.mqtt.codec import codes, packets, properties
-from mqops.gateway.mqtt.codec.content import Content
+from mqops.gateway.mqtt.codec.content import MessageAttributes
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET, varint
-from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.record import Unfinished
+from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.session.record import UnfinishedDelivery
 
 _NO_TOPIC: Final = b"\x00\x00"
 _ALIAS_COST: Final = 5  # the property, and a byte more for each length that it may lengthen
 
 
-class Source:
+class DeliverySource:
     """Where stored messages come from. `name` is what the session's record calls it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.salt = zlib.crc32(name.encode())
 
-    def take(self) -> "Delivery | None":
+    def take(self) -> "MqttDelivery | None":
         """The next message, which counts as handled from now on."""
         return None
 
@@ -37,14 +37,14 @@ class Source:
         """Ask NATS for more, if there is room."""
 
 
-class Delivery:
+class MqttDelivery:
     """A message on its way to the client.
 
     With `on_done`, another member gets the message if we go, so the record need not list it.
     """
 
     __slots__ = (
-        "content",
+        "attributes",
         "dup",
         "identifiers",
         "on_done",
@@ -56,10 +56,10 @@ class Delivery:
         "topic",
     )
 
-    def __init__(self, topic: bytes, payload: bytes, content: Content) -> None:
+    def __init__(self, topic: bytes, payload: bytes, attributes: MessageAttributes) -> None:
         self.topic = topic
         self.payload = payload
-        self.content = content
+        self.attributes = attributes
         self.qos = 0
         self.retain = False
         self.dup = False
@@ -72,22 +72,24 @@ class Delivery:
 class Outbox:
     """Sends a session its live and stored messages, within the client's window."""
 
-    def __init__(self, context: Context) -> None:
-        self.sources: list[Source] = []
+    def __init__(self, context: SessionContext) -> None:
+        self.sources: list[DeliverySource] = []
         self.holds = 0
-        self.suspect = 0  # how many more QoS 1 deliveries a crashed gateway may have sent before
-        self.unresent: set[int] = set(context.store.record.out)
+        self.possible_repeats = (
+            0  # how many more QoS 1 deliveries a crashed gateway may have sent before
+        )
+        self.awaiting_resend: set[int] = set(context.store.record.out)
         self._context = context
         self._wire = context.wire
         self._out = context.store.record.out
         self._shared: dict[int, Callable[[], None]] = {}
-        self._live: list[Delivery] = []
+        self._live: list[MqttDelivery] = []
         self._live_bytes = 0
-        self._gated = 0
-        self._gated_bytes = 0
+        self._awaiting_commit = 0
+        self._awaiting_commit_bytes = 0
         self._aliases: dict[bytes, int] = {}
         self._pump_due = False
-        self._room: asyncio.Event | None = None
+        self._capacity_freed: asyncio.Event | None = None
 
     def hold(self) -> None:
         """Keep back the sources and the live messages until `release`."""
@@ -98,20 +100,20 @@ class Outbox:
         self.wake()
 
     def free_slots(self) -> int:
-        return self._context.window - len(self._out) - len(self._shared) + len(self.unresent)
+        return self._context.window - len(self._out) - len(self._shared) + len(self.awaiting_resend)
 
-    def has_room(self) -> bool:
+    def has_capacity(self) -> bool:
         wire = self._wire
-        if wire.full or wire.closed or self._gated_bytes >= wire.max_buffered:
+        if wire.full or wire.closed or self._awaiting_commit_bytes >= wire.max_buffered:
             return False
         return self.free_slots() > 0
 
-    async def wait_for_room(self) -> None:
-        while not self.has_room():
-            if self._room is None:
-                self._room = asyncio.Event()
-            self._room.clear()
-            await self._room.wait()
+    async def wait_for_capacity(self) -> None:
+        while not self.has_capacity():
+            if self._capacity_freed is None:
+                self._capacity_freed = asyncio.Event()
+            self._capacity_freed.clear()
+            await self._capacity_freed.wait()
 
     def wake(self) -> None:
         if not self._pump_due:
@@ -125,16 +127,16 @@ class Outbox:
     def held_retained(self, topic: bytes) -> bytes | None:
         """The payload of the first live message that is held back, of those that retain a topic."""
         for delivery in self._live:
-            if delivery.content.retain and delivery.topic == topic:
+            if delivery.attributes.retain and delivery.topic == topic:
                 return delivery.payload
         return None
 
-    def fits(self, delivery: Delivery) -> bool:
+    def fits(self, delivery: MqttDelivery) -> bool:
         """Whether the client's Maximum Packet Size allows it."""
         limit = self._context.max_packet
         return limit == MAX_PACKET or self._size(delivery) <= limit
 
-    def send_live(self, delivery: Delivery) -> None:
+    def send_live(self, delivery: MqttDelivery) -> None:
         """Send a message from core NATS at QoS 0, or drop it if the client is too far behind."""
         if not self._deliverable(delivery):
             return
@@ -144,35 +146,35 @@ class Outbox:
             self._transmit(delivery)
         elif self._live_bytes < self._wire.max_buffered:
             self._live.append(delivery)
-            self._live_bytes += len(delivery.payload) + len(delivery.content.forwarded) + 256
+            self._live_bytes += len(delivery.payload) + len(delivery.attributes.forwarded) + 256
         else:
             self._context.dropped(Drop.NO_ROOM)
 
-    def send_stored(self, source: Source, delivery: Delivery) -> None:
-        """Send a message from a stream or the retained bucket. Check `has_room` first."""
+    def send_stored(self, source: DeliverySource, delivery: MqttDelivery) -> None:
+        """Send a message from a stream or the retained bucket. Check `has_capacity` first."""
         must_commit = False
         if not self._deliverable(delivery):
             delivery.qos = 0
         else:
             if delivery.qos:
                 must_commit = self._enter(source, delivery)
-            if must_commit or self._gated:
+            if must_commit or self._awaiting_commit:
                 self._send_after_commit(delivery)
             else:
                 self._transmit(delivery)
         if not delivery.qos and delivery.on_done is not None:
             delivery.on_done()
 
-    def resend(self, packet_id: int, delivery: Delivery | Drop) -> None:
+    def resend(self, packet_id: int, delivery: MqttDelivery | Drop) -> None:
         """Take up a delivery of an earlier connection, or give it up for a cause."""
         entry = self._out.get(packet_id)
-        if entry is None or packet_id not in self.unresent:
+        if entry is None or packet_id not in self.awaiting_resend:
             return
-        self.unresent.discard(packet_id)
+        self.awaiting_resend.discard(packet_id)
         if entry.released:
             self._wire.send(packets.ack(codes.PUBREL, packet_id))
             return
-        if isinstance(delivery, Delivery):
+        if isinstance(delivery, MqttDelivery):
             delivery.qos, delivery.packet_id, delivery.dup = entry.qos, packet_id, True
             if self.fits(delivery):
                 self._transmit(delivery)
@@ -204,7 +206,7 @@ class Outbox:
             self._finish(packet_id)
         else:
             entry.released = True
-            self.unresent.discard(packet_id)
+            self.awaiting_resend.discard(packet_id)
             release = packets.ack(codes.PUBREL, packet_id)
             self._context.store.after_commit(lambda: self._wire.send(release))
 
@@ -215,15 +217,15 @@ class Outbox:
 
     def _finish(self, packet_id: int) -> None:
         del self._out[packet_id]
-        if self.unresent:
-            self.unresent.discard(packet_id)
+        if self.awaiting_resend:
+            self.awaiting_resend.discard(packet_id)
         self._context.store.changed()
         self.wake()
 
     def _pump(self) -> None:
         self._pump_due = False
-        if self._room is not None:
-            self._room.set()
+        if self._capacity_freed is not None:
+            self._capacity_freed.set()
         if self.holds or self._wire.closed:
             return
         if self._live:
@@ -232,7 +234,7 @@ class Outbox:
                 self._transmit(delivery)
         sources = self.sources
         for source in sources:
-            while self.has_room():
+            while self.has_capacity():
                 stored = source.take()
                 if stored is None:
                     break
@@ -241,7 +243,7 @@ class Outbox:
         if len(sources) > 1:  # take turns, so that one busy stream cannot starve the others
             sources.append(sources.pop(0))
 
-    def _enter(self, source: Source, delivery: Delivery) -> bool:
+    def _enter(self, source: DeliverySource, delivery: MqttDelivery) -> bool:
         """Put a delivery in the window. Returns whether that must be committed before it goes."""
         natural = packet_id = 1 + (delivery.sequence + source.salt) % 65535
         while packet_id in self._out or packet_id in self._shared:
@@ -250,32 +252,34 @@ class Outbox:
         if delivery.on_done is not None:
             self._shared[packet_id] = delivery.on_done
             return False
-        if self.suspect and delivery.qos == 1:
-            self.suspect -= 1
+        if self.possible_repeats and delivery.qos == 1:
+            self.possible_repeats -= 1
             delivery.dup = True
-        self._out[packet_id] = Unfinished(source.name, delivery.sequence, delivery.qos, False)
+        self._out[packet_id] = UnfinishedDelivery(
+            source.name, delivery.sequence, delivery.qos, False
+        )
         store = self._context.store
         store.changed()
         return store.durable and (delivery.qos == 2 or packet_id != natural)
 
-    def _send_after_commit(self, delivery: Delivery) -> None:
+    def _send_after_commit(self, delivery: MqttDelivery) -> None:
         cost = len(delivery.payload) + 256
-        self._gated += 1
-        self._gated_bytes += cost
+        self._awaiting_commit += 1
+        self._awaiting_commit_bytes += cost
 
         def send() -> None:
-            self._gated -= 1
-            self._gated_bytes -= cost
+            self._awaiting_commit -= 1
+            self._awaiting_commit_bytes -= cost
             self._transmit(delivery)
             self.wake()
 
         self._context.store.after_commit(send)
 
-    def _deliverable(self, delivery: Delivery) -> bool:
+    def _deliverable(self, delivery: MqttDelivery) -> bool:
         """Whether the client can be sent the message. If not, it is counted as dropped."""
         if not delivery.topic:
             self._context.dropped(Drop.UNMAPPABLE)
-        elif delivery.content.expired():
+        elif delivery.attributes.expired():
             self._context.dropped(Drop.EXPIRED)
         elif not self.fits(delivery):
             self._context.dropped(Drop.TOO_LARGE)
@@ -283,18 +287,18 @@ class Outbox:
             return True
         return False
 
-    def _size(self, delivery: Delivery) -> int:
+    def _size(self, delivery: MqttDelivery) -> int:
         length = len(delivery.topic) + len(delivery.payload) + (2 if delivery.qos else 0)
         if self._context.v5:
-            extra = len(delivery.content.encoded_properties()) + len(delivery.identifiers)
+            extra = len(delivery.attributes.encoded_properties()) + len(delivery.identifiers)
             length += extra + len(varint(extra))
         return 1 + len(varint(length)) + length
 
-    def _transmit(self, delivery: Delivery) -> None:
+    def _transmit(self, delivery: MqttDelivery) -> None:
         context = self._context
         topic, extra = delivery.topic, b""
         if context.v5:
-            extra = delivery.content.encoded_properties() + delivery.identifiers
+            extra = delivery.attributes.encoded_properties() + delivery.identifiers
             if context.max_alias and self._size(delivery) + _ALIAS_COST <= context.max_packet:
                 alias = self._aliases.get(topic, 0)
                 if alias:

@@ -8,7 +8,7 @@ import asyncio
 
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.delivery.outbox import Outbox
-from mqops.gateway.mqtt.session.context import Context
+from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.net.nats import marks
 from mqops.gateway.net.nats.jetstream import StreamInfo, nanoseconds
 from mqops.gateway.net.nats.marks import Mark
@@ -19,13 +19,13 @@ _WORTH_SKIPPING = 1000
 _FILTERS_ASKED = 32
 
 
-class Places:
+class SessionPositions:
     """A session's position in each stream.
 
     Hold `lock` while changing one in any other way than by reading on.
     """
 
-    def __init__(self, context: Context, outbox: Outbox) -> None:
+    def __init__(self, context: SessionContext, outbox: Outbox) -> None:
         self.lock = asyncio.Lock()
         self._context = context
         self._record = context.store.record

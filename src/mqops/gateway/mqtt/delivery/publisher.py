@@ -17,15 +17,15 @@ from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.writer import Publish, Writer
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
-from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
+from mqops.gateway.mqtt.codec.content import reply_allowed, subject_of, to_envelope
 from mqops.gateway.mqtt.codec.packets import Published
-from mqops.gateway.mqtt.delivery.duplicate_search import Resent, is_forgotten
+from mqops.gateway.mqtt.delivery.duplicate_search import DuplicateSearch, is_past_duplicate_window
 from mqops.gateway.mqtt.session.admission import RESUME_MARGIN
-from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.ownership_guard import Fence
-from mqops.gateway.mqtt.session.record import Arriving
+from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.session.ownership_guard import OwnershipGuard
+from mqops.gateway.mqtt.session.record import UnreleasedPublish
 from mqops.gateway.mqtt.session.registry import Registry
-from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.mqtt.session.retained import RetainedWriter
 from mqops.gateway.net.nats.bucket import CONDITION_SIZE
 from mqops.gateway.net.nats.fresh import Fresh
 from mqops.gateway.net.nats.jetstream import ApiError
@@ -57,26 +57,26 @@ _CAUSES: Final = {
     outcomes.FULL: Refusal.STORAGE_FULL,
     outcomes.TOO_LARGE: Refusal.TOO_LARGE,
 }
-_BARE_HEADERS: Final = [seal(qos, False, properties.NONE).encode() for qos in range(3)]
+_BARE_HEADERS: Final = [to_envelope(qos, False, properties.NONE).encode() for qos in range(3)]
 
 
-class Publisher:
+class MqttPublisher:
     """The publishing half of a session.
 
     `lapses` is the registry's count from before the session was claimed.
     """
 
-    def __init__(self, context: Context, registry: Registry, lapses: int) -> None:
+    def __init__(self, context: SessionContext, registry: Registry, lapses: int) -> None:
         self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
-        self.writer.may_send = Fence(
+        self.writer.may_send = OwnershipGuard(
             self.writer, registry.lapses, lapses, context.store.confirm
         ).is_open
         self.writer.check_may_send()
         self._context = context
         self._registry = registry
-        self._retainer: Retainer | None = None
+        self._retained_writer: RetainedWriter | None = None
         inbound = context.store.record.inbound
-        self._resent = Resent(inbound) if inbound else None
+        self._duplicate_search = DuplicateSearch(inbound) if inbound else None
         self._aliases: dict[int, bytes] = {}
         self._awaiting_puback = 0
         self._awaiting_pubcomp: set[int] = set()
@@ -93,11 +93,11 @@ class Publisher:
         if not bare:
             self._resolve_alias(message)
         if message.topic != self._topic:
-            self._aim(message.topic)
+            self._set_topic(message.topic)
         qos = message.qos
         tag = self._admit(message) if qos else None
         if self._verdict != outcomes.ACCEPTED:
-            self._turn_down(tag, self._verdict)
+            self._refuse_publish(tag, self._verdict)
         elif bare and qos < 2 and not message.retain and not context.origin:
             # Only a stream's readers need to be told of QoS 0.
             headers = _BARE_HEADERS[qos] if qos or self._stream is not None else b""
@@ -132,7 +132,7 @@ class Publisher:
         elif alias:
             message.topic = self._aliases.get(alias, b"")
 
-    def _aim(self, topic: bytes) -> None:
+    def _set_topic(self, topic: bytes) -> None:
         if not topic:
             raise violation("a PUBLISH has neither a topic nor a known alias")
         subject = self._subject = subject_of(topic)
@@ -166,10 +166,11 @@ class Publisher:
 
     def _may_keep(self, unreleased: int) -> bool:
         store = self._context.store
-        has_room = (
-            not store.durable or self._registry.usage.room(store.record.user, RESUME_MARGIN) > 0
+        has_capacity = (
+            not store.durable
+            or self._registry.usage.free_bytes(store.record.user, RESUME_MARGIN) > 0
         )
-        return has_room and unreleased <= MAX_UNRELEASED
+        return has_capacity and unreleased <= MAX_UNRELEASED
 
     def _fits(self, publish: Publish) -> bool:
         size = len(publish.headers) + len(publish.payload)
@@ -184,7 +185,7 @@ class Publisher:
         if self._fits(publish):
             self.writer.submit(publish)
 
-    def _turn_down(self, tag: int | None, outcome: int) -> None:
+    def _refuse_publish(self, tag: int | None, outcome: int) -> None:
         if tag is None:
             self._note_refusal(outcome, self._subject)
         else:
@@ -192,17 +193,17 @@ class Publisher:
 
     def _publish_in_full(self, message: Published, tag: int | None) -> None:
         context = self._context
-        envelope = seal(message.qos, message.retain, message.properties)
+        envelope = to_envelope(message.qos, message.retain, message.properties)
         envelope.origin = context.origin
         if not reply_allowed(envelope):
-            self._turn_down(tag, _BAD_REPLY)
+            self._refuse_publish(tag, _BAD_REPLY)
             return
         key = topic_to_key(message.topic.decode()) if message.retain else ""
         retained_headers = envelope.encode() if message.retain else b""
         if message.retain and (
-            objection := self._objection(key, retained_headers, message.payload)
+            objection := self._retain_refusal(key, retained_headers, message.payload)
         ):
-            self._turn_down(tag, objection)
+            self._refuse_publish(tag, objection)
             return
         earlier = context.store.record.inbound.get(message.packet_id) if message.qos == 2 else None
         if message.qos == 2 and not self._register(message.packet_id, envelope):
@@ -216,7 +217,7 @@ class Publisher:
             return
         if message.retain:
             publish.tag = _UNANSWERED if tag is None else tag
-            ticket = self._registry.retaining.begin()
+            ticket = self._registry.pending_retains.begin()
             # QoS 0 is never sent again, and a kept session remembers QoS 2 as done.
             may_yield = message.qos == 1 or (message.qos == 2 and not context.store.durable)
             sent = time.time() - self._registry.pulse.longest_wait() if may_yield else None
@@ -226,7 +227,11 @@ class Publisher:
         if envelope.message_id:
             self.writer.hold(publish)
             stream = self._stream
-            if earlier is not None and stream is not None and is_forgotten(earlier, stream):
+            if (
+                earlier is not None
+                and stream is not None
+                and is_past_duplicate_window(earlier, stream)
+            ):
                 context.wire.turn.spawn(self._send_unless_stored(publish, stream, earlier))
             else:
                 context.store.after_commit(partial(self.writer.release, publish))
@@ -234,9 +239,9 @@ class Publisher:
             self.writer.submit(publish)
 
     async def _send_unless_stored(
-        self, publish: Publish, stream: Stream, earlier: Arriving
+        self, publish: Publish, stream: Stream, earlier: UnreleasedPublish
     ) -> None:
-        resent = self._resent
+        resent = self._duplicate_search
         try:
             if resent is not None and await resent.was_stored(
                 stream, publish.subject, earlier.token
@@ -249,7 +254,7 @@ class Publisher:
         earlier.at = int(time.time())
         self._context.store.after_commit(partial(self.writer.release, publish))
 
-    def _objection(self, key: str, headers: bytes, payload: bytes) -> int:
+    def _retain_refusal(self, key: str, headers: bytes, payload: bytes) -> int:
         """The outcome that refuses to retain a message, if that is known before it is published."""
         if not is_valid(key):
             return outcomes.REFUSED
@@ -259,14 +264,16 @@ class Publisher:
     def _register(self, packet_id: int, envelope: Envelope) -> bool:
         """Note a QoS 2 publish. Returns False for a repeat of one that needs no second sending."""
         store = self._context.store
-        arriving = store.record.inbound.get(packet_id)
-        if arriving is None:
-            arriving = Arriving(self.writer.link.token(), False, int(time.time()))
-            store.record.inbound[packet_id] = arriving
-        elif arriving.stored or not store.durable:
+        unreleased_publish = store.record.inbound.get(packet_id)
+        if unreleased_publish is None:
+            unreleased_publish = UnreleasedPublish(
+                self.writer.link.token(), False, int(time.time())
+            )
+            store.record.inbound[packet_id] = unreleased_publish
+        elif unreleased_publish.stored or not store.durable:
             return False
         if store.durable:
-            envelope.message_id = arriving.token
+            envelope.message_id = unreleased_publish.token
         return True
 
     def _retain(
@@ -279,21 +286,21 @@ class Publisher:
         accepted: bool,
     ) -> None:
         if not accepted:
-            self._registry.retaining.end(ticket)
+            self._registry.pending_retains.end(ticket)
             return
-        if self._retainer is None:
+        if self._retained_writer is None:
             context = self._context
-            self._retainer = Retainer(
+            self._retained_writer = RetainedWriter(
                 context.identity.tenant.retained,
                 Fresh(context.store.confirm).get,
                 lambda: context.wire.closed,
             )
-        self._retainer.submit(
+        self._retained_writer.submit(
             key, headers, publish.payload, sent, partial(self._retained, publish, ticket)
         )
 
     def _retained(self, publish: Publish, ticket: int, error: MqopsError | None) -> None:
-        self._registry.retaining.end(ticket)
+        self._registry.pending_retains.end(ticket)
         if error is None:
             self.writer.release(publish, outcomes.ACCEPTED)
         elif isinstance(error, ApiError) and (outcome := outcomes.verdict_of(error)) is not None:

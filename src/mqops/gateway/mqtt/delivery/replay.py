@@ -8,12 +8,12 @@ import asyncio
 
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.mqtt.codec import codes
-from mqops.gateway.mqtt.codec.content import content_of, topic_field
-from mqops.gateway.mqtt.delivery.outbox import Delivery
+from mqops.gateway.mqtt.codec.content import attributes_of, topic_field
+from mqops.gateway.mqtt.delivery.outbox import MqttDelivery
 from mqops.gateway.mqtt.delivery.retained_replay import RetainedReplay
-from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
-from mqops.gateway.mqtt.session.pending_retains import Retaining
-from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, Unfinished
+from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
+from mqops.gateway.mqtt.session.pending_retains import PendingRetains
+from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, UnfinishedDelivery
 from mqops.gateway.mqtt.session.retained import retained_message
 from mqops.gateway.net.nats.codec import Message
 from mqops.support.errors import MqopsError
@@ -22,18 +22,18 @@ _FETCHED_TOGETHER = 16
 _LAST_LOOK = 0.5
 
 
-class Replay:
+class SessionReplay:
     """Sends a session its unfinished deliveries, then the retained messages that are due."""
 
-    def __init__(self, table: Table, retaining: Retaining) -> None:
-        self._retaining = retaining
+    def __init__(self, table: SubscriptionTable, pending_retains: PendingRetains) -> None:
+        self._pending_retains = pending_retains
         self._table = table
         self._context = table.context
         self._outbox = table.outbox
         self._task: asyncio.Task[object] | None = None
 
     def send_what_is_due(self) -> None:
-        if self._task is None and (self._outbox.unresent or self._next_due() is not None):
+        if self._task is None and (self._outbox.awaiting_resend or self._next_due() is not None):
             self._outbox.hold()
             self._task = self._context.wire.turn.spawn(self._work())
 
@@ -45,11 +45,16 @@ class Replay:
         task, due, store = self._task, self._next_due(), self._context.store
         if task is None:
             return
-        if due and not due[1].sent and store.durable and not (store.lost or self._outbox.unresent):
+        if (
+            due
+            and not due[1].sent
+            and store.durable
+            and not (store.lost or self._outbox.awaiting_resend)
+        ):
             await asyncio.wait([task], timeout=_LAST_LOOK)
         task.cancel()
 
-    def _next_due(self) -> tuple[Subscription, RetainedDue] | None:
+    def _next_due(self) -> tuple[MqttSubscription, RetainedDue] | None:
         for subscription in self._table.subscriptions.values():
             if subscription.options.retained is not None:
                 return subscription, subscription.options.retained
@@ -58,11 +63,11 @@ class Replay:
     async def _work(self) -> None:
         try:
             await self._resend()
-            awaited: list[Subscription] = []
+            awaited: list[MqttSubscription] = []
             while (due := self._next_due()) is not None:
                 if due[0] not in awaited:
                     awaited = list(self._table.subscriptions.values())
-                    await self._retaining.wait()
+                    await self._pending_retains.wait()
                 await RetainedReplay(self._table, *due).run()
                 if self._context.wire.closed and due[0].options.retained is not None:
                     break
@@ -74,16 +79,18 @@ class Replay:
     async def _resend(self) -> None:
         outbox = self._outbox
         out = self._context.store.record.out
-        due = [(packet_id, out[packet_id]) for packet_id in out if packet_id in outbox.unresent]
+        due = [
+            (packet_id, out[packet_id]) for packet_id in out if packet_id in outbox.awaiting_resend
+        ]
         for start in range(0, len(due), _FETCHED_TOGETHER):
             chunk = due[start : start + _FETCHED_TOGETHER]
             fetched = await asyncio.gather(*(self._fetch(entry) for _, entry in chunk))
             for (packet_id, entry), message in zip(chunk, fetched, strict=True):
                 if not entry.released:
-                    await outbox.wait_for_room()
+                    await outbox.wait_for_capacity()
                 outbox.resend(packet_id, self._redelivery(entry, message))
 
-    async def _fetch(self, entry: Unfinished) -> Message | None:
+    async def _fetch(self, entry: UnfinishedDelivery) -> Message | None:
         if entry.released:
             return None
         if entry.source == RETAINED_SOURCE:
@@ -96,7 +103,9 @@ class Replay:
         stored = await stream.jetstream.find(stream.name, {"seq": entry.sequence})
         return stored.message() if stored else None
 
-    def _redelivery(self, entry: Unfinished, message: Message | None) -> Delivery | Drop:
+    def _redelivery(
+        self, entry: UnfinishedDelivery, message: Message | None
+    ) -> MqttDelivery | Drop:
         if not entry.sequence:
             return Drop.STREAM_REPLACED
         if message is None:
@@ -104,9 +113,9 @@ class Replay:
         topic = topic_field(message.subject)
         if not topic or not self._context.identity.may_receive(message.subject):
             return Drop.DENIED
-        content = content_of(message.headers, "")
-        delivery = self._table.merged(self._table.matching(message.subject), message, content)
+        attributes = attributes_of(message.headers, "")
+        delivery = self._table.merged(self._table.matching(message.subject), message, attributes)
         # What has begun is finished, even if its subscription has gone.
-        delivery = delivery or Delivery(topic, message.payload, content)
+        delivery = delivery or MqttDelivery(topic, message.payload, attributes)
         delivery.retain = delivery.retain or entry.source == RETAINED_SOURCE
         return delivery

@@ -9,21 +9,23 @@ import contextlib
 from array import array
 
 from mqops.gateway.core.routing import Stream
-from mqops.gateway.mqtt.codec.content import content_of, topic_field
-from mqops.gateway.mqtt.delivery.outbox import Source
-from mqops.gateway.mqtt.delivery.subscriptions import Subscription, Table
+from mqops.gateway.mqtt.codec.content import attributes_of, topic_field
+from mqops.gateway.mqtt.delivery.outbox import DeliverySource
+from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue
 from mqops.gateway.mqtt.session.retained import read_retained, retained_message
 from mqops.gateway.net.nats.bucket import Entry
 
-_RETAINED = Source(RETAINED_SOURCE)
+_RETAINED = DeliverySource(RETAINED_SOURCE)
 _LOOKED_AHEAD = 16  # messages of one topic, for one that was retained
 
 
 class RetainedReplay:
     """One reading of the retained bucket for one subscription."""
 
-    def __init__(self, table: Table, subscription: Subscription, due: RetainedDue) -> None:
+    def __init__(
+        self, table: SubscriptionTable, subscription: MqttSubscription, due: RetainedDue
+    ) -> None:
         self._table = table
         self._context = table.context
         self._bucket = table.context.identity.tenant.retained
@@ -42,8 +44,8 @@ class RetainedReplay:
                 entry: Entry | None = last
                 if self._is_newer(last):
                     entry = await self._as_it_was(last)
-                if subscription.active and not outbox.has_room():
-                    await outbox.wait_for_room()
+                if subscription.active and not outbox.has_capacity():
+                    await outbox.wait_for_capacity()
                 if not subscription.active:  # its successor, if any, goes on or starts over
                     return
                 self._seen.append(last.revision)
@@ -66,7 +68,7 @@ class RetainedReplay:
         if message is None or not self._subscription.matches(message.subject):
             return
         if self._context.identity.may_receive(message.subject):
-            delivery = self._subscription.delivery(message, content_of(message.headers, ""))
+            delivery = self._subscription.delivery(message, attributes_of(message.headers, ""))
             delivery.retain, delivery.sequence = True, entry.revision
             self._table.outbox.send_stored(_RETAINED, delivery)
 
@@ -114,7 +116,7 @@ async def _first_retained(stream: Stream, subject: str, after: int) -> bytes | N
         stored = await stream.jetstream.find(stream.name, query)
         if stored is None:
             return None
-        if content_of(stored.hdrs, "").retain:
+        if attributes_of(stored.hdrs, "").retain:
             break
         after = stored.seq
     return None if stored is None else stored.data

@@ -14,10 +14,10 @@ from typing import Final
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes
-from mqops.gateway.mqtt.codec.content import content_of
-from mqops.gateway.mqtt.delivery.outbox import Delivery, Source
-from mqops.gateway.mqtt.delivery.positions import Places
-from mqops.gateway.mqtt.delivery.subscriptions import Table
+from mqops.gateway.mqtt.codec.content import attributes_of
+from mqops.gateway.mqtt.delivery.outbox import DeliverySource, MqttDelivery
+from mqops.gateway.mqtt.delivery.positions import SessionPositions
+from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
 from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND, STREAM_NOT_FOUND, ApiError, nanoseconds
 from mqops.gateway.net.nats.marks import Mark
@@ -27,7 +27,7 @@ from mqops.support.errors import MqopsError
 READ_AHEAD: Final = 4096
 
 
-class Backlog(Source):
+class SessionStreamReader(DeliverySource):
     """Reads ahead of a session's cursor in one stream.
 
     `on_replaced` is called when the stream turns out to have been made again or restored.
@@ -35,8 +35,8 @@ class Backlog(Source):
 
     def __init__(
         self,
-        table: Table,
-        places: Places,
+        table: SubscriptionTable,
+        positions: SessionPositions,
         stream: Stream,
         filters: list[str],
         on_replaced: Callable[[], None],
@@ -44,7 +44,7 @@ class Backlog(Source):
         super().__init__(stream.key)
         self.filters = filters
         self._table = table
-        self._places = places
+        self._positions = positions
         self._context = table.context
         self._record = table.context.store.record
         self._cursor = self._record.cursor
@@ -72,7 +72,7 @@ class Backlog(Source):
         """How many messages are next, or None until the stream has said."""
         return None if self._pending < 0 else len(self._ready) + self._pending
 
-    def take(self) -> Delivery | None:
+    def take(self) -> MqttDelivery | None:
         while self._ready:
             message, position = self._ready.popleft()
             self._bytes -= len(message.payload) + len(message.headers)
@@ -98,7 +98,7 @@ class Backlog(Source):
             for subscription in self._table.matching(message.subject)
         )
 
-    def _delivery(self, message: Message, sequence: int) -> Delivery | None:
+    def _delivery(self, message: Message, sequence: int) -> MqttDelivery | None:
         matching = self._table.matching(message.subject)
         for subscription in matching:
             since = subscription.options.since.get(self.name)
@@ -109,7 +109,7 @@ class Backlog(Source):
         if not self._context.identity.may_receive(message.subject):
             self._context.dropped(Drop.DENIED, 1, message.subject)
             return None
-        return self._table.merged(matching, message, content_of(message.headers, ""))
+        return self._table.merged(matching, message, attributes_of(message.headers, ""))
 
     def _open(self) -> OrderedReader:
         stream = self._stream
@@ -118,7 +118,7 @@ class Backlog(Source):
             stream.name,
             self.filters,
             self._cursor[self.name] + 1,
-            self._room,
+            self._free_capacity,
             self._arrived,
             self._half_buffer,
         )
@@ -128,7 +128,7 @@ class Backlog(Source):
         reader.open()
         return reader
 
-    def _room(self) -> int:
+    def _free_capacity(self) -> int:
         if len(self._ready) > READ_AHEAD // 2 or self._bytes > self._half_buffer:
             self._paused = True
             return 0
@@ -159,20 +159,20 @@ class Backlog(Source):
         with contextlib.suppress(MqopsError):
             info = await self._stream.info()
             if info.created == self._record.created.get(self.name):
-                self._places.report_overtaken(self._stream, info, reached)
+                self._positions.report_overtaken(self._stream, info, reached)
         self._checking = None
 
     async def _review(self, pending: int) -> None:
-        places, stream = self._places, self._stream
-        async with places.lock:
+        positions, stream = self._positions, self._stream
+        async with positions.lock:
             if self.name not in self._cursor:
                 return
             ahead: Mark | None = None
             if self._ready:
                 ahead = Mark("", self._ready[-1][1].sequence, int(self._ready[-1][1].timestamp))
             info = await stream.info()
-            if await places.is_unchanged(stream, info, ahead):
-                places.report_overtaken(stream, info, self._reader.last)
+            if await positions.is_unchanged(stream, info, ahead):
+                positions.report_overtaken(stream, info, self._reader.last)
                 self._pending = pending
                 if not pending:
                     self._caught_up(info.state.last_seq)
@@ -180,7 +180,7 @@ class Backlog(Source):
                 self._ready.clear()
                 self._bytes, self._pending = 0, -1
                 self._reader.last = self._cursor[self.name]
-                await places.relocate(stream, info)
+                await positions.relocate(stream, info)
                 self._reader.last = self._cursor[self.name]
                 self._on_replaced()
             if self.name in self._record.restored:

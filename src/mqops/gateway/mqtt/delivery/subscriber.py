@@ -12,20 +12,24 @@ from mqops.gateway.core.identity import confirm
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.mqtt.codec import codes, packets
 from mqops.gateway.mqtt.codec.codes import RefusalError
-from mqops.gateway.mqtt.codec.packets import Request
-from mqops.gateway.mqtt.delivery.filters import admit_filters, group_parts, objection_to, own_parts
-from mqops.gateway.mqtt.delivery.group_reader import Share
+from mqops.gateway.mqtt.codec.packets import FilterRequest
+from mqops.gateway.mqtt.delivery.filters import admit_filters, group_parts, own_parts, refusal_code
+from mqops.gateway.mqtt.delivery.group_reader import SharedGroupReader
 from mqops.gateway.mqtt.delivery.outbox import Outbox
-from mqops.gateway.mqtt.delivery.positions import Places
-from mqops.gateway.mqtt.delivery.replay import Replay
-from mqops.gateway.mqtt.delivery.stream_reader import Backlog
-from mqops.gateway.mqtt.delivery.subscriptions import RunEncoder, Subscription, Table
-from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.groups import Membership, group_key
+from mqops.gateway.mqtt.delivery.positions import SessionPositions
+from mqops.gateway.mqtt.delivery.replay import SessionReplay
+from mqops.gateway.mqtt.delivery.stream_reader import SessionStreamReader
+from mqops.gateway.mqtt.delivery.subscriptions import (
+    FanOutEncoder,
+    MqttSubscription,
+    SubscriptionTable,
+)
+from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.session.groups import SharedMembership, group_key
 from mqops.gateway.mqtt.session.record import RetainedDue
 from mqops.gateway.mqtt.session.registry import Registry
-from mqops.gateway.mqtt.session.retention_consumers import Holders
-from mqops.gateway.mqtt.session.unread import Unread, count_unacknowledged
+from mqops.gateway.mqtt.session.retention_consumers import RetentionConsumers
+from mqops.gateway.mqtt.session.unread import UnreadCount, count_unacknowledged
 from mqops.gateway.net.nats.jetstream import ApiError
 from mqops.gateway.net.nats.marks import Mark
 from mqops.support.errors import MqopsError
@@ -33,24 +37,26 @@ from mqops.support.subjects import disjoint_cover
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-_MAY_PASS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
+_TRANSIENT_REFUSALS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 
 
-class Subscriber:
-    """The subscribing half of a session: changes its subscriptions and keeps its readers in step."""
+class MqttSubscriber:
+    """The subscribing half of a session: changes its subscriptions, and its readers with them."""
 
-    def __init__(self, context: Context, registry: Registry, encoder: RunEncoder) -> None:
+    def __init__(self, context: SessionContext, registry: Registry, encoder: FanOutEncoder) -> None:
         self.outbox = Outbox(context)
         self._context = context
         self._record = context.store.record
         self._registry = registry
         self._groups = registry.groups
-        self._table = Table(context, self.outbox, encoder)
-        self._places = Places(context, self.outbox)
-        self._replay = Replay(self._table, registry.retaining)
-        self._backlogs: dict[Stream, Backlog] = {}
-        self._shares: dict[str, list[Share]] = {}  # by the name of the subscription
-        self._holders: Holders | None = None
+        self._table = SubscriptionTable(context, self.outbox, encoder)
+        self._positions = SessionPositions(context, self.outbox)
+        self._replay = SessionReplay(self._table, registry.pending_retains)
+        self._stream_readers: dict[Stream, SessionStreamReader] = {}
+        self._group_readers: dict[
+            str, list[SharedGroupReader]
+        ] = {}  # by the name of the subscription
+        self._retention_consumers: RetentionConsumers | None = None
 
     async def restore(self, crashed: bool) -> None:
         """Take up a resumed session, with the rights of its new user. Sends nothing yet.
@@ -59,13 +65,14 @@ class Subscriber:
         connection, and the record keeps the subscription with its backlog.
         """
         self.outbox.hold()
-        self.outbox.suspect = self._context.window if crashed else 0
+        self.outbox.possible_repeats = self._context.window if crashed else 0
         candidates = [
-            Subscription(self._table, name, options) for name, options in self._record.subs.items()
+            MqttSubscription(self._table, name, options)
+            for name, options in self._record.subs.items()
         ]
         await self._review_streams()
         results = await self._establish(candidates)
-        if any(code in _MAY_PASS for code in results):
+        if any(code in _TRANSIENT_REFUSALS for code in results):
             raise RefusalError(codes.SERVER_UNAVAILABLE, "NATS refused to resume a subscription")
         for candidate, code in zip(candidates, results, strict=True):
             if code >= codes.UNSPECIFIED_ERROR:
@@ -73,7 +80,7 @@ class Subscriber:
                 log.warning("dropped a subscription that is now refused", extra=about)
                 await self._give_up([candidate.name], Drop.DENIED, f"waited for {candidate.name}")
                 self._table.remove(candidate.name)
-        async with self._places.lock:
+        async with self._positions.lock:
             await self._reconcile()
 
     def resume(self) -> None:
@@ -81,11 +88,11 @@ class Subscriber:
         self._replay.send_what_is_due()
         self.outbox.release()
 
-    async def subscribe(self, packet_id: int, requests: list[Request]) -> None:
-        async with self._places.lock:
+    async def subscribe(self, packet_id: int, requests: list[FilterRequest]) -> None:
+        async with self._positions.lock:
             await self._subscribe(packet_id, requests)
 
-    async def _subscribe(self, packet_id: int, requests: list[Request]) -> None:
+    async def _subscribe(self, packet_id: int, requests: list[FilterRequest]) -> None:
         held = self._table.subscriptions
         results = [codes.SUCCESS] * len(requests)
         candidates = admit_filters(self._table, self._registry.usage, requests, results)
@@ -97,7 +104,7 @@ class Subscriber:
         ]
         self.outbox.hold()
         # Not awaited yet: the subscription must begin before this gateway's next publish.
-        revision = self._registry.retaining.last_revision() if retained else None
+        revision = self._registry.pending_retains.last_revision() if retained else None
         outcomes = await self._establish(list(candidates.values()))
         if revision is not None:
             subscribed = await asyncio.shield(revision)
@@ -121,7 +128,7 @@ class Subscriber:
         self.outbox.release()
 
     async def unsubscribe(self, packet_id: int, names: list[str]) -> None:
-        async with self._places.lock:
+        async with self._positions.lock:
             await self._count_given_up(names)
             results = [
                 codes.SUCCESS if self._table.remove(name) else codes.NO_SUBSCRIPTION_EXISTED
@@ -134,11 +141,11 @@ class Subscriber:
     async def close(self) -> None:
         """Stop reading. The record keeps the subscriptions."""
         self.outbox.hold()
-        waiting = [backlog.waiting() for backlog in self._backlogs.values()]
+        waiting = [reader.waiting() for reader in self._stream_readers.values()]
         for subscription in self._table.subscriptions.values():
             subscription.unlisten()
-        while self._backlogs:
-            self._backlogs.popitem()[1].close()
+        while self._stream_readers:
+            self._stream_readers.popitem()[1].close()
         await self._replay.close()
         record = self._record
         if not (record.expiry or self._context.store.lost):
@@ -148,23 +155,23 @@ class Subscriber:
             else:
                 unread += sum(filter(None, waiting))
             self._context.dropped(Drop.SESSION_ENDED, unread)
-        while self._shares:
-            for share in self._shares.popitem()[1]:
-                await share.close(client_stays=False)
-        if self._holders is not None:
-            await self._holders.close()
+        while self._group_readers:
+            for reader in self._group_readers.popitem()[1]:
+                await reader.close(client_stays=False)
+        if self._retention_consumers is not None:
+            await self._retention_consumers.close()
 
     async def _count_given_up(self, names: list[str]) -> None:
         """Count the backlog of subscriptions that are about to end."""
         held = self._table.subscriptions
         ending = [name for name in names if name in held and own_parts(held[name])]
-        if ending and any(backlog.waiting() != 0 for backlog in self._backlogs.values()):
+        if ending and any(reader.waiting() != 0 for reader in self._stream_readers.values()):
             self.outbox.hold()
             await self._give_up(ending, Drop.UNSUBSCRIBED)
             self.outbox.release()
 
     async def _give_up(self, names: list[str], cause: Drop, why: str = "") -> None:
-        unread = Unread(self._context.routes, self._record, names)
+        unread = UnreadCount(self._context.routes, self._record, names)
         await unread.wait()
         unread.report(self._context.counters, cause, why)
 
@@ -176,15 +183,15 @@ class Subscriber:
             is_urgent = stream.key not in record.created or stream.retention == "interest"
             if stream.key in record.cursor and (is_urgent or stream.key in unfinished):
                 info = await stream.info()
-                if not await self._places.is_unchanged(stream, info):
-                    await self._places.relocate(stream, info)
+                if not await self._positions.is_unchanged(stream, info):
+                    await self._positions.relocate(stream, info)
 
-    async def _establish(self, candidates: list[Subscription]) -> list[int]:
+    async def _establish(self, candidates: list[MqttSubscription]) -> list[int]:
         """Add the subscriptions that we and NATS allow.
 
         Returns each one's granted QoS, or refusal.
         """
-        results = [objection_to(self._table, candidate) for candidate in candidates]
+        results = [refusal_code(self._table, candidate) for candidate in candidates]
         allowed = [each for each, code in zip(candidates, results, strict=True) if not code]
         try:
             for candidate in allowed:
@@ -211,7 +218,7 @@ class Subscriber:
         held = self._table.subscriptions.values()
         return any(stream in each.parts and not each.reads_streams() for each in held)
 
-    async def _prepare(self, candidate: Subscription, ends: dict[Stream, Mark]) -> int:
+    async def _prepare(self, candidate: MqttSubscription, ends: dict[Stream, Mark]) -> int:
         if any(listening.denied for listening in candidate.listenings):
             return codes.NOT_AUTHORIZED
         if any(listening.refused for listening in candidate.listenings):
@@ -228,7 +235,7 @@ class Subscriber:
                 end = ends[stream] = ends.get(stream) or await stream.end()
                 since[key], times[key] = end.sequence, end.time
                 self._record.created.setdefault(key, end.created)
-            if group_parts(candidate) and candidate.name not in self._shares:
+            if group_parts(candidate) and candidate.name not in self._group_readers:
                 await self._join(candidate)
         except ApiError as error:
             if error.status == 503:
@@ -238,20 +245,21 @@ class Subscriber:
         options.since, options.since_times = since, times
         return codes.SUCCESS
 
-    def _group_key(self, subscription: Subscription) -> str:
+    def _group_key(self, subscription: MqttSubscription) -> str:
         # No client can name a group with a slash in it.
         return group_key(subscription.group or f"/{self._record.member}", subscription.topic_filter)
 
-    async def _join(self, subscription: Subscription) -> None:
+    async def _join(self, subscription: MqttSubscription) -> None:
         key, parts = self._group_key(subscription), group_parts(subscription)
         if key not in self._record.groups:
-            self._record.groups.append(key)  # first, so that a sweeper could undo the rest
+            self._record.groups.append(key)  # first, so that the reaper could undo the rest
             await self._context.store.commit()
         record = self._record
-        membership = Membership(key, subscription.name, record.member, record.epoch, parts)
+        membership = SharedMembership(key, subscription.name, record.member, record.epoch, parts)
         consumer = await self._groups.join(membership)
-        self._shares[subscription.name] = [
-            Share(self._table, self._groups, membership, stream, consumer) for stream in parts
+        self._group_readers[subscription.name] = [
+            SharedGroupReader(self._table, self._groups, membership, stream, consumer)
+            for stream in parts
         ]
 
     async def _reconcile(self) -> None:
@@ -260,28 +268,30 @@ class Subscriber:
         await self._leave_groups()
         starts = self._starts()
         wanted = {stream: disjoint_cover(since) for stream, since in starts.items()}
-        for stream, backlog in list(self._backlogs.items()):
-            if backlog.filters != wanted.get(stream):
-                self._backlogs.pop(stream).close()
-        self._places.keep_only({stream.key for stream in wanted})
-        for stream in wanted.keys() - self._backlogs.keys():
-            await self._places.start(stream, starts[stream])
+        for stream, reader in list(self._stream_readers.items()):
+            if reader.filters != wanted.get(stream):
+                self._stream_readers.pop(stream).close()
+        self._positions.keep_only({stream.key for stream in wanted})
+        for stream in wanted.keys() - self._stream_readers.keys():
+            await self._positions.start(stream, starts[stream])
         interested = {each: wanted[each] for each in wanted if each.retention == "interest"}
-        if interested or self._record.holders:
-            self._holders = self._holders or Holders(self._context)
-            await self._holders.hold(interested)
-        for stream in wanted.keys() - self._backlogs.keys():
-            replaced = functools.partial(self._stream_replaced, stream)
-            self._backlogs[stream] = Backlog(
-                self._table, self._places, stream, wanted[stream], replaced
+        if interested or self._record.retention_consumers:
+            self._retention_consumers = self._retention_consumers or RetentionConsumers(
+                self._context
             )
-        shares = [share for group in self._shares.values() for share in group]
-        self.outbox.sources = [*self._backlogs.values(), *shares]
+            await self._retention_consumers.hold(interested)
+        for stream in wanted.keys() - self._stream_readers.keys():
+            replaced = functools.partial(self._stream_replaced, stream)
+            self._stream_readers[stream] = SessionStreamReader(
+                self._table, self._positions, stream, wanted[stream], replaced
+            )
+        group_readers = [reader for group in self._group_readers.values() for reader in group]
+        self.outbox.sources = [*self._stream_readers.values(), *group_readers]
         self.outbox.wake()
 
     def _stream_replaced(self, stream: Stream) -> None:
-        if self._holders is not None:
-            self._holders.replace(stream)
+        if self._retention_consumers is not None:
+            self._retention_consumers.replace(stream)
 
     def _starts(self) -> dict[Stream, dict[str, int]]:
         """The patterns that the session reads from each stream, and after which sequence."""
@@ -300,9 +310,9 @@ class Subscriber:
             for name, subscription in self._table.subscriptions.items()
             if group_parts(subscription)
         }
-        for name in self._shares.keys() - joined.keys():
-            for share in self._shares.pop(name):
-                await share.close(client_stays=True)
+        for name in self._group_readers.keys() - joined.keys():
+            for reader in self._group_readers.pop(name):
+                await reader.close(client_stays=True)
         for key in set(self._record.groups) - set(joined.values()):
             await self._context.store.commit()  # fails if a newer connection has the session
             await self._groups.leave(

@@ -15,11 +15,11 @@ from mqops.gateway.common.topics import filter_to_subjects, hidden_from_wildcard
 from mqops.gateway.core.identity import Listening
 from mqops.gateway.core.routing import Routes
 from mqops.gateway.mqtt.codec import packets, properties
-from mqops.gateway.mqtt.codec.content import Content, content_of, topic_field
+from mqops.gateway.mqtt.codec.content import MessageAttributes, attributes_of, topic_field
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET
-from mqops.gateway.mqtt.delivery.outbox import Delivery, Outbox
-from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.record import Subscribed
+from mqops.gateway.mqtt.delivery.outbox import MqttDelivery, Outbox
+from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.session.record import SubscriptionRecord
 from mqops.gateway.mqtt.session.rights import queue_name, without_queues
 from mqops.gateway.net.nats.codec import Message
 from mqops.support.subjects import covers, intersects
@@ -32,7 +32,7 @@ _RETAIN_AS_PUBLISHED: Final = 2
 _STARTS_WILD: Final = 4
 
 
-class RunEncoder:
+class FanOutEncoder:
     """Encodes a run of core messages once for all the subscribers that it fans out to."""
 
     def __init__(self) -> None:
@@ -59,14 +59,14 @@ def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, 
         topic = topic_field(message.subject)
         flags, extra = 0, b"\x00" if style & _V5 else b""
         if message.headers or (message.reply and style & _V5):
-            content = _live_content(message, routes)
-            if content.expired():
+            attributes = _live_attributes(message, routes)
+            if attributes.expired():
                 dropped.append(Drop.EXPIRED)
                 continue
-            if content.retain and style & _RETAIN_AS_PUBLISHED:
+            if attributes.retain and style & _RETAIN_AS_PUBLISHED:
                 flags = 1
             if style & _V5:
-                extra = properties.block(content.encoded_properties())
+                extra = properties.block(attributes.encoded_properties())
         if topic:
             encoded.append(packets.publish(flags, topic, 0, extra, message.payload))
         else:
@@ -74,16 +74,16 @@ def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, 
     return b"".join(encoded), len(encoded), dropped
 
 
-def _live_content(message: Message, routes: Routes) -> Content:
+def _live_attributes(message: Message, routes: Routes) -> MessageAttributes:
     """On a bound subject, the reply subject is for the stream's acknowledgement."""
     is_request = message.reply != "" and routes.stream_of(message.subject) is None
-    return content_of(message.headers, message.reply if is_request else "")
+    return attributes_of(message.headers, message.reply if is_request else "")
 
 
-class Subscription:
+class MqttSubscription:
     """One topic filter of a session, with its subjects and its subscriptions in core NATS."""
 
-    def __init__(self, table: "Table", name: str, options: Subscribed) -> None:
+    def __init__(self, table: "SubscriptionTable", name: str, options: SubscriptionRecord) -> None:
         self.name = name  # the filter as the client wrote it
         self.options = options
         self.began = time.time()  # in this connection
@@ -100,7 +100,9 @@ class Subscription:
         self.listenings: list[Listening] = []
         self.active = False
         self.overlaps = 0  # how many of the session's other subscriptions share a subject with it
-        self.style = -1  # of `RunEncoder`, if nothing about this subscriber needs its own packets
+        self.style = (
+            -1
+        )  # of `FanOutEncoder`, if nothing about this subscriber needs its own packets
         self._table = table
         self._has_plus = "+" in self.topic_filter
         self._prefix = self.patterns[-1][:-1] if self.topic_filter[-1] == "#" else None
@@ -137,11 +139,11 @@ class Subscription:
         while self.listenings:
             self._table.context.identity.unlisten(self.listenings.pop())
 
-    def delivery(self, message: Message, content: Content) -> Delivery:
+    def delivery(self, message: Message, attributes: MessageAttributes) -> MqttDelivery:
         """A message as this subscription alone would get it."""
-        delivery = Delivery(topic_field(message.subject), message.payload, content)
-        delivery.qos = min(content.qos, self.options.qos)
-        delivery.retain = content.retain and self.options.retain_as_published
+        delivery = MqttDelivery(topic_field(message.subject), message.payload, attributes)
+        delivery.qos = min(attributes.qos, self.options.qos)
+        delivery.retain = attributes.retain and self.options.retain_as_published
         delivery.identifiers = self.identifier
         return delivery
 
@@ -164,37 +166,37 @@ class Subscription:
                 delivery.qos = 0
                 table.outbox.send_live(delivery)
 
-    def _live_delivery(self, message: Message) -> Delivery | None:
+    def _live_delivery(self, message: Message) -> MqttDelivery | None:
         table = self._table
         routes = table.context.routes
         bound = routes.stream_of(message.subject) is not None
         if self.group is not None:
             if bound or not self.matches(message.subject):
                 return None
-            return self.delivery(message, _live_content(message, routes))
+            return self.delivery(message, _live_attributes(message, routes))
         matching = table.matching(message.subject)
         if not matching or matching[0] is not self:
             return None
         if bound and any(each.reads_streams() for each in matching):
             return None
-        return table.merged(matching, message, _live_content(message, routes))
+        return table.merged(matching, message, _live_attributes(message, routes))
 
 
-class Table:
+class SubscriptionTable:
     """A session's subscriptions, and which of them match a subject.
 
     `subscriptions` are in the order of their age. Call `review` after `add` and `remove`.
     """
 
-    def __init__(self, context: Context, outbox: Outbox, encoder: RunEncoder) -> None:
+    def __init__(self, context: SessionContext, outbox: Outbox, encoder: FanOutEncoder) -> None:
         self.context = context
         self.outbox = outbox
         self.encoder = encoder
-        self.subscriptions: dict[str, Subscription] = {}
-        self._own: list[Subscription] = []
-        self._matches: dict[str, list[Subscription]] = {}
+        self.subscriptions: dict[str, MqttSubscription] = {}
+        self._own: list[MqttSubscription] = []
+        self._matches: dict[str, list[MqttSubscription]] = {}
 
-    def add(self, subscription: Subscription) -> None:
+    def add(self, subscription: MqttSubscription) -> None:
         """Add a subscription. It takes the place, and the age, of one with the same filter."""
         self._retire(subscription.name)
         self.subscriptions[subscription.name] = subscription
@@ -212,10 +214,10 @@ class Table:
             self.subscriptions[name].unlisten()
             self._count_overlaps(self.subscriptions[name], -1)
 
-    def _count_overlaps(self, changed: Subscription, step: int) -> None:
+    def _count_overlaps(self, changed: MqttSubscription, step: int) -> None:
         if changed.group is None:
             for other in self.subscriptions.values():
-                if other is not changed and other.group is None and _meet(changed, other):
+                if other is not changed and other.group is None and _overlap(changed, other):
                     other.overlaps += step
                     changed.overlaps += step
 
@@ -238,7 +240,7 @@ class Table:
                 each.style |= _RETAIN_AS_PUBLISHED if options.retain_as_published else 0
                 each.style |= _STARTS_WILD if each.starts_wild else 0
 
-    def matching(self, subject: str) -> list[Subscription]:
+    def matching(self, subject: str) -> list[MqttSubscription]:
         """The session's own subscriptions that match, oldest first."""
         found = self._matches.get(subject)
         if found is None:
@@ -247,15 +249,15 @@ class Table:
         return found
 
     def merged(
-        self, matching: list[Subscription], message: Message, content: Content
-    ) -> Delivery | None:
+        self, matching: list[MqttSubscription], message: Message, attributes: MessageAttributes
+    ) -> MqttDelivery | None:
         """One PUBLISH for all these subscriptions, at the best QoS among them."""
-        delivery: Delivery | None = None
-        is_ours = content.origin != "" and content.origin == self.context.origin
+        delivery: MqttDelivery | None = None
+        is_ours = attributes.origin != "" and attributes.origin == self.context.origin
         for each in matching:
             if is_ours and each.options.no_local:
                 continue
-            single = each.delivery(message, content)
+            single = each.delivery(message, attributes)
             if delivery is None:
                 delivery = single
             else:
@@ -265,7 +267,7 @@ class Table:
         return delivery
 
 
-def _meet(first: Subscription, second: Subscription) -> bool:
+def _overlap(first: MqttSubscription, second: MqttSubscription) -> bool:
     if first.is_literal:
         return second.matches(first.patterns[0])
     if second.is_literal:

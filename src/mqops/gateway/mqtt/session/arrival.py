@@ -19,7 +19,7 @@ _TCP_INFO = struct.Struct("=B51xI")
 _ESTABLISHED = 1
 
 
-class Arrival:
+class ConnectArrival:
     """The moment at which a CONNECT arrived. `time` is in seconds since 1970."""
 
     def __init__(self, wire: Wire, pulse: Pulse) -> None:
@@ -37,9 +37,9 @@ class Arrival:
         """
         if not self._earliest < other <= time.time():
             return False
-        return other > self.time + _KERNEL_TICK or self.seems_given_up()
+        return other > self.time + _KERNEL_TICK or self.seems_abandoned()
 
-    def seems_given_up(self) -> bool:
+    def seems_abandoned(self) -> bool:
         waited = time.time() - self.time
         if waited > _LONG_WAIT or waited < 3 * _KERNEL_TICK:
             return waited > _LONG_WAIT

@@ -12,7 +12,7 @@ from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import properties
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET
 from mqops.gateway.mqtt.codec.packets import Connect
-from mqops.gateway.mqtt.session.store import Store
+from mqops.gateway.mqtt.session.store import SessionStore
 from mqops.gateway.net.client_socket import Wire
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -20,7 +20,7 @@ log = logging.getLogger("mqops.gateway.mqtt")
 DENIALS_LOGGED: Final = 5
 
 
-class Context:
+class SessionContext:
     """A connected session's socket, user, record and negotiated limits.
 
     `window`, `max_packet` and `max_alias` bound what we send. `refuse(code, reason)` closes.
@@ -30,7 +30,7 @@ class Context:
         self,
         wire: Wire,
         identity: Identity,
-        store: Store,
+        store: SessionStore,
         connect: Connect,
         limits: MqttLimits,
         refuse: Callable[[int, str], None],

@@ -19,8 +19,8 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.keys import digest
 from mqops.gateway.core.routing import Stream
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.session.progress import Progress
-from mqops.gateway.mqtt.session.record import FORMAT, Group, decode
+from mqops.gateway.mqtt.session.progress import GroupProgress
+from mqops.gateway.mqtt.session.record import FORMAT, GroupRecord, decode
 from mqops.gateway.net.nats import marks
 from mqops.gateway.net.nats.bucket import Entry
 from mqops.gateway.net.nats.jetstream import (
@@ -45,7 +45,7 @@ def group_key(name: str, topic_filter: str) -> str:
 
 
 @dataclass(frozen=True)
-class Membership:
+class SharedMembership:
     """One session's place in a shared group.
 
     `name` is the filter as the client wrote it, and `epoch` that of the member's connection.
@@ -58,7 +58,7 @@ class Membership:
     parts: dict[Stream, list[str]]
 
 
-class Groups:
+class SharedGroups:
     """Joins and leaves the shared groups of one account, and saves their progress."""
 
     def __init__(self, tenant: Tenant, counters: Counters) -> None:
@@ -67,17 +67,17 @@ class Groups:
         self._bucket = tenant.sessions
         # Members that join together on this gateway queue up, instead of conflicting.
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
-        self._progress: dict[tuple[str, str], Progress] = {}
+        self._progress: dict[tuple[str, str], GroupProgress] = {}
 
-    def progress(self, key: str, stream: Stream) -> Progress:
+    def progress(self, key: str, stream: Stream) -> GroupProgress:
         """The progress that all of the group's members on this gateway share."""
         found = self._progress.get((key, stream.key))
         if found is None:
             save = functools.partial(self._save, key, stream)
-            found = self._progress[key, stream.key] = Progress(self._tenant.link.turn, save)
+            found = self._progress[key, stream.key] = GroupProgress(self._tenant.link.turn, save)
         return found
 
-    async def join(self, membership: Membership) -> str:
+    async def join(self, membership: SharedMembership) -> str:
         """Add a member.
 
         Returns the name of the group's consumer, which then exists on each stream.
@@ -85,7 +85,7 @@ class Groups:
         async with self._locks.setdefault(membership.key, asyncio.Lock()):
             while True:
                 with contextlib.suppress(ConflictError):
-                    group = await self._enlist(membership)
+                    group = await self._add_member(membership)
                     break
             for stream, filters in membership.parts.items():
                 await _ensure_consumer(stream, group.consumer, filters, group.marks[stream.key])
@@ -101,16 +101,16 @@ class Groups:
             while True:
                 with contextlib.suppress(ConflictError):
                     entry = await self._bucket.get(key)
-                    group = decode(entry, Group)
+                    group = decode(entry, GroupRecord)
                     if group and member in group.members and group.epochs.get(member, 0) <= epoch:
                         group.members.remove(member)
                         group.epochs.pop(member, None)
                         entry = await self._write(entry, group)
-                    await self.take_down_if_empty(entry, cause)
+                    await self.delete_if_empty(entry, cause)
                     return
 
-    async def take_down_if_empty(self, entry: Entry, cause: Drop = Drop.SESSION_ENDED) -> None:
-        group = decode(entry, Group)
+    async def delete_if_empty(self, entry: Entry, cause: Drop = Drop.SESSION_ENDED) -> None:
+        group = decode(entry, GroupRecord)
         if group is None or group.members:
             return
         for stream in self._tenant.mqtt_routes.streams.values():
@@ -123,15 +123,15 @@ class Groups:
                     self._counters.dropped(cause, "group", name, unread)
         await self._bucket.swap(entry.key, None, entry.revision)
 
-    async def _enlist(self, membership: Membership) -> Group:
+    async def _add_member(self, membership: SharedMembership) -> GroupRecord:
         key, member = membership.key, membership.member
         entry = await self._bucket.get(key)
-        group = decode(entry, Group)
+        group = decode(entry, GroupRecord)
         if group is not None and not group.members:
-            await self.take_down_if_empty(entry)
+            await self.delete_if_empty(entry)
             raise ConflictError("the group was being taken down")
         if group is None:
-            group = Group(FORMAT, f"mqgw_g_{key[2:18]}_{self._tenant.link.token()}", [], [])
+            group = GroupRecord(FORMAT, f"mqgw_g_{key[2:18]}_{self._tenant.link.token()}", [], [])
         group.format, group.name = FORMAT, membership.name
         gaps = [await self._update_mark(entry, group, each, None) for each in membership.parts]
         group.members = sorted({*group.members, member})
@@ -142,12 +142,12 @@ class Groups:
             gap.report(self._counters, group.name)
         return group
 
-    async def _save(self, key: str, stream: Stream, progress: Progress) -> None:
+    async def _save(self, key: str, stream: Stream, progress: GroupProgress) -> None:
         fell_behind, progress.fell_behind = progress.fell_behind, not progress.members
         try:
             async with self._locks.setdefault(key, asyncio.Lock()):
                 entry = await self._bucket.get(key)
-                group = decode(entry, Group)
+                group = decode(entry, GroupRecord)
                 if group is not None and group.members and stream.key in group.marks:
                     gap = await self._update_mark(entry, group, stream, fell_behind)
                     await self._write(entry, group)
@@ -166,7 +166,7 @@ class Groups:
             del self._progress[key, stream.key]
 
     async def _update_mark(
-        self, entry: Entry, group: Group, stream: Stream, fell_behind: bool | None
+        self, entry: Entry, group: GroupRecord, stream: Stream, fell_behind: bool | None
     ) -> "_Gap":
         """Move the group's mark to where it is now. `fell_behind` is None for a new member."""
         if stream.key not in group.streams:
@@ -199,7 +199,7 @@ class Groups:
             return _Gap(stream)
         return _Gap(stream, overtaken=info.state.first_seq - 1 - mark.sequence)
 
-    async def _write(self, entry: Entry, group: Group) -> Entry:
+    async def _write(self, entry: Entry, group: GroupRecord) -> Entry:
         value = msgspec.json.encode(group)
         if value == entry.value:
             return entry

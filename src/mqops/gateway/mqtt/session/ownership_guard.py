@@ -11,7 +11,7 @@ from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import MqopsError
 
 
-class Fence:
+class OwnershipGuard:
     """Holds a writer back after each lapse, until the session is confirmed to be ours.
 
     `known` is what `lapses()` gave when that was last sure. `confirm()` raises if it is not, which

@@ -18,7 +18,7 @@ _LONGEST_WAIT = 2.0
 _PEER_TIMEOUT = _LONGEST_WAIT + 1.0
 
 
-class Retaining:
+class PendingRetains:
     """Tracks this gateway's pending retained writes, and waits for those of all gateways."""
 
     def __init__(self, tenant: Tenant) -> None:
@@ -28,7 +28,7 @@ class Retaining:
         self._open: set[int] = set()
         self._waiters: list[tuple[set[int], asyncio.Event]] = []
         self._silent: set[str] = set()  # peers that are asked, but not waited for
-        self._rounds: Fresh[None] = Fresh(self._ask_everyone)
+        self._queries: Fresh[None] = Fresh(self._ask_everyone)
         self._revision: asyncio.Task[int | MqopsError] | None = None
         self._link.subscribe(f"$MQGW.retaining.{tenant.instance}", self._on_questions)
 
@@ -47,7 +47,7 @@ class Retaining:
 
     async def wait(self) -> None:
         """Wait until all that had begun before this call has ended, or has taken too long."""
-        await self._rounds.get()
+        await self._queries.get()
 
     def last_revision(self) -> "asyncio.Task[int | MqopsError]":
         """The retained bucket's revision now or a moment ago. Shield it: callers share the task."""

@@ -16,11 +16,11 @@ from mqops.gateway.net.nats.marks import Mark
 SAVE_AFTER: Final = 0.5
 
 
-class Progress(RecentAcks):
+class GroupProgress(RecentAcks):
     """A group's mark and later acknowledgements. `save(progress)` brings the mark up to date."""
 
     def __init__(
-        self, turn: Turn, save: "Callable[[Progress], Coroutine[object, object, None]]"
+        self, turn: Turn, save: "Callable[[GroupProgress], Coroutine[object, object, None]]"
     ) -> None:
         super().__init__()
         self.members = 0  # those that are connected here
@@ -53,6 +53,7 @@ class Progress(RecentAcks):
         self._turn.spawn(self._save(self))
 
     def follow(self, mark: Mark) -> None:
+        """Take up the stored mark, and forget the acknowledgements that it covers."""
         # A place that was found while a backup was still being restored has too low a sequence.
         self._sequence = 1 << 61 if mark.time < nanoseconds(mark.created) else mark.sequence
         self._time = mark.time

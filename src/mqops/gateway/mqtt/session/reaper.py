@@ -13,12 +13,12 @@ from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core import leases
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.session.groups import Groups
-from mqops.gateway.mqtt.session.record import Record, decode, encode_record
-from mqops.gateway.mqtt.session.retention_consumers import release_holders
-from mqops.gateway.mqtt.session.unread import CLIENTS_WAIT, Unread, count_unacknowledged
-from mqops.gateway.mqtt.session.usage import Usage
-from mqops.gateway.mqtt.session.wills import Wills
+from mqops.gateway.mqtt.session.groups import SharedGroups
+from mqops.gateway.mqtt.session.record import SessionRecord, decode, encode_record
+from mqops.gateway.mqtt.session.retention_consumers import delete_retention_consumers
+from mqops.gateway.mqtt.session.unread import CLIENTS_WAIT, UnreadCount, count_unacknowledged
+from mqops.gateway.mqtt.session.usage import QuotaUsage
+from mqops.gateway.mqtt.session.wills import WillPublisher
 from mqops.gateway.net.nats.bucket import Entry, KeyValue
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
@@ -31,11 +31,16 @@ _RETRY_PAUSE = 2.0
 _SWEPT_TOGETHER = 32
 
 
-class Undertaker:
+class SessionReaper:
     """Publishes the wills of one account's closed sessions, and removes those that have expired."""
 
     def __init__(
-        self, tenant: Tenant, groups: Groups, usage: Usage, wills: Wills, counters: Counters
+        self,
+        tenant: Tenant,
+        groups: SharedGroups,
+        usage: QuotaUsage,
+        wills: WillPublisher,
+        counters: Counters,
     ) -> None:
         self.counting_time: float | None = CLIENTS_WAIT  # for what an ended session leaves unread
         self._usage = usage
@@ -48,7 +53,7 @@ class Undertaker:
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._retained_swept = self._turn.loop.time()
 
-    async def write(self, key: str, record: Record | None, revision: int) -> int:
+    async def write(self, key: str, record: SessionRecord | None, revision: int) -> int:
         """Write, or with None delete, a record that is at `revision`. Raises `ConflictError`."""
         value = None if record is None else encode_record(record)
         revision = await self._bucket.swap(key, value, revision)
@@ -56,8 +61,8 @@ class Undertaker:
         return revision
 
     async def hand_over(
-        self, key: str, record: Record, revision: int, clean: bool
-    ) -> tuple[Record | None, int]:
+        self, key: str, record: SessionRecord, revision: int, clean: bool
+    ) -> tuple[SessionRecord | None, int]:
         """Settle what is due before a new connection, so that its will cannot land after it.
 
         Returns the record, unless the session has ended, and the revision to write against.
@@ -70,17 +75,17 @@ class Undertaker:
         revision = await self._do_what_is_due(key, record, revision)
         return (record if record.expiry else None), revision
 
-    async def attend(self, key: str, known: Entry | None = None) -> None:
+    async def settle(self, key: str, known: Entry | None = None) -> None:
         """Do what is due for a closed session now, and set a timer for what is due soon."""
         self._disarm(key)
         try:
             while True:
                 entry, known = known or await self._bucket.get(key), None
-                record = decode(entry, Record)
+                record = decode(entry, SessionRecord)
                 if record is None or record.closed_at is None:
                     return
                 with contextlib.suppress(ConflictError):
-                    await self._attend(key, record, entry.revision)
+                    await self._settle(key, record, entry.revision)
                     return
         except MqopsError as error:
             log.warning("cannot settle a session", extra={"key": key, "error": str(error)})
@@ -118,9 +123,9 @@ class Undertaker:
     async def _tidy(self, entry: Entry, gone: dict[str, bool]) -> None:
         await _forget_if_old_marker(self._bucket, entry)
         if entry.key.startswith("g."):
-            await self._groups.take_down_if_empty(entry)
+            await self._groups.delete_if_empty(entry)
             return
-        record = decode(entry, Record)
+        record = decode(entry, SessionRecord)
         if record is None:
             return
         revision = entry.revision
@@ -131,9 +136,9 @@ class Undertaker:
                 return
             record.closed_at, record.crashed = time.time(), True
             revision = await self.write(entry.key, record, revision)
-        await self._attend(entry.key, record, revision)
+        await self._settle(entry.key, record, revision)
 
-    async def _attend(self, key: str, record: Record, revision: int) -> None:
+    async def _settle(self, key: str, record: SessionRecord, revision: int) -> None:
         had_will = record.will is not None
         revision = await self._do_what_is_due(key, record, revision)
         if not record.expiry:
@@ -145,18 +150,18 @@ class Undertaker:
         if wait < 2 * leases.SWEEP_EVERY:  # a later sweep will find the rest
             self._arm(key, wait)
 
-    async def _do_what_is_due(self, key: str, record: Record, revision: int) -> int:
+    async def _do_what_is_due(self, key: str, record: SessionRecord, revision: int) -> int:
         """Publish a will that is due, and release what an ended session holds.
 
         Changes `record` to match, for the caller to write. An ended one is left no expiry.
         """
         ended = not record.expiry or record.ends_at() <= time.time()
         will = record.will if ended or record.will_due_at() <= time.time() else None
-        releasing = ended and bool(record.groups or record.holders)
+        releasing = ended and bool(record.groups or record.retention_consumers)
         lapses, unacknowledged = self._wills.lapses(), 0
-        unread: Unread | None = None
+        unread: UnreadCount | None = None
         if ended:
-            counting = Unread(self._tenant.mqtt_routes, record, record.subs, overtaken=True)
+            counting = UnreadCount(self._tenant.mqtt_routes, record, record.subs, overtaken=True)
             unread = counting if await counting.wait(self.counting_time) else None
             unacknowledged = count_unacknowledged(record)
             record.expiry = 0
@@ -174,13 +179,13 @@ class Undertaker:
         if releasing:
             for group in record.groups:
                 await self._groups.leave(group, record.member, record.epoch)
-            await release_holders(self._tenant.mqtt_routes, record)
+            await delete_retention_consumers(self._tenant.mqtt_routes, record)
         return revision
 
     def _arm(self, key: str, wait: float) -> None:
         self._disarm(key)
         self._timers[key] = self._turn.loop.call_later(
-            max(0.0, wait) + 0.01, lambda: self._turn.spawn(self.attend(key))
+            max(0.0, wait) + 0.01, lambda: self._turn.spawn(self.settle(key))
         )
 
     def _disarm(self, key: str) -> None:

@@ -18,7 +18,7 @@ _LAST_WRITE_LAG = 30  # a dead gateway's sessions are closed this long after it,
 RETAINED_SOURCE = "*retained"  # no stream's name can hold a star
 
 
-class Versioned(msgspec.Struct, omit_defaults=True):
+class VersionedRecord(msgspec.Struct, omit_defaults=True):
     """The field that every stored record has, and that is read before the rest."""
 
     format: int
@@ -47,7 +47,7 @@ class RetainedDue(msgspec.Struct, array_like=True, gc=False):
     sent: int
 
 
-class Subscribed(msgspec.Struct, omit_defaults=True):
+class SubscriptionRecord(msgspec.Struct, omit_defaults=True):
     """A stored subscription.
 
     `since` is each stream's last sequence when the filter was granted QoS 1 or 2, and `since_times`
@@ -63,7 +63,7 @@ class Subscribed(msgspec.Struct, omit_defaults=True):
     retained: RetainedDue | None = None
 
 
-class Unfinished(msgspec.Struct, array_like=True, gc=False):
+class UnfinishedDelivery(msgspec.Struct, array_like=True, gc=False):
     """A delivery that the client has not acknowledged. `released`: QoS 2, and PUBREL is due."""
 
     source: str
@@ -72,7 +72,7 @@ class Unfinished(msgspec.Struct, array_like=True, gc=False):
     released: bool
 
 
-class Arriving(msgspec.Struct, array_like=True, gc=False):
+class UnreleasedPublish(msgspec.Struct, array_like=True, gc=False):
     """A client's QoS 2 publish before its PUBREL. `token` is its `Nats-Msg-Id`.
 
     `at` is when it was tried, in seconds since 1970. Format 1 lacks it.
@@ -83,7 +83,7 @@ class Arriving(msgspec.Struct, array_like=True, gc=False):
     at: int = 0
 
 
-class Record(Versioned, omit_defaults=True, gc=False):
+class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
     """A session. While `closed_at` is None, the gateway instance `owner` holds its connection.
 
     `epoch` tells each connection from all others, and `born` is the epoch of the session's first.
@@ -101,12 +101,12 @@ class Record(Versioned, omit_defaults=True, gc=False):
     closed_at: float | None = None
     crashed: bool = False
     will: Will | None = None
-    subs: dict[str, Subscribed] = {}
+    subs: dict[str, SubscriptionRecord] = {}
     cursor: dict[str, int] = {}
-    out: dict[int, Unfinished] = {}
-    inbound: dict[int, Arriving] = msgspec.field(default_factory=dict, name="in")
+    out: dict[int, UnfinishedDelivery] = {}
+    inbound: dict[int, UnreleasedPublish] = msgspec.field(default_factory=dict, name="in")
     groups: list[str] = []
-    holders: dict[str, list[str]] = {}
+    retention_consumers: dict[str, list[str]] = msgspec.field(default_factory=dict, name="holders")
     user: str | None = None
     arrived: float = 0.0
     times: dict[str, int] = {}
@@ -127,8 +127,8 @@ class Record(Versioned, omit_defaults=True, gc=False):
         if self.format < FORMAT:
             self.format = FORMAT
             self.times = dict.fromkeys(self.cursor, int((self.closed_at or written) * SECOND))
-            for arriving in self.inbound.values():
-                arriving.at = int(self.closed_at or written) - _LAST_WRITE_LAG
+            for unreleased_publish in self.inbound.values():
+                unreleased_publish.at = int(self.closed_at or written) - _LAST_WRITE_LAG
 
     def ends_at(self) -> float:
         return float("inf") if self.closed_at is None else self.closed_at + self.expiry
@@ -139,10 +139,10 @@ class Record(Versioned, omit_defaults=True, gc=False):
         return 0.0 if self.will.firing else self.closed_at + min(self.will.delay, self.expiry)
 
     def leaves_nothing(self) -> bool:
-        return not (self.expiry or self.will or self.groups or self.holders)
+        return not (self.expiry or self.will or self.groups or self.retention_consumers)
 
 
-class Group(Versioned, omit_defaults=True):
+class GroupRecord(VersionedRecord, omit_defaults=True):
     """A shared subscription: its durable consumer on each of `streams`, and who keeps it alive.
 
     `epochs` has each member's last connection. All up to `marks` has been acknowledged.
@@ -160,9 +160,9 @@ def session_key(client_id: str) -> str:
     return f"s.{digest(client_id)}"
 
 
-def encode_record(record: Record) -> bytes:
+def encode_record(record: SessionRecord) -> bytes:
     if not record.expiry:  # nobody can resume it
-        record = Record(
+        record = SessionRecord(
             record.format,
             record.client_id,
             record.owner,
@@ -172,14 +172,14 @@ def encode_record(record: Record) -> bytes:
             crashed=record.crashed,
             will=record.will,
             groups=record.groups,
-            holders=record.holders,
+            retention_consumers=record.retention_consumers,
             user=record.user,
             arrived=record.arrived,
         )
     return msgspec.json.encode(record)
 
 
-V = TypeVar("V", bound=Versioned)
+V = TypeVar("V", bound=VersionedRecord)
 
 
 def decode(entry: Entry, kind: type[V]) -> V | None:
@@ -187,7 +187,7 @@ def decode(entry: Entry, kind: type[V]) -> V | None:
     if entry.value is None:
         return None
     try:
-        found = msgspec.json.decode(entry.value, type=Versioned).format
+        found = msgspec.json.decode(entry.value, type=VersionedRecord).format
         if found <= FORMAT:
             return msgspec.json.decode(entry.value, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

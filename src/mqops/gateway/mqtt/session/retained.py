@@ -24,14 +24,14 @@ from mqops.support.errors import MqopsError
 from mqops.support.subjects import is_literal, is_valid
 
 # After this many other writes to a topic during ours, ours counts as overwritten by them.
-_RIVALS = 8
+_MAX_CONFLICTS = 8
 _RETRY_PAUSE = 0.01
 _REVISIONS_KEPT = 4096
 
 Done = Callable[[MqopsError | None], None]
 
 
-class Retainer:
+class RetainedWriter:
     """Writes one connection's retained messages.
 
     `confirm()` raises `ConflictError` if a newer one exists.
@@ -66,8 +66,8 @@ class Retainer:
         `sent` is the earliest arrival of a message that may yield to a newer one.
         """
         revision = self._revisions.get(key, 0)
-        rivals = 0
-        while rivals < _RIVALS:
+        conflicts = 0
+        while conflicts < _MAX_CONFLICTS:
             try:
                 attempt = functools.partial(
                     self._bucket.put_at, key, payload or None, revision, headers
@@ -78,7 +78,7 @@ class Retainer:
                 if error.revision == revision:  # a write is under way, and may yet fail
                     await asyncio.sleep(_RETRY_PAUSE)
                 else:
-                    revision, rivals = error.revision, rivals + 1
+                    revision, conflicts = error.revision, conflicts + 1
                 await self._confirm()
                 if sent is not None and await self._is_outdated(key, sent):
                     return

@@ -9,18 +9,18 @@ import asyncio
 import contextlib
 
 from mqops.gateway.core.routing import Routes, Stream
-from mqops.gateway.mqtt.session.context import Context
-from mqops.gateway.mqtt.session.record import Record
+from mqops.gateway.mqtt.session.context import SessionContext
+from mqops.gateway.mqtt.session.record import SessionRecord
 from mqops.gateway.net.nats.jetstream import patiently
 from mqops.support.errors import MqopsError
 
 MOVE_EVERY = 5.0
 
 
-class Holders:
+class RetentionConsumers:
     """One session's durable consumers on interest streams, moved along as it reads."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: SessionContext) -> None:
         self._context = context
         self._record = context.store.record
         self._placed: dict[Stream, tuple[list[str], int]] = {}
@@ -62,10 +62,12 @@ class Holders:
                 if self._placed.get(stream) != place:
                     await self._place(stream, *place)
                     self._placed[stream] = place
-            for key in set(self._record.holders) - {stream.key for stream in self._wanted}:
+            for key in set(self._record.retention_consumers) - {
+                stream.key for stream in self._wanted
+            }:
                 await self._context.store.commit()  # fails if a newer connection relies on it
-                await _delete(self._context.routes, key, self._record.holders[key])
-                del self._record.holders[key]
+                await _delete(self._context.routes, key, self._record.retention_consumers[key])
+                del self._record.retention_consumers[key]
             self._placed = {stream: self._placed[stream] for stream in self._wanted}
 
     def _first_needed(self, stream: Stream) -> int:
@@ -75,7 +77,7 @@ class Holders:
 
     async def _place(self, stream: Stream, filters: list[str], start: int) -> None:
         name = f"mqgw_h_{self._record.member}_{stream.jetstream.link.token()}"
-        names = self._record.holders.setdefault(stream.key, [])
+        names = self._record.retention_consumers.setdefault(stream.key, [])
         names.append(name)
         await self._context.store.commit()
         config = {
@@ -90,8 +92,8 @@ class Holders:
         del names[:-1]
 
 
-async def release_holders(routes: Routes, record: Record) -> None:
-    for key, names in record.holders.items():
+async def delete_retention_consumers(routes: Routes, record: SessionRecord) -> None:
+    for key, names in record.retention_consumers.items():
         await _delete(routes, key, names)
 
 

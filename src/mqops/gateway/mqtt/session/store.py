@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from mqops.gateway.mqtt.session.record import Record, decode, encode_record
-from mqops.gateway.mqtt.session.usage import Usage
+from mqops.gateway.mqtt.session.record import SessionRecord, decode, encode_record
+from mqops.gateway.mqtt.session.usage import QuotaUsage
 from mqops.gateway.net.nats.bucket import Entry, KeyValue
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
@@ -20,7 +20,7 @@ LAZY_COMMIT: Final = 1.0
 MAX_WAITING: Final = 100_000
 
 
-class Store:
+class SessionStore:
     """Commits one session's record.
 
     `on_lost(error)` is called once if the record can no longer be written.
@@ -29,9 +29,9 @@ class Store:
     def __init__(
         self,
         bucket: KeyValue,
-        usage: Usage,
+        usage: QuotaUsage,
         key: str,
-        record: Record,
+        record: SessionRecord,
         revision: int,
         on_lost: Callable[[MqopsError], None],
     ) -> None:
@@ -48,7 +48,7 @@ class Store:
         self._writing: asyncio.Task[object] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
-    def is_swamped(self) -> bool:
+    def is_overloaded(self) -> bool:
         """Whether more waits for a commit than any honest client could ask for."""
         return len(self._waiting) + len(self._carried) > MAX_WAITING
 
@@ -160,9 +160,9 @@ class Store:
                 if not is_transient(error):
                     raise
 
-    async def _reread(self) -> Record:
+    async def _reread(self) -> SessionRecord:
         entry = await self._bucket.get(self.key)
-        found = decode(entry, Record)
+        found = decode(entry, SessionRecord)
         if (
             found is None
             or (found.owner, found.epoch) != (self.record.owner, self.record.epoch)

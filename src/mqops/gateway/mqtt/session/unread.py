@@ -10,7 +10,7 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.topics import filter_to_subjects
 from mqops.gateway.core.counting import count_after
 from mqops.gateway.core.routing import Routes, Stream
-from mqops.gateway.mqtt.session.record import Record
+from mqops.gateway.mqtt.session.record import SessionRecord
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
 
@@ -19,18 +19,18 @@ log = logging.getLogger("mqops.gateway.mqtt")
 CLIENTS_WAIT = 2.0  # how long a count may hold up a client
 
 
-def count_unacknowledged(record: Record) -> int:
+def count_unacknowledged(record: SessionRecord) -> int:
     return sum(not each.released for each in record.out.values())
 
 
-class Unread:
+class UnreadCount:
     """A count, begun at once, of the messages that only the named subscriptions would read.
 
     With `overtaken`, it also finds the most that each stream can have removed unread.
     """
 
     def __init__(
-        self, routes: Routes, record: Record, names: Iterable[str], overtaken: bool = False
+        self, routes: Routes, record: SessionRecord, names: Iterable[str], overtaken: bool = False
     ) -> None:
         self._client_id = record.client_id
         self._counts: dict[Stream, asyncio.Task[tuple[int, int]]] = {}
@@ -83,7 +83,9 @@ class Unread:
         return max(0, unread), max(0, removed)
 
 
-def _starts(routes: Routes, record: Record, names: Iterable[str]) -> dict[Stream, dict[str, int]]:
+def _starts(
+    routes: Routes, record: SessionRecord, names: Iterable[str]
+) -> dict[Stream, dict[str, int]]:
     """These subscriptions' patterns in each stream, and after which sequence each is unread."""
     starts: dict[Stream, dict[str, int]] = {}
     for name in names:

@@ -18,17 +18,17 @@ from mqops.support.errors import MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
-NEWS = "$MQGW.usage"
+UPDATES_SUBJECT = "$MQGW.usage"
 RECOUNT_EVERY = 600.0
 _LEAST_PAUSE = 10.0
-_TOLD_AFTER = 0.01
-_TOLD_TOGETHER = 200
+_SEND_AFTER = 0.01
+_SEND_BATCH = 200
 _OVERHEAD = 192  # of a stored message: its subject, headers and framing
 _STEP = 256  # sizes are rounded up, so that most writes are no news
 _UNLIMITED = 1 << 60
 
 
-class Held(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class SessionSize(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """The stored size of one session, as gateways tell each other. It is 0 once that has ended."""
 
     user: str | None
@@ -40,35 +40,35 @@ class _Owned(msgspec.Struct):
     user: str | None = None
 
 
-_NEWS = msgspec.json.Decoder(dict[str, Held])
+_UPDATES = msgspec.json.Decoder(dict[str, SessionSize])
 
 
 def stored_size(value: bytes | None) -> int:
     return 0 if value is None else -(-(len(value) + _OVERHEAD) // _STEP) * _STEP
 
 
-class Usage:
+class QuotaUsage:
     """Each user's count and bytes of sessions in one account, against the quotas."""
 
     def __init__(self, tenant: Tenant, limits: MqttLimits) -> None:
         self._tenant = tenant
         self._limits = limits
-        self._sessions: dict[str, Held] = {}
+        self._sessions: dict[str, SessionSize] = {}
         self._counts: dict[str | None, int] = {}
         self._sizes: dict[str | None, int] = {}
         self._total = 0
-        self._untold: dict[str, Held] = {}
+        self._unsent: dict[str, SessionSize] = {}
         self._changed: set[str] | None = None  # since a count that is under way began
-        self._doubted = asyncio.Event()
-        tenant.link.subscribe(NEWS, self._on_news)
-        tenant.doubters.append(self._doubted.set)
+        self._recount_due = asyncio.Event()
+        tenant.link.subscribe(UPDATES_SUBJECT, self._on_updates)
+        tenant.doubters.append(self._recount_due.set)
 
-    def has_place(self, user: str) -> bool:
+    def may_add_session(self, user: str) -> bool:
         """Whether the user may have one more session."""
         most = self._limits.max_user_sessions
         return not most or self._counts.get(user, 0) < most
 
-    def room(self, user: str | None, margin: float = 1.0) -> int:
+    def free_bytes(self, user: str | None, margin: float = 1.0) -> int:
         """How many more bytes the user may hold, with its quota multiplied by `margin`."""
         held = self._sizes.get(user, 0)
         quota = self._limits.max_user_bytes
@@ -77,52 +77,54 @@ class Usage:
             quota = (capacity - (self._total - held)) // 2 if capacity > 0 else _UNLIMITED
         return int(quota * margin) - held
 
-    def doubt(self) -> None:
+    def recount_soon(self) -> None:
         """Count again soon, as after a refusal that rests on these figures."""
-        self._doubted.set()
+        self._recount_due.set()
 
     def reserve(self, key: str, user: str | None, more: int) -> None:
         """Count bytes that are about to be written, until the write or `note_entry` corrects it."""
-        held = self._sessions.get(key, Held(user, 0, 0))
-        self._set(key, Held(user, held.size + more, held.revision))
+        held = self._sessions.get(key, SessionSize(user, 0, 0))
+        self._set(key, SessionSize(user, held.size + more, held.revision))
 
     def note(self, key: str, user: str | None, value: bytes | None, revision: int) -> None:
-        """Count a record that this gateway has written, and tell its peers if the size has changed."""
-        held, known = Held(user, stored_size(value), revision), self._sessions.get(key)
+        """Count a record that this gateway has written, and tell its peers of a new size."""
+        held, known = SessionSize(user, stored_size(value), revision), self._sessions.get(key)
         if known is None or known.user != user or known.size != held.size:
             self._set(key, held)
-            if not self._untold:
-                self._tenant.link.turn.loop.call_later(_TOLD_AFTER, self.tell_peers)
-            self._untold[key] = held
+            if not self._unsent:
+                self._tenant.link.turn.loop.call_later(_SEND_AFTER, self.tell_peers)
+            self._unsent[key] = held
 
     def note_entry(self, entry: Entry) -> None:
         user = None
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             user = msgspec.json.decode(entry.value or b"{}", type=_Owned).user
-        self._learn(entry.key, Held(user, stored_size(entry.value), entry.revision))
+        self._learn(entry.key, SessionSize(user, stored_size(entry.value), entry.revision))
 
     def tell_peers(self) -> None:
-        untold, self._untold = list(self._untold.items()), {}
+        unsent, self._unsent = list(self._unsent.items()), {}
         link = self._tenant.link
-        for start in range(0, len(untold), _TOLD_TOGETHER):
-            news = msgspec.json.encode(dict(untold[start : start + _TOLD_TOGETHER]))
-            if len(news) <= link.info.max_payload:
-                link.publish(NEWS, f"{NEWS}.{self._tenant.instance}", b"", news)
+        for start in range(0, len(unsent), _SEND_BATCH):
+            update = msgspec.json.encode(dict(unsent[start : start + _SEND_BATCH]))
+            if len(update) <= link.info.max_payload:
+                link.publish(
+                    UPDATES_SUBJECT, f"{UPDATES_SUBJECT}.{self._tenant.instance}", b"", update
+                )
 
-    async def keep(self) -> None:
+    async def recount_periodically(self) -> None:
         """Count the bucket's sessions now and then, until cancelled."""
         while True:
-            self._doubted.clear()
+            self._recount_due.clear()
             began = asyncio.get_running_loop().time()
             try:
                 await self._count()
             except MqopsError as error:
                 log.warning("cannot count the sessions", extra={"error": str(error)})
-                self._doubted.set()
+                self._recount_due.set()
             await asyncio.sleep(_LEAST_PAUSE + 20 * (asyncio.get_running_loop().time() - began))
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(RECOUNT_EVERY):
-                    await self._doubted.wait()
+                    await self._recount_due.wait()
 
     async def _count(self) -> None:
         changed: set[str] = set()
@@ -131,25 +133,25 @@ class Usage:
             async with contextlib.aclosing(self._tenant.sessions.scan(["s.*"])) as entries:
                 async for entry in entries:
                     if entry.key not in changed:
-                        self._set(entry.key, Held(None, 0, 0))
+                        self._set(entry.key, SessionSize(None, 0, 0))
                         self.note_entry(entry)
         finally:
             self._changed = None
         for key in self._sessions.keys() - changed:
-            self._set(key, Held(None, 0, 0))
+            self._set(key, SessionSize(None, 0, 0))
 
-    def _on_news(self, messages: list[Message]) -> None:
+    def _on_updates(self, messages: list[Message]) -> None:
         for message in messages:
             if not message.reply.endswith(self._tenant.instance):
                 with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
-                    for key, held in _NEWS.decode(message.payload).items():
+                    for key, held in _UPDATES.decode(message.payload).items():
                         self._learn(key, held)
 
-    def _learn(self, key: str, held: Held) -> None:
+    def _learn(self, key: str, held: SessionSize) -> None:
         if key not in self._sessions or self._sessions[key].revision <= held.revision:
             self._set(key, held)
 
-    def _set(self, key: str, held: Held) -> None:
+    def _set(self, key: str, held: SessionSize) -> None:
         if self._changed is not None:
             self._changed.add(key)
         if (old := self._sessions.pop(key, None)) is not None:

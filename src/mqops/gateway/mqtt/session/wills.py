@@ -15,12 +15,12 @@ from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.core.writer import Writer
 from mqops.gateway.mqtt.codec import codes, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
-from mqops.gateway.mqtt.codec.content import reply_allowed, seal, subject_of
+from mqops.gateway.mqtt.codec.content import reply_allowed, subject_of, to_envelope
 from mqops.gateway.mqtt.codec.packets import Published
-from mqops.gateway.mqtt.session.ownership_guard import Fence
-from mqops.gateway.mqtt.session.pending_retains import Retaining
-from mqops.gateway.mqtt.session.record import Record, Will, decode
-from mqops.gateway.mqtt.session.retained import Retainer
+from mqops.gateway.mqtt.session.ownership_guard import OwnershipGuard
+from mqops.gateway.mqtt.session.pending_retains import PendingRetains
+from mqops.gateway.mqtt.session.record import SessionRecord, Will, decode
+from mqops.gateway.mqtt.session.retained import RetainedWriter
 from mqops.gateway.net.nats.jetstream import ApiError, patiently
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.subjects import is_valid
@@ -35,7 +35,7 @@ def accept_will(asked: Published, identity: Identity) -> Will:
     subject = subject_of(asked.topic)
     if not subject:
         raise RefusalError(codes.TOPIC_NAME_INVALID, "the will's topic is too long for NATS")
-    envelope = seal(asked.qos, asked.retain, asked.properties)
+    envelope = to_envelope(asked.qos, asked.retain, asked.properties)
     topic = asked.topic.decode()
     if is_reserved(subject):
         reason = f"the will's topic {topic} is reserved"
@@ -63,13 +63,15 @@ def accept_will(asked: Published, identity: Identity) -> Will:
     )
 
 
-class Wills:
+class WillPublisher:
     """Publishes and retains wills. `lapses` is the registry's method of that name."""
 
-    def __init__(self, tenant: Tenant, retaining: Retaining, lapses: Callable[[], int]) -> None:
+    def __init__(
+        self, tenant: Tenant, pending_retains: PendingRetains, lapses: Callable[[], int]
+    ) -> None:
         self.lapses = lapses
         self._tenant = tenant
-        self._retaining = retaining
+        self._pending_retains = pending_retains
 
     async def publish(self, key: str, epoch: int, will: Will, lapses: int) -> None:
         """Publish a will, and return when NATS has taken it or refused it for good.
@@ -78,13 +80,13 @@ class Wills:
         gateway has finished the job meanwhile.
         """
         found = properties.parse_properties(will.properties, properties.FORWARDED)
-        envelope = seal(will.qos, will.retain, found)
+        envelope = to_envelope(will.qos, will.retain, found)
         if will.message_expiry is not None:
             envelope.expires = time.time() + will.message_expiry
         retained_headers = envelope.encode()
         envelope.message_id = f"{key}.{epoch}"
         confirm = partial(self._confirm, key, epoch)
-        ticket = self._retaining.begin() if will.retain else 0
+        ticket = self._pending_retains.begin() if will.retain else 0
         try:
             outcome = await patiently(partial(self._send, will, envelope, lapses, confirm))
             if outcome != outcomes.ACCEPTED:
@@ -92,10 +94,10 @@ class Wills:
             elif will.retain:
                 await self._retain(will, retained_headers, confirm)
         finally:
-            self._retaining.end(ticket)
+            self._pending_retains.end(ticket)
 
     async def _confirm(self, key: str, epoch: int) -> None:
-        record = decode(await self._tenant.sessions.get(key), Record)
+        record = decode(await self._tenant.sessions.get(key), SessionRecord)
         if record is None or record.epoch != epoch or record.will is None:
             raise ConflictError("the will has been published already")
 
@@ -111,7 +113,7 @@ class Wills:
         sender = Writer(
             link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
         )
-        sender.may_send = Fence(sender, self.lapses, lapses, confirm).is_open
+        sender.may_send = OwnershipGuard(sender, self.lapses, lapses, confirm).is_open
         sender.publish(subject, reply, envelope.encode(), will.payload, stream, will)
         verdict = await verdicts.get()
         if isinstance(verdict, str):
@@ -123,7 +125,9 @@ class Wills:
         key, problem = topic_to_key(will.topic), "the topic is too long"
         try:
             if is_valid(key):
-                await Retainer(self._tenant.retained, confirm).write(key, headers, will.payload)
+                await RetainedWriter(self._tenant.retained, confirm).write(
+                    key, headers, will.payload
+                )
                 return
         except ApiError as error:
             if outcomes.verdict_of(error) is None:

@@ -89,14 +89,14 @@ def content(channel: int, method: bytes, properties: bytes, body: bytes, max_fra
         properties,
         _END,
     ]
-    room = max_frame - OVERHEAD
+    max_piece = max_frame - OVERHEAD
     at = 0
     while at < size:
-        piece = body if size <= room else body[at : at + room]
+        piece = body if size <= max_piece else body[at : at + max_piece]
         parts.append(_start(BODY, channel, len(piece)))
         parts.append(piece)
         parts.append(_END)
-        at += room
+        at += max_piece
     return b"".join(parts)
 
 

@@ -74,13 +74,13 @@ def transfers(
     channel: int, handle: int, delivery_id: int, settled: bool, message: bytes, max_frame: int
 ) -> list[bytes]:
     """The frames of one delivery. Its id is also its tag."""
-    room = max_frame - _TRANSFER_SIZE
+    max_piece = max_frame - _TRANSFER_SIZE
     encoded: list[bytes] = []
     at = 0
     more = True
     while more:
-        piece = message if len(message) <= room else message[at : at + room]
-        at += room
+        piece = message if len(message) <= max_piece else message[at : at + max_piece]
+        at += max_piece
         more = at < len(message)
         start: bytes = _transfer(
             _TRANSFER_SIZE + len(piece), 2, AMQP, channel,

@@ -96,7 +96,10 @@ def _fits(code: int, value: object) -> bool:
 
 
 def split(sections: list[Section]) -> Parts:
-    """Delivery annotations are dropped: they are for the next hop, which is the gateway."""
+    """Split a message into its payload and the rest.
+
+    Delivery annotations are dropped: they are for the next hop, which is the gateway.
+    """
     before = b""
     after = b""
     body: list[Section] = []
