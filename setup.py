@@ -23,7 +23,7 @@ HOT_MODULES = {
     "gateway/common": "counters memo private_subjects reserved_subjects "
     "scheduling stalls throttled_log topics",
     "gateway/core": "envelope identity identity_pool outcomes pacing publish_batch "
-    "replies routing writer",
+    "replies routing stream_puller writer",
     "gateway/mqtt": "connected_session connection",
     "gateway/mqtt/codec": "content framing packets properties",
     "gateway/mqtt/delivery": "group_reader outbox publisher stream_reader subscriptions",
