@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from mqops.gateway.config.loader import read_settings
-from mqops.gateway.config.settings import ConfigValue
+from mqops.gateway.config.settings import ConfigNode
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -45,15 +45,15 @@ def key_flags(*keys: str) -> Callable[[_F], _F]:
     return decorate
 
 
-def typed_flags(keys: tuple[str, ...], values: Mapping[str, object]) -> dict[str, ConfigValue]:
+def typed_flags(keys: tuple[str, ...], values: Mapping[str, object]) -> dict[str, ConfigNode]:
     return {
-        key: ConfigValue(str(value), key, f"--{key}", from_flag=True)
+        key: ConfigNode(str(value), key, f"--{key}", from_flag=True)
         for key in keys
         if (value := values[parameter_of(key)]) is not None
     }
 
 
-def overridden_settings(overrides: Mapping[str, ConfigValue]) -> ConfigValue:
+def overridden_settings(overrides: Mapping[str, ConfigNode]) -> ConfigNode:
     """The file that `config` names, if any, with every other override in its key's place."""
     file = overrides.get("config")
     root = read_settings(Path(file.text()) if file else None)

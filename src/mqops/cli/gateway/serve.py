@@ -7,7 +7,7 @@ import click
 from mqops.cli.gateway.config_flags import key_flags, overridden_settings, parameter_of, typed_flags
 from mqops.gateway.config.loader import PROTOCOLS, build_config
 from mqops.gateway.config.model import GatewayConfig
-from mqops.gateway.config.settings import ConfigValue
+from mqops.gateway.config.settings import ConfigNode
 from mqops.support.errors import UsageError
 
 _KEYS = ("config", "id", "nats.url", "log.level", "log.format", "license.file", "license.token")
@@ -44,7 +44,7 @@ def config_from(flags: dict[str, str | bool | None]) -> GatewayConfig:
     keys = (*_KEYS, *PROTOCOLS)
     variables = {key: f"MQGW_{parameter_of(key).upper()}" for key in keys}
     overrides = {
-        key: ConfigValue(os.environ[name], key, name, from_flag=True)
+        key: ConfigNode(os.environ[name], key, name, from_flag=True)
         for key, name in variables.items()
         if os.environ.get(name)
     }

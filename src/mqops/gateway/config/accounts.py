@@ -8,7 +8,7 @@ from mqops.gateway.common.reserved_subjects import is_reserved
 from mqops.gateway.common.topics import ESCAPE
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, has_credentials
 from mqops.gateway.config.model import Account, Binding, Bucket, Credentials
-from mqops.gateway.config.settings import ConfigValue
+from mqops.gateway.config.settings import ConfigNode
 from mqops.support.subjects import intersects, is_literal, is_valid
 
 AMQP_PREFIX = "amqp."
@@ -52,14 +52,14 @@ def by_stream(bindings: Iterable[Binding]) -> dict[tuple[str, str], list[Binding
     return grouped
 
 
-def read_name(setting: ConfigValue, default: str = "") -> str:
+def read_name(setting: ConfigNode, default: str = "") -> str:
     if setting and (problem := name_problem(setting.text())):
         raise setting.error(problem, "Use letters, digits, - and _.")
     return setting.text(default)
 
 
 def read_accounts(
-    root: ConfigValue, own: Credentials, credentials: CredentialReader, protocols: set[str]
+    root: ConfigNode, own: Credentials, credentials: CredentialReader, protocols: set[str]
 ) -> tuple[Account, ...]:
     """Read the gateway's own account, then those under `accounts`. `protocols` are those on."""
     accounts = [_account("", own, root, root, protocols)]
@@ -77,7 +77,7 @@ def read_accounts(
 
 
 def _account(
-    name: str, credentials: Credentials, block: ConfigValue, root: ConfigValue, protocols: set[str]
+    name: str, credentials: Credentials, block: ConfigNode, root: ConfigNode, protocols: set[str]
 ) -> Account:
     domain = read_name(block["domain"] if "domain" in block else root["domain"])
     table = block if "bindings" in block else root
@@ -107,7 +107,7 @@ def _account(
     )
 
 
-def _bindings(table: ConfigValue, domain: str) -> tuple[Binding, ...]:
+def _bindings(table: ConfigNode, domain: str) -> tuple[Binding, ...]:
     bindings = []
     for entry in table.items():
         entry.block("subjects", "stream", "domain")
@@ -125,7 +125,7 @@ def _bindings(table: ConfigValue, domain: str) -> tuple[Binding, ...]:
     return tuple(bindings)
 
 
-def _refuse_overlaps(subjects: list[ConfigValue]) -> None:
+def _refuse_overlaps(subjects: list[ConfigNode]) -> None:
     """Compares only subjects whose literal first tokens agree, as a table may have thousands."""
     prefixes = [tuple(takewhile(is_literal, each.text().split("."))) for each in subjects]
     by_prefix: dict[tuple[str, ...], list[int]] = {}
@@ -141,7 +141,7 @@ def _refuse_overlaps(subjects: list[ConfigValue]) -> None:
 
 
 def _used_by(
-    protocol: str, block: ConfigValue, bindings: tuple[Binding, ...]
+    protocol: str, block: ConfigNode, bindings: tuple[Binding, ...]
 ) -> tuple[Binding, ...]:
     if "bindings" not in block:
         return tuple(each for each in bindings if protocol == "amqp" or not holds_amqp_queues(each))
@@ -155,7 +155,7 @@ def _used_by(
     return tuple(binding for binding in bindings if binding.stream in listed)
 
 
-def _bucket(setting: ConfigValue, default: Bucket, domain: str) -> Bucket:
+def _bucket(setting: ConfigNode, default: Bucket, domain: str) -> Bucket:
     name = setting
     if isinstance(setting.value, dict):
         name = setting.block("name", "domain")["name"]

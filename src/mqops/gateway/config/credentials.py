@@ -11,7 +11,7 @@ import subprocess
 from pathlib import Path
 
 from mqops.gateway.config.model import Credentials
-from mqops.gateway.config.settings import ConfigValue
+from mqops.gateway.config.settings import ConfigNode
 from mqops.support.errors import MqopsError
 from mqops.support.files import read_text
 from mqops.support.nats_keys import JWT, SEED
@@ -24,7 +24,7 @@ MAX_SECRET_BYTES = 1024 * 1024
 _NSC_USER = re.compile(r"nsc://[^/?]+/[^/?]+/[^/?]+")
 
 
-def has_credentials(block: ConfigValue) -> bool:
+def has_credentials(block: ConfigNode) -> bool:
     return any(block[key] for key in CREDENTIAL_KEYS)
 
 
@@ -35,7 +35,7 @@ class CredentialReader:
         self.read_secrets = read_secrets
         self._outputs: dict[tuple[str, ...], str] = {}
 
-    def read(self, block: ConfigValue) -> Credentials:
+    def read(self, block: ConfigNode) -> Credentials:
         given = [key for key in ("user", "token", "creds", "nkey") if block[key].text()]
         if len(given) > 1:
             fix = "Keep one of: user with password, token, creds, nkey."
@@ -59,7 +59,7 @@ class CredentialReader:
             token=self._secret(block["token"]),
         )
 
-    def _file_like(self, setting: ConfigValue) -> str:
+    def _file_like(self, setting: ConfigNode) -> str:
         """The content that `creds` or `nkey` refers to. A plain value is a path."""
         reference = setting.text()
         if SEED.search(reference) or JWT.search(reference):
@@ -71,7 +71,7 @@ class CredentialReader:
             return self._secret(setting)
         return read_file(setting, setting.locate(reference))
 
-    def _secret(self, setting: ConfigValue) -> str:
+    def _secret(self, setting: ConfigNode) -> str:
         reference = setting.text()
         scheme, _, rest = reference.partition("://")
         if not reference.startswith(("file://", "env://", "op://", "nsc://")):
@@ -88,7 +88,7 @@ class CredentialReader:
             raise setting.error(f"{reference} is empty or not set", "Put the secret there.")
         return secret.rstrip("\r\n")
 
-    def _nsc_creds_path(self, setting: ConfigValue) -> Path:
+    def _nsc_creds_path(self, setting: ConfigNode) -> Path:
         if not _NSC_USER.fullmatch(setting.text()):
             raise setting.error("does not name a user", "Write nsc://OPERATOR/ACCOUNT/USER.")
         # `nsc generate creds` takes no operator, so it would use whichever one is selected.
@@ -99,13 +99,13 @@ class CredentialReader:
             fix = "Run `nsc generate creds` for that user, so that nsc holds its creds file."
             raise setting.error("nsc named no creds file", fix) from None
 
-    def _run(self, setting: ConfigValue, *command: str) -> str:
+    def _run(self, setting: ConfigNode, *command: str) -> str:
         if command not in self._outputs:
             self._outputs[command] = _output_of(setting, command)
         return self._outputs[command]
 
 
-def _output_of(setting: ConfigValue, command: tuple[str, ...]) -> str:
+def _output_of(setting: ConfigNode, command: tuple[str, ...]) -> str:
     fix = f"Run `{' '.join(command)}` as the gateway's user to see why."
     try:
         done = subprocess.run(
@@ -122,14 +122,14 @@ def _output_of(setting: ConfigValue, command: tuple[str, ...]) -> str:
     return done.stdout.decode(errors="replace")
 
 
-def read_file(setting: ConfigValue, path: Path) -> str:
+def read_file(setting: ConfigNode, path: Path) -> str:
     try:
         return read_text(path, limit=MAX_SECRET_BYTES)
     except MqopsError as error:
         raise setting.error(str(error), PATH_FIX) from None
 
 
-def _find(pattern: re.Pattern[str], text: str, setting: ConfigValue, what: str) -> str:
+def _find(pattern: re.Pattern[str], text: str, setting: ConfigNode, what: str) -> str:
     match = pattern.search(text)
     if match is None:
         fix = "Point it at what nsc or nk wrote for a NATS user."

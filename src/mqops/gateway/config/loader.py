@@ -36,7 +36,7 @@ from mqops.gateway.config.network import (
     read_nats_tls,
     read_urls,
 )
-from mqops.gateway.config.settings import ConfigValue, parse_settings
+from mqops.gateway.config.settings import ConfigNode, parse_settings
 from mqops.support.files import read_bytes
 
 MAX_FILE_BYTES = MIB
@@ -57,14 +57,14 @@ def parse_config(text: str, *, read_secrets: bool = True) -> GatewayConfig:
     return build_config(parse_settings(text, "config", Path.cwd()), read_secrets=read_secrets)
 
 
-def read_settings(path: Path | None) -> ConfigValue:
+def read_settings(path: Path | None) -> ConfigNode:
     if path is None:
-        return ConfigValue(None)
+        return ConfigNode(None)
     return parse_settings(read_bytes(path, limit=MAX_FILE_BYTES), str(path), path.absolute().parent)
 
 
 def build_config(
-    root: ConfigValue, *, switches: Mapping[str, bool] | None = None, read_secrets: bool = True
+    root: ConfigNode, *, switches: Mapping[str, bool] | None = None, read_secrets: bool = True
 ) -> GatewayConfig:
     """Check the settings and resolve them. `switches` turn protocols on or off, over the file."""
     root.block(*_TOP_LEVEL)
@@ -113,11 +113,11 @@ def build_config(
     )
     if not protocols:
         fix = "Add an `mqtt:` or `amqp:` block to the config file, or serve with --mqtt or --amqp."
-        raise ConfigValue(None, origin=root.origin).error("no protocol is turned on", fix)
+        raise ConfigNode(None, origin=root.origin).error("no protocol is turned on", fix)
     return config
 
 
-def _apply_cli_context(root: ConfigValue, nats: ConfigValue) -> None:
+def _apply_cli_context(root: ConfigNode, nats: ConfigNode) -> None:
     """Fill in from a NATS CLI context file what the config file leaves unset."""
     source = nats["config"]
     path = source.locate(source.text())
@@ -136,10 +136,10 @@ def _apply_cli_context(root: ConfigValue, nats: ConfigValue) -> None:
         unset["jetstream_domain"] = "domain"
     for key, target in unset.items():
         if context.get(key):
-            root.put(target, ConfigValue(str(context[key]), key, str(path), directory=path.parent))
+            root.put(target, ConfigNode(str(context[key]), key, str(path), directory=path.parent))
 
 
-def _limits(block: ConfigValue) -> Limits:
+def _limits(block: ConfigNode) -> Limits:
     block.block("max_connections", "max_packet", "max_buffered", "connect_timeout", "stop_timeout")
     max_packet = block["max_packet"].size(Limits.max_packet, 128, 256 * MIB)
     return Limits(
@@ -153,7 +153,7 @@ def _limits(block: ConfigValue) -> Limits:
     )
 
 
-def _mqtt(block: ConfigValue, listeners: ListenerReader) -> Mqtt:
+def _mqtt(block: ConfigNode, listeners: ListenerReader) -> Mqtt:
     limits = block["limits"].block(*MqttLimits.__dataclass_fields__)
     default = Mqtt.limits
     return Mqtt(
@@ -177,7 +177,7 @@ def _mqtt(block: ConfigValue, listeners: ListenerReader) -> Mqtt:
     )
 
 
-def _amqp(block: ConfigValue, listeners: ListenerReader) -> Amqp:
+def _amqp(block: ConfigNode, listeners: ListenerReader) -> Amqp:
     limits = block["limits"].block(*AmqpLimits.__dataclass_fields__)
     default = Amqp.limits
     return Amqp(

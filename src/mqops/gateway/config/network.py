@@ -19,7 +19,7 @@ from mqops.gateway.config.model import (
     ListenerTls,
     NatsTls,
 )
-from mqops.gateway.config.settings import ConfigValue
+from mqops.gateway.config.settings import ConfigNode
 from mqops.support.addresses import Address
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%\w+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
@@ -27,7 +27,7 @@ _ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[^/\s]+")
 _NATS_PORT = 4222
 
 
-def read_address(setting: ConfigValue) -> Address | None:
+def read_address(setting: ConfigNode) -> Address | None:
     if not setting:
         return None
     match = _ADDRESS.fullmatch(setting.text().strip())
@@ -37,7 +37,7 @@ def read_address(setting: ConfigValue) -> Address | None:
     return Address(match[1] or match[2], int(match[3]))
 
 
-def read_urls(setting: ConfigValue, default: tuple[str, ...]) -> tuple[str, ...]:
+def read_urls(setting: ConfigNode, default: tuple[str, ...]) -> tuple[str, ...]:
     if not setting:
         return default
     parts = setting.items() if isinstance(setting.value, list) else [setting]
@@ -52,7 +52,7 @@ def read_urls(setting: ConfigValue, default: tuple[str, ...]) -> tuple[str, ...]
     return tuple(urls)
 
 
-def _nats_url(url: str, setting: ConfigValue) -> str:
+def _nats_url(url: str, setting: ConfigNode) -> str:
     if "@" in setting.text():
         fix = "Move them to nats.user and nats.password, or nats.token, in the config file."
         raise setting.error("a URL must not hold credentials", fix)
@@ -72,7 +72,7 @@ def _nats_url(url: str, setting: ConfigValue) -> str:
     return f"{parts.scheme}://{Address(parts.hostname or '', port)}"
 
 
-def read_nats_tls(block: ConfigValue, *, must_exist: bool) -> NatsTls | None:
+def read_nats_tls(block: ConfigNode, *, must_exist: bool) -> NatsTls | None:
     if not block:
         return None
     block.block("ca", "cert", "key")
@@ -82,7 +82,7 @@ def read_nats_tls(block: ConfigValue, *, must_exist: bool) -> NatsTls | None:
     return NatsTls(*(_pem_file(block[key], must_exist) for key in ("ca", "cert", "key")))
 
 
-def read_listener_tls(block: ConfigValue, *, must_exist: bool) -> ListenerTls | None:
+def read_listener_tls(block: ConfigNode, *, must_exist: bool) -> ListenerTls | None:
     block.block("cert", "key", "client_ca")
     cert, key, client_ca = (_pem_file(block[k], must_exist) for k in ("cert", "key", "client_ca"))
     if cert and key:
@@ -92,7 +92,7 @@ def read_listener_tls(block: ConfigValue, *, must_exist: bool) -> ListenerTls | 
     return None
 
 
-def _pem_file(setting: ConfigValue, must_exist: bool) -> Path | None:
+def _pem_file(setting: ConfigNode, must_exist: bool) -> Path | None:
     path = setting.path()
     if path and must_exist:
         try:
@@ -102,7 +102,7 @@ def _pem_file(setting: ConfigValue, must_exist: bool) -> Path | None:
     return path
 
 
-def read_auth(block: ConfigValue, inherited: Auth) -> Auth:
+def read_auth(block: ConfigNode, inherited: Auth) -> Auth:
     block.block("mode", "timeout", "refresh", "share")
     return Auth(
         mode=block["mode"].choice(inherited.mode, get_args(AuthMode)),
@@ -119,10 +119,10 @@ class ListenerReader:
         self._auth = auth
         self._tls = tls
         self._credentials = credentials
-        self._taken: dict[Address, ConfigValue] = {}
+        self._taken: dict[Address, ConfigNode] = {}
 
     def read(
-        self, listeners: ConfigValue, default: Address, *, websocket: bool
+        self, listeners: ConfigNode, default: Address, *, websocket: bool
     ) -> tuple[Listener, ...]:
         if listeners.value is None:
             self.claim(default, listeners)
@@ -133,13 +133,13 @@ class ListenerReader:
         web_keys = ("websocket", "path", "origins") if websocket else ()
         return tuple(self._one(item.block(*keys, *web_keys)) for item in listeners.items())
 
-    def claim(self, address: Address, setting: ConfigValue) -> None:
+    def claim(self, address: Address, setting: ConfigNode) -> None:
         if address.port and address in self._taken:
             problem = f"{address} is already used by {self._taken[address].key}"
             raise setting.error(problem, "Give each its own port.")
         self._taken[address] = setting
 
-    def _one(self, block: ConfigValue) -> Listener:
+    def _one(self, block: ConfigNode) -> Listener:
         address = read_address(block["addr"])
         if address is None:
             raise block["addr"].error("missing", 'Add it, for example `addr: ":1883"`.')
@@ -163,14 +163,14 @@ class ListenerReader:
             auth=read_auth(block["auth"], self._auth),
         )
 
-    def _fixed(self, listener: ConfigValue) -> Credentials:
+    def _fixed(self, listener: ConfigNode) -> Credentials:
         block = listener["fixed"].block(*CREDENTIAL_KEYS)
         if not has_credentials(block):
             raise block.error("names no user", "Add user and password, token, creds or nkey.")
         return self._credentials.read(block)
 
 
-def _origin(setting: ConfigValue) -> str:
+def _origin(setting: ConfigNode) -> str:
     origin = setting.text().lower().removesuffix("/")
     if not _ORIGIN.fullmatch(origin):
         fix = "Write it as a browser sends it, such as https://app.example.com."

@@ -26,10 +26,10 @@ _SIZE_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
 
 
 @dataclass
-class ConfigValue:
+class ConfigNode:
     """A block, list or scalar of the config. `origin` is `file:line`, a flag or a variable."""
 
-    value: "dict[str, ConfigValue] | list[ConfigValue] | str | None"
+    value: "dict[str, ConfigNode] | list[ConfigNode] | str | None"
     key: str = ""
     origin: str = ""
     from_flag: bool = False
@@ -48,14 +48,14 @@ class ConfigValue:
     def __contains__(self, name: str) -> bool:
         return name in self.entries()
 
-    def __getitem__(self, name: str) -> "ConfigValue":
+    def __getitem__(self, name: str) -> "ConfigNode":
         found = self.entries().get(name)
         if found is not None:
             return found
         key = f"{self.key}.{name}" if self.key else name
-        return ConfigValue(None, key, self.origin, directory=self.directory)
+        return ConfigNode(None, key, self.origin, directory=self.directory)
 
-    def put(self, dotted_key: str, setting: "ConfigValue") -> None:
+    def put(self, dotted_key: str, setting: "ConfigNode") -> None:
         """Set a value below this one, making the blocks on the way."""
         name, _, rest = dotted_key.partition(".")
         child = self[name] if rest else setting
@@ -63,14 +63,14 @@ class ConfigValue:
             child.put(rest, setting)
         self.value = {**self.entries(), name: child}
 
-    def entries(self) -> dict[str, "ConfigValue"]:
+    def entries(self) -> dict[str, "ConfigNode"]:
         if not self:
             return {}
         if not isinstance(self.value, dict):
             raise self.error("expected a block of keys", "Write it as `name: value` pairs.")
         return self.value
 
-    def block(self, *known: str) -> "ConfigValue":
+    def block(self, *known: str) -> "ConfigNode":
         """This setting, once it is known to be a block with no other keys than `known`."""
         if self and not isinstance(self.value, dict):
             fix = f"Write it as `name: value` pairs. The keys here are: {', '.join(known)}."
@@ -82,7 +82,7 @@ class ConfigValue:
                 raise child.error("unknown key", f"{hint}The keys here are: {', '.join(known)}.")
         return self
 
-    def items(self) -> list["ConfigValue"]:
+    def items(self) -> list["ConfigNode"]:
         if self.value is None:
             return []
         if isinstance(self.value, dict):
@@ -98,7 +98,7 @@ class ConfigValue:
             raise self.error("expected one value", "Write one value, in quotes if it has : or [.")
         return self.value
 
-    def required(self, example: str) -> "ConfigValue":
+    def required(self, example: str) -> "ConfigNode":
         if not self:
             raise self.error("missing", f"Add it, for example `{example}`.")
         return self
@@ -167,7 +167,7 @@ class ConfigValue:
         return number
 
 
-def parse_settings(content: bytes | str, source: str, directory: Path) -> ConfigValue:
+def parse_settings(content: bytes | str, source: str, directory: Path) -> ConfigNode:
     """Read YAML or JSON. `source` names it in errors, and relative paths start at `directory`."""
     try:
         root = documents.compose(content, source)
@@ -178,9 +178,9 @@ def parse_settings(content: bytes | str, source: str, directory: Path) -> Config
         where = source if error.line is None else f"{source}:{error.line}"
         raise ValidationError(f"{where}: {problem}", suggestion=error.suggestion) from None
 
-    def build(node: yaml.Node, key: str, written_at: yaml.Node) -> ConfigValue:
+    def build(node: yaml.Node, key: str, written_at: yaml.Node) -> ConfigNode:
         origin = f"{source}:{documents.line_of(written_at)}"
-        setting = ConfigValue(None, key, origin, directory=directory)
+        setting = ConfigNode(None, key, origin, directory=directory)
         if not node.tag.startswith("tag:yaml.org,2002:"):
             raise setting.error("the value starts with !", "Put it in quotes.")
         if isinstance(node, yaml.MappingNode):
@@ -195,7 +195,5 @@ def parse_settings(content: bytes | str, source: str, directory: Path) -> Config
         return setting
 
     return (
-        ConfigValue(None, "", source, directory=directory)
-        if root is None
-        else build(root, "", root)
+        ConfigNode(None, "", source, directory=directory) if root is None else build(root, "", root)
     )

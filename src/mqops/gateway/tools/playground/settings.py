@@ -9,7 +9,7 @@ from mqops.gateway.config.accounts import AMQP_PREFIX
 from mqops.gateway.config.credentials import CREDENTIAL_KEYS
 from mqops.gateway.config.loader import PROTOCOLS, build_config
 from mqops.gateway.config.model import Credentials, GatewayConfig
-from mqops.gateway.config.settings import ConfigValue, parse_settings
+from mqops.gateway.config.settings import ConfigNode, parse_settings
 
 _DEFAULTS = """
 ui: {addr: "127.0.0.1:8080"}
@@ -46,7 +46,7 @@ no_auth_user: demo
 """
 
 
-def playground_from(root: ConfigValue, port_flags: Mapping[str, ConfigValue]) -> PlaygroundSettings:
+def playground_from(root: ConfigNode, port_flags: Mapping[str, ConfigNode]) -> PlaygroundSettings:
     """Apply the playground's defaults. A port in `port_flags` replaces a protocol's listeners."""
     for setting in _unsupported_settings(root):
         raise setting.error(
@@ -61,7 +61,7 @@ def playground_from(root: ConfigValue, port_flags: Mapping[str, ConfigValue]) ->
     _bind_amqp_queues(root, defaults["queues"])
     for name in PROTOCOLS:
         if name in port_flags or "listeners" not in root[name]:
-            port = port_flags.get(name, ConfigValue(None)).integer(_PORTS[name], 0, 65535)
+            port = port_flags.get(name, ConfigNode(None)).integer(_PORTS[name], 0, 65535)
             listeners = _settings(f"{name}: {{listeners: [{{addr: '127.0.0.1:{port}'}}]}}")
             root.put(f"{name}.listeners", listeners[name]["listeners"])
     config = build_config(root)
@@ -72,11 +72,11 @@ def playground_from(root: ConfigValue, port_flags: Mapping[str, ConfigValue]) ->
     return PlaygroundSettings(replace(config, accounts=(account,)), nats_port)
 
 
-def _settings(text: str) -> ConfigValue:
+def _settings(text: str) -> ConfigNode:
     return parse_settings(text, "the playground's defaults", Path())
 
 
-def _unsupported_settings(root: ConfigValue) -> Iterator[ConfigValue]:
+def _unsupported_settings(root: ConfigNode) -> Iterator[ConfigNode]:
     found = [root["nats"][key] for key in ("url", *CREDENTIAL_KEYS, "tls", "config")]
     found += [root["accounts"], root["domain"], root["tls"]]
     found += [entry["domain"] for entry in root["bindings"].items()]
@@ -86,7 +86,7 @@ def _unsupported_settings(root: ConfigValue) -> Iterator[ConfigValue]:
     return filter(None, found)
 
 
-def _bind_amqp_queues(root: ConfigValue, queues: ConfigValue) -> None:
+def _bind_amqp_queues(root: ConfigNode, queues: ConfigNode) -> None:
     entries = root["bindings"].items()
     for entry in entries:
         subjects = [subject.text() for subject in entry["subjects"].items()]
