@@ -98,7 +98,8 @@ class Command(NamedTuple):
 class Verb(Action):
     """An action that a user can ask for. Its name is its command, such as `topic purge`."""
 
-    example: str
+    # What follows its name in the help's example. Each line is an example of its own.
+    example: str = ""
     # The capability without which a backend answers NOT_IMPLEMENTED.
     needs: type | None = None
     # True if it is about mqgov's own files. Then only the command line has it.

@@ -12,7 +12,6 @@ from typing import Any, TypeVar
 import click
 
 from mqops.support.errors import UsageError
-from mqops.support.text import join_words
 
 _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 
@@ -122,11 +121,3 @@ def _empty_flags(typed: Typed) -> Iterator[str]:
             )
             if flag == max(param.opts, key=len) and is_empty:
                 yield flag
-
-
-def check_distinct(names: Sequence[str], what: str) -> None:
-    """Refuses a repeated name in a list of `NAME=VALUE`, where one value would hide another."""
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
-        raise UsageError(
-            f"{what} {join_words(repeated)} is given twice", suggestion="Give each one once."
-        )

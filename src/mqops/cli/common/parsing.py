@@ -200,11 +200,6 @@ def usage_error(error: click.UsageError, command_path: str) -> UsageError:
     return UsageError(message, suggestion=f"See: {command_path} --help")
 
 
-def was_typed(name: str) -> bool:
-    """Whether the running command's parameter came from the command line."""
-    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
-
-
 def _no_such_command(context: click.Context, name: str | None) -> UsageError:
     import difflib
 

@@ -219,7 +219,7 @@ class App:
         return tables.tab_separated(pairs) if self.format == "plain" else tables.fields(pairs)
 
     def warn(self, warnings: Iterable[str]) -> None:
-        """Says each once, though a stream may bring it with every item."""
+        """Prints each warning once, though a stream may bring it with every item."""
         for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)

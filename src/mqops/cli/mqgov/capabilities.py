@@ -18,9 +18,7 @@ from mqops.operations.cluster.capabilities import capabilities_of
 from mqops.support.build import build_facts
 from mqops.support.errors import EXIT_STATUS
 
-CAPABILITIES = Verb(
-    "capabilities", R0, example="mqgov capabilities -o json", audited=False, local=True
-)
+CAPABILITIES = Verb("capabilities", R0, example="-o json", audited=False, local=True)
 
 
 @CAPABILITIES.command()

@@ -8,7 +8,7 @@ from mqops.cli.mqgov.app import App
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.risk import R0
 
-COMPLETION = Verb("completion", R0, example="mqgov completion bash", audited=False, local=True)
+COMPLETION = Verb("completion", R0, example="bash", audited=False, local=True)
 
 
 @COMPLETION.command()

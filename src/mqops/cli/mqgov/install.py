@@ -9,7 +9,7 @@ from mqops.governance.risk import R0
 from mqops.support.errors import UsageError
 from mqops.support.text import printable
 
-INSTALL = Verb("install", R0, example="mqgov install claude --skills", audited=False, local=True)
+INSTALL = Verb("install", R0, example="claude --skills", audited=False, local=True)
 
 
 @INSTALL.command()

@@ -20,7 +20,7 @@ MCP = Verb(
         "--backend": "an agent reaches only stored contexts",
         "--dry-run": "the server applies signed plans",
     },
-    example="mqgov mcp --contexts staging,prod",
+    example="--contexts staging,prod",
 )
 
 

@@ -17,7 +17,7 @@ def envelope(kind: str, data: object, *, one_line: bool = False) -> str:
 
 
 def _wants_json(argv: Sequence[str]) -> bool:
-    """Read from the raw words, because the error may be that they do not parse."""
+    """Whether the raw words ask for JSON. The error may be that they do not parse."""
     wanted = False
     for word, following in zip(argv, [*argv[1:], ""], strict=True):
         if word in ("-o", "--output"):
@@ -41,7 +41,7 @@ def report_error(error: MqopsError, argv: Sequence[str], console: Console) -> in
 
 
 def _origins(error: BaseException | None) -> str:
-    """Types and places only: a library's own message may quote a secret or a body."""
+    """The types and places of an error's causes. Their messages may quote a secret or a body."""
     import traceback
 
     lines = []

@@ -9,9 +9,9 @@ from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
 from mqops.sandbox.server import reset_sandbox, sandbox_status, stop_sandbox
 
-STATUS = Verb("sandbox status", R0, audited=False, local=True, example="mqgov sandbox status")
-RESET = Verb("sandbox reset", R0, audited=False, local=True, example="mqgov sandbox reset")
-STOP = Verb("sandbox stop", R0, audited=False, local=True, example="mqgov sandbox stop")
+STATUS = Verb("sandbox status", R0, audited=False, local=True)
+RESET = Verb("sandbox reset", R0, audited=False, local=True)
+STOP = Verb("sandbox stop", R0, audited=False, local=True)
 _only_sandbox = Rule(
     ("--context", "--backend"),
     lambda typed, flag: None if typed.value(flag) == SANDBOX else "it is about the sandbox",

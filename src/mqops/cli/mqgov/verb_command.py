@@ -1,6 +1,7 @@
 """Makes the click command of a declared verb: its flags, their rules, and its help."""
 
 import functools
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
@@ -37,11 +38,13 @@ class VerbCommand(click.Command):
 
         for rule in (*getattr(declared.declared, "flag_rules", ()), *_rules(verb, parameters)):
             rule(callback)
-        self.example, self.writes, self.tier = verb.example, declared.writes, describe_risk(verb)
+        lines = re.split(r"(?<!\\)\n", verb.example)
+        self.example = "\n".join(f"mqgov {verb.name} {line}".rstrip() for line in lines)
+        self.writes, self.tier = declared.writes, describe_risk(verb)
         if declared.writes:
             empty = (each.flag.spelling for each in parameters if each.flag.may_be_empty)
             self.may_be_empty = {*empty, *_NOTES}
-        examples = "\n".join(f"  {line}" for line in verb.example.split("\n"))
+        examples = "\n".join(f"  {line}" for line in self.example.split("\n"))
         super().__init__(
             verb.name.rpartition(" ")[2],
             callback=callback,

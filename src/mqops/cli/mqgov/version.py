@@ -7,7 +7,7 @@ from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
 from mqops.support.build import build_facts
 
-VERSION = Verb("version", R0, example="mqgov version -o json", audited=False, local=True)
+VERSION = Verb("version", R0, example="-o json", audited=False, local=True)
 
 
 @VERSION.command()

@@ -58,9 +58,9 @@ ACL_GRANT = _acl_verb(
     "acl grant",
     R2,
     aggravation=("the grant is broad or replaces a right", R3),
-    example=f"mqgov acl grant {_EXAMPLE}",
+    example=_EXAMPLE,
 )
-ACL_REVOKE = _acl_verb("acl revoke", R3, example=f"mqgov acl revoke {_EXAMPLE}")
+ACL_REVOKE = _acl_verb("acl revoke", R3, example=_EXAMPLE)
 
 _NARROW_RESOURCES = {
     *("topic", "group", "transactional-id", "delegation-token", "user", "vhost", "namespace"),

@@ -14,7 +14,7 @@ from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.risk import R0
 
-ACL_LIST = Verb("acl list", R0, needs=AclManager, example="mqgov acl list --principal User:svc")
+ACL_LIST = Verb("acl list", R0, needs=AclManager, example="--principal User:svc")
 Principal = Annotated[str, Flag("--principal", "The user or role.")]
 Vhost = Annotated[str, Flag("--vhost", "A RabbitMQ vhost (the context's).")]
 ResourceType = Annotated[str, Flag("--resource-type", "Such as topic, group, vhost or namespace.")]

@@ -33,7 +33,7 @@ AUDIT_PRUNE = Verb(
     aggravation=("a guarded context is configured", R3),
     local=True,
     refuses={"--context --backend": "the records of all contexts share its files"},
-    example="mqgov audit prune --older-than 90",
+    example="--older-than 90",
 )
 
 

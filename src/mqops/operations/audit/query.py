@@ -33,7 +33,7 @@ AUDIT_QUERY = Verb(
     audited=False,
     local=True,
     more_flags=_type_flag,
-    example="mqgov audit query --since 1h --status denied",
+    example="--since 1h --status denied",
 )
 
 

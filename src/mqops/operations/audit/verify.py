@@ -15,9 +15,7 @@ from mqops.support import files
 from mqops.support.errors import ValidationError
 from mqops.support.text import plural, printable
 
-AUDIT_VERIFY = Verb(
-    "audit verify", R0, audited=False, local=True, example="mqgov audit verify --strict"
-)
+AUDIT_VERIFY = Verb("audit verify", R0, audited=False, local=True, example="--strict")
 
 
 def verify_log(invocation: Invocation, path: Path) -> Verification:

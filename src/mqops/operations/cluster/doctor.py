@@ -36,7 +36,7 @@ from mqops.support.errors import AuthorizationError, MqopsError, ValidationError
 from mqops.support.redaction import redact
 from mqops.support.text import join_words, plural
 
-DOCTOR = Verb("doctor", R0, event="mq.diagnostic", example="mqgov --context sandbox doctor")
+DOCTOR = Verb("doctor", R0, event="mq.diagnostic", example="--context sandbox")
 
 EXPIRY_NOTICE = timedelta(days=30)
 _ORDER = ("context", "write-probe", "backend", "audit")

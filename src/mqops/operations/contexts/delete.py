@@ -7,7 +7,7 @@ from mqops.operations.contexts.flags import ContextName, context_change
 from mqops.operations.contexts.revisions import Revision, plan_revisions
 
 CTX_DELETE = context_change(
-    "ctx delete", flag="allow-context-delete", event="ctx.delete", example="mqgov ctx delete dev"
+    "ctx delete", flag="allow-context-delete", event="ctx.delete", example="dev"
 )
 
 

@@ -20,7 +20,7 @@ CTX_EXPORT = Verb(
     event="ctx.export",
     local=True,
     refuses=STORED_ONLY,
-    example="mqgov ctx export dev --output dev.yaml",
+    example="dev --output dev.yaml",
 )
 
 

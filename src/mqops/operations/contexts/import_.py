@@ -33,7 +33,7 @@ CTX_IMPORT = context_change(
     flag="allow-context-change",
     event="ctx.import",
     refuses={"--context --backend": "the file names its contexts, or --rename does"},
-    example="mqgov ctx import -f client.properties --rename prod",
+    example="-f client.properties --rename prod",
 )
 
 

@@ -19,7 +19,6 @@ CTX_LIST = Verb(
     audited=False,
     local=True,
     refuses={"--context --backend": "it lists every context"},
-    example="mqgov ctx list",
 )
 CTX_CURRENT = Verb(
     "ctx current",
@@ -27,7 +26,6 @@ CTX_CURRENT = Verb(
     audited=False,
     local=True,
     refuses={"--context --backend": "it shows the one that 'ctx use' chose"},
-    example="mqgov ctx current",
 )
 
 ContextItem = dict[str, object]

@@ -29,7 +29,7 @@ CTX_MIGRATE_CREDENTIALS = context_change(
     tier=R1,
     flag="allow-context-change",
     event="credential.migrate",
-    example="mqgov ctx migrate-credentials --dry-run",
+    example="--dry-run",
 )
 
 

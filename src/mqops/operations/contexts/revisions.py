@@ -157,7 +157,7 @@ def _with_runnable_validator(store: ContextStore, context: Context) -> Context:
 def _save(
     invocation: Invocation, revisions: Sequence[Revision], guards: list[Context]
 ) -> list[str]:
-    """Returns what could not be tidied away afterwards."""
+    """Stores the secrets and the contexts. Returns what could not be tidied away afterwards."""
     store, secrets = invocation.store, keeper_of(invocation)
     changes = [
         SecretChange(each.after, secret_settings(each.after.backend)[key], fetch())

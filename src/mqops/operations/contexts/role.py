@@ -21,13 +21,13 @@ CTX_ROLE_SET = context_change(
     "ctx role set",
     flag="allow-role-change",
     event="role.assign",
-    example="mqgov ctx role set prod --target-operator oncall@bastion --role writer --dry-run",
+    example="prod --target-operator oncall@bastion --role writer --dry-run",
 )
 CTX_ROLE_UNSET = context_change(
     "ctx role unset",
     flag="allow-role-change",
     event="role.revoke",
-    example="mqgov ctx role unset prod --target-operator oncall@bastion --dry-run",
+    example="prod --target-operator oncall@bastion --dry-run",
 )
 CTX_ROLE_LIST = Verb(
     "ctx role list",
@@ -35,7 +35,7 @@ CTX_ROLE_LIST = Verb(
     audited=False,
     local=True,
     refuses=STORED_ONLY,
-    example="mqgov ctx role list prod",
+    example="prod",
 )
 _Role = Literal["reader", "writer", "admin"]
 _Operator = Annotated[

@@ -37,8 +37,8 @@ CTX_SET = context_change(
     event="ctx.set",
     refuses={},
     more_flags=setting_flags,
-    example="mqgov ctx set dev --backend kafka --brokers 127.0.0.1:9092\n"
-    "mqgov ctx set dev --protected --protected-topics payments --dry-run",
+    example="dev --backend kafka --brokers 127.0.0.1:9092\n"
+    "dev --protected --protected-topics payments --dry-run",
 )
 
 _LABELS = ("cluster", "namespace")

@@ -13,7 +13,7 @@ from mqops.governance.risk import R0
 from mqops.operations.contexts.flags import OptionalName
 from mqops.support.times import format_duration
 
-CTX_TEST = Verb("ctx test", R0, event="ctx.test", local=True, example="mqgov ctx test dev")
+CTX_TEST = Verb("ctx test", R0, event="ctx.test", local=True, example="dev")
 
 
 class ContextTestResult(JsonResult, frozen=True):

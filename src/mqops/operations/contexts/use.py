@@ -8,9 +8,7 @@ from mqops.governance.plans import Effect
 from mqops.governance.risk import R0, Action
 from mqops.operations.contexts.flags import STORED_ONLY, ContextName
 
-CTX_USE = Verb(
-    "ctx use", R0, event="ctx.use", local=True, refuses=STORED_ONLY, example="mqgov ctx use dev"
-)
+CTX_USE = Verb("ctx use", R0, event="ctx.use", local=True, refuses=STORED_ONLY, example="dev")
 
 
 @CTX_USE.write

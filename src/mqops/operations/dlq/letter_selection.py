@@ -10,14 +10,16 @@ from mqops.brokers.capabilities import DlqReader, LetterRemover
 from mqops.brokers.model import Count, Cut, DeadLetter, Dlq, Message, PartitionId, Purged
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.filters import LetterFilter
+from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.message_views import BodyTally
 from mqops.operations.shared.reading import EVERYTHING
-from mqops.support.errors import PartialFailureError, explain, leaves_doubt
+from mqops.support.errors import PartialFailureError
+from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
 
 def _identity(message: Message) -> tuple[PartitionId | None, bytes]:
-    """By content, since a queue numbers its messages anew once one has left."""
+    """Tells a message by its content, since a queue numbers them anew once one has left."""
     return message.partition, hashlib.sha256(repr((message.key, message.body)).encode()).digest()
 
 
@@ -50,27 +52,24 @@ class LetterSelection:
 
     def remove(self) -> Purged:
         remover = self._cluster.use(LetterRemover, "remove single dead letters")
-        total, removed, cause = self.tally.count, 0, "the others were no longer in the DLQ"
-        if total == 0:
-            return Purged(Count(0))
-        try:
-            letters = remover.remove_letters(self._dlq, self._chooser())
-            with contextlib.closing(letters):
-                for _ in itertools.islice(letters, total):
-                    removed += 1
-        except (Exception, KeyboardInterrupt) as error:
-            if not (removed or leaves_doubt(error)):
-                raise
-            cause = explain(error)
-        if removed < total:
-            raise PartialFailureError(
-                f"{removed:,} of {plural(total, 'dead letter')} are known to be removed",
-                cause=cause,
-                succeeded=[f"{plural(removed, 'letter')} removed"] * bool(removed),
-                uncertain=[plural(total - removed, "other letter")],
+        total, removed = self.tally.count, BodyTally()
+
+        def failure(cause: str | None) -> PartialFailureError:
+            return PartialFailureError(
+                f"{removed.count:,} of {plural(total, 'dead letter')} are known to be removed",
+                cause=cause or "the others were no longer in the DLQ",
+                succeeded=counted(removed.count, "letter", "removed"),
+                uncertain=counted(total - removed.count, "other letter"),
                 suggestion="See what is left by running it again with --dry-run.",
             )
-        return Purged(Count(removed))
+
+        if total:
+            with accounting(removed, total, failure):
+                letters = remover.remove_letters(self._dlq, self._chooser())
+                with contextlib.closing(letters):
+                    for letter in itertools.islice(letters, total):
+                        removed.add(letter.message)
+        return Purged(Count(total))
 
     def _chooser(self) -> Callable[[DeadLetter], bool]:
         """Says yes once to each chosen letter, and so never to one that arrived since."""

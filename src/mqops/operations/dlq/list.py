@@ -12,7 +12,7 @@ from mqops.governance.risk import R0
 from mqops.operations.dlq.filters import SourceGroup, SourceTopic
 from mqops.operations.shared import flags
 
-DLQ_LIST = Verb("dlq list", R0, needs=DlqLister, example="mqgov dlq list")
+DLQ_LIST = Verb("dlq list", R0, needs=DlqLister)
 
 
 class DlqDescription(JsonResult, frozen=True):

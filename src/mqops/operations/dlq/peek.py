@@ -29,7 +29,7 @@ from mqops.operations.shared.message_text import messages_text
 from mqops.operations.shared.message_views import MessageView, MessageViewer
 from mqops.operations.shared.reading import WHOLE_TOPIC, Window, check_batch
 
-DLQ_PEEK = Verb("dlq peek", R0, needs=DlqReader, example="mqgov dlq peek dead-letters --count 5")
+DLQ_PEEK = Verb("dlq peek", R0, needs=DlqReader, example="dead-letters --count 5")
 
 
 class CauseCount(JsonResult, frozen=True):

@@ -8,20 +8,11 @@ from functools import partial
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import (
-    Count,
-    Cut,
-    Dlq,
-    Message,
-    PurgePreview,
-    Span,
-)
+from mqops.brokers.model import Count, Cut, Dlq, Message, PurgePreview, Span
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
-from mqops.engine.results import (
-    Coordinate,
-)
+from mqops.engine.results import Coordinate
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R3, Action
 from mqops.operations.dlq.filters import (
@@ -48,7 +39,7 @@ DLQ_PURGE = Verb(
     R3,
     "allow-topic-purge",
     needs=can.DlqPurger,
-    example="mqgov dlq purge dead-letters --dry-run",
+    example="dead-letters --dry-run",
 )
 
 

@@ -31,6 +31,7 @@ from mqops.operations.dlq.filters import (
     whose_letters,
 )
 from mqops.operations.shared import flags
+from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.delivery import FitCheck
 from mqops.operations.shared.dlqs import require_dlq
 from mqops.operations.shared.extents import Extents, impacts
@@ -45,9 +46,8 @@ from mqops.support.errors import (
     NotSupportedError,
     PartialFailureError,
     UsageError,
-    explain,
-    leaves_doubt,
 )
+from mqops.support.partial_writes import counted
 from mqops.support.text import join_words, plural
 
 DLQ_REDRIVE = Verb(
@@ -55,7 +55,7 @@ DLQ_REDRIVE = Verb(
     R3,
     "allow-internal-produce",
     needs=Redriver,
-    example="mqgov dlq redrive dead-letters --to-origin --dry-run",
+    example="dead-letters --to-origin --dry-run",
 )
 
 _BATCH = 100
@@ -306,35 +306,31 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             spans, total, batch, target_of, functools.partial(copy_safely, invocation.cluster)
         )
         letters = redriver.redrive(dlq, job)
-        try:
-            with invocation.progress("Redriving", total) as advance, contextlib.closing(letters):
-                for letter in letters:
-                    moved.add(letter.message)
-                    advance(1)
-        except (Exception, KeyboardInterrupt) as error:
-            if not leaves_doubt(error) and not moved.count:
-                raise
-            raise _unfinished(moved.count, total, explain(error), batch) from error
-        if moved.count < total:
-            why = (
-                "; ".join(invocation.cluster.take_warnings())
-                or "the rest were no longer in the DLQ"
+
+        def failure(cause: str | None) -> PartialFailureError:
+            left = total - moved.count
+            copied = counted(
+                min(batch, left) if cause else 0, "letter", "copied, but still in the DLQ"
             )
-            raise _unfinished(moved.count, total, why, 0)
+            cause = cause or "; ".join(invocation.cluster.take_warnings())
+            return PartialFailureError(
+                f"{moved.count:,} of {plural(total, 'dead letter')} were moved",
+                cause=cause or "the rest were no longer in the DLQ",
+                succeeded=counted(moved.count, "letter", "moved"),
+                uncertain=[f"up to {each}" for each in copied],
+                failed=counted(left, "letter", "not moved"),
+                suggestion="No letter is lost. Run it again for the rest.",
+            )
+
+        with (
+            accounting(moved, total, failure),
+            invocation.progress("Redriving", total) as advance,
+            contextlib.closing(letters),
+        ):
+            for letter in letters:
+                moved.add(letter.message)
+                advance(1)
         return moved
-
-
-def _unfinished(moved: int, total: int, cause: str, batch: int) -> PartialFailureError:
-    doubtful = min(batch, total - moved)
-    return PartialFailureError(
-        f"{moved:,} of {plural(total, 'dead letter')} were moved",
-        cause=cause,
-        succeeded=[f"{plural(moved, 'letter')} moved"] * bool(moved),
-        uncertain=[f"up to {plural(doubtful, 'letter')} copied, but still in the DLQ"]
-        * bool(doubtful),
-        failed=[f"{plural(total - moved, 'letter')} not moved"],
-        suggestion="No letter is lost. Run it again for the rest.",
-    )
 
 
 def _origin(cluster: ClusterHandle, dlq: Dlq, name: str) -> Topic:

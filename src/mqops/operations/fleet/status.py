@@ -22,9 +22,7 @@ from mqops.operations.fleet.members import (
     show_members,
 )
 
-FLEET_STATUS = Verb(
-    "fleet status", R0, refuses=BY_SELECTION, example="mqgov fleet status --contexts sandbox"
-)
+FLEET_STATUS = Verb("fleet status", R0, refuses=BY_SELECTION, example="--contexts sandbox")
 _FEATURES = ("supportsAcl", "supportsSchema")
 
 

@@ -29,7 +29,7 @@ FLEET_TOPICS = Verb(
     "fleet topics",
     R0,
     refuses=BY_SELECTION,
-    example="mqgov fleet topics --contexts sandbox --pattern 'order*'",
+    example="--contexts sandbox --pattern 'order*'",
 )
 
 

@@ -27,21 +27,15 @@ from mqops.operations.shared.positions import (
     offset_text,
     parse_past_position,
 )
-from mqops.support.errors import (
-    AlreadyExistsError,
-    AuthError,
-    MqopsError,
-    NotFoundError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support.errors import AlreadyExistsError, AuthError, NotFoundError, UsageError
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import join_words
 
 GROUP_CREATE = Verb(
     "group create",
     R2,
     needs=GroupManager,
-    example="mqgov group create audit --topic orders --dry-run",
+    example="audit --topic orders --dry-run",
 )
 
 
@@ -82,18 +76,14 @@ class CreateGroup(Request, frozen=True, tag="group create"):
             if not starts:
                 manager.create_group(name, None, (), self.definition)
             for index, (topic, start) in enumerate(starts):
-                try:
+                done = [each.name for each in topics[:index]]
+                with PartialWrite(
+                    f"{name} was created on only some of its topics",
+                    succeeded=done,
+                    uncertain=[topic.name] if done else [],
+                    failed=[left.name for left in topics[index + 1 :]],
+                ):
                     manager.create_group(name, topic, start.seeks, self.definition)
-                except MqopsError as error:
-                    if index == 0:
-                        raise
-                    raise PartialFailureError(
-                        f"{name} was created on only some of its topics",
-                        cause=str(error),
-                        succeeded=[done.name for done in topics[:index]],
-                        uncertain=[topic.name],
-                        failed=[left.name for left in topics[index + 1 :]],
-                    ) from error
             reader = cluster.use(GroupReader, "describe groups")
             created = reader.describe_group(name, topics[0] if len(topics) == 1 else None)
             return Applied(

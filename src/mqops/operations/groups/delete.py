@@ -15,18 +15,11 @@ from mqops.operations.groups.create import CreateGroup, StartPosition, on_topics
 from mqops.operations.groups.lag import progress_of
 from mqops.operations.groups.reset_offset import undo_of
 from mqops.operations.shared import flags
-from mqops.operations.shared.positions import (
-    incarnation_fact,
-    offset_text,
-)
-from mqops.support.errors import (
-    UsageError,
-)
+from mqops.operations.shared.positions import incarnation_fact, offset_text
+from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
-GROUP_DELETE = Verb(
-    "group delete", R2, needs=GroupManager, example="mqgov group delete billing --dry-run"
-)
+GROUP_DELETE = Verb("group delete", R2, needs=GroupManager, example="billing --dry-run")
 
 
 @GROUP_DELETE.write

@@ -21,9 +21,7 @@ from mqops.operations.shared.positions import offset_text
 from mqops.support import times
 from mqops.support.text import plural, printable
 
-GROUP_DESCRIBE = Verb(
-    "group describe", R0, needs=GroupReader, example="mqgov group describe billing"
-)
+GROUP_DESCRIBE = Verb("group describe", R0, needs=GroupReader, example="billing")
 
 # Longer than the five seconds between a Kafka consumer's automatic commits.
 DEFAULT_OBSERVATION = 6.0

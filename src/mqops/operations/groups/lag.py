@@ -37,7 +37,7 @@ GROUP_LAG = Verb(
     R0,
     event="mq.offset",
     needs=GroupReader,
-    example="mqgov group lag billing orders\nmqgov group lag billing --max-lag 5000",
+    example="billing orders\nbilling --max-lag 5000",
 )
 _OneTopic = Annotated[str | None, Flag("[TOPIC]")]
 

@@ -10,13 +10,7 @@ from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.results import (
-    GroupCoordinate,
-    JsonResult,
-    Listing,
-    count_text,
-    listing,
-)
+from mqops.engine.results import GroupCoordinate, JsonResult, Listing, count_text, listing
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.risk import R0
@@ -25,9 +19,7 @@ from mqops.operations.shared import flags
 from mqops.support import times
 from mqops.support.errors import AuthError, NotFoundError
 
-GROUP_LIST = Verb(
-    "group list", R0, needs=GroupReader, example="mqgov group list\nmqgov group list --lag"
-)
+GROUP_LIST = Verb("group list", R0, needs=GroupReader, example="--lag")
 
 
 class GroupDescription(JsonResult, frozen=True):

@@ -42,7 +42,7 @@ GROUP_RESET_OFFSET = Verb(
     "allow-offset-reset",
     event="mq.offset",
     needs=GroupResetter,
-    example="mqgov group reset-offset billing orders --to latest --dry-run",
+    example="billing orders --to latest --dry-run",
 )
 _To = Annotated[
     str, Flag("--to", f"shift:±N, {flags.POSITIONS}.", metavar="POSITION", required=True)

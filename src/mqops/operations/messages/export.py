@@ -31,7 +31,7 @@ MESSAGE_EXPORT = Verb(
     "message export",
     R1,
     needs=LogReader,
-    example="mqgov message export orders --file orders.jsonl --yes",
+    example="orders --file orders.jsonl --yes",
 )
 
 

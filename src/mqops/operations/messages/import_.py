@@ -34,7 +34,7 @@ MESSAGE_IMPORT = Verb(
     "allow-internal-produce",
     internal_is_r3=True,
     needs=Producer,
-    example="mqgov message import orders --file orders.jsonl --dry-run",
+    example="orders --file orders.jsonl --dry-run",
 )
 
 JOURNAL = Format("mqgov-import", 1)

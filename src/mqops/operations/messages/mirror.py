@@ -45,8 +45,7 @@ MESSAGE_MIRROR = Verb(
     "allow-internal-produce",
     internal_is_r3=True,
     needs=LogReader,
-    example="mqgov message mirror orders --to-context staging --to-topic orders "
-    "--limit 100 --dry-run",
+    example="orders --to-context staging --to-topic orders --limit 100 --dry-run",
 )
 MESSAGE_MIRROR_SOURCE = Action(
     "message mirror-source", R0, aggravation=("the source forbids reveals", R1), rises_from_r0=True

@@ -21,25 +21,15 @@ from mqops.governance.risk import R0
 from mqops.operations.shared import flags
 from mqops.operations.shared.message_text import messages_text
 from mqops.operations.shared.message_views import MessageView, MessageViewer
-from mqops.operations.shared.positions import (
-    Positions,
-    non_empty,
-    offset_for_json,
-    parse_position,
-)
-from mqops.operations.shared.reading import (
-    WHOLE_TOPIC,
-    Window,
-    check_batch,
-    read,
-)
+from mqops.operations.shared.positions import Positions, non_empty, offset_for_json, parse_position
+from mqops.operations.shared.reading import WHOLE_TOPIC, Window, check_batch, read
 from mqops.support import times
 
 MESSAGE_PEEK = Verb(
     "message peek",
     R0,
     needs=LogReader,
-    example="mqgov message peek orders --count 5\nmqgov message peek orders --last 3",
+    example="orders --count 5\norders --last 3",
 )
 
 

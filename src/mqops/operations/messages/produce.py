@@ -34,7 +34,7 @@ MESSAGE_PRODUCE = Verb(
     "allow-internal-produce",
     internal_is_r3=True,
     needs=Producer,
-    example="mqgov message produce orders --key k1 --body '{}' --yes",
+    example="orders --key k1 --body '{}' --yes",
 )
 _Key = Annotated[
     str | None,

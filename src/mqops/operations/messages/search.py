@@ -35,7 +35,7 @@ MESSAGE_SEARCH = Verb(
     R0,
     needs=LogReader,
     tier_note="R0 (no approval); R1 (--yes) with --reveal, --contains or --regex",
-    example="mqgov message search orders --key order-12718 --from ago:2h",
+    example="orders --key order-12718 --from ago:2h",
 )
 _Key = Annotated[str | None, flags.message_text("--key", "The whole key.")]
 _BodyHash = Annotated[str | None, Flag("--body-sha256", "The body's fingerprint.", metavar="HEX")]

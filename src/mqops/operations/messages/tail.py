@@ -33,9 +33,7 @@ from mqops.operations.shared.positions import (
 from mqops.operations.shared.reading import Window
 from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
 
-MESSAGE_TAIL = Verb(
-    "message tail", R0, needs=LogReader, example="mqgov message tail orders --max-messages 10"
-)
+MESSAGE_TAIL = Verb("message tail", R0, needs=LogReader, example="orders --max-messages 10")
 
 _POLL_INTERVAL = 0.2
 

@@ -16,7 +16,7 @@ PLAN_APPLY = Verb(
     local=True,
     refuses=IN_THE_PLAN,
     tier_note="that of the planned write; an approver's signature stands for the flags",
-    example="mqgov plan apply reset.plan --yes --ticket OPS-123 --allow-offset-reset",
+    example="reset.plan --yes --ticket OPS-123 --allow-offset-reset",
 )
 
 

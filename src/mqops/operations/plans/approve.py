@@ -25,7 +25,7 @@ PLAN_APPROVE = Verb(
     event="plan.approve",
     local=True,
     refuses=IN_THE_PLAN,
-    example="mqgov plan approve reset.plan --key ~/.ssh/id_ed25519 --ticket OPS-123",
+    example="reset.plan --key ~/.ssh/id_ed25519 --ticket OPS-123",
 )
 
 

@@ -25,7 +25,7 @@ PLAN_SHOW = Verb(
     audited=False,
     local=True,
     refuses=IN_THE_PLAN,
-    example="mqgov plan show reset.plan",
+    example="reset.plan",
 )
 PlanPath = Annotated[str, Flag("FILE")]
 

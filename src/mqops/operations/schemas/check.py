@@ -24,7 +24,7 @@ SCHEMA_CHECK = Verb(
     "schema check",
     R0,
     needs=SchemaRegistry,
-    example="mqgov schema check orders-value --schema-file next.avsc",
+    example="orders-value --schema-file next.avsc",
 )
 
 

@@ -24,7 +24,7 @@ SCHEMA_DELETE = Verb(
     R3,
     "allow-schema-delete",
     needs=SchemaRegistry,
-    example="mqgov schema delete orders-value --version 2 --dry-run",
+    example="orders-value --version 2 --dry-run",
 )
 
 

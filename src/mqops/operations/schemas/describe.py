@@ -10,17 +10,10 @@ from mqops.engine.results import JsonResult, Target
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
-from mqops.operations.schemas.registry import (
-    Subject,
-    Version,
-    registry_of,
-    schema_sha256,
-)
+from mqops.operations.schemas.registry import Subject, Version, registry_of, schema_sha256
 from mqops.support.text import printable_lines
 
-SCHEMA_DESCRIBE = Verb(
-    "schema describe", R0, needs=SchemaRegistry, example="mqgov schema describe orders-value"
-)
+SCHEMA_DESCRIBE = Verb("schema describe", R0, needs=SchemaRegistry, example="orders-value")
 
 
 class SchemaDescription(JsonResult, frozen=True):

@@ -10,9 +10,7 @@ from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
 from mqops.operations.shared import flags
 
-SCHEMA_LIST = Verb(
-    "schema list", R0, needs=SchemaRegistry, example="mqgov schema list --pattern 'orders-*'"
-)
+SCHEMA_LIST = Verb("schema list", R0, needs=SchemaRegistry, example="--pattern 'orders-*'")
 
 
 class SubjectName(JsonResult, frozen=True):

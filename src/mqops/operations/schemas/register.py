@@ -31,7 +31,7 @@ SCHEMA_REGISTER = Verb(
     R1,
     aggravation=("the subject already exists", R2),
     needs=SchemaRegistry,
-    example="mqgov schema register orders-value --schema-file next.avsc --dry-run",
+    example="orders-value --schema-file next.avsc --dry-run",
 )
 
 

@@ -61,6 +61,8 @@ class _Trailer(Struct, frozen=True, tag="end"):
 
 @dataclass(frozen=True)
 class ArchiveSummary:
+    """An export's header, and the count and hash of its messages."""
+
     header: ArchiveHeader
     count: int
     sha256: str
@@ -81,7 +83,7 @@ def _unpack(header: _MessageHeader) -> tuple[str, bytes | None]:
 
 
 def write_archive(path: Path, header: ArchiveHeader, messages: Iterable[Message]) -> ArchiveSummary:
-    """The file appears whole and synced, or not at all. It never replaces another."""
+    """Writes a new file, which appears whole and synced or not at all."""
     digest, count = hashlib.sha256(), 0
     with files.writing(path, replace=False) as stream:
         stream.write(FORMAT.encode(header))
@@ -98,7 +100,7 @@ def write_archive(path: Path, header: ArchiveHeader, messages: Iterable[Message]
 
 
 class ArchiveReader:
-    """Iterating checks each line, and at the end the count and the hash; then `contents` is set."""
+    """Reads an export. Iterating checks each line, and at the end the count and the hash."""
 
     def __init__(self, path: Path, copy: IO[bytes] | None = None) -> None:
         self._path = path

@@ -1,4 +1,4 @@
-"""`--backup`: the doomed messages are on disk, and read back, before anything is removed.
+"""`--backup`: saves messages to a file, and reads it back, before any is removed.
 
 The file must also agree with a second figure of the broker's, or with a second read where there
 is none, and hold no message that a restore would refuse.
@@ -65,6 +65,8 @@ def save_messages(
 
 @dataclass(frozen=True)
 class Backup:
+    """The backup of one removal."""
+
     invocation: Invocation
     topic: Topic
     path: Path
@@ -82,7 +84,7 @@ class Backup:
 
     @staticmethod
     def undo(backup: "Backup | None", recreate: TopicSpec | None = None) -> Undo:
-        """`recreate` is for a topic that will be gone, since an import creates none."""
+        """How the removal is undone. `recreate` is for a topic that will be gone."""
         if backup is None:
             return Undo(note="add --backup FILE to keep the messages")
         restore = restore_commands(backup.invocation, backup.topic, backup.name, recreate)
@@ -97,7 +99,7 @@ class Backup:
         return {"backup file": self.name}
 
     def advice(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> Advice:
-        """`whole` says that the removal takes all that the spans, or the queue, hold."""
+        """What a preview says of the backup. With `whole`, all that the spans hold will go."""
         cluster = self.invocation.cluster
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
@@ -122,7 +124,7 @@ class Backup:
         return advice
 
     def of_topic(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> int:
-        """Returns how many were saved. Unless `whole`, the removal compares each message itself."""
+        """Saves the spans, and says how many. Unless `whole`, the removal compares each itself."""
         limit = EVERYTHING if spans is not None or expected.value is None else expected.value
 
         def reading() -> Generator[Message, None, None]:
@@ -138,7 +140,7 @@ class Backup:
         return saved.count
 
     def of_messages(self, reading: Reading, expected: Count) -> int:
-        """For messages that the broker has no figure for. Returns how many were saved."""
+        """Saves messages that the broker has no figure for, and says how many."""
         originals = self.invocation.cluster.optional(OriginalReader)
 
         def unaltered() -> Generator[Message, None, None]:
@@ -221,10 +223,8 @@ class Backup:
 
         def is_next(message: Message) -> bool:
             expected = next(saved, None)
-            return expected is not None and (expected.key, expected.body) == (
-                message.key,
-                message.body,
-            )
+            held = message.key, message.body
+            return expected is not None and (expected.key, expected.body) == held
 
         browser = self.invocation.cluster.use(QueueBrowser, "remove just the saved messages")
         removed = browser.remove_head(self.topic, is_next, total)

@@ -3,10 +3,7 @@
 from mqops.brokers.capabilities import HeldBackCounter, LogReader
 from mqops.brokers.model import Count, Topic
 from mqops.engine.cluster import ClusterHandle
-from mqops.engine.results import (
-    amount,
-    may_be_some,
-)
+from mqops.engine.results import amount, may_be_some
 
 
 def partition_counts(cluster: ClusterHandle, topic: Topic, exact: bool) -> list[Count]:

@@ -2,7 +2,8 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from msgspec import structs
 
@@ -10,13 +11,10 @@ from mqops.brokers.capabilities import AttributeKeeper, Producer
 from mqops.brokers.model import Advice, Message, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
+from mqops.operations.shared.accounting import accounting
 from mqops.operations.shared.message_views import BodyTally
-from mqops.support.errors import (
-    PartialFailureError,
-    UsageError,
-    explain,
-    leaves_doubt,
-)
+from mqops.support.errors import PartialFailureError, UsageError
+from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
 BATCH_MESSAGES = 500
@@ -25,7 +23,7 @@ _MAX_SENTENCES = 20
 
 
 def producer_of(cluster: ClusterHandle, subject: str | None) -> Producer:
-    """Refuses a subject that was asked for, and that the broker would drop."""
+    """The cluster's producer. It refuses a `subject` that the broker would drop."""
     if subject is not None and not cluster.backend.has_subjects:
         raise UsageError(
             f"--subject has no meaning on {cluster.context.backend}",
@@ -88,26 +86,17 @@ class Delivery:
             self.in_flight = 0
             self._advance(len(batch))
 
-    @contextlib.contextmanager
-    def accounting(self, suggestion: str) -> Iterator[None]:
+    def accounting(self, suggestion: str) -> contextlib.AbstractContextManager[None]:
         """Turns a failure, or a shortfall, into a statement of what was and was not stored."""
-        try:
-            yield
-        except (Exception, KeyboardInterrupt) as error:
-            if not leaves_doubt(error) and not self.tally.count:
-                raise
-            raise self._partial(explain(error), suggestion) from error
-        if self.tally.count != self._planned:
-            raise self._partial("the source no longer holds just what was planned", suggestion)
+        return accounting(self.tally, self._planned, partial(self._failure, suggestion))
 
-    def _partial(self, cause: str, suggestion: str) -> PartialFailureError:
+    def _failure(self, suggestion: str, cause: str | None) -> PartialFailureError:
         stored = self.tally.count
-        unsent = self._planned - stored - self.in_flight
         return PartialFailureError(
             f"{stored:,} of {plural(self._planned, 'message')} are confirmed in {self._topic}",
-            cause=cause,
-            succeeded=[f"{plural(stored, 'message')} stored"] * bool(stored),
-            uncertain=[f"{plural(self.in_flight, 'message')} under way"] * bool(self.in_flight),
-            failed=[f"{plural(unsent, 'message')} not sent"] * (unsent > 0),
+            cause=cause or "the source no longer holds just what was planned",
+            succeeded=counted(stored, "message", "stored"),
+            uncertain=counted(self.in_flight, "message", "under way"),
+            failed=counted(self._planned - stored - self.in_flight, "message", "not sent"),
             suggestion=suggestion,
         )

@@ -1,4 +1,4 @@
-"""Where the messages that went by lay: for each partition, their span and their number."""
+"""Notes where in their partitions the messages of a read lay."""
 
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +9,8 @@ from mqops.operations.shared.positions import impact
 
 
 class Extents:
+    """The span and the number of the messages seen so far, by partition."""
+
     def __init__(self) -> None:
         self._seen: dict[PartitionId, tuple[int, int, int]] = {}
 
@@ -23,7 +25,7 @@ class Extents:
             yield message
 
     def counts(self) -> dict[Span, int]:
-        """In the order of their partitions."""
+        """Each span with its number of messages, in the order of the partitions."""
         ordered = sorted(self._seen.items(), key=lambda item: (isinstance(item[0], str), item[0]))
         return {Span(key, first, end): count for key, (first, end, count) in ordered}
 

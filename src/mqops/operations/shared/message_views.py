@@ -17,7 +17,7 @@ from mqops.support.errors import MqopsError, NetworkError, UnreachableError
 
 
 class ContentView(JsonResult, frozen=True):
-    """`text` if the bytes are UTF-8, else `base64`; neither for a null."""
+    """Revealed bytes: `text` if they are UTF-8, else `base64`, and neither for a null."""
 
     text: str | None = None
     base64: str | None = None
@@ -36,7 +36,7 @@ class HeaderView(JsonResult, frozen=True):
 
 
 class MessageView(JsonResult, frozen=True):
-    """A null key or body has no hash, which tells it from an empty one."""
+    """One message in a result. A null key or body has no hash, unlike an empty one."""
 
     partition: PartitionId
     offset: int | None
@@ -73,7 +73,7 @@ class BodyTally:
 
     @property
     def unordered(self) -> tuple[int, int]:
-        """Equal for the same bodies given to `add`, however their partitions were interleaved."""
+        """A fingerprint of the bodies given to `add` that does not depend on their order."""
         return self.count, self._sum
 
     def add_many(self, count: int, size: int, body_digests: bytes) -> None:
@@ -94,6 +94,8 @@ def _content(data: bytes | None) -> ContentView:
 
 
 class MessageViewer:
+    """Makes the views of one topic's messages."""
+
     def __init__(self, cluster: ClusterHandle, topic: Topic, reveal: bool) -> None:
         self._cluster = cluster
         self._topic = topic
@@ -127,7 +129,7 @@ class MessageViewer:
         )
 
     def content(self, message: Message, *, key: bool) -> ContentView:
-        """A record that cannot be decoded says why, and stops nothing."""
+        """The key or the body, decoded if it has a schema. One that cannot be says why."""
         data = message.key if key else message.body
         content = _content(data)
         if self._resolver is None or not data:

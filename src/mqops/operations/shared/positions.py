@@ -67,7 +67,7 @@ def incarnation_fact(topic: Topic) -> dict[str, str]:
 
 
 def check_distinct(partitions: Sequence[PartitionId]) -> None:
-    """Stored positions name each partition once; a repeat could hide from the preview."""
+    """Refuses stored positions that repeat a partition, which could hide from the preview."""
     if len(set(map(str, partitions))) != len(partitions):
         raise ValidationError(
             "the saved positions name one partition twice", suggestion="Save a fresh plan."
@@ -112,7 +112,7 @@ class Positions:
     def resolve(
         self, position: Position, current: dict[PartitionId, int | None] | None = None
     ) -> dict[PartitionId, int]:
-        """`current` is a group's offsets, which a shift starts from."""
+        """The position's offset in each partition. A shift starts from the offsets in `current`."""
         if position.moment is not None:
             return self._at_time(position.moment)
         return {p.id: self._offset(position, p, current) for p in self.partitions}

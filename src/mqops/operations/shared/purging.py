@@ -5,34 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import (
-    Accuracy,
-    Count,
-    Purged,
-    PurgePreview,
-    Seek,
-    Span,
-    Topic,
-)
+from mqops.brokers.model import Accuracy, Count, Purged, PurgePreview, Seek, Span, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.results import (
-    Fingerprint,
-    Impact,
-    JsonResult,
-    amount,
-    count_text,
-    may_be_some,
-)
+from mqops.engine.results import Fingerprint, Impact, JsonResult, amount, count_text, may_be_some
 from mqops.governance.plans import Effect
 from mqops.operations.shared.backup import Backup
-from mqops.operations.shared.positions import (
-    impact,
-    incarnation_fact,
-    offset_text,
-)
+from mqops.operations.shared.positions import impact, incarnation_fact, offset_text
 from mqops.support.errors import NotFoundError
 from mqops.support.text import join_words
 

@@ -9,11 +9,7 @@ from mqops.brokers.capabilities import LogReader, QueueBrowser
 from mqops.brokers.model import Message, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.names import check_list
-from mqops.operations.shared.positions import (
-    Positions,
-    non_empty,
-    parse_position,
-)
+from mqops.operations.shared.positions import Positions, non_empty, parse_position
 from mqops.support.errors import UsageError
 
 MAX_BATCH = 10_000

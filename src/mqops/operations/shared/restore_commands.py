@@ -31,7 +31,7 @@ def spec_of(cluster: ClusterHandle, topic: Topic) -> TopicSpec:
 def restore_commands(
     invocation: Invocation, topic: Topic, file: str, recreate: TopicSpec | None
 ) -> str:
-    """One line for a shell. It names the context, because the current one can change."""
+    """The commands as one shell line. It names the context, since the current one can change."""
     place = invocation.cluster.place
     flags = {
         "--config": invocation.options.config,

@@ -65,11 +65,11 @@ class CapacityForecast:
             self._ask()
 
     def for_move(self) -> Advice:
-        """For copies whose originals will be removed: any danger to any message blocks."""
+        """Advice on copies whose originals will be removed: any danger to any message blocks."""
         return Advice(tuple(_dangers(self._topic, self._room())))
 
     def for_copy(self) -> Advice:
-        """For copies whose originals stay. It blocks where they could not all be stored."""
+        """Advice on copies whose originals stay. It blocks where not all could be stored."""
         room = self._room()
         too_many = [limit for limit in room.limits if limit.needed > limit.most]
         blockers = (*room.drops, *_evictions(self._topic, too_many))

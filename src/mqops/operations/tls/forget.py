@@ -21,7 +21,7 @@ TLS_FORGET = Verb(
     aggravation=GUARDED_CONTEXT,
     local=True,
     refuses=BY_ADDRESS,
-    example="mqgov tls forget broker.example.com:9093 --dry-run",
+    example="broker.example.com:9093 --dry-run",
 )
 
 

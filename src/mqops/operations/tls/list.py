@@ -9,9 +9,7 @@ from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
 
 BY_ADDRESS = {"--context --backend": "pins go by address"}
-TLS_LIST = Verb(
-    "tls list", R0, audited=False, local=True, refuses=BY_ADDRESS, example="mqgov tls list"
-)
+TLS_LIST = Verb("tls list", R0, audited=False, local=True, refuses=BY_ADDRESS)
 
 
 class PinItem(JsonResult, frozen=True):

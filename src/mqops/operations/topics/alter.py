@@ -18,7 +18,7 @@ TOPIC_ALTER = Verb(
     "topic alter",
     R2,
     needs=can.PartitionGrower,
-    example="mqgov topic alter orders --partitions 6 --dry-run",
+    example="orders --partitions 6 --dry-run",
 )
 
 

@@ -8,12 +8,7 @@ from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
-from mqops.engine.results import (
-    ClusterResult,
-    Coordinate,
-    JsonResult,
-    amount,
-)
+from mqops.engine.results import ClusterResult, Coordinate, JsonResult, amount
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect
@@ -24,22 +19,20 @@ from mqops.support.errors import UsageError
 from mqops.support.text import join_words, plural
 
 _LOSES_DATA = ("the change can delete data", R3)
-TOPIC_CONFIG_GET = Verb(
-    "topic config get", R0, needs=can.TopicConfigurer, example="mqgov topic config get orders"
-)
+TOPIC_CONFIG_GET = Verb("topic config get", R0, needs=can.TopicConfigurer, example="orders")
 TOPIC_CONFIG_SET = Verb(
     "topic config set",
     R2,
     aggravation=_LOSES_DATA,
     needs=can.TopicConfigurer,
-    example="mqgov topic config set orders retention.ms=3600000 --dry-run",
+    example="orders retention.ms=3600000 --dry-run",
 )
 TOPIC_CONFIG_UNSET = Verb(
     "topic config unset",
     R2,
     aggravation=_LOSES_DATA,
     needs=can.TopicConfigurer,
-    example="mqgov topic config unset orders retention.ms --dry-run",
+    example="orders retention.ms --dry-run",
 )
 
 

@@ -20,7 +20,7 @@ TOPIC_CREATE = Verb(
     "topic create",
     R1,
     needs=can.TopicCreator,
-    example="mqgov topic create refunds --partitions 3 --yes",
+    example="refunds --partitions 3 --yes",
 )
 
 

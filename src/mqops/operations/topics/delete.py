@@ -23,7 +23,7 @@ TOPIC_DELETE = Verb(
     R3,
     "allow-topic-delete",
     needs=can.TopicDeleter,
-    example="mqgov topic delete orders --dry-run",
+    example="orders --dry-run",
 )
 
 

@@ -5,12 +5,7 @@ from mqops.brokers.model import Accuracy, Count, Partition, PartitionId, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
-from mqops.engine.results import (
-    Coordinate,
-    JsonResult,
-    Target,
-    count_text,
-)
+from mqops.engine.results import Coordinate, JsonResult, Target, count_text
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
@@ -19,9 +14,7 @@ from mqops.operations.shared.counting import held_back, message_count, partition
 from mqops.operations.shared.positions import offset_for_json
 from mqops.support.errors import AuthError
 
-TOPIC_DESCRIBE = Verb(
-    "topic describe", R0, needs=TopicReader, example="mqgov topic describe orders"
-)
+TOPIC_DESCRIBE = Verb("topic describe", R0, needs=TopicReader, example="orders")
 
 
 class PartitionRange(JsonResult, frozen=True, kw_only=True):

@@ -4,22 +4,14 @@ from mqops.brokers.capabilities import TopicReader
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import matches
-from mqops.engine.results import (
-    Listing,
-    listing,
-)
+from mqops.engine.results import Listing, listing
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
 from mqops.operations.shared import flags
-from mqops.operations.topics.describe import (
-    TopicDescription,
-    summarize_topic,
-)
+from mqops.operations.topics.describe import TopicDescription, summarize_topic
 
-TOPIC_LIST = Verb(
-    "topic list", R0, needs=TopicReader, example="mqgov topic list --pattern 'orders*'"
-)
+TOPIC_LIST = Verb("topic list", R0, needs=TopicReader, example="--pattern 'orders*'")
 
 
 def _text(result: Listing[TopicDescription], terminal: Terminal) -> str:

@@ -6,25 +6,16 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import (
-    Advice,
-    Span,
-)
+from mqops.brokers.model import Advice, Span
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
-from mqops.engine.results import (
-    Coordinate,
-)
+from mqops.engine.results import Coordinate
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.risk import R3, Action
 from mqops.operations.shared import flags
 from mqops.operations.shared.backup import Backup
 from mqops.operations.shared.dlqs import require_dlq
-from mqops.operations.shared.positions import (
-    Positions,
-    check_incarnation,
-    parse_past_position,
-)
+from mqops.operations.shared.positions import Positions, check_incarnation, parse_past_position
 from mqops.operations.shared.purging import Purge, PurgeResult, unread_by_group
 
 TOPIC_PURGE = Verb(
@@ -32,7 +23,7 @@ TOPIC_PURGE = Verb(
     R3,
     "allow-topic-purge",
     needs=can.Purger,
-    example="mqgov topic purge orders --before ago:1h --dry-run",
+    example="orders --before ago:1h --dry-run",
 )
 _Before = Annotated[
     str, Flag("--before", f"Keep from here: {flags.POSITIONS}.", metavar="POSITION")

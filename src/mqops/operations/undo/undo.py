@@ -22,7 +22,7 @@ from mqops.support.text import plural
 UNDO = Verb(
     "undo",
     tier_note="R2 or R3: that of the write that puts things back",
-    example="mqgov undo --last --dry-run",
+    example="--last --dry-run",
 )
 
 _NAMED = 3
