@@ -10,7 +10,6 @@ from msgspec import Struct
 from mqops.brokers.model import AclBinding
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.names import Namespace
-from mqops.brokers.steps import wait_for
 from mqops.support.errors import UsageError
 from mqops.support.http import segment
 from mqops.support.spelling import fold
@@ -39,10 +38,9 @@ def _one_of(value: str, allowed: Sequence[str], flag: str) -> str:
 
 
 class Acls:
-    def __init__(self, catalog: Catalog, timeout: float) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
-        self._timeout = timeout
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
         kind, name = fold(wanted.resource_type), wanted.resource_name
@@ -72,9 +70,8 @@ class Acls:
         grants = self._admin.get(path, _Policies, doing).auth_policies
         resources = {("namespace", str(namespace)): grants.namespace_auth}
         for topic, roles in grants.destination_auth.items():
-            resources["topic", topic.removeprefix(f"persistent://{self._catalog.namespace}/")] = (
-                roles
-            )
+            name = topic.removeprefix(f"persistent://{self._catalog.namespace}/")
+            resources["topic", name] = roles
         return sorted(
             AclBinding(role, kind, name, "literal", action, "allow")
             for (kind, name), roles in resources.items()
@@ -128,4 +125,4 @@ class Acls:
         what = f"the permissions of {sample.principal} on {sample.resource_name}"
         actions = sorted(binding.operation for binding in after)
         self._admin.change("POST" if actions else "DELETE", path, f"change {what}", actions or None)
-        wait_for(lambda: set(self.acl_entry(sample)) == after, f"{what} changed", self._timeout)
+        self._admin.wait_for(lambda: set(self.acl_entry(sample)) == after, f"{what} changed")

@@ -10,6 +10,7 @@ import msgspec
 
 from mqops.brokers.pulsar.endpoints import Service
 from mqops.brokers.pulsar.link import MAX_HOPS, TOKEN_ADVICE
+from mqops.brokers.steps import wait_for
 from mqops.support.addresses import Address
 from mqops.support.errors import (
     AuthError,
@@ -69,6 +70,10 @@ def parsed(reply: Reply, shape: type[_T], doing: str) -> _T:
         ) from None
 
 
+def parsed_if_set(reply: Reply, shape: type[_T], doing: str) -> _T | None:
+    return None if reply.ok and reply.body in (b"", b"null") else parsed(reply, shape, doing)
+
+
 class Admin:
     """Paths are relative to /admin/v2/. Safe to share between threads."""
 
@@ -79,7 +84,7 @@ class Admin:
         self._headers = {"Accept": "application/json"}
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
-        self._timeout = timeout
+        self.timeout = timeout
         self._tls = tls
         self._clients: dict[Address, HttpClient] = {}
         self._lock = threading.Lock()
@@ -91,9 +96,7 @@ class Admin:
     def find(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T | None:
         """None for what does not exist, or is not set."""
         reply = self.request("GET", path, query=query)
-        if reply.status == 404 or (reply.ok and reply.body in (b"", b"null")):
-            return None
-        return parsed(reply, shape, doing)
+        return None if reply.status == 404 else parsed_if_set(reply, shape, doing)
 
     def change(
         self, method: str, path: str, doing: str, json: object = None, query: Query | None = None
@@ -120,6 +123,9 @@ class Admin:
             suggestion="They disagree on who owns the topic. Check their logs, and try again.",
         )
 
+    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
+        wait_for(condition, what, self.timeout)
+
     def check(self, address: Address) -> None:
         reply = self._client(address).request("GET", f"{self._service.path}/admin/v2/clusters")
         parsed(reply, list[str], "list its clusters")
@@ -143,7 +149,7 @@ class Admin:
             if address not in self._clients:
                 self._clients[address] = HttpClient(
                     f"{self._service.scheme}://{address}",
-                    timeout=self._timeout,
+                    timeout=self.timeout,
                     headers=self._headers,
                     tls=self._tls(address.port) if self._service.secure else None,
                     connections=CONNECTIONS,

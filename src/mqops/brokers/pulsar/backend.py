@@ -52,10 +52,10 @@ class PulsarBackend(Backend):
         self._links = Links(endpoints.service, token, timeout, tls)
         catalog = Catalog(self._admin, namespace)
         policies, schemas, reader = Policies(self._admin), Schemas(catalog), Reader(self._links)
-        counter = Counter(self._admin, reader, policies, timeout, self.warn)
+        counter = Counter(self._admin, reader, policies, self.warn)
         log = Log(catalog, reader, counter, schemas, self.warn)
-        cursors = Cursors(catalog, self._links, timeout)
-        config = Configurer(catalog, log, counter, policies, timeout)
+        cursors = Cursors(catalog, self._links)
+        config = Configurer(catalog, log, counter, policies)
         topics = Topics(catalog, log, config)
         admission = Admission(catalog, self._links, policies, schemas)
         producer = Producer(catalog, self._links, admission)
@@ -69,7 +69,7 @@ class PulsarBackend(Backend):
             DeadLetters(
                 catalog, topics, log, cursors, producer, purger, counter, admission, self.warn
             ),
-            Acls(catalog, timeout),
+            Acls(catalog),
         )
 
     def identify(self) -> Cluster:
@@ -89,11 +89,8 @@ class PulsarBackend(Backend):
         return [parse_address(text, 8080) for text in parsed(reply, list[str], "list its brokers")]
 
     def check_nodes(self) -> list[NodeCheck]:
-        def log_in(address: Address) -> None:
-            with self._links.lease((address, None)):
-                pass
-
-        probes = (self._endpoints.service, log_in), (self._endpoints.admin, self._admin.check)
+        endpoints = self._endpoints
+        probes = (endpoints.service, self._links.check), (endpoints.admin, self._admin.check)
         return [
             NodeCheck.of(address, functools.partial(probe, address))
             for service, probe in probes

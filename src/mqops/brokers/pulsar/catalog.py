@@ -20,15 +20,14 @@ class _Partitions(Struct):
     partitions: int
 
 
-def concurrently(ask: Callable[[_In], _Out], items: Iterable[_In]) -> list[_Out]:
-    listed = list(items)
-    if len(listed) < 2:
-        return [ask(item) for item in listed]
+def concurrently(ask: Callable[[_In], _Out], keys: Iterable[_In]) -> dict[_In, _Out]:
+    """The answer for each key, in their order, asked from several threads."""
+    listed = list(keys)
     # The first goes alone, so that a broker that is down or refuses us is asked only once.
-    first = ask(listed[0])
+    first = [ask(key) for key in listed[:1]]
     pool = ThreadPoolExecutor(CONNECTIONS)
     try:
-        return [first, *pool.map(ask, listed[1:])]
+        return dict(zip(listed, [*first, *pool.map(ask, listed[1:])], strict=True))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -77,7 +76,7 @@ class Catalog:
     def layout(self, name: TopicName) -> dict[int, TopicName]:
         count = self.partition_count(name)
         if count is None:
-            raise self.missing(name)
+            raise _missing(name)
         if count == 0:
             return {name.partition_index or 0: name}
         return {index: name.partition(index) for index in range(count)}
@@ -90,7 +89,7 @@ class Catalog:
         stats = self.stats(name)
         if stats is None:
             if name.partition_index is None or not self.partition_count(name.base):
-                raise self.missing(name)
+                raise _missing(name)
             return Shard.never_created(index, name)
         internal = self.admin.get(f"{name.path}/internalStats", InternalStats, f"describe {name}")
         return Shard(index, name, stats, internal)
@@ -108,9 +107,9 @@ class Catalog:
             raise NotFoundError(f"the topic {name} has no partition {unknown.pop()}")
         indexes = [index for index in layout if index in wanted]
         shards = concurrently(lambda index: self.shard(index, layout[index]), indexes)
-        return {shard.id: shard for shard in shards}
+        return {shard.id: shard for shard in shards.values()}
 
-    def missing(self, name: TopicName) -> NotFoundError:
-        return NotFoundError(
-            f"there is no topic {name}", suggestion="See the names with: mqgov topic list"
-        )
+
+def _missing(name: TopicName) -> NotFoundError:
+    suggestion = "See the names with: mqgov topic list"
+    return NotFoundError(f"there is no topic {name}", suggestion=suggestion)

@@ -1,21 +1,21 @@
 """Topic policies, as settings. Each has its own endpoint, so a change disturbs no other."""
 
+import math
 import re
-import time
 from collections.abc import Mapping
 from functools import partial
 from typing import Literal
 
 from mqops.brokers.model import Accuracy, Advice, ConfigEntry, ConfigPreview, Count, Topic
-from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.policies import Policies, Retention
+from mqops.brokers.pulsar.policies import INHERITED, Policies, Retention
 from mqops.brokers.pulsar.shards import Shard
-from mqops.brokers.steps import run_steps, wait_for
+from mqops.brokers.steps import run_steps
 from mqops.support.errors import UsageError
+from mqops.support.times import now_millis
 
 _Kind = Literal["number", "switch", "retention"]
 _KINDS: dict[str, _Kind] = {
@@ -39,9 +39,6 @@ _FORMS: dict[_Kind, tuple[str, str]] = {
         "MINUTES:MEGABYTES, where -1 is no limit and 0:0 keeps nothing",
     ),
 }
-_NO_LIMIT = float("inf")
-
-
 _Value = int | bool | Retention
 _SHAPES: dict[_Kind, type[_Value]] = {"number": int, "switch": bool, "retention": Retention}
 
@@ -67,19 +64,16 @@ def parse_settings(changes: Mapping[str, str | None]) -> dict[str, _Value | None
 
 
 def _limit(number: int, unlimited: int) -> float:
-    return _NO_LIMIT if number == unlimited else number
+    return math.inf if number == unlimited else number
 
 
 class Configurer:
-    def __init__(
-        self, catalog: Catalog, log: Log, counter: Counter, policies: Policies, timeout: float
-    ) -> None:
+    def __init__(self, catalog: Catalog, log: Log, counter: Counter, policies: Policies) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
         self._log = log
         self._counter = counter
         self._policies = policies
-        self._timeout = timeout
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
         name = self._catalog.name(topic).base
@@ -89,7 +83,7 @@ class Configurer:
             value = self._get(name, key, inherited=True) if own is None else own
             return ConfigEntry(key, None if value is None else str(value).lower(), own is not None)
 
-        return concurrently(entry, _KINDS)
+        return list(concurrently(entry, _KINDS).values())
 
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
@@ -125,13 +119,13 @@ class Configurer:
 
     def _endangered_end(self, shard: Shard, key: str, value: _Value | None) -> int:
         def older_than(seconds: int) -> int:
-            return self._log.offset_at(shard, max(int((time.time() - seconds) * 1000), 0))
+            return self._log.offset_at(shard, max(now_millis() - seconds * 1000, 0))
 
         if key == "messageTTL" and isinstance(value, int):
             return older_than(value)
         if key != "retention":
             return shard.end
-        unread = positions.merge(r for group in shard.stats.groups for r in shard.unread(group))
+        unread = shard.backlog(shard.end)
         acknowledged_end = unread[0][0] if unread else shard.end
         if isinstance(value, Retention) and value.minutes:
             fits = shard.internal.total_size <= _limit(value.megabytes, -1) * 1024 * 1024
@@ -154,8 +148,7 @@ class Configurer:
         return self._get(name, key, inherited=True) if own is None else own
 
     def _get(self, name: TopicName, key: str, inherited: bool = False) -> _Value | None:
-        query = {"applied": "true", "isGlobal": "true"} if inherited else None
-        shape = _SHAPES[_KINDS[key]]
+        shape, query = _SHAPES[_KINDS[key]], INHERITED if inherited else None
         return self._admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
 
     def _set(self, name: TopicName, key: str, value: _Value | None) -> None:
@@ -167,7 +160,7 @@ class Configurer:
         else:
             self._admin.change("POST", path, doing, value)
         # Policies reach the brokers through a system topic, a moment later.
-        wait_for(lambda: self._get(name, key) == value, f"the new {key} of {name}", self._timeout)
+        self._admin.wait_for(lambda: self._get(name, key) == value, f"the new {key} of {name}")
 
 
 def _can_delete(key: str, old: _Value | None, new: _Value | None) -> bool:

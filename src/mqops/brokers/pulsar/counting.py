@@ -52,13 +52,11 @@ class Counter:
         admin: Admin,
         reader: Reader,
         policies: Policies,
-        timeout: float,
         warn: Callable[[str], None],
     ) -> None:
         self._admin = admin
         self._reader = reader
         self._policies = policies
-        self._timeout = timeout
         self._warn = warn
         # So that a command waits for a slow topic once, not for each partition and each count.
         self._slow_until: dict[TopicName, float] = {}
@@ -94,7 +92,7 @@ class Counter:
         rates = self._policies.dispatch_rates(shard.name)
         if not rates:
             return None
-        patience = self._timeout if exact else min(self._timeout, THROTTLED_SECONDS)
+        patience = min(self._admin.timeout, math.inf if exact else THROTTLED_SECONDS)
         waits = [] if rates is HIDDEN else [_wait(rate, shard, entry_count) for rate in rates]
         was_slow = time.monotonic() < self._slow_until.get(shard.name.base, 0)
         if was_slow or any(wait > patience * exact for wait in waits):

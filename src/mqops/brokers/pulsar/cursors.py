@@ -11,7 +11,6 @@ from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
 from mqops.brokers.pulsar.link import Link, Links
 from mqops.brokers.pulsar.shards import Shard
-from mqops.brokers.steps import wait_for
 from mqops.support.errors import AuthError, BackendError, ConflictError
 
 _IDS_PER_ACK = 10_000
@@ -29,11 +28,10 @@ def acknowledge(link: Link, entries: Iterable[int], doing: str) -> None:
 
 
 class Cursors:
-    def __init__(self, catalog: Catalog, links: Links, timeout: float) -> None:
+    def __init__(self, catalog: Catalog, links: Links) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
         self._links = links
-        self._timeout = timeout
 
     def create(
         self,
@@ -101,7 +99,7 @@ class Cursors:
             self._expire(now, group, last)
             return False
 
-        wait_for(has_advanced, f"{group} past {positions.show(last)}", self._timeout)
+        self._admin.wait_for(has_advanced, f"{group} past {positions.show(last)}")
         return now
 
     def delete(self, shard: Shard, group: str) -> None:
@@ -111,7 +109,7 @@ class Cursors:
         def is_gone() -> bool:
             return self._catalog.refreshed(shard).position(group) is None
 
-        wait_for(is_gone, f"{group} gone from {shard.name}", self._timeout)
+        self._admin.wait_for(is_gone, f"{group} gone from {shard.name}")
 
     def set_properties(self, shard: Shard, group: str, properties: Mapping[str, str]) -> None:
         path = f"{shard.name.subscription_path(group)}/properties"
@@ -129,12 +127,11 @@ class Cursors:
 
     def _confirm(self, before: Shard, group: str, offset: int) -> None:
         """Pulsar answers 204 even when it has clamped the position."""
-        subscription = before.stats.groups.get(group)
-        reads_on = subscription is not None and bool(subscription.consumers)
+        reads_on = before.has_consumers(group)
 
         def is_there() -> bool:
             shard = self._catalog.refreshed(before)
             position, wanted = shard.position(group), shard.settle(offset)
             return position is not None and (position >= wanted if reads_on else position == wanted)
 
-        wait_for(is_there, f"{group} at {positions.show(offset)}", self._timeout)
+        self._admin.wait_for(is_there, f"{group} at {positions.show(offset)}")

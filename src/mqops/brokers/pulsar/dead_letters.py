@@ -147,9 +147,8 @@ class DeadLetters:
         dlq = self._catalog.name(name).base
         listed = {each.local for each in Catalog(self._catalog.admin, dlq.namespace).names()}
         its_source, its_group = _source_and_group(dlq, listed)
-        other_source = source and self._catalog.name(source).base != TopicName(
-            dlq.namespace, its_source or ""
-        )
+        expected = TopicName(dlq.namespace, its_source or "")
+        other_source = source and self._catalog.name(source).base != expected
         if other_source or (group and group != its_group):
             raise UsageError(
                 f"{name} is not the DLQ of {source or group}",

@@ -74,8 +74,8 @@ class Endpoints:
     def of(cls, connection: Connection) -> Self:
         tls = connection.switch("pulsarTls")
         trusted = tuple(host.lower() for host in connection.items("pulsarTrustedHosts"))
-        service = _parse(connection.text("pulsarServiceUrl", ""), _SERVICE_SCHEMES, trusted)
-        admin = _parse(connection.text("pulsarAdminUrl", ""), _ADMIN_SCHEMES, trusted)
+        service = _parse(connection.text("pulsarServiceUrl"), _SERVICE_SCHEMES, trusted)
+        admin = _parse(connection.text("pulsarAdminUrl"), _ADMIN_SCHEMES, trusted)
         endpoints = cls(
             service or _beside(admin, _SERVICE_SCHEMES, tls, trusted),
             admin or _beside(service, _ADMIN_SCHEMES, tls, trusted),

@@ -39,9 +39,8 @@ class Entry(NamedTuple):
 
     @property
     def is_last_chunk(self) -> bool:
-        return self.is_chunk and self.metadata.number(wire.CHUNK_INDEX) + 1 == self.metadata.number(
-            wire.CHUNKS
-        )
+        last = self.metadata.number(wire.CHUNKS) - 1
+        return self.is_chunk and self.metadata.number(wire.CHUNK_INDEX) == last
 
     @property
     def chunked_id(self) -> bytes | None:

@@ -99,8 +99,8 @@ class Groups:
             names = [name for name in self._catalog.loadable() if not name.local.startswith("__")]
         else:
             names = list(self._catalog.layout(self._catalog.name(topic)).values())
-        answers = zip(names, concurrently(self._catalog.stats, names), strict=True)
-        return [(name, stats) for name, stats in answers if stats]
+        answers = concurrently(self._catalog.stats, names)
+        return [(name, stats) for name, stats in answers.items() if stats]
 
     def _group(self, name: str, places: list[_Place]) -> Group:
         shorten = self._catalog.namespace.shorten
@@ -147,7 +147,6 @@ class Groups:
         if position is None:
             return Progress(Seek(shard.id, None), Count.unknown())
         ahead = shard.acknowledged_ahead(group)
-        busy = bool(shard.stats.groups[group].consumers)
         begun = shard.maybe_begun(group)
         survey = self._counter.survey(shard, shard.unread(group), exact, begun)
         lag, subscription = survey.count, shard.stats.groups[group]
@@ -163,7 +162,7 @@ class Groups:
             Seek(shard.id, position, state=msgspec.json.encode(ahead).decode() if ahead else None),
             lag,
             oldest_unread=from_millis(oldest) if oldest and lag.value else None,
-            restorable="approximate" if busy or hidden else "exact",
+            restorable="approximate" if shard.has_consumers(group) or hidden else "exact",
             delayed=delayed,
         )
 
@@ -190,9 +189,8 @@ class Groups:
             after = positions.gaps(_acknowledged(seek), shard.settle(target), shard.end)
             skipped = self._counter.tally(shard, positions.without(before, after), exact, begun)
             replayed = self._counter.tally(shard, positions.without(after, before), exact)
-            if self._counter.may_hide_acknowledgements(
-                shard, positions.within(begun, after), exact
-            ):
+            kept = positions.within(begun, after)
+            if self._counter.may_hide_acknowledgements(shard, kept, exact):
                 replayed = at_least(replayed)
             old, new = shard.unread_compacted(group), positions.merge([(target, shard.start)])
             passed, again = (
@@ -259,7 +257,7 @@ class Groups:
             else:
                 options = definition.replicated, definition.properties
                 steps[label] = partial(self._cursors.create, shard, group, target, *options)
-            if (ahead := _acknowledged(seek)) and not _consumers(shard, group):
+            if (ahead := _acknowledged(seek)) and not shard.has_consumers(group):
                 steps[f"the acknowledgements in {label}"] = partial(self._ack, shard, group, ahead)
         run_steps(doing, steps)
 
@@ -302,12 +300,8 @@ class Groups:
         run_steps(f"delete {name}", steps)
 
 
-def _consumers(shard: Shard, group: str) -> int:
-    return len(shard.stats.groups[group].consumers) if group in shard.stats.groups else 0
-
-
 def _reset_warnings(shard: Shard, group: str, seek: Seek) -> tuple[str, ...]:
-    if not _consumers(shard, group):
+    if not shard.has_consumers(group):
         return ()
     moving = (
         f"{group} has consumers connected. Pulsar disconnects them, and they read on from the new "

@@ -8,7 +8,7 @@ import itertools
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from mqops.brokers.framed import FramedSocket, HangUpError
@@ -17,6 +17,7 @@ from mqops.brokers.pulsar.commands import Command, Kind
 from mqops.brokers.pulsar.endpoints import Service
 from mqops.brokers.pulsar.protobuf import Fields
 from mqops.support.addresses import Address, parse_address
+from mqops.support.caching import cached_property
 from mqops.support.errors import (
     AuthError,
     BackendError,
@@ -110,29 +111,27 @@ class Links:
         self._timeout = timeout
         self._tls = tls
         self._idle: dict[_Target, list[Link]] = {}
-        self._entry: Address | None = None
 
-    @contextmanager
-    def to_owner(self, topic: str) -> Iterator[Link]:
-        with self.lease(self._owner(topic)) as link:
-            yield link
+    def to_owner(self, topic: str) -> AbstractContextManager[Link]:
+        return self.lease(self._owner(topic))
 
     def max_message_bytes(self) -> int:
-        with self.lease((self.entry(), None)) as link:
+        with self.lease((self._first_reachable, None)) as link:
             return link.max_message_bytes
 
-    def entry(self) -> Address:
-        """The first configured address that answers."""
-        for address in () if self._entry else self._service.addresses:
-            try:
-                with self.lease((address, None)):
-                    self._entry = address
-                    break
-            except UnreachableError:
-                if address == self._service.addresses[-1]:
-                    raise
-        assert self._entry is not None
-        return self._entry
+    def check(self, address: Address) -> None:
+        with self.lease((address, None)):
+            pass
+
+    @cached_property
+    def _first_reachable(self) -> Address:
+        *others, last = self._service.addresses
+        for address in others:
+            with suppress(UnreachableError):
+                self.check(address)
+                return address
+        self.check(last)
+        return last
 
     @contextmanager
     def lease(self, target: _Target) -> Iterator[Link]:
@@ -172,7 +171,7 @@ class Links:
         return link
 
     def _owner(self, topic: str) -> _Target:
-        target: _Target = self.entry(), None
+        target: _Target = self._first_reachable, None
         authoritative = False
         for _ in range(MAX_HOPS):
             with self.lease(target) as link:
@@ -180,7 +179,7 @@ class Links:
                 route = commands.route(link.call(ask, Kind.LOOKUP_RESPONSE, f"look up {topic}"))
             url = route.tls_url if self._service.secure else route.plain_url
             if route.through_proxy:
-                target = self.entry(), str(parse_address(url or route.plain_url, 6650))
+                target = self._first_reachable, str(parse_address(url or route.plain_url, 6650))
             else:
                 target = self._service.admit(url), None
             if not route.redirect:

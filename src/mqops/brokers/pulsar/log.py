@@ -53,9 +53,8 @@ class Log:
         return min(first.offset, shard.start) if first else shard.start
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
-        shards = self._catalog.shards(topic)
-        find = partial(self._any_offset_at, millis=max(to_millis(moment), 0))
-        return dict(zip(shards, concurrently(find, shards.values()), strict=True))
+        shards, millis = self._catalog.shards(topic), max(to_millis(moment), 0)
+        return concurrently(lambda index: self._any_offset_at(shards[index], millis), shards)
 
     def _any_offset_at(self, shard: Shard, millis: int) -> int:
         offset = self.offset_at(shard, millis)

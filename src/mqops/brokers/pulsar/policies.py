@@ -5,13 +5,12 @@ broker's setting. Pulsar's `applied` leaves out one of the first two, so each is
 """
 
 import time
-from collections.abc import Callable
 from enum import Enum
 from typing import Any, Final, TypeVar, cast
 
 from msgspec import Struct, field
 
-from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.admin import Admin, parsed_if_set
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.shards import Shard
 
@@ -19,6 +18,7 @@ _T = TypeVar("_T")
 _REMEMBERED_SECONDS = 10
 # The role lacks the right, or the brokers have topic-level policies switched off.
 _NOT_SHOWN = (401, 403, 405)
+INHERITED = {"applied": "true", "isGlobal": "true"}
 
 
 class Hidden(Enum):
@@ -71,7 +71,7 @@ class Policies:
 
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
-        self._answers: dict[object, tuple[float, object]] = {}
+        self._answers: dict[object, tuple[object, float]] = {}
 
     def forget(self) -> None:
         self._answers.clear()
@@ -133,32 +133,20 @@ class Policies:
         """By their kind. Pulsar answers with the first level that has any, and merges none."""
         path, shape = f"{name.base.path}/backlogQuotaMap", dict[str, Quota]
         own = self._get(path, shape)
-        if own is HIDDEN:
-            return HIDDEN
-        inherited = self._get(path, shape, applied="true", isGlobal="true")
-        if inherited is HIDDEN:
+        if own is HIDDEN or (inherited := self._get(path, shape, **INHERITED)) is HIDDEN:
             return HIDDEN
         return (inherited or {}) | (own or {})
 
     def _in_force(self, name: TopicName, key: str, shape: type[_T]) -> _T | Hidden | None:
         path = f"{name.base.path}/{key}"
         own = self._get(path, shape)
-        return self._get(path, shape, applied="true", isGlobal="true") if own is None else own
+        return self._get(path, shape, **INHERITED) if own is None else own
 
     def _get(self, path: str, shape: type[_T], **query: str) -> _T | Hidden | None:
-        def ask() -> _T | Hidden | None:
+        key = path, *query
+        if key not in self._answers or time.monotonic() >= self._answers[key][1]:
             reply = self._admin.request("GET", path, query=query)
-            if reply.status in _NOT_SHOWN:
-                return HIDDEN
-            if reply.ok and reply.body in (b"", b"null"):
-                return None
-            return parsed(reply, shape, f"read {path}")
-
-        return self._remembered((path, *query), ask)
-
-    def _remembered(self, key: object, ask: Callable[[], _T]) -> _T:
-        answer = self._answers.get(key)
-        if answer is None or time.monotonic() - answer[0] > _REMEMBERED_SECONDS:
-            found = ask()
-            answer = self._answers[key] = time.monotonic(), found
-        return cast(_T, answer[1])
+            hidden = reply.status in _NOT_SHOWN
+            answer = HIDDEN if hidden else parsed_if_set(reply, shape, f"read {path}")
+            self._answers[key] = answer, time.monotonic() + _REMEMBERED_SECONDS
+        return cast("_T | Hidden | None", self._answers[key][0])

@@ -30,11 +30,6 @@ _REPLICATED = "A replicated subscription also skips these messages on its other 
 _INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
 
 
-def _backlog(shard: Shard, end: int) -> Ranges:
-    unread = positions.merge(pair for group in shard.stats.groups for pair in shard.unread(group))
-    return positions.clip(unread, shard.start, end)
-
-
 def _begun_by_all(shard: Shard, end: int) -> Ranges:
     """The backlog that no subscription is sure to have wholly unread."""
     untouched = positions.merge(
@@ -42,7 +37,7 @@ def _begun_by_all(shard: Shard, end: int) -> Ranges:
         for group in shard.stats.groups
         for pair in positions.without(shard.unread(group), shard.maybe_begun(group))
     )
-    return positions.without(_backlog(shard, end), untouched)
+    return positions.without(shard.backlog(end), untouched)
 
 
 def _ledgers_before(shard: Shard, end: int) -> Ranges:
@@ -105,7 +100,7 @@ class Purger:
     def _cut(
         self, shard: Shard, end: int, retained: bool | None, exact: bool
     ) -> tuple[Cut, Advice]:
-        backlog = _backlog(shard, end)
+        backlog = shard.backlog(end)
         freed = [] if retained else _ledgers_before(shard, end)
         in_doubt = retained is None or _is_held(shard)
         begun = positions.without(_begun_by_all(shard, end), [] if in_doubt else freed)
@@ -134,7 +129,7 @@ class Purger:
             shard, end = shards[cut.partition], cut.end or 0
             exact = cut.count.accuracy in ("exact", "upper-bound")
             stored = self._counter.tally(shard, [(0, end)], exact)
-            backlog = _backlog(shard, end)
+            backlog = shard.backlog(end)
             after = self.clear(shard, end)
             left = [(0, end)]
             with reading_back("what is left"):

@@ -1,15 +1,14 @@
 """What a topic's quotas, time to live and retention would do to messages that are sent to it."""
 
-import time
 from collections.abc import Iterator, Sequence
 
 from mqops.brokers.model import Limit, Message, Room, Topic
 from mqops.brokers.pulsar import encoding
 from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.policies import HIDDEN, Policies, Quota, Retention
+from mqops.brokers.pulsar.policies import HIDDEN, Policies, Retention
 from mqops.brokers.pulsar.producer import fixed_partition
 from mqops.brokers.pulsar.shards import Shard
-from mqops.support.times import format_duration
+from mqops.support.times import format_duration, now_millis
 
 # A copy that is dropped sooner than this after it is due needs a consumer that is there already.
 _SHORT_SECONDS = 300
@@ -48,7 +47,8 @@ class Rooms:
             # Pulsar evicts once the backlog has reached the limit.
             most, used = by_size.limit_size - 1, shard.stats.backlog_size
             yield Limit(f"the backlog quota of {name}, in bytes,", most, used, _size(copies))
-        yield from _expiry(shard, copies, "backlog quota", _evicting_age(by_age))
+        if by_age and by_age.evicts:
+            yield from _expiry(shard, copies, "backlog quota", by_age.limit_time)
         ttl = self._policies.ttl_seconds(shard.name)
         if ttl is not HIDDEN:
             yield from _expiry(shard, copies, "time to live", ttl)
@@ -78,10 +78,6 @@ class Rooms:
         yield from _expiry(shard, copies, "retention", retention.minutes * 60)
 
 
-def _evicting_age(quota: Quota | None) -> int:
-    return quota.limit_time if quota and quota.evicts else 0
-
-
 def _expiry(shard: Shard, copies: list[Message], policy: str, seconds: int) -> Iterator[str]:
     if seconds <= 0:
         return
@@ -95,13 +91,12 @@ def _expiry(shard: Shard, copies: list[Message], policy: str, seconds: int) -> I
 
 def _idle(shard: Shard) -> str:
     """The subscriptions that have no consumer."""
-    groups = shard.stats.groups
-    return ", ".join(sorted(name for name in groups if not groups[name].consumers))
+    return ", ".join(sorted(name for name in shard.stats.groups if not shard.has_consumers(name)))
 
 
 def _longest_delay(copies: list[Message]) -> float:
-    latest = max((each.attributes.delivery_time or 0) if each.attributes else 0 for each in copies)
-    return max(latest / 1000 - time.time(), 0)
+    latest = max(encoding.attributes_of(copy).delivery_time or 0 for copy in copies)
+    return max(latest - now_millis(), 0) / 1000
 
 
 def _size(copies: list[Message]) -> int:

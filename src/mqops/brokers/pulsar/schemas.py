@@ -86,8 +86,7 @@ class Schemas:
 
     def list_subjects(self) -> list[str]:
         names = [name for name in self._catalog.names() if not name.local.startswith("__")]
-        answers = zip(names, concurrently(self._fetch, names), strict=True)
-        return [name.local for name, versions in answers if versions]
+        return [name.local for name, found in concurrently(self._fetch, names).items() if found]
 
     def schema_versions(self, subject: str) -> list[int]:
         return sorted(self._fetch(self._catalog.name(subject)))

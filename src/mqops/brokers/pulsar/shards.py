@@ -194,6 +194,14 @@ class Shard:
             return []
         return positions.gaps(self.acknowledged_ahead(subscription), position, self.end)
 
+    def backlog(self, end: int) -> Ranges:
+        """The ranges before `end` that at least one subscription has not acknowledged."""
+        unread = positions.merge(pair for group in self.stats.groups for pair in self.unread(group))
+        return positions.clip(unread, self.start, end)
+
+    def has_consumers(self, subscription: str) -> bool:
+        return subscription in self.stats.groups and bool(self.stats.groups[subscription].consumers)
+
     def maybe_begun(self, subscription: str) -> Ranges:
         """The unread entries that a consumer may have seen, and so acknowledged in part.
 

@@ -29,9 +29,7 @@ class Topics:
 
     def list_topics(self) -> list[Topic]:
         partitioned = self._catalog.partitioned()
-        counts = dict(
-            zip(partitioned, concurrently(self._catalog.partition_count, partitioned), strict=True)
-        )
+        counts = concurrently(self._catalog.partition_count, partitioned)
         return [
             Topic(name.local, counts.get(name) or 1, name.internal)
             for name in self._catalog.names()

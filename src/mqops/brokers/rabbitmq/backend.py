@@ -13,7 +13,6 @@ from mqops.brokers.rabbitmq.backups import Backups
 from mqops.brokers.rabbitmq.browsing import Browser
 from mqops.brokers.rabbitmq.capacity import Capacity
 from mqops.brokers.rabbitmq.configuring import QueueSettings
-from mqops.brokers.rabbitmq.creating import QueueCreator
 from mqops.brokers.rabbitmq.dead_letters import DeadLetters
 from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.endpoints import endpoints
@@ -21,26 +20,15 @@ from mqops.brokers.rabbitmq.features import Features
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.producing import Publisher
 from mqops.brokers.rabbitmq.queues import Queues
-from mqops.brokers.rabbitmq.redriving import Redriver
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.brokers.rabbitmq.volumes import Volumes
-from mqops.support.errors import (
-    AuthError,
-    ConflictError,
-    NotFoundError,
-    UnreachableError,
-)
+from mqops.support.errors import AuthError, ConflictError, NotFoundError, UnreachableError
 
 _NO_GROUPS = "a queue's consumers share its messages, and have no group or position"
 
 
 class _Parameter(msgspec.Struct):
     value: str
-
-
-class _Node(msgspec.Struct):
-    name: str
-    running: bool = False
 
 
 class RabbitBackend(Backend):
@@ -52,15 +40,14 @@ class RabbitBackend(Backend):
         self._management = management = Management(connection, found)
         self._amqp = amqp = Amqp(connection, found)
         self.namespace = found.vhost
-        warnings, timeout = self.warnings, connection.timeout
-        streams = Streams(amqp, warnings)
-        depths = Depths(management, amqp, warnings, timeout)
+        streams = Streams(amqp, self.warn)
+        depths = Depths(management, amqp, self.warn)
         volumes = Volumes(management, streams)
-        queues = Queues(management, amqp, depths, streams, warnings)
-        browser = Browser(management, amqp, depths, warnings)
+        configurer = QueueSettings(management, depths, self.warnings)
+        queues = Queues(management, amqp, depths, streams, configurer, self.warn)
+        browser = Browser(management, amqp, depths, self.warn)
         publisher = Publisher(amqp, volumes, found.amqp_login.user)
         capacity = Capacity(management, depths, streams, volumes)
-        configurer = QueueSettings(management, depths, warnings, timeout)
         self.parts = (
             queues,
             streams,
@@ -70,9 +57,7 @@ class RabbitBackend(Backend):
             configurer,
             Features(management),
             Backups(management, depths, capacity, publisher),
-            QueueCreator(management, amqp, configurer),
-            DeadLetters(management, queues, depths, streams, browser),
-            Redriver(management, browser, capacity, publisher),
+            DeadLetters(management, queues, depths, streams, browser, capacity, publisher),
             Permissions(management),
         )
         self.reasons = {
@@ -106,10 +91,7 @@ class RabbitBackend(Backend):
         ]
         if checks[1].error is None:
             with suppress(AuthError):  # needs the monitoring tag
-                nodes = self._management.get(
-                    list[_Node], "nodes", query={"columns": "name,running"}
-                )
-                checks += [_down(node.name) for node in nodes if not node.running]
+                checks += [_down(n.name) for n in self._management.nodes() if not n.running]
         return checks
 
     def close(self) -> None:

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.model import Advice, Message, Span, Stored, Topic, TopicSpec
-from mqops.brokers.rabbitmq import settings
+from mqops.brokers.model import Advice, Message, Span, Stored, Topic
 from mqops.brokers.rabbitmq.capacity import Capacity
 from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.policies import Layers
 from mqops.brokers.rabbitmq.producing import Publisher
 from mqops.support.text import plural
 
@@ -41,23 +39,18 @@ class Backups:
             now = self._depths.next_report(queue) if is_quorum else self._management.totals(queue)
             total, unacknowledged = now.messages, now.messages_unacknowledged or 0
             held = (total or 0) - (now.messages_ready or 0) - unacknowledged
-        reasons = [
-            *[f"clients hold {plural(unacknowledged, 'message')} unacknowledged: stop them first"]
-            * bool(unacknowledged),
-            *[
+        reasons = []
+        if unacknowledged:
+            messages = plural(unacknowledged, "message")
+            reasons.append(f"clients hold {messages} unacknowledged: stop them first")
+        if held:
+            reasons.append(
                 f"it holds {plural(held, 'dead letter')} that no queue has taken: bind one to "
                 "its dead-letter exchange, and let them leave"
-            ]
-            * bool(held),
-        ]
+            )
         return Stored(_SOURCE, total, out_of_reach="; ".join(reasons) or None)
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
         if self._checked is None or self._checked[0] is not topic:  # once, not for each message
             self._checked = topic, Advice(tuple(self._capacity.excess(topic)))
         return self._checked[1] + self._publisher.check_message(topic, message)
-
-    def spec_of(self, topic: Topic) -> TopicSpec:
-        queue = self._management.queue(topic.name)
-        own = Layers.of(queue, self._management.policies()).own
-        return settings.spec_of(queue, own)

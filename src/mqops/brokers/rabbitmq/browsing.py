@@ -21,12 +21,12 @@ Fetched = Iterator[tuple[Delivery, Properties]]
 
 class Browser:
     def __init__(
-        self, management: Management, amqp: Amqp, depths: Depths, warnings: list[str]
+        self, management: Management, amqp: Amqp, depths: Depths, warn: Callable[[str], None]
     ) -> None:
         self._management = management
         self._amqp = amqp
         self._depths = depths
-        self._warnings = warnings
+        self._warn = warn
 
     def check_browse(self, topic: Topic) -> None:
         refuse_if_unsafe(self._management.queue(topic.name))
@@ -101,10 +101,6 @@ class Browser:
         if "expires" in topic.config:
             note += " Reading was a use of the queue, which puts off its expiry."
         self._warn(note)
-
-    def _warn(self, note: str) -> None:
-        if note not in self._warnings:
-            self._warnings.append(note)
 
 
 def refuse_if_unsafe(queue: Queue) -> None:

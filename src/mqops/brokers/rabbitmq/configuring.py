@@ -21,13 +21,10 @@ from mqops.support.errors import NotFoundError, NotSupportedError
 
 
 class QueueSettings:
-    def __init__(
-        self, management: Management, depths: Depths, warnings: list[str], timeout: float
-    ) -> None:
+    def __init__(self, management: Management, depths: Depths, warnings: list[str]) -> None:
         self._management = management
         self._depths = depths
         self._warnings = warnings
-        self._timeout = timeout
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
         queue, layers = self._layered(topic)
@@ -77,7 +74,7 @@ class QueueSettings:
             in_force = all(now.setting(name) == own[name] for name in changes.keys() & own)
             return (now.policy == ours.name) == bool(own) and in_force
 
-        wait_for(applies, f"{queue.name} with those settings", self._timeout)
+        wait_for(applies, f"{queue.name} with those settings", self._management.timeout)
 
     def _layered(self, topic: Topic) -> tuple[Queue, Layers]:
         queue = self._management.queue(topic.name)

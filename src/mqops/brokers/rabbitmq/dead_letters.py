@@ -4,19 +4,25 @@ import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 from mqops.brokers import model
-from mqops.brokers.model import Count, DeadLetter, Dlq, PartitionId, Span, Topic
-from mqops.brokers.rabbitmq.amqp import Delivery
-from mqops.brokers.rabbitmq.browsing import Browser, Fetched
+from mqops.brokers.capabilities import Redrive
+from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Receipt, Topic
+from mqops.brokers.rabbitmq.amqp import Delivery, Encoded, Session
+from mqops.brokers.rabbitmq.browsing import Browser, Fetched, refuse_if_unsafe
+from mqops.brokers.rabbitmq.capacity import Capacity
 from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.properties import Properties, message_of
+from mqops.brokers.rabbitmq.producing import Publisher, not_taken
+from mqops.brokers.rabbitmq.properties import PREFIX, Properties, message_of
 from mqops.brokers.rabbitmq.queues import Queues
 from mqops.brokers.rabbitmq.routing import sources_by_dlq
 from mqops.brokers.rabbitmq.streams import Streams
-from mqops.support.errors import NotSupportedError, UsageError
+from mqops.brokers.steps import in_batches
+from mqops.support.errors import NotSupportedError, PartialFailureError, UsageError
+from mqops.support.text import plural
 
 _NAMED_AS_DLQ = re.compile(r"[-_.]dlq$", re.IGNORECASE)
 
@@ -30,6 +36,8 @@ class Held(NamedTuple):
 
 
 class DeadLetters:
+    selective = True
+
     def __init__(
         self,
         management: Management,
@@ -37,12 +45,16 @@ class DeadLetters:
         depths: Depths,
         streams: Streams,
         browser: Browser,
+        capacity: Capacity,
+        publisher: Publisher,
     ) -> None:
         self._management = management
         self._queues = queues
         self._depths = depths
         self._streams = streams
         self._browser = browser
+        self._capacity = capacity
+        self._publisher = publisher
 
     def list_dlqs(self) -> list[model.DlqListing]:
         queues = self._management.queues()
@@ -63,15 +75,13 @@ class DeadLetters:
         if group:
             raise UsageError("RabbitMQ has no groups", suggestion="Leave --group out.")
         topic = self._queues.describe_topic(name)
-        recognized = bool(_NAMED_AS_DLQ.search(name)) or name in sources_by_dlq(
-            self._management, self._management.queues()
-        )
+        recognized = bool(_NAMED_AS_DLQ.search(name)) or name in sources_by_dlq(self._management)
         return Dlq(topic, None, recognized, source=source or None)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
         is_stream = dlq.topic.partitions is not None
         if is_stream and not dlq.source:
-            return {0: Count.total(self._streams.count(dlq.topic, _whole(dlq.topic), exact))}
+            return {0: Count.total(self._streams.count(dlq.topic, dlq.topic.spans(), exact))}
         found = Count(sum(1 for _ in self._letters(dlq))) if dlq.source else None
         if is_stream and found:
             return {0: found}
@@ -84,6 +94,56 @@ class DeadLetters:
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         with closing(self._letters(dlq)) as letters:
             yield from itertools.islice(letters, limit)
+
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+        refuse_if_unsafe(self._management.queue(dlq.topic.name))
+        warnings = [
+            "Bodies, properties and header types stay as they are. So does x-death, though "
+            f"RabbitMQ counts from 1 again. CC, BCC and another's user-id become {PREFIX}* headers."
+        ]
+        if caveat := dlq.topic.read_caveat:
+            warnings.append(f"In the copy, {caveat}.")
+        return Advice(warnings=(*warnings, *itertools.chain(*map(_traits, targets))))
+
+    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+        with self._browser.holding(dlq.topic) as (channel, fetched):
+            chosen = itertools.islice(self._chosen(dlq, job, fetched), job.limit)
+            for batch in in_batches(chosen, job.batch, lambda each: each[1].letter.message):
+                for target in {target.name: target for target, _ in batch}.values():
+                    letters = [held for each, held in batch if each.name == target.name]
+                    yield from self._move(channel, job, target, letters)
+
+    def _chosen(self, dlq: Dlq, job: Redrive, fetched: Fetched) -> Iterator[tuple[Topic, Held]]:
+        for held in as_letters(fetched):
+            is_meant = dlq.source in (None, held.letter.origin)
+            if target := job.target_of(held.letter) if is_meant else None:
+                yield target, held
+            else:
+                self._browser.leave_trace(dlq.topic)
+
+    def _move(
+        self, channel: Session, job: Redrive, target: Topic, letters: list[Held]
+    ) -> Iterator[DeadLetter]:
+        while letters:
+            copies = [held.letter.message for held in letters]
+            count = self._capacity.fitting(target, copies)
+            run, letters = letters[:count], letters[count:]
+            job.copy_safely(target, copies[:count], partial(self._send, channel, target, run))
+            channel.remove(*(held.delivery for held in run))
+            yield from (held.letter for held in run)
+
+    def _send(self, channel: Session, target: Topic, letters: list[Held]) -> list[Receipt]:
+        copies = [Encoded(self._publisher.sendable(x.properties), x.delivery.body) for x in letters]
+        taken = self._publisher.publish(channel, target, copies)
+        if not taken:
+            raise not_taken(target)
+        if taken < len(copies):
+            raise PartialFailureError(
+                f"{target.name} took only {taken:,} of {plural(len(copies), 'message')}",
+                uncertain=[f"{plural(taken, 'letter')} copied, and still in the DLQ"],
+                suggestion="No letter is lost. See whether the queue is full.",
+            )
+        return [Receipt(0, None)] * taken
 
     def remove_letters(
         self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
@@ -104,7 +164,7 @@ class DeadLetters:
 
     def _letters(self, dlq: Dlq) -> Generator[DeadLetter, None, None]:
         if dlq.topic.partitions is not None:
-            for message in self._streams.read(dlq.topic, _whole(dlq.topic)):
+            for message in self._streams.read(dlq.topic, dlq.topic.spans()):
                 letter = DeadLetter(message, *_last_death(Properties.of_message(message)))
                 if dlq.source in (None, letter.origin):
                     yield letter
@@ -134,10 +194,6 @@ def _last_death(properties: Properties) -> tuple[str | None, str | None]:
     return queue if isinstance(queue, str) else None, reason if isinstance(reason, str) else None
 
 
-def _whole(topic: Topic) -> list[Span]:
-    return [Span(0, partition.start, partition.end) for partition in topic.partitions or ()]
-
-
 def _all_of(dlq: Dlq) -> Topic:
     if dlq.source:
         raise NotSupportedError(
@@ -145,3 +201,18 @@ def _all_of(dlq: Dlq) -> Topic:
             suggestion="Look at them with: mqgov dlq peek",
         )
     return dlq.topic
+
+
+def _traits(target: Topic) -> Iterator[str]:
+    """What a copy meets there, beside the limits that are checked."""
+    name, config = target.name, target.config
+    if target.partitions is not None:
+        yield f"{name} is a stream, which does not keep all header types."
+    if "message-ttl" in config:
+        yield f"A copy that waits in {name} for {config['message-ttl']} ms expires."
+    if "expires" in config:
+        yield f"{name} is deleted, with its messages, once unused for {config['expires']} ms."
+    if "auto-delete" in config or "exclusive" in config:
+        yield f"{name} is deleted, with its messages, when its clients leave."
+    if config.get("durable") == "false":
+        yield f"{name} is not durable, so a restart of its node takes the copies."

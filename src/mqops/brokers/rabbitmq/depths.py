@@ -5,6 +5,7 @@ ready messages and its consumers to a passive declare, and the rest only in a pe
 """
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pika import spec as methods
@@ -29,13 +30,10 @@ class Sizes(NamedTuple):
 
 
 class Depths:
-    def __init__(
-        self, management: Management, amqp: Amqp, warnings: list[str], timeout: float
-    ) -> None:
+    def __init__(self, management: Management, amqp: Amqp, warn: Callable[[str], None]) -> None:
         self._management = management
         self._amqp = amqp
-        self._warnings = warnings
-        self._timeout = timeout
+        self._warn = warn
         self._awaited: dict[str, float] = {}
 
     def total(self, queue: Queue) -> Count:
@@ -103,14 +101,13 @@ class Depths:
             sizes = self._declare(queue)
         except AuthError:
             return None
-        note = f"Counting was a use of {queue.name}, which puts off its expiry."
-        if queue.setting("expires") and note not in self._warnings:
-            self._warnings.append(note)
+        if queue.setting("expires"):
+            self._warn(f"Counting was a use of {queue.name}, which puts off its expiry.")
         return sizes
 
     def _declare(self, queue: Queue) -> Sizes:
         declare = methods.Queue.Declare(queue=queue.name, passive=True)
-        deadline = time.monotonic() + self._timeout
+        deadline = time.monotonic() + self._management.timeout
         with self._amqp.channel() as channel:
             while (asked := time.monotonic()) < deadline:
                 found = channel.call(declare, methods.Queue.DeclareOk)

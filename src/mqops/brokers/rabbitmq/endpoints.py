@@ -33,9 +33,8 @@ def endpoints(connection: Connection) -> Endpoints:
     secure = connection.switch("rabbitmqTls")
     amqp, amqp_parts = _parse(_amqp_url(connection, secure), "amqp", secure)
     amqp_tls = amqp_parts.scheme == "amqps"
-    beside = f"https://{Address(amqp.host, 15671)}"
-    if not amqp_tls:
-        beside = f"http://{Address(amqp.host, 15672)}"
+    scheme, port = ("https", 15671) if amqp_tls else ("http", 15672)
+    beside = f"{scheme}://{Address(amqp.host, port)}"
     management, parts = _parse(connection.text("rabbitmqManagementUrl", beside), "http", secure)
     if not amqp_tls and parts.scheme == "http" and connection.tls_files("rabbitmq") != TlsFiles():
         raise UsageError(

@@ -37,6 +37,11 @@ class Overview(msgspec.Struct):
     node: str | None = None
 
 
+class ClusterNode(msgspec.Struct):
+    name: str
+    running: bool = False
+
+
 class _Page(msgspec.Struct):
     items: list[Any]
     page_count: int
@@ -45,6 +50,7 @@ class _Page(msgspec.Struct):
 class Management:
     def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
         self.vhost = endpoints.vhost
+        self.timeout = connection.timeout
         self._user = endpoints.management_login.user
         self._address = endpoints.management
         self._overview: Overview | None = None
@@ -104,6 +110,9 @@ class Management:
 
     def operator_policies(self) -> list[Policy]:
         return self.get(list[Policy], "operator-policies", self.vhost)
+
+    def nodes(self) -> list[ClusterNode]:
+        return self.get(list[ClusterNode], "nodes", query={"columns": "name,running"})
 
     def queues(self) -> list[Queue]:
         return self._completed(list(self._listed(Queue, _FRESH)), are_listed=True)

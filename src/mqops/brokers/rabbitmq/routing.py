@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -24,8 +24,9 @@ class _Binding(msgspec.Struct):
     arguments: dict[str, object] | list[object] = {}
 
 
-def sources_by_dlq(management: Management, queues: list[Queue]) -> dict[str, list[str]]:
+def sources_by_dlq(management: Management, queues: Sequence[Queue] = ()) -> dict[str, list[str]]:
     """Each queue that can receive dead letters, and the queues that they can come from."""
+    queues = queues or management.queues()
     feeding = [queue for queue in queues if queue.setting("dead-letter-exchange") is not None]
     found: dict[str, list[str]] = defaultdict(list)
     if feeding:
@@ -47,15 +48,13 @@ def next_queues(management: Management, queue: Queue) -> set[str]:
 
 def bindings_of(management: Management, queue: Queue) -> list[str]:
     """In words, and without the one that every queue has."""
-    path = "queues", management.vhost, queue.name, "bindings"
+    path: tuple[str, ...] = "queues", management.vhost, queue.name, "bindings"
     if queue.name in (".", ".."):  # no path can hold these
-        bindings = management.get(list[_Binding], "bindings", management.vhost)
-    else:
-        bindings = management.get(list[_Binding], *path)
+        path = "bindings", management.vhost
     return sorted(
         f"{each.source} with the key {each.routing_key!r}"
         + (f" and the arguments {json.dumps(each.arguments)}" if each.arguments else "")
-        for each in bindings
+        for each in management.get(list[_Binding], *path)
         if each.source and (each.destination_type, each.destination) == ("queue", queue.name)
     )
 

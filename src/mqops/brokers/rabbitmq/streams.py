@@ -5,12 +5,12 @@ AMQP does not tell where a stream starts or ends, so both are found by attaching
 
 import itertools
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import datetime
 
 from pika import spec
 
-from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
+from mqops.brokers.model import Count, Message, Partition, PartitionId, Span, Topic
 from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Encoded, Session
 from mqops.brokers.rabbitmq.properties import Properties, message_of
 from mqops.support.errors import NotSupportedError
@@ -25,9 +25,9 @@ _Read = Iterator[tuple[int, Properties, Delivery]]
 
 
 class Streams:
-    def __init__(self, amqp: Amqp, warnings: list[str]) -> None:
+    def __init__(self, amqp: Amqp, warn: Callable[[str], None]) -> None:
         self._amqp = amqp
-        self._warnings = warnings
+        self._warn = warn
 
     def bounds(self, name: str) -> tuple[int, int]:
         first = self._probe(name, "first", 1)
@@ -37,11 +37,12 @@ class Streams:
         return first, max(first, last or 0) + 1
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
-        (partition,) = _stream(topic).partitions or ()
+        partition = _only_partition(topic)
         found = self._probe(topic.name, max(moment, EPOCH), 1)
-        note = "RabbitMQ finds a time in a stream to the second, and may start up to one earlier."
-        if moment.microsecond and note not in self._warnings:
-            self._warnings.append(note)
+        if moment.microsecond:
+            self._warn(
+                "RabbitMQ finds a time in a stream to the second, and may start up to one earlier."
+            )
         return {0: partition.end if found is None else min(found, partition.end)}
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
@@ -63,7 +64,7 @@ class Streams:
             yield Encoded(delivery.properties, delivery.body), len(delivery.route)
 
     def _within(self, topic: Topic, span: Span) -> _Read:
-        (partition,) = _stream(topic).partitions or ()
+        partition = _only_partition(topic)
         # Past the last message, a consumer would just wait.
         end = span.end if span.end <= partition.end else min(span.end, self.bounds(topic.name)[1])
         return self._deliveries(topic.name, span.start, end)
@@ -108,10 +109,10 @@ def _offset(delivery: Delivery) -> int:
     return int(Properties.parse(delivery.properties).header("x-stream-offset"))
 
 
-def _stream(topic: Topic) -> Topic:
+def _only_partition(topic: Topic) -> Partition:
     if topic.partitions is None:
         raise NotSupportedError(
             f"{topic.name} is not a stream, so it cannot be followed or read by offset",
             suggestion=f"Look at its head with: mqgov message peek {topic.name}",
         )
-    return topic
+    return topic.partitions[0]

@@ -13,7 +13,7 @@ from mqops.brokers.model import AclBinding
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.steps import run_steps, wait_for
+from mqops.brokers.steps import run_steps
 from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError
 from mqops.support.spelling import fold
 
@@ -97,9 +97,8 @@ def _same_entry(one: AclBinding, other: AclBinding) -> bool:
 
 
 class Acls:
-    def __init__(self, nodes: Nodes, warn: Callable[[str], None]) -> None:
+    def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
-        self._warn = warn
 
     def _held_by(self, broker: Broker) -> set[AclBinding]:
         if not self._nodes.is_since(broker, 5, 3):
@@ -121,7 +120,7 @@ class Acls:
         held = {b.name: set(filter(wanted, self._held_by(b))) for b in self._nodes.brokers()}
         everywhere: set[AclBinding] = set().union(*held.values())
         if lacking := [name for name, bindings in held.items() if bindings != everywhere]:
-            self._warn(
+            self._nodes.warn(
                 f"Some of these ACLs are missing on {', '.join(lacking)}. "
                 "To even one out, revoke it and grant it again."
             )
@@ -195,7 +194,7 @@ class Acls:
             raise ConflictError(f"{what} on {broker.name} is no longer what the preview showed")
         if after != before:
             self._nodes.ask(broker.address, _writing(sample, sorted(after)), f"change {what}")
-            wait_for(lambda: entry() == after, f"{what} changed", self._nodes.timeout)
+            self._nodes.wait_for(lambda: entry() == after, f"{what} changed")
 
 
 def _writing(sample: AclBinding, entry: Sequence[AclBinding]) -> Request:

@@ -44,16 +44,16 @@ class RocketMqBackend(Backend):
             )
         self._nodes = Nodes(connection, self.warn)
         queues = Queues(self._nodes)
-        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues, self.warn)
-        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log, self.warn)
-        retries = Retries(queues, offsets, log, waiting, self.warn)
-        lag = Lag(queues, offsets, log, retries, self.warn)
+        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues)
+        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log)
+        retries = Retries(queues, offsets, log, waiting)
+        lag = Lag(queues, offsets, log, retries)
         self.reasons = _REASONS
         self.parts = (
             *(topics, log, producer, Groups(queues, offsets, lag), Features(queues, offsets)),
             Backups(queues, waiting),
             DeadLetters(queues, topics, log, offsets, producer),
-            Acls(self._nodes, self.warn),
+            Acls(self._nodes),
         )
 
     def identify(self) -> Cluster:

@@ -28,12 +28,12 @@ from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.producer import Producer
 from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal, queues_in
+from mqops.brokers.rocketmq.records import DLQ_PREFIX, RETRY_PREFIX
 from mqops.brokers.rocketmq.topics import Topics
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import BackendError, ConflictError, UsageError
 
 CURSOR = "mqgov-redrive"
-_PREFIX = records.DLQ_PREFIX
 # An IPv4 or IPv6 address, a port, and a place in the log.
 _BROKERS_ID = re.compile(rb"(?:[0-9A-F]{8}|[0-9A-F]{32})0000[0-9A-F]{4}[0-7][0-9A-F]{15}")
 # Without --exact, the letters of one origin are counted by reading up to this many in a queue.
@@ -56,17 +56,15 @@ class DeadLetters:
         self._homes: dict[tuple[str, bytes], PartitionId | None] = {}
 
     def _pending(self, topic: str) -> dict[Queue, range]:
-        queues = list(self._queues.of(topic).values())
-        marks = self._offsets.committed(CURSOR, queues)
         pending = {}
-        for queue, mark, held in zip(queues, marks, self._queues.bounds(queues), strict=True):
+        for queue, held, mark in self._offsets.positions(CURSOR, self._queues.of(topic)):
             # A mark past the end is left from an earlier topic of this name.
             is_valid = mark is not None and held.start <= mark <= held.end
             pending[queue] = range(mark if mark and is_valid else held.start, held.end)
         return pending
 
     def _letters(self, queue: Queue, offsets: range) -> Iterator[DeadLetter]:
-        group = queue.topic.removeprefix(_PREFIX)
+        group = queue.topic.removeprefix(DLQ_PREFIX)
         for stored in self._log.stored(queue, offsets.start, offsets.stop):
             named = stored.text(records.ORIGIN) or stored.text("DLQ_ORIGIN_TOPIC")
             origin = _true_origin(named, group)
@@ -88,20 +86,20 @@ class DeadLetters:
                 topic.name,
                 "%DLQ%{consumerGroup}",
                 Count(sum(map(len, self._pending(topic.name).values()))),
-                group=topic.name.removeprefix(_PREFIX),
+                group=topic.name.removeprefix(DLQ_PREFIX),
             )
             for topic in self._topics.list_topics()
-            if topic.name.startswith(_PREFIX)
+            if topic.name.startswith(DLQ_PREFIX)
         ]
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
-        if group and name != _PREFIX + group:
+        if group and name != DLQ_PREFIX + group:
             raise UsageError(
-                f"the dead letters of {group} are in {_PREFIX}{group}, not in {name}",
+                f"the dead letters of {group} are in {DLQ_PREFIX}{group}, not in {name}",
                 suggestion="Name that topic, or leave --group out.",
             )
         topic = self._topics.describe_topic(name)
-        return Dlq(topic, recognized=name.startswith(_PREFIX), source=source or None)
+        return Dlq(topic, recognized=name.startswith(DLQ_PREFIX), source=source or None)
 
     def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
         counts = {}
@@ -127,7 +125,7 @@ class DeadLetters:
         blockers = [
             f"{target.name} is read-only: its perm lacks 2."
             for target in targets
-            if not any(queue.writable for queue in self._queues.of(target.name).values())
+            if not any(queue.writable for queue in self._queues.of(target.name))
         ]
         if dlq.source and any(each.origin != dlq.source for each in self._all_letters(dlq)):
             blockers.append(
@@ -159,7 +157,7 @@ class DeadLetters:
     def _placed(self, target: Topic, source: Broker, letters: list[DeadLetter]) -> list[Message]:
         """The copies. Where order matters, each goes to the queue that its original is in."""
         configs = self._queues.configs(target.name)
-        writable = [queue for queue in queues_in(target.name, configs).values() if queue.writable]
+        writable = [queue for queue in queues_in(target.name, configs) if queue.writable]
         is_ordered = any(config.is_ordered for config in configs.values())
         copies = []
         for letter in letters:
@@ -228,4 +226,4 @@ def _true_origin(named: str, group: str) -> str | None:
     for prefix in retries.pop_prefixes(group):
         if named.startswith(prefix):
             return named.removeprefix(prefix)
-    return None if not named or named.startswith(retries.PREFIX) else named
+    return None if not named or named.startswith(RETRY_PREFIX) else named

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
+from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.queues import Queues, TopicConfig
 
@@ -10,7 +10,7 @@ _NO_MASTER = "a master that is down"
 _COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
 
 _TOPICS = {
-    **dict.fromkeys(("topicName", "topicFilterType", "topicSysFlag", "attributes"), HARMLESS),
+    **alike("topicName topicFilterType topicSysFlag attributes"),
     "readQueueNums": Feature(_EVERYTHING, "hides the messages of the queues above it"),
     "writeQueueNums": Feature(_COPYING, "decides which queue a key or a priority goes to"),
     "perm": Feature(_COPYING, "can refuse producers"),
@@ -25,7 +25,7 @@ _TOPICS = {
     "cleanup.policy=COMPACTION": Feature(
         _EVERYTHING, "keeps each key's last message in a store that only consumers read", False
     ),
-    **dict.fromkeys(("message.type=UNSPECIFIED", "message.type=NORMAL"), HARMLESS),
+    **alike("message.type=UNSPECIFIED message.type=NORMAL"),
     "message.type=TRANSACTION": Feature(_EVERYTHING, "keeps messages elsewhere until a commit"),
     "message.type=FIFO": Feature(_COPYING, "keeps each ordering key in one queue"),
     "message.type=PRIORITY": Feature(_COPYING, "has a queue for each priority"),
@@ -35,7 +35,7 @@ _TOPICS = {
     _NO_MASTER: Feature(_EVERYTHING, "may hold messages and offsets that its replica lacks", False),
 }
 _GROUPS = {
-    **dict.fromkeys(
+    **alike(
         """
         groupName attributes brokerId groupSysFlag consumeEnable consumeFromMinEnable
         consumeMessageOrderly consumeTimeoutMinute groupRetryPolicy retryMaxTimes
@@ -44,8 +44,7 @@ _GROUPS = {
         lite.sub.reset.offset.unsubscribe lite.sub.client.quota lite.sub.client.max.event.cnt
         liteSubClientQuota liteSubExclusive maxClientEventCount priorityFactor
         resetOffsetInExclusiveMode resetOffsetOnUnsubscribe wildcardLiteGroup
-        """.split(),  # noqa: SIM905
-        HARMLESS,
+        """
     ),
     "consumeBroadcastEnable": Feature(_COUNTING, "lets consumers keep their offsets themselves"),
     "retryQueueNums": Feature(_COUNTING, "is the number of queues that hold its retries"),

@@ -19,13 +19,13 @@ from mqops.brokers.model import (
     Seek,
     Topic,
 )
-from mqops.brokers.rocketmq import retries
 from mqops.brokers.rocketmq.lag import Lag, count, within
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets
 from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal
+from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.steps import run_steps, wait_for
+from mqops.brokers.steps import run_steps
 from mqops.support.errors import (
     AlreadyExistsError,
     AuthError,
@@ -92,7 +92,7 @@ class Groups:
             state="online" if members else "offline",
             member_count=len(members),
             members=tuple(members.values()),
-            topics=tuple(topic for topic in topics if not topic.startswith(retries.PREFIX)),
+            topics=tuple(topic for topic in topics if not topic.startswith(RETRY_PREFIX)),
             findings=tuple(findings),
         )
 
@@ -100,11 +100,11 @@ class Groups:
         saved: _RetryOffsets = {}
         for broker in homes:
             topics = self._offsets.topics_of(group, [broker])
-            names = [name for name in topics if name.startswith(retries.PREFIX)]
+            names = [name for name in topics if name.startswith(RETRY_PREFIX)]
             for name in names:
                 # A POP retry topic needs a right of its own, and the lag says when that is missing.
                 with contextlib.suppress(AuthError):
-                    queues = self._lag.retries.queues_on(broker, [name])
+                    queues = self._queues.on_broker(broker, name)
                     marks = zip(queues, self._offsets.committed(group, queues), strict=True)
                     if offsets := {str(queue.number): mark for queue, mark in marks if mark}:
                         saved.setdefault(broker.name, {})[name] = offsets
@@ -125,8 +125,9 @@ class Groups:
         online = self._lag.online(group, homes)
         accuracy = online.accuracy(topic.name)
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
+        positions = self._offsets.positions(group, queues)
         moves, blockers, warnings = [], [], []
-        for seek, (_, held, offset) in zip(seeks, self._lag.standing(group, queues), strict=True):
+        for seek, (_, held, offset) in zip(seeks, positions, strict=True):
             if seek.offset is None:
                 moves.append(Move(held.id, Count(0), Count(0)))
                 if offset is not None:
@@ -212,9 +213,9 @@ class Groups:
             ) from None
         brokers = self._homes_for(topic)
         for broker in brokers:
-            offsets = saved.get(broker.name, {})
-            for queue in self._lag.retries.queues_on(broker, offsets):
-                targets[queue] = offsets[queue.topic].get(str(queue.number), 0)
+            for retry_topic, offsets in saved.get(broker.name, {}).items():
+                for queue in self._queues.on_broker(broker, retry_topic):
+                    targets[queue] = offsets.get(str(queue.number), 0)
         steps = self._additions(name, brokers, config)
         for queue, offset in targets.items():
             steps[str(queue)] = partial(self._offsets.commit, name, queue, offset)
@@ -248,4 +249,4 @@ class Groups:
         )
         self._nodes.ask(broker.address, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
-        wait_for(lambda: name not in self._offsets.groups_on(broker), gone, self._nodes.timeout)
+        self._nodes.wait_for(lambda: name not in self._offsets.groups_on(broker), gone)

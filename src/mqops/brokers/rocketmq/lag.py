@@ -1,16 +1,16 @@
 """Where a group stands: its consumers, its offsets, and all that it has still to read."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from mqops.brokers.model import Accuracy, Count, Partition, Progress, Seek, Topic
-from mqops.brokers.rocketmq import retries
 from mqops.brokers.rocketmq.log import Log
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets
+from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets, QueuePosition
 from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.brokers.rocketmq.remoting import Op, Request, Status
 from mqops.brokers.rocketmq.retries import Backlog, Retries
 from mqops.support.errors import AuthError
@@ -51,20 +51,12 @@ def count(messages: int, accuracy: Accuracy) -> Count:
 
 
 class Lag:
-    def __init__(
-        self,
-        queues: Queues,
-        offsets: Offsets,
-        log: Log,
-        retries: Retries,
-        warn: Callable[[str], None],
-    ) -> None:
+    def __init__(self, queues: Queues, offsets: Offsets, log: Log, retries: Retries) -> None:
         self._queues = queues
         self._nodes = queues.nodes
         self._offsets = offsets
         self._log = log
-        self.retries = retries
-        self._warn = warn
+        self._retries = retries
 
     def online(self, group: str, brokers: Iterable[Broker]) -> Online:
         request, merged = Request(Op.CONNECTIONS, {"consumerGroup": group}), Online([])
@@ -87,14 +79,14 @@ class Lag:
         if not _may_broadcast(homes):
             return False
         # Since version 5, a broker notes under this name how far the slowest consumer has come.
-        queues = [queue for queue in self._queues.of(topic).values() if queue.broker in homes]
+        queues = [queue for queue in self._queues.of(topic) if queue.broker in homes]
         try:
             noted = self._offsets.committed(f"{group}@broadcast", queues)
         except AuthError:
             return False
         # The note is never removed, but only consumers that share the work commit on a retry topic.
         return any(offset is not None for offset in noted) and not any(
-            name.startswith(retries.PREFIX) for name in self._offsets.topics_of(group, homes)
+            name.startswith(RETRY_PREFIX) for name in self._offsets.topics_of(group, homes)
         )
 
     def seems_to_broadcast(
@@ -105,36 +97,30 @@ class Lag:
             not online.connection_set
             and _may_broadcast(homes)
             and not self._offsets.topics_of(group, homes)
-            and bool(self._queues.routes([retries.PREFIX + group])[0])
+            and bool(self._queues.routes([RETRY_PREFIX + group])[0])
         )
-
-    def standing(
-        self, group: str, queues: Sequence[Queue]
-    ) -> list[tuple[Queue, Partition, int | None]]:
-        # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
-        committed = self._offsets.committed(group, queues)
-        return list(zip(queues, self._queues.bounds(queues), committed, strict=True))
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
         homes = self._offsets.homes_of(group)
         online = self.online(group, homes)
         accuracy = online.accuracy(topic.name)
-        standing = self.standing(group, list(self._queues.of(topic.name).values()))
-        rows = {each[0]: self._in_queue(*each, accuracy) for each in standing}
+        positions = self._offsets.positions(group, self._queues.of(topic.name))
+        rows = {each.queue: self._in_queue(each, accuracy) for each in positions}
         if self.broadcasts(group, homes, online, topic.name):
-            self._warn(f"{group} broadcasts, so only its consumers know how far they have come.")
+            self._nodes.warn(
+                f"{group} broadcasts, so only its consumers know how far they have come."
+            )
             return [replace(row, lag=Count.unknown(), oldest_unread=None) for row in rows.values()]
         self.admit_unseen_filter(group, topic, online, [row.lag for row in rows.values()])
-        if not topic.name.startswith(retries.PREFIX):
+        if not topic.name.startswith(RETRY_PREFIX):
             for broker in dict.fromkeys(queue.broker for queue in rows if queue.broker in homes):
-                backlog = self.retries.backlog(broker, group, topic.name, exact)
+                backlog = self._retries.backlog(broker, group, topic.name, exact)
                 rows |= _with_backlog({q: rows[q] for q in rows if q.broker == broker}, backlog)
                 self._name_backlog(group, topic, broker, backlog)
         return list(rows.values())
 
-    def _in_queue(
-        self, queue: Queue, held: Partition, offset: int | None, accuracy: Accuracy
-    ) -> Progress:
+    def _in_queue(self, position: QueuePosition, accuracy: Accuracy) -> Progress:
+        queue, held, offset = position
         if offset is None:
             return Progress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
         start = within(held, offset)
@@ -154,7 +140,7 @@ class Lag:
         }
         for kind, number in kinds.items():
             if number:
-                self._warn(
+                self._nodes.warn(
                     f"On {broker.name}, {group} has {plural(number, 'message')} of {topic.name} "
                     f"{kind}. Its lag includes them, and no reset skips them."
                 )
@@ -163,7 +149,7 @@ class Lag:
         self, group: str, topic: Topic, online: Online, counts: Iterable[Count]
     ) -> None:
         if topic.name not in online.subscription_table and any(each.value for each in counts):
-            self._warn(
+            self._nodes.warn(
                 f"RocketMQ shows a tag or SQL filter only while a consumer is connected, so every "
                 f"message of {topic.name} is counted; if {group} has a filter, it gets fewer."
             )

@@ -6,7 +6,7 @@ a count.
 
 import bisect
 import contextlib
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -35,13 +35,12 @@ class _Index(Struct, rename="camel"):
 
 
 class Log:
-    def __init__(self, queues: Queues, warn: Callable[[str], None]) -> None:
+    def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._nodes = queues.nodes
-        self._warn = warn
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
-        queues = list(self._queues.of(topic.name).values())
+        queues = self._queues.of(topic.name)
         millis = max(to_millis(moment), 0)
         if not all(self._nodes.is_since(queue.broker, 5, 2) for queue in queues):
             return {queue.id: self._search(queue, millis) for queue in queues}
@@ -59,8 +58,8 @@ class Log:
         def time_of(offset: int) -> int:
             return next((each.stored_at for each in self.stored(queue, offset, offset + 1)), 0)
 
-        (held,) = self._queues.bounds([queue])
-        return held.start + bisect.bisect_left(range(held.start, held.end), millis, key=time_of)
+        offsets = self._queues.stored_range(queue)
+        return offsets.start + bisect.bisect_left(offsets, millis, key=time_of)
 
     def at_place(self, broker: Broker, topic: str, place: int) -> Stored | None:
         """The message of `topic` at that place in the broker's log, if one is still there."""
@@ -93,7 +92,9 @@ class Log:
                 if held.start <= start < held.end:
                     raise BackendError(f"{queue} has no index entry at offset {start}")
                 if start < held.start:
-                    self._warn(f"Retention removed messages of {queue} before they were read.")
+                    self._nodes.warn(
+                        f"Retention removed messages of {queue} before they were read."
+                    )
                 start, end = max(start, held.start), min(end, held.end)
                 continue
             requests = [
@@ -103,11 +104,8 @@ class Log:
             for reply in self._nodes.ask_all(queue.broker.address, requests, f"read {queue}"):
                 stored = records.decode(reply.body)
                 # The broker serves whatever lies there, of any topic.
-                if (stored.topic, stored.queue, stored.offset) != (
-                    queue.topic,
-                    queue.number,
-                    start,
-                ):
+                expected = queue.topic, queue.number, start
+                if (stored.topic, stored.queue, stored.offset) != expected:
                     raise BackendError(f"the index of {queue} points elsewhere at offset {start}")
                 yield stored
                 start += 1

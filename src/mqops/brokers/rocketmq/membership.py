@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from mqops.brokers.rocketmq import spec
+from mqops.brokers.rocketmq import endpoints
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UnreachableError, UsageError
 
@@ -37,7 +37,9 @@ def brokers_of(registered: Mapping[str, Registration], down: Collection[Address]
     brokers = []
     for name, entry in sorted(registered.items()):
         texts = dict(sorted(entry.broker_addrs.items()))
-        nodes = {number: parse_address(text, spec.BROKER_PORT) for number, text in texts.items()}
+        nodes = {
+            number: parse_address(text, endpoints.BROKER_PORT) for number, text in texts.items()
+        }
         if live := [number for number, address in nodes.items() if address not in down]:
             replicas = tuple(texts.values())
             brokers.append(

@@ -10,9 +10,10 @@ from msgspec import Struct
 from mqops.brokers.backend import Connection
 from mqops.brokers.framed import FramedSocket
 from mqops.brokers.model import Advice
-from mqops.brokers.rocketmq import membership, remoting, spec
+from mqops.brokers.rocketmq import endpoints, membership, remoting
 from mqops.brokers.rocketmq.membership import Broker, Registration
 from mqops.brokers.rocketmq.remoting import Login, Op, Reply, Request, Status
+from mqops.brokers.steps import wait_for
 from mqops.support.addresses import Address, resolve
 from mqops.support.caching import cached_property
 from mqops.support.errors import (
@@ -68,10 +69,10 @@ def _login(connection: Connection) -> Login | None:
 
 class Nodes:
     def __init__(self, connection: Connection, warn: Callable[[str], None]) -> None:
-        self._warn = warn
-        self.name_servers = spec.name_servers(connection)
-        self.timeout = connection.timeout
-        self._named = spec.named_brokers(connection)
+        self.warn = warn
+        self.name_servers = endpoints.name_servers(connection)
+        self._timeout = connection.timeout
+        self._named = endpoints.named_brokers(connection)
         self._met = set(connection.known_members)
         self._own: list[Broker] = []
         self._down: set[Address] = set()
@@ -150,7 +151,7 @@ class Nodes:
             if time.monotonic() - last_used < _IDLE_SECONDS:
                 return peer
             peer.close()
-        return FramedSocket(address, self.timeout, self._tls)
+        return FramedSocket(address, self._timeout, self._tls)
 
     def ask_name_server(
         self, requests: Sequence[Request], doing: str, accept: Collection[int] = ()
@@ -175,12 +176,12 @@ class Nodes:
         self._stand_ins = {broker.address for broker in own if not broker.has_master}
         for broker in own:
             if not broker.has_master:
-                self._warn(
+                self.warn(
                     f"The master of {broker.name} is down, so its replica {broker.address} "
                     "answers. Whatever it had not yet copied from the master is missing."
                 )
         if others := _clusters([broker for broker in everyone if broker not in own]):
-            self._warn(f"This is about the cluster {_clusters(own)} alone, not {others}.")
+            self.warn(f"This is about the cluster {_clusters(own)} alone, not {others}.")
         return own
 
     def log_in(self, broker: Broker) -> None:
@@ -215,6 +216,9 @@ class Nodes:
     def is_since(self, broker: Broker, *version: int) -> bool:
         return (self.version(broker) or ()) >= version
 
+    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
+        wait_for(condition, what, self._timeout)
+
     def check_write(self, brokers: Collection[Broker]) -> Advice:
         """Whether a write may go to these: they need their masters, and one cluster."""
         if not self._named and len({broker.cluster for broker in brokers}) > 1:
@@ -223,7 +227,7 @@ class Nodes:
                 suggestion="Say which one the context is for, with --cluster in `mqgov ctx set`.",
             )
         if len({broker.cluster for broker in self._own}) > 1:
-            self._warn(f"This changes the cluster {_clusters(brokers)}.")
+            self.warn(f"This changes the cluster {_clusters(brokers)}.")
         return Advice(
             tuple(
                 f"The master of {broker.name} is down, and a replica takes no writes."

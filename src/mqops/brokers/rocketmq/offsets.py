@@ -4,14 +4,15 @@ Fetching one group, or pulling as it, would create it. So existence is taken fro
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from mqops.brokers.model import Partition
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.queues import Queue, Queues, TopicList
 from mqops.brokers.rocketmq.remoting import Op, Request, Status
-from mqops.brokers.steps import wait_for
 from mqops.support.errors import BackendError, NotFoundError
 
 GroupConfig = dict[str, object]
@@ -29,16 +30,25 @@ class _AllOffsets(Struct, rename="camel"):
     offset_table: dict[str, dict[int, int]]
 
 
-class _Topics(Struct, rename="camel"):
-    topic_list: list[str]
-
-
 class _Groups(Struct, rename="camel"):
     group_list: list[str]
 
 
 class _ResetOffsets(Struct, rename="camel"):
     offset_table: dict[str, int] = {}
+
+
+class QueuePosition(NamedTuple):
+    """A group's committed offset in one queue, beside the queue's bounds."""
+
+    queue: Queue
+    bounds: Partition
+    offset: int | None
+
+    @property
+    def unread(self) -> range:
+        """The offsets that lie ahead; with no committed offset, all that are stored."""
+        return range(max(self.offset or 0, self.bounds.start), self.bounds.end)
 
 
 class Offsets:
@@ -93,7 +103,7 @@ class Offsets:
         for broker in brokers:
             reply = self._nodes.ask(broker.address, request, doing, [Status.UNKNOWN_REQUEST])
             if reply.status == Status.OK:
-                topics.update(reply.parse(_Topics).topic_list)
+                topics.update(reply.parse(TopicList).topic_list)
             else:
                 keys = (key.partition("@") for key in self._all(broker))
                 topics.update(topic for topic, _, reader in keys if reader == group)
@@ -110,7 +120,7 @@ class Offsets:
             body = msgspec.json.encode({**config, "groupName": group})
             self._nodes.ask(broker.address, Request(Op.PUT_GROUP, body=body), f"create {group}")
             where = f"{group} on {broker.name}"
-            wait_for(lambda: group in self.groups_on(broker), where, self._nodes.timeout)
+            self._nodes.wait_for(lambda: group in self.groups_on(broker), where)
 
     def committed(self, group: str, queues: Sequence[Queue]) -> list[int | None]:
         replies = self._queues.ask_each(
@@ -130,6 +140,11 @@ class Offsets:
                     tables[queue.broker] = self._all(queue.broker)
                 found[at] = tables[queue.broker].get(f"{queue.topic}@{group}", {}).get(queue.number)
         return found
+
+    def positions(self, group: str, queues: Sequence[Queue]) -> list[QueuePosition]:
+        # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
+        committed = self.committed(group, queues)
+        return list(map(QueuePosition, queues, self._queues.bounds(queues), committed))
 
     def commit(self, group: str, queue: Queue, offset: int) -> None:
         """For a group without consumers."""
@@ -168,4 +183,4 @@ class Offsets:
             (found,) = self.committed(group, [queue])
             return found is not None and (found >= offset if online else found == offset)
 
-        wait_for(is_there, f"{group} at offset {offset} of {queue}", self._nodes.timeout)
+        self._nodes.wait_for(is_there, f"{group} at offset {offset} of {queue}")

@@ -7,12 +7,14 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mqops.brokers.model import Advice, Message, Receipt, Room, Topic
-from mqops.brokers.rocketmq import outgoing, placement, records
+from mqops.brokers.rocketmq import outgoing, records
 from mqops.brokers.rocketmq.outgoing import Outgoing
 from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
-from mqops.brokers.steps import SendTally, wait_for
+from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, leaves_doubt
 from mqops.support.times import now_millis
+
+_JUMP_HASH_MULTIPLIER = 2862933555777941757
 
 
 class _Target(NamedTuple):
@@ -30,7 +32,7 @@ class Producer:
 
     def _look_up(self, topic: str) -> _Target:
         configs = self._queues.configs(topic)
-        writable = [queue for queue in queues_in(topic, configs).values() if queue.writable]
+        writable = [queue for queue in queues_in(topic, configs) if queue.writable]
         newer = {outgoing.DELIVERY_TIME: (5, 0), outgoing.PRIORITY: (5, 4)}
         kept = [k for k, v in newer.items() if all(self._nodes.is_since(b, *v) for b in configs)]
         advice = self._nodes.check_write(configs)
@@ -90,14 +92,16 @@ class Producer:
                 return asked[0]
             raise NotFoundError(f"{queues[0].topic} has no writable queue {message.partition}")
         if key := prepared.properties.get(records.ORDERING_KEY):
-            return placement.queue_of_key(key, queues)
+            return _queue_of_key(key, queues)
         turn = next(self._turns) if message.key is None else zlib.crc32(message.key)
         return queues[turn % len(queues)]
 
     def _by_priority(self, prepared: Outgoing, queue: Queue, target: _Target) -> Queue:
+        """The queue that the broker moves a message to: that of its priority, or its last."""
         if prepared.priority is None or outgoing.PRIORITY not in target.kept:
             return queue
-        return placement.queue_of_priority(prepared.priority, queue, target.writable)
+        siblings = [each for each in target.writable if each.broker == queue.broker]
+        return siblings[min(prepared.priority, len(siblings) - 1)]
 
     def _send_to(
         self, queue: Queue, messages: list[Outgoing], tally: SendTally
@@ -105,7 +109,9 @@ class Producer:
         """Each one's offset, or None for one that waits for its delivery time."""
         offsets: list[int | None] = []
         end = 0
-        for batch in outgoing.batches(messages, together=not queue.topic.startswith("%RETRY%")):
+        for batch in outgoing.batches(
+            messages, together=not queue.topic.startswith(records.RETRY_PREFIX)
+        ):
             tally.sent += len(batch)
             request = outgoing.request(queue, batch)
             try:
@@ -121,8 +127,27 @@ class Producer:
                 offsets += range(end - len(batch), end)
 
         def is_indexed() -> bool:
-            return self._queues.bounds([queue])[0].end >= end
+            return self._queues.stored_range(queue).stop >= end
 
         # Readers see a message only once it is indexed, which happens after the reply.
-        wait_for(is_indexed, f"the new messages in {queue}", self._nodes.timeout)
+        self._nodes.wait_for(is_indexed, f"the new messages in {queue}")
         return offsets
+
+
+def _signed(number: int) -> int:
+    """As a Java int."""
+    return (number + 2**31) % 2**32 - 2**31
+
+
+def _queue_of_key(ordering_key: str, writable: Sequence[Queue]) -> Queue:
+    """A jump consistent hash of the key's Java hash code, over the queues in their order."""
+    text, state = ordering_key.encode("utf-16-be"), 0
+    for at in range(0, len(text), 2):
+        state = _signed(31 * state + int.from_bytes(text[at : at + 2]))
+    bucket = 0
+    while True:
+        state = (_JUMP_HASH_MULTIPLIER * state + 1) % 2**64
+        following = int((bucket + 1) / (_signed((state >> 33) + 1) / 2**31))
+        if not 0 <= following < len(writable):
+            return writable[bucket]
+        bucket = following

@@ -52,6 +52,10 @@ class TopicConfig(Struct, frozen=True, rename="camel"):
         return max(self.read_queue_nums, self.write_queue_nums)
 
 
+class TopicList(Struct, rename="camel"):
+    topic_list: list[str]
+
+
 class _AllTopics(Struct, rename="camel"):
     topic_config_table: dict[str, dict[str, object]]
 
@@ -118,15 +122,20 @@ class Queues:
             )
         return found
 
-    def of(self, topic: str) -> dict[PartitionId, Queue]:
+    def of(self, topic: str) -> list[Queue]:
         return queues_in(topic, self.configs(topic))
 
     def chosen(self, topic: str, ids: Iterable[PartitionId]) -> list[Queue]:
-        queues = self.of(topic)
+        queues = {queue.id: queue for queue in self.of(topic)}
         try:
             return [queues[each] for each in ids]
         except KeyError as error:
             raise NotFoundError(f"the topic {topic} has no queue {error.args[0]}") from None
+
+    def on_broker(self, broker: Broker, topic: str) -> list[Queue]:
+        """The topic's queues on one broker; none if it lacks the topic."""
+        config = self.config_on(broker, topic)
+        return queues_in(topic, {broker: config}) if config else []
 
     def ask_each(
         self,
@@ -158,9 +167,13 @@ class Queues:
             for queue, start, end in zip(queues, starts, ends, strict=True)
         ]
 
+    def stored_range(self, queue: Queue) -> range:
+        (bounds,) = self.bounds([queue])
+        return range(bounds.start, bounds.end)
 
-def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> dict[PartitionId, Queue]:
-    queues = (
+
+def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[Queue]:
+    return [
         Queue(
             number if len(configs) == 1 else f"{broker.name}:{number}",
             topic,
@@ -170,8 +183,7 @@ def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> dict[PartitionI
         )
         for broker, config in configs.items()
         for number in range(config.queue_count)
-    )
-    return {queue.id: queue for queue in queues}
+    ]
 
 
 def _queue_counts(reply: Reply, brokers: Collection[str]) -> dict[str, int]:

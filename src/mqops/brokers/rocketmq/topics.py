@@ -8,15 +8,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic, TopicSpec
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queues, TopicConfig, is_legal, queues_in
+from mqops.brokers.rocketmq.queues import (
+    MAX_QUEUES,
+    Queues,
+    TopicConfig,
+    TopicList,
+    is_legal,
+    queues_in,
+)
 from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.steps import reading_back, run_steps, wait_for
+from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AlreadyExistsError, UsageError
 
 DEFAULT_QUEUES = 8
@@ -35,10 +41,6 @@ _SETTINGS = {
 }
 # Older brokers would ignore these, or refuse them.
 _SINCE = {_MESSAGE_TYPE: (5, 0), "order": (5, 0), f"{_MESSAGE_TYPE}=PRIORITY": (5, 4)}
-
-
-class _TopicList(Struct, rename="camel"):
-    topic_list: list[str]
 
 
 def _settings_of(config: TopicConfig) -> dict[str, str]:
@@ -92,7 +94,7 @@ class Topics:
 
     def list_topics(self) -> list[Topic]:
         (reply,) = self._nodes.ask_name_server([Request(Op.LIST_TOPICS)], "list the topics")
-        names = sorted(reply.parse(_TopicList).topic_list)
+        names = sorted(reply.parse(TopicList).topic_list)
         routes, own = self._queues.routes(names), self._node_names()
         return [
             Topic(name, sum(route.values()), self.is_internal(name) or name in own)
@@ -106,7 +108,7 @@ class Topics:
 
     def describe_topic(self, name: str) -> Topic:
         configs = self._queues.configs(name)
-        partitions = self._queues.bounds(list(queues_in(name, configs).values()))
+        partitions = self._queues.bounds(queues_in(name, configs))
         brokers = ",".join(broker.name for broker in configs)
         return Topic(
             name,
@@ -227,7 +229,7 @@ class Topics:
             is_set = found is not None and replace(found, fields=config.fields) == config
             return is_set and routed == config.queue_count
 
-        wait_for(is_in_place, f"{name} as it was asked for", self._nodes.timeout)
+        self._nodes.wait_for(is_in_place, f"{name} as it was asked for")
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         """Without `perm`, since a topic that was closed before its deletion takes no import."""
@@ -264,10 +266,10 @@ class Topics:
         request = Request(Op.DELETE_TOPIC, {"topic": name})
         self._nodes.ask(broker.address, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
-        wait_for(lambda: not self._queues.config_on(broker, name), gone, self._nodes.timeout)
+        self._nodes.wait_for(lambda: not self._queues.config_on(broker, name), gone)
         if not self._nodes.is_since(broker, 5):
             # Version 4 keeps the offsets, which would skip the first messages of a new topic.
             with reading_back(f"the offsets on {name} as cleared"):
                 for group in self._offsets.readers_of(name, broker):
-                    for queue in queues_in(name, {broker: config}).values():
+                    for queue in queues_in(name, {broker: config}):
                         self._offsets.commit(group, queue, 0)

@@ -7,7 +7,7 @@ bound, unless an exact count is asked for.
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
@@ -19,7 +19,7 @@ from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.log import Log
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
+from mqops.brokers.rocketmq.queues import Queue, Queues
 from mqops.brokers.rocketmq.records import Stored
 from mqops.brokers.rocketmq.remoting import Op, Request, Status
 from mqops.support.errors import AuthError
@@ -94,19 +94,12 @@ class _TimerMetrics(Struct, rename="camel"):
 
 
 class Waiting:
-    def __init__(
-        self, queues: Queues, offsets: Offsets, log: Log, warn: Callable[[str], None]
-    ) -> None:
+    def __init__(self, queues: Queues, offsets: Offsets, log: Log) -> None:
         self._queues = queues
         self._nodes = queues.nodes
         self._offsets = offsets
         self._log = log
-        self._warn = warn
         self._last_read: dict[Queue, dict[int, _Entry]] = {}
-
-    def _own_queues(self, broker: Broker, topic: str) -> list[Queue]:
-        config = self._queues.config_on(broker, topic)
-        return list(queues_in(topic, {broker: config}).values()) if config else []
 
     def _tail(self, queue: Queue, offsets: range, exact: bool) -> tuple[list[_Entry], bool]:
         """The newest entries, and whether they are all. What was read before is not read again."""
@@ -120,7 +113,7 @@ class Waiting:
         return list(entries.values()), len(wanted) == len(offsets)
 
     def _unseen(self, what: str, topics: str) -> Count:
-        self._warn(f"{what} cannot be counted without the Get action on {topics}.")
+        self._nodes.warn(f"{what} cannot be counted without the Get action on {topics}.")
         return Count(0, "lower-bound")
 
     def scheduled(self, broker: Broker, topic: str, origin: str | None, exact: bool) -> Count:
@@ -128,7 +121,7 @@ class Waiting:
         try:
             reply = self._nodes.ask(broker.address, Request(Op.DELAY_OFFSETS), "list the delays")
             delivered = reply.parse(_DelayOffsets).offset_table
-            queues = self._own_queues(broker, _SCHEDULE)
+            queues = self._queues.on_broker(broker, _SCHEDULE)
             counts = [Count(0)]
             for queue, held in zip(queues, self._queues.bounds(queues), strict=True):
                 pending = range(max(delivered.get(queue.number + 1, 0), held.start), held.end)
@@ -169,8 +162,7 @@ class Waiting:
 
     def _timer_span(self, broker: Broker) -> tuple[Queue, range]:
         queue = Queue(0, _TIMER, broker, 0, writable=False)
-        (held,) = self._queues.bounds([queue])
-        return queue, range(held.start, held.end)
+        return queue, self._queues.stored_range(queue)
 
     def timed(self, broker: Broker, topic: str) -> Count:
         """Messages of `topic` whose delivery time has not come."""
@@ -226,12 +218,11 @@ class Waiting:
 
     def _unrevived(self, broker: Broker, log: str, exact: bool) -> tuple[list[_Entry], int]:
         """Records that are due but not dealt with, and the latest time that has come due."""
-        queues = self._own_queues(broker, log)
-        marks = self._offsets.committed(_REVIVE_GROUP, queues)
         found, last_due = [], 0
-        for queue, mark, held in zip(queues, marks, self._queues.bounds(queues), strict=True):
+        for position in self._offsets.positions(_REVIVE_GROUP, self._queues.on_broker(broker, log)):
+            queue, held, mark = position
             # This group's offset is that of the last record done, not of the next.
-            entries, whole = self._tail(queue, range(max(mark or 0, held.start), held.end), exact)
+            entries, whole = self._tail(queue, position.unread, exact)
             last_due = max([last_due, *(entry.due for entry in entries)])
             found += entries[whole and mark is not None and mark >= held.start :]
         return found, last_due
