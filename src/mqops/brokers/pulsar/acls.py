@@ -38,6 +38,8 @@ def _one_of(value: str, allowed: Sequence[str], flag: str) -> str:
 
 
 class Acls:
+    """Lists, grants and revokes the permissions of roles."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
@@ -102,7 +104,7 @@ class Acls:
         return self.list_acls(binding)
 
     def check_grant(self, binding: AclBinding) -> None:
-        """Pulsar grants nothing on a topic that does not exist yet."""
+        """Raises if the topic does not exist, since Pulsar grants nothing on one."""
         if binding.resource_type == "topic":
             self._catalog.layout(self._catalog.name(binding.resource_name))
 

@@ -75,7 +75,7 @@ def parsed_if_set(reply: Reply, shape: type[_T], doing: str) -> _T | None:
 
 
 class Admin:
-    """Paths are relative to /admin/v2/. Safe to share between threads."""
+    """A client of the admin API, with paths relative to /admin/v2/. Threads may share it."""
 
     def __init__(
         self, service: Service, token: str, timeout: float, tls: Callable[[int], ssl.SSLContext]
@@ -94,7 +94,7 @@ class Admin:
         return parsed(self.request("GET", path, query=query), shape, doing)
 
     def find(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T | None:
-        """None for what does not exist, or is not set."""
+        """Like `get`, but None for what does not exist or is not set."""
         reply = self.request("GET", path, query=query)
         return None if reply.status == 404 else parsed_if_set(reply, shape, doing)
 

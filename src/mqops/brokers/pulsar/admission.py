@@ -14,7 +14,10 @@ from mqops.support.times import now_millis
 
 
 class Admission:
-    """A policy that this role may not see is left to the broker, which refuses outright."""
+    """Checks messages against a topic's limits, schema and policies before they are sent.
+
+    A policy that this role may not see is left to the broker, which refuses outright.
+    """
 
     def __init__(
         self, catalog: Catalog, links: Links, policies: Policies, schemas: Schemas
@@ -40,7 +43,7 @@ class Admission:
         return self._versions(self._catalog.name(topic)).get(digest) if digest else None
 
     def of_topic(self, topic: Topic) -> Advice:
-        """Why it takes no message at all."""
+        """Reasons why the topic takes no message at all."""
         blockers = []
         for shard in self._shards(topic.name):
             if shard.terminated:
@@ -54,6 +57,7 @@ class Admission:
         return Advice(tuple(blockers))
 
     def of_keeping(self, topic: Topic) -> Advice:
+        """A warning if neither a subscription nor retention would keep new messages."""
         unheld = not all(shard.stats.groups for shard in self._shards(topic.name))
         if unheld and self._policies.keeps_acknowledged(self._catalog.name(topic)) is False:
             where = f"where {topic.name} has no subscription and no retention"
@@ -115,7 +119,7 @@ class Admission:
         return self.of_content(topic, message)
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
-        """Pulsar counts entries and their packed bytes, and an entry is any number of messages."""
+        """Always None: Pulsar counts entries, and an entry is any number of messages."""
         return None
 
 

@@ -1,4 +1,4 @@
-"""Puts Pulsar's parts together."""
+"""The Pulsar backend, put together from its parts."""
 
 import functools
 import ssl
@@ -33,6 +33,8 @@ from mqops.support.tls import client_context
 
 
 class PulsarBackend(Backend):
+    """One Pulsar cluster, with a default namespace for short topic names."""
+
     name = "pulsar"
 
     def __init__(self, connection: Connection) -> None:

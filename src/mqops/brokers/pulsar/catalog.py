@@ -33,6 +33,8 @@ def concurrently(ask: Callable[[_In], _Out], keys: Iterable[_In]) -> dict[_In, _
 
 
 class Catalog:
+    """Resolves topic names, and fetches the state of their partitions."""
+
     def __init__(self, admin: Admin, namespace: Namespace) -> None:
         self.admin = admin
         self.namespace = namespace
@@ -63,7 +65,7 @@ class Catalog:
         return self.admin.request("GET", f"persistent/{namespace.path}/partitioned").status != 404
 
     def partition_count(self, name: TopicName) -> int | None:
-        """0 for a topic without partitions, and None if there is no such topic."""
+        """The number of partitions: 0 for an unpartitioned topic, None for a missing one."""
         if name.partition_index is None:
             found = self.admin.find(f"{name.path}/partitions", _Partitions, f"describe {name}")
             if found is None:
@@ -74,6 +76,7 @@ class Catalog:
         return 0 if self.stats(name) else None
 
     def layout(self, name: TopicName) -> dict[int, TopicName]:
+        """The name of each partition, by its index."""
         count = self.partition_count(name)
         if count is None:
             raise _missing(name)
@@ -85,7 +88,7 @@ class Catalog:
         return self.admin.find(f"{name.path}/stats", Stats, f"describe {name}")
 
     def shard(self, index: int, name: TopicName) -> Shard:
-        """Asked one by one: the calls for a whole topic leave out a partition that fails."""
+        """Fetches one partition's state. The calls for a whole topic omit one that fails."""
         stats = self.stats(name)
         if stats is None:
             if name.partition_index is None or not self.partition_count(name.base):

@@ -23,6 +23,8 @@ _BROKER_METADATA_MAGIC = b"\x0e\x02"
 
 
 class Kind(IntEnum):
+    """The number of a command."""
+
     CONNECT = 2
     CONNECTED = 3
     SUBSCRIBE = 4
@@ -60,6 +62,8 @@ _ERROR_FIELDS: dict[int, tuple[int, int]] = {
 
 
 class Command(NamedTuple):
+    """A decoded frame. `content` is what follows the command: a message, or nothing."""
+
     kind: int
     fields: Fields
     content: bytes
@@ -116,7 +120,7 @@ def delivered(command: Command) -> tuple[int, Fields, bytes]:
 
 
 def message_offset(message_id: Fields) -> int:
-    """Negative for the id that stands for "none"."""
+    """The offset of a message id; negative for the id that stands for "none"."""
     ledger, entry = message_id.number(1), message_id.number(2)
     return positions.pack(ledger, entry) if min(ledger, entry) >= 0 else -1
 
@@ -160,7 +164,7 @@ def subscribe(
     kind: str = "Exclusive",
     compacted: bool = False,
 ) -> bytes:
-    """Never creates the topic. With `start`, nothing outlasts the connection."""
+    """A SUBSCRIBE that never creates the topic. With `start`, it is not durable."""
     durable = start is None
     start_id = None if start is None else _message_id(start)
     names = {1: topic, 2: subscription, 6: "mqgov"}

@@ -1,4 +1,7 @@
-"""Topic policies, as settings. Each has its own endpoint, so a change disturbs no other."""
+"""A topic's policies, shown and changed as settings.
+
+Each policy has its own endpoint, so a change disturbs no other.
+"""
 
 import math
 import re
@@ -68,6 +71,8 @@ def _limit(number: int, unlimited: int) -> float:
 
 
 class Configurer:
+    """Reads, previews and changes a topic's settings."""
+
     def __init__(self, catalog: Catalog, log: Log, counter: Counter, policies: Policies) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
@@ -118,6 +123,8 @@ class Configurer:
         return ConfigPreview(Advice(warnings=warnings), Count(total.value, accuracy))
 
     def _endangered_end(self, shard: Shard, key: str, value: _Value | None) -> int:
+        """The offset before which the new value could delete messages."""
+
         def older_than(seconds: int) -> int:
             return self._log.offset_at(shard, max(now_millis() - seconds * 1000, 0))
 

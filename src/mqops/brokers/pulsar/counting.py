@@ -32,7 +32,7 @@ _PARTLY_READ = (
 
 
 class Survey(Struct, frozen=True):
-    """What some ranges hold. Times are when an entry was published, in milliseconds."""
+    """The count and age of the messages in some ranges. Times are of publishing, in ms."""
 
     count: Count
     # The messages whose delivery time has not come, among those that were read.
@@ -47,6 +47,8 @@ class _Analysis(Struct):
 
 
 class Counter:
+    """Counts the messages in ranges of a partition."""
+
     def __init__(
         self,
         admin: Admin,
@@ -69,7 +71,7 @@ class Counter:
     def survey(
         self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
     ) -> Survey:
-        """A batch in `begun` may be acknowledged in part, which makes the count too high."""
+        """Reads and counts `ranges`. A batch in `begun` makes the count an upper bound."""
         ranges = shard.clip(ranges)
         if not ranges:
             return Survey(Count(0))
@@ -88,7 +90,11 @@ class Counter:
         return self.tally(shard, begun, exact, begun).accuracy != "exact"
 
     def deadline(self, shard: Shard, entry_count: int, exact: bool) -> float | None:
-        """When to give up a read, which would also use up the rate of the topic's consumers."""
+        """When to give up a read that a dispatch rate may slow; None for no limit.
+
+        Raises if the read cannot finish in time: it would also use up the rate of the topic's
+        consumers.
+        """
         rates = self._policies.dispatch_rates(shard.name)
         if not rates:
             return None
@@ -127,7 +133,7 @@ class Counter:
         return replace(survey, count=at_most(count) if too_high else count)
 
     def _estimate(self, shard: Shard, ranges: Ranges) -> Count:
-        """Pulsar can add up a backlog's batches, though each chunk and aborted write counts too."""
+        """A count from Pulsar's statistics, where each chunk and aborted write counts too."""
         for group in shard.stats.groups:
             if shard.unread(group) == ranges:
                 path = f"{shard.name.subscription_path(group)}/analyzeBacklog"
@@ -174,7 +180,7 @@ class _Findings:
         self._delayed -= sum(self._unfinished.values())
 
     def survey(self, unread_entries: int | None = None, vague: bool = False) -> Survey:
-        """Each entry that was left unread counts as one message."""
+        """The totals so far. Each entry that was left unread counts as one message."""
         count = Count(self._total)
         if unread_entries is not None:
             count = Count(self._total + unread_entries, "unknown" if vague else "lower-bound")

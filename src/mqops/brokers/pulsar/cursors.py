@@ -28,6 +28,8 @@ def acknowledge(link: Link, entries: Iterable[int], doing: str) -> None:
 
 
 class Cursors:
+    """Creates, moves and deletes cursors, and waits until the broker shows the change."""
+
     def __init__(self, catalog: Catalog, links: Links) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
@@ -54,7 +56,7 @@ class Cursors:
         self._confirm(shard, group, offset)
 
     def skip(self, shard: Shard, group: str, end: int) -> None:
-        """Never moves back, and keeps what was acknowledged beyond `end`.
+        """Moves a cursor forward to `end`, keeping what was acknowledged beyond it.
 
         Pulsar's expiry stops short, even after one entry, where later ones are acknowledged.
         """
@@ -78,7 +80,7 @@ class Cursors:
             raise refusal(reply, f"skip {group} on {shard.name}")
 
     def _acknowledge_up_to(self, shard: Shard, group: str, last: int) -> None:
-        """Unless joining the subscription would disturb its consumers."""
+        """Joins the subscription to acknowledge entries, unless that disturbs its consumers."""
         subscription = shard.stats.groups[group]
         # Of its own type, so that a consumer that comes meanwhile is not turned away.
         kind = next((k for k in commands.SUBSCRIPTION_TYPES if k == subscription.type), "Shared")
@@ -117,7 +119,7 @@ class Cursors:
 
     @contextmanager
     def attached(self, shard: Shard, group: str, kind: str = "Exclusive") -> Iterator[Link]:
-        """As a consumer that asks for no message, and only acknowledges."""
+        """Joins the subscription as a consumer that asks for no message, only to acknowledge."""
         doing = f"attach to {group} on {shard.name}"
         with self._links.to_owner(str(shard.name)) as link:
             subscribe = partial(commands.subscribe, str(shard.name), group, None, kind=kind)
@@ -126,7 +128,7 @@ class Cursors:
             link.call(commands.close_consumer, Kind.SUCCESS, doing)
 
     def _confirm(self, before: Shard, group: str, offset: int) -> None:
-        """Pulsar answers 204 even when it has clamped the position."""
+        """Waits to see the cursor at `offset`. Pulsar answers 204 even when it has clamped it."""
         reads_on = before.has_consumers(group)
 
         def is_there() -> bool:

@@ -70,6 +70,7 @@ def _moved_in_batches(shard: Shard) -> set[int]:
 
 
 def _pending(shard: Shard) -> Ranges:
+    """The ranges of letters that were neither redriven nor purged."""
     if shard.position(CURSOR) is None:
         return positions.merge([(shard.start, shard.end)])
     moved = positions.merge((offset, offset + 1) for offset in _moved_in_batches(shard))
@@ -77,7 +78,10 @@ def _pending(shard: Shard) -> Ranges:
 
 
 def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str | None]:
-    """Both may hold hyphens, so the source is the longest start of the name that is a topic."""
+    """The topic and subscription in a DLQ's name.
+
+    Both may hold hyphens, so the source is the longest start of the name that is a topic.
+    """
     stem = dlq.local.removesuffix(_SUFFIX)
     for at in reversed([at for at, letter in enumerate(stem) if letter == "-"]):
         source = TopicName(dlq.namespace, stem[:at]).base.local
@@ -87,6 +91,8 @@ def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str
 
 
 class DeadLetters:
+    """Lists, reads, redrives and purges dead-letter topics."""
+
     selective = True
 
     def __init__(
@@ -298,7 +304,7 @@ class DeadLetters:
         return PurgePreview(tuple(cuts), advice)
 
     def _other_losses(self, shard: Shard, exact: bool) -> Iterator[str]:
-        """A purge moves every subscription, also past the letters that are no longer pending."""
+        """Warnings for subscriptions that a purge moves past redriven letters, unread."""
         for group in sorted(set(shard.stats.groups) - {CURSOR}):
             moved = positions.without(shard.unread(group), _pending(shard))
             count = self._counter.tally(shard, moved, exact, shard.maybe_begun(group))

@@ -1,4 +1,4 @@
-"""Where a context may connect.
+"""The service and admin URLs of a context, and the other brokers that it trusts.
 
 A broker can name another one, by a redirect or a lookup. The token follows only to an address that
 the context names or trusts, and never from TLS to plain text.
@@ -23,7 +23,7 @@ _SECURE = ("pulsar+ssl", "https")
 
 @dataclass(frozen=True)
 class Service:
-    """One of the two URLs. `path` is what a reverse proxy puts before the admin API."""
+    """The service URL or the admin URL. `path` is what a reverse proxy puts before the API."""
 
     scheme: str
     addresses: tuple[Address, ...]
@@ -67,6 +67,8 @@ class Service:
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The URLs of the binary protocol and of the admin API."""
+
     service: Service
     admin: Service
 
@@ -93,7 +95,7 @@ class Endpoints:
 def _beside(
     other: Service | None, schemes: tuple[str, str], tls: bool, trusted: tuple[str, ...]
 ) -> Service:
-    """A URL that is left out takes the other's hosts and TLS, so both mean one cluster."""
+    """The default for a URL that is left out: the other's hosts and TLS, so one cluster."""
     scheme = schemes[other.secure if other else tls]
     hosts = dict.fromkeys(address.host for address in other.addresses) if other else ["127.0.0.1"]
     addresses = tuple(Address(host, _BROKER_PORTS[scheme]) for host in hosts)

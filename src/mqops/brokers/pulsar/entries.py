@@ -27,6 +27,8 @@ MAX_MESSAGE_BYTES = 256 * 1024 * 1024
 
 
 class Entry(NamedTuple):
+    """One stored entry, as the broker delivers it."""
+
     offset: int
     metadata: Fields
     payload: bytes
@@ -56,7 +58,7 @@ class Entry(NamedTuple):
 
     @property
     def size(self) -> int:
-        """How many messages begin here."""
+        """How many messages begin in this entry."""
         if self.is_chunk:
             return int(self.metadata.number(wire.CHUNK_INDEX) == 0)
         size = self.metadata.number(wire.BATCH_SIZE, 1)
@@ -149,7 +151,7 @@ def _is_compacted_out(fields: Fields, layout: wire.Layout) -> bool:
 def records(
     whole: Whole, partition: PartitionId, digest_of: Callable[[int], bytes | None]
 ) -> Iterator[Record]:
-    """`digest_of` names the schema that has a version."""
+    """The messages of an entry. `digest_of` gives the digest of a schema version."""
     offset, metadata = whole.first.offset, whole.first.metadata
     if wire.ENCRYPTION_KEYS in metadata:
         raise NotSupportedError(

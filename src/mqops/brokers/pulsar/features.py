@@ -87,6 +87,8 @@ _UNSET: tuple[object, ...] = (None, "", [], {})
 
 
 class Features:
+    """Reports which policies and kinds a topic or a subscription uses."""
+
     features = TABLE
 
     def __init__(self, catalog: Catalog, policies: Policies) -> None:
@@ -94,7 +96,7 @@ class Features:
         self._policies = policies
 
     def topic_features(self, topic: str) -> FeaturesInUse:
-        """Counts rest on the ledgers alone, so a role that may see no policy loses nothing."""
+        """The policies in use. Hidden ones are left out: counts rest on the ledgers alone."""
         name = self._catalog.name(topic)
         shard = self._catalog.shard(*next(iter(self._catalog.layout(name).items())))
         used = [key for key in shard.internal.properties if key.startswith("PULSAR.")]

@@ -65,6 +65,8 @@ def _acknowledged(seek: Seek) -> Ranges:
 
 
 class Groups:
+    """Describes, resets, creates and deletes subscriptions."""
+
     groups_belong_to_topics = True
 
     def __init__(
@@ -167,7 +169,11 @@ class Groups:
         )
 
     def _compacted(self, shard: Shard, ranges: Ranges, exact: bool) -> Count:
-        """Only a consumer that asks for the compacted ledger gets these, and Pulsar hides which."""
+        """Counts compacted messages, as an upper bound.
+
+        Only a consumer that asks for the compacted ledger gets them, and Pulsar hides which ones
+        ask.
+        """
         count = self._counter.tally(shard, ranges, exact)
         return at_most(count) if count.value else count
 

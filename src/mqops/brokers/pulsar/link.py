@@ -47,12 +47,14 @@ _Target = tuple[Address, str | None]
 
 
 class RefusedError(BackendError):
-    """`number` is that of the broker's ServerError."""
+    """The broker refused a command. `number` is that of its ServerError."""
 
     number = 0
 
 
 class Link:
+    """One connection to a broker, or to a proxy."""
+
     def __init__(self, peer: FramedSocket) -> None:
         self._peer = peer
         self._requests = itertools.count(1)
@@ -103,6 +105,8 @@ class Link:
 
 
 class Links:
+    """Opens and reuses connections, and finds the broker that owns a topic."""
+
     def __init__(
         self, service: Service, token: str, timeout: float, tls: Callable[[], ssl.SSLContext]
     ) -> None:
@@ -135,7 +139,7 @@ class Links:
 
     @contextmanager
     def lease(self, target: _Target) -> Iterator[Link]:
-        """After an error the connection is dropped, and with it whatever was open on it."""
+        """Lends a connection. An error drops it, and with it whatever was open on it."""
         link = self._reuse(target) or self._open(target)
         try:
             yield link

@@ -25,6 +25,8 @@ class _MessageId(Struct, rename="camel"):
 
 
 class Log:
+    """Reads and counts a topic's messages by offset."""
+
     def __init__(
         self,
         catalog: Catalog,
@@ -64,7 +66,7 @@ class Log:
             return next((each.offset for each in compacted if each.published >= millis), offset)
 
     def offset_at(self, shard: Shard, millis: int) -> int:
-        """In the original ledgers."""
+        """The first offset at or after a time, leaving out the compacted ledger."""
         if not shard.stored:
             return shard.end
         path = f"{shard.name.path}/messageid/{millis}"
@@ -109,7 +111,7 @@ class Log:
             self._warn(f"{shard.name} has chunks that no producer made into a whole message.")
 
     def entry_boundary(self, shard: Shard, offset: int) -> int:
-        """The same place as the start of an entry or, if it splits a batch, that batch's start."""
+        """The offset as the start of an entry; inside a batch, that batch's start."""
         offset = shard.settle(offset)
         start = positions.entry_start(offset)
         if offset == start:

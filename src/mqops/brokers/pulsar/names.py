@@ -13,6 +13,8 @@ _PARTITION = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})", re.DOTALL)
 
 @dataclass(frozen=True)
 class Namespace:
+    """A tenant and one of its namespaces."""
+
     tenant: str
     name: str
 
@@ -47,7 +49,7 @@ class Namespace:
         return f"{segment(self.tenant)}/{segment(self.name)}"
 
     def topic(self, text: str) -> "TopicName":
-        """Takes `name`, `tenant/namespace/name` and `persistent://tenant/namespace/name`."""
+        """Parses `name`, `tenant/namespace/name` or `persistent://tenant/namespace/name`."""
         if text.startswith("non-persistent://"):
             raise NotSupportedError(
                 f"{text} is not persistent, so it has no messages or positions to govern",
@@ -69,6 +71,8 @@ class Namespace:
 
 @dataclass(frozen=True)
 class TopicName:
+    """The full name of a persistent topic, or of one of its partitions."""
+
     namespace: Namespace
     local: str
 

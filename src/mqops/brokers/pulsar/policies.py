@@ -22,6 +22,8 @@ INHERITED = {"applied": "true", "isGlobal": "true"}
 
 
 class Hidden(Enum):
+    """The type of `HIDDEN`, which stands for a policy that this role may not see."""
+
     HIDDEN = "hidden"
 
 
@@ -47,6 +49,8 @@ class DispatchRate(Struct):
 
 
 class Quota(Struct, rename="camel"):
+    """A backlog quota, and what the broker does once it is reached."""
+
     limit_size: int
     limit_time: int
     policy: str | None = None
@@ -57,6 +61,8 @@ class Quota(Struct, rename="camel"):
 
 
 class DelayedDelivery(Struct):
+    """Whether a topic heeds delivery times, and its longest delay in milliseconds."""
+
     active: bool
     # Absent on the versions that cannot limit a delay.
     longest: int = field(name="maxDeliveryDelayInMillis", default=0)
@@ -67,7 +73,7 @@ class _EntryFilters(Struct, rename="camel"):
 
 
 class Policies:
-    """Remembers each answer for a few seconds, so that a command asks once."""
+    """Reads policies, and caches each for a few seconds so that a command asks once."""
 
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
@@ -83,7 +89,7 @@ class Policies:
         return self._in_force(name, "retention", Retention) or HIDDEN
 
     def keeps_acknowledged(self, name: TopicName) -> bool | None:
-        """None if this role may not know."""
+        """Whether the topic has retention; None if this role may not know."""
         retention = self.retention(name)
         return None if retention is HIDDEN else retention != Retention(0, 0)
 
@@ -105,7 +111,7 @@ class Policies:
         return HIDDEN if filters is HIDDEN else bool(filters and filters.entry_filter_names)
 
     def dispatch_rates(self, name: TopicName) -> list[DispatchRate] | Hidden:
-        """Those that would hold a reader back."""
+        """The dispatch rates that would hold a reader back."""
         rates = []
         for key in ("dispatchRate", "subscriptionDispatchRate"):
             rate = self._in_force(name, key, DispatchRate)
@@ -130,7 +136,7 @@ class Policies:
         return quotas.get("destination_storage", shown), quotas.get("message_age", shown)
 
     def _backlog_quotas(self, name: TopicName) -> dict[str, Quota] | Hidden:
-        """By their kind. Pulsar answers with the first level that has any, and merges none."""
+        """The quotas by kind. Pulsar answers with the first level that has any, unmerged."""
         path, shape = f"{name.base.path}/backlogQuotaMap", dict[str, Quota]
         own = self._get(path, shape)
         if own is HIDDEN or (inherited := self._get(path, shape, **INHERITED)) is HIDDEN:

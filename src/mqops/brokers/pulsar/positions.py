@@ -91,6 +91,8 @@ def overlap(ranges: Ranges, start: int, end: int) -> int:
 
 
 class Notation:
+    """Shows and parses offsets as `LEDGER:ENTRY[:INDEX]`."""
+
     def show_offset(self, offset: int) -> tuple[int, str]:
         return unpack(offset)[1], show(offset)
 

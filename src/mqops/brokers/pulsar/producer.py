@@ -26,7 +26,7 @@ _IN_FLIGHT_BYTES = 4 * 1024 * 1024
 
 
 def java_string_hash(text: str) -> int:
-    """What Pulsar's Java client routes a key by."""
+    """Java's hash code without its sign, which Pulsar's Java client routes a key by."""
     units = text.encode("utf-16-be")
     value = 0
     for at in range(0, len(units), 2):
@@ -35,7 +35,7 @@ def java_string_hash(text: str) -> int:
 
 
 def fixed_partition(message: Message, partitions: list[int]) -> PartitionId | None:
-    """None for a message that may go to any."""
+    """The partition that a message names or hashes to; None if it may go to any."""
     if message.partition is not None:
         return message.partition
     key = encoding.wire_key(message)[0]
@@ -43,6 +43,8 @@ def fixed_partition(message: Message, partitions: list[int]) -> PartitionId | No
 
 
 class Producer:
+    """Checks messages, routes them to partitions, and sends them."""
+
     def __init__(self, catalog: Catalog, links: Links, admission: Admission) -> None:
         self._catalog = catalog
         self._links = links
@@ -116,7 +118,7 @@ class Producer:
 
 
 def _with_event_time(message: Message) -> Message:
-    """A copy gets a new publish time, so the old one stands in for a missing event time."""
+    """Keeps the old publish time as the event time, if the message has none."""
     attributes = encoding.attributes_of(message)
     if message.timestamp is None or attributes.event_time is not None:
         return message
@@ -124,7 +126,7 @@ def _with_event_time(message: Message) -> Message:
 
 
 def _open(link: Link, name: TopicName, messages: list[Message], doing: str) -> str:
-    """Returns the producer's name: a new one each time, so that deduplication drops nothing."""
+    """Opens a producer and returns its name, a new one so that deduplication drops nothing."""
 
     def open_with(schema: bytes | None) -> str:
         command = partial(commands.producer, str(name), schema)
@@ -142,7 +144,10 @@ def _open(link: Link, name: TopicName, messages: list[Message], doing: str) -> s
 
 
 def _flush(link: Link, window: dict[int, list[bytes]], tally: SendTally, doing: str) -> list[int]:
-    """Hears every answer, since Pulsar stores the messages that follow one which it refuses."""
+    """Sends a window and returns its offsets.
+
+    It reads every answer, since Pulsar stores the messages that follow one which it refuses.
+    """
     frames = [frame for chunks in window.values() for frame in chunks]
     tally.sent += len(window)
     link.send(frames)

@@ -10,7 +10,7 @@ _UINT64 = (1 << 64) - 1
 
 
 def encode(fields: Mapping[int, Scalar | Sequence[bytes] | None]) -> bytes:
-    """None leaves a field out, and a sequence repeats it."""
+    """Encodes fields by their numbers. None leaves a field out, and a sequence repeats it."""
     out = bytearray()
     for number, given in fields.items():
         if given is None:
@@ -74,7 +74,7 @@ class Fields:
         return number in self._numbers or number in self._blobs
 
     def number(self, number: int, default: int = 0) -> int:
-        """Signed, because Pulsar writes -1 into unsigned fields too."""
+        """A varint, read as signed because Pulsar writes -1 into unsigned fields too."""
         value = self._numbers.get(number, default)
         return value - (1 << 64) if value >= 1 << 63 else value
 

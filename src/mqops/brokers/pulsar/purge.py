@@ -53,7 +53,7 @@ def _ends_open(shard: Shard, ledgers: Ranges) -> bool:
 
 
 def _is_held(shard: Shard) -> bool:
-    """Replication, compaction and deduplication have cursors that a purge leaves alone."""
+    """Whether replication, compaction or deduplication has a cursor, which no purge moves."""
     return any(
         name not in shard.stats.groups and (own is None or own.is_durable)
         for name in shard.cursors
@@ -62,6 +62,8 @@ def _is_held(shard: Shard) -> bool:
 
 
 class Purger:
+    """Previews and runs the purge of a topic."""
+
     def __init__(
         self,
         catalog: Catalog,

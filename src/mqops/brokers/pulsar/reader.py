@@ -29,18 +29,20 @@ class UnreadableError(MqopsError):
 
 
 class _NoReaderError(BackendError, UnreadableError):
-    pass
+    """The topic's policies leave no place for a reader."""
 
 
 class _NoRightError(AuthError, UnreadableError):
-    pass
+    """The role may not consume from the topic."""
 
 
 class TooSlowError(NetworkError, UnreadableError):
-    pass
+    """The next entry did not arrive before the deadline."""
 
 
 class Reader:
+    """Reads a partition's entries, compacted ones included."""
+
     def __init__(self, links: Links) -> None:
         self._links = links
 
@@ -59,7 +61,7 @@ class Reader:
             return next(stream, None)
 
     def stable_end(self, shard: Shard) -> int:
-        """Where readers stop: before the end while a transaction is open."""
+        """The offset where readers stop, which is before the end while a transaction is open."""
         if shard.stats.ongoing_txn_count == 0:
             return shard.end
         try:
@@ -88,7 +90,7 @@ class Reader:
     def _resuming(
         self, name: TopicName, start: int, end: int, compacted: bool, deadline: float | None
     ) -> Generator[Entry, None, None]:
-        """Goes on if the topic moves, or the broker hangs up on a reader that dawdled."""
+        """Streams entries, and resumes if the topic moves or the broker drops a slow reader."""
         pauses = list(_PAUSES_BEFORE_RETRY)
         while start < end:
             try:
@@ -173,5 +175,5 @@ def _abandon(link: Link, name: TopicName) -> None:
 
 
 def _unsubscribe(link: Link, name: TopicName) -> None:
-    """Waits for the broker, since a reader that lingers would block a deletion."""
+    """Closes the reader and waits for the broker, since one that lingers blocks a deletion."""
     link.call(commands.close_consumer, Kind.SUCCESS, f"stop reading {name}")

@@ -15,6 +15,8 @@ _SHORT_SECONDS = 300
 
 
 class Rooms:
+    """Works out whether a topic would keep the copies that are sent to it."""
+
     def __init__(self, catalog: Catalog, policies: Policies) -> None:
         self._catalog = catalog
         self._policies = policies

@@ -30,7 +30,7 @@ class _Stored(Struct):
 
     @property
     def digest(self) -> bytes:
-        """The same for the same schema on any topic."""
+        """A hash that is the same for the same schema on any topic."""
         encoding = self.properties.get("kv.encoding.type", "")
         return hashlib.sha256(f"{self.type} {encoding} {self.data}".encode()).digest()[:16]
 
@@ -70,6 +70,8 @@ def _payload(schema: Schema) -> dict[str, object]:
 
 
 class Schemas:
+    """Reads, checks, registers and deletes the schemas of topics."""
+
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
@@ -165,7 +167,7 @@ class Schemas:
         return Encoded(_schema(topic.name, stored), message.body) if decodable else None
 
     def digest(self, name: TopicName, version: int) -> bytes | None:
-        """None if the schema was deleted, or this role may not read it."""
+        """A version's digest; None if it was deleted, or this role may not read it."""
         if (name, version) not in self._digests:
             try:
                 stored = self._recall(name.base, version)

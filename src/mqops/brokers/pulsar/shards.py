@@ -21,16 +21,22 @@ _BROKERS_OWN_SUBSCRIPTIONS = ("__compaction", "pulsar.dedup")
 
 
 class Ledger(Struct, rename="camel"):
+    """One of the BookKeeper ledgers that hold a partition's entries."""
+
     ledger_id: int
     entries: int
 
 
 class Cursor(Struct, rename="camel"):
+    """What a subscription has acknowledged, in Pulsar's notation."""
+
     mark_delete_position: str
     individually_deleted_messages: str
 
 
 class InternalStats(Struct, rename="camel"):
+    """The reply of `internalStats`: a partition's storage."""
+
     last_confirmed_entry: str
     ledgers: list[Ledger]
     cursors: dict[str, Cursor]
@@ -41,11 +47,15 @@ class InternalStats(Struct, rename="camel"):
 
 
 class Client(Struct, rename="camel"):
+    """A connected producer or consumer."""
+
     consumer_name: str | None = None
     address: str | None = None
 
 
 class Subscription(Struct, rename="camel"):
+    """A subscription's part of `stats`."""
+
     msg_backlog: int
     consumers: list[Client]
     is_durable: bool = True
@@ -61,6 +71,8 @@ class Subscription(Struct, rename="camel"):
 
 
 class Stats(Struct, rename="camel"):
+    """The reply of `stats`: a partition's subscriptions and producers."""
+
     subscriptions: dict[str, Subscription]
     publishers: list[Client]
     owner_broker: str | None = None
@@ -94,7 +106,7 @@ def _following_one(text: str) -> int:
 
 @dataclass(frozen=True)
 class Shard:
-    """A partition, or a topic that has none."""
+    """The state of a partition, or of an unpartitioned topic, at one moment."""
 
     id: int
     name: TopicName
@@ -103,7 +115,7 @@ class Shard:
 
     @classmethod
     def never_created(cls, index: int, name: TopicName) -> "Shard":
-        """Pulsar can leave a partition uncreated until it is first used."""
+        """The state of a partition that Pulsar leaves uncreated until it is first used."""
         stats = Stats({}, [], ongoing_txn_count=0, backlog_size=0)
         return cls(index, name, stats, InternalStats("-1:-1", [], {}, 0, Ledger(-1, -1), ""))
 
@@ -129,7 +141,7 @@ class Shard:
 
     @property
     def start(self) -> int:
-        """Of the original ledgers."""
+        """The first stored offset, leaving out the compacted ledger."""
         return self.stored[0][0] if self.stored else self.end
 
     @property
@@ -138,11 +150,11 @@ class Shard:
 
     @property
     def compacted_entries(self) -> int:
-        """Compaction keeps each key's last message in a ledger of its own."""
+        """The entries of the ledger where compaction keeps each key's last message."""
         return max(self.internal.compacted_ledger.entries, 0)
 
     def clip(self, ranges: Ranges) -> Ranges:
-        """Less what can hold no message. Compacted ones may lie before `start`."""
+        """The parts of `ranges` that can hold messages. Compacted ones lie before `start`."""
         return positions.clip(ranges, 0 if self.compacted_entries else self.start, self.end)
 
     def settle(self, offset: int) -> int:
@@ -150,12 +162,12 @@ class Shard:
         return next((max(low, offset) for low, high in self.stored if offset < high), self.end)
 
     def cursor_target(self, offset: int) -> int:
-        """Before `start`, a cursor gives its consumers what compaction keeps, if they ask."""
+        """Where to put a cursor for `offset`. Before `start`, it reaches compacted messages."""
         in_compacted = self.compacted_entries and offset < self.start
         return positions.entry_start(offset) if in_compacted else self.settle(offset)
 
     def entry_count(self, start: int, end: int) -> int:
-        """How many entries hold something between the two."""
+        """How many entries hold something between the two offsets."""
         ranges = positions.clip(self.stored, start, end)
         return sum((high - 1) // ENTRY_STEP - low // ENTRY_STEP + 1 for low, high in ranges)
 
@@ -175,14 +187,14 @@ class Shard:
         return self.settle(_following_one(self.cursors[subscription].mark_delete_position))
 
     def unread_compacted(self, subscription: str) -> Ranges:
-        """What it has yet to pass of the time whose original ledgers are gone."""
+        """The subscription's unread range before `start`, where only compacted entries are."""
         if not self.compacted_entries or self.position(subscription) is None:
             return []
         mark = self.cursors[subscription].mark_delete_position
         return positions.merge([(_following_one(mark), self.start)])
 
     def acknowledged_ahead(self, subscription: str) -> Ranges:
-        """What it has acknowledged beyond its position. Pulsar prints ranges as `(a..b]`."""
+        """The ranges acknowledged beyond the position. Pulsar prints each as `(a..b]`."""
         edges = _following(self.cursors[subscription].individually_deleted_messages)
         if len(edges) % 2:
             raise MalformedError("a range of acknowledged entries has no end")

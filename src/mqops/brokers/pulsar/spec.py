@@ -1,4 +1,4 @@
-"""Pulsar's settings."""
+"""The settings of a Pulsar context."""
 
 from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.brokers.pulsar.endpoints import Endpoints

@@ -21,6 +21,8 @@ _RESTORED_RETENTION = "10080:-1"
 
 
 class Topics:
+    """Manages topics. One with a single partition is created unpartitioned."""
+
     def __init__(self, catalog: Catalog, log: Log, configurer: Configurer) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
@@ -103,7 +105,7 @@ class Topics:
             ) from error
 
     def spec_of(self, topic: Topic) -> TopicSpec:
-        """It comes back without subscriptions, so only retention can keep what is restored."""
+        """What creates the topic again, with retention: it comes back without subscriptions."""
         try:
             config = self._configurer.topic_config(topic)
         except (AuthError, BackendError):

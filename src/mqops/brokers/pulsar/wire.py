@@ -22,6 +22,8 @@ NO_ATTRIBUTES = Attributes()
 
 
 class Layout(NamedTuple):
+    """The field numbers of a message's metadata, which differ inside a batch."""
+
     properties: int
     key: int
     key_is_base64: int

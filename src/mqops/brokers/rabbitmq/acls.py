@@ -32,6 +32,8 @@ class _Entry(msgspec.Struct):
 
 
 class Permissions:
+    """Lists, grants and revokes the permissions of users."""
+
     def __init__(self, management: Management) -> None:
         self._management = management
 

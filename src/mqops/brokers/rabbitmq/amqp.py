@@ -43,6 +43,8 @@ _REFUSALS: dict[int, tuple[type[MqopsError], str]] = {
 
 
 class Delivery(NamedTuple):
+    """A message as the broker delivers it."""
+
     tag: int
     redelivered: bool
     properties: bytes
@@ -59,12 +61,14 @@ class Delivery(NamedTuple):
 
 
 class Encoded(NamedTuple):
+    """A message's properties and body, as they go over the wire."""
+
     properties: bytes
     body: bytes
 
 
 class Amqp:
-    """Connects when first asked, and again after a failure."""
+    """Lends AMQP channels. It connects when first asked, and again after a failure."""
 
     def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
         self._connection = connection
@@ -74,7 +78,7 @@ class Amqp:
 
     @contextmanager
     def channel(self) -> Iterator["Session"]:
-        """Channels that are open together have a connection each."""
+        """Opens a channel. Channels that are open together have a connection each."""
         session = self._open()
         try:
             yield session
@@ -130,6 +134,8 @@ class Amqp:
 
 
 class Session:
+    """One AMQP connection, and the one channel on it."""
+
     def __init__(self, transport: Transport, timeout: float) -> None:
         self.transport = transport
         self.cluster_name = ""
@@ -172,7 +178,7 @@ class Session:
         self.deliveries.clear()
 
     def close(self) -> None:
-        """Says goodbye, which keeps a warning out of the broker's log, but waits little."""
+        """Closes politely, which keeps a warning out of the broker's log, but waits little."""
         self.timeout = 0.2
         if not self.transport.closed:
             with suppress(MqopsError):
@@ -212,7 +218,7 @@ class Session:
         self.prefetch(1)
 
     def publish(self, queue: str, messages: Sequence[Encoded]) -> int:
-        """Returns how many of them the queue took.
+        """Publishes with confirms, and returns how many messages the queue took.
 
         One that reaches no queue is returned and then confirmed, so confirms alone prove nothing.
         """

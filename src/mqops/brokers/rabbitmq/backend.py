@@ -32,6 +32,8 @@ class _Parameter(msgspec.Struct):
 
 
 class RabbitBackend(Backend):
+    """One virtual host of a RabbitMQ cluster."""
+
     name = "rabbitmq"
 
     def __init__(self, connection: Connection) -> None:

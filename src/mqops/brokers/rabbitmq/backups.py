@@ -1,4 +1,4 @@
-"""What a backup of a queue is checked against, and what creates the queue again."""
+"""Checks that a backup of a queue is complete, and that it can be restored."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,8 @@ _SOURCE = "RabbitMQ's total"
 
 
 class Backups:
+    """Gives the broker's own count of a queue, and what a restore would refuse."""
+
     def __init__(
         self, management: Management, depths: Depths, capacity: Capacity, publisher: Publisher
     ) -> None:
@@ -23,7 +25,7 @@ class Backups:
         self._checked: tuple[Topic, Advice] | None = None
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
-        """A stream's own figure counts offsets, and not all of those hold a message."""
+        """The queue's total. None for a stream, whose offsets do not all hold a message."""
         queue = self._management.queue(topic.name)
         if queue.type not in ("classic", "quorum"):
             return None

@@ -20,6 +20,8 @@ Fetched = Iterator[tuple[Delivery, Properties]]
 
 
 class Browser:
+    """Reads and removes the messages at the head of a queue."""
+
     def __init__(
         self, management: Management, amqp: Amqp, depths: Depths, warn: Callable[[str], None]
     ) -> None:
@@ -97,6 +99,7 @@ class Browser:
             )
 
     def leave_trace(self, topic: Topic) -> None:
+        """Warns that reading has marked messages as redelivered."""
         note = f"The messages read from {topic.name} went back in order, marked as redelivered."
         if "expires" in topic.config:
             note += " Reading was a use of the queue, which puts off its expiry."
@@ -104,6 +107,7 @@ class Browser:
 
 
 def refuse_if_unsafe(queue: Queue) -> None:
+    """Raises unless messages can be fetched from the queue and given back unharmed."""
     if queue.type == "classic":
         return
     if queue.type != "quorum":

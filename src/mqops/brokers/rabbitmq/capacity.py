@@ -26,6 +26,8 @@ class _Way(NamedTuple):
 
 
 class Capacity:
+    """Works out whether a queue would keep the copies that are sent to it."""
+
     def __init__(
         self, management: Management, depths: Depths, streams: Streams, volumes: Volumes
     ) -> None:
@@ -176,7 +178,7 @@ def _expirations(copies: Sequence[Message]) -> Iterator[int]:
 
 
 def _grace(queue: Queue) -> int:
-    """A quorum queue refuses messages only once it is over its limit."""
+    """How many messages a queue takes beyond its limit: a quorum queue refuses only then."""
     return int(queue.type == "quorum" and queue.refuses_when_full)
 
 

@@ -21,6 +21,8 @@ from mqops.support.errors import NotFoundError, NotSupportedError
 
 
 class QueueSettings:
+    """Reads, previews and changes a queue's settings."""
+
     def __init__(self, management: Management, depths: Depths, warnings: list[str]) -> None:
         self._management = management
         self._depths = depths
@@ -177,7 +179,7 @@ def _overruled(
 
 
 def _keeps_its_excess(queue: Queue) -> bool:
-    """A classic queue can drop down to a new limit even as it is told to refuse new messages."""
+    """Whether a lower limit drops nothing. A classic queue can drop even as it starts to refuse."""
     return queue.type == "quorum" and queue.setting("overflow") == "reject-publish"
 
 

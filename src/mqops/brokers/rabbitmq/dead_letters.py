@@ -1,4 +1,7 @@
-"""Dead-letter queues: ordinary queues that a dead-letter exchange feeds, or that are named so."""
+"""Dead-letter queues: ordinary queues that a dead-letter exchange feeds, or that are named so.
+
+A redrive acknowledges a batch only once its copies are safe in their queue.
+"""
 
 import itertools
 import re
@@ -36,6 +39,8 @@ class Held(NamedTuple):
 
 
 class DeadLetters:
+    """Lists, reads, redrives and purges dead-letter queues."""
+
     selective = True
 
     def __init__(
@@ -183,7 +188,7 @@ def as_letters(fetched: Fetched) -> Iterator[Held]:
 
 
 def _last_death(properties: Properties) -> tuple[str | None, str | None]:
-    """The queue and the reason. A publisher can put anything into these headers."""
+    """The queue where a letter last died, and why. A publisher can forge these headers."""
     deaths = properties.header("x-death")
     death: dict[str, Any] = {}
     if isinstance(deaths, list) and deaths and isinstance(deaths[0], dict):
@@ -204,7 +209,7 @@ def _all_of(dlq: Dlq) -> Topic:
 
 
 def _traits(target: Topic) -> Iterator[str]:
-    """What a copy meets there, beside the limits that are checked."""
+    """Warnings of what can befall a copy in `target`, beside the limits that are checked."""
     name, config = target.name, target.config
     if target.partitions is not None:
         yield f"{name} is a stream, which does not keep all header types."

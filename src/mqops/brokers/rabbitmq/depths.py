@@ -24,12 +24,16 @@ _SUSPECT_SECONDS = 0.2
 
 
 class Sizes(NamedTuple):
+    """The reply to a passive declare."""
+
     ready: int
     # A quorum queue's include each client that holds a message from `basic.get`.
     consumers: int
 
 
 class Depths:
+    """Counts a queue's messages and consumers, from the freshest source that its type has."""
+
     def __init__(self, management: Management, amqp: Amqp, warn: Callable[[str], None]) -> None:
         self._management = management
         self._amqp = amqp
@@ -37,7 +41,7 @@ class Depths:
         self._awaited: dict[str, float] = {}
 
     def total(self, queue: Queue) -> Count:
-        """All that deleting it would destroy. It neither waits nor puts off the queue's expiry."""
+        """Counts all that a deletion would destroy, without a wait or a use of the queue."""
         if queue.type == "classic":
             messages = self._management.totals(queue).messages
             return Count.unknown() if messages is None else Count(messages)
@@ -52,7 +56,7 @@ class Depths:
         return Count(sizes.ready, "lower-bound" if sizes.consumers else "exact")
 
     def ready(self, queue: Queue) -> Count:
-        """What a purge would take, and a reader could get."""
+        """Counts what a purge would take, and a reader could get."""
         if queue.type == "classic":
             return Count(self._ready_in(queue, self._management.totals(queue)))
         if sizes := self.declared(queue):
@@ -60,7 +64,7 @@ class Depths:
         return Count(self._ready_in(queue, self.next_report(queue)), "unknown")
 
     def unacknowledged(self, queue: Queue) -> int | None:
-        """None where there may be some."""
+        """Counts what clients hold unacknowledged; None if there may be some."""
         if queue.type == "classic":
             return self._management.totals(queue).messages_unacknowledged
         sizes = self.declared(queue)
@@ -71,14 +75,14 @@ class Depths:
         return sizes.consumers if sizes else self._management.statistics(queue).consumers
 
     def latest(self, queue: Queue) -> Sizes:
-        """For watching a quorum queue change: as of now if this user may ask, else as reported."""
+        """A quorum queue's counts: as of now if this user may ask, else as last reported."""
         if sizes := self.declared(queue):
             return sizes
         reported = self._management.totals(queue)
         return Sizes(reported.messages_ready or 0, min(reported.messages_unacknowledged or 0, 1))
 
     def held_dead_letters(self, queue: Queue) -> int:
-        """One wait for a report serves a whole command."""
+        """Counts the dead letters not yet passed on. It waits for one report in a command."""
         if not queue.holds_dead_letters:
             return 0
         is_recent = time.monotonic() < self._awaited.get(queue.name, 0) + _COMMAND_SECONDS
@@ -88,13 +92,16 @@ class Depths:
         return (report.messages or 0) - others
 
     def next_report(self, queue: Queue) -> Totals:
-        """A report has no date, so only waiting makes sure of a new one."""
+        """Waits for a quorum queue's next report. One has no date, so only waiting is sure."""
         time.sleep(_REPORT_SECONDS)
         self._awaited[queue.name] = time.monotonic()
         return self._management.totals(queue)
 
     def declared(self, queue: Queue) -> Sizes | None:
-        """None if this user may not ask: 4.2.6 and 4.3.0 want `configure`, later ones any right."""
+        """The counts from a passive declare; None if this user may not ask.
+
+        4.2.6 and 4.3.0 want the right `configure`, later versions any right.
+        """
         if queue.exclusive:
             return None
         try:

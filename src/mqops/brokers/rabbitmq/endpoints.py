@@ -14,12 +14,16 @@ _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class Login:
+    """A user and a password."""
+
     user: str
     password: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class Endpoints:
+    """The address and login of AMQP and of the management API, and the virtual host."""
+
     amqp: Address
     amqp_tls: bool
     amqp_login: Login

@@ -64,6 +64,8 @@ TABLE = FeatureTable(
 
 
 class Features:
+    """Reports which type, arguments and policy keys a queue uses."""
+
     features = TABLE
 
     def __init__(self, management: Management) -> None:

@@ -31,6 +31,8 @@ _STATISTICS: Query = {"columns": ",".join(("name", *Statistics.__struct_fields__
 
 
 class Overview(msgspec.Struct):
+    """The reply of `/api/overview`."""
+
     cluster_name: str
     rabbitmq_version: str | None = None
     # The one that answered. Only a monitoring user is told.
@@ -38,6 +40,8 @@ class Overview(msgspec.Struct):
 
 
 class ClusterNode(msgspec.Struct):
+    """One item of `/api/nodes`."""
+
     name: str
     running: bool = False
 
@@ -48,6 +52,8 @@ class _Page(msgspec.Struct):
 
 
 class Management:
+    """A client of the management API."""
+
     def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
         self.vhost = endpoints.vhost
         self.timeout = connection.timeout
@@ -144,7 +150,10 @@ class Management:
         self._http.close()
 
     def _completed(self, found: list[Queue], are_listed: bool) -> list[Queue]:
-        """Before 4.2.5, a list only names a queue's policy, and a record does not."""
+        """Fills in the queues' release and policies.
+
+        Before 4.2.5, a list only names a queue's policy, and a single record does not.
+        """
         queues = [msgspec.structs.replace(queue, release=self.release) for queue in found]
         if not any(queue.hides_policy for queue in queues):
             return queues
@@ -192,5 +201,5 @@ class Management:
 
 
 def is_addressable(name: str) -> bool:
-    """In AMQP an empty name means the last queue declared, and line breaks are dropped."""
+    """Whether AMQP can name the queue. It drops line breaks, and "" is the last one declared."""
     return bool(re.fullmatch(r"[^\r\n\ud800-\udfff]+", name)) and len(name.encode()) <= 255

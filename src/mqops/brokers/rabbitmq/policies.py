@@ -35,6 +35,8 @@ _NOTE = re.compile(r"\(\?#own=([^;)]*);base=([^)]*)\)$")
 
 
 class Policy(msgspec.Struct, rename="kebab"):
+    """A policy or an operator policy, as the management API has it."""
+
     name: str
     pattern: str
     apply_to: str
@@ -42,7 +44,7 @@ class Policy(msgspec.Struct, rename="kebab"):
     definition: dict[str, Any]
 
     def covers(self, queue: Queue) -> bool | None:
-        """None for a pattern that only the broker's own engine can read."""
+        """Whether it matches the queue; None for a pattern that only the broker can read."""
         if self.apply_to not in ("all", "queues", _APPLIES_TO.get(queue.type)):
             return False
         if foreign_keys(queue) & self.definition.keys():
@@ -59,7 +61,7 @@ _NO_POLICY = Policy("", "", "all", 0, {})
 
 
 def foreign_keys(queue: Queue) -> set[str]:
-    """With any one of these, the whole policy passes this queue by."""
+    """The keys that the queue's type lacks. A policy with any of them passes the queue by."""
     keys = _FOREIGN_KEYS.get(queue.type, set())
     is_old_classic = queue.type == "classic" and queue.release < (4,)
     return keys | {"queue-leader-locator"} if is_old_classic else keys
@@ -99,7 +101,7 @@ def own_name(queue: str) -> str:
 
 @dataclass(frozen=True)
 class Layers:
-    """A queue's policy, taken apart."""
+    """A queue's policy, split into its own settings and those copied from another policy."""
 
     # The one that would apply without ours.
     base: Policy
@@ -138,7 +140,7 @@ class Layers:
         return sorted(key for key in keys if self.copied.get(key) != self.base.definition.get(key))
 
     def policy_with(self, queue: Queue, own: Mapping[str, Any]) -> Policy:
-        """Ours, on a fresh copy of `base`."""
+        """mqgov's policy for the queue: `own` on a fresh copy of `base`."""
         note = f"(?#own={','.join(sorted(own))};base={quote(self.base.name, safe='')})"
         pattern = f"^{re.escape(queue.name)}${note}"
         definition = {**self.base.definition, **own}

@@ -16,6 +16,8 @@ _MAX_PROPERTIES = MAX_FRAME - 20
 
 
 class Publisher:
+    """Checks messages and publishes them."""
+
     def __init__(self, amqp: Amqp, volumes: Volumes, user: str) -> None:
         self._amqp = amqp
         self._volumes = volumes
@@ -65,7 +67,7 @@ class Publisher:
         return [Receipt(0, None)] * len(messages)
 
     def publish(self, channel: Session, topic: Topic, messages: Sequence[Encoded]) -> int:
-        """Returns how many of them the queue took."""
+        """Publishes on an open channel, and returns how many messages the queue took."""
         taken = channel.publish(topic.name, messages)
         if taken == len(messages):
             self._volumes.note_sent(topic.name, messages)

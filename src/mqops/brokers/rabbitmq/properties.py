@@ -57,7 +57,10 @@ MAX_PRIORITY = 255
 
 @dataclass
 class Properties:
-    """`values` are without their length. Each header's value begins with its type's letter."""
+    """A message's properties and headers, still encoded.
+
+    `values` are without their length. Each header's value begins with its type's letter.
+    """
 
     values: dict[str, bytes] = field(default_factory=dict)
     headers: list[tuple[str, bytes]] | None = None
@@ -140,7 +143,10 @@ class Properties:
 
     @classmethod
     def of_message(cls, message: Message) -> Self:
-        """Persistent. Of a repeated header the last value stays, and an unfit name is left out."""
+        """Properties for a persistent copy.
+
+        A repeated header keeps its last value, and one whose name does not fit is left out.
+        """
         given = {name: value for name, value in message.headers if fits(name)}
         types = _recorded_types(given.pop(TYPES_HEADER, None))
         built = cls({"delivery-mode": _PERSISTENT})
@@ -192,7 +198,7 @@ def _value_size(start: bytes) -> int:
 
 
 def _decode(raw: bytes) -> Any:
-    """None for what is nested too deeply to read."""
+    """A header's value; None if it is nested too deeply to read."""
     try:
         return data.decode_value(raw, 0)[0]
     except (AMQPError, struct.error, IndexError):
@@ -216,7 +222,7 @@ def _plain(value: bytes | None) -> bytes:
 
 
 def _property(name: str, value: bytes | None) -> bytes | None:
-    """None where it can only travel as a header."""
+    """Encodes a header's value as the property `name`; None if it cannot be that."""
     if value is None or name in ("headers", "delivery-mode") or name not in _PROPERTIES:
         return None
     if not _PROPERTIES[name]:

@@ -1,4 +1,4 @@
-"""Queues: listing, describing, purging and deleting them."""
+"""Lists, describes, creates, purges and deletes queues."""
 
 import shlex
 from collections.abc import Callable, Sequence
@@ -39,6 +39,8 @@ _INTERNAL_PREFIXES = ("amq.", "mqtt-subscription-", "mqtt-will-", "federation: "
 
 
 class Queues:
+    """Manages queues as topics. New ones are durable."""
+
     def __init__(
         self,
         management: Management,
@@ -104,7 +106,7 @@ class Queues:
         run_steps(f"create {spec.name}", steps)
 
     def _check_nodes(self, replicas: int) -> None:
-        """The broker would make fewer without a word."""
+        """Refuses more replicas than nodes, where the broker would silently make fewer."""
         with suppress(AuthError):  # needs the monitoring tag
             nodes = len(self._management.nodes())
             if nodes < replicas:

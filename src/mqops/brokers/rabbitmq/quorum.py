@@ -22,7 +22,7 @@ _IN_FLIGHT = 1.0
 
 
 class QuorumReader:
-    """Fetches at most `ready`. `sizes` gives the queue's ready messages and its consumers."""
+    """Fetches up to `ready` messages. `sizes` gives the queue's ready and consumer counts."""
 
     def __init__(
         self, channel: Session, queue: Queue, ready: int, sizes: Callable[[], tuple[int, int]]
@@ -55,8 +55,9 @@ class QuorumReader:
             time.sleep(0.01)
 
     def _flush_acknowledgements(self) -> None:
-        """With 32 commands under way, a channel holds the next back, and drops them if it closes.
+        """Makes sure that every acknowledgement has reached the queue.
 
+        With 32 commands under way, a channel holds the next back, and drops them if it closes.
         Consuming and cancelling wait for the queue. The first round lets the channel send what it
         held back, and the second waits for that.
         """
@@ -98,7 +99,7 @@ class QuorumReader:
         return batch
 
     def _await(self, size: int) -> None:
-        """Fewer come if other consumers, or expiry, empty the queue first."""
+        """Waits for `size` deliveries. Fewer come if consumers or expiry empty the queue."""
         started = last_filled = time.monotonic()
         while True:
             self._channel.catch_up()

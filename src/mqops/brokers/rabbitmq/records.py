@@ -12,6 +12,8 @@ _DEFAULT_DELIVERY_LIMIT = 20
 
 
 class Queue(msgspec.Struct):
+    """A queue's type, arguments and policies."""
+
     name: str
     type: str
     arguments: dict[str, Any]
@@ -75,7 +77,7 @@ class Queue(msgspec.Struct):
 
 
 class Totals(msgspec.Struct):
-    """A classic queue answers these itself. A quorum queue's are from its last report."""
+    """A queue's message counts: current for a classic one, as last reported for a quorum one."""
 
     policy: str | None = None
     messages: int | None = None
@@ -84,7 +86,7 @@ class Totals(msgspec.Struct):
 
 
 class Statistics(msgspec.Struct):
-    """Up to ten seconds old, and absent for a new queue or where the broker collects none."""
+    """A queue's sampled figures: up to ten seconds old, and absent if new or not collected."""
 
     messages_ready: int | None = None
     message_bytes_ready: int | None = None
@@ -93,7 +95,7 @@ class Statistics(msgspec.Struct):
 
 
 def prevailing(name: str, *given: Any) -> Any:
-    """Of the values of one setting: the lowest limit, or else the first that is set."""
+    """The value that wins among several: the lowest limit, or else the first that is set."""
     limits = [value for value in given if isinstance(value, int) and value >= 0]
     return min(limits) if limits and name in LIMITS else _first(*given)
 

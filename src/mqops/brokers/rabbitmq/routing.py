@@ -38,7 +38,7 @@ def sources_by_dlq(management: Management, queues: Sequence[Queue] = ()) -> dict
 
 
 def next_queues(management: Management, queue: Queue) -> set[str]:
-    """The other queues that a message which mqgov sent to this one is sure to reach by dying."""
+    """The other queues that a message sent to this one is sure to reach as a dead letter."""
     exchange, key = map(queue.setting, ("dead-letter-exchange", "dead-letter-routing-key"))
     if exchange is None:
         return set()
@@ -47,7 +47,7 @@ def next_queues(management: Management, queue: Queue) -> set[str]:
 
 
 def bindings_of(management: Management, queue: Queue) -> list[str]:
-    """In words, and without the one that every queue has."""
+    """The queue's bindings in words, without the default one that every queue has."""
     path: tuple[str, ...] = "queues", management.vhost, queue.name, "bindings"
     if queue.name in (".", ".."):  # no path can hold these
         path = "bindings", management.vhost

@@ -85,7 +85,7 @@ def spelled(value: Any) -> str:
 
 
 def spec_of(queue: Queue, own: Mapping[str, Any]) -> TopicSpec:
-    """With the arguments that `topic create` takes, and the settings of the queue's own policy."""
+    """What creates the queue again: its arguments, and the settings of its own policy."""
     given = {"type": queue.type}
     for name, value in queue.arguments.items():
         if name.startswith("x-") and name != "x-queue-type":

@@ -25,6 +25,8 @@ _Read = Iterator[tuple[int, Properties, Delivery]]
 
 
 class Streams:
+    """Reads and counts a stream's messages by offset."""
+
     def __init__(self, amqp: Amqp, warn: Callable[[str], None]) -> None:
         self._amqp = amqp
         self._warn = warn

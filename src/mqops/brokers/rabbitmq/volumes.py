@@ -26,7 +26,7 @@ class _Measure(NamedTuple):
 
 
 class Volumes:
-    """Measures queues and streams. That is slow, so it adds what it sends to the last measure."""
+    """Measures queues and streams in bytes. That is slow, so sends add to the last measure."""
 
     def __init__(self, management: Management, streams: Streams) -> None:
         self._management = management
@@ -55,7 +55,10 @@ class Volumes:
             self._sent_along[name] += len(messages) - 1
 
     def in_queue(self, queue: Queue, ready: int, allowed: int, is_consumed: bool) -> int | None:
-        """It does not trouble to find out how far below `allowed` consumers have brought it."""
+        """The bytes of a queue's ready messages.
+
+        Below `allowed`, an older, higher figure will do.
+        """
         last = self._recent(queue) if ready else None
         if last and (ready == last.depth or (ready < last.depth and last.size <= allowed)):
             return last.size

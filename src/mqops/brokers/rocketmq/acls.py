@@ -97,6 +97,8 @@ def _same_entry(one: AclBinding, other: AclBinding) -> bool:
 
 
 class Acls:
+    """Lists, grants and revokes ACLs on every master of the cluster."""
+
     def __init__(self, nodes: Nodes) -> None:
         self._nodes = nodes
 

@@ -1,4 +1,4 @@
-"""Puts RocketMQ's parts together."""
+"""The RocketMQ backend, put together from its parts."""
 
 from functools import partial
 
@@ -33,6 +33,8 @@ _REASONS: dict[type, str] = {
 
 
 class RocketMqBackend(Backend):
+    """One RocketMQ cluster, found through its name servers."""
+
     name = "rocketmq"
 
     def __init__(self, connection: Connection) -> None:

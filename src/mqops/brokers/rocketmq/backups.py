@@ -1,4 +1,4 @@
-"""What a topic holds that no read gives, and what a restore would refuse."""
+"""Checks that a backup of a topic is complete, and that it can be restored."""
 
 from collections.abc import Sequence
 
@@ -14,6 +14,8 @@ _EMPTY_RUN = 16
 
 
 class Backups:
+    """Counts what a topic holds that no read gives, and finds what a restore would refuse."""
+
     def __init__(self, queues: Queues, waiting: Waiting) -> None:
         self._queues = queues
         self._waiting = waiting
@@ -32,7 +34,7 @@ class Backups:
         }
 
     def _above(self, broker: Broker, topic: str, count: int) -> int:
-        """Lowering the number of queues hides the messages of the others, but keeps them."""
+        """Counts the messages in queues above the topic's count, which lowering it only hides."""
         total = 0
         for first in range(count, MAX_QUEUES, _EMPTY_RUN):
             numbers = range(first, first + _EMPTY_RUN)

@@ -41,6 +41,8 @@ _COUNTED = 20_000
 
 
 class DeadLetters:
+    """Lists, reads and redrives dead-letter topics."""
+
     selective = False
 
     def __init__(
@@ -71,7 +73,7 @@ class DeadLetters:
             yield DeadLetter(stored.message(queue.id), origin and self._in_namespace(origin, group))
 
     def _in_namespace(self, topic: str, group: str) -> str:
-        """An orderly consumer names the origin without the namespace that it has itself."""
+        """The origin with its group's namespace, which an orderly consumer leaves out."""
         namespace, separator, _ = group.partition("%")
         name = f"{namespace}%{topic}"
         if not separator or topic.startswith(f"{namespace}%") or not is_legal(name):
@@ -176,7 +178,7 @@ class DeadLetters:
     def _home_of(
         self, letter: DeadLetter, source: Broker, writable: list[Queue]
     ) -> PartitionId | None:
-        """An id that the broker gave ends with the original's place in its log."""
+        """The queue of a letter's original, found by the log position at the end of its id."""
         first_id = dict(letter.message.headers).get(records.ORIGIN_ID) or b""
         near = {queue.number: queue for queue in writable if queue.broker == source}
         if not near or not _BROKERS_ID.fullmatch(first_id):
@@ -222,7 +224,7 @@ class DeadLetters:
 
 
 def _true_origin(named: str, group: str) -> str | None:
-    """A letter of a POP consumer names the retry topic that it was last read from."""
+    """The source topic, also where a POP consumer's letter names its retry topic instead."""
     for prefix in retries.pop_prefixes(group):
         if named.startswith(prefix):
             return named.removeprefix(prefix)

@@ -9,7 +9,7 @@ BROKER_PORT = 10911
 
 
 def _split(texts: list[str], default_port: int) -> list[Address]:
-    """RocketMQ's own tools separate addresses with semicolons."""
+    """Parses addresses between commas, or between semicolons as RocketMQ's own tools do."""
     words = ",".join(texts).replace(";", ",").split(",")
     return list(dict.fromkeys(parse_address(word, default_port) for word in words if word.strip()))
 

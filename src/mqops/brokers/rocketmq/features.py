@@ -56,7 +56,7 @@ _KINDS = ("queue.type", "cleanup.policy", "message.type")
 
 
 def _set_fields(fields: Mapping[str, object]) -> Iterator[str]:
-    """The broker leaves out a field that is null, and one that it never had is empty or false."""
+    """The names of the fields that are set. An unset one is absent, empty or false."""
     return (name for name, value in fields.items() if value)
 
 
@@ -67,6 +67,8 @@ def _of_topic(config: TopicConfig) -> Iterator[str]:
 
 
 class Features:
+    """Reports which settings a topic or a group uses."""
+
     features = TABLE
 
     def __init__(self, queues: Queues, offsets: Offsets) -> None:

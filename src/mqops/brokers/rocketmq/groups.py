@@ -49,6 +49,8 @@ _RetryOffsets = dict[str, dict[str, dict[str, int]]]
 
 
 class Groups:
+    """Describes, resets, creates and deletes consumer groups."""
+
     groups_belong_to_topics = False
 
     def __init__(self, queues: Queues, offsets: Offsets, lag: Lag) -> None:
@@ -165,7 +167,7 @@ class Groups:
         run_steps(f"reset {group} on {topic.name}", steps)
 
     def _targets(self, topic: Topic, seeks: Sequence[Seek]) -> dict[Queue, int]:
-        """Within each queue's bounds, which the broker does not check."""
+        """The offset for each queue, kept within its bounds, which the broker does not check."""
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
         return {
             queue: within(held, seek.offset)

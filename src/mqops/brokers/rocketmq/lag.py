@@ -1,4 +1,4 @@
-"""Where a group stands: its consumers, its offsets, and all that it has still to read."""
+"""A group's consumers, its offsets, and all that it has still to read."""
 
 from collections.abc import Iterable, Mapping
 
@@ -28,6 +28,8 @@ class _Filter(Struct, rename="camel"):
 
 
 class Online(Struct, rename="camel"):
+    """A group's connected consumers, with their filters."""
+
     connection_set: list[_Client]
     subscription_table: dict[str, _Filter] = {}
     message_model: str | None = None
@@ -37,7 +39,7 @@ class Online(Struct, rename="camel"):
         return self.message_model == "BROADCASTING"
 
     def accuracy(self, topic: str) -> Accuracy:
-        """Only a group that is seen to have no filter gets every message that lies ahead of it."""
+        """How exact a lag is: only a group seen to have no filter gets every message."""
         seen = self.subscription_table.get(topic)
         return "exact" if seen and seen.sub_string in ("", "*") else "upper-bound"
 
@@ -51,6 +53,8 @@ def count(messages: int, accuracy: Accuracy) -> Count:
 
 
 class Lag:
+    """Works out a group's lag, and whether the broker's offsets matter to it."""
+
     def __init__(self, queues: Queues, offsets: Offsets, log: Log, retries: Retries) -> None:
         self._queues = queues
         self._nodes = queues.nodes
@@ -92,7 +96,7 @@ class Lag:
     def seems_to_broadcast(
         self, group: str, homes: Mapping[Broker, GroupConfig], online: Online
     ) -> bool:
-        """Consumers have been there, which made its retry topic, and yet committed nothing."""
+        """Whether consumers have been there, which made its retry topic, but committed nothing."""
         return (
             not online.connection_set
             and _may_broadcast(homes)

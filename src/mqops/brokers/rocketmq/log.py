@@ -35,6 +35,8 @@ class _Index(Struct, rename="camel"):
 
 
 class Log:
+    """Reads and counts a topic's messages by offset."""
+
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._nodes = queues.nodes
@@ -53,7 +55,7 @@ class Log:
         }
 
     def _search(self, queue: Queue, millis: int) -> int:
-        """Older brokers answer with the nearest message, which may be an earlier one."""
+        """Bisects for a time. Older brokers answer with the nearest message, even if earlier."""
 
         def time_of(offset: int) -> int:
             return next((each.stored_at for each in self.stored(queue, offset, offset + 1)), 0)
@@ -112,7 +114,7 @@ class Log:
             page = min(page * 4, _LARGEST_PAGE)
 
     def _index(self, queue: Queue, start: int, count: int) -> list[_Place]:
-        """As many as fit in a page, and at least one if there is any."""
+        """The index entries from `start`: as many as fit in a page, and at least one if any."""
         request = queue.request(Op.READ_INDEX, index=start, count=count)
         reply = self._nodes.ask(queue.broker.address, request, f"read the index of {queue}")
         places = reply.parse(_Index).queue_data[:count] if reply.body else []

@@ -17,6 +17,8 @@ _MASTER = 0
 
 
 class Registration(Struct, rename="camel"):
+    """A broker as a name server lists it: its cluster, and its nodes by their ids."""
+
     cluster: str
     broker_addrs: dict[int, str]
 
@@ -33,7 +35,7 @@ class Broker:
 
 
 def brokers_of(registered: Mapping[str, Registration], down: Collection[Address]) -> list[Broker]:
-    """In the order of their names. `down` are nodes that are still registered, but silent."""
+    """The live brokers, by name. `down` are nodes that are still registered, but silent."""
     brokers = []
     for name, entry in sorted(registered.items()):
         texts = dict(sorted(entry.broker_addrs.items()))
@@ -54,7 +56,7 @@ def own_brokers(
     label: str,
     met: Collection[str],
 ) -> list[Broker]:
-    """Those of the cluster that --broker-addr names; else --cluster; else the one met before."""
+    """The brokers of the cluster that --broker-addr or --cluster names, or that was met before."""
     of_named = {broker.cluster for broker in named.values() if broker}
     labelled = {label} & {broker.cluster for broker in everyone}
     of_met = {broker.cluster for broker in everyone if broker.name in met}

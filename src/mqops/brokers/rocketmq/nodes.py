@@ -68,6 +68,8 @@ def _login(connection: Connection) -> Login | None:
 
 
 class Nodes:
+    """Sends requests to name servers and brokers, over one connection to each."""
+
     def __init__(self, connection: Connection, warn: Callable[[str], None]) -> None:
         self.warn = warn
         self.name_servers = endpoints.name_servers(connection)
@@ -101,7 +103,7 @@ class Nodes:
         doing: str,
         accept: Collection[int] = (),
     ) -> list[Reply]:
-        """The node may work on them in any order. A status outside `accept` is raised."""
+        """Sends requests that may run in any order. A status outside `accept` is raised."""
         if address in self._stand_ins and any(each.op in remoting.WRITES for each in requests):
             raise UnreachableError(
                 f"cannot {doing}: {address} is a replica, and its master is down",
@@ -156,7 +158,7 @@ class Nodes:
     def ask_name_server(
         self, requests: Sequence[Request], doing: str, accept: Collection[int] = ()
     ) -> list[Reply]:
-        """Only for reads: the next name server is asked if one fails."""
+        """Asks the first name server that answers. It retries, so it is only for reads."""
         for _ in self.name_servers[1:]:
             try:
                 return self.ask_all(self.name_servers[0], requests, doing, accept)
@@ -165,7 +167,7 @@ class Nodes:
         return self.ask_all(self.name_servers[0], requests, doing, accept)
 
     def brokers(self) -> list[Broker]:
-        """Those of the context's cluster, as of now, in the order of their names."""
+        """The brokers of the context's cluster, as of now, in the order of their names."""
         (reply,) = self.ask_name_server([Request(Op.CLUSTER)], "list the brokers")
         registered = reply.parse(_ClusterInfo).broker_addr_table
         everyone = membership.brokers_of(registered, self._down)
@@ -185,7 +187,7 @@ class Nodes:
         return own
 
     def log_in(self, broker: Broker) -> None:
-        """There is no login, so this asks something, and minds only a refused signature."""
+        """Checks the signature with a harmless request, since RocketMQ has no login."""
         request = Request(Op.GET_TOPIC, {"topic": broker.name})
         try:
             self.ask(broker.address, request, "log in", [Status.NO_TOPIC, Status.UNKNOWN_REQUEST])

@@ -52,6 +52,8 @@ class QueuePosition(NamedTuple):
 
 
 class Offsets:
+    """Reads and writes groups and their committed offsets."""
+
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._nodes = queues.nodes
@@ -78,6 +80,7 @@ class Offsets:
         )
 
     def homes(self) -> dict[str, dict[Broker, GroupConfig]]:
+        """For each group, the brokers that have it, with its settings there."""
         homes: dict[str, dict[Broker, GroupConfig]] = {}
         for broker in self._nodes.brokers():
             for name, config in self.groups_on(broker).items():
@@ -92,12 +95,12 @@ class Offsets:
         )
 
     def _all(self, broker: Broker) -> dict[str, dict[int, int]]:
-        """What version 4 has in place of several narrower requests."""
+        """Every offset on a broker, which version 4 has in place of narrower requests."""
         reply = self._nodes.ask(broker.address, Request(Op.ALL_OFFSETS), "list the offsets")
         return reply.parse(_AllOffsets).offset_table
 
     def topics_of(self, group: str, brokers: Iterable[Broker]) -> list[str]:
-        """Those on which the group has offsets, retry topics included."""
+        """The topics on which the group has offsets, retry topics included."""
         request, doing = Request(Op.TOPICS_OF_GROUP, {"group": group}), f"list what {group} reads"
         topics: set[str] = set()
         for broker in brokers:
@@ -115,7 +118,7 @@ class Offsets:
         return reply.parse(_Groups).group_list
 
     def add_group(self, broker: Broker, group: str, config: Mapping[str, object]) -> None:
-        """Leaves a group that is there alone: writing it again would reset its settings."""
+        """Creates the group unless it is there: writing it again would reset its settings."""
         if group not in self.groups_on(broker):
             body = msgspec.json.encode({**config, "groupName": group})
             self._nodes.ask(broker.address, Request(Op.PUT_GROUP, body=body), f"create {group}")
@@ -147,7 +150,7 @@ class Offsets:
         return list(map(QueuePosition, queues, self._queues.bounds(queues), committed))
 
     def commit(self, group: str, queue: Queue, offset: int) -> None:
-        """For a group without consumers."""
+        """Sets the offset of a group that has no consumers."""
         self._commit(group, queue, offset)
         # After a reset, commits are ignored until the group next pulls.
         if self.committed(group, [queue]) != [offset]:

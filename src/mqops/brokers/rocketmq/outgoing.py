@@ -1,4 +1,4 @@
-"""A message as RocketMQ takes it in, and what of it does not fit. No I/O."""
+"""Turns messages into send requests, and says what of them does not fit. No I/O."""
 
 import uuid
 import zlib
@@ -20,6 +20,8 @@ _BATCH_MESSAGES = 256
 
 
 class Outgoing(NamedTuple):
+    """A message in the form that RocketMQ takes."""
+
     flag: int
     body: bytes
     properties: dict[str, str]
@@ -31,19 +33,19 @@ class Outgoing(NamedTuple):
 
     @property
     def priority(self) -> int | None:
-        """The broker heeds it only on a message that is of no other type."""
+        """The priority, which the broker heeds only on a message that is of no other type."""
         if records.ORDERING_KEY in self.properties or records.DELIVERY_TIME in self.properties:
             return None
         return records.to_number(self.properties.get(records.PRIORITY))
 
     @property
     def goes_alone(self) -> bool:
-        """A broker does not act on these properties inside a batch."""
+        """Whether it has a property that a broker ignores inside a batch."""
         return self.waits or "__LITE_TOPIC" in self.properties
 
 
 def _property_text(data: bytes | None) -> str | None:
-    """None for what a property cannot hold."""
+    """The bytes as a property's text; None if a property cannot hold them."""
     try:
         text = (data or b"").decode()
     except UnicodeDecodeError:
@@ -121,12 +123,12 @@ def check(message: Message, outgoing: Outgoing, now: int) -> Advice:
 
 
 def _packed(body: bytes) -> bytes:
-    """As small as any producer's own zlib could have made it."""
+    """Compresses a body at least as well as any producer's own zlib could have."""
     return zlib.compress(body, 9 if len(body) > _USUAL_MAX_BYTES else -1)
 
 
 def batches(messages: list[Outgoing], together: bool) -> Iterator[list[Outgoing]]:
-    """A batch has one born time for all of its messages."""
+    """Splits messages into batches, each within the limits and with one born time."""
     batch: list[Outgoing] = []
     size = 0
     for message in messages:

@@ -24,6 +24,8 @@ class _Target(NamedTuple):
 
 
 class Producer:
+    """Checks messages, chooses their queues as RocketMQ's own clients do, and sends them."""
+
     def __init__(self, queues: Queues) -> None:
         self._queues = queues
         self._nodes = queues.nodes
@@ -59,7 +61,7 @@ class Producer:
         return advice
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
-        """A topic has no limit of its own: a broker removes only what is oldest in its one log."""
+        """Names only hazards: a topic has no limit, as a broker trims one shared log by age."""
         return Room(
             hazards=tuple(
                 f"{topic.name} has more write queues than read queues on {broker.name}, "
@@ -106,7 +108,7 @@ class Producer:
     def _send_to(
         self, queue: Queue, messages: list[Outgoing], tally: SendTally
     ) -> list[int | None]:
-        """Each one's offset, or None for one that waits for its delivery time."""
+        """Sends to one queue, and returns the offsets; None for a message that is delayed."""
         offsets: list[int | None] = []
         end = 0
         for batch in outgoing.batches(

@@ -28,6 +28,8 @@ def is_legal(name: str) -> bool:
 
 
 class TopicConfig(Struct, frozen=True, rename="camel"):
+    """A topic's settings on one broker."""
+
     read_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
     write_queue_nums: Annotated[int, Meta(ge=0, le=MAX_QUEUES)]
     perm: int
@@ -53,6 +55,8 @@ class TopicConfig(Struct, frozen=True, rename="camel"):
 
 
 class TopicList(Struct, rename="camel"):
+    """A reply that lists topics."""
+
     topic_list: list[str]
 
 
@@ -72,6 +76,8 @@ class _Route(Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Queue:
+    """One queue of a topic on one broker, which mqgov shows as a partition."""
+
     id: PartitionId
     topic: str
     broker: Broker
@@ -86,6 +92,8 @@ class Queue:
 
 
 class Queues:
+    """Finds a topic's brokers, settings and queues, and each queue's offsets."""
+
     def __init__(self, nodes: Nodes) -> None:
         self.nodes = nodes
 

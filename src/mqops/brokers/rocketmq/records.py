@@ -48,11 +48,13 @@ def is_bookkeeping(name: str) -> bool:
 
 
 def to_number(text: str | bytes | None) -> int | None:
-    """None for all but a plain number of 64 bits that is not negative."""
+    """Parses a plain number of 64 bits that is not negative; None for anything else."""
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
 class Stored(Struct, frozen=True, gc=False):
+    """A message as a broker's commit log holds it."""
+
     topic: str
     queue: int
     offset: int

@@ -28,6 +28,8 @@ _STRING_OR_ODD_KEY = re.compile(
 
 
 class Op(IntEnum):
+    """The code of a request."""
+
     SEND = 10
     GET_OFFSET = 14
     COMMIT_OFFSET = 15
@@ -67,6 +69,8 @@ WRITES = frozenset(
 
 
 class Status(IntEnum):
+    """The code of a reply."""
+
     OK = 0
     FAILED = 1
     UNKNOWN_REQUEST = 3
@@ -81,12 +85,16 @@ class Status(IntEnum):
 
 
 class Login(NamedTuple):
+    """The keys that sign requests."""
+
     access_key: str
     secret_key: str
 
 
 @dataclass(frozen=True)
 class Request:
+    """A request, before it is numbered and signed."""
+
     op: Op
     fields: Mapping[str, str | int | bool] = field(default_factory=dict)
     body: bytes = b""
@@ -103,6 +111,8 @@ class _Header(Struct, rename="camel"):
 
 @dataclass(frozen=True)
 class Reply:
+    """A node's reply. `opaque` is the number of its request."""
+
     status: int
     opaque: int
     remark: str
@@ -132,7 +142,7 @@ class Reply:
 
 
 def to_json(text: str) -> str:
-    """RocketMQ writes numbers, and even objects, as keys. They become strings."""
+    """Makes RocketMQ's JSON valid, by quoting the numbers and objects that it uses as keys."""
 
     def quoted(match: re.Match[str]) -> str:
         return msgspec.json.encode(match[1]).decode() + ":" if match[2] else match[0]
@@ -158,7 +168,7 @@ def encode(request: Request, opaque: int, login: Login | None) -> bytes:
 
 
 def decode(frame: bytes) -> Reply | None:
-    """None for a request of the broker's own."""
+    """Decodes a reply; None for a request of the broker's own."""
     end = 4 + int.from_bytes(frame[1:4])
     if end > len(frame) or frame[0] != 0:
         raise MalformedError("a RocketMQ frame has no whole JSON header")

@@ -27,7 +27,7 @@ def pop_prefixes(group: str) -> list[str]:
 
 
 class Backlog(NamedTuple):
-    """Of one group and one topic, on one broker."""
+    """One group's retries and unacknowledged messages of one topic, on one broker."""
 
     ready: Count
     delayed: Count
@@ -40,6 +40,8 @@ class Backlog(NamedTuple):
 
 
 class Retries:
+    """Counts the messages that are on their way back to a group."""
+
     def __init__(self, queues: Queues, offsets: Offsets, log: Log, waiting: Waiting) -> None:
         self._queues = queues
         self._offsets = offsets
@@ -47,7 +49,7 @@ class Retries:
         self._waiting = waiting
 
     def backlog(self, broker: Broker, group: str, topic: str, exact: bool) -> Backlog:
-        """Counted in the order that a message moves, so one under way is not missed."""
+        """Counts each stage in the order that a message moves, so one under way is not missed."""
         pop_topics = [prefix + topic for prefix in pop_prefixes(group)]
         taken, whole = self._waiting.popped(broker, group, [topic, *pop_topics], exact)
         again = sum(name != topic for name, _ in taken)

@@ -1,4 +1,4 @@
-"""RocketMQ's settings."""
+"""The settings of a RocketMQ context."""
 
 from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
 from mqops.brokers.rocketmq.endpoints import name_servers, named_brokers

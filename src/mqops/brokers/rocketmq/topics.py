@@ -87,6 +87,8 @@ def _too_many(queues: int) -> tuple[str, ...]:
 
 
 class Topics:
+    """Lists, creates, grows, configures and deletes topics."""
+
     def __init__(self, queues: Queues, offsets: Offsets) -> None:
         self._offsets = offsets
         self._queues = queues
@@ -103,7 +105,7 @@ class Topics:
         ]
 
     def _node_names(self) -> set[str]:
-        """Each broker keeps a topic under its own name, and one under its cluster's."""
+        """The topics that each broker keeps under its own name and its cluster's."""
         return {name for broker in self._nodes.brokers() for name in (broker.name, broker.cluster)}
 
     def describe_topic(self, name: str) -> Topic:
@@ -232,7 +234,7 @@ class Topics:
         self._nodes.wait_for(is_in_place, f"{name} as it was asked for")
 
     def spec_of(self, topic: Topic) -> TopicSpec:
-        """Without `perm`, since a topic that was closed before its deletion takes no import."""
+        """What creates the topic again. It omits `perm`, as a closed topic takes no import."""
         settings = {
             entry.name: entry.value
             for entry in self.topic_config(topic)

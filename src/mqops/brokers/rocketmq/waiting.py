@@ -94,6 +94,8 @@ class _TimerMetrics(Struct, rename="camel"):
 
 
 class Waiting:
+    """Counts delayed, uncommitted and popped messages in a broker's system topics."""
+
     def __init__(self, queues: Queues, offsets: Offsets, log: Log) -> None:
         self._queues = queues
         self._nodes = queues.nodes
@@ -117,7 +119,7 @@ class Waiting:
         return Count(0, "lower-bound")
 
     def scheduled(self, broker: Broker, topic: str, origin: str | None, exact: bool) -> Count:
-        """Messages with a delay level that are bound for `topic`; retries have an `origin`."""
+        """Counts messages with a delay level that are bound for `topic`, from any or one origin."""
         try:
             reply = self._nodes.ask(broker.address, Request(Op.DELAY_OFFSETS), "list the delays")
             delivered = reply.parse(_DelayOffsets).offset_table
@@ -133,7 +135,7 @@ class Waiting:
         return Count.total(counts)
 
     def uncommitted(self, broker: Broker, topic: str, exact: bool) -> Count:
-        """The broker notes the end of a transaction a few seconds late, hence an upper bound."""
+        """Counts messages in open transactions, as an upper bound: ends are noted late."""
         try:
             halves, whole = self._unchecked(broker, _HALVES, exact)
             mine = {b"%d" % half.offset for half in halves if half.topic == topic}
@@ -165,7 +167,7 @@ class Waiting:
         return queue, self._queues.stored_range(queue)
 
     def timed(self, broker: Broker, topic: str) -> Count:
-        """Messages of `topic` whose delivery time has not come."""
+        """Counts the messages of `topic` whose delivery time has not come."""
         figure = self._timer_figure(broker, topic)
         if figure is None:
             return Count(0)
@@ -210,7 +212,10 @@ class Waiting:
         return [place[:2] for place in taken - acknowledged], whole or not figure
 
     def _may_pop(self, broker: Broker, group: str, topics: list[str]) -> bool:
-        """Spares a group that pulls from the timers of a busy broker."""
+        """Whether the group may use POP.
+
+        One that pulls is spared reading a busy broker's timers.
+        """
         fields = {"statsName": "GROUP_CK_NUMS", "statsKey": f"{topics[0]}@{group}"}
         request, accept = Request(Op.STATISTIC, fields), [Status.FAILED, Status.DENIED]
         reply = self._nodes.ask(broker.address, request, f"say how {group} reads", accept)
