@@ -14,6 +14,7 @@ from mqops.support.errors import (
     PartialFailureError,
     UsageError,
 )
+from mqops.support.partial_writes import PartialWrite
 
 MAX_PARTITIONS = 10_000
 # A week, in which its consumers can subscribe again.
@@ -93,16 +94,13 @@ class Topics:
             raise AlreadyExistsError(f"the topic {name} exists already", cause=reason_of(reply))
         if not reply.ok:
             raise refusal(reply, f"create {name}")
-        try:
+        with PartialWrite(
+            f"the topic {name} was created, but is not known to be as it was asked for",
+            succeeded=[f"create {name}"],
+            uncertain=[f"set {key}" for key in spec.settings],
+            suggestion="Look at it with `mqgov topic config get`.",
+        ):
             self._configurer.alter_config(self.describe_topic(spec.name), spec.settings)
-        except MqopsError as error:
-            raise PartialFailureError(
-                f"the topic {name} was created, but is not known to be as it was asked for",
-                succeeded=[f"create {name}"],
-                uncertain=[f"set {key}" for key in spec.settings],
-                cause=str(error),
-                suggestion="Look at it with `mqgov topic config get`.",
-            ) from error
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         """What creates the topic again, with retention: it comes back without subscriptions."""

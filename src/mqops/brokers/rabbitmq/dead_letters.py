@@ -25,6 +25,7 @@ from mqops.brokers.rabbitmq.routing import sources_by_dlq
 from mqops.brokers.rabbitmq.streams import Streams
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import NotSupportedError, PartialFailureError, UsageError
+from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
 _NAMED_AS_DLQ = re.compile(r"[-_.]dlq$", re.IGNORECASE)
@@ -145,7 +146,7 @@ class DeadLetters:
         if taken < len(copies):
             raise PartialFailureError(
                 f"{target.name} took only {taken:,} of {plural(len(copies), 'message')}",
-                uncertain=[f"{plural(taken, 'letter')} copied, and still in the DLQ"],
+                uncertain=counted(taken, "letter", "copied, and still in the DLQ"),
                 suggestion="No letter is lost. See whether the queue is full.",
             )
         return [Receipt(0, None)] * taken
