@@ -5,7 +5,14 @@ from pathlib import Path
 
 from mqops.brokers.pulsar import dead_letters, groups, positions
 from mqops.brokers.pulsar.names import Namespace, TopicName
-from mqops.brokers.pulsar.shards import Cursor, InternalStats, Ledger, Shard, Stats, Subscription
+from mqops.brokers.pulsar.partitions import (
+    Cursor,
+    InternalStats,
+    Ledger,
+    Shard,
+    Stats,
+    Subscription,
+)
 from mqops.operations.catalog import restore_request
 
 SAMPLES = Path(__file__).with_name("samples")

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from mqops.brokers.rabbitmq.policies import Layers, Policy
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 
 SAMPLES = Path(__file__).parent / "samples"
 

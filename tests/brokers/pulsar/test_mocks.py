@@ -12,8 +12,8 @@ from mqops.brokers.backend import Connection
 from mqops.brokers.model import Schema, SchemaDeletion, Seek, Topic
 from mqops.brokers.pulsar import commands
 from mqops.brokers.pulsar.commands import Kind
+from mqops.brokers.pulsar.connection import Links
 from mqops.brokers.pulsar.endpoints import Endpoints
-from mqops.brokers.pulsar.link import Links
 from mqops.brokers.pulsar.positions import pack
 from mqops.brokers.pulsar.protobuf import encode
 from mqops.brokers.pulsar.spec import SPEC

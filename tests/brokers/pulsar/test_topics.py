@@ -3,8 +3,8 @@ from contextlib import ExitStack, closing
 import pytest
 
 from mqops.brokers.pulsar import cursors
-from mqops.brokers.pulsar.config import _KINDS
 from mqops.brokers.pulsar.cursors import acknowledge
+from mqops.brokers.pulsar.topic_config import _KINDS
 from tests.contract.driver import Record, unique
 from tests.contract.drivers.pulsar import full_name
 from tests.servers.processes import wait_until

@@ -6,7 +6,7 @@ import struct
 import pytest
 from pika import frame, spec
 
-from mqops.brokers.rabbitmq.producing import Publisher
+from mqops.brokers.rabbitmq.producer import Publisher
 from tests.brokers.faults import kill_when
 from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import Record

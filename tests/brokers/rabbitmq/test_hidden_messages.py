@@ -5,7 +5,7 @@ import time
 import pytest
 from pika import spec
 
-from mqops.brokers.rabbitmq.amqp import Session
+from mqops.brokers.rabbitmq.connection import Session
 from tests.contract.harness import APPROVED
 from tests.contract.test_restoring import run_printed_undo
 from tests.servers.processes import wait_until

@@ -7,7 +7,7 @@ import pytest
 
 from mqops.brokers.rabbitmq import features
 from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.producing import Publisher
+from mqops.brokers.rabbitmq.producer import Publisher
 from tests.contract.driver import Record
 from tests.contract.harness import APPROVED
 from tests.servers.processes import wait_until

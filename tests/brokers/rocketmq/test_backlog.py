@@ -61,7 +61,7 @@ def test_retries_count_while_they_wait_for_their_delay(rocketmq, mqgov, topic, g
     fail_all(rocketmq, group, topic, level=18)
     assert rocketmq.end(f"%RETRY%{group}") == 0
     assert lag(mqgov, group, topic) == (10, "exact")
-    monkeypatch.setattr("mqops.brokers.rocketmq.waiting._MOST_READ", 4)
+    monkeypatch.setattr("mqops.brokers.rocketmq.held_back._MOST_READ", 4)
     assert lag(mqgov, group, topic) == (4, "lower-bound")
     assert lag(mqgov, group, topic, "--exact") == (10, "exact")
 
@@ -87,7 +87,7 @@ def test_what_pop_took_counts_until_it_is_acknowledged(rocketmq, mqgov, topic, g
     # More timers than are read: the count says so, and a group that pulls is not affected.
     rocketmq.create_group(puller := unique("puller"), topic)
     rocketmq.consume(puller, topic)
-    monkeypatch.setattr("mqops.brokers.rocketmq.waiting._MOST_READ", 2)
+    monkeypatch.setattr("mqops.brokers.rocketmq.held_back._MOST_READ", 2)
     assert lag(mqgov, group, topic) == (0, "lower-bound")
     assert lag(mqgov, group, topic, "--exact") == (7, "exact")
     assert lag(mqgov, puller, topic) == (0, "exact")

@@ -8,8 +8,8 @@ from urllib.parse import urljoin, urlsplit
 
 import msgspec
 
+from mqops.brokers.pulsar.connection import MAX_HOPS, TOKEN_ADVICE
 from mqops.brokers.pulsar.endpoints import Service
-from mqops.brokers.pulsar.link import MAX_HOPS, TOKEN_ADVICE
 from mqops.brokers.steps import wait_for
 from mqops.support.addresses import Address
 from mqops.support.errors import (

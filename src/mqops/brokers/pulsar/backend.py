@@ -7,25 +7,25 @@ from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.pulsar.acls import Acls
 from mqops.brokers.pulsar.admin import Admin, parsed
-from mqops.brokers.pulsar.admission import Admission
+from mqops.brokers.pulsar.capacity import Rooms
 from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.config import Configurer
+from mqops.brokers.pulsar.connection import Links
 from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.cursors import Cursors
 from mqops.brokers.pulsar.dead_letters import DeadLetters
 from mqops.brokers.pulsar.endpoints import Endpoints
 from mqops.brokers.pulsar.features import Features
 from mqops.brokers.pulsar.groups import Groups
-from mqops.brokers.pulsar.link import Links
 from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.message_checks import Admission
 from mqops.brokers.pulsar.names import Namespace
 from mqops.brokers.pulsar.policies import Policies
 from mqops.brokers.pulsar.positions import Notation
 from mqops.brokers.pulsar.producer import Producer
 from mqops.brokers.pulsar.purge import Purger
 from mqops.brokers.pulsar.reader import Reader
-from mqops.brokers.pulsar.room import Rooms
 from mqops.brokers.pulsar.schemas import Schemas
+from mqops.brokers.pulsar.topic_config import Configurer
 from mqops.brokers.pulsar.topics import Topics
 from mqops.support.addresses import Address, parse_address
 from mqops.support.redaction import remember

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mqops.brokers.model import PartitionId, Topic
 from mqops.brokers.pulsar.admin import CONNECTIONS, Admin
 from mqops.brokers.pulsar.names import Namespace, TopicName
-from mqops.brokers.pulsar.shards import InternalStats, Shard, Stats
+from mqops.brokers.pulsar.partitions import InternalStats, Shard, Stats
 from mqops.support.errors import NotFoundError
 
 _In = TypeVar("_In")

@@ -13,10 +13,10 @@ from mqops.brokers.pulsar import entries, positions
 from mqops.brokers.pulsar.admin import Admin, parsed
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, Policies
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.reader import Reader, TooSlowError, UnreadableError
-from mqops.brokers.pulsar.shards import Shard
 from mqops.support.times import now_millis
 
 # Without --exact, a partition is counted by reading up to these bounds.

@@ -9,8 +9,8 @@ from mqops.brokers.pulsar import commands, positions
 from mqops.brokers.pulsar.admin import refusal
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.link import Link, Links
-from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.pulsar.connection import Link, Links
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.support.errors import AuthError, BackendError, ConflictError
 
 _IDS_PER_ACK = 10_000

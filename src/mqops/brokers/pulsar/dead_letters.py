@@ -28,18 +28,18 @@ from mqops.brokers.model import (
     Topic,
 )
 from mqops.brokers.pulsar import positions
-from mqops.brokers.pulsar.admission import Admission
 from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.connection import Link
 from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
 from mqops.brokers.pulsar.entries import Record
-from mqops.brokers.pulsar.link import Link
 from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.message_checks import Admission
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.producer import Producer
 from mqops.brokers.pulsar.purge import Purger
-from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.pulsar.topics import Topics
 from mqops.brokers.steps import in_batches, reading_back, run_steps
 from mqops.support.errors import MqopsError, UsageError

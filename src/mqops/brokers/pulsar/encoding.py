@@ -5,7 +5,7 @@ import base64
 import cramjam
 
 from mqops.brokers.model import Attributes, Message
-from mqops.brokers.pulsar import wire
+from mqops.brokers.pulsar import entry_fields
 from mqops.brokers.pulsar.protobuf import encode
 
 # What sending adds to an entry: at least so much, and by its producer's name up to so much more.
@@ -13,14 +13,14 @@ _LEAST_ADDED_BYTES, UNSURE_BYTES = 24, 104
 
 
 def attributes_of(message: Message) -> Attributes:
-    return message.attributes or wire.NO_ATTRIBUTES
+    return message.attributes or entry_fields.NO_ATTRIBUTES
 
 
 def wire_key(message: Message) -> tuple[bytes | None, bool]:
     """The key as Pulsar stores and hashes it, and whether that is base64."""
     key = message.key
     if key is not None and (
-        wire.BINARY_KEY in attributes_of(message).native or not wire.is_text(key)
+        entry_fields.BINARY_KEY in attributes_of(message).native or not entry_fields.is_text(key)
     ):
         return base64.b64encode(key), True
     return key, False
@@ -32,16 +32,21 @@ def _own_metadata(message: Message) -> bytes:
     pairs = [encode({1: name, 2: value or b""}) for name, value in message.headers]
     return encode(
         {
-            wire.PLAIN_SIZE: len(message.body or b""),
-            wire.REPLICATE_TO: attributes.native.get(wire.CLUSTERS, b"").splitlines(),
-            wire.DELIVERY_TIME: attributes.delivery_time,
-            wire.ALONE.properties: pairs,
-            wire.ALONE.key: key,
-            wire.ALONE.key_is_base64: is_base64 or None,
-            wire.ALONE.key_is_null: (key is None and wire.NULL_KEY in attributes.native) or None,
-            wire.ALONE.body_is_null: message.body is None or None,
-            wire.ALONE.ordering_key: attributes.ordering_key,
-            wire.ALONE.event_time: attributes.event_time,
+            entry_fields.PLAIN_SIZE: len(message.body or b""),
+            entry_fields.REPLICATE_TO: attributes.native.get(
+                entry_fields.CLUSTERS, b""
+            ).splitlines(),
+            entry_fields.DELIVERY_TIME: attributes.delivery_time,
+            entry_fields.ALONE.properties: pairs,
+            entry_fields.ALONE.key: key,
+            entry_fields.ALONE.key_is_base64: is_base64 or None,
+            entry_fields.ALONE.key_is_null: (
+                key is None and entry_fields.NULL_KEY in attributes.native
+            )
+            or None,
+            entry_fields.ALONE.body_is_null: message.body is None or None,
+            entry_fields.ALONE.ordering_key: attributes.ordering_key,
+            entry_fields.ALONE.event_time: attributes.event_time,
         }
     )
 
@@ -58,7 +63,7 @@ def packed(message: Message, most_bytes: int) -> tuple[bytes, int | None]:
     if len(body) > room:
         smaller = bytes(cramjam.zstd.compress(body, level=9))
         if len(smaller) <= room:
-            return smaller, wire.ZSTD
+            return smaller, entry_fields.ZSTD
     return body, None
 
 
@@ -78,11 +83,11 @@ def encode_entries(
     version = None if message.schema_id is None else message.schema_id.to_bytes(8)
     metadata = encode(
         {
-            wire.PRODUCER: producer,
-            wire.SEQUENCE: sequence,
-            wire.PUBLISH_TIME: published,
-            wire.COMPRESSION: codec,
-            wire.SCHEMA_VERSION: version,
+            entry_fields.PRODUCER: producer,
+            entry_fields.SEQUENCE: sequence,
+            entry_fields.PUBLISH_TIME: published,
+            entry_fields.COMPRESSION: codec,
+            entry_fields.SCHEMA_VERSION: version,
         }
     )
     metadata += _own_metadata(message)
@@ -91,8 +96,14 @@ def encode_entries(
     uuid = f"{producer}-{sequence}"
     room = max_bytes - len(metadata) - len(uuid.encode()) - 64
     parts = [body[at : at + room] for at in range(0, len(body), room)]
-    chunked = encode({wire.UUID: uuid, wire.CHUNKS: len(parts), wire.CHUNKED_SIZE: len(body)})
+    chunked = encode(
+        {
+            entry_fields.UUID: uuid,
+            entry_fields.CHUNKS: len(parts),
+            entry_fields.CHUNKED_SIZE: len(body),
+        }
+    )
     return [
-        (metadata + chunked + encode({wire.CHUNK_INDEX: index}), part)
+        (metadata + chunked + encode({entry_fields.CHUNK_INDEX: index}), part)
         for index, part in enumerate(parts)
     ]

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Attributes, Headers, Message, PartitionId
-from mqops.brokers.pulsar import positions, wire
+from mqops.brokers.pulsar import entry_fields, positions
 from mqops.brokers.pulsar.commands import split_sized
 from mqops.brokers.pulsar.protobuf import Fields
 from mqops.support.errors import NotSupportedError
@@ -37,31 +37,31 @@ class Entry(NamedTuple):
 
     @property
     def is_chunk(self) -> bool:
-        return self.metadata.number(wire.CHUNKS) > 1
+        return self.metadata.number(entry_fields.CHUNKS) > 1
 
     @property
     def is_last_chunk(self) -> bool:
-        last = self.metadata.number(wire.CHUNKS) - 1
-        return self.is_chunk and self.metadata.number(wire.CHUNK_INDEX) == last
+        last = self.metadata.number(entry_fields.CHUNKS) - 1
+        return self.is_chunk and self.metadata.number(entry_fields.CHUNK_INDEX) == last
 
     @property
     def chunked_id(self) -> bytes | None:
-        return self.metadata.blob(wire.UUID)
+        return self.metadata.blob(entry_fields.UUID)
 
     @property
     def delivery_time(self) -> int | None:
-        return self.metadata.number(wire.DELIVERY_TIME) or None
+        return self.metadata.number(entry_fields.DELIVERY_TIME) or None
 
     @property
     def published(self) -> int:
-        return self.metadata.number(wire.PUBLISH_TIME)
+        return self.metadata.number(entry_fields.PUBLISH_TIME)
 
     @property
     def size(self) -> int:
         """How many messages begin in this entry."""
         if self.is_chunk:
-            return int(self.metadata.number(wire.CHUNK_INDEX) == 0)
-        size = self.metadata.number(wire.BATCH_SIZE, 1)
+            return int(self.metadata.number(entry_fields.CHUNK_INDEX) == 0)
+        size = self.metadata.number(entry_fields.BATCH_SIZE, 1)
         if not 0 <= size <= positions.MAX_BATCH:
             raise MalformedError(f"the entry {positions.show(self.offset)} claims {size} messages")
         return size
@@ -85,7 +85,9 @@ class Whole:
 
     @property
     def complete(self) -> bool:
-        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(wire.CHUNKS)
+        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(
+            entry_fields.CHUNKS
+        )
 
 
 @dataclass
@@ -115,7 +117,7 @@ class Assembler:
             if entry.is_chunk:
                 self._open[uuid] = self._queue[-1]
         elif entry.is_chunk and (whole := self._open.get(uuid)):
-            if entry.metadata.number(wire.CHUNK_INDEX) == len(whole.parts):
+            if entry.metadata.number(entry_fields.CHUNK_INDEX) == len(whole.parts):
                 whole.offsets.append(entry.offset)
                 whole.parts.append(entry.payload)
                 self._held += len(entry.payload)
@@ -138,14 +140,14 @@ class Assembler:
 def surviving(entry: Entry) -> list[int]:
     """The offsets of the messages that compaction has left in an entry."""
     offset, metadata, size = entry.offset, entry.metadata, entry.size
-    if size < 2 or wire.ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
+    if size < 2 or entry_fields.ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
         return list(range(offset, offset + size))
     pieces = _pieces(metadata, _decompress(entry.payload, metadata, offset), size)
     return [offset + at for at, piece in enumerate(pieces) if not _is_compacted_out(*piece[:2])]
 
 
-def _is_compacted_out(fields: Fields, layout: wire.Layout) -> bool:
-    return layout is wire.IN_BATCH and bool(fields.number(wire.COMPACTED_OUT))
+def _is_compacted_out(fields: Fields, layout: entry_fields.Layout) -> bool:
+    return layout is entry_fields.IN_BATCH and bool(fields.number(entry_fields.COMPACTED_OUT))
 
 
 def records(
@@ -153,21 +155,21 @@ def records(
 ) -> Iterator[Record]:
     """The messages of an entry. `digest_of` gives the digest of a schema version."""
     offset, metadata = whole.first.offset, whole.first.metadata
-    if wire.ENCRYPTION_KEYS in metadata:
+    if entry_fields.ENCRYPTION_KEYS in metadata:
         raise NotSupportedError(
             f"the entry {positions.show(offset)} is encrypted end to end, and mqgov has no key",
             suggestion="Counts, resets and purges still work. Read it with your own consumer.",
         )
     payload = _decompress(b"".join(whole.parts), metadata, offset)
-    version = metadata.blob(wire.SCHEMA_VERSION) or b""
+    version = metadata.blob(entry_fields.SCHEMA_VERSION) or b""
     schema_id = int.from_bytes(version) if len(version) == 8 else None
     timestamp = from_millis(whole.first.published)
     size = whole.first.size
     shared = {}
-    if clusters := metadata.blobs(wire.REPLICATE_TO):
-        shared[wire.CLUSTERS] = b"\n".join(clusters)
+    if clusters := metadata.blobs(entry_fields.REPLICATE_TO):
+        shared[entry_fields.CLUSTERS] = b"\n".join(clusters)
     if schema_id is not None and (digest := digest_of(schema_id)):
-        shared[wire.SCHEMA] = digest
+        shared[entry_fields.SCHEMA] = digest
     for index, (fields, layout, body) in enumerate(_pieces(metadata, payload, size)):
         if _is_compacted_out(fields, layout):
             continue
@@ -186,31 +188,31 @@ def records(
             offset=offset + index,
             timestamp=timestamp,
             schema_id=schema_id,
-            attributes=None if attributes == wire.NO_ATTRIBUTES else attributes,
+            attributes=None if attributes == entry_fields.NO_ATTRIBUTES else attributes,
         )
         yield Record(message, tuple(whole.offsets), size)
 
 
 def _pieces(
     metadata: Fields, payload: bytes, size: int
-) -> Iterator[tuple[Fields, wire.Layout, bytes]]:
-    if wire.BATCH_SIZE not in metadata or metadata.number(wire.CHUNKS) > 1:
-        yield metadata, wire.ALONE, payload
+) -> Iterator[tuple[Fields, entry_fields.Layout, bytes]]:
+    if entry_fields.BATCH_SIZE not in metadata or metadata.number(entry_fields.CHUNKS) > 1:
+        yield metadata, entry_fields.ALONE, payload
         return
     at = 0
     for _ in range(size):
         head, start = split_sized(payload, at)
         fields = Fields(head)
-        at = start + fields.number(wire.PAYLOAD_SIZE)
+        at = start + fields.number(entry_fields.PAYLOAD_SIZE)
         if not start <= at <= len(payload):
             raise MalformedError("a message runs past the end of its batch")
-        yield fields, wire.IN_BATCH, payload[start:at]
+        yield fields, entry_fields.IN_BATCH, payload[start:at]
 
 
-def _key(fields: Fields, layout: wire.Layout) -> tuple[bytes | None, dict[str, bytes]]:
+def _key(fields: Fields, layout: entry_fields.Layout) -> tuple[bytes | None, dict[str, bytes]]:
     """The key, and what its bytes alone do not tell."""
     if fields.number(layout.key_is_null):
-        return None, {wire.NULL_KEY: b""}
+        return None, {entry_fields.NULL_KEY: b""}
     key = fields.blob(layout.key)
     if key is None or not fields.number(layout.key_is_base64):
         return key, {}
@@ -218,16 +220,19 @@ def _key(fields: Fields, layout: wire.Layout) -> tuple[bytes | None, dict[str, b
         key = base64.b64decode(key, validate=True)
     except binascii.Error:
         return key, {}
-    return key, {wire.BINARY_KEY: b""} if wire.is_text(key) else {}
+    return key, {entry_fields.BINARY_KEY: b""} if entry_fields.is_text(key) else {}
 
 
-def _headers(fields: Fields, layout: wire.Layout) -> Headers:
+def _headers(fields: Fields, layout: entry_fields.Layout) -> Headers:
     pairs = map(Fields, fields.blobs(layout.properties))
     return tuple((pair.text(1), pair.blob(2) or b"") for pair in pairs)
 
 
 def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
-    codec, size = metadata.number(wire.COMPRESSION), metadata.number(wire.PLAIN_SIZE)
+    codec, size = (
+        metadata.number(entry_fields.COMPRESSION),
+        metadata.number(entry_fields.PLAIN_SIZE),
+    )
     if codec == 0:
         return payload
     where = f"the entry {positions.show(offset)}"
@@ -243,7 +248,7 @@ def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
         elif codec == 2:
             plain = bytearray(zlib.decompressobj().decompress(payload, size + 1))
             written = len(plain)
-        elif codec == wire.ZSTD:
+        elif codec == entry_fields.ZSTD:
             written = cramjam.zstd.decompress_into(payload, plain)
         elif codec == 4:
             written = cramjam.snappy.decompress_raw_into(payload, plain)

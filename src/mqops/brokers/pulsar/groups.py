@@ -30,9 +30,9 @@ from mqops.brokers.pulsar.counting import Counter, at_least, at_most
 from mqops.brokers.pulsar.cursors import Cursors, acknowledge
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.partitions import Shard, Stats, Subscription
 from mqops.brokers.pulsar.policies import HIDDEN, Policies
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
-from mqops.brokers.pulsar.shards import Shard, Stats, Subscription
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import (
     AlreadyExistsError,

@@ -12,10 +12,10 @@ from mqops.brokers.pulsar import entries, positions
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.entries import Assembler, Record
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.pulsar.reader import Reader, UnreadableError
 from mqops.brokers.pulsar.schemas import Schemas
-from mqops.brokers.pulsar.shards import Shard
 from mqops.support.times import to_millis
 
 

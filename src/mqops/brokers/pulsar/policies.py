@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from mqops.brokers.pulsar.admin import Admin, parsed_if_set
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.shards import Shard
+from mqops.brokers.pulsar.partitions import Shard
 
 _T = TypeVar("_T")
 _REMEMBERED_SECONDS = 10

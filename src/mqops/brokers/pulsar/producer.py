@@ -8,11 +8,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, Message, PartitionId, Receipt, Topic
-from mqops.brokers.pulsar import commands, encoding, wire
-from mqops.brokers.pulsar.admission import Admission
+from mqops.brokers.pulsar import commands, encoding, entry_fields
 from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.link import Link, Links, RefusedError
+from mqops.brokers.pulsar.connection import Link, Links, RefusedError
+from mqops.brokers.pulsar.message_checks import Admission
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NetworkError, NotFoundError
@@ -52,7 +52,7 @@ class Producer:
         self._turns = itertools.count(random.randrange(1 << 16))
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        return wire.KEPT
+        return entry_fields.KEPT
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         advice = self._admission.of_content(topic, message)

@@ -13,9 +13,9 @@ from mqops.brokers.pulsar.catalog import Catalog
 from mqops.brokers.pulsar.counting import Counter, at_most
 from mqops.brokers.pulsar.cursors import Cursors
 from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.policies import Policies
 from mqops.brokers.pulsar.positions import Ranges
-from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 

@@ -13,11 +13,11 @@ from functools import partial
 from mqops.brokers.framed import HangUpError
 from mqops.brokers.pulsar import commands, positions
 from mqops.brokers.pulsar.commands import Kind
+from mqops.brokers.pulsar.connection import Link, Links, RefusedError
 from mqops.brokers.pulsar.entries import Entry
-from mqops.brokers.pulsar.link import Link, Links, RefusedError
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.positions import ENTRY_STEP
-from mqops.brokers.pulsar.shards import Shard
 from mqops.support.errors import AuthError, BackendError, ConflictError, MqopsError, NetworkError
 
 _FIRST_PERMITS, _MOST_PERMITS = 32, 4096

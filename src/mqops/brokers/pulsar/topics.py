@@ -3,8 +3,8 @@
 from mqops.brokers.model import Advice, Topic, TopicSpec
 from mqops.brokers.pulsar.admin import reason_of, refusal
 from mqops.brokers.pulsar.catalog import Catalog, concurrently
-from mqops.brokers.pulsar.config import Configurer, parse_settings
 from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.topic_config import Configurer, parse_settings
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     AlreadyExistsError,

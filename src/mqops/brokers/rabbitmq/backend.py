@@ -8,20 +8,20 @@ from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.rabbitmq.acls import Permissions
-from mqops.brokers.rabbitmq.amqp import Amqp
 from mqops.brokers.rabbitmq.backups import Backups
-from mqops.brokers.rabbitmq.browsing import Browser
+from mqops.brokers.rabbitmq.browser import Browser
+from mqops.brokers.rabbitmq.byte_usage import Volumes
 from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.configuring import QueueSettings
+from mqops.brokers.rabbitmq.connection import Amqp
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.dead_letters import DeadLetters
-from mqops.brokers.rabbitmq.depths import Depths
 from mqops.brokers.rabbitmq.endpoints import endpoints
 from mqops.brokers.rabbitmq.features import Features
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producing import Publisher
-from mqops.brokers.rabbitmq.queues import Queues
+from mqops.brokers.rabbitmq.producer import Publisher
 from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.volumes import Volumes
+from mqops.brokers.rabbitmq.topic_config import QueueSettings
+from mqops.brokers.rabbitmq.topics import Queues
 from mqops.support.errors import AuthError, ConflictError, NotFoundError, UnreachableError
 
 _NO_GROUPS = "a queue's consumers share its messages, and have no group or position"

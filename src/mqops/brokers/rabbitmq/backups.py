@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from mqops.brokers.model import Advice, Message, Span, Stored, Topic
 from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producing import Publisher
+from mqops.brokers.rabbitmq.producer import Publisher
 from mqops.support.text import plural
 
 _SOURCE = "RabbitMQ's total"

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Room, Span, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.amqp import Encoded
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.byte_usage import Volumes
+from mqops.brokers.rabbitmq.connection import Encoded
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.properties import PREFIX, Properties
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 from mqops.brokers.rabbitmq.routing import next_queues
-from mqops.brokers.rabbitmq.segments import stream_capacity
+from mqops.brokers.rabbitmq.stream_sizes import stream_capacity
 from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.volumes import Volumes
 
 _SHORT_MILLIS = SHORT_LIFE_SECONDS * 1000
 

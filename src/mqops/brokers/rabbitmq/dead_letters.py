@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Receipt, Topic
-from mqops.brokers.rabbitmq.amqp import Delivery, Encoded, Session
-from mqops.brokers.rabbitmq.browsing import Browser, Fetched, refuse_if_unsafe
+from mqops.brokers.rabbitmq.browser import Browser, Fetched, refuse_if_unsafe
 from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.connection import Delivery, Encoded, Session
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producing import Publisher, not_taken
+from mqops.brokers.rabbitmq.producer import Publisher, not_taken
 from mqops.brokers.rabbitmq.properties import PREFIX, Properties, message_of
-from mqops.brokers.rabbitmq.queues import Queues
 from mqops.brokers.rabbitmq.routing import sources_by_dlq
 from mqops.brokers.rabbitmq.streams import Streams
+from mqops.brokers.rabbitmq.topics import Queues
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import NotSupportedError, PartialFailureError, UsageError
 from mqops.support.partial_writes import counted

@@ -10,7 +10,7 @@ import msgspec
 from mqops.brokers.backend import Connection
 from mqops.brokers.rabbitmq.endpoints import Endpoints
 from mqops.brokers.rabbitmq.policies import Policy, with_policies
-from mqops.brokers.rabbitmq.records import Queue, Release, Statistics, Totals
+from mqops.brokers.rabbitmq.queue_info import Queue, Release, Statistics, Totals
 from mqops.support.errors import (
     AuthError,
     BackendError,

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from mqops.brokers.rabbitmq.records import Queue, prevailing
+from mqops.brokers.rabbitmq.queue_info import Queue, prevailing
 
 _APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
 _OF_STREAMS = {"max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}

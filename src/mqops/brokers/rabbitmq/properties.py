@@ -17,7 +17,7 @@ from pika import data
 from pika.exceptions import AMQPError
 
 from mqops.brokers.model import KEY_HEADER, Attributes, Message
-from mqops.brokers.rabbitmq.amqp import Delivery
+from mqops.brokers.rabbitmq.connection import Delivery
 from mqops.support.errors import BackendError
 from mqops.support.times import from_millis
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import msgspec
 
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 
 
 class _Exchange(msgspec.Struct):

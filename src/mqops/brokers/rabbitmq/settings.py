@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mqops.brokers.model import TopicSpec
-from mqops.brokers.rabbitmq.records import Queue, Release
+from mqops.brokers.rabbitmq.queue_info import Queue, Release
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 

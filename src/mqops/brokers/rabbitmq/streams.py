@@ -11,7 +11,7 @@ from datetime import datetime
 from pika import spec
 
 from mqops.brokers.model import Count, Message, Partition, PartitionId, Span, Topic
-from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Encoded, Session
+from mqops.brokers.rabbitmq.connection import Amqp, Delivery, Encoded, Session
 from mqops.brokers.rabbitmq.properties import Properties, message_of
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import EPOCH

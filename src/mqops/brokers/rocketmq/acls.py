@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from mqops.brokers.model import AclBinding
+from mqops.brokers.rocketmq.connection import Nodes
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.remoting import Op, Request
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError

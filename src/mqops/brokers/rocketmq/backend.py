@@ -7,19 +7,19 @@ from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
 from mqops.brokers.rocketmq.acls import Acls
 from mqops.brokers.rocketmq.backups import Backups
+from mqops.brokers.rocketmq.connection import Nodes
 from mqops.brokers.rocketmq.dead_letters import DeadLetters
 from mqops.brokers.rocketmq.features import Features
 from mqops.brokers.rocketmq.groups import Groups
+from mqops.brokers.rocketmq.held_back import Waiting
 from mqops.brokers.rocketmq.lag import Lag
 from mqops.brokers.rocketmq.log import Log
-from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.offsets import Offsets
 from mqops.brokers.rocketmq.producer import Producer
 from mqops.brokers.rocketmq.queues import Queues
 from mqops.brokers.rocketmq.remoting import Op, Request
 from mqops.brokers.rocketmq.retries import Retries
 from mqops.brokers.rocketmq.topics import Topics
-from mqops.brokers.rocketmq.waiting import Waiting
 from mqops.support.errors import MqopsError, NotSupportedError, UnreachableError
 
 _NO_REMOVAL = (

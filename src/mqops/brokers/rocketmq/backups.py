@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
-from mqops.brokers.rocketmq import outgoing
+from mqops.brokers.rocketmq import encoding
+from mqops.brokers.rocketmq.held_back import Waiting
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queue, Queues
-from mqops.brokers.rocketmq.waiting import Waiting
 from mqops.support.times import now_millis
 
 # Queues above a topic's count are looked at until this many in a row were never written to.
@@ -65,7 +65,7 @@ class Backups:
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
         now = now_millis()
-        advice = outgoing.check(message, outgoing.prepare(message, topic.name, (), now), now)
-        if outgoing.is_too_large(message):
+        advice = encoding.check(message, encoding.prepare(message, topic.name, (), now), now)
+        if encoding.is_too_large(message):
             advice += Advice(("A body stays over 4 MiB when it is compressed with zlib.",))
         return advice

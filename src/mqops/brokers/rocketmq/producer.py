@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from mqops.brokers.model import Advice, Message, Receipt, Room, Topic
-from mqops.brokers.rocketmq import outgoing, records
-from mqops.brokers.rocketmq.outgoing import Outgoing
+from mqops.brokers.rocketmq import encoding, records
+from mqops.brokers.rocketmq.encoding import Outgoing
 from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, leaves_doubt
@@ -35,12 +35,12 @@ class Producer:
     def _look_up(self, topic: str) -> _Target:
         configs = self._queues.configs(topic)
         writable = [queue for queue in queues_in(topic, configs) if queue.writable]
-        newer = {outgoing.DELIVERY_TIME: (5, 0), outgoing.PRIORITY: (5, 4)}
+        newer = {encoding.DELIVERY_TIME: (5, 0), encoding.PRIORITY: (5, 4)}
         kept = [k for k, v in newer.items() if all(self._nodes.is_since(b, *v) for b in configs)]
         advice = self._nodes.check_write(configs)
         if not writable:
             advice += Advice((f"{topic} is read-only: its perm lacks 2.",))
-        return _Target(writable, (*outgoing.ALWAYS_KEPT, *kept), advice)
+        return _Target(writable, (*encoding.ALWAYS_KEPT, *kept), advice)
 
     def _target(self, topic: Topic) -> _Target:
         if topic.name not in self._targets:
@@ -52,8 +52,8 @@ class Producer:
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
         target, now = self._target(topic), now_millis()
-        prepared = outgoing.prepare(message, topic.name, target.kept, now)
-        advice = target.advice + outgoing.check(message, prepared, now)
+        prepared = encoding.prepare(message, topic.name, target.kept, now)
+        advice = target.advice + encoding.check(message, prepared, now)
         asked = next((each for each in target.writable if each.id == message.partition), None)
         if asked and self._by_priority(prepared, asked, target) != asked:
             moved = ("RocketMQ puts a message that has a priority in the queue of that priority.",)
@@ -79,7 +79,7 @@ class Producer:
         by_queue: dict[Queue, list[Outgoing]] = {}
         chosen = []
         for message in messages:
-            prepared = outgoing.prepare(message, topic.name, target.kept, now)
+            prepared = encoding.prepare(message, topic.name, target.kept, now)
             queue = self._by_priority(prepared, self._queue_for(message, prepared, target), target)
             by_queue.setdefault(queue, []).append(prepared)
             chosen.append(queue)
@@ -100,7 +100,7 @@ class Producer:
 
     def _by_priority(self, prepared: Outgoing, queue: Queue, target: _Target) -> Queue:
         """The queue that the broker moves a message to: that of its priority, or its last."""
-        if prepared.priority is None or outgoing.PRIORITY not in target.kept:
+        if prepared.priority is None or encoding.PRIORITY not in target.kept:
             return queue
         siblings = [each for each in target.writable if each.broker == queue.broker]
         return siblings[min(prepared.priority, len(siblings) - 1)]
@@ -111,11 +111,11 @@ class Producer:
         """Sends to one queue, and returns the offsets; None for a message that is delayed."""
         offsets: list[int | None] = []
         end = 0
-        for batch in outgoing.batches(
+        for batch in encoding.batches(
             messages, together=not queue.topic.startswith(records.RETRY_PREFIX)
         ):
             tally.sent += len(batch)
-            request = outgoing.request(queue, batch)
+            request = encoding.request(queue, batch)
             try:
                 reply = self._nodes.ask(queue.broker.address, request, f"write to {queue}")
             except MqopsError as error:

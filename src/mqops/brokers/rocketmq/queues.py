@@ -14,8 +14,8 @@ from msgspec import Meta, Struct
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Partition, PartitionId
+from mqops.brokers.rocketmq.connection import Nodes
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.nodes import Nodes
 from mqops.brokers.rocketmq.remoting import Op, Reply, Request, Status
 from mqops.support.errors import NotFoundError
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from mqops.brokers.model import Count
 from mqops.brokers.rocketmq import records
+from mqops.brokers.rocketmq.held_back import Waiting
 from mqops.brokers.rocketmq.log import Log
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import Offsets, QueuePosition
 from mqops.brokers.rocketmq.queues import Queues
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
-from mqops.brokers.rocketmq.waiting import Waiting
 from mqops.support.errors import AuthError
 
 # Without --exact, the retries of one topic are told from another's by reading up to this many.

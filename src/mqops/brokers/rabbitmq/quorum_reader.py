@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 
 from pika import spec
 
-from mqops.brokers.rabbitmq.amqp import Delivery, Session
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.connection import Delivery, Session
+from mqops.brokers.rabbitmq.queue_info import Queue
 from mqops.support.errors import NetworkError, NotSupportedError
 
 _TAG = "mqgov"

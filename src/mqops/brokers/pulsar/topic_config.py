@@ -14,8 +14,8 @@ from mqops.brokers.pulsar.catalog import Catalog, concurrently
 from mqops.brokers.pulsar.counting import Counter
 from mqops.brokers.pulsar.log import Log
 from mqops.brokers.pulsar.names import TopicName
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.policies import INHERITED, Policies, Retention
-from mqops.brokers.pulsar.shards import Shard
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import UsageError
 from mqops.support.times import now_millis

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.rabbitmq import properties
-from mqops.brokers.rabbitmq.amqp import MAX_FRAME, Amqp, Encoded, Session
+from mqops.brokers.rabbitmq.byte_usage import Volumes
+from mqops.brokers.rabbitmq.connection import MAX_FRAME, Amqp, Encoded, Session
 from mqops.brokers.rabbitmq.properties import MAX_PRIORITY, PREFIX, Properties
-from mqops.brokers.rabbitmq.volumes import Volumes
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import AuthError, BackendError
 

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mqops.brokers.model import Span
-from mqops.brokers.rabbitmq import segments
-from mqops.brokers.rabbitmq.amqp import Encoded
+from mqops.brokers.rabbitmq import stream_sizes
+from mqops.brokers.rabbitmq.connection import Encoded
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 from mqops.brokers.rabbitmq.streams import READ_BOUND, Streams
 
 # The statistics are two rounds of five seconds behind, at most.
@@ -41,8 +41,8 @@ class Volumes:
         """The most that the messages add. A stream must have been measured first."""
         if queue.type == "stream":
             route = len(queue.name.encode())
-            sizes = [segments.size_in_stream(queue, message, route) for message in messages]
-            return segments.size_of_added(queue, sizes, self._writers[queue.name] + 1)
+            sizes = [stream_sizes.size_in_stream(queue, message, route) for message in messages]
+            return stream_sizes.size_of_added(queue, sizes, self._writers[queue.name] + 1)
         counts_properties = queue.type == "quorum" and queue.release >= (4, 3)
         return sum(len(each.body) + len(each.properties) * counts_properties for each in messages)
 
@@ -72,15 +72,15 @@ class Volumes:
         if span.end - span.start > READ_BOUND:
             self._writers[queue.name] = span.end
             count = self._management.statistics(queue).segments
-            size = segments.size_of_segments(queue, count) if count else None
+            size = stream_sizes.size_of_segments(queue, count) if count else None
             return self._keep(queue, span.end, size)
         sizes = [
-            segments.size_in_stream(queue, message, route)
+            stream_sizes.size_in_stream(queue, message, route)
             for message, route in self._streams.encoded(queue.name, span)
         ]
         writers = span.start + len(sizes) - self._sent_along[queue.name]
         self._writers[queue.name] = writers
-        size = segments.size_of_stored(queue, sizes, span.end - span.start, writers)
+        size = stream_sizes.size_of_stored(queue, sizes, span.end - span.start, writers)
         return self._keep(queue, span.end, size)
 
     def _recent(self, queue: Queue) -> _Measure | None:

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from mqops.brokers.model import Limit, Message, Room, Topic
 from mqops.brokers.pulsar import encoding
 from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.partitions import Shard
 from mqops.brokers.pulsar.policies import HIDDEN, Policies, Retention
 from mqops.brokers.pulsar.producer import fixed_partition
-from mqops.brokers.pulsar.shards import Shard
 from mqops.support.times import format_duration, now_millis
 
 # A copy that is dropped sooner than this after it is due needs a consumer that is there already.

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from pika import spec as methods
 
 from mqops.brokers.model import Count
-from mqops.brokers.rabbitmq.amqp import Amqp
+from mqops.brokers.rabbitmq.connection import Amqp
 from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.records import Queue, Totals
+from mqops.brokers.rabbitmq.queue_info import Queue, Totals
 from mqops.support.errors import AuthError, BackendError, NetworkError
 
 # A quorum queue reports every five seconds.

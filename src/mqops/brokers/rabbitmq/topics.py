@@ -9,14 +9,14 @@ from pika import spec as methods
 from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic, TopicSpec
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.amqp import Amqp
-from mqops.brokers.rabbitmq.configuring import QueueSettings
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.connection import Amqp
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management, is_addressable
 from mqops.brokers.rabbitmq.policies import Layers, own_name
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 from mqops.brokers.rabbitmq.routing import bindings_of, sources_by_dlq
 from mqops.brokers.rabbitmq.streams import Streams
+from mqops.brokers.rabbitmq.topic_config import QueueSettings
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import (
     AlreadyExistsError,

@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 
 from mqops.brokers.model import Message, Topic
-from mqops.brokers.rabbitmq.amqp import Amqp, Delivery, Session
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.connection import Amqp, Delivery, Session
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.policies import own_name
 from mqops.brokers.rabbitmq.properties import Properties, message_of
-from mqops.brokers.rabbitmq.quorum import QuorumReader
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.quorum_reader import QuorumReader
 from mqops.support.errors import MqopsError, NotSupportedError
 from mqops.support.text import plural
 

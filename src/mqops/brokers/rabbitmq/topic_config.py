@@ -12,10 +12,10 @@ import msgspec
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.depths import Depths
+from mqops.brokers.rabbitmq.counting import Depths
 from mqops.brokers.rabbitmq.management import Management
 from mqops.brokers.rabbitmq.policies import Layers, merged, named
-from mqops.brokers.rabbitmq.records import LIMITS, Queue
+from mqops.brokers.rabbitmq.queue_info import LIMITS, Queue
 from mqops.brokers.steps import wait_for
 from mqops.support.errors import NotFoundError, NotSupportedError
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.rabbitmq.amqp import Encoded
+from mqops.brokers.rabbitmq.connection import Encoded
 from mqops.brokers.rabbitmq.properties import Properties
-from mqops.brokers.rabbitmq.records import Queue
+from mqops.brokers.rabbitmq.queue_info import Queue
 
 _SEGMENT_SIZE = "stream-max-segment-size-bytes"
 _DEFAULT_SEGMENT = 500_000_000

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from mqops.brokers.model import Advice, Message, Span, Stored, Topic
-from mqops.brokers.pulsar import encoding, entries, wire
+from mqops.brokers.pulsar import encoding, entries, entry_fields
 from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.link import Links
+from mqops.brokers.pulsar.connection import Links
 from mqops.brokers.pulsar.policies import HIDDEN, Policies
 from mqops.brokers.pulsar.schemas import Schemas
 from mqops.support.caching import cached_property
@@ -39,7 +39,7 @@ class Admission:
 
     def schema_version(self, topic: Topic, message: Message) -> int | None:
         """The topic's number for the schema that the message was written with, if it has that."""
-        digest = encoding.attributes_of(message).native.get(wire.SCHEMA)
+        digest = encoding.attributes_of(message).native.get(entry_fields.SCHEMA)
         return self._versions(self._catalog.name(topic)).get(digest) if digest else None
 
     def of_topic(self, topic: Topic) -> Advice:
@@ -92,7 +92,10 @@ class Admission:
         name = self._catalog.name(topic)
         if self._policies.enforces_schema(name) is True and self._versions(name):
             return Advice((f"{topic.name} takes only messages written with one of its schemas.",))
-        if message.schema_id is None and wire.SCHEMA not in encoding.attributes_of(message).native:
+        if (
+            message.schema_id is None
+            and entry_fields.SCHEMA not in encoding.attributes_of(message).native
+        ):
             return Advice()
         lacks = (
             f"{topic.name} lacks the schema that these were written with, so the copies name none. "
@@ -130,5 +133,5 @@ def _of_headers(message: Message) -> Iterator[str]:
         yield "Pulsar has no null header values: they become empty."
     if len(set(names)) < len(names):
         yield "Pulsar stores repeated headers, but its clients show only one."
-    if not all(map(wire.is_text, names + [value or b"" for value in values])):
+    if not all(map(entry_fields.is_text, names + [value or b"" for value in values])):
         yield "Pulsar stores headers that are not UTF-8, but its clients may fail."
