@@ -6,12 +6,12 @@ from pathlib import Path
 from mqops.brokers.pulsar import dead_letters, groups, positions
 from mqops.brokers.pulsar.names import Namespace, TopicName
 from mqops.brokers.pulsar.partitions import (
-    Cursor,
+    CursorStats,
     InternalStats,
     Ledger,
-    Shard,
-    Stats,
-    Subscription,
+    PartitionState,
+    SubscriptionStats,
+    TopicStats,
 )
 from mqops.operations.catalog import restore_request
 
@@ -28,21 +28,21 @@ def shown(ranges):
 
 def test_the_moved_letters_of_unfinished_batches_are_not_pending():
     stored = sample("mqgov-pulsar-moved-v1.json")
-    shard = Shard(
+    state = PartitionState(
         0,
         TopicName(Namespace("public", "default"), "orders-billing-DLQ"),
-        Stats({"mqgov-redrive": Subscription(2, [], subscription_properties=stored)}, []),
+        TopicStats({"mqgov-redrive": SubscriptionStats(2, [], subscription_properties=stored)}, []),
         InternalStats(
             "46:1",
             [Ledger(46, 0)],
-            {"mqgov-redrive": Cursor("46:-1", "[]")},
+            {"mqgov-redrive": CursorStats("46:-1", "[]")},
             total_size=0,
             compacted_ledger=Ledger(-1, -1),
             state="LedgerOpened",
         ),
     )
     pending = [("46:0:1", "46:0:3"), ("46:0:4", "46:1:2"), ("46:1:3", "46:2")]
-    assert shown(dead_letters._pending(shard)) == pending
+    assert shown(dead_letters._pending(state)) == pending
 
 
 def test_a_saved_position_keeps_its_acknowledged_ranges():

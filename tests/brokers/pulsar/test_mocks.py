@@ -11,9 +11,9 @@ import pytest
 from mqops.brokers.backend import Connection
 from mqops.brokers.model import Schema, SchemaDeletion, Seek, Topic
 from mqops.brokers.pulsar import commands
-from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.connection import Links
-from mqops.brokers.pulsar.endpoints import Endpoints
+from mqops.brokers.pulsar.commands import CommandType
+from mqops.brokers.pulsar.connection import PulsarConnectionPool
+from mqops.brokers.pulsar.endpoints import PulsarEndpoints
 from mqops.brokers.pulsar.positions import pack
 from mqops.brokers.pulsar.protobuf import encode
 from mqops.brokers.pulsar.spec import SPEC
@@ -51,9 +51,9 @@ class LookupHandler(socketserver.StreamRequestHandler):
         while size := self.rfile.read(4):
             command = commands.decode(self.rfile.read(int.from_bytes(size)))
             self.server.seen.append(command)
-            kind, fields = Kind.CONNECTED, {1: "mock"}
-            if command.kind == Kind.LOOKUP:
-                kind, fields = Kind.LOOKUP_RESPONSE, self.server.respond()
+            kind, fields = CommandType.CONNECTED, {1: "mock"}
+            if command.kind == CommandType.LOOKUP:
+                kind, fields = CommandType.LOOKUP_RESPONSE, self.server.respond()
             self.wfile.write(
                 commands.sized(commands.sized(encode({1: kind, kind: encode(fields)})))
             )
@@ -147,7 +147,9 @@ def test_a_redirect_loop_ends(mock, connect):
 
 def look_up(first, trusted):
     settings = {"pulsarServiceUrl": f"pulsar://{first.address}", "pulsarTrustedHosts": trusted}
-    links = Links(Endpoints.of(Connection(settings)).service, "the-token", 60, None)
+    links = PulsarConnectionPool(
+        PulsarEndpoints.of(Connection(settings)).service, "the-token", 60, None
+    )
     with closing(links), links.to_owner("orders"):
         pass
 
@@ -172,7 +174,7 @@ def test_a_lookup_loop_ends(mock):
 def test_a_redirect_never_leaves_tls():
     settings = {"pulsarAdminUrl": "https://127.0.0.1:1", "pulsarTrustedHosts": ["*"]}
     with pytest.raises(AuthError, match="not a https:// URL"):
-        Endpoints.of(Connection(settings)).admin.admit("http://127.0.0.1:1/admin")
+        PulsarEndpoints.of(Connection(settings)).admin.trusted_address("http://127.0.0.1:1/admin")
 
 
 def test_the_next_host_is_asked_when_one_is_down(mock, connect):
@@ -254,8 +256,10 @@ def test_a_url_that_is_left_out_follows_the_other():
     def places(service):
         return service.scheme, [str(address) for address in service.addresses]
 
-    admin = Endpoints.of(Connection({"pulsarServiceUrl": "pulsar+ssl://a.test,b.test:1"})).admin
+    admin = PulsarEndpoints.of(
+        Connection({"pulsarServiceUrl": "pulsar+ssl://a.test,b.test:1"})
+    ).admin
     assert places(admin) == ("https", ["a.test:8443", "b.test:8443"])
-    service = Endpoints.of(Connection({"pulsarAdminUrl": "http://a.test/pulsar"})).service
+    service = PulsarEndpoints.of(Connection({"pulsarAdminUrl": "http://a.test/pulsar"})).service
     assert places(service) == ("pulsar", ["a.test:6650"])
-    assert places(Endpoints.of(Connection({})).admin) == ("http", ["127.0.0.1:8080"])
+    assert places(PulsarEndpoints.of(Connection({})).admin) == ("http", ["127.0.0.1:8080"])

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Message
 from mqops.brokers.pulsar import commands, encoding, entries, positions
-from mqops.brokers.pulsar.entries import Assembler, Entry
+from mqops.brokers.pulsar.entries import ChunkAssembler, Entry
 from mqops.brokers.pulsar.producer import java_string_hash
-from mqops.brokers.pulsar.protobuf import Fields, encode
+from mqops.brokers.pulsar.protobuf import ProtoFields, encode
 from mqops.support.errors import MqopsError, NotSupportedError, UsageError
 
 MESSAGES = st.builds(
@@ -32,9 +32,9 @@ CODECS = {
 
 def read(pieces):
     """What a reader makes of entries, given as metadata and payload."""
-    assembler, wholes = Assembler(), []
+    assembler, wholes = ChunkAssembler(), []
     for number, (metadata, payload) in enumerate(pieces):
-        entry = Entry(positions.pack(1, number), Fields(metadata), payload)
+        entry = Entry(positions.pack(1, number), ProtoFields(metadata), payload)
         wholes += assembler.add(entry, may_begin=True)
     wholes += assembler.release(-1)
     return [record.message for whole in wholes for record in entries.records(whole, 0, {}.get)]
@@ -42,7 +42,7 @@ def read(pieces):
 
 def as_delivered(metadata, payload):
     content = commands.decode(commands.send(0, metadata, payload, False)).content
-    return commands.Command(commands.Kind.MESSAGE, Fields(b""), content)
+    return commands.Command(commands.CommandType.MESSAGE, ProtoFields(b""), content)
 
 
 def content(message):
@@ -51,7 +51,7 @@ def content(message):
 
 @given(st.integers(-(2**63), 2**63 - 1), st.lists(st.binary()), st.integers(2, 2**20))
 def test_fields_survive_encoding(number, blobs, field):
-    fields = Fields(encode({1: number, field: blobs}))
+    fields = ProtoFields(encode({1: number, field: blobs}))
     assert (fields.number(1), fields.blobs(field)) == (number, blobs)
 
 
@@ -94,17 +94,17 @@ def test_an_encrypted_entry_is_not_shown_as_its_ciphertext():
 @given(st.data())
 def test_a_changed_byte_fails_the_checksum(data):
     command = as_delivered(encode({1: "producer"}), b"payload")
-    assert commands.delivered(command)[2] == b"payload"
+    assert commands.decode_message(command)[2] == b"payload"
     damaged = bytearray(command.content)
     damaged[data.draw(st.integers(2, len(damaged) - 1))] ^= data.draw(st.integers(1, 255))
     with pytest.raises(MalformedError, match="checksum"):
-        commands.delivered(command._replace(content=bytes(damaged)))
+        commands.decode_message(command._replace(content=bytes(damaged)))
 
 
 @given(st.binary(max_size=40), st.integers(0, 5), st.integers(-1, 2**31))
 def test_noise_gives_messages_or_an_error_of_ours(noise, codec, batch):
     with suppress(MqopsError):
-        commands.delivered(commands.decode(commands.sized(noise) + noise))
+        commands.decode_message(commands.decode(commands.sized(noise) + noise))
     with suppress(MqopsError):
         found = read([(encode({8: codec, 9: len(noise), 11: batch}), noise)])
         assert len(found) == batch
@@ -113,7 +113,7 @@ def test_noise_gives_messages_or_an_error_of_ours(noise, codec, batch):
 @given(PLACES, PLACES)
 def test_offsets_sort_as_positions_do_and_are_written_back(one, other):
     assert (positions.pack(*one) < positions.pack(*other)) == (one < other)
-    notation = positions.Notation()
+    notation = positions.PositionNotation()
     assert notation.parse_offset(notation.show_offset(positions.pack(*one))[1]) == positions.pack(
         *one
     )
@@ -121,7 +121,7 @@ def test_offsets_sort_as_positions_do_and_are_written_back(one, other):
 
 def test_a_bare_number_is_no_position():
     with pytest.raises(UsageError, match="not a Pulsar position"):
-        positions.Notation().parse_offset("17")
+        positions.PositionNotation().parse_offset("17")
 
 
 @given(RANGES, RANGES)

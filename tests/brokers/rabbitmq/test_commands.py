@@ -6,7 +6,7 @@ import struct
 import pytest
 from pika import frame, spec
 
-from mqops.brokers.rabbitmq.producer import Publisher
+from mqops.brokers.rabbitmq.producer import RabbitProducer
 from tests.brokers.faults import kill_when
 from tests.commands import mqgov, mqgov_json
 from tests.contract.driver import Record
@@ -60,13 +60,13 @@ def test_the_refusal_names_a_command_that_makes_the_queue_readable(broker, drive
 def test_letters_stay_when_the_target_vanishes_after_the_preview(broker, driver, monkeypatch):
     records = broker.records(3)
     dlq, target = driver.dead_letter(records)
-    publish = Publisher.publish
+    publish = RabbitProducer.publish
 
     def delete_then_publish(*arguments):
         driver.http("DELETE", "queues", driver.vhost, target)
         return publish(*arguments)
 
-    monkeypatch.setattr(Publisher, "publish", delete_then_publish)
+    monkeypatch.setattr(RabbitProducer, "publish", delete_then_publish)
     error = broker.run("dlq", "redrive", dlq, "--target", target, *APPROVED).error
     assert "did not take" in error["message"]
     assert driver.stored(dlq) == records

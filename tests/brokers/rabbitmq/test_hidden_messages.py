@@ -5,7 +5,7 @@ import time
 import pytest
 from pika import spec
 
-from mqops.brokers.rabbitmq.connection import Session
+from mqops.brokers.rabbitmq.connection import RabbitConnection
 from tests.contract.harness import APPROVED
 from tests.contract.test_restoring import run_printed_undo
 from tests.servers.processes import wait_until
@@ -88,14 +88,14 @@ def test_a_backup_that_its_queue_would_not_take_back_removes_nothing(broker, dri
 @pytest.fixture
 def passive_declare_wants_configure(monkeypatch):
     """As in 4.2.6 and 4.3.0. The broker refuses an active declare for the same want of a right."""
-    send = Session.send
+    send = RabbitConnection.send
 
     def send_actively(self, method):
         if isinstance(method, spec.Queue.Declare):
             method.passive = False
         send(self, method)
 
-    monkeypatch.setattr(Session, "send", send_actively)
+    monkeypatch.setattr(RabbitConnection, "send", send_actively)
 
 
 @pytest.mark.usefixtures("passive_declare_wants_configure")
@@ -124,7 +124,7 @@ def test_a_quorum_queue_that_answers_late_is_not_taken_for_empty(broker, driver,
     """The broker gives up on the leader after 250 ms, and then reports no messages."""
     driver.create_queue(name, "quorum")
     broker.send(name, 3)
-    call, late = Session.call, [spec.Queue.DeclareOk(name, 0, 0)]
+    call, late = RabbitConnection.call, [spec.Queue.DeclareOk(name, 0, 0)]
 
     def call_with_one_timeout(self, method, reply):
         if reply is spec.Queue.DeclareOk and late:
@@ -132,5 +132,5 @@ def test_a_quorum_queue_that_answers_late_is_not_taken_for_empty(broker, driver,
             return late.pop()
         return call(self, method, reply)
 
-    monkeypatch.setattr(Session, "call", call_with_one_timeout)
+    monkeypatch.setattr(RabbitConnection, "call", call_with_one_timeout)
     assert broker.read("topic", "describe", name)["messages"] == 3

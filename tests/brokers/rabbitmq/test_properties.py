@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from mqops.brokers.backend import Connection
 from mqops.brokers.model import Message
-from mqops.brokers.rabbitmq.endpoints import Login, endpoints
-from mqops.brokers.rabbitmq.properties import PREFIX, TYPES_HEADER, Properties
+from mqops.brokers.rabbitmq.endpoints import RabbitLogin, endpoints
+from mqops.brokers.rabbitmq.properties import PREFIX, TYPES_HEADER, RawProperties
 from mqops.support.errors import BackendError, UsageError
 
 WORDS = st.text("abcé-", max_size=8)
@@ -32,15 +32,15 @@ VALUES = st.recursive(
 )
 def test_properties_come_back_byte_for_byte(original):
     raw = b"".join(original.encode())
-    assert Properties.parse(raw).encode() == raw
-    assert Properties.of_message(Properties.parse(raw).to_message(b"", 0)).encode() == raw
+    assert RawProperties.parse(raw).encode() == raw
+    assert RawProperties.of_message(RawProperties.parse(raw).to_message(b"", 0)).encode() == raw
 
 
 @given(st.binary(max_size=40))
 def test_any_bytes_are_read_or_refused(junk):
     with suppress(BackendError):
         table = b"\x20\x00" + len(junk).to_bytes(4) + junk
-        assert Properties.parse(table).to_message(b"x", 0).body == b"x"
+        assert RawProperties.parse(table).to_message(b"x", 0).body == b"x"
 
 
 def test_an_edited_header_wins_over_its_recorded_type():
@@ -49,7 +49,9 @@ def test_an_edited_header_wins_over_its_recorded_type():
         (f"{PREFIX}priority", b"300"),
         (TYPES_HEADER, b'{"n": "SQAAAAc=", "cut": "SQA="}'),
     )
-    sent = pika.BasicProperties().decode(Properties.of_message(Message(headers=headers)).encode())
+    sent = pika.BasicProperties().decode(
+        RawProperties.of_message(Message(headers=headers)).encode()
+    )
     assert (sent.headers, sent.priority) == ({"n": "8", f"{PREFIX}priority": "300"}, None)
 
 
@@ -58,7 +60,7 @@ def test_settings_win_over_what_the_url_says():
     found = endpoints(Connection({"rabbitmqAmqpUrl": url}))
     assert (found.amqp.port, found.vhost) == (5671, "shop/eu")
     assert found.management_url == "https://mq.example.com:15671"
-    assert found.amqp_login == found.management_login == Login("svc", "p@ss")
+    assert found.amqp_login == found.management_login == RabbitLogin("svc", "p@ss")
     given_too = {
         "rabbitmqAmqpUrl": url,
         "username": "oncall",
@@ -66,7 +68,7 @@ def test_settings_win_over_what_the_url_says():
         "rabbitmqVhost": "/",
     }
     found = endpoints(Connection(given_too))
-    assert (found.amqp_login, found.vhost) == (Login("oncall", "x"), "/")
+    assert (found.amqp_login, found.vhost) == (RabbitLogin("oncall", "x"), "/")
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import amqp
 import pytest
 
 from mqops.brokers.rabbitmq import features
-from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.producer import Publisher
+from mqops.brokers.rabbitmq.capacity import RabbitCapacity
+from mqops.brokers.rabbitmq.producer import RabbitProducer
 from tests.contract.driver import Record
 from tests.contract.harness import APPROVED
 from tests.servers.processes import wait_until
@@ -232,14 +232,14 @@ def test_a_letters_own_expiration_counts(broker, driver, name):
 def test_a_limit_that_appears_between_batches_stops_the_redrive(broker, driver, name, monkeypatch):
     dlq, _ = driver.dead_letter(letters := broker.records(6))
     driver.create_queue(name)
-    publish = Publisher.publish
+    publish = RabbitProducer.publish
 
     def publish_then_limit(*arguments):
         taken = publish(*arguments)
         driver.set_policy(name, {"max-length": 3})
         return taken
 
-    monkeypatch.setattr(Publisher, "publish", publish_then_limit)
+    monkeypatch.setattr(RabbitProducer, "publish", publish_then_limit)
     assert redrive(broker, dlq, name, "--rate", 10, *APPROVED).error["code"] == "PARTIAL_FAILURE"
     assert (driver.stored(name), driver.stored(dlq)) == (letters[:2], letters[2:])
 
@@ -249,7 +249,7 @@ def test_copies_that_vanish_for_an_unseen_reason_keep_their_letters(
 ):
     dlq, _ = driver.dead_letter(letters := broker.records(6))
     driver.create_queue(name, max_length=2)
-    monkeypatch.setattr(Capacity, "_limits", lambda *_: ())
+    monkeypatch.setattr(RabbitCapacity, "_limits", lambda *_: ())
     assert "does not show them all" in redrive(broker, dlq, name, *APPROVED).error["cause"]
     assert driver.stored(dlq) == letters
 

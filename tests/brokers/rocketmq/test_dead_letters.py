@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.brokers.rocketmq.offsets import Offsets
+from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.support.errors import NetworkError
 from tests.brokers.approving import bodies
 from tests.contract.driver import Record, unique
@@ -53,14 +53,14 @@ def test_a_killed_redrive_loses_nothing(rocketmq, mqgov, topic):
 
 
 def test_a_failure_between_the_copy_and_the_mark_only_duplicates(rocketmq, mqgov, topic):
-    def stall(self, group, queue, offset, commit=Offsets.commit):
+    def stall(self, group, queue, offset, commit=GroupOffsets.commit):
         if offset:
             raise NetworkError("stalled")
         commit(self, group, queue, offset)
 
     dlq, _ = rocketmq.dead_letter(LETTERS)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Offsets, "commit", stall)
+        patch.setattr(GroupOffsets, "commit", stall)
         error = mqgov.attempt(f"dlq redrive {dlq} --target {topic}").error
     assert error["code"] == "PARTIAL_FAILURE"
     mqgov.apply(f"dlq redrive {dlq} --target {topic}")

@@ -52,7 +52,7 @@ def test_every_layout_of_a_stored_message_is_read(body, properties, codec, ipv6,
     text = records.encode_properties(properties).encode()
     found = records.decode(stored(bytes(CODECS[codec](body)), text, codec | ipv6, long_topic))
     expected = {name: value.encode() for name, value in properties.items()}
-    assert found == records.Stored("orders", 3, 41, 9, 1000, expected, body, 1)
+    assert found == records.LogRecord("orders", 3, 41, 9, 1000, expected, body, 1)
 
 
 @given(st.data(), st.sampled_from(list(CODECS)))
@@ -113,7 +113,7 @@ def test_a_missing_number_is_never_zero():
 
 
 def test_the_secret_key_is_never_sent():
-    request = remoting.Request(remoting.Op.GET_TOPIC, {"topic": "t"})
-    frame = remoting.encode(request, 1, remoting.Login("user", "the-secret"))
+    request = remoting.RemotingRequest(remoting.RequestCode.GET_TOPIC, {"topic": "t"})
+    frame = remoting.encode(request, 1, remoting.SigningKeys("user", "the-secret"))
     assert b"Signature" in frame
     assert b"the-secret" not in frame

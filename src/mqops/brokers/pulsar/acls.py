@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from mqops.brokers.model import AclBinding
-from mqops.brokers.pulsar.catalog import Catalog
+from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.names import Namespace
 from mqops.support.errors import UsageError
 from mqops.support.http import segment
@@ -37,10 +37,10 @@ def _one_of(value: str, allowed: Sequence[str], flag: str) -> str:
     return fold(value)
 
 
-class Acls:
+class PulsarAcls:
     """Lists, grants and revokes the permissions of roles."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: TopicCatalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
 

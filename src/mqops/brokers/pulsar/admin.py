@@ -9,7 +9,7 @@ from urllib.parse import urljoin, urlsplit
 import msgspec
 
 from mqops.brokers.pulsar.connection import MAX_HOPS, TOKEN_ADVICE
-from mqops.brokers.pulsar.endpoints import Service
+from mqops.brokers.pulsar.endpoints import ServiceUrl
 from mqops.brokers.steps import wait_for
 from mqops.support.addresses import Address
 from mqops.support.errors import (
@@ -25,23 +25,23 @@ _T = TypeVar("_T")
 CONNECTIONS = 8
 _ERRORS: dict[int, type[MqopsError]] = {401: AuthError, 403: AuthError, 404: NotFoundError}
 
-_ADVICE = {
+_SUGGESTIONS = {
     AuthError: TOKEN_ADVICE,
     NotFoundError: "Check the name, the tenant and the namespace.",
     BackendError: "Check the request against that reason. The broker's log has more.",
 }
 
 
-class _Refusal(msgspec.Struct):
+class _ErrorBody(msgspec.Struct):
     reason: str = ""
     message: str = ""  # in the web server's own refusals
 
 
 def reason_of(reply: Reply) -> str:
     try:
-        said = msgspec.json.decode(reply.body, type=_Refusal)
+        said = msgspec.json.decode(reply.body, type=_ErrorBody)
     except (msgspec.DecodeError, ValueError):
-        said = _Refusal()
+        said = _ErrorBody()
     reason = said.reason or said.message or reply.body[:4000].decode("utf-8", "replace")
     # A 500 comes between a banner and the broker's whole stack trace.
     message = reason.partition("Stacktrace:")[0].split("in the server ---", 1)[-1]
@@ -53,11 +53,11 @@ def refusal(reply: Reply, doing: str) -> MqopsError:
     return error(
         f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})",
         cause=reason_of(reply) or None,
-        suggestion=_ADVICE[error],
+        suggestion=_SUGGESTIONS[error],
     )
 
 
-def parsed(reply: Reply, shape: type[_T], doing: str) -> _T:
+def parse_reply(reply: Reply, shape: type[_T], doing: str) -> _T:
     if not reply.ok:
         raise refusal(reply, doing)
     try:
@@ -70,15 +70,15 @@ def parsed(reply: Reply, shape: type[_T], doing: str) -> _T:
         ) from None
 
 
-def parsed_if_set(reply: Reply, shape: type[_T], doing: str) -> _T | None:
-    return None if reply.ok and reply.body in (b"", b"null") else parsed(reply, shape, doing)
+def parse_optional(reply: Reply, shape: type[_T], doing: str) -> _T | None:
+    return None if reply.ok and reply.body in (b"", b"null") else parse_reply(reply, shape, doing)
 
 
-class Admin:
+class AdminApi:
     """A client of the admin API, with paths relative to /admin/v2/. Threads may share it."""
 
     def __init__(
-        self, service: Service, token: str, timeout: float, tls: Callable[[int], ssl.SSLContext]
+        self, service: ServiceUrl, token: str, timeout: float, tls: Callable[[int], ssl.SSLContext]
     ) -> None:
         self._service = service
         self._headers = {"Accept": "application/json"}
@@ -91,12 +91,12 @@ class Admin:
         self._hosts = list(service.addresses)
 
     def get(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T:
-        return parsed(self.request("GET", path, query=query), shape, doing)
+        return parse_reply(self.request("GET", path, query=query), shape, doing)
 
     def find(self, path: str, shape: type[_T], doing: str, query: Query | None = None) -> _T | None:
         """Like `get`, but None for what does not exist or is not set."""
         reply = self.request("GET", path, query=query)
-        return None if reply.status == 404 else parsed_if_set(reply, shape, doing)
+        return None if reply.status == 404 else parse_optional(reply, shape, doing)
 
     def change(
         self, method: str, path: str, doing: str, json: object = None, query: Query | None = None
@@ -114,7 +114,7 @@ class Admin:
             if reply.status not in (307, 308):
                 return reply
             location = urljoin(reply.origin, reply.headers.get("Location", ""))
-            client = self._client(self._service.admit(location))
+            client = self._client(self._service.trusted_address(location))
             parts = urlsplit(location)
             target = f"{parts.path}?{parts.query}" if parts.query else parts.path
             reply = client.request(method, target, json=json)
@@ -128,7 +128,7 @@ class Admin:
 
     def check(self, address: Address) -> None:
         reply = self._client(address).request("GET", f"{self._service.path}/admin/v2/clusters")
-        parsed(reply, list[str], "list its clusters")
+        parse_reply(reply, list[str], "list its clusters")
 
     def close(self) -> None:
         for client in self._clients.values():

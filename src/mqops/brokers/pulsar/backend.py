@@ -5,28 +5,28 @@ import ssl
 
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
-from mqops.brokers.pulsar.acls import Acls
-from mqops.brokers.pulsar.admin import Admin, parsed
-from mqops.brokers.pulsar.capacity import Rooms
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.connection import Links
-from mqops.brokers.pulsar.counting import Counter
-from mqops.brokers.pulsar.cursors import Cursors
-from mqops.brokers.pulsar.dead_letters import DeadLetters
-from mqops.brokers.pulsar.endpoints import Endpoints
-from mqops.brokers.pulsar.features import Features
-from mqops.brokers.pulsar.groups import Groups
-from mqops.brokers.pulsar.log import Log
-from mqops.brokers.pulsar.message_checks import Admission
+from mqops.brokers.pulsar.acls import PulsarAcls
+from mqops.brokers.pulsar.admin import AdminApi, parse_reply
+from mqops.brokers.pulsar.capacity import PulsarCapacity
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.connection import PulsarConnectionPool
+from mqops.brokers.pulsar.counting import MessageCounter
+from mqops.brokers.pulsar.cursors import CursorEditor
+from mqops.brokers.pulsar.dead_letters import PulsarDeadLetters
+from mqops.brokers.pulsar.endpoints import PulsarEndpoints
+from mqops.brokers.pulsar.features import PulsarFeatures
+from mqops.brokers.pulsar.groups import PulsarGroups
+from mqops.brokers.pulsar.log import PulsarLog
+from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import Namespace
-from mqops.brokers.pulsar.policies import Policies
-from mqops.brokers.pulsar.positions import Notation
-from mqops.brokers.pulsar.producer import Producer
-from mqops.brokers.pulsar.purge import Purger
-from mqops.brokers.pulsar.reader import Reader
-from mqops.brokers.pulsar.schemas import Schemas
-from mqops.brokers.pulsar.topic_config import Configurer
-from mqops.brokers.pulsar.topics import Topics
+from mqops.brokers.pulsar.policies import PolicyReader
+from mqops.brokers.pulsar.positions import PositionNotation
+from mqops.brokers.pulsar.producer import PulsarProducer
+from mqops.brokers.pulsar.purge import PulsarPurger
+from mqops.brokers.pulsar.reader import EntryReader
+from mqops.brokers.pulsar.schemas import PulsarSchemas
+from mqops.brokers.pulsar.topic_config import PulsarTopicConfig
+from mqops.brokers.pulsar.topics import PulsarTopics
 from mqops.support.addresses import Address, parse_address
 from mqops.support.redaction import remember
 from mqops.support.tls import client_context
@@ -39,7 +39,7 @@ class PulsarBackend(Backend):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._endpoints = endpoints = Endpoints.of(connection)
+        self._endpoints = endpoints = PulsarEndpoints.of(connection)
         namespace = Namespace.of(connection)
         self.namespace = str(namespace)
         # Pulsar's own tools take the token with this prefix.
@@ -50,28 +50,30 @@ class PulsarBackend(Backend):
         def tls(port: int | None = None) -> ssl.SSLContext:
             return client_context(connection.tls_files("pulsar"), connection.pins, port=port)
 
-        self._admin = Admin(endpoints.admin, token, timeout, tls)
-        self._links = Links(endpoints.service, token, timeout, tls)
-        catalog = Catalog(self._admin, namespace)
-        policies, schemas, reader = Policies(self._admin), Schemas(catalog), Reader(self._links)
-        counter = Counter(self._admin, reader, policies, self.warn)
-        log = Log(catalog, reader, counter, schemas, self.warn)
-        cursors = Cursors(catalog, self._links)
-        config = Configurer(catalog, log, counter, policies)
-        topics = Topics(catalog, log, config)
-        admission = Admission(catalog, self._links, policies, schemas)
-        producer = Producer(catalog, self._links, admission)
-        purger = Purger(catalog, log, cursors, counter, policies, self.warn)
+        self._admin = AdminApi(endpoints.admin, token, timeout, tls)
+        self._pool = PulsarConnectionPool(endpoints.service, token, timeout, tls)
+        catalog = TopicCatalog(self._admin, namespace)
+        policies = PolicyReader(self._admin)
+        schemas = PulsarSchemas(catalog)
+        reader = EntryReader(self._pool)
+        counter = MessageCounter(self._admin, reader, policies, self.warn)
+        log = PulsarLog(catalog, reader, counter, schemas, self.warn)
+        cursors = CursorEditor(catalog, self._pool)
+        config = PulsarTopicConfig(catalog, log, counter, policies)
+        topics = PulsarTopics(catalog, log, config)
+        checker = MessageChecker(catalog, self._pool, policies, schemas)
+        producer = PulsarProducer(catalog, self._pool, checker)
+        purger = PulsarPurger(catalog, log, cursors, counter, policies, self.warn)
         self.reasons = {}
         self.parts = (
-            *(topics, config, log, Notation(), producer, admission, purger, schemas),
-            Features(catalog, policies),
-            Rooms(catalog, policies),
-            Groups(catalog, log, cursors, counter, policies),
-            DeadLetters(
-                catalog, topics, log, cursors, producer, purger, counter, admission, self.warn
+            *(topics, config, log, PositionNotation(), producer, checker, purger, schemas),
+            PulsarFeatures(catalog, policies),
+            PulsarCapacity(catalog, policies),
+            PulsarGroups(catalog, log, cursors, counter, policies),
+            PulsarDeadLetters(
+                catalog, topics, log, cursors, producer, purger, counter, checker, self.warn
             ),
-            Acls(catalog),
+            PulsarAcls(catalog),
         )
 
     def identify(self) -> Cluster:
@@ -88,11 +90,13 @@ class PulsarBackend(Backend):
         reply = self._admin.request("GET", "brokers")
         if not reply.ok:
             return []
-        return [parse_address(text, 8080) for text in parsed(reply, list[str], "list its brokers")]
+        return [
+            parse_address(text, 8080) for text in parse_reply(reply, list[str], "list its brokers")
+        ]
 
     def check_nodes(self) -> list[NodeCheck]:
         endpoints = self._endpoints
-        probes = (endpoints.service, self._links.check), (endpoints.admin, self._admin.check)
+        probes = (endpoints.service, self._pool.check), (endpoints.admin, self._admin.check)
         return [
             NodeCheck.of(address, functools.partial(probe, address))
             for service, probe in probes
@@ -103,5 +107,5 @@ class PulsarBackend(Backend):
         return Namespace.parse(self.namespace).topic(topic).base.local
 
     def close(self) -> None:
-        self._links.close()
+        self._pool.close()
         self._admin.close()

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from mqops.brokers.model import Limit, Message, Room, Topic
 from mqops.brokers.pulsar import encoding
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.partitions import Shard
-from mqops.brokers.pulsar.policies import HIDDEN, Policies, Retention
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader, Retention
 from mqops.brokers.pulsar.producer import fixed_partition
 from mqops.support.times import format_duration, now_millis
 
@@ -14,32 +14,34 @@ from mqops.support.times import format_duration, now_millis
 _SHORT_SECONDS = 300
 
 
-class Rooms:
+class PulsarCapacity:
     """Works out whether a topic would keep the copies that are sent to it."""
 
-    def __init__(self, catalog: Catalog, policies: Policies) -> None:
+    def __init__(self, catalog: TopicCatalog, policies: PolicyReader) -> None:
         self._catalog = catalog
         self._policies = policies
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
         self._policies.forget()
-        shards = list(self._catalog.shards(topic).values())
-        ids = [shard.id for shard in shards]
+        states = list(self._catalog.partitions(topic).values())
+        ids = [state.id for state in states]
         routed = [(fixed_partition(copy, ids), copy) for copy in copies]
         limits, hazards = [], []
-        for shard in shards:
+        for state in states:
             # A copy that may go to any partition is weighed against each.
-            if bound := [copy for place, copy in routed if place in (None, shard.id)]:
-                check = self._of_backlog if shard.stats.groups else self._of_retention
-                found = list(check(shard, bound))
+            if bound := [copy for target, copy in routed if target in (None, state.id)]:
+                check = self._backlog_limits if state.stats.groups else self._retention_limits
+                found = list(check(state, bound))
                 limits += [each for each in found if isinstance(each, Limit)]
                 hazards += [each for each in found if isinstance(each, str)]
-        reading = any(each.consumers for shard in shards for each in shard.stats.groups.values())
+        reading = any(each.consumers for state in states for each in state.stats.groups.values())
         return Room(tuple(limits), hazards=tuple(hazards), has_consumers=reading)
 
-    def _of_backlog(self, shard: Shard, copies: list[Message]) -> Iterator[Limit | str]:
-        name = shard.name.local
-        by_size, by_age = self._policies.quotas_of(shard)
+    def _backlog_limits(
+        self, state: PartitionState, copies: list[Message]
+    ) -> Iterator[Limit | str]:
+        name = state.name.local
+        by_size, by_age = self._policies.quotas_of(state)
         if by_size is None or by_age is None:
             yield (
                 f"{name} may have a backlog quota that evicts, which this broker shows only to "
@@ -47,26 +49,28 @@ class Rooms:
             )
         if by_size and by_size.evicts and by_size.limit_size >= 0:
             # Pulsar evicts once the backlog has reached the limit.
-            most, used = by_size.limit_size - 1, shard.stats.backlog_size
+            most, used = by_size.limit_size - 1, state.stats.backlog_size
             yield Limit(f"the backlog quota of {name}, in bytes,", most, used, _size(copies))
         if by_age and by_age.evicts:
-            yield from _expiry(shard, copies, "backlog quota", by_age.limit_time)
-        ttl = self._policies.ttl_seconds(shard.name)
+            yield from _expiry(state, copies, "backlog quota", by_age.limit_time)
+        ttl = self._policies.ttl_seconds(state.name)
         if ttl is not HIDDEN:
-            yield from _expiry(shard, copies, "time to live", ttl)
+            yield from _expiry(state, copies, "time to live", ttl)
         elif _longest_delay(copies):
             yield (
                 f"{name} may have a time to live that ends before a delayed message is due, "
                 "which only an administrator of the tenant can see"
             )
-        elif idle := _idle(shard):
+        elif idle := _idle(state):
             yield (
                 f"{name} may have a short time to live, which only an administrator of the tenant "
                 f"can see, and no consumer of {idle} is connected"
             )
 
-    def _of_retention(self, shard: Shard, copies: list[Message]) -> Iterator[Limit | str]:
-        name, retention = shard.name.local, self._policies.retention(shard.name)
+    def _retention_limits(
+        self, state: PartitionState, copies: list[Message]
+    ) -> Iterator[Limit | str]:
+        name, retention = state.name.local, self._policies.retention(state.name)
         if retention is HIDDEN or retention == Retention(0, 0):
             seen = " that this role can see" if retention is HIDDEN else ""
             yield (
@@ -75,25 +79,27 @@ class Rooms:
             )
             return
         if retention.megabytes > 0:
-            most, used = retention.megabytes * 1024 * 1024, shard.internal.total_size
+            most, used = retention.megabytes * 1024 * 1024, state.internal.total_size
             yield Limit(f"the retention of {name}, in bytes,", most, used, _size(copies))
-        yield from _expiry(shard, copies, "retention", retention.minutes * 60)
+        yield from _expiry(state, copies, "retention", retention.minutes * 60)
 
 
-def _expiry(shard: Shard, copies: list[Message], policy: str, seconds: int) -> Iterator[str]:
+def _expiry(
+    state: PartitionState, copies: list[Message], policy: str, seconds: int
+) -> Iterator[str]:
     if seconds <= 0:
         return
-    drops = f"the {policy} of {shard.name.local} drops a message after {format_duration(seconds)}"
-    idle = _idle(shard)
+    drops = f"the {policy} of {state.name.local} drops a message after {format_duration(seconds)}"
+    idle = _idle(state)
     if _longest_delay(copies) >= seconds:
         yield f"{drops}, before a delayed one is due"
-    elif seconds < _SHORT_SECONDS and (idle or not shard.stats.groups):
+    elif seconds < _SHORT_SECONDS and (idle or not state.stats.groups):
         yield f"{drops}, and no consumer of {idle or 'it'} is connected"
 
 
-def _idle(shard: Shard) -> str:
+def _idle(state: PartitionState) -> str:
     """The subscriptions that have no consumer."""
-    return ", ".join(sorted(name for name in shard.stats.groups if not shard.has_consumers(name)))
+    return ", ".join(sorted(name for name in state.stats.groups if not state.has_consumers(name)))
 
 
 def _longest_delay(copies: list[Message]) -> float:

@@ -7,9 +7,9 @@ from typing import TypeVar
 from msgspec import Struct
 
 from mqops.brokers.model import PartitionId, Topic
-from mqops.brokers.pulsar.admin import CONNECTIONS, Admin
+from mqops.brokers.pulsar.admin import CONNECTIONS, AdminApi
 from mqops.brokers.pulsar.names import Namespace, TopicName
-from mqops.brokers.pulsar.partitions import InternalStats, Shard, Stats
+from mqops.brokers.pulsar.partitions import InternalStats, PartitionState, TopicStats
 from mqops.support.errors import NotFoundError
 
 _In = TypeVar("_In")
@@ -32,10 +32,10 @@ def concurrently(ask: Callable[[_In], _Out], keys: Iterable[_In]) -> dict[_In, _
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class Catalog:
+class TopicCatalog:
     """Resolves topic names, and fetches the state of their partitions."""
 
-    def __init__(self, admin: Admin, namespace: Namespace) -> None:
+    def __init__(self, admin: AdminApi, namespace: Namespace) -> None:
         self.admin = admin
         self.namespace = namespace
 
@@ -45,13 +45,13 @@ class Catalog:
     def names(self) -> list[TopicName]:
         """Every topic of the namespace, with partitions folded into their topic."""
         partitioned = set(self.partitioned())
-        alone = {name for name in self.loadable() if name.base not in partitioned}
+        alone = {name for name in self.all_partitions() if name.base not in partitioned}
         return sorted(partitioned | alone, key=str)
 
     def partitioned(self) -> list[TopicName]:
         return self._listing("/partitioned")
 
-    def loadable(self) -> list[TopicName]:
+    def all_partitions(self) -> list[TopicName]:
         """Every partition, and every topic that has none."""
         return self._listing("")
 
@@ -84,33 +84,33 @@ class Catalog:
             return {name.partition_index or 0: name}
         return {index: name.partition(index) for index in range(count)}
 
-    def stats(self, name: TopicName) -> Stats | None:
-        return self.admin.find(f"{name.path}/stats", Stats, f"describe {name}")
+    def stats(self, name: TopicName) -> TopicStats | None:
+        return self.admin.find(f"{name.path}/stats", TopicStats, f"describe {name}")
 
-    def shard(self, index: int, name: TopicName) -> Shard:
+    def partition(self, index: int, name: TopicName) -> PartitionState:
         """Fetches one partition's state. The calls for a whole topic omit one that fails."""
         stats = self.stats(name)
         if stats is None:
             if name.partition_index is None or not self.partition_count(name.base):
                 raise _missing(name)
-            return Shard.never_created(index, name)
+            return PartitionState.never_created(index, name)
         internal = self.admin.get(f"{name.path}/internalStats", InternalStats, f"describe {name}")
-        return Shard(index, name, stats, internal)
+        return PartitionState(index, name, stats, internal)
 
-    def refreshed(self, shard: Shard) -> Shard:
-        return self.shard(shard.id, shard.name)
+    def refreshed(self, state: PartitionState) -> PartitionState:
+        return self.partition(state.id, state.name)
 
-    def shards(
+    def partitions(
         self, topic: Topic | str, only: Iterable[PartitionId] | None = None
-    ) -> dict[PartitionId, Shard]:
+    ) -> dict[PartitionId, PartitionState]:
         name = self.name(topic)
         layout = self.layout(name)
         wanted = set(layout if only is None else only)
         if unknown := wanted - set(layout):
             raise NotFoundError(f"the topic {name} has no partition {unknown.pop()}")
         indexes = [index for index in layout if index in wanted]
-        shards = concurrently(lambda index: self.shard(index, layout[index]), indexes)
-        return {shard.id: shard for shard in shards.values()}
+        states = concurrently(lambda index: self.partition(index, layout[index]), indexes)
+        return {state.id: state for state in states.values()}
 
 
 def _missing(name: TopicName) -> NotFoundError:

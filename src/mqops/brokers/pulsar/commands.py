@@ -13,7 +13,7 @@ import google_crc32c
 from mqops import __version__
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.pulsar import positions
-from mqops.brokers.pulsar.protobuf import Fields, encode
+from mqops.brokers.pulsar.protobuf import ProtoFields, encode
 
 PROTOCOL_VERSION = 19
 # A connection carries one consumer or one producer at a time.
@@ -22,7 +22,7 @@ _CHECKSUM_MAGIC = b"\x0e\x01"
 _BROKER_METADATA_MAGIC = b"\x0e\x02"
 
 
-class Kind(IntEnum):
+class CommandType(IntEnum):
     """The number of a command."""
 
     CONNECT = 2
@@ -53,11 +53,11 @@ class Kind(IntEnum):
 
 # Reply -> the fields of its error code and its error text.
 _ERROR_FIELDS: dict[int, tuple[int, int]] = {
-    Kind.ERROR: (2, 3),
-    Kind.SEND_ERROR: (3, 4),
-    Kind.LOOKUP_RESPONSE: (6, 7),
-    Kind.GET_SCHEMA_RESPONSE: (2, 3),
-    Kind.ACK_RESPONSE: (4, 5),
+    CommandType.ERROR: (2, 3),
+    CommandType.SEND_ERROR: (3, 4),
+    CommandType.LOOKUP_RESPONSE: (6, 7),
+    CommandType.GET_SCHEMA_RESPONSE: (2, 3),
+    CommandType.ACK_RESPONSE: (4, 5),
 }
 
 
@@ -65,18 +65,18 @@ class Command(NamedTuple):
     """A decoded frame. `content` is what follows the command: a message, or nothing."""
 
     kind: int
-    fields: Fields
+    fields: ProtoFields
     content: bytes
 
     def failure(self) -> tuple[int, str] | None:
         if self.kind not in _ERROR_FIELDS:
             return None
         code, text = _ERROR_FIELDS[self.kind]
-        failed = code in self.fields or self.kind in (Kind.ERROR, Kind.SEND_ERROR)
+        failed = code in self.fields or self.kind in (CommandType.ERROR, CommandType.SEND_ERROR)
         return (self.fields.number(code), self.fields.text(text)) if failed else None
 
 
-class Route(NamedTuple):
+class LookupResult(NamedTuple):
     """A lookup's answer: the owner, or with `redirect` the next broker to ask."""
 
     plain_url: str
@@ -100,12 +100,12 @@ def split_sized(data: bytes, at: int = 0) -> tuple[bytes, int]:
 
 def decode(frame: bytes) -> Command:
     head, end = split_sized(frame)
-    base = Fields(head)
+    base = ProtoFields(head)
     kind = base.number(1)
     return Command(kind, base.nested(kind), frame[end:])
 
 
-def delivered(command: Command) -> tuple[int, Fields, bytes]:
+def decode_message(command: Command) -> tuple[int, ProtoFields, bytes]:
     """The offset, metadata and payload of a MESSAGE."""
     content, at = command.content, 0
     offset = message_offset(command.fields.nested(2))
@@ -116,21 +116,21 @@ def delivered(command: Command) -> tuple[int, Fields, bytes]:
         if google_crc32c.value(content[at:]) != int.from_bytes(content[at - 4 : at]):
             raise MalformedError(f"the entry {positions.show(offset)} fails its checksum")
     metadata, end = split_sized(content, at)
-    return offset, Fields(metadata), content[end:]
+    return offset, ProtoFields(metadata), content[end:]
 
 
-def message_offset(message_id: Fields) -> int:
+def message_offset(message_id: ProtoFields) -> int:
     """The offset of a message id; negative for the id that stands for "none"."""
     ledger, entry = message_id.number(1), message_id.number(2)
     return positions.pack(ledger, entry) if min(ledger, entry) >= 0 else -1
 
 
-def route(reply: Fields) -> Route:
+def route(reply: ProtoFields) -> LookupResult:
     flags = reply.number(3) == 0, bool(reply.number(5)), bool(reply.number(8))
-    return Route(reply.text(1), reply.text(2), *flags)
+    return LookupResult(reply.text(1), reply.text(2), *flags)
 
 
-def _frame(kind: Kind, body: bytes) -> bytes:
+def _frame(kind: CommandType, body: bytes) -> bytes:
     return sized(encode({1: kind, kind: body}))
 
 
@@ -142,15 +142,17 @@ def _message_id(offset: int) -> bytes:
 def connect(token: str, behind_proxy: str | None) -> bytes:
     login = {3: token, 5: "token"} if token else {}
     version = f"mqops-{__version__}"
-    return _frame(Kind.CONNECT, encode({1: version, 4: PROTOCOL_VERSION, 6: behind_proxy, **login}))
+    return _frame(
+        CommandType.CONNECT, encode({1: version, 4: PROTOCOL_VERSION, 6: behind_proxy, **login})
+    )
 
 
 def pong() -> bytes:
-    return _frame(Kind.PONG, b"")
+    return _frame(CommandType.PONG, b"")
 
 
 def lookup(topic: str, authoritative: bool, request: int) -> bytes:
-    return _frame(Kind.LOOKUP, encode({1: topic, 2: request, 3: authoritative}))
+    return _frame(CommandType.LOOKUP, encode({1: topic, 2: request, 3: authoritative}))
 
 
 SUBSCRIPTION_TYPES = ("Exclusive", "Shared", "Failover", "Key_Shared")
@@ -169,40 +171,40 @@ def subscribe(
     start_id = None if start is None else _message_id(start)
     names = {1: topic, 2: subscription, 6: "mqgov"}
     options = {3: SUBSCRIPTION_TYPES.index(kind), 4: _ID, 5: request, 8: durable, 13: 1, 15: False}
-    return _frame(Kind.SUBSCRIBE, encode({**names, **options, 9: start_id, 11: compacted}))
+    return _frame(CommandType.SUBSCRIBE, encode({**names, **options, 9: start_id, 11: compacted}))
 
 
 def last_message_id(request: int) -> bytes:
-    return _frame(Kind.GET_LAST_MESSAGE_ID, encode({1: _ID, 2: request}))
+    return _frame(CommandType.GET_LAST_MESSAGE_ID, encode({1: _ID, 2: request}))
 
 
 def flow(permits: int) -> bytes:
-    return _frame(Kind.FLOW, encode({1: _ID, 2: permits}))
+    return _frame(CommandType.FLOW, encode({1: _ID, 2: permits}))
 
 
 def acknowledge(entries: Iterable[int], request: int) -> bytes:
     ids = [_message_id(offset) for offset in entries]
-    return _frame(Kind.ACK, encode({1: _ID, 2: 0, 3: ids, 8: request}))
+    return _frame(CommandType.ACK, encode({1: _ID, 2: 0, 3: ids, 8: request}))
 
 
 def close_consumer(request: int) -> bytes:
-    return _frame(Kind.CLOSE_CONSUMER, encode({1: _ID, 2: request}))
+    return _frame(CommandType.CLOSE_CONSUMER, encode({1: _ID, 2: request}))
 
 
 def get_schema(topic: str, version: int, request: int) -> bytes:
-    return _frame(Kind.GET_SCHEMA, encode({1: request, 2: topic, 3: version.to_bytes(8)}))
+    return _frame(CommandType.GET_SCHEMA, encode({1: request, 2: topic, 3: version.to_bytes(8)}))
 
 
 def producer(topic: str, schema: bytes | None, request: int) -> bytes:
-    return _frame(Kind.PRODUCER, encode({1: topic, 2: _ID, 3: request, 7: schema}))
+    return _frame(CommandType.PRODUCER, encode({1: topic, 2: _ID, 3: request, 7: schema}))
 
 
 def send(sequence: int, metadata: bytes, payload: bytes, is_chunk: bool) -> bytes:
     content = sized(metadata) + payload
     checksum = int(google_crc32c.value(content)).to_bytes(4)
-    command = _frame(Kind.SEND, encode({1: _ID, 2: sequence, 7: is_chunk}))
+    command = _frame(CommandType.SEND, encode({1: _ID, 2: sequence, 7: is_chunk}))
     return command + _CHECKSUM_MAGIC + checksum + content
 
 
 def close_producer(request: int) -> bytes:
-    return _frame(Kind.CLOSE_PRODUCER, encode({1: _ID, 2: request}))
+    return _frame(CommandType.CLOSE_PRODUCER, encode({1: _ID, 2: request}))

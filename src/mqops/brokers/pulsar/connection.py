@@ -13,9 +13,9 @@ from functools import partial
 
 from mqops.brokers.framed import FramedSocket, HangUpError
 from mqops.brokers.pulsar import commands
-from mqops.brokers.pulsar.commands import Command, Kind
-from mqops.brokers.pulsar.endpoints import Service
-from mqops.brokers.pulsar.protobuf import Fields
+from mqops.brokers.pulsar.commands import Command, CommandType
+from mqops.brokers.pulsar.endpoints import ServiceUrl
+from mqops.brokers.pulsar.protobuf import ProtoFields
 from mqops.support.addresses import Address, parse_address
 from mqops.support.caching import cached_property
 from mqops.support.errors import (
@@ -46,13 +46,13 @@ _ERRORS: dict[int, type[MqopsError]] = {
 _Target = tuple[Address, str | None]
 
 
-class RefusedError(BackendError):
+class CommandRefusedError(BackendError):
     """The broker refused a command. `number` is that of its ServerError."""
 
     number = 0
 
 
-class Link:
+class PulsarConnection:
     """One connection to a broker, or to a proxy."""
 
     def __init__(self, peer: FramedSocket) -> None:
@@ -64,36 +64,36 @@ class Link:
 
     def log_in(self, token: str, behind_proxy: str | None) -> None:
         self.send([commands.connect(token, behind_proxy)])
-        reply = self.expect(Kind.CONNECTED, "log in")
+        reply = self.expect(CommandType.CONNECTED, "log in")
         self.max_message_bytes = reply.fields.number(3) or _DEFAULT_MAX_MESSAGE_BYTES
 
     def send(self, frames: list[bytes]) -> None:
         self._peer.send(frames)
 
-    def call(self, build: Callable[[int], bytes], reply: Kind, doing: str) -> Fields:
+    def call(self, build: Callable[[int], bytes], reply: CommandType, doing: str) -> ProtoFields:
         self.send([build(next(self._requests))])
         return self.expect(reply, doing).fields
 
-    def expect(self, kind: Kind, doing: str, deadline: float | None = None) -> Command:
+    def expect(self, kind: CommandType, doing: str, deadline: float | None = None) -> Command:
         """The next command of that kind. Others, such as messages sent ahead, are dropped."""
         deadline = deadline or self._peer.deadline()
         while True:
             command = commands.decode(self._peer.receive(deadline))
             if failure := command.failure():
-                shape = _ERRORS.get(failure[0], RefusedError)
+                shape = _ERRORS.get(failure[0], CommandRefusedError)
                 error = shape(
                     f"Pulsar at {self._peer.address} refused to {doing}",
                     cause=failure[1][:500],
                     suggestion=TOKEN_ADVICE if shape is AuthError else None,
                 )
-                if isinstance(error, RefusedError):
+                if isinstance(error, CommandRefusedError):
                     error.number = failure[0]
                 raise error
             if command.kind == kind:
                 return command
-            if command.kind == Kind.PING:
+            if command.kind == CommandType.PING:
                 self.send([commands.pong()])
-            elif command.kind in (Kind.CLOSE_CONSUMER, Kind.CLOSE_PRODUCER):
+            elif command.kind in (CommandType.CLOSE_CONSUMER, CommandType.CLOSE_PRODUCER):
                 raise HangUpError(
                     f"Pulsar at {self._peer.address} closed the topic while mqgov tried to {doing}",
                     suggestion="The topic was moved, unloaded or deleted. Try again.",
@@ -104,24 +104,24 @@ class Link:
         self._peer.close()
 
 
-class Links:
+class PulsarConnectionPool:
     """Opens and reuses connections, and finds the broker that owns a topic."""
 
     def __init__(
-        self, service: Service, token: str, timeout: float, tls: Callable[[], ssl.SSLContext]
+        self, service: ServiceUrl, token: str, timeout: float, tls: Callable[[], ssl.SSLContext]
     ) -> None:
         self._service = service
         self._token = token
         self._timeout = timeout
         self._tls = tls
-        self._idle: dict[_Target, list[Link]] = {}
+        self._idle: dict[_Target, list[PulsarConnection]] = {}
 
-    def to_owner(self, topic: str) -> AbstractContextManager[Link]:
+    def to_owner(self, topic: str) -> AbstractContextManager[PulsarConnection]:
         return self.lease(self._owner(topic))
 
     def max_message_bytes(self) -> int:
-        with self.lease((self._first_reachable, None)) as link:
-            return link.max_message_bytes
+        with self.lease((self._first_reachable, None)) as conn:
+            return conn.max_message_bytes
 
     def check(self, address: Address) -> None:
         with self.lease((address, None)):
@@ -138,54 +138,56 @@ class Links:
         return last
 
     @contextmanager
-    def lease(self, target: _Target) -> Iterator[Link]:
+    def lease(self, target: _Target) -> Iterator[PulsarConnection]:
         """Lends a connection. An error drops it, and with it whatever was open on it."""
-        link = self._reuse(target) or self._open(target)
+        conn = self._reuse(target) or self._open(target)
         try:
-            yield link
+            yield conn
         except BaseException:
-            link.close()
+            conn.close()
             raise
-        link.last_used = time.monotonic()
-        self._idle.setdefault(target, []).append(link)
+        conn.last_used = time.monotonic()
+        self._idle.setdefault(target, []).append(conn)
 
     def close(self) -> None:
-        for link in itertools.chain.from_iterable(self._idle.values()):
-            link.close()
+        for conn in itertools.chain.from_iterable(self._idle.values()):
+            conn.close()
         self._idle.clear()
 
-    def _reuse(self, target: _Target) -> Link | None:
+    def _reuse(self, target: _Target) -> PulsarConnection | None:
         idle = self._idle.get(target)
         while idle:
-            link = idle.pop()
-            if not link.closed and time.monotonic() - link.last_used < _IDLE_SECONDS:
-                return link
-            link.close()
+            conn = idle.pop()
+            if not conn.closed and time.monotonic() - conn.last_used < _IDLE_SECONDS:
+                return conn
+            conn.close()
         return None
 
-    def _open(self, target: _Target) -> Link:
+    def _open(self, target: _Target) -> PulsarConnection:
         address, behind_proxy = target
         tls = self._tls() if self._service.secure else None
-        link = Link(FramedSocket(address, self._timeout, tls))
+        conn = PulsarConnection(FramedSocket(address, self._timeout, tls))
         try:
-            link.log_in(self._token, behind_proxy)
+            conn.log_in(self._token, behind_proxy)
         except BaseException:
-            link.close()
+            conn.close()
             raise
-        return link
+        return conn
 
     def _owner(self, topic: str) -> _Target:
         target: _Target = self._first_reachable, None
         authoritative = False
         for _ in range(MAX_HOPS):
-            with self.lease(target) as link:
+            with self.lease(target) as conn:
                 ask = partial(commands.lookup, topic, authoritative)
-                route = commands.route(link.call(ask, Kind.LOOKUP_RESPONSE, f"look up {topic}"))
+                route = commands.route(
+                    conn.call(ask, CommandType.LOOKUP_RESPONSE, f"look up {topic}")
+                )
             url = route.tls_url if self._service.secure else route.plain_url
             if route.through_proxy:
                 target = self._first_reachable, str(parse_address(url or route.plain_url, 6650))
             else:
-                target = self._service.admit(url), None
+                target = self._service.trusted_address(url), None
             if not route.redirect:
                 return target
             authoritative = route.authoritative

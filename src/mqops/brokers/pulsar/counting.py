@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Count
 from mqops.brokers.pulsar import entries, positions
-from mqops.brokers.pulsar.admin import Admin, parsed
+from mqops.brokers.pulsar.admin import AdminApi, parse_reply
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import Shard
-from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, Policies
+from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, PolicyReader
 from mqops.brokers.pulsar.positions import Ranges
-from mqops.brokers.pulsar.reader import Reader, TooSlowError, UnreadableError
+from mqops.brokers.pulsar.reader import EntryReader, TooSlowError, UnreadableError
 from mqops.support.times import now_millis
 
 # Without --exact, a partition is counted by reading up to these bounds.
@@ -31,7 +31,7 @@ _PARTLY_READ = (
 )
 
 
-class Survey(Struct, frozen=True):
+class RangeSummary(Struct, frozen=True):
     """The count and age of the messages in some ranges. Times are of publishing, in ms."""
 
     count: Count
@@ -46,14 +46,14 @@ class _Analysis(Struct):
     aborted: bool
 
 
-class Counter:
+class MessageCounter:
     """Counts the messages in ranges of a partition."""
 
     def __init__(
         self,
-        admin: Admin,
-        reader: Reader,
-        policies: Policies,
+        admin: AdminApi,
+        reader: EntryReader,
+        policies: PolicyReader,
         warn: Callable[[str], None],
     ) -> None:
         self._admin = admin
@@ -63,92 +63,105 @@ class Counter:
         # So that a command waits for a slow topic once, not for each partition and each count.
         self._slow_until: dict[TopicName, float] = {}
 
-    def tally(
-        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
+    def count(
+        self, state: PartitionState, ranges: Ranges, exact: bool, delivered: Ranges | None = None
     ) -> Count:
-        return self.survey(shard, ranges, exact, begun).count
+        return self.summarize(state, ranges, exact, delivered).count
 
-    def survey(
-        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges | None = None
-    ) -> Survey:
-        """Reads and counts `ranges`. A batch in `begun` makes the count an upper bound."""
-        ranges = shard.clip(ranges)
+    def summarize(
+        self, state: PartitionState, ranges: Ranges, exact: bool, delivered: Ranges | None = None
+    ) -> RangeSummary:
+        """Reads and counts `ranges`. A batch in `delivered` makes the count an upper bound."""
+        ranges = state.clip(ranges)
         if not ranges:
-            return Survey(Count(0))
+            return RangeSummary(Count(0))
         try:
-            deadline = self.deadline(shard, shard.entry_count(ranges[0][0], ranges[-1][1]), exact)
-            return self._read(shard, ranges, exact, positions.within(begun or [], ranges), deadline)
+            deadline = self.deadline(state, state.entry_count(ranges[0][0], ranges[-1][1]), exact)
+            return self._read(
+                state, ranges, exact, positions.within(delivered or [], ranges), deadline
+            )
         except UnreadableError as error:
             if isinstance(error, TooSlowError):
-                self._slow_until[shard.name.base] = time.monotonic() + _SLOW_FOR_SECONDS
+                self._slow_until[state.name.base] = time.monotonic() + _SLOW_FOR_SECONDS
             reason = error.cause or error.message
-            self._warn(f"{shard.name.local} is counted from Pulsar's statistics: {reason}")
-            return Survey(self._estimate(shard, ranges))
+            self._warn(f"{state.name.local} is counted from Pulsar's statistics: {reason}")
+            return RangeSummary(self._estimate(state, ranges))
 
-    def may_hide_acknowledgements(self, shard: Shard, begun: Ranges, exact: bool) -> bool:
-        """Whether `begun` holds a batch, or more than could be read to find out."""
-        return self.tally(shard, begun, exact, begun).accuracy != "exact"
+    def may_hide_acknowledgements(
+        self, state: PartitionState, delivered: Ranges, exact: bool
+    ) -> bool:
+        """Whether `delivered` holds a batch, or more than could be read to find out."""
+        return self.count(state, delivered, exact, delivered).accuracy != "exact"
 
-    def deadline(self, shard: Shard, entry_count: int, exact: bool) -> float | None:
+    def deadline(self, state: PartitionState, entry_count: int, exact: bool) -> float | None:
         """When to give up a read that a dispatch rate may slow; None for no limit.
 
         Raises if the read cannot finish in time: it would also use up the rate of the topic's
         consumers.
         """
-        rates = self._policies.dispatch_rates(shard.name)
+        rates = self._policies.dispatch_rates(state.name)
         if not rates:
             return None
-        patience = min(self._admin.timeout, math.inf if exact else THROTTLED_SECONDS)
-        waits = [] if rates is HIDDEN else [_wait(rate, shard, entry_count) for rate in rates]
-        was_slow = time.monotonic() < self._slow_until.get(shard.name.base, 0)
-        if was_slow or any(wait > patience * exact for wait in waits):
+        limit_seconds = min(self._admin.timeout, math.inf if exact else THROTTLED_SECONDS)
+        waits = (
+            []
+            if rates is HIDDEN
+            else [_throttled_seconds(rate, state, entry_count) for rate in rates]
+        )
+        was_slow = time.monotonic() < self._slow_until.get(state.name.base, 0)
+        if was_slow or any(wait > limit_seconds * exact for wait in waits):
             raise UnreadableError("a dispatch rate holds its readers back")
-        return None if exact and rates is HIDDEN else time.monotonic() + patience
+        return None if exact and rates is HIDDEN else time.monotonic() + limit_seconds
 
     def _read(
-        self, shard: Shard, ranges: Ranges, exact: bool, begun: Ranges, deadline: float | None
-    ) -> Survey:
+        self,
+        state: PartitionState,
+        ranges: Ranges,
+        exact: bool,
+        delivered: Ranges,
+        deadline: float | None,
+    ) -> RangeSummary:
         start, end = ranges[0][0], ranges[-1][1]
-        found, seen, size = _Findings(), 0, 0
+        found, seen, size = _EntryTotals(), 0, 0
         irregular = too_high = False
-        with closing(self._reader.entries(shard, start, end, deadline)) as stream:
+        with closing(self._reader.entries(state, start, end, deadline)) as stream:
             for entry in stream:
                 if not exact and (seen >= COUNTED_ENTRIES or size >= COUNTED_BYTES):
                     # Chunks, markers and aborted writes are entries, yet not messages.
-                    irregular |= seen != shard.entry_count(start, entry.offset)
-                    rest = _entry_count(shard, positions.clip(ranges, entry.offset, end))
-                    return found.survey(rest, vague=irregular or too_high)
+                    irregular |= seen != state.entry_count(start, entry.offset)
+                    rest = _entry_count(state, positions.clip(ranges, entry.offset, end))
+                    return found.summarize(rest, uncertain=irregular or too_high)
                 found.add(entry, _overlap(ranges, entry))
                 seen += 1
                 size += len(entry.payload)
                 irregular |= entry.is_chunk
-                if not too_high and entry.size > 1 and _overlap(begun, entry):
+                if not too_high and entry.size > 1 and _overlap(delivered, entry):
                     too_high = True
                     self._warn(_PARTLY_READ)
-        held_back = self._reader.stable_end(shard) < end
-        if end == shard.end and not held_back:
+        held_back = self._reader.stable_end(state) < end
+        if end == state.end and not held_back:
             found.drop_unfinished()
-        survey = found.survey()
-        count = at_least(survey.count) if held_back else survey.count
-        return replace(survey, count=at_most(count) if too_high else count)
+        summary = found.summarize()
+        count = at_least(summary.count) if held_back else summary.count
+        return replace(summary, count=at_most(count) if too_high else count)
 
-    def _estimate(self, shard: Shard, ranges: Ranges) -> Count:
+    def _estimate(self, state: PartitionState, ranges: Ranges) -> Count:
         """A count from Pulsar's statistics, where each chunk and aborted write counts too."""
-        for group in shard.stats.groups:
-            if shard.unread(group) == ranges:
-                path = f"{shard.name.subscription_path(group)}/analyzeBacklog"
+        for group in state.stats.groups:
+            if state.unread(group) == ranges:
+                path = f"{state.name.subscription_path(group)}/analyzeBacklog"
                 reply = self._admin.request("POST", path)
                 if reply.ok:
-                    analysis = parsed(reply, _Analysis, f"count the backlog of {group}")
+                    analysis = parse_reply(reply, _Analysis, f"count the backlog of {group}")
                     if not analysis.aborted:
                         return Count(analysis.messages, "upper-bound")
-                    return Count(max(analysis.messages, _entry_count(shard, ranges)), "unknown")
+                    return Count(max(analysis.messages, _entry_count(state, ranges)), "unknown")
                 break
-        compacted = shard.compacted_entries if ranges[0][0] < shard.start else 0
-        return Count(_entry_count(shard, ranges) + compacted, "unknown")
+        compacted = state.compacted_entries if ranges[0][0] < state.start else 0
+        return Count(_entry_count(state, ranges) + compacted, "unknown")
 
 
-class _Findings:
+class _EntryTotals:
     """Adds up the entries of one read."""
 
     def __init__(self) -> None:
@@ -179,12 +192,12 @@ class _Findings:
         self._total -= len(self._unfinished)
         self._delayed -= sum(self._unfinished.values())
 
-    def survey(self, unread_entries: int | None = None, vague: bool = False) -> Survey:
+    def summarize(self, unread_entries: int | None = None, uncertain: bool = False) -> RangeSummary:
         """The totals so far. Each entry that was left unread counts as one message."""
         count = Count(self._total)
         if unread_entries is not None:
-            count = Count(self._total + unread_entries, "unknown" if vague else "lower-bound")
-        return Survey(count, self._delayed, self._oldest, self._oldest_due)
+            count = Count(self._total + unread_entries, "unknown" if uncertain else "lower-bound")
+        return RangeSummary(count, self._delayed, self._oldest, self._oldest_due)
 
 
 def at_most(count: Count) -> Count:
@@ -195,15 +208,15 @@ def at_least(count: Count) -> Count:
     return Count.total([count, Count(0, "lower-bound")])
 
 
-def _wait(rate: DispatchRate, shard: Shard, entry_count: int) -> float:
+def _throttled_seconds(rate: DispatchRate, state: PartitionState, entry_count: int) -> float:
     """The seconds for which the rate would hold back so many entries, at the least."""
-    size = shard.internal.total_size * entry_count / max(shard.entry_count(0, shard.end), 1)
+    size = state.internal.total_size * entry_count / max(state.entry_count(0, state.end), 1)
     pairs = (entry_count, rate.messages), (size, rate.size)
     return (max(math.ceil(need / most) for need, most in pairs if most > 0) - 1) * rate.period
 
 
-def _entry_count(shard: Shard, ranges: Ranges) -> int:
-    return sum(shard.entry_count(low, high) for low, high in ranges)
+def _entry_count(state: PartitionState, ranges: Ranges) -> int:
+    return sum(state.entry_count(low, high) for low, high in ranges)
 
 
 def _overlap(ranges: Ranges, entry: Entry) -> int:

@@ -28,19 +28,19 @@ from mqops.brokers.model import (
     Topic,
 )
 from mqops.brokers.pulsar import positions
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.connection import Link
-from mqops.brokers.pulsar.counting import Counter
-from mqops.brokers.pulsar.cursors import Cursors, acknowledge
-from mqops.brokers.pulsar.entries import Record
-from mqops.brokers.pulsar.log import Log
-from mqops.brokers.pulsar.message_checks import Admission
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.connection import PulsarConnection
+from mqops.brokers.pulsar.counting import MessageCounter
+from mqops.brokers.pulsar.cursors import CursorEditor, acknowledge
+from mqops.brokers.pulsar.entries import EntryMessage
+from mqops.brokers.pulsar.log import PulsarLog
+from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import Shard
+from mqops.brokers.pulsar.partitions import PartitionState
 from mqops.brokers.pulsar.positions import Ranges
-from mqops.brokers.pulsar.producer import Producer
-from mqops.brokers.pulsar.purge import Purger
-from mqops.brokers.pulsar.topics import Topics
+from mqops.brokers.pulsar.producer import PulsarProducer
+from mqops.brokers.pulsar.purge import PulsarPurger
+from mqops.brokers.pulsar.topics import PulsarTopics
 from mqops.brokers.steps import in_batches, reading_back, run_steps
 from mqops.support.errors import MqopsError, UsageError
 
@@ -59,22 +59,22 @@ _BOOKKEEPING = {
 # Java and Go write an id as `ledger:entry:partition`, and C++ as `(ledger,entry,partition,index)`.
 _PARTITION_IN_ID = re.compile(rb"\(?[0-9]+[:,][0-9]+[:,]([0-9]{1,9})\b")
 _REMOVED_AT_ONCE = 500
-_Mark = Callable[[list[Record]], None]
+_Mark = Callable[[list[EntryMessage]], None]
 
 
-def _moved_in_batches(shard: Shard) -> set[int]:
-    subscription = shard.stats.groups.get(CURSOR)
+def _moved_in_batches(state: PartitionState) -> set[int]:
+    subscription = state.stats.groups.get(CURSOR)
     text = subscription.subscription_properties.get(_MOVED_PROPERTY, "") if subscription else ""
     found = re.findall(r"([0-9]{1,19}):([0-9]{1,13})(?::([0-9]{1,8}))?", text)
     return {positions.pack(*(int(part or 0) for part in parts)) for parts in found}
 
 
-def _pending(shard: Shard) -> Ranges:
+def _pending(state: PartitionState) -> Ranges:
     """The ranges of letters that were neither redriven nor purged."""
-    if shard.position(CURSOR) is None:
-        return positions.merge([(shard.start, shard.end)])
-    moved = positions.merge((offset, offset + 1) for offset in _moved_in_batches(shard))
-    return positions.without(shard.unread(CURSOR), moved)
+    if state.position(CURSOR) is None:
+        return positions.merge([(state.start, state.end)])
+    moved = positions.merge((offset, offset + 1) for offset in _moved_in_batches(state))
+    return positions.without(state.unread(CURSOR), moved)
 
 
 def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str | None]:
@@ -90,21 +90,21 @@ def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str
     return None, None
 
 
-class DeadLetters:
+class PulsarDeadLetters:
     """Lists, reads, redrives and purges dead-letter topics."""
 
     selective = True
 
     def __init__(
         self,
-        catalog: Catalog,
-        topics: Topics,
-        log: Log,
-        cursors: Cursors,
-        producer: Producer,
-        purger: Purger,
-        counter: Counter,
-        admission: Admission,
+        catalog: TopicCatalog,
+        topics: PulsarTopics,
+        log: PulsarLog,
+        cursors: CursorEditor,
+        producer: PulsarProducer,
+        purger: PulsarPurger,
+        counter: MessageCounter,
+        checker: MessageChecker,
         warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
@@ -114,7 +114,7 @@ class DeadLetters:
         self._producer = producer
         self._purger = purger
         self._counter = counter
-        self._admission = admission
+        self._checker = checker
         self._warn = warn
 
     def list_dlqs(self) -> list[DlqListing]:
@@ -151,7 +151,7 @@ class DeadLetters:
 
     def _check_belongs(self, name: str, source: str | None, group: str | None) -> None:
         dlq = self._catalog.name(name).base
-        listed = {each.local for each in Catalog(self._catalog.admin, dlq.namespace).names()}
+        listed = {each.local for each in TopicCatalog(self._catalog.admin, dlq.namespace).names()}
         its_source, its_group = _source_and_group(dlq, listed)
         expected = TopicName(dlq.namespace, its_source or "")
         other_source = source and self._catalog.name(source).base != expected
@@ -166,17 +166,17 @@ class DeadLetters:
         return self._counts(dlq.topic.name, exact)
 
     def _counts(self, name: str, exact: bool) -> dict[PartitionId, Count]:
-        shards = self._catalog.shards(name).values()
-        return {shard.id: self._counter.tally(shard, _pending(shard), exact) for shard in shards}
+        states = self._catalog.partitions(name).values()
+        return {state.id: self._counter.count(state, _pending(state), exact) for state in states}
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
-        for shard in self._catalog.shards(dlq.topic).values():
-            with closing(self._log.records(shard, _pending(shard))) as records:
+        for state in self._catalog.partitions(dlq.topic).values():
+            with closing(self._log.records(state, _pending(state))) as records:
                 for record in itertools.islice(records, limit):
                     limit -= 1
                     yield self._letter(record)
 
-    def _letter(self, record: Record) -> DeadLetter:
+    def _letter(self, record: EntryMessage) -> DeadLetter:
         origin = self._origin(record.message)
         shortened = self._catalog.namespace.shorten(origin.base) if origin else None
         return DeadLetter(record.message, shortened)
@@ -202,7 +202,7 @@ class DeadLetters:
         return replace(message, headers=headers, partition=partition)
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        return self._admission.of_content(target, self.copy_of(target, letter))
+        return self._checker.check_content(target, self.copy_of(target, letter))
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
         warnings = [
@@ -212,33 +212,33 @@ class DeadLetters:
         ]
         advice = Advice()
         for target in targets:
-            advice += self._admission.of_topic(target)
-            shards = self._catalog.shards(target).values()
-            groups = sorted({group for shard in shards for group in shard.stats.groups})
+            advice += self._checker.check_topic(target)
+            states = self._catalog.partitions(target).values()
+            groups = sorted({group for state in states for group in state.stats.groups})
             if len(groups) > 1:
                 warnings.append(
                     f"Every subscription of {target.name} gets the copies: {', '.join(groups)}."
                 )
-            if not all(shard.stats.groups for shard in shards):
+            if not all(state.stats.groups for state in states):
                 bare = f"a partition of {target.name}" if groups else target.name
                 warnings.append(f"Only retention can keep the copies: {bare} has no subscription.")
-            if any(shard.compacted_entries for shard in shards):
+            if any(state.compacted_entries for state in states):
                 warnings.append(f"{target.name} is compacted: a copy becomes its key's last value.")
         return advice + Advice(warnings=tuple(warnings))
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
         left = job.limit
-        for shard in self._catalog.shards(dlq.topic).values():
-            spans = [(s.start, s.end) for s in job.spans or () if s.partition == shard.id]
-            planned = positions.merge(spans if job.spans is not None else [(0, shard.end)])
-            if left > 0 and positions.within(_pending(shard), planned):
-                with self._claimed(shard, planned) as (records, mark):
+        for state in self._catalog.partitions(dlq.topic).values():
+            spans = [(s.start, s.end) for s in job.spans or () if s.partition == state.id]
+            planned = positions.merge(spans if job.spans is not None else [(0, state.end)])
+            if left > 0 and positions.within(_pending(state), planned):
+                with self._exclusive_read(state, planned) as (records, mark):
                     for letter in self._move(records, mark, job, left):
                         left -= 1
                         yield letter
 
     def _move(
-        self, records: Iterator[Record], mark: _Mark, job: Redrive, limit: int
+        self, records: Iterator[EntryMessage], mark: _Mark, job: Redrive, limit: int
     ) -> Iterator[DeadLetter]:
         routed = ((record, job.target_of(self._letter(record))) for record in records)
         chosen = itertools.islice(((r, to) for r, to in routed if to is not None), limit)
@@ -254,32 +254,40 @@ class DeadLetters:
     def remove_letters(
         self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
     ) -> Generator[DeadLetter, None, None]:
-        for shard in self._catalog.shards(dlq.topic).values():
-            if not _pending(shard):
+        for state in self._catalog.partitions(dlq.topic).values():
+            if not _pending(state):
                 continue
-            with self._claimed(shard, [(0, shard.end)]) as (records, mark):
+            with self._exclusive_read(state, [(0, state.end)]) as (records, mark):
                 chosen = (record for record in records if is_chosen(self._letter(record)))
                 for batch in in_batches(chosen, _REMOVED_AT_ONCE, lambda record: record.message):
                     mark(batch)
                     yield from map(self._letter, batch)
 
     @contextmanager
-    def _claimed(self, stale: Shard, planned: Ranges) -> Iterator[tuple[Iterator[Record], _Mark]]:
+    def _exclusive_read(
+        self, stale: PartitionState, planned: Ranges
+    ) -> Iterator[tuple[Iterator[EntryMessage], _Mark]]:
         """The pending letters among `planned`, and a function that marks some as handled."""
         self._ensure_cursor(stale)
         # Being its only consumer keeps a second redrive out.
-        with self._cursors.attached(stale, CURSOR) as link:
-            shard = self._catalog.refreshed(stale)
-            mark = partial(self._mark, link, shard, _moved_in_batches(shard))
-            ranges = positions.within(_pending(shard), planned)
-            with closing(self._log.records(shard, ranges)) as records:
+        with self._cursors.attached(stale, CURSOR) as conn:
+            state = self._catalog.refreshed(stale)
+            mark = partial(self._mark, conn, state, _moved_in_batches(state))
+            ranges = positions.within(_pending(state), planned)
+            with closing(self._log.records(state, ranges)) as records:
                 yield records, mark
 
-    def _ensure_cursor(self, shard: Shard) -> None:
-        if shard.position(CURSOR) is None:
-            self._cursors.create(shard, CURSOR, shard.start)
+    def _ensure_cursor(self, state: PartitionState) -> None:
+        if state.position(CURSOR) is None:
+            self._cursors.create(state, CURSOR, state.start)
 
-    def _mark(self, link: Link, shard: Shard, moved: set[int], records: list[Record]) -> None:
+    def _mark(
+        self,
+        conn: PulsarConnection,
+        state: PartitionState,
+        moved: set[int],
+        records: list[EntryMessage],
+    ) -> None:
         before = set(moved)
         finished: list[int] = []
         for record in records:
@@ -289,44 +297,44 @@ class DeadLetters:
             if all(offset in moved for offset in reversed(batch)):
                 moved.difference_update(batch)
                 finished += record.entries
-        acknowledge(link, finished, f"mark letters of {shard.name} as moved")
+        acknowledge(conn, finished, f"mark letters of {state.name} as moved")
         if moved != before:
             listed = {_MOVED_PROPERTY: " ".join(map(positions.show, sorted(moved)))}
-            self._cursors.set_properties(shard, CURSOR, listed if moved else {})
+            self._cursors.set_properties(state, CURSOR, listed if moved else {})
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
         cuts, advice = [], self._purger.preview_purge(dlq.topic, None, False).advice
-        for shard in self._catalog.shards(dlq.topic).values():
-            pending = _pending(shard)
-            start = pending[0][0] if pending else shard.end
-            cuts.append(Cut(shard.id, start, shard.end, self._counter.tally(shard, pending, exact)))
-            advice += Advice(warnings=tuple(self._other_losses(shard, exact)))
+        for state in self._catalog.partitions(dlq.topic).values():
+            pending = _pending(state)
+            start = pending[0][0] if pending else state.end
+            cuts.append(Cut(state.id, start, state.end, self._counter.count(state, pending, exact)))
+            advice += Advice(warnings=tuple(self._other_losses(state, exact)))
         return PurgePreview(tuple(cuts), advice)
 
-    def _other_losses(self, shard: Shard, exact: bool) -> Iterator[str]:
+    def _other_losses(self, state: PartitionState, exact: bool) -> Iterator[str]:
         """Warnings for subscriptions that a purge moves past redriven letters, unread."""
-        for group in sorted(set(shard.stats.groups) - {CURSOR}):
-            moved = positions.without(shard.unread(group), _pending(shard))
-            count = self._counter.tally(shard, moved, exact, shard.maybe_begun(group))
+        for group in sorted(set(state.stats.groups) - {CURSOR}):
+            moved = positions.without(state.unread(group), _pending(state))
+            count = self._counter.count(state, moved, exact, state.maybe_delivered(group))
             if count.value:
                 yield (
-                    f"Beyond this count, {group} loses letters of {shard.name.local} that were "
+                    f"Beyond this count, {group} loses letters of {state.name.local} that were "
                     f"redriven and that it has not read: {count.value:,} ({count.accuracy})."
                 )
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
-        shards = self._catalog.shards(dlq.topic)
+        states = self._catalog.partitions(dlq.topic)
         removed, stored = [], []
 
         def purge_one(cut: Cut) -> None:
-            shard, end, exact = shards[cut.partition], cut.end or 0, cut.count.accuracy == "exact"
-            count = self._counter.tally(shard, positions.clip(_pending(shard), 0, end), exact)
+            state, end, exact = states[cut.partition], cut.end or 0, cut.count.accuracy == "exact"
+            count = self._counter.count(state, positions.clip(_pending(state), 0, end), exact)
             if count.value:
-                self._ensure_cursor(shard)
-            after = self._purger.clear(self._catalog.refreshed(shard), end)
+                self._ensure_cursor(state)
+            after = self._purger.clear(self._catalog.refreshed(state), end)
             removed.append(count)
             with reading_back("what is left"):
-                stored.append(self._counter.tally(after, [(after.start, end)], exact))
+                stored.append(self._counter.count(after, [(after.start, end)], exact))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {dlq.topic.name}", steps)

@@ -9,7 +9,7 @@ from mqops.brokers.pulsar import entry_fields
 from mqops.brokers.pulsar.protobuf import encode
 
 # What sending adds to an entry: at least so much, and by its producer's name up to so much more.
-_LEAST_ADDED_BYTES, UNSURE_BYTES = 24, 104
+_LEAST_ADDED_BYTES, VARIABLE_BYTES = 24, 104
 
 
 def attributes_of(message: Message) -> Attributes:
@@ -53,16 +53,16 @@ def _own_metadata(message: Message) -> bytes:
 
 def overhead(message: Message) -> int:
     """The most bytes that an entry takes beside the body, with what the sender and broker add."""
-    return len(_own_metadata(message)) + _LEAST_ADDED_BYTES + UNSURE_BYTES
+    return len(_own_metadata(message)) + _LEAST_ADDED_BYTES + VARIABLE_BYTES
 
 
-def packed(message: Message, most_bytes: int) -> tuple[bytes, int | None]:
+def compress_to_fit(message: Message, most_bytes: int) -> tuple[bytes, int | None]:
     """The payload and its codec. It is compressed only where that makes the entry fit."""
     body = message.body or b""
-    room = most_bytes - overhead(message)
-    if len(body) > room:
+    available = most_bytes - overhead(message)
+    if len(body) > available:
         smaller = bytes(cramjam.zstd.compress(body, level=9))
-        if len(smaller) <= room:
+        if len(smaller) <= available:
             return smaller, entry_fields.ZSTD
     return body, None
 
@@ -79,7 +79,7 @@ def encode_entries(
 
     `max_bytes` is the broker's limit, and `topic_bytes` the topic's own, if it has one.
     """
-    body, codec = packed(message, min(topic_bytes or max_bytes, max_bytes))
+    body, codec = compress_to_fit(message, min(topic_bytes or max_bytes, max_bytes))
     version = None if message.schema_id is None else message.schema_id.to_bytes(8)
     metadata = encode(
         {
@@ -94,8 +94,8 @@ def encode_entries(
     if len(metadata) + len(body) <= max_bytes or len(metadata) > max_bytes // 2:
         return [(metadata, body)]
     uuid = f"{producer}-{sequence}"
-    room = max_bytes - len(metadata) - len(uuid.encode()) - 64
-    parts = [body[at : at + room] for at in range(0, len(body), room)]
+    available = max_bytes - len(metadata) - len(uuid.encode()) - 64
+    parts = [body[at : at + available] for at in range(0, len(body), available)]
     chunked = encode(
         {
             entry_fields.UUID: uuid,

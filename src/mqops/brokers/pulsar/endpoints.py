@@ -22,7 +22,7 @@ _SECURE = ("pulsar+ssl", "https")
 
 
 @dataclass(frozen=True)
-class Service:
+class ServiceUrl:
     """The service URL or the admin URL. `path` is what a reverse proxy puts before the API."""
 
     scheme: str
@@ -34,7 +34,7 @@ class Service:
     def secure(self) -> bool:
         return self.scheme in _SECURE
 
-    def admit(self, url: str) -> Address:
+    def trusted_address(self, url: str) -> Address:
         """The address of a URL that a broker sent us to, if we may go there."""
         if not url.lower().startswith(f"{self.scheme}://"):
             raise AuthError(
@@ -66,11 +66,11 @@ class Service:
 
 
 @dataclass(frozen=True)
-class Endpoints:
+class PulsarEndpoints:
     """The URLs of the binary protocol and of the admin API."""
 
-    service: Service
-    admin: Service
+    service: ServiceUrl
+    admin: ServiceUrl
 
     @classmethod
     def of(cls, connection: Connection) -> Self:
@@ -79,8 +79,8 @@ class Endpoints:
         service = _parse(connection.text("pulsarServiceUrl"), _SERVICE_SCHEMES, trusted)
         admin = _parse(connection.text("pulsarAdminUrl"), _ADMIN_SCHEMES, trusted)
         endpoints = cls(
-            service or _beside(admin, _SERVICE_SCHEMES, tls, trusted),
-            admin or _beside(service, _ADMIN_SCHEMES, tls, trusted),
+            service or _default_url(admin, _SERVICE_SCHEMES, tls, trusted),
+            admin or _default_url(service, _ADMIN_SCHEMES, tls, trusted),
         )
         wants_tls = tls or connection.tls_files("pulsar") != TlsFiles()
         secure = [endpoints.service.secure, endpoints.admin.secure]
@@ -92,17 +92,17 @@ class Endpoints:
         return endpoints
 
 
-def _beside(
-    other: Service | None, schemes: tuple[str, str], tls: bool, trusted: tuple[str, ...]
-) -> Service:
+def _default_url(
+    other: ServiceUrl | None, schemes: tuple[str, str], tls: bool, trusted: tuple[str, ...]
+) -> ServiceUrl:
     """The default for a URL that is left out: the other's hosts and TLS, so one cluster."""
     scheme = schemes[other.secure if other else tls]
     hosts = dict.fromkeys(address.host for address in other.addresses) if other else ["127.0.0.1"]
     addresses = tuple(Address(host, _BROKER_PORTS[scheme]) for host in hosts)
-    return Service(scheme, addresses, "", trusted)
+    return ServiceUrl(scheme, addresses, "", trusted)
 
 
-def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> Service | None:
+def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> ServiceUrl | None:
     if not url:
         return None
     scheme, _, rest = url.strip().partition("://")
@@ -114,4 +114,4 @@ def _parse(url: str, schemes: tuple[str, str], trusted: tuple[str, ...]) -> Serv
         )
     hosts, slash, path = rest.replace(f",{scheme}://", ",").partition("/")
     addresses = tuple(parse_address(host, _PORTS[scheme]) for host in hosts.split(","))
-    return Service(scheme, addresses, (slash + path).rstrip("/"), trusted)
+    return ServiceUrl(scheme, addresses, (slash + path).rstrip("/"), trusted)

@@ -19,7 +19,7 @@ from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Attributes, Headers, Message, PartitionId
 from mqops.brokers.pulsar import entry_fields, positions
 from mqops.brokers.pulsar.commands import split_sized
-from mqops.brokers.pulsar.protobuf import Fields
+from mqops.brokers.pulsar.protobuf import ProtoFields
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import from_millis
 
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     """One stored entry, as the broker delivers it."""
 
     offset: int
-    metadata: Fields
+    metadata: ProtoFields
     payload: bytes
     # Whether it comes from the compacted ledger, where a batch has lost some of its messages.
     compacted: bool = False
@@ -67,7 +67,7 @@ class Entry(NamedTuple):
         return size
 
 
-class Record(Struct, frozen=True, gc=False):
+class EntryMessage(Struct, frozen=True, gc=False):
     """A message that was read. `entries` are the offsets of those that hold it."""
 
     message: Message
@@ -76,7 +76,7 @@ class Record(Struct, frozen=True, gc=False):
 
 
 @dataclass
-class Whole:
+class JoinedEntry:
     """An entry, or all the chunks of one message."""
 
     first: Entry
@@ -91,19 +91,19 @@ class Whole:
 
 
 @dataclass
-class Assembler:
+class ChunkAssembler:
     """Joins chunks and keeps the order. Later entries wait behind a message that lacks chunks."""
 
     abandoned: set[bytes | None] = field(default_factory=set)
-    _queue: deque[Whole] = field(default_factory=deque)
-    _open: dict[bytes | None, Whole] = field(default_factory=dict)
+    _queue: deque[JoinedEntry] = field(default_factory=deque)
+    _open: dict[bytes | None, JoinedEntry] = field(default_factory=dict)
     _held: int = 0
 
     @property
     def waiting(self) -> bool:
         return bool(self._queue)
 
-    def add(self, entry: Entry, may_begin: bool) -> Iterator[Whole]:
+    def add(self, entry: Entry, may_begin: bool) -> Iterator[JoinedEntry]:
         uuid = entry.chunked_id
         if entry.is_last_chunk and uuid in self.abandoned:
             raise NotSupportedError(
@@ -112,27 +112,27 @@ class Assembler:
                 suggestion="Counts, resets and purges still work. Read it with your own consumer.",
             )
         if entry.size and may_begin:
-            self._queue.append(Whole(entry, [entry.offset], [entry.payload]))
+            self._queue.append(JoinedEntry(entry, [entry.offset], [entry.payload]))
             self._held += len(entry.payload)
             if entry.is_chunk:
                 self._open[uuid] = self._queue[-1]
-        elif entry.is_chunk and (whole := self._open.get(uuid)):
-            if entry.metadata.number(entry_fields.CHUNK_INDEX) == len(whole.parts):
-                whole.offsets.append(entry.offset)
-                whole.parts.append(entry.payload)
+        elif entry.is_chunk and (joined := self._open.get(uuid)):
+            if entry.metadata.number(entry_fields.CHUNK_INDEX) == len(joined.parts):
+                joined.offsets.append(entry.offset)
+                joined.parts.append(entry.payload)
                 self._held += len(entry.payload)
-            if whole.complete:
+            if joined.complete:
                 del self._open[uuid]
         return self.release(MAX_MESSAGE_BYTES)
 
-    def release(self, hold_bytes: int) -> Iterator[Whole]:
+    def release(self, hold_bytes: int) -> Iterator[JoinedEntry]:
         while self._queue and (self._queue[0].complete or self._held > hold_bytes):
-            whole = self._queue.popleft()
-            self._held -= sum(map(len, whole.parts))
-            uuid = whole.first.chunked_id
-            if whole.complete:
-                yield whole
-            elif self._open.get(uuid) is whole:  # or else its producer began it again
+            joined = self._queue.popleft()
+            self._held -= sum(map(len, joined.parts))
+            uuid = joined.first.chunked_id
+            if joined.complete:
+                yield joined
+            elif self._open.get(uuid) is joined:  # or else its producer began it again
                 self.abandoned.add(uuid)
                 del self._open[uuid]
 
@@ -142,40 +142,40 @@ def surviving(entry: Entry) -> list[int]:
     offset, metadata, size = entry.offset, entry.metadata, entry.size
     if size < 2 or entry_fields.ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
         return list(range(offset, offset + size))
-    pieces = _pieces(metadata, _decompress(entry.payload, metadata, offset), size)
+    pieces = _split_batch(metadata, _decompress(entry.payload, metadata, offset), size)
     return [offset + at for at, piece in enumerate(pieces) if not _is_compacted_out(*piece[:2])]
 
 
-def _is_compacted_out(fields: Fields, layout: entry_fields.Layout) -> bool:
+def _is_compacted_out(fields: ProtoFields, layout: entry_fields.MetadataLayout) -> bool:
     return layout is entry_fields.IN_BATCH and bool(fields.number(entry_fields.COMPACTED_OUT))
 
 
 def records(
-    whole: Whole, partition: PartitionId, digest_of: Callable[[int], bytes | None]
-) -> Iterator[Record]:
+    joined: JoinedEntry, partition: PartitionId, digest_of: Callable[[int], bytes | None]
+) -> Iterator[EntryMessage]:
     """The messages of an entry. `digest_of` gives the digest of a schema version."""
-    offset, metadata = whole.first.offset, whole.first.metadata
+    offset, metadata = joined.first.offset, joined.first.metadata
     if entry_fields.ENCRYPTION_KEYS in metadata:
         raise NotSupportedError(
             f"the entry {positions.show(offset)} is encrypted end to end, and mqgov has no key",
             suggestion="Counts, resets and purges still work. Read it with your own consumer.",
         )
-    payload = _decompress(b"".join(whole.parts), metadata, offset)
+    payload = _decompress(b"".join(joined.parts), metadata, offset)
     version = metadata.blob(entry_fields.SCHEMA_VERSION) or b""
     schema_id = int.from_bytes(version) if len(version) == 8 else None
-    timestamp = from_millis(whole.first.published)
-    size = whole.first.size
+    timestamp = from_millis(joined.first.published)
+    size = joined.first.size
     shared = {}
     if clusters := metadata.blobs(entry_fields.REPLICATE_TO):
         shared[entry_fields.CLUSTERS] = b"\n".join(clusters)
     if schema_id is not None and (digest := digest_of(schema_id)):
         shared[entry_fields.SCHEMA] = digest
-    for index, (fields, layout, body) in enumerate(_pieces(metadata, payload, size)):
+    for index, (fields, layout, body) in enumerate(_split_batch(metadata, payload, size)):
         if _is_compacted_out(fields, layout):
             continue
         key, marks = _key(fields, layout)
         attributes = Attributes(
-            delivery_time=whole.first.delivery_time,
+            delivery_time=joined.first.delivery_time,
             event_time=fields.number(layout.event_time) or None,
             ordering_key=fields.blob(layout.ordering_key),
             native=shared | marks,
@@ -190,26 +190,28 @@ def records(
             schema_id=schema_id,
             attributes=None if attributes == entry_fields.NO_ATTRIBUTES else attributes,
         )
-        yield Record(message, tuple(whole.offsets), size)
+        yield EntryMessage(message, tuple(joined.offsets), size)
 
 
-def _pieces(
-    metadata: Fields, payload: bytes, size: int
-) -> Iterator[tuple[Fields, entry_fields.Layout, bytes]]:
+def _split_batch(
+    metadata: ProtoFields, payload: bytes, size: int
+) -> Iterator[tuple[ProtoFields, entry_fields.MetadataLayout, bytes]]:
     if entry_fields.BATCH_SIZE not in metadata or metadata.number(entry_fields.CHUNKS) > 1:
         yield metadata, entry_fields.ALONE, payload
         return
     at = 0
     for _ in range(size):
         head, start = split_sized(payload, at)
-        fields = Fields(head)
+        fields = ProtoFields(head)
         at = start + fields.number(entry_fields.PAYLOAD_SIZE)
         if not start <= at <= len(payload):
             raise MalformedError("a message runs past the end of its batch")
         yield fields, entry_fields.IN_BATCH, payload[start:at]
 
 
-def _key(fields: Fields, layout: entry_fields.Layout) -> tuple[bytes | None, dict[str, bytes]]:
+def _key(
+    fields: ProtoFields, layout: entry_fields.MetadataLayout
+) -> tuple[bytes | None, dict[str, bytes]]:
     """The key, and what its bytes alone do not tell."""
     if fields.number(layout.key_is_null):
         return None, {entry_fields.NULL_KEY: b""}
@@ -223,16 +225,14 @@ def _key(fields: Fields, layout: entry_fields.Layout) -> tuple[bytes | None, dic
     return key, {entry_fields.BINARY_KEY: b""} if entry_fields.is_text(key) else {}
 
 
-def _headers(fields: Fields, layout: entry_fields.Layout) -> Headers:
-    pairs = map(Fields, fields.blobs(layout.properties))
+def _headers(fields: ProtoFields, layout: entry_fields.MetadataLayout) -> Headers:
+    pairs = map(ProtoFields, fields.blobs(layout.properties))
     return tuple((pair.text(1), pair.blob(2) or b"") for pair in pairs)
 
 
-def _decompress(payload: bytes, metadata: Fields, offset: int) -> bytes:
-    codec, size = (
-        metadata.number(entry_fields.COMPRESSION),
-        metadata.number(entry_fields.PLAIN_SIZE),
-    )
+def _decompress(payload: bytes, metadata: ProtoFields, offset: int) -> bytes:
+    codec = metadata.number(entry_fields.COMPRESSION)
+    size = metadata.number(entry_fields.PLAIN_SIZE)
     if codec == 0:
         return payload
     where = f"the entry {positions.show(offset)}"

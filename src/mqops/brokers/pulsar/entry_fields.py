@@ -21,7 +21,7 @@ KEPT = ("delivery time", "event time", "ordering key", BINARY_KEY, NULL_KEY, CLU
 NO_ATTRIBUTES = Attributes()
 
 
-class Layout(NamedTuple):
+class MetadataLayout(NamedTuple):
     """The field numbers of a message's metadata, which differ inside a batch."""
 
     properties: int
@@ -33,8 +33,8 @@ class Layout(NamedTuple):
     event_time: int
 
 
-ALONE = Layout(4, 6, 17, 30, 25, 18, 12)
-IN_BATCH = Layout(1, 2, 6, 10, 9, 7, 5)
+ALONE = MetadataLayout(4, 6, 17, 30, 25, 18, 12)
+IN_BATCH = MetadataLayout(1, 2, 6, 10, 9, 7, 5)
 
 
 def is_text(data: bytes) -> bool:

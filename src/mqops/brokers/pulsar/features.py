@@ -5,8 +5,8 @@ a namespace's policies, so a new one shows; of a topic's it tells only those tha
 """
 
 from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.policies import HIDDEN, Policies
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
 
 _COUNTING, _READING = Affects.COUNTING, Affects.READING
 _COPYING, _REMOVING = Affects.COPYING, Affects.REMOVING
@@ -86,20 +86,20 @@ TABLE = FeatureTable("Pulsar", ("3.0", "4.2"), _rows(_TOPICS), _rows(_GROUPS))
 _UNSET: tuple[object, ...] = (None, "", [], {})
 
 
-class Features:
+class PulsarFeatures:
     """Reports which policies and kinds a topic or a subscription uses."""
 
     features = TABLE
 
-    def __init__(self, catalog: Catalog, policies: Policies) -> None:
+    def __init__(self, catalog: TopicCatalog, policies: PolicyReader) -> None:
         self._catalog = catalog
         self._policies = policies
 
     def topic_features(self, topic: str) -> FeaturesInUse:
         """The policies in use. Hidden ones are left out: counts rest on the ledgers alone."""
         name = self._catalog.name(topic)
-        shard = self._catalog.shard(*next(iter(self._catalog.layout(name).items())))
-        used = [key for key in shard.internal.properties if key.startswith("PULSAR.")]
+        state = self._catalog.partition(*next(iter(self._catalog.layout(name).items())))
+        used = [key for key in state.internal.properties if key.startswith("PULSAR.")]
         namespace = self._policies.of_namespace(name)
         if namespace is not HIDDEN:
             used += [
@@ -109,7 +109,7 @@ class Features:
             ]
         filtered = self._policies.has_entry_filters(name)
         if filtered is HIDDEN:
-            subscriptions = shard.stats.subscriptions.values()
+            subscriptions = state.stats.subscriptions.values()
             filtered = any(each.filter_processed_msg_count for each in subscriptions)
         return FeaturesInUse((*used, *["entryFilters"] * filtered))
 

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from mqops.brokers.model import Count, Message, Partition, PartitionId, Span, Topic
 from mqops.brokers.pulsar import entries, positions
-from mqops.brokers.pulsar.catalog import Catalog, concurrently
-from mqops.brokers.pulsar.counting import Counter
-from mqops.brokers.pulsar.entries import Assembler, Record
-from mqops.brokers.pulsar.partitions import Shard
+from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
+from mqops.brokers.pulsar.counting import MessageCounter
+from mqops.brokers.pulsar.entries import ChunkAssembler, EntryMessage
+from mqops.brokers.pulsar.partitions import PartitionState
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
-from mqops.brokers.pulsar.reader import Reader, UnreadableError
-from mqops.brokers.pulsar.schemas import Schemas
+from mqops.brokers.pulsar.reader import EntryReader, UnreadableError
+from mqops.brokers.pulsar.schemas import PulsarSchemas
 from mqops.support.times import to_millis
 
 
@@ -24,15 +24,15 @@ class _MessageId(Struct, rename="camel"):
     entry_id: int
 
 
-class Log:
+class PulsarLog:
     """Reads and counts a topic's messages by offset."""
 
     def __init__(
         self,
-        catalog: Catalog,
-        reader: Reader,
-        counter: Counter,
-        schemas: Schemas,
+        catalog: TopicCatalog,
+        reader: EntryReader,
+        counter: MessageCounter,
+        schemas: PulsarSchemas,
         warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
@@ -41,66 +41,68 @@ class Log:
         self._schemas = schemas
         self._warn = warn
 
-    def partition(self, shard: Shard) -> Partition:
-        ends = shard.end, self._reader.stable_end(shard)
-        return Partition(shard.id, self._first_offset(shard), *ends, shard.stats.owner_broker)
+    def describe(self, state: PartitionState) -> Partition:
+        ends = state.end, self._reader.stable_end(state)
+        return Partition(state.id, self._first_offset(state), *ends, state.stats.owner_broker)
 
-    def _first_offset(self, shard: Shard) -> int:
-        if not shard.compacted_entries:
-            return shard.start
+    def _first_offset(self, state: PartitionState) -> int:
+        if not state.compacted_entries:
+            return state.start
         try:
-            first = self._reader.first_entry(shard, 0, self._counter.deadline(shard, 1, False))
+            first = self._reader.first_entry(state, 0, self._counter.deadline(state, 1, False))
         except UnreadableError:
             return 0
-        return min(first.offset, shard.start) if first else shard.start
+        return min(first.offset, state.start) if first else state.start
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
-        shards, millis = self._catalog.shards(topic), max(to_millis(moment), 0)
-        return concurrently(lambda index: self._any_offset_at(shards[index], millis), shards)
+        states, millis = self._catalog.partitions(topic), max(to_millis(moment), 0)
+        return concurrently(lambda index: self._any_offset_at(states[index], millis), states)
 
-    def _any_offset_at(self, shard: Shard, millis: int) -> int:
-        offset = self.offset_at(shard, millis)
-        if offset > shard.start:
+    def _any_offset_at(self, state: PartitionState, millis: int) -> int:
+        offset = self.offset_at(state, millis)
+        if offset > state.start:
             return offset
-        with closing(self._reader.entries(shard, 0, shard.start)) as compacted:
+        with closing(self._reader.entries(state, 0, state.start)) as compacted:
             return next((each.offset for each in compacted if each.published >= millis), offset)
 
-    def offset_at(self, shard: Shard, millis: int) -> int:
+    def offset_at(self, state: PartitionState, millis: int) -> int:
         """The first offset at or after a time, leaving out the compacted ledger."""
-        if not shard.stored:
-            return shard.end
-        path = f"{shard.name.path}/messageid/{millis}"
-        found = self._catalog.admin.get(path, _MessageId, f"find a time in {shard.name}")
-        return shard.settle(positions.after(found.ledger_id, found.entry_id - 1))
+        if not state.stored:
+            return state.end
+        path = f"{state.name.path}/messageid/{millis}"
+        found = self._catalog.admin.get(path, _MessageId, f"find a time in {state.name}")
+        return state.next_stored(positions.after(found.ledger_id, found.entry_id - 1))
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
-        shards = self._catalog.shards(topic, {span.partition for span in spans})
-        return [self._counter.tally(shards[s.partition], [(s.start, s.end)], exact) for s in spans]
+        states = self._catalog.partitions(topic, {span.partition for span in spans})
+        return [self._counter.count(states[s.partition], [(s.start, s.end)], exact) for s in spans]
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         spans = [span for span in spans if span.start < span.end]
-        shards = self._catalog.shards(topic, {span.partition for span in spans}) if spans else {}
+        states = (
+            self._catalog.partitions(topic, {span.partition for span in spans}) if spans else {}
+        )
         for span in spans:
-            with closing(self.records(shards[span.partition], [(span.start, span.end)])) as found:
+            with closing(self.records(states[span.partition], [(span.start, span.end)])) as found:
                 for record in found:
                     yield record.message
 
-    def records(self, shard: Shard, ranges: Ranges) -> Generator[Record, None, None]:
-        ranges = shard.clip(ranges)
+    def records(self, state: PartitionState, ranges: Ranges) -> Generator[EntryMessage, None, None]:
+        ranges = state.clip(ranges)
         if not ranges:
             return
-        assembler, digest_of = Assembler(), partial(self._schemas.digest, shard.name)
+        assembler, digest_of = ChunkAssembler(), partial(self._schemas.digest, state.name)
 
-        def wanted(wholes: Iterator[entries.Whole]) -> Iterator[Record]:
-            for whole in wholes:
-                first = whole.first
+        def wanted(joined_entries: Iterator[entries.JoinedEntry]) -> Iterator[EntryMessage]:
+            for joined in joined_entries:
+                first = joined.first
                 if positions.overlap(ranges, first.offset, first.offset + first.size):
-                    for record in entries.records(whole, shard.id, digest_of):
+                    for record in entries.records(joined, state.id, digest_of):
                         if positions.holds(ranges, record.message.offset or 0):
                             yield record
 
         end = ranges[-1][1]
-        with closing(self._reader.entries(shard, ranges[0][0], shard.end)) as stream:
+        with closing(self._reader.entries(state, ranges[0][0], state.end)) as stream:
             for entry in stream:
                 yield from wanted(assembler.add(entry, may_begin=entry.offset < end))
                 # The last message's chunks can lie beyond the end.
@@ -108,14 +110,14 @@ class Log:
                     break
         yield from wanted(assembler.release(hold_bytes=-1))
         if assembler.abandoned:
-            self._warn(f"{shard.name} has chunks that no producer made into a whole message.")
+            self._warn(f"{state.name} has chunks that no producer made into a whole message.")
 
-    def entry_boundary(self, shard: Shard, offset: int) -> int:
+    def entry_boundary(self, state: PartitionState, offset: int) -> int:
         """The offset as the start of an entry; inside a batch, that batch's start."""
-        offset = shard.settle(offset)
+        offset = state.next_stored(offset)
         start = positions.entry_start(offset)
         if offset == start:
             return start
-        entry = self._reader.first_entry(shard, start)
+        entry = self._reader.first_entry(state, start)
         splits = entry is not None and entry.offset == start and offset < start + entry.size
-        return start if splits else shard.settle(start + ENTRY_STEP)
+        return start if splits else state.next_stored(start + ENTRY_STEP)

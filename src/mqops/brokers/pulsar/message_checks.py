@@ -5,32 +5,36 @@ from functools import cache
 
 from mqops.brokers.model import Advice, Message, Span, Stored, Topic
 from mqops.brokers.pulsar import encoding, entries, entry_fields
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.connection import Links
-from mqops.brokers.pulsar.policies import HIDDEN, Policies
-from mqops.brokers.pulsar.schemas import Schemas
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.connection import PulsarConnectionPool
+from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
+from mqops.brokers.pulsar.schemas import PulsarSchemas
 from mqops.support.caching import cached_property
 from mqops.support.times import now_millis
 
 
-class Admission:
+class MessageChecker:
     """Checks messages against a topic's limits, schema and policies before they are sent.
 
     A policy that this role may not see is left to the broker, which refuses outright.
     """
 
     def __init__(
-        self, catalog: Catalog, links: Links, policies: Policies, schemas: Schemas
+        self,
+        catalog: TopicCatalog,
+        pool: PulsarConnectionPool,
+        policies: PolicyReader,
+        schemas: PulsarSchemas,
     ) -> None:
         self._catalog = catalog
-        self._links = links
+        self._pool = pool
         self._policies = policies
         self._versions = cache(schemas.versions_by_digest)
-        self._shards = cache(lambda name: list(catalog.shards(name).values()))
+        self._states = cache(lambda name: list(catalog.partitions(name).values()))
 
     @cached_property
     def _broker_bytes(self) -> int:
-        return self._links.max_message_bytes()
+        return self._pool.max_message_bytes()
 
     def topic_bytes(self, topic: Topic) -> int:
         """The topic's own limit on an entry, or 0."""
@@ -42,51 +46,51 @@ class Admission:
         digest = encoding.attributes_of(message).native.get(entry_fields.SCHEMA)
         return self._versions(self._catalog.name(topic)).get(digest) if digest else None
 
-    def of_topic(self, topic: Topic) -> Advice:
+    def check_topic(self, topic: Topic) -> Advice:
         """Reasons why the topic takes no message at all."""
         blockers = []
-        for shard in self._shards(topic.name):
-            if shard.terminated:
+        for state in self._states(topic.name):
+            if state.terminated:
                 blockers.append(f"{topic.name} is terminated, and takes no more messages.")
-            quota, backlog = self._policies.quotas_of(shard)[0], shard.stats.backlog_size or 0
+            quota, backlog = self._policies.quotas_of(state)[0], state.stats.backlog_size or 0
             if quota and not quota.evicts and 0 <= quota.limit_size <= backlog:
-                blockers.append(f"{shard.name.local} has reached its backlog quota.")
+                blockers.append(f"{state.name.local} has reached its backlog quota.")
         namespace = self._policies.of_namespace(self._catalog.name(topic))
         if namespace is not HIDDEN and namespace.get("encryption_required"):
             blockers.append(f"{topic.name} takes only messages that are encrypted end to end.")
         return Advice(tuple(blockers))
 
-    def of_keeping(self, topic: Topic) -> Advice:
+    def check_retention(self, topic: Topic) -> Advice:
         """A warning if neither a subscription nor retention would keep new messages."""
-        unheld = not all(shard.stats.groups for shard in self._shards(topic.name))
+        unheld = not all(state.stats.groups for state in self._states(topic.name))
         if unheld and self._policies.keeps_acknowledged(self._catalog.name(topic)) is False:
             where = f"where {topic.name} has no subscription and no retention"
             return Advice(warnings=(f"Pulsar soon drops these {where}.",))
         return Advice()
 
-    def of_content(self, topic: Topic, message: Message) -> Advice:
+    def check_content(self, topic: Topic, message: Message) -> Advice:
         return (
-            self._of_size(topic, message)
-            + self._of_schema(topic, message)
-            + self._of_delay(topic, message)
-            + Advice(warnings=tuple(_of_headers(message)))
+            self._check_size(topic, message)
+            + self._check_schema(topic, message)
+            + self._check_delay(topic, message)
+            + Advice(warnings=tuple(_header_warnings(message)))
         )
 
-    def _of_size(self, topic: Topic, message: Message) -> Advice:
+    def _check_size(self, topic: Topic, message: Message) -> Advice:
         overhead, most = encoding.overhead(message), self._broker_bytes
         if overhead > most // 2:
             return Advice((f"A key and headers may take {most // 2:,} bytes at most.",))
         if len(message.body or b"") > entries.MAX_MESSAGE_BYTES:
             return Advice((f"A body may take {entries.MAX_MESSAGE_BYTES:,} bytes at most.",))
         limit = min(self.topic_bytes(topic) or most, most)
-        payload = encoding.packed(message, limit)[0]
+        payload = encoding.compress_to_fit(message, limit)[0]
         if len(payload) + overhead > most:  # a topic's own limit does not apply to chunks
             return Advice(warnings=(f"A message of over {most:,} bytes is sent in chunks.",))
-        if len(payload) + overhead - encoding.UNSURE_BYTES > limit:
+        if len(payload) + overhead - encoding.VARIABLE_BYTES > limit:
             return Advice((f"{topic.name} has a maxMessageSize of {limit:,} bytes.",))
         return Advice()
 
-    def _of_schema(self, topic: Topic, message: Message) -> Advice:
+    def _check_schema(self, topic: Topic, message: Message) -> Advice:
         if self.schema_version(topic, message) is not None:
             return Advice()
         name = self._catalog.name(topic)
@@ -103,7 +107,7 @@ class Admission:
         )
         return Advice(warnings=(lacks,))
 
-    def _of_delay(self, topic: Topic, message: Message) -> Advice:
+    def _check_delay(self, topic: Topic, message: Message) -> Advice:
         delay = (encoding.attributes_of(message).delivery_time or 0) - now_millis()
         if delay <= 0:
             return Advice()
@@ -119,14 +123,14 @@ class Admission:
         return Advice()
 
     def check_restore(self, topic: Topic, message: Message) -> Advice:
-        return self.of_content(topic, message)
+        return self.check_content(topic, message)
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
         """Always None: Pulsar counts entries, and an entry is any number of messages."""
         return None
 
 
-def _of_headers(message: Message) -> Iterator[str]:
+def _header_warnings(message: Message) -> Iterator[str]:
     names = [name.encode("utf-8", "surrogateescape") for name, _ in message.headers]
     values = [value for _, value in message.headers]
     if None in values:

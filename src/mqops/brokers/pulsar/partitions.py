@@ -27,7 +27,7 @@ class Ledger(Struct, rename="camel"):
     entries: int
 
 
-class Cursor(Struct, rename="camel"):
+class CursorStats(Struct, rename="camel"):
     """What a subscription has acknowledged, in Pulsar's notation."""
 
     mark_delete_position: str
@@ -39,25 +39,25 @@ class InternalStats(Struct, rename="camel"):
 
     last_confirmed_entry: str
     ledgers: list[Ledger]
-    cursors: dict[str, Cursor]
+    cursors: dict[str, CursorStats]
     total_size: int
     compacted_ledger: Ledger
     state: str
     properties: dict[str, str] = {}
 
 
-class Client(Struct, rename="camel"):
+class ClientStats(Struct, rename="camel"):
     """A connected producer or consumer."""
 
     consumer_name: str | None = None
     address: str | None = None
 
 
-class Subscription(Struct, rename="camel"):
+class SubscriptionStats(Struct, rename="camel"):
     """A subscription's part of `stats`."""
 
     msg_backlog: int
-    consumers: list[Client]
+    consumers: list[ClientStats]
     is_durable: bool = True
     is_replicated: bool = False
     type: str | None = None
@@ -70,11 +70,11 @@ class Subscription(Struct, rename="camel"):
     blocked_subscription_on_unacked_msgs: bool = False
 
 
-class Stats(Struct, rename="camel"):
+class TopicStats(Struct, rename="camel"):
     """The reply of `stats`: a partition's subscriptions and producers."""
 
-    subscriptions: dict[str, Subscription]
-    publishers: list[Client]
+    subscriptions: dict[str, SubscriptionStats]
+    publishers: list[ClientStats]
     owner_broker: str | None = None
     ongoing_txn_count: int | None = None
     backlog_size: int | None = None
@@ -83,7 +83,7 @@ class Stats(Struct, rename="camel"):
     topic_creation_time_stamp: int = 0
 
     @property
-    def groups(self) -> dict[str, Subscription]:
+    def groups(self) -> dict[str, SubscriptionStats]:
         """The durable subscriptions of applications."""
         return {
             name: subscription
@@ -92,37 +92,37 @@ class Stats(Struct, rename="camel"):
         }
 
 
-def _following(text: str) -> list[int]:
+def _offsets_after(text: str) -> list[int]:
     """The offset after each `ledger:entry` in `text`."""
     return [positions.after(int(ledger), int(entry)) for ledger, entry in _POSITION.findall(text)]
 
 
-def _following_one(text: str) -> int:
-    found = _following(text)
+def _offset_after(text: str) -> int:
+    found = _offsets_after(text)
     if len(found) != 1:
         raise MalformedError(f"{text[:80]!r} is not a position")
     return found[0]
 
 
 @dataclass(frozen=True)
-class Shard:
+class PartitionState:
     """The state of a partition, or of an unpartitioned topic, at one moment."""
 
     id: int
     name: TopicName
-    stats: Stats
+    stats: TopicStats
     internal: InternalStats
 
     @classmethod
-    def never_created(cls, index: int, name: TopicName) -> "Shard":
+    def never_created(cls, index: int, name: TopicName) -> "PartitionState":
         """The state of a partition that Pulsar leaves uncreated until it is first used."""
-        stats = Stats({}, [], ongoing_txn_count=0, backlog_size=0)
+        stats = TopicStats({}, [], ongoing_txn_count=0, backlog_size=0)
         return cls(index, name, stats, InternalStats("-1:-1", [], {}, 0, Ledger(-1, -1), ""))
 
     @cached_property
     def stored(self) -> Ranges:
         """One range for each ledger that has entries."""
-        confirmed = _following_one(self.internal.last_confirmed_entry)
+        confirmed = _offset_after(self.internal.last_confirmed_entry)
         open_ledger = positions.unpack(confirmed)[0]
         ranges = []
         for ledger in self.internal.ledgers:
@@ -157,14 +157,14 @@ class Shard:
         """The parts of `ranges` that can hold messages. Compacted ones lie before `start`."""
         return positions.clip(ranges, 0 if self.compacted_entries else self.start, self.end)
 
-    def settle(self, offset: int) -> int:
+    def next_stored(self, offset: int) -> int:
         """The first stored offset at or after `offset`; the end if there is none."""
         return next((max(low, offset) for low, high in self.stored if offset < high), self.end)
 
     def cursor_target(self, offset: int) -> int:
         """Where to put a cursor for `offset`. Before `start`, it reaches compacted messages."""
         in_compacted = self.compacted_entries and offset < self.start
-        return positions.entry_start(offset) if in_compacted else self.settle(offset)
+        return positions.entry_start(offset) if in_compacted else self.next_stored(offset)
 
     def entry_count(self, start: int, end: int) -> int:
         """How many entries hold something between the two offsets."""
@@ -177,25 +177,25 @@ class Shard:
                 yield from range(low, high, ENTRY_STEP)
 
     @cached_property
-    def cursors(self) -> dict[str, Cursor]:
+    def cursors(self) -> dict[str, CursorStats]:
         return {unquote_plus(name): cursor for name, cursor in self.internal.cursors.items()}
 
     def position(self, subscription: str) -> int | None:
         """The first entry that the subscription has not acknowledged."""
         if subscription not in self.stats.groups or subscription not in self.cursors:
             return None
-        return self.settle(_following_one(self.cursors[subscription].mark_delete_position))
+        return self.next_stored(_offset_after(self.cursors[subscription].mark_delete_position))
 
     def unread_compacted(self, subscription: str) -> Ranges:
         """The subscription's unread range before `start`, where only compacted entries are."""
         if not self.compacted_entries or self.position(subscription) is None:
             return []
         mark = self.cursors[subscription].mark_delete_position
-        return positions.merge([(_following_one(mark), self.start)])
+        return positions.merge([(_offset_after(mark), self.start)])
 
     def acknowledged_ahead(self, subscription: str) -> Ranges:
         """The ranges acknowledged beyond the position. Pulsar prints each as `(a..b]`."""
-        edges = _following(self.cursors[subscription].individually_deleted_messages)
+        edges = _offsets_after(self.cursors[subscription].individually_deleted_messages)
         if len(edges) % 2:
             raise MalformedError("a range of acknowledged entries has no end")
         return positions.merge(zip(edges[::2], edges[1::2], strict=True))
@@ -214,7 +214,7 @@ class Shard:
     def has_consumers(self, subscription: str) -> bool:
         return subscription in self.stats.groups and bool(self.stats.groups[subscription].consumers)
 
-    def maybe_begun(self, subscription: str) -> Ranges:
+    def maybe_delivered(self, subscription: str) -> Ranges:
         """The unread entries that a consumer may have seen, and so acknowledged in part.
 
         Pulsar shows no such acknowledgement, and its read position goes back for each new consumer.

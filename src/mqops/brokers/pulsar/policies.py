@@ -10,12 +10,12 @@ from typing import Any, Final, TypeVar, cast
 
 from msgspec import Struct, field
 
-from mqops.brokers.pulsar.admin import Admin, parsed_if_set
+from mqops.brokers.pulsar.admin import AdminApi, parse_optional
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import Shard
+from mqops.brokers.pulsar.partitions import PartitionState
 
 _T = TypeVar("_T")
-_REMEMBERED_SECONDS = 10
+_CACHE_SECONDS = 10
 # The role lacks the right, or the brokers have topic-level policies switched off.
 _NOT_SHOWN = (401, 403, 405)
 INHERITED = {"applied": "true", "isGlobal": "true"}
@@ -72,10 +72,10 @@ class _EntryFilters(Struct, rename="camel"):
     entry_filter_names: str | None = None
 
 
-class Policies:
+class PolicyReader:
     """Reads policies, and caches each for a few seconds so that a command asks once."""
 
-    def __init__(self, admin: Admin) -> None:
+    def __init__(self, admin: AdminApi) -> None:
         self._admin = admin
         self._answers: dict[object, tuple[object, float]] = {}
 
@@ -121,16 +121,16 @@ class Policies:
                 rates.append(rate)
         return rates
 
-    def quotas_of(self, shard: Shard) -> tuple[Quota | None, Quota | None]:
+    def quotas_of(self, state: PartitionState) -> tuple[Quota | None, Quota | None]:
         """The backlog quotas by size and by age; None for one that cannot be seen.
 
         Newer brokers show any role the limits, though not what is done at them.
         """
-        size, age = shard.stats.backlog_quota_limit_size, shard.stats.backlog_quota_limit_time
+        size, age = state.stats.backlog_quota_limit_size, state.stats.backlog_quota_limit_time
         shown = None if size is None or age is None else Quota(size, age)
         if shown and shown.limit_size < 0 and shown.limit_time <= 0:
             return shown, shown
-        quotas = self._backlog_quotas(shard.name)
+        quotas = self._backlog_quotas(state.name)
         if quotas is HIDDEN:
             return shown, shown
         return quotas.get("destination_storage", shown), quotas.get("message_age", shown)
@@ -153,6 +153,6 @@ class Policies:
         if key not in self._answers or time.monotonic() >= self._answers[key][1]:
             reply = self._admin.request("GET", path, query=query)
             hidden = reply.status in _NOT_SHOWN
-            answer = HIDDEN if hidden else parsed_if_set(reply, shape, f"read {path}")
-            self._answers[key] = answer, time.monotonic() + _REMEMBERED_SECONDS
+            answer = HIDDEN if hidden else parse_optional(reply, shape, f"read {path}")
+            self._answers[key] = answer, time.monotonic() + _CACHE_SECONDS
         return cast("_T | Hidden | None", self._answers[key][0])

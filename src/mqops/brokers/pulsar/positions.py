@@ -90,7 +90,7 @@ def overlap(ranges: Ranges, start: int, end: int) -> int:
     return total
 
 
-class Notation:
+class PositionNotation:
     """Shows and parses offsets as `LEDGER:ENTRY[:INDEX]`."""
 
     def show_offset(self, offset: int) -> tuple[int, str]:

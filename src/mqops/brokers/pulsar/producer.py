@@ -9,10 +9,14 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, Message, PartitionId, Receipt, Topic
 from mqops.brokers.pulsar import commands, encoding, entry_fields
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.connection import Link, Links, RefusedError
-from mqops.brokers.pulsar.message_checks import Admission
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.commands import CommandType
+from mqops.brokers.pulsar.connection import (
+    CommandRefusedError,
+    PulsarConnection,
+    PulsarConnectionPool,
+)
+from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NetworkError, NotFoundError
@@ -42,28 +46,30 @@ def fixed_partition(message: Message, partitions: list[int]) -> PartitionId | No
     return None if key is None else partitions[java_string_hash(key.decode()) % len(partitions)]
 
 
-class Producer:
+class PulsarProducer:
     """Checks messages, routes them to partitions, and sends them."""
 
-    def __init__(self, catalog: Catalog, links: Links, admission: Admission) -> None:
+    def __init__(
+        self, catalog: TopicCatalog, pool: PulsarConnectionPool, checker: MessageChecker
+    ) -> None:
         self._catalog = catalog
-        self._links = links
-        self._admission = admission
-        self._turns = itertools.count(random.randrange(1 << 16))
+        self._pool = pool
+        self._checker = checker
+        self._round_robin = itertools.count(random.randrange(1 << 16))
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
         return entry_fields.KEPT
 
     def check_message(self, topic: Topic, message: Message) -> Advice:
-        advice = self._admission.of_content(topic, message)
+        advice = self._checker.check_content(topic, message)
         if message.timestamp and encoding.attributes_of(message).event_time is None:
             dated = "Pulsar sets the publish time; the original becomes the event time."
             advice += Advice(warnings=(dated,))
         elif message.timestamp:
             advice += Advice(warnings=("Pulsar gives each copy a new publish time.",))
-        advice += self._admission.of_topic(topic)
+        advice += self._checker.check_topic(topic)
         # A copy is weighed by `room_for`, which says this too.
-        return advice if message.is_copy else advice + self._admission.of_keeping(topic)
+        return advice if message.is_copy else advice + self._checker.check_retention(topic)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         return self.send(topic, list(map(_with_event_time, messages)))
@@ -71,24 +77,24 @@ class Producer:
     def send(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         # Opening a producer would create a topic that was deleted since it was described.
         layout = self._catalog.layout(self._catalog.name(topic))
-        copies = [replace(m, schema_id=self._admission.schema_version(topic, m)) for m in messages]
+        copies = [replace(m, schema_id=self._checker.schema_version(topic, m)) for m in messages]
         chosen = [self._partition_of(copy, list(layout), topic) for copy in copies]
-        places: dict[int, list[int]] = {}
-        for place, partition in enumerate(chosen):
-            places.setdefault(partition, []).append(place)
+        indexes: dict[int, list[int]] = {}
+        for index, partition in enumerate(chosen):
+            indexes.setdefault(partition, []).append(index)
         offsets: dict[int, int] = {}
-        topic_bytes = self._admission.topic_bytes(topic)
+        topic_bytes = self._checker.topic_bytes(topic)
         with SendTally(topic.name, len(copies)) as tally:
-            for partition, batch in places.items():
+            for partition, batch in indexes.items():
                 bound = [copies[at] for at in batch]
                 stored = self._send_to(layout[partition], bound, topic_bytes, tally)
                 offsets.update(zip(batch, stored, strict=True))
-        return [Receipt(partition, offsets[place]) for place, partition in enumerate(chosen)]
+        return [Receipt(partition, offsets[index]) for index, partition in enumerate(chosen)]
 
     def _partition_of(self, message: Message, partitions: list[int], topic: Topic) -> int:
         wanted = fixed_partition(message, partitions)
         if wanted is None:
-            return partitions[next(self._turns) % len(partitions)]
+            return partitions[next(self._round_robin) % len(partitions)]
         if not isinstance(wanted, int) or wanted not in partitions:
             raise NotFoundError(f"the topic {topic.name} has no partition {wanted}")
         return wanted
@@ -98,22 +104,22 @@ class Producer:
     ) -> list[int]:
         doing = f"write to {name}"
         offsets: list[int] = []
-        with self._links.to_owner(str(name)) as link:
-            producer = _open(link, name, messages, doing)
+        with self._pool.to_owner(str(name)) as conn:
+            producer = _open(conn, name, messages, doing)
             window: dict[int, list[bytes]] = {}
             size = 0
             for sequence, message in enumerate(messages):
                 published = now_millis()
                 pieces = encoding.encode_entries(
-                    message, producer, sequence, published, link.max_message_bytes, topic_bytes
+                    message, producer, sequence, published, conn.max_message_bytes, topic_bytes
                 )
                 window[sequence] = [commands.send(sequence, *p, len(pieces) > 1) for p in pieces]
                 size += sum(map(len, window[sequence]))
                 full = len(window) >= _IN_FLIGHT or size >= _IN_FLIGHT_BYTES
                 if full or sequence == len(messages) - 1:
-                    offsets += _flush(link, window, tally, doing)
+                    offsets += _flush(conn, window, tally, doing)
                     window, size = {}, 0
-            link.call(commands.close_producer, Kind.SUCCESS, doing)
+            conn.call(commands.close_producer, CommandType.SUCCESS, doing)
         return offsets
 
 
@@ -125,38 +131,40 @@ def _with_event_time(message: Message) -> Message:
     return replace(message, attributes=replace(attributes, event_time=to_millis(message.timestamp)))
 
 
-def _open(link: Link, name: TopicName, messages: list[Message], doing: str) -> str:
+def _open(conn: PulsarConnection, name: TopicName, messages: list[Message], doing: str) -> str:
     """Opens a producer and returns its name, a new one so that deduplication drops nothing."""
 
     def open_with(schema: bytes | None) -> str:
         command = partial(commands.producer, str(name), schema)
-        return link.call(command, Kind.PRODUCER_SUCCESS, doing).text(2)
+        return conn.call(command, CommandType.PRODUCER_SUCCESS, doing).text(2)
 
     try:
         return open_with(None)
-    except RefusedError as error:
+    except CommandRefusedError as error:
         versions = [message.schema_id for message in messages if message.schema_id is not None]
         if error.number != _INCOMPATIBLE_SCHEMA or len(versions) < len(messages):
             raise
     # The topic enforces its schema, and every message was written with one that it has.
     ask = partial(commands.get_schema, str(name), max(versions))
-    return open_with(link.call(ask, Kind.GET_SCHEMA_RESPONSE, doing).blob(4))
+    return open_with(conn.call(ask, CommandType.GET_SCHEMA_RESPONSE, doing).blob(4))
 
 
-def _flush(link: Link, window: dict[int, list[bytes]], tally: SendTally, doing: str) -> list[int]:
+def _flush(
+    conn: PulsarConnection, window: dict[int, list[bytes]], tally: SendTally, doing: str
+) -> list[int]:
     """Sends a window and returns its offsets.
 
     It reads every answer, since Pulsar stores the messages that follow one which it refuses.
     """
     frames = [frame for chunks in window.values() for frame in chunks]
     tally.sent += len(window)
-    link.send(frames)
+    conn.send(frames)
     stored: dict[int, list[int]] = {sequence: [] for sequence in window}
     refusal: MqopsError | None = None
     for _ in frames:
         try:
-            receipt = link.expect(Kind.SEND_RECEIPT, doing).fields
-        except RefusedError as error:
+            receipt = conn.expect(CommandType.SEND_RECEIPT, doing).fields
+        except CommandRefusedError as error:
             if error.number not in _NOT_STORED:
                 raise NetworkError(f"Pulsar failed to {doing}", cause=error.cause) from error
             refusal = refusal or error

@@ -45,7 +45,7 @@ def _read_varint(data: bytes, at: int) -> tuple[int, int]:
     raise MalformedError("a Protobuf number does not end")
 
 
-class Fields:
+class ProtoFields:
     """A decoded message. Nested ones are decoded only when asked for, so depth costs nothing."""
 
     __slots__ = ("_blobs", "_numbers")
@@ -88,5 +88,5 @@ class Fields:
     def text(self, number: int) -> str:
         return (self.blob(number) or b"").decode("utf-8", "surrogateescape")
 
-    def nested(self, number: int) -> "Fields":
-        return Fields(self.blob(number) or b"")
+    def nested(self, number: int) -> "ProtoFields":
+        return ProtoFields(self.blob(number) or b"")

@@ -9,12 +9,12 @@ from functools import partial
 
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
 from mqops.brokers.pulsar import positions
-from mqops.brokers.pulsar.catalog import Catalog
-from mqops.brokers.pulsar.counting import Counter, at_most
-from mqops.brokers.pulsar.cursors import Cursors
-from mqops.brokers.pulsar.log import Log
-from mqops.brokers.pulsar.partitions import Shard
-from mqops.brokers.pulsar.policies import Policies
+from mqops.brokers.pulsar.catalog import TopicCatalog
+from mqops.brokers.pulsar.counting import MessageCounter, at_most
+from mqops.brokers.pulsar.cursors import CursorEditor
+from mqops.brokers.pulsar.log import PulsarLog
+from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.policies import PolicyReader
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AuthError, BackendError, NotFoundError
@@ -30,47 +30,47 @@ _REPLICATED = "A replicated subscription also skips these messages on its other 
 _INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
 
 
-def _begun_by_all(shard: Shard, end: int) -> Ranges:
+def _delivered_to_all(state: PartitionState, end: int) -> Ranges:
     """The backlog that no subscription is sure to have wholly unread."""
     untouched = positions.merge(
         pair
-        for group in shard.stats.groups
-        for pair in positions.without(shard.unread(group), shard.maybe_begun(group))
+        for group in state.stats.groups
+        for pair in positions.without(state.unread(group), state.maybe_delivered(group))
     )
-    return positions.without(shard.backlog(end), untouched)
+    return positions.without(state.backlog(end), untouched)
 
 
-def _ledgers_before(shard: Shard, end: int) -> Ranges:
+def _ledgers_before(state: PartitionState, end: int) -> Ranges:
     """The ledgers that can go. The last stays under a producer, or if no new one can follow."""
-    ledgers = [(low, high) for low, high in shard.stored if high <= end]
-    kept_open = shard.stats.publishers or shard.terminated
-    return ledgers[:-1] if kept_open and _ends_open(shard, ledgers) else ledgers
+    ledgers = [(low, high) for low, high in state.stored if high <= end]
+    kept_open = state.stats.publishers or state.terminated
+    return ledgers[:-1] if kept_open and _includes_open_ledger(state, ledgers) else ledgers
 
 
-def _ends_open(shard: Shard, ledgers: Ranges) -> bool:
+def _includes_open_ledger(state: PartitionState, ledgers: Ranges) -> bool:
     last = [positions.unpack(low)[0] for low, _ in ledgers[-1:]]
-    return bool(last) and last == [shard.internal.ledgers[-1].ledger_id]
+    return bool(last) and last == [state.internal.ledgers[-1].ledger_id]
 
 
-def _is_held(shard: Shard) -> bool:
+def _is_held(state: PartitionState) -> bool:
     """Whether replication, compaction or deduplication has a cursor, which no purge moves."""
     return any(
-        name not in shard.stats.groups and (own is None or own.is_durable)
-        for name in shard.cursors
-        for own in [shard.stats.subscriptions.get(name)]
+        name not in state.stats.groups and (own is None or own.is_durable)
+        for name in state.cursors
+        for own in [state.stats.subscriptions.get(name)]
     )
 
 
-class Purger:
+class PulsarPurger:
     """Previews and runs the purge of a topic."""
 
     def __init__(
         self,
-        catalog: Catalog,
-        log: Log,
-        cursors: Cursors,
-        counter: Counter,
-        policies: Policies,
+        catalog: TopicCatalog,
+        log: PulsarLog,
+        cursors: CursorEditor,
+        counter: MessageCounter,
+        policies: PolicyReader,
         warn: Callable[[str], None],
     ) -> None:
         self._catalog = catalog
@@ -83,99 +83,99 @@ class Purger:
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> PurgePreview:
-        shards = self._catalog.shards(topic)
+        states = self._catalog.partitions(topic)
         ends = {span.partition: span.end for span in spans or ()}
         retained = self._policies.keeps_acknowledged(self._catalog.name(topic))
         cuts, advice = [], Advice()
-        for shard in shards.values():
-            if spans is not None and shard.id not in ends:
+        for state in states.values():
+            if spans is not None and state.id not in ends:
                 continue
-            asked = ends.get(shard.id, shard.end)
-            end = self._log.entry_boundary(shard, asked)
-            if end < shard.settle(asked):
+            asked = ends.get(state.id, state.end)
+            end = self._log.entry_boundary(state, asked)
+            if end < state.next_stored(asked):
                 advice += Advice(warnings=(_INSIDE_BATCH,))
-            cut, notes = self._cut(shard, end, retained, exact)
+            cut, notes = self._cut(state, end, retained, exact)
             cuts.append(cut)
             advice += notes
         return PurgePreview(tuple(cuts), advice)
 
     def _cut(
-        self, shard: Shard, end: int, retained: bool | None, exact: bool
+        self, state: PartitionState, end: int, retained: bool | None, exact: bool
     ) -> tuple[Cut, Advice]:
-        backlog = shard.backlog(end)
-        freed = [] if retained else _ledgers_before(shard, end)
-        in_doubt = retained is None or _is_held(shard)
-        begun = positions.without(_begun_by_all(shard, end), [] if in_doubt else freed)
-        count = self._counter.tally(shard, positions.merge(backlog + freed), exact, begun)
+        backlog = state.backlog(end)
+        freed = [] if retained else _ledgers_before(state, end)
+        in_doubt = retained is None or _is_held(state)
+        delivered = positions.without(_delivered_to_all(state, end), [] if in_doubt else freed)
+        count = self._counter.count(state, positions.merge(backlog + freed), exact, delivered)
         if in_doubt and positions.without(freed, backlog):
             count = at_most(count)
         warnings = []
-        if _ends_open(shard, freed):
+        if _includes_open_ledger(state, freed):
             warnings.append(_UNLOADS)
-        if positions.clip(shard.stored, 0, end) != ([] if in_doubt else freed):
+        if positions.clip(state.stored, 0, end) != ([] if in_doubt else freed):
             warnings.append(_STAYS)
-        if shard.compacted_entries:
+        if state.compacted_entries:
             warnings.append(
-                f"Pulsar cannot purge what compaction keeps of {shard.name.local}: each key's last "
+                f"Pulsar cannot purge what compaction keeps of {state.name.local}: each key's last "
                 "message stays until its key is deleted, or the topic."
             )
-        if any(each.is_replicated for each in shard.stats.groups.values()):
+        if any(each.is_replicated for each in state.stats.groups.values()):
             warnings.append(_REPLICATED)
-        return Cut(shard.id, shard.start, end, count), Advice(warnings=tuple(warnings))
+        return Cut(state.id, state.start, end, count), Advice(warnings=tuple(warnings))
 
     def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
-        shards = self._catalog.shards(topic, {cut.partition for cut in cuts})
+        states = self._catalog.partitions(topic, {cut.partition for cut in cuts})
         results: list[tuple[Count, Count]] = []
 
         def purge_one(cut: Cut) -> None:
-            shard, end = shards[cut.partition], cut.end or 0
+            state, end = states[cut.partition], cut.end or 0
             exact = cut.count.accuracy in ("exact", "upper-bound")
-            stored = self._counter.tally(shard, [(0, end)], exact)
-            backlog = shard.backlog(end)
-            after = self.clear(shard, end)
+            stored = self._counter.count(state, [(0, end)], exact)
+            backlog = state.backlog(end)
+            after = self.clear(state, end)
             left = [(0, end)]
             with reading_back("what is left"):
-                untouched = self._counter.tally(after, positions.without(left, backlog), exact)
-                removed = _less(stored, untouched)
-                begun = positions.within(_begun_by_all(shard, end), positions.merge(left))
-                if self._counter.may_hide_acknowledgements(after, begun, exact):
+                untouched = self._counter.count(after, positions.without(left, backlog), exact)
+                removed = _subtract(stored, untouched)
+                delivered = positions.within(_delivered_to_all(state, end), positions.merge(left))
+                if self._counter.may_hide_acknowledgements(after, delivered, exact):
                     removed = at_most(removed)
-                results.append((removed, self._counter.tally(after, left, exact)))
+                results.append((removed, self._counter.count(after, left, exact)))
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {topic.name}", steps)
         return Purged(Count.total(r[0] for r in results), Count.total(r[1] for r in results))
 
-    def clear(self, shard: Shard, end: int) -> Shard:
+    def clear(self, state: PartitionState, end: int) -> PartitionState:
         """Moves every subscription to `end`, frees what it can, and returns the new state."""
         steps = {
-            f"{group} on {shard.name.local}": partial(self._cursors.skip, shard, group, end)
-            for group in shard.stats.groups
-            if shard.entry_count(shard.position(group) or 0, end)
+            f"{group} on {state.name.local}": partial(self._cursors.skip, state, group, end)
+            for group in state.stats.groups
+            if state.entry_count(state.position(group) or 0, end)
         }
-        run_steps(f"clear the backlogs of {shard.name}", steps)
+        run_steps(f"clear the backlogs of {state.name}", steps)
         with reading_back("the cleared backlogs"):
-            if not self._policies.keeps_acknowledged(shard.name):
+            if not self._policies.keeps_acknowledged(state.name):
                 try:
-                    self._free(self._catalog.refreshed(shard), end)
+                    self._free(self._catalog.refreshed(state), end)
                 except (AuthError, BackendError, NotFoundError) as error:
                     self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
-            return self._catalog.refreshed(shard)
+            return self._catalog.refreshed(state)
 
-    def _free(self, shard: Shard, end: int) -> None:
-        admin, name = self._catalog.admin, shard.name
-        ledgers = _ledgers_before(shard, end)
+    def _free(self, state: PartitionState, end: int) -> None:
+        admin, name = self._catalog.admin, state.name
+        ledgers = _ledgers_before(state, end)
         if not ledgers:
             return
-        if _ends_open(shard, ledgers):
+        if _includes_open_ledger(state, ledgers):
             admin.change("PUT", f"{name.path}/unload", f"unload {name}")
             # Loading it again opens a new ledger.
             self._catalog.stats(name)
         admin.change("POST", f"{name.path}/trim", f"trim {name}")
 
 
-def _less(whole: Count, part: Count) -> Count:
+def _subtract(total: Count, part: Count) -> Count:
     if part == Count(0):
-        return whole
-    certain = whole.accuracy == part.accuracy == "exact"
-    return Count(max((whole.value or 0) - (part.value or 0), 0), "exact" if certain else "unknown")
+        return total
+    certain = total.accuracy == part.accuracy == "exact"
+    return Count(max((total.value or 0) - (part.value or 0), 0), "exact" if certain else "unknown")

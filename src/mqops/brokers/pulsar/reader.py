@@ -1,7 +1,7 @@
 """Streams entries through a subscription that ends with its connection, so no cursor moves.
 
 Compaction copies each key's last message into a ledger of its own, under its old position. So
-before `Shard.start`, where the original ledgers are gone, entries are read from there.
+before `PartitionState.start`, where the original ledgers are gone, entries are read from there.
 """
 
 import time
@@ -12,11 +12,15 @@ from functools import partial
 
 from mqops.brokers.framed import HangUpError
 from mqops.brokers.pulsar import commands, positions
-from mqops.brokers.pulsar.commands import Kind
-from mqops.brokers.pulsar.connection import Link, Links, RefusedError
+from mqops.brokers.pulsar.commands import CommandType
+from mqops.brokers.pulsar.connection import (
+    CommandRefusedError,
+    PulsarConnection,
+    PulsarConnectionPool,
+)
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import Shard
+from mqops.brokers.pulsar.partitions import PartitionState
 from mqops.brokers.pulsar.positions import ENTRY_STEP
 from mqops.support.errors import AuthError, BackendError, ConflictError, MqopsError, NetworkError
 
@@ -40,49 +44,51 @@ class TooSlowError(NetworkError, UnreadableError):
     """The next entry did not arrive before the deadline."""
 
 
-class Reader:
+class EntryReader:
     """Reads a partition's entries, compacted ones included."""
 
-    def __init__(self, links: Links) -> None:
-        self._links = links
+    def __init__(self, pool: PulsarConnectionPool) -> None:
+        self._pool = pool
 
     def entries(
-        self, shard: Shard, start: int, end: int, deadline: float | None = None
+        self, state: PartitionState, start: int, end: int, deadline: float | None = None
     ) -> Generator[Entry, None, None]:
         start = positions.entry_start(start)
-        if shard.compacted_entries and start < shard.start:
-            yield from self._compacted(shard, start, min(end, shard.start), deadline)
+        if state.compacted_entries and start < state.start:
+            yield from self._compacted(state, start, min(end, state.start), deadline)
         yield from self._resuming(
-            shard.name, shard.settle(start), min(end, shard.end), False, deadline
+            state.name, state.next_stored(start), min(end, state.end), False, deadline
         )
 
-    def first_entry(self, shard: Shard, start: int, deadline: float | None = None) -> Entry | None:
-        with closing(self.entries(shard, start, shard.end, deadline)) as stream:
+    def first_entry(
+        self, state: PartitionState, start: int, deadline: float | None = None
+    ) -> Entry | None:
+        with closing(self.entries(state, start, state.end, deadline)) as stream:
             return next(stream, None)
 
-    def stable_end(self, shard: Shard) -> int:
+    def stable_end(self, state: PartitionState) -> int:
         """The offset where readers stop, which is before the end while a transaction is open."""
-        if shard.stats.ongoing_txn_count == 0:
-            return shard.end
+        if state.stats.ongoing_txn_count == 0:
+            return state.end
         try:
-            with self._links.to_owner(str(shard.name)) as link:
-                last = _subscribe(link, shard.name, shard.end, compacted=False)
-                _unsubscribe(link, shard.name)
+            with self._pool.to_owner(str(state.name)) as conn:
+                last = _subscribe(conn, state.name, state.end, compacted=False)
+                _unsubscribe(conn, state.name)
         except UnreadableError:
-            return shard.start
-        return shard.settle(last + ENTRY_STEP if last >= 0 else 0)
+            return state.start
+        return state.next_stored(last + ENTRY_STEP if last >= 0 else 0)
 
     def _compacted(
-        self, shard: Shard, start: int, end: int, deadline: float | None
+        self, state: PartitionState, start: int, end: int, deadline: float | None
     ) -> Generator[Entry, None, None]:
         seen = 0
-        with closing(self._resuming(shard.name, start, end, True, deadline)) as stream:
+        with closing(self._resuming(state.name, start, end, True, deadline)) as stream:
             for entry in stream:
                 seen += 1
                 yield entry
-        if (start, end) == (0, shard.end) and seen < shard.compacted_entries:
+        if (start, end) == (0, state.end) and seen < state.compacted_entries:
             raise UnreadableError(
-                f"{shard.name} has {shard.compacted_entries:,} compacted entries, "
+                f"{state.name} has {state.compacted_entries:,} compacted entries, "
                 f"but Pulsar delivered {seen:,}",
                 suggestion="It may have just been compacted again. Try once more.",
             )
@@ -108,29 +114,33 @@ class Reader:
     def _stream(
         self, name: TopicName, start: int, end: int, compacted: bool, deadline: float | None
     ) -> Generator[Entry, None, None]:
-        with self._links.to_owner(str(name)) as link:
-            last = _subscribe(link, name, start, compacted)
+        with self._pool.to_owner(str(name)) as conn:
+            last = _subscribe(conn, name, start, compacted)
             window, permits, offset = _FIRST_PERMITS, 0, start - ENTRY_STEP
             # Waiting for anything past `last` would never end.
             while last >= 0 and offset < last and offset + ENTRY_STEP < end:
                 if permits <= window // 2:
-                    link.send([commands.flow(window - permits)])
+                    conn.send([commands.flow(window - permits)])
                     permits, window = window, min(window * 2, _MOST_PERMITS)
-                entry = Entry(*commands.delivered(_next_message(link, name, deadline)), compacted)
+                entry = Entry(
+                    *commands.decode_message(_next_message(conn, name, deadline)), compacted
+                )
                 permits -= max(entry.size, 1)
                 if offset < entry.offset < end:
                     try:
                         yield entry
                     except GeneratorExit:
-                        _abandon(link, name)
+                        _abandon(conn, name)
                         return
                 offset = max(offset, entry.offset)
-            _unsubscribe(link, name)
+            _unsubscribe(conn, name)
 
 
-def _next_message(link: Link, name: TopicName, deadline: float | None) -> commands.Command:
+def _next_message(
+    conn: PulsarConnection, name: TopicName, deadline: float | None
+) -> commands.Command:
     try:
-        return link.expect(Kind.MESSAGE, f"read {name}", deadline)
+        return conn.expect(CommandType.MESSAGE, f"read {name}", deadline)
     except HangUpError:
         raise
     except NetworkError as error:
@@ -141,39 +151,39 @@ def _next_message(link: Link, name: TopicName, deadline: float | None) -> comman
         ) from error
 
 
-def _subscribe(link: Link, name: TopicName, start: int, compacted: bool) -> int:
+def _subscribe(conn: PulsarConnection, name: TopicName, start: int, compacted: bool) -> int:
     """Returns the offset of the last entry that a reader can get; negative if there is none."""
     reader, doing = f"mqgov-reader-{uuid.uuid4().hex[:12]}", f"read {name}"
     subscribe = partial(commands.subscribe, str(name), reader, start, compacted=compacted)
     try:
         try:
-            link.call(subscribe, Kind.SUCCESS, doing)
-        except RefusedError as error:
+            conn.call(subscribe, CommandType.SUCCESS, doing)
+        except CommandRefusedError as error:
             if "sub type" not in (error.cause or ""):
                 raise
             # The only other type that delivers in order, and holds back no delayed message.
-            link.call(partial(subscribe, kind="Failover"), Kind.SUCCESS, doing)
+            conn.call(partial(subscribe, kind="Failover"), CommandType.SUCCESS, doing)
     except AuthError as error:
         raise _NoRightError(error.message, cause=error.cause, suggestion=error.suggestion) from None
-    except (RefusedError, ConflictError) as error:
+    except (CommandRefusedError, ConflictError) as error:
         raise _NoReaderError(
             error.message,
             cause=error.cause,
             suggestion="Reading needs room for one more consumer, and for one more subscription "
             "of the type Exclusive or Failover. See the topic's policies.",
         ) from None
-    reply = link.call(commands.last_message_id, Kind.GET_LAST_MESSAGE_ID_RESPONSE, doing)
+    reply = conn.call(commands.last_message_id, CommandType.GET_LAST_MESSAGE_ID_RESPONSE, doing)
     return commands.message_offset(reply.nested(1))
 
 
-def _abandon(link: Link, name: TopicName) -> None:
+def _abandon(conn: PulsarConnection, name: TopicName) -> None:
     """Ends a read whose caller has what it wanted, and so cannot fail."""
     try:
-        _unsubscribe(link, name)
+        _unsubscribe(conn, name)
     except MqopsError:
-        link.close()
+        conn.close()
 
 
-def _unsubscribe(link: Link, name: TopicName) -> None:
+def _unsubscribe(conn: PulsarConnection, name: TopicName) -> None:
     """Closes the reader and waits for the broker, since one that lingers blocks a deletion."""
-    link.call(commands.close_consumer, Kind.SUCCESS, f"stop reading {name}")
+    conn.call(commands.close_consumer, CommandType.SUCCESS, f"stop reading {name}")

@@ -5,8 +5,8 @@ import hashlib
 from msgspec import Struct, field
 
 from mqops.brokers.model import Advice, Encoded, Message, Schema, SchemaDeletion, Topic, Verdict
-from mqops.brokers.pulsar.admin import parsed, reason_of
-from mqops.brokers.pulsar.catalog import Catalog, concurrently
+from mqops.brokers.pulsar.admin import parse_reply, reason_of
+from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
@@ -22,7 +22,7 @@ from mqops.support.http import segment
 _TYPES = ("AVRO", "JSON", "PROTOBUF", "PROTOBUF_NATIVE", "KEY_VALUE", "STRING")
 
 
-class _Stored(Struct):
+class _StoredSchema(Struct):
     version: int
     type: str
     data: str = ""
@@ -35,8 +35,8 @@ class _Stored(Struct):
         return hashlib.sha256(f"{self.type} {encoding} {self.data}".encode()).digest()[:16]
 
 
-class _AllStored(Struct):
-    schemas: list[_Stored] = field(name="getSchemaResponses")
+class _SchemaList(Struct):
+    schemas: list[_StoredSchema] = field(name="getSchemaResponses")
 
 
 class _Compatibility(Struct, rename="camel"):
@@ -69,21 +69,21 @@ def _payload(schema: Schema) -> dict[str, object]:
     return {"type": schema.type, "schema": schema.text, "properties": schema.properties}
 
 
-class Schemas:
+class PulsarSchemas:
     """Reads, checks, registers and deletes the schemas of topics."""
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: TopicCatalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
-        self._seen: dict[TopicName, dict[int, _Stored]] = {}
+        self._seen: dict[TopicName, dict[int, _StoredSchema]] = {}
         self._digests: dict[tuple[TopicName, int], bytes | None] = {}
 
-    def _fetch(self, name: TopicName) -> dict[int, _Stored]:
-        found = self._admin.find(_path(name, "schemas"), _AllStored, f"read the schemas of {name}")
+    def _fetch(self, name: TopicName) -> dict[int, _StoredSchema]:
+        found = self._admin.find(_path(name, "schemas"), _SchemaList, f"read the schemas of {name}")
         self._seen[name] = {each.version: each for each in found.schemas} if found else {}
         return self._seen[name]
 
-    def _recall(self, name: TopicName, version: int) -> _Stored | None:
+    def _cached(self, name: TopicName, version: int) -> _StoredSchema | None:
         return self._seen.get(name, {}).get(version) or self._fetch(name).get(version)
 
     def list_subjects(self) -> list[str]:
@@ -117,7 +117,7 @@ class Schemas:
             raise _invalid(schema, reason_of(reply))
         if not reply.ok and b"IncompatibleSchemaException" in reply.body:
             return Verdict(False, (reason_of(reply),))
-        answer = parsed(reply, _Compatibility, doing)
+        answer = parse_reply(reply, _Compatibility, doing)
         verdicts = {answer.compatibility, answer.is_compatibility} - {None}
         if len(verdicts) != 1:
             raise BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")
@@ -128,7 +128,7 @@ class Schemas:
         reply = self._admin.request("POST", _path(name, "schema"), _payload(schema))
         if reply.status in (409, 422):
             raise _invalid(schema, reason_of(reply))
-        registered = parsed(reply, _Registered, f"register a schema for {name}")
+        registered = parse_reply(reply, _Registered, f"register a schema for {name}")
         with reading_back("the new schema"):
             return self.get_schema(schema.subject, registered.version.version)
 
@@ -160,7 +160,7 @@ class Schemas:
     def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:
         if key or message.schema_id is None or message.body is None:
             return None
-        stored = self._recall(self._catalog.name(topic), message.schema_id)
+        stored = self._cached(self._catalog.name(topic), message.schema_id)
         if stored is None:
             raise NotFoundError(f"{topic.name} has no schema version {message.schema_id}")
         decodable = stored.type in ("AVRO", "JSON")
@@ -170,7 +170,7 @@ class Schemas:
         """A version's digest; None if it was deleted, or this role may not read it."""
         if (name, version) not in self._digests:
             try:
-                stored = self._recall(name.base, version)
+                stored = self._cached(name.base, version)
             except AuthError:
                 stored = None
             self._digests[name, version] = stored.digest if stored else None
@@ -180,7 +180,7 @@ class Schemas:
         return {each.digest: version for version, each in self._fetch(name).items()}
 
 
-def _schema(subject: str, stored: _Stored) -> Schema:
+def _schema(subject: str, stored: _StoredSchema) -> Schema:
     return Schema(subject, stored.data, stored.type, stored.version, properties=stored.properties)
 
 

@@ -1,7 +1,7 @@
 """The settings of a Pulsar context."""
 
 from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
-from mqops.brokers.pulsar.endpoints import Endpoints
+from mqops.brokers.pulsar.endpoints import PulsarEndpoints
 from mqops.support.addresses import Address
 
 _SETTINGS = (
@@ -40,7 +40,7 @@ _SETTINGS = (
 
 
 def _addresses(connection: Connection) -> list[Address]:
-    endpoints = Endpoints.of(connection)
+    endpoints = PulsarEndpoints.of(connection)
     return [*endpoints.service.addresses, *endpoints.admin.addresses]
 
 

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Literal
 
 from mqops.brokers.model import Accuracy, Advice, ConfigEntry, ConfigPreview, Count, Topic
-from mqops.brokers.pulsar.catalog import Catalog, concurrently
-from mqops.brokers.pulsar.counting import Counter
-from mqops.brokers.pulsar.log import Log
+from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
+from mqops.brokers.pulsar.counting import MessageCounter
+from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import Shard
-from mqops.brokers.pulsar.policies import INHERITED, Policies, Retention
+from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.policies import INHERITED, PolicyReader, Retention
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import UsageError
 from mqops.support.times import now_millis
@@ -70,12 +70,13 @@ def _limit(number: int, unlimited: int) -> float:
     return math.inf if number == unlimited else number
 
 
-class Configurer:
+class PulsarTopicConfig:
     """Reads, previews and changes a topic's settings."""
 
-    def __init__(self, catalog: Catalog, log: Log, counter: Counter, policies: Policies) -> None:
+    def __init__(
+        self, catalog: TopicCatalog, log: PulsarLog, counter: MessageCounter, policies: PolicyReader
+    ) -> None:
         self._catalog = catalog
-        self._admin = catalog.admin
         self._log = log
         self._counter = counter
         self._policies = policies
@@ -109,9 +110,9 @@ class Configurer:
         if not risks:
             return ConfigPreview()
         counts = []
-        for shard in self._catalog.shards(topic).values():
-            end = max(self._endangered_end(shard, key, value) for key, value in risks)
-            counts.append(self._counter.tally(shard, [(shard.start, end)], exact))
+        for state in self._catalog.partitions(topic).values():
+            end = max(self._deletable_end(state, key, value) for key, value in risks)
+            counts.append(self._counter.count(state, [(state.start, end)], exact))
         total = Count.total(counts)
         warnings = tuple(
             f"Once {key} is unset the namespace's value applies, which may keep less."
@@ -122,22 +123,22 @@ class Configurer:
         accuracy: Accuracy = "upper-bound" if total.accuracy == "exact" else "unknown"
         return ConfigPreview(Advice(warnings=warnings), Count(total.value, accuracy))
 
-    def _endangered_end(self, shard: Shard, key: str, value: _Value | None) -> int:
+    def _deletable_end(self, state: PartitionState, key: str, value: _Value | None) -> int:
         """The offset before which the new value could delete messages."""
 
         def older_than(seconds: int) -> int:
-            return self._log.offset_at(shard, max(now_millis() - seconds * 1000, 0))
+            return self._log.offset_at(state, max(now_millis() - seconds * 1000, 0))
 
         if key == "messageTTL" and isinstance(value, int):
             return older_than(value)
         if key != "retention":
-            return shard.end
-        unread = shard.backlog(shard.end)
-        acknowledged_end = unread[0][0] if unread else shard.end
+            return state.end
+        unread = state.backlog(state.end)
+        acknowledged_end = unread[0][0] if unread else state.end
         if isinstance(value, Retention) and value.minutes:
-            fits = shard.internal.total_size <= _limit(value.megabytes, -1) * 1024 * 1024
+            fits = state.internal.total_size <= _limit(value.megabytes, -1) * 1024 * 1024
             if fits:
-                aged = shard.start if value.minutes < 0 else older_than(value.minutes * 60)
+                aged = state.start if value.minutes < 0 else older_than(value.minutes * 60)
                 return min(aged, acknowledged_end)
         return acknowledged_end
 
@@ -156,18 +157,20 @@ class Configurer:
 
     def _get(self, name: TopicName, key: str, inherited: bool = False) -> _Value | None:
         shape, query = _SHAPES[_KINDS[key]], INHERITED if inherited else None
-        return self._admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
+        return self._catalog.admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
 
     def _set(self, name: TopicName, key: str, value: _Value | None) -> None:
         path, doing = f"{name.path}/{key}", f"change {key} of {name}"
         if value is None:
-            self._admin.change("DELETE", path, doing)
+            self._catalog.admin.change("DELETE", path, doing)
         elif key == "messageTTL":
-            self._admin.change("POST", path, doing, query={key: str(value)})
+            self._catalog.admin.change("POST", path, doing, query={key: str(value)})
         else:
-            self._admin.change("POST", path, doing, value)
+            self._catalog.admin.change("POST", path, doing, value)
         # Policies reach the brokers through a system topic, a moment later.
-        self._admin.wait_for(lambda: self._get(name, key) == value, f"the new {key} of {name}")
+        self._catalog.admin.wait_for(
+            lambda: self._get(name, key) == value, f"the new {key} of {name}"
+        )
 
 
 def _can_delete(key: str, old: _Value | None, new: _Value | None) -> bool:

@@ -2,9 +2,9 @@
 
 from mqops.brokers.model import Advice, Topic, TopicSpec
 from mqops.brokers.pulsar.admin import reason_of, refusal
-from mqops.brokers.pulsar.catalog import Catalog, concurrently
-from mqops.brokers.pulsar.log import Log
-from mqops.brokers.pulsar.topic_config import Configurer, parse_settings
+from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
+from mqops.brokers.pulsar.log import PulsarLog
+from mqops.brokers.pulsar.topic_config import PulsarTopicConfig, parse_settings
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     AlreadyExistsError,
@@ -21,14 +21,14 @@ MAX_PARTITIONS = 10_000
 _RESTORED_RETENTION = "10080:-1"
 
 
-class Topics:
+class PulsarTopics:
     """Manages topics. One with a single partition is created unpartitioned."""
 
-    def __init__(self, catalog: Catalog, log: Log, configurer: Configurer) -> None:
+    def __init__(self, catalog: TopicCatalog, log: PulsarLog, config: PulsarTopicConfig) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
         self._log = log
-        self._configurer = configurer
+        self._config = config
 
     def list_topics(self) -> list[Topic]:
         partitioned = self._catalog.partitioned()
@@ -40,21 +40,21 @@ class Topics:
 
     def describe_topic(self, name: str) -> Topic:
         parsed = self._catalog.name(name)
-        shards = list(self._catalog.shards(name).values())
-        groups = [group for shard in shards for group in shard.stats.groups.items()]
+        states = list(self._catalog.partitions(name).values())
+        groups = [group for state in states for group in state.stats.groups.items()]
         config = {
             "fullName": str(parsed),
-            "partitioned": str(shards[0].name != parsed).lower(),
+            "partitioned": str(states[0].name != parsed).lower(),
             "subscriptions": str(len(dict(groups))),
             "backlog": str(sum(subscription.msg_backlog for _, subscription in groups)),
             "backlogUnit": "entries",
         }
-        created = shards[0].stats.topic_creation_time_stamp
+        created = states[0].stats.topic_creation_time_stamp
         return Topic(
             name,
-            len(shards),
+            len(states),
             parsed.internal,
-            tuple(map(self._log.partition, shards)),
+            tuple(map(self._log.describe, states)),
             config=config,
             incarnation=str(created) if created > 0 else None,
         )
@@ -100,12 +100,12 @@ class Topics:
             uncertain=[f"set {key}" for key in spec.settings],
             suggestion="Look at it with `mqgov topic config get`.",
         ):
-            self._configurer.alter_config(self.describe_topic(spec.name), spec.settings)
+            self._config.alter_config(self.describe_topic(spec.name), spec.settings)
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         """What creates the topic again, with retention: it comes back without subscriptions."""
         try:
-            config = self._configurer.topic_config(topic)
+            config = self._config.topic_config(topic)
         except (AuthError, BackendError):
             config = []
         settings = {each.name: each.value for each in config if each.overridden and each.value}
@@ -127,15 +127,15 @@ class Topics:
 
     def check_delete(self, topic: Topic) -> Advice:
         name = self._catalog.name(topic)
-        shards = self._catalog.shards(topic).values()
+        states = self._catalog.partitions(topic).values()
         blockers, warnings = [], ["Pulsar deletes the topic's subscriptions and schemas with it."]
         if name.partition_index is not None and self._catalog.partition_count(name.base):
             blockers.append(f"{name.local} is one partition of {name.base.local}; name the topic.")
-        for shard in shards:
-            consumers = sum(len(each.consumers) for each in shard.stats.subscriptions.values())
-            if consumers or shard.stats.publishers:
+        for state in states:
+            consumers = sum(len(each.consumers) for each in state.stats.subscriptions.values())
+            if consumers or state.stats.publishers:
                 blockers.append(
-                    f"{shard.name.local} has {len(shard.stats.publishers)} producer(s) and "
+                    f"{state.name.local} has {len(state.stats.publishers)} producer(s) and "
                     f"{consumers} consumer(s) connected; stop them first."
                 )
         return Advice(tuple(blockers), tuple(warnings))

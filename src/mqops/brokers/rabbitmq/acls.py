@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from mqops.brokers.model import AclBinding
-from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.management import ManagementApi
 from mqops.support.errors import NotFoundError, UsageError
 from mqops.support.text import join_words
 
@@ -31,10 +31,10 @@ class _Entry(msgspec.Struct):
         ]
 
 
-class Permissions:
+class RabbitAcls:
     """Lists, grants and revokes the permissions of users."""
 
-    def __init__(self, management: Management) -> None:
+    def __init__(self, management: ManagementApi) -> None:
         self._management = management
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:

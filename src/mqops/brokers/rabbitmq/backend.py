@@ -7,21 +7,21 @@ import msgspec
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
-from mqops.brokers.rabbitmq.acls import Permissions
-from mqops.brokers.rabbitmq.backups import Backups
-from mqops.brokers.rabbitmq.browser import Browser
-from mqops.brokers.rabbitmq.byte_usage import Volumes
-from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.connection import Amqp
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.dead_letters import DeadLetters
+from mqops.brokers.rabbitmq.acls import RabbitAcls
+from mqops.brokers.rabbitmq.backups import RabbitBackups
+from mqops.brokers.rabbitmq.browser import RabbitBrowser
+from mqops.brokers.rabbitmq.byte_usage import ByteUsage
+from mqops.brokers.rabbitmq.capacity import RabbitCapacity
+from mqops.brokers.rabbitmq.connection import RabbitConnectionPool
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.dead_letters import RabbitDeadLetters
 from mqops.brokers.rabbitmq.endpoints import endpoints
-from mqops.brokers.rabbitmq.features import Features
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producer import Publisher
-from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.topic_config import QueueSettings
-from mqops.brokers.rabbitmq.topics import Queues
+from mqops.brokers.rabbitmq.features import RabbitFeatures
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.producer import RabbitProducer
+from mqops.brokers.rabbitmq.streams import RabbitStreams
+from mqops.brokers.rabbitmq.topic_config import RabbitTopicConfig
+from mqops.brokers.rabbitmq.topics import RabbitTopics
 from mqops.support.errors import AuthError, ConflictError, NotFoundError, UnreachableError
 
 _NO_GROUPS = "a queue's consumers share its messages, and have no group or position"
@@ -39,28 +39,28 @@ class RabbitBackend(Backend):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._endpoints = found = endpoints(connection)
-        self._management = management = Management(connection, found)
-        self._amqp = amqp = Amqp(connection, found)
+        self._management = management = ManagementApi(connection, found)
+        self._amqp = amqp = RabbitConnectionPool(connection, found)
         self.namespace = found.vhost
-        streams = Streams(amqp, self.warn)
-        depths = Depths(management, amqp, self.warn)
-        volumes = Volumes(management, streams)
-        configurer = QueueSettings(management, depths, self.warnings)
-        queues = Queues(management, amqp, depths, streams, configurer, self.warn)
-        browser = Browser(management, amqp, depths, self.warn)
-        publisher = Publisher(amqp, volumes, found.amqp_login.user)
-        capacity = Capacity(management, depths, streams, volumes)
+        streams = RabbitStreams(amqp, self.warn)
+        counter = QueueCounter(management, amqp, self.warn)
+        usage = ByteUsage(management, streams)
+        config = RabbitTopicConfig(management, counter, self.warnings)
+        queues = RabbitTopics(management, amqp, counter, streams, config, self.warn)
+        browser = RabbitBrowser(management, amqp, counter, self.warn)
+        producer = RabbitProducer(amqp, usage, found.amqp_login.user)
+        capacity = RabbitCapacity(management, counter, streams, usage)
         self.parts = (
             queues,
             streams,
             browser,
-            publisher,
+            producer,
             capacity,
-            configurer,
-            Features(management),
-            Backups(management, depths, capacity, publisher),
-            DeadLetters(management, queues, depths, streams, browser, capacity, publisher),
-            Permissions(management),
+            config,
+            RabbitFeatures(management),
+            RabbitBackups(management, counter, capacity, producer),
+            RabbitDeadLetters(management, queues, counter, streams, browser, capacity, producer),
+            RabbitAcls(management),
         )
         self.reasons = {
             capabilities.GroupReader: _NO_GROUPS,

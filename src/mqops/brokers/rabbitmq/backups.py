@@ -3,25 +3,29 @@
 from collections.abc import Sequence
 
 from mqops.brokers.model import Advice, Message, Span, Stored, Topic
-from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producer import Publisher
+from mqops.brokers.rabbitmq.capacity import RabbitCapacity
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.producer import RabbitProducer
 from mqops.support.text import plural
 
 _SOURCE = "RabbitMQ's total"
 
 
-class Backups:
+class RabbitBackups:
     """Gives the broker's own count of a queue, and what a restore would refuse."""
 
     def __init__(
-        self, management: Management, depths: Depths, capacity: Capacity, publisher: Publisher
+        self,
+        management: ManagementApi,
+        counter: QueueCounter,
+        capacity: RabbitCapacity,
+        producer: RabbitProducer,
     ) -> None:
         self._management = management
-        self._depths = depths
+        self._counter = counter
         self._capacity = capacity
-        self._publisher = publisher
+        self._producer = producer
         self._checked: tuple[Topic, Advice] | None = None
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
@@ -29,16 +33,16 @@ class Backups:
         queue = self._management.queue(topic.name)
         if queue.type not in ("classic", "quorum"):
             return None
-        sizes = self._depths.declared(queue) if queue.type == "quorum" else None
+        sizes = self._counter.passive_declare(queue) if queue.type == "quorum" else None
         if sizes and sizes.consumers:
             unseen = "what its consumers hold unacknowledged cannot be read: stop them first"
             return Stored(_SOURCE, sizes.ready + sizes.consumers, out_of_reach=unseen)
         if sizes:
-            held, unacknowledged = self._depths.held_dead_letters(queue), 0
+            held, unacknowledged = self._counter.held_dead_letters(queue), 0
             total: int | None = sizes.ready + held
         else:
             is_quorum = queue.type == "quorum"
-            now = self._depths.next_report(queue) if is_quorum else self._management.totals(queue)
+            now = self._counter.next_report(queue) if is_quorum else self._management.totals(queue)
             total, unacknowledged = now.messages, now.messages_unacknowledged or 0
             held = (total or 0) - (now.messages_ready or 0) - unacknowledged
         reasons = []
@@ -55,4 +59,4 @@ class Backups:
     def check_restore(self, topic: Topic, message: Message) -> Advice:
         if self._checked is None or self._checked[0] is not topic:  # once, not for each message
             self._checked = topic, Advice(tuple(self._capacity.excess(topic)))
-        return self._checked[1] + self._publisher.check_message(topic, message)
+        return self._checked[1] + self._producer.check_message(topic, message)

@@ -6,42 +6,46 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 
 from mqops.brokers.model import Message, Topic
-from mqops.brokers.rabbitmq.connection import Amqp, Delivery, Session
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.policies import own_name
-from mqops.brokers.rabbitmq.properties import Properties, message_of
-from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitConnectionPool, RabbitDelivery
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.policies import own_policy_name
+from mqops.brokers.rabbitmq.properties import RawProperties, message_of
+from mqops.brokers.rabbitmq.queue_info import QueueInfo
 from mqops.brokers.rabbitmq.quorum_reader import QuorumReader
 from mqops.support.errors import MqopsError, NotSupportedError
 from mqops.support.text import plural
 
-Fetched = Iterator[tuple[Delivery, Properties]]
+Fetched = Iterator[tuple[RabbitDelivery, RawProperties]]
 
 
-class Browser:
+class RabbitBrowser:
     """Reads and removes the messages at the head of a queue."""
 
     def __init__(
-        self, management: Management, amqp: Amqp, depths: Depths, warn: Callable[[str], None]
+        self,
+        management: ManagementApi,
+        amqp: RabbitConnectionPool,
+        counter: QueueCounter,
+        warn: Callable[[str], None],
     ) -> None:
         self._management = management
         self._amqp = amqp
-        self._depths = depths
+        self._counter = counter
         self._warn = warn
 
     def check_browse(self, topic: Topic) -> None:
         refuse_if_unsafe(self._management.queue(topic.name))
 
     def browse(self, topic: Topic, limit: int) -> Generator[Message, None, None]:
-        with self.holding(topic) as (_, fetched):
+        with self.fetching(topic) as (_, fetched):
             for offset, (delivery, properties) in enumerate(itertools.islice(fetched, limit)):
-                self.leave_trace(topic)
+                self.warn_redelivered(topic)
                 yield message_of(delivery, properties, offset)
 
     def remove_head(self, topic: Topic, is_next: Callable[[Message], bool], limit: int) -> int:
         removed = 0
-        with self.holding(topic) as (channel, fetched):
+        with self.fetching(topic) as (channel, fetched):
             for delivery, properties in itertools.islice(fetched, limit):
                 if not is_next(message_of(delivery, properties, removed)):
                     break
@@ -50,21 +54,21 @@ class Browser:
         return removed
 
     @contextmanager
-    def holding(self, topic: Topic) -> Iterator[tuple[Session, Fetched]]:
+    def fetching(self, topic: Topic) -> Iterator[tuple[RabbitConnection, Fetched]]:
         """Fetches no more than is there now, and at the end gives back what was not removed."""
         queue = self._management.queue(topic.name)
         refuse_if_unsafe(queue)
-        count = self._depths.ready(queue)
+        count = self._counter.ready(queue)
         ready = count.value or 0
-        if self._depths.unacknowledged(queue) != 0:
+        if self._counter.unacknowledged(queue) != 0:
             self._warn(f"What consumers of {queue.name} hold unacknowledged cannot be read.")
         if queue.holds_dead_letters:
             self._warn(f"Dead letters that {queue.name} has yet to pass on cannot be read.")
-        is_alone = count.accuracy == "exact" and not self._depths.consumers(queue)
+        is_alone = count.accuracy == "exact" and not self._counter.consumers(queue)
         with self._amqp.channel() as channel:
             quorum = None
             if queue.type == "quorum":
-                quorum = QuorumReader(channel, queue, ready, lambda: self._depths.latest(queue))
+                quorum = QuorumReader(channel, queue, ready, lambda: self._counter.latest(queue))
                 deliveries = quorum.deliveries()
             else:
                 deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)
@@ -74,7 +78,7 @@ class Browser:
                 nonlocal taken
                 for delivery in deliveries:
                     taken += 1
-                    yield delivery, Properties.parse(delivery.properties)
+                    yield delivery, RawProperties.parse(delivery.properties)
 
             try:
                 with suppress(GeneratorExit):  # a reader that stops early is no failure
@@ -90,15 +94,15 @@ class Browser:
                 away = channel.removed if quorum else taken
                 self._note_losses(queue, ready - away)
 
-    def _note_losses(self, queue: Queue, expected: int) -> None:
-        name, ready = queue.name, self._depths.ready(queue).value or 0
-        if ready < expected and not self._depths.consumers(queue):
+    def _note_losses(self, queue: QueueInfo, expected: int) -> None:
+        name, ready = queue.name, self._counter.ready(queue).value or 0
+        if ready < expected and not self._counter.consumers(queue):
             self._warn(
                 f"{plural(expected - ready, 'message')} left {name} meanwhile. RabbitMQ removes an "
                 "expired message only at the head, so reading can set that off."
             )
 
-    def leave_trace(self, topic: Topic) -> None:
+    def warn_redelivered(self, topic: Topic) -> None:
         """Warns that reading has marked messages as redelivered."""
         note = f"The messages read from {topic.name} went back in order, marked as redelivered."
         if "expires" in topic.config:
@@ -106,7 +110,7 @@ class Browser:
         self._warn(note)
 
 
-def refuse_if_unsafe(queue: Queue) -> None:
+def refuse_if_unsafe(queue: QueueInfo) -> None:
     """Raises unless messages can be fetched from the queue and given back unharmed."""
     if queue.type == "classic":
         return
@@ -124,7 +128,7 @@ def refuse_if_unsafe(queue: Queue) -> None:
         )
 
 
-def _way_to_lift_limit(queue: Queue) -> str:
+def _way_to_lift_limit(queue: QueueInfo) -> str:
     name, is_old = shlex.quote(queue.name), queue.release < (4,)
     argument = queue.arguments.get("x-delivery-limit")
     if queue.hides_policy:
@@ -132,7 +136,7 @@ def _way_to_lift_limit(queue: Queue) -> str:
     if argument is not None and (is_old or not isinstance(argument, int) or argument >= 0):
         return "Its limit is an argument, so only a queue declared without one can be read."
     way = f"Lift the limit with: mqgov topic config set {name} delivery-limit=-1"
-    if is_old and queue.policy == own_name(queue.name):
+    if is_old and queue.policy == own_policy_name(queue.name):
         way = f"Lift the limit with: mqgov topic config unset {name} delivery-limit"
     elif is_old:
         way = f"Take the limit out of the policy {queue.policy}." if queue.policy else ""

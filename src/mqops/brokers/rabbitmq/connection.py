@@ -16,7 +16,7 @@ from pika.exceptions import AMQPError
 
 from mqops import __version__
 from mqops.brokers.backend import Connection
-from mqops.brokers.rabbitmq.endpoints import Endpoints
+from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
 from mqops.brokers.transport import Transport
 from mqops.support.errors import (
     AuthError,
@@ -42,7 +42,7 @@ _REFUSALS: dict[int, tuple[type[MqopsError], str]] = {
 }
 
 
-class Delivery(NamedTuple):
+class RabbitDelivery(NamedTuple):
     """A message as the broker delivers it."""
 
     tag: int
@@ -60,24 +60,24 @@ class Delivery(NamedTuple):
         return b"\n".join(name if isinstance(name, bytes) else name.encode() for name in names)
 
 
-class Encoded(NamedTuple):
+class RawMessage(NamedTuple):
     """A message's properties and body, as they go over the wire."""
 
     properties: bytes
     body: bytes
 
 
-class Amqp:
+class RabbitConnectionPool:
     """Lends AMQP channels. It connects when first asked, and again after a failure."""
 
-    def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
+    def __init__(self, connection: Connection, endpoints: RabbitEndpoints) -> None:
         self._connection = connection
         self._endpoints = endpoints
-        self._idle: list[Session] = []
-        self._all: list[Session] = []
+        self._idle: list[RabbitConnection] = []
+        self._all: list[RabbitConnection] = []
 
     @contextmanager
-    def channel(self) -> Iterator["Session"]:
+    def channel(self) -> Iterator["RabbitConnection"]:
         """Opens a channel. Channels that are open together have a connection each."""
         session = self._open()
         try:
@@ -96,7 +96,7 @@ class Amqp:
             session.close()
         self._all, self._idle = [], []
 
-    def _open(self) -> "Session":
+    def _open(self) -> "RabbitConnection":
         while self._idle:
             session = self._idle.pop()
             try:
@@ -111,15 +111,15 @@ class Amqp:
         session.open_channel()
         return session
 
-    def _release(self, session: "Session") -> None:
+    def _release(self, session: "RabbitConnection") -> None:
         if not session.transport.closed:
             session.close_channel()
             self._idle.append(session)
 
-    def _connect(self) -> "Session":
+    def _connect(self) -> "RabbitConnection":
         timeout = self._connection.timeout
         transport = Transport("RabbitMQ", self._endpoints.amqp, timeout)
-        session = Session(transport, timeout)
+        session = RabbitConnection(transport, timeout)
         try:
             if self._endpoints.amqp_tls:
                 files = self._connection.tls_files("rabbitmq")
@@ -133,13 +133,13 @@ class Amqp:
         return session
 
 
-class Session:
+class RabbitConnection:
     """One AMQP connection, and the one channel on it."""
 
     def __init__(self, transport: Transport, timeout: float) -> None:
         self.transport = transport
         self.cluster_name = ""
-        self.deliveries: deque[Delivery] = deque()
+        self.deliveries: deque[RabbitDelivery] = deque()
         self.timeout = timeout
         self._frame_size = MAX_FRAME
         # Both count from the opening of the channel.
@@ -151,7 +151,7 @@ class Session:
     def is_usable(self) -> bool:
         return self._channel_is_open and not self.transport.closed
 
-    def log_in(self, endpoints: Endpoints) -> None:
+    def log_in(self, endpoints: RabbitEndpoints) -> None:
         with self.transport.exchanging(self.timeout):
             self.transport.send(b"AMQP\x00\x00\x09\x01")
         start = self._await(spec.Connection.Start)
@@ -197,27 +197,27 @@ class Session:
     def prefetch(self, count: int) -> None:
         self.call(spec.Basic.Qos(0, count, False), spec.Basic.QosOk)
 
-    def get(self, queue: str) -> Delivery | None:
+    def get(self, queue: str) -> RabbitDelivery | None:
         self.send(spec.Basic.Get(0, queue, False))
         self._await(spec.Basic.GetOk, spec.Basic.GetEmpty)
         return self.deliveries.popleft() if self.deliveries else None
 
-    def next_delivery(self) -> Delivery:
+    def next_delivery(self) -> RabbitDelivery:
         if not self.deliveries:
             self._await(spec.Basic.Deliver)
         return self.deliveries.popleft()
 
-    def remove(self, *deliveries: Delivery) -> None:
+    def remove(self, *deliveries: RabbitDelivery) -> None:
         for delivery in deliveries:
             self.send(spec.Basic.Ack(delivery.tag, False))
-        self.catch_up()
+        self.sync()
         self.removed += len(deliveries)
 
-    def catch_up(self) -> None:
+    def sync(self) -> None:
         """Returns once the broker has handled what we sent, and we have read what it sent."""
         self.prefetch(1)
 
-    def publish(self, queue: str, messages: Sequence[Encoded]) -> int:
+    def publish(self, queue: str, messages: Sequence[RawMessage]) -> int:
         """Publishes with confirms, and returns how many messages the queue took.
 
         One that reaches no queue is returned and then confirmed, so confirms alone prove nothing.
@@ -291,7 +291,7 @@ class Session:
             if not isinstance(method, spec.Basic.Return):
                 tag, route = method.delivery_tag, (method.exchange, method.routing_key)
                 self.deliveries.append(
-                    Delivery(tag, method.redelivered, header[12:], bytes(body), *route)
+                    RabbitDelivery(tag, method.redelivered, header[12:], bytes(body), *route)
                 )
         return method
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from pika import spec as methods
 
 from mqops.brokers.model import Count
-from mqops.brokers.rabbitmq.connection import Amqp
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.queue_info import Queue, Totals
+from mqops.brokers.rabbitmq.connection import RabbitConnectionPool
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.queue_info import QueueInfo, QueueTotals
 from mqops.support.errors import AuthError, BackendError, NetworkError
 
 # A quorum queue reports every five seconds.
@@ -23,7 +23,7 @@ _COMMAND_SECONDS = 30.0
 _SUSPECT_SECONDS = 0.2
 
 
-class Sizes(NamedTuple):
+class DeclaredCounts(NamedTuple):
     """The reply to a passive declare."""
 
     ready: int
@@ -31,22 +31,24 @@ class Sizes(NamedTuple):
     consumers: int
 
 
-class Depths:
+class QueueCounter:
     """Counts a queue's messages and consumers, from the freshest source that its type has."""
 
-    def __init__(self, management: Management, amqp: Amqp, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, management: ManagementApi, amqp: RabbitConnectionPool, warn: Callable[[str], None]
+    ) -> None:
         self._management = management
         self._amqp = amqp
         self._warn = warn
         self._awaited: dict[str, float] = {}
 
-    def total(self, queue: Queue) -> Count:
+    def total(self, queue: QueueInfo) -> Count:
         """Counts all that a deletion would destroy, without a wait or a use of the queue."""
         if queue.type == "classic":
             messages = self._management.totals(queue).messages
             return Count.unknown() if messages is None else Count(messages)
         may_ask = queue.type == "quorum" and not queue.setting("expires")
-        sizes = self.declared(queue) if may_ask else None
+        sizes = self.passive_declare(queue) if may_ask else None
         if sizes is None:
             return Count(self._management.totals(queue).messages, "unknown")
         if queue.holds_dead_letters:
@@ -55,33 +57,35 @@ class Depths:
             return Count(sizes.ready + beside, "unknown")
         return Count(sizes.ready, "lower-bound" if sizes.consumers else "exact")
 
-    def ready(self, queue: Queue) -> Count:
+    def ready(self, queue: QueueInfo) -> Count:
         """Counts what a purge would take, and a reader could get."""
         if queue.type == "classic":
             return Count(self._ready_in(queue, self._management.totals(queue)))
-        if sizes := self.declared(queue):
+        if sizes := self.passive_declare(queue):
             return Count(sizes.ready)
         return Count(self._ready_in(queue, self.next_report(queue)), "unknown")
 
-    def unacknowledged(self, queue: Queue) -> int | None:
+    def unacknowledged(self, queue: QueueInfo) -> int | None:
         """Counts what clients hold unacknowledged; None if there may be some."""
         if queue.type == "classic":
             return self._management.totals(queue).messages_unacknowledged
-        sizes = self.declared(queue)
+        sizes = self.passive_declare(queue)
         return 0 if sizes and not sizes.consumers else None
 
-    def consumers(self, queue: Queue) -> int | None:
-        sizes = self.declared(queue)
+    def consumers(self, queue: QueueInfo) -> int | None:
+        sizes = self.passive_declare(queue)
         return sizes.consumers if sizes else self._management.statistics(queue).consumers
 
-    def latest(self, queue: Queue) -> Sizes:
+    def latest(self, queue: QueueInfo) -> DeclaredCounts:
         """A quorum queue's counts: as of now if this user may ask, else as last reported."""
-        if sizes := self.declared(queue):
+        if sizes := self.passive_declare(queue):
             return sizes
         reported = self._management.totals(queue)
-        return Sizes(reported.messages_ready or 0, min(reported.messages_unacknowledged or 0, 1))
+        return DeclaredCounts(
+            reported.messages_ready or 0, min(reported.messages_unacknowledged or 0, 1)
+        )
 
-    def held_dead_letters(self, queue: Queue) -> int:
+    def held_dead_letters(self, queue: QueueInfo) -> int:
         """Counts the dead letters not yet passed on. It waits for one report in a command."""
         if not queue.holds_dead_letters:
             return 0
@@ -91,13 +95,13 @@ class Depths:
         others = self._ready_in(queue, report) + (report.messages_unacknowledged or 0)
         return (report.messages or 0) - others
 
-    def next_report(self, queue: Queue) -> Totals:
+    def next_report(self, queue: QueueInfo) -> QueueTotals:
         """Waits for a quorum queue's next report. One has no date, so only waiting is sure."""
         time.sleep(_REPORT_SECONDS)
         self._awaited[queue.name] = time.monotonic()
         return self._management.totals(queue)
 
-    def declared(self, queue: Queue) -> Sizes | None:
+    def passive_declare(self, queue: QueueInfo) -> DeclaredCounts | None:
         """The counts from a passive declare; None if this user may not ask.
 
         4.2.6 and 4.3.0 want the right `configure`, later versions any right.
@@ -112,16 +116,17 @@ class Depths:
             self._warn(f"Counting was a use of {queue.name}, which puts off its expiry.")
         return sizes
 
-    def _declare(self, queue: Queue) -> Sizes:
+    def _declare(self, queue: QueueInfo) -> DeclaredCounts:
         declare = methods.Queue.Declare(queue=queue.name, passive=True)
         deadline = time.monotonic() + self._management.timeout
         with self._amqp.channel() as channel:
             while (asked := time.monotonic()) < deadline:
                 found = channel.call(declare, methods.Queue.DeclareOk)
-                sizes, answered = Sizes(found.message_count, found.consumer_count), time.monotonic()
+                sizes = DeclaredCounts(found.message_count, found.consumer_count)
+                answered = time.monotonic()
                 if any(sizes) or queue.type != "quorum" or answered - asked < _SUSPECT_SECONDS:
                     return sizes
-                channel.catch_up()
+                channel.sync()
                 if (answered - asked) - (time.monotonic() - answered) < _SUSPECT_SECONDS:
                     return sizes  # the network was slow, not the queue
         raise NetworkError(
@@ -129,7 +134,7 @@ class Depths:
             suggestion="Check the queue's nodes, then try again.",
         )
 
-    def _ready_in(self, queue: Queue, totals: Totals) -> int:
+    def _ready_in(self, queue: QueueInfo, totals: QueueTotals) -> int:
         if totals.messages_ready is None or totals.messages is None:
             raise BackendError(
                 f"RabbitMQ does not say how many messages {queue.name} holds",

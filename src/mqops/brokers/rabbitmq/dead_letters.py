@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Receipt, Topic
-from mqops.brokers.rabbitmq.browser import Browser, Fetched, refuse_if_unsafe
-from mqops.brokers.rabbitmq.capacity import Capacity
-from mqops.brokers.rabbitmq.connection import Delivery, Encoded, Session
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.producer import Publisher, not_taken
-from mqops.brokers.rabbitmq.properties import PREFIX, Properties, message_of
+from mqops.brokers.rabbitmq.browser import Fetched, RabbitBrowser, refuse_if_unsafe
+from mqops.brokers.rabbitmq.capacity import RabbitCapacity
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery, RawMessage
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.producer import RabbitProducer, not_taken
+from mqops.brokers.rabbitmq.properties import PREFIX, RawProperties, message_of
 from mqops.brokers.rabbitmq.routing import sources_by_dlq
-from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.topics import Queues
+from mqops.brokers.rabbitmq.streams import RabbitStreams
+from mqops.brokers.rabbitmq.topics import RabbitTopics
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import NotSupportedError, PartialFailureError, UsageError
 from mqops.support.partial_writes import counted
@@ -31,36 +31,36 @@ from mqops.support.text import plural
 _NAMED_AS_DLQ = re.compile(r"[-_.]dlq$", re.IGNORECASE)
 
 
-class Held(NamedTuple):
+class _UnackedLetter(NamedTuple):
     """A letter that was fetched, and is not yet acknowledged or given back."""
 
-    delivery: Delivery
-    properties: Properties
+    delivery: RabbitDelivery
+    properties: RawProperties
     letter: DeadLetter
 
 
-class DeadLetters:
+class RabbitDeadLetters:
     """Lists, reads, redrives and purges dead-letter queues."""
 
     selective = True
 
     def __init__(
         self,
-        management: Management,
-        queues: Queues,
-        depths: Depths,
-        streams: Streams,
-        browser: Browser,
-        capacity: Capacity,
-        publisher: Publisher,
+        management: ManagementApi,
+        queues: RabbitTopics,
+        counter: QueueCounter,
+        streams: RabbitStreams,
+        browser: RabbitBrowser,
+        capacity: RabbitCapacity,
+        producer: RabbitProducer,
     ) -> None:
         self._management = management
-        self._queues = queues
-        self._depths = depths
+        self._topics = queues
+        self._counter = counter
         self._streams = streams
         self._browser = browser
         self._capacity = capacity
-        self._publisher = publisher
+        self._producer = producer
 
     def list_dlqs(self) -> list[model.DlqListing]:
         queues = self._management.queues()
@@ -68,19 +68,19 @@ class DeadLetters:
         listings = []
         for queue in queues:
             if queue.name in sources:
-                count = self._depths.total(queue)
+                count = self._counter.total(queue)
                 listings += [
                     model.DlqListing(queue.name, "dead-letter-exchange", count, source)
                     for source in sources[queue.name]
                 ]
             elif _NAMED_AS_DLQ.search(queue.name):
-                listings.append(model.DlqListing(queue.name, "queue", self._depths.total(queue)))
+                listings.append(model.DlqListing(queue.name, "queue", self._counter.total(queue)))
         return listings
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
         if group:
             raise UsageError("RabbitMQ has no groups", suggestion="Leave --group out.")
-        topic = self._queues.describe_topic(name)
+        topic = self._topics.describe_topic(name)
         recognized = bool(_NAMED_AS_DLQ.search(name)) or name in sources_by_dlq(self._management)
         return Dlq(topic, None, recognized, source=source or None)
 
@@ -92,9 +92,9 @@ class DeadLetters:
         if is_stream and found:
             return {0: found}
         queue = self._management.queue(dlq.topic.name)
-        found = found or self._depths.ready(queue)
+        found = found or self._counter.ready(queue)
         # What clients hold unacknowledged is in neither number.
-        is_all = found.accuracy != "exact" or self._depths.unacknowledged(queue) == 0
+        is_all = found.accuracy != "exact" or self._counter.unacknowledged(queue) == 0
         return {0: found if is_all else Count(found.value, "lower-bound")}
 
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
@@ -109,38 +109,44 @@ class DeadLetters:
         ]
         if caveat := dlq.topic.read_caveat:
             warnings.append(f"In the copy, {caveat}.")
-        return Advice(warnings=(*warnings, *itertools.chain(*map(_traits, targets))))
+        return Advice(warnings=(*warnings, *itertools.chain(*map(_target_warnings, targets))))
 
     def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
-        with self._browser.holding(dlq.topic) as (channel, fetched):
+        with self._browser.fetching(dlq.topic) as (channel, fetched):
             chosen = itertools.islice(self._chosen(dlq, job, fetched), job.limit)
             for batch in in_batches(chosen, job.batch, lambda each: each[1].letter.message):
                 for target in {target.name: target for target, _ in batch}.values():
                     letters = [held for each, held in batch if each.name == target.name]
                     yield from self._move(channel, job, target, letters)
 
-    def _chosen(self, dlq: Dlq, job: Redrive, fetched: Fetched) -> Iterator[tuple[Topic, Held]]:
-        for held in as_letters(fetched):
+    def _chosen(
+        self, dlq: Dlq, job: Redrive, fetched: Fetched
+    ) -> Iterator[tuple[Topic, _UnackedLetter]]:
+        for held in _as_letters(fetched):
             is_meant = dlq.source in (None, held.letter.origin)
             if target := job.target_of(held.letter) if is_meant else None:
                 yield target, held
             else:
-                self._browser.leave_trace(dlq.topic)
+                self._browser.warn_redelivered(dlq.topic)
 
     def _move(
-        self, channel: Session, job: Redrive, target: Topic, letters: list[Held]
+        self, channel: RabbitConnection, job: Redrive, target: Topic, letters: list[_UnackedLetter]
     ) -> Iterator[DeadLetter]:
         while letters:
             copies = [held.letter.message for held in letters]
-            count = self._capacity.fitting(target, copies)
+            count = self._capacity.batch_size_for(target, copies)
             run, letters = letters[:count], letters[count:]
             job.copy_safely(target, copies[:count], partial(self._send, channel, target, run))
             channel.remove(*(held.delivery for held in run))
             yield from (held.letter for held in run)
 
-    def _send(self, channel: Session, target: Topic, letters: list[Held]) -> list[Receipt]:
-        copies = [Encoded(self._publisher.sendable(x.properties), x.delivery.body) for x in letters]
-        taken = self._publisher.publish(channel, target, copies)
+    def _send(
+        self, channel: RabbitConnection, target: Topic, letters: list[_UnackedLetter]
+    ) -> list[Receipt]:
+        copies = [
+            RawMessage(self._producer.sendable(x.properties), x.delivery.body) for x in letters
+        ]
+        taken = self._producer.publish(channel, target, copies)
         if not taken:
             raise not_taken(target)
         if taken < len(copies):
@@ -154,41 +160,41 @@ class DeadLetters:
     def remove_letters(
         self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
     ) -> Generator[DeadLetter, None, None]:
-        with self._browser.holding(dlq.topic) as (channel, fetched):
-            for delivery, _, letter in as_letters(fetched):
+        with self._browser.fetching(dlq.topic) as (channel, fetched):
+            for delivery, _, letter in _as_letters(fetched):
                 if dlq.source not in (None, letter.origin) or not is_chosen(letter):
-                    self._browser.leave_trace(dlq.topic)
+                    self._browser.warn_redelivered(dlq.topic)
                     continue
                 channel.remove(delivery)
                 yield letter
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
-        return self._queues.preview_purge(_all_of(dlq), None, exact)
+        return self._topics.preview_purge(_all_of(dlq), None, exact)
 
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
-        return self._queues.purge(_all_of(dlq), cuts)
+        return self._topics.purge(_all_of(dlq), cuts)
 
     def _letters(self, dlq: Dlq) -> Generator[DeadLetter, None, None]:
         if dlq.topic.partitions is not None:
             for message in self._streams.read(dlq.topic, dlq.topic.spans()):
-                letter = DeadLetter(message, *_last_death(Properties.of_message(message)))
+                letter = DeadLetter(message, *_last_death(RawProperties.of_message(message)))
                 if dlq.source in (None, letter.origin):
                     yield letter
             return
-        with self._browser.holding(dlq.topic) as (_channel, fetched):
-            for *_, letter in as_letters(fetched):
-                self._browser.leave_trace(dlq.topic)
+        with self._browser.fetching(dlq.topic) as (_channel, fetched):
+            for *_, letter in _as_letters(fetched):
+                self._browser.warn_redelivered(dlq.topic)
                 if dlq.source in (None, letter.origin):
                     yield letter
 
 
-def as_letters(fetched: Fetched) -> Iterator[Held]:
+def _as_letters(fetched: Fetched) -> Iterator[_UnackedLetter]:
     for offset, (delivery, properties) in enumerate(fetched):
         letter = DeadLetter(message_of(delivery, properties, offset), *_last_death(properties))
-        yield Held(delivery, properties, letter)
+        yield _UnackedLetter(delivery, properties, letter)
 
 
-def _last_death(properties: Properties) -> tuple[str | None, str | None]:
+def _last_death(properties: RawProperties) -> tuple[str | None, str | None]:
     """The queue where a letter last died, and why. A publisher can forge these headers."""
     deaths = properties.header("x-death")
     death: dict[str, Any] = {}
@@ -209,7 +215,7 @@ def _all_of(dlq: Dlq) -> Topic:
     return dlq.topic
 
 
-def _traits(target: Topic) -> Iterator[str]:
+def _target_warnings(target: Topic) -> Iterator[str]:
     """Warnings of what can befall a copy in `target`, beside the limits that are checked."""
     name, config = target.name, target.config
     if target.partitions is not None:

@@ -13,7 +13,7 @@ _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
-class Login:
+class RabbitLogin:
     """A user and a password."""
 
     user: str
@@ -21,19 +21,19 @@ class Login:
 
 
 @dataclass(frozen=True)
-class Endpoints:
+class RabbitEndpoints:
     """The address and login of AMQP and of the management API, and the virtual host."""
 
     amqp: Address
     amqp_tls: bool
-    amqp_login: Login
+    amqp_login: RabbitLogin
     management: Address
     management_url: str
-    management_login: Login
+    management_login: RabbitLogin
     vhost: str
 
 
-def endpoints(connection: Connection) -> Endpoints:
+def endpoints(connection: Connection) -> RabbitEndpoints:
     secure = connection.switch("rabbitmqTls")
     amqp, amqp_parts = _parse(_amqp_url(connection, secure), "amqp", secure)
     amqp_tls = amqp_parts.scheme == "amqps"
@@ -47,7 +47,7 @@ def endpoints(connection: Connection) -> Endpoints:
             suggestion="Add --tls, use amqps:// and https:// URLs, or remove the certificate file.",
         )
     prefix = parts.path.rstrip("/").removesuffix("/api")
-    return Endpoints(
+    return RabbitEndpoints(
         amqp=amqp,
         amqp_tls=amqp_tls,
         amqp_login=_login(connection, amqp_parts, parts),
@@ -85,7 +85,7 @@ def _parse(url: str, plain_scheme: str, secure: bool) -> tuple[Address, SplitRes
     return parse_address(url, _PORTS[scheme]), urlsplit(url.strip())
 
 
-def _login(connection: Connection, *urls: SplitResult) -> Login:
+def _login(connection: Connection, *urls: SplitResult) -> RabbitLogin:
     user = next((unquote(url.username) for url in urls if url.username), "guest")
     password = next((remember(unquote(url.password)) for url in urls if url.password), "guest")
-    return Login(connection.text("username", user), connection.text("password", password))
+    return RabbitLogin(connection.text("username", user), connection.text("password", password))

@@ -1,7 +1,7 @@
 """Every queue type, argument and policy key that mqgov has reasoned about."""
 
 from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
-from mqops.brokers.rabbitmq.management import Management
+from mqops.brokers.rabbitmq.management import ManagementApi
 
 _COUNTING, _READING = Affects.COUNTING, Affects.READING
 _COPYING, _REMOVING = Affects.COPYING, Affects.REMOVING
@@ -63,12 +63,12 @@ TABLE = FeatureTable(
 )
 
 
-class Features:
+class RabbitFeatures:
     """Reports which type, arguments and policy keys a queue uses."""
 
     features = TABLE
 
-    def __init__(self, management: Management) -> None:
+    def __init__(self, management: ManagementApi) -> None:
         self._management = management
 
     def topic_features(self, topic: str) -> FeaturesInUse:

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from mqops.brokers.backend import Connection
-from mqops.brokers.rabbitmq.endpoints import Endpoints
-from mqops.brokers.rabbitmq.policies import Policy, with_policies
-from mqops.brokers.rabbitmq.queue_info import Queue, Release, Statistics, Totals
+from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
+from mqops.brokers.rabbitmq.policies import RabbitPolicy, with_policies
+from mqops.brokers.rabbitmq.queue_info import QueueInfo, QueueStatistics, QueueTotals, Release
 from mqops.support.errors import (
     AuthError,
     BackendError,
@@ -27,10 +27,10 @@ _PAGE_SIZE = 500  # the most that the API allows
 _FRESH: Query = {"disable_stats": "true"}
 # This adds counts, and takes the policy's settings away.
 _TOTALS: Query = {**_FRESH, "enable_queue_totals": "true"}
-_STATISTICS: Query = {"columns": ",".join(("name", *Statistics.__struct_fields__))}
+_STATISTICS: Query = {"columns": ",".join(("name", *QueueStatistics.__struct_fields__))}
 
 
-class Overview(msgspec.Struct):
+class ClusterOverview(msgspec.Struct):
     """The reply of `/api/overview`."""
 
     cluster_name: str
@@ -51,15 +51,15 @@ class _Page(msgspec.Struct):
     page_count: int
 
 
-class Management:
+class ManagementApi:
     """A client of the management API."""
 
-    def __init__(self, connection: Connection, endpoints: Endpoints) -> None:
+    def __init__(self, connection: Connection, endpoints: RabbitEndpoints) -> None:
         self.vhost = endpoints.vhost
         self.timeout = connection.timeout
         self._user = endpoints.management_login.user
         self._address = endpoints.management
-        self._overview: Overview | None = None
+        self._overview: ClusterOverview | None = None
         self._http = HttpClient(
             endpoints.management_url,
             timeout=connection.timeout,
@@ -102,8 +102,8 @@ class Management:
             suggestion="Check the request, and the broker's health.",
         )
 
-    def overview(self) -> Overview:
-        self._overview = self.get(Overview, "overview", query=_FRESH)
+    def overview(self) -> ClusterOverview:
+        self._overview = self.get(ClusterOverview, "overview", query=_FRESH)
         return self._overview
 
     @property
@@ -111,29 +111,29 @@ class Management:
         version = (self._overview or self.overview()).rabbitmq_version or ""
         return tuple(map(int, re.findall(r"\d{1,9}", version)[:3]))
 
-    def policies(self) -> list[Policy]:
-        return self.get(list[Policy], "policies", self.vhost)
+    def policies(self) -> list[RabbitPolicy]:
+        return self.get(list[RabbitPolicy], "policies", self.vhost)
 
-    def operator_policies(self) -> list[Policy]:
-        return self.get(list[Policy], "operator-policies", self.vhost)
+    def operator_policies(self) -> list[RabbitPolicy]:
+        return self.get(list[RabbitPolicy], "operator-policies", self.vhost)
 
     def nodes(self) -> list[ClusterNode]:
         return self.get(list[ClusterNode], "nodes", query={"columns": "name,running"})
 
-    def queues(self) -> list[Queue]:
-        return self._completed(list(self._listed(Queue, _FRESH)), are_listed=True)
+    def queues(self) -> list[QueueInfo]:
+        return self._with_policies(list(self._listed(QueueInfo, _FRESH)), are_listed=True)
 
-    def totals(self, queue: Queue) -> Totals:
+    def totals(self, queue: QueueInfo) -> QueueTotals:
         # A quorum queue reports to its leader's node. Any other says 0, except in a list.
         node = (self._overview or self.overview()).node
         in_list = queue.type == "quorum" and (node is None or node != queue.node)
-        return self._find(Totals, queue.name, _TOTALS, in_list) or Totals()
+        return self._find(QueueTotals, queue.name, _TOTALS, in_list) or QueueTotals()
 
-    def statistics(self, queue: Queue) -> Statistics:
-        return self._find(Statistics, queue.name, _STATISTICS) or Statistics()
+    def statistics(self, queue: QueueInfo) -> QueueStatistics:
+        return self._find(QueueStatistics, queue.name, _STATISTICS) or QueueStatistics()
 
-    def queue(self, name: str) -> Queue:
-        found = self._find(Queue, name, _FRESH)
+    def queue(self, name: str) -> QueueInfo:
+        found = self._find(QueueInfo, name, _FRESH)
         if found is None:
             raise NotFoundError(
                 f"the vhost {self.vhost} has no queue called {name!r}",
@@ -144,12 +144,12 @@ class Management:
                 f"the queue {name} is not available: its state is {found.state}",
                 suggestion="Bring its nodes back, then try again.",
             )
-        return self._completed([found], are_listed=False)[0]
+        return self._with_policies([found], are_listed=False)[0]
 
     def close(self) -> None:
         self._http.close()
 
-    def _completed(self, found: list[Queue], are_listed: bool) -> list[Queue]:
+    def _with_policies(self, found: list[QueueInfo], are_listed: bool) -> list[QueueInfo]:
         """Fills in the queues' release and policies.
 
         Before 4.2.5, a list only names a queue's policy, and a single record does not.
@@ -162,7 +162,7 @@ class Management:
         except AuthError:
             return queues
         if policies and not are_listed:
-            named = self._find(Totals, queues[0].name, _TOTALS)
+            named = self._find(QueueTotals, queues[0].name, _TOTALS)
             if named is None:
                 return queues
             queues[0].policy = named.policy

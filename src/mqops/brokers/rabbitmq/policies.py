@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from mqops.brokers.rabbitmq.queue_info import Queue, prevailing
+from mqops.brokers.rabbitmq.queue_info import QueueInfo, prevailing
 
 _APPLIES_TO = {"classic": "classic_queues", "quorum": "quorum_queues", "stream": "streams"}
 _OF_STREAMS = {"max-age", "stream-max-segment-size-bytes", "initial-cluster-size"}
@@ -26,7 +26,7 @@ _OF_QUEUES = {
     *("expires", "message-ttl", "max-length", "overflow"),
     *("dead-letter-exchange", "dead-letter-routing-key"),
 }
-_FOREIGN_KEYS = {
+_UNSUPPORTED_KEYS = {
     "classic": _OF_STREAMS | _OF_QUORUM | _IN_MEMORY,
     "quorum": _OF_STREAMS | _OF_CLASSIC,
     "stream": _OF_QUEUES | _OF_CLASSIC | _OF_QUORUM | _IN_MEMORY,
@@ -34,7 +34,7 @@ _FOREIGN_KEYS = {
 _NOTE = re.compile(r"\(\?#own=([^;)]*);base=([^)]*)\)$")
 
 
-class Policy(msgspec.Struct, rename="kebab"):
+class RabbitPolicy(msgspec.Struct, rename="kebab"):
     """A policy or an operator policy, as the management API has it."""
 
     name: str
@@ -43,11 +43,11 @@ class Policy(msgspec.Struct, rename="kebab"):
     priority: int
     definition: dict[str, Any]
 
-    def covers(self, queue: Queue) -> bool | None:
+    def covers(self, queue: QueueInfo) -> bool | None:
         """Whether it matches the queue; None for a pattern that only the broker can read."""
         if self.apply_to not in ("all", "queues", _APPLIES_TO.get(queue.type)):
             return False
-        if foreign_keys(queue) & self.definition.keys():
+        if _unsupported_keys(queue) & self.definition.keys():
             return False
         if "[:" in self.pattern:  # a POSIX class, which Python would misread
             return None
@@ -57,12 +57,12 @@ class Policy(msgspec.Struct, rename="kebab"):
             return None
 
 
-_NO_POLICY = Policy("", "", "all", 0, {})
+_NO_POLICY = RabbitPolicy("", "", "all", 0, {})
 
 
-def foreign_keys(queue: Queue) -> set[str]:
+def _unsupported_keys(queue: QueueInfo) -> set[str]:
     """The keys that the queue's type lacks. A policy with any of them passes the queue by."""
-    keys = _FOREIGN_KEYS.get(queue.type, set())
+    keys = _UNSUPPORTED_KEYS.get(queue.type, set())
     is_old_classic = queue.type == "classic" and queue.release < (4,)
     return keys | {"queue-leader-locator"} if is_old_classic else keys
 
@@ -72,18 +72,20 @@ def merged(definition: Mapping[str, Any], imposed: Mapping[str, Any]) -> dict[st
     return {**definition, **{n: prevailing(n, v, definition.get(n)) for n, v in imposed.items()}}
 
 
-def named(policies: Iterable[Policy], name: str | None) -> Policy | None:
+def find_policy(policies: Iterable[RabbitPolicy], name: str | None) -> RabbitPolicy | None:
     return next((each for each in policies if each.name == name), None) if name else _NO_POLICY
 
 
-def with_policies(queue: Queue, policies: Sequence[Policy], imposed: Sequence[Policy]) -> Queue:
+def with_policies(
+    queue: QueueInfo, policies: Sequence[RabbitPolicy], imposed: Sequence[RabbitPolicy]
+) -> QueueInfo:
     """Completes a record that has its policy's name and no more. What is in doubt stays unknown."""
-    policy = named(policies, queue.policy)
-    rivals = [each for each in imposed if each.covers(queue) is not False]
-    operator = max(rivals, key=lambda each: each.priority, default=_NO_POLICY)
+    policy = find_policy(policies, queue.policy)
+    candidates = [each for each in imposed if each.covers(queue) is not False]
+    operator = max(candidates, key=lambda each: each.priority, default=_NO_POLICY)
     is_in_doubt = any(
         each.covers(queue) is None or each.definition != operator.definition
-        for each in rivals
+        for each in candidates
         if each.priority == operator.priority
     )
     if policy is None or is_in_doubt:
@@ -95,34 +97,34 @@ def with_policies(queue: Queue, policies: Sequence[Policy], imposed: Sequence[Po
     )
 
 
-def own_name(queue: str) -> str:
+def own_policy_name(queue: str) -> str:
     return f"mqgov:{queue}"
 
 
 @dataclass(frozen=True)
-class Layers:
+class PolicyLayers:
     """A queue's policy, split into its own settings and those copied from another policy."""
 
     # The one that would apply without ours.
-    base: Policy
+    base: RabbitPolicy
     own: dict[str, Any]
     # What ours took from `base`, as it was then. None where ours does not apply.
     copied: dict[str, Any] | None
 
     @classmethod
-    def of(cls, queue: Queue, policies: Sequence[Policy]) -> Self:
-        applied = named(policies, queue.policy) or _NO_POLICY
-        if applied.name != own_name(queue.name):
+    def of(cls, queue: QueueInfo, policies: Sequence[RabbitPolicy]) -> Self:
+        applied = find_policy(policies, queue.policy) or _NO_POLICY
+        if applied.name != own_policy_name(queue.name):
             return cls(applied, {}, None)
         note = _NOTE.search(applied.pattern)
         earlier = unquote(note[2]) if note else None
-        rivals = [
+        candidates = [
             each
             for each in policies
             if each is not applied
             and (each.covers(queue) or (each.covers(queue) is None and each.name == earlier))
         ]
-        base = max(rivals, key=lambda p: (p.priority, p.name == earlier), default=_NO_POLICY)
+        base = max(candidates, key=lambda p: (p.priority, p.name == earlier), default=_NO_POLICY)
         own = {
             key: value
             for key, value in applied.definition.items()
@@ -139,9 +141,11 @@ class Layers:
         keys = (self.copied.keys() | self.base.definition.keys()) - self.own.keys()
         return sorted(key for key in keys if self.copied.get(key) != self.base.definition.get(key))
 
-    def policy_with(self, queue: Queue, own: Mapping[str, Any]) -> Policy:
+    def policy_with(self, queue: QueueInfo, own: Mapping[str, Any]) -> RabbitPolicy:
         """mqgov's policy for the queue: `own` on a fresh copy of `base`."""
         note = f"(?#own={','.join(sorted(own))};base={quote(self.base.name, safe='')})"
         pattern = f"^{re.escape(queue.name)}${note}"
         definition = {**self.base.definition, **own}
-        return Policy(own_name(queue.name), pattern, "queues", self.base.priority + 1, definition)
+        return RabbitPolicy(
+            own_policy_name(queue.name), pattern, "queues", self.base.priority + 1, definition
+        )

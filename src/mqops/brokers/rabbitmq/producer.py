@@ -5,9 +5,14 @@ from collections.abc import Collection, Sequence
 
 from mqops.brokers.model import Advice, Message, Receipt, Topic
 from mqops.brokers.rabbitmq import properties
-from mqops.brokers.rabbitmq.byte_usage import Volumes
-from mqops.brokers.rabbitmq.connection import MAX_FRAME, Amqp, Encoded, Session
-from mqops.brokers.rabbitmq.properties import MAX_PRIORITY, PREFIX, Properties
+from mqops.brokers.rabbitmq.byte_usage import ByteUsage
+from mqops.brokers.rabbitmq.connection import (
+    MAX_FRAME,
+    RabbitConnection,
+    RabbitConnectionPool,
+    RawMessage,
+)
+from mqops.brokers.rabbitmq.properties import MAX_PRIORITY, PREFIX, RawProperties
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import AuthError, BackendError
 
@@ -15,12 +20,12 @@ _MOST_IN_FLIGHT = 256
 _MAX_PROPERTIES = MAX_FRAME - 20
 
 
-class Publisher:
+class RabbitProducer:
     """Checks messages and publishes them."""
 
-    def __init__(self, amqp: Amqp, volumes: Volumes, user: str) -> None:
+    def __init__(self, amqp: RabbitConnectionPool, usage: ByteUsage, user: str) -> None:
         self._amqp = amqp
-        self._volumes = volumes
+        self._usage = usage
         self._user = user
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
@@ -42,7 +47,7 @@ class Publisher:
             warnings.append("RabbitMQ does not keep the time of a message.")
         if len(set(names)) < len(names):
             warnings.append("RabbitMQ keeps only the last value of a repeated header.")
-        if not all(map(properties.fits, names)):
+        if not all(map(properties.is_valid_name, names)):
             warnings.append("A header whose name is not UTF-8, or is over 255 bytes, is left out.")
         if set(names) & set(properties.ROUTING_HEADERS):
             warnings.append(f"CC and BCC would reach other queues, so they get the prefix {PREFIX}")
@@ -52,7 +57,9 @@ class Publisher:
         return Advice(tuple(blockers), tuple(warnings))
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        encoded = [Encoded(self._properties(message), message.body or b"") for message in messages]
+        encoded = [
+            RawMessage(self._properties(message), message.body or b"") for message in messages
+        ]
         with SendTally(topic.name, len(messages)) as tally, self._amqp.channel() as channel:
             while run := encoded[tally.stored : tally.stored + _MOST_IN_FLIGHT]:
                 tally.sent += len(run)
@@ -66,19 +73,21 @@ class Publisher:
                     raise not_taken(topic)
         return [Receipt(0, None)] * len(messages)
 
-    def publish(self, channel: Session, topic: Topic, messages: Sequence[Encoded]) -> int:
+    def publish(
+        self, channel: RabbitConnection, topic: Topic, messages: Sequence[RawMessage]
+    ) -> int:
         """Publishes on an open channel, and returns how many messages the queue took."""
         taken = channel.publish(topic.name, messages)
         if taken == len(messages):
-            self._volumes.note_sent(topic.name, messages)
+            self._usage.note_sent(topic.name, messages)
         return taken
 
-    def sendable(self, built: Properties) -> bytes:
+    def sendable(self, built: RawProperties) -> bytes:
         built.make_sendable(self._user)
         return built.encode()
 
     def _properties(self, message: Message) -> bytes:
-        return self.sendable(Properties.of_message(message))
+        return self.sendable(RawProperties.of_message(message))
 
 
 def not_taken(topic: Topic) -> BackendError:

@@ -17,7 +17,7 @@ from pika import data
 from pika.exceptions import AMQPError
 
 from mqops.brokers.model import KEY_HEADER, Attributes, Message
-from mqops.brokers.rabbitmq.connection import Delivery
+from mqops.brokers.rabbitmq.connection import RabbitDelivery
 from mqops.support.errors import BackendError
 from mqops.support.times import from_millis
 
@@ -56,7 +56,7 @@ MAX_PRIORITY = 255
 
 
 @dataclass
-class Properties:
+class RawProperties:
     """A message's properties and headers, still encoded.
 
     `values` are without their length. Each header's value begins with its type's letter.
@@ -113,7 +113,7 @@ class Properties:
                 if name not in _DELIVERY_HEADERS
             ]
         if self.values.get("user-id", _bytes(user)) != _bytes(user):
-            sender = _plain(self.values.pop("user-id"))
+            sender = _encode_value(self.values.pop("user-id"))
             self.headers = [*(self.headers or ()), (f"{PREFIX}user-id", sender)]
 
     def to_message(self, body: bytes, offset: int, route: bytes | None = None) -> Message:
@@ -126,7 +126,7 @@ class Properties:
                 key = value
                 continue
             headers.append((name, value))
-            if raw != _plain(value):
+            if raw != _encode_value(value):
                 types[name] = base64.b64encode(raw).decode()
         for name, raw in self.values.items():
             if name != "delivery-mode":
@@ -147,13 +147,13 @@ class Properties:
 
         A repeated header keeps its last value, and one whose name does not fit is left out.
         """
-        given = {name: value for name, value in message.headers if fits(name)}
+        given = {name: value for name, value in message.headers if is_valid_name(name)}
         types = _recorded_types(given.pop(TYPES_HEADER, None))
         built = cls({"delivery-mode": _PERSISTENT})
         priority = message.attributes.priority if message.attributes else None
         if priority is not None:
             built.values["priority"] = bytes([max(0, min(priority, MAX_PRIORITY))])
-        headers = [] if message.key is None else [(KEY_HEADER, _plain(message.key))]
+        headers = [] if message.key is None else [(KEY_HEADER, _encode_value(message.key))]
         for name, value in given.items():
             packed = (
                 _property(name.removeprefix(PREFIX), value) if name.startswith(PREFIX) else None
@@ -163,17 +163,17 @@ class Properties:
             elif name in types and _as_bytes(types[name]) == value:
                 headers.append((name, types[name]))
             else:
-                headers.append((name, _plain(value)))
+                headers.append((name, _encode_value(value)))
         built.headers = headers or None
         return built
 
 
-def message_of(delivery: Delivery, properties: Properties, offset: int) -> Message:
+def message_of(delivery: RabbitDelivery, properties: RawProperties, offset: int) -> Message:
     route = delivery.route if delivery.exchange else None
     return properties.to_message(delivery.body, offset, route)
 
 
-def fits(name: str) -> bool:
+def is_valid_name(name: str) -> bool:
     return len(_bytes(name)) <= 255 and _is_text(_bytes(name))
 
 
@@ -215,7 +215,7 @@ def _as_bytes(raw: bytes) -> bytes | None:
     return json.dumps(_decode(raw), default=str, skipkeys=True, separators=(",", ":")).encode()
 
 
-def _plain(value: bytes | None) -> bytes:
+def _encode_value(value: bytes | None) -> bytes:
     if value is None:
         return b"V"
     return (b"S" if _is_text(value) else b"x") + len(value).to_bytes(4) + value

@@ -11,7 +11,7 @@ LIMITS = ("delivery-limit", "expires", "max-length", "max-length-bytes", "messag
 _DEFAULT_DELIVERY_LIMIT = 20
 
 
-class Queue(msgspec.Struct):
+class QueueInfo(msgspec.Struct):
     """A queue's type, arguments and policies."""
 
     name: str
@@ -76,7 +76,7 @@ class Queue(msgspec.Struct):
         return self.type == "stream"
 
 
-class Totals(msgspec.Struct):
+class QueueTotals(msgspec.Struct):
     """A queue's message counts: current for a classic one, as last reported for a quorum one."""
 
     policy: str | None = None
@@ -85,7 +85,7 @@ class Totals(msgspec.Struct):
     messages_unacknowledged: int | None = None
 
 
-class Statistics(msgspec.Struct):
+class QueueStatistics(msgspec.Struct):
     """A queue's sampled figures: up to ten seconds old, and absent if new or not collected."""
 
     messages_ready: int | None = None

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 
 from pika import spec
 
-from mqops.brokers.rabbitmq.connection import Delivery, Session
-from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery
+from mqops.brokers.rabbitmq.queue_info import QueueInfo
 from mqops.support.errors import NetworkError, NotSupportedError
 
 _TAG = "mqgov"
@@ -25,33 +25,37 @@ class QuorumReader:
     """Fetches up to `ready` messages. `sizes` gives the queue's ready and consumer counts."""
 
     def __init__(
-        self, channel: Session, queue: Queue, ready: int, sizes: Callable[[], tuple[int, int]]
+        self,
+        channel: RabbitConnection,
+        queue: QueueInfo,
+        ready: int,
+        sizes: Callable[[], tuple[int, int]],
     ) -> None:
         self._channel = channel
         self._name = queue.name
         self._sizes = sizes
-        self._left, self._rivals = ready, sizes()[1]
+        self._left, self._other_consumers = ready, sizes()[1]
         self._fetched = 0
-        self._amid_returned = False
-        if self._rivals and queue.arguments.get("x-single-active-consumer"):
+        self._in_redelivered = False
+        if self._other_consumers and queue.arguments.get("x-single-active-consumer"):
             raise NotSupportedError(
                 f"{queue.name} serves only its single active consumer",
                 suggestion="Stop that consumer first.",
             )
 
-    def deliveries(self) -> Iterator[Delivery]:
+    def deliveries(self) -> Iterator[RabbitDelivery]:
         while batch := self._next_batch():
             yield from batch
 
     def give_back(self) -> None:
-        while self._amid_returned and self._held < _MOST_HELD and self._next_batch():
+        while self._in_redelivered and self._held < _MOST_HELD and self._next_batch():
             pass
         if self._channel.removed:
             self._flush_acknowledgements()
         self._channel.close_channel()
         # The queue takes them back a moment later, and counts us as a consumer until then.
         deadline = time.monotonic() + 5 * _IN_FLIGHT
-        while self._sizes()[1] > self._rivals and time.monotonic() < deadline:
+        while self._sizes()[1] > self._other_consumers and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def _flush_acknowledgements(self) -> None:
@@ -77,7 +81,7 @@ class QuorumReader:
     def _held(self) -> int:
         return self._fetched - self._channel.removed
 
-    def _next_batch(self) -> list[Delivery]:
+    def _next_batch(self) -> list[RabbitDelivery]:
         if not self._left:
             return []
         size = min(self._left, self._fetched + 1, _LARGEST_BATCH, _MOST_HELD - self._held)
@@ -95,14 +99,14 @@ class QuorumReader:
         channel.deliveries.clear()
         self._fetched += len(batch)
         self._left = 0 if len(batch) < size else max(self._left - len(batch), 0)
-        self._amid_returned = bool(batch) and batch[-1].redelivered
+        self._in_redelivered = bool(batch) and batch[-1].redelivered
         return batch
 
     def _await(self, size: int) -> None:
         """Waits for `size` deliveries. Fewer come if consumers or expiry empty the queue."""
         started = last_filled = time.monotonic()
         while True:
-            self._channel.catch_up()
+            self._channel.sync()
             if len(self._channel.deliveries) >= size:
                 return
             if self._sizes()[0]:

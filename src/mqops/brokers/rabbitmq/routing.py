@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.queue_info import QueueInfo
 
 
 class _Exchange(msgspec.Struct):
@@ -24,29 +24,33 @@ class _Binding(msgspec.Struct):
     arguments: dict[str, object] | list[object] = {}
 
 
-def sources_by_dlq(management: Management, queues: Sequence[Queue] = ()) -> dict[str, list[str]]:
+def sources_by_dlq(
+    management: ManagementApi, queues: Sequence[QueueInfo] = ()
+) -> dict[str, list[str]]:
     """Each queue that can receive dead letters, and the queues that they can come from."""
     queues = queues or management.queues()
     feeding = [queue for queue in queues if queue.setting("dead-letter-exchange") is not None]
     found: dict[str, list[str]] = defaultdict(list)
     if feeding:
-        routes = _Routes(management)
+        routes = _ExchangeGraph(management)
         for queue in feeding:
             for dlq in routes.dead_letter_queues(queue):
                 found[dlq].append(queue.name)
     return dict(found)
 
 
-def next_queues(management: Management, queue: Queue) -> set[str]:
+def next_queues(management: ManagementApi, queue: QueueInfo) -> set[str]:
     """The other queues that a message sent to this one is sure to reach as a dead letter."""
     exchange, key = map(queue.setting, ("dead-letter-exchange", "dead-letter-routing-key"))
     if exchange is None:
         return set()
-    reached = _Routes(management).follow(exchange, queue.name if key is None else key, set(), True)
+    reached = _ExchangeGraph(management).follow(
+        exchange, queue.name if key is None else key, set(), True
+    )
     return set(reached) - {queue.name}
 
 
-def bindings_of(management: Management, queue: Queue) -> list[str]:
+def bindings_of(management: ManagementApi, queue: QueueInfo) -> list[str]:
     """The queue's bindings in words, without the default one that every queue has."""
     path: tuple[str, ...] = "queues", management.vhost, queue.name, "bindings"
     if queue.name in (".", ".."):  # no path can hold these
@@ -59,8 +63,8 @@ def bindings_of(management: Management, queue: Queue) -> list[str]:
     )
 
 
-class _Routes:
-    def __init__(self, management: Management) -> None:
+class _ExchangeGraph:
+    def __init__(self, management: ManagementApi) -> None:
         query = {"disable_stats": "true"}
         exchanges = management.get(list[_Exchange], "exchanges", management.vhost, query=query)
         self._exchanges = {exchange.name: exchange for exchange in exchanges}
@@ -71,12 +75,12 @@ class _Routes:
             if binding.destination_type == "queue":
                 self._feeding[binding.destination].append(binding)
 
-    def dead_letter_queues(self, queue: Queue) -> set[str]:
+    def dead_letter_queues(self, queue: QueueInfo) -> set[str]:
         exchange = str(queue.setting("dead-letter-exchange"))
         reached = {name for key in self._keys(queue) for name in self.follow(exchange, key, set())}
         return reached - {queue.name}
 
-    def _keys(self, queue: Queue) -> set[str | None]:
+    def _keys(self, queue: QueueInfo) -> set[str | None]:
         """The routing keys that its dead letters can have. None stands for any."""
         if (key := queue.setting("dead-letter-routing-key")) is not None:
             return {str(key)}
@@ -97,7 +101,9 @@ class _Routes:
         if surely and self._type(name) not in ("direct", "topic", "fanout"):
             return
         seen.add(name)
-        taken = [each for each in self._leaving[name] if _routes(self._type(name), each, key)]
+        taken = [
+            each for each in self._leaving[name] if _binding_matches(self._type(name), each, key)
+        ]
         for binding in taken:
             if binding.destination_type == "queue":
                 yield binding.destination
@@ -108,7 +114,7 @@ class _Routes:
             yield from self.follow(str(alternate), key, seen, surely)
 
 
-def _routes(kind: str | None, binding: _Binding, key: str | None) -> bool:
+def _binding_matches(kind: str | None, binding: _Binding, key: str | None) -> bool:
     if key is None or kind not in ("direct", "topic"):
         return True
     if kind == "direct":

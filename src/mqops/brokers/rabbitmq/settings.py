@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mqops.brokers.model import TopicSpec
-from mqops.brokers.rabbitmq.queue_info import Queue, Release
+from mqops.brokers.rabbitmq.queue_info import QueueInfo, Release
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
@@ -42,7 +42,7 @@ def _age(text: str) -> str:
     return text
 
 
-def seconds(age: str) -> int:
+def max_age_seconds(age: str) -> int:
     """A `max-age`, with RabbitMQ's month and year. One that cannot be read counts as 0."""
     units = {"s": 1, "m": 60, "h": 3600, "D": 86400, "M": 30 * 86400, "Y": 365 * 86400}
     found = re.fullmatch(r"([0-9]{1,18})([YMDhms])", age)
@@ -80,26 +80,26 @@ _AT_CREATION = CHANGEABLE | {
 _GROUP_SIZE = {"quorum": "x-quorum-initial-group-size", "stream": "x-initial-cluster-size"}
 
 
-def spelled(value: Any) -> str:
+def as_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def spec_of(queue: Queue, own: Mapping[str, Any]) -> TopicSpec:
+def spec_of(queue: QueueInfo, own: Mapping[str, Any]) -> TopicSpec:
     """What creates the queue again: its arguments, and the settings of its own policy."""
     given = {"type": queue.type}
     for name, value in queue.arguments.items():
         if name.startswith("x-") and name != "x-queue-type":
             with suppress(UsageError):
-                _parse(_AT_CREATION, name[2:], spelled(value), queue.type)
-                given[name] = spelled(value)
+                _parse(_AT_CREATION, name[2:], as_text(value), queue.type)
+                given[name] = as_text(value)
     if queue.type == "quorum" and given.get("x-overflow") == "reject-publish-dlx":
         given["x-overflow"] = "drop-head"
-    given |= {name: spelled(value) for name, value in own.items() if name in CHANGEABLE}
+    given |= {name: as_text(value) for name, value in own.items() if name in CHANGEABLE}
     replicas = queue.arguments.get(_GROUP_SIZE.get(queue.type, ""))
     return TopicSpec(queue.name, None, replicas if isinstance(replicas, int) else None, given)
 
 
-def summary(queue: Queue) -> dict[str, str]:
+def summary(queue: QueueInfo) -> dict[str, str]:
     facts = {"type": queue.type, "durable": str(queue.durable).lower()}
     facts |= {"auto-delete": "true"} if queue.auto_delete else {}
     facts |= {"exclusive": "true"} if queue.exclusive else {}
@@ -107,14 +107,14 @@ def summary(queue: Queue) -> dict[str, str]:
     names = {name.removeprefix("x-") for name in (*queue.arguments, *queue.from_policy)}
     for name in sorted(names - {"queue-type"}):
         if queue.setting(name) is not None:
-            facts[name] = spelled(queue.setting(name))
+            facts[name] = as_text(queue.setting(name))
     if queue.type == "quorum":
         limit = queue.delivery_limit
         facts["delivery-limit"] = "-1" if limit is None else str(limit)
     return facts
 
 
-def declared(given: Mapping[str, str], replicas: int | None) -> dict[str, object]:
+def queue_arguments(given: Mapping[str, str], replicas: int | None) -> dict[str, object]:
     """The arguments of a new queue."""
     named = {_bare(name): text for name, text in given.items()}
     if "queue-type" not in named and (replicas or 1) > 1:

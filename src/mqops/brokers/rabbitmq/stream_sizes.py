@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.rabbitmq.connection import Encoded
-from mqops.brokers.rabbitmq.properties import Properties
-from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.connection import RawMessage
+from mqops.brokers.rabbitmq.properties import RawProperties
+from mqops.brokers.rabbitmq.queue_info import QueueInfo
 
 _SEGMENT_SIZE = "stream-max-segment-size-bytes"
 _DEFAULT_SEGMENT = 500_000_000
@@ -18,23 +18,25 @@ _WRITER_SIZE = 64
 _MOST_WRITERS = 255
 
 
-def stream_capacity(queue: Queue) -> int | None:
+def stream_capacity(queue: QueueInfo) -> int | None:
     """How many bytes the stream takes before it drops any. It never drops its newest segment."""
     most = queue.setting("max-length-bytes")
     return None if most is None else max(most, _smallest_segment(queue))
 
 
-def size_in_stream(queue: Queue, message: Encoded, route: int) -> int:
+def size_in_stream(queue: QueueInfo, message: RawMessage, route: int) -> int:
     """The most that one message takes. `route` is the length of its exchange and routing key."""
     # It is stored as AMQP 1.0, where numbers are wider, the reply address is percent-encoded,
     # and 3.13 writes each death twice.
-    reply_to = Properties.parse(message.properties).values.get("reply-to", b"")
+    reply_to = RawProperties.parse(message.properties).values.get("reply-to", b"")
     properties = 2 * len(message.properties) + len(reply_to)
     filter_size: int = queue.setting("stream-filter-size-bytes") or 0
     return len(message.body) + properties + route + filter_size + _CHUNK_OVERHEAD
 
 
-def size_of_stored(queue: Queue, sizes: Sequence[int], offsets: int, writers: int) -> int | None:
+def size_of_stored(
+    queue: QueueInfo, sizes: Sequence[int], offsets: int, writers: int
+) -> int | None:
     """The most that a stream holds, whose messages have `sizes` and are spread over `offsets`.
 
     None if the list of writers could fill a segment alone: then even a read opens new ones.
@@ -47,24 +49,24 @@ def size_of_stored(queue: Queue, sizes: Sequence[int], offsets: int, writers: in
     return size + min(others, _most_segments(queue, size, writers)) * _writer_list(writers)
 
 
-def size_of_added(queue: Queue, sizes: Sequence[int], writers: int) -> int:
+def size_of_added(queue: QueueInfo, sizes: Sequence[int], writers: int) -> int:
     """The most that messages of these sizes add, with the segments that they open."""
     segments = min(len(sizes), _most_segments(queue, sum(sizes), writers))
     return sum(sizes) + segments * (_CHUNK_OVERHEAD + _writer_list(writers))
 
 
-def size_of_segments(queue: Queue, count: int) -> int:
+def size_of_segments(queue: QueueInfo, count: int) -> int:
     """The most that a stream holds whose statistics, which lag, show `count` segments."""
     return (count + 1) * (max(_segment_sizes(queue)) + _LAST_CHUNK)
 
 
-def _segment_sizes(queue: Queue) -> list[int]:
+def _segment_sizes(queue: QueueInfo) -> list[int]:
     # A change of a policy's segment size does not reach a running stream, so either may hold.
     own = queue.arguments.get(f"x-{_SEGMENT_SIZE}") or _DEFAULT_SEGMENT
     return [own, queue.from_policy.get(_SEGMENT_SIZE) or own]
 
 
-def _smallest_segment(queue: Queue) -> int:
+def _smallest_segment(queue: QueueInfo) -> int:
     return min(_MOST_CHUNKS_IN_SEGMENT * _CHUNK_OVERHEAD, *_segment_sizes(queue))
 
 
@@ -72,6 +74,6 @@ def _writer_list(writers: int) -> int:
     return min(writers, _MOST_WRITERS) * _WRITER_SIZE
 
 
-def _most_segments(queue: Queue, size: int, writers: int) -> int:
+def _most_segments(queue: QueueInfo, size: int, writers: int) -> int:
     room = _smallest_segment(queue) - _CHUNK_OVERHEAD - _writer_list(writers)
     return size // max(room, 1) + 1

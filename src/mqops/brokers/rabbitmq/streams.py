@@ -11,8 +11,13 @@ from datetime import datetime
 from pika import spec
 
 from mqops.brokers.model import Count, Message, Partition, PartitionId, Span, Topic
-from mqops.brokers.rabbitmq.connection import Amqp, Delivery, Encoded, Session
-from mqops.brokers.rabbitmq.properties import Properties, message_of
+from mqops.brokers.rabbitmq.connection import (
+    RabbitConnection,
+    RabbitConnectionPool,
+    RabbitDelivery,
+    RawMessage,
+)
+from mqops.brokers.rabbitmq.properties import RawProperties, message_of
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import EPOCH
 
@@ -21,13 +26,13 @@ READ_BOUND = 20_000
 _WINDOW = 200
 _LARGEST_CHUNK = 65535
 _GRACE = 0.05
-_Read = Iterator[tuple[int, Properties, Delivery]]
+_Read = Iterator[tuple[int, RawProperties, RabbitDelivery]]
 
 
-class Streams:
+class RabbitStreams:
     """Reads and counts a stream's messages by offset."""
 
-    def __init__(self, amqp: Amqp, warn: Callable[[str], None]) -> None:
+    def __init__(self, amqp: RabbitConnectionPool, warn: Callable[[str], None]) -> None:
         self._amqp = amqp
         self._warn = warn
 
@@ -60,10 +65,10 @@ class Streams:
             for offset, properties, delivery in self._within(topic, span):
                 yield message_of(delivery, properties, offset)
 
-    def encoded(self, name: str, span: Span) -> Iterator[tuple[Encoded, int]]:
+    def encoded(self, name: str, span: Span) -> Iterator[tuple[RawMessage, int]]:
         """Each message with the bytes of its exchange and routing key. `span` must be stored."""
         for *_, delivery in self._deliveries(name, span.start, span.end):
-            yield Encoded(delivery.properties, delivery.body), len(delivery.route)
+            yield RawMessage(delivery.properties, delivery.body), len(delivery.route)
 
     def _within(self, topic: Topic, span: Span) -> _Read:
         partition = _only_partition(topic)
@@ -79,7 +84,7 @@ class Streams:
             _attach(channel, name, start)
             for seen in itertools.count(1):
                 delivery = channel.next_delivery()
-                properties = Properties.parse(delivery.properties)
+                properties = RawProperties.parse(delivery.properties)
                 offset = int(properties.header("x-stream-offset"))
                 if start <= offset < end:
                     yield offset, properties, delivery
@@ -95,20 +100,20 @@ class Streams:
             _attach(channel, name, position)
             # The stream's writer answers this second request only after it has woken the first.
             _attach(channel, name, position)
-            channel.catch_up()
+            channel.sync()
             if not channel.deliveries:
                 time.sleep(_GRACE)
-            channel.catch_up()
+            channel.sync()
             return max(map(_offset, channel.deliveries), default=None)
 
 
-def _attach(channel: Session, name: str, position: str | int | datetime) -> None:
+def _attach(channel: RabbitConnection, name: str, position: str | int | datetime) -> None:
     consume = spec.Basic.Consume(queue=name, arguments={"x-stream-offset": position})
     channel.call(consume, spec.Basic.ConsumeOk)
 
 
-def _offset(delivery: Delivery) -> int:
-    return int(Properties.parse(delivery.properties).header("x-stream-offset"))
+def _offset(delivery: RabbitDelivery) -> int:
+    return int(RawProperties.parse(delivery.properties).header("x-stream-offset"))
 
 
 def _only_partition(topic: Topic) -> Partition:

@@ -12,24 +12,26 @@ import msgspec
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.management import Management
-from mqops.brokers.rabbitmq.policies import Layers, merged, named
-from mqops.brokers.rabbitmq.queue_info import LIMITS, Queue
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.management import ManagementApi
+from mqops.brokers.rabbitmq.policies import PolicyLayers, find_policy, merged
+from mqops.brokers.rabbitmq.queue_info import LIMITS, QueueInfo
 from mqops.brokers.steps import wait_for
 from mqops.support.errors import NotFoundError, NotSupportedError
 
 
-class QueueSettings:
+class RabbitTopicConfig:
     """Reads, previews and changes a queue's settings."""
 
-    def __init__(self, management: Management, depths: Depths, warnings: list[str]) -> None:
+    def __init__(
+        self, management: ManagementApi, counter: QueueCounter, warnings: list[str]
+    ) -> None:
         self._management = management
-        self._depths = depths
+        self._counter = counter
         self._warnings = warnings
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
-        queue, layers = self._layered(topic)
+        queue, layers = self._policy_layers(topic)
         if layers.drifted:
             self._warnings.append(_drift(queue, layers))
         usual = {name for name, row in settings.CHANGEABLE.items() if queue.type in row.types}
@@ -38,7 +40,7 @@ class QueueSettings:
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
     ) -> ConfigPreview:
-        queue, layers = self._layered(topic)
+        queue, layers = self._policy_layers(topic)
         own, imposed = _own_after(queue, layers, changes), self._imposed(queue)
         if layers.drifted:  # this change ends it
             self._warnings[:] = [line for line in self._warnings if line != _drift(queue, layers)]
@@ -62,7 +64,7 @@ class QueueSettings:
         return ConfigPreview(advice, self._at_risk(queue, after), renewed)
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
-        queue, layers = self._layered(topic)
+        queue, layers = self._policy_layers(topic)
         own = _own_after(queue, layers, changes)
         ours = layers.policy_with(queue, own)
         path = "policies", self._management.vhost, ours.name
@@ -78,7 +80,7 @@ class QueueSettings:
 
         wait_for(applies, f"{queue.name} with those settings", self._management.timeout)
 
-    def _layered(self, topic: Topic) -> tuple[Queue, Layers]:
+    def _policy_layers(self, topic: Topic) -> tuple[QueueInfo, PolicyLayers]:
         queue = self._management.queue(topic.name)
         if queue.hides_policy:
             raise NotSupportedError(
@@ -86,12 +88,12 @@ class QueueSettings:
                 suggestion="Give the operator policies that may match it plain patterns and "
                 "unequal priorities, or upgrade to 4.2.5.",
             )
-        return queue, Layers.of(queue, self._management.policies() if queue.policy else [])
+        return queue, PolicyLayers.of(queue, self._management.policies() if queue.policy else [])
 
-    def _imposed(self, queue: Queue) -> dict[str, Any]:
+    def _imposed(self, queue: QueueInfo) -> dict[str, Any]:
         """What an operator policy lays over any policy of ours."""
         policies = self._management.operator_policies() if queue.operator_policy else []
-        policy = named(policies, queue.operator_policy)
+        policy = find_policy(policies, queue.operator_policy)
         return policy.definition if policy else {}
 
     def _has_exchange(self, name: str) -> bool:
@@ -101,27 +103,27 @@ class QueueSettings:
             return False
         return True
 
-    def _at_risk(self, before: Queue, after: Queue) -> Count | None:
+    def _at_risk(self, before: QueueInfo, after: QueueInfo) -> Count | None:
         names = before.from_policy.keys() | after.from_policy.keys()
         changed = {name for name in names if before.setting(name) != after.setting(name)}
         risky = {name for name in changed if _can_delete(name, before, after)}
         if not risky:
             return None
-        held = self._depths.total(before)
+        held = self._counter.total(before)
         if held.value is None or held.accuracy != "exact":
             return Count(held.value, "unknown")
         if risky == {"max-length"}:
             excess = max(held.value - after.setting("max-length"), 0)
-            is_sure = not excess or self._depths.unacknowledged(before) == 0
+            is_sure = not excess or self._counter.unacknowledged(before) == 0
             return Count(excess, "exact" if is_sure else "upper-bound")
         return Count(held.value, "upper-bound" if held.value else "exact")
 
 
 def _text(value: Any) -> str | None:
-    return None if value is None else settings.spelled(value)
+    return None if value is None else settings.as_text(value)
 
 
-def _entry(queue: Queue, layers: Layers, name: str) -> ConfigEntry:
+def _entry(queue: QueueInfo, layers: PolicyLayers, name: str) -> ConfigEntry:
     value = queue.setting(name)
     if value is None or layers.own.get(name) == value:
         return ConfigEntry(name, _text(value), value is not None)
@@ -138,7 +140,7 @@ def _entry(queue: Queue, layers: Layers, name: str) -> ConfigEntry:
     return ConfigEntry(name, _text(value), False, source)
 
 
-def _drift(queue: Queue, layers: Layers) -> str:
+def _drift(queue: QueueInfo, layers: PolicyLayers) -> str:
     copied, base = layers.copied or {}, layers.base
     differences = [
         f"{name} is {_text(copied.get(name)) or 'not set'} here, and "
@@ -156,14 +158,19 @@ def _drift(queue: Queue, layers: Layers) -> str:
     )
 
 
-def _own_after(queue: Queue, layers: Layers, changes: Mapping[str, str | None]) -> dict[str, Any]:
+def _own_after(
+    queue: QueueInfo, layers: PolicyLayers, changes: Mapping[str, str | None]
+) -> dict[str, Any]:
     parsed = settings.parse_changes(changes, queue.type)
     settings.check_release(parsed, queue.type, queue.release)
     return {name: value for name, value in (layers.own | parsed).items() if value is not None}
 
 
 def _overruled(
-    after: Queue, layers: Layers, own: Mapping[str, Any], changes: Mapping[str, str | None]
+    after: QueueInfo,
+    layers: PolicyLayers,
+    own: Mapping[str, Any],
+    changes: Mapping[str, str | None],
 ) -> Iterator[str]:
     """Why a change would have no effect."""
     for name, text in changes.items():
@@ -178,12 +185,12 @@ def _overruled(
             yield fixed
 
 
-def _keeps_its_excess(queue: Queue) -> bool:
+def _keeps_its_excess(queue: QueueInfo) -> bool:
     """Whether a lower limit drops nothing. A classic queue can drop even as it starts to refuse."""
     return queue.type == "quorum" and queue.setting("overflow") == "reject-publish"
 
 
-def _can_delete(name: str, before: Queue, after: Queue) -> bool:
+def _can_delete(name: str, before: QueueInfo, after: QueueInfo) -> bool:
     old, new = before.setting(name), after.setting(name)
     if name == "delivery-limit":
         old, new = before.delivery_limit, after.delivery_limit
@@ -192,7 +199,9 @@ def _can_delete(name: str, before: Queue, after: Queue) -> bool:
     if name in LIMITS:
         return new is not None and new >= 0 and (old is None or old < 0 or new < old)
     if name == "max-age":
-        return new is not None and (old is None or settings.seconds(new) < settings.seconds(old))
+        return new is not None and (
+            old is None or settings.max_age_seconds(new) < settings.max_age_seconds(old)
+        )
     if name == "overflow":
         return before.refuses_when_full and not after.refuses_when_full
     # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.

@@ -9,14 +9,14 @@ from pika import spec as methods
 from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Cut, Span, Topic, TopicSpec
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.connection import Amqp
-from mqops.brokers.rabbitmq.counting import Depths
-from mqops.brokers.rabbitmq.management import Management, is_addressable
-from mqops.brokers.rabbitmq.policies import Layers, own_name
-from mqops.brokers.rabbitmq.queue_info import Queue
+from mqops.brokers.rabbitmq.connection import RabbitConnectionPool
+from mqops.brokers.rabbitmq.counting import QueueCounter
+from mqops.brokers.rabbitmq.management import ManagementApi, is_addressable
+from mqops.brokers.rabbitmq.policies import PolicyLayers, own_policy_name
+from mqops.brokers.rabbitmq.queue_info import QueueInfo
 from mqops.brokers.rabbitmq.routing import bindings_of, sources_by_dlq
-from mqops.brokers.rabbitmq.streams import Streams
-from mqops.brokers.rabbitmq.topic_config import QueueSettings
+from mqops.brokers.rabbitmq.streams import RabbitStreams
+from mqops.brokers.rabbitmq.topic_config import RabbitTopicConfig
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import (
     AlreadyExistsError,
@@ -38,23 +38,23 @@ _BINDINGS_NAMED = 20
 _INTERNAL_PREFIXES = ("amq.", "mqtt-subscription-", "mqtt-will-", "federation: ")
 
 
-class Queues:
+class RabbitTopics:
     """Manages queues as topics. New ones are durable."""
 
     def __init__(
         self,
-        management: Management,
-        amqp: Amqp,
-        depths: Depths,
-        streams: Streams,
-        configurer: QueueSettings,
+        management: ManagementApi,
+        amqp: RabbitConnectionPool,
+        counter: QueueCounter,
+        streams: RabbitStreams,
+        config: RabbitTopicConfig,
         warn: Callable[[str], None],
     ) -> None:
         self._management = management
         self._amqp = amqp
-        self._depths = depths
+        self._counter = counter
         self._streams = streams
-        self._configurer = configurer
+        self._config = config
         self._warn = warn
 
     def list_topics(self) -> list[Topic]:
@@ -63,7 +63,7 @@ class Queues:
     def describe_topic(self, name: str) -> Topic:
         queue = self._management.queue(name)
         if queue.type != "stream":
-            return self._topic(queue, self._depths.total(queue))
+            return self._topic(queue, self._counter.total(queue))
         start, end = self._streams.bounds(name)
         members, online = tuple(queue.members or ()), tuple(queue.online or ())
         partition = model.Partition(0, start, end, None, queue.node, members or online, online)
@@ -76,7 +76,7 @@ class Queues:
         return name.startswith(_INTERNAL_PREFIXES)
 
     def check_create(self, spec: TopicSpec) -> Advice:
-        arguments, changeable = _divide(spec)
+        arguments, changeable = _split_settings(spec)
         kind = str(arguments.get("x-queue-type", "classic"))
         given = {**arguments, **settings.parse_changes(changeable, kind)}
         settings.check_release(given, kind, self._management.release)
@@ -90,7 +90,7 @@ class Queues:
         return Advice()
 
     def create_topic(self, spec: TopicSpec) -> None:
-        arguments, changeable = _divide(spec)
+        arguments, changeable = _split_settings(spec)
         # Declaring a queue again with the same arguments would pass for a success.
         with suppress(NotFoundError):
             self._management.queue(spec.name)
@@ -102,7 +102,7 @@ class Queues:
         }
         if changeable:
             topic = Topic(spec.name, 1)
-            steps["its policy"] = lambda: self._configurer.alter_config(topic, changeable)
+            steps["its policy"] = lambda: self._config.alter_config(topic, changeable)
         run_steps(f"create {spec.name}", steps)
 
     def _check_nodes(self, replicas: int) -> None:
@@ -122,7 +122,7 @@ class Queues:
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         queue = self._management.queue(topic.name)
-        own = Layers.of(queue, self._management.policies()).own
+        own = PolicyLayers.of(queue, self._management.policies()).own
         return settings.spec_of(queue, own)
 
     def check_delete(self, topic: Topic) -> Advice:
@@ -132,12 +132,12 @@ class Queues:
         cut_off = f"of {queue.name} will be cut off, and unacknowledged messages are lost too."
         warnings = []
         # Counting them would put off its expiry.
-        consumers = None if queue.setting("expires") else self._depths.consumers(queue)
+        consumers = None if queue.setting("expires") else self._counter.consumers(queue)
         if consumers is None:
             warnings.append(f"Any consumers {cut_off}")
         elif consumers:
             warnings.append(f"{plural(consumers, 'consumer')} {cut_off}")
-        if held := self._depths.held_dead_letters(queue):
+        if held := self._counter.held_dead_letters(queue):
             letters = plural(held, "dead letter")
             warnings.append(f"{queue.name} holds {letters} that no queue has taken yet.")
         bindings = bindings_of(self._management, queue)
@@ -155,7 +155,7 @@ class Queues:
         queue = self._management.queue(topic.name)
         with self._amqp.channel() as channel:
             channel.call(methods.Queue.Delete(queue=queue.name), methods.Queue.DeleteOk)
-        if queue.policy == (own := own_name(queue.name)):
+        if queue.policy == (own := own_policy_name(queue.name)):
             try:
                 with suppress(NotFoundError):
                     self._management.send("DELETE", "policies", self._management.vhost, own)
@@ -169,11 +169,11 @@ class Queues:
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> model.PurgePreview:
         queue = self._purgeable(topic)
-        cuts = (Cut(0, None, None, self._depths.ready(queue)),)
+        cuts = (Cut(0, None, None, self._counter.ready(queue)),)
         if queue.exclusive:
             return model.PurgePreview(cuts, Advice((_exclusive(queue),)), bounded=False)
         warnings = []
-        if (taken := self._depths.unacknowledged(queue)) != 0:
+        if (taken := self._counter.unacknowledged(queue)) != 0:
             some = "Messages" if taken is None else plural(taken, "message")
             warnings.append(
                 f"{some} that clients hold unacknowledged will stay, and may come back."
@@ -187,7 +187,7 @@ class Queues:
         with self._amqp.channel() as channel:
             return model.Purged(Count(channel.call(purge, methods.Queue.PurgeOk).message_count))
 
-    def _purgeable(self, topic: Topic) -> Queue:
+    def _purgeable(self, topic: Topic) -> QueueInfo:
         queue = self._management.queue(topic.name)
         if queue.type == "stream":
             name = shlex.quote(queue.name)
@@ -199,7 +199,7 @@ class Queues:
 
     def _topic(
         self,
-        queue: Queue,
+        queue: QueueInfo,
         messages: Count | None,
         partitions: tuple[model.Partition, ...] | None = None,
     ) -> Topic:
@@ -208,11 +208,11 @@ class Queues:
         return Topic(queue.name, 1, internal, partitions, messages, facts, read_caveat=caveat)
 
 
-def _exclusive(queue: Queue) -> str:
+def _exclusive(queue: QueueInfo) -> str:
     return f"{queue.name} is exclusive: only the connection that made it may use it."
 
 
-def _divide(spec: TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
+def _split_settings(spec: TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
     """The queue's arguments, which are final, and the settings that go into a policy."""
     if not is_addressable(spec.name) or spec.name in (".", ".."):
         raise UsageError(
@@ -225,7 +225,7 @@ def _divide(spec: TopicSpec) -> tuple[dict[str, object], dict[str, str]]:
         raise UsageError("a queue has no subjects", suggestion="Leave --subjects out.")
     changeable = {name: text for name, text in spec.settings.items() if name in settings.CHANGEABLE}
     final = {name: text for name, text in spec.settings.items() if name not in changeable}
-    arguments = settings.declared(final, spec.replicas)
+    arguments = settings.queue_arguments(final, spec.replicas)
     if changeable:  # they were checked for this type, and the vhost's default may be another
         arguments.setdefault("x-queue-type", "classic")
     settings.parse_changes(changeable, str(arguments.get("x-queue-type", "classic")))

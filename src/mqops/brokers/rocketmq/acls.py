@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from mqops.brokers.model import AclBinding
-from mqops.brokers.rocketmq.connection import Nodes
+from mqops.brokers.rocketmq.connection import RemotingClient
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError
 from mqops.support.spelling import fold
@@ -96,20 +96,20 @@ def _same_entry(one: AclBinding, other: AclBinding) -> bool:
     return keys[0] == keys[1]
 
 
-class Acls:
+class RocketMqAcls:
     """Lists, grants and revokes ACLs on every master of the cluster."""
 
-    def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
+    def __init__(self, client: RemotingClient) -> None:
+        self._client = client
 
     def _held_by(self, broker: Broker) -> set[AclBinding]:
-        if not self._nodes.is_since(broker, 5, 3):
+        if not self._client.is_since(broker, 5, 3):
             raise NotSupportedError(
                 f"mqgov cannot manage the ACLs of {broker.name}",
                 cause="RocketMQ has ACL 2.0 only since version 5.3",
                 suggestion="Edit the broker's plain_acl.yml.",
             )
-        reply = self._nodes.ask(broker.address, Request(Op.LIST_ACLS), "list the ACLs")
+        reply = self._client.ask(broker, RemotingRequest(RequestCode.LIST_ACLS), "list the ACLs")
         return {
             binding
             for acl in (reply.parse(list[_Acl]) if reply.body else [])
@@ -119,10 +119,10 @@ class Acls:
         }
 
     def _matching(self, wanted: Callable[[AclBinding], bool]) -> list[AclBinding]:
-        held = {b.name: set(filter(wanted, self._held_by(b))) for b in self._nodes.brokers()}
+        held = {b.name: set(filter(wanted, self._held_by(b))) for b in self._client.brokers()}
         everywhere: set[AclBinding] = set().union(*held.values())
         if lacking := [name for name, bindings in held.items() if bindings != everywhere]:
-            self._nodes.warn(
+            self._client.warn(
                 f"Some of these ACLs are missing on {', '.join(lacking)}. "
                 "To even one out, revoke it and grant it again."
             )
@@ -166,7 +166,7 @@ class Acls:
         )
 
     def acl_entry(self, binding: AclBinding) -> list[AclBinding]:
-        if blockers := self._nodes.check_write(self._nodes.brokers()).blockers:
+        if blockers := self._client.check_write(self._client.brokers()).blockers:
             raise UnreachableError("an ACL has to change on every master", cause=" ".join(blockers))
         return self._matching(partial(_same_entry, binding))
 
@@ -177,7 +177,7 @@ class Acls:
     def change_acls(self, add: Sequence[AclBinding], remove: Sequence[AclBinding]) -> None:
         if add or remove:
             steps = {
-                b.name: partial(self._change_on, b, add, remove) for b in self._nodes.brokers()
+                b.name: partial(self._change_on, b, add, remove) for b in self._client.brokers()
             }
             run_steps(f"change the ACL of {[*add, *remove][0].principal}", steps)
 
@@ -195,19 +195,19 @@ class Acls:
         if len({(each.permission, each.host) for each in after}) > 1:
             raise ConflictError(f"{what} on {broker.name} is no longer what the preview showed")
         if after != before:
-            self._nodes.ask(broker.address, _writing(sample, sorted(after)), f"change {what}")
-            self._nodes.wait_for(lambda: entry() == after, f"{what} changed")
+            self._client.ask(broker, _write_request(sample, sorted(after)), f"change {what}")
+            self._client.wait_for(lambda: entry() == after, f"{what} changed")
 
 
-def _writing(sample: AclBinding, entry: Sequence[AclBinding]) -> Request:
+def _write_request(sample: AclBinding, entry: Sequence[AclBinding]) -> RemotingRequest:
     subject, resource = sample.principal, _resource(sample)
     policy_type = "Default" if sample.vhost == _FALLBACK else "Custom"
     if not entry:
         # Without `resource`, this would remove every entry of the user.
         fields = {"subject": subject, "policyType": policy_type, "resource": resource}
-        return Request(Op.DELETE_ACL, fields)
+        return RemotingRequest(RequestCode.DELETE_ACL, fields)
     actions = [_ACTIONS.get(each.operation, each.operation) for each in entry]
     sources = [] if entry[0].host == "*" else entry[0].host.split(",")
     written = _Entry(resource, actions, entry[0].permission.capitalize(), sources)
     body = msgspec.json.encode(_Acl(subject, [_Policy(policy_type, [written])]))
-    return Request(Op.PUT_ACL, {"subject": subject}, body)
+    return RemotingRequest(RequestCode.PUT_ACL, {"subject": subject}, body)

@@ -5,21 +5,21 @@ from functools import partial
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, Connection, NodeCheck
 from mqops.brokers.model import Cluster
-from mqops.brokers.rocketmq.acls import Acls
-from mqops.brokers.rocketmq.backups import Backups
-from mqops.brokers.rocketmq.connection import Nodes
-from mqops.brokers.rocketmq.dead_letters import DeadLetters
-from mqops.brokers.rocketmq.features import Features
-from mqops.brokers.rocketmq.groups import Groups
-from mqops.brokers.rocketmq.held_back import Waiting
-from mqops.brokers.rocketmq.lag import Lag
-from mqops.brokers.rocketmq.log import Log
-from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.producer import Producer
-from mqops.brokers.rocketmq.queues import Queues
-from mqops.brokers.rocketmq.remoting import Op, Request
-from mqops.brokers.rocketmq.retries import Retries
-from mqops.brokers.rocketmq.topics import Topics
+from mqops.brokers.rocketmq.acls import RocketMqAcls
+from mqops.brokers.rocketmq.backups import RocketMqBackups
+from mqops.brokers.rocketmq.connection import RemotingClient
+from mqops.brokers.rocketmq.dead_letters import RocketMqDeadLetters
+from mqops.brokers.rocketmq.features import RocketMqFeatures
+from mqops.brokers.rocketmq.groups import RocketMqGroups
+from mqops.brokers.rocketmq.held_back import HeldBackMessages
+from mqops.brokers.rocketmq.lag import LagReader
+from mqops.brokers.rocketmq.log import RocketMqLog
+from mqops.brokers.rocketmq.offsets import GroupOffsets
+from mqops.brokers.rocketmq.producer import RocketMqProducer
+from mqops.brokers.rocketmq.queues import QueueCatalog
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
+from mqops.brokers.rocketmq.retries import RetryCounter
+from mqops.brokers.rocketmq.topics import RocketMqTopics
 from mqops.support.errors import MqopsError, NotSupportedError, UnreachableError
 
 _NO_REMOVAL = (
@@ -44,23 +44,29 @@ class RocketMqBackend(Backend):
                 "mqgov does not add RocketMQ's namespace prefix to names",
                 suggestion=f"Leave --namespace out, and write {connection.namespace}%NAME.",
             )
-        self._nodes = Nodes(connection, self.warn)
-        queues = Queues(self._nodes)
-        offsets, producer, log = Offsets(queues), Producer(queues), Log(queues)
-        topics, waiting = Topics(queues, offsets), Waiting(queues, offsets, log)
-        retries = Retries(queues, offsets, log, waiting)
-        lag = Lag(queues, offsets, log, retries)
+        self._client = RemotingClient(connection, self.warn)
+        queues = QueueCatalog(self._client)
+        offsets, producer, log = GroupOffsets(queues), RocketMqProducer(queues), RocketMqLog(queues)
+        topics, held_back = RocketMqTopics(queues, offsets), HeldBackMessages(queues, offsets, log)
+        retries = RetryCounter(queues, offsets, log, held_back)
+        lag = LagReader(queues, offsets, log, retries)
         self.reasons = _REASONS
         self.parts = (
-            *(topics, log, producer, Groups(queues, offsets, lag), Features(queues, offsets)),
-            Backups(queues, waiting),
-            DeadLetters(queues, topics, log, offsets, producer),
-            Acls(self._nodes),
+            *(
+                topics,
+                log,
+                producer,
+                RocketMqGroups(queues, offsets, lag),
+                RocketMqFeatures(queues, offsets),
+            ),
+            RocketMqBackups(queues, held_back),
+            RocketMqDeadLetters(queues, topics, log, offsets, producer),
+            RocketMqAcls(self._client),
         )
 
     def identify(self) -> Cluster:
-        brokers = self._nodes.reach()
-        version = self._nodes.version(brokers[0])
+        brokers = self._client.connect()
+        version = self._client.version(brokers[0])
         return Cluster(
             name=",".join(sorted({broker.cluster for broker in brokers})),
             version=".".join(map(str, version)) if version else None,
@@ -69,23 +75,24 @@ class RocketMqBackend(Backend):
         )
 
     def check_nodes(self) -> list[NodeCheck]:
-        request = Request(Op.CLUSTER)
-        checks = [
-            NodeCheck.of(address, partial(self._nodes.ask, address, request, "list the brokers"))
-            for address in list(self._nodes.name_servers)
-        ]
+        ask = partial(
+            self._client.ask_all,
+            requests=[RemotingRequest(RequestCode.CLUSTER)],
+            doing="list the brokers",
+        )
+        checks = [NodeCheck.of(each, partial(ask, each)) for each in self._client.name_servers]
         if all(check.error for check in checks):
             return checks
         try:
-            brokers = self._nodes.brokers()
+            brokers = self._client.brokers()
         except MqopsError as error:
             return [*checks, NodeCheck("the brokers", error)]
         for broker in brokers:
-            checks.append(NodeCheck.of(broker.address, partial(self._nodes.log_in, broker)))
+            checks.append(NodeCheck.of(broker.address, partial(self._client.log_in, broker)))
             if not broker.has_master:
                 down = UnreachableError(f"the master of {broker.name} is down")
                 checks.append(NodeCheck(broker.name, down))
         return checks
 
     def close(self) -> None:
-        self._nodes.close()
+        self._client.close()

@@ -4,41 +4,41 @@ from collections.abc import Sequence
 
 from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
 from mqops.brokers.rocketmq import encoding
-from mqops.brokers.rocketmq.held_back import Waiting
+from mqops.brokers.rocketmq.held_back import HeldBackMessages
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import MAX_QUEUES, Queue, Queues
+from mqops.brokers.rocketmq.queues import MAX_QUEUES, MessageQueue, QueueCatalog
 from mqops.support.times import now_millis
 
 # Queues above a topic's count are looked at until this many in a row were never written to.
 _EMPTY_RUN = 16
 
 
-class Backups:
+class RocketMqBackups:
     """Counts what a topic holds that no read gives, and finds what a restore would refuse."""
 
-    def __init__(self, queues: Queues, waiting: Waiting) -> None:
+    def __init__(self, queues: QueueCatalog, held_back: HeldBackMessages) -> None:
         self._queues = queues
-        self._waiting = waiting
+        self._held_back = held_back
 
     def held_back(self, topic: Topic, exact: bool) -> dict[str, Count]:
         delayed, uncommitted, hidden = [], [], 0
         for broker, config in self._queues.configs(topic.name).items():
-            delayed.append(self._waiting.scheduled(broker, topic.name, None, exact))
-            delayed.append(self._waiting.timed(broker, topic.name))
-            uncommitted.append(self._waiting.uncommitted(broker, topic.name, exact))
-            hidden += self._above(broker, topic.name, config.queue_count)
+            delayed.append(self._held_back.scheduled(broker, topic.name, None, exact))
+            delayed.append(self._held_back.timed(broker, topic.name))
+            uncommitted.append(self._held_back.uncommitted(broker, topic.name, exact))
+            hidden += self._count_above(broker, topic.name, config.queue_count)
         return {
             "waiting for a delivery time": Count.total(delayed),
             "in open transactions": Count.total(uncommitted),
             "in queues above the topic's count": Count(hidden),
         }
 
-    def _above(self, broker: Broker, topic: str, count: int) -> int:
+    def _count_above(self, broker: Broker, topic: str, count: int) -> int:
         """Counts the messages in queues above the topic's count, which lowering it only hides."""
         total = 0
         for first in range(count, MAX_QUEUES, _EMPTY_RUN):
             numbers = range(first, first + _EMPTY_RUN)
-            held = self._queues.bounds([Queue(n, topic, broker, n, False) for n in numbers])
+            held = self._queues.bounds([MessageQueue(n, topic, broker, n, False) for n in numbers])
             if not any(each.end for each in held):
                 break
             total += sum(each.end - each.start for each in held)

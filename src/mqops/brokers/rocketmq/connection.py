@@ -11,8 +11,14 @@ from mqops.brokers.backend import Connection
 from mqops.brokers.framed import FramedSocket
 from mqops.brokers.model import Advice
 from mqops.brokers.rocketmq import endpoints, membership, remoting
-from mqops.brokers.rocketmq.membership import Broker, Registration
-from mqops.brokers.rocketmq.remoting import Login, Op, Reply, Request, Status
+from mqops.brokers.rocketmq.membership import Broker, BrokerRegistration
+from mqops.brokers.rocketmq.remoting import (
+    RemotingReply,
+    RemotingRequest,
+    RequestCode,
+    ResponseCode,
+    SigningKeys,
+)
 from mqops.brokers.steps import wait_for
 from mqops.support.addresses import Address, resolve
 from mqops.support.caching import cached_property
@@ -32,16 +38,16 @@ _IN_FLIGHT = 128
 # Brokers hang up on a connection that has been idle for two minutes.
 _IDLE_SECONDS = 60
 _ERRORS: dict[int, type[MqopsError]] = {
-    Status.DENIED: AuthError,
-    Status.NO_TOPIC: NotFoundError,
-    Status.NO_GROUP: NotFoundError,
-    Status.UNKNOWN_REQUEST: NotSupportedError,
+    ResponseCode.DENIED: AuthError,
+    ResponseCode.NO_TOPIC: NotFoundError,
+    ResponseCode.NO_GROUP: NotFoundError,
+    ResponseCode.UNKNOWN_REQUEST: NotSupportedError,
     # Stored by the master, yet not as safely as it was asked to.
-    Status.FLUSH_TIMEOUT: NetworkError,
-    Status.REPLICA_UNAVAILABLE: NetworkError,
-    Status.REPLICA_TIMEOUT: NetworkError,
+    ResponseCode.FLUSH_TIMEOUT: NetworkError,
+    ResponseCode.REPLICA_UNAVAILABLE: NetworkError,
+    ResponseCode.REPLICA_TIMEOUT: NetworkError,
 }
-_ADVICE: dict[type[MqopsError], str] = {
+_SUGGESTIONS: dict[type[MqopsError], str] = {
     AuthError: "Check the access key, the secret key (ROCKETMQ_SECRET_KEY, or the context's "
     "password), and that user's ACL.",
     NotSupportedError: "mqgov needs RocketMQ 4.9 or later, and for ACLs version 2.0 of them.",
@@ -49,11 +55,11 @@ _ADVICE: dict[type[MqopsError], str] = {
 
 
 class _ClusterInfo(Struct, rename="camel"):
-    broker_addr_table: dict[str, Registration]
+    broker_addr_table: dict[str, BrokerRegistration]
 
 
-def _login(connection: Connection) -> Login | None:
-    login = Login(connection.text("rocketmqAccessKey"), connection.text("password"))
+def _login(connection: Connection) -> SigningKeys | None:
+    login = SigningKeys(connection.text("rocketmqAccessKey"), connection.text("password"))
     if login.secret_key and not login.access_key:
         raise UsageError(
             "there is a RocketMQ secret key, but no access key",
@@ -67,7 +73,7 @@ def _login(connection: Connection) -> Login | None:
     return login if login.access_key else None
 
 
-class Nodes:
+class RemotingClient:
     """Sends requests to name servers and brokers, over one connection to each."""
 
     def __init__(self, connection: Connection, warn: Callable[[str], None]) -> None:
@@ -75,10 +81,10 @@ class Nodes:
         self.name_servers = endpoints.name_servers(connection)
         self._timeout = connection.timeout
         self._named = endpoints.named_brokers(connection)
-        self._met = set(connection.known_members)
+        self._known_names = set(connection.known_members)
         self._own: list[Broker] = []
         self._down: set[Address] = set()
-        self._stand_ins: set[Address] = set()
+        self._acting_replicas: set[Address] = set()
         self._versions: dict[Address, tuple[int, ...] | None] = {}
         self._connection = connection
         self._login = _login(connection)
@@ -92,46 +98,50 @@ class Nodes:
         return client_context(files, self._connection.pins) if wanted else None
 
     def ask(
-        self, address: Address, request: Request, doing: str, accept: Collection[int] = ()
-    ) -> Reply:
-        return self.ask_all(address, [request], doing, accept)[0]
+        self, broker: Broker, request: RemotingRequest, doing: str, accept: Collection[int] = ()
+    ) -> RemotingReply:
+        return self.ask_all(broker.address, [request], doing, accept)[0]
 
     def ask_all(
         self,
         address: Address,
-        requests: Sequence[Request],
+        requests: Sequence[RemotingRequest],
         doing: str,
         accept: Collection[int] = (),
-    ) -> list[Reply]:
+    ) -> list[RemotingReply]:
         """Sends requests that may run in any order. A status outside `accept` is raised."""
-        if address in self._stand_ins and any(each.op in remoting.WRITES for each in requests):
+        if address in self._acting_replicas and any(
+            each.op in remoting.WRITES for each in requests
+        ):
             raise UnreachableError(
                 f"cannot {doing}: {address} is a replica, and its master is down",
                 suggestion="Start that master.",
             )
-        replies: list[Reply] = []
+        replies: list[RemotingReply] = []
         for at in range(0, len(requests), _IN_FLIGHT):
             replies += self._exchange(address, requests[at : at + _IN_FLIGHT])
         for reply in replies:
             self._versions[address] = reply.version
-            if reply.status != Status.OK and reply.status not in accept:
+            if reply.status != ResponseCode.OK and reply.status not in accept:
                 error = _ERRORS.get(reply.status, BackendError)
                 # ACL 1.0 has no status of its own for a refusal.
-                if reply.status == Status.FAILED and "AclException" in reply.remark:
+                if reply.status == ResponseCode.FAILED and "AclException" in reply.remark:
                     error = AuthError
                 raise error(
                     f"RocketMQ at {address} refused to {doing} (code {reply.status})",
                     cause=reply.remark.partition("\n")[0][:500] or None,
-                    suggestion=_ADVICE.get(error),
+                    suggestion=_SUGGESTIONS.get(error),
                 )
         return replies
 
-    def _exchange(self, address: Address, requests: Sequence[Request]) -> list[Reply]:
+    def _exchange(
+        self, address: Address, requests: Sequence[RemotingRequest]
+    ) -> list[RemotingReply]:
         peer = self._take(address)
         opaques = [next(self._opaques) for _ in requests]
         # A name server checks no signature, so it is not given one that it could replay.
         login = None if address in self.name_servers else self._login
-        replies: dict[int, Reply] = {}
+        replies: dict[int, RemotingReply] = {}
         try:
             peer.send(
                 [remoting.encode(*pair, login) for pair in zip(requests, opaques, strict=True)]
@@ -156,8 +166,8 @@ class Nodes:
         return FramedSocket(address, self._timeout, self._tls)
 
     def ask_name_server(
-        self, requests: Sequence[Request], doing: str, accept: Collection[int] = ()
-    ) -> list[Reply]:
+        self, requests: Sequence[RemotingRequest], doing: str, accept: Collection[int] = ()
+    ) -> list[RemotingReply]:
         """Asks the first name server that answers. It retries, so it is only for reads."""
         for _ in self.name_servers[1:]:
             try:
@@ -168,14 +178,14 @@ class Nodes:
 
     def brokers(self) -> list[Broker]:
         """The brokers of the context's cluster, as of now, in the order of their names."""
-        (reply,) = self.ask_name_server([Request(Op.CLUSTER)], "list the brokers")
+        (reply,) = self.ask_name_server([RemotingRequest(RequestCode.CLUSTER)], "list the brokers")
         registered = reply.parse(_ClusterInfo).broker_addr_table
         everyone = membership.brokers_of(registered, self._down)
-        named = {address: _at(address, everyone) for address in self._named}
-        own = membership.own_brokers(everyone, named, self._connection.cluster, self._met)
+        named = {address: _broker_at(address, everyone) for address in self._named}
+        own = membership.own_brokers(everyone, named, self._connection.cluster, self._known_names)
         self._own = own
-        self._met.update(broker.name for broker in own)
-        self._stand_ins = {broker.address for broker in own if not broker.has_master}
+        self._known_names.update(broker.name for broker in own)
+        self._acting_replicas = {broker.address for broker in own if not broker.has_master}
         for broker in own:
             if not broker.has_master:
                 self.warn(
@@ -188,14 +198,16 @@ class Nodes:
 
     def log_in(self, broker: Broker) -> None:
         """Checks the signature with a harmless request, since RocketMQ has no login."""
-        request = Request(Op.GET_TOPIC, {"topic": broker.name})
+        request = RemotingRequest(RequestCode.GET_TOPIC, {"topic": broker.name})
         try:
-            self.ask(broker.address, request, "log in", [Status.NO_TOPIC, Status.UNKNOWN_REQUEST])
+            self.ask(
+                broker, request, "log in", [ResponseCode.NO_TOPIC, ResponseCode.UNKNOWN_REQUEST]
+            )
         except AuthError as error:
             if "no permission" not in (error.cause or ""):
                 raise
 
-    def reach(self) -> list[Broker]:
+    def connect(self) -> list[Broker]:
         """Logs in, and passes over a master that a name server still lists though it is silent."""
         brokers = self.brokers()
         for broker in brokers:
@@ -207,7 +219,7 @@ class Nodes:
                 if not may_fall_back:
                     raise
                 self._down.add(broker.address)
-                return self.reach()
+                return self.connect()
         return brokers
 
     def version(self, broker: Broker) -> tuple[int, ...] | None:
@@ -238,9 +250,9 @@ class Nodes:
             )
         )
 
-    def homes_for_new_topics(self) -> list[Broker]:
+    def brokers_for_new_topics(self) -> list[Broker]:
         brokers = self.brokers()
-        named = [_at(address, brokers) for address in self._named]
+        named = [_broker_at(address, brokers) for address in self._named]
         return [
             b for b in brokers if not named or b in named or (None in named and not b.has_master)
         ]
@@ -250,7 +262,7 @@ class Nodes:
             self._open.popitem()[1][0].close()
 
 
-def _at(address: Address, brokers: Collection[Broker]) -> Broker | None:
+def _broker_at(address: Address, brokers: Collection[Broker]) -> Broker | None:
     spellings = resolve(address)
     return next((broker for broker in brokers if spellings & resolve(broker.address)), None)
 

@@ -23,13 +23,13 @@ from mqops.brokers.model import (
     Topic,
 )
 from mqops.brokers.rocketmq import records, retries
-from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.producer import Producer
-from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal, queues_in
+from mqops.brokers.rocketmq.offsets import GroupOffsets
+from mqops.brokers.rocketmq.producer import RocketMqProducer
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, is_legal, queues_in
 from mqops.brokers.rocketmq.records import DLQ_PREFIX, RETRY_PREFIX
-from mqops.brokers.rocketmq.topics import Topics
+from mqops.brokers.rocketmq.topics import RocketMqTopics
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import BackendError, ConflictError, UsageError
 
@@ -40,13 +40,18 @@ _BROKERS_ID = re.compile(rb"(?:[0-9A-F]{8}|[0-9A-F]{32})0000[0-9A-F]{4}[0-7][0-9
 _COUNTED = 20_000
 
 
-class DeadLetters:
+class RocketMqDeadLetters:
     """Lists, reads and redrives dead-letter topics."""
 
     selective = False
 
     def __init__(
-        self, queues: Queues, topics: Topics, log: Log, offsets: Offsets, producer: Producer
+        self,
+        queues: QueueCatalog,
+        topics: RocketMqTopics,
+        log: RocketMqLog,
+        offsets: GroupOffsets,
+        producer: RocketMqProducer,
     ) -> None:
         self._queues = queues
         self._topics = topics
@@ -55,17 +60,19 @@ class DeadLetters:
         self._producer = producer
         self._exists: dict[str, bool] = {}
         # By target and ordering key. None leaves the queue to the hash of the key.
-        self._homes: dict[tuple[str, bytes], PartitionId | None] = {}
+        self._queues_by_key: dict[tuple[str, bytes], PartitionId | None] = {}
 
-    def _pending(self, topic: str) -> dict[Queue, range]:
+    def _pending(self, topic: str) -> dict[MessageQueue, range]:
         pending = {}
-        for queue, held, mark in self._offsets.positions(CURSOR, self._queues.of(topic)):
+        for queue, bounds, committed in self._offsets.positions(CURSOR, self._queues.of(topic)):
             # A mark past the end is left from an earlier topic of this name.
-            is_valid = mark is not None and held.start <= mark <= held.end
-            pending[queue] = range(mark if mark and is_valid else held.start, held.end)
+            is_valid = committed is not None and bounds.start <= committed <= bounds.end
+            pending[queue] = range(
+                committed if committed and is_valid else bounds.start, bounds.end
+            )
         return pending
 
-    def _letters(self, queue: Queue, offsets: range) -> Iterator[DeadLetter]:
+    def _letters(self, queue: MessageQueue, offsets: range) -> Iterator[DeadLetter]:
         group = queue.topic.removeprefix(DLQ_PREFIX)
         for stored in self._log.stored(queue, offsets.start, offsets.stop):
             named = stored.text(records.ORIGIN) or stored.text("DLQ_ORIGIN_TOPIC")
@@ -139,7 +146,7 @@ class DeadLetters:
             "Every group that reads the target gets the copies, as new messages with new ids.",
         )
         brokers = {b for each in (dlq.topic, *targets) for b in self._queues.configs(each.name)}
-        return Advice(tuple(blockers), warnings) + self._queues.nodes.check_write(brokers)
+        return Advice(tuple(blockers), warnings) + self._queues.client.check_write(brokers)
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
         return self._producer.check_message(target, self.copy_of(target, letter))
@@ -156,7 +163,9 @@ class DeadLetters:
             attributes=replace(attributes, delivery_time=None, native=native),
         )
 
-    def _placed(self, target: Topic, source: Broker, letters: list[DeadLetter]) -> list[Message]:
+    def _routed_copies(
+        self, target: Topic, source: Broker, letters: list[DeadLetter]
+    ) -> list[Message]:
         """The copies. Where order matters, each goes to the queue that its original is in."""
         configs = self._queues.configs(target.name)
         writable = [queue for queue in queues_in(target.name, configs) if queue.writable]
@@ -166,24 +175,26 @@ class DeadLetters:
             copy = self.copy_of(target, letter)
             key = copy.attributes.ordering_key if copy.attributes else None
             if key is not None:
-                if (target.name, key) not in self._homes:
-                    self._homes[target.name, key] = self._home_of(letter, source, writable)
-                copy = replace(copy, partition=self._homes[target.name, key])
+                if (target.name, key) not in self._queues_by_key:
+                    self._queues_by_key[target.name, key] = self._original_queue(
+                        letter, source, writable
+                    )
+                copy = replace(copy, partition=self._queues_by_key[target.name, key])
             elif is_ordered and writable:
-                home = self._home_of(letter, source, writable)
-                copy = replace(copy, partition=writable[0].id if home is None else home)
+                original = self._original_queue(letter, source, writable)
+                copy = replace(copy, partition=writable[0].id if original is None else original)
             copies.append(copy)
         return copies
 
-    def _home_of(
-        self, letter: DeadLetter, source: Broker, writable: list[Queue]
+    def _original_queue(
+        self, letter: DeadLetter, source: Broker, writable: list[MessageQueue]
     ) -> PartitionId | None:
         """The queue of a letter's original, found by the log position at the end of its id."""
         first_id = dict(letter.message.headers).get(records.ORIGIN_ID) or b""
         near = {queue.number: queue for queue in writable if queue.broker == source}
         if not near or not _BROKERS_ID.fullmatch(first_id):
             return None
-        found = self._log.at_place(source, writable[0].topic, int(first_id[-16:], 16))
+        found = self._log.at_log_position(source, writable[0].topic, int(first_id[-16:], 16))
         if found and found.queue in near and found.body == letter.message.body:
             return near[found.queue].id
         return None
@@ -206,7 +217,7 @@ class DeadLetters:
                     yield from self._move(queue, list(run), target, job)
 
     def _move(
-        self, queue: Queue, letters: list[DeadLetter], target: Topic | None, job: Redrive
+        self, queue: MessageQueue, letters: list[DeadLetter], target: Topic | None, job: Redrive
     ) -> list[DeadLetter]:
         first = letters[0].message.offset or 0
         if target is None:
@@ -216,7 +227,7 @@ class DeadLetters:
                 f"another redrive is moving the letters of {queue.topic}",
                 suggestion="Let it finish, then look at what is left.",
             )
-        copies = self._placed(target, queue.broker, letters)
+        copies = self._routed_copies(target, queue.broker, letters)
         job.copy_safely(target, copies, lambda: self._producer.produce(target, copies))
         with reading_back("the copied letters as moved"):
             self._offsets.commit(CURSOR, queue, (letters[-1].message.offset or 0) + 1)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from mqops.brokers.model import Advice, Attributes, Message
 from mqops.brokers.rocketmq import records
-from mqops.brokers.rocketmq.queues import Queue
-from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.queues import MessageQueue
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 
 DELIVERY_TIME, PRIORITY = "delivery time", "priority"
 # The attributes that every version keeps.
@@ -19,7 +19,7 @@ _BATCH_BYTES = 512 * 1024
 _BATCH_MESSAGES = 256
 
 
-class Outgoing(NamedTuple):
+class PreparedMessage(NamedTuple):
     """A message in the form that RocketMQ takes."""
 
     flag: int
@@ -82,7 +82,7 @@ def _flag(attributes: Attributes) -> int | None:
     return flag if -(2**31) <= flag < 2**31 else None
 
 
-def prepare(message: Message, topic: str, kept: Collection[str], now: int) -> Outgoing:
+def prepare(message: Message, topic: str, kept: Collection[str], now: int) -> PreparedMessage:
     properties, losses = _from_headers(message, topic)
     attributes = message.attributes or Attributes()
     if key := _property_text(attributes.ordering_key):
@@ -99,20 +99,22 @@ def prepare(message: Message, topic: str, kept: Collection[str], now: int) -> Ou
     if (flag := _flag(attributes)) is None:
         losses.append("RocketMQ cannot hold a flag that is no number of 32 bits.")
     born_at = now if attributes.event_time is None else attributes.event_time
-    return Outgoing(flag or 0, message.body or b"", properties, born_at, (due or 0) > now, losses)
+    return PreparedMessage(
+        flag or 0, message.body or b"", properties, born_at, (due or 0) > now, losses
+    )
 
 
-def check(message: Message, outgoing: Outgoing, now: int) -> Advice:
+def check(message: Message, prepared: PreparedMessage, now: int) -> Advice:
     # A copy goes without what cannot be held; what a person typed is refused instead.
-    losses = list(outgoing.losses)
+    losses = list(prepared.losses)
     blockers, warnings = ([], losses) if message.is_copy else (losses, [])
     if not message.body:
         blockers.append("RocketMQ refuses a null or empty body.")
     elif is_too_large(message):
         warnings.append("A broker usually refuses a body of over 4 MiB after compression.")
-    if len(records.encode_properties(outgoing.properties).encode()) > records.MAX_PROPERTY_BYTES:
+    if len(records.encode_properties(prepared.properties).encode()) > records.MAX_PROPERTY_BYTES:
         blockers.append(f"A key and headers may take {records.MAX_PROPERTY_BYTES:,} bytes.")
-    due = records.to_number(outgoing.properties.get(records.DELIVERY_TIME)) or 0
+    due = records.to_number(prepared.properties.get(records.DELIVERY_TIME)) or 0
     if due > now + _USUAL_MAX_DELAY_MILLIS:
         warnings.append("A broker usually refuses a delivery time that is over 3 days away.")
     if len(message.headers) > 1 and message.is_copy:
@@ -122,14 +124,14 @@ def check(message: Message, outgoing: Outgoing, now: int) -> Advice:
     return Advice(tuple(blockers), tuple(warnings))
 
 
-def _packed(body: bytes) -> bytes:
+def _compress(body: bytes) -> bytes:
     """Compresses a body at least as well as any producer's own zlib could have."""
     return zlib.compress(body, 9 if len(body) > _USUAL_MAX_BYTES else -1)
 
 
-def batches(messages: list[Outgoing], together: bool) -> Iterator[list[Outgoing]]:
+def batches(messages: list[PreparedMessage], together: bool) -> Iterator[list[PreparedMessage]]:
     """Splits messages into batches, each within the limits and with one born time."""
-    batch: list[Outgoing] = []
+    batch: list[PreparedMessage] = []
     size = 0
     for message in messages:
         weight = len(message.body) + len(records.encode_properties(message.properties))
@@ -147,7 +149,7 @@ def batches(messages: list[Outgoing], together: bool) -> Iterator[list[Outgoing]
     yield batch
 
 
-def request(queue: Queue, batch: list[Outgoing]) -> Request:
+def request(queue: MessageQueue, batch: list[PreparedMessage]) -> RemotingRequest:
     first = batch[0]
     flag, body, properties = first.flag, first.body, records.encode_properties(first.properties)
     system_flags = 0
@@ -157,7 +159,7 @@ def request(queue: Queue, batch: list[Outgoing]) -> Request:
             records.encode_for_batch(m.flag, m.body, records.encode_properties(m.properties))
             for m in batch
         )
-    elif len(body) > _BATCH_BYTES and len(packed := _packed(body)) < len(body):
+    elif len(body) > _BATCH_BYTES and len(packed := _compress(body)) < len(body):
         # The size limit applies after compression, so a copy must not be larger than its original.
         body, system_flags = packed, records.ZLIB_FLAGS
     fields: dict[str, str | int | bool] = {
@@ -173,9 +175,9 @@ def request(queue: Queue, batch: list[Outgoing]) -> Request:
         "properties": properties,
         "batch": len(batch) > 1,
     }
-    return Request(Op.SEND, fields, body)
+    return RemotingRequest(RequestCode.SEND, fields, body)
 
 
 def is_too_large(message: Message) -> bool:
     body = message.body or b""
-    return len(body) > _USUAL_MAX_BYTES and len(_packed(body)) > _USUAL_MAX_BYTES
+    return len(body) > _USUAL_MAX_BYTES and len(_compress(body)) > _USUAL_MAX_BYTES

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
-from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.queues import Queues, TopicConfig
+from mqops.brokers.rocketmq.offsets import GroupOffsets
+from mqops.brokers.rocketmq.queues import QueueCatalog, TopicConfig
 
 _NO_MASTER = "a master that is down"
 _COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
@@ -66,12 +66,12 @@ def _of_topic(config: TopicConfig) -> Iterator[str]:
         yield f"{name}={value}" if name in _KINDS else name
 
 
-class Features:
+class RocketMqFeatures:
     """Reports which settings a topic or a group uses."""
 
     features = TABLE
 
-    def __init__(self, queues: Queues, offsets: Offsets) -> None:
+    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
         self._queues = queues
         self._offsets = offsets
 
@@ -84,7 +84,7 @@ class Features:
 
     def group_features(self, group: str, topic: str) -> FeaturesInUse:
         used: set[str] = set()
-        for config in self._offsets.homes_of(group).values():
+        for config in self._offsets.configs_of(group).values():
             attributes = config.get("attributes")
             used.update(_set_fields(config), attributes if isinstance(attributes, dict) else ())
         return FeaturesInUse(tuple(sorted(used)))

@@ -19,12 +19,12 @@ from mqops.brokers.model import (
     Seek,
     Topic,
 )
-from mqops.brokers.rocketmq.lag import Lag, count, within
+from mqops.brokers.rocketmq.lag import LagReader, clamp, count
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets
-from mqops.brokers.rocketmq.queues import Queue, Queues, is_legal
+from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, is_legal
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
-from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import (
     AlreadyExistsError,
@@ -48,44 +48,46 @@ _RETRY_OFFSETS = "retryOffsets"
 _RetryOffsets = dict[str, dict[str, dict[str, int]]]
 
 
-class Groups:
+class RocketMqGroups:
     """Describes, resets, creates and deletes consumer groups."""
 
     groups_belong_to_topics = False
 
-    def __init__(self, queues: Queues, offsets: Offsets, lag: Lag) -> None:
+    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets, lag: LagReader) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
+        self._client = queues.client
         self._offsets = offsets
         self._lag = lag
 
     def list_groups(self) -> list[Group]:
-        homes = self._offsets.homes()
+        configs = self._offsets.all_configs()
         return [
-            self._group(name, homes[name]) for name in sorted(homes) if not _BUILT_IN.match(name)
+            self._group(name, configs[name])
+            for name in sorted(configs)
+            if not _BUILT_IN.match(name)
         ]
 
     def describe_group(self, name: str, topic: Topic | None) -> Group:
-        homes = self._offsets.homes_of(name)
-        group = self._group(name, homes)
+        configs = self._offsets.configs_of(name)
+        group = self._group(name, configs)
         if topic and topic.name not in group.topics:
             raise NotFoundError(f"the group {name} has no offsets on {topic.name}")
-        saved = dict(next(iter(homes.values())))
-        if offsets := self._retry_offsets(name, homes):
+        saved = dict(next(iter(configs.values())))
+        if offsets := self._retry_offsets(name, configs):
             saved[_RETRY_OFFSETS] = offsets
         return replace(group, definition=msgspec.json.encode(saved, order="sorted").decode())
 
-    def _group(self, name: str, homes: dict[Broker, GroupConfig]) -> Group:
-        online = self._lag.online(name, homes)
+    def _group(self, name: str, configs: dict[Broker, GroupConfig]) -> Group:
+        online = self._lag.online(name, configs)
         members = {
             client.client_id: Member(
                 client.client_id, client.client_addr.rpartition(":")[0] or None
             )
             for client in online.connection_set
         }
-        topics = self._offsets.topics_of(name, homes)
+        topics = self._offsets.topics_of(name, configs)
         findings = []
-        if any(config.get("consumeEnable") is False for config in homes.values()):
+        if any(config.get("consumeEnable") is False for config in configs.values()):
             findings.append(f"{name} is switched off (consumeEnable is false), so it gets nothing.")
         if online.broadcasts:
             findings.append(f"{name} broadcasts: each consumer keeps its own offsets.")
@@ -98,9 +100,9 @@ class Groups:
             findings=tuple(findings),
         )
 
-    def _retry_offsets(self, group: str, homes: Iterable[Broker]) -> _RetryOffsets:
+    def _retry_offsets(self, group: str, configs: Iterable[Broker]) -> _RetryOffsets:
         saved: _RetryOffsets = {}
-        for broker in homes:
+        for broker in configs:
             topics = self._offsets.topics_of(group, [broker])
             names = [name for name in topics if name.startswith(RETRY_PREFIX)]
             for name in names:
@@ -108,14 +110,16 @@ class Groups:
                 with contextlib.suppress(AuthError):
                     queues = self._queues.on_broker(broker, name)
                     marks = zip(queues, self._offsets.committed(group, queues), strict=True)
-                    if offsets := {str(queue.number): mark for queue, mark in marks if mark}:
+                    if offsets := {
+                        str(queue.number): committed for queue, committed in marks if committed
+                    }:
                         saved.setdefault(broker.name, {})[name] = offsets
         return saved
 
     def groups_of(self, topic: Topic) -> list[str]:
-        brokers, homes = self._queues.configs(topic.name), self._offsets.homes()
+        brokers, configs = self._queues.configs(topic.name), self._offsets.all_configs()
         names = {name for b in brokers for name in self._offsets.readers_of(topic.name, b)}
-        return sorted(name for name in names if name in homes and not _BUILT_IN.match(name))
+        return sorted(name for name in names if name in configs and not _BUILT_IN.match(name))
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
         return self._lag.progress(group, topic, exact)
@@ -123,55 +127,57 @@ class Groups:
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
-        homes = self._offsets.homes_of(group)
-        online = self._lag.online(group, homes)
+        configs = self._offsets.configs_of(group)
+        online = self._lag.online(group, configs)
         accuracy = online.accuracy(topic.name)
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
         positions = self._offsets.positions(group, queues)
         moves, blockers, warnings = [], [], []
-        for seek, (_, held, offset) in zip(seeks, positions, strict=True):
+        for seek, (_, bounds, offset) in zip(seeks, positions, strict=True):
             if seek.offset is None:
-                moves.append(Move(held.id, Count(0), Count(0)))
+                moves.append(Move(bounds.id, Count(0), Count(0)))
                 if offset is not None:
-                    warnings.append(f"RocketMQ cannot take an offset away: queue {held.id} stays.")
+                    warnings.append(
+                        f"RocketMQ cannot take an offset away: queue {bounds.id} stays."
+                    )
             elif offset is None:
-                moves.append(Move(held.id, Count.unknown(), Count.unknown()))
+                moves.append(Move(bounds.id, Count.unknown(), Count.unknown()))
             else:
-                ahead = within(held, seek.offset) - within(held, offset)
-                moves.append(Move(held.id, count(ahead, accuracy), count(-ahead, accuracy)))
+                ahead = clamp(bounds, seek.offset) - clamp(bounds, offset)
+                moves.append(Move(bounds.id, count(ahead, accuracy), count(-ahead, accuracy)))
         counts = [each for move in moves for each in (move.skipped, move.replayed)]
-        self._lag.admit_unseen_filter(group, topic, online, counts)
-        if self._lag.broadcasts(group, homes, online, topic.name):
+        self._lag.warn_of_unseen_filter(group, topic, online, counts)
+        if self._lag.broadcasts(group, configs, online, topic.name):
             blockers.append(f"{group} {_BROADCASTS}")
-        elif self._lag.seems_to_broadcast(group, homes, online):
+        elif self._lag.seems_to_broadcast(group, configs, online):
             blockers.append(f"{group} {_SEEMS_TO_BROADCAST} Otherwise, start one of them first.")
-        elif online.connection_set and not all(self._nodes.is_since(q.broker, 5) for q in queues):
+        elif online.connection_set and not all(self._client.is_since(q.broker, 5) for q in queues):
             blockers.append(f"RocketMQ 4 can move {group} only once its consumers are stopped.")
         elif online.connection_set:
             warnings.append(
                 f"{group} has consumers connected. They finish what they have fetched, then read "
                 "on from the new offsets; until then they keep changing these counts."
             )
-        advice = self._nodes.check_write({queue.broker for queue in queues})
+        advice = self._client.check_write({queue.broker for queue in queues})
         return ResetPreview(tuple(moves), Advice(tuple(blockers), tuple(warnings)) + advice)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
-        homes = self._offsets.homes_of(group)
-        online = bool(self._lag.online(group, homes).connection_set)
+        configs = self._offsets.configs_of(group)
+        online = bool(self._lag.online(group, configs).connection_set)
         targets = self._targets(topic, seeks)
         steps = self._additions(
-            group, {q.broker for q in targets} - set(homes), next(iter(homes.values()))
+            group, {q.broker for q in targets} - set(configs), next(iter(configs.values()))
         )
         for queue, offset in targets.items():
             steps[str(queue)] = partial(self._offsets.reset, group, queue, offset, online)
         run_steps(f"reset {group} on {topic.name}", steps)
 
-    def _targets(self, topic: Topic, seeks: Sequence[Seek]) -> dict[Queue, int]:
+    def _targets(self, topic: Topic, seeks: Sequence[Seek]) -> dict[MessageQueue, int]:
         """The offset for each queue, kept within its bounds, which the broker does not check."""
         queues = self._queues.chosen(topic.name, (seek.partition for seek in seeks))
         return {
-            queue: within(held, seek.offset)
-            for seek, queue, held in zip(seeks, queues, self._queues.bounds(queues), strict=True)
+            queue: clamp(bounds, seek.offset)
+            for seek, queue, bounds in zip(seeks, queues, self._queues.bounds(queues), strict=True)
             if seek.offset is not None
         }
 
@@ -186,18 +192,18 @@ class Groups:
                 f"{name!r} is not a name that a RocketMQ group can take",
                 suggestion="Use letters, digits, '_', '-', '%' or '|', but no built-in name.",
             )
-        advice = self._nodes.check_write(self._homes_for(topic))
-        if topic and (homes := self._offsets.homes().get(name)):
-            online = self._lag.online(name, homes)
-            if self._lag.broadcasts(name, homes, online, topic.name):
+        advice = self._client.check_write(self._brokers_for(topic))
+        if topic and (configs := self._offsets.all_configs().get(name)):
+            online = self._lag.online(name, configs)
+            if self._lag.broadcasts(name, configs, online, topic.name):
                 advice += Advice((f"{name} {_BROADCASTS}",))
-            elif self._lag.seems_to_broadcast(name, homes, online):
+            elif self._lag.seems_to_broadcast(name, configs, online):
                 advice += Advice(warnings=(f"{name} {_SEEMS_TO_BROADCAST}",))
         return advice
 
-    def _homes_for(self, topic: Topic | None) -> list[Broker]:
+    def _brokers_for(self, topic: Topic | None) -> list[Broker]:
         return list(
-            self._queues.configs(topic.name) if topic else self._nodes.homes_for_new_topics()
+            self._queues.configs(topic.name) if topic else self._client.brokers_for_new_topics()
         )
 
     def create_group(
@@ -213,7 +219,7 @@ class Groups:
             raise ValidationError(
                 "a saved RocketMQ group cannot be read", cause=str(error)
             ) from None
-        brokers = self._homes_for(topic)
+        brokers = self._brokers_for(topic)
         for broker in brokers:
             for retry_topic, offsets in saved.get(broker.name, {}).items():
                 for queue in self._queues.on_broker(broker, retry_topic):
@@ -236,19 +242,23 @@ class Groups:
                 f"{', '.join(others)}."
             )
         advice = Advice(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
-        return advice + self._nodes.check_write(self._offsets.homes_of(group.name))
+        return advice + self._client.check_write(self._offsets.configs_of(group.name))
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
-        homes = self._offsets.homes_of(name)
-        if blockers := self.check_delete_group(self._group(name, homes), topic).blockers:
+        configs = self._offsets.configs_of(name)
+        if blockers := self.check_delete_group(self._group(name, configs), topic).blockers:
             raise BackendError(f"cannot delete {name}", cause=" ".join(blockers))
-        run_steps(f"delete {name}", {b.name: partial(self._delete_on, b, name) for b in homes})
+        run_steps(f"delete {name}", {b.name: partial(self._delete_on, b, name) for b in configs})
 
     def _delete_on(self, broker: Broker, name: str) -> None:
         # Version 4 has another name for the same field.
-        request = Request(
-            Op.DELETE_GROUP, {"groupName": name, "cleanOffset": True, "removeOffset": True}
+        fields: dict[str, str | bool] = {
+            "groupName": name,
+            "cleanOffset": True,
+            "removeOffset": True,
+        }
+        self._client.ask(
+            broker, RemotingRequest(RequestCode.DELETE_GROUP, fields), f"delete {name}"
         )
-        self._nodes.ask(broker.address, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
-        self._nodes.wait_for(lambda: name not in self._offsets.groups_on(broker), gone)
+        self._client.wait_for(lambda: name not in self._offsets.groups_on(broker), gone)

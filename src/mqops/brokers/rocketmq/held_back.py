@@ -16,12 +16,12 @@ from msgspec import Struct
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Count
 from mqops.brokers.rocketmq import records
-from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import Offsets
-from mqops.brokers.rocketmq.queues import Queue, Queues
-from mqops.brokers.rocketmq.records import Stored
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.offsets import GroupOffsets
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.records import LogRecord
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import AuthError
 from mqops.support.times import now_millis
 
@@ -33,7 +33,7 @@ _MOST_READ = 2000
 _CHECKPOINT = "ck"
 
 
-class _Entry(NamedTuple):
+class _HeldMessage(NamedTuple):
     """What counting needs of a waiting message. Only the broker's own records keep a body."""
 
     offset: int
@@ -46,7 +46,7 @@ class _Entry(NamedTuple):
     body: bytes
 
     @classmethod
-    def of(cls, stored: Stored) -> "_Entry":
+    def of(cls, stored: LogRecord) -> "_HeldMessage":
         topic = stored.text("REAL_TOPIC") or stored.topic
         return cls(
             stored.offset,
@@ -93,40 +93,44 @@ class _TimerMetrics(Struct, rename="camel"):
     timing_count: dict[str, _Metric]
 
 
-class Waiting:
+class HeldBackMessages:
     """Counts delayed, uncommitted and popped messages in a broker's system topics."""
 
-    def __init__(self, queues: Queues, offsets: Offsets, log: Log) -> None:
+    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets, log: RocketMqLog) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
+        self._client = queues.client
         self._offsets = offsets
         self._log = log
-        self._last_read: dict[Queue, dict[int, _Entry]] = {}
+        self._last_read: dict[MessageQueue, dict[int, _HeldMessage]] = {}
 
-    def _tail(self, queue: Queue, offsets: range, exact: bool) -> tuple[list[_Entry], bool]:
+    def _tail(
+        self, queue: MessageQueue, offsets: range, exact: bool
+    ) -> tuple[list[_HeldMessage], bool]:
         """The newest entries, and whether they are all. What was read before is not read again."""
         wanted = offsets if exact else offsets[-_MOST_READ:]
         known = self._last_read.get(queue, {})
         first_new = next((offset for offset in wanted if offset not in known), wanted.stop)
         entries = {offset: known[offset] for offset in range(wanted.start, first_new)}
         for stored in self._log.stored(queue, first_new, wanted.stop):
-            entries[stored.offset] = _Entry.of(stored)
+            entries[stored.offset] = _HeldMessage.of(stored)
         self._last_read[queue] = entries
         return list(entries.values()), len(wanted) == len(offsets)
 
     def _unseen(self, what: str, topics: str) -> Count:
-        self._nodes.warn(f"{what} cannot be counted without the Get action on {topics}.")
+        self._client.warn(f"{what} cannot be counted without the Get action on {topics}.")
         return Count(0, "lower-bound")
 
     def scheduled(self, broker: Broker, topic: str, origin: str | None, exact: bool) -> Count:
         """Counts messages with a delay level that are bound for `topic`, from any or one origin."""
         try:
-            reply = self._nodes.ask(broker.address, Request(Op.DELAY_OFFSETS), "list the delays")
+            reply = self._client.ask(
+                broker, RemotingRequest(RequestCode.DELAY_OFFSETS), "list the delays"
+            )
             delivered = reply.parse(_DelayOffsets).offset_table
             queues = self._queues.on_broker(broker, _SCHEDULE)
             counts = [Count(0)]
-            for queue, held in zip(queues, self._queues.bounds(queues), strict=True):
-                pending = range(max(delivered.get(queue.number + 1, 0), held.start), held.end)
+            for queue, bounds in zip(queues, self._queues.bounds(queues), strict=True):
+                pending = range(max(delivered.get(queue.number + 1, 0), bounds.start), bounds.end)
                 entries, whole = self._tail(queue, pending, exact)
                 found = sum(e.topic == topic and origin in (None, e.origin) for e in entries)
                 counts.append(Count(found, "exact" if whole else "lower-bound"))
@@ -147,38 +151,40 @@ class Waiting:
             return Count(len(mine), "unknown")
         return Count(len(mine), "upper-bound") if mine else Count(0)
 
-    def _unchecked(self, broker: Broker, topic: str, exact: bool) -> tuple[list[_Entry], bool]:
-        queue = Queue(0, topic, broker, 0, writable=False)
-        (held,) = self._queues.bounds([queue])
-        (mark,) = self._offsets.committed(_CHECKER_GROUP, [queue]) if held.end else [None]
-        return self._tail(queue, range(max(mark or 0, held.start), held.end), exact)
+    def _unchecked(
+        self, broker: Broker, topic: str, exact: bool
+    ) -> tuple[list[_HeldMessage], bool]:
+        queue = MessageQueue(0, topic, broker, 0, writable=False)
+        (bounds,) = self._queues.bounds([queue])
+        (committed,) = self._offsets.committed(_CHECKER_GROUP, [queue]) if bounds.end else [None]
+        return self._tail(queue, range(max(committed or 0, bounds.start), bounds.end), exact)
 
-    def _timer_figure(self, broker: Broker, topic: str) -> int | None:
+    def _timer_count(self, broker: Broker, topic: str) -> int | None:
         """The broker's own count, which trails by a moment. None where it has no timers."""
-        request = Request(Op.TIMER_METRICS)
-        absent = [Status.UNKNOWN_REQUEST, Status.FAILED]
-        reply = self._nodes.ask(broker.address, request, "count the timers", absent)
-        if reply.status != Status.OK:
+        request = RemotingRequest(RequestCode.TIMER_METRICS)
+        absent = [ResponseCode.UNKNOWN_REQUEST, ResponseCode.FAILED]
+        reply = self._client.ask(broker, request, "count the timers", absent)
+        if reply.status != ResponseCode.OK:
             return None
         return max(reply.parse(_TimerMetrics).timing_count.get(topic, _Metric(0)).count, 0)
 
-    def _timer_span(self, broker: Broker) -> tuple[Queue, range]:
-        queue = Queue(0, _TIMER, broker, 0, writable=False)
+    def _timer_span(self, broker: Broker) -> tuple[MessageQueue, range]:
+        queue = MessageQueue(0, _TIMER, broker, 0, writable=False)
         return queue, self._queues.stored_range(queue)
 
     def timed(self, broker: Broker, topic: str) -> Count:
         """Counts the messages of `topic` whose delivery time has not come."""
-        figure = self._timer_figure(broker, topic)
-        if figure is None:
+        reported = self._timer_count(broker, topic)
+        if reported is None:
             return Count(0)
         try:
             entries, _ = self._tail(*self._timer_span(broker), exact=False)
         except AuthError:
-            return Count(figure)
+            return Count(reported)
         now = now_millis()
         mine = [entry for entry in entries if entry.topic == topic and entry.due > now]
         ids = {entry.id for entry in mine if not entry.cancels} - {each.cancels for each in mine}
-        return Count(max(figure, len(ids)))
+        return Count(max(reported, len(ids)))
 
     def popped(
         self, broker: Broker, group: str, topics: list[str], exact: bool
@@ -188,8 +194,8 @@ class Waiting:
         The group's offset is already past them. Also says whether that is all of them.
         """
         log = _REVIVE_LOG + broker.cluster
-        figure = self._timer_figure(broker, log)
-        if figure is None:
+        reported = self._timer_count(broker, log)
+        if reported is None:
             return [], True
         try:
             timer, span = self._timer_span(broker)
@@ -198,9 +204,9 @@ class Waiting:
             timed, whole = self._tail(timer, span, exact)
             due, last_due = self._unrevived(broker, log, exact)
         except AuthError:
-            if figure:
+            if reported:
                 self._unseen("What POP consumers have taken", "the topics rmq_sys_*")
-            return [], not figure
+            return [], not reported
         pending = (each for each in timed if each.topic == log and each.due > last_due)
         taken: set[tuple[str, int, int, int]] = set()
         acknowledged = taken.copy()
@@ -209,7 +215,7 @@ class Waiting:
                 (taken if tag == _CHECKPOINT else acknowledged).update(
                     (record.topic, record.queue, record.time, at) for at in record.offsets(tag)
                 )
-        return [place[:2] for place in taken - acknowledged], whole or not figure
+        return [place[:2] for place in taken - acknowledged], whole or not reported
 
     def _may_pop(self, broker: Broker, group: str, topics: list[str]) -> bool:
         """Whether the group may use POP.
@@ -217,23 +223,24 @@ class Waiting:
         One that pulls is spared reading a busy broker's timers.
         """
         fields = {"statsName": "GROUP_CK_NUMS", "statsKey": f"{topics[0]}@{group}"}
-        request, accept = Request(Op.STATISTIC, fields), [Status.FAILED, Status.DENIED]
-        reply = self._nodes.ask(broker.address, request, f"say how {group} reads", accept)
+        request = RemotingRequest(RequestCode.STATISTIC, fields)
+        accept = [ResponseCode.FAILED, ResponseCode.DENIED]
+        reply = self._client.ask(broker, request, f"say how {group} reads", accept)
         return "not exist" not in reply.remark
 
-    def _unrevived(self, broker: Broker, log: str, exact: bool) -> tuple[list[_Entry], int]:
+    def _unrevived(self, broker: Broker, log: str, exact: bool) -> tuple[list[_HeldMessage], int]:
         """Records that are due but not dealt with, and the latest time that has come due."""
         found, last_due = [], 0
         for position in self._offsets.positions(_REVIVE_GROUP, self._queues.on_broker(broker, log)):
-            queue, held, mark = position
+            queue, bounds, committed = position
             # This group's offset is that of the last record done, not of the next.
             entries, whole = self._tail(queue, position.unread, exact)
             last_due = max([last_due, *(entry.due for entry in entries)])
-            found += entries[whole and mark is not None and mark >= held.start :]
+            found += entries[whole and committed is not None and committed >= bounds.start :]
         return found, last_due
 
 
-def _pop_records(entries: Iterator[_Entry]) -> Iterator[tuple[str, _PopRecord]]:
+def _pop_records(entries: Iterator[_HeldMessage]) -> Iterator[tuple[str, _PopRecord]]:
     for entry in entries:
         try:
             yield entry.tag, msgspec.json.decode(entry.body, type=_PopRecord)

@@ -6,13 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mqops.brokers.model import Accuracy, Count, Partition, Progress, Seek, Topic
-from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import GroupConfig, Offsets, QueuePosition
-from mqops.brokers.rocketmq.queues import Queue, Queues
+from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets, QueuePosition
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
-from mqops.brokers.rocketmq.retries import Backlog, Retries
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
+from mqops.brokers.rocketmq.retries import RetryBacklog, RetryCounter
 from mqops.support.errors import AuthError
 from mqops.support.text import plural
 from mqops.support.times import from_millis
@@ -27,7 +27,7 @@ class _Filter(Struct, rename="camel"):
     sub_string: str | None = None
 
 
-class Online(Struct, rename="camel"):
+class OnlineConsumers(Struct, rename="camel"):
     """A group's connected consumers, with their filters."""
 
     connection_set: list[_Client]
@@ -44,126 +44,132 @@ class Online(Struct, rename="camel"):
         return "exact" if seen and seen.sub_string in ("", "*") else "upper-bound"
 
 
-def within(held: Partition, offset: int) -> int:
-    return min(max(offset, held.start), held.end)
+def clamp(bounds: Partition, offset: int) -> int:
+    return min(max(offset, bounds.start), bounds.end)
 
 
 def count(messages: int, accuracy: Accuracy) -> Count:
     return Count(messages, accuracy) if messages > 0 else Count(0)
 
 
-class Lag:
+class LagReader:
     """Works out a group's lag, and whether the broker's offsets matter to it."""
 
-    def __init__(self, queues: Queues, offsets: Offsets, log: Log, retries: Retries) -> None:
+    def __init__(
+        self, queues: QueueCatalog, offsets: GroupOffsets, log: RocketMqLog, retries: RetryCounter
+    ) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
         self._offsets = offsets
         self._log = log
         self._retries = retries
 
-    def online(self, group: str, brokers: Iterable[Broker]) -> Online:
-        request, merged = Request(Op.CONNECTIONS, {"consumerGroup": group}), Online([])
+    def online(self, group: str, brokers: Iterable[Broker]) -> OnlineConsumers:
+        request = RemotingRequest(RequestCode.CONNECTIONS, {"consumerGroup": group})
+        merged = OnlineConsumers([])
         for broker in brokers:
             doing = f"list the consumers of {group}"
-            reply = self._nodes.ask(broker.address, request, doing, [Status.GROUP_OFFLINE])
-            if reply.status == Status.OK:
-                online = reply.parse(Online)
+            reply = self._queues.client.ask(broker, request, doing, [ResponseCode.GROUP_OFFLINE])
+            if reply.status == ResponseCode.OK:
+                online = reply.parse(OnlineConsumers)
                 merged.connection_set += online.connection_set
                 merged.subscription_table |= online.subscription_table
                 merged.message_model = online.message_model
         return merged
 
     def broadcasts(
-        self, group: str, homes: Mapping[Broker, GroupConfig], online: Online, topic: str
+        self, group: str, configs: Mapping[Broker, GroupConfig], online: OnlineConsumers, topic: str
     ) -> bool:
         """Whether the group is seen to broadcast: now, or when its consumers were last there."""
         if online.connection_set:
             return online.broadcasts
-        if not _may_broadcast(homes):
+        if not _may_broadcast(configs):
             return False
         # Since version 5, a broker notes under this name how far the slowest consumer has come.
-        queues = [queue for queue in self._queues.of(topic) if queue.broker in homes]
+        queues = [queue for queue in self._queues.of(topic) if queue.broker in configs]
         try:
             noted = self._offsets.committed(f"{group}@broadcast", queues)
         except AuthError:
             return False
         # The note is never removed, but only consumers that share the work commit on a retry topic.
         return any(offset is not None for offset in noted) and not any(
-            name.startswith(RETRY_PREFIX) for name in self._offsets.topics_of(group, homes)
+            name.startswith(RETRY_PREFIX) for name in self._offsets.topics_of(group, configs)
         )
 
     def seems_to_broadcast(
-        self, group: str, homes: Mapping[Broker, GroupConfig], online: Online
+        self, group: str, configs: Mapping[Broker, GroupConfig], online: OnlineConsumers
     ) -> bool:
         """Whether consumers have been there, which made its retry topic, but committed nothing."""
         return (
             not online.connection_set
-            and _may_broadcast(homes)
-            and not self._offsets.topics_of(group, homes)
+            and _may_broadcast(configs)
+            and not self._offsets.topics_of(group, configs)
             and bool(self._queues.routes([RETRY_PREFIX + group])[0])
         )
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
-        homes = self._offsets.homes_of(group)
-        online = self.online(group, homes)
+        configs = self._offsets.configs_of(group)
+        online = self.online(group, configs)
         accuracy = online.accuracy(topic.name)
         positions = self._offsets.positions(group, self._queues.of(topic.name))
         rows = {each.queue: self._in_queue(each, accuracy) for each in positions}
-        if self.broadcasts(group, homes, online, topic.name):
-            self._nodes.warn(
+        if self.broadcasts(group, configs, online, topic.name):
+            self._queues.client.warn(
                 f"{group} broadcasts, so only its consumers know how far they have come."
             )
             return [replace(row, lag=Count.unknown(), oldest_unread=None) for row in rows.values()]
-        self.admit_unseen_filter(group, topic, online, [row.lag for row in rows.values()])
+        self.warn_of_unseen_filter(group, topic, online, [row.lag for row in rows.values()])
         if not topic.name.startswith(RETRY_PREFIX):
-            for broker in dict.fromkeys(queue.broker for queue in rows if queue.broker in homes):
+            for broker in dict.fromkeys(queue.broker for queue in rows if queue.broker in configs):
                 backlog = self._retries.backlog(broker, group, topic.name, exact)
                 rows |= _with_backlog({q: rows[q] for q in rows if q.broker == broker}, backlog)
-                self._name_backlog(group, topic, broker, backlog)
+                self._warn_of_backlog(group, topic, broker, backlog)
         return list(rows.values())
 
     def _in_queue(self, position: QueuePosition, accuracy: Accuracy) -> Progress:
-        queue, held, offset = position
+        queue, bounds, offset = position
         if offset is None:
             return Progress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
-        start = within(held, offset)
-        oldest = next(self._log.stored(queue, start, min(start + 1, held.end)), None)
+        start = clamp(bounds, offset)
+        oldest = next(self._log.stored(queue, start, min(start + 1, bounds.end)), None)
         return Progress(
             Seek(queue.id, offset),
-            count(held.end - start, accuracy),
-            expired=max(held.start - offset, 0),
+            count(bounds.end - start, accuracy),
+            expired=max(bounds.start - offset, 0),
             oldest_unread=from_millis(oldest.stored_at) if oldest else None,
             restorable="exact" if start == offset else "approximate",
         )
 
-    def _name_backlog(self, group: str, topic: Topic, broker: Broker, backlog: Backlog) -> None:
+    def _warn_of_backlog(
+        self, group: str, topic: Topic, broker: Broker, backlog: RetryBacklog
+    ) -> None:
         kinds = {
             "waiting for a retry": backlog.retries.value,
             "taken by POP and not acknowledged": backlog.popped.total(),
         }
         for kind, number in kinds.items():
             if number:
-                self._nodes.warn(
+                self._queues.client.warn(
                     f"On {broker.name}, {group} has {plural(number, 'message')} of {topic.name} "
                     f"{kind}. Its lag includes them, and no reset skips them."
                 )
 
-    def admit_unseen_filter(
-        self, group: str, topic: Topic, online: Online, counts: Iterable[Count]
+    def warn_of_unseen_filter(
+        self, group: str, topic: Topic, online: OnlineConsumers, counts: Iterable[Count]
     ) -> None:
         if topic.name not in online.subscription_table and any(each.value for each in counts):
-            self._nodes.warn(
+            self._queues.client.warn(
                 f"RocketMQ shows a tag or SQL filter only while a consumer is connected, so every "
                 f"message of {topic.name} is counted; if {group} has a filter, it gets fewer."
             )
 
 
-def _may_broadcast(homes: Mapping[Broker, GroupConfig]) -> bool:
-    return any(config.get("consumeBroadcastEnable") is not False for config in homes.values())
+def _may_broadcast(configs: Mapping[Broker, GroupConfig]) -> bool:
+    return any(config.get("consumeBroadcastEnable") is not False for config in configs.values())
 
 
-def _with_backlog(rows: dict[Queue, Progress], backlog: Backlog) -> dict[Queue, Progress]:
+def _with_backlog(
+    rows: dict[MessageQueue, Progress], backlog: RetryBacklog
+) -> dict[MessageQueue, Progress]:
     """A retry does not say which queue it came from, so all go to the first with an offset."""
     for queue, row in rows.items():
         if taken := backlog.popped[queue.number]:

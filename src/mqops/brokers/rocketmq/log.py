@@ -15,9 +15,9 @@ from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import Queue, Queues
-from mqops.brokers.rocketmq.records import Stored
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog
+from mqops.brokers.rocketmq.records import LogRecord
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import BackendError
 from mqops.support.times import to_millis
 
@@ -25,36 +25,36 @@ _FIRST_PAGE, _LARGEST_PAGE = 16, 512
 _PAGE_BYTES = 16 * 1024 * 1024
 
 
-class _Place(Struct, rename="camel"):
+class _IndexEntry(Struct, rename="camel"):
     physic_offset: int
     physic_size: int
 
 
 class _Index(Struct, rename="camel"):
-    queue_data: list[_Place] = []
+    queue_data: list[_IndexEntry] = []
 
 
-class Log:
+class RocketMqLog:
     """Reads and counts a topic's messages by offset."""
 
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
+        self._client = queues.client
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         queues = self._queues.of(topic.name)
         millis = max(to_millis(moment), 0)
-        if not all(self._nodes.is_since(queue.broker, 5, 2) for queue in queues):
+        if not all(self._client.is_since(queue.broker, 5, 2) for queue in queues):
             return {queue.id: self._search(queue, millis) for queue in queues}
         replies = self._queues.ask_each(
-            queues, Op.OFFSET_AT_TIME, f"find a time in {topic.name}", timestamp=millis
+            queues, RequestCode.OFFSET_AT_TIME, f"find a time in {topic.name}", timestamp=millis
         )
         return {
-            held.id: min(max(reply.number("offset"), held.start), held.end)
-            for reply, held in zip(replies, self._queues.bounds(queues), strict=True)
+            bounds.id: min(max(reply.number("offset"), bounds.start), bounds.end)
+            for reply, bounds in zip(replies, self._queues.bounds(queues), strict=True)
         }
 
-    def _search(self, queue: Queue, millis: int) -> int:
+    def _search(self, queue: MessageQueue, millis: int) -> int:
         """Bisects for a time. Older brokers answer with the nearest message, even if earlier."""
 
         def time_of(offset: int) -> int:
@@ -63,20 +63,23 @@ class Log:
         offsets = self._queues.stored_range(queue)
         return offsets.start + bisect.bisect_left(offsets, millis, key=time_of)
 
-    def at_place(self, broker: Broker, topic: str, place: int) -> Stored | None:
+    def at_log_position(self, broker: Broker, topic: str, place: int) -> LogRecord | None:
         """The message of `topic` at that place in the broker's log, if one is still there."""
-        request = Request(Op.VIEW_MESSAGE, {"topic": topic, "offset": place})
-        reply = self._nodes.ask(broker.address, request, f"read {topic}", [Status.FAILED])
+        request = RemotingRequest(RequestCode.VIEW_MESSAGE, {"topic": topic, "offset": place})
+        reply = self._client.ask(broker, request, f"read {topic}", [ResponseCode.FAILED])
         with contextlib.suppress(MalformedError):
-            if reply.status == Status.OK and (stored := records.decode(reply.body)).topic == topic:
+            if (
+                reply.status == ResponseCode.OK
+                and (stored := records.decode(reply.body)).topic == topic
+            ):
                 return stored
         return None
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
         queues = self._queues.chosen(topic.name, (span.partition for span in spans))
         return [
-            Count(max(min(span.end, held.end) - max(span.start, held.start), 0))
-            for span, held in zip(spans, self._queues.bounds(queues), strict=True)
+            Count(max(min(span.end, bounds.end) - max(span.start, bounds.start), 0))
+            for span, bounds in zip(spans, self._queues.bounds(queues), strict=True)
         ]
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
@@ -85,25 +88,27 @@ class Log:
             for stored in self.stored(queue, span.start, span.end):
                 yield stored.message(queue.id)
 
-    def stored(self, queue: Queue, start: int, end: int) -> Iterator[Stored]:
+    def stored(self, queue: MessageQueue, start: int, end: int) -> Iterator[LogRecord]:
         page = _FIRST_PAGE
         while start < end:
-            places = self._index(queue, start, min(page, end - start))
-            if not places:
-                (held,) = self._queues.bounds([queue])
-                if held.start <= start < held.end:
+            entries = self._index(queue, start, min(page, end - start))
+            if not entries:
+                (bounds,) = self._queues.bounds([queue])
+                if bounds.start <= start < bounds.end:
                     raise BackendError(f"{queue} has no index entry at offset {start}")
-                if start < held.start:
-                    self._nodes.warn(
+                if start < bounds.start:
+                    self._client.warn(
                         f"Retention removed messages of {queue} before they were read."
                     )
-                start, end = max(start, held.start), min(end, held.end)
+                start, end = max(start, bounds.start), min(end, bounds.end)
                 continue
             requests = [
-                Request(Op.VIEW_MESSAGE, {"topic": queue.topic, "offset": place.physic_offset})
-                for place in places
+                RemotingRequest(
+                    RequestCode.VIEW_MESSAGE, {"topic": queue.topic, "offset": place.physic_offset}
+                )
+                for place in entries
             ]
-            for reply in self._nodes.ask_all(queue.broker.address, requests, f"read {queue}"):
+            for reply in self._client.ask_all(queue.broker.address, requests, f"read {queue}"):
                 stored = records.decode(reply.body)
                 # The broker serves whatever lies there, of any topic.
                 expected = queue.topic, queue.number, start
@@ -113,14 +118,14 @@ class Log:
                 start += 1
             page = min(page * 4, _LARGEST_PAGE)
 
-    def _index(self, queue: Queue, start: int, count: int) -> list[_Place]:
+    def _index(self, queue: MessageQueue, start: int, count: int) -> list[_IndexEntry]:
         """The index entries from `start`: as many as fit in a page, and at least one if any."""
-        request = queue.request(Op.READ_INDEX, index=start, count=count)
-        reply = self._nodes.ask(queue.broker.address, request, f"read the index of {queue}")
-        places = reply.parse(_Index).queue_data[:count] if reply.body else []
+        request = queue.request(RequestCode.READ_INDEX, index=start, count=count)
+        reply = self._client.ask(queue.broker, request, f"read the index of {queue}")
+        entries = reply.parse(_Index).queue_data[:count] if reply.body else []
         size = 0
-        for at, place in enumerate(places):
+        for at, place in enumerate(entries):
             size += place.physic_size
             if at and size > _PAGE_BYTES:
-                return places[:at]
-        return places
+                return entries[:at]
+        return entries

@@ -16,7 +16,7 @@ from mqops.support.errors import UnreachableError, UsageError
 _MASTER = 0
 
 
-class Registration(Struct, rename="camel"):
+class BrokerRegistration(Struct, rename="camel"):
     """A broker as a name server lists it: its cluster, and its nodes by their ids."""
 
     cluster: str
@@ -34,7 +34,9 @@ class Broker:
     has_master: bool = True
 
 
-def brokers_of(registered: Mapping[str, Registration], down: Collection[Address]) -> list[Broker]:
+def brokers_of(
+    registered: Mapping[str, BrokerRegistration], down: Collection[Address]
+) -> list[Broker]:
     """The live brokers, by name. `down` are nodes that are still registered, but silent."""
     brokers = []
     for name, entry in sorted(registered.items()):
@@ -54,20 +56,20 @@ def own_brokers(
     everyone: Sequence[Broker],
     named: Mapping[Address, Broker | None],
     label: str,
-    met: Collection[str],
+    known: Collection[str],
 ) -> list[Broker]:
     """The brokers of the cluster that --broker-addr or --cluster names, or that was met before."""
     of_named = {broker.cluster for broker in named.values() if broker}
     labelled = {label} & {broker.cluster for broker in everyone}
-    of_met = {broker.cluster for broker in everyone if broker.name in met}
-    if labelled and (earlier := of_named or of_met) and label not in earlier:
+    of_known = {broker.cluster for broker in everyone if broker.name in known}
+    if labelled and (earlier := of_named or of_known) and label not in earlier:
         raise UsageError(
             f"--cluster says {label}, but this context is for {', '.join(sorted(earlier))}",
             suggestion=f"Use a context of its own for {label}.",
         )
-    clusters = labelled or of_named or of_met
+    clusters = labelled or of_named or of_known
     own = [broker for broker in everyone if not clusters or broker.cluster in clusters]
-    absent = sorted(set(met) - {broker.name for broker in everyone})
+    absent = sorted(set(known) - {broker.name for broker in everyone})
     # The address of a master that is down is gone from the name server, though a replica is there.
     unmatched = [str(address) for address, broker in named.items() if broker is None]
     if len(unmatched) > sum(not broker.has_master for broker in own):

@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from mqops.brokers.model import Partition
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.queues import Queue, Queues, TopicList
-from mqops.brokers.rocketmq.remoting import Op, Request, Status
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, TopicList
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import BackendError, NotFoundError
 
 GroupConfig = dict[str, object]
@@ -41,7 +41,7 @@ class _ResetOffsets(Struct, rename="camel"):
 class QueuePosition(NamedTuple):
     """A group's committed offset in one queue, beside the queue's bounds."""
 
-    queue: Queue
+    queue: MessageQueue
     bounds: Partition
     offset: int | None
 
@@ -51,20 +51,20 @@ class QueuePosition(NamedTuple):
         return range(max(self.offset or 0, self.bounds.start), self.bounds.end)
 
 
-class Offsets:
+class GroupOffsets:
     """Reads and writes groups and their committed offsets."""
 
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
+        self._client = queues.client
 
     def groups_on(self, broker: Broker) -> dict[str, GroupConfig]:
         groups: dict[str, GroupConfig] = {}
         version, restarts = "", 0
         while restarts <= _RESTARTS:
             paging = {"groupSeq": len(groups), "maxGroupNum": _PAGE}
-            request = Request(Op.LIST_GROUPS, {**paging, "dataVersion": version})
-            reply = self._nodes.ask(broker.address, request, "list the groups")
+            request = RemotingRequest(RequestCode.LIST_GROUPS, {**paging, "dataVersion": version})
+            reply = self._client.ask(broker, request, "list the groups")
             page = reply.parse(_GroupPage)
             asked_for, version = version, msgspec.json.encode(page.data_version).decode()
             # Given another version than its own, the broker starts over.
@@ -79,33 +79,36 @@ class Offsets:
             suggestion="Try again.",
         )
 
-    def homes(self) -> dict[str, dict[Broker, GroupConfig]]:
+    def all_configs(self) -> dict[str, dict[Broker, GroupConfig]]:
         """For each group, the brokers that have it, with its settings there."""
-        homes: dict[str, dict[Broker, GroupConfig]] = {}
-        for broker in self._nodes.brokers():
+        configs: dict[str, dict[Broker, GroupConfig]] = {}
+        for broker in self._client.brokers():
             for name, config in self.groups_on(broker).items():
-                homes.setdefault(name, {})[broker] = config
-        return homes
+                configs.setdefault(name, {})[broker] = config
+        return configs
 
-    def homes_of(self, group: str) -> dict[Broker, GroupConfig]:
-        if homes := self.homes().get(group):
-            return homes
+    def configs_of(self, group: str) -> dict[Broker, GroupConfig]:
+        if configs := self.all_configs().get(group):
+            return configs
         raise NotFoundError(
             f"there is no group {group}", suggestion="See the names with: mqgov group list"
         )
 
     def _all(self, broker: Broker) -> dict[str, dict[int, int]]:
         """Every offset on a broker, which version 4 has in place of narrower requests."""
-        reply = self._nodes.ask(broker.address, Request(Op.ALL_OFFSETS), "list the offsets")
+        reply = self._client.ask(
+            broker, RemotingRequest(RequestCode.ALL_OFFSETS), "list the offsets"
+        )
         return reply.parse(_AllOffsets).offset_table
 
     def topics_of(self, group: str, brokers: Iterable[Broker]) -> list[str]:
         """The topics on which the group has offsets, retry topics included."""
-        request, doing = Request(Op.TOPICS_OF_GROUP, {"group": group}), f"list what {group} reads"
+        request = RemotingRequest(RequestCode.TOPICS_OF_GROUP, {"group": group})
+        doing = f"list what {group} reads"
         topics: set[str] = set()
         for broker in brokers:
-            reply = self._nodes.ask(broker.address, request, doing, [Status.UNKNOWN_REQUEST])
-            if reply.status == Status.OK:
+            reply = self._client.ask(broker, request, doing, [ResponseCode.UNKNOWN_REQUEST])
+            if reply.status == ResponseCode.OK:
                 topics.update(reply.parse(TopicList).topic_list)
             else:
                 keys = (key.partition("@") for key in self._all(broker))
@@ -113,62 +116,66 @@ class Offsets:
         return sorted(topics)
 
     def readers_of(self, topic: str, broker: Broker) -> list[str]:
-        request = Request(Op.GROUPS_OF_TOPIC, {"topic": topic})
-        reply = self._nodes.ask(broker.address, request, f"list the groups of {topic}")
+        request = RemotingRequest(RequestCode.GROUPS_OF_TOPIC, {"topic": topic})
+        reply = self._client.ask(broker, request, f"list the groups of {topic}")
         return reply.parse(_Groups).group_list
 
     def add_group(self, broker: Broker, group: str, config: Mapping[str, object]) -> None:
         """Creates the group unless it is there: writing it again would reset its settings."""
         if group not in self.groups_on(broker):
             body = msgspec.json.encode({**config, "groupName": group})
-            self._nodes.ask(broker.address, Request(Op.PUT_GROUP, body=body), f"create {group}")
+            self._client.ask(
+                broker, RemotingRequest(RequestCode.PUT_GROUP, body=body), f"create {group}"
+            )
             where = f"{group} on {broker.name}"
-            self._nodes.wait_for(lambda: group in self.groups_on(broker), where)
+            self._client.wait_for(lambda: group in self.groups_on(broker), where)
 
-    def committed(self, group: str, queues: Sequence[Queue]) -> list[int | None]:
+    def committed(self, group: str, queues: Sequence[MessageQueue]) -> list[int | None]:
         replies = self._queues.ask_each(
             queues,
-            Op.GET_OFFSET,
+            RequestCode.GET_OFFSET,
             f"give the offsets of {group}",
-            [Status.NO_OFFSET],
+            [ResponseCode.NO_OFFSET],
             consumerGroup=group,
             setZeroIfNotFound=False,
         )
-        found = [each.number("offset") if each.status == Status.OK else None for each in replies]
+        found = [
+            each.number("offset") if each.status == ResponseCode.OK else None for each in replies
+        ]
         # Version 4 also answers 0 where there is no offset.
         tables: dict[Broker, dict[str, dict[int, int]]] = {}
         for at, queue in enumerate(queues):
-            if found[at] == 0 and not self._nodes.is_since(queue.broker, 5):
+            if found[at] == 0 and not self._client.is_since(queue.broker, 5):
                 if queue.broker not in tables:
                     tables[queue.broker] = self._all(queue.broker)
                 found[at] = tables[queue.broker].get(f"{queue.topic}@{group}", {}).get(queue.number)
         return found
 
-    def positions(self, group: str, queues: Sequence[Queue]) -> list[QueuePosition]:
+    def positions(self, group: str, queues: Sequence[MessageQueue]) -> list[QueuePosition]:
         # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
         committed = self.committed(group, queues)
         return list(map(QueuePosition, queues, self._queues.bounds(queues), committed))
 
-    def commit(self, group: str, queue: Queue, offset: int) -> None:
+    def commit(self, group: str, queue: MessageQueue, offset: int) -> None:
         """Sets the offset of a group that has no consumers."""
         self._commit(group, queue, offset)
         # After a reset, commits are ignored until the group next pulls.
         if self.committed(group, [queue]) != [offset]:
             self.reset(group, queue, offset, online=False)
 
-    def _commit(self, group: str, queue: Queue, offset: int) -> None:
-        request = queue.request(Op.COMMIT_OFFSET, consumerGroup=group, commitOffset=offset)
-        self._nodes.ask(queue.broker.address, request, f"move {group} on {queue}")
+    def _commit(self, group: str, queue: MessageQueue, offset: int) -> None:
+        request = queue.request(RequestCode.COMMIT_OFFSET, consumerGroup=group, commitOffset=offset)
+        self._client.ask(queue.broker, request, f"move {group} on {queue}")
 
-    def _reset_on_broker(self, group: str, queue: Queue, offset: int) -> None:
+    def _reset_on_broker(self, group: str, queue: MessageQueue, offset: int) -> None:
         # A broker without server-side resets ignores the queue and the offset. To it, "the latest,
         # but never forward" is a request that moves nothing.
         request = queue.request(
-            Op.RESET_OFFSET, group=group, offset=offset, timestamp=-1, isForce=False
+            RequestCode.RESET_OFFSET, group=group, offset=offset, timestamp=-1, isForce=False
         )
         doing = f"reset {group} on {queue}"
-        reply = self._nodes.ask(queue.broker.address, request, doing, [Status.GROUP_OFFLINE])
-        if reply.status == Status.GROUP_OFFLINE:
+        reply = self._client.ask(queue.broker, request, doing, [ResponseCode.GROUP_OFFLINE])
+        if reply.status == ResponseCode.GROUP_OFFLINE:
             self._commit(group, queue, offset)
         elif list(reply.parse(_ResetOffsets).offset_table.values()) != [offset]:
             raise BackendError(
@@ -176,8 +183,8 @@ class Offsets:
                 suggestion="Stop them, or set useServerSideResetOffset=true on the broker.",
             )
 
-    def reset(self, group: str, queue: Queue, offset: int, online: bool) -> None:
-        if online or self._nodes.is_since(queue.broker, 5):
+    def reset(self, group: str, queue: MessageQueue, offset: int, online: bool) -> None:
+        if online or self._client.is_since(queue.broker, 5):
             self._reset_on_broker(group, queue, offset)
         else:
             self._commit(group, queue, offset)
@@ -186,4 +193,4 @@ class Offsets:
             (found,) = self.committed(group, [queue])
             return found is not None and (found >= offset if online else found == offset)
 
-        self._nodes.wait_for(is_there, f"{group} at offset {offset} of {queue}")
+        self._client.wait_for(is_there, f"{group} at offset {offset} of {queue}")

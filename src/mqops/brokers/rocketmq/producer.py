@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from mqops.brokers.model import Advice, Message, Receipt, Room, Topic
 from mqops.brokers.rocketmq import encoding, records
-from mqops.brokers.rocketmq.encoding import Outgoing
-from mqops.brokers.rocketmq.queues import Queue, Queues, queues_in
+from mqops.brokers.rocketmq.encoding import PreparedMessage
+from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, queues_in
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import BackendError, MqopsError, NotFoundError, leaves_doubt
 from mqops.support.times import now_millis
@@ -18,26 +18,26 @@ _JUMP_HASH_MULTIPLIER = 2862933555777941757
 
 
 class _Target(NamedTuple):
-    writable: list[Queue]
+    writable: list[MessageQueue]
     kept: tuple[str, ...]
     advice: Advice
 
 
-class Producer:
+class RocketMqProducer:
     """Checks messages, chooses their queues as RocketMQ's own clients do, and sends them."""
 
-    def __init__(self, queues: Queues) -> None:
+    def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
-        self._nodes = queues.nodes
-        self._turns = itertools.count(random.randrange(1 << 16))
+        self._client = queues.client
+        self._round_robin = itertools.count(random.randrange(1 << 16))
         self._targets: dict[str, _Target] = {}
 
     def _look_up(self, topic: str) -> _Target:
         configs = self._queues.configs(topic)
         writable = [queue for queue in queues_in(topic, configs) if queue.writable]
         newer = {encoding.DELIVERY_TIME: (5, 0), encoding.PRIORITY: (5, 4)}
-        kept = [k for k, v in newer.items() if all(self._nodes.is_since(b, *v) for b in configs)]
-        advice = self._nodes.check_write(configs)
+        kept = [k for k, v in newer.items() if all(self._client.is_since(b, *v) for b in configs)]
+        advice = self._client.check_write(configs)
         if not writable:
             advice += Advice((f"{topic} is read-only: its perm lacks 2.",))
         return _Target(writable, (*encoding.ALWAYS_KEPT, *kept), advice)
@@ -76,7 +76,7 @@ class Producer:
         # The broker itself would take a message for a read-only topic.
         if blockers := target.advice.blockers:
             raise BackendError(f"cannot write to {topic.name}", cause=" ".join(blockers))
-        by_queue: dict[Queue, list[Outgoing]] = {}
+        by_queue: dict[MessageQueue, list[PreparedMessage]] = {}
         chosen = []
         for message in messages:
             prepared = encoding.prepare(message, topic.name, target.kept, now)
@@ -87,7 +87,9 @@ class Producer:
             offsets = {q: iter(self._send_to(q, each, tally)) for q, each in by_queue.items()}
         return [Receipt(queue.id, next(offsets[queue])) for queue in chosen]
 
-    def _queue_for(self, message: Message, prepared: Outgoing, target: _Target) -> Queue:
+    def _queue_for(
+        self, message: Message, prepared: PreparedMessage, target: _Target
+    ) -> MessageQueue:
         queues = target.writable
         if message.partition is not None:
             if asked := [queue for queue in queues if queue.id == message.partition]:
@@ -95,10 +97,12 @@ class Producer:
             raise NotFoundError(f"{queues[0].topic} has no writable queue {message.partition}")
         if key := prepared.properties.get(records.ORDERING_KEY):
             return _queue_of_key(key, queues)
-        turn = next(self._turns) if message.key is None else zlib.crc32(message.key)
+        turn = next(self._round_robin) if message.key is None else zlib.crc32(message.key)
         return queues[turn % len(queues)]
 
-    def _by_priority(self, prepared: Outgoing, queue: Queue, target: _Target) -> Queue:
+    def _by_priority(
+        self, prepared: PreparedMessage, queue: MessageQueue, target: _Target
+    ) -> MessageQueue:
         """The queue that the broker moves a message to: that of its priority, or its last."""
         if prepared.priority is None or encoding.PRIORITY not in target.kept:
             return queue
@@ -106,7 +110,7 @@ class Producer:
         return siblings[min(prepared.priority, len(siblings) - 1)]
 
     def _send_to(
-        self, queue: Queue, messages: list[Outgoing], tally: SendTally
+        self, queue: MessageQueue, messages: list[PreparedMessage], tally: SendTally
     ) -> list[int | None]:
         """Sends to one queue, and returns the offsets; None for a message that is delayed."""
         offsets: list[int | None] = []
@@ -117,7 +121,7 @@ class Producer:
             tally.sent += len(batch)
             request = encoding.request(queue, batch)
             try:
-                reply = self._nodes.ask(queue.broker.address, request, f"write to {queue}")
+                reply = self._client.ask(queue.broker, request, f"write to {queue}")
             except MqopsError as error:
                 tally.sent -= 0 if leaves_doubt(error) else len(batch)
                 raise
@@ -132,7 +136,7 @@ class Producer:
             return self._queues.stored_range(queue).stop >= end
 
         # Readers see a message only once it is indexed, which happens after the reply.
-        self._nodes.wait_for(is_indexed, f"the new messages in {queue}")
+        self._client.wait_for(is_indexed, f"the new messages in {queue}")
         return offsets
 
 
@@ -141,7 +145,7 @@ def _signed(number: int) -> int:
     return (number + 2**31) % 2**32 - 2**31
 
 
-def _queue_of_key(ordering_key: str, writable: Sequence[Queue]) -> Queue:
+def _queue_of_key(ordering_key: str, writable: Sequence[MessageQueue]) -> MessageQueue:
     """A jump consistent hash of the key's Java hash code, over the queues in their order."""
     text, state = ordering_key.encode("utf-16-be"), 0
     for at in range(0, len(text), 2):

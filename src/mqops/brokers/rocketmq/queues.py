@@ -14,9 +14,14 @@ from msgspec import Meta, Struct
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Partition, PartitionId
-from mqops.brokers.rocketmq.connection import Nodes
+from mqops.brokers.rocketmq.connection import RemotingClient
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.remoting import Op, Reply, Request, Status
+from mqops.brokers.rocketmq.remoting import (
+    RemotingReply,
+    RemotingRequest,
+    RequestCode,
+    ResponseCode,
+)
 from mqops.support.errors import NotFoundError
 
 MAX_QUEUES = 10_000
@@ -75,7 +80,7 @@ class _Route(Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Queue:
+class MessageQueue:
     """One queue of a topic on one broker, which mqgov shows as a partition."""
 
     id: PartitionId
@@ -84,37 +89,38 @@ class Queue:
     number: int
     writable: bool
 
-    def request(self, op: Op, **fields: str | int | bool) -> Request:
-        return Request(op, {"topic": self.topic, "queueId": self.number, **fields})
+    def request(self, op: RequestCode, **fields: str | int | bool) -> RemotingRequest:
+        return RemotingRequest(op, {"topic": self.topic, "queueId": self.number, **fields})
 
     def __str__(self) -> str:
         return f"queue {self.number} of {self.topic} on {self.broker.name}"
 
 
-class Queues:
+class QueueCatalog:
     """Finds a topic's brokers, settings and queues, and each queue's offsets."""
 
-    def __init__(self, nodes: Nodes) -> None:
-        self.nodes = nodes
+    def __init__(self, client: RemotingClient) -> None:
+        self.client = client
 
     def routes(self, topics: Sequence[str]) -> list[dict[str, int]]:
         """For each topic, the number of queues on each broker, as a name server tells clients."""
-        requests = [Request(Op.ROUTE, {"topic": topic}) for topic in topics]
-        replies = self.nodes.ask_name_server(requests, "find a topic", [Status.NO_TOPIC])
+        requests = [RemotingRequest(RequestCode.ROUTE, {"topic": topic}) for topic in topics]
+        replies = self.client.ask_name_server(requests, "find a topic", [ResponseCode.NO_TOPIC])
         # Asked after the routes, so that a broker which was missing from one is noticed.
-        own = {broker.name for broker in self.nodes.brokers()}
+        own = {broker.name for broker in self.client.brokers()}
         return [_queue_counts(reply, own) for reply in replies]
 
     def config_on(self, broker: Broker, topic: str) -> TopicConfig | None:
         # With `lo`, the reply says if the topic is a static one.
-        request, doing = Request(Op.GET_TOPIC, {"topic": topic, "lo": True}), f"describe {topic}"
-        absent = [Status.NO_TOPIC, Status.UNKNOWN_REQUEST]
-        reply = self.nodes.ask(broker.address, request, doing, absent)
-        if reply.status == Status.UNKNOWN_REQUEST:
-            reply = self.nodes.ask(broker.address, Request(Op.ALL_TOPICS), doing)
+        request = RemotingRequest(RequestCode.GET_TOPIC, {"topic": topic, "lo": True})
+        doing = f"describe {topic}"
+        absent = [ResponseCode.NO_TOPIC, ResponseCode.UNKNOWN_REQUEST]
+        reply = self.client.ask(broker, request, doing, absent)
+        if reply.status == ResponseCode.UNKNOWN_REQUEST:
+            reply = self.client.ask(broker, RemotingRequest(RequestCode.ALL_TOPICS), doing)
             fields = reply.parse(_AllTopics).topic_config_table.get(topic)
         else:
-            fields = reply.parse(dict[str, object]) if reply.status == Status.OK else None
+            fields = reply.parse(dict[str, object]) if reply.status == ResponseCode.OK else None
         try:
             return msgspec.convert(fields | {"fields": fields}, TopicConfig) if fields else None
         except msgspec.ValidationError as error:
@@ -122,7 +128,7 @@ class Queues:
 
     def configs(self, topic: str) -> dict[Broker, TopicConfig]:
         names = self.routes([topic])[0] if is_legal(topic) else {}
-        brokers = [broker for broker in self.nodes.brokers() if broker.name in names]
+        brokers = [broker for broker in self.client.brokers() if broker.name in names]
         found = {b: config for b in brokers if (config := self.config_on(b, topic))}
         if not found:
             raise NotFoundError(
@@ -130,39 +136,39 @@ class Queues:
             )
         return found
 
-    def of(self, topic: str) -> list[Queue]:
+    def of(self, topic: str) -> list[MessageQueue]:
         return queues_in(topic, self.configs(topic))
 
-    def chosen(self, topic: str, ids: Iterable[PartitionId]) -> list[Queue]:
+    def chosen(self, topic: str, ids: Iterable[PartitionId]) -> list[MessageQueue]:
         queues = {queue.id: queue for queue in self.of(topic)}
         try:
             return [queues[each] for each in ids]
         except KeyError as error:
             raise NotFoundError(f"the topic {topic} has no queue {error.args[0]}") from None
 
-    def on_broker(self, broker: Broker, topic: str) -> list[Queue]:
+    def on_broker(self, broker: Broker, topic: str) -> list[MessageQueue]:
         """The topic's queues on one broker; none if it lacks the topic."""
         config = self.config_on(broker, topic)
         return queues_in(topic, {broker: config}) if config else []
 
     def ask_each(
         self,
-        queues: Sequence[Queue],
-        op: Op,
+        queues: Sequence[MessageQueue],
+        op: RequestCode,
         doing: str,
         accept: Collection[int] = (),
         **fields: str | int | bool,
-    ) -> list[Reply]:
-        replies: list[Reply] = []
+    ) -> list[RemotingReply]:
+        replies: list[RemotingReply] = []
         for broker, run in itertools.groupby(queues, lambda queue: queue.broker):
             requests = [queue.request(op, **fields) for queue in run]
-            replies += self.nodes.ask_all(broker.address, requests, doing, accept)
+            replies += self.client.ask_all(broker.address, requests, doing, accept)
         return replies
 
-    def bounds(self, queues: Sequence[Queue]) -> list[Partition]:
+    def bounds(self, queues: Sequence[MessageQueue]) -> list[Partition]:
         starts, ends = (
             self.ask_each(queues, op, "give a queue's offsets")
-            for op in (Op.MIN_OFFSET, Op.MAX_OFFSET)
+            for op in (RequestCode.MIN_OFFSET, RequestCode.MAX_OFFSET)
         )
         return [
             Partition(
@@ -175,14 +181,14 @@ class Queues:
             for queue, start, end in zip(queues, starts, ends, strict=True)
         ]
 
-    def stored_range(self, queue: Queue) -> range:
+    def stored_range(self, queue: MessageQueue) -> range:
         (bounds,) = self.bounds([queue])
         return range(bounds.start, bounds.end)
 
 
-def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[Queue]:
+def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[MessageQueue]:
     return [
-        Queue(
+        MessageQueue(
             number if len(configs) == 1 else f"{broker.name}:{number}",
             topic,
             broker,
@@ -194,7 +200,7 @@ def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[Queue]:
     ]
 
 
-def _queue_counts(reply: Reply, brokers: Collection[str]) -> dict[str, int]:
-    entries = reply.parse(_Route).queue_datas if reply.status == Status.OK else []
+def _queue_counts(reply: RemotingReply, brokers: Collection[str]) -> dict[str, int]:
+    entries = reply.parse(_Route).queue_datas if reply.status == ResponseCode.OK else []
     own = (entry for entry in entries if entry.broker_name in brokers)
     return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in own}

@@ -52,7 +52,7 @@ def to_number(text: str | bytes | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 19 else None
 
 
-class Stored(Struct, frozen=True, gc=False):
+class LogRecord(Struct, frozen=True, gc=False):
     """A message as a broker's commit log holds it."""
 
     topic: str
@@ -102,7 +102,7 @@ class Stored(Struct, frozen=True, gc=False):
         )
 
 
-class _Reader:
+class _RecordReader:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self._at = 0
@@ -117,8 +117,8 @@ class _Reader:
         return self.take(int.from_bytes(self.take(length_bytes)))
 
 
-def decode(data: bytes) -> Stored:
-    reader = _Reader(data)
+def decode(data: bytes) -> LogRecord:
+    reader = _RecordReader(data)
     magic, checksum, queue, flag, offset, system, born_at = struct.unpack(
         ">4xIIiiq8xiq", reader.take(48)
     )
@@ -140,7 +140,7 @@ def decode(data: bytes) -> Stored:
         raise NotSupportedError(f"{topic} is a batch queue, which mqgov cannot read")
     if system & _COMPRESSED:
         body = _decompress(body, system >> 8 & 7)
-    return Stored(topic, queue, offset, flag, stored_at, properties, body, born_at)
+    return LogRecord(topic, queue, offset, flag, stored_at, properties, body, born_at)
 
 
 def _decompress(body: bytes, codec: int) -> bytes:

@@ -27,7 +27,7 @@ _STRING_OR_ODD_KEY = re.compile(
 )
 
 
-class Op(IntEnum):
+class RequestCode(IntEnum):
     """The code of a request."""
 
     SEND = 10
@@ -63,12 +63,19 @@ class Op(IntEnum):
 
 
 WRITES = frozenset(
-    {Op.SEND, Op.COMMIT_OFFSET, Op.RESET_OFFSET, Op.PUT_TOPIC, Op.PUT_GROUP, Op.PUT_ACL}
-    | {Op.DELETE_TOPIC, Op.DELETE_GROUP, Op.DELETE_ACL}
+    {
+        RequestCode.SEND,
+        RequestCode.COMMIT_OFFSET,
+        RequestCode.RESET_OFFSET,
+        RequestCode.PUT_TOPIC,
+        RequestCode.PUT_GROUP,
+        RequestCode.PUT_ACL,
+    }
+    | {RequestCode.DELETE_TOPIC, RequestCode.DELETE_GROUP, RequestCode.DELETE_ACL}
 )
 
 
-class Status(IntEnum):
+class ResponseCode(IntEnum):
     """The code of a reply."""
 
     OK = 0
@@ -84,7 +91,7 @@ class Status(IntEnum):
     GROUP_OFFLINE = 206
 
 
-class Login(NamedTuple):
+class SigningKeys(NamedTuple):
     """The keys that sign requests."""
 
     access_key: str
@@ -92,10 +99,10 @@ class Login(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
+class RemotingRequest:
     """A request, before it is numbered and signed."""
 
-    op: Op
+    op: RequestCode
     fields: Mapping[str, str | int | bool] = field(default_factory=dict)
     body: bytes = b""
 
@@ -110,7 +117,7 @@ class _Header(Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Reply:
+class RemotingReply:
     """A node's reply. `opaque` is the number of its request."""
 
     status: int
@@ -150,7 +157,7 @@ def to_json(text: str) -> str:
     return _STRING_OR_ODD_KEY.sub(quoted, text)
 
 
-def encode(request: Request, opaque: int, login: Login | None) -> bytes:
+def encode(request: RemotingRequest, opaque: int, login: SigningKeys | None) -> bytes:
     fields = {
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in request.fields.items()
@@ -167,7 +174,7 @@ def encode(request: Request, opaque: int, login: Login | None) -> bytes:
     return len(header).to_bytes(4) + header + request.body
 
 
-def decode(frame: bytes) -> Reply | None:
+def decode(frame: bytes) -> RemotingReply | None:
     """Decodes a reply; None for a request of the broker's own."""
     end = 4 + int.from_bytes(frame[1:4])
     if end > len(frame) or frame[0] != 0:
@@ -180,4 +187,4 @@ def decode(frame: bytes) -> Reply | None:
         return None
     fields = header.ext_fields or {}
     remark = header.remark or ""
-    return Reply(header.code, header.opaque, remark, fields, frame[end:], header.version)
+    return RemotingReply(header.code, header.opaque, remark, fields, frame[end:], header.version)

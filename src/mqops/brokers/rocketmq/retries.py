@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from mqops.brokers.model import Count
 from mqops.brokers.rocketmq import records
-from mqops.brokers.rocketmq.held_back import Waiting
-from mqops.brokers.rocketmq.log import Log
+from mqops.brokers.rocketmq.held_back import HeldBackMessages
+from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import Offsets, QueuePosition
-from mqops.brokers.rocketmq.queues import Queues
+from mqops.brokers.rocketmq.offsets import GroupOffsets, QueuePosition
+from mqops.brokers.rocketmq.queues import QueueCatalog
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.support.errors import AuthError
 
@@ -26,7 +26,7 @@ def pop_prefixes(group: str) -> list[str]:
     return [f"{RETRY_PREFIX}{group}{separator}" for separator in "_+"]
 
 
-class Backlog(NamedTuple):
+class RetryBacklog(NamedTuple):
     """One group's retries and unacknowledged messages of one topic, on one broker."""
 
     ready: Count
@@ -39,44 +39,52 @@ class Backlog(NamedTuple):
         return Count.total([self.ready, self.delayed])
 
 
-class Retries:
+class RetryCounter:
     """Counts the messages that are on their way back to a group."""
 
-    def __init__(self, queues: Queues, offsets: Offsets, log: Log, waiting: Waiting) -> None:
+    def __init__(
+        self,
+        queues: QueueCatalog,
+        offsets: GroupOffsets,
+        log: RocketMqLog,
+        held_back: HeldBackMessages,
+    ) -> None:
         self._queues = queues
         self._offsets = offsets
         self._log = log
-        self._waiting = waiting
+        self._held_back = held_back
 
-    def backlog(self, broker: Broker, group: str, topic: str, exact: bool) -> Backlog:
+    def backlog(self, broker: Broker, group: str, topic: str, exact: bool) -> RetryBacklog:
         """Counts each stage in the order that a message moves, so one under way is not missed."""
         pop_topics = [prefix + topic for prefix in pop_prefixes(group)]
-        taken, whole = self._waiting.popped(broker, group, [topic, *pop_topics], exact)
+        taken, whole = self._held_back.popped(broker, group, [topic, *pop_topics], exact)
         again = sum(name != topic for name, _ in taken)
         delayed = [Count(again, "exact" if whole else "lower-bound")]
         ready = [Count(0)]
         if shared := self._queues.on_broker(broker, RETRY_PREFIX + group):
-            delayed.append(self._waiting.scheduled(broker, RETRY_PREFIX + group, topic, exact))
-            ready += [self._from(topic, at, exact) for at in self._offsets.positions(group, shared)]
+            delayed.append(self._held_back.scheduled(broker, RETRY_PREFIX + group, topic, exact))
+            ready += [
+                self._count_from(topic, at, exact) for at in self._offsets.positions(group, shared)
+            ]
         # A login may see the routes, and the group's own topics, without any right to these.
         for name, route in zip(pop_topics, self._queues.routes(pop_topics), strict=True):
             if broker.name in route and name in self._offsets.topics_of(group, [broker]):
                 ready.append(self._in_pop_topic(broker, group, name))
         popped = Counter(number for name, number in taken if name == topic)
-        return Backlog(Count.total(ready), Count.total(delayed), popped)
+        return RetryBacklog(Count.total(ready), Count.total(delayed), popped)
 
     def _in_pop_topic(self, broker: Broker, group: str, name: str) -> Count:
         try:
             positions = self._offsets.positions(group, self._queues.on_broker(broker, name))
         except AuthError:
-            self._queues.nodes.warn(
+            self._queues.client.warn(
                 f"The POP retries of {group} cannot be counted without the Get action on the "
                 f"group {name.removeprefix(RETRY_PREFIX)}."
             )
             return Count(0, "lower-bound")
         return Count(sum(len(each.unread) for each in positions))
 
-    def _from(self, topic: str, position: QueuePosition, exact: bool) -> Count:
+    def _count_from(self, topic: str, position: QueuePosition, exact: bool) -> Count:
         offsets = position.unread
         if len(offsets) > _MOST_READ and not exact:
             return Count(len(offsets), "upper-bound")

@@ -12,16 +12,16 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic, TopicSpec
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.offsets import Offsets
+from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.queues import (
     MAX_QUEUES,
-    Queues,
+    QueueCatalog,
     TopicConfig,
     TopicList,
     is_legal,
     queues_in,
 )
-from mqops.brokers.rocketmq.remoting import Op, Request
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AlreadyExistsError, UsageError
 
@@ -86,16 +86,18 @@ def _too_many(queues: int) -> tuple[str, ...]:
     return (f"mqgov gives a topic {MAX_QUEUES:,} queues at most.",) if queues > MAX_QUEUES else ()
 
 
-class Topics:
+class RocketMqTopics:
     """Lists, creates, grows, configures and deletes topics."""
 
-    def __init__(self, queues: Queues, offsets: Offsets) -> None:
+    def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
         self._offsets = offsets
         self._queues = queues
-        self._nodes = queues.nodes
+        self._client = queues.client
 
     def list_topics(self) -> list[Topic]:
-        (reply,) = self._nodes.ask_name_server([Request(Op.LIST_TOPICS)], "list the topics")
+        (reply,) = self._client.ask_name_server(
+            [RemotingRequest(RequestCode.LIST_TOPICS)], "list the topics"
+        )
         names = sorted(reply.parse(TopicList).topic_list)
         routes, own = self._queues.routes(names), self._node_names()
         return [
@@ -106,7 +108,7 @@ class Topics:
 
     def _node_names(self) -> set[str]:
         """The topics that each broker keeps under its own name and its cluster's."""
-        return {name for broker in self._nodes.brokers() for name in (broker.name, broker.cluster)}
+        return {name for broker in self._client.brokers() for name in (broker.name, broker.cluster)}
 
     def describe_topic(self, name: str) -> Topic:
         configs = self._queues.configs(name)
@@ -139,15 +141,15 @@ class Topics:
                 f"{spec.name!r} is not a RocketMQ topic name",
                 suggestion=f"Use up to {_MAX_NAME_LENGTH} letters, digits, '_', '-', '%' or '|'.",
             )
-        homes = self._nodes.homes_for_new_topics()
-        self._check_settings(homes, spec.settings)
-        return Advice(_too_many(spec.partitions or 0)) + self._nodes.check_write(homes)
+        targets = self._client.brokers_for_new_topics()
+        self._check_settings(targets, spec.settings)
+        return Advice(_too_many(spec.partitions or 0)) + self._client.check_write(targets)
 
     def _check_settings(self, brokers: Iterable[Broker], changes: Mapping[str, str | None]) -> None:
         _changed(TopicConfig.new(0), changes)
         for broker, (key, value) in itertools.product(brokers, changes.items()):
             since = _SINCE.get(f"{key}={value}") or _SINCE.get(key)
-            if since and not self._nodes.is_since(broker, *since):
+            if since and not self._client.is_since(broker, *since):
                 raise UsageError(
                     f"{broker.name} is too old to take that {key}",
                     suggestion=f"Leave it out: it needs RocketMQ {since[0]}.{since[1]}.",
@@ -155,13 +157,13 @@ class Topics:
 
     def create_topic(self, spec: TopicSpec) -> None:
         # The brokers themselves are asked, since a name server may not know of it yet.
-        for broker in self._nodes.brokers():
+        for broker in self._client.brokers():
             if self._queues.config_on(broker, spec.name):
                 raise AlreadyExistsError(f"the topic {spec.name} exists already on {broker.name}")
-        homes = dict.fromkeys(self._nodes.homes_for_new_topics(), 0)
+        targets = dict.fromkeys(self._client.brokers_for_new_topics(), 0)
         configs = {
             broker: _changed(TopicConfig.new(count), spec.settings)
-            for broker, count in _spread(homes, spec.partitions or DEFAULT_QUEUES).items()
+            for broker, count in _spread(targets, spec.partitions or DEFAULT_QUEUES).items()
             if count
         }
         self._put_all(f"create {spec.name}", spec.name, configs)
@@ -171,7 +173,7 @@ class Topics:
         blockers = _too_many(total)
         if any(each.read_queue_nums != each.write_queue_nums for each in configs.values()):
             blockers += (f"{topic.name} has unequal numbers of read and write queues.",)
-        return Advice(blockers) + self._nodes.check_write(configs)
+        return Advice(blockers) + self._client.check_write(configs)
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         configs = self._queues.configs(topic.name)
@@ -199,7 +201,7 @@ class Topics:
         perm = _changed(TopicConfig.new(0), changes).perm
         stopped = [who for who, bit in (("Consumers", 4), ("Producers", 2)) if not perm & bit]
         warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
-        return ConfigPreview(Advice(warnings=warnings) + self._nodes.check_write(brokers))
+        return ConfigPreview(Advice(warnings=warnings) + self._client.check_write(brokers))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         configs = self._queues.configs(topic.name)
@@ -223,7 +225,9 @@ class Topics:
             # A list of changes: attributes that it leaves out stay.
             "attributes": f"+{_MESSAGE_TYPE}={message_type}" if message_type else "",
         }
-        self._nodes.ask(broker.address, Request(Op.PUT_TOPIC, fields), f"write the topic {name}")
+        self._client.ask(
+            broker, RemotingRequest(RequestCode.PUT_TOPIC, fields), f"write the topic {name}"
+        )
 
         def is_in_place() -> bool:
             routed = self._queues.routes([name])[0].get(broker.name)
@@ -231,7 +235,7 @@ class Topics:
             is_set = found is not None and replace(found, fields=config.fields) == config
             return is_set and routed == config.queue_count
 
-        self._nodes.wait_for(is_in_place, f"{name} as it was asked for")
+        self._client.wait_for(is_in_place, f"{name} as it was asked for")
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         """What creates the topic again. It omits `perm`, as a closed topic takes no import."""
@@ -245,31 +249,31 @@ class Topics:
     def check_delete(self, topic: Topic) -> Advice:
         warning = "Every group's offsets on it go too, and a client may create the topic again."
         brokers = self._queues.configs(topic.name)
-        return Advice(warnings=(warning,)) + self._nodes.check_write(brokers)
+        return Advice(warnings=(warning,)) + self._client.check_write(brokers)
 
     def delete_topic(self, topic: Topic) -> None:
-        name, nodes = topic.name, self._nodes
+        name, client = topic.name, self._client
         brokers = self._queues.configs(name)
         steps: dict[str, Callable[[], object]] = {
             broker.name: partial(self._delete_on, broker, name, config)
             for broker, config in brokers.items()
         }
         # The route would outlive the topic.
-        for address in nodes.name_servers:
+        for address in client.name_servers:
             requests = [
-                Request(Op.DELETE_ROUTE, {"topic": name, "clusterName": cluster})
+                RemotingRequest(RequestCode.DELETE_ROUTE, {"topic": name, "clusterName": cluster})
                 for cluster in {broker.cluster for broker in brokers}
             ]
-            forget = partial(nodes.ask_all, address, requests, f"forget {name}")
+            forget = partial(client.ask_all, address, requests, f"forget {name}")
             steps[f"the name server {address}"] = forget
         run_steps(f"delete {name}", steps)
 
     def _delete_on(self, broker: Broker, name: str, config: TopicConfig) -> None:
-        request = Request(Op.DELETE_TOPIC, {"topic": name})
-        self._nodes.ask(broker.address, request, f"delete {name}")
+        request = RemotingRequest(RequestCode.DELETE_TOPIC, {"topic": name})
+        self._client.ask(broker, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
-        self._nodes.wait_for(lambda: not self._queues.config_on(broker, name), gone)
-        if not self._nodes.is_since(broker, 5):
+        self._client.wait_for(lambda: not self._queues.config_on(broker, name), gone)
+        if not self._client.is_since(broker, 5):
             # Version 4 keeps the offsets, which would skip the first messages of a new topic.
             with reading_back(f"the offsets on {name} as cleared"):
                 for group in self._offsets.readers_of(name, broker):
