@@ -88,11 +88,8 @@ class PulsarBackend(Backend):
     def _advertised(self) -> list[Address]:
         """The brokers' admin addresses, which only a superuser may list."""
         reply = self._admin.request("GET", "brokers")
-        if not reply.ok:
-            return []
-        return [
-            parse_address(text, 8080) for text in parse_reply(reply, list[str], "list its brokers")
-        ]
+        brokers = parse_reply(reply, list[str], "list its brokers") if reply.ok else []
+        return [parse_address(text, 8080) for text in brokers]
 
     def check_nodes(self) -> list[NodeCheck]:
         endpoints = self._endpoints

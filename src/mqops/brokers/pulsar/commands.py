@@ -142,9 +142,8 @@ def _message_id(offset: int) -> bytes:
 def connect(token: str, behind_proxy: str | None) -> bytes:
     login = {3: token, 5: "token"} if token else {}
     version = f"mqops-{__version__}"
-    return _frame(
-        CommandType.CONNECT, encode({1: version, 4: PROTOCOL_VERSION, 6: behind_proxy, **login})
-    )
+    fields = encode({1: version, 4: PROTOCOL_VERSION, 6: behind_proxy, **login})
+    return _frame(CommandType.CONNECT, fields)
 
 
 def pong() -> bytes:

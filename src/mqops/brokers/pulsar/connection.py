@@ -180,9 +180,8 @@ class PulsarConnectionPool:
         for _ in range(MAX_HOPS):
             with self.lease(target) as conn:
                 ask = partial(commands.lookup, topic, authoritative)
-                route = commands.route(
-                    conn.call(ask, CommandType.LOOKUP_RESPONSE, f"look up {topic}")
-                )
+                reply = conn.call(ask, CommandType.LOOKUP_RESPONSE, f"look up {topic}")
+            route = commands.route(reply)
             url = route.tls_url if self._service.secure else route.plain_url
             if route.through_proxy:
                 target = self._first_reachable, str(parse_address(url or route.plain_url, 6650))

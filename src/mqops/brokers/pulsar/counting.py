@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass, field
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -46,22 +47,16 @@ class _Analysis(Struct):
     aborted: bool
 
 
+@dataclass
 class MessageCounter:
     """Counts the messages in ranges of a partition."""
 
-    def __init__(
-        self,
-        admin: AdminApi,
-        reader: EntryReader,
-        policies: PolicyReader,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._admin = admin
-        self._reader = reader
-        self._policies = policies
-        self._warn = warn
-        # So that a command waits for a slow topic once, not for each partition and each count.
-        self._slow_until: dict[TopicName, float] = {}
+    _admin: AdminApi
+    _reader: EntryReader
+    _policies: PolicyReader
+    _warn: Callable[[str], None]
+    # So that a command waits for a slow topic once, not for each partition and each count.
+    _slow_until: dict[TopicName, float] = field(default_factory=dict)
 
     def count(
         self, state: PartitionState, ranges: Ranges, exact: bool, delivered: Ranges | None = None
@@ -77,9 +72,8 @@ class MessageCounter:
             return RangeSummary(Count(0))
         try:
             deadline = self.deadline(state, state.entry_count(ranges[0][0], ranges[-1][1]), exact)
-            return self._read(
-                state, ranges, exact, positions.within(delivered or [], ranges), deadline
-            )
+            delivered = positions.within(delivered or [], ranges)
+            return self._read(state, ranges, exact, delivered, deadline)
         except UnreadableError as error:
             if isinstance(error, TooSlowError):
                 self._slow_until[state.name.base] = time.monotonic() + _SLOW_FOR_SECONDS
@@ -103,11 +97,8 @@ class MessageCounter:
         if not rates:
             return None
         limit_seconds = min(self._admin.timeout, math.inf if exact else THROTTLED_SECONDS)
-        waits = (
-            []
-            if rates is HIDDEN
-            else [_throttled_seconds(rate, state, entry_count) for rate in rates]
-        )
+        known = [] if rates is HIDDEN else rates
+        waits = [_throttled_seconds(rate, state, entry_count) for rate in known]
         was_slow = time.monotonic() < self._slow_until.get(state.name.base, 0)
         if was_slow or any(wait > limit_seconds * exact for wait in waits):
             raise UnreadableError("a dispatch rate holds its readers back")

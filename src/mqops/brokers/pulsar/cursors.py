@@ -138,8 +138,6 @@ class CursorEditor:
         def is_there() -> bool:
             state = self._catalog.refreshed(before)
             position, wanted = state.position(group), state.next_stored(offset)
-            return position is not None and (
-                position >= wanted if has_consumers else position == wanted
-            )
+            return position == wanted or (has_consumers and (position or 0) > wanted)
 
         self._admin.wait_for(is_there, f"{group} at {positions.show(offset)}")

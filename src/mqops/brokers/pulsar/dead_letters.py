@@ -9,6 +9,7 @@ import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -90,32 +91,21 @@ def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str
     return None, None
 
 
+@dataclass
 class PulsarDeadLetters:
     """Lists, reads, redrives and purges dead-letter topics."""
 
     selective = True
 
-    def __init__(
-        self,
-        catalog: TopicCatalog,
-        topics: PulsarTopics,
-        log: PulsarLog,
-        cursors: CursorEditor,
-        producer: PulsarProducer,
-        purger: PulsarPurger,
-        counter: MessageCounter,
-        checker: MessageChecker,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._catalog = catalog
-        self._topics = topics
-        self._log = log
-        self._cursors = cursors
-        self._producer = producer
-        self._purger = purger
-        self._counter = counter
-        self._checker = checker
-        self._warn = warn
+    _catalog: TopicCatalog
+    _topics: PulsarTopics
+    _log: PulsarLog
+    _cursors: CursorEditor
+    _producer: PulsarProducer
+    _purger: PulsarPurger
+    _counter: MessageCounter
+    _checker: MessageChecker
+    _warn: Callable[[str], None]
 
     def list_dlqs(self) -> list[DlqListing]:
         names = self._catalog.names()

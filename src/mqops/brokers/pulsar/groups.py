@@ -5,6 +5,7 @@ as replayed, and they are saved for an undo to acknowledge again.
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -64,24 +65,17 @@ def _acknowledged(seek: Seek) -> Ranges:
     return positions.merge(_decode_saved(seek.state, list[tuple[int, int]])) if seek.state else []
 
 
+@dataclass
 class PulsarGroups:
     """Describes, resets, creates and deletes subscriptions."""
 
     groups_belong_to_topics = True
 
-    def __init__(
-        self,
-        catalog: TopicCatalog,
-        log: PulsarLog,
-        cursors: CursorEditor,
-        counter: MessageCounter,
-        policies: PolicyReader,
-    ) -> None:
-        self._catalog = catalog
-        self._log = log
-        self._cursors = cursors
-        self._counter = counter
-        self._policies = policies
+    _catalog: TopicCatalog
+    _log: PulsarLog
+    _cursors: CursorEditor
+    _counter: MessageCounter
+    _policies: PolicyReader
 
     def list_groups(self) -> list[Group]:
         by_topic: dict[tuple[str, TopicName], list[_PartitionSubscription]] = {}
@@ -103,9 +97,7 @@ class PulsarGroups:
 
     def _stats_of(self, topic: Topic | None) -> list[tuple[TopicName, TopicStats]]:
         if topic is None:
-            names = [
-                name for name in self._catalog.all_partitions() if not name.local.startswith("__")
-            ]
+            names = [n for n in self._catalog.all_partitions() if not n.local.startswith("__")]
         else:
             names = list(self._catalog.layout(self._catalog.name(topic)).values())
         answers = concurrently(self._catalog.stats, names)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
@@ -24,22 +25,15 @@ class _MessageId(Struct, rename="camel"):
     entry_id: int
 
 
+@dataclass
 class PulsarLog:
     """Reads and counts a topic's messages by offset."""
 
-    def __init__(
-        self,
-        catalog: TopicCatalog,
-        reader: EntryReader,
-        counter: MessageCounter,
-        schemas: PulsarSchemas,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._catalog = catalog
-        self._reader = reader
-        self._counter = counter
-        self._schemas = schemas
-        self._warn = warn
+    _catalog: TopicCatalog
+    _reader: EntryReader
+    _counter: MessageCounter
+    _schemas: PulsarSchemas
+    _warn: Callable[[str], None]
 
     def describe(self, state: PartitionState) -> Partition:
         ends = state.end, self._reader.stable_end(state)
@@ -79,9 +73,8 @@ class PulsarLog:
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         spans = [span for span in spans if span.start < span.end]
-        states = (
-            self._catalog.partitions(topic, {span.partition for span in spans}) if spans else {}
-        )
+        wanted = {span.partition for span in spans}
+        states = self._catalog.partitions(topic, wanted) if wanted else {}
         for span in spans:
             with closing(self.records(states[span.partition], [(span.start, span.end)])) as found:
                 for record in found:

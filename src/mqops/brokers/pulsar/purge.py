@@ -5,6 +5,7 @@ if it leaves some backlog or its ledger goes, and the result says what is still 
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
@@ -61,24 +62,16 @@ def _is_held(state: PartitionState) -> bool:
     )
 
 
+@dataclass
 class PulsarPurger:
     """Previews and runs the purge of a topic."""
 
-    def __init__(
-        self,
-        catalog: TopicCatalog,
-        log: PulsarLog,
-        cursors: CursorEditor,
-        counter: MessageCounter,
-        policies: PolicyReader,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._catalog = catalog
-        self._log = log
-        self._cursors = cursors
-        self._counter = counter
-        self._policies = policies
-        self._warn = warn
+    _catalog: TopicCatalog
+    _log: PulsarLog
+    _cursors: CursorEditor
+    _counter: MessageCounter
+    _policies: PolicyReader
+    _warn: Callable[[str], None]
 
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool

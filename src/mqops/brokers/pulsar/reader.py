@@ -122,9 +122,8 @@ class EntryReader:
                 if permits <= window // 2:
                     conn.send([commands.flow(window - permits)])
                     permits, window = window, min(window * 2, _MOST_PERMITS)
-                entry = Entry(
-                    *commands.decode_message(_next_message(conn, name, deadline)), compacted
-                )
+                message = _next_message(conn, name, deadline)
+                entry = Entry(*commands.decode_message(message), compacted)
                 permits -= max(entry.size, 1)
                 if offset < entry.offset < end:
                     try:

@@ -6,6 +6,7 @@ Each policy has its own endpoint, so a change disturbs no other.
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
@@ -70,16 +71,14 @@ def _limit(number: int, unlimited: int) -> float:
     return math.inf if number == unlimited else number
 
 
+@dataclass
 class PulsarTopicConfig:
     """Reads, previews and changes a topic's settings."""
 
-    def __init__(
-        self, catalog: TopicCatalog, log: PulsarLog, counter: MessageCounter, policies: PolicyReader
-    ) -> None:
-        self._catalog = catalog
-        self._log = log
-        self._counter = counter
-        self._policies = policies
+    _catalog: TopicCatalog
+    _log: PulsarLog
+    _counter: MessageCounter
+    _policies: PolicyReader
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
         name = self._catalog.name(topic).base

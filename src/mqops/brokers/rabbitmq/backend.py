@@ -46,12 +46,12 @@ class RabbitBackend(Backend):
         counter = QueueCounter(management, amqp, self.warn)
         usage = ByteUsage(management, streams)
         config = RabbitTopicConfig(management, counter, self.warnings)
-        queues = RabbitTopics(management, amqp, counter, streams, config, self.warn)
+        topics = RabbitTopics(management, amqp, counter, streams, config, self.warn)
         browser = RabbitBrowser(management, amqp, counter, self.warn)
         producer = RabbitProducer(amqp, usage, found.amqp_login.user)
         capacity = RabbitCapacity(management, counter, streams, usage)
         self.parts = (
-            queues,
+            topics,
             streams,
             browser,
             producer,
@@ -59,7 +59,7 @@ class RabbitBackend(Backend):
             config,
             RabbitFeatures(management),
             RabbitBackups(management, counter, capacity, producer),
-            RabbitDeadLetters(management, queues, counter, streams, browser, capacity, producer),
+            RabbitDeadLetters(management, topics, counter, streams, browser, capacity, producer),
             RabbitAcls(management),
         )
         self.reasons = {

@@ -4,6 +4,7 @@ import itertools
 import shlex
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 from mqops.brokers.model import Message, Topic
 from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitConnectionPool, RabbitDelivery
@@ -19,20 +20,14 @@ from mqops.support.text import plural
 Fetched = Iterator[tuple[RabbitDelivery, RawProperties]]
 
 
+@dataclass
 class RabbitBrowser:
     """Reads and removes the messages at the head of a queue."""
 
-    def __init__(
-        self,
-        management: ManagementApi,
-        amqp: RabbitConnectionPool,
-        counter: QueueCounter,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._management = management
-        self._amqp = amqp
-        self._counter = counter
-        self._warn = warn
+    _management: ManagementApi
+    _amqp: RabbitConnectionPool
+    _counter: QueueCounter
+    _warn: Callable[[str], None]
 
     def check_browse(self, topic: Topic) -> None:
         refuse_if_unsafe(self._management.queue(topic.name))

@@ -1,6 +1,7 @@
 """What a queue or a stream, with every policy in force, would do with more messages."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Room, Span, Topic
@@ -25,20 +26,14 @@ class _ExpiryPath(NamedTuple):
     ahead: int
 
 
+@dataclass
 class RabbitCapacity:
     """Works out whether a queue would keep the copies that are sent to it."""
 
-    def __init__(
-        self,
-        management: ManagementApi,
-        counter: QueueCounter,
-        streams: RabbitStreams,
-        usage: ByteUsage,
-    ) -> None:
-        self._management = management
-        self._counter = counter
-        self._streams = streams
-        self._usage = usage
+    _management: ManagementApi
+    _counter: QueueCounter
+    _streams: RabbitStreams
+    _usage: ByteUsage
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
         queue = self._management.queue(topic.name)
@@ -87,11 +82,8 @@ class RabbitCapacity:
             used = None if most is None else self._usage.in_stream(queue, topic.spans()[0])
         else:
             name, most = "max-length", queue.setting("max-length")
-            used = (
-                None
-                if most is None
-                else (self._counter.ready(queue).value or 0) - _overshoot(queue)
-            )
+            ready = None if most is None else self._counter.ready(queue).value or 0
+            used = None if ready is None else ready - _overshoot(queue)
         if used is None or most is None or used <= most:
             return []
         return [f"{queue.name} holds more than its {name} of {queue.setting(name):,} lets back in"]

@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -39,28 +40,19 @@ class _UnackedLetter(NamedTuple):
     letter: DeadLetter
 
 
+@dataclass
 class RabbitDeadLetters:
     """Lists, reads, redrives and purges dead-letter queues."""
 
     selective = True
 
-    def __init__(
-        self,
-        management: ManagementApi,
-        queues: RabbitTopics,
-        counter: QueueCounter,
-        streams: RabbitStreams,
-        browser: RabbitBrowser,
-        capacity: RabbitCapacity,
-        producer: RabbitProducer,
-    ) -> None:
-        self._management = management
-        self._topics = queues
-        self._counter = counter
-        self._streams = streams
-        self._browser = browser
-        self._capacity = capacity
-        self._producer = producer
+    _management: ManagementApi
+    _topics: RabbitTopics
+    _counter: QueueCounter
+    _streams: RabbitStreams
+    _browser: RabbitBrowser
+    _capacity: RabbitCapacity
+    _producer: RabbitProducer
 
     def list_dlqs(self) -> list[model.DlqListing]:
         queues = self._management.queues()

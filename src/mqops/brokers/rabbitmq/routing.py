@@ -44,9 +44,8 @@ def next_queues(management: ManagementApi, queue: QueueInfo) -> set[str]:
     exchange, key = map(queue.setting, ("dead-letter-exchange", "dead-letter-routing-key"))
     if exchange is None:
         return set()
-    reached = _ExchangeGraph(management).follow(
-        exchange, queue.name if key is None else key, set(), True
-    )
+    key = queue.name if key is None else key
+    reached = _ExchangeGraph(management).follow(exchange, key, set(), surely=True)
     return set(reached) - {queue.name}
 
 

@@ -6,6 +6,7 @@ it has no setting of its own.
 
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,15 +21,13 @@ from mqops.brokers.steps import wait_for
 from mqops.support.errors import NotFoundError, NotSupportedError
 
 
+@dataclass
 class RabbitTopicConfig:
     """Reads, previews and changes a queue's settings."""
 
-    def __init__(
-        self, management: ManagementApi, counter: QueueCounter, warnings: list[str]
-    ) -> None:
-        self._management = management
-        self._counter = counter
-        self._warnings = warnings
+    _management: ManagementApi
+    _counter: QueueCounter
+    _warnings: list[str]
 
     def topic_config(self, topic: Topic) -> list[ConfigEntry]:
         queue, layers = self._policy_layers(topic)

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from pika import spec as methods
 
@@ -38,24 +39,16 @@ _BINDINGS_NAMED = 20
 _INTERNAL_PREFIXES = ("amq.", "mqtt-subscription-", "mqtt-will-", "federation: ")
 
 
+@dataclass
 class RabbitTopics:
     """Manages queues as topics. New ones are durable."""
 
-    def __init__(
-        self,
-        management: ManagementApi,
-        amqp: RabbitConnectionPool,
-        counter: QueueCounter,
-        streams: RabbitStreams,
-        config: RabbitTopicConfig,
-        warn: Callable[[str], None],
-    ) -> None:
-        self._management = management
-        self._amqp = amqp
-        self._counter = counter
-        self._streams = streams
-        self._config = config
-        self._warn = warn
+    _management: ManagementApi
+    _amqp: RabbitConnectionPool
+    _counter: QueueCounter
+    _streams: RabbitStreams
+    _config: RabbitTopicConfig
+    _warn: Callable[[str], None]
 
     def list_topics(self) -> list[Topic]:
         return [self._topic(queue, None) for queue in self._management.queues()]

@@ -52,13 +52,11 @@ class RocketMqBackend(Backend):
         lag = LagReader(queues, offsets, log, retries)
         self.reasons = _REASONS
         self.parts = (
-            *(
-                topics,
-                log,
-                producer,
-                RocketMqGroups(queues, offsets, lag),
-                RocketMqFeatures(queues, offsets),
-            ),
+            topics,
+            log,
+            producer,
+            RocketMqGroups(queues, offsets, lag),
+            RocketMqFeatures(queues, offsets),
             RocketMqBackups(queues, held_back),
             RocketMqDeadLetters(queues, topics, log, offsets, producer),
             RocketMqAcls(self._client),
@@ -75,11 +73,8 @@ class RocketMqBackend(Backend):
         )
 
     def check_nodes(self) -> list[NodeCheck]:
-        ask = partial(
-            self._client.ask_all,
-            requests=[RemotingRequest(RequestCode.CLUSTER)],
-            doing="list the brokers",
-        )
+        requests = [RemotingRequest(RequestCode.CLUSTER)]
+        ask = partial(self._client.ask_all, requests=requests, doing="list the brokers")
         checks = [NodeCheck.of(each, partial(ask, each)) for each in self._client.name_servers]
         if all(check.error for check in checks):
             return checks

@@ -110,9 +110,8 @@ class RemotingClient:
         accept: Collection[int] = (),
     ) -> list[RemotingReply]:
         """Sends requests that may run in any order. A status outside `accept` is raised."""
-        if address in self._acting_replicas and any(
-            each.op in remoting.WRITES for each in requests
-        ):
+        writes = any(each.op in remoting.WRITES for each in requests)
+        if writes and address in self._acting_replicas:
             raise UnreachableError(
                 f"cannot {doing}: {address} is a replica, and its master is down",
                 suggestion="Start that master.",
@@ -199,10 +198,9 @@ class RemotingClient:
     def log_in(self, broker: Broker) -> None:
         """Checks the signature with a harmless request, since RocketMQ has no login."""
         request = RemotingRequest(RequestCode.GET_TOPIC, {"topic": broker.name})
+        accept = [ResponseCode.NO_TOPIC, ResponseCode.UNKNOWN_REQUEST]
         try:
-            self.ask(
-                broker, request, "log in", [ResponseCode.NO_TOPIC, ResponseCode.UNKNOWN_REQUEST]
-            )
+            self.ask(broker, request, "log in", accept)
         except AuthError as error:
             if "no permission" not in (error.cause or ""):
                 raise

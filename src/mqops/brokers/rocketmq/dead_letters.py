@@ -7,6 +7,7 @@ move only after the copies are stored.
 import itertools
 import re
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -40,36 +41,27 @@ _BROKERS_ID = re.compile(rb"(?:[0-9A-F]{8}|[0-9A-F]{32})0000[0-9A-F]{4}[0-7][0-9
 _COUNTED = 20_000
 
 
+@dataclass
 class RocketMqDeadLetters:
     """Lists, reads and redrives dead-letter topics."""
 
     selective = False
 
-    def __init__(
-        self,
-        queues: QueueCatalog,
-        topics: RocketMqTopics,
-        log: RocketMqLog,
-        offsets: GroupOffsets,
-        producer: RocketMqProducer,
-    ) -> None:
-        self._queues = queues
-        self._topics = topics
-        self._log = log
-        self._offsets = offsets
-        self._producer = producer
-        self._exists: dict[str, bool] = {}
-        # By target and ordering key. None leaves the queue to the hash of the key.
-        self._queues_by_key: dict[tuple[str, bytes], PartitionId | None] = {}
+    _queues: QueueCatalog
+    _topics: RocketMqTopics
+    _log: RocketMqLog
+    _offsets: GroupOffsets
+    _producer: RocketMqProducer
+    _exists: dict[str, bool] = field(default_factory=dict)
+    # By target and ordering key. None leaves the queue to the hash of the key.
+    _key_queues: dict[tuple[str, bytes], PartitionId | None] = field(default_factory=dict)
 
     def _pending(self, topic: str) -> dict[MessageQueue, range]:
         pending = {}
         for queue, bounds, committed in self._offsets.positions(CURSOR, self._queues.of(topic)):
             # A mark past the end is left from an earlier topic of this name.
-            is_valid = committed is not None and bounds.start <= committed <= bounds.end
-            pending[queue] = range(
-                committed if committed and is_valid else bounds.start, bounds.end
-            )
+            start = committed if committed and committed <= bounds.end else 0
+            pending[queue] = range(max(start, bounds.start), bounds.end)
         return pending
 
     def _letters(self, queue: MessageQueue, offsets: range) -> Iterator[DeadLetter]:
@@ -175,11 +167,9 @@ class RocketMqDeadLetters:
             copy = self.copy_of(target, letter)
             key = copy.attributes.ordering_key if copy.attributes else None
             if key is not None:
-                if (target.name, key) not in self._queues_by_key:
-                    self._queues_by_key[target.name, key] = self._original_queue(
-                        letter, source, writable
-                    )
-                copy = replace(copy, partition=self._queues_by_key[target.name, key])
+                if (slot := (target.name, key)) not in self._key_queues:
+                    self._key_queues[slot] = self._original_queue(letter, source, writable)
+                copy = replace(copy, partition=self._key_queues[slot])
             elif is_ordered and writable:
                 original = self._original_queue(letter, source, writable)
                 copy = replace(copy, partition=writable[0].id if original is None else original)

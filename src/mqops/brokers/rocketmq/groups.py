@@ -257,8 +257,7 @@ class RocketMqGroups:
             "cleanOffset": True,
             "removeOffset": True,
         }
-        self._client.ask(
-            broker, RemotingRequest(RequestCode.DELETE_GROUP, fields), f"delete {name}"
-        )
+        request = RemotingRequest(RequestCode.DELETE_GROUP, fields)
+        self._client.ask(broker, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
         self._client.wait_for(lambda: name not in self._offsets.groups_on(broker), gone)

@@ -123,9 +123,8 @@ class HeldBackMessages:
     def scheduled(self, broker: Broker, topic: str, origin: str | None, exact: bool) -> Count:
         """Counts messages with a delay level that are bound for `topic`, from any or one origin."""
         try:
-            reply = self._client.ask(
-                broker, RemotingRequest(RequestCode.DELAY_OFFSETS), "list the delays"
-            )
+            request = RemotingRequest(RequestCode.DELAY_OFFSETS)
+            reply = self._client.ask(broker, request, "list the delays")
             delivered = reply.parse(_DelayOffsets).offset_table
             queues = self._queues.on_broker(broker, _SCHEDULE)
             counts = [Count(0)]

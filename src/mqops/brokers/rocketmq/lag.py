@@ -1,6 +1,7 @@
 """A group's consumers, its offsets, and all that it has still to read."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -52,16 +53,14 @@ def count(messages: int, accuracy: Accuracy) -> Count:
     return Count(messages, accuracy) if messages > 0 else Count(0)
 
 
+@dataclass
 class LagReader:
     """Works out a group's lag, and whether the broker's offsets matter to it."""
 
-    def __init__(
-        self, queues: QueueCatalog, offsets: GroupOffsets, log: RocketMqLog, retries: RetryCounter
-    ) -> None:
-        self._queues = queues
-        self._offsets = offsets
-        self._log = log
-        self._retries = retries
+    _queues: QueueCatalog
+    _offsets: GroupOffsets
+    _log: RocketMqLog
+    _retries: RetryCounter
 
     def online(self, group: str, brokers: Iterable[Broker]) -> OnlineConsumers:
         request = RemotingRequest(RequestCode.CONNECTIONS, {"consumerGroup": group})

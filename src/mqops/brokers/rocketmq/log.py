@@ -63,16 +63,13 @@ class RocketMqLog:
         offsets = self._queues.stored_range(queue)
         return offsets.start + bisect.bisect_left(offsets, millis, key=time_of)
 
-    def at_log_position(self, broker: Broker, topic: str, place: int) -> LogRecord | None:
-        """The message of `topic` at that place in the broker's log, if one is still there."""
-        request = RemotingRequest(RequestCode.VIEW_MESSAGE, {"topic": topic, "offset": place})
+    def at_log_position(self, broker: Broker, topic: str, position: int) -> LogRecord | None:
+        """The message of `topic` at that position in the broker's log, if one is still there."""
+        request = _view(topic, position)
         reply = self._client.ask(broker, request, f"read {topic}", [ResponseCode.FAILED])
         with contextlib.suppress(MalformedError):
-            if (
-                reply.status == ResponseCode.OK
-                and (stored := records.decode(reply.body)).topic == topic
-            ):
-                return stored
+            stored = records.decode(reply.body) if reply.status == ResponseCode.OK else None
+            return stored if stored and stored.topic == topic else None
         return None
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
@@ -102,12 +99,7 @@ class RocketMqLog:
                     )
                 start, end = max(start, bounds.start), min(end, bounds.end)
                 continue
-            requests = [
-                RemotingRequest(
-                    RequestCode.VIEW_MESSAGE, {"topic": queue.topic, "offset": place.physic_offset}
-                )
-                for place in entries
-            ]
+            requests = [_view(queue.topic, entry.physic_offset) for entry in entries]
             for reply in self._client.ask_all(queue.broker.address, requests, f"read {queue}"):
                 stored = records.decode(reply.body)
                 # The broker serves whatever lies there, of any topic.
@@ -124,8 +116,12 @@ class RocketMqLog:
         reply = self._client.ask(queue.broker, request, f"read the index of {queue}")
         entries = reply.parse(_Index).queue_data[:count] if reply.body else []
         size = 0
-        for at, place in enumerate(entries):
-            size += place.physic_size
+        for at, entry in enumerate(entries):
+            size += entry.physic_size
             if at and size > _PAGE_BYTES:
                 return entries[:at]
         return entries
+
+
+def _view(topic: str, position: int) -> RemotingRequest:
+    return RemotingRequest(RequestCode.VIEW_MESSAGE, {"topic": topic, "offset": position})

@@ -96,9 +96,8 @@ class GroupOffsets:
 
     def _all(self, broker: Broker) -> dict[str, dict[int, int]]:
         """Every offset on a broker, which version 4 has in place of narrower requests."""
-        reply = self._client.ask(
-            broker, RemotingRequest(RequestCode.ALL_OFFSETS), "list the offsets"
-        )
+        request = RemotingRequest(RequestCode.ALL_OFFSETS)
+        reply = self._client.ask(broker, request, "list the offsets")
         return reply.parse(_AllOffsets).offset_table
 
     def topics_of(self, group: str, brokers: Iterable[Broker]) -> list[str]:
@@ -124,9 +123,8 @@ class GroupOffsets:
         """Creates the group unless it is there: writing it again would reset its settings."""
         if group not in self.groups_on(broker):
             body = msgspec.json.encode({**config, "groupName": group})
-            self._client.ask(
-                broker, RemotingRequest(RequestCode.PUT_GROUP, body=body), f"create {group}"
-            )
+            request = RemotingRequest(RequestCode.PUT_GROUP, body=body)
+            self._client.ask(broker, request, f"create {group}")
             where = f"{group} on {broker.name}"
             self._client.wait_for(lambda: group in self.groups_on(broker), where)
 

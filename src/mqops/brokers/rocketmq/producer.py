@@ -115,9 +115,8 @@ class RocketMqProducer:
         """Sends to one queue, and returns the offsets; None for a message that is delayed."""
         offsets: list[int | None] = []
         end = 0
-        for batch in encoding.batches(
-            messages, together=not queue.topic.startswith(records.RETRY_PREFIX)
-        ):
+        is_retry = queue.topic.startswith(records.RETRY_PREFIX)
+        for batch in encoding.batches(messages, together=not is_retry):
             tally.sent += len(batch)
             request = encoding.request(queue, batch)
             try:

@@ -5,6 +5,7 @@ of its topics. On its way there it waits for its delay, or with POP for its invi
 """
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from mqops.brokers.model import Count
@@ -39,20 +40,14 @@ class RetryBacklog(NamedTuple):
         return Count.total([self.ready, self.delayed])
 
 
+@dataclass
 class RetryCounter:
     """Counts the messages that are on their way back to a group."""
 
-    def __init__(
-        self,
-        queues: QueueCatalog,
-        offsets: GroupOffsets,
-        log: RocketMqLog,
-        held_back: HeldBackMessages,
-    ) -> None:
-        self._queues = queues
-        self._offsets = offsets
-        self._log = log
-        self._held_back = held_back
+    _queues: QueueCatalog
+    _offsets: GroupOffsets
+    _log: RocketMqLog
+    _held_back: HeldBackMessages
 
     def backlog(self, broker: Broker, group: str, topic: str, exact: bool) -> RetryBacklog:
         """Counts each stage in the order that a message moves, so one under way is not missed."""

@@ -95,9 +95,8 @@ class RocketMqTopics:
         self._client = queues.client
 
     def list_topics(self) -> list[Topic]:
-        (reply,) = self._client.ask_name_server(
-            [RemotingRequest(RequestCode.LIST_TOPICS)], "list the topics"
-        )
+        request = RemotingRequest(RequestCode.LIST_TOPICS)
+        (reply,) = self._client.ask_name_server([request], "list the topics")
         names = sorted(reply.parse(TopicList).topic_list)
         routes, own = self._queues.routes(names), self._node_names()
         return [
@@ -225,9 +224,8 @@ class RocketMqTopics:
             # A list of changes: attributes that it leaves out stay.
             "attributes": f"+{_MESSAGE_TYPE}={message_type}" if message_type else "",
         }
-        self._client.ask(
-            broker, RemotingRequest(RequestCode.PUT_TOPIC, fields), f"write the topic {name}"
-        )
+        request = RemotingRequest(RequestCode.PUT_TOPIC, fields)
+        self._client.ask(broker, request, f"write the topic {name}")
 
         def is_in_place() -> bool:
             routed = self._queues.routes([name])[0].get(broker.name)
