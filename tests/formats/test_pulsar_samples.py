@@ -9,7 +9,7 @@ from mqops.brokers.pulsar.partitions import (
     CursorStats,
     InternalStats,
     Ledger,
-    PartitionState,
+    PartitionStats,
     SubscriptionStats,
     TopicStats,
 )
@@ -28,7 +28,7 @@ def shown(ranges):
 
 def test_the_moved_letters_of_unfinished_batches_are_not_pending():
     stored = sample("mqgov-pulsar-moved-v1.json")
-    state = PartitionState(
+    state = PartitionStats(
         0,
         TopicName(Namespace("public", "default"), "orders-billing-DLQ"),
         TopicStats({"mqgov-redrive": SubscriptionStats(2, [], subscription_properties=stored)}, []),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from mqops.brokers.model import Limit, Message, Room, Topic
 from mqops.brokers.pulsar import encoding
 from mqops.brokers.pulsar.catalog import TopicCatalog
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader, Retention
 from mqops.brokers.pulsar.producer import fixed_partition
 from mqops.support.times import format_duration, now_millis
@@ -38,7 +38,7 @@ class PulsarCapacity:
         return Room(tuple(limits), hazards=tuple(hazards), has_consumers=reading)
 
     def _backlog_limits(
-        self, state: PartitionState, copies: list[Message]
+        self, state: PartitionStats, copies: list[Message]
     ) -> Iterator[Limit | str]:
         name = state.name.local
         by_size, by_age = self._policies.quotas_of(state)
@@ -68,7 +68,7 @@ class PulsarCapacity:
             )
 
     def _retention_limits(
-        self, state: PartitionState, copies: list[Message]
+        self, state: PartitionStats, copies: list[Message]
     ) -> Iterator[Limit | str]:
         name, retention = state.name.local, self._policies.retention(state.name)
         if retention is HIDDEN or retention == Retention(0, 0):
@@ -85,7 +85,7 @@ class PulsarCapacity:
 
 
 def _expiry(
-    state: PartitionState, copies: list[Message], policy: str, seconds: int
+    state: PartitionStats, copies: list[Message], policy: str, seconds: int
 ) -> Iterator[str]:
     if seconds <= 0:
         return
@@ -97,7 +97,7 @@ def _expiry(
         yield f"{drops}, and no consumer of {idle or 'it'} is connected"
 
 
-def _idle(state: PartitionState) -> str:
+def _idle(state: PartitionStats) -> str:
     """The subscriptions that have no consumer."""
     return ", ".join(sorted(name for name in state.stats.groups if not state.has_consumers(name)))
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from mqops.brokers.model import PartitionId, Topic
 from mqops.brokers.pulsar.admin import CONNECTIONS, AdminApi
 from mqops.brokers.pulsar.names import Namespace, TopicName
-from mqops.brokers.pulsar.partitions import InternalStats, PartitionState, TopicStats
+from mqops.brokers.pulsar.partitions import InternalStats, PartitionStats, TopicStats
 from mqops.support.errors import NotFoundError
 
 _In = TypeVar("_In")
@@ -87,22 +87,22 @@ class TopicCatalog:
     def stats(self, name: TopicName) -> TopicStats | None:
         return self.admin.find(f"{name.path}/stats", TopicStats, f"describe {name}")
 
-    def partition(self, index: int, name: TopicName) -> PartitionState:
+    def partition(self, index: int, name: TopicName) -> PartitionStats:
         """Fetches one partition's state. The calls for a whole topic omit one that fails."""
         stats = self.stats(name)
         if stats is None:
             if name.partition_index is None or not self.partition_count(name.base):
                 raise _missing(name)
-            return PartitionState.never_created(index, name)
+            return PartitionStats.never_created(index, name)
         internal = self.admin.get(f"{name.path}/internalStats", InternalStats, f"describe {name}")
-        return PartitionState(index, name, stats, internal)
+        return PartitionStats(index, name, stats, internal)
 
-    def refreshed(self, state: PartitionState) -> PartitionState:
+    def refreshed(self, state: PartitionStats) -> PartitionStats:
         return self.partition(state.id, state.name)
 
     def partitions(
         self, topic: Topic | str, only: Iterable[PartitionId] | None = None
-    ) -> dict[PartitionId, PartitionState]:
+    ) -> dict[PartitionId, PartitionStats]:
         name = self.name(topic)
         layout = self.layout(name)
         wanted = set(layout if only is None else only)

@@ -14,7 +14,7 @@ from mqops.brokers.pulsar import entries, positions
 from mqops.brokers.pulsar.admin import AdminApi, parse_reply
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import HIDDEN, DispatchRate, PolicyReader
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.reader import EntryReader, TooSlowError, UnreadableError
@@ -59,12 +59,12 @@ class MessageCounter:
     _slow_until: dict[TopicName, float] = field(default_factory=dict)
 
     def count(
-        self, state: PartitionState, ranges: Ranges, exact: bool, delivered: Ranges | None = None
+        self, state: PartitionStats, ranges: Ranges, exact: bool, delivered: Ranges | None = None
     ) -> Count:
         return self.summarize(state, ranges, exact, delivered).count
 
     def summarize(
-        self, state: PartitionState, ranges: Ranges, exact: bool, delivered: Ranges | None = None
+        self, state: PartitionStats, ranges: Ranges, exact: bool, delivered: Ranges | None = None
     ) -> RangeSummary:
         """Reads and counts `ranges`. A batch in `delivered` makes the count an upper bound."""
         ranges = state.clip(ranges)
@@ -82,12 +82,12 @@ class MessageCounter:
             return RangeSummary(self._estimate(state, ranges))
 
     def may_hide_acknowledgements(
-        self, state: PartitionState, delivered: Ranges, exact: bool
+        self, state: PartitionStats, delivered: Ranges, exact: bool
     ) -> bool:
         """Whether `delivered` holds a batch, or more than could be read to find out."""
         return self.count(state, delivered, exact, delivered).accuracy != "exact"
 
-    def deadline(self, state: PartitionState, entry_count: int, exact: bool) -> float | None:
+    def deadline(self, state: PartitionStats, entry_count: int, exact: bool) -> float | None:
         """When to give up a read that a dispatch rate may slow; None for no limit.
 
         Raises if the read cannot finish in time: it would also use up the rate of the topic's
@@ -106,7 +106,7 @@ class MessageCounter:
 
     def _read(
         self,
-        state: PartitionState,
+        state: PartitionStats,
         ranges: Ranges,
         exact: bool,
         delivered: Ranges,
@@ -136,7 +136,7 @@ class MessageCounter:
         count = at_least(summary.count) if held_back else summary.count
         return replace(summary, count=at_most(count) if too_high else count)
 
-    def _estimate(self, state: PartitionState, ranges: Ranges) -> Count:
+    def _estimate(self, state: PartitionStats, ranges: Ranges) -> Count:
         """A count from Pulsar's statistics, where each chunk and aborted write counts too."""
         for group in state.stats.groups:
             if state.unread(group) == ranges:
@@ -199,14 +199,14 @@ def at_least(count: Count) -> Count:
     return Count.total([count, Count(0, "lower-bound")])
 
 
-def _throttled_seconds(rate: DispatchRate, state: PartitionState, entry_count: int) -> float:
+def _throttled_seconds(rate: DispatchRate, state: PartitionStats, entry_count: int) -> float:
     """The seconds for which the rate would hold back so many entries, at the least."""
     size = state.internal.total_size * entry_count / max(state.entry_count(0, state.end), 1)
     pairs = (entry_count, rate.messages), (size, rate.size)
     return (max(math.ceil(need / most) for need, most in pairs if most > 0) - 1) * rate.period
 
 
-def _entry_count(state: PartitionState, ranges: Ranges) -> int:
+def _entry_count(state: PartitionStats, ranges: Ranges) -> int:
     return sum(state.entry_count(low, high) for low, high in ranges)
 
 

@@ -10,7 +10,7 @@ from mqops.brokers.pulsar.admin import refusal
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.commands import CommandType
 from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.support.errors import AuthError, BackendError, ConflictError
 
 _IDS_PER_ACK = 10_000
@@ -37,7 +37,7 @@ class CursorEditor:
 
     def create(
         self,
-        state: PartitionState,
+        state: PartitionStats,
         group: str,
         offset: int,
         replicated: bool = False,
@@ -49,13 +49,13 @@ class CursorEditor:
         self._admin.change("PUT", path, f"create {group} on {state.name}", start, query)
         self._confirm(state, group, offset)
 
-    def move(self, state: PartitionState, group: str, offset: int) -> None:
+    def move(self, state: PartitionStats, group: str, offset: int) -> None:
         path = f"{state.name.subscription_path(group)}/resetcursor"
         target = _message_id(state.cursor_target(offset))
         self._admin.change("POST", path, f"reset {group} on {state.name}", target)
         self._confirm(state, group, offset)
 
-    def skip(self, state: PartitionState, group: str, end: int) -> None:
+    def skip(self, state: PartitionStats, group: str, end: int) -> None:
         """Moves a cursor forward to `end`, keeping what was acknowledged beyond it.
 
         Pulsar's expiry stops short, even after one entry, where later ones are acknowledged.
@@ -70,7 +70,7 @@ class CursorEditor:
         while (state.position(group) or 0) <= last:
             state = self._advanced(state, group, last)
 
-    def _expire(self, state: PartitionState, group: str, last: int) -> None:
+    def _expire(self, state: PartitionStats, group: str, last: int) -> None:
         path = f"{state.name.subscription_path(group)}/expireMessages"
         index = state.name.partition_index
         target = _message_id(last) | {"partitionIndex": -1 if index is None else index}
@@ -79,7 +79,7 @@ class CursorEditor:
         if not reply.ok and reply.status != 409:
             raise refusal(reply, f"skip {group} on {state.name}")
 
-    def _acknowledge_up_to(self, state: PartitionState, group: str, last: int) -> None:
+    def _acknowledge_up_to(self, state: PartitionStats, group: str, last: int) -> None:
         """Joins the subscription to acknowledge entries, unless that disturbs its consumers."""
         subscription = state.stats.groups[group]
         # Of its own type, so that a consumer that comes meanwhile is not turned away.
@@ -90,7 +90,7 @@ class CursorEditor:
         with self.attached(state, group, kind) as conn:
             acknowledge(conn, state.entries_in(unread), f"skip {group} on {state.name}")
 
-    def _advanced(self, before: PartitionState, group: str, last: int) -> PartitionState:
+    def _advanced(self, before: PartitionStats, group: str, last: int) -> PartitionStats:
         now = before
 
         def has_advanced() -> bool:
@@ -104,7 +104,7 @@ class CursorEditor:
         self._admin.wait_for(has_advanced, f"{group} past {positions.show(last)}")
         return now
 
-    def delete(self, state: PartitionState, group: str) -> None:
+    def delete(self, state: PartitionStats, group: str) -> None:
         path = state.name.subscription_path(group)
         self._admin.change("DELETE", path, f"delete {group} on {state.name}")
 
@@ -114,14 +114,14 @@ class CursorEditor:
         self._admin.wait_for(is_gone, f"{group} gone from {state.name}")
 
     def set_properties(
-        self, state: PartitionState, group: str, properties: Mapping[str, str]
+        self, state: PartitionStats, group: str, properties: Mapping[str, str]
     ) -> None:
         path = f"{state.name.subscription_path(group)}/properties"
         self._admin.change("PUT", path, f"update {group} on {state.name}", dict(properties))
 
     @contextmanager
     def attached(
-        self, state: PartitionState, group: str, kind: str = "Exclusive"
+        self, state: PartitionStats, group: str, kind: str = "Exclusive"
     ) -> Iterator[PulsarConnection]:
         """Joins the subscription as a consumer that asks for no message, only to acknowledge."""
         doing = f"attach to {group} on {state.name}"
@@ -131,7 +131,7 @@ class CursorEditor:
             yield conn
             conn.call(commands.close_consumer, CommandType.SUCCESS, doing)
 
-    def _confirm(self, before: PartitionState, group: str, offset: int) -> None:
+    def _confirm(self, before: PartitionStats, group: str, offset: int) -> None:
         """Waits to see the cursor at `offset`. Pulsar answers 204 even when it has clamped it."""
         has_consumers = before.has_consumers(group)
 

@@ -37,7 +37,7 @@ from mqops.brokers.pulsar.entries import EntryMessage
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.pulsar.producer import PulsarProducer
 from mqops.brokers.pulsar.purge import PulsarPurger
@@ -63,14 +63,14 @@ _REMOVED_AT_ONCE = 500
 _Mark = Callable[[list[EntryMessage]], None]
 
 
-def _moved_in_batches(state: PartitionState) -> set[int]:
+def _moved_in_batches(state: PartitionStats) -> set[int]:
     subscription = state.stats.groups.get(CURSOR)
     text = subscription.subscription_properties.get(_MOVED_PROPERTY, "") if subscription else ""
     found = re.findall(r"([0-9]{1,19}):([0-9]{1,13})(?::([0-9]{1,8}))?", text)
     return {positions.pack(*(int(part or 0) for part in parts)) for parts in found}
 
 
-def _pending(state: PartitionState) -> Ranges:
+def _pending(state: PartitionStats) -> Ranges:
     """The ranges of letters that were neither redriven nor purged."""
     if state.position(CURSOR) is None:
         return positions.merge([(state.start, state.end)])
@@ -255,7 +255,7 @@ class PulsarDeadLetters:
 
     @contextmanager
     def _exclusive_read(
-        self, stale: PartitionState, planned: Ranges
+        self, stale: PartitionStats, planned: Ranges
     ) -> Iterator[tuple[Iterator[EntryMessage], _Mark]]:
         """The pending letters among `planned`, and a function that marks some as handled."""
         self._ensure_cursor(stale)
@@ -267,14 +267,14 @@ class PulsarDeadLetters:
             with closing(self._log.records(state, ranges)) as records:
                 yield records, mark
 
-    def _ensure_cursor(self, state: PartitionState) -> None:
+    def _ensure_cursor(self, state: PartitionStats) -> None:
         if state.position(CURSOR) is None:
             self._cursors.create(state, CURSOR, state.start)
 
     def _mark(
         self,
         conn: PulsarConnection,
-        state: PartitionState,
+        state: PartitionStats,
         moved: set[int],
         records: list[EntryMessage],
     ) -> None:
@@ -301,7 +301,7 @@ class PulsarDeadLetters:
             advice += Advice(warnings=tuple(self._other_losses(state, exact)))
         return PurgePreview(tuple(cuts), advice)
 
-    def _other_losses(self, state: PartitionState, exact: bool) -> Iterator[str]:
+    def _other_losses(self, state: PartitionStats, exact: bool) -> Iterator[str]:
         """Warnings for subscriptions that a purge moves past redriven letters, unread."""
         for group in sorted(set(state.stats.groups) - {CURSOR}):
             moved = positions.without(state.unread(group), _pending(state))

@@ -31,7 +31,7 @@ from mqops.brokers.pulsar.counting import MessageCounter, at_least, at_most
 from mqops.brokers.pulsar.cursors import CursorEditor, acknowledge
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState, SubscriptionStats, TopicStats
+from mqops.brokers.pulsar.partitions import PartitionStats, SubscriptionStats, TopicStats
 from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.steps import run_steps
@@ -132,7 +132,7 @@ class PulsarGroups:
             ),
         )
 
-    def _states(self, group: str, topic: Topic) -> dict[PartitionId, PartitionState]:
+    def _states(self, group: str, topic: Topic) -> dict[PartitionId, PartitionStats]:
         states = self._catalog.partitions(topic)
         if all(state.position(group) is None for state in states.values()):
             raise _missing(group, topic.name)
@@ -143,7 +143,7 @@ class PulsarGroups:
             self._progress(state, group, exact) for state in self._states(group, topic).values()
         ]
 
-    def _progress(self, state: PartitionState, group: str, exact: bool) -> Progress:
+    def _progress(self, state: PartitionStats, group: str, exact: bool) -> Progress:
         position = state.position(group)
         if position is None:
             return Progress(Seek(state.id, None), Count.unknown())
@@ -167,7 +167,7 @@ class PulsarGroups:
             delayed=delayed,
         )
 
-    def _compacted(self, state: PartitionState, ranges: Ranges, exact: bool) -> Count:
+    def _compacted(self, state: PartitionStats, ranges: Ranges, exact: bool) -> Count:
         """Counts compacted messages, as an upper bound.
 
         Only a consumer that asks for the compacted ledger gets them, and Pulsar hides which ones
@@ -176,7 +176,7 @@ class PulsarGroups:
         count = self._counter.count(state, ranges, exact)
         return at_most(count) if count.value else count
 
-    def _holds_delayed(self, state: PartitionState, subscription: SubscriptionStats) -> bool:
+    def _holds_delayed(self, state: PartitionStats, subscription: SubscriptionStats) -> bool:
         if subscription.type in ("Exclusive", "Failover"):
             return False
         policy = self._policies.delayed_delivery(state.name)
@@ -219,7 +219,7 @@ class PulsarGroups:
         )
         return Advice(warnings=(warning,))
 
-    def _target(self, state: PartitionState, seek: Seek) -> tuple[int, tuple[str, ...]]:
+    def _target(self, state: PartitionStats, seek: Seek) -> tuple[int, tuple[str, ...]]:
         """The entry that the cursor goes to, and why not if the offset lies inside a batch."""
         if seek.offset is None:
             return state.end, ()
@@ -243,7 +243,7 @@ class PulsarGroups:
         self,
         doing: str,
         group: str,
-        states: dict[PartitionId, PartitionState],
+        states: dict[PartitionId, PartitionStats],
         seeks: Iterable[Seek],
         definition: _Definition,
     ) -> None:
@@ -266,7 +266,7 @@ class PulsarGroups:
                 steps[f"the acknowledgements in {label}"] = partial(self._ack, state, group, ahead)
         run_steps(doing, steps)
 
-    def _ack(self, state: PartitionState, group: str, ranges: Ranges) -> None:
+    def _ack(self, state: PartitionStats, group: str, ranges: Ranges) -> None:
         with self._cursors.attached(state, group) as conn:
             acknowledge(conn, state.entries_in(ranges), f"restore the acknowledgements of {group}")
 
@@ -305,7 +305,7 @@ class PulsarGroups:
         run_steps(f"delete {name}", steps)
 
 
-def _reset_warnings(state: PartitionState, group: str, seek: Seek) -> tuple[str, ...]:
+def _reset_warnings(state: PartitionStats, group: str, seek: Seek) -> tuple[str, ...]:
     if not state.has_consumers(group):
         return ()
     moving = (

@@ -13,7 +13,7 @@ from mqops.brokers.pulsar import entries, positions
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.counting import MessageCounter
 from mqops.brokers.pulsar.entries import ChunkAssembler, EntryMessage
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.pulsar.reader import EntryReader, UnreadableError
 from mqops.brokers.pulsar.schemas import PulsarSchemas
@@ -35,11 +35,11 @@ class PulsarLog:
     _schemas: PulsarSchemas
     _warn: Callable[[str], None]
 
-    def describe(self, state: PartitionState) -> Partition:
+    def describe(self, state: PartitionStats) -> Partition:
         ends = state.end, self._reader.stable_end(state)
         return Partition(state.id, self._first_offset(state), *ends, state.stats.owner_broker)
 
-    def _first_offset(self, state: PartitionState) -> int:
+    def _first_offset(self, state: PartitionStats) -> int:
         if not state.compacted_entries:
             return state.start
         try:
@@ -52,14 +52,14 @@ class PulsarLog:
         states, millis = self._catalog.partitions(topic), max(to_millis(moment), 0)
         return concurrently(lambda index: self._any_offset_at(states[index], millis), states)
 
-    def _any_offset_at(self, state: PartitionState, millis: int) -> int:
+    def _any_offset_at(self, state: PartitionStats, millis: int) -> int:
         offset = self.offset_at(state, millis)
         if offset > state.start:
             return offset
         with closing(self._reader.entries(state, 0, state.start)) as compacted:
             return next((each.offset for each in compacted if each.published >= millis), offset)
 
-    def offset_at(self, state: PartitionState, millis: int) -> int:
+    def offset_at(self, state: PartitionStats, millis: int) -> int:
         """The first offset at or after a time, leaving out the compacted ledger."""
         if not state.stored:
             return state.end
@@ -80,7 +80,7 @@ class PulsarLog:
                 for record in found:
                     yield record.message
 
-    def records(self, state: PartitionState, ranges: Ranges) -> Generator[EntryMessage, None, None]:
+    def records(self, state: PartitionStats, ranges: Ranges) -> Generator[EntryMessage, None, None]:
         ranges = state.clip(ranges)
         if not ranges:
             return
@@ -105,7 +105,7 @@ class PulsarLog:
         if assembler.abandoned:
             self._warn(f"{state.name} has chunks that no producer made into a whole message.")
 
-    def entry_boundary(self, state: PartitionState, offset: int) -> int:
+    def entry_boundary(self, state: PartitionStats, offset: int) -> int:
         """The offset as the start of an entry; inside a batch, that batch's start."""
         offset = state.next_stored(offset)
         start = positions.entry_start(offset)

@@ -105,7 +105,7 @@ def _offset_after(text: str) -> int:
 
 
 @dataclass(frozen=True)
-class PartitionState:
+class PartitionStats:
     """The state of a partition, or of an unpartitioned topic, at one moment."""
 
     id: int
@@ -114,7 +114,7 @@ class PartitionState:
     internal: InternalStats
 
     @classmethod
-    def never_created(cls, index: int, name: TopicName) -> "PartitionState":
+    def never_created(cls, index: int, name: TopicName) -> "PartitionStats":
         """The state of a partition that Pulsar leaves uncreated until it is first used."""
         stats = TopicStats({}, [], ongoing_txn_count=0, backlog_size=0)
         return cls(index, name, stats, InternalStats("-1:-1", [], {}, 0, Ledger(-1, -1), ""))

@@ -12,7 +12,7 @@ from msgspec import Struct, field
 
 from mqops.brokers.pulsar.admin import AdminApi, parse_optional
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 
 _T = TypeVar("_T")
 _CACHE_SECONDS = 10
@@ -121,7 +121,7 @@ class PolicyReader:
                 rates.append(rate)
         return rates
 
-    def quotas_of(self, state: PartitionState) -> tuple[Quota | None, Quota | None]:
+    def quotas_of(self, state: PartitionStats) -> tuple[Quota | None, Quota | None]:
         """The backlog quotas by size and by age; None for one that cannot be seen.
 
         Newer brokers show any role the limits, though not what is done at them.

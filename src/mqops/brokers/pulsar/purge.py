@@ -14,7 +14,7 @@ from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.counting import MessageCounter, at_most
 from mqops.brokers.pulsar.cursors import CursorEditor
 from mqops.brokers.pulsar.log import PulsarLog
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import PolicyReader
 from mqops.brokers.pulsar.positions import Ranges
 from mqops.brokers.steps import reading_back, run_steps
@@ -31,7 +31,7 @@ _REPLICATED = "A replicated subscription also skips these messages on its other 
 _INSIDE_BATCH = "A purge ends between entries, so the batch that the position lies in stays."
 
 
-def _delivered_to_all(state: PartitionState, end: int) -> Ranges:
+def _delivered_to_all(state: PartitionStats, end: int) -> Ranges:
     """The backlog that no subscription is sure to have wholly unread."""
     untouched = positions.merge(
         pair
@@ -41,19 +41,19 @@ def _delivered_to_all(state: PartitionState, end: int) -> Ranges:
     return positions.without(state.backlog(end), untouched)
 
 
-def _ledgers_before(state: PartitionState, end: int) -> Ranges:
+def _ledgers_before(state: PartitionStats, end: int) -> Ranges:
     """The ledgers that can go. The last stays under a producer, or if no new one can follow."""
     ledgers = [(low, high) for low, high in state.stored if high <= end]
     kept_open = state.stats.publishers or state.terminated
     return ledgers[:-1] if kept_open and _includes_open_ledger(state, ledgers) else ledgers
 
 
-def _includes_open_ledger(state: PartitionState, ledgers: Ranges) -> bool:
+def _includes_open_ledger(state: PartitionStats, ledgers: Ranges) -> bool:
     last = [positions.unpack(low)[0] for low, _ in ledgers[-1:]]
     return bool(last) and last == [state.internal.ledgers[-1].ledger_id]
 
 
-def _is_held(state: PartitionState) -> bool:
+def _is_held(state: PartitionStats) -> bool:
     """Whether replication, compaction or deduplication has a cursor, which no purge moves."""
     return any(
         name not in state.stats.groups and (own is None or own.is_durable)
@@ -93,7 +93,7 @@ class PulsarPurger:
         return PurgePreview(tuple(cuts), advice)
 
     def _cut(
-        self, state: PartitionState, end: int, retained: bool | None, exact: bool
+        self, state: PartitionStats, end: int, retained: bool | None, exact: bool
     ) -> tuple[Cut, Advice]:
         backlog = state.backlog(end)
         freed = [] if retained else _ledgers_before(state, end)
@@ -139,7 +139,7 @@ class PulsarPurger:
         run_steps(f"purge {topic.name}", steps)
         return Purged(Count.total(r[0] for r in results), Count.total(r[1] for r in results))
 
-    def clear(self, state: PartitionState, end: int) -> PartitionState:
+    def clear(self, state: PartitionStats, end: int) -> PartitionStats:
         """Moves every subscription to `end`, frees what it can, and returns the new state."""
         steps = {
             f"{group} on {state.name.local}": partial(self._cursors.skip, state, group, end)
@@ -155,7 +155,7 @@ class PulsarPurger:
                     self._warn(f"The backlogs are cleared, but no storage was freed: {error}")
             return self._catalog.refreshed(state)
 
-    def _free(self, state: PartitionState, end: int) -> None:
+    def _free(self, state: PartitionStats, end: int) -> None:
         admin, name = self._catalog.admin, state.name
         ledgers = _ledgers_before(state, end)
         if not ledgers:

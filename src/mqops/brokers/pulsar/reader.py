@@ -1,7 +1,7 @@
 """Streams entries through a subscription that ends with its connection, so no cursor moves.
 
 Compaction copies each key's last message into a ledger of its own, under its old position. So
-before `PartitionState.start`, where the original ledgers are gone, entries are read from there.
+before `PartitionStats.start`, where the original ledgers are gone, entries are read from there.
 """
 
 import time
@@ -20,7 +20,7 @@ from mqops.brokers.pulsar.connection import (
 )
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.positions import ENTRY_STEP
 from mqops.support.errors import AuthError, BackendError, ConflictError, MqopsError, NetworkError
 
@@ -51,7 +51,7 @@ class EntryReader:
         self._pool = pool
 
     def entries(
-        self, state: PartitionState, start: int, end: int, deadline: float | None = None
+        self, state: PartitionStats, start: int, end: int, deadline: float | None = None
     ) -> Generator[Entry, None, None]:
         start = positions.entry_start(start)
         if state.compacted_entries and start < state.start:
@@ -61,12 +61,12 @@ class EntryReader:
         )
 
     def first_entry(
-        self, state: PartitionState, start: int, deadline: float | None = None
+        self, state: PartitionStats, start: int, deadline: float | None = None
     ) -> Entry | None:
         with closing(self.entries(state, start, state.end, deadline)) as stream:
             return next(stream, None)
 
-    def stable_end(self, state: PartitionState) -> int:
+    def stable_end(self, state: PartitionStats) -> int:
         """The offset where readers stop, which is before the end while a transaction is open."""
         if state.stats.ongoing_txn_count == 0:
             return state.end
@@ -79,7 +79,7 @@ class EntryReader:
         return state.next_stored(last + ENTRY_STEP if last >= 0 else 0)
 
     def _compacted(
-        self, state: PartitionState, start: int, end: int, deadline: float | None
+        self, state: PartitionStats, start: int, end: int, deadline: float | None
     ) -> Generator[Entry, None, None]:
         seen = 0
         with closing(self._resuming(state.name, start, end, True, deadline)) as stream:

@@ -39,7 +39,7 @@ class _SchemaList(Struct):
     schemas: list[_StoredSchema] = field(name="getSchemaResponses")
 
 
-class _Compatibility(Struct, rename="camel"):
+class _CheckReply(Struct, rename="camel"):
     compatibility: bool | None = None
     is_compatibility: bool | None = None
 
@@ -117,7 +117,7 @@ class PulsarSchemas:
             raise _invalid(schema, reason_of(reply))
         if not reply.ok and b"IncompatibleSchemaException" in reply.body:
             return Verdict(False, (reason_of(reply),))
-        answer = parse_reply(reply, _Compatibility, doing)
+        answer = parse_reply(reply, _CheckReply, doing)
         verdicts = {answer.compatibility, answer.is_compatibility} - {None}
         if len(verdicts) != 1:
             raise BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")

@@ -15,7 +15,7 @@ from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.counting import MessageCounter
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.names import TopicName
-from mqops.brokers.pulsar.partitions import PartitionState
+from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.brokers.pulsar.policies import INHERITED, PolicyReader, Retention
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import UsageError
@@ -122,7 +122,7 @@ class PulsarTopicConfig:
         accuracy: Accuracy = "upper-bound" if total.accuracy == "exact" else "unknown"
         return ConfigPreview(Advice(warnings=warnings), Count(total.value, accuracy))
 
-    def _deletable_end(self, state: PartitionState, key: str, value: _Value | None) -> int:
+    def _deletable_end(self, state: PartitionStats, key: str, value: _Value | None) -> int:
         """The offset before which the new value could delete messages."""
 
         def older_than(seconds: int) -> int:

@@ -15,7 +15,7 @@ _OPERATIONS = ("configure", "write", "read")
 _MALFORMED = ("missing )", "unbalanced", "unterminated", "nothing to repeat")
 
 
-class _Entry(msgspec.Struct):
+class _Permission(msgspec.Struct):
     user: str
     vhost: str
     configure: str = ""
@@ -96,8 +96,8 @@ class RabbitAcls:
         elif before:
             self._management.send("DELETE", *path)
 
-    def _entries(self, vhost: str) -> list[_Entry]:
-        return self._management.get(list[_Entry], "vhosts", vhost, "permissions")
+    def _entries(self, vhost: str) -> list[_Permission]:
+        return self._management.get(list[_Permission], "vhosts", vhost, "permissions")
 
 
 def _one_of(flag: str, given: str, *allowed: str) -> str:

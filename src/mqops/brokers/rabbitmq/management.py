@@ -46,7 +46,7 @@ class ClusterNode(msgspec.Struct):
     running: bool = False
 
 
-class _Page(msgspec.Struct):
+class _QueuePage(msgspec.Struct):
     items: list[Any]
     page_count: int
 
@@ -185,7 +185,7 @@ class ManagementApi:
         number, last = 1, 1
         while number <= last:
             query = {**narrowing, "sort": "name", "page": number, "page_size": _PAGE_SIZE}
-            page = self.get(_Page, "queues", self.vhost, query=query)
+            page = self.get(_QueuePage, "queues", self.vhost, query=query)
             yield from (self._read(shape, item) for item in page.items)
             number, last = number + 1, page.page_count
 

@@ -13,7 +13,7 @@ from mqops.support.text import join_words
 Value = str | int | bool
 
 
-class _Setting(NamedTuple):
+class _SettingRule(NamedTuple):
     parse: Callable[[str], Value]
     types: tuple[str, ...]
 
@@ -52,30 +52,32 @@ def max_age_seconds(age: str) -> int:
 _QUEUES = ("classic", "quorum")
 _TYPES = (*_QUEUES, "stream")
 CHANGEABLE = {
-    "dead-letter-exchange": _Setting(str, _QUEUES),
-    "dead-letter-routing-key": _Setting(str, _QUEUES),
-    "delivery-limit": _Setting(_number(-1), ("quorum",)),
-    "expires": _Setting(_number(1), _QUEUES),
-    "max-age": _Setting(_age, ("stream",)),
-    "max-length": _Setting(_number(0), _QUEUES),
-    "max-length-bytes": _Setting(_number(0), _TYPES),
-    "message-ttl": _Setting(_number(0), _QUEUES),
-    "overflow": _Setting(_choice("drop-head", "reject-publish"), _QUEUES),
-    "queue-leader-locator": _Setting(_choice("client-local", "balanced"), _TYPES),
+    "dead-letter-exchange": _SettingRule(str, _QUEUES),
+    "dead-letter-routing-key": _SettingRule(str, _QUEUES),
+    "delivery-limit": _SettingRule(_number(-1), ("quorum",)),
+    "expires": _SettingRule(_number(1), _QUEUES),
+    "max-age": _SettingRule(_age, ("stream",)),
+    "max-length": _SettingRule(_number(0), _QUEUES),
+    "max-length-bytes": _SettingRule(_number(0), _TYPES),
+    "message-ttl": _SettingRule(_number(0), _QUEUES),
+    "overflow": _SettingRule(_choice("drop-head", "reject-publish"), _QUEUES),
+    "queue-leader-locator": _SettingRule(_choice("client-local", "balanced"), _TYPES),
 }
 _AT_CREATION = CHANGEABLE | {
-    "consumer-timeout": _Setting(_number(1), _QUEUES),
-    "dead-letter-strategy": _Setting(_choice("at-most-once", "at-least-once"), ("quorum",)),
-    "max-in-memory-bytes": _Setting(_number(0), ("quorum",)),
-    "max-in-memory-length": _Setting(_number(0), ("quorum",)),
-    "max-priority": _Setting(_number(1), ("classic",)),
-    "overflow": _Setting(_choice("drop-head", "reject-publish", "reject-publish-dlx"), _QUEUES),
-    "queue-mode": _Setting(_choice("default", "lazy"), ("classic",)),
-    "queue-version": _Setting(_number(1), ("classic",)),
-    "single-active-consumer": _Setting(lambda t: _choice("true", "false")(t) == "true", _QUEUES),
-    "stream-filter-size-bytes": _Setting(_number(16), ("stream",)),
-    "queue-type": _Setting(_choice(*_TYPES), _TYPES),
-    "stream-max-segment-size-bytes": _Setting(_number(1), ("stream",)),
+    "consumer-timeout": _SettingRule(_number(1), _QUEUES),
+    "dead-letter-strategy": _SettingRule(_choice("at-most-once", "at-least-once"), ("quorum",)),
+    "max-in-memory-bytes": _SettingRule(_number(0), ("quorum",)),
+    "max-in-memory-length": _SettingRule(_number(0), ("quorum",)),
+    "max-priority": _SettingRule(_number(1), ("classic",)),
+    "overflow": _SettingRule(_choice("drop-head", "reject-publish", "reject-publish-dlx"), _QUEUES),
+    "queue-mode": _SettingRule(_choice("default", "lazy"), ("classic",)),
+    "queue-version": _SettingRule(_number(1), ("classic",)),
+    "single-active-consumer": _SettingRule(
+        lambda t: _choice("true", "false")(t) == "true", _QUEUES
+    ),
+    "stream-filter-size-bytes": _SettingRule(_number(16), ("stream",)),
+    "queue-type": _SettingRule(_choice(*_TYPES), _TYPES),
+    "stream-max-segment-size-bytes": _SettingRule(_number(1), ("stream",)),
 }
 _GROUP_SIZE = {"quorum": "x-quorum-initial-group-size", "stream": "x-initial-cluster-size"}
 
@@ -168,7 +170,7 @@ def _bare(name: str) -> str:
     return "queue-type" if name == "type" else name.removeprefix("x-")
 
 
-def _setting(table: Mapping[str, _Setting], name: str, kind: str) -> _Setting:
+def _setting(table: Mapping[str, _SettingRule], name: str, kind: str) -> _SettingRule:
     if name not in table or kind not in table[name].types:
         known = [each for each, setting in table.items() if kind in setting.types]
         raise UsageError(
@@ -178,7 +180,7 @@ def _setting(table: Mapping[str, _Setting], name: str, kind: str) -> _Setting:
     return table[name]
 
 
-def _parse(table: Mapping[str, _Setting], name: str, text: str, kind: str) -> Value:
+def _parse(table: Mapping[str, _SettingRule], name: str, text: str, kind: str) -> Value:
     setting = _setting(table, name, kind)
     try:
         return setting.parse(text.strip())

@@ -35,7 +35,7 @@ _TYPES = ("topic", "group", "cluster", "namespace", "any")
 _FALLBACK = "default"
 
 
-class _Entry(Struct, rename="camel"):
+class _AclEntry(Struct, rename="camel"):
     resource: str
     actions: list[str]
     decision: str
@@ -44,7 +44,7 @@ class _Entry(Struct, rename="camel"):
 
 class _Policy(Struct, rename="camel"):
     policy_type: str
-    entries: list[_Entry] = []
+    entries: list[_AclEntry] = []
 
 
 class _Acl(Struct):
@@ -73,7 +73,7 @@ def _resource(binding: AclBinding) -> str:
     return f"{binding.resource_type.capitalize()}:{binding.resource_name}{star}"
 
 
-def _bindings(acl: _Acl, policy: _Policy, entry: _Entry) -> list[AclBinding]:
+def _bindings(acl: _Acl, policy: _Policy, entry: _AclEntry) -> list[AclBinding]:
     kind, _, name = entry.resource.partition(":") if entry.resource != "*" else ("any", "", "*")
     prefixed = name.endswith("*") and name != "*"
     return [
@@ -208,6 +208,6 @@ def _write_request(sample: AclBinding, entry: Sequence[AclBinding]) -> RemotingR
         return RemotingRequest(RequestCode.DELETE_ACL, fields)
     actions = [_ACTIONS.get(each.operation, each.operation) for each in entry]
     sources = [] if entry[0].host == "*" else entry[0].host.split(",")
-    written = _Entry(resource, actions, entry[0].permission.capitalize(), sources)
+    written = _AclEntry(resource, actions, entry[0].permission.capitalize(), sources)
     body = msgspec.json.encode(_Acl(subject, [_Policy(policy_type, [written])]))
     return RemotingRequest(RequestCode.PUT_ACL, {"subject": subject}, body)

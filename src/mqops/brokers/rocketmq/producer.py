@@ -24,7 +24,7 @@ class _Target(NamedTuple):
 
 
 class RocketMqProducer:
-    """Checks messages, chooses their queues as RocketMQ's own clients do, and sends them."""
+    """Checks messages, chooses their queues, and sends them."""
 
     def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
@@ -145,7 +145,7 @@ def _signed(number: int) -> int:
 
 
 def _queue_of_key(ordering_key: str, writable: Sequence[MessageQueue]) -> MessageQueue:
-    """A jump consistent hash of the key's Java hash code, over the queues in their order."""
+    """The queue that RocketMQ's proxy picks: a jump consistent hash of the key's Java hash code."""
     text, state = ordering_key.encode("utf-16-be"), 0
     for at in range(0, len(text), 2):
         state = _signed(31 * state + int.from_bytes(text[at : at + 2]))

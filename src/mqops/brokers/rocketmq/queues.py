@@ -75,7 +75,7 @@ class _RouteEntry(Struct, rename="camel"):
     write_queue_nums: int
 
 
-class _Route(Struct, rename="camel"):
+class _TopicRoute(Struct, rename="camel"):
     queue_datas: list[_RouteEntry]
 
 
@@ -201,6 +201,6 @@ def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[MessageQue
 
 
 def _queue_counts(reply: RemotingReply, brokers: Collection[str]) -> dict[str, int]:
-    entries = reply.parse(_Route).queue_datas if reply.status == ResponseCode.OK else []
+    entries = reply.parse(_TopicRoute).queue_datas if reply.status == ResponseCode.OK else []
     own = (entry for entry in entries if entry.broker_name in brokers)
     return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in own}
