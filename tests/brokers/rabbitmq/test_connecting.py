@@ -46,7 +46,7 @@ def test_a_connection_that_was_dropped_while_idle_is_made_again(backend, driver,
     driver.create_queue(name, "quorum")
     backend.describe_topic(name)
     (session,) = backend._amqp._idle
-    session.transport._socket._socket.shutdown(socket.SHUT_RDWR)
+    session.transport._socket.shutdown(socket.SHUT_RDWR)
     assert backend.describe_topic(name).messages.value == 0
 
 
