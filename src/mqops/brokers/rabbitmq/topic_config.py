@@ -115,7 +115,7 @@ class RabbitTopicConfig:
             excess = max(held.value - after.setting("max-length"), 0)
             is_sure = not excess or self._counter.unacknowledged(before) == 0
             return Count(excess, "exact" if is_sure else "upper-bound")
-        return Count(held.value, "upper-bound" if held.value else "exact")
+        return Count.at_most(held.value)
 
 
 def _text(value: Any) -> str | None:

@@ -252,12 +252,8 @@ class RocketMqGroups:
 
     def _delete_on(self, broker: Broker, name: str) -> None:
         # Version 4 has another name for the same field.
-        fields: dict[str, str | bool] = {
-            "groupName": name,
-            "cleanOffset": True,
-            "removeOffset": True,
-        }
-        request = RemotingRequest(RequestCode.DELETE_GROUP, fields)
+        cleaning = {"cleanOffset": True, "removeOffset": True}
+        request = RemotingRequest(RequestCode.DELETE_GROUP, {"groupName": name, **cleaning})
         self._client.ask(broker, request, f"delete {name}")
         gone = f"{name} gone from {broker.name}"
         self._client.wait_for(lambda: name not in self._offsets.groups_on(broker), gone)

@@ -146,9 +146,7 @@ class HeldBackMessages:
                 mine.difference_update(ending.body.split(b","))
         except AuthError:
             return self._unseen("Open transactions", f"RMQ_SYS_TRANS_* and {_CHECKER_GROUP}")
-        if not whole:
-            return Count(len(mine), "unknown")
-        return Count(len(mine), "upper-bound") if mine else Count(0)
+        return Count.at_most(len(mine)) if whole else Count(len(mine), "unknown")
 
     def _unchecked(
         self, broker: Broker, topic: str, exact: bool
