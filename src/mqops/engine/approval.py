@@ -27,11 +27,13 @@ class Consent:
     ask: Callable[[Preview | None, str], bool] | None = None
     # For a caller who can give no approval: even a free change then needs a signature.
     signed_only: bool = False
+    # Is told what the write would do, before it is authorized.
+    announce: Callable[[Preview], None] = lambda preview: None
 
 
 @dataclass(frozen=True)
 class Authorization:
-    """Leave to go ahead, once a person has confirmed if `must_ask`."""
+    """Permission to go ahead. If `must_ask`, a person has yet to confirm."""
 
     ticket: str
     approvers: tuple[str, ...]

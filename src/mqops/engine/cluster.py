@@ -44,9 +44,8 @@ class _GuardedPart:
         def count(*arguments: Any) -> Any:
             group, where = arguments[:2] if isinstance(arguments[0], str) else (None, arguments[0])
             topic = where.topic if isinstance(where, Dlq) else where
-            self._cluster.unknown_features.why_inexact(
-                topic.name, group
-            )  # before a write, not after it
+            # Looked up before a write, not after it.
+            self._cluster.unknown_features.why_inexact(topic.name, group)
             return self._cluster.with_trusted_accuracy(member(*arguments), topic.name, group)
 
         return count
@@ -107,6 +106,11 @@ class ClusterHandle:
         check_role(guards, environment.operator, R0)
         clusters.record_contact(environment.store, self.context, self.identity)
         return guards
+
+    @property
+    def enforced(self) -> bool:
+        """Whether a write needs the approvals of its tier. It is audited either way."""
+        return True
 
     @cached_property
     def unknown_features(self) -> UnknownFeatures:

@@ -1,6 +1,7 @@
 """One command or API call, and how it chooses its context."""
 
 import copy
+import shlex
 from dataclasses import replace
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from mqops.support.errors import AuthorizationError, UsageError
 
 class Invocation(Environment):
     """One command or API call: its environment, the chosen context, and the clusters it opened."""
+
+    tool = "mqgov"
 
     def __init__(self, options: Options, *callbacks: Any, **named: Any) -> None:
         super().__init__(options, *callbacks, **named)
@@ -36,6 +39,24 @@ class Invocation(Environment):
         other = copy.copy(self)
         other.options = replace(self.options, cluster="", **structs.asdict(place), **options)
         return other
+
+    @property
+    def audit_origin(self) -> tuple[str, str]:
+        """The `tool` and `server` of a write's audit records. mqgov's own have neither."""
+        return "", ""
+
+    def command_line(self, *words: str) -> str:
+        """A command of this tool, with the flags that find the same state again."""
+        config = ["--config", str(self.options.config)] if self.options.config else []
+        return shlex.join([self.tool, *config, *words])
+
+    def check_tool(self, place: Place, *words: str) -> None:
+        """Refuses another tool's plan or undo record, and names the command that takes it."""
+        if place.tool != self.tool:
+            raise UsageError(
+                f"this is a write of {place.tool}, which has its own contexts and logins",
+                suggestion=f"Run: {shlex.join([place.tool, *words])}",
+            )
 
     @property
     def _place(self) -> Place:

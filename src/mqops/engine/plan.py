@@ -1,7 +1,7 @@
 """What a verb hands to the write path, and what comes back."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from msgspec import Struct, structs
 
@@ -35,6 +35,10 @@ class Request(Struct, frozen=True, tag_field="type", rename="camel", forbid_unkn
     def plan(self, invocation: Invocation) -> "Plan":
         """Works out the effect from the broker's present state. It changes nothing."""
         raise NotImplementedError
+
+    def steps(self, invocation: Invocation) -> "Iterable[Request]":
+        """In place of `plan`: the writes that it consists of, which are authorized together."""
+        return ()
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,7 @@ class WriteTarget:
             aggravated=aggravated,
         )
         existing = [topic for topic in topics if isinstance(topic, Topic)]
-        return cls(action, guards, facts, cluster.context, cluster, topics=existing)
+        return cls(action, guards, facts, cluster.context, cluster, cluster.enforced, existing)
 
     @classmethod
     def local(
@@ -127,6 +131,35 @@ class Plan:
     audit: AuditFields = field(default_factory=AuditFields)
     # The resource for the audit records, where the request alone does not say.
     resource: str = ""
+    # Why it needs --yes even where no approval is enforced, if it does.
+    confirmation: str = ""
+    # What to do after a failure that leaves the outcome in doubt.
+    how_to_check: str = "See where things stand by running it again with --dry-run."
+    # The plans that it combines. They are applied in its place, each with its own audit and undo.
+    steps: "Sequence[Plan]" = ()
+
+    @classmethod
+    def combining(cls, request: Request, steps: "Sequence[Plan]") -> "Plan":
+        """The plan that a person approves for several writes. The riskiest gives it its name."""
+        by_risk = sorted(steps, key=lambda step: -step.targets[0].risk.tier)
+        rows = [(step.effect.summary, " ".join(row)) for step in steps for row in step.effect.rows]
+        facts = {
+            name if name == "cluster" else f"step {number} {name}": value
+            for number, step in enumerate(steps, 1)
+            for name, value in step.effect.facts.items()
+        }
+        summary = "; ".join(step.effect.summary for step in steps)
+        qualities = {step.undo.quality for step in steps}
+        return replace(
+            by_risk[0],
+            pinned=request,
+            effect=Effect(summary, ("STEP", "DETAIL"), tuple(rows), facts),
+            targets=[target for step in by_risk for target in step.targets],
+            advice=sum((step.advice for step in steps), Advice()),
+            undo=Undo(qualities.pop() if len(qualities) == 1 else "approximate"),
+            confirmation="; ".join(filter(None, (step.confirmation for step in steps))),
+            steps=steps,
+        )
 
     @property
     def guards(self) -> tuple[str, ...]:
@@ -174,3 +207,5 @@ class Outcome:
     id: str | None = None
     undo_command: str | None = None
     plan_file: str | None = None
+    # After the dry run of a request that has steps, the outcome of each.
+    steps: "Sequence[Outcome]" = ()

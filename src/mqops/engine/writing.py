@@ -5,9 +5,9 @@ outcome. A preview is the same path, stopped after classifying.
 """
 
 import contextlib
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 from msgspec import structs
@@ -29,6 +29,7 @@ from mqops.support.errors import (
     ConflictError,
     MqopsError,
     PartialFailureError,
+    UsageError,
 )
 
 _ROWS_AUDITED = 50
@@ -41,55 +42,103 @@ def preview(
     saved: PlanFile | None = None,
 ) -> Outcome:
     """Shows what a request would do, and changes nothing. `keep` saves the plan, and says where."""
-    audit = AuditRecorder(invocation, *request.subject())
+    audit = _recorder(invocation, request)
     audit.fields.dry_run = True
     with audit.recording_failure():
         plan = _observe_saved(invocation, request, audit, saved)
-        name = audit.context.name if audit.context else ""
-        generic = ChangePlan(
-            audit.action.name, resource_type(audit.action), audit.resource, name, True
-        )
-        kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
-        needed, approvers = outstanding(invocation, plan.targets, saved)
-        shown = structs.replace(
-            _preview_of(plan, audit), required=tuple(needed), signed_by=tuple(approvers)
-        )
-        plan_file = keep(plan, shown) if keep else None
-    audit.end()
-    warnings = shown.blockers + shown.warnings
-    return Outcome(kind, result, shown, warnings, plan_file=plan_file)
+        outcome = _dry_outcome(invocation, plan, audit, saved)
+        steps = _audited_steps(invocation, plan, audit)
+        shown = [_dry_outcome(invocation, *step, saved) for step in steps if plan.steps]
+        plan_file = keep(plan, outcome.preview) if keep else None
+    try:
+        for _, recorder in steps:
+            recorder.end()
+    except MqopsError as error:
+        if any(target.enforced for target in plan.targets):
+            raise
+        invocation.notify(f"this is not audited, and the real run would be refused: {error}")
+    return replace(outcome, plan_file=plan_file, steps=shown)
 
 
 def execute(
     invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
 ) -> Outcome:
     """Authorizes and makes a change. With `saved`, only if its effect is still that plan's."""
-    audit = AuditRecorder(invocation, *request.subject())
+    return [make() for make in prepare(invocation, request, consent, saved)][-1]
+
+
+def prepare(
+    invocation: Invocation, request: Request, consent: Consent, saved: PlanFile | None = None
+) -> list[Callable[[], Outcome]]:
+    """Authorizes all the steps of a request, or none. Returns for each a function that makes it."""
+    audit = _recorder(invocation, request)
     audit.fields.ticket = consent.approvals.ticket
     with audit.recording_failure():
         plan = _observe_saved(invocation, request, audit, saved)
         shown = _preview_of(plan, audit)
+        consent.announce(shown)
         grant = authorize(invocation, plan.targets, consent, saved)
         audit.fields.ticket, audit.fields.approvers = grant.ticket, grant.approvers
         _check_ready(invocation, plan)
-        if grant.must_ask:
+        if grant.must_ask or (plan.confirmation and not (consent.approvals.yes or grant.approvers)):
+            if consent.ask is None:
+                raise UsageError(
+                    f"--yes is required: {plan.confirmation}", suggestion="Add --yes to go ahead."
+                )
             confirm(consent, shown, "Go ahead?")
             plan = _after_asking(invocation, plan, audit, saved)
             authorize(
                 invocation, plan.targets, Consent(replace(consent.approvals, yes=True)), saved
             )
             _check_ready(invocation, plan)
+    return [
+        # The first step uses the saved plan up.
+        partial(_make, invocation, step, recorder, shown, None if number else saved)
+        for number, (step, recorder) in enumerate(_audited_steps(invocation, plan, audit))
+    ]
+
+
+def _recorder(invocation: Invocation, request: Request) -> AuditRecorder:
+    audit = AuditRecorder(invocation, *request.subject())
+    audit.fields.tool, audit.fields.server = invocation.audit_origin
+    return audit
+
+
+def _audited_steps(
+    invocation: Invocation, plan: Plan, audit: AuditRecorder
+) -> list[tuple[Plan, AuditRecorder]]:
+    """Each step with a recorder of its own; or the plan itself, if it has no steps."""
+    steps = []
+    for step in plan.steps:
+        recorder = AuditRecorder(invocation, audit.action)
+        recorder.fields = structs.replace(audit.fields)
+        _describe(step, recorder)
+        steps.append((step, recorder))
+    return steps or [(plan, audit)]
+
+
+def _dry_outcome(
+    invocation: Invocation, plan: Plan, audit: AuditRecorder, saved: PlanFile | None
+) -> Outcome:
+    name = audit.context.name if audit.context else ""
+    generic = ChangePlan(audit.action.name, resource_type(audit.action), audit.resource, name, True)
+    kind, result = plan.dry_result() if plan.dry_result else ("ChangePlan", generic)
+    needed, approvers = outstanding(invocation, plan.targets, saved)
+    if plan.confirmation and not (needed or approvers):
+        needed = ["--yes"]
+    shown = structs.replace(
+        _preview_of(plan, audit), required=tuple(needed), signed_by=tuple(approvers)
+    )
+    return Outcome(kind, result, shown, shown.blockers + shown.warnings)
+
+
+def _make(
+    invocation: Invocation, plan: Plan, audit: AuditRecorder, shown: Preview, saved: PlanFile | None
+) -> Outcome:
     done = _apply_audited(invocation, plan, audit, saved)
     warnings = dict.fromkeys([*shown.warnings, *done.warnings, *_backend_warnings(plan)])
-    return Outcome(
-        done.kind,
-        done.result,
-        shown,
-        list(warnings),
-        done.sentence,
-        audit.id,
-        _undo_command(invocation, audit.id) if plan.undo.request else None,
-    )
+    undo = invocation.command_line("undo", audit.id) if plan.undo.request else None
+    return Outcome(done.kind, done.result, shown, list(warnings), done.sentence, audit.id, undo)
 
 
 def _observe_saved(
@@ -118,24 +167,33 @@ def _observe_saved(
 
 
 def _observe(invocation: Invocation, request: Request, audit: AuditRecorder) -> Plan:
-    plan = _with_shared_rules(request.plan(invocation))
+    steps = [_with_shared_rules(step.plan(invocation)) for step in request.steps(invocation)]
+    plan = Plan.combining(request, steps) if steps else _with_shared_rules(request.plan(invocation))
+    _describe(plan, audit)
+    return plan
+
+
+def _describe(plan: Plan, audit: AuditRecorder) -> None:
     audit.action, audit.resource = plan.targets[0].action, plan.resource or plan.pinned.subject()[1]
     audit.context, audit.diff = plan.targets[0].context, plan.effect.summary
     audit.fields.tier, audit.fields.undoes = plan.targets[0].risk.tier.name, plan.audit.undoes
-    places = {
-        name: target.cluster.fingerprint
-        for name, target in zip(("cluster", "source cluster"), plan.targets, strict=False)
-        if target.cluster
-    }
-    if places:
-        audit.fields.clusters = list(places.values())
+    if fingerprints := _fingerprints(plan):
+        audit.fields.clusters = list(fingerprints.values())
         audit.fields.changes = plan.effect.rows[:_ROWS_AUDITED]
     audit.fields.guards = plan.guards
-    return replace(plan, effect=structs.replace(plan.effect, facts=places | plan.effect.facts))
+
+
+def _fingerprints(plan: Plan) -> dict[str, str]:
+    names = ["cluster"] if plan.steps else ["cluster", "source cluster"]
+    return {
+        name: target.cluster.fingerprint
+        for name, target in zip(names, plan.targets, strict=False)
+        if target.cluster
+    }
 
 
 def _with_shared_rules(plan: Plan) -> Plan:
-    """Adds what holds for every verb: unknowns are named, and a loss of unread messages counts."""
+    """Adds what holds for every verb: its clusters, unknown features, a loss of unread messages."""
     warnings = []
     for target in plan.targets:
         if cluster := target.cluster:
@@ -148,7 +206,8 @@ def _with_shared_rules(plan: Plan) -> Plan:
     first, *others = plan.targets
     first = replace(first, facts=first.facts._replace(loses_unread=plan.advice.loses_unread))
     advice = plan.advice + Advice(warnings=tuple(warnings))
-    return replace(plan, targets=[first, *others], advice=advice)
+    effect = structs.replace(plan.effect, facts=_fingerprints(plan) | plan.effect.facts)
+    return replace(plan, effect=effect, targets=[first, *others], advice=advice)
 
 
 def _backend_warnings(plan: Plan) -> list[str]:
@@ -246,7 +305,6 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
     if cluster is None or request is None:
         return _apply(invocation, plan)
     store = UndoStore(invocation.paths.undo_records)
-    context = cluster.context
     store.save(
         UndoRecord(
             audit.id,
@@ -262,7 +320,8 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
     try:
         return _apply(invocation, plan)
     except PartialFailureError as error:
-        undo = f"To put {context.name} back as it was: {_undo_command(invocation, audit.id)}"
+        command = invocation.command_line("undo", audit.id)
+        undo = f"To put {cluster.context.name} back as it was: {command}"
         error.suggestion = "\n".join(filter(None, [error.suggestion, undo]))
         raise
     except MqopsError:
@@ -272,14 +331,8 @@ def _apply_undoably(invocation: Invocation, plan: Plan, audit: AuditRecorder) ->
 
 def _apply(invocation: Invocation, plan: Plan) -> Applied:
     window = WriteWindow()
-    next_step = "See where things stand by running it again with --dry-run."
     with (
-        reporting_partial_failure(plan.effect.summary, next_step, lambda: window.changed),
+        reporting_partial_failure(plan.effect.summary, plan.how_to_check, lambda: window.changed),
         invocation.writes_allowed(window),
     ):
         return plan.apply()
-
-
-def _undo_command(invocation: Invocation, identifier: str) -> str:
-    config = ["--config", str(invocation.options.config)] if invocation.options.config else []
-    return shlex.join(["mqgov", *config, "undo", identifier])

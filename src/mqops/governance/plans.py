@@ -56,15 +56,24 @@ class Place(Struct, frozen=True, forbid_unknown_fields=True):
     backend: str | None = None
     namespace: str = ""
 
+    @property
+    def tool(self) -> str:
+        """The command that can reach it."""
+        return "queenctl" if self == QUEENCTL_SERVER else "mqgov"
+
     def through(self, context: str | None) -> "Place":
         """`--context` may name another way to the same cluster."""
         return Place(context, None, self.namespace) if context else self
 
 
+# The place of queenctl's writes: whichever server queenctl's own flags and config choose.
+QUEENCTL_SERVER = Place(backend="queenctl")
+
+
 class SavedPlan(
     Struct, frozen=True, forbid_unknown_fields=True, rename="camel", omit_defaults=True
 ):
-    """Everything that a signature covers. `request` is what runs."""
+    """A plan as it is saved, which is all that a signature covers. `request` is what runs."""
 
     id: Identifier
     author: str
@@ -92,11 +101,15 @@ class SavedPlan(
 
 
 class Signature(Struct, frozen=True, forbid_unknown_fields=True):
+    """An approver's SSH signature of a plan and a ticket."""
+
     ticket: str
     signature: str
 
 
 class PlanFile(Struct, frozen=True):
+    """The content of a plan's file: the plan, its digest, and its signatures."""
+
     plan: SavedPlan
     sha256: str
     signatures: Annotated[tuple[Signature, ...], Meta(max_length=16)] = ()
@@ -107,7 +120,7 @@ def read_plan(path: Path) -> PlanFile:
 
 
 def write_plan(path: Path, content: PlanFile, *, replace: bool) -> None:
-    """A plan that is signed in place stays readable by whoever was to apply it."""
+    """Writes a plan's file. One that is replaced keeps its mode, for whoever is to apply it."""
     mode = path.stat().st_mode & 0o666 if replace else 0o600
     files.write_bytes(path, FORMAT.encode(content, indent=2), replace=replace, mode=mode)
 

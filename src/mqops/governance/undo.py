@@ -1,4 +1,4 @@
-"""The prior state that a write saved, as the request that would put it back."""
+"""Undo records: for each write that can be undone, the request that puts things back."""
 
 import re
 from collections.abc import Callable
@@ -16,7 +16,7 @@ FORMAT = Format("mqgov-undo", 1)
 
 
 class UndoRecord(Struct, frozen=True, rename="camel"):
-    """`id` is that of the write in the audit log. `cluster` says which cluster it ran on."""
+    """How to undo one write. `id` is its id in the audit log, `cluster` where it ran."""
 
     id: Identifier
     time: Instant
@@ -31,6 +31,8 @@ class UndoRecord(Struct, frozen=True, rename="camel"):
 
 
 class UndoStore:
+    """The directory of undo records, with one file for each."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 

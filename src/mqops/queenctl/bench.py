@@ -9,16 +9,21 @@ import time
 from array import array
 from collections.abc import Callable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import msgspec
 
 from mqops.brokers.queen import delivery, groups, queues
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.delivery import Ack, PushItem, Subscription
-from mqops.queenctl import configuring
-from mqops.queenctl.changes import Change
-from mqops.queenctl.reports import Report
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Plan, Request
+from mqops.governance.risk import Action
+from mqops.operations.topics.create import TOPIC_CREATE
+from mqops.operations.topics.delete import TOPIC_DELETE
+from mqops.queenctl.configuring import ConfigureQueue, check_still_absent
+from mqops.queenctl.planning import WriteResult, build_plan
+from mqops.queenctl.server import server_of
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 
@@ -35,8 +40,9 @@ class _Payload(msgspec.Struct):
     pad: str = ""
 
 
-@dataclass(frozen=True)
-class Load:
+class Load(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """How much a benchmark pushes and pops, and where."""
+
     queue: str
     total: int
     batch: int
@@ -44,10 +50,46 @@ class Load:
     producers: int
     consumers: int
     payload_size: int
+    skip_pop: bool
+
+
+class CreateBenchQueue(Request, frozen=True, tag="queenctl bench"):
+    """Creates a benchmark's queue and, with `delete`, deletes it as a second step."""
+
+    load: Load
+    delete: bool
+
+    def subject(self) -> tuple[Action, str]:
+        return TOPIC_CREATE, self.load.queue
+
+    def steps(self, invocation: Invocation) -> list[Request]:
+        name = self.load.queue
+        return [ConfigureQueue(name, only_if_new=True), *[DeleteBenchQueue(name)] * self.delete]
+
+
+class DeleteBenchQueue(Request, frozen=True, tag="queenctl bench delete"):
+    """Deletes a queue that does not exist yet when this is planned."""
+
+    name: str
+
+    def subject(self) -> tuple[Action, str]:
+        return TOPIC_DELETE, self.name
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, name = server_of(invocation), self.name
+        check_still_absent(server.client, name)
+
+        def apply() -> WriteResult:
+            queues.delete(server.client, name)
+            return WriteResult()
+
+        return build_plan(server, self, f'delete "{name}" after the run', apply, queues=[name])
 
 
 @dataclass
 class Bench:
+    """One run of the benchmark."""
+
     client: Client
     load: Load
     _run: str = field(default_factory=lambda: next(delivery.transaction_ids()))
@@ -58,22 +100,9 @@ class Bench:
     _made_id: str | None = None
     _sent: int = 0
 
-    def plan(
-        self, *, create: bool, delete: bool
-    ) -> tuple[list[Change[object]], list[Change[object]]]:
-        """The management writes before the run, and after it."""
-        name = self.load.queue
-        if not (create or delete) or queues.find(self.client, name):
-            return [], []
-        creation = configuring.plan_create(self.client, configuring.QueueSettings(name))
-        deletion = Change(
-            "topic delete",
-            f'delete "{name}" after the run',
-            lambda: queues.delete(self.client, name),
-            (name,),
-        )
-        before = replace(creation, apply=lambda: self._create(creation))
-        return [before], [deletion] if delete else []
+    def claim_queue(self) -> None:
+        """Notes that the queue was created for this run."""
+        self._made_id = queues.describe(self.client, self.load.queue).id
 
     def reason_to_keep(self) -> str | None:
         """Why the queue is not this run's to delete."""
@@ -90,13 +119,13 @@ class Bench:
         groups.subscribe(self.client, GROUP, self.load.queue, None)
 
     def push(self) -> float:
-        """Seconds taken."""
+        """Pushes all messages, and returns the seconds that it took."""
         started = time.perf_counter()
         self._in_parallel(self._produce, self.load.producers)
         return time.perf_counter() - started
 
     def pop(self) -> float:
-        """Seconds until the last message came."""
+        """Pops all messages, and returns the seconds until the last one came."""
         started = self._last_pop = time.perf_counter()
         self._in_parallel(self._consume, self.load.consumers)
         return self._last_pop - started
@@ -105,11 +134,6 @@ class Bench:
         """Percentiles of the seconds from a message's push to its pop."""
         ranked = sorted(self._residency)
         return [ranked[max(0, -(-len(ranked) * percent // 100) - 1)] for percent in percents]
-
-    def _create(self, creation: Change[Report]) -> Report:
-        report = creation.apply()
-        self._made_id = queues.describe(self.client, self.load.queue).id
-        return report
 
     def _in_parallel(self, work: Callable[[int], None], workers: int) -> None:
         self._stop.clear()

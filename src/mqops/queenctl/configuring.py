@@ -4,7 +4,7 @@ Before release 1.6 every configure call replaces all options, and ten of them ca
 There a change carries over what can be read, and needs consent for the rest.
 """
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
 
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.client import Client
@@ -18,24 +18,112 @@ from mqops.brokers.queen.options import (
     starts_dropping,
     with_defaults,
 )
-from mqops.queenctl.changes import Change
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Plan, Request, Undo
+from mqops.governance.risk import Action
+from mqops.operations.topics.config import TOPIC_CONFIG_SET
+from mqops.operations.topics.create import TOPIC_CREATE
+from mqops.operations.topics.delete import TOPIC_DELETE
+from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
 from mqops.queenctl.reports import Report, Row
-from mqops.queenctl.rules import Rules
+from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, ConflictError
 from mqops.support.text import plural
 from mqops.support.times import format_duration
 
 
-@dataclass(frozen=True)
-class QueueSettings:
+class ConfigureQueue(Request, frozen=True, tag="queenctl queue configure"):
+    """Creates a queue, or changes what is named and keeps the rest. An empty label is removed.
+
+    With `replace` it is the whole configuration, but for options that a manifest cannot name.
+    """
+
     name: str
     namespace: str | None = None
     task: str | None = None
-    options: Options = field(default_factory=dict)
+    options: Options = {}
+    replace: bool = False
+    # For an undo, which must not reach another queue of that name.
+    queue_id: str | None = None
+    only_if_new: bool = False
+
+    def subject(self) -> tuple[Action, str]:
+        return TOPIC_CONFIG_SET, self.name
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server = server_of(invocation)
+        client = server.client
+        queue = queues.find(client, self.name)
+        if self.queue_id not in (None, queue and queue.id):
+            raise ConflictError(f"queue {self.name!r} has been deleted since that write")
+        if queue is None or self.only_if_new:
+            return _plan_settings(server, self, self, None, None)
+        now, merges = queues.settings(client, queue), client.release.merges_options
+        if self.replace or (merges and "" not in (self.namespace, self.task)):
+            return _plan_settings(server, self, self, queue, now)
+        whole = ConfigureQueue(
+            self.name,
+            now.namespace if self.namespace is None else self.namespace,
+            now.task if self.task is None else self.task,
+            now.options | self.options,
+            replace=merges,
+        )
+        if not _differences(whole, now):
+            echo = {"configured": True, "queue": queue.name, "queueId": queue.id, **_labels(now)}
+            result = WriteResult(
+                f'configured "{self.name}"', Report({**echo, "options": now.options})
+            )
+            summary = f'leave "{self.name}" as it is'
+            return build_plan(server, self, summary, lambda: result, queues=[self.name])
+        lost: Row = {name: DEFAULTS[name] for name in now.hidden if name not in self.options}
+        confirmation = (
+            f"Queen {client.release.label} cannot show or keep these options of {queue.name!r}, "
+            f"so they go back to their defaults: {_assignments(lost)}"
+        )
+        return _plan_settings(server, self, whole, queue, now, confirmation if lost else "")
+
+
+class DeleteQueue(Request, frozen=True, tag="queenctl queue delete"):
+    """Deletes a queue with its messages, dead letters and cursors."""
+
+    name: str
+
+    def subject(self) -> tuple[Action, str]:
+        return TOPIC_DELETE, self.name
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, name = server_of(invocation), self.name
+        queue = queues.describe(server.client, name)
+        totals, readers = queue.totals, groups.readers_of(server.client, name)
+
+        def apply() -> WriteResult:
+            queues.delete(server.client, name)
+            return WriteResult(f'deleted "{name}"')
+
+        return build_plan(
+            server,
+            self,
+            f'delete "{name}"',
+            apply,
+            queues=[name],
+            impact={"messages": totals.total, "deadLetters": totals.dead_letter, "groups": readers},
+            confirmation=f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
+            f"{plural(totals.dead_letter or 0, 'dead letter')} and the cursors of "
+            f"{plural(len(readers), 'group')}",
+            counts_messages=True,
+            state=queue.id,
+        )
+
+
+def check_still_absent(client: Client, name: str) -> None:
+    if queues.find(client, name):
+        raise ConflictError(
+            f"somebody created queue {name!r} meanwhile", suggestion="Run this again."
+        )
 
 
 def from_flags(typed: Options, dead_letter: bool | None) -> Options:
-    """A number left at 0 is not sent. The broker sweeps only where retention is enabled."""
+    """The options that typed flags stand for. A 0 is left out, and a retention time enables it."""
     options: Options = {name: value for name, value in typed.items() if value or value is False}
     if any(options.get(name) for name in RETENTION):
         options["retentionEnabled"] = True
@@ -44,110 +132,34 @@ def from_flags(typed: Options, dead_letter: bool | None) -> Options:
     return options
 
 
-def plan_create(client: Client, wanted: QueueSettings) -> Change[Report]:
-    """Looks again before it writes: approval takes time, and this would reset an existing queue."""
-    change = _change(client, wanted, None, None, replace=False)
-
-    def apply() -> Report:
-        if queues.find(client, wanted.name):
-            raise ConflictError(
-                f"somebody created queue {wanted.name!r} meanwhile", suggestion="Run this again."
-            )
-        return change.apply()
-
-    return replace(change, apply=apply)
-
-
-def plan_merge(client: Client, wanted: QueueSettings) -> Change[Report]:
-    """Change what is named, and keep the rest."""
-    return replace(_merge(client, wanted), again=lambda: _merge(client, wanted))
-
-
-def _merge(client: Client, wanted: QueueSettings) -> Change[Report]:
-    queue = queues.find(client, wanted.name)
-    if queue is None:
-        return plan_create(client, wanted)
-    now = queues.settings(client, queue)
-    if client.release.merges_options:
-        return _change(client, wanted, queue, now, replace=False)
-    whole = QueueSettings(
-        wanted.name,
-        wanted.namespace or now.namespace,
-        wanted.task or now.task,
-        now.options | wanted.options,
-    )
-    if not _differences(whole, now):
-        echo = {"configured": True, "queue": queue.name, "queueId": queue.id, **_labels(now)}
-        report = Report({**echo, "options": now.options})
-        return Change(
-            "topic config set", f'leave "{queue.name}" as it is', lambda: report, (queue.name,)
-        )
-    lost: Row = {name: DEFAULTS[name] for name in now.hidden if name not in wanted.options}
-    consent = (
-        f"Queen {client.release.label} cannot show or keep these options of {queue.name!r}, "
-        f"so they go back to their defaults: {_assignments(lost)}"
-    )
-    return _change(client, whole, queue, now, replace=False, consent=consent if lost else None)
-
-
-def plan_replace(client: Client, wanted: QueueSettings) -> Change[Report]:
-    """Make `wanted` the whole configuration, but for options that a manifest cannot name."""
-    queue = queues.find(client, wanted.name)
-    now = queues.settings(client, queue) if queue else None
-    change = _change(client, wanted, queue, now, replace=True)
-    return replace(change, again=lambda: plan_replace(client, wanted))
-
-
-def plan_delete(client: Client, name: str) -> Change[None]:
-    queue = queues.describe(client, name)
-    totals = queue.totals
-    readers = [row.name for row in groups.memberships(client) if row.queue_name == name]
-    change = Change(
-        "topic delete",
-        f'delete "{name}"',
-        lambda: queues.delete(client, name),
-        queues=(name,),
-        impact={"messages": totals.total, "deadLetters": totals.dead_letter, "groups": readers},
-        consent=f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
-        f"{plural(totals.dead_letter or 0, 'dead letter')} and the cursors of "
-        f"{plural(len(readers), 'group')}",
-        identity=(queue.id,),
-        again=lambda: plan_delete(client, name),
-    )
-    return Rules(client).doubted(change)
-
-
-def _change(
-    client: Client,
-    wanted: QueueSettings,
+def _plan_settings(
+    server: QueenServer,
+    request: ConfigureQueue,
+    wanted: ConfigureQueue,
     queue: queues.Queue | None,
     now: queues.Settings | None,
-    *,
-    replace: bool,
-    consent: str | None = None,
-) -> Change[Report]:
-    name = wanted.name
+    confirmation: str = "",
+) -> Plan:
+    """The plan that sends `wanted`, which is `request` and whatever it has to carry over."""
+    client, name, replace = server.client, wanted.name, wanted.replace
     after = with_defaults(wanted.options if replace or not now else now.options | wanted.options)
-    full = QueueSettings(name, wanted.namespace or "", wanted.task or "", after)
+    full = ConfigureQueue(name, wanted.namespace or "", wanted.task or "", after)
     changed = _differences(full if replace and now else wanted, now)
     expiry = shorter_expiry(now.options, after) if now else None
     drops = now is not None and starts_dropping(now.options, after)
     kept = now.others if now and (replace or not client.release.merges_options) else {}
     sent = {**kept, **wanted.options}
 
-    def apply() -> Report:
+    def apply() -> WriteResult:
+        if queue is None:  # approval takes time, and this would reset a queue that exists
+            check_still_absent(client, name)
         reply = queues.configure(
-            client,
-            name,
-            sent,
-            namespace=wanted.namespace,
-            task=wanted.task,
-            replace=replace,
+            client, name, sent, namespace=wanted.namespace, task=wanted.task, replace=replace
         )
         echo = reply.parse(dict[str, object]).get("options")
         if isinstance(echo, dict) and (ignored := _ignored(sent, echo)):
             raise BackendError(f"the broker configured {name!r}, but with {_assignments(ignored)}")
-        return Report.of(reply)
+        return WriteResult(f'configured "{name}"', Report.of(reply))
 
     details = [
         f"{key}: {_word(before) if now else 'new'} -> {_word(value)}"
@@ -162,29 +174,48 @@ def _change(
         details.append("a message that runs out of retries will be dropped")
     if notable := {k: v for k, v in kept.items() if v and v != OTHER_DEFAULTS.get(k)}:
         details.append(f"kept as it is: {_assignments(notable)}")
-    return Change(
-        "topic config set" if queue else "topic create",
+    return build_plan(
+        server,
+        request,
         f'{"configure" if queue else "create"} "{name}"',
         apply,
-        queues=(name,),
+        action=TOPIC_CONFIG_SET if queue else TOPIC_CREATE,
+        queues=[name],
         impact={"changes": {key: {"from": a, "to": b} for key, (a, b) in changed.items()}},
-        details=tuple(details),
+        details=details,
         warnings=_surprises(after),
-        consent=consent,
+        confirmation=confirmation,
         aggravated=expiry is not None or drops,
         # All that a replacement writes back as it was read.
-        identity=(queue.id, repr(now)) if queue else (),
+        state=queue and (queue.id, now),
+        undo=_undo(queue, now, changed.keys()) if queue and now else NO_UNDO,
     )
 
 
-def _labels(settings: QueueSettings | queues.Settings) -> Row:
+def _undo(queue: queues.Queue, now: queues.Settings, changed: Collection[str]) -> Undo:
+    """Puts back the changed settings, as far as the broker shows them."""
+    request = ConfigureQueue(
+        queue.name,
+        now.namespace if "namespace" in changed else None,
+        now.task if "task" in changed else None,
+        {name: value for name, value in now.options.items() if name in changed},
+        queue_id=queue.id,
+    )
+    if not request.options and request.namespace is request.task is None:
+        return NO_UNDO
+    if now.hidden:
+        return Undo("approximate", "options that the broker does not show stay reset", request)
+    return Undo("exact", "messages that the new settings remove do not come back", request)
+
+
+def _labels(settings: ConfigureQueue | queues.Settings) -> Row:
     return {"namespace": settings.namespace, "task": settings.task}
 
 
 def _differences(
-    wanted: QueueSettings, now: queues.Settings | None
+    wanted: ConfigureQueue, now: queues.Settings | None
 ) -> dict[str, tuple[object, object]]:
-    """Before and after. An option that the broker cannot show was None before."""
+    """Each setting that differs, before and after. One that the broker cannot show was None."""
     before: Row = {**_labels(now), **now.options} if now else {}
     after = {**_labels(wanted), **wanted.options}
     return {

@@ -4,23 +4,29 @@ The broker filters by queue and group only, so the other filters are applied her
 everything before it deletes anything, and deletes just what it listed.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import islice
 
 import msgspec
 
-from mqops.brokers.model import Message
+from mqops.brokers.model import Message, Topic
 from mqops.brokers.queen import dead_letters, maintenance, messages
 from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.dead_letters import Address, DeadLetter
+from mqops.brokers.queen.dead_letters import DeadLetter
 from mqops.brokers.queen.originals import LONG_NUMBERS
 from mqops.brokers.queen.replaying import Replay
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Plan, Request
+from mqops.governance.risk import R3, Action
+from mqops.operations.dlq.purge import DLQ_PURGE
+from mqops.operations.shared import safe_copy
 from mqops.queenctl import values
-from mqops.queenctl.changes import Change
+from mqops.queenctl.planning import WriteResult, build_plan
 from mqops.queenctl.reports import Report, Row, lookup, note_rest
-from mqops.queenctl.rules import Rules
+from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import (
     BackendError,
     MqopsError,
@@ -31,14 +37,16 @@ from mqops.support.errors import (
 from mqops.support.text import plural
 from mqops.support.times import format_instant
 
+DLQ_RETRY = Action("queenctl dlq retry", R3, event="mq.dlq")
 DEFAULT_LIST = 100
 DRAIN_PAGE = 200
 
 _LOOK_FIRST = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
 
 
-@dataclass(frozen=True)
-class DlqFilter:
+class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Which dead letters a command is about."""
+
     queue: str | None = None
     group: str | None = None
     partition: str | None = None
@@ -60,14 +68,6 @@ class DlqFilter:
         )
 
 
-@dataclass(frozen=True)
-class Drain:
-    change: Change[int]
-    rows: list[Row]
-    # Matches that cannot go without taking along a row that did not match.
-    shared: int
-
-
 def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
     limit = wanted.limit or DEFAULT_LIST
     listed = dead_letters.listed(client, wanted.queue, wanted.group)
@@ -79,82 +79,152 @@ def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
     return Report(body, rows, warnings=note_rest(matches))
 
 
-def plan_drain(client: Client, wanted: DlqFilter) -> Drain:
-    """`limit` is the size of a page here, and `offset` spares that many of the newest matches."""
-    listed = dead_letters.listed(client, wanted.queue, page_size=wanted.limit or DRAIN_PAGE)
-    everything = [msgspec.structs.replace(row, data=msgspec.Raw()) for row, _ in listed]
-    selected = [row for row in everything if wanted.takes(row)][wanted.offset :]
-    removal = dead_letters.removal(selected, everything)
-    doomed = removal.rows
-    rows = [_identity(row) for row in doomed]
-    change = Change(
-        "dlq purge",
-        f"delete {plural(len(doomed), 'dead letter')}",
-        lambda: dead_letters.delete_all(client, removal),
-        queues=tuple(sorted({row.queue for row in doomed})),
-        group=wanted.group,
-        impact={"count": len(doomed), "kept": len(removal.shared), "rows": rows},
-        warnings=(dead_letters.shared_warning(removal),) if removal.shared else (),
-        consent=f"this deletes {plural(len(doomed), 'dead letter')} for good",
-        again=lambda: plan_drain(client, wanted).change,
-    )
-    return Drain(Rules(client).doubted(change), rows, len(removal.shared))
+class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
+    """Deletes the dead letters that match.
+
+    The filter's `limit` is the size of a page here, and its `offset` spares the newest matches.
+    """
+
+    filter: DlqFilter
+
+    def subject(self) -> tuple[Action, str]:
+        return DLQ_PURGE, self.filter.queue or ""
+
+    def has_matches(self, client: Client) -> bool:
+        matches = filter(self.filter.takes, self._listed(client))
+        return any(islice(matches, self.filter.offset, None))
+
+    def _listed(self, client: Client) -> Iterator[DeadLetter]:
+        page_size = self.filter.limit or DRAIN_PAGE
+        listed = dead_letters.listed(client, self.filter.queue, page_size=page_size)
+        return (msgspec.structs.replace(row, data=msgspec.Raw()) for row, _ in listed)
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, wanted = server_of(invocation), self.filter
+        everything = list(self._listed(server.client))
+        selected = [row for row in everything if wanted.takes(row)][wanted.offset :]
+        removal = dead_letters.removal(selected, everything)
+        rows, kept = removal.rows, len(removal.shared)
+
+        def apply() -> WriteResult:
+            removed = dead_letters.delete_all(server.client, removal)
+            return WriteResult(f"processed={removed} errors={kept}", incomplete=kept > 0)
+
+        return build_plan(
+            server,
+            self,
+            f"delete {plural(len(rows), 'dead letter')}",
+            apply,
+            queues=sorted({row.queue for row in rows}),
+            group=wanted.group,
+            impact={"count": len(rows), "kept": kept, "rows": [_identity(row) for row in rows]},
+            warnings=[dead_letters.shared_warning(removal)] if kept else [],
+            confirmation=f"this deletes {plural(len(rows), 'dead letter')} for good",
+            counts_messages=True,
+        )
 
 
-def plan_delete_message(client: Client, address: Address) -> Change[None]:
-    try:
-        rows, unlisted = dead_letters.at_address(client, address), False
-    except dead_letters.UnlistableError:  # deleting the letter at fault is the only cure
-        rows, unlisted = [], True
-    queue = rows[0].queue if rows else None
-    if unlisted or client.release.deletes_live_messages:
-        queue = queue or messages.queue_of(client, *address)
-    if queue is None:
-        error = dead_letters.no_dead_letter(address)
-        error.suggestion = "This broker can delete dead letters only, never a stored message."
-        raise error
-    return Change(
-        "dlq purge",
-        f"delete {address[1]} from {queue}",
-        lambda: dead_letters.delete(client, address),
-        queues=(queue,),
-        impact={"count": None if unlisted else len(rows), "rows": [_identity(row) for row in rows]},
-        consent=f"this deletes message {address[1]!r} of queue {queue!r}{_for_groups(rows)}",
-        again=lambda: plan_delete_message(client, address),
-    )
+class DeleteMessage(Request, frozen=True, tag="queenctl messages delete"):
+    """Deletes a message's dead letters, those of every group."""
+
+    partition_id: str
+    transaction_id: str
+
+    def subject(self) -> tuple[Action, str]:
+        return DLQ_PURGE, ""
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, address = server_of(invocation), (self.partition_id, self.transaction_id)
+        client = server.client
+        try:
+            rows, unlisted = dead_letters.at_address(client, address), False
+        except dead_letters.UnlistableError:  # deleting the letter at fault is the only cure
+            rows, unlisted = [], True
+        queue = rows[0].queue if rows else None
+        if unlisted or client.release.deletes_live_messages:
+            queue = queue or messages.queue_of(client, *address)
+        if queue is None:
+            error = dead_letters.no_dead_letter(address)
+            error.suggestion = "This broker can delete dead letters only, never a stored message."
+            raise error
+
+        def apply() -> WriteResult:
+            dead_letters.delete(client, address)
+            return WriteResult("deleted")
+
+        return build_plan(
+            server,
+            self,
+            f"delete {address[1]} from {queue}",
+            apply,
+            queues=[queue],
+            impact={"count": None if unlisted else len(rows), "rows": list(map(_identity, rows))},
+            confirmation=f"this deletes message {address[1]!r} of queue {queue!r}"
+            + _for_groups(rows),
+            state=address,
+        )
 
 
-def plan_retry(client: Client, address: Address) -> Change[Report]:
-    if client.release.deletes_live_messages:
-        raise NotSupportedError(f"Queen {client.release.label} cannot replay a dead letter")
-    rows = dead_letters.at_address(client, address)
-    if not rows:
-        raise dead_letters.no_dead_letter(address)
-    by_broker = client.release.moves_dead_letters
-    moved = rows[:1] if by_broker else rows
-    queue, partition = rows[0].queue, rows[0].partition
-    rounded = any(row.may_be_rounded for row in moved) and not by_broker
-    rules = Rules(client)
-    rules.check_move(queue, [Message(body=bytes(row.data), partition=partition) for row in moved])
-    return Change(
-        "queenctl dlq retry",
-        f"replay {address[1]} to the tail of queue={queue} partition={partition}",
-        lambda: _move_by_broker(client, rows) if by_broker else _move_by_copy(client, rules, rows),
-        queues=(queue,),
-        impact={"count": len(moved), "rows": [_identity(row) for row in moved]},
-        details=(f"remove its dead letter{_for_groups(moved)}", "every group will get the copy"),
-        warnings=(LONG_NUMBERS,) if rounded else (),
-        consent=f"this appends a message to queue {queue!r} and removes its dead letter",
-        again=lambda: plan_retry(client, address),
-    )
+class RetryDeadLetter(Request, frozen=True, tag="queenctl dlq retry"):
+    """Moves a dead letter to the tail of its partition."""
+
+    partition_id: str
+    transaction_id: str
+
+    def subject(self) -> tuple[Action, str]:
+        return DLQ_RETRY, ""
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, address = server_of(invocation), (self.partition_id, self.transaction_id)
+        client = server.client
+        if client.release.deletes_live_messages:
+            raise NotSupportedError(f"Queen {client.release.label} cannot replay a dead letter")
+        rows = dead_letters.at_address(client, address)
+        if not rows:
+            raise dead_letters.no_dead_letter(address)
+        by_broker = client.release.moves_dead_letters
+        moved = rows[:1] if by_broker else rows
+        queue, partition = rows[0].queue, rows[0].partition
+        rounded = any(row.may_be_rounded for row in moved) and not by_broker
+        _check_move(server, queue, moved)
+        move = _move_by_broker if by_broker else _move_by_copy
+        return build_plan(
+            server,
+            self,
+            f"replay {address[1]} to the tail of queue={queue} partition={partition}",
+            lambda: WriteResult(report=move(server, rows)),
+            queues=[queue],
+            impact={"count": len(moved), "rows": [_identity(row) for row in moved]},
+            details=[
+                f"remove its dead letter{_for_groups(moved)}",
+                "every group will get the copy",
+            ],
+            warnings=[LONG_NUMBERS] if rounded else [],
+            confirmation=f"this appends a message to queue {queue!r} and removes its dead letter",
+        )
 
 
-def _move_by_copy(client: Client, rules: Rules, rows: list[DeadLetter]) -> Report:
-    """In the shape of the later brokers' answer."""
+def _check_move(server: QueenServer, queue: str, rows: list[DeadLetter]) -> None:
+    """Raises unless these dead letters may be removed once their copies are in the queue."""
+    forecast = safe_copy.CapacityForecast(server, Topic(queue, None))
+    for row in rows:
+        forecast.add(Message(body=bytes(row.data), partition=row.partition))
+    if blockers := (server.unknown_features.block_removal([queue]) + forecast.for_move()).blockers:
+        raise BackendError(
+            f"queue {queue!r} cannot safely take the copy, so the dead letter stays",
+            cause="; ".join(blockers),
+            suggestion="Change that setting, or push the payload yourself.",
+        )
+
+
+def _move_by_copy(server: QueenServer, rows: list[DeadLetter]) -> Report:
+    """Pushes a copy and then deletes. The report has the shape of later brokers' answer."""
+    client = server.client
     maintenance.refuse_while_spooling(client)
     newest = rows[0]
     replay = Replay(client, newest.queue, [rows])
-    list(replay.run(partial(rules.copy_safely, newest.queue)))
+    list(replay.run(partial(safe_copy.copy_safely, server, server.topic(newest.queue))))
+    server.take_warnings()  # they are about offsets, which queenctl does not show
     copy, status = next(iter(replay.statuses.items()))
     answer = {
         "success": True,
@@ -171,10 +241,10 @@ def _move_by_copy(client: Client, rules: Rules, rows: list[DeadLetter]) -> Repor
     return Report(answer, warnings=(again,) if status == "duplicate" else ())
 
 
-def _move_by_broker(client: Client, rows: list[DeadLetter]) -> Report:
+def _move_by_broker(server: QueenServer, rows: list[DeadLetter]) -> Report:
     try:
         # Releases differ in which of several rows they take at an address.
-        reply = dead_letters.replay(client, rows[0], by_id=len(rows) > 1)
+        reply = dead_letters.replay(server.client, rows[0], by_id=len(rows) > 1)
     except NetworkError as error:
         raise _unknown_outcome(error) from None
     answer = reply.parse(dict[str, object])

@@ -5,6 +5,7 @@ UTF-8 or UTF-16, byte order marks, any line ending and blank lines all give the 
 
 import codecs
 import io
+import json
 import select
 from collections.abc import Iterator
 from typing import TypeAlias, TypeVar
@@ -13,7 +14,6 @@ import msgspec
 
 from mqops.brokers.queen import payloads
 from mqops.support.errors import ValidationError
-from mqops.support.files import sniff_encoding
 
 T = TypeVar("T")
 # A line's number and UTF-8 bytes. None says that the input has paused: act on what has come.
@@ -80,8 +80,8 @@ def _utf8_chunks(stream: io.BufferedIOBase) -> Iterator[bytes]:
     chunk = stream.read1(_CHUNK)
     if len(chunk) == 1:
         chunk += stream.read1(_CHUNK)
-    encoding = sniff_encoding(chunk[:4])
-    decoder = None if encoding == "utf-8-sig" else codecs.getincrementaldecoder(encoding)
+    encoding = json.detect_encoding(chunk[:4] if len(chunk) > 3 else chunk[:2])
+    decoder = None if encoding.startswith("utf-8") else codecs.getincrementaldecoder(encoding)
     # A lone surrogate becomes bytes that are not UTF-8, and is then reported with its line.
     decode = decoder("surrogatepass").decode if decoder else None
     try:

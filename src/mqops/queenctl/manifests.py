@@ -2,14 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from typing import Annotated
+
+from msgspec import Meta, structs
 
 from mqops.brokers.queen import queues
-from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.options import DEFAULTS, checked_option
-from mqops.queenctl import configuring, seeking, values
-from mqops.queenctl.changes import Change
-from mqops.queenctl.configuring import QueueSettings
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Request
+from mqops.governance.risk import Action
+from mqops.queenctl import values
+from mqops.queenctl.configuring import ConfigureQueue
+from mqops.queenctl.seeking import SeekGroup
+from mqops.queenctl.server import server_of
 from mqops.support import documents
 from mqops.support.errors import NotFoundError, UsageError, ValidationError
 from mqops.support.spelling import fold, known_keys, text_value
@@ -19,16 +24,40 @@ _GROUP_KEYS = ("kind", "name", "queue", "seek-to")
 _KINDS = {"": "Queue", "queue": "Queue", "consumergroup": "ConsumerGroup", "cg": "ConsumerGroup"}
 
 
-@dataclass(frozen=True)
-class GroupPosition:
-    name: str
-    queue: str
-    to: datetime | None
+class ApplyManifest(Request, frozen=True, tag="queenctl apply"):
+    """Applies a manifest's documents in order, once all of them are authorized."""
+
+    entries: Annotated[tuple[ConfigureQueue | SeekGroup, ...], Meta(min_length=1)]
+
+    def subject(self) -> tuple[Action, str]:
+        return self.entries[0].subject()
+
+    @property
+    def labels(self) -> list[str]:
+        kinds = {ConfigureQueue: "Queue", SeekGroup: "ConsumerGroup"}
+        return [f'{kinds[type(entry)]} "{entry.name}"' for entry in self.entries]
+
+    def steps(self, invocation: Invocation) -> Iterator[Request]:
+        declared = set()
+        for entry in self.entries:
+            if isinstance(entry, ConfigureQueue):
+                declared.add(entry.name)
+                yield entry
+            elif entry.queue in declared or queues.find(server_of(invocation).client, entry.queue):
+                yield structs.replace(entry, queue_is_declared=entry.queue in declared)
+            else:
+                raise NotFoundError(
+                    f"nothing was applied: group {entry.name!r} names a missing queue, "
+                    f"{entry.queue!r}",
+                    suggestion="Declare the queue in a document before the group's.",
+                )
 
 
 @dataclass(frozen=True)
 class Manifest:
-    entries: list[QueueSettings | GroupPosition]
+    """The documents of a file, as requests."""
+
+    entries: list[ConfigureQueue | SeekGroup]
     # A sentence for each document that has nothing to apply.
     skipped: list[str]
 
@@ -48,34 +77,12 @@ def parse_manifest(text: str, source: str) -> Manifest:
     return manifest
 
 
-def plan(client: Client, manifest: Manifest) -> list[tuple[str, Change[object]]]:
-    """Each entry's label and change, in order."""
-    declared = set()
-    steps: list[tuple[str, Change[object]]] = []
-    for entry in manifest.entries:
-        if isinstance(entry, QueueSettings):
-            declared.add(entry.name)
-            steps.append((f'Queue "{entry.name}"', configuring.plan_replace(client, entry)))
-            continue
-        if queues.find(client, entry.queue):
-            seek = seeking.plan_seek(client, entry.name, entry.queue, entry.to)
-        elif entry.queue in declared:
-            seek = seeking.plan_first_position(client, entry.name, entry.queue, entry.to)
-        else:
-            raise NotFoundError(
-                f"nothing was applied: group {entry.name!r} names a missing queue, {entry.queue!r}",
-                suggestion="Declare the queue in a document before the group's.",
-            )
-        steps.append((f'ConsumerGroup "{entry.name}"', seek))
-    return steps
-
-
 def _documents(text: str, source: str) -> Iterator[object]:
     for document in documents.parse_all(text, source):
         yield from document if isinstance(document, list) else [document]
 
 
-def _entry(document: object, where: str) -> QueueSettings | GroupPosition | str:
+def _entry(document: object, where: str) -> ConfigureQueue | SeekGroup | str:
     """What to apply, or why there is nothing."""
     if not isinstance(document, dict):
         raise UsageError("it has no keys", suggestion="Start it with 'kind: Queue' and a 'name:'.")
@@ -95,16 +102,17 @@ def _entry(document: object, where: str) -> QueueSettings | GroupPosition | str:
     position = keys.get("seek-to")
     if position is None or position == "":
         return f'skipped ConsumerGroup "{name}": it has no seek-to'
-    return GroupPosition(name, queue, values.seek_time(str(position)))
+    return SeekGroup(name, queue, values.seek_time(str(position)))
 
 
-def _queue(name: str, keys: dict[str, object], where: str) -> QueueSettings:
+def _queue(name: str, keys: dict[str, object], where: str) -> ConfigureQueue:
     config = keys.get("config")
     if not isinstance(config, dict | None):
         raise UsageError("config must hold keys, such as 'leaseTime: 60'")
     given = known_keys(config or {}, DEFAULTS, f"{where}, config")
     options = {key: checked_option(key, value) for key, value in given.items()}
-    return QueueSettings(name, _name(keys, "namespace", where), _name(keys, "task", where), options)
+    namespace, task = _name(keys, "namespace", where), _name(keys, "task", where)
+    return ConfigureQueue(name, namespace, task, options, replace=True)
 
 
 def _name(keys: dict[str, object], key: str, where: str) -> str | None:

@@ -1,143 +1,205 @@
 """Moving and deleting a consumer group's cursors."""
 
+from collections.abc import Callable
 from datetime import datetime
 
+from mqops.brokers.capabilities import GroupReader
+from mqops.brokers.model import Topic
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_after, backlog_now
-from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.messages import stored_since
 from mqops.brokers.steps import reading_back
-from mqops.queenctl.changes import Change
+from mqops.engine.invocation import Invocation
+from mqops.engine.plan import Plan, Request, Undo
+from mqops.governance.risk import Action
+from mqops.operations.groups.delete import GROUP_DELETE, DeleteGroup
+from mqops.operations.groups.reset_offset import GROUP_RESET_OFFSET, RESTORE, ResetOffsets, undo_of
+from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
 from mqops.queenctl.reports import Row
-from mqops.queenctl.rules import Rules
-from mqops.support.errors import BackendError
+from mqops.queenctl.server import QueenServer, server_of
+from mqops.support.errors import BackendError, MqopsError
 from mqops.support.text import plural
 from mqops.support.times import format_instant, refuse_future
 
 _LISTED_PARTITIONS = 50
+# Saving a position takes requests of its own for each partition.
+_MOST_SAVED_PARTITIONS = 1000
 
 
-def plan_seek(
-    client: Client, group: str, queue_name: str, to: datetime | None, partition: str | None = None
-) -> Change[str | None]:
-    """`to` is a time, or None for the end. Applying it returns the broker's warning, if any."""
-    if to:
-        refuse_future(to)
-    queue = queues.describe(client, queue_name)
-    names = [queue.partition(partition).name] if partition else [p.name for p in queue.partitions]
-    if not names:
-        return plan_first_position(client, group, queue_name, to)
-    cursors = groups.cursors(client, group).get(queue_name, {})
-    before = backlog_now(client, queue, cursors, groups.membership(client, group, queue_name))
-    after = backlog_after(client, queue, to)
-    moves = {
-        name: (after[name].above(before[name]), before[name].above(after[name])) for name in names
-    }
-    replayed = sum((again for again, _ in moves.values()), NOTHING)
-    skipped = sum((never for _, never in moves.values()), NOTHING)
-    if partition is None and to is not None and not (replayed.exact and skipped.exact):
-        was, will_be = sum(before.values(), NOTHING), stored_since(client, queue_name, to)
-        replayed, skipped = _by_the_total(replayed, skipped, was, will_be)
-    details = [f"in all: {_move(replayed, skipped)}"]
-    details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
-    if len(names) > _LISTED_PARTITIONS:
-        details.append(f"and {len(names) - _LISTED_PARTITIONS:,} more, which -o json lists")
-    warnings = []
-    if not cursors:
-        warnings.append(f"group {group!r} has no cursor on {queue_name!r} yet: this creates it")
-    if leased := sum(name in cursors and cursors[name].lease_active for name in names):
-        warnings.append(f"this voids the group's leases on {plural(leased, 'partition')}")
+class SeekGroup(Request, frozen=True, tag="queenctl cg seek"):
+    """Moves a group to a time, or with no `to`, to the end."""
 
-    def apply() -> str | None:
-        warning = groups.seek(client, group, queue_name, to, partition)
-        with reading_back(f"the cursors of {group!r}"):
-            if not set(names) <= set(groups.cursors(client, group).get(queue_name, {})):
-                raise BackendError("a partition has none")
-        return warning
+    name: str
+    queue: str
+    to: datetime | None
+    partition: str | None = None
+    # Whether an earlier step creates the queue, if it is missing.
+    queue_is_declared: bool = False
 
-    change = Change(
-        "group reset-offset",
-        _summary(group, queue_name, to, partition),
-        apply,
-        queues=(queue_name,),
-        group=group,
-        impact={
-            "to": _position(to),
-            **_counts(replayed, skipped),
-            "partitions": [{"partition": name, **_counts(*moves[name])} for name in names],
-        },
-        details=tuple(details),
-        warnings=tuple(warnings),
-        identity=(queue.id,),
-        again=lambda: plan_seek(client, group, queue_name, to, partition),
-    )
-    return Rules(client).doubted(change)
+    def subject(self) -> tuple[Action, str]:
+        return GROUP_RESET_OFFSET, f"{self.name}/{self.queue}"
+
+    @property
+    def summary(self) -> str:
+        scope = f" partition={self.partition}" if self.partition else ""
+        return f"seek cg={self.name} queue={self.queue}{scope} to={_position(self.to)}"
+
+    def plan(self, invocation: Invocation) -> Plan:
+        server, group, to, partition = server_of(invocation), self.name, self.to, self.partition
+        client = server.client
+        if to:
+            refuse_future(to)
+        queue = (queues.find if self.queue_is_declared else queues.describe)(client, self.queue)
+        if queue is None or not (partition or queue.partitions):
+            return self._plan_first_position(server)
+        chosen = [queue.partition(partition)] if partition else queue.partitions
+        names = [one.name for one in chosen]
+        cursors = groups.cursors(client, group).get(queue.name, {})
+        before = backlog_now(client, queue, cursors, groups.membership(client, group, queue.name))
+        after = backlog_after(client, queue, to)
+        moves = {n: (after[n].above(before[n]), before[n].above(after[n])) for n in names}
+        replayed = sum((again for again, _ in moves.values()), NOTHING)
+        skipped = sum((never for _, never in moves.values()), NOTHING)
+        if partition is None and to is not None and not (replayed.exact and skipped.exact):
+            was, will_be = sum(before.values(), NOTHING), stored_since(client, queue.name, to)
+            replayed, skipped = _by_the_total(replayed, skipped, was, will_be)
+        details = [f"in all: {_move(replayed, skipped)}"]
+        details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
+        if len(names) > _LISTED_PARTITIONS:
+            details.append(f"and {len(names) - _LISTED_PARTITIONS:,} more, which -o json lists")
+        warnings = []
+        if not cursors:
+            warnings.append(f"group {group!r} has no cursor on {queue.name!r} yet: this creates it")
+        if leased := sum(name in cursors and cursors[name].lease_active for name in names):
+            warnings.append(f"this voids the group's leases on {plural(leased, 'partition')}")
+
+        def apply() -> WriteResult:
+            warning = groups.seek(client, group, self.queue, to, partition)
+            with reading_back(f"the cursors of {group!r}"):
+                if not set(names) <= set(groups.cursors(client, group).get(self.queue, {})):
+                    raise BackendError("a partition has none")
+            return WriteResult(self.summary, warnings=(warning,) if warning else ())
+
+        def restore() -> Undo:
+            reader = server.use(GroupReader, "read groups")
+            everywhere = reader.progress(group, Topic(self.queue, None), False)
+            rows = [row for row in everywhere if row.position.partition in moves]
+            seeks = tuple(row.position for row in rows)
+            return undo_of(rows, ResetOffsets(group, self.queue, RESTORE, (), seeks, queue.id))
+
+        return build_plan(
+            server,
+            self,
+            self.summary,
+            apply,
+            queues=[queue.name],
+            group=group,
+            impact={
+                "to": _position(to),
+                **_counts(replayed, skipped),
+                "partitions": [{"partition": name, **_counts(*moves[name])} for name in names],
+            },
+            details=details,
+            warnings=warnings,
+            counts_messages=True,
+            state=queue.id,
+            undo=_saved_positions(server, [queue], restore)
+            if cursors
+            else Undo("exact", request=DeleteCursors(group, queue.name)),
+        )
+
+    def _plan_first_position(self, server: QueenServer) -> Plan:
+        """Plans for a queue that nothing was pushed to yet, where the broker refuses a seek."""
+
+        def apply() -> WriteResult:
+            client, warning = server.client, None
+            if queues.describe(client, self.queue).partitions:
+                warning = groups.seek(client, self.name, self.queue, self.to)
+            else:
+                groups.subscribe(client, self.name, self.queue, self.to)
+            return WriteResult(self.summary, warnings=(warning,) if warning else ())
+
+        return build_plan(
+            server,
+            self,
+            self.summary,
+            apply,
+            queues=[self.queue],
+            group=self.name,
+            impact={"to": _position(self.to), **_counts(NOTHING, NOTHING), "partitions": []},
+            details=["the queue is empty, so this only sets where the group starts"],
+        )
 
 
-def plan_first_position(
-    client: Client, group: str, queue: str, to: datetime | None
-) -> Change[str | None]:
-    """For a queue that nothing was pushed to yet, where the broker refuses a seek."""
+class DeleteCursors(Request, frozen=True, tag="queenctl cg delete"):
+    """Deletes a group's cursors, on one queue or on all, and with `metadata` its subscription."""
 
-    def apply() -> str | None:
-        if queues.describe(client, queue).partitions:
-            return groups.seek(client, group, queue, to)
-        groups.subscribe(client, group, queue, to)
-        return None
+    group: str
+    queue: str | None = None
+    metadata: bool = False
 
-    def again() -> Change[str | None]:
-        plan = plan_seek if queues.find(client, queue) else plan_first_position
-        return plan(client, group, queue, to)
+    def subject(self) -> tuple[Action, str]:
+        return GROUP_DELETE, self.group
 
-    return Change(
-        "group reset-offset",
-        _summary(group, queue, to, None),
-        apply,
-        queues=(queue,),
-        group=group,
-        impact={"to": _position(to), **_counts(NOTHING, NOTHING), "partitions": []},
-        details=("the queue is empty, so this only sets where the group starts",),
-        again=again,
-    )
+    def plan(self, invocation: Invocation) -> Plan:
+        server, group, queue = server_of(invocation), self.group, self.queue
+        client = server.client
+        held = {
+            name: on for name, on in groups.cursors(client, group).items() if queue in (None, name)
+        }
+        count = sum(map(len, held.values()))
+
+        def apply() -> WriteResult:
+            groups.delete(client, group, queue, metadata=self.metadata)
+            if count:
+                return WriteResult(f"deleted cg={group}")
+            return WriteResult(warnings=(f"group {group!r} had no cursor to delete",))
+
+        # The broker's own lag leaves out the partitions that the group has yet to touch.
+        members = {row.queue_name: row for row in groups.memberships(client) if row.name == group}
+        read = [queues.describe(client, name) for name in sorted(held)]
+        backlogs = [backlog_now(client, one, held[one.name], members.get(one.name)) for one in read]
+        unread = sum((left for backlog in backlogs for left in backlog.values()), NOTHING)
+        amount = f"{'' if unread.exact else 'up to '}{unread.most:,}"
+        return build_plan(
+            server,
+            self,
+            f"delete cg={group}",
+            apply,
+            queues=sorted(held),
+            group=group,
+            impact={"cursors": count, "unread": unread.most, "metadata": self.metadata},
+            confirmation=f"this deletes {plural(count, 'cursor')} of group {group!r} on "
+            f"{plural(len(held), 'queue')}, with {amount} unread"
+            + ", and where it subscribed"
+            * self.metadata,
+            loses_unread=unread.most > 0,
+            counts_messages=True,
+            state=[one.id for one in read],
+            undo=_saved_positions(
+                server, read, lambda: DeleteGroup(group, queue).plan(invocation).undo
+            ),
+        )
 
 
-def plan_delete_group(
-    client: Client, group: str, queue: str | None, *, metadata: bool
-) -> Change[bool]:
-    """Applying it says whether there was a cursor. A subscription without one cannot be seen."""
-    held = {name: on for name, on in groups.cursors(client, group).items() if queue in (None, name)}
-    cursors = [cursor for on in held.values() for cursor in on.values()]
-
-    def apply() -> bool:
-        groups.delete(client, group, queue, metadata=metadata)
-        return bool(cursors)
-
-    # The broker's own lag leaves out the partitions that the group has yet to touch.
-    members = {row.queue_name: row for row in groups.memberships(client) if row.name == group}
-    read = [queues.describe(client, name) for name in sorted(held)]
-    backlogs = [backlog_now(client, one, held[one.name], members.get(one.name)) for one in read]
-    unread = sum((left for backlog in backlogs for left in backlog.values()), NOTHING)
-    amount = f"{'' if unread.exact else 'up to '}{unread.most:,}"
-    change = Change(
-        "group delete",
-        f"delete cg={group}",
-        apply,
-        queues=tuple(sorted(held)),
-        group=group,
-        impact={"cursors": len(cursors), "unread": unread.most, "metadata": metadata},
-        consent=f"this deletes {plural(len(cursors), 'cursor')} of group {group!r} on "
-        f"{plural(len(held), 'queue')}, with {amount} unread",
-        loses_unread=unread.most > 0,
-        identity=tuple(one.id for one in read),
-        again=lambda: plan_delete_group(client, group, queue, metadata=metadata),
-    )
-    return Rules(client).doubted(change)
+def _saved_positions(
+    server: QueenServer, touched: list[queues.Queue], save: Callable[[], Undo]
+) -> Undo:
+    """The undo that mqgov would save. A write goes ahead without one that cannot be had."""
+    if not 0 < sum(len(queue.partitions) for queue in touched) <= _MOST_SAVED_PARTITIONS:
+        return NO_UNDO
+    try:
+        return save()
+    except MqopsError as error:
+        return Undo(note=f"the positions could not be read: {error}")
+    finally:
+        server.take_warnings()  # they are about offsets, which queenctl does not show
 
 
 def _by_the_total(
     replayed: Bounds, skipped: Bounds, was: Bounds, will_be: int | None
 ) -> tuple[Bounds, Bounds]:
-    """Replayed less skipped is the backlog's growth, and the queue's new total is known."""
+    """Narrows both counts by the new backlog: replayed less skipped is how much it grows."""
     if not was.exact or will_be is None:
         return replayed, skipped
     growth = will_be - was.most
@@ -152,11 +214,6 @@ def _by_the_total(
 
 def _position(to: datetime | None) -> str:
     return "end" if to is None else format_instant(to)
-
-
-def _summary(group: str, queue: str, to: datetime | None, partition: str | None) -> str:
-    scope = f" partition={partition}" if partition else ""
-    return f"seek cg={group} queue={queue}{scope} to={_position(to)}"
 
 
 def _move(replayed: Bounds, skipped: Bounds) -> str:

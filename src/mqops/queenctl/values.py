@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Literal
 
 from mqops.support import http, times
@@ -95,14 +95,10 @@ def _moment(text: str) -> datetime:
     word = text.strip().lower()
     age = word.removesuffix("ago").strip()
     if times.is_duration(age):
-        moment = times.now() - timedelta(seconds=times.parse_duration(age))
-        return max(times.EPOCH, moment.replace(microsecond=0))
-    try:
+        return max(times.EPOCH, times.ago(age))
+    with suppress(UsageError, ValueError, OverflowError, OSError):
         if not word.isdigit():
-            moment = datetime.fromisoformat(re.sub(r"\s?(UTC|GMT)$", "Z", word.upper()))
-            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+            return times.parse_instant(word, assume_utc=True)
         if int(word) > _FIRST_UNIX_TIME:
             return datetime.fromtimestamp(int(word), UTC)
-    except (ValueError, OverflowError, OSError):
-        pass
     raise UsageError(f"{text[:80]!r} is not a time", suggestion=_FORMS)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from mqops.queenctl.governed import Governor
+from mqops.engine import writing
 from tests.cli.queenctl.running import data, fails, ok, queenctl, table
 from tests.contract.driver import unique
 
@@ -180,13 +180,13 @@ def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
 
 def test_a_queue_that_appears_during_the_approval_is_not_reset(open_queen, monkeypatch):
     queue = unique("q")
-    authorize = Governor.authorize
+    authorize = writing.authorize
 
     def slowly(*args):
         open_queen.create(queue, leaseTime=77)
-        authorize(*args)
+        return authorize(*args)
 
-    monkeypatch.setattr(Governor, "authorize", slowly)
+    monkeypatch.setattr(writing, "authorize", slowly)
     assert "meanwhile" in fails(2, "queue", "configure", queue, "--retry-limit", 1)
     assert open_queen.option(queue, "lease_time") == "77"
     open_queen.delete(queue)

@@ -84,6 +84,10 @@ def membership(client: Client, group: str, queue: str) -> Membership | None:
     return next((row for row in rows if (row.name, row.queue_name) == (group, queue)), None)
 
 
+def readers_of(client: Client, queue: str) -> list[str]:
+    return [row.name for row in memberships(client) if row.queue_name == queue]
+
+
 def description(client: Client, group: str) -> Reply:
     if group == "lagging":
         raise BackendError(

@@ -8,10 +8,14 @@ def state(client: Client, *, pop: bool) -> Reply:
     return client.get(_path(client, pop))
 
 
+def is_on(client: Client, *, pop: bool) -> bool:
+    return _switch(state(client, pop=pop), pop)
+
+
 def is_seen_on(client: Client, *, pop: bool) -> bool:
-    """False also where we may not look: that takes an admin, and a proxy hides the route."""
+    """As `is_on`, but False where we may not look: that takes an admin, and a proxy hides it."""
     try:
-        return client.release.has_maintenance and _switch(state(client, pop=pop), pop)
+        return client.release.has_maintenance and is_on(client, pop=pop)
     except (AuthError, UsageError):
         return False
 

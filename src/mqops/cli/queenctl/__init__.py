@@ -7,7 +7,9 @@ import click
 
 from mqops.cli.common.boundary import error_text, guarded, run_process
 from mqops.cli.common.console import Console
+from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Group, Lazy, Program
+from mqops.cli.common.values import DURATION
 from mqops.support.errors import MqopsError
 
 _COMMANDS = {
@@ -35,6 +37,8 @@ _COMMANDS = {
     "apply": ("operations:apply", "Apply Queue and ConsumerGroup manifests."),
     "maintenance": ("operations:maintenance", "Switch push or pop maintenance."),
     "bench": ("operations:bench", "Push and drain test messages, and time both."),
+    "plan": ("plans:plan", "Apply a plan that --plan-out saved."),
+    "undo": ("plans:undo", "Put back what a write changed."),
     "config": ("contexts:config", "Manage contexts."),
     "login": ("contexts:login", "Store a token for a context."),
     "logout": ("contexts:logout", "Forget a context's token."),
@@ -60,7 +64,6 @@ EXIT_STATUS = {
     "AUTHORIZATION_REQUIRED": 3,
     "CREDENTIAL_STORE_ERROR": 3,
 }
-FORMATS = ("table", "wide", "json", "yaml", "ndjson", "raw")
 _HELP = """Push to, read from and manage a Queen MQ broker.
 
 \b
@@ -77,6 +80,12 @@ def context_names(context: click.Context, _param: click.Parameter, _start: str) 
     from mqops.contexts.queenctl import chosen_path, load
 
     return list(load(chosen_path(context.params.get("config"))).contexts)
+
+
+def _format_names(*_: object) -> list[str]:
+    from mqops.cli.queenctl.formats import FORMATS
+
+    return list(FORMATS)
 
 
 def _switch(*names: str, text: str) -> click.Option:
@@ -103,7 +112,7 @@ _GLOBAL_FLAGS = (
         ["-o", "--output"],
         metavar="FORMAT",
         help="table (on a terminal), json (elsewhere), wide, yaml, ndjson, raw or jsonpath=EXPR.",
-        shell_complete=lambda *_: list(FORMATS),
+        shell_complete=_format_names,
     ),
     _switch("--color", text="Use colour, also in a pipe."),
     _switch("--no-color", text="Use no colour."),
@@ -113,6 +122,8 @@ _GLOBAL_FLAGS = (
     _switch("--yes", text="Confirm a deletion, or a write to a guarded server."),
     click.Option(["--ticket"], metavar="ID", help="Change ticket, for a guarded server."),
     click.Option(["--reason"], metavar="TEXT", help="Why, for the audit log."),
+    click.Option(["--plan-out"], metavar="FILE", help="Preview a write, and save it as a plan."),
+    click.Option(["--plan-ttl"], type=DURATION, help="How long that plan holds (1h; 24h at most)."),
     _approval("offset-reset", "a seek"),
     _approval("topic-delete", "deleting a queue"),
     _approval("topic-purge", "deleting messages"),
@@ -130,6 +141,7 @@ PROGRAM = Program(
         aliases={alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()},
     ),
     _GLOBAL_FLAGS,
+    [only_with("--plan-out", "--plan-ttl")],
 )
 
 

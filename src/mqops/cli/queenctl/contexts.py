@@ -9,9 +9,9 @@ from mqops.cli.queenctl.flags import NAME
 from mqops.cli.queenctl.formats import Column
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
 from mqops.cli.queenctl.utility import open_in_browser
+from mqops.cli.queenctl.writing import write
 from mqops.contexts.queenctl import QueenContext
 from mqops.queenctl import contexts, target
-from mqops.queenctl.changes import Change
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact_url
 
@@ -71,6 +71,7 @@ def get_contexts(session: Session) -> None:
 @click.option("--protected", is_flag=True, default=None, help="Guard its server with approvals.")
 @click.pass_obj
 @same_as("name", "--context")
+@flags.plannable
 def set_context(
     session: Session, name: str, token_ref: str | None, no_keychain: bool, protected: bool | None
 ) -> None:
@@ -81,9 +82,20 @@ def set_context(
       queenctl config set-context prod --server https://queen.example.com --token-ref env
     """
     server, token, insecure = (session.flags[flag] for flag in ("server", "token", "insecure"))
-    edit = contexts.ContextEdit(server, token, token_ref, insecure, protected, not no_keychain)
-    _edit(session, contexts.plan_set(session.config, name, edit))
-    session.say(f'context "{name}" updated')
+    if token and token_ref:
+        raise UsageError("--token and --token-ref cannot be combined")
+    if server:
+        contexts.check_server(server)
+    request = contexts.SetContext(name, server, insecure, protected, not no_keychain)
+    if not _is_governed(session, request):
+        session.say(request.apply(session.config, token, token_ref))
+        return
+    for key, secret in zip(contexts.TOKEN_KEYS, (token, token_ref), strict=True):
+        if secret is not None and session.flags["plan_out"]:
+            raise UsageError(f"a plan cannot hold --{key}", suggestion="Set it in another command.")
+        if secret is not None:
+            session.invocation.new_secrets[name, key] = secret
+    write(session, request)
 
 
 @config.command("use-context")
@@ -102,10 +114,14 @@ def use_context(session: Session, name: str) -> None:
 @click.pass_obj
 @same_as("name", "--context")
 @_no_server
+@flags.plannable
 def delete_context(session: Session, name: str) -> None:
     """Delete a context and its keychain entry."""
-    _edit(session, contexts.plan_delete(session.config, name, session.warn))
-    session.say(f'context "{name}" deleted')
+    request = contexts.DeleteContext(name)
+    if _is_governed(session, request):
+        write(session, request)
+    else:
+        session.say(request.apply(session.config, session.warn))
 
 
 def _method(named: str | None, user: str | None, token: str | None) -> str:
@@ -173,16 +189,23 @@ def logout(session: Session) -> None:
     session.say(f"logged out from {name}")
 
 
-def _edit(session: Session, edit: contexts.LocalChange) -> None:
-    """Free, unless it takes the guard off a server."""
-    if (old := edit.unguarded) is None:
-        edit.apply()
-        return
-    summary = f"stop protecting {redact_url(old.server)} through the context {old.name!r}"
-    change = Change(edit.action, summary, edit.apply, aggravated=True)
-    governor = session.governor_of(target.Target(old.server, False, old, session.config, ""))
-    governor.authorize([change])
-    governor.perform(change)
+def aim_at_context(session: Session, name: str) -> None:
+    """Makes the session's writes answer to the guards of this context's server."""
+    context = session.config.named(name)
+    session.target = target.Target(context.server, False, context, session.config, "")
+
+
+def _is_governed(session: Session, request: contexts.SetContext | contexts.DeleteContext) -> bool:
+    """Whether a change takes the guard off a server. If so, the session is aimed at that server."""
+    if request.unguards(session.config):
+        aim_at_context(session, request.name)
+        return True
+    if session.flags["plan_out"]:
+        raise UsageError(
+            "this change needs no approval, so it has no plan to save",
+            suggestion="Leave out --plan-out.",
+        )
+    return False
 
 
 def _context(session: Session) -> QueenContext:

@@ -53,6 +53,12 @@ def dry_run(command: Command) -> Command:
     return click.option("--dry-run", is_flag=True, help=text)(command)
 
 
+def plannable(command: Command) -> Command:
+    """Marks a command as a management write, which --plan-out can save."""
+    vars(command)["plannable"] = True
+    return command
+
+
 def labels(command: Command) -> Command:
     command = click.option("--task", type=OPTIONAL_NAME, help="The queues' task.")(command)
     return click.option("--namespace", type=OPTIONAL_NAME, help="The queues' namespace.")(command)

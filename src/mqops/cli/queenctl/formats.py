@@ -8,11 +8,12 @@ from typing import Self
 
 import msgspec
 
-from mqops.cli.queenctl import FORMATS
 from mqops.queenctl.reports import Report, Row, lookup
 from mqops.support import tables, times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
+
+FORMATS = ("table", "wide", "json", "yaml", "ndjson", "raw")
 
 _STEP = re.compile(r"\.([^.\[\]]+)|\[([0-9]{1,9})\]")
 _C1_CONTROL = re.compile("[\x7f-\x9f]")

@@ -6,9 +6,11 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME
 from mqops.cli.queenctl.formats import Column, age, seconds
 from mqops.cli.queenctl.session import Session
+from mqops.cli.queenctl.writing import require_yes, write
 from mqops.queenctl import lag as lags
-from mqops.queenctl import seeking, switches, values
-from mqops.queenctl.changes import Change
+from mqops.queenctl import values
+from mqops.queenctl.maintenance import RefreshStats
+from mqops.queenctl.seeking import DeleteCursors, SeekGroup
 
 _GROUPS = (
     Column("CG", "name"),
@@ -23,15 +25,6 @@ _GROUPS = (
 _to = click.option("--to", required=True, metavar="TIME", help=f"Where to: {flags.TIME_HELP}")
 
 cg = flags.noun("cg", "Inspect, move and delete consumer groups.", LIST | DESCRIBE | DELETE)
-
-
-def make_seek(session: Session, change: Change[str | None], dry_run: bool, done: str) -> None:
-    if dry_run:
-        session.preview(change)
-        return
-    if warning := session.make(change):
-        session.warn(warning)
-    session.say(done)
 
 
 @cg.command("list")
@@ -65,11 +58,11 @@ def describe(session: Session, group: str) -> None:
 @_to
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def seek(session: Session, group: str, queue: str, to: str, dry_run: bool) -> None:
     """Move a group to a time, on every partition of a queue."""
-    moment = values.seek_time(to)
-    change = seeking.plan_seek(session.client, group, queue, moment)
-    make_seek(session, change, dry_run, f"seek cg={group} queue={queue} to={to}")
+    request = SeekGroup(group, queue, values.seek_time(to))
+    write(session, request, dry_run, line=f"seek cg={group} queue={queue} to={to}")
 
 
 @click.command()
@@ -78,6 +71,7 @@ def seek(session: Session, group: str, queue: str, to: str, dry_run: bool) -> No
 @_to
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> None:
     """Move a group so that its next pop starts at a time.
 
@@ -85,9 +79,8 @@ def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> 
     Example, which first counts what would be replayed and skipped:
       queenctl replay orders --cg billing --to '15m ago' --dry-run
     """
-    moment = values.seek_time(to)
-    change = seeking.plan_seek(session.client, group, queue, moment)
-    make_seek(session, change, dry_run, f"replayed cg={group} queue={queue} to={to}")
+    request = SeekGroup(group, queue, values.seek_time(to))
+    write(session, request, dry_run, line=f"replayed cg={group} queue={queue} to={to}")
 
 
 @cg.command()
@@ -95,18 +88,16 @@ def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> 
 @click.option("--queue", type=NAME, help="Only on this queue.")
 @click.option("--metadata", is_flag=True, help="Also forget where it subscribed.")
 @click.pass_obj
+@flags.plannable
 def delete(session: Session, group: str, queue: str | None, metadata: bool) -> None:
     """Delete a group's cursors. Needs --yes."""
-    session.require_yes(f"delete group {group!r}")
-    if session.make(seeking.plan_delete_group(session.client, group, queue, metadata=metadata)):
-        session.say(f"deleted cg={group}")
-    else:
-        session.warn(f"group {group!r} had no cursor to delete")
+    require_yes(session, f"delete group {group!r}")
+    write(session, DeleteCursors(group, queue, metadata))
 
 
 @cg.command("refresh-stats")
 @click.pass_obj
+@flags.plannable
 def refresh_stats(session: Session) -> None:
     """Make the broker count again now."""
-    session.make(switches.plan_stats_refresh(session.client))
-    session.say("refreshed")
+    write(session, RefreshStats())

@@ -10,7 +10,8 @@ from mqops.cli.common.values import Parsed
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
 from mqops.cli.queenctl.formats import Column, age, joined
-from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
+from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
+from mqops.cli.queenctl.writing import preview, require_yes, write
 from mqops.queenctl import browsing, inventory
 from mqops.queenctl import dlq as letters
 from mqops.queenctl.reports import Report
@@ -121,11 +122,11 @@ def get(session: Session, partition_id: str, transaction_id: str) -> None:
 @messages.command()
 @flags.address
 @click.pass_obj
+@flags.plannable
 def delete(session: Session, partition_id: str, transaction_id: str) -> None:
     """Delete a message's dead letters, those of every group. Needs --yes."""
-    session.require_yes(f"delete message {transaction_id!r}")
-    session.make(letters.plan_delete_message(session.client, (partition_id, transaction_id)))
-    session.say("deleted")
+    require_yes(session, f"delete message {transaction_id!r}")
+    write(session, letters.DeleteMessage(partition_id, transaction_id))
 
 
 @messages.command("traces")
@@ -158,15 +159,12 @@ dlq.add_command(get, "describe")
 @flags.address
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def retry(session: Session, partition_id: str, transaction_id: str, dry_run: bool) -> None:
     """Move one dead letter to the tail of its partition. Needs --yes or --dry-run."""
     if not dry_run:
-        session.require_yes("replay a dead letter", "--yes, or --dry-run to see it first")
-    change = letters.plan_retry(session.client, (partition_id, transaction_id))
-    if dry_run:
-        session.preview(change)
-    else:
-        session.show(session.make(change))
+        require_yes(session, "replay a dead letter", "--yes, or --dry-run to see it first")
+    write(session, letters.RetryDeadLetter(partition_id, transaction_id), dry_run)
 
 
 @dlq.command()
@@ -175,6 +173,7 @@ def retry(session: Session, partition_id: str, transaction_id: str, dry_run: boo
 @flags.paging(0, f"Rows to read at a time, not a cap; 0 is {letters.DRAIN_PAGE}.")
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def drain(
     session: Session,
     since: datetime | None,
@@ -189,18 +188,16 @@ def drain(
       queenctl dlq drain --queue orders --to '7d ago' --dry-run
     """
     if not dry_run:
-        session.require_yes("drain dead letters", "--yes, or --dry-run to list them first")
-    plan = letters.plan_drain(session.client, letters.DlqFilter(since=since, until=until, **scope))
-    if not plan.rows and not plan.shared:
+        require_yes(session, "drain dead letters", "--yes, or --dry-run to list them first")
+    request = letters.DrainDeadLetters(letters.DlqFilter(since=since, until=until, **scope))
+    if not request.has_matches(session.client):
         return NOTHING_TO_DO
-    if dry_run:
-        listed = [" ".join(f"{key}={value}" for key, value in row.items()) for row in plan.rows]
-        session.preview(plan.change, listed=listed)
-        if not session.wants_data:
-            session.say(f"processed={len(plan.rows)} errors={plan.shared}")
-        return 0
-    session.say(f"processed={session.make(plan.change)} errors={plan.shared}")
-    return SERVER_ERROR if plan.shared else 0
+    if not dry_run:
+        return write(session, request)
+    shown = preview(session, request, list_rows=True)
+    if not session.wants_data:
+        session.say(f"processed={shown['count']} errors={shown['kept']}")
+    return 0
 
 
 @traces.command()

@@ -4,14 +4,18 @@ from functools import partial
 
 import click
 
+from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import NAME, POSITIVE
 from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
+from mqops.cli.queenctl.writing import prepare, preview, require_yes, write
+from mqops.governance.plans import PlanFile
 from mqops.queenctl import bench as benchmark
-from mqops.queenctl import health, manifests, switches
-from mqops.support.errors import MqopsError
+from mqops.queenctl import health, manifests
+from mqops.queenctl.maintenance import SetMaintenance
+from mqops.support.errors import UsageError
 from mqops.support.times import format_duration
 
 _WORKERS = flags.number(1, MAX_CONNECTIONS)
@@ -25,6 +29,7 @@ _pop = click.option("--pop", is_flag=True, help="Pop maintenance, instead of pus
 )
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def apply(session: Session, path: str, dry_run: bool) -> int:
     """Apply Queue and ConsumerGroup documents. An option that a Queue leaves out is reset.
 
@@ -40,20 +45,8 @@ def apply(session: Session, path: str, dry_run: bool) -> int:
         if not manifest.skipped:
             session.warn(f"{source} is empty: it holds no document to apply")
         return NOTHING_TO_DO
-    steps = manifests.plan(session.client, manifest)
-    changes = [change for _, change in steps]
-    if dry_run:
-        session.preview(*changes, several=True)
-        return 0
-    session.authorize(changes)
-    for done, (label, change) in enumerate(steps):
-        try:
-            session.governor.perform(change)
-        except MqopsError as error:
-            error.message = f"{label}, after {done} of {len(steps)} were applied: {error.message}"
-            raise
-        session.say(f"applied {label}")
-    return 0
+    request = manifests.ApplyManifest(tuple(manifest.entries))
+    return write(session, request, dry_run, labels=request.labels)
 
 
 maintenance = flags.noun("maintenance", "Switch push or pop maintenance.")
@@ -70,24 +63,20 @@ def get(session: Session, pop: bool) -> None:
 @maintenance.command()
 @_pop
 @click.pass_obj
+@flags.plannable
 def on(session: Session, pop: bool) -> None:
     """Spool pushes to the broker's disk or, with --pop, answer pops with nothing. Needs --yes."""
-    session.require_yes("switch maintenance on")
-    _switch(session, pop, True)
+    require_yes(session, "switch maintenance on")
+    write(session, SetMaintenance(pop, on=True))
 
 
 @maintenance.command()
 @_pop
 @click.pass_obj
+@flags.plannable
 def off(session: Session, pop: bool) -> None:
     """End maintenance."""
-    _switch(session, pop, False)
-
-
-def _switch(session: Session, pop: bool, enabled: bool) -> None:
-    change = switches.plan_maintenance(session.client, pop=pop, on=enabled)
-    session.make(change)
-    session.say(change.summary)
+    write(session, SetMaintenance(pop, on=False))
 
 
 _setting = partial(click.option, show_default=True)
@@ -111,6 +100,7 @@ _setting = partial(click.option, show_default=True)
 @click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards, if this made it.")
 @click.pass_obj
 @not_with("--skip-pop", "--consumers")
+@flags.plannable
 def bench(
     session: Session,
     /,
@@ -121,11 +111,33 @@ def bench(
     **sizes: int,
 ) -> None:
     """Push test messages, drain them as the group queenctl-bench, and time both."""
-    run = benchmark.Bench(session.client, benchmark.Load(queue, **sizes))
-    before, after = run.plan(create=auto_create, delete=auto_delete)
-    session.authorize(before + after)
-    for change in before:
-        session.governor.perform(change)
+    load = benchmark.Load(queue, skip_pop=skip_pop, **sizes)
+    request = benchmark.CreateBenchQueue(load, auto_delete)
+    creates = (auto_create or auto_delete) and not queues.find(session.client, queue)
+    if not session.flags["plan_out"]:
+        run_bench(session, request, creates=creates)
+    elif creates:
+        preview(session, request)
+    else:
+        raise UsageError(
+            "this run creates no queue, so it has no plan to save",
+            suggestion="Leave out --plan-out.",
+        )
+
+
+def run_bench(
+    session: Session,
+    request: benchmark.CreateBenchQueue,
+    saved: PlanFile | None = None,
+    *,
+    creates: bool = True,
+) -> None:
+    """Runs a benchmark between the request's two steps, or on the queue that is there."""
+    run = benchmark.Bench(session.client, request.load)
+    steps = prepare(session, request, saved) if creates else []
+    if steps:
+        steps[0]()
+        run.claim_queue()
 
     def report(phase: str, seconds: float) -> None:
         total = run.load.total
@@ -133,16 +145,16 @@ def bench(
         session.line(f"{phase:<11}{total} messages in {format_duration(seconds)} ({rate})")
 
     try:
-        if not skip_pop:
+        if not run.load.skip_pop:
             run.subscribe()
         report("PUSH", run.push())
-        if not skip_pop:
+        if not run.load.skip_pop:
             report("POP", run.pop())
             times = map(format_duration, run.residency(50, 95, 99))
             session.line("RESIDENCY  p50={} p95={} p99={}".format(*times))
     finally:
-        if auto_delete and (reason := run.reason_to_keep()):
-            session.warn(f"queue {queue!r} is not deleted: {reason}")
+        if request.delete and (reason := run.reason_to_keep()):
+            session.warn(f"queue {run.load.queue!r} is not deleted: {reason}")
         else:
-            for change in after:
-                session.governor.perform(change)
+            for delete in steps[1:]:
+                delete()

@@ -5,9 +5,10 @@ import click
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTIONAL_NAME, Command
 from mqops.cli.queenctl.formats import Column, joined, seconds
-from mqops.cli.queenctl.groups import make_seek
 from mqops.cli.queenctl.session import Session
-from mqops.queenctl import configuring, inventory, seeking, values
+from mqops.cli.queenctl.writing import require_yes, write
+from mqops.queenctl import configuring, inventory, values
+from mqops.queenctl.seeking import SeekGroup
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
@@ -92,6 +93,7 @@ def depth(session: Session, name: str, group: str | None) -> None:
 @click.option("--encrypt", is_flag=True, default=None, help="Encrypt, if the broker has a key.")
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def configure(
     session: Session,
     /,
@@ -116,26 +118,17 @@ def configure(
     options = configuring.from_flags({**typed, "encryptionEnabled": encrypt}, dlq)
     if zeros := [f"--{flag}" for flag, (option, _) in _NUMBERS.items() if typed[option] == 0]:
         session.warn(f"0 leaves {join_words(zeros)} unchanged; to set 0, use: queenctl apply")
-    wanted = configuring.QueueSettings(name, namespace, task, options)
-    change = configuring.plan_merge(session.client, wanted)
-    if dry_run:
-        session.preview(change)
-        return
-    report = session.make(change)
-    if session.wants_data:
-        session.show(report)
-    else:
-        session.say(f'configured "{name}"')
+    write(session, configuring.ConfigureQueue(name, namespace, task, options), dry_run)
 
 
 @queue.command()
 @click.argument("name", type=NAME)
 @click.pass_obj
+@flags.plannable
 def delete(session: Session, name: str) -> None:
     """Delete a queue with its messages, dead letters and cursors. Needs --yes."""
-    session.require_yes(f"delete queue {name!r}")
-    session.make(configuring.plan_delete(session.client, name))
-    session.say(f'deleted "{name}"')
+    require_yes(session, f"delete queue {name!r}")
+    write(session, configuring.DeleteQueue(name))
 
 
 @queue.command()
@@ -170,6 +163,7 @@ def describe_partition(session: Session, queue: str, name: str) -> None:
 @click.option("--to", default="end", show_default=True, help="Only the end: end, now or latest.")
 @flags.dry_run
 @click.pass_obj
+@flags.plannable
 def seek(session: Session, queue: str, name: str, cg: str, to: str, dry_run: bool) -> None:
     """Skip what a group has left to read in one partition."""
     if to.strip().lower() not in ("", *values.END):
@@ -177,8 +171,7 @@ def seek(session: Session, queue: str, name: str, cg: str, to: str, dry_run: boo
             f"partition seek goes only to the end, not to {to!r}",
             suggestion="For a time, move the whole queue with: queenctl cg seek",
         )
-    change = seeking.plan_seek(session.client, cg, queue, None, name)
-    make_seek(session, change, dry_run, f"seek cg={cg} queue={queue} partition={name} to=end")
+    write(session, SeekGroup(cg, queue, None, name), dry_run)
 
 
 def _show_labels(session: Session, label: str, other: str) -> None:

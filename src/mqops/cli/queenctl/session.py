@@ -7,24 +7,22 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 from mqops.brokers.queen.client import Client
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import ParsedCommand
 from mqops.cli.queenctl.formats import Column, Format, for_terminal
 from mqops.contexts import queenctl as config_file
-from mqops.queenctl.changes import Change
 from mqops.queenctl.reports import Report
 from mqops.queenctl.target import Target, resolve
 from mqops.support import files
 from mqops.support.errors import UsageError
+from mqops.support.redaction import redact_url
 from mqops.support.text import printable
 
 if TYPE_CHECKING:
-    from mqops.queenctl.governed import Governor
-
-T = TypeVar("T")
+    from mqops.queenctl.server import QueenctlInvocation
 
 SERVER_ERROR = 2
 NOTHING_TO_DO = 4
@@ -38,6 +36,15 @@ class Session(ExitStack):
         self._terminal = console.stdout.isatty()
         self.format = Format.parse(self.flags["output"] or ("table" if self._terminal else "json"))
         self._writing = threading.Lock()
+        self._warned: set[str] = set()
+        plan_out = self.flags["plan_out"]
+        if plan_out is not None and not hasattr(parsed.context.command.callback, "plannable"):
+            raise UsageError(
+                f"{parsed.context.command.name} is not a management write, so it has no plan to save",
+                suggestion="Leave out --plan-out.",
+            )
+        if plan_out == "":
+            raise UsageError("--plan-out is empty", suggestion="Is a shell variable unset?")
 
     @cached_property
     def config(self) -> config_file.QueenConfig:
@@ -60,61 +67,22 @@ class Session(ExitStack):
         return client
 
     @cached_property
-    def governor(self) -> "Governor":
-        return self.governor_of(self.target)
-
-    def governor_of(self, server: Target) -> "Governor":
-        from mqops.engine import invocation as mqgov
+    def invocation(self) -> "QueenctlInvocation":
+        """The engine's view of the server. It is imported late, since a push or pop needs none."""
         from mqops.engine.environment import Options
-        from mqops.governance.policy import Approvals
-        from mqops.queenctl.governed import Governor
+        from mqops.queenctl.server import QueenctlInvocation
 
-        given = (name for name, value in self.flags.items() if value and name.startswith("allow_"))
-        allow = frozenset(name.replace("_", "-") for name in given)
-        approvals = Approvals(self.flags["yes"], self.flags["ticket"] or "", allow)
-        state = mqgov.Invocation(Options(reason=self.flags["reason"] or ""), self.warn)
-        confirm = self.console.confirm if self.console.interactive else None
-        return Governor.of_server(state, server, approvals, confirm)
-
-    def require_yes(self, doing: str, remedy: str = "--yes") -> None:
-        """Refuses before any request. A guarded server's refusal comes later, and names more."""
-        if not (self.flags["yes"] or self.console.interactive or self.governor.guarded):
-            raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")
+        choosing = [
+            word
+            for name in ("config", "context", "server")
+            if self.flags[name]
+            for word in (f"--{name}", redact_url(self.flags[name]))
+        ]
+        options = Options(reason=self.flags["reason"] or "")
+        return QueenctlInvocation(options, self.warn, self.target, lambda: self.client, choosing)
 
     def allow_leaseless_ack(self) -> None:
-        self.governor.allow_leaseless_ack()
-
-    def make(self, change: Change[T]) -> T:
-        self.authorize([change])
-        return self.governor.perform(change)
-
-    def authorize(self, changes: Sequence[Change[object]]) -> None:
-        for change in changes:
-            self.warn(*change.warnings)
-        self.governor.authorize(changes)
-
-    def preview(
-        self, *changes: Change[object], listed: Sequence[str] = (), several: bool = False
-    ) -> None:
-        """Text, unless a format was asked for."""
-        for change in changes:
-            self.warn(*change.warnings)
-        needs = [self.governor.preview(change) for change in changes]
-        if self.wants_data:
-            documents = [
-                {"dryRun": True, "would": change.summary, **change.impact, **approvals}
-                for change, approvals in zip(changes, needs, strict=True)
-            ]
-            self.show(Report(documents if several else documents[0]))
-            return
-        for change, approvals in zip(changes, needs, strict=True):
-            self.line(f"[dry-run] would {change.summary}")
-            for fact in (*change.facts, *listed):
-                self.line(f"  {fact}")
-            if approvals["guarded"] and isinstance(required := approvals["required"], list):
-                self.line(
-                    f"  the server is guarded: {approvals['tier']}, needs {' '.join(required)}"
-                )
+        self.invocation.cluster.check_leaseless_ack()
 
     def rehearsed(self, text: str, facts: Mapping[str, object]) -> None:
         """The dry run of a data-plane command, which has no approvals to show."""
@@ -151,6 +119,15 @@ class Session(ExitStack):
     def warn(self, *warnings: str) -> None:
         for warning in warnings:
             self.console.note(f"queenctl: warning: {printable(warning)}")
+
+    def warn_once(self, *warnings: str) -> None:
+        self.warn(*(warning for warning in warnings if warning not in self._warned))
+        self._warned.update(warnings)
+
+    def hint(self, text: str) -> None:
+        """Names a next step on stderr, unless --quiet."""
+        if not self.flags["quiet"]:
+            self.console.note(f"queenctl: {printable(text)}")
 
     def write_data(self, lines: bytes) -> None:
         if self._terminal:

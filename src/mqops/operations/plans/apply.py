@@ -24,6 +24,7 @@ def apply_plan(
     invocation: Invocation, path: str | Path, consent: Consent, *, dry_run: bool = False
 ) -> Outcome:
     content, request = load_plan(invocation, path)
+    invocation.check_tool(content.plan.place, "plan", "apply", str(path))
     there = invocation.at(
         content.plan.place.through(invocation.options.context), exact=content.plan.exact
     )

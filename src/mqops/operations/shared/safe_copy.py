@@ -6,13 +6,12 @@ copies included. Afterwards the copies are looked for. A backend supplies only t
 
 import collections
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
 from msgspec import structs
 
-from mqops.brokers.backend import Capability
 from mqops.brokers.capabilities import CopyTarget, LogReader
 from mqops.brokers.model import Advice, Limit, Message, PartitionId, Receipt, Room, Span, Topic
+from mqops.engine.cluster import ClusterHandle
 from mqops.support.errors import AuthError, BackendError, PartialFailureError
 from mqops.support.text import plural
 
@@ -21,15 +20,7 @@ _FORECAST_BYTES = 16 * 1024 * 1024
 _MAX_SENTENCES = 5
 
 
-class CopyDestination(Protocol):
-    """What these rules need of a `ClusterHandle`. queenctl has its own."""
-
-    def use(self, capability: Callable[..., Capability], doing: str) -> Capability: ...
-
-    def topic(self, name: str) -> Topic: ...
-
-
-def room_for(cluster: CopyDestination, topic: Topic, copies: Sequence[Message]) -> Room:
+def room_for(cluster: ClusterHandle, topic: Topic, copies: Sequence[Message]) -> Room:
     return cluster.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
 
 
@@ -50,7 +41,7 @@ def _dangers(topic: Topic, room: Room) -> list[str]:
 class CapacityForecast:
     """Adds up, in bounded memory, what many messages would take of one topic's limits."""
 
-    def __init__(self, cluster: CopyDestination, topic: Topic) -> None:
+    def __init__(self, cluster: ClusterHandle, topic: Topic) -> None:
         self._cluster, self._topic = cluster, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
@@ -95,7 +86,7 @@ class CapacityForecast:
 
 
 def copy_safely(
-    cluster: CopyDestination,
+    cluster: ClusterHandle,
     topic: Topic,
     copies: Sequence[Message],
     send: Callable[[], Sequence[Receipt]],
@@ -120,7 +111,7 @@ def copy_safely(
 
 
 def _are_stored(
-    cluster: CopyDestination, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
+    cluster: ClusterHandle, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:
@@ -132,7 +123,7 @@ def _are_stored(
     return depth is not None and before.depth is not None and depth >= before.depth + sent
 
 
-def _lie_at(cluster: CopyDestination, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
+def _lie_at(cluster: ClusterHandle, topic: Topic, offsets: dict[PartitionId, list[int]]) -> bool:
     held = {partition.id: partition for partition in topic.partitions or ()}
     spans = [Span(key, min(each), max(each) + 1) for key, each in offsets.items()]
     if not all(

@@ -43,6 +43,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
     def plan(self, invocation: Invocation) -> Plan:
         store = UndoStore(invocation.paths.undo_records)
         record = _last(invocation, store) if self.id is None else store.get(self.id)
+        invocation.check_tool(record.place, "undo", record.id)
         if record.undone:
             raise ConflictError(
                 f"the write {record.id} has been undone already",
@@ -81,28 +82,43 @@ class UndoWrite(Request, frozen=True, tag="undo"):
     def _passed_over(
         self, invocation: Invocation, record: UndoRecord, store: UndoStore
     ) -> list[str]:
-        """Names the later writes that cannot be undone, since someone may have one in mind."""
+        """Names the later writes that this cannot undo, since someone may have one in mind."""
+
+        def remark(event: Mapping[str, Any]) -> str:
+            tool, kept = event.get("tool", "mqgov"), store.has(event["id"])
+            if kept and (tool == invocation.tool or store.get(event["id"]).undone):
+                return ""
+            why = f"is for {tool} to undo" if kept else "cannot be undone"
+            return f"{why}, and stays: {event['action']} {event['target'].get('resource', '')}"
+
         later = [
-            f"{event['action']} {event['target'].get('resource', '')}"
+            line
             for event in query(invocation.paths.audit_log, Filter(since=record.time), 0).events
             if _changed_a_broker(event)
             and event.get("clusters", [record.cluster])[0] == record.cluster
-            and not store.has(event["id"])
+            and (line := remark(event))
         ]
         named = list(dict.fromkeys(later[-_NAMED:]))
-        lines = [f"a later write cannot be undone, and stays: {each}" for each in named]
+        lines = [f"a later write {each}" for each in named]
         if more := len(later) - len(named):
             lines.append(f"{plural(more, 'more such write')}: see 'mqgov audit query'")
         return lines
 
 
 def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
-    place = invocation.cluster.place
-    return store.last(lambda record: record.place == place)
+    """A place that names no context may lead to many clusters, so the cluster must match too."""
+    cluster = invocation.cluster
+    place = cluster.place
+    return store.last(
+        lambda record: (
+            record.place == place
+            and (place.context is not None or record.cluster == cluster.fingerprint)
+        )
+    )
 
 
 def _changed_a_broker(event: Mapping[str, Any]) -> bool:
-    """Whether a record is of a write that landed: mqgov's name `clusters`, queenctl's `server`."""
+    """Whether a record is of a write that landed. Older ones of queenctl name only `server`."""
     landed = (
         event.get("status") == "success"
         or event.get("error", {}).get("code") == PartialFailureError.code

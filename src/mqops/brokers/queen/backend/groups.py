@@ -64,9 +64,7 @@ class Groups:
         return msgspec.structs.replace(_group(name, rows), members=tuple(members))
 
     def groups_of(self, topic: Topic) -> list[str]:
-        return [
-            row.name for row in groups.memberships(self._client) if row.queue_name == topic.name
-        ]
+        return groups.readers_of(self._client, topic.name)
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[model.Progress]:
         if not groups.cursors(self._client, group):

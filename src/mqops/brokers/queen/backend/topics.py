@@ -78,9 +78,7 @@ class Topics:
             queues.describe(self._client, spec.name)
 
     def check_delete(self, topic: Topic) -> Advice:
-        readers = [
-            row.name for row in groups.memberships(self._client) if row.queue_name == topic.name
-        ]
+        readers = groups.readers_of(self._client, topic.name)
         losses = [f"the cursors of {join_words(readers)}"] if readers else []
         if letters := topic.config.get("deadLetters"):
             losses.append(plural(int(letters), "dead letter"))

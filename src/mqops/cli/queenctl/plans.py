@@ -1,0 +1,49 @@
+"""The commands `plan apply` and `undo`."""
+
+import click
+
+from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.contexts import aim_at_context
+from mqops.cli.queenctl.operations import run_bench
+from mqops.cli.queenctl.session import Session
+from mqops.cli.queenctl.writing import write
+from mqops.engine.environment import Options
+from mqops.engine.invocation import Invocation
+from mqops.operations.plans.show import load_plan
+from mqops.operations.undo.undo import UndoWrite
+from mqops.queenctl.bench import CreateBenchQueue
+from mqops.queenctl.contexts import DeleteContext, SetContext
+from mqops.queenctl.manifests import ApplyManifest
+from mqops.support.errors import UsageError
+
+plan = flags.noun("plan", "Apply a plan that --plan-out saved. 'mqgov plan' shows and signs it.")
+
+
+@plan.command()
+@click.argument("file")
+@flags.dry_run
+@click.pass_obj
+def apply(session: Session, file: str, dry_run: bool) -> int:
+    """Do exactly what a plan says: once, on the same server, if its effect is still the same."""
+    saved, request = load_plan(Invocation(Options()), file)
+    if isinstance(request, SetContext | DeleteContext):
+        aim_at_context(session, request.name)
+    session.invocation.check_tool(saved.plan.place, "plan", "apply", file)
+    if isinstance(request, CreateBenchQueue) and not dry_run:
+        run_bench(session, request, saved)
+        return 0
+    labels = request.labels if isinstance(request, ApplyManifest) else ()
+    return write(session, request, dry_run, saved, labels=labels)
+
+
+@click.command()
+@click.argument("identifier", metavar="[ID]", required=False)
+@click.option("--last", is_flag=True, help="The server's newest write that is not undone.")
+@flags.dry_run
+@click.pass_obj
+@flags.plannable
+def undo(session: Session, identifier: str | None, last: bool, dry_run: bool) -> int:
+    """Put back a queue's settings, a moved or deleted group's positions, or maintenance."""
+    if (identifier is not None) == last:
+        raise UsageError("say which write to undo", suggestion="Give its id, or --last.")
+    return write(session, UndoWrite(identifier), dry_run)

@@ -1,0 +1,134 @@
+"""Runs a management write through the engine as the flags say, and prints what came of it."""
+
+from collections.abc import Callable, Sequence
+
+from mqops.cli.queenctl.session import SERVER_ERROR, Session
+from mqops.engine import writing
+from mqops.engine.approval import Consent
+from mqops.engine.plan import Outcome, Preview, Request
+from mqops.engine.saved_plans import save_plan
+from mqops.governance.plans import PlanFile
+from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError
+from mqops.queenctl.planning import WriteResult
+from mqops.queenctl.reports import Report, Row
+from mqops.support.errors import MqopsError, UsageError
+
+
+def require_yes(session: Session, doing: str, remedy: str = "--yes") -> None:
+    """Refuses before any request. A guarded server's refusal comes later, and names more."""
+    may_go_on = session.flags["yes"] or session.flags["plan_out"] or session.console.interactive
+    if not (may_go_on or session.invocation.cluster.enforced):
+        raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")
+
+
+def write(
+    session: Session,
+    request: Request,
+    dry_run: bool = False,
+    saved: PlanFile | None = None,
+    *,
+    line: str = "",
+    labels: Sequence[str] = (),
+) -> int:
+    """Previews, saves or makes a write, and returns the exit status.
+
+    `line` replaces the one that the write prints, and `labels` name its steps.
+    """
+    if dry_run or session.flags["plan_out"]:
+        preview(session, request, saved)
+        return 0
+    steps = prepare(session, request, saved)
+    if not labels:
+        return _show(session, steps[0](), line)
+    for done, (label, make) in enumerate(zip(labels, steps, strict=True)):
+        try:
+            outcome = make()
+        except MqopsError as error:
+            error.message = f"{label}, after {done} of {len(steps)} were applied: {error.message}"
+            raise
+        _show(session, outcome, f"applied {label}")
+    return 0
+
+
+def prepare(
+    session: Session, request: Request, saved: PlanFile | None
+) -> list[Callable[[], Outcome]]:
+    """Authorizes a write, and returns a function for each of its steps."""
+    flags, announced = session.flags, []
+    allow = (name.replace("_", "-") for name in flags if flags[name] and name.startswith("allow_"))
+    approvals = Approvals(flags["yes"], flags["ticket"] or "", frozenset(allow))
+
+    def announce(shown: Preview) -> None:
+        session.warn_once(*shown.warnings)
+        announced.extend([shown.summary, *_details(shown)])
+
+    def ask(_shown: Preview | None, question: str) -> bool:
+        if not session.console.confirm("About to " + "\n  ".join(announced) + f"\n{question}"):
+            raise UsageError("not confirmed, so nothing was done")
+        return True
+
+    consent = Consent(approvals, ask if session.console.interactive else None, announce=announce)
+    try:
+        return writing.prepare(session.invocation, request, consent, saved)
+    except MissingApprovalsError as refusal:
+        # Not every command has a dry run, so the refusal itself says what is at stake.
+        refusal.suggestion = (
+            "Save it with --plan-out FILE if you have not, have an approver sign it with mqgov "
+            "plan approve, then run: queenctl plan apply FILE"
+            if SIGNED_PLAN in str(refusal.details["required"])
+            else f"These approvals are a person's to give. It would {'; '.join(announced[:2])}."
+        )
+        raise
+
+
+def preview(
+    session: Session, request: Request, saved: PlanFile | None = None, *, list_rows: bool = False
+) -> Row:
+    """Shows a dry run, as text unless a format was asked for, and returns its first document."""
+    invocation, path = session.invocation, session.flags["plan_out"]
+    if path:
+        outcome = save_plan(invocation, request, path, session.flags["plan_ttl"])
+    else:
+        outcome = writing.preview(invocation, request, saved=saved)
+    session.warn_once(*outcome.warnings)
+    guarded, documents = invocation.cluster.enforced, []
+    for step in outcome.steps or [outcome]:
+        shown, impact = step.preview, step.result if isinstance(step.result, dict) else {}
+        needs = {"tier": shown.tier, "guarded": guarded, "required": list(shown.required)}
+        documents.append({"dryRun": True, "would": shown.summary, **impact, **needs})
+        if session.wants_data:
+            continue
+        rows = impact["rows"] if list_rows else []
+        lines = _details(shown) + [" ".join(f"{k}={v}" for k, v in row.items()) for row in rows]
+        if guarded:
+            required = " ".join(shown.required) or "nothing more"
+            lines.append(f"the server is guarded: {shown.tier}, needs {required}")
+        session.line(f"[dry-run] would {shown.summary}")
+        for line in lines:
+            session.line(f"  {line}")
+    if session.wants_data:
+        session.show(Report(documents if outcome.steps else documents[0]))
+    if path:
+        session.hint(f"saved; to apply it: {invocation.command_line('plan', 'apply', path)}")
+    return documents[0]
+
+
+def _details(shown: Preview) -> list[str]:
+    if shown.columns[-1:] == ("DETAIL",):
+        return [": ".join(row) for row in shown.rows]
+    names = [name.lower() for name in shown.columns]
+    return [" ".join(map("=".join, zip(names, row, strict=True))) for row in shown.rows]
+
+
+def _show(session: Session, outcome: Outcome, line: str) -> int:
+    result = outcome.result
+    if not isinstance(result, WriteResult):  # an undo by one of mqgov's requests
+        result = WriteResult(outcome.sentence or "")
+    session.warn_once(*outcome.warnings)
+    if result.report and not line and (session.wants_data or not result.line):
+        session.show(result.report)
+    elif line or result.line:
+        session.say(line or result.line)
+    if outcome.undo_command:
+        session.hint(f"to undo it: {outcome.undo_command}")
+    return SERVER_ERROR if result.incomplete else 0
