@@ -69,12 +69,6 @@ def read_bytes(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES
     return data
 
 
-def sniff_encoding(start: bytes) -> str:
-    """The codec for a stream that begins with these bytes; it also drops a byte order mark."""
-    encoding = json.detect_encoding(start[:2] if len(start) == 3 and 0 in start else start)
-    return "utf-8-sig" if encoding == "utf-8" else encoding
-
-
 def decode_text(data: bytes, source: str) -> str:
     """Text as editors save it (UTF-8 or UTF-16, any line ending), with `\\n` for line ends."""
     try:

@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import subprocess
 
 import pytest
 
 from mqops.contexts.paths import StatePaths
+from tests.approvers import make_key
 from tests.cli.queenctl.running import data, fails, ok, queenctl
 from tests.cli.queenctl.test_governed import APPROVED, audit, guard
 from tests.commands import mqgov
@@ -22,9 +22,7 @@ def plan(tmp_path):
 
 @pytest.fixture
 def key(tmp_path):
-    path = tmp_path / "approver"
-    subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", path], check=True)
-    return path
+    return make_key(tmp_path, "approver")
 
 
 def demand_signatures(queen, key):
