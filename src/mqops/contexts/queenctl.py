@@ -26,6 +26,8 @@ _CONTEXT_KEYS = ("name", "server", "token-ref", "token-server", "insecure", "pro
 
 @dataclass(frozen=True)
 class QueenContext:
+    """A named server, and where its token is."""
+
     name: str
     server: str = ""
     token_ref: str = field(default="", repr=False)
@@ -52,6 +54,8 @@ class QueenContext:
 
 @dataclass
 class QueenConfig:
+    """The content of one config file."""
+
     path: Path
     current: str = ""
     contexts: dict[str, QueenContext] = field(default_factory=dict)

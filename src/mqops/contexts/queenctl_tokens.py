@@ -34,7 +34,7 @@ def masked(reference: str) -> str:
 
 
 def resolve(reference: str) -> str:
-    """The token; empty if there is none."""
+    """The token that a reference points at; empty if there is none."""
     match kind(reference):
         case "env":
             token = os.environ.get("QUEEN_TOKEN", "")

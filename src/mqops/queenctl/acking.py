@@ -19,6 +19,8 @@ _NO_GROUP = "this went to the shared cursor; if a group popped the message, name
 
 
 class Receipt(msgspec.Struct, rename="camel"):
+    """What `ack` reads from a popped line."""
+
     transaction_id: str
     partition_id: str
     lease_id: str | None = None
@@ -30,7 +32,7 @@ _RECEIPT = msgspec.json.Decoder(Receipt)
 
 @dataclass
 class Acknowledger:
-    """`group` overrides a receipt's own; `lease_id` stands in where a receipt has none."""
+    """Sends acks, and counts them. `group` overrides a line's; `lease_id` fills in for none."""
 
     client: Client
     # Raises if an ack may not go without a lease.
@@ -62,7 +64,7 @@ class Acknowledger:
                     self.advice = () if group else (_NO_GROUP,)
 
     def send_lines(self, lines: Iterable[Line]) -> None:
-        """Acts whenever the input pauses: a `tail` upstream gets no more until we have."""
+        """Acks lines whenever the input pauses, since a `tail` upstream waits for that."""
         try:
             self._stream(lines)
         except MqopsError as error:

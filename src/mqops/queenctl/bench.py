@@ -15,7 +15,7 @@ import msgspec
 
 from mqops.brokers.queen import delivery, groups, queues
 from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.delivery import Ack, PushItem, Subscription
+from mqops.brokers.queen.delivery import PushItem, Subscription
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.governance.risk import Action
@@ -171,7 +171,7 @@ class Bench:
                     popped = f"{len(self._residency):,} of {self.load.total:,}"
                     raise BackendError(f"only {popped} messages came back")
                 continue
-            acks = [Ack(m.transaction_id, m.partition_id, "completed", m.lease_id) for m in batch]
+            acks = [message.ack() for message in batch]
             if not all(one.success for one in delivery.acknowledge(self.client, GROUP, acks)):
                 raise BackendError("the broker refused an ack")
             ours = (m.data for m in batch if self._run.encode() in bytes(m.data))

@@ -18,6 +18,8 @@ _MOST_FRUITLESS_PAGES = 12
 
 @dataclass(frozen=True)
 class MessageFilter:
+    """Which stored messages to list."""
+
     queue: str | None = None
     partition: str | None = None
     status: str | None = None
@@ -34,7 +36,7 @@ def message_status(text: str) -> str | None:
 
 
 def list_messages(client: Client, wanted: MessageFilter) -> Report:
-    """Newest first. With a group: the queues that it reads, and each status as it sees it."""
+    """Lists messages, newest first. With a group: of its queues, each status as it sees it."""
     if wanted.group is None:
         first = _page(client, wanted, wanted.status, wanted.offset, wanted.limit)
         rows = _rows(client, wanted, wanted.status, wanted.offset, first)
@@ -70,7 +72,7 @@ def traces_by_name(client: Client, name: str, limit: int, offset: int) -> Report
 
 
 def _traces(client: Client, path: str, key: str, limit: int, offset: int) -> Report:
-    """Pages by the broker's own total. A `limit` of 0 is one page of the broker's size."""
+    """Lists traces, paging by the broker's total. A `limit` of 0 is one page of its size."""
 
     def page(have: int) -> Report:
         query = {"limit": min(limit - have, _PAGE) or None, "offset": offset + have}
@@ -105,7 +107,7 @@ def _page(
 def _rows(
     client: Client, wanted: MessageFilter, status: str | None, skip: int, page: Report
 ) -> Iterator[Row]:
-    """Goes on from `page` until one is empty: some releases cut a page short without saying so."""
+    """Yields rows from `page` on until one is empty: some releases cut a page short silently."""
     seen: set[object] = set()
     fruitless = 0
     while page.rows:

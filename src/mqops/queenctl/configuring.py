@@ -27,7 +27,7 @@ from mqops.operations.topics.delete import TOPIC_DELETE
 from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
 from mqops.queenctl.reports import Report, Row
 from mqops.queenctl.server import QueenServer, server_of
-from mqops.support.errors import BackendError, ConflictError
+from mqops.support.errors import BackendError, ConflictError, UsageError
 from mqops.support.text import plural
 from mqops.support.times import format_duration
 
@@ -53,6 +53,8 @@ class ConfigureQueue(Request, frozen=True, tag="queenctl queue configure"):
     def plan(self, invocation: Invocation) -> Plan:
         server = server_of(invocation)
         client = server.client
+        if not self.replace and None in self.options.values():  # its effect would not show that
+            raise UsageError("only a whole configuration can leave an option empty")
         queue = queues.find(client, self.name)
         if self.queue_id not in (None, queue and queue.id):
             raise ConflictError(f"queue {self.name!r} has been deleted since that write")

@@ -13,7 +13,7 @@ import msgspec
 
 from mqops.brokers.queen import delivery, messages, queues
 from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.delivery import Ack, Delivery, Subscription
+from mqops.brokers.queen.delivery import Delivery, Subscription
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
 from mqops.support.text import plural
 
@@ -44,7 +44,10 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True):
 
 @dataclass(frozen=True)
 class Reader:
-    """`write` takes one caller at a time, and returns once the bytes have left this process."""
+    """Pops batches, writes them out, and acknowledges them or hands them back.
+
+    `write` takes one caller at a time, and returns once the bytes have left this process.
+    """
 
     client: Client
     source: Subscription
@@ -96,15 +99,15 @@ class Reader:
         return b"".join(msgspec.json.encode(one).translate(None, b"\r\n") + b"\n" for one in lines)
 
     def _queue_of(self, message: Delivery) -> str | None:
-        """A pop by namespace or task does not say which queue it took from."""
+        """A message's queue, which a pop by namespace or task does not name."""
         with suppress(MqopsError):
             address = message.partition_id, message.transaction_id
             return message.queue or messages.queue_of(self.client, *address)
         return None
 
     def _complete(self, batch: Sequence[Delivery]) -> None:
-        """In one call: an old message can be acknowledged only along with its whole batch."""
-        acks = [Ack(m.transaction_id, m.partition_id, "completed", m.lease_id) for m in batch]
+        """Acks a batch in one call: an old message is accepted only with its whole batch."""
+        acks = [message.ack() for message in batch]
         try:
             verdicts = delivery.acknowledge(self.client, self.source.group, acks)
         except MqopsError as error:
@@ -128,6 +131,8 @@ def pop_once(reader: Reader, count: int, wait: float) -> int:
 
 @dataclass(frozen=True)
 class TailRequest:
+    """How long a tail goes on, and in what batches."""
+
     follow: bool = False
     limit: int | None = None
     batch: int | None = None
@@ -137,7 +142,7 @@ class TailRequest:
 
 
 class Tail:
-    """Workers pop side by side and write in turn. The calling thread only waits for Ctrl-C."""
+    """One run of `tail`. Workers pop in parallel and write in turn; the caller awaits Ctrl-C."""
 
     def __init__(self, reader: Reader, request: TailRequest) -> None:
         self._reader = reader

@@ -29,19 +29,16 @@ from mqops.queenctl.reports import Report, Row, lookup, note_rest
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import (
     BackendError,
-    MqopsError,
     NetworkError,
     NotSupportedError,
-    PartialFailureError,
 )
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 from mqops.support.times import format_instant
 
 DLQ_RETRY = Action("queenctl dlq retry", R3, event="mq.dlq")
 DEFAULT_LIST = 100
 DRAIN_PAGE = 200
-
-_LOOK_FIRST = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
 
 
 class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -242,16 +239,20 @@ def _move_by_copy(server: QueenServer, rows: list[DeadLetter]) -> Report:
 
 
 def _move_by_broker(server: QueenServer, rows: list[DeadLetter]) -> Report:
-    try:
+    in_doubt = PartialWrite(
+        "the outcome of the replay is unknown",
+        attempted=["the move"],
+        suggestion="Look with `queenctl dlq list` before repeating it: "
+        "if the row is gone, it moved.",
+    )
+    with in_doubt:
         # Releases differ in which of several rows they take at an address.
         reply = dead_letters.replay(server.client, rows[0], by_id=len(rows) > 1)
-    except NetworkError as error:
-        raise _unknown_outcome(error) from None
     answer = reply.parse(dict[str, object])
     if reply.status == 500 or answer.get("success") is False:
         error_text = str(answer.get("error"))
         if answer.get("dlqRowRemoved", False) is None:
-            raise _unknown_outcome(BackendError(error_text))
+            in_doubt.raise_for(NetworkError(error_text))
         raise BackendError("nothing was moved, and the row stays", cause=error_text)
     if answer.get("dlqRowRemoved") is False:
         offset = lookup(answer, "replayedAs.offset")
@@ -261,15 +262,6 @@ def _move_by_broker(server: QueenServer, rows: list[DeadLetter]) -> Report:
         )
         return replace(Report.of(reply), warnings=(duplicate,))
     return Report.of(reply)
-
-
-def _unknown_outcome(error: MqopsError) -> PartialFailureError:
-    return PartialFailureError(
-        "the outcome of the replay is unknown",
-        cause=str(error),
-        uncertain=["the move"],
-        suggestion=_LOOK_FIRST,
-    )
 
 
 def _for_groups(rows: list[DeadLetter]) -> str:

@@ -86,7 +86,7 @@ def list_partitions(client: Client, queue: str) -> Report:
 
 
 def describe_partition(client: Client, queue: str, name: str) -> Report:
-    """Its counts, and its newest messages."""
+    """A partition's counts, and its newest messages."""
     found = matching(list_partitions(client, queue).rows, name=name)
     if not found:
         raise NotFoundError(f"queue {queue!r} has no partition {name!r}")

@@ -81,7 +81,7 @@ def describe_group(client: Client, group: str) -> Report:
 
 
 def _queues_with_gaps(client: Client, members: list[groups.Membership]) -> dict[str, queues.Queue]:
-    """Those on which some group lacks a cursor, so that the broker's lag leaves something out."""
+    """The queues on which some group lacks a cursor, so that the broker's lag is too low."""
     partitions = {queue.name: queue.partitions for queue in queues.every(client)}
     names = {m.queue_name for m in members if partitions.get(m.queue_name) not in (None, m.members)}
     found = for_each(lambda name: queues.find(client, name), names)
@@ -91,7 +91,7 @@ def _queues_with_gaps(client: Client, members: list[groups.Membership]) -> dict[
 def _backlog(
     client: Client, gapped: dict[str, queues.Queue], member: groups.Membership
 ) -> tuple[dict[str, Bounds], list[_Untouched]]:
-    """By partition, and the partitions that wait without a cursor.
+    """A group's backlog by partition, and the partitions that wait without a cursor.
 
     Both are empty if the broker's own figures are whole.
     """

@@ -52,7 +52,7 @@ def read_lines(stream: io.BufferedIOBase) -> Iterator[Line]:
 
 
 def parse_line(text: bytes, decoder: msgspec.json.Decoder[T]) -> T:
-    """An error never quotes the line, which is somebody's data."""
+    """Decodes one line. An error never quotes it, since it is somebody's data."""
     try:
         if not text.isascii():
             text.decode()

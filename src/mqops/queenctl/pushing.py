@@ -44,6 +44,8 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 @dataclass(frozen=True)
 class PushRequest:
+    """Where a push goes, and how its lines are read."""
+
     queue: str
     batch: int = 100
     partition: str | None = None
@@ -55,6 +57,8 @@ class PushRequest:
 
 @dataclass
 class Tally:
+    """What the broker made of the lines of a push."""
+
     queued: int = 0
     duplicate: int = 0
     failed: int = 0
@@ -81,7 +85,7 @@ class _Batch:
 
 
 def rehearse(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
-    """Messages per partition, having checked every line."""
+    """Checks every line, and counts the messages for each partition."""
     batches = _batches(request, lines)
     return Counter(
         item.partition or delivery.DEFAULT_PARTITION for batch in batches for item in batch.items
@@ -136,7 +140,7 @@ def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
 
 
 def _item(request: PushRequest, text: bytes) -> PushItem:
-    """Its transaction id is empty unless the line gives one."""
+    """The message of one line. Its transaction id is empty unless the line gives one."""
     if request.wrapped:
         line = parse_line(text, _WRAPPED)
         given_id = values.name(line.transaction_id) if line.transaction_id else ""

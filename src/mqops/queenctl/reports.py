@@ -1,4 +1,4 @@
-"""What a read returns: the broker's answer, and the rows in it if it is a list."""
+"""What a command prints: the broker's answer, and the rows in it if it is a list."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ _MOST_COUNTED = 5000
 
 @dataclass(frozen=True)
 class Report:
+    """A document to print in any `-o` format, with its `rows` if it is a list."""
+
     body: object
     rows: list[Row] | None = None
     # The bytes as they came, while `body` is no more than their meaning.
@@ -31,7 +33,7 @@ class Report:
 
     @classmethod
     def listing(cls, reply: Reply, key: str | None) -> Self:
-        """The rows are under `key`, or with None the answer is the list itself."""
+        """A list whose rows are under `key`; with None, the answer is the list itself."""
         body = reply.parse(object)
         rows = body if key is None else lookup(body, key)
         if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
@@ -56,7 +58,7 @@ def lookup(value: object, path: str) -> object:
 
 
 def page(rows: list[T], limit: int, offset: int) -> list[T]:
-    """A limit of 0 is none."""
+    """The rows after `offset`, up to `limit`; a limit of 0 is none."""
     return rows[offset : offset + limit if limit else None]
 
 

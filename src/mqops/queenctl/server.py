@@ -74,7 +74,7 @@ class QueenServer(ClusterHandle):
                 "an ack without its lease can skip unread messages, which on this server needs a "
                 "signed plan",
                 suggestion="Give the leaseId that the message was popped with, or move the group "
-                "with 'mqgov group reset-offset'.",
+                "with 'queenctl cg seek'.",
                 details={"required": [SIGNED_PLAN]},
             )
 

@@ -21,6 +21,8 @@ from mqops.support.redaction import redact_url
 
 @dataclass(frozen=True)
 class Target:
+    """The chosen server, with the token and TLS setting to reach it."""
+
     server: str
     insecure: bool
     context: QueenContext | None
@@ -69,7 +71,7 @@ def resolve(
 
 
 def is_same_server(one: str, other: str) -> bool:
-    """By scheme, host and port, as they are written."""
+    """Whether two URLs have the same scheme, host and port, as they are written."""
     try:
         first, second = ((urlsplit(url).scheme, server_address(url)) for url in (one, other))
     except (UsageError, ValueError):

@@ -47,6 +47,8 @@ class _Push(msgspec.Struct, tag="push"):
 
 @dataclass(frozen=True)
 class Bundle:
+    """The operations of a transaction, and the leases that it requires."""
+
     operations: list[_Ack | _Push]
     required_leases: list[str]
 

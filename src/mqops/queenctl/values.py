@@ -23,7 +23,7 @@ _FORMS = (
 
 
 def name(text: str) -> str:
-    """A queue, partition, group or transaction id. To the broker an empty filter means all."""
+    """Checks a queue, partition, group or transaction id. An empty one would mean all."""
     if not text:
         raise UsageError("the name is empty", suggestion="Is a shell variable unset?")
     if _CONTROL.search(text):
@@ -34,7 +34,7 @@ def name(text: str) -> str:
 
 
 def queue_name(text: str) -> str:
-    """For a push, whose body takes names that no other route could read or delete."""
+    """Checks the queue of a push, whose body takes names that no other route could reach."""
     http.segment(name(text))
     return text
 
@@ -56,7 +56,7 @@ def whole_number(text: str, least: int, most: int) -> int:
 
 
 def seek_time(text: str) -> datetime | None:
-    """None is the end of the queue."""
+    """Parses where to seek to. None is the end of the queue."""
     word = text.strip().lower()
     if word in END:
         return None
@@ -64,7 +64,7 @@ def seek_time(text: str) -> datetime | None:
 
 
 def filter_time(text: str) -> datetime | None:
-    """None is no bound."""
+    """Parses a filter's time. None is no bound."""
     word = text.strip().lower()
     if word in ("", *BEGINNING):
         return None
@@ -72,7 +72,7 @@ def filter_time(text: str) -> datetime | None:
 
 
 def filter_end(text: str) -> datetime | None:
-    """As no bound, "until the beginning" would match everything."""
+    """Parses a filter's upper time. "beginning" is refused: as no bound, it would match all."""
     word = text.strip().lower()
     if word in BEGINNING:
         raise UsageError("nothing lies before the beginning", suggestion=_ORDER)
@@ -80,14 +80,14 @@ def filter_end(text: str) -> datetime | None:
 
 
 def require_in_order(since: datetime | None, until: datetime | None) -> None:
-    """Swapped bounds match nothing, which would read as good news."""
+    """Refuses swapped bounds, which match nothing and would read as good news."""
     if since and until and since > until:
         start, end = times.format_instant(since), times.format_instant(until)
         raise UsageError(f"--from ({start}) is later than --to ({end})", suggestion=_ORDER)
 
 
 def subscription_time(text: str) -> datetime | Literal["now"] | None:
-    """The broker's own clock is the better judge of "now"."""
+    """Parses where a new group starts. "now" is left to the broker's own clock."""
     return (seek_time(text) or "now") if text.strip() else None
 
 

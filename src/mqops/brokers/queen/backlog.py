@@ -17,6 +17,8 @@ MAX_SEARCHED_PARTITIONS = 500
 
 @dataclass(frozen=True)
 class Bounds:
+    """A count that is known to lie between `least` and `most`."""
+
     least: int
     most: int
 
@@ -38,9 +40,9 @@ NOTHING = Bounds(0, 0)
 def backlog_now(
     client: Client, queue: Queue, cursors: Mapping[str, Cursor], member: Membership | None
 ) -> dict[str, Bounds]:
-    """The broker's own lag leaves out partitions that the group has not touched yet.
+    """What a group has left to read in each partition, also where it has no cursor yet.
 
-    There the group will start where its subscription says; without one, its next pop decides.
+    There it will start where its subscription says; without one, its next pop decides.
     """
     backlog = {p.name: Bounds(0, p.stats.total) for p in queue.partitions}
     if member and member.start and any(name not in cursors for name in backlog):
@@ -50,7 +52,7 @@ def backlog_now(
 
 
 def backlog_after(client: Client, queue: Queue, to: datetime | None) -> dict[str, Bounds]:
-    """For a seek to the time `to` or, with None, to the end.
+    """What a group would have left in each partition after a seek to `to` (None: the end).
 
     A time before a partition's window gives bounds, which the queue's own total then narrows.
     """

@@ -52,6 +52,8 @@ class _Refusal(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Reply:
+    """A broker's answer. `resent` if an earlier try of the request may have landed too."""
+
     status: int
     body: bytes
     source: str
@@ -76,7 +78,7 @@ def route(*segments: str) -> str:
 
 
 class Client:
-    """Safe to share between threads."""
+    """The HTTP client of one Queen broker. It is safe to share between threads."""
 
     def __init__(
         self,
@@ -107,7 +109,7 @@ class Client:
 
     @cached_property
     def can_fetch(self) -> bool:
-        """Asks with an empty read, since a proxy may keep the route to itself."""
+        """Whether /fetch answers. It tries an empty read, since a proxy may block the route."""
         if not self.release.has_fetch:
             return False
         try:
@@ -137,7 +139,7 @@ class Client:
         missing: NotFoundError | None = None,
         accept: Collection[int] = (),
     ) -> Reply:
-        """`missing` is raised for a 404; a status in `accept` is returned like a success."""
+        """Sends a request. A 404 raises `missing`, and a status in `accept` counts as success."""
         payload = None if body is None else msgspec.json.encode(body)
         words = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (query or {}).items()}
         timeout = self._timeout + extra_time
@@ -227,7 +229,7 @@ def _retry_after(answer: http.Reply) -> float | None:
 
 
 def for_each(read: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """Independent reads, a few at a time, with their results in order."""
+    """Runs independent reads, a few at a time, and returns their results in order."""
     from concurrent.futures import ThreadPoolExecutor
 
     pool = ThreadPoolExecutor(_PARALLEL_READS)

@@ -19,10 +19,9 @@ from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import (
     BackendError,
     MqopsError,
-    NetworkError,
     NotFoundError,
-    PartialFailureError,
 )
+from mqops.support.partial_writes import PartialWrite, counted
 from mqops.support.text import plural
 
 Address: TypeAlias = tuple[str, str]
@@ -33,6 +32,8 @@ _MOST_FRUITLESS_PAGES = 50
 
 
 class DeadLetter(msgspec.Struct, rename="camel"):
+    """One group's failure on one message."""
+
     id: str
     transaction_id: str
     partition_id: str
@@ -54,7 +55,7 @@ class DeadLetter(msgspec.Struct, rename="camel"):
 
 
 class UnlistableError(BackendError):
-    """The broker answers `null` for a whole page if it cannot re-encode one payload on it."""
+    """A page of dead letters that the broker cannot list, since it cannot re-encode a payload."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -181,13 +182,13 @@ def at_address(client: Client, address: Address) -> list[DeadLetter]:
 
 
 def replay(client: Client, row: DeadLetter, *, by_id: bool) -> Reply:
-    """The broker's own move, where the release has one. Sent once; a 500 holds a verdict too."""
+    """Asks the broker to move a dead letter itself. Sent once; a 500 holds a verdict too."""
     path = route("dlq", row.id, "replay") if by_id else route("messages", *row.address, "retry")
     return client.send("POST", path, missing=no_dead_letter(row.address), accept=(500,))
 
 
 def delete_all(client: Client, planned: Removal) -> int:
-    """How many rows went. It stops at the first failure, saying how far it got."""
+    """Deletes the rows, and returns how many. It stops at the first failure."""
     total = len(planned.rows)
     removed = gone = 0
     for address, rows in planned.removable.items():
@@ -197,18 +198,13 @@ def delete_all(client: Client, planned: Removal) -> int:
         except NotFoundError:
             gone += len(rows)
         except (MqopsError, KeyboardInterrupt) as error:
-            in_doubt = len(rows) if isinstance(error, NetworkError | KeyboardInterrupt) else 0
-            if not removed and not in_doubt:
-                raise
-            left = total - removed - gone - in_doubt
-            raise PartialFailureError(
+            PartialWrite(
                 f"stopped after deleting {removed:,} of {plural(total, 'dead letter')}",
-                cause=str(error) or "interrupted",
-                succeeded=[f"{removed:,} deleted"],
-                failed=[f"{left:,} not deleted"] if left else None,
-                uncertain=[f"transaction {address[1]}"] if in_doubt else None,
+                succeeded=counted(removed, "dead letter", "deleted"),
+                attempted=[f"transaction {address[1]}"],
+                failed=counted(total - removed - gone - len(rows), "dead letter", "not tried"),
                 suggestion="Preview and run it again for the rest.",
-            ) from None
+            ).raise_for(error)
     return removed
 
 

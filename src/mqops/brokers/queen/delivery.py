@@ -25,6 +25,8 @@ AckStatus = Literal["completed", "failed", "retry", "dlq"]
 
 
 class PushItem(msgspec.Struct, rename="camel", omit_defaults=True):
+    """A message to push."""
+
     queue: str
     payload: msgspec.Raw
     transaction_id: str
@@ -45,6 +47,8 @@ class Pushed:
 
 
 class Delivery(msgspec.Struct, rename="camel"):
+    """A message that a pop has leased."""
+
     transaction_id: str
     partition_id: str
     data: msgspec.Raw = msgspec.Raw(b"null")
@@ -57,8 +61,13 @@ class Delivery(msgspec.Struct, rename="camel"):
     retry_count: int | None = None
     delivery_attempt: int | None = None
 
+    def ack(self, status: AckStatus = "completed") -> "Ack":
+        return Ack(self.transaction_id, self.partition_id, status, self.lease_id)
+
 
 class Popped(msgspec.Struct, rename="camel"):
+    """The answer to a pop."""
+
     messages: list[Delivery] = []
     success: bool = True
     error: str | None = None
@@ -83,6 +92,8 @@ class Subscription:
 
 
 class Ack(msgspec.Struct, rename="camel", omit_defaults=True):
+    """The acknowledgement of one message."""
+
     transaction_id: str
     partition_id: str
     status: AckStatus
@@ -91,6 +102,8 @@ class Ack(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class AckVerdict(msgspec.Struct):
+    """Whether the broker took an acknowledgement."""
+
     success: bool
     error: str | None = None
 
@@ -109,7 +122,7 @@ def transaction_ids() -> Iterator[str]:
 
 
 def push(client: Client, items: Sequence[PushItem], *, resend: bool = True) -> Pushed:
-    """Every item has its id, so the broker drops what a resend repeats."""
+    """Pushes messages. Each has its id, so the broker drops what a resend repeats."""
     reply = client.send("POST", route("push"), {"items": items}, resend=resend)
     verdicts = reply.parse(list[_PushVerdict])
     if len(verdicts) != len(items):
@@ -153,7 +166,7 @@ def pop(client: Client, source: Subscription, batch: int, wait: float) -> Popped
 
 
 def acknowledge(client: Client, group: str | None, acks: Sequence[Ack]) -> list[AckVerdict]:
-    """Sent once: the repeat of an ack that landed is refused, which would read as a failure."""
+    """Sends acks, once: the repeat of one that landed is refused, which reads as a failure."""
     body: dict[str, object] = {"acknowledgments": acks}
     if group:
         body["consumerGroup"] = group
@@ -166,9 +179,8 @@ def acknowledge(client: Client, group: str | None, acks: Sequence[Ack]) -> list[
 def release(client: Client, group: str | None, messages: Sequence[Delivery]) -> None:
     """Hand leased messages back untouched, without spending one of their retries."""
     firsts = {message.partition_id: message for message in reversed(messages)}.values()
-    acks = [Ack(m.transaction_id, m.partition_id, "retry", m.lease_id) for m in firsts]
-    if acks:
-        acknowledge(client, group, acks)
+    if firsts:
+        acknowledge(client, group, [message.ack("retry") for message in firsts])
 
 
 def commit(client: Client, operations: Sequence[object], leases: Sequence[str]) -> None:
@@ -181,7 +193,7 @@ def commit(client: Client, operations: Sequence[object], leases: Sequence[str]) 
 
 
 def extend_lease(client: Client, lease_id: str, seconds: int = 60) -> str:
-    """The new expiry, which is never earlier than the old one."""
+    """Extends a lease, and returns the new expiry, which is never earlier than the old one."""
     path = route("lease", lease_id, "extend")
     verdict = client.send("POST", path, {"seconds": seconds}, resend=True).parse(_Verdict)
     if not verdict.success or verdict.new_expires_at is None:

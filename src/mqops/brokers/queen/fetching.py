@@ -36,7 +36,7 @@ class _Fetched(msgspec.Struct):
 
 
 def reader(client: Client, queue: str, partition: str, partition_id: str = "") -> Window:
-    """The best that this broker has. Acknowledging what it reads takes `partition_id`."""
+    """The reader of a partition: /fetch if there is one. Acks of its rows need `partition_id`."""
     if client.can_fetch:
         return WholeLog(client, queue, partition, partition_id)
     return Window(client, queue, partition)
@@ -44,7 +44,7 @@ def reader(client: Client, queue: str, partition: str, partition_id: str = "") -
 
 @dataclass(frozen=True)
 class WholeLog(Window):
-    """A window that hides nothing."""
+    """Reads a partition through /fetch, which sees every stored message."""
 
     partition_id: str
 
@@ -81,7 +81,7 @@ class WholeLog(Window):
             start, end, size = after, min(end, entry.high_watermark), min(size * 512, _PAGE_BYTES)
 
     def _fetch(self, offset: int, size: int) -> _Entry:
-        """One record comes even if it is larger than `size`."""
+        """Fetches up to `size` bytes from an offset, but at least one record."""
         asked = {"queue": self.queue, "partition": self.partition}
         body = {"entries": [asked | {"offset": offset, "maxBytes": size}]}
         (entry,) = (
@@ -100,5 +100,5 @@ class WholeLog(Window):
 
 
 def _cut(moment: datetime) -> datetime:
-    """To the precision of a seek, which cannot tell two batches of one tick apart."""
+    """Cuts a time to the precision of a seek, which cannot tell batches of one tick apart."""
     return moment.replace(microsecond=moment.microsecond - moment.microsecond % TICK.microseconds)

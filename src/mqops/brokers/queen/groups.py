@@ -40,6 +40,8 @@ class Membership(msgspec.Struct, rename="camel"):
 
 
 class Cursor(msgspec.Struct, rename="camel"):
+    """A group's position on one partition, which the broker shows only as a lag."""
+
     partition: str
     offset_lag: int
     time_lag_seconds: int | None = None
@@ -48,6 +50,8 @@ class Cursor(msgspec.Struct, rename="camel"):
 
 
 class LaggingPartition(msgspec.Struct):
+    """A partition on which a group is behind."""
+
     consumer_group: str
     queue_name: str
     partition_name: str
@@ -97,7 +101,7 @@ def description(client: Client, group: str) -> Reply:
 
 
 def cursors(client: Client, group: str) -> dict[str, dict[str, Cursor]]:
-    """By queue, then by partition. Empty for an unknown group."""
+    """A group's cursors by queue, then by partition. Empty for an unknown group."""
     try:
         queues = description(client, group).parse(dict[str, _Cursors])
     except NotFoundError:

@@ -27,7 +27,7 @@ def switch(client: Client, *, pop: bool, on: bool) -> None:
 
 
 def refuse_while_spooling(client: Client) -> None:
-    """For a write that needs its push stored, not spooled."""
+    """Refuses a write that needs its push stored, while the broker only spools pushes."""
     if is_seen_on(client, pop=False):
         raise BackendError(
             "the broker is in push maintenance, where it would only spool the copy",

@@ -25,11 +25,15 @@ _CATCH_UP_TRIES = 12
 
 
 class Segment(msgspec.Struct, rename="camel"):
+    """Where a message lies: its pushed batch's first offset, and its place in that batch."""
+
     seq: int
     frame_idx: int
 
 
 class Stored(msgspec.Struct, rename="camel"):
+    """A message as the broker lists it."""
+
     partition_id: str
     partition: str
     queue: str
@@ -91,7 +95,7 @@ def is_consumed(client: Client, message: Stored, group: str) -> bool:
 
 
 def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | None:
-    """None once retention has taken the message."""
+    """The queue that holds a message; None once retention has taken it."""
     try:
         return description(client, partition_id, transaction_id).parse(_Home).queue
     except NotFoundError:
@@ -99,7 +103,7 @@ def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | No
 
 
 def stored_at(client: Client, partition_id: str, transaction_id: str) -> datetime | None:
-    """None once retention has taken the message."""
+    """When a message was stored; None once retention has taken it."""
     try:
         return description(client, partition_id, transaction_id).parse(_Home).created_at
     except NotFoundError:
@@ -212,7 +216,7 @@ class Window:
         return rows[0] if rows else None
 
     def _page(self, skip: int, limit: int, since: datetime) -> tuple[list[Stored], int]:
-        """Fewer than `limit` rows only at the end: the broker may cut a page short unasked."""
+        """A page and its size in bytes. It asks again where the broker cuts one short."""
         where = {"queue": self.queue, "partition": self.partition, "from": format_instant(since)}
         rows: list[Stored] = []
         size = fruitless = 0

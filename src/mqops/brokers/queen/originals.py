@@ -15,7 +15,7 @@ import msgspec
 from mqops.brokers.queen import delivery, groups, messages
 from mqops.brokers.queen.client import Client
 from mqops.brokers.queen.dead_letters import DeadLetter
-from mqops.brokers.queen.delivery import Ack, Delivery, Subscription
+from mqops.brokers.queen.delivery import Delivery, Subscription
 from mqops.support.caching import cached_property
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, parse_instant
@@ -27,7 +27,7 @@ LONG_NUMBERS = (
 
 
 class Originals(ExitStack):
-    """One queue's messages. Nothing is asked of the broker until one is wanted."""
+    """Reads one queue's messages as they were pushed. It makes its groups on first use."""
 
     def __init__(self, client: Client, queue: str) -> None:
         super().__init__()
@@ -35,12 +35,12 @@ class Originals(ExitStack):
         self._queue = queue
 
     def since(self, partition: str, moment: datetime) -> Iterator[Delivery]:
-        """In order, until the broker delivers no more. It holds back those that are delayed."""
+        """Yields a partition's messages from a time on, but for those that are delayed."""
         groups.seek(self._client, self._reader, self._queue, moment, partition)
         source = Subscription(self._queue, partition, group=self._reader, mode="all")
         size = 1
         while batch := delivery.pop(self._client, source, size, 0).messages:
-            acks = [Ack(m.transaction_id, m.partition_id, "completed", m.lease_id) for m in batch]
+            acks = [message.ack() for message in batch]
             for verdict in delivery.acknowledge(self._client, self._reader, acks):
                 if not verdict.success:  # the batch would come again
                     raise BackendError(f"cannot read on in {self._queue!r}", cause=verdict.error)
@@ -48,7 +48,7 @@ class Originals(ExitStack):
             size = messages.next_page_size(len(batch), sum(len(one.data) for one in batch))
 
     def payload_of(self, letter: DeadLetter) -> msgspec.Raw:
-        """With every number as it was pushed, unless retention has left only the letter."""
+        """A dead letter's payload with every number as pushed, if the message is still stored."""
         if not letter.may_be_rounded:
             return letter.data
         stored_at = messages.stored_at(self._client, *letter.address)
@@ -92,7 +92,7 @@ class Originals(ExitStack):
 
 
 def _agree(message: Delivery, letter: DeadLetter) -> bool:
-    """To twelve digits. A transaction id may have been used again, for another payload."""
+    """Whether both hold the same payload, to twelve digits: an id may have been reused."""
 
     def rough(number: str) -> str:
         return f"{float(number):.11e}"

@@ -27,7 +27,7 @@ _ANY = msgspec.json.Decoder(msgspec.Raw)
 
 
 def decode(decoder: msgspec.json.Decoder[T], text: bytes | msgspec.Raw) -> T:
-    """A `Raw` part keeps either kind as it was written. Anywhere else it is still an error."""
+    """Decodes JSON. Only a `Raw` part may hold half a pair or deep nesting, and keeps it."""
     try:
         return _with_half_pairs(decoder, text)
     except RecursionError:

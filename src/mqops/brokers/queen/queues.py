@@ -12,6 +12,8 @@ from mqops.support.errors import BackendError, NotFoundError
 
 
 class Counts(msgspec.Struct, rename="camel"):
+    """The message counts of a queue or a partition, for its slowest group."""
+
     total: int
     pending: int
     processing: int | None = None
@@ -21,6 +23,8 @@ class Counts(msgspec.Struct, rename="camel"):
 
 
 class Partition(msgspec.Struct, rename="camel"):
+    """A partition as the broker describes it."""
+
     id: str
     name: str
     stats: Counts
@@ -31,6 +35,8 @@ class Partition(msgspec.Struct, rename="camel"):
 
 
 class Queue(msgspec.Struct, rename="camel"):
+    """A queue as the broker describes it, with live counts."""
+
     id: str
     name: str
     partitions: list[Partition]
@@ -49,11 +55,15 @@ class Queue(msgspec.Struct, rename="camel"):
 
 
 class PartitionDepth(msgspec.Struct):
+    """How many messages wait in one partition."""
+
     partition: str
     pending: int
 
 
 class Depth(msgspec.Struct, rename="camel"):
+    """How many messages wait for a group, or for the slowest."""
+
     pending: int
     partitions: list[PartitionDepth]
     partitions_pending: int | None = None
@@ -66,6 +76,8 @@ class _Total(msgspec.Struct):
 
 
 class Listed(msgspec.Struct):
+    """A row of the broker's list of queues."""
+
     name: str
     partitions: int | None = None
     messages: _Total | None = None
@@ -91,7 +103,7 @@ class _Outcome(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Settings:
-    """`options` holds only those that this broker can show; `others`, those that we do not set."""
+    """A queue's labels and the `options` that this broker shows. We never set the `others`."""
 
     namespace: str
     task: str

@@ -8,6 +8,8 @@ import msgspec
 
 
 class Health(msgspec.Struct):
+    """The answer of /health."""
+
     status: str
     database: str | None = None
     version: str | None = None
@@ -21,12 +23,14 @@ class Health(msgspec.Struct):
 
 @dataclass(frozen=True)
 class Release:
+    """A broker's version, and what that version can do."""
+
     number: tuple[int, int]
     label: str
 
     @classmethod
     def of(cls, health: Health) -> Self:
-        """An unknown version counts as the oldest of its line, whose rules are the careful ones."""
+        """Reads the version. An unknown one counts as the oldest of its line, to be careful."""
         if health.engine is None:
             # The 0.x line reports a fixed "1.0.0".
             return cls((0, 15), "0.x")

@@ -14,7 +14,8 @@ from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import TICK
 from mqops.brokers.queen.originals import Originals
 from mqops.brokers.steps import reading_back
-from mqops.support.errors import BackendError, MqopsError, NotFoundError, PartialFailureError
+from mqops.support.errors import BackendError, NotFoundError, PartialFailureError
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 # Is given the copies and a function that sends them, and returns only if they are safe.
@@ -25,7 +26,7 @@ _NO_END = 2**62
 
 @dataclass
 class Replay:
-    """One batch. Each of `letters` is all the rows at one address.
+    """Moves one batch of dead letters. Each of `letters` is all the rows at one address.
 
     A copy's id comes from its oldest row, so the broker drops the copy of a second run. Rows of
     several groups make one copy; a transaction id that was reused for another payload, two.
@@ -48,20 +49,17 @@ class Replay:
         copies = [Message(body=bytes(row.data), partition=row.partition) for row in exact]
         copy_safely(copies, lambda: self._send(exact))
         for rows in self.letters:
-            try:
-                with suppress(NotFoundError):
-                    dead_letters.delete(self.client, rows[0].address)
-            except MqopsError as error:
-                raise PartialFailureError(
-                    "a copy is stored, but its dead letter may remain",
-                    cause=str(error),
-                    succeeded=[f"copied as {_copy_id(row)}" for row in _distinct(rows)],
-                    suggestion="Run this again: the broker drops the second copy.",
-                ) from None
+            stopped = PartialWrite(
+                "a copy is stored, but its dead letter may remain",
+                succeeded=[f"copied as {_copy_id(row)}" for row in _distinct(rows)],
+                suggestion="Run this again: the broker drops the second copy.",
+            )
+            with stopped, suppress(NotFoundError):
+                dead_letters.delete(self.client, rows[0].address)
             yield rows
 
     def _send(self, rows: Sequence[DeadLetter]) -> list[Receipt]:
-        """A push gives no offsets, so the copies are found by their ids."""
+        """Pushes the copies, and finds them by their ids, since a push gives no offsets."""
         partitions = list(dict.fromkeys(row.partition for row in rows))
         ends = dict(zip(partitions, for_each(self._end, partitions), strict=True))
         items = [delivery.PushItem(self.queue, r.data, _copy_id(r), r.partition) for r in rows]

@@ -1,4 +1,4 @@
-"""config, login and logout."""
+"""The commands `config`, `login` and `logout`."""
 
 import click
 

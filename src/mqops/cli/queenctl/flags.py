@@ -15,7 +15,7 @@ Command = TypeVar("Command", bound=Callable[..., object])
 
 
 def number(least: int, most: int) -> Parsed:
-    """Not click's range, which would spell its bounds in every line of the help."""
+    """A whole number in a range. click's own type would spell its bounds all over the help."""
     return Parsed("n", lambda text: values.whole_number(text, least, most))
 
 
@@ -70,7 +70,7 @@ def address(command: Command) -> Command:
 
 
 def never_empty(kind: Parsed) -> Parsed:
-    """For a flag that narrows a deletion, where an unset shell variable must not mean "all"."""
+    """Refuses an empty value, for a flag that narrows a deletion: it must not mean "all"."""
 
     def parse(text: str) -> object:
         if not text.strip():

@@ -21,6 +21,8 @@ _C1_CONTROL = re.compile("[\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class Column:
+    """A table's column: the row's value at `path`. A `wide` one shows only with -o wide."""
+
     header: str
     path: str
     wide: bool = False
@@ -29,6 +31,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Format:
+    """The value of `-o`. `steps` is the path of a jsonpath."""
+
     name: str
     steps: tuple[str | int, ...] = ()
 
@@ -76,7 +80,7 @@ class Format:
 
 
 def for_terminal(text: str) -> str:
-    """Inert, and still JSON if it was."""
+    """Escapes what a terminal would act on. JSON stays JSON."""
     return printable_lines(_C1_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text))
 
 

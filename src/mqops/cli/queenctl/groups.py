@@ -1,4 +1,4 @@
-"""cg, lag and replay."""
+"""The commands `cg`, `lag` and `replay`."""
 
 import click
 

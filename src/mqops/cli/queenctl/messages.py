@@ -1,4 +1,4 @@
-"""messages, dlq and traces."""
+"""The commands `messages`, `dlq` and `traces`."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""apply, maintenance and bench."""
+"""The commands `apply`, `maintenance` and `bench`."""
 
 from functools import partial
 

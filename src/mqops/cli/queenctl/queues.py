@@ -1,4 +1,4 @@
-"""queue, partition, namespace and task."""
+"""The commands `queue`, `partition`, `namespace` and `task`."""
 
 import click
 

@@ -29,6 +29,8 @@ NOTHING_TO_DO = 4
 
 
 class Session(ExitStack):
+    """One run of a queenctl command. It closes its connections at the end."""
+
     def __init__(self, console: Console, parsed: ParsedCommand) -> None:
         super().__init__()
         self.console = console
@@ -40,7 +42,7 @@ class Session(ExitStack):
         plan_out = self.flags["plan_out"]
         if plan_out is not None and not hasattr(parsed.context.command.callback, "plannable"):
             raise UsageError(
-                f"{parsed.context.command.name} is not a management write, so it has no plan to save",
+                f"{parsed.context.command.name} is no management write: it has no plan to save",
                 suggestion="Leave out --plan-out.",
             )
         if plan_out == "":
@@ -85,7 +87,7 @@ class Session(ExitStack):
         self.invocation.cluster.check_leaseless_ack()
 
     def rehearsed(self, text: str, facts: Mapping[str, object]) -> None:
-        """The dry run of a data-plane command, which has no approvals to show."""
+        """Prints the dry run of a data-plane command, which has no approvals to show."""
         if self.wants_data:
             self.show(Report({"dryRun": True, **facts}))
         else:
@@ -105,14 +107,14 @@ class Session(ExitStack):
             write(text)
 
     def text(self, text: str) -> None:
-        """Data is UTF-8, whatever the locale."""
+        """Prints data, as UTF-8 whatever the locale."""
         self.write_data(text.encode(errors="backslashreplace") + b"\n")
 
     def line(self, text: str) -> None:
         self.console.out(printable(text))
 
     def say(self, text: str) -> None:
-        """A confirmation or summary."""
+        """Prints a confirmation or a summary, unless --quiet."""
         if not self.flags["quiet"]:
             self.line(text)
 

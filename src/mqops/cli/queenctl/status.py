@@ -1,4 +1,4 @@
-"""status, ping, version, metrics and analytics."""
+"""The commands `status`, `ping`, `version`, `metrics` and `analytics`."""
 
 import platform
 from datetime import datetime

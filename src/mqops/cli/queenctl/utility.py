@@ -1,4 +1,4 @@
-"""docs and completion."""
+"""The commands `docs` and `completion`."""
 
 import webbrowser
 

@@ -106,7 +106,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
 
 
 def _last(invocation: Invocation, store: UndoStore) -> UndoRecord:
-    """A place that names no context may lead to many clusters, so the cluster must match too."""
+    """The newest write to undo here. Without a context, a place may lead to many clusters."""
     cluster = invocation.cluster
     place = cluster.place
     return store.last(

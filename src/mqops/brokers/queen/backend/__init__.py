@@ -36,6 +36,8 @@ _REASONS: dict[type, str] = {
 
 
 class QueenBackend(Backend):
+    """The capabilities of one Queen broker."""
+
     name = "queen"
     reasons = _REASONS
 

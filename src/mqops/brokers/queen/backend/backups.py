@@ -16,12 +16,14 @@ from mqops.support.times import EPOCH, parse_instant
 
 
 class Backups:
+    """Reads messages and dead letters exactly, for a backup."""
+
     def __init__(self, client: Client, log: Log) -> None:
         self._client = client
         self._log = log
 
     def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
-        """Spans are only ever asked about for a deletion, which takes the dead letters too."""
+        """The broker's total for a deletion, which takes the dead letters too. Else None."""
         if spans is None:
             return None
         totals = queues.describe(self._client, topic.name).totals
@@ -68,7 +70,7 @@ class Backups:
                 yield replace(letter, body=bytes(originals.payload_of(row))) if row else letter
 
     def _held_back(self, topic: Topic, span: Span) -> Iterator[Message]:
-        """Messages that are not delivered yet, as on a queue with a delay, can only be listed."""
+        """Lists the messages that are not delivered yet, as on a queue with a delay."""
         for message in self._log.read(topic, [span]):
             if message.body == b"null" or may_be_rounded(message.body or b""):
                 raise BackendError(

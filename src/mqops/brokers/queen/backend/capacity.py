@@ -9,11 +9,13 @@ from mqops.brokers.queen.options import expiries
 
 
 class Capacity:
+    """Says whether a queue would keep copies."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
-        """No limit makes a queue drop one message for another, and consuming removes none."""
+        """The hazards of a short retention. No limit drops one message for another."""
         settings = queues.settings(self._client, queues.describe(self._client, topic.name))
         hazards = (
             f"{topic.name} has {name}={age}, and then removes what is unread"

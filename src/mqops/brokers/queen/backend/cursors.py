@@ -19,7 +19,7 @@ from mqops.support.errors import BackendError
 from mqops.support.times import EPOCH
 
 # The state of a saved position says how its offset was found.
-_SAVED_DARK = "dark"
+_SAVED_UNLISTED = "dark"
 _SAVED_LISTED = "listed"
 
 
@@ -34,6 +34,8 @@ class Route:
 
 @dataclass(frozen=True)
 class Standing:
+    """A group's cursors on one queue, as offsets."""
+
     snapshot: Snapshot
     member: groups.Membership | None
     cursors: dict[str, groups.Cursor]
@@ -43,12 +45,14 @@ class Standing:
 
 
 class Cursors:
+    """Translates between a group's cursors and offsets."""
+
     def __init__(self, offsets: Offsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
 
     def standing(self, group: str, queue: str) -> Standing:
-        """A lag is a distance from an end that moves, so the ends are read before and after."""
+        """Reads a group's offsets. A lag counts from a moving end, so ends are read twice."""
         before = self._offsets.snapshot(queue)
         cursors = groups.cursors(self._client, group).get(queue, {})
         after = self._offsets.snapshot(queue)
@@ -80,7 +84,7 @@ class Cursors:
                 unset = Progress(Seek(name, None), as_count(backlog[name]))
                 rows.append(replace(unset, restorable="approximate") if now.cursors else unset)
                 continue
-            state = _SAVED_DARK if extent.dark else _SAVED_LISTED
+            state = _SAVED_UNLISTED if extent.dark else _SAVED_LISTED
             # The time is what brings the cursor back once its offset has left the window.
             moment = oldest.get(name) if offset < extent.end else _after_newest(extent)
             exact = name not in now.unsure and (
@@ -118,11 +122,11 @@ class Cursors:
 
 
 def route_to(extent: Extent, seek: Seek) -> Route | None:
-    """None if the broker cannot be made to stop there."""
+    """How to reach a position; None if the broker cannot be made to stop there."""
     offset = seek.offset or 0
     by_time = Route(seek.moment, exact=False) if seek.moment else None
     # A saved offset means nothing once the partition is counted the other way.
-    if seek.state and (extent.dark or (seek.state == _SAVED_DARK and extent.start > 0)):
+    if seek.state and (extent.dark or (seek.state == _SAVED_UNLISTED and extent.start > 0)):
         return by_time
     if offset >= extent.end:
         return Route(_after_newest(extent))
@@ -139,5 +143,5 @@ def route_to(extent: Extent, seek: Seek) -> Route | None:
 
 
 def _after_newest(extent: Extent) -> datetime:
-    """Unlike a seek to the end, this leaves whatever arrives meanwhile unread."""
+    """The time just after the newest message. Unlike the end, it skips nothing that arrives."""
     return extent.newest_message + TICK if extent.newest_message else EPOCH

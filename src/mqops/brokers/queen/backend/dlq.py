@@ -29,6 +29,8 @@ _BATCH_BYTES = 16 * 1024 * 1024
 
 
 class DeadLetters:
+    """Lists, redrives and purges dead letters."""
+
     selective = True
 
     def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
@@ -36,7 +38,7 @@ class DeadLetters:
         self._warn = warn
 
     def list_dlqs(self) -> list[model.DlqListing]:
-        """Those that hold something: every queue has one."""
+        """Lists the queues that hold dead letters."""
         names = [one.name for one in queues.every(self._client)]
         return [
             model.DlqListing(queue.name, "queue-dlq", Count(queue.totals.dead_letter), queue.name)
@@ -128,7 +130,7 @@ class DeadLetters:
         return model.PurgePreview(tuple(cuts), Advice(warnings=warnings))
 
     def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
-        """A cut's state is the time of its newest letter, so later ones stay."""
+        """Deletes each partition's letters up to the time that its cut holds as `state`."""
         newest = {cut.partition: parse_instant(cut.state) for cut in cuts if cut.state}
         rows, everything = self._rows(dlq)
         planned = [r for r in rows if r.partition in newest and r.failed_at <= newest[r.partition]]
@@ -155,7 +157,7 @@ def _by_partition(rows: list[DeadLetter]) -> dict[str, list[DeadLetter]]:
 
 
 def _letter(row: DeadLetter) -> model.DeadLetter:
-    """A consumer's error text may quote the payload, so it is content: a header, not the reason."""
+    """A row as a dead letter. Its error text may quote the payload, so it becomes a header."""
     error = ((ERROR_HEADER, row.error_message.encode()),) if row.error_message else ()
     message = model.Message(
         body=bytes(row.data), headers=error, partition=row.partition, timestamp=row.failed_at

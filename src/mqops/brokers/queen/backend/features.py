@@ -41,6 +41,8 @@ _GROUPS = {
 
 
 class Features:
+    """Reports the options in use on a queue or a group."""
+
     features = FeatureTable("Queen", ("1.3", "1.3"), _QUEUES, _GROUPS)
 
     def __init__(self, client: Client) -> None:

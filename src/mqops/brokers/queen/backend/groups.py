@@ -15,10 +15,10 @@ from mqops.brokers.queen.backlog import Bounds, backlog_after, backlog_now
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     BackendError,
-    MqopsError,
     PartialFailureError,
     UsageError,
 )
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 from mqops.support.times import EPOCH
 
@@ -31,6 +31,8 @@ class _Subscription(msgspec.Struct):
 
 
 class Groups:
+    """Lists, moves, creates and deletes consumer groups."""
+
     groups_belong_to_topics = False
 
     def __init__(self, offsets: Offsets, cursors: Cursors) -> None:
@@ -45,7 +47,7 @@ class Groups:
         return [_group(name, rows) for name, rows in by_name.items()]
 
     def describe_group(self, name: str, topic: Topic | None) -> model.Group:
-        """The broker knows a consumer only while it holds a lease, so their number is unknown."""
+        """Describes a group. Its members are its leases, since the broker knows no others."""
         queue = topic.name if topic else None
         everyone = groups.memberships(self._client)
         rows = [row for row in everyone if row.name == name and queue in (None, row.queue_name)]
@@ -155,20 +157,17 @@ class Groups:
             self._offsets.warn(f"a running consumer has already created the group {name} again")
 
     def _move_all(self, group: str, now: Standing, ways: dict[str, Route]) -> None:
-        names = list(ways)
-        for done, name in enumerate(names):
-            try:
+        labels = [f"partition {name}" for name in ways]
+        for done, name in enumerate(ways):
+            # Once a first step may have landed, even a plain refusal leaves the partition in doubt.
+            in_doubt = done or ways[name].acknowledge
+            with PartialWrite(
+                f"the reset stopped after {done} of {plural(len(ways), 'partition')}",
+                succeeded=labels[:done],
+                uncertain=[labels[done]] if in_doubt else [],
+                failed=labels[done + 1 :],
+            ):
                 self._cursors.move(group, now.snapshot.extent(name), ways[name])
-            except (MqopsError, KeyboardInterrupt) as error:
-                if not done and ways[name].acknowledge is None:
-                    raise
-                raise PartialFailureError(
-                    f"the reset stopped after {done} of {plural(len(names), 'partition')}",
-                    cause=str(error) or "interrupted",
-                    succeeded=[f"partition {one}" for one in names[:done]],
-                    uncertain=[f"partition {name}"],
-                    failed=[f"partition {one}" for one in names[done + 1 :]],
-                ) from None
 
 
 def _group(name: str, rows: list[groups.Membership]) -> model.Group:

@@ -12,7 +12,8 @@ from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import Window
-from mqops.support.errors import BackendError, MqopsError, NetworkError, PartialFailureError
+from mqops.support.errors import BackendError, PartialFailureError
+from mqops.support.partial_writes import PartialWrite, counted
 from mqops.support.text import plural
 
 MAX_BODY_BYTES = 32 * 1024 * 1024
@@ -27,6 +28,8 @@ _MAY_NOT_BE_NULL = (
 
 
 class Log:
+    """Reads, counts and pushes messages."""
+
     def __init__(self, offsets: Offsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
@@ -43,7 +46,7 @@ class Log:
         return {name: snapshot.extent(name).end - left.most for name, left in backlog.items()}
 
     def count(self, topic: Topic, spans: Sequence[Span], exact: bool) -> list[Count]:
-        """A partition's offsets have no gaps."""
+        """Counts by offsets, which have no gaps."""
         held = {partition.id: partition for partition in topic.partitions or ()}
         return [
             Count(max(0, span.end - max(span.start, held[span.partition].start))) for span in spans
@@ -86,16 +89,12 @@ class Log:
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
         receipts: list[Receipt] = []
         for items in self._batches(topic, messages):
-            stored = [plural(len(receipts), "message")] if receipts else []
-            try:
+            with PartialWrite(
+                "the push stopped halfway",
+                succeeded=counted(len(receipts), "message"),
+                attempted=counted(len(items), "message") if receipts else [],
+            ):
                 statuses = delivery.push(self._client, items, resend=False).statuses
-            except MqopsError as error:
-                if not stored:
-                    raise
-                doubt = [plural(len(items), "message")] if isinstance(error, NetworkError) else []
-                raise PartialFailureError(
-                    "the push stopped halfway", cause=str(error), succeeded=stored, uncertain=doubt
-                ) from None
             _require_stored(statuses, len(receipts), len(messages))
             receipts += [Receipt(item.partition, None) for item in items]
         return receipts
@@ -147,11 +146,10 @@ def _require_stored(statuses: list[str], earlier: int, total: int) -> None:
     spooled = statuses.count("buffered")
     if not stored and not spooled:
         raise BackendError("the broker did not store the message")
-    failed = total - stored - spooled
     raise PartialFailureError(
         "the broker did not store every message",
-        succeeded=[plural(stored, "message")] if stored else None,
-        failed=[plural(failed, "message")] if failed else None,
-        uncertain=[f"{plural(spooled, 'message')} spooled on its disk"] if spooled else None,
+        succeeded=counted(stored, "message"),
+        failed=counted(total - stored - spooled, "message"),
+        uncertain=counted(spooled, "message", "spooled on its disk"),
         suggestion="Do not send spooled messages again: they are stored when maintenance ends.",
     )

@@ -1,6 +1,6 @@
 """Gives a queue's partitions their offsets, which only the rows of the window show.
 
-A partition whose window is empty is *dark*. It is numbered from 0, which is right unless
+A partition whose window is empty is *unlisted*. It is numbered from 0, which is right unless
 retention has trimmed it; counts are right either way.
 """
 
@@ -25,6 +25,8 @@ RE_ENCODED = (
 
 @dataclass(frozen=True)
 class Extent:
+    """A partition's range of offsets, and its reader."""
+
     window: Window
     start: int
     end: int
@@ -55,6 +57,8 @@ class Snapshot:
 
 
 class Offsets:
+    """Takes snapshots of queues with their offsets."""
+
     def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
         self.client = client
         self.warn = warn

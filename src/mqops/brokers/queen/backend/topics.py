@@ -24,6 +24,8 @@ _LABELS = ("namespace", "task")
 
 
 class Topics:
+    """Queues, as topics."""
+
     def __init__(self, offsets: Offsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
