@@ -54,7 +54,7 @@ def test_lines_do_not_depend_on_encoding_line_ends_or_chunks(encoding, end, clos
 def test_a_bad_line_is_named(data, complaint):
     request = pushing.PushRequest("q", partition_key="k")
     with pytest.raises(MqopsError) as refusal:
-        pushing.rehearse(request, lines.read_lines(io.BytesIO(data)))
+        pushing.count_by_partition(request, lines.read_lines(io.BytesIO(data)))
     assert complaint in str(refusal.value)
 
 

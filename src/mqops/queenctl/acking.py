@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import msgspec
 
 from mqops.brokers.queen import delivery
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.delivery import Ack
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.delivery import AckItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
 from mqops.support.errors import MqopsError, UsageError, ValidationError
@@ -18,7 +18,7 @@ _LARGEST_BATCH = 100_000
 _NO_GROUP = "this went to the shared cursor; if a group popped the message, name it with --cg"
 
 
-class Receipt(msgspec.Struct, rename="camel"):
+class AckLine(msgspec.Struct, rename="camel"):
     """What `ack` reads from a popped line."""
 
     transaction_id: str
@@ -27,14 +27,14 @@ class Receipt(msgspec.Struct, rename="camel"):
     consumer_group: str | None = None
 
 
-_RECEIPT = msgspec.json.Decoder(Receipt)
+_RECEIPT = msgspec.json.Decoder(AckLine)
 
 
 @dataclass
 class Acknowledger:
     """Sends acks, and counts them. `group` overrides a line's; `lease_id` fills in for none."""
 
-    client: Client
+    client: QueenClient
     # Raises if an ack may not go without a lease.
     allow_leaseless: Callable[[], None]
     group: str | None = None
@@ -46,14 +46,14 @@ class Acknowledger:
     first_refusal: str | None = None
     advice: tuple[str, ...] = ()
 
-    def send(self, receipts: Iterable[Receipt]) -> None:
+    def send(self, receipts: Iterable[AckLine]) -> None:
         status: delivery.AckStatus = "failed" if self.failed else "completed"
         by_group = defaultdict(list)
         for one in receipts:
             lease_id = one.lease_id or self.lease_id
             if not lease_id:
                 self.allow_leaseless()
-            ack = Ack(one.transaction_id, one.partition_id, status, lease_id, self.error)
+            ack = AckItem(one.transaction_id, one.partition_id, status, lease_id, self.error)
             by_group[self.group or one.consumer_group].append(ack)
         for group, acks in by_group.items():
             for verdict in delivery.acknowledge(self.client, group, acks):
@@ -73,7 +73,7 @@ class Acknowledger:
             raise
 
     def _stream(self, lines: Iterable[Line]) -> None:
-        pending: list[Receipt] = []
+        pending: list[AckLine] = []
         for line in lines:
             receipt = None if line is None else _receipt(*line)
             # A lease stays in one call: an old message is accepted only with its whole batch.
@@ -88,7 +88,7 @@ class Acknowledger:
         self.send(pending)
 
 
-def _receipt(number: int, text: bytes) -> Receipt:
+def _receipt(number: int, text: bytes) -> AckLine:
     try:
         receipt = parse_line(text, _RECEIPT)
         values.name(receipt.transaction_id)

@@ -14,15 +14,15 @@ from dataclasses import dataclass, field
 import msgspec
 
 from mqops.brokers.queen import delivery, groups, queues
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.delivery import PushItem, Subscription
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.delivery import PopSource, PushItem
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.governance.risk import Action
 from mqops.operations.topics.create import TOPIC_CREATE
 from mqops.operations.topics.delete import TOPIC_DELETE
-from mqops.queenctl.configuring import ConfigureQueue, check_still_absent
 from mqops.queenctl.planning import WriteResult, build_plan
+from mqops.queenctl.queue_writes import ConfigureQueue, check_still_absent
 from mqops.queenctl.server import server_of
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
@@ -40,7 +40,7 @@ class _Payload(msgspec.Struct):
     pad: str = ""
 
 
-class Load(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+class BenchLoad(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     """How much a benchmark pushes and pops, and where."""
 
     queue: str
@@ -56,7 +56,7 @@ class Load(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=Tr
 class CreateBenchQueue(Request, frozen=True, tag="queenctl bench"):
     """Creates a benchmark's queue and, with `delete`, deletes it as a second step."""
 
-    load: Load
+    load: BenchLoad
     delete: bool
 
     def subject(self) -> tuple[Action, str]:
@@ -90,8 +90,8 @@ class DeleteBenchQueue(Request, frozen=True, tag="queenctl bench delete"):
 class Bench:
     """One run of the benchmark."""
 
-    client: Client
-    load: Load
+    client: QueenClient
+    load: BenchLoad
     _run: str = field(default_factory=lambda: next(delivery.transaction_ids()))
     _stop: threading.Event = field(default_factory=threading.Event)
     _lock: threading.Lock = field(default_factory=threading.Lock)
@@ -162,7 +162,7 @@ class Bench:
                 raise BackendError(f"the broker answered a push with {', '.join(sorted(others))}")
 
     def _consume(self, _worker: int) -> None:
-        source = Subscription(self.load.queue, group=GROUP, max_partitions=1)
+        source = PopSource(self.load.queue, group=GROUP, max_partitions=1)
         while len(self._residency) < self.load.total and not self._stop.is_set():
             batch = delivery.pop(self.client, source, self.load.batch, _POP_WAIT).messages
             now = time.perf_counter()

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import msgspec
 
 from mqops.brokers.queen import delivery, messages, queues
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.delivery import Delivery, Subscription
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.delivery import PoppedMessage, PopSource
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
 from mqops.support.text import plural
 
@@ -22,7 +22,7 @@ DEFAULT_WAIT = 30.0
 
 _DEFAULT_BATCH = 200
 _LARGEST_BATCH = 10_000
-_GLANCE = 100
+_SINGLE_LOOK_SIZE = 100
 _DRAINED_AFTER = 1.0
 _SHORTEST_ROUND = 0.25
 RECONNECT_PAUSE = 2.0
@@ -43,25 +43,25 @@ class _Line(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Reader:
+class BatchConsumer:
     """Pops batches, writes them out, and acknowledges them or hands them back.
 
     `write` takes one caller at a time, and returns once the bytes have left this process.
     """
 
-    client: Client
-    source: Subscription
+    client: QueenClient
+    source: PopSource
     auto_ack: bool
     write: Callable[[bytes], None]
     warn: Callable[[str], None]
 
-    def pop(self, batch: int, wait: float) -> list[Delivery]:
+    def pop(self, batch: int, wait: float) -> list[PoppedMessage]:
         popped = delivery.pop(self.client, self.source, batch, wait)
         if popped.conflation_conflict and popped.messages:
             self.warn("the group keeps the conflation setting that it was first used with")
         return popped.messages
 
-    def hand_over(self, batch: Sequence[Delivery], *, show_lease: bool) -> None:
+    def deliver(self, batch: Sequence[PoppedMessage], *, show_lease: bool) -> None:
         try:
             self.write(self._encode(batch, show_lease))
         except BaseException:
@@ -70,11 +70,11 @@ class Reader:
         if self.auto_ack:
             self._complete(batch)
 
-    def give_back(self, batch: Sequence[Delivery]) -> None:
+    def give_back(self, batch: Sequence[PoppedMessage]) -> None:
         with suppress(MqopsError):  # then the lease runs out instead
             delivery.release(self.client, self.source.group, batch)
 
-    def _encode(self, batch: Sequence[Delivery], show_lease: bool) -> bytes:
+    def _encode(self, batch: Sequence[PoppedMessage], show_lease: bool) -> bytes:
         samples = {message.partition_id: message for message in batch}
         queues = {key: self.source.queue or self._queue_of(one) for key, one in samples.items()}
         lines = [
@@ -98,14 +98,14 @@ class Reader:
         # A payload was pushed indented. In JSON a raw line break is never more than spacing.
         return b"".join(msgspec.json.encode(one).translate(None, b"\r\n") + b"\n" for one in lines)
 
-    def _queue_of(self, message: Delivery) -> str | None:
+    def _queue_of(self, message: PoppedMessage) -> str | None:
         """A message's queue, which a pop by namespace or task does not name."""
         with suppress(MqopsError):
             address = message.partition_id, message.transaction_id
             return message.queue or messages.queue_of(self.client, *address)
         return None
 
-    def _complete(self, batch: Sequence[Delivery]) -> None:
+    def _complete(self, batch: Sequence[PoppedMessage]) -> None:
         """Acks a batch in one call: an old message is accepted only with its whole batch."""
         acks = [message.ack() for message in batch]
         try:
@@ -123,9 +123,9 @@ class Reader:
             )
 
 
-def pop_once(reader: Reader, count: int, wait: float) -> int:
-    if batch := reader.pop(count, wait):
-        reader.hand_over(batch, show_lease=not reader.auto_ack)
+def pop_once(consumer: BatchConsumer, count: int, wait: float) -> int:
+    if batch := consumer.pop(count, wait):
+        consumer.deliver(batch, show_lease=not consumer.auto_ack)
     return len(batch)
 
 
@@ -144,12 +144,14 @@ class TailRequest:
 class Tail:
     """One run of `tail`. Workers pop in parallel and write in turn; the caller awaits Ctrl-C."""
 
-    def __init__(self, reader: Reader, request: TailRequest) -> None:
-        self._reader = reader
+    def __init__(self, consumer: BatchConsumer, request: TailRequest) -> None:
+        self._consumer = consumer
         self._request = request
         # Without a limit or --follow, this is one look at what is there.
-        self._glance = not request.follow and request.limit is None
-        self._unclaimed = (request.batch or _GLANCE) if self._glance else request.limit
+        self._single_look = not request.follow and request.limit is None
+        self._unclaimed = (
+            (request.batch or _SINGLE_LOOK_SIZE) if self._single_look else request.limit
+        )
         self._bound = self._unclaimed
         self._state = threading.Condition()
         self._claims = self._delivering = self._delivered = 0
@@ -178,16 +180,16 @@ class Tail:
 
     def left_by_bound(self) -> int:
         """How many messages the group has yet to be given, if it was the limit that ended this."""
-        source = self._reader.source
+        source = self._consumer.source
         if self._delivered != self._bound or source.queue is None:
             return 0
         with suppress(MqopsError):  # what was asked for is done
-            depth = queues.depth(self._reader.client, source.queue, source.group).parse(
-                queues.Depth
+            depth = queues.depth(self._consumer.client, source.queue, source.group).parse(
+                queues.QueueDepth
             )
             chosen = [one.pending for one in depth.partitions if one.partition == source.partition]
             pending = sum(chosen) if source.partition else depth.pending
-            return max(0, pending - (0 if self._reader.auto_ack else self._delivered))
+            return max(0, pending - (0 if self._consumer.auto_ack else self._delivered))
         return 0
 
     def _work(self) -> None:
@@ -209,7 +211,7 @@ class Tail:
     def _claim(self) -> int:
         """How many this worker may lease: its share of what the limit leaves. 0 ends it."""
         # Unacknowledged, a partition gives one batch only, so that one should be all there is.
-        whole = None if self._reader.auto_ack else self._request.limit
+        whole = None if self._consumer.auto_ack else self._request.limit
         size = self._request.batch or min(whole or _DEFAULT_BATCH, _LARGEST_BATCH)
         with self._state:
             self._state.wait_for(lambda: self._stopped or self._unclaimed != 0 or not self._claims)
@@ -226,30 +228,30 @@ class Tail:
             self._claims -= 1
             if self._unclaimed is not None:
                 self._unclaimed += claim - min(claim, taken)
-            if not taken and not self._delivering and self._patience() <= 0:
+            if not taken and not self._delivering and self._idle_time_left() <= 0:
                 self._stopped = True
             self._state.notify_all()
 
-    def _patience(self) -> float:
+    def _idle_time_left(self) -> float:
         """Seconds of silence left before the tail ends."""
         idle = self._request.idle
-        if idle is None and self._glance:
+        if idle is None and self._single_look:
             idle = (
                 min(_DRAINED_AFTER, self._request.wait) if self._delivered else self._request.wait
             )
         return float("inf") if idle is None else self._last_message + idle - time.monotonic()
 
-    def _pop(self, size: int) -> list[Delivery]:
+    def _pop(self, size: int) -> list[PoppedMessage]:
         started = time.monotonic()
-        wait = max(0.001, min(self._request.wait, self._patience()))
+        wait = max(0.001, min(self._request.wait, self._idle_time_left()))
         if self._request.follow and not self._reached:
             wait = 0  # learn at once whether there is a broker worth waiting for
         try:
-            batch = self._reader.pop(size, wait)
+            batch = self._consumer.pop(size, wait)
         except (NetworkError, UnreachableError) as error:
-            if not (self._request.follow and self._reached) or self._patience() <= 0:
+            if not (self._request.follow and self._reached) or self._idle_time_left() <= 0:
                 raise
-            self._reader.warn(f"{error}; trying again")
+            self._consumer.warn(f"{error}; trying again")
             time.sleep(RECONNECT_PAUSE)
             return []
         self._reached = True
@@ -258,15 +260,15 @@ class Tail:
             time.sleep(max(0, started + min(wait, _SHORTEST_ROUND) - time.monotonic()))
         return batch
 
-    def _deliver(self, batch: list[Delivery]) -> None:
+    def _deliver(self, batch: list[PoppedMessage]) -> None:
         with self._state:
             self._delivering += 1
             unwanted = self._stopped or self._failure is not None
         try:
             if unwanted:
-                self._reader.give_back(batch)
+                self._consumer.give_back(batch)
                 return
-            self._reader.hand_over(batch, show_lease=True)
+            self._consumer.deliver(batch, show_lease=True)
         finally:
             with self._state:
                 self._delivering -= 1

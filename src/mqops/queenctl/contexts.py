@@ -16,10 +16,10 @@ from mqops.governance.plans import Effect
 from mqops.governance.risk import Action
 from mqops.operations.contexts.delete import CTX_DELETE
 from mqops.operations.contexts.set import CTX_SET
+from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.planning import WriteResult
-from mqops.queenctl.reports import Report, Row
 from mqops.queenctl.server import server_of
-from mqops.queenctl.target import is_same_server
+from mqops.queenctl.server_choice import is_same_server
 from mqops.support.errors import ConflictError, CredentialStoreError, UsageError
 from mqops.support.redaction import redact_url
 
@@ -140,7 +140,7 @@ def _plan_unguarding(
     )
 
 
-def view(config: QueenConfig) -> Report:
+def view(config: QueenConfig) -> CommandOutput:
     """The config file without tokens, and without unknown keys, which could hold one."""
     shown = {
         name: replace(
@@ -152,10 +152,10 @@ def view(config: QueenConfig) -> Report:
         )
         for name, one in config.contexts.items()
     }
-    return Report(replace(config, contexts=shown, other_keys={}).document())
+    return CommandOutput(replace(config, contexts=shown, other_keys={}).document())
 
 
-def listing(config: QueenConfig) -> Report:
+def listing(config: QueenConfig) -> CommandOutput:
     rows: list[Row] = [
         {
             "current": "*" if name == config.current else "",
@@ -167,7 +167,7 @@ def listing(config: QueenConfig) -> Report:
         }
         for name, context in config.contexts.items()
     ]
-    return Report(rows, rows)
+    return CommandOutput(rows, rows)
 
 
 def use_context(path: Path, name: str) -> None:

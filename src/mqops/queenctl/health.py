@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from mqops.brokers.queen import maintenance
-from mqops.brokers.queen.client import Client, route
-from mqops.brokers.queen.release import Health
+from mqops.brokers.queen.client import QueenClient, route
+from mqops.brokers.queen.versions import HealthAnswer
 from mqops.queenctl import values
-from mqops.queenctl.reports import Report
+from mqops.queenctl.output import CommandOutput
 from mqops.support.times import format_duration, format_instant, now
 
 ANALYTICS = {
@@ -23,29 +23,31 @@ ANALYTICS = {
 }
 
 
-def ping(client: Client, timeout: float) -> tuple[Health, Report]:
+def ping(client: QueenClient, timeout: float) -> tuple[HealthAnswer, CommandOutput]:
     started = time.perf_counter()
     reply = client.health(timeout)
     milliseconds = round((time.perf_counter() - started) * 1000, 1)
-    health = reply.parse(Health)
+    health = reply.parse(HealthAnswer)
     row = {**reply.parse(dict[str, object]), "latency": f"{milliseconds}ms"}
     row["latencyMs"] = milliseconds
-    return health, Report(row, [row], reply.body)
+    return health, CommandOutput(row, [row], reply.body)
 
 
-def metrics(client: Client) -> Report:
-    return Report.of(client.get("/metrics"))
+def metrics(client: QueenClient) -> CommandOutput:
+    return CommandOutput.of(client.get("/metrics"))
 
 
-def prometheus_metrics(client: Client) -> str:
+def prometheus_metrics(client: QueenClient) -> str:
     return client.get("/metrics/prometheus").body.decode(errors="replace")
 
 
-def analytics(client: Client, view: str, since: datetime | None, until: datetime | None) -> Report:
+def analytics(
+    client: QueenClient, view: str, since: datetime | None, until: datetime | None
+) -> CommandOutput:
     values.require_in_order(since, until)
     bounds = {"from": since, "to": until}
     query = {key: format_instant(moment) for key, moment in bounds.items() if moment}
-    report = Report.of(client.get(route(*ANALYTICS[view]), query))
+    report = CommandOutput.of(client.get(route(*ANALYTICS[view]), query))
     reach = 24 * 3600 if view == "overview" else 3600
     if view != "postgres" and until and not since and (now() - until).total_seconds() >= reach:
         late = f"without --from the broker starts {format_duration(reach)} ago, which is after --to"
@@ -53,5 +55,5 @@ def analytics(client: Client, view: str, since: datetime | None, until: datetime
     return report
 
 
-def maintenance_state(client: Client, *, pop: bool) -> Report:
-    return Report.of(maintenance.state(client, pop=pop))
+def maintenance_state(client: QueenClient, *, pop: bool) -> CommandOutput:
+    return CommandOutput.of(maintenance.state(client, pop=pop))

@@ -12,8 +12,8 @@ from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Request
 from mqops.governance.risk import Action
 from mqops.queenctl import values
-from mqops.queenctl.configuring import ConfigureQueue
-from mqops.queenctl.seeking import SeekGroup
+from mqops.queenctl.group_writes import SeekGroup
+from mqops.queenctl.queue_writes import ConfigureQueue
 from mqops.queenctl.server import server_of
 from mqops.support import documents
 from mqops.support.errors import NotFoundError, UsageError, ValidationError

@@ -10,7 +10,7 @@ from mqops.brokers.model import Advice
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.governance.plans import Effect
 from mqops.governance.risk import Action
-from mqops.queenctl.reports import Report, Row
+from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.server import QueenServer
 
 NO_UNDO = Undo()
@@ -21,7 +21,7 @@ class WriteResult:
     """What a write prints: `line`, or `report` if data was asked for or there is no line."""
 
     line: str = ""
-    report: Report | None = None
+    report: CommandOutput | None = None
     warnings: tuple[str, ...] = ()
     # Whether it left out some of what it was asked to do.
     incomplete: bool = False

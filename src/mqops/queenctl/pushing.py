@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from mqops.brokers.queen import delivery, payloads
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.delivery import PushItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
@@ -56,7 +56,7 @@ class PushRequest:
 
 
 @dataclass
-class Tally:
+class PushCounts:
     """What the broker made of the lines of a push."""
 
     queued: int = 0
@@ -84,7 +84,7 @@ class _Batch:
     size: int = 0
 
 
-def rehearse(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
+def count_by_partition(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
     """Checks every line, and counts the messages for each partition."""
     batches = _batches(request, lines)
     return Counter(
@@ -92,20 +92,20 @@ def rehearse(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
     )
 
 
-def push(client: Client, request: PushRequest, lines: Iterable[Line]) -> Tally:
-    tally = Tally()
+def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> PushCounts:
+    counts = PushCounts()
     in_flight = None
     try:
         for in_flight in _batches(request, lines):
-            _count(tally, in_flight, delivery.push(client, in_flight.items))
+            _count(counts, in_flight, delivery.push(client, in_flight.items))
             in_flight = None
     except KeyboardInterrupt:
-        raise _with_progress(InterruptError("interrupted"), tally, in_flight) from None
+        raise _with_progress(InterruptError("interrupted"), counts, in_flight) from None
     except (AuthError, UnreachableError) as error:
-        raise _with_progress(error, tally, None) from None
+        raise _with_progress(error, counts, None) from None
     except MqopsError as error:
-        raise _with_progress(error, tally, in_flight) from None
-    return tally
+        raise _with_progress(error, counts, in_flight) from None
+    return counts
 
 
 def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
@@ -164,31 +164,33 @@ def _scalar_at(value: msgspec.Raw, path: str) -> str | None:
     return None
 
 
-def _count(tally: Tally, batch: _Batch, pushed: delivery.Pushed) -> None:
+def _count(counts: PushCounts, batch: _Batch, pushed: delivery.PushResult) -> None:
     for place, status in enumerate(pushed.statuses):
         # An id of ours can be a duplicate only of our own first try.
         ours_again = status == "duplicate" and pushed.resent and place not in batch.named
         if status in ("queued", "buffered") or ours_again:
-            tally.queued += 1
-            tally.spooled += status == "buffered"
+            counts.queued += 1
+            counts.spooled += status == "buffered"
         elif status == "duplicate":
-            tally.duplicate += 1
+            counts.duplicate += 1
         else:
-            tally.failed += 1
-            tally.first_failed_line = tally.first_failed_line or batch.lines[place]
-    tally.keyless += batch.keyless
-    tally.last_line = batch.lines[-1]
+            counts.failed += 1
+            counts.first_failed_line = counts.first_failed_line or batch.lines[place]
+    counts.keyless += batch.keyless
+    counts.last_line = batch.lines[-1]
 
 
-def _with_progress(error: MqopsError, tally: Tally, in_flight: _Batch | None) -> MqopsError:
-    progress = f"{plural(tally.queued, 'message')} already stored"
-    if tally.total:
-        progress += f" (duplicate={tally.duplicate} failed={tally.failed}, through line "
-        progress += f"{tally.last_line})"
+def _with_progress(error: MqopsError, counts: PushCounts, in_flight: _Batch | None) -> MqopsError:
+    progress = f"{plural(counts.queued, 'message')} already stored"
+    if counts.total:
+        progress += f" (duplicate={counts.duplicate} failed={counts.failed}, through line "
+        progress += f"{counts.last_line})"
     if in_flight:
         progress += f"; lines {in_flight.lines[0]} to {in_flight.lines[-1]} may have been too"
     error.message, error.cause = f"{error}; {progress}", None
-    if tally.total:
-        resume = f"To go on without repeats, pipe the input through: tail -n +{tally.last_line + 1}"
+    if counts.total:
+        resume = (
+            f"To go on without repeats, pipe the input through: tail -n +{counts.last_line + 1}"
+        )
         error.suggestion = f"{error.suggestion}\n{resume}" if error.suggestion else resume
     return error

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from mqops.brokers.backend import Backend
 from mqops.brokers.model import Cluster
 from mqops.brokers.queen.backend import QueenBackend
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.spec import server_address
 from mqops.contexts import clusters
 from mqops.contexts.model import DIRECT, Context
@@ -16,7 +16,7 @@ from mqops.engine.invocation import Invocation
 from mqops.governance.plans import QUEENCTL_SERVER, Place
 from mqops.governance.policy import SIGNED_PLAN, demands_signature
 from mqops.governance.risk import R3
-from mqops.queenctl.target import Target
+from mqops.queenctl.server_choice import ServerChoice
 from mqops.support.caching import cached_property
 from mqops.support.errors import AuthorizationError, UsageError
 from mqops.support.redaction import redact_url
@@ -26,7 +26,7 @@ class QueenServer(ClusterHandle):
     """A cluster on queenctl's own connection. Approvals are enforced only if it is guarded."""
 
     def __init__(
-        self, invocation: Invocation, choice: Target, connect: Callable[[], Client]
+        self, invocation: Invocation, choice: ServerChoice, connect: Callable[[], QueenClient]
     ) -> None:
         own = choice.context and choice.context.server == choice.server
         name = choice.context.name if choice.context and own else DIRECT
@@ -37,7 +37,7 @@ class QueenServer(ClusterHandle):
         self.context = next(iter(self.guards), self._own_context)
 
     @property
-    def client(self) -> Client:
+    def client(self) -> QueenClient:
         return self._connect()
 
     @property
@@ -88,8 +88,8 @@ class QueenctlInvocation(Invocation):
         self,
         options: Options,
         notify: Callable[[str], None],
-        choice: Target,
-        connect: Callable[[], Client],
+        choice: ServerChoice,
+        connect: Callable[[], QueenClient],
         choosing_flags: Sequence[str],
     ) -> None:
         super().__init__(options, notify)

@@ -13,7 +13,7 @@ from typing import TypeVar, get_args
 import msgspec
 
 from mqops.brokers.queen import delivery, groups, queues
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.delivery import PushItem
 from mqops.queenctl import values
 from mqops.support.errors import BackendError, UsageError, ValidationError
@@ -46,7 +46,7 @@ class _Push(msgspec.Struct, tag="push"):
 
 
 @dataclass(frozen=True)
-class Bundle:
+class TransactionBundle:
     """The operations of a transaction, and the leases that it requires."""
 
     operations: list[_Ack | _Push]
@@ -67,7 +67,7 @@ class Bundle:
         )
 
 
-def parse_bundle(text: str, source: str) -> Bundle:
+def parse_bundle(text: str, source: str) -> TransactionBundle:
     data = text.encode()
     try:
         root = msgspec.json.decode(data, type=msgspec.Raw)
@@ -84,13 +84,13 @@ def parse_bundle(text: str, source: str) -> Bundle:
     listed = _field(keys, "operations", list[msgspec.Raw], source)
     if not listed:
         raise ValidationError(f"{source}: the transaction has no operations")
-    return Bundle(
+    return TransactionBundle(
         [_operation(raw, f"{source}, operation {n}") for n, raw in enumerate(listed, 1)],
         _field(keys, "requiredLeases", list[str], source) or [],
     )
 
 
-def commit(client: Client, bundle: Bundle) -> None:
+def commit(client: QueenClient, bundle: TransactionBundle) -> None:
     leases = list(dict.fromkeys(filter(None, bundle.required_leases)))
     acks = [operation for operation in bundle.operations if isinstance(operation, _Ack)]
     holders: dict[str, dict[str, str | None]] = {}
@@ -123,7 +123,7 @@ def _is_rounded(number: bytes) -> bool:
     return value != Decimal(repr(float(number)))
 
 
-def _lease_holders(client: Client, group: str) -> dict[str, str | None]:
+def _lease_holders(client: QueenClient, group: str) -> dict[str, str | None]:
     """The group's present lease on each partition, by partition id."""
     return {
         partition.id: cursors[partition.name].worker_id
@@ -134,7 +134,7 @@ def _lease_holders(client: Client, group: str) -> dict[str, str | None]:
     }
 
 
-def _require_live(client: Client, lease: str) -> None:
+def _require_live(client: QueenClient, lease: str) -> None:
     try:
         delivery.extend_lease(client, lease, seconds=1)
     except BackendError as error:

@@ -2,14 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.brokers.queen.backlog import Bounds, narrowed
+from mqops.brokers.queen.backlog import CountBounds, narrowed
 from mqops.brokers.queen.options import shorter_expiry
-from mqops.brokers.queen.release import Health, Release
+from mqops.brokers.queen.versions import HealthAnswer, QueenVersion
 
 
 @given(st.lists(st.lists(st.integers(0, 9), min_size=3, max_size=3).map(sorted), max_size=4))
 def test_narrowing_never_excludes_the_truth(parts):
-    bounds = {str(n): Bounds(least, most) for n, (least, _, most) in enumerate(parts)}
+    bounds = {str(n): CountBounds(least, most) for n, (least, _, most) in enumerate(parts)}
     result = narrowed(bounds, sum(truth for _, truth, _ in parts))
     for found, (least, truth, most) in zip(result.values(), parts, strict=True):
         assert least <= found.least <= truth <= found.most <= most
@@ -28,7 +28,7 @@ def test_narrowing_never_excludes_the_truth(parts):
     ],
 )
 def test_the_release_is_read_from_the_whole_health_answer(health, number):
-    assert Release.of(Health("healthy", **health)).number == number
+    assert QueenVersion.of(HealthAnswer("healthy", **health)).number == number
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.originals import Originals
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.exact_reads import ExactReader
 from mqops.support.times import EPOCH
 from tests.brokers.queen.outside import Outside
 from tests.brokers.queen.stand_in import health, relay, stand_in
@@ -85,7 +85,10 @@ def test_retention_takes_nothing_that_only_a_backup_has_read(queen):
     hasty = {"retentionEnabled": True, "completedRetentionSeconds": 1}
     queue, witness = queen.create(**hasty), queen.create(**hasty)
     queen.push(queue, range(3))
-    with closing(Client(queen.url, queen.token)) as client, Originals(client, queue) as originals:
+    with (
+        closing(QueenClient(queen.url, queen.token)) as client,
+        ExactReader(client, queue) as originals,
+    ):
         assert len(list(originals.since("Default", EPOCH))) == 3
         queen.push(witness, [1])
         queen.consume(witness, "g")

@@ -203,3 +203,13 @@ def test_a_dry_run_on_an_unguarded_server_needs_no_audit_log(open_queen):
     StatePaths().audit_log.mkdir(parents=True)
     result = queenctl("queue", "configure", unique("q"), "--dry-run")
     assert (result.status, "not audited" in result.err) == (0, True)
+
+
+def test_mqgov_names_a_later_write_that_is_for_queenctl_to_undo(open_queen):
+    queue, group = open_queen.filled(3), unique("g")
+    open_queen.consume(queue, group, 1)
+    reset = ["--backend", "queen", "group", "reset-offset", group, queue, "--to", "latest"]
+    assert mqgov(*reset, *APPROVED, "--allow-offset-reset").status == 0
+    ok("cg", "seek", group, queue, "--to", "beginning")
+    shown = mqgov("--backend", "queen", "undo", "--last", "--dry-run")
+    assert "a later write is for queenctl to undo" in shown.out + shown.err

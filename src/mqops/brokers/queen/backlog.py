@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.fetching import reader
-from mqops.brokers.queen.groups import Cursor, Membership
-from mqops.brokers.queen.messages import TICK, Window, stored_since
-from mqops.brokers.queen.queues import Partition, Queue
+from mqops.brokers.queen.groups import GroupOnQueue, PartitionCursor
+from mqops.brokers.queen.messages import TICK, WindowReader, stored_since
+from mqops.brokers.queen.queues import QueueDescription, QueuePartition
 from mqops.support import times
 
 # Each takes several requests, and a queue can have a partition per customer.
@@ -16,7 +16,7 @@ MAX_SEARCHED_PARTITIONS = 500
 
 
 @dataclass(frozen=True)
-class Bounds:
+class CountBounds:
     """A count that is known to lie between `least` and `most`."""
 
     least: int
@@ -26,32 +26,39 @@ class Bounds:
     def exact(self) -> bool:
         return self.least == self.most
 
-    def __add__(self, other: "Bounds") -> "Bounds":
-        return Bounds(self.least + other.least, self.most + other.most)
+    def __add__(self, other: "CountBounds") -> "CountBounds":
+        return CountBounds(self.least + other.least, self.most + other.most)
 
-    def above(self, other: "Bounds") -> "Bounds":
+    def above(self, other: "CountBounds") -> "CountBounds":
         """By how much this exceeds `other`, never below zero."""
-        return Bounds(max(0, self.least - other.most), max(0, self.most - other.least))
+        return CountBounds(max(0, self.least - other.most), max(0, self.most - other.least))
 
 
-NOTHING = Bounds(0, 0)
+NOTHING = CountBounds(0, 0)
 
 
 def backlog_now(
-    client: Client, queue: Queue, cursors: Mapping[str, Cursor], member: Membership | None
-) -> dict[str, Bounds]:
+    client: QueenClient,
+    queue: QueueDescription,
+    cursors: Mapping[str, PartitionCursor],
+    member: GroupOnQueue | None,
+) -> dict[str, CountBounds]:
     """What a group has left to read in each partition, also where it has no cursor yet.
 
     There it will start where its subscription says; without one, its next pop decides.
     """
-    backlog = {p.name: Bounds(0, p.stats.total) for p in queue.partitions}
+    backlog = {p.name: CountBounds(0, p.stats.total) for p in queue.partitions}
     if member and member.start and any(name not in cursors for name in backlog):
         backlog = backlog_after(client, queue, member.start)
-    lags = {name: Bounds(cursor.offset_lag, cursor.offset_lag) for name, cursor in cursors.items()}
+    lags = {
+        name: CountBounds(cursor.offset_lag, cursor.offset_lag) for name, cursor in cursors.items()
+    }
     return {name: lags.get(name, untouched) for name, untouched in backlog.items()}
 
 
-def backlog_after(client: Client, queue: Queue, to: datetime | None) -> dict[str, Bounds]:
+def backlog_after(
+    client: QueenClient, queue: QueueDescription, to: datetime | None
+) -> dict[str, CountBounds]:
     """What a group would have left in each partition after a seek to `to` (None: the end).
 
     A time before a partition's window gives bounds, which the queue's own total then narrows.
@@ -69,7 +76,7 @@ def backlog_after(client: Client, queue: Queue, to: datetime | None) -> dict[str
     return found if total is None else narrowed(found, total)
 
 
-def older_than(client: Client, queue: Queue, seconds: int) -> int:
+def older_than(client: QueenClient, queue: QueueDescription, seconds: int) -> int:
     """At most how many of the queue's messages have reached that age."""
     cutoff = times.from_millis(max(0, times.to_millis(times.now()) - seconds * 1000)) or times.EPOCH
     kept = stored_since(client, queue.name, cutoff)
@@ -78,7 +85,7 @@ def older_than(client: Client, queue: Queue, seconds: int) -> int:
     return max(0, queue.totals.total - kept)
 
 
-def narrowed(parts: dict[str, Bounds], total: int) -> dict[str, Bounds]:
+def narrowed(parts: dict[str, CountBounds], total: int) -> dict[str, CountBounds]:
     """The tightest bounds under which the parts can add up to `total`."""
     spare = total - sum(bounds.least for bounds in parts.values())
     excess = sum(bounds.most for bounds in parts.values()) - total
@@ -86,29 +93,29 @@ def narrowed(parts: dict[str, Bounds], total: int) -> dict[str, Bounds]:
         # Messages arrived or expired between the two reads.
         return parts
     return {
-        name: Bounds(max(old.least, old.most - excess), min(old.most, old.least + spare))
+        name: CountBounds(max(old.least, old.most - excess), min(old.most, old.least + spare))
         for name, old in parts.items()
     }
 
 
-def _from_dates(partition: Partition, since: datetime) -> Bounds:
+def _from_dates(partition: QueuePartition, since: datetime) -> CountBounds:
     if partition.created_at and since <= partition.created_at:
-        return Bounds(partition.stats.total, partition.stats.total)
+        return CountBounds(partition.stats.total, partition.stats.total)
     if partition.newest_message and since >= partition.newest_message + TICK:
         return NOTHING
-    return Bounds(0, partition.stats.total)
+    return CountBounds(0, partition.stats.total)
 
 
-def _from_window(window: Window, partition: Partition, since: datetime) -> Bounds:
+def _from_window(window: WindowReader, partition: QueuePartition, since: datetime) -> CountBounds:
     """Counts up to the end that `partition` was described with, whatever has arrived since."""
     total = partition.stats.total
     end = window.end_when(partition.newest_message or since, total)
     if end is None:
-        return Bounds(0, total)
+        return CountBounds(0, total)
     first = window.oldest_since(since, total)
     if first is None:
         return NOTHING
     count = max(0, min(total, end - first.offset))
     if count == total or window.at(first.offset - 1) is not None:
-        return Bounds(count, count)
-    return Bounds(count, total)
+        return CountBounds(count, count)
+    return CountBounds(count, total)

@@ -14,7 +14,7 @@ from typing import TypeAlias, TypeVar
 import msgspec
 
 from mqops.brokers.queen import payloads
-from mqops.brokers.queen.release import Health, Release
+from mqops.brokers.queen.versions import HealthAnswer, QueenVersion
 from mqops.support import http
 from mqops.support.caching import cached_property
 from mqops.support.errors import (
@@ -51,7 +51,7 @@ class _Refusal(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Reply:
+class QueenReply:
     """A broker's answer. `resent` if an earlier try of the request may have landed too."""
 
     status: int
@@ -77,7 +77,7 @@ def route(*segments: str) -> str:
     return "/api/v1/" + "/".join(map(http.segment, segments))
 
 
-class Client:
+class QueenClient:
     """The HTTP client of one Queen broker. It is safe to share between threads."""
 
     def __init__(
@@ -104,8 +104,8 @@ class Client:
         self.http.close()
 
     @cached_property
-    def release(self) -> Release:
-        return Release.of(self.health().parse(Health))
+    def release(self) -> QueenVersion:
+        return QueenVersion.of(self.health().parse(HealthAnswer))
 
     @cached_property
     def can_fetch(self) -> bool:
@@ -118,13 +118,13 @@ class Client:
             return False
         return True
 
-    def health(self, timeout: float | None = None) -> Reply:
+    def health(self, timeout: float | None = None) -> QueenReply:
         answer = self.http.request("GET", "/health", timeout=timeout)
         return self._checked(answer, "GET /health", accept=(503,))
 
     def get(
         self, path: str, query: Query | None = None, *, missing: NotFoundError | None = None
-    ) -> Reply:
+    ) -> QueenReply:
         return self.send("GET", path, query=query, resend=True, missing=missing)
 
     def send(
@@ -138,7 +138,7 @@ class Client:
         extra_time: float = 0,
         missing: NotFoundError | None = None,
         accept: Collection[int] = (),
-    ) -> Reply:
+    ) -> QueenReply:
         """Sends a request. A 404 raises `missing`, and a status in `accept` counts as success."""
         payload = None if body is None else msgspec.json.encode(body)
         words = {k: str(v).lower() if isinstance(v, bool) else v for k, v in (query or {}).items()}
@@ -177,11 +177,11 @@ class Client:
         accept: Collection[int] = (),
         missing: NotFoundError | None = None,
         resent: bool = False,
-    ) -> Reply:
+    ) -> QueenReply:
         if answer.ok and missing and answer.body.startswith(b'{"error":"'):
             raise missing  # how the 0.x line says 404
         if answer.ok or answer.status in accept:
-            return Reply(answer.status, answer.body, f"{answer.origin} to {request}", resent)
+            return QueenReply(answer.status, answer.body, f"{answer.origin} to {request}", resent)
         raise self._explain(answer, request, missing)
 
     def _explain(

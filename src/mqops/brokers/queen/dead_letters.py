@@ -14,7 +14,7 @@ from typing import TypeAlias
 import msgspec
 
 from mqops.brokers.queen import payloads, queues
-from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, route
 from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import (
     BackendError,
@@ -31,7 +31,7 @@ _LARGEST_PAGE = 1000
 _MOST_FRUITLESS_PAGES = 50
 
 
-class DeadLetter(msgspec.Struct, rename="camel"):
+class DeadLetterRow(msgspec.Struct, rename="camel"):
     """One group's failure on one message."""
 
     id: str
@@ -81,23 +81,23 @@ class _Outcome(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Removal:
+class DeadLetterSelection:
     """A selection of rows, split by whether they can go without taking others along."""
 
-    removable: dict[Address, list[DeadLetter]]
-    shared: list[DeadLetter]
+    removable: dict[Address, list[DeadLetterRow]]
+    shared: list[DeadLetterRow]
 
     @property
-    def rows(self) -> list[DeadLetter]:
+    def rows(self) -> list[DeadLetterRow]:
         return [row for rows in self.removable.values() for row in rows]
 
 
 def listed(
-    client: Client,
+    client: QueenClient,
     queue: str | None,
     group: str | None = None,
     page_size: int | None = None,
-) -> Iterator[tuple[DeadLetter, msgspec.Raw]]:
+) -> Iterator[tuple[DeadLetterRow, msgspec.Raw]]:
     """Every row, newest first, each with its text as the broker sent it."""
     seen: set[str] = set()
     skip, limit, fruitless = 0, min(page_size or _FIRST_PAGE, _LARGEST_PAGE), 0
@@ -108,7 +108,7 @@ def listed(
             raise UnlistableError
         page, known = reply.parse(_Page), len(seen)
         for text in page.messages:
-            row = reply.parse_part(text, DeadLetter)
+            row = reply.parse_part(text, DeadLetterRow)
             # A new dead letter pushes rows that we have seen onto the next page.
             if row.id not in seen:
                 seen.add(row.id)
@@ -129,22 +129,24 @@ def listed(
             limit = min(_LARGEST_PAGE, next_page_size(len(page.messages), len(reply.body)))
 
 
-def oldest_first(client: Client, queue: str | None) -> list[DeadLetter]:
+def oldest_first(client: QueenClient, queue: str | None) -> list[DeadLetterRow]:
     return [row for row, _ in listed(client, queue)][::-1]
 
 
-def by_address(rows: Iterable[DeadLetter]) -> dict[Address, list[DeadLetter]]:
+def by_address(rows: Iterable[DeadLetterRow]) -> dict[Address, list[DeadLetterRow]]:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.address].append(row)
     return dict(grouped)
 
 
-def removal(selected: Iterable[DeadLetter], everything: Iterable[DeadLetter]) -> Removal:
+def removal(
+    selected: Iterable[DeadLetterRow], everything: Iterable[DeadLetterRow]
+) -> DeadLetterSelection:
     chosen = by_address(selected)
     ids = {row.id for rows in chosen.values() for row in rows}
     taken = {row.address for row in everything if row.id not in ids}
-    return Removal(
+    return DeadLetterSelection(
         removable={address: rows for address, rows in chosen.items() if address not in taken},
         shared=[row for address, rows in chosen.items() if address in taken for row in rows],
     )
@@ -154,14 +156,14 @@ def no_dead_letter(address: Address) -> NotFoundError:
     return NotFoundError(f"no dead letter {address[1]!r} is in partition {address[0]}")
 
 
-def delete(client: Client, address: Address) -> None:
+def delete(client: QueenClient, address: Address) -> None:
     missing = no_dead_letter(address)
     reply = client.send("DELETE", route("messages", *address), missing=missing)
     if not reply.parse(_Outcome).success:
         raise missing
 
 
-def at_address(client: Client, address: Address) -> list[DeadLetter]:
+def at_address(client: QueenClient, address: Address) -> list[DeadLetterRow]:
     """The rows at one address, newest first."""
     partition_id, transaction_id = address
 
@@ -181,13 +183,13 @@ def at_address(client: Client, address: Address) -> list[DeadLetter]:
     ]
 
 
-def replay(client: Client, row: DeadLetter, *, by_id: bool) -> Reply:
+def replay(client: QueenClient, row: DeadLetterRow, *, by_id: bool) -> QueenReply:
     """Asks the broker to move a dead letter itself. Sent once; a 500 holds a verdict too."""
     path = route("dlq", row.id, "replay") if by_id else route("messages", *row.address, "retry")
     return client.send("POST", path, missing=no_dead_letter(row.address), accept=(500,))
 
 
-def delete_all(client: Client, planned: Removal) -> int:
+def delete_all(client: QueenClient, planned: DeadLetterSelection) -> int:
     """Deletes the rows, and returns how many. It stops at the first failure."""
     total = len(planned.rows)
     removed = gone = 0
@@ -208,7 +210,7 @@ def delete_all(client: Client, planned: Removal) -> int:
     return removed
 
 
-def shared_warning(planned: Removal) -> str:
+def shared_warning(planned: DeadLetterSelection) -> str:
     return (
         f"keeping {plural(len(planned.shared), 'matching dead letter')}: the broker deletes the "
         "rows of all groups for a message at once, and not all of those match"

@@ -13,7 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from mqops.brokers.queen.client import Client, Query, route
+from mqops.brokers.queen.client import QueenClient, Query, route
 from mqops.support.errors import BackendError, NotSupportedError
 from mqops.support.times import format_instant
 
@@ -39,14 +39,14 @@ class _PushVerdict(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Pushed:
+class PushResult:
     """One status per item: queued, duplicate, buffered (spooled, not yet stored) or a failure."""
 
     statuses: list[str]
     resent: bool
 
 
-class Delivery(msgspec.Struct, rename="camel"):
+class PoppedMessage(msgspec.Struct, rename="camel"):
     """A message that a pop has leased."""
 
     transaction_id: str
@@ -61,14 +61,14 @@ class Delivery(msgspec.Struct, rename="camel"):
     retry_count: int | None = None
     delivery_attempt: int | None = None
 
-    def ack(self, status: AckStatus = "completed") -> "Ack":
-        return Ack(self.transaction_id, self.partition_id, status, self.lease_id)
+    def ack(self, status: AckStatus = "completed") -> "AckItem":
+        return AckItem(self.transaction_id, self.partition_id, status, self.lease_id)
 
 
-class Popped(msgspec.Struct, rename="camel"):
+class PopResult(msgspec.Struct, rename="camel"):
     """The answer to a pop."""
 
-    messages: list[Delivery] = []
+    messages: list[PoppedMessage] = []
     success: bool = True
     error: str | None = None
     lease_id: str | None = None
@@ -77,7 +77,7 @@ class Popped(msgspec.Struct, rename="camel"):
 
 
 @dataclass(frozen=True)
-class Subscription:
+class PopSource:
     """What to pop. `mode` and `since` count only while the group has no cursor."""
 
     queue: str | None = None
@@ -91,7 +91,7 @@ class Subscription:
     conflation: bool = False
 
 
-class Ack(msgspec.Struct, rename="camel", omit_defaults=True):
+class AckItem(msgspec.Struct, rename="camel", omit_defaults=True):
     """The acknowledgement of one message."""
 
     transaction_id: str
@@ -121,16 +121,16 @@ def transaction_ids() -> Iterator[str]:
     return (f"{prefix}{number:012x}" for number in itertools.count())
 
 
-def push(client: Client, items: Sequence[PushItem], *, resend: bool = True) -> Pushed:
+def push(client: QueenClient, items: Sequence[PushItem], *, resend: bool = True) -> PushResult:
     """Pushes messages. Each has its id, so the broker drops what a resend repeats."""
     reply = client.send("POST", route("push"), {"items": items}, resend=resend)
     verdicts = reply.parse(list[_PushVerdict])
     if len(verdicts) != len(items):
         raise BackendError(f"the broker gave {len(verdicts)} verdicts for {len(items)} messages")
-    return Pushed([verdict.status for verdict in verdicts], reply.resent)
+    return PushResult([verdict.status for verdict in verdicts], reply.resent)
 
 
-def pop(client: Client, source: Subscription, batch: int, wait: float) -> Popped:
+def pop(client: QueenClient, source: PopSource, batch: int, wait: float) -> PopResult:
     """Lease up to `batch` messages, waiting up to `wait` seconds for the first."""
     path = route("pop")
     if source.queue is not None:
@@ -154,8 +154,8 @@ def pop(client: Client, source: Subscription, batch: int, wait: float) -> Popped
     }
     reply = client.send("GET", path, query=query, resend=True, extra_time=wait)
     if reply.status == 204:
-        return Popped()
-    popped = reply.parse(Popped)
+        return PopResult()
+    popped = reply.parse(PopResult)
     if not popped.success:
         raise BackendError("the broker refused the pop", cause=popped.error)
     if source.conflation and not (popped.conflation or popped.conflation_conflict):
@@ -165,7 +165,9 @@ def pop(client: Client, source: Subscription, batch: int, wait: float) -> Popped
     return popped
 
 
-def acknowledge(client: Client, group: str | None, acks: Sequence[Ack]) -> list[AckVerdict]:
+def acknowledge(
+    client: QueenClient, group: str | None, acks: Sequence[AckItem]
+) -> list[AckVerdict]:
     """Sends acks, once: the repeat of one that landed is refused, which reads as a failure."""
     body: dict[str, object] = {"acknowledgments": acks}
     if group:
@@ -176,14 +178,14 @@ def acknowledge(client: Client, group: str | None, acks: Sequence[Ack]) -> list[
     return verdicts
 
 
-def release(client: Client, group: str | None, messages: Sequence[Delivery]) -> None:
+def release(client: QueenClient, group: str | None, messages: Sequence[PoppedMessage]) -> None:
     """Hand leased messages back untouched, without spending one of their retries."""
     firsts = {message.partition_id: message for message in reversed(messages)}.values()
     if firsts:
         acknowledge(client, group, [message.ack("retry") for message in firsts])
 
 
-def commit(client: Client, operations: Sequence[object], leases: Sequence[str]) -> None:
+def commit(client: QueenClient, operations: Sequence[object], leases: Sequence[str]) -> None:
     body = {"operations": operations, "requiredLeases": leases}
     verdict = client.send("POST", route("transaction"), body).parse(_Verdict)
     if not verdict.success:
@@ -192,7 +194,7 @@ def commit(client: Client, operations: Sequence[object], leases: Sequence[str]) 
         )
 
 
-def extend_lease(client: Client, lease_id: str, seconds: int = 60) -> str:
+def extend_lease(client: QueenClient, lease_id: str, seconds: int = 60) -> str:
     """Extends a lease, and returns the new expiry, which is never earlier than the old one."""
     path = route("lease", lease_id, "extend")
     verdict = client.send("POST", path, {"seconds": seconds}, resend=True).parse(_Verdict)

@@ -7,8 +7,8 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen.client import Client, route
-from mqops.brokers.queen.messages import TICK, Segment, Stored, Window
+from mqops.brokers.queen.client import QueenClient, route
+from mqops.brokers.queen.messages import TICK, BatchPosition, ListedMessage, WindowReader
 from mqops.brokers.queen.queues import no_queue
 from mqops.support.errors import BackendError
 
@@ -35,30 +35,30 @@ class _Fetched(msgspec.Struct):
     entries: tuple[_Entry]
 
 
-def reader(client: Client, queue: str, partition: str, partition_id: str = "") -> Window:
+def reader(client: QueenClient, queue: str, partition: str, partition_id: str = "") -> WindowReader:
     """The reader of a partition: /fetch if there is one. Acks of its rows need `partition_id`."""
     if client.can_fetch:
-        return WholeLog(client, queue, partition, partition_id)
-    return Window(client, queue, partition)
+        return FetchReader(client, queue, partition, partition_id)
+    return WindowReader(client, queue, partition)
 
 
 @dataclass(frozen=True)
-class WholeLog(Window):
+class FetchReader(WindowReader):
     """Reads a partition through /fetch, which sees every stored message."""
 
     partition_id: str
 
-    def newest(self) -> Stored | None:
+    def newest(self) -> ListedMessage | None:
         return self.at(self._fetch(_PAST_THE_END, 1).high_watermark - 1)
 
     def end_when_empty(self) -> int | None:
         return self._fetch(_PAST_THE_END, 1).log_start_offset
 
-    def at(self, offset: int) -> Stored | None:
+    def at(self, offset: int) -> ListedMessage | None:
         records = self._fetch(offset, 1).records if offset >= 0 else []
         return self._stored(records[0]) if records and records[0].offset == offset else None
 
-    def oldest_since(self, since: datetime, most: int) -> Stored | None:
+    def oldest_since(self, since: datetime, most: int) -> ListedMessage | None:
         def is_recent(offset: int) -> bool:
             entry = self._fetch(offset, 1)
             if not entry.records:
@@ -70,7 +70,7 @@ class WholeLog(Window):
         first = offsets.start + bisect_left(offsets, True, key=is_recent)
         return next(self.read(first, offsets.stop), None)
 
-    def read(self, start: int, end: int) -> Iterator[Stored]:
+    def read(self, start: int, end: int) -> Iterator[ListedMessage]:
         start, size = max(start, 0), 1
         while start < end:
             entry = self._fetch(start, size)
@@ -93,10 +93,12 @@ class WholeLog(Window):
             raise BackendError(f"the broker cannot read queue {self.queue!r}", cause=entry.error)
         return entry
 
-    def _stored(self, record: _Record) -> Stored:
+    def _stored(self, record: _Record) -> ListedMessage:
         place = self.partition_id, self.partition, self.queue
-        segment = Segment(record.offset, 0)
-        return Stored(*place, _cut(record.ts), segment, record.transaction_id, record.payload)
+        segment = BatchPosition(record.offset, 0)
+        return ListedMessage(
+            *place, _cut(record.ts), segment, record.transaction_id, record.payload
+        )
 
 
 def _cut(moment: datetime) -> datetime:

@@ -10,7 +10,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.queen import delivery, maintenance, queues
-from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, route
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
@@ -18,7 +18,7 @@ from mqops.support.times import EPOCH, format_instant
 MOST_LAGGING = 10_000
 
 
-class Membership(msgspec.Struct, rename="camel"):
+class GroupOnQueue(msgspec.Struct, rename="camel"):
     """One group on one queue."""
 
     name: str
@@ -39,7 +39,7 @@ class Membership(msgspec.Struct, rename="camel"):
         return self.subscription_timestamp
 
 
-class Cursor(msgspec.Struct, rename="camel"):
+class PartitionCursor(msgspec.Struct, rename="camel"):
     """A group's position on one partition, which the broker shows only as a lag."""
 
     partition: str
@@ -61,7 +61,7 @@ class LaggingPartition(msgspec.Struct):
 
 
 class _Cursors(msgspec.Struct):
-    partitions: list[Cursor]
+    partitions: list[PartitionCursor]
 
 
 class _Outcome(msgspec.Struct):
@@ -75,24 +75,24 @@ def no_group(name: str, queue: str | None = None) -> NotFoundError:
     return NotFoundError(f"consumer group {name!r} has no cursor {where}")
 
 
-def listing(client: Client) -> Reply:
+def listing(client: QueenClient) -> QueenReply:
     return client.get(route("consumer-groups"))
 
 
-def memberships(client: Client) -> list[Membership]:
-    return listing(client).parse(list[Membership])
+def memberships(client: QueenClient) -> list[GroupOnQueue]:
+    return listing(client).parse(list[GroupOnQueue])
 
 
-def membership(client: Client, group: str, queue: str) -> Membership | None:
+def membership(client: QueenClient, group: str, queue: str) -> GroupOnQueue | None:
     rows = memberships(client)
     return next((row for row in rows if (row.name, row.queue_name) == (group, queue)), None)
 
 
-def readers_of(client: Client, queue: str) -> list[str]:
+def readers_of(client: QueenClient, queue: str) -> list[str]:
     return [row.name for row in memberships(client) if row.queue_name == queue]
 
 
-def description(client: Client, group: str) -> Reply:
+def description(client: QueenClient, group: str) -> QueenReply:
     if group == "lagging":
         raise BackendError(
             "the broker cannot describe a group named 'lagging': another route has that path"
@@ -100,7 +100,7 @@ def description(client: Client, group: str) -> Reply:
     return client.get(route("consumer-groups", group), missing=no_group(group))
 
 
-def cursors(client: Client, group: str) -> dict[str, dict[str, Cursor]]:
+def cursors(client: QueenClient, group: str) -> dict[str, dict[str, PartitionCursor]]:
     """A group's cursors by queue, then by partition. Empty for an unknown group."""
     try:
         queues = description(client, group).parse(dict[str, _Cursors])
@@ -113,7 +113,7 @@ def cursors(client: Client, group: str) -> dict[str, dict[str, Cursor]]:
 
 
 def seek(
-    client: Client, group: str, queue: str, to: datetime | None, partition: str | None = None
+    client: QueenClient, group: str, queue: str, to: datetime | None, partition: str | None = None
 ) -> str | None:
     """Move to the first batch stored at or after `to` (None: the end). Returns any warning."""
     scope = () if partition is None else ("partitions", partition)
@@ -126,7 +126,7 @@ def seek(
 
 
 def subscribe(
-    client: Client, group: str, queue: str, since: datetime | None, *, conflation: bool = False
+    client: QueenClient, group: str, queue: str, since: datetime | None, *, conflation: bool = False
 ) -> None:
     """Fix where a new group starts (None: now) on partitions for which it has no cursor.
 
@@ -140,10 +140,10 @@ def subscribe(
     if queue not in cursors(client, group):
         # The broker remembers a deleted queue's groups for a while, and would record nothing.
         with suppress(AuthError, NotFoundError):
-            conflation |= queues.depth(client, queue, group).parse(queues.Depth).conflation
+            conflation |= queues.depth(client, queue, group).parse(queues.QueueDepth).conflation
             delete(client, group, queue, metadata=True)
     everything = since is not None and since <= EPOCH
-    source = delivery.Subscription(
+    source = delivery.PopSource(
         queue,
         group=group,
         mode="all" if everything else "new",
@@ -153,14 +153,14 @@ def subscribe(
     delivery.release(client, group, delivery.pop(client, source, 1, 0).messages)
 
 
-def lagging(client: Client, seconds: int) -> Reply:
+def lagging(client: QueenClient, seconds: int) -> QueenReply:
     """The partitions on which a group is more than `seconds` behind."""
     return client.get(
         route("consumer-groups", "lagging"), {"minLagSeconds": seconds, "limit": MOST_LAGGING}
     )
 
 
-def delete(client: Client, group: str, queue: str | None, *, metadata: bool) -> None:
+def delete(client: QueenClient, group: str, queue: str | None, *, metadata: bool) -> None:
     scope = () if queue is None else ("queues", queue)
     path = route("consumer-groups", group, *scope)
     outcome = client.send("DELETE", path, query={"deleteMetadata": metadata}).parse(_Outcome)

@@ -1,18 +1,18 @@
 """The broker's two switches: spool pushes to disk, and answer pops with nothing."""
 
-from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, route
 from mqops.support.errors import AuthError, BackendError, NotSupportedError, UsageError
 
 
-def state(client: Client, *, pop: bool) -> Reply:
+def state(client: QueenClient, *, pop: bool) -> QueenReply:
     return client.get(_path(client, pop))
 
 
-def is_on(client: Client, *, pop: bool) -> bool:
+def is_on(client: QueenClient, *, pop: bool) -> bool:
     return _switch(state(client, pop=pop), pop)
 
 
-def is_seen_on(client: Client, *, pop: bool) -> bool:
+def is_seen_on(client: QueenClient, *, pop: bool) -> bool:
     """As `is_on`, but False where we may not look: that takes an admin, and a proxy hides it."""
     try:
         return client.release.has_maintenance and is_on(client, pop=pop)
@@ -20,13 +20,13 @@ def is_seen_on(client: Client, *, pop: bool) -> bool:
         return False
 
 
-def switch(client: Client, *, pop: bool, on: bool) -> None:
+def switch(client: QueenClient, *, pop: bool, on: bool) -> None:
     reply = client.send("POST", _path(client, pop), {"enabled": on}, resend=True)
     if _switch(reply, pop) != on:
         raise BackendError(f"the broker left maintenance {'off' if on else 'on'}")
 
 
-def refuse_while_spooling(client: Client) -> None:
+def refuse_while_spooling(client: QueenClient) -> None:
     """Refuses a write that needs its push stored, while the broker only spools pushes."""
     if is_seen_on(client, pop=False):
         raise BackendError(
@@ -35,12 +35,12 @@ def refuse_while_spooling(client: Client) -> None:
         )
 
 
-def _path(client: Client, pop: bool) -> str:
+def _path(client: QueenClient, pop: bool) -> str:
     if not client.release.has_maintenance:
         raise NotSupportedError(f"Queen {client.release.label} has no maintenance modes")
     return route("system", "maintenance", *(["pop"] if pop else []))
 
 
-def _switch(reply: Reply, pop: bool) -> bool:
+def _switch(reply: QueenReply, pop: bool) -> bool:
     key = "popMaintenanceMode" if pop else "maintenanceMode"
     return reply.parse(dict[str, object]).get(key) is True

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 
 import msgspec
 
-from mqops.brokers.queen.client import Client, Query, Reply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Query, route
 from mqops.support.errors import BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
@@ -24,21 +24,21 @@ _PAGE_BYTES = 8 << 20
 _CATCH_UP_TRIES = 12
 
 
-class Segment(msgspec.Struct, rename="camel"):
+class BatchPosition(msgspec.Struct, rename="camel"):
     """Where a message lies: its pushed batch's first offset, and its place in that batch."""
 
     seq: int
     frame_idx: int
 
 
-class Stored(msgspec.Struct, rename="camel"):
+class ListedMessage(msgspec.Struct, rename="camel"):
     """A message as the broker lists it."""
 
     partition_id: str
     partition: str
     queue: str
     created_at: datetime
-    segment: Segment
+    segment: BatchPosition
     transaction_id: str | None = None
     data: msgspec.Raw = msgspec.Raw(b"null")
     # False once retention has taken the message, whose row outlives it.
@@ -50,7 +50,7 @@ class Stored(msgspec.Struct, rename="camel"):
 
 
 class _Page(msgspec.Struct):
-    messages: list[Stored]
+    messages: list[ListedMessage]
 
 
 class _Reader(msgspec.Struct):
@@ -78,23 +78,23 @@ def next_page_size(rows: int, size: int) -> int:
     return max(1, min(fitting, max(rows, _FIRST_PAGE) * 8, _LARGEST_PAGE))
 
 
-def listing(client: Client, query: Query) -> Reply:
+def listing(client: QueenClient, query: Query) -> QueenReply:
     return client.get(route("messages"), query)
 
 
-def description(client: Client, partition_id: str, transaction_id: str) -> Reply:
+def description(client: QueenClient, partition_id: str, transaction_id: str) -> QueenReply:
     missing = NotFoundError(f"no message {transaction_id!r} is stored in partition {partition_id}")
     return client.get(route("messages", partition_id, transaction_id), missing=missing)
 
 
-def is_consumed(client: Client, message: Stored, group: str) -> bool:
+def is_consumed(client: QueenClient, message: ListedMessage, group: str) -> bool:
     reply = description(client, message.partition_id, message.transaction_id or "")
     return any(
         one.consumed for one in reply.parse(_Home).consumer_groups or [] if one.name == group
     )
 
 
-def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | None:
+def queue_of(client: QueenClient, partition_id: str, transaction_id: str) -> str | None:
     """The queue that holds a message; None once retention has taken it."""
     try:
         return description(client, partition_id, transaction_id).parse(_Home).queue
@@ -102,7 +102,7 @@ def queue_of(client: Client, partition_id: str, transaction_id: str) -> str | No
         return None
 
 
-def stored_at(client: Client, partition_id: str, transaction_id: str) -> datetime | None:
+def stored_at(client: QueenClient, partition_id: str, transaction_id: str) -> datetime | None:
     """When a message was stored; None once retention has taken it."""
     try:
         return description(client, partition_id, transaction_id).parse(_Home).created_at
@@ -110,7 +110,7 @@ def stored_at(client: Client, partition_id: str, transaction_id: str) -> datetim
         return None
 
 
-def stored_since(client: Client, queue: str, since: datetime) -> int | None:
+def stored_since(client: QueenClient, queue: str, since: datetime) -> int | None:
     """How many of a whole queue's messages date from `since` on. Sees past the window."""
     if not client.release.counts_by_time:
         return None
@@ -120,14 +120,14 @@ def stored_since(client: Client, queue: str, since: datetime) -> int | None:
 
 
 @dataclass(frozen=True)
-class Window:
+class WindowReader:
     """The part of one partition that the broker lists."""
 
-    client: Client
+    client: QueenClient
     queue: str
     partition: str
 
-    def newest(self) -> Stored | None:
+    def newest(self) -> ListedMessage | None:
         return self._row(0, EPOCH)
 
     def end_when_empty(self) -> int | None:
@@ -146,10 +146,10 @@ class Window:
             return later.offset
         return newest.offset + 1
 
-    def at(self, offset: int) -> Stored | None:
+    def at(self, offset: int) -> ListedMessage | None:
         return next(self.read(offset, offset + 1), None) if offset >= 0 else None
 
-    def oldest_since(self, since: datetime, most: int) -> Stored | None:
+    def oldest_since(self, since: datetime, most: int) -> ListedMessage | None:
         """The first listed message stored at or after `since`, among about the last `most`."""
         rows, _ = self._page(0, _FIRST_PAGE, since)
         if len(rows) < _FIRST_PAGE:
@@ -171,7 +171,7 @@ class Window:
                 break
         return oldest
 
-    def read(self, start: int, end: int) -> Iterator[Stored]:
+    def read(self, start: int, end: int) -> Iterator[ListedMessage]:
         """The listed, still stored messages from offset `start` to before `end`, oldest first."""
         newest = self.newest()
         if newest is None:
@@ -190,7 +190,7 @@ class Window:
 
     def _span(
         self, start: int, stop: int, top: int, since: datetime
-    ) -> tuple[list[Stored], int, int]:
+    ) -> tuple[list[ListedMessage], int, int]:
         """The rows in a range of offsets, the newest offset now, and the next page's size."""
         margin = 0
         for _ in range(_CATCH_UP_TRIES):
@@ -211,14 +211,14 @@ class Window:
             cause="it grows too fast, or the broker limits how many rows can be skipped",
         )
 
-    def _row(self, skip: int, since: datetime) -> Stored | None:
+    def _row(self, skip: int, since: datetime) -> ListedMessage | None:
         rows, _ = self._page(skip, 1, since)
         return rows[0] if rows else None
 
-    def _page(self, skip: int, limit: int, since: datetime) -> tuple[list[Stored], int]:
+    def _page(self, skip: int, limit: int, since: datetime) -> tuple[list[ListedMessage], int]:
         """A page and its size in bytes. It asks again where the broker cuts one short."""
         where = {"queue": self.queue, "partition": self.partition, "from": format_instant(since)}
-        rows: list[Stored] = []
+        rows: list[ListedMessage] = []
         size = fruitless = 0
         lengths: dict[int, int] = {}
         while len(rows) < limit and not (rows and rows[-1].offset == 0):

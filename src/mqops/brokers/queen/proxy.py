@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from mqops.brokers.queen.client import Client, Reply
+from mqops.brokers.queen.client import QueenClient, QueenReply
 from mqops.support import http
 from mqops.support.errors import AuthError, BackendError, UsageError
 from mqops.support.redaction import remember
@@ -21,7 +21,7 @@ class _Session(msgspec.Struct):
     token: str
 
 
-def password_login(client: Client, user: str, password: str) -> str:
+def password_login(client: QueenClient, user: str, password: str) -> str:
     remember(password)
     answer = client.http.request(
         "POST",
@@ -46,7 +46,7 @@ def password_login(client: Client, user: str, password: str) -> str:
     return remember(_token(client, answer))
 
 
-def provider_login_path(client: Client, provider: str) -> str:
+def provider_login_path(client: QueenClient, provider: str) -> str:
     """The page on which a person signs in with Google or GitHub, and is then shown a token."""
     answer = client.http.request("GET", f"/auth/{provider}")
     if 300 <= answer.status < 400 and answer.headers.get("Location", "").startswith("https://"):
@@ -54,7 +54,7 @@ def provider_login_path(client: Client, provider: str) -> str:
     raise UsageError(f"{answer.origin} offers no {provider} login", suggestion=_NO_PROXY)
 
 
-def _token(client: Client, answer: http.Reply) -> str:
+def _token(client: QueenClient, answer: http.Reply) -> str:
     cookies = dict(_COOKIE.findall(answer.headers.get("Set-Cookie", "")))
     candidates = [cookies.get(name, "") for name in _TOKEN_COOKIES]
     candidates += [value for value in cookies.values() if _JWT.fullmatch(value)]
@@ -64,4 +64,4 @@ def _token(client: Client, answer: http.Reply) -> str:
     session = client.http.request("GET", "/auth/session-token", headers={"Cookie": jar})
     if not session.ok:
         raise AuthError(f"{answer.origin} gave no token for that login", suggestion=_NO_PROXY)
-    return Reply(session.status, session.body, session.origin).parse(_Session).token
+    return QueenReply(session.status, session.body, session.origin).parse(_Session).token

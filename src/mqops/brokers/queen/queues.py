@@ -6,12 +6,12 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.queen.client import Client, Reply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, route
 from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, Options
 from mqops.support.errors import BackendError, NotFoundError
 
 
-class Counts(msgspec.Struct, rename="camel"):
+class QueueCounts(msgspec.Struct, rename="camel"):
     """The message counts of a queue or a partition, for its slowest group."""
 
     total: int
@@ -22,32 +22,32 @@ class Counts(msgspec.Struct, rename="camel"):
     dead_letter: int | None = None
 
 
-class Partition(msgspec.Struct, rename="camel"):
+class QueuePartition(msgspec.Struct, rename="camel"):
     """A partition as the broker describes it."""
 
     id: str
     name: str
-    stats: Counts
+    stats: QueueCounts
     created_at: datetime | None = None
     # The oldest that the slowest group has yet to read, not the oldest stored.
     oldest_message: datetime | None = None
     newest_message: datetime | None = None
 
 
-class Queue(msgspec.Struct, rename="camel"):
+class QueueDescription(msgspec.Struct, rename="camel"):
     """A queue as the broker describes it, with live counts."""
 
     id: str
     name: str
-    partitions: list[Partition]
-    totals: Counts
+    partitions: list[QueuePartition]
+    totals: QueueCounts
     created_at: datetime | None = None
     namespace: str | None = None
     task: str | None = None
     options: dict[str, object] | None = None
     partitions_truncated: bool = False
 
-    def partition(self, name: str) -> Partition:
+    def partition(self, name: str) -> QueuePartition:
         for partition in self.partitions:
             if partition.name == name:
                 return partition
@@ -61,7 +61,7 @@ class PartitionDepth(msgspec.Struct):
     pending: int
 
 
-class Depth(msgspec.Struct, rename="camel"):
+class QueueDepth(msgspec.Struct, rename="camel"):
     """How many messages wait for a group, or for the slowest."""
 
     pending: int
@@ -75,7 +75,7 @@ class _Total(msgspec.Struct):
     total: int
 
 
-class Listed(msgspec.Struct):
+class ListedQueue(msgspec.Struct):
     """A row of the broker's list of queues."""
 
     name: str
@@ -84,7 +84,7 @@ class Listed(msgspec.Struct):
 
 
 class _Listing(msgspec.Struct):
-    queues: list[Listed]
+    queues: list[ListedQueue]
 
 
 class _StatusQueue(msgspec.Struct):
@@ -102,7 +102,7 @@ class _Outcome(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Settings:
+class QueenSettings:
     """A queue's labels and the `options` that this broker shows. We never set the `others`."""
 
     namespace: str
@@ -119,40 +119,40 @@ def no_queue(name: str) -> NotFoundError:
     return NotFoundError(f"queue {name!r} does not exist")
 
 
-def listing(client: Client) -> Reply:
+def listing(client: QueenClient) -> QueenReply:
     return client.get(route("resources", "queues"))
 
 
-def every(client: Client) -> list[Listed]:
+def every(client: QueenClient) -> list[ListedQueue]:
     return listing(client).parse(_Listing).queues
 
 
-def description(client: Client, name: str) -> Reply:
+def description(client: QueenClient, name: str) -> QueenReply:
     return client.get(route("resources", "queues", name), missing=no_queue(name))
 
 
-def describe(client: Client, name: str) -> Queue:
-    return description(client, name).parse(Queue)
+def describe(client: QueenClient, name: str) -> QueueDescription:
+    return description(client, name).parse(QueueDescription)
 
 
-def find(client: Client, name: str) -> Queue | None:
+def find(client: QueenClient, name: str) -> QueueDescription | None:
     try:
         return describe(client, name)
     except NotFoundError:
         return None
 
 
-def status(client: Client, name: str) -> Reply:
+def status(client: QueenClient, name: str) -> QueenReply:
     path = route("status", "queues", name)
     return client.get(path, {"includePartitions": True}, missing=no_queue(name))
 
 
-def depth(client: Client, name: str, group: str | None) -> Reply:
+def depth(client: QueenClient, name: str, group: str | None) -> QueenReply:
     path = route("resources", "queues", name, "depth")
     return client.get(path, {"group": group}, missing=no_queue(name))
 
 
-def settings(client: Client, queue: Queue) -> Settings:
+def settings(client: QueenClient, queue: QueueDescription) -> QueenSettings:
     shown = queue.options
     if shown is None:
         old = status(client, queue.name).parse(_Status).queue
@@ -163,18 +163,18 @@ def settings(client: Client, queue: Queue) -> Settings:
     others = {k: v for k, v in shown.items() if k not in DEFAULTS and k != "maxQueueSize"}
     # A queue that a push created shows 0 for the default, which the broker would not take back.
     others = {k: v for k, v in others.items() if v or k not in OTHER_DEFAULTS}
-    return Settings(queue.namespace or "", queue.task or "", options, others)
+    return QueenSettings(queue.namespace or "", queue.task or "", options, others)
 
 
 def configure(
-    client: Client,
+    client: QueenClient,
     name: str,
     options: Mapping[str, object],
     *,
     namespace: str | None,
     task: str | None,
     replace: bool,
-) -> Reply:
+) -> QueenReply:
     """Creates the queue if need be. Unless the release merges, every call is a replacement."""
     labels = {"namespace": namespace, "task": task, "mode": "replace" if replace else None}
     body = {"queue": name, "options": options, **{k: v for k, v in labels.items() if v}}
@@ -184,7 +184,7 @@ def configure(
     return reply
 
 
-def delete(client: Client, name: str) -> None:
+def delete(client: QueenClient, name: str) -> None:
     reply = client.send("DELETE", route("resources", "queues", name), missing=no_queue(name))
     if not reply.parse(_Outcome).deleted:
         raise no_queue(name)

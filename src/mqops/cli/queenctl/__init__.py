@@ -34,9 +34,9 @@ _COMMANDS = {
     "version": ("status:version", "Show the versions of queenctl and of the broker."),
     "metrics": ("status:metrics", "Print the broker's metrics."),
     "analytics": ("status:analytics", "Read the broker's time series."),
-    "apply": ("operations:apply", "Apply Queue and ConsumerGroup manifests."),
-    "maintenance": ("operations:maintenance", "Switch push or pop maintenance."),
-    "bench": ("operations:bench", "Push and drain test messages, and time both."),
+    "apply": ("admin:apply", "Apply Queue and ConsumerGroup manifests."),
+    "maintenance": ("admin:maintenance", "Switch push or pop maintenance."),
+    "bench": ("admin:bench", "Push and drain test messages, and time both."),
     "plan": ("plans:plan", "Apply a plan that --plan-out saved."),
     "undo": ("plans:undo", "Put back what a write changed."),
     "config": ("contexts:config", "Manage contexts."),
@@ -155,10 +155,10 @@ def run(argv: Sequence[str], console: Console) -> int:
         if parsed.help is not None:
             console.out(parsed.help)
             return 0
-        from mqops.cli.queenctl.session import Session
+        from mqops.cli.queenctl.app import QueenctlApp
 
-        with Session(console, parsed) as session:
-            return int(parsed.run(session) or 0)
+        with QueenctlApp(console, parsed) as app:
+            return int(parsed.run(app) or 0)
 
     def report(error: MqopsError) -> int:
         console.note(error_text(error, "queenctl: "))

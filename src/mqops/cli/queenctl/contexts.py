@@ -5,21 +5,21 @@ import click
 from mqops.brokers.queen import proxy
 from mqops.cli.common.flag_rules import Rule, Typed, never, same_as
 from mqops.cli.queenctl import context_names, flags
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import NAME
-from mqops.cli.queenctl.formats import Column
-from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
+from mqops.cli.queenctl.formats import TableColumn
 from mqops.cli.queenctl.utility import open_in_browser
 from mqops.cli.queenctl.writing import write
 from mqops.contexts.queenctl import QueenContext
-from mqops.queenctl import contexts, target
+from mqops.queenctl import contexts, server_choice
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact_url
 
 _LONGEST_SECRET = 64 * 1024
 _CONTEXTS = (
-    *(Column(key.upper(), key) for key in ("current", "name", "server", "auth")),
-    Column("INSECURE", "insecure", wide=True),
-    Column("PROTECTED", "protected", wide=True),
+    *(TableColumn(key.upper(), key) for key in ("current", "name", "server", "auth")),
+    TableColumn("INSECURE", "insecure", wide=True),
+    TableColumn("PROTECTED", "protected", wide=True),
 )
 
 _no_server = never("--server", "--token", because="it changes the config file alone")
@@ -40,28 +40,28 @@ config = flags.noun(
 @config.command()
 @click.pass_obj
 @_file_only
-def view(session: Session) -> None:
+def view(app: QueenctlApp) -> None:
     """Show the config file, without the tokens in it."""
-    session.show(contexts.view(session.config))
+    app.show(contexts.view(app.config))
 
 
 @config.command("current-context")
 @click.pass_obj
 @_file_only
-def current_context(session: Session) -> int:
+def current_context(app: QueenctlApp) -> int:
     """Print the current context's name. Exits 4 if there is none."""
-    if not session.config.current:
+    if not app.config.current:
         return NOTHING_TO_DO
-    session.line(session.config.current)
+    app.line(app.config.current)
     return 0
 
 
 @config.command("get-contexts")
 @click.pass_obj
 @_file_only
-def get_contexts(session: Session) -> None:
+def get_contexts(app: QueenctlApp) -> None:
     """List contexts."""
-    session.show(contexts.listing(session.config), _CONTEXTS)
+    app.show(contexts.listing(app.config), _CONTEXTS)
 
 
 @config.command("set-context")
@@ -73,7 +73,7 @@ def get_contexts(session: Session) -> None:
 @same_as("name", "--context")
 @flags.plannable
 def set_context(
-    session: Session, name: str, token_ref: str | None, no_keychain: bool, protected: bool | None
+    app: QueenctlApp, name: str, token_ref: str | None, no_keychain: bool, protected: bool | None
 ) -> None:
     """Add a context, or change what you type: also --server, --token and --insecure.
 
@@ -81,21 +81,21 @@ def set_context(
     Example:
       queenctl config set-context prod --server https://queen.example.com --token-ref env
     """
-    server, token, insecure = (session.flags[flag] for flag in ("server", "token", "insecure"))
+    server, token, insecure = (app.flags[flag] for flag in ("server", "token", "insecure"))
     if token and token_ref:
         raise UsageError("--token and --token-ref cannot be combined")
     if server:
         contexts.check_server(server)
     request = contexts.SetContext(name, server, insecure, protected, not no_keychain)
-    if not _is_governed(session, request):
-        session.say(request.apply(session.config, token, token_ref))
+    if not _is_governed(app, request):
+        app.say(request.apply(app.config, token, token_ref))
         return
     for key, secret in zip(contexts.TOKEN_KEYS, (token, token_ref), strict=True):
-        if secret is not None and session.flags["plan_out"]:
+        if secret is not None and app.flags["plan_out"]:
             raise UsageError(f"a plan cannot hold --{key}", suggestion="Set it in another command.")
         if secret is not None:
-            session.invocation.new_secrets[name, key] = secret
-    write(session, request)
+            app.invocation.new_secrets[name, key] = secret
+    write(app, request)
 
 
 @config.command("use-context")
@@ -103,10 +103,10 @@ def set_context(
 @click.pass_obj
 @same_as("name", "--context")
 @_no_server
-def use_context(session: Session, name: str) -> None:
+def use_context(app: QueenctlApp, name: str) -> None:
     """Make a context the current one."""
-    contexts.use_context(session.config.path, name)
-    session.say(f'switched to context "{name}"')
+    contexts.use_context(app.config.path, name)
+    app.say(f'switched to context "{name}"')
 
 
 @config.command("delete-context")
@@ -115,13 +115,13 @@ def use_context(session: Session, name: str) -> None:
 @same_as("name", "--context")
 @_no_server
 @flags.plannable
-def delete_context(session: Session, name: str) -> None:
+def delete_context(app: QueenctlApp, name: str) -> None:
     """Delete a context and its keychain entry."""
     request = contexts.DeleteContext(name)
-    if _is_governed(session, request):
-        write(session, request)
+    if _is_governed(app, request):
+        write(app, request)
     else:
-        session.say(request.apply(session.config, session.warn))
+        app.say(request.apply(app.config, app.warn))
 
 
 def _method(named: str | None, user: str | None, token: str | None) -> str:
@@ -146,7 +146,7 @@ def _other_method(typed: Typed, flag: str) -> str | None:
 @click.pass_obj
 @Rule(("--user", "--password", "--token"), _other_method)
 def login(
-    session: Session, method: str | None, user: str | None, password: str | None, no_browser: bool
+    app: QueenctlApp, method: str | None, user: str | None, password: str | None, no_browser: bool
 ) -> None:
     """Store a token for a context, in the OS keychain if there is one.
 
@@ -154,53 +154,53 @@ def login(
     Example:
       queenctl login --context prod < token.txt
     """
-    context, token = _context(session), session.flags["token"]
+    context, token = _context(app), app.flags["token"]
     method = _method(method, user, token)
-    if not target.is_same_server(session.target.server, context.server):
+    if not server_choice.is_same_server(app.target.server, context.server):
         raise UsageError(
-            f"{redact_url(session.target.server)} is not the server of the context "
+            f"{redact_url(app.target.server)} is not the server of the context "
             f"{context.name!r}, which would get its token",
             suggestion="Give it a context first: queenctl config set-context NAME --server URL",
         )
     if method == "password":
         if not user:
             raise UsageError("the password method needs --user")
-        client = session.connect(anonymous=True)
-        token = proxy.password_login(client, user, password or _secret(session, "Password"))
+        client = app.connect(anonymous=True)
+        token = proxy.password_login(client, user, password or _secret(app, "Password"))
     elif method != "token":
-        path = proxy.provider_login_path(session.connect(anonymous=True), method)
-        url = session.target.server.rstrip("/") + path
-        session.console.note(f"Sign in at {redact_url(url)}, then paste the token that it shows.")
+        path = proxy.provider_login_path(app.connect(anonymous=True), method)
+        url = app.target.server.rstrip("/") + path
+        app.console.note(f"Sign in at {redact_url(url)}, then paste the token that it shows.")
         if not no_browser:
-            open_in_browser(session, url)
+            open_in_browser(app, url)
         token = None
-    token = (token or _secret(session, "Token")).strip()
-    kept = contexts.save_token(session.config.path, context.name, token, session.warn)
-    session.say(f"logged in to {context.name} ({redact_url(context.server)}); token in {kept}")
+    token = (token or _secret(app, "Token")).strip()
+    kept = contexts.save_token(app.config.path, context.name, token, app.warn)
+    app.say(f"logged in to {context.name} ({redact_url(context.server)}); token in {kept}")
 
 
 @click.command()
 @click.pass_obj
 @_no_server
-def logout(session: Session) -> None:
+def logout(app: QueenctlApp) -> None:
     """Forget a context's token."""
-    name = _context(session).name
-    contexts.logout(session.config.path, name, session.warn)
-    session.say(f"logged out from {name}")
+    name = _context(app).name
+    contexts.logout(app.config.path, name, app.warn)
+    app.say(f"logged out from {name}")
 
 
-def aim_at_context(session: Session, name: str) -> None:
-    """Makes the session's writes answer to the guards of this context's server."""
-    context = session.config.named(name)
-    session.target = target.Target(context.server, False, context, session.config, "")
+def aim_at_context(app: QueenctlApp, name: str) -> None:
+    """Makes this run's writes answer to the guards of this context's server."""
+    context = app.config.named(name)
+    app.target = server_choice.ServerChoice(context.server, False, context, app.config, "")
 
 
-def _is_governed(session: Session, request: contexts.SetContext | contexts.DeleteContext) -> bool:
-    """Whether a change takes the guard off a server. If so, the session is aimed at that server."""
-    if request.unguards(session.config):
-        aim_at_context(session, request.name)
+def _is_governed(app: QueenctlApp, request: contexts.SetContext | contexts.DeleteContext) -> bool:
+    """Whether a change takes the guard off a server. If so, this run is aimed at that server."""
+    if request.unguards(app.config):
+        aim_at_context(app, request.name)
         return True
-    if session.flags["plan_out"]:
+    if app.flags["plan_out"]:
         raise UsageError(
             "this change needs no approval, so it has no plan to save",
             suggestion="Leave out --plan-out.",
@@ -208,8 +208,8 @@ def _is_governed(session: Session, request: contexts.SetContext | contexts.Delet
     return False
 
 
-def _context(session: Session) -> QueenContext:
-    context = target.chosen_context(session.config, session.flags["context"])
+def _context(app: QueenctlApp) -> QueenContext:
+    context = server_choice.chosen_context(app.config, app.flags["context"])
     if context is None:
         raise UsageError(
             "there is no current context",
@@ -218,7 +218,7 @@ def _context(session: Session) -> QueenContext:
     return context
 
 
-def _secret(session: Session, label: str) -> str:
-    if session.console.interactive:
-        return session.console.ask_secret(label)
-    return session.console.stdin.readline(_LONGEST_SECRET).lstrip("\ufeff").rstrip("\r\n")
+def _secret(app: QueenctlApp, label: str) -> str:
+    if app.console.interactive:
+        return app.console.ask_secret(label)
+    return app.console.stdin.readline(_LONGEST_SECRET).lstrip("\ufeff").rstrip("\r\n")

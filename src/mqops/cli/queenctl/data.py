@@ -10,12 +10,12 @@ import click
 
 from mqops.brokers.queen import delivery
 from mqops.brokers.queen.client import MAX_CONNECTIONS
-from mqops.brokers.queen.delivery import Subscription
+from mqops.brokers.queen.delivery import PopSource
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.values import DURATION, Parsed
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import NOTHING_TO_DO, SERVER_ERROR, QueenctlApp
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
-from mqops.cli.queenctl.session import NOTHING_TO_DO, SERVER_ERROR, Session
 from mqops.queenctl import acking, consuming, pushing, values
 from mqops.queenctl.lines import Line, read_lines
 from mqops.support.errors import BackendError, UsageError
@@ -54,11 +54,11 @@ def _source_flags(command: Command) -> Command:
 
 
 @contextmanager
-def _lines(session: Session, data: str | None, path: str | None) -> Iterator[Iterator[Line]]:
+def _lines(app: QueenctlApp, data: str | None, path: str | None) -> Iterator[Iterator[Line]]:
     if data:
         yield iter([(1, os.fsencode(data))])
         return
-    with session.open_input(path) as stream:
+    with app.open_input(path) as stream:
         yield read_lines(stream)
 
 
@@ -76,7 +76,7 @@ def _lines(session: Session, data: str | None, path: str | None) -> Iterator[Ite
 @click.pass_obj
 @not_with("--data", "--file")
 def push(
-    session: Session,
+    app: QueenctlApp,
     queue: str,
     data: str | None,
     path: str | None,
@@ -98,38 +98,38 @@ def push(
     request = pushing.PushRequest(
         queue, batch or 100, partition, partition_key, wrapped, transaction_id, trace_id
     )
-    with _lines(session, data, path) as lines:
+    with _lines(app, data, path) as lines:
         if dry_run:
-            if not (counts := pushing.rehearse(request, lines)):
+            if not (counts := pushing.count_by_partition(request, lines)):
                 return NOTHING_TO_DO
             amount = f"{plural(counts.total(), 'message')} to {plural(len(counts), 'partition')}"
             would = f'push {amount} of "{queue}"'
             facts = {"queue": queue, "count": counts.total(), "partitions": len(counts)}
-            session.rehearsed(f"would {would}", {"would": would, **facts})
+            app.show_dry_run(f"would {would}", {"would": would, **facts})
             return 0
-        tally = pushing.push(session.client, request, lines)
-    if not tally.total:
+        pushed = pushing.push(app.client, request, lines)
+    if not pushed.total:
         return NOTHING_TO_DO
-    session.say(f"queued={tally.queued} duplicate={tally.duplicate} failed={tally.failed}")
-    if tally.keyless:
-        session.warn(
-            f"{plural(tally.keyless, 'line')} had no string, number or boolean at "
+    app.say(f"queued={pushed.queued} duplicate={pushed.duplicate} failed={pushed.failed}")
+    if pushed.keyless:
+        app.warn(
+            f"{plural(pushed.keyless, 'line')} had no string, number or boolean at "
             f"{partition_key!r}, and did not go to a partition by key"
         )
-    if tally.spooled:
-        session.warn(f"spooled on the broker's disk, and not yet readable: {tally.spooled:,}")
-    if tally.failed:
+    if pushed.spooled:
+        app.warn(f"spooled on the broker's disk, and not yet readable: {pushed.spooled:,}")
+    if pushed.failed:
         raise BackendError(
-            f"the broker did not store {plural(tally.failed, 'message')}, the first of them on "
-            f"line {tally.first_failed_line}"
+            f"the broker did not store {plural(pushed.failed, 'message')}, the first of them on "
+            f"line {pushed.first_failed_line}"
         )
     return 0
 
 
-def _reader(session: Session, source: Subscription, auto_ack: bool) -> consuming.Reader:
+def _reader(app: QueenctlApp, source: PopSource, auto_ack: bool) -> consuming.BatchConsumer:
     if source.conflation and source.group is None:
         raise UsageError("--conflation needs a consumer group", suggestion="Add --cg NAME.")
-    return consuming.Reader(session.client, source, auto_ack, session.write_data, session.warn)
+    return consuming.BatchConsumer(app.client, source, auto_ack, app.write_data, app.warn)
 
 
 @click.command()
@@ -145,7 +145,7 @@ def _reader(session: Session, source: Subscription, auto_ack: bool) -> consuming
 @click.pass_obj
 @not_with("queue", "--namespace", "--task")
 def pop(
-    session: Session,
+    app: QueenctlApp,
     queue: str | None,
     cg: str | None,
     limit: int,
@@ -167,11 +167,11 @@ def pop(
         raise UsageError("pop needs a queue, --namespace or --task")
     if queue is None and source["partition"]:
         raise UsageError("--partition needs a queue")
-    subscription = Subscription(queue, namespace=namespace, task=task, group=cg, **source)
+    subscription = PopSource(queue, namespace=namespace, task=task, group=cg, **source)
     count = min(filter(None, (limit, batch)), default=1)
-    reader = _reader(session, subscription, auto_ack)
+    consumer = _reader(app, subscription, auto_ack)
     seconds = (timeout or consuming.DEFAULT_WAIT) if wait else 0
-    return 0 if consuming.pop_once(reader, count, seconds) else NOTHING_TO_DO
+    return 0 if consuming.pop_once(consumer, count, seconds) else NOTHING_TO_DO
 
 
 @click.command()
@@ -191,7 +191,7 @@ def pop(
 @_source_flags
 @click.pass_obj
 def tail(
-    session: Session,
+    app: QueenctlApp,
     queue: str,
     cg: str | None,
     follow: bool,
@@ -212,7 +212,7 @@ def tail(
     Example:
       queenctl tail orders --from all --auto-ack --follow | jq .data
     """
-    subscription = Subscription(queue, group=cg or consuming.TAIL_GROUP, **source)
+    subscription = PopSource(queue, group=cg or consuming.TAIL_GROUP, **source)
     request = consuming.TailRequest(
         follow=follow,
         limit=limit or None,
@@ -221,10 +221,10 @@ def tail(
         wait=timeout or consuming.DEFAULT_WAIT,
         workers=concurrency or 1,
     )
-    reading = consuming.Tail(_reader(session, subscription, auto_ack), request)
+    reading = consuming.Tail(_reader(app, subscription, auto_ack), request)
     reading.run()
-    if not session.flags["quiet"] and (left := reading.left_by_bound()):
-        session.warn(f"{plural(left, 'more message')} to read: raise --limit, or add --follow")
+    if not app.flags["quiet"] and (left := reading.left_by_bound()):
+        app.warn(f"{plural(left, 'more message')} to read: raise --limit, or add --follow")
 
 
 @click.command()
@@ -238,7 +238,7 @@ def tail(
 @click.pass_obj
 @not_with("--batch", "--partition-id")
 def ack(
-    session: Session,
+    app: QueenctlApp,
     transaction_id: str | None,
     partition_id: str | None,
     lease_id: str | None,
@@ -258,23 +258,23 @@ def ack(
     if transaction_id and not partition_id:
         raise UsageError("--partition-id is required with a transaction id")
     acks = acking.Acknowledger(
-        session.client, session.allow_leaseless_ack, cg, lease_id, failed, error or None
+        app.client, app.allow_leaseless_ack, cg, lease_id, failed, error or None
     )
     if transaction_id and partition_id:
-        acks.send([acking.Receipt(transaction_id, partition_id)])
+        acks.send([acking.AckLine(transaction_id, partition_id)])
         if acks.refused:
-            session.line(f"ack failed: {acks.first_refusal}")
-            session.warn(*acks.advice)
+            app.line(f"ack failed: {acks.first_refusal}")
+            app.warn(*acks.advice)
             return SERVER_ERROR
-        session.say("ack ok")
+        app.say("ack ok")
         return 0
-    with session.open_input(path) as stream:
+    with app.open_input(path) as stream:
         acks.send_lines(read_lines(stream))
     if not acks.accepted + acks.refused:
         return NOTHING_TO_DO
-    session.say(f"ok={acks.accepted} failed={acks.refused}")
+    app.say(f"ok={acks.accepted} failed={acks.refused}")
     if acks.refused:
-        session.warn(*acks.advice)
+        app.warn(*acks.advice)
         raise BackendError(f"{plural(acks.refused, 'ack')} refused", cause=acks.first_refusal)
     return 0
 
@@ -283,11 +283,11 @@ def ack(
 @click.option("-f", "--file", "path", required=True, metavar="FILE", help="The bundle; - is stdin.")
 @flags.dry_run
 @click.pass_obj
-def tx(session: Session, path: str, dry_run: bool) -> None:
+def tx(app: QueenctlApp, path: str, dry_run: bool) -> None:
     """Commit a JSON bundle of acks and pushes: all of them, or none."""
     from mqops.queenctl import transactions
 
-    bundle = transactions.parse_bundle(*session.read_input(path, transactions.MAX_BUNDLE_BYTES))
+    bundle = transactions.parse_bundle(*app.read_input(path, transactions.MAX_BUNDLE_BYTES))
     if rounded := bundle.rounded_payloads:
         raise UsageError(
             f"the broker would round a long number in {plural(rounded, 'payload')} of this "
@@ -298,12 +298,12 @@ def tx(session: Session, path: str, dry_run: bool) -> None:
         operations, leases = len(bundle.operations), len(bundle.required_leases)
         text = f"{operations} operations, {leases} required leases"
         facts = {"would": f"commit {text}", "operations": operations, "requiredLeases": leases}
-        session.rehearsed(text, facts)
+        app.show_dry_run(text, facts)
         return
     if bundle.has_leaseless_ack:
-        session.allow_leaseless_ack()
-    transactions.commit(session.client, bundle)
-    session.say("transaction committed")
+        app.allow_leaseless_ack()
+    transactions.commit(app.client, bundle)
+    app.say("transaction committed")
 
 
 lease = flags.noun("lease", "Renew a lease.")
@@ -312,6 +312,6 @@ lease = flags.noun("lease", "Renew a lease.")
 @lease.command()
 @click.argument("lease_id", type=NAME)
 @click.pass_obj
-def extend(session: Session, lease_id: str) -> None:
+def extend(app: QueenctlApp, lease_id: str) -> None:
     """Make a lease last at least another minute."""
-    session.say(f"renewed {lease_id} -> {delivery.extend_lease(session.client, lease_id)}")
+    app.say(f"renewed {lease_id} -> {delivery.extend_lease(app.client, lease_id)}")

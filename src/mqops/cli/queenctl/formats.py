@@ -8,7 +8,7 @@ from typing import Self
 
 import msgspec
 
-from mqops.queenctl.reports import Report, Row, lookup
+from mqops.queenctl.output import CommandOutput, Row, lookup
 from mqops.support import tables, times
 from mqops.support.errors import UsageError
 from mqops.support.text import printable_lines
@@ -20,7 +20,7 @@ _C1_CONTROL = re.compile("[\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
-class Column:
+class TableColumn:
     """A table's column: the row's value at `path`. A `wide` one shows only with -o wide."""
 
     header: str
@@ -30,7 +30,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Format:
+class OutputFormat:
     """The value of `-o`. `steps` is the path of a jsonpath."""
 
     name: str
@@ -54,7 +54,7 @@ class Format:
         return self.name in ("table", "wide")
 
     def render(
-        self, report: Report, columns: Sequence[Column], *, headers: bool, color: bool
+        self, report: CommandOutput, columns: Sequence[TableColumn], *, headers: bool, color: bool
     ) -> str:
         value = report.body if report.rows is None else report.rows
         if self.tabular:
@@ -100,7 +100,7 @@ def joined(value: object) -> object:
     return ",".join(map(str, value)) if isinstance(value, list) else value
 
 
-def _cell(column: Column, row: Row) -> object:
+def _cell(column: TableColumn, row: Row) -> object:
     value = lookup(row, column.path)
     value = column.spell(value) if column.spell else value
     if isinstance(value, dict):
@@ -108,7 +108,7 @@ def _cell(column: Column, row: Row) -> object:
     return len(value) if isinstance(value, list) else value
 
 
-def _table(columns: Sequence[Column], rows: list[Row], headers: bool, color: bool) -> str:
+def _table(columns: Sequence[TableColumn], rows: list[Row], headers: bool, color: bool) -> str:
     cells = [[_cell(column, row) for column in columns] for row in rows]
     head, _rule, *lines = tables.table([column.header for column in columns], cells).split("\n")
     return "\n".join([f"\x1b[1m{head}\x1b[0m" if color else head, *lines] if headers else lines)

@@ -3,23 +3,22 @@
 import click
 
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME
-from mqops.cli.queenctl.formats import Column, age, seconds
-from mqops.cli.queenctl.session import Session
+from mqops.cli.queenctl.formats import TableColumn, age, seconds
 from mqops.cli.queenctl.writing import require_yes, write
-from mqops.queenctl import lag as lags
-from mqops.queenctl import values
+from mqops.queenctl import group_reads, values
+from mqops.queenctl.group_writes import DeleteCursors, SeekGroup
 from mqops.queenctl.maintenance import RefreshStats
-from mqops.queenctl.seeking import DeleteCursors, SeekGroup
 
 _GROUPS = (
-    Column("CG", "name"),
-    Column("QUEUE", "queueName"),
-    Column("MESSAGES", "totalLag"),
-    Column("LAG", "maxTimeLag", spell=seconds),
-    Column("CONFLATION", "conflation"),
-    Column("PARTITIONS", "members", wide=True),
-    Column("SUBSCRIBED", "subscriptionCreatedAt", wide=True, spell=age),
+    TableColumn("CG", "name"),
+    TableColumn("QUEUE", "queueName"),
+    TableColumn("MESSAGES", "totalLag"),
+    TableColumn("LAG", "maxTimeLag", spell=seconds),
+    TableColumn("CONFLATION", "conflation"),
+    TableColumn("PARTITIONS", "members", wide=True),
+    TableColumn("SUBSCRIBED", "subscriptionCreatedAt", wide=True, spell=age),
 )
 
 _to = click.option("--to", required=True, metavar="TIME", help=f"Where to: {flags.TIME_HELP}")
@@ -29,27 +28,29 @@ cg = flags.noun("cg", "Inspect, move and delete consumer groups.", LIST | DESCRI
 
 @cg.command("list")
 @click.pass_obj
-def list_groups(session: Session) -> None:
+def list_groups(app: QueenctlApp) -> None:
     """List each group on each queue, with its lag."""
-    session.show(lags.list_groups(session.client), _GROUPS)
+    app.show(group_reads.list_groups(app.client), _GROUPS)
 
 
 @cg.command()
 @click.option("--min-seconds", type=COUNT, default=0, help="Only what is further behind than this.")
 @click.pass_obj
-def lag(session: Session, min_seconds: int) -> None:
+def lag(app: QueenctlApp, min_seconds: int) -> None:
     """Show how far each consumer group is behind."""
-    client = session.client
-    report = lags.lagging(client, min_seconds) if min_seconds else lags.list_groups(client)
-    session.show(report, _GROUPS)
+    client = app.client
+    report = (
+        group_reads.lagging(client, min_seconds) if min_seconds else group_reads.list_groups(client)
+    )
+    app.show(report, _GROUPS)
 
 
 @cg.command()
 @click.argument("group", type=NAME)
 @click.pass_obj
-def describe(session: Session, group: str) -> None:
+def describe(app: QueenctlApp, group: str) -> None:
     """Show a group's cursors, by queue and partition."""
-    session.show(lags.describe_group(session.client, group))
+    app.show(group_reads.describe_group(app.client, group))
 
 
 @cg.command()
@@ -59,10 +60,10 @@ def describe(session: Session, group: str) -> None:
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def seek(session: Session, group: str, queue: str, to: str, dry_run: bool) -> None:
+def seek(app: QueenctlApp, group: str, queue: str, to: str, dry_run: bool) -> None:
     """Move a group to a time, on every partition of a queue."""
     request = SeekGroup(group, queue, values.seek_time(to))
-    write(session, request, dry_run, line=f"seek cg={group} queue={queue} to={to}")
+    write(app, request, dry_run, line=f"seek cg={group} queue={queue} to={to}")
 
 
 @click.command()
@@ -72,7 +73,7 @@ def seek(session: Session, group: str, queue: str, to: str, dry_run: bool) -> No
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> None:
+def replay(app: QueenctlApp, queue: str, group: str, to: str, dry_run: bool) -> None:
     """Move a group so that its next pop starts at a time.
 
     \b
@@ -80,7 +81,7 @@ def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> 
       queenctl replay orders --cg billing --to '15m ago' --dry-run
     """
     request = SeekGroup(group, queue, values.seek_time(to))
-    write(session, request, dry_run, line=f"replayed cg={group} queue={queue} to={to}")
+    write(app, request, dry_run, line=f"replayed cg={group} queue={queue} to={to}")
 
 
 @cg.command()
@@ -89,15 +90,15 @@ def replay(session: Session, queue: str, group: str, to: str, dry_run: bool) -> 
 @click.option("--metadata", is_flag=True, help="Also forget where it subscribed.")
 @click.pass_obj
 @flags.plannable
-def delete(session: Session, group: str, queue: str | None, metadata: bool) -> None:
+def delete(app: QueenctlApp, group: str, queue: str | None, metadata: bool) -> None:
     """Delete a group's cursors. Needs --yes."""
-    require_yes(session, f"delete group {group!r}")
-    write(session, DeleteCursors(group, queue, metadata))
+    require_yes(app, f"delete group {group!r}")
+    write(app, DeleteCursors(group, queue, metadata))
 
 
 @cg.command("refresh-stats")
 @click.pass_obj
 @flags.plannable
-def refresh_stats(session: Session) -> None:
+def refresh_stats(app: QueenctlApp) -> None:
     """Make the broker count again now."""
-    write(session, RefreshStats())
+    write(app, RefreshStats())

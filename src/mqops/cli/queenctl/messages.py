@@ -8,48 +8,52 @@ import click
 
 from mqops.cli.common.values import Parsed
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
-from mqops.cli.queenctl.formats import Column, age, joined
-from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
+from mqops.cli.queenctl.formats import TableColumn, age, joined
 from mqops.cli.queenctl.writing import preview, require_yes, write
-from mqops.queenctl import browsing, inventory
-from mqops.queenctl import dlq as letters
-from mqops.queenctl.reports import Report
+from mqops.queenctl import dead_letters as letters
+from mqops.queenctl import message_reads, queue_reads
+from mqops.queenctl.output import CommandOutput
 
 _WHERE = (
-    Column("TX", "transactionId"),
-    Column("QUEUE", "queue"),
-    Column("PARTITION", "partition"),
+    TableColumn("TX", "transactionId"),
+    TableColumn("QUEUE", "queue"),
+    TableColumn("PARTITION", "partition"),
 )
 _MESSAGES = (
     *_WHERE,
-    Column("STATUS", "status"),
-    Column("RETRIES", "retryCount"),
-    Column("CREATED", "createdAt", spell=age),
-    Column("PARTITIONID", "partitionId", wide=True),
-    Column("PRODUCER", "producerSub", wide=True),
+    TableColumn("STATUS", "status"),
+    TableColumn("RETRIES", "retryCount"),
+    TableColumn("CREATED", "createdAt", spell=age),
+    TableColumn("PARTITIONID", "partitionId", wide=True),
+    TableColumn("PRODUCER", "producerSub", wide=True),
 )
 _DEAD_LETTERS = (
     *_WHERE,
-    Column("CG", "consumerGroup"),
-    Column("RETRIES", "retryCount"),
-    Column("ERROR", "errorMessage"),
-    Column("FAILED-AT", "failedAt", wide=True, spell=age),
-    Column("PARTITIONID", "partitionId", wide=True),
+    TableColumn("CG", "consumerGroup"),
+    TableColumn("RETRIES", "retryCount"),
+    TableColumn("ERROR", "errorMessage"),
+    TableColumn("FAILED-AT", "failedAt", wide=True, spell=age),
+    TableColumn("PARTITIONID", "partitionId", wide=True),
 )
-_EVENT = (Column("AT", "created_at", spell=age), Column("EVENT", "event_type"))
-_MESSAGE_TRACES = (*_EVENT, Column("TRACE", "trace_names", spell=joined), Column("DATA", "data"))
+_EVENT = (TableColumn("AT", "created_at", spell=age), TableColumn("EVENT", "event_type"))
+_MESSAGE_TRACES = (
+    *_EVENT,
+    TableColumn("TRACE", "trace_names", spell=joined),
+    TableColumn("DATA", "data"),
+)
 _NAMED_TRACES = (
     *_EVENT,
-    Column("TX", "transaction_id"),
-    Column("PARTITION", "partition_name"),
-    Column("DATA", "data"),
+    TableColumn("TX", "transaction_id"),
+    TableColumn("PARTITION", "partition_name"),
+    TableColumn("DATA", "data"),
 )
 _TRACE_NAMES = (
-    Column("NAME", "trace_name"),
-    Column("EVENTS", "trace_count"),
-    Column("FIRST", "first_seen", spell=age),
-    Column("LAST", "last_seen", spell=age),
+    TableColumn("NAME", "trace_name"),
+    TableColumn("EVENTS", "trace_count"),
+    TableColumn("FIRST", "first_seen", spell=age),
+    TableColumn("LAST", "last_seen", spell=age),
 )
 
 messages = flags.noun(
@@ -89,53 +93,53 @@ def _failure_times(since: Parsed, until: Parsed) -> Callable[[Command], Command]
 
 
 def _show_list(
-    session: Session, report: Report, queue: str | None, columns: Sequence[Column]
+    app: QueenctlApp, report: CommandOutput, queue: str | None, columns: Sequence[TableColumn]
 ) -> None:
     if not report.rows:
-        session.warn(*inventory.if_missing(session.client, queue))
-    session.show(report, columns)
+        app.warn(*queue_reads.if_missing(app.client, queue))
+    app.show(report, columns)
 
 
 @messages.command("list")
 @_scope_flags(OPTIONAL_NAME)
 @click.option(
     "--status",
-    type=Parsed("status", browsing.message_status),
+    type=Parsed("status", message_reads.message_status),
     help="pending, processing, completed or failed; with --cg, as that group sees it.",
 )
 @flags.paging(100)
 @click.pass_obj
-def list_messages(session: Session, status: str | None, **scope: Unpack[_Scope]) -> None:
+def list_messages(app: QueenctlApp, status: str | None, **scope: Unpack[_Scope]) -> None:
     """List the messages of the last hour, newest first."""
-    wanted = browsing.MessageFilter(status=status, **scope)
-    _show_list(session, browsing.list_messages(session.client, wanted), wanted.queue, _MESSAGES)
+    wanted = message_reads.MessageFilter(status=status, **scope)
+    _show_list(app, message_reads.list_messages(app.client, wanted), wanted.queue, _MESSAGES)
 
 
 @messages.command()
 @flags.address
 @click.pass_obj
-def get(session: Session, partition_id: str, transaction_id: str) -> None:
+def get(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Show one message with its payload."""
-    session.show(browsing.describe_message(session.client, partition_id, transaction_id))
+    app.show(message_reads.describe_message(app.client, partition_id, transaction_id))
 
 
 @messages.command()
 @flags.address
 @click.pass_obj
 @flags.plannable
-def delete(session: Session, partition_id: str, transaction_id: str) -> None:
+def delete(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Delete a message's dead letters, those of every group. Needs --yes."""
-    require_yes(session, f"delete message {transaction_id!r}")
-    write(session, letters.DeleteMessage(partition_id, transaction_id))
+    require_yes(app, f"delete message {transaction_id!r}")
+    write(app, letters.DeleteMessage(partition_id, transaction_id))
 
 
 @messages.command("traces")
 @flags.address
 @click.pass_obj
-def message_traces(session: Session, partition_id: str, transaction_id: str) -> None:
+def message_traces(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Show the events that were recorded for one message."""
-    report = browsing.message_traces(session.client, partition_id, transaction_id)
-    session.show(report, _MESSAGE_TRACES)
+    report = message_reads.message_traces(app.client, partition_id, transaction_id)
+    app.show(report, _MESSAGE_TRACES)
 
 
 @dlq.command("list")
@@ -144,12 +148,12 @@ def message_traces(session: Session, partition_id: str, transaction_id: str) -> 
 @flags.paging(0, f"Rows to show; 0 is {letters.DEFAULT_LIST}.")
 @click.pass_obj
 def list_dead_letters(
-    session: Session, since: datetime | None, until: datetime | None, **scope: Unpack[_Scope]
+    app: QueenctlApp, since: datetime | None, until: datetime | None, **scope: Unpack[_Scope]
 ) -> None:
     """List dead letters, newest first."""
     wanted = letters.DlqFilter(since=since, until=until, **scope)
-    report = letters.list_dead_letters(session.client, wanted)
-    _show_list(session, report, wanted.queue, _DEAD_LETTERS)
+    report = letters.list_dead_letters(app.client, wanted)
+    _show_list(app, report, wanted.queue, _DEAD_LETTERS)
 
 
 dlq.add_command(get, "describe")
@@ -160,11 +164,11 @@ dlq.add_command(get, "describe")
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def retry(session: Session, partition_id: str, transaction_id: str, dry_run: bool) -> None:
+def retry(app: QueenctlApp, partition_id: str, transaction_id: str, dry_run: bool) -> None:
     """Move one dead letter to the tail of its partition. Needs --yes or --dry-run."""
     if not dry_run:
-        require_yes(session, "replay a dead letter", "--yes, or --dry-run to see it first")
-    write(session, letters.RetryDeadLetter(partition_id, transaction_id), dry_run)
+        require_yes(app, "replay a dead letter", "--yes, or --dry-run to see it first")
+    write(app, letters.RetryDeadLetter(partition_id, transaction_id), dry_run)
 
 
 @dlq.command()
@@ -175,7 +179,7 @@ def retry(session: Session, partition_id: str, transaction_id: str, dry_run: boo
 @click.pass_obj
 @flags.plannable
 def drain(
-    session: Session,
+    app: QueenctlApp,
     since: datetime | None,
     until: datetime | None,
     dry_run: bool,
@@ -188,33 +192,33 @@ def drain(
       queenctl dlq drain --queue orders --to '7d ago' --dry-run
     """
     if not dry_run:
-        require_yes(session, "drain dead letters", "--yes, or --dry-run to list them first")
+        require_yes(app, "drain dead letters", "--yes, or --dry-run to list them first")
     request = letters.DrainDeadLetters(letters.DlqFilter(since=since, until=until, **scope))
-    if not request.has_matches(session.client):
+    if not request.has_matches(app.client):
         return NOTHING_TO_DO
     if not dry_run:
-        return write(session, request)
-    shown = preview(session, request, list_rows=True)
-    if not session.wants_data:
-        session.say(f"processed={shown['count']} errors={shown['kept']}")
+        return write(app, request)
+    shown = preview(app, request, list_rows=True)
+    if not app.wants_data:
+        app.say(f"processed={shown['count']} errors={shown['kept']}")
     return 0
 
 
 @traces.command()
 @flags.paging(100)
 @click.pass_obj
-def names(session: Session, limit: int, offset: int) -> None:
+def names(app: QueenctlApp, limit: int, offset: int) -> None:
     """List trace names."""
-    session.show(browsing.trace_names(session.client, limit, offset), _TRACE_NAMES)
+    app.show(message_reads.trace_names(app.client, limit, offset), _TRACE_NAMES)
 
 
 @traces.command("by-name")
 @click.argument("name", type=NAME)
 @flags.paging(100)
 @click.pass_obj
-def by_name(session: Session, name: str, limit: int, offset: int) -> None:
+def by_name(app: QueenctlApp, name: str, limit: int, offset: int) -> None:
     """Show the events of one trace."""
-    session.show(browsing.traces_by_name(session.client, name, limit, offset), _NAMED_TRACES)
+    app.show(message_reads.traces_by_name(app.client, name, limit, offset), _NAMED_TRACES)
 
 
 traces.add_command(message_traces, "by-message")

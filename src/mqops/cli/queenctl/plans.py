@@ -3,9 +3,9 @@
 import click
 
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.admin import run_bench
+from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.contexts import aim_at_context
-from mqops.cli.queenctl.operations import run_bench
-from mqops.cli.queenctl.session import Session
 from mqops.cli.queenctl.writing import write
 from mqops.engine.environment import Options
 from mqops.engine.invocation import Invocation
@@ -23,17 +23,17 @@ plan = flags.noun("plan", "Apply a plan that --plan-out saved. 'mqgov plan' show
 @click.argument("file")
 @flags.dry_run
 @click.pass_obj
-def apply(session: Session, file: str, dry_run: bool) -> int:
+def apply(app: QueenctlApp, file: str, dry_run: bool) -> int:
     """Do exactly what a plan says: once, on the same server, if its effect is still the same."""
     saved, request = load_plan(Invocation(Options()), file)
     if isinstance(request, SetContext | DeleteContext):
-        aim_at_context(session, request.name)
-    session.invocation.check_tool(saved.plan.place, "plan", "apply", file)
+        aim_at_context(app, request.name)
+    app.invocation.check_tool(saved.plan.place, "plan", "apply", file)
     if isinstance(request, CreateBenchQueue) and not dry_run:
-        run_bench(session, request, saved)
+        run_bench(app, request, saved)
         return 0
     labels = request.labels if isinstance(request, ApplyManifest) else ()
-    return write(session, request, dry_run, saved, labels=labels)
+    return write(app, request, dry_run, saved, labels=labels)
 
 
 @click.command()
@@ -42,8 +42,8 @@ def apply(session: Session, file: str, dry_run: bool) -> int:
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def undo(session: Session, identifier: str | None, last: bool, dry_run: bool) -> int:
+def undo(app: QueenctlApp, identifier: str | None, last: bool, dry_run: bool) -> int:
     """Put back a queue's settings, a moved or deleted group's positions, or maintenance."""
     if (identifier is not None) == last:
         raise UsageError("say which write to undo", suggestion="Give its id, or --last.")
-    return write(session, UndoWrite(identifier), dry_run)
+    return write(app, UndoWrite(identifier), dry_run)

@@ -3,35 +3,35 @@
 import click
 
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTIONAL_NAME, Command
-from mqops.cli.queenctl.formats import Column, joined, seconds
-from mqops.cli.queenctl.session import Session
+from mqops.cli.queenctl.formats import TableColumn, joined, seconds
 from mqops.cli.queenctl.writing import require_yes, write
-from mqops.queenctl import configuring, inventory, values
-from mqops.queenctl.seeking import SeekGroup
+from mqops.queenctl import queue_reads, queue_writes, values
+from mqops.queenctl.group_writes import SeekGroup
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
 _QUEUES = (
-    Column("NAME", "name"),
-    Column("NAMESPACE", "namespace"),
-    Column("TASK", "task"),
-    Column("PARTITIONS", "partitions"),
-    Column("PRIORITY", "options.priority"),
-    Column("LEASE", "options.leaseTime", spell=seconds),
-    Column("RETRY", "options.retryLimit", wide=True),
-    Column("MAXSIZE", "options.maxSize", wide=True),
-    Column("ENCRYPTED", "options.encryptionEnabled", wide=True),
+    TableColumn("NAME", "name"),
+    TableColumn("NAMESPACE", "namespace"),
+    TableColumn("TASK", "task"),
+    TableColumn("PARTITIONS", "partitions"),
+    TableColumn("PRIORITY", "options.priority"),
+    TableColumn("LEASE", "options.leaseTime", spell=seconds),
+    TableColumn("RETRY", "options.retryLimit", wide=True),
+    TableColumn("MAXSIZE", "options.maxSize", wide=True),
+    TableColumn("ENCRYPTED", "options.encryptionEnabled", wide=True),
 )
 _PARTITIONS = (
-    Column("PARTITION", "name"),
-    Column("PENDING", "stats.pending"),
-    Column("PROCESSING", "stats.processing"),
-    Column("COMPLETED", "stats.completed", wide=True),
-    Column("FAILED", "stats.failed", wide=True),
-    Column("DLQ", "stats.deadLetter", wide=True),
-    Column("TOTAL", "stats.total", wide=True),
-    Column("MESSAGES", "messages.total", wide=True),
+    TableColumn("PARTITION", "name"),
+    TableColumn("PENDING", "stats.pending"),
+    TableColumn("PROCESSING", "stats.processing"),
+    TableColumn("COMPLETED", "stats.completed", wide=True),
+    TableColumn("FAILED", "stats.failed", wide=True),
+    TableColumn("DLQ", "stats.deadLetter", wide=True),
+    TableColumn("TOTAL", "stats.total", wide=True),
+    TableColumn("MESSAGES", "messages.total", wide=True),
 )
 # Flag -> the broker's option, and its help.
 _NUMBERS = {
@@ -62,27 +62,27 @@ def _number_flags(command: Command) -> Command:
 @flags.paging(0, "Rows to show; 0 is all.")
 @click.pass_obj
 def list_queues(
-    session: Session, namespace: str | None, task: str | None, limit: int, offset: int
+    app: QueenctlApp, namespace: str | None, task: str | None, limit: int, offset: int
 ) -> None:
     """List queues."""
-    session.show(inventory.list_queues(session.client, namespace, task, limit, offset), _QUEUES)
+    app.show(queue_reads.list_queues(app.client, namespace, task, limit, offset), _QUEUES)
 
 
 @queue.command("describe")
 @click.argument("name", type=NAME)
 @click.pass_obj
-def describe_queue(session: Session, name: str) -> None:
+def describe_queue(app: QueenctlApp, name: str) -> None:
     """Show a queue with its partitions and their counts."""
-    session.show(inventory.describe_queue(session.client, name))
+    app.show(queue_reads.describe_queue(app.client, name))
 
 
 @queue.command()
 @click.argument("name", type=NAME)
 @click.option("--group", type=OPTIONAL_NAME, help="Count for this group, not the slowest.")
 @click.pass_obj
-def depth(session: Session, name: str, group: str | None) -> None:
+def depth(app: QueenctlApp, name: str, group: str | None) -> None:
     """Show how many messages are waiting."""
-    session.show(inventory.queue_depth(session.client, name, group))
+    app.show(queue_reads.queue_depth(app.client, name, group))
 
 
 @queue.command()
@@ -95,7 +95,7 @@ def depth(session: Session, name: str, group: str | None) -> None:
 @click.pass_obj
 @flags.plannable
 def configure(
-    session: Session,
+    app: QueenctlApp,
     /,
     name: str,
     namespace: str | None,
@@ -115,45 +115,45 @@ def configure(
       queenctl queue configure orders --dlq=false
     """
     typed = {option: numbers[flag.replace("-", "_")] for flag, (option, _) in _NUMBERS.items()}
-    options = configuring.from_flags({**typed, "encryptionEnabled": encrypt}, dlq)
+    options = queue_writes.from_flags({**typed, "encryptionEnabled": encrypt}, dlq)
     if zeros := [f"--{flag}" for flag, (option, _) in _NUMBERS.items() if typed[option] == 0]:
-        session.warn(f"0 leaves {join_words(zeros)} unchanged; to set 0, use: queenctl apply")
-    write(session, configuring.ConfigureQueue(name, namespace, task, options), dry_run)
+        app.warn(f"0 leaves {join_words(zeros)} unchanged; to set 0, use: queenctl apply")
+    write(app, queue_writes.ConfigureQueue(name, namespace, task, options), dry_run)
 
 
 @queue.command()
 @click.argument("name", type=NAME)
 @click.pass_obj
 @flags.plannable
-def delete(session: Session, name: str) -> None:
+def delete(app: QueenctlApp, name: str) -> None:
     """Delete a queue with its messages, dead letters and cursors. Needs --yes."""
-    require_yes(session, f"delete queue {name!r}")
-    write(session, configuring.DeleteQueue(name))
+    require_yes(app, f"delete queue {name!r}")
+    write(app, queue_writes.DeleteQueue(name))
 
 
 @queue.command()
 @flags.labels
 @click.pass_obj
-def stats(session: Session, namespace: str | None, task: str | None) -> None:
+def stats(app: QueenctlApp, namespace: str | None, task: str | None) -> None:
     """Show every queue's counters, which the broker refreshes every ten seconds."""
-    session.show(inventory.queue_stats(session.client, namespace, task))
+    app.show(queue_reads.queue_stats(app.client, namespace, task))
 
 
 @partition.command("list")
 @click.argument("queue", type=NAME)
 @click.pass_obj
-def list_partitions(session: Session, queue: str) -> None:
+def list_partitions(app: QueenctlApp, queue: str) -> None:
     """List a queue's partitions."""
-    session.show(inventory.list_partitions(session.client, queue), _PARTITIONS)
+    app.show(queue_reads.list_partitions(app.client, queue), _PARTITIONS)
 
 
 @partition.command("describe")
 @click.argument("queue", type=NAME)
 @click.argument("name", type=NAME)
 @click.pass_obj
-def describe_partition(session: Session, queue: str, name: str) -> None:
+def describe_partition(app: QueenctlApp, queue: str, name: str) -> None:
     """Show a partition's counts and its newest messages."""
-    session.show(inventory.describe_partition(session.client, queue, name))
+    app.show(queue_reads.describe_partition(app.client, queue, name))
 
 
 @partition.command()
@@ -164,34 +164,34 @@ def describe_partition(session: Session, queue: str, name: str) -> None:
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def seek(session: Session, queue: str, name: str, cg: str, to: str, dry_run: bool) -> None:
+def seek(app: QueenctlApp, queue: str, name: str, cg: str, to: str, dry_run: bool) -> None:
     """Skip what a group has left to read in one partition."""
     if to.strip().lower() not in ("", *values.END):
         raise UsageError(
             f"partition seek goes only to the end, not to {to!r}",
             suggestion="For a time, move the whole queue with: queenctl cg seek",
         )
-    write(session, SeekGroup(cg, queue, None, name), dry_run)
+    write(app, SeekGroup(cg, queue, None, name), dry_run)
 
 
-def _show_labels(session: Session, label: str, other: str) -> None:
+def _show_labels(app: QueenctlApp, label: str, other: str) -> None:
     columns = (
-        Column(label.upper(), label),
-        Column("QUEUES", "queues"),
-        Column(f"{other.upper()}S", f"{other}s", wide=True, spell=joined),
+        TableColumn(label.upper(), label),
+        TableColumn("QUEUES", "queues"),
+        TableColumn(f"{other.upper()}S", f"{other}s", wide=True, spell=joined),
     )
-    session.show(inventory.list_labels(session.client, label, other), columns)
+    app.show(queue_reads.list_labels(app.client, label, other), columns)
 
 
 @namespace.command("list")
 @click.pass_obj
-def list_namespaces(session: Session) -> None:
+def list_namespaces(app: QueenctlApp) -> None:
     """List namespaces, and how many queues each has."""
-    _show_labels(session, "namespace", "task")
+    _show_labels(app, "namespace", "task")
 
 
 @task.command("list")
 @click.pass_obj
-def list_tasks(session: Session) -> None:
+def list_tasks(app: QueenctlApp) -> None:
     """List tasks, and how many queues each has."""
-    _show_labels(session, "task", "namespace")
+    _show_labels(app, "task", "namespace")

@@ -9,22 +9,30 @@ from mqops import __version__
 from mqops.cli.common.flag_rules import not_with, only_with
 from mqops.cli.common.values import DURATION
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
-from mqops.cli.queenctl.formats import Column, seconds
-from mqops.cli.queenctl.session import Session
-from mqops.queenctl import health, inventory, target
+from mqops.cli.queenctl.formats import TableColumn, seconds
+from mqops.queenctl import health, queue_reads, server_choice
 from mqops.support.errors import BackendError, MqopsError
 
 _PROBE_SECONDS = 5.0
 _COUNTS = tuple(
-    Column(key.upper(), key) for key in ("pending", "processing", "completed", "failed", "dlq")
+    TableColumn(key.upper(), key) for key in ("pending", "processing", "completed", "failed", "dlq")
 )
-_QUEUE = Column("QUEUE", "queue")
-_LAG = Column("LAG", "lagSeconds", spell=seconds)
-_CLUSTER = (_QUEUE, Column("NAMESPACE", "namespace"), Column("TASK", "task", True), *_COUNTS, _LAG)
-_ONE_QUEUE = (_QUEUE, *_COUNTS, Column("PARTITIONS", "partitions"), _LAG)
-_BY_PARTITION = (_QUEUE, Column("PARTITION", "partition"), *_ONE_QUEUE[1:])
-_HEALTH = tuple(Column(key.upper(), key) for key in ("status", "database", "version", "latency"))
+_QUEUE = TableColumn("QUEUE", "queue")
+_LAG = TableColumn("LAG", "lagSeconds", spell=seconds)
+_CLUSTER = (
+    _QUEUE,
+    TableColumn("NAMESPACE", "namespace"),
+    TableColumn("TASK", "task", True),
+    *_COUNTS,
+    _LAG,
+)
+_ONE_QUEUE = (_QUEUE, *_COUNTS, TableColumn("PARTITIONS", "partitions"), _LAG)
+_BY_PARTITION = (_QUEUE, TableColumn("PARTITION", "partition"), *_ONE_QUEUE[1:])
+_HEALTH = tuple(
+    TableColumn(key.upper(), key) for key in ("status", "database", "version", "latency")
+)
 _VIEWS = {
     "overview": "Messages pushed, hour by hour.",
     "queue-lag": "How long messages waited, by queue.",
@@ -45,23 +53,23 @@ _VIEWS = {
 @not_with("queue", "--namespace", "--task")
 @only_with("queue", "--partitions")
 def status(
-    session: Session, queue: str | None, namespace: str | None, task: str | None, partitions: bool
+    app: QueenctlApp, queue: str | None, namespace: str | None, task: str | None, partitions: bool
 ) -> None:
     """Show depth and lag, of every queue or of QUEUE, as its slowest group has them."""
     if queue is None:
-        session.show(inventory.cluster_status(session.client, namespace, task), _CLUSTER)
+        app.show(queue_reads.cluster_status(app.client, namespace, task), _CLUSTER)
     else:
-        report = inventory.queue_status(session.client, queue, partitions=partitions)
-        session.show(report, _BY_PARTITION if partitions else _ONE_QUEUE)
+        report = queue_reads.queue_status(app.client, queue, partitions=partitions)
+        app.show(report, _BY_PARTITION if partitions else _ONE_QUEUE)
 
 
 @click.command()
 @click.option("--timeout", type=DURATION, default="5s", show_default=True, help="How long to wait.")
 @click.pass_obj
-def ping(session: Session, timeout: float) -> None:
+def ping(app: QueenctlApp, timeout: float) -> None:
     """Exit 0 if the broker is healthy and has its database, else 2."""
-    state, report = health.ping(session.client, timeout)
-    session.show(report, _HEALTH)
+    state, report = health.ping(app.client, timeout)
+    app.show(report, _HEALTH)
     if not state.healthy:
         raise BackendError(
             f"the broker is {state.status}, its database {state.database or 'unknown'}"
@@ -71,26 +79,26 @@ def ping(session: Session, timeout: float) -> None:
 @click.command()
 @click.option("--short", is_flag=True, help="Print only queenctl's version, and contact nothing.")
 @click.pass_obj
-def version(session: Session, short: bool) -> None:
+def version(app: QueenctlApp, short: bool) -> None:
     """Show the versions of queenctl and, if it answers, of the broker."""
     if short:
-        session.line(__version__)
+        app.line(__version__)
         return
-    session.line(f"queenctl {__version__} (mqops, Python {platform.python_version()})")
+    app.line(f"queenctl {__version__} (mqops, Python {platform.python_version()})")
     try:
-        state, _ = health.ping(session.client, _PROBE_SECONDS)
+        state, _ = health.ping(app.client, _PROBE_SECONDS)
         facts = {"server": state.version, "status": state.status, "database": state.database}
     except MqopsError as error:
         facts = {"server": f"unknown ({error})"}
-    context = target.chosen_context(session.config, session.flags["context"])
+    context = server_choice.chosen_context(app.config, app.flags["context"])
     for label, value in {**facts, "context": context and context.name}.items():
-        session.line(f"{label:<9}{value or '-'}")
+        app.line(f"{label:<9}{value or '-'}")
 
 
 @click.command()
 @click.option("--prometheus", is_flag=True, help="Print the Prometheus text instead.")
 @click.pass_obj
-def metrics(session: Session, prometheus: bool) -> None:
+def metrics(app: QueenctlApp, prometheus: bool) -> None:
     """Print the broker's metrics.
 
     \b
@@ -98,9 +106,9 @@ def metrics(session: Session, prometheus: bool) -> None:
       queenctl metrics --prometheus | grep queue_pop_messages
     """
     if prometheus:
-        session.text(health.prometheus_metrics(session.client).removesuffix("\n"))
+        app.text(health.prometheus_metrics(app.client).removesuffix("\n"))
     else:
-        session.show(health.metrics(session.client))
+        app.show(health.metrics(app.client))
 
 
 analytics = flags.noun("analytics", "Read the broker's time series.")
@@ -111,8 +119,8 @@ def _add_view(view: str, text: str) -> None:
     @click.option("--from", "since", type=SINCE, help="Start, such as '2h ago' or a date.")
     @click.option("--to", "until", type=UNTIL, help="End.")
     @click.pass_obj
-    def show(session: Session, since: datetime | None, until: datetime | None) -> None:
-        session.show(health.analytics(session.client, view, since, until))
+    def show(app: QueenctlApp, since: datetime | None, until: datetime | None) -> None:
+        app.show(health.analytics(app.client, view, since, until))
 
 
 for _view in _VIEWS.items():

@@ -2,27 +2,27 @@
 
 from collections.abc import Callable, Sequence
 
-from mqops.cli.queenctl.session import SERVER_ERROR, Session
+from mqops.cli.queenctl.app import SERVER_ERROR, QueenctlApp
 from mqops.engine import writing
 from mqops.engine.approval import Consent
 from mqops.engine.plan import Outcome, Preview, Request
 from mqops.engine.saved_plans import save_plan
 from mqops.governance.plans import PlanFile
 from mqops.governance.policy import SIGNED_PLAN, Approvals, MissingApprovalsError
+from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.planning import WriteResult
-from mqops.queenctl.reports import Report, Row
 from mqops.support.errors import MqopsError, UsageError
 
 
-def require_yes(session: Session, doing: str, remedy: str = "--yes") -> None:
+def require_yes(app: QueenctlApp, doing: str, remedy: str = "--yes") -> None:
     """Refuses before any request. A guarded server's refusal comes later, and names more."""
-    may_go_on = session.flags["yes"] or session.flags["plan_out"] or session.console.interactive
-    if not (may_go_on or session.invocation.cluster.enforced):
+    may_go_on = app.flags["yes"] or app.flags["plan_out"] or app.console.interactive
+    if not (may_go_on or app.invocation.cluster.enforced):
         raise UsageError(f"refusing to {doing} without --yes", suggestion=f"Add {remedy}.")
 
 
 def write(
-    session: Session,
+    app: QueenctlApp,
     request: Request,
     dry_run: bool = False,
     saved: PlanFile | None = None,
@@ -34,42 +34,42 @@ def write(
 
     `line` replaces the one that the write prints, and `labels` name its steps.
     """
-    if dry_run or session.flags["plan_out"]:
-        preview(session, request, saved)
+    if dry_run or app.flags["plan_out"]:
+        preview(app, request, saved)
         return 0
-    steps = prepare(session, request, saved)
+    steps = prepare(app, request, saved)
     if not labels:
-        return _show(session, steps[0](), line)
+        return _show(app, steps[0](), line)
     for done, (label, make) in enumerate(zip(labels, steps, strict=True)):
         try:
             outcome = make()
         except MqopsError as error:
             error.message = f"{label}, after {done} of {len(steps)} were applied: {error.message}"
             raise
-        _show(session, outcome, f"applied {label}")
+        _show(app, outcome, f"applied {label}")
     return 0
 
 
 def prepare(
-    session: Session, request: Request, saved: PlanFile | None
+    app: QueenctlApp, request: Request, saved: PlanFile | None
 ) -> list[Callable[[], Outcome]]:
     """Authorizes a write, and returns a function for each of its steps."""
-    flags, announced = session.flags, []
+    flags, announced = app.flags, []
     allow = (name.replace("_", "-") for name in flags if flags[name] and name.startswith("allow_"))
     approvals = Approvals(flags["yes"], flags["ticket"] or "", frozenset(allow))
 
     def announce(shown: Preview) -> None:
-        session.warn_once(*shown.warnings)
+        app.warn_once(*shown.warnings)
         announced.extend([shown.summary, *_details(shown)])
 
     def ask(_shown: Preview | None, question: str) -> bool:
-        if not session.console.confirm("About to " + "\n  ".join(announced) + f"\n{question}"):
+        if not app.console.confirm("About to " + "\n  ".join(announced) + f"\n{question}"):
             raise UsageError("not confirmed, so nothing was done")
         return True
 
-    consent = Consent(approvals, ask if session.console.interactive else None, announce=announce)
+    consent = Consent(approvals, ask if app.console.interactive else None, announce=announce)
     try:
-        return writing.prepare(session.invocation, request, consent, saved)
+        return writing.prepare(app.invocation, request, consent, saved)
     except MissingApprovalsError as refusal:
         # Not every command has a dry run, so the refusal itself says what is at stake.
         refusal.suggestion = (
@@ -82,34 +82,34 @@ def prepare(
 
 
 def preview(
-    session: Session, request: Request, saved: PlanFile | None = None, *, list_rows: bool = False
+    app: QueenctlApp, request: Request, saved: PlanFile | None = None, *, list_rows: bool = False
 ) -> Row:
     """Shows a dry run, as text unless a format was asked for, and returns its first document."""
-    invocation, path = session.invocation, session.flags["plan_out"]
+    invocation, path = app.invocation, app.flags["plan_out"]
     if path:
-        outcome = save_plan(invocation, request, path, session.flags["plan_ttl"])
+        outcome = save_plan(invocation, request, path, app.flags["plan_ttl"])
     else:
         outcome = writing.preview(invocation, request, saved=saved)
-    session.warn_once(*outcome.warnings)
+    app.warn_once(*outcome.warnings)
     guarded, documents = invocation.cluster.enforced, []
     for step in outcome.steps or [outcome]:
         shown, impact = step.preview, step.result if isinstance(step.result, dict) else {}
         needs = {"tier": shown.tier, "guarded": guarded, "required": list(shown.required)}
         documents.append({"dryRun": True, "would": shown.summary, **impact, **needs})
-        if session.wants_data:
+        if app.wants_data:
             continue
         rows = impact["rows"] if list_rows else []
         lines = _details(shown) + [" ".join(f"{k}={v}" for k, v in row.items()) for row in rows]
         if guarded:
             required = " ".join(shown.required) or "nothing more"
             lines.append(f"the server is guarded: {shown.tier}, needs {required}")
-        session.line(f"[dry-run] would {shown.summary}")
+        app.line(f"[dry-run] would {shown.summary}")
         for line in lines:
-            session.line(f"  {line}")
-    if session.wants_data:
-        session.show(Report(documents if outcome.steps else documents[0]))
+            app.line(f"  {line}")
+    if app.wants_data:
+        app.show(CommandOutput(documents if outcome.steps else documents[0]))
     if path:
-        session.hint(f"saved; to apply it: {invocation.command_line('plan', 'apply', path)}")
+        app.hint(f"saved; to apply it: {invocation.command_line('plan', 'apply', path)}")
     return documents[0]
 
 
@@ -120,15 +120,15 @@ def _details(shown: Preview) -> list[str]:
     return [" ".join(map("=".join, zip(names, row, strict=True))) for row in shown.rows]
 
 
-def _show(session: Session, outcome: Outcome, line: str) -> int:
+def _show(app: QueenctlApp, outcome: Outcome, line: str) -> int:
     result = outcome.result
     if not isinstance(result, WriteResult):  # an undo by one of mqgov's requests
         result = WriteResult(outcome.sentence or "")
-    session.warn_once(*outcome.warnings)
-    if result.report and not line and (session.wants_data or not result.line):
-        session.show(result.report)
+    app.warn_once(*outcome.warnings)
+    if result.report and not line and (app.wants_data or not result.line):
+        app.show(result.report)
     elif line or result.line:
-        session.say(line or result.line)
+        app.say(line or result.line)
     if outcome.undo_command:
-        session.hint(f"to undo it: {outcome.undo_command}")
+        app.hint(f"to undo it: {outcome.undo_command}")
     return SERVER_ERROR if result.incomplete else 0

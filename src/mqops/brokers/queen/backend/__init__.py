@@ -11,18 +11,18 @@ from mqops.brokers.capabilities import (
     SchemaResolver,
 )
 from mqops.brokers.model import Cluster
-from mqops.brokers.queen.backend.backups import Backups
-from mqops.brokers.queen.backend.capacity import Capacity
-from mqops.brokers.queen.backend.cursors import Cursors
-from mqops.brokers.queen.backend.dlq import DeadLetters
-from mqops.brokers.queen.backend.features import Features
-from mqops.brokers.queen.backend.groups import Groups
-from mqops.brokers.queen.backend.log import Log
-from mqops.brokers.queen.backend.offsets import Offsets
-from mqops.brokers.queen.backend.topics import Topics
-from mqops.brokers.queen.client import Client, route
-from mqops.brokers.queen.release import Health, Release
+from mqops.brokers.queen.backend.backups import QueenBackups
+from mqops.brokers.queen.backend.capacity import QueenCapacity
+from mqops.brokers.queen.backend.cursors import QueenCursors
+from mqops.brokers.queen.backend.dead_letters import QueenDeadLetters
+from mqops.brokers.queen.backend.features import QueenFeatures
+from mqops.brokers.queen.backend.groups import QueenGroups
+from mqops.brokers.queen.backend.log import QueenLog
+from mqops.brokers.queen.backend.offsets import QueenOffsets
+from mqops.brokers.queen.backend.topics import QueenTopics
+from mqops.brokers.queen.client import QueenClient, route
 from mqops.brokers.queen.spec import server_url
+from mqops.brokers.queen.versions import HealthAnswer, QueenVersion
 from mqops.support.errors import UnreachableError, UsageError
 from mqops.support.tls import TlsFiles
 
@@ -41,19 +41,19 @@ class QueenBackend(Backend):
     name = "queen"
     reasons = _REASONS
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: QueenClient) -> None:
         super().__init__()
         self._client = client
-        offsets = Offsets(client, self.warnings.append)
-        log = Log(offsets)
+        offsets = QueenOffsets(client, self.warnings.append)
+        log = QueenLog(offsets)
         self.parts = (
-            Topics(offsets),
+            QueenTopics(offsets),
             log,
-            Features(client),
-            Capacity(client),
-            Backups(client, log),
-            Groups(offsets, Cursors(offsets)),
-            DeadLetters(client, self.warnings.append),
+            QueenFeatures(client),
+            QueenCapacity(client),
+            QueenBackups(client, log),
+            QueenGroups(offsets, QueenCursors(offsets)),
+            QueenDeadLetters(client, self.warnings.append),
         )
 
     @classmethod
@@ -65,17 +65,19 @@ class QueenBackend(Backend):
                 suggestion="Use an https:// URL, or leave the files out.",
             )
         token = connection.text("queenToken").strip()
-        return cls(Client(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins))
+        return cls(
+            QueenClient(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins)
+        )
 
     def identify(self) -> Cluster:
-        health = self._client.health().parse(Health)
+        health = self._client.health().parse(HealthAnswer)
         if not health.healthy:
             raise UnreachableError(
                 f"the broker at {self._client.http.origin} is {health.status}",
                 cause=health.database and f"its database is {health.database}",
                 suggestion="Check the broker's log, and its PostgreSQL.",
             )
-        self._client.release = Release.of(health)
+        self._client.release = QueenVersion.of(health)
         # /health is public, so it says nothing of the token.
         self._client.get(route("resources", "namespaces"))
         return Cluster(version=health.version, nodes=(str(self._client.http.address),))

@@ -6,19 +6,19 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Advice, Message, Span, Stored, Topic
 from mqops.brokers.queen import dead_letters, queues
-from mqops.brokers.queen.backend.log import Log
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.originals import Originals
+from mqops.brokers.queen.backend.log import QueenLog
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.exact_reads import ExactReader
 from mqops.brokers.queen.payloads import may_be_rounded
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 from mqops.support.times import EPOCH, parse_instant
 
 
-class Backups:
+class QueenBackups:
     """Reads messages and dead letters exactly, for a backup."""
 
-    def __init__(self, client: Client, log: Log) -> None:
+    def __init__(self, client: QueenClient, log: QueenLog) -> None:
         self._client = client
         self._log = log
 
@@ -37,7 +37,7 @@ class Backups:
         return Advice(self._log.check_message(topic, message).blockers)
 
     def read_originals(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
-        with Originals(self._client, topic.name) as originals:
+        with ExactReader(self._client, topic.name) as originals:
             for span in spans:
                 start = span.start
                 for offset, one in zip(
@@ -63,7 +63,7 @@ class Backups:
             for row, _ in dead_letters.listed(self._client, dlq.name)
             if row.may_be_rounded
         }
-        with Originals(self._client, dlq.name) as originals:
+        with ExactReader(self._client, dlq.name) as originals:
             for letter in letters:
                 when, body = letter.timestamp or EPOCH, letter.body or b""
                 row = doubtful.get((str(letter.partition), when, body))

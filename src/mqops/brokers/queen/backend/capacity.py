@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from mqops.brokers.model import SHORT_LIFE_SECONDS, Message, Room, Topic
 from mqops.brokers.queen import queues
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.options import expiries
 
 
-class Capacity:
+class QueenCapacity:
     """Says whether a queue would keep copies."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: QueenClient) -> None:
         self._client = client
 
     def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:

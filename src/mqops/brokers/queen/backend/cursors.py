@@ -12,9 +12,14 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Count, Progress, Seek
 from mqops.brokers.queen import delivery, groups, messages
-from mqops.brokers.queen.backend.offsets import Extent, Offsets, Snapshot, as_count
+from mqops.brokers.queen.backend.offsets import (
+    PartitionExtent,
+    QueenOffsets,
+    QueueSnapshot,
+    as_count,
+)
 from mqops.brokers.queen.backlog import backlog_now
-from mqops.brokers.queen.messages import TICK, Stored
+from mqops.brokers.queen.messages import TICK, ListedMessage
 from mqops.support.errors import BackendError
 from mqops.support.times import EPOCH
 
@@ -24,34 +29,34 @@ _SAVED_LISTED = "listed"
 
 
 @dataclass(frozen=True)
-class Route:
+class SeekMethod:
     """How to reach an offset. Unless `exact`, it is the time alone that is known."""
 
     moment: datetime
-    acknowledge: Stored | None = None
+    acknowledge: ListedMessage | None = None
     exact: bool = True
 
 
 @dataclass(frozen=True)
-class Standing:
+class GroupCursors:
     """A group's cursors on one queue, as offsets."""
 
-    snapshot: Snapshot
-    member: groups.Membership | None
-    cursors: dict[str, groups.Cursor]
+    snapshot: QueueSnapshot
+    member: groups.GroupOnQueue | None
+    cursors: dict[str, groups.PartitionCursor]
     offsets: dict[str, int]
     # Partitions that grew while their cursor was read, and whose offset may be too low.
     unsure: set[str]
 
 
-class Cursors:
+class QueenCursors:
     """Translates between a group's cursors and offsets."""
 
-    def __init__(self, offsets: Offsets) -> None:
+    def __init__(self, offsets: QueenOffsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
 
-    def standing(self, group: str, queue: str) -> Standing:
+    def cursors_of(self, group: str, queue: str) -> GroupCursors:
         """Reads a group's offsets. A lag counts from a moving end, so ends are read twice."""
         before = self._offsets.snapshot(queue)
         cursors = groups.cursors(self._client, group).get(queue, {})
@@ -68,10 +73,10 @@ class Cursors:
             else:
                 found[name] = self._first_unread(group, extent, low, high)
         member = groups.membership(self._client, group, queue)
-        return Standing(after, member, cursors, found, unsure)
+        return GroupCursors(after, member, cursors, found, unsure)
 
     def progress(self, group: str, queue: str) -> list[Progress]:
-        now = self.standing(group, queue)
+        now = self.cursors_of(group, queue)
         backlog = backlog_now(self._client, now.snapshot.queue, now.cursors, now.member)
         oldest = {
             row.partition_name: row.oldest_unconsumed_at
@@ -84,7 +89,7 @@ class Cursors:
                 unset = Progress(Seek(name, None), as_count(backlog[name]))
                 rows.append(replace(unset, restorable="approximate") if now.cursors else unset)
                 continue
-            state = _SAVED_UNLISTED if extent.dark else _SAVED_LISTED
+            state = _SAVED_UNLISTED if extent.unlisted else _SAVED_LISTED
             # The time is what brings the cursor back once its offset has left the window.
             moment = oldest.get(name) if offset < extent.end else _after_newest(extent)
             exact = name not in now.unsure and (
@@ -100,12 +105,14 @@ class Cursors:
             )
         return rows
 
-    def move(self, group: str, extent: Extent, way: Route) -> None:
+    def move(self, group: str, extent: PartitionExtent, method: SeekMethod) -> None:
         window = extent.window
-        if warning := groups.seek(self._client, group, window.queue, way.moment, window.partition):
+        if warning := groups.seek(
+            self._client, group, window.queue, method.moment, window.partition
+        ):
             self._offsets.warn(warning)
-        if last := way.acknowledge:
-            ack = delivery.Ack(last.transaction_id or "", last.partition_id, "completed")
+        if last := method.acknowledge:
+            ack = delivery.AckItem(last.transaction_id or "", last.partition_id, "completed")
             verdict = delivery.acknowledge(self._client, group, [ack])[0]
             if not verdict.success:
                 raise BackendError(
@@ -113,7 +120,7 @@ class Cursors:
                     cause=verdict.error,
                 )
 
-    def _first_unread(self, group: str, extent: Extent, low: int, high: int) -> int:
+    def _first_unread(self, group: str, extent: PartitionExtent, low: int, high: int) -> int:
         def unread(offset: int) -> bool:
             message = extent.window.at(offset)
             return message is None or not messages.is_consumed(self._client, message, group)
@@ -121,27 +128,27 @@ class Cursors:
         return low + bisect_left(range(low, high), True, key=unread)
 
 
-def route_to(extent: Extent, seek: Seek) -> Route | None:
+def seek_method(extent: PartitionExtent, seek: Seek) -> SeekMethod | None:
     """How to reach a position; None if the broker cannot be made to stop there."""
     offset = seek.offset or 0
-    by_time = Route(seek.moment, exact=False) if seek.moment else None
+    by_time = SeekMethod(seek.moment, exact=False) if seek.moment else None
     # A saved offset means nothing once the partition is counted the other way.
-    if seek.state and (extent.dark or (seek.state == _SAVED_UNLISTED and extent.start > 0)):
+    if seek.state and (extent.unlisted or (seek.state == _SAVED_UNLISTED and extent.start > 0)):
         return by_time
     if offset >= extent.end:
-        return Route(_after_newest(extent))
+        return SeekMethod(_after_newest(extent))
     if by_time and not seek.state:
         return by_time
     if offset <= extent.start:
-        return Route(EPOCH)
-    listed = [] if extent.dark else list(extent.window.read(offset - 1, offset + 1))
+        return SeekMethod(EPOCH)
+    listed = [] if extent.unlisted else list(extent.window.read(offset - 1, offset + 1))
     if not listed or listed[-1].offset != offset:
         return by_time
     if len(listed) == 1 or listed[0].created_at < listed[1].created_at:
-        return Route(listed[-1].created_at)
-    return Route(listed[0].created_at, acknowledge=listed[0])
+        return SeekMethod(listed[-1].created_at)
+    return SeekMethod(listed[0].created_at, acknowledge=listed[0])
 
 
-def _after_newest(extent: Extent) -> datetime:
+def _after_newest(extent: PartitionExtent) -> datetime:
     """The time just after the newest message. Unlike the end, it skips nothing that arrives."""
     return extent.newest_message + TICK if extent.newest_message else EPOCH

@@ -6,7 +6,7 @@ and what they could do to a copy shows when it is looked for.
 
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 
 _EXPIRES = Feature(Affects.COPYING, "removes messages of some age")
 _REFUSES = Feature(Affects.COPYING, "may refuse a push, and never drops a stored message")
@@ -40,12 +40,12 @@ _GROUPS = {
 }
 
 
-class Features:
+class QueenFeatures:
     """Reports the options in use on a queue or a group."""
 
     features = FeatureTable("Queen", ("1.3", "1.3"), _QUEUES, _GROUPS)
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: QueenClient) -> None:
         self._client = client
 
     def topic_features(self, topic: str) -> FeaturesInUse:

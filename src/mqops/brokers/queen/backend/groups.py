@@ -9,9 +9,9 @@ import msgspec
 from mqops.brokers import model
 from mqops.brokers.model import Advice, Seek, Topic
 from mqops.brokers.queen import groups
-from mqops.brokers.queen.backend.cursors import Cursors, Route, Standing, route_to
-from mqops.brokers.queen.backend.offsets import Offsets, as_count
-from mqops.brokers.queen.backlog import Bounds, backlog_after, backlog_now
+from mqops.brokers.queen.backend.cursors import GroupCursors, QueenCursors, SeekMethod, seek_method
+from mqops.brokers.queen.backend.offsets import QueenOffsets, as_count
+from mqops.brokers.queen.backlog import CountBounds, backlog_after, backlog_now
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import (
     BackendError,
@@ -30,12 +30,12 @@ class _Subscription(msgspec.Struct):
     conflation: bool = False
 
 
-class Groups:
+class QueenGroups:
     """Lists, moves, creates and deletes consumer groups."""
 
     groups_belong_to_topics = False
 
-    def __init__(self, offsets: Offsets, cursors: Cursors) -> None:
+    def __init__(self, offsets: QueenOffsets, cursors: QueenCursors) -> None:
         self._offsets = offsets
         self._cursors = cursors
         self._client = offsets.client
@@ -76,46 +76,46 @@ class Groups:
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> model.ResetPreview:
-        now = self._cursors.standing(group, topic.name)
+        now = self._cursors.cursors_of(group, topic.name)
         queue = now.snapshot.queue
         before = backlog_now(self._client, queue, now.cursors, now.member)
-        by_time: dict[datetime, dict[str, Bounds]] = {}
+        by_time: dict[datetime, dict[str, CountBounds]] = {}
         moves, advice = [], Advice()
         for seek in seeks:
             name, extent = str(seek.partition), now.snapshot.extent(seek.partition)
-            way = _route(now, seek)
-            if way is not None and not way.exact:
-                if way.moment not in by_time:
-                    by_time[way.moment] = backlog_after(self._client, queue, way.moment)
-                after = by_time[way.moment][name]
+            method = _seek_method(now, seek)
+            if method is not None and not method.exact:
+                if method.moment not in by_time:
+                    by_time[method.moment] = backlog_after(self._client, queue, method.moment)
+                after = by_time[method.moment][name]
             else:
                 left = extent.end - min(extent.end, max(extent.start, seek.offset or 0))
-                after = Bounds(left, left)
+                after = CountBounds(left, left)
             was = before[name]
             if name in now.offsets and name not in now.unsure:
-                was = Bounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
+                was = CountBounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
             moves.append(model.Move(name, as_count(was.above(after)), as_count(after.above(was))))
-            advice += _advice(now, name, way)
+            advice += _advice(now, name, method)
         return model.ResetPreview(tuple(moves), advice)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
-        now = self._cursors.standing(group, topic.name)
+        now = self._cursors.cursors_of(group, topic.name)
         unset = {str(seek.partition) for seek in seeks if seek.offset is None}
         if unset and len(unset) == len(seeks) and unset >= now.cursors.keys():
             groups.delete(self._client, group, topic.name, metadata=False)
             return
-        ways = {str(seek.partition): _route(now, seek) for seek in seeks}
-        if blockers := sum((_advice(now, *one) for one in ways.items()), Advice()).blockers:
+        methods = {str(seek.partition): _seek_method(now, seek) for seek in seeks}
+        if blockers := sum((_advice(now, *one) for one in methods.items()), Advice()).blockers:
             raise BackendError("nothing was moved", cause="; ".join(blockers))
-        self._move_all(group, now, {name: way for name, way in ways.items() if way})
+        self._move_all(group, now, {name: method for name, method in methods.items() if method})
         with reading_back("the new positions"):
-            landed = self._cursors.standing(group, topic.name)
+            landed = self._cursors.cursors_of(group, topic.name)
         # A running consumer may already have gone on, but cannot have gone back.
         short = [
             f"partition {name} is at {landed.offsets.get(name)}, not at {seek.offset}"
             for seek in seeks
-            if (way := ways[name := str(seek.partition)])
-            and way.exact
+            if (method := methods[name := str(seek.partition)])
+            and method.exact
             and name not in landed.unsure
             if landed.offsets.get(name, -1) < min(seek.offset or 0, now.snapshot.extent(name).end)
         ]
@@ -156,21 +156,21 @@ class Groups:
         if any(queue in (None, left) for left in remaining):
             self._offsets.warn(f"a running consumer has already created the group {name} again")
 
-    def _move_all(self, group: str, now: Standing, ways: dict[str, Route]) -> None:
-        labels = [f"partition {name}" for name in ways]
-        for done, name in enumerate(ways):
+    def _move_all(self, group: str, now: GroupCursors, methods: dict[str, SeekMethod]) -> None:
+        labels = [f"partition {name}" for name in methods]
+        for done, name in enumerate(methods):
             # Once a first step may have landed, even a plain refusal leaves the partition in doubt.
-            in_doubt = done or ways[name].acknowledge
+            in_doubt = done or methods[name].acknowledge
             with PartialWrite(
-                f"the reset stopped after {done} of {plural(len(ways), 'partition')}",
+                f"the reset stopped after {done} of {plural(len(methods), 'partition')}",
                 succeeded=labels[:done],
                 uncertain=[labels[done]] if in_doubt else [],
                 failed=labels[done + 1 :],
             ):
-                self._cursors.move(group, now.snapshot.extent(name), ways[name])
+                self._cursors.move(group, now.snapshot.extent(name), methods[name])
 
 
-def _group(name: str, rows: list[groups.Membership]) -> model.Group:
+def _group(name: str, rows: list[groups.GroupOnQueue]) -> model.Group:
     states = {(row.state or "").lower() for row in rows}
     definition = {row.queue_name: _Subscription(row.start, row.conflation) for row in rows}
     return model.Group(
@@ -181,15 +181,15 @@ def _group(name: str, rows: list[groups.Membership]) -> model.Group:
     )
 
 
-def _route(now: Standing, seek: Seek) -> Route | None:
+def _seek_method(now: GroupCursors, seek: Seek) -> SeekMethod | None:
     if seek.offset is None:
         # One partition's cursor cannot be removed, so it goes to where the group would start.
-        return Route((now.member and now.member.start) or EPOCH, exact=False)
-    return route_to(now.snapshot.extent(seek.partition), seek)
+        return SeekMethod((now.member and now.member.start) or EPOCH, exact=False)
+    return seek_method(now.snapshot.extent(seek.partition), seek)
 
 
-def _advice(now: Standing, partition: str, way: Route | None) -> Advice:
-    if way is None:
+def _advice(now: GroupCursors, partition: str, method: SeekMethod | None) -> Advice:
+    if method is None:
         return Advice(
             blockers=(
                 f"that offset of partition {partition} is older than what the broker lists, so "
@@ -198,7 +198,7 @@ def _advice(now: Standing, partition: str, way: Route | None) -> Advice:
         )
     if partition not in now.cursors or not now.cursors[partition].lease_active:
         return Advice()
-    if way.acknowledge:
+    if method.acknowledge:
         return Advice(
             blockers=(
                 f"a consumer holds partition {partition}, and an offset inside a pushed batch "

@@ -7,11 +7,11 @@ import msgspec
 
 from mqops.brokers.model import Advice, Count, Message, PartitionId, Receipt, Span, Topic
 from mqops.brokers.queen import delivery, payloads
-from mqops.brokers.queen.backend.offsets import RE_ENCODED, Offsets
+from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenOffsets
 from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
 from mqops.brokers.queen.fetching import reader
-from mqops.brokers.queen.messages import Window
+from mqops.brokers.queen.messages import WindowReader
 from mqops.support.errors import BackendError, PartialFailureError
 from mqops.support.partial_writes import PartialWrite, counted
 from mqops.support.text import plural
@@ -27,10 +27,10 @@ _MAY_NOT_BE_NULL = (
 )
 
 
-class Log:
+class QueenLog:
     """Reads, counts and pushes messages."""
 
-    def __init__(self, offsets: Offsets) -> None:
+    def __init__(self, offsets: QueenOffsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
         self._ids = delivery.transaction_ids()
@@ -116,7 +116,7 @@ class Log:
         if items:
             yield items
 
-    def _note_hidden(self, window: Window, count: int) -> None:
+    def _note_hidden(self, window: WindowReader, count: int) -> None:
         if count > 0 and self._client.can_fetch:
             self._offsets.warn(f"retention took {plural(count, 'message')} during the read")
         elif count > 0:

@@ -10,10 +10,10 @@ from datetime import datetime
 
 from mqops.brokers import model
 from mqops.brokers.queen import queues
-from mqops.brokers.queen.backlog import Bounds
-from mqops.brokers.queen.client import Client, for_each
+from mqops.brokers.queen.backlog import CountBounds
+from mqops.brokers.queen.client import QueenClient, for_each
 from mqops.brokers.queen.fetching import reader
-from mqops.brokers.queen.messages import Window
+from mqops.brokers.queen.messages import WindowReader
 from mqops.support.errors import NotFoundError
 from mqops.support.text import plural
 
@@ -24,24 +24,24 @@ RE_ENCODED = (
 
 
 @dataclass(frozen=True)
-class Extent:
+class PartitionExtent:
     """A partition's range of offsets, and its reader."""
 
-    window: Window
+    window: WindowReader
     start: int
     end: int
     newest_message: datetime | None
-    dark: bool
+    unlisted: bool
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class QueueSnapshot:
     """A queue at one instant."""
 
-    queue: queues.Queue
-    extents: dict[str, Extent]
+    queue: queues.QueueDescription
+    extents: dict[str, PartitionExtent]
 
-    def extent(self, partition: model.PartitionId) -> Extent:
+    def extent(self, partition: model.PartitionId) -> PartitionExtent:
         return self.extents[self.queue.partition(str(partition)).name]
 
     def topic(self, config: dict[str, str]) -> model.Topic:
@@ -56,30 +56,30 @@ class Snapshot:
         )
 
 
-class Offsets:
+class QueenOffsets:
     """Takes snapshots of queues with their offsets."""
 
-    def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
+    def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
         self.client = client
         self.warn = warn
         # By partition id: what it was described as, and what that came to. A tail asks often.
-        self._known: dict[str, tuple[tuple[int, datetime | None], Extent]] = {}
+        self._known: dict[str, tuple[tuple[int, datetime | None], PartitionExtent]] = {}
 
-    def snapshot(self, name: str) -> Snapshot:
+    def snapshot(self, name: str) -> QueueSnapshot:
         try:
             queue = queues.describe(self.client, name)
         except NotFoundError as error:
             error.suggestion = "See the names with: mqgov topic list"
             raise
         found = for_each(lambda partition: self._extent(name, partition), queue.partitions)
-        if dark := sum(extent.dark and extent.end > 0 for extent in found):
+        if unlisted := sum(extent.unlisted and extent.end > 0 for extent in found):
             self.warn(
-                f"the broker lists no recent message in {plural(dark, 'partition')} of {name}, "
+                f"the broker lists no recent message in {plural(unlisted, 'partition')} of {name}, "
                 "so offsets there are counted from the oldest message that is still stored"
             )
-        return Snapshot(queue, {extent.window.partition: extent for extent in found})
+        return QueueSnapshot(queue, {extent.window.partition: extent for extent in found})
 
-    def _extent(self, queue: str, partition: queues.Partition) -> Extent:
+    def _extent(self, queue: str, partition: queues.QueuePartition) -> PartitionExtent:
         total, newest = described = partition.stats.total, partition.newest_message
         earlier = self._known.get(partition.id)
         if earlier and earlier[0] == described:
@@ -87,10 +87,10 @@ class Offsets:
         window = reader(self.client, queue, partition.name, partition.id)
         end = window.end_when_empty() if newest is None else window.end_when(newest, total)
         known_end = total if end is None else end
-        extent = Extent(window, max(0, known_end - total), known_end, newest, end is None)
+        extent = PartitionExtent(window, max(0, known_end - total), known_end, newest, end is None)
         self._known[partition.id] = described, extent
         return extent
 
 
-def as_count(bounds: Bounds) -> model.Count:
+def as_count(bounds: CountBounds) -> model.Count:
     return model.Count(bounds.most, "exact" if bounds.exact else "upper-bound")

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from mqops.brokers import model
 from mqops.brokers.model import Advice, Count, Topic
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.backend.offsets import Offsets
+from mqops.brokers.queen.backend.offsets import QueenOffsets
 from mqops.brokers.queen.backlog import older_than
 from mqops.brokers.queen.options import (
     DEFAULTS,
@@ -23,10 +23,10 @@ from mqops.support.text import join_words, plural
 _LABELS = ("namespace", "task")
 
 
-class Topics:
+class QueenTopics:
     """Queues, as topics."""
 
-    def __init__(self, offsets: Offsets) -> None:
+    def __init__(self, offsets: QueenOffsets) -> None:
         self._offsets = offsets
         self._client = offsets.client
 
@@ -130,7 +130,7 @@ class Topics:
             self._client, topic.name, _options(changes), namespace=None, task=None, replace=False
         )
 
-    def _settings(self, topic: Topic) -> queues.Settings:
+    def _settings(self, topic: Topic) -> queues.QueenSettings:
         return queues.settings(self._client, queues.describe(self._client, topic.name))
 
 

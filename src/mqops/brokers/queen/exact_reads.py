@@ -13,9 +13,9 @@ from secrets import token_hex
 import msgspec
 
 from mqops.brokers.queen import delivery, groups, messages
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.dead_letters import DeadLetter
-from mqops.brokers.queen.delivery import Delivery, Subscription
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.dead_letters import DeadLetterRow
+from mqops.brokers.queen.delivery import PoppedMessage, PopSource
 from mqops.support.caching import cached_property
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, parse_instant
@@ -26,18 +26,18 @@ LONG_NUMBERS = (
 )
 
 
-class Originals(ExitStack):
+class ExactReader(ExitStack):
     """Reads one queue's messages as they were pushed. It makes its groups on first use."""
 
-    def __init__(self, client: Client, queue: str) -> None:
+    def __init__(self, client: QueenClient, queue: str) -> None:
         super().__init__()
         self._client = client
         self._queue = queue
 
-    def since(self, partition: str, moment: datetime) -> Iterator[Delivery]:
+    def since(self, partition: str, moment: datetime) -> Iterator[PoppedMessage]:
         """Yields a partition's messages from a time on, but for those that are delayed."""
         groups.seek(self._client, self._reader, self._queue, moment, partition)
-        source = Subscription(self._queue, partition, group=self._reader, mode="all")
+        source = PopSource(self._queue, partition, group=self._reader, mode="all")
         size = 1
         while batch := delivery.pop(self._client, source, size, 0).messages:
             acks = [message.ack() for message in batch]
@@ -47,7 +47,7 @@ class Originals(ExitStack):
             yield from batch
             size = messages.next_page_size(len(batch), sum(len(one.data) for one in batch))
 
-    def payload_of(self, letter: DeadLetter) -> msgspec.Raw:
+    def payload_of(self, letter: DeadLetterRow) -> msgspec.Raw:
         """A dead letter's payload with every number as pushed, if the message is still stored."""
         if not letter.may_be_rounded:
             return letter.data
@@ -91,7 +91,7 @@ class Originals(ExitStack):
             groups.delete(self._client, group, None, metadata=True)
 
 
-def _agree(message: Delivery, letter: DeadLetter) -> bool:
+def _agree(message: PoppedMessage, letter: DeadLetterRow) -> bool:
     """Whether both hold the same payload, to twelve digits: an id may have been reused."""
 
     def rough(number: str) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from urllib3.exceptions import InsecureRequestWarning
 
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.spec import server_address
 from mqops.contexts import queenctl_tokens as tokens
 from mqops.contexts.queenctl import QueenConfig, QueenContext
@@ -20,7 +20,7 @@ from mqops.support.redaction import redact_url
 
 
 @dataclass(frozen=True)
-class Target:
+class ServerChoice:
     """The chosen server, with the token and TLS setting to reach it."""
 
     server: str
@@ -31,9 +31,9 @@ class Target:
     # Says why the context's token is not sent, if it is not.
     warning: str = ""
 
-    def connect(self, *, anonymous: bool = False) -> Client:
+    def connect(self, *, anonymous: bool = False) -> QueenClient:
         token = "" if anonymous else tokens.resolve(self.token_ref)
-        return Client(self.server, token, tls=_unverified() if self.insecure else None)
+        return QueenClient(self.server, token, tls=_unverified() if self.insecure else None)
 
 
 def chosen_context(config: QueenConfig, flag: str | None) -> QueenContext | None:
@@ -48,7 +48,7 @@ def resolve(
     server: str | None = None,
     token: str | None = None,
     insecure: bool | None = None,
-) -> Target:
+) -> ServerChoice:
     chosen = chosen_context(config, context)
     stored = chosen or QueenContext("")
     server = (server or os.environ.get("QUEEN_SERVER") or stored.server).strip()
@@ -67,7 +67,7 @@ def resolve(
         )
     if insecure is None:
         insecure = stored.insecure and is_same_server(server, stored.server)
-    return Target(server, insecure, chosen, config, token_ref, warning)
+    return ServerChoice(server, insecure, chosen, config, token_ref, warning)
 
 
 def is_same_server(one: str, other: str) -> bool:

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Message, Receipt
 from mqops.brokers.queen import dead_letters, delivery
-from mqops.brokers.queen.client import Client, for_each
-from mqops.brokers.queen.dead_letters import DeadLetter
+from mqops.brokers.queen.client import QueenClient, for_each
+from mqops.brokers.queen.dead_letters import DeadLetterRow
+from mqops.brokers.queen.exact_reads import ExactReader
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import TICK
-from mqops.brokers.queen.originals import Originals
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import BackendError, NotFoundError, PartialFailureError
 from mqops.support.partial_writes import PartialWrite
@@ -25,22 +25,22 @@ _NO_END = 2**62
 
 
 @dataclass
-class Replay:
+class DeadLetterMove:
     """Moves one batch of dead letters. Each of `letters` is all the rows at one address.
 
     A copy's id comes from its oldest row, so the broker drops the copy of a second run. Rows of
     several groups make one copy; a transaction id that was reused for another payload, two.
     """
 
-    client: Client
+    client: QueenClient
     queue: str
-    letters: Sequence[Sequence[DeadLetter]]
+    letters: Sequence[Sequence[DeadLetterRow]]
     # What the broker said of each copy, by its id.
     statuses: dict[str, str] = field(default_factory=dict)
 
-    def run(self, copy_safely: CopySafely) -> Iterator[Sequence[DeadLetter]]:
+    def run(self, copy_safely: CopySafely) -> Iterator[Sequence[DeadLetterRow]]:
         """Yields the rows of each address once they are deleted."""
-        with Originals(self.client, self.letters[0][0].queue) as originals:
+        with ExactReader(self.client, self.letters[0][0].queue) as originals:
             exact = [
                 replace(row, data=originals.payload_of(row))
                 for rows in self.letters
@@ -58,7 +58,7 @@ class Replay:
                 dead_letters.delete(self.client, rows[0].address)
             yield rows
 
-    def _send(self, rows: Sequence[DeadLetter]) -> list[Receipt]:
+    def _send(self, rows: Sequence[DeadLetterRow]) -> list[Receipt]:
         """Pushes the copies, and finds them by their ids, since a push gives no offsets."""
         partitions = list(dict.fromkeys(row.partition for row in rows))
         ends = dict(zip(partitions, for_each(self._end, partitions), strict=True))
@@ -91,12 +91,12 @@ class Replay:
         return newest.offset + 1 if newest else 0
 
 
-def _copy_id(row: DeadLetter) -> str:
+def _copy_id(row: DeadLetterRow) -> str:
     return f"dlq:{row.id}"
 
 
-def _distinct(rows: Sequence[DeadLetter]) -> list[DeadLetter]:
-    distinct: dict[bytes, DeadLetter] = {}
+def _distinct(rows: Sequence[DeadLetterRow]) -> list[DeadLetterRow]:
+    distinct: dict[bytes, DeadLetterRow] = {}
     for row in sorted(rows, key=lambda row: (row.failed_at, row.id)):
         distinct.setdefault(bytes(row.data), row)
     return list(distinct.values())

@@ -11,10 +11,10 @@ from mqops.brokers import model
 from mqops.brokers.capabilities import Redrive
 from mqops.brokers.model import Advice, Count, PartitionId, Topic
 from mqops.brokers.queen import dead_letters, maintenance, queues
-from mqops.brokers.queen.client import Client, for_each
-from mqops.brokers.queen.dead_letters import DeadLetter
-from mqops.brokers.queen.originals import LONG_NUMBERS
-from mqops.brokers.queen.replaying import Replay
+from mqops.brokers.queen.client import QueenClient, for_each
+from mqops.brokers.queen.dead_letter_moves import DeadLetterMove
+from mqops.brokers.queen.dead_letters import DeadLetterRow
+from mqops.brokers.queen.exact_reads import LONG_NUMBERS
 from mqops.brokers.steps import in_batches, reading_back
 from mqops.support.errors import (
     BackendError,
@@ -28,12 +28,12 @@ ERROR_HEADER = "x-queen-error"
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
-class DeadLetters:
+class QueenDeadLetters:
     """Lists, redrives and purges dead letters."""
 
     selective = True
 
-    def __init__(self, client: Client, warn: Callable[[str], None]) -> None:
+    def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
         self._client = client
         self._warn = warn
 
@@ -102,7 +102,7 @@ class DeadLetters:
             for batch in in_batches(
                 run, job.batch, lambda each: _letter(each[0]).message, _BATCH_BYTES
             ):
-                replay = Replay(self._client, target.name, batch)
+                replay = DeadLetterMove(self._client, target.name, batch)
                 for together in replay.run(partial(job.copy_safely, target)):
                     yield from map(_letter, together)
 
@@ -143,20 +143,20 @@ class DeadLetters:
             raise PartialFailureError("the broker kept some dead letters", failed=failed)
         return model.Purged(Count(removed))
 
-    def _rows(self, dlq: model.Dlq) -> tuple[list[DeadLetter], list[DeadLetter]]:
+    def _rows(self, dlq: model.Dlq) -> tuple[list[DeadLetterRow], list[DeadLetterRow]]:
         """The group's rows and everybody's, oldest first."""
         everything = dead_letters.oldest_first(self._client, dlq.topic.name)
         return [row for row in everything if dlq.group in (None, row.consumer_group)], everything
 
 
-def _by_partition(rows: list[DeadLetter]) -> dict[str, list[DeadLetter]]:
+def _by_partition(rows: list[DeadLetterRow]) -> dict[str, list[DeadLetterRow]]:
     grouped = defaultdict(list)
     for row in rows:
         grouped[row.partition].append(row)
     return dict(sorted(grouped.items()))
 
 
-def _letter(row: DeadLetter) -> model.DeadLetter:
+def _letter(row: DeadLetterRow) -> model.DeadLetter:
     """A row as a dead letter. Its error text may quote the payload, so it becomes a header."""
     error = ((ERROR_HEADER, row.error_message.encode()),) if row.error_message else ()
     message = model.Message(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Self, TypeAlias, TypeVar
 
-from mqops.brokers.queen.client import Reply
+from mqops.brokers.queen.client import QueenReply
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 
@@ -16,7 +16,7 @@ _MOST_COUNTED = 5000
 
 
 @dataclass(frozen=True)
-class Report:
+class CommandOutput:
     """A document to print in any `-o` format, with its `rows` if it is a list."""
 
     body: object
@@ -28,11 +28,11 @@ class Report:
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, reply: Reply) -> Self:
+    def of(cls, reply: QueenReply) -> Self:
         return cls(reply.parse(object), raw=reply.body)
 
     @classmethod
-    def listing(cls, reply: Reply, key: str | None) -> Self:
+    def listing(cls, reply: QueenReply, key: str | None) -> Self:
         """A list whose rows are under `key`; with None, the answer is the list itself."""
         body = reply.parse(object)
         rows = body if key is None else lookup(body, key)
@@ -40,14 +40,14 @@ class Report:
             raise BackendError(f"the answer of {reply.source} holds no list of {key or 'rows'}")
         return cls(body, rows, reply.body)
 
-    def keeping(self, key: str | None, rows: list[Row]) -> "Report":
+    def keeping(self, key: str | None, rows: list[Row]) -> "CommandOutput":
         """The same answer with other rows."""
         if rows == self.rows:
             return self
         if key is None or not isinstance(self.body, dict):
-            return Report(rows, rows)
+            return CommandOutput(rows, rows)
         total = {"total": len(rows)} if "total" in self.body else {}
-        return Report({**self.body, key: rows, **total}, rows)
+        return CommandOutput({**self.body, key: rows, **total}, rows)
 
 
 def lookup(value: object, path: str) -> object:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from mqops.brokers.queen import dead_letters, groups, messages
-from mqops.brokers.queen.client import Client, route
-from mqops.queenctl.reports import Report, Row, lookup, note_more, note_rest
+from mqops.brokers.queen.client import QueenClient, route
+from mqops.queenctl.output import CommandOutput, Row, lookup, note_more, note_rest
 from mqops.support.errors import BackendError, MqopsError, UsageError
 
 STATUSES = ("pending", "processing", "completed", "failed", "dead_letter")
@@ -35,7 +35,7 @@ def message_status(text: str) -> str | None:
     return "dead_letter" if word == "failed" else word or None
 
 
-def list_messages(client: Client, wanted: MessageFilter) -> Report:
+def list_messages(client: QueenClient, wanted: MessageFilter) -> CommandOutput:
     """Lists messages, newest first. With a group: of its queues, each status as it sees it."""
     if wanted.group is None:
         first = _page(client, wanted, wanted.status, wanted.offset, wanted.limit)
@@ -44,7 +44,7 @@ def list_messages(client: Client, wanted: MessageFilter) -> Report:
     cursors = groups.cursors(client, wanted.group)
     if not any(wanted.queue in (None, queue) for queue in cursors):
         warning = str(groups.no_group(wanted.group, wanted.queue))
-        return Report({"messages": [], "total": 0}, [], warnings=(warning,))
+        return CommandOutput({"messages": [], "total": 0}, [], warnings=(warning,))
     letters = dead_letters.listed(client, wanted.queue, wanted.group)
     # By name, since Queen 2 gives a partition another id in each of the two lists.
     dead = {(row.queue, row.partition, row.transaction_id) for row, _ in letters}
@@ -54,29 +54,29 @@ def list_messages(client: Client, wanted: MessageFilter) -> Report:
     return _cut(first, rows, wanted.offset, wanted.limit)
 
 
-def describe_message(client: Client, partition_id: str, transaction_id: str) -> Report:
-    return Report.of(messages.description(client, partition_id, transaction_id))
+def describe_message(client: QueenClient, partition_id: str, transaction_id: str) -> CommandOutput:
+    return CommandOutput.of(messages.description(client, partition_id, transaction_id))
 
 
-def message_traces(client: Client, partition_id: str, transaction_id: str) -> Report:
+def message_traces(client: QueenClient, partition_id: str, transaction_id: str) -> CommandOutput:
     path = route("traces", partition_id, transaction_id)
     return _traces(client, path, "traces", sys.maxsize, 0)
 
 
-def trace_names(client: Client, limit: int, offset: int) -> Report:
+def trace_names(client: QueenClient, limit: int, offset: int) -> CommandOutput:
     return _traces(client, route("traces", "names"), "trace_names", limit, offset)
 
 
-def traces_by_name(client: Client, name: str, limit: int, offset: int) -> Report:
+def traces_by_name(client: QueenClient, name: str, limit: int, offset: int) -> CommandOutput:
     return _traces(client, route("traces", "by-name", name), "traces", limit, offset)
 
 
-def _traces(client: Client, path: str, key: str, limit: int, offset: int) -> Report:
+def _traces(client: QueenClient, path: str, key: str, limit: int, offset: int) -> CommandOutput:
     """Lists traces, paging by the broker's total. A `limit` of 0 is one page of its size."""
 
-    def page(have: int) -> Report:
+    def page(have: int) -> CommandOutput:
         query = {"limit": min(limit - have, _PAGE) or None, "offset": offset + have}
-        return Report.listing(client.get(path, query), key)
+        return CommandOutput.listing(client.get(path, query), key)
 
     first = page(0)
     rows, total = list(first.rows or []), lookup(first.body, "total")
@@ -84,11 +84,11 @@ def _traces(client: Client, path: str, key: str, limit: int, offset: int) -> Rep
         return first
     while len(rows) < min(limit, total - offset) and (more := page(len(rows)).rows):
         rows += more
-    whole = first if rows == first.rows else Report({**first.body, key: rows}, rows)
+    whole = first if rows == first.rows else CommandOutput({**first.body, key: rows}, rows)
     return replace(whole, warnings=note_more(total - offset - len(rows)))
 
 
-def _cut(first: Report, rows: Iterator[Row], offset: int, limit: int) -> Report:
+def _cut(first: CommandOutput, rows: Iterator[Row], offset: int, limit: int) -> CommandOutput:
     shown = first.keeping("messages", list(islice(rows, offset, offset + limit if limit else None)))
     try:
         return replace(shown, warnings=note_rest(rows))
@@ -97,15 +97,15 @@ def _cut(first: Report, rows: Iterator[Row], offset: int, limit: int) -> Report:
 
 
 def _page(
-    client: Client, wanted: MessageFilter, status: str | None, skip: int, limit: int
-) -> Report:
+    client: QueenClient, wanted: MessageFilter, status: str | None, skip: int, limit: int
+) -> CommandOutput:
     where = {"queue": wanted.queue, "partition": wanted.partition, "status": status}
     query = {**where, "limit": min(limit or _PAGE, _PAGE), "offset": skip}
-    return Report.listing(messages.listing(client, query), "messages")
+    return CommandOutput.listing(messages.listing(client, query), "messages")
 
 
 def _rows(
-    client: Client, wanted: MessageFilter, status: str | None, skip: int, page: Report
+    client: QueenClient, wanted: MessageFilter, status: str | None, skip: int, page: CommandOutput
 ) -> Iterator[Row]:
     """Yields rows from `page` on until one is empty: some releases cut a page short silently."""
     seen: set[object] = set()
@@ -134,7 +134,7 @@ def _offset(row: Row) -> int | None:
 
 
 def _as_seen_by(
-    cursors: dict[str, dict[str, groups.Cursor]],
+    cursors: dict[str, dict[str, groups.PartitionCursor]],
     dead: set[tuple[str, str, str]],
     rows: Iterator[Row],
 ) -> Iterator[Row]:

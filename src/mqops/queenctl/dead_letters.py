@@ -14,18 +14,18 @@ import msgspec
 
 from mqops.brokers.model import Message, Topic
 from mqops.brokers.queen import dead_letters, maintenance, messages
-from mqops.brokers.queen.client import Client
-from mqops.brokers.queen.dead_letters import DeadLetter
-from mqops.brokers.queen.originals import LONG_NUMBERS
-from mqops.brokers.queen.replaying import Replay
+from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.dead_letter_moves import DeadLetterMove
+from mqops.brokers.queen.dead_letters import DeadLetterRow
+from mqops.brokers.queen.exact_reads import LONG_NUMBERS
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.governance.risk import R3, Action
 from mqops.operations.dlq.purge import DLQ_PURGE
 from mqops.operations.shared import safe_copy
 from mqops.queenctl import values
+from mqops.queenctl.output import CommandOutput, Row, lookup, note_rest
 from mqops.queenctl.planning import WriteResult, build_plan
-from mqops.queenctl.reports import Report, Row, lookup, note_rest
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import (
     BackendError,
@@ -55,7 +55,7 @@ class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def __post_init__(self) -> None:
         values.require_in_order(self.since, self.until)
 
-    def takes(self, row: DeadLetter) -> bool:
+    def takes(self, row: DeadLetterRow) -> bool:
         return (
             self.queue in (None, row.queue)
             and self.group in (None, row.consumer_group)
@@ -65,7 +65,7 @@ class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         )
 
 
-def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
+def list_dead_letters(client: QueenClient, wanted: DlqFilter) -> CommandOutput:
     limit = wanted.limit or DEFAULT_LIST
     listed = dead_letters.listed(client, wanted.queue, wanted.group)
     matches = (text for row, text in listed if wanted.takes(row))
@@ -73,7 +73,7 @@ def list_dead_letters(client: Client, wanted: DlqFilter) -> Report:
     rows: list[Row] = [msgspec.json.decode(text) for text in texts]
     paging = {"limit": limit, "offset": wanted.offset}
     body = {"messages": rows, "pagination": paging, "total": len(rows)}
-    return Report(body, rows, warnings=note_rest(matches))
+    return CommandOutput(body, rows, warnings=note_rest(matches))
 
 
 class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
@@ -87,11 +87,11 @@ class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
     def subject(self) -> tuple[Action, str]:
         return DLQ_PURGE, self.filter.queue or ""
 
-    def has_matches(self, client: Client) -> bool:
+    def has_matches(self, client: QueenClient) -> bool:
         matches = filter(self.filter.takes, self._listed(client))
         return any(islice(matches, self.filter.offset, None))
 
-    def _listed(self, client: Client) -> Iterator[DeadLetter]:
+    def _listed(self, client: QueenClient) -> Iterator[DeadLetterRow]:
         page_size = self.filter.limit or DRAIN_PAGE
         listed = dead_letters.listed(client, self.filter.queue, page_size=page_size)
         return (msgspec.structs.replace(row, data=msgspec.Raw()) for row, _ in listed)
@@ -201,7 +201,7 @@ class RetryDeadLetter(Request, frozen=True, tag="queenctl dlq retry"):
         )
 
 
-def _check_move(server: QueenServer, queue: str, rows: list[DeadLetter]) -> None:
+def _check_move(server: QueenServer, queue: str, rows: list[DeadLetterRow]) -> None:
     """Raises unless these dead letters may be removed once their copies are in the queue."""
     forecast = safe_copy.CapacityForecast(server, Topic(queue, None))
     for row in rows:
@@ -214,12 +214,12 @@ def _check_move(server: QueenServer, queue: str, rows: list[DeadLetter]) -> None
         )
 
 
-def _move_by_copy(server: QueenServer, rows: list[DeadLetter]) -> Report:
+def _move_by_copy(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutput:
     """Pushes a copy and then deletes. The report has the shape of later brokers' answer."""
     client = server.client
     maintenance.refuse_while_spooling(client)
     newest = rows[0]
-    replay = Replay(client, newest.queue, [rows])
+    replay = DeadLetterMove(client, newest.queue, [rows])
     list(replay.run(partial(safe_copy.copy_safely, server, server.topic(newest.queue))))
     server.take_warnings()  # they are about offsets, which queenctl does not show
     copy, status = next(iter(replay.statuses.items()))
@@ -235,10 +235,10 @@ def _move_by_copy(server: QueenServer, rows: list[DeadLetter]) -> Report:
         "dlqRowRemoved": True,
     }
     again = "an earlier run had stored the copy, so only the dead letter was removed"
-    return Report(answer, warnings=(again,) if status == "duplicate" else ())
+    return CommandOutput(answer, warnings=(again,) if status == "duplicate" else ())
 
 
-def _move_by_broker(server: QueenServer, rows: list[DeadLetter]) -> Report:
+def _move_by_broker(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutput:
     in_doubt = PartialWrite(
         "the outcome of the replay is unknown",
         attempted=["the move"],
@@ -260,16 +260,16 @@ def _move_by_broker(server: QueenServer, rows: list[DeadLetter]) -> Report:
             f"duplicate: the queue has this replay at offset {offset} already, so nothing was "
             "written and the row stays. Replay it elsewhere, or delete it"
         )
-        return replace(Report.of(reply), warnings=(duplicate,))
-    return Report.of(reply)
+        return replace(CommandOutput.of(reply), warnings=(duplicate,))
+    return CommandOutput.of(reply)
 
 
-def _for_groups(rows: list[DeadLetter]) -> str:
+def _for_groups(rows: list[DeadLetterRow]) -> str:
     names = sorted({row.consumer_group for row in rows if row.consumer_group})
     return f" for {', '.join(names)}" if names else ""
 
 
-def _identity(row: DeadLetter) -> Row:
+def _identity(row: DeadLetterRow) -> Row:
     return {
         "id": row.id,
         "transactionId": row.transaction_id,

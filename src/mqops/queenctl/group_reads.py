@@ -7,9 +7,9 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_now
-from mqops.brokers.queen.client import Client, for_each
-from mqops.queenctl.reports import Report, Row
+from mqops.brokers.queen.backlog import NOTHING, CountBounds, backlog_now
+from mqops.brokers.queen.client import QueenClient, for_each
+from mqops.queenctl.output import CommandOutput, Row
 from mqops.support import times
 
 
@@ -22,14 +22,14 @@ class _Untouched(groups.LaggingPartition, kw_only=True):
     last_consumed_at: None = None
 
 
-def list_groups(client: Client) -> Report:
+def list_groups(client: QueenClient) -> CommandOutput:
     """A row per group and queue, whose lag also counts partitions that the group has not read."""
     reply = groups.listing(client)
-    report = Report.listing(reply, None)
-    members = reply.parse(list[groups.Membership])
+    report = CommandOutput.listing(reply, None)
+    members = reply.parse(list[groups.GroupOnQueue])
     gapped = _queues_with_gaps(client, members)
 
-    def corrected(pair: tuple[Row, groups.Membership]) -> Row:
+    def corrected(pair: tuple[Row, groups.GroupOnQueue]) -> Row:
         row, member = pair
         backlog, untouched = _backlog(client, gapped, member)
         if not backlog:
@@ -44,11 +44,11 @@ def list_groups(client: Client) -> Report:
     return replace(report.keeping(None, for_each(corrected, pairs)), raw=report.raw)
 
 
-def lagging(client: Client, seconds: int) -> Report:
+def lagging(client: QueenClient, seconds: int) -> CommandOutput:
     """A row per partition that is over `seconds` behind; its table sums them by group."""
     reply, listing = groups.lagging(client, seconds), groups.listing(client)
-    report = Report.listing(reply, None)
-    members = listing.parse(list[groups.Membership])
+    report = CommandOutput.listing(reply, None)
+    members = listing.parse(list[groups.GroupOnQueue])
     gapped = _queues_with_gaps(client, members)
     found = for_each(lambda member: _backlog(client, gapped, member)[1], members)
     untouched = [one for rows in found for one in rows if one.time_lag_seconds > seconds]
@@ -57,7 +57,7 @@ def lagging(client: Client, seconds: int) -> Report:
         behind = defaultdict(list)
         for one in (*reply.parse(list[groups.LaggingPartition]), *untouched):
             behind[one.consumer_group, one.queue_name].append(one)
-        rows = Report.listing(listing, None).rows or []
+        rows = CommandOutput.listing(listing, None).rows or []
         known = {(row.get("name"), row.get("queueName")): row for row in rows}
         return [
             {
@@ -75,12 +75,14 @@ def lagging(client: Client, seconds: int) -> Report:
     return replace(whole, raw=report.raw, summary=summary, warnings=warnings)
 
 
-def describe_group(client: Client, group: str) -> Report:
-    report = Report.of(groups.description(client, group))
+def describe_group(client: QueenClient, group: str) -> CommandOutput:
+    report = CommandOutput.of(groups.description(client, group))
     return report if report.body else replace(report, warnings=(str(groups.no_group(group)),))
 
 
-def _queues_with_gaps(client: Client, members: list[groups.Membership]) -> dict[str, queues.Queue]:
+def _queues_with_gaps(
+    client: QueenClient, members: list[groups.GroupOnQueue]
+) -> dict[str, queues.QueueDescription]:
     """The queues on which some group lacks a cursor, so that the broker's lag is too low."""
     partitions = {queue.name: queue.partitions for queue in queues.every(client)}
     names = {m.queue_name for m in members if partitions.get(m.queue_name) not in (None, m.members)}
@@ -89,8 +91,8 @@ def _queues_with_gaps(client: Client, members: list[groups.Membership]) -> dict[
 
 
 def _backlog(
-    client: Client, gapped: dict[str, queues.Queue], member: groups.Membership
-) -> tuple[dict[str, Bounds], list[_Untouched]]:
+    client: QueenClient, gapped: dict[str, queues.QueueDescription], member: groups.GroupOnQueue
+) -> tuple[dict[str, CountBounds], list[_Untouched]]:
     """A group's backlog by partition, and the partitions that wait without a cursor.
 
     Both are empty if the broker's own figures are whole.
@@ -122,7 +124,7 @@ def _backlog(
     return backlog, rows
 
 
-def _waiting_since(partition: queues.Partition, owed: int) -> datetime | None:
+def _waiting_since(partition: queues.QueuePartition, owed: int) -> datetime | None:
     if not owed:
         return None
     if owed < partition.stats.total:

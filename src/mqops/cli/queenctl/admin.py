@@ -8,8 +8,8 @@ from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import NAME, POSITIVE
-from mqops.cli.queenctl.session import NOTHING_TO_DO, Session
 from mqops.cli.queenctl.writing import prepare, preview, require_yes, write
 from mqops.governance.plans import PlanFile
 from mqops.queenctl import bench as benchmark
@@ -30,23 +30,23 @@ _pop = click.option("--pop", is_flag=True, help="Pop maintenance, instead of pus
 @flags.dry_run
 @click.pass_obj
 @flags.plannable
-def apply(session: Session, path: str, dry_run: bool) -> int:
+def apply(app: QueenctlApp, path: str, dry_run: bool) -> int:
     """Apply Queue and ConsumerGroup documents. An option that a Queue leaves out is reset.
 
     \b
     Example:
       queenctl apply -f queues.yaml --dry-run
     """
-    text, source = session.read_input(path)
+    text, source = app.read_input(path)
     manifest = manifests.parse_manifest(text, source)
     for reason in manifest.skipped:
-        (session.warn if session.wants_data else session.say)(reason)
+        (app.warn if app.wants_data else app.say)(reason)
     if not manifest.entries:
         if not manifest.skipped:
-            session.warn(f"{source} is empty: it holds no document to apply")
+            app.warn(f"{source} is empty: it holds no document to apply")
         return NOTHING_TO_DO
     request = manifests.ApplyManifest(tuple(manifest.entries))
-    return write(session, request, dry_run, labels=request.labels)
+    return write(app, request, dry_run, labels=request.labels)
 
 
 maintenance = flags.noun("maintenance", "Switch push or pop maintenance.")
@@ -55,28 +55,28 @@ maintenance = flags.noun("maintenance", "Switch push or pop maintenance.")
 @maintenance.command()
 @_pop
 @click.pass_obj
-def get(session: Session, pop: bool) -> None:
+def get(app: QueenctlApp, pop: bool) -> None:
     """Show whether maintenance is on."""
-    session.show(health.maintenance_state(session.client, pop=pop))
+    app.show(health.maintenance_state(app.client, pop=pop))
 
 
 @maintenance.command()
 @_pop
 @click.pass_obj
 @flags.plannable
-def on(session: Session, pop: bool) -> None:
+def on(app: QueenctlApp, pop: bool) -> None:
     """Spool pushes to the broker's disk or, with --pop, answer pops with nothing. Needs --yes."""
-    require_yes(session, "switch maintenance on")
-    write(session, SetMaintenance(pop, on=True))
+    require_yes(app, "switch maintenance on")
+    write(app, SetMaintenance(pop, on=True))
 
 
 @maintenance.command()
 @_pop
 @click.pass_obj
 @flags.plannable
-def off(session: Session, pop: bool) -> None:
+def off(app: QueenctlApp, pop: bool) -> None:
     """End maintenance."""
-    write(session, SetMaintenance(pop, on=False))
+    write(app, SetMaintenance(pop, on=False))
 
 
 _setting = partial(click.option, show_default=True)
@@ -102,7 +102,7 @@ _setting = partial(click.option, show_default=True)
 @not_with("--skip-pop", "--consumers")
 @flags.plannable
 def bench(
-    session: Session,
+    app: QueenctlApp,
     /,
     queue: str,
     skip_pop: bool,
@@ -111,13 +111,13 @@ def bench(
     **sizes: int,
 ) -> None:
     """Push test messages, drain them as the group queenctl-bench, and time both."""
-    load = benchmark.Load(queue, skip_pop=skip_pop, **sizes)
+    load = benchmark.BenchLoad(queue, skip_pop=skip_pop, **sizes)
     request = benchmark.CreateBenchQueue(load, auto_delete)
-    creates = (auto_create or auto_delete) and not queues.find(session.client, queue)
-    if not session.flags["plan_out"]:
-        run_bench(session, request, creates=creates)
+    creates = (auto_create or auto_delete) and not queues.find(app.client, queue)
+    if not app.flags["plan_out"]:
+        run_bench(app, request, creates=creates)
     elif creates:
-        preview(session, request)
+        preview(app, request)
     else:
         raise UsageError(
             "this run creates no queue, so it has no plan to save",
@@ -126,15 +126,15 @@ def bench(
 
 
 def run_bench(
-    session: Session,
+    app: QueenctlApp,
     request: benchmark.CreateBenchQueue,
     saved: PlanFile | None = None,
     *,
     creates: bool = True,
 ) -> None:
     """Runs a benchmark between the request's two steps, or on the queue that is there."""
-    run = benchmark.Bench(session.client, request.load)
-    steps = prepare(session, request, saved) if creates else []
+    run = benchmark.Bench(app.client, request.load)
+    steps = prepare(app, request, saved) if creates else []
     if steps:
         steps[0]()
         run.claim_queue()
@@ -142,7 +142,7 @@ def run_bench(
     def report(phase: str, seconds: float) -> None:
         total = run.load.total
         rate = f"{total / seconds:.0f} msg/s"
-        session.line(f"{phase:<11}{total} messages in {format_duration(seconds)} ({rate})")
+        app.line(f"{phase:<11}{total} messages in {format_duration(seconds)} ({rate})")
 
     try:
         if not run.load.skip_pop:
@@ -151,10 +151,10 @@ def run_bench(
         if not run.load.skip_pop:
             report("POP", run.pop())
             times = map(format_duration, run.residency(50, 95, 99))
-            session.line("RESIDENCY  p50={} p95={} p99={}".format(*times))
+            app.line("RESIDENCY  p50={} p95={} p99={}".format(*times))
     finally:
         if request.delete and (reason := run.reason_to_keep()):
-            session.warn(f"queue {run.load.queue!r} is not deleted: {reason}")
+            app.warn(f"queue {run.load.queue!r} is not deleted: {reason}")
         else:
             for delete in steps[1:]:
                 delete()

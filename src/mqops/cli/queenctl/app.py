@@ -9,13 +9,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import ParsedCommand
-from mqops.cli.queenctl.formats import Column, Format, for_terminal
+from mqops.cli.queenctl.formats import OutputFormat, TableColumn, for_terminal
 from mqops.contexts import queenctl as config_file
-from mqops.queenctl.reports import Report
-from mqops.queenctl.target import Target, resolve
+from mqops.queenctl.output import CommandOutput
+from mqops.queenctl.server_choice import ServerChoice, resolve
 from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.redaction import redact_url
@@ -28,7 +28,7 @@ SERVER_ERROR = 2
 NOTHING_TO_DO = 4
 
 
-class Session(ExitStack):
+class QueenctlApp(ExitStack):
     """One run of a queenctl command. It closes its connections at the end."""
 
     def __init__(self, console: Console, parsed: ParsedCommand) -> None:
@@ -36,7 +36,9 @@ class Session(ExitStack):
         self.console = console
         self.flags = parsed.flags
         self._terminal = console.stdout.isatty()
-        self.format = Format.parse(self.flags["output"] or ("table" if self._terminal else "json"))
+        self.format = OutputFormat.parse(
+            self.flags["output"] or ("table" if self._terminal else "json")
+        )
         self._writing = threading.Lock()
         self._warned: set[str] = set()
         plan_out = self.flags["plan_out"]
@@ -53,15 +55,15 @@ class Session(ExitStack):
         return config_file.load(config_file.chosen_path(self.flags["config"]))
 
     @cached_property
-    def target(self) -> Target:
+    def target(self) -> ServerChoice:
         chosen = {name: self.flags[name] for name in ("context", "server", "token", "insecure")}
         return resolve(self.config, **chosen)
 
     @cached_property
-    def client(self) -> Client:
+    def client(self) -> QueenClient:
         return self.connect()
 
-    def connect(self, *, anonymous: bool = False) -> Client:
+    def connect(self, *, anonymous: bool = False) -> QueenClient:
         if self.target.warning and not anonymous:
             self.warn(self.target.warning)
         client = self.target.connect(anonymous=anonymous)
@@ -86,10 +88,10 @@ class Session(ExitStack):
     def allow_leaseless_ack(self) -> None:
         self.invocation.cluster.check_leaseless_ack()
 
-    def rehearsed(self, text: str, facts: Mapping[str, object]) -> None:
+    def show_dry_run(self, text: str, facts: Mapping[str, object]) -> None:
         """Prints the dry run of a data-plane command, which has no approvals to show."""
         if self.wants_data:
-            self.show(Report({"dryRun": True, **facts}))
+            self.show(CommandOutput({"dryRun": True, **facts}))
         else:
             self.line(f"[dry-run] {text}")
 
@@ -97,7 +99,7 @@ class Session(ExitStack):
     def wants_data(self) -> bool:
         return bool(self.flags["output"]) and not self.format.tabular
 
-    def show(self, report: Report, columns: Sequence[Column] = ()) -> None:
+    def show(self, report: CommandOutput, columns: Sequence[TableColumn] = ()) -> None:
         self.warn(*report.warnings)
         headers = not self.flags["no_headers"]
         text = self.format.render(report, columns, headers=headers, color=self._color)

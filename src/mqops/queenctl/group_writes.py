@@ -6,7 +6,7 @@ from datetime import datetime
 from mqops.brokers.capabilities import GroupReader
 from mqops.brokers.model import Topic
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.backlog import NOTHING, Bounds, backlog_after, backlog_now
+from mqops.brokers.queen.backlog import NOTHING, CountBounds, backlog_after, backlog_now
 from mqops.brokers.queen.messages import stored_since
 from mqops.brokers.steps import reading_back
 from mqops.engine.invocation import Invocation
@@ -14,8 +14,8 @@ from mqops.engine.plan import Plan, Request, Undo
 from mqops.governance.risk import Action
 from mqops.operations.groups.delete import GROUP_DELETE, DeleteGroup
 from mqops.operations.groups.reset_offset import GROUP_RESET_OFFSET, RESTORE, ResetOffsets, undo_of
+from mqops.queenctl.output import Row
 from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
-from mqops.queenctl.reports import Row
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, MqopsError
 from mqops.support.text import plural
@@ -183,7 +183,7 @@ class DeleteCursors(Request, frozen=True, tag="queenctl cg delete"):
 
 
 def _saved_positions(
-    server: QueenServer, touched: list[queues.Queue], save: Callable[[], Undo]
+    server: QueenServer, touched: list[queues.QueueDescription], save: Callable[[], Undo]
 ) -> Undo:
     """The undo that mqgov would save. A write goes ahead without one that cannot be had."""
     if not 0 < sum(len(queue.partitions) for queue in touched) <= _MOST_SAVED_PARTITIONS:
@@ -197,8 +197,8 @@ def _saved_positions(
 
 
 def _by_the_total(
-    replayed: Bounds, skipped: Bounds, was: Bounds, will_be: int | None
-) -> tuple[Bounds, Bounds]:
+    replayed: CountBounds, skipped: CountBounds, was: CountBounds, will_be: int | None
+) -> tuple[CountBounds, CountBounds]:
     """Narrows both counts by the new backlog: replayed less skipped is how much it grows."""
     if not was.exact or will_be is None:
         return replayed, skipped
@@ -209,22 +209,22 @@ def _by_the_total(
     )
     if least > most:  # messages arrived between the reads
         return replayed, skipped
-    return Bounds(least + growth, most + growth), Bounds(least, most)
+    return CountBounds(least + growth, most + growth), CountBounds(least, most)
 
 
 def _position(to: datetime | None) -> str:
     return "end" if to is None else format_instant(to)
 
 
-def _move(replayed: Bounds, skipped: Bounds) -> str:
-    def amount(bounds: Bounds) -> str:
+def _move(replayed: CountBounds, skipped: CountBounds) -> str:
+    def amount(bounds: CountBounds) -> str:
         return str(bounds.least) if bounds.exact else f"{bounds.least} to {bounds.most}"
 
     return f"replay {amount(replayed)}, skip {amount(skipped)}"
 
 
-def _counts(replayed: Bounds, skipped: Bounds) -> Row:
-    def count(bounds: Bounds) -> Row:
+def _counts(replayed: CountBounds, skipped: CountBounds) -> Row:
+    def count(bounds: CountBounds) -> Row:
         if bounds.exact:
             return {"count": bounds.most, "accuracy": "exact"}
         return {"count": bounds.most, "accuracy": "upper-bound", "atLeast": bounds.least}

@@ -8,8 +8,8 @@ from collections import defaultdict
 from dataclasses import replace
 
 from mqops.brokers.queen import groups, messages, queues
-from mqops.brokers.queen.client import Client, for_each, route
-from mqops.queenctl.reports import Report, Row, lookup, matching, note_more, page
+from mqops.brokers.queen.client import QueenClient, for_each, route
+from mqops.queenctl.output import CommandOutput, Row, lookup, matching, note_more, page
 from mqops.support import times
 from mqops.support.errors import NotFoundError
 
@@ -22,9 +22,9 @@ _PARTITION_SAMPLE = 50
 
 
 def list_queues(
-    client: Client, namespace: str | None, task: str | None, limit: int, offset: int
-) -> Report:
-    report = Report.listing(queues.listing(client), "queues")
+    client: QueenClient, namespace: str | None, task: str | None, limit: int, offset: int
+) -> CommandOutput:
+    report = CommandOutput.listing(queues.listing(client), "queues")
     matches = matching(report.rows, namespace=namespace, task=task)
     rows = page(matches, limit, offset)
 
@@ -42,13 +42,13 @@ def list_queues(
     return replace(report.keeping("queues", rows), summary=summary, warnings=rest)
 
 
-def describe_queue(client: Client, name: str) -> Report:
-    return Report.of(queues.description(client, name))
+def describe_queue(client: QueenClient, name: str) -> CommandOutput:
+    return CommandOutput.of(queues.description(client, name))
 
 
-def queue_depth(client: Client, name: str, group: str | None) -> Report:
+def queue_depth(client: QueenClient, name: str, group: str | None) -> CommandOutput:
     reply = queues.depth(client, name, group)
-    depth = reply.parse(queues.Depth)
+    depth = reply.parse(queues.QueueDepth)
     pending = depth.partitions_pending
     if pending is None:
         pending = sum(partition.pending > 0 for partition in depth.partitions)
@@ -69,37 +69,37 @@ def queue_depth(client: Client, name: str, group: str | None) -> Report:
     # The broker answers for any name, so a misspelt one would pass for a group far behind.
     if group and groups.membership(client, group, name) is None:
         warnings += (f"{groups.no_group(group, name)}, so every message counts as pending",)
-    return replace(Report.of(reply), summary=lambda: summary, warnings=warnings)
+    return replace(CommandOutput.of(reply), summary=lambda: summary, warnings=warnings)
 
 
-def if_missing(client: Client, queue: str | None) -> tuple[str, ...]:
+def if_missing(client: QueenClient, queue: str | None) -> tuple[str, ...]:
     """The warning for an empty list, which is also the broker's answer for a misspelt queue."""
     return (str(queues.no_queue(queue)),) if queue and not queues.find(client, queue) else ()
 
 
-def queue_stats(client: Client, namespace: str | None, task: str | None) -> Report:
+def queue_stats(client: QueenClient, namespace: str | None, task: str | None) -> CommandOutput:
     return replace(_stats(client, namespace, task), rows=None)
 
 
-def list_partitions(client: Client, queue: str) -> Report:
-    return Report.listing(queues.status(client, queue), "partitions")
+def list_partitions(client: QueenClient, queue: str) -> CommandOutput:
+    return CommandOutput.listing(queues.status(client, queue), "partitions")
 
 
-def describe_partition(client: Client, queue: str, name: str) -> Report:
+def describe_partition(client: QueenClient, queue: str, name: str) -> CommandOutput:
     """A partition's counts, and its newest messages."""
     found = matching(list_partitions(client, queue).rows, name=name)
     if not found:
         raise NotFoundError(f"queue {queue!r} has no partition {name!r}")
     query: dict[str, str | int] = {"queue": queue, "partition": name, "limit": _PARTITION_SAMPLE}
     sample = messages.listing(client, query).parse(dict[str, object])
-    return Report({"queue": queue, "partition": found[0], **sample})
+    return CommandOutput({"queue": queue, "partition": found[0], **sample})
 
 
-def list_labels(client: Client, label: str, other: str) -> Report:
+def list_labels(client: QueenClient, label: str, other: str) -> CommandOutput:
     """Namespaces with the tasks in each, or tasks with their namespaces."""
-    report = Report.listing(client.get(route("resources", f"{label}s")), f"{label}s")
+    report = CommandOutput.listing(client.get(route("resources", f"{label}s")), f"{label}s")
     members = defaultdict(list)
-    for queue in Report.listing(queues.listing(client), "queues").rows or []:
+    for queue in CommandOutput.listing(queues.listing(client), "queues").rows or []:
         if queue.get(label):
             members[queue[label]].append(queue)
     known = {row.get(label): row for row in report.rows or []}
@@ -115,8 +115,8 @@ def list_labels(client: Client, label: str, other: str) -> Report:
     return replace(report.keeping(f"{label}s", rows), raw=report.raw)
 
 
-def cluster_status(client: Client, namespace: str | None, task: str | None) -> Report:
-    report = Report.of(client.get(route("status"), {"namespace": namespace, "task": task}))
+def cluster_status(client: QueenClient, namespace: str | None, task: str | None) -> CommandOutput:
+    report = CommandOutput.of(client.get(route("status"), {"namespace": namespace, "task": task}))
     listed = _stats(client, namespace, task).rows or []
 
     def live(row: Row) -> Row:
@@ -127,9 +127,9 @@ def cluster_status(client: Client, namespace: str | None, task: str | None) -> R
     return replace(report, rows=rows + [_stale_row(row) for row in listed[MAX_LIVE_QUEUES:]])
 
 
-def queue_status(client: Client, name: str, *, partitions: bool) -> Report:
+def queue_status(client: QueenClient, name: str, *, partitions: bool) -> CommandOutput:
     """One row for the queue and, if asked, one more for each partition."""
-    report = Report.of(queues.status(client, name))
+    report = CommandOutput.of(queues.status(client, name))
     queue = queues.describe(client, name)
     rows = [_status_row(queue)]
     if partitions:
@@ -140,13 +140,13 @@ def queue_status(client: Client, name: str, *, partitions: bool) -> Report:
     return replace(report, rows=rows)
 
 
-def _stats(client: Client, namespace: str | None, task: str | None) -> Report:
+def _stats(client: QueenClient, namespace: str | None, task: str | None) -> CommandOutput:
     """Every page of /status/queues as one answer. Some releases ignore its filters and paging."""
     rows: dict[object, Row] = {}
-    pages: list[Report] = []
+    pages: list[CommandOutput] = []
     while True:
         query = {"namespace": namespace, "task": task, "limit": _STATS_PAGE, "offset": len(rows)}
-        pages.append(Report.listing(client.get(route("status", "queues"), query), "queues"))
+        pages.append(CommandOutput.listing(client.get(route("status", "queues"), query), "queues"))
         fresh = {
             row.get("name"): row for row in pages[-1].rows or [] if row.get("name") not in rows
         }
@@ -156,7 +156,7 @@ def _stats(client: Client, namespace: str | None, task: str | None) -> Report:
             return pages[0].keeping("queues", kept)
 
 
-def _counts(counts: queues.Counts) -> Row:
+def _counts(counts: queues.QueueCounts) -> Row:
     return {
         "pending": counts.pending,
         "processing": counts.processing,
@@ -166,7 +166,9 @@ def _counts(counts: queues.Counts) -> Row:
     }
 
 
-def _status_row(queue: queues.Queue, partitions: list[queues.Partition] | None = None) -> Row:
+def _status_row(
+    queue: queues.QueueDescription, partitions: list[queues.QueuePartition] | None = None
+) -> Row:
     partitions = partitions or queue.partitions
     now = times.now()
     waiting_since = min((p.oldest_message for p in partitions if p.oldest_message), default=now)

@@ -7,7 +7,7 @@ from typing import Self
 import msgspec
 
 
-class Health(msgspec.Struct):
+class HealthAnswer(msgspec.Struct):
     """The answer of /health."""
 
     status: str
@@ -22,14 +22,14 @@ class Health(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Release:
+class QueenVersion:
     """A broker's version, and what that version can do."""
 
     number: tuple[int, int]
     label: str
 
     @classmethod
-    def of(cls, health: Health) -> Self:
+    def of(cls, health: HealthAnswer) -> Self:
         """Reads the version. An unknown one counts as the oldest of its line, to be careful."""
         if health.engine is None:
             # The 0.x line reports a fixed "1.0.0".

@@ -7,7 +7,7 @@ There a change carries over what can be read, and needs consent for the rest.
 from collections.abc import Collection
 
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.client import Client
+from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.options import (
     DEFAULTS,
     OTHER_DEFAULTS,
@@ -24,8 +24,8 @@ from mqops.governance.risk import Action
 from mqops.operations.topics.config import TOPIC_CONFIG_SET
 from mqops.operations.topics.create import TOPIC_CREATE
 from mqops.operations.topics.delete import TOPIC_DELETE
+from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
-from mqops.queenctl.reports import Report, Row
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, ConflictError, UsageError
 from mqops.support.text import plural
@@ -73,7 +73,7 @@ class ConfigureQueue(Request, frozen=True, tag="queenctl queue configure"):
         if not _differences(whole, now):
             echo = {"configured": True, "queue": queue.name, "queueId": queue.id, **_labels(now)}
             result = WriteResult(
-                f'configured "{self.name}"', Report({**echo, "options": now.options})
+                f'configured "{self.name}"', CommandOutput({**echo, "options": now.options})
             )
             summary = f'leave "{self.name}" as it is'
             return build_plan(server, self, summary, lambda: result, queues=[self.name])
@@ -117,7 +117,7 @@ class DeleteQueue(Request, frozen=True, tag="queenctl queue delete"):
         )
 
 
-def check_still_absent(client: Client, name: str) -> None:
+def check_still_absent(client: QueenClient, name: str) -> None:
     if queues.find(client, name):
         raise ConflictError(
             f"somebody created queue {name!r} meanwhile", suggestion="Run this again."
@@ -138,8 +138,8 @@ def _plan_settings(
     server: QueenServer,
     request: ConfigureQueue,
     wanted: ConfigureQueue,
-    queue: queues.Queue | None,
-    now: queues.Settings | None,
+    queue: queues.QueueDescription | None,
+    now: queues.QueenSettings | None,
     confirmation: str = "",
 ) -> Plan:
     """The plan that sends `wanted`, which is `request` and whatever it has to carry over."""
@@ -161,7 +161,7 @@ def _plan_settings(
         echo = reply.parse(dict[str, object]).get("options")
         if isinstance(echo, dict) and (ignored := _ignored(sent, echo)):
             raise BackendError(f"the broker configured {name!r}, but with {_assignments(ignored)}")
-        return WriteResult(f'configured "{name}"', Report.of(reply))
+        return WriteResult(f'configured "{name}"', CommandOutput.of(reply))
 
     details = [
         f"{key}: {_word(before) if now else 'new'} -> {_word(value)}"
@@ -194,7 +194,9 @@ def _plan_settings(
     )
 
 
-def _undo(queue: queues.Queue, now: queues.Settings, changed: Collection[str]) -> Undo:
+def _undo(
+    queue: queues.QueueDescription, now: queues.QueenSettings, changed: Collection[str]
+) -> Undo:
     """Puts back the changed settings, as far as the broker shows them."""
     request = ConfigureQueue(
         queue.name,
@@ -210,12 +212,12 @@ def _undo(queue: queues.Queue, now: queues.Settings, changed: Collection[str]) -
     return Undo("exact", "messages that the new settings remove do not come back", request)
 
 
-def _labels(settings: ConfigureQueue | queues.Settings) -> Row:
+def _labels(settings: ConfigureQueue | queues.QueenSettings) -> Row:
     return {"namespace": settings.namespace, "task": settings.task}
 
 
 def _differences(
-    wanted: ConfigureQueue, now: queues.Settings | None
+    wanted: ConfigureQueue, now: queues.QueenSettings | None
 ) -> dict[str, tuple[object, object]]:
     """Each setting that differs, before and after. One that the broker cannot show was None."""
     before: Row = {**_labels(now), **now.options} if now else {}
