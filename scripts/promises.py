@@ -11,7 +11,7 @@ import click
 from msgspec import inspect
 
 from mqops import api
-from mqops.brokers.registry import BACKENDS
+from mqops.brokers.registry import BUILT_IN_BACKENDS
 from mqops.cli import queenctl
 from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import settings_of
@@ -148,7 +148,7 @@ def _command_lines() -> Iterator[str]:
 
 def _context_settings() -> Iterator[str]:
     yield from (f"context {key}" for key in KEYS_OF_EVERY_CONTEXT)
-    for backend in BACKENDS:
+    for backend in BUILT_IN_BACKENDS:
         for setting in settings_of(backend):
             yield f"context {backend} {setting.key}"
             if setting.variable:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from mqops.brokers.backend import Connection
-from mqops.brokers.registry import BACKENDS, backend_spec
+from mqops.brokers.backend import ConnectionSettings
+from mqops.brokers.registry import BUILT_IN_BACKENDS, backend_spec
 from mqops.cli import gateway, mqgov, queenctl
 from mqops.cli.common.parsing import Program
 from mqops.governance.risk import describe_risk
@@ -55,8 +55,10 @@ def commands_page(program: Program) -> str:
 
 
 def backends_page() -> str:
-    specs = map(backend_spec, BACKENDS)
-    caps = {spec.name: capabilities_of(spec.build(Connection(spec.example))) for spec in specs}
+    specs = map(backend_spec, BUILT_IN_BACKENDS)
+    caps = {
+        spec.name: capabilities_of(spec.build(ConnectionSettings(spec.example))) for spec in specs
+    }
     matrix = [
         [f"`{command}`", *("yes" if command in each.commands else "no" for each in caps.values())]
         for command in needed_capabilities()

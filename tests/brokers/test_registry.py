@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from mqops.brokers import registry
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from tests.commands import mqgov, mqgov_json
 from tests.contract.harness import APPROVED
 
@@ -48,10 +48,12 @@ def install(tmp_path, monkeypatch):
 def test_each_built_in_backend_is_declared_and_builds():
     project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
     declared = project["entry-points"][registry.ENTRY_POINT_GROUP]
-    assert declared == {name: f"mqops.brokers.{name}.spec:SPEC" for name in registry.BACKENDS}
+    assert declared == {
+        name: f"mqops.brokers.{name}.spec:SPEC" for name in registry.BUILT_IN_BACKENDS
+    }
     for name in declared:
         found = registry.backend_spec(name)
-        assert found.build(Connection(found.example)).name == name
+        assert found.build(ConnectionSettings(found.example)).name == name
 
 
 def test_help_and_built_in_backends_read_no_entry_points():

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mqops.contexts.model import Context, Policy
+from mqops.contexts.model import Context, ContextPolicy
 from mqops.contexts.own_files import refuse_own_file
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.store import ContextStore
@@ -11,7 +11,7 @@ from mqops.support.errors import LocalIOError, UnsupportedFormatError, UsageErro
 from tests.contexts.support import SAMPLES, saved, write_config, write_private
 
 SAMPLE = (SAMPLES / "mqgov-config-v1.yaml").read_text()
-GUARDED = Policy(True, ("payments",), "^OPS-[0-9]+$", roles={"oncall@bastion": "admin"})
+GUARDED = ContextPolicy(True, ("payments",), "^OPS-[0-9]+$", roles={"oncall@bastion": "admin"})
 
 
 @pytest.mark.parametrize(

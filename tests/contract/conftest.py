@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.registry import backend_spec
 from mqops.operations.cluster.capabilities import capabilities_of
 from tests.contract.harness import Broker
@@ -21,7 +21,7 @@ def driver_module(config, name):
 @functools.cache
 def commands_of(name, driver):
     spec = backend_spec(name)
-    commands = capabilities_of(spec.build(Connection(spec.example))).commands
+    commands = capabilities_of(spec.build(ConnectionSettings(spec.example))).commands
     return frozenset(each for each in commands if each.split()[0] not in driver.unconfigured)
 
 

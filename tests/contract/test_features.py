@@ -1,13 +1,17 @@
 """Each backend's table of features, against all that the real broker has."""
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.capabilities import FeatureReader
 from mqops.brokers.registry import backend_spec
 
 
 def table_of(broker):
     spec = backend_spec(broker.name)
-    return spec.build(Connection(spec.example)).require(FeatureReader, "name features").features
+    return (
+        spec.build(ConnectionSettings(spec.example))
+        .require(FeatureReader, "name features")
+        .features
+    )
 
 
 def test_the_table_lacks_nothing_that_the_broker_has(broker):

@@ -4,9 +4,9 @@ import pytest
 from msgspec import structs
 
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable
-from mqops.brokers.model import Attributes, Count, Message, Room, Stored
+from mqops.brokers.model import Attributes, Count, Message, StoredTotal, TargetCapacity
 from mqops.brokers.nats.backend import NatsBackend
-from mqops.brokers.nats.room import Capacity
+from mqops.brokers.nats.room import NatsCapacity
 from mqops.operations.shared import backup, safe_copy
 from mqops.operations.shared.archive import ArchiveHeader, write_archive
 from mqops.support import times
@@ -60,7 +60,7 @@ def test_an_untested_version_is_named_and_takes_nothing_away(broker, monkeypatch
 def test_letters_stay_when_their_copies_vanish_for_a_reason_nobody_foresaw(broker, monkeypatch):
     dlq, _ = broker.driver.dead_letter(letters := broker.records(8))
     broker.driver.create_topic(target := f"{dlq}-target", max_msgs=3)
-    monkeypatch.setattr(safe_copy, "room_for", lambda *_: Room())
+    monkeypatch.setattr(safe_copy, "room_for", lambda *_: TargetCapacity())
     result = broker.run("dlq", "redrive", dlq, "--target", target, *APPROVED)
     assert result.error["code"] == "PARTIAL_FAILURE"
     assert "does not show them all" in result.err
@@ -96,7 +96,7 @@ def test_a_copy_is_refused_unless_the_target_can_keep_all_of_it(broker):
 
 
 @pytest.mark.parametrize("verb", ["purge", "delete"])
-@pytest.mark.parametrize("figure", [Stored("the total", body_bytes=10**6), None])
+@pytest.mark.parametrize("figure", [StoredTotal("the total", body_bytes=10**6), None])
 def test_a_backup_that_a_second_source_contradicts_removes_nothing(
     broker, monkeypatch, tmp_path, verb, figure
 ):
@@ -107,7 +107,7 @@ def test_a_backup_that_a_second_source_contradicts_removes_nothing(
         for message in read(*arguments):
             yield structs.replace(message, body=b"other") if file.exists() else message
 
-    monkeypatch.setattr(Capacity, "stored_in", lambda *_: figure)
+    monkeypatch.setattr(NatsCapacity, "stored_in", lambda *_: figure)
     monkeypatch.setattr(backup, "read", differing)
     error = broker.run("topic", verb, topic, "--backup", file, *APPROVED).error
     assert (error["code"], "nothing was removed" in error["message"]) == ("CONFLICT", True)

@@ -131,7 +131,7 @@ def gateway_thread(settings):
     if isinstance(gateway, Exception):
         thread.join()
         raise gateway
-    call = gateway.turn.loop.call_soon_threadsafe
+    call = gateway.scheduler.loop.call_soon_threadsafe
     try:
         yield SimpleNamespace(gateway=gateway, ports=_ports(gateway), call=call, thread=thread)
     finally:

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from mqops import api
-from mqops.brokers.nats.dead_letters import DeadLetters
+from mqops.brokers.nats.dead_letters import NatsDeadLetters
 from mqops.support.errors import AuthError, UsageError
 from tests.approvers import require_signatures
 from tests.commands import mqgov, mqgov_json
@@ -90,12 +90,12 @@ def test_the_note_is_refused_when_the_other_letters_lie_far_back(broker, mixed_d
 
 
 def test_a_reason_of_several_words_is_no_mere_note(broker, mixed_dlq, monkeypatch):
-    read = DeadLetters.dead_letters
+    read = NatsDeadLetters.dead_letters
 
     def worded_as_on_queen(*arguments):
         return (replace(each, reason=f"failed in {each.reason}") for each in read(*arguments))
 
-    monkeypatch.setattr(DeadLetters, "dead_letters", worded_as_on_queen)
+    monkeypatch.setattr(NatsDeadLetters, "dead_letters", worded_as_on_queen)
     note = "--reason", "failed in terminated"
     refused = broker.run("dlq", "purge", mixed_dlq[0], *note, *APPROVED)
     assert (refused.status, len(broker.driver.letters(mixed_dlq[0]))) == (1, 6)
@@ -106,7 +106,7 @@ def test_a_note_does_not_make_a_purge_need_the_right_to_read(broker, mixed_dlq, 
         raise AuthError("this user may not read")
         yield
 
-    monkeypatch.setattr(DeadLetters, "dead_letters", refusing)
+    monkeypatch.setattr(NatsDeadLetters, "dead_letters", refusing)
     assert broker.write("dlq", "purge", mixed_dlq[0], "--reason", "cleanup")["total"] == 6
 
 

@@ -4,7 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.support.nats_protocol import NatsProtocolError, Parser, Position, publish_line
+from mqops.support.nats_protocol import (
+    DeliveryMetadata,
+    NatsParser,
+    NatsProtocolError,
+    publish_line,
+)
 
 words = st.text("abcé.", min_size=1, max_size=5)
 headers = st.sampled_from([b"", b"NATS/1.0\r\na: b\r\n\r\n"])
@@ -27,7 +32,7 @@ def parsed(data, step):
     def on_messages(sid, run):
         events.extend((sid, each.subject, each.reply, each.headers, each.payload) for each in run)
 
-    parser = Parser(on_messages, events.append)
+    parser = NatsParser(on_messages, events.append)
     for at in range(0, len(data), step):
         parser.feed(data[at : at + step])
     return events
@@ -63,5 +68,5 @@ def test_a_subject_that_is_not_utf8_goes_out_as_it_came():
 
 @pytest.mark.parametrize("reply", ["$JS.ACK.S.C.2.30.4.99.5", "$JS.ACK.hub.HASH.S.C.2.30.4.99.5"])
 def test_both_forms_of_a_deliverys_reply(reply):
-    at = Position(reply)
+    at = DeliveryMetadata(reply)
     assert (at.deliveries, at.sequence, at.consumer_sequence, at.pending) == (2, 30, 4, 5)

@@ -3,7 +3,7 @@ from collections import deque
 import pytest
 
 from mqops.support import redaction
-from mqops.support.redaction import redact, remember, remember_name
+from mqops.support.redaction import redact, register_name, register_secret
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import audit_records, set_context
 from tests.servers import nats
@@ -17,7 +17,7 @@ def nothing_remembered(monkeypatch):
 
 @pytest.mark.parametrize("name", ["guest-orders", "eu.guest", "guests", "shop/guest", "a_guest_b"])
 def test_a_name_that_holds_an_ordinary_password_stays_whole(name):
-    remember("guest")
+    register_secret("guest")
     assert redact(f"no queue '{name}' for guest.") == f"no queue '{name}' for [REDACTED]."
 
 
@@ -25,15 +25,15 @@ def test_a_name_that_holds_an_ordinary_password_stays_whole(name):
     "echo", ["guest", "u:guest@h", "u%3Aguest%40h", r"\x00u\x00guest", r"a\nguest", "-guest-"]
 )
 def test_an_echo_of_an_ordinary_password_is_hidden(echo):
-    remember("guest")
+    register_secret("guest")
     assert "guest" not in redact(f"the server said {echo}")
 
 
 def test_any_other_secret_is_hidden_everywhere_but_in_a_name_at_hand():
-    remember("shop-eu1")
-    remember_name("shop-eu1-orders")
-    remember_name("shop")
-    remember_name("token=abc")
+    register_secret("shop-eu1")
+    register_name("shop-eu1-orders")
+    register_name("shop")
+    register_name("token=abc")
     assert redact("shop-eu1-orders, bad_shop-eu1x") == "shop-eu1-orders, bad_[REDACTED]x"
     assert redact("'token=abc' token=xyz") == "'token=abc' token=[REDACTED]"
 

@@ -4,8 +4,8 @@ from mqops.brokers.model import Count
 from mqops.support import documents, times
 from mqops.support.addresses import parse_address, resolve
 from mqops.support.errors import LocalIOError, UsageError
-from mqops.support.files import decode_text, read_bytes, writing
-from mqops.support.redaction import redact, remember
+from mqops.support.files import atomic_writer, decode_text, read_bytes
+from mqops.support.redaction import redact, register_secret
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_spellings_of_one_listener_resolve_alike():
 
 
 def test_redaction():
-    remember("known-s3cret")
+    register_secret("known-s3cret")
     text = 'amqp://u:p@ss@h/ said known-s3cret; {"token": "abc"} password=x Bearer ' + "t" * 20
     assert redact(text) == (
         'amqp://[REDACTED]@h/ said [REDACTED]; {"token": [REDACTED]} password=[REDACTED] '
@@ -104,7 +104,7 @@ def test_yaml_that_is_refused(text, words):
 def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path):
     path = tmp_path / "state"
     path.write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), writing(path) as stream:
+    with pytest.raises(KeyboardInterrupt), atomic_writer(path) as stream:
         stream.write(b"half")
         raise KeyboardInterrupt
     assert (list(tmp_path.iterdir()), path.read_bytes()) == ([path], b"old")

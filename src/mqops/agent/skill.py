@@ -8,7 +8,7 @@ from mqops import __version__
 from mqops.governance.risk import describe_risk
 from mqops.operations import catalog
 from mqops.support import files, times
-from mqops.support.build import build_facts
+from mqops.support.build import commit_and_build_time
 
 NAME = "mqgov-cli"
 AGENTS = ("claude", "codex", "opencode", "copilot", "cursor", "windsurf", "aider", "cc-switch")
@@ -34,10 +34,10 @@ def skill_directory(agent_or_directory: str) -> Path:
 
 
 def install_skill(directory: Path) -> None:
-    with files.translating(f"create the directory {directory}"):
+    with files.io_errors(f"create the directory {directory}"):
         directory.mkdir(mode=0o750, parents=True, exist_ok=True)
     origin = (
-        f"installed-by: {NAME} {__version__} (commit: {build_facts()[0]})\n"
+        f"installed-by: {NAME} {__version__} (commit: {commit_and_build_time()[0]})\n"
         f"installed-at: {times.format_instant(times.now())}\n"
     )
     files.write_bytes(directory / "SKILL.md", skill_text().encode())

@@ -8,7 +8,7 @@ from importlib import import_module
 from operator import attrgetter
 from typing import Literal, TypeVar, cast
 
-from mqops.brokers.model import Cluster
+from mqops.brokers.model import ClusterIdentity
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, NotSupportedError
 from mqops.support.pins import PinStore
@@ -38,7 +38,7 @@ class Setting:
 
 
 def tls_settings(key_prefix: str, variable_prefix: str) -> tuple[Setting, ...]:
-    """The usual four settings of TLS, which `Connection.tls_files` reads."""
+    """The usual four settings of TLS, which `ConnectionSettings.tls_files` reads."""
     rows: tuple[tuple[str, str, str, SettingKind, str], ...] = (
         ("Tls", "--tls", "Connect with TLS.", "switch", "TLS"),
         ("CaCertFile", "--ca-cert", "PEM file of authorities to trust.", "file", "CA_CERT_FILE"),
@@ -52,7 +52,7 @@ def tls_settings(key_prefix: str, variable_prefix: str) -> tuple[Setting, ...]:
 
 
 @dataclass(frozen=True)
-class Connection:
+class ConnectionSettings:
     """A context's settings, with variables applied and secrets resolved. Unset keys are absent."""
 
     values: Mapping[str, SettingValue] = field(repr=False)
@@ -61,7 +61,7 @@ class Connection:
     namespace: str = ""
     # The context's label. It chooses a cluster only where one address serves several by name.
     cluster: str = ""
-    # Every `Cluster.members` that the context has met.
+    # Every `ClusterIdentity.members` that the context has met.
     known_members: tuple[str, ...] = ()
 
     def text(self, key: str, default: str = "") -> str:
@@ -123,7 +123,7 @@ class Backend(ABC):
             self.warnings.append(warning)
 
     @abstractmethod
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         """Connects, logs in, and says which cluster answered."""
 
     @abstractmethod
@@ -166,8 +166,8 @@ class BackendSpec:
     # The login goes by the shared keys `username` and `password`.
     settings: Sequence[Setting]
     # The configured endpoints, with defaults applied. Needs no secret, and does no I/O.
-    addresses: Callable[[Connection], list[Address]]
-    # `module:name` of what makes the backend from a `Connection`, usually its class. It is a name,
+    addresses: Callable[[ConnectionSettings], list[Address]]
+    # `module:name` of what makes the backend from its settings, usually its class. It is a name,
     # so that the client is imported only by a command that uses it.
     backend: str
     # Settings under which every capability is present, for the documented matrix.
@@ -175,10 +175,12 @@ class BackendSpec:
     # The distribution that a plug-in came in. The registry fills it in.
     package: str = "mqops"
 
-    def build(self, connection: Connection) -> Backend:
+    def build(self, connection: ConnectionSettings) -> Backend:
         module, _, name = self.backend.partition(":")
         with loading_plugin(self.name, self.package):
-            factory: Callable[[Connection], Backend] = attrgetter(name)(import_module(module))
+            factory: Callable[[ConnectionSettings], Backend] = attrgetter(name)(
+                import_module(module)
+            )
         return factory(connection)
 
 

@@ -6,8 +6,8 @@ A backend supports what its parts implement. For all of them:
   agreed, and raises PartialFailureError when only a part of the work is known to be done.
 - A name is literal. A missing object is NotFoundError, and is never created by asking for it.
 - A node that does not answer is an error, never a shorter list or a smaller count.
-- `check_*` and `preview_*` put what the broker would refuse into `Advice`. A request that makes no
-  sense on this broker is UsageError; one that this kind of topic cannot serve is NotSupportedError.
+- `check_*` and `preview_*` put what the broker would refuse into `Preflight`. A senseless request
+  is UsageError; one that this kind of topic cannot serve is NotSupportedError.
 - `exact` asks for a count by reading, whatever it costs. Without it, a backend still reads when
   that is cheap, and otherwise says how accurate its answer is.
 """
@@ -19,7 +19,7 @@ from typing import Protocol, TypeVar, runtime_checkable
 
 from mqops.brokers import model
 from mqops.brokers.features import FeaturesInUse, FeatureTable
-from mqops.brokers.model import Advice, Count, Message, PartitionId, Span, Topic
+from mqops.brokers.model import Count, Message, PartitionId, Preflight, Span, Topic
 
 _Method = TypeVar("_Method", bound=Callable[..., object])
 WRITING_METHODS: set[str] = set()
@@ -73,7 +73,7 @@ class TopicReader(Protocol):
 class TopicCreator(Protocol):
     """Creates topics."""
 
-    def check_create(self, spec: model.TopicSpec) -> Advice: ...
+    def check_create(self, spec: model.TopicSpec) -> Preflight: ...
 
     @writes
     def create_topic(self, spec: model.TopicSpec) -> None:
@@ -92,7 +92,7 @@ class TopicTemplate(Protocol):
 class TopicDeleter(Protocol):
     """Deletes topics."""
 
-    def check_delete(self, topic: Topic) -> Advice: ...
+    def check_delete(self, topic: Topic) -> Preflight: ...
 
     @writes
     def delete_topic(self, topic: Topic) -> None:
@@ -111,7 +111,7 @@ class HeldBackCounter(Protocol):
 class PartitionGrower(Protocol):
     """Adds partitions to a topic, up to `total`."""
 
-    def check_grow(self, topic: Topic, total: int) -> Advice: ...
+    def check_grow(self, topic: Topic, total: int) -> Preflight: ...
 
     @writes
     def grow_partitions(self, topic: Topic, total: int) -> None: ...
@@ -144,7 +144,7 @@ class Purger(Protocol):
 
     @writes
     @counts
-    def purge(self, topic: Topic, cuts: Sequence[model.Cut]) -> model.Purged: ...
+    def purge(self, topic: Topic, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts: ...
 
 
 @runtime_checkable
@@ -178,7 +178,7 @@ class Scanner(Protocol):
 
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
-    ) -> Generator[model.Chunk, None, None]:
+    ) -> Generator[model.ScanChunk, None, None]:
         """Yields at least every message with `needle` in its key, a header or its body."""
 
 
@@ -219,14 +219,14 @@ class QueueBrowser(Protocol):
 class Producer(Protocol):
     """Sends messages to a topic."""
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         """Says why a message cannot be sent (blockers), and what of it would be lost (warnings).
 
         No I/O for each message, and no content in the sentences: they are gathered into a set.
         """
 
     @writes
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[model.Receipt]:
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[model.ProduceReceipt]:
         """Stores them in order, and never resends one that may have landed."""
 
 
@@ -242,7 +242,7 @@ class AttributeKeeper(Protocol):
 class CopyTarget(Protocol):
     """Says whether a topic would keep copies. Every mirror, import and redrive needs it."""
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> model.Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> model.TargetCapacity:
         """Checks the topic's limits afresh. One that cannot be seen is a hazard."""
 
 
@@ -250,13 +250,13 @@ class CopyTarget(Protocol):
 class BackupChecker(Protocol):
     """Says whether a backup is whole and could be restored. Every backup needs it."""
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> model.Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> model.StoredTotal | None:
         """The broker's own total, which reading does not give. None if it has no comparable one.
 
         `spans` is None for all of a queue, with what is unacknowledged or held back.
         """
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         """As `Producer.check_message`, but only for what the message holds, whoever restores it."""
 
 
@@ -288,7 +288,7 @@ class GroupReader(Protocol):
     def groups_of(self, topic: Topic) -> list[str]: ...
 
     @counts
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.PartitionProgress]:
         """One row for each partition. NotFoundError if the group does not exist."""
 
 
@@ -300,7 +300,7 @@ class GroupResetter(Protocol):
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[model.Seek], exact: bool
     ) -> model.ResetPreview:
-        """One move for each seek, counted even where the advice has blockers."""
+        """One move for each seek, counted even where the preflight has blockers."""
 
     @writes
     def reset(self, group: str, topic: Topic, seeks: Sequence[model.Seek]) -> None: ...
@@ -313,7 +313,7 @@ class GroupManager(Protocol):
     # Whether a group lives inside one topic, so that one name can mean several groups.
     groups_belong_to_topics: bool
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         """Checks a new group. UsageError if this broker needs a topic and there is none."""
 
     @writes
@@ -322,7 +322,7 @@ class GroupManager(Protocol):
     ) -> None:
         """Creates it at `seeks`. To restore a group of several topics, it is called for each."""
 
-    def check_delete_group(self, group: model.Group, topic: Topic | None) -> Advice: ...
+    def check_delete_group(self, group: model.Group, topic: Topic | None) -> Preflight: ...
 
     @writes
     def delete_group(self, name: str, topic: Topic | None) -> None:
@@ -350,7 +350,7 @@ class DlqReader(Protocol):
 
 
 @dataclass(frozen=True)
-class Redrive:
+class RedriveJob:
     """One redrive: at most `limit` letters, `batch` at a time, from `spans` if it has any."""
 
     spans: Sequence[Span] | None
@@ -360,7 +360,9 @@ class Redrive:
     target_of: Callable[[model.DeadLetter], Topic | None]
     # Every copy is sent inside this: (target, copies, a function that sends them). It raises unless
     # they are safe there, so their letters may be removed only after it has returned.
-    copy_safely: Callable[[Topic, Sequence[Message], Callable[[], Sequence[model.Receipt]]], None]
+    copy_safely: Callable[
+        [Topic, Sequence[Message], Callable[[], Sequence[model.ProduceReceipt]]], None
+    ]
 
 
 @runtime_checkable
@@ -370,10 +372,10 @@ class Redriver(Protocol):
     # Whether single letters can be moved while others stay.
     selective: bool
 
-    def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Advice: ...
+    def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Preflight: ...
 
     @writes
-    def redrive(self, dlq: model.Dlq, job: Redrive) -> Generator[model.DeadLetter, None, None]:
+    def redrive(self, dlq: model.Dlq, job: RedriveJob) -> Generator[model.DeadLetter, None, None]:
         """Moves the letters.
 
         Yields each after its copy is confirmed and it has left the DLQ.
@@ -381,15 +383,15 @@ class Redriver(Protocol):
 
 
 @runtime_checkable
-class LetterChecker(Protocol):
+class DeadLetterChecker(Protocol):
     """Checks dead letters for a redriver whose targets can refuse one for what it holds."""
 
-    def check_letter(self, target: Topic, letter: model.DeadLetter) -> Advice:
+    def check_letter(self, target: Topic, letter: model.DeadLetter) -> Preflight:
         """As `Producer.check_message`, for the copy that a redrive would send."""
 
 
 @runtime_checkable
-class LetterCopier(Protocol):
+class DeadLetterCopier(Protocol):
     """Builds the copy for a redriver that does not just send the dead letter's message."""
 
     def copy_of(self, target: Topic, letter: model.DeadLetter) -> Message:
@@ -397,7 +399,7 @@ class LetterCopier(Protocol):
 
 
 @runtime_checkable
-class LetterRemover(Protocol):
+class DeadLetterRemover(Protocol):
     """Removes single dead letters while others stay."""
 
     @writes
@@ -416,7 +418,7 @@ class DlqPurger(Protocol):
 
     @writes
     @counts
-    def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.Cut]) -> model.Purged: ...
+    def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts: ...
 
 
 @runtime_checkable
@@ -477,7 +479,7 @@ class SchemaRegistry(Protocol):
 
     def get_schema(self, subject: str, version: int | None) -> model.Schema: ...
 
-    def check_schema(self, schema: model.Schema, version: int | None) -> model.Verdict:
+    def check_schema(self, schema: model.Schema, version: int | None) -> model.CompatibilityVerdict:
         """Checks compatibility. A reply that cannot be read is an error, never a verdict."""
 
     @writes
@@ -495,5 +497,5 @@ class SchemaRegistry(Protocol):
 class SchemaResolver(Protocol):
     """Finds the schema that decodes a message."""
 
-    def encoding_of(self, topic: Topic, message: Message, key: bool) -> model.Encoded | None:
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> model.EncodedPayload | None:
         """The schema that the body, or the key, says it was written with; None if it names none."""

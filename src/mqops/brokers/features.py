@@ -34,7 +34,7 @@ class Feature(NamedTuple):
 HARMLESS = Feature()
 
 
-def alike(names: str, feature: Feature = HARMLESS) -> dict[str, Feature]:
+def feature_rows(names: str, feature: Feature = HARMLESS) -> dict[str, Feature]:
     """The same row for each of the names, which spaces separate."""
     return dict.fromkeys(names.split(), feature)
 
@@ -50,7 +50,7 @@ class FeaturesInUse(NamedTuple):
     hidden: tuple[str, ...] = ()
 
 
-class Unknown(NamedTuple):
+class UnknownFeature(NamedTuple):
     """A feature that mqgov cannot allow for. `clause` follows the name of the topic or group."""
 
     clause: str
@@ -70,16 +70,16 @@ class FeatureTable:
     topics: Mapping[str, Feature]
     groups: Mapping[str, Feature]
 
-    def unknowns(self, in_use: FeaturesInUse, *, of_group: bool) -> Iterator[Unknown]:
+    def unknowns(self, in_use: FeaturesInUse, *, of_group: bool) -> Iterator[UnknownFeature]:
         rows = self.groups if of_group else self.topics
         for name in in_use.used:
             if name not in rows:
-                yield Unknown(f"has {name}, which mqgov does not know", Affects.EVERYTHING)
+                yield UnknownFeature(f"has {name}, which mqgov does not know", Affects.EVERYTHING)
             elif not rows[name].handled:
-                yield Unknown(f"has {name}, which {rows[name].effect}", rows[name].affects)
+                yield UnknownFeature(f"has {name}, which {rows[name].effect}", rows[name].affects)
         for name in in_use.hidden:
             if affects := rows[name].affects if name in rows else Affects.EVERYTHING:
-                yield Unknown(f"may have {name}, which the broker does not show", affects)
+                yield UnknownFeature(f"may have {name}, which the broker does not show", affects)
 
     def is_tested(self, version: str) -> bool:
         oldest, newest = map(_release_line, self.tested_versions)

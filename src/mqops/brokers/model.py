@@ -52,7 +52,7 @@ class Count(Struct, frozen=True):
         return cls(sum(known), "unknown" if "upper-bound" in doubts else "lower-bound")
 
 
-class Advice(Struct, frozen=True):
+class Preflight(Struct, frozen=True):
     """The blockers and warnings that a check finds before a write, as sentences for a preview.
 
     A blocker says why the broker would refuse, and stops the write.
@@ -63,15 +63,15 @@ class Advice(Struct, frozen=True):
     # Whether the write skips or destroys unread messages. It then owes the signature of an R3 one.
     loses_unread: bool = False
 
-    def __add__(self, other: "Advice") -> "Advice":
-        return Advice(
+    def __add__(self, other: "Preflight") -> "Preflight":
+        return Preflight(
             tuple(dict.fromkeys(self.blockers + other.blockers)),
             tuple(dict.fromkeys(self.warnings + other.warnings)),
             self.loses_unread or other.loses_unread,
         )
 
 
-class Cluster(Struct, frozen=True):
+class ClusterIdentity(Struct, frozen=True):
     """The identity of the cluster that answered.
 
     `id` is set only where the broker has a lasting, unique one. `nodes` are `host:port`.
@@ -193,14 +193,14 @@ class Message(Struct, frozen=True, gc=False):
         return self.timestamp is not None or self.offset is not None
 
 
-class Receipt(Struct, frozen=True):
+class ProduceReceipt(Struct, frozen=True):
     """Where a produced message was stored, as far as the broker says."""
 
     partition: PartitionId | None
     offset: int | None
 
 
-class Limit(Struct, frozen=True):
+class RetentionLimit(Struct, frozen=True):
     """A bound that a topic keeps by dropping old messages, not by refusing new ones.
 
     `name` is the setting's, with the partition or subject where each has its own. The numbers
@@ -217,10 +217,10 @@ class Limit(Struct, frozen=True):
 SHORT_LIFE_SECONDS = 60
 
 
-class Room(Struct, frozen=True):
+class TargetCapacity(Struct, frozen=True):
     """Whether a topic would keep some more messages, as it is now and with its policies."""
 
-    limits: tuple[Limit, ...] = ()
+    limits: tuple[RetentionLimit, ...] = ()
     # Sentences on why one would be confirmed and dropped at once.
     drops: tuple[str, ...] = ()
     # Sentences on why one, or an older message, could be gone before anyone has read it.
@@ -231,7 +231,7 @@ class Room(Struct, frozen=True):
     has_consumers: bool = False
 
 
-class Stored(Struct, frozen=True):
+class StoredTotal(Struct, frozen=True):
     """The broker's own total of what a removal would take, to check a backup against.
 
     It includes what cannot be read. `source` names it for a message, as in `RabbitMQ's total`.
@@ -244,7 +244,7 @@ class Stored(Struct, frozen=True):
     out_of_reach: str | None = None
 
 
-class Chunk(Struct, frozen=True):
+class ScanChunk(Struct, frozen=True):
     """A part of a scan: `scanned` messages, ending before `next_offset`, held `candidates`."""
 
     partition: PartitionId
@@ -264,7 +264,7 @@ class RawBatch(Struct, frozen=True):
     data: bytes
 
 
-class Member(Struct, frozen=True):
+class GroupMember(Struct, frozen=True):
     """A connected consumer of a group, with the topics and partitions assigned to it."""
 
     id: str
@@ -278,7 +278,7 @@ class Group(Struct, frozen=True):
     name: str
     state: str | None = None
     member_count: int | None = None
-    members: tuple[Member, ...] = ()
+    members: tuple[GroupMember, ...] = ()
     topics: tuple[str, ...] = ()
     rebalancing: bool = False
     # The group's own settings, in a form that `create_group` takes back.
@@ -304,7 +304,7 @@ class Seek(Struct, frozen=True):
     dated: bool = False
 
 
-class Progress(Struct, frozen=True):
+class PartitionProgress(Struct, frozen=True):
     """A group's position and lag in one partition. With no commit, `position.offset` is None."""
 
     position: Seek
@@ -320,7 +320,7 @@ class Progress(Struct, frozen=True):
     redelivered: int | None = None
 
 
-class Move(Struct, frozen=True):
+class SeekEffect(Struct, frozen=True):
     """What one seek would do: unread messages never delivered, read ones delivered again."""
 
     partition: PartitionId
@@ -331,13 +331,13 @@ class Move(Struct, frozen=True):
 class ResetPreview(Struct, frozen=True):
     """What resetting a group would do, partition by partition."""
 
-    moves: tuple[Move, ...]
-    advice: Advice = Advice()
+    moves: tuple[SeekEffect, ...]
+    preflight: Preflight = Preflight()
     # Messages that the broker deletes because the group no longer waits for them.
     destroyed: Count = Count(0)
 
 
-class Cut(Struct, frozen=True):
+class PurgeRange(Struct, frozen=True):
     """What a purge takes from one partition. A queue without offsets has no `start` or `end`."""
 
     partition: PartitionId
@@ -351,12 +351,12 @@ class Cut(Struct, frozen=True):
 class PurgePreview(Struct, frozen=True):
     """What a purge would remove. Unless `bounded`, it also takes what arrives before it runs."""
 
-    cuts: tuple[Cut, ...]
-    advice: Advice = Advice()
+    cuts: tuple[PurgeRange, ...]
+    preflight: Preflight = Preflight()
     bounded: bool = True
 
 
-class Purged(Struct, frozen=True):
+class PurgeCounts(Struct, frozen=True):
     """What a purge removed."""
 
     removed: Count
@@ -377,7 +377,7 @@ class ConfigEntry(Struct, frozen=True):
 class ConfigPreview(Struct, frozen=True):
     """What a change of settings would do. `at_risk` is None unless it can ever delete data."""
 
-    advice: Advice = Advice()
+    preflight: Preflight = Preflight()
     at_risk: Count | None = None
     # The new values of settings that were not named, and that change too.
     also_changes: dict[str, str | None] = {}
@@ -451,7 +451,7 @@ class Schema(Struct, frozen=True):
     properties: dict[str, str] = {}
 
 
-class Verdict(Struct, frozen=True):
+class CompatibilityVerdict(Struct, frozen=True):
     """Whether a registry finds a schema compatible, and if not, why."""
 
     compatible: bool
@@ -465,10 +465,10 @@ class SchemaDeletion(Struct, frozen=True):
     versions: tuple[int, ...]
     whole_subject: bool
     permanent: bool
-    advice: Advice = Advice()
+    preflight: Preflight = Preflight()
 
 
-class Encoded(Struct, frozen=True):
+class EncodedPayload(Struct, frozen=True):
     """A payload without its framing, its schema, and the texts that the schema refers to."""
 
     schema: Schema

@@ -22,21 +22,21 @@ _SHARED_KEYS = ("username", "password")
 # Results have always listed these in this order. Any other folder follows them.
 _ORDER = ("kafka", "rabbitmq", "pulsar", "rocketmq", "nats", "queen")
 _FOLDERS = sorted(path.parent.name for path in Path(__file__).parent.glob("*/spec.py"))
-BACKENDS = tuple(dict.fromkeys([*_ORDER, *_FOLDERS]))
+BUILT_IN_BACKENDS = tuple(dict.fromkeys([*_ORDER, *_FOLDERS]))
 
 
 def backend_names() -> list[str]:
     """The built-in backends, then the installed plug-ins, broken ones too."""
-    return list(dict.fromkeys([*BACKENDS, *_plugins()]))
+    return list(dict.fromkeys([*BUILT_IN_BACKENDS, *_plugins()]))
 
 
 def is_backend(name: str) -> bool:
-    return name in BACKENDS or name in _plugins()
+    return name in BUILT_IN_BACKENDS or name in _plugins()
 
 
 def backend_spec(name: str) -> BackendSpec:
     """The spec of a backend. NotSupportedError if there is none, or its plug-in is broken."""
-    if name in BACKENDS:
+    if name in BUILT_IN_BACKENDS:
         spec: BackendSpec = importlib.import_module(f"mqops.brokers.{name}.spec").SPEC
         return spec
     if name not in _plugins():
@@ -74,7 +74,7 @@ def _plugins() -> dict[str, list["EntryPoint"]]:
 def _load_plugin(name: str) -> BackendSpec:
     entries = _plugins()[name]
     package = " and ".join(sorted(each.dist.name for each in entries if each.dist))
-    if name in BACKENDS:
+    if name in BUILT_IN_BACKENDS:
         raise plugin_error(name, package, "a built-in backend has that name, and is used instead")
     if len(entries) > 1:
         raise plugin_error(name, package, "more than one package claims that name")

@@ -26,7 +26,7 @@ _TIME = re.compile(r"(?i)(\d{8}(?:\d{4}(?:\d\d)?)?)(Z|UTC)?")
 _MIN_RSA_BITS = 1024
 
 
-def checked_approvers(text: str, source: str) -> str:
+def parse_approvers(text: str, source: str) -> str:
     """The file's lines without comments. Each must name someone, and then their public key."""
     lines = []
     for number, line in _entries(text):

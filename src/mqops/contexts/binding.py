@@ -10,10 +10,10 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from mqops.brokers.backend import Connection, Setting
+from mqops.brokers.backend import ConnectionSettings, Setting
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.model import Context
-from mqops.contexts.settings import connection_settings, plain_values
+from mqops.contexts.settings import connection_settings, non_secret_values
 from mqops.support.addresses import parse_address
 from mqops.support.errors import AuthorizationError, NotSupportedError, UsageError
 
@@ -44,7 +44,9 @@ def check_secret_endpoints(context: Context, secret: Setting) -> None:
         )
 
 
-def keep_bindings(before: Context | None, after: Context, renewed: Collection[str]) -> Context:
+def keep_secret_endpoints(
+    before: Context | None, after: Context, renewed: Collection[str]
+) -> Context:
     """`after`, in which each secret that was kept rather than `renewed` stays bound as it was."""
     settings = {key: value for key, value in after.settings.items() if not key.endswith(GIVEN_FOR)}
     bare = structs.replace(after, settings=dict(settings))
@@ -58,7 +60,7 @@ def keep_bindings(before: Context | None, after: Context, renewed: Collection[st
     return structs.replace(after, settings=settings)
 
 
-def withheld(context: Context) -> Iterator[str]:
+def withheld_secret_warnings(context: Context) -> Iterator[str]:
     """A warning for each secret that was not given for the context's present endpoints."""
     for secret in stored_secrets(context):
         if unbound := _unbound_endpoints(context, secret, variables=False):
@@ -87,8 +89,8 @@ def _given_for(context: Context, secret: Setting) -> list[str]:
 def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str]:
     """Everywhere that using the context could send the secret."""
     spec = backend_spec(context.backend)
-    values = plain_values(context, spec.settings, variables=variables)
-    connection = Connection(values, namespace=context.namespace)
+    values = non_secret_values(context, spec.settings, variables=variables)
+    connection = ConnectionSettings(values, namespace=context.namespace)
     found: set[str] = set()
     with suppress(UsageError, NotSupportedError):  # connecting fails likewise, and sends nothing
         if not secret.service:

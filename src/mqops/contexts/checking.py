@@ -3,18 +3,18 @@
 import re
 from pathlib import Path
 
-from mqops.contexts.approvers import checked_approvers, require_a_signer
+from mqops.contexts.approvers import parse_approvers, require_a_signer
 from mqops.contexts.connecting import addresses_of
-from mqops.contexts.model import ROLES, Context, Policy
+from mqops.contexts.model import ROLES, Context, ContextPolicy
 from mqops.contexts.own_files import refuse_state_file
-from mqops.contexts.settings import connection_settings, held
+from mqops.contexts.settings import connection_settings, values_of_kind
 from mqops.contexts.store import RESERVED_NAMES, ContextStore
 from mqops.support.errors import NotSupportedError, UsageError
 
 _NAME = re.compile(r"\w[\w.@+-]{0,127}")
 
 
-def check_revision(store: ContextStore, before: Context | None, after: Context | None) -> None:
+def validate_change(store: ContextStore, before: Context | None, after: Context | None) -> None:
     """Refuses a bad change. The rest is not judged, so an old mistake never blocks its repair."""
     if after is None:
         return
@@ -26,16 +26,16 @@ def check_revision(store: ContextStore, before: Context | None, after: Context |
         )
     earlier = before.settings if before else {}
     changed = {key for key, value in after.settings.items() if earlier.get(key) != value}
-    for setting, path in held(after, "file"):
+    for setting, path in values_of_kind(after, "file"):
         if setting.key in changed:
             refuse_state_file(store, Path(path).expanduser())
     # A backend's first setting is its address. Without one, a variable may supply it later.
     if changed & {setting.key for setting in connection_settings(after.backend)[:1]}:
         addresses_of(after, variables=False)
-    _check_policy(after.name, before.policy if before else Policy(), after.policy)
+    _check_policy(after.name, before.policy if before else ContextPolicy(), after.policy)
 
 
-def missing_address(context: Context) -> str | None:
+def address_error(context: Context) -> str | None:
     """Why the context reaches no address; None if it does."""
     try:
         addresses_of(context)
@@ -44,9 +44,9 @@ def missing_address(context: Context) -> str | None:
     return None
 
 
-def _check_policy(name: str, before: Policy, after: Policy) -> None:
+def _check_policy(name: str, before: ContextPolicy, after: ContextPolicy) -> None:
     if after.approvers not in ("", before.approvers):
-        checked_approvers(after.approvers, f"the approvers of {name!r}")
+        parse_approvers(after.approvers, f"the approvers of {name!r}")
     if after.require_approval and not after.approvers:
         raise UsageError(
             f"the context {name!r} would require signatures that nobody can give",

@@ -12,11 +12,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from mqops.brokers.model import Cluster
+from mqops.brokers.model import ClusterIdentity
 from mqops.contexts import queenctl
 from mqops.contexts.connecting import configured_addresses
 from mqops.contexts.model import Context
-from mqops.contexts.settings import connection_settings, plain_values
+from mqops.contexts.settings import connection_settings, non_secret_values
 from mqops.contexts.store import ContextStore
 from mqops.support import files
 from mqops.support.addresses import Address, parse_address, resolve
@@ -26,9 +26,9 @@ from mqops.support.errors import (
     UsageError,
     ValidationError,
 )
-from mqops.support.formats import Format
+from mqops.support.formats import FileFormat
 
-FORMAT = Format("mqgov-clusters", 1)
+FORMAT = FileFormat("mqgov-clusters", 1)
 _LOOK_UP_SECONDS = 10.0
 
 
@@ -46,7 +46,10 @@ class _KnownClusters(Struct):
 
 
 def guards_of(
-    store: ContextStore, context: Context, cluster: Cluster | None, more: Iterable[Context] = ()
+    store: ContextStore,
+    context: Context,
+    cluster: ClusterIdentity | None,
+    more: Iterable[Context] = (),
 ) -> list[Context]:
     """Every guarded context of the cluster that `context` reaches, itself first."""
     guards = [context] if context.policy.guarded else []
@@ -55,16 +58,16 @@ def guards_of(
     others = [each for key, each in by_key.items() if key != _key(store, context)]
     if not others:
         return guards
-    contacts = _load(store).contexts
+    known_clusters = _load(store).contexts
     configured = configured_addresses(context)
     cluster_id = cluster.id if cluster else None
     reached = {*configured, *(cluster.nodes if cluster else ())}
     if cluster is None and (
-        earlier := _find_by_addresses(contacts.get(_key(store, context), []), configured)
+        earlier := _find_by_addresses(known_clusters.get(_key(store, context), []), configured)
     ):
         cluster_id, reached = earlier.id, reached | set(earlier.addresses)
     for other in others:
-        known = contacts.get(_key(store, other), [])
+        known = known_clusters.get(_key(store, other), [])
         theirs = _guarded_addresses(other)
         # Two clusters may advertise the same names, so differing ids outweigh recorded addresses.
         for contact in known:
@@ -78,18 +81,20 @@ def guards_of(
 
 def guards_at(store: ContextStore, address: str) -> list[Context]:
     """The guarded contexts that talk to `host:port`, or to any port of a bare host."""
-    contacts = _load(store).contexts
+    known_clusters = _load(store).contexts
     guards = []
     for guard in store.guarded():
-        theirs = _guarded_addresses(guard) | services_of(guard)
-        theirs.update(*(contact.addresses for contact in contacts.get(_key(store, guard), [])))
+        theirs = _guarded_addresses(guard) | service_addresses(guard)
+        theirs.update(
+            *(contact.addresses for contact in known_clusters.get(_key(store, guard), []))
+        )
         ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
         if _overlap(ours, theirs):
             guards.append(guard)
     return guards
 
 
-def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> None:
+def record_cluster(store: ContextStore, context: Context, cluster: ClusterIdentity) -> None:
     """Notes the cluster at first contact, and any node that it has gained since."""
     if context.source is None:
         return
@@ -102,9 +107,9 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
     if earlier and same and nodes <= set(earlier.addresses):
         return
     addresses = _resolved({*configured, *cluster.nodes})
-    with files.locked(store.paths.contacts):
-        contacts = _load(store)
-        known = contacts.contexts.get(key, [])
+    with files.locked(store.paths.known_clusters):
+        known_clusters = _load(store)
+        known = known_clusters.contexts.get(key, [])
         if earlier := _find_by_addresses(known, configured):
             if earlier.id not in (None, cluster.id):
                 return
@@ -112,20 +117,20 @@ def record_contact(store: ContextStore, context: Context, cluster: Cluster) -> N
             members.update(earlier.members)
         kept = [contact for contact in known if contact.configured != configured]
         present = KnownCluster(configured, cluster.id, sorted(addresses), sorted(members))
-        contacts.contexts[key] = [*kept, present]
-        _save(store, contacts)
+        known_clusters.contexts[key] = [*kept, present]
+        _save(store, known_clusters)
 
 
-def has_met(store: ContextStore, context: Context) -> bool:
+def is_cluster_known(store: ContextStore, context: Context) -> bool:
     return _known_cluster(store, context) is not None
 
 
-def members_met(store: ContextStore, context: Context) -> tuple[str, ...]:
+def known_members(store: ContextStore, context: Context) -> tuple[str, ...]:
     earlier = _known_cluster(store, context)
     return tuple(earlier.members) if earlier else ()
 
 
-def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) -> None:
+def check_same_cluster(store: ContextStore, context: Context, cluster: ClusterIdentity) -> None:
     """Refuses a cluster whose id is not the one that the context first reached."""
     earlier = _known_cluster(store, context)
     if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
@@ -137,14 +142,14 @@ def check_same_cluster(store: ContextStore, context: Context, cluster: Cluster) 
         )
 
 
-def forget_contacts(store: ContextStore, context: Context) -> None:
+def forget_clusters(store: ContextStore, context: Context) -> None:
     """Forgets the clusters of a context that is deleted, or that now points elsewhere."""
     key = _key(store, context)
     if key in _load(store).contexts:
-        with files.locked(store.paths.contacts):
-            contacts = _load(store)
-            contacts.contexts.pop(key, None)
-            _save(store, contacts)
+        with files.locked(store.paths.known_clusters):
+            known_clusters = _load(store)
+            known_clusters.contexts.pop(key, None)
+            _save(store, known_clusters)
 
 
 def _guarded_addresses(guard: Context) -> set[str]:
@@ -166,10 +171,10 @@ def _find_by_addresses(known: Iterable[KnownCluster], configured: list[str]) -> 
     return next((contact for contact in known if contact.configured == configured), None)
 
 
-def services_of(context: Context) -> set[str]:
+def service_addresses(context: Context) -> set[str]:
     """Addresses beside the brokers', such as that of a schema registry."""
     urls = [setting for setting in connection_settings(context.backend) if setting.kind == "url"]
-    return set(map(str, _parsed(map(str, plain_values(context, urls).values()), 443)))
+    return set(map(str, _parsed(map(str, non_secret_values(context, urls).values()), 443)))
 
 
 def _ports(spellings: Iterable[str]) -> set[int]:
@@ -210,7 +215,7 @@ def _resolved(spellings: Collection[str]) -> set[str]:
 
 
 def _load(store: ContextStore) -> _KnownClusters:
-    path = store.paths.contacts
+    path = store.paths.known_clusters
     if not os.path.lexists(path):
         return _KnownClusters()
     try:
@@ -220,5 +225,5 @@ def _load(store: ContextStore) -> _KnownClusters:
         raise
 
 
-def _save(store: ContextStore, contacts: _KnownClusters) -> None:
-    files.write_bytes(store.paths.contacts, FORMAT.encode(contacts, indent=2))
+def _save(store: ContextStore, known_clusters: _KnownClusters) -> None:
+    files.write_bytes(store.paths.known_clusters, FORMAT.encode(known_clusters, indent=2))

@@ -1,4 +1,4 @@
-"""Builds the `Connection` that a backend is given, from a context, variables and secrets.
+"""Builds the `ConnectionSettings` that a backend is given, from a context, variables and secrets.
 
 A setting comes from the context, then from its variable. A secret comes from its variable, then
 from the context's store, and a password last from MQGOV_PASSWORD. A stored one goes only to the
@@ -10,17 +10,17 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from mqops.brokers.backend import Connection, Setting, SettingValue
+from mqops.brokers.backend import ConnectionSettings, Setting, SettingValue
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.binding import check_secret_endpoints, stored_secrets
-from mqops.contexts.credentials.keeper import AskSecret, Keeper
+from mqops.contexts.credentials.keeper import AskSecret, SecretStore
 from mqops.contexts.model import SANDBOX, Context
 from mqops.contexts.paths import StatePaths
-from mqops.contexts.settings import PASSWORD, plain_values
+from mqops.contexts.settings import PASSWORD, non_secret_values
 from mqops.support.addresses import Address
 from mqops.support.errors import NotSupportedError, UsageError
 from mqops.support.pins import PinStore
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 _URL_PASSWORD = re.compile(r"://[^/\s:]*:([^/\s]*)@")
 
@@ -32,27 +32,27 @@ def connection_for(
     timeout: float,
     pins: PinStore | None,
     ask: AskSecret | None = None,
-) -> Connection:
+) -> ConnectionSettings:
     """The connection, with its secrets. Without `ask`, a passphrase must be in a variable."""
     if context.name == SANDBOX:  # variables are meant for other servers
-        return Connection(context.settings, timeout, pins, context.namespace)
+        return ConnectionSettings(context.settings, timeout, pins, context.namespace)
     settings = backend_spec(context.backend).settings
-    values = plain_values(context, settings)
+    values = non_secret_values(context, settings)
     _remember_url_passwords(values.values())
     for setting in stored_secrets(context):
         if setting.kind != "secret" or not _own_variable(setting):
             check_secret_endpoints(context, setting)
-    keeper = Keeper(paths, timeout, ask)
+    secrets = SecretStore(paths, timeout, ask)
     for setting in settings:
-        if setting.kind == "secret" and (secret := _secret(context, setting, keeper)):
-            values[setting.key] = remember(secret)
-    return Connection(values, timeout, pins, context.namespace)
+        if setting.kind == "secret" and (secret := _secret(context, setting, secrets)):
+            values[setting.key] = register_secret(secret)
+    return ConnectionSettings(values, timeout, pins, context.namespace)
 
 
 def addresses_of(context: Context, *, variables: bool = True) -> list[Address]:
     spec = backend_spec(context.backend)
-    values = plain_values(context, spec.settings, variables=variables)
-    return spec.addresses(Connection(values, namespace=context.namespace))
+    values = non_secret_values(context, spec.settings, variables=variables)
+    return spec.addresses(ConnectionSettings(values, namespace=context.namespace))
 
 
 def configured_addresses(context: Context, *, variables: bool = True) -> list[str]:
@@ -72,13 +72,13 @@ def _own_variable(setting: Setting) -> str:
     return os.environ.get(setting.variable, "") if setting.variable else ""
 
 
-def _secret(context: Context, setting: Setting, keeper: Keeper) -> str:
+def _secret(context: Context, setting: Setting, secrets: SecretStore) -> str:
     if context.settings.get(setting.key) and not _own_variable(setting):
-        return keeper.reveal(context, setting)
+        return secrets.reveal(context, setting)
     return secret_from_variables(setting)
 
 
 def _remember_url_passwords(values: Iterable[SettingValue]) -> None:
     for value in values:
         for password in _URL_PASSWORD.findall(str(value)):
-            remember(unquote(remember(password)))
+            register_secret(unquote(register_secret(password)))

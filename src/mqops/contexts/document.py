@@ -12,10 +12,10 @@ from typing import Literal, TypeVar
 
 from mqops.brokers.backend import SettingValue
 from mqops.brokers.registry import backend_names, is_backend
-from mqops.contexts.model import Context, Policy
-from mqops.contexts.settings import as_list, as_switch, as_text, settings_of, typed
+from mqops.contexts.model import Context, ContextPolicy
+from mqops.contexts.settings import as_list, as_switch, as_text, parse_value, settings_of
 from mqops.support.errors import LocalIOError, UnsupportedFormatError
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 
 T = TypeVar("T")
 
@@ -43,13 +43,13 @@ def normalize_keys(
     """The keys that have a value, spelled as in `known`. A typo of a `critical` one is refused."""
     if not isinstance(given, dict):
         raise malformed(where, "expected 'key: value' lines")
-    spellings = {fold(name): name for name in known}
+    spellings = {fold_key(name): name for name in known}
     found: dict[str, object] = {}
     for key, value in given.items():
-        name = spellings.get(fold(key))
+        name = spellings.get(fold_key(key))
         if name is None:
             name = str(key)
-            if close := difflib.get_close_matches(fold(key), map(fold, critical), 1, 0.8):
+            if close := difflib.get_close_matches(fold_key(key), map(fold_key, critical), 1, 0.8):
                 hint = f"Did you mean {spellings[close[0]]}?"
                 raise malformed(where, f"unknown key {name[:80]!r}", hint)
         if name in found:
@@ -88,7 +88,7 @@ def parse_context(name: str, entry: object, where: str, source: Path | None) -> 
         except ValueError as error:
             raise malformed(where, f"{key} {error}") from None
 
-    policy = Policy(
+    policy = ContextPolicy(
         protected=take("protected", as_switch, False),
         protected_topics=tuple(take("protectedTopics", as_list, [])),
         ticket_pattern=take("ticketPattern", _as_pattern, ""),
@@ -105,7 +105,7 @@ def parse_context(name: str, entry: object, where: str, source: Path | None) -> 
     settings: dict[str, SettingValue] = {}
     for key, value in keys.items():
         try:
-            settings[key] = typed(kinds[key], value) if key in kinds else _as_unknown(value)
+            settings[key] = parse_value(kinds[key], value) if key in kinds else _as_unknown(value)
         except ValueError as error:
             raise malformed(where, f"{key[:80]} {error}") from None
     return Context(name, backend, settings, policy, cluster, namespace, env, source)

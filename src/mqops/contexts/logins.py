@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 from mqops.brokers.backend import Setting, SettingValue
-from mqops.contexts.settings import COMMON, PASSWORD, secret_settings, settings_of
+from mqops.contexts.settings import COMMON_SETTINGS, PASSWORD, secret_settings, settings_of
 from mqops.support.errors import UsageError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 _USERINFO = re.compile(r"^(\w[\w+.-]*://)?([^/]*)@")
 _UP_TO_HOST = re.compile(r"^(\w[\w+.-]*://)?.*@", re.DOTALL)
@@ -20,7 +20,7 @@ def without_login(value: SettingValue, mark: str = "") -> SettingValue:
     return _UP_TO_HOST.sub(lambda match: (match[1] or "") + mark, str(value))
 
 
-def lift_logins(backend: str, settings: Mapping[str, SettingValue]) -> dict[str, SettingValue]:
+def extract_logins(backend: str, settings: Mapping[str, SettingValue]) -> dict[str, SettingValue]:
     """Moves each URL's login to its own keys. A login that is given apart wins over a URL's."""
     lifted: dict[str, SettingValue] = {}
     bare = dict(settings)
@@ -42,13 +42,13 @@ def _login_in(url: str, setting: Setting, backend: str) -> dict[str, str]:
     if "@" not in url:
         return {}
     match = _USERINFO.match(url)
-    if match and "@" not in url[match.end() :] and setting not in COMMON:
+    if match and "@" not in url[match.end() :] and setting not in COMMON_SETTINGS:
         user, colon, password = match[2].partition(":")
-        user, password = unquote(user), remember(unquote(remember(password)))
+        user, password = unquote(user), register_secret(unquote(register_secret(password)))
         secrets = secret_settings(backend)
         token = next((key for key, each in secrets.items() if each.flag == "--token"), None)
         if token and not colon:
-            return {token: remember(user)}
+            return {token: register_secret(user)}
         keys = {each.key for each in settings_of(backend)}
         service = setting.key.removesuffix("Url")
         for names in ((f"{service}Username", f"{service}Password"), ("username", PASSWORD)):

@@ -12,7 +12,7 @@ DIRECT = "direct"
 ROLES = ("reader", "writer", "admin")
 
 
-class Policy(Struct, frozen=True):
+class ContextPolicy(Struct, frozen=True):
     """The rules that guard a context's cluster: protection, tickets, roles and approvers."""
 
     protected: bool = False
@@ -28,7 +28,7 @@ class Policy(Struct, frozen=True):
 
     @property
     def guarded(self) -> bool:
-        return self != Policy(reveal=self.reveal)
+        return self != ContextPolicy(reveal=self.reveal)
 
 
 class Context(Struct, frozen=True):
@@ -37,7 +37,7 @@ class Context(Struct, frozen=True):
     name: str
     backend: str
     settings: dict[str, SettingValue] = {}
-    policy: Policy = Policy()
+    policy: ContextPolicy = ContextPolicy()
     cluster: str = ""
     namespace: str = ""
     env: str = ""

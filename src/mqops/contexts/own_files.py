@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from mqops.contexts.settings import plain_values, settings_of
+from mqops.contexts.settings import non_secret_values, settings_of
 from mqops.contexts.store import ContextStore
 from mqops.support import files
 from mqops.support.errors import UsageError
@@ -39,9 +39,9 @@ def refuse_state_file(store: ContextStore, path: Path) -> None:
 
 
 def _files_of_contexts(store: ContextStore) -> Iterator[tuple[str, Path]]:
-    for context in store.everywhere():
+    for context in store.all_contexts():
         file_settings = (each for each in settings_of(context.backend) if each.kind == "file")
-        for named in plain_values(context, file_settings).values():
+        for named in non_secret_values(context, file_settings).values():
             yield context.name, Path(str(named)).expanduser()
 
 

@@ -50,7 +50,7 @@ class StatePaths:
         return self.directory / "credentials.enc"
 
     @property
-    def contacts(self) -> Path:
+    def known_clusters(self) -> Path:
         return self.directory / "clusters.json"
 
     @property

@@ -10,11 +10,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from mqops.contexts.model import Context, Policy
+from mqops.contexts.model import Context, ContextPolicy
 from mqops.support import documents, files
 from mqops.support.comments import with_comments_of
 from mqops.support.errors import UnsupportedFormatError, UsageError, ValidationError
-from mqops.support.spelling import fold, known_keys, text_value
+from mqops.support.spelling import fold_key, known_keys, text_value
 
 VERSION = 1
 
@@ -48,7 +48,7 @@ class QueenContext:
         return {**named, **{k: v for k, v in optional.items() if v}, **self.other_keys}
 
     def as_mqgov_context(self, source: Path | None) -> Context:
-        policy = Policy(protected=self.protected)
+        policy = ContextPolicy(protected=self.protected)
         return Context(self.name, _BACKEND, {_SERVER: self.server}, policy, source=source)
 
 
@@ -99,14 +99,16 @@ def chosen_path(flag: str | None) -> Path:
 
 
 def load(path: Path) -> QueenConfig:
-    with files.translating(f"read {path}"):
+    with files.io_errors(f"read {path}"):
         text = files.read_text(path) if path.exists() else ""
     document = documents.parse(text, str(path), stored=True)
     if document is None:
         return QueenConfig(path, as_read=text)
     if not isinstance(document, dict):
         raise _misshapen(f"{path} is not a queenctl config")
-    version = next((value for key, value in document.items() if fold(key) == "version"), VERSION)
+    version = next(
+        (value for key, value in document.items() if fold_key(key) == "version"), VERSION
+    )
     if str(version) != str(VERSION):
         raise UnsupportedFormatError(
             f"{path} is of version {version!r}, and this queenctl reads version {VERSION}",

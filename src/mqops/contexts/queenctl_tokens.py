@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from mqops.support import files
 from mqops.support.errors import AuthError, CredentialStoreError, LocalIOError
-from mqops.support.redaction import REDACTED, remember
+from mqops.support.redaction import REDACTED, register_secret
 
 if TYPE_CHECKING:
     from mqops.contexts.credentials.keychain import Keychain
@@ -44,13 +44,13 @@ def resolve(reference: str) -> str:
             token = _from_file(Path(reference.removeprefix(_FILE)).expanduser())
         case _:
             token = reference.removeprefix(LITERAL)
-    return remember(token.strip())
+    return register_secret(token.strip())
 
 
 def store(account: str, token: str) -> str:
     """Puts `token` in the keychain, and returns its reference."""
     with _keychain() as keychain:
-        keychain.put(account, remember(token))
+        keychain.put(account, register_secret(token))
     return KEYCHAIN + account
 
 

@@ -12,7 +12,7 @@ PASSWORD = "password"
 CREDENTIAL_BACKEND = "credentialBackend"
 
 # Settings of mqgov itself, which mean the same on every backend.
-COMMON = (
+COMMON_SETTINGS = (
     Setting(
         CREDENTIAL_BACKEND,
         "--credential-backend",
@@ -50,21 +50,21 @@ def connection_settings(backend: str) -> tuple[Setting, ...]:
 
 def settings_of(backend: str) -> tuple[Setting, ...]:
     """The backend's settings, and those that all contexts have."""
-    return (*connection_settings(backend), *COMMON)
+    return (*connection_settings(backend), *COMMON_SETTINGS)
 
 
 def secret_settings(backend: str) -> dict[str, Setting]:
     return {each.key: each for each in connection_settings(backend) if each.kind == "secret"}
 
 
-def held(context: Context, *kinds: SettingKind) -> Iterator[tuple[Setting, str]]:
+def values_of_kind(context: Context, *kinds: SettingKind) -> Iterator[tuple[Setting, str]]:
     """The settings of these kinds that the context has, with their text."""
     for setting in settings_of(context.backend):
         if setting.kind in kinds and (value := context.settings.get(setting.key)):
             yield setting, str(value)
 
 
-def plain_values(
+def non_secret_values(
     context: Context, settings: Iterable[Setting], *, variables: bool = True
 ) -> dict[str, SettingValue]:
     """Each setting that is no secret, from the context or else from its variable."""
@@ -80,7 +80,7 @@ def plain_values(
 def _variable(setting: Setting) -> SettingValue:
     text = os.environ.get(setting.variable, "") if setting.variable else ""
     try:
-        return text and typed(setting.kind, text)
+        return text and parse_value(setting.kind, text)
     except ValueError as error:
         raise UsageError(
             f"the variable {setting.variable} {error}", suggestion="Correct it, or unset it."
@@ -89,11 +89,11 @@ def _variable(setting: Setting) -> SettingValue:
 
 def programs_of(context: Context) -> set[str]:
     """The programs that using the context may run."""
-    commands = {command for _, command in held(context, "command")}
+    commands = {command for _, command in values_of_kind(context, "command")}
     return (commands | {context.policy.ticket_validator}) - {""}
 
 
-def typed(kind: SettingKind, value: object) -> SettingValue:
+def parse_value(kind: SettingKind, value: object) -> SettingValue:
     """Converts a value from a file or a variable to its kind. A ValueError never quotes it."""
     if kind == "switch":
         return as_switch(value)

@@ -20,7 +20,7 @@ def known_document(context: Context) -> dict[str, Any]:
     return {key: value for key, value in document_of(context).items() if key in known}
 
 
-def shown_document(context: Context | None) -> dict[str, Any]:
+def redacted_document(context: Context | None) -> dict[str, Any]:
     """The context's known keys, with the name of its store in place of each secret."""
     if context is None:
         return {}
@@ -39,12 +39,14 @@ def shown_document(context: Context | None) -> dict[str, Any]:
 
 def digest_of(context: Context | None) -> str:
     """A SHA-256 that changes whenever what is shown of the context does."""
-    return hashlib.sha256(json.dumps(shown_document(context), sort_keys=True).encode()).hexdigest()
+    return hashlib.sha256(
+        json.dumps(redacted_document(context), sort_keys=True).encode()
+    ).hexdigest()
 
 
-def shown_cells(context: Context | None) -> dict[str, str]:
-    """`shown_document`, with one line of text for each value."""
-    return {key: _cell(value) for key, value in shown_document(context).items()}
+def redacted_cells(context: Context | None) -> dict[str, str]:
+    """`redacted_document`, with one line of text for each value."""
+    return {key: _cell(value) for key, value in redacted_document(context).items()}
 
 
 def _cell(value: object) -> str:

@@ -15,7 +15,7 @@ from mqops.contexts.settings import programs_of
 from mqops.support import documents, files
 from mqops.support.comments import with_comments_of
 from mqops.support.errors import AuthorizationError, UsageError
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 
 API_VERSION = "mqgov-cli.io/context/v1"
 RESERVED_NAMES = (SANDBOX, DIRECT)
@@ -71,14 +71,14 @@ class ContextStore:
     def contexts(self) -> list[Context]:
         return [context for _, context in sorted(self.read().contexts.items())]
 
-    def everywhere(self) -> list[Context]:
+    def all_contexts(self) -> list[Context]:
         """The contexts of the default file and of `--config`."""
         if self.paths.is_default(self.paths.config):
             return self.contexts()
         return [*_load(self.paths.default_config).contexts.values(), *self.contexts()]
 
     def guarded(self) -> list[Context]:
-        return [self._usable(context) for context in self.everywhere() if context.policy.guarded]
+        return [self._usable(context) for context in self.all_contexts() if context.policy.guarded]
 
     def may_run(self, context: Context, program: str) -> bool:
         """False for a program of `--config` beside a guarded context, until `allow_program`."""
@@ -134,7 +134,7 @@ class ContextStore:
 
 
 def _load(path: Path) -> ConfigFile:
-    with files.translating(f"read {path}"):
+    with files.io_errors(f"read {path}"):
         try:
             os.lstat(path)
         except FileNotFoundError:
@@ -154,7 +154,7 @@ def _parse(text: str, path: Path) -> ConfigFile:
     if others and not keys.keys() & {"apiVersion", "contexts"}:
         raise document.malformed(where, "not a file of mqgov contexts", "Check the path.")
     for key in others:
-        if fold(key) in map(fold, document.KEYS_OF_EVERY_CONTEXT):
+        if fold_key(key) in map(fold_key, document.KEYS_OF_EVERY_CONTEXT):
             raise document.malformed(where, f"{key} stands outside any context", "Indent it.")
     contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
     for name in contexts.keys() & set(RESERVED_NAMES):

@@ -86,7 +86,7 @@ def start_server(
     log = directory / "server.log"
     command: list[str | Path] = [program, "-c", directory / "server.conf", "-a", "127.0.0.1"]
     command += ["-p", str(port or -1), "-js", "-sd", store or directory]
-    with files.translating(f"start {program}"), log.open("wb") as output:
+    with files.io_errors(f"start {program}"), log.open("wb") as output:
         child = subprocess.Popen(
             [*command, "--ports_file_dir", directory],
             stdin=subprocess.DEVNULL,

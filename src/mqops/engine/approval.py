@@ -92,7 +92,7 @@ def authorize(
     must_ask = consent.ask is not None and "--yes" in missing
     if missing and not (must_ask and missing == ["--yes"]):
         unasked = [approval for approval in missing if not (must_ask and approval == "--yes")]
-        raise policy.refusal(
+        raise policy.missing_approvals_error(
             targets[0].action.name, highest_risk(targets), unasked, is_write=is_write
         )
     for target in enforced:
@@ -136,7 +136,7 @@ def _approvers(
 
 
 def check_reveal_policy(cluster: ClusterHandle, doing: str) -> None:
-    if forbidding := policy.forbidding_reveals([cluster.context, *cluster.guards]):
+    if forbidding := policy.contexts_forbidding_reveal([cluster.context, *cluster.guards]):
         raise reveals_forbidden(doing, forbidding)
 
 

@@ -12,7 +12,7 @@ from mqops.engine.invocation import Invocation
 from mqops.governance.plans import new_identifier
 from mqops.governance.risk import Action
 from mqops.support.errors import AuthorizationError, InterruptError, MqopsError
-from mqops.support.redaction import redact, redact_patterns, redact_url, remember_name
+from mqops.support.redaction import redact, redact_patterns, redact_url, register_name
 
 _MAX_TEXT = 4096
 # How each field of free text is redacted. A diff is our own words about names, and holds no secret.
@@ -169,7 +169,7 @@ class AuditRecorder:
         }
         resource = _safe(self.resource, redact_url)
         for name in re.split("->|/", resource):
-            remember_name(name)
+            register_name(name)
         target = {"resourceType": resource_type(self.action), "resource": resource}
         return {
             **{

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from mqops.brokers.backend import Backend, Capability
 from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
-from mqops.brokers.model import Cluster, Dlq, Topic
+from mqops.brokers.model import ClusterIdentity, Dlq, Topic
 from mqops.brokers.registry import backend_spec
 from mqops.contexts import clusters, connecting
 from mqops.contexts.model import SANDBOX, Context
@@ -89,13 +89,13 @@ class ClusterHandle:
                 pins=environment.pins,
                 ask=environment.ask_secret,
             )
-            members = clusters.members_met(environment.store, self.context)
+            members = clusters.known_members(environment.store, self.context)
             connection = replace(connection, cluster=self.context.cluster, known_members=members)
             self._backend = backend_spec(self.context.backend).build(connection)
         return self._backend
 
     @cached_property
-    def identity(self) -> Cluster:
+    def identity(self) -> ClusterIdentity:
         return self.backend.identify()
 
     @cached_property
@@ -104,7 +104,7 @@ class ClusterHandle:
         environment = self._environment
         guards = clusters.guards_of(environment.store, self.context, self.identity)
         check_role(guards, environment.operator, R0)
-        clusters.record_contact(environment.store, self.context, self.identity)
+        clusters.record_cluster(environment.store, self.context, self.identity)
         return guards
 
     @property

@@ -7,7 +7,7 @@ from mqops.support.errors import (
     AuditIncompleteError,
     MqopsError,
     PartialFailureError,
-    explain,
+    describe_error,
     leaves_doubt,
 )
 
@@ -24,7 +24,7 @@ def reporting_partial_failure(
             raise
         raise PartialFailureError(
             "the change was cut short, and may or may not have been made",
-            cause=explain(error),
+            cause=describe_error(error),
             uncertain=[summary],
             suggestion=next_step,
         ) from error

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import Struct, structs
 
-from mqops.brokers.model import Advice, Topic, UndoQuality
+from mqops.brokers.model import Preflight, Topic, UndoQuality
 from mqops.contexts.model import Context
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
@@ -124,7 +124,7 @@ class Plan:
     effect: Effect
     targets: Sequence[WriteTarget]
     apply: Callable[[], Applied]
-    advice: Advice = field(default_factory=Advice)
+    preflight: Preflight = field(default_factory=Preflight)
     undo: Undo = Undo()
     # The JSON kind and data of a dry run, for a verb that has its own.
     dry_result: Callable[[], tuple[str, object]] | None = None
@@ -155,7 +155,7 @@ class Plan:
             pinned=request,
             effect=Effect(summary, ("STEP", "DETAIL"), tuple(rows), facts),
             targets=[target for step in by_risk for target in step.targets],
-            advice=sum((step.advice for step in steps), Advice()),
+            preflight=sum((step.preflight for step in steps), Preflight()),
             undo=Undo(qualities.pop() if len(qualities) == 1 else "approximate"),
             confirmation="; ".join(filter(None, (step.confirmation for step in steps))),
             steps=steps,

@@ -12,8 +12,8 @@ from msgspec import Struct, structs
 
 from mqops.brokers.backend import Backend
 from mqops.brokers.capabilities import FeatureReader
-from mqops.brokers.features import Affects, Unknown
-from mqops.brokers.model import Advice, Count
+from mqops.brokers.features import Affects, UnknownFeature
+from mqops.brokers.model import Count, Preflight
 from mqops.support.errors import NotFoundError
 
 
@@ -22,7 +22,7 @@ class UnknownFeatures:
 
     def __init__(self, backend: Backend) -> None:
         self._reader = backend.require(FeatureReader, "say which features are in use")
-        self._found: dict[tuple[str, str | None], list[Unknown]] = {}
+        self._found: dict[tuple[str, str | None], list[UnknownFeature]] = {}
 
     def why_inexact(self, topic: str, group: str | None = None) -> list[str]:
         """Why counts on the topic, or of the group on it, cannot be trusted."""
@@ -40,9 +40,9 @@ class UnknownFeatures:
         ]
         return self.why_inexact(topic) + others
 
-    def block_removal(self, topics: Iterable[str]) -> Advice:
+    def block_removal(self, topics: Iterable[str]) -> Preflight:
         """Blocks a removal that trusts a copy, if its source or a target has an unknown feature."""
-        return Advice(
+        return Preflight(
             tuple(
                 f"{name} {unknown.clause}, so no message may be removed on the strength of a copy"
                 for topic in topics
@@ -57,13 +57,13 @@ class UnknownFeatures:
         tested = " to ".join(dict.fromkeys(table.tested_versions))
         return [f"this is {table.broker} {version}, and mqgov has been tested on {tested}"]
 
-    def _of(self, topic: str, group: str | None = None) -> list[tuple[str, Unknown]]:
+    def _of(self, topic: str, group: str | None = None) -> list[tuple[str, UnknownFeature]]:
         found = [(topic, unknown) for unknown in self._look_up(topic, None)]
         if group is not None:
             found += [(group, unknown) for unknown in self._look_up(topic, group)]
         return found
 
-    def _look_up(self, topic: str, group: str | None) -> list[Unknown]:
+    def _look_up(self, topic: str, group: str | None) -> list[UnknownFeature]:
         reader, key = self._reader, (topic, group)
         if key not in self._found:
             with contextlib.suppress(NotFoundError):  # what does not exist has no settings

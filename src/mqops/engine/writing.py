@@ -12,7 +12,7 @@ from functools import partial
 import msgspec
 from msgspec import structs
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
 from mqops.engine.approval import Consent, authorize, confirm, highest_risk, outstanding, required
 from mqops.engine.audit import AuditRecorder, resource_type
@@ -204,10 +204,10 @@ def _with_shared_rules(plan: Plan) -> Plan:
                 for line in cluster.unknown_features.warnings(each.name)
             ]
     first, *others = plan.targets
-    first = replace(first, facts=first.facts._replace(loses_unread=plan.advice.loses_unread))
-    advice = plan.advice + Advice(warnings=tuple(warnings))
+    first = replace(first, facts=first.facts._replace(loses_unread=plan.preflight.loses_unread))
+    preflight = plan.preflight + Preflight(warnings=tuple(warnings))
     effect = structs.replace(plan.effect, facts=_fingerprints(plan) | plan.effect.facts)
-    return replace(plan, effect=effect, targets=[first, *others], advice=advice)
+    return replace(plan, effect=effect, targets=[first, *others], preflight=preflight)
 
 
 def _backend_warnings(plan: Plan) -> list[str]:
@@ -230,8 +230,8 @@ def _preview_of(plan: Plan, audit: AuditRecorder) -> Preview:
         risk.tier.name,
         risk.reasons,
         tuple(required(plan.targets)),
-        plan.advice.blockers,
-        tuple(dict.fromkeys([*plan.advice.warnings, *_backend_warnings(plan)])),
+        plan.preflight.blockers,
+        tuple(dict.fromkeys([*plan.preflight.warnings, *_backend_warnings(plan)])),
         plan.undo.quality,
         plan.undo.note,
         cluster.target if (cluster := plan.targets[0].cluster) else None,
@@ -269,10 +269,10 @@ def _after_asking(
 def _check_ready(invocation: Invocation, plan: Plan) -> None:
     for cluster in filter(None, (target.cluster for target in plan.targets)):
         clusters.check_same_cluster(invocation.store, cluster.context, cluster.identity)
-    if plan.advice.blockers:
+    if plan.preflight.blockers:
         raise BackendError(
             "this cannot be done now, so nothing was changed",
-            cause="; ".join(plan.advice.blockers),
+            cause="; ".join(plan.preflight.blockers),
             suggestion="Change the request or remove the obstacle, then check with --dry-run.",
         )
 

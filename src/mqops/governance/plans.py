@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 
 from mqops.support import files, times
 from mqops.support.errors import AlreadyExistsError, AuthorizationError
-from mqops.support.formats import Format
+from mqops.support.formats import FileFormat
 
-FORMAT = Format("mqgov-plan", 1)
+FORMAT = FileFormat("mqgov-plan", 1)
 DEFAULT_LIFETIME = timedelta(hours=1)
 MAX_LIFETIME = timedelta(days=1)
 _CLOCK_SKEW = timedelta(minutes=5)

@@ -60,7 +60,7 @@ def required_approvals(guards: Sequence[Context], risk: Risk, *, is_write: bool)
     return flags_needed(risk)
 
 
-def forbidding_reveals(guards: Sequence[Context]) -> list[str]:
+def contexts_forbidding_reveal(guards: Sequence[Context]) -> list[str]:
     """The names of the contexts whose policy does not permit `--reveal`."""
     return [guard.name for guard in guards if not guard.policy.reveal]
 
@@ -69,7 +69,9 @@ class MissingApprovalsError(AuthorizationError):
     """A refusal that a person's approvals would lift."""
 
 
-def refusal(action: str, risk: Risk, missing: list[str], *, is_write: bool) -> AuthorizationError:
+def missing_approvals_error(
+    action: str, risk: Risk, missing: list[str], *, is_write: bool
+) -> AuthorizationError:
     why = f" because {join_words(list(risk.reasons))}" if risk.reasons else ""
     if SIGNED_PLAN in missing and risk.loses_unread and risk.tier < R3:
         why += ", but skips or destroys unread messages"

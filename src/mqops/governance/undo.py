@@ -10,9 +10,9 @@ from msgspec import Struct, structs
 from mqops.governance.plans import Identifier, Instant, Place
 from mqops.support import files
 from mqops.support.errors import NotFoundError
-from mqops.support.formats import Format
+from mqops.support.formats import FileFormat
 
-FORMAT = Format("mqgov-undo", 1)
+FORMAT = FileFormat("mqgov-undo", 1)
 
 
 class UndoRecord(Struct, frozen=True, rename="camel"):

@@ -17,7 +17,7 @@ from mqops.queenctl.queue_writes import ConfigureQueue
 from mqops.queenctl.server import server_of
 from mqops.support import documents
 from mqops.support.errors import NotFoundError, UsageError, ValidationError
-from mqops.support.spelling import fold, known_keys, text_value
+from mqops.support.spelling import fold_key, known_keys, text_value
 
 _QUEUE_KEYS = ("kind", "name", "namespace", "task", "config")
 _GROUP_KEYS = ("kind", "name", "queue", "seek-to")
@@ -86,8 +86,8 @@ def _entry(document: object, where: str) -> ConfigureQueue | SeekGroup | str:
     """What to apply, or why there is nothing."""
     if not isinstance(document, dict):
         raise UsageError("it has no keys", suggestion="Start it with 'kind: Queue' and a 'name:'.")
-    written = next((value for key, value in document.items() if fold(key) == "kind"), None)
-    kind = _KINDS.get(fold(written or ""))
+    written = next((value for key, value in document.items() if fold_key(key) == "kind"), None)
+    kind = _KINDS.get(fold_key(written or ""))
     if kind is None:
         raise UsageError(f"unknown kind {written!r}", suggestion="Use Queue or ConsumerGroup.")
     keys = known_keys(document, _QUEUE_KEYS if kind == "Queue" else _GROUP_KEYS, where)

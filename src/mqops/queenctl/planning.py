@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.governance.plans import Effect
 from mqops.governance.risk import Action
@@ -73,7 +73,7 @@ def build_plan(
         Effect(summary, ("DETAIL",), tuple((line,) for line in lines), facts | {"state": digest}),
         [WriteTarget.on(server, action, queues, [group or ""], aggravated=aggravated)],
         applied,
-        Advice(warnings=(*warnings, *doubts), loses_unread=loses_unread),
+        Preflight(warnings=(*warnings, *doubts), loses_unread=loses_unread),
         undo,
         lambda: ("", impact),
         resource="/".join(filter(None, [group, ",".join(queues)])),

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mqops.brokers.backend import Backend
-from mqops.brokers.model import Cluster
+from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.queen.backend import QueenBackend
 from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.spec import server_address
@@ -46,9 +46,9 @@ class QueenServer(ClusterHandle):
         return self._backend
 
     @cached_property
-    def identity(self) -> Cluster:
+    def identity(self) -> ClusterIdentity:
         """Empty: Queen has no cluster id, so there is nothing to ask it."""
-        return Cluster()
+        return ClusterIdentity()
 
     @cached_property
     def guards(self) -> list[Context]:

@@ -17,7 +17,7 @@ from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.delivery import PushItem
 from mqops.queenctl import values
 from mqops.support.errors import BackendError, UsageError, ValidationError
-from mqops.support.spelling import fold, known_keys
+from mqops.support.spelling import fold_key, known_keys
 
 T = TypeVar("T")
 _Keys = Mapping[str, msgspec.Raw]
@@ -143,11 +143,11 @@ def _require_live(client: QueenClient, lease: str) -> None:
 
 def _operation(raw: msgspec.Raw, where: str) -> _Ack | _Push:
     given = _object(raw, where)
-    kind = _field({fold(key): value for key, value in given.items()}, "type", str, where)
+    kind = _field({fold_key(key): value for key, value in given.items()}, "type", str, where)
     try:
-        if fold(kind) == "ack":
+        if fold_key(kind) == "ack":
             return _ack(known_keys(given, _ACK_KEYS + _POPPED_KEYS, where, {}), where)
-        if fold(kind) == "push":
+        if fold_key(kind) == "push":
             return _push(known_keys(given, ("type", "items"), where, {}), where)
     except UsageError as error:
         raise ValidationError(f"{where}: {error}", suggestion=error.suggestion) from None

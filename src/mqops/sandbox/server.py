@@ -14,13 +14,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from mqops.brokers.backend import SettingValue
-from mqops.contexts.model import SANDBOX, Context, Policy
+from mqops.contexts.model import SANDBOX, Context, ContextPolicy
 from mqops.contexts.paths import StatePaths
 from mqops.embedded.server import LocalServer, running_server, start_server, stop_server
 from mqops.support import files
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
-POLICY = Policy(protected_topics=("payments",), reveal=True)
+POLICY = ContextPolicy(protected_topics=("payments",), reveal=True)
 # The first use may have to build nats-server.
 _LOCK_TIMEOUT = 900.0
 _MARKER = "seeded"
@@ -81,7 +81,7 @@ def _is_seeded(directory: Path) -> bool:
 
 
 def _settings(directory: Path, server: LocalServer) -> dict[str, SettingValue]:
-    token = remember(files.read_text(directory / _TOKEN_FILE))
+    token = register_secret(files.read_text(directory / _TOKEN_FILE))
     return {"natsServers": [server.url], "natsToken": token}
 
 
@@ -99,7 +99,7 @@ def _rebuild(directory: Path, notify: Notify) -> LocalServer:
     from mqops.sandbox.shop import seed_shop
 
     stop_server(directory)
-    with files.translating(f"clear {directory}"):
+    with files.io_errors(f"clear {directory}"):
         (directory / _MARKER).unlink(missing_ok=True)
         if directory.exists():
             shutil.rmtree(directory)

@@ -10,16 +10,16 @@ from contextlib import closing
 
 import msgspec
 
-from mqops.brokers.backend import Connection, SettingValue
+from mqops.brokers.backend import ConnectionSettings, SettingValue
 from mqops.brokers.model import Message, Seek, TopicSpec
-from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.consumers import Consumers
-from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.producing import Publisher
-from mqops.brokers.nats.topics import Streams
-from mqops.brokers.nats.wire import Request
+from mqops.brokers.nats.api import JetStreamApi
+from mqops.brokers.nats.consumers import NatsConsumers
+from mqops.brokers.nats.log import NatsLog
+from mqops.brokers.nats.producing import NatsPublisher
+from mqops.brokers.nats.topics import NatsStreams
+from mqops.brokers.nats.wire import NatsRequest
 from mqops.support.errors import BackendError
-from mqops.support.nats_protocol import Position
+from mqops.support.nats_protocol import DeliveryMetadata
 
 ORDERS = 3000
 BILLING_LAG = 1204
@@ -36,7 +36,7 @@ _PRICES = {"mug": 1200, "teapot": 3400, "kettle": 5900, "sencha": 850, "assam": 
 
 def seed_shop(settings: Mapping[str, SettingValue]) -> None:
     orders = _orders()
-    with closing(JetStream(Connection(settings, _TIMEOUT))) as api:
+    with closing(JetStreamApi(ConnectionSettings(settings, _TIMEOUT))) as api:
         shop = _Shop(api)
         shop.create_stream("dead-letters", [], _ADVISORIES)
         shop.create_stream("orders", orders)
@@ -57,11 +57,11 @@ def seed_shop(settings: Mapping[str, SettingValue]) -> None:
 
 
 class _Shop:
-    def __init__(self, api: JetStream) -> None:
+    def __init__(self, api: JetStreamApi) -> None:
         self._api = api
-        self._streams = Streams(api, Log(api))
-        self._consumers = Consumers(api, Log(api))
-        self._publisher = Publisher(api, [])
+        self._streams = NatsStreams(api, NatsLog(api))
+        self._consumers = NatsConsumers(api, NatsLog(api))
+        self._publisher = NatsPublisher(api, [])
 
     def create_stream(
         self, name: str, messages: Sequence[Message], subjects: tuple[str, ...] = ()
@@ -88,8 +88,8 @@ class _Shop:
             (delivery,) = self._api.wire.pull(pull, 1)
             if not delivery.reply_to:
                 return
-            offset = Position(delivery.reply_to).sequence
-            self._api.wire.exchange([Request(delivery.reply_to, verdict(offset))])
+            offset = DeliveryMetadata(delivery.reply_to).sequence
+            self._api.wire.exchange([NatsRequest(delivery.reply_to, verdict(offset))])
 
     def await_dead_letters(self) -> None:
         """Wait until the server has sent every advisory, which it does in its own time."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import mqops
 
 
-def build_facts() -> tuple[str, str]:
+def commit_and_build_time() -> tuple[str, str]:
     """The commit, known after an install from a git URL, and when the files were put in place."""
     package = Path(mqops.__file__)
     built = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(package.stat().st_mtime))

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 import yaml
 
 from mqops.support.documents import Loader
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 from mqops.support.yaml_text import as_yaml
 
 KeyPath = tuple[str, ...]
@@ -103,8 +103,8 @@ def _keys(node: yaml.Node, path: KeyPath, seen: set[int]) -> Iterator[tuple[int,
     seen.add(id(node))
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            yield key.start_mark.line, (*path, fold(key.value))
-            yield from _keys(value, (*path, fold(key.value)), seen)
+            yield key.start_mark.line, (*path, fold_key(key.value))
+            yield from _keys(value, (*path, fold_key(key.value)), seen)
     elif isinstance(node, yaml.SequenceNode):
         for index, item in enumerate(node.value):
             yield item.start_mark.line, (*path, _name(item, index))
@@ -114,6 +114,6 @@ def _keys(node: yaml.Node, path: KeyPath, seen: set[int]) -> Iterator[tuple[int,
 def _name(item: yaml.Node, index: int) -> str:
     """What tells a list's item apart, wherever it moves to."""
     if isinstance(item, yaml.MappingNode):
-        names = (str(value.value) for key, value in item.value if fold(key.value) == "name")
+        names = (str(value.value) for key, value in item.value if fold_key(key.value) == "name")
         return next(names, str(index))
     return item.value if isinstance(item, yaml.ScalarNode) else str(index)

@@ -180,7 +180,7 @@ def missing_extra(feature: str, extra: str) -> NotSupportedError:
     )
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Why something stopped, as a cause.
 
     A library's words are left out: they may quote a message.

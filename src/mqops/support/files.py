@@ -36,7 +36,7 @@ def io_error(doing: str, error: OSError) -> LocalIOError:
 
 
 @contextmanager
-def translating(doing: str) -> Iterator[None]:
+def io_errors(doing: str) -> Iterator[None]:
     """Turns an OSError into "cannot `doing`", with its cause and a next step."""
     try:
         yield
@@ -57,7 +57,7 @@ def open_private(path: Path, flags: int) -> int:
 
 
 def read_bytes(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES) -> bytes:
-    with translating(f"read {path}"):
+    with io_errors(f"read {path}"):
         stream = os.fdopen(open_private(path, os.O_RDONLY), "rb") if private else path.open("rb")
         with stream:
             data = stream.read(limit + 1)
@@ -91,7 +91,7 @@ def read_text(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES)
 
 
 def make_private_directory(path: Path) -> None:
-    with translating(f"create the directory {path}"):
+    with io_errors(f"create the directory {path}"):
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
@@ -114,13 +114,13 @@ def check_creatable(path: Path) -> None:
 
 
 @contextmanager
-def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[BinaryIO]:
+def atomic_writer(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[BinaryIO]:
     """A stream whose content appears at `path` only once the block has ended well."""
     if not replace:
         refuse_existing(path)
     temporary = path.with_name(f".{path.name[:100]}.{os.urandom(6).hex()}.tmp")
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | system.BINARY
-    with translating(f"write {path}"):
+    with io_errors(f"write {path}"):
         try:
             with os.fdopen(os.open(temporary, flags, 0o600), "wb") as stream:
                 if mode != 0o600:
@@ -139,7 +139,7 @@ def writing(path: Path, *, replace: bool = True, mode: int = 0o600) -> Iterator[
 
 
 def write_bytes(path: Path, data: bytes, *, replace: bool = True, mode: int = 0o600) -> None:
-    with writing(path, replace=replace, mode=mode) as stream:
+    with atomic_writer(path, replace=replace, mode=mode) as stream:
         stream.write(data)
 
 
@@ -158,7 +158,7 @@ def locked(path: Path, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
     make_private_directory(path.parent)
     # The file must stay: `audit verify` takes it as a sign that there was a log.
     lock = filelock.FileLock(lock_path(path), mode=0o600, preserve_lock_file=True)
-    with translating(f"lock {path}"):
+    with io_errors(f"lock {path}"):
         try:
             held = lock.acquire(timeout, poll_interval=0.005)
         except filelock.Timeout:

@@ -12,7 +12,7 @@ _Content = TypeVar("_Content")
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     """Encodes and decodes one kind of file. It writes `version`, and reads up to that."""
 
     name: str

@@ -49,7 +49,7 @@ def basic_auth(user: str, password: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True)
-class Reply:
+class HttpReply:
     """An HTTP response, read to its end. `origin` is the server's scheme, host and port."""
 
     status: int
@@ -124,7 +124,7 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         timeout: float | None = None,
         limit: int = MAX_REPLY_BYTES,
-    ) -> Reply:
+    ) -> HttpReply:
         """Sends one request. Build `path` with `segment`. None values leave the query."""
         timeout = timeout or self._timeout
         deadline = time.monotonic() + timeout
@@ -153,7 +153,7 @@ class HttpClient:
                 raise
             finally:
                 response.release_conn()
-        return Reply(response.status, response.headers, content, self.origin)
+        return HttpReply(response.status, response.headers, content, self.origin)
 
     def close(self) -> None:
         self._pool.close()

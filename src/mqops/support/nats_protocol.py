@@ -17,7 +17,7 @@ class NatsProtocolError(ValueError):
     """The peer does not speak NATS."""
 
 
-class Message:
+class NatsMessage:
     """One message. `headers` is the raw header block, and is empty when there is none."""
 
     __slots__ = ("headers", "payload", "reply", "subject")
@@ -37,7 +37,7 @@ class Message:
         return int(code) if code.isdigit() else 0
 
 
-class Parser:
+class NatsParser:
     """Splits a server's bytes into runs of messages, with their subscription id, and control lines.
 
     `missing` is the number of bytes that the message being read still lacks, or 0 between messages.
@@ -45,7 +45,7 @@ class Parser:
 
     def __init__(
         self,
-        on_messages: Callable[[str, list[Message]], None],
+        on_messages: Callable[[str, list[NatsMessage]], None],
         on_control: Callable[[str], None],
         max_message: int = MAX_MESSAGE,
     ) -> None:
@@ -75,7 +75,7 @@ class Parser:
     def _parse(self, data: bytes) -> int:
         size = len(data)
         position = 0
-        run: list[Message] = []
+        run: list[NatsMessage] = []
         run_sid = ""
         self.missing = 0
         while position < size:
@@ -103,13 +103,15 @@ class Parser:
                 self.missing = end + 2 - size
                 break
             if first == 77:
-                message = Message(fields[1], fields[3] if count > 4 else "", b"", data[start:end])
+                message = NatsMessage(
+                    fields[1], fields[3] if count > 4 else "", b"", data[start:end]
+                )
             else:
                 body = start + int(fields[count - 2])
                 if body < start or body > end:
                     raise NatsProtocolError("impossible header size")
                 reply = fields[3] if count > 5 else ""
-                message = Message(fields[1], reply, data[start:body], data[body:end])
+                message = NatsMessage(fields[1], reply, data[start:body], data[body:end])
             if fields[2] != run_sid:
                 if run:
                     self._on_messages(run_sid, run)
@@ -149,7 +151,7 @@ def decode_headers(block: bytes) -> list[tuple[str, str]]:
     return pairs
 
 
-class Position:
+class DeliveryMetadata:
     """The sequences and counts that JetStream puts in a delivery's reply subject."""
 
     __slots__ = ("consumer_sequence", "deliveries", "pending", "sequence", "timestamp")

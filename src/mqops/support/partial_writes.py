@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NoReturn
 
-from mqops.support.errors import PartialFailureError, explain, leaves_doubt
+from mqops.support.errors import PartialFailureError, describe_error, leaves_doubt
 from mqops.support.text import plural
 
 
@@ -43,7 +43,7 @@ class PartialWrite:
             succeeded=list(self.succeeded),
             uncertain=uncertain,
             failed=[*(() if in_doubt else self.attempted), *self.failed],
-            cause=explain(error),
+            cause=describe_error(error),
             suggestion=self.suggestion,
         ) from error
 

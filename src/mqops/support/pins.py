@@ -67,7 +67,7 @@ class PinStore:
     def pins(self) -> list[Pin]:
         return [pin for path in self._paths for _, pin in _lines(path) if pin]
 
-    def binding(self, address: Address) -> list[Pin]:
+    def pins_for(self, address: Address) -> list[Pin]:
         """The pins for that port, and those for the whole host."""
         named = Address(address.host.lower().rstrip("."), address.port)
         return [pin for pin in self.pins() if pin.address in (str(named), named.host)]
@@ -90,7 +90,7 @@ class PinStore:
                 self._notify(f"TOFU: pinned the TLS key of {address} ({offered.fingerprint})")
 
     def _is_known(self, address: Address, offered: Pin) -> bool:
-        held = self.binding(address)
+        held = self.pins_for(address)
         for path in self._paths:
             in_file = [pin for pin in held if pin.path == path]
             if in_file and all(pin.key != offered.key for pin in in_file):

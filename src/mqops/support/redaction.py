@@ -29,14 +29,14 @@ _known: set[str] = set()
 _names: deque[str] = deque(maxlen=256)
 
 
-def remember(secret: str) -> str:
+def register_secret(secret: str) -> str:
     """Registers a secret for `redact` to hide, and returns it."""
     if len(secret) >= _SHORTEST_SECRET:
         _known.add(secret)
     return secret
 
 
-def remember_name(name: str) -> None:
+def register_name(name: str) -> None:
     """Registers the name of something that is being worked on, for `redact` to leave as it is."""
     if len(name) >= _SHORTEST_SECRET and name not in _names.copy():
         _names.append(name)

@@ -10,7 +10,7 @@ K = TypeVar("K")
 V = TypeVar("V")
 
 
-def fold(key: object) -> str:
+def fold_key(key: object) -> str:
     return str(key).strip().lower().replace("-", "").replace("_", "")
 
 
@@ -21,12 +21,12 @@ def known_keys(
 
     With `others`, an unknown key goes there instead, unless it looks like a typo.
     """
-    spellings = {fold(name): name for name in known}
+    spellings = {fold_key(name): name for name in known}
     found: dict[str, V] = {}
     for key, value in given.items():
-        name = spellings.get(fold(key))
+        name = spellings.get(fold_key(key))
         if name is None:
-            close = difflib.get_close_matches(fold(key)[:80], spellings, n=1, cutoff=0.75)
+            close = difflib.get_close_matches(fold_key(key)[:80], spellings, n=1, cutoff=0.75)
             if others is not None and not close:
                 others[key] = value
                 continue

@@ -33,7 +33,7 @@ _logger.propagate = False
 
 
 @dataclass(frozen=True)
-class Report:
+class CommandTelemetry:
     """One finished command. `labels` go on all signals; many-valued `attributes` on the span."""
 
     service: str
@@ -46,13 +46,13 @@ class Report:
     attributes: Mapping[str, str | bool]
 
 
-def send(report: Report, traces: str, metrics: str, *, insecure: bool) -> bool:
+def send(report: CommandTelemetry, traces: str, metrics: str, *, insecure: bool) -> bool:
     """Exports a report, and says whether all was taken in time. An empty endpoint is left out."""
     service = {"service.name": report.service, "service.version": __version__}
     taken: list[bool] = []
 
     def attempt(
-        export: Callable[[Report, Resource, str], bool], endpoint: str, signal: str
+        export: Callable[[CommandTelemetry, Resource, str], bool], endpoint: str, signal: str
     ) -> None:
         try:
             taken.append(export(report, Resource.create(service), _url(endpoint, signal, insecure)))
@@ -75,7 +75,7 @@ def _url(endpoint: str, signal: str, insecure: bool) -> str:
     return f"{url.rstrip('/').removesuffix('/v1/traces').removesuffix('/v1/metrics')}/v1/{signal}"
 
 
-def _span(report: Report, resource: Resource, url: str) -> bool:
+def _span(report: CommandTelemetry, resource: Resource, url: str) -> bool:
     spans = InMemorySpanExporter()
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(spans))
@@ -94,7 +94,7 @@ def _span(report: Report, resource: Resource, url: str) -> bool:
     return not sampled or exporter.export(sampled) is SpanExportResult.SUCCESS
 
 
-def _metrics(report: Report, resource: Resource, url: str) -> bool:
+def _metrics(report: CommandTelemetry, resource: Resource, url: str) -> bool:
     reader = InMemoryMetricReader()
     provider = MeterProvider(metric_readers=[reader], resource=resource, shutdown_on_exit=False)
     meter = provider.get_meter("mqops")

@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.kafka.spec import SPEC
 from tests.brokers.kafka.parts import Parts, acl_flags
 from tests.commands import mqgov, mqgov_json
@@ -23,7 +23,7 @@ def connect():
 
     def build(brokers, timeout=60.0, pins=None, **settings):
         values = {"kafkaBrokers": brokers.split(","), **settings}
-        opened.append(SPEC.build(Connection(values, timeout, pins)))
+        opened.append(SPEC.build(ConnectionSettings(values, timeout, pins)))
         return Parts(opened[-1])
 
     yield build

@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import AclBinding, Count, Message, Seek, Span, TopicSpec
 from mqops.support import errors
 from tests.brokers.kafka import parts
@@ -68,7 +68,7 @@ def test_a_compact_only_topic_cannot_be_purged(ours, kafka, new_topic):
     kafka.send(name, numbered(2))
     topic, spans = ours.everything(name)
     preview = ours.preview_purge(topic, spans, False)
-    assert "cleanup.policy" in preview.advice.blockers[0]
+    assert "cleanup.policy" in preview.preflight.blockers[0]
     with pytest.raises(errors.BackendError, match="POLICY_VIOLATION"):
         ours.purge(topic, preview.cuts)
 
@@ -77,8 +77,8 @@ def test_settings_change_one_at_a_time(ours, kafka, new_topic):
     topic = ours.describe_topic(new_topic(settings={"segment.ms": "777777", "flush.ms": "5"}))
     before = kafka.settings(topic.name)
     changes = {"max.message.bytes": "2000", "flush.ms": None, "cleanup.policy": "delete, compact"}
-    assert ours.preview_config(topic, changes, False).advice.blockers == ()
-    assert ours.preview_config(topic, {"flush.ms": "soon"}, False).advice.blockers
+    assert ours.preview_config(topic, changes, False).preflight.blockers == ()
+    assert ours.preview_config(topic, {"flush.ms": "soon"}, False).preflight.blockers
     assert kafka.settings(topic.name) == before
     for _ in range(2):
         ours.alter_config(topic, changes)
@@ -116,7 +116,7 @@ def test_what_a_setting_puts_at_risk(ours, kafka, new_topic, settings, changes, 
 
 
 def redrive(ours, dlq, target, limit=100, spans=None):
-    job = Redrive(
+    job = RedriveJob(
         spans,
         limit,
         2,
@@ -194,8 +194,8 @@ def test_previews_name_the_rights_that_a_user_lacks(ours, connect, kafka, kafka_
     assert guest.progress(group, topic, False)[0].lag == Count(2, "upper-bound")
     with pytest.raises(errors.AuthError):
         guest.progress(group, topic, True)
-    assert len(guest.preview_reset(group, topic, [Seek(0, 3)], False).advice.blockers) == 2
-    assert "delete operation" in guest.preview_purge(topic, spans, False).advice.blockers[0]
+    assert len(guest.preview_reset(group, topic, [Seek(0, 3)], False).preflight.blockers) == 2
+    assert "delete operation" in guest.preview_purge(topic, spans, False).preflight.blockers[0]
     assert "write operation" in guest.check_message(topic, Message()).blockers[0]
     assert guest.check_delete(topic).blockers
     with pytest.raises(errors.AuthError):

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from mqops.brokers.model import Message, Schema, Topic, Verdict
+from mqops.brokers.model import CompatibilityVerdict, Message, Schema, Topic
 from mqops.support import errors
 from tests.commands import mqgov_json
 from tests.http_stub import stub
@@ -88,7 +88,9 @@ def test_a_level_that_may_not_be_read_is_left_to_the_registry(registry):
         f"{check}?verbose=true": {"is_compatible": False, "messages": ["not with version 1"]},
     }
     ours, _ = registry(replies)
-    assert ours.check_schema(candidate, None) == Verdict(False, ("not with version 1",))
+    assert ours.check_schema(candidate, None) == CompatibilityVerdict(
+        False, ("not with version 1",)
+    )
     replies[f"{check}?verbose=true"] = 405, b""
     with pytest.raises(errors.AuthError, match="compatibility level"):
         ours.check_schema(candidate, None)
@@ -155,6 +157,6 @@ def test_soft_deleted_and_hidden_referrers_block_a_permanent_delete(registry):
             "/schemas/ids/8/versions?subject=:.eu:&deleted=true": FORBIDDEN,
         }
     )
-    assert ours.preview_schema_deletion(":.eu:s", 1, False).advice.blockers == ()
-    [blocker] = ours.preview_schema_deletion(":.eu:s", 1, True).advice.blockers
+    assert ours.preview_schema_deletion(":.eu:s", 1, False).preflight.blockers == ()
+    [blocker] = ours.preview_schema_deletion(":.eu:s", 1, True).preflight.blockers
     assert ":.eu:user version 3 (soft-deleted) and the schema with id 8" in blocker

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.kafka.sasl import login_for, scram
 from mqops.brokers.model import Topic, TopicSpec
 from mqops.support import errors
@@ -58,7 +58,9 @@ def test_scram_matches_rfc_7677_and_checks_the_server():
 
 
 def first_words(command, timeout=60):
-    return next(login_for(Connection({"kafkaTokenCommand": command}, timeout), True).begin())
+    return next(
+        login_for(ConnectionSettings({"kafkaTokenCommand": command}, timeout), True).begin()
+    )
 
 
 def python(code):

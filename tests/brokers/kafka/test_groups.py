@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 from mqops.brokers.kafka import log
-from mqops.brokers.model import Count, Move, Seek
+from mqops.brokers.model import Count, Seek, SeekEffect
 from mqops.support.errors import AlreadyExistsError, BackendError, NotFoundError, UsageError
 from tests.brokers.kafka import parts
 from tests.brokers.kafka.parts import numbered
@@ -30,7 +30,7 @@ def test_markers_and_aborted_records_are_not_lag(ours, kafka, new_topic, group):
         assert (row.oldest_unread is None) == (lag == 0)
     for offset, skipped, replayed in [(9, 3, 0), (0, 0, 1), (1, 0, 0)]:
         preview = ours.preview_reset(group, topic, [Seek(0, offset)], False)
-        assert preview.moves == (Move(0, Count(skipped), Count(replayed)),)
+        assert preview.moves == (SeekEffect(0, Count(skipped), Count(replayed)),)
 
 
 def test_commits_that_are_missing_expired_or_past_the_end(ours, kafka, new_topic, group):
@@ -45,11 +45,11 @@ def test_commits_that_are_missing_expired_or_past_the_end(ours, kafka, new_topic
 
     preview = ours.preview_reset(group, topic, [Seek(each, 8) for each in range(3)], False)
     assert preview.moves == (
-        Move(0, Count.unknown(), Count.unknown()),
-        Move(1, Count(2), Count(0)),
-        Move(2, Count(0), Count(2)),
+        SeekEffect(0, Count.unknown(), Count.unknown()),
+        SeekEffect(1, Count(2), Count(0)),
+        SeekEffect(2, Count(0), Count(2)),
     )
-    no_commit, expired, astray = preview.advice.warnings
+    no_commit, expired, astray = preview.preflight.warnings
     assert "no commit on partition 0" in no_commit
     assert "before the retained range of partition 1" in expired
     assert "beyond the end of partition 2" in astray
@@ -93,7 +93,7 @@ def test_a_live_member_is_named_and_stops_every_change(ours, kafka, new_topic, g
     kafka.send(name, numbered(3))
     kafka.commit(group, name, {0: 1})
     topic, seeks = ours.describe_topic(name), [Seek(0, 3)]
-    assert ours.preview_reset(group, topic, seeks, False).advice.blockers == ()
+    assert ours.preview_reset(group, topic, seeks, False).preflight.blockers == ()
     with kafka.member(group, name, protocol):
         described = ours.describe_group(group, None)
         (member,) = described.members
@@ -102,7 +102,7 @@ def test_a_live_member_is_named_and_stops_every_change(ours, kafka, new_topic, g
         preview = ours.preview_reset(group, topic, seeks, False)
         assert preview.moves[0].skipped == Count(2)
         assert member.id.startswith("worker-")
-        assert member.id in preview.advice.blockers[0]
+        assert member.id in preview.preflight.blockers[0]
         for scope in (None, topic):
             assert ours.check_delete_group(described, scope).blockers
             with pytest.raises(BackendError, match=re.escape(member.id)):

@@ -64,7 +64,7 @@ def test_an_open_transaction_hides_what_follows_it(ours, kafka, new_topic):
         assert (topic.partitions[0].stable_end, topic.partitions[0].end) == (2, 6)
         assert len(list(ours.read(topic, spans))) == 2
         assert ours.count(topic, spans, True) == [Count(6, "upper-bound")]
-        assert "transaction is open" in ours.preview_purge(topic, spans, True).advice.warnings[0]
+        assert "transaction is open" in ours.preview_purge(topic, spans, True).preflight.warnings[0]
     assert ours.count(*ours.everything(name), True) == [Count(6)]
 
 

@@ -4,7 +4,14 @@ import json
 
 import pytest
 
-from mqops.brokers.model import Message, Schema, SchemaDeletion, SchemaReference, Topic, Verdict
+from mqops.brokers.model import (
+    CompatibilityVerdict,
+    Message,
+    Schema,
+    SchemaDeletion,
+    SchemaReference,
+    Topic,
+)
 from mqops.support import errors
 from mqops.support.http import basic_auth
 from mqops.support.pins import PinStore
@@ -44,7 +51,7 @@ def test_verdicts_come_from_the_registry(registry, apicurio_server, subject):
     for version, schema in [(1, avro(subject, ID)), (2, avro(subject, ID, NOTE))]:
         assert ours.register_schema(schema).version == version
     assert ours.register_schema(avro(subject, ID)).version == 1
-    assert ours.check_schema(avro(subject, NOTE), None) == Verdict(True)
+    assert ours.check_schema(avro(subject, NOTE), None) == CompatibilityVerdict(True)
     breaking = avro(subject, ID, {"name": "total", "type": "long"})
     assert not ours.check_schema(breaking, None).compatible
     with pytest.raises(errors.ValidationError) as refusal:
@@ -82,7 +89,7 @@ def test_a_deletion_says_what_really_happened(registry, request, subject, server
     assert call(f"{url}/subjects/{subject}/versions?deleted=true") == [1]
 
     soft = ours.preview_schema_deletion(subject, None, False)
-    assert "permanent" in soft.advice.warnings[0]
+    assert "permanent" in soft.preflight.warnings[0]
     assert ours.delete_schema(soft).permanent != has_soft_delete
     assert subject not in call(f"{url}/subjects")
     if has_soft_delete:
@@ -138,7 +145,7 @@ def test_a_check_sends_the_references_and_brings_the_reasons(registry):
     with stub(answer) as url:
         verdict = registry(url).check_schema(schema, 2)
     reason = "/compatibility/subjects/a%2Fb/versions/2?verbose=true with address 1"
-    assert verdict == Verdict(False, (reason,))
+    assert verdict == CompatibilityVerdict(False, (reason,))
 
 
 def test_a_404_from_something_else_is_not_a_missing_subject(registry):

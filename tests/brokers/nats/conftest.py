@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats.backend import NatsBackend
 from tests.brokers.parts import Parts
 from tests.contract.driver import unique
@@ -26,7 +26,7 @@ def driver(jetstream):
 
 @pytest.fixture
 def backend(jetstream):
-    with closing(NatsBackend(Connection({"natsServers": [jetstream.url]}, 60))) as backend:
+    with closing(NatsBackend(ConnectionSettings({"natsServers": [jetstream.url]}, 60))) as backend:
         yield Parts(backend)
 
 

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats import api
 from mqops.brokers.nats.backend import NatsBackend
 from mqops.support.errors import AuthError, NetworkError
@@ -128,7 +128,9 @@ def test_a_pin_for_the_whole_host_forbids_plain_text_too(tmp_path):
     pins.write_text(Pin("127.0.0.1", b"a key", pins).line())
     pins.chmod(0o600)
     with serve(tmp_path / "plain", "trace: true") as server:
-        connection = Connection({"natsServers": [server.url]}, 60, pins=PinStore([pins], print))
+        connection = ConnectionSettings(
+            {"natsServers": [server.url]}, 60, pins=PinStore([pins], print)
+        )
         with closing(NatsBackend(connection)) as backend, pytest.raises(AuthError) as refusal:
             backend.identify()
         assert refusal.value.suggestion.endswith("tls forget 127.0.0.1")
@@ -140,7 +142,7 @@ def test_a_server_that_is_only_advertised_gets_no_login(tmp_path):
         address = other.url.removeprefix("nats://")
         with impostor(b'INFO {"connect_urls":["%b"]}\r\nPONG\r\n' % address.encode()) as port:
             settings = {"natsServers": [f"127.0.0.1:{port}"], "natsToken": "the-secret"}
-            with closing(NatsBackend(Connection(settings, 60))) as backend:
+            with closing(NatsBackend(ConnectionSettings(settings, 60))) as backend:
                 _, advertised = backend.check_nodes()
         assert advertised.error is None and "CONNECT" not in other.output()
 
@@ -192,7 +194,7 @@ def test_a_dead_server_is_passed_over_and_doctor_names_it(jetstream):
 
 def test_a_server_that_stalls_ends_the_call_and_is_dialled_again(tmp_path, monkeypatch):
     with serve(tmp_path) as server:
-        backend = NatsBackend(Connection({"natsServers": [server.url]}, 60))
+        backend = NatsBackend(ConnectionSettings({"natsServers": [server.url]}, 60))
         with closing(backend):
             assert Parts(backend).list_topics() == []
             monkeypatch.setattr(backend._api.wire, "_timeout", 0.2)

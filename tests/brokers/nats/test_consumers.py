@@ -4,7 +4,7 @@ import pytest
 
 from mqops.brokers.model import Count, Seek
 from mqops.brokers.nats import log
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.support.errors import BackendError, NotFoundError
 from tests.contract.driver import Record
 from tests.servers.processes import wait_until
@@ -34,7 +34,7 @@ def agrees(count, truth):
 @pytest.fixture(params=["in place", "created again"])
 def any_server(request, monkeypatch):
     if request.param == "created again":
-        monkeypatch.setattr(JetStream, "is_at_least", lambda _, *version: version <= (2, 10))
+        monkeypatch.setattr(JetStreamApi, "is_at_least", lambda _, *version: version <= (2, 10))
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -105,7 +105,7 @@ def test_a_target_past_the_end_does_not_skip_future_messages(backend, driver, na
 def test_a_consumer_that_cannot_move_is_created_again(backend, driver, name, start):
     fill(driver, name, 5)
     driver.create_group("g", name, max_deliver=7, **start)
-    assert "created again" in preview(backend, name, 2).advice.warnings[0]
+    assert "created again" in preview(backend, name, 2).preflight.warnings[0]
     reset(backend, name, 2)
     assert driver.consumer("g", name)["config"]["max_deliver"] == 7
     assert sequences(driver.pull("g", name)) == {2, 3, 4, 5}
@@ -118,14 +118,14 @@ def test_it_is_not_created_again_under_a_waiting_client(backend, driver, name):
     driver.run(driver.client.publish(f"$JS.API.CONSUMER.MSG.NEXT.{name}.g", b"1", inbox.subject))
     wait_until(lambda: driver.consumer("g", name)["num_waiting"], "the pull")
     assert backend.describe_group("g", backend.describe_topic(name)).state == "active"
-    assert "stop its clients" in preview(backend, name, 1).advice.blockers[0]
+    assert "stop its clients" in preview(backend, name, 1).preflight.blockers[0]
 
 
 def test_it_is_never_created_again_where_that_deletes_messages(backend, driver, name):
     driver.create_topic(name, retention="interest")
     driver.create_group("g", name, deliver_policy="new")
     driver.send(name, [Record(b"kept")] * 3)
-    assert "interest" in preview(backend, name, 2).advice.blockers[0]
+    assert "interest" in preview(backend, name, 2).preflight.blockers[0]
     with pytest.raises(BackendError):
         reset(backend, name, 2)
     assert driver.state(name)["messages"] == 3
@@ -141,7 +141,7 @@ def test_the_preview_says_what_becomes_of_skipped_messages(
     driver.create_group("g", name)
     driver.send(name, [Record(b"job")] * 5)
     planned = preview(backend, name, 4)
-    assert planned.moves[0].skipped == Count(3) and fate in planned.advice.warnings[0]
+    assert planned.moves[0].skipped == Count(3) and fate in planned.preflight.warnings[0]
     reset(backend, name, 4)
     wait_until(lambda: driver.state(name)["messages"] == left, "retention")
     assert sequences(driver.pull("g", name)) == {4, 5}

@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import Count
 from tests.contract.driver import Record
 from tests.contract.harness import APPROVED
@@ -11,7 +11,7 @@ RECORDS = [Record(b"%d" % number, b"key-%d" % number, (("h", b"1"),)) for number
 
 def redrive(backend, dlq, target, chosen=lambda letter: True):
     topic = backend.describe_topic(target)
-    job = Redrive(
+    job = RedriveJob(
         None, 100, 10, lambda letter: topic if chosen(letter) else None, lambda *call: call[2]()
     )
     return list(backend.redrive(backend.resolve_dlq(dlq, None, None), job))
@@ -51,8 +51,8 @@ def test_chosen_letters_move_and_the_others_stay(backend, driver, name):
 def test_a_letter_without_its_message_stays(backend, driver, name):
     dlq, _ = driver.dead_letter(RECORDS, retention="workqueue")
     driver.create_topic(name)
-    advice = backend.check_redrive(backend.resolve_dlq(dlq, None, None), [])
-    assert "No message is left for 3 letters" in advice.warnings[0]
+    preflight = backend.check_redrive(backend.resolve_dlq(dlq, None, None), [])
+    assert "No message is left for 3 letters" in preflight.warnings[0]
     assert redrive(backend, dlq, name) == []
     assert (driver.state(dlq)["messages"], driver.state(name)["messages"]) == (3, 0)
 

@@ -3,15 +3,15 @@
 import pytest
 
 from mqops.brokers.model import Message
-from mqops.brokers.nats.wire import Reply, Wire
+from mqops.brokers.nats.wire import NatsConnection, NatsReply
 from mqops.support.errors import PartialFailureError
 from tests.contract.driver import Record
 
 
 def tamper(monkeypatch, alter):
-    exchange = Wire.exchange
+    exchange = NatsConnection.exchange
     monkeypatch.setattr(
-        Wire,
+        NatsConnection,
         "exchange",
         lambda wire, requests: list(map(alter, requests, exchange(wire, requests))),
     )
@@ -19,7 +19,9 @@ def tamper(monkeypatch, alter):
 
 def test_a_message_that_another_subscriber_answers_is_uncertain(backend, driver, name, monkeypatch):
     driver.create_topic(name)
-    tamper(monkeypatch, lambda sent, reply: Reply(b"", b"hi") if sent.payload == b"2" else reply)
+    tamper(
+        monkeypatch, lambda sent, reply: NatsReply(b"", b"hi") if sent.payload == b"2" else reply
+    )
     with pytest.raises(PartialFailureError) as failure:
         backend.produce(backend.describe_topic(name), [Message(body=b"1"), Message(body=b"2")])
     assert driver.state(name)["messages"] == 2
@@ -29,7 +31,7 @@ def test_a_message_that_another_subscriber_answers_is_uncertain(backend, driver,
 def test_a_dlq_purge_that_stops_halfway_says_so(backend, driver, monkeypatch):
     dlq = backend.resolve_dlq(driver.dead_letter([Record(b"1")])[0], None, None)
     cuts = backend.preview_dlq_purge(dlq, False).cuts
-    refusal = Reply(b"", b'{"error": {"code": 500}}')
+    refusal = NatsReply(b"", b'{"error": {"code": 500}}')
     tamper(monkeypatch, lambda sent, reply: refusal if b"TERMINATED" in sent.payload else reply)
     with pytest.raises(PartialFailureError) as failure:
         backend.purge_dlq(dlq, cuts)

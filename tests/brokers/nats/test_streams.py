@@ -77,7 +77,7 @@ def test_a_purge_spares_what_arrived_since(backend, driver, name):
 def test_locks_are_named_beforehand(backend, driver, name):
     driver.create_topic(name, deny_purge=True)
     topic = backend.describe_topic(name)
-    assert "deny_purge" in backend.preview_purge(topic, None, False).advice.blockers[0]
+    assert "deny_purge" in backend.preview_purge(topic, None, False).preflight.blockers[0]
     assert "does not stop" in backend.check_delete(topic).warnings[0]
 
 
@@ -145,7 +145,7 @@ def test_a_setting_says_what_it_puts_at_risk(backend, driver, name, changes, at_
         driver.publish(f"{name}.{kind}", Record(b"x"))
     topic = backend.describe_topic(name)
     planned = backend.preview_config(topic, changes, False)
-    assert (planned.at_risk, planned.advice.blockers) == (at_risk, ())
+    assert (planned.at_risk, planned.preflight.blockers) == (at_risk, ())
     backend.alter_config(topic, changes)
     wait_until(lambda: driver.state(name)["messages"] == left, "the limit")
     assert driver.api(f"STREAM.INFO.{name}")["config"]["metadata"]["team"] == "shop"
@@ -161,7 +161,7 @@ def test_a_setting_says_what_it_puts_at_risk(backend, driver, name, changes, at_
 def test_a_setting_that_the_server_refuses_is_blocked(backend, driver, name, changes):
     driver.create_topic(name, deny_purge=True)
     topic = backend.describe_topic(name)
-    assert backend.preview_config(topic, changes, False).advice.blockers
+    assert backend.preview_config(topic, changes, False).preflight.blockers
     with pytest.raises(BackendError):
         backend.alter_config(topic, changes)
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.model import Message, Span
 from mqops.brokers.pulsar.spec import SPEC
 from mqops.support import times
@@ -31,7 +31,7 @@ def digests_of(records):
 def backend(pulsar):
     server = pulsar.server
     urls = {"pulsarServiceUrl": server.service_url, "pulsarAdminUrl": server.admin_url}
-    with closing(SPEC.build(Connection({**urls, "password": server.token}, 60))) as backend:
+    with closing(SPEC.build(ConnectionSettings({**urls, "password": server.token}, 60))) as backend:
         yield Parts(backend)
 
 

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.model import Schema, SchemaDeletion, Seek, Topic
 from mqops.brokers.pulsar import commands
 from mqops.brokers.pulsar.commands import CommandType
@@ -76,7 +76,7 @@ def mock(stack):
 def connect(stack):
     def build(hosts, timeout=60, **settings):
         urls = {"pulsarAdminUrl": f"http://{hosts}", "pulsarServiceUrl": f"pulsar://{hosts}"}
-        connection = Connection({**urls, "password": "the-token", **settings}, timeout)
+        connection = ConnectionSettings({**urls, "password": "the-token", **settings}, timeout)
         return Parts(stack.enter_context(closing(SPEC.build(connection))))
 
     return build
@@ -148,7 +148,7 @@ def test_a_redirect_loop_ends(mock, connect):
 def look_up(first, trusted):
     settings = {"pulsarServiceUrl": f"pulsar://{first.address}", "pulsarTrustedHosts": trusted}
     links = PulsarConnectionPool(
-        PulsarEndpoints.of(Connection(settings)).service, "the-token", 60, None
+        PulsarEndpoints.of(ConnectionSettings(settings)).service, "the-token", 60, None
     )
     with closing(links), links.to_owner("orders"):
         pass
@@ -174,7 +174,9 @@ def test_a_lookup_loop_ends(mock):
 def test_a_redirect_never_leaves_tls():
     settings = {"pulsarAdminUrl": "https://127.0.0.1:1", "pulsarTrustedHosts": ["*"]}
     with pytest.raises(AuthError, match="not a https:// URL"):
-        PulsarEndpoints.of(Connection(settings)).admin.trusted_address("http://127.0.0.1:1/admin")
+        PulsarEndpoints.of(ConnectionSettings(settings)).admin.trusted_address(
+            "http://127.0.0.1:1/admin"
+        )
 
 
 def test_the_next_host_is_asked_when_one_is_down(mock, connect):
@@ -248,7 +250,7 @@ def test_an_unclear_answer_is_never_compatible(mock, connect, answer):
 )
 def test_settings_that_contradict_each_other_are_refused(settings):
     with pytest.raises(UsageError) as raised:
-        SPEC.build(Connection(settings))
+        SPEC.build(ConnectionSettings(settings))
     assert "secret" not in str(raised.value)
 
 
@@ -257,9 +259,11 @@ def test_a_url_that_is_left_out_follows_the_other():
         return service.scheme, [str(address) for address in service.addresses]
 
     admin = PulsarEndpoints.of(
-        Connection({"pulsarServiceUrl": "pulsar+ssl://a.test,b.test:1"})
+        ConnectionSettings({"pulsarServiceUrl": "pulsar+ssl://a.test,b.test:1"})
     ).admin
     assert places(admin) == ("https", ["a.test:8443", "b.test:8443"])
-    service = PulsarEndpoints.of(Connection({"pulsarAdminUrl": "http://a.test/pulsar"})).service
+    service = PulsarEndpoints.of(
+        ConnectionSettings({"pulsarAdminUrl": "http://a.test/pulsar"})
+    ).service
     assert places(service) == ("pulsar", ["a.test:6650"])
-    assert places(PulsarEndpoints.of(Connection({})).admin) == ("http", ["127.0.0.1:8080"])
+    assert places(PulsarEndpoints.of(ConnectionSettings({})).admin) == ("http", ["127.0.0.1:8080"])

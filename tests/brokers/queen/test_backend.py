@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.model import Count, Message, Seek, Span, TopicSpec
 from mqops.brokers.queen.spec import SPEC
 from mqops.support import times
@@ -30,7 +30,7 @@ class Mqgov:
 
     def __init__(self, outside):
         self.backend = SPEC.build(
-            Connection({"queenServer": outside.url, "queenToken": outside.token})
+            ConnectionSettings({"queenServer": outside.url, "queenToken": outside.token})
         )
 
     def __getattr__(self, name):
@@ -46,7 +46,7 @@ class Mqgov:
     def move(self, group, queue, seek):
         topic = self.describe_topic(queue)
         preview = self.preview_reset(group, topic, [seek], False)
-        if not preview.advice.blockers:
+        if not preview.preflight.blockers:
             self.reset(group, topic, [seek])
         return preview
 
@@ -65,7 +65,7 @@ def mqgov(queen):
 
 def test_identifying_checks_the_token(queen, mqgov):
     assert mqgov.backend.identify().version == "1.3.0"
-    stranger = SPEC.build(Connection({"queenServer": queen.url}))
+    stranger = SPEC.build(ConnectionSettings({"queenServer": queen.url}))
     assert isinstance(stranger.check_nodes()[0].error, AuthError)
     stranger.close()
     assert mqgov.backend.find(can.Purger) is None
@@ -139,9 +139,9 @@ def test_any_offset_is_reached_even_inside_a_batch(queen, mqgov):
 def test_a_lease_blocks_only_the_move_that_takes_two_steps(queen, mqgov):
     queue = queen.filled(5)
     queen.lease(queue, "g")
-    assert "stop the group" in mqgov.move("g", queue, Seek("Default", 3)).advice.blockers[0]
+    assert "stop the group" in mqgov.move("g", queue, Seek("Default", 3)).preflight.blockers[0]
     assert mqgov.describe_group("g", mqgov.describe_topic(queue)).members[0].id == "lease-1"
-    assert "voids" in mqgov.move("g", queue, Seek("Default", 5)).advice.warnings[0]
+    assert "voids" in mqgov.move("g", queue, Seek("Default", 5)).preflight.warnings[0]
     assert queen.pending(queue, "g") == 0
 
 
@@ -153,7 +153,7 @@ def test_beyond_the_window_the_ends_and_times_still_work(queen, mqgov):
     queen.age(queue, 2)
     saved = mqgov.position("g", queue)
     assert (saved.position.offset, saved.lag, saved.restorable) == (4, Count(5), "approximate")
-    assert mqgov.move("g", queue, Seek("Default", 5)).advice.blockers
+    assert mqgov.move("g", queue, Seek("Default", 5)).preflight.blockers
     assert mqgov.move("g", queue, Seek("Default", 9)).moves[0].skipped == Count(5)
     assert mqgov.move("g", queue, saved.position).moves[0].replayed == Count(6)
     assert len(queen.consume(queue, "g")) == 6

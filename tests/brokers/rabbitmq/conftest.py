@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.backend import RabbitBackend
 from tests.brokers.parts import Parts
 from tests.contract.driver import unique
@@ -24,7 +24,7 @@ def backend(driver):
         "rabbitmqManagementUrl": server.management_url,
         "rabbitmqVhost": driver.vhost,
     }
-    with closing(RabbitBackend(Connection(settings, 60))) as backend:
+    with closing(RabbitBackend(ConnectionSettings(settings, 60))) as backend:
         yield Parts(backend)
 
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.backend import RabbitBackend
 from mqops.contexts.paths import StatePaths
 from tests.brokers.faults import impostor
@@ -38,7 +38,9 @@ def test_a_wrong_password_is_refused_by_both_endpoints(broker, monkeypatch):
     assert broker.run("--timeout", "1h", "topic", "list").error["code"] == "AUTH_FAILED"
     server = broker.driver.server
     urls = {"rabbitmqAmqpUrl": server.url, "rabbitmqManagementUrl": server.management_url}
-    with closing(RabbitBackend(Connection(urls | {"password": "wrong-one"}, 3600))) as backend:
+    with closing(
+        RabbitBackend(ConnectionSettings(urls | {"password": "wrong-one"}, 3600))
+    ) as backend:
         assert [check.error.code for check in backend.check_nodes()] == ["AUTH_FAILED"] * 2
 
 

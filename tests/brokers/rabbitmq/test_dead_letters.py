@@ -3,7 +3,7 @@ from datetime import datetime
 import amqp
 import pytest
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import Count
 from mqops.support.errors import BackendError, NotFoundError, NotSupportedError
 from tests.contract.driver import Record
@@ -14,7 +14,7 @@ RECORDS = [Record(b"%d" % number, b"key-%d" % number) for number in range(4)]
 
 
 def redrive(backend, dlq, topic, chosen=lambda letter: True, source=None):
-    job = Redrive(
+    job = RedriveJob(
         None, 100, 10, lambda letter: topic if chosen(letter) else None, lambda *call: call[2]()
     )
     return list(backend.redrive(backend.resolve_dlq(dlq, source, None), job))

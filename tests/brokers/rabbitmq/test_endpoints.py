@@ -1,6 +1,6 @@
 import pytest
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.endpoints import endpoints
 from mqops.brokers.rabbitmq.spec import SPEC
 from mqops.support.errors import UsageError
@@ -11,5 +11,5 @@ from mqops.support.errors import UsageError
 def test_a_certificate_file_is_never_ignored_in_favor_of_plain_text():
     settings = {"rabbitmqHost": "mq.example.com", CA_FILE: "ca.pem"}
     with pytest.raises(UsageError, match="plain text"):
-        endpoints(Connection(settings, 60))
-    assert endpoints(Connection(settings | {"rabbitmqTls": True}, 60)).amqp_tls
+        endpoints(ConnectionSettings(settings, 60))
+    assert endpoints(ConnectionSettings(settings | {"rabbitmqTls": True}, 60)).amqp_tls

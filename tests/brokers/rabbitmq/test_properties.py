@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.model import Message
 from mqops.brokers.rabbitmq.endpoints import RabbitLogin, endpoints
 from mqops.brokers.rabbitmq.properties import PREFIX, TYPES_HEADER, RawProperties
@@ -57,7 +57,7 @@ def test_an_edited_header_wins_over_its_recorded_type():
 
 def test_settings_win_over_what_the_url_says():
     url = "amqps://svc:p%40ss@mq.example.com/shop%2Feu"
-    found = endpoints(Connection({"rabbitmqAmqpUrl": url}))
+    found = endpoints(ConnectionSettings({"rabbitmqAmqpUrl": url}))
     assert (found.amqp.port, found.vhost) == (5671, "shop/eu")
     assert found.management_url == "https://mq.example.com:15671"
     assert found.amqp_login == found.management_login == RabbitLogin("svc", "p@ss")
@@ -67,7 +67,7 @@ def test_settings_win_over_what_the_url_says():
         "password": "x",
         "rabbitmqVhost": "/",
     }
-    found = endpoints(Connection(given_too))
+    found = endpoints(ConnectionSettings(given_too))
     assert (found.amqp_login, found.vhost) == (RabbitLogin("oncall", "x"), "/")
 
 
@@ -76,5 +76,5 @@ def test_settings_win_over_what_the_url_says():
 )
 def test_a_bad_url_is_refused_without_its_password(url):
     with pytest.raises(UsageError) as caught:
-        endpoints(Connection({"rabbitmqAmqpUrl": url}))
+        endpoints(ConnectionSettings({"rabbitmqAmqpUrl": url}))
     assert "hunter2" not in str(caught.value)

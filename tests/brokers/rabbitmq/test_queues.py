@@ -49,7 +49,7 @@ def test_what_a_consumer_holds_is_neither_seen_nor_purged(backend, driver, name,
         assert topic.messages == (Count(5) if kind == "classic" else Count(3, "lower-bound"))
         assert [message.body for message in backend.browse(topic, 9)] == [b"2", b"3", b"4"]
         preview = backend.preview_purge(topic, None, False)
-        assert "unacknowledged" in preview.advice.warnings[0]
+        assert "unacknowledged" in preview.preflight.warnings[0]
         assert backend.purge(topic, preview.cuts).removed == preview.cuts[0].count == Count(3)
     wait_until(lambda: driver.ready(name) == 2, "the held messages")
 
@@ -130,7 +130,7 @@ def test_an_exclusive_queue_is_listed_but_blocked(backend, driver, name):
     topic = backend.describe_topic(name)
     assert topic.messages == Count(0)
     assert backend.check_delete(topic).blockers
-    assert backend.preview_purge(topic, None, False).advice.blockers
+    assert backend.preview_purge(topic, None, False).preflight.blockers
 
 
 def test_describing_does_not_put_off_expiry(backend, driver, name):
@@ -164,7 +164,7 @@ def test_settings_add_to_the_policy_and_go_away_again(backend, driver, name):
     driver.set_policy(name, {"message-ttl": 900000})
     driver.send(name, RECORDS)
     topic = backend.describe_topic(name)
-    assert backend.preview_config(topic, {"dead-letter-exchange": "x"}, False).advice.blockers
+    assert backend.preview_config(topic, {"dead-letter-exchange": "x"}, False).preflight.blockers
     assert backend.preview_config(topic, {"message-ttl": "999999"}, False).at_risk is None
     assert backend.preview_config(topic, {"max-length": "3"}, False).at_risk == Count(2)
 

@@ -27,7 +27,7 @@ def contexts(tmp_path, monkeypatch):
     ("line", "expected"),
     [
         ("mqgov c", ["ctx", "capabilities", "completion"]),
-        ("mqgov -o json context ro", ["role"]),
+        ("mqgov -o json ctx ro", ["role"]),
         ("mqgov help ctx role ", ["set", "unset", "list"]),
         ("mqgov ctx use ", ["dev", "prod", AWKWARD, "sandbox"]),
         ("mqgov ctx use dev ", []),

@@ -45,13 +45,13 @@ def test_from_set_to_delete(nats_server):
     )
     assert (item["kafkaBrokers"], item["rabbitmqPort"], item["passwordSet"]) == (None, 0, False)
     assert mqgov("ctx", "current").status == 1
-    assert mqgov_json("context", "use", "dev").data["current"] == "dev"
+    assert mqgov_json("ctx", "use", "dev").data["current"] == "dev"
     assert "encrypted-file" in mqgov_json("ctx", "current").data["credentialBackends"]
     assert (
         mqgov("ctx", "list", "-o", "plain").out == "dev\ttrue\tnats\tshop\t-\tfalse\tplain-yaml\n"
     )
     assert mqgov_json("ctx", "test").data["ok"] is True
-    assert mqgov_json("ctx", "remove", "dev").data["deleted"] == "dev"
+    assert mqgov_json("ctx", "delete", "dev").data["deleted"] == "dev"
     assert "no context is chosen" in mqgov("ctx", "test").err
     done = [record for record in audit_records() if record["status"] == "success"]
     assert [r["eventType"] for r in done] == ["ctx.set", "ctx.use", "ctx.test", "ctx.delete"]

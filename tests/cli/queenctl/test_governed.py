@@ -3,7 +3,7 @@ import json
 import pytest
 
 from mqops.cli.common.console import Console
-from mqops.contexts.model import Context, Policy
+from mqops.contexts.model import Context, ContextPolicy
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.store import ContextStore
 from mqops.support import system
@@ -18,7 +18,9 @@ APPROVED = ("--yes", "--ticket", "OPS-1")
 
 def guard(url, **policy):
     with ContextStore(StatePaths()).editing() as config:
-        config.contexts["prod"] = Context("prod", "queen", {"queenServer": url}, Policy(**policy))
+        config.contexts["prod"] = Context(
+            "prod", "queen", {"queenServer": url}, ContextPolicy(**policy)
+        )
 
 
 def audit():

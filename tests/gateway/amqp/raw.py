@@ -2,7 +2,7 @@
 
 import socket
 
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v091 import encoding as codec091
 from mqops.gateway.amqp.codec.v091 import frames as frames091
 from mqops.gateway.amqp.codec.v091 import methods
@@ -15,7 +15,7 @@ from tests.gateway.amqp.clients import PATIENCE
 class Raw:
     def __init__(self, endpoint, frames):
         self.socket = socket.create_connection(("127.0.0.1", endpoint.port), PATIENCE)
-        self.inbound = Inbound()
+        self.inbound = ReceiveBuffer()
         self.frames = frames.FrameReader(self.inbound, 1 << 20)
 
     def __enter__(self):

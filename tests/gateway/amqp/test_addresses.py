@@ -20,24 +20,24 @@ patterns = st.lists(st.sampled_from("ab*#"), max_size=5)
 @given(texts.filter(bool), texts)
 def test_every_name_and_key_has_a_subject_of_its_own(name, key):
     for target in [(name, key), ("", name), ("amq.topic", key)]:
-        subject = addresses.through(*target)
+        subject = addresses.subject_for(*target)
         assert subjects.is_valid(subject)
         assert subjects.is_literal(subject)
         assert addresses.origin(subject) == target
-        assert addresses.through("", addresses.as_reply_to(subject)) == subject
+        assert addresses.subject_for("", addresses.as_reply_to(subject)) == subject
         if not subject.startswith("/"):
             assert addresses.parse_address(addresses.as_address(subject)) == subject
 
 
 def test_a_key_of_the_bridge_is_an_mqtt_topic():
-    assert addresses.through("amq.topic", "a b..*") == topic_to_subject("a b//*")
+    assert addresses.subject_for("amq.topic", "a b..*") == topic_to_subject("a b//*")
 
 
 @settings(max_examples=500)
 @given(patterns, words)
 def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
     bind = QueueBinding("x", "topic", ".".join(pattern))
-    subject = addresses.through("x", ".".join(key))
+    subject = addresses.subject_for("x", ".".join(key))
     expression = "".join(pattern).replace("*", ".").replace("#", ".*")
     expected = re.fullmatch(expression, "".join(key)) is not None
     assert matching.routes_subject(bind, subject) == expected
@@ -46,4 +46,4 @@ def test_topic_matching_agrees_with_a_regular_expression(pattern, key):
 
 def test_many_wildcards_do_not_make_matching_exponential():
     bind = QueueBinding("x", "topic", "#.a." * 60 + "b")
-    assert not matching.routes_subject(bind, addresses.through("x", ".".join("a" * 120)))
+    assert not matching.routes_subject(bind, addresses.subject_for("x", ".".join("a" * 120)))

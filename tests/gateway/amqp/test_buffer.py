@@ -7,13 +7,13 @@ import pytest
 from mqops.gateway.amqp.queues.buffer import QueueBuffer
 from mqops.gateway.amqp.queues.puller import HeldMessage, QueuePuller
 from mqops.gateway.amqp.queues.records import QueueRecord
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.loader import parse_config
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import JetStream
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.jetstream import JetStreamClient
+from mqops.gateway.net.nats.link import NatsLink
+from mqops.support.nats_protocol import NatsMessage
 
 QUEUE = QueueRecord(name="jobs", id="1")
 
@@ -21,15 +21,18 @@ QUEUE = QueueRecord(name="jobs", id="1")
 async def puller_of(stream):
     """A real one, since the compiled build takes no stand-in. Its link never connects."""
     config = parse_config("mqtt: {}")
-    link = Link(Turn(), Dialer(config.nats), config.accounts[0].credentials, "test")
-    puller = QueuePuller(Stream(JetStream(link), stream), QUEUE, 1024, pytest.fail, pytest.fail)
+    link = NatsLink(Scheduler(), Dialer(config.nats), config.accounts[0].credentials, "test")
+    puller = QueuePuller(
+        BoundStream(JetStreamClient(link), stream), QUEUE, 1024, pytest.fail, pytest.fail
+    )
     puller.unverified_before = ""
     return puller
 
 
 def pulled(puller, *sequences, again=False):
     arrivals = [
-        HeldMessage(Message("amqp.q.jobs", "", b"", b""), puller, each, "1") for each in sequences
+        HeldMessage(NatsMessage("amqp.q.jobs", "", b"", b""), puller, each, "1")
+        for each in sequences
     ]
     for held in arrivals:
         held.redelivered = again

@@ -58,7 +58,7 @@ def test_accounts_inherit_what_they_do_not_set():
 
 
 def test_an_empty_block_turns_its_protocol_on_with_the_defaults():
-    assert parse_config("id: a\nmqtt:") == model.GatewayConfig(id="a", mqtt=model.Mqtt())
+    assert parse_config("id: a\nmqtt:") == model.GatewayConfig(id="a", mqtt=model.MqttSettings())
 
 
 def test_without_a_list_mqtt_uses_every_binding_but_that_of_amqp_queues():

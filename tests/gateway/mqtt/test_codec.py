@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from mqops.gateway.common import topics
 from mqops.gateway.mqtt.codec import packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
-from mqops.gateway.mqtt.codec.framing import Fields, Framer, binary
+from mqops.gateway.mqtt.codec.framing import FieldReader, Framer, binary
 from mqops.gateway.mqtt.session.record import GroupRecord, SessionRecord, decode
-from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.support import subjects
 from tests.gateway.mqtt import device
 
@@ -79,7 +79,7 @@ def read_as_everything(body):
     ]
     for reader in readers:
         for v5 in (False, True):
-            fields = Fields(b"before" + body + b"after", 6, 6 + len(body))
+            fields = FieldReader(b"before" + body + b"after", 6, 6 + len(body))
             with contextlib.suppress(RefusalError):
                 reader(fields, v5)
             assert fields.position <= fields.end
@@ -131,4 +131,4 @@ def test_keys_that_are_no_topic(key):
 def test_the_stored_samples_open_and_lose_nothing(name, kind, version):
     value = (SAMPLES / f"gateway-mqtt-{name}-v{version}.json").read_bytes().strip()
     with_time = value.replace(b'"a1b2c3d4e5f61",true]', b'"a1b2c3d4e5f61",true,0]')
-    assert msgspec.json.encode(decode(Entry("key", value, 1), kind)) == with_time
+    assert msgspec.json.encode(decode(BucketEntry("key", value, 1), kind)) == with_time

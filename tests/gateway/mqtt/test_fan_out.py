@@ -58,7 +58,7 @@ def test_shares_shrink_with_the_crowd_and_come_back():
     budget, sizes = PullBudget(), []
     for number in range(1000):
         sizes.append(budget.offer(2 * MIB))
-        budget.take_share(str(number), sizes[-1])
+        budget.reserve(str(number), sizes[-1])
     assert (sizes[0], sizes[-1]) == (2 * MIB, LEAST_SHARE)
     assert sum(sizes) <= POOL + 1000 * LEAST_SHARE
     for number in range(1000):
@@ -69,7 +69,7 @@ def test_shares_shrink_with_the_crowd_and_come_back():
 def test_turns_come_in_order_and_none_is_too_large():
     budget, started = PullBudget(), []
     for key, size in {"a": POOL, "gone": 1, "b": 2 * POOL, "c": 1}.items():
-        budget.take_turn(key, size, lambda _, key=key: started.append(key))
+        budget.reserve_when_free(key, size, lambda _, key=key: started.append(key))
     budget.release("gone")
     assert started == ["a"]
     budget.release("a")

@@ -9,10 +9,10 @@ import time
 
 import pytest
 
-from mqops.gateway.common.stalls import BEAT, STALL
+from mqops.gateway.common.stalls import STALL_CHECK_INTERVAL, STALL_THRESHOLD
 from mqops.gateway.core.leases import DEAD_AFTER
 from mqops.gateway.mqtt.session.groups import SharedGroups
-from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.mqtt.session.wills import WillPublisher
 from mqops.gateway.net.nats.bucket import KeyValue
 from mqops.gateway.net.nats.dial import Dialer
@@ -152,11 +152,11 @@ def test_a_publish_that_was_given_up_yields_to_a_client_of_another_id(
     will = {"topic": f"live/{name}", "payload": b"gone"}  # follows all that the client published
     old = connect("", port=process.ports["mqtt"], will=will)
     connect().publish(topic, b"first", retain=True)
-    time.sleep(2 * BEAT)  # a standstill is reckoned from the last beat before it
+    time.sleep(2 * STALL_CHECK_INTERVAL)  # a standstill is reckoned from the last beat before it
     with stopped(process):
         old.post(topic, b"OPEN", qos, retain=True)
         old.socket.shutdown(1)
-        time.sleep(1.5 * STALL)  # the client's patience
+        time.sleep(1.5 * STALL_THRESHOLD)  # the client's patience
         if overtaken:
             connect("").publish(topic, b"CLOSED", retain=True)
     assert watcher.receive().payload == b"gone"
@@ -211,7 +211,7 @@ def test_a_claim_that_was_frozen_after_its_check_spares_the_newer_connection(
     stale, connect, dial, name, method
 ):
     connect(name, **PERSISTENT).subscribe(f"demo/{name}")
-    stale.freeze_at(Registry, method)
+    stale.freeze_at(SessionRegistry, method)
     dead = dial(stale.port)
     dead.send(mqtt.connect_packet(name, **PERSISTENT))
     assert stale.frozen.wait(DEADLINE)

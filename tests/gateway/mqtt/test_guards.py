@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from mqops.gateway.core.writer import MAX_LINE, Writer
+from mqops.gateway.core.writer import MAX_LINE, OrderedWriter
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt.device import field, frame, publish_packet
 from tests.gateway.mqtt.site import (
@@ -310,7 +310,7 @@ def test_a_flood_of_pings_that_is_never_read_is_cut_off(gateway_with, connect, m
 @pytest.mark.parametrize("letter", ["a", "\U0001f600"])
 def test_a_subject_too_long_for_a_protocol_line_never_fits(site, letter):
     link = site.gateways[0].gateway.tenants[0].link
-    writer = Writer(link, None, print, print)
+    writer = OrderedWriter(link, None, print, print)
     longest = letter * (MAX_LINE // len(letter.encode()))
     assert writer.fits(longest, "", 0, None)
     assert not writer.fits(longest + "a", "", 0, None)

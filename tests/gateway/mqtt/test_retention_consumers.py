@@ -17,7 +17,7 @@ def test_a_stream_that_is_added_during_a_move_is_held_too():
     async def scenario():
         context = SimpleNamespace(
             store=SimpleNamespace(record=record, commit=lambda: asyncio.sleep(0)),
-            wire=SimpleNamespace(turn=SimpleNamespace(spawn=asyncio.create_task)),
+            client_socket=SimpleNamespace(scheduler=SimpleNamespace(spawn=asyncio.create_task)),
             routes=SimpleNamespace(streams={}),
         )
         retention_consumers = RetentionConsumers(context)

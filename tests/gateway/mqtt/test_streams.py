@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from mqops.gateway.net.nats.jetstream import JetStream
+from mqops.gateway.net.nats.jetstream import JetStreamClient
 from tests.gateway import streams
 from tests.gateway.mqtt import device as mqtt
 from tests.gateway.mqtt import nodes
@@ -317,13 +317,13 @@ def test_a_slow_count_holds_up_no_client_and_is_logged_later(
     client.subscribe(f"demo/{name}")
     leave(site, client, name)
     fill(site, name, numbered(7))
-    create, accepted = JetStream.create_consumer, threading.Event()
+    create, accepted = JetStreamClient.create_consumer, threading.Event()
 
     async def delayed(*arguments):
         await asyncio.to_thread(accepted.wait, 2 * DEADLINE)
         return await create(*arguments)
 
-    monkeypatch.setattr(JetStream, "create_consumer", delayed)
+    monkeypatch.setattr(JetStreamClient, "create_consumer", delayed)
     connect(name)
     accepted.set()
     wait_until(lambda: drops(caplog, name) == {"session_ended": 7}, "the loss to be logged")

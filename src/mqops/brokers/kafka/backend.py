@@ -6,7 +6,7 @@ the topics that it reads, and reports a refused login as a timeout.
 """
 
 from mqops.brokers import capabilities
-from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
 from mqops.brokers.kafka.acls import KafkaAcls
 from mqops.brokers.kafka.batch_copy import KafkaBatchCopier
 from mqops.brokers.kafka.capacity import KafkaCapacity
@@ -21,7 +21,7 @@ from mqops.brokers.kafka.purging import KafkaPurger
 from mqops.brokers.kafka.spec import bootstrap_addresses
 from mqops.brokers.kafka.topic_config import KafkaTopicConfig
 from mqops.brokers.kafka.topics import KafkaTopics
-from mqops.brokers.model import Cluster
+from mqops.brokers.model import ClusterIdentity
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UnreachableError
 
@@ -33,7 +33,7 @@ class KafkaBackend(Backend):
 
     name = "kafka"
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         super().__init__()
         self.reasons = {
             capabilities.DlqLister: "Kafka does not mark dead-letter topics, so name the topic",
@@ -65,10 +65,10 @@ class KafkaBackend(Backend):
             *([self._schemas] if self._schemas else []),
         ]
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         cluster_id = self._client.metadata().cluster_id
         nodes = tuple(str(address) for _, address in sorted(self._client.brokers.items()))
-        return Cluster(
+        return ClusterIdentity(
             cluster_id or None, version=release_of(self._client.any_connection()), nodes=nodes
         )
 

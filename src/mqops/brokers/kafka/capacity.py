@@ -12,7 +12,15 @@ from mqops.brokers.kafka.producing import partition_for
 from mqops.brokers.kafka.topic_limits import TopicLimits, read_limits
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.wire import admin, packing
-from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Partition, Room, Span, Topic
+from mqops.brokers.model import (
+    SHORT_LIFE_SECONDS,
+    Message,
+    Partition,
+    RetentionLimit,
+    Span,
+    TargetCapacity,
+    Topic,
+)
 from mqops.support.errors import AuthError
 
 _REMOVING_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
@@ -39,7 +47,7 @@ class KafkaCapacity:
         self._log = reader
         self._newest: dict[tuple[str, str | None, int], _NewestBodies] = {}
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         name = topic.name
         topic_limits = read_limits(self._client, name)
         if any(setting not in topic_limits.settings for setting in _REMOVING_SETTINGS):
@@ -47,7 +55,7 @@ class KafkaCapacity:
                 f"Retention or compaction may remove messages from {name}, and this user cannot "
                 "see its settings (describe-configs)."
             )
-            return Room(hazards=(unseen,))
+            return TargetCapacity(hazards=(unseen,))
         drops, hazards, limits = [], [], []
         # Retention takes a segment once its newest message has expired.
         if copies and all(map(topic_limits.has_expired, copies)):
@@ -69,11 +77,11 @@ class KafkaCapacity:
             limits = self._size_limits(
                 self._topics.describe_topic(name), topic_limits, most, copies
             )
-        return Room(tuple(limits), tuple(drops), tuple(hazards))
+        return TargetCapacity(tuple(limits), tuple(drops), tuple(hazards))
 
     def _size_limits(
         self, topic: Topic, topic_limits: TopicLimits, most: int, copies: Sequence[Message]
-    ) -> list[Limit]:
+    ) -> list[RetentionLimit]:
         needs = Counter[int | None]()
         for copy in copies:
             needs[partition_for(topic, copy)] += packing.size_alone(packing.encode_fields(copy))
@@ -88,7 +96,9 @@ class KafkaCapacity:
                 if used is None or used + needed > most:
                     sizes = [used, self._size_by_reading(topic, partition)]
                     used = min((size for size in sizes if size is not None), default=None)
-                limits.append(Limit(f"retention.bytes on partition {number}", most, used, needed))
+                limits.append(
+                    RetentionLimit(f"retention.bytes on partition {number}", most, used, needed)
+                )
         return limits
 
     def _sizes_on_disk(self, topic: Topic) -> dict[int, int]:

@@ -8,13 +8,13 @@ import ssl
 import time
 from collections.abc import Callable, Iterable, Sequence
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import ErrorCode, check_right, require_ok
 from mqops.brokers.kafka.sasl import login_for
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.kafka.wire.codec import KafkaRequest, Reply
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.brokers.steps import attempts
 from mqops.brokers.transport import first_to_answer
 from mqops.support import errors
@@ -36,7 +36,10 @@ class KafkaClient:
     """The connections to one cluster, and its cached metadata."""
 
     def __init__(
-        self, connection: Connection, bootstrap: Sequence[Address], warn: Callable[[str], None]
+        self,
+        connection: ConnectionSettings,
+        bootstrap: Sequence[Address],
+        warn: Callable[[str], None],
     ) -> None:
         self.timeout = connection.timeout
         self.bootstrap = bootstrap
@@ -149,7 +152,7 @@ class KafkaClient:
             self._topics[name] = info
         return self._topics[name]
 
-    def check_right(self, topic: str, operation: str) -> Advice:
+    def check_right(self, topic: str, operation: str) -> Preflight:
         return check_right(self.topic(topic).rights, operation, f"the topic {topic}")
 
     def configs(

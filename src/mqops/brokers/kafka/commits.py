@@ -14,7 +14,16 @@ from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.wire import groups as wire
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import Advice, Count, Move, Progress, ResetPreview, Seek, Span, Topic
+from mqops.brokers.model import (
+    Count,
+    PartitionProgress,
+    Preflight,
+    ResetPreview,
+    Seek,
+    SeekEffect,
+    Span,
+    Topic,
+)
 from mqops.support import errors
 
 _OWN_CHOICE = "each consumer's auto.offset.reset decides where it goes on"
@@ -31,7 +40,7 @@ class CommittedOffsets:
     def topics(self, group: str) -> set[str]:
         return set(self._coordinators.commits(group))
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         commits = self._coordinators.commits(group).get(topic.name, {})
         beyond_end = self._beyond_the_end(topic, commits)
         if beyond_end:
@@ -48,14 +57,14 @@ class CommittedOffsets:
         for partition, tally in zip(partitions, tallies, strict=True):
             commit = commits.get(int(partition.id))
             if commit is None:
-                rows.append(Progress(Seek(partition.id, None), Count.unknown()))
+                rows.append(PartitionProgress(Seek(partition.id, None), Count.unknown()))
                 continue
             position = Seek(partition.id, commit.offset, state=commit.metadata or None)
             if partition.id in beyond_end:
-                rows.append(Progress(position, Count.unknown(), restorable="approximate"))
+                rows.append(PartitionProgress(position, Count.unknown(), restorable="approximate"))
             else:
                 expired = max(0, partition.start - commit.offset)
-                rows.append(Progress(position, tally.count, expired, tally.oldest))
+                rows.append(PartitionProgress(position, tally.count, expired, tally.oldest))
         return rows
 
     def _beyond_the_end(self, topic: Topic, commits: dict[int, wire.Commit]) -> list[int]:
@@ -80,7 +89,7 @@ class CommittedOffsets:
 
     def _reset_warnings(
         self, group: str, topic: Topic, seeks: Sequence[Seek], commits: dict[int, wire.Commit]
-    ) -> Advice:
+    ) -> Preflight:
         unset, expired, held = [], [], []
         for seek in seeks:
             partition = partition_of(topic, seek.partition)
@@ -111,7 +120,7 @@ class CommittedOffsets:
             )
         if beyond_end:
             warnings.append(_beyond_sentence(group, topic, beyond_end))
-        return Advice(warnings=tuple(warnings))
+        return Preflight(warnings=tuple(warnings))
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         outcome = WriteOutcome(f"set the offsets of the group {group}")
@@ -175,14 +184,14 @@ def crossed_span(topic: Topic, origin: int | None, seek: Seek) -> Span:
     return Span(seek.partition, min(low, end), min(high, end))
 
 
-def _move(seek: Seek, origin: int | None, count: Count) -> Move:
+def _move(seek: Seek, origin: int | None, count: Count) -> SeekEffect:
     if origin == seek.offset:
-        return Move(seek.partition, Count(0), Count(0))
+        return SeekEffect(seek.partition, Count(0), Count(0))
     if origin is None or seek.offset is None:
-        return Move(seek.partition, Count.unknown(), Count.unknown())
+        return SeekEffect(seek.partition, Count.unknown(), Count.unknown())
     if seek.offset > origin:
-        return Move(seek.partition, count, Count(0))
-    return Move(seek.partition, Count(0), count)
+        return SeekEffect(seek.partition, count, Count(0))
+    return SeekEffect(seek.partition, Count(0), count)
 
 
 def _partitions(numbers: Iterable[object]) -> str:

@@ -9,7 +9,7 @@ from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, require_ok
 from mqops.brokers.kafka.wire import admin, codec, groups, shares
 from mqops.brokers.kafka.wire.codec import KafkaRequest, Reply
-from mqops.brokers.model import Group, Member
+from mqops.brokers.model import Group, GroupMember
 from mqops.brokers.steps import attempts
 from mqops.support import errors
 from mqops.support.addresses import Address
@@ -32,7 +32,7 @@ class GroupMembership:
 
     name: str
     state: str | None
-    members: tuple[Member, ...] | None
+    members: tuple[GroupMember, ...] | None
     rights: int | None = None
     kind: str = "classic"
     protocol_type: str = "consumer"
@@ -233,9 +233,9 @@ def _is_alive(group: groups.ClassicGroup) -> bool:
     return not group.error and group.state.lower() != "dead"
 
 
-def _member(name: str, host: str, assigned: dict[str, list[int]]) -> Member:
+def _member(name: str, host: str, assigned: dict[str, list[int]]) -> GroupMember:
     pairs = sorted((topic, partition) for topic in assigned for partition in assigned[topic])
-    return Member(name, host.lstrip("/") or None, tuple(pairs))
+    return GroupMember(name, host.lstrip("/") or None, tuple(pairs))
 
 
 def _classic(group: groups.ClassicGroup) -> GroupMembership:

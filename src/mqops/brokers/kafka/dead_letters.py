@@ -12,7 +12,7 @@ from itertools import islice
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.dead_letter_headers import (
     FailureHeaders,
@@ -26,15 +26,15 @@ from mqops.brokers.kafka.purging import KafkaPurger
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import (
-    Advice,
     Count,
-    Cut,
     DeadLetter,
     Dlq,
     Message,
     PartitionId,
-    Purged,
+    Preflight,
+    PurgeCounts,
     PurgePreview,
+    PurgeRange,
     Span,
     Topic,
 )
@@ -115,27 +115,27 @@ class KafkaDeadLetters:
             matching = filter(partial(_matches_filter, dlq), messages)
             yield from map(to_dead_letter, islice(matching, limit))
 
-    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         self._require_all_match(dlq)
-        advice = self._purger.check_trim(dlq.topic)
-        advice += self._client.check_right(dlq.topic.name, "read")
+        preflight = self._purger.check_trim(dlq.topic)
+        preflight += self._client.check_right(dlq.topic.name, "read")
         for target in targets:
-            advice += self._producer.limits_of(target).advice
+            preflight += self._producer.limits_of(target).preflight
             if target.name == dlq.topic.name:
-                advice += Advice((f"{target.name} cannot be redriven into itself.",))
+                preflight += Preflight((f"{target.name} cannot be redriven into itself.",))
         warning = "A copy keeps its key, body and headers, and gets the time of the redrive."
-        return advice + Advice(warnings=(warning,))
+        return preflight + Preflight(warnings=(warning,))
 
-    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
-        advice = self._producer.check_message(target, self.copy_of(target, letter))
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
+        preflight = self._producer.check_message(target, self.copy_of(target, letter))
         failure = failure_headers_of(letter.message)
         if is_pointer(letter.message):
             empty = "A share group's letter holds only the offset of its record, not a copy."
-            advice += Advice((empty,))
+            preflight += Preflight((empty,))
         if failure.topic == target.name and _partition_in(target, failure) != failure.partition:
             gone = f"{target.name} no longer has a letter's partition, so its key chooses another."
-            advice += Advice(warnings=(gone,))
-        return advice
+            preflight += Preflight(warnings=(gone,))
+        return preflight
 
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
         """The copy to send, without the old time, for which retention could remove it unread."""
@@ -150,7 +150,7 @@ class KafkaDeadLetters:
                 return whole
         return copy
 
-    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
         topic = dlq.topic
         spans = topic.spans() if job.spans is None else job.spans
         passed_over = [Span(span.partition, 0, span.start) for span in spans]
@@ -165,7 +165,7 @@ class KafkaDeadLetters:
                 self._move(topic, run, job)
                 yield from run
 
-    def _move(self, dlq: Topic, run: list[DeadLetter], job: Redrive) -> None:
+    def _move(self, dlq: Topic, run: list[DeadLetter], job: RedriveJob) -> None:
         targets: dict[str, Topic] = {}
         bound_for: dict[str, list[Message]] = {}
         for letter in run:
@@ -193,5 +193,5 @@ class KafkaDeadLetters:
         self._require_all_match(dlq)
         return self._purger.preview_purge(dlq.topic, None, exact)
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[PurgeRange]) -> PurgeCounts:
         return self._purger.purge(dlq.topic, cuts)

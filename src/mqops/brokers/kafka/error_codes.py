@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.support import errors
 from mqops.support.errors import MqopsError, NetworkError
 
@@ -164,17 +164,17 @@ def require_ok(code: int, doing: str, message: str | None = None) -> None:
         raise refusal(code, doing, message)
 
 
-def as_advice(code: int, doing: str, message: str | None = None) -> Advice:
+def as_preflight(code: int, doing: str, message: str | None = None) -> Preflight:
     """The broker's answer to a request that only validates, as a preview's blocker."""
     if code in IN_DOUBT:
         raise refusal(code, doing, message)
-    return Advice(
+    return Preflight(
         (f"Kafka would refuse to {doing}: {describe_code(code, message)}.",) if code else ()
     )
 
 
-def check_right(rights: int | None, operation: str, resource: str) -> Advice:
+def check_right(rights: int | None, operation: str, resource: str) -> Preflight:
     """A blocker if the mask of `rights` lacks the operation. One that is not reported passes."""
     if rights is None or rights <= 0 or rights >> OPERATIONS[operation] & 1:
-        return Advice()
-    return Advice((f"No ACL allows this user the {operation} operation on {resource}.",))
+        return Preflight()
+    return Preflight((f"No ACL allows this user the {operation} operation on {resource}.",))

@@ -1,6 +1,13 @@
 """The settings and kinds of Kafka's topics and groups, and what each does to mqgov's work."""
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
+from mqops.brokers.features import (
+    HARMLESS,
+    Affects,
+    Feature,
+    FeaturesInUse,
+    FeatureTable,
+    feature_rows,
+)
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.coordinators import Coordinators
@@ -12,18 +19,18 @@ _TOPICS = {
     "cleanup.policy": Feature(
         COUNTING | COPYING | REMOVING, "leaves holes, replaces a key's value, and can bar a purge"
     ),
-    **alike("retention.ms retention.bytes", Feature(COPYING, "removes the oldest messages")),
-    **alike(
+    **feature_rows("retention.ms retention.bytes", Feature(COPYING, "removes the oldest messages")),
+    **feature_rows(
         "delete.retention.ms min.compaction.lag.ms max.compaction.lag.ms min.cleanable.dirty.ratio "
         "segment.ms segment.jitter.ms segment.index.bytes index.interval.bytes",
         Feature(REMOVING, "decides how soon retention and compaction act"),
     ),
-    **alike(
+    **feature_rows(
         "max.message.bytes max.decompressed.message.bytes segment.bytes compression.type",
         Feature(COPYING, "decides how large a message may be"),
     ),
     "message.timestamp.type": Feature(COPYING, "can replace a message's time"),
-    **alike(
+    **feature_rows(
         "message.timestamp.before.max.ms message.timestamp.after.max.ms "
         "message.timestamp.difference.max.ms",
         Feature(COPYING, "refuses times that are far from now"),
@@ -31,18 +38,18 @@ _TOPICS = {
     "remote.storage.enable": Feature(
         Affects.READING | COPYING, "keeps old messages off the broker's disk"
     ),
-    **alike(
+    **feature_rows(
         "unclean.leader.election.enable remote.log.delete.on.disable",
         Feature(REMOVING, "lets the cluster give messages up"),
     ),
     # A batch in a format from before Kafka 0.11 is an error wherever it is met.
-    **alike("message.format.version message.downconversion.enable"),
+    **feature_rows("message.format.version message.downconversion.enable"),
     # These move segments to remote storage, where they are still read by the same offsets.
-    **alike(
+    **feature_rows(
         "local.retention.ms local.retention.bytes remote.copy.lag.ms remote.copy.lag.bytes "
         "remote.log.copy.disable"
     ),
-    **alike(
+    **feature_rows(
         "compression.gzip.level compression.lz4.level compression.zstd.level file.delete.delay.ms "
         "flush.messages flush.ms preallocate min.insync.replicas "
         "leader.replication.throttled.replicas follower.replication.throttled.replicas "
@@ -50,17 +57,17 @@ _TOPICS = {
     ),
 }
 _GROUPS = {
-    **alike("type=classic type=consumer type=streams"),
+    **feature_rows("type=classic type=consumer type=streams"),
     "type=share": Feature(COUNTING, "acknowledges single messages beyond its position"),
     "share.isolation.level": Feature(COUNTING, "decides whether aborted records are delivered"),
     # Without a position, a group's lag is unknown whatever this says.
     "share.auto.offset.reset": HARMLESS,
     # A message that a share group gives up on counts as acknowledged.
-    **alike(
+    **feature_rows(
         "share.delivery.count.limit errors.deadletterqueue.topic.name "
         "errors.deadletterqueue.copy.record.enable"
     ),
-    **alike(
+    **feature_rows(
         "consumer.assignment.interval.ms consumer.heartbeat.interval.ms "
         "consumer.session.timeout.ms share.assignment.interval.ms share.heartbeat.interval.ms "
         "share.session.timeout.ms share.partition.max.record.locks share.record.lock.duration.ms "

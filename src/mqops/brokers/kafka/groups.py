@@ -13,7 +13,7 @@ from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.share_groups import ShareGroups
 from mqops.brokers.kafka.visibility import AclVisibility
 from mqops.brokers.kafka.wire import groups as wire
-from mqops.brokers.model import Advice, Group, Progress, ResetPreview, Seek, Topic
+from mqops.brokers.model import Group, PartitionProgress, Preflight, ResetPreview, Seek, Topic
 from mqops.support import errors
 
 # As a group's definition, which an undo stores.
@@ -79,7 +79,7 @@ class KafkaGroups:
             self._client.warn(HIDDEN_GROUPS)
         return sorted(group.name for group in self._all_groups() if topic.name in group.topics)
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         return self._position_store(self._coordinators.require(group)).progress(group, topic, exact)
 
     def preview_reset(
@@ -87,26 +87,26 @@ class KafkaGroups:
     ) -> ResetPreview:
         membership = self._coordinators.require(group)
         preview = self._position_store(membership).preview_reset(group, topic, seeks, exact)
-        advice = self._check_commit(membership, topic)
+        preflight = self._check_commit(membership, topic)
         removes = (
             seek.offset is None and move.skipped.value is None
             for seek, move in zip(seeks, preview.moves, strict=True)
         )
         if any(removes) and not membership.is_share:
-            advice += check_right(membership.rights, "delete", f"the group {group}")
-        return ResetPreview(preview.moves, advice + preview.advice)
+            preflight += check_right(membership.rights, "delete", f"the group {group}")
+        return ResetPreview(preview.moves, preflight + preview.preflight)
 
-    def _check_commit(self, membership: GroupMembership, topic: Topic) -> Advice:
-        advice = check_right(membership.rights, "read", f"the group {membership.name}")
-        advice += self._client.check_right(topic.name, "read")
+    def _check_commit(self, membership: GroupMembership, topic: Topic) -> Preflight:
+        preflight = check_right(membership.rights, "read", f"the group {membership.name}")
+        preflight += self._client.check_right(topic.name, "read")
         if purpose := membership.other_purpose:
-            return advice + Advice((f"{membership.name} is {purpose}, and reads no topic.",))
-        return advice + _check_idle(membership)
+            return preflight + Preflight((f"{membership.name} is {purpose}, and reads no topic.",))
+        return preflight + _check_idle(membership)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         self._position_store(self._coordinators.require(group)).reset(group, topic, seeks)
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         topic = _required(topic)
         membership = self._coordinators.find(name) or GroupMembership(name, None, ())
         if membership.state is not None and topic.name in self._position_store(membership).topics(
@@ -117,7 +117,7 @@ class KafkaGroups:
                 suggestion="Move them with: mqgov group reset-offset",
             )
         warning = "Kafka forgets a consumer group that stays unused for offsets.retention.minutes."
-        return self._check_commit(membership, topic) + Advice(warnings=(warning,))
+        return self._check_commit(membership, topic) + Preflight(warnings=(warning,))
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
@@ -128,9 +128,9 @@ class KafkaGroups:
         store = self._shares if is_share else self._commits
         store.reset(name, _required(topic), [seek for seek in seeks if seek.offset is not None])
 
-    def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
+    def check_delete_group(self, group: Group, topic: Topic | None) -> Preflight:
         membership = self._coordinators.require(group.name)
-        advice = check_right(membership.rights, "delete", f"the group {group.name}")
+        preflight = check_right(membership.rights, "delete", f"the group {group.name}")
         if topic is not None and topic.name not in group.topics:
             raise errors.NotFoundError(
                 f"the group {group.name} has no offsets on {topic.name}",
@@ -141,12 +141,12 @@ class KafkaGroups:
                 f"{group.name} may have positions on topics that this user cannot see, which no "
                 "undo could bring back. With --topic, only that topic's go."
             )
-            advice += Advice(warnings=(unseen,), loses_unread=True)
+            preflight += Preflight(warnings=(unseen,), loses_unread=True)
         # Kafka lets a running consumer group drop the offsets of a topic that it no longer reads.
         assigned = () if membership.is_share else membership.as_group().topics
         if topic and assigned and topic.name not in assigned and not group.rebalancing:
-            return advice
-        return advice + _check_idle(membership)
+            return preflight
+        return preflight + _check_idle(membership)
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         if topic is not None:
@@ -162,8 +162,8 @@ class KafkaGroups:
         require_ok(code, f"delete the group {name}")
 
 
-def _check_idle(membership: GroupMembership) -> Advice:
-    return Advice((membership.in_use_sentence,) if membership.is_active else ())
+def _check_idle(membership: GroupMembership) -> Preflight:
+    return Preflight((membership.in_use_sentence,) if membership.is_active else ())
 
 
 def _required(topic: Topic | None) -> Topic:

@@ -19,7 +19,7 @@ from mqops.brokers.kafka.fetching import (
 )
 from mqops.brokers.kafka.wire import records
 from mqops.brokers.kafka.wire.codec import KafkaDecodeError
-from mqops.brokers.model import Chunk, Count, Message, PartitionId, Span, Topic
+from mqops.brokers.model import Count, Message, PartitionId, ScanChunk, Span, Topic
 from mqops.support.errors import AuthError
 from mqops.support.times import to_millis
 
@@ -115,7 +115,7 @@ class KafkaLog:
 
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
-    ) -> Generator[Chunk, None, None]:
+    ) -> Generator[ScanChunk, None, None]:
         for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
             yield from _scan_range(fetched_range, needle)
 
@@ -133,7 +133,7 @@ def _add(topic: str, tally: SpanCount, fetched_range: FetchedRange, dated: bool)
         tally.seen += count
 
 
-def _scan_range(fetched_range: FetchedRange, needle: bytes) -> Generator[Chunk, None, None]:
+def _scan_range(fetched_range: FetchedRange, needle: bytes) -> Generator[ScanChunk, None, None]:
     """Scans one fetch. A chunk ends with each batch that has candidates, which bounds it."""
     partition, start, end = fetched_range.cursor.partition, fetched_range.start, fetched_range.end
     scanned = 0
@@ -144,9 +144,11 @@ def _scan_range(fetched_range: FetchedRange, needle: bytes) -> Generator[Chunk, 
             scanned += records.count_between(batch, start, end)
         except KafkaDecodeError as error:
             place = f"partition {partition}, offsets {batch.start} to {batch.end - 1}"
-            yield Chunk(partition, reached, 0, [], (f"The batch at {place} was skipped: {error}.",))
+            yield ScanChunk(
+                partition, reached, 0, [], (f"The batch at {place} was skipped: {error}.",)
+            )
             continue
         if candidates:
-            yield Chunk(partition, reached, scanned, candidates)
+            yield ScanChunk(partition, reached, scanned, candidates)
             scanned = 0
-    yield Chunk(partition, end, scanned, [])
+    yield ScanChunk(partition, end, scanned, [])

@@ -10,7 +10,7 @@ from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.topic_limits import BATCH_BYTES, TopicLimits, millis_of, read_limits
 from mqops.brokers.kafka.wire import logs, packing
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import Advice, Message, Receipt, Span, Stored, Topic
+from mqops.brokers.model import Message, Preflight, ProduceReceipt, Span, StoredTotal, Topic
 from mqops.support.text import plural
 from mqops.support.times import now_millis
 
@@ -41,18 +41,18 @@ class KafkaProducer:
     def kept_attributes(self, topic: Topic) -> Collection[str]:
         return () if self.limits_of(topic).broker_sets_time else ("raw timestamp",)
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         limits = self.limits_of(topic)
-        return limits.advice + limits.check(message)
+        return limits.preflight + limits.check(message)
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """None: Kafka has only offsets and compressed sizes, and neither counts messages."""
         return None
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         return self.limits_of(topic).check_restore(message)
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         places = self._place(topic, messages)
         now = now_millis()
         entries: dict[int, list[packing.Entry]] = {}
@@ -83,7 +83,7 @@ class KafkaProducer:
             outcome.failed += [_piece(partition, count) for count, _ in unsent]
         outcome.raise_if_failed()
         offsets = {partition: iter(numbers) for partition, numbers in stored.items()}
-        return [Receipt(partition, next(offsets[partition])) for partition in places]
+        return [ProduceReceipt(partition, next(offsets[partition])) for partition in places]
 
     def _place(self, topic: Topic, messages: Sequence[Message]) -> list[int]:
         """Each message's partition. Those of one call that may go anywhere stay together."""

@@ -9,7 +9,7 @@ from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.topic_limits import cleanup_policies
 from mqops.brokers.kafka.wire import logs
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
+from mqops.brokers.model import Count, Preflight, PurgeCounts, PurgePreview, PurgeRange, Span, Topic
 
 
 class KafkaPurger:
@@ -19,20 +19,20 @@ class KafkaPurger:
         self._client = client
         self._log = log
 
-    def check_trim(self, topic: Topic) -> Advice:
-        advice = self._client.check_right(topic.name, "delete")
+    def check_trim(self, topic: Topic) -> Preflight:
+        preflight = self._client.check_right(topic.name, "delete")
         if not self._client.any_connection().supports(logs.DeleteRecords.api):
-            return advice + Advice(("This broker has no request that removes records.",))
+            return preflight + Preflight(("This broker has no request that removes records.",))
         if self._client.topic(topic.name).internal:
-            return advice + Advice((f"Kafka removes no records from its own {topic.name}.",))
+            return preflight + Preflight((f"Kafka removes no records from its own {topic.name}.",))
         policy = self._client.visible_settings(topic.name).get("cleanup.policy", "")
         if cleanup_policies(policy) == {"compact"}:
             blocker = (
                 f"Kafka removes no records from {topic.name} while its cleanup.policy is only "
                 "compact. Set it to compact,delete first."
             )
-            return advice + Advice((blocker,))
-        return advice
+            return preflight + Preflight((blocker,))
+        return preflight
 
     def preview_purge(
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
@@ -40,16 +40,16 @@ class KafkaPurger:
         spans = topic.spans() if spans is None else spans
         counts = self._log.count(topic, spans, exact)
         cuts = [
-            Cut(span.partition, span.start, span.end, count)
+            PurgeRange(span.partition, span.start, span.end, count)
             for span, count in zip(spans, counts, strict=True)
         ]
-        advice = self.check_trim(topic)
+        preflight = self.check_trim(topic)
         if any(span.end > partition_of(topic, span.partition).readable_end for span in spans):
             warning = f"A transaction is open on {topic.name}; its messages so far go too."
-            advice += Advice(warnings=(warning,))
-        return PurgePreview(tuple(cuts), advice)
+            preflight += Preflight(warnings=(warning,))
+        return PurgePreview(tuple(cuts), preflight)
 
-    def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
+    def purge(self, topic: Topic, cuts: Sequence[PurgeRange]) -> PurgeCounts:
         ends, removed = {}, []
         for cut in cuts:
             partition = partition_of(topic, cut.partition)
@@ -62,7 +62,7 @@ class KafkaPurger:
         outcome = WriteOutcome(f"remove messages from {topic.name}")
         self.trim(topic.name, ends, outcome)
         outcome.raise_if_failed()
-        return Purged(Count.total(removed))
+        return PurgeCounts(Count.total(removed))
 
     def trim(self, topic: str, ends: Mapping[int, int], outcome: WriteOutcome) -> None:
         pieces = {each: f"partition {each}: removal before offset {ends[each]}" for each in ends}

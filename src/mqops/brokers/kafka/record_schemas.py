@@ -16,7 +16,7 @@ from mqops.brokers.kafka.schema_subjects import (
 )
 from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.kafka.wire.records import varint
-from mqops.brokers.model import Encoded, Schema
+from mqops.brokers.model import EncodedPayload, Schema
 from mqops.support import errors
 
 MAX_REFERENCES = 1000
@@ -32,7 +32,7 @@ class RecordSchemas:
         self._api = api
         self._known: dict[tuple[int, str], _WithImports | errors.MqopsError] = {}
 
-    def encoding_of(self, data: bytes | None, subject: str) -> Encoded | None:
+    def encoding_of(self, data: bytes | None, subject: str) -> EncodedPayload | None:
         """A record's schema and payload. By `subject` the registry chooses among contexts."""
         frame = _FRAME.match(data or b"")
         if not (data and frame):
@@ -40,9 +40,9 @@ class RecordSchemas:
         schema, imports = self._resolve(int.from_bytes(frame[1]), subject)
         payload = data[frame.end() :]
         if schema.type != "PROTOBUF":
-            return Encoded(schema, payload, imports)
+            return EncodedPayload(schema, payload, imports)
         indexes, at = _message_indexes(payload)
-        return Encoded(schema, payload[at:], imports, indexes)
+        return EncodedPayload(schema, payload[at:], imports, indexes)
 
     def _resolve(self, number: int, subject: str) -> _WithImports:
         """The schema with an id. A refusal is remembered too, and concerns only that id."""

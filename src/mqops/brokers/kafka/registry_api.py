@@ -7,14 +7,14 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support import errors
 from mqops.support.addresses import parse_address
 from mqops.support.caching import cached_property
-from mqops.support.redaction import redact_url, remember
+from mqops.support.redaction import redact_url, register_secret
 
 if TYPE_CHECKING:
-    from mqops.support.http import HttpClient, Query, Reply
+    from mqops.support.http import HttpClient, HttpReply, Query
 
 Shape = TypeVar("Shape")
 _MEDIA_TYPE = "application/vnd.schemaregistry.v1+json"
@@ -29,7 +29,7 @@ class _RegistryErrorBody(msgspec.Struct):
 class RegistryApi:
     """The HTTP client of one schema registry. It connects when first called."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         self._connection = connection
         self._url = connection.text("kafkaSchemaRegistryUrl").strip()
         try:
@@ -46,7 +46,7 @@ class RegistryApi:
         # The prefix that the registry puts before the subjects that we name.
         self.context = f":.{in_context[1]}:" if in_context else ""
         self._user = connection.text("kafkaSchemaRegistryUsername") or unquote(parts.username or "")
-        self._password = connection.text("kafkaSchemaRegistryPassword") or remember(
+        self._password = connection.text("kafkaSchemaRegistryPassword") or register_secret(
             unquote(parts.password or "")
         )
         if (self._user or self._password) and parts.scheme != "https":
@@ -107,7 +107,7 @@ class RegistryApi:
             ) from None
 
 
-def _refusal(reply: "Reply", doing: str, may_quote_schema: bool) -> errors.MqopsError:
+def _refusal(reply: "HttpReply", doing: str, may_quote_schema: bool) -> errors.MqopsError:
     try:
         said = msgspec.json.decode(reply.body, type=_RegistryErrorBody)
     except (msgspec.DecodeError, ValueError, RecursionError):

@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.errors import AuthError, CredentialStoreError, UsageError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 from mqops.support.text import join_words
 
 SaslExchange = Generator[bytes, bytes, None]
@@ -33,7 +33,7 @@ class SaslLogin:
     begin: Callable[[], SaslExchange] = field(repr=False)
 
 
-def login_for(connection: Connection, tls: bool) -> SaslLogin | None:
+def login_for(connection: ConnectionSettings, tls: bool) -> SaslLogin | None:
     """The context's login, if any. No secret is asked for, and no program run, until it begins."""
     command = connection.text("kafkaTokenCommand")
     mechanism = connection.text("kafkaSaslMechanism").strip().upper().replace("_", "-")
@@ -178,7 +178,7 @@ class _TokenCommand:
         else:
             token = output.decode("utf-8-sig", "replace").strip()
             if not status and _TOKEN.fullmatch(token):
-                return remember(token)
+                return register_secret(token)
             problem = f"it ended with status {status}" if status else "it must print just one token"
         raise CredentialStoreError(
             f"the token command {self._words[0]} gave no token",

@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.kafka.record_schemas import RecordSchemas
 from mqops.brokers.kafka.registry_api import RegistryApi
 from mqops.brokers.kafka.schema_subjects import (
@@ -23,13 +23,13 @@ from mqops.brokers.kafka.schema_subjects import (
     stored_version,
 )
 from mqops.brokers.model import (
-    Advice,
-    Encoded,
+    CompatibilityVerdict,
+    EncodedPayload,
     Message,
+    Preflight,
     Schema,
     SchemaDeletion,
     Topic,
-    Verdict,
 )
 from mqops.support import errors
 from mqops.support.partial_writes import PartialWrite
@@ -58,7 +58,7 @@ def _body(schema: Schema) -> dict[str, object]:
 class KafkaSchemas:
     """The schema capabilities, on a registry with Confluent's API."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         self.api = RegistryApi(connection)
         self._of_records = RecordSchemas(self.api)
 
@@ -81,7 +81,7 @@ class KafkaSchemas:
         target = alias_of(self.api, subject, stored)
         return replace(stored.as_schema(subject), properties={"aliasOf": target} if target else {})
 
-    def check_schema(self, schema: Schema, version: int | None) -> Verdict:
+    def check_schema(self, schema: Schema, version: int | None) -> CompatibilityVerdict:
         """Checks against `version`, or without one against all that registering would."""
         if version is not None:
             return self._verdict(schema, [version])
@@ -96,7 +96,9 @@ class KafkaSchemas:
         versions = self.schema_versions(schema.subject) if transitive else []
         return self._verdict(schema, versions or ["latest"])
 
-    def _verdict(self, schema: Schema, versions: Sequence[int | str | None]) -> Verdict:
+    def _verdict(
+        self, schema: Schema, versions: Sequence[int | str | None]
+    ) -> CompatibilityVerdict:
         compatible, reasons = True, []
         for each in versions:
             answer = self.api.call(
@@ -114,7 +116,7 @@ class KafkaSchemas:
                 reasons += answer.messages or [
                     f"The registry finds it incompatible with {against}."
                 ]
-        return Verdict(compatible, tuple(reasons))
+        return CompatibilityVerdict(compatible, tuple(reasons))
 
     def _level(self, subject: str) -> str:
         """The compatibility level: the subject's, or else its context's, or else the registry's."""
@@ -162,8 +164,8 @@ class KafkaSchemas:
             if permanent
             else "Some registries, such as Apicurio, make even a soft delete permanent."
         )
-        advice = Advice(tuple(blockers), (warning,))
-        return SchemaDeletion(subject, tuple(to_delete), version is None, permanent, advice)
+        preflight = Preflight(tuple(blockers), (warning,))
+        return SchemaDeletion(subject, tuple(to_delete), version is None, permanent, preflight)
 
     def _refuse_alias(self, subject: str, version: int) -> None:
         """Refuses an alias, which would delete a subject whose name nobody has approved."""
@@ -236,8 +238,8 @@ class KafkaSchemas:
                 kept = to_delete & set(self._versions(subject, with_deleted=True))
             if (kept and deletion.permanent) or to_delete & set(self.schema_versions(subject)):
                 raise errors.BackendError(f"the schema registry still lists them under {subject}")
-        return replace(deletion, permanent=not kept, advice=Advice())
+        return replace(deletion, permanent=not kept, preflight=Preflight())
 
-    def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> EncodedPayload | None:
         data, part = (message.key, "key") if key else (message.body, "value")
         return self._of_records.encoding_of(data, f"{topic.name}-{part}")

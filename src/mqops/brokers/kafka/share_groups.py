@@ -17,7 +17,15 @@ from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import KafkaLog, SpanCount
 from mqops.brokers.kafka.wire import shares as wire
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import Count, Move, Progress, ResetPreview, Seek, Span, Topic
+from mqops.brokers.model import (
+    Count,
+    PartitionProgress,
+    ResetPreview,
+    Seek,
+    SeekEffect,
+    Span,
+    Topic,
+)
 from mqops.brokers.steps import attempts
 from mqops.support.errors import ConflictError
 
@@ -103,7 +111,7 @@ class ShareGroups:
         level = self._coordinators.settings(group).get("share.isolation.level")
         return None if level is None else level.value != "read_committed"
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         windows, gets_aborted = self._windows(group, topic), self._gets_aborted(group)
         partitions = topic.partitions or ()
         spans = [
@@ -115,7 +123,7 @@ class ShareGroups:
         for partition, tally in zip(partitions, tallies, strict=True):
             window = windows.get(int(partition.id))
             if window is None:
-                rows.append(Progress(Seek(partition.id, None), Count.unknown()))
+                rows.append(PartitionProgress(Seek(partition.id, None), Count.unknown()))
                 continue
             held = _deliverable(tally, gets_aborted)
             width = partition.end - window.start
@@ -123,7 +131,7 @@ class ShareGroups:
                 Count.unknown() if window.is_past_the_end else _unacknowledged(held, width, window)
             )
             rows.append(
-                Progress(
+                PartitionProgress(
                     Seek(partition.id, window.start),
                     lag,
                     max(0, partition.start - window.start),
@@ -228,15 +236,17 @@ def _unacknowledged(held: Count, width: int, window: _ShareWindow) -> Count:
     return Count(min(held.value, left), "upper-bound")
 
 
-def _move(seek: Seek, window: _ShareWindow | None, between: Count, end: int) -> Move:
+def _move(seek: Seek, window: _ShareWindow | None, between: Count, end: int) -> SeekEffect:
     """What one seek would do. A reset forgets acknowledgements, so those messages are replayed."""
     if window is None or seek.offset is None:
         same = window is None and seek.offset is None
-        return Move(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
+        return SeekEffect(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
     if seek.offset >= end > window.start:
-        return Move(seek.partition, _unacknowledged(between, end - window.start, window), Count(0))
+        return SeekEffect(
+            seek.partition, _unacknowledged(between, end - window.start, window), Count(0)
+        )
     again = Count.at_most(window.most_done)
     if seek.offset <= window.start:
-        return Move(seek.partition, Count(0), Count.total([between, again]))
+        return SeekEffect(seek.partition, Count(0), Count.total([between, again]))
     skipped = Count(between.value, "upper-bound") if window.most_done else between
-    return Move(seek.partition, skipped, again)
+    return SeekEffect(seek.partition, skipped, again)

@@ -1,13 +1,13 @@
 """Kafka's connection settings."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
 DEFAULT_PORT = 9092
 
 
-def bootstrap_addresses(connection: Connection) -> list[Address]:
+def bootstrap_addresses(connection: ConnectionSettings) -> list[Address]:
     brokers = [broker for broker in connection.items("kafkaBrokers") if broker.strip()]
     if not brokers:
         raise UsageError(

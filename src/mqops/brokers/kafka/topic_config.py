@@ -6,12 +6,12 @@ from math import inf
 
 from mqops.brokers.kafka.client import KafkaClient, sole
 from mqops.brokers.kafka.connection import KafkaConnection
-from mqops.brokers.kafka.error_codes import as_advice, require_ok
+from mqops.brokers.kafka.error_codes import as_preflight, require_ok
 from mqops.brokers.kafka.features import TABLE
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.topic_limits import cleanup_policies, inherited
 from mqops.brokers.kafka.wire import admin
-from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Span, Topic
+from mqops.brokers.model import ConfigEntry, ConfigPreview, Count, Preflight, Span, Topic
 from mqops.support import times
 
 # A value is None where the broker does not tell it.
@@ -49,7 +49,9 @@ class KafkaTopicConfig:
     def preview_config(self, topic: Topic, changes: Values, exact: bool) -> ConfigPreview:
         configs = self._client.configs(topic.name)
         result = self._alter(topic, changes, validate_only=True)
-        advice = as_advice(result.error, f"change the settings of {topic.name}", result.message)
+        preflight = as_preflight(
+            result.error, f"change the settings of {topic.name}", result.message
+        )
         before = {name: config.value for name, config in configs.items()}
         after = dict(before)
         for name, value in changes.items():
@@ -79,7 +81,7 @@ class KafkaTopicConfig:
         reasons += [
             f"mqgov does not know {name}, which may remove messages."
             for name in changes
-            if name not in TABLE.topics and not advice.blockers
+            if name not in TABLE.topics and not preflight.blockers
         ]
         if "compact" in gained:
             reasons.append("Compaction will keep only the newest message of each key.")
@@ -90,14 +92,14 @@ class KafkaTopicConfig:
         if reasons:
             everything = Count.total(self._log.count(topic, topic.spans(), exact))
             at_risk = Count(everything.value, "upper-bound") if everything.value else everything
-            return ConfigPreview(advice + Advice(warnings=tuple(reasons)), at_risk)
+            return ConfigPreview(preflight + Preflight(warnings=tuple(reasons)), at_risk)
         if deletes_sooner("retention.ms"):
             warning = "Messages older than retention.ms go at the next check, the rest as they age."
             at_risk = self._older_than(topic, _limit(after.get("retention.ms")), exact)
             # Smaller segments take nothing that retention would not have been allowed to take.
             if at_risk != Count(0) or tightens("retention.ms"):
-                return ConfigPreview(advice + Advice(warnings=(warning,)), at_risk)
-        return ConfigPreview(advice)
+                return ConfigPreview(preflight + Preflight(warnings=(warning,)), at_risk)
+        return ConfigPreview(preflight)
 
     def _older_than(self, topic: Topic, millis: float, exact: bool) -> Count:
         if millis < 0:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.wire import admin, compression, packing, records
-from mqops.brokers.model import Advice, Message
+from mqops.brokers.model import Message, Preflight
 from mqops.support.times import now_millis, to_millis
 
 # Kafka's own default for max.message.bytes, and a size for batches that stays clear of it.
@@ -48,12 +48,12 @@ def millis_of(message: Message) -> int | None:
 class TopicLimits:
     """A topic's limits on messages.
 
-    `settings` lacks those that cannot be seen. `advice` is on writing to the topic at all.
+    `settings` lacks those that cannot be seen. `preflight` is on writing to the topic at all.
     """
 
     topic: str
     settings: dict[str, str]
-    advice: Advice
+    preflight: Preflight
 
     def limit(self, *names: str) -> int | None:
         """The tightest of these settings. None where none is known to be set."""
@@ -73,7 +73,7 @@ class TopicLimits:
         """The largest batch that the topic takes, or that one usually does."""
         return self.limit("max.message.bytes", "segment.bytes") or _USUAL_MAX_BYTES
 
-    def check(self, message: Message) -> Advice:
+    def check(self, message: Message) -> Preflight:
         blockers = [self._size_refusal(message), self.time_refusal(message)]
         warnings = []
         if message.key is None and "compact" in self.policies:
@@ -86,21 +86,21 @@ class TopicLimits:
             warnings.append("A schema id that travels beside the body is not kept on Kafka.")
         if message.timestamp and self.broker_sets_time:
             warnings.append(f"{self.topic} replaces each message's time with that of its arrival.")
-        return Advice(tuple(filter(None, blockers)), tuple(warnings))
+        return Preflight(tuple(filter(None, blockers)), tuple(warnings))
 
-    def check_restore(self, message: Message) -> Advice:
-        advice = self.check(message)
+    def check_restore(self, message: Message) -> Preflight:
+        preflight = self.check(message)
         if self.has_expired(message):
             raise_it = f"The retention.ms of {self.topic} must be raised for its oldest messages."
-            advice += Advice(warnings=(raise_it,))
+            preflight += Preflight(warnings=(raise_it,))
         is_known = "max.message.bytes" in self.settings
         if is_known or self._fits(packing.encode_fields(message), _USUAL_MAX_BYTES):
-            return advice
+            return preflight
         unseen = (
             f"A message needs a max.message.bytes above Kafka's usual {_USUAL_MAX_BYTES:,}, and "
             f"this user may not see that of {self.topic} (describe-configs)."
         )
-        return advice + Advice((unseen,))
+        return preflight + Preflight((unseen,))
 
     def has_expired(self, message: Message, within_millis: int = 0) -> bool:
         """Whether retention may take it as soon as it is stored, or that long after."""
@@ -155,7 +155,7 @@ class TopicLimits:
 
 def read_limits(client: KafkaClient, topic: str) -> TopicLimits:
     settings = client.visible_settings(topic)
-    advice = client.check_right(topic, "write")
+    preflight = client.check_right(topic, "write")
     if client.topic(topic).internal:
-        advice += Advice((f"Kafka lets no client write to its own {topic}.",))
-    return TopicLimits(topic, settings, advice)
+        preflight += Preflight((f"Kafka lets no client write to its own {topic}.",))
+    return TopicLimits(topic, settings, preflight)

@@ -5,9 +5,9 @@ import re
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import NO_TOPIC_ID, KafkaClient, sole
 from mqops.brokers.kafka.connection import KafkaConnection
-from mqops.brokers.kafka.error_codes import ErrorCode, as_advice, refusal, require_ok
+from mqops.brokers.kafka.error_codes import ErrorCode, as_preflight, refusal, require_ok
 from mqops.brokers.kafka.wire import admin, cluster
-from mqops.brokers.model import Advice, Partition, Topic, TopicSpec
+from mqops.brokers.model import Partition, Preflight, Topic, TopicSpec
 from mqops.support.errors import UsageError
 
 LEGAL_NAME = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
@@ -74,12 +74,12 @@ class KafkaTopics:
         replicas = min((len(each.replicas) for each in topic.partitions or ()), default=None)
         return TopicSpec(topic.name, topic.partition_count, replicas, settings)
 
-    def check_create(self, spec: TopicSpec) -> Advice:
+    def check_create(self, spec: TopicSpec) -> Preflight:
         status = self._create(spec, validate_only=True)
         doing = f"create the topic {spec.name}"
         if status.error == ErrorCode.TOPIC_ALREADY_EXISTS:
             raise refusal(status.error, doing, status.message)
-        return as_advice(status.error, doing, status.message)
+        return as_preflight(status.error, doing, status.message)
 
     def create_topic(self, spec: TopicSpec) -> None:
         status = self._create(spec, validate_only=False)
@@ -98,9 +98,9 @@ class KafkaTopics:
         request = admin.CreateTopics({spec.name: new}, self._client.timeout_millis, validate_only)
         return self._ask_controller(request)
 
-    def check_grow(self, topic: Topic, total: int) -> Advice:
+    def check_grow(self, topic: Topic, total: int) -> Preflight:
         status = self._grow(topic, total, validate_only=True)
-        return as_advice(status.error, f"give {topic.name} {total} partitions", status.message)
+        return as_preflight(status.error, f"give {topic.name} {total} partitions", status.message)
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         status = self._grow(topic, total, validate_only=False)
@@ -113,15 +113,15 @@ class KafkaTopics:
             admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
         )
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         warning = (
             f"Groups lose their offsets on {topic.name}. Where the brokers create topics on "
             "demand, a client that still uses it brings it back, empty."
         )
-        advice = self._client.check_right(topic.name, "delete") + Advice(warnings=(warning,))
-        return advice + self._check_deletion_enabled(topic)
+        preflight = self._client.check_right(topic.name, "delete") + Preflight(warnings=(warning,))
+        return preflight + self._check_deletion_enabled(topic)
 
-    def _check_deletion_enabled(self, topic: Topic) -> Advice:
+    def _check_deletion_enabled(self, topic: Topic) -> Preflight:
         """Warns if a broker forbids deletion. The controller decides, and may differ."""
         setting = "delete.topic.enable"
         node = self._client.topic(topic.name).partitions[0].leader
@@ -131,8 +131,8 @@ class KafkaTopics:
         )
         found = sole(self._client.connection_to(address).ask(request).results).configs.get(setting)
         if found is None or found.value != "false":
-            return Advice()
-        return Advice(warnings=(f"Broker {node} has {setting}=false, so expect a refusal.",))
+            return Preflight()
+        return Preflight(warnings=(f"Broker {node} has {setting}=false, so expect a refusal.",))
 
     def delete_topic(self, topic: Topic) -> None:
         request = admin.DeleteTopics([topic.name], self._client.timeout_millis)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats.api_types import (
     ApiErrorInfo,
     ApiReply,
@@ -20,7 +20,7 @@ from mqops.brokers.nats.api_types import (
 from mqops.brokers.nats.login import check_login
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.spec import server_urls
-from mqops.brokers.nats.wire import Reply, Request, Wire
+from mqops.brokers.nats.wire import NatsConnection, NatsReply, NatsRequest
 from mqops.brokers.transport import first_to_answer
 from mqops.support.errors import (
     AlreadyExistsError,
@@ -53,10 +53,10 @@ class _StreamNames(msgspec.Struct):
     streams: list[str] | None = None
 
 
-class JetStream:
+class JetStreamApi:
     """A client of JetStream's API. It connects when first asked, and again after a failure."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         self.connection = connection
         self.urls = server_urls(connection)
         self.domain = connection.text("natsDomain")
@@ -77,15 +77,15 @@ class JetStream:
                     suggestion="Give its client port, as nats://HOST:4222 or tls://HOST:4222.",
                 )
         self._prefix = f"$JS.{self.domain}.API." if self.domain else "$JS.API."
-        self._wire: Wire | None = None
+        self._wire: NatsConnection | None = None
         self._last_used = 0.0
 
     @property
-    def wire(self) -> Wire:
+    def wire(self) -> NatsConnection:
         if time.monotonic() - self._last_used > _LONGEST_SILENCE:
             self.close()
         if self._wire is None or self._wire.closed:
-            connect, timeout = partial(Wire, self.connection), self.connection.timeout
+            connect, timeout = partial(NatsConnection, self.connection), self.connection.timeout
             self._wire = first_to_answer(self.urls, connect, timeout, "no NATS server answers")
         self._last_used = time.monotonic()
         return self._wire
@@ -104,8 +104,10 @@ class JetStream:
         greeting = self.wire.greeting
         return not greeting.jetstream or self.domain not in ("", greeting.domain)
 
-    def request(self, operation: str, body: object = None) -> Request:
-        return Request(self._prefix + operation, b"" if body is None else msgspec.json.encode(body))
+    def request(self, operation: str, body: object = None) -> NatsRequest:
+        return NatsRequest(
+            self._prefix + operation, b"" if body is None else msgspec.json.encode(body)
+        )
 
     def call(self, doing: str, operation: str, body: object = None) -> ApiReply:
         return self.ask(doing, operation, body, ApiReply)
@@ -197,7 +199,7 @@ class JetStream:
             if seen >= page.total or not size:
                 return
 
-    def _decode(self, reply: Reply, shape: type[_Shape]) -> _Shape:
+    def _decode(self, reply: NatsReply, shape: type[_Shape]) -> _Shape:
         if reply.status == b"503":
             where = f"the domain {self.domain}" if self.domain else "this account"
             raise BackendError(

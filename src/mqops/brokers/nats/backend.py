@@ -4,20 +4,20 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 from mqops.brokers import capabilities
-from mqops.brokers.backend import Backend, Connection, NodeCheck
-from mqops.brokers.model import Cluster
-from mqops.brokers.nats.api import JetStream
-from mqops.brokers.nats.consumers import Consumers
-from mqops.brokers.nats.dead_letters import DeadLetters
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
+from mqops.brokers.model import ClusterIdentity
+from mqops.brokers.nats.api import JetStreamApi
+from mqops.brokers.nats.consumers import NatsConsumers
+from mqops.brokers.nats.dead_letters import NatsDeadLetters
 from mqops.brokers.nats.features import NatsFeatures
-from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.log import NatsLog
+from mqops.brokers.nats.producing import NatsPublisher
 from mqops.brokers.nats.resets import ConsumerResetter
-from mqops.brokers.nats.room import Capacity
+from mqops.brokers.nats.room import NatsCapacity
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.nats.stream_config import StreamSettings
-from mqops.brokers.nats.topics import Streams
-from mqops.brokers.nats.wire import Wire
+from mqops.brokers.nats.topics import NatsStreams
+from mqops.brokers.nats.wire import NatsConnection
 from mqops.support.addresses import parse_address
 from mqops.support.errors import MqopsError
 
@@ -28,23 +28,23 @@ class NatsBackend(Backend):
     name = "nats"
     has_subjects = True
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         super().__init__()
-        self._api = api = JetStream(connection)
+        self._api = api = JetStreamApi(connection)
         self.namespace = api.domain
-        log = Log(api)
-        streams = Streams(api, log)
-        publisher = Publisher(api, self.warnings)
+        log = NatsLog(api)
+        streams = NatsStreams(api, log)
+        publisher = NatsPublisher(api, self.warnings)
         self.parts = (
             streams,
             log,
             publisher,
             NatsFeatures(api),
-            Capacity(api, log, publisher),
+            NatsCapacity(api, log, publisher),
             StreamSettings(api, log),
-            Consumers(api, log),
+            NatsConsumers(api, log),
             ConsumerResetter(api, log),
-            DeadLetters(api, log, streams, publisher),
+            NatsDeadLetters(api, log, streams, publisher),
         )
         self.reasons = {
             capabilities.PartitionGrower: "a stream has exactly one partition",
@@ -52,10 +52,10 @@ class NatsBackend(Backend):
             capabilities.SchemaRegistry: "NATS has no schema registry",
         }
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         wire = self._api.wire
         nodes = dict.fromkeys([str(wire.address), *wire.greeting.connect_urls])
-        return Cluster(None, wire.greeting.cluster, wire.greeting.version, tuple(nodes))
+        return ClusterIdentity(None, wire.greeting.cluster, wire.greeting.version, tuple(nodes))
 
     def check_nodes(self) -> list[NodeCheck]:
         urls = {str(parse_address(url, DEFAULT_PORT)): url for url in self._api.urls}
@@ -77,5 +77,6 @@ class NatsBackend(Backend):
         # Addresses are advertised before TLS begins, so anyone on the way could have added one.
         probe = url not in self._api.urls
         return NodeCheck.of(
-            address, lambda: Wire(connection, url, connection.timeout, probe=probe).close()
+            address,
+            lambda: NatsConnection(connection, url, connection.timeout, probe=probe).close(),
         )

@@ -6,12 +6,12 @@ from contextlib import suppress
 
 import msgspec
 
-from mqops.brokers.model import Advice, Count, Group, Progress, Seek, Topic, UndoQuality
+from mqops.brokers.model import Count, Group, PartitionProgress, Preflight, Seek, Topic, UndoQuality
 from mqops.brokers.nats import interest_retention
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config, ConsumerInfo, StreamInfo
 from mqops.brokers.nats.leaf_node import UnsafeReadError
-from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, reset_consumer, starting_at
 from mqops.support.errors import (
@@ -23,12 +23,12 @@ from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 
-class Consumers:
+class NatsConsumers:
     """Lists, describes, creates and deletes consumers, as groups."""
 
     groups_belong_to_topics = True
 
-    def __init__(self, api: JetStream, log: Log) -> None:
+    def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
 
@@ -48,7 +48,7 @@ class Consumers:
     def groups_of(self, topic: Topic) -> list[str]:
         return sorted(consumer.name for consumer in self._api.consumers(topic.name))
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         consumer = self._api.consumer(topic.name, group)
         stream = self._api.stream(topic.name)
         state, position = stream.state, consumer.position
@@ -58,7 +58,7 @@ class Consumers:
                 oldest = self._log.first(topic.name, position, state.end, consumer.filters)
         # Which subjects the vanished messages had is not known, so a filter may have hidden them.
         expired = 0 if consumer.filters else max(state.start - consumer.undelivered, 0)
-        row = Progress(
+        row = PartitionProgress(
             Seek(0, position),
             Count(consumer.lag),
             expired,
@@ -68,7 +68,7 @@ class Consumers:
         )
         return [row]
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         stream = self._api.stream(_require_stream(topic).name)
         if not is_name(name):
             raise UsageError(f"{name!r} cannot name a consumer", suggestion=f"Use {NAME_RULE}.")
@@ -83,7 +83,7 @@ class Consumers:
             (blockers if whole else warnings).append(sentence)
         if stream.retention == "interest":
             warnings.append(f"{stream.name} will keep each message until {name} has read it too.")
-        return Advice(tuple(blockers), tuple(warnings))
+        return Preflight(tuple(blockers), tuple(warnings))
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
@@ -103,16 +103,16 @@ class Consumers:
         else:
             create_consumer(self._api, stream.name, name, starting_at(config, offset))
 
-    def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
-        advice = Advice()
+    def check_delete_group(self, group: Group, topic: Topic | None) -> Preflight:
+        preflight = Preflight()
         for name in [topic.name] if topic else group.topics:
             consumer, stream = self._api.consumer(name, group.name), self._api.stream(name)
             if consumer.clients:
                 cut_off = f"Clients are reading {name} as {group.name}, and will be cut off."
-                advice += Advice(warnings=(cut_off,))
+                preflight += Preflight(warnings=(cut_off,))
             lost = interest_retention.count_released(self._api, self._log, stream, consumer, None)
-            advice += interest_retention.advice_on(stream, consumer, lost)
-        return advice
+            preflight += interest_retention.preflight_for(stream, consumer, lost)
+        return preflight
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         streams = (topic.name,) if topic else self.describe_group(name, None).topics

@@ -14,16 +14,16 @@ import msgspec
 from msgspec.structs import replace
 
 from mqops.brokers import model
-from mqops.brokers.capabilities import Redrive
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, PartitionId, Span, Topic
+from mqops.brokers.capabilities import RedriveJob
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, Preflight, Span, Topic
 from mqops.brokers.nats import headers
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
-from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.names import is_name
-from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.producing import NatsPublisher
 from mqops.brokers.nats.routing import SubjectTransform
-from mqops.brokers.nats.topics import Streams, to_topic
+from mqops.brokers.nats.topics import NatsStreams, to_topic
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import (
     MqopsError,
@@ -47,12 +47,14 @@ class _Advisory(msgspec.Struct):
     domain: str = ""
 
 
-class DeadLetters:
+class NatsDeadLetters:
     """Lists, reads, redrives and purges the streams that stand for DLQs."""
 
     selective = True
 
-    def __init__(self, api: JetStream, log: Log, streams: Streams, publisher: Publisher) -> None:
+    def __init__(
+        self, api: JetStreamApi, log: NatsLog, streams: NatsStreams, publisher: NatsPublisher
+    ) -> None:
         self._api = api
         self._log = log
         self._streams = streams
@@ -103,7 +105,7 @@ class DeadLetters:
     def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
         yield from itertools.islice(self._letters(dlq, None), limit)
 
-    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         stream = self._api.stream(dlq.topic.name)
         blockers = [
             sentence for target in targets for sentence in self._publisher.obstacles(target)
@@ -123,16 +125,16 @@ class DeadLetters:
             warnings.append(
                 "Each copy is a new message for every consumer of its subject; the original stays."
             )
-        return Advice(tuple(blockers), tuple(warnings))
+        return Preflight(tuple(blockers), tuple(warnings))
 
-    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
         return self._publisher.check_message(target, self.copy_of(target, letter))
 
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
         message = letter.message
         return replace(message, timestamp=None, headers=headers.without_id(message.headers))
 
-    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
         movable = (letter for letter in self._letters(dlq, job.spans) if letter.movable)
         routed = ((target, letter) for letter in movable if (target := job.target_of(letter)))
         chosen = itertools.islice(routed, job.limit)
@@ -157,7 +159,7 @@ class DeadLetters:
         filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
         return self._streams.preview_purge(dlq.topic, None, exact, filters)
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         filters = _filters(self._api.stream(dlq.topic.name), dlq.source, dlq.group)
         return self._streams.purge(dlq.topic, cuts, filters)
 

@@ -6,8 +6,8 @@ all but `_ALWAYS_SENT`.
 
 from collections.abc import Collection
 
-from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config
 from mqops.support.errors import AuthError
 
@@ -19,9 +19,9 @@ _FILTERS = Feature(_COUNTING, "hides some of the stream from the consumer")
 
 
 _STREAMS = {
-    **alike("name description metadata placement compression first_seq consumer_limits"),
-    **alike("max_consumers num_replicas persist_mode republish allow_atomic allow_batched"),
-    **alike("storage storage=file storage=memory retention=limits template_owner"),
+    **feature_rows("name description metadata placement compression first_seq consumer_limits"),
+    **feature_rows("max_consumers num_replicas persist_mode republish allow_atomic allow_batched"),
+    **feature_rows("storage storage=file storage=memory retention=limits template_owner"),
     "subjects": Feature(_COPYING, "decides which subjects a copy can keep"),
     "subject_transform": Feature(_COPYING, "stores a message under another subject"),
     "mirror": _FED_BY_OTHERS,
@@ -53,14 +53,18 @@ _STREAMS = {
 }
 
 _CONSUMERS = {
-    **alike("name durable_name description metadata num_replicas mem_storage direct sourcing"),
-    **alike("ack_wait backoff replay_policy rate_limit_bps sample_freq headers_only"),
-    **alike("max_waiting max_ack_pending max_batch max_expires max_bytes inactive_threshold"),
-    **alike("deliver_subject deliver_group flow_control idle_heartbeat pause_until"),
-    **alike("priority_groups priority_policy priority_timeout opt_start_seq opt_start_time"),
-    **alike("ack_policy=explicit ack_policy=all ack_policy=none ack_policy=flow_control"),
-    **alike("deliver_policy=all deliver_policy=last deliver_policy=new"),
-    **alike("deliver_policy=by_start_sequence deliver_policy=by_start_time"),
+    **feature_rows(
+        "name durable_name description metadata num_replicas mem_storage direct sourcing"
+    ),
+    **feature_rows("ack_wait backoff replay_policy rate_limit_bps sample_freq headers_only"),
+    **feature_rows(
+        "max_waiting max_ack_pending max_batch max_expires max_bytes inactive_threshold"
+    ),
+    **feature_rows("deliver_subject deliver_group flow_control idle_heartbeat pause_until"),
+    **feature_rows("priority_groups priority_policy priority_timeout opt_start_seq opt_start_time"),
+    **feature_rows("ack_policy=explicit ack_policy=all ack_policy=none ack_policy=flow_control"),
+    **feature_rows("deliver_policy=all deliver_policy=last deliver_policy=new"),
+    **feature_rows("deliver_policy=by_start_sequence deliver_policy=by_start_time"),
     "ack_policy": Feature(_COUNTING, "decides when a message is done with"),
     "deliver_policy": Feature(_COUNTING, "decides which messages are delivered"),
     "deliver_policy=last_per_subject": Feature(_COUNTING, "passes over older messages"),
@@ -79,7 +83,7 @@ class NatsFeatures:
 
     features = FeatureTable("NATS", ("2.10", "2.15"), _STREAMS, _CONSUMERS)
 
-    def __init__(self, api: JetStream) -> None:
+    def __init__(self, api: JetStreamApi) -> None:
         self._api = api
 
     def topic_features(self, topic: str) -> FeaturesInUse:

@@ -4,17 +4,17 @@ That is more than the consumer's lag: a message on which it has spent `max_deliv
 and stays stored for that consumer alone.
 """
 
-from mqops.brokers.model import Advice, Count
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.model import Count, Preflight
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import ConsumerInfo, StreamInfo
 from mqops.brokers.nats.leaf_node import UnsafeReadError
-from mqops.brokers.nats.log import READ_BOUND, Log
+from mqops.brokers.nats.log import READ_BOUND, NatsLog
 from mqops.support.errors import AuthError
 from mqops.support.text import plural
 
 
 def count_released(
-    api: JetStream, log: Log, stream: StreamInfo, consumer: ConsumerInfo, end: int | None
+    api: JetStreamApi, log: NatsLog, stream: StreamInfo, consumer: ConsumerInfo, end: int | None
 ) -> Count:
     """How many messages below `end` are stored for this consumer and no other.
 
@@ -52,13 +52,13 @@ def count_released(
     return Count.at_most(state.messages if consumer.may_have_given_up else consumer.lag)
 
 
-def advice_on(stream: StreamInfo, consumer: ConsumerInfo, lost: Count) -> Advice:
+def preflight_for(stream: StreamInfo, consumer: ConsumerInfo, lost: Count) -> Preflight:
     if not lost.value:
-        return Advice()
+        return Preflight()
     amount = ("" if lost.accuracy == "exact" else "up to ") + plural(lost.value, "message")
     spent = ", counting any past max_deliver" if consumer.may_have_given_up else ""
     sentence = (
         f"{stream.name} has interest retention: {amount} that it keeps only for {consumer.name} "
         f"will be deleted for good{spent}."
     )
-    return Advice(warnings=(sentence,), loses_unread=True)
+    return Preflight(warnings=(sentence,), loses_unread=True)

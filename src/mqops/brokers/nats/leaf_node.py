@@ -9,9 +9,9 @@ from contextlib import suppress
 from datetime import timedelta
 from secrets import token_hex
 
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import ConsumerInfo, StoredMessage, StreamInfo
-from mqops.brokers.nats.wire import Reply
+from mqops.brokers.nats.wire import NatsReply
 from mqops.support.errors import BackendError, MqopsError, NotSupportedError
 from mqops.support.times import EPOCH
 
@@ -24,7 +24,7 @@ _FORGOTTEN_AFTER = 30 * 10**9
 class UnsafeReadError(NotSupportedError):
     """A read that could close a leaf node's link. The server shows no size to go by."""
 
-    def __init__(self, api: JetStream, stream: StreamInfo, why_no_consumer: str) -> None:
+    def __init__(self, api: JetStreamApi, stream: StreamInfo, why_no_consumer: str) -> None:
         super().__init__(
             f"a large message of {stream.name} would close the leaf node's link",
             cause=f"one crosses it safely only through a consumer, and {why_no_consumer}",
@@ -33,13 +33,13 @@ class UnsafeReadError(NotSupportedError):
         )
 
 
-def may_break_link(api: JetStream, stream: StreamInfo) -> bool:
+def may_break_link(api: JetStreamApi, stream: StreamInfo) -> bool:
     largest = stream.config.get("max_msg_size", 0)
     return min(stream.state.size, largest if largest > 0 else stream.state.size) > _safe_size(api)
 
 
 def pull(
-    api: JetStream, name: str, start: int, pattern: str, most: int, width: int
+    api: JetStreamApi, name: str, start: int, pattern: str, most: int, width: int
 ) -> list[StoredMessage]:
     """Up to `most` messages from `start` on, `width` at a time. Empty only at the stream's end."""
     consumer = f"mqgov-read-{token_hex(8)}"
@@ -73,11 +73,11 @@ def pull(
     return sorted(found, key=lambda message: message.seq)
 
 
-def _safe_size(api: JetStream) -> int:
+def _safe_size(api: JetStreamApi) -> int:
     return (api.wire.greeting.max_payload - _ENVELOPE_BYTES) * 3 // 4
 
 
-def _stored(reply: Reply) -> StoredMessage:
+def _stored(reply: NatsReply) -> StoredMessage:
     """A delivered message. Its ack subject holds its place, after a domain and account if long."""
     tokens = reply.reply_to.split(".")
     sequence, _, nanoseconds = map(int, tokens[5:8] if len(tokens) == 9 else tokens[7:10])

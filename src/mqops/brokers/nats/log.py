@@ -7,7 +7,7 @@ from datetime import datetime
 
 from mqops.brokers.model import Count, Message, PartitionId, Span, Topic
 from mqops.brokers.nats import headers, leaf_node
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.support.errors import AuthError, BackendError
 
@@ -24,10 +24,10 @@ _LIKELY_BYTES_IN_FLIGHT = 2 << 20
 _MOST_BYTES_IN_FLIGHT = 32 << 20
 
 
-class Log:
+class NatsLog:
     """Reads and counts a stream, without a consumer wherever that is safe."""
 
-    def __init__(self, api: JetStream) -> None:
+    def __init__(self, api: JetStreamApi) -> None:
         self._api = api
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:

@@ -4,14 +4,14 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.errors import CredentialStoreError, UsageError
 from mqops.support.files import read_text
 from mqops.support.nats_keys import JWT, SEED, sign
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 
-def check_login(connection: Connection) -> None:
+def check_login(connection: ConnectionSettings) -> None:
     if connection.text("natsNkeyFile") and connection.text("natsCredsFile"):
         raise UsageError(
             "a NATS login has an nkey or a credentials file, not both",
@@ -19,15 +19,15 @@ def check_login(connection: Connection) -> None:
         )
 
 
-def login_fields(connection: Connection, url: str, nonce: str) -> dict[str, str]:
+def login_fields(connection: ConnectionSettings, url: str, nonce: str) -> dict[str, str]:
     """The login's fields. Settings win over the URL's own; a secret with no user is a token."""
     parts = urlsplit(url if "://" in url else f"nats://{url}")
     url_user, url_password = unquote(parts.username or ""), unquote(parts.password or "")
     user = connection.text("username", url_user if url_password else "")
-    secret = remember(connection.text("password", url_password or url_user))
+    secret = register_secret(connection.text("password", url_password or url_user))
     fields = {"user": user, "pass": secret} if user else {"auth_token": secret}
     if token := connection.text("natsToken"):
-        fields["auth_token"] = remember(token)
+        fields["auth_token"] = register_secret(token)
     if path := connection.text("natsCredsFile"):
         text = read_text(Path(path).expanduser())
         fields["jwt"] = _find(JWT, text, path, "user JWT")
@@ -44,7 +44,7 @@ def _find(pattern: re.Pattern[str], text: str, path: str, what: str) -> str:
             f"{path} holds no {what}",
             suggestion="--creds takes a .creds file, and --nkey a file with a seed that starts SU.",
         )
-    return remember(found.group())
+    return register_secret(found.group())
 
 
 def _sign(text: str, path: str, nonce: str) -> tuple[str, str]:

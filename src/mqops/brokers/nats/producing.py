@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 import msgspec
 from msgspec.structs import replace
 
-from mqops.brokers.model import Advice, Message, Receipt, Topic
+from mqops.brokers.model import Message, Preflight, ProduceReceipt, Topic
 from mqops.brokers.nats import headers
-from mqops.brokers.nats.api import JetStream, refusal
+from mqops.brokers.nats.api import JetStreamApi, refusal
 from mqops.brokers.nats.api_types import ApiReply, StreamInfo
 from mqops.brokers.nats.routing import listens_on, route
-from mqops.brokers.nats.wire import Reply, Request
+from mqops.brokers.nats.wire import NatsReply, NatsRequest
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import (
     AlreadyExistsError,
@@ -27,15 +27,15 @@ _MOST_IN_FLIGHT = 256
 _MOST_HEADER_BYTES = 65_535
 
 
-class Publisher:
+class NatsPublisher:
     """Checks messages and publishes them into a stream."""
 
-    def __init__(self, api: JetStream, warnings: list[str]) -> None:
+    def __init__(self, api: JetStreamApi, warnings: list[str]) -> None:
         self._api = api
         self._warnings = warnings
         self._streams: dict[tuple[str, str | None], StreamInfo] = {}
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         stream = self._stream(topic)
         blockers = list(self.obstacles(topic))
         if not blockers and route(stream, message) is None and not _is_altered(stream, message):
@@ -45,9 +45,9 @@ class Publisher:
             )
         if message.partition not in (None, 0):
             blockers.append("A stream has only partition 0.")
-        return Advice(tuple(blockers)) + self.check_content(topic, message)
+        return Preflight(tuple(blockers)) + self.check_content(topic, message)
 
-    def check_content(self, topic: Topic, message: Message) -> Advice:
+    def check_content(self, topic: Topic, message: Message) -> Preflight:
         """What the stream would refuse or change of this message, as it would not of others."""
         stream = self._stream(topic)
         blockers, warnings = [], []
@@ -73,16 +73,16 @@ class Publisher:
             blockers.append(f"JetStream takes no headers over {_MOST_HEADER_BYTES:,} bytes.")
         for loss, fatal in _losses(stream, message):
             (blockers if fatal and not message.is_copy else warnings).append(loss)
-        return Advice(tuple(dict.fromkeys(blockers)), tuple(dict.fromkeys(warnings)))
+        return Preflight(tuple(dict.fromkeys(blockers)), tuple(dict.fromkeys(warnings)))
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        receipts: list[Receipt] = []
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
+        receipts: list[ProduceReceipt] = []
         with SendTally(topic.name, len(messages)) as tally:
             for run in _batches(messages):
                 requests = [self._request(topic, message) for message in run]
                 tally.sent += len(run)
                 outcomes = self._send(topic, run, requests)
-                receipts += [outcome for outcome in outcomes if isinstance(outcome, Receipt)]
+                receipts += [outcome for outcome in outcomes if isinstance(outcome, ProduceReceipt)]
                 tally.stored = len(receipts)
                 tally.sent = tally.stored + sum(isinstance(x, NetworkError) for x in outcomes)
                 for outcome in outcomes:
@@ -101,8 +101,8 @@ class Publisher:
             yield f"{topic.name} is marked no_ack, so it would never confirm a message."
 
     def _send(
-        self, topic: Topic, run: Sequence[Message], requests: Sequence[Request]
-    ) -> list[Receipt | MqopsError]:
+        self, topic: Topic, run: Sequence[Message], requests: Sequence[NatsRequest]
+    ) -> list[ProduceReceipt | MqopsError]:
         replies = self._api.wire.exchange(requests)
         outcomes = [_outcome(topic, reply) for reply in replies]
         if isinstance(outcomes[0], AlreadyExistsError) and run[0].is_copy and _has_id(run[0]):
@@ -113,13 +113,13 @@ class Publisher:
             return self._send(topic, [again], [self._request(topic, again)])
         return outcomes
 
-    def _request(self, topic: Topic, message: Message) -> Request:
+    def _request(self, topic: Topic, message: Message) -> NatsRequest:
         if blockers := self.check_message(topic, message).blockers:
             raise UsageError(f"cannot send the message to {topic.name}", suggestion=blockers[0])
         stream = self._stream(topic)
         found = route(stream, message)
         assert found is not None
-        return Request(found.published, message.body or b"", headers.encode(stream, message))
+        return NatsRequest(found.published, message.body or b"", headers.encode(stream, message))
 
     def _stream(self, topic: Topic) -> StreamInfo:
         key = topic.name, topic.incarnation
@@ -179,7 +179,7 @@ def _batches(messages: Sequence[Message]) -> Iterator[list[Message]]:
         yield run
 
 
-def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
+def _outcome(topic: Topic, reply: NatsReply) -> ProduceReceipt | MqopsError:
     try:
         answer = msgspec.json.decode(reply.payload, type=ApiReply)
     except msgspec.DecodeError:
@@ -199,4 +199,4 @@ def _outcome(topic: Topic, reply: Reply) -> Receipt | MqopsError:
             cause="nothing listens there" if reply.status else "something else answered first",
             suggestion="Check that the stream still exists, and who listens on its subjects.",
         )
-    return Receipt(0, answer.seq)
+    return ProduceReceipt(0, answer.seq)

@@ -5,11 +5,11 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.model import Advice, Count, Move, ResetPreview, Seek, Topic
+from mqops.brokers.model import Count, Preflight, ResetPreview, Seek, SeekEffect, Topic
 from mqops.brokers.nats import interest_retention
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config, ConsumerInfo, StreamInfo
-from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.log import NatsLog
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
@@ -20,7 +20,7 @@ RESET_SINCE = (2, 14)
 class ConsumerResetter:
     """Previews and runs the reset of a consumer."""
 
-    def __init__(self, api: JetStream, log: Log) -> None:
+    def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
 
@@ -30,13 +30,13 @@ class ConsumerResetter:
         consumer, stream, target = self._observe(group, topic, seeks)
         still = topic.partitions is not None and topic.partitions[0].end == stream.state.end
         change, doubt = self._effect(consumer, stream, target, exact, still)
-        advice = self._check(consumer, stream, target) + Advice(warnings=doubt)
+        preflight = self._check(consumer, stream, target) + Preflight(warnings=doubt)
         if change.skipped.value and stream.retention == "workqueue":
             stay = f"{topic.name} is a work queue: skipped ones stay stored until they are purged."
-            advice += Advice(warnings=(stay,))
+            preflight += Preflight(warnings=(stay,))
         lost = interest_retention.count_released(self._api, self._log, stream, consumer, target)
         return ResetPreview(
-            (change,), advice + interest_retention.advice_on(stream, consumer, lost), lost
+            (change,), preflight + interest_retention.preflight_for(stream, consumer, lost), lost
         )
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
@@ -62,7 +62,7 @@ class ConsumerResetter:
 
     def _effect(
         self, consumer: ConsumerInfo, stream: StreamInfo, target: int, exact: bool, still: bool
-    ) -> tuple[Move, tuple[str, ...]]:
+    ) -> tuple[SeekEffect, tuple[str, ...]]:
         """What a reset skips and replays. `still` says that nothing arrived while we looked."""
 
         def between(start: int, end: int) -> Count:
@@ -70,31 +70,33 @@ class ConsumerResetter:
 
         floor, unsent, unacked = consumer.position, consumer.undelivered, consumer.num_ack_pending
         if target >= stream.state.end:
-            return Move(0, Count(consumer.lag), Count(0)), ()
+            return SeekEffect(0, Count(consumer.lag), Count(0)), ()
         if consumer.config.get("deliver_policy") == "last_per_subject" and consumer.num_pending:
             # It passes over older messages of each subject, and the server does not say which.
             skipped = _at_most(between(floor, target), consumer.lag)
-            return Move(0, skipped, _at_most(between(target, stream.state.end))), ()
+            return SeekEffect(0, skipped, _at_most(between(target, stream.state.end))), ()
         if target >= unsent:
             ahead = between(unsent, target)
             ahead = ahead if ahead.accuracy == "exact" else _at_most(ahead, consumer.num_pending)
-            return Move(0, _plus(ahead, unacked), Count(0)), ()
+            return SeekEffect(0, _plus(ahead, unacked), Count(0)), ()
         if target <= stream.state.start <= floor and still:
             # A whole stream can be counted without reading it.
-            return Move(0, Count(0), _plus(between(target, stream.state.end), -consumer.lag)), ()
+            return SeekEffect(
+                0, Count(0), _plus(between(target, stream.state.end), -consumer.lag)
+            ), ()
         if target <= floor:
-            return Move(0, Count(0), _plus(between(target, unsent), -unacked)), ()
+            return SeekEffect(0, Count(0), _plus(between(target, unsent), -unacked)), ()
         before, after = between(floor, target), between(target, unsent)
         acked = _plus(Count.total([before, after]), -unacked)
         if acked == Count(0):
-            return Move(0, before, Count(0)), ()
+            return SeekEffect(0, before, Count(0)), ()
         doubt = (
             f"{consumer.name} has acknowledged messages out of order around that position, and "
             "the server does not say which."
         )
-        return Move(0, _at_most(before, unacked), _at_most(after, acked.value)), (doubt,)
+        return SeekEffect(0, _at_most(before, unacked), _at_most(after, acked.value)), (doubt,)
 
-    def _check(self, consumer: ConsumerInfo, stream: StreamInfo, target: int) -> Advice:
+    def _check(self, consumer: ConsumerInfo, stream: StreamInfo, target: int) -> Preflight:
         name = consumer.name
         blockers, warnings = [], []
         obstacle = self._why_not_in_place(consumer, stream, target)
@@ -111,7 +113,7 @@ class ConsumerResetter:
             warnings.append(f"Clients are reading as {name}, and go on from the target at once.")
         if waiting := consumer.num_ack_pending:
             warnings.append(f"The server stops waiting for {plural(waiting, 'acknowledgement')}.")
-        return Advice(tuple(blockers), tuple(warnings))
+        return Preflight(tuple(blockers), tuple(warnings))
 
     def _why_not_in_place(
         self, consumer: ConsumerInfo, stream: StreamInfo, target: int
@@ -145,13 +147,13 @@ class ConsumerResetter:
             create_consumer(self._api, stream, name, wanted)
 
 
-def reset_consumer(api: JetStream, stream: str, name: str, offset: int) -> None:
+def reset_consumer(api: JetStreamApi, stream: str, name: str, offset: int) -> None:
     """Resets a consumer in place. It must exist: the server does not answer for a missing one."""
     api.call(f"reset {name}", f"CONSUMER.RESET.{stream}.{name}", {"seq": offset})
 
 
 def create_consumer(
-    api: JetStream, stream: str, name: str, config: Config, action: str = "create"
+    api: JetStreamApi, stream: str, name: str, config: Config, action: str = "create"
 ) -> None:
     body = {"stream_name": stream, "config": config, "action": action}
     api.call(f"{action} the consumer {name}", f"CONSUMER.CREATE.{stream}.{name}", body)

@@ -5,19 +5,19 @@ from collections.abc import Collection, Iterator, Sequence
 
 from mqops.brokers.model import (
     SHORT_LIFE_SECONDS,
-    Advice,
-    Limit,
     Message,
-    Room,
+    Preflight,
+    RetentionLimit,
     Span,
-    Stored,
+    StoredTotal,
+    TargetCapacity,
     Topic,
 )
 from mqops.brokers.nats import headers, settings
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StreamInfo
-from mqops.brokers.nats.log import Log
-from mqops.brokers.nats.producing import Publisher
+from mqops.brokers.nats.log import NatsLog
+from mqops.brokers.nats.producing import NatsPublisher
 from mqops.brokers.nats.routing import route
 from mqops.support.errors import AuthError
 from mqops.support.subjects import covers
@@ -29,15 +29,15 @@ _LONGEST_SUBJECT = 4096
 _SUBJECTS_ASKED_SINGLY = 50
 
 
-class Capacity:
+class NatsCapacity:
     """Says whether a stream would keep some copies, and whether a backup of it is whole."""
 
-    def __init__(self, api: JetStream, log: Log, publisher: Publisher) -> None:
+    def __init__(self, api: JetStreamApi, log: NatsLog, publisher: NatsPublisher) -> None:
         self._api = api
         self._log = log
         self._publisher = publisher
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         stream = self._api.stream(topic.name)
         routed = [(found.stored, copy) for copy in copies if (found := route(stream, copy))]
         subjects = {subject for subject, _ in routed if subject}
@@ -68,39 +68,46 @@ class Capacity:
                     "its consumers"
                 )
         taken = stream.retention != "limits" and stream.state.consumer_count > 0
-        return Room(tuple(limits), tuple(drops), tuple(hazards), stream.state.messages, taken)
+        return TargetCapacity(
+            tuple(limits), tuple(drops), tuple(hazards), stream.state.messages, taken
+        )
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         stream = self._api.stream(topic.name)
         counts = [
             self._log.count_by_state(stream, span.start, span.end)
             for span in (topic.spans() if spans is None else spans)
         ]
-        return None if None in counts else Stored("JetStream's count", sum(filter(None, counts)))
+        return (
+            None if None in counts else StoredTotal("JetStream's count", sum(filter(None, counts)))
+        )
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         return self._publisher.check_content(topic, message)
 
     def _limits(
         self, stream: StreamInfo, routed: Sequence[tuple[str | None, Message]]
-    ) -> Iterator[tuple[Limit, bool]]:
+    ) -> Iterator[tuple[RetentionLimit, bool]]:
         """Each limit, and whether the stream keeps it by refusing new messages."""
         config, state = stream.config, stream.state
         refuses = config.get("discard") == "new"
         if (most := config.get("max_msgs", 0)) > 0:
-            yield Limit("max_msgs", most, state.messages, len(routed)), refuses
+            yield RetentionLimit("max_msgs", most, state.messages, len(routed)), refuses
         if (most := config.get("max_bytes", 0)) > 0:
             needed = sum(_size(stream, *each) for each in routed)
-            yield Limit("max_bytes", most, state.size, needed), refuses
+            yield RetentionLimit("max_bytes", most, state.size, needed), refuses
         if (most := config.get(_PER_SUBJECT, 0)) > 0:
             added = Counter(subject for subject, _ in routed if subject)
             refuses = refuses and bool(config.get("discard_new_per_subject"))
             for subject, held in self._held(stream, added).items():
-                yield Limit(f"{_PER_SUBJECT} on {subject}", most, held, added[subject]), refuses
+                yield (
+                    RetentionLimit(f"{_PER_SUBJECT} on {subject}", most, held, added[subject]),
+                    refuses,
+                )
         # A schedule replaces all that its subject holds.
         schedules = Counter(s for s, copy in routed if s and headers.is_schedule(stream, copy))
         for subject, held in self._held(stream, schedules).items():
-            yield Limit(f"one schedule on {subject}", 1, held, schedules[subject]), False
+            yield RetentionLimit(f"one schedule on {subject}", 1, held, schedules[subject]), False
 
     def _held(self, stream: StreamInfo, subjects: Collection[str]) -> dict[str, int]:
         held = dict.fromkeys(subjects, 0)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from mqops.brokers.model import Advice, ConfigEntry
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.model import ConfigEntry, Preflight
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config
 from mqops.support.errors import UsageError
 from mqops.support.subjects import intersects, is_valid
@@ -148,7 +148,7 @@ def parse_changes(changes: Mapping[str, str | None]) -> Config:
     return parsed
 
 
-def check_stream(api: JetStream, config: Config) -> Advice:
+def check_stream(api: JetStreamApi, config: Config) -> Preflight:
     """What JetStream would refuse in any stream, new or changed."""
     subjects = value_of(config, "subjects")
     blockers = [
@@ -181,4 +181,4 @@ def check_stream(api: JetStream, config: Config) -> Advice:
         )
     if config.get("allow_rollup_hdrs") and config.get("deny_purge"):
         blockers.append("allow_rollup_hdrs cannot go with deny_purge.")
-    return Advice(tuple(blockers))
+    return Preflight(tuple(blockers))

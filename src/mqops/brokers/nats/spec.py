@@ -1,6 +1,6 @@
 """The settings of a NATS context."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -20,7 +20,7 @@ _SETTINGS = (
 )
 
 
-def server_urls(connection: Connection) -> list[str]:
+def server_urls(connection: ConnectionSettings) -> list[str]:
     urls = [url.strip() for url in connection.items("natsServers") if url.strip()]
     if not urls:
         raise UsageError(
@@ -30,7 +30,7 @@ def server_urls(connection: Connection) -> list[str]:
     return urls
 
 
-def _addresses(connection: Connection) -> list[Address]:
+def _addresses(connection: ConnectionSettings) -> list[Address]:
     return [parse_address(url, DEFAULT_PORT) for url in server_urls(connection)]
 
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping
 from datetime import timedelta
 
-from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
+from mqops.brokers.model import ConfigEntry, ConfigPreview, Count, Preflight, Topic
 from mqops.brokers.nats import settings
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config, StreamInfo
-from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.settings import value_of
 from mqops.support.times import now
 
@@ -17,7 +17,7 @@ _ONE_WAY = {"deny_delete", "deny_purge", "allow_msg_ttl", "allow_msg_schedules"}
 class StreamSettings:
     """Reads, previews and changes a stream's settings."""
 
-    def __init__(self, api: JetStream, log: Log) -> None:
+    def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
 
@@ -29,19 +29,19 @@ class StreamSettings:
     ) -> ConfigPreview:
         stream = self._api.stream(topic.name)
         wanted = stream.config | settings.parse_changes(changes)
-        advice = _check_change(stream.config, wanted) + settings.check_stream(self._api, wanted)
+        preflight = _check_change(stream.config, wanted) + settings.check_stream(self._api, wanted)
         changes_most = wanted.get("max_consumers") != stream.config.get("max_consumers")
         if changes_most and not self._api.is_at_least(2, 12, 5):
-            advice += Advice(("Before NATS 2.12.5, max_consumers cannot be changed.",))
+            preflight += Preflight(("Before NATS 2.12.5, max_consumers cannot be changed.",))
         risks = list(self._risks(topic, stream, wanted, exact))
         if not risks:
-            return ConfigPreview(advice)
+            return ConfigPreview(preflight)
         real = [risk for risk in risks if risk.value] or [Count(0)]
         if len(real) == 1:
-            return ConfigPreview(advice, real[0])
+            return ConfigPreview(preflight, real[0])
         # Two limits may claim the same messages.
         at_most = min(sum(risk.value or 0 for risk in real), stream.state.messages)
-        return ConfigPreview(advice, Count(at_most, "upper-bound"))
+        return ConfigPreview(preflight, Count(at_most, "upper-bound"))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         wanted = self._api.stream(topic.name).config | settings.parse_changes(changes)
@@ -79,7 +79,7 @@ class StreamSettings:
             yield Count(0)
 
 
-def _check_change(before: Config, after: Config) -> Advice:
+def _check_change(before: Config, after: Config) -> Preflight:
     changed = {name for name in after if after[name] != before.get(name)}
     changed = {name for name in changed if name in before or after[name]}
     blockers, warnings = [], []
@@ -98,4 +98,4 @@ def _check_change(before: Config, after: Config) -> Advice:
         warnings.append(f"The stream stops listening on {', '.join(sorted(dropped))}.")
     if "subjects" in changed and not after["subjects"]:
         blockers.append("A stream cannot do without subjects: set them instead.")
-    return Advice(tuple(blockers), tuple(warnings))
+    return Preflight(tuple(blockers), tuple(warnings))

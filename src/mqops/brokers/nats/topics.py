@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 
 from mqops.brokers import model
-from mqops.brokers.model import Advice, Count, Cut, Span, Topic
+from mqops.brokers.model import Count, Preflight, PurgeRange, Span, Topic
 from mqops.brokers.nats import settings
-from mqops.brokers.nats.api import JetStream
+from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import Config, StreamInfo
-from mqops.brokers.nats.log import Log
+from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
@@ -24,10 +24,10 @@ _SET_ELSEWHERE = (
 )
 
 
-class Streams:
+class NatsStreams:
     """The topic capabilities, on streams."""
 
-    def __init__(self, api: JetStream, log: Log) -> None:
+    def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
 
@@ -43,7 +43,7 @@ class Streams:
     def is_internal(self, name: str) -> bool:
         return name.startswith(_INTERNAL_PREFIXES)
 
-    def check_create(self, spec: model.TopicSpec) -> Advice:
+    def check_create(self, spec: model.TopicSpec) -> Preflight:
         return settings.check_stream(self._api, _config_of(spec))
 
     def create_topic(self, spec: model.TopicSpec) -> None:
@@ -56,7 +56,7 @@ class Streams:
             )
         self._api.call(f"create {spec.name}", f"STREAM.CREATE.{spec.name}", config)
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         stream = self._api.stream(topic.name)
         warnings = []
         if consumers := stream.state.consumer_count:
@@ -66,7 +66,7 @@ class Streams:
                 warnings.append(f"{topic.name} is marked {lock}, which does not stop a deletion.")
         if lost := [name for name in _SET_ELSEWHERE if stream.config.get(name)]:
             warnings.append(f"An undo does not bring back its {join_words(lost)}.")
-        return Advice(warnings=tuple(warnings))
+        return Preflight(warnings=tuple(warnings))
 
     def delete_topic(self, topic: Topic) -> None:
         self._api.call(f"delete {topic.name}", f"STREAM.DELETE.{topic.name}")
@@ -84,9 +84,13 @@ class Streams:
         ]
         if filters and not self._api.is_at_least(2, 10):
             blockers.append("Before NATS 2.10, purging a part of a stream makes consumers skip.")
-        return model.PurgePreview((Cut(0, span.start, span.end, count),), Advice(tuple(blockers)))
+        return model.PurgePreview(
+            (PurgeRange(0, span.start, span.end, count),), Preflight(tuple(blockers))
+        )
 
-    def purge(self, topic: Topic, cuts: Sequence[Cut], filters: Sequence[str] = ()) -> model.Purged:
+    def purge(
+        self, topic: Topic, cuts: Sequence[PurgeRange], filters: Sequence[str] = ()
+    ) -> model.PurgeCounts:
         removed: list[int] = []
 
         def remove(end: int, pattern: str) -> None:
@@ -101,7 +105,7 @@ class Streams:
             for pattern in filters or [""]
         }
         run_steps(f"purge {topic.name}", steps)
-        return model.Purged(Count(sum(removed)))
+        return model.PurgeCounts(Count(sum(removed)))
 
 
 def to_topic(stream: StreamInfo) -> Topic:

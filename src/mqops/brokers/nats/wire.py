@@ -11,20 +11,20 @@ from typing import NamedTuple
 import msgspec
 
 from mqops import __version__
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.nats.login import login_fields
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.transport import Transport
 from mqops.support.addresses import parse_address
 from mqops.support.errors import AuthError, BackendError, MqopsError, NetworkError
-from mqops.support.nats_protocol import MAX_CONTROL_LINE, Message, Parser, publish_line
+from mqops.support.nats_protocol import MAX_CONTROL_LINE, NatsMessage, NatsParser, publish_line
 from mqops.support.pins import Pin
 from mqops.support.tls import TlsFiles, client_context
 
 _MAX_REPLY = 128 << 20  # the largest message, 64 MiB, arrives as base64
 
 
-class Greeting(msgspec.Struct):
+class ServerGreeting(msgspec.Struct):
     """What a server says of itself in its INFO line."""
 
     version: str = ""
@@ -39,7 +39,7 @@ class Greeting(msgspec.Struct):
     connect_urls: list[str] = []
 
 
-class Request(NamedTuple):
+class NatsRequest(NamedTuple):
     """A message to publish. `headers` is the raw header block."""
 
     subject: str
@@ -47,7 +47,7 @@ class Request(NamedTuple):
     headers: bytes = b""
 
 
-class Reply(NamedTuple):
+class NatsReply(NamedTuple):
     """The answer to a request, or a pulled message. `headers` is the raw header block."""
 
     headers: bytes
@@ -61,21 +61,26 @@ class Reply(NamedTuple):
         return self.headers[9:12] if self.headers[8:9] == b" " else b""
 
 
-class Wire:
+class NatsConnection:
     """A logged-in connection to one server. After any error it is `closed` for good."""
 
     def __init__(
-        self, connection: Connection, url: str, connect_timeout: float, *, probe: bool = False
+        self,
+        connection: ConnectionSettings,
+        url: str,
+        connect_timeout: float,
+        *,
+        probe: bool = False,
     ) -> None:
         """A `probe` stops after the greeting and TLS: it sends no login, and takes no request."""
         self.address = parse_address(url, DEFAULT_PORT)
-        self.greeting = Greeting()
+        self.greeting = ServerGreeting()
         self._timeout = connection.timeout
         self._inbox = f"{connection.text('natsInboxPrefix', '_INBOX')}.{token_hex(11)}"
         self._sent = 0
         self._ponged = False
-        self._arrived: list[Message] = []
-        self._parser = Parser(
+        self._arrived: list[NatsMessage] = []
+        self._parser = NatsParser(
             lambda _, run: self._arrived.extend(run), self._on_control, _MAX_REPLY
         )
         self._transport = Transport("NATS", self.address, connect_timeout)
@@ -97,12 +102,12 @@ class Wire:
     def closed(self) -> bool:
         return self._transport.closed
 
-    def exchange(self, requests: Sequence[Request]) -> list[Reply]:
+    def exchange(self, requests: Sequence[NatsRequest]) -> list[NatsReply]:
         """Sends all at once, and returns the first reply to each, in order."""
         inboxes = [f"{self._inbox}.{self._sent + n}" for n in range(len(requests))]
         self._sent += len(requests)
         waiting = set(inboxes)
-        replies: dict[str, Reply] = {}
+        replies: dict[str, NatsReply] = {}
         with self._transport.exchanging(self._timeout):
             self._transport.send(b"".join(map(_frame, requests, inboxes)))
             while waiting:
@@ -112,11 +117,11 @@ class Wire:
                     replies[message.subject] = _reply(message)
         return [replies[inbox] for inbox in inboxes]
 
-    def pull(self, request: Request, times: int) -> list[Reply]:
+    def pull(self, request: NatsRequest, times: int) -> list[NatsReply]:
         """Sends a pull for one message several times. A message keeps its own subject."""
         inbox = f"{self._inbox}.{self._sent}"
         self._sent += 1
-        replies: list[Reply] = []
+        replies: list[NatsReply] = []
         with self._transport.exchanging(self._timeout):
             self._transport.send(_frame(request, inbox) * times)
             while len(replies) < times:
@@ -128,14 +133,14 @@ class Wire:
     def close(self) -> None:
         self._transport.close()
 
-    def _greet(self, connection: Connection, url: str) -> None:
+    def _greet(self, connection: ConnectionSettings, url: str) -> None:
         tls_first = connection.switch("natsTlsFirst")
         if tls_first:
             self._secure(connection)
         line = self._transport.read_line(MAX_CONTROL_LINE)
         if not line.startswith(b"INFO "):
             raise self._transport.unreachable("what answers there is not a NATS server")
-        self.greeting = msgspec.json.decode(line[5:], type=Greeting)
+        self.greeting = msgspec.json.decode(line[5:], type=ServerGreeting)
         if not tls_first and (self.greeting.tls_required or self._wants_tls(connection, url)):
             if not (self.greeting.tls_required or self.greeting.tls_available):
                 pinned = next((pin.address for pin in self._pins(connection)), self.address)
@@ -146,7 +151,7 @@ class Wire:
                 )
             self._secure(connection)
 
-    def _log_in(self, connection: Connection, url: str) -> None:
+    def _log_in(self, connection: ConnectionSettings, url: str) -> None:
         options = {"name": "mqgov", "lang": "python", "version": __version__, "protocol": 1}
         options |= {"verbose": False, "headers": True, "no_responders": True}
         options |= login_fields(connection, url, self.greeting.nonce)
@@ -155,7 +160,7 @@ class Wire:
         while not self._ponged:
             self._read()
 
-    def _wants_tls(self, connection: Connection, url: str) -> bool:
+    def _wants_tls(self, connection: ConnectionSettings, url: str) -> bool:
         """A server that was once pinned cannot talk us down to plain text."""
         return (
             connection.switch("natsTls")
@@ -164,13 +169,13 @@ class Wire:
             or bool(self._pins(connection))
         )
 
-    def _pins(self, connection: Connection) -> list[Pin]:
-        return connection.pins.binding(self.address) if connection.pins else []
+    def _pins(self, connection: ConnectionSettings) -> list[Pin]:
+        return connection.pins.pins_for(self.address) if connection.pins else []
 
-    def _secure(self, connection: Connection) -> None:
+    def _secure(self, connection: ConnectionSettings) -> None:
         self._transport.secure(client_context(connection.tls_files("nats"), connection.pins))
 
-    def _next_message(self) -> Message:
+    def _next_message(self) -> NatsMessage:
         while not self._arrived:
             self._read()
         return self._arrived.pop(0)
@@ -188,7 +193,7 @@ class Wire:
         elif line == "PONG":
             self._ponged = True
         elif line.startswith("INFO "):
-            self.greeting = msgspec.json.decode(line[5:], type=Greeting)
+            self.greeting = msgspec.json.decode(line[5:], type=ServerGreeting)
         elif line.startswith("-ERR"):
             raise self._refusal(_valid_text(line[4:]).strip(" '"))
 
@@ -219,15 +224,15 @@ class Wire:
         )
 
 
-def _frame(request: Request, inbox: str) -> bytes:
+def _frame(request: NatsRequest, inbox: str) -> bytes:
     subject, payload, headers = request
     line = publish_line(subject, inbox, len(headers), len(payload))
     return b"".join([line, headers, payload, b"\r\n"])
 
 
-def _reply(message: Message) -> Reply:
+def _reply(message: NatsMessage) -> NatsReply:
     reply_to, subject = _valid_text(message.reply), _valid_text(message.subject)
-    return Reply(message.headers, message.payload, reply_to, subject)
+    return NatsReply(message.headers, message.payload, reply_to, subject)
 
 
 def _valid_text(text: str) -> str:

@@ -12,7 +12,7 @@ from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.names import Namespace
 from mqops.support.errors import UsageError
 from mqops.support.http import segment
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 
 _ACTIONS = ("produce", "consume", "functions", "sources", "sinks", "packages")
 # An action that Pulsar did not know is stored as null.
@@ -29,12 +29,12 @@ class _Policies(Struct):
 
 
 def _one_of(value: str, allowed: Sequence[str], flag: str) -> str:
-    if fold(value) not in allowed:
+    if fold_key(value) not in allowed:
         raise UsageError(
             f"{flag} {value!r} means nothing on Pulsar" if value else f"{flag} is missing",
             suggestion=f"Use one of: {', '.join(allowed)}.",
         )
-    return fold(value)
+    return fold_key(value)
 
 
 class PulsarAcls:
@@ -45,7 +45,7 @@ class PulsarAcls:
         self._admin = catalog.admin
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
-        kind, name = fold(wanted.resource_type), wanted.resource_name
+        kind, name = fold_key(wanted.resource_type), wanted.resource_name
         if kind not in ("", "any"):
             kind = _one_of(kind, ("namespace", "topic"), "--resource-type")
         else:

@@ -19,7 +19,7 @@ from mqops.support.errors import (
     NotFoundError,
     UnreachableError,
 )
-from mqops.support.http import HttpClient, Query, Reply
+from mqops.support.http import HttpClient, HttpReply, Query
 
 _T = TypeVar("_T")
 CONNECTIONS = 8
@@ -37,7 +37,7 @@ class _ErrorBody(msgspec.Struct):
     message: str = ""  # in the web server's own refusals
 
 
-def reason_of(reply: Reply) -> str:
+def reason_of(reply: HttpReply) -> str:
     try:
         said = msgspec.json.decode(reply.body, type=_ErrorBody)
     except (msgspec.DecodeError, ValueError):
@@ -48,7 +48,7 @@ def reason_of(reply: Reply) -> str:
     return " ".join(message.split()).removeprefix("Message: ")[:1000]
 
 
-def refusal(reply: Reply, doing: str) -> MqopsError:
+def refusal(reply: HttpReply, doing: str) -> MqopsError:
     error = _ERRORS.get(reply.status, BackendError)
     return error(
         f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})",
@@ -57,7 +57,7 @@ def refusal(reply: Reply, doing: str) -> MqopsError:
     )
 
 
-def parse_reply(reply: Reply, shape: type[_T], doing: str) -> _T:
+def parse_reply(reply: HttpReply, shape: type[_T], doing: str) -> _T:
     if not reply.ok:
         raise refusal(reply, doing)
     try:
@@ -70,7 +70,7 @@ def parse_reply(reply: Reply, shape: type[_T], doing: str) -> _T:
         ) from None
 
 
-def parse_optional(reply: Reply, shape: type[_T], doing: str) -> _T | None:
+def parse_optional(reply: HttpReply, shape: type[_T], doing: str) -> _T | None:
     return None if reply.ok and reply.body in (b"", b"null") else parse_reply(reply, shape, doing)
 
 
@@ -107,7 +107,7 @@ class AdminApi:
 
     def request(
         self, method: str, path: str, json: object = None, query: Query | None = None
-    ) -> Reply:
+    ) -> HttpReply:
         target = f"{self._service.path}/admin/v2/{path}"
         reply = self._to_any_host(method, target, json, query)
         for _ in range(MAX_HOPS):
@@ -134,7 +134,9 @@ class AdminApi:
         for client in self._clients.values():
             client.close()
 
-    def _to_any_host(self, method: str, target: str, json: object, query: Query | None) -> Reply:
+    def _to_any_host(
+        self, method: str, target: str, json: object, query: Query | None
+    ) -> HttpReply:
         *others, last = self._hosts
         for address in others:
             try:

@@ -3,8 +3,8 @@
 import functools
 import ssl
 
-from mqops.brokers.backend import Backend, Connection, NodeCheck
-from mqops.brokers.model import Cluster
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
+from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.pulsar.acls import PulsarAcls
 from mqops.brokers.pulsar.admin import AdminApi, parse_reply
 from mqops.brokers.pulsar.capacity import PulsarCapacity
@@ -28,7 +28,7 @@ from mqops.brokers.pulsar.schemas import PulsarSchemas
 from mqops.brokers.pulsar.topic_config import PulsarTopicConfig
 from mqops.brokers.pulsar.topics import PulsarTopics
 from mqops.support.addresses import Address, parse_address
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 from mqops.support.tls import client_context
 
 
@@ -37,13 +37,13 @@ class PulsarBackend(Backend):
 
     name = "pulsar"
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         super().__init__()
         self._endpoints = endpoints = PulsarEndpoints.of(connection)
         namespace = Namespace.of(connection)
         self.namespace = str(namespace)
         # Pulsar's own tools take the token with this prefix.
-        token = remember(connection.text("password").strip().removeprefix("token:"))
+        token = register_secret(connection.text("password").strip().removeprefix("token:"))
         timeout = connection.timeout
 
         @functools.cache
@@ -76,10 +76,10 @@ class PulsarBackend(Backend):
             PulsarAcls(catalog),
         )
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         clusters = self._admin.get("clusters", list[str], "list its clusters")
         version = self._admin.request("GET", "brokers/version")
-        return Cluster(
+        return ClusterIdentity(
             name=clusters[0] if len(clusters) == 1 else None,
             version=version.excerpt().strip('"') if version.ok else None,
             nodes=tuple(map(str, self._advertised())),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from mqops.brokers.model import Limit, Message, Room, Topic
+from mqops.brokers.model import Message, RetentionLimit, TargetCapacity, Topic
 from mqops.brokers.pulsar import encoding
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.partitions import PartitionStats
@@ -21,7 +21,7 @@ class PulsarCapacity:
         self._catalog = catalog
         self._policies = policies
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         self._policies.forget()
         states = list(self._catalog.partitions(topic).values())
         ids = [state.id for state in states]
@@ -32,14 +32,14 @@ class PulsarCapacity:
             if bound := [copy for target, copy in routed if target in (None, state.id)]:
                 check = self._backlog_limits if state.stats.groups else self._retention_limits
                 found = list(check(state, bound))
-                limits += [each for each in found if isinstance(each, Limit)]
+                limits += [each for each in found if isinstance(each, RetentionLimit)]
                 hazards += [each for each in found if isinstance(each, str)]
         reading = any(each.consumers for state in states for each in state.stats.groups.values())
-        return Room(tuple(limits), hazards=tuple(hazards), has_consumers=reading)
+        return TargetCapacity(tuple(limits), hazards=tuple(hazards), has_consumers=reading)
 
     def _backlog_limits(
         self, state: PartitionStats, copies: list[Message]
-    ) -> Iterator[Limit | str]:
+    ) -> Iterator[RetentionLimit | str]:
         name = state.name.local
         by_size, by_age = self._policies.quotas_of(state)
         if by_size is None or by_age is None:
@@ -50,7 +50,9 @@ class PulsarCapacity:
         if by_size and by_size.evicts and by_size.limit_size >= 0:
             # Pulsar evicts once the backlog has reached the limit.
             most, used = by_size.limit_size - 1, state.stats.backlog_size
-            yield Limit(f"the backlog quota of {name}, in bytes,", most, used, _size(copies))
+            yield RetentionLimit(
+                f"the backlog quota of {name}, in bytes,", most, used, _size(copies)
+            )
         if by_age and by_age.evicts:
             yield from _expiry(state, copies, "backlog quota", by_age.limit_time)
         ttl = self._policies.ttl_seconds(state.name)
@@ -69,7 +71,7 @@ class PulsarCapacity:
 
     def _retention_limits(
         self, state: PartitionStats, copies: list[Message]
-    ) -> Iterator[Limit | str]:
+    ) -> Iterator[RetentionLimit | str]:
         name, retention = state.name.local, self._policies.retention(state.name)
         if retention is HIDDEN or retention == Retention(0, 0):
             seen = " that this role can see" if retention is HIDDEN else ""
@@ -80,7 +82,7 @@ class PulsarCapacity:
             return
         if retention.megabytes > 0:
             most, used = retention.megabytes * 1024 * 1024, state.internal.total_size
-            yield Limit(f"the retention of {name}, in bytes,", most, used, _size(copies))
+            yield RetentionLimit(f"the retention of {name}, in bytes,", most, used, _size(copies))
         yield from _expiry(state, copies, "retention", retention.minutes * 60)
 
 

@@ -14,18 +14,18 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import (
-    Advice,
     Count,
-    Cut,
     DeadLetter,
     Dlq,
     DlqListing,
     Message,
     PartitionId,
-    Purged,
+    Preflight,
+    PurgeCounts,
     PurgePreview,
+    PurgeRange,
     Topic,
 )
 from mqops.brokers.pulsar import positions
@@ -191,18 +191,18 @@ class PulsarDeadLetters:
         headers = tuple(pair for pair in message.headers if pair[0] not in _BOOKKEEPING)
         return replace(message, headers=headers, partition=partition)
 
-    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
         return self._checker.check_content(target, self.copy_of(target, letter))
 
-    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         warnings = [
             f"The subscription {CURSOR} on {dlq.topic.name} marks what was moved. The letters stay "
             "stored until Pulsar deletes their ledger.",
             "The copies lose Pulsar's retry properties, such as REAL_TOPIC and RECONSUMETIMES.",
         ]
-        advice = Advice()
+        preflight = Preflight()
         for target in targets:
-            advice += self._checker.check_topic(target)
+            preflight += self._checker.check_topic(target)
             states = self._catalog.partitions(target).values()
             groups = sorted({group for state in states for group in state.stats.groups})
             if len(groups) > 1:
@@ -214,9 +214,9 @@ class PulsarDeadLetters:
                 warnings.append(f"Only retention can keep the copies: {bare} has no subscription.")
             if any(state.compacted_entries for state in states):
                 warnings.append(f"{target.name} is compacted: a copy becomes its key's last value.")
-        return advice + Advice(warnings=tuple(warnings))
+        return preflight + Preflight(warnings=tuple(warnings))
 
-    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
         left = job.limit
         for state in self._catalog.partitions(dlq.topic).values():
             spans = [(s.start, s.end) for s in job.spans or () if s.partition == state.id]
@@ -228,7 +228,7 @@ class PulsarDeadLetters:
                         yield letter
 
     def _move(
-        self, records: Iterator[EntryMessage], mark: _Mark, job: Redrive, limit: int
+        self, records: Iterator[EntryMessage], mark: _Mark, job: RedriveJob, limit: int
     ) -> Iterator[DeadLetter]:
         routed = ((record, job.target_of(self._letter(record))) for record in records)
         chosen = itertools.islice(((r, to) for r, to in routed if to is not None), limit)
@@ -293,13 +293,15 @@ class PulsarDeadLetters:
             self._cursors.set_properties(state, CURSOR, listed if moved else {})
 
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
-        cuts, advice = [], self._purger.preview_purge(dlq.topic, None, False).advice
+        cuts, preflight = [], self._purger.preview_purge(dlq.topic, None, False).preflight
         for state in self._catalog.partitions(dlq.topic).values():
             pending = _pending(state)
             start = pending[0][0] if pending else state.end
-            cuts.append(Cut(state.id, start, state.end, self._counter.count(state, pending, exact)))
-            advice += Advice(warnings=tuple(self._other_losses(state, exact)))
-        return PurgePreview(tuple(cuts), advice)
+            cuts.append(
+                PurgeRange(state.id, start, state.end, self._counter.count(state, pending, exact))
+            )
+            preflight += Preflight(warnings=tuple(self._other_losses(state, exact)))
+        return PurgePreview(tuple(cuts), preflight)
 
     def _other_losses(self, state: PartitionStats, exact: bool) -> Iterator[str]:
         """Warnings for subscriptions that a purge moves past redriven letters, unread."""
@@ -312,11 +314,11 @@ class PulsarDeadLetters:
                     f"redriven and that it has not read: {count.value:,} ({count.accuracy})."
                 )
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[Cut]) -> Purged:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[PurgeRange]) -> PurgeCounts:
         states = self._catalog.partitions(dlq.topic)
         removed, stored = [], []
 
-        def purge_one(cut: Cut) -> None:
+        def purge_one(cut: PurgeRange) -> None:
             state, end, exact = states[cut.partition], cut.end or 0, cut.count.accuracy == "exact"
             count = self._counter.count(state, positions.clip(_pending(state), 0, end), exact)
             if count.value:
@@ -328,4 +330,4 @@ class PulsarDeadLetters:
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {dlq.topic.name}", steps)
-        return Purged(Count.total(removed), Count.total(stored))
+        return PurgeCounts(Count.total(removed), Count.total(stored))

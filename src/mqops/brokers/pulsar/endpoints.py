@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Self
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.addresses import Address, parse_address, resolve
 from mqops.support.errors import AuthError, UsageError
 from mqops.support.redaction import redact_url
@@ -73,7 +73,7 @@ class PulsarEndpoints:
     admin: ServiceUrl
 
     @classmethod
-    def of(cls, connection: Connection) -> Self:
+    def of(cls, connection: ConnectionSettings) -> Self:
         tls = connection.switch("pulsarTls")
         trusted = tuple(host.lower() for host in connection.items("pulsarTrustedHosts"))
         service = _parse(connection.text("pulsarServiceUrl"), _SERVICE_SCHEMES, trusted)

@@ -14,15 +14,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from mqops.brokers.model import (
-    Advice,
     Count,
     Group,
-    Member,
-    Move,
+    GroupMember,
     PartitionId,
-    Progress,
+    PartitionProgress,
+    Preflight,
     ResetPreview,
     Seek,
+    SeekEffect,
     Topic,
 )
 from mqops.brokers.pulsar import positions
@@ -112,7 +112,7 @@ class PulsarGroups:
                 held = assignments.setdefault((consumer.consumer_name or "", host), [])
                 held.append((shorten(part.base), part.partition_index or 0))
         members = tuple(
-            Member(consumer or "unnamed", host or None, tuple(held))
+            GroupMember(consumer or "unnamed", host or None, tuple(held))
             for (consumer, host), held in assignments.items()
         )
         first = found[0][1]
@@ -138,15 +138,15 @@ class PulsarGroups:
             raise _missing(group, topic.name)
         return states
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         return [
             self._progress(state, group, exact) for state in self._states(group, topic).values()
         ]
 
-    def _progress(self, state: PartitionStats, group: str, exact: bool) -> Progress:
+    def _progress(self, state: PartitionStats, group: str, exact: bool) -> PartitionProgress:
         position = state.position(group)
         if position is None:
-            return Progress(Seek(state.id, None), Count.unknown())
+            return PartitionProgress(Seek(state.id, None), Count.unknown())
         ahead = state.acknowledged_ahead(group)
         delivered = state.maybe_delivered(group)
         summary = self._counter.summarize(state, state.unread(group), exact, delivered)
@@ -159,7 +159,7 @@ class PulsarGroups:
             lag, position = Count.total([lag, extra]), compacted[0][0]
         oldest = summary.oldest_due if delayed else summary.oldest
         hidden = bool(delivered) and lag.accuracy != "exact"
-        return Progress(
+        return PartitionProgress(
             Seek(state.id, position, state=msgspec.json.encode(ahead).decode() if ahead else None),
             lag,
             oldest_unread=from_millis(oldest) if oldest and lag.value else None,
@@ -186,7 +186,7 @@ class PulsarGroups:
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
     ) -> ResetPreview:
         states = self._states(group, topic)
-        moves, advice = [], Advice()
+        moves, preflight = [], Preflight()
         for seek in seeks:
             state = states[seek.partition]
             target, blockers = self._target(state, seek)
@@ -203,21 +203,21 @@ class PulsarGroups:
                 for pair in ((old, new), (new, old))
             )
             moves.append(
-                Move(state.id, Count.total([skipped, passed]), Count.total([replayed, again]))
+                SeekEffect(state.id, Count.total([skipped, passed]), Count.total([replayed, again]))
             )
-            advice += Advice(blockers, _reset_warnings(state, group, seek))
+            preflight += Preflight(blockers, _reset_warnings(state, group, seek))
         if any(move.skipped.value for move in moves):
-            advice += self._retention_warning(topic)
-        return ResetPreview(tuple(moves), advice)
+            preflight += self._retention_warning(topic)
+        return ResetPreview(tuple(moves), preflight)
 
-    def _retention_warning(self, topic: Topic) -> Advice:
+    def _retention_warning(self, topic: Topic) -> Preflight:
         if self._policies.keeps_acknowledged(self._catalog.name(topic)):
-            return Advice()
+            return Preflight()
         warning = (
             "Unless the topic has retention, Pulsar soon deletes what every subscription has "
             "passed, and an undo cannot bring that back."
         )
-        return Advice(warnings=(warning,))
+        return Preflight(warnings=(warning,))
 
     def _target(self, state: PartitionStats, seek: Seek) -> tuple[int, tuple[str, ...]]:
         """The entry that the cursor goes to, and why not if the offset lies inside a batch."""
@@ -270,9 +270,9 @@ class PulsarGroups:
         with self._cursors.attached(state, group) as conn:
             acknowledge(conn, state.entries_in(ranges), f"restore the acknowledgements of {group}")
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         _require_topic(topic)
-        return Advice(warnings=("Pulsar keeps every message until this group acknowledges it.",))
+        return Preflight(warnings=("Pulsar keeps every message until this group acknowledges it.",))
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
@@ -285,11 +285,11 @@ class PulsarGroups:
         saved = _decode_saved(definition, _Definition) if definition else _Definition()
         self._set_cursors(f"create {name} on {topic.name}", name, states, starts, saved)
 
-    def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
+    def check_delete_group(self, group: Group, topic: Topic | None) -> Preflight:
         names = ", ".join(member.id for member in group.members)
         blockers = (f"{group.name} has consumers connected ({names}); stop them first.",)
-        advice = Advice(blockers if group.members else ())
-        return advice + self._retention_warning(topic) if topic else advice
+        preflight = Preflight(blockers if group.members else ())
+        return preflight + self._retention_warning(topic) if topic else preflight
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         group = self.describe_group(name, topic)

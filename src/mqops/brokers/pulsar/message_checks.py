@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from mqops.brokers.model import Advice, Message, Span, Stored, Topic
+from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.pulsar import encoding, entries, entry_fields
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.connection import PulsarConnectionPool
@@ -46,7 +46,7 @@ class MessageChecker:
         digest = encoding.attributes_of(message).native.get(entry_fields.SCHEMA)
         return self._versions(self._catalog.name(topic)).get(digest) if digest else None
 
-    def check_topic(self, topic: Topic) -> Advice:
+    def check_topic(self, topic: Topic) -> Preflight:
         """Reasons why the topic takes no message at all."""
         blockers = []
         for state in self._states(topic.name):
@@ -58,74 +58,76 @@ class MessageChecker:
         namespace = self._policies.of_namespace(self._catalog.name(topic))
         if namespace is not HIDDEN and namespace.get("encryption_required"):
             blockers.append(f"{topic.name} takes only messages that are encrypted end to end.")
-        return Advice(tuple(blockers))
+        return Preflight(tuple(blockers))
 
-    def check_retention(self, topic: Topic) -> Advice:
+    def check_retention(self, topic: Topic) -> Preflight:
         """A warning if neither a subscription nor retention would keep new messages."""
         unheld = not all(state.stats.groups for state in self._states(topic.name))
         if unheld and self._policies.keeps_acknowledged(self._catalog.name(topic)) is False:
             where = f"where {topic.name} has no subscription and no retention"
-            return Advice(warnings=(f"Pulsar soon drops these {where}.",))
-        return Advice()
+            return Preflight(warnings=(f"Pulsar soon drops these {where}.",))
+        return Preflight()
 
-    def check_content(self, topic: Topic, message: Message) -> Advice:
+    def check_content(self, topic: Topic, message: Message) -> Preflight:
         return (
             self._check_size(topic, message)
             + self._check_schema(topic, message)
             + self._check_delay(topic, message)
-            + Advice(warnings=tuple(_header_warnings(message)))
+            + Preflight(warnings=tuple(_header_warnings(message)))
         )
 
-    def _check_size(self, topic: Topic, message: Message) -> Advice:
+    def _check_size(self, topic: Topic, message: Message) -> Preflight:
         overhead, most = encoding.overhead(message), self._broker_bytes
         if overhead > most // 2:
-            return Advice((f"A key and headers may take {most // 2:,} bytes at most.",))
+            return Preflight((f"A key and headers may take {most // 2:,} bytes at most.",))
         if len(message.body or b"") > entries.MAX_MESSAGE_BYTES:
-            return Advice((f"A body may take {entries.MAX_MESSAGE_BYTES:,} bytes at most.",))
+            return Preflight((f"A body may take {entries.MAX_MESSAGE_BYTES:,} bytes at most.",))
         limit = min(self.topic_bytes(topic) or most, most)
         payload = encoding.compress_to_fit(message, limit)[0]
         if len(payload) + overhead > most:  # a topic's own limit does not apply to chunks
-            return Advice(warnings=(f"A message of over {most:,} bytes is sent in chunks.",))
+            return Preflight(warnings=(f"A message of over {most:,} bytes is sent in chunks.",))
         if len(payload) + overhead - encoding.VARIABLE_BYTES > limit:
-            return Advice((f"{topic.name} has a maxMessageSize of {limit:,} bytes.",))
-        return Advice()
+            return Preflight((f"{topic.name} has a maxMessageSize of {limit:,} bytes.",))
+        return Preflight()
 
-    def _check_schema(self, topic: Topic, message: Message) -> Advice:
+    def _check_schema(self, topic: Topic, message: Message) -> Preflight:
         if self.schema_version(topic, message) is not None:
-            return Advice()
+            return Preflight()
         name = self._catalog.name(topic)
         if self._policies.enforces_schema(name) is True and self._versions(name):
-            return Advice((f"{topic.name} takes only messages written with one of its schemas.",))
+            return Preflight(
+                (f"{topic.name} takes only messages written with one of its schemas.",)
+            )
         if (
             message.schema_id is None
             and entry_fields.SCHEMA not in encoding.attributes_of(message).native
         ):
-            return Advice()
+            return Preflight()
         lacks = (
             f"{topic.name} lacks the schema that these were written with, so the copies name none. "
             "Register it there first, and they do."
         )
-        return Advice(warnings=(lacks,))
+        return Preflight(warnings=(lacks,))
 
-    def _check_delay(self, topic: Topic, message: Message) -> Advice:
+    def _check_delay(self, topic: Topic, message: Message) -> Preflight:
         delay = (encoding.attributes_of(message).delivery_time or 0) - now_millis()
         if delay <= 0:
-            return Advice()
+            return Preflight()
         policy = self._policies.delayed_delivery(self._catalog.name(topic))
         if policy is HIDDEN:
-            return Advice()
+            return Preflight()
         if not policy.active:
-            return Advice(
+            return Preflight(
                 warnings=(f"{topic.name} has delayed delivery off, and delivers at once.",)
             )
         if 0 < policy.longest < delay:
-            return Advice((f"{topic.name} takes no delay of over {policy.longest:,} ms.",))
-        return Advice()
+            return Preflight((f"{topic.name} takes no delay of over {policy.longest:,} ms.",))
+        return Preflight()
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         return self.check_content(topic, message)
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """Always None: Pulsar counts entries, and an entry is any number of messages."""
         return None
 

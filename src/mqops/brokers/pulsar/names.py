@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Self
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.errors import NotSupportedError, UsageError
 from mqops.support.http import segment
 
@@ -29,7 +29,7 @@ class Namespace:
         return cls(*parts)
 
     @classmethod
-    def of(cls, connection: Connection) -> Self:
+    def of(cls, connection: ConnectionSettings) -> Self:
         chosen, configured = connection.namespace, connection.text("pulsarNamespace")
         if "/" in chosen:
             return cls.parse(chosen)

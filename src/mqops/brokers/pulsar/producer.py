@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Advice, Message, PartitionId, Receipt, Topic
+from mqops.brokers.model import Message, PartitionId, Preflight, ProduceReceipt, Topic
 from mqops.brokers.pulsar import commands, encoding, entry_fields
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.commands import CommandType
@@ -60,21 +60,21 @@ class PulsarProducer:
     def kept_attributes(self, topic: Topic) -> Collection[str]:
         return entry_fields.KEPT
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
-        advice = self._checker.check_content(topic, message)
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
+        preflight = self._checker.check_content(topic, message)
         if message.timestamp and encoding.attributes_of(message).event_time is None:
             dated = "Pulsar sets the publish time; the original becomes the event time."
-            advice += Advice(warnings=(dated,))
+            preflight += Preflight(warnings=(dated,))
         elif message.timestamp:
-            advice += Advice(warnings=("Pulsar gives each copy a new publish time.",))
-        advice += self._checker.check_topic(topic)
-        # A copy is weighed by `room_for`, which says this too.
-        return advice if message.is_copy else advice + self._checker.check_retention(topic)
+            preflight += Preflight(warnings=("Pulsar gives each copy a new publish time.",))
+        preflight += self._checker.check_topic(topic)
+        # A copy is weighed by `capacity_for`, which says this too.
+        return preflight if message.is_copy else preflight + self._checker.check_retention(topic)
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         return self.send(topic, list(map(_with_event_time, messages)))
 
-    def send(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+    def send(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         # Opening a producer would create a topic that was deleted since it was described.
         layout = self._catalog.layout(self._catalog.name(topic))
         copies = [replace(m, schema_id=self._checker.schema_version(topic, m)) for m in messages]
@@ -89,7 +89,7 @@ class PulsarProducer:
                 bound = [copies[at] for at in batch]
                 stored = self._send_to(layout[partition], bound, topic_bytes, tally)
                 offsets.update(zip(batch, stored, strict=True))
-        return [Receipt(partition, offsets[index]) for index, partition in enumerate(chosen)]
+        return [ProduceReceipt(partition, offsets[index]) for index, partition in enumerate(chosen)]
 
     def _partition_of(self, message: Message, partitions: list[int], topic: Topic) -> int:
         wanted = fixed_partition(message, partitions)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from mqops.brokers.model import Advice, Count, Cut, Purged, PurgePreview, Span, Topic
+from mqops.brokers.model import Count, Preflight, PurgeCounts, PurgePreview, PurgeRange, Span, Topic
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.counting import MessageCounter, at_most
@@ -79,22 +79,22 @@ class PulsarPurger:
         states = self._catalog.partitions(topic)
         ends = {span.partition: span.end for span in spans or ()}
         retained = self._policies.keeps_acknowledged(self._catalog.name(topic))
-        cuts, advice = [], Advice()
+        cuts, preflight = [], Preflight()
         for state in states.values():
             if spans is not None and state.id not in ends:
                 continue
             asked = ends.get(state.id, state.end)
             end = self._log.entry_boundary(state, asked)
             if end < state.next_stored(asked):
-                advice += Advice(warnings=(_INSIDE_BATCH,))
+                preflight += Preflight(warnings=(_INSIDE_BATCH,))
             cut, notes = self._cut(state, end, retained, exact)
             cuts.append(cut)
-            advice += notes
-        return PurgePreview(tuple(cuts), advice)
+            preflight += notes
+        return PurgePreview(tuple(cuts), preflight)
 
     def _cut(
         self, state: PartitionStats, end: int, retained: bool | None, exact: bool
-    ) -> tuple[Cut, Advice]:
+    ) -> tuple[PurgeRange, Preflight]:
         backlog = state.backlog(end)
         freed = [] if retained else _ledgers_before(state, end)
         in_doubt = retained is None or _is_held(state)
@@ -114,13 +114,13 @@ class PulsarPurger:
             )
         if any(each.is_replicated for each in state.stats.groups.values()):
             warnings.append(_REPLICATED)
-        return Cut(state.id, state.start, end, count), Advice(warnings=tuple(warnings))
+        return PurgeRange(state.id, state.start, end, count), Preflight(warnings=tuple(warnings))
 
-    def purge(self, topic: Topic, cuts: Sequence[Cut]) -> Purged:
+    def purge(self, topic: Topic, cuts: Sequence[PurgeRange]) -> PurgeCounts:
         states = self._catalog.partitions(topic, {cut.partition for cut in cuts})
         results: list[tuple[Count, Count]] = []
 
-        def purge_one(cut: Cut) -> None:
+        def purge_one(cut: PurgeRange) -> None:
             state, end = states[cut.partition], cut.end or 0
             exact = cut.count.accuracy in ("exact", "upper-bound")
             stored = self._counter.count(state, [(0, end)], exact)
@@ -137,7 +137,7 @@ class PulsarPurger:
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {topic.name}", steps)
-        return Purged(Count.total(r[0] for r in results), Count.total(r[1] for r in results))
+        return PurgeCounts(Count.total(r[0] for r in results), Count.total(r[1] for r in results))
 
     def clear(self, state: PartitionStats, end: int) -> PartitionStats:
         """Moves every subscription to `end`, frees what it can, and returns the new state."""

@@ -4,7 +4,15 @@ import hashlib
 
 from msgspec import Struct, field
 
-from mqops.brokers.model import Advice, Encoded, Message, Schema, SchemaDeletion, Topic, Verdict
+from mqops.brokers.model import (
+    CompatibilityVerdict,
+    EncodedPayload,
+    Message,
+    Preflight,
+    Schema,
+    SchemaDeletion,
+    Topic,
+)
 from mqops.brokers.pulsar.admin import parse_reply, reason_of
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.names import TopicName
@@ -103,7 +111,7 @@ class PulsarSchemas:
             )
         return _schema(subject, stored)
 
-    def check_schema(self, schema: Schema, version: int | None) -> Verdict:
+    def check_schema(self, schema: Schema, version: int | None) -> CompatibilityVerdict:
         if version is not None and version != self.get_schema(schema.subject, None).version:
             raise NotSupportedError(
                 "Pulsar checks a schema by the namespace's strategy, not against a chosen version",
@@ -116,12 +124,12 @@ class PulsarSchemas:
         if not reply.ok and b"InvalidSchemaDataException" in reply.body:
             raise _invalid(schema, reason_of(reply))
         if not reply.ok and b"IncompatibleSchemaException" in reply.body:
-            return Verdict(False, (reason_of(reply),))
+            return CompatibilityVerdict(False, (reason_of(reply),))
         answer = parse_reply(reply, _CheckReply, doing)
         verdicts = {answer.compatibility, answer.is_compatibility} - {None}
         if len(verdicts) != 1:
             raise BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")
-        return Verdict(True in verdicts)
+        return CompatibilityVerdict(True in verdicts)
 
     def register_schema(self, schema: Schema) -> Schema:
         name = self._catalog.name(schema.subject)
@@ -146,7 +154,7 @@ class PulsarSchemas:
             "consumers may fail on those messages, or decode them with a later schema."
         )
         versions = tuple(self.schema_versions(subject))
-        return SchemaDeletion(subject, versions, True, True, Advice(warnings=(warning,)))
+        return SchemaDeletion(subject, versions, True, True, Preflight(warnings=(warning,)))
 
     def delete_schema(self, deletion: SchemaDeletion) -> SchemaDeletion:
         name = self._catalog.name(deletion.subject)
@@ -157,14 +165,14 @@ class PulsarSchemas:
                 raise BackendError("a client has probably registered one again")
         return deletion
 
-    def encoding_of(self, topic: Topic, message: Message, key: bool) -> Encoded | None:
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> EncodedPayload | None:
         if key or message.schema_id is None or message.body is None:
             return None
         stored = self._cached(self._catalog.name(topic), message.schema_id)
         if stored is None:
             raise NotFoundError(f"{topic.name} has no schema version {message.schema_id}")
         decodable = stored.type in ("AVRO", "JSON")
-        return Encoded(_schema(topic.name, stored), message.body) if decodable else None
+        return EncodedPayload(_schema(topic.name, stored), message.body) if decodable else None
 
     def digest(self, name: TopicName, version: int) -> bytes | None:
         """A version's digest; None if it was deleted, or this role may not read it."""

@@ -1,6 +1,6 @@
 """The settings of a Pulsar context."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.brokers.pulsar.endpoints import PulsarEndpoints
 from mqops.support.addresses import Address
 
@@ -39,7 +39,7 @@ _SETTINGS = (
 )
 
 
-def _addresses(connection: Connection) -> list[Address]:
+def _addresses(connection: ConnectionSettings) -> list[Address]:
     endpoints = PulsarEndpoints.of(connection)
     return [*endpoints.service.addresses, *endpoints.admin.addresses]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from mqops.brokers.model import Accuracy, Advice, ConfigEntry, ConfigPreview, Count, Topic
+from mqops.brokers.model import Accuracy, ConfigEntry, ConfigPreview, Count, Preflight, Topic
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.counting import MessageCounter
 from mqops.brokers.pulsar.log import PulsarLog
@@ -120,7 +120,7 @@ class PulsarTopicConfig:
         )
         # Pulsar deletes whole ledgers, and only when it next checks.
         accuracy: Accuracy = "upper-bound" if total.accuracy == "exact" else "unknown"
-        return ConfigPreview(Advice(warnings=warnings), Count(total.value, accuracy))
+        return ConfigPreview(Preflight(warnings=warnings), Count(total.value, accuracy))
 
     def _deletable_end(self, state: PartitionStats, key: str, value: _Value | None) -> int:
         """The offset before which the new value could delete messages."""

@@ -1,6 +1,6 @@
 """Lists, describes, creates, grows and deletes topics."""
 
-from mqops.brokers.model import Advice, Topic, TopicSpec
+from mqops.brokers.model import Preflight, Topic, TopicSpec
 from mqops.brokers.pulsar.admin import reason_of, refusal
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.log import PulsarLog
@@ -68,7 +68,7 @@ class PulsarTopics:
         except MqopsError:
             return True
 
-    def check_create(self, spec: TopicSpec) -> Advice:
+    def check_create(self, spec: TopicSpec) -> Preflight:
         if spec.replicas is not None or spec.subjects:
             raise UsageError(
                 "a Pulsar topic has no subjects, and takes its replicas from its namespace",
@@ -81,7 +81,7 @@ class PulsarTopics:
             blockers += ("Pulsar keeps names with '-partition-' for partitions.",)
         if not self._catalog.has_namespace(name.namespace):
             blockers += (f"There is no namespace {name.namespace}.",)
-        return Advice(blockers)
+        return Preflight(blockers)
 
     def create_topic(self, spec: TopicSpec) -> None:
         name = self._catalog.name(spec.name)
@@ -113,10 +113,12 @@ class PulsarTopics:
             settings["retention"] = _RESTORED_RETENTION
         return TopicSpec(topic.name, topic.partition_count, None, settings)
 
-    def check_grow(self, topic: Topic, total: int) -> Advice:
+    def check_grow(self, topic: Topic, total: int) -> Preflight:
         if not self._catalog.partition_count(self._catalog.name(topic)):
-            return Advice((f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it.",))
-        return Advice(_too_many(total))
+            return Preflight(
+                (f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it.",)
+            )
+        return Preflight(_too_many(total))
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         name = self._catalog.name(topic)
@@ -125,7 +127,7 @@ class PulsarTopics:
             if (count := self._catalog.partition_count(name)) != total:
                 raise BackendError(f"{name} has {count}")
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         name = self._catalog.name(topic)
         states = self._catalog.partitions(topic).values()
         blockers, warnings = [], ["Pulsar deletes the topic's subscriptions and schemas with it."]
@@ -138,7 +140,7 @@ class PulsarTopics:
                     f"{state.name.local} has {len(state.stats.publishers)} producer(s) and "
                     f"{consumers} consumer(s) connected; stop them first."
                 )
-        return Advice(tuple(blockers), tuple(warnings))
+        return Preflight(tuple(blockers), tuple(warnings))
 
     def delete_topic(self, topic: Topic) -> None:
         name = self._catalog.name(topic)

@@ -28,7 +28,7 @@ from mqops.support.errors import (
     UsageError,
 )
 from mqops.support.pins import PinStore
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 from mqops.support.tls import TlsFiles
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class QueenClient:
         self.http = http.HttpClient(
             server,
             timeout=timeout,
-            headers={"Authorization": f"Bearer {remember(token)}"} if token else None,
+            headers={"Authorization": f"Bearer {register_secret(token)}"} if token else None,
             tls=tls,
             pins=pins,
             connections=MAX_CONNECTIONS,
@@ -172,7 +172,7 @@ class QueenClient:
 
     def _checked(
         self,
-        answer: http.Reply,
+        answer: http.HttpReply,
         request: str,
         accept: Collection[int] = (),
         missing: NotFoundError | None = None,
@@ -185,7 +185,7 @@ class QueenClient:
         raise self._explain(answer, request, missing)
 
     def _explain(
-        self, answer: http.Reply, request: str, missing: NotFoundError | None
+        self, answer: http.HttpReply, request: str, missing: NotFoundError | None
     ) -> MqopsError:
         refusal = _refusal(answer)
         cause = refusal.error or answer.excerpt() or None
@@ -211,13 +211,13 @@ class QueenClient:
         return BackendError(message, cause=cause, suggestion=advice)
 
 
-def _refusal(answer: http.Reply) -> _Refusal:
+def _refusal(answer: http.HttpReply) -> _Refusal:
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
         return msgspec.json.decode(answer.body, type=_Refusal)
     return _Refusal()
 
 
-def _retry_after(answer: http.Reply) -> float | None:
+def _retry_after(answer: http.HttpReply) -> float | None:
     """Seconds to wait, if the broker turned the request away untouched and will soon take it."""
     if answer.status != 429 and not (
         answer.status == 503 and _refusal(answer).code in _NOTHING_DONE

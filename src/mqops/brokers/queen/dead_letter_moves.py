@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Message, Receipt
+from mqops.brokers.model import Message, ProduceReceipt
 from mqops.brokers.queen import dead_letters, delivery
 from mqops.brokers.queen.client import QueenClient, for_each
 from mqops.brokers.queen.dead_letters import DeadLetterRow
@@ -19,7 +19,7 @@ from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 # Is given the copies and a function that sends them, and returns only if they are safe.
-CopySafely = Callable[[Sequence[Message], Callable[[], Sequence[Receipt]]], None]
+CopySafely = Callable[[Sequence[Message], Callable[[], Sequence[ProduceReceipt]]], None]
 
 _NO_END = 2**62
 
@@ -58,7 +58,7 @@ class DeadLetterMove:
                 dead_letters.delete(self.client, rows[0].address)
             yield rows
 
-    def _send(self, rows: Sequence[DeadLetterRow]) -> list[Receipt]:
+    def _send(self, rows: Sequence[DeadLetterRow]) -> list[ProduceReceipt]:
         """Pushes the copies, and finds them by their ids, since a push gives no offsets."""
         partitions = list(dict.fromkeys(row.partition for row in rows))
         ends = dict(zip(partitions, for_each(self._end, partitions), strict=True))
@@ -84,7 +84,7 @@ class DeadLetterMove:
 
         with reading_back("the copies"):
             offsets = dict(zip(partitions, for_each(locate, partitions), strict=True))
-        return [Receipt(r.partition, offsets[r.partition].get(_copy_id(r))) for r in rows]
+        return [ProduceReceipt(r.partition, offsets[r.partition].get(_copy_id(r))) for r in rows]
 
     def _end(self, partition: str) -> int:
         newest = reader(self.client, self.queue, partition).newest()

@@ -8,7 +8,7 @@ import msgspec
 from mqops.brokers.queen.client import QueenClient, QueenReply
 from mqops.support import http
 from mqops.support.errors import AuthError, BackendError, UsageError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 _TOKEN_COOKIES = ("queen_session", "queen_token", "token")
 _JWT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]+")
@@ -22,7 +22,7 @@ class _Session(msgspec.Struct):
 
 
 def password_login(client: QueenClient, user: str, password: str) -> str:
-    remember(password)
+    register_secret(password)
     answer = client.http.request(
         "POST",
         "/auth/login",
@@ -43,7 +43,7 @@ def password_login(client: QueenClient, user: str, password: str) -> str:
         raise BackendError(
             f"{answer.origin} answered the login with HTTP {answer.status}", suggestion=_NO_PROXY
         )
-    return remember(_token(client, answer))
+    return register_secret(_token(client, answer))
 
 
 def provider_login_path(client: QueenClient, provider: str) -> str:
@@ -54,7 +54,7 @@ def provider_login_path(client: QueenClient, provider: str) -> str:
     raise UsageError(f"{answer.origin} offers no {provider} login", suggestion=_NO_PROXY)
 
 
-def _token(client: QueenClient, answer: http.Reply) -> str:
+def _token(client: QueenClient, answer: http.HttpReply) -> str:
     cookies = dict(_COOKIE.findall(answer.headers.get("Set-Cookie", "")))
     candidates = [cookies.get(name, "") for name in _TOKEN_COOKIES]
     candidates += [value for value in cookies.values() if _JWT.fullmatch(value)]

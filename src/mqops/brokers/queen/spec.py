@@ -1,6 +1,6 @@
 """The settings of a Queen context."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -12,7 +12,7 @@ _SETTINGS = (
 )
 
 
-def server_url(connection: Connection) -> str:
+def server_url(connection: ConnectionSettings) -> str:
     url = connection.text("queenServer").strip()
     if not url.lower().startswith(("http://", "https://")):
         raise UsageError(
@@ -26,7 +26,7 @@ def server_address(url: str) -> Address:
     return parse_address(url, 443 if url.lower().startswith("https://") else 80)
 
 
-def _addresses(connection: Connection) -> list[Address]:
+def _addresses(connection: ConnectionSettings) -> list[Address]:
     return [server_address(server_url(connection))]
 
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 import msgspec
 
 from mqops.brokers import capabilities
-from mqops.brokers.backend import Backend, Connection, NodeCheck
-from mqops.brokers.model import Cluster
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
+from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.rabbitmq.acls import RabbitAcls
 from mqops.brokers.rabbitmq.backups import RabbitBackups
 from mqops.brokers.rabbitmq.browser import RabbitBrowser
@@ -36,7 +36,7 @@ class RabbitBackend(Backend):
 
     name = "rabbitmq"
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         super().__init__()
         self._endpoints = found = endpoints(connection)
         self._management = management = ManagementApi(connection, found)
@@ -70,7 +70,7 @@ class RabbitBackend(Backend):
             capabilities.SchemaRegistry: "RabbitMQ has no schema registry",
         }
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         overview = self._management.overview()
         # Plans are made from one endpoint and carried out on the other.
         if (name := self._amqp_cluster()) not in ("", overview.cluster_name):
@@ -84,7 +84,7 @@ class RabbitBackend(Backend):
             path = "global-parameters", "internal_cluster_id"
             identity = self._management.get(_Parameter, *path).value
         nodes = str(self._endpoints.amqp), str(self._endpoints.management)
-        return Cluster(identity, overview.cluster_name, overview.rabbitmq_version, nodes)
+        return ClusterIdentity(identity, overview.cluster_name, overview.rabbitmq_version, nodes)
 
     def check_nodes(self) -> list[NodeCheck]:
         checks = [

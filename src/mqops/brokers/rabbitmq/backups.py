@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.model import Advice, Message, Span, Stored, Topic
+from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.rabbitmq.capacity import RabbitCapacity
 from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.management import ManagementApi
@@ -26,9 +26,9 @@ class RabbitBackups:
         self._counter = counter
         self._capacity = capacity
         self._producer = producer
-        self._checked: tuple[Topic, Advice] | None = None
+        self._checked: tuple[Topic, Preflight] | None = None
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """The queue's total. None for a stream, whose offsets do not all hold a message."""
         queue = self._management.queue(topic.name)
         if queue.type not in ("classic", "quorum"):
@@ -36,7 +36,7 @@ class RabbitBackups:
         sizes = self._counter.passive_declare(queue) if queue.type == "quorum" else None
         if sizes and sizes.consumers:
             unseen = "what its consumers hold unacknowledged cannot be read: stop them first"
-            return Stored(_SOURCE, sizes.ready + sizes.consumers, out_of_reach=unseen)
+            return StoredTotal(_SOURCE, sizes.ready + sizes.consumers, out_of_reach=unseen)
         if sizes:
             held, unacknowledged = self._counter.held_dead_letters(queue), 0
             total: int | None = sizes.ready + held
@@ -54,9 +54,9 @@ class RabbitBackups:
                 f"it holds {plural(held, 'dead letter')} that no queue has taken: bind one to "
                 "its dead-letter exchange, and let them leave"
             )
-        return Stored(_SOURCE, total, out_of_reach="; ".join(reasons) or None)
+        return StoredTotal(_SOURCE, total, out_of_reach="; ".join(reasons) or None)
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         if self._checked is None or self._checked[0] is not topic:  # once, not for each message
-            self._checked = topic, Advice(tuple(self._capacity.excess(topic)))
+            self._checked = topic, Preflight(tuple(self._capacity.excess(topic)))
         return self._checked[1] + self._producer.check_message(topic, message)

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mqops.brokers.model import SHORT_LIFE_SECONDS, Limit, Message, Room, Span, Topic
+from mqops.brokers.model import (
+    SHORT_LIFE_SECONDS,
+    Message,
+    RetentionLimit,
+    Span,
+    TargetCapacity,
+    Topic,
+)
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.byte_usage import ByteUsage
 from mqops.brokers.rabbitmq.connection import RawMessage
@@ -35,10 +42,12 @@ class RabbitCapacity:
     _streams: RabbitStreams
     _usage: ByteUsage
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         queue = self._management.queue(topic.name)
         if queue.hides_policy:
-            return Room(hazards=(f"RabbitMQ does not show which policy limits {queue.name}",))
+            return TargetCapacity(
+                hazards=(f"RabbitMQ does not show which policy limits {queue.name}",)
+            )
         if queue.type == "stream":
             return self._in_stream(queue, copies)
         sizes = self._counter.passive_declare(queue)
@@ -59,7 +68,7 @@ class RabbitCapacity:
             if not consumers or queue.setting("overflow") == "reject-publish-dlx":
                 drops += tuple(_refusals(queue, limits))
             limits = ()
-        return Room(limits, drops, hazards, depth, is_drained)
+        return TargetCapacity(limits, drops, hazards, depth, is_drained)
 
     def batch_size_for(self, topic: Topic, copies: Sequence[Message]) -> int:
         """How many to send at once, so that a queue which fills up refuses none but a lone one."""
@@ -90,17 +99,17 @@ class RabbitCapacity:
 
     def _limits(
         self, queue: QueueInfo, ready: int | None, copies: Sequence[Message], is_consumed: bool
-    ) -> tuple[Limit, ...]:
+    ) -> tuple[RetentionLimit, ...]:
         most, most_bytes = queue.setting("max-length"), queue.setting("max-length-bytes")
         if not copies or (most, most_bytes) == (None, None):
             return ()
         if ready is None:
             ready = self._counter.ready(queue).value or 0
-        limits = [] if most is None else [Limit("max-length", most, ready, len(copies))]
+        limits = [] if most is None else [RetentionLimit("max-length", most, ready, len(copies))]
         if most_bytes is not None:
             needed = self._needed(queue, copies)
             used = self._usage.in_queue(queue, ready, most_bytes - needed, is_consumed)
-            limits.append(Limit("max-length-bytes", most_bytes, used, needed))
+            limits.append(RetentionLimit("max-length-bytes", most_bytes, used, needed))
         return tuple(limits)
 
     def _expiry(
@@ -154,16 +163,18 @@ class RabbitCapacity:
             for limit in limits
         )
 
-    def _in_stream(self, queue: QueueInfo, copies: Sequence[Message]) -> Room:
+    def _in_stream(self, queue: QueueInfo, copies: Sequence[Message]) -> TargetCapacity:
         start, end = self._streams.bounds(queue.name)
         most, age = stream_capacity(queue), queue.setting("max-age")
         limits, hazards = [], []
         if copies and most is not None:
             used = self._usage.in_stream(queue, Span(0, start, end))
-            limits.append(Limit("max-length-bytes", most, used, self._needed(queue, copies)))
+            limits.append(
+                RetentionLimit("max-length-bytes", most, used, self._needed(queue, copies))
+            )
         if age and settings.max_age_seconds(age) * 1000 < _SHORT_MILLIS:
             hazards.append(f"{queue.name} keeps messages for only max-age={age}")
-        return Room(tuple(limits), (), tuple(hazards), end)
+        return TargetCapacity(tuple(limits), (), tuple(hazards), end)
 
     def _needed(self, queue: QueueInfo, copies: Sequence[Message]) -> int:
         encoded = [RawMessage(RawProperties.of_message(x).encode(), x.body or b"") for x in copies]
@@ -182,7 +193,7 @@ def _overshoot(queue: QueueInfo) -> int:
     return int(queue.type == "quorum" and queue.refuses_when_full)
 
 
-def _refusals(queue: QueueInfo, limits: Sequence[Limit]) -> Iterator[str]:
+def _refusals(queue: QueueInfo, limits: Sequence[RetentionLimit]) -> Iterator[str]:
     for limit in limits:
         grace = _overshoot(queue) if limit.name == "max-length" else 0
         if (limit.used or 0) + limit.needed > limit.most + grace:

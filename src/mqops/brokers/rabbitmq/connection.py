@@ -15,7 +15,7 @@ from pika import frame, spec
 from pika.exceptions import AMQPError
 
 from mqops import __version__
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
 from mqops.brokers.transport import Transport
 from mqops.support.errors import (
@@ -70,7 +70,7 @@ class RawMessage(NamedTuple):
 class RabbitConnectionPool:
     """Lends AMQP channels. It connects when first asked, and again after a failure."""
 
-    def __init__(self, connection: Connection, endpoints: RabbitEndpoints) -> None:
+    def __init__(self, connection: ConnectionSettings, endpoints: RabbitEndpoints) -> None:
         self._connection = connection
         self._endpoints = endpoints
         self._idle: list[RabbitConnection] = []

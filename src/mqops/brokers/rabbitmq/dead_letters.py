@@ -12,8 +12,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from mqops.brokers import model
-from mqops.brokers.capabilities import Redrive
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, PartitionId, Receipt, Topic
+from mqops.brokers.capabilities import RedriveJob
+from mqops.brokers.model import (
+    Count,
+    DeadLetter,
+    Dlq,
+    PartitionId,
+    Preflight,
+    ProduceReceipt,
+    Topic,
+)
 from mqops.brokers.rabbitmq.browser import Fetched, RabbitBrowser, refuse_if_unsafe
 from mqops.brokers.rabbitmq.capacity import RabbitCapacity
 from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery, RawMessage
@@ -93,7 +101,7 @@ class RabbitDeadLetters:
         with closing(self._letters(dlq)) as letters:
             yield from itertools.islice(letters, limit)
 
-    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         refuse_if_unsafe(self._management.queue(dlq.topic.name))
         warnings = [
             "Bodies, properties and header types stay as they are. So does x-death, though "
@@ -101,9 +109,9 @@ class RabbitDeadLetters:
         ]
         if caveat := dlq.topic.read_caveat:
             warnings.append(f"In the copy, {caveat}.")
-        return Advice(warnings=(*warnings, *itertools.chain(*map(_target_warnings, targets))))
+        return Preflight(warnings=(*warnings, *itertools.chain(*map(_target_warnings, targets))))
 
-    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
         with self._browser.fetching(dlq.topic) as (channel, fetched):
             chosen = itertools.islice(self._chosen(dlq, job, fetched), job.limit)
             for batch in in_batches(chosen, job.batch, lambda each: each[1].letter.message):
@@ -112,7 +120,7 @@ class RabbitDeadLetters:
                     yield from self._move(channel, job, target, letters)
 
     def _chosen(
-        self, dlq: Dlq, job: Redrive, fetched: Fetched
+        self, dlq: Dlq, job: RedriveJob, fetched: Fetched
     ) -> Iterator[tuple[Topic, _UnackedLetter]]:
         for held in _as_letters(fetched):
             is_meant = dlq.source in (None, held.letter.origin)
@@ -122,7 +130,11 @@ class RabbitDeadLetters:
                 self._browser.warn_redelivered(dlq.topic)
 
     def _move(
-        self, channel: RabbitConnection, job: Redrive, target: Topic, letters: list[_UnackedLetter]
+        self,
+        channel: RabbitConnection,
+        job: RedriveJob,
+        target: Topic,
+        letters: list[_UnackedLetter],
     ) -> Iterator[DeadLetter]:
         while letters:
             copies = [held.letter.message for held in letters]
@@ -134,7 +146,7 @@ class RabbitDeadLetters:
 
     def _send(
         self, channel: RabbitConnection, target: Topic, letters: list[_UnackedLetter]
-    ) -> list[Receipt]:
+    ) -> list[ProduceReceipt]:
         copies = [
             RawMessage(self._producer.sendable(x.properties), x.delivery.body) for x in letters
         ]
@@ -147,7 +159,7 @@ class RabbitDeadLetters:
                 uncertain=counted(taken, "letter", "copied, and still in the DLQ"),
                 suggestion="No letter is lost. See whether the queue is full.",
             )
-        return [Receipt(0, None)] * taken
+        return [ProduceReceipt(0, None)] * taken
 
     def remove_letters(
         self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
@@ -163,7 +175,7 @@ class RabbitDeadLetters:
     def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         return self._topics.preview_purge(_all_of(dlq), None, exact)
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         return self._topics.purge(_all_of(dlq), cuts)
 
     def _letters(self, dlq: Dlq) -> Generator[DeadLetter, None, None]:

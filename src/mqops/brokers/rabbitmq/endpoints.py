@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
-from mqops.support.redaction import redact_url, remember
+from mqops.support.redaction import redact_url, register_secret
 from mqops.support.tls import TlsFiles
 
 _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}
@@ -33,7 +33,7 @@ class RabbitEndpoints:
     vhost: str
 
 
-def endpoints(connection: Connection) -> RabbitEndpoints:
+def endpoints(connection: ConnectionSettings) -> RabbitEndpoints:
     secure = connection.switch("rabbitmqTls")
     amqp, amqp_parts = _parse(_amqp_url(connection, secure), "amqp", secure)
     amqp_tls = amqp_parts.scheme == "amqps"
@@ -58,7 +58,7 @@ def endpoints(connection: Connection) -> RabbitEndpoints:
     )
 
 
-def _amqp_url(connection: Connection, secure: bool) -> str:
+def _amqp_url(connection: ConnectionSettings, secure: bool) -> str:
     if url := connection.text("rabbitmqAmqpUrl"):
         return url
     scheme = "amqps" if secure else "amqp"
@@ -85,7 +85,9 @@ def _parse(url: str, plain_scheme: str, secure: bool) -> tuple[Address, SplitRes
     return parse_address(url, _PORTS[scheme]), urlsplit(url.strip())
 
 
-def _login(connection: Connection, *urls: SplitResult) -> RabbitLogin:
+def _login(connection: ConnectionSettings, *urls: SplitResult) -> RabbitLogin:
     user = next((unquote(url.username) for url in urls if url.username), "guest")
-    password = next((remember(unquote(url.password)) for url in urls if url.password), "guest")
+    password = next(
+        (register_secret(unquote(url.password)) for url in urls if url.password), "guest"
+    )
     return RabbitLogin(connection.text("username", user), connection.text("password", password))

@@ -1,6 +1,13 @@
 """Every queue type, argument and policy key that mqgov has reasoned about."""
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
+from mqops.brokers.features import (
+    HARMLESS,
+    Affects,
+    Feature,
+    FeaturesInUse,
+    FeatureTable,
+    feature_rows,
+)
 from mqops.brokers.rabbitmq.management import ManagementApi
 
 _COUNTING, _READING = Affects.COUNTING, Affects.READING
@@ -24,22 +31,22 @@ _SETTINGS = {
     "single-active-consumer": Feature(_READING, "delivers to one consumer only"),
     "max-priority": Feature(_READING, "puts higher priorities at the head"),
     "stream-max-segment-size-bytes": Feature(_COUNTING, "sets how many offsets hold no message"),
-    **alike("delayed-retry-type delayed-retry-min delayed-retry-max", _DELAYS),
+    **feature_rows("delayed-retry-type delayed-retry-min delayed-retry-max", _DELAYS),
     # Where and how it is stored.
-    **alike("queue-type queue-mode queue-version stream-filter-size-bytes"),
-    **alike("max-in-memory-length max-in-memory-bytes"),
-    **alike("queue-leader-locator queue-master-locator initial-cluster-size"),
-    **alike("quorum-initial-group-size quorum-target-group-size target-group-size"),
-    **alike("ha-mode ha-params ha-sync-mode ha-sync-batch-size"),
-    **alike("ha-promote-on-failure ha-promote-on-shutdown"),
+    **feature_rows("queue-type queue-mode queue-version stream-filter-size-bytes"),
+    **feature_rows("max-in-memory-length max-in-memory-bytes"),
+    **feature_rows("queue-leader-locator queue-master-locator initial-cluster-size"),
+    **feature_rows("quorum-initial-group-size quorum-target-group-size target-group-size"),
+    **feature_rows("ha-mode ha-params ha-sync-mode ha-sync-batch-size"),
+    **feature_rows("ha-promote-on-failure ha-promote-on-shutdown"),
     # Many clients still send these, and RabbitMQ has ignored them since 3.0.
-    **alike("ha-policy ha-policy-params"),
+    **feature_rows("ha-policy ha-policy-params"),
     # These give a slow reader's messages back to the queue.
-    **alike("consumer-timeout consumer-disconnected-timeout"),
+    **feature_rows("consumer-timeout consumer-disconnected-timeout"),
     # Federation is one more publisher, or one more consumer.
-    **alike("federation-upstream federation-upstream-set federation-upstream-pattern"),
+    **feature_rows("federation-upstream federation-upstream-set federation-upstream-pattern"),
     # For exchanges, in a policy that covers both.
-    **alike("alternate-exchange shards-per-node routing-key"),
+    **feature_rows("alternate-exchange shards-per-node routing-key"),
 }
 _KINDS = {
     "type=classic": Feature(_READING, "is read by fetching messages and giving them back"),

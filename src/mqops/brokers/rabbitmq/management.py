@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
 from mqops.brokers.rabbitmq.policies import RabbitPolicy, with_policies
 from mqops.brokers.rabbitmq.queue_info import QueueInfo, QueueStatistics, QueueTotals, Release
@@ -18,7 +18,7 @@ from mqops.support.errors import (
     NotFoundError,
     UnreachableError,
 )
-from mqops.support.http import HttpClient, Query, Reply, basic_auth, segment
+from mqops.support.http import HttpClient, HttpReply, Query, basic_auth, segment
 
 _Shape = TypeVar("_Shape")
 _PAUSES = (0.05, 0.25, 1.0)
@@ -54,7 +54,7 @@ class _QueuePage(msgspec.Struct):
 class ManagementApi:
     """A client of the management API."""
 
-    def __init__(self, connection: Connection, endpoints: RabbitEndpoints) -> None:
+    def __init__(self, connection: ConnectionSettings, endpoints: RabbitEndpoints) -> None:
         self.vhost = endpoints.vhost
         self.timeout = connection.timeout
         self._user = endpoints.management_login.user
@@ -71,7 +71,9 @@ class ManagementApi:
     def get(self, shape: type[_Shape], *path: str, query: Query | None = None) -> _Shape:
         return self._read(shape, self.send("GET", *path, query=query).json())
 
-    def send(self, method: str, *path: str, query: Query | None = None, body: Any = None) -> Reply:
+    def send(
+        self, method: str, *path: str, query: Query | None = None, body: Any = None
+    ) -> HttpReply:
         url = "/api/" + "/".join(map(segment, path))
         reply = self._http.request(method, url, query=query, json=body)
         # A read gets HTTP 500 when a queue is deleted under it.

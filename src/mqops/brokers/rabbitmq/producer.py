@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Collection, Sequence
 
-from mqops.brokers.model import Advice, Message, Receipt, Topic
+from mqops.brokers.model import Message, Preflight, ProduceReceipt, Topic
 from mqops.brokers.rabbitmq import properties
 from mqops.brokers.rabbitmq.byte_usage import ByteUsage
 from mqops.brokers.rabbitmq.connection import (
@@ -31,7 +31,7 @@ class RabbitProducer:
     def kept_attributes(self, topic: Topic) -> Collection[str]:
         return ("priority",)
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         blockers: list[str] = []
         warnings: list[str] = []
         names = [name for name, _ in message.headers]
@@ -54,9 +54,9 @@ class RabbitProducer:
         priority = message.attributes.priority if message.attributes else None
         if not 0 <= (priority or 0) <= MAX_PRIORITY:
             warnings.append(f"A priority is brought into the range of 0 to {MAX_PRIORITY}.")
-        return Advice(tuple(blockers), tuple(warnings))
+        return Preflight(tuple(blockers), tuple(warnings))
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         encoded = [
             RawMessage(self._properties(message), message.body or b"") for message in messages
         ]
@@ -71,7 +71,7 @@ class RabbitProducer:
                 tally.sent = tally.stored = tally.stored + taken
                 if taken < len(run):
                     raise not_taken(topic)
-        return [Receipt(0, None)] * len(messages)
+        return [ProduceReceipt(0, None)] * len(messages)
 
     def publish(
         self, channel: RabbitConnection, topic: Topic, messages: Sequence[RawMessage]

@@ -1,6 +1,6 @@
 """The settings of a RabbitMQ context."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.brokers.rabbitmq.endpoints import endpoints
 from mqops.support.addresses import Address
 
@@ -22,7 +22,7 @@ _SETTINGS = (
 )
 
 
-def _addresses(connection: Connection) -> list[Address]:
+def _addresses(connection: ConnectionSettings) -> list[Address]:
     found = endpoints(connection)
     return [found.amqp, found.management]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic
+from mqops.brokers.model import ConfigEntry, ConfigPreview, Count, Preflight, Topic
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.management import ManagementApi
@@ -59,8 +59,8 @@ class RabbitTopicConfig:
             for name in layers.drifted
             if queue.setting(name) != after.setting(name)
         }
-        advice = Advice(tuple(_overruled(after, layers, own, changes)), tuple(warnings))
-        return ConfigPreview(advice, self._at_risk(queue, after), renewed)
+        preflight = Preflight(tuple(_overruled(after, layers, own, changes)), tuple(warnings))
+        return ConfigPreview(preflight, self._at_risk(queue, after), renewed)
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         queue, layers = self._policy_layers(topic)

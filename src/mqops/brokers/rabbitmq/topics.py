@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pika import spec as methods
 
 from mqops.brokers import model
-from mqops.brokers.model import Advice, Count, Cut, Span, Topic, TopicSpec
+from mqops.brokers.model import Count, Preflight, PurgeRange, Span, Topic, TopicSpec
 from mqops.brokers.rabbitmq import settings
 from mqops.brokers.rabbitmq.connection import RabbitConnectionPool
 from mqops.brokers.rabbitmq.counting import QueueCounter
@@ -68,7 +68,7 @@ class RabbitTopics:
     def is_internal(self, name: str) -> bool:
         return name.startswith(_INTERNAL_PREFIXES)
 
-    def check_create(self, spec: TopicSpec) -> Advice:
+    def check_create(self, spec: TopicSpec) -> Preflight:
         arguments, changeable = _split_settings(spec)
         kind = str(arguments.get("x-queue-type", "classic"))
         given = {**arguments, **settings.parse_changes(changeable, kind)}
@@ -79,8 +79,8 @@ class RabbitTopics:
         if (spec.replicas or 1) > 1:
             self._check_nodes(spec.replicas or 1)
         if spec.name.startswith("amq."):
-            return Advice(("RabbitMQ keeps names that start with amq. for itself.",))
-        return Advice()
+            return Preflight(("RabbitMQ keeps names that start with amq. for itself.",))
+        return Preflight()
 
     def create_topic(self, spec: TopicSpec) -> None:
         arguments, changeable = _split_settings(spec)
@@ -118,10 +118,10 @@ class RabbitTopics:
         own = PolicyLayers.of(queue, self._management.policies()).own
         return settings.spec_of(queue, own)
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         queue = self._management.queue(topic.name)
         if queue.exclusive:
-            return Advice((_exclusive(queue),))
+            return Preflight((_exclusive(queue),))
         cut_off = f"of {queue.name} will be cut off, and unacknowledged messages are lost too."
         warnings = []
         # Counting them would put off its expiry.
@@ -142,7 +142,7 @@ class RabbitTopics:
             warnings.append(f"It has {plural(more, 'more binding')}.")
         if sources := sources_by_dlq(self._management).get(queue.name):
             warnings.append(f"{queue.name} takes the dead letters of {join_words(sources)}.")
-        return Advice(warnings=tuple(warnings))
+        return Preflight(warnings=tuple(warnings))
 
     def delete_topic(self, topic: Topic) -> None:
         queue = self._management.queue(topic.name)
@@ -162,9 +162,9 @@ class RabbitTopics:
         self, topic: Topic, spans: Sequence[Span] | None, exact: bool
     ) -> model.PurgePreview:
         queue = self._purgeable(topic)
-        cuts = (Cut(0, None, None, self._counter.ready(queue)),)
+        cuts = (PurgeRange(0, None, None, self._counter.ready(queue)),)
         if queue.exclusive:
-            return model.PurgePreview(cuts, Advice((_exclusive(queue),)), bounded=False)
+            return model.PurgePreview(cuts, Preflight((_exclusive(queue),)), bounded=False)
         warnings = []
         if (taken := self._counter.unacknowledged(queue)) != 0:
             some = "Messages" if taken is None else plural(taken, "message")
@@ -173,12 +173,14 @@ class RabbitTopics:
             )
         if queue.holds_dead_letters:
             warnings.append(f"Dead letters that {queue.name} has yet to pass on will stay.")
-        return model.PurgePreview(cuts, Advice(warnings=tuple(warnings)), bounded=False)
+        return model.PurgePreview(cuts, Preflight(warnings=tuple(warnings)), bounded=False)
 
-    def purge(self, topic: Topic, cuts: Sequence[Cut]) -> model.Purged:
+    def purge(self, topic: Topic, cuts: Sequence[PurgeRange]) -> model.PurgeCounts:
         purge = methods.Queue.Purge(queue=self._purgeable(topic).name)
         with self._amqp.channel() as channel:
-            return model.Purged(Count(channel.call(purge, methods.Queue.PurgeOk).message_count))
+            return model.PurgeCounts(
+                Count(channel.call(purge, methods.Queue.PurgeOk).message_count)
+            )
 
     def _purgeable(self, topic: Topic) -> QueueInfo:
         queue = self._management.queue(topic.name)

@@ -15,7 +15,7 @@ from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 
 # Our word, which the other brokers share, and RocketMQ's.
 _ACTIONS = {
@@ -28,7 +28,7 @@ _ACTIONS = {
     "delete": "Delete",
     "all": "All",
 }
-_OPERATIONS = {fold(theirs): ours for ours, theirs in _ACTIONS.items()}
+_OPERATIONS = {fold_key(theirs): ours for ours, theirs in _ACTIONS.items()}
 _OPERATIONS |= {ours: ours for ours in _ACTIONS} | {"write": "produce", "read": "consume"}
 _TYPES = ("topic", "group", "cluster", "namespace", "any")
 # A user's fallback policy, which applies where no other entry does, shows as this vhost.
@@ -54,12 +54,12 @@ class _Acl(Struct):
 
 def _choose(value: str, allowed: Mapping[str, str] | Sequence[str], flag: str) -> str:
     choices = allowed if isinstance(allowed, Mapping) else {each: each for each in allowed}
-    if fold(value) not in choices:
+    if fold_key(value) not in choices:
         raise UsageError(
             f"{flag} {value!r} means nothing on RocketMQ" if value else f"{flag} is missing",
             suggestion=f"Use one of: {', '.join(dict.fromkeys(choices.values()))}.",
         )
-    return choices[fold(value)]
+    return choices[fold_key(value)]
 
 
 def _user(principal: str) -> str:
@@ -82,7 +82,7 @@ def _bindings(acl: _Acl, policy: _Policy, entry: _AclEntry) -> list[AclBinding]:
             kind.lower(),
             name[:-1] if prefixed else name,
             "prefixed" if prefixed else "literal",
-            _OPERATIONS.get(fold(action), action.lower()),
+            _OPERATIONS.get(fold_key(action), action.lower()),
             entry.decision.lower(),
             ",".join(sorted(entry.source_ips or ())) or "*",
             _FALLBACK if policy.policy_type.lower() == _FALLBACK else "",

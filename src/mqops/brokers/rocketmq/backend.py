@@ -3,8 +3,8 @@
 from functools import partial
 
 from mqops.brokers import capabilities
-from mqops.brokers.backend import Backend, Connection, NodeCheck
-from mqops.brokers.model import Cluster
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
+from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.rocketmq.acls import RocketMqAcls
 from mqops.brokers.rocketmq.backups import RocketMqBackups
 from mqops.brokers.rocketmq.connection import RemotingClient
@@ -37,7 +37,7 @@ class RocketMqBackend(Backend):
 
     name = "rocketmq"
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: ConnectionSettings) -> None:
         super().__init__()
         if connection.namespace:
             raise NotSupportedError(
@@ -62,10 +62,10 @@ class RocketMqBackend(Backend):
             RocketMqAcls(self._client),
         )
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         brokers = self._client.connect()
         version = self._client.version(brokers[0])
-        return Cluster(
+        return ClusterIdentity(
             name=",".join(sorted({broker.cluster for broker in brokers})),
             version=".".join(map(str, version)) if version else None,
             nodes=tuple(str(broker.address) for broker in brokers),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic
+from mqops.brokers.model import Count, Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.rocketmq import encoding
 from mqops.brokers.rocketmq.held_back import HeldBackMessages
 from mqops.brokers.rocketmq.membership import Broker
@@ -44,7 +44,7 @@ class RocketMqBackups:
             total += sum(each.end - each.start for each in held)
         return total
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal:
         spans = spans or ()
         queues = self._queues.chosen(topic.name, (span.partition for span in spans))
         indexed = sum(
@@ -61,11 +61,11 @@ class RocketMqBackups:
             for where, each in others.items()
         ]
         total = indexed + sum(each.value or 0 for each in others.values())
-        return Stored("RocketMQ's total", total, out_of_reach="; ".join(clauses) or None)
+        return StoredTotal("RocketMQ's total", total, out_of_reach="; ".join(clauses) or None)
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
         now = now_millis()
-        advice = encoding.check(message, encoding.prepare(message, topic.name, (), now), now)
+        preflight = encoding.check(message, encoding.prepare(message, topic.name, (), now), now)
         if encoding.is_too_large(message):
-            advice += Advice(("A body stays over 4 MiB when it is compressed with zlib.",))
-        return advice
+            preflight += Preflight(("A body stays over 4 MiB when it is compressed with zlib.",))
+        return preflight

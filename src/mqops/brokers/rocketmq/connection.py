@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Sequence
 
 from msgspec import Struct
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.framed import FramedSocket
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.brokers.rocketmq import endpoints, membership, remoting
 from mqops.brokers.rocketmq.membership import Broker, BrokerRegistration
 from mqops.brokers.rocketmq.remoting import (
@@ -58,7 +58,7 @@ class _ClusterInfo(Struct, rename="camel"):
     broker_addr_table: dict[str, BrokerRegistration]
 
 
-def _login(connection: Connection) -> SigningKeys | None:
+def _login(connection: ConnectionSettings) -> SigningKeys | None:
     login = SigningKeys(connection.text("rocketmqAccessKey"), connection.text("password"))
     if login.secret_key and not login.access_key:
         raise UsageError(
@@ -76,7 +76,7 @@ def _login(connection: Connection) -> SigningKeys | None:
 class RemotingClient:
     """Sends requests to name servers and brokers, over one connection to each."""
 
-    def __init__(self, connection: Connection, warn: Callable[[str], None]) -> None:
+    def __init__(self, connection: ConnectionSettings, warn: Callable[[str], None]) -> None:
         self.warn = warn
         self.name_servers = endpoints.name_servers(connection)
         self._timeout = connection.timeout
@@ -231,7 +231,7 @@ class RemotingClient:
     def wait_for(self, condition: Callable[[], bool], what: str) -> None:
         wait_for(condition, what, self._timeout)
 
-    def check_write(self, brokers: Collection[Broker]) -> Advice:
+    def check_write(self, brokers: Collection[Broker]) -> Preflight:
         """Whether a write may go to these: they need their masters, and one cluster."""
         if not self._named and len({broker.cluster for broker in brokers}) > 1:
             raise UsageError(
@@ -240,7 +240,7 @@ class RemotingClient:
             )
         if len({broker.cluster for broker in self._own}) > 1:
             self.warn(f"This changes the cluster {_clusters(brokers)}.")
-        return Advice(
+        return Preflight(
             tuple(
                 f"The master of {broker.name} is down, and a replica takes no writes."
                 for broker in brokers

@@ -11,9 +11,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from mqops.brokers.capabilities import Redrive
+from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import (
-    Advice,
     Attributes,
     Count,
     DeadLetter,
@@ -21,6 +20,7 @@ from mqops.brokers.model import (
     DlqListing,
     Message,
     PartitionId,
+    Preflight,
     Topic,
 )
 from mqops.brokers.rocketmq import records, retries
@@ -122,7 +122,7 @@ class RocketMqDeadLetters:
         letters = (each for each in self._all_letters(dlq) if dlq.source in (None, each.origin))
         yield from itertools.islice(letters, limit)
 
-    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         blockers = [
             f"{target.name} is read-only: its perm lacks 2."
             for target in targets
@@ -138,9 +138,9 @@ class RocketMqDeadLetters:
             "Every group that reads the target gets the copies, as new messages with new ids.",
         )
         brokers = {b for each in (dlq.topic, *targets) for b in self._queues.configs(each.name)}
-        return Advice(tuple(blockers), warnings) + self._queues.client.check_write(brokers)
+        return Preflight(tuple(blockers), warnings) + self._queues.client.check_write(brokers)
 
-    def check_letter(self, target: Topic, letter: DeadLetter) -> Advice:
+    def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
         return self._producer.check_message(target, self.copy_of(target, letter))
 
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
@@ -189,7 +189,7 @@ class RocketMqDeadLetters:
             return near[found.queue].id
         return None
 
-    def redrive(self, dlq: Dlq, job: Redrive) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
         left = job.limit
         ends = {span.partition: span.end for span in job.spans or ()}
         for queue, offsets in self._pending(dlq.topic.name).items():
@@ -207,7 +207,7 @@ class RocketMqDeadLetters:
                     yield from self._move(queue, list(run), target, job)
 
     def _move(
-        self, queue: MessageQueue, letters: list[DeadLetter], target: Topic | None, job: Redrive
+        self, queue: MessageQueue, letters: list[DeadLetter], target: Topic | None, job: RedriveJob
     ) -> list[DeadLetter]:
         first = letters[0].message.offset or 0
         if target is None:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from mqops.brokers.model import Advice, Attributes, Message
+from mqops.brokers.model import Attributes, Message, Preflight
 from mqops.brokers.rocketmq import records
 from mqops.brokers.rocketmq.queues import MessageQueue
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
@@ -104,7 +104,7 @@ def prepare(message: Message, topic: str, kept: Collection[str], now: int) -> Pr
     )
 
 
-def check(message: Message, prepared: PreparedMessage, now: int) -> Advice:
+def check(message: Message, prepared: PreparedMessage, now: int) -> Preflight:
     # A copy goes without what cannot be held; what a person typed is refused instead.
     losses = list(prepared.losses)
     blockers, warnings = ([], losses) if message.is_copy else (losses, [])
@@ -121,7 +121,7 @@ def check(message: Message, prepared: PreparedMessage, now: int) -> Advice:
         warnings.append("RocketMQ does not keep the order of headers.")
     if message.timestamp is not None:
         warnings.append("RocketMQ sets each message's time itself.")
-    return Advice(tuple(blockers), tuple(warnings))
+    return Preflight(tuple(blockers), tuple(warnings))
 
 
 def _compress(body: bytes) -> bytes:

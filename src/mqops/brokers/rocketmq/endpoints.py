@@ -1,6 +1,6 @@
 """The addresses of a context's name servers and brokers."""
 
-from mqops.brokers.backend import Connection
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UsageError
 
@@ -14,7 +14,7 @@ def _split(texts: list[str], default_port: int) -> list[Address]:
     return list(dict.fromkeys(parse_address(word, default_port) for word in words if word.strip()))
 
 
-def name_servers(connection: Connection) -> list[Address]:
+def name_servers(connection: ConnectionSettings) -> list[Address]:
     addresses = _split(connection.items("rocketmqNameServers"), NAME_SERVER_PORT)
     if not addresses:
         raise UsageError(
@@ -25,5 +25,5 @@ def name_servers(connection: Connection) -> list[Address]:
     return addresses
 
 
-def named_brokers(connection: Connection) -> list[Address]:
+def named_brokers(connection: ConnectionSettings) -> list[Address]:
     return _split([connection.text("rocketmqBrokerAddr")], BROKER_PORT)

@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from mqops.brokers.features import HARMLESS, Affects, Feature, FeaturesInUse, FeatureTable, alike
+from mqops.brokers.features import (
+    HARMLESS,
+    Affects,
+    Feature,
+    FeaturesInUse,
+    FeatureTable,
+    feature_rows,
+)
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.queues import QueueCatalog, TopicConfig
 
@@ -10,7 +17,7 @@ _NO_MASTER = "a master that is down"
 _COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
 
 _TOPICS = {
-    **alike("topicName topicFilterType topicSysFlag attributes"),
+    **feature_rows("topicName topicFilterType topicSysFlag attributes"),
     "readQueueNums": Feature(_EVERYTHING, "hides the messages of the queues above it"),
     "writeQueueNums": Feature(_COPYING, "decides which queue a key or a priority goes to"),
     "perm": Feature(_COPYING, "can refuse producers"),
@@ -25,7 +32,7 @@ _TOPICS = {
     "cleanup.policy=COMPACTION": Feature(
         _EVERYTHING, "keeps each key's last message in a store that only consumers read", False
     ),
-    **alike("message.type=UNSPECIFIED message.type=NORMAL"),
+    **feature_rows("message.type=UNSPECIFIED message.type=NORMAL"),
     "message.type=TRANSACTION": Feature(_EVERYTHING, "keeps messages elsewhere until a commit"),
     "message.type=FIFO": Feature(_COPYING, "keeps each ordering key in one queue"),
     "message.type=PRIORITY": Feature(_COPYING, "has a queue for each priority"),
@@ -35,7 +42,7 @@ _TOPICS = {
     _NO_MASTER: Feature(_EVERYTHING, "may hold messages and offsets that its replica lacks", False),
 }
 _GROUPS = {
-    **alike(
+    **feature_rows(
         """
         groupName attributes brokerId groupSysFlag consumeEnable consumeFromMinEnable
         consumeMessageOrderly consumeTimeoutMinute groupRetryPolicy retryMaxTimes

@@ -9,14 +9,14 @@ import msgspec
 from msgspec.structs import replace
 
 from mqops.brokers.model import (
-    Advice,
     Count,
     Group,
-    Member,
-    Move,
-    Progress,
+    GroupMember,
+    PartitionProgress,
+    Preflight,
     ResetPreview,
     Seek,
+    SeekEffect,
     Topic,
 )
 from mqops.brokers.rocketmq.lag import LagReader, clamp, count
@@ -80,7 +80,7 @@ class RocketMqGroups:
     def _group(self, name: str, configs: dict[Broker, GroupConfig]) -> Group:
         online = self._lag.online(name, configs)
         members = {
-            client.client_id: Member(
+            client.client_id: GroupMember(
                 client.client_id, client.client_addr.rpartition(":")[0] or None
             )
             for client in online.connection_set
@@ -121,7 +121,7 @@ class RocketMqGroups:
         names = {name for b in brokers for name in self._offsets.readers_of(topic.name, b)}
         return sorted(name for name in names if name in configs and not _BUILT_IN.match(name))
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         return self._lag.progress(group, topic, exact)
 
     def preview_reset(
@@ -135,16 +135,16 @@ class RocketMqGroups:
         moves, blockers, warnings = [], [], []
         for seek, (_, bounds, offset) in zip(seeks, positions, strict=True):
             if seek.offset is None:
-                moves.append(Move(bounds.id, Count(0), Count(0)))
+                moves.append(SeekEffect(bounds.id, Count(0), Count(0)))
                 if offset is not None:
                     warnings.append(
                         f"RocketMQ cannot take an offset away: queue {bounds.id} stays."
                     )
             elif offset is None:
-                moves.append(Move(bounds.id, Count.unknown(), Count.unknown()))
+                moves.append(SeekEffect(bounds.id, Count.unknown(), Count.unknown()))
             else:
                 ahead = clamp(bounds, seek.offset) - clamp(bounds, offset)
-                moves.append(Move(bounds.id, count(ahead, accuracy), count(-ahead, accuracy)))
+                moves.append(SeekEffect(bounds.id, count(ahead, accuracy), count(-ahead, accuracy)))
         counts = [each for move in moves for each in (move.skipped, move.replayed)]
         self._lag.warn_of_unseen_filter(group, topic, online, counts)
         if self._lag.broadcasts(group, configs, online, topic.name):
@@ -158,8 +158,8 @@ class RocketMqGroups:
                 f"{group} has consumers connected. They finish what they have fetched, then read "
                 "on from the new offsets; until then they keep changing these counts."
             )
-        advice = self._client.check_write({queue.broker for queue in queues})
-        return ResetPreview(tuple(moves), Advice(tuple(blockers), tuple(warnings)) + advice)
+        preflight = self._client.check_write({queue.broker for queue in queues})
+        return ResetPreview(tuple(moves), Preflight(tuple(blockers), tuple(warnings)) + preflight)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         configs = self._offsets.configs_of(group)
@@ -186,20 +186,20 @@ class RocketMqGroups:
     ) -> dict[str, Callable[[], None]]:
         return {b.name: partial(self._offsets.add_group, b, group, config) for b in brokers}
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         if not is_legal(name) or _BUILT_IN.match(name):
             raise UsageError(
                 f"{name!r} is not a name that a RocketMQ group can take",
                 suggestion="Use letters, digits, '_', '-', '%' or '|', but no built-in name.",
             )
-        advice = self._client.check_write(self._brokers_for(topic))
+        preflight = self._client.check_write(self._brokers_for(topic))
         if topic and (configs := self._offsets.all_configs().get(name)):
             online = self._lag.online(name, configs)
             if self._lag.broadcasts(name, configs, online, topic.name):
-                advice += Advice((f"{name} {_BROADCASTS}",))
+                preflight += Preflight((f"{name} {_BROADCASTS}",))
             elif self._lag.seems_to_broadcast(name, configs, online):
-                advice += Advice(warnings=(f"{name} {_SEEMS_TO_BROADCAST}",))
-        return advice
+                preflight += Preflight(warnings=(f"{name} {_SEEMS_TO_BROADCAST}",))
+        return preflight
 
     def _brokers_for(self, topic: Topic | None) -> list[Broker]:
         return list(
@@ -229,7 +229,7 @@ class RocketMqGroups:
             steps[str(queue)] = partial(self._offsets.commit, name, queue, offset)
         run_steps(f"create {name}", steps)
 
-    def check_delete_group(self, group: Group, topic: Topic | None) -> Advice:
+    def check_delete_group(self, group: Group, topic: Topic | None) -> Preflight:
         blockers = []
         if _BUILT_IN.match(group.name):
             blockers.append(f"{group.name} is one of RocketMQ's own groups.")
@@ -241,8 +241,8 @@ class RocketMqGroups:
                 f"RocketMQ deletes only whole groups, and {group.name} also reads "
                 f"{', '.join(others)}."
             )
-        advice = Advice(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
-        return advice + self._client.check_write(self._offsets.configs_of(group.name))
+        preflight = Preflight(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
+        return preflight + self._client.check_write(self._offsets.configs_of(group.name))
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         configs = self._offsets.configs_of(name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
-from mqops.brokers.model import Accuracy, Count, Partition, Progress, Seek, Topic
+from mqops.brokers.model import Accuracy, Count, Partition, PartitionProgress, Seek, Topic
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets, QueuePosition
@@ -105,7 +105,7 @@ class LagReader:
             and bool(self._queues.routes([RETRY_PREFIX + group])[0])
         )
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         configs = self._offsets.configs_of(group)
         online = self.online(group, configs)
         accuracy = online.accuracy(topic.name)
@@ -124,13 +124,13 @@ class LagReader:
                 self._warn_of_backlog(group, topic, broker, backlog)
         return list(rows.values())
 
-    def _in_queue(self, position: QueuePosition, accuracy: Accuracy) -> Progress:
+    def _in_queue(self, position: QueuePosition, accuracy: Accuracy) -> PartitionProgress:
         queue, bounds, offset = position
         if offset is None:
-            return Progress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
+            return PartitionProgress(Seek(queue.id, None), Count.unknown(), restorable="impossible")
         start = clamp(bounds, offset)
         oldest = next(self._log.stored(queue, start, min(start + 1, bounds.end)), None)
-        return Progress(
+        return PartitionProgress(
             Seek(queue.id, offset),
             count(bounds.end - start, accuracy),
             expired=max(bounds.start - offset, 0),
@@ -167,8 +167,8 @@ def _may_broadcast(configs: Mapping[Broker, GroupConfig]) -> bool:
 
 
 def _with_backlog(
-    rows: dict[MessageQueue, Progress], backlog: RetryBacklog
-) -> dict[MessageQueue, Progress]:
+    rows: dict[MessageQueue, PartitionProgress], backlog: RetryBacklog
+) -> dict[MessageQueue, PartitionProgress]:
     """A retry does not say which queue it came from, so all go to the first with an offset."""
     for queue, row in rows.items():
         if taken := backlog.popped[queue.number]:

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from mqops.brokers.model import Advice, Message, Receipt, Room, Topic
+from mqops.brokers.model import Message, Preflight, ProduceReceipt, TargetCapacity, Topic
 from mqops.brokers.rocketmq import encoding, records
 from mqops.brokers.rocketmq.encoding import PreparedMessage
 from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, queues_in
@@ -20,7 +20,7 @@ _JUMP_HASH_MULTIPLIER = 2862933555777941757
 class _Target(NamedTuple):
     writable: list[MessageQueue]
     kept: tuple[str, ...]
-    advice: Advice
+    preflight: Preflight
 
 
 class RocketMqProducer:
@@ -37,10 +37,10 @@ class RocketMqProducer:
         writable = [queue for queue in queues_in(topic, configs) if queue.writable]
         newer = {encoding.DELIVERY_TIME: (5, 0), encoding.PRIORITY: (5, 4)}
         kept = [k for k, v in newer.items() if all(self._client.is_since(b, *v) for b in configs)]
-        advice = self._client.check_write(configs)
+        preflight = self._client.check_write(configs)
         if not writable:
-            advice += Advice((f"{topic} is read-only: its perm lacks 2.",))
-        return _Target(writable, (*encoding.ALWAYS_KEPT, *kept), advice)
+            preflight += Preflight((f"{topic} is read-only: its perm lacks 2.",))
+        return _Target(writable, (*encoding.ALWAYS_KEPT, *kept), preflight)
 
     def _target(self, topic: Topic) -> _Target:
         if topic.name not in self._targets:
@@ -50,19 +50,19 @@ class RocketMqProducer:
     def kept_attributes(self, topic: Topic) -> Collection[str]:
         return self._target(topic).kept
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         target, now = self._target(topic), now_millis()
         prepared = encoding.prepare(message, topic.name, target.kept, now)
-        advice = target.advice + encoding.check(message, prepared, now)
+        preflight = target.preflight + encoding.check(message, prepared, now)
         asked = next((each for each in target.writable if each.id == message.partition), None)
         if asked and self._by_priority(prepared, asked, target) != asked:
             moved = ("RocketMQ puts a message that has a priority in the queue of that priority.",)
-            advice += Advice(warnings=moved) if message.is_copy else Advice(moved)
-        return advice
+            preflight += Preflight(warnings=moved) if message.is_copy else Preflight(moved)
+        return preflight
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         """Names only hazards: a topic has no limit, as a broker trims one shared log by age."""
-        return Room(
+        return TargetCapacity(
             hazards=tuple(
                 f"{topic.name} has more write queues than read queues on {broker.name}, "
                 "and no consumer reads the extra ones"
@@ -71,10 +71,10 @@ class RocketMqProducer:
             )
         )
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         target, now = self._look_up(topic.name), now_millis()
         # The broker itself would take a message for a read-only topic.
-        if blockers := target.advice.blockers:
+        if blockers := target.preflight.blockers:
             raise BackendError(f"cannot write to {topic.name}", cause=" ".join(blockers))
         by_queue: dict[MessageQueue, list[PreparedMessage]] = {}
         chosen = []
@@ -85,7 +85,7 @@ class RocketMqProducer:
             chosen.append(queue)
         with SendTally(topic.name, len(messages)) as tally:
             offsets = {q: iter(self._send_to(q, each, tally)) for q, each in by_queue.items()}
-        return [Receipt(queue.id, next(offsets[queue])) for queue in chosen]
+        return [ProduceReceipt(queue.id, next(offsets[queue])) for queue in chosen]
 
     def _queue_for(
         self, message: Message, prepared: PreparedMessage, target: _Target

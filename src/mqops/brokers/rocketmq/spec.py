@@ -1,6 +1,6 @@
 """The settings of a RocketMQ context."""
 
-from mqops.brokers.backend import BackendSpec, Connection, Setting, tls_settings
+from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
 from mqops.brokers.rocketmq.endpoints import name_servers, named_brokers
 from mqops.support.addresses import Address
 
@@ -24,7 +24,7 @@ _SETTINGS = (
 )
 
 
-def _addresses(connection: Connection) -> list[Address]:
+def _addresses(connection: ConnectionSettings) -> list[Address]:
     return name_servers(connection) + named_brokers(connection)
 
 

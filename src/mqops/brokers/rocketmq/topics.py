@@ -10,7 +10,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Advice, ConfigEntry, ConfigPreview, Count, Topic, TopicSpec
+from mqops.brokers.model import ConfigEntry, ConfigPreview, Count, Preflight, Topic, TopicSpec
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupOffsets
 from mqops.brokers.rocketmq.queues import (
@@ -129,7 +129,7 @@ class RocketMqTopics:
     def is_internal(self, name: str) -> bool:
         return bool(_INTERNAL.match(name))
 
-    def check_create(self, spec: TopicSpec) -> Advice:
+    def check_create(self, spec: TopicSpec) -> Preflight:
         if spec.replicas is not None or spec.subjects:
             raise UsageError(
                 "a RocketMQ topic has no subjects, and takes its replicas from its brokers",
@@ -142,7 +142,7 @@ class RocketMqTopics:
             )
         targets = self._client.brokers_for_new_topics()
         self._check_settings(targets, spec.settings)
-        return Advice(_too_many(spec.partitions or 0)) + self._client.check_write(targets)
+        return Preflight(_too_many(spec.partitions or 0)) + self._client.check_write(targets)
 
     def _check_settings(self, brokers: Iterable[Broker], changes: Mapping[str, str | None]) -> None:
         _changed(TopicConfig.new(0), changes)
@@ -167,12 +167,12 @@ class RocketMqTopics:
         }
         self._put_all(f"create {spec.name}", spec.name, configs)
 
-    def check_grow(self, topic: Topic, total: int) -> Advice:
+    def check_grow(self, topic: Topic, total: int) -> Preflight:
         configs = self._queues.configs(topic.name)
         blockers = _too_many(total)
         if any(each.read_queue_nums != each.write_queue_nums for each in configs.values()):
             blockers += (f"{topic.name} has unequal numbers of read and write queues.",)
-        return Advice(blockers) + self._client.check_write(configs)
+        return Preflight(blockers) + self._client.check_write(configs)
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
         configs = self._queues.configs(topic.name)
@@ -200,7 +200,7 @@ class RocketMqTopics:
         perm = _changed(TopicConfig.new(0), changes).perm
         stopped = [who for who, bit in (("Consumers", 4), ("Producers", 2)) if not perm & bit]
         warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
-        return ConfigPreview(Advice(warnings=warnings) + self._client.check_write(brokers))
+        return ConfigPreview(Preflight(warnings=warnings) + self._client.check_write(brokers))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         configs = self._queues.configs(topic.name)
@@ -244,10 +244,10 @@ class RocketMqTopics:
         }
         return TopicSpec(topic.name, topic.partition_count, settings=settings)
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         warning = "Every group's offsets on it go too, and a client may create the topic again."
         brokers = self._queues.configs(topic.name)
-        return Advice(warnings=(warning,)) + self._client.check_write(brokers)
+        return Preflight(warnings=(warning,)) + self._client.check_write(brokers)
 
     def delete_topic(self, topic: Topic) -> None:
         name, client = topic.name, self._client

@@ -12,7 +12,7 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.cli.common.parsing import usage_error
-from mqops.support.errors import InterruptError, LocalIOError, MqopsError, explain
+from mqops.support.errors import InterruptError, LocalIOError, MqopsError, describe_error
 
 
 def as_mqops_error(error: BaseException) -> MqopsError:
@@ -33,7 +33,7 @@ def as_mqops_error(error: BaseException) -> MqopsError:
         return io_error(f"use {error.filename or 'a file or stream'}", error)
     return MqopsError(
         f"unexpected {type(error).__name__}, which is a fault in mqops",
-        cause=explain(error),
+        cause=describe_error(error),
         suggestion="Please report it, with the command that you ran.",
     )
 
@@ -53,7 +53,7 @@ def error_text(error: MqopsError, prefix: str) -> str:
     return redact("\n".join(lines))
 
 
-def guarded(action: Callable[[], int], report: Callable[[MqopsError], int]) -> int:
+def run_reporting_errors(action: Callable[[], int], report: Callable[[MqopsError], int]) -> int:
     """Runs `action`; on any failure, `report` prints it and chooses the exit status."""
     try:
         return action()

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import click
 from click.shell_completion import split_arg_string
 
-from mqops.cli.common.parsing import Group, Program
+from mqops.cli.common.parsing import CommandGroup, Program
 from mqops.support.errors import MqopsError
 
 LINE_VARIABLE = "MQOPS_COMPLETE_LINE"
@@ -130,7 +130,7 @@ def _all_candidates(program: Program, words: list[str], start: str) -> Iterable[
             return [(f"{name}={each}", summary) for each, summary in values]
         shown = [(name, o.help or "") for name, o in options.items() if not o.hidden]
         return [*shown, ("--help", "Show help.")]
-    if isinstance(command, Group):
+    if isinstance(command, CommandGroup):
         return command.summaries(context)
     for argument in (p for p in command.params if isinstance(p, click.Argument)):
         if argument.nargs < 0 or position < argument.nargs:

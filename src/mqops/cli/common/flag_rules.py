@@ -17,7 +17,7 @@ _Callback = TypeVar("_Callback", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Typed:
+class TypedFlags:
     """A parsed command line. Flags go by a spelling such as `--file`, arguments by their names."""
 
     params: Mapping[str, click.Parameter]
@@ -38,18 +38,18 @@ class Typed:
 
 
 @dataclass(frozen=True)
-class Rule:
+class FlagRule:
     """A decorator that refuses `flags` where `objection` gives a reason, as a sentence's end."""
 
     flags: tuple[str, ...]
-    objection: Callable[[Typed, str], str | None]
+    objection: Callable[[TypedFlags, str], str | None]
 
     def __call__(self, callback: _Callback) -> _Callback:
         vars(callback)["flag_rules"] = (self, *vars(callback).get("flag_rules", ()))
         return callback
 
 
-def rules_of(command: click.Command) -> tuple[Rule, ...]:
+def rules_of(command: click.Command) -> tuple[FlagRule, ...]:
     return getattr(command.callback, "flag_rules", ())
 
 
@@ -57,32 +57,34 @@ def _shown(flag: str) -> str:
     return flag if flag.startswith("-") else flag.upper()
 
 
-def never(*flags: str, because: str) -> Rule:
+def never(*flags: str, because: str) -> FlagRule:
     """Refuses global flags that would select or bound nothing in this command."""
-    return Rule(flags, lambda typed, flag: because)
+    return FlagRule(flags, lambda typed, flag: because)
 
 
-def only_with(other: str, *flags: str) -> Rule:
+def only_with(other: str, *flags: str) -> FlagRule:
     reason = f"it goes only with {_shown(other)}"
-    return Rule(flags, lambda typed, flag: None if typed.has(other) else reason)
+    return FlagRule(flags, lambda typed, flag: None if typed.has(other) else reason)
 
 
-def not_with(other: str, *flags: str) -> Rule:
+def not_with(other: str, *flags: str) -> FlagRule:
     reason = f"it cannot go together with {_shown(other)}"
-    return Rule(flags, lambda typed, flag: reason if typed.has(other) else None)
+    return FlagRule(flags, lambda typed, flag: reason if typed.has(other) else None)
 
 
-def same_as(other: str, flag: str) -> Rule:
+def same_as(other: str, flag: str) -> FlagRule:
     """Refuses a global flag whose value differs from the argument that overrides it."""
 
-    def objection(typed: Typed, flag: str) -> str | None:
+    def objection(typed: TypedFlags, flag: str) -> str | None:
         differs = typed.has(other) and typed.value(other) != typed.value(flag)
         return f"the command names {typed.value(other)!r} instead" if differs else None
 
-    return Rule((flag,), objection)
+    return FlagRule((flag,), objection)
 
 
-def check_rules(command: click.Command, more: Sequence[Rule], typed: Typed, path: str) -> None:
+def check_rules(
+    command: click.Command, more: Sequence[FlagRule], typed: TypedFlags, path: str
+) -> None:
     for flag in _empty_flags(typed):
         if flag not in getattr(command, "may_be_empty", [flag]):
             raise UsageError(
@@ -110,7 +112,7 @@ def check_repeats(given: Mapping[click.Option, Sequence[str | bool]]) -> None:
             )
 
 
-def _empty_flags(typed: Typed) -> Iterator[str]:
+def _empty_flags(typed: TypedFlags) -> Iterator[str]:
     """The flags that were typed with no text, where that is not their way to say "unset"."""
     for flag, param in typed.params.items():
         if param.name in typed.names and isinstance(param, click.Option) and param.default != "":

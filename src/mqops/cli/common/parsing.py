@@ -26,20 +26,20 @@ _NEVER_SUGGESTED = re.compile("--(allow-.*|yes|ticket|reason|operator|all|force|
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 
 
-class Lazy(NamedTuple):
+class LazyCommand(NamedTuple):
     """Where a command lives (`module:attribute`), and its line in the parent's help."""
 
     location: str
     summary: str
 
 
-class Group(click.Group):
+class CommandGroup(click.Group):
     """A group whose commands may have aliases, and may load only when they are used."""
 
     def __init__(
         self,
         *args: Any,
-        lazy: Mapping[str, Lazy] | None = None,
+        lazy: Mapping[str, LazyCommand] | None = None,
         aliases: Mapping[str, str] | None = None,
         default: str | None = None,
         **kwargs: Any,
@@ -95,10 +95,10 @@ class Program:
     """A root group with its global flags. Parsing prints nothing and connects to nothing."""
 
     name: str
-    root: Group
+    root: CommandGroup
     global_flags: Sequence[click.Option] = ()
     # Those that hold for every command.
-    rules: Sequence[flag_rules.Rule] = ()
+    rules: Sequence[flag_rules.FlagRule] = ()
 
     def parse(self, argv: Sequence[str]) -> ParsedCommand:
         context, words = self.locate(argv)
@@ -184,12 +184,12 @@ class Program:
         return found
 
 
-def _typed(parsed: click.Context) -> flag_rules.Typed:
+def _typed(parsed: click.Context) -> flag_rules.TypedFlags:
     """The flags and arguments of a parsed line, as `flag_rules` looks at them."""
     params = {name: param for param in parsed.command.params for name in param.opts}
     source = parsed.get_parameter_source
     names = {name for name in parsed.params if source(name) is ParameterSource.COMMANDLINE}
-    return flag_rules.Typed(params, parsed.params, names)
+    return flag_rules.TypedFlags(params, parsed.params, names)
 
 
 def usage_error(error: click.UsageError, command_path: str) -> UsageError:

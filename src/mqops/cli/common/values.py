@@ -8,7 +8,7 @@ import click
 from mqops.support.errors import UsageError
 
 
-class Parsed(click.ParamType[Any]):
+class ParsedType(click.ParamType[Any]):
     """A flag whose text goes through `parse`; a UsageError from it gains the flag's name."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
@@ -31,5 +31,7 @@ def _seconds(text: str) -> float:
     return parse_duration(text)
 
 
-DURATION = Parsed("duration", _seconds)
-COMMA_LIST = Parsed("a,b", lambda text: [part.strip() for part in text.split(",") if part.strip()])
+DURATION = ParsedType("duration", _seconds)
+COMMA_LIST = ParsedType(
+    "a,b", lambda text: [part.strip() for part in text.split(",") if part.strip()]
+)

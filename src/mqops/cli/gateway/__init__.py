@@ -6,9 +6,9 @@ from typing import NoReturn
 import click
 
 from mqops import __version__
-from mqops.cli.common.boundary import guarded, run_process
+from mqops.cli.common.boundary import run_process, run_reporting_errors
 from mqops.cli.common.console import Console
-from mqops.cli.common.parsing import Group, Lazy, Program
+from mqops.cli.common.parsing import CommandGroup, LazyCommand, Program
 from mqops.support.errors import InterruptError, MqopsError, UsageError
 from mqops.support.text import printable
 
@@ -19,13 +19,13 @@ Without a command, mq-gateway serves. To try it with nothing set up: mq-gateway 
 """
 
 
-def _lazy(command: str, summary: str) -> Lazy:
-    return Lazy(f"{__name__}.{command}:{command}", summary)
+def _lazy(command: str, summary: str) -> LazyCommand:
+    return LazyCommand(f"{__name__}.{command}:{command}", summary)
 
 
 PROGRAM = Program(
     "mq-gateway",
-    Group(
+    CommandGroup(
         "mq-gateway",
         help=_HELP,
         params=[click.Option(["--version"], is_flag=True, help="Print the version and the build.")],
@@ -49,7 +49,9 @@ def main() -> NoReturn:
 
 
 def run(argv: Sequence[str], console: Console) -> int:
-    return guarded(lambda: _dispatch(argv, console), lambda error: _report(error, console))
+    return run_reporting_errors(
+        lambda: _dispatch(argv, console), lambda error: _report(error, console)
+    )
 
 
 def _dispatch(argv: Sequence[str], console: Console) -> int:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from mqops.cli.common.console import Console
-from mqops.cli.common.parsing import Group
+from mqops.cli.common.parsing import CommandGroup
 from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import print_diagnostic
 from mqops.gateway.common.topics import filter_to_subjects, split_share, valid_filter, valid_topic
@@ -64,7 +64,7 @@ _MQTT5 = _Family(1883, ("5",), "bench/x")
 _NATS = _Family(4222, ("nats",), "bench/x")
 _AMQP = _Family(5672, ("0-9-1", "1.0"), "/queues/bench", {"qos": 1})
 
-bench = Group(
+bench = CommandGroup(
     "bench",
     help="""Drive a gateway or another broker with clients; report throughput and latency.
 

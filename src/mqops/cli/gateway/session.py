@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 
 from mqops.cli.common.console import Console
-from mqops.cli.common.parsing import Group
+from mqops.cli.common.parsing import CommandGroup
 from mqops.gateway.config.loader import load_config
 from mqops.gateway.tools.free_session import free_client_id
 from mqops.support.text import printable
 
-session = Group("session", help="Act on stored MQTT sessions.")
+session = CommandGroup("session", help="Act on stored MQTT sessions.")
 
 
 @session.command()

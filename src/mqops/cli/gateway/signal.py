@@ -5,10 +5,10 @@ import signal as signals
 
 import click
 
-from mqops.cli.common.parsing import Group
+from mqops.cli.common.parsing import CommandGroup
 from mqops.support.errors import LocalIOError, NotSupportedError
 
-signal = Group("signal", help="Signal a running gateway, where there is no kill command.")
+signal = CommandGroup("signal", help="Signal a running gateway, where there is no kill command.")
 
 
 @signal.command()

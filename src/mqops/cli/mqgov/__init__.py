@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from mqops import __version__
-from mqops.cli.common.boundary import guarded, run_process
+from mqops.cli.common.boundary import run_process, run_reporting_errors
 from mqops.cli.common.console import Console
 from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Program
@@ -28,7 +28,9 @@ PROGRAM = Program(
 
 
 def run(argv: Sequence[str], console: Console) -> int:
-    return guarded(lambda: _run(argv, console), lambda error: report_error(error, argv, console))
+    return run_reporting_errors(
+        lambda: _run(argv, console), lambda error: report_error(error, argv, console)
+    )
 
 
 def _run(argv: Sequence[str], console: Console) -> int:

@@ -15,7 +15,7 @@ from mqops.governance.audit.query import AUDIT_API_VERSION
 from mqops.governance.risk import R0, describe_risk
 from mqops.operations import catalog
 from mqops.operations.cluster.capabilities import capabilities_of
-from mqops.support.build import build_facts
+from mqops.support.build import commit_and_build_time
 from mqops.support.errors import EXIT_STATUS
 
 CAPABILITIES = Verb("capabilities", R0, example="-o json", audited=False, local=True)
@@ -39,7 +39,7 @@ def capabilities(app: App) -> None:
         row |= {} if reason is None else {"unsupported": reason}
         commands.append(row | {"approvals": describe_risk(action)})
     data = {
-        "tool": {"name": TOOL, "version": __version__, "commit": build_facts()[0]},
+        "tool": {"name": TOOL, "version": __version__, "commit": commit_and_build_time()[0]},
         "supported": {
             "contextApiVersions": [CONTEXT_API_VERSION],
             "auditApiVersions": [AUDIT_API_VERSION],

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mqops.cli.common.parsing import Group
+from mqops.cli.common.parsing import CommandGroup
 from mqops.operations import INNER_NOUNS, NOUNS
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ _OWN = {
     "version": "Print the version.",
 }
 SUMMARIES = {noun: summary for noun, (_, summary) in NOUNS.items()} | _OWN
-_ALIASES = {"": {"context": "ctx"}, "ctx": {"rm": "delete", "remove": "delete"}}
 
 
 def _verbs(noun: str, word: str | None = None) -> list["Verb"]:
@@ -35,12 +34,12 @@ def _verbs(noun: str, word: str | None = None) -> list["Verb"]:
     return verbs_of(noun, word)
 
 
-class VerbGroup(Group):
+class VerbGroup(CommandGroup):
     """The commands that begin with some words, or with none, all of mqgov's."""
 
     def __init__(self, words: tuple[str, ...], summary: str) -> None:
         name = words[-1] if words else "mqgov"
-        super().__init__(name, help=summary, aliases=_ALIASES.get(" ".join(words)))
+        super().__init__(name, help=summary)
         self._words = words
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -54,7 +53,7 @@ class VerbGroup(Group):
         return super().summaries(ctx) if self._words else list(SUMMARIES.items())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        words = (*self._words, self.aliases.get(cmd_name, cmd_name))
+        words = (*self._words, cmd_name)
         noun, name = words[0], " ".join(words)
         if name in INNER_NOUNS:
             return VerbGroup(words, INNER_NOUNS[name])

@@ -56,7 +56,7 @@ def _report(app: App, path: Sequence[str], started: int, code: str | None) -> No
         return
     labels = {"mqgov.command": " ".join(path), "mqgov.status": code or "success", **_place(context)}
     span = ".".join([TOOL, *path])
-    report = telemetry.Report(
+    report = telemetry.CommandTelemetry(
         TOOL, "mqgov_command", span, started, ended, code, labels, _attributes(app)
     )
     insecure = bool(app.flags.get("otel_insecure") or settings.get("otlpInsecure"))

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from mqops.cli.common import flag_rules
-from mqops.cli.common.values import Parsed
+from mqops.cli.common.values import ParsedType
 from mqops.cli.mqgov.context_names import context_names
 from mqops.cli.mqgov.flags import GLOBAL_FLAGS, GLOBAL_SPELLINGS
 from mqops.engine.verbs import NO_DEFAULT, FlagParameter, Verb, flag_parameters
@@ -61,7 +61,7 @@ def _beside_global_flags(parameter: FlagParameter) -> FlagParameter:
     return parameter._replace(name=f"{parameter.name}_") if hides and not is_meant else parameter
 
 
-def _rules(verb: Verb, parameters: Sequence[FlagParameter]) -> Iterator[flag_rules.Rule]:
+def _rules(verb: Verb, parameters: Sequence[FlagParameter]) -> Iterator[flag_rules.FlagRule]:
     for flags, reason in verb.refuses.items():
         yield flag_rules.never(*flags.split(), because=reason)
     for name, _, _, flag in parameters:
@@ -102,7 +102,7 @@ def _click_parameter(parameter: FlagParameter) -> click.Parameter:
 def _click_type(parameter: FlagParameter) -> object:
     flag, types = parameter.flag, {parameter.type, *get_args(parameter.type)}
     if flag.parse:
-        return Parsed(flag.metavar or "text", flag.parse)
+        return ParsedType(flag.metavar or "text", flag.parse)
     if flag.choices:
         return click.Choice(flag.choices, case_sensitive=False)
     if float in types:

@@ -5,7 +5,7 @@ from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import TOOL, envelope
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
-from mqops.support.build import build_facts
+from mqops.support.build import commit_and_build_time
 
 VERSION = Verb("version", R0, example="-o json", audited=False, local=True)
 
@@ -13,7 +13,7 @@ VERSION = Verb("version", R0, example="-o json", audited=False, local=True)
 @VERSION.command()
 def version(app: App) -> None:
     """Print the version."""
-    commit, built = build_facts()
+    commit, built = commit_and_build_time()
     texts = {
         "json": envelope("VersionInfo", {"version": __version__, "commit": commit, "built": built}),
         "table": f"{TOOL} {__version__} (commit: {commit}, built: {built})",

@@ -5,10 +5,10 @@ from typing import NoReturn
 
 import click
 
-from mqops.cli.common.boundary import error_text, guarded, run_process
+from mqops.cli.common.boundary import error_text, run_process, run_reporting_errors
 from mqops.cli.common.console import Console
 from mqops.cli.common.flag_rules import only_with
-from mqops.cli.common.parsing import Group, Lazy, Program
+from mqops.cli.common.parsing import CommandGroup, LazyCommand, Program
 from mqops.cli.common.values import DURATION
 from mqops.support.errors import MqopsError
 
@@ -134,10 +134,12 @@ _GLOBAL_FLAGS = (
 
 PROGRAM = Program(
     "queenctl",
-    Group(
+    CommandGroup(
         "queenctl",
         help=_HELP,
-        lazy={name: Lazy(f"{__name__}.{at}", text) for name, (at, text) in _COMMANDS.items()},
+        lazy={
+            name: LazyCommand(f"{__name__}.{at}", text) for name, (at, text) in _COMMANDS.items()
+        },
         aliases={alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()},
     ),
     _GLOBAL_FLAGS,
@@ -164,7 +166,7 @@ def run(argv: Sequence[str], console: Console) -> int:
         console.note(error_text(error, "queenctl: "))
         return EXIT_STATUS.get(error.code, 2)
 
-    return guarded(action, report)
+    return run_reporting_errors(action, report)
 
 
 def main() -> NoReturn:

@@ -149,7 +149,7 @@ class QueenctlApp(ExitStack):
         if path in (None, "", "-"):
             yield cast(io.BufferedIOBase, getattr(self.console.stdin, "buffer", io.BytesIO()))
             return
-        with files.translating(f"read {path}"):
+        with files.io_errors(f"read {path}"):
             stream = Path(str(path)).open("rb")  # noqa: SIM115
         with stream:
             yield stream

@@ -3,7 +3,7 @@
 import click
 
 from mqops.brokers.queen import proxy
-from mqops.cli.common.flag_rules import Rule, Typed, never, same_as
+from mqops.cli.common.flag_rules import FlagRule, TypedFlags, never, same_as
 from mqops.cli.queenctl import context_names, flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import NAME
@@ -128,7 +128,7 @@ def _method(named: str | None, user: str | None, token: str | None) -> str:
     return named or ("password" if user and not token else "token")
 
 
-def _other_method(typed: Typed, flag: str) -> str | None:
+def _other_method(typed: TypedFlags, flag: str) -> str | None:
     method = _method(*map(typed.value, ("--method", "--user", "--token")))
     is_used = method == ("token" if flag == "--token" else "password")
     return None if is_used else f"the method is {method}"
@@ -144,7 +144,7 @@ def _other_method(typed: Typed, flag: str) -> str | None:
 @click.option("--password", help="Asked for, or read from stdin, if left out.")
 @click.option("--no-browser", is_flag=True, help="Print the sign-in address instead of opening it.")
 @click.pass_obj
-@Rule(("--user", "--password", "--token"), _other_method)
+@FlagRule(("--user", "--password", "--token"), _other_method)
 def login(
     app: QueenctlApp, method: str | None, user: str | None, password: str | None, no_browser: bool
 ) -> None:

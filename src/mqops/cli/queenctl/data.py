@@ -12,7 +12,7 @@ from mqops.brokers.queen import delivery
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.brokers.queen.delivery import PopSource
 from mqops.cli.common.flag_rules import not_with
-from mqops.cli.common.values import DURATION, Parsed
+from mqops.cli.common.values import DURATION, ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, SERVER_ERROR, QueenctlApp
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
@@ -39,7 +39,7 @@ def _source_flags(command: Command) -> Command:
         click.option("--max-partitions", type=COUNT, help="Partitions that one pop may lease."),
         click.option(
             "--since",
-            type=Parsed("time", values.subscription_time),
+            type=ParsedType("time", values.subscription_time),
             help=f"The time at which a new group starts: {flags.TIME_HELP}",
         ),
         click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
@@ -63,7 +63,7 @@ def _lines(app: QueenctlApp, data: str | None, path: str | None) -> Iterator[Ite
 
 
 @click.command()
-@click.argument("queue", type=Parsed("name", values.queue_name))
+@click.argument("queue", type=ParsedType("name", values.queue_name))
 @click.option("--data", metavar="JSON", help="Push this one payload.")
 @click.option("-f", "--file", "path", metavar="FILE", help="Read this file instead of stdin.")
 @click.option("--batch", type=COUNT, default=100, show_default=True, help="Messages per request.")

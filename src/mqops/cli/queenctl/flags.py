@@ -6,26 +6,26 @@ from typing import TypeVar
 import click
 
 from mqops.brokers.queen.options import LARGEST
-from mqops.cli.common.parsing import Group
-from mqops.cli.common.values import Parsed
+from mqops.cli.common.parsing import CommandGroup
+from mqops.cli.common.values import ParsedType
 from mqops.queenctl import values
 from mqops.support.errors import UsageError
 
 Command = TypeVar("Command", bound=Callable[..., object])
 
 
-def number(least: int, most: int) -> Parsed:
+def number(least: int, most: int) -> ParsedType:
     """A whole number in a range. click's own type would spell its bounds all over the help."""
-    return Parsed("n", lambda text: values.whole_number(text, least, most))
+    return ParsedType("n", lambda text: values.whole_number(text, least, most))
 
 
-NAME = Parsed("name", values.name)
+NAME = ParsedType("name", values.name)
 # Scripts pass an empty value to mean "not set". Flags that narrow a deletion take NAME instead.
-OPTIONAL_NAME = Parsed("name", lambda text: values.name(text) if text else None)
-TEXT = Parsed("text", lambda text: text.encode(errors="replace").decode())
-PARTITION_ID = Parsed("id", values.partition_id)
-SINCE = Parsed("time", values.filter_time)
-UNTIL = Parsed("time", values.filter_end)
+OPTIONAL_NAME = ParsedType("name", lambda text: values.name(text) if text else None)
+TEXT = ParsedType("text", lambda text: text.encode(errors="replace").decode())
+PARTITION_ID = ParsedType("id", values.partition_id)
+SINCE = ParsedType("time", values.filter_time)
+UNTIL = ParsedType("time", values.filter_end)
 COUNT = number(0, LARGEST)
 POSITIVE = number(1, LARGEST)
 
@@ -35,8 +35,8 @@ DELETE = {"rm": "delete"}
 TIME_HELP = "beginning, end, an age such as '5m ago', a date, or Unix seconds."
 
 
-def noun(name: str, text: str, aliases: dict[str, str] | None = None) -> Group:
-    return Group(name, help=text, aliases=aliases)
+def noun(name: str, text: str, aliases: dict[str, str] | None = None) -> CommandGroup:
+    return CommandGroup(name, help=text, aliases=aliases)
 
 
 def together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -69,7 +69,7 @@ def address(command: Command) -> Command:
     return click.argument("partition_id", type=PARTITION_ID)(command)
 
 
-def never_empty(kind: Parsed) -> Parsed:
+def never_empty(kind: ParsedType) -> ParsedType:
     """Refuses an empty value, for a flag that narrows a deletion: it must not mean "all"."""
 
     def parse(text: str) -> object:
@@ -77,7 +77,7 @@ def never_empty(kind: Parsed) -> Parsed:
             raise UsageError(f"the {kind.name} is empty", suggestion="Is a shell variable unset?")
         return kind.convert(text, None, None)
 
-    return Parsed(kind.name, parse)
+    return ParsedType(kind.name, parse)
 
 
 def paging(limit: int, text: str = "Rows to show.") -> Callable[[Command], Command]:

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 import click
 
-from mqops.cli.common.values import Parsed
+from mqops.cli.common.values import ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
@@ -77,7 +77,7 @@ class _Scope(TypedDict):
     offset: int
 
 
-def _scope_flags(kind: Parsed) -> Callable[[Command], Command]:
+def _scope_flags(kind: ParsedType) -> Callable[[Command], Command]:
     return flags.together(
         click.option("--queue", type=kind, help="Only of this queue."),
         click.option("--partition", type=kind, help="Only of this partition."),
@@ -85,7 +85,7 @@ def _scope_flags(kind: Parsed) -> Callable[[Command], Command]:
     )
 
 
-def _failure_times(since: Parsed, until: Parsed) -> Callable[[Command], Command]:
+def _failure_times(since: ParsedType, until: ParsedType) -> Callable[[Command], Command]:
     return flags.together(
         click.option("--from", "since", type=since, help="Only what failed since then."),
         click.option("--to", "until", type=until, help="Only what failed until then."),
@@ -104,7 +104,7 @@ def _show_list(
 @_scope_flags(OPTIONAL_NAME)
 @click.option(
     "--status",
-    type=Parsed("status", message_reads.message_status),
+    type=ParsedType("status", message_reads.message_status),
     help="pending, processing, completed or failed; with --cg, as that group sees it.",
 )
 @flags.paging(100)

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.kdf.argon2 import Argon2id
 from mqops.contexts.credentials import PASSPHRASE_VARIABLE
 from mqops.support import files
 from mqops.support.errors import CredentialStoreError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 _MAGIC = b"MQGOV001"
 _HEADER = _MAGIC + b"\x01"
@@ -86,7 +86,7 @@ class EncryptedFile:
     def _cipher(self, salt: bytes) -> AESGCM:
         with _derivation_lock:
             passphrase = os.environ.get(PASSPHRASE_VARIABLE) or self._ask_passphrase()
-            return AESGCM(_derive(remember(passphrase), salt))
+            return AESGCM(_derive(register_secret(passphrase), salt))
 
     def _ask_passphrase(self) -> str:
         passphrase = self._ask(f"Passphrase of {self._path}") if self._ask else ""

@@ -24,7 +24,7 @@ from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD
 from mqops.contexts.store import ContextStore
 from mqops.support.errors import CredentialStoreError, MqopsError, PartialFailureError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 
 _REFERENCE = "credstore:"
 
@@ -59,7 +59,7 @@ def store_named_by(value: object) -> str:
     return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else PLAIN
 
 
-def vault_secret_of(context: Context) -> str | None:
+def vault_path_of(context: Context) -> str | None:
     """The API path of the context's secret in Vault, if it names one."""
     mount = str(context.settings.get("vaultMount", "secret")).strip("/")
     path = str(context.settings.get("vaultPath", "")).strip("/")
@@ -78,7 +78,7 @@ def usable_stores(timeout: float) -> list[str]:
     return [store for store, ready in usable.items() if ready]
 
 
-class Keeper:
+class SecretStore:
     """The secrets of all contexts, in whichever credential backend they are."""
 
     def __init__(self, paths: StatePaths, timeout: float, ask: AskSecret | None = None) -> None:
@@ -90,10 +90,10 @@ class Keeper:
         """The secret, or None if its backend does not hold it."""
         value = str(context.settings[setting.key])
         if store_named_by(value) == PLAIN:
-            return remember(value)
+            return register_secret(value)
         store, key = self._locate(context, setting)
         secret = store.get(key)
-        return secret and remember(secret)
+        return secret and register_secret(secret)
 
     def reveal(self, context: Context, setting: Setting) -> str:
         """The secret; CredentialStoreError if its backend does not hold it."""
@@ -114,8 +114,8 @@ class Keeper:
             for change in changes:
                 store, key = self._locate(change.context, change.setting)
                 before = store.get(key)
-                undo.callback(_restore, store, key, before and remember(before), change)
-                store.put(key, change.secret and remember(change.secret))
+                undo.callback(_restore, store, key, before and register_secret(before), change)
+                store.put(key, change.secret and register_secret(change.secret))
             yield
             undo.pop_all()
 
@@ -137,7 +137,7 @@ class Keeper:
             from mqops.contexts.credentials.vault import Vault
 
             self._refuse_shared_vault_path(context)
-            return Vault(context, vault_secret_of(context), self._timeout), setting.key
+            return Vault(context, vault_path_of(context), self._timeout), setting.key
         raise CredentialStoreError(
             f"the context {context.name!r} names the unknown credential store {name[:80]!r}",
             suggestion=f"Use one of: {', '.join(STORES)}.",
@@ -145,9 +145,9 @@ class Keeper:
 
     def _refuse_shared_vault_path(self, context: Context) -> None:
         """Refuses another file's Vault path. Those paths are not ours to key by file."""
-        secret = vault_secret_of(context)
-        for other in ContextStore(self._paths).everywhere():
-            if secret and other.source != context.source and vault_secret_of(other) == secret:
+        secret = vault_path_of(context)
+        for other in ContextStore(self._paths).all_contexts():
+            if secret and other.source != context.source and vault_path_of(other) == secret:
                 raise CredentialStoreError(
                     f"{secret} in Vault belongs to the context {other.name!r} of {other.source}",
                     suggestion="A secret is reached only through the file that stored it.",

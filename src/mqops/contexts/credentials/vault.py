@@ -11,11 +11,11 @@ from contextlib import closing, suppress
 from typing import Any
 
 from mqops.contexts.model import Context
-from mqops.contexts.settings import COMMON, plain_values
+from mqops.contexts.settings import COMMON_SETTINGS, non_secret_values
 from mqops.support.caching import cached_property
 from mqops.support.errors import CredentialStoreError, MqopsError, UsageError
-from mqops.support.http import HttpClient, Reply, segment
-from mqops.support.redaction import remember
+from mqops.support.http import HttpClient, HttpReply, segment
+from mqops.support.redaction import register_secret
 from mqops.support.tls import TlsFiles
 
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
@@ -28,7 +28,9 @@ class Vault:
     """The `vault` credential backend, for the secret whose API path is `name`."""
 
     def __init__(self, context: Context, name: str | None, timeout: float) -> None:
-        self._values = {key: str(value) for key, value in plain_values(context, COMMON).items()}
+        self._values = {
+            key: str(value) for key, value in non_secret_values(context, COMMON_SETTINGS).items()
+        }
         self._timeout = timeout
         self._token = self._index = ""
         self._url = self._values.get("vaultAddr", "")
@@ -93,11 +95,11 @@ class Vault:
         """The headers that carry our token, after an AppRole login if one is configured."""
         role, secret_id = self._values.get("vaultRoleID"), os.environ.get("VAULT_SECRET_ID")
         if not self._token and role and secret_id:
-            body = {"role_id": role, "secret_id": remember(secret_id)}
+            body = {"role_id": role, "secret_id": register_secret(secret_id)}
             reply = self._request("POST", "/v1/auth/approle/login", body, {})
             self._require_ok(reply, "give its AppRole access to")
             self._token = str(_json_at(reply, "auth", "client_token") or "")
-        self._token = remember(self._token or os.environ.get("VAULT_TOKEN", "").strip())
+        self._token = register_secret(self._token or os.environ.get("VAULT_TOKEN", "").strip())
         if not self._token:
             raise CredentialStoreError(
                 "there is no login for Vault",
@@ -105,7 +107,7 @@ class Vault:
             )
         return {"X-Vault-Token": self._token}
 
-    def _request(self, method: str, path: str, body: object, login: Mapping[str, str]) -> Reply:
+    def _request(self, method: str, path: str, body: object, login: Mapping[str, str]) -> HttpReply:
         """Sends a request, and again after 412: a standby that lags has then done nothing."""
         deadline, pause = time.monotonic() + self._timeout, _FIRST_PAUSE
         while (reply := self._send(method, path, body, login)).status == 412:
@@ -120,7 +122,7 @@ class Vault:
         self._index = reply.headers.get(_INDEX) or self._index
         return reply
 
-    def _send(self, method: str, path: str, body: object, login: Mapping[str, str]) -> Reply:
+    def _send(self, method: str, path: str, body: object, login: Mapping[str, str]) -> HttpReply:
         optional = {"X-Vault-Namespace": self._values.get("vaultNamespace"), _INDEX: self._index}
         headers = {**login, **{name: value for name, value in optional.items() if value}}
         tls = TlsFiles(self._values.get("vaultCaCertFile"))
@@ -134,7 +136,7 @@ class Vault:
                 "cannot use Vault", cause=str(error), suggestion=error.suggestion
             ) from None
 
-    def _require_ok(self, reply: Reply, doing: str) -> None:
+    def _require_ok(self, reply: HttpReply, doing: str) -> None:
         if not reply.ok:
             errors = _json_at(reply, "errors")
             said = " ".join(" ".join(map(str, errors)).split()) if isinstance(errors, list) else ""
@@ -149,7 +151,7 @@ def _api_path(name: str) -> str:
     return "/v1/" + "/".join(map(segment, name.split("/")))
 
 
-def _json_at(reply: Reply, *keys: str) -> Any:
+def _json_at(reply: HttpReply, *keys: str) -> Any:
     """The value at that path in a JSON reply, or None."""
     with suppress(MqopsError, KeyError, TypeError):
         value = reply.json()

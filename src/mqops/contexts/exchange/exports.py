@@ -13,8 +13,8 @@ from mqops.contexts.exchange.kafka_client import is_client_properties, read_clie
 from mqops.contexts.exchange.nats_cli import is_nats_context, read_nats_context
 from mqops.contexts.exchange.properties import decode_properties
 from mqops.contexts.model import Context
-from mqops.contexts.settings import held
-from mqops.contexts.showing import HIDDEN, known_document, shown_document
+from mqops.contexts.settings import values_of_kind
+from mqops.contexts.showing import HIDDEN, known_document, redacted_document
 from mqops.support import documents
 from mqops.support.errors import CredentialStoreError, UsageError, ValidationError
 
@@ -48,11 +48,13 @@ def read_contexts(path: Path, data: bytes, brokers: list[str]) -> ImportedContex
 
 
 def _redacted(context: Context) -> dict[str, object]:
-    return shown_document(context) | {setting.key: HIDDEN for setting, _ in held(context, "secret")}
+    return redacted_document(context) | {
+        setting.key: HIDDEN for setting, _ in values_of_kind(context, "secret")
+    }
 
 
 def _with_secrets(context: Context) -> dict[str, object]:
-    for _, value in held(context, "secret"):
+    for _, value in values_of_kind(context, "secret"):
         if store_named_by(value) != PLAIN:
             raise CredentialStoreError(
                 f"the context {context.name!r} keeps a secret in a store, which it never leaves",

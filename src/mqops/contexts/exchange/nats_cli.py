@@ -8,7 +8,7 @@ from pathlib import Path
 from mqops.contexts.document import parse_context
 from mqops.contexts.exchange.imported import ImportedContexts, resolve_named_path
 from mqops.support.errors import NotSupportedError
-from mqops.support.spelling import fold
+from mqops.support.spelling import fold_key
 
 _VALUES = {
     "url": "natsServers",
@@ -38,17 +38,17 @@ _NOT_HONOURED = {
 
 
 def is_nats_context(keys: Mapping[object, object]) -> bool:
-    return "url" in map(fold, keys)
+    return "url" in map(fold_key, keys)
 
 
 def read_nats_context(path: Path, keys: Mapping[object, object]) -> ImportedContexts:
     """Converts the keys. One that is ignored is listed, with a warning if it changes the login."""
     given = {str(key): value for key, value in keys.items() if value not in (None, "", False, [])}
-    logins = [login for login in _LOGINS if login in map(fold, given)]
+    logins = [login for login in _LOGINS if login in map(fold_key, given)]
     entry: dict[str, object] = {"backend": "nats"}
     ignored, warnings = [], []
     for key, value in given.items():
-        name, text = fold(key), str(value).strip()
+        name, text = fold_key(key), str(value).strip()
         if name == "jetstreamapiprefix" and value != "$JS.API":
             # Without the prefix, the same names would mean another account's streams.
             raise NotSupportedError(

@@ -12,16 +12,16 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import Final, Protocol
 
 from mqops.gateway.amqp.codec.errors import CAUSES, AmqpError, Fault
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.publisher import AmqpPublisher
 from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.puller import HeldMessage, LiveByteBudget
 from mqops.gateway.common.causes import Refusal
-from mqops.gateway.config import AmqpLimits
+from mqops.gateway.config.model import AmqpLimits
 from mqops.gateway.core.identity import Eviction, Identity
-from mqops.gateway.core.service import Core
+from mqops.gateway.core.service import GatewayCore
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, ClientSocket
 from mqops.support.errors import AuthError, MqopsError
 
 log = logging.getLogger("mqops.gateway.amqp")
@@ -47,7 +47,7 @@ async def run_all(jobs: list[Job]) -> None:
 class AmqpHost(Protocol):
     """What a connection needs of the AMQP service."""
 
-    core: Core
+    core: GatewayCore
     limits: AmqpLimits
     brokers: dict[Tenant, QueueBroker]
 
@@ -62,10 +62,10 @@ class AmqpConnection(ABC):
     broker: QueueBroker
     publisher: AmqpPublisher
 
-    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound) -> None:
+    def __init__(self, host: AmqpHost, client_socket: ClientSocket, inbound: ReceiveBuffer) -> None:
         self.id = secrets.token_hex(8)
-        self.live_budget = LiveByteBudget(LIVE_BUFFERS * wire.max_buffered)
-        self.wire = wire
+        self.live_budget = LiveByteBudget(LIVE_BUFFERS * client_socket.max_buffered)
+        self.client_socket = client_socket
         self.limits = host.limits
         self.max_frame = host.limits.max_frame  # of those that we send
         self.closing = False
@@ -81,7 +81,7 @@ class AmqpConnection(ABC):
         self._closing_task: asyncio.Task[object] | None = None
         self._heartbeat: asyncio.TimerHandle | None = None
         self._unsettled = 0
-        self._credit_bytes = UNSETTLED_BUFFERS * wire.max_buffered
+        self._credit_bytes = UNSETTLED_BUFFERS * client_socket.max_buffered
         self._partial_bytes = 0
 
     @abstractmethod
@@ -129,53 +129,59 @@ class AmqpConnection(ABC):
         if error.queue:
             about = f"; queue {error.queue}{about}"
         why = f"{error.fault.code} {error.text}{about}"
-        self.wire.counters.refused(cause, "user", self._user, why)
+        self.client_socket.counters.refused(cause, "user", self._user, why)
 
     def abort(self, error: AmqpError) -> None:
-        if not self.wire.closed:
+        if not self.client_socket.closed:
             bad_login = error.fault is Fault.ACCESS_REFUSED and not self.logged_in
             if error.fault.code != Fault.CONNECTION_FORCED.code and not bad_login:
-                self.note_refusal(error, f"; closed {self.wire.peer}")
+                self.note_refusal(error, f"; closed {self.client_socket.peer}")
             if error.fault not in (Fault.CONNECTION_FORCED, Fault.INTERNAL_ERROR):
-                self.wire.counters.protocol_errors += 1
-            log.debug("closing a client", extra={"peer": self.wire.peer, "error": error.text})
+                self.client_socket.counters.protocol_errors += 1
+            log.debug(
+                "closing a client", extra={"peer": self.client_socket.peer, "error": error.text}
+            )
             self.send_close(error)
             self.closing = True
-            self.wire.close()
+            self.client_socket.close()
 
     def close_when_done(self, last_frame: bytes) -> None:
         """Answer the client's own close, once all that it sent has taken effect."""
 
         def answer(_: object) -> None:
-            self.wire.send(last_frame)
-            self.wire.close()
+            self.client_socket.send(last_frame)
+            self.client_socket.close()
 
         self._begin_closing().add_done_callback(answer)
 
     def defer(self, job: Job, on_error: Callable[[AmqpError], None] | None = None) -> None:
         """Handle no frame until the job is done. Jobs run one at a time, in order."""
-        self.wire.hold(HOLD_PROTOCOL)
-        self._deferred = self.wire.turn.spawn(
+        self.client_socket.hold(HOLD_PROTOCOL)
+        self._deferred = self.client_socket.scheduler.spawn(
             self._run(self._deferred, job, on_error or self.abort)
         )
 
     async def login(self, user: str | None, password: bytes | None) -> None:
-        wire = self.wire
+        client_socket = self.client_socket
         self._user = user or ""
-        if wire.over_limit:
+        if client_socket.over_limit:
             raise AmqpError(Fault.RESOURCE_ERROR, "the gateway has reached limits.max_connections")
         try:
             self.identity = await self._host.core.identities.login(
-                wire.listener, user, password, self
+                client_socket.listener, user, password, self
             )
         except AuthError as error:
-            wire.counters.logins_refused += 1
-            wire.counters.refused(Refusal.LOGIN, "user", self._user, f"{error}; from {wire.peer}")
+            client_socket.counters.logins_refused += 1
+            client_socket.counters.refused(
+                Refusal.LOGIN, "user", self._user, f"{error}; from {client_socket.peer}"
+            )
             raise AmqpError(Fault.ACCESS_REFUSED, "the login was refused") from error
         self.logged_in = True
         self.broker = self._host.brokers[self.identity.tenant]
         self.broker.connections.add(self.id)
-        self.publisher = AmqpPublisher(self.broker, self.identity, wire, self._writer_broke)
+        self.publisher = AmqpPublisher(
+            self.broker, self.identity, client_socket, self._writer_broke
+        )
 
     def require_vhost(self, name: str) -> None:
         """Refuse any vhost but the account's.
@@ -189,16 +195,16 @@ class AmqpConnection(ABC):
 
     def send_heartbeats(self, interval: float, frame: bytes) -> None:
         def send() -> None:
-            if not self.wire.full:
-                self.wire.send(frame)
+            if not self.client_socket.full:
+                self.client_socket.send(frame)
             self.send_heartbeats(interval, frame)
 
-        if not self.wire.closed:
-            self._heartbeat = self.wire.turn.loop.call_later(interval, send)
+        if not self.client_socket.closed:
+            self._heartbeat = self.client_socket.scheduler.loop.call_later(interval, send)
 
     def free_capacity(self) -> int:
         """How many more messages the connection takes, whatever its consumers ask for."""
-        if self.closing or self.wire.full or self.too_much_unsettled:
+        if self.closing or self.client_socket.full or self.too_much_unsettled:
             return 0
         return MAX_UNSETTLED - self._unsettled
 
@@ -218,7 +224,10 @@ class AmqpConnection(ABC):
     def count_partial_bytes(self, size: int) -> None:
         """Account for the parts of messages still coming in; negative when they are let go."""
         self._partial_bytes += size
-        if size > 0 and self._partial_bytes > PARTIAL_MESSAGES * self.wire.limits.max_packet:
+        if (
+            size > 0
+            and self._partial_bytes > PARTIAL_MESSAGES * self.client_socket.limits.max_packet
+        ):
             raise AmqpError(Fault.RESOURCE_ERROR, "too many messages are only partly sent")
 
     def require_consumer_slot(self) -> None:
@@ -243,25 +252,27 @@ class AmqpConnection(ABC):
         except AmqpError as error:
             on_error(error)
         except MqopsError as error:
-            log.warning("a request failed", extra={"peer": self.wire.peer, "error": str(error)})
+            log.warning(
+                "a request failed", extra={"peer": self.client_socket.peer, "error": str(error)}
+            )
             self.abort(AmqpError(Fault.INTERNAL_ERROR, str(error)))
         except Exception:
-            self.wire.abort()
+            self.client_socket.abort()
             raise
         finally:
             job.close()
             if self._deferred is asyncio.current_task():
                 self._deferred = None
-                self.wire.turn.at_end(self._resume)
+                self.client_socket.scheduler.at_end(self._resume)
 
     def _resume(self) -> None:
         try:
             self._work()
         except Exception:
-            self.wire.abort()
+            self.client_socket.abort()
             raise
         if self._deferred is None:
-            self.wire.release(HOLD_PROTOCOL)
+            self.client_socket.release(HOLD_PROTOCOL)
 
     def _writer_broke(self, reason: str) -> None:
         self.abort(AmqpError(Fault.INTERNAL_ERROR, f"{reason}; send unconfirmed messages again"))
@@ -269,7 +280,7 @@ class AmqpConnection(ABC):
     def _begin_closing(self) -> "asyncio.Task[object]":
         if self._closing_task is None:
             self.closing = True
-            self.wire.hold(HOLD_CLOSING)
+            self.client_socket.hold(HOLD_CLOSING)
             self._closing_task = self._host.spawn_before_shutdown(self._clean_up())
         return self._closing_task
 
@@ -291,7 +302,7 @@ class AmqpConnection(ABC):
 
     async def _drain(self) -> None:
         try:
-            async with asyncio.timeout(self.wire.limits.stop_timeout):
+            async with asyncio.timeout(self.client_socket.limits.stop_timeout):
                 await self.publisher.writer.drain()
         except TimeoutError:
             self._writer_broke("NATS did not take the last messages in time")

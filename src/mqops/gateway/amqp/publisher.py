@@ -10,9 +10,9 @@ from mqops.gateway.amqp.queues.envelopes import OutgoingHeaders
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.outcomes import ACCEPTED, DENIED, FULL, REFUSED, TOO_LARGE
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.core.writer import Writer
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.core.routing import BoundStream
+from mqops.gateway.core.writer import OrderedWriter
+from mqops.gateway.net.client_socket import ClientSocket
 from mqops.support import subjects
 
 Settle = Callable[[int], None]
@@ -29,7 +29,7 @@ _REFUSALS: Final = {
 class PublishTarget:
     """A subject that this client may publish to. `exchange` is None if nothing routes it."""
 
-    def __init__(self, subject: str, stream: Stream | None, exchange: str | None) -> None:
+    def __init__(self, subject: str, stream: BoundStream | None, exchange: str | None) -> None:
         self.subject = subject
         self.stream = stream
         self.exchange = exchange
@@ -43,13 +43,17 @@ class AmqpPublisher:
     """Publishes for one connection, in either version of AMQP."""
 
     def __init__(
-        self, broker: QueueBroker, identity: Identity, wire: Wire, on_broken: Callable[[str], None]
+        self,
+        broker: QueueBroker,
+        identity: Identity,
+        client_socket: ClientSocket,
+        on_broken: Callable[[str], None],
     ) -> None:
-        self.writer = Writer(identity.link, wire, _report, on_broken)
+        self.writer = OrderedWriter(identity.link, client_socket, _report, on_broken)
         self._broker = broker
         self._catalog = broker.catalog
         self._identity = identity
-        self._counters = wire.counters
+        self._counters = client_socket.counters
         self._targets: dict[str, PublishTarget] = {}
 
     def target(self, subject: str) -> PublishTarget:
@@ -83,8 +87,8 @@ class AmqpPublisher:
             return True
         if target.last_routed == (catalog.generation, outgoing):
             return True
-        takers = catalog.takers(name, target.subject, outgoing.table)
-        routed = any(not queue.editor for queue in takers)
+        routed_queues = catalog.routed_queues(name, target.subject, outgoing.table)
+        routed = any(not queue.editor for queue in routed_queues)
         if routed and exchange.kind != "headers":
             target.routed_at = catalog.generation
         elif routed:
@@ -99,7 +103,7 @@ class AmqpPublisher:
         if self.is_known_route(target, outgoing, mandatory):
             return True
         for queue in list(
-            self._catalog.takers(target.exchange or "", target.subject, outgoing.table)
+            self._catalog.routed_queues(target.exchange or "", target.subject, outgoing.table)
         ):
             with unless_gone():
                 await self._broker.storage.complete(queue)

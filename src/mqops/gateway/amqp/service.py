@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable
 
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v091 import frames as frames091
 from mqops.gateway.amqp.codec.v10 import frames as frames10
 from mqops.gateway.amqp.connection import AmqpConnection, Job
@@ -13,25 +13,25 @@ from mqops.gateway.amqp.queues.broker import QueueBroker
 from mqops.gateway.amqp.queues.stream_watch import StreamWatch
 from mqops.gateway.amqp.v091.connection import Connection091
 from mqops.gateway.amqp.v10.connection import Connection10
-from mqops.gateway.config import Amqp
-from mqops.gateway.core.service import Core, Service
+from mqops.gateway.config.model import AmqpSettings
+from mqops.gateway.core.service import GatewayCore, ProtocolService
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.client_socket import Client, Wire
+from mqops.gateway.net.client_socket import ClientHandler, ClientSocket
 
 # Some clients, py-amqp among them, have named 0-9-1 in the older layout.
 _HEADERS_091 = (frames091.PROTOCOL_HEADER, b"AMQP\x01\x01\x00\x09")
 _LAST_SAVE_TIMEOUT = 2.0  # seconds of a shutdown
 
 
-def create_service(core: Core) -> Service:
+def create_service(core: GatewayCore) -> ProtocolService:
     return AmqpService(core)
 
 
 class AmqpService:
-    """The gateway's `Service` for AMQP, with a broker for each account."""
+    """The gateway's `ProtocolService` for AMQP, with a broker for each account."""
 
-    def __init__(self, core: Core) -> None:
-        settings = core.config.amqp or Amqp()
+    def __init__(self, core: GatewayCore) -> None:
+        settings = core.config.amqp or AmqpSettings()
         self.core = core
         self.limits = settings.limits
         self.listeners = settings.listeners
@@ -51,16 +51,16 @@ class AmqpService:
             work = [task(broker) for task in (*chores, background.save_progress_periodically)]
             for stream in tenant.amqp_routes.streams.values():
                 work.append(StreamWatch(broker, stream, self.core.counters).run())
-            self._background += [self.core.turn.spawn(each) for each in work]
+            self._background += [self.core.scheduler.spawn(each) for each in work]
 
-    def accept(self, wire: Wire) -> Client:
-        return _VersionDetector(self, wire)
+    def accept(self, client_socket: ClientSocket) -> ClientHandler:
+        return _VersionDetector(self, client_socket)
 
     async def sweep(self, tenant: Tenant) -> None:
         await background.sweep(self.brokers[tenant])
 
     def spawn_before_shutdown(self, work: Job) -> "asyncio.Task[object]":
-        task = self.core.turn.spawn(work)
+        task = self.core.scheduler.spawn(work)
         self._unfinished.add(task)
         task.add_done_callback(self._unfinished.discard)
         return task
@@ -83,10 +83,10 @@ class AmqpService:
 class _VersionDetector:
     """Reads a new socket's protocol header, and hands it to that version's connection."""
 
-    def __init__(self, service: AmqpService, wire: Wire) -> None:
+    def __init__(self, service: AmqpService, client_socket: ClientSocket) -> None:
         self._service = service
-        self._wire = wire
-        self._inbound = Inbound()
+        self._client_socket = client_socket
+        self._inbound = ReceiveBuffer()
 
     def received(self, data: bytes) -> None:
         self._inbound.feed(data)
@@ -95,17 +95,17 @@ class _VersionDetector:
             return
         connection: AmqpConnection
         if header in _HEADERS_091:
-            connection = Connection091(self._service, self._wire, self._inbound)
+            connection = Connection091(self._service, self._client_socket, self._inbound)
         elif header in (frames10.SASL_HEADER, frames10.PROTOCOL_HEADER):
-            connection = Connection10(self._service, self._wire, self._inbound, header)
+            connection = Connection10(self._service, self._client_socket, self._inbound, header)
         else:
             # Both versions answer a header that they do not speak with one that they do.
             newer = header.startswith(b"AMQP") and header[5:] == frames10.PROTOCOL_HEADER[5:]
-            self._wire.counters.protocol_errors += 1
-            self._wire.send(frames10.SASL_HEADER if newer else frames091.PROTOCOL_HEADER)
-            self._wire.close()
+            self._client_socket.counters.protocol_errors += 1
+            self._client_socket.send(frames10.SASL_HEADER if newer else frames091.PROTOCOL_HEADER)
+            self._client_socket.close()
             return
-        self._wire.client = connection
+        self._client_socket.client = connection
         connection.received(b"")
 
     def writable(self) -> None:

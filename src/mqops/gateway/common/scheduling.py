@@ -8,7 +8,7 @@ from typing import Any
 log = logging.getLogger("mqops.gateway")
 
 
-class Turn:
+class Scheduler:
     """Runs callbacks after all reads of a loop iteration, so that each socket is written once.
 
     Callbacks may add more: those run in the same pass, with no trip through the selector.

@@ -4,11 +4,11 @@ import asyncio
 import time
 from typing import Final
 
-BEAT: Final = 0.25
-STALL: Final = 1.0  # shorter than any peer waits for an answer
+STALL_CHECK_INTERVAL: Final = 0.25
+STALL_THRESHOLD: Final = 1.0  # shorter than any peer waits for an answer
 
 
-class Pulse:
+class StallDetector:
     """Detects stalls by how late a periodic timer fires."""
 
     def __init__(self) -> None:
@@ -17,17 +17,17 @@ class Pulse:
         self._stall_began = 0.0
         self._stall_ended = 0.0
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         """Run the timer until cancelled."""
         while True:
             self.stalls()
             self._beat_at = time.time()
-            await asyncio.sleep(BEAT)
+            await asyncio.sleep(STALL_CHECK_INTERVAL)
 
     def stalls(self) -> int:
         """The number of stalls so far. One that has just ended counts, whatever runs first."""
         now = time.time()
-        if now - self._beat_at > STALL:
+        if now - self._beat_at > STALL_THRESHOLD:
             self._stalls += 1
             self._stall_began, self._stall_ended, self._beat_at = self._beat_at, now, now
         return self._stalls
@@ -36,4 +36,4 @@ class Pulse:
         """How long input that is read now may have lain in its socket because of a stall."""
         self.stalls()
         now = time.time()
-        return now - self._stall_began if now - self._stall_ended < BEAT else 0.0
+        return now - self._stall_began if now - self._stall_ended < STALL_CHECK_INTERVAL else 0.0

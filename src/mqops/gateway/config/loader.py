@@ -15,16 +15,16 @@ from mqops.gateway.config.credentials import (
 from mqops.gateway.config.model import (
     KIB,
     MIB,
-    Amqp,
     AmqpLimits,
+    AmqpSettings,
     Auth,
     GatewayConfig,
     Limits,
     LogFormat,
     LogLevel,
     LogSettings,
-    Mqtt,
     MqttLimits,
+    MqttSettings,
     NatsSettings,
     random_id,
 )
@@ -153,11 +153,13 @@ def _limits(block: ConfigNode) -> Limits:
     )
 
 
-def _mqtt(block: ConfigNode, listeners: ListenerReader) -> Mqtt:
+def _mqtt(block: ConfigNode, listeners: ListenerReader) -> MqttSettings:
     limits = block["limits"].block(*MqttLimits.__dataclass_fields__)
-    default = Mqtt.limits
-    return Mqtt(
-        listeners=listeners.read(block["listeners"], Mqtt.listeners[0].addr, websocket=True),
+    default = MqttSettings.limits
+    return MqttSettings(
+        listeners=listeners.read(
+            block["listeners"], MqttSettings.listeners[0].addr, websocket=True
+        ),
         limits=MqttLimits(
             receive_maximum=limits["receive_maximum"].integer(default.receive_maximum, 1, _U16),
             max_inflight=limits["max_inflight"].integer(default.max_inflight, 1, _U16),
@@ -177,11 +179,13 @@ def _mqtt(block: ConfigNode, listeners: ListenerReader) -> Mqtt:
     )
 
 
-def _amqp(block: ConfigNode, listeners: ListenerReader) -> Amqp:
+def _amqp(block: ConfigNode, listeners: ListenerReader) -> AmqpSettings:
     limits = block["limits"].block(*AmqpLimits.__dataclass_fields__)
-    default = Amqp.limits
-    return Amqp(
-        listeners=listeners.read(block["listeners"], Amqp.listeners[0].addr, websocket=False),
+    default = AmqpSettings.limits
+    return AmqpSettings(
+        listeners=listeners.read(
+            block["listeners"], AmqpSettings.listeners[0].addr, websocket=False
+        ),
         limits=AmqpLimits(
             max_frame=limits["max_frame"].size(default.max_frame, 4 * KIB, 256 * MIB),
             max_channels=limits["max_channels"].integer(default.max_channels, 1, _U16),

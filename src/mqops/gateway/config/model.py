@@ -151,7 +151,7 @@ class MqttLimits:
 
 
 @dataclass(frozen=True)
-class Mqtt:
+class MqttSettings:
     """The `mqtt` block."""
 
     listeners: tuple[Listener, ...] = (Listener(Address("", 1883)),)
@@ -170,7 +170,7 @@ class AmqpLimits:
 
 
 @dataclass(frozen=True)
-class Amqp:
+class AmqpSettings:
     """The `amqp` block."""
 
     listeners: tuple[Listener, ...] = (Listener(Address("", 5672)),)
@@ -201,6 +201,6 @@ class GatewayConfig:
     nats: NatsSettings = NatsSettings()
     tls: ListenerTls | None = None
     limits: Limits = Limits()
-    mqtt: Mqtt | None = None
-    amqp: Amqp | None = None
+    mqtt: MqttSettings | None = None
+    amqp: AmqpSettings | None = None
     accounts: tuple[Account, ...] = (Account(),)

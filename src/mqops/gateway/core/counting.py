@@ -1,12 +1,12 @@
 """Counts a stream's messages by subject, which JetStream does only for a consumer."""
 
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.pull import create_reader, reader_config
 
 _FILTERS_ASKED = 8
 
 
-async def count_after(stream: Stream, filters: list[str], after: int) -> int:
+async def count_after(stream: BoundStream, filters: list[str], after: int) -> int:
     """How many messages after this sequence match the filters, which must not overlap."""
     jetstream = stream.jetstream
     if len(filters) <= _FILTERS_ASKED and not await jetstream.has_after(

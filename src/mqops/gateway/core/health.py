@@ -7,7 +7,7 @@ from typing import Final
 
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.bucket import stream_label
-from mqops.gateway.net.nats.jetstream import JetStream, StreamInfo
+from mqops.gateway.net.nats.jetstream import JetStreamClient, StreamInfo
 from mqops.support.errors import MqopsError
 
 log = logging.getLogger("mqops.gateway")
@@ -22,7 +22,7 @@ class StorageHealth:
 
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
-        self._full: set[tuple[JetStream, str]] = set()
+        self._full: set[tuple[JetStreamClient, str]] = set()
 
     def fault(self) -> str | None:
         found = {
@@ -40,7 +40,7 @@ class StorageHealth:
         }
         return "; ".join(sorted(found)) or None
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         """Measure, and log each change, until cancelled."""
         logged: str | None = None
         while True:

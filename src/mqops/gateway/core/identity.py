@@ -12,8 +12,8 @@ from mqops.gateway.common.memo import remember
 from mqops.gateway.common.private_subjects import is_private, touches_private
 from mqops.gateway.core.permissions import NatsPermissions, NatsUser
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.link import Handler, Link, Subscription
-from mqops.support.nats_protocol import Message
+from mqops.gateway.net.nats.link import Handler, NatsLink, Subscription
+from mqops.support.nats_protocol import NatsMessage
 
 
 class Eviction(Enum):
@@ -30,8 +30,8 @@ class EvictableClient(Protocol):
         """Close this client now, and `leave` in due course."""
 
 
-class Listening:
-    """One client's subscription to a subject. `refused` is known after `confirm`."""
+class ClientSubscription:
+    """One client's subscription to a subject. `refused` is known after `confirm_subscriptions`."""
 
     __slots__ = ("handler", "shared")
 
@@ -50,22 +50,22 @@ class Listening:
         return "Permissions Violation" in self.shared.subscription.refusal
 
 
-async def confirm(listenings: list[Listening]) -> None:
+async def confirm_subscriptions(subscriptions: list[ClientSubscription]) -> None:
     """Wait until NATS has accepted or refused each subscription."""
-    for link in {listening.shared.link for listening in listenings}:
+    for link in {subscription.shared.link for subscription in subscriptions}:
         await link.barrier()
 
 
 class _SharedSubscription:
     """One NATS subscription, whose messages go to every client that listens."""
 
-    def __init__(self, link: Link, subject: str, queue: str, own_inbox: bool) -> None:
+    def __init__(self, link: NatsLink, subject: str, queue: str, own_inbox: bool) -> None:
         self.link = link
         self._hides_private = not own_inbox and touches_private(subject)
-        self.listeners: dict[Listening, None] = {}
+        self.listeners: dict[ClientSubscription, None] = {}
         self.subscription: Subscription = link.subscribe(subject, self._fan_out, queue)
 
-    def _fan_out(self, messages: list[Message]) -> None:
+    def _fan_out(self, messages: list[NatsMessage]) -> None:
         # A wildcard also hears status messages, and other consumers' deliveries under their
         # original subjects.
         published = [
@@ -77,14 +77,16 @@ class _SharedSubscription:
         if self._hides_private:
             published = [message for message in published if not is_private(message.subject)]
         if published:
-            for listening in list(self.listeners):
-                listening.handler(published)
+            for subscription in list(self.listeners):
+                subscription.handler(published)
 
 
 class Identity:
     """A user's NATS connection, rights and clients. Stored sessions call it `owner_name`."""
 
-    def __init__(self, link: Link, user: NatsUser, tenant: Tenant, on_empty: Callable[[], None]):
+    def __init__(
+        self, link: NatsLink, user: NatsUser, tenant: Tenant, on_empty: Callable[[], None]
+    ):
         self.owner_name = user.user
         self.link = link
         self.user = user
@@ -111,7 +113,7 @@ class Identity:
             verdict = remember(self._receivable, subject, self.permissions.may_subscribe(subject))
         return verdict
 
-    def listen(self, subject: str, handler: Handler, queue: str = "") -> Listening:
+    def listen(self, subject: str, handler: Handler, queue: str = "") -> ClientSubscription:
         """Hand `handler` each run of core messages. All listeners get the same list: keep it as is.
 
         A member of a queue group has a subscription of its own, so that NATS shares fairly.
@@ -122,16 +124,18 @@ class Identity:
             shared = _SharedSubscription(self.link, subject, queue, False)
             if not queue:
                 self._subscriptions[subject] = shared
-        return Listening(shared, handler)
+        return ClientSubscription(shared, handler)
 
-    def listen_to_inbox(self, subject: str, handler: Handler, queue: str = "") -> Listening:
+    def listen_to_inbox(
+        self, subject: str, handler: Handler, queue: str = ""
+    ) -> ClientSubscription:
         """`listen`, within an inbox that the gateway gave this client. It needs no right."""
         link = self.link if self.permissions.may_subscribe(subject, queue) else self.tenant.link
-        return Listening(_SharedSubscription(link, subject, queue, True), handler)
+        return ClientSubscription(_SharedSubscription(link, subject, queue, True), handler)
 
-    def unlisten(self, listening: Listening) -> None:
-        shared = listening.shared
-        shared.listeners.pop(listening, None)
+    def unlisten(self, subscription: ClientSubscription) -> None:
+        shared = subscription.shared
+        shared.listeners.pop(subscription, None)
         if not shared.listeners:
             shared.link.unsubscribe(shared.subscription)
             if self._subscriptions.get(shared.subscription.subject) is shared:

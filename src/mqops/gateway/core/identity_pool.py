@@ -6,7 +6,7 @@ from functools import partial
 
 import msgspec
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Auth, Credentials, GatewayConfig, Listener
 from mqops.gateway.core.identity import EvictableClient, Eviction, Identity
 from mqops.gateway.core.permissions import NatsUser
@@ -14,9 +14,9 @@ from mqops.gateway.core.readiness.leaks import LEAKS_SUBJECT, leak_warning
 from mqops.gateway.core.replies import NotServedError, ReplyRelay
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 log = logging.getLogger("mqops.gateway")
 LINGER = 2.0  # a shared connection outlives its last client, for the next one
@@ -45,9 +45,9 @@ def _leak_of(identity: Identity) -> str | None:
 class IdentityPool:
     """Opens, shares, checks again and closes the connections of clients."""
 
-    def __init__(self, turn: Turn, config: GatewayConfig, tenants: list[Tenant]) -> None:
+    def __init__(self, scheduler: Scheduler, config: GatewayConfig, tenants: list[Tenant]) -> None:
         self.open: set[Identity] = set()
-        self._turn = turn
+        self._scheduler = scheduler
         self._dialer = Dialer(config.nats, own=False)
         self._name = f"mq-gateway {config.id} client"
         self._tenants = tenants
@@ -67,10 +67,10 @@ class IdentityPool:
         credentials, auth = credentials_for(listener, user, password), listener.auth
         opening = self._shared.get(credentials) if auth.share else None
         if opening is None:
-            opening = self._turn.loop.create_future()
+            opening = self._scheduler.loop.create_future()
             if auth.share:
                 self._shared[credentials] = opening
-            self._turn.spawn(self._run_connection(credentials, auth, opening))
+            self._scheduler.spawn(self._run_connection(credentials, auth, opening))
         identity = opening.result() if opening.done() else await asyncio.shield(opening)
         if isinstance(identity, MqopsError):
             raise identity.with_traceback(None)
@@ -79,8 +79,8 @@ class IdentityPool:
         identity.members.add(member)
         return identity
 
-    async def _connect(self, credentials: Credentials, auth: Auth) -> tuple[Link, NatsUser]:
-        link = Link(self._turn, self._dialer, credentials, self._name, "")
+    async def _connect(self, credentials: Credentials, auth: Auth) -> tuple[NatsLink, NatsUser]:
+        link = NatsLink(self._scheduler, self._dialer, credentials, self._name, "")
         try:
             async with asyncio.timeout(auth.timeout):
                 await link.connect()
@@ -98,7 +98,7 @@ class IdentityPool:
             logged.add(warning)
             log.warning(warning, extra={"account": identity.tenant.name})
 
-    def _answer_leak_requests(self, tenant: Tenant, questions: list[Message]) -> None:
+    def _answer_leak_requests(self, tenant: Tenant, questions: list[NatsMessage]) -> None:
         """Tell `check`, which has no client's credentials, about the users that are connected."""
         found = {_leak_of(each) or "" for each in self.open if each.tenant is tenant} - {""}
         answer = msgspec.json.encode(sorted(found)[:MAX_LEAKS_NAMED])
@@ -118,7 +118,7 @@ class IdentityPool:
         self, credentials: Credentials, auth: Auth, opening: "asyncio.Future[Identity | MqopsError]"
     ) -> None:
         """Open one connection, supervise it, and close it."""
-        link: Link | None = None
+        link: NatsLink | None = None
         identity: Identity | None = None
         wake = asyncio.Event()
         try:
@@ -151,7 +151,7 @@ class IdentityPool:
         self, identity: Identity, credentials: Credentials, auth: Auth, wake: asyncio.Event
     ) -> None:
         """Returns when the connection has no more clients, or its login no longer holds."""
-        clock = self._turn.loop.time
+        clock = self._scheduler.loop.time
         check_at = clock() + auth.refresh
         checked_at = -MIN_CHECK_INTERVAL
         refused = False
@@ -187,7 +187,7 @@ class IdentityPool:
                     return
                 continue
             wake.clear()
-            timer = self._turn.loop.call_later(check_at - clock(), wake.set)
+            timer = self._scheduler.loop.call_later(check_at - clock(), wake.set)
             await wake.wait()
             timer.cancel()
             if auth.share and not identity.members:

@@ -10,9 +10,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
 from mqops.support.errors import ConflictError, MqopsError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 log = logging.getLogger("mqops.gateway")
 
@@ -93,7 +93,7 @@ class Leases:
     async def release(self) -> None:
         await self._bucket.put(_key(self.instance), None)
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         """Renew the lease and watch the peers until cancelled. Call `join` first."""
         pause = RENEW_EVERY
         while True:
@@ -107,7 +107,7 @@ class Leases:
                 self._unchanged.clear()  # our peers could not write either
                 pause = RENEW_EVERY / 5
 
-    def _on_joined(self, messages: list[Message]) -> None:
+    def _on_joined(self, messages: list[NatsMessage]) -> None:
         names = {message.payload.decode(errors="replace") for message in messages}
         self._joined |= {name for name in names if name.isalnum()}
         self.live |= self._joined
@@ -131,7 +131,7 @@ class Leases:
             self._rounds_to_sweep = int(SWEEP_EVERY / RENEW_EVERY) - 1
             self.sweep_due.set()
 
-    async def _survives(self, entry: Entry) -> bool:
+    async def _survives(self, entry: BucketEntry) -> bool:
         revision, rounds = self._unchanged.get(_instance(entry), (0, 0))
         rounds = rounds + 1 if revision == entry.revision else 0
         self._unchanged[_instance(entry)] = (entry.revision, rounds)
@@ -149,5 +149,5 @@ def _key(instance: str) -> str:
     return f"gw.{instance}"
 
 
-def _instance(entry: Entry) -> str:
+def _instance(entry: BucketEntry) -> str:
     return entry.key.partition(".")[2]

@@ -16,7 +16,7 @@ _TOO_LARGE_CODES: Final = (10054, 10097)
 _DUPLICATE_NOT_YET_STORED: Final = 10158
 
 
-def verdict_of(error: ApiError) -> int | None:
+def final_outcome(error: ApiError) -> int | None:
     """The outcome of a write that JetStream refused, or None if trying again may succeed."""
     outcome = outcome_of(error.err_code)
     return None if outcome == REFUSED and is_retryable(error.status, error.err_code) else outcome

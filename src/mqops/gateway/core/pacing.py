@@ -7,10 +7,10 @@ by a PING, and the client is not read while too many of those are unanswered.
 
 from typing import Final
 
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.client_socket import HOLD_PACING, Wire
-from mqops.gateway.net.nats.link import Link
-from mqops.support.nats_protocol import Message
+from mqops.gateway.core.routing import BoundStream
+from mqops.gateway.net.client_socket import HOLD_PACING, ClientSocket
+from mqops.gateway.net.nats.link import NatsLink
+from mqops.support.nats_protocol import NatsMessage
 
 MESSAGE_COST: Final = 100  # beside its bytes: NATS works by the message too
 PROBE_INTERVAL: Final = 256 * 1024  # of cost, between two probes
@@ -20,29 +20,29 @@ MAX_UNANSWERED: Final = 8
 class Pacer:
     """Sends one client's QoS 0 publishes, and pauses its socket while NATS lags behind."""
 
-    def __init__(self, link: Link, wire: Wire | None) -> None:
+    def __init__(self, link: NatsLink, client_socket: ClientSocket | None) -> None:
         self._link = link
-        self._wire = wire
-        self._stream: Stream | None = None
+        self._client_socket = client_socket
+        self._stream: BoundStream | None = None
         self._cost = 0  # sent to `_stream` since its last probe
-        self._other_costs: dict[Stream | None, int] = {}
+        self._other_costs: dict[BoundStream | None, int] = {}
         self._unanswered = 0
 
     def publish(
-        self, subject: str, reply: str, headers: bytes, payload: bytes, stream: Stream | None
+        self, subject: str, reply: str, headers: bytes, payload: bytes, stream: BoundStream | None
     ) -> None:
         if stream is not self._stream:
             self._other_costs[self._stream] = self._cost
             self._stream, self._cost = stream, self._other_costs.get(stream, 0)
         self._cost += len(headers) + len(payload) + MESSAGE_COST
         link = self._link
-        if self._cost < PROBE_INTERVAL or self._wire is None:
+        if self._cost < PROBE_INTERVAL or self._client_socket is None:
             link.publish(subject, reply, headers, payload)
             return
         self._cost = 0
         self._unanswered += 1
         if self._unanswered > MAX_UNANSWERED:
-            self._wire.hold(HOLD_PACING)
+            self._client_socket.hold(HOLD_PACING)
         if stream is None or reply:
             link.publish(subject, reply, headers, payload)
             link.ping(self._ponged)  # with a lambda here, mypyc would allocate at every call
@@ -52,7 +52,7 @@ class Pacer:
     def _probe_reply(self) -> str:
         link = self._link
 
-        def on_answer(message: Message | None) -> None:
+        def on_answer(message: NatsMessage | None) -> None:
             link.forget(reply)
             self._answered()
 
@@ -64,5 +64,5 @@ class Pacer:
 
     def _answered(self) -> None:
         self._unanswered -= 1
-        if self._wire is not None and self._unanswered <= MAX_UNANSWERED:
-            self._wire.release(HOLD_PACING)
+        if self._client_socket is not None and self._unanswered <= MAX_UNANSWERED:
+            self._client_socket.release(HOLD_PACING)

@@ -6,7 +6,7 @@ Reserved subjects are refused whatever the rights say.
 import msgspec
 
 from mqops.gateway.common.reserved_subjects import is_reserved
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.errors import BackendError
 from mqops.support.subjects import covers, intersects
 
@@ -93,7 +93,7 @@ class _Answer(msgspec.Struct):
     data: NatsUser
 
 
-async def whoami(link: Link, timeout: float = 5.0) -> NatsUser:
+async def whoami(link: NatsLink, timeout: float = 5.0) -> NatsUser:
     return decode_user((await link.request(USER_INFO, b"", timeout=timeout)).payload)
 
 

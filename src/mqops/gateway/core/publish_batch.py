@@ -5,10 +5,10 @@ from typing import Final, Protocol
 import msgspec
 
 from mqops.gateway.core.outcomes import REFUSED, is_retryable, outcome_of
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.jetstream import ApiFault, PubAck
-from mqops.gateway.net.nats.link import Link
-from mqops.support.nats_protocol import Message
+from mqops.gateway.net.nats.link import NatsLink
+from mqops.support.nats_protocol import NatsMessage
 
 # The states of a publish until it has an outcome, which is never negative.
 WAITING: Final = -1
@@ -30,7 +30,7 @@ class Publish:
         reply: str,
         headers: bytes,
         payload: bytes,
-        stream: Stream | None,
+        stream: BoundStream | None,
         tag: object,
     ) -> None:
         self.subject = subject
@@ -55,7 +55,9 @@ class BatchOwner(Protocol):
 class PublishBatch:
     """The publishes that one acknowledgement covers: a fast batch, or a single one."""
 
-    def __init__(self, writer: BatchOwner, link: Link, stream: Stream, order_key: str) -> None:
+    def __init__(
+        self, writer: BatchOwner, link: NatsLink, stream: BoundStream, order_key: str
+    ) -> None:
         self.order_key = order_key
         self.publishes: list[Publish] = []
         self._writer = writer
@@ -81,7 +83,7 @@ class PublishBatch:
         operation = 0 if self._sent == 1 else 2 if self._sent == count else 1
         return f"{self._reply}.{MAX_BATCH}.fail.{self._sent}.{operation}.$FI"
 
-    def _answered(self, message: Message | None) -> None:
+    def _answered(self, message: NatsMessage | None) -> None:
         name = self._stream.name
         if message is not None and message.status() == 503 and self._is_first(message.subject):
             self._link.forget(self._reply)

@@ -11,9 +11,9 @@ from typing import Final
 
 from mqops.gateway.core.permissions import ACKS_TOKEN, USER_INFO, NatsUser, decode_user, whoami
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.errors import AuthError, NetworkError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 # How long an answer may lag behind the one to the gateway's own, later question.
 _ANSWER_WAIT: Final = 0.5
@@ -32,15 +32,15 @@ class ReplyRelay:
         self._logins = f"$MQGW.login.{instance}."
         self._acks = f"$MQGW.{ACKS_TOKEN}.{instance}."
         self._questions: dict[str, asyncio.Future[bytes]] = {}
-        self._links: dict[str, Link] = {}  # by inbox
+        self._links: dict[str, NatsLink] = {}  # by inbox
         for tenant in tenants:
             tenant.link.subscribe(self._logins + "*", self._on_users)
             tenant.link.subscribe(self._acks + ">", self._on_acks)
 
-    async def whoami(self, link: Link) -> NatsUser:
+    async def whoami(self, link: NatsLink) -> NatsUser:
         """Ask NATS for the user of a client's connection. The caller bounds the time."""
         reply = self._logins + secrets.token_hex(8)
-        answer = self._questions[reply] = link.turn.loop.create_future()
+        answer = self._questions[reply] = link.scheduler.loop.create_future()
         try:
             if not await _ask(link, reply, answer):
                 # NATS answers within the asker's account. If it has answered us in each that we
@@ -54,7 +54,7 @@ class ReplyRelay:
         finally:
             del self._questions[reply]
 
-    def attach(self, link: Link, user: NatsUser) -> None:
+    def attach(self, link: NatsLink, user: NatsUser) -> None:
         """Give the connection somewhere to get its streams' acknowledgements."""
         name = secrets.token_hex(8)
         if user.rights.may_receive_all(f"_INBOX.{name}.r.>"):
@@ -67,7 +67,7 @@ class ReplyRelay:
         link.use_inbox(inbox, wildcard if user.rights.may_subscribe(wildcard) else "")
         self._links[inbox] = link
 
-    def detach(self, link: Link) -> None:
+    def detach(self, link: NatsLink) -> None:
         self._links.pop(link.inbox, None)
 
     def _no_answer_error(self) -> Exception:
@@ -75,20 +75,20 @@ class ReplyRelay:
             return NetworkError("the user is in no account that this gateway has reached yet")
         return NotServedError("this gateway does not serve the user's account")
 
-    def _on_users(self, messages: list[Message]) -> None:
+    def _on_users(self, messages: list[NatsMessage]) -> None:
         for message in messages:
             answer = self._questions.get(message.subject)
             if answer is not None and not answer.done():
                 answer.set_result(message.payload)
 
-    def _on_acks(self, messages: list[Message]) -> None:
+    def _on_acks(self, messages: list[NatsMessage]) -> None:
         for message in messages:
             link = self._links.get(message.subject.partition(".r.")[0])
             if link is not None:
                 link.on_replies([message])
 
 
-async def _ask(link: Link, reply: str, answer: "asyncio.Future[bytes]") -> bool:
+async def _ask(link: NatsLink, reply: str, answer: "asyncio.Future[bytes]") -> bool:
     denials = link.denials
     link.publish(USER_INFO, reply, b"", b"")
     await link.barrier()

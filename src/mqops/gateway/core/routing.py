@@ -5,21 +5,21 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.common.memo import remember
-from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import (
-    JetStream,
+    JetStreamClient,
     StreamConfig,
     StreamInfo,
     nanoseconds,
-    patiently,
+    with_retries,
 )
-from mqops.gateway.net.nats.marks import Mark, end_of
+from mqops.gateway.net.nats.marks import StreamPosition, end_of
 from mqops.support.subjects import covers, intersection
 
 _WRITERS_WAIT: Final = 0.05
 
 
-class Gate:
+class StreamGate:
     """Holds back publishes and queues' pulls while an interest stream may lack its consumers.
 
     Such a stream acknowledges a message that no consumer wants, and discards it. `losses` counts
@@ -52,10 +52,10 @@ class Gate:
             callback(opened)
 
 
-class Stream:
+class BoundStream:
     """A bound stream, with the settings last read from it. `key` tells it from all others."""
 
-    def __init__(self, jetstream: JetStream, name: str) -> None:
+    def __init__(self, jetstream: JetStreamClient, name: str) -> None:
         self.jetstream = jetstream
         self.name = name
         self.domain = jetstream.domain
@@ -66,16 +66,16 @@ class Stream:
         self.duplicate_window = 0  # nanoseconds
         self.created = ""  # decimal nanoseconds; older messages came from a backup
         self.awaited = ""  # its creation time, once a restore of it can no longer be under way
-        self.gate = Gate()
+        self.gate = StreamGate()
         self.waiting_writers: list[Callable[[], None]] | None = None
-        self._ends: Fresh[Mark] = Fresh(self._ask_while_writers_wait)
-        self._infos: Fresh[StreamInfo] = Fresh(self._ask)
+        self._ends: SharedRequest[StreamPosition] = SharedRequest(self._ask_while_writers_wait)
+        self._infos: SharedRequest[StreamInfo] = SharedRequest(self._ask)
 
     async def info(self) -> StreamInfo:
         """The stream's description, as of some moment after this call."""
         return await self._infos.get()
 
-    async def end(self) -> Mark:
+    async def end(self) -> StreamPosition:
         """The position after the last message, as of some moment after this call.
 
         This gateway's writers wait briefly for the answer. So a client that subscribes, and then
@@ -84,11 +84,11 @@ class Stream:
         return await self._ends.get()
 
     async def _ask(self) -> StreamInfo:
-        info = await patiently(lambda: self.jetstream.leader_info(self.name))
+        info = await with_retries(lambda: self.jetstream.leader_info(self.name))
         self.created = str(nanoseconds(info.created))
         return info
 
-    async def _ask_while_writers_wait(self) -> Mark:
+    async def _ask_while_writers_wait(self) -> StreamPosition:
         self.waiting_writers = []
         timer = asyncio.get_running_loop().call_later(_WRITERS_WAIT, self._let_writers_go)
         try:
@@ -103,7 +103,7 @@ class Stream:
             proceed()
 
     async def delete_consumer(self, name: str) -> None:
-        await patiently(lambda: self.jetstream.delete_consumer(self.name, name))
+        await with_retries(lambda: self.jetstream.delete_consumer(self.name, name))
 
     def learn(self, config: StreamConfig) -> None:
         self.retention = config.retention
@@ -115,24 +115,24 @@ class Stream:
 class Routes:
     """One protocol's bindings in one account."""
 
-    def __init__(self, patterns: list[tuple[str, Stream]]) -> None:
+    def __init__(self, patterns: list[tuple[str, BoundStream]]) -> None:
         self._patterns = patterns
-        self._known: dict[str, Stream | None] = {}
+        self._known: dict[str, BoundStream | None] = {}
         self.streams = {stream.key: stream for _, stream in patterns}
 
-    def stream_of(self, subject: str) -> Stream | None:
+    def stream_of(self, subject: str) -> BoundStream | None:
         if subject in self._known:
             return self._known[subject]
-        found: Stream | None = None
+        found: BoundStream | None = None
         for pattern, stream in self._patterns:
             if covers(pattern, subject):
                 found = stream
                 break
         return remember(self._known, subject, found)
 
-    def bound_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
+    def bound_parts(self, patterns: list[str]) -> dict[BoundStream, list[str]]:
         """The patterns cut down to each stream that they touch."""
-        parts: dict[Stream, list[str]] = {}
+        parts: dict[BoundStream, list[str]] = {}
         for wanted in patterns:
             for pattern, stream in self._patterns:
                 part = intersection(pattern, wanted)

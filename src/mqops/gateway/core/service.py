@@ -4,26 +4,26 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig, Listener
 from mqops.gateway.core.identity_pool import IdentityPool
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.client_socket import Client, Wire
+from mqops.gateway.net.client_socket import ClientHandler, ClientSocket
 
 
 @dataclass(frozen=True)
-class Core:
+class GatewayCore:
     """What the gateway gives each protocol. `instance` is random for each start."""
 
     config: GatewayConfig
-    turn: Turn
+    scheduler: Scheduler
     instance: str
     identities: IdentityPool
     counters: Counters
 
 
-class Service(Protocol):
-    """A protocol that the gateway serves. Its constructor takes a `Core`."""
+class ProtocolService(Protocol):
+    """A protocol that the gateway serves. Its constructor takes a `GatewayCore`."""
 
     @property
     def listeners(self) -> tuple[Listener, ...]: ...
@@ -31,7 +31,7 @@ class Service(Protocol):
     async def start(self, tenant: Tenant) -> None:
         """Prepare to serve an account. If this raises, it is called again later."""
 
-    def accept(self, wire: Wire) -> Client: ...
+    def accept(self, client_socket: ClientSocket) -> ClientHandler: ...
 
     async def sweep(self, tenant: Tenant) -> None:
         """Tidy up after gateways that are gone, and remove what has expired.

@@ -11,10 +11,10 @@ import contextlib
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.nats.codec import Message, Position
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.pull import Puller
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 
 NAK: Final = b"-NAK"
 _IN_PROGRESS: Final = b"+WPI"
@@ -26,7 +26,7 @@ class PulledMessage:
 
     __slots__ = ("message", "sequence", "stored_at")
 
-    def __init__(self, message: Message, sequence: int, stored_at: str) -> None:
+    def __init__(self, message: NatsMessage, sequence: int, stored_at: str) -> None:
         self.message = message
         self.sequence = sequence
         self.stored_at = stored_at
@@ -70,7 +70,7 @@ class StreamPuller(Generic[M]):
 
     def __init__(
         self,
-        stream: Stream,
+        stream: BoundStream,
         consumer: str,
         acks: RecentAcks,
         on_messages: Callable[[list[M]], None],
@@ -130,7 +130,7 @@ class StreamPuller(Generic[M]):
         for pulled in self.held.values():
             self._link.publish(pulled.message.reply, "", b"", _IN_PROGRESS)
 
-    def _wrap(self, message: Message, position: Position) -> M:
+    def _wrap(self, message: NatsMessage, position: DeliveryMetadata) -> M:
         """What to hold for a new delivery."""
         raise NotImplementedError
 
@@ -149,10 +149,10 @@ class StreamPuller(Generic[M]):
         self._link.publish(reply, "", b"", b"")
         self._acks.add(sequence, stored_at)
 
-    def _receive(self, messages: list[Message]) -> None:
+    def _receive(self, messages: list[NatsMessage]) -> None:
         arrivals: list[M] = []
         for message in messages:
-            position = Position(message.reply)
+            position = DeliveryMetadata(message.reply)
             sequence, stored_at = position.sequence, position.timestamp
             self.pending = position.pending
             # One comes again after a restore, or if its ack wait ran out while NATS was away.

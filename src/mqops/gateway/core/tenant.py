@@ -6,40 +6,49 @@ or written through it on a client's behalf must be tested against that client's 
 
 from collections.abc import Callable, Iterable
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Account, Binding, GatewayConfig
 from mqops.gateway.core.leases import Leases
 from mqops.gateway.core.permissions import NatsUser, whoami
 from mqops.gateway.core.readiness.checks import verify_account
-from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.core.routing import BoundStream, Routes
 from mqops.gateway.net.nats.bucket import KeyValue, stream_label
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import STREAM_NOT_FOUND, ApiError, JetStream, StreamInfo
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.jetstream import STREAM_NOT_FOUND, ApiError, JetStreamClient, StreamInfo
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.errors import NotFoundError
 
 
 class Tenant:
     """An account's link, buckets, routes and lease.
 
-    The `doubters` are called when another gateway may have taken what this one owns.
+    The `ownership_checks` are called when another gateway may have taken what this one owns.
     """
 
     def __init__(
-        self, turn: Turn, dialer: Dialer, config: GatewayConfig, settings: Account, instance: str
+        self,
+        scheduler: Scheduler,
+        dialer: Dialer,
+        config: GatewayConfig,
+        settings: Account,
+        instance: str,
     ) -> None:
         self.settings = settings
         self.instance = instance
         self._config = config
-        self.link = Link(
-            turn, dialer, settings.credentials, f"mq-gateway {config.id}", f"$MQGW.in.{instance}"
+        self.link = NatsLink(
+            scheduler,
+            dialer,
+            settings.credentials,
+            f"mq-gateway {config.id}",
+            f"$MQGW.in.{instance}",
         )
         self.user: NatsUser | None = None
         self.serving = False
         self.error: str | None = "starting"
-        self.doubters: list[Callable[[], None]] = []
-        self.domains: dict[str, JetStream] = {}
-        self._streams: dict[tuple[str, str], Stream] = {}
+        self.ownership_checks: list[Callable[[], None]] = []
+        self.domains: dict[str, JetStreamClient] = {}
+        self._streams: dict[tuple[str, str], BoundStream] = {}
         self.sessions = KeyValue(self.jetstream(settings.sessions.domain), settings.sessions.name)
         self.retained = KeyValue(
             self.jetstream(settings.retained.domain), settings.retained.name, large_values=True
@@ -55,9 +64,9 @@ class Tenant:
             return self.settings.name
         return self.user.account_name or self.user.account
 
-    def jetstream(self, domain: str) -> JetStream:
+    def jetstream(self, domain: str) -> JetStreamClient:
         if domain not in self.domains:
-            self.domains[domain] = JetStream(self.link, domain)
+            self.domains[domain] = JetStreamClient(self.link, domain)
         return self.domains[domain]
 
     async def connect(self) -> None:
@@ -80,17 +89,17 @@ class Tenant:
         for binding in bindings:
             stream = self._streams.setdefault(
                 (binding.domain, binding.stream),
-                Stream(self.jetstream(binding.domain), binding.stream),
+                BoundStream(self.jetstream(binding.domain), binding.stream),
             )
             patterns += [(subject, stream) for subject in binding.subjects]
         return Routes(patterns)
 
     def _recheck_ownership(self) -> None:
-        for callback in self.doubters:
+        for callback in self.ownership_checks:
             callback()
 
 
-async def _describe(jetstream: JetStream, stream: str) -> StreamInfo:
+async def _describe(jetstream: JetStreamClient, stream: str) -> StreamInfo:
     try:
         return await jetstream.stream_info(stream)
     except ApiError as error:

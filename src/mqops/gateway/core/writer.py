@@ -17,9 +17,9 @@ from mqops.gateway.core.outcomes import ACCEPTED, DENIED, TOO_LARGE
 from mqops.gateway.core.pacing import Pacer
 from mqops.gateway.core.publish_batch import HELD, MAX_BATCH, SENT, WAITING, PublishBatch
 from mqops.gateway.core.publish_batch import Publish as Publish
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.client_socket import HOLD_WRITER, Wire
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.core.routing import BoundStream
+from mqops.gateway.net.client_socket import HOLD_WRITER, ClientSocket
+from mqops.gateway.net.nats.link import NatsLink
 
 MAX_QUEUED: Final = 4096
 NO_RESPONDERS_PAUSE: Final = 0.25
@@ -27,7 +27,7 @@ NO_RESPONDERS_TRIES: Final = 48
 MAX_LINE: Final = 4000
 
 
-class Writer:
+class OrderedWriter:
     """Sends one client's publishes, and reports their outcomes in the same order.
 
     `on_settled(tag, outcome)` is called for each that has a tag, and `on_broken(reason)` at most
@@ -38,8 +38,8 @@ class Writer:
 
     def __init__(
         self,
-        link: Link,
-        wire: Wire | None,
+        link: NatsLink,
+        client_socket: ClientSocket | None,
         on_settled: Callable[[object, int], None],
         on_broken: Callable[[str], None],
     ) -> None:
@@ -49,8 +49,8 @@ class Writer:
         self.may_send: Callable[[], bool] | None = None
         self._stopped = False
         self._continuations: dict[Publish, Callable[[bool], None]] = {}
-        self._wire = wire
-        self._pacer = Pacer(link, wire)
+        self._client_socket = client_socket
+        self._pacer = Pacer(link, client_socket)
         self._on_settled = on_settled
         self._on_broken = on_broken
         self._unsettled: deque[Publish] = deque()
@@ -62,7 +62,7 @@ class Writer:
         self._pump_due = False
         self._drained: asyncio.Future[None] | None = None
 
-    def fits(self, subject: str, reply: str, size: int, stream: Stream | None) -> bool:
+    def fits(self, subject: str, reply: str, size: int, stream: BoundStream | None) -> bool:
         """Whether NATS takes a message of this size, headers included, without closing the link."""
         if size > self.link.info.max_payload:
             return False
@@ -78,7 +78,7 @@ class Writer:
         reply: str,
         headers: bytes,
         payload: bytes,
-        stream: Stream | None,
+        stream: BoundStream | None,
         tag: object,
     ) -> None:
         """Queue a publish. With a stream and a tag, `reply` is not used: the ack needs it."""
@@ -135,7 +135,7 @@ class Writer:
         """Wait until everything is settled, or the writer is broken."""
         if self._unsettled:
             if self._drained is None:
-                self._drained = self.link.turn.loop.create_future()
+                self._drained = self.link.scheduler.loop.create_future()
             await asyncio.shield(self._drained)
 
     def abandon(self) -> None:
@@ -160,17 +160,17 @@ class Writer:
         self._unsettled.append(publish)
         self._unsent.append(publish)
         self._bytes += len(publish.payload) + len(publish.headers)
-        wire = self._wire
-        if wire is not None and (
-            self._bytes > wire.max_buffered or len(self._unsettled) > MAX_QUEUED
+        client_socket = self._client_socket
+        if client_socket is not None and (
+            self._bytes > client_socket.max_buffered or len(self._unsettled) > MAX_QUEUED
         ):
-            wire.hold(HOLD_WRITER)
+            client_socket.hold(HOLD_WRITER)
         self._schedule()
 
     def _schedule(self) -> None:
         if not self._pump_due:
             self._pump_due = True
-            self.link.turn.at_end(self._pump)
+            self.link.scheduler.at_end(self._pump)
 
     def _pump(self) -> None:
         self._pump_due = False
@@ -221,7 +221,7 @@ class Writer:
         )
 
     def _add_to_batch(
-        self, publish: Publish, stream: Stream, batches: dict[str, PublishBatch]
+        self, publish: Publish, stream: BoundStream, batches: dict[str, PublishBatch]
     ) -> PublishBatch | None:
         """Add the publish to a batch that can be sent at once. None if it has to wait."""
         order_key = stream.key if stream.batched else f"{stream.key} {publish.subject}"
@@ -291,9 +291,9 @@ class Writer:
             self.fail(reason)
         elif not self.broken:
             self._requeue(batch.publishes)
-            self.link.turn.loop.call_later(NO_RESPONDERS_PAUSE, self._reopen, batch.order_key)
+            self.link.scheduler.loop.call_later(NO_RESPONDERS_PAUSE, self._reopen, batch.order_key)
 
-    def _after_gate(self, stream: Stream, order_key: str, opened: bool) -> None:
+    def _after_gate(self, stream: BoundStream, order_key: str, opened: bool) -> None:
         if opened:
             self._reopen(order_key)
         else:
@@ -319,10 +319,14 @@ class Writer:
         self._release_waiters()
 
     def _release_waiters(self) -> None:
-        wire = self._wire
+        client_socket = self._client_socket
         count = len(self._unsettled)
-        if wire is not None and self._bytes <= wire.max_buffered // 2 and count <= MAX_QUEUED // 2:
-            wire.release(HOLD_WRITER)
+        if (
+            client_socket is not None
+            and self._bytes <= client_socket.max_buffered // 2
+            and count <= MAX_QUEUED // 2
+        ):
+            client_socket.release(HOLD_WRITER)
         if not count and self._drained is not None:
             self._drained.set_result(None)
             self._drained = None

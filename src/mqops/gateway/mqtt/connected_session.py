@@ -18,10 +18,10 @@ from mqops.gateway.mqtt.session.admission import ClaimRequest
 from mqops.gateway.mqtt.session.arrival import ConnectArrival
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.record import session_key
-from mqops.gateway.mqtt.session.registry import Registry, SessionOwner
+from mqops.gateway.mqtt.session.registry import SessionOwner, SessionRegistry
 from mqops.gateway.mqtt.session.store import SessionStore
 from mqops.gateway.mqtt.session.wills import accept_will
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.client_socket import ClientSocket
 from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -36,7 +36,7 @@ class ConnectedSession:
     Those two are made on first use: most clients need only one.
     """
 
-    def __init__(self, host: MqttHost, registry: Registry, connection: SessionOwner) -> None:
+    def __init__(self, host: MqttHost, registry: SessionRegistry, connection: SessionOwner) -> None:
         self.key = ""
         self.context: SessionContext | None = None
         self.publisher: MqttPublisher | None = None
@@ -49,7 +49,11 @@ class ConnectedSession:
         self._lapses = 0  # the registry's, before the claim
 
     async def open(
-        self, wire: Wire, identity: Identity, connect: Connect, arrival: ConnectArrival
+        self,
+        client_socket: ClientSocket,
+        identity: Identity,
+        connect: Connect,
+        arrival: ConnectArrival,
     ) -> bytes:
         """Claim the session. Returns the CONNACK; after sending it, call `resume`."""
         will = None if connect.will is None else accept_will(connect.will, identity)
@@ -66,11 +70,15 @@ class ConnectedSession:
         bucket, usage = identity.tenant.sessions, self._registry.usage
         store = SessionStore(bucket, usage, self.key, record, claim.revision, self._lost)
         self.context = SessionContext(
-            wire, identity, store, connect, self._limits, self._connection.refuse
+            client_socket, identity, store, connect, self._limits, self._connection.refuse
         )
         if record.subs or record.out or record.groups or record.retention_consumers:
             await self.ensure_subscriber().restore(claim.crashed)
-        terms = self._connack_properties(wire, connect, client_id, expiry) if connect.v5 else b""
+        terms = (
+            self._connack_properties(client_socket, connect, client_id, expiry)
+            if connect.v5
+            else b""
+        )
         return packets.connack(connect.v5, claim.resumed, codes.SUCCESS, terms)
 
     def resume(self) -> None:
@@ -148,7 +156,7 @@ class ConnectedSession:
                 self.abandon_publishes()
             closed = None if self.context is None else await self.context.store.close()
             if closed is not None:
-                await self._registry.undertaker.settle(self.key, closed)
+                await self._registry.reaper.settle(self.key, closed)
         except MqopsError as error:
             log.warning("cannot close a session", extra={"key": self.key, "error": str(error)})
         finally:
@@ -163,11 +171,11 @@ class ConnectedSession:
         return min(expiry, self._limits.max_session_expiry or NEVER_EXPIRES)
 
     def _connack_properties(
-        self, wire: Wire, connect: Connect, client_id: str, expiry: int
+        self, client_socket: ClientSocket, connect: Connect, client_id: str, expiry: int
     ) -> bytes:
         terms = [
             properties.number(properties.RECEIVE_MAXIMUM, self._limits.receive_maximum),
-            properties.number(properties.MAXIMUM_PACKET_SIZE, wire.limits.max_packet),
+            properties.number(properties.MAXIMUM_PACKET_SIZE, client_socket.limits.max_packet),
             properties.number(properties.TOPIC_ALIAS_MAXIMUM, self._limits.topic_aliases),
         ]
         if expiry != self._asked_expiry:

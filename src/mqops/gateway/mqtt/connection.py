@@ -14,12 +14,12 @@ from mqops.gateway.core.identity import Eviction, Identity
 from mqops.gateway.core.replies import NotServedError
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, malformed, violation
-from mqops.gateway.mqtt.codec.framing import MAX_PACKET, Fields, Framer
+from mqops.gateway.mqtt.codec.framing import MAX_PACKET, FieldReader, Framer
 from mqops.gateway.mqtt.codec.packets import Connect
 from mqops.gateway.mqtt.connected_session import ConnectedSession
 from mqops.gateway.mqtt.host import MqttHost
 from mqops.gateway.mqtt.session.arrival import ConnectArrival
-from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, Wire
+from mqops.gateway.net.client_socket import HOLD_CLOSING, HOLD_PROTOCOL, ClientSocket
 from mqops.support.errors import AuthError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -41,10 +41,10 @@ _CLIENT_FAULTS: Final = (
 class MqttConnection:
     """The `Client` of one MQTT socket: logs in, opens the session and dispatches packets."""
 
-    def __init__(self, host: MqttHost, wire: Wire) -> None:
+    def __init__(self, host: MqttHost, client_socket: ClientSocket) -> None:
         self._host = host
-        self._wire = wire
-        self._framer = Framer(min(wire.limits.max_packet, MAX_CONNECT))
+        self._client_socket = client_socket
+        self._framer = Framer(min(client_socket.limits.max_packet, MAX_CONNECT))
         self._v5 = False
         self._connect_begun = False  # a CONNECT has begun
         self._accepted = False  # its CONNACK has gone
@@ -80,7 +80,7 @@ class MqttConnection:
 
     async def dismiss(self) -> None:
         self._paused = True
-        self._wire.hold(HOLD_CLOSING)
+        self._client_socket.hold(HOLD_CLOSING)
         if self._step is not None:
             await asyncio.wait([self._step])
         session = self._session
@@ -102,13 +102,15 @@ class MqttConnection:
         why = "an operator freed the session" if freed else "another connection took the session"
         self.refuse(codes.SESSION_TAKEN_OVER, why)
         if self._session is not None and self._session.publisher is not None:
-            self._wire.turn.loop.call_later(HANDOVER_GRACE, self._session.abandon_publishes)
+            self._client_socket.scheduler.loop.call_later(
+                HANDOVER_GRACE, self._session.abandon_publishes
+            )
         await asyncio.wait([self._end()])
 
     def recheck_ownership(self) -> None:
         """Check that the session is still ours, since a takeover may have gone unheard."""
         if self._session is not None and self._session.context is not None:
-            self._wire.turn.spawn(self._session.verify())
+            self._client_socket.scheduler.spawn(self._session.verify())
 
     def refuse(self, code: int, reason: str) -> None:
         """Close, and tell the client why, as far as its version allows."""
@@ -117,21 +119,21 @@ class MqttConnection:
 
     def _refuse_request(self, code: int, reason: str, cause: Refusal | None = None) -> None:
         """Close the client over something that it asked for, and count that as a refusal."""
-        wire = self._wire
+        client_socket = self._client_socket
         bad_login = self._identity is None and code in (codes.BAD_CREDENTIALS, codes.NOT_AUTHORIZED)
-        if not wire.closed and not bad_login:  # which `_login` has counted
+        if not client_socket.closed and not bad_login:  # which `_login` has counted
             cause = cause or codes.CAUSES.get(code, Refusal.INVALID)
-            why = f"0x{code:02X} {reason}; closed {wire.peer}"
-            wire.counters.refused(cause, "session", self._client_id, why)
+            why = f"0x{code:02X} {reason}; closed {client_socket.peer}"
+            client_socket.counters.refused(cause, "session", self._client_id, why)
         self._hang_up(code, reason, logging.DEBUG)
 
     def _hang_up(self, code: int, reason: str, level: int) -> None:
-        wire = self._wire
-        if wire.closed:
+        client_socket = self._client_socket
+        if client_socket.closed:
             return
         if code in _CLIENT_FAULTS:
-            wire.counters.protocol_errors += 1
-        about = {"client": self._client_id, "peer": wire.peer, "code": f"0x{code:02X}"}
+            client_socket.counters.protocol_errors += 1
+        about = {"client": self._client_id, "peer": client_socket.peer, "code": f"0x{code:02X}"}
         log.log(level, "closing a client: %s", reason, extra=about)
         explained = properties.string(
             properties.REASON_STRING, reason[:1000].encode(errors="replace")
@@ -141,17 +143,22 @@ class MqttConnection:
         if not self._accepted:
             usable = codes.SERVER_BUSY if code == codes.SESSION_TAKEN_OVER else code
             if self._connect_begun:
-                wire.send(packets.connack(self._v5, False, usable, explained))
+                client_socket.send(packets.connack(self._v5, False, usable, explained))
         elif self._v5:
-            wire.send(packets.disconnect(code, explained))
-        wire.close()
+            client_socket.send(packets.disconnect(code, explained))
+        client_socket.close()
 
     def _work(self) -> None:
-        framer, wire = self._framer, self._wire
+        framer, client_socket = self._framer, self._client_socket
         if self._session is not None and self._session.publisher is not None:
             self._session.publisher.writer.check_may_send()
         try:
-            while self._step is None and not wire.closed and not self._paused and framer.advance():
+            while (
+                self._step is None
+                and not client_socket.closed
+                and not self._paused
+                and framer.advance()
+            ):
                 first = framer.first
                 session = self._session
                 if session is None:
@@ -164,7 +171,7 @@ class MqttConnection:
         except RefusalError as refusal:
             self._refuse_request(refusal.code, refusal.reason, refusal.cause)
 
-    def _on_packet(self, session: ConnectedSession, first: int, fields: Fields) -> None:
+    def _on_packet(self, session: ConnectedSession, first: int, fields: FieldReader) -> None:
         kind = first >> 4
         if first & 0x0F != (2 if kind in _FLAGGED else 0):
             raise malformed("a packet sets reserved flags")
@@ -172,7 +179,7 @@ class MqttConnection:
             self._on_ack(session, kind, fields.packet_id(), packets.read_reason(fields, self._v5))
         elif kind == codes.PINGREQ:
             fields.finish()
-            self._wire.send(packets.PINGRESP)
+            self._client_socket.send(packets.PINGRESP)
         elif kind == codes.SUBSCRIBE:
             packet_id, requests = packets.read_subscribe(fields, self._v5)
             self._take_step(_subscribe(session, packet_id, requests))
@@ -182,7 +189,7 @@ class MqttConnection:
         elif kind == codes.DISCONNECT:
             code, found = packets.read_disconnect(fields, self._v5)
             session.on_disconnect(code, found.numbers.get(properties.SESSION_EXPIRY))
-            self._wire.close()
+            self._client_socket.close()
         elif kind == 0:
             raise malformed("packet type 0 is reserved")
         else:
@@ -200,7 +207,7 @@ class MqttConnection:
         else:
             session.ensure_subscriber().outbox.on_pubcomp(packet_id)
 
-    def _on_connect(self, fields: Fields) -> None:
+    def _on_connect(self, fields: FieldReader) -> None:
         connect = packets.read_version(fields)
         self._v5 = connect.v5
         packets.read_connect(fields, connect)
@@ -208,7 +215,7 @@ class MqttConnection:
         self._max_packet = connect.properties.numbers.get(
             properties.MAXIMUM_PACKET_SIZE, MAX_PACKET
         )
-        if self._wire.over_limit:
+        if self._client_socket.over_limit:
             raise RefusalError(codes.QUOTA_EXCEEDED, "the gateway is at limits.max_connections")
         if properties.AUTHENTICATION_METHOD in connect.properties.texts:
             raise RefusalError(codes.BAD_AUTHENTICATION_METHOD, "use a user name and password")
@@ -216,40 +223,46 @@ class MqttConnection:
             raise violation("CONNECT has authentication data but no method")
         if not (connect.client_id or connect.clean_start or connect.v5):
             raise RefusalError(codes.CLIENT_ID_INVALID, "a persistent session needs a client id")
-        self._take_step(self._open(connect, ConnectArrival(self._wire, self._host.pulse)))
+        self._take_step(
+            self._open(connect, ConnectArrival(self._client_socket, self._host.stall_detector))
+        )
 
     async def _open(self, connect: Connect, arrival: ConnectArrival) -> None:
-        host, wire = self._host, self._wire
+        host, client_socket = self._host, self._client_socket
         identity = self._identity = await self._login(connect)
-        if wire.closed:
+        if client_socket.closed:
             return
         session = self._session = ConnectedSession(host, host.registries[identity.tenant], self)
-        connack = await session.open(wire, identity, connect, arrival)
-        if wire.closed:
+        connack = await session.open(client_socket, identity, connect, arrival)
+        if client_socket.closed:
             return
-        wire.send(connack)
+        client_socket.send(connack)
         self._accepted = True
-        self._framer.limit = wire.limits.max_packet
-        wire.established(1.5 * session.keep_alive(connect))
+        self._framer.limit = client_socket.limits.max_packet
+        client_socket.established(1.5 * session.keep_alive(connect))
         session.resume()
         if log.isEnabledFor(logging.DEBUG):
-            log.debug("client connected", extra={"client": self._client_id, "peer": wire.peer})
+            log.debug(
+                "client connected", extra={"client": self._client_id, "peer": client_socket.peer}
+            )
 
     async def _login(self, connect: Connect) -> Identity:
         identities = self._host.core.identities
         try:
-            return await identities.login(self._wire.listener, connect.user, connect.password, self)
+            return await identities.login(
+                self._client_socket.listener, connect.user, connect.password, self
+            )
         except AuthError as error:
-            self._wire.counters.logins_refused += 1
-            why = f"{error}; client {self._client_id} at {self._wire.peer}"
-            self._wire.counters.refused(Refusal.LOGIN, "user", connect.user or "", why)
+            self._client_socket.counters.logins_refused += 1
+            why = f"{error}; client {self._client_id} at {self._client_socket.peer}"
+            self._client_socket.counters.refused(Refusal.LOGIN, "user", connect.user or "", why)
             if connect.password is None or isinstance(error, NotServedError):
                 raise RefusalError(codes.NOT_AUTHORIZED, "not authorized") from error
             raise RefusalError(codes.BAD_CREDENTIALS, "bad user name or password") from error
 
     def _take_step(self, work: Coroutine[Any, Any, None]) -> None:
-        self._wire.hold(HOLD_PROTOCOL)
-        self._step = self._wire.turn.spawn(self._run_step(work))
+        self._client_socket.hold(HOLD_PROTOCOL)
+        self._step = self._client_socket.scheduler.spawn(self._run_step(work))
 
     async def _run_step(self, work: Coroutine[Any, Any, None]) -> None:
         try:
@@ -265,12 +278,12 @@ class MqttConnection:
             log.exception("internal error", extra={"client": self._client_id})
             self.refuse(codes.UNSPECIFIED_ERROR, "internal error")
         self._step = None
-        self._wire.release(HOLD_PROTOCOL)
+        self._client_socket.release(HOLD_PROTOCOL)
         self._work()
 
     def _end(self) -> "asyncio.Task[object]":
         if self._ending is None:
-            self._ending = self._wire.turn.spawn(self._close())
+            self._ending = self._client_socket.scheduler.spawn(self._close())
             self._host.ending.add(self._ending)
             self._ending.add_done_callback(self._host.ending.discard)
         return self._ending

@@ -2,21 +2,21 @@
 
 import asyncio
 
-from mqops.gateway.common.stalls import Pulse
-from mqops.gateway.config import Mqtt
-from mqops.gateway.core.service import Core
+from mqops.gateway.common.stalls import StallDetector
+from mqops.gateway.config.model import MqttSettings
+from mqops.gateway.core.service import GatewayCore
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.delivery.subscriptions import FanOutEncoder
-from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.registry import SessionRegistry
 
 
 class MqttHost:
     """The limits, session registries and message encoder that every connection uses."""
 
-    def __init__(self, core: Core, settings: Mqtt) -> None:
+    def __init__(self, core: GatewayCore, settings: MqttSettings) -> None:
         self.core = core
         self.limits = settings.limits
-        self.pulse = Pulse()
+        self.stall_detector = StallDetector()
         self.encoder = FanOutEncoder()
-        self.registries: dict[Tenant, Registry] = {}
+        self.registries: dict[Tenant, SessionRegistry] = {}
         self.ending: set[asyncio.Task[object]] = set()  # sessions that are making their last writes

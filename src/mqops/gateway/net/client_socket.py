@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Final, Protocol
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Limits, Listener
 from mqops.gateway.net.websocket import WebSocket
 
@@ -30,7 +30,7 @@ _FAIR_READ_SIZE: Final = 128 * 1024
 _EAGER_FLUSH: Final = 256 * 1024
 
 
-class Client(Protocol):
+class ClientHandler(Protocol):
     """What a protocol implements for each connection."""
 
     def received(self, data: bytes) -> None: ...
@@ -48,7 +48,7 @@ class Client(Protocol):
         """The gateway is stopping: finish what is under way, say so, and close."""
 
 
-class Wire:
+class ClientSocket:
     """A client's socket, with batched writes, backpressure and timeouts.
 
     `over_limit` is set if there are too many connections: refuse this one's handshake.
@@ -72,24 +72,24 @@ class Wire:
         "listener",
         "max_buffered",
         "over_limit",
-        "turn",
+        "scheduler",
     )
 
     def __init__(
         self,
-        turn: Turn,
+        scheduler: Scheduler,
         transport: asyncio.Transport,
         listener: Listener,
         limits: Limits,
         counters: Counters,
-        on_gone: Callable[["Wire"], None],
+        on_gone: Callable[["ClientSocket"], None],
     ) -> None:
-        self.turn = turn
+        self.scheduler = scheduler
         self.listener = listener
         self.limits = limits
         self.max_buffered = limits.max_buffered
         self.counters = counters
-        self.client: Client | None = None
+        self.client: ClientHandler | None = None
         self.closed = False
         self.full = False
         self.over_limit = False
@@ -124,7 +124,7 @@ class Wire:
         if self.closed:
             return
         if not self._out:
-            self.turn.at_end(self.flush)
+            self.scheduler.at_end(self.flush)
         self._out.append(data)
         self._out_bytes += len(data)
         if self._out_bytes > _EAGER_FLUSH:
@@ -215,12 +215,12 @@ class Wire:
             self.close()
         elif size >= _FAIR_READ_SIZE:
             self.hold(_HOLD_FAIRNESS)
-            self.turn.loop.call_soon(self.release, _HOLD_FAIRNESS)
+            self.scheduler.loop.call_soon(self.release, _HOLD_FAIRNESS)
 
     def set_buffer_full(self, full: bool) -> None:
         self.full = full
         if not full:
-            self.turn.at_end(self._tell_writable)
+            self.scheduler.at_end(self._tell_writable)
 
     def connection_lost(self, reason: str) -> None:
         self._end()
@@ -249,4 +249,4 @@ class Wire:
         self._silence, self._idle_limit = 0.0, LINGER
         client, self.client = self.client, None
         if client is not None:
-            self.turn.at_end(client.lost)
+            self.scheduler.at_end(client.lost)

@@ -5,11 +5,11 @@ import functools
 import logging
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig, Listener
-from mqops.gateway.core.service import Service
+from mqops.gateway.core.service import ProtocolService
 from mqops.gateway.net.asyncio_adapter import ServerProtocolAdapter
-from mqops.gateway.net.client_socket import TICK, Wire
+from mqops.gateway.net.client_socket import TICK, ClientSocket
 from mqops.gateway.net.http_server import listen_error
 from mqops.gateway.net.tls import server_context
 from mqops.support.addresses import Address
@@ -24,21 +24,21 @@ _POLITE_REFUSALS = 64
 class Listeners:
     """Binds each protocol's addresses, accepts clients, and runs their timeouts."""
 
-    def __init__(self, turn: Turn, config: GatewayConfig) -> None:
-        self.wires: set[Wire] = set()
+    def __init__(self, scheduler: Scheduler, config: GatewayConfig) -> None:
+        self.client_sockets: set[ClientSocket] = set()
         self.addresses: dict[str, list[Address]] = {}
-        self._turn = turn
+        self._scheduler = scheduler
         self._config = config
         self._servers: list[asyncio.Server] = []
         self._open = True
         self._on_gone = self._forget  # bound once, for all wires
         self._tls = server_context(config.tls) if config.tls else None
 
-    async def bind(self, protocol: str, service: Service, counters: Counters) -> None:
+    async def bind(self, protocol: str, service: ProtocolService, counters: Counters) -> None:
         for listener in service.listeners:
             accept = functools.partial(self._accept, service, listener, counters)
             try:
-                server = await self._turn.loop.create_server(
+                server = await self._scheduler.loop.create_server(
                     functools.partial(ServerProtocolAdapter, accept),
                     listener.addr.host or None,
                     listener.addr.port,
@@ -66,25 +66,31 @@ class Listeners:
     async def run_timeouts(self) -> None:
         while True:
             await asyncio.sleep(TICK)
-            for wire in list(self.wires):
-                wire.tick()
+            for client_socket in list(self.client_sockets):
+                client_socket.tick()
 
     def _accept(
-        self, service: Service, listener: Listener, counters: Counters, transport: asyncio.Transport
-    ) -> Wire:
+        self,
+        service: ProtocolService,
+        listener: Listener,
+        counters: Counters,
+        transport: asyncio.Transport,
+    ) -> ClientSocket:
         limits = self._config.limits
-        wire = Wire(self._turn, transport, listener, limits, counters, self._on_gone)
-        excess = len(self.wires) - limits.max_connections
-        self.wires.add(wire)
+        client_socket = ClientSocket(
+            self._scheduler, transport, listener, limits, counters, self._on_gone
+        )
+        excess = len(self.client_sockets) - limits.max_connections
+        self.client_sockets.add(client_socket)
         counters.connections += 1
         counters.connections_accepted += 1
-        wire.over_limit = excess >= 0
+        client_socket.over_limit = excess >= 0
         if excess >= _POLITE_REFUSALS or not self._open:
-            wire.abort()
+            client_socket.abort()
         else:
-            wire.client = service.accept(wire)
-        return wire
+            client_socket.client = service.accept(client_socket)
+        return client_socket
 
-    def _forget(self, wire: Wire) -> None:
-        self.wires.discard(wire)
-        wire.counters.connections -= 1
+    def _forget(self, client_socket: ClientSocket) -> None:
+        self.client_sockets.discard(client_socket)
+        client_socket.counters.connections -= 1

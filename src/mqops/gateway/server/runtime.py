@@ -8,20 +8,20 @@ import random
 import secrets
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.core.health import StorageHealth
 from mqops.gateway.core.identity import Eviction
 from mqops.gateway.core.identity_pool import IdentityPool
-from mqops.gateway.core.service import Core, Service
+from mqops.gateway.core.service import GatewayCore, ProtocolService
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.client_socket import ClientSocket
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.server.listeners import Listeners
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 log = logging.getLogger("mqops.gateway")
 
@@ -38,27 +38,28 @@ class Gateway:
     def __init__(self, config: GatewayConfig) -> None:
         self.config = config
         self.instance = secrets.token_hex(8)
-        self.turn = Turn()
+        self.scheduler = Scheduler()
         dialer = Dialer(config.nats)
         self.tenants = [
-            Tenant(self.turn, dialer, config, account, self.instance) for account in config.accounts
+            Tenant(self.scheduler, dialer, config, account, self.instance)
+            for account in config.accounts
         ]
-        self.identities = IdentityPool(self.turn, config, self.tenants)
+        self.identities = IdentityPool(self.scheduler, config, self.tenants)
         self._storage = {tenant: StorageHealth(tenant) for tenant in self.tenants}
         self.counters: dict[str, Counters] = {}
         self.lame_duck = False
         self.stopping = False
-        self.services: dict[str, Service] = {}
+        self.services: dict[str, ProtocolService] = {}
         for protocol in [name for name in _SERVICE_MODULES if getattr(config, name)]:
             counters = self.counters[protocol] = Counters(protocol)
-            core = Core(config, self.turn, self.instance, self.identities, counters)
+            core = GatewayCore(config, self.scheduler, self.instance, self.identities, counters)
             module = importlib.import_module(_SERVICE_MODULES[protocol])
             self.services[protocol] = module.create_service(core)
-        self._listeners = Listeners(self.turn, config)
+        self._listeners = Listeners(self.scheduler, config)
         self._started = False
         self._stop_asked = asyncio.Event()
         self._background_tasks: list[asyncio.Task[object]] = []
-        self._dismissals: dict[Wire, asyncio.Task[object]] = {}
+        self._dismissals: dict[ClientSocket, asyncio.Task[object]] = {}
 
     @property
     def addresses(self) -> dict[str, list[Address]]:
@@ -105,10 +106,10 @@ class Gateway:
                     await self._release_leases()
             await self._close()
             raise
-        self.turn.spawn(self._listeners.run_timeouts())
-        self.turn.spawn(self._watch_outages())
+        self.scheduler.spawn(self._listeners.run_timeouts())
+        self.scheduler.spawn(self._watch_outages())
         self._background_tasks += [
-            self.turn.spawn(self._recheck_tenant(tenant)) for tenant in self.tenants
+            self.scheduler.spawn(self._recheck_tenant(tenant)) for tenant in self.tenants
         ]
         self._started = True
         log.info("ready", extra={"id": self.config.id, "instance": self.instance})
@@ -118,7 +119,7 @@ class Gateway:
             log.info("entering lame duck mode", extra={"seconds": self.config.ldm_duration})
             self.lame_duck = True
             self._listeners.close()
-            self.turn.spawn(self._dismiss_gradually())
+            self.scheduler.spawn(self._dismiss_gradually())
         elif not self._started:
             self.stop()
 
@@ -164,9 +165,9 @@ class Gateway:
             await service.start(tenant)
         tenant.serving = True
         self._background_tasks += [
-            self.turn.spawn(tenant.leases.keep()),
-            self.turn.spawn(self._storage[tenant].keep()),
-            self.turn.spawn(self._sweep_when_due(tenant)),
+            self.scheduler.spawn(tenant.leases.run()),
+            self.scheduler.spawn(self._storage[tenant].run()),
+            self.scheduler.spawn(self._sweep_when_due(tenant)),
         ]
 
     async def _recheck_tenant(self, tenant: Tenant) -> None:
@@ -183,13 +184,13 @@ class Gateway:
                     await service.sweep(tenant)
                 except MqopsError as error:
                     log.warning("sweep failed", extra={"account": tenant.name, "error": str(error)})
-                    self.turn.loop.call_later(5 * RETRY_ACCOUNT_EVERY, due.set)
+                    self.scheduler.loop.call_later(5 * RETRY_ACCOUNT_EVERY, due.set)
 
     async def _watch_outages(self) -> None:
         limit = self.config.nats.outage_limit
 
-        def lost(link: Link) -> bool:
-            return not link.up and self.turn.loop.time() - link.down_since > limit
+        def lost(link: NatsLink) -> bool:
+            return not link.up and self.scheduler.loop.time() - link.down_since > limit
 
         while True:
             await asyncio.sleep(min(1.0, limit / 2))
@@ -197,38 +198,40 @@ class Gateway:
                 if lost(identity.link) or lost(identity.tenant.link):
                     identity.evict_all(Eviction.OUTAGE)
 
-    def _on_admin_request(self, messages: list[Message]) -> None:
+    def _on_admin_request(self, messages: list[NatsMessage]) -> None:
         self.enter_lame_duck()
         for message in messages:
             if message.reply:
                 self.tenants[0].link.publish(message.reply, "", b"", b'{"status":"ok"}')
 
-    def _dismiss(self, wire: Wire) -> None:
+    def _dismiss(self, client_socket: ClientSocket) -> None:
         async def dismiss_and_close() -> None:
             try:
-                if wire.client is not None:
-                    await wire.client.dismiss()
+                if client_socket.client is not None:
+                    await client_socket.client.dismiss()
             finally:
-                wire.close()
+                client_socket.close()
 
-        if wire not in self._dismissals:
-            self._dismissals[wire] = self.turn.spawn(dismiss_and_close())
+        if client_socket not in self._dismissals:
+            self._dismissals[client_socket] = self.scheduler.spawn(dismiss_and_close())
 
     async def _dismiss_gradually(self) -> None:
-        clock = self.turn.loop.time
+        clock = self.scheduler.loop.time
         began, duration = clock(), self.config.ldm_duration
-        wires = list(self._listeners.wires)
-        random.shuffle(wires)
-        for number, wire in enumerate(wires):
-            await asyncio.sleep(max(0.0, began + duration * (number + 0.5) / len(wires) - clock()))
-            self._dismiss(wire)
+        client_sockets = list(self._listeners.client_sockets)
+        random.shuffle(client_sockets)
+        for number, client_socket in enumerate(client_sockets):
+            await asyncio.sleep(
+                max(0.0, began + duration * (number + 0.5) / len(client_sockets) - clock())
+            )
+            self._dismiss(client_socket)
         await asyncio.sleep(max(0.0, began + duration - clock()))
         self.stop()
 
     async def _shut_down(self) -> None:
         self._listeners.close()
-        for wire in list(self._listeners.wires):
-            self._dismiss(wire)
+        for client_socket in list(self._listeners.client_sockets):
+            self._dismiss(client_socket)
         if self._dismissals:
             await asyncio.wait(self._dismissals.values())
         await asyncio.sleep(0)  # each client hears that it is lost
@@ -246,10 +249,10 @@ class Gateway:
 
     async def _close(self) -> None:
         self._listeners.close()
-        for wire in list(self._listeners.wires):
-            wire.abort()
+        for client_socket in list(self._listeners.client_sockets):
+            client_socket.abort()
         await asyncio.sleep(0)
-        await self.turn.cancel_all()
+        await self.scheduler.cancel_all()
         for tenant in self.tenants:
             tenant.link.close()
         await asyncio.sleep(0)

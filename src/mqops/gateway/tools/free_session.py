@@ -4,11 +4,11 @@ import secrets
 from dataclasses import dataclass
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.scheduling import Turn
-from mqops.gateway.common.stalls import Pulse
+from mqops.gateway.common.scheduling import Scheduler
+from mqops.gateway.common.stalls import StallDetector
 from mqops.gateway.config.model import Account, GatewayConfig
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.support.errors import NotFoundError, UsageError
 
@@ -35,22 +35,22 @@ async def free_client_id(
         raise UsageError(
             "the client id is not UTF-8 text", suggestion="Copy it from the gateway's log."
         ) from None
-    turn, counters = Turn(), Counters()
+    scheduler, counters = Scheduler(), Counters()
     tenant = Tenant(
-        turn, Dialer(config.nats), config, _chosen(config, account), secrets.token_hex(8)
+        scheduler, Dialer(config.nats), config, _chosen(config, account), secrets.token_hex(8)
     )
     try:
         await tenant.connect()
         if account and tenant.name != account:
             raise _unknown_account(config, f'no account "{account}"')
         await tenant.inspect()
-        registry = Registry(tenant, config.mqtt.limits, counters, Pulse())
-        registry.undertaker.counting_time = None
+        registry = SessionRegistry(tenant, config.mqtt.limits, counters, StallDetector())
+        registry.reaper.counting_time = None
         record = await registry.free(client_id)
         registry.usage.tell_peers()
         await tenant.link.barrier()
     finally:
-        await turn.cancel_all()
+        await scheduler.cancel_all()
         tenant.link.close()
     if record is None:
         raise NotFoundError(

@@ -43,7 +43,7 @@ class AuditLog:
     def append(self, event: Mapping[str, object]) -> None:
         """Adds an event to the chain. It is on disk when this returns; LocalIOError if not."""
         path = self._files.active
-        with files.locked(path), files.translating(f"write the audit log {path}"):
+        with files.locked(path), files.io_errors(f"write the audit log {path}"):
             key, link = self._resume()
             if not os.path.lexists(self._files.marker):
                 os.close(files.open_private(self._files.marker, os.O_WRONLY | os.O_CREAT))

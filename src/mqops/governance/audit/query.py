@@ -28,7 +28,7 @@ class _QueriedFields(msgspec.Struct, rename="camel", gc=False):
 
 
 @dataclass(frozen=True)
-class Filter:
+class AuditFilter:
     """Selects events. Each field that is not empty must match: exactly, but for `reason`."""
 
     since: datetime | None = None
@@ -63,13 +63,13 @@ class QueryResult:
     truncated: bool
 
 
-def query(path: Path, wanted: Filter, limit: int) -> QueryResult:
+def query(path: Path, wanted: AuditFilter, limit: int) -> QueryResult:
     """The newest `limit` events that match, oldest first. A `limit` of 0 means all."""
     decode = msgspec.json.Decoder(_QueriedFields).decode
     newest: collections.deque[bytes] = collections.deque(maxlen=limit or None)
     matched = malformed = 0
     for part in LogFiles(path).all():
-        with files.translating(f"read the audit log {part}"), part.open("rb") as stream:
+        with files.io_errors(f"read the audit log {part}"), part.open("rb") as stream:
             for line in filter(bytes.strip, lines_of(stream)):
                 try:
                     if wanted.accepts(decode(line)) and line.decode():

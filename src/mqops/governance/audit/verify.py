@@ -232,7 +232,7 @@ def _missing(first: int, last: int) -> str:
 def verify(path: Path, witnesses: Sequence[Path] = ()) -> Verification:
     """Verifies a log. `witnesses` are files that only a command audited in it leaves behind."""
     log = LogFiles(path)
-    with files.translating(f"read the audit log {path}"), contextlib.ExitStack() as stack:
+    with files.io_errors(f"read the audit log {path}"), contextlib.ExitStack() as stack:
         # Writers wait only while we note where the log ends. A read-only copy has no writers.
         writable = os.access(path.parent, os.W_OK) and files.lock_path(path).exists()
         with files.locked(path) if writable else contextlib.nullcontext():

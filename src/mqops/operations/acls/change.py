@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from msgspec import structs
 
 from mqops.brokers.capabilities import AclImplier, AclManager, GrantChecker
-from mqops.brokers.model import AclBinding, Advice
+from mqops.brokers.model import AclBinding, Preflight
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
@@ -246,7 +246,7 @@ class ChangeAcls(Request, frozen=True, tag="acl change"):
                 )
             ],
             apply,
-            Advice(warnings=(unchanged,) * (not changed and bool(revoke)) + tuple(still)),
+            Preflight(warnings=(unchanged,) * (not changed and bool(revoke)) + tuple(still)),
             Undo("exact", "", ChangeAcls(tuple(remove), tuple(add)) if changed else None),
             lambda: ("ACLBinding", result),
         )

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.engine.audit import AuditFields, PrunedFiles
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
@@ -74,7 +74,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
         def apply() -> Applied:
             foreign = through and not ours
             noted = _noted_in(path, invocation, record) if foreign else contextlib.nullcontext()
-            with noted, files.locked(path), files.translating(f"prune {path}"):
+            with noted, files.locked(path), files.io_errors(f"prune {path}"):
                 for file in doomed:
                     file.unlink()
             return Applied(
@@ -91,7 +91,7 @@ class PruneAudit(Request, frozen=True, tag="audit prune"):
             ),
             [WriteTarget.local(AUDIT_PRUNE, invocation.store.guarded(), None)],
             apply,
-            Advice(damage[:5]),
+            Preflight(damage[:5]),
             dry_result=lambda: ("AuditPruneResult", result),
             audit=AuditFields(audit_prune=record if ours and names else None),
         )

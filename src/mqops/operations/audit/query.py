@@ -92,7 +92,9 @@ def _command(
                 f"--{name} is empty", suggestion="If it came from a variable, check that it is set."
             )
     wanted = {name: value for name, value in wanted.items() if value}
-    found = querying.query(log_path(terminal.invocation, path), querying.Filter(**wanted), limit)
+    found = querying.query(
+        log_path(terminal.invocation, path), querying.AuditFilter(**wanted), limit
+    )
     data = {
         "apiVersion": AUDIT_API_VERSION,
         "events": found.events,

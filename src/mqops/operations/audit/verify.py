@@ -25,7 +25,7 @@ def verify_log(invocation: Invocation, path: Path) -> Verification:
         paths.used_plans,
         paths.import_journals,
         paths.allowed_programs,
-        paths.contacts,
+        paths.known_clusters,
     )
     return verify(path, left_by_audited_commands if path == paths.audit_log else ())
 

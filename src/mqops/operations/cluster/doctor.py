@@ -21,8 +21,8 @@ from mqops.contexts.binding import GIVEN_FOR
 from mqops.contexts.credentials import PLAIN
 from mqops.contexts.credentials.keeper import store_named_by
 from mqops.contexts.model import Context
-from mqops.contexts.settings import connection_settings, held, plain_values
-from mqops.contexts.showing import HIDDEN, known_document, shown_cells
+from mqops.contexts.settings import connection_settings, non_secret_values, values_of_kind
+from mqops.contexts.showing import HIDDEN, known_document, redacted_cells
 from mqops.engine.audit import AuditRecorder
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult
@@ -117,7 +117,7 @@ def _failed(name: str, error: MqopsError) -> DoctorCheck:
 
 def _file_modes(invocation: Invocation) -> Iterator[DoctorCheck]:
     paths = invocation.paths
-    with files.translating(f"look into {paths.directory}"):
+    with files.io_errors(f"look into {paths.directory}"):
         inside = sorted(paths.directory.iterdir()) if paths.directory.exists() else []
         own = dict.fromkeys([paths.directory, *inside, paths.config, *paths.pin_files])
         present = [path for path in own if path.exists()]
@@ -158,8 +158,8 @@ def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
         if not flag.endswith("-cert") and not system.is_private(path.stat()):
             message = f"the key {path} is open to other users"
             yield DoctorCheck("credentials", "warning", message, f"Run: chmod 600 {path}")
-    stores = {store_named_by(value) for _, value in held(context, "secret")}
-    if PLAIN in stores or HIDDEN in str(shown_cells(context)):
+    stores = {store_named_by(value) for _, value in values_of_kind(context, "secret")}
+    if PLAIN in stores or HIDDEN in str(redacted_cells(context)):
         fix = f"Run: mqgov ctx migrate-credentials --context {context.name} --dry-run"
         yield DoctorCheck(
             "credentials", "warning", f"a secret lies in clear in {context.source}", fix
@@ -173,7 +173,7 @@ def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
 
 def _named_files(context: Context) -> list[tuple[str, Path]]:
     named = [each for each in connection_settings(context.backend) if each.kind == "file"]
-    values = plain_values(context, named)
+    values = non_secret_values(context, named)
     return [(s.flag, Path(str(values[s.key])).expanduser()) for s in named if s.key in values]
 
 

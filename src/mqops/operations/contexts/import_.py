@@ -7,14 +7,14 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.backend import SettingValue
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.brokers.registry import backend_spec
-from mqops.contexts.binding import keep_bindings
+from mqops.contexts.binding import keep_secret_endpoints
 from mqops.contexts.credentials import PLAIN, STORES, VAULT, keeper
 from mqops.contexts.exchange import exports
-from mqops.contexts.logins import lift_logins, without_login
+from mqops.contexts.logins import extract_logins, without_login
 from mqops.contexts.model import Context
-from mqops.contexts.settings import CREDENTIAL_BACKEND, held, settings_of
+from mqops.contexts.settings import CREDENTIAL_BACKEND, settings_of, values_of_kind
 from mqops.contexts.showing import HIDDEN
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
@@ -25,7 +25,7 @@ from mqops.operations.contexts.revisions import Revision, plan_revisions, revisi
 from mqops.operations.shared import flags
 from mqops.support import files
 from mqops.support.errors import UsageError
-from mqops.support.redaction import REDACTED, remember
+from mqops.support.redaction import REDACTED, register_secret
 from mqops.support.text import join_words
 
 CTX_IMPORT = context_change(
@@ -83,7 +83,7 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
             revisions,
             f"{join_words(names)} will be imported from {path}",
             Applied(f"Imported {join_words(names)}", "ContextImportResult", result),
-            Advice(warnings=tuple(warnings)),
+            Preflight(warnings=tuple(warnings)),
             {"sha256 of the input": hashlib.sha256(data).hexdigest()},
         )
 
@@ -94,17 +94,17 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
                 f"there is already a context {context.name!r}",
                 suggestion="Choose another name with --rename, or replace it with --force.",
             )
-        settings = lift_logins(context.backend, _unredacted(before, context, warnings))
+        settings = extract_logins(context.backend, _unredacted(before, context, warnings))
         if self.store:
             settings[CREDENTIAL_BACKEND] = self.store
         draft = structs.replace(context, settings=settings)
         secrets = {
-            setting.key: partial(str, remember(value))
-            for setting, value in held(draft, "secret")
+            setting.key: partial(str, register_secret(value))
+            for setting, value in values_of_kind(draft, "secret")
             if keeper.store_named_by(value) == PLAIN
         }
         given = [key for key in secrets if context.settings.get(key) != HIDDEN]
-        return revision_with_secrets(before, keep_bindings(before, draft, given), secrets)
+        return revision_with_secrets(before, keep_secret_endpoints(before, draft, given), secrets)
 
 
 def _is_redacted(context: Context) -> bool:

@@ -1,11 +1,11 @@
 """`ctx list` and `ctx current`: show contexts, without their secrets."""
 
-from mqops.brokers.registry import BACKENDS
+from mqops.brokers.registry import BUILT_IN_BACKENDS
 from mqops.contexts.credentials import PLAIN
 from mqops.contexts.credentials.keeper import usable_stores
-from mqops.contexts.model import SANDBOX, Context, Policy
+from mqops.contexts.model import SANDBOX, Context, ContextPolicy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
-from mqops.contexts.showing import shown_cells, shown_document
+from mqops.contexts.showing import redacted_cells, redacted_document
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import Listing, listing
 from mqops.engine.terminal import Terminal
@@ -35,7 +35,7 @@ _UNSET: dict[str, object] = {"list": None, "switch": False, "number": 0}
 
 def context_item(context: Context, *, current: bool) -> ContextItem:
     """A context as JSON, with the keys of every backend, so that a script need not test for one."""
-    shown, policy = shown_document(context), context.policy
+    shown, policy = redacted_document(context), context.policy
     item: ContextItem = {
         "name": context.name,
         "current": current,
@@ -46,7 +46,11 @@ def context_item(context: Context, *, current: bool) -> ContextItem:
         "password": "",
         CREDENTIAL_BACKEND: shown.get(CREDENTIAL_BACKEND, PLAIN),
     }
-    for setting in (each for backend in BACKENDS for each in connection_settings(backend)):
+    for setting in (
+        each
+        for backend in (*BUILT_IN_BACKENDS, context.backend)
+        for each in connection_settings(backend)
+    ):
         if setting.kind == "secret":
             item[f"{setting.key}Set"] = setting.key in shown
         elif setting.kind != "file":
@@ -87,7 +91,7 @@ def current_context(invocation: Invocation) -> Context:
             "no context is chosen", suggestion="Choose one with: mqgov ctx use NAME (or sandbox)"
         )
     if config.current == SANDBOX:
-        return Context(SANDBOX, "nats", policy=Policy(reveal=True))
+        return Context(SANDBOX, "nats", policy=ContextPolicy(reveal=True))
     return config.named(config.current)
 
 
@@ -98,5 +102,5 @@ def _current_command(terminal: Terminal) -> None:
     item = context_item(context, current=True)
     if terminal.format == "json":
         item["credentialBackends"] = usable_stores(terminal.invocation.options.timeout)
-    pairs = [("name", context.name), *shown_cells(context).items()]
+    pairs = [("name", context.name), *redacted_cells(context).items()]
     terminal.show("ContextItem", item, lambda: terminal.fields(pairs))

@@ -7,9 +7,9 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.contexts.credentials import ENCRYPTED_FILE, PLAIN, STORES, keeper
-from mqops.contexts.logins import lift_logins
+from mqops.contexts.logins import extract_logins
 from mqops.contexts.model import Context
-from mqops.contexts.settings import CREDENTIAL_BACKEND, held
+from mqops.contexts.settings import CREDENTIAL_BACKEND, values_of_kind
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.terminal import Terminal
@@ -18,9 +18,9 @@ from mqops.governance.risk import R1, Action
 from mqops.operations.contexts.flags import context_change
 from mqops.operations.contexts.revisions import (
     Revision,
-    keeper_of,
     plan_revisions,
     revision_with_secrets,
+    secret_store_of,
 )
 from mqops.support.text import plural
 
@@ -66,11 +66,11 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
     def _revision(self, invocation: Invocation, before: Context) -> Revision | None:
         settings = before.settings
         if self.source == PLAIN:
-            settings = lift_logins(before.backend, settings)
+            settings = extract_logins(before.backend, settings)
         draft = structs.replace(before, settings=settings | {CREDENTIAL_BACKEND: self.to})
         secrets = {
-            setting.key: partial(keeper_of(invocation).reveal, draft, setting)
-            for setting, value in held(draft, "secret")
+            setting.key: partial(secret_store_of(invocation).reveal, draft, setting)
+            for setting, value in values_of_kind(draft, "secret")
             if keeper.store_named_by(value) == self.source != self.to
         }
         return (

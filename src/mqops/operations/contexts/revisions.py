@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import structs
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
-from mqops.contexts.binding import withheld
-from mqops.contexts.checking import check_revision, missing_address
+from mqops.contexts.binding import withheld_secret_warnings
+from mqops.contexts.checking import address_error, validate_change
 from mqops.contexts.connecting import configured_addresses
 from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
-from mqops.contexts.credentials.keeper import Keeper, SecretChange
+from mqops.contexts.credentials.keeper import SecretChange, SecretStore
 from mqops.contexts.model import Context
-from mqops.contexts.settings import CREDENTIAL_BACKEND, held, programs_of, secret_settings
-from mqops.contexts.showing import digest_of, shown_cells
+from mqops.contexts.settings import CREDENTIAL_BACKEND, programs_of, secret_settings, values_of_kind
+from mqops.contexts.showing import digest_of, redacted_cells
 from mqops.contexts.store import ContextStore
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
@@ -40,7 +40,7 @@ class Revision:
     forget_cluster: bool = False
 
     def rows(self) -> Iterator[tuple[str, ...]]:
-        before, after = shown_cells(self.before), shown_cells(self.after)
+        before, after = redacted_cells(self.before), redacted_cells(self.after)
         for key in before | after:
             if before.get(key) != after.get(key) or key in self.secrets:
                 renewed = "a new value " * (key in self.secrets)
@@ -58,7 +58,7 @@ def revision_with_secrets(before: Context | None, draft: Context, secrets: Secre
             suggestion="Add --credential-backend with keychain, encrypted-file or vault. "
             "Or leave the secret out, and set MQGOV_PASSWORD when you run a command.",
         )
-    if store == VAULT and not keeper.vault_secret_of(draft):
+    if store == VAULT and not keeper.vault_path_of(draft):
         raise UsageError(
             f"the context {draft.name!r} names no secret in Vault", suggestion="Add --vault-path."
         )
@@ -67,8 +67,8 @@ def revision_with_secrets(before: Context | None, draft: Context, secrets: Secre
     return Revision(draft.name, before, after, secrets)
 
 
-def keeper_of(invocation: Invocation) -> Keeper:
-    return Keeper(invocation.paths, invocation.options.timeout, invocation.ask_secret)
+def secret_store_of(invocation: Invocation) -> SecretStore:
+    return SecretStore(invocation.paths, invocation.options.timeout, invocation.ask_secret)
 
 
 def plan_revisions(
@@ -77,11 +77,11 @@ def plan_revisions(
     revisions: Sequence[Revision],
     summary: str,
     done: Applied,
-    advice: Advice | None = None,
+    preflight: Preflight | None = None,
     facts: Mapping[str, str] | None = None,
 ) -> Plan:
     for revision in revisions:
-        check_revision(invocation.store, revision.before, revision.after)
+        validate_change(invocation.store, revision.before, revision.after)
     guards = _guards(invocation.store, revisions)
     rows = tuple(row for revision in revisions for row in revision.rows())
     held_still = {
@@ -89,8 +89,11 @@ def plan_revisions(
         **{f"context {each.name}": digest_of(each.before) for each in revisions},
         **(facts or {}),
     }
-    advice = advice or Advice()
-    warnings = (*advice.warnings, *(w for each in revisions for w in _warnings(invocation, each)))
+    preflight = preflight or Preflight()
+    warnings = (
+        *preflight.warnings,
+        *(w for each in revisions for w in _warnings(invocation, each)),
+    )
 
     def apply() -> Applied:
         left_over = _save(invocation, revisions, guards)
@@ -103,16 +106,16 @@ def plan_revisions(
         Effect(summary, ("CONTEXT", "KEY", "BEFORE", "AFTER"), rows, held_still),
         [WriteTarget.local(request.subject()[0], guards, context)],
         apply,
-        structs.replace(advice, warnings=warnings),
+        structs.replace(preflight, warnings=warnings),
         Undo(note="but 'ctx set' can put back all except an old secret"),
     )
 
 
 def _warnings(invocation: Invocation, revision: Revision) -> Iterator[str]:
-    if revision.after and (problem := missing_address(revision.after)):
+    if revision.after and (problem := address_error(revision.after)):
         yield f"As it stands, {revision.name} reaches no broker: {problem}"
     if revision.after:
-        yield from withheld(revision.after)
+        yield from withheld_secret_warnings(revision.after)
     roles = revision.after.policy.roles if revision.after else {}
     changed = revision.before is None or revision.before.policy.roles != roles
     if roles and changed and roles.get(invocation.operator) != "admin":
@@ -125,7 +128,7 @@ def _warnings(invocation: Invocation, revision: Revision) -> Iterator[str]:
 def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]:
     """The guarded contexts whose present policy these revisions must pass."""
     afters = [each.after for each in revisions if each.after]
-    borrowed = set(filter(None, map(keeper.vault_secret_of, afters)))
+    borrowed = set(filter(None, map(keeper.vault_path_of, afters)))
     programs = {program for each in revisions for program in _new_programs(store, each)}
     if any(program != redact(program) or not program.isprintable() for program in programs):
         raise UsageError(
@@ -135,9 +138,9 @@ def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]
     befores = [each.before for each in revisions]
     return [
         _with_runnable_validator(store, context)
-        for context in store.everywhere()
+        for context in store.all_contexts()
         if context.policy.guarded
-        and (programs or context in befores or keeper.vault_secret_of(context) in borrowed)
+        and (programs or context in befores or keeper.vault_path_of(context) in borrowed)
     ]
 
 
@@ -158,7 +161,7 @@ def _save(
     invocation: Invocation, revisions: Sequence[Revision], guards: list[Context]
 ) -> list[str]:
     """Stores the secrets and the contexts. Returns what could not be tidied away afterwards."""
-    store, secrets = invocation.store, keeper_of(invocation)
+    store, secrets = invocation.store, secret_store_of(invocation)
     changes = [
         SecretChange(each.after, secret_settings(each.after.backend)[key], fetch())
         for each in revisions
@@ -189,7 +192,7 @@ def _addresses(context: Context) -> list[str]:
     return configured_addresses(context, variables=False)
 
 
-def _tidy(store: ContextStore, secrets: Keeper, revision: Revision) -> Iterator[str]:
+def _tidy(store: ContextStore, secrets: SecretStore, revision: Revision) -> Iterator[str]:
     before, after = revision.before, revision.after
     try:
         if after:
@@ -197,12 +200,12 @@ def _tidy(store: ContextStore, secrets: Keeper, revision: Revision) -> Iterator[
                 store.allow_program(after, program)
         stays = before and after and _addresses(before) == _addresses(after)
         if (context := before or after) and (revision.forget_cluster or not stays):
-            clusters.forget_contacts(store, context)
+            clusters.forget_clusters(store, context)
     except MqopsError as error:
         yield f"The records beside {revision.name} are not up to date: {error}"
     if before is None:
         return
-    for setting, reference in held(before, "secret"):
+    for setting, reference in values_of_kind(before, "secret"):
         # Others may share a secret in Vault, so it is never removed.
         ours = keeper.store_named_by(reference) in (KEYCHAIN, ENCRYPTED_FILE)
         if ours and not (after and after.settings.get(setting.key) == reference):

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 from msgspec import field, structs
 
 from mqops.brokers.backend import Setting, SettingValue
-from mqops.brokers.model import Advice
-from mqops.brokers.registry import BACKENDS, backend_spec
+from mqops.brokers.model import Preflight
+from mqops.brokers.registry import backend_names, backend_spec
 from mqops.contexts import document, settings
-from mqops.contexts.binding import keep_bindings
-from mqops.contexts.clusters import has_met
+from mqops.contexts.binding import keep_secret_endpoints
+from mqops.contexts.clusters import is_cluster_known
 from mqops.contexts.connecting import secret_from_variables
 from mqops.contexts.credentials import VAULT, keeper
-from mqops.contexts.logins import lift_logins
+from mqops.contexts.logins import extract_logins
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
 from mqops.engine.invocation import Invocation
@@ -28,7 +28,7 @@ from mqops.operations.contexts.list import context_item
 from mqops.operations.contexts.revisions import plan_revisions, revision_with_secrets
 from mqops.operations.contexts.set_flags import setting_flags, typed_values
 from mqops.support.errors import LocalIOError, UsageError
-from mqops.support.redaction import remember
+from mqops.support.redaction import register_secret
 from mqops.support.text import join_words
 
 CTX_SET = context_change(
@@ -66,7 +66,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
         before = config.contexts.get(self.name)
         self._check_keys()
         kept = self._kept(before)
-        draft = keep_bindings(before, self._draft(kept, config.path), self._renewed(kept))
+        draft = keep_secret_endpoints(before, self._draft(kept, config.path), self._renewed(kept))
         secrets = [settings.secret_settings(self.backend)[key] for key in self.secrets]
         fetchers = {each.key: partial(_new_secret, invocation, self.name, each) for each in secrets}
         revision = replace(
@@ -81,7 +81,9 @@ class SetContext(Request, tag="ctx set", frozen=True):
         warnings = _dropped(before, kept, self.values)
         verb = "changed" if before else "created"
         sentence = f"The context {self.name} is {verb}"
-        if draft.policy.guarded and (self.forget_cluster or not has_met(invocation.store, draft)):
+        if draft.policy.guarded and (
+            self.forget_cluster or not is_cluster_known(invocation.store, draft)
+        ):
             sentence += ". So that it guards every address of its cluster, run: "
             sentence += f"mqgov ctx test {self.name}"
         item = context_item(revision.after, current=config.current == self.name)
@@ -91,7 +93,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
             [revision],
             f"The context {self.name} will be {verb}",
             Applied(sentence, "ContextItem", item),
-            Advice(blockers=tuple(blockers), warnings=tuple(warnings)),
+            Preflight(blockers=tuple(blockers), warnings=tuple(warnings)),
         )
 
     def _check_keys(self) -> None:
@@ -106,7 +108,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
             self.values.keys() - (keys - {"backend", "roles"})
             or set(self.secrets) - secret.keys()
             or any(map(self.values.get, secret))
-            or lift_logins(self.backend, self.values) != self.values
+            or extract_logins(self.backend, self.values) != self.values
         ):
             raise UsageError(
                 f"this change holds a secret, or a key that a {self.backend} context lacks",
@@ -154,7 +156,7 @@ def backend_for(invocation: Invocation, name: str, typed: str | None) -> str:
     if not backend:
         raise UsageError(
             f"there is no context {name!r} yet, so --backend is needed",
-            suggestion=f"Choose one of: {', '.join(BACKENDS)}.",
+            suggestion=f"Choose one of: {', '.join(backend_names())}.",
         )
     return backend_spec(backend).name
 
@@ -163,10 +165,10 @@ def set_context(
     invocation: Invocation, name: str, backend: str, values: dict[str, SettingValue]
 ) -> SetContext:
     """The request for `values`, whose secrets are set aside in the invocation."""
-    values = lift_logins(backend, values)
+    values = extract_logins(backend, values)
     secrets = [key for key in settings.secret_settings(backend) if values.get(key)]
     for key in secrets:
-        invocation.new_secrets[name, key] = remember(str(values.pop(key)))
+        invocation.new_secrets[name, key] = register_secret(str(values.pop(key)))
     return SetContext(name, backend, values, tuple(secrets))
 
 

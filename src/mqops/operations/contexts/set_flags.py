@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mqops.brokers.backend import Setting, SettingValue, plugin_error
-from mqops.brokers.registry import BACKENDS, backend_names, backend_spec
+from mqops.brokers.registry import BUILT_IN_BACKENDS, backend_names, backend_spec
 from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
-from mqops.contexts.settings import COMMON, connection_settings, settings_of, typed
+from mqops.contexts.settings import COMMON_SETTINGS, connection_settings, parse_value, settings_of
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, FlagParameter
 from mqops.support import files
@@ -55,11 +55,11 @@ def _flags(setting: Setting, text: str) -> Iterator[FlagParameter]:
 
 def refuse_clash(backend: str, global_flags: Collection[str]) -> None:
     """Refuses a plug-in that takes a flag or key of mqgov's, or gives a flag another kind."""
-    if backend in BACKENDS:
+    if backend in BUILT_IN_BACKENDS:
         return
     spec, names = backend_spec(backend), backend_names()
     taken = {*global_flags, "--help", *_OWN_FLAGS, *KEYS_OF_EVERY_CONTEXT}
-    taken |= {name for each in (*_POLICY, *COMMON) for name in (each.flag, each.key)}
+    taken |= {name for each in (*_POLICY, *COMMON_SETTINGS) for name in (each.flag, each.key)}
     earlier = [each for name in names[: names.index(backend)] for each in connection_settings(name)]
     for setting in spec.settings:
         kinds = {setting.kind, *(each.kind for each in earlier if each.flag == setting.flag)}
@@ -70,7 +70,7 @@ def refuse_clash(backend: str, global_flags: Collection[str]) -> None:
 
 def setting_flags(words: Sequence[str], global_flags: Collection[str]) -> list[FlagParameter]:
     """The flags for this line. Plug-ins are slow to find, so only help or an unknown flag does."""
-    built_in = _flags_of(BACKENDS)
+    built_in = _flags_of(BUILT_IN_BACKENDS)
     known = {*global_flags, *_OWN_FLAGS, *(each.flag.spelling for each in built_in)}
     if {word.partition("=")[0] for word in words if word[:2] in ("--", "-h")} <= known:
         return built_in
@@ -97,7 +97,7 @@ def _flags_of(backends: Iterable[str]) -> list[FlagParameter]:
             meanings[setting.help].append(backend)
         text = " ".join(f"[{', '.join(names)}] {meaning}" for meaning, names in meanings.items())
         described.append((setting, text))
-    described += [(setting, setting.help) for setting in COMMON]
+    described += [(setting, setting.help) for setting in COMMON_SETTINGS]
     return [each for setting, text in described for each in _flags(setting, text)]
 
 
@@ -143,10 +143,10 @@ def _value(terminal: Terminal, setting: Setting, given: str | bool) -> SettingVa
         if setting.key == "ticketValidator":
             return _program(given)
         if setting.key == "revealPolicy":
-            return typed("switch", given)
+            return parse_value("switch", given)
         if setting.kind == "file":
             return str(Path(given).expanduser().absolute())
-        return given if setting.key == "ticketPattern" else typed(setting.kind, given)
+        return given if setting.key == "ticketPattern" else parse_value(setting.kind, given)
     except ValueError as error:
         problem = "is not UTF-8 text" if isinstance(error, UnicodeError) else error
         raise UsageError(f"{setting.flag} {problem}", suggestion=setting.help) from None
@@ -161,6 +161,6 @@ def _program(name: str) -> str:
 
 
 def _approvers(path: Path) -> str:
-    from mqops.contexts.approvers import checked_approvers
+    from mqops.contexts.approvers import parse_approvers
 
-    return checked_approvers(files.read_text(path), str(path))
+    return parse_approvers(files.read_text(path), str(path))

@@ -6,8 +6,16 @@ import hashlib
 import itertools
 from collections.abc import Callable, Generator, Sequence
 
-from mqops.brokers.capabilities import DlqReader, LetterRemover
-from mqops.brokers.model import Count, Cut, DeadLetter, Dlq, Message, PartitionId, Purged
+from mqops.brokers.capabilities import DeadLetterRemover, DlqReader
+from mqops.brokers.model import (
+    Count,
+    DeadLetter,
+    Dlq,
+    Message,
+    PartitionId,
+    PurgeCounts,
+    PurgeRange,
+)
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.dlq.filters import LetterFilter
 from mqops.operations.shared.accounting import accounting
@@ -27,7 +35,11 @@ class LetterSelection:
     """The letters that match now; with `planned`, only as many as those cuts had."""
 
     def __init__(
-        self, cluster: ClusterHandle, dlq: Dlq, wanted: LetterFilter, planned: Sequence[Cut] | None
+        self,
+        cluster: ClusterHandle,
+        dlq: Dlq,
+        wanted: LetterFilter,
+        planned: Sequence[PurgeRange] | None,
     ) -> None:
         self._cluster, self._dlq, self._wanted = cluster, dlq, wanted
         self._chosen = collections.Counter[tuple[PartitionId | None, bytes]]()
@@ -42,16 +54,16 @@ class LetterSelection:
                     self._chosen[_identity(message)] += 1
                     self.tally.add(message)
 
-    def cuts(self) -> tuple[Cut, ...]:
+    def cuts(self) -> tuple[PurgeRange, ...]:
         counts = sorted(self._counts.items(), key=lambda pair: str(pair[0]).zfill(10))
-        return tuple(Cut(key, None, None, Count(count)) for key, count in counts)
+        return tuple(PurgeRange(key, None, None, Count(count)) for key, count in counts)
 
     def messages(self) -> Generator[Message, None, None]:
         with contextlib.closing(self._letters()) as letters:
             yield from (letter.message for letter in filter(self._chooser(), letters))
 
-    def remove(self) -> Purged:
-        remover = self._cluster.use(LetterRemover, "remove single dead letters")
+    def remove(self) -> PurgeCounts:
+        remover = self._cluster.use(DeadLetterRemover, "remove single dead letters")
         total, removed = self.tally.count, BodyTally()
 
         def failure(cause: str | None) -> PartialFailureError:
@@ -69,7 +81,7 @@ class LetterSelection:
                 with contextlib.closing(letters):
                     for letter in itertools.islice(letters, total):
                         removed.add(letter.message)
-        return Purged(Count(total))
+        return PurgeCounts(Count(total))
 
     def _chooser(self) -> Callable[[DeadLetter], bool]:
         """Says yes once to each chosen letter, and so never to one that arrived since."""

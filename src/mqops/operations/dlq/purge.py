@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Count, Cut, Dlq, Message, PurgePreview, Span
+from mqops.brokers.model import Count, Dlq, Message, PurgePreview, PurgeRange, Span
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
@@ -59,7 +59,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
     source: str | None = None
     group: str | None = None
     backup: str | None = None
-    cuts: tuple[Cut, ...] | None = None
+    cuts: tuple[PurgeRange, ...] | None = None
     reason: str | None = None
     key_sha256: str | None = None
 
@@ -105,7 +105,7 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
 
     def _plan_some(self, invocation: Invocation, dlq: Dlq, wanted: LetterFilter) -> Plan:
         cluster, whose = invocation.cluster, f"{whose_letters(dlq)}{wanted}"
-        if not cluster.optional(can.LetterRemover):
+        if not cluster.optional(can.DeadLetterRemover):
             raise UsageError(
                 f"the {cluster.context.backend} backend cannot purge only the letters{whose}",
                 cause="its DLQ is a log, which can only be taken from the front",
@@ -132,8 +132,8 @@ class PurgeDlq(Request, frozen=True, tag="dlq purge"):
 
 
 def _without_new_arrivals(
-    cluster: ClusterHandle, dlq: Dlq, present: Sequence[Cut], planned: Sequence[Cut]
-) -> tuple[Cut, ...]:
+    cluster: ClusterHandle, dlq: Dlq, present: Sequence[PurgeRange], planned: Sequence[PurgeRange]
+) -> tuple[PurgeRange, ...]:
     """The present cuts, less the letters that arrived after the planned ones."""
     ends = {cut.partition: cut.end for cut in planned}
     kept = []
@@ -144,7 +144,7 @@ def _without_new_arrivals(
             continue
         span = Span(cut.partition, cut.start, max(cut.start, end))
         counts = cluster.use(can.LogReader, "count messages").count(dlq.topic, [span], True)
-        kept.append(Cut(span.partition, span.start, span.end, counts[0]))
+        kept.append(PurgeRange(span.partition, span.start, span.end, counts[0]))
     return tuple(kept)
 
 

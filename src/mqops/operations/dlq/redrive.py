@@ -9,8 +9,14 @@ from typing import Annotated
 
 from msgspec import structs
 
-from mqops.brokers.capabilities import DlqReader, LetterChecker, LetterCopier, Redrive, Redriver
-from mqops.brokers.model import Advice, Count, DeadLetter, Dlq, Message, Span, Topic
+from mqops.brokers.capabilities import (
+    DeadLetterChecker,
+    DeadLetterCopier,
+    DlqReader,
+    RedriveJob,
+    Redriver,
+)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
@@ -88,7 +94,7 @@ class _Selection:
     targets: collections.Counter[str] = field(default_factory=collections.Counter)
     extents: Extents = field(default_factory=Extents)
     tally: BodyTally = field(default_factory=BodyTally)
-    advice: Advice = field(default_factory=Advice)
+    preflight: Preflight = field(default_factory=Preflight)
 
     def add(self, letter: DeadLetter, target: str) -> None:
         self.targets[target] += 1
@@ -101,8 +107,8 @@ class _TargetCheck:
 
     def __init__(self, cluster: ClusterHandle, topic: Topic) -> None:
         self._topic = topic
-        self._checker = cluster.optional(LetterChecker)
-        self._copier = cluster.optional(LetterCopier)
+        self._checker = cluster.optional(DeadLetterChecker)
+        self._copier = cluster.optional(DeadLetterCopier)
         self._inspection = FitCheck(cluster, topic, None)
         self._forecast = CapacityForecast(cluster, topic)
 
@@ -119,8 +125,8 @@ class _TargetCheck:
         for _ in range(count):
             self._forecast.add(Message())
 
-    def advice(self) -> Advice:
-        return self._inspection.advice + self._forecast.for_move()
+    def preflight(self) -> Preflight:
+        return self._inspection.preflight + self._forecast.for_move()
 
 
 class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
@@ -221,8 +227,8 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             ),
             [WriteTarget.on(cluster, DLQ_REDRIVE, [dlq.topic, *targets.values()])],
             apply,
-            Advice(warnings=remaining_notes(left))
-            + chosen.advice
+            Preflight(warnings=remaining_notes(left))
+            + chosen.preflight
             + redriver.check_redrive(dlq, list(targets.values()))
             + cluster.unknown_features.block_removal([dlq.topic.name, *targets]),
             dry_result=lambda: ("DLQRedriveResult", result(chosen.tally)),
@@ -269,7 +275,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             chosen.targets[self.target] = min(self.count, held)
             check_of(self.target).add_unseen(chosen.targets[self.target])
         for target in chosen.targets:
-            chosen.advice += check_of(target).advice()
+            chosen.preflight += check_of(target).preflight()
         return chosen
 
     def _consider(self, letter: DeadLetter, chosen: _Selection, selective: bool) -> None:
@@ -278,7 +284,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
         elif self.target is None and letter.origin is None:
             nameless = "some letters do not say where they came from"
             stay, stop = f"{nameless}, and will stay", f"{nameless}: name a --target"
-            chosen.advice += Advice(warnings=(stay,)) if selective else Advice((stop,))
+            chosen.preflight += Preflight(warnings=(stay,)) if selective else Preflight((stop,))
 
     def _move(
         self,
@@ -302,7 +308,7 @@ class RedriveDlq(Request, frozen=True, tag="dlq redrive"):
             return topic
 
         batch = _BATCH if self.rate is None else max(1, min(_BATCH, int(self.rate / 5)))
-        job = Redrive(
+        job = RedriveJob(
             spans, total, batch, target_of, functools.partial(copy_safely, invocation.cluster)
         )
         letters = redriver.redrive(dlq, job)

@@ -10,9 +10,9 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from mqops.contexts.credentials import ENCRYPTED_FILE
-from mqops.contexts.credentials.keeper import Keeper, store_named_by
+from mqops.contexts.credentials.keeper import SecretStore, store_named_by
 from mqops.contexts.model import SANDBOX
-from mqops.contexts.settings import held
+from mqops.contexts.settings import values_of_kind
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -114,12 +114,12 @@ def _chosen(invocation: Invocation, names: Sequence[str] | None) -> list[str]:
         )
     contexts = [config.named(name) for name in chosen if name != SANDBOX]
     # A question for the passphrase belongs to the main thread, where Ctrl-C can end it.
-    keeper = Keeper(invocation.paths, invocation.options.timeout, invocation.ask_secret)
+    secrets = SecretStore(invocation.paths, invocation.options.timeout, invocation.ask_secret)
     for context in contexts if invocation.ask_secret else ():
-        for setting, reference in held(context, "secret"):
+        for setting, reference in values_of_kind(context, "secret"):
             if store_named_by(reference) == ENCRYPTED_FILE:
                 with suppress(MqopsError):
-                    keeper.find(context, setting)
+                    secrets.find(context, setting)
     return chosen
 
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Struct
 
 from mqops.brokers.capabilities import GroupManager, GroupReader, LogReader
-from mqops.brokers.model import Advice, Count, Seek, Span, Topic
+from mqops.brokers.model import Count, Preflight, Seek, Span, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
@@ -66,10 +66,10 @@ class CreateGroup(Request, frozen=True, tag="group create"):
         cluster, name = invocation.cluster, self.group
         check_name(name, "group")
         manager = cluster.use(GroupManager, "create groups")
-        starts, advice = self._resolve(cluster)
+        starts, preflight = self._resolve(cluster)
         topics = [topic for topic, _ in starts]
         for each in list[Topic | None](topics) or [None]:
-            advice += manager.check_create_group(name, each)
+            preflight += manager.check_create_group(name, each)
             _refuse_existing(cluster, name, each)
 
         def apply() -> Applied:
@@ -111,11 +111,13 @@ class CreateGroup(Request, frozen=True, tag="group create"):
             ),
             [WriteTarget.on(cluster, GROUP_CREATE, topics, [name])],
             apply,
-            advice,
+            preflight,
             Undo(note="but the group can be deleted"),
         )
 
-    def _resolve(self, cluster: ClusterHandle) -> tuple[list[tuple[Topic, StartPosition]], Advice]:
+    def _resolve(
+        self, cluster: ClusterHandle
+    ) -> tuple[list[tuple[Topic, StartPosition]], Preflight]:
         resolved, warnings = [], []
         if self.topic is None and self.starts is None and self.position != "earliest":
             raise UsageError("a position needs a topic", suggestion="Add --topic.")
@@ -135,7 +137,7 @@ class CreateGroup(Request, frozen=True, tag="group create"):
         skipped = Count.total(n for each in resolved for n in _passed_over(cluster, *each))
         if loses := may_be_some(skipped):
             warnings.append(f"{self.group} starts after {amount(skipped)}, and will not read them")
-        return resolved, Advice(warnings=tuple(warnings), loses_unread=loses)
+        return resolved, Preflight(warnings=tuple(warnings), loses_unread=loses)
 
 
 def _passed_over(cluster: ClusterHandle, topic: Topic, start: StartPosition) -> list[Count]:

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from mqops.brokers.capabilities import GroupManager, GroupReader
-from mqops.brokers.model import Advice, Count
+from mqops.brokers.model import Count, Preflight
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
@@ -53,11 +53,11 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             for each, rows in held
             for row in rows
         )
-        advice = manager.check_delete_group(group, topic)
+        preflight = manager.check_delete_group(group, topic)
         progress = [row for _, rows in held for row in rows]
         hidden = [Count.unknown()] * (group.may_hide_topics and topic is None)
         if may_be_some(unread := Count.total([*(row.lag for row in progress), *hidden])):
-            advice += Advice(
+            preflight += Preflight(
                 warnings=(f"{name} has {amount(unread)} left to read",), loses_unread=True
             )
 
@@ -88,7 +88,7 @@ class DeleteGroup(Request, frozen=True, tag="group delete"):
             ),
             [WriteTarget.on(cluster, GROUP_DELETE, topics, [name])],
             apply,
-            advice,
+            preflight,
             undo,
         )
 

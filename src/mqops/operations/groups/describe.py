@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import Accuracy, Count, Group, PartitionId, Progress, Topic
+from mqops.brokers.model import Accuracy, Count, Group, PartitionId, PartitionProgress, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -221,7 +221,7 @@ def _of_movement(cluster: ClusterHandle, group: str, seen: Movement) -> Iterator
         )
 
 
-def _is_held_back(topic: Topic, row: Progress) -> bool:
+def _is_held_back(topic: Topic, row: PartitionProgress) -> bool:
     """Whether the group has reached an open transaction, and so is not stuck on a message."""
     place = row.position.partition, row.position.offset
     return row.lag.accuracy == "upper-bound" and any(
@@ -258,7 +258,7 @@ def _of_partitions(group: str, by_topic: GroupProgress) -> Iterator[Finding]:
             )
 
 
-def _peek(cluster: ClusterHandle, topic: Topic, row: Progress) -> str:
+def _peek(cluster: ClusterHandle, topic: Topic, row: PartitionProgress) -> str:
     key = row.position.partition
     start = next((p.start for p in topic.partitions or () if p.id == key), 0)
     offset = offset_text(cluster, max(row.position.offset or 0, start))

@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import Accuracy, Count, Group, Progress, Topic
+from mqops.brokers.model import Accuracy, Count, Group, PartitionProgress, Topic
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -41,7 +41,7 @@ GROUP_LAG = Verb(
 )
 _OneTopic = Annotated[str | None, Flag("[TOPIC]")]
 
-GroupProgress = list[tuple[Topic, list[Progress]]]
+GroupProgress = list[tuple[Topic, list[PartitionProgress]]]
 
 
 class LagResult(ClusterResult, frozen=True, kw_only=True):

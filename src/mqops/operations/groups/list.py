@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import Accuracy, Count, Group, Progress
+from mqops.brokers.model import Accuracy, Count, Group, PartitionProgress
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -75,7 +75,7 @@ def list_lags(invocation: Invocation, pattern: flags.Pattern = "") -> Listing[Gr
 
 def _with_lag(cluster: ClusterHandle, group: Group, exact: bool) -> GroupLag:
     reader = cluster.use(GroupReader, "measure a group's lag")
-    rows: list[Progress] = []
+    rows: list[PartitionProgress] = []
     missed = []
     for name in group.topics:
         try:

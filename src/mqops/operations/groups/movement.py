@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 
 from mqops.brokers.capabilities import GroupReader
-from mqops.brokers.model import PartitionId, Progress, Topic
+from mqops.brokers.model import PartitionId, PartitionProgress, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.groups.lag import GroupProgress
 
@@ -28,14 +28,14 @@ class Movement:
     # How much the lag fell; negative if it grew.
     drained: int
     lag: int
-    unmoved: list[tuple[Topic, Progress, str | None]]
+    unmoved: list[tuple[Topic, PartitionProgress, str | None]]
 
 
 def watch_movement(
     cluster: ClusterHandle,
     group: str,
     by_topic: GroupProgress,
-    waiting: list[tuple[Topic, Progress]],
+    waiting: list[tuple[Topic, PartitionProgress]],
     most: float,
 ) -> Movement:
     """Looks once a second, until every waiting partition has moved or `most` seconds are over."""
@@ -70,15 +70,15 @@ def watch_movement(
     )
 
 
-def _place(topic: Topic, row: Progress) -> _Place:
+def _place(topic: Topic, row: PartitionProgress) -> _Place:
     return topic.name, row.position.partition
 
 
-def _has_moved(before: Progress, now: Progress) -> bool:
+def _has_moved(before: PartitionProgress, now: PartitionProgress) -> bool:
     return before.position.offset != now.position.offset
 
 
-def _reads_new_arrivals(by_topic: GroupProgress, present: dict[_Place, Progress]) -> bool:
+def _reads_new_arrivals(by_topic: GroupProgress, present: dict[_Place, PartitionProgress]) -> bool:
     """Whether a partition that was caught up has since got a message, and committed it."""
     return any(
         row.lag.value == 0 and _has_moved(row, present[_place(topic, row)])
@@ -87,7 +87,7 @@ def _reads_new_arrivals(by_topic: GroupProgress, present: dict[_Place, Progress]
     )
 
 
-def _evidence(row: Progress, keeps_up: bool, seconds: float) -> str | None:
+def _evidence(row: PartitionProgress, keeps_up: bool, seconds: float) -> str | None:
     if row.redelivered:
         return "a message there has been delivered again, and is still not acknowledged"
     if keeps_up:

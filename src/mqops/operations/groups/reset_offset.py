@@ -6,7 +6,15 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import GroupReader, GroupResetter
-from mqops.brokers.model import Accuracy, Advice, Count, Move, Progress, Seek, UndoQuality
+from mqops.brokers.model import (
+    Accuracy,
+    Count,
+    PartitionProgress,
+    Preflight,
+    Seek,
+    SeekEffect,
+    UndoQuality,
+)
 from mqops.engine.invocation import Invocation
 from mqops.engine.names import check_name
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
@@ -160,7 +168,7 @@ class ResetOffsets(Request, frozen=True, tag="group reset-offset"):
             ),
             [WriteTarget.on(cluster, GROUP_RESET_OFFSET, [topic], [group])],
             apply,
-            Advice(warnings=tuple(positions.warnings)) + preview.advice,
+            Preflight(warnings=tuple(positions.warnings)) + preview.preflight,
             undo_of(before, ResetOffsets(group, self.topic, RESTORE, (), saved, topic.incarnation)),
             lambda: ("OffsetPlan", result),
         )
@@ -187,7 +195,7 @@ def within_range(positions: Positions, seeks: Sequence[Seek]) -> tuple[Seek, ...
     return tuple(met)
 
 
-def undo_of(before: Sequence[Progress], request: Request) -> Undo:
+def undo_of(before: Sequence[PartitionProgress], request: Request) -> Undo:
     qualities: set[UndoQuality] = {row.restorable for row in before}
     if "impossible" in qualities:
         return Undo(note="the broker cannot bring this position back")
@@ -196,7 +204,9 @@ def undo_of(before: Sequence[Progress], request: Request) -> Undo:
     return Undo("exact", "while retention keeps the messages", request)
 
 
-def _impact(invocation: Invocation, before: Progress, seek: Seek, move: Move) -> Impact:
+def _impact(
+    invocation: Invocation, before: PartitionProgress, seek: Seek, move: SeekEffect
+) -> Impact:
     count = Count.total([move.skipped, move.replayed])
     return structs.replace(
         impact(invocation.cluster, seek.partition, before.position.offset, seek.offset, count),
@@ -206,7 +216,9 @@ def _impact(invocation: Invocation, before: Progress, seek: Seek, move: Move) ->
     )
 
 
-def _summary(group: str, topic: str, steps: Sequence[tuple[Progress, Seek, Move]]) -> str:
+def _summary(
+    group: str, topic: str, steps: Sequence[tuple[PartitionProgress, Seek, SeekEffect]]
+) -> str:
     """Leaves out of its counts the partitions where the group has, or will have, no position."""
     moves = [
         move

@@ -10,7 +10,7 @@ from typing import Annotated
 from msgspec import Struct, structs
 
 from mqops.brokers.capabilities import GroupReader, Producer
-from mqops.brokers.model import Advice, Message, Topic
+from mqops.brokers.model import Message, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
@@ -25,7 +25,7 @@ from mqops.operations.shared.positions import incarnation_fact
 from mqops.operations.shared.safe_copy import CapacityForecast
 from mqops.support import files
 from mqops.support.errors import ConflictError, MqopsError, NotFoundError
-from mqops.support.formats import Format
+from mqops.support.formats import FileFormat
 from mqops.support.text import join_words, plural
 
 MESSAGE_IMPORT = Verb(
@@ -37,7 +37,7 @@ MESSAGE_IMPORT = Verb(
     example="orders --file orders.jsonl --dry-run",
 )
 
-JOURNAL = Format("mqgov-import", 1)
+JOURNAL = FileFormat("mqgov-import", 1)
 
 
 class MessageImportResult(JsonResult, frozen=True):
@@ -85,10 +85,12 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         place = f"{contents.sha256} {cluster.fingerprint} {topic.name} {topic.incarnation}"
         journal = invocation.paths.import_journals / hashlib.sha256(place.encode()).hexdigest()[:32]
         done = 0 if self.restart else _stored_before(journal)
-        advice = Advice()
+        preflight = Preflight()
         if done == contents.count > 0:
             done = 0
-            advice += Advice(warnings=("this file was imported here before, and is sent again",))
+            preflight += Preflight(
+                warnings=("this file was imported here before, and is sent again",)
+            )
         left = contents.count - done
         inspection, forecast = (
             FitCheck(cluster, topic, producer.check_message),
@@ -97,13 +99,15 @@ class ImportMessages(Request, frozen=True, tag="message import"):
         for message in itertools.islice(self._messages(archive, topic), done, None):
             inspection.add(message)
             forecast.add(message)
-        advice = inspection.advice + forecast.for_copy() + advice
+        preflight = inspection.preflight + forecast.for_copy() + preflight
         summary = f"{topic.name} will get {plural(left, 'message')} from {path}"
         if done:
             summary += f", after the {done:,} that an interrupted import stored"
-            advice += Advice(warnings=("the batch that was under way may now be stored twice",))
+            preflight += Preflight(
+                warnings=("the batch that was under way may now be stored twice",)
+            )
         if left:
-            advice += _new_to_readers(cluster, topic)
+            preflight += _new_to_readers(cluster, topic)
 
         def apply() -> Applied:
             with (
@@ -147,7 +151,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             Effect(summary, facts=facts),
             [WriteTarget.on(cluster, MESSAGE_IMPORT, [topic])],
             apply,
-            advice,
+            preflight,
         )
 
     def _messages(self, archive: ArchiveReader, topic: Topic) -> Iterator[Message]:
@@ -158,7 +162,7 @@ class ImportMessages(Request, frozen=True, tag="message import"):
             yield redirected(message, named or message.partition in numbers, self.nats_subject)
 
 
-def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Advice:
+def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Preflight:
     """Warns that each group will process again what it had read before a purge."""
     groups = cluster.optional(GroupReader)
     try:
@@ -166,7 +170,7 @@ def _new_to_readers(cluster: ClusterHandle, topic: Topic) -> Advice:
     except MqopsError:  # sending needs neither the right to list groups, nor their brokers
         readers = [f"any group that reads {topic.name}"]
     warning = f"the messages are new to {join_words(readers)}, even those that were read before"
-    return Advice(warnings=(warning,)) if readers else Advice()
+    return Preflight(warnings=(warning,)) if readers else Preflight()
 
 
 def _stored_before(journal: Path) -> int:

@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import BatchCopier, LogReader, Producer
-from mqops.brokers.model import Advice, Count, Message, RawBatch, Span, Topic
+from mqops.brokers.model import Count, Message, Preflight, RawBatch, Span, Topic
 from mqops.engine.approval import reveals_forbidden
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.environment import Advance
@@ -18,7 +18,7 @@ from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import Coordinate, Fingerprint, Impact, JsonResult
 from mqops.engine.verbs import Flag, Verb
 from mqops.governance.plans import Effect, Place
-from mqops.governance.policy import forbidding_reveals
+from mqops.governance.policy import contexts_forbidding_reveal
 from mqops.governance.risk import R0, R1, Action, has_wildcard
 from mqops.operations.shared import flags
 from mqops.operations.shared.counting import unreadable_warnings
@@ -35,7 +35,7 @@ from mqops.operations.shared.positions import (
 )
 from mqops.operations.shared.reading import Window, read
 from mqops.operations.shared.remainder import Remaining, count_beyond, remaining, remaining_notes
-from mqops.operations.shared.safe_copy import CapacityForecast, room_for
+from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
 
@@ -100,17 +100,17 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
         copy = _Copy(self, source, source.topic(self.topic), target, target.topic(self.to_topic))
         check_incarnation(copy.topic, self.incarnation)
         # Anyone may turn reveals on for a cluster that no guarded context forbids them on.
-        forbidding = forbidding_reveals(source.guards)
-        if forbidding and not forbidding_reveals(target.guards):
+        forbidding = contexts_forbidding_reveal(source.guards)
+        if forbidding and not contexts_forbidding_reveal(target.guards):
             doing = f"a mirror into {self.to_context!r}, where reveals can be allowed,"
             raise reveals_forbidden(doing, forbidding)
-        counts, advice, tally = copy.survey(self._spans(source, copy.topic), producer)
+        counts, preflight, tally = copy.survey(self._spans(source, copy.topic), producer)
         if (source.fingerprint, self.topic) == (target.fingerprint, self.to_topic):
-            advice += Advice(warnings=("the source and the target are one topic",))
+            preflight += Preflight(warnings=("the source and the target are one topic",))
         spans, total = tuple(counts), sum(counts.values())
         left = self._remaining(source, copy.topic, spans) if total == self.limit else None
-        advice += Advice(warnings=remaining_notes(left))
-        advice += Advice(
+        preflight += Preflight(warnings=remaining_notes(left))
+        preflight += Preflight(
             warnings=tuple(unreadable_warnings(source, copy.topic, invocation.options.exact))
         )
 
@@ -154,7 +154,7 @@ class MirrorMessages(Request, frozen=True, tag="message mirror"):
                 ),
             ],
             apply,
-            advice,
+            preflight,
             dry_result=lambda: (
                 "MessageMirrorResult",
                 result((tally or copy.tally(spans)).fingerprint),
@@ -208,14 +208,14 @@ class _Copy:
 
     def survey(
         self, spans: Sequence[Span], producer: Producer
-    ) -> tuple[dict[Span, int], Advice, BodyTally | None]:
+    ) -> tuple[dict[Span, int], Preflight, BodyTally | None]:
         """The spans that hold just the messages to copy. A bulk copy is not tallied beforehand."""
         inspection = FitCheck(self.target, self.to_topic, producer.check_message)
         if counts := self._bulk_counts(spans):
             for message in self.messages(spans, _BULK_SAMPLE):
                 inspection.add(message)
             sampled = f"only the first {_BULK_SAMPLE:,} were checked against {self.to_topic.name}"
-            return counts, inspection.advice + Advice(warnings=(sampled,)), None
+            return counts, inspection.preflight + Preflight(warnings=(sampled,)), None
         extents, tally, forecast = (
             Extents(),
             BodyTally(),
@@ -227,7 +227,7 @@ class _Copy:
             forecast.add(copy)
             tally.add(message)
             extents.add(message)
-        return extents.counts(), inspection.advice + forecast.for_copy(), tally
+        return extents.counts(), inspection.preflight + forecast.for_copy(), tally
 
     def _bulk_counts(self, spans: Sequence[Span]) -> dict[Span, int] | None:
         reader, writer = self.source.optional(BatchCopier), self.target.optional(BatchCopier)
@@ -236,7 +236,7 @@ class _Copy:
         limit, width = self.request.limit, sum(span.end - span.start for span in spans)
         if not (self.keeps_partitions and BULK_THRESHOLD < width <= 2 * limit):
             return None
-        room = room_for(self.target, self.to_topic, list(self.messages(spans, _BULK_SAMPLE)))
+        room = capacity_for(self.target, self.to_topic, list(self.messages(spans, _BULK_SAMPLE)))
         if room.limits or room.drops or room.hazards:  # then every message must be weighed
             return None
         counts = self.source.use(LogReader, "count messages").count(self.topic, spans, True)

@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers.capabilities import Producer
-from mqops.brokers.model import Advice, Headers, Message, PartitionId, Topic
+from mqops.brokers.model import Headers, Message, PartitionId, Preflight, Topic
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
@@ -23,7 +23,7 @@ from mqops.operations.shared.positions import (
     offset_for_json,
     offset_text,
 )
-from mqops.operations.shared.safe_copy import CapacityForecast, room_for
+from mqops.operations.shared.safe_copy import CapacityForecast, capacity_for
 from mqops.support import files
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
@@ -95,10 +95,10 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
         forecast.add(message)
         # One message is sent even to be dropped: NATS's own subscribers, for one, still hear it.
         room = forecast.for_copy()
-        room = Advice((), room.blockers + room.warnings, room.loses_unread)
+        room = Preflight((), room.blockers + room.warnings, room.loses_unread)
 
         def apply() -> Applied:
-            drops = room_for(cluster, topic, [message]).drops
+            drops = capacity_for(cluster, topic, [message]).drops
             receipt = producer.produce(topic, [message])[0]
             offset, position = offset_for_json(cluster, receipt.offset)
             place = {"partition": receipt.partition, "offset": offset, "position": position}
@@ -128,7 +128,7 @@ class ProduceMessage(Request, frozen=True, tag="message produce"):
             apply,
             producer.check_message(topic, message)
             + room
-            + Advice(warnings=("the body is empty",) * (body == b"")),
+            + Preflight(warnings=("the body is empty",) * (body == b"")),
         )
 
     def _partition(self, cluster: ClusterHandle, topic: Topic) -> PartitionId | None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 from mqops.brokers.capabilities import LogReader, Scanner
-from mqops.brokers.model import Chunk, Message, PartitionId, Span, Topic
+from mqops.brokers.model import Message, PartitionId, ScanChunk, Span, Topic
 from mqops.engine.approval import authorize_reveal
 from mqops.engine.audit import audited_read
 from mqops.engine.cluster import ClusterHandle
@@ -169,7 +169,7 @@ def _chunks(
     spans: Sequence[Span] | None,
     needle: bytes | None,
     most: int,
-) -> Generator[Chunk, None, None]:
+) -> Generator[ScanChunk, None, None]:
     scanner = cluster.optional(Scanner)
     if scanner and needle and spans is not None:
         # A scanner reads whole batches, so it is bounded beforehand, by offsets.
@@ -178,11 +178,11 @@ def _chunks(
             clipped.append(Span(span.partition, span.start, min(span.end, span.start + left)))
             left -= clipped[-1].end - span.start
         yield from scanner.scan(topic, non_empty(clipped), needle)
-        yield from (Chunk(span.partition, span.end, 0, []) for span in clipped)
+        yield from (ScanChunk(span.partition, span.end, 0, []) for span in clipped)
         return
     for message in read(cluster, topic, spans, _QUEUE_SCAN_LIMIT if spans is None else EVERYTHING):
-        yield Chunk(message.partition or 0, (message.offset or 0) + 1, 1, [message])
-    yield from (Chunk(span.partition, span.end, 0, []) for span in spans or ())
+        yield ScanChunk(message.partition or 0, (message.offset or 0) + 1, 1, [message])
+    yield from (ScanChunk(span.partition, span.end, 0, []) for span in spans or ())
 
 
 class _Search:
@@ -197,7 +197,7 @@ class _Search:
         self.scanned = 0
         self.reached: dict[PartitionId, int] = {}
 
-    def take(self, chunk: Chunk) -> str | None:
+    def take(self, chunk: ScanChunk) -> str | None:
         """Returns the bound that ends the search here, if one does."""
         for problem in chunk.problems:
             self._matcher.report(problem)
@@ -217,7 +217,7 @@ class _Search:
             return "max-scan"
         return "timeout" if time.monotonic() >= self._deadline else None
 
-    def _stop_before(self, chunk: Chunk, index: int, bound: str) -> str:
+    def _stop_before(self, chunk: ScanChunk, index: int, bound: str) -> str:
         self.scanned += index
         self.reached[chunk.partition] = chunk.candidates[index].offset or 0
         return bound

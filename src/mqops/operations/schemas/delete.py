@@ -71,7 +71,7 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
             text, result = described(happened)
             how = "Permanently deleted" if happened.permanent else "Soft-deleted"
             return Applied(
-                f"{how} {text}", "SchemaDeleteResult", result, "", happened.advice.warnings
+                f"{how} {text}", "SchemaDeleteResult", result, "", happened.preflight.warnings
             )
 
         text, planned = described(deletion)
@@ -81,7 +81,7 @@ class DeleteSchema(Request, frozen=True, tag="schema delete"):
             Effect(f"{text} will be {how}", facts=registry_fact(invocation)),
             [registry_target(invocation, SCHEMA_DELETE, self.name)],
             apply,
-            deletion.advice,
+            deletion.preflight,
             Undo(note="keep the text from 'schema describe' to register it again"),
             lambda: ("SchemaDeleteResult", planned),
         )

@@ -37,7 +37,7 @@ def registry_target(
 ) -> WriteTarget:
     """A write to the registry, under the policy of every context that shares it."""
     cluster = invocation.cluster
-    addresses = sorted(clusters.services_of(cluster.context))
+    addresses = sorted(clusters.service_addresses(cluster.context))
     sharing = [g for address in addresses for g in clusters.guards_at(invocation.store, address)]
     return WriteTarget.on(
         cluster, action, names=[subject], aggravated=exists, also_guarded_by=sharing
@@ -45,7 +45,7 @@ def registry_target(
 
 
 def registry_fact(invocation: Invocation) -> dict[str, str]:
-    return {"registry": ", ".join(sorted(clusters.services_of(invocation.cluster.context)))}
+    return {"registry": ", ".join(sorted(clusters.service_addresses(invocation.cluster.context)))}
 
 
 def schema_sha256(schema: Schema) -> str:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 
 from mqops.operations.shared.message_views import BodyTally
-from mqops.support.errors import PartialFailureError, explain, leaves_doubt
+from mqops.support.errors import PartialFailureError, describe_error, leaves_doubt
 
 
 @contextlib.contextmanager
@@ -20,6 +20,6 @@ def accounting(
     except (Exception, KeyboardInterrupt) as error:
         if not leaves_doubt(error) and not confirmed.count:
             raise
-        raise failure(explain(error)) from error
+        raise failure(describe_error(error)) from error
     if confirmed.count != planned:
         raise failure(None)

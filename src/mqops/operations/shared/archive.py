@@ -22,9 +22,9 @@ from mqops.brokers.model import Attributes, Message, PartitionId
 from mqops.governance.plans import Instant
 from mqops.support import files
 from mqops.support.errors import ValidationError
-from mqops.support.formats import Format
+from mqops.support.formats import FileFormat
 
-FORMAT = Format("mqgov-messages", 2)
+FORMAT = FileFormat("mqgov-messages", 2)
 MAX_LINE_LENGTH = 256 * 1024 * 1024
 
 
@@ -85,7 +85,7 @@ def _unpack(header: _MessageHeader) -> tuple[str, bytes | None]:
 def write_archive(path: Path, header: ArchiveHeader, messages: Iterable[Message]) -> ArchiveSummary:
     """Writes a new file, which appears whole and synced or not at all."""
     digest, count = hashlib.sha256(), 0
-    with files.writing(path, replace=False) as stream:
+    with files.atomic_writer(path, replace=False) as stream:
         stream.write(FORMAT.encode(header))
         for m in messages:
             headers = tuple(_pack(*pair) for pair in m.headers)
@@ -113,7 +113,7 @@ class ArchiveReader:
     def frozen(self, directory: Path) -> Iterator["ArchiveReader"]:
         """A reader of a nameless copy, which no one can change between checking and sending."""
         with tempfile.TemporaryFile(dir=directory) as copy:
-            with files.translating(f"copy {self._path}"), self._path.open("rb") as original:
+            with files.io_errors(f"copy {self._path}"), self._path.open("rb") as original:
                 shutil.copyfileobj(original, copy)
                 copy.flush()
             yield ArchiveReader(self._path, copy)
@@ -157,7 +157,7 @@ class ArchiveReader:
         return open(self._copy.fileno(), "rb", closefd=False)
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        with files.translating(f"read {self._path}"), self._open() as raw:
+        with files.io_errors(f"read {self._path}"), self._open() as raw:
             encoding = json.detect_encoding(raw.peek(4)[:4])
             text = io.TextIOWrapper(raw, encoding, errors="replace")
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE_LENGTH), ""), 1):

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from mqops.brokers.capabilities import BackupChecker, OriginalReader, QueueBrowser
-from mqops.brokers.model import Advice, Count, Message, Span, Stored, Topic, TopicSpec
+from mqops.brokers.model import Count, Message, Preflight, Span, StoredTotal, Topic, TopicSpec
 from mqops.engine.approval import check_reveal_policy
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Undo
@@ -98,30 +98,34 @@ class Backup:
     def facts(self) -> dict[str, str]:
         return {"backup file": self.name}
 
-    def advice(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> Advice:
+    def preflight(
+        self, spans: Sequence[Span] | None, expected: Count, whole: bool = True
+    ) -> Preflight:
         """What a preview says of the backup. With `whole`, all that the spans hold will go."""
         cluster = self.invocation.cluster
         readable = {p.id: p.readable_end for p in self.topic.partitions or ()}
         if any(span.end > readable[span.partition] for span in spans or ()):
-            return Advice(("an open transaction keeps some of these messages out of a backup",))
-        advice = cluster.unknown_features.block_removal([self.topic.name])
+            return Preflight(("an open transaction keeps some of these messages out of a backup",))
+        preflight = cluster.unknown_features.block_removal([self.topic.name])
         if caveat := self.topic.read_caveat:
-            advice += Advice(warnings=(f"the backup will not be exact: {caveat}",))
-        stored = self._checker.stored_in(self.topic, spans) if whole else None
+            preflight += Preflight(warnings=(f"the backup will not be exact: {caveat}",))
+        stored = self._checker.stored_total(self.topic, spans) if whole else None
         if stored and stored.out_of_reach:
-            advice += Advice((f"a backup cannot hold all of it: {stored.out_of_reach}",))
+            preflight += Preflight((f"a backup cannot hold all of it: {stored.out_of_reach}",))
         elif stored and expected.value is not None and (stored.messages or 0) > expected.value:
             can_read = f"only {expected.value:,} can be read for a backup"
-            advice += Advice((f"{stored.source} is {stored.messages:,} messages, but {can_read}",))
+            preflight += Preflight(
+                (f"{stored.source} is {stored.messages:,} messages, but {can_read}",)
+            )
         if spans and whole and not cluster.optional(OriginalReader):
             inspection = self._inspection()
             for message in read(cluster, self.topic, spans, _PREVIEWED):
                 inspection.add(message)
-            advice += Advice(
-                tuple(f"a restore would fail: {line}" for line in inspection.advice.blockers),
-                tuple(f"in a restore: {line}" for line in inspection.advice.warnings),
+            preflight += Preflight(
+                tuple(f"a restore would fail: {line}" for line in inspection.preflight.blockers),
+                tuple(f"in a restore: {line}" for line in inspection.preflight.warnings),
             )
-        return advice
+        return preflight
 
     def of_topic(self, spans: Sequence[Span] | None, expected: Count, whole: bool = True) -> int:
         """Saves the spans, and says how many. Unless `whole`, the removal compares each itself."""
@@ -136,7 +140,7 @@ class Backup:
 
         saved = self._save(reading, expected)
         if whole:
-            self._check_against(self._checker.stored_in(self.topic, spans), saved, reading)
+            self._check_against(self._checker.stored_total(self.topic, spans), saved, reading)
         return saved.count
 
     def of_messages(self, reading: Reading, expected: Count) -> int:
@@ -172,18 +176,20 @@ class Backup:
             )
         if expected.accuracy in ("exact", "lower-bound") and saved.count < (expected.value or 0):
             raise self._disagreement(saved, f"{expected.value:,} were planned")
-        if blockers := inspection.advice.blockers:
+        if blockers := inspection.preflight.blockers:
             raise BackendError(
                 f"{self.name} could not be restored to {self.topic.name}, so nothing was removed",
                 cause="; ".join(blockers),
                 suggestion="Raise that limit, and run it again with another file.",
             )
         self.invocation.cluster.backend.warnings += [
-            f"in a restore: {line}" for line in inspection.advice.warnings
+            f"in a restore: {line}" for line in inspection.preflight.warnings
         ]
         return saved
 
-    def _check_against(self, stored: Stored | None, saved: BodyTally, reading: Reading) -> None:
+    def _check_against(
+        self, stored: StoredTotal | None, saved: BodyTally, reading: Reading
+    ) -> None:
         if stored is None or (stored.messages, stored.body_bytes) == (None, None):
             again = BodyTally()
             with self._nothing_removed(), contextlib.closing(reading()) as messages:

@@ -8,7 +8,7 @@ from functools import partial
 from msgspec import structs
 
 from mqops.brokers.capabilities import AttributeKeeper, Producer
-from mqops.brokers.model import Advice, Message, Topic
+from mqops.brokers.model import Message, Preflight, Topic
 from mqops.brokers.steps import in_batches
 from mqops.engine.cluster import ClusterHandle
 from mqops.operations.shared.accounting import accounting
@@ -42,13 +42,16 @@ class FitCheck:
     """Gathers what a topic could not hold of many messages, in bounded memory."""
 
     def __init__(
-        self, cluster: ClusterHandle, topic: Topic, check: Callable[[Topic, Message], Advice] | None
+        self,
+        cluster: ClusterHandle,
+        topic: Topic,
+        check: Callable[[Topic, Message], Preflight] | None,
     ) -> None:
         keeper = cluster.optional(AttributeKeeper)
         self._kept = set(keeper.kept_attributes(topic) if keeper else ())
         self._check = check
         self._topic = topic
-        self.advice = Advice()
+        self.preflight = Preflight()
 
     def add(self, message: Message) -> None:
         if self._check:
@@ -56,12 +59,12 @@ class FitCheck:
         for name in message.attributes.names() if message.attributes else ():
             if name not in self._kept:
                 lost = f"{self._topic.name} cannot hold this of a message, so it is lost: {name}"
-                self.note(Advice(warnings=(lost,)))
+                self.note(Preflight(warnings=(lost,)))
 
-    def note(self, advice: Advice) -> None:
-        if advice.blockers or advice.warnings or advice.loses_unread:
-            merged = self.advice + advice
-            self.advice = structs.replace(
+    def note(self, preflight: Preflight) -> None:
+        if preflight.blockers or preflight.warnings or preflight.loses_unread:
+            merged = self.preflight + preflight
+            self.preflight = structs.replace(
                 merged,
                 blockers=merged.blockers[:_MAX_SENTENCES],
                 warnings=merged.warnings[:_MAX_SENTENCES],

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Accuracy, Count, Purged, PurgePreview, Seek, Span, Topic
+from mqops.brokers.model import Accuracy, Count, PurgeCounts, PurgePreview, Seek, Span, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -85,7 +85,7 @@ class Purge:
     kind: str
     result: Callable[..., PurgeResult]
     save: Callable[[Backup, Count], int]
-    remove: Callable[[], Purged]
+    remove: Callable[[], PurgeCounts]
     whose: str = ""
     # Whether it takes all that its cuts span, rather than the letters or the saved ones among them.
     takes_all: bool = False
@@ -115,17 +115,17 @@ class Purge:
             for cut in self.preview.cuts
         )
         facts = incarnation_fact(self.topic) | self.facts | (backup.facts if backup else {})
-        advice = self.preview.advice
+        preflight = self.preview.preflight
         if backup:
-            advice += backup.advice(spans, self.total, self.takes_all)
+            preflight += backup.preflight(spans, self.total, self.takes_all)
         return Plan(
             pinned,
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [WriteTarget.on(cluster, pinned.subject()[0], [self.topic])],
             self._apply,
-            advice,
+            preflight,
             _POINTERS_UNDO if backup and self.of_pointers else Backup.undo(backup),
-            lambda: (self.kind, self._result(Purged(self.total))),
+            lambda: (self.kind, self._result(PurgeCounts(self.total))),
             AuditFields(reveal=backup is not None),
         )
 
@@ -134,7 +134,7 @@ class Purge:
         if backup:
             self.save(backup, self.total)
         if backup and not self.preview.bounded:
-            purged = Purged(Count(backup.remove_saved_head()))
+            purged = PurgeCounts(Count(backup.remove_saved_head()))
         else:
             purged = self.remove()
         sentence = f"Purged {amount(purged.removed)} from {self.topic.name}"
@@ -145,7 +145,7 @@ class Purge:
             sentence, self.kind, self._result(purged), f"purge count={count_text(purged.removed)}"
         )
 
-    def _result(self, purged: Purged) -> PurgeResult:
+    def _result(self, purged: PurgeCounts) -> PurgeResult:
         cuts, removed = self.preview.cuts, purged.removed
         counts = [removed] if len(cuts) == 1 else [cut.count for cut in cuts]
         return self.result(

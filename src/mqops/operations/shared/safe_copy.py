@@ -10,7 +10,16 @@ from collections.abc import Callable, Sequence
 from msgspec import structs
 
 from mqops.brokers.capabilities import CopyTarget, LogReader
-from mqops.brokers.model import Advice, Limit, Message, PartitionId, Receipt, Room, Span, Topic
+from mqops.brokers.model import (
+    Message,
+    PartitionId,
+    Preflight,
+    ProduceReceipt,
+    RetentionLimit,
+    Span,
+    TargetCapacity,
+    Topic,
+)
 from mqops.engine.cluster import ClusterHandle
 from mqops.support.errors import AuthError, BackendError, PartialFailureError
 from mqops.support.text import plural
@@ -20,11 +29,11 @@ _FORECAST_BYTES = 16 * 1024 * 1024
 _MAX_SENTENCES = 5
 
 
-def room_for(cluster: ClusterHandle, topic: Topic, copies: Sequence[Message]) -> Room:
-    return cluster.use(CopyTarget, "say what a topic has room for").room_for(topic, copies)
+def capacity_for(cluster: ClusterHandle, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
+    return cluster.use(CopyTarget, "say what a topic has room for").capacity_for(topic, copies)
 
 
-def _evictions(topic: Topic, limits: Sequence[Limit]) -> list[str]:
+def _evictions(topic: Topic, limits: Sequence[RetentionLimit]) -> list[str]:
     return [
         f"{topic.name} keeps to {limit.name} by dropping its oldest messages: it holds "
         f"{'an unknown amount' if limit.used is None else f'{limit.used:,}'} of {limit.most:,}, "
@@ -34,7 +43,7 @@ def _evictions(topic: Topic, limits: Sequence[Limit]) -> list[str]:
     ][:_MAX_SENTENCES]
 
 
-def _dangers(topic: Topic, room: Room) -> list[str]:
+def _dangers(topic: Topic, room: TargetCapacity) -> list[str]:
     return [*room.drops, *room.hazards, *_evictions(topic, room.limits)]
 
 
@@ -45,7 +54,7 @@ class CapacityForecast:
         self._cluster, self._topic = cluster, topic
         self._pending: list[Message] = []
         self._pending_bytes = 0
-        self._limits: dict[str, Limit] = {}
+        self._limits: dict[str, RetentionLimit] = {}
         self._drops: dict[str, None] = {}
         self._hazards: dict[str, None] = {}
 
@@ -55,28 +64,28 @@ class CapacityForecast:
         if len(self._pending) >= _FORECAST_MESSAGES or self._pending_bytes >= _FORECAST_BYTES:
             self._ask()
 
-    def for_move(self) -> Advice:
+    def for_move(self) -> Preflight:
         """Advice on copies whose originals will be removed: any danger to any message blocks."""
-        return Advice(tuple(_dangers(self._topic, self._room())))
+        return Preflight(tuple(_dangers(self._topic, self._room())))
 
-    def for_copy(self) -> Advice:
+    def for_copy(self) -> Preflight:
         """Advice on copies whose originals stay. It blocks where not all could be stored."""
         room = self._room()
         too_many = [limit for limit in room.limits if limit.needed > limit.most]
         blockers = (*room.drops, *_evictions(self._topic, too_many))
         evictions = _evictions(self._topic, room.limits)
         warnings = (*room.hazards, *(() if too_many else evictions))
-        return Advice(blockers, warnings, loses_unread=bool(evictions))
+        return Preflight(blockers, warnings, loses_unread=bool(evictions))
 
-    def _room(self) -> Room:
+    def _room(self) -> TargetCapacity:
         self._ask()
         drops, hazards = (tuple(each)[:_MAX_SENTENCES] for each in (self._drops, self._hazards))
-        return Room(tuple(self._limits.values()), drops, hazards)
+        return TargetCapacity(tuple(self._limits.values()), drops, hazards)
 
     def _ask(self) -> None:
         if not self._pending:
             return
-        room = room_for(self._cluster, self._topic, self._pending)
+        room = capacity_for(self._cluster, self._topic, self._pending)
         self._pending, self._pending_bytes = [], 0
         self._drops |= dict.fromkeys(room.drops)
         self._hazards |= dict.fromkeys(room.hazards)
@@ -89,10 +98,10 @@ def copy_safely(
     cluster: ClusterHandle,
     topic: Topic,
     copies: Sequence[Message],
-    send: Callable[[], Sequence[Receipt]],
+    send: Callable[[], Sequence[ProduceReceipt]],
 ) -> None:
     """Calls `send`, and returns only if the originals of `copies` may now be removed."""
-    before = room_for(cluster, topic, copies)
+    before = capacity_for(cluster, topic, copies)
     if dangers := _dangers(topic, before):
         raise BackendError(
             f"{topic.name} cannot safely take {plural(len(copies), 'more message')}",
@@ -102,7 +111,7 @@ def copy_safely(
     receipts = send()
     if before.has_consumers or _are_stored(cluster, topic, receipts, before, len(copies)):
         return
-    if not room_for(cluster, topic, ()).has_consumers:
+    if not capacity_for(cluster, topic, ()).has_consumers:
         raise PartialFailureError(
             f"{topic.name} confirmed {plural(len(copies), 'message')}, but does not show them all",
             uncertain=[f"{plural(len(copies), 'message')} copied to {topic.name}"],
@@ -111,7 +120,11 @@ def copy_safely(
 
 
 def _are_stored(
-    cluster: ClusterHandle, topic: Topic, receipts: Sequence[Receipt], before: Room, sent: int
+    cluster: ClusterHandle,
+    topic: Topic,
+    receipts: Sequence[ProduceReceipt],
+    before: TargetCapacity,
+    sent: int,
 ) -> bool:
     offsets = collections.defaultdict[PartitionId, list[int]](list)
     for receipt in receipts:
@@ -119,7 +132,7 @@ def _are_stored(
             offsets[receipt.partition].append(receipt.offset)
     if sum(map(len, offsets.values())) == sent and topic.partitions is not None:
         return _lie_at(cluster, cluster.topic(topic.name), offsets)
-    depth = room_for(cluster, topic, ()).depth
+    depth = capacity_for(cluster, topic, ()).depth
     return depth is not None and before.depth is not None and depth >= before.depth + sent
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
@@ -62,5 +62,5 @@ class ForgetPins(Request, tag="tls forget", frozen=True):
             ),
             [WriteTarget.local(TLS_FORGET, guards, guards[0] if guards else None)],
             apply,
-            Advice(warnings=("The next connection pins whichever valid key the server shows.",)),
+            Preflight(warnings=("The next connection pins whichever valid key the server shows.",)),
         )

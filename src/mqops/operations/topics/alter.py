@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.verbs import Flag, Verb
@@ -43,12 +43,15 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
         total = self.partitions or present
         summary = f"{topic.name} will go from {plural(present, 'partition')} to {total:,}"
         if total < present:
-            advice = Advice(("partitions can be added, but never removed",))
+            preflight = Preflight(("partitions can be added, but never removed",))
         elif total == present:
-            summary, advice = f"{topic.name} will keep its {plural(present, 'partition')}", Advice()
+            summary, preflight = (
+                f"{topic.name} will keep its {plural(present, 'partition')}",
+                Preflight(),
+            )
         else:
             moved = "a key may now map to another partition, so order per key can break once"
-            advice = grower.check_grow(topic, total) + Advice(warnings=(moved,))
+            preflight = grower.check_grow(topic, total) + Preflight(warnings=(moved,))
 
         def apply() -> Applied:
             if total > present:
@@ -59,4 +62,4 @@ class GrowTopic(Request, frozen=True, tag="topic alter"):
             )
 
         effect = Effect(summary, facts=incarnation_fact(topic))
-        return Plan(self, effect, [WriteTarget.on(cluster, TOPIC_ALTER, [topic])], apply, advice)
+        return Plan(self, effect, [WriteTarget.on(cluster, TOPIC_ALTER, [topic])], apply, preflight)

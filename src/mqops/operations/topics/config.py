@@ -123,7 +123,7 @@ class ConfigureTopic(Request, frozen=True, tag="topic config"):
             Effect(summary, ("SETTING", "BEFORE", "AFTER"), rows, incarnation_fact(topic)),
             [WriteTarget.on(cluster, self.subject()[0], [topic], aggravated=at_risk is not None)],
             apply,
-            preview.advice,
+            preview.preflight,
             undo,
             lambda: ("TopicConfigChange", result(wanted)),
         )

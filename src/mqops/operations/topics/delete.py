@@ -1,7 +1,7 @@
 """`topic delete`: deletes a topic."""
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Advice, Topic
+from mqops.brokers.model import Preflight, Topic
 from mqops.engine.audit import AuditFields
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.invocation import Invocation
@@ -41,7 +41,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         cluster = invocation.cluster
         deleter = cluster.use(can.TopicDeleter, "delete topics")
         topic = cluster.topic(self.topic)
-        advice = deleter.check_delete(topic)
+        preflight = deleter.check_delete(topic)
         if topic.messages and topic.messages.accuracy == "unknown":
             topic = cluster.topic(self.topic)  # the check may have waited for newer statistics
         counts = partition_counts(cluster, topic, invocation.options.exact)
@@ -63,7 +63,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
         )
         backup = Backup.planned(invocation, topic, self.backup)
         spans = None if topic.partitions is None else topic.spans()
-        advice += backup.advice(spans, total) if backup else Advice()
+        preflight += backup.preflight(spans, total) if backup else Preflight()
 
         def apply() -> Applied:
             sentence = f"Deleted {topic.name}"
@@ -81,7 +81,7 @@ class DeleteTopic(Request, frozen=True, tag="topic delete"):
             Effect(summary, ("PARTITION", "FROM", "TO", "MESSAGES"), rows, facts),
             [WriteTarget.on(cluster, TOPIC_DELETE, [topic])],
             apply,
-            advice,
+            preflight,
             Backup.undo(backup, spec_of(cluster, topic) if backup else None),
             audit=AuditFields(reveal=backup is not None),
         )

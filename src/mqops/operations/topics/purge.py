@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import structs
 
 from mqops.brokers import capabilities as can
-from mqops.brokers.model import Advice, Span
+from mqops.brokers.model import Preflight, Span
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request
 from mqops.engine.results import Coordinate
@@ -81,7 +81,9 @@ class PurgeTopic(Request, frozen=True, tag="topic purge"):
         purge = Purge(
             cluster,
             topic,
-            structs.replace(preview, advice=preview.advice + Advice(warnings=tuple(warnings))),
+            structs.replace(
+                preview, preflight=preview.preflight + Preflight(warnings=tuple(warnings))
+            ),
             unread_by_group(invocation, topic, spans or ()),
             backup,
             kind="TopicPurgeResult",

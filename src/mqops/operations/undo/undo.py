@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 from msgspec import structs
 
-from mqops.brokers.model import Advice
+from mqops.brokers.model import Preflight
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, Verb
-from mqops.governance.audit.query import Filter, query
+from mqops.governance.audit.query import AuditFilter, query
 from mqops.governance.risk import Action
 from mqops.governance.undo import UndoRecord, UndoStore
 from mqops.operations.catalog import restore_request
@@ -74,7 +74,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
             pinned=UndoWrite(record.id),
             effect=structs.replace(plan.effect, facts=plan.effect.facts | facts),
             apply=apply,
-            advice=Advice(warnings=(which, *rough, *passed)) + plan.advice,
+            preflight=Preflight(warnings=(which, *rough, *passed)) + plan.preflight,
             audit=structs.replace(plan.audit, undoes=record.id),
             resource=plan.pinned.subject()[1],
         )
@@ -93,7 +93,7 @@ class UndoWrite(Request, frozen=True, tag="undo"):
 
         later = [
             line
-            for event in query(invocation.paths.audit_log, Filter(since=record.time), 0).events
+            for event in query(invocation.paths.audit_log, AuditFilter(since=record.time), 0).events
             if _changed_a_broker(event)
             and event.get("clusters", [record.cluster])[0] == record.cluster
             and (line := remark(event))

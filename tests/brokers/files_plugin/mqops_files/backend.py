@@ -33,7 +33,7 @@ class FilesBackend(Backend):
     def identify(self):
         if not self._directory.is_dir():
             raise errors.UnreachableError(f"{self._directory} is not a directory")
-        return model.Cluster(str(self._directory.resolve()), version=VERSION)
+        return model.ClusterIdentity(str(self._directory.resolve()), version=VERSION)
 
     def check_nodes(self):
         return [NodeCheck.of(self._directory, self.identify)]
@@ -71,7 +71,7 @@ class TopicFiles:
     def check_create(self, spec):
         if (spec.partitions or 1) > 1 or spec.replicas or spec.settings or spec.subjects:
             raise errors.UsageError("a file has one partition, and no settings")
-        return model.Advice()
+        return model.Preflight()
 
     def create_topic(self, spec):
         try:
@@ -80,7 +80,7 @@ class TopicFiles:
             raise errors.AlreadyExistsError(f"the topic {spec.name} exists already") from None
 
     def check_delete(self, topic):
-        return model.Advice()
+        return model.Preflight()
 
     def delete_topic(self, topic):
         self._path(topic.name).unlink()
@@ -97,18 +97,18 @@ class TopicFiles:
 
     def check_message(self, topic, message):
         whole = message.key is None and not message.headers and message.body is not None
-        return model.Advice(blockers=() if whole else ("A file stores only a body.",))
+        return model.Preflight(blockers=() if whole else ("A file stores only a body.",))
 
     def produce(self, topic, messages):
         first = len(self._messages(topic.name))
         with self._path(topic.name).open("a") as file:
             file.writelines(f"{time.time()} {each.body.hex()}\n" for each in messages)
-        return [model.Receipt(0, first + number) for number in range(len(messages))]
+        return [model.ProduceReceipt(0, first + number) for number in range(len(messages))]
 
-    def room_for(self, topic, copies):
-        return model.Room()
+    def capacity_for(self, topic, copies):
+        return model.TargetCapacity()
 
-    def stored_in(self, topic, spans):
+    def stored_total(self, topic, spans):
         return None
 
     check_restore = check_message

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mqops.gateway.amqp.codec import fields
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.properties import decode_properties, encode_properties
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.codec.values import MAX_NESTING, Timestamp
@@ -52,7 +52,7 @@ any_method = st.one_of(
 
 
 def read_all(chunks, max_frame=1 << 20):
-    reader = frames.FrameReader(Inbound(), max_frame)
+    reader = frames.FrameReader(ReceiveBuffer(), max_frame)
     found = []
     for chunk in chunks:
         reader.inbound.feed(chunk)

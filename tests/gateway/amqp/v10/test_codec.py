@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from mqops.gateway.amqp.codec.errors import AmqpError
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v10 import encoding, frames, sections, types
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import (
@@ -73,7 +73,7 @@ composites = st.one_of(
 
 
 def read_all(chunks, max_frame=1 << 20):
-    reader = frames.FrameReader(Inbound(), max_frame)
+    reader = frames.FrameReader(ReceiveBuffer(), max_frame)
     found = []
     for chunk in chunks:
         reader.inbound.feed(chunk)

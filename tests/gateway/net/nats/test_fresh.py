@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.support.errors import NetworkError
 
 
@@ -32,7 +32,7 @@ async def crowd(fresh):
 def test_callers_share_a_request_that_is_newer_than_their_call(cancelled):
     async def scenario():
         server = Server()
-        first, *later = await crowd(Fresh(server.ask))
+        first, *later = await crowd(SharedRequest(server.ask))
         if cancelled:
             first.cancel()
         server.answering.set()
@@ -45,7 +45,7 @@ def test_callers_share_a_request_that_is_newer_than_their_call(cancelled):
 def test_a_failure_is_shared_but_not_kept():
     async def scenario():
         server = Server()
-        fresh, server.fails = Fresh(server.ask), True
+        fresh, server.fails = SharedRequest(server.ask), True
         callers = await crowd(fresh)
         server.answering.set()
         failures = await asyncio.gather(*callers, return_exceptions=True)

@@ -6,12 +6,12 @@ import json
 
 import pytest
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.loader import parse_config
 from mqops.gateway.net.nats import marks
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import SECOND, JetStream, nanoseconds
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.jetstream import SECOND, JetStreamClient, nanoseconds
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.net.nats.pull import Puller, reader_config
 from mqops.gateway.net.nats.scan import LastMessageScan
 from tests.gateway import streams
@@ -40,10 +40,10 @@ def run(nodes, work):
 
     async def connected():
         config = parse_config(json.dumps({"nats": {"url": nodes.url}, "mqtt": {}}))
-        link = Link(Turn(), Dialer(config.nats), config.accounts[0].credentials, "test")
+        link = NatsLink(Scheduler(), Dialer(config.nats), config.accounts[0].credentials, "test")
         await link.connect()
         try:
-            return await work(JetStream(link))
+            return await work(JetStreamClient(link))
         finally:
             link.close()
 
@@ -151,8 +151,8 @@ def test_a_mark_is_found_again_in_a_changed_stream(nodes, stream, change, added,
     async def judge(jetstream):
         info = await jetstream.leader_info(stream)
         # As after a power cut, which leaves the time of creation as it was.
-        alike = marks.Mark(info.created, mark.sequence, mark.time)
-        verdicts = {await marks.still_holds(jetstream, info, each) for each in (mark, alike)}
+        alike = marks.StreamPosition(info.created, mark.sequence, mark.time)
+        verdicts = {await marks.is_still_valid(jetstream, info, each) for each in (mark, alike)}
         return verdicts, (await marks.locate(jetstream, info, mark.time)).sequence
 
     assert run(nodes, judge) == ({holds}, place)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.brokers.model import Encoded, Schema
+from mqops.brokers.model import EncodedPayload, Schema
 from mqops.operations.shared import decoding
 from mqops.operations.shared.decoding import decode
 from mqops.operations.shared.decoding.proto_source import for_protoc
@@ -19,7 +19,7 @@ from mqops.support.errors import NotSupportedError, ValidationError
 
 def encoded(kind, schema, payload, imports=None, indexes=(0,)):
     text = schema if isinstance(schema, str) else json.dumps(schema)
-    return Encoded(Schema("s", text, kind), payload, imports or {}, indexes)
+    return EncodedPayload(Schema("s", text, kind), payload, imports or {}, indexes)
 
 
 def record(name, **fields):

@@ -8,7 +8,7 @@ from google.protobuf import json_format, message_factory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mqops.brokers.model import Encoded, Schema
+from mqops.brokers.model import EncodedPayload, Schema
 from mqops.operations.shared.decoding import decode, protoc
 from mqops.support.errors import ValidationError
 
@@ -59,7 +59,7 @@ URL = "type.googleapis.com/"
 
 
 def shown(schema, payload, imports=None, indexes=(0,)):
-    return decode(Encoded(Schema("s", schema, "PROTOBUF"), payload, imports or {}, indexes))
+    return decode(EncodedPayload(Schema("s", schema, "PROTOBUF"), payload, imports or {}, indexes))
 
 
 def field(number, content):

@@ -2,7 +2,7 @@
 
 from typing import Self
 
-from mqops.brokers.backend import Backend, Connection, NodeCheck
+from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
 from mqops.brokers.capabilities import (
     AclManager,
     PartitionGrower,
@@ -10,7 +10,7 @@ from mqops.brokers.capabilities import (
     SchemaRegistry,
     SchemaResolver,
 )
-from mqops.brokers.model import Cluster
+from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.queen.backend.backups import QueenBackups
 from mqops.brokers.queen.backend.capacity import QueenCapacity
 from mqops.brokers.queen.backend.cursors import QueenCursors
@@ -57,7 +57,7 @@ class QueenBackend(Backend):
         )
 
     @classmethod
-    def of(cls, connection: Connection) -> Self:
+    def of(cls, connection: ConnectionSettings) -> Self:
         url, tls = server_url(connection), connection.tls_files("queen")
         if tls != TlsFiles() and not url.lower().startswith("https://"):
             raise UsageError(
@@ -69,7 +69,7 @@ class QueenBackend(Backend):
             QueenClient(url, token, timeout=connection.timeout, tls=tls, pins=connection.pins)
         )
 
-    def identify(self) -> Cluster:
+    def identify(self) -> ClusterIdentity:
         health = self._client.health().parse(HealthAnswer)
         if not health.healthy:
             raise UnreachableError(
@@ -80,7 +80,7 @@ class QueenBackend(Backend):
         self._client.release = QueenVersion.of(health)
         # /health is public, so it says nothing of the token.
         self._client.get(route("resources", "namespaces"))
-        return Cluster(version=health.version, nodes=(str(self._client.http.address),))
+        return ClusterIdentity(version=health.version, nodes=(str(self._client.http.address),))
 
     def check_nodes(self) -> list[NodeCheck]:
         return [NodeCheck.of(self._client.http.address, self.identify)]

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Advice, Message, Span, Stored, Topic
+from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.queen import dead_letters, queues
 from mqops.brokers.queen.backend.log import QueenLog
 from mqops.brokers.queen.client import QueenClient
@@ -22,19 +22,19 @@ class QueenBackups:
         self._client = client
         self._log = log
 
-    def stored_in(self, topic: Topic, spans: Sequence[Span] | None) -> Stored | None:
+    def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """The broker's total for a deletion, which takes the dead letters too. Else None."""
         if spans is None:
             return None
         totals = queues.describe(self._client, topic.name).totals
         letters = plural(totals.dead_letter or 0, "dead letter")
         beyond = f"it has {letters}, which 'dlq purge --backup' can save"
-        return Stored(
+        return StoredTotal(
             "Queen's total", totals.total, out_of_reach=beyond if totals.dead_letter else None
         )
 
-    def check_restore(self, topic: Topic, message: Message) -> Advice:
-        return Advice(self._log.check_message(topic, message).blockers)
+    def check_restore(self, topic: Topic, message: Message) -> Preflight:
+        return Preflight(self._log.check_message(topic, message).blockers)
 
     def read_originals(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
         with ExactReader(self._client, topic.name) as originals:

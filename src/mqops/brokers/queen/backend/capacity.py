@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from mqops.brokers.model import SHORT_LIFE_SECONDS, Message, Room, Topic
+from mqops.brokers.model import SHORT_LIFE_SECONDS, Message, TargetCapacity, Topic
 from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.options import expiries
@@ -14,7 +14,7 @@ class QueenCapacity:
     def __init__(self, client: QueenClient) -> None:
         self._client = client
 
-    def room_for(self, topic: Topic, copies: Sequence[Message]) -> Room:
+    def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         """The hazards of a short retention. No limit drops one message for another."""
         settings = queues.settings(self._client, queues.describe(self._client, topic.name))
         hazards = (
@@ -22,4 +22,4 @@ class QueenCapacity:
             for name, age in expiries(settings.options).items()
             if age < SHORT_LIFE_SECONDS and name != "completedRetentionSeconds"
         )
-        return Room(hazards=tuple(hazards))
+        return TargetCapacity(hazards=tuple(hazards))

@@ -10,7 +10,7 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from mqops.brokers.model import Count, Progress, Seek
+from mqops.brokers.model import Count, PartitionProgress, Seek
 from mqops.brokers.queen import delivery, groups, messages
 from mqops.brokers.queen.backend.offsets import (
     PartitionExtent,
@@ -75,7 +75,7 @@ class QueenCursors:
         member = groups.membership(self._client, group, queue)
         return GroupCursors(after, member, cursors, found, unsure)
 
-    def progress(self, group: str, queue: str) -> list[Progress]:
+    def progress(self, group: str, queue: str) -> list[PartitionProgress]:
         now = self.cursors_of(group, queue)
         backlog = backlog_now(self._client, now.snapshot.queue, now.cursors, now.member)
         oldest = {
@@ -86,7 +86,7 @@ class QueenCursors:
         rows = []
         for name, extent in now.snapshot.extents.items():
             if (offset := now.offsets.get(name)) is None:
-                unset = Progress(Seek(name, None), as_count(backlog[name]))
+                unset = PartitionProgress(Seek(name, None), as_count(backlog[name]))
                 rows.append(replace(unset, restorable="approximate") if now.cursors else unset)
                 continue
             state = _SAVED_UNLISTED if extent.unlisted else _SAVED_LISTED
@@ -96,7 +96,7 @@ class QueenCursors:
                 offset in (extent.start, extent.end) or extent.window.at(offset) is not None
             )
             rows.append(
-                Progress(
+                PartitionProgress(
                     Seek(name, offset, moment, state, dated=True),
                     Count(extent.end - offset, "upper-bound" if name in now.unsure else "exact"),
                     oldest_unread=oldest.get(name),

@@ -8,8 +8,8 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from mqops.brokers import model
-from mqops.brokers.capabilities import Redrive
-from mqops.brokers.model import Advice, Count, PartitionId, Topic
+from mqops.brokers.capabilities import RedriveJob
+from mqops.brokers.model import Count, PartitionId, Preflight, Topic
 from mqops.brokers.queen import dead_letters, maintenance, queues
 from mqops.brokers.queen.client import QueenClient, for_each
 from mqops.brokers.queen.dead_letter_moves import DeadLetterMove
@@ -69,7 +69,7 @@ class QueenDeadLetters:
         tied = {row.id for row in dead_letters.removal(rows, everything).shared}
         yield from (replace(_letter(row), movable=row.id not in tied) for row in rows[:limit])
 
-    def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Advice:
+    def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Preflight:
         removal = dead_letters.removal(*self._rows(dlq))
         warnings = ["every group of the target gets the copies, not only the one that failed"]
         if removal.shared:
@@ -81,13 +81,13 @@ class QueenDeadLetters:
         try:
             maintenance.refuse_while_spooling(self._client)
         except BackendError as error:
-            return Advice((error.message,), tuple(warnings))
-        return Advice(warnings=tuple(warnings))
+            return Preflight((error.message,), tuple(warnings))
+        return Preflight(warnings=tuple(warnings))
 
     def copy_of(self, target: Topic, letter: model.DeadLetter) -> model.Message:
         return model.Message(body=letter.message.body, partition=letter.message.partition)
 
-    def redrive(self, dlq: model.Dlq, job: Redrive) -> Generator[model.DeadLetter, None, None]:
+    def redrive(self, dlq: model.Dlq, job: RedriveJob) -> Generator[model.DeadLetter, None, None]:
         rows, everything = self._rows(dlq)
         tied = {row.id for row in dead_letters.removal(rows, everything).shared}
         targets: dict[str, Topic] = {}
@@ -121,15 +121,15 @@ class QueenDeadLetters:
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview:
         removal = dead_letters.removal(*self._rows(dlq))
         cuts = [
-            model.Cut(
+            model.PurgeRange(
                 name, None, None, Count(len(rows)), format_instant(max(r.failed_at for r in rows))
             )
             for name, rows in _by_partition(removal.rows).items()
         ]
         warnings = (dead_letters.shared_warning(removal),) if removal.shared else ()
-        return model.PurgePreview(tuple(cuts), Advice(warnings=warnings))
+        return model.PurgePreview(tuple(cuts), Preflight(warnings=warnings))
 
-    def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.Cut]) -> model.Purged:
+    def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         """Deletes each partition's letters up to the time that its cut holds as `state`."""
         newest = {cut.partition: parse_instant(cut.state) for cut in cuts if cut.state}
         rows, everything = self._rows(dlq)
@@ -141,7 +141,7 @@ class QueenDeadLetters:
         if left:
             failed = [f"{plural(len(left), 'dead letter')} still listed"]
             raise PartialFailureError("the broker kept some dead letters", failed=failed)
-        return model.Purged(Count(removed))
+        return model.PurgeCounts(Count(removed))
 
     def _rows(self, dlq: model.Dlq) -> tuple[list[DeadLetterRow], list[DeadLetterRow]]:
         """The group's rows and everybody's, oldest first."""

@@ -4,7 +4,7 @@ Before 1.6 the broker hides ten options. None of them is reported as hidden: the
 and what they could do to a copy shows when it is looked for.
 """
 
-from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, alike
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.client import QueenClient
 
@@ -14,9 +14,11 @@ _STARTS = Feature(Affects.COUNTING, "decides where the group starts on a partiti
 
 
 _QUEUES = {
-    **alike("priority leaseTime retryLimit retryDelay ttl deadLetterQueue dlqAfterMaxRetries"),
-    **alike("delayedProcessing windowBuffer minPopWaitTime encryptionEnabled"),
-    **alike("retentionSinkHold retentionSinkHoldMaxSeconds"),
+    **feature_rows(
+        "priority leaseTime retryLimit retryDelay ttl deadLetterQueue dlqAfterMaxRetries"
+    ),
+    **feature_rows("delayedProcessing windowBuffer minPopWaitTime encryptionEnabled"),
+    **feature_rows("retentionSinkHold retentionSinkHoldMaxSeconds"),
     "maxSize": _REFUSES,
     "maxQueueSize": _REFUSES,
     "retentionEnabled": _EXPIRES,
@@ -31,8 +33,8 @@ _QUEUES = {
 
 # The broker lists a group's figures and its settings in one row.
 _GROUPS = {
-    **alike("name queueName topics members partitionCursors state storage kind kind=queen"),
-    **alike("partitionsWithLag totalLag maxTimeLag subscriptionCreatedAt"),
+    **feature_rows("name queueName topics members partitionCursors state storage kind kind=queen"),
+    **feature_rows("partitionsWithLag totalLag maxTimeLag subscriptionCreatedAt"),
     "subscriptionMode": _STARTS,
     "subscriptionTimestamp": _STARTS,
     # Lag counts what the group has yet to pass, whether or not each message is delivered.

@@ -7,7 +7,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers import model
-from mqops.brokers.model import Advice, Seek, Topic
+from mqops.brokers.model import Preflight, Seek, Topic
 from mqops.brokers.queen import groups
 from mqops.brokers.queen.backend.cursors import GroupCursors, QueenCursors, SeekMethod, seek_method
 from mqops.brokers.queen.backend.offsets import QueenOffsets, as_count
@@ -60,7 +60,7 @@ class QueenGroups:
                     leases[cursor.worker_id].append((held_on, cursor.partition))
         # Not the lease's own id, with which anybody could acknowledge its messages.
         members = [
-            model.Member(f"lease-{number}", assignments=tuple(held))
+            model.GroupMember(f"lease-{number}", assignments=tuple(held))
             for number, held in enumerate(leases.values(), 1)
         ]
         return msgspec.structs.replace(_group(name, rows), members=tuple(members))
@@ -68,7 +68,7 @@ class QueenGroups:
     def groups_of(self, topic: Topic) -> list[str]:
         return groups.readers_of(self._client, topic.name)
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.Progress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.PartitionProgress]:
         if not groups.cursors(self._client, group):
             raise groups.no_group(group)
         return self._cursors.progress(group, topic.name)
@@ -80,7 +80,7 @@ class QueenGroups:
         queue = now.snapshot.queue
         before = backlog_now(self._client, queue, now.cursors, now.member)
         by_time: dict[datetime, dict[str, CountBounds]] = {}
-        moves, advice = [], Advice()
+        moves, preflight = [], Preflight()
         for seek in seeks:
             name, extent = str(seek.partition), now.snapshot.extent(seek.partition)
             method = _seek_method(now, seek)
@@ -94,9 +94,11 @@ class QueenGroups:
             was = before[name]
             if name in now.offsets and name not in now.unsure:
                 was = CountBounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
-            moves.append(model.Move(name, as_count(was.above(after)), as_count(after.above(was))))
-            advice += _advice(now, name, method)
-        return model.ResetPreview(tuple(moves), advice)
+            moves.append(
+                model.SeekEffect(name, as_count(was.above(after)), as_count(after.above(was)))
+            )
+            preflight += _advice(now, name, method)
+        return model.ResetPreview(tuple(moves), preflight)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         now = self._cursors.cursors_of(group, topic.name)
@@ -105,7 +107,7 @@ class QueenGroups:
             groups.delete(self._client, group, topic.name, metadata=False)
             return
         methods = {str(seek.partition): _seek_method(now, seek) for seek in seeks}
-        if blockers := sum((_advice(now, *one) for one in methods.items()), Advice()).blockers:
+        if blockers := sum((_advice(now, *one) for one in methods.items()), Preflight()).blockers:
             raise BackendError("nothing was moved", cause="; ".join(blockers))
         self._move_all(group, now, {name: method for name, method in methods.items() if method})
         with reading_back("the new positions"):
@@ -122,12 +124,12 @@ class QueenGroups:
         if short:
             raise PartialFailureError("the group is not where it was sent", failed=short)
 
-    def check_create_group(self, name: str, topic: Topic | None) -> Advice:
+    def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         if topic is None:
             raise UsageError("a Queen group starts on a queue", suggestion="Add --topic QUEUE.")
         if topic.partitions:
-            return Advice()
-        return Advice(
+            return Preflight()
+        return Preflight(
             blockers=("the queue has no partition yet, so there is nowhere to put a cursor",)
         )
 
@@ -142,11 +144,13 @@ class QueenGroups:
         with reading_back("the group at its positions"):
             self.reset(name, topic, [seek for seek in seeks if seek.offset is not None])
 
-    def check_delete_group(self, group: model.Group, topic: Topic | None) -> Advice:
+    def check_delete_group(self, group: model.Group, topic: Topic | None) -> Preflight:
         if not group.members:
-            return Advice()
+            return Preflight()
         leases = plural(len(group.members), "lease")
-        return Advice(warnings=(f"the group holds {leases}; a running consumer creates it again",))
+        return Preflight(
+            warnings=(f"the group holds {leases}; a running consumer creates it again",)
+        )
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         queue = topic.name if topic else None
@@ -188,21 +192,21 @@ def _seek_method(now: GroupCursors, seek: Seek) -> SeekMethod | None:
     return seek_method(now.snapshot.extent(seek.partition), seek)
 
 
-def _advice(now: GroupCursors, partition: str, method: SeekMethod | None) -> Advice:
+def _advice(now: GroupCursors, partition: str, method: SeekMethod | None) -> Preflight:
     if method is None:
-        return Advice(
+        return Preflight(
             blockers=(
                 f"that offset of partition {partition} is older than what the broker lists, so "
                 "only a time can reach it",
             )
         )
     if partition not in now.cursors or not now.cursors[partition].lease_active:
-        return Advice()
+        return Preflight()
     if method.acknowledge:
-        return Advice(
+        return Preflight(
             blockers=(
                 f"a consumer holds partition {partition}, and an offset inside a pushed batch "
                 "takes two steps: stop the group first",
             )
         )
-    return Advice(warnings=("this voids the leases that the group's consumers hold",))
+    return Preflight(warnings=("this voids the leases that the group's consumers hold",))

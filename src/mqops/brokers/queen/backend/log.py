@@ -5,7 +5,7 @@ from datetime import datetime
 
 import msgspec
 
-from mqops.brokers.model import Advice, Count, Message, PartitionId, Receipt, Span, Topic
+from mqops.brokers.model import Count, Message, PartitionId, Preflight, ProduceReceipt, Span, Topic
 from mqops.brokers.queen import delivery, payloads
 from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenOffsets
 from mqops.brokers.queen.backlog import backlog_after
@@ -71,7 +71,7 @@ class QueenLog:
                 )
             self._note_hidden(window, span.end - expected)
 
-    def check_message(self, topic: Topic, message: Message) -> Advice:
+    def check_message(self, topic: Topic, message: Message) -> Preflight:
         blockers = []
         if not _is_json(message.body):
             blockers.append("a Queen message must be one JSON value, in UTF-8")
@@ -84,10 +84,10 @@ class QueenLog:
             "Queen has no headers, so they are not stored": bool(message.headers),
             "Queen stamps each message with the time of its push": message.timestamp is not None,
         }
-        return Advice(tuple(blockers), tuple(text for text, applies in lost.items() if applies))
+        return Preflight(tuple(blockers), tuple(text for text, applies in lost.items() if applies))
 
-    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[Receipt]:
-        receipts: list[Receipt] = []
+    def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
+        receipts: list[ProduceReceipt] = []
         for items in self._batches(topic, messages):
             with PartialWrite(
                 "the push stopped halfway",
@@ -96,7 +96,7 @@ class QueenLog:
             ):
                 statuses = delivery.push(self._client, items, resend=False).statuses
             _require_stored(statuses, len(receipts), len(messages))
-            receipts += [Receipt(item.partition, None) for item in items]
+            receipts += [ProduceReceipt(item.partition, None) for item in items]
         return receipts
 
     def _batches(self, topic: Topic, messages: Sequence[Message]) -> Iterator[list[PushItem]]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from mqops.brokers import model
-from mqops.brokers.model import Advice, Count, Topic
+from mqops.brokers.model import Count, Preflight, Topic
 from mqops.brokers.queen import groups, queues
 from mqops.brokers.queen.backend.offsets import QueenOffsets
 from mqops.brokers.queen.backlog import older_than
@@ -56,7 +56,7 @@ class QueenTopics:
     def is_internal(self, name: str) -> bool:
         return False
 
-    def check_create(self, spec: model.TopicSpec) -> Advice:
+    def check_create(self, spec: model.TopicSpec) -> Preflight:
         if spec.partitions not in (None, 1) or spec.replicas is not None or spec.subjects:
             raise UsageError(
                 "a Queen queue is created without a number of partitions, replicas or subjects",
@@ -65,7 +65,7 @@ class QueenTopics:
         if any(char < " " for char in spec.name):
             raise UsageError("a queue's name cannot hold a control character")
         _options({key: text for key, text in spec.settings.items() if key not in _LABELS})
-        return Advice()
+        return Preflight()
 
     def create_topic(self, spec: model.TopicSpec) -> None:
         # Configuring is an upsert, and would reset the options of a queue that exists.
@@ -79,12 +79,12 @@ class QueenTopics:
         with reading_back("the new queue"):
             queues.describe(self._client, spec.name)
 
-    def check_delete(self, topic: Topic) -> Advice:
+    def check_delete(self, topic: Topic) -> Preflight:
         readers = groups.readers_of(self._client, topic.name)
         losses = [f"the cursors of {join_words(readers)}"] if readers else []
         if letters := topic.config.get("deadLetters"):
             losses.append(plural(int(letters), "dead letter"))
-        return Advice(warnings=tuple(f"this also deletes {loss}" for loss in losses))
+        return Preflight(warnings=tuple(f"this also deletes {loss}" for loss in losses))
 
     def delete_topic(self, topic: Topic) -> None:
         if topic.incarnation not in (None, queues.describe(self._client, topic.name).id):

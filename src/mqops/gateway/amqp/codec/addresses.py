@@ -38,7 +38,7 @@ def exchange_prefix(exchange: str) -> str:
     return "" if exchange == BRIDGE else f"{EXCHANGES}{token(exchange)}."
 
 
-def through(exchange: str, key: str) -> str:
+def subject_for(exchange: str, key: str) -> str:
     """The subject of a message sent to this exchange with this routing key."""
     if exchange:
         return exchange_prefix(exchange) + ".".join([token(each) for each in key.split(".")])
@@ -94,9 +94,9 @@ def parse_address(address: str) -> str:
     else:
         kind, *names = [_unquoted(part) for part in address[1:].split("/")]
         if kind == "queues" and len(names) == 1 and names[0]:
-            return through("", names[0])
+            return subject_for("", names[0])
         if kind == "exchanges" and len(names) in (1, 2) and names[0]:
-            return through(names[0], names[1] if len(names) == 2 else "")
+            return subject_for(names[0], names[1] if len(names) == 2 else "")
     raise AmqpError(
         Fault.COMMAND_INVALID,
         f"the address {address[:100]!r} is not a subject, /queues/Q or /exchanges/X/K",

@@ -11,7 +11,7 @@ from uuid import UUID
 
 from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.errors import AmqpError
-from mqops.gateway.amqp.codec.properties import Properties
+from mqops.gateway.amqp.codec.properties import BasicProperties
 from mqops.gateway.amqp.codec.v10 import encoding, performatives, sections
 from mqops.gateway.amqp.codec.values import Timestamp
 
@@ -24,7 +24,7 @@ class ConvertedSections:
     """A 1.0 message's sections as 0-9-1 properties. `table` is their headers, decoded."""
 
     def __init__(self, found: list[sections.Section]) -> None:
-        self.properties = properties = Properties()
+        self.properties = properties = BasicProperties()
         self.table: fields.Table = {}
         self.bare: performatives.Properties | None = None
         for section in found:
@@ -42,7 +42,7 @@ class ConvertedSections:
                 self.table = _table_of(section.value)
 
 
-def _take_properties(properties: Properties, source: performatives.Properties) -> None:
+def _take_properties(properties: BasicProperties, source: performatives.Properties) -> None:
     properties.message_id = _as_bytes(source.message_id)
     properties.correlation_id = _as_bytes(source.correlation_id)
     properties.content_type = _as_bytes(source.content_type or None)
@@ -80,7 +80,7 @@ def _table_of(entries: dict[object, object]) -> fields.Table:
     return table
 
 
-def to_sections(properties: Properties) -> bytes:
+def to_sections(properties: BasicProperties) -> bytes:
     """The sections that go before the body."""
     expiration = properties.expiration or b""
     header = performatives.Header(
@@ -92,7 +92,7 @@ def to_sections(properties: Properties) -> bytes:
     bare = performatives.Properties(
         message_id=_as_id(properties.message_id),
         user_id=properties.user_id,
-        reply_to=reply_to and addresses.as_address(addresses.through("", reply_to)),
+        reply_to=reply_to and addresses.as_address(addresses.subject_for("", reply_to)),
         correlation_id=_as_id(properties.correlation_id),
         content_type=_as_symbol(properties.content_type),
         content_encoding=_as_symbol(properties.content_encoding),

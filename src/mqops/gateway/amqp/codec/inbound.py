@@ -1,7 +1,7 @@
 """The bytes that a peer has sent and a frame reader has not used yet."""
 
 
-class Inbound:
+class ReceiveBuffer:
     """A buffer of received bytes.
 
     It joins chunks only when a whole frame is there, so that a slow sender costs linear time.

@@ -13,7 +13,7 @@ NO_PROPERTIES: Final = b"\x00\x00"
 
 
 @dataclass
-class Properties:
+class BasicProperties:
     """The basic properties of a message. None is one that is absent."""
 
     content_type: bytes | None = None
@@ -59,10 +59,10 @@ class _PropertyReader:
         return read_number(self.data, self.at - width, width)
 
 
-def decode_properties(data: bytes) -> Properties:
+def decode_properties(data: bytes) -> BasicProperties:
     """Decode the flags and property list that end a content header."""
     read = _PropertyReader(data)
-    properties = Properties(
+    properties = BasicProperties(
         read.short(0x8000),
         read.short(0x4000),
         read.table(0x2000),
@@ -83,7 +83,7 @@ def decode_properties(data: bytes) -> Properties:
     return properties
 
 
-def encode_properties(properties: Properties) -> bytes:
+def encode_properties(properties: BasicProperties) -> bytes:
     encoded = [
         _short(properties.content_type),
         _short(properties.content_encoding),

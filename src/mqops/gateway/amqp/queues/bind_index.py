@@ -22,7 +22,7 @@ class BindIndex:
     def queues_of(self, exchange: str) -> list[str]:
         return list(self._by_exchange.get(exchange, ()))
 
-    def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[str]:
+    def routed_queues(self, exchange: str, subject: str, headers: Table) -> Iterator[str]:
         yield from self._by_subject.get(subject, ())
         # With the whole subject too, since `a.#` takes the key `a`.
         for prefix in accumulate([f"{token}." for token in subject.split(".")], initial=""):

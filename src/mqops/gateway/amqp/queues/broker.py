@@ -15,7 +15,7 @@ from mqops.gateway.amqp.queues.rights import QueueUser
 from mqops.gateway.amqp.queues.storage import Change, QueueStorage, end_place
 from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
-from mqops.gateway.core.service import Core
+from mqops.gateway.core.service import GatewayCore
 from mqops.gateway.core.tenant import Tenant
 from mqops.support import subjects
 
@@ -26,7 +26,7 @@ USE_RESOLUTION = 0.25
 class QueueBroker:
     """Declares, binds and deletes one account's queues, and attaches consumers to their readers."""
 
-    def __init__(self, core: Core, tenant: Tenant, ack_wait: float) -> None:
+    def __init__(self, core: GatewayCore, tenant: Tenant, ack_wait: float) -> None:
         self.tenant = tenant
         self.catalog = QueueCatalog(tenant.sessions)
         self.storage = QueueStorage(tenant, self.catalog, ack_wait)

@@ -16,8 +16,8 @@ from mqops.gateway.amqp.queues.puller import HeldMessage, LiveByteBudget, QueueP
 from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, StreamPlace
 from mqops.gateway.common.memo import remember
 from mqops.gateway.core.envelope import decode_envelope
-from mqops.gateway.net.nats.codec import Message
 from mqops.gateway.net.nats.jetstream import SECOND
+from mqops.support.nats_protocol import NatsMessage
 
 _REMEMBERED_SUBJECTS: Final = 4096
 
@@ -137,7 +137,7 @@ class QueueBuffer:
         self.add_pulled(kept)
         return count
 
-    def routes(self, message: Message, stream: str, sequence: int, stored_at: str) -> bool:
+    def routes(self, message: NatsMessage, stream: str, sequence: int, stored_at: str) -> bool:
         """Whether the message is still this queue's to deliver. A live one has no stream."""
         if sequence <= self._done_below and stream and self._is_done(stream, sequence, stored_at):
             return False
@@ -154,7 +154,7 @@ class QueueBuffer:
                 return True
         return False
 
-    def deadline(self, message: Message, stored_at: float) -> float:
+    def deadline(self, message: NatsMessage, stored_at: float) -> float:
         """When the message expires, in seconds since 1970; 0 for never."""
         ttl = self.queue.policy.message_ttl
         deadline = 0.0 if ttl is None else stored_at + ttl / 1000
@@ -179,7 +179,7 @@ class QueueBuffer:
             held.deadline = self.deadline(message, int(held.stored_at) / SECOND)
         return True
 
-    def add_live(self, message: Message, live_budget: LiveByteBudget) -> None:
+    def add_live(self, message: NatsMessage, live_budget: LiveByteBudget) -> None:
         now = time.time_ns()
         held = HeldMessage(message, None, now, str(now))
         if self._route(held):

@@ -19,8 +19,8 @@ from mqops.gateway.amqp.queues import records
 from mqops.gateway.amqp.queues.bind_index import BindIndex
 from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueRecord, R
 from mqops.gateway.common.keys import unescape_token
-from mqops.gateway.net.nats.bucket import Entry, KeyValue
-from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
+from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.support.errors import ConflictError
 
 log = logging.getLogger("mqops.gateway.amqp")
@@ -41,14 +41,14 @@ class QueueCatalog:
         self.on_queue: Callable[[str, QueueRecord | None], None] = lambda name, queue: None
         self._bucket = bucket
         self._link = bucket.jetstream.link
-        self._clock = self._link.turn.loop.time
+        self._clock = self._link.scheduler.loop.time
         self._binds = BindIndex()
         self._owned: dict[str, set[str]] = {}  # exclusive queues, by connection
         self._changed_at: dict[str, float] = {}
         self._unreadable: dict[str, AmqpError] = {}
         self._position = 0  # every change up to this revision is applied
         self._ahead: dict[str, int] = {}  # and so are these, which we wrote ourselves
-        self._syncs: Fresh[None] = Fresh(self._read_on)
+        self._syncs: SharedRequest[None] = SharedRequest(self._read_on)
         self._watch = bucket.watch([records.ALL_KEYS], lambda entry, _: self._follow(entry))
 
     def open(self) -> None:
@@ -79,7 +79,7 @@ class QueueCatalog:
             if value == before:
                 break
             with contextlib.suppress(ConflictError):
-                entry = Entry(key, value, await self._bucket.swap(key, value, entry.revision))
+                entry = BucketEntry(key, value, await self._bucket.swap(key, value, entry.revision))
                 break
         if self._is_newer(entry):
             self._ahead[key] = entry.revision
@@ -102,14 +102,14 @@ class QueueCatalog:
     def owned_by(self, connection: str) -> list[QueueRecord]:
         return [self.queues[name] for name in self._owned.get(connection, ())]
 
-    def takers(self, exchange: str, subject: str, headers: Table) -> Iterator[QueueRecord]:
+    def routed_queues(self, exchange: str, subject: str, headers: Table) -> Iterator[QueueRecord]:
         """The queues to which the exchange routes a message."""
         if not exchange:
             queue = self.queues.get(addresses.origin(subject)[1])
             if queue is not None and not queue.subscription:
                 yield queue
             return
-        for name in self._binds.takers(exchange, subject, headers):
+        for name in self._binds.routed_queues(exchange, subject, headers):
             yield self.queues[name]
 
     def unchanged_for(self, queue: str) -> float:
@@ -123,17 +123,17 @@ class QueueCatalog:
             return AmqpError(unreadable.fault, unreadable.text)
         return AmqpError(Fault.NOT_FOUND, text)
 
-    def _is_newer(self, entry: Entry) -> bool:
+    def _is_newer(self, entry: BucketEntry) -> bool:
         return entry.revision > max(self._position, self._ahead.get(entry.key, 0))
 
-    def _follow(self, entry: Entry) -> None:
+    def _follow(self, entry: BucketEntry) -> None:
         if self._is_newer(entry):
             self._apply(entry)
         if self._ahead.get(entry.key, 0) <= entry.revision:
             self._ahead.pop(entry.key, None)
         self._position = max(self._position, entry.revision)
 
-    def _apply(self, entry: Entry) -> None:
+    def _apply(self, entry: BucketEntry) -> None:
         name = unescape_token(entry.key.rpartition(".")[2])
         self._unreadable.pop(entry.key, None)
         if entry.key.startswith(records.QUEUE_KEYS):
@@ -144,7 +144,7 @@ class QueueCatalog:
             if exchange := self._decoded(entry, ExchangeRecord):
                 self.exchanges[name] = exchange
 
-    def _decoded(self, entry: Entry, kind: type[R]) -> R | None:
+    def _decoded(self, entry: BucketEntry, kind: type[R]) -> R | None:
         try:
             return None if entry.value is None else records.decode(entry.value, kind, entry.written)
         except AmqpError as error:

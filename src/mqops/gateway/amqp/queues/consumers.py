@@ -5,11 +5,11 @@ from typing import cast
 
 from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.keys import escape_token
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.jetstream import (
     ConsumerInfo,
-    Stored,
-    patiently,
+    StreamMessage,
+    with_retries,
 )
 
 
@@ -17,8 +17,8 @@ def consumer_name(queue: QueueRecord) -> str:
     return f"mqgw_q_{escape_token(queue.name)[:48].replace('=', '_')}_{queue.id}"
 
 
-async def consumer_info(stream: Stream, queue: QueueRecord) -> ConsumerInfo | None:
-    return await patiently(
+async def consumer_info(stream: BoundStream, queue: QueueRecord) -> ConsumerInfo | None:
+    return await with_retries(
         lambda: stream.jetstream.consumer_info(stream.name, consumer_name(queue))
     )
 
@@ -28,7 +28,9 @@ def start_of(consumer: ConsumerInfo) -> int:
     return start if isinstance(start, int) else 1
 
 
-async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Stored | None:
+async def next_stored(
+    stream: BoundStream, consumer: ConsumerInfo, after: int
+) -> StreamMessage | None:
     """The consumer's first message after this sequence, asked of the stream's leader."""
     filters = consumer.config.get("filter_subjects") or [consumer.config.get("filter_subject")]
     start = max(after + 1, start_of(consumer))
@@ -37,7 +39,7 @@ async def next_stored(stream: Stream, consumer: ConsumerInfo, after: int) -> Sto
     return min([each for each in found if each], key=lambda each: each.seq, default=None)
 
 
-async def is_stranded(stream: Stream, consumer: ConsumerInfo) -> bool:
+async def is_stranded(stream: BoundStream, consumer: ConsumerInfo) -> bool:
     """Whether a consumer begins beyond its stream's end, and so would skip the next messages."""
     start = start_of(consumer)
     unused = start > 1 and not (consumer.delivered.consumer_seq or consumer.num_pending)

@@ -23,8 +23,8 @@ from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.envelope import MESSAGE_ID
 from mqops.gateway.core.outcomes import ACCEPTED, TOO_LARGE
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.core.writer import Writer
-from mqops.gateway.net.nats.codec import decode_headers, encode_headers
+from mqops.gateway.core.writer import OrderedWriter
+from mqops.support.nats_protocol import decode_headers, encode_headers
 
 log = logging.getLogger("mqops.gateway.amqp")
 
@@ -38,7 +38,7 @@ def dead_letter_pattern(policy: QueuePolicy) -> str | None:
     if exchange is None:
         return None
     if key is not None:
-        return addresses.through(exchange, key)
+        return addresses.subject_for(exchange, key)
     return addresses.exchange_prefix(exchange) + ">" if exchange else addresses.QUEUES + "*"
 
 
@@ -63,7 +63,7 @@ class DeadLetterSender:
             return
         self.waiting.append((held, reason))
         if self._sending is None or self._sending.done():
-            self._sending = self._tenant.link.turn.spawn(self._send_all())
+            self._sending = self._tenant.link.scheduler.spawn(self._send_all())
 
     async def finish(self) -> None:
         """Wait a moment for what is under way. The rest stays unacknowledged, and comes again."""
@@ -107,7 +107,7 @@ class DeadLetterSender:
             elif isinstance(held, HeldMessage) and outcome == TOO_LARGE:
                 self._bare.add(held)
 
-        writer = Writer(self._tenant.link, None, settled, lambda reason: None)
+        writer = OrderedWriter(self._tenant.link, None, settled, lambda reason: None)
         letters = [(held, self._subject(held), self._headers(held, why)) for held, why in batch]
         for held, subject, headers in letters:
             stream = self._tenant.amqp_routes.stream_of(subject)
@@ -127,7 +127,7 @@ class DeadLetterSender:
             key = addresses.short_origin(held.message.subject)[1]
             if not policy.dead_letter_exchange:
                 return addresses.queue_subject(key)
-        return addresses.through(policy.dead_letter_exchange or "", key)
+        return addresses.subject_for(policy.dead_letter_exchange or "", key)
 
     def _headers(self, held: HeldMessage, reason: str) -> bytes:
         pairs = [

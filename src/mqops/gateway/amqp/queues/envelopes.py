@@ -12,7 +12,7 @@ from typing import Final
 
 from mqops.gateway.amqp.codec import addresses, conversion, fields
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
-from mqops.gateway.amqp.codec.properties import Properties, decode_properties
+from mqops.gateway.amqp.codec.properties import BasicProperties, decode_properties
 from mqops.gateway.amqp.codec.v10 import encoding, sections
 from mqops.gateway.amqp.queues.arguments import MAX_MILLISECONDS
 from mqops.gateway.core.envelope import Envelope, decode_envelope, usable_reply
@@ -32,7 +32,7 @@ class OutgoingHeaders:
     """
 
     def __init__(
-        self, properties: Properties, table: fields.Table, protocol: str, native: bytes
+        self, properties: BasicProperties, table: fields.Table, protocol: str, native: bytes
     ) -> None:
         self.table = table
         self.user_id = properties.user_id
@@ -45,7 +45,7 @@ class OutgoingHeaders:
             envelope.content_type = fields.to_text(properties.content_type)
         self.reply = ""
         if properties.reply_to:
-            subject = addresses.through("", fields.to_text(properties.reply_to))
+            subject = addresses.subject_for("", fields.to_text(properties.reply_to))
             if usable_reply(subject):
                 self.reply = envelope.reply_to = subject
         self._deadline = math.inf
@@ -122,7 +122,7 @@ def stored_10(headers: bytes) -> tuple[sections.Parts, list[sections.Section]] |
     return sections.Parts(before, native[0], b"", native[end:]), leading
 
 
-def properties_of(headers: bytes, reply: str = "") -> Properties:
+def properties_of(headers: bytes, reply: str = "") -> BasicProperties:
     """The properties of a message from any protocol. Give `reply` for one that came live."""
     native = stored_091(headers)
     if native is not None:
@@ -138,7 +138,7 @@ def properties_of(headers: bytes, reply: str = "") -> Properties:
         for name, value in envelope.user
         if len(name.encode()) <= addresses.MAX_NAME_BYTES
     }
-    return Properties(
+    return BasicProperties(
         content_type=None if envelope.content_type is None else envelope.content_type.encode(),
         headers=fields.encode_table(table) or None,
         correlation_id=envelope.correlation,

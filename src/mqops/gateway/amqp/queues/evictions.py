@@ -15,7 +15,7 @@ from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.core.counting import count_after
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, StreamConfig, StreamInfo
 
 REST_PER_WORK: Final = 30
@@ -33,7 +33,7 @@ class _Sample(NamedTuple):
 class EvictionCounter:
     """Samples the consumers of one stream's queues, and counts what they have lost."""
 
-    def __init__(self, broker: QueueBroker, stream: Stream, counters: Counters) -> None:
+    def __init__(self, broker: QueueBroker, stream: BoundStream, counters: Counters) -> None:
         self._tenant = broker.tenant
         self._storage = broker.storage
         self._stream = stream

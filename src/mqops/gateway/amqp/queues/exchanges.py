@@ -38,7 +38,7 @@ class ExchangeManager:
         found = self._catalog.exchanges.get(wanted.name)
         if found is None or not wanted.name:
             self._require_changing(identity, wanted.name)
-            self._storage.stream_for(addresses.through(wanted.name, ""))
+            self._storage.stream_for(addresses.subject_for(wanted.name, ""))
             key = records.exchange_key(wanted.name)
             found = await self._catalog.update(key, ExchangeRecord, lambda other: other or wanted)
         for setting in ("kind", "durable", "auto_delete", "internal"):

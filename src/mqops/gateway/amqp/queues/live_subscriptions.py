@@ -4,19 +4,19 @@ from collections.abc import Callable
 from functools import partial
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
-from mqops.gateway.core.identity import Identity, Listening, confirm
-from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.core.identity import ClientSubscription, Identity, confirm_subscriptions
 from mqops.support import subjects
+from mqops.support.nats_protocol import NatsMessage
 
 
 class LiveSubscriptions:
     """One queue's subscriptions, on its client's own connection so that NATS judges the rights."""
 
-    def __init__(self, identity: Identity, on_message: Callable[[Message], None]) -> None:
+    def __init__(self, identity: Identity, on_message: Callable[[NatsMessage], None]) -> None:
         self._identity = identity
         self._routes = identity.tenant.amqp_routes
         self._on_message = on_message
-        self._open: dict[str, Listening] = {}
+        self._open: dict[str, ClientSubscription] = {}
 
     async def add(self, patterns: list[str]) -> None:
         for pattern in patterns:
@@ -35,7 +35,7 @@ class LiveSubscriptions:
         listening = self._identity.listen_to_inbox(inbox, partial(self._receive, inbox))
         self._open[inbox] = listening
         try:
-            await confirm([listening])
+            await confirm_subscriptions([listening])
             if listening.refused:
                 text = "neither this user nor the gateway's may subscribe to '_INBOX.>'"
                 raise AmqpError(Fault.ACCESS_REFUSED, text)
@@ -47,7 +47,7 @@ class LiveSubscriptions:
         for pattern in set(self._open) - patterns:
             self._identity.unlisten(self._open.pop(pattern))
 
-    def _receive(self, pattern: str, messages: list[Message]) -> None:
+    def _receive(self, pattern: str, messages: list[NatsMessage]) -> None:
         for message in messages:
             # A stream brings its own copy, and of several subscriptions only the oldest counts.
             if self._routes.stream_of(message.subject) is None and (

@@ -37,7 +37,7 @@ def _patterns(exchange: str, kind: str, key: str) -> list[str]:
         return [key]
     prefix = addresses.exchange_prefix(exchange)
     if kind == "direct":
-        return [addresses.through(exchange, key)]
+        return [addresses.subject_for(exchange, key)]
     if kind != "topic":
         return [prefix + ">"]
     tokens = _tokens(key)

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
 from mqops.gateway.amqp.queues.progress import QueueProgress
 from mqops.gateway.amqp.queues.records import QueueRecord, StreamPlace
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.stream_puller import NAK, PulledMessage, StreamPuller
-from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, nanoseconds
 from mqops.gateway.net.nats.marks import locate
 from mqops.support.errors import NetworkError
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 
 
 class LiveByteBudget:
@@ -29,7 +29,7 @@ class HeldMessage(PulledMessage):
     __slots__ = ("deadline", "failures", "live_budget", "puller", "redelivered", "routed", "size")
 
     def __init__(
-        self, message: Message, puller: "QueuePuller | None", sequence: int, stored_at: str
+        self, message: NatsMessage, puller: "QueuePuller | None", sequence: int, stored_at: str
     ):
         super().__init__(message, sequence, stored_at)
         self.puller = puller
@@ -57,7 +57,7 @@ class QueuePuller(StreamPuller[HeldMessage]):
 
     def __init__(
         self,
-        stream: Stream,
+        stream: BoundStream,
         queue: QueueRecord,
         max_bytes: int,
         on_held: Callable[[list[HeldMessage]], None],
@@ -98,7 +98,7 @@ class QueuePuller(StreamPuller[HeldMessage]):
             raise NetworkError(f'stream "{self.stream.name}" is not ready')
         if self._closed:
             return 0
-        self._fetched = self._link.turn.loop.create_future()
+        self._fetched = self._link.scheduler.loop.create_future()
         self.request(count, wait=False)
         try:
             healthy = await self._fetched
@@ -155,7 +155,7 @@ class QueuePuller(StreamPuller[HeldMessage]):
         if self._fetched is not None and not self._fetched.done():
             self._fetched.set_result(True)
 
-    def _wrap(self, message: Message, position: Position) -> HeldMessage:
+    def _wrap(self, message: NatsMessage, position: DeliveryMetadata) -> HeldMessage:
         held = HeldMessage(message, self, position.sequence, position.timestamp)
         held.redelivered = position.deliveries > 1
         return held

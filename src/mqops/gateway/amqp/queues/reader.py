@@ -27,13 +27,13 @@ from mqops.gateway.amqp.queues.storage import QueueStorage
 from mqops.gateway.amqp.queues.unrouted import UnroutedCounter
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.core.identity import Identity
-from mqops.gateway.core.service import Core
+from mqops.gateway.core.service import GatewayCore
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.codec import Message
-from mqops.gateway.net.nats.jetstream import ConsumerInfo, patiently
+from mqops.gateway.net.nats.jetstream import ConsumerInfo, with_retries
 from mqops.gateway.net.nats.marks import end_of
 from mqops.gateway.net.nats.pull import RETRY_PAUSE
 from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.nats_protocol import NatsMessage
 
 log = logging.getLogger("mqops.gateway.amqp")
 
@@ -65,7 +65,7 @@ class QueueReader:
 
     def __init__(
         self,
-        core: Core,
+        core: GatewayCore,
         tenant: Tenant,
         catalog: QueueCatalog,
         storage: QueueStorage,
@@ -161,7 +161,7 @@ class QueueReader:
     def wake(self) -> None:
         if not self._wake_due:
             self._wake_due = True
-            self._core.turn.at_end(self._dispatch)
+            self._core.scheduler.at_end(self._dispatch)
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
@@ -194,7 +194,7 @@ class QueueReader:
                 await self.consumer_state(puller)
                 raise
 
-        return await patiently(attempt)
+        return await with_retries(attempt)
 
     async def fetch_caught_up(self, puller: QueuePuller, count: int) -> int:
         """`fetch`, which finds nothing only if all that was stored before has been delivered."""
@@ -279,7 +279,7 @@ class QueueReader:
             self._must_collect_returned = True
         self.wake()
 
-    def _on_live_message(self, live_budget: LiveByteBudget, message: Message) -> None:
+    def _on_live_message(self, live_budget: LiveByteBudget, message: NatsMessage) -> None:
         limit = self._core.config.limits.max_buffered
         if self.buffer.live_bytes > limit:
             self._dispatch()
@@ -312,7 +312,7 @@ class QueueReader:
             return
         self._waiting_since = 0.0
         if self._linger is None and (capacity > 0 or self._has_spare()):
-            self._linger = self._core.turn.loop.call_later(LINGER, self._lingered)
+            self._linger = self._core.scheduler.loop.call_later(LINGER, self._lingered)
 
     def _hand_out(self) -> None:
         now = time.time()
@@ -356,7 +356,7 @@ class QueueReader:
 
         if not self._working and not self.closed:
             self._working = True
-            self._core.turn.spawn(run())
+            self._core.scheduler.spawn(run())
 
     async def _prepare_head(self) -> None:
         async with self.paused():

@@ -11,8 +11,8 @@ from typing import Final
 
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name
 from mqops.gateway.amqp.queues.records import QueueRecord
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.net.nats.jetstream import PATIENCE, ApiError, StreamInfo
+from mqops.gateway.core.routing import BoundStream
+from mqops.gateway.net.nats.jetstream import RETRY_TIMEOUT, ApiError, StreamInfo
 from mqops.support.errors import AuthError, NetworkError
 
 log = logging.getLogger("mqops.gateway.amqp")
@@ -28,7 +28,7 @@ def predates(queue: QueueRecord, stream: str, created: int) -> bool:
     return start is not None and max(start.time, queue.gaps.get(stream, 0)) < created
 
 
-async def wait_out_restore(stream: Stream, info: StreamInfo) -> None:
+async def wait_out_restore(stream: BoundStream, info: StreamInfo) -> None:
     """Return once no more consumers come back. Only the first callers after a loss wait."""
     if not (info.cluster and info.cluster.name) or stream.awaited == info.created:
         return
@@ -40,14 +40,14 @@ async def wait_out_restore(stream: Stream, info: StreamInfo) -> None:
     stream.awaited = info.created
 
 
-async def move_to_leader(stream: Stream, queue: QueueRecord) -> None:
+async def move_to_leader(stream: BoundStream, queue: QueueRecord) -> None:
     """Have the stream's leader lead the queue's consumer too, if a backup has brought messages.
 
     A follower of an interest stream gets the restored consumers one by one, and meanwhile removes
     the messages that none of those so far wants. A consumer that it leads would skip them.
     """
     clock = asyncio.get_running_loop().time
-    deadline, why = clock() + PATIENCE, "another server won each election"
+    deadline, why = clock() + RETRY_TIMEOUT, "another server won each election"
     while server := await _better_server(stream, queue):
         if clock() > deadline:
             _warn(queue, why)
@@ -62,7 +62,7 @@ async def move_to_leader(stream: Stream, queue: QueueRecord) -> None:
         await asyncio.sleep(_ELECTION_PAUSE)
 
 
-async def _better_server(stream: Stream, queue: QueueRecord) -> str:
+async def _better_server(stream: BoundStream, queue: QueueRecord) -> str:
     info = await stream.info()
     replicated = info.config.retention == "interest" and info.config.num_replicas > 1
     if not (replicated and info.cluster and info.state.messages):

@@ -20,21 +20,21 @@ from mqops.gateway.amqp.queues.catalog import QueueCatalog
 from mqops.gateway.amqp.queues.consumers import consumer_info, consumer_name, is_stranded, start_of
 from mqops.gateway.amqp.queues.records import QueueBinding, QueueRecord, StreamPlace
 from mqops.gateway.amqp.queues.restores import predates, wait_out_restore
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.jetstream import (
-    PATIENCE,
+    RETRY_TIMEOUT,
     SECOND,
     ApiError,
     StreamInfo,
     nanoseconds,
-    patiently,
+    with_retries,
 )
 from mqops.gateway.net.nats.marks import locate
 from mqops.support import subjects
 
 MAX_FILTERS: Final = 64
-EDIT_PATIENCE: Final = 2 * PATIENCE
+EDIT_PATIENCE: Final = 2 * RETRY_TIMEOUT
 
 Change = Callable[[QueueRecord], QueueRecord]
 
@@ -54,7 +54,7 @@ class QueueStorage:
         self._catalog = catalog
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def stream_for(self, subject: str) -> Stream:
+    def stream_for(self, subject: str) -> BoundStream:
         """The stream of a queue's or an exchange's subject."""
         stream = self._routes.stream_of(subject)
         if stream is None:
@@ -64,7 +64,7 @@ class QueueStorage:
             )
         return stream
 
-    def stream(self, key: str) -> Stream:
+    def stream(self, key: str) -> BoundStream:
         if key not in self._routes.streams:
             raise AmqpError(
                 Fault.PRECONDITION_FAILED,
@@ -72,7 +72,7 @@ class QueueStorage:
             )
         return self._routes.streams[key]
 
-    def filters(self, queue: QueueRecord) -> dict[Stream, list[str]]:
+    def filters(self, queue: QueueRecord) -> dict[BoundStream, list[str]]:
         wanted = [pattern for bind in queue.binds for pattern in matching.patterns(bind)]
         own = addresses.queue_subject(queue.name)
         filters = {} if queue.subscription else {self.stream_for(own): [own]}
@@ -80,9 +80,9 @@ class QueueStorage:
             filters.setdefault(stream, []).extend(parts)
         return {stream: _disjoint(parts) for stream, parts in filters.items()}
 
-    def stored_parts(self, patterns: list[str]) -> dict[Stream, list[str]]:
+    def stored_parts(self, patterns: list[str]) -> dict[BoundStream, list[str]]:
         """The patterns cut down to each stream. A leading wildcard does not reach into `amqp.>`."""
-        parts: dict[Stream, list[str]] = {}
+        parts: dict[BoundStream, list[str]] = {}
         for pattern in patterns:
             for stream, cuts in self._routes.bound_parts([pattern]).items():
                 for cut in cuts:
@@ -148,7 +148,7 @@ class QueueStorage:
             after = max(info.ack_floor.stream_seq if info else 0, since.sequence if since else 0)
             for part in parts:
                 query = {"seq": after + 1, "next_by_subj": part}
-                first = await patiently(partial(stream.jetstream.get, stream.name, query))
+                first = await with_retries(partial(stream.jetstream.get, stream.name, query))
                 if first and until and until.is_past(first.seq, str(nanoseconds(first.time))):
                     return True
         return False
@@ -199,7 +199,9 @@ class QueueStorage:
         starts = {each.key: queue.starts[each.key] for each in streams if each in filters}
         return await self._update(queue, lambda found: replace(found, editor="", starts=starts))
 
-    async def _set_filters(self, stream: Stream, queue: QueueRecord, filters: list[str]) -> None:
+    async def _set_filters(
+        self, stream: BoundStream, queue: QueueRecord, filters: list[str]
+    ) -> None:
         name = consumer_name(queue)
         info, described = await asyncio.gather(consumer_info(stream, queue), stream.info())
         created = nanoseconds(described.created)
@@ -214,7 +216,7 @@ class QueueStorage:
         if info is not None and all(info.config.get(key) == config[key] for key in config):
             return
         try:
-            await patiently(partial(stream.jetstream.create_consumer, stream.name, name, config))
+            await with_retries(partial(stream.jetstream.create_consumer, stream.name, name, config))
         except ApiError:
             if info is not None or await consumer_info(stream, queue) is None:
                 raise
@@ -242,12 +244,12 @@ class QueueStorage:
         )
 
 
-async def end_place(stream: Stream) -> StreamPlace:
+async def end_place(stream: BoundStream) -> StreamPlace:
     end = await stream.end()
     return StreamPlace(end.sequence, end.time)
 
 
-async def _first_unsettled(stream: Stream, info: StreamInfo, queue: QueueRecord) -> int:
+async def _first_unsettled(stream: BoundStream, info: StreamInfo, queue: QueueRecord) -> int:
     """Where a new consumer begins, in what may no longer be the stream that the record knew."""
 
     async def resolve(place: StreamPlace) -> int:

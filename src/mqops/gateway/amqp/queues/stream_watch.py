@@ -19,17 +19,17 @@ from mqops.gateway.amqp.queues.evictions import EvictionCounter
 from mqops.gateway.amqp.queues.records import QueueRecord
 from mqops.gateway.amqp.queues.restores import move_to_leader, predates, wait_out_restore
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.net.nats.jetstream import (
     CONSUMER_NOT_FOUND,
-    PATIENCE,
+    RETRY_TIMEOUT,
     STREAM_NOT_FOUND,
     ApiError,
     ConsumerInfo,
     is_transient,
     nanoseconds,
 )
-from mqops.gateway.net.nats.marks import Mark, end_of, still_holds
+from mqops.gateway.net.nats.marks import StreamPosition, end_of, is_still_valid
 from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, Puller, reader_config
 from mqops.support.errors import MqopsError, NetworkError
 
@@ -46,7 +46,7 @@ _NO_MESSAGE: Final = "$MQGW.none"
 class StreamWatch:
     """Watches one stream for the queues that read it."""
 
-    def __init__(self, broker: QueueBroker, stream: Stream, counters: Counters) -> None:
+    def __init__(self, broker: QueueBroker, stream: BoundStream, counters: Counters) -> None:
         self._broker = broker
         self._stream = stream
         self._counters = counters
@@ -56,7 +56,7 @@ class StreamWatch:
         self._sentinel_created = ""
         self._checked = False  # since the sentinel was made
         self._lost = False  # an interest stream has lost its sentinel since it was last checked
-        self._end: Mark | None = None
+        self._end: StreamPosition | None = None
         self._close_gate()
 
     async def run(self) -> None:
@@ -84,7 +84,7 @@ class StreamWatch:
 
     async def _check_until_open(self) -> bool:
         """Check the stream until publishes may go on. Returns whether there is a sentinel."""
-        timeout = self._link.turn.spawn(self._time_out_writers())
+        timeout = self._link.scheduler.spawn(self._time_out_writers())
         try:
             while True:
                 try:
@@ -110,7 +110,7 @@ class StreamWatch:
         While NATS is away they wait on, as for any stream, until `nats.outage_limit`.
         """
         while True:
-            await asyncio.sleep(PATIENCE)
+            await asyncio.sleep(RETRY_TIMEOUT)
             if self._stream.gate.closed and self._link.up:
                 self._stream.gate.release(False)
 
@@ -163,7 +163,7 @@ class StreamWatch:
         if any(self._may_be_restored(queue, created) for queue in self._queues()):
             await wait_out_restore(stream, info)
         stream.learn(info.config)
-        replaced = self._end is not None and not await still_holds(
+        replaced = self._end is not None and not await is_still_valid(
             stream.jetstream, info, self._end
         )
         if replaced:
@@ -238,7 +238,7 @@ class StreamWatch:
                 ended.set()
 
         puller = Puller(stream.jetstream, stream.name, self._sentinel, lambda _: None, on_idle)
-        sampling = self._link.turn.spawn(self._sample(ended))
+        sampling = self._link.scheduler.spawn(self._sample(ended))
         try:
             puller.pull(1, 0)
             await ended.wait()

@@ -17,7 +17,7 @@ class AmqpChannel(ABC):
         self.closed = False
         self.last_queue = ""
         self.reply_inbox = ""  # where it hears direct replies, if it does
-        self._wire = connection.wire
+        self._client_socket = connection.client_socket
 
     @abstractmethod
     def fail(self, error: AmqpError) -> None:
@@ -25,7 +25,7 @@ class AmqpChannel(ABC):
 
     def send(self, method: methods.Method) -> None:
         if not self.closed:
-            self._wire.send(encoding.method_frame(self.number, method))
+            self._client_socket.send(encoding.method_frame(self.number, method))
 
     def answer(self, request: methods.Method, answer: methods.Method) -> None:
         if not getattr(request, "no_wait", False):
@@ -34,7 +34,9 @@ class AmqpChannel(ABC):
     def send_content(self, method: bytes, properties: bytes, body: bytes) -> None:
         if not self.closed:
             max_frame = self.connection.max_frame
-            self._wire.send(frames.content(self.number, method, properties, body, max_frame))
+            self._client_socket.send(
+                frames.content(self.number, method, properties, body, max_frame)
+            )
 
     def defer(self, job: Job) -> None:
         self.connection.defer(job, self.fail)

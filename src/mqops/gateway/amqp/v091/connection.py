@@ -6,7 +6,7 @@ from typing import Final
 from mqops import __version__
 from mqops.gateway.amqp.codec import fields, sasl
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
 from mqops.gateway.amqp.connection import (
     HANDSHAKE_FRAME,
@@ -16,7 +16,7 @@ from mqops.gateway.amqp.connection import (
     run_all,
 )
 from mqops.gateway.amqp.v091.dispatch import ChannelDispatcher, reply_text
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.client_socket import ClientSocket
 
 _CAPABILITIES: Final = (
     "publisher_confirms",
@@ -31,8 +31,8 @@ _CAPABILITIES: Final = (
 class Connection091(AmqpConnection):
     """Negotiates an AMQP 0-9-1 connection, and passes frames to its channels."""
 
-    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound) -> None:
-        super().__init__(host, wire, inbound)
+    def __init__(self, host: AmqpHost, client_socket: ClientSocket, inbound: ReceiveBuffer) -> None:
+        super().__init__(host, client_socket, inbound)
         self._channels: dict[int, ChannelDispatcher] = {}
         self._takes_cancels = False
         self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
@@ -73,7 +73,7 @@ class Connection091(AmqpConnection):
         await run_all([channel.deliveries.release() for channel in self._channels.values()])
 
     def _send(self, method: methods.Method) -> None:
-        self.wire.send(encoding.method_frame(0, method))
+        self.client_socket.send(encoding.method_frame(0, method))
 
     def _handle(self, number: int, method: methods.Method) -> None:
         if number and self._expected is None:
@@ -93,7 +93,7 @@ class Connection091(AmqpConnection):
                 error.method_ids = method.ids
                 raise
             self._expected = None
-            self.wire.established(2 * self._heartbeat_seconds)
+            self.client_socket.established(2 * self._heartbeat_seconds)
             self._send(methods.ConnectionOpenOk())
 
     async def _start(self, method: methods.ConnectionStartOk) -> None:

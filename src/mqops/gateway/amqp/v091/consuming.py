@@ -124,7 +124,7 @@ class ChannelDeliveries:
         reader, held = await self._broker.get(self._connection, queue)
         if held is None:
             self._channel.send(methods.BasicGetEmpty())
-        elif self._connection.wire.closed or self._channel.closed:
+        elif self._connection.client_socket.closed or self._channel.closed:
             reader.requeue(held)
         else:
             left = reader.buffer.size() + sum(puller.pending for puller in reader.pullers.values())
@@ -159,7 +159,7 @@ class ChannelDeliveries:
         self, held: HeldMessage, reader: QueueReader, consumer: ChannelConsumer | None, no_ack: bool
     ) -> int:
         self._last_tag += 1
-        self._connection.wire.counters.messages_sent += 1
+        self._connection.client_socket.counters.messages_sent += 1
         if no_ack:
             held.acknowledge()
         else:

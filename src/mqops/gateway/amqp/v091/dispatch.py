@@ -76,7 +76,7 @@ class ChannelDispatcher(AmqpChannel):
     def _handle_closing(self, kind: int, payload: bytes) -> None:
         ids = encoding.method_ids(payload) if kind == frames.METHOD else None
         if ids == methods.ChannelClose.ids:
-            self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
+            self._client_socket.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
         elif ids == methods.ChannelCloseOk.ids:
             self._on_end()
 
@@ -139,7 +139,7 @@ class ChannelDispatcher(AmqpChannel):
         await self.deliveries.release()
         if not awaits_answer:
             self._on_end()
-        self._wire.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
+        self._client_socket.send(encoding.method_frame(self.number, methods.ChannelCloseOk()))
 
     def _set_prefetch(self, method: methods.BasicQos) -> None:
         if method.prefetch_size:

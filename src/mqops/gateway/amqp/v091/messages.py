@@ -10,7 +10,7 @@ from mqops.gateway.amqp.codec import addresses, fields
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
 from mqops.gateway.amqp.codec.properties import (
     NO_PROPERTIES,
-    Properties,
+    BasicProperties,
     decode_properties,
     encode_properties,
 )
@@ -74,7 +74,7 @@ def _render(headers: bytes, reply: str) -> bytes:
 _render_remembered: Final = lru_cache(maxsize=256)(_render)
 
 
-def _fitted(properties: Properties, overflow: fields.Table) -> Properties:
+def _fitted(properties: BasicProperties, overflow: fields.Table) -> BasicProperties:
     """The properties as 0-9-1 can send them. What is too long for its field goes in `overflow`."""
 
     def fit(name: str, value: bytes | None) -> bytes | None:

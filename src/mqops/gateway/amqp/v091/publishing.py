@@ -57,12 +57,12 @@ class ChannelPublisher:
         assert isinstance(method, methods.BasicPublish)
         if method.immediate:
             raise AmqpError(Fault.NOT_IMPLEMENTED, "the immediate flag is not supported")
-        target = self._publisher.target(addresses.through(method.exchange, method.routing_key))
+        target = self._publisher.target(addresses.subject_for(method.exchange, method.routing_key))
         return remember(self._routes, payload, _PublishRoute(method, target), _REMEMBERED_ROUTES)
 
     def header(self, payload: bytes) -> None:
         self._missing = frames.body_size(payload)
-        limit = self._connection.wire.limits.max_packet
+        limit = self._connection.client_socket.limits.max_packet
         if self._missing > limit:
             text = f"a message of {self._missing} bytes is over the limit of {limit}"
             raise AmqpError(Fault.TOO_LARGE, text)
@@ -124,7 +124,7 @@ class ChannelPublisher:
         self._publisher.count(outcome)
         if outcome == ACCEPTED:
             if self._confirmed == self._confirms_sent:
-                self._connection.wire.turn.at_end(self.flush)
+                self._connection.client_socket.scheduler.at_end(self.flush)
             self._confirmed += 1
         elif outcome in (DENIED, TOO_LARGE):
             self._channel.fail(self._publisher.refusal(outcome))
@@ -138,4 +138,6 @@ class ChannelPublisher:
         """Send one ack for all that was stored since the last."""
         count, self._confirms_sent = self._confirmed - self._confirms_sent, self._confirmed
         if count and not self._channel.closed:
-            self._connection.wire.send(frames.ack(self._channel.number, self._confirmed, count > 1))
+            self._connection.client_socket.send(
+                frames.ack(self._channel.number, self._confirmed, count > 1)
+            )

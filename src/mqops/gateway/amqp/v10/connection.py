@@ -7,7 +7,7 @@ from typing import Final
 from mqops import __version__
 from mqops.gateway.amqp.codec import sasl
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v10 import encoding, frames
 from mqops.gateway.amqp.codec.v10 import performatives as p
 from mqops.gateway.amqp.codec.values import Symbol
@@ -19,7 +19,7 @@ from mqops.gateway.amqp.connection import (
     run_all,
 )
 from mqops.gateway.amqp.v10.dispatch import SessionDispatcher
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.client_socket import ClientSocket
 
 MIN_IDLE_TIME_OUT: Final = 100  # milliseconds
 
@@ -42,14 +42,16 @@ class Connection10(AmqpConnection):
     A client that skips SASL logs in to NATS without credentials.
     """
 
-    def __init__(self, host: AmqpHost, wire: Wire, inbound: Inbound, header: bytes) -> None:
-        super().__init__(host, wire, inbound)
+    def __init__(
+        self, host: AmqpHost, client_socket: ClientSocket, inbound: ReceiveBuffer, header: bytes
+    ) -> None:
+        super().__init__(host, client_socket, inbound)
         self._sessions: dict[int, SessionDispatcher] = {}
         self._container = ""
         self._frames = frames.FrameReader(inbound, HANDSHAKE_FRAME)
         self._awaiting = _Awaiting.OPEN
         self._mechanism = ""
-        wire.send(header)
+        client_socket.send(header)
         if header == frames.SASL_HEADER:
             self._awaiting = _Awaiting.SASL
             self._send(p.SaslMechanisms(["PLAIN", "ANONYMOUS"]))
@@ -89,13 +91,13 @@ class Connection10(AmqpConnection):
         await run_all([session.release() for session in self._sessions.values()])
 
     def _send(self, performative: p.Composite) -> None:
-        self.wire.send(encoding.performative_frame(0, performative))
+        self.client_socket.send(encoding.performative_frame(0, performative))
 
     def _take_header(self) -> bool:
         header = self._frames.inbound.take(8)
         if header is None:
             return False
-        self.wire.send(frames.PROTOCOL_HEADER)
+        self.client_socket.send(frames.PROTOCOL_HEADER)
         if header != frames.PROTOCOL_HEADER:
             raise AmqpError(Fault.FRAME_ERROR, "SASL is not followed by the AMQP 1.0 header")
         self._awaiting = _Awaiting.OPEN
@@ -147,7 +149,7 @@ class Connection10(AmqpConnection):
         self._frames.max_frame = self.limits.max_frame
         self._send_open()
         self._awaiting = _Awaiting.SESSIONS
-        self.wire.established(2 * self.limits.heartbeat)
+        self.client_socket.established(2 * self.limits.heartbeat)
         if request.idle_time_out:
             self.send_heartbeats(request.idle_time_out / 2000, frames.EMPTY_FRAME)
 

@@ -48,7 +48,7 @@ class ReceiverLink(AmqpLink):
         source = self.request.source
         answer.source = p.Source(source.address if isinstance(source, p.Source) else None)
         answer.target = p.Target(target.address, capabilities=target.capabilities)
-        answer.max_message_size = self.connection.wire.limits.max_packet
+        answer.max_message_size = self.connection.client_socket.limits.max_packet
         return answer
 
     def wake(self) -> None:
@@ -75,8 +75,8 @@ class ReceiverLink(AmqpLink):
             self._discard()
             self.wake()
             return
-        if len(piece) + len(self._partial or b"") > self.connection.wire.limits.max_packet:
-            limit = self.connection.wire.limits.max_packet
+        if len(piece) + len(self._partial or b"") > self.connection.client_socket.limits.max_packet:
+            limit = self.connection.client_socket.limits.max_packet
             self.fail(AmqpError(Fault.TOO_LARGE, f"a message is over the limit of {limit} bytes"))
             return
         if transfer.more or self._partial is not None:
@@ -150,7 +150,7 @@ class ReceiverLink(AmqpLink):
             self._reject(self._publisher.refusal(outcome))
 
     def _reject(self, error: AmqpError) -> None:
-        self.connection.wire.counters.messages_refused += 1
+        self.connection.client_socket.counters.messages_refused += 1
         if self._unsettled[0] is None:
             self.fail(error)  # the only way to say so, as the client awaits no outcome
         else:
@@ -164,4 +164,4 @@ class ReceiverLink(AmqpLink):
                 self.session.settle(delivery_id, outcome)
             if not self._credit_due:
                 self._credit_due = True
-                self.connection.wire.turn.at_end(self.wake)
+                self.connection.client_socket.scheduler.at_end(self.wake)

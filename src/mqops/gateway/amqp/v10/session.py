@@ -35,7 +35,7 @@ class AmqpSession:
         self.connection = connection
         self.container = container
         self.number = number
-        self._wire = connection.wire
+        self._client_socket = connection.client_socket
         self._next_incoming = begin.next_outgoing_id
         self._next_outgoing = 0
         self._window = begin.incoming_window
@@ -55,7 +55,7 @@ class AmqpSession:
 
     def send(self, performative: p.Composite) -> None:
         self.flush()
-        self._wire.send(encoding.performative_frame(self.number, performative))
+        self._client_socket.send(encoding.performative_frame(self.number, performative))
 
     def flow_state(self) -> p.Flow:
         return p.Flow(
@@ -74,14 +74,16 @@ class AmqpSession:
         self.flush()
         if outcome is frames.ACCEPTED:
             self._accepted = [delivery_id, delivery_id]
-            self._wire.turn.at_end(self.flush)
+            self._client_socket.scheduler.at_end(self.flush)
         else:
-            self._wire.send(frames.settlement(self.number, delivery_id, delivery_id, outcome))
+            self._client_socket.send(
+                frames.settlement(self.number, delivery_id, delivery_id, outcome)
+            )
 
     def flush(self) -> None:
         if self._accepted:
             (first, last), self._accepted = self._accepted, []
-            self._wire.send(frames.settlement(self.number, first, last, frames.ACCEPTED))
+            self._client_socket.send(frames.settlement(self.number, first, last, frames.ACCEPTED))
 
     def free_capacity(self) -> int:
         return 0 if self._tail else min(self._window, self.connection.free_capacity())
@@ -91,7 +93,7 @@ class AmqpSession:
     ) -> None:
         delivery_id = self._next_delivery
         self._next_delivery = (delivery_id + 1) & SERIAL_MASK
-        self._wire.counters.messages_sent += 1
+        self._client_socket.counters.messages_sent += 1
         if settled:
             held.acknowledge()
         else:
@@ -119,7 +121,7 @@ class AmqpSession:
 
     def _send_tail(self) -> None:
         while self._tail and self._window > 0:
-            self._wire.send(self._tail.popleft())
+            self._client_socket.send(self._tail.popleft())
             self._window -= 1
             self._next_outgoing = (self._next_outgoing + 1) & SERIAL_MASK
 

@@ -14,12 +14,12 @@ from mqops.gateway.net.nats.jetstream import (
     STREAM_NOT_FOUND,
     ApiError,
     ApiResponse,
-    JetStream,
+    JetStreamClient,
     StreamConfig,
     StreamInfo,
     is_transient,
 )
-from mqops.gateway.net.nats.link import REPLY_TIMEOUT, Link, NoRespondersError
+from mqops.gateway.net.nats.link import REPLY_TIMEOUT, NatsLink, NoRespondersError
 from mqops.support.errors import BackendError, MqopsError, NetworkError
 
 log = logging.getLogger("mqops.gateway")
@@ -59,7 +59,7 @@ class _StreamNames(ApiResponse):
     streams: list[str] | None = None
 
 
-async def verify_account(link: Link, config: GatewayConfig, account: Account) -> None:
+async def verify_account(link: NatsLink, config: GatewayConfig, account: Account) -> None:
     """Run the start-up checks on the bindings in use: log each warning, and raise on a failure."""
     used = tuple(dict.fromkeys(account.mqtt_bindings + account.amqp_bindings))
     deadline = asyncio.get_running_loop().time() + REPLY_TIMEOUT
@@ -73,7 +73,7 @@ async def verify_account(link: Link, config: GatewayConfig, account: Account) ->
 
 
 async def check_account(
-    link: Link, config: GatewayConfig, account: Account, deadline: float
+    link: NatsLink, config: GatewayConfig, account: Account, deadline: float
 ) -> list[ReadinessCheck]:
     """Check an account's bindings and buckets.
 
@@ -93,13 +93,13 @@ async def check_account(
 
 
 class _Inspector:
-    def __init__(self, link: Link, account: Account, deadline: float) -> None:
+    def __init__(self, link: NatsLink, account: Account, deadline: float) -> None:
         self._link = link
         self._deadline = deadline
         self._account = account
         domains = ["", account.sessions.domain, account.retained.domain]
         domains += [binding.domain for binding in account.bindings]
-        self._apis = {domain: JetStream(link, domain) for domain in domains}
+        self._apis = {domain: JetStreamClient(link, domain) for domain in domains}
 
     async def stream(self, bindings: list[Binding]) -> list[ReadinessCheck]:
         """Check each subject of one stream. Warnings about the whole stream go with the first."""

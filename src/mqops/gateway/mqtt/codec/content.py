@@ -10,7 +10,7 @@ from mqops.gateway.core.envelope import Envelope, decode_envelope, usable_reply
 from mqops.gateway.mqtt.codec import properties
 from mqops.gateway.mqtt.codec.codes import TOPIC_NAME_INVALID, RefusalError, violation
 from mqops.gateway.mqtt.codec.framing import MAX_FIELD, binary, decode_text
-from mqops.gateway.mqtt.codec.properties import Properties
+from mqops.gateway.mqtt.codec.properties import MqttProperties
 from mqops.support.subjects import is_valid
 
 PROTOCOL_TAG: Final = "mqtt5"
@@ -42,7 +42,7 @@ def topic_field(subject: str) -> bytes:
     return field
 
 
-def to_envelope(qos: int, retain: bool, found: Properties) -> Envelope:
+def to_envelope(qos: int, retain: bool, found: MqttProperties) -> Envelope:
     """The envelope that carries a publish's QoS, retain flag and properties through NATS."""
     envelope = Envelope()
     envelope.qos = qos

@@ -69,8 +69,8 @@ class Framer:
         self.end = end
         return True
 
-    def fields(self) -> "Fields":
-        return Fields(self.data, self.start, self.end)
+    def fields(self) -> "FieldReader":
+        return FieldReader(self.data, self.start, self.end)
 
     def _keep(self, begin: int, missing: int) -> bool:
         if begin < len(self.data):
@@ -81,7 +81,7 @@ class Framer:
         return False
 
 
-class Fields:
+class FieldReader:
     """Reads the fields of a packet from `data[position:end]`, left to right."""
 
     __slots__ = ("data", "end", "position")

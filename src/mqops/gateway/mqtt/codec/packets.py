@@ -7,8 +7,8 @@ from typing import Final
 
 from mqops.gateway.mqtt.codec import codes, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, malformed, violation
-from mqops.gateway.mqtt.codec.framing import BYTES, Fields, packet, short, varint
-from mqops.gateway.mqtt.codec.properties import NONE, Properties, block, read_properties
+from mqops.gateway.mqtt.codec.framing import BYTES, FieldReader, packet, short, varint
+from mqops.gateway.mqtt.codec.properties import NONE, MqttProperties, block, read_properties
 
 PINGRESP: Final = b"\xd0\x00"
 _BRIDGE_BIT: Final = 0x80  # mosquitto's bridges set it in the protocol level
@@ -24,12 +24,12 @@ class Connect:
         self.keep_alive = 0
         self.properties = NONE
         self.client_id = ""
-        self.will: Published | None = None
+        self.will: PublishPacket | None = None
         self.user: str | None = None
         self.password: bytes | None = None
 
 
-class Published:
+class PublishPacket:
     """A PUBLISH, or a will. `topic` is as yet unchecked."""
 
     __slots__ = ("packet_id", "payload", "properties", "qos", "retain", "topic")
@@ -41,7 +41,7 @@ class Published:
         qos: int,
         retain: bool,
         packet_id: int,
-        found: Properties,
+        found: MqttProperties,
     ) -> None:
         self.topic = topic
         self.payload = payload
@@ -63,7 +63,7 @@ class FilterRequest:
         self.identifier = identifier
 
 
-def read_version(fields: Fields) -> Connect:
+def read_version(fields: FieldReader) -> Connect:
     """Read the start of a CONNECT: enough to know in which version to refuse the rest."""
     name, level = fields.binary(), fields.byte()
     if name != b"MQTT" and name != b"MQIsdp":
@@ -73,7 +73,7 @@ def read_version(fields: Fields) -> Connect:
     return Connect(level & ~_BRIDGE_BIT == 5, bool(level & _BRIDGE_BIT))
 
 
-def read_connect(fields: Fields, connect: Connect) -> None:
+def read_connect(fields: FieldReader, connect: Connect) -> None:
     flags = fields.byte()
     will_qos = flags >> 3 & 0x03
     if flags & 0x01 or will_qos == 3 or (flags & 0x38 and not flags & 0x04):
@@ -88,7 +88,7 @@ def read_connect(fields: Fields, connect: Connect) -> None:
     if flags & 0x04:
         found = read_properties(fields, properties.IN_WILL) if connect.v5 else NONE
         topic = fields.text().encode()
-        connect.will = Published(topic, fields.binary(), will_qos, bool(flags & 0x20), 0, found)
+        connect.will = PublishPacket(topic, fields.binary(), will_qos, bool(flags & 0x20), 0, found)
     if flags & 0x80:
         connect.user = fields.text()
     if flags & 0x40:
@@ -96,7 +96,7 @@ def read_connect(fields: Fields, connect: Connect) -> None:
     fields.finish()
 
 
-def read_publish(first: int, fields: Fields, v5: bool) -> Published:
+def read_publish(first: int, fields: FieldReader, v5: bool) -> PublishPacket:
     qos = first >> 1 & 0x03
     if qos == 3 or first & 0x0E == 0x08:
         raise malformed("the flags of PUBLISH are impossible")
@@ -104,10 +104,10 @@ def read_publish(first: int, fields: Fields, v5: bool) -> Published:
     packet_id = fields.packet_id() if qos else 0
     found = read_properties(fields, properties.IN_PUBLISH) if v5 else NONE
     payload = fields.data[fields.position : fields.end]
-    return Published(topic, payload, qos, first & 0x01 == 1, packet_id, found)
+    return PublishPacket(topic, payload, qos, first & 0x01 == 1, packet_id, found)
 
 
-def read_reason(fields: Fields, v5: bool) -> int:
+def read_reason(fields: FieldReader, v5: bool) -> int:
     """Read the reason code that ends a PUBACK, PUBREC, PUBREL or PUBCOMP."""
     code = fields.byte() if v5 and fields.more() else codes.SUCCESS
     if v5 and fields.more():
@@ -116,7 +116,7 @@ def read_reason(fields: Fields, v5: bool) -> int:
     return code
 
 
-def read_subscribe(fields: Fields, v5: bool) -> tuple[int, list[FilterRequest]]:
+def read_subscribe(fields: FieldReader, v5: bool) -> tuple[int, list[FilterRequest]]:
     packet_id = fields.packet_id()
     found = read_properties(fields, properties.IN_SUBSCRIBE) if v5 else NONE
     identifier = found.numbers.get(properties.SUBSCRIPTION_ID, 0)
@@ -134,7 +134,7 @@ def read_subscribe(fields: Fields, v5: bool) -> tuple[int, list[FilterRequest]]:
     return packet_id, requests
 
 
-def read_unsubscribe(fields: Fields, v5: bool) -> tuple[int, list[str]]:
+def read_unsubscribe(fields: FieldReader, v5: bool) -> tuple[int, list[str]]:
     packet_id = fields.packet_id()
     if v5:
         read_properties(fields, properties.IN_UNSUBSCRIBE)
@@ -146,7 +146,7 @@ def read_unsubscribe(fields: Fields, v5: bool) -> tuple[int, list[str]]:
     return packet_id, filters
 
 
-def read_disconnect(fields: Fields, v5: bool) -> tuple[int, Properties]:
+def read_disconnect(fields: FieldReader, v5: bool) -> tuple[int, MqttProperties]:
     code = fields.byte() if v5 and fields.more() else codes.SUCCESS
     found = read_properties(fields, properties.IN_DISCONNECT) if v5 and fields.more() else NONE
     fields.finish()

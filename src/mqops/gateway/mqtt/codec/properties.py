@@ -3,7 +3,7 @@
 from typing import Final
 
 from mqops.gateway.mqtt.codec.codes import TOPIC_ALIAS_INVALID, RefusalError, malformed, violation
-from mqops.gateway.mqtt.codec.framing import BYTES, Fields, binary, short, varint
+from mqops.gateway.mqtt.codec.framing import BYTES, FieldReader, binary, short, varint
 
 PAYLOAD_FORMAT: Final = 0x01
 MESSAGE_EXPIRY: Final = 0x02
@@ -90,7 +90,7 @@ IN_UNSUBSCRIBE: Final = frozenset({USER_PROPERTY})
 IN_DISCONNECT: Final = IN_ACK | {SESSION_EXPIRY, SERVER_REFERENCE}
 
 
-class Properties:
+class MqttProperties:
     """The decoded properties of one packet, by type.
 
     `forwarded` is the encoding of those in `FORWARDED`, in their order.
@@ -104,24 +104,24 @@ class Properties:
         self.forwarded = b""
 
 
-NONE: Final = Properties()
+NONE: Final = MqttProperties()
 
 
-def read_properties(fields: Fields, allowed: frozenset[int]) -> Properties:
+def read_properties(fields: FieldReader, allowed: frozenset[int]) -> MqttProperties:
     """Read a length, and that many bytes of properties."""
     length = fields.varint()
     if not length:
         return NONE
     start = fields.skip(length)
-    return _parse(Fields(fields.data, start, fields.position), allowed)
+    return _parse(FieldReader(fields.data, start, fields.position), allowed)
 
 
-def parse_properties(encoded: bytes, allowed: frozenset[int]) -> Properties:
-    return _parse(Fields(encoded, 0, len(encoded)), allowed)
+def parse_properties(encoded: bytes, allowed: frozenset[int]) -> MqttProperties:
+    return _parse(FieldReader(encoded, 0, len(encoded)), allowed)
 
 
-def _parse(fields: Fields, allowed: frozenset[int]) -> Properties:
-    found = Properties()
+def _parse(fields: FieldReader, allowed: frozenset[int]) -> MqttProperties:
+    found = MqttProperties()
     forwarded: list[bytes] = []
     while fields.more():
         start = fields.position
@@ -145,7 +145,7 @@ def _parse(fields: Fields, allowed: frozenset[int]) -> Properties:
     return found
 
 
-def _read_number(fields: Fields, key: int, kind: int) -> int:
+def _read_number(fields: FieldReader, key: int, kind: int) -> int:
     if kind == _FLAG:
         value = fields.byte()
     elif kind == _SHORT:

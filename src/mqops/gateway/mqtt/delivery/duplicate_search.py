@@ -8,18 +8,18 @@ import asyncio
 import time
 
 from mqops.gateway.core.envelope import MESSAGE_ID
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.session.record import UnreleasedPublish
-from mqops.gateway.net.nats.codec import decode_headers
 from mqops.gateway.net.nats.jetstream import SECOND, nanoseconds
 from mqops.gateway.net.nats.marks import locate
+from mqops.support.nats_protocol import decode_headers
 
 _RECENT = 20  # seconds for which the duplicate window is relied on, if it is twice as long
 _CLOCK_ERROR = 10
 _LONGEST_ATTEMPT = 60
 
 
-def is_past_duplicate_window(unreleased_publish: UnreleasedPublish, stream: Stream) -> bool:
+def is_past_duplicate_window(unreleased_publish: UnreleasedPublish, stream: BoundStream) -> bool:
     """Whether the stream may no longer know the identifier."""
     return time.time() - unreleased_publish.at > min(_RECENT, stream.duplicate_window / SECOND / 2)
 
@@ -32,13 +32,13 @@ class DuplicateSearch:
         self._found: dict[str, set[str]] = {}
         self._searching = asyncio.Lock()
 
-    async def was_stored(self, stream: Stream, subject: str, token: str) -> bool:
+    async def was_stored(self, stream: BoundStream, subject: str, token: str) -> bool:
         async with self._searching:
             if subject not in self._found:
                 self._found[subject] = await self._search(stream, subject)
             return token in self._found[subject]
 
-    async def _search(self, stream: Stream, subject: str) -> set[str]:
+    async def _search(self, stream: BoundStream, subject: str) -> set[str]:
         times = self._doubtful.values()
         start = (min(times, default=0) - _CLOCK_ERROR) * SECOND
         end = (max(times, default=0) + _RECENT + _LONGEST_ATTEMPT + _CLOCK_ERROR) * SECOND

@@ -4,7 +4,7 @@ import msgspec
 
 from mqops.gateway.common.private_subjects import is_private
 from mqops.gateway.common.topics import split_share, valid_filter, valid_topic
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.codes import violation
 from mqops.gateway.mqtt.codec.packets import FilterRequest
@@ -105,7 +105,7 @@ def _size(subscription: MqttSubscription) -> int:
     return len(msgspec.json.encode([subscription.name, streams])) + _OPTIONS_SIZE
 
 
-def own_parts(subscription: MqttSubscription) -> dict[Stream, list[str]]:
+def own_parts(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
     """The patterns that the session reads by itself, in each stream."""
     if subscription.group is not None or not subscription.reads_streams():
         return {}
@@ -113,7 +113,7 @@ def own_parts(subscription: MqttSubscription) -> dict[Stream, list[str]]:
     return {stream: parts[stream] for stream in parts if stream.retention != "workqueue"}
 
 
-def group_parts(subscription: MqttSubscription) -> dict[Stream, list[str]]:
+def group_parts(subscription: MqttSubscription) -> dict[BoundStream, list[str]]:
     """The patterns that it reads as a member of a group. On a work queue it is a group of one."""
     parts = subscription.parts
     if subscription.group is not None:

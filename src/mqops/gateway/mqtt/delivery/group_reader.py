@@ -10,15 +10,15 @@ import functools
 from collections import deque
 from typing import Final
 
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.stream_puller import PulledMessage, StreamPuller
 from mqops.gateway.mqtt.codec.content import attributes_of
 from mqops.gateway.mqtt.delivery.outbox import DeliverySource, MqttDelivery
 from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
 from mqops.gateway.mqtt.session.groups import ACK_WAIT, SharedGroups, SharedMembership
-from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 
 _REJOIN_PAUSE: Final = 0.5
 
@@ -26,13 +26,13 @@ _REJOIN_PAUSE: Final = 0.5
 class _GroupMessage(PulledMessage):
     __slots__ = ("deliveries",)
 
-    def __init__(self, message: Message, position: Position) -> None:
+    def __init__(self, message: NatsMessage, position: DeliveryMetadata) -> None:
         super().__init__(message, position.sequence, position.timestamp)
         self.deliveries = position.deliveries
 
 
 class _GroupPuller(StreamPuller[_GroupMessage]):
-    def _wrap(self, message: Message, position: Position) -> _GroupMessage:
+    def _wrap(self, message: NatsMessage, position: DeliveryMetadata) -> _GroupMessage:
         return _GroupMessage(message, position)
 
 
@@ -44,7 +44,7 @@ class SharedGroupReader(DeliverySource):
         table: SubscriptionTable,
         groups: SharedGroups,
         membership: SharedMembership,
-        stream: Stream,
+        stream: BoundStream,
         consumer: str,
     ) -> None:
         super().__init__(consumer)
@@ -54,7 +54,7 @@ class SharedGroupReader(DeliverySource):
         self._progress = groups.progress(membership.key, stream)
         self._progress.fell_behind &= self._progress.members > 0
         self._progress.members += 1
-        self._turn = stream.jetstream.link.turn
+        self._scheduler = stream.jetstream.link.scheduler
         self._ready: deque[_GroupMessage] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._rejoining: asyncio.Task[object] | None = None
@@ -101,7 +101,9 @@ class SharedGroupReader(DeliverySource):
         if not outbox.has_capacity():
             self._progress.fell_behind = True
         elif not self._ready and not self._closed and self._rejoining is None:
-            self._puller.pull(outbox.free_slots(), self._table.context.wire.max_buffered // 2)
+            self._puller.pull(
+                outbox.free_slots(), self._table.context.client_socket.max_buffered // 2
+            )
 
     def _arrived(self, arrivals: list[_GroupMessage]) -> None:
         self._ready.extend(arrivals)
@@ -114,7 +116,7 @@ class SharedGroupReader(DeliverySource):
 
     def _schedule_extension(self) -> None:
         if self._timer is None and self._puller.held:
-            self._timer = self._turn.loop.call_later(ACK_WAIT / 3, self._extend_ack_wait)
+            self._timer = self._scheduler.loop.call_later(ACK_WAIT / 3, self._extend_ack_wait)
 
     def _extend_ack_wait(self) -> None:
         self._timer = None
@@ -125,7 +127,7 @@ class SharedGroupReader(DeliverySource):
         if healthy:
             self._table.outbox.wake()
         elif not self._closed and self._rejoining is None:
-            self._rejoining = self._turn.spawn(self._recover())
+            self._rejoining = self._scheduler.spawn(self._recover())
 
     async def _recover(self) -> None:
         consumer = ""

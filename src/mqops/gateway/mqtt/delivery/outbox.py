@@ -80,7 +80,7 @@ class Outbox:
         )
         self.awaiting_resend: set[int] = set(context.store.record.out)
         self._context = context
-        self._wire = context.wire
+        self._client_socket = context.client_socket
         self._out = context.store.record.out
         self._shared: dict[int, Callable[[], None]] = {}
         self._live: list[MqttDelivery] = []
@@ -103,8 +103,12 @@ class Outbox:
         return self._context.window - len(self._out) - len(self._shared) + len(self.awaiting_resend)
 
     def has_capacity(self) -> bool:
-        wire = self._wire
-        if wire.full or wire.closed or self._awaiting_commit_bytes >= wire.max_buffered:
+        client_socket = self._client_socket
+        if (
+            client_socket.full
+            or client_socket.closed
+            or self._awaiting_commit_bytes >= client_socket.max_buffered
+        ):
             return False
         return self.free_slots() > 0
 
@@ -118,11 +122,11 @@ class Outbox:
     def wake(self) -> None:
         if not self._pump_due:
             self._pump_due = True
-            self._wire.turn.at_end(self._pump)
+            self._client_socket.scheduler.at_end(self._pump)
 
     def is_clear(self) -> bool:
         """Whether a live message may go straight to the wire."""
-        return not self.holds and not self._live and not self._wire.full
+        return not self.holds and not self._live and not self._client_socket.full
 
     def held_retained(self, topic: bytes) -> bytes | None:
         """The payload of the first live message that is held back, of those that retain a topic."""
@@ -140,11 +144,11 @@ class Outbox:
         """Send a message from core NATS at QoS 0, or drop it if the client is too far behind."""
         if not self._deliverable(delivery):
             return
-        if self._wire.full:
+        if self._client_socket.full:
             self._context.dropped(Drop.NO_ROOM)
         elif self.is_clear():
             self._transmit(delivery)
-        elif self._live_bytes < self._wire.max_buffered:
+        elif self._live_bytes < self._client_socket.max_buffered:
             self._live.append(delivery)
             self._live_bytes += len(delivery.payload) + len(delivery.attributes.forwarded) + 256
         else:
@@ -172,7 +176,7 @@ class Outbox:
             return
         self.awaiting_resend.discard(packet_id)
         if entry.released:
-            self._wire.send(packets.ack(codes.PUBREL, packet_id))
+            self._client_socket.send(packets.ack(codes.PUBREL, packet_id))
             return
         if isinstance(delivery, MqttDelivery):
             delivery.qos, delivery.packet_id, delivery.dup = entry.qos, packet_id, True
@@ -200,7 +204,7 @@ class Outbox:
         entry = self._out.get(packet_id)
         if entry is None or entry.qos != 2:
             unknown = codes.PACKET_ID_NOT_FOUND if self._context.v5 else codes.SUCCESS
-            self._wire.send(packets.ack(codes.PUBREL, packet_id, unknown))
+            self._client_socket.send(packets.ack(codes.PUBREL, packet_id, unknown))
         elif code >= codes.UNSPECIFIED_ERROR:
             self._context.dropped(Drop.REJECTED)
             self._finish(packet_id)
@@ -208,7 +212,7 @@ class Outbox:
             entry.released = True
             self.awaiting_resend.discard(packet_id)
             release = packets.ack(codes.PUBREL, packet_id)
-            self._context.store.after_commit(lambda: self._wire.send(release))
+            self._context.store.after_commit(lambda: self._client_socket.send(release))
 
     def on_pubcomp(self, packet_id: int) -> None:
         entry = self._out.get(packet_id)
@@ -226,7 +230,7 @@ class Outbox:
         self._pump_due = False
         if self._capacity_freed is not None:
             self._capacity_freed.set()
-        if self.holds or self._wire.closed:
+        if self.holds or self._client_socket.closed:
             return
         if self._live:
             live, self._live, self._live_bytes = self._live, [], 0
@@ -310,4 +314,6 @@ class Outbox:
             extra = properties.block(extra)
         flags = delivery.qos << 1 | (8 if delivery.dup else 0) | (1 if delivery.retain else 0)
         context.counters.messages_sent += 1
-        self._wire.send(packets.publish(flags, topic, delivery.packet_id, extra, delivery.payload))
+        self._client_socket.send(
+            packets.publish(flags, topic, delivery.packet_id, extra, delivery.payload)
+        )

@@ -6,12 +6,12 @@ the positions are in it now.
 
 import asyncio
 
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.delivery.outbox import Outbox
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.net.nats import marks
 from mqops.gateway.net.nats.jetstream import StreamInfo, nanoseconds
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.support.errors import MqopsError
 
 # Below this many messages, or above this many filters, reading is cheaper than asking.
@@ -38,7 +38,7 @@ class SessionPositions:
             for key in positions.keys() - streams:
                 del positions[key]
 
-    async def start(self, stream: Stream, starts: dict[str, int]) -> None:
+    async def start(self, stream: BoundStream, starts: dict[str, int]) -> None:
         """Put the cursor where a new reader begins. `starts` is where each pattern does."""
         record, key = self._record, stream.key
         if key not in record.cursor:
@@ -48,11 +48,11 @@ class SessionPositions:
         if position > cursor:
             info = await stream.info()
             if await self.is_unchanged(stream, info):  # or else the sequences meant nothing
-                mark = await marks.mark_after(stream.jetstream, info, position)
+                mark = await marks.position_after(stream.jetstream, info, position)
                 record.cursor[key], record.times[key] = position, mark.time
 
     async def is_unchanged(
-        self, stream: Stream, info: StreamInfo, ahead: Mark | None = None
+        self, stream: BoundStream, info: StreamInfo, ahead: StreamPosition | None = None
     ) -> bool:
         """Whether the positions mean what they did. `ahead` is a message read beyond the cursor."""
         record, key = self._record, stream.key
@@ -60,13 +60,13 @@ class SessionPositions:
             return await self._learn_times(stream, info)
         reached = (ahead.sequence, ahead.time) if ahead else (record.cursor[key], record.times[key])
         for sequence, time in {reached, max([reached, *self._subscribed_at(key)])}:
-            mark = Mark(record.created[key], sequence, time)
-            if not await marks.still_holds(stream.jetstream, info, mark):
+            mark = StreamPosition(record.created[key], sequence, time)
+            if not await marks.is_still_valid(stream.jetstream, info, mark):
                 return False
         record.created[key] = info.created
         return True
 
-    async def relocate(self, stream: Stream, info: StreamInfo) -> None:
+    async def relocate(self, stream: BoundStream, info: StreamInfo) -> None:
         """Find each position again, in a stream that is not as it was."""
         record, key = self._record, stream.key
         self._outbox.hold()
@@ -76,7 +76,7 @@ class SessionPositions:
             cursor = (await marks.locate(stream.jetstream, info, time)).sequence
             if key not in record.created:  # the time is only when the session was last seen
                 cursor = min(cursor, record.cursor[key])
-                time = min(time, (await marks.mark_after(stream.jetstream, info, cursor)).time)
+                time = min(time, (await marks.position_after(stream.jetstream, info, cursor)).time)
             later = {at for _, at in self._subscribed_at(key) if at > time}
             found = {at: await marks.locate(stream.jetstream, info, at) for at in later}
         finally:
@@ -94,7 +94,7 @@ class SessionPositions:
         self._context.store.changed()
         self._context.counters.replaced("session", record.client_id, stream.name)
 
-    def report_overtaken(self, stream: Stream, info: StreamInfo, reached: int) -> None:
+    def report_overtaken(self, stream: BoundStream, info: StreamInfo, reached: int) -> None:
         """Count what the stream has removed, though the session had read only up to `reached`."""
         settled = self._record.settled
         missed = info.state.first_seq - 1 - max(reached, settled.get(stream.key, 0))
@@ -110,13 +110,15 @@ class SessionPositions:
             if key in options.since
         ]
 
-    async def _learn_times(self, stream: Stream, info: StreamInfo) -> bool:
+    async def _learn_times(self, stream: BoundStream, info: StreamInfo) -> bool:
         """Add times to positions of format 1. They hold if the stream predates the last write."""
         record, key = self._record, stream.key
         sequences = {record.cursor[key], *(sequence for sequence, _ in self._subscribed_at(key))}
         if nanoseconds(info.created) > record.times[key] or info.state.last_seq < max(sequences):
             return False
-        found = {each: await marks.mark_after(stream.jetstream, info, each) for each in sequences}
+        found = {
+            each: await marks.position_after(stream.jetstream, info, each) for each in sequences
+        }
         record.times[key], record.created[key] = found[record.cursor[key]].time, info.created
         for options in record.subs.values():
             if key in options.since:
@@ -124,7 +126,7 @@ class SessionPositions:
         return True
 
 
-async def _skip_quiet_stretch(stream: Stream, cursor: int, since: dict[str, int]) -> int:
+async def _skip_quiet_stretch(stream: BoundStream, cursor: int, since: dict[str, int]) -> int:
     """The cursor, moved on over what no filter wants. `since` is where each filter begins.
 
     A quiet subscription leaves the cursor far behind. Without this, the reader for a new and busy

@@ -13,21 +13,21 @@ from mqops.gateway.common.causes import Refusal
 from mqops.gateway.common.topics import topic_to_key
 from mqops.gateway.core import outcomes
 from mqops.gateway.core.envelope import Envelope
-from mqops.gateway.core.routing import Stream
-from mqops.gateway.core.writer import Publish, Writer
+from mqops.gateway.core.routing import BoundStream
+from mqops.gateway.core.writer import OrderedWriter, Publish
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError, violation
 from mqops.gateway.mqtt.codec.content import reply_allowed, subject_of, to_envelope
-from mqops.gateway.mqtt.codec.packets import Published
+from mqops.gateway.mqtt.codec.packets import PublishPacket
 from mqops.gateway.mqtt.delivery.duplicate_search import DuplicateSearch, is_past_duplicate_window
 from mqops.gateway.mqtt.session.admission import RESUME_MARGIN
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.ownership_guard import OwnershipGuard
 from mqops.gateway.mqtt.session.record import UnreleasedPublish
-from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.mqtt.session.retained import RetainedWriter
 from mqops.gateway.net.nats.bucket import CONDITION_SIZE
-from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import ApiError
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import is_valid
@@ -66,8 +66,10 @@ class MqttPublisher:
     `lapses` is the registry's count from before the session was claimed.
     """
 
-    def __init__(self, context: SessionContext, registry: Registry, lapses: int) -> None:
-        self.writer = Writer(context.identity.link, context.wire, self._settled, self._broken)
+    def __init__(self, context: SessionContext, registry: SessionRegistry, lapses: int) -> None:
+        self.writer = OrderedWriter(
+            context.identity.link, context.client_socket, self._settled, self._broken
+        )
         self.writer.may_send = OwnershipGuard(
             self.writer, registry.lapses, lapses, context.store.confirm
         ).is_open
@@ -83,10 +85,10 @@ class MqttPublisher:
         # Most clients publish to one topic many times in a row.
         self._topic: bytes | None = None
         self._subject = ""
-        self._stream: Stream | None = None
+        self._stream: BoundStream | None = None
         self._verdict = outcomes.ACCEPTED
 
-    def publish(self, message: Published) -> None:
+    def publish(self, message: PublishPacket) -> None:
         context = self._context
         context.counters.messages_received += 1
         bare = message.properties is properties.NONE
@@ -113,14 +115,14 @@ class MqttPublisher:
 
         def complete() -> None:
             self._awaiting_pubcomp.discard(packet_id)
-            context.wire.send(packets.ack(codes.PUBCOMP, packet_id, code))
+            context.client_socket.send(packets.ack(codes.PUBCOMP, packet_id, code))
 
         if known:
             context.store.after_commit(complete)
         else:  # it may repeat a PUBREL whose commit is under way
             context.store.after_earlier_commits(complete)
 
-    def _resolve_alias(self, message: Published) -> None:
+    def _resolve_alias(self, message: PublishPacket) -> None:
         numbers = message.properties.numbers
         if properties.SUBSCRIPTION_ID in numbers:
             raise violation("a client's PUBLISH has a subscription identifier")
@@ -146,7 +148,7 @@ class MqttPublisher:
             self._verdict = outcomes.DENIED
             self._context.log_denial("publish", topic.decode())
 
-    def _admit(self, message: Published) -> int:
+    def _admit(self, message: PublishPacket) -> int:
         """Count a QoS 1 or 2 publish against the client's window, and return its tag."""
         tag = message.packet_id if self._stream is None else message.packet_id | _BOUND
         context = self._context
@@ -191,7 +193,7 @@ class MqttPublisher:
         else:
             self.writer.settle(tag, outcome, self._subject)
 
-    def _publish_in_full(self, message: Published, tag: int | None) -> None:
+    def _publish_in_full(self, message: PublishPacket, tag: int | None) -> None:
         context = self._context
         envelope = to_envelope(message.qos, message.retain, message.properties)
         envelope.origin = context.origin
@@ -220,7 +222,7 @@ class MqttPublisher:
             ticket = self._registry.pending_retains.begin()
             # QoS 0 is never sent again, and a kept session remembers QoS 2 as done.
             may_yield = message.qos == 1 or (message.qos == 2 and not context.store.durable)
-            sent = time.time() - self._registry.pulse.longest_wait() if may_yield else None
+            sent = time.time() - self._registry.stall_detector.longest_wait() if may_yield else None
             self.writer.follow(
                 publish, partial(self._retain, publish, key, retained_headers, sent, ticket)
             )
@@ -232,14 +234,16 @@ class MqttPublisher:
                 and stream is not None
                 and is_past_duplicate_window(earlier, stream)
             ):
-                context.wire.turn.spawn(self._send_unless_stored(publish, stream, earlier))
+                context.client_socket.scheduler.spawn(
+                    self._send_unless_stored(publish, stream, earlier)
+                )
             else:
                 context.store.after_commit(partial(self.writer.release, publish))
         else:
             self.writer.submit(publish)
 
     async def _send_unless_stored(
-        self, publish: Publish, stream: Stream, earlier: UnreleasedPublish
+        self, publish: Publish, stream: BoundStream, earlier: UnreleasedPublish
     ) -> None:
         resent = self._duplicate_search
         try:
@@ -292,8 +296,8 @@ class MqttPublisher:
             context = self._context
             self._retained_writer = RetainedWriter(
                 context.identity.tenant.retained,
-                Fresh(context.store.confirm).get,
-                lambda: context.wire.closed,
+                SharedRequest(context.store.confirm).get,
+                lambda: context.client_socket.closed,
             )
         self._retained_writer.submit(
             key, headers, publish.payload, sent, partial(self._retained, publish, ticket)
@@ -303,7 +307,7 @@ class MqttPublisher:
         self._registry.pending_retains.end(ticket)
         if error is None:
             self.writer.release(publish, outcomes.ACCEPTED)
-        elif isinstance(error, ApiError) and (outcome := outcomes.verdict_of(error)) is not None:
+        elif isinstance(error, ApiError) and (outcome := outcomes.final_outcome(error)) is not None:
             self.writer.release(publish, outcome)
         else:
             self.writer.fail(str(error))
@@ -330,7 +334,7 @@ class MqttPublisher:
             self._received(packet_id, code)
         else:
             self._awaiting_puback -= 1
-            context.wire.send(packets.ack(codes.PUBACK, packet_id, code))
+            context.client_socket.send(packets.ack(codes.PUBACK, packet_id, code))
 
     def _received(self, packet_id: int, code: int) -> None:
         store = self._context.store
@@ -340,7 +344,7 @@ class MqttPublisher:
         elif packet_id in store.record.inbound:
             store.record.inbound[packet_id].stored = True
         store.changed()
-        self._context.wire.send(packets.ack(codes.PUBREC, packet_id, code))
+        self._context.client_socket.send(packets.ack(codes.PUBREC, packet_id, code))
 
     def _note_refusal(self, outcome: int, subject: str) -> None:
         self._context.counters.messages_refused += 1

@@ -15,8 +15,8 @@ from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, Subscrip
 from mqops.gateway.mqtt.session.pending_retains import PendingRetains
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue, UnfinishedDelivery
 from mqops.gateway.mqtt.session.retained import retained_message
-from mqops.gateway.net.nats.codec import Message
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import NatsMessage
 
 _FETCHED_TOGETHER = 16
 _LAST_LOOK = 0.5
@@ -35,7 +35,7 @@ class SessionReplay:
     def send_what_is_due(self) -> None:
         if self._task is None and (self._outbox.awaiting_resend or self._next_due() is not None):
             self._outbox.hold()
-            self._task = self._context.wire.turn.spawn(self._work())
+            self._task = self._context.client_socket.scheduler.spawn(self._work())
 
     async def close(self) -> None:
         """Stop replaying, once the subscriptions have stopped listening.
@@ -69,7 +69,7 @@ class SessionReplay:
                     awaited = list(self._table.subscriptions.values())
                     await self._pending_retains.wait()
                 await RetainedReplay(self._table, *due).run()
-                if self._context.wire.closed and due[0].options.retained is not None:
+                if self._context.client_socket.closed and due[0].options.retained is not None:
                     break
         except MqopsError as error:
             self._context.refuse(codes.SERVER_BUSY, str(error))
@@ -90,7 +90,7 @@ class SessionReplay:
                     await outbox.wait_for_capacity()
                 outbox.resend(packet_id, self._redelivery(entry, message))
 
-    async def _fetch(self, entry: UnfinishedDelivery) -> Message | None:
+    async def _fetch(self, entry: UnfinishedDelivery) -> NatsMessage | None:
         if entry.released:
             return None
         if entry.source == RETAINED_SOURCE:
@@ -104,7 +104,7 @@ class SessionReplay:
         return stored.message() if stored else None
 
     def _redelivery(
-        self, entry: UnfinishedDelivery, message: Message | None
+        self, entry: UnfinishedDelivery, message: NatsMessage | None
     ) -> MqttDelivery | Drop:
         if not entry.sequence:
             return Drop.STREAM_REPLACED

@@ -8,13 +8,13 @@ import bisect
 import contextlib
 from array import array
 
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec.content import attributes_of, topic_field
 from mqops.gateway.mqtt.delivery.outbox import DeliverySource
 from mqops.gateway.mqtt.delivery.subscriptions import MqttSubscription, SubscriptionTable
 from mqops.gateway.mqtt.session.record import RETAINED_SOURCE, RetainedDue
 from mqops.gateway.mqtt.session.retained import read_retained, retained_message
-from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.bucket import BucketEntry
 
 _RETAINED = DeliverySource(RETAINED_SOURCE)
 _LOOKED_AHEAD = 16  # messages of one topic, for one that was retained
@@ -41,7 +41,7 @@ class RetainedReplay:
         reading = read_retained(self._bucket, subscription.topic_filter, due.sent)
         async with contextlib.aclosing(reading):
             async for last in reading:
-                entry: Entry | None = last
+                entry: BucketEntry | None = last
                 if self._is_newer(last):
                     entry = await self._as_it_was(last)
                 if subscription.active and not outbox.has_capacity():
@@ -56,14 +56,14 @@ class RetainedReplay:
         if self._seen:
             self._context.store.changed()
 
-    def _is_newer(self, entry: Entry) -> bool:
+    def _is_newer(self, entry: BucketEntry) -> bool:
         """Whether it was written after SUBSCRIBE.
 
         Time counts too: NATS may tell the revision late.
         """
         return entry.revision > self._due.subscribed or entry.written > self._subscription.began
 
-    def _send(self, entry: Entry) -> None:
+    def _send(self, entry: BucketEntry) -> None:
         message = retained_message(entry)
         if message is None or not self._subscription.matches(message.subject):
             return
@@ -72,7 +72,7 @@ class RetainedReplay:
             delivery.retain, delivery.sequence = True, entry.revision
             self._table.outbox.send_stored(_RETAINED, delivery)
 
-    async def _as_it_was(self, last: Entry) -> Entry | None:
+    async def _as_it_was(self, last: BucketEntry) -> BucketEntry | None:
         """What to send for a key that has been written since SUBSCRIBE."""
         message = retained_message(last)
         coming = None if message is None else await self._first_coming(message.subject)
@@ -81,7 +81,7 @@ class RetainedReplay:
         if last.key in self._overtaken:
             return None
         self._overtaken.add(last.key)
-        history: list[Entry] = []
+        history: list[BucketEntry] = []
         revision = 0
         while revision < last.revision and (
             entry := await self._bucket.next_after(last.key, revision)
@@ -110,7 +110,7 @@ class RetainedReplay:
         return await _first_retained(stream, subject, max(since, cursor))
 
 
-async def _first_retained(stream: Stream, subject: str, after: int) -> bytes | None:
+async def _first_retained(stream: BoundStream, subject: str, after: int) -> bytes | None:
     for _ in range(_LOOKED_AHEAD):
         query = {"seq": after + 1, "next_by_subj": subject}
         stored = await stream.jetstream.find(stream.name, query)

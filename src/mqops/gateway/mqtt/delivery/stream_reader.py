@@ -12,17 +12,17 @@ from time import time_ns
 from typing import Final
 
 from mqops.gateway.common.causes import Drop
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes
 from mqops.gateway.mqtt.codec.content import attributes_of
 from mqops.gateway.mqtt.delivery.outbox import DeliverySource, MqttDelivery
 from mqops.gateway.mqtt.delivery.positions import SessionPositions
 from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
-from mqops.gateway.net.nats.codec import Message, Position
 from mqops.gateway.net.nats.jetstream import SECOND, STREAM_NOT_FOUND, ApiError, nanoseconds
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.gateway.net.nats.pull import OrderedReader
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 
 READ_AHEAD: Final = 4096
 
@@ -37,7 +37,7 @@ class SessionStreamReader(DeliverySource):
         self,
         table: SubscriptionTable,
         positions: SessionPositions,
-        stream: Stream,
+        stream: BoundStream,
         filters: list[str],
         on_replaced: Callable[[], None],
     ) -> None:
@@ -51,13 +51,13 @@ class SessionStreamReader(DeliverySource):
         self._times = self._record.times
         self._stream = stream
         self._on_replaced = on_replaced
-        self._ready: deque[tuple[Message, Position]] = deque()
+        self._ready: deque[tuple[NatsMessage, DeliveryMetadata]] = deque()
         self._bytes = 0
         self._pending = -1  # in the stream, behind those that are ready
-        self._half_buffer = table.context.wire.max_buffered // 2
+        self._half_buffer = table.context.client_socket.max_buffered // 2
         self._restored_at = 0  # messages from before this time came from a backup
         self._paused = False  # no pull was open, so the stream may have overtaken us
-        self._latest: Position | None = None  # of the last pull, if it brought any
+        self._latest: DeliveryMetadata | None = None  # of the last pull, if it brought any
         self._checking: asyncio.Task[object] | None = None
         self._reader = self._open()
 
@@ -91,14 +91,14 @@ class SessionStreamReader(DeliverySource):
     def refill(self) -> None:
         self._reader.pump()
 
-    def _is_old(self, message: Message, time: int) -> bool:
+    def _is_old(self, message: NatsMessage, time: int) -> bool:
         """Whether a restored message was read before. A position found mid-restore is too early."""
         return time <= self._record.restored.get(self.name, 0) or all(
             time <= subscription.options.since_times.get(self.name, time)
             for subscription in self._table.matching(message.subject)
         )
 
-    def _delivery(self, message: Message, sequence: int) -> MqttDelivery | None:
+    def _delivery(self, message: NatsMessage, sequence: int) -> MqttDelivery | None:
         matching = self._table.matching(message.subject)
         for subscription in matching:
             since = subscription.options.since.get(self.name)
@@ -137,10 +137,12 @@ class SessionStreamReader(DeliverySource):
             self._paused = True  # the pull ended with messages left, or a while ago
         if self._paused and self._checking is None:
             self._paused = False
-            self._checking = self._context.wire.turn.spawn(self._check_for_gap(self._reader.last))
+            self._checking = self._context.client_socket.scheduler.spawn(
+                self._check_for_gap(self._reader.last)
+            )
         return READ_AHEAD - len(self._ready)
 
-    def _arrived(self, message: Message, position: Position) -> None:
+    def _arrived(self, message: NatsMessage, position: DeliveryMetadata) -> None:
         self._ready.append((message, position))
         self._latest, self._pending = position, position.pending
         self._bytes += len(message.payload) + len(message.headers)
@@ -167,9 +169,11 @@ class SessionStreamReader(DeliverySource):
         async with positions.lock:
             if self.name not in self._cursor:
                 return
-            ahead: Mark | None = None
+            ahead: StreamPosition | None = None
             if self._ready:
-                ahead = Mark("", self._ready[-1][1].sequence, int(self._ready[-1][1].timestamp))
+                ahead = StreamPosition(
+                    "", self._ready[-1][1].sequence, int(self._ready[-1][1].timestamp)
+                )
             info = await stream.info()
             if await positions.is_unchanged(stream, info, ahead):
                 positions.report_overtaken(stream, info, self._reader.last)

@@ -8,8 +8,8 @@ import functools
 import logging
 
 from mqops.gateway.common.causes import Drop, Refusal
-from mqops.gateway.core.identity import confirm
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.identity import confirm_subscriptions
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.codec import codes, packets
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.packets import FilterRequest
@@ -27,11 +27,11 @@ from mqops.gateway.mqtt.delivery.subscriptions import (
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.groups import SharedMembership, group_key
 from mqops.gateway.mqtt.session.record import RetainedDue
-from mqops.gateway.mqtt.session.registry import Registry
+from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.mqtt.session.retention_consumers import RetentionConsumers
 from mqops.gateway.mqtt.session.unread import UnreadCount, count_unacknowledged
 from mqops.gateway.net.nats.jetstream import ApiError
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
 
@@ -43,7 +43,9 @@ _TRANSIENT_REFUSALS = (codes.UNSPECIFIED_ERROR, codes.QUOTA_EXCEEDED)
 class MqttSubscriber:
     """The subscribing half of a session: changes its subscriptions, and its readers with them."""
 
-    def __init__(self, context: SessionContext, registry: Registry, encoder: FanOutEncoder) -> None:
+    def __init__(
+        self, context: SessionContext, registry: SessionRegistry, encoder: FanOutEncoder
+    ) -> None:
         self.outbox = Outbox(context)
         self._context = context
         self._record = context.store.record
@@ -52,7 +54,7 @@ class MqttSubscriber:
         self._table = SubscriptionTable(context, self.outbox, encoder)
         self._positions = SessionPositions(context, self.outbox)
         self._replay = SessionReplay(self._table, registry.pending_retains)
-        self._stream_readers: dict[Stream, SessionStreamReader] = {}
+        self._stream_readers: dict[BoundStream, SessionStreamReader] = {}
         self._group_readers: dict[
             str, list[SharedGroupReader]
         ] = {}  # by the name of the subscription
@@ -123,7 +125,7 @@ class MqttSubscriber:
                 self._context.counters.refused(cause, "session", self._record.client_id, why)
         await self._reconcile()
         await self._commit()
-        self._context.wire.send(packets.suback(self._context.v5, packet_id, results))
+        self._context.client_socket.send(packets.suback(self._context.v5, packet_id, results))
         self._replay.send_what_is_due()
         self.outbox.release()
 
@@ -136,7 +138,7 @@ class MqttSubscriber:
             ]
             await self._reconcile()
         await self._commit()
-        self._context.wire.send(packets.unsuback(self._context.v5, packet_id, results))
+        self._context.client_socket.send(packets.unsuback(self._context.v5, packet_id, results))
 
     async def close(self) -> None:
         """Stop reading. The record keeps the subscriptions."""
@@ -196,8 +198,10 @@ class MqttSubscriber:
         try:
             for candidate in allowed:
                 candidate.listen()
-            await confirm([each for candidate in allowed for each in candidate.listenings])
-            ends: dict[Stream, Mark] = {}
+            await confirm_subscriptions(
+                [each for candidate in allowed for each in candidate.listenings]
+            )
+            ends: dict[BoundStream, StreamPosition] = {}
             for index, candidate in enumerate(candidates):
                 results[index] = results[index] or await self._prepare(candidate, ends)
             if any(self._hears_live(stream) for stream in ends):
@@ -214,11 +218,13 @@ class MqttSubscriber:
                     candidate.unlisten()
         return results
 
-    def _hears_live(self, stream: Stream) -> bool:
+    def _hears_live(self, stream: BoundStream) -> bool:
         held = self._table.subscriptions.values()
         return any(stream in each.parts and not each.reads_streams() for each in held)
 
-    async def _prepare(self, candidate: MqttSubscription, ends: dict[Stream, Mark]) -> int:
+    async def _prepare(
+        self, candidate: MqttSubscription, ends: dict[BoundStream, StreamPosition]
+    ) -> int:
         if any(listening.denied for listening in candidate.listenings):
             return codes.NOT_AUTHORIZED
         if any(listening.refused for listening in candidate.listenings):
@@ -289,13 +295,13 @@ class MqttSubscriber:
         self.outbox.sources = [*self._stream_readers.values(), *group_readers]
         self.outbox.wake()
 
-    def _stream_replaced(self, stream: Stream) -> None:
+    def _stream_replaced(self, stream: BoundStream) -> None:
         if self._retention_consumers is not None:
             self._retention_consumers.replace(stream)
 
-    def _starts(self) -> dict[Stream, dict[str, int]]:
+    def _starts(self) -> dict[BoundStream, dict[str, int]]:
         """The patterns that the session reads from each stream, and after which sequence."""
-        starts: dict[Stream, dict[str, int]] = {}
+        starts: dict[BoundStream, dict[str, int]] = {}
         for subscription in self._table.subscriptions.values():
             for stream, parts in own_parts(subscription).items():
                 since = subscription.options.since[stream.key]

@@ -12,7 +12,7 @@ from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.memo import remember
 from mqops.gateway.common.private_subjects import is_private
 from mqops.gateway.common.topics import filter_to_subjects, hidden_from_wildcards, split_share
-from mqops.gateway.core.identity import Listening
+from mqops.gateway.core.identity import ClientSubscription
 from mqops.gateway.core.routing import Routes
 from mqops.gateway.mqtt.codec import packets, properties
 from mqops.gateway.mqtt.codec.content import MessageAttributes, attributes_of, topic_field
@@ -21,7 +21,7 @@ from mqops.gateway.mqtt.delivery.outbox import MqttDelivery, Outbox
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.record import SubscriptionRecord
 from mqops.gateway.mqtt.session.rights import queue_name, without_queues
-from mqops.gateway.net.nats.codec import Message
+from mqops.support.nats_protocol import NatsMessage
 from mqops.support.subjects import covers, intersects
 
 _MATCHES_KEPT: Final = 256
@@ -36,11 +36,11 @@ class FanOutEncoder:
     """Encodes a run of core messages once for all the subscribers that it fans out to."""
 
     def __init__(self) -> None:
-        self._run: list[Message] | None = None
+        self._run: list[NatsMessage] | None = None
         self._encoded: dict[int, tuple[bytes, int, list[Drop]]] = {}
 
     def encode(
-        self, run: list[Message], style: int, routes: Routes
+        self, run: list[NatsMessage], style: int, routes: Routes
     ) -> tuple[bytes, int, list[Drop]]:
         """The packets, how many they are, and the cause for each message that was dropped."""
         if run is not self._run:
@@ -50,7 +50,9 @@ class FanOutEncoder:
         return self._encoded[style]
 
 
-def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, int, list[Drop]]:
+def _encode_run(
+    run: list[NatsMessage], style: int, routes: Routes
+) -> tuple[bytes, int, list[Drop]]:
     encoded: list[bytes] = []
     dropped: list[Drop] = []
     for message in run:
@@ -74,7 +76,7 @@ def _encode_run(run: list[Message], style: int, routes: Routes) -> tuple[bytes, 
     return b"".join(encoded), len(encoded), dropped
 
 
-def _live_attributes(message: Message, routes: Routes) -> MessageAttributes:
+def _live_attributes(message: NatsMessage, routes: Routes) -> MessageAttributes:
     """On a bound subject, the reply subject is for the stream's acknowledgement."""
     is_request = message.reply != "" and routes.stream_of(message.subject) is None
     return attributes_of(message.headers, message.reply if is_request else "")
@@ -97,7 +99,7 @@ class MqttSubscription:
         self.identifier = b""
         if options.identifier:
             self.identifier = properties.number(properties.SUBSCRIPTION_ID, options.identifier)
-        self.listenings: list[Listening] = []
+        self.listenings: list[ClientSubscription] = []
         self.active = False
         self.overlaps = 0  # how many of the session's other subscriptions share a subject with it
         self.style = (
@@ -139,7 +141,7 @@ class MqttSubscription:
         while self.listenings:
             self._table.context.identity.unlisten(self.listenings.pop())
 
-    def delivery(self, message: Message, attributes: MessageAttributes) -> MqttDelivery:
+    def delivery(self, message: NatsMessage, attributes: MessageAttributes) -> MqttDelivery:
         """A message as this subscription alone would get it."""
         delivery = MqttDelivery(topic_field(message.subject), message.payload, attributes)
         delivery.qos = min(attributes.qos, self.options.qos)
@@ -147,7 +149,7 @@ class MqttSubscription:
         delivery.identifiers = self.identifier
         return delivery
 
-    def _on_run(self, run: list[Message]) -> None:
+    def _on_run(self, run: list[NatsMessage]) -> None:
         if not self.active:
             return
         table = self._table
@@ -158,7 +160,7 @@ class MqttSubscription:
             for cause in dropped:
                 context.dropped(cause)
             if count:
-                context.wire.send(encoded)
+                context.client_socket.send(encoded)
             return
         for message in run:
             delivery = self._live_delivery(message)
@@ -166,7 +168,7 @@ class MqttSubscription:
                 delivery.qos = 0
                 table.outbox.send_live(delivery)
 
-    def _live_delivery(self, message: Message) -> MqttDelivery | None:
+    def _live_delivery(self, message: NatsMessage) -> MqttDelivery | None:
         table = self._table
         routes = table.context.routes
         bound = routes.stream_of(message.subject) is not None
@@ -249,7 +251,7 @@ class SubscriptionTable:
         return found
 
     def merged(
-        self, matching: list[MqttSubscription], message: Message, attributes: MessageAttributes
+        self, matching: list[MqttSubscription], message: NatsMessage, attributes: MessageAttributes
     ) -> MqttDelivery | None:
         """One PUBLISH for all these subscriptions, at the best QoS among them."""
         delivery: MqttDelivery | None = None

@@ -13,7 +13,7 @@ from mqops.gateway.mqtt.session.arrival import ConnectArrival
 from mqops.gateway.mqtt.session.record import FORMAT, SessionRecord, Will, encode_record
 from mqops.gateway.mqtt.session.rights import may_subscribe, queue_name
 from mqops.gateway.mqtt.session.usage import QuotaUsage, stored_size
-from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.bucket import BucketEntry
 
 # A user at its quota can still resume its sessions, which then hold their wills again.
 RESUME_MARGIN = 1.5
@@ -44,7 +44,7 @@ def check_last_owner(request: ClaimRequest, user: str | None, arrived: float) ->
         raise _outdated()
 
 
-def check_claim(request: ClaimRequest, entry: Entry, record: SessionRecord | None) -> None:
+def check_claim(request: ClaimRequest, entry: BucketEntry, record: SessionRecord | None) -> None:
     """Raise `RefusalError` unless the stored session, if any, may pass to this connection."""
     if record is None:
         arrival = request.arrival
@@ -61,7 +61,7 @@ def check_claim(request: ClaimRequest, entry: Entry, record: SessionRecord | Non
 
 
 def reserve_quota(
-    usage: QuotaUsage, request: ClaimRequest, entry: Entry, old: SessionRecord | None
+    usage: QuotaUsage, request: ClaimRequest, entry: BucketEntry, old: SessionRecord | None
 ) -> None:
     """Count the claim against the user's quotas, or raise `RefusalError`."""
     user = request.user

@@ -9,8 +9,8 @@ import struct
 import sys
 import time
 
-from mqops.gateway.common.stalls import Pulse
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.common.stalls import StallDetector
+from mqops.gateway.net.client_socket import ClientSocket
 
 _KERNEL_TICK = 0.012  # the error in a socket's own account of time
 _LONG_WAIT = 0.5
@@ -22,10 +22,10 @@ _ESTABLISHED = 1
 class ConnectArrival:
     """The moment at which a CONNECT arrived. `time` is in seconds since 1970."""
 
-    def __init__(self, wire: Wire, pulse: Pulse) -> None:
-        self._wire = wire
-        info = _tcp_info(wire)
-        waited = pulse.longest_wait() if info is None else info[1] / 1000
+    def __init__(self, client_socket: ClientSocket, stall_detector: StallDetector) -> None:
+        self._client_socket = client_socket
+        info = _tcp_info(client_socket)
+        waited = stall_detector.longest_wait() if info is None else info[1] / 1000
         is_estimate = waited > _KERNEL_TICK
         self.time = time.time() - (waited if is_estimate else 0.0)
         self._earliest = self.time - (_KERNEL_TICK if is_estimate else 0.0)
@@ -43,12 +43,12 @@ class ConnectArrival:
         waited = time.time() - self.time
         if waited > _LONG_WAIT or waited < 3 * _KERNEL_TICK:
             return waited > _LONG_WAIT
-        info = _tcp_info(self._wire)
-        return self._wire.closed or (info is not None and info[0] != _ESTABLISHED)
+        info = _tcp_info(self._client_socket)
+        return self._client_socket.closed or (info is not None and info[0] != _ESTABLISHED)
 
 
-def _tcp_info(wire: Wire) -> tuple[int, int] | None:
-    if sys.platform == "linux" and (connection := wire.socket) is not None:
+def _tcp_info(client_socket: ClientSocket) -> tuple[int, int] | None:
+    if sys.platform == "linux" and (connection := client_socket.socket) is not None:
         try:
             raw = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TCP_INFO.size)
             state, silence = _TCP_INFO.unpack(raw)

@@ -7,13 +7,13 @@ from typing import Final
 
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.keys import digest
-from mqops.gateway.config import MqttLimits
+from mqops.gateway.config.model import MqttLimits
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.mqtt.codec import properties
 from mqops.gateway.mqtt.codec.framing import MAX_PACKET
 from mqops.gateway.mqtt.codec.packets import Connect
 from mqops.gateway.mqtt.session.store import SessionStore
-from mqops.gateway.net.client_socket import Wire
+from mqops.gateway.net.client_socket import ClientSocket
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
@@ -28,7 +28,7 @@ class SessionContext:
 
     def __init__(
         self,
-        wire: Wire,
+        client_socket: ClientSocket,
         identity: Identity,
         store: SessionStore,
         connect: Connect,
@@ -36,8 +36,8 @@ class SessionContext:
         refuse: Callable[[int, str], None],
     ) -> None:
         asked = connect.properties.numbers
-        self.wire = wire
-        self.counters = wire.counters
+        self.client_socket = client_socket
+        self.counters = client_socket.counters
         self.identity = identity
         self.routes = identity.tenant.mqtt_routes
         self.store = store

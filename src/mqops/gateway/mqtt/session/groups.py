@@ -17,21 +17,21 @@ import msgspec
 from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.keys import digest
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.progress import GroupProgress
 from mqops.gateway.mqtt.session.record import FORMAT, GroupRecord, decode
 from mqops.gateway.net.nats import marks
-from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
     STREAM_NOT_FOUND,
     ApiError,
     ConsumerInfo,
     nanoseconds,
-    patiently,
+    with_retries,
 )
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -55,7 +55,7 @@ class SharedMembership:
     name: str
     member: str
     epoch: int
-    parts: dict[Stream, list[str]]
+    parts: dict[BoundStream, list[str]]
 
 
 class SharedGroups:
@@ -69,12 +69,14 @@ class SharedGroups:
         self._locks: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
         self._progress: dict[tuple[str, str], GroupProgress] = {}
 
-    def progress(self, key: str, stream: Stream) -> GroupProgress:
+    def progress(self, key: str, stream: BoundStream) -> GroupProgress:
         """The progress that all of the group's members on this gateway share."""
         found = self._progress.get((key, stream.key))
         if found is None:
             save = functools.partial(self._save, key, stream)
-            found = self._progress[key, stream.key] = GroupProgress(self._tenant.link.turn, save)
+            found = self._progress[key, stream.key] = GroupProgress(
+                self._tenant.link.scheduler, save
+            )
         return found
 
     async def join(self, membership: SharedMembership) -> str:
@@ -109,7 +111,7 @@ class SharedGroups:
                     await self.delete_if_empty(entry, cause)
                     return
 
-    async def delete_if_empty(self, entry: Entry, cause: Drop = Drop.SESSION_ENDED) -> None:
+    async def delete_if_empty(self, entry: BucketEntry, cause: Drop = Drop.SESSION_ENDED) -> None:
         group = decode(entry, GroupRecord)
         if group is None or group.members:
             return
@@ -142,7 +144,7 @@ class SharedGroups:
             gap.report(self._counters, group.name)
         return group
 
-    async def _save(self, key: str, stream: Stream, progress: GroupProgress) -> None:
+    async def _save(self, key: str, stream: BoundStream, progress: GroupProgress) -> None:
         fell_behind, progress.fell_behind = progress.fell_behind, not progress.members
         try:
             async with self._locks.setdefault(key, asyncio.Lock()):
@@ -158,29 +160,29 @@ class SharedGroups:
             progress.fell_behind |= fell_behind
             progress.save_soon()
         if not progress.members:
-            self._tenant.link.turn.loop.call_later(_PROGRESS_KEPT, self._forget, key, stream)
+            self._tenant.link.scheduler.loop.call_later(_PROGRESS_KEPT, self._forget, key, stream)
 
-    def _forget(self, key: str, stream: Stream) -> None:
+    def _forget(self, key: str, stream: BoundStream) -> None:
         progress = self._progress.get((key, stream.key))
         if progress is not None and progress.is_idle():
             del self._progress[key, stream.key]
 
     async def _update_mark(
-        self, entry: Entry, group: GroupRecord, stream: Stream, fell_behind: bool | None
+        self, entry: BucketEntry, group: GroupRecord, stream: BoundStream, fell_behind: bool | None
     ) -> "_Gap":
         """Move the group's mark to where it is now. `fell_behind` is None for a new member."""
         if stream.key not in group.streams:
             end = await stream.end()
             from_start = stream.retention == "workqueue"
-            group.marks[stream.key] = Mark(end.created, 0, 0) if from_start else end
+            group.marks[stream.key] = StreamPosition(end.created, 0, 0) if from_start else end
             return _Gap(stream)
         consumer = await _describe(stream, group.consumer)
         info = await stream.info()
         mark = group.marks.get(stream.key)
         written = int(entry.written * SECOND)
         if mark is None and consumer is None and nanoseconds(info.created) > written:
-            mark = Mark("", 0, written)  # format 1 has no marks
-        if mark is not None and not await marks.still_holds(stream.jetstream, info, mark):
+            mark = StreamPosition("", 0, written)  # format 1 has no marks
+        if mark is not None and not await marks.is_still_valid(stream.jetstream, info, mark):
             info = await marks.await_restore(stream.jetstream, info)
             group.marks[stream.key] = await marks.locate(stream.jetstream, info, mark.time)
             return _Gap(stream, replaced=True)
@@ -192,25 +194,27 @@ class SharedGroups:
             floor = consumer.delivered.stream_seq
         floor = min(max(floor, info.state.first_seq - 1), info.state.last_seq)
         if mark is None or floor > mark.sequence:
-            group.marks[stream.key] = await marks.mark_after(stream.jetstream, info, floor)
+            group.marks[stream.key] = await marks.position_after(stream.jetstream, info, floor)
         if fell_behind is None:
             fell_behind = consumer is None or not consumer.num_waiting
         if mark is None or not fell_behind or stream.retention != "limits":
             return _Gap(stream)
         return _Gap(stream, overtaken=info.state.first_seq - 1 - mark.sequence)
 
-    async def _write(self, entry: Entry, group: GroupRecord) -> Entry:
+    async def _write(self, entry: BucketEntry, group: GroupRecord) -> BucketEntry:
         value = msgspec.json.encode(group)
         if value == entry.value:
             return entry
-        return Entry(entry.key, value, await self._bucket.swap(entry.key, value, entry.revision))
+        return BucketEntry(
+            entry.key, value, await self._bucket.swap(entry.key, value, entry.revision)
+        )
 
 
 @dataclass(frozen=True)
 class _Gap:
     """What a group has missed. The gateway whose write moves the mark past it reports it."""
 
-    stream: Stream
+    stream: BoundStream
     replaced: bool = False
     overtaken: int = 0
 
@@ -221,16 +225,18 @@ class _Gap:
             counters.overtaken("group", group, self.stream.name, self.overtaken)
 
 
-async def _describe(stream: Stream, consumer: str) -> ConsumerInfo | None:
+async def _describe(stream: BoundStream, consumer: str) -> ConsumerInfo | None:
     try:
-        return await patiently(lambda: stream.jetstream.consumer_info(stream.name, consumer))
+        return await with_retries(lambda: stream.jetstream.consumer_info(stream.name, consumer))
     except ApiError as error:
         if error.err_code == STREAM_NOT_FOUND:
             return None
         raise
 
 
-async def _ensure_consumer(stream: Stream, name: str, filters: list[str], mark: Mark) -> None:
+async def _ensure_consumer(
+    stream: BoundStream, name: str, filters: list[str], mark: StreamPosition
+) -> None:
     start: dict[str, object] = {"deliver_policy": "all"}
     if stream.retention != "workqueue":
         start = {"deliver_policy": "by_start_sequence", "opt_start_seq": mark.sequence + 1}
@@ -249,7 +255,7 @@ async def _ensure_consumer(stream: Stream, name: str, filters: list[str], mark: 
         **start,
     }
     try:
-        await patiently(lambda: stream.jetstream.create_consumer(stream.name, name, config))
+        await with_retries(lambda: stream.jetstream.create_consumer(stream.name, name, config))
     except ApiError:
         if existing is not None or await _describe(stream, name) is None:
             raise  # or else another member has just made it, from another mark

@@ -6,7 +6,7 @@ before anything more is sent.
 
 from collections.abc import Awaitable, Callable
 
-from mqops.gateway.core.writer import Writer
+from mqops.gateway.core.writer import OrderedWriter
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import MqopsError
 
@@ -20,7 +20,7 @@ class OwnershipGuard:
 
     def __init__(
         self,
-        writer: Writer,
+        writer: OrderedWriter,
         lapses: Callable[[], int],
         known: int,
         confirm: Callable[[], Awaitable[object]],
@@ -36,7 +36,7 @@ class OwnershipGuard:
             return True
         if not self._checking:
             self._checking = True
-            self._writer.link.turn.spawn(self._check())
+            self._writer.link.scheduler.spawn(self._check())
         return False
 
     async def _check(self) -> None:

@@ -8,11 +8,11 @@ import asyncio
 import contextlib
 
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.codec import Message
-from mqops.gateway.net.nats.fresh import Fresh
-from mqops.gateway.net.nats.jetstream import patiently
+from mqops.gateway.net.nats.fresh import SharedRequest
+from mqops.gateway.net.nats.jetstream import with_retries
 from mqops.gateway.net.nats.link import NoRespondersError
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import NatsMessage
 
 _LONGEST_WAIT = 2.0
 _PEER_TIMEOUT = _LONGEST_WAIT + 1.0
@@ -28,7 +28,7 @@ class PendingRetains:
         self._open: set[int] = set()
         self._waiters: list[tuple[set[int], asyncio.Event]] = []
         self._silent: set[str] = set()  # peers that are asked, but not waited for
-        self._queries: Fresh[None] = Fresh(self._ask_everyone)
+        self._queries: SharedRequest[None] = SharedRequest(self._ask_everyone)
         self._revision: asyncio.Task[int | MqopsError] | None = None
         self._link.subscribe(f"$MQGW.retaining.{tenant.instance}", self._on_questions)
 
@@ -52,20 +52,20 @@ class PendingRetains:
     def last_revision(self) -> "asyncio.Task[int | MqopsError]":
         """The retained bucket's revision now or a moment ago. Shield it: callers share the task."""
         if self._revision is None or self._revision.done():
-            self._revision = self._link.turn.spawn(self._ask_revision())
+            self._revision = self._link.scheduler.spawn(self._ask_revision())
         return self._revision
 
     async def _ask_revision(self) -> int | MqopsError:
         bucket = self._tenant.retained
         try:
-            return await patiently(lambda: bucket.jetstream.last_sequence(bucket.stream))
+            return await with_retries(lambda: bucket.jetstream.last_sequence(bucket.stream))
         except MqopsError as error:
             return error
 
     async def _ask_everyone(self) -> None:
         peers = self._tenant.leases.live - {self._tenant.instance}
         self._silent &= peers
-        questions = {peer: self._link.turn.spawn(self._ask(peer)) for peer in peers}
+        questions = {peer: self._link.scheduler.spawn(self._ask(peer)) for peer in peers}
         awaited = [questions[peer] for peer in peers - self._silent]
         await self._wait_here()
         if awaited:
@@ -90,10 +90,10 @@ class PendingRetains:
                     await waiter[1].wait()
             self._waiters.remove(waiter)
 
-    def _on_questions(self, questions: list[Message]) -> None:
-        self._link.turn.spawn(self._answer(questions))
+    def _on_questions(self, questions: list[NatsMessage]) -> None:
+        self._link.scheduler.spawn(self._answer(questions))
 
-    async def _answer(self, questions: list[Message]) -> None:
+    async def _answer(self, questions: list[NatsMessage]) -> None:
         await self._wait_here()
         for question in questions:
             if question.reply:

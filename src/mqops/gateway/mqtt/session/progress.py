@@ -8,10 +8,10 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Final
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.core.stream_puller import RecentAcks
 from mqops.gateway.net.nats.jetstream import nanoseconds
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 
 SAVE_AFTER: Final = 0.5
 
@@ -20,12 +20,14 @@ class GroupProgress(RecentAcks):
     """A group's mark and later acknowledgements. `save(progress)` brings the mark up to date."""
 
     def __init__(
-        self, turn: Turn, save: "Callable[[GroupProgress], Coroutine[object, object, None]]"
+        self,
+        scheduler: Scheduler,
+        save: "Callable[[GroupProgress], Coroutine[object, object, None]]",
     ) -> None:
         super().__init__()
         self.members = 0  # those that are connected here
         self.fell_behind = False  # a member had no room, so the stream may have overtaken the group
-        self._turn = turn
+        self._scheduler = scheduler
         self._save = save
         self._sequence = 0
         self._time = 0
@@ -47,12 +49,12 @@ class GroupProgress(RecentAcks):
 
     def save_soon(self) -> None:
         if self._timer is None:
-            self._timer = self._turn.loop.call_later(SAVE_AFTER, self._begin_saving)
+            self._timer = self._scheduler.loop.call_later(SAVE_AFTER, self._begin_saving)
 
     def save_now(self) -> None:
-        self._turn.spawn(self._save(self))
+        self._scheduler.spawn(self._save(self))
 
-    def follow(self, mark: Mark) -> None:
+    def follow(self, mark: StreamPosition) -> None:
         """Take up the stored mark, and forget the acknowledgements that it covers."""
         # A place that was found while a backup was still being restored has too low a sequence.
         self._sequence = 1 << 61 if mark.time < nanoseconds(mark.created) else mark.sequence

@@ -19,7 +19,7 @@ from mqops.gateway.mqtt.session.retention_consumers import delete_retention_cons
 from mqops.gateway.mqtt.session.unread import CLIENTS_WAIT, UnreadCount, count_unacknowledged
 from mqops.gateway.mqtt.session.usage import QuotaUsage
 from mqops.gateway.mqtt.session.wills import WillPublisher
-from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
 
@@ -49,9 +49,9 @@ class SessionReaper:
         self._tenant = tenant
         self._bucket = tenant.sessions
         self._groups = groups
-        self._turn = tenant.link.turn
+        self._scheduler = tenant.link.scheduler
         self._timers: dict[str, asyncio.TimerHandle] = {}
-        self._retained_swept = self._turn.loop.time()
+        self._retained_swept = self._scheduler.loop.time()
 
     async def write(self, key: str, record: SessionRecord | None, revision: int) -> int:
         """Write, or with None delete, a record that is at `revision`. Raises `ConflictError`."""
@@ -75,7 +75,7 @@ class SessionReaper:
         revision = await self._do_what_is_due(key, record, revision)
         return (record if record.expiry else None), revision
 
-    async def settle(self, key: str, known: Entry | None = None) -> None:
+    async def settle(self, key: str, known: BucketEntry | None = None) -> None:
         """Do what is due for a closed session now, and set a timer for what is due soon."""
         self._disarm(key)
         try:
@@ -96,7 +96,7 @@ class SessionReaper:
         gone: dict[str, bool] = {}
         slots = asyncio.Semaphore(_SWEPT_TOGETHER)
 
-        async def tidy(entry: Entry) -> None:
+        async def tidy(entry: BucketEntry) -> None:
             try:
                 await self._tidy(entry, gone)
             except ConflictError:
@@ -104,23 +104,23 @@ class SessionReaper:
             except MqopsError as error:
                 log.warning("cannot tidy a record", extra={"key": entry.key, "error": str(error)})
                 if is_transient(error):
-                    self._turn.loop.call_later(_RETRY_PAUSE, self._tenant.leases.sweep_due.set)
+                    self._scheduler.loop.call_later(_RETRY_PAUSE, self._tenant.leases.sweep_due.set)
             finally:
                 slots.release()
 
         async with contextlib.aclosing(self._bucket.scan(["s.*", "g.*"])) as entries:
             async for entry in entries:
                 await slots.acquire()
-                self._turn.spawn(tidy(entry))
+                self._scheduler.spawn(tidy(entry))
         for _ in range(_SWEPT_TOGETHER):
             await slots.acquire()
-        if self._turn.loop.time() - self._retained_swept > RETAINED_SWEEP_EVERY:
-            self._retained_swept = self._turn.loop.time()
+        if self._scheduler.loop.time() - self._retained_swept > RETAINED_SWEEP_EVERY:
+            self._retained_swept = self._scheduler.loop.time()
             async with contextlib.aclosing(self._tenant.retained.scan([">"])) as entries:
                 async for entry in entries:
                     await _forget_if_old_marker(self._tenant.retained, entry)
 
-    async def _tidy(self, entry: Entry, gone: dict[str, bool]) -> None:
+    async def _tidy(self, entry: BucketEntry, gone: dict[str, bool]) -> None:
         await _forget_if_old_marker(self._bucket, entry)
         if entry.key.startswith("g."):
             await self._groups.delete_if_empty(entry)
@@ -184,8 +184,8 @@ class SessionReaper:
 
     def _arm(self, key: str, wait: float) -> None:
         self._disarm(key)
-        self._timers[key] = self._turn.loop.call_later(
-            max(0.0, wait) + 0.01, lambda: self._turn.spawn(self.settle(key))
+        self._timers[key] = self._scheduler.loop.call_later(
+            max(0.0, wait) + 0.01, lambda: self._scheduler.spawn(self.settle(key))
         )
 
     def _disarm(self, key: str) -> None:
@@ -194,6 +194,6 @@ class SessionReaper:
             timer.cancel()
 
 
-async def _forget_if_old_marker(bucket: KeyValue, entry: Entry) -> None:
+async def _forget_if_old_marker(bucket: KeyValue, entry: BucketEntry) -> None:
     if entry.value is None and time.time() - entry.written > MARKER_LIFE:
         await bucket.forget(entry)

@@ -6,9 +6,9 @@ from typing import TypeVar
 import msgspec
 
 from mqops.gateway.common.keys import digest
-from mqops.gateway.net.nats.bucket import Entry
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import SECOND
-from mqops.gateway.net.nats.marks import Mark
+from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.support.errors import UnsupportedFormatError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -89,8 +89,8 @@ class SessionRecord(VersionedRecord, omit_defaults=True, gc=False):
     `epoch` tells each connection from all others, and `born` is the epoch of the session's first.
     `crashed` says that the last owner never wrote its final state. `arrived` is when its CONNECT
     reached a gateway. `user` is None in format 1. By stream, `cursor`, `times` and `created` make
-    up a `Mark`, and no gap is left to report up to `settled`. `restored` is how far, in time, the
-    session had read a stream that was then replaced.
+    up a `StreamPosition`, and no gap is left to report up to `settled`. `restored` is how far, in
+    time, the session had read a stream that was then replaced.
     """
 
     client_id: str
@@ -153,7 +153,7 @@ class GroupRecord(VersionedRecord, omit_defaults=True):
     members: list[str]
     name: str = ""
     epochs: dict[str, int] = {}
-    marks: dict[str, Mark] = {}
+    marks: dict[str, StreamPosition] = {}
 
 
 def session_key(client_id: str) -> str:
@@ -182,7 +182,7 @@ def encode_record(record: SessionRecord) -> bytes:
 V = TypeVar("V", bound=VersionedRecord)
 
 
-def decode(entry: Entry, kind: type[V]) -> V | None:
+def decode(entry: BucketEntry, kind: type[V]) -> V | None:
     """Decode a stored record. None for no value or a damaged one; raises for a newer format."""
     if entry.value is None:
         return None

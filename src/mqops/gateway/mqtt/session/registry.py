@@ -9,8 +9,8 @@ from typing import Protocol
 import msgspec
 
 from mqops.gateway.common.counters import Counters
-from mqops.gateway.common.stalls import Pulse
-from mqops.gateway.config import MqttLimits
+from mqops.gateway.common.stalls import StallDetector
+from mqops.gateway.config.model import MqttLimits
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.admission import (
     ClaimRequest,
@@ -24,10 +24,10 @@ from mqops.gateway.mqtt.session.reaper import SessionReaper
 from mqops.gateway.mqtt.session.record import FORMAT, SessionRecord, decode, session_key
 from mqops.gateway.mqtt.session.usage import QuotaUsage
 from mqops.gateway.mqtt.session.wills import WillPublisher
-from mqops.gateway.net.nats.bucket import Entry
-from mqops.gateway.net.nats.codec import Message, decode_headers, encode_headers
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError, NetworkError
+from mqops.support.nats_protocol import NatsMessage, decode_headers, encode_headers
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
@@ -68,28 +68,28 @@ class SessionClaim(msgspec.Struct):
     crashed: bool
 
 
-class Registry:
+class SessionRegistry:
     """Gives each session of one account to one connection, across all gateways."""
 
     def __init__(
-        self, tenant: Tenant, limits: MqttLimits, counters: Counters, pulse: Pulse
+        self, tenant: Tenant, limits: MqttLimits, counters: Counters, stall_detector: StallDetector
     ) -> None:
         self.usage = QuotaUsage(tenant, limits)
         self.pending_retains = PendingRetains(tenant)
         self.groups = SharedGroups(tenant, counters)
         wills = WillPublisher(tenant, self.pending_retains, self.lapses)
-        self.undertaker = SessionReaper(tenant, self.groups, self.usage, wills, counters)
-        self.pulse = pulse
+        self.reaper = SessionReaper(tenant, self.groups, self.usage, wills, counters)
+        self.stall_detector = stall_detector
         self._owned: dict[str, _Ownership] = {}
         self._tenant = tenant
         self._lapses = 0
         tenant.link.subscribe(f"$MQGW.kick.{tenant.instance}", self._on_kicks)
         tenant.link.watchers.append(self._count_lapse)
-        tenant.doubters.append(self._recheck_all)
+        tenant.ownership_checks.append(self._recheck_all)
 
     def lapses(self) -> int:
         """A count that grows whenever a session may have been taken without our knowing."""
-        return self._lapses + self.pulse.stalls()
+        return self._lapses + self.stall_detector.stalls()
 
     async def claim(
         self, key: str, connection: SessionOwner, request: ClaimRequest
@@ -149,21 +149,25 @@ class Registry:
                 await self._kick(key, record, freed=True)
                 continue
             with contextlib.suppress(ConflictError):
-                _, revision = await self.undertaker.hand_over(key, record, entry.revision, True)
-                await self.undertaker.write(key, None, revision)
+                _, revision = await self.reaper.hand_over(key, record, entry.revision, True)
+                await self.reaper.write(key, None, revision)
                 return found
 
-    async def _read(self, key: str) -> tuple[Entry, SessionRecord | None]:
+    async def _read(self, key: str) -> tuple[BucketEntry, SessionRecord | None]:
         entry = await self._tenant.sessions.get(key)
         return entry, decode(entry, SessionRecord)
 
     async def _take(
-        self, entry: Entry, old: SessionRecord | None, request: ClaimRequest, ownership: _Ownership
+        self,
+        entry: BucketEntry,
+        old: SessionRecord | None,
+        request: ClaimRequest,
+        ownership: _Ownership,
     ) -> SessionClaim:
         key, revision = entry.key, entry.revision
         if old is not None:
             old.upgrade(entry.written)
-            old, revision = await self.undertaker.hand_over(key, old, revision, request.clean)
+            old, revision = await self.reaper.hand_over(key, old, revision, request.clean)
         # Never an epoch that this client id has had before, even with its record removed.
         epoch = ownership.epoch = max(time.time_ns() // 1000, old.epoch + 1 if old else 0)
         record = old or SessionRecord(FORMAT, request.client_id, "", epoch, epoch)
@@ -172,11 +176,11 @@ class Registry:
         record.expiry, record.will = request.expiry, request.will
         record.user, record.arrived = request.user, request.arrival.time
         try:
-            revision = ownership.revision = await self.undertaker.write(key, record, revision)
+            revision = ownership.revision = await self.reaper.write(key, record, revision)
         except MqopsError as error:
             if is_transient(error):
                 record.crashed = crashed
-                self._tenant.link.turn.spawn(self._withdraw(key, record, revision))
+                self._tenant.link.scheduler.spawn(self._withdraw(key, record, revision))
             raise
         return SessionClaim(record, revision, old is not None, crashed)
 
@@ -190,14 +194,14 @@ class Registry:
                     await self._tenant.sessions.swap(key, entry.value, revision)
                 elif found and (found.owner, found.epoch) == (claimed.owner, claimed.epoch):
                     claimed.closed_at = time.time()
-                    await self.undertaker.write(key, claimed, entry.revision)
+                    await self.reaper.write(key, claimed, entry.revision)
                 break
             except MqopsError as error:
                 if not (is_transient(error) or isinstance(error, ConflictError)):
                     log.warning("cannot close a session", extra={"key": key, "error": str(error)})
                     return
             await asyncio.sleep(_RETRY_PAUSE)
-        await self.undertaker.settle(key)
+        await self.reaper.settle(key)
 
     async def _kick(self, key: str, record: SessionRecord, freed: bool = False) -> None:
         """Ask the session's gateway to close its client. If it is silent, its next commit fails."""
@@ -207,11 +211,11 @@ class Registry:
                 subject = f"$MQGW.kick.{record.owner}"
                 await self._tenant.link.request(subject, key.encode(), headers, HANDOVER_TIMEOUT)
 
-    def _on_kicks(self, messages: list[Message]) -> None:
+    def _on_kicks(self, messages: list[NatsMessage]) -> None:
         for message in messages:
-            self._tenant.link.turn.spawn(self._answer_kick(message))
+            self._tenant.link.scheduler.spawn(self._answer_kick(message))
 
-    async def _answer_kick(self, message: Message) -> None:
+    async def _answer_kick(self, message: NatsMessage) -> None:
         """Close the connection that a kick names. One that comes late must not hit a newer one."""
         ownership = self._owned.get(message.payload.decode(errors="replace"))
         headers = dict(decode_headers(message.headers))

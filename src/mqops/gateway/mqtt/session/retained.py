@@ -15,12 +15,17 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from mqops.gateway.common.memo import remember
-from mqops.gateway.common.stalls import STALL
+from mqops.gateway.common.stalls import STALL_THRESHOLD
 from mqops.gateway.common.topics import filter_to_keys, key_to_topic, topic_to_subject
-from mqops.gateway.net.nats.bucket import Entry, KeyValue, StaleRevisionError, without_condition
-from mqops.gateway.net.nats.codec import Message
-from mqops.gateway.net.nats.jetstream import patiently
+from mqops.gateway.net.nats.bucket import (
+    BucketEntry,
+    KeyValue,
+    StaleRevisionError,
+    without_condition,
+)
+from mqops.gateway.net.nats.jetstream import with_retries
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import NatsMessage
 from mqops.support.subjects import is_literal, is_valid
 
 # After this many other writes to a topic during ours, ours counts as overwritten by them.
@@ -55,7 +60,7 @@ class RetainedWriter:
         """`write` in the background. Of those that wait for one key, only the last is written."""
         if key not in self._queued:
             self._queued[key] = []
-            self._bucket.jetstream.link.turn.spawn(self._keep_writing(key))
+            self._bucket.jetstream.link.scheduler.spawn(self._keep_writing(key))
         self._queued[key].append((headers, payload, sent, done))
 
     async def write(
@@ -72,7 +77,7 @@ class RetainedWriter:
                 attempt = functools.partial(
                     self._bucket.put_at, key, payload or None, revision, headers
                 )
-                remember(self._revisions, key, await patiently(attempt), _REVISIONS_KEPT)
+                remember(self._revisions, key, await with_retries(attempt), _REVISIONS_KEPT)
                 return
             except StaleRevisionError as error:
                 if error.revision == revision:  # a write is under way, and may yet fail
@@ -84,7 +89,7 @@ class RetainedWriter:
                     return
 
     async def _is_outdated(self, key: str, sent: float) -> bool:
-        if time.time() - sent < STALL or not self._client_left():
+        if time.time() - sent < STALL_THRESHOLD or not self._client_left():
             return False
         return (await self._bucket.get(key)).written > sent
 
@@ -101,19 +106,19 @@ class RetainedWriter:
         del self._queued[key]
 
 
-def retained_message(entry: Entry | None) -> Message | None:
+def retained_message(entry: BucketEntry | None) -> NatsMessage | None:
     """The message in an entry of the retained bucket. A deleted one has no payload."""
     topic = key_to_topic(entry.key) if entry is not None else None
     if entry is None or topic is None:
         return None
-    return Message(
+    return NatsMessage(
         topic_to_subject(topic), "", without_condition(entry.headers), entry.value or b""
     )
 
 
 async def read_retained(
     bucket: KeyValue, topic_filter: str, after: int
-) -> AsyncGenerator[Entry, None]:
+) -> AsyncGenerator[BucketEntry, None]:
     """The filter's entries from after a revision, in order, read as fast as they are taken."""
     patterns = [pattern for pattern in filter_to_keys(topic_filter) if is_valid(pattern)]
     if len(patterns) == 1 and is_literal(patterns[0]):

@@ -8,10 +8,10 @@ every name is committed before it is used, so none can be leaked.
 import asyncio
 import contextlib
 
-from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.core.routing import BoundStream, Routes
 from mqops.gateway.mqtt.session.context import SessionContext
 from mqops.gateway.mqtt.session.record import SessionRecord
-from mqops.gateway.net.nats.jetstream import patiently
+from mqops.gateway.net.nats.jetstream import with_retries
 from mqops.support.errors import MqopsError
 
 MOVE_EVERY = 5.0
@@ -23,22 +23,22 @@ class RetentionConsumers:
     def __init__(self, context: SessionContext) -> None:
         self._context = context
         self._record = context.store.record
-        self._placed: dict[Stream, tuple[list[str], int]] = {}
-        self._wanted: dict[Stream, list[str]] = {}
+        self._placed: dict[BoundStream, tuple[list[str], int]] = {}
+        self._wanted: dict[BoundStream, list[str]] = {}
         self._moving = asyncio.Lock()
-        self._mover = context.wire.turn.spawn(self._follow())
+        self._mover = context.client_socket.scheduler.spawn(self._follow())
 
-    async def hold(self, wanted: dict[Stream, list[str]]) -> None:
+    async def hold(self, wanted: dict[BoundStream, list[str]]) -> None:
         """Keep the messages of these filters, and of no others."""
         async with self._moving:  # a move that is under way relies on the old value
             self._wanted = wanted
         await self._move()
 
-    def replace(self, stream: Stream) -> None:
+    def replace(self, stream: BoundStream) -> None:
         """Create the consumer again, on a stream that was made again or restored."""
         if stream in self._wanted:
             self._placed[stream] = ([], 0)
-            self._context.wire.turn.spawn(self._try_to_move())
+            self._context.client_socket.scheduler.spawn(self._try_to_move())
 
     async def close(self) -> None:
         async with self._moving:
@@ -70,12 +70,12 @@ class RetentionConsumers:
                 del self._record.retention_consumers[key]
             self._placed = {stream: self._placed[stream] for stream in self._wanted}
 
-    def _first_needed(self, stream: Stream) -> int:
+    def _first_needed(self, stream: BoundStream) -> int:
         unfinished = [out.sequence for out in self._record.out.values() if out.source == stream.key]
         still_stored = [sequence for sequence in unfinished if sequence]  # 0 went with its stream
         return min([self._record.cursor.get(stream.key, 0) + 1, *still_stored])
 
-    async def _place(self, stream: Stream, filters: list[str], start: int) -> None:
+    async def _place(self, stream: BoundStream, filters: list[str], start: int) -> None:
         name = f"mqgw_h_{self._record.member}_{stream.jetstream.link.token()}"
         names = self._record.retention_consumers.setdefault(stream.key, [])
         names.append(name)
@@ -87,7 +87,7 @@ class RetentionConsumers:
             "opt_start_seq": start,
             "filter_subjects": filters,
         }
-        await patiently(lambda: stream.jetstream.create_consumer(stream.name, name, config))
+        await with_retries(lambda: stream.jetstream.create_consumer(stream.name, name, config))
         await _delete(self._context.routes, stream.key, names[:-1])
         del names[:-1]
 

@@ -3,10 +3,10 @@
 from mqops.gateway.common.keys import digest, escape_token
 from mqops.gateway.common.private_subjects import touches_queues
 from mqops.gateway.core.identity import Identity
-from mqops.gateway.core.routing import Stream
+from mqops.gateway.core.routing import BoundStream
 
 
-def without_queues(parts: dict[Stream, list[str]]) -> dict[Stream, list[str]]:
+def without_queues(parts: dict[BoundStream, list[str]]) -> dict[BoundStream, list[str]]:
     kept = {stream: [p for p in found if not touches_queues(p)] for stream, found in parts.items()}
     return {stream: found for stream, found in kept.items() if found}
 

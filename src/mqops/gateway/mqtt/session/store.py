@@ -12,7 +12,7 @@ from typing import Final
 
 from mqops.gateway.mqtt.session.record import SessionRecord, decode, encode_record
 from mqops.gateway.mqtt.session.usage import QuotaUsage
-from mqops.gateway.net.nats.bucket import Entry, KeyValue
+from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
 from mqops.gateway.net.nats.jetstream import is_transient
 from mqops.support.errors import ConflictError, MqopsError
 
@@ -55,7 +55,7 @@ class SessionStore:
     def changed(self) -> None:
         """Commit within a second, for changes whose loss would only repeat a message."""
         if self._timer is None and self.durable and not self.lost:
-            loop = self._bucket.jetstream.link.turn.loop
+            loop = self._bucket.jetstream.link.scheduler.loop
             self._timer = loop.call_later(LAZY_COMMIT, self._enqueue, _nothing)
 
     def after_commit(self, callback: Callable[[], None]) -> None:
@@ -105,7 +105,7 @@ class SessionStore:
                 await self.confirm()
                 return
 
-    async def close(self) -> Entry | None:
+    async def close(self) -> BucketEntry | None:
         """Write the record as closed. Returns it, unless nothing of it remains to look after."""
         while self._writing is not None:
             await asyncio.wait([self._writing])
@@ -120,13 +120,13 @@ class SessionStore:
             await self._write(value)
         except ConflictError:
             return None
-        return None if value is None else Entry(self.key, value, self._revision)
+        return None if value is None else BucketEntry(self.key, value, self._revision)
 
     def _enqueue(self, callback: Callable[[], None]) -> None:
         if not self.lost:
             self._waiting.append(callback)
             if self._writing is None:
-                self._writing = self._bucket.jetstream.link.turn.spawn(self._keep_writing())
+                self._writing = self._bucket.jetstream.link.scheduler.spawn(self._keep_writing())
 
     async def _keep_writing(self) -> None:
         try:

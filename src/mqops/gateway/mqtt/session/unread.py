@@ -9,7 +9,7 @@ from mqops.gateway.common.causes import Drop
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.topics import filter_to_subjects
 from mqops.gateway.core.counting import count_after
-from mqops.gateway.core.routing import Routes, Stream
+from mqops.gateway.core.routing import BoundStream, Routes
 from mqops.gateway.mqtt.session.record import SessionRecord
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
@@ -33,7 +33,7 @@ class UnreadCount:
         self, routes: Routes, record: SessionRecord, names: Iterable[str], overtaken: bool = False
     ) -> None:
         self._client_id = record.client_id
-        self._counts: dict[Stream, asyncio.Task[tuple[int, int]]] = {}
+        self._counts: dict[BoundStream, asyncio.Task[tuple[int, int]]] = {}
         staying = _starts(routes, record, record.subs.keys() - set(names))
         for stream, starts in _starts(routes, record, record.subs).items():
             if starts != staying.get(stream):
@@ -41,7 +41,7 @@ class UnreadCount:
                 if overtaken and stream.retention == "limits":
                     reached = max(min(starts.values()), record.settled.get(stream.key, 0))
                 counting = self._ask(stream, starts, staying.get(stream, {}), reached)
-                self._counts[stream] = stream.jetstream.link.turn.spawn(counting)
+                self._counts[stream] = stream.jetstream.link.scheduler.spawn(counting)
 
     async def wait(self, seconds: float | None = CLIENTS_WAIT) -> bool:
         """Wait for the count, and return whether there may be anything to report.
@@ -56,7 +56,7 @@ class UnreadCount:
     def report(self, counters: Counters, cause: Drop, why: str = "") -> None:
         """Count and log each stream's figures, as soon as they are known."""
 
-        def tell(stream: Stream, count: asyncio.Task[tuple[int, int]]) -> None:
+        def tell(stream: BoundStream, count: asyncio.Task[tuple[int, int]]) -> None:
             if not count.cancelled():
                 unread, removed = count.result()
                 counters.dropped(cause, "session", self._client_id, unread, why)
@@ -70,7 +70,11 @@ class UnreadCount:
                 count.add_done_callback(partial(tell, stream))
 
     async def _ask(
-        self, stream: Stream, starts: dict[str, int], staying: dict[str, int], reached: int | None
+        self,
+        stream: BoundStream,
+        starts: dict[str, int],
+        staying: dict[str, int],
+        reached: int | None,
     ) -> tuple[int, int]:
         try:
             if unread := await _count(stream, starts):
@@ -85,9 +89,9 @@ class UnreadCount:
 
 def _starts(
     routes: Routes, record: SessionRecord, names: Iterable[str]
-) -> dict[Stream, dict[str, int]]:
+) -> dict[BoundStream, dict[str, int]]:
     """These subscriptions' patterns in each stream, and after which sequence each is unread."""
-    starts: dict[Stream, dict[str, int]] = {}
+    starts: dict[BoundStream, dict[str, int]] = {}
     for name in names:
         since = record.subs[name].since
         for stream, parts in routes.bound_parts(filter_to_subjects(name)).items():
@@ -99,7 +103,7 @@ def _starts(
     return starts
 
 
-async def _count(stream: Stream, starts: dict[str, int]) -> int:
+async def _count(stream: BoundStream, starts: dict[str, int]) -> int:
     """Count the messages after each pattern's start. One that several match counts once."""
     total = 0
     begun: list[str] = []

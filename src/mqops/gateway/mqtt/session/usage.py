@@ -10,11 +10,11 @@ import logging
 
 import msgspec
 
-from mqops.gateway.config import MqttLimits
+from mqops.gateway.config.model import MqttLimits
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.bucket import Entry
-from mqops.gateway.net.nats.codec import Message
+from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.support.errors import MqopsError
+from mqops.support.nats_protocol import NatsMessage
 
 log = logging.getLogger("mqops.gateway.mqtt")
 
@@ -61,7 +61,7 @@ class QuotaUsage:
         self._changed: set[str] | None = None  # since a count that is under way began
         self._recount_due = asyncio.Event()
         tenant.link.subscribe(UPDATES_SUBJECT, self._on_updates)
-        tenant.doubters.append(self._recount_due.set)
+        tenant.ownership_checks.append(self._recount_due.set)
 
     def may_add_session(self, user: str) -> bool:
         """Whether the user may have one more session."""
@@ -92,10 +92,10 @@ class QuotaUsage:
         if known is None or known.user != user or known.size != held.size:
             self._set(key, held)
             if not self._unsent:
-                self._tenant.link.turn.loop.call_later(_SEND_AFTER, self.tell_peers)
+                self._tenant.link.scheduler.loop.call_later(_SEND_AFTER, self.tell_peers)
             self._unsent[key] = held
 
-    def note_entry(self, entry: Entry) -> None:
+    def note_entry(self, entry: BucketEntry) -> None:
         user = None
         with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
             user = msgspec.json.decode(entry.value or b"{}", type=_Owned).user
@@ -140,7 +140,7 @@ class QuotaUsage:
         for key in self._sessions.keys() - changed:
             self._set(key, SessionSize(None, 0, 0))
 
-    def _on_updates(self, messages: list[Message]) -> None:
+    def _on_updates(self, messages: list[NatsMessage]) -> None:
         for message in messages:
             if not message.reply.endswith(self._tenant.instance):
                 with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):

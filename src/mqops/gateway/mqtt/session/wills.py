@@ -12,16 +12,16 @@ from mqops.gateway.core import outcomes
 from mqops.gateway.core.envelope import Envelope
 from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.core.writer import Writer
+from mqops.gateway.core.writer import OrderedWriter
 from mqops.gateway.mqtt.codec import codes, properties
 from mqops.gateway.mqtt.codec.codes import RefusalError
 from mqops.gateway.mqtt.codec.content import reply_allowed, subject_of, to_envelope
-from mqops.gateway.mqtt.codec.packets import Published
+from mqops.gateway.mqtt.codec.packets import PublishPacket
 from mqops.gateway.mqtt.session.ownership_guard import OwnershipGuard
 from mqops.gateway.mqtt.session.pending_retains import PendingRetains
 from mqops.gateway.mqtt.session.record import SessionRecord, Will, decode
 from mqops.gateway.mqtt.session.retained import RetainedWriter
-from mqops.gateway.net.nats.jetstream import ApiError, patiently
+from mqops.gateway.net.nats.jetstream import ApiError, with_retries
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.subjects import is_valid
 
@@ -30,7 +30,7 @@ log = logging.getLogger("mqops.gateway.mqtt")
 _Confirm = Callable[[], Awaitable[None]]
 
 
-def accept_will(asked: Published, identity: Identity) -> Will:
+def accept_will(asked: PublishPacket, identity: Identity) -> Will:
     """The will as the record keeps it. Raises `RefusalError` if it could not be published."""
     subject = subject_of(asked.topic)
     if not subject:
@@ -88,7 +88,7 @@ class WillPublisher:
         confirm = partial(self._confirm, key, epoch)
         ticket = self._pending_retains.begin() if will.retain else 0
         try:
-            outcome = await patiently(partial(self._send, will, envelope, lapses, confirm))
+            outcome = await with_retries(partial(self._send, will, envelope, lapses, confirm))
             if outcome != outcomes.ACCEPTED:
                 log.warning("NATS refused a will", extra={"topic": will.topic})
             elif will.retain:
@@ -110,7 +110,7 @@ class WillPublisher:
         stream = self._tenant.mqtt_routes.stream_of(subject)
         reply = (envelope.reply_to or "") if stream is None else ""
         verdicts: asyncio.Queue[int | str] = asyncio.Queue()
-        sender = Writer(
+        sender = OrderedWriter(
             link, None, lambda _, outcome: verdicts.put_nowait(outcome), verdicts.put_nowait
         )
         sender.may_send = OwnershipGuard(sender, self.lapses, lapses, confirm).is_open
@@ -130,7 +130,7 @@ class WillPublisher:
                 )
                 return
         except ApiError as error:
-            if outcomes.verdict_of(error) is None:
+            if outcomes.final_outcome(error) is None:
                 raise
             problem = str(error)
         log.warning("cannot retain a will", extra={"topic": will.topic, "error": problem})

@@ -10,23 +10,23 @@ from dataclasses import dataclass
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from mqops.gateway.net.nats.fresh import Fresh
+from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
     WRONG_LAST_SEQUENCE,
     ApiError,
-    JetStream,
+    JetStreamClient,
     PubAck,
     decode_response,
-    patiently,
+    with_retries,
 )
 from mqops.gateway.net.nats.pull import OrderedReader
 from mqops.gateway.net.nats.scan import LastMessageScan
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.nats_protocol import (
     HEADER_START,
-    Message,
-    Position,
+    DeliveryMetadata,
+    NatsMessage,
     decode_headers,
     encode_headers,
 )
@@ -50,7 +50,7 @@ class StaleRevisionError(ConflictError):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class BucketEntry:
     """One revision of a key. `value` is None if it is deleted or, at revision 0, never written."""
 
     key: str
@@ -74,32 +74,34 @@ def without_condition(headers: bytes) -> bytes:
 class KeyValue:
     """A client of one key-value bucket. With `large_values`, only a few are fetched at once."""
 
-    def __init__(self, jetstream: JetStream, name: str, large_values: bool = False) -> None:
+    def __init__(self, jetstream: JetStreamClient, name: str, large_values: bool = False) -> None:
         self.max_bytes = -1  # as last read from the stream
         self._large_values = large_values
-        self._wanted: WeakValueDictionary[str, Fresh[Entry]] = WeakValueDictionary()
+        self._wanted: WeakValueDictionary[str, SharedRequest[BucketEntry]] = WeakValueDictionary()
         self.jetstream = jetstream
         self.stream = f"KV_{name}"
         self._stored_prefix = f"$KV.{name}."
         self._write_prefix = f"{jetstream.prefix}." * bool(jetstream.domain) + self._stored_prefix
 
-    async def get(self, key: str) -> Entry:
-        return await self._get({"last_by_subj": self._stored_prefix + key}) or Entry(key, None, 0)
+    async def get(self, key: str) -> BucketEntry:
+        return await self._get({"last_by_subj": self._stored_prefix + key}) or BucketEntry(
+            key, None, 0
+        )
 
-    async def get_shared(self, key: str) -> Entry:
+    async def get_shared(self, key: str) -> BucketEntry:
         """`get`, where callers that want one key together share a request."""
-        return await self._wanted.setdefault(key, Fresh(lambda: self.get(key))).get()
+        return await self._wanted.setdefault(key, SharedRequest(lambda: self.get(key))).get()
 
-    async def get_revision(self, revision: int) -> Entry | None:
+    async def get_revision(self, revision: int) -> BucketEntry | None:
         return await self._get({"seq": revision})
 
-    async def next_after(self, pattern: str, revision: int) -> Entry | None:
+    async def next_after(self, pattern: str, revision: int) -> BucketEntry | None:
         """The oldest matching entry that was written after `revision`."""
         return await self._get({"seq": revision + 1, "next_by_subj": self._stored_prefix + pattern})
 
-    async def get_few(self, pattern: str) -> dict[str, Entry]:
+    async def get_few(self, pattern: str) -> dict[str, BucketEntry]:
         """Every key that matches, deleted ones too, at one request each. `scan` suits many."""
-        entries: dict[str, Entry] = {}
+        entries: dict[str, BucketEntry] = {}
         revision = 0
         while (entry := await self.next_after(pattern, revision)) is not None:
             entries[entry.key], revision = entry, entry.revision
@@ -151,9 +153,9 @@ class KeyValue:
                 in_doubt = True
                 raise
 
-        return await patiently(attempt)
+        return await with_retries(attempt)
 
-    async def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> Entry:
+    async def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> BucketEntry:
         """Apply `change` to the value, starting over on a conflict. None is no value."""
         while True:
             entry = await self.get(key)
@@ -161,9 +163,9 @@ class KeyValue:
             if value == entry.value:
                 return entry
             with contextlib.suppress(ConflictError):
-                return Entry(key, value, await self.swap(key, value, entry.revision))
+                return BucketEntry(key, value, await self.swap(key, value, entry.revision))
 
-    async def forget(self, marker: Entry) -> None:
+    async def forget(self, marker: BucketEntry) -> None:
         """Remove a deleted key's last trace. A value written since is kept."""
         subject = self._stored_prefix + marker.key
         await self.jetstream.purge(self.stream, subject, marker.revision + 1)
@@ -171,7 +173,7 @@ class KeyValue:
     def watch(
         self,
         patterns: list[str],
-        on_entry: Callable[[Entry, int], None],
+        on_entry: Callable[[BucketEntry, int], None],
         room: Callable[[], int] = lambda: _READ_AHEAD,
     ) -> OrderedReader:
         """A reader, yet to be opened, of every matching entry that is kept, and every later one.
@@ -179,14 +181,14 @@ class KeyValue:
         `on_entry` also gets the number of entries known to follow.
         """
 
-        def deliver(message: Message, position: Position) -> None:
+        def deliver(message: NatsMessage, position: DeliveryMetadata) -> None:
             written = int(position.timestamp) / SECOND
             on_entry(self._entry(message, position.sequence, written), position.pending)
 
         filters = [self._stored_prefix + pattern for pattern in patterns]
         return OrderedReader(self.jetstream, self.stream, filters, 1, room, deliver, _READ_BYTES)
 
-    async def scan(self, patterns: list[str], after: int = 0) -> AsyncGenerator[Entry, None]:
+    async def scan(self, patterns: list[str], after: int = 0) -> AsyncGenerator[BucketEntry, None]:
         """Each matching key's last entry, deleted ones too, in the order of their revisions.
 
         A key that changes meanwhile may come twice. Use `contextlib.aclosing` to leave early.
@@ -197,11 +199,11 @@ class KeyValue:
             async for message, revision, written in reading:
                 yield self._entry(message, revision, written)
 
-    async def _get(self, query: dict[str, object]) -> Entry | None:
+    async def _get(self, query: dict[str, object]) -> BucketEntry | None:
         if self._large_values:
             stored = await self.jetstream.find(self.stream, query)
         else:
-            stored = await patiently(lambda: self.jetstream.get(self.stream, query))
+            stored = await with_retries(lambda: self.jetstream.get(self.stream, query))
         if stored is None:
             return None
         written = datetime.fromisoformat(stored.time).timestamp()
@@ -223,10 +225,10 @@ class KeyValue:
         faults.stored(self.stream)
         return revision
 
-    def _entry(self, message: Message, revision: int, written: float) -> Entry:
+    def _entry(self, message: NatsMessage, revision: int, written: float) -> BucketEntry:
         headers = message.headers
         deleted = not message.payload and any(
             name in ("KV-Operation", "Nats-Marker-Reason") for name, _ in decode_headers(headers)
         )
         key = message.subject[len(self._stored_prefix) :]
-        return Entry(key, None if deleted else message.payload, revision, headers, written)
+        return BucketEntry(key, None if deleted else message.payload, revision, headers, written)

@@ -28,11 +28,11 @@ class PullBudget:
         """How much of `wanted` a pull that waits may have now."""
         return min(wanted, max(LEAST_SHARE, (POOL - self._shared) // 8))
 
-    def take_share(self, key: str, size: int) -> None:
+    def reserve(self, key: str, size: int) -> None:
         self._shares[key] = size
         self._shared += size
 
-    def take_turn(self, key: str, size: int, start: Callable[[int], None]) -> None:
+    def reserve_when_free(self, key: str, size: int, start: Callable[[int], None]) -> None:
         """Calls `start(size)` when there is room, which may be at once."""
         self._queue[key] = (size, start)
         self._admit()

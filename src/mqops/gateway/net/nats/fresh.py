@@ -9,7 +9,7 @@ from mqops.support.errors import MqopsError
 T = TypeVar("T")
 
 
-class Fresh(Generic[T]):
+class SharedRequest(Generic[T]):
     """Coalesces concurrent calls of `ask`, and never returns an answer from before the call."""
 
     def __init__(self, ask: Callable[[], Awaitable[T]]) -> None:

@@ -13,12 +13,12 @@ from typing import TypeVar
 import msgspec
 
 from mqops.gateway.net.nats.faults import STORE_FAILED, StorageFaults
-from mqops.gateway.net.nats.link import REPLY_TIMEOUT, Link
+from mqops.gateway.net.nats.link import REPLY_TIMEOUT, NatsLink
 from mqops.support.errors import BackendError, MqopsError, NetworkError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 SECOND = 1_000_000_000  # JetStream counts in nanoseconds
-PATIENCE = 20.0  # outlasts the election of a leader
+RETRY_TIMEOUT = 20.0  # outlasts the election of a leader
 
 CONSUMER_NOT_FOUND = 10014
 NO_MESSAGE = 10037
@@ -60,10 +60,10 @@ def is_transient(error: MqopsError) -> bool:
     return isinstance(error, NetworkError)
 
 
-async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+async def with_retries(call: Callable[[], Awaitable[T]]) -> T:
     """Retry a call that is safe to repeat, while its failure is transient."""
     clock = asyncio.get_running_loop().time
-    deadline = clock() + PATIENCE
+    deadline = clock() + RETRY_TIMEOUT
     while True:
         try:
             return await call()
@@ -172,7 +172,7 @@ class ConsumerInfo(ApiResponse):
     ts: str = ""  # when this was so
 
 
-class Stored(msgspec.Struct):
+class StreamMessage(msgspec.Struct):
     """A message as STREAM.MSG.GET returns it."""
 
     subject: str
@@ -181,12 +181,12 @@ class Stored(msgspec.Struct):
     data: bytes = b""
     time: str = ""
 
-    def message(self) -> Message:
-        return Message(self.subject, "", self.hdrs, self.data)
+    def message(self) -> NatsMessage:
+        return NatsMessage(self.subject, "", self.hdrs, self.data)
 
 
 class _MessageResponse(ApiResponse):
-    message: Stored | None = None
+    message: StreamMessage | None = None
 
 
 R = TypeVar("R", bound=ApiResponse)
@@ -202,10 +202,10 @@ def decode_response(subject: str, payload: bytes, kind: type[R]) -> R:
     return response
 
 
-class JetStream:
+class JetStreamClient:
     """Calls one domain's JetStream API over a link, with a bound on concurrent calls."""
 
-    def __init__(self, link: Link, domain: str = "") -> None:
+    def __init__(self, link: NatsLink, domain: str = "") -> None:
         self.link = link
         self.domain = domain
         self.faults = StorageFaults()
@@ -240,7 +240,7 @@ class JetStream:
     async def last_sequence(self, stream: str) -> int:
         return (await self.leader_info(stream)).state.last_seq
 
-    async def get(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+    async def get(self, stream: str, query: Mapping[str, object]) -> StreamMessage | None:
         """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
         try:
             return (await self.call(f"STREAM.MSG.GET.{stream}", query, _MessageResponse)).message
@@ -249,20 +249,22 @@ class JetStream:
                 return None
             raise
 
-    async def find(self, stream: str, query: Mapping[str, object]) -> Stored | None:
+    async def find(self, stream: str, query: Mapping[str, object]) -> StreamMessage | None:
         """`get` with retries, once the link's budget has room for the largest message."""
         link = self.link
 
-        async def attempt() -> Stored | None:
+        async def attempt() -> StreamMessage | None:
             key, admitted = link.token(), asyncio.Event()
-            link.pulls.take_turn(key, link.info.max_payload * 4 // 3, lambda _: admitted.set())
+            link.pulls.reserve_when_free(
+                key, link.info.max_payload * 4 // 3, lambda _: admitted.set()
+            )
             try:
                 await admitted.wait()
                 return await self.get(stream, query)
             finally:
                 link.pulls.release(key)
 
-        return await patiently(attempt)
+        return await with_retries(attempt)
 
     async def has_after(self, stream: str, filters: list[str], sequence: int) -> bool:
         """Whether a later message matches. It is far cheaper than a consumer that finds nothing."""
@@ -287,7 +289,7 @@ class JetStream:
         except asyncio.CancelledError:
             if "durable_name" not in config:
                 # NATS handles requests in parallel: a deletion sent now may overtake this one.
-                self.link.turn.loop.call_later(timeout, self.discard_consumer, stream, name)
+                self.link.scheduler.loop.call_later(timeout, self.discard_consumer, stream, name)
             raise
 
     async def consumer_info(self, stream: str, name: str) -> ConsumerInfo | None:

@@ -16,13 +16,13 @@ from typing import Final
 
 import msgspec
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Credentials
 from mqops.gateway.net.asyncio_adapter import ProtocolAdapter
 from mqops.gateway.net.nats.budget import PullBudget
 from mqops.gateway.net.nats.dial import DialedConnection, Dialer, ServerInfo
 from mqops.support.errors import AuthError, MqopsError, NetworkError, UnreachableError
-from mqops.support.nats_protocol import Message, NatsProtocolError, Parser, publish_line
+from mqops.support.nats_protocol import NatsMessage, NatsParser, NatsProtocolError, publish_line
 
 log = logging.getLogger("mqops.gateway")
 
@@ -38,8 +38,8 @@ _DENIED: Final = re.compile(
     r'Permissions Violation for (Publish|Subscription) to "(.*?)"(?: using queue "(.*?)")?'
 )
 
-Handler = Callable[[list[Message]], None]
-ReplyHandler = Callable[[Message | None], None]
+Handler = Callable[[list[NatsMessage]], None]
+ReplyHandler = Callable[[NatsMessage | None], None]
 
 
 class NoRespondersError(NetworkError):
@@ -60,7 +60,7 @@ class Subscription:
         return f"SUB {self.subject} {self.queue} {self.sid}\r\n".encode()
 
 
-class Link:
+class NatsLink:
     """One logged-in NATS connection: publishes, subscriptions, requests and pings.
 
     `watchers` hear of every change of `up`, `on_refused` of a login that is refused on a reconnect,
@@ -68,13 +68,18 @@ class Link:
     """
 
     def __init__(
-        self, turn: Turn, dialer: Dialer, credentials: Credentials, name: str, inbox: str = "_INBOX"
+        self,
+        scheduler: Scheduler,
+        dialer: Dialer,
+        credentials: Credentials,
+        name: str,
+        inbox: str = "_INBOX",
     ) -> None:
-        self.turn = turn
+        self.scheduler = scheduler
         self.info = ServerInfo()
         self.up = False
         self.congested = True  # publishers should wait: the link is down, moving or full
-        self.down_since = turn.loop.time()
+        self.down_since = scheduler.loop.time()
         self.denials = 0  # publishes that NATS refused, ever
         self.denied: dict[str, int] = {}  # recent subject -> `denials` at its last refusal
         self.watchers: list[Callable[[bool], None]] = []
@@ -96,7 +101,7 @@ class Link:
         self._serial = 0
         self._nonce = secrets.token_hex(6)
         self._replies: dict[str, tuple[ReplyHandler, float]] = {}
-        self._ticked_at = turn.loop.time()
+        self._ticked_at = scheduler.loop.time()
         self._requests: dict[str, str] = {}  # token -> subject, to fail a denied request at once
         self._pongs: deque[Callable[[bool], None]] = deque()
         self._waiting: list[Callable[[], None]] = []
@@ -139,7 +144,7 @@ class Link:
             return
         out = self._out
         if not out:
-            self.turn.at_end(self._flush)
+            self.scheduler.at_end(self._flush)
         out.append(publish_line(subject, reply, len(headers), len(payload)))
         if headers:
             out.append(headers)
@@ -175,11 +180,11 @@ class Link:
             self._pongs.append(callback)
             self._write(b"PING\r\n")
         else:
-            self.turn.at_end(lambda: callback(False))
+            self.scheduler.at_end(lambda: callback(False))
 
     async def barrier(self) -> None:
         """Wait until NATS has processed all that was sent so far. Raises `NetworkError`."""
-        answer: asyncio.Future[bool] = self.turn.loop.create_future()
+        answer: asyncio.Future[bool] = self.scheduler.loop.create_future()
         self.ping(lambda ponged: None if answer.done() else answer.set_result(ponged))
         if not await answer:
             raise NetworkError("the connection to NATS was lost")
@@ -195,7 +200,7 @@ class Link:
         On a timeout or a drop the handler gets None, and the subject is forgotten.
         """
         token = self.token()
-        self._replies[token] = (handler, self.turn.loop.time() + (timeout if self.up else 0.0))
+        self._replies[token] = (handler, self.scheduler.loop.time() + (timeout if self.up else 0.0))
         return f"{self.inbox}.r.{token}"
 
     def forget(self, reply: str) -> None:
@@ -203,13 +208,13 @@ class Link:
 
     async def request(
         self, subject: str, payload: bytes, headers: bytes = b"", timeout: float = REPLY_TIMEOUT
-    ) -> Message:
+    ) -> NatsMessage:
         """Publish, and return the first reply. Raises `NetworkError`, or `AuthError` if denied."""
         if not self.up:
             raise NetworkError("there is no connection to NATS")
         if len(payload) + len(headers) > self.info.max_payload:  # NATS would close the link
             raise MqopsError(f'a message for "{subject}" is larger than NATS\'s max_payload')
-        answer: asyncio.Future[Message | None] = self.turn.loop.create_future()
+        answer: asyncio.Future[NatsMessage | None] = self.scheduler.loop.create_future()
         reply = self.expect(lambda got: None if answer.done() else answer.set_result(got), timeout)
         token = self._token_of(reply)
         self._requests[token] = subject
@@ -236,7 +241,7 @@ class Link:
     def _write(self, data: bytes) -> None:
         if self.up:
             if not self._out:
-                self.turn.at_end(self._flush)
+                self.scheduler.at_end(self._flush)
             self._out.append(data)
 
     def _flush(self) -> None:
@@ -244,13 +249,13 @@ class Link:
         if out and self._socket is not None and not self._socket.transport.is_closing():
             self._socket.transport.write(b"".join(out))
 
-    def on_replies(self, messages: list[Message]) -> None:
+    def on_replies(self, messages: list[NatsMessage]) -> None:
         for message in messages:
             waiter = self._replies.get(self._token_of(message.subject))
             if waiter is not None:
                 waiter[0](message)
 
-    def on_messages(self, sid: str, messages: list[Message]) -> None:
+    def on_messages(self, sid: str, messages: list[NatsMessage]) -> None:
         self._quiet_ticks = 0
         subscription = self._subscriptions.get(sid)
         if subscription is not None:
@@ -272,7 +277,7 @@ class Link:
             self.info = msgspec.json.decode(line[5:], type=ServerInfo)
             self._dialer.learn(self._url, self.info)
             if self.info.ldm and self._socket is not None:
-                self.turn.spawn(self._move(self._socket))
+                self.scheduler.spawn(self._move(self._socket))
 
     def _on_error(self, reason: str) -> None:
         log.warning("NATS reports an error", extra={"connection": self._name, "error": reason})
@@ -310,8 +315,8 @@ class Link:
 
         Silence is counted in ticks, so that a stall of our own is not blamed on NATS.
         """
-        self._timer = self.turn.loop.call_later(TICK, self._tick)
-        now = self.turn.loop.time()
+        self._timer = self.scheduler.loop.call_later(TICK, self._tick)
+        now = self.scheduler.loop.time()
         stall, self._ticked_at = now - self._ticked_at - TICK, now
         if stall > TICK:  # the answers may lie unread in the socket
             for token, (handler, deadline) in self._replies.items():
@@ -335,14 +340,14 @@ class Link:
         if not self.congested:
             waiting, self._waiting = self._waiting, []
             for callback in waiting:
-                self.turn.at_end(callback)
+                self.scheduler.at_end(callback)
 
     def on_lost(self, socket: "_Socket", reason: str) -> None:
         if socket is not self._socket:
             return
         log.warning("lost NATS", extra={"connection": self._name, "error": reason})
         self._drop(graceful=False)
-        self.turn.spawn(self._reconnect())
+        self.scheduler.spawn(self._reconnect())
 
     def _drop(self, graceful: bool) -> None:
         socket, self._socket = self._socket, None
@@ -353,7 +358,7 @@ class Link:
         else:
             socket.transport.abort()
         self.up = False
-        self.down_since = self.turn.loop.time()
+        self.down_since = self.scheduler.loop.time()
         self._out = []
         self._review_congestion()
         while self._pongs:
@@ -405,8 +410,8 @@ class Link:
             return  # there is nowhere to go; reconnecting follows when the server closes
         self._moving = True
         self._review_congestion()
-        deadline = self.turn.loop.time() + REPLY_TIMEOUT
-        while (self._replies or self._pongs) and self.turn.loop.time() < deadline:
+        deadline = self.scheduler.loop.time() + REPLY_TIMEOUT
+        while (self._replies or self._pongs) and self.scheduler.loop.time() < deadline:
             await asyncio.sleep(0.005)
         self._moving = False
         if self._socket is old and not dialed.info.ldm:
@@ -422,10 +427,10 @@ class Link:
 class _Socket:
     """Receives the events of one socket. Once the link has left it, they are ignored."""
 
-    def __init__(self, link: Link, transport: asyncio.Transport) -> None:
+    def __init__(self, link: NatsLink, transport: asyncio.Transport) -> None:
         self.transport = transport
         self._link = link
-        self._parser = Parser(link.on_messages, link.on_control)
+        self._parser = NatsParser(link.on_messages, link.on_control)
         transport.set_write_buffer_limits(HIGH_WATER, HIGH_WATER // 4)
         transport.set_protocol(ProtocolAdapter(self))
 

@@ -11,12 +11,18 @@ from functools import partial
 
 import msgspec
 
-from mqops.gateway.net.nats.jetstream import JetStream, Stored, StreamInfo, nanoseconds, patiently
+from mqops.gateway.net.nats.jetstream import (
+    JetStreamClient,
+    StreamInfo,
+    StreamMessage,
+    nanoseconds,
+    with_retries,
+)
 
 _RESTORE_POLL_INTERVAL = 0.3
 
 
-class Mark(msgspec.Struct, array_like=True, gc=False):
+class StreamPosition(msgspec.Struct, array_like=True, gc=False):
     """The position after `sequence`, in the stream with this `created` time. A stored format.
 
     The messages up to it were stored by `time`, in nanoseconds since 1970, and the others later.
@@ -27,46 +33,55 @@ class Mark(msgspec.Struct, array_like=True, gc=False):
     time: int
 
 
-def end_of(info: StreamInfo) -> Mark:
+def end_of(info: StreamInfo) -> StreamPosition:
     """The position after the stream's last message."""
     time = max(nanoseconds(info.state.last_ts), nanoseconds(info.created))
-    return Mark(info.created, info.state.last_seq, time)
+    return StreamPosition(info.created, info.state.last_seq, time)
 
 
-async def still_holds(jetstream: JetStream, info: StreamInfo, mark: Mark) -> bool:
+async def is_still_valid(
+    jetstream: JetStreamClient, info: StreamInfo, position: StreamPosition
+) -> bool:
     """Whether the mark's sequence means what it did. `info` must be newer than the mark."""
     state = info.state
-    if state.last_seq < mark.sequence:
+    if state.last_seq < position.sequence:
         return False
-    if info.created != mark.created:
+    if info.created != position.created:
         # A restored stream's servers differ on when it was made. If the marked message was stored
         # after both times, they name the same stream.
-        stored = await _next_from(jetstream, info, mark.sequence) if mark.sequence else None
-        made = max(nanoseconds(info.created), nanoseconds(mark.created))
-        if stored is None or stored.seq != mark.sequence:
+        stored = await _next_from(jetstream, info, position.sequence) if position.sequence else None
+        made = max(nanoseconds(info.created), nanoseconds(position.created))
+        if stored is None or stored.seq != position.sequence:
             return False
-        return made <= nanoseconds(stored.time) <= mark.time
-    if mark.sequence < max(1, state.first_seq) or 0 < nanoseconds(state.last_ts) <= mark.time:
+        return made <= nanoseconds(stored.time) <= position.time
+    if (
+        position.sequence < max(1, state.first_seq)
+        or 0 < nanoseconds(state.last_ts) <= position.time
+    ):
         return True
-    stored = await _next_from(jetstream, info, mark.sequence)
+    stored = await _next_from(jetstream, info, position.sequence)
     # Where the message has been removed, nothing speaks against the mark.
-    return stored is None or stored.seq > mark.sequence or nanoseconds(stored.time) <= mark.time
+    return (
+        stored is None
+        or stored.seq > position.sequence
+        or nanoseconds(stored.time) <= position.time
+    )
 
 
-async def await_restore(jetstream: JetStream, info: StreamInfo) -> StreamInfo:
+async def await_restore(jetstream: JetStreamClient, info: StreamInfo) -> StreamInfo:
     """Wait until the stream has a message of its own, or has stopped filling from a backup.
 
     An upload that stalls looks finished. So also pass over messages from before a mark's time.
     """
     while nanoseconds(info.state.last_ts) < nanoseconds(info.created):
         await asyncio.sleep(_RESTORE_POLL_INTERVAL)
-        earlier, info = info, await patiently(partial(jetstream.leader_info, info.config.name))
+        earlier, info = info, await with_retries(partial(jetstream.leader_info, info.config.name))
         if (info.created, info.state.last_seq) == (earlier.created, earlier.state.last_seq):
             break
     return info
 
 
-async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
+async def locate(jetstream: JetStreamClient, info: StreamInfo, time: int) -> StreamPosition:
     """Find the position before the stream's first message that was stored after `time`."""
     low, high = max(0, info.state.first_seq - 1), info.state.last_seq
     while low < high:
@@ -76,16 +91,20 @@ async def locate(jetstream: JetStream, info: StreamInfo, time: int) -> Mark:
             low = stored.seq
         else:
             high = middle - 1
-    return Mark(info.created, low, time)
+    return StreamPosition(info.created, low, time)
 
 
-async def mark_after(jetstream: JetStream, info: StreamInfo, sequence: int) -> Mark:
+async def position_after(
+    jetstream: JetStreamClient, info: StreamInfo, sequence: int
+) -> StreamPosition:
     """The position after a sequence whose message may be gone."""
     following = await _next_from(jetstream, info, sequence + 1)
     if following is None:
-        return Mark(info.created, sequence, end_of(info).time)
-    return Mark(info.created, sequence, nanoseconds(following.time) - 1)
+        return StreamPosition(info.created, sequence, end_of(info).time)
+    return StreamPosition(info.created, sequence, nanoseconds(following.time) - 1)
 
 
-async def _next_from(jetstream: JetStream, info: StreamInfo, sequence: int) -> Stored | None:
+async def _next_from(
+    jetstream: JetStreamClient, info: StreamInfo, sequence: int
+) -> StreamMessage | None:
     return await jetstream.find(info.config.name, {"seq": sequence, "next_by_subj": ">"})

@@ -8,12 +8,12 @@ from typing import Final
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
     ConsumerInfo,
-    JetStream,
+    JetStreamClient,
     is_transient,
-    patiently,
+    with_retries,
 )
 from mqops.support.errors import MqopsError
-from mqops.support.nats_protocol import Message, Position, decode_headers
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage, decode_headers
 
 log = logging.getLogger("mqops.gateway")
 
@@ -40,10 +40,10 @@ class Puller:
 
     def __init__(
         self,
-        jetstream: JetStream,
+        jetstream: JetStreamClient,
         stream: str,
         consumer: str,
-        on_messages: Callable[[list[Message]], None],
+        on_messages: Callable[[list[NatsMessage]], None],
         on_idle: Callable[[bool], None],
     ) -> None:
         self.outstanding = 0
@@ -76,11 +76,11 @@ class Puller:
         budget = self._link.pulls
         share = budget.offer(wanted)
         if wait and (share >= largest or not self.out_of_bytes):
-            budget.take_share(self._inbox, share)
+            budget.reserve(self._inbox, share)
             self._request(share, _WAITING)
         else:
             self._cancel_watch()  # silence means nothing while the request is queued
-            budget.take_turn(self._inbox, wanted, self._request)
+            budget.reserve_when_free(self._inbox, wanted, self._request)
 
     def close(self) -> None:
         """Stop. Deliveries on their way are lost to us, and return after the ack wait."""
@@ -108,10 +108,10 @@ class Puller:
         if self._timer is None:
             self._watch()
 
-    def _receive(self, messages: list[Message]) -> None:
+    def _receive(self, messages: list[NatsMessage]) -> None:
         self._heard = True
-        deliveries: list[Message] = []
-        heartbeat: Message | None = None
+        deliveries: list[NatsMessage] = []
+        heartbeat: NatsMessage | None = None
         healthy = True
         for message in messages:
             if message.reply:
@@ -139,7 +139,7 @@ class Puller:
             if sent.isdecimal() and seen.isdecimal():
                 self.on_heartbeat(int(sent), int(seen))
 
-    def _note_status(self, status: Message) -> bool:
+    def _note_status(self, status: NatsMessage) -> bool:
         """Record a request's closing status. True if it is an ordinary one, as 404 and 408 are."""
         headers = status.headers
         if b"Batch Completed" in headers:
@@ -156,7 +156,7 @@ class Puller:
             self._dropped()
         elif self.outstanding:
             self._heard = False
-            self._timer = self._link.turn.loop.call_later(HEARTBEAT + 1.5, self._watch)
+            self._timer = self._link.scheduler.loop.call_later(HEARTBEAT + 1.5, self._watch)
 
     def _cancel_watch(self) -> None:
         if self._timer is not None:
@@ -182,7 +182,7 @@ def reader_config(filters: list[str], replicas: int) -> dict[str, object]:
 
 
 async def create_reader(
-    jetstream: JetStream, stream: str, config: dict[str, object]
+    jetstream: JetStreamClient, stream: str, config: dict[str, object]
 ) -> ConsumerInfo:
     """Make a consumer under a new name, with retries. The caller discards it."""
 
@@ -194,7 +194,7 @@ async def create_reader(
             jetstream.discard_consumer(stream, name)
             raise
 
-    return await patiently(attempt)
+    return await with_retries(attempt)
 
 
 class OrderedReader:
@@ -210,12 +210,12 @@ class OrderedReader:
 
     def __init__(
         self,
-        jetstream: JetStream,
+        jetstream: JetStreamClient,
         stream: str,
         filters: list[str],
         start: int,
         room: Callable[[], int],
-        deliver: Callable[[Message, Position], None],
+        deliver: Callable[[NatsMessage, DeliveryMetadata], None],
         max_bytes: int,
     ) -> None:
         self.last = start - 1
@@ -259,7 +259,7 @@ class OrderedReader:
 
     def _replace(self, pause: float) -> None:
         self.close()
-        self._opening = self._jetstream.link.turn.spawn(self._create(pause))
+        self._opening = self._jetstream.link.scheduler.spawn(self._create(pause))
 
     async def _create(self, pause: float) -> None:
         jetstream = self._jetstream
@@ -295,12 +295,12 @@ class OrderedReader:
         self._puller.on_heartbeat = self._check_count
         self.pump()
 
-    def _receive(self, messages: list[Message]) -> None:
+    def _receive(self, messages: list[NatsMessage]) -> None:
         puller = self._puller
         for message in messages:
             if self._puller is not puller:
                 return
-            position = Position(message.reply)
+            position = DeliveryMetadata(message.reply)
             if position.consumer_sequence != self._expected:
                 self._replace(0.0)
                 return

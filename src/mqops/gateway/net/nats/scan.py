@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from mqops.gateway.net.nats.jetstream import PATIENCE, SECOND, JetStream
+from mqops.gateway.net.nats.jetstream import RETRY_TIMEOUT, SECOND, JetStreamClient
 from mqops.gateway.net.nats.pull import (
     RETRY_PAUSE,
     Puller,
@@ -18,7 +18,7 @@ from mqops.gateway.net.nats.pull import (
     reader_config,
 )
 from mqops.support.errors import NetworkError
-from mqops.support.nats_protocol import Message, Position, decode_headers
+from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage, decode_headers
 
 _PULL_BYTES = 1 << 20
 _FIRST_PULL = 32
@@ -31,7 +31,7 @@ _EMPTY_PULLS = 3
 class ScannedMessage(NamedTuple):
     """A subject's last message. `written` is in seconds since 1970."""
 
-    message: Message
+    message: NatsMessage
     sequence: int
     written: float
 
@@ -46,27 +46,27 @@ class LastMessageScan:
     It covers all that was stored when it began. A subject that changes meanwhile may come twice.
     """
 
-    def __init__(self, jetstream: JetStream, stream: str, filters: list[str], sequence: int):
+    def __init__(self, jetstream: JetStreamClient, stream: str, filters: list[str], sequence: int):
         self._jetstream = jetstream
         self._stream = stream
         self._filters = filters
         self._sequence = sequence
         self._headers_only = sequence > 0
-        self._arrived: list[Message] = []
+        self._arrived: list[NatsMessage] = []
         self._pull_ended = asyncio.Event()
         self._healthy = True
 
     async def read(self) -> AsyncGenerator[ScannedMessage, None]:
         """Yield the messages, no faster than they are taken. To leave early, use `aclosing`."""
         clock = asyncio.get_running_loop().time
-        deadline = clock() + PATIENCE
+        deadline = clock() + RETRY_TIMEOUT
         while await self._has_more():
             try:
                 async with contextlib.aclosing(self._read_consumer()) as batches:
                     async for batch in batches:
                         for found in batch:
                             yield found
-                        deadline = clock() + PATIENCE
+                        deadline = clock() + RETRY_TIMEOUT
                 return
             except _InterruptedError:
                 if clock() > deadline:
@@ -89,7 +89,7 @@ class LastMessageScan:
                 messages = await self._pull(puller, count)
                 fresh: list[ScannedMessage] = []
                 for message in messages:
-                    position = Position(message.reply)
+                    position = DeliveryMetadata(message.reply)
                     delivered += 1
                     if position.consumer_sequence != delivered:
                         raise _InterruptedError
@@ -113,7 +113,7 @@ class LastMessageScan:
             puller.close()
             self._jetstream.discard_consumer(self._stream, name)
 
-    async def _pull(self, puller: Puller, count: int) -> list[Message]:
+    async def _pull(self, puller: Puller, count: int) -> list[NatsMessage]:
         self._arrived.clear()
         self._pull_ended.clear()
         if self._headers_only:
@@ -148,7 +148,7 @@ class LastMessageScan:
         return max([stored.seq for stored in found if stored is not None], default=0)
 
 
-def _next_count(messages: list[Message]) -> int:
+def _next_count(messages: list[NatsMessage]) -> int:
     """The next pull's size: as many as would fill half of it, if all were like the largest."""
     largest = max([len(each.payload) + len(each.headers) for each in messages]) + 256
     return max(1, min(_LARGEST_PULL, _PULL_BYTES // (2 * largest)))

@@ -11,10 +11,10 @@ from urllib.parse import unquote
 
 from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.amqp.codec.fields import decode_table, encode_table, to_text
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.properties import (
     NO_PROPERTIES,
-    Properties,
+    BasicProperties,
     decode_properties,
     encode_properties,
 )
@@ -34,7 +34,7 @@ _CHANNEL = 1
 _NOT_FOUND, _LOCKED = 404, 405
 _MAX_FRAME = 128 * 1024
 _DIRECT_REPLY = "amq.rabbitmq.reply-to"
-_PERSISTENT = encode_properties(Properties(delivery_mode=2))
+_PERSISTENT = encode_properties(BasicProperties(delivery_mode=2))
 _M = TypeVar("_M", bound=methods.Method)
 
 
@@ -57,7 +57,7 @@ class Amqp091Client(ProtocolClient):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._reader = frames.FrameReader(Inbound(), _MAX_FRAME)
+        self._reader = frames.FrameReader(ReceiveBuffer(), _MAX_FRAME)
         self._confirming = False
         self._published = 0
         self._routes: dict[tuple[str, bool], bytes] = {}
@@ -239,7 +239,7 @@ def _encoded_properties(message: ClientMessage) -> bytes:
     if not (message.content_type or message.properties or message.correlation or message.reply_to):
         return _PERSISTENT if message.qos else NO_PROPERTIES
     return encode_properties(
-        Properties(
+        BasicProperties(
             content_type=message.content_type.encode() or None,
             headers=encode_table(dict(message.properties)) or None,
             delivery_mode=2 if message.qos else None,
@@ -249,7 +249,7 @@ def _encoded_properties(message: ClientMessage) -> bytes:
     )
 
 
-def _describe(message: ClientMessage, properties: Properties) -> None:
+def _describe(message: ClientMessage, properties: BasicProperties) -> None:
     message.content_type = to_text(properties.content_type or b"")
     message.reply_to = to_text(properties.reply_to or b"")
     message.correlation = properties.correlation_id or b""

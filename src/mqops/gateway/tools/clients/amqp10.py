@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from secrets import token_hex
 
 from mqops.gateway.amqp.codec.errors import AmqpError, malformed
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v10 import encoding, frames, performatives, sections
 from mqops.gateway.tools.clients.base import (
     ClientMessage,
@@ -42,7 +42,7 @@ class Amqp10Client(ProtocolClient):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._reader = frames.FrameReader(Inbound(), _MAX_FRAME)
+        self._reader = frames.FrameReader(ReceiveBuffer(), _MAX_FRAME)
         self._header_due = True
         self._max_frame = frames.MIN_FRAME
         self._links: dict[str, _Link] = {}

@@ -3,7 +3,7 @@
 from secrets import token_hex
 
 from mqops.gateway.mqtt.codec import codes, packets, properties
-from mqops.gateway.mqtt.codec.framing import Fields, Framer, binary, packet, short
+from mqops.gateway.mqtt.codec.framing import FieldReader, Framer, binary, packet, short
 from mqops.gateway.tools.clients.base import (
     MAX_MESSAGE,
     ClientMessage,
@@ -121,7 +121,7 @@ class MqttClient(ProtocolClient):
             else:
                 self._on_control(kind, framer.fields())
 
-    def _on_publish(self, got: packets.Published) -> None:
+    def _on_publish(self, got: packets.PublishPacket) -> None:
         if got.packet_id not in self._unreleased:
             message = ClientMessage(got.topic.decode(), got.payload, got.qos, got.retain)
             if (found := got.properties) is not properties.NONE:
@@ -135,7 +135,7 @@ class MqttClient(ProtocolClient):
         if got.qos:
             self._send(packets.ack(codes.PUBACK if got.qos == 1 else codes.PUBREC, got.packet_id))
 
-    def _on_ack(self, kind: int, fields: Fields) -> None:
+    def _on_ack(self, kind: int, fields: FieldReader) -> None:
         packet_id = fields.packet_id()
         code = packets.read_reason(fields, self._v5)
         if kind == codes.PUBREL:
@@ -147,7 +147,7 @@ class MqttClient(ProtocolClient):
             self._settle(packet_id, _code(code) if code >= 0x80 else None)
             self._resolve("credit")
 
-    def _on_control(self, kind: int, fields: Fields) -> None:
+    def _on_control(self, kind: int, fields: FieldReader) -> None:
         if kind == codes.CONNACK:
             if code := fields.short() & 0xFF:
                 error = AuthError if code in _BAD_LOGIN else BackendError
@@ -167,7 +167,7 @@ class MqttClient(ProtocolClient):
         else:
             raise codes.malformed(f"a server does not send packets of type {kind}")
 
-    def _read_properties(self, fields: Fields) -> properties.Properties:
+    def _read_properties(self, fields: FieldReader) -> properties.MqttProperties:
         if self._v5 and fields.more():
             return properties.read_properties(fields, _ANY_PROPERTY)
         return properties.NONE

@@ -14,9 +14,9 @@ from mqops.gateway.tools.clients.base import (
 )
 from mqops.support.errors import AuthError, BackendError, MqopsError, UsageError
 from mqops.support.nats_protocol import (
-    Message,
+    NatsMessage,
+    NatsParser,
     NatsProtocolError,
-    Parser,
     encode_headers,
     publish_line,
 )
@@ -32,7 +32,7 @@ class NatsClient(ProtocolClient):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._parser = Parser(self._on_messages, self._on_control)
+        self._parser = NatsParser(self._on_messages, self._on_control)
         self._inbox = f"_INBOX.{token_hex(8)}"
         self._serial = 0
         self._pings = 0
@@ -112,7 +112,7 @@ class NatsClient(ProtocolClient):
             kind = AuthError if "Violation" in line else BackendError
             raise kind(f"NATS at {self.endpoint.address} refused", cause=line[4:].strip(" '"))
 
-    def _on_messages(self, sid: str, nats_messages: list[Message]) -> None:
+    def _on_messages(self, sid: str, nats_messages: list[NatsMessage]) -> None:
         for nats_message in nats_messages:
             if sid == _ACKS:
                 self._on_ack(nats_message)
@@ -128,7 +128,7 @@ class NatsClient(ProtocolClient):
                 message.properties = tuple(envelope.user)
             self.on_message(message)
 
-    def _on_ack(self, nats_message: Message) -> None:
+    def _on_ack(self, nats_message: NatsMessage) -> None:
         number = int(nats_message.subject.rpartition(".")[2])
         if nats_message.status() == 503:
             self._settle(number, "no stream captures the subject")

@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from mqops.embedded.server import LocalServer, kill_server, start_server, stop_server
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.net.http_server import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import ApiError, ApiResponse, JetStream
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.jetstream import ApiError, ApiResponse, JetStreamClient
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.server import process
 from mqops.gateway.server.monitor import monitoring
 from mqops.gateway.server.runtime import Gateway
@@ -125,10 +125,10 @@ async def provision(config: GatewayConfig) -> None:
     needs = account_needs(config, account)
     streams = [stream.config(1, STREAM_BYTES) for stream in needs.streams]
     streams += [bucket.stream_config(1, BUCKET_BYTES) for bucket in needs.buckets]
-    link = Link(Turn(), Dialer(config.nats), account.credentials, "mq-gateway playground")
+    link = NatsLink(Scheduler(), Dialer(config.nats), account.credentials, "mq-gateway playground")
     await link.connect()
     try:
-        jetstream = JetStream(link)
+        jetstream = JetStreamClient(link)
         for stream in streams:
             try:
                 await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, ApiResponse, 30)

@@ -17,7 +17,7 @@ from mqops.support import files, system
 
 @contextlib.contextmanager
 def cleanup_if_killed(folder: Path) -> Iterator[None]:
-    with files.translating(f"start {sys.executable}"):
+    with files.io_errors(f"start {sys.executable}"):
         cleaner = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, folder],
             stdin=subprocess.PIPE,

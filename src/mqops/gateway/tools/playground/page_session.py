@@ -232,7 +232,7 @@ def _subject_of(request: PageRequest, topic: str) -> str:
     if request.protocol == "amqp10" and topic == request.topic:
         with contextlib.suppress(AmqpError):
             return addresses.parse_address(topic)
-    return addresses.through(exchange, key if topic == request.topic or not exchange else topic)
+    return addresses.subject_for(exchange, key if topic == request.topic or not exchange else topic)
 
 
 def _family(request: PageRequest) -> str:

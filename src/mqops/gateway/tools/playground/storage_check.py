@@ -67,7 +67,7 @@ class StorageCheck:
         catalog = self._amqp.brokers[self._tenant].catalog
         await catalog.sync()
         exchange, headers = addresses.origin(observed.subject)[0], observed.message.properties
-        return any(catalog.takers(exchange, observed.subject, dict(headers)))
+        return any(catalog.routed_queues(exchange, observed.subject, dict(headers)))
 
     async def _holds(self, stream: str, observed: ObservedMessage) -> bool:
         earliest = (observed.seen_at - _LONGEST_DELAY) * SECOND

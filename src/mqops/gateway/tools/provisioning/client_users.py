@@ -14,15 +14,15 @@ from mqops.gateway.core.permissions import USER_INFO, NatsUser, decode_user
 from mqops.gateway.core.readiness.checks import ReadinessCheck
 from mqops.gateway.core.readiness.leaks import LEAKS_SUBJECT, leak_warning
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.support.errors import MqopsError
-from mqops.support.nats_protocol import Message
+from mqops.support.nats_protocol import NatsMessage
 
 _ANSWER_WAIT = 0.5  # for answers whose number nobody knows
 
 
 async def check_clients(
-    link: Link, config: GatewayConfig, account: Account, deadline: float
+    link: NatsLink, config: GatewayConfig, account: Account, deadline: float
 ) -> list[ReadinessCheck]:
     """Warn of client users whose rights leak. `link` is the gateway's user in `account`."""
     protocols = [each for each in (config.mqtt, config.amqp) if each]
@@ -44,10 +44,10 @@ async def check_clients(
     return [ReadinessCheck("permissions of clients' users", warnings=found)] if found else []
 
 
-async def _who_is(own: Link, dialer: Dialer, credentials: Credentials) -> NatsUser | None:
+async def _who_is(own: NatsLink, dialer: Dialer, credentials: Credentials) -> NatsUser | None:
     """The login's user. None if it fails, or is of another account, where `own` hears nothing."""
-    answer: asyncio.Future[Message | None] = own.turn.loop.create_future()
-    link = Link(own.turn, dialer, credentials, "mq-gateway check", "")
+    answer: asyncio.Future[NatsMessage | None] = own.scheduler.loop.create_future()
+    link = NatsLink(own.scheduler, dialer, credentials, "mq-gateway check", "")
     try:
         await link.connect()
         reply = own.expect(lambda got: None if answer.done() else answer.set_result(got))
@@ -62,10 +62,10 @@ async def _who_is(own: Link, dialer: Dialer, credentials: Credentials) -> NatsUs
         link.close()
 
 
-async def _ask_gateways(link: Link, warnings: set[str | None]) -> None:
+async def _ask_gateways(link: NatsLink, warnings: set[str | None]) -> None:
     nobody = asyncio.Event()
 
-    def take(message: Message | None) -> None:
+    def take(message: NatsMessage | None) -> None:
         if message is None or message.status():
             nobody.set()
         else:

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 from secrets import token_hex
 
-from mqops.gateway.common.scheduling import Turn
+from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import Account, GatewayConfig
 from mqops.gateway.core.permissions import whoami
 from mqops.gateway.core.readiness.checks import ReadinessCheck, check_account
 from mqops.gateway.core.readiness.rules import permission_warnings
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.link import Link
+from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.net.tls import server_context
 from mqops.gateway.tools.provisioning.client_users import check_clients
 from mqops.gateway.tools.provisioning.needs import account_needs
@@ -32,16 +32,16 @@ async def check_config(config: GatewayConfig, timeout: float) -> list[AccountRep
     """Check every account. `timeout` is for each, its connection included."""
     if config.tls:
         server_context(config.tls)
-    turn, dialer = Turn(), Dialer(config.nats)
+    scheduler, dialer = Scheduler(), Dialer(config.nats)
     try:
         reports = await asyncio.gather(
             *(
-                _log_in_and_check(turn, dialer, config, account, timeout)
+                _log_in_and_check(scheduler, dialer, config, account, timeout)
                 for account in config.accounts
             )
         )
     finally:
-        await turn.cancel_all()
+        await scheduler.cancel_all()
     first: dict[str, AccountReport] = {}
     for report in reports:
         if report.nats_account and first.setdefault(report.nats_account, report) is not report:
@@ -53,11 +53,13 @@ async def check_config(config: GatewayConfig, timeout: float) -> list[AccountRep
 
 
 async def _log_in_and_check(
-    turn: Turn, dialer: Dialer, config: GatewayConfig, account: Account, timeout: float
+    scheduler: Scheduler, dialer: Dialer, config: GatewayConfig, account: Account, timeout: float
 ) -> AccountReport:
     report = AccountReport(account.name)
-    link = Link(turn, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}")
-    deadline = turn.loop.time() + timeout
+    link = NatsLink(
+        scheduler, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}"
+    )
+    deadline = scheduler.loop.time() + timeout
     try:
         async with asyncio.timeout_at(deadline):
             await link.connect()

@@ -11,13 +11,13 @@ from decimal import Decimal
 
 import msgspec
 
-from mqops.brokers.model import Encoded
+from mqops.brokers.model import EncodedPayload
 from mqops.support.errors import ValidationError, missing_extra
 
 MAX_DEPTH = 100
 
 
-def decode(encoded: Encoded) -> object:
+def decode(encoded: EncodedPayload) -> object:
     """The record's value; ValidationError for a payload, or a schema, that cannot be read."""
     kind = encoded.schema.type
     try:
@@ -28,7 +28,7 @@ def decode(encoded: Encoded) -> object:
         raise ValidationError(f"the record or its schema nests over {MAX_DEPTH} deep") from None
 
 
-def _decode(kind: str, encoded: Encoded) -> object:
+def _decode(kind: str, encoded: EncodedPayload) -> object:
     if kind == "AVRO":
         from mqops.operations.shared.decoding import avro
 

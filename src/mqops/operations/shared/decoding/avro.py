@@ -14,7 +14,7 @@ from typing import Any
 
 from fastavro.io.binary_decoder import BinaryDecoder
 
-from mqops.brokers.model import Encoded
+from mqops.brokers.model import EncodedPayload
 from mqops.operations.shared.decoding import avro_logical
 from mqops.operations.shared.decoding.raw import text_or_bytes
 from mqops.support.errors import ValidationError
@@ -50,7 +50,7 @@ class _AvroType:
     size: int = 0
 
 
-def decode(encoded: Encoded) -> object:
+def decode(encoded: EncodedPayload) -> object:
     schema = _compile(encoded.schema.text, tuple(encoded.imports.values()))
     if schema.kind == "bytes" and "logicalType" not in schema.declared:
         return encoded.payload  # Confluent's serializers write these without a length

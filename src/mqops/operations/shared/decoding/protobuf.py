@@ -16,7 +16,7 @@ from google.protobuf.descriptor_pool import DescriptorPool
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from mqops.brokers.model import Encoded
+from mqops.brokers.model import EncodedPayload
 from mqops.operations.shared.decoding import protoc
 from mqops.operations.shared.decoding.proto_source import WRITTEN_MAP_ENTRY
 from mqops.operations.shared.decoding.raw import BYTES, text_or_bytes
@@ -32,7 +32,7 @@ _VARINT, _FIXED64, _DELIMITED, _GROUP_START, _GROUP_END, _FIXED32 = range(6)
 _FIXED_SIZES = {_FIXED64: 8, _FIXED32: 4, _GROUP_START: 0, _GROUP_END: 0}
 
 
-def decode(encoded: Encoded) -> object:
+def decode(encoded: EncodedPayload) -> object:
     pool = protoc.compile_schema(encoded.schema.text, encoded.imports)
     descriptor = _message_type(pool, encoded.message_indexes)
     try:

@@ -52,7 +52,7 @@ def compile_schema(text: str, imports: Mapping[str, str]) -> DescriptorPool:
 def _compile_once(text: str, imports: tuple[tuple[str, str], ...]) -> DescriptorPool | str:
     """Runs protoc. A failure is returned as its text, so that it is cached too."""
     sources = _ProtoSources(text, dict(imports))
-    with files.translating("compile a Protobuf schema"), tempfile.TemporaryDirectory() as folder:
+    with files.io_errors("compile a Protobuf schema"), tempfile.TemporaryDirectory() as folder:
         sources.write(Path(folder))
         command = [sys.executable, "-P", "-m", "grpc_tools.protoc", "-I.", "--include_imports"]
         try:

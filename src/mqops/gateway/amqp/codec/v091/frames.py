@@ -8,7 +8,7 @@ import struct
 from typing import Final
 
 from mqops.gateway.amqp.codec.errors import AmqpError, Fault, malformed
-from mqops.gateway.amqp.codec.inbound import Inbound
+from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 
 PROTOCOL_HEADER: Final = b"AMQP\x00\x00\x09\x01"
 METHOD: Final = 1
@@ -37,7 +37,7 @@ class FrameReader:
     After `advance` returns true, `kind`, `channel` and `payload` are those of the next frame.
     """
 
-    def __init__(self, inbound: Inbound, max_frame: int) -> None:
+    def __init__(self, inbound: ReceiveBuffer, max_frame: int) -> None:
         self.inbound = inbound
         self.max_frame = max_frame
         self.kind = 0
