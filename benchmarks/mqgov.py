@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.harness import Row, measure, side_by_side
 from mqops.governance.audit import chain
-from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import DEFAULT_MAX_BYTES, AuditLog
+from mqops.governance.audit.log_files import LogFiles
 from mqops.support import files, times
 
 MQGOV = str(Path(sys.executable).with_name("mqgov"))

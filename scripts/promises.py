@@ -13,7 +13,7 @@ from msgspec import inspect
 from mqops import api
 from mqops.brokers.registry import BUILT_IN_BACKENDS
 from mqops.cli import queenctl
-from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
+from mqops.contexts.serialization import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import settings_of
 from mqops.engine.results import DeleteResult
 from mqops.operations import catalog

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import yaml
 
-from mqops.contexts.connecting import connection_for
+from mqops.contexts.connections import connection_for
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.store import ContextStore
 from tests.commands import mqgov_json

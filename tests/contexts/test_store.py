@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mqops.contexts.model import Context, ContextPolicy
-from mqops.contexts.own_files import refuse_own_file
 from mqops.contexts.paths import StatePaths
+from mqops.contexts.reserved_files import refuse_own_file
 from mqops.contexts.store import ContextStore
 from mqops.support.errors import LocalIOError, UnsupportedFormatError, UsageError
 from tests.contexts.support import SAMPLES, saved, write_config, write_private

@@ -6,7 +6,7 @@ from msgspec import structs
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable
 from mqops.brokers.model import Attributes, Count, Message, StoredTotal, TargetCapacity
 from mqops.brokers.nats.backend import NatsBackend
-from mqops.brokers.nats.room import NatsCapacity
+from mqops.brokers.nats.capacity import NatsCapacity
 from mqops.operations.shared import backup, safe_copy
 from mqops.operations.shared.archive import ArchiveHeader, write_archive
 from mqops.support import times

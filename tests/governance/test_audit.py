@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from mqops.contexts.paths import StatePaths
-from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
+from mqops.governance.audit.log_files import LogFiles
 from mqops.governance.audit.verify import verify
 from tests.commands import mqgov, mqgov_json
 

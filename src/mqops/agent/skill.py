@@ -8,7 +8,7 @@ from mqops import __version__
 from mqops.governance.risk import describe_risk
 from mqops.operations import catalog
 from mqops.support import files, times
-from mqops.support.build import commit_and_build_time
+from mqops.support.build_info import commit_and_build_time
 
 NAME = "mqgov-cli"
 AGENTS = ("claude", "codex", "opencode", "copilot", "cursor", "windsurf", "aider", "cc-switch")

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from mqops.brokers.model import ClusterIdentity
 from mqops.contexts import queenctl
-from mqops.contexts.connecting import configured_addresses
+from mqops.contexts.connections import configured_addresses
 from mqops.contexts.model import Context
 from mqops.contexts.settings import connection_settings, non_secret_values
 from mqops.contexts.store import ContextStore

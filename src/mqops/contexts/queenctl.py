@@ -12,9 +12,9 @@ from pathlib import Path
 
 from mqops.contexts.model import Context, ContextPolicy
 from mqops.support import documents, files
-from mqops.support.comments import with_comments_of
+from mqops.support.config_keys import fold_key, known_keys, text_value
 from mqops.support.errors import UnsupportedFormatError, UsageError, ValidationError
-from mqops.support.spelling import fold_key, known_keys, text_value
+from mqops.support.yaml_comments import with_comments_of
 
 VERSION = 1
 

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from mqops.contexts import document
+from mqops.contexts import serialization
 from mqops.contexts.model import DIRECT, SANDBOX, Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import programs_of
 from mqops.support import documents, files
-from mqops.support.comments import with_comments_of
+from mqops.support.config_keys import fold_key
 from mqops.support.errors import AuthorizationError, UsageError
-from mqops.support.spelling import fold_key
+from mqops.support.yaml_comments import with_comments_of
 
 API_VERSION = "mqgov-cli.io/context/v1"
 RESERVED_NAMES = (SANDBOX, DIRECT)
@@ -48,7 +48,7 @@ class ConfigFile:
         )
 
     def text(self) -> str:
-        contexts = {name: document.document_of(each) for name, each in self.contexts.items()}
+        contexts = {name: serialization.document_of(each) for name, each in self.contexts.items()}
         keys = dict(zip(_KEYS, (API_VERSION, self.current, contexts), strict=True))
         return with_comments_of(self.as_read, documents.dump(keys | self.other_keys))
 
@@ -148,15 +148,15 @@ def _parse(text: str, path: Path) -> ConfigFile:
     """Parses a file, with a cache: a command reads it afresh for each question that it asks."""
     where = str(path)
     parsed = documents.parse(text, where, stored=True)
-    keys = document.normalize_keys({} if parsed is None else parsed, _KEYS, _KEYS, where)
-    document.check_version(keys, API_VERSION, where)
+    keys = serialization.normalize_keys({} if parsed is None else parsed, _KEYS, _KEYS, where)
+    serialization.check_version(keys, API_VERSION, where)
     others = {key: value for key, value in keys.items() if key not in _KEYS}
     if others and not keys.keys() & {"apiVersion", "contexts"}:
-        raise document.malformed(where, "not a file of mqgov contexts", "Check the path.")
+        raise serialization.malformed(where, "not a file of mqgov contexts", "Check the path.")
     for key in others:
-        if fold_key(key) in map(fold_key, document.KEYS_OF_EVERY_CONTEXT):
-            raise document.malformed(where, f"{key} stands outside any context", "Indent it.")
-    contexts = document.parse_contexts(keys.get("contexts") or {}, where, path)
+        if fold_key(key) in map(fold_key, serialization.KEYS_OF_EVERY_CONTEXT):
+            raise serialization.malformed(where, f"{key} stands outside any context", "Indent it.")
+    contexts = serialization.parse_contexts(keys.get("contexts") or {}, where, path)
     for name in contexts.keys() & set(RESERVED_NAMES):
-        raise document.malformed(where, f"the context name {name!r} is reserved", "Rename it.")
+        raise serialization.malformed(where, f"the context name {name!r} is reserved", "Rename it.")
     return ConfigFile(path, str(keys.get("current-context", "")).strip(), contexts, others, text)

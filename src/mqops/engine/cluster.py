@@ -8,7 +8,7 @@ from mqops.brokers.backend import Backend, Capability
 from mqops.brokers.capabilities import COUNTING_METHODS, WRITING_METHODS, TopicReader
 from mqops.brokers.model import ClusterIdentity, Dlq, Topic
 from mqops.brokers.registry import backend_spec
-from mqops.contexts import clusters, connecting
+from mqops.contexts import clusters, connections
 from mqops.contexts.model import SANDBOX, Context
 from mqops.engine.environment import Environment
 from mqops.engine.names import check_name, matches
@@ -82,7 +82,7 @@ class ClusterHandle:
             check_role(
                 clusters.guards_of(environment.store, self.context, None), environment.operator, R0
             )
-            connection = connecting.connection_for(
+            connection = connections.connection_for(
                 self.context,
                 environment.paths,
                 timeout=environment.options.timeout,
@@ -174,7 +174,7 @@ class ClusterHandle:
         if self.context.name == SANDBOX:
             return SANDBOX  # its port changes with each start
         place = self.identity.id or ",".join(
-            sorted(map(str, connecting.addresses_of(self.context)))
+            sorted(map(str, connections.addresses_of(self.context)))
         )
         return " ".join(filter(None, (self.context.backend, place, self.backend.namespace)))
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from mqops.contexts.own_files import refuse_own_file
 from mqops.contexts.paths import StatePaths
+from mqops.contexts.reserved_files import refuse_own_file
 from mqops.contexts.store import ContextStore
 from mqops.governance.audit.log import AuditLog
 from mqops.support import system

@@ -16,8 +16,8 @@ from mqops.queenctl.group_writes import SeekGroup
 from mqops.queenctl.queue_writes import ConfigureQueue
 from mqops.queenctl.server import server_of
 from mqops.support import documents
+from mqops.support.config_keys import fold_key, known_keys, text_value
 from mqops.support.errors import NotFoundError, UsageError, ValidationError
-from mqops.support.spelling import fold_key, known_keys, text_value
 
 _QUEUE_KEYS = ("kind", "name", "namespace", "task", "config")
 _GROUP_KEYS = ("kind", "name", "queue", "seek-to")

@@ -16,8 +16,8 @@ from mqops.brokers.queen import delivery, groups, queues
 from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.delivery import PushItem
 from mqops.queenctl import values
+from mqops.support.config_keys import fold_key, known_keys
 from mqops.support.errors import BackendError, UsageError, ValidationError
-from mqops.support.spelling import fold_key, known_keys
 
 T = TypeVar("T")
 _Keys = Mapping[str, msgspec.Raw]

@@ -15,7 +15,7 @@ from mqops.brokers.model import Message, Seek, TopicSpec
 from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.consumers import NatsConsumers
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.producing import NatsPublisher
+from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.topics import NatsStreams
 from mqops.brokers.nats.wire import NatsRequest
 from mqops.support.errors import BackendError

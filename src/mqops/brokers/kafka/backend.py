@@ -16,8 +16,8 @@ from mqops.brokers.kafka.dead_letters import KafkaDeadLetters
 from mqops.brokers.kafka.features import KafkaFeatures, release_of
 from mqops.brokers.kafka.groups import KafkaGroups
 from mqops.brokers.kafka.log import KafkaLog
-from mqops.brokers.kafka.producing import KafkaProducer
-from mqops.brokers.kafka.purging import KafkaPurger
+from mqops.brokers.kafka.producer import KafkaProducer
+from mqops.brokers.kafka.purge import KafkaPurger
 from mqops.brokers.kafka.spec import bootstrap_addresses
 from mqops.brokers.kafka.topic_config import KafkaTopicConfig
 from mqops.brokers.kafka.topics import KafkaTopics

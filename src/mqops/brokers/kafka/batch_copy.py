@@ -10,7 +10,7 @@ from hashlib import sha256
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
-from mqops.brokers.kafka.producing import KafkaProducer, appended
+from mqops.brokers.kafka.producer import KafkaProducer, appended
 from mqops.brokers.kafka.topic_limits import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
 from mqops.brokers.kafka.write_outcome import WriteOutcome

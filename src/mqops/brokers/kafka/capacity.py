@@ -8,7 +8,7 @@ from hashlib import sha256
 from mqops.brokers.kafka import log
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.fetching import cursors_for, fetch
-from mqops.brokers.kafka.producing import partition_for
+from mqops.brokers.kafka.producer import partition_for
 from mqops.brokers.kafka.topic_limits import TopicLimits, read_limits
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.wire import admin, packing

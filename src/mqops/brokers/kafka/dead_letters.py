@@ -21,8 +21,8 @@ from mqops.brokers.kafka.dead_letter_headers import (
     to_dead_letter,
 )
 from mqops.brokers.kafka.log import KafkaLog
-from mqops.brokers.kafka.producing import KafkaProducer
-from mqops.brokers.kafka.purging import KafkaPurger
+from mqops.brokers.kafka.producer import KafkaProducer
+from mqops.brokers.kafka.purge import KafkaPurger
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import (

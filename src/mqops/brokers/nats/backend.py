@@ -7,13 +7,13 @@ from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
 from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.nats.api import JetStreamApi
+from mqops.brokers.nats.capacity import NatsCapacity
 from mqops.brokers.nats.consumers import NatsConsumers
 from mqops.brokers.nats.dead_letters import NatsDeadLetters
 from mqops.brokers.nats.features import NatsFeatures
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.producing import NatsPublisher
+from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.resets import ConsumerResetter
-from mqops.brokers.nats.room import NatsCapacity
 from mqops.brokers.nats.spec import DEFAULT_PORT
 from mqops.brokers.nats.stream_config import StreamSettings
 from mqops.brokers.nats.topics import NatsStreams

@@ -21,7 +21,7 @@ from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.brokers.nats.log import NatsLog
 from mqops.brokers.nats.names import is_name
-from mqops.brokers.nats.producing import NatsPublisher
+from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.routing import SubjectTransform
 from mqops.brokers.nats.topics import NatsStreams, to_topic
 from mqops.brokers.steps import in_batches

@@ -10,9 +10,9 @@ from msgspec import Struct
 from mqops.brokers.model import AclBinding
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.names import Namespace
+from mqops.support.config_keys import fold_key
 from mqops.support.errors import UsageError
 from mqops.support.http import segment
-from mqops.support.spelling import fold_key
 
 _ACTIONS = ("produce", "consume", "functions", "sources", "sinks", "packages")
 # An action that Pulsar did not know is stored as null.

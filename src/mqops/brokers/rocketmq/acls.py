@@ -14,8 +14,8 @@ from mqops.brokers.rocketmq.connection import RemotingClient
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
+from mqops.support.config_keys import fold_key
 from mqops.support.errors import ConflictError, NotSupportedError, UnreachableError, UsageError
-from mqops.support.spelling import fold_key
 
 # Our word, which the other brokers share, and RocketMQ's.
 _ACTIONS = {

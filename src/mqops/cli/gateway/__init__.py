@@ -6,8 +6,8 @@ from typing import NoReturn
 import click
 
 from mqops import __version__
-from mqops.cli.common.boundary import run_process, run_reporting_errors
 from mqops.cli.common.console import Console
+from mqops.cli.common.error_handling import run_process, run_reporting_errors
 from mqops.cli.common.parsing import CommandGroup, LazyCommand, Program
 from mqops.support.errors import InterruptError, MqopsError, UsageError
 from mqops.support.text import printable

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from mqops.cli.common.console import Console
+from mqops.cli.common.flag_types import DURATION
 from mqops.cli.common.parsing import CommandGroup
-from mqops.cli.common.values import DURATION
 from mqops.cli.gateway import print_diagnostic
 from mqops.gateway.common.topics import filter_to_subjects, split_share, valid_filter, valid_topic
 from mqops.gateway.server.process import raise_file_limit, run_loop

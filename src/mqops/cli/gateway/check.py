@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from mqops.cli.common.console import Console
-from mqops.cli.common.values import DURATION
+from mqops.cli.common.flag_types import DURATION
 from mqops.cli.gateway import describe, print_diagnostic
 from mqops.gateway.config.loader import load_config
 from mqops.gateway.core.readiness.checks import ABSENT, HOW_TO_CREATE, ReadinessCheck

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from mqops import __version__
-from mqops.cli.common.boundary import run_process, run_reporting_errors
 from mqops.cli.common.console import Console
+from mqops.cli.common.error_handling import run_process, run_reporting_errors
 from mqops.cli.common.flag_rules import only_with
 from mqops.cli.common.parsing import Program
 from mqops.cli.mqgov.app import App

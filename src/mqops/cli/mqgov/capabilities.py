@@ -8,14 +8,14 @@ from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.commands import SUMMARIES
 from mqops.cli.mqgov.flags import OUTPUT_FORMATS
 from mqops.cli.mqgov.output import TOOL
-from mqops.contexts.credentials.keeper import usable_stores
+from mqops.contexts.credentials.secret_store import usable_stores
 from mqops.contexts.store import API_VERSION as CONTEXT_API_VERSION
 from mqops.engine.verbs import Verb
 from mqops.governance.audit.query import AUDIT_API_VERSION
 from mqops.governance.risk import R0, describe_risk
 from mqops.operations import catalog
 from mqops.operations.cluster.capabilities import capabilities_of
-from mqops.support.build import commit_and_build_time
+from mqops.support.build_info import commit_and_build_time
 from mqops.support.errors import EXIT_STATUS
 
 CAPABILITIES = Verb("capabilities", R0, example="-o json", audited=False, local=True)

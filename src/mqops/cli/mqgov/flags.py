@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from mqops.cli.common.values import DURATION
+from mqops.cli.common.flag_types import DURATION
 from mqops.cli.mqgov.context_names import context_names
 from mqops.governance.risk import ALLOW_FLAGS
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from mqops.cli.common.boundary import error_text
 from mqops.cli.common.console import Console
+from mqops.cli.common.error_handling import error_text
 from mqops.support.errors import EXIT_STATUS, MqopsError
 from mqops.support.json_text import to_json
 

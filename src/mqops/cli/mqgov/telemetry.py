@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from mqops.cli.common.boundary import as_mqops_error
+from mqops.cli.common.error_handling import as_mqops_error
 from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import TOOL
 from mqops.support.errors import missing_extra

@@ -8,7 +8,7 @@ from typing import Any, get_args
 import click
 
 from mqops.cli.common import flag_rules
-from mqops.cli.common.values import ParsedType
+from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.mqgov.context_names import context_names
 from mqops.cli.mqgov.flags import GLOBAL_FLAGS, GLOBAL_SPELLINGS
 from mqops.engine.verbs import NO_DEFAULT, FlagParameter, Verb, flag_parameters

@@ -5,7 +5,7 @@ from mqops.cli.mqgov.app import App
 from mqops.cli.mqgov.output import TOOL, envelope
 from mqops.engine.verbs import Verb
 from mqops.governance.risk import R0
-from mqops.support.build import commit_and_build_time
+from mqops.support.build_info import commit_and_build_time
 
 VERSION = Verb("version", R0, example="-o json", audited=False, local=True)
 

@@ -5,11 +5,11 @@ from typing import NoReturn
 
 import click
 
-from mqops.cli.common.boundary import error_text, run_process, run_reporting_errors
 from mqops.cli.common.console import Console
+from mqops.cli.common.error_handling import error_text, run_process, run_reporting_errors
 from mqops.cli.common.flag_rules import only_with
+from mqops.cli.common.flag_types import DURATION
 from mqops.cli.common.parsing import CommandGroup, LazyCommand, Program
-from mqops.cli.common.values import DURATION
 from mqops.support.errors import MqopsError
 
 _COMMANDS = {

@@ -12,7 +12,7 @@ from mqops.brokers.queen import delivery
 from mqops.brokers.queen.client import MAX_CONNECTIONS
 from mqops.brokers.queen.delivery import PopSource
 from mqops.cli.common.flag_rules import not_with
-from mqops.cli.common.values import DURATION, ParsedType
+from mqops.cli.common.flag_types import DURATION, ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, SERVER_ERROR, QueenctlApp
 from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command

@@ -6,8 +6,8 @@ from typing import TypeVar
 import click
 
 from mqops.brokers.queen.options import LARGEST
+from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.common.parsing import CommandGroup
-from mqops.cli.common.values import ParsedType
 from mqops.queenctl import values
 from mqops.support.errors import UsageError
 

@@ -6,7 +6,7 @@ from typing import TypedDict, Unpack
 
 import click
 
-from mqops.cli.common.values import ParsedType
+from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
 from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command

@@ -7,7 +7,7 @@ import click
 
 from mqops import __version__
 from mqops.cli.common.flag_rules import not_with, only_with
-from mqops.cli.common.values import DURATION
+from mqops.cli.common.flag_types import DURATION
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.common.memo import remember
-from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import (
     JetStreamClient,
     StreamConfig,
@@ -13,7 +12,8 @@ from mqops.gateway.net.nats.jetstream import (
     nanoseconds,
     with_retries,
 )
-from mqops.gateway.net.nats.marks import StreamPosition, end_of
+from mqops.gateway.net.nats.shared_request import SharedRequest
+from mqops.gateway.net.nats.stream_positions import StreamPosition, end_of
 from mqops.support.subjects import covers, intersection
 
 _WRITERS_WAIT: Final = 0.05

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mqops.governance.audit import chain
-from mqops.governance.audit.layout import LogFiles, last_line, lines_of
+from mqops.governance.audit.log_files import LogFiles, last_line, lines_of
 from mqops.support import files, system, times
 from mqops.support.errors import LocalIOError
 

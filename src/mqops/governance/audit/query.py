@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from mqops.governance.audit.layout import LogFiles, lines_of
+from mqops.governance.audit.log_files import LogFiles, lines_of
 from mqops.support import files
 
 AUDIT_API_VERSION = "mqgov-cli.io/audit/v1"

@@ -11,8 +11,8 @@ import msgspec
 from msgspec import Struct
 
 from mqops.governance.audit import chain
-from mqops.governance.audit.layout import LogFiles, lines_of
 from mqops.governance.audit.log import BREAK_EVENT, is_torn
+from mqops.governance.audit.log_files import LogFiles, lines_of
 from mqops.support import files
 from mqops.support.text import plural
 

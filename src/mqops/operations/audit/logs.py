@@ -7,7 +7,7 @@ from typing import Annotated
 
 from mqops.engine.invocation import Invocation
 from mqops.engine.verbs import Flag
-from mqops.governance.audit.layout import LogFiles
+from mqops.governance.audit.log_files import LogFiles
 from mqops.support import times
 from mqops.support.errors import UsageError
 

@@ -15,8 +15,8 @@ from mqops.engine.plan import Applied, Plan, Request, WriteTarget
 from mqops.engine.results import JsonResult
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, Verb
-from mqops.governance.audit.layout import LogFiles
 from mqops.governance.audit.log import AuditLog
+from mqops.governance.audit.log_files import LogFiles
 from mqops.governance.audit.verify import verify
 from mqops.governance.plans import Effect, Instant, new_identifier
 from mqops.governance.risk import R1, R3, Action

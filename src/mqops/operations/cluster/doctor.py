@@ -16,13 +16,13 @@ from cryptography import x509
 from msgspec import structs
 
 from mqops.brokers.registry import plugin_problems
-from mqops.contexts import clusters, connecting
-from mqops.contexts.binding import GIVEN_FOR
+from mqops.contexts import clusters, connections
 from mqops.contexts.credentials import PLAIN
-from mqops.contexts.credentials.keeper import store_named_by
+from mqops.contexts.credentials.secret_store import store_named_by
+from mqops.contexts.display import HIDDEN, known_document, redacted_cells
 from mqops.contexts.model import Context
+from mqops.contexts.secret_endpoints import GIVEN_FOR
 from mqops.contexts.settings import connection_settings, non_secret_values, values_of_kind
-from mqops.contexts.showing import HIDDEN, known_document, redacted_cells
 from mqops.engine.audit import AuditRecorder
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import JsonResult
@@ -134,7 +134,7 @@ def _file_modes(invocation: Invocation) -> Iterator[DoctorCheck]:
 def _context(invocation: Invocation) -> Iterator[DoctorCheck]:
     invocation.store.guarded()
     context = invocation.cluster.context
-    addresses = ", ".join(map(str, connecting.addresses_of(context)))
+    addresses = ", ".join(map(str, connections.addresses_of(context)))
     yield DoctorCheck("context", "success", f"{context.name} is {context.backend} at {addresses}")
     known = {key + suffix for key in known_document(context) for suffix in ("", GIVEN_FOR)}
     if unknown := [key for key, value in context.settings.items() if value and key not in known]:
@@ -146,7 +146,7 @@ def _context(invocation: Invocation) -> Iterator[DoctorCheck]:
 
 def _credentials(invocation: Invocation) -> Iterator[DoctorCheck]:
     context = invocation.cluster.context
-    connection = connecting.connection_for(
+    connection = connections.connection_for(
         context,
         invocation.paths,
         timeout=invocation.options.timeout,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from mqops.contexts import clusters
-from mqops.contexts.exchange import exports
+from mqops.contexts.import_export import exports
 from mqops.engine.audit import audited_read
 from mqops.engine.invocation import Invocation
 from mqops.engine.terminal import Terminal

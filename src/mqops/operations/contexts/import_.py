@@ -9,13 +9,13 @@ from msgspec import structs
 from mqops.brokers.backend import SettingValue
 from mqops.brokers.model import Preflight
 from mqops.brokers.registry import backend_spec
-from mqops.contexts.binding import keep_secret_endpoints
-from mqops.contexts.credentials import PLAIN, STORES, VAULT, keeper
-from mqops.contexts.exchange import exports
-from mqops.contexts.logins import extract_logins, without_login
+from mqops.contexts.credentials import PLAIN, STORES, VAULT, secret_store
+from mqops.contexts.display import HIDDEN
+from mqops.contexts.import_export import exports
 from mqops.contexts.model import Context
+from mqops.contexts.secret_endpoints import keep_secret_endpoints
 from mqops.contexts.settings import CREDENTIAL_BACKEND, settings_of, values_of_kind
-from mqops.contexts.showing import HIDDEN
+from mqops.contexts.url_logins import extract_logins, without_login
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.verbs import Flag
@@ -101,7 +101,7 @@ class ImportContexts(Request, tag="ctx import", frozen=True):
         secrets = {
             setting.key: partial(str, register_secret(value))
             for setting, value in values_of_kind(draft, "secret")
-            if keeper.store_named_by(value) == PLAIN
+            if secret_store.store_named_by(value) == PLAIN
         }
         given = [key for key in secrets if context.settings.get(key) != HIDDEN]
         return revision_with_secrets(before, keep_secret_endpoints(before, draft, given), secrets)
@@ -124,7 +124,7 @@ def _unredacted(
         if setting.kind in ("url", "list"):
             settings[key] = without_login(value)
         elif setting.kind == "secret" and settings.get(CREDENTIAL_BACKEND) == VAULT:
-            settings[key] = keeper.reference_to(VAULT)
+            settings[key] = secret_store.reference_to(VAULT)
             continue
         elif key in earlier:
             settings[key] = earlier[key]

@@ -2,10 +2,10 @@
 
 from mqops.brokers.registry import BUILT_IN_BACKENDS
 from mqops.contexts.credentials import PLAIN
-from mqops.contexts.credentials.keeper import usable_stores
+from mqops.contexts.credentials.secret_store import usable_stores
+from mqops.contexts.display import redacted_cells, redacted_document
 from mqops.contexts.model import SANDBOX, Context, ContextPolicy
 from mqops.contexts.settings import CREDENTIAL_BACKEND, connection_settings
-from mqops.contexts.showing import redacted_cells, redacted_document
 from mqops.engine.invocation import Invocation
 from mqops.engine.results import Listing, listing
 from mqops.engine.terminal import Terminal

@@ -6,10 +6,10 @@ from typing import Annotated
 
 from msgspec import structs
 
-from mqops.contexts.credentials import ENCRYPTED_FILE, PLAIN, STORES, keeper
-from mqops.contexts.logins import extract_logins
+from mqops.contexts.credentials import ENCRYPTED_FILE, PLAIN, STORES, secret_store
 from mqops.contexts.model import Context
 from mqops.contexts.settings import CREDENTIAL_BACKEND, values_of_kind
+from mqops.contexts.url_logins import extract_logins
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.terminal import Terminal
@@ -71,7 +71,7 @@ class MigrateCredentials(Request, tag="ctx migrate-credentials", frozen=True):
         secrets = {
             setting.key: partial(secret_store_of(invocation).reveal, draft, setting)
             for setting, value in values_of_kind(draft, "secret")
-            if keeper.store_named_by(value) == self.source != self.to
+            if secret_store.store_named_by(value) == self.source != self.to
         }
         return (
             revision_with_secrets(before, draft, secrets)

@@ -11,15 +11,15 @@ from msgspec import structs
 
 from mqops.brokers.model import Preflight
 from mqops.contexts import clusters
-from mqops.contexts.binding import withheld_secret_warnings
-from mqops.contexts.checking import address_error, validate_change
-from mqops.contexts.connecting import configured_addresses
-from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, keeper
-from mqops.contexts.credentials.keeper import SecretChange, SecretStore
+from mqops.contexts.connections import configured_addresses
+from mqops.contexts.credentials import ENCRYPTED_FILE, KEYCHAIN, PLAIN, STORES, VAULT, secret_store
+from mqops.contexts.credentials.secret_store import SecretChange, SecretStore
+from mqops.contexts.display import digest_of, redacted_cells
 from mqops.contexts.model import Context
+from mqops.contexts.secret_endpoints import withheld_secret_warnings
 from mqops.contexts.settings import CREDENTIAL_BACKEND, programs_of, secret_settings, values_of_kind
-from mqops.contexts.showing import digest_of, redacted_cells
 from mqops.contexts.store import ContextStore
+from mqops.contexts.validation import address_error, validate_change
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request, Undo, WriteTarget
 from mqops.governance.plans import Effect
@@ -58,11 +58,11 @@ def revision_with_secrets(before: Context | None, draft: Context, secrets: Secre
             suggestion="Add --credential-backend with keychain, encrypted-file or vault. "
             "Or leave the secret out, and set MQGOV_PASSWORD when you run a command.",
         )
-    if store == VAULT and not keeper.vault_path_of(draft):
+    if store == VAULT and not secret_store.vault_path_of(draft):
         raise UsageError(
             f"the context {draft.name!r} names no secret in Vault", suggestion="Add --vault-path."
         )
-    references = dict.fromkeys(secrets, keeper.reference_to(store))
+    references = dict.fromkeys(secrets, secret_store.reference_to(store))
     after = structs.replace(draft, settings=draft.settings | references)
     return Revision(draft.name, before, after, secrets)
 
@@ -128,7 +128,7 @@ def _warnings(invocation: Invocation, revision: Revision) -> Iterator[str]:
 def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]:
     """The guarded contexts whose present policy these revisions must pass."""
     afters = [each.after for each in revisions if each.after]
-    borrowed = set(filter(None, map(keeper.vault_path_of, afters)))
+    borrowed = set(filter(None, map(secret_store.vault_path_of, afters)))
     programs = {program for each in revisions for program in _new_programs(store, each)}
     if any(program != redact(program) or not program.isprintable() for program in programs):
         raise UsageError(
@@ -140,7 +140,7 @@ def _guards(store: ContextStore, revisions: Sequence[Revision]) -> list[Context]
         _with_runnable_validator(store, context)
         for context in store.all_contexts()
         if context.policy.guarded
-        and (programs or context in befores or keeper.vault_path_of(context) in borrowed)
+        and (programs or context in befores or secret_store.vault_path_of(context) in borrowed)
     ]
 
 
@@ -207,7 +207,7 @@ def _tidy(store: ContextStore, secrets: SecretStore, revision: Revision) -> Iter
         return
     for setting, reference in values_of_kind(before, "secret"):
         # Others may share a secret in Vault, so it is never removed.
-        ours = keeper.store_named_by(reference) in (KEYCHAIN, ENCRYPTED_FILE)
+        ours = secret_store.store_named_by(reference) in (KEYCHAIN, ENCRYPTED_FILE)
         if ours and not (after and after.settings.get(setting.key) == reference):
             try:
                 with secrets.changing([SecretChange(before, setting, None)]):

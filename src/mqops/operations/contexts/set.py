@@ -10,14 +10,14 @@ from msgspec import field, structs
 from mqops.brokers.backend import Setting, SettingValue
 from mqops.brokers.model import Preflight
 from mqops.brokers.registry import backend_names, backend_spec
-from mqops.contexts import document, settings
-from mqops.contexts.binding import keep_secret_endpoints
+from mqops.contexts import serialization, settings
 from mqops.contexts.clusters import is_cluster_known
-from mqops.contexts.connecting import secret_from_variables
-from mqops.contexts.credentials import VAULT, keeper
-from mqops.contexts.logins import extract_logins
+from mqops.contexts.connections import secret_from_variables
+from mqops.contexts.credentials import VAULT, secret_store
 from mqops.contexts.model import Context
+from mqops.contexts.secret_endpoints import keep_secret_endpoints
 from mqops.contexts.settings import CREDENTIAL_BACKEND, PASSWORD
+from mqops.contexts.url_logins import extract_logins
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Applied, Plan, Request
 from mqops.engine.terminal import Terminal
@@ -101,7 +101,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
         backend_spec(self.backend)
         secret = settings.secret_settings(self.backend)
         keys = {
-            *document.KEYS_OF_EVERY_CONTEXT,
+            *serialization.KEYS_OF_EVERY_CONTEXT,
             *(s.key for s in settings.settings_of(self.backend)),
         }
         if (
@@ -118,7 +118,7 @@ class SetContext(Request, tag="ctx set", frozen=True):
     def _kept(self, before: Context | None) -> dict[str, object]:
         if before is None:
             return {}
-        kept = document.document_of(before)
+        kept = serialization.document_of(before)
         secret = settings.secret_settings(before.backend)
         connection = {each.key for each in settings.connection_settings(before.backend)}
         if before.backend != self.backend:
@@ -133,7 +133,9 @@ class SetContext(Request, tag="ctx set", frozen=True):
 
     def _renewed(self, kept: dict[str, object]) -> list[str]:
         """The secrets that this change gives. Naming a path in Vault gives those that lie there."""
-        in_vault = [key for key, value in kept.items() if keeper.store_named_by(value) == VAULT]
+        in_vault = [
+            key for key, value in kept.items() if secret_store.store_named_by(value) == VAULT
+        ]
         return [*self.secrets, *(in_vault if self.values.get("vaultPath") else ())]
 
     def _draft(self, kept: dict[str, object], source: Path) -> Context:
@@ -142,10 +144,10 @@ class SetContext(Request, tag="ctx set", frozen=True):
             # Someone else has usually put the secret there.
             stored = settings.secret_settings(self.backend)
             if stored and not (self.secrets or entry.keys() & stored.keys()):
-                entry[next(iter(stored))] = keeper.reference_to(VAULT)
+                entry[next(iter(stored))] = secret_store.reference_to(VAULT)
         entry = {key: value for key, value in entry.items() if value or key not in self.values}
         try:
-            return document.parse_context(self.name, entry, f"context {self.name!r}", source)
+            return serialization.parse_context(self.name, entry, f"context {self.name!r}", source)
         except LocalIOError as error:
             raise UsageError(error.message, suggestion="See: mqgov ctx set --help") from None
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mqops.brokers.backend import Setting, SettingValue, plugin_error
 from mqops.brokers.registry import BUILT_IN_BACKENDS, backend_names, backend_spec
-from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT
+from mqops.contexts.serialization import KEYS_OF_EVERY_CONTEXT
 from mqops.contexts.settings import COMMON_SETTINGS, connection_settings, parse_value, settings_of
 from mqops.engine.terminal import Terminal
 from mqops.engine.verbs import Flag, FlagParameter

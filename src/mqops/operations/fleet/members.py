@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal, TypeVar
 
 from mqops.contexts.credentials import ENCRYPTED_FILE
-from mqops.contexts.credentials.keeper import SecretStore, store_named_by
+from mqops.contexts.credentials.secret_store import SecretStore, store_named_by
 from mqops.contexts.model import SANDBOX
 from mqops.contexts.settings import values_of_kind
 from mqops.engine.audit import audited_read

@@ -8,7 +8,7 @@ import pytest
 
 from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.loader import parse_config
-from mqops.gateway.net.nats import marks
+from mqops.gateway.net.nats import stream_positions
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.jetstream import SECOND, JetStreamClient, nanoseconds
 from mqops.gateway.net.nats.link import NatsLink
@@ -139,7 +139,7 @@ def test_a_mark_is_found_again_in_a_changed_stream(nodes, stream, change, added,
     streams.store(nodes.nats, f"{stream}.a", *[b"lost"] * 4)
 
     async def take(jetstream):
-        return marks.end_of(await jetstream.leader_info(stream))
+        return stream_positions.end_of(await jetstream.leader_info(stream))
 
     mark = run(nodes, take)
     if change == "remake":
@@ -151,9 +151,11 @@ def test_a_mark_is_found_again_in_a_changed_stream(nodes, stream, change, added,
     async def judge(jetstream):
         info = await jetstream.leader_info(stream)
         # As after a power cut, which leaves the time of creation as it was.
-        alike = marks.StreamPosition(info.created, mark.sequence, mark.time)
-        verdicts = {await marks.is_still_valid(jetstream, info, each) for each in (mark, alike)}
-        return verdicts, (await marks.locate(jetstream, info, mark.time)).sequence
+        alike = stream_positions.StreamPosition(info.created, mark.sequence, mark.time)
+        verdicts = {
+            await stream_positions.is_still_valid(jetstream, info, each) for each in (mark, alike)
+        }
+        return verdicts, (await stream_positions.locate(jetstream, info, mark.time)).sequence
 
     assert run(nodes, judge) == ({holds}, place)
 

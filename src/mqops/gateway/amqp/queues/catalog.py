@@ -20,7 +20,7 @@ from mqops.gateway.amqp.queues.bind_index import BindIndex
 from mqops.gateway.amqp.queues.records import ExchangeRecord, QueueRecord, R
 from mqops.gateway.common.keys import unescape_token
 from mqops.gateway.net.nats.bucket import BucketEntry, KeyValue
-from mqops.gateway.net.nats.fresh import SharedRequest
+from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.support.errors import ConflictError
 
 log = logging.getLogger("mqops.gateway.amqp")

@@ -11,7 +11,7 @@ from mqops.gateway.amqp.queues.records import QueueRecord, StreamPlace
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.stream_puller import NAK, PulledMessage, StreamPuller
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, nanoseconds
-from mqops.gateway.net.nats.marks import locate
+from mqops.gateway.net.nats.stream_positions import locate
 from mqops.support.errors import NetworkError
 from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 

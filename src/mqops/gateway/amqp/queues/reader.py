@@ -30,8 +30,8 @@ from mqops.gateway.core.identity import Identity
 from mqops.gateway.core.service import GatewayCore
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.jetstream import ConsumerInfo, with_retries
-from mqops.gateway.net.nats.marks import end_of
 from mqops.gateway.net.nats.pull import RETRY_PAUSE
+from mqops.gateway.net.nats.stream_positions import end_of
 from mqops.support.errors import MqopsError, NetworkError
 from mqops.support.nats_protocol import NatsMessage
 

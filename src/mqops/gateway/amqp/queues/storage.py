@@ -30,7 +30,7 @@ from mqops.gateway.net.nats.jetstream import (
     nanoseconds,
     with_retries,
 )
-from mqops.gateway.net.nats.marks import locate
+from mqops.gateway.net.nats.stream_positions import locate
 from mqops.support import subjects
 
 MAX_FILTERS: Final = 64

@@ -29,8 +29,8 @@ from mqops.gateway.net.nats.jetstream import (
     is_transient,
     nanoseconds,
 )
-from mqops.gateway.net.nats.marks import StreamPosition, end_of, is_still_valid
 from mqops.gateway.net.nats.pull import CREATE_TIMEOUT, Puller, reader_config
+from mqops.gateway.net.nats.stream_positions import StreamPosition, end_of, is_still_valid
 from mqops.support.errors import MqopsError, NetworkError
 
 log = logging.getLogger("mqops.gateway.amqp")

@@ -11,7 +11,7 @@ from mqops.gateway.core.envelope import MESSAGE_ID
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.session.record import UnreleasedPublish
 from mqops.gateway.net.nats.jetstream import SECOND, nanoseconds
-from mqops.gateway.net.nats.marks import locate
+from mqops.gateway.net.nats.stream_positions import locate
 from mqops.support.nats_protocol import decode_headers
 
 _RECENT = 20  # seconds for which the duplicate window is relied on, if it is twice as long

@@ -9,9 +9,9 @@ import asyncio
 from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.mqtt.delivery.outbox import Outbox
 from mqops.gateway.mqtt.session.context import SessionContext
-from mqops.gateway.net.nats import marks
+from mqops.gateway.net.nats import stream_positions
 from mqops.gateway.net.nats.jetstream import StreamInfo, nanoseconds
-from mqops.gateway.net.nats.marks import StreamPosition
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import MqopsError
 
 # Below this many messages, or above this many filters, reading is cheaper than asking.
@@ -48,7 +48,7 @@ class SessionPositions:
         if position > cursor:
             info = await stream.info()
             if await self.is_unchanged(stream, info):  # or else the sequences meant nothing
-                mark = await marks.position_after(stream.jetstream, info, position)
+                mark = await stream_positions.position_after(stream.jetstream, info, position)
                 record.cursor[key], record.times[key] = position, mark.time
 
     async def is_unchanged(
@@ -61,7 +61,7 @@ class SessionPositions:
         reached = (ahead.sequence, ahead.time) if ahead else (record.cursor[key], record.times[key])
         for sequence, time in {reached, max([reached, *self._subscribed_at(key)])}:
             mark = StreamPosition(record.created[key], sequence, time)
-            if not await marks.is_still_valid(stream.jetstream, info, mark):
+            if not await stream_positions.is_still_valid(stream.jetstream, info, mark):
                 return False
         record.created[key] = info.created
         return True
@@ -71,14 +71,17 @@ class SessionPositions:
         record, key = self._record, stream.key
         self._outbox.hold()
         try:
-            info = await marks.await_restore(stream.jetstream, info)
+            info = await stream_positions.await_restore(stream.jetstream, info)
             time = record.times.get(key, 0)
-            cursor = (await marks.locate(stream.jetstream, info, time)).sequence
+            cursor = (await stream_positions.locate(stream.jetstream, info, time)).sequence
             if key not in record.created:  # the time is only when the session was last seen
                 cursor = min(cursor, record.cursor[key])
-                time = min(time, (await marks.position_after(stream.jetstream, info, cursor)).time)
+                time = min(
+                    time,
+                    (await stream_positions.position_after(stream.jetstream, info, cursor)).time,
+                )
             later = {at for _, at in self._subscribed_at(key) if at > time}
-            found = {at: await marks.locate(stream.jetstream, info, at) for at in later}
+            found = {at: await stream_positions.locate(stream.jetstream, info, at) for at in later}
         finally:
             self._outbox.release()
         for options in record.subs.values():
@@ -117,7 +120,8 @@ class SessionPositions:
         if nanoseconds(info.created) > record.times[key] or info.state.last_seq < max(sequences):
             return False
         found = {
-            each: await marks.position_after(stream.jetstream, info, each) for each in sequences
+            each: await stream_positions.position_after(stream.jetstream, info, each)
+            for each in sequences
         }
         record.times[key], record.created[key] = found[record.cursor[key]].time, info.created
         for options in record.subs.values():

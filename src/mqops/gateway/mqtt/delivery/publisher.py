@@ -27,8 +27,8 @@ from mqops.gateway.mqtt.session.record import UnreleasedPublish
 from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.mqtt.session.retained import RetainedWriter
 from mqops.gateway.net.nats.bucket import CONDITION_SIZE
-from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import ApiError
+from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import is_valid
 

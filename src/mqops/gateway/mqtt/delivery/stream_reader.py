@@ -19,8 +19,8 @@ from mqops.gateway.mqtt.delivery.outbox import DeliverySource, MqttDelivery
 from mqops.gateway.mqtt.delivery.positions import SessionPositions
 from mqops.gateway.mqtt.delivery.subscriptions import SubscriptionTable
 from mqops.gateway.net.nats.jetstream import SECOND, STREAM_NOT_FOUND, ApiError, nanoseconds
-from mqops.gateway.net.nats.marks import StreamPosition
 from mqops.gateway.net.nats.pull import OrderedReader
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import MqopsError
 from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage
 

@@ -31,7 +31,7 @@ from mqops.gateway.mqtt.session.registry import SessionRegistry
 from mqops.gateway.mqtt.session.retention_consumers import RetentionConsumers
 from mqops.gateway.mqtt.session.unread import UnreadCount, count_unacknowledged
 from mqops.gateway.net.nats.jetstream import ApiError
-from mqops.gateway.net.nats.marks import StreamPosition
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import MqopsError
 from mqops.support.subjects import disjoint_cover
 

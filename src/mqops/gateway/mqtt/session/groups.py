@@ -21,7 +21,7 @@ from mqops.gateway.core.routing import BoundStream
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.mqtt.session.progress import GroupProgress
 from mqops.gateway.mqtt.session.record import FORMAT, GroupRecord, decode
-from mqops.gateway.net.nats import marks
+from mqops.gateway.net.nats import stream_positions
 from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
@@ -31,7 +31,7 @@ from mqops.gateway.net.nats.jetstream import (
     nanoseconds,
     with_retries,
 )
-from mqops.gateway.net.nats.marks import StreamPosition
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import ConflictError, MqopsError
 
 log = logging.getLogger("mqops.gateway.mqtt")
@@ -182,9 +182,13 @@ class SharedGroups:
         written = int(entry.written * SECOND)
         if mark is None and consumer is None and nanoseconds(info.created) > written:
             mark = StreamPosition("", 0, written)  # format 1 has no marks
-        if mark is not None and not await marks.is_still_valid(stream.jetstream, info, mark):
-            info = await marks.await_restore(stream.jetstream, info)
-            group.marks[stream.key] = await marks.locate(stream.jetstream, info, mark.time)
+        if mark is not None and not await stream_positions.is_still_valid(
+            stream.jetstream, info, mark
+        ):
+            info = await stream_positions.await_restore(stream.jetstream, info)
+            group.marks[stream.key] = await stream_positions.locate(
+                stream.jetstream, info, mark.time
+            )
             return _Gap(stream, replaced=True)
         if consumer is None:
             floor = info.state.last_seq if mark is None and stream.retention != "workqueue" else 0
@@ -194,7 +198,9 @@ class SharedGroups:
             floor = consumer.delivered.stream_seq
         floor = min(max(floor, info.state.first_seq - 1), info.state.last_seq)
         if mark is None or floor > mark.sequence:
-            group.marks[stream.key] = await marks.position_after(stream.jetstream, info, floor)
+            group.marks[stream.key] = await stream_positions.position_after(
+                stream.jetstream, info, floor
+            )
         if fell_behind is None:
             fell_behind = consumer is None or not consumer.num_waiting
         if mark is None or not fell_behind or stream.retention != "limits":

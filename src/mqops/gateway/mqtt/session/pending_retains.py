@@ -8,9 +8,9 @@ import asyncio
 import contextlib
 
 from mqops.gateway.core.tenant import Tenant
-from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import with_retries
 from mqops.gateway.net.nats.link import NoRespondersError
+from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.support.errors import MqopsError
 from mqops.support.nats_protocol import NatsMessage
 

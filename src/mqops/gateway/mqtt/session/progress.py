@@ -11,7 +11,7 @@ from typing import Final
 from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.core.stream_puller import RecentAcks
 from mqops.gateway.net.nats.jetstream import nanoseconds
-from mqops.gateway.net.nats.marks import StreamPosition
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 
 SAVE_AFTER: Final = 0.5
 

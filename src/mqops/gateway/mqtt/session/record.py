@@ -8,7 +8,7 @@ import msgspec
 from mqops.gateway.common.keys import digest
 from mqops.gateway.net.nats.bucket import BucketEntry
 from mqops.gateway.net.nats.jetstream import SECOND
-from mqops.gateway.net.nats.marks import StreamPosition
+from mqops.gateway.net.nats.stream_positions import StreamPosition
 from mqops.support.errors import UnsupportedFormatError
 
 log = logging.getLogger("mqops.gateway.mqtt")

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from mqops.gateway.net.nats.fresh import SharedRequest
 from mqops.gateway.net.nats.jetstream import (
     SECOND,
     WRONG_LAST_SEQUENCE,
@@ -22,6 +21,7 @@ from mqops.gateway.net.nats.jetstream import (
 )
 from mqops.gateway.net.nats.pull import OrderedReader
 from mqops.gateway.net.nats.scan import LastMessageScan
+from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.support.errors import ConflictError, NetworkError
 from mqops.support.nats_protocol import (
     HEADER_START,

@@ -7,7 +7,7 @@ import os
 import re
 from pathlib import Path
 
-from mqops.contexts.exchange.properties import parse_properties
+from mqops.contexts.import_export.properties import parse_properties
 from mqops.support.errors import ValidationError
 
 _KEY = re.compile(r"[a-z_][a-z0-9_]*(\.[\w-]+)+|acks|debug|partitioner|retries")

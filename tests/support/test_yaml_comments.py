@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mqops.support import documents
-from mqops.support.comments import with_comments_of
+from mqops.support.yaml_comments import with_comments_of
 
 OLD = """\
 # Ours. Ask before editing.

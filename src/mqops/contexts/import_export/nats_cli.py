@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from mqops.contexts.document import parse_context
-from mqops.contexts.exchange.imported import ImportedContexts, resolve_named_path
+from mqops.contexts.import_export.imported import ImportedContexts, resolve_named_path
+from mqops.contexts.serialization import parse_context
+from mqops.support.config_keys import fold_key
 from mqops.support.errors import NotSupportedError
-from mqops.support.spelling import fold_key
 
 _VALUES = {
     "url": "natsServers",

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 
 import yaml
 
+from mqops.support.config_keys import fold_key
 from mqops.support.documents import Loader
-from mqops.support.spelling import fold_key
 from mqops.support.yaml_text import as_yaml
 
 KeyPath = tuple[str, ...]

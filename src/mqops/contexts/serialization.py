@@ -14,8 +14,8 @@ from mqops.brokers.backend import SettingValue
 from mqops.brokers.registry import backend_names, is_backend
 from mqops.contexts.model import Context, ContextPolicy
 from mqops.contexts.settings import as_list, as_switch, as_text, parse_value, settings_of
+from mqops.support.config_keys import fold_key
 from mqops.support.errors import LocalIOError, UnsupportedFormatError
-from mqops.support.spelling import fold_key
 
 T = TypeVar("T")
 

@@ -4,11 +4,11 @@ import hashlib
 import json
 from typing import Any
 
-from mqops.contexts.credentials.keeper import store_named_by
-from mqops.contexts.document import KEYS_OF_EVERY_CONTEXT, document_of
-from mqops.contexts.logins import without_login
+from mqops.contexts.credentials.secret_store import store_named_by
 from mqops.contexts.model import Context
+from mqops.contexts.serialization import KEYS_OF_EVERY_CONTEXT, document_of
 from mqops.contexts.settings import settings_of
+from mqops.contexts.url_logins import without_login
 from mqops.support.redaction import redact
 
 HIDDEN = "<REDACTED>"

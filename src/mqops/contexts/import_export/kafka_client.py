@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from mqops.brokers.backend import SettingValue
-from mqops.contexts.exchange.client_properties import ClientProperties
-from mqops.contexts.exchange.imported import ImportedContexts, resolve_named_path
+from mqops.contexts.import_export.client_properties import ClientProperties
+from mqops.contexts.import_export.imported import ImportedContexts, resolve_named_path
 from mqops.contexts.model import Context
 from mqops.contexts.settings import as_list
 from mqops.support import pem

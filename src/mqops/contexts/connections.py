@@ -12,10 +12,10 @@ from urllib.parse import unquote
 
 from mqops.brokers.backend import ConnectionSettings, Setting, SettingValue
 from mqops.brokers.registry import backend_spec
-from mqops.contexts.binding import check_secret_endpoints, stored_secrets
-from mqops.contexts.credentials.keeper import AskSecret, SecretStore
+from mqops.contexts.credentials.secret_store import AskSecret, SecretStore
 from mqops.contexts.model import SANDBOX, Context
 from mqops.contexts.paths import StatePaths
+from mqops.contexts.secret_endpoints import check_secret_endpoints, stored_secrets
 from mqops.contexts.settings import PASSWORD, non_secret_values
 from mqops.support.addresses import Address
 from mqops.support.errors import NotSupportedError, UsageError

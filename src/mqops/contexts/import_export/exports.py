@@ -5,16 +5,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from mqops.contexts import document
+from mqops.contexts import serialization
 from mqops.contexts.credentials import PLAIN
-from mqops.contexts.credentials.keeper import store_named_by
-from mqops.contexts.exchange.imported import ImportedContexts
-from mqops.contexts.exchange.kafka_client import is_client_properties, read_client_properties
-from mqops.contexts.exchange.nats_cli import is_nats_context, read_nats_context
-from mqops.contexts.exchange.properties import decode_properties
+from mqops.contexts.credentials.secret_store import store_named_by
+from mqops.contexts.display import HIDDEN, known_document, redacted_document
+from mqops.contexts.import_export.imported import ImportedContexts
+from mqops.contexts.import_export.kafka_client import is_client_properties, read_client_properties
+from mqops.contexts.import_export.nats_cli import is_nats_context, read_nats_context
+from mqops.contexts.import_export.properties import decode_properties
 from mqops.contexts.model import Context
 from mqops.contexts.settings import values_of_kind
-from mqops.contexts.showing import HIDDEN, known_document, redacted_document
 from mqops.support import documents
 from mqops.support.errors import CredentialStoreError, UsageError, ValidationError
 
@@ -65,11 +65,11 @@ def _with_secrets(context: Context) -> dict[str, object]:
 
 def _read_export(path: Path, parsed: object) -> ImportedContexts:
     where = str(path)
-    keys = document.normalize_keys(parsed, _KEYS, _KEYS, where)
-    document.check_version(keys, API_VERSION, where)
-    contexts = document.parse_contexts(keys.get("contexts") or {}, where, None)
+    keys = serialization.normalize_keys(parsed, _KEYS, _KEYS, where)
+    serialization.check_version(keys, API_VERSION, where)
+    contexts = serialization.parse_contexts(keys.get("contexts") or {}, where, None)
     if keys.get("context"):
-        contexts |= document.parse_contexts(
+        contexts |= serialization.parse_contexts(
             {keys.get("name", path.stem): keys["context"]}, where, None
         )
     if not contexts:

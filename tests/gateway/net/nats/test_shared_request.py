@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from mqops.gateway.net.nats.fresh import SharedRequest
+from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.support.errors import NetworkError
 
 

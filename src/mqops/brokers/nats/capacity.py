@@ -17,7 +17,7 @@ from mqops.brokers.nats import headers, settings
 from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StreamInfo
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.producing import NatsPublisher
+from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.routing import route
 from mqops.support.errors import AuthError
 from mqops.support.subjects import covers

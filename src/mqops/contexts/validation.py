@@ -4,9 +4,9 @@ import re
 from pathlib import Path
 
 from mqops.contexts.approvers import parse_approvers, require_a_signer
-from mqops.contexts.connecting import addresses_of
+from mqops.contexts.connections import addresses_of
 from mqops.contexts.model import ROLES, Context, ContextPolicy
-from mqops.contexts.own_files import refuse_state_file
+from mqops.contexts.reserved_files import refuse_state_file
 from mqops.contexts.settings import connection_settings, values_of_kind
 from mqops.contexts.store import RESERVED_NAMES, ContextStore
 from mqops.support.errors import NotSupportedError, UsageError
