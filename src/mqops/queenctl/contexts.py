@@ -29,7 +29,7 @@ _NO_SERVER = "none"
 TOKEN_KEYS = ("token", "token-ref")
 
 
-class SetContext(Request, frozen=True, tag="queenctl config set-context"):
+class SetQueenContext(Request, frozen=True, tag="queenctl config set-context"):
     """Adds a context or changes it. None leaves a field as it is.
 
     Only a change that `unguards` a server takes the write path. A token is never part of this.
@@ -92,7 +92,7 @@ class SetContext(Request, frozen=True, tag="queenctl config set-context"):
         return f'context "{name}" updated'
 
 
-class DeleteContext(Request, frozen=True, tag="queenctl config delete-context"):
+class DeleteQueenContext(Request, frozen=True, tag="queenctl config delete-context"):
     """Deletes a context and its keychain entry. Only a protected one takes the write path."""
 
     name: str
@@ -122,7 +122,7 @@ class DeleteContext(Request, frozen=True, tag="queenctl config delete-context"):
 
 def _plan_unguarding(
     invocation: Invocation,
-    request: SetContext | DeleteContext,
+    request: SetQueenContext | DeleteQueenContext,
     changes: list[str],
     apply: Callable[[QueenConfig], str],
 ) -> Plan:

@@ -86,7 +86,7 @@ def set_context(
         raise UsageError("--token and --token-ref cannot be combined")
     if server:
         contexts.check_server(server)
-    request = contexts.SetContext(name, server, insecure, protected, not no_keychain)
+    request = contexts.SetQueenContext(name, server, insecure, protected, not no_keychain)
     if not _is_governed(app, request):
         app.say(request.apply(app.config, token, token_ref))
         return
@@ -117,7 +117,7 @@ def use_context(app: QueenctlApp, name: str) -> None:
 @flags.plannable
 def delete_context(app: QueenctlApp, name: str) -> None:
     """Delete a context and its keychain entry."""
-    request = contexts.DeleteContext(name)
+    request = contexts.DeleteQueenContext(name)
     if _is_governed(app, request):
         write(app, request)
     else:
@@ -195,7 +195,9 @@ def aim_at_context(app: QueenctlApp, name: str) -> None:
     app.target = server_choice.ServerChoice(context.server, False, context, app.config, "")
 
 
-def _is_governed(app: QueenctlApp, request: contexts.SetContext | contexts.DeleteContext) -> bool:
+def _is_governed(
+    app: QueenctlApp, request: contexts.SetQueenContext | contexts.DeleteQueenContext
+) -> bool:
     """Whether a change takes the guard off a server. If so, this run is aimed at that server."""
     if request.unguards(app.config):
         aim_at_context(app, request.name)

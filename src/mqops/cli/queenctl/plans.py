@@ -12,7 +12,7 @@ from mqops.engine.invocation import Invocation
 from mqops.operations.plans.show import load_plan
 from mqops.operations.undo.undo import UndoWrite
 from mqops.queenctl.bench import CreateBenchQueue
-from mqops.queenctl.contexts import DeleteContext, SetContext
+from mqops.queenctl.contexts import DeleteQueenContext, SetQueenContext
 from mqops.queenctl.manifests import ApplyManifest
 from mqops.support.errors import UsageError
 
@@ -26,7 +26,7 @@ plan = flags.noun("plan", "Apply a plan that --plan-out saved. 'mqgov plan' show
 def apply(app: QueenctlApp, file: str, dry_run: bool) -> int:
     """Do exactly what a plan says: once, on the same server, if its effect is still the same."""
     saved, request = load_plan(Invocation(Options()), file)
-    if isinstance(request, SetContext | DeleteContext):
+    if isinstance(request, SetQueenContext | DeleteQueenContext):
         aim_at_context(app, request.name)
     app.invocation.check_tool(saved.plan.place, "plan", "apply", file)
     if isinstance(request, CreateBenchQueue) and not dry_run:
