@@ -165,11 +165,13 @@ def test_clients_stay_when_a_nats_server_enters_lame_duck_mode(tmp_path, dial):
             client.subscribe("live/a")
             (identity,) = running.gateway.identities.open
             links = [identity.link, identity.tenant.link]
-            cluster.servers["n0"].send(signal.SIGUSR2)
+            leaving = cluster.servers["n0"]
+            assert identity.tenant.link._url == leaving.url
+            leaving.send(signal.SIGUSR2)
 
             def moved():
                 assert client.publish("live/b") == 0
-                return all(link.info.server_name != "n0" for link in links)
+                return all(link._url != leaving.url for link in links)
 
             wait_until(moved, "both connections to move")
             for payload in numbered(3):
