@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -168,7 +169,8 @@ def test_configure_says_that_a_zero_changes_nothing(open_queen):
         "0 leaves --retention unchanged" in queenctl("q", "configure", queue, "--retention", 0).err
     )
     assert open_queen.option(queue, "retention_seconds") == "3600"
-    assert queenctl("q", "configure", queue, "--dlq=false", "--yes").err == ""
+    said = queenctl("q", "configure", queue, "--dlq=false", "--yes").err
+    assert re.fullmatch("queenctl: to undo it: queenctl undo [0-9a-f]{16}\n", said)
 
 
 def test_depth_warns_of_a_group_that_never_read_the_queue(open_queen):
