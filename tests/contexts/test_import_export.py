@@ -6,7 +6,7 @@ import sys
 import pytest
 import yaml
 
-from mqops.contexts.import_export.properties import parse_properties
+from mqops.contexts.import_export.client_properties import parse_properties
 from mqops.support.errors import ValidationError
 from tests.commands import mqgov, mqgov_json
 from tests.contexts.support import (

@@ -8,6 +8,7 @@ import re
 import struct
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 
 from mqops.support import times
 from mqops.support.errors import ValidationError
@@ -77,9 +78,8 @@ def _why_unusable(line: str) -> str | None:
         return "names nobody"
     try:
         options = _options(entry["options"] or "")
-        after, before = (
-            _parse_ssh_time(options.get(key)) for key in ("valid-after", "valid-before")
-        )
+        after = _parse_ssh_time(options.get("valid-after"))
+        before = _parse_ssh_time(options.get("valid-before"))
     except ValueError:
         return "has options that ssh-keygen does not accept"
     if not _matches(NAMESPACE, options.get("namespaces", "*")):
@@ -116,14 +116,9 @@ def _parse_ssh_time(text: str | None) -> datetime | None:
 
 def _matches(name: str, patterns: str) -> bool:
     """Matches OpenSSH's pattern list: `*` and `?` are wildcards, and a `!` match overrules."""
-    hits = [
-        pattern
-        for pattern in patterns.split(",")
-        if re.fullmatch(
-            re.escape(pattern.removeprefix("!")).replace(r"\*", ".*").replace(r"\?", "."), name
-        )
-    ]
-    return bool(hits) and not any(pattern.startswith("!") for pattern in hits)
+    globs = patterns.replace("[", "[[]").split(",")  # a bracket stands for itself
+    hits = [glob for glob in globs if fnmatchcase(name, glob.removeprefix("!"))]
+    return bool(hits) and not any(glob.startswith("!") for glob in hits)
 
 
 def _key_fields(entry: re.Match[str]) -> list[bytes]:

@@ -18,14 +18,8 @@ from mqops.contexts.connections import configured_addresses
 from mqops.contexts.model import Context
 from mqops.contexts.settings import connection_settings, non_secret_values
 from mqops.contexts.store import ContextStore
-from mqops.support import files
+from mqops.support import errors, files
 from mqops.support.addresses import Address, parse_address, resolve
-from mqops.support.errors import (
-    ConflictError,
-    UnsupportedFormatError,
-    UsageError,
-    ValidationError,
-)
 from mqops.support.formats import FileFormat
 
 FORMAT = FileFormat("mqgov-clusters", 1)
@@ -62,9 +56,8 @@ def guards_of(
     configured = configured_addresses(context)
     cluster_id = cluster.id if cluster else None
     reached = {*configured, *(cluster.nodes if cluster else ())}
-    if cluster is None and (
-        earlier := _find_by_addresses(known_clusters.get(_key(store, context), []), configured)
-    ):
+    earlier = _find_by_addresses(known_clusters.get(_key(store, context), []), configured)
+    if cluster is None and earlier:
         cluster_id, reached = earlier.id, reached | set(earlier.addresses)
     for other in others:
         known = known_clusters.get(_key(store, other), [])
@@ -85,9 +78,8 @@ def guards_at(store: ContextStore, address: str) -> list[Context]:
     guards = []
     for guard in store.guarded():
         theirs = _guarded_addresses(guard) | service_addresses(guard)
-        theirs.update(
-            *(contact.addresses for contact in known_clusters.get(_key(store, guard), []))
-        )
+        for contact in known_clusters.get(_key(store, guard), []):
+            theirs.update(contact.addresses)
         ours = {str(each) for port in _ports(theirs) for each in _parsed([address], port)}
         if _overlap(ours, theirs):
             guards.append(guard)
@@ -134,7 +126,7 @@ def check_same_cluster(store: ContextStore, context: Context, cluster: ClusterId
     """Refuses a cluster whose id is not the one that the context first reached."""
     earlier = _known_cluster(store, context)
     if earlier and earlier.id and cluster.id and earlier.id != cluster.id:
-        raise ConflictError(
+        raise errors.ConflictError(
             f"the context {context.name!r} first reached the cluster {earlier.id}, "
             f"and now {cluster.id} answers at its address",
             suggestion="Check your tunnel or DNS. If the cluster was replaced on purpose, run: "
@@ -162,9 +154,8 @@ def _key(store: ContextStore, context: Context) -> str:
 
 
 def _known_cluster(store: ContextStore, context: Context) -> KnownCluster | None:
-    return _find_by_addresses(
-        _load(store).contexts.get(_key(store, context), []), configured_addresses(context)
-    )
+    known = _load(store).contexts.get(_key(store, context), [])
+    return _find_by_addresses(known, configured_addresses(context))
 
 
 def _find_by_addresses(known: Iterable[KnownCluster], configured: list[str]) -> KnownCluster | None:
@@ -184,7 +175,7 @@ def _ports(spellings: Iterable[str]) -> set[int]:
 def _parsed(spellings: Iterable[str], default_port: int = 0) -> set[Address]:
     addresses = set()
     for spelling in spellings:
-        with suppress(UsageError):  # a broker may advertise anything
+        with suppress(errors.UsageError):  # a broker may advertise anything
             addresses.add(parse_address(spelling, default_port))
     return addresses
 
@@ -220,7 +211,7 @@ def _load(store: ContextStore) -> _KnownClusters:
         return _KnownClusters()
     try:
         return FORMAT.decode(files.read_text(path, private=True), _KnownClusters, str(path))
-    except (UnsupportedFormatError, ValidationError) as error:
+    except (errors.UnsupportedFormatError, errors.ValidationError) as error:
         error.suggestion = "Restore it, or remove it and run 'mqgov ctx test' on each context."
         raise
 

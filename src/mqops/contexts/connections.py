@@ -7,16 +7,15 @@ endpoints that it was given for.
 
 import os
 import re
-from collections.abc import Iterable
 from urllib.parse import unquote
 
-from mqops.brokers.backend import ConnectionSettings, Setting, SettingValue
+from mqops.brokers.backend import ConnectionSettings, Setting
 from mqops.brokers.registry import backend_spec
 from mqops.contexts.credentials.secret_store import AskSecret, SecretStore
 from mqops.contexts.model import SANDBOX, Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.secret_endpoints import check_secret_endpoints, stored_secrets
-from mqops.contexts.settings import PASSWORD, non_secret_values
+from mqops.contexts.settings import PASSWORD, non_secret_values, secret_settings
 from mqops.support.addresses import Address
 from mqops.support.errors import NotSupportedError, UsageError
 from mqops.support.pins import PinStore
@@ -36,16 +35,19 @@ def connection_for(
     """The connection, with its secrets. Without `ask`, a passphrase must be in a variable."""
     if context.name == SANDBOX:  # variables are meant for other servers
         return ConnectionSettings(context.settings, timeout, pins, context.namespace)
-    settings = backend_spec(context.backend).settings
-    values = non_secret_values(context, settings)
-    _remember_url_passwords(values.values())
+    values = non_secret_values(context, backend_spec(context.backend).settings)
+    for value in values.values():
+        for password in _URL_PASSWORD.findall(str(value)):
+            register_secret(unquote(register_secret(password)))
     for setting in stored_secrets(context):
         if setting.kind != "secret" or not _own_variable(setting):
             check_secret_endpoints(context, setting)
     secrets = SecretStore(paths, timeout, ask)
-    for setting in settings:
-        if setting.kind == "secret" and (secret := _secret(context, setting, secrets)):
-            values[setting.key] = register_secret(secret)
+    for key, setting in secret_settings(context.backend).items():
+        is_stored = context.settings.get(key) and not _own_variable(setting)
+        secret = secrets.reveal(context, setting) if is_stored else secret_from_variables(setting)
+        if secret:
+            values[key] = register_secret(secret)
     return ConnectionSettings(values, timeout, pins, context.namespace)
 
 
@@ -70,15 +72,3 @@ def secret_from_variables(setting: Setting) -> str:
 
 def _own_variable(setting: Setting) -> str:
     return os.environ.get(setting.variable, "") if setting.variable else ""
-
-
-def _secret(context: Context, setting: Setting, secrets: SecretStore) -> str:
-    if context.settings.get(setting.key) and not _own_variable(setting):
-        return secrets.reveal(context, setting)
-    return secret_from_variables(setting)
-
-
-def _remember_url_passwords(values: Iterable[SettingValue]) -> None:
-    for value in values:
-        for password in _URL_PASSWORD.findall(str(value)):
-            register_secret(unquote(register_secret(password)))

@@ -39,9 +39,8 @@ def redacted_document(context: Context | None) -> dict[str, Any]:
 
 def digest_of(context: Context | None) -> str:
     """A SHA-256 that changes whenever what is shown of the context does."""
-    return hashlib.sha256(
-        json.dumps(redacted_document(context), sort_keys=True).encode()
-    ).hexdigest()
+    shown = json.dumps(redacted_document(context), sort_keys=True)
+    return hashlib.sha256(shown.encode()).hexdigest()
 
 
 def redacted_cells(context: Context | None) -> dict[str, str]:

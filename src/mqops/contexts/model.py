@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from mqops.brokers.backend import SettingValue
 
@@ -12,7 +12,7 @@ DIRECT = "direct"
 ROLES = ("reader", "writer", "admin")
 
 
-class ContextPolicy(Struct, frozen=True):
+class ContextPolicy(Struct, frozen=True, rename="camel"):
     """The rules that guard a context's cluster: protection, tickets, roles and approvers."""
 
     protected: bool = False
@@ -24,7 +24,7 @@ class ContextPolicy(Struct, frozen=True):
     approvers: str = ""
     require_approval: Literal["R2", "R3"] | None = None
     # A permission, not a guard: it alone does not make a context guarded.
-    reveal: bool = False
+    reveal: bool = field(default=False, name="revealPolicy")
 
     @property
     def guarded(self) -> bool:

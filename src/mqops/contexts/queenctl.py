@@ -26,8 +26,6 @@ _CONTEXT_KEYS = ("name", "server", "token-ref", "token-server", "insecure", "pro
 
 @dataclass(frozen=True)
 class QueenContext:
-    """A named server, and where its token is."""
-
     name: str
     server: str = ""
     token_ref: str = field(default="", repr=False)
@@ -54,8 +52,6 @@ class QueenContext:
 
 @dataclass
 class QueenConfig:
-    """The content of one config file."""
-
     path: Path
     current: str = ""
     contexts: dict[str, QueenContext] = field(default_factory=dict)
@@ -106,9 +102,8 @@ def load(path: Path) -> QueenConfig:
         return QueenConfig(path, as_read=text)
     if not isinstance(document, dict):
         raise _misshapen(f"{path} is not a queenctl config")
-    version = next(
-        (value for key, value in document.items() if fold_key(key) == "version"), VERSION
-    )
+    versions = (value for key, value in document.items() if fold_key(key) == "version")
+    version = next(versions, VERSION)
     if str(version) != str(VERSION):
         raise UnsupportedFormatError(
             f"{path} is of version {version!r}, and this queenctl reads version {VERSION}",

@@ -1,7 +1,6 @@
 """Keeps flags that name a file away from mqgov's own state, and from the keys of contexts."""
 
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,10 +13,12 @@ from mqops.support.errors import UsageError
 def refuse_own_file(store: ContextStore, path: Path) -> None:
     """Refuses a path to our state or a context's key, existing or not, through `..` or links."""
     refuse_state_file(store, path)
-    for owner, named in _files_of_contexts(store):
-        if _same(path, named):
+    for context in store.all_contexts():
+        file_settings = (each for each in settings_of(context.backend) if each.kind == "file")
+        named = non_secret_values(context, file_settings).values()
+        if any(_same(path, Path(str(each)).expanduser()) for each in named):
             raise UsageError(
-                f"{path} is a key or certificate of the context {owner!r}, "
+                f"{path} is a key or certificate of the context {context.name!r}, "
                 "so no flag may read or write it",
                 suggestion="Name another file.",
             )
@@ -36,13 +37,6 @@ def refuse_state_file(store: ContextStore, path: Path) -> None:
             f"{path} is among mqgov's own files, so no flag may read or write it",
             suggestion=f"Name a file outside {paths.directory}.",
         )
-
-
-def _files_of_contexts(store: ContextStore) -> Iterator[tuple[str, Path]]:
-    for context in store.all_contexts():
-        file_settings = (each for each in settings_of(context.backend) if each.kind == "file")
-        for named in non_secret_values(context, file_settings).values():
-            yield context.name, Path(str(named)).expanduser()
 
 
 def _same(one: Path, other: Path) -> bool:

@@ -94,15 +94,14 @@ def _endpoints(context: Context, secret: Setting, *, variables: bool) -> set[str
     found: set[str] = set()
     with suppress(UsageError, NotSupportedError):  # connecting fails likewise, and sends nothing
         if not secret.service:
-            found |= set(map(str, spec.addresses(connection)))
+            found.update(map(str, spec.addresses(connection)))
         for setting in spec.settings:
             if setting.service == secret.service and setting.key in values:
                 if setting.kind == "url":
-                    found |= set(
-                        _url_endpoints(connection.text(setting.key), own=bool(secret.service))
-                    )
+                    url = connection.text(setting.key)
+                    found.update(_url_endpoints(url, own=bool(secret.service)))
                 elif setting.trusts_hosts:
-                    found |= set(connection.items(setting.key))
+                    found.update(connection.items(setting.key))
     return found
 
 

@@ -7,8 +7,11 @@ leave a cluster open without a word.
 import difflib
 import re
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
+
+import msgspec
 
 from mqops.brokers.backend import SettingValue
 from mqops.brokers.registry import backend_names, is_backend
@@ -19,17 +22,39 @@ from mqops.support.errors import LocalIOError, UnsupportedFormatError
 
 T = TypeVar("T")
 
+
+def _as_approval_tier(value: object) -> str:
+    spelled = str(value).strip().upper()
+    if spelled not in ("R2", "R3"):
+        raise ValueError("must be R2 or R3")
+    return spelled
+
+
+def _as_pattern(value: object) -> str:
+    try:
+        return re.compile(as_text(value)).pattern
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"is not a regular expression ({error})") from None
+
+
+def _as_roles(value: object) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError("must map each user@host to a role")
+    return {str(operator).strip(): str(role).strip().lower() for operator, role in value.items()}
+
+
 _LABELS = ("backend", "cluster", "namespace", "env")
-_POLICY_KEYS = (
-    "protected",
-    "protectedTopics",
-    "ticketPattern",
-    "ticketValidator",
-    "roles",
-    "approvers",
-    "requireApproval",
-    "revealPolicy",
-)
+# The keys of a `ContextPolicy`, and how the value of each is read.
+_POLICY_KEYS: dict[str, Callable[[object], object]] = {
+    "protected": as_switch,
+    "protectedTopics": as_list,
+    "ticketPattern": _as_pattern,
+    "ticketValidator": as_text,
+    "roles": _as_roles,
+    "approvers": as_text,
+    "requireApproval": _as_approval_tier,
+    "revealPolicy": as_switch,
+}
 KEYS_OF_EVERY_CONTEXT = (*_LABELS, *_POLICY_KEYS)
 
 
@@ -82,73 +107,28 @@ def parse_context(name: str, entry: object, where: str, source: Path | None) -> 
     kinds = {setting.key: setting.kind for setting in settings_of(backend)}
     keys = normalize_keys(entry, [*KEYS_OF_EVERY_CONTEXT, *kinds], _POLICY_KEYS, where)
 
-    def take(key: str, read: Callable[[object], T], default: T) -> T:
+    def take(key: str, read: Callable[[object], T]) -> T:
         try:
-            return read(keys.pop(key)) if key in keys else default
+            return read(keys.pop(key, ""))
         except ValueError as error:
-            raise malformed(where, f"{key} {error}") from None
+            raise malformed(where, f"{key[:80]} {error}") from None
 
-    policy = ContextPolicy(
-        protected=take("protected", as_switch, False),
-        protected_topics=tuple(take("protectedTopics", as_list, [])),
-        ticket_pattern=take("ticketPattern", _as_pattern, ""),
-        ticket_validator=take("ticketValidator", as_text, ""),
-        roles=take("roles", _as_roles, {}),
-        approvers=take("approvers", as_text, ""),
-        require_approval=take("requireApproval", as_approval_tier, None),
-        reveal=take("revealPolicy", as_switch, False),
-    )
+    rules = {key: take(key, read) for key, read in _POLICY_KEYS.items() if key in keys}
+    policy = msgspec.convert(rules, ContextPolicy)
     if policy.guarded and not is_backend(backend):
         problem = f"its policy guards nothing, as there is no backend {backend[:80]!r}"
         raise malformed(where, problem, f"Set backend to one of: {', '.join(backend_names())}.")
-    _, cluster, namespace, env = (take(key, as_text, "").strip() for key in _LABELS)
-    settings: dict[str, SettingValue] = {}
-    for key, value in keys.items():
-        try:
-            settings[key] = parse_value(kinds[key], value) if key in kinds else _as_unknown(value)
-        except ValueError as error:
-            raise malformed(where, f"{key[:80]} {error}") from None
+    _, cluster, namespace, env = (take(key, as_text).strip() for key in _LABELS)
+    readers = {key: partial(parse_value, kind) for key, kind in kinds.items()}
+    settings = {key: take(key, readers.get(key, _as_unknown)) for key in list(keys)}
     return Context(name, backend, settings, policy, cluster, namespace, env, source)
 
 
 def document_of(context: Context) -> dict[str, object]:
-    policy = context.policy
-    keys: dict[str, object] = {
-        "backend": context.backend,
-        "cluster": context.cluster,
-        "namespace": context.namespace,
-        "env": context.env,
-        **context.settings,
-        "protected": policy.protected,
-        "protectedTopics": list(policy.protected_topics),
-        "ticketPattern": policy.ticket_pattern,
-        "ticketValidator": policy.ticket_validator,
-        "roles": dict(policy.roles),
-        "approvers": policy.approvers,
-        "requireApproval": policy.require_approval,
-        "revealPolicy": policy.reveal,
-    }
+    labels = {key: getattr(context, key) for key in _LABELS}
+    keys = {**labels, **context.settings, **msgspec.to_builtins(context.policy)}
+    keys["protectedTopics"] = list(context.policy.protected_topics)
     return {key: value for key, value in keys.items() if value or key in context.settings}
-
-
-def as_approval_tier(value: object) -> Literal["R2", "R3"]:
-    spelled = str(value).strip().upper()
-    if spelled not in ("R2", "R3"):
-        raise ValueError("must be R2 or R3")
-    return "R2" if spelled == "R2" else "R3"
-
-
-def _as_pattern(value: object) -> str:
-    try:
-        return re.compile(as_text(value)).pattern
-    except (re.error, OverflowError, RecursionError) as error:
-        raise ValueError(f"is not a regular expression ({error})") from None
-
-
-def _as_roles(value: object) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise ValueError("must map each user@host to a role")
-    return {str(operator).strip(): str(role).strip().lower() for operator, role in value.items()}
 
 
 def _as_unknown(value: object) -> SettingValue:

@@ -53,9 +53,8 @@ def _login_in(url: str, setting: Setting, backend: str) -> dict[str, str]:
         service = setting.key.removesuffix("Url")
         for names in ((f"{service}Username", f"{service}Password"), ("username", PASSWORD)):
             if keys.issuperset(names):
-                return {
-                    key: part for key, part in zip(names, (user, password), strict=True) if part
-                }
+                login = zip(names, (user, password), strict=True)
+                return {key: part for key, part in login if part}
     raise UsageError(
         f"{setting.flag} holds an '@' that is not part of a login that mqgov can store",
         suggestion="Give a login with its own flags. Elsewhere in a URL, write '@' as %40.",

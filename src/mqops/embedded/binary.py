@@ -15,14 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
-from mqops.support import files
-from mqops.support.errors import (
-    LocalIOError,
-    NotSupportedError,
-    UnreachableError,
-    UsageError,
-    ValidationError,
-)
+from mqops.support import errors, files
 
 PINNED_VERSION = "2.15.3"
 OLDEST_VERSION = (2, 10)
@@ -31,7 +24,7 @@ RELEASES = "https://github.com/nats-io/nats-server/releases/download"
 _EXECUTABLE = "nats-server.exe" if sys.platform == "win32" else "nats-server"
 _ARCHITECTURES = {"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
 _INSTALL_HINT = "Install nats-server 2.10 or newer, and put it on PATH or in MQOPS_NATS_SERVER."
-_INSTALL_TIMEOUT = 900.0
+_TIMEOUT = 900.0  # for a build, and for waiting on that of another process
 _MAX_REDIRECTS = 5
 
 Notify = Callable[[str], None]
@@ -47,7 +40,7 @@ def find_nats_server(notify: Notify) -> Path:
     """Finds or installs a nats-server. `notify` hears of anything slow, a line at a time."""
     if chosen := os.environ.get("MQOPS_NATS_SERVER"):
         if not _is_usable(Path(chosen)):
-            raise UsageError(
+            raise errors.UsageError(
                 f"MQOPS_NATS_SERVER names {chosen}, which is not a nats-server of 2.10 or newer",
                 suggestion="Correct or unset the variable.",
             )
@@ -56,7 +49,7 @@ def find_nats_server(notify: Notify) -> Path:
         return Path(on_path)
     cached = cache_directory() / f"nats-server-{PINNED_VERSION}" / _EXECUTABLE
     if not cached.exists():
-        with files.locked(cached, _INSTALL_TIMEOUT):
+        with files.locked(cached, _TIMEOUT):
             if not cached.exists():
                 program = _build(notify) or _download(notify)
                 files.write_bytes(cached, program, mode=0o755)
@@ -78,15 +71,11 @@ def _build(notify: Notify) -> bytes | None:
         return None
     notify(f"Building nats-server {PINNED_VERSION} with Go. This happens once; allow a minute.")
     with tempfile.TemporaryDirectory() as folder:
-        command = [go, "install", f"github.com/nats-io/nats-server/v2@v{PINNED_VERSION}"]
+        build = [go, "install", f"github.com/nats-io/nats-server/v2@v{PINNED_VERSION}"]
+        env = os.environ | {"GOBIN": folder, "CGO_ENABLED": "0"}
         try:
             subprocess.run(
-                command,
-                env=os.environ | {"GOBIN": folder, "CGO_ENABLED": "0"},
-                cwd=folder,
-                capture_output=True,
-                timeout=_INSTALL_TIMEOUT,
-                check=True,
+                build, env=env, cwd=folder, capture_output=True, timeout=_TIMEOUT, check=True
             )
         except (OSError, subprocess.SubprocessError) as error:
             reason = (getattr(error, "stderr", None) or str(error).encode()).splitlines()[-1]
@@ -98,7 +87,7 @@ def _build(notify: Notify) -> bytes | None:
 def archive_name() -> str:
     architecture = _ARCHITECTURES.get(platform.machine().lower())
     if architecture is None:
-        raise NotSupportedError(
+        raise errors.NotSupportedError(
             f"no nats-server download is known for {platform.machine()}", suggestion=_INSTALL_HINT
         )
     system = platform.system().lower()
@@ -116,7 +105,7 @@ def _download(notify: Notify) -> bytes:
     notify(f"Received {len(archive) / 1e6:.1f} MB; checking its SHA-256.")
     published = re.search(rf"^([0-9a-f]{{64}})\s+\*?{re.escape(name)}\s*$", sums, re.MULTILINE)
     if published is None or published[1] != hashlib.sha256(archive).hexdigest():
-        raise ValidationError(
+        raise errors.ValidationError(
             f"{name} does not match the SHA-256 that its release publishes, and was discarded",
             suggestion=_INSTALL_HINT,
         )
@@ -129,14 +118,14 @@ def _fetch(url: str) -> bytes:
     for _ in range(_MAX_REDIRECTS):
         parts = urlsplit(url)
         if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "localhost", "::1"):
-            raise UsageError(
+            raise errors.UsageError(
                 f"nats-server is not downloaded from {parts.hostname} without TLS",
                 suggestion="Give MQGOV_DOWNLOAD_MIRROR an https:// URL.",
             )
         client = HttpClient(f"{parts.scheme}://{parts.netloc}", timeout=300)
         try:
             reply = client.request("GET", parts.path + (f"?{parts.query}" if parts.query else ""))
-        except UnreachableError as error:
+        except errors.UnreachableError as error:
             error.suggestion = _INSTALL_HINT
             raise
         finally:
@@ -146,7 +135,7 @@ def _fetch(url: str) -> bytes:
         if "location" not in reply.headers:
             break
         url = urljoin(url, reply.headers["location"])
-    raise UnreachableError(
+    raise errors.UnreachableError(
         f"cannot download {parts.path} from {parts.hostname}",
         cause=f"HTTP {reply.status}",
         suggestion=_INSTALL_HINT,
@@ -163,4 +152,4 @@ def _unpack(archive: bytes, name: str) -> bytes:
                 return stream.read()
     except (KeyError, tarfile.TarError, zipfile.BadZipFile):
         pass
-    raise LocalIOError(f"{name} does not hold {member}", suggestion=_INSTALL_HINT)
+    raise errors.LocalIOError(f"{name} does not hold {member}", suggestion=_INSTALL_HINT)

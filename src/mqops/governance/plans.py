@@ -108,8 +108,6 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class PlanFile(Struct, frozen=True):
-    """The content of a plan's file: the plan, its digest, and its signatures."""
-
     plan: SavedPlan
     sha256: str
     signatures: Annotated[tuple[Signature, ...], Meta(max_length=16)] = ()

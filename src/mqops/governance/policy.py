@@ -61,7 +61,6 @@ def required_approvals(guards: Sequence[Context], risk: Risk, *, is_write: bool)
 
 
 def contexts_forbidding_reveal(guards: Sequence[Context]) -> list[str]:
-    """The names of the contexts whose policy does not permit `--reveal`."""
     return [guard.name for guard in guards if not guard.policy.reveal]
 
 

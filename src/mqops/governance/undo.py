@@ -31,8 +31,6 @@ class UndoRecord(Struct, frozen=True, rename="camel"):
 
 
 class UndoStore:
-    """The directory of undo records, with one file for each."""
-
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 

@@ -10,8 +10,6 @@ from mqops.support.redaction import redact_url
 
 
 class Address(NamedTuple):
-    """A host and a port, which prints as `host:port`."""
-
     host: str
     port: int
 

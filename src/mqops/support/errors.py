@@ -141,12 +141,9 @@ class PartialFailureError(MqopsError):
         suggestion: str | None = None,
         cause: str | None = None,
     ) -> None:
-        pieces: dict[str, object] = {
-            "succeeded": succeeded or [],
-            "failed": failed or [],
-            "uncertain": uncertain or [],
-        }
-        super().__init__(message, suggestion=suggestion, cause=cause, details=pieces)
+        pieces = {"succeeded": succeeded, "failed": failed, "uncertain": uncertain}
+        details: dict[str, object] = {outcome: each or [] for outcome, each in pieces.items()}
+        super().__init__(message, suggestion=suggestion, cause=cause, details=details)
 
 
 class AuditIncompleteError(MqopsError):
@@ -181,10 +178,7 @@ def missing_extra(feature: str, extra: str) -> NotSupportedError:
 
 
 def describe_error(error: BaseException) -> str:
-    """Why something stopped, as a cause.
-
-    A library's words are left out: they may quote a message.
-    """
+    """Why something stopped, as a cause. It omits a library's words, which may quote a message."""
     if isinstance(error, KeyboardInterrupt):
         return "interrupted"
     safe = MqopsError | OSError | ImportError | AttributeError | NameError | TypeError
@@ -193,6 +187,5 @@ def describe_error(error: BaseException) -> str:
 
 def leaves_doubt(error: BaseException) -> bool:
     """Whether a write that ended so may have changed something."""
-    return isinstance(error, NetworkError | PartialFailureError) or not isinstance(
-        error, MqopsError
-    )
+    unexpected = not isinstance(error, MqopsError)
+    return unexpected or isinstance(error, NetworkError | PartialFailureError)

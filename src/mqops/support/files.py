@@ -15,7 +15,6 @@ from mqops.support import system
 from mqops.support.errors import AlreadyExistsError, LocalIOError
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-LOCK_TIMEOUT = 30.0
 
 _NEXT_STEP = {
     errno.ENOSPC: "Free some disk space, then run the command again.",
@@ -44,7 +43,7 @@ def io_errors(doing: str) -> Iterator[None]:
         raise io_error(doing, error) from error
 
 
-def open_private(path: Path, flags: int) -> int:
+def open_private(path: str | Path, flags: int) -> int:
     """Opens one of our own files: never through a link, and only if no one else can use it."""
     descriptor = os.open(path, flags | system.NO_FOLLOW | system.BINARY, 0o600)
     if not system.is_private(os.fstat(descriptor)):
@@ -57,10 +56,9 @@ def open_private(path: Path, flags: int) -> int:
 
 
 def read_bytes(path: Path, *, private: bool = False, limit: int = MAX_FILE_BYTES) -> bytes:
-    with io_errors(f"read {path}"):
-        stream = os.fdopen(open_private(path, os.O_RDONLY), "rb") if private else path.open("rb")
-        with stream:
-            data = stream.read(limit + 1)
+    opener = open_private if private else None
+    with io_errors(f"read {path}"), open(path, "rb", opener=opener) as stream:
+        data = stream.read(limit + 1)
     if len(data) > limit:
         raise LocalIOError(
             f"{path} is larger than the limit of {limit:,} bytes",
@@ -148,7 +146,7 @@ def lock_path(path: Path) -> Path:
 
 
 @contextmanager
-def locked(path: Path, timeout: float = LOCK_TIMEOUT) -> Iterator[None]:
+def locked(path: Path, timeout: float = 30.0) -> Iterator[None]:
     """Holds the sibling `.lock` of `path` against other processes and threads. Not re-entrant.
 
     It is the operating system's lock, so `kill -9` leaves none behind.

@@ -7,8 +7,7 @@ Any status is returned; what a status means is the caller's business.
 import ssl
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -18,11 +17,7 @@ import urllib3
 from urllib3 import exceptions
 
 from mqops.support.addresses import parse_address
-from mqops.support.errors import (
-    BackendError,
-    MqopsError,
-    UsageError,
-)
+from mqops.support.errors import BackendError, MqopsError, UsageError
 from mqops.support.pins import PinStore
 from mqops.support.redaction import redact_url
 from mqops.support.socket_errors import SocketErrors
@@ -95,9 +90,8 @@ class HttpClient:
             )
         self.address = parse_address(base_url, _DEFAULT_PORTS[scheme])
         self.origin = f"{scheme}://{self.address}"
-        self._errors = SocketErrors(
-            self.origin, self.address, "whether the port wants http or https"
-        )
+        also_check = "whether the port wants http or https"
+        self._errors = SocketErrors(self.origin, self.address, also_check)
         self._prefix = urlsplit(base_url).path.rstrip("/")
         self._timeout = timeout
         self._headers = dict(headers or {})
@@ -133,7 +127,7 @@ class HttpClient:
         content_type = {} if body is None else {"Content-Type": "application/json"}
         pairs = {key: value for key, value in (query or {}).items() if value is not None}
         suffix = "?" + urlencode(pairs, quote_via=quote) if pairs else ""
-        with self._translating(timeout):
+        try:
             response = self._pool.urlopen(
                 method,
                 self._prefix + path + suffix,
@@ -153,6 +147,14 @@ class HttpClient:
                 raise
             finally:
                 response.release_conn()
+        except (exceptions.HTTPError, OSError) as error:
+            raise self._explain(error, timeout) from error
+        except ValueError:
+            # The library's message would quote the header, which may be a token.
+            raise UsageError(
+                f"a header or path for {self.origin} holds a character that HTTP cannot carry",
+                suggestion="Look for a line break or a non-ASCII character in the token or name.",
+            ) from None
         return HttpReply(response.status, response.headers, content, self.origin)
 
     def close(self) -> None:
@@ -171,26 +173,11 @@ class HttpClient:
                 )
         return bytes(content)
 
-    @contextmanager
-    def _translating(self, timeout: float) -> Iterator[None]:
-        try:
-            yield
-        except (exceptions.HTTPError, OSError) as error:
-            raise self._explain(error, timeout) from error
-        except (ValueError, UnicodeError):
-            # The library's message would quote the header, which may be a token.
-            raise UsageError(
-                f"a header or path for {self.origin} holds a character that HTTP cannot carry",
-                suggestion="Look for a line break or a non-ASCII character in the token or name.",
-            ) from None
-
     def _explain(self, error: Exception, timeout: float) -> MqopsError:
         reason = error.__cause__ or (error.args[-1] if error.args else error)
         refused = isinstance(reason, ssl.SSLError) and not isinstance(reason, ssl.SSLEOFError)
-        if (
-            isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError)
-            and not refused
-        ):
+        connecting = isinstance(error, exceptions.ConnectTimeoutError | exceptions.ProxyError)
+        if connecting and not refused:
             return self._errors.unreachable(reason)
         if isinstance(error, exceptions.TimeoutError | TimeoutError):
             return self._errors.stalled(timeout)
@@ -219,6 +206,5 @@ def _proxy_manager(proxy: str, options: dict[str, Any]) -> urllib3.ProxyManager:
     url = proxy if "://" in proxy else f"http://{proxy}"
     parts = urlsplit(url)
     login = f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
-    return urllib3.ProxyManager(
-        url, proxy_headers=urllib3.make_headers(proxy_basic_auth=login), **options
-    )
+    headers = urllib3.make_headers(proxy_basic_auth=login)
+    return urllib3.ProxyManager(url, proxy_headers=headers, **options)

@@ -21,8 +21,6 @@ ALGORITHM = "tls-spki-sha256"
 
 @dataclass(frozen=True)
 class Pin:
-    """A server's trusted public key, and the file that holds it."""
-
     address: str
     key: bytes
     path: Path

@@ -25,13 +25,12 @@ def _width(text: str) -> int:
     )
 
 
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
+
+
 def _align(lines: list[list[str]], widths: list[int]) -> str:
-    return "\n".join(
-        "  ".join(
-            text + " " * (width - _width(text)) for text, width in zip(line, widths, strict=True)
-        ).rstrip()
-        for line in lines
-    )
+    return "\n".join("  ".join(map(_padded, line, widths)).rstrip() for line in lines)
 
 
 def table(headers: Sequence[str], rows: Iterable[Row]) -> str:

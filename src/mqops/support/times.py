@@ -10,17 +10,8 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MAX_DURATION = timedelta(days=36500).total_seconds()
 _CLOCK_SKEW = timedelta(seconds=10)
 
-_UNIT_SECONDS = {
-    "ns": 1e-9,
-    "us": 1e-6,
-    "µs": 1e-6,
-    "ms": 1e-3,
-    "s": 1,
-    "m": 60,
-    "h": 3600,
-    "d": 86400,
-    "w": 604800,
-}
+_FRACTIONS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3}
+_UNIT_SECONDS = {**_FRACTIONS, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = re.compile(r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})(ns|us|µs|ms|s|m|h|d|w)")
 
 

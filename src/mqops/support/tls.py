@@ -18,10 +18,7 @@ from mqops.support.pins import PinStore
 
 @dataclass(frozen=True)
 class TlsFiles:
-    """Paths of PEM files, or in place of each the PEM itself.
-
-    With no authority given, the system's are trusted.
-    """
+    """PEM files, each by its path or inline. With no authority given, the system's are trusted."""
 
     ca: str | None = None
     cert: str | None = None
@@ -49,7 +46,16 @@ def client_context(
     """
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
-    _refuse_both(tls)
+    for flag, file, inline in (
+        ("--ca-cert", tls.ca, tls.ca_pem),
+        ("--client-cert", tls.cert, tls.cert_pem),
+        ("--client-key", tls.key, tls.key_pem),
+    ):
+        if file and inline:
+            raise UsageError(
+                f"both {flag} and {flag}-pem are set",
+                suggestion=f"Remove one, such as with: mqgov ctx set NAME --keep {flag}-pem ''",
+            )
     if tls.ca or tls.ca_pem:
         _trust(context, tls)
     else:
@@ -77,22 +83,13 @@ def handshake_error(address: object, error: ssl.SSLError) -> AuthError:
     )
 
 
-def _refuse_both(tls: TlsFiles) -> None:
-    for flag, file, inline in (
-        ("--ca-cert", tls.ca, tls.ca_pem),
-        ("--client-cert", tls.cert, tls.cert_pem),
-        ("--client-key", tls.key, tls.key_pem),
-    ):
-        if file and inline:
-            raise UsageError(
-                f"both {flag} and {flag}-pem are set",
-                suggestion=f"Remove one, such as with: mqgov ctx set NAME --keep {flag}-pem ''",
-            )
+def _pem_text(path: str | None, inline: str | None) -> str:
+    return read_text(Path(path).expanduser()) if path else pem.as_file(inline or "")
 
 
 def _trust(context: ssl.SSLContext, tls: TlsFiles) -> None:
     try:
-        text = read_text(Path(tls.ca).expanduser()) if tls.ca else pem.as_file(tls.ca_pem or "")
+        text = _pem_text(tls.ca, tls.ca_pem)
         context.load_verify_locations(cadata=text.encode("ascii", "ignore").decode())
     except (ssl.SSLError, ValueError):
         raise ValidationError(
@@ -115,9 +112,8 @@ def _identify(context: ssl.SSLContext, tls: TlsFiles) -> None:
 
     try:
         if tls.cert and tls.key:
-            context.load_cert_chain(
-                Path(tls.cert).expanduser(), Path(tls.key).expanduser(), password
-            )
+            cert, key = Path(tls.cert).expanduser(), Path(tls.key).expanduser()
+            context.load_cert_chain(cert, key, password)
         else:
             _load_inline(context, tls)
     except (OSError, ValueError, TypeError) as error:
@@ -139,10 +135,8 @@ def _load_inline(context: ssl.SSLContext, tls: TlsFiles) -> None:
 
     from cryptography.hazmat.primitives import serialization as formats
 
-    cert, key = (
-        (read_text(Path(path).expanduser()) if path else pem.as_file(inline or "")).encode()
-        for path, inline in ((tls.cert, tls.cert_pem), (tls.key, tls.key_pem))
-    )
+    cert = _pem_text(tls.cert, tls.cert_pem).encode()
+    key = _pem_text(tls.key, tls.key_pem).encode()
     password = tls.key_password.encode() if tls.key_password and b"ENCRYPTED" in key else None
     once = os.urandom(32).hex().encode()
     sealed = formats.load_pem_private_key(key, password).private_bytes(

@@ -118,8 +118,6 @@ def _empty_flags(typed: TypedFlags) -> Iterator[str]:
         if param.name in typed.names and isinstance(param, click.Option) and param.default != "":
             value = typed.value(flag)
             texts = value if isinstance(value, tuple) else [value]
-            is_empty = any(
-                each == [] or (isinstance(each, str) and not each.strip()) for each in texts
-            )
-            if flag == max(param.opts, key=len) and is_empty:
+            blanks = (each == [] or (isinstance(each, str) and not each.strip()) for each in texts)
+            if flag == max(param.opts, key=len) and any(blanks):
                 yield flag

@@ -32,6 +32,3 @@ def _seconds(text: str) -> float:
 
 
 DURATION = ParsedType("duration", _seconds)
-COMMA_LIST = ParsedType(
-    "a,b", lambda text: [part.strip() for part in text.split(",") if part.strip()]
-)

@@ -160,11 +160,8 @@ class Program:
     def help_text(self, context: click.Context) -> str:
         formatter = click.HelpFormatter(width=100)
         context.command.format_help(context, formatter)
-        rows = [
-            record
-            for flag in self.flags_of(context.command)
-            if (record := flag.get_help_record(context))
-        ]
+        records = (flag.get_help_record(context) for flag in self.flags_of(context.command))
+        rows = [record for record in records if record]
         if rows and context.parent is None:
             with formatter.section("Global flags, which may stand anywhere"):
                 formatter.write_dl(rows)

@@ -4,6 +4,7 @@ import base64
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import TypeVar
 
@@ -28,33 +29,31 @@ def is_usable(timeout: float) -> bool:
         return False
 
 
+@dataclass(frozen=True)
 class Keychain:
     """The `keychain` credential backend. A change is read back before it counts as made."""
 
-    def __init__(
-        self, service: str = SERVICE, prefix: str = f"{SERVICE}:", timeout: float = 30.0
-    ) -> None:
-        self._timeout = timeout
-        self._service = service
-        self._prefix = prefix
+    service: str = SERVICE
+    prefix: str = f"{SERVICE}:"
+    timeout: float = 30.0
 
     def get(self, key: str) -> str | None:
         def read() -> str | None:
-            secret = keyring.get_password(self._service, self._prefix + key)
+            secret = keyring.get_password(self.service, self.prefix + key)
             if secret and secret.startswith(_GO_ENCODING):
                 return base64.b64decode(secret.removeprefix(_GO_ENCODING)).decode()
             return secret
 
-        return _call(read, self._timeout)
+        return _call(read, self.timeout)
 
     def put(self, key: str, secret: str | None) -> None:
         if self.get(key) == secret:
             return
-        entry = self._service, self._prefix + key
+        entry = self.service, self.prefix + key
         if secret is None:
-            _call(lambda: keyring.delete_password(*entry), self._timeout)
+            _call(lambda: keyring.delete_password(*entry), self.timeout)
         else:
-            _call(lambda: keyring.set_password(*entry, secret), self._timeout)
+            _call(lambda: keyring.set_password(*entry, secret), self.timeout)
         if self.get(key) != secret:
             raise _unavailable("it did not keep the change")
 

@@ -11,19 +11,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from mqops.brokers.backend import Setting
-from mqops.contexts.credentials import (
-    ENCRYPTED_FILE,
-    KEYCHAIN,
-    PASSPHRASE_VARIABLE,
-    PLAIN,
-    STORES,
-    VAULT,
-)
+from mqops.contexts import credentials
 from mqops.contexts.model import Context
 from mqops.contexts.paths import StatePaths
 from mqops.contexts.settings import PASSWORD
 from mqops.contexts.store import ContextStore
-from mqops.support.errors import CredentialStoreError, MqopsError, PartialFailureError
+from mqops.support.errors import CredentialStoreError
+from mqops.support.partial_writes import PartialWrite
 from mqops.support.redaction import register_secret
 
 _REFERENCE = "credstore:"
@@ -32,8 +26,6 @@ AskSecret = Callable[[str], str]
 
 
 class CredentialBackend(Protocol):
-    """A place that keeps secrets by key."""
-
     def get(self, key: str) -> str | None: ...
 
     def put(self, key: str, secret: str | None) -> None:
@@ -56,7 +48,7 @@ def reference_to(store: str) -> str:
 def store_named_by(value: object) -> str:
     """The credential backend that a value refers to; PLAIN if it is the secret itself."""
     text = str(value)
-    return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else PLAIN
+    return text.removeprefix(_REFERENCE) if text.startswith(_REFERENCE) else credentials.PLAIN
 
 
 def vault_path_of(context: Context) -> str | None:
@@ -71,16 +63,14 @@ def usable_stores(timeout: float) -> list[str]:
     from mqops.contexts.credentials import keychain
 
     usable = {
-        PLAIN: True,
-        KEYCHAIN: keychain.is_usable(timeout),
-        ENCRYPTED_FILE: os.environ.get(PASSPHRASE_VARIABLE),
+        credentials.PLAIN: True,
+        credentials.KEYCHAIN: keychain.is_usable(timeout),
+        credentials.ENCRYPTED_FILE: os.environ.get(credentials.PASSPHRASE_VARIABLE),
     }
     return [store for store, ready in usable.items() if ready]
 
 
 class SecretStore:
-    """The secrets of all contexts, in whichever credential backend they are."""
-
     def __init__(self, paths: StatePaths, timeout: float, ask: AskSecret | None = None) -> None:
         self._paths = paths
         self._timeout = timeout
@@ -89,7 +79,7 @@ class SecretStore:
     def find(self, context: Context, setting: Setting) -> str | None:
         """The secret, or None if its backend does not hold it."""
         value = str(context.settings[setting.key])
-        if store_named_by(value) == PLAIN:
+        if store_named_by(value) == credentials.PLAIN:
             return register_secret(value)
         store, key = self._locate(context, setting)
         secret = store.get(key)
@@ -125,22 +115,22 @@ class SecretStore:
         key = self._paths.key_of(context.source, context.name)
         if setting.key != PASSWORD:
             key += "/" + setting.flag.removeprefix("--").removesuffix("-password")
-        if name == KEYCHAIN:
+        if name == credentials.KEYCHAIN:
             from mqops.contexts.credentials.keychain import Keychain
 
             return Keychain(timeout=self._timeout), key
-        if name == ENCRYPTED_FILE:
+        if name == credentials.ENCRYPTED_FILE:
             from mqops.contexts.credentials.encrypted_file import EncryptedFile
 
             return EncryptedFile(self._paths.credentials, self._ask), key
-        if name == VAULT:
+        if name == credentials.VAULT:
             from mqops.contexts.credentials.vault import Vault
 
             self._refuse_shared_vault_path(context)
             return Vault(context, vault_path_of(context), self._timeout), setting.key
         raise CredentialStoreError(
             f"the context {context.name!r} names the unknown credential store {name[:80]!r}",
-            suggestion=f"Use one of: {', '.join(STORES)}.",
+            suggestion=f"Use one of: {', '.join(credentials.STORES)}.",
         )
 
     def _refuse_shared_vault_path(self, context: Context) -> None:
@@ -155,13 +145,10 @@ class SecretStore:
 
 
 def _restore(store: CredentialBackend, key: str, secret: str | None, change: SecretChange) -> None:
-    try:
+    with PartialWrite(
+        "the change failed, and a stored secret could not be put back",
+        uncertain=[f"the {change.setting.key} of the context {change.context.name}"],
+        suggestion="Mend the credential store, then set that secret again.",
+    ):
         if store.get(key) != secret:
             store.put(key, secret)
-    except MqopsError as error:
-        raise PartialFailureError(
-            "the change failed, and a stored secret could not be put back",
-            cause=str(error),
-            uncertain=[f"the {change.setting.key} of the context {change.context.name}"],
-            suggestion="Mend the credential store, then set that secret again.",
-        ) from None

@@ -18,7 +18,7 @@ from mqops.support.http import HttpClient, HttpReply, segment
 from mqops.support.redaction import register_secret
 from mqops.support.tls import TlsFiles
 
-_MAX_REPLY_BYTES = 4 * 1024 * 1024
+_REPLY_LIMIT = 4 * 1024 * 1024
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 # Vault's mark of our last write. Sent back, it keeps a standby from answering with older data.
 _INDEX = "X-Vault-Index"
@@ -28,9 +28,8 @@ class Vault:
     """The `vault` credential backend, for the secret whose API path is `name`."""
 
     def __init__(self, context: Context, name: str | None, timeout: float) -> None:
-        self._values = {
-            key: str(value) for key, value in non_secret_values(context, COMMON_SETTINGS).items()
-        }
+        values = non_secret_values(context, COMMON_SETTINGS)
+        self._values = {key: str(value) for key, value in values.items()}
         self._timeout = timeout
         self._token = self._index = ""
         self._url = self._values.get("vaultAddr", "")
@@ -40,8 +39,8 @@ class Vault:
                 suggestion="Give --vault-addr and --vault-path to: mqgov ctx set",
             )
         self._mount = self._values.get("vaultMount", "secret").strip("/")
-        self._path_in_mount = name.removeprefix(f"{self._mount}/data/")
-        self._name = f"{self._mount}/{self._path_in_mount}"
+        self._versioned_name = name
+        self._name = f"{self._mount}/{name.removeprefix(f'{self._mount}/data/')}"
 
     def get(self, key: str) -> str | None:
         secret = self._read()[0].get(key)
@@ -70,9 +69,7 @@ class Vault:
 
     @property
     def _path(self) -> str:
-        return _api_path(
-            f"{self._mount}/data/{self._path_in_mount}" if self._versioned else self._name
-        )
+        return _api_path(self._versioned_name if self._versioned else self._name)
 
     def _read(self) -> tuple[dict[str, object], int]:
         """The secret's fields and its version; none and 0 if it does not exist."""
@@ -128,9 +125,7 @@ class Vault:
         tls = TlsFiles(self._values.get("vaultCaCertFile"))
         try:
             with closing(HttpClient(self._url, timeout=self._timeout, tls=tls)) as http:
-                return http.request(
-                    method, path, json=body, headers=headers, limit=_MAX_REPLY_BYTES
-                )
+                return http.request(method, path, json=body, headers=headers, limit=_REPLY_LIMIT)
         except MqopsError as error:
             raise CredentialStoreError(
                 "cannot use Vault", cause=str(error), suggestion=error.suggestion

@@ -1,14 +1,17 @@
 """Reads the values of a Kafka `client.properties`, with their quotes and placeholders.
 
-A value is taken out as it is used, so what is left at the end is what was not honoured.
+A value is taken out as it is used, so what is left at the end is what was not honoured. The
+libraries load only where they are used, as they are slow to import.
 """
 
+import json
+import logging
 import os
 import re
 from pathlib import Path
 
-from mqops.contexts.import_export.properties import parse_properties
 from mqops.support.errors import ValidationError
+from mqops.support.files import with_unix_line_ends
 
 _KEY = re.compile(r"[a-z_][a-z0-9_]*(\.[\w-]+)+|acks|debug|partitioner|retries")
 _QUOTED = re.compile(r"""["'\u201c\u2018](.*)["'\u201d\u2019];?""", re.DOTALL)
@@ -21,6 +24,34 @@ _PLACEHOLDER = re.compile(r"\$\{[^}]+\}|\{\{.+?\}\}|^<[\w .-]+>$|^\$[A-Z]+_[A-Z0
 _VARIABLE = re.compile(r"\$\{env:(\w+)\}|\$\{([A-Z_][A-Z0-9_]*)(?::-?([^}]*))?\}|\$(\w+)")
 # A file from someone else must not have these sent to its brokers.
 _OWN_VARIABLES = ("MQGOV_", "VAULT_")
+
+
+def decode_properties(data: bytes) -> str:
+    """The text of a file that an editor saved as Unicode, or that Java saved as ISO 8859-1."""
+    from bs4.dammit import UnicodeDammit
+
+    logging.getLogger("bs4.dammit").disabled = True  # it takes an empty file for damaged text
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "latin-1"])
+    return with_unix_line_ends(decoded.unicode_markup or "")
+
+
+def parse_properties(text: str, source: str) -> dict[str, str]:
+    """The entries of a file. As in Java, the last of a repeated key wins."""
+    import javaproperties
+
+    entries, line = {}, 1
+    try:
+        for element in javaproperties.parse(text):
+            if isinstance(element, javaproperties.KeyValue):
+                element.value.encode()  # refuses half of a surrogate pair
+                entries[element.key] = element.value
+            line += element.source.count("\n")
+    except (javaproperties.InvalidUEscapeError, UnicodeError):
+        raise ValidationError(
+            f"{source}, line {line}: a \\u escape is not a character",
+            suggestion="Write each backslash of a path or password twice.",
+        ) from None
+    return entries
 
 
 class ClientProperties:
@@ -72,19 +103,17 @@ class ClientProperties:
         key = self._first(keys)
         value = self.unused.pop(key, "")
         quoted = _QUOTED.fullmatch(value)
-        user, _, password = self._fill_placeholders(key, quoted[1] if quoted else value).partition(
-            ":"
-        )
+        login = self._fill_placeholders(key, quoted[1] if quoted else value)
+        user, _, password = login.partition(":")
         return user, password
 
     def take_jaas_options(self, *wanted: str) -> dict[str, str]:
         key = "sasl.jaas.config"
         text = self.unused.pop(key, "")
         whole = _PLACEHOLDER.fullmatch(text)
+        filled = self._fill_placeholders(key, text) if whole else text
         options = {}
-        for name, double, single, bare in _JAAS_OPTION.findall(
-            self._fill_placeholders(key, text) if whole else text
-        ):
+        for name, double, single, bare in _JAAS_OPTION.findall(filled):
             if bare.startswith(("\u201c", "\u2018")):
                 raise ValidationError(
                     f"{self.path}: {key} holds curly quotes", suggestion='Retype them as ".'

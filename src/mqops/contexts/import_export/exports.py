@@ -9,10 +9,10 @@ from mqops.contexts import serialization
 from mqops.contexts.credentials import PLAIN
 from mqops.contexts.credentials.secret_store import store_named_by
 from mqops.contexts.display import HIDDEN, known_document, redacted_document
+from mqops.contexts.import_export.client_properties import decode_properties
 from mqops.contexts.import_export.imported import ImportedContexts
 from mqops.contexts.import_export.kafka_client import is_client_properties, read_client_properties
 from mqops.contexts.import_export.nats_cli import is_nats_context, read_nats_context
-from mqops.contexts.import_export.properties import decode_properties
 from mqops.contexts.model import Context
 from mqops.contexts.settings import values_of_kind
 from mqops.support import documents
@@ -48,9 +48,8 @@ def read_contexts(path: Path, data: bytes, brokers: list[str]) -> ImportedContex
 
 
 def _redacted(context: Context) -> dict[str, object]:
-    return redacted_document(context) | {
-        setting.key: HIDDEN for setting, _ in values_of_kind(context, "secret")
-    }
+    hidden = {setting.key: HIDDEN for setting, _ in values_of_kind(context, "secret")}
+    return redacted_document(context) | hidden
 
 
 def _with_secrets(context: Context) -> dict[str, object]:
@@ -69,9 +68,8 @@ def _read_export(path: Path, parsed: object) -> ImportedContexts:
     serialization.check_version(keys, API_VERSION, where)
     contexts = serialization.parse_contexts(keys.get("contexts") or {}, where, None)
     if keys.get("context"):
-        contexts |= serialization.parse_contexts(
-            {keys.get("name", path.stem): keys["context"]}, where, None
-        )
+        single = {keys.get("name", path.stem): keys["context"]}
+        contexts |= serialization.parse_contexts(single, where, None)
     if not contexts:
         raise ValidationError(
             f"{path} holds no context",

@@ -62,9 +62,8 @@ def read_nats_context(path: Path, keys: Mapping[object, object]) -> ImportedCont
         elif name in _FILES and _REFERENCE.match(text) and not text.startswith("file://"):
             why = f"it is not a path. Give a file with {_FILES[name][1]}"
         elif name in _FILES:
-            entry[_FILES[name][0]] = resolve_named_path(
-                path, os.path.expandvars(text.removeprefix("file://"))
-            )
+            named = os.path.expandvars(text.removeprefix("file://"))
+            entry[_FILES[name][0]] = resolve_named_path(path, named)
             continue
         elif name in _VALUES:
             entry[_VALUES[name]] = value
@@ -75,6 +74,5 @@ def read_nats_context(path: Path, keys: Mapping[object, object]) -> ImportedCont
         warnings += [f"{key} is not honoured: {why}."] * bool(why)
     entry.setdefault("natsServers", "nats://127.0.0.1:4222")
     entry["natsTls"] = bool(entry.keys() & {"natsCaCertFile", "natsClientCertFile"}) or None
-    return ImportedContexts(
-        [parse_context(path.stem, entry, str(path), None)], sorted(ignored), warnings
-    )
+    context = parse_context(path.stem, entry, str(path), None)
+    return ImportedContexts([context], sorted(ignored), warnings)

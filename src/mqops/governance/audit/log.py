@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from mqops.governance.audit import chain
+from mqops.governance.audit.chain import ChainLink
 from mqops.governance.audit.log_files import LogFiles, last_line, lines_of
 from mqops.support import files, system, times
 from mqops.support.errors import LocalIOError
@@ -61,7 +62,7 @@ class AuditLog:
                 name = self._spool / f"{os.urandom(6).hex()}.json"
                 files.write_bytes(name, chain.seal(key, {"spooled": event}))
 
-    def _resume(self) -> tuple[bytes, chain.ChainLink]:
+    def _resume(self) -> tuple[bytes, ChainLink]:
         """The key, and the link that the next record follows."""
         key = self._files.key()
         newest = self._repair_tail()
@@ -69,30 +70,28 @@ class AuditLog:
             return self._begin(lost_key=chain.looks_sealed(newest) or self._files.marker.exists())
         head = self._files.head(key)
         record = chain.unseal(key, newest)
-        logged = (
-            chain.ChainLink(record["seq"], record["mac"]) if record and "seq" in record else None
-        )
+        logged = ChainLink(record["seq"], record["mac"]) if record and "seq" in record else None
         if head is None:
-            return key, self._record_break(key, logged or chain.ChainLink(0, ""), "head")
+            return key, self._record_break(key, logged or ChainLink(0, ""), "head")
         if logged and logged.seq > head.seq:
             self._move_head(key, logged)
             return key, logged
         return key, head
 
-    def _begin(self, *, lost_key: bool) -> tuple[bytes, chain.ChainLink]:
+    def _begin(self, *, lost_key: bool) -> tuple[bytes, ChainLink]:
         """Starts a chain with a new key, after whatever plain lines the log has."""
         plain_lines = hashlib.sha256()
         for path in self._files.all():
             with path.open("rb") as stream:
                 for line in lines_of(stream):
                     plain_lines.update(line.strip())
-        key, link = os.urandom(32).hex().encode(), chain.ChainLink(0, plain_lines.hexdigest())
+        key, link = os.urandom(32).hex().encode(), ChainLink(0, plain_lines.hexdigest())
         # The head goes first: a key without a head would look like tampering.
         files.write_bytes(self._files.beside("head"), chain.seal_head(key, link))
         files.write_bytes(self._files.beside("key"), key + b"\n")
         return key, self._record_break(key, link, "key") if lost_key else link
 
-    def _record_break(self, key: bytes, link: chain.ChainLink, lost: str) -> chain.ChainLink:
+    def _record_break(self, key: bytes, link: ChainLink, lost: str) -> ChainLink:
         event = {"eventType": BREAK_EVENT, "operator": system.identity(), "status": "failed"}
         return self._write(key, link, {**event, "diff": f"the log's {lost} was missing or forged"})
 
@@ -110,9 +109,7 @@ class AuditLog:
         finally:
             os.close(descriptor)
 
-    def _write(
-        self, key: bytes, link: chain.ChainLink, event: Mapping[str, object]
-    ) -> chain.ChainLink:
+    def _write(self, key: bytes, link: ChainLink, event: Mapping[str, object]) -> ChainLink:
         path, now = self._files.active, times.now()
         if path.stat().st_size >= self._max_bytes:
             path.rename(self._files.next_rotated(now))
@@ -123,13 +120,13 @@ class AuditLog:
             _append_whole(descriptor, line + b"\n", path.parent)
         finally:
             os.close(descriptor)
-        link = chain.ChainLink(link.seq + 1, chain.mac_of(line))
+        link = ChainLink(link.seq + 1, chain.mac_of(line))
         # The record is safe, and the next append catches the head up.
         with contextlib.suppress(OSError):
             self._move_head(key, link)
         return link
 
-    def _move_head(self, key: bytes, link: chain.ChainLink) -> None:
+    def _move_head(self, key: bytes, link: ChainLink) -> None:
         descriptor = files.open_private(self._files.beside("head"), os.O_WRONLY | os.O_CREAT)
         try:
             os.ftruncate(descriptor, os.write(descriptor, chain.seal_head(key, link)))

@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from mqops.governance.audit import chain
 from mqops.support import files
@@ -15,8 +16,7 @@ MAX_LINE_BYTES = 1024 * 1024
 _STAMP = "%Y%m%d-%H%M%S"
 
 
-@dataclass(frozen=True, order=True)
-class RotatedFile:
+class RotatedFile(NamedTuple):
     """A rotated file, ordered by the time and number in its name."""
 
     time: datetime
@@ -54,11 +54,9 @@ class LogFiles:
         found = []
         for path in self.active.parent.glob("*.log"):
             if match := name.fullmatch(path.name):
-                try:
+                with suppress(ValueError):  # digits that are no date
                     time = datetime.strptime(match[1], _STAMP).replace(tzinfo=UTC)
-                except ValueError:
-                    continue
-                found.append(RotatedFile(time, int(match[2] or 0), path))
+                    found.append(RotatedFile(time, int(match[2] or 0), path))
         return sorted(found)
 
     def next_rotated(self, now: datetime) -> Path:

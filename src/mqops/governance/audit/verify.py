@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from mqops.governance.audit import chain
+from mqops.governance.audit.chain import ChainLink
 from mqops.governance.audit.log import BREAK_EVENT, is_torn
 from mqops.governance.audit.log_files import LogFiles, lines_of
 from mqops.support import files
@@ -21,8 +22,6 @@ _EDITED = "the record was edited, or was not written by mqgov"
 
 
 class FileTally(Struct, rename="camel"):
-    """The counts of one file's lines."""
-
     path: str
     total: int = 0
     valid: int = 0
@@ -32,8 +31,6 @@ class FileTally(Struct, rename="camel"):
 
 
 class Problem(Struct, frozen=True):
-    """One sign of tampering or loss, and where it is."""
-
     kind: str
     message: str
     path: str
@@ -86,7 +83,7 @@ class _ChainVerifier:
     def __init__(self, key: bytes | None) -> None:
         self.result = Verification()
         self._key = key
-        self._link: chain.ChainLink | None = None
+        self._link: ChainLink | None = None
         self._first: tuple[_VerifiedFields, str] | None = None
         self._after_damage = False
         # Lines that fail before any has passed: it may be the key that is at fault.
@@ -112,18 +109,14 @@ class _ChainVerifier:
             record = _decode(line)
         except (msgspec.DecodeError, ValueError, RecursionError):
             record = None
+        time = record.timestamp if record else None
         if record is None:
             tally.malformed += 1
-        elif (
-            not (record.timestamp and record.timestamp.tzinfo and record.event_type)
-            or not record.operator
-        ):
+        elif not (time and time.tzinfo and record.event_type and record.operator):
             tally.schema_errors += 1
         else:
-            self.result.timestamp_order_violations += record.timestamp < (
-                self._time or record.timestamp
-            )
-            self._time = record.timestamp
+            self.result.timestamp_order_violations += time < (self._time or time)
+            self._time = time
             tally.valid += 1
         if record and self._key and chain.is_authentic(self._key, line):
             self._follow(record, chain.mac_of(line), tally, number)
@@ -156,7 +149,7 @@ class _ChainVerifier:
         elif record.prev != link.mac and not self._after_damage:
             message = f"record {record.seq} did not follow this record {link.seq} when written"
             self._report("replaced", message, tally.path, number)
-        self._link, self._after_damage = chain.ChainLink(record.seq, mac), False
+        self._link, self._after_damage = ChainLink(record.seq, mac), False
         tally.last_seq = record.seq
         if record.phase == "intent":
             self._intents[record.id] = OpenIntent(record.id, record.seq, record.action)
@@ -178,9 +171,7 @@ class _ChainVerifier:
         self.result.problems += self._unverified
         self._after_damage = bool(self._unverified)
 
-    def finish(
-        self, head: chain.ChainLink | None, log: LogFiles, traces: Sequence[Path]
-    ) -> Verification:
+    def finish(self, head: ChainLink | None, log: LogFiles, traces: Sequence[Path]) -> Verification:
         active, key_file = log.active, str(log.beside("key"))
         if self._key is None:
             self._report_bad_key("the key is missing", key_file)
@@ -194,7 +185,7 @@ class _ChainVerifier:
         if self._link is None:
             self._report_unverified_lines()
         self._check_start()
-        last = self._link or chain.ChainLink(0, "")
+        last = self._link or ChainLink(0, "")
         if head is None:
             self._report("head", "the signed head is missing or forged", str(active))
         elif head.seq > last.seq + self._after_damage:
