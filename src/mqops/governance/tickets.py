@@ -35,7 +35,7 @@ def _match(guard: Context, ticket: str) -> None:
     pattern = guard.policy.ticket_pattern
     try:
         matched = re.search(pattern, ticket, re.ASCII)
-    except re.error as error:
+    except (re.error, ValueError) as error:  # ValueError: (?u) clashes with ASCII
         raise UsageError(
             f"the ticket pattern of the context {guard.name!r} is not a regular expression",
             cause=str(error),
