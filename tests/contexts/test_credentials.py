@@ -135,7 +135,7 @@ def test_commands_at_the_same_time_keep_every_secret():
 
 def test_deleting_a_context_takes_its_secrets_or_says_that_it_could_not(monkeypatch):
     set_context("other", *KAFKA, "--password", "secret", *ENCRYPTED)
-    assert mqgov_json("ctx", "rm", "prod").data["warnings"] == []
+    assert mqgov_json("ctx", "delete", "prod").data["warnings"] == []
     write_config({"prod": STORED, "other": saved("other")})
     with pytest.raises(CredentialStoreError, match="holds no password"):
         values_of("prod")
