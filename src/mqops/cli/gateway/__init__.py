@@ -1,6 +1,7 @@
 """The `mq-gateway` command."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NoReturn
 
 import click
@@ -49,9 +50,7 @@ def main() -> NoReturn:
 
 
 def run(argv: Sequence[str], console: Console) -> int:
-    return run_reporting_errors(
-        lambda: _dispatch(argv, console), lambda error: _report(error, console)
-    )
+    return run_reporting_errors(partial(_dispatch, argv, console), partial(_report, console))
 
 
 def _dispatch(argv: Sequence[str], console: Console) -> int:
@@ -80,7 +79,7 @@ def print_diagnostic(console: Console, level: str, message: str) -> None:
     console.note(f"mq-gateway: {level}: {printable(message)}")
 
 
-def _report(error: MqopsError, console: Console) -> int:
+def _report(console: Console, error: MqopsError) -> int:
     print_diagnostic(console, "error", describe(error))
     if isinstance(error, InterruptError):
         return 130

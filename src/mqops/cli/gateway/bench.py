@@ -103,9 +103,9 @@ def _add(
     for flag in f"{flags} {_EVERY_MODE}".split():
         kind, default, text = _FLAGS[flag]
         default = {**family.defaults, **defaults}.get(flag, default)
-        params.append(
-            _Flag(flag, _ZERO_UP if (flag, default) == ("msgs", 0) else kind, default, text)
-        )
+        if (flag, default) == ("msgs", 0):
+            kind = _ZERO_UP
+        params.append(_Flag(flag, kind, default, text))
     if mode not in (modes.churn, modes.idle):
         params.append(click.Argument(["topic"], default=family.topic, required=False))
         summary += f"\n\nTOPIC defaults to {family.topic}."
@@ -141,10 +141,8 @@ class _Flag(click.Option):
 def _options(mode: Mode, family: _Family, values: dict[str, Any]) -> BenchOptions:
     named, tls, ca = values.pop("s"), values.pop("tls"), values.pop("ca")
     if re.search(r"@|\bwss?://", named):
-        raise UsageError(
-            "-s takes neither credentials nor WebSocket URLs",
-            suggestion="Give host:port, with -user and -password.",
-        )
+        fix = "Give host:port, with -user and -password."
+        raise UsageError("-s takes neither credentials nor WebSocket URLs", suggestion=fix)
     tls = tls or re.search(r"\b(mqtts|amqps|tls|ssl)://", named)
     servers = tuple(parse_address(each, family.port) for each in named.split(","))
     values["password"] = values["password"] or os.environ.get(PASSWORD_VARIABLE, "")
@@ -206,47 +204,26 @@ def _show(console: Console, report: BenchReport) -> int:
 _STAMPED = (modes.retained, modes.resume, failover)
 _REQUESTING = "clients msgs size responders"
 _STORED = "clients msgs size qos inflight"
+_IDLING = "clients duration"
+_FAILING_OVER = "size qos inflight rate duration wait"
+_LONG_WAITS = {"duration": "30s", "timeout": "30s", "wait": "30s"}
+_JS_HELP = "Publish over NATS; a stream acknowledges each message."
+_FAILOVER_HELP = "Count loss, duplicates and the gap while you stop the first server."
+_REPLY_HELP = "Answer amqp-request; with -msgs 0, until Ctrl-C."
 
 _add("pub", "Publish over MQTT.", modes.publish, _MQTT, _PUBLISHING)
 _add("sub", "Receive over MQTT.", modes.subscribe, _MQTT, _SUBSCRIBING)
 _add("natssub", "Receive over core NATS.", modes.subscribe, _NATS, "clients msgs latency wait")
 _add("request", "Time MQTT 5 requests, one at a time.", modes.request, _MQTT5, _REQUESTING)
 _add("churn", "Connect and disconnect -msgs times.", modes.churn, _MQTT, "clients msgs", msgs=1000)
-_add("idle", "Hold MQTT connections open.", modes.idle, _MQTT, "clients duration", clients=1000)
+_add("idle", "Hold MQTT connections open.", modes.idle, _MQTT, _IDLING, clients=1000)
 _add("retained", "Retain -msgs messages; each client reads all.", modes.retained, _MQTT, _STORED)
 _add("resume", "Store -msgs for each session; drain them.", modes.resume, _MQTT, _STORED, qos=1)
-_add(
-    "js",
-    "Publish over NATS; a stream acknowledges each message.",
-    modes.publish,
-    _NATS,
-    _PUBLISHING.replace(" qos", ""),
-    qos=1,
-)
-_add(
-    "failover",
-    "Count loss, duplicates and the gap while you stop the first server.",
-    failover,
-    _MQTT,
-    "size qos inflight rate duration wait",
-    qos=1,
-    rate=1000,
-    duration="30s",
-    timeout="30s",
-    wait="30s",
-)
+_add("js", _JS_HELP, modes.publish, _NATS, "clients msgs size inflight rate latency", qos=1)
+_add("failover", _FAILOVER_HELP, failover, _MQTT, _FAILING_OVER, qos=1, rate=1000, **_LONG_WAITS)
 _add("amqp-pub", "Publish over AMQP.", modes.publish, _AMQP, _PUBLISHING)
 _add("amqp-sub", "Receive over AMQP.", modes.subscribe, _AMQP, _SUBSCRIBING)
 _add("amqp-request", "Time AMQP requests.", modes.request, _AMQP, _REQUESTING, responders=0)
-_add(
-    "amqp-reply",
-    "Answer amqp-request; with -msgs 0, until Ctrl-C.",
-    modes.reply,
-    _AMQP,
-    "clients msgs wait",
-    msgs=0,
-)
+_add("amqp-reply", _REPLY_HELP, modes.reply, _AMQP, "clients msgs wait", msgs=0)
 _add("amqp-churn", "Connect and close -msgs times.", modes.churn, _AMQP, "clients msgs", msgs=1000)
-_add(
-    "amqp-idle", "Hold AMQP connections open.", modes.idle, _AMQP, "clients duration", clients=1000
-)
+_add("amqp-idle", "Hold AMQP connections open.", modes.idle, _AMQP, _IDLING, clients=1000)

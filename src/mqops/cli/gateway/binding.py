@@ -49,9 +49,8 @@ def binding(console: Console, filters: tuple[str, ...], stream: str, domain: str
     for each in filters:
         if re.search(r"[./][*>]($|[./])", each):
             hint = "MQTT's wildcards are + and #, between slashes"
-            print_diagnostic(
-                console, "warning", f"the * or > in {each!r} is taken as plain text: {hint}"
-            )
+            warning = f"the * or > in {each!r} is taken as plain text: {hint}"
+            print_diagnostic(console, "warning", warning)
     console.out(f"- {entry.strip()}")
 
 
@@ -75,22 +74,16 @@ def _subjects(filters: tuple[str, ...]) -> list[str]:
 def _subjects_of(topic_filter: str) -> list[str]:
     first_level = topic_filter.partition("/")[0]
     if first_level == "$share":
-        raise ValidationError(
-            f"{topic_filter!r} is a shared subscription, not a set of topics",
-            suggestion="Give the filter that follows $share/GROUP/.",
-        )
+        problem = f"{topic_filter!r} is a shared subscription, not a set of topics"
+        raise ValidationError(problem, suggestion="Give the filter that follows $share/GROUP/.")
     if not valid_filter(topic_filter):
-        raise ValidationError(
-            f"{topic_filter!r} is not an MQTT topic filter",
-            suggestion="A + or # fills a whole level, and # comes last.",
-        )
+        fix = "A + or # fills a whole level, and # comes last."
+        raise ValidationError(f"{topic_filter!r} is not an MQTT topic filter", suggestion=fix)
     if first_level in ("+", "#"):
-        raise ValidationError(
-            f"{topic_filter!r} starts with a wildcard, so it would capture NATS's own traffic",
-            suggestion="Name the first level, with one --mqtt for each.",
-        )
+        problem = f"{topic_filter!r} starts with a wildcard, so it would capture NATS's own traffic"
+        raise ValidationError(problem, suggestion="Name the first level, with one --mqtt for each.")
     subjects = filter_to_subjects(topic_filter)
     for subject in subjects:
-        if problem := subject_problem(subject):
-            raise ValidationError(f"{topic_filter!r} cannot be bound: {problem}")
+        if cause := subject_problem(subject):
+            raise ValidationError(f"{topic_filter!r} cannot be bound: {cause}")
     return subjects

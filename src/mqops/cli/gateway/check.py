@@ -111,22 +111,14 @@ def _document(reports: list[AccountReport], ok: bool) -> dict[str, object]:
         {
             "account": report.name or None,
             "error": describe(report.error) if report.error else None,
-            "checks": [
-                {
-                    "target": check.target,
-                    "status": _status(check),
-                    "failures": check.failures,
-                    "warnings": check.warnings,
-                }
-                for check in report.checks
-            ],
+            "checks": [_check_document(check) for check in report.checks],
         }
         for report in reports
     ]
-    return {
-        "version": JSON_VERSION,
-        "ok": ok,
-        "error": None,
-        **_totals(reports),
-        "accounts": accounts,
-    }
+    head = {"version": JSON_VERSION, "ok": ok, "error": None}
+    return {**head, **_totals(reports), "accounts": accounts}
+
+
+def _check_document(check: ReadinessCheck) -> dict[str, object]:
+    findings = {"failures": check.failures, "warnings": check.warnings}
+    return {"target": check.target, "status": _status(check), **findings}

@@ -4,11 +4,10 @@ import click
 
 from mqops.cli.common.console import Console
 from mqops.cli.gateway.config_flags import key_flags, overridden_settings, typed_flags
-from mqops.gateway.config.loader import PROTOCOLS
 from mqops.gateway.tools.playground.settings import playground_from
 
-_KEYS = ("config", "ui.addr", "nats.store-dir", "id", "log.level", "log.format")
-_PORTS = ("nats.port", "mqtt.port", "amqp.port")
+_KEYS = ("config", "ui.addr", "nats.store-dir", "id", "log.level", "log.format", "nats.port")
+_PORTS = ("mqtt.port", "amqp.port")
 
 
 @click.command()
@@ -25,11 +24,8 @@ def playground(console: Console, /, **flags: str | None) -> int:
       mq-gateway playground
       mq-gateway playground --mqtt.port 1884 --nats.store-dir ./data
     """
-    overrides = typed_flags((*_KEYS, *_PORTS), flags)
-    ports = {
-        name: overrides.pop(f"{name}.port") for name in PROTOCOLS if f"{name}.port" in overrides
-    }
-    settings = playground_from(overridden_settings(overrides), ports)
+    overrides = typed_flags(_KEYS, flags)
+    settings = playground_from(overridden_settings(overrides), typed_flags(_PORTS, flags))
 
     from mqops.gateway.server.logs import start_logging
     from mqops.gateway.tools.playground.launch import run_playground

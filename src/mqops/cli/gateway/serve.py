@@ -51,10 +51,8 @@ def config_from(flags: dict[str, str | bool | None]) -> GatewayConfig:
     overrides |= typed_flags(keys, flags)
     switches = {name: overrides.pop(name).flag() for name in PROTOCOLS if name in overrides}
     if not overrides.get("config") and not any(switches.values()):
-        raise UsageError(
-            "nothing to serve: give --config FILE, --mqtt or --amqp",
-            suggestion="To try it with nothing set up, run: mq-gateway playground",
-        )
+        fix = "To try it with nothing set up, run: mq-gateway playground"
+        raise UsageError("nothing to serve: give --config FILE, --mqtt or --amqp", suggestion=fix)
     return build_config(overridden_settings(overrides), switches=switches)
 
 

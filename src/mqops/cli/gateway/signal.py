@@ -28,10 +28,8 @@ def ldm(pid: int) -> None:
     """
     number = getattr(signals, "SIGUSR2", None)
     if number is None:
-        raise NotSupportedError(
-            "this system has no SIGUSR2",
-            suggestion="Send a NATS request to $MQGW.admin.<id>.ldm instead.",
-        )
+        fix = "Send a NATS request to $MQGW.admin.<id>.ldm instead."
+        raise NotSupportedError("this system has no SIGUSR2", suggestion=fix)
     try:
         os.kill(pid, number)
     except OSError as error:

@@ -33,8 +33,7 @@ class ThrottledLog:
     def __init__(self, level: int, message: str, protocol: str, cause: str) -> None:
         self._level = level
         self._message = message
-        self._protocol = protocol
-        self._cause = cause
+        self._labels: dict[str, object] = {"protocol": protocol, "cause": cause}
         self._waiting: dict[_Event, _Tally] = {}
         self._quiet_until: dict[_Event, int] = {}
         self._ticks = 0
@@ -80,12 +79,7 @@ class ThrottledLog:
         tally = self._waiting.pop(event)
         self._lines_left -= 1
         self._quiet_until[event] = self._ticks + QUIET_TICKS
-        fields = {
-            "protocol": self._protocol,
-            "cause": self._cause,
-            kind: name,
-            "count": tally.count,
-        }
+        fields = self._labels | {kind: name, "count": tally.count}
         if tally.detail:
             fields["why"] = tally.detail
         log.log(self._level, self._message, extra=fields)

@@ -140,19 +140,17 @@ def _refuse_overlaps(subjects: list[ConfigNode]) -> None:
         by_prefix.setdefault(prefix, []).append(index)
 
 
-def _used_by(
-    protocol: str, block: ConfigNode, bindings: tuple[Binding, ...]
-) -> tuple[Binding, ...]:
+def _used_by(protocol: str, block: ConfigNode, table: tuple[Binding, ...]) -> tuple[Binding, ...]:
     if "bindings" not in block:
-        return tuple(each for each in bindings if protocol == "amqp" or not holds_amqp_queues(each))
-    streams = dict.fromkeys(binding.stream for binding in bindings)
+        return tuple(each for each in table if protocol == "amqp" or not holds_amqp_queues(each))
+    streams = dict.fromkeys(binding.stream for binding in table)
     for item in block["bindings"].items():
         if item.text() not in streams:
             known = f", or use one of: {', '.join(streams)}" if streams else ""
             fix = f"Add an entry for it under `bindings`{known}."
             raise item.error(f"no bindings entry has the stream {item.text()!r}", fix)
     listed = {item.text() for item in block["bindings"].items()}
-    return tuple(binding for binding in bindings if binding.stream in listed)
+    return tuple(binding for binding in table if binding.stream in listed)
 
 
 def _bucket(setting: ConfigNode, default: Bucket, domain: str) -> Bucket:

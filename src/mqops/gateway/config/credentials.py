@@ -12,14 +12,10 @@ from pathlib import Path
 
 from mqops.gateway.config.model import Credentials
 from mqops.gateway.config.settings import ConfigNode
-from mqops.support.errors import MqopsError
-from mqops.support.files import read_text
 from mqops.support.nats_keys import JWT, SEED
 
 CREDENTIAL_KEYS = ("user", "password", "token", "creds", "nkey")
-PATH_FIX = "Check the path; a relative one starts at the config file's directory."
 COMMAND_TIMEOUT = 60
-MAX_SECRET_BYTES = 1024 * 1024
 
 _NSC_USER = re.compile(r"nsc://[^/?]+/[^/?]+/[^/?]+")
 
@@ -44,20 +40,12 @@ class CredentialReader:
             raise block["password"].error("needs a user", "Add `user:` beside it.")
         if not self.read_secrets:
             return Credentials()
-        if block["creds"]:
-            creds = self._file_like(block["creds"])
-            return Credentials(
-                jwt=_find(JWT, creds, block["creds"], "user JWT"),
-                seed=_find(SEED, creds, block["creds"], "user seed"),
-            )
-        if block["nkey"]:
-            nkey = self._file_like(block["nkey"])
-            return Credentials(seed=_find(SEED, nkey, block["nkey"], "user seed"))
-        return Credentials(
-            user=self._secret(block["user"]),
-            password=self._secret(block["password"]),
-            token=self._secret(block["token"]),
-        )
+        if setting := block["creds"] or block["nkey"]:
+            content = self._file_like(setting)
+            jwt = _find(JWT, content, setting, "user JWT") if block["creds"] else ""
+            return Credentials(jwt=jwt, seed=_find(SEED, content, setting, "user seed"))
+        user, password, token = (self._secret(block[key]) for key in ("user", "password", "token"))
+        return Credentials(user, password, token)
 
     def _file_like(self, setting: ConfigNode) -> str:
         """The content that `creds` or `nkey` refers to. A plain value is a path."""
@@ -66,10 +54,10 @@ class CredentialReader:
             fix = "Give the path of a file that holds it, or env://VARIABLE."
             raise setting.error("holds the secret itself", fix)
         if reference.startswith("nsc://"):
-            return read_file(setting, self._nsc_creds_path(setting))
+            return setting.read_file(self._nsc_creds_path(setting))
         if reference.startswith(("file://", "env://", "op://")):
             return self._secret(setting)
-        return read_file(setting, setting.locate(reference))
+        return setting.read_file(setting.locate(reference))
 
     def _secret(self, setting: ConfigNode) -> str:
         reference = setting.text()
@@ -81,7 +69,7 @@ class CredentialReader:
         if scheme == "env":
             secret = os.environ.get(rest, "")
         elif scheme == "file":
-            secret = read_file(setting, setting.locate(rest))
+            secret = setting.read_file(setting.locate(rest))
         else:
             secret = self._run(setting, "op", "read", reference)
         if not secret.strip():
@@ -120,13 +108,6 @@ def _output_of(setting: ConfigNode, command: tuple[str, ...]) -> str:
     if done.returncode:
         raise setting.error(f"{command[0]} exited with status {done.returncode}", fix)
     return done.stdout.decode(errors="replace")
-
-
-def read_file(setting: ConfigNode, path: Path) -> str:
-    try:
-        return read_text(path, limit=MAX_SECRET_BYTES)
-    except MqopsError as error:
-        raise setting.error(str(error), PATH_FIX) from None
 
 
 def _find(pattern: re.Pattern[str], text: str, setting: ConfigNode, what: str) -> str:

@@ -5,37 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
+from mqops.gateway.config import model, network
 from mqops.gateway.config.accounts import read_accounts, read_name
-from mqops.gateway.config.credentials import (
-    CREDENTIAL_KEYS,
-    CredentialReader,
-    has_credentials,
-    read_file,
-)
-from mqops.gateway.config.model import (
-    KIB,
-    MIB,
-    AmqpLimits,
-    AmqpSettings,
-    Auth,
-    GatewayConfig,
-    Limits,
-    LogFormat,
-    LogLevel,
-    LogSettings,
-    MqttLimits,
-    MqttSettings,
-    NatsSettings,
-    random_id,
-)
-from mqops.gateway.config.network import (
-    ListenerReader,
-    read_address,
-    read_auth,
-    read_listener_tls,
-    read_nats_tls,
-    read_urls,
-)
+from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, has_credentials
+from mqops.gateway.config.model import KIB, MIB, GatewayConfig, Limits, LogSettings, NatsSettings
 from mqops.gateway.config.settings import ConfigNode, parse_settings
 from mqops.support.files import read_bytes
 
@@ -46,7 +19,9 @@ _TOP_LEVEL = (
     *("id", "log", "license", "monitor", "ldm", "ui", "nats", "domain", "tls", "auth"),
     *("bindings", "buckets", "limits", "mqtt", "amqp", "accounts"),
 )
+_NATS_KEYS = ("url", *CREDENTIAL_KEYS, "config", "tls", "outage_limit", "store-dir", "port")
 _U16 = 2**16 - 1
+_U32 = 2**32 - 1
 
 
 def load_config(path: Path, *, read_secrets: bool = True) -> GatewayConfig:
@@ -70,9 +45,7 @@ def build_config(
     root.block(*_TOP_LEVEL)
     root["license"].block("file", "token")
     log = root["log"].block("level", "format")
-    nats = root["nats"].block(
-        "url", *CREDENTIAL_KEYS, "config", "tls", "outage_limit", "store-dir", "port"
-    )
+    nats = root["nats"].block(*_NATS_KEYS)
     if nats["config"] and read_secrets:
         _apply_cli_context(root, nats)
     protocols = {name for name in PROTOCOLS if (switches or {}).get(name, name in root)}
@@ -83,25 +56,24 @@ def build_config(
         root[name].block("bindings", "listeners", "limits", *(["vhost"] if name == "amqp" else []))
 
     credentials = CredentialReader(read_secrets=read_secrets)
-    tls = read_listener_tls(root["tls"], must_exist=read_secrets)
-    listeners = ListenerReader(read_auth(root["auth"], Auth()), tls, credentials)
-    monitor = read_address(root["monitor"].block("addr")["addr"])
+    tls = network.read_listener_tls(root["tls"], must_exist=read_secrets)
+    auth = network.read_auth(root["auth"], model.Auth())
+    listeners = network.ListenerReader(auth, tls, credentials)
+    monitor = network.read_address(_only(root["monitor"], "addr"))
     if monitor:
         listeners.claim(monitor, root["monitor"]["addr"])
     config = GatewayConfig(
-        id=read_name(root["id"], random_id()),
+        id=read_name(root["id"], model.random_id()),
         log=LogSettings(
-            level=log["level"].choice(LogSettings.level, get_args(LogLevel)),
-            format=log["format"].choice(LogSettings.format, get_args(LogFormat)),
+            level=log["level"].choice(LogSettings.level, get_args(model.LogLevel)),
+            format=log["format"].choice(LogSettings.format, get_args(model.LogFormat)),
         ),
         monitor=monitor,
-        ldm_duration=root["ldm"]
-        .block("duration")["duration"]
-        .duration(GatewayConfig.ldm_duration, zero=True),
-        ui=read_address(root["ui"].block("addr")["addr"]),
+        ldm_duration=_only(root["ldm"], "duration").duration(GatewayConfig.ldm_duration, zero=True),
+        ui=network.read_address(_only(root["ui"], "addr")),
         nats=NatsSettings(
-            urls=read_urls(nats["url"], NatsSettings.urls),
-            tls=read_nats_tls(nats["tls"], must_exist=read_secrets),
+            urls=network.read_urls(nats["url"], NatsSettings.urls),
+            tls=network.read_nats_tls(nats["tls"], must_exist=read_secrets),
             outage_limit=nats["outage_limit"].duration(NatsSettings.outage_limit),
             store_dir=nats["store-dir"].path(),
         ),
@@ -117,12 +89,17 @@ def build_config(
     return config
 
 
+def _only(block: ConfigNode, key: str) -> ConfigNode:
+    """The setting of a block that has only one."""
+    return block.block(key)[key]
+
+
 def _apply_cli_context(root: ConfigNode, nats: ConfigNode) -> None:
     """Fill in from a NATS CLI context file what the config file leaves unset."""
     source = nats["config"]
     path = source.locate(source.text())
     try:
-        context = json.loads(read_file(source, path))
+        context = json.loads(source.read_file(path))
     except (ValueError, RecursionError):
         context = None
     if not isinstance(context, dict):
@@ -142,55 +119,42 @@ def _apply_cli_context(root: ConfigNode, nats: ConfigNode) -> None:
 def _limits(block: ConfigNode) -> Limits:
     block.block("max_connections", "max_packet", "max_buffered", "connect_timeout", "stop_timeout")
     max_packet = block["max_packet"].size(Limits.max_packet, 128, 256 * MIB)
+    buffered = max(Limits.max_buffered, max_packet)
     return Limits(
         max_connections=block["max_connections"].integer(Limits.max_connections, 1, 10**7),
         max_packet=max_packet,
-        max_buffered=block["max_buffered"].size(
-            max(Limits.max_buffered, max_packet), KIB, 1024 * MIB
-        ),
+        max_buffered=block["max_buffered"].size(buffered, KIB, 1024 * MIB),
         connect_timeout=block["connect_timeout"].duration(Limits.connect_timeout),
         stop_timeout=block["stop_timeout"].duration(Limits.stop_timeout),
     )
 
 
-def _mqtt(block: ConfigNode, listeners: ListenerReader) -> MqttSettings:
-    limits = block["limits"].block(*MqttLimits.__dataclass_fields__)
-    default = MqttSettings.limits
-    return MqttSettings(
-        listeners=listeners.read(
-            block["listeners"], MqttSettings.listeners[0].addr, websocket=True
-        ),
-        limits=MqttLimits(
-            receive_maximum=limits["receive_maximum"].integer(default.receive_maximum, 1, _U16),
-            max_inflight=limits["max_inflight"].integer(default.max_inflight, 1, _U16),
-            max_subscriptions=limits["max_subscriptions"].integer(
-                default.max_subscriptions, 1, _U16
-            ),
-            topic_aliases=limits["topic_aliases"].integer(default.topic_aliases, 0, _U16),
-            max_keepalive=limits["max_keepalive"].whole_seconds(default.max_keepalive, _U16),
-            max_session_expiry=limits["max_session_expiry"].whole_seconds(
-                default.max_session_expiry, 2**32 - 1
-            ),
-            max_user_sessions=limits["max_user_sessions"].integer(
-                default.max_user_sessions, 0, 2**31
-            ),
-            max_user_bytes=limits["max_user_bytes"].size(default.max_user_bytes, 0, 2**50),
-        ),
+def _mqtt(block: ConfigNode, reader: network.ListenerReader) -> model.MqttSettings:
+    given = block["limits"].block(*model.MqttLimits.__dataclass_fields__)
+    default = model.MqttLimits()
+    listeners = reader.read(block["listeners"], model.MqttSettings.listeners[0].addr, web=True)
+    limits = model.MqttLimits(
+        receive_maximum=given["receive_maximum"].integer(default.receive_maximum, 1, _U16),
+        max_inflight=given["max_inflight"].integer(default.max_inflight, 1, _U16),
+        max_subscriptions=given["max_subscriptions"].integer(default.max_subscriptions, 1, _U16),
+        topic_aliases=given["topic_aliases"].integer(default.topic_aliases, 0, _U16),
+        max_keepalive=given["max_keepalive"].seconds(default.max_keepalive, _U16),
+        max_session_expiry=given["max_session_expiry"].seconds(default.max_session_expiry, _U32),
+        max_user_sessions=given["max_user_sessions"].integer(default.max_user_sessions, 0, 2**31),
+        max_user_bytes=given["max_user_bytes"].size(default.max_user_bytes, 0, 2**50),
     )
+    return model.MqttSettings(listeners, limits)
 
 
-def _amqp(block: ConfigNode, listeners: ListenerReader) -> AmqpSettings:
-    limits = block["limits"].block(*AmqpLimits.__dataclass_fields__)
-    default = AmqpSettings.limits
-    return AmqpSettings(
-        listeners=listeners.read(
-            block["listeners"], AmqpSettings.listeners[0].addr, websocket=False
-        ),
-        limits=AmqpLimits(
-            max_frame=limits["max_frame"].size(default.max_frame, 4 * KIB, 256 * MIB),
-            max_channels=limits["max_channels"].integer(default.max_channels, 1, _U16),
-            credit=limits["credit"].integer(default.credit, 1, _U16),
-            heartbeat=limits["heartbeat"].whole_seconds(default.heartbeat, _U16),
-            ack_wait=limits["ack_wait"].duration(default.ack_wait),
-        ),
+def _amqp(block: ConfigNode, reader: network.ListenerReader) -> model.AmqpSettings:
+    given = block["limits"].block(*model.AmqpLimits.__dataclass_fields__)
+    default = model.AmqpLimits()
+    listeners = reader.read(block["listeners"], model.AmqpSettings.listeners[0].addr, web=False)
+    limits = model.AmqpLimits(
+        max_frame=given["max_frame"].size(default.max_frame, 4 * KIB, 256 * MIB),
+        max_channels=given["max_channels"].integer(default.max_channels, 1, _U16),
+        credit=given["credit"].integer(default.credit, 1, _U16),
+        heartbeat=given["heartbeat"].seconds(default.heartbeat, _U16),
+        ack_wait=given["ack_wait"].duration(default.ack_wait),
     )
+    return model.AmqpSettings(listeners, limits)

@@ -37,8 +37,6 @@ class Credentials:
 
 @dataclass(frozen=True)
 class NatsTls:
-    """The TLS files for the connections to NATS."""
-
     ca: Path | None = None
     cert: Path | None = None
     key: Path | None = None
@@ -97,8 +95,6 @@ class Binding:
 
 @dataclass(frozen=True)
 class Bucket:
-    """A key-value bucket's name and JetStream domain."""
-
     name: str
     domain: str = ""
 
@@ -152,8 +148,6 @@ class MqttLimits:
 
 @dataclass(frozen=True)
 class MqttSettings:
-    """The `mqtt` block."""
-
     listeners: tuple[Listener, ...] = (Listener(Address("", 1883)),)
     limits: MqttLimits = MqttLimits()
 
@@ -171,16 +165,12 @@ class AmqpLimits:
 
 @dataclass(frozen=True)
 class AmqpSettings:
-    """The `amqp` block."""
-
     listeners: tuple[Listener, ...] = (Listener(Address("", 5672)),)
     limits: AmqpLimits = AmqpLimits()
 
 
 @dataclass(frozen=True)
 class LogSettings:
-    """The `log` block."""
-
     level: LogLevel = "info"
     format: LogFormat = "text"
 

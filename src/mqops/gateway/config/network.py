@@ -5,21 +5,9 @@ from pathlib import Path
 from typing import get_args
 from urllib.parse import urlsplit
 
-from mqops.gateway.config.credentials import (
-    CREDENTIAL_KEYS,
-    PATH_FIX,
-    CredentialReader,
-    has_credentials,
-)
-from mqops.gateway.config.model import (
-    Auth,
-    AuthMode,
-    Credentials,
-    Listener,
-    ListenerTls,
-    NatsTls,
-)
-from mqops.gateway.config.settings import ConfigNode
+from mqops.gateway.config.credentials import CREDENTIAL_KEYS, CredentialReader, has_credentials
+from mqops.gateway.config.model import Auth, AuthMode, Credentials, Listener, ListenerTls, NatsTls
+from mqops.gateway.config.settings import PATH_FIX, ConfigNode
 from mqops.support.addresses import Address
 
 _ADDRESS = re.compile(r"(?:\[([0-9A-Fa-f:.]+(?:%\w+)?)\]|([\w.-]*)):([0-9]{1,5})", re.ASCII)
@@ -41,15 +29,11 @@ def read_urls(setting: ConfigNode, default: tuple[str, ...]) -> tuple[str, ...]:
     if not setting:
         return default
     parts = setting.items() if isinstance(setting.value, list) else [setting]
-    urls = [
-        _nats_url(url.strip(), part)
-        for part in parts
-        for url in part.text().split(",")
-        if url.strip()
-    ]
+    written = [(url.strip(), part) for part in parts for url in part.text().split(",")]
+    urls = tuple(_nats_url(url, part) for url, part in written if url)
     if not urls:
         raise setting.error("names no server", "Write a URL such as nats://localhost:4222.")
-    return tuple(urls)
+    return urls
 
 
 def _nats_url(url: str, setting: ConfigNode) -> str:
@@ -121,16 +105,14 @@ class ListenerReader:
         self._credentials = credentials
         self._taken: dict[Address, ConfigNode] = {}
 
-    def read(
-        self, listeners: ConfigNode, default: Address, *, websocket: bool
-    ) -> tuple[Listener, ...]:
+    def read(self, listeners: ConfigNode, default: Address, *, web: bool) -> tuple[Listener, ...]:
         if listeners.value is None:
             self.claim(default, listeners)
             return (Listener(default, auth=self._auth),)
         if not listeners.items():
             raise listeners.error("is empty", f'Add one, such as {{addr: "{default}"}}.')
         keys = ("addr", "tls", "fixed", "auth")
-        web_keys = ("websocket", "path", "origins") if websocket else ()
+        web_keys = ("websocket", "path", "origins") if web else ()
         return tuple(self._one(item.block(*keys, *web_keys)) for item in listeners.items())
 
     def claim(self, address: Address, setting: ConfigNode) -> None:
@@ -159,13 +141,12 @@ class ListenerReader:
             websocket=block["websocket"].flag(),
             path=path,
             origins=tuple(_origin(item) for item in block["origins"].items()),
-            fixed=self._fixed(block) if "fixed" in block else None,
+            fixed=self._fixed(block["fixed"]) if "fixed" in block else None,
             auth=read_auth(block["auth"], self._auth),
         )
 
-    def _fixed(self, listener: ConfigNode) -> Credentials:
-        block = listener["fixed"].block(*CREDENTIAL_KEYS)
-        if not has_credentials(block):
+    def _fixed(self, block: ConfigNode) -> Credentials:
+        if not has_credentials(block.block(*CREDENTIAL_KEYS)):
             raise block.error("names no user", "Add user and password, token, creds or nkey.")
         return self._credentials.read(block)
 

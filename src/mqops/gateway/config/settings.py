@@ -12,9 +12,12 @@ from typing import TypeVar
 
 import yaml
 
-from mqops.support import documents
+from mqops.support import documents, files
 from mqops.support.errors import MqopsError, UsageError, ValidationError
 from mqops.support.times import parse_duration
+
+PATH_FIX = "Check the path; a relative one starts at the config file's directory."
+MAX_SECRET_BYTES = 1024 * 1024
 
 _Choice = TypeVar("_Choice", bound=str)
 
@@ -49,9 +52,8 @@ class ConfigNode:
         return name in self.entries()
 
     def __getitem__(self, name: str) -> "ConfigNode":
-        found = self.entries().get(name)
-        if found is not None:
-            return found
+        if name in self:
+            return self.entries()[name]
         key = f"{self.key}.{name}" if self.key else name
         return ConfigNode(None, key, self.origin, directory=self.directory)
 
@@ -142,8 +144,8 @@ class ConfigNode:
             raise self.error(f"{self.text()} is too short", "Use a duration above zero.")
         return seconds
 
-    def whole_seconds(self, default: int, high: int) -> int:
-        """A duration that a protocol carries in seconds. A bare number is seconds too."""
+    def seconds(self, default: int, high: int) -> int:
+        """A duration that a protocol carries in whole seconds. A bare number is seconds too."""
         if re.fullmatch(r"[0-9]*", self.text()):
             return self.integer(default, 0, high)
         seconds = self.duration(default, zero=True)
@@ -159,6 +161,13 @@ class ConfigNode:
         if "\0" in name:
             raise self.error("the path holds a NUL character", "Remove it.")
         return self.directory / (Path.home() / name[2:] if name.startswith("~/") else name)
+
+    def read_file(self, path: Path) -> str:
+        """Read a file that this setting refers to. A failure is reported against the setting."""
+        try:
+            return files.read_text(path, limit=MAX_SECRET_BYTES)
+        except MqopsError as error:
+            raise self.error(str(error), PATH_FIX) from None
 
     def _within(self, number: int, low: int, high: int, unit: str) -> int:
         if not low <= number <= high:
@@ -194,6 +203,6 @@ def parse_settings(content: bytes | str, source: str, directory: Path) -> Config
             setting.value = str(node.value)
         return setting
 
-    return (
-        ConfigNode(None, "", source, directory=directory) if root is None else build(root, "", root)
-    )
+    if root is None:
+        return ConfigNode(None, "", source, directory=directory)
+    return build(root, "", root)

@@ -7,7 +7,7 @@ from typing import Final
 
 from mqops.gateway.core.tenant import Tenant
 from mqops.gateway.net.nats.bucket import stream_label
-from mqops.gateway.net.nats.jetstream import JetStreamClient, StreamInfo
+from mqops.gateway.net.nats.jetstream import StreamInfo
 from mqops.support.errors import MqopsError
 
 log = logging.getLogger("mqops.gateway")
@@ -22,22 +22,16 @@ class StorageHealth:
 
     def __init__(self, tenant: Tenant) -> None:
         self._tenant = tenant
-        self._full: set[tuple[JetStreamClient, str]] = set()
+        self._full: set[str] = set()
 
     def fault(self) -> str | None:
-        found = {
-            f"{stream_label(stream)} {text}"
-            for jetstream in self._tenant.domains.values()
-            for stream, text in jetstream.faults.failing.items()
-        }
-        full = self._full | {
-            (jetstream, stream)
-            for jetstream in self._tenant.domains.values()
-            for stream in jetstream.faults.refused_bytes
-        }
-        found |= {
-            f"{stream_label(stream)} is full; raise its limit, or free room" for _, stream in full
-        }
+        found: set[str] = set()
+        full = set(self._full)
+        for jetstream in self._tenant.domains.values():
+            faults = jetstream.faults
+            found |= {f"{stream_label(stream)} {text}" for stream, text in faults.failing.items()}
+            full.update(faults.refused_bytes)
+        found |= {f"{stream_label(each)} is full; raise its limit, or free room" for each in full}
         return "; ".join(sorted(found)) or None
 
     async def run(self) -> None:
@@ -63,7 +57,7 @@ class StorageHealth:
                     refused.pop(stream, None)
         bucket = self._tenant.sessions
         roomy = _has_room(await bucket.jetstream.stream_info(bucket.stream), _SESSION_BYTES)
-        self._full = set() if roomy else {(bucket.jetstream, bucket.stream)}
+        self._full = set() if roomy else {bucket.stream}
 
 
 def _has_room(info: StreamInfo, size: int) -> bool:

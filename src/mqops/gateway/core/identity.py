@@ -24,8 +24,6 @@ class Eviction(Enum):
 
 
 class EvictableClient(Protocol):
-    """A client that uses an identity."""
-
     def evict(self, reason: Eviction) -> None:
         """Close this client now, and `leave` in due course."""
 
@@ -121,7 +119,7 @@ class Identity:
         """
         shared = None if queue else self._subscriptions.get(subject)
         if shared is None or shared.subscription.refusal:
-            shared = _SharedSubscription(self.link, subject, queue, False)
+            shared = _SharedSubscription(self.link, subject, queue, own_inbox=False)
             if not queue:
                 self._subscriptions[subject] = shared
         return ClientSubscription(shared, handler)

@@ -180,9 +180,7 @@ class IdentityPool:
             if clock() >= check_at:
                 checked_at = clock()
                 check_at = checked_at + auth.refresh
-                if identity.link.up and not await self._login_is_unchanged(
-                    identity, credentials, auth
-                ):
+                if identity.link.up and not await self._login_holds(identity, credentials, auth):
                     log.info(Eviction.REVOKED.value, extra={"account": identity.tenant.name})
                     return
                 continue
@@ -193,9 +191,7 @@ class IdentityPool:
             if auth.share and not identity.members:
                 await asyncio.sleep(LINGER)
 
-    async def _login_is_unchanged(
-        self, identity: Identity, credentials: Credentials, auth: Auth
-    ) -> bool:
+    async def _login_holds(self, identity: Identity, credentials: Credentials, auth: Auth) -> bool:
         try:
             if auth.share:
                 # An auth callout runs only at CONNECT, so only a new login can show a change.

@@ -31,8 +31,6 @@ class SubjectRules(msgspec.Struct, frozen=True):
 
 
 class NatsPermissions(msgspec.Struct, frozen=True):
-    """A user's rules for publishing and for subscribing."""
-
     publish: SubjectRules | None = None
     subscribe: SubjectRules | None = None
 
@@ -46,18 +44,14 @@ class NatsPermissions(msgspec.Struct, frozen=True):
     def may_receive_all(self, pattern: str, queue: str = "") -> bool:
         """Whether the SUB is allowed, and no deny rule would filter out a part of it."""
         denied = _applicable(self.subscribe.deny if self.subscribe else None, queue)
-        return self.may_subscribe(pattern, queue) and not any(
-            intersects(rule, pattern) for rule in denied
-        )
+        filtered = any(intersects(rule, pattern) for rule in denied)
+        return self.may_subscribe(pattern, queue) and not filtered
 
     def may_read_stored(self, pattern: str) -> bool:
         """`may_receive_all`, where a rule under `READ_GRANT` allows too."""
         rules = self.subscribe or SubjectRules()
-        granted = {
-            rule.removeprefix(READ_GRANT)
-            for rule in rules.allow or ()
-            if rule.startswith(READ_GRANT)
-        }
+        grants = [rule for rule in rules.allow or () if rule.startswith(READ_GRANT)]
+        granted = {rule.removeprefix(READ_GRANT) for rule in grants}
         denied = frozenset(rule.removeprefix(READ_GRANT) for rule in rules.deny or ())
         allowed = rules.allow and rules.allow | granted
         return NatsPermissions(subscribe=SubjectRules(allowed, denied)).may_receive_all(pattern)

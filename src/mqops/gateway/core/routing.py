@@ -5,13 +5,7 @@ from collections.abc import Callable
 from typing import Final
 
 from mqops.gateway.common.memo import remember
-from mqops.gateway.net.nats.jetstream import (
-    JetStreamClient,
-    StreamConfig,
-    StreamInfo,
-    nanoseconds,
-    with_retries,
-)
+from mqops.gateway.net.nats import jetstream as js
 from mqops.gateway.net.nats.shared_request import SharedRequest
 from mqops.gateway.net.nats.stream_positions import StreamPosition, end_of
 from mqops.support.subjects import covers, intersection
@@ -55,7 +49,7 @@ class StreamGate:
 class BoundStream:
     """A bound stream, with the settings last read from it. `key` tells it from all others."""
 
-    def __init__(self, jetstream: JetStreamClient, name: str) -> None:
+    def __init__(self, jetstream: js.JetStreamClient, name: str) -> None:
         self.jetstream = jetstream
         self.name = name
         self.domain = jetstream.domain
@@ -69,9 +63,9 @@ class BoundStream:
         self.gate = StreamGate()
         self.waiting_writers: list[Callable[[], None]] | None = None
         self._ends: SharedRequest[StreamPosition] = SharedRequest(self._ask_while_writers_wait)
-        self._infos: SharedRequest[StreamInfo] = SharedRequest(self._ask)
+        self._infos: SharedRequest[js.StreamInfo] = SharedRequest(self._ask)
 
-    async def info(self) -> StreamInfo:
+    async def info(self) -> js.StreamInfo:
         """The stream's description, as of some moment after this call."""
         return await self._infos.get()
 
@@ -83,9 +77,9 @@ class BoundStream:
         """
         return await self._ends.get()
 
-    async def _ask(self) -> StreamInfo:
-        info = await with_retries(lambda: self.jetstream.leader_info(self.name))
-        self.created = str(nanoseconds(info.created))
+    async def _ask(self) -> js.StreamInfo:
+        info = await js.with_retries(lambda: self.jetstream.leader_info(self.name))
+        self.created = str(js.nanoseconds(info.created))
         return info
 
     async def _ask_while_writers_wait(self) -> StreamPosition:
@@ -103,9 +97,9 @@ class BoundStream:
             proceed()
 
     async def delete_consumer(self, name: str) -> None:
-        await with_retries(lambda: self.jetstream.delete_consumer(self.name, name))
+        await js.with_retries(lambda: self.jetstream.delete_consumer(self.name, name))
 
-    def learn(self, config: StreamConfig) -> None:
+    def learn(self, config: js.StreamConfig) -> None:
         self.retention = config.retention
         self.batched = config.allow_batched
         self.max_message = config.max_msg_size
@@ -123,12 +117,10 @@ class Routes:
     def stream_of(self, subject: str) -> BoundStream | None:
         if subject in self._known:
             return self._known[subject]
-        found: BoundStream | None = None
         for pattern, stream in self._patterns:
             if covers(pattern, subject):
-                found = stream
-                break
-        return remember(self._known, subject, found)
+                return remember(self._known, subject, stream)
+        return remember(self._known, subject, None)
 
     def bound_parts(self, patterns: list[str]) -> dict[BoundStream, list[str]]:
         """The patterns cut down to each stream that they touch."""

@@ -36,23 +36,17 @@ class Tenant:
         self.settings = settings
         self.instance = instance
         self._config = config
-        self.link = NatsLink(
-            scheduler,
-            dialer,
-            settings.credentials,
-            f"mq-gateway {config.id}",
-            f"$MQGW.in.{instance}",
-        )
+        name = f"mq-gateway {config.id}"
+        self.link = NatsLink(scheduler, dialer, settings.credentials, name, f"$MQGW.in.{instance}")
         self.user: NatsUser | None = None
         self.serving = False
         self.error: str | None = "starting"
         self.ownership_checks: list[Callable[[], None]] = []
         self.domains: dict[str, JetStreamClient] = {}
         self._streams: dict[tuple[str, str], BoundStream] = {}
-        self.sessions = KeyValue(self.jetstream(settings.sessions.domain), settings.sessions.name)
-        self.retained = KeyValue(
-            self.jetstream(settings.retained.domain), settings.retained.name, large_values=True
-        )
+        sessions, retained = settings.sessions, settings.retained
+        self.sessions = KeyValue(self.jetstream(sessions.domain), sessions.name)
+        self.retained = KeyValue(self.jetstream(retained.domain), retained.name, large_values=True)
         self._buckets = [self.sessions, self.retained] if config.mqtt else [self.sessions]
         self.mqtt_routes = self._routes(settings.mqtt_bindings)
         self.amqp_routes = self._routes(settings.amqp_bindings)
@@ -87,10 +81,8 @@ class Tenant:
     def _routes(self, bindings: Iterable[Binding]) -> Routes:
         patterns = []
         for binding in bindings:
-            stream = self._streams.setdefault(
-                (binding.domain, binding.stream),
-                BoundStream(self.jetstream(binding.domain), binding.stream),
-            )
+            stream = BoundStream(self.jetstream(binding.domain), binding.stream)
+            stream = self._streams.setdefault((binding.domain, binding.stream), stream)
             patterns += [(subject, stream) for subject in binding.subjects]
         return Routes(patterns)
 
@@ -105,7 +97,5 @@ async def _describe(jetstream: JetStreamClient, stream: str) -> StreamInfo:
     except ApiError as error:
         if error.err_code != STREAM_NOT_FOUND:
             raise
-        raise NotFoundError(
-            f"{stream_label(stream)} does not exist",
-            suggestion="Create it: `mq-gateway generate --format nats-cli` prints the commands",
-        ) from error
+        fix = "Create it: `mq-gateway generate --format nats-cli` prints the commands"
+        raise NotFoundError(f"{stream_label(stream)} does not exist", suggestion=fix) from error

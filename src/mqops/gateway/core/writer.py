@@ -110,7 +110,8 @@ class OrderedWriter:
     def follow(self, publish: Publish, continuation: Callable[[bool], None]) -> None:
         """Give a publish with a tag a second step, before it is queued.
 
-        `sequel(accepted)` is called once. If accepted, the publish is settled only by `release`.
+        `continuation(accepted)` is called once. If accepted, the publish is settled only by
+        `release`.
         """
         if self.broken:
             continuation(False)
@@ -321,11 +322,8 @@ class OrderedWriter:
     def _release_waiters(self) -> None:
         client_socket = self._client_socket
         count = len(self._unsettled)
-        if (
-            client_socket is not None
-            and self._bytes <= client_socket.max_buffered // 2
-            and count <= MAX_QUEUED // 2
-        ):
+        few = count <= MAX_QUEUED // 2
+        if few and client_socket is not None and self._bytes <= client_socket.max_buffered // 2:
             client_socket.release(HOLD_WRITER)
         if not count and self._drained is not None:
             self._drained.set_result(None)

@@ -6,8 +6,6 @@ from typing import Protocol, cast
 
 
 class SocketReceiver(Protocol):
-    """What receives the events of one socket."""
-
     def data_received(self, data: bytes) -> None: ...
 
     def set_buffer_full(self, full: bool) -> None:

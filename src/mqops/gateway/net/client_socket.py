@@ -54,27 +54,6 @@ class ClientSocket:
     `over_limit` is set if there are too many connections: refuse this one's handshake.
     """
 
-    __slots__ = (
-        "_accepted",
-        "_holds",
-        "_idle_limit",
-        "_on_gone",
-        "_out",
-        "_out_bytes",
-        "_silence",
-        "_transport",
-        "_websocket",
-        "client",
-        "closed",
-        "counters",
-        "full",
-        "limits",
-        "listener",
-        "max_buffered",
-        "over_limit",
-        "scheduler",
-    )
-
     def __init__(
         self,
         scheduler: Scheduler,

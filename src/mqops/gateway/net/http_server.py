@@ -8,6 +8,7 @@ import contextlib
 import json
 import logging
 import os
+from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -24,16 +25,18 @@ TIMEOUT = 10.0
 _COMMON_HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-@dataclass(frozen=True)
-class ServerRequest:
+class ServerRequest(HttpExchange):
     """A whole HTTP request. `local_host` is the IP address that the peer reached."""
 
-    method: str
-    path: str
-    query: dict[str, str]
-    headers: dict[str, str]
-    body: bytes
-    local_host: str
+    body = b""
+    local_host = ""
+
+    async def read(self, reader: StreamReader) -> None:
+        self.read_head(await reader.readuntil(END_OF_HEAD))
+        size = int(self.headers.get("content-length", "0"))
+        if size > MAX_BODY or "transfer-encoding" in self.headers:
+            raise ValueError("the body is too large, or of unknown size")
+        self.body = await reader.readexactly(size)
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,10 @@ async def serving_http(
     address: Address, handler: Handler, what: str, fix: str
 ) -> AsyncIterator[Address]:
     """Serve HTTP, and yield the real address. `what` and `fix` word the error for a busy one."""
+    host, port = address
     exchanges: dict[asyncio.Task[None], None] = {}
 
-    def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def accept(reader: StreamReader, writer: StreamWriter) -> None:
         # The oldest goes, so that idle connections cannot lock out a health probe.
         if len(exchanges) >= MAX_CONNECTIONS:
             oldest = next(iter(exchanges))
@@ -77,13 +81,11 @@ async def serving_http(
         task.add_done_callback(lambda _: writer.close())
 
     try:
-        server = await asyncio.start_server(
-            accept, address.host or None, address.port, limit=MAX_HEAD
-        )
+        server = await asyncio.start_server(accept, host or None, port, limit=MAX_HEAD)
     except OSError as error:
         raise listen_error(what, address, error, fix) from None
     try:
-        yield Address(address.host, server.sockets[0].getsockname()[1])
+        yield Address(host, server.sockets[0].getsockname()[1])
     finally:
         server.close()
         for task in exchanges:
@@ -91,53 +93,34 @@ async def serving_http(
         await asyncio.gather(*exchanges, return_exceptions=True)
 
 
-async def _exchange(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, handler: Handler
-) -> None:
-    exchange = HttpExchange()
+async def _exchange(reader: StreamReader, writer: StreamWriter, handler: Handler) -> None:
+    request = ServerRequest()
     try:
+        request.local_host = writer.get_extra_info("sockname")[0]
         try:
             async with asyncio.timeout(TIMEOUT):
-                request = await _read_request(
-                    reader, exchange, writer.get_extra_info("sockname")[0]
-                )
+                await request.read(reader)
         except (ValueError, asyncio.LimitOverrunError):
             response = json_response(400, {"error": "the request is malformed or too large"})
         else:
             response = await handler(request)
-        await _respond(reader, writer, exchange, response)
+        await _respond(reader, writer, request, response)
     except (OSError, EOFError):
         writer.transport.abort()
     except Exception:
         log.exception("internal error")
 
 
-async def _read_request(
-    reader: asyncio.StreamReader, exchange: HttpExchange, host: str
-) -> ServerRequest:
-    exchange.read_head(await reader.readuntil(END_OF_HEAD))
-    size = int(exchange.headers.get("content-length", "0"))
-    if size > MAX_BODY or "transfer-encoding" in exchange.headers:
-        raise ValueError("the body is too large, or of unknown size")
-    body = await reader.readexactly(size)
-    return ServerRequest(
-        exchange.method, exchange.path, exchange.query, exchange.headers, body, host
-    )
-
-
 async def _respond(
-    reader: asyncio.StreamReader,
-    writer: asyncio.StreamWriter,
-    exchange: HttpExchange,
-    response: ServerResponse,
+    reader: StreamReader, writer: StreamWriter, request: ServerRequest, response: ServerResponse
 ) -> None:
     headers = {"Content-Type": response.content_type, **_COMMON_HEADERS, **response.headers}
     if isinstance(response.body, bytes):
         headers["Content-Length"] = str(len(response.body))
-        body = b"" if exchange.method == "HEAD" else response.body
-        await _write(writer, exchange.response_head(response.status, headers) + body)
+        body = b"" if request.method == "HEAD" else response.body
+        await _write(writer, request.response_head(response.status, headers) + body)
         return
-    await _write(writer, exchange.response_head(response.status, headers))
+    await _write(writer, request.response_head(response.status, headers))
     async with contextlib.aclosing(response.body) as pieces:
         async for piece in pieces:
             if reader.at_eof() or writer.is_closing():
@@ -145,7 +128,7 @@ async def _respond(
             await _write(writer, piece)
 
 
-async def _write(writer: asyncio.StreamWriter, data: bytes) -> None:
+async def _write(writer: StreamWriter, data: bytes) -> None:
     if not writer.is_closing():
         writer.write(data)
         async with asyncio.timeout(TIMEOUT):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+from asyncio import Transport
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Scheduler
@@ -31,12 +32,13 @@ class Listeners:
         self._config = config
         self._servers: list[asyncio.Server] = []
         self._open = True
-        self._on_gone = self._forget  # bound once, for all wires
+        self._on_gone = self._forget  # bound once, for all sockets
         self._tls = server_context(config.tls) if config.tls else None
 
     async def bind(self, protocol: str, service: ProtocolService, counters: Counters) -> None:
         for listener in service.listeners:
             accept = functools.partial(self._accept, service, listener, counters)
+            handshake_timeout = self._config.limits.connect_timeout if listener.tls else None
             try:
                 server = await self._scheduler.loop.create_server(
                     functools.partial(ServerProtocolAdapter, accept),
@@ -44,9 +46,7 @@ class Listeners:
                     listener.addr.port,
                     backlog=_BACKLOG,
                     ssl=self._tls if listener.tls else None,
-                    ssl_handshake_timeout=(
-                        self._config.limits.connect_timeout if listener.tls else None
-                    ),
+                    ssl_handshake_timeout=handshake_timeout,
                 )
             except OSError as error:
                 fix = f"Free the port, or change addr under {protocol}.listeners"
@@ -70,11 +70,7 @@ class Listeners:
                 client_socket.tick()
 
     def _accept(
-        self,
-        service: ProtocolService,
-        listener: Listener,
-        counters: Counters,
-        transport: asyncio.Transport,
+        self, service: ProtocolService, listener: Listener, counters: Counters, transport: Transport
     ) -> ClientSocket:
         limits = self._config.limits
         client_socket = ClientSocket(

@@ -28,8 +28,6 @@ def start_logging(settings: LogSettings) -> None:
 
 
 class JsonFormatter(logging.Formatter):
-    """Formats a record as one JSON object."""
-
     def format(self, record: logging.LogRecord) -> str:
         return json.dumps(self.fields(record), default=str, separators=(",", ":"))
 

@@ -27,42 +27,33 @@ _Sample = tuple[dict[str, str], int]
 
 
 def metrics(gateway: Gateway) -> str:
+    counters = gateway.counters.items()
+
     def by_protocol(attribute: str) -> list[_Sample]:
-        counters = gateway.counters.items()
         return [({"protocol": name}, getattr(each, attribute)) for name, each in counters]
 
     def by_cause(attribute: str) -> list[_Sample]:
         return [
             ({"protocol": name, "cause": cause}, count)
-            for name, each in gateway.counters.items()
+            for name, each in counters
             for cause, count in getattr(each, attribute).items()
         ]
 
-    errors = gateway.account_errors()
-    gauges: list[tuple[str, str, list[_Sample]]] = [
-        ("info", "Always 1.", [({"id": gateway.config.id, "version": __version__}, 1)]),
-        ("ready", "1 while /readyz answers 200.", [({}, gateway.not_ready() is None)]),
-        ("lame_duck", "1 in lame duck mode.", [({}, gateway.lame_duck)]),
-        (
-            "account_up",
-            "1 while the account is served without an error.",
-            [({"account": name}, error is None) for name, error in errors.items()],
-        ),
-        ("connections", "Client connections open.", by_protocol("connections")),
-    ]
-    families = [_family(name, "gauge", text, samples) for name, text, samples in gauges]
-    families += [
-        _family(f"{name}_total", "counter", text, by_protocol(name))
-        for name, text in _COUNTERS.items()
-    ]
-    families += [
-        _family(f"{name}_total", "counter", text, by_cause(name))
-        for name, text in _BY_CAUSE.items()
+    served = [({"account": name}, why is None) for name, why in gateway.account_errors().items()]
+    families = [
+        _family("info", "Always 1.", [({"id": gateway.config.id, "version": __version__}, 1)]),
+        _family("ready", "1 while /readyz answers 200.", [({}, gateway.not_ready() is None)]),
+        _family("lame_duck", "1 in lame duck mode.", [({}, gateway.lame_duck)]),
+        _family("account_up", "1 while the account is served without an error.", served),
+        _family("connections", "Client connections open.", by_protocol("connections")),
+        *(_family(f"{name}_total", text, by_protocol(name)) for name, text in _COUNTERS.items()),
+        *(_family(f"{name}_total", text, by_cause(name)) for name, text in _BY_CAUSE.items()),
     ]
     return "".join(families)
 
 
-def _family(name: str, kind: str, text: str, samples: Iterable[_Sample]) -> str:
+def _family(name: str, text: str, samples: Iterable[_Sample]) -> str:
+    kind = "counter" if name.endswith("_total") else "gauge"
     lines = [f"# HELP mqgw_{name} {text}", f"# TYPE mqgw_{name} {kind}"]
     for labels, value in samples:
         pairs = ",".join(f'{label}="{_escaped(each)}"' for label, each in labels.items())

@@ -56,9 +56,8 @@ def _health(gateway: Gateway, account: str | None) -> ServerResponse:
 def _status(problem: str | None, **more: object) -> ServerResponse:
     if problem is None:
         return json_response(200, {"status": "ok", "status_code": 200, **more})
-    return json_response(
-        503, {"status": "unavailable", "status_code": 503, "error": problem, **more}
-    )
+    document = {"status": "unavailable", "status_code": 503, "error": problem}
+    return json_response(503, document | more)
 
 
 def _not_found(problem: str) -> ServerResponse:

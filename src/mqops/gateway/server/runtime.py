@@ -19,7 +19,6 @@ from mqops.gateway.net.client_socket import ClientSocket
 from mqops.gateway.net.nats.dial import Dialer
 from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.server.listeners import Listeners
-from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 from mqops.support.nats_protocol import NatsMessage
 
@@ -56,15 +55,12 @@ class Gateway:
             module = importlib.import_module(_SERVICE_MODULES[protocol])
             self.services[protocol] = module.create_service(core)
         self._listeners = Listeners(self.scheduler, config)
+        # Where each protocol listens, in the order of its listeners, with real ports.
+        self.addresses = self._listeners.addresses
         self._started = False
         self._stop_asked = asyncio.Event()
         self._background_tasks: list[asyncio.Task[object]] = []
         self._dismissals: dict[ClientSocket, asyncio.Task[object]] = {}
-
-    @property
-    def addresses(self) -> dict[str, list[Address]]:
-        """Where each protocol listens, in the order of its listeners, with real ports."""
-        return self._listeners.addresses
 
     def not_ready(self) -> str | None:
         """Why the gateway cannot take clients, or None if it can."""
@@ -108,9 +104,8 @@ class Gateway:
             raise
         self.scheduler.spawn(self._listeners.run_timeouts())
         self.scheduler.spawn(self._watch_outages())
-        self._background_tasks += [
-            self.scheduler.spawn(self._recheck_tenant(tenant)) for tenant in self.tenants
-        ]
+        for tenant in self.tenants:
+            self._background_tasks.append(self.scheduler.spawn(self._recheck_tenant(tenant)))
         self._started = True
         log.info("ready", extra={"id": self.config.id, "instance": self.instance})
 
@@ -164,11 +159,8 @@ class Gateway:
         for service in self.services.values():
             await service.start(tenant)
         tenant.serving = True
-        self._background_tasks += [
-            self.scheduler.spawn(tenant.leases.run()),
-            self.scheduler.spawn(self._storage[tenant].run()),
-            self.scheduler.spawn(self._sweep_when_due(tenant)),
-        ]
+        for job in (tenant.leases.run(), self._storage[tenant].run(), self._sweep_when_due(tenant)):
+            self._background_tasks.append(self.scheduler.spawn(job))
 
     async def _recheck_tenant(self, tenant: Tenant) -> None:
         while True:
@@ -221,9 +213,8 @@ class Gateway:
         client_sockets = list(self._listeners.client_sockets)
         random.shuffle(client_sockets)
         for number, client_socket in enumerate(client_sockets):
-            await asyncio.sleep(
-                max(0.0, began + duration * (number + 0.5) / len(client_sockets) - clock())
-            )
+            due = began + duration * (number + 0.5) / len(client_sockets)
+            await asyncio.sleep(max(0.0, due - clock()))
             self._dismiss(client_socket)
         await asyncio.sleep(max(0.0, began + duration - clock()))
         self.stop()

@@ -1,7 +1,7 @@
 """Ends a session for an operator, from outside any gateway."""
 
-import secrets
 from dataclasses import dataclass
+from secrets import token_hex
 
 from mqops.gateway.common.counters import Counters
 from mqops.gateway.common.scheduling import Scheduler
@@ -26,19 +26,15 @@ async def free_client_id(
     config: GatewayConfig, account: str | None, client_id: str
 ) -> FreedSession:
     if config.mqtt is None:
-        raise UsageError(
-            "the config file does not serve MQTT", suggestion="Give one with an `mqtt:` block."
-        )
+        fix = "Give one with an `mqtt:` block."
+        raise UsageError("the config file does not serve MQTT", suggestion=fix)
     try:
         client_id.encode()
     except UnicodeEncodeError:
-        raise UsageError(
-            "the client id is not UTF-8 text", suggestion="Copy it from the gateway's log."
-        ) from None
+        fix = "Copy it from the gateway's log."
+        raise UsageError("the client id is not UTF-8 text", suggestion=fix) from None
     scheduler, counters = Scheduler(), Counters()
-    tenant = Tenant(
-        scheduler, Dialer(config.nats), config, _chosen(config, account), secrets.token_hex(8)
-    )
+    tenant = Tenant(scheduler, Dialer(config.nats), config, _chosen(config, account), token_hex(8))
     try:
         await tenant.connect()
         if account and tenant.name != account:
@@ -53,10 +49,8 @@ async def free_client_id(
         await scheduler.cancel_all()
         tenant.link.close()
     if record is None:
-        raise NotFoundError(
-            f'client id "{client_id}" has no session',
-            suggestion="It is free already. If a client is refused, check the id and the account.",
-        )
+        fix = "It is free already. If a client is refused, check the id and the account."
+        raise NotFoundError(f'client id "{client_id}" has no session', suggestion=fix)
     return FreedSession(record.user, len(record.subs), counters.messages_dropped)
 
 
@@ -66,21 +60,14 @@ def _chosen(config: GatewayConfig, name: str | None) -> Account:
     An unknown name may be NATS's name for the account of the `nats` block, which only a login
     tells.
     """
-    by_name = {account.name: account for account in config.accounts}
-    if name is None:
-        if len(config.accounts) > 1:
-            raise _unknown_account(config, "the config file has several accounts")
-        return config.accounts[0]
-    account = by_name.get(name) or by_name.get("")
-    if account is None:
-        raise _unknown_account(config, f'no account "{name}"')
-    return account
+    if name is None and len(config.accounts) > 1:
+        raise _unknown_account(config, "the config file has several accounts")
+    return next((each for each in config.accounts if each.name == name), config.accounts[0])
 
 
 def _unknown_account(config: GatewayConfig, problem: str) -> UsageError:
     if len(config.accounts) == 1:
         return UsageError(problem, suggestion="Leave --account out: the config file has only one.")
     names = ", ".join(f'"{account.name}"' for account in config.accounts)
-    return UsageError(
-        problem, suggestion=f'Give --account one of {names}; "" is that of the `nats` block.'
-    )
+    fix = f'Give --account one of {names}; "" is that of the `nats` block.'
+    return UsageError(problem, suggestion=fix)

@@ -10,15 +10,7 @@ import msgspec
 from mqops.gateway.config.accounts import by_stream, holds_amqp_queues
 from mqops.gateway.config.model import Account, Binding, Bucket, GatewayConfig
 from mqops.gateway.core.readiness import rules
-from mqops.gateway.net.nats.jetstream import (
-    STREAM_NOT_FOUND,
-    ApiError,
-    ApiResponse,
-    JetStreamClient,
-    StreamConfig,
-    StreamInfo,
-    is_transient,
-)
+from mqops.gateway.net.nats import jetstream as js
 from mqops.gateway.net.nats.link import REPLY_TIMEOUT, NatsLink, NoRespondersError
 from mqops.support.errors import BackendError, MqopsError, NetworkError
 
@@ -27,7 +19,7 @@ log = logging.getLogger("mqops.gateway")
 ABSENT = "does not exist"
 HOW_TO_CREATE = "`mq-gateway generate --format nats-cli` prints how to set them up"
 
-_R = TypeVar("_R", bound=ApiResponse)
+_R = TypeVar("_R", bound=js.ApiResponse)
 
 # From this release on, a stream with no limit of its own or of its account takes 1,000 consumers.
 _DEFAULT_CONSUMER_LIMIT_SINCE = (2, 15)
@@ -50,12 +42,12 @@ class _Tier(msgspec.Struct):
     limits: _Limits = msgspec.field(default_factory=_Limits)
 
 
-class _AccountInfo(ApiResponse):
+class _AccountInfo(js.ApiResponse):
     limits: _Limits = msgspec.field(default_factory=_Limits)
     tiers: dict[str, _Tier] = msgspec.field(default_factory=dict)
 
 
-class _StreamNames(ApiResponse):
+class _StreamNames(js.ApiResponse):
     streams: list[str] | None = None
 
 
@@ -99,7 +91,7 @@ class _Inspector:
         self._account = account
         domains = ["", account.sessions.domain, account.retained.domain]
         domains += [binding.domain for binding in account.bindings]
-        self._apis = {domain: JetStreamClient(link, domain) for domain in domains}
+        self._apis = {domain: js.JetStreamClient(link, domain) for domain in domains}
 
     async def stream(self, bindings: list[Binding]) -> list[ReadinessCheck]:
         """Check each subject of one stream. Warnings about the whole stream go with the first."""
@@ -117,15 +109,14 @@ class _Inspector:
             amqp=bool(amqp),
             queues=any(map(holds_amqp_queues, amqp)),
         )
-        if isinstance(info, StreamInfo):
+        if isinstance(info, js.StreamInfo):
             limit = await self._consumer_limit(info.config, domain)
             next(iter(checks.values())).warnings += rules.stream_warnings(info.config, use, limit)
-        overlapping = await asyncio.gather(
-            *(self._other_streams(each, name, domain) for each in checks)
-        )
+        searches = (self._other_streams(subject, name, domain) for subject in checks)
+        overlapping = await asyncio.gather(*searches)
         for (subject, check), others in zip(checks.items(), overlapping, strict=True):
             check.warnings += [f'{other} also captures "{subject}"' for other in others]
-            if isinstance(info, StreamInfo):
+            if isinstance(info, js.StreamInfo):
                 check.failures += rules.subject_failures(info, subject, use)
             else:
                 check.failures.append(info)
@@ -135,16 +126,14 @@ class _Inspector:
         label = f'bucket "{bucket.name}"'
         check = ReadinessCheck(f"{role} {label}{_in(bucket.domain)}")
         info = await self._describe(f"KV_{bucket.name}", bucket.domain, label)
-        if isinstance(info, StreamInfo):
+        if isinstance(info, js.StreamInfo):
             check.failures += rules.write_failures(info, label)
             check.warnings += rules.bucket_warnings(info.config, label, retained=role == "retained")
         else:
             check.failures.append(info)
         return [check]
 
-    async def _ask(
-        self, domain: str, operation: str, body: dict[str, object] | None, kind: type[_R]
-    ) -> _R:
+    async def _ask(self, domain: str, operation: str, body: js.Body | None, kind: type[_R]) -> _R:
         left = self._deadline - asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(left):
@@ -152,21 +141,21 @@ class _Inspector:
         except TimeoutError:
             raise NetworkError("JetStream gave no answer in time") from None
 
-    async def _describe(self, stream: str, domain: str, label: str) -> StreamInfo | str:
+    async def _describe(self, stream: str, domain: str, label: str) -> js.StreamInfo | str:
         """The description, or why there is none."""
         try:
-            return await self._ask(domain, f"STREAM.INFO.{stream}", None, StreamInfo)
+            return await self._ask(domain, f"STREAM.INFO.{stream}", None, js.StreamInfo)
         except NoRespondersError:
             where = _in(domain) or " in this account"
             return f"no JetStream answers{where}; see the `jetstream` block of nats-server's config"
         except MqopsError as error:
-            if isinstance(error, ApiError) and error.err_code == STREAM_NOT_FOUND:
+            if isinstance(error, js.ApiError) and error.err_code == js.STREAM_NOT_FOUND:
                 return f"{label} {ABSENT}"
-            if is_transient(error):
+            if js.is_transient(error):
                 return f"{label} is unavailable, and may have no leader: {error}"
             return f"cannot describe {label}: {error}"
 
-    async def _consumer_limit(self, config: StreamConfig, domain: str) -> int:
+    async def _consumer_limit(self, config: js.StreamConfig, domain: str) -> int:
         limits = [config.max_consumers]
         try:
             info = await self._ask(domain, "INFO", None, _AccountInfo)
@@ -180,18 +169,15 @@ class _Inspector:
     async def _other_streams(self, subject: str, stream: str, domain: str) -> list[str]:
         """Other streams on the subject, in every domain that the routing names."""
         own_domain = self._link.info.domain
-        overlapping: dict[tuple[str, str], str] = {}
+        found: list[tuple[str, str]] = []
         for asked in self._apis:
             try:
                 names = await self._ask(asked, "STREAM.NAMES", {"subject": subject}, _StreamNames)
             except MqopsError:
                 continue  # a domain that the routing depends on fails its own check
-            for name in names.streams or []:
-                overlapping[name, asked or own_domain] = (
-                    f'stream "{name}"{_in(asked or own_domain)}'
-                )
-        overlapping.pop((stream, domain or own_domain), None)
-        return list(overlapping.values())
+            found += [(name, asked or own_domain) for name in names.streams or []]
+        others = [each for each in dict.fromkeys(found) if each != (stream, domain or own_domain)]
+        return [f'stream "{name}"{_in(where)}' for name, where in others]
 
 
 def _in(domain: str) -> str:

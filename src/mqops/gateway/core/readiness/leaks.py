@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from mqops.gateway.common.private_subjects import INBOXES, QUEUE_TRAFFIC
 from mqops.gateway.config.accounts import holds_amqp_queues
 from mqops.gateway.config.model import Account
-from mqops.gateway.core.permissions import NatsUser
+from mqops.gateway.core.permissions import NatsUser, SubjectRules
 from mqops.support.subjects import covers, intersection
 from mqops.support.text import join_words
 
@@ -39,16 +39,13 @@ def leak_warning(user: NatsUser, account: Account) -> str | None:
 
 
 def _subscribable_parts(user: NatsUser, patterns: Iterable[str]) -> list[str]:
-    rules = user.rights.subscribe
+    rules = user.rights.subscribe or SubjectRules()
     # A right that is limited to a queue group still hears messages; a denial so limited stops none.
-    allowed = [rule.partition(" ")[0] for rule in rules.allow or ()] if rules else []
-    denied = [rule for rule in rules.deny or () if " " not in rule] if rules else []
+    allowed = [rule.partition(" ")[0] for rule in rules.allow or ()]
+    denied = [rule for rule in rules.deny or () if " " not in rule]
     parts = {intersection(rule, pattern) for rule in allowed or [">"] for pattern in patterns}
-    return sorted(
-        part
-        for part in parts
-        if part and not any(covers(rule, part) for rule in denied) and not _is_its_own(part)
-    )
+    heard = [part for part in parts if part and not any(covers(rule, part) for rule in denied)]
+    return sorted(part for part in heard if not _is_its_own(part))
 
 
 def _is_its_own(pattern: str) -> bool:

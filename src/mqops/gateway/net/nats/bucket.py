@@ -10,15 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from weakref import WeakValueDictionary
 
-from mqops.gateway.net.nats.jetstream import (
-    SECOND,
-    WRONG_LAST_SEQUENCE,
-    ApiError,
-    JetStreamClient,
-    PubAck,
-    decode_response,
-    with_retries,
-)
+from mqops.gateway.net.nats import jetstream as js
 from mqops.gateway.net.nats.pull import OrderedReader
 from mqops.gateway.net.nats.scan import LastMessageScan
 from mqops.gateway.net.nats.shared_request import SharedRequest
@@ -74,7 +66,9 @@ def without_condition(headers: bytes) -> bytes:
 class KeyValue:
     """A client of one key-value bucket. With `large_values`, only a few are fetched at once."""
 
-    def __init__(self, jetstream: JetStreamClient, name: str, large_values: bool = False) -> None:
+    def __init__(
+        self, jetstream: js.JetStreamClient, name: str, large_values: bool = False
+    ) -> None:
         self.max_bytes = -1  # as last read from the stream
         self._large_values = large_values
         self._wanted: WeakValueDictionary[str, SharedRequest[BucketEntry]] = WeakValueDictionary()
@@ -84,9 +78,8 @@ class KeyValue:
         self._write_prefix = f"{jetstream.prefix}." * bool(jetstream.domain) + self._stored_prefix
 
     async def get(self, key: str) -> BucketEntry:
-        return await self._get({"last_by_subj": self._stored_prefix + key}) or BucketEntry(
-            key, None, 0
-        )
+        entry = await self._get({"last_by_subj": self._stored_prefix + key})
+        return entry or BucketEntry(key, None, 0)
 
     async def get_shared(self, key: str) -> BucketEntry:
         """`get`, where callers that want one key together share a request."""
@@ -118,8 +111,8 @@ class KeyValue:
             added = headers[:-2] + added[len(HEADER_START) :]
         try:
             return await self._write(key, value or b"", added, 5.0)
-        except ApiError as error:
-            if error.err_code not in WRONG_LAST_SEQUENCE:
+        except js.ApiError as error:
+            if error.err_code not in js.WRONG_LAST_SEQUENCE:
                 raise
             told = _ACTUAL_REVISION.search(error.description)
             actual = int(told[1]) if told else (await self.get(key)).revision
@@ -139,8 +132,8 @@ class KeyValue:
             nonlocal in_doubt
             try:
                 return await self._write(key, value or b"", headers, WRITE_TIMEOUT)
-            except ApiError as error:
-                if error.err_code not in WRONG_LAST_SEQUENCE:
+            except js.ApiError as error:
+                if error.err_code not in js.WRONG_LAST_SEQUENCE:
                     raise
                 if in_doubt:
                     entry = await self.get(key)
@@ -153,7 +146,7 @@ class KeyValue:
                 in_doubt = True
                 raise
 
-        return await with_retries(attempt)
+        return await js.with_retries(attempt)
 
     async def update(self, key: str, change: Callable[[bytes | None], bytes | None]) -> BucketEntry:
         """Apply `change` to the value, starting over on a conflict. None is no value."""
@@ -182,7 +175,7 @@ class KeyValue:
         """
 
         def deliver(message: NatsMessage, position: DeliveryMetadata) -> None:
-            written = int(position.timestamp) / SECOND
+            written = int(position.timestamp) / js.SECOND
             on_entry(self._entry(message, position.sequence, written), position.pending)
 
         filters = [self._stored_prefix + pattern for pattern in patterns]
@@ -203,7 +196,7 @@ class KeyValue:
         if self._large_values:
             stored = await self.jetstream.find(self.stream, query)
         else:
-            stored = await with_retries(lambda: self.jetstream.get(self.stream, query))
+            stored = await js.with_retries(lambda: self.jetstream.get(self.stream, query))
         if stored is None:
             return None
         written = datetime.fromisoformat(stored.time).timestamp()
@@ -214,8 +207,8 @@ class KeyValue:
         link, faults = self.jetstream.link, self.jetstream.faults
         try:
             reply = await link.request(subject, value, headers, timeout)
-            revision = decode_response(subject, reply.payload, PubAck).seq
-        except ApiError as error:
+            revision = js.decode_response(subject, reply.payload, js.PubAck).seq
+        except js.ApiError as error:
             faults.refused(self.stream, error.err_code, error.cause or "", len(value))
             raise
         except NetworkError:

@@ -90,9 +90,7 @@ class Dialer:
         scheme = urlsplit(url).scheme
         self._discovered = [f"{scheme}://{address}" for address in info.connect_urls]
 
-    async def dial(
-        self, credentials: Credentials, name: str, *, avoid: str = ""
-    ) -> DialedConnection:
+    async def dial(self, credentials: Credentials, name: str, avoid: str = "") -> DialedConnection:
         """Log in to any server. Raises `AuthError` or `UnreachableError`."""
         configured = self._settings.urls
         others = [url for url in self._discovered if url not in configured]

@@ -5,8 +5,9 @@ Calls raise `ApiError` when JetStream refuses, `AuthError` when NATS denies the 
 """
 
 import asyncio
+import contextlib
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import datetime
 from typing import TypeVar
 
@@ -33,6 +34,7 @@ _CONCURRENT_CREATIONS = 16
 _FRACTION = re.compile(r"\.(\d+)")
 
 T = TypeVar("T")
+Body = Mapping[str, object]  # of a request
 
 
 class ApiFault(msgspec.Struct):
@@ -51,6 +53,16 @@ class ApiError(BackendError):
         self.err_code = fault.err_code
         self.status = fault.code
         self.description = fault.description
+
+
+@contextlib.contextmanager
+def ignoring(*err_codes: int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for JetStream's refusals with these codes."""
+    try:
+        yield
+    except ApiError as error:
+        if error.err_code not in err_codes:
+            raise
 
 
 def is_transient(error: MqopsError) -> bool:
@@ -117,14 +129,11 @@ class StreamConfig(msgspec.Struct):
     sealed: bool = False
     deny_delete: bool = False
     deny_purge: bool = False
-    allow_rollup_hdrs: bool = False
     allow_msg_ttl: bool = False
     allow_batched: bool = False
 
 
 class StreamState(msgspec.Struct):
-    """A stream's counts and bounds."""
-
     messages: int = 0
     bytes: int = 0
     first_seq: int = 0
@@ -134,15 +143,11 @@ class StreamState(msgspec.Struct):
 
 
 class ClusterInfo(msgspec.Struct):
-    """Where a stream or consumer is replicated, and its leader."""
-
     name: str = ""  # none on a lone server, which still calls itself the leader
     leader: str = ""
 
 
 class StreamInfo(ApiResponse):
-    """The response to STREAM.INFO."""
-
     config: StreamConfig = msgspec.field(default_factory=StreamConfig)
     state: StreamState = msgspec.field(default_factory=StreamState)
     cluster: ClusterInfo | None = None
@@ -214,11 +219,7 @@ class JetStreamClient:
         self._creations = asyncio.Semaphore(_CONCURRENT_CREATIONS)
 
     async def call(
-        self,
-        operation: str,
-        body: Mapping[str, object] | None,
-        kind: type[R],
-        timeout: float = REPLY_TIMEOUT,
+        self, operation: str, body: Body | None, kind: type[R], timeout: float = REPLY_TIMEOUT
     ) -> R:
         subject = f"{self.prefix}.{operation}"
         payload = b"" if body is None else msgspec.json.encode(body)
@@ -240,24 +241,20 @@ class JetStreamClient:
     async def last_sequence(self, stream: str) -> int:
         return (await self.leader_info(stream)).state.last_seq
 
-    async def get(self, stream: str, query: Mapping[str, object]) -> StreamMessage | None:
+    async def get(self, stream: str, query: Body) -> StreamMessage | None:
         """One message, from the leader: by `seq`, `last_by_subj`, or `seq` and `next_by_subj`."""
-        try:
+        with ignoring(NO_MESSAGE):
             return (await self.call(f"STREAM.MSG.GET.{stream}", query, _MessageResponse)).message
-        except ApiError as error:
-            if error.err_code == NO_MESSAGE:
-                return None
-            raise
+        return None
 
-    async def find(self, stream: str, query: Mapping[str, object]) -> StreamMessage | None:
+    async def find(self, stream: str, query: Body) -> StreamMessage | None:
         """`get` with retries, once the link's budget has room for the largest message."""
         link = self.link
 
         async def attempt() -> StreamMessage | None:
             key, admitted = link.token(), asyncio.Event()
-            link.pulls.reserve_when_free(
-                key, link.info.max_payload * 4 // 3, lambda _: admitted.set()
-            )
+            largest = link.info.max_payload * 4 // 3  # in base64
+            link.pulls.reserve_when_free(key, largest, lambda _: admitted.set())
             try:
                 await admitted.wait()
                 return await self.get(stream, query)
@@ -275,12 +272,11 @@ class JetStreamClient:
 
     async def purge(self, stream: str, subject: str, below: int) -> None:
         if below > 1:  # 0, and on old servers 1, would mean everything
-            await self.call(
-                f"STREAM.PURGE.{stream}", {"filter": subject, "seq": below}, ApiResponse
-            )
+            body = {"filter": subject, "seq": below}
+            await self.call(f"STREAM.PURGE.{stream}", body, ApiResponse)
 
     async def create_consumer(
-        self, stream: str, name: str, config: Mapping[str, object], timeout: float = REPLY_TIMEOUT
+        self, stream: str, name: str, config: Body, timeout: float = REPLY_TIMEOUT
     ) -> ConsumerInfo:
         """Create the consumer, or update it. A durable one has `durable_name` in `config`."""
         body = {"stream_name": stream, "config": {"name": name, **config}}
@@ -293,30 +289,22 @@ class JetStreamClient:
             raise
 
     async def consumer_info(self, stream: str, name: str) -> ConsumerInfo | None:
-        try:
+        with ignoring(CONSUMER_NOT_FOUND):
             return await self.call(f"CONSUMER.INFO.{stream}.{name}", None, ConsumerInfo)
-        except ApiError as error:
-            if error.err_code == CONSUMER_NOT_FOUND:
-                return None
-            raise
+        return None
 
     async def delete_consumer(self, stream: str, name: str) -> None:
         """Delete a consumer. It succeeds too if that, or its stream, is gone already."""
-        try:
+        with ignoring(CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
             await self.call(f"CONSUMER.DELETE.{stream}.{name}", None, ApiResponse)
-        except ApiError as error:
-            if error.err_code not in (CONSUMER_NOT_FOUND, STREAM_NOT_FOUND):
-                raise
 
     async def move_consumer(self, stream: str, name: str, server: str) -> None:
         """Ask the consumer's leader to hand over to this server. Another may win the election."""
         operation = f"CONSUMER.LEADER.STEPDOWN.{stream}.{name}"
-        try:
+        with ignoring(_BAD_REQUEST):
             await self.call(operation, {"placement": {"preferred": server}}, ApiResponse)
-        except ApiError as error:
-            if error.err_code != _BAD_REQUEST:
-                raise
-            await self.call(operation, None, ApiResponse)  # nats-server 2.10 picks one itself
+            return
+        await self.call(operation, None, ApiResponse)  # nats-server 2.10 picks one itself
 
     async def require_stream(self, stream: str, timeout: float) -> None:
         """Raise unless the stream exists. Call it before making a consumer on one that may be gone.

@@ -5,13 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from mqops.gateway.net.nats.jetstream import (
-    SECOND,
-    ConsumerInfo,
-    JetStreamClient,
-    is_transient,
-    with_retries,
-)
+from mqops.gateway.net.nats import jetstream as js
 from mqops.support.errors import MqopsError
 from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage, decode_headers
 
@@ -23,7 +17,7 @@ RETRY_PAUSE: Final = 0.25
 CREATE_TIMEOUT: Final = 2.0  # a consumer placed on a dead server never answers
 READER_IDLE_LIMIT: Final = 60
 _ROOM_FOR_SUBJECTS: Final = 8192
-_WAITING: Final = f'"expires":{PULL_EXPIRY * SECOND},"idle_heartbeat":{HEARTBEAT * SECOND}'
+_WAITING: Final = f'"expires":{PULL_EXPIRY * js.SECOND},"idle_heartbeat":{HEARTBEAT * js.SECOND}'
 
 
 class Puller:
@@ -40,7 +34,7 @@ class Puller:
 
     def __init__(
         self,
-        jetstream: JetStreamClient,
+        jetstream: js.JetStreamClient,
         stream: str,
         consumer: str,
         on_messages: Callable[[list[NatsMessage]], None],
@@ -175,18 +169,18 @@ def reader_config(filters: list[str], replicas: int) -> dict[str, object]:
     return {
         "ack_policy": "none",
         "filter_subjects": filters,
-        "inactive_threshold": READER_IDLE_LIMIT * SECOND,
+        "inactive_threshold": READER_IDLE_LIMIT * js.SECOND,
         "mem_storage": True,
         "num_replicas": replicas,
     }
 
 
 async def create_reader(
-    jetstream: JetStreamClient, stream: str, config: dict[str, object]
-) -> ConsumerInfo:
+    jetstream: js.JetStreamClient, stream: str, config: dict[str, object]
+) -> js.ConsumerInfo:
     """Make a consumer under a new name, with retries. The caller discards it."""
 
-    async def attempt() -> ConsumerInfo:
+    async def attempt() -> js.ConsumerInfo:
         name = f"mqgw_r_{jetstream.link.token()}"
         try:
             return await jetstream.create_consumer(stream, name, config, 2 * CREATE_TIMEOUT)
@@ -194,7 +188,7 @@ async def create_reader(
             jetstream.discard_consumer(stream, name)
             raise
 
-    return await with_retries(attempt)
+    return await js.with_retries(attempt)
 
 
 class OrderedReader:
@@ -210,7 +204,7 @@ class OrderedReader:
 
     def __init__(
         self,
-        jetstream: JetStreamClient,
+        jetstream: js.JetStreamClient,
         stream: str,
         filters: list[str],
         start: int,
@@ -284,7 +278,7 @@ class OrderedReader:
                 pause = 0.0
             except MqopsError as error:
                 pause, timeout = RETRY_PAUSE, min(timeout + 1, 10.0)
-                if not is_transient(error):
+                if not js.is_transient(error):
                     pause = 8 * RETRY_PAUSE
                     log.warning(str(error), extra={"stream": self._stream})
                     if self.on_error is not None:

@@ -11,12 +11,7 @@ from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 from mqops.gateway.net.nats.jetstream import RETRY_TIMEOUT, SECOND, JetStreamClient
-from mqops.gateway.net.nats.pull import (
-    RETRY_PAUSE,
-    Puller,
-    create_reader,
-    reader_config,
-)
+from mqops.gateway.net.nats.pull import RETRY_PAUSE, Puller, create_reader, reader_config
 from mqops.support.errors import NetworkError
 from mqops.support.nats_protocol import DeliveryMetadata, NatsMessage, decode_headers
 
@@ -128,9 +123,8 @@ class LastMessageScan:
         self._pull_ended.set()
 
     async def _with_bodies(self, listed: list[ScannedMessage]) -> list[ScannedMessage]:
-        fetched = await asyncio.gather(
-            *(self._jetstream.find(self._stream, {"seq": each.sequence}) for each in listed)
-        )
+        lookups = (self._jetstream.find(self._stream, {"seq": each.sequence}) for each in listed)
+        fetched = await asyncio.gather(*lookups)
         return [
             each._replace(message=stored.message())
             for each, stored in zip(listed, fetched, strict=True)
@@ -141,10 +135,8 @@ class LastMessageScan:
         return await self._jetstream.has_after(self._stream, self._filters, self._sequence)
 
     async def _last_sequence(self) -> int:
-        found = [
-            await self._jetstream.find(self._stream, {"last_by_subj": pattern})
-            for pattern in self._filters
-        ]
+        queries = [{"last_by_subj": pattern} for pattern in self._filters]
+        found = [await self._jetstream.find(self._stream, query) for query in queries]
         return max([stored.seq for stored in found if stored is not None], default=0)
 
 

@@ -11,13 +11,7 @@ from functools import partial
 
 import msgspec
 
-from mqops.gateway.net.nats.jetstream import (
-    JetStreamClient,
-    StreamInfo,
-    StreamMessage,
-    nanoseconds,
-    with_retries,
-)
+from mqops.gateway.net.nats.jetstream import JetStreamClient, StreamInfo, nanoseconds, with_retries
 
 _RESTORE_POLL_INTERVAL = 0.3
 
@@ -51,21 +45,15 @@ async def is_still_valid(
         # after both times, they name the same stream.
         stored = await _next_from(jetstream, info, position.sequence) if position.sequence else None
         made = max(nanoseconds(info.created), nanoseconds(position.created))
-        if stored is None or stored.seq != position.sequence:
+        if stored is None or stored.sequence != position.sequence:
             return False
-        return made <= nanoseconds(stored.time) <= position.time
-    if (
-        position.sequence < max(1, state.first_seq)
-        or 0 < nanoseconds(state.last_ts) <= position.time
-    ):
+        return made <= stored.time <= position.time
+    before_first = position.sequence < max(1, state.first_seq)
+    if before_first or 0 < nanoseconds(state.last_ts) <= position.time:
         return True
     stored = await _next_from(jetstream, info, position.sequence)
     # Where the message has been removed, nothing speaks against the mark.
-    return (
-        stored is None
-        or stored.seq > position.sequence
-        or nanoseconds(stored.time) <= position.time
-    )
+    return stored is None or stored.sequence > position.sequence or stored.time <= position.time
 
 
 async def await_restore(jetstream: JetStreamClient, info: StreamInfo) -> StreamInfo:
@@ -87,8 +75,8 @@ async def locate(jetstream: JetStreamClient, info: StreamInfo, time: int) -> Str
     while low < high:
         middle = (low + high + 1) // 2
         stored = await _next_from(jetstream, info, middle)
-        if stored is not None and stored.seq <= high and nanoseconds(stored.time) <= time:
-            low = stored.seq
+        if stored is not None and stored.sequence <= high and stored.time <= time:
+            low = stored.sequence
         else:
             high = middle - 1
     return StreamPosition(info.created, low, time)
@@ -101,10 +89,12 @@ async def position_after(
     following = await _next_from(jetstream, info, sequence + 1)
     if following is None:
         return StreamPosition(info.created, sequence, end_of(info).time)
-    return StreamPosition(info.created, sequence, nanoseconds(following.time) - 1)
+    return StreamPosition(info.created, sequence, following.time - 1)
 
 
 async def _next_from(
     jetstream: JetStreamClient, info: StreamInfo, sequence: int
-) -> StreamMessage | None:
-    return await jetstream.find(info.config.name, {"seq": sequence, "next_by_subj": ">"})
+) -> StreamPosition | None:
+    """The position after the first message from `sequence` on."""
+    stored = await jetstream.find(info.config.name, {"seq": sequence, "next_by_subj": ">"})
+    return StreamPosition(info.created, stored.seq, nanoseconds(stored.time)) if stored else None

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
 from functools import partial
 
 from mqops.gateway.tools.bench.measurements import BenchReport, Stamper, StampSet
-from mqops.gateway.tools.bench.run import BenchRun, gather_or_cancel
+from mqops.gateway.tools.bench.run import BenchRun, Messages, WindowedPublisher, gather_or_cancel
 from mqops.gateway.tools.clients.amqp091 import Amqp091Client
 from mqops.gateway.tools.clients.base import ClientMessage, ProtocolClient
 from mqops.support.errors import BackendError, NetworkError
@@ -18,10 +17,11 @@ async def publish(run: BenchRun) -> None:
     await _declare_queue(run)
     clients = await run.connect_clients()
     await gather_or_cancel(client.prepare_publish(options.topic) for client in clients)
+    publishers = [WindowedPublisher(client, options, report) for client in clients]
     report.start()
     await gather_or_cancel(
-        run.send(client, run.stamped(run.message_count(index), options.qos), report)
-        for index, client in enumerate(clients)
+        publisher.send(run.stamped(run.message_count(index)))
+        for index, publisher in enumerate(publishers)
     )
 
 
@@ -34,24 +34,21 @@ async def subscribe(run: BenchRun) -> None:
     clients = await run.connect_clients()
     for client in clients:
         client.on_message = run.receiver(group or StampSet())
-    granted = await gather_or_cancel(
-        client.subscribe(options.topic, options.qos) for client in clients
-    )
+    granted = await gather_or_cancel(each.subscribe(options.topic, options.qos) for each in clients)
     report.counts["qos"] = min(granted)
     run.notify(f"subscribed to {options.topic}")
     await run.until_received(first_within=options.wait)
 
 
 async def request(run: BenchRun) -> None:
-    run.report.unit, run.report.expected = "requests", run.options.msgs
+    options, report = run.options, run.report
+    report.unit, report.expected = "requests", options.msgs
     await _declare_queue(run)
-    await _start_responders(run, run.options.responders, BenchReport("", 0))
+    await _start_responders(run, options.responders, BenchReport("", 0))
     clients = await run.connect_clients()
-    inboxes = await gather_or_cancel(
-        client.listen_for_replies(run.options.topic) for client in clients
-    )
-    await gather_or_cancel(client.prepare_publish(run.options.topic) for client in clients)
-    run.report.start()
+    inboxes = await gather_or_cancel(client.listen_for_replies(options.topic) for client in clients)
+    await gather_or_cancel(client.prepare_publish(options.topic) for client in clients)
+    report.start()
     await gather_or_cancel(
         _ask(run, client, inbox, run.message_count(index))
         for index, (client, inbox) in enumerate(zip(clients, inboxes, strict=True))
@@ -175,9 +172,10 @@ async def resume(run: BenchRun) -> None:
     options, report = run.options, run.report
     report.expected = options.msgs * options.clients
     indexes = range(options.clients)
+    client_ids = [f"{run.name}s{index}" for index in indexes]
 
     def session(index: int) -> ProtocolClient:
-        return run.client(index, session=f"{run.name}s{index}", resume=True)
+        return run.client(index, session=client_ids[index], resume=True)
 
     async def leave_offline(index: int) -> None:
         client = await run.connect(session(index))
@@ -189,11 +187,9 @@ async def resume(run: BenchRun) -> None:
         client.on_message = run.receiver(StampSet())
         report.latencies.add((await run.connect(client)).login_nanoseconds)
 
-    run.cleanups.append(
-        lambda: gather_or_cancel(end_session(run, f"{run.name}s{i}") for i in indexes)
-    )
+    run.cleanups.append(lambda: gather_or_cancel(end_session(run, name) for name in client_ids))
     await gather_or_cancel(map(leave_offline, indexes))
-    _note_fill(run, await _fill(run, run.stamped(options.msgs, options.qos)))
+    _note_fill(run, await _fill(run, run.stamped(options.msgs)))
     report.start()
     await gather_or_cancel(map(come_back, indexes))
     await run.until_received(first_within=options.timeout)
@@ -211,12 +207,12 @@ async def end_session(run: BenchRun, client_id: str, server: int = 0) -> None:
     await run.disconnect(await run.connect(run.client(server, session=client_id)))
 
 
-async def _fill(run: BenchRun, messages: Iterable[Callable[[], ClientMessage]]) -> BenchReport:
+async def _fill(run: BenchRun, messages: Messages) -> BenchReport:
     report = BenchReport("", 1)
     client = await run.connect(run.client(0))
     await client.prepare_publish(run.options.topic)
     report.start()
-    await run.send(client, messages, report)
+    await WindowedPublisher(client, run.options, report).send(messages)
     await run.disconnect(client)
     return report
 

@@ -22,6 +22,8 @@ _CONNECTING_AT_ONCE = 64
 _BURST = 256  # publishes between two iterations of the loop
 
 Mode = Callable[["BenchRun"], Awaitable[None]]
+# Each is made only when it is about to be sent, so that its stamp has that time.
+Messages = Iterable[Callable[[], ClientMessage]]
 _T = TypeVar("_T")
 
 
@@ -60,8 +62,6 @@ async def gather_or_cancel(jobs: Iterable[Coroutine[object, object, _T]]) -> lis
 
 
 class BenchRun:
-    """The clients and the report of one run."""
-
     def __init__(self, mode: str, options: BenchOptions, notify: Callable[[str], None]) -> None:
         self.options = options
         self.notify = notify
@@ -148,9 +148,7 @@ class BenchRun:
         each, extra = divmod(self.options.msgs, self.options.clients)
         return each + (index < extra)
 
-    def receiver(
-        self, seen: StampSet, *, retained: bool = False
-    ) -> Callable[[ClientMessage], None]:
+    def receiver(self, seen: StampSet, retained: bool = False) -> Callable[[ClientMessage], None]:
         """Counts each stamped message once. Retained ones are leftovers, unless asked for."""
         report, timed = self.report, self.options.latency
         report.counts.setdefault("duplicates", 0)
@@ -169,25 +167,17 @@ class BenchRun:
 
         return receive
 
-    async def send(
-        self,
-        client: ProtocolClient,
-        messages: Iterable[Callable[[], ClientMessage]],
-        report: BenchReport,
-    ) -> None:
-        await _WindowedPublisher(client, self.options, report).send(messages)
-
-    def stamped(self, count: int, qos: int) -> Iterable[Callable[[], ClientMessage]]:
-        """Messages for one publisher, each made only when it is about to be sent."""
+    def stamped(self, count: int) -> Messages:
+        """Messages for one publisher."""
         stamper = Stamper(self.options.size, timed=self.options.latency)
 
         def message(sequence: int) -> ClientMessage:
-            return ClientMessage(self.options.topic, stamper.payload(sequence), qos)
+            return ClientMessage(self.options.topic, stamper.payload(sequence), self.options.qos)
 
         return (partial(message, sequence) for sequence in range(count))
 
 
-class _WindowedPublisher:
+class WindowedPublisher:
     """Publishes within a window and a rate, and counts only what the server has answered for."""
 
     def __init__(self, client: ProtocolClient, options: BenchOptions, report: BenchReport) -> None:
@@ -198,7 +188,7 @@ class _WindowedPublisher:
         self._refusal = ""
         self._answered = asyncio.Event()
 
-    async def send(self, messages: Iterable[Callable[[], ClientMessage]]) -> None:
+    async def send(self, messages: Messages) -> None:
         options, started = self._options, time.perf_counter()
         interval = options.clients / options.rate if options.rate else 0.0
         room = unconfirmed = 0

@@ -9,22 +9,12 @@ from secrets import token_hex
 from typing import TypeVar
 from urllib.parse import unquote
 
+from mqops.gateway.amqp.codec import properties
 from mqops.gateway.amqp.codec.errors import AmqpError
 from mqops.gateway.amqp.codec.fields import decode_table, encode_table, to_text
 from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
-from mqops.gateway.amqp.codec.properties import (
-    NO_PROPERTIES,
-    BasicProperties,
-    decode_properties,
-    encode_properties,
-)
 from mqops.gateway.amqp.codec.v091 import encoding, frames, methods
-from mqops.gateway.tools.clients.base import (
-    ClientMessage,
-    Endpoint,
-    ProtocolClient,
-    PublishCallback,
-)
+from mqops.gateway.tools.clients.base import AckCallback, ClientMessage, Endpoint, ProtocolClient
 from mqops.support.errors import AuthError, BackendError, UsageError
 
 PREFETCH = 1000
@@ -34,7 +24,7 @@ _CHANNEL = 1
 _NOT_FOUND, _LOCKED = 404, 405
 _MAX_FRAME = 128 * 1024
 _DIRECT_REPLY = "amq.rabbitmq.reply-to"
-_PERSISTENT = encode_properties(BasicProperties(delivery_mode=2))
+_PERSISTENT = properties.encode_properties(properties.BasicProperties(delivery_mode=2))
 _M = TypeVar("_M", bound=methods.Method)
 
 
@@ -78,10 +68,8 @@ class Amqp091Client(ProtocolClient):
         if not topic.startswith("/queues/"):
             return
         name = split_address(topic)[1]
-        for declare in (
-            methods.QueueDeclare(name, passive=True),
-            methods.QueueDeclare(name, durable=True),
-        ):
+        for passive in (True, False):
+            declare = methods.QueueDeclare(name, passive=passive, durable=not passive)
             client = cls(endpoint)  # a refusal ends it
             try:
                 await client.connect()
@@ -91,7 +79,7 @@ class Amqp091Client(ProtocolClient):
                 code = client._refused_with
                 if code == _LOCKED and any_owner:
                     return
-                if code != _NOT_FOUND or not declare.passive:
+                if code != _NOT_FOUND or not passive:
                     raise
             finally:
                 await client.close()
@@ -119,7 +107,7 @@ class Amqp091Client(ProtocolClient):
     async def prepare_publish(self, topic: str) -> None:
         split_address(topic)
 
-    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: AckCallback | None = None) -> None:
         if outcome and not self._confirming:
             self._confirming, self._published = True, 0
             self._send(encoding.method_frame(_CHANNEL, methods.ConfirmSelect()))
@@ -141,9 +129,8 @@ class Amqp091Client(ProtocolClient):
         await self._call(methods.BasicQos(prefetch_count=PREFETCH), methods.BasicQosOk)
 
     def _send_content(self, method: bytes, message: ClientMessage) -> None:
-        properties = _encoded_properties(message)
-        limit = self._reader.max_frame
-        self._send(frames.content(_CHANNEL, method, properties, message.payload, limit))
+        header, limit = _encoded_properties(message), self._reader.max_frame
+        self._send(frames.content(_CHANNEL, method, header, message.payload, limit))
 
     async def _call(self, method: methods.Method, answer: type[_M], channel: int = _CHANNEL) -> _M:
         self._send(encoding.method_frame(channel, method))
@@ -156,12 +143,8 @@ class Amqp091Client(ProtocolClient):
         user, password = self.endpoint.user, self.endpoint.password
         login = f"\0{user}\0{password}" if user or password else "\0guest\0guest"
         capabilities = {"authentication_failure_close": True, "consumer_cancel_notify": True}
-        start = methods.ConnectionStartOk(
-            {"product": "mq-gateway", "capabilities": capabilities},
-            "PLAIN",
-            login.encode(),
-            "en_US",
-        )
+        about: dict[str, object] = {"product": "mq-gateway", "capabilities": capabilities}
+        start = methods.ConnectionStartOk(about, "PLAIN", login.encode(), "en_US")
         tune = await self._call(start, methods.ConnectionTune, 0)
         self._reader.max_frame = min(tune.frame_max or _MAX_FRAME, _MAX_FRAME)
         tuned = methods.ConnectionTuneOk(1, self._reader.max_frame, tune.heartbeat)
@@ -212,11 +195,8 @@ class Amqp091Client(ProtocolClient):
 
     def _on_content(self, kind: int, payload: bytes) -> None:
         if kind == frames.HEADER:
-            self._missing, self._properties, self._body = (
-                frames.body_size(payload),
-                payload[12:],
-                [],
-            )
+            self._missing = frames.body_size(payload)
+            self._properties, self._body = payload[12:], []
         else:
             self._missing -= len(payload)
             self._body.append(payload)
@@ -228,8 +208,8 @@ class Amqp091Client(ProtocolClient):
         elif isinstance(method, methods.BasicDeliver):
             acked = method.consumer_tag.startswith(_ACKED)
             message = ClientMessage(method.routing_key, b"".join(self._body), int(acked))
-            if self._properties not in (NO_PROPERTIES, _PERSISTENT):
-                _describe(message, decode_properties(self._properties))
+            if self._properties not in (properties.NO_PROPERTIES, _PERSISTENT):
+                _describe(message, properties.decode_properties(self._properties))
             self.on_message(message)
             if acked:
                 self._unacked_tag = method.delivery_tag
@@ -237,21 +217,20 @@ class Amqp091Client(ProtocolClient):
 
 def _encoded_properties(message: ClientMessage) -> bytes:
     if not (message.content_type or message.properties or message.correlation or message.reply_to):
-        return _PERSISTENT if message.qos else NO_PROPERTIES
-    return encode_properties(
-        BasicProperties(
-            content_type=message.content_type.encode() or None,
-            headers=encode_table(dict(message.properties)) or None,
-            delivery_mode=2 if message.qos else None,
-            correlation_id=message.correlation or None,
-            reply_to=message.reply_to.encode() or None,
-        )
+        return _PERSISTENT if message.qos else properties.NO_PROPERTIES
+    basic = properties.BasicProperties(
+        content_type=message.content_type.encode() or None,
+        headers=encode_table(dict(message.properties)) or None,
+        delivery_mode=2 if message.qos else None,
+        correlation_id=message.correlation or None,
+        reply_to=message.reply_to.encode() or None,
     )
+    return properties.encode_properties(basic)
 
 
-def _describe(message: ClientMessage, properties: BasicProperties) -> None:
-    message.content_type = to_text(properties.content_type or b"")
-    message.reply_to = to_text(properties.reply_to or b"")
-    message.correlation = properties.correlation_id or b""
-    headers = decode_table(properties.headers or b"")
+def _describe(message: ClientMessage, basic: properties.BasicProperties) -> None:
+    message.content_type = to_text(basic.content_type or b"")
+    message.reply_to = to_text(basic.reply_to or b"")
+    message.correlation = basic.correlation_id or b""
+    headers = decode_table(basic.headers or b"")
     message.properties = tuple((name, str(value)) for name, value in headers.items())

@@ -9,12 +9,7 @@ from secrets import token_hex
 from mqops.gateway.amqp.codec.errors import AmqpError, malformed
 from mqops.gateway.amqp.codec.inbound import ReceiveBuffer
 from mqops.gateway.amqp.codec.v10 import encoding, frames, performatives, sections
-from mqops.gateway.tools.clients.base import (
-    ClientMessage,
-    Endpoint,
-    ProtocolClient,
-    PublishCallback,
-)
+from mqops.gateway.tools.clients.base import AckCallback, ClientMessage, Endpoint, ProtocolClient
 from mqops.support.errors import AuthError, BackendError
 
 CREDIT = 1000
@@ -74,12 +69,10 @@ class Amqp10Client(ProtocolClient):
 
     async def prepare_publish(self, topic: str) -> None:
         """Attach a sender. An empty topic opens the anonymous relay, which `answer` needs."""
-        link = await self._attach(
-            False, performatives.MIXED, performatives.Source(), performatives.Target(topic or None)
-        )
-        self._senders[topic] = link
+        source, target = performatives.Source(), performatives.Target(topic or None)
+        self._senders[topic] = await self._attach(False, performatives.MIXED, source, target)
 
-    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: AckCallback | None = None) -> None:
         link = self._senders.get(message.topic) or self._senders[_ANY_TARGET]
         encoded = _encode(message, addressed=not link.address)
         number = self._deliveries & frames.SERIAL_MASK
@@ -93,29 +86,29 @@ class Amqp10Client(ProtocolClient):
 
     async def round_trip(self) -> None:
         # A session of its own, because a broker may not echo a flow.
-        begin = performatives.Begin(next_outgoing_id=0, incoming_window=1, outgoing_window=1)
-        await self._call(begin, performatives.Begin, channel=1)
+        await self._begin(channel=1, size=1)
         await self._call(performatives.End(), performatives.End, channel=1)
 
     def _credit(self, acknowledged: bool) -> int:
         per_link = [link.limit - link.count for link in self._senders.values()]
         return min([self._frame_limit - self._frames_out, *per_link])
 
-    async def _call(
-        self, sent: performatives.Composite, key: object, channel: int = 0
-    ) -> performatives.Composite:
+    async def _call(self, sent: performatives.Composite, key: object, channel: int = 0) -> object:
         self._send(encoding.performative_frame(channel, sent))
-        answer: performatives.Composite = await self._expect(key)
-        return answer
+        return await self._expect(key)
+
+    async def _begin(self, channel: int, size: int) -> None:
+        """Begin a session whose windows, both ways, are of this size."""
+        begin = performatives.Begin(next_outgoing_id=0, incoming_window=size, outgoing_window=size)
+        await self._call(begin, performatives.Begin, channel)
 
     async def _attach(
         self, receiving: bool, mode: int, source: performatives.Source, target: performatives.Target
     ) -> _Link:
         name = token_hex(8)
         link = self._links[name] = _Link(len(self._links), "")
-        attach = performatives.Attach(
-            name, link.handle, receiving, mode, source=source, target=target
-        )
+        attach = performatives.Attach(name, link.handle, receiving, mode)
+        attach.source, attach.target = source, target
         attach.initial_delivery_count = None if receiving else 0
         await self._call(attach, name)
         return link
@@ -146,22 +139,16 @@ class Amqp10Client(ProtocolClient):
         await self._expect(performatives.SaslMechanisms)
         user, password = self.endpoint.user, self.endpoint.password
         plain = performatives.SaslInit("PLAIN", f"\0{user}\0{password}".encode())
-        await self._call(
-            plain if user or password else performatives.SaslInit("ANONYMOUS"),
-            performatives.SaslOutcome,
-        )
+        login = plain if user or password else performatives.SaslInit("ANONYMOUS")
+        await self._call(login, performatives.SaslOutcome)
         self._send(frames.PROTOCOL_HEADER)
-        opened = await self._call(
-            performatives.Open(token_hex(8), max_frame_size=_MAX_FRAME), performatives.Open
-        )
+        opening = performatives.Open(token_hex(8), max_frame_size=_MAX_FRAME)
+        opened = await self._call(opening, performatives.Open)
         assert isinstance(opened, performatives.Open)
         self._max_frame = min(opened.max_frame_size, _MAX_FRAME)
         if opened.idle_time_out:
             self._keep_alive(opened.idle_time_out / 2000, lambda: self._send(frames.EMPTY_FRAME))
-        begin = performatives.Begin(
-            next_outgoing_id=0, incoming_window=_WINDOW, outgoing_window=_WINDOW
-        )
-        await self._call(begin, performatives.Begin)
+        await self._begin(channel=0, size=_WINDOW)
 
     async def _log_out(self) -> None:
         # Ending the session first makes a broker finish the settlements sent on it.
@@ -204,12 +191,8 @@ class Amqp10Client(ProtocolClient):
                 if outcome:
                     raise AuthError(f"{self.endpoint.address} refused the login")
                 self._header_due = True
-            case (
-                performatives.Detach(error=error)
-                | performatives.End(error)
-                | performatives.Close(error)
-            ):
-                if error or not (self._leaving or isinstance(got, performatives.End)):
+            case performatives.Detach() | performatives.End() | performatives.Close():
+                if got.error or not (self._leaving or isinstance(got, performatives.End)):
                     raise BackendError(f"{self.endpoint.address} refused", cause=_refusal(got))
         self._resolve(type(got), got)
 
@@ -281,10 +264,8 @@ def _decode(encoded: bytes, address: str, qos: int) -> ClientMessage:
         elif section.code == sections.PROPERTIES:
             properties = encoding.build(section.code, section.value)
             assert isinstance(properties, performatives.Properties)
-            correlation = properties.correlation_id or b""
+            sent_id = properties.correlation_id or b""
             message.reply_to = properties.reply_to or ""
             message.content_type = properties.content_type or ""
-            message.correlation = (
-                correlation if isinstance(correlation, bytes) else str(correlation).encode()
-            )
+            message.correlation = sent_id if isinstance(sent_id, bytes) else str(sent_id).encode()
     return message

@@ -17,16 +17,12 @@ from typing import Any
 from mqops.support.addresses import Address
 from mqops.support.errors import BackendError, MqopsError, NetworkError, UnreachableError
 
-MAX_MESSAGE = 257 << 20
-
 # Called once per publish: with None when the server has taken it, or else with the reason.
-PublishCallback = Callable[[str | None], None]
+AckCallback = Callable[[str | None], None]
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A server's address, and how to log in to it."""
-
     address: Address
     user: str = ""
     password: str = field(default="", repr=False)
@@ -60,7 +56,7 @@ class ProtocolClient(ABC):
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[MqopsError] = self._loop.create_future()
         self.login_nanoseconds = 0
-        self._unanswered: dict[int, PublishCallback] = {}
+        self._unanswered: dict[int, AckCallback] = {}
         self._waiters: dict[Hashable, asyncio.Future[Any]] = {}
         self._out: list[bytes] = []
         self._silent = False
@@ -76,7 +72,7 @@ class ProtocolClient(ABC):
         """Subscribes to a new address for answers to requests on `topic`, and returns it."""
 
     @abstractmethod
-    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: AckCallback | None = None) -> None:
         """Send a message, after `wait_for_credit`. `outcome` is for a QoS above 0."""
 
     @abstractmethod

@@ -4,15 +4,10 @@ from secrets import token_hex
 
 from mqops.gateway.mqtt.codec import codes, packets, properties
 from mqops.gateway.mqtt.codec.framing import FieldReader, Framer, binary, packet, short
-from mqops.gateway.tools.clients.base import (
-    MAX_MESSAGE,
-    ClientMessage,
-    Endpoint,
-    ProtocolClient,
-    PublishCallback,
-)
+from mqops.gateway.tools.clients.base import AckCallback, ClientMessage, Endpoint, ProtocolClient
 from mqops.support.errors import AuthError, BackendError
 
+MAX_MESSAGE = 257 << 20
 KEEP_ALIVE = 60
 SESSION_EXPIRY = 3600
 
@@ -62,7 +57,7 @@ class MqttClient(ProtocolClient):
         await self.subscribe(inbox := f"{topic}/reply/{token_hex(8)}")
         return inbox
 
-    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: AckCallback | None = None) -> None:
         packet_id = self._next_id() if message.qos else 0
         if outcome:
             self._unanswered[packet_id] = outcome
@@ -185,7 +180,5 @@ def _encoded_properties(message: ClientMessage) -> bytes:
         (properties.CORRELATION_DATA, message.correlation),
     )
     encoded = [properties.string(key, value) for key, value in single if value]
-    encoded += [
-        properties.pair(name.encode(), value.encode()) for name, value in message.properties
-    ]
-    return b"".join(encoded)
+    user = [properties.pair(name.encode(), value.encode()) for name, value in message.properties]
+    return b"".join(encoded + user)

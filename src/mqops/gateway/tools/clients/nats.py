@@ -6,20 +6,9 @@ from secrets import token_hex
 
 from mqops.gateway.core.envelope import CONTENT_TYPE, decode_envelope
 from mqops.gateway.net.nats.jetstream import PubAck, decode_response
-from mqops.gateway.tools.clients.base import (
-    ClientMessage,
-    Endpoint,
-    ProtocolClient,
-    PublishCallback,
-)
+from mqops.gateway.tools.clients.base import AckCallback, ClientMessage, Endpoint, ProtocolClient
+from mqops.support import nats_protocol
 from mqops.support.errors import AuthError, BackendError, MqopsError, UsageError
-from mqops.support.nats_protocol import (
-    NatsMessage,
-    NatsParser,
-    NatsProtocolError,
-    encode_headers,
-    publish_line,
-)
 from mqops.support.subjects import is_publishable, is_valid
 
 _ACKS = "0"
@@ -28,11 +17,11 @@ _ACKS = "0"
 class NatsClient(ProtocolClient):
     """Speaks core NATS, on one connection that is never made again."""
 
-    decode_errors = (NatsProtocolError,)
+    decode_errors = (nats_protocol.NatsProtocolError,)
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._parser = NatsParser(self._on_messages, self._on_control)
+        self._parser = nats_protocol.NatsParser(self._on_messages, self._on_control)
         self._inbox = f"_INBOX.{token_hex(8)}"
         self._serial = 0
         self._pings = 0
@@ -55,15 +44,15 @@ class NatsClient(ProtocolClient):
             raise UsageError(f"{topic!r} is not a NATS subject that can be published to")
         self._send(f"SUB {self._inbox}.* {_ACKS}\r\n".encode())
 
-    def publish(self, message: ClientMessage, outcome: PublishCallback | None = None) -> None:
+    def publish(self, message: ClientMessage, outcome: AckCallback | None = None) -> None:
         reply = message.reply_to
         if outcome:
             self._serial += 1
             self._unanswered[self._serial] = outcome
             reply = f"{self._inbox}.{self._serial}"
         pairs = [(CONTENT_TYPE, message.content_type)] if message.content_type else []
-        headers = encode_headers([*pairs, *message.properties])
-        line = publish_line(message.topic, reply, len(headers), len(message.payload))
+        headers = nats_protocol.encode_headers([*pairs, *message.properties])
+        line = nats_protocol.publish_line(message.topic, reply, len(headers), len(message.payload))
         self._send(b"".join([line, headers, message.payload, b"\r\n"]))
 
     async def round_trip(self) -> None:
@@ -73,15 +62,14 @@ class NatsClient(ProtocolClient):
 
     async def _open(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         """Connect, and start TLS after the greeting, which NATS sends in the clear."""
-        reader, writer = await asyncio.open_connection(*self.endpoint.address)
+        host, port = self.endpoint.address
+        reader, writer = await asyncio.open_connection(host, port)
         try:
             if await reader.read(5) != b"INFO ":
                 raise ConnectionError("it is not a NATS server")
             await reader.readline()
             if self.endpoint.tls:
-                await writer.start_tls(
-                    self.endpoint.tls, server_hostname=self.endpoint.address.host
-                )
+                await writer.start_tls(self.endpoint.tls, server_hostname=host)
         except BaseException:
             writer.close()
             raise
@@ -112,29 +100,27 @@ class NatsClient(ProtocolClient):
             kind = AuthError if "Violation" in line else BackendError
             raise kind(f"NATS at {self.endpoint.address} refused", cause=line[4:].strip(" '"))
 
-    def _on_messages(self, sid: str, nats_messages: list[NatsMessage]) -> None:
-        for nats_message in nats_messages:
+    def _on_messages(self, sid: str, arrived: list[nats_protocol.NatsMessage]) -> None:
+        for got in arrived:
             if sid == _ACKS:
-                self._on_ack(nats_message)
+                self._on_ack(got)
                 continue
-            message = ClientMessage(
-                nats_message.subject, nats_message.payload, reply_to=nats_message.reply
-            )
-            if nats_message.headers:
-                envelope = decode_envelope(nats_message.headers, nats_message.reply)
+            message = ClientMessage(got.subject, got.payload, reply_to=got.reply)
+            if got.headers:
+                envelope = decode_envelope(got.headers, got.reply)
                 message.reply_to = envelope.reply_to or ""
                 message.correlation = envelope.correlation or b""
                 message.content_type = envelope.content_type or ""
                 message.properties = tuple(envelope.user)
             self.on_message(message)
 
-    def _on_ack(self, nats_message: NatsMessage) -> None:
-        number = int(nats_message.subject.rpartition(".")[2])
-        if nats_message.status() == 503:
+    def _on_ack(self, got: nats_protocol.NatsMessage) -> None:
+        number = int(got.subject.rpartition(".")[2])
+        if got.status() == 503:
             self._settle(number, "no stream captures the subject")
             return
         try:
-            ack = decode_response("the publish", nats_message.payload, PubAck)
+            ack = decode_response("the publish", got.payload, PubAck)
         except MqopsError as error:
             self._settle(number, str(error))
         else:

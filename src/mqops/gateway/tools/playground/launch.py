@@ -13,7 +13,7 @@ from mqops.gateway.common.scheduling import Scheduler
 from mqops.gateway.config.model import GatewayConfig
 from mqops.gateway.net.http_server import listen_error, serving_http
 from mqops.gateway.net.nats.dial import Dialer
-from mqops.gateway.net.nats.jetstream import ApiError, ApiResponse, JetStreamClient
+from mqops.gateway.net.nats.jetstream import ApiResponse, JetStreamClient, ignoring
 from mqops.gateway.net.nats.link import NatsLink
 from mqops.gateway.server import process
 from mqops.gateway.server.monitor import monitoring
@@ -31,11 +31,10 @@ BUCKET_BYTES = 64 << 20
 
 _STREAM_EXISTS = 10058
 _PAGE = "the web page"
+_Print = Callable[[str], None]
 
 
-def run_playground(
-    playground: PlaygroundSettings, show: Callable[[str], None], notify: Callable[[str], None]
-) -> int:
+def run_playground(playground: PlaygroundSettings, show: _Print, notify: _Print) -> int:
     """Serve, and return the exit status. `show` gets the welcome, and `notify` slow steps."""
     config = playground.config
     _require_free_ports(playground)
@@ -61,19 +60,12 @@ def _stop_nats(folder: Path, keep_store: bool) -> None:
         kill_server(folder)
 
 
-def _start_nats(
-    playground: PlaygroundSettings, folder: Path, notify: Callable[[str], None]
-) -> LocalServer:
+def _start_nats(playground: PlaygroundSettings, folder: Path, notify: _Print) -> LocalServer:
+    port, store = playground.nats_port, playground.config.nats.store_dir
+    config = playground.server_config()
     try:
         # Detached, so that Ctrl-C reaches the gateway alone, which needs NATS while it stops.
-        return start_server(
-            folder,
-            notify,
-            port=playground.nats_port,
-            config=playground.server_config(),
-            store=playground.config.nats.store_dir,
-            detach=True,
-        )
+        return start_server(folder, notify, port=port, config=config, store=store, detach=True)
     except UnreachableError as error:
         if str(folder.resolve()) in (error.suggestion or ""):  # the log goes with the folder
             error.suggestion = "Check --nats.store-dir and --nats.port."
@@ -91,10 +83,8 @@ def _require_free_ports(playground: PlaygroundSettings) -> None:
     users: dict[Address, str] = {}
     for what, address, flag in wanted:
         if address.port and address in users:
-            raise UsageError(
-                f"{users[address]} and {what} cannot both listen on {address}",
-                suggestion=f"Choose another with {flag}",
-            )
+            problem = f"{users[address]} and {what} cannot both listen on {address}"
+            raise UsageError(problem, suggestion=f"Choose another with {flag}")
         users[address] = what
         with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as probe:
             if sys.platform != "win32":  # there it would let the bind take a busy port
@@ -106,7 +96,7 @@ def _require_free_ports(playground: PlaygroundSettings) -> None:
                 raise listen_error(what, address, error, fix) from None
 
 
-async def _serve(config: GatewayConfig, nats: Address, show: Callable[[str], None]) -> int:
+async def _serve(config: GatewayConfig, nats: Address, show: _Print) -> int:
     await provision(config)
     gateway = Gateway(config)
     app = WebApp(gateway, nats)
@@ -130,11 +120,9 @@ async def provision(config: GatewayConfig) -> None:
     try:
         jetstream = JetStreamClient(link)
         for stream in streams:
-            try:
+            with ignoring(_STREAM_EXISTS):
                 await jetstream.call(f"STREAM.CREATE.{stream['name']}", stream, ApiResponse, 30)
-            except ApiError as error:
-                if error.err_code != _STREAM_EXISTS:
-                    raise
-                await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, ApiResponse, 30)
+                continue
+            await jetstream.call(f"STREAM.UPDATE.{stream['name']}", stream, ApiResponse, 30)
     finally:
         link.close()

@@ -53,8 +53,6 @@ class PageRequest(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class PageStatus(NamedTuple):
-    """The gateway's state as the page shows it."""
-
     status: str
     advice: str
     ready: bool
@@ -108,12 +106,11 @@ class PageSession:
         self._messages.clear()
         self._has_events.clear()
         self._endings, self._skipped = [], 0
-        verdicts = await asyncio.gather(
-            *(
-                self._storage.find_stream(observed, look_up=len(pending) - at <= MAX_LOOKUPS)
-                for at, (_, observed) in enumerate(pending)
-            )
-        )
+        lookups = [
+            self._storage.find_stream(observed, look_up=len(pending) - at <= MAX_LOOKUPS)
+            for at, (_, observed) in enumerate(pending)
+        ]
+        verdicts = await asyncio.gather(*lookups)
         for (event, _), (stream, outcome) in zip(pending, verdicts, strict=True):
             batch.append(event | {"stream": stream, "outcome": outcome})
         return batch + endings
@@ -127,9 +124,8 @@ class PageSession:
 
     async def subscribe(self, request: PageRequest) -> dict[str, object]:
         if len(self._subscriptions) >= MAX_SUBSCRIPTIONS:
-            raise UsageError(
-                f"A page has at most {MAX_SUBSCRIPTIONS} subscriptions. Remove one first."
-            )
+            problem = f"A page has at most {MAX_SUBSCRIPTIONS} subscriptions. Remove one first."
+            raise UsageError(problem)
         _check(request, subscribing=True)
         client = self._client(request)
         client.on_message = lambda message: self._show("received", request, message)
@@ -157,9 +153,8 @@ class PageSession:
     async def publish(self, request: PageRequest) -> None:
         """Publish, and return once the server has taken the message."""
         _check(request, subscribing=False)
-        message = ClientMessage(
-            request.topic, request.payload.encode(), request.qos, request.retain
-        )
+        payload = request.payload.encode()
+        message = ClientMessage(request.topic, payload, request.qos, request.retain)
         message.content_type, message.properties = request.content_type, tuple(request.properties)
         client = self._client(request)
         try:
@@ -180,12 +175,9 @@ class PageSession:
         endpoint = Endpoint(self._endpoints[family])
         if request.protocol == "mqtt":
             return MqttClient(endpoint, f"page{token_hex(8)}", version="5")
-        kinds: dict[str, Callable[[Endpoint], ProtocolClient]] = {
-            "amqp091": Amqp091Client,
-            "amqp10": Amqp10Client,
-            "nats": NatsClient,
-        }
-        return kinds[request.protocol](endpoint)
+        if request.protocol == "nats":
+            return NatsClient(endpoint)
+        return Amqp10Client(endpoint) if request.protocol == "amqp10" else Amqp091Client(endpoint)
 
     def _on_end(self, number: str, reason: str) -> None:
         if self._subscriptions.pop(number, None):
@@ -216,9 +208,8 @@ class PageSession:
         # AMQP gets a stored subject's messages only from the stream, and MQTT those above QoS 0.
         from_stream = message.qos > 0 or (_family(request) == "amqp" and not published)
         self._skipped += len(self._messages) == MAX_EVENTS
-        self._messages.append(
-            (event, ObservedMessage(subject, message, published, from_stream, time.time()))
-        )
+        observed = ObservedMessage(subject, message, published, from_stream, time.time())
+        self._messages.append((event, observed))
         self._has_events.set()
 
 

@@ -24,8 +24,6 @@ _PORTS = {"nats": 4222, "mqtt": 1883, "amqp": 5672}
 
 @dataclass(frozen=True)
 class PlaygroundSettings:
-    """The gateway's config, and the port of the playground's NATS server."""
-
     config: GatewayConfig
     nats_port: int
 
@@ -60,8 +58,8 @@ def playground_from(root: ConfigNode, port_flags: Mapping[str, ConfigNode]) -> P
         root.put("bindings", defaults["bindings"])
     _bind_amqp_queues(root, defaults["queues"])
     for name in PROTOCOLS:
-        if name in port_flags or "listeners" not in root[name]:
-            port = port_flags.get(name, ConfigNode(None)).integer(_PORTS[name], 0, 65535)
+        if f"{name}.port" in port_flags or "listeners" not in root[name]:
+            port = port_flags.get(f"{name}.port", ConfigNode(None)).integer(_PORTS[name], 0, 65535)
             listeners = _settings(f"{name}: {{listeners: [{{addr: '127.0.0.1:{port}'}}]}}")
             root.put(f"{name}.listeners", listeners[name]["listeners"])
     config = build_config(root)

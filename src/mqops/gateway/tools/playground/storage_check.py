@@ -70,14 +70,11 @@ class StorageCheck:
         return any(catalog.routed_queues(exchange, observed.subject, dict(headers)))
 
     async def _holds(self, stream: str, observed: ObservedMessage) -> bool:
+        payload = observed.message.payload
         earliest = (observed.seen_at - _LONGEST_DELAY) * SECOND
         for pause in _LOOKUP_PAUSES:
             await asyncio.sleep(pause)
             found = await self._tenant.jetstream("").get(stream, {"last_by_subj": observed.subject})
-            if (
-                found
-                and found.data == observed.message.payload
-                and nanoseconds(found.time) >= earliest
-            ):
+            if found and found.data == payload and nanoseconds(found.time) >= earliest:
                 return True
         return False

@@ -18,14 +18,12 @@ from mqops.gateway.tools.playground.welcome import example_subject, example_topi
 from mqops.support.addresses import Address
 from mqops.support.errors import MqopsError, UsageError
 
+_SCRIPTS = ("page.js", "feed.js", "addresses.js", "parts.js")
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/page.css": ("page.css", "text/css; charset=utf-8"),
     "/icon.svg": ("icon.svg", "image/svg+xml"),
-    **{
-        f"/{name}.js": (f"{name}.js", "text/javascript; charset=utf-8")
-        for name in ("page", "feed", "addresses", "parts")
-    },
+    **{f"/{name}": (name, "text/javascript; charset=utf-8") for name in _SCRIPTS},
 }
 _POLICY = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -34,8 +32,6 @@ _POLICY = {
 
 
 class WebApp:
-    """The HTTP handler of the playground's page."""
-
     def __init__(self, gateway: Gateway, nats: Address) -> None:
         self._gateway = gateway
         self._nats = nats
@@ -45,10 +41,9 @@ class WebApp:
         """The first plain TCP listener of each protocol."""
         config, endpoints = self._gateway.config, {}
         for name, protocol in (("mqtt", config.mqtt), ("amqp", config.amqp)):
+            listeners = protocol.listeners if protocol else ()
             bound = self._gateway.addresses.get(name, [])
-            for listener, address in zip(
-                protocol.listeners if protocol else (), bound, strict=False
-            ):
+            for listener, address in zip(listeners, bound, strict=False):
                 if not listener.websocket and name not in endpoints:
                     endpoints[name] = reachable(address)
         return endpoints | {"nats": self._nats}
@@ -78,9 +73,8 @@ class WebApp:
     def _status(self) -> PageStatus:
         gateway = self._gateway
         if gateway.stopping or gateway.lame_duck:
-            return PageStatus(
-                "Stopping", "The playground is stopping. Start it again to go on.", False
-            )
+            advice = "The playground is stopping. Start it again to go on."
+            return PageStatus("Stopping", advice, False)
         if not gateway.tenants[0].link.up:
             advice = "NATS is down, so nothing is stored or delivered. Restart the playground."
             return PageStatus("NATS is down", advice, False)

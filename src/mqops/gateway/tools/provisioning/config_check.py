@@ -33,13 +33,9 @@ async def check_config(config: GatewayConfig, timeout: float) -> list[AccountRep
     if config.tls:
         server_context(config.tls)
     scheduler, dialer = Scheduler(), Dialer(config.nats)
+    jobs = [_check(scheduler, dialer, config, account, timeout) for account in config.accounts]
     try:
-        reports = await asyncio.gather(
-            *(
-                _log_in_and_check(scheduler, dialer, config, account, timeout)
-                for account in config.accounts
-            )
-        )
+        reports = await asyncio.gather(*jobs)
     finally:
         await scheduler.cancel_all()
     first: dict[str, AccountReport] = {}
@@ -52,13 +48,12 @@ async def check_config(config: GatewayConfig, timeout: float) -> list[AccountRep
     return reports
 
 
-async def _log_in_and_check(
+async def _check(
     scheduler: Scheduler, dialer: Dialer, config: GatewayConfig, account: Account, timeout: float
 ) -> AccountReport:
     report = AccountReport(account.name)
-    link = NatsLink(
-        scheduler, dialer, account.credentials, "mq-gateway check", f"$MQGW.in.{token_hex(8)}"
-    )
+    inbox = f"$MQGW.in.{token_hex(8)}"
+    link = NatsLink(scheduler, dialer, account.credentials, "mq-gateway check", inbox)
     deadline = scheduler.loop.time() + timeout
     try:
         async with asyncio.timeout_at(deadline):
@@ -69,16 +64,14 @@ async def _log_in_and_check(
         report.checks = await check_account(link, config, account, deadline)
         if user.rights.publish:
             needed = account_needs(config, account).users["gateway"].publish
-            warnings = list(permission_warnings(needed, user.rights.publish))
-            report.checks.append(
-                ReadinessCheck("permissions of the gateway's user", warnings=warnings)
-            )
+            check = ReadinessCheck("permissions of the gateway's user")
+            check.warnings += permission_warnings(needed, user.rights.publish)
+            report.checks.append(check)
         report.checks += await check_clients(link, config, account, deadline)
     except TimeoutError:
-        report.error = NetworkError(
-            f"no answer from NATS within {format_duration(timeout)}",
-            suggestion="Check nats.url, and that the user may subscribe to $MQGW.>",
-        )
+        problem = f"no answer from NATS within {format_duration(timeout)}"
+        fix = "Check nats.url, and that the user may subscribe to $MQGW.>"
+        report.error = NetworkError(problem, suggestion=fix)
     except MqopsError as error:
         report.error = error
     finally:

@@ -56,28 +56,22 @@ def as_json(accounts: Sequence[AccountNeeds]) -> str:
     sections = [
         {
             "account": needs.account or None,
-            "streams": [
-                {"domain": stream.domain or None, "config": stream.config()}
-                for stream in needs.streams
-            ],
-            "buckets": [
-                {
-                    "domain": bucket.domain or None,
-                    "config": {
-                        "bucket": bucket.name,
-                        "history": bucket.history,
-                        "storage": "file",
-                        "num_replicas": REPLICAS,
-                        "max_bytes": MAX_BYTES,
-                    },
-                }
-                for bucket in needs.buckets
-            ],
+            "streams": [_json_entry(stream.domain, stream.config()) for stream in needs.streams],
+            "buckets": [_json_bucket(bucket) for bucket in needs.buckets],
             "users": {role: rights.permissions() for role, rights in needs.users.items()},
         }
         for needs in accounts
     ]
     return json.dumps({"version": JSON_VERSION, "accounts": sections}, indent=2) + "\n"
+
+
+def _json_bucket(bucket: BucketNeed) -> dict[str, object]:
+    config = {"bucket": bucket.name, "history": bucket.history, "storage": "file"}
+    return _json_entry(bucket.domain, config | {"num_replicas": REPLICAS, "max_bytes": MAX_BYTES})
+
+
+def _json_entry(domain: str, config: object) -> dict[str, object]:
+    return {"domain": domain or None, "config": config}
 
 
 def as_nats_cli(accounts: Sequence[AccountNeeds]) -> str:
@@ -119,13 +113,9 @@ def _stream_command(stream: StreamNeed, login: list[str]) -> str:
 
 
 def _bucket_command(bucket: BucketNeed, login: list[str]) -> str:
-    return _command(
-        "kv add",
-        bucket.domain,
-        login,
-        [f"--replicas={REPLICAS}", f"--max-bucket-size={MAX_BYTES}"],
-        ["--storage=file", f"--history={bucket.history}", "--", bucket.name],
-    )
+    limits = [f"--replicas={REPLICAS}", f"--max-bucket-size={MAX_BYTES}"]
+    rest = ["--storage=file", f"--history={bucket.history}", "--", bucket.name]
+    return _command("kv add", bucket.domain, login, limits, rest)
 
 
 def _command(verb: str, domain: str, login: list[str], *lines: list[str]) -> str:
@@ -157,9 +147,8 @@ def as_nack(accounts: Sequence[AccountNeeds]) -> str:
                 "metadata": {"name": names.make("mqgw", needs.account, name.removeprefix("mqgw"))},
                 "spec": spec | {"storage": "file", "replicas": REPLICAS, "maxBytes": MAX_BYTES},
             }
-            documents.append(
-                heading + yaml.dump(manifest, Dumper=_KubernetesDumper, sort_keys=False)
-            )
+            text = yaml.dump(manifest, Dumper=_KubernetesDumper, sort_keys=False)
+            documents.append(heading + text)
             heading = ""
     note = (
         "# Run NACK with --control-loop, which KeyValue resources and domains need.\n"

@@ -33,8 +33,6 @@ _HIDDEN_FROM_CLIENTS = ("$JS.>", "$KV.>", GATEWAY_SUBJECTS)
 
 @dataclass(frozen=True)
 class StreamNeed:
-    """A stream that the bindings name."""
-
     name: str
     domain: str
     subjects: tuple[str, ...]
@@ -73,8 +71,6 @@ class StreamNeed:
 
 @dataclass(frozen=True)
 class BucketNeed:
-    """A bucket that the gateway keeps records in."""
-
     name: str
     domain: str
     history: int
@@ -131,8 +127,10 @@ def needs_of(config: GatewayConfig) -> list[AccountNeeds]:
 
 
 def account_needs(config: GatewayConfig, account: Account) -> AccountNeeds:
-    streams = _streams(
-        account.bindings, max_consumers=max(10 * config.limits.max_connections, 10_000)
+    max_consumers = max(10 * config.limits.max_connections, 10_000)
+    streams = tuple(
+        StreamNeed(name, domain, _subjects(each), any(map(holds_amqp_queues, each)), max_consumers)
+        for (name, domain), each in by_stream(account.bindings).items()
     )
     buckets = [BucketNeed(account.sessions.name, account.sessions.domain, history=1)]
     if config.mqtt:
@@ -143,13 +141,6 @@ def account_needs(config: GatewayConfig, account: Account) -> AccountNeeds:
     if config.amqp:
         users["amqp_client"] = _client_rights(account.amqp_bindings, reads_queues=True)
     return AccountNeeds(account.name, streams, tuple(buckets), users)
-
-
-def _streams(bindings: Iterable[Binding], max_consumers: int) -> tuple[StreamNeed, ...]:
-    return tuple(
-        StreamNeed(name, domain, _subjects(each), any(map(holds_amqp_queues, each)), max_consumers)
-        for (name, domain), each in by_stream(bindings).items()
-    )
 
 
 def _subjects(bindings: Iterable[Binding]) -> tuple[str, ...]:
