@@ -178,9 +178,8 @@ class BackendSpec:
     def build(self, connection: ConnectionSettings) -> Backend:
         module, _, name = self.backend.partition(":")
         with loading_plugin(self.name, self.package):
-            factory: Callable[[ConnectionSettings], Backend] = attrgetter(name)(
-                import_module(module)
-            )
+            loaded = import_module(module)
+            factory: Callable[[ConnectionSettings], Backend] = attrgetter(name)(loaded)
         return factory(connection)
 
 

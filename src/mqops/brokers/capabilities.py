@@ -71,8 +71,6 @@ class TopicReader(Protocol):
 
 @runtime_checkable
 class TopicCreator(Protocol):
-    """Creates topics."""
-
     def check_create(self, spec: model.TopicSpec) -> Preflight: ...
 
     @writes
@@ -90,8 +88,6 @@ class TopicTemplate(Protocol):
 
 @runtime_checkable
 class TopicDeleter(Protocol):
-    """Deletes topics."""
-
     def check_delete(self, topic: Topic) -> Preflight: ...
 
     @writes
@@ -217,8 +213,6 @@ class QueueBrowser(Protocol):
 
 @runtime_checkable
 class Producer(Protocol):
-    """Sends messages to a topic."""
-
     def check_message(self, topic: Topic, message: Message) -> Preflight:
         """Says why a message cannot be sent (blockers), and what of it would be lost (warnings).
 
@@ -376,10 +370,7 @@ class Redriver(Protocol):
 
     @writes
     def redrive(self, dlq: model.Dlq, job: RedriveJob) -> Generator[model.DeadLetter, None, None]:
-        """Moves the letters.
-
-        Yields each after its copy is confirmed and it has left the DLQ.
-        """
+        """Moves the letters. Yields each after its copy is confirmed and it has left the DLQ."""
 
 
 @runtime_checkable
@@ -395,7 +386,7 @@ class DeadLetterCopier(Protocol):
     """Builds the copy for a redriver that does not just send the dead letter's message."""
 
     def copy_of(self, target: Topic, letter: model.DeadLetter) -> Message:
-        """What a redrive would send, as far as `CopyTarget.room_for` looks at it."""
+        """What a redrive would send, as far as `CopyTarget.capacity_for` looks at it."""
 
 
 @runtime_checkable
@@ -411,8 +402,6 @@ class DeadLetterRemover(Protocol):
 
 @runtime_checkable
 class DlqPurger(Protocol):
-    """Removes the dead letters of a DLQ."""
-
     @counts
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview: ...
 
@@ -429,10 +418,7 @@ class AclManager(Protocol):
         """Filters on `principal`, `resource_type`, `resource_name` and `vhost`, where not empty."""
 
     def normalize_acl(self, binding: model.AclBinding) -> model.AclBinding:
-        """The binding as `list_acls` shows it.
-
-        UsageError for a missing or foreign value. No I/O.
-        """
+        """As `list_acls` would show it. UsageError for a missing or foreign value. No I/O."""
 
     def acl_entry(self, binding: model.AclBinding) -> list[model.AclBinding]:
         """What that principal now holds on that resource: all that a change could disturb."""
@@ -459,8 +445,6 @@ class AclImplier(Protocol):
 
 @runtime_checkable
 class GrantChecker(Protocol):
-    """Checks a grant before it is made."""
-
     def check_grant(self, binding: model.AclBinding) -> None:
         """Raises what the broker would answer to granting it."""
 

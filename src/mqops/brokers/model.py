@@ -357,8 +357,6 @@ class PurgePreview(Struct, frozen=True):
 
 
 class PurgeCounts(Struct, frozen=True):
-    """What a purge removed."""
-
     removed: Count
     # Where a purge only moves cursors.
     still_stored: Count | None = None
@@ -452,8 +450,6 @@ class Schema(Struct, frozen=True):
 
 
 class CompatibilityVerdict(Struct, frozen=True):
-    """Whether a registry finds a schema compatible, and if not, why."""
-
     compatible: bool
     reasons: tuple[str, ...] = ()
 

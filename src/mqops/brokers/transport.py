@@ -142,10 +142,9 @@ def first_to_answer(
     deadline = time.monotonic() + timeout
     errors = []
     for index, server in enumerate(servers):
+        share = (deadline - time.monotonic()) / (len(servers) - index)
         try:
-            return connect(
-                server, max((deadline - time.monotonic()) / (len(servers) - index), 0.05)
-            )
+            return connect(server, max(share, 0.05))
         except UnreachableError as error:
             errors.append(error)
     if len(errors) == 1:

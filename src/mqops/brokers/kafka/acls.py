@@ -72,8 +72,6 @@ def _in_words(binding: AclBinding) -> str:
 
 
 class KafkaAcls:
-    """Lists, grants and revokes Kafka's ACLs."""
-
     def __init__(self, client: KafkaClient) -> None:
         self._client = client
 
@@ -81,9 +79,8 @@ class KafkaAcls:
         _check_vhost(wanted)
         kind = admin.ANY
         if _bare(wanted.resource_type) not in ("", "any"):
-            kind = _RESOURCE_TYPES[
-                _choose(wanted.resource_type, _RESOURCE_TYPES, "--resource-type")
-            ]
+            chosen = _choose(wanted.resource_type, _RESOURCE_TYPES, "--resource-type")
+            kind = _RESOURCE_TYPES[chosen]
         name, principal = wanted.resource_name or None, wanted.principal or None
         pattern = admin.MATCH if name else admin.ANY
         search = admin.Acl(kind, name, pattern, principal, None, admin.ANY, admin.ANY)
@@ -164,9 +161,7 @@ class KafkaAcls:
         outcome.raise_if_failed()
 
         def shows_them(connection: KafkaConnection) -> bool:
-            added = all(self._find(_on_wire(binding), connection) for binding in add)
-            return added and not any(
-                self._find(_on_wire(binding), connection) for binding in remove
-            )
+            added = all(self._find(_on_wire(each), connection) for each in add)
+            return added and not any(self._find(_on_wire(each), connection) for each in remove)
 
         self._client.wait_for_all_brokers("the change of ACLs", shows_them)

@@ -18,7 +18,6 @@ from mqops.brokers.kafka.groups import KafkaGroups
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.producer import KafkaProducer
 from mqops.brokers.kafka.purge import KafkaPurger
-from mqops.brokers.kafka.spec import bootstrap_addresses
 from mqops.brokers.kafka.topic_config import KafkaTopicConfig
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.model import ClusterIdentity
@@ -42,12 +41,7 @@ class KafkaBackend(Backend):
             capabilities.SchemaRegistry: _NO_REGISTRY,
             capabilities.SchemaResolver: _NO_REGISTRY,
         }
-        self._client = client = KafkaClient(connection, bootstrap_addresses(connection), self.warn)
-        self._schemas = None
-        if connection.text("kafkaSchemaRegistryUrl"):
-            from mqops.brokers.kafka.schemas import KafkaSchemas
-
-            self._schemas = KafkaSchemas(connection)
+        self._client = client = KafkaClient(connection, self.warn)
         topics, log, producer = KafkaTopics(client), KafkaLog(client), KafkaProducer(client)
         purger, coordinators = KafkaPurger(client, log), Coordinators(client)
         self.parts = [
@@ -62,15 +56,20 @@ class KafkaBackend(Backend):
             KafkaBatchCopier(client, producer),
             KafkaDeadLetters(client, topics, log, producer, purger),
             KafkaAcls(client),
-            *([self._schemas] if self._schemas else []),
         ]
+        self._schemas = None
+        if connection.text("kafkaSchemaRegistryUrl"):
+            from mqops.brokers.kafka.record_schemas import RecordSchemas
+            from mqops.brokers.kafka.schemas import KafkaSchemas
+
+            self._schemas = KafkaSchemas(connection)
+            self.parts = [*self.parts, self._schemas, RecordSchemas(self._schemas.api)]
 
     def identify(self) -> ClusterIdentity:
-        cluster_id = self._client.metadata().cluster_id
+        cluster_id = self._client.metadata().cluster_id or None
         nodes = tuple(str(address) for _, address in sorted(self._client.brokers.items()))
-        return ClusterIdentity(
-            cluster_id or None, version=release_of(self._client.any_connection()), nodes=nodes
-        )
+        version = release_of(self._client.any_connection())
+        return ClusterIdentity(cluster_id, version=version, nodes=nodes)
 
     def check_nodes(self) -> list[NodeCheck]:
         """Checks the brokers side by side, so dead ones cost one timeout in each of two rounds."""
@@ -79,17 +78,13 @@ class KafkaBackend(Backend):
         client = self._client
 
         def check(address: Address) -> NodeCheck:
-            return NodeCheck.of(
-                address, lambda: client.metadata(connection=client.connection_to(address))
-            )
+            return NodeCheck.of(address, lambda: client.metadata((), client.connection_to(address)))
 
         with ThreadPoolExecutor(16) as pool:
             checks = list(pool.map(check, client.bootstrap))
             if not all(each.error for each in checks):
-                advertised = [
-                    each for each in client.brokers.values() if each not in client.bootstrap
-                ]
-                checks += pool.map(check, advertised)
+                others = [each for each in client.brokers.values() if each not in client.bootstrap]
+                checks += pool.map(check, others)
                 checks += self._absent_brokers()
         if schemas := self._schemas:
             checks.append(NodeCheck.of(schemas.api.address, schemas.list_subjects))
@@ -102,16 +97,14 @@ class KafkaBackend(Backend):
         except MqopsError as error:
             return [NodeCheck("the cluster's metadata", error)]
         holders = {node for each in topics for part in each.partitions for node in part.replicas}
-        return [
-            NodeCheck(
-                f"broker {node}",
-                UnreachableError(
-                    f"broker {node} holds replicas, but the cluster does not list it",
-                    suggestion="Start it, or check that it has the listener that you connect to.",
-                ),
+        checks = []
+        for node in sorted(holders - set(self._client.brokers)):
+            absent = UnreachableError(
+                f"broker {node} holds replicas, but the cluster does not list it",
+                suggestion="Start it, or check that it has the listener that you connect to.",
             )
-            for node in sorted(holders - set(self._client.brokers))
-        ]
+            checks.append(NodeCheck(f"broker {node}", absent))
+        return checks
 
     def close(self) -> None:
         self._client.close()

@@ -7,7 +7,7 @@ ends of the span have cut, are packed anew. A copy belongs to no producer and no
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from hashlib import sha256
 
-from mqops.brokers.kafka.client import KafkaClient
+from mqops.brokers.kafka.client import KafkaClient, Pool
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
 from mqops.brokers.kafka.producer import KafkaProducer, appended
@@ -15,7 +15,6 @@ from mqops.brokers.kafka.topic_limits import BATCH_BYTES
 from mqops.brokers.kafka.wire import logs, packing, records
 from mqops.brokers.kafka.write_outcome import WriteOutcome
 from mqops.brokers.model import RawBatch, Span, Topic
-from mqops.support.addresses import Address
 from mqops.support.text import plural
 
 # Below this, a request for each batch costs more than packing its records again.
@@ -55,22 +54,22 @@ def _raw(span: Span, bodies: list[bytes], data: bytes) -> RawBatch:
     return RawBatch(span, len(bodies), sum(map(len, bodies)), digests, data)
 
 
-def _raw_batches(topic: str, fetched_range: FetchedRange) -> Iterator[RawBatch]:
-    partition = fetched_range.cursor.partition
+def _raw_batches(topic: str, fetched: FetchedRange) -> Iterator[RawBatch]:
+    partition = fetched.cursor.partition
     gathered = _Repacker(partition)
-    for batch in fetched_range.batches:
-        inside = fetched_range.start <= batch.start and batch.end <= fetched_range.end
+    for batch in fetched.batches:
+        inside = fetched.start <= batch.start and batch.end <= fetched.end
         large = len(batch.data) >= _FORWARD_FROM_BYTES
-        with decoding_batch(topic, fetched_range.cursor, batch):
+        with decoding_batch(topic, fetched.cursor, batch):
             if inside and large and batch.is_dense and batch.is_plain:
                 yield from gathered.drain()
                 span = Span(partition, batch.start, batch.end)
                 yield _raw(span, records.bodies(batch), packing.forward(batch))
                 continue
-            gathered.add(batch, fetched_range.start, fetched_range.end)
+            gathered.add(batch, fetched.start, fetched.end)
             if gathered.size >= BATCH_BYTES // 2:
                 yield from gathered.drain()
-    with decoding_batch(topic, fetched_range.cursor):
+    with decoding_batch(topic, fetched.cursor):
         yield from gathered.drain()
 
 
@@ -85,8 +84,6 @@ def _split_to_fit(data: bytes, limit: int) -> list[tuple[int, bytes]]:
 
 
 class KafkaBatchCopier:
-    """Reads and writes whole record batches, for a mirror between Kafka topics."""
-
     batch_format = "kafka-v2"
 
     def __init__(self, client: KafkaClient, producer: KafkaProducer) -> None:
@@ -94,15 +91,14 @@ class KafkaBatchCopier:
         self._producer = producer
 
     def read_batches(self, topic: Topic, spans: Sequence[Span]) -> Generator[RawBatch, None, None]:
-        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            yield from _raw_batches(topic.name, fetched_range)
+        for fetched in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _raw_batches(topic.name, fetched)
 
     def write_batches(
         self, topic: Topic, batches: Iterable[RawBatch]
     ) -> Generator[RawBatch, None, None]:
         """Yields each batch once it is stored. The broker stores one while the next is read."""
-        limits = self._producer.limits_of(topic)
-        sender = _BatchSender(self._client, topic.name, limits.most_bytes)
+        sender = _BatchSender(self._client, topic.name, self._producer.limits_of(topic).most_bytes)
         source = iter(batches)
         try:
             while True:
@@ -126,7 +122,7 @@ class _BatchSender:
         self._client = client
         self._topic = topic
         self._limit = limit
-        self._connections: dict[Address, KafkaConnection] = {}
+        self._connections: Pool = {}
         self._outcome = WriteOutcome(f"store messages in {topic}")
         self._batch: RawBatch | None = None
         self._waiting: tuple[int, str, Callable[[], logs.ProduceReply]] | None = None

@@ -1,10 +1,11 @@
 """What retention and compaction would remove from a topic, if some copies were sent to it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 
+from mqops.brokers import model
 from mqops.brokers.kafka import log
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.fetching import cursors_for, fetch
@@ -12,18 +13,12 @@ from mqops.brokers.kafka.producer import partition_for
 from mqops.brokers.kafka.topic_limits import TopicLimits, read_limits
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.wire import admin, packing
-from mqops.brokers.model import (
-    SHORT_LIFE_SECONDS,
-    Message,
-    Partition,
-    RetentionLimit,
-    Span,
-    TargetCapacity,
-    Topic,
-)
+from mqops.brokers.model import Message, Partition, RetentionLimit, Span, TargetCapacity, Topic
 from mqops.support.errors import AuthError
 
+_SHORT_LIFE_MILLIS = model.SHORT_LIFE_SECONDS * 1000
 _REMOVING_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
+_Digests = dict[bytes | None, bytes | None]
 
 
 @dataclass
@@ -31,7 +26,7 @@ class _NewestBodies:
     """The digest of each key's newest body in one partition, as far as it has been read."""
 
     read_to: int = 0
-    bodies: dict[bytes | None, bytes | None] = field(default_factory=dict)
+    bodies: _Digests = field(default_factory=dict)
 
 
 def _digest(data: bytes | None) -> bytes | None:
@@ -39,13 +34,11 @@ def _digest(data: bytes | None) -> bytes | None:
 
 
 class KafkaCapacity:
-    """Says whether a topic would keep some copies, and all that it holds."""
-
     def __init__(self, client: KafkaClient, topics: KafkaTopics, reader: log.KafkaLog) -> None:
         self._client = client
         self._topics = topics
         self._log = reader
-        self._newest: dict[tuple[str, str | None, int], _NewestBodies] = {}
+        self._newest = defaultdict[tuple[str, str | None, int], _NewestBodies](_NewestBodies)
 
     def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         name = topic.name
@@ -68,15 +61,14 @@ class KafkaCapacity:
                 f"Some messages are already older than the retention.ms of {name}, so Kafka may "
                 "remove them at its next check. To keep them, raise that setting first."
             )
-        elif any(topic_limits.has_expired(copy, SHORT_LIFE_SECONDS * 1000) for copy in copies):
+        elif any(topic_limits.has_expired(copy, _SHORT_LIFE_MILLIS) for copy in copies):
             hazards.append(f"The retention.ms of {name} may remove a message within a minute.")
         if copies and "compact" in topic_limits.policies:
             hazards += self._compaction_hazards(self._topics.describe_topic(name), copies)
         most = topic_limits.limit("retention.bytes")
         if copies and "delete" in topic_limits.policies and most is not None:
-            limits = self._size_limits(
-                self._topics.describe_topic(name), topic_limits, most, copies
-            )
+            described = self._topics.describe_topic(name)
+            limits = self._size_limits(described, topic_limits, most, copies)
         return TargetCapacity(tuple(limits), tuple(drops), tuple(hazards))
 
     def _size_limits(
@@ -96,9 +88,8 @@ class KafkaCapacity:
                 if used is None or used + needed > most:
                     sizes = [used, self._size_by_reading(topic, partition)]
                     used = min((size for size in sizes if size is not None), default=None)
-                limits.append(
-                    RetentionLimit(f"retention.bytes on partition {number}", most, used, needed)
-                )
+                name = f"retention.bytes on partition {number}"
+                limits.append(RetentionLimit(name, most, used, needed))
         return limits
 
     def _sizes_on_disk(self, topic: Topic) -> dict[int, int]:
@@ -107,9 +98,7 @@ class KafkaCapacity:
         for address, led in self._client.leaders(topic.name, numbers).items():
             connection = self._client.connection_to(address)
             if connection.supports(admin.DescribeLogDirs.api):
-                for directory in connection.ask(
-                    admin.DescribeLogDirs({topic.name: led})
-                ).directories:
+                for directory in connection.ask(admin.DescribeLogDirs({topic.name: led})).results:
                     replicas = directory.topics.get(topic.name, {}).items()
                     sizes |= {key: each.size for key, each in replicas if not each.is_future}
         return sizes
@@ -139,19 +128,15 @@ class KafkaCapacity:
             present = self._newest_bodies(topic, (topic.partitions or ())[number])
             if present is None:
                 return [f"{compacted}, and is too long, or closed to this user, to compare keys."]
-            sent: dict[bytes | None, bytes | None] = {}
+            sent: _Digests = {}
             for copy in arriving:
                 key, body = _digest(copy.key), _digest(copy.body)
                 if sent.setdefault(key, present.get(key, body)) != body:
                     return [f"{compacted}, so a copy would replace another value of its key."]
         return []
 
-    def _newest_bodies(
-        self, topic: Topic, partition: Partition
-    ) -> dict[bytes | None, bytes | None] | None:
-        known = self._newest.setdefault(
-            (topic.name, topic.incarnation, int(partition.id)), _NewestBodies()
-        )
+    def _newest_bodies(self, topic: Topic, partition: Partition) -> _Digests | None:
+        known = self._newest[topic.name, topic.incarnation, int(partition.id)]
         unread = Span(partition.id, max(partition.start, known.read_to), partition.readable_end)
         try:
             # Offsets say little here, since compaction has taken most of them.

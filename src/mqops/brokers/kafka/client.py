@@ -12,6 +12,7 @@ from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.error_codes import ErrorCode, check_right, require_ok
 from mqops.brokers.kafka.sasl import login_for
+from mqops.brokers.kafka.spec import bootstrap_addresses
 from mqops.brokers.kafka.wire import admin, cluster
 from mqops.brokers.kafka.wire.codec import KafkaRequest, Reply
 from mqops.brokers.model import Preflight
@@ -26,6 +27,7 @@ from mqops.support.tls import TlsFiles, client_context
 # How long a partition may be without a leader before that is an error.
 ELECTION_SECONDS = 5.0
 NO_TOPIC_ID = bytes(16)
+Pool = dict[Address, KafkaConnection]
 
 
 def address_of(host: str, port: int) -> Address:
@@ -35,14 +37,9 @@ def address_of(host: str, port: int) -> Address:
 class KafkaClient:
     """The connections to one cluster, and its cached metadata."""
 
-    def __init__(
-        self,
-        connection: ConnectionSettings,
-        bootstrap: Sequence[Address],
-        warn: Callable[[str], None],
-    ) -> None:
+    def __init__(self, connection: ConnectionSettings, warn: Callable[[str], None]) -> None:
         self.timeout = connection.timeout
-        self.bootstrap = bootstrap
+        self.bootstrap = bootstrap_addresses(connection)
         self.brokers: dict[int, Address] = {}
         # The sum of the pauses that quotas have asked for.
         self.throttled_seconds = 0.0
@@ -56,7 +53,7 @@ class KafkaClient:
             )
         self._secured = connection.switch("kafkaTls") or self._files != TlsFiles()
         self._login = login_for(connection, self._secured)
-        self._connections: dict[Address, KafkaConnection] = {}
+        self._connections: Pool = {}
         self._seed: Address | None = None
         self._advertiser: Address | None = None
         self._controller = -1
@@ -101,10 +98,7 @@ class KafkaClient:
             self.warn("A quota of Kafka's slowed this command down.")
 
     def connection_to(
-        self,
-        address: Address,
-        timeout: float | None = None,
-        pool: dict[Address, KafkaConnection] | None = None,
+        self, address: Address, timeout: float | None = None, pool: Pool | None = None
     ) -> KafkaConnection:
         """A pooled connection, made within `timeout`. A caller with its own `pool` closes it."""
         pool = self._connections if pool is None else pool
@@ -224,15 +218,13 @@ class KafkaClient:
             connection = self.connection_to(self.brokers.get(self._controller, connection.address))
         return reply
 
-    def wait_for_all_brokers(
-        self, change: str, shows_it: Callable[[KafkaConnection], bool]
-    ) -> None:
+    def wait_for_all_brokers(self, change: str, shows: Callable[[KafkaConnection], bool]) -> None:
         """Waits until each broker that answers knows of a change that the controller accepted."""
         seed = self._seed
 
         def lags(address: Address) -> bool:
             try:
-                return not shows_it(self.connection_to(address, self.election_timeout))
+                return not shows(self.connection_to(address, self.election_timeout))
             except (errors.UnreachableError, errors.NetworkError):
                 if address == seed:
                     raise

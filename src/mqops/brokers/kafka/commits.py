@@ -6,52 +6,37 @@ decides where it starts. Its lag, and the effect of a reset on it, are unknown.
 
 from collections.abc import Iterable, Sequence
 
+from mqops.brokers import model
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.coordinators import Coordinators, join_first
+from mqops.brokers.kafka.coordinators import Commits, Coordinators, join_first
 from mqops.brokers.kafka.error_codes import HAS_MEMBERS, ErrorCode
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.wire import groups as wire
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import (
-    Count,
-    PartitionProgress,
-    Preflight,
-    ResetPreview,
-    Seek,
-    SeekEffect,
-    Span,
-    Topic,
-)
+from mqops.brokers.model import Count, PartitionProgress, Preflight, Seek, SeekEffect, Span, Topic
 from mqops.support import errors
 
 _OWN_CHOICE = "each consumer's auto.offset.reset decides where it goes on"
 
 
 class CommittedOffsets:
-    """Reads, sets and removes the committed offsets of consumer groups."""
-
     def __init__(self, client: KafkaClient, coordinators: Coordinators, log: KafkaLog) -> None:
         self._client = client
         self._coordinators = coordinators
         self._log = log
 
-    def topics(self, group: str) -> set[str]:
-        return set(self._coordinators.commits(group))
+    def positions(self, group: str) -> Commits:
+        return self._coordinators.commits(group)
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
-        commits = self._coordinators.commits(group).get(topic.name, {})
-        beyond_end = self._beyond_the_end(topic, commits)
-        if beyond_end:
+        commits = self.positions(group).get(topic.name, {})
+        if beyond_end := self._beyond_the_end(topic, commits):
             self._client.warn(_beyond_sentence(group, topic, beyond_end))
         partitions = topic.partitions or ()
-        spans = [
-            Span(
-                each.id, commits[int(each.id)].offset if each.id in commits else each.end, each.end
-            )
-            for each in partitions
-        ]
+        starts = {number: commit.offset for number, commit in commits.items()}
+        spans = [Span(each.id, starts.get(int(each.id), each.end), each.end) for each in partitions]
         rows = []
         tallies = self._log.tally(topic, spans, exact, dated=True)
         for partition, tally in zip(partitions, tallies, strict=True):
@@ -76,8 +61,8 @@ class CommittedOffsets:
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
-    ) -> ResetPreview:
-        commits = self._coordinators.commits(group).get(topic.name, {})
+    ) -> model.ResetPreview:
+        commits = self.positions(group).get(topic.name, {})
         origins = [
             commits[int(seek.partition)].offset if seek.partition in commits else None
             for seek in seeks
@@ -85,7 +70,7 @@ class CommittedOffsets:
         spans = [crossed_span(topic, *each) for each in zip(origins, seeks, strict=True)]
         counts = self._log.count(topic, spans, exact)
         moves = tuple(map(_move, seeks, origins, counts))
-        return ResetPreview(moves, self._reset_warnings(group, topic, seeks, commits))
+        return model.ResetPreview(moves, self._reset_warnings(group, topic, seeks, commits))
 
     def _reset_warnings(
         self, group: str, topic: Topic, seeks: Sequence[Seek], commits: dict[int, wire.Commit]
@@ -134,9 +119,9 @@ class CommittedOffsets:
             request = wire.OffsetCommit(group=group, topics={topic.name: commits})
             with outcome.attempting(*pieces.values()):
                 reply = self._coordinators.ask(
-                    group, request, lambda each: each.errors.get(topic.name, {}).values()
+                    group, request, lambda each: each.results.get(topic.name, {}).values()
                 )
-                self._note(group, outcome, pieces, reply.errors.get(topic.name, {}))
+                self._note(group, outcome, pieces, reply.results.get(topic.name, {}))
         unset = [int(seek.partition) for seek in seeks if seek.offset is None]
         if unset and outcome.error:
             outcome.failed += [f"partition {each}: no commit" for each in unset]
@@ -144,11 +129,10 @@ class CommittedOffsets:
             self._forget(group, topic.name, unset, outcome)
         outcome.raise_if_failed()
         with outcome.attempting("reading the offsets back"):
-            stored = self._coordinators.commits(group).get(topic.name, {})
-            if any(each in stored for each in unset) or any(
-                each not in stored or stored[each].offset != commits[each].offset
-                for each in commits
-            ):
+            stored = self.positions(group).get(topic.name, {})
+            now = {each: commit.offset for each, commit in stored.items()}
+            moved = any(now.get(each) != commit.offset for each, commit in commits.items())
+            if moved or any(each in stored for each in unset):
                 raise errors.ConflictError("something else committed other offsets straight after")
         outcome.raise_if_failed()
 
@@ -160,7 +144,7 @@ class CommittedOffsets:
     def _forget(self, group: str, topic: str, partitions: list[int], outcome: WriteOutcome) -> None:
         pieces = {each: f"partition {each}: no commit" for each in partitions}
         with outcome.attempting(*pieces.values()):
-            committed = self._coordinators.commits(group).get(topic, {})
+            committed = self.positions(group).get(topic, {})
             pieces = {each: piece for each, piece in pieces.items() if each in committed}
             if pieces:
                 request = wire.OffsetDelete(group, {topic: list(pieces)})

@@ -86,10 +86,7 @@ class KafkaConnection:
         return replies
 
     def send(self, request: KafkaRequest[Reply]) -> Callable[[], Reply]:
-        """Sends a request, and returns a function that waits for its reply.
-
-        Take replies in order.
-        """
+        """Sends a request, and returns a function that waits for its reply. Call them in order."""
         version = self._version_of(request)
         try:
             frame = codec.encode_request(request, version, self._sent + 1, CLIENT_ID)

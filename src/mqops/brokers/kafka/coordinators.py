@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from mqops.brokers.kafka.client import KafkaClient, address_of, sole
 from mqops.brokers.kafka.connection import KafkaConnection
@@ -22,6 +23,7 @@ _NEWER_DESCRIBES = groups.ConsumerGroupDescribe, shares.ShareGroupDescribe
 _READING_PROTOCOLS = ("", "consumer", "share", "streams")
 _PURPOSES = {"connect": "a Kafka Connect worker group", "sr": "a schema registry's election group"}
 
+_Member = TypeVar("_Member", groups.ConsumerMember, shares.ShareMember)
 # Topic -> partition -> commit.
 Commits = dict[str, dict[int, groups.Commit]]
 
@@ -138,11 +140,10 @@ class Coordinators:
         connection = self._client.connection_to(address)
         described: dict[str, GroupMembership] = {}
         if busy:
-            classic = connection.ask(groups.DescribeGroups(busy)).groups
+            classic = connection.ask(groups.DescribeGroups(busy)).results
             described = {each.name: _classic(each) for each in classic if _is_alive(each)}
         for question in _NEWER_DESCRIBES:
-            newer = [name for name in busy if name not in described]
-            if newer and connection.supports(question.api):
+            if newer := [name for name in busy if name not in described]:
                 described |= _describe_newer(connection, question(newer))
         return [described.get(each.name) or _as_listed(each) for each in listed]
 
@@ -150,13 +151,12 @@ class Coordinators:
         # Asking for a coordinator would make a cluster that has had no group create its store.
         if group not in self._addresses:
             store = sole(self._client.metadata([OFFSETS_TOPIC]).topics)
-            if store.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION and not any(
-                self.listed().values()
-            ):
+            has_no_store = store.error == ErrorCode.UNKNOWN_TOPIC_OR_PARTITION
+            if has_no_store and not any(self.listed().values()):
                 return None
         doing = f"describe the group {group}"
         request = groups.DescribeGroups([group])
-        classic = sole(self.ask(group, request, lambda r: [sole(r.groups).error]).groups)
+        classic = sole(self.ask(group, request, lambda r: [sole(r.results).error]).results)
         if classic.error != ErrorCode.GROUP_ID_NOT_FOUND:
             require_ok(classic.error, doing)
         if _is_alive(classic):
@@ -165,9 +165,7 @@ class Coordinators:
         if not connection.supports(groups.ConsumerGroupDescribe.api):
             return None
         for question in _NEWER_DESCRIBES:
-            if connection.supports(question.api) and (
-                found := _describe_newer(connection, question([group]))
-            ):
+            if found := _describe_newer(connection, question([group])):
                 return found[group]
         # Kafka also refuses to describe a group whose members hold a topic that is hidden from us.
         listing = connection.ask(groups.ListGroups([], []))
@@ -194,19 +192,16 @@ class Coordinators:
         return _commits(group, self.ask(group, groups.OffsetFetch(group), lambda r: [r.error]))
 
     def commits_of_all(self, address: Address, names: Sequence[str]) -> dict[str, Commits]:
-        replies = self._client.connection_to(address).ask_all(
-            [groups.OffsetFetch(name) for name in names]
-        )
-        return {
-            name: self.commits(name) if reply.error in COORDINATOR_MOVING else _commits(name, reply)
-            for name, reply in zip(names, replies, strict=True)
-            if not self._is_hidden(reply)
-        }
-
-    def _is_hidden(self, reply: groups.OffsetFetchReply) -> bool:
-        if reply.error == ErrorCode.GROUP_AUTHORIZATION_FAILED:
-            self._client.warn(HIDDEN_GROUPS)
-        return reply.error == ErrorCode.GROUP_AUTHORIZATION_FAILED
+        replies = self._client.connection_to(address).ask_all(list(map(groups.OffsetFetch, names)))
+        found = {}
+        for name, reply in zip(names, replies, strict=True):
+            if reply.error == ErrorCode.GROUP_AUTHORIZATION_FAILED:
+                self._client.warn(HIDDEN_GROUPS)
+            elif reply.error in COORDINATOR_MOVING:
+                found[name] = self.commits(name)
+            else:
+                found[name] = _commits(name, reply)
+        return found
 
 
 def join_first(words: list[str], most: int) -> str:
@@ -224,8 +219,7 @@ def _commits(group: str, reply: groups.OffsetFetchReply) -> Commits:
         for partition, found in partitions.items():
             require_ok(found.error, doing)
             if found.offset >= 0:
-                commit = groups.Commit(found.offset, found.metadata)
-                commits.setdefault(topic, {})[partition] = commit
+                commits.setdefault(topic, {})[partition] = found
     return commits
 
 
@@ -247,31 +241,28 @@ def _classic(group: groups.ClassicGroup) -> GroupMembership:
             if group.protocol_type == "consumer":
                 assigned = codec.decode_embedded(groups.ClassicAssignment, member.assignment).topics
         members.append(_member(member.id, member.host, assigned))
-    state = group.state.lower()
-    return GroupMembership(
-        group.name, state, tuple(members), group.rights, "classic", group.protocol_type
-    )
+    state, protocol = group.state.lower(), group.protocol_type
+    return GroupMembership(group.name, state, tuple(members), group.rights, "classic", protocol)
 
 
 def _describe_newer(
     connection: KafkaConnection, request: groups.ConsumerGroupDescribe | shares.ShareGroupDescribe
 ) -> dict[str, GroupMembership]:
-    """Those of the groups that are of the request's kind."""
+    """Those of the groups that are of the request's kind; none on a broker without that kind."""
+    if not connection.supports(request.api):
+        return {}
     if isinstance(request, shares.ShareGroupDescribe):
-        return {g.name: _modern(g, "share") for g in connection.ask(request).groups if not g.error}
-    return {g.name: _modern(g, "consumer") for g in connection.ask(request).groups if not g.error}
+        return {g.name: _modern(g, "share") for g in connection.ask(request).results if not g.error}
+    found = connection.ask(request).results
+    return {g.name: _modern(g, "consumer") for g in found if not g.error}
 
 
-def _modern(group: groups.ConsumerGroup | shares.ShareGroup, kind: str) -> GroupMembership:
-    members = [
+def _modern(group: groups.NewerGroup[_Member], kind: str) -> GroupMembership:
+    members = []
+    for member in group.members:
+        assigned = {topic.name: topic.partitions for topic in member.assignment.topics}
         # These ids are random, where a classic one begins with the client's name.
-        _member(
-            f"{member.client}-{member.id}",
-            member.host,
-            {topic.name: topic.partitions for topic in member.assignment.topics},
-        )
-        for member in group.members
-    ]
+        members.append(_member(f"{member.client}-{member.id}", member.host, assigned))
     return GroupMembership(group.name, group.state.lower(), tuple(members), group.rights, kind)
 
 

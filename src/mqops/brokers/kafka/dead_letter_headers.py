@@ -6,49 +6,28 @@ from typing import NamedTuple
 from mqops.brokers.kafka.topics import LEGAL_NAME
 from mqops.brokers.model import DeadLetter, Message
 
-
-class _Convention(NamedTuple):
-    """The names of one framework's headers."""
-
-    topic: str
-    partition: str
-    group: str | None = None
-    reasons: tuple[str, ...] = ()
-
-
-_SHARE_GROUP = _Convention("__dlq.errors.topic", "__dlq.errors.partition", "__dlq.errors.group")
-# Kafka Connect, Kafka Streams, Spring Kafka, Spring Cloud Stream, SmallRye and the broker itself.
-_CONVENTIONS = (
-    _Convention(
-        "__connect.errors.topic",
-        "__connect.errors.partition",
-        reasons=("__connect.errors.exception.class.name",),
-    ),
-    _Convention(
-        "__streams.errors.topic",
-        "__streams.errors.partition",
-        reasons=("__streams.errors.exception",),
-    ),
-    _Convention(
-        "kafka_dlt-original-topic",
-        "kafka_dlt-original-partition",
-        "kafka_dlt-original-consumer-group",
-        ("kafka_dlt-exception-cause-fqcn", "kafka_dlt-exception-fqcn"),
-    ),
-    _Convention("x-original-topic", "x-original-partition", reasons=("x-exception-fqcn",)),
-    _Convention(
-        "dead-letter-topic", "dead-letter-partition", reasons=("dead-letter-exception-class-name",)
-    ),
-    _SHARE_GROUP,
+# The prefix of each framework's `topic` and `partition` headers, and its header for the group.
+_CONVENTIONS = {
+    "__connect.errors.": None,  # Kafka Connect
+    "__streams.errors.": None,  # Kafka Streams
+    "kafka_dlt-original-": "kafka_dlt-original-consumer-group",  # Spring Kafka
+    "x-original-": None,  # Spring Cloud Stream
+    "dead-letter-": None,  # SmallRye
+    "__dlq.errors.": "__dlq.errors.group",  # the broker itself, for a share group
+}
+_REASON_HEADERS = (
+    "__connect.errors.exception.class.name",
+    "__streams.errors.exception",
+    "kafka_dlt-exception-cause-fqcn",
+    "kafka_dlt-exception-fqcn",
+    "x-exception-fqcn",
+    "dead-letter-exception-class-name",
 )
-_REASON_HEADERS = [name for each in _CONVENTIONS for name in each.reasons]
 # Reasons are shown without a reveal, so only a class's name passes, never an exception's text.
 _CLASS_NAME = re.compile(r"[A-Za-z_$][A-Za-z0-9_$.]{0,254}")
 
 
 class FailureHeaders(NamedTuple):
-    """Where a dead letter came from and why it failed, as its headers say."""
-
     topic: str | None = None
     partition: int | None = None
     group: str | None = None
@@ -63,10 +42,10 @@ def failure_headers_of(message: Message) -> FailureHeaders:
         return (values.get(name or "") or b"").decode("utf-8", "replace")
 
     reason = next(filter(_CLASS_NAME.fullmatch, map(text, _REASON_HEADERS)), None)
-    for each in _CONVENTIONS:
-        if LEGAL_NAME.fullmatch(topic := text(each.topic)):
-            partition = _number(values.get(each.partition) or b"")
-            return FailureHeaders(topic, partition, text(each.group) or None, reason)
+    for prefix, group_header in _CONVENTIONS.items():
+        if LEGAL_NAME.fullmatch(topic := text(f"{prefix}topic")):
+            partition = _number(values.get(f"{prefix}partition") or b"")
+            return FailureHeaders(topic, partition, text(group_header) or None, reason)
     return FailureHeaders(reason=reason)
 
 
@@ -85,4 +64,4 @@ def to_dead_letter(message: Message) -> DeadLetter:
 def is_pointer(message: Message) -> bool:
     """Whether it is a share group's letter with headers alone, as the broker writes by default."""
     is_empty = message.key is None and message.body is None
-    return is_empty and any(name == _SHARE_GROUP.topic for name, _ in message.headers)
+    return is_empty and any(name == "__dlq.errors.topic" for name, _ in message.headers)

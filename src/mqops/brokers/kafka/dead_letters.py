@@ -7,37 +7,22 @@ queue up to the last of them. A crash in between repeats that one run and loses 
 from collections import Counter
 from collections.abc import Generator, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
 from msgspec import structs
 
+from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.dead_letter_headers import (
-    FailureHeaders,
-    failure_headers_of,
-    is_pointer,
-    to_dead_letter,
-)
+from mqops.brokers.kafka.dead_letter_headers import failure_headers_of, is_pointer, to_dead_letter
 from mqops.brokers.kafka.log import KafkaLog
 from mqops.brokers.kafka.producer import KafkaProducer
 from mqops.brokers.kafka.purge import KafkaPurger
 from mqops.brokers.kafka.topics import KafkaTopics
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import (
-    Count,
-    DeadLetter,
-    Dlq,
-    Message,
-    PartitionId,
-    Preflight,
-    PurgeCounts,
-    PurgePreview,
-    PurgeRange,
-    Span,
-    Topic,
-)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Span, Topic
 from mqops.brokers.steps import in_batches
 from mqops.support.errors import UsageError
 from mqops.support.text import plural
@@ -50,45 +35,33 @@ def _matches_filter(dlq: Dlq, message: Message) -> bool:
     return dlq.source in (None, failure.topic) and dlq.group in (None, failure.group)
 
 
-def _partition_in(target: Topic, failure: FailureHeaders) -> int | None:
+def _partition_in(target: Topic, message: Message) -> int | None:
     """The letter's original partition, if it is going home. Producers hash keys differently."""
+    failure = failure_headers_of(message)
     if failure.topic != target.name or failure.partition is None:
         return None
     return failure.partition if failure.partition < len(target.partitions or ()) else None
 
 
+@dataclass
 class KafkaDeadLetters:
-    """Reads, redrives and purges a topic of dead letters."""
-
+    _client: KafkaClient
+    _topics: KafkaTopics
+    _log: KafkaLog
+    _producer: KafkaProducer
+    _purger: KafkaPurger
     # Kafka removes only from the start of a partition.
     selective = False
-
-    def __init__(
-        self,
-        client: KafkaClient,
-        topics: KafkaTopics,
-        log: KafkaLog,
-        producer: KafkaProducer,
-        purger: KafkaPurger,
-    ) -> None:
-        self._client = client
-        self._topics = topics
-        self._log = log
-        self._producer = producer
-        self._purger = purger
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
         return Dlq(self._topics.describe_topic(name), group or None, source=source or None)
 
-    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
+    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[model.PartitionId, Count]:
         spans = dlq.topic.spans()
-        if dlq.source or dlq.group:
-            return self._count_narrowed(dlq)
-        counts = self._log.count(dlq.topic, spans, exact)
-        return {span.partition: count for span, count in zip(spans, counts, strict=True)}
-
-    def _count_narrowed(self, dlq: Dlq) -> dict[PartitionId, Count]:
-        with closing(self._log.read(dlq.topic, dlq.topic.spans())) as messages:
+        if not (dlq.source or dlq.group):
+            counts = self._log.count(dlq.topic, spans, exact)
+            return {span.partition: count for span, count in zip(spans, counts, strict=True)}
+        with closing(self._log.read(dlq.topic, spans)) as messages:
             matching = Counter(each.partition for each in messages if _matches_filter(dlq, each))
         return {
             each.id: Count(matching[each.id], "exact" if each.stable_end is None else "lower-bound")
@@ -127,12 +100,13 @@ class KafkaDeadLetters:
         return preflight + Preflight(warnings=(warning,))
 
     def check_letter(self, target: Topic, letter: DeadLetter) -> Preflight:
-        preflight = self._producer.check_message(target, self.copy_of(target, letter))
+        copy = self.copy_of(target, letter)
+        preflight = self._producer.check_message(target, copy)
         failure = failure_headers_of(letter.message)
         if is_pointer(letter.message):
             empty = "A share group's letter holds only the offset of its record, not a copy."
             preflight += Preflight((empty,))
-        if failure.topic == target.name and _partition_in(target, failure) != failure.partition:
+        if failure.topic == target.name and copy.partition != failure.partition:
             gone = f"{target.name} no longer has a letter's partition, so its key chooses another."
             preflight += Preflight(warnings=(gone,))
         return preflight
@@ -140,9 +114,7 @@ class KafkaDeadLetters:
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
         """The copy to send, without the old time, for which retention could remove it unread."""
         old = letter.message
-        copy = Message(
-            old.key, old.body, old.headers, _partition_in(target, failure_headers_of(old))
-        )
+        copy = Message(old.key, old.body, old.headers, _partition_in(target, old))
         # A number that is no time in milliseconds means something to its readers alone.
         if old.attributes:
             whole = structs.replace(copy, attributes=old.attributes)
@@ -189,9 +161,9 @@ class KafkaDeadLetters:
         self._purger.trim(dlq.name, ends, outcome)
         outcome.raise_if_failed()
 
-    def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
+    def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         self._require_all_match(dlq)
         return self._purger.preview_purge(dlq.topic, None, exact)
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[PurgeRange]) -> PurgeCounts:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         return self._purger.purge(dlq.topic, cuts)

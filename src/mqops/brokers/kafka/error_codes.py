@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from mqops.brokers.model import Preflight
 from mqops.support import errors
-from mqops.support.errors import MqopsError, NetworkError
+from mqops.support.errors import MqopsError, NetworkError, NotFoundError
 
 
 class ErrorCode(IntEnum):
@@ -64,54 +64,43 @@ class ErrorCode(IntEnum):
 
 
 # The partition is changing hands, so it is worth asking again who leads it.
-LEADER_MOVING = frozenset(
-    {
-        ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
-        ErrorCode.LEADER_NOT_AVAILABLE,
-        ErrorCode.NOT_LEADER_OR_FOLLOWER,
-        ErrorCode.REPLICA_NOT_AVAILABLE,
-        ErrorCode.KAFKA_STORAGE_ERROR,
-        ErrorCode.FENCED_LEADER_EPOCH,
-        ErrorCode.UNKNOWN_LEADER_EPOCH,
-        ErrorCode.OFFSET_NOT_AVAILABLE,
-    }
-)
-COORDINATOR_MOVING = frozenset(
-    {
-        ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
-        ErrorCode.COORDINATOR_NOT_AVAILABLE,
-        ErrorCode.NOT_COORDINATOR,
-    }
-)
-HAS_MEMBERS = frozenset(
-    {
-        ErrorCode.ILLEGAL_GENERATION,
-        ErrorCode.UNKNOWN_MEMBER_ID,
-        ErrorCode.REBALANCE_IN_PROGRESS,
-        ErrorCode.STALE_MEMBER_EPOCH,
-        ErrorCode.NON_EMPTY_GROUP,
-        ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC,
-    }
-)
+LEADER_MOVING = {
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION,
+    ErrorCode.LEADER_NOT_AVAILABLE,
+    ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.REPLICA_NOT_AVAILABLE,
+    ErrorCode.KAFKA_STORAGE_ERROR,
+    ErrorCode.FENCED_LEADER_EPOCH,
+    ErrorCode.UNKNOWN_LEADER_EPOCH,
+    ErrorCode.OFFSET_NOT_AVAILABLE,
+}
+COORDINATOR_MOVING = {
+    ErrorCode.COORDINATOR_LOAD_IN_PROGRESS,
+    ErrorCode.COORDINATOR_NOT_AVAILABLE,
+    ErrorCode.NOT_COORDINATOR,
+}
+HAS_MEMBERS = {
+    ErrorCode.ILLEGAL_GENERATION,
+    ErrorCode.UNKNOWN_MEMBER_ID,
+    ErrorCode.REBALANCE_IN_PROGRESS,
+    ErrorCode.STALE_MEMBER_EPOCH,
+    ErrorCode.NON_EMPTY_GROUP,
+    ErrorCode.GROUP_SUBSCRIBED_TO_TOPIC,
+}
 # A write that is answered so may have been applied all the same.
-IN_DOUBT = frozenset(
-    {
-        ErrorCode.UNKNOWN_SERVER_ERROR,
-        ErrorCode.NOT_LEADER_OR_FOLLOWER,
-        ErrorCode.REQUEST_TIMED_OUT,
-        ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
-        ErrorCode.KAFKA_STORAGE_ERROR,
-    }
-)
+IN_DOUBT = {
+    ErrorCode.UNKNOWN_SERVER_ERROR,
+    ErrorCode.NOT_LEADER_OR_FOLLOWER,
+    ErrorCode.REQUEST_TIMED_OUT,
+    ErrorCode.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
+    ErrorCode.KAFKA_STORAGE_ERROR,
+}
 
 _NO_RIGHT = errors.AuthError, "Ask the cluster's administrator for an ACL that allows it."
 _UNHEALTHY = errors.BackendError, "Check that every broker is up, with: mqgov doctor"
 _MEANINGS: dict[int, tuple[type[MqopsError], str]] = {
-    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: (
-        errors.NotFoundError,
-        "See the topics: mqgov topic list",
-    ),
-    ErrorCode.GROUP_ID_NOT_FOUND: (errors.NotFoundError, "See the groups: mqgov group list"),
+    ErrorCode.UNKNOWN_TOPIC_OR_PARTITION: (NotFoundError, "See the topics: mqgov topic list"),
+    ErrorCode.GROUP_ID_NOT_FOUND: (NotFoundError, "See the groups: mqgov group list"),
     ErrorCode.TOPIC_ALREADY_EXISTS: (errors.AlreadyExistsError, "Choose another name."),
     ErrorCode.TOPIC_AUTHORIZATION_FAILED: _NO_RIGHT,
     ErrorCode.GROUP_AUTHORIZATION_FAILED: _NO_RIGHT,
@@ -154,9 +143,8 @@ def describe_code(code: int, message: str | None = None) -> str:
 def refusal(code: int, doing: str, message: str | None = None) -> MqopsError:
     """The error for a code. `doing` finishes "Kafka refused to ..."."""
     kind, suggestion = _MEANINGS.get(code, (errors.BackendError, None))
-    return kind(
-        f"Kafka refused to {doing}", cause=describe_code(code, message), suggestion=suggestion
-    )
+    cause = describe_code(code, message)
+    return kind(f"Kafka refused to {doing}", cause=cause, suggestion=suggestion)
 
 
 def require_ok(code: int, doing: str, message: str | None = None) -> None:
@@ -168,9 +156,8 @@ def as_preflight(code: int, doing: str, message: str | None = None) -> Preflight
     """The broker's answer to a request that only validates, as a preview's blocker."""
     if code in IN_DOUBT:
         raise refusal(code, doing, message)
-    return Preflight(
-        (f"Kafka would refuse to {doing}: {describe_code(code, message)}.",) if code else ()
-    )
+    blocker = f"Kafka would refuse to {doing}: {describe_code(code, message)}."
+    return Preflight((blocker,) if code else ())
 
 
 def check_right(rights: int | None, operation: str, resource: str) -> Preflight:

@@ -1,19 +1,13 @@
 """The settings and kinds of Kafka's topics and groups, and what each does to mqgov's work."""
 
-from mqops.brokers.features import (
-    HARMLESS,
-    Affects,
-    Feature,
-    FeaturesInUse,
-    FeatureTable,
-    feature_rows,
-)
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.kafka.client import KafkaClient
 from mqops.brokers.kafka.connection import KafkaConnection
 from mqops.brokers.kafka.coordinators import Coordinators
 from mqops.brokers.kafka.wire import admin, cluster
 
-COUNTING, COPYING, REMOVING = Affects.COUNTING, Affects.COPYING, Affects.REMOVING
+COUNTING, READING = Affects.COUNTING, Affects.READING
+COPYING, REMOVING = Affects.COPYING, Affects.REMOVING
 
 _TOPICS = {
     "cleanup.policy": Feature(
@@ -35,9 +29,7 @@ _TOPICS = {
         "message.timestamp.difference.max.ms",
         Feature(COPYING, "refuses times that are far from now"),
     ),
-    "remote.storage.enable": Feature(
-        Affects.READING | COPYING, "keeps old messages off the broker's disk"
-    ),
+    "remote.storage.enable": Feature(READING | COPYING, "keeps old messages off the broker's disk"),
     **feature_rows(
         "unclean.leader.election.enable remote.log.delete.on.disable",
         Feature(REMOVING, "lets the cluster give messages up"),
@@ -61,7 +53,7 @@ _GROUPS = {
     "type=share": Feature(COUNTING, "acknowledges single messages beyond its position"),
     "share.isolation.level": Feature(COUNTING, "decides whether aborted records are delivered"),
     # Without a position, a group's lag is unknown whatever this says.
-    "share.auto.offset.reset": HARMLESS,
+    **feature_rows("share.auto.offset.reset"),
     # A message that a share group gives up on counts as acknowledged.
     **feature_rows(
         "share.delivery.count.limit errors.deadletterqueue.topic.name "

@@ -65,9 +65,8 @@ def cursors_for(topic: Topic, spans: Sequence[Span]) -> list[FetchCursor]:
         partition = partition_of(topic, span.partition)
         start = max(span.start, partition.start)
         known_end = min(span.end, partition.end)
-        cursors.append(
-            FetchCursor(int(partition.id), start, span.end, known_end, start >= span.end)
-        )
+        done = start >= span.end
+        cursors.append(FetchCursor(int(partition.id), start, span.end, known_end, done))
     return cursors
 
 
@@ -85,11 +84,9 @@ def decoding_batch(topic: str, cursor: FetchCursor, batch: Batch | None = None) 
         ) from None
 
 
-def fetch(
-    client: KafkaClient, topic: str, cursors: Sequence[FetchCursor]
-) -> Iterator[FetchedRange]:
+def fetch(client: KafkaClient, topic: str, cursors: list[FetchCursor]) -> Iterator[FetchedRange]:
     """Reads every cursor to its end, and yields what each fetch held."""
-    waiting = list(cursors)
+    waiting = cursors
     moved_at, throttled_before = time.monotonic(), client.throttled_seconds
     while waiting := [cursor for cursor in waiting if not cursor.done]:
         # A request names a partition once, so its later spans wait for their turn.

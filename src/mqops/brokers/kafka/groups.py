@@ -36,11 +36,11 @@ class KafkaGroups:
         return self._shares if membership.is_share else self._commits
 
     def list_groups(self) -> list[Group]:
-        if self._visibility.may_hide_groups:
-            self._client.warn(HIDDEN_GROUPS)
         return list(map(self._as_seen, self._all_groups()))
 
     def _all_groups(self) -> list[Group]:
+        if self._visibility.may_hide_groups:
+            self._client.warn(HIDDEN_GROUPS)
         found = {}
         for address, listed in self._coordinators.listed().items():
             commits = self._coordinators.commits_of_all(address, [each.name for each in listed])
@@ -71,12 +71,10 @@ class KafkaGroups:
         if membership.is_share:
             group = self._share_group(membership)
         else:
-            group = membership.as_group(self._commits.topics(name))
+            group = membership.as_group(self._commits.positions(name))
         return group if topic else self._as_seen(group)
 
     def groups_of(self, topic: Topic) -> list[str]:
-        if self._visibility.may_hide_groups:
-            self._client.warn(HIDDEN_GROUPS)
         return sorted(group.name for group in self._all_groups() if topic.name in group.topics)
 
     def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
@@ -109,9 +107,8 @@ class KafkaGroups:
     def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         topic = _required(topic)
         membership = self._coordinators.find(name) or GroupMembership(name, None, ())
-        if membership.state is not None and topic.name in self._position_store(membership).topics(
-            name
-        ):
+        store = self._position_store(membership)
+        if membership.state is not None and topic.name in store.positions(name):
             raise errors.AlreadyExistsError(
                 f"the group {name} already has offsets on {topic.name}",
                 suggestion="Move them with: mqgov group reset-offset",
@@ -155,8 +152,9 @@ class KafkaGroups:
             if others or described.member_count or described.may_hide_topics:
                 self._position_store(self._coordinators.require(name)).forget(name, topic)
                 return
-        reply = self._coordinators.ask(name, wire.DeleteGroups([name]), lambda r: r.errors.values())
-        code = sole(reply.errors.values())
+        request = wire.DeleteGroups([name])
+        reply = self._coordinators.ask(name, request, lambda each: each.results.values())
+        code = sole(reply.results.values())
         if code in HAS_MEMBERS:
             raise self._coordinators.require(name).in_use()
         require_ok(code, f"delete the group {name}")

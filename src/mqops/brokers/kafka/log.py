@@ -8,15 +8,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from mqops.brokers.kafka import offsets
+from mqops.brokers.kafka import fetching, offsets
 from mqops.brokers.kafka.client import KafkaClient
-from mqops.brokers.kafka.fetching import (
-    FetchCursor,
-    FetchedRange,
-    cursors_for,
-    decoding_batch,
-    fetch,
-)
+from mqops.brokers.kafka.fetching import FetchedRange, cursors_for, decoding_batch, fetch
 from mqops.brokers.kafka.wire import records
 from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.model import Count, Message, PartitionId, ScanChunk, Span, Topic
@@ -32,7 +26,7 @@ CHEAP_BYTES = 64 << 20
 class SpanCount:
     """The running count of one span: messages `seen`, and offsets still unread."""
 
-    cursor: FetchCursor
+    cursor: fetching.FetchCursor
     wanted: bool = True
     seen: int = 0
     # The time of the first message.
@@ -48,8 +42,6 @@ class SpanCount:
 
 
 class KafkaLog:
-    """Reads, scans and counts a topic by fetching it."""
-
     def __init__(self, client: KafkaClient) -> None:
         self._client = client
         self._tallied: Topic | None = None
@@ -95,58 +87,55 @@ class KafkaLog:
     def _read_through(self, topic: str, tallies: list[SpanCount], exact: bool, dated: bool) -> None:
         by_cursor = {tally.cursor: tally for tally in tallies}
         size = 0
-        for fetched_range in fetch(self._client, topic, list(by_cursor)):
-            tally = by_cursor[fetched_range.cursor]
-            _add(topic, tally, fetched_range, dated)
-            size += fetched_range.size
+        for fetched in fetch(self._client, topic, list(by_cursor)):
+            tally = by_cursor[fetched.cursor]
+            _add(topic, tally, fetched, dated)
+            size += fetched.size
             if size > CHEAP_BYTES and not exact:
                 break
             if tally.seen and not tally.wanted:
-                fetched_range.cursor.done = True
+                fetched.cursor.done = True
 
     def read(self, topic: Topic, spans: Sequence[Span]) -> Generator[Message, None, None]:
-        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            cursor = fetched_range.cursor
-            for batch in fetched_range.batches:
+        for fetched in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            cursor = fetched.cursor
+            for batch in fetched.batches:
                 with decoding_batch(topic.name, cursor, batch):
-                    yield from records.messages(
-                        batch, cursor.partition, fetched_range.start, fetched_range.end
-                    )
+                    yield from records.messages(batch, cursor.partition, fetched.start, fetched.end)
 
     def scan(
         self, topic: Topic, spans: Sequence[Span], needle: bytes
     ) -> Generator[ScanChunk, None, None]:
-        for fetched_range in fetch(self._client, topic.name, cursors_for(topic, spans)):
-            yield from _scan_range(fetched_range, needle)
+        for fetched in fetch(self._client, topic.name, cursors_for(topic, spans)):
+            yield from _scan_range(fetched, needle)
 
 
-def _add(topic: str, tally: SpanCount, fetched_range: FetchedRange, dated: bool) -> None:
-    start, end = fetched_range.start, fetched_range.end
-    for batch in fetched_range.batches:
+def _add(topic: str, tally: SpanCount, fetched: FetchedRange, dated: bool) -> None:
+    start, end = fetched.start, fetched.end
+    for batch in fetched.batches:
         if start <= batch.start and batch.end <= end and (tally.seen or not dated):
             tally.seen += batch.count
             continue
-        with decoding_batch(topic, fetched_range.cursor, batch):
+        with decoding_batch(topic, fetched.cursor, batch):
             count = records.count_between(batch, start, end)
         if dated and count and not tally.seen:
             tally.oldest = records.first_time(batch, start)
         tally.seen += count
 
 
-def _scan_range(fetched_range: FetchedRange, needle: bytes) -> Generator[ScanChunk, None, None]:
+def _scan_range(fetched: FetchedRange, needle: bytes) -> Generator[ScanChunk, None, None]:
     """Scans one fetch. A chunk ends with each batch that has candidates, which bounds it."""
-    partition, start, end = fetched_range.cursor.partition, fetched_range.start, fetched_range.end
+    partition, start, end = fetched.cursor.partition, fetched.start, fetched.end
     scanned = 0
-    for batch in fetched_range.batches:
+    for batch in fetched.batches:
         reached = min(batch.end, end)
         try:
             candidates = list(records.messages(batch, partition, start, end, needle))
             scanned += records.count_between(batch, start, end)
         except KafkaDecodeError as error:
             place = f"partition {partition}, offsets {batch.start} to {batch.end - 1}"
-            yield ScanChunk(
-                partition, reached, 0, [], (f"The batch at {place} was skipped: {error}.",)
-            )
+            problem = f"The batch at {place} was skipped: {error}."
+            yield ScanChunk(partition, reached, 0, [], (problem,))
             continue
         if candidates:
             yield ScanChunk(partition, reached, scanned, candidates)

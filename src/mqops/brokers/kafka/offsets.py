@@ -30,7 +30,7 @@ def list_offsets(
             if replies is None:
                 continue
             for partition in led:
-                found = [reply.topics.get(topic, {}).get(partition) for reply in replies]
+                found = [reply.results.get(topic, {}).get(partition) for reply in replies]
                 settled = [each for each in found if each and each.error not in LEADER_MOVING]
                 for each in settled:
                     require_ok(each.error, f"show the offsets of {topic}")

@@ -24,8 +24,6 @@ def appended(reply: logs.ProduceReply, topic: str, partition: int) -> logs.Appen
 
 
 class KafkaProducer:
-    """Checks and sends messages, and checks whether a backup could be restored."""
-
     def __init__(self, client: KafkaClient) -> None:
         self._client = client
         self._limits: dict[str, tuple[Topic, TopicLimits]] = {}
@@ -53,7 +51,10 @@ class KafkaProducer:
         return self.limits_of(topic).check_restore(message)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
-        places = self._place(topic, messages)
+        # Those of one call that may go anywhere stay together.
+        anywhere = next(self._turns) % len(topic.partitions or ())
+        chosen = (partition_for(topic, message) for message in messages)
+        places = [anywhere if partition is None else partition for partition in chosen]
         now = now_millis()
         entries: dict[int, list[packing.Entry]] = {}
         for partition, message in zip(places, messages, strict=True):
@@ -84,12 +85,6 @@ class KafkaProducer:
         outcome.raise_if_failed()
         offsets = {partition: iter(numbers) for partition, numbers in stored.items()}
         return [ProduceReceipt(partition, next(offsets[partition])) for partition in places]
-
-    def _place(self, topic: Topic, messages: Sequence[Message]) -> list[int]:
-        """Each message's partition. Those of one call that may go anywhere stay together."""
-        anywhere = next(self._turns) % len(topic.partitions or ())
-        places = (partition_for(topic, message) for message in messages)
-        return [anywhere if place is None else place for place in places]
 
 
 def partition_for(topic: Topic, message: Message) -> int | None:

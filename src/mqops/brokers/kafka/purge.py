@@ -73,7 +73,7 @@ class KafkaPurger:
             wanted = {partition: ends[partition] for partition in led}
             request = logs.DeleteRecords({topic: wanted}, self._client.timeout_millis)
             with outcome.attempting(*(pieces[partition] for partition in led)):
-                results = self._client.connection_to(address).ask(request).topics.get(topic, {})
+                results = self._client.connection_to(address).ask(request).results.get(topic, {})
                 for partition in led:
                     result = results.get(partition)
                     code = result.error if result else ErrorCode.UNKNOWN_SERVER_ERROR

@@ -5,18 +5,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from mqops.brokers.kafka import schema_subjects as subjects
 from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.schema_subjects import (
-    WITH_DELETED,
-    RegisteredSchema,
-    SubjectVersion,
-    context_of,
-    qualified,
-    stored_version,
-)
 from mqops.brokers.kafka.wire.codec import KafkaDecodeError
 from mqops.brokers.kafka.wire.records import varint
-from mqops.brokers.model import EncodedPayload, Schema
+from mqops.brokers.model import EncodedPayload, Message, Schema, Topic
 from mqops.support import errors
 
 MAX_REFERENCES = 1000
@@ -32,12 +25,13 @@ class RecordSchemas:
         self._api = api
         self._known: dict[tuple[int, str], _WithImports | errors.MqopsError] = {}
 
-    def encoding_of(self, data: bytes | None, subject: str) -> EncodedPayload | None:
-        """A record's schema and payload. By `subject` the registry chooses among contexts."""
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> EncodedPayload | None:
+        """A record's schema and payload. By its subject the registry chooses among contexts."""
+        data, part = (message.key, "key") if key else (message.body, "value")
         frame = _FRAME.match(data or b"")
         if not (data and frame):
             return None
-        schema, imports = self._resolve(int.from_bytes(frame[1]), subject)
+        schema, imports = self._resolve(int.from_bytes(frame[1]), f"{topic.name}-{part}")
         payload = data[frame.end() :]
         if schema.type != "PROTOBUF":
             return EncodedPayload(schema, payload, imports)
@@ -65,25 +59,17 @@ class RecordSchemas:
         path, doing = ("schemas", "ids", number), f"show schema {number}"
         query = {"subject": subject}
         try:
-            stored = self._api.call(RegisteredSchema, doing, "GET", *path, query=query)
+            stored = self._api.call(subjects.RegisteredSchema, doing, "GET", *path, query=query)
         except errors.NotFoundError:
             # The record's subject may be named otherwise, such as after its type.
             query = {}
-            stored = self._api.call(RegisteredSchema, doing, "GET", *path)
+            stored = self._api.call(subjects.RegisteredSchema, doing, "GET", *path)
         home = stored.subject or ""
         if stored.references and not home:
-            with suppress(errors.NotFoundError, errors.AuthError, errors.BackendError):
-                places = self._api.call(
-                    list[SubjectVersion],
-                    doing,
-                    "GET",
-                    *path,
-                    "versions",
-                    query=query | WITH_DELETED,
-                )
-                home = places[0].subject if places else ""
+            places = subjects.places_of(self._api, number, query | subjects.WITH_DELETED)
+            home = places[0].subject if places else ""
         schema = replace(stored.as_schema(""), id=number)
-        return schema, self._imports(schema, context_of(home))
+        return schema, self._imports(schema, subjects.context_of(home))
 
     def _imports(self, schema: Schema, context: str) -> dict[str, str]:
         imports: dict[str, str] = {}
@@ -96,10 +82,11 @@ class RecordSchemas:
                 raise errors.ValidationError(
                     f"schema {schema.id} refers to over {MAX_REFERENCES:,} others"
                 )
-            subject = qualified(reference.subject, context)
-            found = stored_version(self._api, subject, reference.version, with_deleted=True)
+            subject = subjects.qualified(reference.subject, context)
+            version = reference.version
+            found = subjects.stored_version(self._api, subject, version, with_deleted=True)
             imports[reference.name] = found.schema
-            home = context_of(found.subject or subject)
+            home = subjects.context_of(found.subject or subject)
             waiting += [(each, home) for each in found.references or ()]
         return imports
 

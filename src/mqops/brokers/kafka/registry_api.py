@@ -46,9 +46,8 @@ class RegistryApi:
         # The prefix that the registry puts before the subjects that we name.
         self.context = f":.{in_context[1]}:" if in_context else ""
         self._user = connection.text("kafkaSchemaRegistryUsername") or unquote(parts.username or "")
-        self._password = connection.text("kafkaSchemaRegistryPassword") or register_secret(
-            unquote(parts.password or "")
-        )
+        password = connection.text("kafkaSchemaRegistryPassword")
+        self._password = password or register_secret(unquote(parts.password or ""))
         if (self._user or self._password) and parts.scheme != "https":
             raise errors.UsageError(
                 "a login for the schema registry needs an https URL",
@@ -64,12 +63,9 @@ class RegistryApi:
         if authorities := connection.text("kafkaSchemaRegistryCaFile"):
             files = replace(files, ca=authorities, ca_pem=None)
         login = basic_auth(self._user, self._password) if self._user or self._password else {}
+        headers = {"Accept": f"{_MEDIA_TYPE}, application/json", **login}
         return HttpClient(
-            self._url,
-            timeout=connection.timeout,
-            headers={"Accept": f"{_MEDIA_TYPE}, application/json", **login},
-            tls=files,
-            pins=connection.pins,
+            self._url, timeout=connection.timeout, headers=headers, tls=files, pins=connection.pins
         )
 
     def close(self) -> None:
@@ -88,13 +84,9 @@ class RegistryApi:
         """Sends a request. NotFoundError comes from the registry itself, never a wrong URL."""
         from mqops.support.http import segment
 
-        reply = self.http.request(
-            method,
-            "".join(f"/{segment(str(piece))}" for piece in path),
-            query=query,
-            json=body,
-            headers=None if body is None else {"Content-Type": _MEDIA_TYPE},
-        )
+        target = "".join(f"/{segment(str(piece))}" for piece in path)
+        headers = None if body is None else {"Content-Type": _MEDIA_TYPE}
+        reply = self.http.request(method, target, query=query, json=body, headers=headers)
         if not reply.ok:
             raise _refusal(reply, doing, may_quote_schema=body is not None)
         try:
@@ -119,10 +111,8 @@ def _refusal(reply: "HttpReply", doing: str, may_quote_schema: bool) -> errors.M
     if reply.status == 401:
         kind, suggestion = errors.AuthError, "Check the registry's login."
     elif reply.status == 403:
-        kind, suggestion = (
-            errors.AuthError,
-            "Check that user's rights, which may differ by subject.",
-        )
+        kind = errors.AuthError
+        suggestion = "Check that user's rights, which may differ by subject."
     elif reply.status == 404 and said.error_code // 100 == 404:
         kind, suggestion = errors.NotFoundError, "See the subjects: mqgov schema list"
     elif reply.status == 404 or 300 <= reply.status < 400:

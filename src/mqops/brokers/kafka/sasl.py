@@ -26,8 +26,6 @@ _MAX_OUTPUT_BYTES = 1 << 16
 
 @dataclass(frozen=True)
 class SaslLogin:
-    """A SASL mechanism with its credentials."""
-
     mechanism: str
     # Called before connecting, so that a slow token command keeps no broker waiting.
     begin: Callable[[], SaslExchange] = field(repr=False)

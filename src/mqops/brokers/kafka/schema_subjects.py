@@ -6,6 +6,8 @@ reference, in that of the schema that refers to it.
 """
 
 import re
+from collections.abc import Mapping
+from contextlib import suppress
 
 from msgspec import Struct, field
 
@@ -18,8 +20,6 @@ _CONTEXT = re.compile(r":\.[^:]*:")
 
 
 class RegisteredSchema(Struct):
-    """A schema as the registry returns it."""
-
     schema: str
     type: str | None = field(default=None, name="schemaType")
     subject: str | None = None
@@ -73,6 +73,16 @@ def stored_version(
         return api.call(RegisteredSchema, f"show {subject}", "GET", *path, query=query)
     except errors.NotFoundError:
         raise not_found(subject, version) from None
+
+
+def places_of(
+    api: RegistryApi, number: int, query: Mapping[str, str | None]
+) -> list[SubjectVersion]:
+    """Where a schema id is registered, as far as we may see."""
+    path = "schemas", "ids", number, "versions"
+    with suppress(errors.NotFoundError, errors.BackendError, errors.AuthError):
+        return api.call(list[SubjectVersion], "show a schema", "GET", *path, query=query)
+    return []
 
 
 def not_found(subject: str, version: int | None) -> errors.NotFoundError:

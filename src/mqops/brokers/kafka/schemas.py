@@ -11,34 +11,18 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from mqops.brokers.backend import ConnectionSettings
-from mqops.brokers.kafka.record_schemas import RecordSchemas
+from mqops.brokers.kafka import schema_subjects as subjects
 from mqops.brokers.kafka.registry_api import RegistryApi
-from mqops.brokers.kafka.schema_subjects import (
-    WITH_DELETED,
-    SubjectVersion,
-    alias_of,
-    context_of,
-    not_found,
-    qualified,
-    stored_version,
-)
-from mqops.brokers.model import (
-    CompatibilityVerdict,
-    EncodedPayload,
-    Message,
-    Preflight,
-    Schema,
-    SchemaDeletion,
-    Topic,
-)
+from mqops.brokers.model import CompatibilityVerdict, Preflight, Schema, SchemaDeletion
 from mqops.support import errors
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import join_words
 
-_AGAINST: dict[int | str | None, str] = {"latest": "the latest version", None: "the subject"}
+_Version = int | str | None
+_AGAINST: dict[_Version, str] = {"latest": "the latest version", None: "the subject"}
 
 
-class _CompatibilityReply(Struct):
+class _Verdict(Struct):
     is_compatible: bool
     messages: list[str] | None = None
 
@@ -56,20 +40,14 @@ def _body(schema: Schema) -> dict[str, object]:
 
 
 class KafkaSchemas:
-    """The schema capabilities, on a registry with Confluent's API."""
-
     def __init__(self, connection: ConnectionSettings) -> None:
         self.api = RegistryApi(connection)
-        self._of_records = RecordSchemas(self.api)
 
     def list_subjects(self) -> list[str]:
         return self.api.call(list[str], "list its subjects", "GET", "subjects")
 
-    def schema_versions(self, subject: str) -> list[int]:
-        return self._versions(subject, with_deleted=False)
-
-    def _versions(self, subject: str, with_deleted: bool) -> list[int]:
-        query = WITH_DELETED if with_deleted else None
+    def schema_versions(self, subject: str, with_deleted: bool = False) -> list[int]:
+        query = subjects.WITH_DELETED if with_deleted else None
         path = "subjects", subject, "versions"
         with suppress(errors.NotFoundError):
             doing = f"list the versions of {subject}"
@@ -77,8 +55,8 @@ class KafkaSchemas:
         return []
 
     def get_schema(self, subject: str, version: int | None) -> Schema:
-        stored = stored_version(self.api, subject, version, with_deleted=False)
-        target = alias_of(self.api, subject, stored)
+        stored = subjects.stored_version(self.api, subject, version, with_deleted=False)
+        target = subjects.alias_of(self.api, subject, stored)
         return replace(stored.as_schema(subject), properties={"aliasOf": target} if target else {})
 
     def check_schema(self, schema: Schema, version: int | None) -> CompatibilityVerdict:
@@ -96,27 +74,18 @@ class KafkaSchemas:
         versions = self.schema_versions(schema.subject) if transitive else []
         return self._verdict(schema, versions or ["latest"])
 
-    def _verdict(
-        self, schema: Schema, versions: Sequence[int | str | None]
-    ) -> CompatibilityVerdict:
-        compatible, reasons = True, []
+    def _verdict(self, schema: Schema, versions: Sequence[_Version]) -> CompatibilityVerdict:
+        doing, query = f"check a schema against {schema.subject}", {"verbose": "true"}
+        all_versions = "compatibility", "subjects", schema.subject, "versions"
+        reasons = []
         for each in versions:
-            answer = self.api.call(
-                _CompatibilityReply,
-                f"check a schema against {schema.subject}",
-                "POST",
-                *("compatibility", "subjects", schema.subject, "versions"),
-                *([] if each is None else [each]),
-                query={"verbose": "true"},
-                body=_body(schema),
-            )
+            path = all_versions if each is None else (*all_versions, each)
+            answer = self.api.call(_Verdict, doing, "POST", *path, query=query, body=_body(schema))
             if not answer.is_compatible:
-                compatible = False
                 against = _AGAINST.get(each, f"version {each}")
-                reasons += answer.messages or [
-                    f"The registry finds it incompatible with {against}."
-                ]
-        return CompatibilityVerdict(compatible, tuple(reasons))
+                unexplained = f"The registry finds it incompatible with {against}."
+                reasons += answer.messages or [unexplained]
+        return CompatibilityVerdict(not reasons, tuple(reasons))
 
     def _level(self, subject: str) -> str:
         """The compatibility level: the subject's, or else its context's, or else the registry's."""
@@ -149,9 +118,9 @@ class KafkaSchemas:
     def preview_schema_deletion(
         self, subject: str, version: int | None, permanent: bool
     ) -> SchemaDeletion:
-        held = self._versions(subject, with_deleted=permanent)
+        held = self.schema_versions(subject, with_deleted=permanent)
         if not held or (version is not None and version not in held):
-            raise not_found(subject, version)
+            raise subjects.not_found(subject, version)
         to_delete = held if version is None else [version]
         self._refuse_alias(subject, to_delete[-1])
         blockers = [
@@ -170,8 +139,8 @@ class KafkaSchemas:
     def _refuse_alias(self, subject: str, version: int) -> None:
         """Refuses an alias, which would delete a subject whose name nobody has approved."""
         with suppress(errors.NotFoundError):
-            stored = stored_version(self.api, subject, version, with_deleted=True)
-            if target := alias_of(self.api, subject, stored):
+            stored = subjects.stored_version(self.api, subject, version, with_deleted=True)
+            if target := subjects.alias_of(self.api, subject, stored):
                 raise errors.UsageError(
                     f"{subject} is an alias, and deleting it would delete {target}",
                     suggestion=f"If you mean that, name {target} itself.",
@@ -183,16 +152,17 @@ class KafkaSchemas:
         """What refers to a version. A soft-deleted referrer blocks only a permanent delete."""
         doing = f"list what refers to {subject}"
         path = "subjects", subject, "versions", version, "referencedby"
-        query = WITH_DELETED if permanent else {}
+        query = subjects.WITH_DELETED if permanent else {}
         try:
             numbers = self.api.call(list[int], doing, "GET", *path, query=query)
         except errors.NotFoundError:
             return []  # an older registry does not answer for a soft-deleted version
-        own_names = subject, qualified(subject, self.api.context).removeprefix(":.:")
+        own_names = subject, subjects.qualified(subject, self.api.context).removeprefix(":.:")
+        context = {"subject": subjects.context_of(subject) or None}
         users = []
         for number in numbers:
-            places = self._places(number, subject, with_deleted=permanent)
-            live = self._places(number, subject, with_deleted=False) if permanent else places
+            places = subjects.places_of(self.api, number, {**context, **query})
+            live = subjects.places_of(self.api, number, context) if permanent else places
             users += [
                 f"{each.subject} version {each.version}{' (soft-deleted)' * (each not in live)}"
                 for each in places
@@ -201,14 +171,6 @@ class KafkaSchemas:
             if not places:
                 users.append(f"the schema with id {number}")
         return users
-
-    def _places(self, number: int, beside: str, *, with_deleted: bool) -> list[SubjectVersion]:
-        """Where an id of the same context as `beside` is registered, as far as we may see."""
-        path = "schemas", "ids", number, "versions"
-        query = {"subject": context_of(beside) or None, **(WITH_DELETED if with_deleted else {})}
-        with suppress(errors.NotFoundError, errors.BackendError, errors.AuthError):
-            return self.api.call(list[SubjectVersion], "show a schema", "GET", *path, query=query)
-        return []
 
     def delete_schema(self, deletion: SchemaDeletion) -> SchemaDeletion:
         subject, to_delete = deletion.subject, set(deletion.versions)
@@ -232,14 +194,10 @@ class KafkaSchemas:
             attempted=[step] if softly else [],
             suggestion="Run the command again, naming the version by its number.",
         ):
-            kept = to_delete & set(self._versions(subject, with_deleted=True))
+            kept = to_delete & set(self.schema_versions(subject, with_deleted=True))
             if kept and deletion.permanent:
                 self.api.call(object, doing, "DELETE", *path, query={"permanent": "true"})
-                kept = to_delete & set(self._versions(subject, with_deleted=True))
+                kept = to_delete & set(self.schema_versions(subject, with_deleted=True))
             if (kept and deletion.permanent) or to_delete & set(self.schema_versions(subject)):
                 raise errors.BackendError(f"the schema registry still lists them under {subject}")
         return replace(deletion, permanent=not kept, preflight=Preflight())
-
-    def encoding_of(self, topic: Topic, message: Message, key: bool) -> EncodedPayload | None:
-        data, part = (message.key, "key") if key else (message.body, "value")
-        return self._of_records.encoding_of(data, f"{topic.name}-{part}")

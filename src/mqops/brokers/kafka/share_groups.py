@@ -8,6 +8,7 @@ share coordinator's state learns which. A count is exact where none is, or each 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from mqops.brokers import model
 from mqops.brokers.kafka import offsets
 from mqops.brokers.kafka.client import KafkaClient, sole
 from mqops.brokers.kafka.commits import crossed_span
@@ -16,16 +17,9 @@ from mqops.brokers.kafka.error_codes import COORDINATOR_MOVING, ErrorCode, requi
 from mqops.brokers.kafka.fetching import partition_of
 from mqops.brokers.kafka.log import KafkaLog, SpanCount
 from mqops.brokers.kafka.wire import shares as wire
+from mqops.brokers.kafka.wire.codec import Results
 from mqops.brokers.kafka.write_outcome import WriteOutcome
-from mqops.brokers.model import (
-    Count,
-    PartitionProgress,
-    ResetPreview,
-    Seek,
-    SeekEffect,
-    Span,
-    Topic,
-)
+from mqops.brokers.model import Count, PartitionProgress, Seek, SeekEffect, Span, Topic
 from mqops.brokers.steps import attempts
 from mqops.support.errors import ConflictError
 
@@ -46,8 +40,6 @@ class _ShareWindow:
 
 
 class ShareGroups:
-    """Reads, sets and removes the positions of share groups."""
-
     def __init__(self, client: KafkaClient, coordinators: Coordinators, log: KafkaLog) -> None:
         self._client = client
         self._coordinators = coordinators
@@ -55,7 +47,7 @@ class ShareGroups:
 
     def positions(self, group: str) -> Positions:
         request = wire.DescribeShareOffsets({group: None})
-        found = sole(self._coordinators.ask(group, request, _codes_in).groups)
+        found = sole(self._coordinators.ask(group, request, _codes_in).results)
         doing = f"show the positions of the share group {group}"
         require_ok(found.error, doing, found.message)
         positions: Positions = {}
@@ -64,9 +56,6 @@ class ShareGroups:
                 require_ok(each.error, doing, each.message)
             positions[topic.name] = {p.partition: p for p in topic.partitions if p.start >= 0}
         return positions
-
-    def topics(self, group: str) -> set[str]:
-        return set(self.positions(group))
 
     def _windows(self, group: str, topic: Topic) -> dict[int, _ShareWindow]:
         ends = {int(each.id): each.end for each in topic.partitions or ()}
@@ -86,9 +75,8 @@ class ShareGroups:
             else:
                 least, most = least - lag, most - lag
                 state = self._state(group, topic, positions[number]) if least > 0 else None
-            windows[number] = (
-                _window_of(state) if state else _ShareWindow(start, max(0, least), max(0, most))
-            )
+            estimate = _ShareWindow(start, max(0, least), max(0, most))
+            windows[number] = _window_of(state) if state else estimate
         return windows
 
     def _state(
@@ -96,9 +84,8 @@ class ShareGroups:
     ) -> wire.PartitionState | None:
         """The partition's acknowledgements. Only its share coordinator answers without an error."""
         topic_id = bytes.fromhex(topic.incarnation or "")
-        request = wire.ReadShareState(
-            group, {topic_id: {position.partition: position.leader_epoch}}
-        )
+        epochs = {position.partition: position.leader_epoch}
+        request = wire.ReadShareState(group, {topic_id: epochs})
         for address in list(self._client.brokers.values()):
             connection = self._client.connection_to(address)
             if connection.supports(request.api):
@@ -114,10 +101,8 @@ class ShareGroups:
     def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
         windows, gets_aborted = self._windows(group, topic), self._gets_aborted(group)
         partitions = topic.partitions or ()
-        spans = [
-            Span(p.id, windows[int(p.id)].start if p.id in windows else p.end, p.end)
-            for p in partitions
-        ]
+        starts = {number: window.start for number, window in windows.items()}
+        spans = [Span(each.id, starts.get(int(each.id), each.end), each.end) for each in partitions]
         rows = []
         tallies = self._log.tally(topic, spans, exact, dated=True)
         for partition, tally in zip(partitions, tallies, strict=True):
@@ -125,39 +110,30 @@ class ShareGroups:
             if window is None:
                 rows.append(PartitionProgress(Seek(partition.id, None), Count.unknown()))
                 continue
-            held = _deliverable(tally, gets_aborted)
-            width = partition.end - window.start
-            lag = (
-                Count.unknown() if window.is_past_the_end else _unacknowledged(held, width, window)
+            left = _unacknowledged(_deliverable(tally, gets_aborted), partition.end, window)
+            lag = Count.unknown() if window.is_past_the_end else left
+            row = PartitionProgress(
+                Seek(partition.id, window.start),
+                lag,
+                max(0, partition.start - window.start),
+                tally.oldest if lag.value else None,
+                "approximate" if window.most_done else "exact",
+                redelivered=window.redelivered,
             )
-            rows.append(
-                PartitionProgress(
-                    Seek(partition.id, window.start),
-                    lag,
-                    max(0, partition.start - window.start),
-                    tally.oldest if lag.value else None,
-                    "approximate" if window.most_done else "exact",
-                    redelivered=window.redelivered,
-                )
-            )
+            rows.append(row)
         return rows
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
-    ) -> ResetPreview:
+    ) -> model.ResetPreview:
         windows, gets_aborted = self._windows(group, topic), self._gets_aborted(group)
         starts = {number: window.start for number, window in windows.items()}
         spans = [crossed_span(topic, starts.get(int(seek.partition)), seek) for seek in seeks]
-        moves = tuple(
-            _move(
-                seek,
-                windows.get(int(seek.partition)),
-                _deliverable(tally, gets_aborted),
-                partition_of(topic, seek.partition).end,
-            )
-            for seek, tally in zip(seeks, self._log.tally(topic, spans, exact), strict=True)
-        )
-        return ResetPreview(moves)
+        moves = []
+        for seek, tally in zip(seeks, self._log.tally(topic, spans, exact), strict=True):
+            window, end = windows.get(int(seek.partition)), partition_of(topic, seek.partition).end
+            moves.append(_move(seek, window, _deliverable(tally, gets_aborted), end))
+        return model.ResetPreview(tuple(moves))
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         starts = {
@@ -185,9 +161,8 @@ class ShareGroups:
     def _await(self, group: str, topic: str, starts: dict[int, int]) -> None:
         for _ in attempts(self._client.election_timeout):
             stored = self.positions(group).get(topic, {})
-            if all(
-                (stored[p].start if p in stored else wire.NO_POSITION) == starts[p] for p in starts
-            ):
+            now = {each: position.start for each, position in stored.items()}
+            if all(now.get(each, wire.NO_POSITION) == starts[each] for each in starts):
                 return
         raise ConflictError("something else moved the group straight after")
 
@@ -200,8 +175,8 @@ class ShareGroups:
         outcome.raise_if_failed()
 
 
-def _codes_in(reply: wire.DescribeShareOffsetsReply) -> list[int]:
-    group = sole(reply.groups)
+def _codes_in(reply: Results[list[wire.SharePositions]]) -> list[int]:
+    group = sole(reply.results)
     return [group.error, *(each.error for topic in group.topics for each in topic.partitions)]
 
 
@@ -226,10 +201,11 @@ def _deliverable(tally: SpanCount, gets_aborted: bool | None) -> Count:
     return Count((count.value or 0) + aborted, count.accuracy if gets_aborted else "upper-bound")
 
 
-def _unacknowledged(held: Count, width: int, window: _ShareWindow) -> Count:
-    """What is left of the `held` messages, in the `width` offsets from the start to the end."""
+def _unacknowledged(held: Count, end: int, window: _ShareWindow) -> Count:
+    """What is left of the `held` messages, which lie between the window's start and `end`."""
     if not window.most_done or not held.value:
         return held
+    width = end - window.start
     left = max(0, width - window.least_done)
     if not left or (held == Count(width) and window.least_done == window.most_done):
         return Count(left)
@@ -242,9 +218,7 @@ def _move(seek: Seek, window: _ShareWindow | None, between: Count, end: int) -> 
         same = window is None and seek.offset is None
         return SeekEffect(seek.partition, *[Count(0) if same else Count.unknown()] * 2)
     if seek.offset >= end > window.start:
-        return SeekEffect(
-            seek.partition, _unacknowledged(between, end - window.start, window), Count(0)
-        )
+        return SeekEffect(seek.partition, _unacknowledged(between, end, window), Count(0))
     again = Count.at_most(window.most_done)
     if seek.offset <= window.start:
         return SeekEffect(seek.partition, Count(0), Count.total([between, again]))

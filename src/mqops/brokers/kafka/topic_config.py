@@ -34,8 +34,6 @@ _DANGEROUS_SWITCHES = {
 
 
 class KafkaTopicConfig:
-    """Reads, previews and changes a topic's settings."""
-
     def __init__(self, client: KafkaClient, log: KafkaLog) -> None:
         self._client = client
         self._log = log
@@ -49,9 +47,8 @@ class KafkaTopicConfig:
     def preview_config(self, topic: Topic, changes: Values, exact: bool) -> ConfigPreview:
         configs = self._client.configs(topic.name)
         result = self._alter(topic, changes, validate_only=True)
-        preflight = as_preflight(
-            result.error, f"change the settings of {topic.name}", result.message
-        )
+        doing = f"change the settings of {topic.name}"
+        preflight = as_preflight(result.error, doing, result.message)
         before = {name: config.value for name, config in configs.items()}
         after = dict(before)
         for name, value in changes.items():
@@ -116,14 +113,11 @@ class KafkaTopicConfig:
 
         def shows_them(connection: KafkaConnection) -> bool:
             now = self._client.configs(topic.name, connection)
-            return all(
-                _is_applied(value, before.get(name), now.get(name))
-                for name, value in changes.items()
-            )
+            return all(_is_applied(changes[key], before.get(key), now.get(key)) for key in changes)
 
         self._client.wait_for_all_brokers(f"the settings of {topic.name}", shows_them)
 
-    def _alter(self, topic: Topic, changes: Values, validate_only: bool) -> admin.AlteredConfigs:
+    def _alter(self, topic: Topic, changes: Values, validate_only: bool) -> admin.ErrorStatus:
         wanted = {name: admin.ConfigChange(value is None, value) for name, value in changes.items()}
         resource = admin.ConfigChanges(admin.TOPIC_RESOURCE, topic.name, wanted)
         request = admin.IncrementalAlterConfigs([resource], validate_only)

@@ -29,32 +29,15 @@ class KafkaTopics:
         numbers = range(len(info.partitions))
         bounds = offsets.list_offsets(self._client, name, numbers, queries)
         info = self._client.topic(name)
-        partitions = []
-        for each in info.partitions[: len(bounds)]:
-            start, end, stable_end = bounds[each.id]
-            partitions.append(
-                Partition(
-                    each.id,
-                    start,
-                    end,
-                    stable_end if stable_end < end else None,
-                    str(each.leader),
-                    tuple(map(str, each.replicas)),
-                    tuple(map(str, each.in_sync)),
-                )
-            )
-        return self._summary(info, tuple(partitions))
+        listed = info.partitions[: len(bounds)]
+        return self._summary(info, tuple(_partition(each, *bounds[each.id]) for each in listed))
 
     def _summary(
         self, info: cluster.TopicInfo, partitions: tuple[Partition, ...] | None = None
     ) -> Topic:
-        return Topic(
-            info.name,
-            len(partitions or info.partitions) or None,
-            info.internal or self.is_internal(info.name),
-            partitions,
-            incarnation=_incarnation(info),
-        )
+        count = len(partitions or info.partitions) or None
+        internal = info.internal or self.is_internal(info.name)
+        return Topic(info.name, count, internal, partitions, incarnation=_incarnation(info))
 
     def canonical_name(self, name: str) -> str:
         return name
@@ -109,9 +92,8 @@ class KafkaTopics:
 
     def _grow(self, topic: Topic, total: int, validate_only: bool) -> admin.ErrorStatus:
         growth = {topic.name: admin.Growth(total)}
-        return self._ask_controller(
-            admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
-        )
+        request = admin.CreatePartitions(growth, self._client.timeout_millis, validate_only)
+        return self._ask_controller(request)
 
     def check_delete(self, topic: Topic) -> Preflight:
         warning = (
@@ -126,9 +108,8 @@ class KafkaTopics:
         setting = "delete.topic.enable"
         node = self._client.topic(topic.name).partitions[0].leader
         (address,) = self._client.leaders(topic.name, [0])
-        request = admin.DescribeConfigs(
-            [admin.ConfigsOf(admin.BROKER_RESOURCE, str(node), [setting])]
-        )
+        resource = admin.ConfigsOf(admin.BROKER_RESOURCE, str(node), [setting])
+        request = admin.DescribeConfigs([resource])
         found = sole(self._client.connection_to(address).ask(request).results).configs.get(setting)
         if found is None or found.value != "false":
             return Preflight()
@@ -136,8 +117,8 @@ class KafkaTopics:
 
     def delete_topic(self, topic: Topic) -> None:
         request = admin.DeleteTopics([topic.name], self._client.timeout_millis)
-        reply = self._client.ask_controller(request, lambda reply: sole(reply.errors.values()))
-        require_ok(sole(reply.errors.values()), f"delete the topic {topic.name}")
+        reply = self._client.ask_controller(request, lambda reply: sole(reply.results.values()))
+        require_ok(sole(reply.results.values()), f"delete the topic {topic.name}")
 
         def is_gone(connection: KafkaConnection) -> bool:
             info = sole(self._client.metadata([topic.name], connection).topics)
@@ -150,8 +131,8 @@ class KafkaTopics:
     def _ask_controller(
         self, request: admin.CreateTopics | admin.CreatePartitions
     ) -> admin.ErrorStatus:
-        reply = self._client.ask_controller(request, lambda each: sole(each.topics.values()).error)
-        return sole(reply.topics.values())
+        reply = self._client.ask_controller(request, lambda each: sole(each.results.values()).error)
+        return sole(reply.results.values())
 
     def _await_partitions(self, name: str, total: int) -> None:
         def has_them(connection: KafkaConnection) -> bool:
@@ -161,6 +142,12 @@ class KafkaTopics:
             return hidden or (not info.error and len(info.partitions) >= total)
 
         self._client.wait_for_all_brokers(f"the partitions of {name}", has_them)
+
+
+def _partition(info: cluster.PartitionInfo, start: int, end: int, stable_end: int) -> Partition:
+    open_from = stable_end if stable_end < end else None
+    replicas, in_sync = tuple(map(str, info.replicas)), tuple(map(str, info.in_sync))
+    return Partition(info.id, start, end, open_from, str(info.leader), replicas, in_sync)
 
 
 def _incarnation(info: cluster.TopicInfo) -> str | None:

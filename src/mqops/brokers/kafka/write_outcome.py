@@ -3,12 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from mqops.brokers.kafka.error_codes import (
-    IN_DOUBT,
-    refusal,
-)
-from mqops.support import errors
-from mqops.support.errors import MqopsError
+from mqops.brokers.kafka.error_codes import IN_DOUBT, refusal
+from mqops.support.errors import MqopsError, leaves_doubt
 from mqops.support.partial_writes import PartialWrite
 
 
@@ -36,7 +32,7 @@ class WriteOutcome:
             yield
         except MqopsError as error:
             self.error = self.error or error
-            (self.uncertain if errors.leaves_doubt(error) else self.failed).extend(pieces)
+            (self.uncertain if leaves_doubt(error) else self.failed).extend(pieces)
 
     def raise_if_failed(self) -> None:
         """Raises the first error, as a partial failure if anything may have changed."""

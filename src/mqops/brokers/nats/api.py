@@ -3,50 +3,35 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 import msgspec
 
 from mqops.brokers.backend import ConnectionSettings
-from mqops.brokers.nats.api_types import (
-    ApiErrorInfo,
-    ApiReply,
-    ConsumerInfo,
-    ListPage,
-    StoredMessage,
-    StreamInfo,
-)
-from mqops.brokers.nats.login import check_login
-from mqops.brokers.nats.names import NAME_RULE, is_name
+from mqops.brokers.nats import api_types
+from mqops.brokers.nats.api_types import ApiReply, ConsumerInfo, StoredMessage, StreamInfo
 from mqops.brokers.nats.spec import server_urls
 from mqops.brokers.nats.wire import NatsConnection, NatsReply, NatsRequest
 from mqops.brokers.transport import first_to_answer
-from mqops.support.errors import (
-    AlreadyExistsError,
-    BackendError,
-    MqopsError,
-    NotFoundError,
-    UnreachableError,
-    UsageError,
-)
+from mqops.support import errors
+from mqops.support.errors import BackendError, MqopsError, NotFoundError, UsageError
 from mqops.support.subjects import is_publishable
 
 _Shape = TypeVar("_Shape")
+NAME_RULE = "1 to 255 characters, with no space, dot, slash, backslash, * or >"
+_NAME = re.compile(r"[^\x00-\x20\x7f.*>/\\\ud800-\udfff]+")
 # A server drops a client that has not answered its pings, as we do not while a person decides.
 _LONGEST_SILENCE = 20.0
 _NO_MESSAGE = 10037
 _ERRORS: dict[int, type[MqopsError]] = {
-    10013: AlreadyExistsError,
+    10013: errors.AlreadyExistsError,
     10014: NotFoundError,
-    10058: AlreadyExistsError,
+    10058: errors.AlreadyExistsError,
     10059: NotFoundError,
-    10148: AlreadyExistsError,
+    10148: errors.AlreadyExistsError,
 }
-
-
-class _ErrorReply(msgspec.Struct):
-    error: ApiErrorInfo | None = None
 
 
 class _StreamNames(msgspec.Struct):
@@ -60,7 +45,11 @@ class JetStreamApi:
         self.connection = connection
         self.urls = server_urls(connection)
         self.domain = connection.text("natsDomain")
-        check_login(connection)
+        if connection.text("natsNkeyFile") and connection.text("natsCredsFile"):
+            raise UsageError(
+                "a NATS login has an nkey or a credentials file, not both",
+                suggestion="Give only one of --nkey and --creds.",
+            )
         if self.domain and not is_name(self.domain):
             raise UsageError(
                 f"{self.domain!r} is not a JetStream domain", suggestion=f"Use {NAME_RULE}."
@@ -105,37 +94,32 @@ class JetStreamApi:
         return not greeting.jetstream or self.domain not in ("", greeting.domain)
 
     def request(self, operation: str, body: object = None) -> NatsRequest:
-        return NatsRequest(
-            self._prefix + operation, b"" if body is None else msgspec.json.encode(body)
-        )
+        payload = b"" if body is None else msgspec.json.encode(body)
+        return NatsRequest(self._prefix + operation, payload)
 
     def call(self, doing: str, operation: str, body: object = None) -> ApiReply:
         return self.ask(doing, operation, body, ApiReply)
 
     def ask(self, doing: str, operation: str, body: object, shape: type[_Shape]) -> _Shape:
         (reply,) = self.wire.exchange([self.request(operation, body)])
-        if failure := self._decode(reply, _ErrorReply).error:
+        if failure := self._decode(reply, ApiReply).error:
             raise refusal(doing, failure)
         return self._decode(reply, shape)
 
     def stream(self, name: str, options: object = None) -> StreamInfo:
-        try:
+        with suppress(NotFoundError):
             if is_name(name):
                 found = self.ask(f"describe {name}", f"STREAM.INFO.{name}", options, StreamInfo)
                 return _require_leader(found)
-        except NotFoundError:
-            pass
         raise NotFoundError(
             f"there is no stream called {name!r}", suggestion="List them with: mqgov topic list"
         )
 
     def consumer(self, stream: str, name: str) -> ConsumerInfo:
-        try:
+        with suppress(NotFoundError):
             if is_name(name):
                 operation = f"CONSUMER.INFO.{stream}.{name}"
                 return self.ask(f"describe {name}", operation, None, ConsumerInfo)
-        except NotFoundError:
-            pass
         raise NotFoundError(
             f"the stream {stream} has no consumer called {name!r}",
             suggestion="List them with: mqgov group list",
@@ -147,10 +131,8 @@ class JetStreamApi:
 
     def streams_on(self, pattern: str) -> list[str]:
         """The names of streams with a subject that overlaps it; of very many, only some."""
-        return (
-            self.ask("list the streams", "STREAM.NAMES", {"subject": pattern}, _StreamNames).streams
-            or []
-        )
+        found = self.ask("list the streams", "STREAM.NAMES", {"subject": pattern}, _StreamNames)
+        return found.streams or []
 
     def consumers(self, stream: str) -> list[ConsumerInfo]:
         pages = self._pages(f"list the consumers of {stream}", f"CONSUMER.LIST.{stream}")
@@ -179,17 +161,16 @@ class JetStreamApi:
             if answer.message:
                 found.append(answer.message)
             elif not answer.error or answer.error.err_code != _NO_MESSAGE:
-                raise refusal(
-                    f"read {stream}", answer.error or ApiErrorInfo(description="empty reply")
-                )
+                failure = answer.error or api_types.ApiErrorInfo(description="empty reply")
+                raise refusal(f"read {stream}", failure)
         return found
 
-    def _pages(self, doing: str, operation: str) -> Iterator[ListPage]:
+    def _pages(self, doing: str, operation: str) -> Iterator[api_types.ListPage]:
         seen = 0
         while True:
-            page = self.ask(doing, operation, {"offset": seen}, ListPage)
+            page = self.ask(doing, operation, {"offset": seen}, api_types.ListPage)
             if page.missing:
-                raise UnreachableError(
+                raise errors.UnreachableError(
                     f"cannot {doing}: no server answers for {', '.join(page.missing[:10])}",
                     suggestion="Bring the servers that hold them back.",
                 )
@@ -216,7 +197,12 @@ class JetStreamApi:
             ) from None
 
 
-def refusal(doing: str, failure: ApiErrorInfo) -> MqopsError:
+def is_name(text: str) -> bool:
+    """Whether it can name a stream or a consumer. No other name may reach a protocol line."""
+    return bool(_NAME.fullmatch(text)) and len(text.encode()) <= 255
+
+
+def refusal(doing: str, failure: api_types.ApiErrorInfo) -> MqopsError:
     return _ERRORS.get(failure.err_code, BackendError)(
         f"JetStream refused to {doing}",
         cause=f"{failure.description} (error {failure.err_code or failure.code})",
@@ -225,12 +211,9 @@ def refusal(doing: str, failure: ApiErrorInfo) -> MqopsError:
 
 
 def _require_leader(stream: StreamInfo) -> StreamInfo:
-    """The stream, if it has a leader.
-
-    A replica without one answers with numbers that may be old.
-    """
+    """The stream, if it has a leader. Without one, a replica's numbers may be old."""
     if stream.config.get("num_replicas", 1) > 1 and not (stream.cluster and stream.cluster.leader):
-        raise UnreachableError(
+        raise errors.UnreachableError(
             f"the stream {stream.name} has no leader",
             suggestion="Bring a majority of its servers back, then try again.",
         )

@@ -21,8 +21,6 @@ class Peer(Struct):
 
 
 class StreamCluster(Struct):
-    """The cluster, leader and replicas of a stream."""
-
     # A lone server has none, and names its random id as the leader.
     name: str = ""
     leader: str = ""
@@ -30,8 +28,6 @@ class StreamCluster(Struct):
 
 
 class StreamState(Struct):
-    """A stream's counts and its range of sequences."""
-
     messages: int
     first_seq: int
     last_seq: int
@@ -77,8 +73,6 @@ class StreamInfo(Struct):
 
 
 class SequenceInfo(Struct):
-    """A consumer's place in its stream."""
-
     stream_seq: int
 
 
@@ -114,9 +108,8 @@ class ConsumerInfo(Struct):
     def may_have_given_up(self) -> bool:
         """Whether a message may be past `max_deliver`. With 1, the server does not count them."""
         most: int = self.config.get("max_deliver", -1)
-        return self.delivered.stream_seq > 0 and (
-            most == 1 or (most > 1 and self.num_redelivered > 0)
-        )
+        may_be_spent = most == 1 or (most > 1 and self.num_redelivered > 0)
+        return self.delivered.stream_seq > 0 and may_be_spent
 
     @property
     def undelivered(self) -> int:
@@ -152,8 +145,6 @@ class StoredMessage(Struct, gc=False):
 
 
 class ApiErrorInfo(Struct):
-    """The error in a reply of the API."""
-
     code: int = 0
     err_code: int = 0
     description: str = ""

@@ -2,6 +2,7 @@
 
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
@@ -76,7 +77,5 @@ class NatsBackend(Backend):
         connection = self._api.connection
         # Addresses are advertised before TLS begins, so anyone on the way could have added one.
         probe = url not in self._api.urls
-        return NodeCheck.of(
-            address,
-            lambda: NatsConnection(connection, url, connection.timeout, probe=probe).close(),
-        )
+        connect = partial(NatsConnection, connection, url, connection.timeout, probe=probe)
+        return NodeCheck.of(address, lambda: connect().close())

@@ -3,16 +3,8 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
-from mqops.brokers.model import (
-    SHORT_LIFE_SECONDS,
-    Message,
-    Preflight,
-    RetentionLimit,
-    Span,
-    StoredTotal,
-    TargetCapacity,
-    Topic,
-)
+from mqops.brokers import model
+from mqops.brokers.model import Message, RetentionLimit, Span, StoredTotal, TargetCapacity, Topic
 from mqops.brokers.nats import headers, settings
 from mqops.brokers.nats.api import JetStreamApi
 from mqops.brokers.nats.api_types import StreamInfo
@@ -30,8 +22,6 @@ _SUBJECTS_ASKED_SINGLY = 50
 
 
 class NatsCapacity:
-    """Says whether a stream would keep some copies, and whether a backup of it is whole."""
-
     def __init__(self, api: JetStreamApi, log: NatsLog, publisher: NatsPublisher) -> None:
         self._api = api
         self._log = log
@@ -50,7 +40,8 @@ class NatsCapacity:
                     f"{stream.name} refuses what goes over {limit.name}: it holds "
                     f"{limit.used:,} of {limit.most:,}, and this adds {limit.needed:,}"
                 )
-        if 0 < (age := stream.config.get("max_age", 0)) < SHORT_LIFE_SECONDS * settings.SECOND:
+        age = stream.config.get("max_age", 0)
+        if 0 < age < model.SHORT_LIFE_SECONDS * settings.SECOND:
             shown = settings.show_duration(age)
             hazards.append(f"{stream.name} has max_age={shown}, and then removes what is unread")
         by_subject = stream.retention == "interest" or stream.config.get(_PER_SUBJECT, 0) > 0
@@ -68,21 +59,17 @@ class NatsCapacity:
                     "its consumers"
                 )
         taken = stream.retention != "limits" and stream.state.consumer_count > 0
-        return TargetCapacity(
-            tuple(limits), tuple(drops), tuple(hazards), stream.state.messages, taken
-        )
+        depth = stream.state.messages
+        return TargetCapacity(tuple(limits), tuple(drops), tuple(hazards), depth, taken)
 
     def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         stream = self._api.stream(topic.name)
-        counts = [
-            self._log.count_by_state(stream, span.start, span.end)
-            for span in (topic.spans() if spans is None else spans)
-        ]
-        return (
-            None if None in counts else StoredTotal("JetStream's count", sum(filter(None, counts)))
-        )
+        spans = topic.spans() if spans is None else spans
+        counts = [self._log.count_by_state(stream, span.start, span.end) for span in spans]
+        total = StoredTotal("JetStream's count", sum(filter(None, counts)))
+        return None if None in counts else total
 
-    def check_restore(self, topic: Topic, message: Message) -> Preflight:
+    def check_restore(self, topic: Topic, message: Message) -> model.Preflight:
         return self._publisher.check_content(topic, message)
 
     def _limits(
@@ -100,10 +87,8 @@ class NatsCapacity:
             added = Counter(subject for subject, _ in routed if subject)
             refuses = refuses and bool(config.get("discard_new_per_subject"))
             for subject, held in self._held(stream, added).items():
-                yield (
-                    RetentionLimit(f"{_PER_SUBJECT} on {subject}", most, held, added[subject]),
-                    refuses,
-                )
+                name = f"{_PER_SUBJECT} on {subject}"
+                yield RetentionLimit(name, most, held, added[subject]), refuses
         # A schedule replaces all that its subject holds.
         schedules = Counter(s for s, copy in routed if s and headers.is_schedule(stream, copy))
         for subject, held in self._held(stream, schedules).items():

@@ -1,6 +1,5 @@
 """Consumers: where they stand, and creating and deleting them."""
 
-import itertools
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,24 +7,17 @@ import msgspec
 
 from mqops.brokers.model import Count, Group, PartitionProgress, Preflight, Seek, Topic, UndoQuality
 from mqops.brokers.nats import interest_retention
-from mqops.brokers.nats.api import JetStreamApi
+from mqops.brokers.nats.api import NAME_RULE, JetStreamApi, is_name
 from mqops.brokers.nats.api_types import Config, ConsumerInfo, StreamInfo
 from mqops.brokers.nats.leaf_node import UnsafeReadError
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.nats.resets import RESET_SINCE, create_consumer, reset_consumer, starting_at
-from mqops.support.errors import (
-    AuthError,
-    NotFoundError,
-    UsageError,
-)
+from mqops.support.errors import AuthError, NotFoundError, UsageError
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 
 
 class NatsConsumers:
-    """Lists, describes, creates and deletes consumers, as groups."""
-
     groups_belong_to_topics = True
 
     def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
@@ -125,7 +117,7 @@ class NatsConsumers:
 
     def _all(self) -> list[ConsumerInfo]:
         read = [stream.name for stream in self._api.streams() if stream.state.consumer_count]
-        return list(itertools.chain.from_iterable(map(self._api.consumers, read)))
+        return [consumer for name in read for consumer in self._api.consumers(name)]
 
     def _restorable(self, stream: StreamInfo, consumer: ConsumerInfo, exact: bool) -> UndoQuality:
         holds_some = consumer.lag or (consumer.may_have_given_up and stream.state.messages)
@@ -133,10 +125,9 @@ class NatsConsumers:
             return "impossible"
         if consumer.config.get("deliver_policy") == "last_per_subject" and consumer.lag:
             return "approximate"
+        start, end = consumer.position, consumer.undelivered
         try:
-            given = self._log.matching(
-                stream, consumer.position, consumer.undelivered, consumer.filters, exact
-            )
+            given = self._log.matching(stream, start, end, consumer.filters, exact)
         except (AuthError, UnsafeReadError):
             return "approximate"
         return "exact" if given == Count(consumer.num_ack_pending) else "approximate"

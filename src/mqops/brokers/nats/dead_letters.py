@@ -17,21 +17,14 @@ from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import Count, DeadLetter, Dlq, Message, PartitionId, Preflight, Span, Topic
 from mqops.brokers.nats import headers
-from mqops.brokers.nats.api import JetStreamApi
+from mqops.brokers.nats.api import JetStreamApi, is_name
 from mqops.brokers.nats.api_types import StoredMessage, StreamInfo
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.names import is_name
 from mqops.brokers.nats.producer import NatsPublisher
 from mqops.brokers.nats.routing import SubjectTransform
 from mqops.brokers.nats.topics import NatsStreams, to_topic
 from mqops.brokers.steps import in_batches
-from mqops.support.errors import (
-    MqopsError,
-    NotFoundError,
-    NotSupportedError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support import errors
 from mqops.support.subjects import intersects
 from mqops.support.text import plural
 
@@ -48,8 +41,6 @@ class _Advisory(msgspec.Struct):
 
 
 class NatsDeadLetters:
-    """Lists, reads, redrives and purges the streams that stand for DLQs."""
-
     selective = True
 
     def __init__(
@@ -61,37 +52,33 @@ class NatsDeadLetters:
         self._publisher = publisher
 
     def list_dlqs(self) -> list[model.DlqListing]:
-        listings = []
+        rows = []
         for stream in self._api.streams():
             if _captures_advisories(stream):
                 count = self._count(stream, _filters(stream, None, None))
                 source, group = _scope(stream)
-                listings.append(
-                    model.DlqListing(stream.name, "advisory-stream", count, source, group)
-                )
+                rows.append(model.DlqListing(stream.name, "advisory-stream", count, source, group))
             elif _NAMED_AS_DLQ.search(stream.name):
-                listings.append(
-                    model.DlqListing(stream.name, "stream", Count(stream.state.messages))
-                )
-        return listings
+                rows.append(model.DlqListing(stream.name, "stream", Count(stream.state.messages)))
+        return rows
 
     def resolve_dlq(self, name: str, source: str | None, group: str | None) -> Dlq:
         stream = self._api.stream(name)
         advisories = _captures_advisories(stream)
         for narrowing in filter(None, (source, group)):
             if not advisories:
-                raise UsageError(
+                raise errors.UsageError(
                     f"{name} holds no advisories, so it does not say where its messages came from",
                     suggestion=f"See what it holds with: mqgov dlq peek {name}",
                 )
             if not is_name(narrowing):
-                raise UsageError(
+                raise errors.UsageError(
                     f"{narrowing!r} cannot be the name of a stream or a consumer",
                     suggestion=f"See the origins with: mqgov dlq peek {name}",
                 )
         transform = SubjectTransform.of(stream)
         if advisories and transform.destination != transform.source:
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 f"{name} stores its advisories under other subjects, so they cannot be told apart",
                 suggestion="Capture them in a stream without a subject_transform.",
             )
@@ -107,9 +94,7 @@ class NatsDeadLetters:
 
     def check_redrive(self, dlq: Dlq, targets: Sequence[Topic]) -> Preflight:
         stream = self._api.stream(dlq.topic.name)
-        blockers = [
-            sentence for target in targets for sentence in self._publisher.obstacles(target)
-        ]
+        blockers = [each for target in targets for each in self._publisher.obstacles(target)]
         if stream.config.get("deny_delete") or stream.config.get("sealed"):
             blockers.append(f"{stream.name} lets no message be deleted, so none can leave it.")
         letters = list(self.dead_letters(dlq, _LETTERS_CHECKED))
@@ -191,7 +176,7 @@ class NatsDeadLetters:
             if self._api.domain and advisory.domain != self._api.domain:
                 return None
             found = self._log.first(advisory.stream, advisory.stream_seq, advisory.stream_seq + 1)
-        except (msgspec.DecodeError, NotFoundError):
+        except (msgspec.DecodeError, errors.NotFoundError):
             return None
         # A younger message has that sequence once its stream was deleted and created again.
         return found if found and found.moment <= stored.moment else None
@@ -204,8 +189,8 @@ class NatsDeadLetters:
         """Removes a letter whose copy is stored, so even a refusal is a partial failure."""
         try:
             self._remove(dlq, letter)
-        except MqopsError as error:
-            raise PartialFailureError(
+        except errors.MqopsError as error:
+            raise errors.PartialFailureError(
                 f"copies were stored, but their letters are still in {dlq.topic.name}: {error}"
             ) from error
 

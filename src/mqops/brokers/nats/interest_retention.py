@@ -42,9 +42,8 @@ def count_released(
             readers = [each for each in others if each.reads(stored.subject)]
             if all(stored.seq < each.undelivered for each in readers):
                 count += 1
-                is_sure &= not any(
-                    each.num_ack_pending or each.may_have_given_up for each in readers
-                )
+                may_wait = (each.num_ack_pending or each.may_have_given_up for each in readers)
+                is_sure &= not any(may_wait)
         else:
             return Count(count) if is_sure else Count.at_most(count)
     except (AuthError, UnsafeReadError):

@@ -91,9 +91,8 @@ class NatsLog:
         return Count(known or 0)
 
     def _walk(self, name: str, start: int, end: int, pattern: str) -> Iterator[StoredMessage]:
-        if self._api.is_remote and leaf_node.may_break_link(
-            self._api, stream := self._api.stream(name)
-        ):
+        stream = self._api.stream(name) if self._api.is_remote else None
+        if stream and leaf_node.may_break_link(self._api, stream):
             return self._walk_by_consumer(stream, start, end, pattern)
         return self._walk_by_sequence(name, start, end, pattern)
 

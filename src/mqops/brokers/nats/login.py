@@ -5,18 +5,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from mqops.brokers.backend import ConnectionSettings
-from mqops.support.errors import CredentialStoreError, UsageError
+from mqops.support.errors import CredentialStoreError
 from mqops.support.files import read_text
 from mqops.support.nats_keys import JWT, SEED, sign
 from mqops.support.redaction import register_secret
-
-
-def check_login(connection: ConnectionSettings) -> None:
-    if connection.text("natsNkeyFile") and connection.text("natsCredsFile"):
-        raise UsageError(
-            "a NATS login has an nkey or a credentials file, not both",
-            suggestion="Give only one of --nkey and --creds.",
-        )
 
 
 def login_fields(connection: ConnectionSettings, url: str, nonce: str) -> dict[str, str]:

@@ -15,21 +15,14 @@ from mqops.brokers.nats.api_types import ApiReply, StreamInfo
 from mqops.brokers.nats.routing import listens_on, route
 from mqops.brokers.nats.wire import NatsReply, NatsRequest
 from mqops.brokers.steps import SendTally
-from mqops.support.errors import (
-    AlreadyExistsError,
-    BackendError,
-    MqopsError,
-    NetworkError,
-    UsageError,
-)
+from mqops.support import errors
+from mqops.support.errors import AlreadyExistsError, MqopsError, NetworkError, UsageError
 
 _MOST_IN_FLIGHT = 256
 _MOST_HEADER_BYTES = 65_535
 
 
 class NatsPublisher:
-    """Checks messages and publishes them into a stream."""
-
     def __init__(self, api: JetStreamApi, warnings: list[str]) -> None:
         self._api = api
         self._warnings = warnings
@@ -193,7 +186,7 @@ def _outcome(topic: Topic, reply: NatsReply) -> ProduceReceipt | MqopsError:
         )
     if answer.stream != topic.name:
         # When another subscriber answers, the stream may have stored the message all the same.
-        kind = BackendError if reply.status else NetworkError
+        kind = errors.BackendError if reply.status else NetworkError
         return kind(
             f"{topic.name} did not confirm the message",
             cause="nothing listens there" if reply.status else "something else answered first",

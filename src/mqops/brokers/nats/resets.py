@@ -18,8 +18,6 @@ RESET_SINCE = (2, 14)
 
 
 class ConsumerResetter:
-    """Previews and runs the reset of a consumer."""
-
     def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
@@ -35,9 +33,8 @@ class ConsumerResetter:
             stay = f"{topic.name} is a work queue: skipped ones stay stored until they are purged."
             preflight += Preflight(warnings=(stay,))
         lost = interest_retention.count_released(self._api, self._log, stream, consumer, target)
-        return ResetPreview(
-            (change,), preflight + interest_retention.preflight_for(stream, consumer, lost), lost
-        )
+        preflight += interest_retention.preflight_for(stream, consumer, lost)
+        return ResetPreview((change,), preflight, lost)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         consumer, stream, target = self._observe(group, topic, seeks)
@@ -81,9 +78,8 @@ class ConsumerResetter:
             return SeekEffect(0, _plus(ahead, unacked), Count(0)), ()
         if target <= stream.state.start <= floor and still:
             # A whole stream can be counted without reading it.
-            return SeekEffect(
-                0, Count(0), _plus(between(target, stream.state.end), -consumer.lag)
-            ), ()
+            replayed = _plus(between(target, stream.state.end), -consumer.lag)
+            return SeekEffect(0, Count(0), replayed), ()
         if target <= floor:
             return SeekEffect(0, Count(0), _plus(between(target, unsent), -unacked)), ()
         before, after = between(floor, target), between(target, unsent)

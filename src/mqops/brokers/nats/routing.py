@@ -24,8 +24,6 @@ class SubjectRoute(NamedTuple):
 
 
 class SubjectTransform(NamedTuple):
-    """A stream's `subject_transform`."""
-
     source: str
     destination: str
 

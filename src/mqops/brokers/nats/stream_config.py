@@ -15,8 +15,6 @@ _ONE_WAY = {"deny_delete", "deny_purge", "allow_msg_ttl", "allow_msg_schedules"}
 
 
 class StreamSettings:
-    """Reads, previews and changes a stream's settings."""
-
     def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log

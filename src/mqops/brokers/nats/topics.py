@@ -7,10 +7,9 @@ from functools import partial
 from mqops.brokers import model
 from mqops.brokers.model import Count, Preflight, PurgeRange, Span, Topic
 from mqops.brokers.nats import settings
-from mqops.brokers.nats.api import JetStreamApi
-from mqops.brokers.nats.api_types import Config, StreamInfo
+from mqops.brokers.nats.api import NAME_RULE, JetStreamApi, is_name
+from mqops.brokers.nats.api_types import Config, StreamCluster, StreamInfo
 from mqops.brokers.nats.log import NatsLog
-from mqops.brokers.nats.names import NAME_RULE, is_name
 from mqops.brokers.steps import run_steps
 from mqops.support.errors import AlreadyExistsError, NotFoundError, UsageError
 from mqops.support.text import join_words, plural
@@ -25,8 +24,6 @@ _SET_ELSEWHERE = (
 
 
 class NatsStreams:
-    """The topic capabilities, on streams."""
-
     def __init__(self, api: JetStreamApi, log: NatsLog) -> None:
         self._api = api
         self._log = log
@@ -84,9 +81,8 @@ class NatsStreams:
         ]
         if filters and not self._api.is_at_least(2, 10):
             blockers.append("Before NATS 2.10, purging a part of a stream makes consumers skip.")
-        return model.PurgePreview(
-            (PurgeRange(0, span.start, span.end, count),), Preflight(tuple(blockers))
-        )
+        cut = PurgeRange(0, span.start, span.end, count)
+        return model.PurgePreview((cut,), Preflight(tuple(blockers)))
 
     def purge(
         self, topic: Topic, cuts: Sequence[PurgeRange], filters: Sequence[str] = ()
@@ -110,17 +106,12 @@ class NatsStreams:
 
 def to_topic(stream: StreamInfo) -> Topic:
     state = stream.state
-    leader = stream.cluster.leader if stream.cluster and stream.cluster.name else ""
-    peers = stream.cluster.replicas if stream.cluster else []
+    cluster = stream.cluster or StreamCluster()
+    leader = cluster.leader if cluster.name and cluster.leader else None
     leaders = (leader,) if leader else ()
-    partition = model.Partition(
-        0,
-        state.start,
-        state.end,
-        leader=leader or None,
-        replicas=leaders + tuple(peer.name for peer in peers),
-        in_sync=leaders + tuple(peer.name for peer in peers if peer.current),
-    )
+    replicas = leaders + tuple(peer.name for peer in cluster.replicas)
+    in_sync = leaders + tuple(peer.name for peer in cluster.replicas if peer.current)
+    partition = model.Partition(0, state.start, state.end, None, leader, replicas, in_sync)
     return Topic(
         stream.name,
         1,

@@ -65,12 +65,7 @@ class NatsConnection:
     """A logged-in connection to one server. After any error it is `closed` for good."""
 
     def __init__(
-        self,
-        connection: ConnectionSettings,
-        url: str,
-        connect_timeout: float,
-        *,
-        probe: bool = False,
+        self, connection: ConnectionSettings, url: str, connect_timeout: float, probe: bool = False
     ) -> None:
         """A `probe` stops after the greeting and TLS: it sends no login, and takes no request."""
         self.address = parse_address(url, DEFAULT_PORT)
@@ -199,29 +194,20 @@ class NatsConnection:
 
     def _refusal(self, reason: str) -> MqopsError:
         words = reason.lower()
+        kind: type[MqopsError] = AuthError
         if "permissions violation for subscription" in words:
-            return AuthError(
-                f"NATS at {self.address} does not let this user receive replies there",
-                cause=reason,
-                suggestion="Give the context the user's own inbox, with --inbox-prefix.",
-            )
-        if "permissions violation" in words:
-            return AuthError(
-                f"NATS at {self.address} does not allow this user to do that",
-                cause=reason,
-                suggestion="Grant the user that subject in the server's permissions.",
-            )
-        if "auth" in words and "timeout" not in words:
-            return AuthError(
-                f"NATS at {self.address} refused the login",
-                cause=reason,
-                suggestion="Check the context's user and password, token, nkey or creds file.",
-            )
-        return BackendError(
-            f"NATS at {self.address} ended the connection",
-            cause=reason,
-            suggestion="The server's log says more.",
-        )
+            problem = "does not let this user receive replies there"
+            suggestion = "Give the context the user's own inbox, with --inbox-prefix."
+        elif "permissions violation" in words:
+            problem = "does not allow this user to do that"
+            suggestion = "Grant the user that subject in the server's permissions."
+        elif "auth" in words and "timeout" not in words:
+            problem = "refused the login"
+            suggestion = "Check the context's user and password, token, nkey or creds file."
+        else:
+            kind, problem = BackendError, "ended the connection"
+            suggestion = "The server's log says more."
+        return kind(f"NATS at {self.address} {problem}", cause=reason, suggestion=suggestion)
 
 
 def _frame(request: NatsRequest, inbox: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest
+from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Results
 
 TOPIC_RESOURCE, BROKER_RESOURCE, GROUP_RESOURCE = 2, 4, 32
 ANY, MATCH, LITERAL, PREFIXED = 1, 2, 3, 4  # in an ACL or a filter
@@ -14,11 +14,6 @@ class ErrorStatus(Struct):
     message: str
 
 
-class TopicsReply(Struct):
-    throttle: Int32
-    topics: dict[str, ErrorStatus]
-
-
 class NewTopic(Struct):
     """A topic to create. -1 leaves a number to the broker."""
 
@@ -28,7 +23,7 @@ class NewTopic(Struct):
     settings: dict[str, str]
 
 
-class CreateTopics(KafkaRequest[TopicsReply]):
+class CreateTopics(KafkaRequest[Results[dict[str, ErrorStatus]]]):
     api = Api(19, 2, 4)
     topics: dict[str, NewTopic]
     timeout_millis: Int32
@@ -40,19 +35,14 @@ class Growth(Struct):
     placement: list[list[Int32]] | None = None
 
 
-class CreatePartitions(KafkaRequest[TopicsReply]):
+class CreatePartitions(KafkaRequest[Results[dict[str, ErrorStatus]]]):
     api = Api(37, 0, 1)
     topics: dict[str, Growth]
     timeout_millis: Int32
     validate_only: bool
 
 
-class DeleteTopicsReply(Struct):
-    throttle: Int32
-    errors: dict[str, Int16]
-
-
-class DeleteTopics(KafkaRequest[DeleteTopicsReply]):
+class DeleteTopics(KafkaRequest[Results[dict[str, Int16]]]):
     api = Api(20, 1, 3)
     topics: list[str]
     timeout_millis: Int32
@@ -74,17 +64,13 @@ class ConfigValue(Struct):
     synonyms: list[Synonym]
 
 
-class DescribedConfigs(Struct):
-    error: Int16
-    message: str
+class ConfigsStatus(ErrorStatus):
     resource_type: Int8
     name: str
+
+
+class DescribedConfigs(ConfigsStatus):
     configs: dict[str, ConfigValue]
-
-
-class DescribeConfigsReply(Struct):
-    throttle: Int32
-    results: list[DescribedConfigs]
 
 
 class ConfigsOf(Struct):
@@ -93,7 +79,7 @@ class ConfigsOf(Struct):
     keys: list[str] | None = None
 
 
-class DescribeConfigs(KafkaRequest[DescribeConfigsReply]):
+class DescribeConfigs(KafkaRequest[Results[list[DescribedConfigs]]]):
     api = Api(32, 1, 2)
     resources: list[ConfigsOf]
     with_synonyms: bool = True
@@ -110,19 +96,7 @@ class ConfigChanges(Struct):
     changes: dict[str, ConfigChange]
 
 
-class AlteredConfigs(Struct):
-    error: Int16
-    message: str
-    resource_type: Int8
-    name: str
-
-
-class IncrementalAlterConfigsReply(Struct):
-    throttle: Int32
-    results: list[AlteredConfigs]
-
-
-class IncrementalAlterConfigs(KafkaRequest[IncrementalAlterConfigsReply]):
+class IncrementalAlterConfigs(KafkaRequest[Results[list[ConfigsStatus]]]):
     api = Api(44, 0, 0)
     resources: list[ConfigChanges]
     validate_only: bool
@@ -140,12 +114,7 @@ class LogDirectory(Struct):
     topics: dict[str, dict[Int32, ReplicaSize]]
 
 
-class DescribeLogDirsReply(Struct):
-    throttle: Int32
-    directories: list[LogDirectory]
-
-
-class DescribeLogDirs(KafkaRequest[DescribeLogDirsReply]):
+class DescribeLogDirs(KafkaRequest[Results[list[LogDirectory]]]):
     """Reads sizes on disk. A user who may not describe the cluster gets no directory."""
 
     api = Api(35, 1, 1)
@@ -189,12 +158,7 @@ class DescribeAcls(KafkaRequest[DescribeAclsReply]):
     filter: Acl
 
 
-class CreateAclsReply(Struct):
-    throttle: Int32
-    results: list[ErrorStatus]
-
-
-class CreateAcls(KafkaRequest[CreateAclsReply]):
+class CreateAcls(KafkaRequest[Results[list[ErrorStatus]]]):
     api = Api(30, 1, 1)
     acls: list[Acl]
 
@@ -209,11 +173,6 @@ class DeletedAcls(Struct):
     matches: list[DeletedAcl]
 
 
-class DeleteAclsReply(Struct):
-    throttle: Int32
-    results: list[DeletedAcls]
-
-
-class DeleteAcls(KafkaRequest[DeleteAclsReply]):
+class DeleteAcls(KafkaRequest[Results[list[DeletedAcls]]]):
     api = Api(31, 1, 1)
     filters: list[Acl]

@@ -1,19 +1,11 @@
 """Messages that open a connection and describe the cluster."""
 
-from typing import Annotated
+from typing import Annotated, Generic
 
 from msgspec import Struct
 
-from mqops.brokers.kafka.wire.codec import (
-    Api,
-    Int16,
-    Int32,
-    Int64,
-    KafkaRequest,
-    Since,
-    Tagged,
-    Uuid,
-)
+from mqops.brokers.kafka.wire import codec
+from mqops.brokers.kafka.wire.codec import Api, Int16, Int32, Int64, KafkaRequest, Since, Tag, Uuid
 
 
 class VersionRange(Struct):
@@ -30,23 +22,17 @@ class ApiVersions(KafkaRequest[ApiVersionsReply]):
     api = Api(18, 0, 0)
 
 
-class RequestRange(Struct):
-    key: Int16
-    oldest: Int16
-    newest: Int16
-
-
-class FeatureRange(Struct):
-    name: str
+class NamedRange(Struct, Generic[codec.T]):
+    name: codec.T
     oldest: Int16
     newest: Int16
 
 
 class FeatureLevelsReply(Struct):
     error: Int16
-    ranges: list[RequestRange]
+    ranges: list[NamedRange[Int16]]
     throttle: Int32
-    supported: Annotated[list[FeatureRange] | None, Tagged(0)]
+    supported: Annotated[list[NamedRange[str]] | None, Tag(0)]
 
 
 class FeatureLevels(KafkaRequest[FeatureLevelsReply]):

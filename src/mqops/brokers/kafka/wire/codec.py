@@ -1,8 +1,8 @@
 """Encodes and decodes Kafka's messages from the annotations of the structs that declare them.
 
-A struct's fields travel in order. `dict[K, V]` stands for an array of two-field structs, and a
-field marked `Since` is None in the versions that lack it. Other tags than a `Tagged` one are
-skipped. Decoding trusts no length: whatever does not fit its frame is KafkaDecodeError.
+A struct's fields travel in order, inherited ones first. `dict[K, V]` stands for an array of
+two-field structs, and a field marked `Since` is None in the versions that lack it. Tags that no
+`Tag` names are skipped. No length is trusted: whatever does not fit its frame is KafkaDecodeError.
 """
 
 import functools
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import NoneType, UnionType
 from typing import Annotated, Any, ClassVar, Generic, TypeVar, Union, cast, get_args, get_origin
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 Int8 = Annotated[int, "b"]
 Int16 = Annotated[int, "h"]
@@ -20,6 +20,7 @@ Int64 = Annotated[int, "q"]
 Uuid = Annotated[bytes, "16s"]
 
 Reply = TypeVar("Reply")
+T = TypeVar("T")
 API_VERSIONS_KEY = 18
 _NEVER = 1 << 15
 _SHORT = struct.Struct(">h")
@@ -37,7 +38,7 @@ class Since(Struct, frozen=True):
     until: int = _NEVER
 
 
-class Tagged(Struct, frozen=True):
+class Tag(Struct, frozen=True):
     """Marks the last field of a reply as one to read from its tags. It is None where absent."""
 
     tag: int
@@ -56,6 +57,13 @@ class KafkaRequest(Struct, Generic[Reply]):
     """The base of every request. Its type argument is the struct of its reply."""
 
     api: ClassVar[Api]
+
+
+class Results(Struct, Generic[T]):
+    """The usual reply: a pause in milliseconds that a quota asks for, and then the results."""
+
+    throttle: Int32
+    results: T
 
 
 class _ByteReader:
@@ -168,9 +176,8 @@ def _record(fields: list[_Codec], build: Callable[..., object], flexible: bool) 
         return value
 
     def write(out: bytearray, value: Struct | tuple[object, ...]) -> None:
-        if isinstance(value, Struct):
-            value = tuple(getattr(value, name) for name in value.__struct_fields__)
-        for (_, write_field), field in zip(fields, value, strict=True):
+        values = structs.astuple(value) if isinstance(value, Struct) else value
+        for (_, write_field), field in zip(fields, values, strict=True):
             write_field(out, field)
         if flexible:
             out.append(0)
@@ -194,7 +201,7 @@ def _codec(kind: Any, version: int, flexible: bool, nullable: bool = False) -> _
         *inner, mark = arguments
         if isinstance(mark, str):
             return _fixed(struct.Struct(">" + mark))
-        if isinstance(mark, Tagged):
+        if isinstance(mark, Tag):
             return _tagged(_codec(inner[0], version, flexible), mark.tag)
         if not mark.version <= version <= mark.until:
             return (lambda source: None), (lambda out, value: None)
@@ -211,8 +218,8 @@ def _codec(kind: Any, version: int, flexible: bool, nullable: bool = False) -> _
         return _fixed(struct.Struct("?"))
     if kind in (str, bytes, memoryview):
         return _sized(kind, nullable, flexible)
-    annotations = [kind.__annotations__[name] for name in kind.__struct_fields__]
-    return _record([_codec(each, version, flexible) for each in annotations], kind, flexible)
+    fields = [_codec(each.type, version, flexible) for each in structs.fields(kind)]
+    return _record(fields, origin or kind, flexible)
 
 
 class _RequestHeader(Struct):

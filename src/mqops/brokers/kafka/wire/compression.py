@@ -25,7 +25,6 @@ def compress(data: bytes, codec: int) -> bytes:
 
     if codec == SNAPPY:
         return bytes(cramjam.snappy.compress_raw(data))
-    # Java cannot read the linked blocks that this library writes for LZ4.
     return bytes(cramjam.zstd.compress(data, 1))
 
 
@@ -49,17 +48,10 @@ def size_in_broker(data: bytes, codec: int) -> int:
     if codec == NONE:
         return len(data)
     # Java packs these two in blocks, each with a few bytes of framing.
-    size, pack = (
-        (32 << 10, cramjam.snappy.compress_raw)
-        if codec == SNAPPY
-        else (64 << 10, cramjam.lz4.compress_block)
-    )
+    size = 32 << 10 if codec == SNAPPY else 64 << 10
+    pack = cramjam.snappy.compress_raw if codec == SNAPPY else cramjam.lz4.compress_block
     blocks = (data[at : at + size] for at in range(0, len(data), size))
     return _JAVA_SNAPPY_HEADER_BYTES + sum(4 + len(pack(block)) for block in blocks)
-
-
-def codec_to_write(codec: int) -> int:
-    return ZSTD if codec == LZ4 else codec
 
 
 def decompress(data: memoryview, codec: int) -> bytes:

@@ -1,9 +1,10 @@
 """Messages about consumer groups and their committed offsets."""
 
-from typing import Annotated
+from typing import Annotated, Generic
 
 from msgspec import Struct
 
+from mqops.brokers.kafka.wire import codec
 from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since, Uuid
 
 
@@ -64,12 +65,7 @@ class ClassicGroup(Struct):
     rights: Annotated[Int32 | None, Since(3)]
 
 
-class DescribeGroupsReply(Struct):
-    throttle: Int32
-    groups: list[ClassicGroup]
-
-
-class DescribeGroups(KafkaRequest[DescribeGroupsReply]):
+class DescribeGroups(KafkaRequest[codec.Results[list[ClassicGroup]]]):
     """Describes classic groups. A missing group, or one of a newer protocol, is `Dead`."""
 
     api = Api(15, 1, 3)
@@ -100,7 +96,9 @@ class ConsumerMember(Struct):
     target_assignment: MemberAssignment
 
 
-class ConsumerGroup(Struct):
+class NewerGroup(Struct, Generic[codec.T]):
+    """A consumer group of KIP-848, or a share group."""
+
     error: Int16
     message: str
     name: str
@@ -108,16 +106,11 @@ class ConsumerGroup(Struct):
     epoch: Int32
     assignment_epoch: Int32
     assignor: str
-    members: list[ConsumerMember]
+    members: list[codec.T]
     rights: Int32
 
 
-class ConsumerGroupDescribeReply(Struct):
-    throttle: Int32
-    groups: list[ConsumerGroup]
-
-
-class ConsumerGroupDescribe(KafkaRequest[ConsumerGroupDescribeReply]):
+class ConsumerGroupDescribe(KafkaRequest[codec.Results[list[NewerGroup[ConsumerMember]]]]):
     """Describes the consumer groups of KIP-848."""
 
     api = Api(69, 0, 0, flexible_from=0)
@@ -125,9 +118,12 @@ class ConsumerGroupDescribe(KafkaRequest[ConsumerGroupDescribeReply]):
     with_rights: bool = True
 
 
-class FetchedCommit(Struct):
+class Commit(Struct):
     offset: Int64
     metadata: str
+
+
+class FetchedCommit(Commit):
     error: Int16
 
 
@@ -145,17 +141,7 @@ class OffsetFetch(KafkaRequest[OffsetFetchReply]):
     topics: dict[str, list[Int32]] | None = None
 
 
-class Commit(Struct):
-    offset: Int64
-    metadata: str
-
-
-class OffsetCommitReply(Struct):
-    throttle: Int32
-    errors: dict[str, dict[Int32, Int16]]
-
-
-class OffsetCommit(KafkaRequest[OffsetCommitReply], kw_only=True):
+class OffsetCommit(KafkaRequest[codec.Results[dict[str, dict[Int32, Int16]]]], kw_only=True):
     """Commits as no member, which the broker accepts only while the group has none."""
 
     api = Api(8, 3, 5)
@@ -178,11 +164,6 @@ class OffsetDelete(KafkaRequest[OffsetDeleteReply]):
     topics: dict[str, list[Int32]]
 
 
-class DeleteGroupsReply(Struct):
-    throttle: Int32
-    errors: dict[str, Int16]
-
-
-class DeleteGroups(KafkaRequest[DeleteGroupsReply]):
+class DeleteGroups(KafkaRequest[codec.Results[dict[str, Int16]]]):
     api = Api(42, 0, 1)
     groups: list[str]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from msgspec import Struct, field
 
+from mqops.brokers.kafka.wire import codec
 from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since
 
 CLIENT = -1  # as a replica id
@@ -16,12 +17,7 @@ class FoundOffset(Struct):
     offset: Int64
 
 
-class ListOffsetsReply(Struct):
-    throttle: Int32
-    topics: dict[str, dict[Int32, FoundOffset]]
-
-
-class ListOffsets(KafkaRequest[ListOffsetsReply]):
+class ListOffsets(KafkaRequest[codec.Results[dict[str, dict[Int32, FoundOffset]]]]):
     api = Api(2, 2, 2)
     replica: Int32
     committed_only: bool
@@ -103,12 +99,7 @@ class Trimmed(Struct):
     error: Int16
 
 
-class DeleteRecordsReply(Struct):
-    throttle: Int32
-    topics: dict[str, dict[Int32, Trimmed]]
-
-
-class DeleteRecords(KafkaRequest[DeleteRecordsReply]):
+class DeleteRecords(KafkaRequest[codec.Results[dict[str, dict[Int32, Trimmed]]]]):
     api = Api(21, 0, 1)
     topics: dict[str, dict[Int32, Int64]]
     timeout_millis: Int32

@@ -52,10 +52,8 @@ def single_record(fields: bytes) -> bytes:
 
 def compress_to_fit(contents: bytes, most: int) -> tuple[int, bytes] | None:
     """A codec and the contents in it, such that their batch takes `most` bytes or fewer."""
-    fitting = (
-        each for each in compression.tightest(contents) if HEADER_BYTES + len(each[1]) <= most
-    )
-    return next(fitting, None)
+    attempts = compression.tightest(contents)
+    return next((each for each in attempts if HEADER_BYTES + len(each[1]) <= most), None)
 
 
 def pack(
@@ -65,7 +63,8 @@ def pack(
 
     Where such a batch would be above `most` too, it is compressed as hard as it takes to fit.
     """
-    codec = compression.codec_to_write(codec)
+    # Java cannot read the linked blocks that our library writes for LZ4.
+    codec = compression.ZSTD if codec == compression.LZ4 else codec
     parts: list[bytes] = []
     count = size = first = latest = 0
 

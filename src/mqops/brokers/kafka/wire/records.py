@@ -86,22 +86,12 @@ def split_batches(data: memoryview) -> Iterator[Batch]:
             raise KafkaDecodeError(f"the batch at offset {start} is shorter than its header")
         if stop > len(data):
             return
-        attributes, last, base_time, latest_time, producer, _, _, count = CHECKED.unpack_from(
-            data, at + FRAMING.size
-        )
+        checked = CHECKED.unpack_from(data, at + FRAMING.size)
+        attributes, last, base_time, latest_time, producer, _, _, count = checked
         if not 0 <= count <= last + 1:
             raise KafkaDecodeError(f"the batch at offset {start} has more records than offsets")
-        yield Batch(
-            start,
-            start + last + 1,
-            count,
-            attributes,
-            base_time,
-            latest_time,
-            producer,
-            checksum,
-            data[at:stop],
-        )
+        end, raw = start + last + 1, data[at:stop]
+        yield Batch(start, end, count, attributes, base_time, latest_time, producer, checksum, raw)
         at = stop
 
 

@@ -1,11 +1,12 @@
 """Messages about share groups, whose positions are kept apart from committed offsets."""
 
-from typing import Annotated
+from typing import Annotated, Generic
 
 from msgspec import Struct
 
+from mqops.brokers.kafka.wire import codec
 from mqops.brokers.kafka.wire.codec import Api, Int8, Int16, Int32, Int64, KafkaRequest, Since, Uuid
-from mqops.brokers.kafka.wire.groups import MemberAssignment
+from mqops.brokers.kafka.wire.groups import MemberAssignment, NewerGroup
 
 NO_POSITION = -1
 
@@ -20,24 +21,7 @@ class ShareMember(Struct):
     assignment: MemberAssignment
 
 
-class ShareGroup(Struct):
-    error: Int16
-    message: str
-    name: str
-    state: str
-    epoch: Int32
-    assignment_epoch: Int32
-    assignor: str
-    members: list[ShareMember]
-    rights: Int32
-
-
-class ShareGroupDescribeReply(Struct):
-    throttle: Int32
-    groups: list[ShareGroup]
-
-
-class ShareGroupDescribe(KafkaRequest[ShareGroupDescribeReply]):
+class ShareGroupDescribe(KafkaRequest[codec.Results[list[NewerGroup[ShareMember]]]]):
     api = Api(77, 1, 1, flexible_from=0)
     groups: list[str]
     with_rights: bool = True
@@ -54,25 +38,20 @@ class SharePosition(Struct):
     message: str
 
 
-class SharedTopic(Struct):
+class SharedTopic(Struct, Generic[codec.T]):
     name: str
     id: Uuid
-    partitions: list[SharePosition]
+    partitions: list[codec.T]
 
 
 class SharePositions(Struct):
     group: str
-    topics: list[SharedTopic]
+    topics: list[SharedTopic[SharePosition]]
     error: Int16
     message: str
 
 
-class DescribeShareOffsetsReply(Struct):
-    throttle: Int32
-    groups: list[SharePositions]
-
-
-class DescribeShareOffsets(KafkaRequest[DescribeShareOffsetsReply]):
+class DescribeShareOffsets(KafkaRequest[codec.Results[list[SharePositions]]]):
     """Reads positions. A group maps to its topics, or to None for all that may be seen."""
 
     api = Api(90, 0, 1, flexible_from=0)
@@ -85,20 +64,14 @@ class AlteredPartition(Struct):
     message: str
 
 
-class AlteredTopic(Struct):
-    name: str
-    id: Uuid
-    partitions: list[AlteredPartition]
-
-
-class AlterShareOffsetsReply(Struct):
+class ShareWriteReply(Struct, Generic[codec.T]):
     throttle: Int32
     error: Int16
     message: str
-    topics: list[AlteredTopic]
+    topics: list[codec.T]
 
 
-class AlterShareOffsets(KafkaRequest[AlterShareOffsetsReply]):
+class AlterShareOffsets(KafkaRequest[ShareWriteReply[SharedTopic[AlteredPartition]]]):
     """Sets start offsets. It creates the group if need be, and forgets acknowledgements."""
 
     api = Api(91, 0, 0, flexible_from=0)
@@ -113,18 +86,11 @@ class ForgottenTopic(Struct):
     message: str
 
 
-class DeleteShareOffsetsReply(Struct):
-    throttle: Int32
-    error: Int16
-    message: str
-    topics: list[ForgottenTopic]
-
-
 class ShareTopicName(Struct):
     name: str
 
 
-class DeleteShareOffsets(KafkaRequest[DeleteShareOffsetsReply]):
+class DeleteShareOffsets(KafkaRequest[ShareWriteReply[ForgottenTopic]]):
     api = Api(92, 0, 0, flexible_from=0)
     group: str
     topics: list[ShareTopicName]
