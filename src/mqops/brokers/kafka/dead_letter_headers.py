@@ -38,14 +38,15 @@ def failure_headers_of(message: Message) -> FailureHeaders:
     # Where a retry added a header again, the first says where the message began.
     values = dict(reversed(message.headers))
 
-    def text(name: str | None) -> str:
-        return (values.get(name or "") or b"").decode("utf-8", "replace")
+    def text(name: str) -> str:
+        return (values.get(name) or b"").decode("utf-8", "replace")
 
     reason = next(filter(_CLASS_NAME.fullmatch, map(text, _REASON_HEADERS)), None)
     for prefix, group_header in _CONVENTIONS.items():
         if LEGAL_NAME.fullmatch(topic := text(f"{prefix}topic")):
             partition = _number(values.get(f"{prefix}partition") or b"")
-            return FailureHeaders(topic, partition, text(group_header) or None, reason)
+            group = text(group_header) if group_header else None
+            return FailureHeaders(topic, partition, group or None, reason)
     return FailureHeaders(reason=reason)
 
 
