@@ -38,8 +38,6 @@ def _one_of(value: str, allowed: Sequence[str], flag: str) -> str:
 
 
 class PulsarAcls:
-    """Lists, grants and revokes the permissions of roles."""
-
     def __init__(self, catalog: TopicCatalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin

@@ -3,6 +3,7 @@
 import ssl
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urljoin, urlsplit
 
@@ -11,25 +12,12 @@ import msgspec
 from mqops.brokers.pulsar.connection import MAX_HOPS, TOKEN_ADVICE
 from mqops.brokers.pulsar.endpoints import ServiceUrl
 from mqops.brokers.steps import wait_for
+from mqops.support import errors
 from mqops.support.addresses import Address
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    MqopsError,
-    NotFoundError,
-    UnreachableError,
-)
 from mqops.support.http import HttpClient, HttpReply, Query
 
 _T = TypeVar("_T")
 CONNECTIONS = 8
-_ERRORS: dict[int, type[MqopsError]] = {401: AuthError, 403: AuthError, 404: NotFoundError}
-
-_SUGGESTIONS = {
-    AuthError: TOKEN_ADVICE,
-    NotFoundError: "Check the name, the tenant and the namespace.",
-    BackendError: "Check the request against that reason. The broker's log has more.",
-}
 
 
 class _ErrorBody(msgspec.Struct):
@@ -48,13 +36,16 @@ def reason_of(reply: HttpReply) -> str:
     return " ".join(message.split()).removeprefix("Message: ")[:1000]
 
 
-def refusal(reply: HttpReply, doing: str) -> MqopsError:
-    error = _ERRORS.get(reply.status, BackendError)
-    return error(
-        f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})",
-        cause=reason_of(reply) or None,
-        suggestion=_SUGGESTIONS[error],
-    )
+def refusal(reply: HttpReply, doing: str) -> errors.MqopsError:
+    message = f"Pulsar at {reply.origin} refused to {doing} (HTTP {reply.status})"
+    cause = reason_of(reply) or None
+    if reply.status in (401, 403):
+        return errors.AuthError(message, cause=cause, suggestion=TOKEN_ADVICE)
+    if reply.status == 404:
+        advice = "Check the name, the tenant and the namespace."
+        return errors.NotFoundError(message, cause=cause, suggestion=advice)
+    advice = "Check the request against that reason. The broker's log has more."
+    return errors.BackendError(message, cause=cause, suggestion=advice)
 
 
 def parse_reply(reply: HttpReply, shape: type[_T], doing: str) -> _T:
@@ -63,7 +54,7 @@ def parse_reply(reply: HttpReply, shape: type[_T], doing: str) -> _T:
     try:
         return msgspec.json.decode(reply.body, type=shape)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise BackendError(
+        raise errors.BackendError(
             f"{reply.origin} was asked to {doing}, and its answer cannot be read",
             cause=str(error),
             suggestion="Check that --admin-url is Pulsar's admin API.",
@@ -85,6 +76,7 @@ class AdminApi:
         if token:
             self._headers["Authorization"] = f"Bearer {token}"
         self.timeout = timeout
+        self.wait_for = partial(wait_for, timeout=timeout)
         self._tls = tls
         self._clients: dict[Address, HttpClient] = {}
         self._lock = threading.Lock()
@@ -109,7 +101,7 @@ class AdminApi:
         self, method: str, path: str, json: object = None, query: Query | None = None
     ) -> HttpReply:
         target = f"{self._service.path}/admin/v2/{path}"
-        reply = self._to_any_host(method, target, json, query)
+        reply = self._to_any_host(lambda host: host.request(method, target, json=json, query=query))
         for _ in range(MAX_HOPS):
             if reply.status not in (307, 308):
                 return reply
@@ -118,13 +110,10 @@ class AdminApi:
             parts = urlsplit(location)
             target = f"{parts.path}?{parts.query}" if parts.query else parts.path
             reply = client.request(method, target, json=json)
-        raise BackendError(
+        raise errors.BackendError(
             f"Pulsar's brokers redirected one request {MAX_HOPS} times, last at {reply.origin}",
             suggestion="They disagree on who owns the topic. Check their logs, and try again.",
         )
-
-    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
-        wait_for(condition, what, self.timeout)
 
     def check(self, address: Address) -> None:
         reply = self._client(address).request("GET", f"{self._service.path}/admin/v2/clusters")
@@ -134,17 +123,15 @@ class AdminApi:
         for client in self._clients.values():
             client.close()
 
-    def _to_any_host(
-        self, method: str, target: str, json: object, query: Query | None
-    ) -> HttpReply:
+    def _to_any_host(self, send: Callable[[HttpClient], HttpReply]) -> HttpReply:
         *others, last = self._hosts
         for address in others:
             try:
-                return self._client(address).request(method, target, json=json, query=query)
-            except UnreachableError:
+                return send(self._client(address))
+            except errors.UnreachableError:
                 # Nothing was sent, so even a write may go to the next host.
                 self._hosts = [*(host for host in self._hosts if host != address), address]
-        return self._client(last).request(method, target, json=json, query=query)
+        return send(self._client(last))
 
     def _client(self, address: Address) -> HttpClient:
         with self._lock:

@@ -27,7 +27,7 @@ from mqops.brokers.pulsar.reader import EntryReader
 from mqops.brokers.pulsar.schemas import PulsarSchemas
 from mqops.brokers.pulsar.topic_config import PulsarTopicConfig
 from mqops.brokers.pulsar.topics import PulsarTopics
-from mqops.support.addresses import Address, parse_address
+from mqops.support.addresses import parse_address
 from mqops.support.redaction import register_secret
 from mqops.support.tls import client_context
 
@@ -79,17 +79,14 @@ class PulsarBackend(Backend):
     def identify(self) -> ClusterIdentity:
         clusters = self._admin.get("clusters", list[str], "list its clusters")
         version = self._admin.request("GET", "brokers/version")
+        # The brokers' admin addresses, which only a superuser may list.
+        reply = self._admin.request("GET", "brokers")
+        brokers = parse_reply(reply, list[str], "list its brokers") if reply.ok else []
         return ClusterIdentity(
             name=clusters[0] if len(clusters) == 1 else None,
             version=version.excerpt().strip('"') if version.ok else None,
-            nodes=tuple(map(str, self._advertised())),
+            nodes=tuple(str(parse_address(text, 8080)) for text in brokers),
         )
-
-    def _advertised(self) -> list[Address]:
-        """The brokers' admin addresses, which only a superuser may list."""
-        reply = self._admin.request("GET", "brokers")
-        brokers = parse_reply(reply, list[str], "list its brokers") if reply.ok else []
-        return [parse_address(text, 8080) for text in brokers]
 
     def check_nodes(self) -> list[NodeCheck]:
         endpoints = self._endpoints

@@ -12,6 +12,8 @@ from mqops.support.times import format_duration, now_millis
 
 # A copy that is dropped sooner than this after it is due needs a consumer that is there already.
 _SHORT_SECONDS = 300
+# Limits, and hazards as sentences.
+_Findings = Iterator[RetentionLimit | str]
 
 
 class PulsarCapacity:
@@ -37,9 +39,7 @@ class PulsarCapacity:
         reading = any(each.consumers for state in states for each in state.stats.groups.values())
         return TargetCapacity(tuple(limits), hazards=tuple(hazards), has_consumers=reading)
 
-    def _backlog_limits(
-        self, state: PartitionStats, copies: list[Message]
-    ) -> Iterator[RetentionLimit | str]:
+    def _backlog_limits(self, state: PartitionStats, copies: list[Message]) -> _Findings:
         name = state.name.local
         by_size, by_age = self._policies.quotas_of(state)
         if by_size is None or by_age is None:
@@ -50,9 +50,8 @@ class PulsarCapacity:
         if by_size and by_size.evicts and by_size.limit_size >= 0:
             # Pulsar evicts once the backlog has reached the limit.
             most, used = by_size.limit_size - 1, state.stats.backlog_size
-            yield RetentionLimit(
-                f"the backlog quota of {name}, in bytes,", most, used, _size(copies)
-            )
+            what = f"the backlog quota of {name}, in bytes,"
+            yield RetentionLimit(what, most, used, _size(copies))
         if by_age and by_age.evicts:
             yield from _expiry(state, copies, "backlog quota", by_age.limit_time)
         ttl = self._policies.ttl_seconds(state.name)
@@ -69,9 +68,7 @@ class PulsarCapacity:
                 f"can see, and no consumer of {idle} is connected"
             )
 
-    def _retention_limits(
-        self, state: PartitionStats, copies: list[Message]
-    ) -> Iterator[RetentionLimit | str]:
+    def _retention_limits(self, state: PartitionStats, copies: list[Message]) -> _Findings:
         name, retention = state.name.local, self._policies.retention(state.name)
         if retention is HIDDEN or retention == Retention(0, 0):
             seen = " that this role can see" if retention is HIDDEN else ""
@@ -86,9 +83,7 @@ class PulsarCapacity:
         yield from _expiry(state, copies, "retention", retention.minutes * 60)
 
 
-def _expiry(
-    state: PartitionStats, copies: list[Message], policy: str, seconds: int
-) -> Iterator[str]:
+def _expiry(state: PartitionStats, copies: list[Message], policy: str, seconds: int) -> _Findings:
     if seconds <= 0:
         return
     drops = f"the {policy} of {state.name.local} drops a message after {format_duration(seconds)}"

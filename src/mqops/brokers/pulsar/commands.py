@@ -23,8 +23,6 @@ _BROKER_METADATA_MAGIC = b"\x0e\x02"
 
 
 class CommandType(IntEnum):
-    """The number of a command."""
-
     CONNECT = 2
     CONNECTED = 3
     SUBSCRIBE = 4
@@ -141,8 +139,7 @@ def _message_id(offset: int) -> bytes:
 
 def connect(token: str, behind_proxy: str | None) -> bytes:
     login = {3: token, 5: "token"} if token else {}
-    version = f"mqops-{__version__}"
-    fields = encode({1: version, 4: PROTOCOL_VERSION, 6: behind_proxy, **login})
+    fields = encode({1: f"mqops-{__version__}", 4: PROTOCOL_VERSION, 6: behind_proxy, **login})
     return _frame(CommandType.CONNECT, fields)
 
 

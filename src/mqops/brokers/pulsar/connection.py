@@ -16,37 +16,30 @@ from mqops.brokers.pulsar import commands
 from mqops.brokers.pulsar.commands import Command, CommandType
 from mqops.brokers.pulsar.endpoints import ServiceUrl
 from mqops.brokers.pulsar.protobuf import ProtoFields
+from mqops.support import errors
 from mqops.support.addresses import Address, parse_address
 from mqops.support.caching import cached_property
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    ConflictError,
-    MqopsError,
-    NotFoundError,
-    UnreachableError,
-)
 
 MAX_HOPS = 10
 TOKEN_ADVICE = "Check the token (PULSAR_TOKEN, or the context's password) and its role's rights."
 _DEFAULT_MAX_MESSAGE_BYTES = 5 * 1024 * 1024
 # Well below the broker's keep-alive, which an idle connection does not answer.
 _IDLE_SECONDS = 10
-_ERRORS: dict[int, type[MqopsError]] = {
-    3: AuthError,
-    4: AuthError,
-    5: ConflictError,
+_ERRORS: dict[int, type[errors.MqopsError]] = {
+    3: errors.AuthError,
+    4: errors.AuthError,
+    5: errors.ConflictError,
     # The topic is moving to another broker.
     6: HangUpError,
-    11: NotFoundError,
-    12: NotFoundError,
+    11: errors.NotFoundError,
+    12: errors.NotFoundError,
 }
 
 # The address to dial, and the broker behind it if that is a proxy.
 _Target = tuple[Address, str | None]
 
 
-class CommandRefusedError(BackendError):
+class CommandRefusedError(errors.BackendError):
     """The broker refused a command. `number` is that of its ServerError."""
 
     number = 0
@@ -84,7 +77,7 @@ class PulsarConnection:
                 error = shape(
                     f"Pulsar at {self._peer.address} refused to {doing}",
                     cause=failure[1][:500],
-                    suggestion=TOKEN_ADVICE if shape is AuthError else None,
+                    suggestion=TOKEN_ADVICE if shape is errors.AuthError else None,
                 )
                 if isinstance(error, CommandRefusedError):
                     error.number = failure[0]
@@ -131,7 +124,7 @@ class PulsarConnectionPool:
     def _first_reachable(self) -> Address:
         *others, last = self._service.addresses
         for address in others:
-            with suppress(UnreachableError):
+            with suppress(errors.UnreachableError):
                 self.check(address)
                 return address
         self.check(last)
@@ -190,7 +183,7 @@ class PulsarConnectionPool:
             if not route.redirect:
                 return target
             authoritative = route.authoritative
-        raise BackendError(
+        raise errors.BackendError(
             f"Pulsar's brokers sent the lookup of {topic} on {MAX_HOPS} times",
             suggestion="They disagree on who owns the topic. Check their logs, and try again.",
         )

@@ -49,8 +49,6 @@ class _Analysis(Struct):
 
 @dataclass
 class MessageCounter:
-    """Counts the messages in ranges of a partition."""
-
     _admin: AdminApi
     _reader: EntryReader
     _policies: PolicyReader
@@ -71,9 +69,7 @@ class MessageCounter:
         if not ranges:
             return RangeSummary(Count(0))
         try:
-            deadline = self.deadline(state, state.entry_count(ranges[0][0], ranges[-1][1]), exact)
-            delivered = positions.within(delivered or [], ranges)
-            return self._read(state, ranges, exact, delivered, deadline)
+            return self._read(state, ranges, exact, positions.within(delivered or [], ranges))
         except UnreadableError as error:
             if isinstance(error, TooSlowError):
                 self._slow_until[state.name.base] = time.monotonic() + _SLOW_FOR_SECONDS
@@ -81,9 +77,7 @@ class MessageCounter:
             self._warn(f"{state.name.local} is counted from Pulsar's statistics: {reason}")
             return RangeSummary(self._estimate(state, ranges))
 
-    def may_hide_acknowledgements(
-        self, state: PartitionStats, delivered: Ranges, exact: bool
-    ) -> bool:
+    def may_hide_acks(self, state: PartitionStats, delivered: Ranges, exact: bool) -> bool:
         """Whether `delivered` holds a batch, or more than could be read to find out."""
         return self.count(state, delivered, exact, delivered).accuracy != "exact"
 
@@ -105,14 +99,10 @@ class MessageCounter:
         return None if exact and rates is HIDDEN else time.monotonic() + limit_seconds
 
     def _read(
-        self,
-        state: PartitionStats,
-        ranges: Ranges,
-        exact: bool,
-        delivered: Ranges,
-        deadline: float | None,
+        self, state: PartitionStats, ranges: Ranges, exact: bool, delivered: Ranges
     ) -> RangeSummary:
         start, end = ranges[0][0], ranges[-1][1]
+        deadline = self.deadline(state, state.entry_count(start, end), exact)
         found, seen, size = _EntryTotals(), 0, 0
         irregular = too_high = False
         with closing(self._reader.entries(state, start, end, deadline)) as stream:
@@ -153,8 +143,6 @@ class MessageCounter:
 
 
 class _EntryTotals:
-    """Adds up the entries of one read."""
-
     def __init__(self) -> None:
         self._now = now_millis()
         self._total = self._delayed = 0

@@ -1,9 +1,11 @@
 """Changes one subscription on one partition, and reads the cursor back."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+
+from msgspec import Struct
 
 from mqops.brokers.pulsar import commands, positions
 from mqops.brokers.pulsar.admin import refusal
@@ -14,6 +16,11 @@ from mqops.brokers.pulsar.partitions import PartitionStats
 from mqops.support.errors import AuthError, BackendError, ConflictError
 
 _IDS_PER_ACK = 10_000
+
+
+class CursorOptions(Struct):
+    replicated: bool = False
+    properties: dict[str, str] = {}
 
 
 def _message_id(offset: int) -> dict[str, object]:
@@ -35,19 +42,12 @@ class CursorEditor:
         self._admin = catalog.admin
         self._pool = pool
 
-    def create(
-        self,
-        state: PartitionStats,
-        group: str,
-        offset: int,
-        replicated: bool = False,
-        properties: Mapping[str, str] | None = None,
-    ) -> None:
-        start = _message_id(state.cursor_target(offset)) | {"properties": dict(properties or {})}
-        query = {"replicated": str(replicated).lower()}
+    def create(self, state: PartitionStats, group: str, start: int, options: CursorOptions) -> None:
+        body = _message_id(state.cursor_target(start)) | {"properties": options.properties}
+        query = {"replicated": str(options.replicated).lower()}
         path = state.name.subscription_path(group)
-        self._admin.change("PUT", path, f"create {group} on {state.name}", start, query)
-        self._confirm(state, group, offset)
+        self._admin.change("PUT", path, f"create {group} on {state.name}", body, query)
+        self._confirm(state, group, start)
 
     def move(self, state: PartitionStats, group: str, offset: int) -> None:
         path = f"{state.name.subscription_path(group)}/resetcursor"
@@ -107,17 +107,12 @@ class CursorEditor:
     def delete(self, state: PartitionStats, group: str) -> None:
         path = state.name.subscription_path(group)
         self._admin.change("DELETE", path, f"delete {group} on {state.name}")
+        gone = f"{group} gone from {state.name}"
+        self._admin.wait_for(lambda: self._catalog.refreshed(state).position(group) is None, gone)
 
-        def is_gone() -> bool:
-            return self._catalog.refreshed(state).position(group) is None
-
-        self._admin.wait_for(is_gone, f"{group} gone from {state.name}")
-
-    def set_properties(
-        self, state: PartitionStats, group: str, properties: Mapping[str, str]
-    ) -> None:
+    def set_properties(self, state: PartitionStats, group: str, properties: dict[str, str]) -> None:
         path = f"{state.name.subscription_path(group)}/properties"
-        self._admin.change("PUT", path, f"update {group} on {state.name}", dict(properties))
+        self._admin.change("PUT", path, f"update {group} on {state.name}", properties)
 
     @contextmanager
     def attached(

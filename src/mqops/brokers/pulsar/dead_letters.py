@@ -14,25 +14,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
-from mqops.brokers.model import (
-    Count,
-    DeadLetter,
-    Dlq,
-    DlqListing,
-    Message,
-    PartitionId,
-    Preflight,
-    PurgeCounts,
-    PurgePreview,
-    PurgeRange,
-    Topic,
-)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Topic
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import TopicCatalog
-from mqops.brokers.pulsar.connection import PulsarConnection
 from mqops.brokers.pulsar.counting import MessageCounter
-from mqops.brokers.pulsar.cursors import CursorEditor, acknowledge
+from mqops.brokers.pulsar.cursors import CursorEditor, CursorOptions, acknowledge
 from mqops.brokers.pulsar.entries import EntryMessage
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.message_checks import MessageChecker
@@ -60,6 +48,8 @@ _BOOKKEEPING = {
 # Java and Go write an id as `ledger:entry:partition`, and C++ as `(ledger,entry,partition,index)`.
 _PARTITION_IN_ID = re.compile(rb"\(?[0-9]+[:,][0-9]+[:,]([0-9]{1,9})\b")
 _REMOVED_AT_ONCE = 500
+_Letters = Generator[DeadLetter, None, None]
+_Records = Iterator[EntryMessage]
 _Mark = Callable[[list[EntryMessage]], None]
 
 
@@ -93,8 +83,6 @@ def _source_and_group(dlq: TopicName, topics: set[str]) -> tuple[str | None, str
 
 @dataclass
 class PulsarDeadLetters:
-    """Lists, reads, redrives and purges dead-letter topics."""
-
     selective = True
 
     _catalog: TopicCatalog
@@ -107,11 +95,11 @@ class PulsarDeadLetters:
     _checker: MessageChecker
     _warn: Callable[[str], None]
 
-    def list_dlqs(self) -> list[DlqListing]:
+    def list_dlqs(self) -> list[model.DlqListing]:
         names = self._catalog.names()
         known = {name.local for name in names}
         return [
-            DlqListing(
+            model.DlqListing(
                 name.local,
                 "{topic}-{subscription}-DLQ",
                 Count.total(self._counts(name.local, exact=False).values()),
@@ -152,14 +140,14 @@ class PulsarDeadLetters:
                 suggestion="Find the right one with: mqgov dlq list",
             )
 
-    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
+    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[model.PartitionId, Count]:
         return self._counts(dlq.topic.name, exact)
 
-    def _counts(self, name: str, exact: bool) -> dict[PartitionId, Count]:
+    def _counts(self, name: str, exact: bool) -> dict[model.PartitionId, Count]:
         states = self._catalog.partitions(name).values()
         return {state.id: self._counter.count(state, _pending(state), exact) for state in states}
 
-    def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
+    def dead_letters(self, dlq: Dlq, limit: int) -> _Letters:
         for state in self._catalog.partitions(dlq.topic).values():
             with closing(self._log.records(state, _pending(state))) as records:
                 for record in itertools.islice(records, limit):
@@ -206,9 +194,8 @@ class PulsarDeadLetters:
             states = self._catalog.partitions(target).values()
             groups = sorted({group for state in states for group in state.stats.groups})
             if len(groups) > 1:
-                warnings.append(
-                    f"Every subscription of {target.name} gets the copies: {', '.join(groups)}."
-                )
+                listed = ", ".join(groups)
+                warnings.append(f"Every subscription of {target.name} gets the copies: {listed}.")
             if not all(state.stats.groups for state in states):
                 bare = f"a partition of {target.name}" if groups else target.name
                 warnings.append(f"Only retention can keep the copies: {bare} has no subscription.")
@@ -216,7 +203,7 @@ class PulsarDeadLetters:
                 warnings.append(f"{target.name} is compacted: a copy becomes its key's last value.")
         return preflight + Preflight(warnings=tuple(warnings))
 
-    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> _Letters:
         left = job.limit
         for state in self._catalog.partitions(dlq.topic).values():
             spans = [(s.start, s.end) for s in job.spans or () if s.partition == state.id]
@@ -227,9 +214,7 @@ class PulsarDeadLetters:
                         left -= 1
                         yield letter
 
-    def _move(
-        self, records: Iterator[EntryMessage], mark: _Mark, job: RedriveJob, limit: int
-    ) -> Iterator[DeadLetter]:
+    def _move(self, records: _Records, mark: _Mark, job: RedriveJob, limit: int) -> _Letters:
         routed = ((record, job.target_of(self._letter(record))) for record in records)
         chosen = itertools.islice(((r, to) for r, to in routed if to is not None), limit)
         for batch in in_batches(chosen, job.batch, lambda pair: pair[0].message):
@@ -241,9 +226,7 @@ class PulsarDeadLetters:
                 mark([record for record, _ in pairs])
                 yield from letters
 
-    def remove_letters(
-        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
-    ) -> Generator[DeadLetter, None, None]:
+    def remove_letters(self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]) -> _Letters:
         for state in self._catalog.partitions(dlq.topic).values():
             if not _pending(state):
                 continue
@@ -256,52 +239,46 @@ class PulsarDeadLetters:
     @contextmanager
     def _exclusive_read(
         self, stale: PartitionStats, planned: Ranges
-    ) -> Iterator[tuple[Iterator[EntryMessage], _Mark]]:
+    ) -> Iterator[tuple[_Records, _Mark]]:
         """The pending letters among `planned`, and a function that marks some as handled."""
         self._ensure_cursor(stale)
         # Being its only consumer keeps a second redrive out.
         with self._cursors.attached(stale, CURSOR) as conn:
             state = self._catalog.refreshed(stale)
-            mark = partial(self._mark, conn, state, _moved_in_batches(state))
+            moved = _moved_in_batches(state)
+
+            def mark(records: list[EntryMessage]) -> None:
+                before = set(moved)
+                finished: list[int] = []
+                for record in records:
+                    first = record.entries[0]
+                    moved.add(record.message.offset or 0)
+                    batch = range(first, first + record.batch_size)
+                    if all(offset in moved for offset in reversed(batch)):
+                        moved.difference_update(batch)
+                        finished += record.entries
+                acknowledge(conn, finished, f"mark letters of {state.name} as moved")
+                if moved != before:
+                    listed = {_MOVED_PROPERTY: " ".join(map(positions.show, sorted(moved)))}
+                    self._cursors.set_properties(state, CURSOR, listed if moved else {})
+
             ranges = positions.within(_pending(state), planned)
             with closing(self._log.records(state, ranges)) as records:
                 yield records, mark
 
     def _ensure_cursor(self, state: PartitionStats) -> None:
         if state.position(CURSOR) is None:
-            self._cursors.create(state, CURSOR, state.start)
+            self._cursors.create(state, CURSOR, state.start, CursorOptions())
 
-    def _mark(
-        self,
-        conn: PulsarConnection,
-        state: PartitionStats,
-        moved: set[int],
-        records: list[EntryMessage],
-    ) -> None:
-        before = set(moved)
-        finished: list[int] = []
-        for record in records:
-            first = record.entries[0]
-            moved.add(record.message.offset or 0)
-            batch = range(first, first + record.batch_size)
-            if all(offset in moved for offset in reversed(batch)):
-                moved.difference_update(batch)
-                finished += record.entries
-        acknowledge(conn, finished, f"mark letters of {state.name} as moved")
-        if moved != before:
-            listed = {_MOVED_PROPERTY: " ".join(map(positions.show, sorted(moved)))}
-            self._cursors.set_properties(state, CURSOR, listed if moved else {})
-
-    def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> PurgePreview:
+    def preview_dlq_purge(self, dlq: Dlq, exact: bool) -> model.PurgePreview:
         cuts, preflight = [], self._purger.preview_purge(dlq.topic, None, False).preflight
         for state in self._catalog.partitions(dlq.topic).values():
             pending = _pending(state)
             start = pending[0][0] if pending else state.end
-            cuts.append(
-                PurgeRange(state.id, start, state.end, self._counter.count(state, pending, exact))
-            )
+            count = self._counter.count(state, pending, exact)
+            cuts.append(model.PurgeRange(state.id, start, state.end, count))
             preflight += Preflight(warnings=tuple(self._other_losses(state, exact)))
-        return PurgePreview(tuple(cuts), preflight)
+        return model.PurgePreview(tuple(cuts), preflight)
 
     def _other_losses(self, state: PartitionStats, exact: bool) -> Iterator[str]:
         """Warnings for subscriptions that a purge moves past redriven letters, unread."""
@@ -314,11 +291,11 @@ class PulsarDeadLetters:
                     f"redriven and that it has not read: {count.value:,} ({count.accuracy})."
                 )
 
-    def purge_dlq(self, dlq: Dlq, cuts: Sequence[PurgeRange]) -> PurgeCounts:
+    def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         states = self._catalog.partitions(dlq.topic)
         removed, stored = [], []
 
-        def purge_one(cut: PurgeRange) -> None:
+        def purge_one(cut: model.PurgeRange) -> None:
             state, end, exact = states[cut.partition], cut.end or 0, cut.count.accuracy == "exact"
             count = self._counter.count(state, positions.clip(_pending(state), 0, end), exact)
             if count.value:
@@ -330,4 +307,4 @@ class PulsarDeadLetters:
 
         steps = {f"partition {cut.partition}": partial(purge_one, cut) for cut in cuts}
         run_steps(f"purge {dlq.topic.name}", steps)
-        return PurgeCounts(Count.total(removed), Count.total(stored))
+        return model.PurgeCounts(Count.total(removed), Count.total(stored))

@@ -43,7 +43,7 @@ class ServiceUrl:
                 suggestion="Check the addresses that the brokers advertise.",
             )
         address = parse_address(url, _PORTS[self.scheme])
-        if address in self.addresses or self._matches(address):
+        if address in self.addresses or any(_matches(address, each) for each in self.trusted_hosts):
             return address
         spellings = resolve(address)
         for known in self.addresses:
@@ -56,19 +56,14 @@ class ServiceUrl:
             "`mqgov ctx set`. A glob such as '*.pulsar.example.com' covers them all.",
         )
 
-    def _matches(self, address: Address) -> bool:
-        return any(
-            pattern == str(address)
-            or fnmatchcase(address.host, pattern)
-            or fnmatchcase(str(address), pattern)
-            for pattern in self.trusted_hosts
-        )
+
+def _matches(address: Address, pattern: str) -> bool:
+    full = str(address)
+    return pattern == full or fnmatchcase(address.host, pattern) or fnmatchcase(full, pattern)
 
 
 @dataclass(frozen=True)
 class PulsarEndpoints:
-    """The URLs of the binary protocol and of the admin API."""
-
     service: ServiceUrl
     admin: ServiceUrl
 

@@ -1,4 +1,4 @@
-"""Turns stored entries into messages. No I/O.
+"""The fields of a stored entry, and how entries turn into messages. No I/O.
 
 An entry holds one message, a batch of them, or one chunk of a large one. A chunked message has the
 offset of its first chunk, which is where a consumer must start in order to receive it.
@@ -16,14 +16,50 @@ import cramjam
 from msgspec import Struct
 
 from mqops.brokers.framed import MalformedError
-from mqops.brokers.model import Attributes, Headers, Message, PartitionId
-from mqops.brokers.pulsar import entry_fields, positions
+from mqops.brokers.model import Attributes, Message, PartitionId
+from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.commands import split_sized
 from mqops.brokers.pulsar.protobuf import ProtoFields
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import from_millis
 
 MAX_MESSAGE_BYTES = 256 * 1024 * 1024
+
+# Fields of MessageMetadata.
+PRODUCER, SEQUENCE, PUBLISH_TIME, COMPRESSION, PLAIN_SIZE, BATCH_SIZE = 1, 2, 3, 8, 9, 11
+REPLICATE_TO, ENCRYPTION_KEYS, SCHEMA_VERSION, DELIVERY_TIME = 7, 13, 16, 19
+UUID, CHUNKS, CHUNKED_SIZE, CHUNK_INDEX = 26, 27, 28, 29
+# Of SingleMessageMetadata.
+PAYLOAD_SIZE, COMPACTED_OUT = 3, 4
+ZSTD = 3
+
+# The keys of `Attributes.native`, which message files hold. A key-value schema needs both marks.
+BINARY_KEY = "Pulsar's mark of a binary key"
+NULL_KEY = "Pulsar's mark of a null key"
+CLUSTERS = "Pulsar's replication clusters"
+SCHEMA = "Pulsar's schema"
+KEPT = ("delivery time", "event time", "ordering key", BINARY_KEY, NULL_KEY, CLUSTERS, SCHEMA)
+NO_ATTRIBUTES = Attributes()
+
+
+class MetadataLayout(NamedTuple):
+    """The field numbers of a message's metadata, which differ inside a batch."""
+
+    properties: int
+    key: int
+    key_is_base64: int
+    key_is_null: int
+    body_is_null: int
+    ordering_key: int
+    event_time: int
+
+
+ALONE = MetadataLayout(4, 6, 17, 30, 25, 18, 12)
+IN_BATCH = MetadataLayout(1, 2, 6, 10, 9, 7, 5)
+
+
+def is_text(data: bytes) -> bool:
+    return data.decode("utf-8", "replace").encode() == data
 
 
 class Entry(NamedTuple):
@@ -37,31 +73,31 @@ class Entry(NamedTuple):
 
     @property
     def is_chunk(self) -> bool:
-        return self.metadata.number(entry_fields.CHUNKS) > 1
+        return self.metadata.number(CHUNKS) > 1
 
     @property
     def is_last_chunk(self) -> bool:
-        last = self.metadata.number(entry_fields.CHUNKS) - 1
-        return self.is_chunk and self.metadata.number(entry_fields.CHUNK_INDEX) == last
+        last = self.metadata.number(CHUNKS) - 1
+        return self.is_chunk and self.metadata.number(CHUNK_INDEX) == last
 
     @property
     def chunked_id(self) -> bytes | None:
-        return self.metadata.blob(entry_fields.UUID)
+        return self.metadata.blob(UUID)
 
     @property
     def delivery_time(self) -> int | None:
-        return self.metadata.number(entry_fields.DELIVERY_TIME) or None
+        return self.metadata.number(DELIVERY_TIME) or None
 
     @property
     def published(self) -> int:
-        return self.metadata.number(entry_fields.PUBLISH_TIME)
+        return self.metadata.number(PUBLISH_TIME)
 
     @property
     def size(self) -> int:
         """How many messages begin in this entry."""
         if self.is_chunk:
-            return int(self.metadata.number(entry_fields.CHUNK_INDEX) == 0)
-        size = self.metadata.number(entry_fields.BATCH_SIZE, 1)
+            return int(self.metadata.number(CHUNK_INDEX) == 0)
+        size = self.metadata.number(BATCH_SIZE, 1)
         if not 0 <= size <= positions.MAX_BATCH:
             raise MalformedError(f"the entry {positions.show(self.offset)} claims {size} messages")
         return size
@@ -85,9 +121,7 @@ class JoinedEntry:
 
     @property
     def complete(self) -> bool:
-        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(
-            entry_fields.CHUNKS
-        )
+        return not self.first.is_chunk or len(self.parts) == self.first.metadata.number(CHUNKS)
 
 
 @dataclass
@@ -117,7 +151,7 @@ class ChunkAssembler:
             if entry.is_chunk:
                 self._open[uuid] = self._queue[-1]
         elif entry.is_chunk and (joined := self._open.get(uuid)):
-            if entry.metadata.number(entry_fields.CHUNK_INDEX) == len(joined.parts):
+            if entry.metadata.number(CHUNK_INDEX) == len(joined.parts):
                 joined.offsets.append(entry.offset)
                 joined.parts.append(entry.payload)
                 self._held += len(entry.payload)
@@ -140,14 +174,14 @@ class ChunkAssembler:
 def surviving(entry: Entry) -> list[int]:
     """The offsets of the messages that compaction has left in an entry."""
     offset, metadata, size = entry.offset, entry.metadata, entry.size
-    if size < 2 or entry_fields.ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
+    if size < 2 or ENCRYPTION_KEYS in metadata:  # it keeps an encrypted batch whole
         return list(range(offset, offset + size))
     pieces = _split_batch(metadata, _decompress(entry.payload, metadata, offset), size)
     return [offset + at for at, piece in enumerate(pieces) if not _is_compacted_out(*piece[:2])]
 
 
-def _is_compacted_out(fields: ProtoFields, layout: entry_fields.MetadataLayout) -> bool:
-    return layout is entry_fields.IN_BATCH and bool(fields.number(entry_fields.COMPACTED_OUT))
+def _is_compacted_out(fields: ProtoFields, layout: MetadataLayout) -> bool:
+    return layout is IN_BATCH and bool(fields.number(COMPACTED_OUT))
 
 
 def records(
@@ -155,25 +189,26 @@ def records(
 ) -> Iterator[EntryMessage]:
     """The messages of an entry. `digest_of` gives the digest of a schema version."""
     offset, metadata = joined.first.offset, joined.first.metadata
-    if entry_fields.ENCRYPTION_KEYS in metadata:
+    if ENCRYPTION_KEYS in metadata:
         raise NotSupportedError(
             f"the entry {positions.show(offset)} is encrypted end to end, and mqgov has no key",
             suggestion="Counts, resets and purges still work. Read it with your own consumer.",
         )
     payload = _decompress(b"".join(joined.parts), metadata, offset)
-    version = metadata.blob(entry_fields.SCHEMA_VERSION) or b""
+    version = metadata.blob(SCHEMA_VERSION) or b""
     schema_id = int.from_bytes(version) if len(version) == 8 else None
     timestamp = from_millis(joined.first.published)
     size = joined.first.size
     shared = {}
-    if clusters := metadata.blobs(entry_fields.REPLICATE_TO):
-        shared[entry_fields.CLUSTERS] = b"\n".join(clusters)
+    if clusters := metadata.blobs(REPLICATE_TO):
+        shared[CLUSTERS] = b"\n".join(clusters)
     if schema_id is not None and (digest := digest_of(schema_id)):
-        shared[entry_fields.SCHEMA] = digest
+        shared[SCHEMA] = digest
     for index, (fields, layout, body) in enumerate(_split_batch(metadata, payload, size)):
         if _is_compacted_out(fields, layout):
             continue
         key, marks = _key(fields, layout)
+        pairs = map(ProtoFields, fields.blobs(layout.properties))
         attributes = Attributes(
             delivery_time=joined.first.delivery_time,
             event_time=fields.number(layout.event_time) or None,
@@ -183,38 +218,36 @@ def records(
         message = Message(
             key=key,
             body=None if fields.number(layout.body_is_null) else body,
-            headers=_headers(fields, layout),
+            headers=tuple((pair.text(1), pair.blob(2) or b"") for pair in pairs),
             partition=partition,
             offset=offset + index,
             timestamp=timestamp,
             schema_id=schema_id,
-            attributes=None if attributes == entry_fields.NO_ATTRIBUTES else attributes,
+            attributes=None if attributes == NO_ATTRIBUTES else attributes,
         )
         yield EntryMessage(message, tuple(joined.offsets), size)
 
 
 def _split_batch(
     metadata: ProtoFields, payload: bytes, size: int
-) -> Iterator[tuple[ProtoFields, entry_fields.MetadataLayout, bytes]]:
-    if entry_fields.BATCH_SIZE not in metadata or metadata.number(entry_fields.CHUNKS) > 1:
-        yield metadata, entry_fields.ALONE, payload
+) -> Iterator[tuple[ProtoFields, MetadataLayout, bytes]]:
+    if BATCH_SIZE not in metadata or metadata.number(CHUNKS) > 1:
+        yield metadata, ALONE, payload
         return
     at = 0
     for _ in range(size):
         head, start = split_sized(payload, at)
         fields = ProtoFields(head)
-        at = start + fields.number(entry_fields.PAYLOAD_SIZE)
+        at = start + fields.number(PAYLOAD_SIZE)
         if not start <= at <= len(payload):
             raise MalformedError("a message runs past the end of its batch")
-        yield fields, entry_fields.IN_BATCH, payload[start:at]
+        yield fields, IN_BATCH, payload[start:at]
 
 
-def _key(
-    fields: ProtoFields, layout: entry_fields.MetadataLayout
-) -> tuple[bytes | None, dict[str, bytes]]:
+def _key(fields: ProtoFields, layout: MetadataLayout) -> tuple[bytes | None, dict[str, bytes]]:
     """The key, and what its bytes alone do not tell."""
     if fields.number(layout.key_is_null):
-        return None, {entry_fields.NULL_KEY: b""}
+        return None, {NULL_KEY: b""}
     key = fields.blob(layout.key)
     if key is None or not fields.number(layout.key_is_base64):
         return key, {}
@@ -222,17 +255,12 @@ def _key(
         key = base64.b64decode(key, validate=True)
     except binascii.Error:
         return key, {}
-    return key, {entry_fields.BINARY_KEY: b""} if entry_fields.is_text(key) else {}
-
-
-def _headers(fields: ProtoFields, layout: entry_fields.MetadataLayout) -> Headers:
-    pairs = map(ProtoFields, fields.blobs(layout.properties))
-    return tuple((pair.text(1), pair.blob(2) or b"") for pair in pairs)
+    return key, {BINARY_KEY: b""} if is_text(key) else {}
 
 
 def _decompress(payload: bytes, metadata: ProtoFields, offset: int) -> bytes:
-    codec = metadata.number(entry_fields.COMPRESSION)
-    size = metadata.number(entry_fields.PLAIN_SIZE)
+    codec = metadata.number(COMPRESSION)
+    size = metadata.number(PLAIN_SIZE)
     if codec == 0:
         return payload
     where = f"the entry {positions.show(offset)}"
@@ -248,7 +276,7 @@ def _decompress(payload: bytes, metadata: ProtoFields, offset: int) -> bytes:
         elif codec == 2:
             plain = bytearray(zlib.decompressobj().decompress(payload, size + 1))
             written = len(plain)
-        elif codec == entry_fields.ZSTD:
+        elif codec == ZSTD:
             written = cramjam.zstd.decompress_into(payload, plain)
         elif codec == 4:
             written = cramjam.snappy.decompress_raw_into(payload, plain)

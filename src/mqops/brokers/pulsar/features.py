@@ -87,8 +87,6 @@ _UNSET: tuple[object, ...] = (None, "", [], {})
 
 
 class PulsarFeatures:
-    """Reports which policies and kinds a topic or a subscription uses."""
-
     features = TABLE
 
     def __init__(self, catalog: TopicCatalog, policies: PolicyReader) -> None:
@@ -102,11 +100,9 @@ class PulsarFeatures:
         used = [key for key in state.internal.properties if key.startswith("PULSAR.")]
         namespace = self._policies.of_namespace(name)
         if namespace is not HIDDEN:
-            used += [
-                key
-                for key, value in namespace.items()
-                if value is not False and value not in _UNSET and key != "entryFilters"
-            ]
+            for key, value in namespace.items():
+                if value is not False and value not in _UNSET and key != "entryFilters":
+                    used.append(key)
         filtered = self._policies.has_entry_filters(name)
         if filtered is HIDDEN:
             subscriptions = state.stats.subscriptions.values()

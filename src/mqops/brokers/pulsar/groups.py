@@ -10,55 +10,35 @@ from functools import partial
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
 from msgspec.structs import replace
 
-from mqops.brokers.model import (
-    Count,
-    Group,
-    GroupMember,
-    PartitionId,
-    PartitionProgress,
-    Preflight,
-    ResetPreview,
-    Seek,
-    SeekEffect,
-    Topic,
-)
+from mqops.brokers import model
+from mqops.brokers.model import Count, Group, PartitionId, Preflight, Seek, Topic
 from mqops.brokers.pulsar import positions
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.counting import MessageCounter, at_least, at_most
-from mqops.brokers.pulsar.cursors import CursorEditor, acknowledge
+from mqops.brokers.pulsar.cursors import CursorEditor, CursorOptions, acknowledge
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats, SubscriptionStats, TopicStats
 from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
 from mqops.brokers.pulsar.positions import ENTRY_STEP, Ranges
 from mqops.brokers.steps import run_steps
-from mqops.support.errors import (
-    AlreadyExistsError,
-    BackendError,
-    NotFoundError,
-    UsageError,
-    ValidationError,
-)
+from mqops.support import errors
 from mqops.support.times import from_millis
 
 _T = TypeVar("_T")
 # A subscription on one partition.
 _PartitionSubscription = tuple[TopicName, SubscriptionStats]
-
-
-class _Definition(Struct):
-    replicated: bool = False
-    properties: dict[str, str] = {}
+_States = dict[PartitionId, PartitionStats]
 
 
 def _decode_saved(text: str, shape: type[_T]) -> _T:
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.DecodeError as error:
-        raise ValidationError("a saved Pulsar cursor cannot be read", cause=str(error)) from None
+        message = "a saved Pulsar cursor cannot be read"
+        raise errors.ValidationError(message, cause=str(error)) from None
 
 
 def _acknowledged(seek: Seek) -> Ranges:
@@ -67,8 +47,6 @@ def _acknowledged(seek: Seek) -> Ranges:
 
 @dataclass
 class PulsarGroups:
-    """Describes, resets, creates and deletes subscriptions."""
-
     groups_belong_to_topics = True
 
     _catalog: TopicCatalog
@@ -112,11 +90,11 @@ class PulsarGroups:
                 held = assignments.setdefault((consumer.consumer_name or "", host), [])
                 held.append((shorten(part.base), part.partition_index or 0))
         members = tuple(
-            GroupMember(consumer or "unnamed", host or None, tuple(held))
+            model.GroupMember(consumer or "unnamed", host or None, tuple(held))
             for (consumer, host), held in assignments.items()
         )
         first = found[0][1]
-        definition = _Definition(first.is_replicated, first.subscription_properties)
+        definition = CursorOptions(first.is_replicated, first.subscription_properties)
         return Group(
             name,
             state=(first.type or "connected").lower() if members else "empty",
@@ -132,21 +110,20 @@ class PulsarGroups:
             ),
         )
 
-    def _states(self, group: str, topic: Topic) -> dict[PartitionId, PartitionStats]:
+    def _states(self, group: str, topic: Topic) -> _States:
         states = self._catalog.partitions(topic)
         if all(state.position(group) is None for state in states.values()):
             raise _missing(group, topic.name)
         return states
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
-        return [
-            self._progress(state, group, exact) for state in self._states(group, topic).values()
-        ]
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.PartitionProgress]:
+        states = self._states(group, topic).values()
+        return [self._progress(state, group, exact) for state in states]
 
-    def _progress(self, state: PartitionStats, group: str, exact: bool) -> PartitionProgress:
+    def _progress(self, state: PartitionStats, group: str, exact: bool) -> model.PartitionProgress:
         position = state.position(group)
         if position is None:
-            return PartitionProgress(Seek(state.id, None), Count.unknown())
+            return model.PartitionProgress(Seek(state.id, None), Count.unknown())
         ahead = state.acknowledged_ahead(group)
         delivered = state.maybe_delivered(group)
         summary = self._counter.summarize(state, state.unread(group), exact, delivered)
@@ -159,7 +136,7 @@ class PulsarGroups:
             lag, position = Count.total([lag, extra]), compacted[0][0]
         oldest = summary.oldest_due if delayed else summary.oldest
         hidden = bool(delivered) and lag.accuracy != "exact"
-        return PartitionProgress(
+        return model.PartitionProgress(
             Seek(state.id, position, state=msgspec.json.encode(ahead).decode() if ahead else None),
             lag,
             oldest_unread=from_millis(oldest) if oldest and lag.value else None,
@@ -184,7 +161,7 @@ class PulsarGroups:
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
-    ) -> ResetPreview:
+    ) -> model.ResetPreview:
         states = self._states(group, topic)
         moves, preflight = [], Preflight()
         for seek in seeks:
@@ -195,20 +172,17 @@ class PulsarGroups:
             skipped = self._counter.count(state, positions.without(before, after), exact, delivered)
             replayed = self._counter.count(state, positions.without(after, before), exact)
             kept = positions.within(delivered, after)
-            if self._counter.may_hide_acknowledgements(state, kept, exact):
+            if self._counter.may_hide_acks(state, kept, exact):
                 replayed = at_least(replayed)
             old, new = state.unread_compacted(group), positions.merge([(target, state.start)])
-            passed, again = (
-                self._compacted(state, positions.without(*pair), exact)
-                for pair in ((old, new), (new, old))
-            )
-            moves.append(
-                SeekEffect(state.id, Count.total([skipped, passed]), Count.total([replayed, again]))
-            )
+            passed = self._compacted(state, positions.without(old, new), exact)
+            again = self._compacted(state, positions.without(new, old), exact)
+            totals = Count.total([skipped, passed]), Count.total([replayed, again])
+            moves.append(model.SeekEffect(state.id, *totals))
             preflight += Preflight(blockers, _reset_warnings(state, group, seek))
         if any(move.skipped.value for move in moves):
             preflight += self._retention_warning(topic)
-        return ResetPreview(tuple(moves), preflight)
+        return model.ResetPreview(tuple(moves), preflight)
 
     def _retention_warning(self, topic: Topic) -> Preflight:
         if self._policies.keeps_acknowledged(self._catalog.name(topic)):
@@ -237,22 +211,17 @@ class PulsarGroups:
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         states = self._states(group, topic)
-        self._set_cursors(f"reset {group} on {topic.name}", group, states, seeks, _Definition())
+        self._set_cursors(f"reset {group} on {topic.name}", group, states, seeks, CursorOptions())
 
     def _set_cursors(
-        self,
-        doing: str,
-        group: str,
-        states: dict[PartitionId, PartitionStats],
-        seeks: Iterable[Seek],
-        definition: _Definition,
+        self, doing: str, group: str, states: _States, seeks: Iterable[Seek], options: CursorOptions
     ) -> None:
         steps: dict[str, Callable[[], None]] = {}
         for seek in seeks:
             state = states[seek.partition]
             target, blockers = self._target(state, seek)
             if blockers:
-                raise BackendError(f"cannot {doing}", cause=blockers[0])
+                raise errors.BackendError(f"cannot {doing}", cause=blockers[0])
             label, exists = f"partition {state.id}", state.position(group) is not None
             if seek.offset is None:
                 if exists:
@@ -260,8 +229,7 @@ class PulsarGroups:
             elif exists:
                 steps[label] = partial(self._cursors.move, state, group, target)
             else:
-                options = definition.replicated, definition.properties
-                steps[label] = partial(self._cursors.create, state, group, target, *options)
+                steps[label] = partial(self._cursors.create, state, group, target, options)
             if (ahead := _acknowledged(seek)) and not state.has_consumers(group):
                 steps[f"the acknowledgements in {label}"] = partial(self._ack, state, group, ahead)
         run_steps(doing, steps)
@@ -280,9 +248,9 @@ class PulsarGroups:
         topic = _require_topic(topic)
         states = self._catalog.partitions(topic)
         if any(name in state.stats.subscriptions for state in states.values()):
-            raise AlreadyExistsError(f"{topic.name} has a subscription {name} already")
+            raise errors.AlreadyExistsError(f"{topic.name} has a subscription {name} already")
         starts = seeks or [Seek(state.id, state.end) for state in states.values()]
-        saved = _decode_saved(definition, _Definition) if definition else _Definition()
+        saved = _decode_saved(definition, CursorOptions) if definition else CursorOptions()
         self._set_cursors(f"create {name} on {topic.name}", name, states, starts, saved)
 
     def check_delete_group(self, group: Group, topic: Topic | None) -> Preflight:
@@ -295,7 +263,7 @@ class PulsarGroups:
         group = self.describe_group(name, topic)
         # Pulsar would refuse the busy partitions only.
         if blockers := self.check_delete_group(group, None).blockers:
-            raise BackendError(f"cannot delete {name}", cause=blockers[0])
+            raise errors.BackendError(f"cannot delete {name}", cause=blockers[0])
         steps = {
             state.name.local: partial(self._cursors.delete, state, name)
             for each in group.topics
@@ -318,14 +286,14 @@ def _reset_warnings(state: PartitionStats, group: str, seek: Seek) -> tuple[str,
 
 def _require_topic(topic: Topic | None) -> Topic:
     if topic is None:
-        raise UsageError(
+        raise errors.UsageError(
             "a Pulsar subscription belongs to one topic", suggestion="Name it with --topic."
         )
     return topic
 
 
-def _missing(group: str, where: str) -> NotFoundError:
-    return NotFoundError(
+def _missing(group: str, where: str) -> errors.NotFoundError:
+    return errors.NotFoundError(
         f"there is no subscription {group} on {where}",
         suggestion="See the names with: mqgov group list",
     )

@@ -27,8 +27,6 @@ class _MessageId(Struct, rename="camel"):
 
 @dataclass
 class PulsarLog:
-    """Reads and counts a topic's messages by offset."""
-
     _catalog: TopicCatalog
     _reader: EntryReader
     _counter: MessageCounter

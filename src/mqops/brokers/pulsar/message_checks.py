@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
-from mqops.brokers.pulsar import encoding, entries, entry_fields
+from mqops.brokers.pulsar import encoding, entries
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.connection import PulsarConnectionPool
 from mqops.brokers.pulsar.policies import HIDDEN, PolicyReader
 from mqops.brokers.pulsar.schemas import PulsarSchemas
-from mqops.support.caching import cached_property
 from mqops.support.times import now_millis
 
 
@@ -27,14 +26,10 @@ class MessageChecker:
         schemas: PulsarSchemas,
     ) -> None:
         self._catalog = catalog
-        self._pool = pool
+        self._broker_bytes = cache(pool.max_message_bytes)
         self._policies = policies
         self._versions = cache(schemas.versions_by_digest)
         self._states = cache(lambda name: list(catalog.partitions(name).values()))
-
-    @cached_property
-    def _broker_bytes(self) -> int:
-        return self._pool.max_message_bytes()
 
     def topic_bytes(self, topic: Topic) -> int:
         """The topic's own limit on an entry, or 0."""
@@ -43,7 +38,7 @@ class MessageChecker:
 
     def schema_version(self, topic: Topic, message: Message) -> int | None:
         """The topic's number for the schema that the message was written with, if it has that."""
-        digest = encoding.attributes_of(message).native.get(entry_fields.SCHEMA)
+        digest = encoding.attributes_of(message).native.get(entries.SCHEMA)
         return self._versions(self._catalog.name(topic)).get(digest) if digest else None
 
     def check_topic(self, topic: Topic) -> Preflight:
@@ -77,7 +72,7 @@ class MessageChecker:
         )
 
     def _check_size(self, topic: Topic, message: Message) -> Preflight:
-        overhead, most = encoding.overhead(message), self._broker_bytes
+        overhead, most = encoding.overhead(message), self._broker_bytes()
         if overhead > most // 2:
             return Preflight((f"A key and headers may take {most // 2:,} bytes at most.",))
         if len(message.body or b"") > entries.MAX_MESSAGE_BYTES:
@@ -95,13 +90,10 @@ class MessageChecker:
             return Preflight()
         name = self._catalog.name(topic)
         if self._policies.enforces_schema(name) is True and self._versions(name):
-            return Preflight(
-                (f"{topic.name} takes only messages written with one of its schemas.",)
-            )
-        if (
-            message.schema_id is None
-            and entry_fields.SCHEMA not in encoding.attributes_of(message).native
-        ):
+            blocker = f"{topic.name} takes only messages written with one of its schemas."
+            return Preflight((blocker,))
+        has_digest = entries.SCHEMA in encoding.attributes_of(message).native
+        if message.schema_id is None and not has_digest:
             return Preflight()
         lacks = (
             f"{topic.name} lacks the schema that these were written with, so the copies name none. "
@@ -117,9 +109,8 @@ class MessageChecker:
         if policy is HIDDEN:
             return Preflight()
         if not policy.active:
-            return Preflight(
-                warnings=(f"{topic.name} has delayed delivery off, and delivers at once.",)
-            )
+            warning = f"{topic.name} has delayed delivery off, and delivers at once."
+            return Preflight(warnings=(warning,))
         if 0 < policy.longest < delay:
             return Preflight((f"{topic.name} takes no delay of over {policy.longest:,} ms.",))
         return Preflight()
@@ -139,5 +130,5 @@ def _header_warnings(message: Message) -> Iterator[str]:
         yield "Pulsar has no null header values: they become empty."
     if len(set(names)) < len(names):
         yield "Pulsar stores repeated headers, but its clients show only one."
-    if not all(map(entry_fields.is_text, names + [value or b"" for value in values])):
+    if not all(map(entries.is_text, names + [value or b"" for value in values])):
         yield "Pulsar stores headers that are not UTF-8, but its clients may fail."

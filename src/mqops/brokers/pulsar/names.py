@@ -13,8 +13,6 @@ _PARTITION = re.compile(r"(.+)-partition-(0|[1-9][0-9]{0,8})", re.DOTALL)
 
 @dataclass(frozen=True)
 class Namespace:
-    """A tenant and one of its namespaces."""
-
     tenant: str
     name: str
 

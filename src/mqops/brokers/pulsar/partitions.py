@@ -47,15 +47,11 @@ class InternalStats(Struct, rename="camel"):
 
 
 class ClientStats(Struct, rename="camel"):
-    """A connected producer or consumer."""
-
     consumer_name: str | None = None
     address: str | None = None
 
 
 class SubscriptionStats(Struct, rename="camel"):
-    """A subscription's part of `stats`."""
-
     msg_backlog: int
     consumers: list[ClientStats]
     is_durable: bool = True

@@ -130,18 +130,13 @@ class PolicyReader:
         shown = None if size is None or age is None else Quota(size, age)
         if shown and shown.limit_size < 0 and shown.limit_time <= 0:
             return shown, shown
-        quotas = self._backlog_quotas(state.name)
-        if quotas is HIDDEN:
-            return shown, shown
-        return quotas.get("destination_storage", shown), quotas.get("message_age", shown)
-
-    def _backlog_quotas(self, name: TopicName) -> dict[str, Quota] | Hidden:
-        """The quotas by kind. Pulsar answers with the first level that has any, unmerged."""
-        path, shape = f"{name.base.path}/backlogQuotaMap", dict[str, Quota]
+        # Pulsar answers with the first level that has any quota, unmerged.
+        path, shape = f"{state.name.base.path}/backlogQuotaMap", dict[str, Quota]
         own = self._get(path, shape)
         if own is HIDDEN or (inherited := self._get(path, shape, **INHERITED)) is HIDDEN:
-            return HIDDEN
-        return (inherited or {}) | (own or {})
+            return shown, shown
+        quotas = (inherited or {}) | (own or {})
+        return quotas.get("destination_storage", shown), quotas.get("message_age", shown)
 
     def _in_force(self, name: TopicName, key: str, shape: type[_T]) -> _T | Hidden | None:
         path = f"{name.base.path}/{key}"

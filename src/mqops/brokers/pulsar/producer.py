@@ -8,14 +8,10 @@ from functools import partial
 from msgspec.structs import replace
 
 from mqops.brokers.model import Message, PartitionId, Preflight, ProduceReceipt, Topic
-from mqops.brokers.pulsar import commands, encoding, entry_fields
+from mqops.brokers.pulsar import commands, connection, encoding, entries
 from mqops.brokers.pulsar.catalog import TopicCatalog
 from mqops.brokers.pulsar.commands import CommandType
-from mqops.brokers.pulsar.connection import (
-    CommandRefusedError,
-    PulsarConnection,
-    PulsarConnectionPool,
-)
+from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
 from mqops.brokers.pulsar.message_checks import MessageChecker
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import SendTally
@@ -47,8 +43,6 @@ def fixed_partition(message: Message, partitions: list[int]) -> PartitionId | No
 
 
 class PulsarProducer:
-    """Checks messages, routes them to partitions, and sends them."""
-
     def __init__(
         self, catalog: TopicCatalog, pool: PulsarConnectionPool, checker: MessageChecker
     ) -> None:
@@ -58,7 +52,7 @@ class PulsarProducer:
         self._round_robin = itertools.count(random.randrange(1 << 16))
 
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        return entry_fields.KEPT
+        return entries.KEPT
 
     def check_message(self, topic: Topic, message: Message) -> Preflight:
         preflight = self._checker.check_content(topic, message)
@@ -109,9 +103,8 @@ class PulsarProducer:
             window: dict[int, list[bytes]] = {}
             size = 0
             for sequence, message in enumerate(messages):
-                published = now_millis()
                 pieces = encoding.encode_entries(
-                    message, producer, sequence, published, conn.max_message_bytes, topic_bytes
+                    message, producer, sequence, now_millis(), conn.max_message_bytes, topic_bytes
                 )
                 window[sequence] = [commands.send(sequence, *p, len(pieces) > 1) for p in pieces]
                 size += sum(map(len, window[sequence]))
@@ -140,7 +133,7 @@ def _open(conn: PulsarConnection, name: TopicName, messages: list[Message], doin
 
     try:
         return open_with(None)
-    except CommandRefusedError as error:
+    except connection.CommandRefusedError as error:
         versions = [message.schema_id for message in messages if message.schema_id is not None]
         if error.number != _INCOMPATIBLE_SCHEMA or len(versions) < len(messages):
             raise
@@ -164,7 +157,7 @@ def _flush(
     for _ in frames:
         try:
             receipt = conn.expect(CommandType.SEND_RECEIPT, doing).fields
-        except CommandRefusedError as error:
+        except connection.CommandRefusedError as error:
             if error.number not in _NOT_STORED:
                 raise NetworkError(f"Pulsar failed to {doing}", cause=error.cause) from error
             refusal = refusal or error

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 from mqops.brokers.framed import MalformedError
 
-Scalar = int | str | bytes
+FieldValues = Mapping[int, int | str | bytes | Sequence[bytes] | None]
 _VARINT, _FIXED64, _BYTES, _FIXED32 = 0, 1, 2, 5
 _UINT64 = (1 << 64) - 1
 
 
-def encode(fields: Mapping[int, Scalar | Sequence[bytes] | None]) -> bytes:
+def encode(fields: FieldValues) -> bytes:
     """Encodes fields by their numbers. None leaves a field out, and a sequence repeats it."""
     out = bytearray()
     for number, given in fields.items():

@@ -64,8 +64,6 @@ def _is_held(state: PartitionStats) -> bool:
 
 @dataclass
 class PulsarPurger:
-    """Previews and runs the purge of a topic."""
-
     _catalog: TopicCatalog
     _log: PulsarLog
     _cursors: CursorEditor
@@ -131,7 +129,7 @@ class PulsarPurger:
                 untouched = self._counter.count(after, positions.without(left, backlog), exact)
                 removed = _subtract(stored, untouched)
                 delivered = positions.within(_delivered_to_all(state, end), positions.merge(left))
-                if self._counter.may_hide_acknowledgements(after, delivered, exact):
+                if self._counter.may_hide_acks(after, delivered, exact):
                     removed = at_most(removed)
                 results.append((removed, self._counter.count(after, left, exact)))
 

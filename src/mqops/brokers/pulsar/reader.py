@@ -11,13 +11,9 @@ from contextlib import closing
 from functools import partial
 
 from mqops.brokers.framed import HangUpError
-from mqops.brokers.pulsar import commands, positions
-from mqops.brokers.pulsar.commands import CommandType
-from mqops.brokers.pulsar.connection import (
-    CommandRefusedError,
-    PulsarConnection,
-    PulsarConnectionPool,
-)
+from mqops.brokers.pulsar import commands, connection, positions
+from mqops.brokers.pulsar.commands import Command, CommandType
+from mqops.brokers.pulsar.connection import PulsarConnection, PulsarConnectionPool
 from mqops.brokers.pulsar.entries import Entry
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.pulsar.partitions import PartitionStats
@@ -56,9 +52,8 @@ class EntryReader:
         start = positions.entry_start(start)
         if state.compacted_entries and start < state.start:
             yield from self._compacted(state, start, min(end, state.start), deadline)
-        yield from self._resuming(
-            state.name, state.next_stored(start), min(end, state.end), False, deadline
-        )
+        first = state.next_stored(start)
+        yield from self._resuming(state.name, first, min(end, state.end), False, deadline)
 
     def first_entry(
         self, state: PartitionStats, start: int, deadline: float | None = None
@@ -135,9 +130,7 @@ class EntryReader:
             _unsubscribe(conn, name)
 
 
-def _next_message(
-    conn: PulsarConnection, name: TopicName, deadline: float | None
-) -> commands.Command:
+def _next_message(conn: PulsarConnection, name: TopicName, deadline: float | None) -> Command:
     try:
         return conn.expect(CommandType.MESSAGE, f"read {name}", deadline)
     except HangUpError:
@@ -157,14 +150,14 @@ def _subscribe(conn: PulsarConnection, name: TopicName, start: int, compacted: b
     try:
         try:
             conn.call(subscribe, CommandType.SUCCESS, doing)
-        except CommandRefusedError as error:
+        except connection.CommandRefusedError as error:
             if "sub type" not in (error.cause or ""):
                 raise
             # The only other type that delivers in order, and holds back no delayed message.
             conn.call(partial(subscribe, kind="Failover"), CommandType.SUCCESS, doing)
     except AuthError as error:
         raise _NoRightError(error.message, cause=error.cause, suggestion=error.suggestion) from None
-    except (CommandRefusedError, ConflictError) as error:
+    except (connection.CommandRefusedError, ConflictError) as error:
         raise _NoReaderError(
             error.message,
             cause=error.cause,

@@ -1,30 +1,17 @@
 """Pulsar's own schema registry. A subject is a topic's name, and versions start at 0."""
 
 import hashlib
+from functools import cache
 
 from msgspec import Struct, field
 
-from mqops.brokers.model import (
-    CompatibilityVerdict,
-    EncodedPayload,
-    Message,
-    Preflight,
-    Schema,
-    SchemaDeletion,
-    Topic,
-)
+from mqops.brokers import model
+from mqops.brokers.model import Message, Preflight, Schema, SchemaDeletion, Topic
 from mqops.brokers.pulsar.admin import parse_reply, reason_of
 from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.names import TopicName
 from mqops.brokers.steps import reading_back
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    NotFoundError,
-    NotSupportedError,
-    UsageError,
-    ValidationError,
-)
+from mqops.support import errors
 from mqops.support.http import segment
 
 _TYPES = ("AVRO", "JSON", "PROTOBUF", "PROTOBUF_NATIVE", "KEY_VALUE", "STRING")
@@ -41,6 +28,9 @@ class _StoredSchema(Struct):
         """A hash that is the same for the same schema on any topic."""
         encoding = self.properties.get("kv.encoding.type", "")
         return hashlib.sha256(f"{self.type} {encoding} {self.data}".encode()).digest()[:16]
+
+    def as_schema(self, subject: str) -> Schema:
+        return Schema(subject, self.data, self.type, self.version, properties=self.properties)
 
 
 class _SchemaList(Struct):
@@ -66,11 +56,11 @@ def _path(name: TopicName, tail: str) -> str:
 
 def _payload(schema: Schema) -> dict[str, object]:
     if schema.references:
-        raise UsageError(
+        raise errors.UsageError(
             "Pulsar's schemas cannot refer to each other", suggestion="Inline the other schema."
         )
     if schema.type not in _TYPES:
-        raise UsageError(
+        raise errors.UsageError(
             f"Pulsar has no schema type {schema.type!r}",
             suggestion=f"Use one of: {', '.join(_TYPES)}.",
         )
@@ -78,13 +68,11 @@ def _payload(schema: Schema) -> dict[str, object]:
 
 
 class PulsarSchemas:
-    """Reads, checks, registers and deletes the schemas of topics."""
-
     def __init__(self, catalog: TopicCatalog) -> None:
         self._catalog = catalog
         self._admin = catalog.admin
         self._seen: dict[TopicName, dict[int, _StoredSchema]] = {}
-        self._digests: dict[tuple[TopicName, int], bytes | None] = {}
+        self.digest = cache(self._digest)
 
     def _fetch(self, name: TopicName) -> dict[int, _StoredSchema]:
         found = self._admin.find(_path(name, "schemas"), _SchemaList, f"read the schemas of {name}")
@@ -105,15 +93,15 @@ class PulsarSchemas:
         versions = self._fetch(self._catalog.name(subject))
         stored = versions.get(max(versions, default=0) if version is None else version)
         if stored is None:
-            raise NotFoundError(
+            raise errors.NotFoundError(
                 f"{subject} has no schema" + (f" version {version}" if versions else ""),
                 suggestion="See the subjects with: mqgov schema list",
             )
-        return _schema(subject, stored)
+        return stored.as_schema(subject)
 
-    def check_schema(self, schema: Schema, version: int | None) -> CompatibilityVerdict:
+    def check_schema(self, schema: Schema, version: int | None) -> model.CompatibilityVerdict:
         if version is not None and version != self.get_schema(schema.subject, None).version:
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 "Pulsar checks a schema by the namespace's strategy, not against a chosen version",
                 suggestion="Leave --version out.",
             )
@@ -124,12 +112,12 @@ class PulsarSchemas:
         if not reply.ok and b"InvalidSchemaDataException" in reply.body:
             raise _invalid(schema, reason_of(reply))
         if not reply.ok and b"IncompatibleSchemaException" in reply.body:
-            return CompatibilityVerdict(False, (reason_of(reply),))
+            return model.CompatibilityVerdict(False, (reason_of(reply),))
         answer = parse_reply(reply, _CheckReply, doing)
         verdicts = {answer.compatibility, answer.is_compatibility} - {None}
         if len(verdicts) != 1:
-            raise BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")
-        return CompatibilityVerdict(True in verdicts)
+            raise errors.BackendError(f"Pulsar was asked to {doing}, and gave no clear verdict")
+        return model.CompatibilityVerdict(True in verdicts)
 
     def register_schema(self, schema: Schema) -> Schema:
         name = self._catalog.name(schema.subject)
@@ -144,7 +132,7 @@ class PulsarSchemas:
         self, subject: str, version: int | None, permanent: bool
     ) -> SchemaDeletion:
         if version is not None or not permanent:
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 "Pulsar can only delete all of a topic's schemas, and for good",
                 suggestion="Leave --version out, and add --permanent.",
             )
@@ -162,38 +150,33 @@ class PulsarSchemas:
         self._admin.change("DELETE", _path(name, "schema"), doing, query={"force": "true"})
         with reading_back(f"{name} without a schema"):
             if self._fetch(name):
-                raise BackendError("a client has probably registered one again")
+                raise errors.BackendError("a client has probably registered one again")
         return deletion
 
-    def encoding_of(self, topic: Topic, message: Message, key: bool) -> EncodedPayload | None:
+    def encoding_of(self, topic: Topic, message: Message, key: bool) -> model.EncodedPayload | None:
         if key or message.schema_id is None or message.body is None:
             return None
         stored = self._cached(self._catalog.name(topic), message.schema_id)
         if stored is None:
-            raise NotFoundError(f"{topic.name} has no schema version {message.schema_id}")
-        decodable = stored.type in ("AVRO", "JSON")
-        return EncodedPayload(_schema(topic.name, stored), message.body) if decodable else None
+            raise errors.NotFoundError(f"{topic.name} has no schema version {message.schema_id}")
+        if stored.type not in ("AVRO", "JSON"):
+            return None
+        return model.EncodedPayload(stored.as_schema(topic.name), message.body)
 
-    def digest(self, name: TopicName, version: int) -> bytes | None:
+    def _digest(self, name: TopicName, version: int) -> bytes | None:
         """A version's digest; None if it was deleted, or this role may not read it."""
-        if (name, version) not in self._digests:
-            try:
-                stored = self._cached(name.base, version)
-            except AuthError:
-                stored = None
-            self._digests[name, version] = stored.digest if stored else None
-        return self._digests[name, version]
+        try:
+            stored = self._cached(name.base, version)
+        except errors.AuthError:
+            return None
+        return stored.digest if stored else None
 
     def versions_by_digest(self, name: TopicName) -> dict[bytes, int]:
         return {each.digest: version for version, each in self._fetch(name).items()}
 
 
-def _schema(subject: str, stored: _StoredSchema) -> Schema:
-    return Schema(subject, stored.data, stored.type, stored.version, properties=stored.properties)
-
-
-def _invalid(schema: Schema, reason: str) -> ValidationError:
-    return ValidationError(
+def _invalid(schema: Schema, reason: str) -> errors.ValidationError:
+    return errors.ValidationError(
         f"Pulsar refuses this {schema.type} schema for {schema.subject}",
         cause=reason,
         suggestion="Pulsar wants an Avro record definition for AVRO, JSON and PROTOBUF alike.",

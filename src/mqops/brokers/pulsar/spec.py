@@ -44,6 +44,5 @@ def _addresses(connection: ConnectionSettings) -> list[Address]:
     return [*endpoints.service.addresses, *endpoints.admin.addresses]
 
 
-SPEC = BackendSpec(
-    "pulsar", _SETTINGS, _addresses, "mqops.brokers.pulsar.backend:PulsarBackend", example={}
-)
+_BACKEND = "mqops.brokers.pulsar.backend:PulsarBackend"
+SPEC = BackendSpec("pulsar", _SETTINGS, _addresses, _BACKEND, example={})

@@ -21,6 +21,7 @@ from mqops.brokers.steps import run_steps
 from mqops.support.errors import UsageError
 from mqops.support.times import now_millis
 
+_Changes = Mapping[str, str | None]
 _Kind = Literal["number", "switch", "retention"]
 _KINDS: dict[str, _Kind] = {
     "compactionThreshold": "number",
@@ -47,7 +48,7 @@ _Value = int | bool | Retention
 _SHAPES: dict[_Kind, type[_Value]] = {"number": int, "switch": bool, "retention": Retention}
 
 
-def parse_settings(changes: Mapping[str, str | None]) -> dict[str, _Value | None]:
+def parse_settings(changes: _Changes) -> dict[str, _Value | None]:
     values: dict[str, _Value | None] = {}
     for key, text in changes.items():
         if key not in _KINDS:
@@ -73,8 +74,6 @@ def _limit(number: int, unlimited: int) -> float:
 
 @dataclass
 class PulsarTopicConfig:
-    """Reads, previews and changes a topic's settings."""
-
     _catalog: TopicCatalog
     _log: PulsarLog
     _counter: MessageCounter
@@ -90,9 +89,7 @@ class PulsarTopicConfig:
 
         return list(concurrently(entry, _KINDS).values())
 
-    def preview_config(
-        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
-    ) -> ConfigPreview:
+    def preview_config(self, topic: Topic, changes: _Changes, exact: bool) -> ConfigPreview:
         name = self._catalog.name(topic)
         if name != name.base:
             raise UsageError(
@@ -141,7 +138,7 @@ class PulsarTopicConfig:
                 return min(aged, acknowledged_end)
         return acknowledged_end
 
-    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+    def alter_config(self, topic: Topic, changes: _Changes) -> None:
         name = self._catalog.name(topic)
         steps = {
             f"{'unset' if value is None else 'set'} {key}": partial(self._set, name, key, value)
@@ -159,17 +156,16 @@ class PulsarTopicConfig:
         return self._catalog.admin.find(f"{name.path}/{key}", shape, f"read {key} of {name}", query)
 
     def _set(self, name: TopicName, key: str, value: _Value | None) -> None:
+        admin = self._catalog.admin
         path, doing = f"{name.path}/{key}", f"change {key} of {name}"
         if value is None:
-            self._catalog.admin.change("DELETE", path, doing)
+            admin.change("DELETE", path, doing)
         elif key == "messageTTL":
-            self._catalog.admin.change("POST", path, doing, query={key: str(value)})
+            admin.change("POST", path, doing, query={key: str(value)})
         else:
-            self._catalog.admin.change("POST", path, doing, value)
+            admin.change("POST", path, doing, value)
         # Policies reach the brokers through a system topic, a moment later.
-        self._catalog.admin.wait_for(
-            lambda: self._get(name, key) == value, f"the new {key} of {name}"
-        )
+        admin.wait_for(lambda: self._get(name, key) == value, f"the new {key} of {name}")
 
 
 def _can_delete(key: str, old: _Value | None, new: _Value | None) -> bool:

@@ -6,14 +6,7 @@ from mqops.brokers.pulsar.catalog import TopicCatalog, concurrently
 from mqops.brokers.pulsar.log import PulsarLog
 from mqops.brokers.pulsar.topic_config import PulsarTopicConfig, parse_settings
 from mqops.brokers.steps import reading_back
-from mqops.support.errors import (
-    AlreadyExistsError,
-    AuthError,
-    BackendError,
-    MqopsError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support import errors
 from mqops.support.partial_writes import PartialWrite
 
 MAX_PARTITIONS = 10_000
@@ -31,12 +24,9 @@ class PulsarTopics:
         self._config = config
 
     def list_topics(self) -> list[Topic]:
-        partitioned = self._catalog.partitioned()
-        counts = concurrently(self._catalog.partition_count, partitioned)
-        return [
-            Topic(name.local, counts.get(name) or 1, name.internal)
-            for name in self._catalog.names()
-        ]
+        counts = concurrently(self._catalog.partition_count, self._catalog.partitioned())
+        names = self._catalog.names()
+        return [Topic(name.local, counts.get(name) or 1, name.internal) for name in names]
 
     def describe_topic(self, name: str) -> Topic:
         parsed = self._catalog.name(name)
@@ -50,13 +40,10 @@ class PulsarTopics:
             "backlogUnit": "entries",
         }
         created = states[0].stats.topic_creation_time_stamp
+        incarnation = str(created) if created > 0 else None
+        partitions = tuple(map(self._log.describe, states))
         return Topic(
-            name,
-            len(states),
-            parsed.internal,
-            tuple(map(self._log.describe, states)),
-            config=config,
-            incarnation=str(created) if created > 0 else None,
+            name, len(states), parsed.internal, partitions, config=config, incarnation=incarnation
         )
 
     def canonical_name(self, name: str) -> str:
@@ -65,12 +52,12 @@ class PulsarTopics:
     def is_internal(self, name: str) -> bool:
         try:
             return self._catalog.name(name).internal
-        except MqopsError:
+        except errors.MqopsError:
             return True
 
     def check_create(self, spec: TopicSpec) -> Preflight:
         if spec.replicas is not None or spec.subjects:
-            raise UsageError(
+            raise errors.UsageError(
                 "a Pulsar topic has no subjects, and takes its replicas from its namespace",
                 suggestion="Leave that flag out.",
             )
@@ -91,7 +78,8 @@ class PulsarTopics:
         else:
             reply = self._admin.request("PUT", name.path)
         if reply.status == 409:
-            raise AlreadyExistsError(f"the topic {name} exists already", cause=reason_of(reply))
+            cause = reason_of(reply)
+            raise errors.AlreadyExistsError(f"the topic {name} exists already", cause=cause)
         if not reply.ok:
             raise refusal(reply, f"create {name}")
         with PartialWrite(
@@ -106,7 +94,7 @@ class PulsarTopics:
         """What creates the topic again, with retention: it comes back without subscriptions."""
         try:
             config = self._config.topic_config(topic)
-        except (AuthError, BackendError):
+        except (errors.AuthError, errors.BackendError):
             config = []
         settings = {each.name: each.value for each in config if each.overridden and each.value}
         if {each.name: each.value for each in config}.get("retention") in (None, "0:0"):
@@ -115,9 +103,8 @@ class PulsarTopics:
 
     def check_grow(self, topic: Topic, total: int) -> Preflight:
         if not self._catalog.partition_count(self._catalog.name(topic)):
-            return Preflight(
-                (f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it.",)
-            )
+            blocker = f"{topic.name} is not a partitioned topic, so Pulsar cannot grow it."
+            return Preflight((blocker,))
         return Preflight(_too_many(total))
 
     def grow_partitions(self, topic: Topic, total: int) -> None:
@@ -125,7 +112,7 @@ class PulsarTopics:
         self._admin.change("POST", f"{name.path}/partitions", f"grow {name}", total)
         with reading_back(f"{total} partitions"):
             if (count := self._catalog.partition_count(name)) != total:
-                raise BackendError(f"{name} has {count}")
+                raise errors.BackendError(f"{name} has {count}")
 
     def check_delete(self, topic: Topic) -> Preflight:
         name = self._catalog.name(topic)
@@ -146,7 +133,7 @@ class PulsarTopics:
         name = self._catalog.name(topic)
         # Pulsar would refuse the busy partitions and delete all the others.
         if blockers := self.check_delete(topic).blockers:
-            raise BackendError(f"cannot delete {name}", cause=" ".join(blockers))
+            raise errors.BackendError(f"cannot delete {name}", cause=" ".join(blockers))
         layout = self._catalog.layout(name)
         if name in layout.values():
             self._admin.change("DELETE", name.path, f"delete {name}")
@@ -156,7 +143,7 @@ class PulsarTopics:
                 left = [part.local for part in layout.values() if self._catalog.stats(part)]
                 if len(left) == len(layout):
                     raise refusal(reply, f"delete {name}")
-                raise PartialFailureError(
+                raise errors.PartialFailureError(
                     f"Pulsar deleted only some partitions of {name}",
                     succeeded=[part.local for part in layout.values() if part.local not in left],
                     failed=left,
@@ -165,7 +152,7 @@ class PulsarTopics:
                 )
         with reading_back(f"that {name} is gone"):
             if self._catalog.partition_count(name) is not None:
-                raise BackendError("a client has probably created it again")
+                raise errors.BackendError("a client has probably created it again")
 
 
 def _too_many(partitions: int) -> tuple[str, ...]:

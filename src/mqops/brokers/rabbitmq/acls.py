@@ -32,18 +32,15 @@ class _Permission(msgspec.Struct):
 
 
 class RabbitAcls:
-    """Lists, grants and revokes the permissions of users."""
-
     def __init__(self, management: ManagementApi) -> None:
         self._management = management
 
     def list_acls(self, wanted: AclBinding) -> list[AclBinding]:
         if wanted.resource_type:
             _one_of("--resource-type", wanted.resource_type, "vhost")
-        entries = self._entries(wanted.vhost or self._management.vhost)
         return sorted(
             binding
-            for entry in entries
+            for entry in self._entries(wanted.vhost or self._management.vhost)
             for binding in entry.bindings()
             if wanted.principal in ("", entry.user)
             and wanted.resource_name in ("", binding.resource_name)

@@ -1,6 +1,7 @@
 """Checks that a backup of a queue is complete, and that it can be restored."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.rabbitmq.capacity import RabbitCapacity
@@ -12,21 +13,15 @@ from mqops.support.text import plural
 _SOURCE = "RabbitMQ's total"
 
 
+@dataclass
 class RabbitBackups:
     """Gives the broker's own count of a queue, and what a restore would refuse."""
 
-    def __init__(
-        self,
-        management: ManagementApi,
-        counter: QueueCounter,
-        capacity: RabbitCapacity,
-        producer: RabbitProducer,
-    ) -> None:
-        self._management = management
-        self._counter = counter
-        self._capacity = capacity
-        self._producer = producer
-        self._checked: tuple[Topic, Preflight] | None = None
+    _management: ManagementApi
+    _counter: QueueCounter
+    _capacity: RabbitCapacity
+    _producer: RabbitProducer
+    _checked: tuple[Topic, Preflight] | None = None
 
     def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """The queue's total. None for a stream, whose offsets do not all hold a message."""

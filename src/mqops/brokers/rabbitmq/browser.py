@@ -63,7 +63,7 @@ class RabbitBrowser:
         with self._amqp.channel() as channel:
             quorum = None
             if queue.type == "quorum":
-                quorum = QuorumReader(channel, queue, ready, lambda: self._counter.latest(queue))
+                quorum = QuorumReader(channel, queue, ready, self._counter)
                 deliveries = quorum.deliveries()
             else:
                 deliveries = itertools.islice(iter(lambda: channel.get(queue.name), None), ready)

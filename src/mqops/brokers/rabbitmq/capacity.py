@@ -4,26 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mqops.brokers.model import (
-    SHORT_LIFE_SECONDS,
-    Message,
-    RetentionLimit,
-    Span,
-    TargetCapacity,
-    Topic,
-)
+from mqops.brokers import model
+from mqops.brokers.model import Message, RetentionLimit, Span, TargetCapacity, Topic
 from mqops.brokers.rabbitmq import settings
-from mqops.brokers.rabbitmq.byte_usage import ByteUsage
+from mqops.brokers.rabbitmq.byte_usage import ByteUsage, stream_capacity
 from mqops.brokers.rabbitmq.connection import RawMessage
 from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.management import ManagementApi
 from mqops.brokers.rabbitmq.properties import PREFIX, RawProperties
 from mqops.brokers.rabbitmq.queue_info import QueueInfo
 from mqops.brokers.rabbitmq.routing import next_queues
-from mqops.brokers.rabbitmq.stream_sizes import stream_capacity
 from mqops.brokers.rabbitmq.streams import RabbitStreams
 
-_SHORT_MILLIS = SHORT_LIFE_SECONDS * 1000
+_SHORT_MILLIS = model.SHORT_LIFE_SECONDS * 1000
 
 
 class _ExpiryPath(NamedTuple):
@@ -45,9 +38,8 @@ class RabbitCapacity:
     def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         queue = self._management.queue(topic.name)
         if queue.hides_policy:
-            return TargetCapacity(
-                hazards=(f"RabbitMQ does not show which policy limits {queue.name}",)
-            )
+            hazard = f"RabbitMQ does not show which policy limits {queue.name}"
+            return TargetCapacity(hazards=(hazard,))
         if queue.type == "stream":
             return self._in_stream(queue, copies)
         sizes = self._counter.passive_declare(queue)
@@ -169,9 +161,8 @@ class RabbitCapacity:
         limits, hazards = [], []
         if copies and most is not None:
             used = self._usage.in_stream(queue, Span(0, start, end))
-            limits.append(
-                RetentionLimit("max-length-bytes", most, used, self._needed(queue, copies))
-            )
+            needed = self._needed(queue, copies)
+            limits.append(RetentionLimit("max-length-bytes", most, used, needed))
         if age and settings.max_age_seconds(age) * 1000 < _SHORT_MILLIS:
             hazards.append(f"{queue.name} keeps messages for only max-age={age}")
         return TargetCapacity(tuple(limits), (), tuple(hazards), end)

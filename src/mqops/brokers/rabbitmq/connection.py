@@ -18,14 +18,8 @@ from mqops import __version__
 from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
 from mqops.brokers.transport import Transport
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    MqopsError,
-    NetworkError,
-    NotFoundError,
-    NotSupportedError,
-)
+from mqops.support import errors
+from mqops.support.errors import AuthError, BackendError, MqopsError, NetworkError
 from mqops.support.tls import client_context
 
 MAX_FRAME = 131072
@@ -35,16 +29,14 @@ _CONTENT_START = struct.Struct(">HHQ")
 _CAPABILITIES = ("authentication_failure_close", "basic.nack", "connection.blocked")
 _REFUSALS: dict[int, tuple[type[MqopsError], str]] = {
     403: (AuthError, "Check the user, the password, and the user's permissions in the vhost."),
-    404: (NotFoundError, "List the queues with: mqgov topic list"),
-    405: (NotSupportedError, "An exclusive queue serves only the connection that made it."),
+    404: (errors.NotFoundError, "List the queues with: mqgov topic list"),
+    405: (errors.NotSupportedError, "An exclusive queue serves only the connection that made it."),
     530: (AuthError, "Check that the vhost exists, and that the user has permissions in it."),
-    540: (NotSupportedError, "This type of queue does not allow it."),
+    540: (errors.NotSupportedError, "This type of queue does not allow it."),
 }
 
 
 class RabbitDelivery(NamedTuple):
-    """A message as the broker delivers it."""
-
     tag: int
     redelivered: bool
     properties: bytes
@@ -290,9 +282,8 @@ class RabbitConnection:
                 body += self._frame(spec.FRAME_BODY)
             if not isinstance(method, spec.Basic.Return):
                 tag, route = method.delivery_tag, (method.exchange, method.routing_key)
-                self.deliveries.append(
-                    RabbitDelivery(tag, method.redelivered, header[12:], bytes(body), *route)
-                )
+                delivery = RabbitDelivery(tag, method.redelivered, header[12:], bytes(body), *route)
+                self.deliveries.append(delivery)
         return method
 
     def _frame(self, expected: int) -> bytes:

@@ -6,6 +6,7 @@ ready messages and its consumers to a passive declare, and the rest only in a pe
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pika import spec as methods
@@ -31,16 +32,14 @@ class DeclaredCounts(NamedTuple):
     consumers: int
 
 
+@dataclass
 class QueueCounter:
     """Counts a queue's messages and consumers, from the freshest source that its type has."""
 
-    def __init__(
-        self, management: ManagementApi, amqp: RabbitConnectionPool, warn: Callable[[str], None]
-    ) -> None:
-        self._management = management
-        self._amqp = amqp
-        self._warn = warn
-        self._awaited: dict[str, float] = {}
+    _management: ManagementApi
+    _amqp: RabbitConnectionPool
+    _warn: Callable[[str], None]
+    _awaited: dict[str, float] = field(default_factory=dict)
 
     def total(self, queue: QueueInfo) -> Count:
         """Counts all that a deletion would destroy, without a wait or a use of the queue."""
@@ -81,9 +80,8 @@ class QueueCounter:
         if sizes := self.passive_declare(queue):
             return sizes
         reported = self._management.totals(queue)
-        return DeclaredCounts(
-            reported.messages_ready or 0, min(reported.messages_unacknowledged or 0, 1)
-        )
+        holders = min(reported.messages_unacknowledged or 0, 1)
+        return DeclaredCounts(reported.messages_ready or 0, holders)
 
     def held_dead_letters(self, queue: QueueInfo) -> int:
         """Counts the dead letters not yet passed on. It waits for one report in a command."""

@@ -13,18 +13,10 @@ from typing import Any, NamedTuple
 
 from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
-from mqops.brokers.model import (
-    Count,
-    DeadLetter,
-    Dlq,
-    PartitionId,
-    Preflight,
-    ProduceReceipt,
-    Topic,
-)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Preflight, Topic
 from mqops.brokers.rabbitmq.browser import Fetched, RabbitBrowser, refuse_if_unsafe
 from mqops.brokers.rabbitmq.capacity import RabbitCapacity
-from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery, RawMessage
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery
 from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.management import ManagementApi
 from mqops.brokers.rabbitmq.producer import RabbitProducer, not_taken
@@ -37,10 +29,11 @@ from mqops.support.errors import NotSupportedError, PartialFailureError, UsageEr
 from mqops.support.partial_writes import counted
 from mqops.support.text import plural
 
+_Letters = Generator[DeadLetter, None, None]
 _NAMED_AS_DLQ = re.compile(r"[-_.]dlq$", re.IGNORECASE)
 
 
-class _UnackedLetter(NamedTuple):
+class _HeldLetter(NamedTuple):
     """A letter that was fetched, and is not yet acknowledged or given back."""
 
     delivery: RabbitDelivery
@@ -50,8 +43,6 @@ class _UnackedLetter(NamedTuple):
 
 @dataclass
 class RabbitDeadLetters:
-    """Lists, reads, redrives and purges dead-letter queues."""
-
     selective = True
 
     _management: ManagementApi
@@ -84,7 +75,7 @@ class RabbitDeadLetters:
         recognized = bool(_NAMED_AS_DLQ.search(name)) or name in sources_by_dlq(self._management)
         return Dlq(topic, None, recognized, source=source or None)
 
-    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
+    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[model.PartitionId, Count]:
         is_stream = dlq.topic.partitions is not None
         if is_stream and not dlq.source:
             return {0: Count.total(self._streams.count(dlq.topic, dlq.topic.spans(), exact))}
@@ -97,7 +88,7 @@ class RabbitDeadLetters:
         is_all = found.accuracy != "exact" or self._counter.unacknowledged(queue) == 0
         return {0: found if is_all else Count(found.value, "lower-bound")}
 
-    def dead_letters(self, dlq: Dlq, limit: int) -> Generator[DeadLetter, None, None]:
+    def dead_letters(self, dlq: Dlq, limit: int) -> _Letters:
         with closing(self._letters(dlq)) as letters:
             yield from itertools.islice(letters, limit)
 
@@ -111,7 +102,7 @@ class RabbitDeadLetters:
             warnings.append(f"In the copy, {caveat}.")
         return Preflight(warnings=(*warnings, *itertools.chain(*map(_target_warnings, targets))))
 
-    def redrive(self, dlq: Dlq, job: RedriveJob) -> Generator[DeadLetter, None, None]:
+    def redrive(self, dlq: Dlq, job: RedriveJob) -> _Letters:
         with self._browser.fetching(dlq.topic) as (channel, fetched):
             chosen = itertools.islice(self._chosen(dlq, job, fetched), job.limit)
             for batch in in_batches(chosen, job.batch, lambda each: each[1].letter.message):
@@ -121,7 +112,7 @@ class RabbitDeadLetters:
 
     def _chosen(
         self, dlq: Dlq, job: RedriveJob, fetched: Fetched
-    ) -> Iterator[tuple[Topic, _UnackedLetter]]:
+    ) -> Iterator[tuple[Topic, _HeldLetter]]:
         for held in _as_letters(fetched):
             is_meant = dlq.source in (None, held.letter.origin)
             if target := job.target_of(held.letter) if is_meant else None:
@@ -130,11 +121,7 @@ class RabbitDeadLetters:
                 self._browser.warn_redelivered(dlq.topic)
 
     def _move(
-        self,
-        channel: RabbitConnection,
-        job: RedriveJob,
-        target: Topic,
-        letters: list[_UnackedLetter],
+        self, channel: RabbitConnection, job: RedriveJob, target: Topic, letters: list[_HeldLetter]
     ) -> Iterator[DeadLetter]:
         while letters:
             copies = [held.letter.message for held in letters]
@@ -145,11 +132,9 @@ class RabbitDeadLetters:
             yield from (held.letter for held in run)
 
     def _send(
-        self, channel: RabbitConnection, target: Topic, letters: list[_UnackedLetter]
-    ) -> list[ProduceReceipt]:
-        copies = [
-            RawMessage(self._producer.sendable(x.properties), x.delivery.body) for x in letters
-        ]
+        self, channel: RabbitConnection, target: Topic, letters: list[_HeldLetter]
+    ) -> list[model.ProduceReceipt]:
+        copies = [self._producer.sendable(held.properties, held.delivery.body) for held in letters]
         taken = self._producer.publish(channel, target, copies)
         if not taken:
             raise not_taken(target)
@@ -159,11 +144,9 @@ class RabbitDeadLetters:
                 uncertain=counted(taken, "letter", "copied, and still in the DLQ"),
                 suggestion="No letter is lost. See whether the queue is full.",
             )
-        return [ProduceReceipt(0, None)] * taken
+        return [model.ProduceReceipt(0, None)] * taken
 
-    def remove_letters(
-        self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]
-    ) -> Generator[DeadLetter, None, None]:
+    def remove_letters(self, dlq: Dlq, is_chosen: Callable[[DeadLetter], bool]) -> _Letters:
         with self._browser.fetching(dlq.topic) as (channel, fetched):
             for delivery, _, letter in _as_letters(fetched):
                 if dlq.source not in (None, letter.origin) or not is_chosen(letter):
@@ -178,7 +161,7 @@ class RabbitDeadLetters:
     def purge_dlq(self, dlq: Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         return self._topics.purge(_all_of(dlq), cuts)
 
-    def _letters(self, dlq: Dlq) -> Generator[DeadLetter, None, None]:
+    def _letters(self, dlq: Dlq) -> _Letters:
         if dlq.topic.partitions is not None:
             for message in self._streams.read(dlq.topic, dlq.topic.spans()):
                 letter = DeadLetter(message, *_last_death(RawProperties.of_message(message)))
@@ -192,10 +175,10 @@ class RabbitDeadLetters:
                     yield letter
 
 
-def _as_letters(fetched: Fetched) -> Iterator[_UnackedLetter]:
+def _as_letters(fetched: Fetched) -> Iterator[_HeldLetter]:
     for offset, (delivery, properties) in enumerate(fetched):
         letter = DeadLetter(message_of(delivery, properties, offset), *_last_death(properties))
-        yield _UnackedLetter(delivery, properties, letter)
+        yield _HeldLetter(delivery, properties, letter)
 
 
 def _last_death(properties: RawProperties) -> tuple[str | None, str | None]:

@@ -14,16 +14,12 @@ _PORTS = {"amqp": 5672, "amqps": 5671, "http": 80, "https": 443}
 
 @dataclass(frozen=True)
 class RabbitLogin:
-    """A user and a password."""
-
     user: str
     password: str = field(repr=False)
 
 
 @dataclass(frozen=True)
 class RabbitEndpoints:
-    """The address and login of AMQP and of the management API, and the virtual host."""
-
     amqp: Address
     amqp_tls: bool
     amqp_login: RabbitLogin
@@ -87,7 +83,6 @@ def _parse(url: str, plain_scheme: str, secure: bool) -> tuple[Address, SplitRes
 
 def _login(connection: ConnectionSettings, *urls: SplitResult) -> RabbitLogin:
     user = next((unquote(url.username) for url in urls if url.username), "guest")
-    password = next(
-        (register_secret(unquote(url.password)) for url in urls if url.password), "guest"
-    )
+    passwords = (register_secret(unquote(url.password)) for url in urls if url.password)
+    password = next(passwords, "guest")
     return RabbitLogin(connection.text("username", user), connection.text("password", password))

@@ -1,13 +1,6 @@
 """Every queue type, argument and policy key that mqgov has reasoned about."""
 
-from mqops.brokers.features import (
-    HARMLESS,
-    Affects,
-    Feature,
-    FeaturesInUse,
-    FeatureTable,
-    feature_rows,
-)
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.rabbitmq.management import ManagementApi
 
 _COUNTING, _READING = Affects.COUNTING, Affects.READING
@@ -58,21 +51,15 @@ _KINDS = {
     "overflow=drop-head": Feature(_COPYING, "drops the oldest messages"),
     "overflow=reject-publish": Feature(_COPYING, "refuses new messages"),
     "overflow=reject-publish-dlx": Feature(_COPYING, "refuses and dead-letters new messages"),
-    "dead-letter-strategy=at-most-once": HARMLESS,
+    **feature_rows("dead-letter-strategy=at-most-once"),
     "dead-letter-strategy=at-least-once": _SETTINGS["dead-letter-strategy"],
     "settings from a policy": Feature(Affects.EVERYTHING, "can be any of the above"),
 }
-TABLE = FeatureTable(
-    "RabbitMQ",
-    ("3.13", "4.2"),
-    _KINDS | _SETTINGS | {f"x-{name}": row for name, row in _SETTINGS.items()},
-    {},
-)
+_ARGUMENTS = {f"x-{name}": row for name, row in _SETTINGS.items()}
+TABLE = FeatureTable("RabbitMQ", ("3.13", "4.2"), _KINDS | _SETTINGS | _ARGUMENTS, {})
 
 
 class RabbitFeatures:
-    """Reports which type, arguments and policy keys a queue uses."""
-
     features = TABLE
 
     def __init__(self, management: ManagementApi) -> None:
@@ -80,13 +67,10 @@ class RabbitFeatures:
 
     def topic_features(self, topic: str) -> FeaturesInUse:
         queue = self._management.queue(topic)
-        traits = {
-            "exclusive": queue.exclusive,
-            "auto-delete": queue.auto_delete,
-            "transient": not queue.durable,
-        }
         used = [f"type={queue.type}", *queue.arguments, *queue.from_policy]
-        used += [name for name, holds in traits.items() if holds]
+        used += ["exclusive"] if queue.exclusive else []
+        used += ["auto-delete"] if queue.auto_delete else []
+        used += [] if queue.durable else ["transient"]
         used += [
             f"{name}={value}"
             for name in ("overflow", "dead-letter-strategy")

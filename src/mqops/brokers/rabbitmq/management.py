@@ -11,13 +11,7 @@ from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.rabbitmq.endpoints import RabbitEndpoints
 from mqops.brokers.rabbitmq.policies import RabbitPolicy, with_policies
 from mqops.brokers.rabbitmq.queue_info import QueueInfo, QueueStatistics, QueueTotals, Release
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    NetworkError,
-    NotFoundError,
-    UnreachableError,
-)
+from mqops.support import errors
 from mqops.support.http import HttpClient, HttpReply, Query, basic_auth, segment
 
 _Shape = TypeVar("_Shape")
@@ -31,8 +25,6 @@ _STATISTICS: Query = {"columns": ",".join(("name", *QueueStatistics.__struct_fie
 
 
 class ClusterOverview(msgspec.Struct):
-    """The reply of `/api/overview`."""
-
     cluster_name: str
     rabbitmq_version: str | None = None
     # The one that answered. Only a monitoring user is told.
@@ -40,8 +32,6 @@ class ClusterOverview(msgspec.Struct):
 
 
 class ClusterNode(msgspec.Struct):
-    """One item of `/api/nodes`."""
-
     name: str
     running: bool = False
 
@@ -52,8 +42,6 @@ class _QueuePage(msgspec.Struct):
 
 
 class ManagementApi:
-    """A client of the management API."""
-
     def __init__(self, connection: ConnectionSettings, endpoints: RabbitEndpoints) -> None:
         self.vhost = endpoints.vhost
         self.timeout = connection.timeout
@@ -85,19 +73,20 @@ class ManagementApi:
         if reply.ok:
             return reply
         if reply.status in (401, 403):
-            raise AuthError(
+            raise errors.AuthError(
                 f"{reply.origin} refused the user {self._user} for /api/{path[0]}",
                 cause=reply.excerpt(),
                 suggestion="Check the password. The user needs the tag management, policymaker "
                 "to change settings, and administrator for permissions.",
             )
         if reply.status == 404:
-            raise NotFoundError(
+            raise errors.NotFoundError(
                 f"{reply.origin} has nothing at {url}",
                 suggestion="Check the name, the vhost and --management-url.",
             )
         # Only a fault of the broker's own can come after it has made the change.
-        kind = NetworkError if method != "GET" and reply.status >= 500 else BackendError
+        is_in_doubt = method != "GET" and reply.status >= 500
+        kind = errors.NetworkError if is_in_doubt else errors.BackendError
         raise kind(
             f"{reply.origin} answered HTTP {reply.status} for /api/{path[0]}",
             cause=reply.excerpt(),
@@ -137,12 +126,12 @@ class ManagementApi:
     def queue(self, name: str) -> QueueInfo:
         found = self._find(QueueInfo, name, _FRESH)
         if found is None:
-            raise NotFoundError(
+            raise errors.NotFoundError(
                 f"the vhost {self.vhost} has no queue called {name!r}",
                 suggestion="List them with: mqgov topic list",
             )
         if found.state in ("down", "crashed", "stopped", "minority"):
-            raise UnreachableError(
+            raise errors.UnreachableError(
                 f"the queue {name} is not available: its state is {found.state}",
                 suggestion="Bring its nodes back, then try again.",
             )
@@ -161,7 +150,7 @@ class ManagementApi:
             return queues
         try:
             policies, imposed = self.policies(), self.operator_policies()
-        except AuthError:
+        except errors.AuthError:
             return queues
         if policies and not are_listed:
             named = self._find(QueueTotals, queues[0].name, _TOTALS)
@@ -180,7 +169,7 @@ class ManagementApi:
             return next(self._listed(shape, narrowing), None)
         try:
             return self.get(shape, "queues", self.vhost, name, query=query)
-        except NotFoundError:
+        except errors.NotFoundError:
             return None
 
     def _listed(self, shape: type[_Shape], narrowing: Query) -> Iterator[_Shape]:
@@ -195,7 +184,7 @@ class ManagementApi:
         try:
             return msgspec.convert(value, shape)
         except msgspec.ValidationError as error:
-            raise BackendError(
+            raise errors.BackendError(
                 f"{self._address} sent a reply that cannot be read",
                 cause=str(error),
                 suggestion="Check that --management-url is RabbitMQ's management API.",

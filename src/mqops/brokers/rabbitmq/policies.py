@@ -146,6 +146,5 @@ class PolicyLayers:
         note = f"(?#own={','.join(sorted(own))};base={quote(self.base.name, safe='')})"
         pattern = f"^{re.escape(queue.name)}${note}"
         definition = {**self.base.definition, **own}
-        return RabbitPolicy(
-            own_policy_name(queue.name), pattern, "queues", self.base.priority + 1, definition
-        )
+        name = own_policy_name(queue.name)
+        return RabbitPolicy(name, pattern, "queues", self.base.priority + 1, definition)

@@ -4,25 +4,18 @@ import shlex
 from collections.abc import Collection, Sequence
 
 from mqops.brokers.model import Message, Preflight, ProduceReceipt, Topic
-from mqops.brokers.rabbitmq import properties
+from mqops.brokers.rabbitmq import connection, properties
 from mqops.brokers.rabbitmq.byte_usage import ByteUsage
-from mqops.brokers.rabbitmq.connection import (
-    MAX_FRAME,
-    RabbitConnection,
-    RabbitConnectionPool,
-    RawMessage,
-)
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitConnectionPool, RawMessage
 from mqops.brokers.rabbitmq.properties import MAX_PRIORITY, PREFIX, RawProperties
 from mqops.brokers.steps import SendTally
 from mqops.support.errors import AuthError, BackendError
 
 _MOST_IN_FLIGHT = 256
-_MAX_PROPERTIES = MAX_FRAME - 20
+_MAX_PROPERTIES = connection.MAX_FRAME - 20
 
 
 class RabbitProducer:
-    """Checks messages and publishes them."""
-
     def __init__(self, amqp: RabbitConnectionPool, usage: ByteUsage, user: str) -> None:
         self._amqp = amqp
         self._usage = usage
@@ -37,7 +30,7 @@ class RabbitProducer:
         names = [name for name, _ in message.headers]
         if message.partition not in (None, 0):
             blockers.append("A queue has only partition 0.")
-        if len(self._properties(message)) > _MAX_PROPERTIES:
+        if len(self._encode(message).properties) > _MAX_PROPERTIES:
             blockers.append(f"RabbitMQ takes no key and headers of over {_MAX_PROPERTIES:,} bytes.")
         if message.subject is not None:
             (warnings if message.is_copy else blockers).append("A queue keeps no subject.")
@@ -57,9 +50,7 @@ class RabbitProducer:
         return Preflight(tuple(blockers), tuple(warnings))
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
-        encoded = [
-            RawMessage(self._properties(message), message.body or b"") for message in messages
-        ]
+        encoded = [self._encode(message) for message in messages]
         with SendTally(topic.name, len(messages)) as tally, self._amqp.channel() as channel:
             while run := encoded[tally.stored : tally.stored + _MOST_IN_FLIGHT]:
                 tally.sent += len(run)
@@ -73,21 +64,19 @@ class RabbitProducer:
                     raise not_taken(topic)
         return [ProduceReceipt(0, None)] * len(messages)
 
-    def publish(
-        self, channel: RabbitConnection, topic: Topic, messages: Sequence[RawMessage]
-    ) -> int:
+    def publish(self, channel: RabbitConnection, topic: Topic, messages: list[RawMessage]) -> int:
         """Publishes on an open channel, and returns how many messages the queue took."""
         taken = channel.publish(topic.name, messages)
         if taken == len(messages):
             self._usage.note_sent(topic.name, messages)
         return taken
 
-    def sendable(self, built: RawProperties) -> bytes:
+    def sendable(self, built: RawProperties, body: bytes) -> RawMessage:
         built.make_sendable(self._user)
-        return built.encode()
+        return RawMessage(built.encode(), body)
 
-    def _properties(self, message: Message) -> bytes:
-        return self.sendable(RawProperties.of_message(message))
+    def _encode(self, message: Message) -> RawMessage:
+        return self.sendable(RawProperties.of_message(message), message.body or b"")
 
 
 def not_taken(topic: Topic) -> BackendError:

@@ -155,11 +155,10 @@ class RawProperties:
             built.values["priority"] = bytes([max(0, min(priority, MAX_PRIORITY))])
         headers = [] if message.key is None else [(KEY_HEADER, _encode_value(message.key))]
         for name, value in given.items():
-            packed = (
-                _property(name.removeprefix(PREFIX), value) if name.startswith(PREFIX) else None
-            )
+            bare = name.removeprefix(PREFIX)
+            packed = _property(bare, value) if name.startswith(PREFIX) else None
             if packed is not None:
-                built.values[name.removeprefix(PREFIX)] = packed
+                built.values[bare] = packed
             elif name in types and _as_bytes(types[name]) == value:
                 headers.append((name, types[name]))
             else:

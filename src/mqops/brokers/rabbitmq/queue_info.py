@@ -12,8 +12,6 @@ _DEFAULT_DELIVERY_LIMIT = 20
 
 
 class QueueInfo(msgspec.Struct):
-    """A queue's type, arguments and policies."""
-
     name: str
     type: str
     arguments: dict[str, Any]

@@ -6,11 +6,13 @@ to the first message that was never delivered.
 """
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 
 from pika import spec
 
 from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery
+from mqops.brokers.rabbitmq.counting import QueueCounter
 from mqops.brokers.rabbitmq.queue_info import QueueInfo
 from mqops.support.errors import NetworkError, NotSupportedError
 
@@ -22,19 +24,15 @@ _IN_FLIGHT = 1.0
 
 
 class QuorumReader:
-    """Fetches up to `ready` messages. `sizes` gives the queue's ready and consumer counts."""
+    """Fetches up to `ready` messages."""
 
     def __init__(
-        self,
-        channel: RabbitConnection,
-        queue: QueueInfo,
-        ready: int,
-        sizes: Callable[[], tuple[int, int]],
+        self, channel: RabbitConnection, queue: QueueInfo, ready: int, counter: QueueCounter
     ) -> None:
         self._channel = channel
         self._name = queue.name
-        self._sizes = sizes
-        self._left, self._other_consumers = ready, sizes()[1]
+        self._sizes = partial(counter.latest, queue)
+        self._left, self._other_consumers = ready, self._sizes().consumers
         self._fetched = 0
         self._in_redelivered = False
         if self._other_consumers and queue.arguments.get("x-single-active-consumer"):
@@ -55,7 +53,7 @@ class QuorumReader:
         self._channel.close_channel()
         # The queue takes them back a moment later, and counts us as a consumer until then.
         deadline = time.monotonic() + 5 * _IN_FLIGHT
-        while self._sizes()[1] > self._other_consumers and time.monotonic() < deadline:
+        while self._sizes().consumers > self._other_consumers and time.monotonic() < deadline:
             time.sleep(0.01)
 
     def _flush_acknowledgements(self) -> None:
@@ -90,13 +88,12 @@ class QuorumReader:
                 f"no more than {_MOST_HELD:,} messages of a quorum queue can be looked at",
                 suggestion="Ask for fewer.",
             )
-        channel = self._channel
-        channel.prefetch(self._held + size)
+        self._channel.prefetch(self._held + size)
         self._consume()
         self._await(size)
         self._cancel()
-        batch = list(channel.deliveries)
-        channel.deliveries.clear()
+        batch = list(self._channel.deliveries)
+        self._channel.deliveries.clear()
         self._fetched += len(batch)
         self._left = 0 if len(batch) < size else max(self._left - len(batch), 0)
         self._in_redelivered = bool(batch) and batch[-1].redelivered
@@ -109,7 +106,7 @@ class QuorumReader:
             self._channel.sync()
             if len(self._channel.deliveries) >= size:
                 return
-            if self._sizes()[0]:
+            if self._sizes().ready:
                 last_filled = time.monotonic()
             if time.monotonic() - last_filled > _IN_FLIGHT:
                 return

@@ -45,7 +45,7 @@ def next_queues(management: ManagementApi, queue: QueueInfo) -> set[str]:
     if exchange is None:
         return set()
     key = queue.name if key is None else key
-    reached = _ExchangeGraph(management).follow(exchange, key, set(), surely=True)
+    reached = _ExchangeGraph(management, surely=True).follow(exchange, key, set())
     return set(reached) - {queue.name}
 
 
@@ -63,7 +63,8 @@ def bindings_of(management: ManagementApi, queue: QueueInfo) -> list[str]:
 
 
 class _ExchangeGraph:
-    def __init__(self, management: ManagementApi) -> None:
+    def __init__(self, management: ManagementApi, surely: bool = False) -> None:
+        self._surely = surely
         query = {"disable_stats": "true"}
         exchanges = management.get(list[_Exchange], "exchanges", management.vhost, query=query)
         self._exchanges = {exchange.name: exchange for exchange in exchanges}
@@ -91,26 +92,23 @@ class _ExchangeGraph:
     def _type(self, name: str) -> str | None:
         return self._exchanges[name].type if name in self._exchanges else None
 
-    def follow(
-        self, name: str, key: str | None, seen: set[str], surely: bool = False
-    ) -> Iterator[str]:
+    def follow(self, name: str, key: str | None, seen: set[str]) -> Iterator[str]:
         """The queues that a message can reach; with `surely`, by its key alone."""
         if name in seen or name not in self._exchanges or (name == "" and key is None):
             return
-        if surely and self._type(name) not in ("direct", "topic", "fanout"):
+        kind = self._type(name)
+        if self._surely and kind not in ("direct", "topic", "fanout"):
             return
         seen.add(name)
-        taken = [
-            each for each in self._leaving[name] if _binding_matches(self._type(name), each, key)
-        ]
+        taken = [each for each in self._leaving[name] if _binding_matches(kind, each, key)]
         for binding in taken:
             if binding.destination_type == "queue":
                 yield binding.destination
             else:
-                yield from self.follow(binding.destination, key, seen, surely)
+                yield from self.follow(binding.destination, key, seen)
         alternate = self._exchanges[name].arguments.get("alternate-exchange")
         if alternate and (key is None or not taken):
-            yield from self.follow(str(alternate), key, seen, surely)
+            yield from self.follow(str(alternate), key, seen)
 
 
 def _binding_matches(kind: str | None, binding: _Binding, key: str | None) -> bool:

@@ -27,6 +27,5 @@ def _addresses(connection: ConnectionSettings) -> list[Address]:
     return [found.amqp, found.management]
 
 
-SPEC = BackendSpec(
-    "rabbitmq", _SETTINGS, _addresses, "mqops.brokers.rabbitmq.backend:RabbitBackend", {}
-)
+_BACKEND = "mqops.brokers.rabbitmq.backend:RabbitBackend"
+SPEC = BackendSpec("rabbitmq", _SETTINGS, _addresses, _BACKEND, example={})

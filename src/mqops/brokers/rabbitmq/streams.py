@@ -11,12 +11,8 @@ from datetime import datetime
 from pika import spec
 
 from mqops.brokers.model import Count, Message, Partition, PartitionId, Span, Topic
-from mqops.brokers.rabbitmq.connection import (
-    RabbitConnection,
-    RabbitConnectionPool,
-    RabbitDelivery,
-    RawMessage,
-)
+from mqops.brokers.rabbitmq import connection
+from mqops.brokers.rabbitmq.connection import RabbitConnection, RabbitDelivery, RawMessage
 from mqops.brokers.rabbitmq.properties import RawProperties, message_of
 from mqops.support.errors import NotSupportedError
 from mqops.support.times import EPOCH
@@ -30,9 +26,7 @@ _Read = Iterator[tuple[int, RawProperties, RabbitDelivery]]
 
 
 class RabbitStreams:
-    """Reads and counts a stream's messages by offset."""
-
-    def __init__(self, amqp: RabbitConnectionPool, warn: Callable[[str], None]) -> None:
+    def __init__(self, amqp: connection.RabbitConnectionPool, warn: Callable[[str], None]) -> None:
         self._amqp = amqp
         self._warn = warn
 

@@ -20,11 +20,11 @@ from mqops.brokers.rabbitmq.queue_info import LIMITS, QueueInfo
 from mqops.brokers.steps import wait_for
 from mqops.support.errors import NotFoundError, NotSupportedError
 
+_Changes = Mapping[str, str | None]
+
 
 @dataclass
 class RabbitTopicConfig:
-    """Reads, previews and changes a queue's settings."""
-
     _management: ManagementApi
     _counter: QueueCounter
     _warnings: list[str]
@@ -36,9 +36,7 @@ class RabbitTopicConfig:
         usual = {name for name, row in settings.CHANGEABLE.items() if queue.type in row.types}
         return [_entry(queue, layers, name) for name in sorted(usual | queue.from_policy.keys())]
 
-    def preview_config(
-        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
-    ) -> ConfigPreview:
+    def preview_config(self, topic: Topic, changes: _Changes, exact: bool) -> ConfigPreview:
         queue, layers = self._policy_layers(topic)
         own, imposed = _own_after(queue, layers, changes), self._imposed(queue)
         if layers.drifted:  # this change ends it
@@ -62,7 +60,7 @@ class RabbitTopicConfig:
         preflight = Preflight(tuple(_overruled(after, layers, own, changes)), tuple(warnings))
         return ConfigPreview(preflight, self._at_risk(queue, after), renewed)
 
-    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+    def alter_config(self, topic: Topic, changes: _Changes) -> None:
         queue, layers = self._policy_layers(topic)
         own = _own_after(queue, layers, changes)
         ours = layers.policy_with(queue, own)
@@ -129,9 +127,8 @@ def _entry(queue: QueueInfo, layers: PolicyLayers, name: str) -> ConfigEntry:
     if queue.arguments.get(f"x-{name}") == value or name not in queue.from_policy:
         source = "argument"
     elif layers.copied is not None and layers.copied.get(name) == value:
-        source = (
-            f"copy of the policy {layers.base.name}" if layers.base.name else "copy of a policy"
-        )
+        base = layers.base.name
+        source = f"copy of the policy {base}" if base else "copy of a policy"
     elif queue.operator_policy and layers.base.definition.get(name) != value:
         source = f"operator policy {queue.operator_policy}"
     else:
@@ -157,19 +154,14 @@ def _drift(queue: QueueInfo, layers: PolicyLayers) -> str:
     )
 
 
-def _own_after(
-    queue: QueueInfo, layers: PolicyLayers, changes: Mapping[str, str | None]
-) -> dict[str, Any]:
+def _own_after(queue: QueueInfo, layers: PolicyLayers, changes: _Changes) -> dict[str, Any]:
     parsed = settings.parse_changes(changes, queue.type)
     settings.check_release(parsed, queue.type, queue.release)
     return {name: value for name, value in (layers.own | parsed).items() if value is not None}
 
 
 def _overruled(
-    after: QueueInfo,
-    layers: PolicyLayers,
-    own: Mapping[str, Any],
-    changes: Mapping[str, str | None],
+    after: QueueInfo, layers: PolicyLayers, own: Mapping[str, Any], changes: _Changes
 ) -> Iterator[str]:
     """Why a change would have no effect."""
     for name, text in changes.items():
@@ -198,9 +190,8 @@ def _can_delete(name: str, before: QueueInfo, after: QueueInfo) -> bool:
     if name in LIMITS:
         return new is not None and new >= 0 and (old is None or old < 0 or new < old)
     if name == "max-age":
-        return new is not None and (
-            old is None or settings.max_age_seconds(new) < settings.max_age_seconds(old)
-        )
+        seconds = settings.max_age_seconds
+        return new is not None and (old is None or seconds(new) < seconds(old))
     if name == "overflow":
         return before.refuses_when_full and not after.refuses_when_full
     # Dead letters are dropped once they are sent nowhere, or to where no queue is bound.

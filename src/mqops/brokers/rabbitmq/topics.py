@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from pika import spec as methods
 
@@ -19,13 +20,8 @@ from mqops.brokers.rabbitmq.routing import bindings_of, sources_by_dlq
 from mqops.brokers.rabbitmq.streams import RabbitStreams
 from mqops.brokers.rabbitmq.topic_config import RabbitTopicConfig
 from mqops.brokers.steps import run_steps
-from mqops.support.errors import (
-    AlreadyExistsError,
-    AuthError,
-    NotFoundError,
-    NotSupportedError,
-    UsageError,
-)
+from mqops.support import errors
+from mqops.support.errors import UsageError
 from mqops.support.text import join_words, plural
 
 # From 4.0, RabbitMQ stores a message in its publisher's protocol, and converts it for each reader.
@@ -60,7 +56,7 @@ class RabbitTopics:
         start, end = self._streams.bounds(name)
         members, online = tuple(queue.members or ()), tuple(queue.online or ())
         partition = model.Partition(0, start, end, None, queue.node, members or online, online)
-        return self._topic(queue, None, (partition,))
+        return self._topic(queue, None, partition)
 
     def canonical_name(self, name: str) -> str:
         return name
@@ -74,10 +70,10 @@ class RabbitTopics:
         given = {**arguments, **settings.parse_changes(changeable, kind)}
         settings.check_release(given, kind, self._management.release)
         if changeable:  # a user who may not make policies is told now, not halfway
-            with suppress(NotFoundError):
+            with suppress(errors.NotFoundError):
                 self._management.send("GET", "policies", self._management.vhost, "mqgov")
-        if (spec.replicas or 1) > 1:
-            self._check_nodes(spec.replicas or 1)
+        if (replicas := spec.replicas or 1) > 1:
+            self._check_nodes(replicas)
         if spec.name.startswith("amq."):
             return Preflight(("RabbitMQ keeps names that start with amq. for itself.",))
         return Preflight()
@@ -85,22 +81,20 @@ class RabbitTopics:
     def create_topic(self, spec: TopicSpec) -> None:
         arguments, changeable = _split_settings(spec)
         # Declaring a queue again with the same arguments would pass for a success.
-        with suppress(NotFoundError):
+        with suppress(errors.NotFoundError):
             self._management.queue(spec.name)
-            raise AlreadyExistsError(
+            raise errors.AlreadyExistsError(
                 f"the queue {spec.name} already exists", suggestion="Choose another name."
             )
-        steps: dict[str, Callable[[], None]] = {
-            "declaring it": lambda: self._declare(spec.name, arguments)
-        }
+        steps = {"declaring it": partial(self._declare, spec.name, arguments)}
         if changeable:
             topic = Topic(spec.name, 1)
-            steps["its policy"] = lambda: self._config.alter_config(topic, changeable)
+            steps["its policy"] = partial(self._config.alter_config, topic, changeable)
         run_steps(f"create {spec.name}", steps)
 
     def _check_nodes(self, replicas: int) -> None:
         """Refuses more replicas than nodes, where the broker would silently make fewer."""
-        with suppress(AuthError):  # needs the monitoring tag
+        with suppress(errors.AuthError):  # needs the monitoring tag
             nodes = len(self._management.nodes())
             if nodes < replicas:
                 raise UsageError(
@@ -115,8 +109,7 @@ class RabbitTopics:
 
     def spec_of(self, topic: Topic) -> TopicSpec:
         queue = self._management.queue(topic.name)
-        own = PolicyLayers.of(queue, self._management.policies()).own
-        return settings.spec_of(queue, own)
+        return settings.spec_of(queue, PolicyLayers.of(queue, self._management.policies()).own)
 
     def check_delete(self, topic: Topic) -> Preflight:
         queue = self._management.queue(topic.name)
@@ -150,9 +143,9 @@ class RabbitTopics:
             channel.call(methods.Queue.Delete(queue=queue.name), methods.Queue.DeleteOk)
         if queue.policy == (own := own_policy_name(queue.name)):
             try:
-                with suppress(NotFoundError):
+                with suppress(errors.NotFoundError):
                     self._management.send("DELETE", "policies", self._management.vhost, own)
-            except AuthError:
+            except errors.AuthError:
                 self._warn(
                     f"Only a policymaker can remove the policy {own}. Until then, it applies to "
                     "a new queue of that name."
@@ -178,29 +171,23 @@ class RabbitTopics:
     def purge(self, topic: Topic, cuts: Sequence[PurgeRange]) -> model.PurgeCounts:
         purge = methods.Queue.Purge(queue=self._purgeable(topic).name)
         with self._amqp.channel() as channel:
-            return model.PurgeCounts(
-                Count(channel.call(purge, methods.Queue.PurgeOk).message_count)
-            )
+            purged = channel.call(purge, methods.Queue.PurgeOk).message_count
+        return model.PurgeCounts(Count(purged))
 
     def _purgeable(self, topic: Topic) -> QueueInfo:
         queue = self._management.queue(topic.name)
         if queue.type == "stream":
             name = shlex.quote(queue.name)
-            raise NotSupportedError(
+            raise errors.NotSupportedError(
                 f"{queue.name} is a stream, which RabbitMQ cannot purge",
                 suggestion=f"Shorten its retention: mqgov topic config set {name} max-age=1h",
             )
         return queue
 
-    def _topic(
-        self,
-        queue: QueueInfo,
-        messages: Count | None,
-        partitions: tuple[model.Partition, ...] | None = None,
-    ) -> Topic:
+    def _topic(self, queue: QueueInfo, messages: Count | None, *stream: model.Partition) -> Topic:
         internal, facts = self.is_internal(queue.name), settings.summary(queue)
         caveat = CONVERTED if queue.release >= (4,) else None
-        return Topic(queue.name, 1, internal, partitions, messages, facts, read_caveat=caveat)
+        return Topic(queue.name, 1, internal, stream or None, messages, facts, read_caveat=caveat)
 
 
 def _exclusive(queue: QueueInfo) -> str:

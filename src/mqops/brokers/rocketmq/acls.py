@@ -176,9 +176,8 @@ class RocketMqAcls:
 
     def change_acls(self, add: Sequence[AclBinding], remove: Sequence[AclBinding]) -> None:
         if add or remove:
-            steps = {
-                b.name: partial(self._change_on, b, add, remove) for b in self._client.brokers()
-            }
+            brokers = self._client.brokers()
+            steps = {each.name: partial(self._change_on, each, add, remove) for each in brokers}
             run_steps(f"change the ACL of {[*add, *remove][0].principal}", steps)
 
     def _change_on(

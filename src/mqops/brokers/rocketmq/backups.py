@@ -47,20 +47,17 @@ class RocketMqBackups:
     def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal:
         spans = spans or ()
         queues = self._queues.chosen(topic.name, (span.partition for span in spans))
-        indexed = sum(
+        total = sum(
             max(span.end - max(span.start, held.start), 0)
             for span, held in zip(spans, self._queues.bounds(queues), strict=True)
         )
-        others = {
-            where: each for where, each in self.held_back(topic, True).items() if each != Count(0)
-        }
-        clauses = [
-            f"{each.value:,} are {where}"
-            if each.value
-            else f"this login cannot see what is {where}"
-            for where, each in others.items()
-        ]
-        total = indexed + sum(each.value or 0 for each in others.values())
+        clauses = []
+        for where, count in self.held_back(topic, True).items():
+            total += count.value or 0
+            if count.value:
+                clauses.append(f"{count.value:,} are {where}")
+            elif count != Count(0):
+                clauses.append(f"this login cannot see what is {where}")
         return StoredTotal("RocketMQ's total", total, out_of_reach="; ".join(clauses) or None)
 
     def check_restore(self, topic: Topic, message: Message) -> Preflight:

@@ -3,54 +3,42 @@
 import itertools
 import ssl
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
+from functools import partial
 
 from msgspec import Struct
 
 from mqops.brokers.backend import ConnectionSettings
 from mqops.brokers.framed import FramedSocket
 from mqops.brokers.model import Preflight
-from mqops.brokers.rocketmq import endpoints, membership, remoting
+from mqops.brokers.rocketmq import membership, remoting
 from mqops.brokers.rocketmq.membership import Broker, BrokerRegistration
-from mqops.brokers.rocketmq.remoting import (
-    RemotingReply,
-    RemotingRequest,
-    RequestCode,
-    ResponseCode,
-    SigningKeys,
-)
+from mqops.brokers.rocketmq.remoting import RemotingReply, RemotingRequest, ResponseCode
 from mqops.brokers.steps import wait_for
+from mqops.support import errors
 from mqops.support.addresses import Address, resolve
 from mqops.support.caching import cached_property
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    MqopsError,
-    NetworkError,
-    NotFoundError,
-    NotSupportedError,
-    UnreachableError,
-    UsageError,
-)
 from mqops.support.tls import TlsFiles, client_context
 
+Statuses = Collection[int]
 _IN_FLIGHT = 128
 # Brokers hang up on a connection that has been idle for two minutes.
 _IDLE_SECONDS = 60
-_ERRORS: dict[int, type[MqopsError]] = {
-    ResponseCode.DENIED: AuthError,
-    ResponseCode.NO_TOPIC: NotFoundError,
-    ResponseCode.NO_GROUP: NotFoundError,
-    ResponseCode.UNKNOWN_REQUEST: NotSupportedError,
+_ERRORS: dict[int, type[errors.MqopsError]] = {
+    ResponseCode.DENIED: errors.AuthError,
+    ResponseCode.NO_TOPIC: errors.NotFoundError,
+    ResponseCode.NO_GROUP: errors.NotFoundError,
+    ResponseCode.UNKNOWN_REQUEST: errors.NotSupportedError,
     # Stored by the master, yet not as safely as it was asked to.
-    ResponseCode.FLUSH_TIMEOUT: NetworkError,
-    ResponseCode.REPLICA_UNAVAILABLE: NetworkError,
-    ResponseCode.REPLICA_TIMEOUT: NetworkError,
+    ResponseCode.FLUSH_TIMEOUT: errors.NetworkError,
+    ResponseCode.REPLICA_UNAVAILABLE: errors.NetworkError,
+    ResponseCode.REPLICA_TIMEOUT: errors.NetworkError,
 }
-_SUGGESTIONS: dict[type[MqopsError], str] = {
-    AuthError: "Check the access key, the secret key (ROCKETMQ_SECRET_KEY, or the context's "
+_SUGGESTIONS: dict[type[errors.MqopsError], str] = {
+    errors.AuthError: "Check the access key, the secret key (ROCKETMQ_SECRET_KEY, or the context's "
     "password), and that user's ACL.",
-    NotSupportedError: "mqgov needs RocketMQ 4.9 or later, and for ACLs version 2.0 of them.",
+    errors.NotSupportedError: "mqgov needs RocketMQ 4.9 or later, and for ACLs version 2.0 "
+    "of them.",
 }
 
 
@@ -58,15 +46,15 @@ class _ClusterInfo(Struct, rename="camel"):
     broker_addr_table: dict[str, BrokerRegistration]
 
 
-def _login(connection: ConnectionSettings) -> SigningKeys | None:
-    login = SigningKeys(connection.text("rocketmqAccessKey"), connection.text("password"))
+def _login(connection: ConnectionSettings) -> remoting.SigningKeys | None:
+    login = remoting.SigningKeys(connection.text("rocketmqAccessKey"), connection.text("password"))
     if login.secret_key and not login.access_key:
-        raise UsageError(
+        raise errors.UsageError(
             "there is a RocketMQ secret key, but no access key",
             suggestion="Give --access-key to `mqgov ctx set`, or set ROCKETMQ_ACCESS_KEY.",
         )
     if login.access_key and not login.secret_key:
-        raise UsageError(
+        raise errors.UsageError(
             "there is a RocketMQ access key, but no secret key",
             suggestion="Set ROCKETMQ_SECRET_KEY, or give --password to `mqgov ctx set`.",
         )
@@ -78,9 +66,9 @@ class RemotingClient:
 
     def __init__(self, connection: ConnectionSettings, warn: Callable[[str], None]) -> None:
         self.warn = warn
-        self.name_servers = endpoints.name_servers(connection)
-        self._timeout = connection.timeout
-        self._named = endpoints.named_brokers(connection)
+        self.wait_for = partial(wait_for, timeout=connection.timeout)
+        self.name_servers = membership.name_servers(connection)
+        self._named = membership.named_brokers(connection)
         self._known_names = set(connection.known_members)
         self._own: list[Broker] = []
         self._down: set[Address] = set()
@@ -98,21 +86,17 @@ class RemotingClient:
         return client_context(files, self._connection.pins) if wanted else None
 
     def ask(
-        self, broker: Broker, request: RemotingRequest, doing: str, accept: Collection[int] = ()
+        self, broker: Broker, request: RemotingRequest, doing: str, accept: Statuses = ()
     ) -> RemotingReply:
         return self.ask_all(broker.address, [request], doing, accept)[0]
 
     def ask_all(
-        self,
-        address: Address,
-        requests: Sequence[RemotingRequest],
-        doing: str,
-        accept: Collection[int] = (),
+        self, address: Address, requests: list[RemotingRequest], doing: str, accept: Statuses = ()
     ) -> list[RemotingReply]:
         """Sends requests that may run in any order. A status outside `accept` is raised."""
         writes = any(each.op in remoting.WRITES for each in requests)
         if writes and address in self._acting_replicas:
-            raise UnreachableError(
+            raise errors.UnreachableError(
                 f"cannot {doing}: {address} is a replica, and its master is down",
                 suggestion="Start that master.",
             )
@@ -121,11 +105,11 @@ class RemotingClient:
             replies += self._exchange(address, requests[at : at + _IN_FLIGHT])
         for reply in replies:
             self._versions[address] = reply.version
-            if reply.status != ResponseCode.OK and reply.status not in accept:
-                error = _ERRORS.get(reply.status, BackendError)
+            if not reply.ok and reply.status not in accept:
+                error = _ERRORS.get(reply.status, errors.BackendError)
                 # ACL 1.0 has no status of its own for a refusal.
                 if reply.status == ResponseCode.FAILED and "AclException" in reply.remark:
-                    error = AuthError
+                    error = errors.AuthError
                 raise error(
                     f"RocketMQ at {address} refused to {doing} (code {reply.status})",
                     cause=reply.remark.partition("\n")[0][:500] or None,
@@ -133,18 +117,15 @@ class RemotingClient:
                 )
         return replies
 
-    def _exchange(
-        self, address: Address, requests: Sequence[RemotingRequest]
-    ) -> list[RemotingReply]:
+    def _exchange(self, address: Address, requests: list[RemotingRequest]) -> list[RemotingReply]:
         peer = self._take(address)
         opaques = [next(self._opaques) for _ in requests]
         # A name server checks no signature, so it is not given one that it could replay.
         login = None if address in self.name_servers else self._login
         replies: dict[int, RemotingReply] = {}
         try:
-            peer.send(
-                [remoting.encode(*pair, login) for pair in zip(requests, opaques, strict=True)]
-            )
+            numbered = zip(requests, opaques, strict=True)
+            peer.send([remoting.encode(request, opaque, login) for request, opaque in numbered])
             deadline = peer.deadline()
             while len(replies) < len(opaques):
                 reply = remoting.decode(peer.receive(deadline))
@@ -162,22 +143,23 @@ class RemotingClient:
             if time.monotonic() - last_used < _IDLE_SECONDS:
                 return peer
             peer.close()
-        return FramedSocket(address, self._timeout, self._tls)
+        return FramedSocket(address, self._connection.timeout, self._tls)
 
     def ask_name_server(
-        self, requests: Sequence[RemotingRequest], doing: str, accept: Collection[int] = ()
+        self, requests: list[RemotingRequest], doing: str, accept: Statuses = ()
     ) -> list[RemotingReply]:
         """Asks the first name server that answers. It retries, so it is only for reads."""
         for _ in self.name_servers[1:]:
             try:
                 return self.ask_all(self.name_servers[0], requests, doing, accept)
-            except (UnreachableError, NetworkError):
+            except (errors.UnreachableError, errors.NetworkError):
                 self.name_servers.append(self.name_servers.pop(0))
         return self.ask_all(self.name_servers[0], requests, doing, accept)
 
     def brokers(self) -> list[Broker]:
         """The brokers of the context's cluster, as of now, in the order of their names."""
-        (reply,) = self.ask_name_server([RemotingRequest(RequestCode.CLUSTER)], "list the brokers")
+        request = RemotingRequest(remoting.RequestCode.CLUSTER)
+        (reply,) = self.ask_name_server([request], "list the brokers")
         registered = reply.parse(_ClusterInfo).broker_addr_table
         everyone = membership.brokers_of(registered, self._down)
         named = {address: _broker_at(address, everyone) for address in self._named}
@@ -197,11 +179,11 @@ class RemotingClient:
 
     def log_in(self, broker: Broker) -> None:
         """Checks the signature with a harmless request, since RocketMQ has no login."""
-        request = RemotingRequest(RequestCode.GET_TOPIC, {"topic": broker.name})
+        request = RemotingRequest(remoting.RequestCode.GET_TOPIC, {"topic": broker.name})
         accept = [ResponseCode.NO_TOPIC, ResponseCode.UNKNOWN_REQUEST]
         try:
             self.ask(broker, request, "log in", accept)
-        except AuthError as error:
+        except errors.AuthError as error:
             if "no permission" not in (error.cause or ""):
                 raise
 
@@ -213,7 +195,7 @@ class RemotingClient:
             try:
                 if may_fall_back or broker == brokers[0]:
                     self.log_in(broker)
-            except (UnreachableError, NetworkError):
+            except (errors.UnreachableError, errors.NetworkError):
                 if not may_fall_back:
                     raise
                 self._down.add(broker.address)
@@ -228,25 +210,18 @@ class RemotingClient:
     def is_since(self, broker: Broker, *version: int) -> bool:
         return (self.version(broker) or ()) >= version
 
-    def wait_for(self, condition: Callable[[], bool], what: str) -> None:
-        wait_for(condition, what, self._timeout)
-
     def check_write(self, brokers: Collection[Broker]) -> Preflight:
         """Whether a write may go to these: they need their masters, and one cluster."""
         if not self._named and len({broker.cluster for broker in brokers}) > 1:
-            raise UsageError(
+            raise errors.UsageError(
                 f"this would change several clusters: {_clusters(brokers)}",
                 suggestion="Say which one the context is for, with --cluster in `mqgov ctx set`.",
             )
         if len({broker.cluster for broker in self._own}) > 1:
             self.warn(f"This changes the cluster {_clusters(brokers)}.")
-        return Preflight(
-            tuple(
-                f"The master of {broker.name} is down, and a replica takes no writes."
-                for broker in brokers
-                if not broker.has_master
-            )
-        )
+        down = [broker.name for broker in brokers if not broker.has_master]
+        blocker = "The master of {} is down, and a replica takes no writes."
+        return Preflight(tuple(map(blocker.format, down)))
 
     def brokers_for_new_topics(self) -> list[Broker]:
         brokers = self.brokers()

@@ -11,18 +11,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
-from mqops.brokers.model import (
-    Attributes,
-    Count,
-    DeadLetter,
-    Dlq,
-    DlqListing,
-    Message,
-    PartitionId,
-    Preflight,
-    Topic,
-)
+from mqops.brokers.model import Count, DeadLetter, Dlq, Message, Preflight, Topic
 from mqops.brokers.rocketmq import records, retries
 from mqops.brokers.rocketmq.log import RocketMqLog
 from mqops.brokers.rocketmq.membership import Broker
@@ -43,8 +34,6 @@ _COUNTED = 20_000
 
 @dataclass
 class RocketMqDeadLetters:
-    """Lists, reads and redrives dead-letter topics."""
-
     selective = False
 
     _queues: QueueCatalog
@@ -54,7 +43,7 @@ class RocketMqDeadLetters:
     _producer: RocketMqProducer
     _exists: dict[str, bool] = field(default_factory=dict)
     # By target and ordering key. None leaves the queue to the hash of the key.
-    _key_queues: dict[tuple[str, bytes], PartitionId | None] = field(default_factory=dict)
+    _key_queues: dict[tuple[str, bytes], model.PartitionId | None] = field(default_factory=dict)
 
     def _pending(self, topic: str) -> dict[MessageQueue, range]:
         pending = {}
@@ -81,9 +70,9 @@ class RocketMqDeadLetters:
             self._exists[name] = bool(self._queues.routes([name])[0])
         return name if self._exists[name] else topic
 
-    def list_dlqs(self) -> list[DlqListing]:
+    def list_dlqs(self) -> list[model.DlqListing]:
         return [
-            DlqListing(
+            model.DlqListing(
                 topic.name,
                 "%DLQ%{consumerGroup}",
                 Count(sum(map(len, self._pending(topic.name).values()))),
@@ -102,7 +91,7 @@ class RocketMqDeadLetters:
         topic = self._topics.describe_topic(name)
         return Dlq(topic, recognized=name.startswith(DLQ_PREFIX), source=source or None)
 
-    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[PartitionId, Count]:
+    def count_dead_letters(self, dlq: Dlq, exact: bool) -> dict[model.PartitionId, Count]:
         counts = {}
         for queue, offsets in self._pending(dlq.topic.name).items():
             if dlq.source is None:
@@ -146,7 +135,7 @@ class RocketMqDeadLetters:
     def copy_of(self, target: Topic, letter: DeadLetter) -> Message:
         """A new message, due at once, so that no consumer takes it for one that it has seen."""
         message = letter.message
-        attributes = message.attributes or Attributes()
+        attributes = message.attributes or model.Attributes()
         native = {k: v for k, v in attributes.native.items() if k != records.NATIVE_ID}
         return replace(
             message,
@@ -178,7 +167,7 @@ class RocketMqDeadLetters:
 
     def _original_queue(
         self, letter: DeadLetter, source: Broker, writable: list[MessageQueue]
-    ) -> PartitionId | None:
+    ) -> model.PartitionId | None:
         """The queue of a letter's original, found by the log position at the end of its id."""
         first_id = dict(letter.message.headers).get(records.ORIGIN_ID) or b""
         near = {queue.number: queue for queue in writable if queue.broker == source}

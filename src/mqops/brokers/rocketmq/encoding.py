@@ -3,7 +3,7 @@
 import uuid
 import zlib
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from mqops.brokers.model import Attributes, Message, Preflight
 from mqops.brokers.rocketmq import records
@@ -42,6 +42,9 @@ class PreparedMessage(NamedTuple):
     def goes_alone(self) -> bool:
         """Whether it has a property that a broker ignores inside a batch."""
         return self.waits or "__LITE_TOPIC" in self.properties
+
+    def may_follow(self, other: Self) -> bool:
+        return not (self.goes_alone or other.goes_alone) and self.born_at == other.born_at
 
 
 def _property_text(data: bytes | None) -> str | None:
@@ -99,9 +102,8 @@ def prepare(message: Message, topic: str, kept: Collection[str], now: int) -> Pr
     if (flag := _flag(attributes)) is None:
         losses.append("RocketMQ cannot hold a flag that is no number of 32 bits.")
     born_at = now if attributes.event_time is None else attributes.event_time
-    return PreparedMessage(
-        flag or 0, message.body or b"", properties, born_at, (due or 0) > now, losses
-    )
+    waits = (due or 0) > now
+    return PreparedMessage(flag or 0, message.body or b"", properties, born_at, waits, losses)
 
 
 def check(message: Message, prepared: PreparedMessage, now: int) -> Preflight:
@@ -136,12 +138,7 @@ def batches(messages: list[PreparedMessage], together: bool) -> Iterator[list[Pr
     for message in messages:
         weight = len(message.body) + len(records.encode_properties(message.properties))
         fits = together and len(batch) < _BATCH_MESSAGES and size + weight <= _BATCH_BYTES
-        if batch and (
-            not fits
-            or message.goes_alone
-            or batch[-1].goes_alone
-            or message.born_at != batch[-1].born_at
-        ):
+        if batch and not (fits and message.may_follow(batch[-1])):
             yield batch
             batch, size = [], 0
         batch.append(message)
@@ -155,10 +152,7 @@ def request(queue: MessageQueue, batch: list[PreparedMessage]) -> RemotingReques
     system_flags = 0
     if len(batch) > 1:
         flag, properties = 0, ""
-        body = b"".join(
-            records.encode_for_batch(m.flag, m.body, records.encode_properties(m.properties))
-            for m in batch
-        )
+        body = b"".join(records.encode_for_batch(m.flag, m.body, m.properties) for m in batch)
     elif len(body) > _BATCH_BYTES and len(packed := _compress(body)) < len(body):
         # The size limit applies after compression, so a copy must not be larger than its original.
         body, system_flags = packed, records.ZLIB_FLAGS

@@ -2,16 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from mqops.brokers.features import (
-    HARMLESS,
-    Affects,
-    Feature,
-    FeaturesInUse,
-    FeatureTable,
-    feature_rows,
-)
+from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.rocketmq.offsets import GroupOffsets
-from mqops.brokers.rocketmq.queues import QueueCatalog, TopicConfig
+from mqops.brokers.rocketmq.queues import QueueCatalog
 
 _NO_MASTER = "a master that is down"
 _COPYING, _COUNTING, _EVERYTHING = Affects.COPYING, Affects.COUNTING, Affects.EVERYTHING
@@ -24,11 +17,9 @@ _TOPICS = {
     "order": Feature(_COPYING, "keeps related messages in one queue"),
     "mappingDetail": Feature(_EVERYTHING, "spreads one queue over several brokers", False),
     # Only tiered storage heeds it, and removes by age as the broker does.
-    "reserve.time": HARMLESS,
-    "lite.topic.expiration": HARMLESS,
-    "queue.type=SimpleCQ": HARMLESS,
+    **feature_rows("reserve.time"),
+    **feature_rows("lite.topic.expiration queue.type=SimpleCQ cleanup.policy=DELETE"),
     "queue.type=BatchCQ": Feature(_EVERYTHING, "stores many messages as one entry", False),
-    "cleanup.policy=DELETE": HARMLESS,
     "cleanup.policy=COMPACTION": Feature(
         _EVERYTHING, "keeps each key's last message in a store that only consumers read", False
     ),
@@ -67,15 +58,7 @@ def _set_fields(fields: Mapping[str, object]) -> Iterator[str]:
     return (name for name, value in fields.items() if value)
 
 
-def _of_topic(config: TopicConfig) -> Iterator[str]:
-    yield from _set_fields(config.fields)
-    for name, value in config.attributes.items():
-        yield f"{name}={value}" if name in _KINDS else name
-
-
 class RocketMqFeatures:
-    """Reports which settings a topic or a group uses."""
-
     features = TABLE
 
     def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
@@ -84,7 +67,11 @@ class RocketMqFeatures:
 
     def topic_features(self, topic: str) -> FeaturesInUse:
         configs = self._queues.configs(topic)
-        used = {name for config in configs.values() for name in _of_topic(config)}
+        used: set[str] = set()
+        for config in configs.values():
+            used.update(_set_fields(config.fields))
+            for name, value in config.attributes.items():
+                used.add(f"{name}={value}" if name in _KINDS else name)
         if not all(broker.has_master for broker in configs):
             used.add(_NO_MASTER)
         return FeaturesInUse(tuple(sorted(used)))

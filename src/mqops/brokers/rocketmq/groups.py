@@ -8,17 +8,8 @@ from functools import partial
 import msgspec
 from msgspec.structs import replace
 
-from mqops.brokers.model import (
-    Count,
-    Group,
-    GroupMember,
-    PartitionProgress,
-    Preflight,
-    ResetPreview,
-    Seek,
-    SeekEffect,
-    Topic,
-)
+from mqops.brokers import model
+from mqops.brokers.model import Count, Group, Preflight, Seek, SeekEffect, Topic
 from mqops.brokers.rocketmq.lag import LagReader, clamp, count
 from mqops.brokers.rocketmq.membership import Broker
 from mqops.brokers.rocketmq.offsets import GroupConfig, GroupOffsets
@@ -26,14 +17,7 @@ from mqops.brokers.rocketmq.queues import MessageQueue, QueueCatalog, is_legal
 from mqops.brokers.rocketmq.records import RETRY_PREFIX
 from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import run_steps
-from mqops.support.errors import (
-    AlreadyExistsError,
-    AuthError,
-    BackendError,
-    NotFoundError,
-    UsageError,
-    ValidationError,
-)
+from mqops.support import errors
 
 _BUILT_IN = re.compile(
     r"CID_RMQ_SYS_|CID_SYS_|CID_ONS|(TOOLS|FILTERSRV|SCHEDULE)_CONSUMER$|SELF_TEST_C_GROUP$"
@@ -49,8 +33,6 @@ _RetryOffsets = dict[str, dict[str, dict[str, int]]]
 
 
 class RocketMqGroups:
-    """Describes, resets, creates and deletes consumer groups."""
-
     groups_belong_to_topics = False
 
     def __init__(self, queues: QueueCatalog, offsets: GroupOffsets, lag: LagReader) -> None:
@@ -61,17 +43,14 @@ class RocketMqGroups:
 
     def list_groups(self) -> list[Group]:
         configs = self._offsets.all_configs()
-        return [
-            self._group(name, configs[name])
-            for name in sorted(configs)
-            if not _BUILT_IN.match(name)
-        ]
+        names = sorted(name for name in configs if not _BUILT_IN.match(name))
+        return [self._group(name, configs[name]) for name in names]
 
     def describe_group(self, name: str, topic: Topic | None) -> Group:
         configs = self._offsets.configs_of(name)
         group = self._group(name, configs)
         if topic and topic.name not in group.topics:
-            raise NotFoundError(f"the group {name} has no offsets on {topic.name}")
+            raise errors.NotFoundError(f"the group {name} has no offsets on {topic.name}")
         saved = dict(next(iter(configs.values())))
         if offsets := self._retry_offsets(name, configs):
             saved[_RETRY_OFFSETS] = offsets
@@ -79,12 +58,8 @@ class RocketMqGroups:
 
     def _group(self, name: str, configs: dict[Broker, GroupConfig]) -> Group:
         online = self._lag.online(name, configs)
-        members = {
-            client.client_id: GroupMember(
-                client.client_id, client.client_addr.rpartition(":")[0] or None
-            )
-            for client in online.connection_set
-        }
+        hosts = {c.client_id: c.client_addr.rpartition(":")[0] for c in online.connection_set}
+        members = tuple(model.GroupMember(client, host or None) for client, host in hosts.items())
         topics = self._offsets.topics_of(name, configs)
         findings = []
         if any(config.get("consumeEnable") is False for config in configs.values()):
@@ -95,7 +70,7 @@ class RocketMqGroups:
             name,
             state="online" if members else "offline",
             member_count=len(members),
-            members=tuple(members.values()),
+            members=members,
             topics=tuple(topic for topic in topics if not topic.startswith(RETRY_PREFIX)),
             findings=tuple(findings),
         )
@@ -107,12 +82,10 @@ class RocketMqGroups:
             names = [name for name in topics if name.startswith(RETRY_PREFIX)]
             for name in names:
                 # A POP retry topic needs a right of its own, and the lag says when that is missing.
-                with contextlib.suppress(AuthError):
+                with contextlib.suppress(errors.AuthError):
                     queues = self._queues.on_broker(broker, name)
                     marks = zip(queues, self._offsets.committed(group, queues), strict=True)
-                    if offsets := {
-                        str(queue.number): committed for queue, committed in marks if committed
-                    }:
+                    if offsets := {str(queue.number): at for queue, at in marks if at}:
                         saved.setdefault(broker.name, {})[name] = offsets
         return saved
 
@@ -121,12 +94,12 @@ class RocketMqGroups:
         names = {name for b in brokers for name in self._offsets.readers_of(topic.name, b)}
         return sorted(name for name in names if name in configs and not _BUILT_IN.match(name))
 
-    def progress(self, group: str, topic: Topic, exact: bool) -> list[PartitionProgress]:
+    def progress(self, group: str, topic: Topic, exact: bool) -> list[model.PartitionProgress]:
         return self._lag.progress(group, topic, exact)
 
     def preview_reset(
         self, group: str, topic: Topic, seeks: Sequence[Seek], exact: bool
-    ) -> ResetPreview:
+    ) -> model.ResetPreview:
         configs = self._offsets.configs_of(group)
         online = self._lag.online(group, configs)
         accuracy = online.accuracy(topic.name)
@@ -137,9 +110,8 @@ class RocketMqGroups:
             if seek.offset is None:
                 moves.append(SeekEffect(bounds.id, Count(0), Count(0)))
                 if offset is not None:
-                    warnings.append(
-                        f"RocketMQ cannot take an offset away: queue {bounds.id} stays."
-                    )
+                    stays = f"RocketMQ cannot take an offset away: queue {bounds.id} stays."
+                    warnings.append(stays)
             elif offset is None:
                 moves.append(SeekEffect(bounds.id, Count.unknown(), Count.unknown()))
             else:
@@ -159,15 +131,15 @@ class RocketMqGroups:
                 "on from the new offsets; until then they keep changing these counts."
             )
         preflight = self._client.check_write({queue.broker for queue in queues})
-        return ResetPreview(tuple(moves), Preflight(tuple(blockers), tuple(warnings)) + preflight)
+        found = Preflight(tuple(blockers), tuple(warnings))
+        return model.ResetPreview(tuple(moves), found + preflight)
 
     def reset(self, group: str, topic: Topic, seeks: Sequence[Seek]) -> None:
         configs = self._offsets.configs_of(group)
         online = bool(self._lag.online(group, configs).connection_set)
         targets = self._targets(topic, seeks)
-        steps = self._additions(
-            group, {q.broker for q in targets} - set(configs), next(iter(configs.values()))
-        )
+        lacking = {queue.broker for queue in targets} - set(configs)
+        steps = self._additions(group, lacking, next(iter(configs.values())))
         for queue, offset in targets.items():
             steps[str(queue)] = partial(self._offsets.reset, group, queue, offset, online)
         run_steps(f"reset {group} on {topic.name}", steps)
@@ -188,7 +160,7 @@ class RocketMqGroups:
 
     def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         if not is_legal(name) or _BUILT_IN.match(name):
-            raise UsageError(
+            raise errors.UsageError(
                 f"{name!r} is not a name that a RocketMQ group can take",
                 suggestion="Use letters, digits, '_', '-', '%' or '|', but no built-in name.",
             )
@@ -202,23 +174,22 @@ class RocketMqGroups:
         return preflight
 
     def _brokers_for(self, topic: Topic | None) -> list[Broker]:
-        return list(
-            self._queues.configs(topic.name) if topic else self._client.brokers_for_new_topics()
-        )
+        if topic:
+            return list(self._queues.configs(topic.name))
+        return self._client.brokers_for_new_topics()
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
     ) -> None:
         targets = self._targets(topic, seeks) if topic else {}
         if any(offset is not None for offset in self._offsets.committed(name, list(targets))):
-            raise AlreadyExistsError(f"the group {name} has offsets on that topic already")
+            raise errors.AlreadyExistsError(f"the group {name} has offsets on that topic already")
         try:
             config = msgspec.json.decode(definition or "{}", type=GroupConfig)
             saved = msgspec.convert(config.pop(_RETRY_OFFSETS, {}), _RetryOffsets)
         except msgspec.DecodeError as error:
-            raise ValidationError(
-                "a saved RocketMQ group cannot be read", cause=str(error)
-            ) from None
+            message = "a saved RocketMQ group cannot be read"
+            raise errors.ValidationError(message, cause=str(error)) from None
         brokers = self._brokers_for(topic)
         for broker in brokers:
             for retry_topic, offsets in saved.get(broker.name, {}).items():
@@ -237,17 +208,15 @@ class RocketMqGroups:
             names = ", ".join(member.id for member in group.members)
             blockers.append(f"{group.name} has consumers connected ({names}); stop them first.")
         if topic and (others := [name for name in group.topics if name != topic.name]):
-            blockers.append(
-                f"RocketMQ deletes only whole groups, and {group.name} also reads "
-                f"{', '.join(others)}."
-            )
+            also = f"{group.name} also reads {', '.join(others)}"
+            blockers.append(f"RocketMQ deletes only whole groups, and {also}.")
         preflight = Preflight(tuple(blockers), ("The group's retry and dead-letter topics stay.",))
         return preflight + self._client.check_write(self._offsets.configs_of(group.name))
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         configs = self._offsets.configs_of(name)
         if blockers := self.check_delete_group(self._group(name, configs), topic).blockers:
-            raise BackendError(f"cannot delete {name}", cause=" ".join(blockers))
+            raise errors.BackendError(f"cannot delete {name}", cause=" ".join(blockers))
         run_steps(f"delete {name}", {b.name: partial(self._delete_on, b, name) for b in configs})
 
     def _delete_on(self, broker: Broker, name: str) -> None:

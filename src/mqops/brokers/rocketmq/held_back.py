@@ -60,6 +60,10 @@ class _HeldMessage(NamedTuple):
         )
 
 
+# The newest entries of a queue, and whether they are all.
+_Tail = tuple[list[_HeldMessage], bool]
+
+
 class _PopRecord(Struct, frozen=True):
     """A checkpoint of the messages that one POP took, or an acknowledgement of some of them."""
 
@@ -103,10 +107,8 @@ class HeldBackMessages:
         self._log = log
         self._last_read: dict[MessageQueue, dict[int, _HeldMessage]] = {}
 
-    def _tail(
-        self, queue: MessageQueue, offsets: range, exact: bool
-    ) -> tuple[list[_HeldMessage], bool]:
-        """The newest entries, and whether they are all. What was read before is not read again."""
+    def _tail(self, queue: MessageQueue, offsets: range, exact: bool) -> _Tail:
+        """Reads the newest entries. What was read before is not read again."""
         wanted = offsets if exact else offsets[-_MOST_READ:]
         known = self._last_read.get(queue, {})
         first_new = next((offset for offset in wanted if offset not in known), wanted.stop)
@@ -148,9 +150,7 @@ class HeldBackMessages:
             return self._unseen("Open transactions", f"RMQ_SYS_TRANS_* and {_CHECKER_GROUP}")
         return Count.at_most(len(mine)) if whole else Count(len(mine), "unknown")
 
-    def _unchecked(
-        self, broker: Broker, topic: str, exact: bool
-    ) -> tuple[list[_HeldMessage], bool]:
+    def _unchecked(self, broker: Broker, topic: str, exact: bool) -> _Tail:
         queue = MessageQueue(0, topic, broker, 0, writable=False)
         (bounds,) = self._queues.bounds([queue])
         (committed,) = self._offsets.committed(_CHECKER_GROUP, [queue]) if bounds.end else [None]
@@ -161,7 +161,7 @@ class HeldBackMessages:
         request = RemotingRequest(RequestCode.TIMER_METRICS)
         absent = [ResponseCode.UNKNOWN_REQUEST, ResponseCode.FAILED]
         reply = self._client.ask(broker, request, "count the timers", absent)
-        if reply.status != ResponseCode.OK:
+        if not reply.ok:
             return None
         return max(reply.parse(_TimerMetrics).timing_count.get(topic, _Metric(0)).count, 0)
 
@@ -215,10 +215,7 @@ class HeldBackMessages:
         return [place[:2] for place in taken - acknowledged], whole or not reported
 
     def _may_pop(self, broker: Broker, group: str, topics: list[str]) -> bool:
-        """Whether the group may use POP.
-
-        One that pulls is spared reading a busy broker's timers.
-        """
+        """Whether it may use POP. One that pulls is spared reading a busy broker's timers."""
         fields = {"statsName": "GROUP_CK_NUMS", "statsKey": f"{topics[0]}@{group}"}
         request = RemotingRequest(RequestCode.STATISTIC, fields)
         accept = [ResponseCode.FAILED, ResponseCode.DENIED]

@@ -18,6 +18,8 @@ from mqops.support.errors import AuthError
 from mqops.support.text import plural
 from mqops.support.times import from_millis
 
+_Rows = dict[MessageQueue, PartitionProgress]
+
 
 class _Client(Struct, rename="camel"):
     client_id: str
@@ -68,7 +70,7 @@ class LagReader:
         for broker in brokers:
             doing = f"list the consumers of {group}"
             reply = self._queues.client.ask(broker, request, doing, [ResponseCode.GROUP_OFFLINE])
-            if reply.status == ResponseCode.OK:
+            if reply.ok:
                 online = reply.parse(OnlineConsumers)
                 merged.connection_set += online.connection_set
                 merged.subscription_table |= online.subscription_table
@@ -112,16 +114,15 @@ class LagReader:
         positions = self._offsets.positions(group, self._queues.of(topic.name))
         rows = {each.queue: self._in_queue(each, accuracy) for each in positions}
         if self.broadcasts(group, configs, online, topic.name):
-            self._queues.client.warn(
-                f"{group} broadcasts, so only its consumers know how far they have come."
-            )
+            warning = f"{group} broadcasts, so only its consumers know how far they have come."
+            self._queues.client.warn(warning)
             return [replace(row, lag=Count.unknown(), oldest_unread=None) for row in rows.values()]
         self.warn_of_unseen_filter(group, topic, online, [row.lag for row in rows.values()])
         if not topic.name.startswith(RETRY_PREFIX):
             for broker in dict.fromkeys(queue.broker for queue in rows if queue.broker in configs):
                 backlog = self._retries.backlog(broker, group, topic.name, exact)
                 rows |= _with_backlog({q: rows[q] for q in rows if q.broker == broker}, backlog)
-                self._warn_of_backlog(group, topic, broker, backlog)
+                self._note_backlog(group, topic.name, broker, backlog)
         return list(rows.values())
 
     def _in_queue(self, position: QueuePosition, accuracy: Accuracy) -> PartitionProgress:
@@ -138,9 +139,7 @@ class LagReader:
             restorable="exact" if start == offset else "approximate",
         )
 
-    def _warn_of_backlog(
-        self, group: str, topic: Topic, broker: Broker, backlog: RetryBacklog
-    ) -> None:
+    def _note_backlog(self, group: str, topic: str, broker: Broker, backlog: RetryBacklog) -> None:
         kinds = {
             "waiting for a retry": backlog.retries.value,
             "taken by POP and not acknowledged": backlog.popped.total(),
@@ -148,7 +147,7 @@ class LagReader:
         for kind, number in kinds.items():
             if number:
                 self._queues.client.warn(
-                    f"On {broker.name}, {group} has {plural(number, 'message')} of {topic.name} "
+                    f"On {broker.name}, {group} has {plural(number, 'message')} of {topic} "
                     f"{kind}. Its lag includes them, and no reset skips them."
                 )
 
@@ -166,18 +165,13 @@ def _may_broadcast(configs: Mapping[Broker, GroupConfig]) -> bool:
     return any(config.get("consumeBroadcastEnable") is not False for config in configs.values())
 
 
-def _with_backlog(
-    rows: dict[MessageQueue, PartitionProgress], backlog: RetryBacklog
-) -> dict[MessageQueue, PartitionProgress]:
+def _with_backlog(rows: _Rows, backlog: RetryBacklog) -> _Rows:
     """A retry does not say which queue it came from, so all go to the first with an offset."""
     for queue, row in rows.items():
         if taken := backlog.popped[queue.number]:
             rows[queue] = replace(row, lag=Count.total([row.lag, Count(taken)]))
     first = min(rows, key=lambda queue: rows[queue].position.offset is None)
     if backlog.retries != Count(0):
-        rows[first] = replace(
-            rows[first],
-            lag=Count.total([rows[first].lag, backlog.retries]),
-            delayed=backlog.delayed.value or 0,
-        )
+        lag = Count.total([rows[first].lag, backlog.retries])
+        rows[first] = replace(rows[first], lag=lag, delayed=backlog.delayed.value or 0)
     return rows

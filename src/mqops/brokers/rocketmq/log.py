@@ -35,8 +35,6 @@ class _Index(Struct, rename="camel"):
 
 
 class RocketMqLog:
-    """Reads and counts a topic's messages by offset."""
-
     def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
         self._client = queues.client
@@ -46,9 +44,8 @@ class RocketMqLog:
         millis = max(to_millis(moment), 0)
         if not all(self._client.is_since(queue.broker, 5, 2) for queue in queues):
             return {queue.id: self._search(queue, millis) for queue in queues}
-        replies = self._queues.ask_each(
-            queues, RequestCode.OFFSET_AT_TIME, f"find a time in {topic.name}", timestamp=millis
-        )
+        request = RemotingRequest(RequestCode.OFFSET_AT_TIME, {"timestamp": millis})
+        replies = self._queues.ask_each(queues, request, f"find a time in {topic.name}")
         return {
             bounds.id: min(max(reply.number("offset"), bounds.start), bounds.end)
             for reply, bounds in zip(replies, self._queues.bounds(queues), strict=True)
@@ -68,7 +65,7 @@ class RocketMqLog:
         request = _view(topic, position)
         reply = self._client.ask(broker, request, f"read {topic}", [ResponseCode.FAILED])
         with contextlib.suppress(MalformedError):
-            stored = records.decode(reply.body) if reply.status == ResponseCode.OK else None
+            stored = records.decode(reply.body) if reply.ok else None
             return stored if stored and stored.topic == topic else None
         return None
 
@@ -94,9 +91,8 @@ class RocketMqLog:
                 if bounds.start <= start < bounds.end:
                     raise BackendError(f"{queue} has no index entry at offset {start}")
                 if start < bounds.start:
-                    self._client.warn(
-                        f"Retention removed messages of {queue} before they were read."
-                    )
+                    warning = f"Retention removed messages of {queue} before they were read."
+                    self._client.warn(warning)
                 start, end = max(start, bounds.start), min(end, bounds.end)
                 continue
             requests = [_view(queue.topic, entry.physic_offset) for entry in entries]

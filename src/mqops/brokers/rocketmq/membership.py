@@ -1,4 +1,4 @@
-"""Which of a name server's brokers belong to a context, and who answers for each. No I/O.
+"""Which name servers and brokers belong to a context, and who answers for each. No I/O.
 
 A name server may know several clusters, and forgets a broker the moment it dies. So a context is
 held to one cluster, and to the brokers that it names or has met there.
@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from mqops.brokers.rocketmq import endpoints
+from mqops.brokers.backend import ConnectionSettings
 from mqops.support.addresses import Address, parse_address
 from mqops.support.errors import UnreachableError, UsageError
 
 _MASTER = 0
+_NAME_SERVER_PORT, _BROKER_PORT = 9876, 10911
 
 
 class BrokerRegistration(Struct, rename="camel"):
@@ -34,21 +35,36 @@ class Broker:
     has_master: bool = True
 
 
-def brokers_of(
-    registered: Mapping[str, BrokerRegistration], down: Collection[Address]
-) -> list[Broker]:
+def _split(texts: list[str], default_port: int) -> list[Address]:
+    """Parses addresses between commas, or between semicolons as RocketMQ's own tools do."""
+    words = ",".join(texts).replace(";", ",").split(",")
+    return list(dict.fromkeys(parse_address(word, default_port) for word in words if word.strip()))
+
+
+def name_servers(connection: ConnectionSettings) -> list[Address]:
+    addresses = _split(connection.items("rocketmqNameServers"), _NAME_SERVER_PORT)
+    if not addresses:
+        raise UsageError(
+            "no RocketMQ name server is configured",
+            suggestion="Give --nameservers HOST:PORT to `mqgov ctx set`, "
+            "or set ROCKETMQ_NAMESRV_ADDR.",
+        )
+    return addresses
+
+
+def named_brokers(connection: ConnectionSettings) -> list[Address]:
+    return _split([connection.text("rocketmqBrokerAddr")], _BROKER_PORT)
+
+
+def brokers_of(registered: dict[str, BrokerRegistration], down: set[Address]) -> list[Broker]:
     """The live brokers, by name. `down` are nodes that are still registered, but silent."""
     brokers = []
     for name, entry in sorted(registered.items()):
         texts = dict(sorted(entry.broker_addrs.items()))
-        nodes = {
-            number: parse_address(text, endpoints.BROKER_PORT) for number, text in texts.items()
-        }
+        nodes = {number: parse_address(text, _BROKER_PORT) for number, text in texts.items()}
         if live := [number for number, address in nodes.items() if address not in down]:
-            replicas = tuple(texts.values())
-            brokers.append(
-                Broker(name, entry.cluster, nodes[live[0]], replicas, live[0] == _MASTER)
-            )
+            address, replicas = nodes[live[0]], tuple(texts.values())
+            brokers.append(Broker(name, entry.cluster, address, replicas, live[0] == _MASTER))
     return brokers
 
 

@@ -3,7 +3,8 @@
 Fetching one group, or pulling as it, would create it. So existence is taken from the whole list.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import NamedTuple
 
 import msgspec
@@ -52,8 +53,6 @@ class QueuePosition(NamedTuple):
 
 
 class GroupOffsets:
-    """Reads and writes groups and their committed offsets."""
-
     def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
         self._client = queues.client
@@ -107,7 +106,7 @@ class GroupOffsets:
         topics: set[str] = set()
         for broker in brokers:
             reply = self._client.ask(broker, request, doing, [ResponseCode.UNKNOWN_REQUEST])
-            if reply.status == ResponseCode.OK:
+            if reply.ok:
                 topics.update(reply.parse(TopicList).topic_list)
             else:
                 keys = (key.partition("@") for key in self._all(broker))
@@ -128,28 +127,21 @@ class GroupOffsets:
             where = f"{group} on {broker.name}"
             self._client.wait_for(lambda: group in self.groups_on(broker), where)
 
-    def committed(self, group: str, queues: Sequence[MessageQueue]) -> list[int | None]:
-        replies = self._queues.ask_each(
-            queues,
-            RequestCode.GET_OFFSET,
-            f"give the offsets of {group}",
-            [ResponseCode.NO_OFFSET],
-            consumerGroup=group,
-            setZeroIfNotFound=False,
-        )
-        found = [
-            each.number("offset") if each.status == ResponseCode.OK else None for each in replies
-        ]
+    def committed(self, group: str, queues: list[MessageQueue]) -> list[int | None]:
+        fields: dict[str, str | bool] = {"consumerGroup": group, "setZeroIfNotFound": False}
+        request = RemotingRequest(RequestCode.GET_OFFSET, fields)
+        doing = f"give the offsets of {group}"
+        replies = self._queues.ask_each(queues, request, doing, [ResponseCode.NO_OFFSET])
+        found = [reply.number("offset") if reply.ok else None for reply in replies]
         # Version 4 also answers 0 where there is no offset.
-        tables: dict[Broker, dict[str, dict[int, int]]] = {}
+        table_of = cache(self._all)
         for at, queue in enumerate(queues):
             if found[at] == 0 and not self._client.is_since(queue.broker, 5):
-                if queue.broker not in tables:
-                    tables[queue.broker] = self._all(queue.broker)
-                found[at] = tables[queue.broker].get(f"{queue.topic}@{group}", {}).get(queue.number)
+                offsets = table_of(queue.broker).get(f"{queue.topic}@{group}", {})
+                found[at] = offsets.get(queue.number)
         return found
 
-    def positions(self, group: str, queues: Sequence[MessageQueue]) -> list[QueuePosition]:
+    def positions(self, group: str, queues: list[MessageQueue]) -> list[QueuePosition]:
         # Offsets first: a queue's end only grows, so it cannot then appear to lie behind them.
         committed = self.committed(group, queues)
         return list(map(QueuePosition, queues, self._queues.bounds(queues), committed))

@@ -4,6 +4,7 @@ import itertools
 import random
 import zlib
 from collections.abc import Collection, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from mqops.brokers.model import Message, Preflight, ProduceReceipt, TargetCapacity, Topic
@@ -22,15 +23,20 @@ class _Target(NamedTuple):
     kept: tuple[str, ...]
     preflight: Preflight
 
+    def by_priority(self, prepared: PreparedMessage, queue: MessageQueue) -> MessageQueue:
+        """The queue that the broker moves a message to: that of its priority, or its last."""
+        if prepared.priority is None or encoding.PRIORITY not in self.kept:
+            return queue
+        siblings = [each for each in self.writable if each.broker == queue.broker]
+        return siblings[min(prepared.priority, len(siblings) - 1)]
+
 
 class RocketMqProducer:
-    """Checks messages, chooses their queues, and sends them."""
-
     def __init__(self, queues: QueueCatalog) -> None:
         self._queues = queues
         self._client = queues.client
         self._round_robin = itertools.count(random.randrange(1 << 16))
-        self._targets: dict[str, _Target] = {}
+        self._target = cache(self._look_up)
 
     def _look_up(self, topic: str) -> _Target:
         configs = self._queues.configs(topic)
@@ -42,34 +48,28 @@ class RocketMqProducer:
             preflight += Preflight((f"{topic} is read-only: its perm lacks 2.",))
         return _Target(writable, (*encoding.ALWAYS_KEPT, *kept), preflight)
 
-    def _target(self, topic: Topic) -> _Target:
-        if topic.name not in self._targets:
-            self._targets[topic.name] = self._look_up(topic.name)
-        return self._targets[topic.name]
-
     def kept_attributes(self, topic: Topic) -> Collection[str]:
-        return self._target(topic).kept
+        return self._target(topic.name).kept
 
     def check_message(self, topic: Topic, message: Message) -> Preflight:
-        target, now = self._target(topic), now_millis()
+        target, now = self._target(topic.name), now_millis()
         prepared = encoding.prepare(message, topic.name, target.kept, now)
         preflight = target.preflight + encoding.check(message, prepared, now)
         asked = next((each for each in target.writable if each.id == message.partition), None)
-        if asked and self._by_priority(prepared, asked, target) != asked:
+        if asked and target.by_priority(prepared, asked) != asked:
             moved = ("RocketMQ puts a message that has a priority in the queue of that priority.",)
             preflight += Preflight(warnings=moved) if message.is_copy else Preflight(moved)
         return preflight
 
     def capacity_for(self, topic: Topic, copies: Sequence[Message]) -> TargetCapacity:
         """Names only hazards: a topic has no limit, as a broker trims one shared log by age."""
-        return TargetCapacity(
-            hazards=tuple(
-                f"{topic.name} has more write queues than read queues on {broker.name}, "
-                "and no consumer reads the extra ones"
-                for broker, config in self._queues.configs(topic.name).items()
-                if config.write_queue_nums > config.read_queue_nums
-            )
+        hazards = tuple(
+            f"{topic.name} has more write queues than read queues on {broker.name}, "
+            "and no consumer reads the extra ones"
+            for broker, config in self._queues.configs(topic.name).items()
+            if config.write_queue_nums > config.read_queue_nums
         )
+        return TargetCapacity(hazards=hazards)
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         target, now = self._look_up(topic.name), now_millis()
@@ -80,16 +80,14 @@ class RocketMqProducer:
         chosen = []
         for message in messages:
             prepared = encoding.prepare(message, topic.name, target.kept, now)
-            queue = self._by_priority(prepared, self._queue_for(message, prepared, target), target)
+            queue = target.by_priority(prepared, self._choose(message, prepared, target))
             by_queue.setdefault(queue, []).append(prepared)
             chosen.append(queue)
         with SendTally(topic.name, len(messages)) as tally:
             offsets = {q: iter(self._send_to(q, each, tally)) for q, each in by_queue.items()}
         return [ProduceReceipt(queue.id, next(offsets[queue])) for queue in chosen]
 
-    def _queue_for(
-        self, message: Message, prepared: PreparedMessage, target: _Target
-    ) -> MessageQueue:
+    def _choose(self, message: Message, prepared: PreparedMessage, target: _Target) -> MessageQueue:
         queues = target.writable
         if message.partition is not None:
             if asked := [queue for queue in queues if queue.id == message.partition]:
@@ -99,15 +97,6 @@ class RocketMqProducer:
             return _queue_of_key(key, queues)
         turn = next(self._round_robin) if message.key is None else zlib.crc32(message.key)
         return queues[turn % len(queues)]
-
-    def _by_priority(
-        self, prepared: PreparedMessage, queue: MessageQueue, target: _Target
-    ) -> MessageQueue:
-        """The queue that the broker moves a message to: that of its priority, or its last."""
-        if prepared.priority is None or encoding.PRIORITY not in target.kept:
-            return queue
-        siblings = [each for each in target.writable if each.broker == queue.broker]
-        return siblings[min(prepared.priority, len(siblings) - 1)]
 
     def _send_to(
         self, queue: MessageQueue, messages: list[PreparedMessage], tally: SendTally
@@ -130,12 +119,9 @@ class RocketMqProducer:
             else:
                 end = reply.number("queueOffset") + len(batch)
                 offsets += range(end - len(batch), end)
-
-        def is_indexed() -> bool:
-            return self._queues.stored_range(queue).stop >= end
-
         # Readers see a message only once it is indexed, which happens after the reply.
-        self._client.wait_for(is_indexed, f"the new messages in {queue}")
+        what = f"the new messages in {queue}"
+        self._client.wait_for(lambda: self._queues.stored_range(queue).stop >= end, what)
         return offsets
 
 
@@ -144,7 +130,7 @@ def _signed(number: int) -> int:
     return (number + 2**31) % 2**32 - 2**31
 
 
-def _queue_of_key(ordering_key: str, writable: Sequence[MessageQueue]) -> MessageQueue:
+def _queue_of_key(ordering_key: str, writable: list[MessageQueue]) -> MessageQueue:
     """The queue that RocketMQ's proxy picks: a jump consistent hash of the key's Java hash code."""
     text, state = ordering_key.encode("utf-16-be"), 0
     for at in range(0, len(text), 2):

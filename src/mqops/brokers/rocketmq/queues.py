@@ -14,14 +14,10 @@ from msgspec import Meta, Struct
 
 from mqops.brokers.framed import MalformedError
 from mqops.brokers.model import Partition, PartitionId
-from mqops.brokers.rocketmq.connection import RemotingClient
+from mqops.brokers.rocketmq import remoting
+from mqops.brokers.rocketmq.connection import RemotingClient, Statuses
 from mqops.brokers.rocketmq.membership import Broker
-from mqops.brokers.rocketmq.remoting import (
-    RemotingReply,
-    RemotingRequest,
-    RequestCode,
-    ResponseCode,
-)
+from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode, ResponseCode
 from mqops.support.errors import NotFoundError
 
 MAX_QUEUES = 10_000
@@ -60,8 +56,6 @@ class TopicConfig(Struct, frozen=True, rename="camel"):
 
 
 class TopicList(Struct, rename="camel"):
-    """A reply that lists topics."""
-
     topic_list: list[str]
 
 
@@ -120,7 +114,7 @@ class QueueCatalog:
             reply = self.client.ask(broker, RemotingRequest(RequestCode.ALL_TOPICS), doing)
             fields = reply.parse(_AllTopics).topic_config_table.get(topic)
         else:
-            fields = reply.parse(dict[str, object]) if reply.status == ResponseCode.OK else None
+            fields = reply.parse(dict[str, object]) if reply.ok else None
         try:
             return msgspec.convert(fields | {"fields": fields}, TopicConfig) if fields else None
         except msgspec.ValidationError as error:
@@ -152,22 +146,17 @@ class QueueCatalog:
         return queues_in(topic, {broker: config}) if config else []
 
     def ask_each(
-        self,
-        queues: Sequence[MessageQueue],
-        op: RequestCode,
-        doing: str,
-        accept: Collection[int] = (),
-        **fields: str | int | bool,
-    ) -> list[RemotingReply]:
-        replies: list[RemotingReply] = []
+        self, queues: list[MessageQueue], common: RemotingRequest, doing: str, accept: Statuses = ()
+    ) -> list[remoting.RemotingReply]:
+        replies: list[remoting.RemotingReply] = []
         for broker, run in itertools.groupby(queues, lambda queue: queue.broker):
-            requests = [queue.request(op, **fields) for queue in run]
+            requests = [queue.request(common.op, **common.fields) for queue in run]
             replies += self.client.ask_all(broker.address, requests, doing, accept)
         return replies
 
-    def bounds(self, queues: Sequence[MessageQueue]) -> list[Partition]:
+    def bounds(self, queues: list[MessageQueue]) -> list[Partition]:
         starts, ends = (
-            self.ask_each(queues, op, "give a queue's offsets")
+            self.ask_each(queues, RemotingRequest(op), "give a queue's offsets")
             for op in (RequestCode.MIN_OFFSET, RequestCode.MAX_OFFSET)
         )
         return [
@@ -200,7 +189,7 @@ def queues_in(topic: str, configs: dict[Broker, TopicConfig]) -> list[MessageQue
     ]
 
 
-def _queue_counts(reply: RemotingReply, brokers: Collection[str]) -> dict[str, int]:
-    entries = reply.parse(_TopicRoute).queue_datas if reply.status == ResponseCode.OK else []
+def _queue_counts(reply: remoting.RemotingReply, brokers: Collection[str]) -> dict[str, int]:
+    entries = reply.parse(_TopicRoute).queue_datas if reply.ok else []
     own = (entry for entry in entries if entry.broker_name in brokers)
     return {e.broker_name: max(e.read_queue_nums, e.write_queue_nums) for e in own}

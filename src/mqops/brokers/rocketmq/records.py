@@ -72,19 +72,17 @@ class LogRecord(Struct, frozen=True, gc=False):
     def number(self, name: str) -> int | None:
         return to_number(self.properties.get(name))
 
-    def _attributes(self) -> Attributes:
+    def message(self, partition: PartitionId) -> Message:
         native = {NATIVE_FLAG: b"%d" % self.flag} if self.flag else {}
         if ID in self.properties:
             native[NATIVE_ID] = self.properties[ID]
-        return Attributes(
+        attributes = Attributes(
             delivery_time=self.number(DELIVERY_TIME),
             event_time=self.born_at if self.born_at > 0 else None,
             ordering_key=self.properties.get(ORDERING_KEY),
             priority=self.number(PRIORITY),
             native=native,
         )
-
-    def message(self, partition: PartitionId) -> Message:
         headers = tuple(
             (name, value)
             for name, value in self.properties.items()
@@ -92,13 +90,7 @@ class LogRecord(Struct, frozen=True, gc=False):
         )
         key, timestamp = self.properties.get(KEYS), from_millis(self.stored_at)
         return Message(
-            key,
-            self.body,
-            headers,
-            partition,
-            self.offset,
-            timestamp,
-            attributes=self._attributes(),
+            key, self.body, headers, partition, self.offset, timestamp, attributes=attributes
         )
 
 
@@ -119,9 +111,8 @@ class _RecordReader:
 
 def decode(data: bytes) -> LogRecord:
     reader = _RecordReader(data)
-    magic, checksum, queue, flag, offset, system, born_at = struct.unpack(
-        ">4xIIiiq8xiq", reader.take(48)
-    )
+    head = reader.take(48)
+    magic, checksum, queue, flag, offset, system, born_at = struct.unpack(">4xIIiiq8xiq", head)
     if magic not in _TOPIC_LENGTH_BYTES:
         raise MalformedError(f"a stored RocketMQ message starts with {magic:#x}")
     reader.take(20 if system & _BORN_ON_IPV6 else 8)
@@ -162,7 +153,7 @@ def encode_properties(properties: Mapping[str, str]) -> str:
     return "".join(f"{name}\x01{value}\x02" for name, value in properties.items())
 
 
-def encode_for_batch(flag: int, body: bytes, properties: str) -> bytes:
-    tail = properties.encode()
+def encode_for_batch(flag: int, body: bytes, properties: Mapping[str, str]) -> bytes:
+    tail = encode_properties(properties).encode()
     head = struct.pack(">i8xii", 22 + len(body) + len(tail), flag, len(body))
     return head + body + len(tail).to_bytes(2) + tail

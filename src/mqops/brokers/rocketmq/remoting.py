@@ -7,7 +7,6 @@ import base64
 import hmac
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
@@ -28,8 +27,6 @@ _STRING_OR_ODD_KEY = re.compile(
 
 
 class RequestCode(IntEnum):
-    """The code of a request."""
-
     SEND = 10
     GET_OFFSET = 14
     COMMIT_OFFSET = 15
@@ -62,22 +59,14 @@ class RequestCode(IntEnum):
     LIST_ACLS = 3010
 
 
-WRITES = frozenset(
-    {
-        RequestCode.SEND,
-        RequestCode.COMMIT_OFFSET,
-        RequestCode.RESET_OFFSET,
-        RequestCode.PUT_TOPIC,
-        RequestCode.PUT_GROUP,
-        RequestCode.PUT_ACL,
-    }
-    | {RequestCode.DELETE_TOPIC, RequestCode.DELETE_GROUP, RequestCode.DELETE_ACL}
-)
+WRITES = {
+    *(RequestCode.SEND, RequestCode.COMMIT_OFFSET, RequestCode.RESET_OFFSET),
+    *(RequestCode.PUT_TOPIC, RequestCode.PUT_GROUP, RequestCode.PUT_ACL),
+    *(RequestCode.DELETE_TOPIC, RequestCode.DELETE_GROUP, RequestCode.DELETE_ACL),
+}
 
 
 class ResponseCode(IntEnum):
-    """The code of a reply."""
-
     OK = 0
     FAILED = 1
     UNKNOWN_REQUEST = 3
@@ -92,18 +81,15 @@ class ResponseCode(IntEnum):
 
 
 class SigningKeys(NamedTuple):
-    """The keys that sign requests."""
-
     access_key: str
     secret_key: str
 
 
-@dataclass(frozen=True)
-class RemotingRequest:
+class RemotingRequest(Struct, frozen=True):
     """A request, before it is numbered and signed."""
 
     op: RequestCode
-    fields: Mapping[str, str | int | bool] = field(default_factory=dict)
+    fields: Mapping[str, str | int | bool] = {}
     body: bytes = b""
 
 
@@ -116,8 +102,7 @@ class _Header(Struct, rename="camel"):
     ext_fields: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class RemotingReply:
+class RemotingReply(Struct, frozen=True):
     """A node's reply. `opaque` is the number of its request."""
 
     status: int
@@ -126,6 +111,10 @@ class RemotingReply:
     fields: Mapping[str, str]
     body: bytes
     version_number: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.status == ResponseCode.OK
 
     @property
     def version(self) -> tuple[int, ...] | None:

@@ -58,9 +58,8 @@ class RetryCounter:
         ready = [Count(0)]
         if shared := self._queues.on_broker(broker, RETRY_PREFIX + group):
             delayed.append(self._held_back.scheduled(broker, RETRY_PREFIX + group, topic, exact))
-            ready += [
-                self._count_from(topic, at, exact) for at in self._offsets.positions(group, shared)
-            ]
+            positions = self._offsets.positions(group, shared)
+            ready += [self._count_from(topic, position, exact) for position in positions]
         # A login may see the routes, and the group's own topics, without any right to these.
         for name, route in zip(pop_topics, self._queues.routes(pop_topics), strict=True):
             if broker.name in route and name in self._offsets.topics_of(group, [broker]):

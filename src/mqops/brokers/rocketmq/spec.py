@@ -1,7 +1,7 @@
 """The settings of a RocketMQ context."""
 
 from mqops.brokers.backend import BackendSpec, ConnectionSettings, Setting, tls_settings
-from mqops.brokers.rocketmq.endpoints import name_servers, named_brokers
+from mqops.brokers.rocketmq.membership import name_servers, named_brokers
 from mqops.support.addresses import Address
 
 _SETTINGS = (
@@ -28,10 +28,6 @@ def _addresses(connection: ConnectionSettings) -> list[Address]:
     return name_servers(connection) + named_brokers(connection)
 
 
-SPEC = BackendSpec(
-    "rocketmq",
-    _SETTINGS,
-    _addresses,
-    "mqops.brokers.rocketmq.backend:RocketMqBackend",
-    example={"rocketmqNameServers": ["127.0.0.1:9876"]},
-)
+_BACKEND = "mqops.brokers.rocketmq.backend:RocketMqBackend"
+_EXAMPLE = {"rocketmqNameServers": ["127.0.0.1:9876"]}
+SPEC = BackendSpec("rocketmq", _SETTINGS, _addresses, _BACKEND, _EXAMPLE)

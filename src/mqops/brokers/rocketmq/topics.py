@@ -25,6 +25,7 @@ from mqops.brokers.rocketmq.remoting import RemotingRequest, RequestCode
 from mqops.brokers.steps import reading_back, run_steps
 from mqops.support.errors import AlreadyExistsError, UsageError
 
+_Changes = Mapping[str, str | None]
 DEFAULT_QUEUES = 8
 _MAX_NAME_LENGTH = 127
 _INTERNAL = re.compile(
@@ -51,7 +52,7 @@ def _settings_of(config: TopicConfig) -> dict[str, str]:
     }
 
 
-def _changed(config: TopicConfig, changes: Mapping[str, str | None]) -> TopicConfig:
+def _changed(config: TopicConfig, changes: _Changes) -> TopicConfig:
     values = _settings_of(config)
     for key, value in changes.items():
         if key not in _SETTINGS:
@@ -66,12 +67,8 @@ def _changed(config: TopicConfig, changes: Mapping[str, str | None]) -> TopicCon
             )
         values[key] = value or _SETTINGS[key][0]
     attributes = {_MESSAGE_TYPE: values[_MESSAGE_TYPE]} if _MESSAGE_TYPE in changes else {}
-    return replace(
-        config,
-        perm=int(values["perm"]),
-        order=values["order"] == "true",
-        attributes=config.attributes | attributes,
-    )
+    perm, order = int(values["perm"]), values["order"] == "true"
+    return replace(config, perm=perm, order=order, attributes=config.attributes | attributes)
 
 
 def _spread(counts: dict[Broker, int], total: int) -> dict[Broker, int]:
@@ -87,8 +84,6 @@ def _too_many(queues: int) -> tuple[str, ...]:
 
 
 class RocketMqTopics:
-    """Lists, creates, grows, configures and deletes topics."""
-
     def __init__(self, queues: QueueCatalog, offsets: GroupOffsets) -> None:
         self._offsets = offsets
         self._queues = queues
@@ -144,7 +139,7 @@ class RocketMqTopics:
         self._check_settings(targets, spec.settings)
         return Preflight(_too_many(spec.partitions or 0)) + self._client.check_write(targets)
 
-    def _check_settings(self, brokers: Iterable[Broker], changes: Mapping[str, str | None]) -> None:
+    def _check_settings(self, brokers: Iterable[Broker], changes: _Changes) -> None:
         _changed(TopicConfig.new(0), changes)
         for broker, (key, value) in itertools.product(brokers, changes.items()):
             since = _SINCE.get(f"{key}={value}") or _SINCE.get(key)
@@ -188,13 +183,9 @@ class RocketMqTopics:
         found = [_settings_of(config) for config in self._queues.configs(topic.name).values()]
         # Brokers that disagree show all of their values.
         values = {key: ",".join(dict.fromkeys(each[key] for each in found)) for key in _SETTINGS}
-        return [
-            ConfigEntry(key, value, value != _SETTINGS[key][0]) for key, value in values.items()
-        ]
+        return [ConfigEntry(key, text, text != _SETTINGS[key][0]) for key, text in values.items()]
 
-    def preview_config(
-        self, topic: Topic, changes: Mapping[str, str | None], exact: bool
-    ) -> ConfigPreview:
+    def preview_config(self, topic: Topic, changes: _Changes, exact: bool) -> ConfigPreview:
         brokers = self._queues.configs(topic.name)
         self._check_settings(brokers, changes)
         perm = _changed(TopicConfig.new(0), changes).perm
@@ -202,7 +193,7 @@ class RocketMqTopics:
         warnings = tuple(f"{who} of {topic.name} will be refused." for who in stopped)
         return ConfigPreview(Preflight(warnings=warnings) + self._client.check_write(brokers))
 
-    def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
+    def alter_config(self, topic: Topic, changes: _Changes) -> None:
         configs = self._queues.configs(topic.name)
         altered = {broker: _changed(config, changes) for broker, config in configs.items()}
         self._put_all(f"change the settings of {topic.name}", topic.name, altered)
