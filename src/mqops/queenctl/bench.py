@@ -21,7 +21,7 @@ from mqops.engine.plan import Plan, Request
 from mqops.governance.risk import Action
 from mqops.operations.topics.create import TOPIC_CREATE
 from mqops.operations.topics.delete import TOPIC_DELETE
-from mqops.queenctl.planning import WriteResult, build_plan
+from mqops.queenctl.planning import PlanDraft
 from mqops.queenctl.queue_writes import ConfigureQueue, check_still_absent
 from mqops.queenctl.server import server_of
 from mqops.support.errors import BackendError
@@ -41,8 +41,6 @@ class _Payload(msgspec.Struct):
 
 
 class BenchLoad(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """How much a benchmark pushes and pops, and where."""
-
     queue: str
     total: int
     batch: int
@@ -78,18 +76,12 @@ class DeleteBenchQueue(Request, frozen=True, tag="queenctl bench delete"):
     def plan(self, invocation: Invocation) -> Plan:
         server, name = server_of(invocation), self.name
         check_still_absent(server.client, name)
-
-        def apply() -> WriteResult:
-            queues.delete(server.client, name)
-            return WriteResult()
-
-        return build_plan(server, self, f'delete "{name}" after the run', apply, queues=[name])
+        draft = PlanDraft(server, self, f'delete "{name}" after the run', [name])
+        return draft.plan_call(lambda: queues.delete(server.client, name))
 
 
 @dataclass
 class Bench:
-    """One run of the benchmark."""
-
     client: QueenClient
     load: BenchLoad
     _run: str = field(default_factory=lambda: next(delivery.transaction_ids()))

@@ -111,9 +111,8 @@ class BatchConsumer:
         try:
             verdicts = delivery.acknowledge(self.client, self.source.group, acks)
         except MqopsError as error:
-            error.message = (
-                f"{plural(len(acks), 'message')} written may come again: {error.message}"
-            )
+            written = plural(len(acks), "message")
+            error.message = f"{written} written may come again: {error.message}"
             raise
         if refused := [verdict for verdict in verdicts if not verdict.success]:
             raise BackendError(
@@ -123,16 +122,8 @@ class BatchConsumer:
             )
 
 
-def pop_once(consumer: BatchConsumer, count: int, wait: float) -> int:
-    if batch := consumer.pop(count, wait):
-        consumer.deliver(batch, show_lease=not consumer.auto_ack)
-    return len(batch)
-
-
 @dataclass(frozen=True)
 class TailRequest:
-    """How long a tail goes on, and in what batches."""
-
     follow: bool = False
     limit: int | None = None
     batch: int | None = None
@@ -149,10 +140,8 @@ class Tail:
         self._request = request
         # Without a limit or --follow, this is one look at what is there.
         self._single_look = not request.follow and request.limit is None
-        self._unclaimed = (
-            (request.batch or _SINGLE_LOOK_SIZE) if self._single_look else request.limit
-        )
-        self._bound = self._unclaimed
+        self._bound = (request.batch or _SINGLE_LOOK_SIZE) if self._single_look else request.limit
+        self._unclaimed = self._bound
         self._state = threading.Condition()
         self._claims = self._delivering = self._delivered = 0
         self._running = request.workers
@@ -184,9 +173,8 @@ class Tail:
         if self._delivered != self._bound or source.queue is None:
             return 0
         with suppress(MqopsError):  # what was asked for is done
-            depth = queues.depth(self._consumer.client, source.queue, source.group).parse(
-                queues.QueueDepth
-            )
+            reply = queues.depth(self._consumer.client, source.queue, source.group)
+            depth = reply.parse(queues.QueueDepth)
             chosen = [one.pending for one in depth.partitions if one.partition == source.partition]
             pending = sum(chosen) if source.partition else depth.pending
             return max(0, pending - (0 if self._consumer.auto_ack else self._delivered))
@@ -234,11 +222,9 @@ class Tail:
 
     def _idle_time_left(self) -> float:
         """Seconds of silence left before the tail ends."""
-        idle = self._request.idle
+        idle, wait = self._request.idle, self._request.wait
         if idle is None and self._single_look:
-            idle = (
-                min(_DRAINED_AFTER, self._request.wait) if self._delivered else self._request.wait
-            )
+            idle = min(_DRAINED_AFTER, wait) if self._delivered else wait
         return float("inf") if idle is None else self._last_message + idle - time.monotonic()
 
     def _pop(self, size: int) -> list[PoppedMessage]:

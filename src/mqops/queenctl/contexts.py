@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -51,12 +52,9 @@ class SetQueenContext(Request, frozen=True, tag="queenctl config set-context"):
     def plan(self, invocation: Invocation) -> Plan:
         token, token_ref = (invocation.new_secrets.get((self.name, key)) for key in TOKEN_KEYS)
         typed = {"server": self.server, "insecure": self.insecure, "protected": self.protected}
-        changes = [
-            f"{key} -> {spelled(value)}" for key, value in typed.items() if value is not None
-        ]
-        return _plan_unguarding(
-            invocation, self, changes, lambda seen: self.apply(seen, token, token_ref)
-        )
+        changes = [f"{key} -> {spelled(new)}" for key, new in typed.items() if new is not None]
+        apply = partial(self.apply, token=token, token_ref=token_ref)
+        return _plan_unguarding(invocation, self, changes, apply)
 
     def apply(self, seen: QueenConfig, token: str | None, token_ref: str | None) -> str:
         name = self.name
@@ -73,9 +71,8 @@ class SetQueenContext(Request, frozen=True, tag="queenctl config set-context"):
             )
             if new.token_ref and token_ref is None and not token:
                 given_for = old.token_server or old.server or _NO_SERVER
-                new = replace(
-                    new, token_server="" if is_same_server(given_for, new.server) else given_for
-                )
+                if not is_same_server(given_for, new.server):
+                    new = replace(new, token_server=given_for)
             if new.protected and not new.server:
                 raise UsageError(
                     "a protected context needs a server", suggestion="Add --server URL."
@@ -104,9 +101,8 @@ class DeleteQueenContext(Request, frozen=True, tag="queenctl config delete-conte
         return config.named(self.name).protected
 
     def plan(self, invocation: Invocation) -> Plan:
-        return _plan_unguarding(
-            invocation, self, ["delete it"], lambda seen: self.apply(seen, invocation.notify)
-        )
+        apply = partial(self.apply, warn=invocation.notify)
+        return _plan_unguarding(invocation, self, ["delete it"], apply)
 
     def apply(self, seen: QueenConfig, warn: Callable[[str], None]) -> str:
         name = self.name
@@ -120,9 +116,12 @@ class DeleteQueenContext(Request, frozen=True, tag="queenctl config delete-conte
         return f'context "{name}" deleted'
 
 
+ContextChange = SetQueenContext | DeleteQueenContext
+
+
 def _plan_unguarding(
     invocation: Invocation,
-    request: SetQueenContext | DeleteQueenContext,
+    request: ContextChange,
     changes: list[str],
     apply: Callable[[QueenConfig], str],
 ) -> Plan:

@@ -25,13 +25,9 @@ from mqops.operations.dlq.purge import DLQ_PURGE
 from mqops.operations.shared import safe_copy
 from mqops.queenctl import values
 from mqops.queenctl.output import CommandOutput, Row, lookup, note_rest
-from mqops.queenctl.planning import WriteResult, build_plan
+from mqops.queenctl.planning import PlanDraft, WriteResult
 from mqops.queenctl.server import QueenServer, server_of
-from mqops.support.errors import (
-    BackendError,
-    NetworkError,
-    NotSupportedError,
-)
+from mqops.support.errors import BackendError, NetworkError, NotSupportedError
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 from mqops.support.times import format_instant
@@ -42,8 +38,6 @@ DRAIN_PAGE = 200
 
 
 class DlqFilter(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Which dead letters a command is about."""
-
     queue: str | None = None
     group: str | None = None
     partition: str | None = None
@@ -107,18 +101,13 @@ class DrainDeadLetters(Request, frozen=True, tag="queenctl dlq drain"):
             removed = dead_letters.delete_all(server.client, removal)
             return WriteResult(f"processed={removed} errors={kept}", incomplete=kept > 0)
 
-        return build_plan(
-            server,
-            self,
-            f"delete {plural(len(rows), 'dead letter')}",
-            apply,
-            queues=sorted({row.queue for row in rows}),
-            group=wanted.group,
-            impact={"count": len(rows), "kept": kept, "rows": [_identity(row) for row in rows]},
-            warnings=[dead_letters.shared_warning(removal)] if kept else [],
-            confirmation=f"this deletes {plural(len(rows), 'dead letter')} for good",
-            counts_messages=True,
-        )
+        summary = f"delete {plural(len(rows), 'dead letter')}"
+        queues = sorted({row.queue for row in rows})
+        draft = PlanDraft(server, self, summary, queues, wanted.group, counts_messages=True)
+        draft.impact = {"count": len(rows), "kept": kept, "rows": list(map(_identity, rows))}
+        draft.warnings += removal.warnings
+        draft.confirmation = f"this deletes {plural(len(rows), 'dead letter')} for good"
+        return draft.plan(apply)
 
 
 class DeleteMessage(Request, frozen=True, tag="queenctl messages delete"):
@@ -144,22 +133,14 @@ class DeleteMessage(Request, frozen=True, tag="queenctl messages delete"):
             error = dead_letters.no_dead_letter(address)
             error.suggestion = "This broker can delete dead letters only, never a stored message."
             raise error
-
-        def apply() -> WriteResult:
-            dead_letters.delete(client, address)
-            return WriteResult("deleted")
-
-        return build_plan(
-            server,
-            self,
-            f"delete {address[1]} from {queue}",
-            apply,
-            queues=[queue],
-            impact={"count": None if unlisted else len(rows), "rows": list(map(_identity, rows))},
-            confirmation=f"this deletes message {address[1]!r} of queue {queue!r}"
-            + _for_groups(rows),
-            state=address,
-        )
+        draft = PlanDraft(server, self, f"delete {address[1]} from {queue}", [queue], state=address)
+        draft.impact = {
+            "count": None if unlisted else len(rows),
+            "rows": list(map(_identity, rows)),
+        }
+        draft.confirmation = f"this deletes message {address[1]!r} of queue {queue!r}"
+        draft.confirmation += _for_groups(rows)
+        return draft.plan_call(lambda: dead_letters.delete(client, address), "deleted")
 
 
 class RetryDeadLetter(Request, frozen=True, tag="queenctl dlq retry"):
@@ -182,23 +163,19 @@ class RetryDeadLetter(Request, frozen=True, tag="queenctl dlq retry"):
         by_broker = client.release.moves_dead_letters
         moved = rows[:1] if by_broker else rows
         queue, partition = rows[0].queue, rows[0].partition
-        rounded = any(row.may_be_rounded for row in moved) and not by_broker
         _check_move(server, queue, moved)
         move = _move_by_broker if by_broker else _move_by_copy
-        return build_plan(
-            server,
-            self,
-            f"replay {address[1]} to the tail of queue={queue} partition={partition}",
-            lambda: WriteResult(report=move(server, rows)),
-            queues=[queue],
-            impact={"count": len(moved), "rows": [_identity(row) for row in moved]},
-            details=[
-                f"remove its dead letter{_for_groups(moved)}",
-                "every group will get the copy",
-            ],
-            warnings=[LONG_NUMBERS] if rounded else [],
-            confirmation=f"this appends a message to queue {queue!r} and removes its dead letter",
+        summary = f"replay {address[1]} to the tail of queue={queue} partition={partition}"
+        draft = PlanDraft(server, self, summary, [queue])
+        draft.impact = {"count": len(moved), "rows": list(map(_identity, moved))}
+        draft.details.append(f"remove its dead letter{_for_groups(moved)}")
+        draft.details.append("every group will get the copy")
+        if not by_broker and any(row.may_be_rounded for row in moved):
+            draft.warnings.append(LONG_NUMBERS)
+        draft.confirmation = (
+            f"this appends a message to queue {queue!r} and removes its dead letter"
         )
+        return draft.plan(lambda: WriteResult(report=move(server, rows)))
 
 
 def _check_move(server: QueenServer, queue: str, rows: list[DeadLetterRow]) -> None:

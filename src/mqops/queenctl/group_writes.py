@@ -15,7 +15,7 @@ from mqops.governance.risk import Action
 from mqops.operations.groups.delete import GROUP_DELETE, DeleteGroup
 from mqops.operations.groups.reset_offset import GROUP_RESET_OFFSET, RESTORE, ResetOffsets, undo_of
 from mqops.queenctl.output import Row
-from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
+from mqops.queenctl.planning import NO_UNDO, PlanDraft, WriteResult
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, MqopsError
 from mqops.support.text import plural
@@ -50,8 +50,9 @@ class SeekGroup(Request, frozen=True, tag="queenctl cg seek"):
         if to:
             refuse_future(to)
         queue = (queues.find if self.queue_is_declared else queues.describe)(client, self.queue)
+        draft = PlanDraft(server, self, self.summary, [queue.name if queue else self.queue], group)
         if queue is None or not (partition or queue.partitions):
-            return self._plan_first_position(server)
+            return self._plan_first_position(draft)
         chosen = [queue.partition(partition)] if partition else queue.partitions
         names = [one.name for one in chosen]
         cursors = groups.cursors(client, group).get(queue.name, {})
@@ -63,11 +64,15 @@ class SeekGroup(Request, frozen=True, tag="queenctl cg seek"):
         if partition is None and to is not None and not (replayed.exact and skipped.exact):
             was, will_be = sum(before.values(), NOTHING), stored_since(client, queue.name, to)
             replayed, skipped = _by_the_total(replayed, skipped, was, will_be)
-        details = [f"in all: {_move(replayed, skipped)}"]
+        draft.counts_messages = True
+        draft.state = queue.id
+        each = [{"partition": name, **_counts(*moves[name])} for name in names]
+        draft.impact = {"to": _position(to), **_counts(replayed, skipped), "partitions": each}
+        details, warnings = draft.details, draft.warnings
+        details.append(f"in all: {_move(replayed, skipped)}")
         details += [f"{name}: {_move(*moves[name])}" for name in names[:_LISTED_PARTITIONS]]
         if len(names) > _LISTED_PARTITIONS:
             details.append(f"and {len(names) - _LISTED_PARTITIONS:,} more, which -o json lists")
-        warnings = []
         if not cursors:
             warnings.append(f"group {group!r} has no cursor on {queue.name!r} yet: this creates it")
         if leased := sum(name in cursors and cursors[name].lease_active for name in names):
@@ -87,48 +92,26 @@ class SeekGroup(Request, frozen=True, tag="queenctl cg seek"):
             seeks = tuple(row.position for row in rows)
             return undo_of(rows, ResetOffsets(group, self.queue, RESTORE, (), seeks, queue.id))
 
-        return build_plan(
-            server,
-            self,
-            self.summary,
-            apply,
-            queues=[queue.name],
-            group=group,
-            impact={
-                "to": _position(to),
-                **_counts(replayed, skipped),
-                "partitions": [{"partition": name, **_counts(*moves[name])} for name in names],
-            },
-            details=details,
-            warnings=warnings,
-            counts_messages=True,
-            state=queue.id,
-            undo=_saved_positions(server, [queue], restore)
-            if cursors
-            else Undo("exact", request=DeleteCursors(group, queue.name)),
-        )
+        if cursors:
+            draft.undo = _saved_positions(server, [queue], restore)
+        else:
+            draft.undo = Undo("exact", request=DeleteCursors(group, queue.name))
+        return draft.plan(apply)
 
-    def _plan_first_position(self, server: QueenServer) -> Plan:
+    def _plan_first_position(self, draft: PlanDraft) -> Plan:
         """Plans for a queue that nothing was pushed to yet, where the broker refuses a seek."""
 
         def apply() -> WriteResult:
-            client, warning = server.client, None
+            client, warning = draft.server.client, None
             if queues.describe(client, self.queue).partitions:
                 warning = groups.seek(client, self.name, self.queue, self.to)
             else:
                 groups.subscribe(client, self.name, self.queue, self.to)
             return WriteResult(self.summary, warnings=(warning,) if warning else ())
 
-        return build_plan(
-            server,
-            self,
-            self.summary,
-            apply,
-            queues=[self.queue],
-            group=self.name,
-            impact={"to": _position(self.to), **_counts(NOTHING, NOTHING), "partitions": []},
-            details=["the queue is empty, so this only sets where the group starts"],
-        )
+        draft.impact = {"to": _position(self.to), **_counts(NOTHING, NOTHING), "partitions": []}
+        draft.details.append("the queue is empty, so this only sets where the group starts")
+        return draft.plan(apply)
 
 
 class DeleteCursors(Request, frozen=True, tag="queenctl cg delete"):
@@ -144,9 +127,8 @@ class DeleteCursors(Request, frozen=True, tag="queenctl cg delete"):
     def plan(self, invocation: Invocation) -> Plan:
         server, group, queue = server_of(invocation), self.group, self.queue
         client = server.client
-        held = {
-            name: on for name, on in groups.cursors(client, group).items() if queue in (None, name)
-        }
+        everywhere = groups.cursors(client, group)
+        held = {name: on for name, on in everywhere.items() if queue in (None, name)}
         count = sum(map(len, held.values()))
 
         def apply() -> WriteResult:
@@ -161,25 +143,18 @@ class DeleteCursors(Request, frozen=True, tag="queenctl cg delete"):
         backlogs = [backlog_now(client, one, held[one.name], members.get(one.name)) for one in read]
         unread = sum((left for backlog in backlogs for left in backlog.values()), NOTHING)
         amount = f"{'' if unread.exact else 'up to '}{unread.most:,}"
-        return build_plan(
-            server,
-            self,
-            f"delete cg={group}",
-            apply,
-            queues=sorted(held),
-            group=group,
-            impact={"cursors": count, "unread": unread.most, "metadata": self.metadata},
-            confirmation=f"this deletes {plural(count, 'cursor')} of group {group!r} on "
+        draft = PlanDraft(server, self, f"delete cg={group}", sorted(held), group)
+        draft.impact = {"cursors": count, "unread": unread.most, "metadata": self.metadata}
+        draft.confirmation = (
+            f"this deletes {plural(count, 'cursor')} of group {group!r} on "
             f"{plural(len(held), 'queue')}, with {amount} unread"
-            + ", and where it subscribed"
-            * self.metadata,
-            loses_unread=unread.most > 0,
-            counts_messages=True,
-            state=[one.id for one in read],
-            undo=_saved_positions(
-                server, read, lambda: DeleteGroup(group, queue).plan(invocation).undo
-            ),
-        )
+        ) + (", and where it subscribed" if self.metadata else "")
+        draft.loses_unread = unread.most > 0
+        draft.counts_messages = True
+        draft.state = [one.id for one in read]
+        by_mqgov = DeleteGroup(group, queue)
+        draft.undo = _saved_positions(server, read, lambda: by_mqgov.plan(invocation).undo)
+        return draft.plan(apply)
 
 
 def _saved_positions(
@@ -203,10 +178,8 @@ def _by_the_total(
     if not was.exact or will_be is None:
         return replayed, skipped
     growth = will_be - was.most
-    least, most = (
-        max(skipped.least, replayed.least - growth),
-        min(skipped.most, replayed.most - growth),
-    )
+    least = max(skipped.least, replayed.least - growth)
+    most = min(skipped.most, replayed.most - growth)
     if least > most:  # messages arrived between the reads
         return replayed, skipped
     return CountBounds(least + growth, most + growth), CountBounds(least, most)

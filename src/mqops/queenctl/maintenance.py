@@ -7,7 +7,7 @@ from mqops.brokers.queen.client import route
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request, Undo
 from mqops.governance.risk import R1, R2, Action
-from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
+from mqops.queenctl.planning import PlanDraft
 from mqops.queenctl.server import server_of
 from mqops.support.errors import MqopsError
 
@@ -28,24 +28,13 @@ class SetMaintenance(Request, frozen=True, tag="queenctl maintenance"):
         server, pop, on = server_of(invocation), self.pop, self.on
         summary = f"{'pop-' if pop else ''}maintenance {'on' if on else 'off'}"
         effect = "every pop come back empty" if pop else "every push wait on the broker's disk"
-        undo = NO_UNDO
+        draft = PlanDraft(server, self, summary)
+        draft.impact = {"scope": "pop" if pop else "push", "enabled": on}
+        draft.confirmation = f"this makes {effect}, on all queues" if on else ""
         with suppress(MqopsError):  # a broker that cannot say may still take the switch
             if maintenance.is_on(server.client, pop=pop) != on:
-                undo = Undo("exact", request=SetMaintenance(pop, not on))
-
-        def apply() -> WriteResult:
-            maintenance.switch(server.client, pop=pop, on=on)
-            return WriteResult(summary)
-
-        return build_plan(
-            server,
-            self,
-            summary,
-            apply,
-            impact={"scope": "pop" if pop else "push", "enabled": on},
-            confirmation=f"this makes {effect}, on all queues" if on else "",
-            undo=undo,
-        )
+                draft.undo = Undo("exact", request=SetMaintenance(pop, not on))
+        return draft.plan_call(lambda: maintenance.switch(server.client, pop=pop, on=on), summary)
 
 
 class RefreshStats(Request, frozen=True, tag="queenctl cg refresh-stats"):
@@ -55,10 +44,6 @@ class RefreshStats(Request, frozen=True, tag="queenctl cg refresh-stats"):
         return REFRESH_STATS, ""
 
     def plan(self, invocation: Invocation) -> Plan:
-        server = server_of(invocation)
-
-        def apply() -> WriteResult:
-            server.client.send("POST", route("stats", "refresh"), {})
-            return WriteResult("refreshed")
-
-        return build_plan(server, self, "refresh the counters", apply)
+        server, path = server_of(invocation), route("stats", "refresh")
+        draft = PlanDraft(server, self, "refresh the counters")
+        return draft.plan_call(lambda: server.client.send("POST", path, {}), "refreshed")

@@ -55,8 +55,6 @@ class ApplyManifest(Request, frozen=True, tag="queenctl apply"):
 
 @dataclass(frozen=True)
 class Manifest:
-    """The documents of a file, as requests."""
-
     entries: list[ConfigureQueue | SeekGroup]
     # A sentence for each document that has nothing to apply.
     skipped: list[str]

@@ -18,8 +18,6 @@ _MOST_FRUITLESS_PAGES = 12
 
 @dataclass(frozen=True)
 class MessageFilter:
-    """Which stored messages to list."""
-
     queue: str | None = None
     partition: str | None = None
     status: str | None = None
@@ -52,10 +50,6 @@ def list_messages(client: QueenClient, wanted: MessageFilter) -> CommandOutput:
     seen = _as_seen_by(cursors, dead, _rows(client, wanted, None, 0, first))
     rows = (row for row in seen if wanted.status in (None, row["status"]))
     return _cut(first, rows, wanted.offset, wanted.limit)
-
-
-def describe_message(client: QueenClient, partition_id: str, transaction_id: str) -> CommandOutput:
-    return CommandOutput.of(messages.description(client, partition_id, transaction_id))
 
 
 def message_traces(client: QueenClient, partition_id: str, transaction_id: str) -> CommandOutput:

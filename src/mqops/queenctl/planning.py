@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -27,59 +27,68 @@ class WriteResult:
     incomplete: bool = False
 
 
-def build_plan(
-    server: QueenServer,
-    request: Request,
-    summary: str,
-    apply: Callable[[], WriteResult],
-    *,
-    action: Action | None = None,
-    queues: Sequence[str] = (),
-    group: str | None = None,
-    impact: Row | None = None,
-    details: Sequence[str] = (),
-    warnings: Sequence[str] = (),
-    confirmation: str = "",
-    aggravated: bool = False,
-    loses_unread: bool = False,
-    counts_messages: bool = False,
-    state: object = None,
-    undo: Undo = NO_UNDO,
-) -> Plan:
-    """The plan of a write, whose `summary` completes "would ...".
+@dataclass
+class PlanDraft:
+    """A plan in the making, whose `summary` completes "would ...".
 
     `impact` is the JSON of a dry run, and `details` says it in words; neither holds a payload.
     `state` is whatever else must not change between the approval and the write.
     """
-    impact = impact or {}
-    doubts = [
-        sentence
-        for queue in (queues if counts_messages else ())
-        for sentence in server.unknown_features.why_inexact(queue, group)
-    ]
-    if doubts:
-        impact = {key: _inexact(value) for key, value in impact.items()} | {"accuracy": "unknown"}
-    lines = [*details, *filter(None, [confirmation])]
-    digest = hashlib.sha256(msgspec.json.encode([impact, state], order="sorted")).hexdigest()
-    facts = {"queues": ", ".join(queues)} if queues else {}
-    action = action or request.subject()[0]
 
-    def applied() -> Applied:
-        result = apply()
-        return Applied(summary, "", result, "; ".join([summary, *lines]), result.warnings)
+    server: QueenServer
+    request: Request
+    summary: str
+    queues: Sequence[str] = ()
+    group: str | None = None
+    impact: Row = field(default_factory=dict)
+    details: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    confirmation: str = ""
+    action: Action | None = None
+    aggravated: bool = False
+    loses_unread: bool = False
+    counts_messages: bool = False
+    state: object = None
+    undo: Undo = NO_UNDO
 
-    return Plan(
-        request,
-        Effect(summary, ("DETAIL",), tuple((line,) for line in lines), facts | {"state": digest}),
-        [WriteTarget.on(server, action, queues, [group or ""], aggravated=aggravated)],
-        applied,
-        Preflight(warnings=(*warnings, *doubts), loses_unread=loses_unread),
-        undo,
-        lambda: ("", impact),
-        resource="/".join(filter(None, [group, ",".join(queues)])),
-        confirmation=confirmation,
-        how_to_check="Look at the broker's state before you repeat it.",
-    )
+    def plan(self, apply: Callable[[], WriteResult]) -> Plan:
+        server, summary, queues, group = self.server, self.summary, self.queues, self.group
+        impact, doubts = self.impact, list[str]()
+        for queue in queues if self.counts_messages else ():
+            doubts += server.unknown_features.why_inexact(queue, group)
+        if doubts:
+            impact = {key: _inexact(each) for key, each in impact.items()} | {"accuracy": "unknown"}
+        lines = [*self.details, *filter(None, [self.confirmation])]
+        state = msgspec.json.encode([impact, self.state], order="sorted")
+        facts = {"queues": ", ".join(queues)} if queues else {}
+        facts["state"] = hashlib.sha256(state).hexdigest()
+        action = self.action or self.request.subject()[0]
+
+        def applied() -> Applied:
+            result = apply()
+            return Applied(summary, "", result, "; ".join([summary, *lines]), result.warnings)
+
+        return Plan(
+            self.request,
+            Effect(summary, ("DETAIL",), tuple((line,) for line in lines), facts),
+            [WriteTarget.on(server, action, queues, [group or ""], aggravated=self.aggravated)],
+            applied,
+            Preflight(warnings=(*self.warnings, *doubts), loses_unread=self.loses_unread),
+            self.undo,
+            lambda: ("", impact),
+            resource="/".join(filter(None, [group, ",".join(queues)])),
+            confirmation=self.confirmation,
+            how_to_check="Look at the broker's state before you repeat it.",
+        )
+
+    def plan_call(self, write: Callable[[], object], line: str = "") -> Plan:
+        """The plan of a write that is one call, after which `line` is printed."""
+
+        def apply() -> WriteResult:
+            write()
+            return WriteResult(line)
+
+        return self.plan(apply)
 
 
 def _inexact(value: object) -> object:

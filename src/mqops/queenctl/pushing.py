@@ -16,14 +16,8 @@ from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.delivery import PushItem
 from mqops.queenctl import values
 from mqops.queenctl.lines import Line, at_line, parse_line
-from mqops.support.errors import (
-    AuthError,
-    InterruptError,
-    MqopsError,
-    UnreachableError,
-    UsageError,
-    ValidationError,
-)
+from mqops.support import errors
+from mqops.support.errors import MqopsError
 from mqops.support.text import plural
 
 MAX_BATCH = 10_000
@@ -44,8 +38,6 @@ _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 @dataclass(frozen=True)
 class PushRequest:
-    """Where a push goes, and how its lines are read."""
-
     queue: str
     batch: int = 100
     partition: str | None = None
@@ -57,8 +49,6 @@ class PushRequest:
 
 @dataclass
 class PushCounts:
-    """What the broker made of the lines of a push."""
-
     queued: int = 0
     duplicate: int = 0
     failed: int = 0
@@ -86,10 +76,8 @@ class _Batch:
 
 def count_by_partition(request: PushRequest, lines: Iterable[Line]) -> Counter[str]:
     """Checks every line, and counts the messages for each partition."""
-    batches = _batches(request, lines)
-    return Counter(
-        item.partition or delivery.DEFAULT_PARTITION for batch in batches for item in batch.items
-    )
+    items = (item for batch in _batches(request, lines) for item in batch.items)
+    return Counter(item.partition or delivery.DEFAULT_PARTITION for item in items)
 
 
 def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> PushCounts:
@@ -100,8 +88,8 @@ def push(client: QueenClient, request: PushRequest, lines: Iterable[Line]) -> Pu
             _count(counts, in_flight, delivery.push(client, in_flight.items))
             in_flight = None
     except KeyboardInterrupt:
-        raise _with_progress(InterruptError("interrupted"), counts, in_flight) from None
-    except (AuthError, UnreachableError) as error:
+        raise _with_progress(errors.InterruptError("interrupted"), counts, in_flight) from None
+    except (errors.AuthError, errors.UnreachableError) as error:
         raise _with_progress(error, counts, None) from None
     except MqopsError as error:
         raise _with_progress(error, counts, in_flight) from None
@@ -121,7 +109,7 @@ def _batches(request: PushRequest, lines: Iterable[Line]) -> Iterator[_Batch]:
                     key = _scalar_at(item.payload, request.partition_key)
                     item.partition = values.name(key) if key else item.partition
                     batch.keyless += not key
-            except (UsageError, ValidationError) as error:
+            except (errors.UsageError, errors.ValidationError) as error:
                 raise at_line(line[0], error) from None
             if first_id:
                 item.transaction_id, first_id = first_id, None
@@ -189,8 +177,7 @@ def _with_progress(error: MqopsError, counts: PushCounts, in_flight: _Batch | No
         progress += f"; lines {in_flight.lines[0]} to {in_flight.lines[-1]} may have been too"
     error.message, error.cause = f"{error}; {progress}", None
     if counts.total:
-        resume = (
-            f"To go on without repeats, pipe the input through: tail -n +{counts.last_line + 1}"
-        )
+        command = f"tail -n +{counts.last_line + 1}"
+        resume = f"To go on without repeats, pipe the input through: {command}"
         error.suggestion = f"{error.suggestion}\n{resume}" if error.suggestion else resume
     return error

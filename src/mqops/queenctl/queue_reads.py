@@ -7,6 +7,8 @@ each queue for its own, as long as there are few enough.
 from collections import defaultdict
 from dataclasses import replace
 
+import msgspec
+
 from mqops.brokers.queen import groups, messages, queues
 from mqops.brokers.queen.client import QueenClient, for_each, route
 from mqops.queenctl.output import CommandOutput, Row, lookup, matching, note_more, page
@@ -40,10 +42,6 @@ def list_queues(
 
     rest = note_more(len(matches) - offset - len(rows))
     return replace(report.keeping("queues", rows), summary=summary, warnings=rest)
-
-
-def describe_queue(client: QueenClient, name: str) -> CommandOutput:
-    return CommandOutput.of(queues.description(client, name))
 
 
 def queue_depth(client: QueenClient, name: str, group: str | None) -> CommandOutput:
@@ -132,11 +130,8 @@ def queue_status(client: QueenClient, name: str, *, partitions: bool) -> Command
     report = CommandOutput.of(queues.status(client, name))
     queue = queues.describe(client, name)
     rows = [_status_row(queue)]
-    if partitions:
-        rows += [
-            {**_status_row(queue, [one]), "partition": one.name, **_counts(one.stats)}
-            for one in queue.partitions
-        ]
+    for one in queue.partitions if partitions else ():
+        rows.append({**_status_row(queue, [one]), "partition": one.name, **_counts(one.stats)})
     return replace(report, rows=rows)
 
 
@@ -147,23 +142,19 @@ def _stats(client: QueenClient, namespace: str | None, task: str | None) -> Comm
     while True:
         query = {"namespace": namespace, "task": task, "limit": _STATS_PAGE, "offset": len(rows)}
         pages.append(CommandOutput.listing(client.get(route("status", "queues"), query), "queues"))
-        fresh = {
-            row.get("name"): row for row in pages[-1].rows or [] if row.get("name") not in rows
-        }
+        listed = pages[-1].rows or []
+        fresh = {row.get("name"): row for row in listed if row.get("name") not in rows}
         rows |= fresh
         if not fresh:
             kept = matching(list(rows.values()), namespace=namespace, task=task)
             return pages[0].keeping("queues", kept)
 
 
-def _counts(counts: queues.QueueCounts) -> Row:
-    return {
-        "pending": counts.pending,
-        "processing": counts.processing,
-        "completed": counts.completed,
-        "failed": counts.failed,
-        "dlq": counts.dead_letter,
-    }
+def _counts(counts: object) -> Row:
+    """The columns of a queue's counts, be they parsed or as the broker lists them."""
+    listed = msgspec.to_builtins(counts)
+    row = {key: lookup(listed, key) for key in ("pending", "processing", "completed", "failed")}
+    return row | {"dlq": lookup(listed, "deadLetter")}
 
 
 def _status_row(
@@ -183,14 +174,6 @@ def _status_row(
 
 
 def _stale_row(row: Row) -> Row:
-    counts = {key: lookup(row, f"messages.{key}") for key in ("pending", "processing", "completed")}
-    return {
-        "queue": row.get("name"),
-        "namespace": row.get("namespace"),
-        "task": row.get("task"),
-        **counts,
-        "failed": lookup(row, "messages.failed"),
-        "dlq": lookup(row, "messages.deadLetter"),
-        "partitions": row.get("partitions"),
-        "lagSeconds": None,
-    }
+    names = {"queue": row.get("name"), "namespace": row.get("namespace"), "task": row.get("task")}
+    counts = _counts(row.get("messages"))
+    return {**names, **counts, "partitions": row.get("partitions"), "lagSeconds": None}

@@ -6,18 +6,9 @@ There a change carries over what can be read, and needs consent for the rest.
 
 from collections.abc import Collection
 
-from mqops.brokers.queen import groups, queues
+from mqops.brokers.queen import groups, options, queues
 from mqops.brokers.queen.client import QueenClient
-from mqops.brokers.queen.options import (
-    DEFAULTS,
-    OTHER_DEFAULTS,
-    RETENTION,
-    Options,
-    shorter_expiry,
-    spelled,
-    starts_dropping,
-    with_defaults,
-)
+from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, RETENTION, Options
 from mqops.engine.invocation import Invocation
 from mqops.engine.plan import Plan, Request, Undo
 from mqops.governance.risk import Action
@@ -25,7 +16,7 @@ from mqops.operations.topics.config import TOPIC_CONFIG_SET
 from mqops.operations.topics.create import TOPIC_CREATE
 from mqops.operations.topics.delete import TOPIC_DELETE
 from mqops.queenctl.output import CommandOutput, Row
-from mqops.queenctl.planning import NO_UNDO, WriteResult, build_plan
+from mqops.queenctl.planning import NO_UNDO, PlanDraft, WriteResult
 from mqops.queenctl.server import QueenServer, server_of
 from mqops.support.errors import BackendError, ConflictError, UsageError
 from mqops.support.text import plural
@@ -72,11 +63,9 @@ class ConfigureQueue(Request, frozen=True, tag="queenctl queue configure"):
         )
         if not _differences(whole, now):
             echo = {"configured": True, "queue": queue.name, "queueId": queue.id, **_labels(now)}
-            result = WriteResult(
-                f'configured "{self.name}"', CommandOutput({**echo, "options": now.options})
-            )
-            summary = f'leave "{self.name}" as it is'
-            return build_plan(server, self, summary, lambda: result, queues=[self.name])
+            report = CommandOutput({**echo, "options": now.options})
+            draft = PlanDraft(server, self, f'leave "{self.name}" as it is', [self.name])
+            return draft.plan(lambda: WriteResult(f'configured "{self.name}"', report))
         lost: Row = {name: DEFAULTS[name] for name in now.hidden if name not in self.options}
         confirmation = (
             f"Queen {client.release.label} cannot show or keep these options of {queue.name!r}, "
@@ -97,24 +86,19 @@ class DeleteQueue(Request, frozen=True, tag="queenctl queue delete"):
         server, name = server_of(invocation), self.name
         queue = queues.describe(server.client, name)
         totals, readers = queue.totals, groups.readers_of(server.client, name)
-
-        def apply() -> WriteResult:
-            queues.delete(server.client, name)
-            return WriteResult(f'deleted "{name}"')
-
-        return build_plan(
-            server,
-            self,
-            f'delete "{name}"',
-            apply,
-            queues=[name],
-            impact={"messages": totals.total, "deadLetters": totals.dead_letter, "groups": readers},
-            confirmation=f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
+        draft = PlanDraft(server, self, f'delete "{name}"', [name], counts_messages=True)
+        draft.state = queue.id
+        draft.impact = {
+            "messages": totals.total,
+            "deadLetters": totals.dead_letter,
+            "groups": readers,
+        }
+        draft.confirmation = (
+            f"this deletes queue {name!r} with its {plural(totals.total, 'message')}, "
             f"{plural(totals.dead_letter or 0, 'dead letter')} and the cursors of "
-            f"{plural(len(readers), 'group')}",
-            counts_messages=True,
-            state=queue.id,
+            f"{plural(len(readers), 'group')}"
         )
+        return draft.plan_call(lambda: queues.delete(server.client, name), f'deleted "{name}"')
 
 
 def check_still_absent(client: QueenClient, name: str) -> None:
@@ -126,12 +110,12 @@ def check_still_absent(client: QueenClient, name: str) -> None:
 
 def from_flags(typed: Options, dead_letter: bool | None) -> Options:
     """The options that typed flags stand for. A 0 is left out, and a retention time enables it."""
-    options: Options = {name: value for name, value in typed.items() if value or value is False}
-    if any(options.get(name) for name in RETENTION):
-        options["retentionEnabled"] = True
+    wanted: Options = {name: value for name, value in typed.items() if value or value is False}
+    if any(wanted.get(name) for name in RETENTION):
+        wanted["retentionEnabled"] = True
     if dead_letter is not None:
-        options |= {"deadLetterQueue": dead_letter, "dlqAfterMaxRetries": dead_letter}
-    return options
+        wanted |= {"deadLetterQueue": dead_letter, "dlqAfterMaxRetries": dead_letter}
+    return wanted
 
 
 def _plan_settings(
@@ -144,11 +128,13 @@ def _plan_settings(
 ) -> Plan:
     """The plan that sends `wanted`, which is `request` and whatever it has to carry over."""
     client, name, replace = server.client, wanted.name, wanted.replace
-    after = with_defaults(wanted.options if replace or not now else now.options | wanted.options)
+    after = options.with_defaults(
+        wanted.options if replace or not now else now.options | wanted.options
+    )
     full = ConfigureQueue(name, wanted.namespace or "", wanted.task or "", after)
     changed = _differences(full if replace and now else wanted, now)
-    expiry = shorter_expiry(now.options, after) if now else None
-    drops = now is not None and starts_dropping(now.options, after)
+    expiry = options.shorter_expiry(now.options, after) if now else None
+    drops = now is not None and options.starts_dropping(now.options, after)
     kept = now.others if now and (replace or not client.release.merges_options) else {}
     sent = {**kept, **wanted.options}
 
@@ -163,35 +149,28 @@ def _plan_settings(
             raise BackendError(f"the broker configured {name!r}, but with {_assignments(ignored)}")
         return WriteResult(f'configured "{name}"', CommandOutput.of(reply))
 
-    details = [
-        f"{key}: {_word(before) if now else 'new'} -> {_word(value)}"
-        for key, (before, value) in changed.items()
-    ]
+    draft = PlanDraft(server, request, f'{"configure" if queue else "create"} "{name}"', [name])
+    draft.action = TOPIC_CONFIG_SET if queue else TOPIC_CREATE
+    draft.impact = {"changes": {key: {"from": a, "to": b} for key, (a, b) in changed.items()}}
+    draft.confirmation = confirmation
+    draft.aggravated = expiry is not None or drops
+    draft.state = queue and (queue.id, now)  # all that a replacement writes back as it was read
+    draft.undo = _undo(queue, now, changed.keys()) if queue and now else NO_UNDO
+    details, warnings = draft.details, draft.warnings
+    for key, (before, value) in changed.items():
+        details.append(f"{key}: {_word(before) if now else 'new'} -> {_word(value)}")
     if queue and expiry:
-        details.append(
-            f"of its {plural(queue.totals.total, 'message')}, those older than "
-            f"{format_duration(expiry)} may be deleted"
-        )
+        stored, age = plural(queue.totals.total, "message"), format_duration(expiry)
+        details.append(f"of its {stored}, those older than {age} may be deleted")
     if drops:
         details.append("a message that runs out of retries will be dropped")
     if notable := {k: v for k, v in kept.items() if v and v != OTHER_DEFAULTS.get(k)}:
         details.append(f"kept as it is: {_assignments(notable)}")
-    return build_plan(
-        server,
-        request,
-        f'{"configure" if queue else "create"} "{name}"',
-        apply,
-        action=TOPIC_CONFIG_SET if queue else TOPIC_CREATE,
-        queues=[name],
-        impact={"changes": {key: {"from": a, "to": b} for key, (a, b) in changed.items()}},
-        details=details,
-        warnings=_surprises(after),
-        confirmation=confirmation,
-        aggravated=expiry is not None or drops,
-        # All that a replacement writes back as it was read.
-        state=queue and (queue.id, now),
-        undo=_undo(queue, now, changed.keys()) if queue and now else NO_UNDO,
-    )
+    if not after["deadLetterQueue"] and after["dlqAfterMaxRetries"]:
+        warnings.append("the queue still dead-letters, until dlqAfterMaxRetries is false as well")
+    if any(after[key] for key in RETENTION) and not after["retentionEnabled"]:
+        warnings.append("retention does nothing until retentionEnabled is true")
+    return draft.plan(apply)
 
 
 def _undo(
@@ -230,23 +209,12 @@ def _differences(
 
 
 def _ignored(sent: Row, echo: Row) -> Row:
-    return {
-        k: echo[k] for k, value in sent.items() if value is not None and echo.get(k, value) != value
-    }
-
-
-def _surprises(options: Options) -> tuple[str, ...]:
-    found = []
-    if not options["deadLetterQueue"] and options["dlqAfterMaxRetries"]:
-        found.append("the queue still dead-letters, until dlqAfterMaxRetries is false as well")
-    if any(options[name] for name in RETENTION) and not options["retentionEnabled"]:
-        found.append("retention does nothing until retentionEnabled is true")
-    return tuple(found)
+    return {key: echo[key] for key in sent if key in echo and sent[key] not in (None, echo[key])}
 
 
 def _word(value: object) -> str:
-    return "unknown" if value is None else spelled(value) or '""'
+    return "unknown" if value is None else options.spelled(value) or '""'
 
 
-def _assignments(options: Row) -> str:
-    return ", ".join(f"{name}={_word(value)}" for name, value in options.items())
+def _assignments(settings: Row) -> str:
+    return ", ".join(f"{name}={_word(value)}" for name, value in settings.items())

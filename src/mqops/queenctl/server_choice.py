@@ -21,8 +21,6 @@ from mqops.support.redaction import redact_url
 
 @dataclass(frozen=True)
 class ServerChoice:
-    """The chosen server, with the token and TLS setting to reach it."""
-
     server: str
     insecure: bool
     context: QueenContext | None

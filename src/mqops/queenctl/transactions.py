@@ -5,7 +5,6 @@ its acks.
 """
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
 from typing import TypeVar, get_args
@@ -20,7 +19,7 @@ from mqops.support.config_keys import fold_key, known_keys
 from mqops.support.errors import BackendError, UsageError, ValidationError
 
 T = TypeVar("T")
-_Keys = Mapping[str, msgspec.Raw]
+_Keys = dict[str, msgspec.Raw]
 
 MAX_BUNDLE_BYTES = 64 * 1024 * 1024
 
@@ -47,8 +46,6 @@ class _Push(msgspec.Struct, tag="push"):
 
 @dataclass(frozen=True)
 class TransactionBundle:
-    """The operations of a transaction, and the leases that it requires."""
-
     operations: list[_Ack | _Push]
     required_leases: list[str]
 
@@ -78,7 +75,8 @@ def parse_bundle(text: str, source: str) -> TransactionBundle:
         line = data.count(b"\n", 0, int(place[1]) if place else len(data.rstrip())) + 1
         raise ValidationError(f"{source}, line {line}: not valid JSON", cause=str(error)) from None
     others: dict[str, msgspec.Raw] = {}
-    keys = known_keys(_object(root, source), ("operations", "requiredLeases"), source, others)
+    given = _decode(root, _Keys, source)
+    keys = known_keys(given, ("operations", "requiredLeases"), source, others)
     if riders := others.keys() & {"kv", "timers"}:
         raise ValidationError(f"{source}: queenctl has no {min(riders)} operations")
     listed = _field(keys, "operations", list[msgspec.Raw], source)
@@ -142,7 +140,7 @@ def _require_live(client: QueenClient, lease: str) -> None:
 
 
 def _operation(raw: msgspec.Raw, where: str) -> _Ack | _Push:
-    given = _object(raw, where)
+    given = _decode(raw, _Keys, where)
     kind = _field({fold_key(key): value for key, value in given.items()}, "type", str, where)
     try:
         if fold_key(kind) == "ack":
@@ -182,7 +180,7 @@ def _push(keys: _Keys, where: str) -> _Push:
 
 
 def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> PushItem:
-    keys = known_keys(_object(raw, where), _ITEM_KEYS, where, {})
+    keys = known_keys(_decode(raw, _Keys, where), _ITEM_KEYS, where, {})
     payloads = [keys[name] for name in ("payload", "data") if name in keys]
     if len(payloads) != 1:
         raise ValidationError(f"{where}: it needs one payload")
@@ -195,9 +193,9 @@ def _item(raw: msgspec.Raw, fresh_id: str, where: str) -> PushItem:
     )
 
 
-def _object(raw: msgspec.Raw, where: str) -> dict[str, msgspec.Raw]:
+def _decode(raw: msgspec.Raw, shape: type[T], where: str) -> T:
     try:
-        return msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+        return msgspec.json.decode(raw, type=shape)
     except msgspec.DecodeError as error:
         raise ValidationError(where, cause=str(error)) from None
 
@@ -205,10 +203,7 @@ def _object(raw: msgspec.Raw, where: str) -> dict[str, msgspec.Raw]:
 def _field(keys: _Keys, name: str, shape: type[T], where: str) -> T | None:
     if name not in keys or bytes(keys[name]) == b"null":
         return None
-    try:
-        return msgspec.json.decode(keys[name], type=shape)
-    except msgspec.DecodeError as error:
-        raise ValidationError(f"{where}: {name}", cause=str(error)) from None
+    return _decode(keys[name], shape, f"{where}: {name}")
 
 
 def _text(keys: _Keys, name: str, where: str) -> str | None:

@@ -17,8 +17,6 @@ MAX_SEARCHED_PARTITIONS = 500
 
 @dataclass(frozen=True)
 class CountBounds:
-    """A count that is known to lie between `least` and `most`."""
-
     least: int
     most: int
 
@@ -50,9 +48,7 @@ def backlog_now(
     backlog = {p.name: CountBounds(0, p.stats.total) for p in queue.partitions}
     if member and member.start and any(name not in cursors for name in backlog):
         backlog = backlog_after(client, queue, member.start)
-    lags = {
-        name: CountBounds(cursor.offset_lag, cursor.offset_lag) for name, cursor in cursors.items()
-    }
+    lags = {name: CountBounds(one.offset_lag, one.offset_lag) for name, one in cursors.items()}
     return {name: lags.get(name, untouched) for name, untouched in backlog.items()}
 
 

@@ -15,18 +15,9 @@ import msgspec
 
 from mqops.brokers.queen import payloads
 from mqops.brokers.queen.versions import HealthAnswer, QueenVersion
-from mqops.support import http
+from mqops.support import errors, http
 from mqops.support.caching import cached_property
-from mqops.support.errors import (
-    AuthError,
-    BackendError,
-    MqopsError,
-    NetworkError,
-    NotFoundError,
-    NotSupportedError,
-    UnreachableError,
-    UsageError,
-)
+from mqops.support.errors import NetworkError, NotFoundError
 from mqops.support.pins import PinStore
 from mqops.support.redaction import register_secret
 from mqops.support.tls import TlsFiles
@@ -66,7 +57,7 @@ class QueenReply:
         try:
             return payloads.decode(msgspec.json.Decoder(shape), text)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
-            raise BackendError(
+            raise errors.BackendError(
                 f"the answer of {self.source} is not what a Queen broker sends",
                 cause=str(error),
                 suggestion="Check that the server is the broker or its proxy.",
@@ -114,7 +105,7 @@ class QueenClient:
             return False
         try:
             self.send("POST", route("fetch"), {"entries": []}, resend=True)
-        except (NotSupportedError, NotFoundError, UsageError):
+        except (errors.NotSupportedError, NotFoundError, errors.UsageError):
             return False
         return True
 
@@ -150,7 +141,7 @@ class QueenClient:
             pause = next(pauses, None)
             try:
                 answer = self.http.request(method, path, query=words, body=payload, timeout=timeout)
-            except UnreachableError:
+            except errors.UnreachableError:
                 if in_doubt is None:
                     raise
                 if pause is None:
@@ -182,33 +173,30 @@ class QueenClient:
             raise missing  # how the 0.x line says 404
         if answer.ok or answer.status in accept:
             return QueenReply(answer.status, answer.body, f"{answer.origin} to {request}", resent)
-        raise self._explain(answer, request, missing)
-
-    def _explain(
-        self, answer: http.HttpReply, request: str, missing: NotFoundError | None
-    ) -> MqopsError:
         refusal = _refusal(answer)
         cause = refusal.error or answer.excerpt() or None
         message = f"{answer.origin} answered {request} with HTTP {answer.status}"
         if answer.status == 401:
             advice = "Renew the token." if self._has_token else "This broker wants a token."
-            return AuthError(message, cause=cause, suggestion=advice)
+            raise errors.AuthError(message, cause=cause, suggestion=advice)
         if answer.status == 403:
-            return AuthError(message, cause=cause, suggestion="Use a token with a higher role.")
+            raise errors.AuthError(
+                message, cause=cause, suggestion="Use a token with a higher role."
+            )
         if refusal.code == "route_blocked":
-            return UsageError(
+            raise errors.UsageError(
                 f"the proxy at {answer.origin} keeps {request} for operators",
                 suggestion="Run this against the broker itself.",
             )
         if refusal.code == "no_such_route" or answer.status == 405:
-            return NotSupportedError(f"the broker at {answer.origin} has no route {request}")
+            raise errors.NotSupportedError(f"the broker at {answer.origin} has no route {request}")
         if answer.status == 404 and (refusal.error or refusal.code):
-            return missing or NotFoundError(message, cause=cause)
+            raise missing or NotFoundError(message, cause=cause)
         if answer.status in (502, 504) or refusal.code in _MAYBE_DONE:
-            return NetworkError(message, cause=cause)
+            raise NetworkError(message, cause=cause)
         elsewhere = answer.status < 400 or answer.status == 404
         advice = "Check the server's URL." if elsewhere else "The broker's log may say more."
-        return BackendError(message, cause=cause, suggestion=advice)
+        raise errors.BackendError(message, cause=cause, suggestion=advice)
 
 
 def _refusal(answer: http.HttpReply) -> _Refusal:
@@ -219,9 +207,8 @@ def _refusal(answer: http.HttpReply) -> _Refusal:
 
 def _retry_after(answer: http.HttpReply) -> float | None:
     """Seconds to wait, if the broker turned the request away untouched and will soon take it."""
-    if answer.status != 429 and not (
-        answer.status == 503 and _refusal(answer).code in _NOTHING_DONE
-    ):
+    untouched = answer.status == 503 and _refusal(answer).code in _NOTHING_DONE
+    if answer.status != 429 and not untouched:
         return None
     asked = answer.headers.get("Retry-After", "")
     seconds = int(asked[:9]) if asked.isascii() and asked.isdigit() else 0

@@ -16,11 +16,7 @@ import msgspec
 from mqops.brokers.queen import payloads, queues
 from mqops.brokers.queen.client import QueenClient, QueenReply, route
 from mqops.brokers.queen.messages import next_page_size, queue_of
-from mqops.support.errors import (
-    BackendError,
-    MqopsError,
-    NotFoundError,
-)
+from mqops.support.errors import BackendError, MqopsError, NotFoundError
 from mqops.support.partial_writes import PartialWrite, counted
 from mqops.support.text import plural
 
@@ -91,12 +87,17 @@ class DeadLetterSelection:
     def rows(self) -> list[DeadLetterRow]:
         return [row for rows in self.removable.values() for row in rows]
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        kept = (
+            f"keeping {plural(len(self.shared), 'matching dead letter')}: the broker deletes the "
+            "rows of all groups for a message at once, and not all of those match"
+        )
+        return (kept,) if self.shared else ()
+
 
 def listed(
-    client: QueenClient,
-    queue: str | None,
-    group: str | None = None,
-    page_size: int | None = None,
+    client: QueenClient, queue: str | None, group: str | None = None, page_size: int | None = None
 ) -> Iterator[tuple[DeadLetterRow, msgspec.Raw]]:
     """Every row, newest first, each with its text as the broker sent it."""
     seen: set[str] = set()
@@ -129,21 +130,12 @@ def listed(
             limit = min(_LARGEST_PAGE, next_page_size(len(page.messages), len(reply.body)))
 
 
-def oldest_first(client: QueenClient, queue: str | None) -> list[DeadLetterRow]:
-    return [row for row, _ in listed(client, queue)][::-1]
-
-
-def by_address(rows: Iterable[DeadLetterRow]) -> dict[Address, list[DeadLetterRow]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row.address].append(row)
-    return dict(grouped)
-
-
 def removal(
     selected: Iterable[DeadLetterRow], everything: Iterable[DeadLetterRow]
 ) -> DeadLetterSelection:
-    chosen = by_address(selected)
+    chosen = defaultdict(list)
+    for row in selected:
+        chosen[row.address].append(row)
     ids = {row.id for rows in chosen.values() for row in rows}
     taken = {row.address for row in everything if row.id not in ids}
     return DeadLetterSelection(
@@ -171,9 +163,8 @@ def at_address(client: QueenClient, address: Address) -> list[DeadLetterRow]:
     def other_id(queue: str, partition: str) -> str | None:
         """Queen 2 gives a partition a number in dead letters and pops, and a UUID elsewhere."""
         found = queues.find(client, queue) if not partition_id.isdigit() else None
-        return (
-            next((p.id for p in found.partitions if p.name == partition), None) if found else None
-        )
+        partitions = found.partitions if found else []
+        return next((one.id for one in partitions if one.name == partition), None)
 
     return [
         row
@@ -208,10 +199,3 @@ def delete_all(client: QueenClient, planned: DeadLetterSelection) -> int:
                 suggestion="Preview and run it again for the rest.",
             ).raise_for(error)
     return removed
-
-
-def shared_warning(planned: DeadLetterSelection) -> str:
-    return (
-        f"keeping {plural(len(planned.shared), 'matching dead letter')}: the broker deletes the "
-        "rows of all groups for a message at once, and not all of those match"
-    )

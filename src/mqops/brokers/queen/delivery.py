@@ -25,8 +25,6 @@ AckStatus = Literal["completed", "failed", "retry", "dlq"]
 
 
 class PushItem(msgspec.Struct, rename="camel", omit_defaults=True):
-    """A message to push."""
-
     queue: str
     payload: msgspec.Raw
     transaction_id: str
@@ -66,8 +64,6 @@ class PoppedMessage(msgspec.Struct, rename="camel"):
 
 
 class PopResult(msgspec.Struct, rename="camel"):
-    """The answer to a pop."""
-
     messages: list[PoppedMessage] = []
     success: bool = True
     error: str | None = None
@@ -92,8 +88,6 @@ class PopSource:
 
 
 class AckItem(msgspec.Struct, rename="camel", omit_defaults=True):
-    """The acknowledgement of one message."""
-
     transaction_id: str
     partition_id: str
     status: AckStatus
@@ -102,8 +96,6 @@ class AckItem(msgspec.Struct, rename="camel", omit_defaults=True):
 
 
 class AckVerdict(msgspec.Struct):
-    """Whether the broker took an acknowledgement."""
-
     success: bool
     error: str | None = None
 
@@ -132,7 +124,7 @@ def push(client: QueenClient, items: Sequence[PushItem], *, resend: bool = True)
 
 def pop(client: QueenClient, source: PopSource, batch: int, wait: float) -> PopResult:
     """Lease up to `batch` messages, waiting up to `wait` seconds for the first."""
-    path = route("pop")
+    path, since = route("pop"), source.since
     if source.queue is not None:
         partition = () if source.partition is None else ("partition", source.partition)
         path = route("pop", "queue", source.queue, *partition)
@@ -147,9 +139,7 @@ def pop(client: QueenClient, source: PopSource, batch: int, wait: float) -> PopR
         "timeout": max(1, round(wait * 1000)) if wait > 0 else None,
         # The broker reads an empty mode as "all".
         "subscriptionMode": source.mode or None,
-        "subscriptionFrom": (
-            format_instant(source.since) if isinstance(source.since, datetime) else source.since
-        ),
+        "subscriptionFrom": format_instant(since) if isinstance(since, datetime) else since,
         "conflation": source.conflation or None,
     }
     reply = client.send("GET", path, query=query, resend=True, extra_time=wait)

@@ -44,8 +44,6 @@ def reader(client: QueenClient, queue: str, partition: str, partition_id: str = 
 
 @dataclass(frozen=True)
 class FetchReader(WindowReader):
-    """Reads a partition through /fetch, which sees every stored message."""
-
     partition_id: str
 
     def newest(self) -> ListedMessage | None:
@@ -84,9 +82,8 @@ class FetchReader(WindowReader):
         """Fetches up to `size` bytes from an offset, but at least one record."""
         asked = {"queue": self.queue, "partition": self.partition}
         body = {"entries": [asked | {"offset": offset, "maxBytes": size}]}
-        (entry,) = (
-            self.client.send("POST", route("fetch"), body, resend=True).parse(_Fetched).entries
-        )
+        reply = self.client.send("POST", route("fetch"), body, resend=True)
+        (entry,) = reply.parse(_Fetched).entries
         if entry.error == "UNKNOWN_TOPIC_OR_PARTITION":
             raise no_queue(self.queue)
         if entry.error not in (None, "OFFSET_OUT_OF_RANGE"):

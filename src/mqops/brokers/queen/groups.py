@@ -5,6 +5,7 @@ those. The broker takes any group name in a seek, and makes the cursors.
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 
 import msgspec
@@ -19,8 +20,6 @@ MOST_LAGGING = 10_000
 
 
 class GroupOnQueue(msgspec.Struct, rename="camel"):
-    """One group on one queue."""
-
     name: str
     queue_name: str
     # The number of cursors, not of consumers.
@@ -50,8 +49,6 @@ class PartitionCursor(msgspec.Struct, rename="camel"):
 
 
 class LaggingPartition(msgspec.Struct):
-    """A partition on which a group is behind."""
-
     consumer_group: str
     queue_name: str
     partition_name: str
@@ -106,10 +103,7 @@ def cursors(client: QueenClient, group: str) -> dict[str, dict[str, PartitionCur
         queues = description(client, group).parse(dict[str, _Cursors])
     except NotFoundError:
         return {}
-    return {
-        queue: {cursor.partition: cursor for cursor in held.partitions}
-        for queue, held in queues.items()
-    }
+    return {name: {one.partition: one for one in held.partitions} for name, held in queues.items()}
 
 
 def seek(
@@ -142,22 +136,16 @@ def subscribe(
         with suppress(AuthError, NotFoundError):
             conflation |= queues.depth(client, queue, group).parse(queues.QueueDepth).conflation
             delete(client, group, queue, metadata=True)
-    everything = since is not None and since <= EPOCH
-    source = delivery.PopSource(
-        queue,
-        group=group,
-        mode="all" if everything else "new",
-        since=None if everything else since,
-        conflation=conflation,
-    )
+    source = delivery.PopSource(queue, group=group, mode="new", since=since, conflation=conflation)
+    if since is not None and since <= EPOCH:
+        source = replace(source, mode="all", since=None)
     delivery.release(client, group, delivery.pop(client, source, 1, 0).messages)
 
 
 def lagging(client: QueenClient, seconds: int) -> QueenReply:
     """The partitions on which a group is more than `seconds` behind."""
-    return client.get(
-        route("consumer-groups", "lagging"), {"minLagSeconds": seconds, "limit": MOST_LAGGING}
-    )
+    query = {"minLagSeconds": seconds, "limit": MOST_LAGGING}
+    return client.get(route("consumer-groups", "lagging"), query)
 
 
 def delete(client: QueenClient, group: str, queue: str | None, *, metadata: bool) -> None:

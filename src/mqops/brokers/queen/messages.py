@@ -32,8 +32,6 @@ class BatchPosition(msgspec.Struct, rename="camel"):
 
 
 class ListedMessage(msgspec.Struct, rename="camel"):
-    """A message as the broker lists it."""
-
     partition_id: str
     partition: str
     queue: str
@@ -89,9 +87,8 @@ def description(client: QueenClient, partition_id: str, transaction_id: str) -> 
 
 def is_consumed(client: QueenClient, message: ListedMessage, group: str) -> bool:
     reply = description(client, message.partition_id, message.transaction_id or "")
-    return any(
-        one.consumed for one in reply.parse(_Home).consumer_groups or [] if one.name == group
-    )
+    readers = reply.parse(_Home).consumer_groups or []
+    return any(one.consumed for one in readers if one.name == group)
 
 
 def queue_of(client: QueenClient, partition_id: str, transaction_id: str) -> str | None:

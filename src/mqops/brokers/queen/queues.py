@@ -23,8 +23,6 @@ class QueueCounts(msgspec.Struct, rename="camel"):
 
 
 class QueuePartition(msgspec.Struct, rename="camel"):
-    """A partition as the broker describes it."""
-
     id: str
     name: str
     stats: QueueCounts
@@ -55,8 +53,6 @@ class QueueDescription(msgspec.Struct, rename="camel"):
 
 
 class PartitionDepth(msgspec.Struct):
-    """How many messages wait in one partition."""
-
     partition: str
     pending: int
 
@@ -76,8 +72,6 @@ class _Total(msgspec.Struct):
 
 
 class ListedQueue(msgspec.Struct):
-    """A row of the broker's list of queues."""
-
     name: str
     partitions: int | None = None
     messages: _Total | None = None
@@ -171,9 +165,9 @@ def configure(
     name: str,
     options: Mapping[str, object],
     *,
-    namespace: str | None,
-    task: str | None,
-    replace: bool,
+    namespace: str | None = None,
+    task: str | None = None,
+    replace: bool = False,
 ) -> QueenReply:
     """Creates the queue if need be. Unless the release merges, every call is a replacement."""
     labels = {"namespace": namespace, "task": task, "mode": "replace" if replace else None}

@@ -8,8 +8,6 @@ import msgspec
 
 
 class HealthAnswer(msgspec.Struct):
-    """The answer of /health."""
-
     status: str
     database: str | None = None
     version: str | None = None
@@ -23,8 +21,6 @@ class HealthAnswer(msgspec.Struct):
 
 @dataclass(frozen=True)
 class QueenVersion:
-    """A broker's version, and what that version can do."""
-
     number: tuple[int, int]
     label: str
 

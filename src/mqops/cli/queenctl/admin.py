@@ -1,21 +1,22 @@
 """The commands `apply`, `maintenance` and `bench`."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import click
 
 from mqops.brokers.queen import queues
 from mqops.brokers.queen.client import MAX_CONNECTIONS
+from mqops.brokers.queen.maintenance import state
 from mqops.cli.common.flag_rules import not_with
 from mqops.cli.queenctl import flags
-from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan
 from mqops.cli.queenctl.flags import NAME, POSITIVE
-from mqops.cli.queenctl.writing import prepare, preview, require_yes, write
-from mqops.governance.plans import PlanFile
-from mqops.queenctl import bench as benchmark
-from mqops.queenctl import health, manifests
+from mqops.cli.queenctl.writing import Step, prepare, preview, require_yes, write
+from mqops.queenctl import manifests
+from mqops.queenctl.bench import Bench, BenchLoad, CreateBenchQueue
 from mqops.queenctl.maintenance import SetMaintenance
-from mqops.support.errors import UsageError
+from mqops.queenctl.output import CommandOutput
 from mqops.support.times import format_duration
 
 _WORKERS = flags.number(1, MAX_CONNECTIONS)
@@ -23,13 +24,11 @@ _WORKERS = flags.number(1, MAX_CONNECTIONS)
 _pop = click.option("--pop", is_flag=True, help="Pop maintenance, instead of push maintenance.")
 
 
-@click.command()
+@flags.command(plannable=True)
 @click.option(
     "-f", "--file", "path", required=True, metavar="FILE", help="YAML or JSON; - is stdin."
 )
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def apply(app: QueenctlApp, path: str, dry_run: bool) -> int:
     """Apply Queue and ConsumerGroup documents. An option that a Queue leaves out is reset.
 
@@ -54,26 +53,21 @@ maintenance = flags.noun("maintenance", "Switch push or pop maintenance.")
 
 @maintenance.command()
 @_pop
-@click.pass_obj
 def get(app: QueenctlApp, pop: bool) -> None:
     """Show whether maintenance is on."""
-    app.show(health.maintenance_state(app.client, pop=pop))
+    app.show(CommandOutput.of(state(app.client, pop=pop)))
 
 
-@maintenance.command()
+@maintenance.command(plannable=True)
 @_pop
-@click.pass_obj
-@flags.plannable
 def on(app: QueenctlApp, pop: bool) -> None:
     """Spool pushes to the broker's disk or, with --pop, answer pops with nothing. Needs --yes."""
     require_yes(app, "switch maintenance on")
     write(app, SetMaintenance(pop, on=True))
 
 
-@maintenance.command()
+@maintenance.command(plannable=True)
 @_pop
-@click.pass_obj
-@flags.plannable
 def off(app: QueenctlApp, pop: bool) -> None:
     """End maintenance."""
     write(app, SetMaintenance(pop, on=False))
@@ -82,7 +76,7 @@ def off(app: QueenctlApp, pop: bool) -> None:
 _setting = partial(click.option, show_default=True)
 
 
-@click.command()
+@flags.command(plannable=True)
 @_setting("--queue", type=NAME, default="queenctl-bench", help="The queue to use.")
 @_setting("--total", type=POSITIVE, default=10000, help="Messages to push.")
 @_setting("--batch", type=flags.number(1, 10000), default=100, help="Messages per request.")
@@ -98,9 +92,7 @@ _setting = partial(click.option, show_default=True)
     help="Configure a missing queue; with =false the first push creates it.",
 )
 @click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards, if this made it.")
-@click.pass_obj
 @not_with("--skip-pop", "--consumers")
-@flags.plannable
 def bench(
     app: QueenctlApp,
     /,
@@ -111,30 +103,20 @@ def bench(
     **sizes: int,
 ) -> None:
     """Push test messages, drain them as the group queenctl-bench, and time both."""
-    load = benchmark.BenchLoad(queue, skip_pop=skip_pop, **sizes)
-    request = benchmark.CreateBenchQueue(load, auto_delete)
+    load = BenchLoad(queue, skip_pop=skip_pop, **sizes)
+    request = CreateBenchQueue(load, auto_delete)
     creates = (auto_create or auto_delete) and not queues.find(app.client, queue)
     if not app.flags["plan_out"]:
-        run_bench(app, request, creates=creates)
+        run_bench(app, request, prepare(app, request) if creates else [])
     elif creates:
         preview(app, request)
     else:
-        raise UsageError(
-            "this run creates no queue, so it has no plan to save",
-            suggestion="Leave out --plan-out.",
-        )
+        raise no_plan("this run creates no queue, so")
 
 
-def run_bench(
-    app: QueenctlApp,
-    request: benchmark.CreateBenchQueue,
-    saved: PlanFile | None = None,
-    *,
-    creates: bool = True,
-) -> None:
-    """Runs a benchmark between the request's two steps, or on the queue that is there."""
-    run = benchmark.Bench(app.client, request.load)
-    steps = prepare(app, request, saved) if creates else []
+def run_bench(app: QueenctlApp, request: CreateBenchQueue, steps: Sequence[Step]) -> None:
+    """Runs a benchmark between the request's steps or, with none, on the queue that is there."""
+    run = Bench(app.client, request.load)
     if steps:
         steps[0]()
         run.claim_queue()

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
+
+import click
 
 from mqops.brokers.queen.client import QueenClient
 from mqops.cli.common.console import Console
@@ -28,6 +30,21 @@ SERVER_ERROR = 2
 NOTHING_TO_DO = 4
 
 
+class AppCommand(click.Command):
+    """A command whose callback takes the app first. --plan-out can save a `plannable` one."""
+
+    def __init__(self, *args: Any, plannable: bool = False, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.plannable = plannable
+
+    def invoke(self, ctx: click.Context) -> object:
+        return self.callback and self.callback(ctx.obj, **ctx.params)
+
+
+def no_plan(reason: str) -> UsageError:
+    return UsageError(f"{reason} it has no plan to save", suggestion="Leave out --plan-out.")
+
+
 class QueenctlApp(ExitStack):
     """One run of a queenctl command. It closes its connections at the end."""
 
@@ -36,17 +53,13 @@ class QueenctlApp(ExitStack):
         self.console = console
         self.flags = parsed.flags
         self._terminal = console.stdout.isatty()
-        self.format = OutputFormat.parse(
-            self.flags["output"] or ("table" if self._terminal else "json")
-        )
+        default_format = "table" if self._terminal else "json"
+        self.format = OutputFormat.parse(self.flags["output"] or default_format)
         self._writing = threading.Lock()
         self._warned: set[str] = set()
         plan_out = self.flags["plan_out"]
-        if plan_out is not None and not hasattr(parsed.context.command.callback, "plannable"):
-            raise UsageError(
-                f"{parsed.context.command.name} is no management write: it has no plan to save",
-                suggestion="Leave out --plan-out.",
-            )
+        if plan_out is not None and not getattr(parsed.context.command, "plannable", False):
+            raise no_plan(f"{parsed.context.command.name} is no management write:")
         if plan_out == "":
             raise UsageError("--plan-out is empty", suggestion="Is a shell variable unset?")
 
@@ -76,12 +89,8 @@ class QueenctlApp(ExitStack):
         from mqops.engine.environment import Options
         from mqops.queenctl.server import QueenctlInvocation
 
-        choosing = [
-            word
-            for name in ("config", "context", "server")
-            if self.flags[name]
-            for word in (f"--{name}", redact_url(self.flags[name]))
-        ]
+        typed = filter(self.flags.get, ("config", "context", "server"))
+        choosing = [word for name in typed for word in (f"--{name}", redact_url(self.flags[name]))]
         options = Options(reason=self.flags["reason"] or "")
         return QueenctlInvocation(options, self.warn, self.target, lambda: self.client, choosing)
 

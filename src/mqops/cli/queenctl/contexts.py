@@ -5,9 +5,9 @@ import click
 from mqops.brokers.queen import proxy
 from mqops.cli.common.flag_rules import FlagRule, TypedFlags, never, same_as
 from mqops.cli.queenctl import context_names, flags
-from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
+from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp, no_plan
 from mqops.cli.queenctl.flags import NAME
-from mqops.cli.queenctl.formats import TableColumn
+from mqops.cli.queenctl.formats import key_columns
 from mqops.cli.queenctl.utility import open_in_browser
 from mqops.cli.queenctl.writing import write
 from mqops.contexts.queenctl import QueenContext
@@ -17,11 +17,13 @@ from mqops.support.redaction import redact_url
 
 _LONGEST_SECRET = 64 * 1024
 _CONTEXTS = (
-    *(TableColumn(key.upper(), key) for key in ("current", "name", "server", "auth")),
-    TableColumn("INSECURE", "insecure", wide=True),
-    TableColumn("PROTECTED", "protected", wide=True),
+    *key_columns("current name server auth"),
+    *key_columns("insecure protected", wide=True),
 )
 
+_name = flags.together(
+    click.argument("name", type=NAME, shell_complete=context_names), same_as("name", "--context")
+)
 _no_server = never("--server", "--token", because="it changes the config file alone")
 _file_only = never("--context", "--server", "--token", because="it shows the config file")
 
@@ -38,7 +40,6 @@ config = flags.noun(
 
 
 @config.command()
-@click.pass_obj
 @_file_only
 def view(app: QueenctlApp) -> None:
     """Show the config file, without the tokens in it."""
@@ -46,7 +47,6 @@ def view(app: QueenctlApp) -> None:
 
 
 @config.command("current-context")
-@click.pass_obj
 @_file_only
 def current_context(app: QueenctlApp) -> int:
     """Print the current context's name. Exits 4 if there is none."""
@@ -57,21 +57,17 @@ def current_context(app: QueenctlApp) -> int:
 
 
 @config.command("get-contexts")
-@click.pass_obj
 @_file_only
 def get_contexts(app: QueenctlApp) -> None:
     """List contexts."""
     app.show(contexts.listing(app.config), _CONTEXTS)
 
 
-@config.command("set-context")
-@click.argument("name", type=NAME, shell_complete=context_names)
+@config.command("set-context", plannable=True)
+@_name
 @click.option("--token-ref", help="env, keychain://ID, file:///PATH or literal:TOKEN.")
 @click.option("--no-keychain", is_flag=True, help="Keep --token in the file, as plain text.")
 @click.option("--protected", is_flag=True, default=None, help="Guard its server with approvals.")
-@click.pass_obj
-@same_as("name", "--context")
-@flags.plannable
 def set_context(
     app: QueenctlApp, name: str, token_ref: str | None, no_keychain: bool, protected: bool | None
 ) -> None:
@@ -99,9 +95,7 @@ def set_context(
 
 
 @config.command("use-context")
-@click.argument("name", type=NAME, shell_complete=context_names)
-@click.pass_obj
-@same_as("name", "--context")
+@_name
 @_no_server
 def use_context(app: QueenctlApp, name: str) -> None:
     """Make a context the current one."""
@@ -109,12 +103,9 @@ def use_context(app: QueenctlApp, name: str) -> None:
     app.say(f'switched to context "{name}"')
 
 
-@config.command("delete-context")
-@click.argument("name", type=NAME, shell_complete=context_names)
-@click.pass_obj
-@same_as("name", "--context")
+@config.command("delete-context", plannable=True)
+@_name
 @_no_server
-@flags.plannable
 def delete_context(app: QueenctlApp, name: str) -> None:
     """Delete a context and its keychain entry."""
     request = contexts.DeleteQueenContext(name)
@@ -134,7 +125,7 @@ def _other_method(typed: TypedFlags, flag: str) -> str | None:
     return None if is_used else f"the method is {method}"
 
 
-@click.command()
+@flags.command()
 @click.option(
     "--method",
     type=click.Choice(["token", "password", "google", "github"], case_sensitive=False),
@@ -143,7 +134,6 @@ def _other_method(typed: TypedFlags, flag: str) -> str | None:
 @click.option("-u", "--user", help="E-mail address, for the password method.")
 @click.option("--password", help="Asked for, or read from stdin, if left out.")
 @click.option("--no-browser", is_flag=True, help="Print the sign-in address instead of opening it.")
-@click.pass_obj
 @FlagRule(("--user", "--password", "--token"), _other_method)
 def login(
     app: QueenctlApp, method: str | None, user: str | None, password: str | None, no_browser: bool
@@ -179,8 +169,7 @@ def login(
     app.say(f"logged in to {context.name} ({redact_url(context.server)}); token in {kept}")
 
 
-@click.command()
-@click.pass_obj
+@flags.command()
 @_no_server
 def logout(app: QueenctlApp) -> None:
     """Forget a context's token."""
@@ -195,18 +184,13 @@ def aim_at_context(app: QueenctlApp, name: str) -> None:
     app.target = server_choice.ServerChoice(context.server, False, context, app.config, "")
 
 
-def _is_governed(
-    app: QueenctlApp, request: contexts.SetQueenContext | contexts.DeleteQueenContext
-) -> bool:
+def _is_governed(app: QueenctlApp, request: contexts.ContextChange) -> bool:
     """Whether a change takes the guard off a server. If so, this run is aimed at that server."""
     if request.unguards(app.config):
         aim_at_context(app, request.name)
         return True
     if app.flags["plan_out"]:
-        raise UsageError(
-            "this change needs no approval, so it has no plan to save",
-            suggestion="Leave out --plan-out.",
-        )
+        raise no_plan("this change needs no approval, so")
     return False
 
 

@@ -15,12 +15,16 @@ from mqops.cli.common.flag_rules import not_with
 from mqops.cli.common.flag_types import DURATION, ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, SERVER_ERROR, QueenctlApp
-from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, Command
-from mqops.queenctl import acking, consuming, pushing, values
+from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, TIME_HELP
+from mqops.queenctl import pushing, values
+from mqops.queenctl.acking import AckLine, Acknowledger
+from mqops.queenctl.consuming import DEFAULT_WAIT, TAIL_GROUP, BatchConsumer, Tail, TailRequest
 from mqops.queenctl.lines import Line, read_lines
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.text import plural
 
+_START = ParsedType("time", values.subscription_time)
+_WORKERS = flags.number(0, MAX_CONNECTIONS)
 _MODE = click.Choice(["all", "new", "new-only", ""], case_sensitive=False)
 _MODE_HELP = "Where a new group starts: all (the oldest message) or new (the end, by default)."
 
@@ -33,24 +37,19 @@ class _Source(TypedDict):
     conflation: bool
 
 
-def _source_flags(command: Command) -> Command:
-    return flags.together(
-        click.option("--partition", type=OPTIONAL_NAME, help="Read this partition only."),
-        click.option("--max-partitions", type=COUNT, help="Partitions that one pop may lease."),
-        click.option(
-            "--since",
-            type=ParsedType("time", values.subscription_time),
-            help=f"The time at which a new group starts: {flags.TIME_HELP}",
-        ),
-        click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
-        click.option(
-            "--auto-ack",
-            "--commit-on-delivery",
-            "auto_ack",
-            is_flag=True,
-            help="Acknowledge what was written out.",
-        ),
-    )(command)
+_source_flags = flags.together(
+    click.option("--partition", type=OPTIONAL_NAME, help="Read this partition only."),
+    click.option("--max-partitions", type=COUNT, help="Partitions that one pop may lease."),
+    click.option("--since", type=_START, help=f"The time at which a new group starts: {TIME_HELP}"),
+    click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
+    click.option(
+        "--auto-ack",
+        "--commit-on-delivery",
+        "auto_ack",
+        is_flag=True,
+        help="Acknowledge what was written out.",
+    ),
+)
 
 
 @contextmanager
@@ -62,7 +61,7 @@ def _lines(app: QueenctlApp, data: str | None, path: str | None) -> Iterator[Ite
         yield read_lines(stream)
 
 
-@click.command()
+@flags.command()
 @click.argument("queue", type=ParsedType("name", values.queue_name))
 @click.option("--data", metavar="JSON", help="Push this one payload.")
 @click.option("-f", "--file", "path", metavar="FILE", help="Read this file instead of stdin.")
@@ -73,7 +72,6 @@ def _lines(app: QueenctlApp, data: str | None, path: str | None) -> Iterator[Ite
 @click.option("--transaction-id", type=OPTIONAL_NAME, help="Id of the first unwrapped message.")
 @click.option("--trace-id", type=OPTIONAL_NAME, help="Sent along; 1.x brokers do not store it.")
 @flags.dry_run
-@click.pass_obj
 @not_with("--data", "--file")
 def push(
     app: QueenctlApp,
@@ -126,13 +124,13 @@ def push(
     return 0
 
 
-def _reader(app: QueenctlApp, source: PopSource, auto_ack: bool) -> consuming.BatchConsumer:
+def _reader(app: QueenctlApp, source: PopSource, auto_ack: bool) -> BatchConsumer:
     if source.conflation and source.group is None:
         raise UsageError("--conflation needs a consumer group", suggestion="Add --cg NAME.")
-    return consuming.BatchConsumer(app.client, source, auto_ack, app.write_data, app.warn)
+    return BatchConsumer(app.client, source, auto_ack, app.write_data, app.warn)
 
 
-@click.command()
+@flags.command()
 @click.argument("queue", type=NAME, required=False)
 @click.option("--cg", type=OPTIONAL_NAME, help="Consumer group; without one, the shared cursor.")
 @click.option("-n", "--limit", type=COUNT, default=1, show_default=True, help="Most to take.")
@@ -142,7 +140,6 @@ def _reader(app: QueenctlApp, source: PopSource, auto_ack: bool) -> consuming.Ba
 @click.option("--from-mode", "mode", type=_MODE, metavar="MODE", help=_MODE_HELP)
 @_source_flags
 @flags.labels
-@click.pass_obj
 @not_with("queue", "--namespace", "--task")
 def pop(
     app: QueenctlApp,
@@ -170,26 +167,23 @@ def pop(
     subscription = PopSource(queue, namespace=namespace, task=task, group=cg, **source)
     count = min(filter(None, (limit, batch)), default=1)
     consumer = _reader(app, subscription, auto_ack)
-    seconds = (timeout or consuming.DEFAULT_WAIT) if wait else 0
-    return 0 if consuming.pop_once(consumer, count, seconds) else NOTHING_TO_DO
+    popped = consumer.pop(count, (timeout or DEFAULT_WAIT) if wait else 0)
+    if popped:
+        consumer.deliver(popped, show_lease=not auto_ack)
+    return 0 if popped else NOTHING_TO_DO
 
 
-@click.command()
+@flags.command()
 @click.argument("queue", type=NAME)
-@click.option(
-    "--cg", type=OPTIONAL_NAME, help=f"Consumer group.  [default: {consuming.TAIL_GROUP}]"
-)
+@click.option("--cg", type=OPTIONAL_NAME, help=f"Consumer group.  [default: {TAIL_GROUP}]")
 @click.option("-f", "--follow", is_flag=True, help="Go on until interrupted.")
 @click.option("-n", "--limit", type=COUNT, default=0, help="Stop after this many messages.")
 @click.option("--batch", type=COUNT, default=0, help="Messages per pop.")
 @click.option("--from", "mode", type=_MODE, metavar="MODE", help=_MODE_HELP)
 @click.option("--idle-millis", type=COUNT, default=0, help="Stop after this long with no message.")
-@click.option(
-    "--concurrency", type=flags.number(0, MAX_CONNECTIONS), default=0, help="Pops at a time."
-)
+@click.option("--concurrency", type=_WORKERS, default=0, help="Pops at a time.")
 @click.option("--timeout", type=DURATION, default="30s", show_default=True, help="Wait per pop.")
 @_source_flags
-@click.pass_obj
 def tail(
     app: QueenctlApp,
     queue: str,
@@ -212,22 +206,16 @@ def tail(
     Example:
       queenctl tail orders --from all --auto-ack --follow | jq .data
     """
-    subscription = PopSource(queue, group=cg or consuming.TAIL_GROUP, **source)
-    request = consuming.TailRequest(
-        follow=follow,
-        limit=limit or None,
-        batch=batch or None,
-        idle=idle_millis / 1000 or None,
-        wait=timeout or consuming.DEFAULT_WAIT,
-        workers=concurrency or 1,
-    )
-    reading = consuming.Tail(_reader(app, subscription, auto_ack), request)
+    subscription = PopSource(queue, group=cg or TAIL_GROUP, **source)
+    idle, wait = idle_millis / 1000 or None, timeout or DEFAULT_WAIT
+    request = TailRequest(follow, limit or None, batch or None, idle, wait, concurrency or 1)
+    reading = Tail(_reader(app, subscription, auto_ack), request)
     reading.run()
     if not app.flags["quiet"] and (left := reading.left_by_bound()):
         app.warn(f"{plural(left, 'more message')} to read: raise --limit, or add --follow")
 
 
-@click.command()
+@flags.command()
 @click.argument("transaction_id", type=NAME, required=False)
 @click.option("--partition-id", type=flags.PARTITION_ID, help="The message's partitionId.")
 @click.option("--lease-id", type=OPTIONAL_NAME, help="The message's leaseId.")
@@ -235,7 +223,6 @@ def tail(
 @click.option("--failed", is_flag=True, help="Spend a retry instead of completing it.")
 @click.option("--error", type=flags.TEXT, help="Why it failed.")
 @click.option("--batch", "path", metavar="FILE", help="The lines of pop or tail; - is stdin.")
-@click.pass_obj
 @not_with("--batch", "--partition-id")
 def ack(
     app: QueenctlApp,
@@ -257,11 +244,9 @@ def ack(
         raise UsageError("ack takes either a transaction id or --batch FILE")
     if transaction_id and not partition_id:
         raise UsageError("--partition-id is required with a transaction id")
-    acks = acking.Acknowledger(
-        app.client, app.allow_leaseless_ack, cg, lease_id, failed, error or None
-    )
+    acks = Acknowledger(app.client, app.allow_leaseless_ack, cg, lease_id, failed, error or None)
     if transaction_id and partition_id:
-        acks.send([acking.AckLine(transaction_id, partition_id)])
+        acks.send([AckLine(transaction_id, partition_id)])
         if acks.refused:
             app.line(f"ack failed: {acks.first_refusal}")
             app.warn(*acks.advice)
@@ -279,10 +264,9 @@ def ack(
     return 0
 
 
-@click.command()
+@flags.command()
 @click.option("-f", "--file", "path", required=True, metavar="FILE", help="The bundle; - is stdin.")
 @flags.dry_run
-@click.pass_obj
 def tx(app: QueenctlApp, path: str, dry_run: bool) -> None:
     """Commit a JSON bundle of acks and pushes: all of them, or none."""
     from mqops.queenctl import transactions
@@ -311,7 +295,6 @@ lease = flags.noun("lease", "Renew a lease.")
 
 @lease.command()
 @click.argument("lease_id", type=NAME)
-@click.pass_obj
 def extend(app: QueenctlApp, lease_id: str) -> None:
     """Make a lease last at least another minute."""
     app.say(f"renewed {lease_id} -> {delivery.extend_lease(app.client, lease_id)}")

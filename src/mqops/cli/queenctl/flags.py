@@ -1,17 +1,20 @@
-"""Flag types and flags that several commands share."""
+"""The flag types and flags that several commands share, and the decorators that make commands."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from typing import TypeAlias
 
 import click
 
 from mqops.brokers.queen.options import LARGEST
 from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.common.parsing import CommandGroup
+from mqops.cli.queenctl.app import AppCommand
 from mqops.queenctl import values
 from mqops.support.errors import UsageError
 
-Command = TypeVar("Command", bound=Callable[..., object])
+Callback: TypeAlias = Callable[..., object]
+Decorator: TypeAlias = Callable[[Callback], Callback]
 
 
 def number(least: int, most: int) -> ParsedType:
@@ -35,38 +38,34 @@ DELETE = {"rm": "delete"}
 TIME_HELP = "beginning, end, an age such as '5m ago', a date, or Unix seconds."
 
 
+command = partial(click.command, cls=AppCommand)
+
+
 def noun(name: str, text: str, aliases: dict[str, str] | None = None) -> CommandGroup:
-    return CommandGroup(name, help=text, aliases=aliases)
+    group = CommandGroup(name, help=text, aliases=aliases)
+    group.command_class = AppCommand
+    return group
 
 
-def together(*flags: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def together(*flags: Decorator) -> Decorator:
+    def decorate(callback: Callback) -> Callback:
         for flag in reversed(flags):
-            command = flag(command)
-        return command
+            callback = flag(callback)
+        return callback
 
     return decorate
 
 
-def dry_run(command: Command) -> Command:
-    text = "Show what would happen, and change nothing."
-    return click.option("--dry-run", is_flag=True, help=text)(command)
-
-
-def plannable(command: Command) -> Command:
-    """Marks a command as a management write, which --plan-out can save."""
-    vars(command)["plannable"] = True
-    return command
-
-
-def labels(command: Command) -> Command:
-    command = click.option("--task", type=OPTIONAL_NAME, help="The queues' task.")(command)
-    return click.option("--namespace", type=OPTIONAL_NAME, help="The queues' namespace.")(command)
-
-
-def address(command: Command) -> Command:
-    command = click.argument("transaction_id", type=NAME)(command)
-    return click.argument("partition_id", type=PARTITION_ID)(command)
+dry_run = click.option(
+    "--dry-run", is_flag=True, help="Show what would happen, and change nothing."
+)
+labels = together(
+    click.option("--namespace", type=OPTIONAL_NAME, help="The queues' namespace."),
+    click.option("--task", type=OPTIONAL_NAME, help="The queues' task."),
+)
+address = together(
+    click.argument("partition_id", type=PARTITION_ID), click.argument("transaction_id", type=NAME)
+)
 
 
 def never_empty(kind: ParsedType) -> ParsedType:
@@ -80,7 +79,7 @@ def never_empty(kind: ParsedType) -> ParsedType:
     return ParsedType(kind.name, parse)
 
 
-def paging(limit: int, text: str = "Rows to show.") -> Callable[[Command], Command]:
+def paging(limit: int, text: str = "Rows to show.") -> Decorator:
     return together(
         click.option("--limit", type=COUNT, default=limit, show_default=True, help=text),
         click.option("--offset", type=COUNT, default=0, help="Rows to pass over first."),

@@ -29,6 +29,11 @@ class TableColumn:
     spell: Callable[[object], object] | None = None
 
 
+def key_columns(keys: str, *, wide: bool = False, under: str = "") -> list[TableColumn]:
+    """A column for each of the space-separated keys, headed by the key in capitals."""
+    return [TableColumn(key.upper(), under + key, wide) for key in keys.split()]
+
+
 @dataclass(frozen=True)
 class OutputFormat:
     """The value of `-o`. `steps` is the path of a jsonpath."""

@@ -27,7 +27,6 @@ cg = flags.noun("cg", "Inspect, move and delete consumer groups.", LIST | DESCRI
 
 
 @cg.command("list")
-@click.pass_obj
 def list_groups(app: QueenctlApp) -> None:
     """List each group on each queue, with its lag."""
     app.show(group_reads.list_groups(app.client), _GROUPS)
@@ -35,44 +34,37 @@ def list_groups(app: QueenctlApp) -> None:
 
 @cg.command()
 @click.option("--min-seconds", type=COUNT, default=0, help="Only what is further behind than this.")
-@click.pass_obj
 def lag(app: QueenctlApp, min_seconds: int) -> None:
     """Show how far each consumer group is behind."""
-    client = app.client
-    report = (
-        group_reads.lagging(client, min_seconds) if min_seconds else group_reads.list_groups(client)
-    )
-    app.show(report, _GROUPS)
+    if min_seconds:
+        app.show(group_reads.lagging(app.client, min_seconds), _GROUPS)
+    else:
+        app.show(group_reads.list_groups(app.client), _GROUPS)
 
 
 @cg.command()
 @click.argument("group", type=NAME)
-@click.pass_obj
 def describe(app: QueenctlApp, group: str) -> None:
     """Show a group's cursors, by queue and partition."""
     app.show(group_reads.describe_group(app.client, group))
 
 
-@cg.command()
+@cg.command(plannable=True)
 @click.argument("group", type=NAME)
 @click.argument("queue", type=NAME)
 @_to
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def seek(app: QueenctlApp, group: str, queue: str, to: str, dry_run: bool) -> None:
     """Move a group to a time, on every partition of a queue."""
     request = SeekGroup(group, queue, values.seek_time(to))
     write(app, request, dry_run, line=f"seek cg={group} queue={queue} to={to}")
 
 
-@click.command()
+@flags.command(plannable=True)
 @click.argument("queue", type=NAME)
 @click.option("--cg", "group", type=NAME, required=True, help="The consumer group to move.")
 @_to
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def replay(app: QueenctlApp, queue: str, group: str, to: str, dry_run: bool) -> None:
     """Move a group so that its next pop starts at a time.
 
@@ -84,21 +76,17 @@ def replay(app: QueenctlApp, queue: str, group: str, to: str, dry_run: bool) -> 
     write(app, request, dry_run, line=f"replayed cg={group} queue={queue} to={to}")
 
 
-@cg.command()
+@cg.command(plannable=True)
 @click.argument("group", type=NAME)
 @click.option("--queue", type=NAME, help="Only on this queue.")
 @click.option("--metadata", is_flag=True, help="Also forget where it subscribed.")
-@click.pass_obj
-@flags.plannable
 def delete(app: QueenctlApp, group: str, queue: str | None, metadata: bool) -> None:
     """Delete a group's cursors. Needs --yes."""
     require_yes(app, f"delete group {group!r}")
     write(app, DeleteCursors(group, queue, metadata))
 
 
-@cg.command("refresh-stats")
-@click.pass_obj
-@flags.plannable
+@cg.command("refresh-stats", plannable=True)
 def refresh_stats(app: QueenctlApp) -> None:
     """Make the broker count again now."""
     write(app, RefreshStats())

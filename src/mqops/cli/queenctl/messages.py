@@ -1,26 +1,23 @@
 """The commands `messages`, `dlq` and `traces`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 from typing import TypedDict, Unpack
 
 import click
 
+from mqops.brokers.queen.messages import description
 from mqops.cli.common.flag_types import ParsedType
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import NOTHING_TO_DO, QueenctlApp
-from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL, Command
-from mqops.cli.queenctl.formats import TableColumn, age, joined
+from mqops.cli.queenctl.flags import DELETE, LIST, NAME, OPTIONAL_NAME, SINCE, UNTIL
+from mqops.cli.queenctl.formats import TableColumn, age, joined, key_columns
 from mqops.cli.queenctl.writing import preview, require_yes, write
 from mqops.queenctl import dead_letters as letters
 from mqops.queenctl import message_reads, queue_reads
 from mqops.queenctl.output import CommandOutput
 
-_WHERE = (
-    TableColumn("TX", "transactionId"),
-    TableColumn("QUEUE", "queue"),
-    TableColumn("PARTITION", "partition"),
-)
+_WHERE = (TableColumn("TX", "transactionId"), *key_columns("queue partition"))
 _MESSAGES = (
     *_WHERE,
     TableColumn("STATUS", "status"),
@@ -38,17 +35,10 @@ _DEAD_LETTERS = (
     TableColumn("PARTITIONID", "partitionId", wide=True),
 )
 _EVENT = (TableColumn("AT", "created_at", spell=age), TableColumn("EVENT", "event_type"))
-_MESSAGE_TRACES = (
-    *_EVENT,
-    TableColumn("TRACE", "trace_names", spell=joined),
-    TableColumn("DATA", "data"),
-)
-_NAMED_TRACES = (
-    *_EVENT,
-    TableColumn("TX", "transaction_id"),
-    TableColumn("PARTITION", "partition_name"),
-    TableColumn("DATA", "data"),
-)
+_DATA = TableColumn("DATA", "data")
+_MESSAGE_TRACES = (*_EVENT, TableColumn("TRACE", "trace_names", spell=joined), _DATA)
+_ORIGIN = (TableColumn("TX", "transaction_id"), TableColumn("PARTITION", "partition_name"))
+_NAMED_TRACES = (*_EVENT, *_ORIGIN, _DATA)
 _TRACE_NAMES = (
     TableColumn("NAME", "trace_name"),
     TableColumn("EVENTS", "trace_count"),
@@ -56,16 +46,13 @@ _TRACE_NAMES = (
     TableColumn("LAST", "last_seen", spell=age),
 )
 
+_GET = {"describe": "get", "show": "get"}
+_RETRY = {"requeue": "retry", "replay": "retry"}
+
 messages = flags.noun(
-    "messages",
-    "Look at stored messages without leasing them.",
-    LIST | DELETE | {"describe": "get", "show": "get"},
+    "messages", "Look at stored messages without leasing them.", LIST | DELETE | _GET
 )
-dlq = flags.noun(
-    "dlq",
-    "List, retry and drain dead letters.",
-    LIST | {"get": "describe", "requeue": "retry", "replay": "retry"},
-)
+dlq = flags.noun("dlq", "List, retry and drain dead letters.", LIST | _RETRY | {"get": "describe"})
 traces = flags.noun("traces", "Read trace events.", {"list": "names", "ls": "names"})
 
 
@@ -77,7 +64,12 @@ class _Scope(TypedDict):
     offset: int
 
 
-def _scope_flags(kind: ParsedType) -> Callable[[Command], Command]:
+class _DlqScope(_Scope):
+    since: datetime | None
+    until: datetime | None
+
+
+def _scope_flags(kind: ParsedType) -> flags.Decorator:
     return flags.together(
         click.option("--queue", type=kind, help="Only of this queue."),
         click.option("--partition", type=kind, help="Only of this partition."),
@@ -85,7 +77,7 @@ def _scope_flags(kind: ParsedType) -> Callable[[Command], Command]:
     )
 
 
-def _failure_times(since: ParsedType, until: ParsedType) -> Callable[[Command], Command]:
+def _failure_times(since: ParsedType, until: ParsedType) -> flags.Decorator:
     return flags.together(
         click.option("--from", "since", type=since, help="Only what failed since then."),
         click.option("--to", "until", type=until, help="Only what failed until then."),
@@ -108,7 +100,6 @@ def _show_list(
     help="pending, processing, completed or failed; with --cg, as that group sees it.",
 )
 @flags.paging(100)
-@click.pass_obj
 def list_messages(app: QueenctlApp, status: str | None, **scope: Unpack[_Scope]) -> None:
     """List the messages of the last hour, newest first."""
     wanted = message_reads.MessageFilter(status=status, **scope)
@@ -117,16 +108,13 @@ def list_messages(app: QueenctlApp, status: str | None, **scope: Unpack[_Scope])
 
 @messages.command()
 @flags.address
-@click.pass_obj
 def get(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Show one message with its payload."""
-    app.show(message_reads.describe_message(app.client, partition_id, transaction_id))
+    app.show(CommandOutput.of(description(app.client, partition_id, transaction_id)))
 
 
-@messages.command()
+@messages.command(plannable=True)
 @flags.address
-@click.pass_obj
-@flags.plannable
 def delete(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Delete a message's dead letters, those of every group. Needs --yes."""
     require_yes(app, f"delete message {transaction_id!r}")
@@ -135,7 +123,6 @@ def delete(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
 
 @messages.command("traces")
 @flags.address
-@click.pass_obj
 def message_traces(app: QueenctlApp, partition_id: str, transaction_id: str) -> None:
     """Show the events that were recorded for one message."""
     report = message_reads.message_traces(app.client, partition_id, transaction_id)
@@ -146,12 +133,9 @@ def message_traces(app: QueenctlApp, partition_id: str, transaction_id: str) -> 
 @_scope_flags(OPTIONAL_NAME)
 @_failure_times(SINCE, UNTIL)
 @flags.paging(0, f"Rows to show; 0 is {letters.DEFAULT_LIST}.")
-@click.pass_obj
-def list_dead_letters(
-    app: QueenctlApp, since: datetime | None, until: datetime | None, **scope: Unpack[_Scope]
-) -> None:
+def list_dead_letters(app: QueenctlApp, **scope: Unpack[_DlqScope]) -> None:
     """List dead letters, newest first."""
-    wanted = letters.DlqFilter(since=since, until=until, **scope)
+    wanted = letters.DlqFilter(**scope)
     report = letters.list_dead_letters(app.client, wanted)
     _show_list(app, report, wanted.queue, _DEAD_LETTERS)
 
@@ -159,11 +143,9 @@ def list_dead_letters(
 dlq.add_command(get, "describe")
 
 
-@dlq.command()
+@dlq.command(plannable=True)
 @flags.address
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def retry(app: QueenctlApp, partition_id: str, transaction_id: str, dry_run: bool) -> None:
     """Move one dead letter to the tail of its partition. Needs --yes or --dry-run."""
     if not dry_run:
@@ -171,20 +153,12 @@ def retry(app: QueenctlApp, partition_id: str, transaction_id: str, dry_run: boo
     write(app, letters.RetryDeadLetter(partition_id, transaction_id), dry_run)
 
 
-@dlq.command()
+@dlq.command(plannable=True)
 @_scope_flags(NAME)
 @_failure_times(flags.never_empty(SINCE), flags.never_empty(UNTIL))
 @flags.paging(0, f"Rows to read at a time, not a cap; 0 is {letters.DRAIN_PAGE}.")
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
-def drain(
-    app: QueenctlApp,
-    since: datetime | None,
-    until: datetime | None,
-    dry_run: bool,
-    **scope: Unpack[_Scope],
-) -> int:
+def drain(app: QueenctlApp, dry_run: bool, **scope: Unpack[_DlqScope]) -> int:
     """Delete every dead letter that matches. Needs --yes or --dry-run.
 
     \b
@@ -193,7 +167,7 @@ def drain(
     """
     if not dry_run:
         require_yes(app, "drain dead letters", "--yes, or --dry-run to list them first")
-    request = letters.DrainDeadLetters(letters.DlqFilter(since=since, until=until, **scope))
+    request = letters.DrainDeadLetters(letters.DlqFilter(**scope))
     if not request.has_matches(app.client):
         return NOTHING_TO_DO
     if not dry_run:
@@ -206,7 +180,6 @@ def drain(
 
 @traces.command()
 @flags.paging(100)
-@click.pass_obj
 def names(app: QueenctlApp, limit: int, offset: int) -> None:
     """List trace names."""
     app.show(message_reads.trace_names(app.client, limit, offset), _TRACE_NAMES)
@@ -215,7 +188,6 @@ def names(app: QueenctlApp, limit: int, offset: int) -> None:
 @traces.command("by-name")
 @click.argument("name", type=NAME)
 @flags.paging(100)
-@click.pass_obj
 def by_name(app: QueenctlApp, name: str, limit: int, offset: int) -> None:
     """Show the events of one trace."""
     app.show(message_reads.traces_by_name(app.client, name, limit, offset), _NAMED_TRACES)

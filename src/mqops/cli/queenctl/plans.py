@@ -6,13 +6,13 @@ from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.admin import run_bench
 from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.contexts import aim_at_context
-from mqops.cli.queenctl.writing import write
+from mqops.cli.queenctl.writing import prepare, write
 from mqops.engine.environment import Options
 from mqops.engine.invocation import Invocation
 from mqops.operations.plans.show import load_plan
 from mqops.operations.undo.undo import UndoWrite
 from mqops.queenctl.bench import CreateBenchQueue
-from mqops.queenctl.contexts import DeleteQueenContext, SetQueenContext
+from mqops.queenctl.contexts import ContextChange
 from mqops.queenctl.manifests import ApplyManifest
 from mqops.support.errors import UsageError
 
@@ -22,26 +22,23 @@ plan = flags.noun("plan", "Apply a plan that --plan-out saved. 'mqgov plan' show
 @plan.command()
 @click.argument("file")
 @flags.dry_run
-@click.pass_obj
 def apply(app: QueenctlApp, file: str, dry_run: bool) -> int:
     """Do exactly what a plan says: once, on the same server, if its effect is still the same."""
     saved, request = load_plan(Invocation(Options()), file)
-    if isinstance(request, SetQueenContext | DeleteQueenContext):
+    if isinstance(request, ContextChange):
         aim_at_context(app, request.name)
     app.invocation.check_tool(saved.plan.place, "plan", "apply", file)
     if isinstance(request, CreateBenchQueue) and not dry_run:
-        run_bench(app, request, saved)
+        run_bench(app, request, prepare(app, request, saved))
         return 0
     labels = request.labels if isinstance(request, ApplyManifest) else ()
     return write(app, request, dry_run, saved, labels=labels)
 
 
-@click.command()
+@flags.command(plannable=True)
 @click.argument("identifier", metavar="[ID]", required=False)
 @click.option("--last", is_flag=True, help="The server's newest write that is not undone.")
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def undo(app: QueenctlApp, identifier: str | None, last: bool, dry_run: bool) -> int:
     """Put back a queue's settings, a moved or deleted group's positions, or maintenance."""
     if (identifier is not None) == last:

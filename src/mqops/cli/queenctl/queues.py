@@ -2,21 +2,20 @@
 
 import click
 
+from mqops.brokers.queen.queues import description
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import QueenctlApp
-from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTIONAL_NAME, Command
-from mqops.cli.queenctl.formats import TableColumn, joined, seconds
+from mqops.cli.queenctl.flags import COUNT, DELETE, DESCRIBE, LIST, NAME, OPTIONAL_NAME
+from mqops.cli.queenctl.formats import TableColumn, joined, key_columns, seconds
 from mqops.cli.queenctl.writing import require_yes, write
 from mqops.queenctl import queue_reads, queue_writes, values
 from mqops.queenctl.group_writes import SeekGroup
+from mqops.queenctl.output import CommandOutput
 from mqops.support.errors import UsageError
 from mqops.support.text import join_words
 
 _QUEUES = (
-    TableColumn("NAME", "name"),
-    TableColumn("NAMESPACE", "namespace"),
-    TableColumn("TASK", "task"),
-    TableColumn("PARTITIONS", "partitions"),
+    *key_columns("name namespace task partitions"),
     TableColumn("PRIORITY", "options.priority"),
     TableColumn("LEASE", "options.leaseTime", spell=seconds),
     TableColumn("RETRY", "options.retryLimit", wide=True),
@@ -25,10 +24,8 @@ _QUEUES = (
 )
 _PARTITIONS = (
     TableColumn("PARTITION", "name"),
-    TableColumn("PENDING", "stats.pending"),
-    TableColumn("PROCESSING", "stats.processing"),
-    TableColumn("COMPLETED", "stats.completed", wide=True),
-    TableColumn("FAILED", "stats.failed", wide=True),
+    *key_columns("pending processing", under="stats."),
+    *key_columns("completed failed", under="stats.", wide=True),
     TableColumn("DLQ", "stats.deadLetter", wide=True),
     TableColumn("TOTAL", "stats.total", wide=True),
     TableColumn("MESSAGES", "messages.total", wide=True),
@@ -51,16 +48,14 @@ namespace = flags.noun("namespace", "List namespaces.", LIST)
 task = flags.noun("task", "List tasks.", LIST)
 
 
-def _number_flags(command: Command) -> Command:
-    for flag, (_, text) in reversed(_NUMBERS.items()):
-        command = click.option(f"--{flag}", type=COUNT, help=text)(command)
-    return command
+_number_flags = flags.together(
+    *(click.option(f"--{flag}", type=COUNT, help=text) for flag, (_, text) in _NUMBERS.items())
+)
 
 
 @queue.command("list")
 @flags.labels
 @flags.paging(0, "Rows to show; 0 is all.")
-@click.pass_obj
 def list_queues(
     app: QueenctlApp, namespace: str | None, task: str | None, limit: int, offset: int
 ) -> None:
@@ -70,30 +65,26 @@ def list_queues(
 
 @queue.command("describe")
 @click.argument("name", type=NAME)
-@click.pass_obj
 def describe_queue(app: QueenctlApp, name: str) -> None:
     """Show a queue with its partitions and their counts."""
-    app.show(queue_reads.describe_queue(app.client, name))
+    app.show(CommandOutput.of(description(app.client, name)))
 
 
 @queue.command()
 @click.argument("name", type=NAME)
 @click.option("--group", type=OPTIONAL_NAME, help="Count for this group, not the slowest.")
-@click.pass_obj
 def depth(app: QueenctlApp, name: str, group: str | None) -> None:
     """Show how many messages are waiting."""
     app.show(queue_reads.queue_depth(app.client, name, group))
 
 
-@queue.command()
+@queue.command(plannable=True)
 @click.argument("name", type=NAME)
 @flags.labels
 @_number_flags
 @click.option("--dlq", is_flag=True, default=None, help="Dead-letter failures; =false drops them.")
 @click.option("--encrypt", is_flag=True, default=None, help="Encrypt, if the broker has a key.")
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def configure(
     app: QueenctlApp,
     /,
@@ -121,10 +112,8 @@ def configure(
     write(app, queue_writes.ConfigureQueue(name, namespace, task, options), dry_run)
 
 
-@queue.command()
+@queue.command(plannable=True)
 @click.argument("name", type=NAME)
-@click.pass_obj
-@flags.plannable
 def delete(app: QueenctlApp, name: str) -> None:
     """Delete a queue with its messages, dead letters and cursors. Needs --yes."""
     require_yes(app, f"delete queue {name!r}")
@@ -133,7 +122,6 @@ def delete(app: QueenctlApp, name: str) -> None:
 
 @queue.command()
 @flags.labels
-@click.pass_obj
 def stats(app: QueenctlApp, namespace: str | None, task: str | None) -> None:
     """Show every queue's counters, which the broker refreshes every ten seconds."""
     app.show(queue_reads.queue_stats(app.client, namespace, task))
@@ -141,7 +129,6 @@ def stats(app: QueenctlApp, namespace: str | None, task: str | None) -> None:
 
 @partition.command("list")
 @click.argument("queue", type=NAME)
-@click.pass_obj
 def list_partitions(app: QueenctlApp, queue: str) -> None:
     """List a queue's partitions."""
     app.show(queue_reads.list_partitions(app.client, queue), _PARTITIONS)
@@ -150,20 +137,17 @@ def list_partitions(app: QueenctlApp, queue: str) -> None:
 @partition.command("describe")
 @click.argument("queue", type=NAME)
 @click.argument("name", type=NAME)
-@click.pass_obj
 def describe_partition(app: QueenctlApp, queue: str, name: str) -> None:
     """Show a partition's counts and its newest messages."""
     app.show(queue_reads.describe_partition(app.client, queue, name))
 
 
-@partition.command()
+@partition.command(plannable=True)
 @click.argument("queue", type=NAME)
 @click.argument("name", type=NAME)
 @click.option("--cg", type=NAME, required=True, help="The consumer group to move.")
 @click.option("--to", default="end", show_default=True, help="Only the end: end, now or latest.")
 @flags.dry_run
-@click.pass_obj
-@flags.plannable
 def seek(app: QueenctlApp, queue: str, name: str, cg: str, to: str, dry_run: bool) -> None:
     """Skip what a group has left to read in one partition."""
     if to.strip().lower() not in ("", *values.END):
@@ -175,23 +159,18 @@ def seek(app: QueenctlApp, queue: str, name: str, cg: str, to: str, dry_run: boo
 
 
 def _show_labels(app: QueenctlApp, label: str, other: str) -> None:
-    columns = (
-        TableColumn(label.upper(), label),
-        TableColumn("QUEUES", "queues"),
-        TableColumn(f"{other.upper()}S", f"{other}s", wide=True, spell=joined),
-    )
+    others = TableColumn(f"{other.upper()}S", f"{other}s", wide=True, spell=joined)
+    columns = (*key_columns(f"{label} queues"), others)
     app.show(queue_reads.list_labels(app.client, label, other), columns)
 
 
 @namespace.command("list")
-@click.pass_obj
 def list_namespaces(app: QueenctlApp) -> None:
     """List namespaces, and how many queues each has."""
     _show_labels(app, "namespace", "task")
 
 
 @task.command("list")
-@click.pass_obj
 def list_tasks(app: QueenctlApp) -> None:
     """List tasks, and how many queues each has."""
     _show_labels(app, "task", "namespace")

@@ -11,45 +11,24 @@ from mqops.cli.common.flag_types import DURATION
 from mqops.cli.queenctl import flags
 from mqops.cli.queenctl.app import QueenctlApp
 from mqops.cli.queenctl.flags import NAME, SINCE, UNTIL
-from mqops.cli.queenctl.formats import TableColumn, seconds
+from mqops.cli.queenctl.formats import TableColumn, key_columns, seconds
 from mqops.queenctl import health, queue_reads, server_choice
+from mqops.queenctl.output import CommandOutput
 from mqops.support.errors import BackendError, MqopsError
 
 _PROBE_SECONDS = 5.0
-_COUNTS = tuple(
-    TableColumn(key.upper(), key) for key in ("pending", "processing", "completed", "failed", "dlq")
-)
-_QUEUE = TableColumn("QUEUE", "queue")
+_COUNTS = key_columns("pending processing completed failed dlq")
 _LAG = TableColumn("LAG", "lagSeconds", spell=seconds)
-_CLUSTER = (
-    _QUEUE,
-    TableColumn("NAMESPACE", "namespace"),
-    TableColumn("TASK", "task", True),
-    *_COUNTS,
-    _LAG,
-)
-_ONE_QUEUE = (_QUEUE, *_COUNTS, TableColumn("PARTITIONS", "partitions"), _LAG)
-_BY_PARTITION = (_QUEUE, TableColumn("PARTITION", "partition"), *_ONE_QUEUE[1:])
-_HEALTH = tuple(
-    TableColumn(key.upper(), key) for key in ("status", "database", "version", "latency")
-)
-_VIEWS = {
-    "overview": "Messages pushed, hour by hour.",
-    "queue-lag": "How long messages waited, by queue.",
-    "queue-ops": "Pushes, pops and acks, by queue.",
-    "queue-parked": "Pops that were waiting, by queue and broker.",
-    "retention": "What retention deleted.",
-    "system": "CPU and memory of each broker.",
-    "worker": "Throughput of each worker.",
-    "postgres": "PostgreSQL's own statistics, as they are now.",
-}
+_CLUSTER = (*key_columns("queue namespace"), *key_columns("task", wide=True), *_COUNTS, _LAG)
+_ONE_QUEUE = (*key_columns("queue"), *_COUNTS, *key_columns("partitions"), _LAG)
+_BY_PARTITION = (*key_columns("queue partition"), *_ONE_QUEUE[1:])
+_HEALTH = key_columns("status database version latency")
 
 
-@click.command()
+@flags.command()
 @click.argument("queue", type=NAME, required=False)
 @flags.labels
 @click.option("--partitions", is_flag=True, help="With QUEUE: add a row for each partition.")
-@click.pass_obj
 @not_with("queue", "--namespace", "--task")
 @only_with("queue", "--partitions")
 def status(
@@ -63,9 +42,8 @@ def status(
         app.show(report, _BY_PARTITION if partitions else _ONE_QUEUE)
 
 
-@click.command()
+@flags.command()
 @click.option("--timeout", type=DURATION, default="5s", show_default=True, help="How long to wait.")
-@click.pass_obj
 def ping(app: QueenctlApp, timeout: float) -> None:
     """Exit 0 if the broker is healthy and has its database, else 2."""
     state, report = health.ping(app.client, timeout)
@@ -76,9 +54,8 @@ def ping(app: QueenctlApp, timeout: float) -> None:
         )
 
 
-@click.command()
+@flags.command()
 @click.option("--short", is_flag=True, help="Print only queenctl's version, and contact nothing.")
-@click.pass_obj
 def version(app: QueenctlApp, short: bool) -> None:
     """Show the versions of queenctl and, if it answers, of the broker."""
     if short:
@@ -95,9 +72,8 @@ def version(app: QueenctlApp, short: bool) -> None:
         app.line(f"{label:<9}{value or '-'}")
 
 
-@click.command()
+@flags.command()
 @click.option("--prometheus", is_flag=True, help="Print the Prometheus text instead.")
-@click.pass_obj
 def metrics(app: QueenctlApp, prometheus: bool) -> None:
     """Print the broker's metrics.
 
@@ -106,9 +82,10 @@ def metrics(app: QueenctlApp, prometheus: bool) -> None:
       queenctl metrics --prometheus | grep queue_pop_messages
     """
     if prometheus:
-        app.text(health.prometheus_metrics(app.client).removesuffix("\n"))
+        text = app.client.get("/metrics/prometheus").body.decode(errors="replace")
+        app.text(text.removesuffix("\n"))
     else:
-        app.show(health.metrics(app.client))
+        app.show(CommandOutput.of(app.client.get("/metrics")))
 
 
 analytics = flags.noun("analytics", "Read the broker's time series.")
@@ -118,10 +95,9 @@ def _add_view(view: str, text: str) -> None:
     @analytics.command(view, help=text)
     @click.option("--from", "since", type=SINCE, help="Start, such as '2h ago' or a date.")
     @click.option("--to", "until", type=UNTIL, help="End.")
-    @click.pass_obj
     def show(app: QueenctlApp, since: datetime | None, until: datetime | None) -> None:
         app.show(health.analytics(app.client, view, since, until))
 
 
-for _view in _VIEWS.items():
-    _add_view(*_view)
+for _view, (_, _text) in health.ANALYTICS.items():
+    _add_view(_view, _text)

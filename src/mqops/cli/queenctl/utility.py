@@ -5,7 +5,7 @@ import webbrowser
 import click
 
 from mqops.cli.common.completion import SHELLS, completion_text
-from mqops.cli.queenctl import PROGRAM
+from mqops.cli.queenctl import PROGRAM, flags
 from mqops.cli.queenctl.app import QueenctlApp
 from mqops.queenctl import doc_links
 from mqops.support.errors import UsageError
@@ -16,11 +16,10 @@ def open_in_browser(app: QueenctlApp, url: str) -> None:
         app.warn(f"no browser could be started; open {url} yourself")
 
 
-@click.command()
+@flags.command()
 @click.option("--topic", help="A short name such as quickstart, or a path on the site.")
 @click.option("--llms", is_flag=True, help="The pages that are written for AI agents.")
 @click.option("--open", "browse", is_flag=True, help="Open it in a browser.")
-@click.pass_obj
 def docs(app: QueenctlApp, topic: str | None, llms: bool, browse: bool) -> None:
     """Print links to the documentation of Queen MQ itself."""
     if topic and llms:
@@ -36,9 +35,8 @@ def docs(app: QueenctlApp, topic: str | None, llms: bool, browse: bool) -> None:
             app.line(url if llms and app.flags["quiet"] else f"{title:<23}{url}")
 
 
-@click.command()
+@flags.command()
 @click.argument("shell", type=click.Choice(SHELLS))
-@click.pass_obj
 def completion(app: QueenctlApp, shell: str) -> None:
     """Print a shell's completion script.
 

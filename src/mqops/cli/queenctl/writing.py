@@ -13,6 +13,8 @@ from mqops.queenctl.output import CommandOutput, Row
 from mqops.queenctl.planning import WriteResult
 from mqops.support.errors import MqopsError, UsageError
 
+Step = Callable[[], Outcome]
+
 
 def require_yes(app: QueenctlApp, doing: str, remedy: str = "--yes") -> None:
     """Refuses before any request. A guarded server's refusal comes later, and names more."""
@@ -50,9 +52,7 @@ def write(
     return 0
 
 
-def prepare(
-    app: QueenctlApp, request: Request, saved: PlanFile | None
-) -> list[Callable[[], Outcome]]:
+def prepare(app: QueenctlApp, request: Request, saved: PlanFile | None = None) -> list[Step]:
     """Authorizes a write, and returns a function for each of its steps."""
     flags, announced = app.flags, []
     allow = (name.replace("_", "-") for name in flags if flags[name] and name.startswith("allow_"))

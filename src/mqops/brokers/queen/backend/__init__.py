@@ -2,18 +2,10 @@
 
 from typing import Self
 
+from mqops.brokers import capabilities
 from mqops.brokers.backend import Backend, ConnectionSettings, NodeCheck
-from mqops.brokers.capabilities import (
-    AclManager,
-    PartitionGrower,
-    Purger,
-    SchemaRegistry,
-    SchemaResolver,
-)
 from mqops.brokers.model import ClusterIdentity
 from mqops.brokers.queen.backend.backups import QueenBackups
-from mqops.brokers.queen.backend.capacity import QueenCapacity
-from mqops.brokers.queen.backend.cursors import QueenCursors
 from mqops.brokers.queen.backend.dead_letters import QueenDeadLetters
 from mqops.brokers.queen.backend.features import QueenFeatures
 from mqops.brokers.queen.backend.groups import QueenGroups
@@ -27,11 +19,13 @@ from mqops.support.errors import UnreachableError, UsageError
 from mqops.support.tls import TlsFiles
 
 _REASONS: dict[type, str] = {
-    PartitionGrower: "its partitions are names, and each appears with its first message",
-    Purger: "the broker has no way to remove stored messages but retention or deleting the queue",
-    AclManager: "rights are a role inside each token, which the broker does not keep",
-    SchemaRegistry: "it has no schemas",
-    SchemaResolver: "its payloads are plain JSON",
+    capabilities.PartitionGrower: "its partitions are names, and each appears with its first "
+    "message",
+    capabilities.Purger: "the broker has no way to remove stored messages but retention or "
+    "deleting the queue",
+    capabilities.AclManager: "rights are a role inside each token, which the broker does not keep",
+    capabilities.SchemaRegistry: "it has no schemas",
+    capabilities.SchemaResolver: "its payloads are plain JSON",
 }
 
 
@@ -45,16 +39,8 @@ class QueenBackend(Backend):
         super().__init__()
         self._client = client
         offsets = QueenOffsets(client, self.warnings.append)
-        log = QueenLog(offsets)
-        self.parts = (
-            QueenTopics(offsets),
-            log,
-            QueenFeatures(client),
-            QueenCapacity(client),
-            QueenBackups(client, log),
-            QueenGroups(offsets, QueenCursors(offsets)),
-            QueenDeadLetters(client, self.warnings.append),
-        )
+        parts = QueenTopics, QueenLog, QueenFeatures, QueenBackups, QueenGroups, QueenDeadLetters
+        self.parts = tuple(part(offsets) for part in parts)
 
     @classmethod
     def of(cls, connection: ConnectionSettings) -> Self:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from mqops.brokers.model import Message, Preflight, Span, StoredTotal, Topic
 from mqops.brokers.queen import dead_letters, queues
 from mqops.brokers.queen.backend.log import QueenLog
-from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.backend.offsets import QueenOffsets, QueenPart
 from mqops.brokers.queen.exact_reads import ExactReader
 from mqops.brokers.queen.payloads import may_be_rounded
 from mqops.support.errors import BackendError
@@ -15,12 +15,12 @@ from mqops.support.text import plural
 from mqops.support.times import EPOCH, parse_instant
 
 
-class QueenBackups:
+class QueenBackups(QueenPart):
     """Reads messages and dead letters exactly, for a backup."""
 
-    def __init__(self, client: QueenClient, log: QueenLog) -> None:
-        self._client = client
-        self._log = log
+    def __init__(self, offsets: QueenOffsets) -> None:
+        super().__init__(offsets)
+        self._log = QueenLog(offsets)
 
     def stored_total(self, topic: Topic, spans: Sequence[Span] | None) -> StoredTotal | None:
         """The broker's total for a deletion, which takes the dead letters too. Else None."""
@@ -40,11 +40,8 @@ class QueenBackups:
         with ExactReader(self._client, topic.name) as originals:
             for span in spans:
                 start = span.start
-                for offset, one in zip(
-                    range(start, span.end),
-                    originals.since(str(span.partition), EPOCH),
-                    strict=False,
-                ):
+                popped = originals.since(str(span.partition), EPOCH)
+                for offset, one in zip(range(start, span.end), popped, strict=False):
                     yield Message(
                         body=bytes(one.data),
                         partition=span.partition,

@@ -14,7 +14,7 @@ from mqops.brokers.model import Count, PartitionProgress, Seek
 from mqops.brokers.queen import delivery, groups, messages
 from mqops.brokers.queen.backend.offsets import (
     PartitionExtent,
-    QueenOffsets,
+    QueenPart,
     QueueSnapshot,
     as_count,
 )
@@ -39,8 +39,6 @@ class SeekMethod:
 
 @dataclass(frozen=True)
 class GroupCursors:
-    """A group's cursors on one queue, as offsets."""
-
     snapshot: QueueSnapshot
     member: groups.GroupOnQueue | None
     cursors: dict[str, groups.PartitionCursor]
@@ -49,12 +47,8 @@ class GroupCursors:
     unsure: set[str]
 
 
-class QueenCursors:
+class QueenCursors(QueenPart):
     """Translates between a group's cursors and offsets."""
-
-    def __init__(self, offsets: QueenOffsets) -> None:
-        self._offsets = offsets
-        self._client = offsets.client
 
     def cursors_of(self, group: str, queue: str) -> GroupCursors:
         """Reads a group's offsets. A lag counts from a moving end, so ends are read twice."""
@@ -107,10 +101,9 @@ class QueenCursors:
 
     def move(self, group: str, extent: PartitionExtent, method: SeekMethod) -> None:
         window = extent.window
-        if warning := groups.seek(
-            self._client, group, window.queue, method.moment, window.partition
-        ):
-            self._offsets.warn(warning)
+        warning = groups.seek(self._client, group, window.queue, method.moment, window.partition)
+        if warning:
+            self._warn(warning)
         if last := method.acknowledge:
             ack = delivery.AckItem(last.transaction_id or "", last.partition_id, "completed")
             verdict = delivery.acknowledge(self._client, group, [ack])[0]

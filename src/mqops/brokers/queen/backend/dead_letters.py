@@ -11,16 +11,13 @@ from mqops.brokers import model
 from mqops.brokers.capabilities import RedriveJob
 from mqops.brokers.model import Count, PartitionId, Preflight, Topic
 from mqops.brokers.queen import dead_letters, maintenance, queues
-from mqops.brokers.queen.client import QueenClient, for_each
+from mqops.brokers.queen.backend.offsets import QueenPart
+from mqops.brokers.queen.client import for_each
 from mqops.brokers.queen.dead_letter_moves import DeadLetterMove
 from mqops.brokers.queen.dead_letters import DeadLetterRow
 from mqops.brokers.queen.exact_reads import LONG_NUMBERS
 from mqops.brokers.steps import in_batches, reading_back
-from mqops.support.errors import (
-    BackendError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support.errors import BackendError, PartialFailureError, UsageError
 from mqops.support.text import plural
 from mqops.support.times import format_instant, parse_instant
 
@@ -28,14 +25,10 @@ ERROR_HEADER = "x-queen-error"
 _BATCH_BYTES = 16 * 1024 * 1024
 
 
-class QueenDeadLetters:
+class QueenDeadLetters(QueenPart):
     """Lists, redrives and purges dead letters."""
 
     selective = True
-
-    def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
-        self._client = client
-        self._warn = warn
 
     def list_dlqs(self) -> list[model.DlqListing]:
         """Lists the queues that hold dead letters."""
@@ -55,11 +48,8 @@ class QueenDeadLetters:
         queue = queues.describe(self._client, name)
         letters = queue.totals.dead_letter
         count = Count.unknown() if letters is None else Count(letters)
-        return model.Dlq(
-            Topic(name, None, messages=count, incarnation=queue.id),
-            group or None,
-            inside_its_topic=True,
-        )
+        topic = Topic(name, None, messages=count, incarnation=queue.id)
+        return model.Dlq(topic, group or None, inside_its_topic=True)
 
     def count_dead_letters(self, dlq: model.Dlq, exact: bool) -> dict[PartitionId, Count]:
         return {name: Count(len(rows)) for name, rows in _by_partition(self._rows(dlq)[0]).items()}
@@ -72,8 +62,7 @@ class QueenDeadLetters:
     def check_redrive(self, dlq: model.Dlq, targets: Sequence[Topic]) -> Preflight:
         removal = dead_letters.removal(*self._rows(dlq))
         warnings = ["every group of the target gets the copies, not only the one that failed"]
-        if removal.shared:
-            warnings.append(dead_letters.shared_warning(removal))
+        warnings += removal.warnings
         if any(len(rows) > 1 for rows in removal.removable.values()):
             warnings.append("a message that several groups gave up on is copied once")
         if any(row.may_be_rounded for row in removal.rows):
@@ -95,8 +84,8 @@ class QueenDeadLetters:
             if len(targets) < job.limit and (target := job.target_of(_letter(row))):
                 targets[row.id] = target
         removal = dead_letters.removal((row for row in rows if row.id in targets), everything)
-        if removal.shared:
-            self._warn(dead_letters.shared_warning(removal))
+        for warning in removal.warnings:
+            self._warn(warning)
         addresses = removal.removable.values()
         for target, run in groupby(addresses, lambda together: targets[together[0].id]):
             for batch in in_batches(
@@ -112,22 +101,19 @@ class QueenDeadLetters:
         rows, everything = self._rows(dlq)
         chosen = [row for row in rows if is_chosen(_letter(row))]
         removal = dead_letters.removal(chosen, everything)
-        if removal.shared:
-            self._warn(dead_letters.shared_warning(removal))
+        for warning in removal.warnings:
+            self._warn(warning)
         for address, together in removal.removable.items():
             dead_letters.delete(self._client, address)
             yield from map(_letter, together)
 
     def preview_dlq_purge(self, dlq: model.Dlq, exact: bool) -> model.PurgePreview:
         removal = dead_letters.removal(*self._rows(dlq))
-        cuts = [
-            model.PurgeRange(
-                name, None, None, Count(len(rows)), format_instant(max(r.failed_at for r in rows))
-            )
-            for name, rows in _by_partition(removal.rows).items()
-        ]
-        warnings = (dead_letters.shared_warning(removal),) if removal.shared else ()
-        return model.PurgePreview(tuple(cuts), Preflight(warnings=warnings))
+        cuts = []
+        for name, rows in _by_partition(removal.rows).items():
+            newest = format_instant(max(row.failed_at for row in rows))
+            cuts.append(model.PurgeRange(name, None, None, Count(len(rows)), newest))
+        return model.PurgePreview(tuple(cuts), Preflight(warnings=removal.warnings))
 
     def purge_dlq(self, dlq: model.Dlq, cuts: Sequence[model.PurgeRange]) -> model.PurgeCounts:
         """Deletes each partition's letters up to the time that its cut holds as `state`."""
@@ -145,7 +131,7 @@ class QueenDeadLetters:
 
     def _rows(self, dlq: model.Dlq) -> tuple[list[DeadLetterRow], list[DeadLetterRow]]:
         """The group's rows and everybody's, oldest first."""
-        everything = dead_letters.oldest_first(self._client, dlq.topic.name)
+        everything = [row for row, _ in dead_letters.listed(self._client, dlq.topic.name)][::-1]
         return [row for row in everything if dlq.group in (None, row.consumer_group)], everything
 
 

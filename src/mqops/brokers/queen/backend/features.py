@@ -6,17 +6,15 @@ and what they could do to a copy shows when it is looked for.
 
 from mqops.brokers.features import Affects, Feature, FeaturesInUse, FeatureTable, feature_rows
 from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.client import QueenClient
+from mqops.brokers.queen.backend.offsets import QueenPart
 
 _EXPIRES = Feature(Affects.COPYING, "removes messages of some age")
 _REFUSES = Feature(Affects.COPYING, "may refuse a push, and never drops a stored message")
 _STARTS = Feature(Affects.COUNTING, "decides where the group starts on a partition new to it")
 
-
 _QUEUES = {
-    **feature_rows(
-        "priority leaseTime retryLimit retryDelay ttl deadLetterQueue dlqAfterMaxRetries"
-    ),
+    **feature_rows("priority leaseTime retryLimit retryDelay ttl"),
+    **feature_rows("deadLetterQueue dlqAfterMaxRetries"),
     **feature_rows("delayedProcessing windowBuffer minPopWaitTime encryptionEnabled"),
     **feature_rows("retentionSinkHold retentionSinkHoldMaxSeconds"),
     "maxSize": _REFUSES,
@@ -42,13 +40,10 @@ _GROUPS = {
 }
 
 
-class QueenFeatures:
+class QueenFeatures(QueenPart):
     """Reports the options in use on a queue or a group."""
 
     features = FeatureTable("Queen", ("1.3", "1.3"), _QUEUES, _GROUPS)
-
-    def __init__(self, client: QueenClient) -> None:
-        self._client = client
 
     def topic_features(self, topic: str) -> FeaturesInUse:
         queue = queues.describe(self._client, topic)

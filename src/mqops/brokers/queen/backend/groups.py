@@ -10,14 +10,10 @@ from mqops.brokers import model
 from mqops.brokers.model import Preflight, Seek, Topic
 from mqops.brokers.queen import groups
 from mqops.brokers.queen.backend.cursors import GroupCursors, QueenCursors, SeekMethod, seek_method
-from mqops.brokers.queen.backend.offsets import QueenOffsets, as_count
+from mqops.brokers.queen.backend.offsets import QueenOffsets, QueenPart, as_count
 from mqops.brokers.queen.backlog import CountBounds, backlog_after, backlog_now
 from mqops.brokers.steps import reading_back
-from mqops.support.errors import (
-    BackendError,
-    PartialFailureError,
-    UsageError,
-)
+from mqops.support.errors import BackendError, PartialFailureError, UsageError
 from mqops.support.partial_writes import PartialWrite
 from mqops.support.text import plural
 from mqops.support.times import EPOCH
@@ -30,15 +26,14 @@ class _Subscription(msgspec.Struct):
     conflation: bool = False
 
 
-class QueenGroups:
+class QueenGroups(QueenPart):
     """Lists, moves, creates and deletes consumer groups."""
 
     groups_belong_to_topics = False
 
-    def __init__(self, offsets: QueenOffsets, cursors: QueenCursors) -> None:
-        self._offsets = offsets
-        self._cursors = cursors
-        self._client = offsets.client
+    def __init__(self, offsets: QueenOffsets) -> None:
+        super().__init__(offsets)
+        self._cursors = QueenCursors(offsets)
 
     def list_groups(self) -> list[model.Group]:
         by_name = defaultdict(list)
@@ -94,9 +89,8 @@ class QueenGroups:
             was = before[name]
             if name in now.offsets and name not in now.unsure:
                 was = CountBounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
-            moves.append(
-                model.SeekEffect(name, as_count(was.above(after)), as_count(after.above(was)))
-            )
+            skipped, replayed = as_count(was.above(after)), as_count(after.above(was))
+            moves.append(model.SeekEffect(name, skipped, replayed))
             preflight += _advice(now, name, method)
         return model.ResetPreview(tuple(moves), preflight)
 
@@ -127,11 +121,8 @@ class QueenGroups:
     def check_create_group(self, name: str, topic: Topic | None) -> Preflight:
         if topic is None:
             raise UsageError("a Queen group starts on a queue", suggestion="Add --topic QUEUE.")
-        if topic.partitions:
-            return Preflight()
-        return Preflight(
-            blockers=("the queue has no partition yet, so there is nowhere to put a cursor",)
-        )
+        blocker = "the queue has no partition yet, so there is nowhere to put a cursor"
+        return Preflight(blockers=() if topic.partitions else (blocker,))
 
     def create_group(
         self, name: str, topic: Topic | None, seeks: Sequence[Seek], definition: str | None
@@ -145,12 +136,9 @@ class QueenGroups:
             self.reset(name, topic, [seek for seek in seeks if seek.offset is not None])
 
     def check_delete_group(self, group: model.Group, topic: Topic | None) -> Preflight:
-        if not group.members:
-            return Preflight()
         leases = plural(len(group.members), "lease")
-        return Preflight(
-            warnings=(f"the group holds {leases}; a running consumer creates it again",)
-        )
+        warning = f"the group holds {leases}; a running consumer creates it again"
+        return Preflight(warnings=(warning,) if group.members else ())
 
     def delete_group(self, name: str, topic: Topic | None) -> None:
         queue = topic.name if topic else None
@@ -158,7 +146,7 @@ class QueenGroups:
         with reading_back(f"that {name} is gone"):
             remaining = groups.cursors(self._client, name)
         if any(queue in (None, left) for left in remaining):
-            self._offsets.warn(f"a running consumer has already created the group {name} again")
+            self._warn(f"a running consumer has already created the group {name} again")
 
     def _move_all(self, group: str, now: GroupCursors, methods: dict[str, SeekMethod]) -> None:
         labels = [f"partition {name}" for name in methods]
@@ -194,19 +182,17 @@ def _seek_method(now: GroupCursors, seek: Seek) -> SeekMethod | None:
 
 def _advice(now: GroupCursors, partition: str, method: SeekMethod | None) -> Preflight:
     if method is None:
-        return Preflight(
-            blockers=(
-                f"that offset of partition {partition} is older than what the broker lists, so "
-                "only a time can reach it",
-            )
+        blocker = (
+            f"that offset of partition {partition} is older than what the broker lists, so "
+            "only a time can reach it"
         )
+        return Preflight(blockers=(blocker,))
     if partition not in now.cursors or not now.cursors[partition].lease_active:
         return Preflight()
     if method.acknowledge:
-        return Preflight(
-            blockers=(
-                f"a consumer holds partition {partition}, and an offset inside a pushed batch "
-                "takes two steps: stop the group first",
-            )
+        blocker = (
+            f"a consumer holds partition {partition}, and an offset inside a pushed batch "
+            "takes two steps: stop the group first"
         )
+        return Preflight(blockers=(blocker,))
     return Preflight(warnings=("this voids the leases that the group's consumers hold",))

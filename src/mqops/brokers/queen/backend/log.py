@@ -1,17 +1,18 @@
 """Reading a queue's window, and pushing to it."""
 
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from datetime import datetime
 
 import msgspec
 
 from mqops.brokers.model import Count, Message, PartitionId, Preflight, ProduceReceipt, Span, Topic
 from mqops.brokers.queen import delivery, payloads
-from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenOffsets
+from mqops.brokers.queen.backend.offsets import RE_ENCODED, QueenPart
 from mqops.brokers.queen.backlog import backlog_after
 from mqops.brokers.queen.delivery import PushItem
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import WindowReader
+from mqops.brokers.steps import in_batches
 from mqops.support.errors import BackendError, PartialFailureError
 from mqops.support.partial_writes import PartialWrite, counted
 from mqops.support.text import plural
@@ -27,19 +28,14 @@ _MAY_NOT_BE_NULL = (
 )
 
 
-class QueenLog:
+class QueenLog(QueenPart):
     """Reads, counts and pushes messages."""
-
-    def __init__(self, offsets: QueenOffsets) -> None:
-        self._offsets = offsets
-        self._client = offsets.client
-        self._ids = delivery.transaction_ids()
 
     def offsets_at(self, topic: Topic, moment: datetime) -> dict[PartitionId, int]:
         snapshot = self._offsets.snapshot(topic.name)
         backlog = backlog_after(self._client, snapshot.queue, moment)
         if unsure := sum(not bounds.exact for bounds in backlog.values()):
-            self._offsets.warn(
+            self._warn(
                 f"that time is older than what the broker lists of {plural(unsure, 'partition')}, "
                 "so the offset shown for it there is the earliest that it could be"
             )
@@ -58,9 +54,9 @@ class QueenLog:
             window = reader(self._client, topic.name, str(span.partition))
             for row in window.read(span.start, span.end):
                 if expected == span.start:
-                    self._offsets.warn(RE_ENCODED)
+                    self._warn(RE_ENCODED)
                 if bytes(row.data) == b"null":
-                    self._offsets.warn(_MAY_NOT_BE_NULL)
+                    self._warn(_MAY_NOT_BE_NULL)
                 self._note_hidden(window, row.offset - expected)
                 expected = row.offset + 1
                 yield Message(
@@ -88,7 +84,9 @@ class QueenLog:
 
     def produce(self, topic: Topic, messages: Sequence[Message]) -> list[ProduceReceipt]:
         receipts: list[ProduceReceipt] = []
-        for items in self._batches(topic, messages):
+        ids = delivery.transaction_ids()
+        for batch in in_batches(messages, _BATCH, lambda message: message, _BATCH_BYTES):
+            items = [_item(topic, message, next(ids)) for message in batch]
             with PartialWrite(
                 "the push stopped halfway",
                 succeeded=counted(len(receipts), "message"),
@@ -99,32 +97,22 @@ class QueenLog:
             receipts += [ProduceReceipt(item.partition, None) for item in items]
         return receipts
 
-    def _batches(self, topic: Topic, messages: Sequence[Message]) -> Iterator[list[PushItem]]:
-        items: list[PushItem] = []
-        size = 0
-        for message in messages:
-            if not _is_json(message.body):  # it is set into the request as it is
-                raise BackendError("a Queen message must be one JSON value, in UTF-8")
-            body = message.body or b""
-            items.append(
-                PushItem(topic.name, msgspec.Raw(body), next(self._ids), _partition(message))
-            )
-            size += len(body)
-            if len(items) == _BATCH or size > _BATCH_BYTES:
-                yield items
-                items, size = [], 0
-        if items:
-            yield items
-
     def _note_hidden(self, window: WindowReader, count: int) -> None:
         if count > 0 and self._client.can_fetch:
-            self._offsets.warn(f"retention took {plural(count, 'message')} during the read")
+            self._warn(f"retention took {plural(count, 'message')} during the read")
         elif count > 0:
-            self._offsets.warn(
+            self._warn(
                 f"{plural(count, 'older message')} in partition {window.partition} of "
                 f"{window.queue} could not be read: without consuming, the broker shows only "
                 "recent ones (an hour's, by default)"
             )
+
+
+def _item(topic: Topic, message: Message, transaction_id: str) -> PushItem:
+    if not _is_json(message.body):  # it is set into the request as it is
+        raise BackendError("a Queen message must be one JSON value, in UTF-8")
+    payload = msgspec.Raw(message.body or b"")
+    return PushItem(topic.name, payload, transaction_id, _partition(message))
 
 
 def _partition(message: Message) -> str:

@@ -25,8 +25,6 @@ RE_ENCODED = (
 
 @dataclass(frozen=True)
 class PartitionExtent:
-    """A partition's range of offsets, and its reader."""
-
     window: WindowReader
     start: int
     end: int
@@ -57,8 +55,6 @@ class QueueSnapshot:
 
 
 class QueenOffsets:
-    """Takes snapshots of queues with their offsets."""
-
     def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
         self.client = client
         self.warn = warn
@@ -90,6 +86,15 @@ class QueenOffsets:
         extent = PartitionExtent(window, max(0, known_end - total), known_end, newest, end is None)
         self._known[partition.id] = described, extent
         return extent
+
+
+class QueenPart:
+    """The base of the backend's parts, which share one client and the offsets that it has found."""
+
+    def __init__(self, offsets: QueenOffsets) -> None:
+        self._offsets = offsets
+        self._client = offsets.client
+        self._warn = offsets.warn
 
 
 def as_count(bounds: CountBounds) -> model.Count:

@@ -1,21 +1,13 @@
 """Listing, creating, configuring and deleting queues."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from mqops.brokers import model
 from mqops.brokers.model import Count, Preflight, Topic
-from mqops.brokers.queen import groups, queues
-from mqops.brokers.queen.backend.offsets import QueenOffsets
+from mqops.brokers.queen import groups, options, queues
+from mqops.brokers.queen.backend.offsets import QueenPart
 from mqops.brokers.queen.backlog import older_than
-from mqops.brokers.queen.options import (
-    DEFAULTS,
-    OTHER_DEFAULTS,
-    Options,
-    checked_option,
-    shorter_expiry,
-    spelled,
-    starts_dropping,
-)
+from mqops.brokers.queen.options import DEFAULTS, OTHER_DEFAULTS, Options
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import AlreadyExistsError, ConflictError, NotSupportedError, UsageError
 from mqops.support.text import join_words, plural
@@ -23,12 +15,8 @@ from mqops.support.text import join_words, plural
 _LABELS = ("namespace", "task")
 
 
-class QueenTopics:
+class QueenTopics(QueenPart):
     """Queues, as topics."""
-
-    def __init__(self, offsets: QueenOffsets) -> None:
-        self._offsets = offsets
-        self._client = offsets.client
 
     def list_topics(self) -> list[Topic]:
         return [
@@ -43,11 +31,8 @@ class QueenTopics:
     def describe_topic(self, name: str) -> Topic:
         snapshot = self._offsets.snapshot(name)
         queue = snapshot.queue
-        facts = {
-            "namespace": queue.namespace,
-            "task": queue.task,
-            "deadLetters": queue.totals.dead_letter,
-        }
+        labels = {"namespace": queue.namespace, "task": queue.task}
+        facts = {**labels, "deadLetters": queue.totals.dead_letter}
         return snapshot.topic({key: str(value) for key, value in facts.items() if value})
 
     def canonical_name(self, name: str) -> str:
@@ -71,11 +56,9 @@ class QueenTopics:
         # Configuring is an upsert, and would reset the options of a queue that exists.
         if queues.find(self._client, spec.name):
             raise AlreadyExistsError(f"queue {spec.name!r} already exists")
-        options = _options({key: text for key, text in spec.settings.items() if key not in _LABELS})
+        wanted = _options({key: text for key, text in spec.settings.items() if key not in _LABELS})
         namespace, task = map(spec.settings.get, _LABELS)
-        queues.configure(
-            self._client, spec.name, options, namespace=namespace, task=task, replace=False
-        )
+        queues.configure(self._client, spec.name, wanted, namespace=namespace, task=task)
         with reading_back("the new queue"):
             queues.describe(self._client, spec.name)
 
@@ -92,24 +75,23 @@ class QueenTopics:
         queues.delete(self._client, topic.name)
         with reading_back(f"that {topic.name} is gone"):
             if queues.find(self._client, topic.name):
-                self._offsets.warn(f"a client has already created {topic.name} again, by using it")
+                self._warn(f"a client has already created {topic.name} again, by using it")
 
     def topic_config(self, topic: Topic) -> list[model.ConfigEntry]:
         settings = self._settings(topic)
         if settings.hidden:
-            self._offsets.warn(f"this broker does not show {join_words(settings.hidden)}")
+            self._warn(f"this broker does not show {join_words(settings.hidden)}")
         defaults = {**DEFAULTS, **OTHER_DEFAULTS}
-        return [
-            model.ConfigEntry(
-                name, spelled(value), value != defaults[name] if name in defaults else bool(value)
-            )
-            for name, value in sorted({**settings.options, **settings.others}.items())
-        ]
+        entries = []
+        for name, value in sorted({**settings.options, **settings.others}.items()):
+            is_set = value != defaults[name] if name in defaults else bool(value)
+            entries.append(model.ConfigEntry(name, options.spelled(value), is_set))
+        return entries
 
     def preview_config(
         self, topic: Topic, changes: Mapping[str, str | None], exact: bool
     ) -> model.ConfigPreview:
-        options = _options(changes)
+        wanted = _options(changes)
         if not self._client.release.merges_options:
             raise NotSupportedError(
                 f"Queen {self._client.release.label} cannot change some options and keep the rest",
@@ -117,18 +99,25 @@ class QueenTopics:
                 suggestion="Use 'queenctl apply' with the whole configuration, or Queen 1.6.",
             )
         before = self._settings(topic).options
-        expiry = shorter_expiry(before, before | options)
+        expiry = options.shorter_expiry(before, before | wanted)
         if expiry is None:
-            drops = starts_dropping(before, before | options)
+            drops = options.starts_dropping(before, before | wanted)
             return model.ConfigPreview(at_risk=Count(0) if drops else None)
         old = older_than(self._client, queues.describe(self._client, topic.name), expiry)
         return model.ConfigPreview(at_risk=Count(old, "upper-bound"))
 
     def alter_config(self, topic: Topic, changes: Mapping[str, str | None]) -> None:
         self.preview_config(topic, changes, exact=False)
-        queues.configure(
-            self._client, topic.name, _options(changes), namespace=None, task=None, replace=False
+        queues.configure(self._client, topic.name, _options(changes))
+
+    def capacity_for(self, topic: Topic, copies: Sequence[model.Message]) -> model.TargetCapacity:
+        """The hazards of a short retention. No limit drops one message for another."""
+        hazards = (
+            f"{topic.name} has {name}={age}, and then removes what is unread"
+            for name, age in options.expiries(self._settings(topic).options).items()
+            if age < model.SHORT_LIFE_SECONDS and name != "completedRetentionSeconds"
         )
+        return model.TargetCapacity(hazards=tuple(hazards))
 
     def _settings(self, topic: Topic) -> queues.QueenSettings:
         return queues.settings(self._client, queues.describe(self._client, topic.name))
@@ -146,4 +135,4 @@ def _options(texts: Mapping[str, str | None]) -> Options:
             f"{unknown[0]!r} is not an option of a Queen queue",
             suggestion=f"There are: {', '.join(DEFAULTS)}.",
         )
-    return {name: checked_option(name, value(text)) for name, text in texts.items()}
+    return {name: options.checked_option(name, value(text)) for name, text in texts.items()}
