@@ -216,11 +216,9 @@ def _move_by_copy(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutp
 
 
 def _move_by_broker(server: QueenServer, rows: list[DeadLetterRow]) -> CommandOutput:
+    advice = "Look with `queenctl dlq list` before repeating it: if the row is gone, it moved."
     in_doubt = PartialWrite(
-        "the outcome of the replay is unknown",
-        attempted=["the move"],
-        suggestion="Look with `queenctl dlq list` before repeating it: "
-        "if the row is gone, it moved.",
+        "the outcome of the replay is unknown", attempted=["the move"], suggestion=advice
     )
     with in_doubt:
         # Releases differ in which of several rows they take at an address.

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias
 
 from mqops.brokers.queen.client import QueenReply
 from mqops.support.errors import BackendError
 from mqops.support.text import plural
 
-T = TypeVar("T")
 Row: TypeAlias = dict[str, object]
 
 _MOST_COUNTED = 5000
@@ -55,11 +54,6 @@ def lookup(value: object, path: str) -> object:
     for key in path.split("."):
         value = value.get(key) if isinstance(value, Mapping) else None
     return value
-
-
-def page(rows: list[T], limit: int, offset: int) -> list[T]:
-    """The rows after `offset`, up to `limit`; a limit of 0 is none."""
-    return rows[offset : offset + limit if limit else None]
 
 
 def matching(rows: list[Row] | None, **wanted: str | None) -> list[Row]:

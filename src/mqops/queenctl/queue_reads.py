@@ -11,7 +11,7 @@ import msgspec
 
 from mqops.brokers.queen import groups, messages, queues
 from mqops.brokers.queen.client import QueenClient, for_each, route
-from mqops.queenctl.output import CommandOutput, Row, lookup, matching, note_more, page
+from mqops.queenctl.output import CommandOutput, Row, lookup, matching, note_more
 from mqops.support import times
 from mqops.support.errors import NotFoundError
 
@@ -28,7 +28,7 @@ def list_queues(
 ) -> CommandOutput:
     report = CommandOutput.listing(queues.listing(client), "queues")
     matches = matching(report.rows, namespace=namespace, task=task)
-    rows = page(matches, limit, offset)
+    rows = matches[offset:][: limit or None]
 
     def with_options(row: Row) -> Row:
         try:

@@ -13,7 +13,7 @@ from mqops.contexts.queenctl import QueenContext
 from mqops.engine.cluster import ClusterHandle
 from mqops.engine.environment import Options
 from mqops.engine.invocation import Invocation
-from mqops.governance.plans import QUEENCTL_SERVER, Place
+from mqops.governance.plans import QUEENCTL_SERVER
 from mqops.governance.policy import SIGNED_PLAN, demands_signature
 from mqops.governance.risk import R3
 from mqops.queenctl.server_choice import ServerChoice
@@ -24,6 +24,10 @@ from mqops.support.redaction import redact_url
 
 class QueenServer(ClusterHandle):
     """A cluster on queenctl's own connection. Approvals are enforced only if it is guarded."""
+
+    place = QUEENCTL_SERVER
+    # Empty: Queen has no cluster id, so there is nothing to ask it.
+    identity = ClusterIdentity()
 
     def __init__(
         self, invocation: Invocation, choice: ServerChoice, connect: Callable[[], QueenClient]
@@ -46,11 +50,6 @@ class QueenServer(ClusterHandle):
         return self._backend
 
     @cached_property
-    def identity(self) -> ClusterIdentity:
-        """Empty: Queen has no cluster id, so there is nothing to ask it."""
-        return ClusterIdentity()
-
-    @cached_property
     def guards(self) -> list[Context]:
         store, protected = self._environment.store, self.choice.config.guards()
         return clusters.guards_of(store, self._own_context, None, protected)
@@ -62,10 +61,6 @@ class QueenServer(ClusterHandle):
     @property
     def fingerprint(self) -> str:
         return f"queen {server_address(self.choice.server)}"
-
-    @property
-    def place(self) -> Place:
-        return QUEENCTL_SERVER
 
     def check_leaseless_ack(self) -> None:
         """Refuses an ack without a lease where R3 is signed: it can skip undelivered messages."""

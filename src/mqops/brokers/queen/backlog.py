@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from mqops.brokers.model import Count
 from mqops.brokers.queen.client import QueenClient
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.groups import GroupOnQueue, PartitionCursor
@@ -23,6 +24,9 @@ class CountBounds:
     @property
     def exact(self) -> bool:
         return self.least == self.most
+
+    def as_count(self) -> Count:
+        return Count(self.most, "exact" if self.exact else "upper-bound")
 
     def __add__(self, other: "CountBounds") -> "CountBounds":
         return CountBounds(self.least + other.least, self.most + other.most)

@@ -36,6 +36,14 @@ _NOTHING_DONE = ("overloaded", "no_leader", "standby", "memory_pressure")
 _MAYBE_DONE = ("retry", "timeout", "outcome_unknown")
 
 
+class Verdict(msgspec.Struct):
+    """Whether the broker made a change, as the body of its answer says."""
+
+    success: bool
+    error: str | None = None
+    warning: str | None = None
+
+
 class _Refusal(msgspec.Struct):
     error: str | None = None
     code: str | None = None
@@ -180,9 +188,8 @@ class QueenClient:
             advice = "Renew the token." if self._has_token else "This broker wants a token."
             raise errors.AuthError(message, cause=cause, suggestion=advice)
         if answer.status == 403:
-            raise errors.AuthError(
-                message, cause=cause, suggestion="Use a token with a higher role."
-            )
+            advice = "Use a token with a higher role."
+            raise errors.AuthError(message, cause=cause, suggestion=advice)
         if refusal.code == "route_blocked":
             raise errors.UsageError(
                 f"the proxy at {answer.origin} keeps {request} for operators",

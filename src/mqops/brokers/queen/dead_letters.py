@@ -14,7 +14,7 @@ from typing import TypeAlias
 import msgspec
 
 from mqops.brokers.queen import payloads, queues
-from mqops.brokers.queen.client import QueenClient, QueenReply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, route
 from mqops.brokers.queen.messages import next_page_size, queue_of
 from mqops.support.errors import BackendError, MqopsError, NotFoundError
 from mqops.support.partial_writes import PartialWrite, counted
@@ -70,10 +70,6 @@ class _Paging(msgspec.Struct, rename="camel"):
 class _Page(msgspec.Struct):
     messages: list[msgspec.Raw]
     pagination: _Paging = msgspec.field(default_factory=_Paging)
-
-
-class _Outcome(msgspec.Struct):
-    success: bool
 
 
 @dataclass(frozen=True)
@@ -151,7 +147,7 @@ def no_dead_letter(address: Address) -> NotFoundError:
 def delete(client: QueenClient, address: Address) -> None:
     missing = no_dead_letter(address)
     reply = client.send("DELETE", route("messages", *address), missing=missing)
-    if not reply.parse(_Outcome).success:
+    if not reply.parse(Verdict).success:
         raise missing
 
 

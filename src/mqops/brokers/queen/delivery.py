@@ -13,7 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from mqops.brokers.queen.client import QueenClient, Query, route
+from mqops.brokers.queen.client import QueenClient, Query, Verdict, route
 from mqops.support.errors import BackendError, NotSupportedError
 from mqops.support.times import format_instant
 
@@ -95,14 +95,7 @@ class AckItem(msgspec.Struct, rename="camel", omit_defaults=True):
     error: str | None = None
 
 
-class AckVerdict(msgspec.Struct):
-    success: bool
-    error: str | None = None
-
-
-class _Verdict(msgspec.Struct, rename="camel"):
-    success: bool
-    error: str | None = None
+class _Outcome(Verdict, rename="camel"):
     reason: str | None = None
     new_expires_at: str | None = None
 
@@ -155,14 +148,12 @@ def pop(client: QueenClient, source: PopSource, batch: int, wait: float) -> PopR
     return popped
 
 
-def acknowledge(
-    client: QueenClient, group: str | None, acks: Sequence[AckItem]
-) -> list[AckVerdict]:
+def acknowledge(client: QueenClient, group: str | None, acks: Sequence[AckItem]) -> list[Verdict]:
     """Sends acks, once: the repeat of one that landed is refused, which reads as a failure."""
     body: dict[str, object] = {"acknowledgments": acks}
     if group:
         body["consumerGroup"] = group
-    verdicts = client.send("POST", route("ack", "batch"), body).parse(list[AckVerdict])
+    verdicts = client.send("POST", route("ack", "batch"), body).parse(list[Verdict])
     if len(verdicts) != len(acks):
         raise BackendError(f"the broker gave {len(verdicts)} verdicts for {len(acks)} acks")
     return verdicts
@@ -177,7 +168,7 @@ def release(client: QueenClient, group: str | None, messages: Sequence[PoppedMes
 
 def commit(client: QueenClient, operations: Sequence[object], leases: Sequence[str]) -> None:
     body = {"operations": operations, "requiredLeases": leases}
-    verdict = client.send("POST", route("transaction"), body).parse(_Verdict)
+    verdict = client.send("POST", route("transaction"), body).parse(_Outcome)
     if not verdict.success:
         raise BackendError(
             f"transaction rolled back ({verdict.reason or 'no reason given'})", cause=verdict.error
@@ -187,7 +178,7 @@ def commit(client: QueenClient, operations: Sequence[object], leases: Sequence[s
 def extend_lease(client: QueenClient, lease_id: str, seconds: int = 60) -> str:
     """Extends a lease, and returns the new expiry, which is never earlier than the old one."""
     path = route("lease", lease_id, "extend")
-    verdict = client.send("POST", path, {"seconds": seconds}, resend=True).parse(_Verdict)
+    verdict = client.send("POST", path, {"seconds": seconds}, resend=True).parse(_Outcome)
     if not verdict.success or verdict.new_expires_at is None:
         raise BackendError(
             f"lease {lease_id} was not renewed: it has expired, was released or never existed",

@@ -11,7 +11,7 @@ from datetime import datetime
 import msgspec
 
 from mqops.brokers.queen import delivery, maintenance, queues
-from mqops.brokers.queen.client import QueenClient, QueenReply, route
+from mqops.brokers.queen.client import QueenClient, QueenReply, Verdict, route
 from mqops.support.errors import AuthError, BackendError, NotFoundError
 from mqops.support.times import EPOCH, format_instant
 
@@ -61,12 +61,6 @@ class _Cursors(msgspec.Struct):
     partitions: list[PartitionCursor]
 
 
-class _Outcome(msgspec.Struct):
-    success: bool
-    error: str | None = None
-    warning: str | None = None
-
-
 def no_group(name: str, queue: str | None = None) -> NotFoundError:
     where = f"on queue {queue!r}" if queue else "on any queue"
     return NotFoundError(f"consumer group {name!r} has no cursor {where}")
@@ -113,7 +107,7 @@ def seek(
     scope = () if partition is None else ("partitions", partition)
     path = route("consumer-groups", group, "queues", queue, *scope, "seek")
     body = {"toEnd": True} if to is None else {"timestamp": format_instant(to)}
-    outcome = client.send("POST", path, body).parse(_Outcome)
+    outcome = client.send("POST", path, body).parse(Verdict)
     if not outcome.success:
         raise BackendError(f"the broker did not move group {group!r}", cause=outcome.error)
     return outcome.warning
@@ -151,6 +145,6 @@ def lagging(client: QueenClient, seconds: int) -> QueenReply:
 def delete(client: QueenClient, group: str, queue: str | None, *, metadata: bool) -> None:
     scope = () if queue is None else ("queues", queue)
     path = route("consumer-groups", group, *scope)
-    outcome = client.send("DELETE", path, query={"deleteMetadata": metadata}).parse(_Outcome)
+    outcome = client.send("DELETE", path, query={"deleteMetadata": metadata}).parse(Verdict)
     if not outcome.success:
         raise BackendError(f"the broker did not delete group {group!r}", cause=outcome.error)

@@ -26,14 +26,10 @@ def server_address(url: str) -> Address:
     return parse_address(url, 443 if url.lower().startswith("https://") else 80)
 
 
-def _addresses(connection: ConnectionSettings) -> list[Address]:
-    return [server_address(server_url(connection))]
-
-
 SPEC = BackendSpec(
     "queen",
     _SETTINGS,
-    _addresses,
+    lambda connection: [server_address(server_url(connection))],
     "mqops.brokers.queen.backend:QueenBackend.of",
     {"queenServer": "http://localhost:6632"},
 )

@@ -1,7 +1,6 @@
 """What a broker can do, read from its /health answer. Nothing is ever probed with a write."""
 
 import re
-from dataclasses import dataclass
 from typing import Self
 
 import msgspec
@@ -19,10 +18,22 @@ class HealthAnswer(msgspec.Struct):
         return self.status == "healthy" and self.database in (None, "connected")
 
 
-@dataclass(frozen=True)
 class QueenVersion:
-    number: tuple[int, int]
-    label: str
+    """What a broker's version can do."""
+
+    def __init__(self, number: tuple[int, int], label: str) -> None:
+        self.number = number
+        self.label = label
+        # Configuring keeps the options left out, and describing shows them all.
+        self.merges_options = number >= (1, 6)
+        # A replay appends the copy and removes its one row in a single transaction.
+        self.moves_dead_letters = number >= (1, 6)
+        # Deleting by address takes the stored message, not only its dead letters.
+        self.deletes_live_messages = number < (1, 0)
+        self.has_fetch = number >= (2, 0)
+        # Its analytics heed the queue and the time. Queen 2 answers with everything's total.
+        self.counts_by_time = number < (2, 0)
+        self.has_maintenance = number < (2, 0)
 
     @classmethod
     def of(cls, health: HealthAnswer) -> Self:
@@ -35,31 +46,3 @@ class QueenVersion:
         if health.raft is not None:
             number = max(number, (2, 0))
         return cls(number, health.version or "of unknown version")
-
-    @property
-    def merges_options(self) -> bool:
-        """Configuring keeps the options left out, and describing shows them all."""
-        return self.number >= (1, 6)
-
-    @property
-    def moves_dead_letters(self) -> bool:
-        """A replay appends the copy and removes its one row in a single transaction."""
-        return self.number >= (1, 6)
-
-    @property
-    def deletes_live_messages(self) -> bool:
-        """Deleting by address takes the stored message, not only its dead letters."""
-        return self.number < (1, 0)
-
-    @property
-    def has_fetch(self) -> bool:
-        return self.number >= (2, 0)
-
-    @property
-    def counts_by_time(self) -> bool:
-        """Its analytics heed the queue and the time. Queen 2 answers with everything's total."""
-        return self.number < (2, 0)
-
-    @property
-    def has_maintenance(self) -> bool:
-        return self.number < (2, 0)

@@ -12,48 +12,39 @@ from mqops.cli.common.flag_types import DURATION
 from mqops.cli.common.parsing import CommandGroup, LazyCommand, Program
 from mqops.support.errors import MqopsError
 
+# A command's name and its aliases -> its module, and its line of help.
 _COMMANDS = {
-    "push": ("data:push", "Push NDJSON lines to a queue."),
-    "pop": ("data:pop", "Pop once, and print the messages as NDJSON."),
-    "tail": ("data:tail", "Keep popping, and print the messages as NDJSON."),
-    "ack": ("data:ack", "Acknowledge popped messages."),
-    "tx": ("data:tx", "Commit acks and pushes in one transaction."),
-    "lease": ("data:lease", "Renew a lease."),
-    "queue": ("queues:queue", "List, inspect, configure and delete queues."),
-    "partition": ("queues:partition", "Inspect a queue's partitions."),
-    "namespace": ("queues:namespace", "List namespaces."),
-    "task": ("queues:task", "List tasks."),
-    "cg": ("groups:cg", "Inspect, move and delete consumer groups."),
-    "lag": ("groups:lag", "Show how far each consumer group is behind."),
-    "replay": ("groups:replay", "Move a consumer group to a time."),
-    "messages": ("messages:messages", "Look at stored messages without leasing them."),
-    "dlq": ("messages:dlq", "List, retry and drain dead letters."),
-    "traces": ("messages:traces", "Read trace events."),
-    "status": ("status:status", "Show depth and lag, of all queues or of one."),
-    "ping": ("status:ping", "Check that the broker is healthy."),
-    "version": ("status:version", "Show the versions of queenctl and of the broker."),
-    "metrics": ("status:metrics", "Print the broker's metrics."),
-    "analytics": ("status:analytics", "Read the broker's time series."),
-    "apply": ("admin:apply", "Apply Queue and ConsumerGroup manifests."),
-    "maintenance": ("admin:maintenance", "Switch push or pop maintenance."),
-    "bench": ("admin:bench", "Push and drain test messages, and time both."),
-    "plan": ("plans:plan", "Apply a plan that --plan-out saved."),
-    "undo": ("plans:undo", "Put back what a write changed."),
-    "config": ("contexts:config", "Manage contexts."),
-    "login": ("contexts:login", "Store a token for a context."),
-    "logout": ("contexts:logout", "Forget a context's token."),
-    "completion": ("utility:completion", "Print a shell's completion script."),
-    "docs": ("utility:docs", "Print links to Queen's documentation."),
-}
-_ALIASES = {
-    "queue": "queues q",
-    "partition": "partitions p",
-    "namespace": "namespaces ns",
-    "task": "tasks",
-    "cg": "consumer-group consumer-groups",
-    "messages": "msg msgs",
-    "analytics": "a an",
-    "maintenance": "maint",
+    "push": ("data", "Push NDJSON lines to a queue."),
+    "pop": ("data", "Pop once, and print the messages as NDJSON."),
+    "tail": ("data", "Keep popping, and print the messages as NDJSON."),
+    "ack": ("data", "Acknowledge popped messages."),
+    "tx": ("data", "Commit acks and pushes in one transaction."),
+    "lease": ("data", "Renew a lease."),
+    "queue queues q": ("queues", "List, inspect, configure and delete queues."),
+    "partition partitions p": ("queues", "Inspect a queue's partitions."),
+    "namespace namespaces ns": ("queues", "List namespaces."),
+    "task tasks": ("queues", "List tasks."),
+    "cg consumer-group consumer-groups": ("groups", "Inspect, move and delete consumer groups."),
+    "lag": ("groups", "Show how far each consumer group is behind."),
+    "replay": ("groups", "Move a consumer group to a time."),
+    "messages msg msgs": ("messages", "Look at stored messages without leasing them."),
+    "dlq": ("messages", "List, retry and drain dead letters."),
+    "traces": ("messages", "Read trace events."),
+    "status": ("status", "Show depth and lag, of all queues or of one."),
+    "ping": ("status", "Check that the broker is healthy."),
+    "version": ("status", "Show the versions of queenctl and of the broker."),
+    "metrics": ("status", "Print the broker's metrics."),
+    "analytics a an": ("status", "Read the broker's time series."),
+    "apply": ("admin", "Apply Queue and ConsumerGroup manifests."),
+    "maintenance maint": ("admin", "Switch push or pop maintenance."),
+    "bench": ("admin", "Push and drain test messages, and time both."),
+    "plan": ("plans", "Apply a plan that --plan-out saved."),
+    "undo": ("plans", "Put back what a write changed."),
+    "config": ("contexts", "Manage contexts."),
+    "login": ("contexts", "Store a token for a context."),
+    "logout": ("contexts", "Forget a context's token."),
+    "completion": ("utility", "Print a shell's completion script."),
+    "docs": ("utility", "Print links to Queen's documentation."),
 }
 EXIT_STATUS = {
     "USAGE_ERROR": 1,
@@ -132,19 +123,17 @@ _GLOBAL_FLAGS = (
     _approval("protected", "any other write of the top tier"),
 )
 
-PROGRAM = Program(
-    "queenctl",
-    CommandGroup(
-        "queenctl",
-        help=_HELP,
-        lazy={
-            name: LazyCommand(f"{__name__}.{at}", text) for name, (at, text) in _COMMANDS.items()
-        },
-        aliases={alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()},
-    ),
-    _GLOBAL_FLAGS,
-    [only_with("--plan-out", "--plan-ttl")],
-)
+
+def _root() -> CommandGroup:
+    root = CommandGroup("queenctl", help=_HELP)
+    for names, (module, text) in _COMMANDS.items():
+        name, *aliases = names.split()
+        root.lazy[name] = LazyCommand(f"{__name__}.{module}:{name}", text)
+        root.aliases |= dict.fromkeys(aliases, name)
+    return root
+
+
+PROGRAM = Program("queenctl", _root(), _GLOBAL_FLAGS, [only_with("--plan-out", "--plan-ttl")])
 
 
 def run(argv: Sequence[str], console: Console) -> int:

@@ -94,13 +94,7 @@ _setting = partial(click.option, show_default=True)
 @click.option("--auto-delete", is_flag=True, help="Delete the queue afterwards, if this made it.")
 @not_with("--skip-pop", "--consumers")
 def bench(
-    app: QueenctlApp,
-    /,
-    queue: str,
-    skip_pop: bool,
-    auto_create: bool,
-    auto_delete: bool,
-    **sizes: int,
+    app: QueenctlApp, queue: str, skip_pop: bool, auto_create: bool, auto_delete: bool, **sizes: int
 ) -> None:
     """Push test messages, drain them as the group queenctl-bench, and time both."""
     load = BenchLoad(queue, skip_pop=skip_pop, **sizes)
@@ -111,7 +105,7 @@ def bench(
     elif creates:
         preview(app, request)
     else:
-        raise no_plan("this run creates no queue, so")
+        raise no_plan("this run creates no queue, so it has no plan to save")
 
 
 def run_bench(app: QueenctlApp, request: CreateBenchQueue, steps: Sequence[Step]) -> None:

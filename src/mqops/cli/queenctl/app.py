@@ -41,8 +41,8 @@ class AppCommand(click.Command):
         return self.callback and self.callback(ctx.obj, **ctx.params)
 
 
-def no_plan(reason: str) -> UsageError:
-    return UsageError(f"{reason} it has no plan to save", suggestion="Leave out --plan-out.")
+def no_plan(message: str) -> UsageError:
+    return UsageError(message, suggestion="Leave out --plan-out.")
 
 
 class QueenctlApp(ExitStack):
@@ -57,9 +57,9 @@ class QueenctlApp(ExitStack):
         self.format = OutputFormat.parse(self.flags["output"] or default_format)
         self._writing = threading.Lock()
         self._warned: set[str] = set()
-        plan_out = self.flags["plan_out"]
-        if plan_out is not None and not getattr(parsed.context.command, "plannable", False):
-            raise no_plan(f"{parsed.context.command.name} is no management write:")
+        plan_out, command = self.flags["plan_out"], parsed.context.command
+        if plan_out is not None and not getattr(command, "plannable", False):
+            raise no_plan(f"{command.name} is no management write: it has no plan to save")
         if plan_out == "":
             raise UsageError("--plan-out is empty", suggestion="Is a shell variable unset?")
 

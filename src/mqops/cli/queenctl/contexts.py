@@ -190,7 +190,7 @@ def _is_governed(app: QueenctlApp, request: contexts.ContextChange) -> bool:
         aim_at_context(app, request.name)
         return True
     if app.flags["plan_out"]:
-        raise no_plan("this change needs no approval, so")
+        raise no_plan("this change needs no approval, so it has no plan to save")
     return False
 
 

@@ -1,8 +1,6 @@
 """The data plane: push, pop, tail, ack, tx and lease."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from typing import Literal, TypedDict, Unpack
 
@@ -19,7 +17,7 @@ from mqops.cli.queenctl.flags import COUNT, NAME, OPTIONAL_NAME, TIME_HELP
 from mqops.queenctl import pushing, values
 from mqops.queenctl.acking import AckLine, Acknowledger
 from mqops.queenctl.consuming import DEFAULT_WAIT, TAIL_GROUP, BatchConsumer, Tail, TailRequest
-from mqops.queenctl.lines import Line, read_lines
+from mqops.queenctl.lines import read_lines
 from mqops.support.errors import BackendError, UsageError
 from mqops.support.text import plural
 
@@ -43,22 +41,9 @@ _source_flags = flags.together(
     click.option("--since", type=_START, help=f"The time at which a new group starts: {TIME_HELP}"),
     click.option("--conflation", is_flag=True, help="Only each partition's newest message."),
     click.option(
-        "--auto-ack",
-        "--commit-on-delivery",
-        "auto_ack",
-        is_flag=True,
-        help="Acknowledge what was written out.",
+        "--auto-ack", "--commit-on-delivery", is_flag=True, help="Acknowledge what was written out."
     ),
 )
-
-
-@contextmanager
-def _lines(app: QueenctlApp, data: str | None, path: str | None) -> Iterator[Iterator[Line]]:
-    if data:
-        yield iter([(1, os.fsencode(data))])
-        return
-    with app.open_input(path) as stream:
-        yield read_lines(stream)
 
 
 @flags.command()
@@ -96,7 +81,8 @@ def push(
     request = pushing.PushRequest(
         queue, batch or 100, partition, partition_key, wrapped, transaction_id, trace_id
     )
-    with _lines(app, data, path) as lines:
+    with app.open_input(path) as stream:
+        lines = [(1, os.fsencode(data))] if data else read_lines(stream)
         if dry_run:
             if not (counts := pushing.count_by_partition(request, lines)):
                 return NOTHING_TO_DO

@@ -87,7 +87,6 @@ def depth(app: QueenctlApp, name: str, group: str | None) -> None:
 @flags.dry_run
 def configure(
     app: QueenctlApp,
-    /,
     name: str,
     namespace: str | None,
     task: str | None,
@@ -158,19 +157,13 @@ def seek(app: QueenctlApp, queue: str, name: str, cg: str, to: str, dry_run: boo
     write(app, SeekGroup(cg, queue, None, name), dry_run)
 
 
-def _show_labels(app: QueenctlApp, label: str, other: str) -> None:
-    others = TableColumn(f"{other.upper()}S", f"{other}s", wide=True, spell=joined)
-    columns = (*key_columns(f"{label} queues"), others)
-    app.show(queue_reads.list_labels(app.client, label, other), columns)
+def _add_list(group: click.Group, label: str, other: str) -> None:
+    @group.command("list", help=f"List {label}s, and how many queues each has.")
+    def list_labels(app: QueenctlApp) -> None:
+        others = TableColumn(f"{other.upper()}S", f"{other}s", wide=True, spell=joined)
+        columns = (*key_columns(f"{label} queues"), others)
+        app.show(queue_reads.list_labels(app.client, label, other), columns)
 
 
-@namespace.command("list")
-def list_namespaces(app: QueenctlApp) -> None:
-    """List namespaces, and how many queues each has."""
-    _show_labels(app, "namespace", "task")
-
-
-@task.command("list")
-def list_tasks(app: QueenctlApp) -> None:
-    """List tasks, and how many queues each has."""
-    _show_labels(app, "task", "namespace")
+_add_list(namespace, "namespace", "task")
+_add_list(task, "task", "namespace")

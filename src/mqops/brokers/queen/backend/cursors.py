@@ -12,12 +12,7 @@ from msgspec.structs import replace
 
 from mqops.brokers.model import Count, PartitionProgress, Seek
 from mqops.brokers.queen import delivery, groups, messages
-from mqops.brokers.queen.backend.offsets import (
-    PartitionExtent,
-    QueenPart,
-    QueueSnapshot,
-    as_count,
-)
+from mqops.brokers.queen.backend.offsets import PartitionExtent, QueenPart, QueueSnapshot
 from mqops.brokers.queen.backlog import backlog_now
 from mqops.brokers.queen.messages import TICK, ListedMessage
 from mqops.support.errors import BackendError
@@ -39,6 +34,8 @@ class SeekMethod:
 
 @dataclass(frozen=True)
 class GroupCursors:
+    """A group's cursors on one queue, as offsets."""
+
     snapshot: QueueSnapshot
     member: groups.GroupOnQueue | None
     cursors: dict[str, groups.PartitionCursor]
@@ -80,7 +77,7 @@ class QueenCursors(QueenPart):
         rows = []
         for name, extent in now.snapshot.extents.items():
             if (offset := now.offsets.get(name)) is None:
-                unset = PartitionProgress(Seek(name, None), as_count(backlog[name]))
+                unset = PartitionProgress(Seek(name, None), backlog[name].as_count())
                 rows.append(replace(unset, restorable="approximate") if now.cursors else unset)
                 continue
             state = _SAVED_UNLISTED if extent.unlisted else _SAVED_LISTED

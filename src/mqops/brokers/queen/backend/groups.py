@@ -10,7 +10,7 @@ from mqops.brokers import model
 from mqops.brokers.model import Preflight, Seek, Topic
 from mqops.brokers.queen import groups
 from mqops.brokers.queen.backend.cursors import GroupCursors, QueenCursors, SeekMethod, seek_method
-from mqops.brokers.queen.backend.offsets import QueenOffsets, QueenPart, as_count
+from mqops.brokers.queen.backend.offsets import QueenOffsets, QueenPart
 from mqops.brokers.queen.backlog import CountBounds, backlog_after, backlog_now
 from mqops.brokers.steps import reading_back
 from mqops.support.errors import BackendError, PartialFailureError, UsageError
@@ -89,7 +89,7 @@ class QueenGroups(QueenPart):
             was = before[name]
             if name in now.offsets and name not in now.unsure:
                 was = CountBounds(extent.end - now.offsets[name], extent.end - now.offsets[name])
-            skipped, replayed = as_count(was.above(after)), as_count(after.above(was))
+            skipped, replayed = was.above(after).as_count(), after.above(was).as_count()
             moves.append(model.SeekEffect(name, skipped, replayed))
             preflight += _advice(now, name, method)
         return model.ResetPreview(tuple(moves), preflight)

@@ -10,7 +10,6 @@ from datetime import datetime
 
 from mqops.brokers import model
 from mqops.brokers.queen import queues
-from mqops.brokers.queen.backlog import CountBounds
 from mqops.brokers.queen.client import QueenClient, for_each
 from mqops.brokers.queen.fetching import reader
 from mqops.brokers.queen.messages import WindowReader
@@ -55,6 +54,8 @@ class QueueSnapshot:
 
 
 class QueenOffsets:
+    """Takes snapshots of queues with their offsets."""
+
     def __init__(self, client: QueenClient, warn: Callable[[str], None]) -> None:
         self.client = client
         self.warn = warn
@@ -95,7 +96,3 @@ class QueenPart:
         self._offsets = offsets
         self._client = offsets.client
         self._warn = offsets.warn
-
-
-def as_count(bounds: CountBounds) -> model.Count:
-    return model.Count(bounds.most, "exact" if bounds.exact else "upper-bound")
